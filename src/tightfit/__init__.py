@@ -1,0 +1,31 @@
+"""Classical machine learning that proves its answers."""
+
+from typing import TYPE_CHECKING, Any
+
+from tightfit.core import names as _names
+
+if TYPE_CHECKING:
+    from tightfit.core.certificate import Certificate as Certificate
+    from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
+    from tightfit.diagnostics.verification import verify as verify
+    from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
+    from tightfit.kernel.svc import SVC as SVC
+    from tightfit.linear.logistic import LogisticRegression as LogisticRegression
+    from tightfit.linear.ridge import Ridge as Ridge
+    from tightfit.storage.model_file import load as load
+    from tightfit.storage.model_file import save as save
+    from tightfit.tables.encoder import TableEncoder as TableEncoder
+    from tightfit.tables.reader import read_table as read_table
+
+__version__ = "0.1.0"
+__all__ = sorted(_names.PUBLIC_NAMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _names.PUBLIC_NAMES:
+        raise AttributeError(f"module 'tightfit' has no attribute {name!r}")
+    return _names.resolve(name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""What every family builds on: certificates, input checks, compilation and threads."""

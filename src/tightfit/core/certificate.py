@@ -1,0 +1,136 @@
+"""The record that says how good a fit is, and how it is put into words."""
+
+import html
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NoReturn, get_args
+
+import numpy as np
+
+Kind = Literal["gap", "residual", "bound", "estimate"]
+Status = Literal["certified", "refuted", "undecided", "estimate"]
+
+
+class _ReadOnlyDict(dict[str, Any]):
+    """A dict that refuses changes and, unlike a mapping proxy, can be pickled."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a certificate's details cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Certificate:
+    """What is known about a fit's quality.
+
+    Attributes
+    ----------
+    kind : "gap", "residual", "bound" or "estimate"
+        A proven distance to the best possible objective; the precision to which the defining
+        equations hold; a theorem's guarantee; or a measurement.
+    status : "certified", "refuted", "undecided" or "estimate"
+        Proven; proven wrong; the bound is too loose to tell; or nothing to prove.
+    value, tol : float
+        The relative figure, and what it had to reach. An estimate may have no `tol`.
+    primal, dual : float or None
+        For a gap, the objective reached and a proven bound on the optimum.
+    details : mapping
+        Named figures. Two entries are sentences: "claim" replaces the standard wording, and
+        "note" follows it.
+    """
+
+    kind: Kind
+    status: Status
+    value: float
+    tol: float | None = None
+    primal: float | None = None
+    dual: float | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("kind", get_args(Kind)), ("status", get_args(Status))):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}")
+        if (self.kind == "estimate") != (self.status == "estimate"):
+            raise ValueError(f"a certificate of kind {self.kind!r} cannot be {self.status!r}")
+        if self.kind == "gap" and (self.primal is None or self.dual is None):
+            raise ValueError("a gap needs both primal and dual")
+        object.__setattr__(self, "value", float(self.value))
+        for name in ("tol", "primal", "dual"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, float(getattr(self, name)))
+        if self.ok and not math.isfinite(self.value):
+            raise ValueError(f"a value of {self.value} cannot be certified")
+        object.__setattr__(self, "details", _ReadOnlyDict(self.details))
+
+    @property
+    def ok(self) -> bool:
+        """Whether the claim is proven."""
+        return self.status == "certified"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The record as plain JSON values. NaN and infinities become None."""
+        record = {item.name: _plain(getattr(self, item.name)) for item in fields(self)}
+        return {**record, "ok": self.ok}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Certificate) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.status))
+
+    def __repr__(self) -> str:
+        heading = "Estimate (nothing is proven)" if self.status == "estimate" else self.status
+        sentence = f"{heading.capitalize()}: {self.details.get('claim') or self._claim()}"
+        return f"{sentence} {self.details['note']}" if "note" in self.details else sentence
+
+    def _repr_html_(self) -> str:
+        figures = {"value": self.value, "tol": self.tol, "primal": self.primal, "dual": self.dual}
+        rows = "".join(
+            f"<tr><th>{html.escape(str(name).replace('_', ' '))}</th><td>{figure:.8g}</td></tr>"
+            for name, figure in {**figures, **self.details}.items()
+            if isinstance(figure, int | float)
+        )
+        return f"<div><p>{html.escape(repr(self))}</p><table>{rows}</table></div>"
+
+    def _claim(self) -> str:
+        limit = "" if self.tol is None else f" (tolerance {self.tol:.2g})"
+        if self.kind == "gap":
+            return self._gap_claim(limit)
+        if self.kind == "residual":
+            verb = "hold to" if self.ok else "are off by"
+            return f"the defining equations {verb} {self.value:.2g}{limit}."
+        noun = "bound" if self.kind == "bound" else "measured value"
+        return f"the {noun} is {self.value:.4g}{limit}."
+
+    def _gap_claim(self, limit: str) -> str:
+        objective = f"the objective is {self.primal:.8g}"
+        if self.status == "refuted" and "better" in self.details:
+            return f"{objective}, but {self.details['better']:.8g} can be reached{limit}."
+        if not math.isfinite(self.value):
+            return f"{objective}, and no bound on its distance from the optimum was found."
+        bound = f"no model can do better than {self.dual:.8g}"
+        if self.ok:
+            return f"{objective} and {bound}, a relative gap of {self.value:.2g}{limit}."
+        return (
+            f"{objective}, and all that is proven is that {bound}, "
+            f"a relative gap of {self.value:.2g}{limit}."
+        )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

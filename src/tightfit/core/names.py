@@ -1,0 +1,23 @@
+"""The table of public names. Lazy imports read it, and model files may name nothing else."""
+
+from importlib import import_module
+from typing import Any
+
+PUBLIC_NAMES = {
+    "Certificate": "core.certificate",
+    "LogisticRegression": "linear.logistic",
+    "NotCertifiedWarning": "core.estimator",
+    "NotSeparableError": "kernel.hard_margin",
+    "Ridge": "linear.ridge",
+    "SVC": "kernel.svc",
+    "TableEncoder": "tables.encoder",
+    "load": "storage.model_file",
+    "read_table": "tables.reader",
+    "save": "storage.model_file",
+    "verify": "diagnostics.verification",
+}
+
+
+def resolve(name: str) -> Any:
+    """Import and return the public object called `name`."""
+    return getattr(import_module(f"tightfit.{PUBLIC_NAMES[name]}"), name)

@@ -1,0 +1,48 @@
+"""Progress on standard error for `verbose=True`, and notice of one-off compilation."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_SECONDS_BETWEEN_LINES = 0.5
+
+_compile_listeners: list[Callable[[], None]] = []
+
+
+class Progress:
+    """Prints a fit's state as plain lines, at most two a second. Silent unless `verbose`."""
+
+    def __init__(self, title: str = "", verbose: bool | int = False) -> None:
+        self._title = title
+        self._verbose = bool(verbose)
+        self._started = time.monotonic()
+        self._next_line = self._started
+
+    def update(self, state: str) -> None:
+        """Show `state`, unless a line was printed a moment ago. Any thread may call it."""
+        if self._verbose and time.monotonic() >= self._next_line:
+            self.say(state)
+
+    def say(self, state: object) -> None:
+        """Show `state` now."""
+        if self._verbose:
+            now = time.monotonic()
+            self._next_line = now + _SECONDS_BETWEEN_LINES
+            sys.stderr.write(f"[{self._title} {now - self._started:.1f} s] {state}\n")
+
+
+@contextmanager
+def on_compiling(listener: Callable[[], None]) -> Iterator[None]:
+    """Call `listener` whenever a kernel is not in the disk cache and has to be compiled."""
+    _compile_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _compile_listeners.remove(listener)
+
+
+def announce_compiling() -> None:
+    """Tell the listeners that a kernel is about to be compiled."""
+    for listener in tuple(_compile_listeners):
+        listener()

@@ -1,0 +1,131 @@
+"""The one home of threads: how many, the pool that runs kernels, and BLAS's share."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+# Numba calls SciPy's BLAS, which threadpoolctl misses unless it is loaded first.
+import scipy.linalg  # noqa: F401
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+from tightfit.core.parameters import refuse
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads for `n_jobs`: None is every usable core, -1 too, -2 all but one, and so on."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        refuse("n_jobs", "None or an integer other than 0", n_jobs)
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cores = int(cpu_count())
+    if n_jobs is not None:
+        return max(1, cores + 1 + int(n_jobs))
+    # The variable may list one count per level of nesting.
+    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cores, int(wanted)) if wanted.isdecimal() and int(wanted) > 0 else cores
+
+
+class Workers:
+    """Runs pieces of work side by side. Get one from `thread_pool`; `Workers()` is serial.
+
+    Cut work into pieces by its size and not by `count`, so that results do not depend on the
+    number of threads. Keep a piece under about half a second, or call `checkpoint` inside it, so
+    that Ctrl-C answers.
+    """
+
+    def __init__(self, count: int = 1) -> None:
+        self.count = count
+        self._executor = ThreadPoolExecutor(count, "tightfit") if count > 1 else None
+        self._cancelled = threading.Event()
+        self._this_thread = threading.local()
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Results in the order of `items`. Called from inside a piece, it runs serially."""
+        pieces = list(items)
+        if self._executor is None or len(pieces) < 2 or hasattr(self._this_thread, "in_pool"):
+            return [self._run(function, piece) for piece in pieces]
+
+        def run_in_pool(piece: T) -> R:
+            self._this_thread.in_pool = True
+            return self._run(function, piece)
+
+        return list(self._executor.map(run_in_pool, pieces))
+
+    def checkpoint(self) -> None:
+        """Abandon the current piece if the caller was interrupted or another piece failed."""
+        if self._cancelled.is_set():
+            raise CancelledError
+
+    def _run(self, function: Callable[[T], R], piece: T) -> R:
+        self.checkpoint()
+        return function(piece)
+
+    def _close(self) -> None:
+        self._cancelled.set()
+        if self._executor is not None:
+            self._executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def thread_pool(n_jobs: int | None) -> Iterator[Workers]:
+    """Workers for one call. BLAS is held to one thread meanwhile, and no thread outlives it."""
+    workers = Workers(thread_count(n_jobs))
+    with blas_threads(1):
+        try:
+            yield workers
+        finally:
+            workers._close()
+
+
+class _BlasLimit:
+    """BLAS's thread count is global, so calls that overlap share one record of what to restore."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.counts: list[int] = []
+        self.original: Any = None
+
+
+_blas_limit = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_blas_limit, "lock", threading.Lock()))
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Give BLAS `count` threads, for one large factorisation. The latest open request wins."""
+    with _blas_limit.lock:
+        limiter = _blas().limit(limits=count)
+        if not _blas_limit.counts:
+            _blas_limit.original = limiter
+        _blas_limit.counts.append(count)
+    try:
+        yield
+    finally:
+        with _blas_limit.lock:
+            counts = _blas_limit.counts
+            del counts[len(counts) - 1 - counts[::-1].index(count)]
+            if counts:
+                _blas().limit(limits=counts[-1])
+            else:
+                _blas_limit.original.restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """`range(length)` cut into near-equal slices of at most `size`."""
+    count = max(1, -(-length // max(1, size)))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

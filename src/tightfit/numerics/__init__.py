@@ -1,0 +1,1 @@
+"""Numerical building blocks that more than one family needs."""
