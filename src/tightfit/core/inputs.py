@@ -106,7 +106,7 @@ def class_multipliers(class_weight: Any, classes: Array, codes: Array, weight: A
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes, weight, len(classes))
         share = totals.sum() / np.count_nonzero(totals)
-        return np.divide(share, totals, out=np.ones(len(classes)), where=totals > 0)
+        return np.asarray(share / np.where(totals > 0, totals, share))
     factors: Array = compute_class_weight(class_weight, classes=classes, y=classes)
     if not (np.isfinite(factors).all() and factors.min() >= 0):
         raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")

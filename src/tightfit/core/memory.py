@@ -15,7 +15,7 @@ def machine_memory() -> int:
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:
-    """Raise MemoryError, with the figure and the option that scales, if `needed` bytes won't fit."""
+    """Raise MemoryError, with the figure and the option that scales, unless `needed` bytes fit."""
     if needed > machine_memory():
         raise MemoryError(
             f"{what} needs {needed / 1e9:,.1f} GB, and this machine has "
