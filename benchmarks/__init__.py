@@ -1,0 +1,1 @@
+"""Races beside the fastest peers, and budgets for start-up and memory: `python -m benchmarks`."""

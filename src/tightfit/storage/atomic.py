@@ -1,0 +1,47 @@
+"""Writing a file so that its path holds either the old content or all of the new."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` once the block ends without an error.
+
+    As with `open`, a symbolic link is followed, a read-only file is refused, an existing file
+    keeps its permissions, and a new one gets those of the umask.
+    """
+    given = Path(path)
+    if given.exists() and not given.is_file():
+        # Renaming would replace a pipe or a device such as /dev/null. A folder fails here.
+        with given.open("wb") as file:
+            yield file
+        return
+    target = given.resolve()
+    temporary = target.with_name(f".tightfit-{secrets.token_hex(8)}.tmp")
+    try:
+        with _create(temporary, target, given) as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def _create(temporary: Path, target: Path, given: Path) -> BinaryIO:
+    try:
+        if target.exists():
+            target.open("ab").close()
+        return temporary.open("xb")
+    except OSError as error:
+        # The user has never heard of the temporary name.
+        raise OSError(error.errno, error.strerror, str(given)) from None
