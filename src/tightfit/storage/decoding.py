@@ -1,0 +1,158 @@
+"""A model put together from a file's JSON and arrays, none of which is trusted."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.state import Storable
+from tightfit.core.types import Array
+from tightfit.storage import rules
+from tightfit.storage.archive import RefusedFileError
+
+Node = dict[str, Any]
+
+
+def decode(tree: Any, arrays: dict[str, Array]) -> Any:
+    """The fitted model or Pipeline that `tree` describes."""
+    model = _Decoder(arrays).value(tree)
+    if not isinstance(model, Storable | Pipeline) or not rules.is_fitted(model):
+        raise ValueError("it holds no fitted model")
+    return model
+
+
+class _Decoder:
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self._unused_arrays = dict(arrays)
+        self._depth = 0
+        self._readers: dict[str, Callable[[Node], Any]] = {
+            "array": self._array,
+            "certificate": self._certificate,
+            "csr_array": lambda node: self._csr(node, sparse.csr_array),
+            "csr_matrix": lambda node: self._csr(node, sparse.csr_matrix),
+            "dict": self._dict,
+            "float": lambda node: float(node["value"]),
+            "generator": self._generator,
+            "model": self._model,
+            "objects": self._objects,
+            "pipeline": self._pipeline,
+            "random_state": self._random_state,
+            "scalar": self._scalar,
+            "tuple": lambda node: tuple(self._items(node["items"])),
+        }
+
+    def value(self, node: Any) -> Any:
+        if not isinstance(node, list | dict):
+            return node
+        if self._depth >= rules.MAX_DEPTH:
+            raise RefusedFileError(f"is oversized: it is nested more than {rules.MAX_DEPTH} deep")
+        if isinstance(node, dict) and node["type"] not in self._readers:
+            raise _unknown(f"a value of type {node['type']!r:.60}")
+        self._depth += 1
+        value = self._items(node) if isinstance(node, list) else self._readers[node["type"]](node)
+        self._depth -= 1
+        return value
+
+    def _items(self, nodes: list[Any]) -> list[Any]:
+        return [self.value(node) for node in nodes]
+
+    def _named(self, nodes: Node) -> dict[str, Any]:
+        return {name: self.value(node) for name, node in nodes.items()}
+
+    def _dict(self, node: Node) -> dict[Any, Any]:
+        return dict(zip(self._items(node["keys"]), self._items(node["values"]), strict=True))
+
+    def _scalar(self, node: Node) -> np.generic:
+        value = self.value(node["value"])
+        if not isinstance(value, int | float | str):
+            raise ValueError("a scalar is neither a number nor text")
+        with np.errstate(all="raise"):
+            return rules.SCALAR_TYPES[node["dtype"]](value)
+
+    def _array(self, node: Node) -> Array:
+        # Each array serves once, so that checking a small file cannot be made to take long.
+        return self._unused_arrays.pop(node["member"])
+
+    def _objects(self, node: Node) -> Array:
+        items = self._items(node["items"])
+        return np.fromiter(items, dtype=object, count=len(items)).reshape(node["shape"])
+
+    def _csr(self, node: Node, container: Any) -> Any:
+        data, indices, indptr = (self.value(node[name]) for name in ("data", "indices", "indptr"))
+        _check_csr(data, indices, indptr, node["shape"])
+        return container((data, indices, indptr), shape=tuple(node["shape"]))
+
+    def _generator(self, node: Node) -> np.random.Generator:
+        state = self.value(node["state"])
+        bits = _bit_generator(state)
+        bits.state = state
+        return np.random.Generator(bits)
+
+    def _random_state(self, node: Node) -> np.random.RandomState:
+        state = self.value(node["state"])
+        source = np.random.RandomState(_bit_generator(state))
+        source.set_state(state)
+        return source
+
+    def _certificate(self, node: Node) -> Certificate:
+        certificate = Certificate(**self._named(node["fields"]))
+        # Details of the wrong type should fail now, and not when the certificate is shown.
+        repr(certificate)
+        return certificate
+
+    def _pipeline(self, node: Node) -> Any:
+        steps = [(name, self.value(step)) for name, step in node["steps"]]
+        rules.check_steps(steps)
+        options = {name: self.value(node[name]) for name in ("transform_input", "verbose")}
+        return Pipeline(steps, **options)
+
+    def _model(self, node: Node) -> Any:
+        model_class = rules.storable_class(node["class"])
+        if model_class is None:
+            raise _unknown(f"the class {node['class']!r:.60}")
+        parameters, state = self._named(node["parameters"]), self._named(node["state"])
+        for name in parameters.keys() - inspect.signature(model_class).parameters.keys():
+            raise _unknown(f"the parameter {name!r:.60} of {node['class']}")
+        model = model_class(**parameters)
+        if node["output"] is not None:
+            model.set_output(transform=node["output"])
+        rules.check_state_names(model, state)
+        vars(model).update(state)
+        if state or rules.is_fitted(model):
+            rules.check_state(model)
+        return model
+
+
+def _unknown(what: str) -> RefusedFileError:
+    return RefusedFileError(
+        f"names {what}, which this tightfit does not know. A newer tightfit wrote it, or it was "
+        "altered"
+    )
+
+
+def _check_csr(data: Array, indices: Array, indptr: Array, shape: list[int]) -> None:
+    """SciPy's constructor checks no index, and its full check skips matrices that look empty."""
+    n_rows, n_columns = shape
+    if not (
+        data.dtype.kind in "biuf"
+        and indices.dtype.kind == indptr.dtype.kind == "i"
+        and data.shape == indices.shape == (indices.size,)
+        and n_rows >= 0
+        and indptr.shape == (n_rows + 1,)
+    ):
+        raise ValueError("a sparse matrix's arrays do not fit its shape")
+    if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError("a sparse matrix's row offsets are out of order or out of range")
+    if len(indices) and not 0 <= int(indices.min()) <= int(indices.max()) < n_columns:
+        raise ValueError("a sparse matrix's column indices are out of range")
+
+
+def _bit_generator(state: dict[str, Any]) -> Any:
+    """An engine for `state`, whose positions NumPy's C code would use without a check."""
+    if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+        raise ValueError("a random generator's position is out of range")
+    return rules.BIT_GENERATORS[state["bit_generator"]](0)
