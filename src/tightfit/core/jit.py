@@ -6,17 +6,23 @@ Kernels are serial and release the GIL; `tightfit.core.threads` runs them side b
 import contextlib
 import hashlib
 import inspect
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from tightfit.core.progress import announce_compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# For the signatures of intrinsics.
+numba_types = numba.types
 
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
@@ -34,6 +40,7 @@ def fast_jit(function: F) -> F:
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Define a function of compiled code in LLVM's own terms."""
+    _file_digest(definition.__code__.co_filename)
     return cast(Callable[..., Any], numba.extending.intrinsic(definition))
 
 
@@ -41,6 +48,7 @@ def _compile(function: F, fastmath: bool | set[str]) -> F:
     kernel = numba.njit(
         function, nogil=True, fastmath=fastmath, error_model="numpy", no_cfunc_wrapper=True
     )
+    _file_digest(function.__code__.co_filename)
     # Numba raises RuntimeError where no folder is writable; the kernel then compiles per process.
     with contextlib.suppress(RuntimeError):
         kernel._cache = _SourceKeyedCache(function)
@@ -50,10 +58,21 @@ def _compile(function: F, fastmath: bool | set[str]) -> F:
 class _SourceKeyedCache(FunctionCache):
     """Numba's cache watches only a kernel's own file; this one also watches what it calls."""
 
-    def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
-        sources = sorted({_file_digest(__file__), *_sources_of(self._py_func, set())})
-        digest = hashlib.sha256("\n".join(sources).encode()).hexdigest()
-        return (*super()._index_key(sig, codegen), digest)
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _FilePerSignature(self._cache_path, self._impl.filename_base, None)
+
+    def _index_key(self, sig: Any, codegen: Any) -> tuple[str, str]:
+        """What the code is for, and a digest of all that it was made from."""
+        sources = {
+            _OWN_DIGEST,
+            f"numba {numba.__version__}, numpy {np.__version__}",
+            f"bounds checked: {numba.config.BOUNDSCHECK}",
+            # A named tuple's type does not show the order of its fields.
+            repr([getattr(argument, "fields", None) for argument in sig]),
+            *_sources_of(self._py_func, set()),
+        }
+        return _digest(repr((sig, codegen.magic_tuple()))), _digest("\n".join(sorted(sources)))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         compiled = super().load_overload(sig, target_context)
@@ -67,20 +86,81 @@ class _SourceKeyedCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _FilePerSignature(IndexDataCacheFile):
+    """Keeps code and key in one file, which is replaced in one step.
+
+    Numba numbers its files in a separate index. Two processes that compile at once, as in a
+    parallel search, can take the same number, and one signature then gets the other's code.
+    """
+
+    def save(self, key: tuple[str, str], data: Any) -> None:
+        with self._open_for_write(self._path(key)) as file:
+            file.write(key[1].encode() + self._dump(data))
+
+    def load(self, key: tuple[str, str]) -> Any:
+        sources = key[1].encode()
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            content = Path(self._path(key)).read_bytes()
+            if content.startswith(sources):
+                return pickle.loads(content[len(sources) :])
+        return None
+
+    def _path(self, key: tuple[str, str]) -> str:
+        return str(self._data_path(self._data_name(int(key[0][:15], 16))))
+
+
 def _sources_of(function: Any, seen: set[Any]) -> set[str]:
     """Digests of the files, and values of the constants, that compile into `function`."""
     seen.add(function)
-    sources = {_file_digest(function.__code__.co_filename)}
-    for name in function.__code__.co_names:
-        value = function.__globals__.get(name)
-        callee = getattr(value, "__wrapped__", None)
-        if inspect.isfunction(callee) and callee not in seen:
-            sources |= _sources_of(callee, seen)
-        elif isinstance(value, int | float | tuple):
-            sources.add(f"{name}={value!r}")
+    sources = {_file_digest(function.__code__.co_filename), repr(function.__defaults__)}
+    for name, value in _globals_used(function):
+        callee = getattr(value, "__wrapped__", value)
+        if inspect.isfunction(callee):
+            if callee not in seen and _is_ours(callee.__module__, function):
+                sources |= _sources_of(callee, seen)
+        elif isinstance(value, np.ndarray):
+            sources.add(f"{function.__module__}.{name}={value.dtype}{value.tolist()}")
+        elif isinstance(value, int | float | str | tuple | np.generic):
+            sources.add(f"{function.__module__}.{name}={value!r}")
+        elif isinstance(value, type) and hasattr(value, "_fields"):
+            sources.add(f"{function.__module__}.{name}={value._fields}")
     return sources
+
+
+def _globals_used(function: Any) -> Iterator[tuple[str, Any]]:
+    """The globals that `function` may read, also those that it reaches as `module.name`."""
+    names = set(_names_in(function.__code__))
+    for name in names & function.__globals__.keys():
+        value = function.__globals__[name]
+        if not inspect.ismodule(value):
+            yield name, value
+        elif _is_ours(value.__name__, function):
+            yield from ((f"{name}.{key}", vars(value)[key]) for key in names & vars(value).keys())
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _is_ours(module: str, function: Any) -> bool:
+    return module.partition(".")[0] in ("tightfit", function.__module__.partition(".")[0])
 
 
 @cache
 def _file_digest(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    """First asked for on import, so that a file edited since cannot lend its name to old code."""
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError:
+        # Defined at a prompt. Numba caches nothing that has no file.
+        return path
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+_OWN_DIGEST = _file_digest(__file__)

@@ -4,14 +4,18 @@ from pathlib import Path
 
 import psutil
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# Where versions 2 and 1 of Linux's control groups state a container's limit.
+_CONTAINER_LIMITS = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
 
 
 def machine_memory() -> int:
     """Bytes that this process could use at most: the machine's, or its container's."""
     total = int(psutil.virtual_memory().total)
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.is_file() else ""
-    return min(total, int(limit)) if limit.isdecimal() else total
+    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.is_file()]
+    return min([total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
@@ -54,11 +54,26 @@ class Workers:
         if self._executor is None or len(pieces) < 2 or hasattr(self._this_thread, "in_pool"):
             return [self._run(function, piece) for piece in pieces]
 
+        failures: list[BaseException] = []
+
         def run_in_pool(piece: T) -> R:
             self._this_thread.in_pool = True
-            return self._run(function, piece)
+            try:
+                return self._run(function, piece)
+            except BaseException as error:
+                failures.append(error)
+                self._cancelled.set()
+                raise
 
-        return list(self._executor.map(run_in_pool, pieces))
+        futures = [self._executor.submit(run_in_pool, piece) for piece in pieces]
+        try:
+            return [future.result() for future in futures]
+        except Exception as error:
+            self._abandon(futures)
+            # Earlier pieces may have been cancelled by the one that really failed.
+            if not failures or error is failures[0]:
+                raise
+        raise failures[0]
 
     def checkpoint(self) -> None:
         """Abandon the current piece if the caller was interrupted or another piece failed."""
@@ -68,6 +83,12 @@ class Workers:
     def _run(self, function: Callable[[T], R], piece: T) -> R:
         self.checkpoint()
         return function(piece)
+
+    def _abandon(self, futures: list[Future[R]]) -> None:
+        """Stop these pieces, and leave the workers ready for more."""
+        self._cancelled.set()
+        wait([future for future in futures if not future.cancel()])
+        self._cancelled.clear()
 
     def _close(self) -> None:
         self._cancelled.set()
@@ -90,34 +111,52 @@ class _BlasLimit:
     """BLAS's thread count is global, so calls that overlap share one record of what to restore."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.counts: list[int] = []
-        self.original: Any = None
+        self._lock = threading.Lock()
+        # The thread and the count of each open request, oldest first.
+        self._requests: dict[object, tuple[int, int]] = {}
+        self._original: Any = None
+
+    def open(self, request: object, count: int) -> None:
+        with self._lock:
+            self._requests[request] = threading.get_ident(), count
+            self._apply()
+
+    def close(self, request: object) -> None:
+        with self._lock:
+            self._requests.pop(request, None)
+            self._apply()
+
+    def after_fork(self) -> None:
+        """Only the forking thread lives on in a child, so no other will close its request."""
+        self._lock = threading.Lock()
+        survivor = threading.get_ident()
+        self._requests = {key: held for key, held in self._requests.items() if held[0] == survivor}
+        self._apply()
+
+    def _apply(self) -> None:
+        if self._requests:
+            _, count = next(reversed(self._requests.values()))
+            limiter = _blas().limit(limits=count)
+            self._original = self._original or limiter
+        elif self._original is not None:
+            self._original.restore_original_limits()
+            self._original = None
 
 
 _blas_limit = _BlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(_blas_limit, "lock", threading.Lock()))
+    os.register_at_fork(after_in_child=_blas_limit.after_fork)
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Give BLAS `count` threads, for one large factorisation. The latest open request wins."""
-    with _blas_limit.lock:
-        limiter = _blas().limit(limits=count)
-        if not _blas_limit.counts:
-            _blas_limit.original = limiter
-        _blas_limit.counts.append(count)
+    request = object()
     try:
+        _blas_limit.open(request, count)
         yield
     finally:
-        with _blas_limit.lock:
-            counts = _blas_limit.counts
-            del counts[len(counts) - 1 - counts[::-1].index(count)]
-            if counts:
-                _blas().limit(limits=counts[-1])
-            else:
-                _blas_limit.original.restore_original_limits()
+        _blas_limit.close(request)
 
 
 @cache
