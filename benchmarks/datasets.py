@@ -119,4 +119,4 @@ def _codes(column: Any) -> Array:
 
 def _standardised(table: Any) -> Array:
     X: Array = table.to_numpy(np.float64)
-    return (X - X.mean(axis=0)) / X.std(axis=0)
+    return np.asarray((X - X.mean(axis=0)) / X.std(axis=0))
