@@ -1,0 +1,54 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tightfit
+from tightfit.core.names import PUBLIC_NAMES
+
+ROOT = Path(__file__).parents[1]
+HEAVY = {"numba", "sklearn"}
+
+
+def modules_loaded_by(program):
+    listing = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {program}"
+    output = subprocess.check_output([sys.executable, "-c", listing], encoding="utf-8")
+    return set(output.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("name", PUBLIC_NAMES)
+def test_each_public_name_loads_and_is_documented(name):
+    public = getattr(tightfit, name)
+    assert public.__name__ == name
+    assert public.__doc__
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    assert any(f"`{name}" in page.read_text(encoding="utf-8") for page in pages)
+
+
+def test_type_checkers_see_the_same_names():
+    tree = ast.parse(Path(tightfit.__file__).read_text(encoding="utf-8"))
+    (block,) = [node for node in tree.body if isinstance(node, ast.If)]
+    declared = {alias.asname: node.module for node in block.body for alias in node.names}
+    assert declared == {name: f"tightfit.{module}" for name, module in PUBLIC_NAMES.items()}
+
+
+def test_nothing_else_is_offered():
+    assert set(dir(tightfit)) == {*PUBLIC_NAMES, "__version__"}
+    with pytest.raises(AttributeError, match="no attribute 'SCV'"):
+        _ = tightfit.SCV
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    loaded = modules_loaded_by("import tightfit")
+    assert "tightfit" in loaded
+    assert not loaded & {*HEAVY, "numpy"}
+
+
+def test_the_command_lines_help_loads_nothing_heavy():
+    loaded = modules_loaded_by(
+        "from tightfit.app.main import run; sys.argv[1:] = ['--help']; run()"
+    )
+    assert "typer" in loaded
+    assert not loaded & HEAVY
