@@ -1,0 +1,186 @@
+"""From a text file to named columns of cells, each still spelled as the user wrote it."""
+
+import codecs
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from tightfit.core.memory import require_memory
+from tightfit.core.parameters import check_integer
+from tightfit.tables import layout
+from tightfit.tables.layout import Record
+from tightfit.tables.text import tidy, trim
+from tightfit.tables.wording import counted, on_lines, quoted
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_TOTAL = "(?i)^((grand )?totals?|sum):?$"
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".zip", ".gz", ".tightfit")
+_CELLS_PER_BATCH = 200_000
+_MEMORY_PER_BYTE = 5
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A file's table: text columns with null for missing, and each row's line in the file.
+
+    `notes` lists all that was skipped; `losses` are those of them that could have been data.
+    """
+
+    frame: pl.DataFrame
+    lines: pl.Series
+    notes: list[str]
+    losses: tuple[str, ...] = ()
+
+
+def read_cells(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    header_line: int | None = None,
+    keep_gaps: bool = False,
+) -> Cells:
+    """Split a delimited text file. `keep_gaps` keeps rows of empty cells between other rows."""
+    lines = _LINE.findall(_read_text(Path(path), encoding))
+    first = 1 if header_line is None else check_integer("header_line", header_line, at_least=1)
+    if separator is None:
+        separator = layout.find_separator(lines, first)
+    separator = layout.check_separator(separator)
+    rows = layout.sample(lines, separator, first)
+    if not rows:
+        where = "" if first == 1 else f" from line {first} on"
+        raise ValueError(f"The table {str(path)!r} is empty{where}.")
+    header = layout.find_header(rows) if header_line is None else rows[0]
+    notes = []
+    if titles := [row.line for row in rows if row.line < header.line]:
+        notes.append(f"Skipped {on_lines(titles)}, above the column names.")
+    below = islice(layout.records(lines, separator, header.line), 1, None)
+    body = _Body(header, layout.usual_width(rows), keep_gaps).rows(below, notes)
+    cells = _without_total(_collect(body, header, notes))
+    if cells.frame.is_empty():
+        raise ValueError(f"The table {str(path)!r} has column names but no rows.")
+    return cells
+
+
+def _read_text(path: Path, encoding: str) -> str:
+    size = path.stat().st_size
+    require_memory(_MEMORY_PER_BYTE * size, f"Reading {str(path)!r}", "Use a sample of its rows.")
+    data = path.read_bytes()
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise _not_text(path, encoding, f"line {line} cannot be decoded") from None
+    if "\0" in text[:4]:
+        raise _not_text(path, encoding, "it starts with zero bytes")
+    return text.removeprefix("\ufeff")
+
+
+def _not_text(path: Path, encoding: str, reason: str) -> ValueError:
+    if path.suffix.lower() in _NOT_TEXT:
+        return ValueError(f"{str(path)!r} is not a text table. Save the table as CSV.")
+    return ValueError(
+        f"{str(path)!r} is not {codecs.lookup(encoding).name.upper()} text: {reason}. Name its "
+        "encoding, such as --encoding cp1252, --encoding gbk or --encoding utf-16."
+    )
+
+
+class _Body:
+    """Sorts the rows below the header into data, empty rows, repeated headers and ragged rows."""
+
+    def __init__(self, header: Record, usual_width: int, keep_gaps: bool) -> None:
+        self._names = header.cells
+        self._width = len(header.cells)
+        # Some programs end only the header, or only the rows, with a separator.
+        spare = header.cells[usual_width:]
+        self._widths = {self._width} if any(spare) else {self._width, usual_width}
+        self._keep_gaps = keep_gaps
+
+    def rows(self, records: Iterable[Record], notes: list[str]) -> Iterator[Record]:
+        """The data rows, all as wide as the header. What is skipped is added to `notes`."""
+        gaps: list[int] = []
+        ragged: list[tuple[int, int]] = []
+        repeats: list[int] = []
+        for line, cells in records:
+            if not any(map(str.strip, cells)):
+                if len(cells) > 1 or self._width == 1:
+                    gaps.append(line)
+            elif len(cells) not in self._widths or any(map(str.strip, cells[self._width :])):
+                ragged.append((line, len(cells)))
+            elif self._repeats_header(cells):
+                repeats.append(line)
+            else:
+                if self._keep_gaps and gaps:
+                    yield from (Record(gap, [""] * self._width) for gap in gaps)
+                    gaps.clear()
+                yield Record(line, self._fitted(cells))
+        if ragged:
+            raise self._ragged_error(ragged)
+        if gaps:
+            notes.append(f"Skipped {counted(len(gaps), 'empty row')} ({on_lines(gaps)}).")
+        if repeats:
+            notes.append(f"Skipped {on_lines(repeats)}, where the column names are repeated.")
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        return (
+            self._width > 1
+            and cells[-1].strip() == self._names[-1]
+            and list(map(trim, cells)) == self._names
+            and not all(name.isdecimal() for name in self._names)
+        )
+
+    def _fitted(self, cells: list[str]) -> list[str]:
+        return cells if len(cells) == self._width else (cells + [""] * self._width)[: self._width]
+
+    def _ragged_error(self, ragged: list[tuple[int, int]]) -> ValueError:
+        line, width = ragged[0]
+        others = f" (also {on_lines(line for line, _ in ragged[1:])})" if ragged[1:] else ""
+        fix = "Put quotes around text that holds the separator"
+        if width < self._width:
+            fix = "Complete or delete the row"
+        return ValueError(
+            f"Line {line} has {counted(width, 'cell')}, but the header has {self._width}{others}. "
+            f"{fix}, or pass --separator or --header-line if the header was misread."
+        )
+
+
+def _collect(rows: Iterator[Record], header: Record, notes: list[str]) -> Cells:
+    names = _column_names(header)
+    schema = dict.fromkeys(names, pl.String)
+    batches = [pl.DataFrame(schema=schema)]
+    lines: list[int] = []
+    while batch := list(islice(rows, max(100, _CELLS_PER_BATCH // len(names)))):
+        lines.extend(row.line for row in batch)
+        batches.append(pl.DataFrame([row.cells for row in batch], schema=schema, orient="row"))
+    columns = [tidy(column) for column in pl.concat(batches, rechunk=True)]
+    kept = [c for c, name in zip(columns, header.cells, strict=True) if name or c.count()]
+    return Cells(pl.DataFrame(kept), pl.Series(lines, dtype=pl.Int64), notes)
+
+
+def _column_names(header: Record) -> list[str]:
+    names = [name or f"unnamed {place}" for place, name in enumerate(header.cells, 1)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ValueError(
+            f"Line {header.line} names {count} columns {quoted(name)}. Give each its own name, or "
+            "pass --header-line if the names are on another line."
+        )
+    return names
+
+
+def _without_total(cells: Cells) -> Cells:
+    """A spreadsheet's closing row of sums is no observation."""
+    first = cells.frame.to_series(0)
+    totals = first.str.contains(_TOTAL).arg_true().to_list()
+    if len(first) < 3 or totals != [len(first) - 1]:
+        return cells
+    note = f"Skipped line {cells.lines[-1]}, a row of totals."
+    return Cells(cells.frame[:-1], cells.lines[:-1], [*cells.notes, note], (note,))

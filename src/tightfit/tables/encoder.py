@@ -1,0 +1,150 @@
+"""`TableEncoder`: a table of numbers, text and empty cells as a matrix that models can use."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from tightfit.core.memory import require_memory
+from tightfit.core.state import Storable
+from tightfit.core.types import Array, Data
+from tightfit.tables import columns, target
+from tightfit.tables.columns import Column
+from tightfit.tables.frames import as_frame, has_names
+from tightfit.tables.numbers import check_mark
+from tightfit.tables.reading import Reading, decide, follow
+from tightfit.tables.text import find_column
+
+
+class TableEncoder(Storable, TransformerMixin, BaseEstimator):
+    """Turn a Polars or pandas frame, or a 2-D array, into a float64 matrix.
+
+    Numbers are standardised, and a missing one gets the mean. A category becomes one 0/1 feature
+    for each of its 100 commonest values; any other value gets zeros. A column that had missing
+    values in training gets one more feature that marks them. Identifiers, free text, dates and
+    constant columns are left out. `transform` finds columns by name and ignores extra ones.
+
+    Parameters
+    ----------
+    drop : list of str, optional
+        Columns to leave out.
+    categorical : list of str, optional
+        Columns to read as categories, whatever they look like.
+    decimal : "." or ",", optional
+        The decimal mark of numbers that come as text, where the training table does not show it.
+
+    Attributes
+    ----------
+    columns_ : list of dict
+        For each column its `name`, its `kind` ("number", "category", "date", "id", "text",
+        "constant" or "dropped"), whether it is `used`, and what was learnt of it.
+    notes_ : list of str
+        What was left out, merged or unreadable, in sentences.
+    target_ : dict or None
+        In a model from `tightfit fit`, the target column's `name` and `task`, and its `labels`.
+    """
+
+    def __init__(
+        self,
+        *,
+        drop: Sequence[str] | None = None,
+        categorical: Sequence[str] | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        self.drop = drop
+        self.categorical = categorical
+        self.decimal = decimal
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Decide what each column is, and learn its scaling or its categories. y is not used."""
+        return self._learn(self._decide(X))
+
+    def transform(self, X: Data) -> Array:
+        """The features of these rows."""
+        return self._encode(self._follow(X).values)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Names such as "mass", "mass is missing" and "island=Dream"."""
+        check_is_fitted(self)
+        names = [name for column in self._used() for name in columns.feature_names(column)]
+        return np.array(names, dtype=object)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return np.array([column["name"] for column in self.columns_], dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+    def _decide(self, X: Data) -> Reading:
+        frame = as_frame(X)
+        if frame.is_empty():
+            raise ValueError(f"The table is empty: its shape is {frame.shape}.")
+        drop, categorical = (_named(frame, names) for names in (self.drop, self.categorical))
+        reading = decide(frame, drop, categorical, check_mark(self.decimal))
+        if reading.values.width == 0:
+            raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
+        return reading
+
+    def _learn(self, reading: Reading, rows: Array | None = None) -> Self:
+        """Fit to a table that is already read, or to some of its `rows`, as a fold does."""
+        values = reading.values if rows is None else reading.values[rows]
+        self.columns_ = [
+            columns.learn(column, values[column["name"]]) if column["used"] else column
+            for column in reading.columns
+        ]
+        self.notes_ = list(reading.notes)
+        self.target_: target.Target | None = None
+        return self
+
+    def _follow(self, X: Data, decimal: str | None = None) -> Reading:
+        check_is_fitted(self)
+        frame = as_frame(X)
+        if not has_names(X):
+            if frame.width != self.n_features_in_:
+                raise ValueError(
+                    f"X has {frame.width} features, but TableEncoder is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+            frame.columns = list(self.feature_names_in_)
+        return follow(frame, self._used(), decimal)
+
+    def _encode(self, values: pl.DataFrame) -> Array:
+        widths = [len(columns.feature_names(column)) for column in self._used()]
+        require_memory(
+            8 * values.height * sum(widths),
+            f"Encoding {values.height:,} rows as {sum(widths):,} features",
+            "Drop columns with many categories, or use fewer rows.",
+        )
+        features = np.zeros((values.height, sum(widths)))
+        for column, width, end in zip(self._used(), widths, np.cumsum(widths), strict=True):
+            columns.encode(column, values[column["name"]], features[:, end - width : end])
+        return features
+
+    def _used(self) -> list[Column]:
+        return [column for column in self.columns_ if column["used"]]
+
+    def _check_state(self) -> None:
+        records = getattr(self, "columns_", None)
+        if not (isinstance(records, list) and all(map(columns.is_valid, records))):
+            raise ValueError("columns_ does not describe a table's columns")
+        if len({column["name"] for column in records}) < len(records) or not self._used():
+            raise ValueError("columns_ repeats a name or uses no column")
+        if not hasattr(self, "target_") or not (
+            self.target_ is None or target.is_valid(self.target_)
+        ):
+            raise ValueError("target_ does not describe a target column")
+
+
+def _named(frame: pl.DataFrame, names: Sequence[str] | None) -> set[str]:
+    wanted = [names] if isinstance(names, str) else [] if names is None else names
+    return {find_column(str(name), frame.columns) for name in wanted}

@@ -1,0 +1,150 @@
+"""Where the table lies in a text file: its separator, and which line holds the column names."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from tightfit.tables.text import MISSING, trim
+
+SPACES = " "
+# In a tie the earlier wins: commas inside cells are far commoner than the others.
+_SEPARATORS = ("\t", ";", "|", ",")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+_ONE_COLUMN = "\x1f"
+_SAMPLE_ROWS = 200
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+
+
+class Record(NamedTuple):
+    """The cells of one row, and the line of the file on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+def records(lines: Sequence[str], separator: str, first_line: int = 1) -> Iterator[Record]:
+    """Split lines into rows of cells. A cell in quotes may hold separators and line breaks."""
+    if separator == SPACES:
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    remaining = islice(lines, first_line - 1, None)
+    reader = csv.reader(remaining, delimiter=separator, skipinitialspace=True)
+    start = first_line
+    try:
+        for cells in reader:
+            end = first_line + reader.line_num
+            if end - start > 1:
+                # A quote that is never closed would swallow the rows below it in silence.
+                span = lines[start - 1 : end - 1]
+                next(csv.reader(span, delimiter=separator, skipinitialspace=True, strict=True))
+            yield Record(start, cells)
+            start = end
+    except csv.Error as error:
+        raise ValueError(
+            f"Line {start} cannot be split into cells ({error}). Look for a quote that is not "
+            "closed."
+        ) from None
+
+
+def sample(lines: Sequence[str], separator: str, first_line: int = 1) -> list[Record]:
+    """The first rows that hold anything, with their cells trimmed."""
+    rows = records(lines, separator, first_line)
+    trimmed = (Record(line, [trim(cell) for cell in cells]) for line, cells in rows)
+    return list(islice((row for row in trimmed if any(row.cells)), _SAMPLE_ROWS))
+
+
+def usual_width(rows: Sequence[Record]) -> int:
+    """The commonest number of cells."""
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
+
+
+def check_separator(separator: str) -> str:
+    """The character that a user's `separator` stands for."""
+    character = _SEPARATOR_NAMES.get(separator, separator)
+    if len(character) != 1 or character in '"\r\n':
+        raise ValueError(f"The separator must be one character, tab or space; got {separator!r}.")
+    return character
+
+
+def find_separator(lines: Sequence[str], first_line: int) -> str:
+    """The separator that gives the most rows one and the same number of cells."""
+    head = lines[first_line - 1 : first_line + 2 * _SAMPLE_ROWS]
+    agreeing = {separator: _agreeing_rows(head, separator) for separator in _SEPARATORS}
+    best = max(_SEPARATORS, key=agreeing.__getitem__)
+    if (best == "\t" or not agreeing[best]) and _agreeing_rows(head, SPACES) > agreeing[best]:
+        rows = sample(lines, SPACES, first_line)
+        # Without numbers it is more likely one column of phrases.
+        if len(rows[0].cells) == usual_width(rows) and any(map(_is_number, rows[-1].cells)):
+            return SPACES
+    if agreeing[best]:
+        return best
+    first = next((line for line in head if line.strip()), "")
+    return next((separator for separator in _SEPARATORS if separator in first), _ONE_COLUMN)
+
+
+def find_header(rows: Sequence[Record]) -> Record:
+    """The row of column names: the first that is not a title or a remark."""
+    width = usual_width(rows)
+    full = [row.cells for row in rows if len(row.cells) == width]
+    used = [place for place in range(width) if any(cells[place] for cells in full)]
+    position = next((i for i, row in enumerate(rows) if not _is_title(row.cells, used)), 0)
+    header = rows[position]
+    if _holds_values(header.cells, below_title=position > 0):
+        raise ValueError(
+            f"Line {header.line} holds numbers where the column names should be. Add a line of "
+            f"names, or pass --header-line {header.line} if these are the names."
+        )
+    body = rows[position + 1 :]
+    if _starts_with_names(body):
+        raise ValueError(
+            f"Line {body[0].line} looks like a second line of names or units. Delete it, or pass "
+            f"--header-line {body[0].line} if it holds the column names."
+        )
+    return header
+
+
+def _agreeing_rows(head: Sequence[str], separator: str) -> int:
+    widths: Counter[int] = Counter()
+    # The head may end inside a quoted cell, and a wrong separator leaves quotes unpaired.
+    with suppress(ValueError):
+        for _, cells in records(head, separator):
+            widths[len(cells)] += any(map(str.strip, cells))
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return count if width > 1 else 0
+
+
+def _is_title(cells: list[str], used: list[int]) -> bool:
+    filled = [place for place, cell in enumerate(cells) if cell]
+    return 2 * len(filled) <= len(used) and filled[-1] < used[-1]
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _holds_values(cells: list[str], *, below_title: bool) -> bool:
+    numbers = [float(cell.replace(",", ".")) for cell in cells if _is_number(cell)]
+    filled = sum(map(bool, cells))
+    # Years, wavelengths and pandas' 0, 1, 2 are names, and they rise.
+    rising = len(numbers) > 1 and all(a < b for a, b in pairwise(numbers))
+    if below_title and len(numbers) == filled:
+        return True
+    return 2 * len(numbers) > filled and not rising
+
+
+def _starts_with_names(body: Sequence[Record]) -> bool:
+    """Whether the first row has words in most of the columns that hold only numbers below it."""
+    if len(body) < 3:
+        return False
+    columns = zip(*(row.cells for row in body if len(row.cells) == len(body[0].cells)), strict=True)
+    tops = [
+        top
+        for top, *below in columns
+        if any(map(_is_number, below)) and all(_is_number(c) or c in MISSING for c in below)
+    ]
+    words = [top for top in tops if top not in MISSING and re.search(r"[^\W\d_]", top)]
+    words = [word for word in words if not _is_number(word)]
+    return len(words) >= 2 and 2 * len(words) > len(tops) and len(set(words)) > 1
