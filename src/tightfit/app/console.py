@@ -1,0 +1,69 @@
+"""Writing to the terminal. Lines are plain text, so nothing in a user's table acts as markup."""
+
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from tightfit.core.progress import on_compiling
+
+# Control characters, and the marks that reverse the direction of the text after them.
+_INSTRUCTIONS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    """`text` with whatever a terminal would obey spelled out."""
+    return _INSTRUCTIONS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(message: object) -> str:
+    """A message with its line breaks closed up."""
+    return re.sub(r"\s*\n\s*", " ", str(message)).strip()
+
+
+def show(*lines: object) -> None:
+    """Print results, on standard output."""
+    _write(sys.stdout, lines)
+
+
+def tell(*lines: object) -> None:
+    """Print notes, progress and errors, on standard error."""
+    _write(sys.stderr, lines)
+
+
+def _write(stream: TextIO, lines: tuple[object, ...]) -> None:
+    text = "".join(f"{harmless(str(line))}\n" for line in lines)
+    encoding = stream.encoding or "utf-8"
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+@contextmanager
+def compile_notice() -> Iterator[None]:
+    """Say once why the program waits, if a kernel has to be compiled."""
+    first = threading.Lock()
+
+    def say_once() -> None:
+        if first.acquire(blocking=False):
+            tell("Compiling for this machine. This happens once; later runs start at once.")
+
+    with on_compiling(say_once):
+        yield
+
+
+@contextmanager
+def relayed_warnings() -> Iterator[None]:
+    """Show each warning once, as a line with no source code."""
+    seen: set[str] = set()
+
+    def relay(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            tell(f"Warning: {one_line(message)}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = relay
+        yield

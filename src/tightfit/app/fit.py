@@ -1,0 +1,98 @@
+"""`tightfit fit`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tightfit.app import candidates, console, metrics, options
+from tightfit.app.candidates import CANDIDATES, Candidate
+from tightfit.app.metrics import METRIC_NAMES, Metric
+from tightfit.core.progress import Progress
+
+_MODEL_NAMES = ", ".join(candidate.name for candidate in CANDIDATES)
+
+
+def fit(
+    table: options.TablePath,
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help=f"Try only this model; may be repeated. {_MODEL_NAMES}."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the winner here.")] = None,
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        typer.Option("--task", metavar="TASK", help="classification or regression."),
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"The score to compare by: {METRIC_NAMES}.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Leave out; may be repeated.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Read as categories; may be repeated."),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds and the models.")
+    ] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    encoding: options.Encoding = "utf-8",
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header_line: options.HeaderLine = None,
+) -> None:
+    """Compare models on a table, refit the best, and certify it."""
+    asked_models = candidates.named(model or [])
+    asked_metric = None if metric is None else metrics.named(metric)
+    asked: list[Candidate | Metric] = [*asked_models, *([asked_metric] if asked_metric else [])]
+    options.check_out(out, table)
+
+    from tightfit.app import comparison, dataset, summary
+    from tightfit.storage.model_file import save
+    from tightfit.tables.cells import read_cells
+
+    data = dataset.prepare(
+        read_cells(table, encoding=encoding, separator=separator, header_line=header_line),
+        target,
+        task=task,
+        leaning=asked[0].task if asked else None,
+        drop=drop or [],
+        categorical=categorical or [],
+        decimal=decimal,
+    )
+    found_task = data.target["task"]
+    _check_task(asked, found_task, data.target["name"])
+    chosen, skipped = (asked_models, []) if model else candidates.defaults(found_task, len(data.y))
+    scoring = asked_metric or metrics.default(found_task)
+    comparison.check_metric(scoring, data.y)
+    note = console.tell if as_json else console.show
+    note(summary.describe_task(data), *data.notes, *skipped)
+
+    progress = Progress("fit", verbose=True)
+    result = comparison.compare(data, chosen, scoring, seed, progress)
+    progress.update(f"{result.best.name}, on every row")
+    pipeline = comparison.refit(data, result.best, seed)
+    if out is not None:
+        save(pipeline, out)
+
+    certificate = pipeline[-1].certificate_
+    note(*result.notes)
+    if as_json:
+        console.show(json.dumps(summary.as_json(data, result, certificate), allow_nan=False))
+    else:
+        console.show("", *summary.score_table(result), "", *summary.verdict(result, certificate))
+        console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
+
+
+def _check_task(asked: Sequence[Candidate | Metric], task: str, target: str) -> None:
+    for choice in asked:
+        if choice.task != task:
+            raise ValueError(
+                f"{choice.name} is for {choice.task}, but predicting {target!r} is {task}. "
+                "Choose another, or change the task with --task."
+            )

@@ -1,0 +1,82 @@
+"""The `tightfit` program: its commands, and how each kind of ending becomes an exit code."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tightfit import __version__
+from tightfit.app import console
+from tightfit.app.fit import fit
+from tightfit.app.predict import predict
+from tightfit.app.verify import verify
+
+BAD_INPUT = 2
+# Python's own code for a crash is 1, which `verify` gives to a refuted model.
+INTERNAL_ERROR = 3
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for command in (fit, predict, verify):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        console.show(f"tightfit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Fit a model to a table, with a certificate that anyone can recheck."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit code."""
+    try:
+        code = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more on exit, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (typer.TyperException, ValueError, OSError, MemoryError) as error:
+        console.tell(f"Error: {_cause(error)}")
+        return BAD_INPUT
+    except Exception:
+        traceback.print_exc()
+        return INTERNAL_ERROR
+    return code
+
+
+def _dispatch(arguments: list[str]) -> int:
+    program = typer.main.get_command(app)
+    try:
+        with (
+            program.make_context("tightfit", arguments or ["--help"]) as context,
+            console.relayed_warnings(),
+            console.compile_notice(),
+        ):
+            program.invoke(context)
+    except typer.Exit as ending:
+        return ending.exit_code
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, typer.TyperException):
+        return f"{console.one_line(error.format_message())} (--help lists the options)"
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"Cannot use {str(error.filename)!r}: {error.strerror}."
+    return console.one_line(error) or "There is not enough memory."

@@ -1,0 +1,64 @@
+"""Arguments that several commands share, and the check of `--out`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_READING = "Reading the table"
+
+TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file with column names.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'fit --out'.")]
+Encoding = Annotated[
+    str, typer.Option(metavar="NAME", help="Such as cp1252 or gbk.", rich_help_panel=_READING)
+]
+Separator = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CHAR",
+        help="One character, tab or space. Found from the first rows by default.",
+        rich_help_panel=_READING,
+    ),
+]
+Decimal = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MARK",
+        help="The decimal mark, . or , where the table does not show it.",
+        rich_help_panel=_READING,
+    ),
+]
+HeaderLine = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="The line with the column names. By default, the first below any titles.",
+        rich_help_panel=_READING,
+    ),
+]
+
+
+def check_out(out: Path | None, *inputs: Path) -> None:
+    """Refuse, before any work is done, an `--out` that is an input or cannot be written."""
+    if out is None:
+        return
+    if out.exists():
+        if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
+            raise ValueError(
+                f"--out {str(out)!r} is an input of this command. Choose another name."
+            )
+        if out.is_dir():
+            raise ValueError(f"--out {str(out)!r} is a folder. Add a file name.")
+        if not os.access(out, os.W_OK):
+            raise ValueError(f"Cannot write --out {str(out)!r}: it is read-only.")
+        if not out.is_file():
+            return
+    try:
+        tempfile.TemporaryFile(dir=out.resolve().parent).close()
+    except OSError as error:
+        raise ValueError(
+            f"Cannot write in the folder of --out {str(out)!r}: {error.strerror}."
+        ) from None

@@ -1,0 +1,59 @@
+"""`tightfit verify`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from tightfit.app import console, options
+
+NOT_CERTIFIED = 1
+
+
+def verify(
+    model: options.ModelPath,
+    table: options.TablePath,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The target column, if not the model's own."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    encoding: options.Encoding = "utf-8",
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header_line: options.HeaderLine = None,
+) -> None:
+    """Work a model's certificate out afresh on its training table.
+
+    Exit 0: certified, or an estimate. Exit 1: refuted or undecided. Exit 2: bad input.
+    """
+    from tightfit.app.dataset import labelled_rows, table_mark
+    from tightfit.app.saved_model import SavedModel
+    from tightfit.diagnostics import verification
+    from tightfit.tables.cells import read_cells
+    from tightfit.tables.numbers import check_mark
+    from tightfit.tables.text import find_column
+    from tightfit.tables.wording import counted
+
+    saved = SavedModel(model)
+    cells = read_cells(table, encoding=encoding, separator=separator, header_line=header_line)
+    record = saved.target(target)
+    name = find_column(record["name"], cells.frame.columns)
+    record["decimal"] = table_mark(cells) or record.get("decimal")
+    frame, y, left_out = labelled_rows(cells, name, record, check_mark(decimal))
+    if len(y) == 0:
+        raise ValueError(f"No row has a usable value in the target column {name!r}.")
+    X, notes = saved.features(frame, decimal)
+    certificate = verification.verify(saved.model, X, y)
+
+    console.tell(*cells.notes, *left_out, *notes)
+    failed = certificate.status in ("refuted", "undecided")
+    if as_json:
+        record = {"rows": len(y), "certificate": certificate.to_dict()}
+        console.show(json.dumps(record, allow_nan=False))
+    else:
+        console.show(f"Checked on {counted(len(y), 'row')}.", certificate)
+        if failed:
+            console.show("A model is optimal only for the rows that it was fitted to.")
+    if failed:
+        raise typer.Exit(NOT_CERTIFIED)

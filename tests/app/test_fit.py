@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn import linear_model, metrics
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import tightfit
+from tightfit.app import candidates
+from tightfit.app.comparison import assign_folds
+
+LOGISTIC = ("--model", "LogisticRegression")
+
+
+def test_json_has_exactly_the_documented_shape(cli, penguins):
+    outcome = cli("fit", penguins, "--target", "SPECIES", "--json")
+    result = json.loads(outcome.out)
+    assert outcome.code == 0
+    assert list(result) == ["rows", "task", "metric", "best", "models", "certificate"]
+    assert (result["rows"], result["task"], result["metric"]) == (344, "classification", "accuracy")
+    assert {model["name"] for model in result["models"]} >= {"LogisticRegression", "SVC"}
+    assert all(list(model) == ["name", "score"] for model in result["models"])
+    best = max(result["models"], key=lambda model: model["score"])
+    assert best["name"] == result["best"]
+    assert best["score"] > 0.97
+    assert result["certificate"]["status"] == "certified"
+
+
+def test_prints_scores_baseline_certificate_and_what_was_left_out(cli, penguins):
+    out = cli("fit", penguins, "--target", "body_mass_g").out
+    assert "Left out 2 rows with no 'body_mass_g' (lines 5, 273)" in out
+    assert all(part in out for part in ("regression", "r2 ±", "baseline (mean)", "Certified"))
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("r2", metrics.r2_score),
+        ("rmse", metrics.root_mean_squared_error),
+        ("mae", metrics.mean_absolute_error),
+    ],
+)
+def test_scores_match_scaling_inside_each_fold(cli, write, name, function):
+    r = np.random.default_rng(0)
+    X = r.standard_cauchy((20, 2))
+    y = X.sum(axis=1) + r.normal(size=20)
+    table = write("a,b,y", np.c_[X, y].tolist())
+    options = ("--model", "Ridge", "--metric", name, "--seed", 3, "--json")
+    result = json.loads(cli("fit", table, "--target", "y", *options).out)
+    peer = make_pipeline(StandardScaler(), linear_model.Ridge())
+    held_out = cross_val_predict(peer, X, y, cv=PredefinedSplit(assign_folds(y, False, 3)))
+    assert result["models"][0]["score"] == pytest.approx(function(y, held_out), rel=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["balanced_accuracy", "f1_macro", "roc_auc"])
+def test_classification_metrics(cli, penguins, metric):
+    outcome = cli("fit", penguins, "--target", "sex", *LOGISTIC, "--metric", metric, "--json")
+    result = json.loads(outcome.out)
+    assert (result["metric"], result["rows"]) == (metric, 333)
+    assert 0.87 < result["models"][0]["score"] < 0.99
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "task"),
+    [
+        ([1, 2, 3] * 8, (), "classification"),
+        ([1, 2, 3] * 8, ("--task", "regression"), "regression"),
+        ([1, 2, 3] * 8, ("--model", "Ridge"), "regression"),
+        ([0.5, 1.5, 2.5] * 8, (), "regression"),
+        ([0.5, 1.5, 2.5] * 8, ("--task", "classification"), "classification"),
+        (range(24), (), "regression"),
+        ([*range(23), "lost"], (), "regression"),
+    ],
+)
+def test_task(cli, write, values, options, task):
+    outcome = cli("fit", write("x,y", enumerate(values)), "--target", "y", "--json", *options)
+    assert json.loads(outcome.out)["task"] == task
+
+
+@pytest.mark.parametrize("labels", ["aabb", "aaaab", "aaaaaabbbbbbc"])
+def test_tiny_tables_and_rare_classes(cli, write, labels):
+    outcome = cli("fit", write("x,y", enumerate(labels)), "--target", "y")
+    assert outcome.code == 0
+    assert "fewer than 5 rows" in outcome.out
+    assert "Certified" in outcome.out
+
+
+def test_a_slow_model_is_skipped_on_a_large_table_unless_named(cli, penguins, monkeypatch):
+    rows = [replace(row, max_rows=row.max_rows and 100) for row in candidates.CANDIDATES]
+    monkeypatch.setattr(candidates, "CANDIDATES", rows)
+    outcome = cli("fit", penguins, "--target", "species", "--json")
+    assert "Skipped SVC" in outcome.err
+    assert "SVC" not in outcome.out
+    outcome = cli("fit", penguins, "--target", "species", "--json", "--model", "svc")
+    assert json.loads(outcome.out)["best"] == "SVC"
+
+
+def test_the_saved_model_works_in_python(penguin_model, penguins):
+    model, table = tightfit.load(penguin_model), tightfit.read_table(penguins)
+    assert (model.predict(table) == table["species"].to_numpy()).mean() > 0.98
+    assert tightfit.verify(model, table, table["species"]).ok
+    assert model[0].target_["name"] == "species"
+
+
+def test_telco(cli, reference, tmp_path):
+    table, model = reference / "tables" / "Telco-Customer-Churn.csv", tmp_path / "model"
+    outcome = cli("fit", table, "--target", "Churn", *LOGISTIC, "--json", "--out", model)
+    result = json.loads(outcome.out)
+    assert result["rows"] == 7043
+    assert result["models"][0]["score"] > 0.79
+    assert "Left out 'customerID'" in outcome.err
+    assert len(tightfit.load(model)[0].get_feature_names_out()) < 50
+    assert cli("verify", model, table).code == 0
+    assert len(cli("predict", model, table).out.splitlines()) == 7044

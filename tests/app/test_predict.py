@@ -1,0 +1,75 @@
+import csv
+import io
+
+import pytest
+from sklearn.pipeline import make_pipeline
+
+import tightfit
+
+
+def predictions(text):
+    return [row["prediction"] for row in csv.DictReader(io.StringIO(text))]
+
+
+def test_matches_columns_by_name(cli, penguin_model, penguins, tmp_path):
+    table = tightfit.read_table(penguins)
+    expected = tightfit.load(penguin_model).predict(table).tolist()
+    other = table.select(reversed(table.columns)).drop("species").with_row_index("extra")
+    other.write_csv(tmp_path / "new.csv", separator=";", decimal_comma=True)
+    assert predictions(cli("predict", penguin_model, tmp_path / "new.csv").out) == expected
+    outcome = cli("predict", penguin_model, penguins, "--out", tmp_path / "out.csv")
+    assert outcome.out == ""
+    assert predictions((tmp_path / "out.csv").read_text()) == expected
+
+
+def test_every_row_gets_a_prediction_and_trouble_is_counted(cli, write, penguin_model, penguins):
+    header = penguins.read_text().splitlines()[0]
+    rows = [",Atlantis,39,18,181,3750,male,2007", ",,,,,,,", ",Dream,long,18,181,3750,,2007"]
+    outcome = cli("predict", penguin_model, write(header, rows))
+    assert len(predictions(outcome.out)) == 3
+    assert "'Atlantis'" in outcome.err
+    assert "'long'" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("labels", "written"),
+    [
+        (["01", "02"], None),
+        (["true", "false"], None),
+        (["-1", "1"], None),
+        (["0.0", "1.0"], None),
+        (["None", "[bold]城"], None),
+        (["+", "-"], None),
+        (["=1+1", "@a"], ["'=1+1", "'@a"]),
+        (["-2+3", "a;=1"], ["'-2+3", "a;=1"]),
+        (["\x1b[31mred", "b"], ["\\x1b[31mred", "b"]),
+    ],
+)
+def test_labels_come_back_as_spelled_and_never_as_code(cli, write, tmp_path, labels, written):
+    table = write("x\x1b[2J,y", [(i % 2, labels[i % 2]) for i in range(12)])
+    model = tmp_path / "model"
+    fitted = cli("fit", table, "--target", "y", "--model", "LogisticRegression", "--out", model)
+    assert "\x1b" not in fitted.out + fitted.err
+    assert predictions(cli("predict", model, table).out) == (written or labels) * 6
+    assert cli("verify", model, table).code == 0
+
+
+def test_negative_predictions_stay_numbers(cli, write, tmp_path):
+    table = write("x,y", [(i, -1.5 * i - 9) for i in range(20)])
+    cli("fit", table, "--target", "y", "--out", tmp_path / "model")
+    written = predictions(cli("predict", tmp_path / "model", table).out)
+    expected = tightfit.load(tmp_path / "model").predict(tightfit.read_table(table))
+    assert [float(cell) for cell in written] == expected.tolist()
+    assert expected.max() < 0
+
+
+@pytest.mark.parametrize("encoded", [True, False])
+def test_models_saved_from_python(cli, write, tmp_path, encoded):
+    path = write("x,y", [(i, int(i > 9)) for i in range(20)])
+    table = tightfit.read_table(path)
+    model = tightfit.LogisticRegression()
+    model = make_pipeline(tightfit.TableEncoder(), model) if encoded else model
+    tightfit.save(model.fit(table.drop("y"), table["y"]), tmp_path / "model")
+    assert predictions(cli("predict", tmp_path / "model", path).out) == ["0"] * 10 + ["1"] * 10
+    assert "--target" in cli("verify", tmp_path / "model", path).err
+    assert cli("verify", tmp_path / "model", path, "--target", "y").code == 0

@@ -1,0 +1,41 @@
+import json
+
+import numpy as np
+import pytest
+
+import tightfit
+from tightfit.diagnostics import verification
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("LogisticRegression", "sex"), ("SVC", "species"), ("Ridge", "body_mass_g")],
+)
+def test_certifies_the_training_rows_only(cli, write, penguins, tmp_path, name, target):
+    model = tmp_path / "model"
+    cli("fit", penguins, "--target", target, "--model", name, "--out", model)
+    header, *rows = penguins.read_text().splitlines()
+    rows = np.random.default_rng(0).permutation(rows).tolist()
+    shuffled = cli("verify", model, write(header, rows))
+    assert shuffled.code == 0
+    assert "Certified" in shuffled.out
+    half = cli("verify", model, write(header, rows[:170]), "--json")
+    assert half.code == 1
+    assert json.loads(half.out)["certificate"]["status"] in ("refuted", "undecided")
+
+
+def test_does_not_trust_the_stored_certificate(cli, penguin_model, penguins, tmp_path):
+    model = tightfit.load(penguin_model)
+    model[-1].coef_ *= 1.1
+    tightfit.save(model, tmp_path / "edited")
+    assert cli("verify", tmp_path / "edited", penguins).code == 1
+
+
+def test_an_estimate_passes_and_says_that_nothing_is_proven(
+    cli, penguin_model, penguins, monkeypatch
+):
+    estimate = tightfit.Certificate(kind="estimate", status="estimate", value=0.1)
+    monkeypatch.setattr(verification, "verify", lambda *_: estimate)
+    outcome = cli("verify", penguin_model, penguins)
+    assert outcome.code == 0
+    assert "nothing is proven" in outcome.out
