@@ -1,0 +1,65 @@
+"""The quadratic program that the solvers take.
+
+    minimise  ½βᵀKβ − tᵀβ   subject to   lower ≤ β ≤ upper,  Σβ = 0
+
+Its gradient is g = Kβ − t. With b the multiplier of Σβ = 0, g + b is a row's residual f − t.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tightfit.core.types import Array
+
+
+@dataclass(frozen=True)
+class Box:
+    """Finite bounds with lower ≤ 0 ≤ upper, and the targets t."""
+
+    lower: Array
+    upper: Array
+    target: Array
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, which: Array | slice) -> Self:
+        """The bounds and targets of some variables."""
+        return type(self)(self.lower[which], self.upper[which], self.target[which])
+
+    def about(self, beta: Array, gradient: Array) -> Self:
+        """The same kind of program for a change of `beta`."""
+        return type(self)(self.lower - beta, self.upper - beta, -gradient)
+
+    def gap(self, beta: Array, residual: Array) -> float:
+        """The duality gap: each residual times the room that β has to move against it."""
+        return float(residual @ (beta - np.where(residual > 0, self.lower, self.upper)))
+
+    def best_intercept(self, beta: Array, gradient: Array) -> float:
+        """The b with the least gap, which is a weighted quantile of −g. A tie is split."""
+        order = np.argsort(gradient)
+        width = np.cumsum((self.upper - self.lower)[order])
+        level, slack = (beta - self.lower).sum(), 1e-13 * width[-1]
+        ends = np.searchsorted(width, (level - slack, level + slack)).clip(max=len(order) - 1)
+        return -float(gradient[order[ends]].sum()) / 2
+
+    def violation(self, beta: Array, gradient: Array) -> tuple[float, float]:
+        """The least g that can still rise and the greatest that can still fall."""
+        return (
+            float(np.where(beta < self.upper, gradient, np.inf).min()),
+            float(np.where(beta > self.lower, gradient, -np.inf).max()),
+        )
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A solver's state: the multipliers, g at each of them, and the steps taken so far."""
+
+    beta: Array
+    gradient: Array
+    steps: int
+    # The Newton solver keeps w and b by themselves, and what w ≠ Xᵀβ can add to the gap.
+    weights: Array | None = None
+    intercept: float | None = None
+    mismatch: float = 0.0

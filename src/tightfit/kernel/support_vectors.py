@@ -1,0 +1,121 @@
+"""What SVC and SVR share: their solver's settings, and the stored support vectors."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.parameters import check_flag, check_max_iter, check_number, check_tol
+from tightfit.core.progress import Progress
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Matrix
+from tightfit.kernel.kernel_model import Geometry, KernelModel
+from tightfit.kernel.machine_solver import Settings, Trained
+from tightfit.kernel.svm_problem import Machine
+from tightfit.kernel.verdict import Finding, certificate
+from tightfit.numerics.features import EPS
+from tightfit.numerics.kernels import LinearKernel
+from tightfit.numerics.products import column_sums
+
+MAX_ITER = 100_000_000
+
+
+class SupportVectorModel(KernelModel):
+    """One or more machines that share their support vectors."""
+
+    tol: float
+    max_iter: int | None
+    shrinking: bool
+    cache_size: float
+    verbose: bool | int
+    n_jobs: int | None
+    support_: Array
+    support_vectors_: Matrix
+    dual_coef_: Array
+    intercept_: Array
+
+    def _basis(self) -> tuple[Array, Matrix]:
+        return self.support_, self.support_vectors_
+
+    @property
+    def _linear(self) -> bool:
+        return isinstance(self._formula(), LinearKernel)
+
+    def _settings(self, geometry: Geometry, workers: Workers, tol: float | None) -> Settings:
+        """For `fit` where `tol` is None. `verify` is not held to the model's own limit on steps."""
+        check_flag("shrinking", self.shrinking)
+        check_number("cache_size", self.cache_size, above=0)
+        return Settings(
+            geometry.kernel,
+            geometry.definite,
+            check_tol(self.tol) if tol is None else tol,
+            check_max_iter(self.max_iter, MAX_ITER) if tol is None else MAX_ITER,
+            workers,
+            Progress(type(self).__name__, self.verbose),
+        )
+
+    def _keep(self, X: Matrix, results: list[Trained], settings: Settings) -> None:
+        """Store what the machines have in common, and their certificate. Needs `support_`."""
+        self.support_vectors_ = np.empty((0, 0)) if self._precomputed else X[self.support_]
+        self.intercept_ = np.array([result.machine.intercept for result in results])
+        vars(self).pop("coef_", None)
+        if self._linear:
+            self.coef_ = np.array([result.machine.weights for result in results])
+        found = certificate([Finding(result.audit) for result in results], settings)
+        out_of_steps = any(result.steps >= settings.max_iter for result in results)
+        self.fit_status_ = int(out_of_steps and not found.ok)
+        settings.progress.say(found)
+        self._record(found, failure_advice(out_of_steps, settings))
+
+    def _machine(self, index: int, geometry: Geometry, which: Array, coef: Array) -> Machine:
+        """The stored machine `index`, which has `coef` on the support vectors `which`."""
+        weights = np.asarray(self.coef_[index], np.float64) if self._linear else None
+        b = float(self.intercept_[index])
+        return Machine(geometry.basis[which], geometry.twins[which], coef, b, weights)
+
+    def _unless_two_models(self, found: Certificate, machines: Iterable[Machine]) -> Certificate:
+        """Refute a linear model whose `dual_coef_` does not describe the same w as its `coef_`."""
+        if not (self._linear and found.ok) or found.tol is None or found.primal is None:
+            return found
+        for machine in machines:
+            rows = np.arange(len(machine.coef))
+            with np.errstate(all="ignore"):
+                w, magnitude = column_sums(machine.support, rows, machine.coef, centre=True)
+                apart = (np.abs(w - machine.weights) - 1e3 * EPS * magnitude).clip(min=0)
+            if not np.linalg.norm(apart) <= 10 * math.sqrt(max(found.tol, 1e-4) * found.primal):
+                claim = "coef_ is not the sum of the support vectors weighted by dual_coef_."
+                return replace(found, status="refuted", details={**found.details, "claim": claim})
+        return found
+
+    def _check_support(self, n_machines: int, n_slots: int) -> None:
+        check_number("gamma_", self.gamma_, at_least=0)
+        n_support = len(self._require_array("support_", (None,), "i"))
+        self._require_array("dual_coef_", (n_slots, n_support))
+        self._require_array("intercept_", (n_machines,))
+        if self._precomputed:
+            if (
+                n_support
+                and not 0 <= self.support_.min() <= self.support_.max() < self.n_features_in_
+            ):
+                raise ValueError("support_ points outside the training rows")
+            return
+        shape = (n_support, self.n_features_in_)
+        vectors: Any = self._require_array("support_vectors_", shape, or_sparse=True)
+        if sparse.issparse(vectors):
+            self.support_vectors_ = sparse.csr_array(vectors)
+        if self._linear:
+            self._require_array("coef_", (n_machines, self.n_features_in_))
+
+
+def failure_advice(out_of_steps: bool, settings: Settings) -> str:
+    """The likely cause of a fit that is not certified, and what to do."""
+    if out_of_steps:
+        return f"The solver used all of max_iter={settings.max_iter:,} steps; raise max_iter."
+    return (
+        "Rounding stopped the solver, because C times the kernel's values is too large for this "
+        "tol. Scale the columns, lower C, or raise tol."
+    )
