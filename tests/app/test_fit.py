@@ -88,6 +88,18 @@ def test_tiny_tables_and_rare_classes(cli, write, labels):
     assert "Certified" in outcome.out
 
 
+def test_placeholders_among_numbered_classes_are_missing(cli, write, tmp_path):
+    table = write("x,y", [*((i, i % 2) for i in range(12)), "3,-"])
+    out = cli("fit", table, "--target", "y", *LOGISTIC, "--out", tmp_path / "model").out
+    assert "Left out 1 row with no 'y' (line 14)" in out
+    assert cli("verify", tmp_path / "model", table).code == 0
+
+
+def test_column_names_are_never_patterns(cli, write):
+    table = write("^x.*$,z,*", [(i, i % 3, i / 2) for i in range(20)])
+    assert "from 20 rows and 2 columns" in cli("fit", table, "--target", "*").out
+
+
 def test_a_slow_model_is_skipped_on_a_large_table_unless_named(cli, penguins, monkeypatch):
     rows = [replace(row, max_rows=row.max_rows and 100) for row in candidates.CANDIDATES]
     monkeypatch.setattr(candidates, "CANDIDATES", rows)

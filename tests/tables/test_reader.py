@@ -53,6 +53,7 @@ SAME_AS_CLEAN = {
     "comma thousands": CLEAN.replace("1250.5", '"1,250.5"').replace("12000", '"12,000"'),
     "space thousands": CLEAN.replace("12000", "12\u202f000"),
     "money": CLEAN.replace("1250.5", "$1250.5").replace("-2.25", "($2.25)"),
+    "trailing minus": CLEAN.replace("-2.25", "2.25-"),
     "typeset minus": CLEAN.replace("-", "−"),
     **{f"missing {s}": CLEAN.replace("25,\n", f"25,{s}\n") for s in ("NA", "#N/A", "-", "None")},
 }
@@ -75,6 +76,7 @@ def test_reads_like_the_clean_file(read, content):
         ("a,b\nx,1,2\ny,3,4\nz,5,6\n", "Line 2 has 3 cells"),
         ('a,b\n1,"x\n2,y\n3,z\n', "Line 2 .* quote"),
         ('a,b\n"x\ny",1\n2\n', "Line 4 has 1 cell"),
+        ("x\n1,5\n2,5\n", "--separator ';'"),
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "Line 1 holds numbers"),
         ("a,b\nkg,cm\n1,2\n3,4\n5,6\n", "Line 2 looks like a second line"),

@@ -15,7 +15,7 @@ from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
 from tightfit.tables import layout
 from tightfit.tables.layout import Record
-from tightfit.tables.text import tidy, trim
+from tightfit.tables.text import literal_name, tidy, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -166,7 +166,7 @@ def _collect(rows: Iterator[Record], header: Record, notes: list[str]) -> Cells:
 
 
 def _column_names(header: Record) -> list[str]:
-    names = [name or f"unnamed {place}" for place, name in enumerate(header.cells, 1)]
+    names = [literal_name(name) or f"unnamed {place}" for place, name in enumerate(header.cells, 1)]
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise ValueError(

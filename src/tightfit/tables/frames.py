@@ -8,16 +8,16 @@ import polars as pl
 from scipy import sparse
 
 from tightfit.core.types import Data
-from tightfit.tables.text import tidy
+from tightfit.tables.text import literal_name, tidy
 from tightfit.tables.wording import quoted
 
 
 def as_frame(X: Data) -> pl.DataFrame:
     """A Polars or pandas frame, or a 2-D array, whose columns are then called x0, x1 and so on."""
     if isinstance(X, pl.DataFrame):
-        return X
+        return pl.DataFrame([column.alias(literal_name(column.name)) for column in X])
     if hasattr(X, "iloc") and X.ndim == 2:
-        names = [str(name) for name in X.columns]
+        names = [literal_name(str(name)) for name in X.columns]
         for name, count in Counter(names).items():
             if count > 1:
                 raise ValueError(f"The table has {count} columns called {quoted(name)}.")

@@ -92,6 +92,12 @@ def find_header(rows: Sequence[Record]) -> Record:
     used = [place for place in range(width) if any(cells[place] for cells in full)]
     position = next((i for i, row in enumerate(rows) if not _is_title(row.cells, used)), 0)
     header = rows[position]
+    if position == 1 and len(rows[0].cells) == 1 and all(map(_is_number, header.cells)):
+        raise ValueError(
+            f"Line {rows[0].line} has 1 cell, but line {header.line} has {len(header.cells)} "
+            "numbers. Give each column a name, or pass --separator ';' if this is one column "
+            "with decimal commas."
+        )
     if _holds_values(header.cells, below_title=position > 0):
         raise ValueError(
             f"Line {header.line} holds numbers where the column names should be. Add a line of "

@@ -33,8 +33,7 @@ class Numerals:
         self._either = self._point.fill_null(self._comma)
         self._units = text.gather(rows).filter(self._either.gather(rows).is_not_null())
         others = text.filter(self._either.is_null()).drop_nulls()
-        is_blank = others.str.to_lowercase().is_in(_MISSING_AMONG_NUMBERS)
-        self.words = others.filter(~is_blank)
+        self.words = without_placeholders(others)
 
     def are_numbers(self) -> bool:
         """Whether this is a column of quantities, perhaps with a few stray words."""
@@ -99,6 +98,11 @@ class Numerals:
         return self._units.str.extract(_UNIT, 0).drop_nulls().n_unique() > 1
 
 
+def without_placeholders(text: pl.Series) -> pl.Series:
+    """The cells that are not missing, nor one of the words that stand for a missing number."""
+    return text.filter(~text.str.to_lowercase().is_in(_MISSING_AMONG_NUMBERS))
+
+
 def shared_mark(columns: Iterable[Numerals]) -> str | None:
     """The decimal mark of a table, if its columns show exactly one."""
     shown = set().union(*(column.marks() for column in columns))
@@ -117,7 +121,7 @@ def _without_signs(text: pl.Series) -> pl.Series:
     text = text.set(text.str.contains(r"\p{No}"), None).str.normalize("NFKC")
     return (
         text.str.replace("^[−–]", "-")
-        .str.replace(r"^\((.+)\)$", "-${1}")
+        .str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
         .str.replace(rf"^([+-]?) ?{_UNIT} ?| ?{_UNIT}$", "${1}")
     )
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from tightfit.core.types import Array
 from tightfit.tables.columns import rarely_repeats
-from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
+from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, without_placeholders
 from tightfit.tables.text import category_codes, count_categories, merged_spellings
 from tightfit.tables.wording import first_few, quoted
 
@@ -61,7 +61,7 @@ def read(target: Target, text: pl.Series, decimal: str | None = None) -> tuple[A
         numbers = numerals.values(numerals.settle_mark(decimal, target["decimal"]))
         return numbers.is_not_null().to_numpy(), numbers.drop_nulls().to_numpy()
     codes = category_codes(text, target["labels"])
-    unknown = text.filter(codes.is_null()).drop_nulls()
+    unknown = without_placeholders(text.filter(codes.is_null()))
     if len(unknown):
         raise ValueError(
             f"{quoted(text.name)} has the label {quoted(unknown[0])}, which the model was not "
@@ -107,6 +107,9 @@ def _mostly_numbers(numerals: Numerals, text: pl.Series) -> bool:
 def _describe_classes(text: pl.Series, numerals: Numerals) -> tuple[Target, list[str]]:
     name = quoted(text.name)
     categories = count_categories(text)
+    # Beside one number, a dash or "None" is the other class; beside several, it is a gap.
+    if numerals.are_numbers() and numerals.values(None).drop_nulls().n_unique() > 1:
+        categories = count_categories(without_placeholders(text))
     labels = categories.sort("key")["spelling"].to_list()
     if len(labels) < 2:
         raise ValueError(

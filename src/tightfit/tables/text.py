@@ -21,6 +21,11 @@ def trim(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip(_PADDING))
 
 
+def literal_name(name: str) -> str:
+    """Polars takes the names * and ^...$ for patterns, so those get a space at the end."""
+    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+
+
 def tidy(column: pl.Series) -> pl.Series:
     """Any column as text without padding, and null where a value is missing."""
     text = column.cast(pl.String).str.strip_chars(_PADDING)
