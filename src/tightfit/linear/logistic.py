@@ -1,0 +1,245 @@
+"""The logistic regression estimator."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.inputs import check_training_data, class_multipliers, encode_labels, find_classes
+from tightfit.core.parameters import (
+    check_choice,
+    check_flag,
+    check_max_iter,
+    check_number,
+    check_tol,
+    refuse,
+)
+from tightfit.core.progress import Progress
+from tightfit.core.threads import Workers, thread_pool
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.linear.base import LinearModel, present_rows
+from tightfit.linear.logistic_problem import LogisticProblem
+from tightfit.linear.logistic_solver import Solution, solve_logistic
+from tightfit.linear.ridge_problem import Model
+from tightfit.numerics.whitening import WIDEST_DIRECT
+
+_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_PENALTIES = ("deprecated", "l2", "l1", "elasticnet", None)
+_MAX_ITER = 1000
+
+
+class LogisticRegression(ClassifierMixin, LinearModel):
+    """Binary or multinomial logistic regression: minimises C·Σ log-loss + ‖w‖²/2, and proves it.
+
+    Parameters
+    ----------
+    penalty : "l2" or None, optional
+        The older way to choose the penalty. None is the same as `C=inf`.
+    C : float, default=1.0
+        The inverse of the penalty's strength. With `inf` the objective is Σ log-loss, which has no
+        optimum if classes are separable; the fit then says so.
+    l1_ratio : float, default=0.0
+        The share of L1 in the penalty. Only 0 is supported.
+    tol : float, default=1e-6
+        The relative duality gap that the certificate has to reach.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept.
+    class_weight : dict or "balanced", optional
+        Factors for the weights of each class's rows.
+    solver : str, default="lbfgs"
+        The method is always Newton's. "liblinear" selects that library's objective, which is for
+        two classes and penalises the intercept; scikit-learn's other names have no effect.
+    intercept_scaling : float, default=1
+        With "liblinear", the penalty gains (b / intercept_scaling)²/2.
+    max_iter : int, default=1000
+        The limit on Newton steps.
+    warm_start : bool, default=False
+        Whether to start from the last fit, if it has the same shape and is a better start.
+    dual, random_state
+        Accepted as in scikit-learn, with no effect.
+    verbose : bool, default=0
+        Whether to show progress on standard error.
+    n_jobs : int, optional
+        Threads; by default every usable core.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coef_ : array of shape (1, n_features) for two classes, else (n_classes, n_features)
+    intercept_ : array of shape (1,) or (n_classes,)
+    n_iter_ : array of shape (1,)
+    certificate_ : Certificate
+    """
+
+    classes_: Array
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-6,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int | None = _MAX_ITER,
+        verbose: bool | int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit and certify."""
+        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, _MAX_ITER)
+        check_flag("dual", self.dual)
+        objective = self._objective()
+        X, y, weight = self._read(X, y, sample_weight, reset=True)
+        classes = find_classes(y, weight)
+        if self.solver == "liblinear" and len(classes) > 2:
+            raise ValueError(
+                "Only binary classification is supported. solver='liblinear' selects an objective "
+                f"for two classes, and y has {len(classes)}; leave solver at its default."
+            )
+        progress = Progress("LogisticRegression", self.verbose)
+        with thread_pool(self.n_jobs) as workers:
+            problem = _problem(X, y, weight, classes, workers, objective)
+            solution = solve_logistic(problem, tol, max_iter, progress, self._start(problem))
+        self.classes_ = classes
+        self.coef_, self.intercept_ = solution.model
+        self.n_iter_ = np.array([solution.iterations], dtype=np.int32)
+        progress.say(solution.certificate)
+        self._record(solution.certificate, _advice(problem, solution, max_iter))
+        return self
+
+    def decision_function(self, X: Data) -> Array:
+        """Each class's score; for two classes, the log-odds of the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Data) -> Array:
+        """The most probable class of each row."""
+        best = self._class_scores(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def predict_proba(self, X: Data) -> Array:
+        """Probabilities, with a column for each of `classes_`."""
+        return np.asarray(special.softmax(self._class_scores(X), axis=1))
+
+    def predict_log_proba(self, X: Data) -> Array:
+        """Logarithms of the probabilities, finite even where those round to zero."""
+        return np.asarray(special.log_softmax(self._class_scores(X), axis=1))
+
+    def _class_scores(self, X: Data) -> Array:
+        scores = self._scores(X)
+        return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        tol = check_tol(self.tol) if tol is None else tol
+        X, y, weight = self._read(X, y, sample_weight, reset=False)
+        with thread_pool(self.n_jobs) as workers:
+            problem = _problem(X, y, weight, self.classes_, workers, self._objective())
+            model = self._parameters(problem.n_outputs)
+            certificate = problem.check(model, tol)
+            if certificate.status != "undecided":
+                return certificate
+            best = solve_logistic(problem, tol / 100, _MAX_ITER, Progress(), model)
+            return problem.check(model, tol, best.model, best.ray)
+
+    def _objective(self) -> dict[str, Any]:
+        """The checked parameters that define the problem."""
+        C = check_number("C", self.C, above=0, allow_inf=True)
+        penalty = check_choice("penalty", self.penalty, _PENALTIES)
+        ratio = 0.0 if self.l1_ratio is None else self.l1_ratio
+        ratio = check_number("l1_ratio", ratio, at_least=0, at_most=1)
+        if penalty is None:
+            C = math.inf
+        elif penalty == "l1" and math.isfinite(C):
+            refuse("penalty", "'l2' or None, as the L1 penalty is not supported", penalty)
+        elif penalty == "elasticnet" and self.l1_ratio is None:
+            refuse("l1_ratio", "a number when penalty is 'elasticnet'", None)
+        elif ratio > 0 and math.isfinite(C):
+            refuse("l1_ratio", "0, as L1 and elastic-net penalties are not supported", ratio)
+        scaling = check_number("intercept_scaling", self.intercept_scaling, above=0)
+        liblinear = check_choice("solver", self.solver, _SOLVERS) == "liblinear"
+        return {
+            "C": C,
+            "fit_intercept": check_flag("fit_intercept", self.fit_intercept),
+            "intercept_scaling": scaling if liblinear else None,
+        }
+
+    def _read(
+        self, X: Data, y: Data, sample_weight: Data, *, reset: bool
+    ) -> tuple[Matrix, Array, Array]:
+        """The data, with class weights folded into the rows' weights."""
+        X, y, weight = check_training_data(self, X, y, sample_weight, reset=reset)
+        if self.class_weight is not None:
+            if not isinstance(self.class_weight, dict) and self.class_weight != "balanced":
+                refuse("class_weight", "None, 'balanced' or a dict", self.class_weight)
+            labels, codes = np.unique(y, return_inverse=True)
+            weight *= class_multipliers(self.class_weight, labels, codes, weight)[codes]
+            if not weight.any():
+                raise ValueError("class_weight gives every row a weight of zero.")
+        return X, y, weight
+
+    def _start(self, problem: LogisticProblem) -> Model | None:
+        shape = (problem.n_outputs, problem.design.n_features)
+        if (
+            check_flag("warm_start", self.warm_start)
+            and np.shape(getattr(self, "coef_", 0)) == shape
+        ):
+            return self._parameters(problem.n_outputs)
+        return None
+
+    def _check_state(self) -> None:
+        n_classes = len(self._require_array("classes_", (None,), "biufUSOMm"))
+        if n_classes < 2:
+            raise ValueError("classes_ must hold at least two classes")
+        n_outputs = 1 if n_classes == 2 else n_classes
+        self._require_array("coef_", (n_outputs, getattr(self, "n_features_in_", -1)))
+        self._require_array("intercept_", (n_outputs,))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.solver != "liblinear"
+        return tags
+
+
+def _problem(
+    X: Matrix, y: Array, weight: Array, classes: Array, workers: Workers, objective: dict[str, Any]
+) -> LogisticProblem:
+    X, codes, weight = present_rows(X, encode_labels(y, classes, weight), weight)
+    return LogisticProblem(X, codes, weight, workers, n_classes=len(classes), **objective)
+
+
+def _advice(problem: LogisticProblem, solution: Solution, max_iter: int) -> str:
+    if "separation" in solution.certificate.details:
+        return "The size of the coefficients means nothing; use a finite C."
+    if solution.iterations >= max_iter:
+        return "It ran out of iterations: raise max_iter."
+    if not (problem.penalised or problem.can_factorise):
+        return f"Without a penalty, at most {WIDEST_DIRECT:,} unknowns can be certified: set C."
+    return (
+        "Classes are nearly separable, columns are nearly dependent, or offsets are too large for "
+        "float64 to hold the optimum: lower C, drop such columns, or centre and scale the data."
+    )

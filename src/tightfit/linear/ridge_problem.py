@@ -1,0 +1,176 @@
+"""Ridge regression and least squares: the objective, its lower bounds and the check.
+
+    P(w, b) = Σ sᵢ(yᵢ − xᵢ·w − b)² + α‖w‖²,    with w ≥ 0 if asked
+
+P is quadratic. With g = −∇P/2 and H = ∇²P/2 at any point, and any μ ≥ 0 for the sign constraints,
+
+    P* ≥ P − (g + μ)ᵀH⁻¹(g + μ)    where μ·w = 0.
+
+The penalty alone gives H ⪰ αI, which is the usual Fenchel dual and needs no factorisation. Where
+that is too loose, or α = 0, H itself is factorised from the caller's rows.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tightfit.core.gap import Bounds
+from tightfit.core.types import Array
+from tightfit.numerics.compensated import add_pairs
+from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.whitening import Whitening, can_whiten, rounding_level, whiten
+
+# coef, with a row for each target or class, and intercept.
+Model = tuple[Array, Array]
+
+_SUM_ERROR = 64 * EPS
+# However large the parameters, a gap above this share of y's variation is never put down to them.
+_LARGEST_FLOOR = 1e-12
+
+
+@dataclass(frozen=True)
+class Point:
+    """A model, evaluated in twice the working precision. Targets run along the last axis."""
+
+    coef: Array
+    intercept: Array
+    residual: Array
+    objective: Array
+    descent: Array  # g, in the design's coordinates
+
+
+class RidgeProblem:
+    """The targets, as columns of Y, that share one α."""
+
+    def __init__(self, design: Design, Y: Array, alpha: float, positive: bool = False) -> None:
+        self.design, self.Y, self.alpha, self.positive = design, Y, alpha, positive
+        self.root = design.extend(math.sqrt(alpha) / design.scale, 0.0)
+        mean = np.clip(design.weight @ Y / design.total_weight, Y.min(axis=0), Y.max(axis=0))
+        self.y_mean = mean * design.intercept
+        self.y_variation = _column_sums(design.weight[:, None] * (Y - self.y_mean) ** 2)
+        self.can_whiten = can_whiten(design, alpha > 0)
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        return whiten(self.design, self.root)
+
+    def evaluate(self, coef: Array, intercept: Array) -> Point:
+        """Residuals, objective and gradient of a model."""
+        design, weight = self.design, self.design.weight[:, None]
+        zero = np.zeros_like(self.Y)
+        high, low = add_pairs(design.precise_scores(-coef, -intercept), (self.Y, zero))
+        residual, low = add_pairs((high, zero), (low, zero))
+        descent = design.precise_transposed_times((weight * residual, weight * low))
+        descent[: design.n_features] -= (self.alpha * coef / design.scale).T
+        penalty = _column_sums((math.sqrt(self.alpha) * coef.T) ** 2)
+        return Point(
+            coef, intercept, residual, _column_sums(weight * residual**2) + penalty, descent
+        )
+
+    def check(self, model: Model, tol: float, hint: Model | None = None) -> list[Bounds]:
+        """Each target's bounds. `hint` is an untrusted point that may be nearer the optimum."""
+        with np.errstate(all="ignore"):
+            points = [self.evaluate(*model)] + ([self.evaluate(*hint)] if hint else [])
+            factorised = "whitening" in vars(self)
+            bounds = self._bounds(points, factorised)
+            if (
+                self.can_whiten
+                and not factorised
+                and any(part.status(tol) == "undecided" for part in bounds)
+            ):
+                return self._bounds(points, True)
+            return bounds
+
+    def details(self) -> dict[str, Any]:
+        """What the bounds of an unpenalised problem assumed about its rank."""
+        if self.alpha > 0 or "whitening" not in vars(self):
+            return {}
+        figures: dict[str, Any] = {"rank": self.whitening.rank - self.design.intercept}
+        if self.whitening.doubtful:
+            figures["note"] = "The columns are so nearly dependent that their rank is in doubt."
+        elif self.whitening.rank < self.design.width:
+            figures["note"] = (
+                f"The {self.design.n_features} columns have rank {figures['rank']}; those that "
+                "are dependent to within rounding count as dependent."
+            )
+        return figures
+
+    def _bounds(self, points: list[Point], factorised: bool) -> list[Bounds]:
+        reached = [np.where(self._is_feasible(point), point.objective, np.inf) for point in points]
+        dual = np.fmax.reduce([self._lower_bound(point, factorised) for point in points])
+        floor = np.fmin.reduce([self._floor(point) for point in points])
+        better = np.fmin.reduce(reached)
+        return [
+            Bounds(*map(float, row)) for row in zip(reached[0], dual, better, floor, strict=True)
+        ]
+
+    def _is_feasible(self, point: Point) -> Array:
+        signs = (point.coef >= 0).all(axis=1) | (not self.positive)
+        return np.asarray(signs & ((point.intercept == 0) | self.design.intercept))
+
+    def _lower_bound(self, point: Point, factorised: bool) -> Array:
+        design = self.design
+        slope = point.descent + self._sign_multipliers(point)
+        error = design.transposed_error(design.weight[:, None] * point.residual)
+        error += 2 * EPS * np.abs(point.descent)
+        excess = self._excess_by_penalty(slope, error)
+        if factorised:
+            excess = np.fmin(excess, self._excess_by_factor(slope, error))
+        bound = point.objective * (1 - _SUM_ERROR) - excess * (1 + _SUM_ERROR)
+        # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
+        blur = design.score_error(point.coef, point.intercept) * math.sqrt(design.total_weight)
+        bound = np.where(np.isfinite(bound) & self._is_feasible(point), bound, 0.0)
+        return np.asarray(np.fmax(np.sqrt(bound) - blur, 0.0) ** 2)
+
+    def _sign_multipliers(self, point: Point) -> Array:
+        mu = np.zeros_like(point.descent)
+        if self.positive:
+            push = np.maximum(-self._centred(point.descent), 0.0)
+            mu[: self.design.n_features] = np.where(point.coef.T == 0, push, 0.0)
+        return mu
+
+    def _centred(self, slope: Array) -> Array:
+        """The slope in w when b follows at its best value."""
+        if not self.design.intercept:
+            return slope
+        return np.asarray(slope[:-1] - np.outer(self.design.means[:-1], slope[-1]))
+
+    def _excess_by_penalty(self, slope: Array, error: Array) -> Array:
+        design, d = self.design, self.design.n_features
+        if self.alpha == 0:
+            return np.full(slope.shape[1], np.inf)
+        steepest = np.abs(self._centred(slope)) + error[:d]
+        by_intercept = 0.0
+        if design.intercept:
+            steepest += np.outer(design.varies[:d], design.blocks.depth * EPS * np.abs(slope[-1]))
+            by_intercept = slope[-1] ** 2 / design.total_weight
+        return _column_sums((steepest / self.root[:d, None]) ** 2) + by_intercept
+
+    def _excess_by_factor(self, slope: Array, error: Array) -> Array:
+        white, used = self.whitening, self.design.varies
+        if white.doubtful:
+            return np.full(slope.shape[1], np.inf)
+        whitened = white.basis.T @ slope
+        blur = white.condition * np.linalg.norm(error / white.lengths[:, None], axis=0)
+        excess: Array = (np.linalg.norm(whitened, axis=0) + blur) ** 2 / (1 - white.error)
+        if self.alpha > 0:
+            excess += _column_sums((slope[~used] / self.root[~used, None]) ** 2)
+        elif self.positive and white.rank < used.sum():
+            # Unlike g, μ can slope along a flat direction, and then it bounds nothing.
+            stray = (slope - white.factor.T @ whitened) / white.lengths[:, None]
+            level = rounding_level(len(slope)) * np.sqrt(self.y_variation)
+            excess[np.linalg.norm(stray, axis=0) > level] = np.inf
+        return excess
+
+    def _floor(self, point: Point) -> Array:
+        """The most that rounding each parameter to float64 adds to the objective."""
+        moved = EPS * (np.abs(point.coef) @ self.design.largest + np.abs(point.intercept))
+        return np.fmin(self.design.total_weight * moved**2, _LARGEST_FLOOR * self.y_variation)
+
+
+def _column_sums(values: Array) -> Array:
+    """NumPy sums pairwise, with an error that hardly grows, only along a contiguous axis."""
+    return np.asarray(np.ascontiguousarray(values.T).sum(axis=1))

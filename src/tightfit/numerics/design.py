@@ -1,0 +1,162 @@
+"""The design matrix of a linear model, free of column offsets and units.
+
+    A = [(X − shift) / scale, 1]        Xw + b = Aθ        θ = (scale·w, b + shift·w)
+
+The column of ones is there only with an intercept. A is formed a block of rows at a time.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.compensated import Pair, add_pairs, affine, weighted_row_sums
+from tightfit.numerics.row_blocks import RowBlocks, dense, scale_rows
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+class Design:
+    """X with positive row weights. Scales are powers of two, so scaling rounds nothing.
+
+    `centre=False` keeps an intercept apart from the coefficients, as a penalty on it needs.
+    """
+
+    def __init__(
+        self, X: Matrix, weight: Array, workers: Workers, *, intercept: bool, centre: bool = True
+    ) -> None:
+        self.X, self.weight, self.intercept = X, weight, intercept
+        self.n_rows, self.n_features = X.shape
+        self.width = self.n_features + intercept
+        self.is_sparse = sparse.issparse(X)
+        self.total_weight = float(weight.sum())
+        self.blocks = RowBlocks(X, workers)
+        self._sparse_blocks: dict[tuple[int, int], Matrix] = {}
+
+        low, high, mean, filled = self.blocks.sum(self._summarise, _merge_summaries)
+        # Shifting a column that is mostly zeros would fill it, and its mean is small anyway.
+        shifted = (filled > self.n_rows / 2) & intercept & centre
+        self.shift = np.where(shifted, np.clip(mean, low, high), 0.0)
+        self.largest = np.maximum(-low, high)
+        reach = np.maximum(high - self.shift, self.shift - low)
+        self.scale = np.ldexp(1.0, np.clip(np.frexp(reach)[1], -1000, 1000))
+        # Columns of A that are not all zero.
+        self.varies = self.extend(reach > 0, True)
+
+    def extend(self, per_feature: Array, for_intercept: float) -> Array:
+        """One value for each column of A."""
+        return np.append(per_feature, for_intercept) if self.intercept else per_feature
+
+    def block(self, rows: slice) -> Matrix:
+        """These rows of A. Sparse blocks are kept, and must not be written to."""
+        if self.is_sparse:
+            key = (rows.start, rows.stop)
+            if key not in self._sparse_blocks:
+                self._sparse_blocks[key] = self.sparse_block(rows)
+            return self._sparse_blocks[key]
+        A = np.empty((rows.stop - rows.start, self.width))
+        A[:, self.n_features :] = 1.0
+        np.subtract(self.X[rows], self.shift, out=A[:, : self.n_features])
+        A *= self.extend(1 / self.scale, 1.0)
+        return A
+
+    def sparse_block(self, rows: slice) -> Matrix:
+        """A fresh copy of these rows of a sparse A."""
+        ones = sparse.csr_array(np.ones((rows.stop - rows.start, 1)))
+        A = self.X[rows].astype(np.float64) - ones @ sparse.csr_array(self.shift[None])
+        A.data /= self.scale[A.indices]
+        return sparse.hstack([A, ones], format="csr") if self.intercept else A
+
+    def times(self, theta: Array) -> Array:
+        """Aθ."""
+        return self.blocks.stack(lambda rows: self.block(rows) @ theta)
+
+    def transposed_times(self, u: Array) -> Array:
+        """Aᵀu."""
+        return self.blocks.sum(lambda rows: np.asarray(self.block(rows).T @ u[rows]))
+
+    def squares(self, weight: Array) -> Array:
+        """The diagonal of Aᵀ·diag(weight)·A, for each column of `weight` if it has several."""
+        return self.blocks.sum(lambda rows: np.asarray((self.block(rows) ** 2).T @ weight[rows]))
+
+    @cached_property
+    def means(self) -> Array:
+        """The weighted means of A's columns: what the shift left over."""
+        return self.transposed_times(self.weight) / self.total_weight
+
+    @cached_property
+    def gram(self) -> Array:
+        """Aᵀ·diag(weight)·A."""
+
+        def block_gram(rows: slice) -> Array:
+            A, weight = self.block(rows), self.weight[rows]
+            if (weight != 1).any():
+                A = scale_rows(A, np.sqrt(weight))
+            return dense(A.T @ A)
+
+        return self.blocks.sum(block_gram)
+
+    def to_model(self, theta: Array) -> tuple[Array, Array]:
+        """(coef, intercept) in the units of X, with a row of coef for each column of θ."""
+        coef = np.ascontiguousarray(theta[: self.n_features].T / self.scale)
+        if not self.intercept:
+            return coef, np.zeros(len(coef))
+        high, low = affine(-self.shift[None], coef, theta[-1])
+        return coef, (high + low)[0]
+
+    def from_model(self, coef: Array, intercept: Array) -> Array:
+        """θ for a model in the units of X."""
+        theta: Array = (coef * self.scale).T
+        if not self.intercept:
+            return theta
+        high, low = affine(self.shift[None], coef, intercept)
+        return np.vstack([theta, high + low])
+
+    def precise_scores(self, coef: Array, intercept: Array) -> Pair:
+        """X·coefᵀ + intercept from the raw data, in twice the working precision."""
+        both = self.blocks.stack(lambda rows: np.hstack(affine(self.X[rows], coef, intercept)))
+        return both[:, : len(coef)], both[:, len(coef) :]
+
+    def score_error(self, coef: Array, intercept: Array) -> Array:
+        """A bound on the error of any one precise score, for each row of `coef`."""
+        terms = np.count_nonzero(coef, axis=1) + 2
+        return np.asarray((terms * EPS) ** 2 * (np.abs(coef) @ self.largest + np.abs(intercept)))
+
+    def precise_transposed_times(self, u: Pair) -> Array:
+        """Aᵀu from the raw data, rounded only at the end."""
+
+        def sums_over(X: Matrix | None) -> Pair:
+            def block_sums(rows: slice) -> Pair:
+                block = np.ones((rows.stop - rows.start, 1)) if X is None else X[rows]
+                return weighted_row_sums(block, (u[0][rows], u[1][rows]))
+
+            return self.blocks.sum(block_sums, add_pairs)
+
+        total = sums_over(None)
+        correction = weighted_row_sums(-self.shift[None], (total[0].T, total[1].T))
+        high, low = add_pairs(sums_over(self.X), correction)
+        product: Array = ((high + low) / self.scale).T
+        return np.vstack([product, (total[0] + total[1]).T]) if self.intercept else product
+
+    def transposed_error(self, u: Array) -> Array:
+        """A bound on the error of a precise Aᵀu, before its last rounding."""
+        size = self.extend(self.largest / self.scale, 1.0) * self.varies
+        return np.outer((self.blocks.depth * EPS) ** 2 * size, np.abs(u).sum(axis=0))
+
+    def _summarise(self, rows: slice) -> Array:
+        """Each column's least and greatest value, share of the mean and count of stored values."""
+        X, share = self.X[rows], self.weight[rows] / self.total_weight
+        if self.is_sparse:
+            filled = np.bincount(X.indices, minlength=self.n_features)
+        else:
+            filled = np.full(self.n_features, len(X))
+        low, high = dense(X.min(axis=0)).ravel(), dense(X.max(axis=0)).ravel()
+        return np.array([low, high, share @ X, filled], dtype=np.float64)
+
+
+def _merge_summaries(first: Array, second: Array) -> Array:
+    merged: Array = first + second
+    merged[0], merged[1] = np.minimum(first[0], second[0]), np.maximum(first[1], second[1])
+    return merged

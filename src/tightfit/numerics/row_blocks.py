@@ -1,0 +1,78 @@
+"""Work on a data matrix a block of rows at a time, so that it is never copied whole."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array, Matrix
+
+T = TypeVar("T")
+
+_ENTRIES_PER_BLOCK = 2**19
+# Thinner blocks would starve matrix products.
+_FEWEST_ROWS = 256
+_MOST_ROWS = 2**14
+# Blocks whose results are held at once, per thread.
+_WAVE = 8
+
+
+class RowBlocks:
+    """The cut of a matrix into blocks. It depends on the matrix alone, not on the thread count."""
+
+    def __init__(self, X: Matrix, workers: Workers) -> None:
+        n_rows, n_columns = X.shape
+        if sparse.issparse(X):
+            # Each block returns sums as long as a row, so it must hold more entries than that.
+            size = n_rows * max(_ENTRIES_PER_BLOCK, n_columns) // max(X.nnz, 1)
+        else:
+            fewest = min(_FEWEST_ROWS, 16 * _ENTRIES_PER_BLOCK // n_columns)
+            size = min(max(_ENTRIES_PER_BLOCK // n_columns, fewest), _MOST_ROWS)
+        self.spans = spans(n_rows, size)
+        self.workers = workers
+        # The most additions that one term of a sum over all rows goes through.
+        self.depth = min(size, n_rows) + len(self.spans)
+
+    def stack(self, function: Callable[[slice], Array]) -> Array:
+        """The blocks' results, one below the other."""
+        return np.concatenate(self.map(function))
+
+    def map(self, function: Callable[[slice], T], pieces: list[slice] | None = None) -> list[T]:
+        """The blocks' results, in order. Overflow is left to show in them as inf or NaN."""
+
+        def quietly(rows: slice) -> T:
+            with np.errstate(all="ignore"):
+                return function(rows)
+
+        return self.workers.map(quietly, self.spans if pieces is None else pieces)
+
+    def sum(
+        self,
+        function: Callable[[slice], T],
+        merge: Callable[[T, T], T] = operator.add,
+        pieces: list[slice] | None = None,
+    ) -> T:
+        """The blocks' results, merged in order. `pieces` replaces the usual cut."""
+        pieces = self.spans if pieces is None else pieces
+        total: list[Any] = []
+        size = _WAVE * self.workers.count
+        for start in range(0, len(pieces), size):
+            total = [reduce(merge, total + self.map(function, pieces[start : start + size]))]
+        result: T = total[0]
+        return result
+
+
+def dense(block: Matrix) -> Array:
+    """A block or a small product as an array."""
+    return np.asarray(block.toarray() if sparse.issparse(block) else block)
+
+
+def scale_rows(block: Matrix, factors: Array) -> Matrix:
+    """A copy of `block`, with each row multiplied by its factor."""
+    if sparse.issparse(block):
+        return sparse.diags_array(factors) @ block
+    return block * factors[:, None]
