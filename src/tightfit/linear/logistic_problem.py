@@ -155,11 +155,11 @@ class LogisticProblem:
         return Point(coef, theta, objective, probabilities, self.least_margin(margins), error)
 
     def check(
-        self, model: Model, tol: float, hint: Model | None = None, ray: Model | None = None
+        self, model: Model, tol: float, hint: Model | None = None, ray: Array | None = None
     ) -> Certificate:
         """The certificate of `model`.
 
-        `hint` may be nearer the optimum, and `ray` may be a direction that separates classes.
+        `hint` may be nearer the optimum, and `ray` may be a direction of θ that separates classes.
         Neither is trusted.
         """
         with np.errstate(all="ignore"):
@@ -168,7 +168,7 @@ class LogisticProblem:
             bounds = Bounds(points[0].objective, 0.0, better)
             if not self.penalised and any(p.least_margin > p.score_error for p in points):
                 return _no_optimum(bounds, tol, complete=True)
-            if not self.penalised and ray and self._separates_some(ray):
+            if not self.penalised and ray is not None and self._separates_some(ray):
                 return _no_optimum(bounds, tol, complete=False)
             for excess in (self._excess_by_penalty, self._excess_by_hessian):
                 for point in filter(lambda one: math.isfinite(one.objective), reversed(points)):
@@ -254,7 +254,7 @@ class LogisticProblem:
         design, T = self.design, self.whitening.basis
         pieces = spans(design.n_rows, 4096)
         lengths = design.blocks.map(
-            lambda rows: linalg.norm(design.block(rows) @ T, axis=1), pieces
+            lambda rows: np.linalg.norm(design.block(rows) @ T, axis=1), pieces
         )
         return np.concatenate(lengths)
 
@@ -264,9 +264,9 @@ class LogisticProblem:
         useful = (rooted @ self.contrasts @ self.contrasts.T) * self.design.varies[:, None]
         return float(np.sum((rooted - useful) ** 2)) / 2
 
-    def _separates_some(self, ray: Model) -> bool:
+    def _separates_some(self, ray: Array) -> bool:
         """Whether moving along `ray` helps some rows and harms none."""
-        margins = self.margins(self.design.times(self.design.from_model(*ray)))
+        margins = self.margins(self.design.times(ray))
         return bool(margins.max() > 0 and margins.min() >= -TIE * margins.max())
 
 

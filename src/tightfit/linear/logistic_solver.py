@@ -31,7 +31,7 @@ class Solution:
     model: Model
     certificate: Certificate
     iterations: int
-    ray: Model | None
+    ray: Array | None
 
 
 def solve_logistic(
@@ -52,7 +52,7 @@ def solve_logistic(
             certificate = problem.check(model, tol)
             if certificate.status == "undecided" and not problem.penalised:
                 ray = _separating_ray(problem, at)
-                certificate = problem.check(model, tol, ray=ray) if ray else certificate
+                certificate = problem.check(model, tol, ray=ray) if ray is not None else certificate
             if certificate.ok or "separation" in certificate.details or iterations >= max_iter:
                 break
     return Solution(model, certificate, iterations, ray)
@@ -146,7 +146,7 @@ def _to_model(problem: LogisticProblem, theta: Array) -> Model:
     return design.to_model(theta)
 
 
-def _separating_ray(problem: LogisticProblem, at: Iterate) -> Model | None:
+def _separating_ray(problem: LogisticProblem, at: Iterate) -> Array | None:
     """A direction that harms no row: the part of θ that leaves all unsettled margins alone.
 
     Margins whose probability has not vanished are held at zero, and any that the resulting
@@ -166,6 +166,6 @@ def _separating_ray(problem: LogisticProblem, at: Iterate) -> Model | None:
         margins = problem.margins(problem.design.times(ray))
         harmed = (margins < -TIE * margins.max()) & ~held
         if not harmed.any():
-            return problem.design.to_model(ray)
+            return ray
         held |= harmed
     return None

@@ -147,7 +147,7 @@ class RidgeProblem:
         if design.intercept:
             steepest += np.outer(design.varies[:d], design.blocks.depth * EPS * np.abs(slope[-1]))
             by_intercept = slope[-1] ** 2 / design.total_weight
-        return _column_sums((steepest / self.root[:d, None]) ** 2) + by_intercept
+        return np.asarray(_column_sums((steepest / self.root[:d, None]) ** 2) + by_intercept)
 
     def _excess_by_factor(self, slope: Array, error: Array) -> Array:
         white, used = self.whitening, self.design.varies
@@ -168,7 +168,8 @@ class RidgeProblem:
     def _floor(self, point: Point) -> Array:
         """The most that rounding each parameter to float64 adds to the objective."""
         moved = EPS * (np.abs(point.coef) @ self.design.largest + np.abs(point.intercept))
-        return np.fmin(self.design.total_weight * moved**2, _LARGEST_FLOOR * self.y_variation)
+        added = self.design.total_weight * moved**2
+        return np.asarray(np.fmin(added, _LARGEST_FLOOR * self.y_variation))
 
 
 def _column_sums(values: Array) -> Array:

@@ -71,10 +71,11 @@ class _Method:
 def _methods(problem: RidgeProblem) -> Iterator[type[_Method]]:
     design = problem.design
     limit = _WIDEST_SPARSE_DIRECT if design.is_sparse and problem.alpha > 0 else WIDEST_DIRECT
-    if design.n_rows < design.n_features and design.n_rows <= limit and not problem.positive:
-        # Only the primal form decides the rank on scaled columns.
-        if problem.alpha > 0 or design.width > WIDEST_DIRECT:
-            yield _DualForm
+    few_rows = design.n_rows < design.n_features and design.n_rows <= limit
+    # Only the primal form decides the rank on scaled columns.
+    needs_rank = problem.alpha == 0 and design.width <= WIDEST_DIRECT
+    if few_rows and not (needs_rank or problem.positive):
+        yield _DualForm
     direct = _PositivePrimalForm if problem.positive else _PrimalForm
     iterative = _BoundedDescent if problem.positive else _ConjugateGradients
     if problem.positive and problem.alpha > 0:
@@ -288,4 +289,4 @@ class _BoundedDescent(_ConjugateGradients):
             options={"maxiter": self.max_iter - self.spent[k], "ftol": 1e-13, "gtol": 0},
         )
         self.spent[k] += found.nit
-        return np.where(found.x <= -at / unit, -at, found.x * unit)
+        return np.asarray(np.where(found.x <= -at / unit, -at, found.x * unit))

@@ -82,7 +82,7 @@ def whiten(design: Design, root: Array) -> Whitening:
     if not design.varies.any():
         nothing = np.zeros((design.width, 0))
         return Whitening(nothing, nothing.T, nothing, np.ones(design.width), 0.0)
-    return (_by_cholesky(design, root) if square else None) or _by_qr(design, root, square)
+    return (_by_cholesky(design, root) if square else None) or _by_qr(design, root, bool(square))
 
 
 def inverse_cholesky(matrix: Array) -> tuple[Array, Array] | None:
@@ -133,7 +133,7 @@ def _triangle(design: Design) -> Array:
     """R of the weighted A = QR, merged from the triangles of its blocks."""
 
     def triangle_of(rows: Array) -> Array:
-        return np.linalg.qr(rows, mode="r")
+        return np.asarray(np.linalg.qr(rows, mode="r"))
 
     def block_triangle(rows: slice) -> Array:
         A = dense(design.sparse_block(rows)) if design.is_sparse else design.block(rows)

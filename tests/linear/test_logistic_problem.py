@@ -1,0 +1,96 @@
+"""The ways in which logistic regression's certificate could lie."""
+
+import numpy as np
+import pytest
+
+from tests.linear.oracles import brackets, classification, logistic_optimum
+from tightfit import LogisticRegression, NotCertifiedWarning, verify
+from tightfit.core.threads import Workers
+from tightfit.linear.logistic_problem import LogisticProblem
+
+
+@pytest.mark.parametrize("C", [0.01, 5, np.inf])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_bounds_bracket_cvxpy_from_any_point(C, classes, intercept):
+    X, y, weight = classification(1, classes=classes)
+    optimum = logistic_optimum(X, y, weight, C, intercept)
+    model = LogisticRegression(C=C, fit_intercept=intercept).fit(X, y, weight)
+    assert brackets(model.certificate_, optimum)
+    problem = LogisticProblem(
+        X, y, weight, Workers(), n_classes=classes, C=C, fit_intercept=intercept
+    )
+    r = np.random.default_rng(0)
+    for size in (1e-3, 1e-2, 0.1, 1, 100):
+        coef = model.coef_ + size * r.normal(size=model.coef_.shape)
+        point = coef, model.intercept_ + intercept * size * r.normal(size=len(coef))
+        assert brackets(problem.check(point, 1e-9), optimum)
+
+
+@pytest.mark.parametrize("C", [1, np.inf])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e15, 0), (1e-15, 0), (1, 1e9)])
+def test_edits_and_other_data_are_refuted(C, classes, unit, offset):
+    X, y, weight = classification(0, classes=classes)
+    X = X * [unit, 1, 1, 1] + offset
+    model = LogisticRegression(C=C).fit(X, y)
+    assert verify(model, X[::-1], y[::-1]).ok
+    assert verify(model, X[:50], y[:50]).status == "refuted"
+    assert verify(model, X[y > 0], y[y > 0]).status == "refuted"
+    assert verify(model, X, y, sample_weight=weight).status == "refuted"
+    model.intercept_[0] += 0.02
+    assert verify(model, X, y).status == "refuted"
+    assert verify(model, X, y, tol=0.01).ok
+    model.intercept_[0] -= 0.02 + 0.02 * offset
+    model.coef_[0, 1] += 0.02
+    assert verify(model, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("C", [1, np.inf])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e300])
+def test_coefficients_that_are_not_numbers_are_refuted(C, value):
+    X, y, _ = classification(0)
+    model = LogisticRegression(C=C).fit(X, y)
+    model.coef_[0, 0] = value
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_edits_that_change_no_probability_still_cost_penalty():
+    X, y, _ = classification(0, classes=3)
+    X = np.c_[X, np.zeros(len(X))]
+    for where in (np.s_[:, 0], np.s_[0, -1]):
+        model = LogisticRegression().fit(X, y)
+        optimum = model.certificate_.primal
+        model.coef_[where] += 0.1
+        certificate = verify(model, X, y)
+        assert certificate.status == "refuted"
+        assert brackets(certificate, optimum)
+
+
+@pytest.mark.parametrize("difference", [1e-5, 1e-9])
+def test_a_small_gradient_along_nearly_equal_columns_proves_nothing(difference):
+    X, y, _ = classification(0, d=2)
+    near = np.c_[X[:, 0], X[:, 0] + difference * X[:, 1]]
+    best = LogisticRegression(C=np.inf).fit(X, y).certificate_.primal
+    model = LogisticRegression(C=np.inf).fit(near, y)
+    assert model.certificate_.primal == pytest.approx(best)
+    model.fit(X[:, [0, 0]], y)
+    assert verify(model, near, y).status == "refuted"
+
+
+def test_a_doubtful_rank_is_undecided():
+    X, y, _ = classification(0, d=2)
+    X[:, 1] = X[:, 0] + 3e-14 * X[:, 1]
+    with pytest.warns(NotCertifiedWarning, match="rank is in doubt"):
+        assert LogisticRegression(C=np.inf).fit(X, y).certificate_.status == "undecided"
+
+
+def test_false_hints_change_no_verdict():
+    X, y, weight = classification(0)
+    model = LogisticRegression(C=np.inf).fit(X, y, weight)
+    problem = LogisticProblem(X, y, weight, Workers(), n_classes=2, C=np.inf, fit_intercept=True)
+    for value in (0.0, 1e9, np.nan):
+        hint = np.full((1, 4), value), np.full(1, value)
+        ray = np.full((5, 1), value)
+        assert problem.check((model.coef_, model.intercept_), 1e-6, hint, ray).ok
+        assert not problem.check((2 * model.coef_, model.intercept_), 1e-6, hint, ray).ok
