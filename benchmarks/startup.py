@@ -16,8 +16,9 @@ from sklearn.datasets import make_classification
 import tightfit
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.process import Usage, in_fresh_process
+from tightfit.app.candidates import CANDIDATES
 
-_MODELS = ("SVC", "LogisticRegression", "Ridge")
+_MODELS = tuple(dict.fromkeys(candidate.name for candidate in CANDIDATES))
 _COMPILE_SECONDS = 10
 _COMMAND_SECONDS = 60
 _COMMAND = ("fit", "examples/penguins.csv", "--target", "species")

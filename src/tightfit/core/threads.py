@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -47,12 +47,14 @@ class Workers:
         self._executor = ThreadPoolExecutor(count, "tightfit") if count > 1 else None
         self._cancelled = threading.Event()
         self._this_thread = threading.local()
+        self._turn = threading.Lock()
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Results in the order of `items`. Called from inside a piece, it runs serially."""
         pieces = list(items)
         if self._executor is None or len(pieces) < 2 or hasattr(self._this_thread, "in_pool"):
-            return [self._run(function, piece) for piece in pieces]
+            with self.aside():
+                return [self._run(function, piece) for piece in pieces]
 
         failures: list[BaseException] = []
 
@@ -74,6 +76,34 @@ class Workers:
             if not failures or error is failures[0]:
                 raise
         raise failures[0]
+
+    @contextmanager
+    def taking_turns(self, wanted: bool = True) -> Iterator[None]:
+        """Let one piece at a time run this, except while it is in `aside` or in `map`.
+
+        For pieces made of many small NumPy calls. Each of those offers the GIL to another thread,
+        and the handovers cost more than the calls.
+        """
+        with self._turn if wanted else nullcontext():
+            self._this_thread.has_turn = wanted
+            try:
+                yield
+            finally:
+                self._this_thread.has_turn = False
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Give up the turn, if this thread has it, while a long compiled kernel runs."""
+        if not getattr(self._this_thread, "has_turn", False):
+            yield
+            return
+        self._this_thread.has_turn = False
+        self._turn.release()
+        try:
+            yield
+        finally:
+            self._turn.acquire()
+            self._this_thread.has_turn = True
 
     def checkpoint(self) -> None:
         """Abandon the current piece if the caller was interrupted or another piece failed."""

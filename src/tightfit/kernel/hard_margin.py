@@ -10,6 +10,9 @@ from tightfit.kernel.hinge_problem import Hinges
 from tightfit.numerics.kernels import Kernel, LinearKernel
 from tightfit.numerics.products import column_ranges, column_sums
 
+# A squared distance found through a kernel is all rounding below this share of the kernel's size.
+RESOLUTION = 1e-13
+
 
 class NotSeparableError(ValueError):
     """A hard margin was asked for, and the classes overlap.
@@ -54,7 +57,7 @@ def refuse_overlap(kernel: Kernel, X: Matrix, hinges: Hinges, beta: Array, norm:
         if (np.abs(difference) <= 1e-12 * column_ranges(X)).all():
             raise NotSeparableError("", witness, float(np.linalg.norm(difference)))
         return
-    resolution = 1e-14 * float(np.abs(weights) @ kernel._lengths(X[rows])) ** 2
+    resolution = RESOLUTION * float(np.abs(weights) @ kernel._lengths(X[rows])) ** 2
     if norm / half_mass**2 <= resolution:
         points = kernel._embed(X[rows])
         squared = float(weights @ points.dot(points, weights))

@@ -52,10 +52,6 @@ class Geometry:
     basis: Matrix
     twins: Array
 
-    def take(self, which: Array) -> Matrix:
-        """The points at these sorted positions, without a copy if that is all of them."""
-        return self.points if len(which) == self.points.shape[0] else self.points[which]
-
 
 class KernelModel(CertifiedEstimator):
     """A model of the form f(x) = Σ coefⱼ·k(basisⱼ, x) + b."""

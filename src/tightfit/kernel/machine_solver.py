@@ -12,17 +12,17 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.box import Box, Iterate
-from tightfit.kernel.hard_margin import refuse_contradictions, refuse_overlap
+from tightfit.kernel.hard_margin import RESOLUTION, refuse_contradictions, refuse_overlap
 from tightfit.kernel.hinge_problem import Hinges
 from tightfit.kernel.newton_solver import newton_iterates
 from tightfit.kernel.svm_problem import Audit, Machine, audit
 from tightfit.kernel.working_set_solver import Remedy, WorkingSetSolver
-from tightfit.numerics.features import EPS, Features
+from tightfit.numerics.features import Features
 from tightfit.numerics.kernels import Kernel, LinearKernel
-from tightfit.numerics.products import row_products
+from tightfit.numerics.products import row_products, take_rows
 
-# Iterates that gain nothing, after which rounding is taken to have stopped a solver.
-_KERNEL_PATIENCE = 6
+# Iterates that together gain under 2%, after which rounding is taken to have stopped a solver.
+_KERNEL_PATIENCE = 10
 _NEWTON_PATIENCE = 300
 _MOST_NEWTON_STEPS = 3000
 
@@ -59,7 +59,8 @@ class _Settled(NamedTuple):
 
 def train(X: Matrix, hinges: Hinges, settings: Settings) -> Trained:
     """The best machine that can be found on the points X."""
-    with np.errstate(over="ignore", invalid="ignore"):
+    small = X.shape[0] <= 2500 and X.shape[1] <= 64
+    with settings.workers.taking_turns(small), np.errstate(over="ignore", invalid="ignore"):
         return _Training(X, hinges, settings).run()
 
 
@@ -81,7 +82,7 @@ class _Training:
         """A finite stand-in for no cap, past the multipliers that float64 could resolve."""
         if self.linear or not self.hinges.hard:
             return 1e100
-        return 1 / (EPS * (float(self.settings.kernel._lengths(self.X).max()) ** 2 or 1.0))
+        return 2 / (RESOLUTION * (float(self.settings.kernel._lengths(self.X).max()) ** 2 or 1.0))
 
     def run(self) -> Trained:
         hinges = self.hinges
@@ -113,7 +114,7 @@ class _Training:
         return self._judge(replace(found, gradient=gradient, intercept=b))[0]
 
     def _by_working_sets(self) -> Trained:
-        """Each stage starts from the checker's exact scores, and so mends the last one's rounding."""
+        """Each stage starts from the checker's exact scores, which mend the last one's rounding."""
         settings, state = self.settings, self.start
         # Spare digits are cheap on few rows; on many, leave room for float32's error and no more.
         aim = float(np.interp(len(self.hinges), (500, 1000, 4000), (0.01, 0.3, 0.8)))
@@ -123,45 +124,51 @@ class _Training:
                 continue
             steps_left = settings.max_iter - state.steps
             solver = WorkingSetSolver(features, self.box, settings.workers, steps_left, remedy)
-            iterates = solver.iterates(state.beta, state.gradient)
+            iterates = solver.iterates(state.beta, state.gradient, aim * settings.tol)
             found = self._follow(replace(state, steps=0), iterates, aim, _KERNEL_PATIENCE)
-            trained, state = self._judge(replace(found, steps=state.steps + found.steps))
+            trained, exact = self._judge(replace(found, steps=state.steps + found.steps))
+            # Where float32 could not tell K from an indefinite matrix, its work is thrown away.
+            misled = remedy == "stop" and self._dual(exact) < self._dual(state)
+            state = replace(state, steps=exact.steps) if misled else exact
             results.append(trained)
             finished = self._gap(trained) <= settings.tol or not settings.definite
             if finished or state.steps >= settings.max_iter:
                 break
-            aim, crawled = aim / 3, solver.crawling
+            aim, crawled = aim / 3, solver.crawling or misled
         return replace(min(reversed(results), key=self._gap), steps=state.steps)
 
     def _stages(self) -> Iterator[tuple[Features, Remedy]]:
         """Two stages in float32, where that is safe, and two in float64."""
-        kernel, rows = self.settings.kernel, self.hinges.row
-        quick = kernel._embed_quickly(self.X)
+        kernel, X = self.settings.kernel, take_rows(self.X, self.hinges.row)
+        quick = kernel._embed_quickly(X)
         if quick is not None:
-            quick = quick.take(rows)
-            yield from 2 * [(quick, "stop")]
+            yield quick, "stop"
+            yield quick, "stop"
         remedy: Remedy = "newton" if self.settings.definite else "continue"
-        yield from 2 * [(kernel._embed(self.X).take(rows), remedy)]
+        yield from 2 * [(kernel._embed(X), remedy)]
 
     def _follow(
         self, best: Iterate, iterates: Iterator[Iterate], aim: float, patience: int
     ) -> Iterate:
         """The best iterate of a run that stops at a gap of `aim`·tol, or when it gains no more."""
         settings = self.settings
-        least, highest, idle, steps = math.inf, -math.inf, 0, best.steps
+        least = milestone = math.inf
+        highest, idle, steps = -math.inf, 0, best.steps
         for iterate in iterates:
             settings.workers.checkpoint()
+            if iterate.intercept is None:
+                iterate = replace(iterate, intercept=self._best_intercept(iterate))
             steps, primal, dual = iterate.steps, self._settle(iterate).primal, self._dual(iterate)
             if self.hinges.hard and math.isinf(primal):
                 norm = self._norm(iterate)
                 refuse_overlap(settings.kernel, self.X, self.hinges, iterate.beta, norm)
             gap = math.inf if math.isinf(primal) else (primal - dual) / (abs(primal) or 1.0)
             settings.progress.update(f"{steps:,} steps, relative gap about {gap:.1e}")
-            gained = gap < 0.99 * least or dual > highest + 1e-3 * settings.tol * abs(dual)
-            idle = 0 if gained else idle + 1
+            if gap < 0.98 * milestone or dual > highest + 0.02 * min(abs(dual), primal - dual):
+                milestone, highest, idle = min(gap, milestone), max(dual, highest), 0
+            idle += 1
             if gap <= least:
                 best, least = iterate, gap
-            highest = max(highest, dual)
             if gap <= aim * settings.tol or idle > patience:
                 break
         return replace(best, steps=steps)
@@ -178,16 +185,19 @@ class _Training:
         reached = self._norm(iterate) / 2 - float(iterate.beta @ residual)
         return reached - self.hinges.squaring_cost(iterate.beta) - iterate.mismatch
 
+    def _best_intercept(self, iterate: Iterate) -> float:
+        if not self.hinges.intercept:
+            return 0.0
+        return self.box.best_intercept(self.start.beta, iterate.gradient)
+
     def _settle(self, iterate: Iterate, error: float = 0.0) -> _Settled:
         """Choose b, and whether to stretch w. `error` is how far the scores may be off.
 
         Where the classes are separated, stretching w until the least margin is 1 removes all
         slack, and with it the factor C on whatever error is left.
         """
-        hinges, norm, b = self.hinges, self._norm(iterate), iterate.intercept
-        if b is None:
-            balanced = self.start.beta
-            b = self.box.best_intercept(balanced, iterate.gradient) if hinges.intercept else 0.0
+        hinges, norm = self.hinges, self._norm(iterate)
+        b = self._best_intercept(iterate) if iterate.intercept is None else iterate.intercept
         shortfall = error - hinges.sign * (iterate.gradient + b)
         plain = _Settled(1.0, b, norm / 2 + hinges.loss(shortfall))
         if not self.stretchable:
@@ -205,7 +215,10 @@ class _Training:
         """The iterate as a checked machine, and the iterate with the checker's exact gradient."""
         stretch, b, _ = self._settle(iterate)
         trained = self._check(iterate, stretch, b)
-        exact = replace(iterate, gradient=trained.audit.scores / stretch - self.hinges.target)
+        gradient = trained.audit.scores / stretch - self.hinges.target
+        exact = replace(
+            iterate, gradient=gradient, intercept=iterate.intercept if self.linear else None
+        )
         if self.hinges.hard or self._gap(trained) > self.settings.tol:
             error = 3 * float(trained.audit.score_error.max()) / stretch
             stretch, b, _ = self._settle(exact, error)
@@ -218,7 +231,9 @@ class _Training:
         beta = stretch * iterate.beta
         used = np.flatnonzero(beta)
         weights = None if iterate.weights is None else stretch * iterate.weights
-        machine = Machine(self.X[hinges.row[used]], hinges.row[used], beta[used], b, weights)
+        machine = Machine(
+            take_rows(self.X, hinges.row[used]), hinges.row[used], beta[used], b, weights
+        )
         found = audit(settings.kernel, machine, self.X, hinges, settings.workers)
         return Trained(machine, np.abs(beta), found, iterate.steps)
 

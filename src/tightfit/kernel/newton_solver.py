@@ -97,7 +97,13 @@ class _Path:
             return True, 0.0
         df = row_products(self.X, dw)[self.rows] + db
         length = _line_minimum(
-            self.unclipped, self.slope, self.box.lower, self.box.upper, df, decrement, dw @ dw
+            self.unclipped,
+            self.slope,
+            self.box.lower,
+            self.box.upper,
+            df,
+            decrement,
+            float(dw @ dw),
         )
         self.w = self.w + length * dw
         self.b += length * db
@@ -105,7 +111,7 @@ class _Path:
         side, before = self.side, self.mismatch()
         self._refresh()
         same_piece = solved and np.array_equal(side, self.side)
-        # On one quadratic piece, further steps only refine: stop when they gain nothing that counts.
+        # On one quadratic piece, further steps only refine: stop when they gain too little.
         settled = self.mismatch() > before / 4 or self.mismatch() < 0.01 * self.gap()
         return same_piece and settled, decrement
 

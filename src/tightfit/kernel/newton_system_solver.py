@@ -7,6 +7,7 @@ from scipy import linalg, sparse
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.features import as_float64
 from tightfit.numerics.products import column_products
 
@@ -33,7 +34,7 @@ def newton_direction(
         hessian[np.diag_indices(n_columns)] += 1
         dw, solved = _inverse(hessian)(right_side), True
     else:
-        dw, solved = _conjugate_gradients(as_float64(A), slope, mean, right_side)
+        dw, solved = _iterate(as_float64(A), slope, mean, right_side)
     return dw, 0.0 if b_gradient is None else -b_gradient / total - float(mean @ dw), solved
 
 
@@ -62,9 +63,7 @@ def _inverse(matrix: Array) -> Callable[[Array], Array]:
     return lambda v: scale * linalg.lapack.dpotrs(factor, scale * v, lower=True)[0]
 
 
-def _conjugate_gradients(
-    A: Matrix, slope: Array, mean: Array, right_side: Array
-) -> tuple[Array, bool]:
+def _iterate(A: Matrix, slope: Array, mean: Array, right_side: Array) -> tuple[Array, bool]:
     def forward(v: Array) -> Array:
         return np.asarray(A @ v - mean @ v)
 
@@ -91,11 +90,8 @@ def _conjugate_gradients(
         def precondition(v: Array) -> Array:
             return np.asarray(v / (1 + squares))
 
-    def operator(function: Callable[[Array], Array]) -> sparse.linalg.LinearOperator:
-        return sparse.linalg.LinearOperator((len(mean), len(mean)), function, dtype=np.float64)
+    def hessian_times(v: Array) -> Array:
+        return v + backward(slope * forward(v))
 
-    hessian = operator(lambda v: v + backward(slope * forward(v)))
-    dw, unfinished = sparse.linalg.cg(
-        hessian, right_side, rtol=1e-3, maxiter=_MAX_CG_STEPS, M=operator(precondition)
-    )
-    return dw, not unfinished
+    dw, steps = conjugate_gradients(hessian_times, right_side, precondition, 1e-3, _MAX_CG_STEPS)
+    return dw, steps < _MAX_CG_STEPS

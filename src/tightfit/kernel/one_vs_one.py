@@ -49,7 +49,10 @@ class ClassRows:
 
 def pair_problem(positive: ClassRows, negative: ClassRows, C: float) -> tuple[Array, Hinges]:
     """The points that two classes use, and their hinges on those, positive class first."""
-    points, row = np.unique(np.concatenate([positive.points, negative.points]), return_inverse=True)
+    points = np.concatenate([positive.points, negative.points])
+    row = np.arange(len(points))
+    if np.bincount(points).max(initial=0) > 1:  # some point has both labels
+        points, row = np.unique(points, return_inverse=True)
     sign = np.repeat([1.0, -1.0], [len(positive.points), len(negative.points)])
     cost = C * np.concatenate([positive.weight, negative.weight])
     return points, Hinges(row, sign, sign, cost)

@@ -62,7 +62,7 @@ class SupportVectorModel(KernelModel):
         """Store what the machines have in common, and their certificate. Needs `support_`."""
         self.support_vectors_ = np.empty((0, 0)) if self._precomputed else X[self.support_]
         self.intercept_ = np.array([result.machine.intercept for result in results])
-        vars(self).pop("coef_", None)
+        self.__dict__.pop("coef_", None)
         if self._linear:
             self.coef_ = np.array([result.machine.weights for result in results])
         found = certificate([Finding(result.audit) for result in results], settings)
@@ -79,14 +79,17 @@ class SupportVectorModel(KernelModel):
 
     def _unless_two_models(self, found: Certificate, machines: Iterable[Machine]) -> Certificate:
         """Refute a linear model whose `dual_coef_` does not describe the same w as its `coef_`."""
-        if not (self._linear and found.ok) or found.tol is None or found.primal is None:
+        if not (self._linear and found.ok):
             return found
+        # In a fit's gap, ‖coef_ − Σ dual_coef_·x‖²/2 is one of the terms.
+        gap = max(found.value, self.tol) * (found.primal or 0.0)
         for machine in machines:
             rows = np.arange(len(machine.coef))
             with np.errstate(all="ignore"):
                 w, magnitude = column_sums(machine.support, rows, machine.coef, centre=True)
                 apart = (np.abs(w - machine.weights) - 1e3 * EPS * magnitude).clip(min=0)
-            if not np.linalg.norm(apart) <= 10 * math.sqrt(max(found.tol, 1e-4) * found.primal):
+            allowed = 1e-3 * np.linalg.norm(machine.weights) + math.sqrt(2 * gap)
+            if not np.linalg.norm(apart) <= allowed:
                 claim = "coef_ is not the sum of the support vectors weighted by dual_coef_."
                 return replace(found, status="refuted", details={**found.details, "claim": claim})
         return found
@@ -96,11 +99,10 @@ class SupportVectorModel(KernelModel):
         n_support = len(self._require_array("support_", (None,), "i"))
         self._require_array("dual_coef_", (n_slots, n_support))
         self._require_array("intercept_", (n_machines,))
+        if self.support_.min(initial=0) < 0:
+            raise ValueError("support_ has a negative position")
         if self._precomputed:
-            if (
-                n_support
-                and not 0 <= self.support_.min() <= self.support_.max() < self.n_features_in_
-            ):
+            if self.support_.max(initial=0) >= self.n_features_in_:
                 raise ValueError("support_ points outside the training rows")
             return
         shape = (n_support, self.n_features_in_)

@@ -24,7 +24,7 @@ from tightfit.kernel.support_vectors import MAX_ITER, SupportVectorModel
 from tightfit.kernel.svm_problem import Machine
 from tightfit.kernel.verdict import Finding, certificate, examine
 from tightfit.numerics.features import grouped_kernel_dot
-from tightfit.numerics.products import row_products
+from tightfit.numerics.products import row_products, take_rows
 
 # Prediction holds about this many decision values at a time.
 _DECISIONS_AT_ONCE = 4_000_000
@@ -152,7 +152,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         self.n_iter_ = np.array([result.steps for result in results])
         self.probA_ = np.array([-slope for slope in slopes if slope is not None])
         self.probB_ = np.zeros_like(self.probA_)
-        vars(self).pop("margin_", None)
+        self.__dict__.pop("margin_", None)
         if len(pairs) == 1:
             norm = results[0].audit.norm
             self.margin_ = 2 / math.sqrt(norm) if norm > 0 else math.inf if norm == 0 else math.nan
@@ -215,7 +215,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         """The pair's machine, and the slope of its sigmoid if probabilities are wanted."""
         sides = classes[pair[0]], classes[pair[1]]
         points, hinges = pair_problem(*sides, self.C)
-        X = geometry.take(points)
+        X = take_rows(geometry.points, points)
         try:
             result = train(X, hinges, settings)
         except NotSeparableError as overlap:
@@ -300,12 +300,12 @@ class SVC(ClassifierMixin, SupportVectorModel):
             return self._machine(index, geometry, which, coef)
 
         def examine_pair(index: int) -> Finding:
-            points, hinges = pair_problem(*(classes[code] for code in pairs[index]), C)
+            points, hinges = pair_problem(classes[pairs[index][0]], classes[pairs[index][1]], C)
             place = np.full(geometry.points.shape[0] + 1, -1)  # the spare entry maps −1 to −1
             place[points] = np.arange(len(points))
             machine = stored(index)
             machine = replace(machine, twins=place[machine.twins])
-            return examine(machine, geometry.take(points), hinges, settings)
+            return examine(machine, take_rows(geometry.points, points), hinges, settings)
 
         with thread_pool(self.n_jobs) as workers:
             settings = self._settings(geometry, workers, tol or check_tol(self.tol))
@@ -322,5 +322,6 @@ class SVC(ClassifierMixin, SupportVectorModel):
         self._check_support(n_pairs, n_classes - 1)
         if counts.min() < 0 or sum(counts.tolist()) != len(self.support_):
             raise ValueError("n_support_ does not add up to the number of support vectors")
+        self._require_array("class_weight_", (n_classes,))
         if len(self._require_array("probA_", (None,))) not in (0, n_pairs):
             raise ValueError("probA_ needs a value for each pair of classes")

@@ -12,9 +12,13 @@ from tightfit.core.gap import Bounds
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.hinge_problem import Hinges
+from tightfit.numerics.compensated import weighted_row_sums
 from tightfit.numerics.features import EPS, kernel_dot
 from tightfit.numerics.kernels import Kernel
 from tightfit.numerics.products import absolute_product, column_sums, row_products
+from tightfit.numerics.row_blocks import dense
+
+_MOST_COARSE_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ def audit(kernel: Kernel, machine: Machine, X: Matrix, hinges: Hinges, workers: 
         if machine.weights is None:
             found = _measure_expansion(kernel, machine, X, beta, workers)
         else:
-            found = _measure_weights(machine.weights, X, beta, hinges.intercept)
+            found = _measure_weights(machine.weights, X, beta, hinges, alpha)
 
         scores = found.scores[hinges.row]
         error = found.score_error[hinges.row] + EPS * abs(machine.intercept)
@@ -132,17 +136,61 @@ def _measure_expansion(
     return _Measures(scores, score_error, norm, norm_error, dual_norm, moved)
 
 
-def _measure_weights(weights: Array, X: Matrix, beta: Array, intercept: bool) -> _Measures:
+def _measure_weights(
+    weights: Array, X: Matrix, beta: Array, hinges: Hinges, alpha: Array
+) -> _Measures:
     """For an explicit w. With Σβ = 0, Xᵀβ may be taken about any origin, so offsets drop out."""
     used = np.flatnonzero(beta)
-    dual_weights, magnitude = column_sums(X, used, beta[used], centre=intercept)
+    dual_weights, magnitude = column_sums(X, used, beta[used], centre=hinges.intercept)
     bound = np.abs(dual_weights) + 8 * EPS * magnitude
-    norm = float(weights @ weights)
+    norm, dual_norm = float(weights @ weights), float(bound @ bound)
+    # In a column with huge values, the last bit of β is enough to spoil Xᵀβ.
+    coarse = np.flatnonzero((8 * EPS * magnitude) ** 2 > 1e-12 * abs(hinges.dual_gain(alpha)))
+    if 0 < len(coarse) <= _MOST_COARSE_COLUMNS and len(used):
+        refined, shift = _with_more_digits(X[:, coarse], weights[coarse], hinges, alpha)
+        bound += 2 * shift * np.maximum(dense(X.max(axis=0)), -dense(X.min(axis=0)))
+        bound[coarse] = refined
+        steepest = np.abs(hinges.centred_target) + (alpha / hinges.cost if hinges.squared else 0)
+        dual_norm = min(dual_norm, float(bound @ bound) + 2 * shift * float(steepest.max()))
     return _Measures(
         scores=row_products(X, weights),
         score_error=4 * EPS * absolute_product(X, weights),
         norm=norm,
         norm_error=4 * EPS * norm,
-        dual_norm=float(bound @ bound),
+        dual_norm=dual_norm,
         mismatch=float(np.linalg.norm(weights - dual_weights)),
     )
+
+
+def _with_more_digits(
+    X: Matrix, wanted: Array, hinges: Hinges, alpha: Array
+) -> tuple[Array, float]:
+    """A bound on |Xᵀ(β + δ)| for a feasible β + δ that brings it near `wanted`, and Σ|δ|.
+
+    δ is kept apart from β, as its lower digits, and the sums are in twice the working precision.
+    """
+    used = np.flatnonzero(alpha)
+    beta, room = (hinges.sign * alpha)[used], np.minimum(alpha, hinges.cap - alpha)[used]
+    A = np.column_stack([dense(X[hinges.row[used]]), np.full(len(used), float(hinges.intercept))])
+
+    def sums(delta: Array) -> Array:
+        high, low = weighted_row_sums(A, (beta[:, None], delta[:, None]))
+        return np.ravel(high + low)
+
+    origin = np.append(A[room.argmax(), :-1], 0.0) * hinges.intercept
+    directions = (A - origin) * room[:, None]
+    size = np.linalg.norm(directions, axis=0) + np.finfo(float).tiny
+    delta = np.zeros(len(used))
+    for _ in range(2):
+        missing = np.append(wanted, 0.0) - sums(delta)
+        missing = (missing - origin * missing[-1]) / size
+        if not (np.isfinite(missing).all() and np.isfinite(size).all()):
+            return np.full(len(wanted), np.inf), np.inf
+        delta += room * np.linalg.lstsq((directions / size).T, missing)[0]
+    delta = delta.clip(-room / 2, room / 2)
+    error = (len(used) + 2) * EPS * (np.abs(A).T @ (EPS * len(used) * np.abs(beta) + np.abs(delta)))
+    total = np.abs(sums(delta)) * (1 + EPS) + error
+    # What is left of Σβ goes by scaling the heavier side down.
+    imbalance = float(total[-1])
+    bound = total[:-1] + imbalance * np.abs(A[:, :-1]).max(axis=0)
+    return bound, float(np.abs(delta).sum()) + imbalance

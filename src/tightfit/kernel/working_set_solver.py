@@ -1,7 +1,6 @@
 """The kernel solver: working sets of the worst violators, with shrinking, never holding K."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -11,14 +10,14 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.kernel.box import Box, Iterate
 from tightfit.kernel.newton_solver import newton_iterates
-from tightfit.kernel.smo_solver import smo
-from tightfit.numerics.features import Features, full_gram, kernel_dot
+from tightfit.kernel.smo_solver import Goal, KernelRows, smo
+from tightfit.numerics.features import EPS, Features, kernel_dot
 
 Remedy = Literal["stop", "continue", "newton"]
 
 _WORKING_SET = 1536
 # A problem of up to this size is one block, whose matrix is formed once.
-_WHOLE = 2048
+_WHOLE = 2560
 # SMO is crawling if a block takes more steps than this for each variable.
 _PATIENCE = 200
 _ROUNDS_PER_SHRINK = 12
@@ -38,24 +37,22 @@ class WorkingSetSolver:
         self._features, self._box, self._workers = features, box, workers
         self._max_steps, self._when_crawling = max_steps, when_crawling
         self._steps = 0
-        self._random = np.random.default_rng(0)
         self.crawling = False
 
-    def iterates(self, beta: Array, gradient: Array) -> Iterator[Iterate]:
-        """Ever better solutions, until the steps run out or no pair violates KKT."""
+    def iterates(self, beta: Array, gradient: Array, aim: float) -> Iterator[Iterate]:
+        """Ever better solutions, until the steps run out. A relative gap of `aim` will do."""
+        box, features = self._box, self._features
         beta, gradient = beta.copy(), gradient.copy()
-        whole = full_gram(self._features, self._workers) if len(beta) <= _WHOLE else None
+        whole = KernelRows.of(features, self._workers) if len(beta) <= _WHOLE else None
         while not self._spent():
-            lowest, highest = self._box.violation(beta, gradient)
+            lowest, highest = box.violation(beta, gradient)
             if not highest > lowest:
                 return
             if whole is None:
                 self._solve_unshrunk(beta, gradient, lowest, highest)
             else:
-                solved = self._solve_block(whole, self._box, beta, gradient, 0.02)
-                moved = np.flatnonzero(solved != beta)
-                gradient += (solved - beta)[moved].astype(whole.dtype) @ whole[moved]
-                beta = solved
+                goal = Goal(1e-5, aim / 2, float(beta @ (box.target - gradient)) / 2)
+                beta, gradient = self._solve_block(features, whole, box, beta, gradient, goal)
             yield Iterate(beta.copy(), gradient.copy(), self._steps)
 
     def _spent(self) -> bool:
@@ -83,12 +80,13 @@ class WorkingSetSolver:
         self, features: Features, box: Box, beta: Array, gradient: Array, goal: float
     ) -> tuple[Array, Array]:
         """Solve one working set after another, until the violation is down to `goal`."""
-        chosen = np.empty(0, np.intp)
-        for _ in range(_ROUNDS_PER_SHRINK):
-            chosen = _working_set(box, beta, gradient, chosen, self._random)
+        chosen, random = np.empty(0, np.intp), np.random.default_rng(self._steps)
+        for _ in range(max(_ROUNDS_PER_SHRINK, len(beta) // (2 * _WORKING_SET))):
+            chosen = _working_set(box, beta, gradient, chosen, random)
             block = features.take(chosen)
-            solved = self._solve_block(
-                block.gram(block), box.take(chosen), beta[chosen], gradient[chosen], 0.1
+            rows = KernelRows.of(block, self._workers)
+            solved, _ = self._solve_block(
+                block, rows, box.take(chosen), beta[chosen], gradient[chosen], Goal(0.1)
             )
             change = solved - beta[chosen]
             moved = np.flatnonzero(change)
@@ -100,50 +98,61 @@ class WorkingSetSolver:
         return beta, gradient
 
     def _solve_block(
-        self, K: Array, box: Box, beta: Array, gradient: Array, fraction: float
-    ) -> Array:
-        """The block's β, with its violation cut to about `fraction` of what it was."""
+        self, block: Features, rows: KernelRows, box: Box, beta: Array, gradient: Array, goal: Goal
+    ) -> tuple[Array, Array]:
+        """The block's new β and gradient."""
         self._workers.checkpoint()
-        lowest, highest = box.violation(beta, gradient)
         budget = min(_PATIENCE * max(len(beta), 50), self._max_steps - self._steps)
-        goal = fraction * (highest - lowest)
-        solved, steps = smo(K, gradient, beta, box.lower, box.upper, goal, budget)
+        solved, steps = smo(rows, box, beta, gradient, goal, budget, self._workers)
+        gradient = gradient + rows.times(solved - beta)
         self._steps += max(steps, 1)
         if steps == budget and self._steps < self._max_steps:
             self.crawling = True
             if self._when_crawling == "newton":
-                return self._finish_by_newton(K, box, solved, gradient + K @ (solved - beta))
-        return solved
-
-    def _finish_by_newton(self, K: Array, box: Box, beta: Array, gradient: Array) -> Array:
-        """Solve the block on explicit features, the columns of a pivoted Cholesky factor of K."""
-        factor, pivots, rank, _ = linalg.lapack.dpstrf(K, lower=True, tol=1e-15 * K.max())
-        X = np.tril(factor)[np.argsort(pivots), : max(rank, 1)]
-        # About β = 0, unless the block's own β is needed to balance the rest.
-        start = beta * _share_needed(beta)
-        local = box.about(start, gradient + K @ (start - beta))
-        best, least = beta, _gap(box, beta, gradient)
-        enough = 1e-4 * least
-        for iterate in islice(newton_iterates(X, np.arange(len(X)), local), _NEWTON_STEPS):
-            self._workers.checkpoint()
-            if abs(iterate.beta.sum()) > 1e-13 * np.abs(iterate.beta).sum():
-                continue
-            trial = (start + iterate.beta).clip(box.lower, box.upper)
-            trial = np.where(iterate.beta == local.lower, box.lower, trial)
-            trial = np.where(iterate.beta == local.upper, box.upper, trial)
-            gap = _gap(box, trial, gradient + K @ (trial - beta))
-            if gap < least:
-                best, least = trial, gap
-            if least <= enough:
-                break
-        return best
+                K = block.gram(block)
+                with self._workers.aside():
+                    finished = _finish_by_newton(K, box, solved, gradient, self._workers)
+                return finished, gradient + K @ (finished - solved)
+        return solved, gradient
 
 
-def _share_needed(beta: Array) -> Array:
-    """Factors that shrink β as far as can be while its sum stays the same."""
-    total = beta.sum()
-    heavy = beta * total > 0
-    return np.where(heavy, total / (beta[heavy].sum() or 1.0), 0.0)
+def _finish_by_newton(K: Array, box: Box, beta: Array, gradient: Array, workers: Workers) -> Array:
+    """Solve a block on explicit features, the columns of a pivoted Cholesky factor of K."""
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(K, lower=True, tol=1e-15 * K.max())
+    X = np.tril(factor)[np.argsort(pivots), : max(rank, 1)]
+    # Newton's method wants Σβ = 0. It starts from the least part of β that has the block's sum.
+    heavy = beta * beta.sum() > 0
+    start = np.where(heavy, beta * (beta.sum() / (beta[heavy].sum() or 1.0)), 0.0)
+    local = box.about(start, gradient + K @ (start - beta))
+    best, lowest, least_gap = beta, 0.0, _gap(box, beta, gradient)
+    enough, patience = 1e-6 * least_gap, _NEWTON_STEPS
+    for iterate in newton_iterates(X, np.arange(len(X)), local):
+        workers.checkpoint()
+        trial = _moved(box, local, start, iterate.beta)
+        if trial is not None:
+            change = trial - beta
+            effect = K @ change
+            objective = float(change @ (gradient + effect / 2))
+            noise = EPS * K.max() * float(np.abs(change).sum()) ** 2
+            gap = _gap(box, trial, gradient + effect)
+            if objective < lowest - noise or (objective < lowest + noise and gap < least_gap):
+                best, lowest, least_gap = trial, min(objective, lowest), gap
+                patience = iterate.steps + _NEWTON_STEPS // 4
+        if least_gap <= enough or iterate.steps >= min(patience, 2 * _NEWTON_STEPS):
+            break
+    return best
+
+
+def _moved(box: Box, local: Box, start: Array, change: Array) -> Array | None:
+    """start + change, exactly on its bounds and with the sum of `start`, if it is close to that."""
+    trial = (start + change).clip(box.lower, box.upper)
+    trial = np.where(change == local.lower, box.lower, trial)
+    trial = np.where(change == local.upper, box.upper, trial)
+    excess, room = change.sum(), np.minimum(trial - box.lower, box.upper - trial)
+    if abs(excess) > 1e-3 * room.max() + 4 * EPS * np.abs(change).sum():
+        return None
+    trial[room.argmax()] -= excess if abs(excess) < room.max() else 0.0
+    return trial
 
 
 def _gap(box: Box, beta: Array, gradient: Array) -> float:

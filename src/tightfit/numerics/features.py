@@ -12,6 +12,7 @@ from scipy import sparse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics import kernel_tiles
+from tightfit.numerics.row_blocks import dense
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -97,7 +98,7 @@ def grouped_kernel_dot(
 
 def full_gram(points: Features, workers: Workers) -> Array:
     """The whole kernel matrix of `points`, from the tiles on and below its diagonal."""
-    blocks = [(rows, points.take(rows)) for rows in spans(len(points), 4 * _TILE)]
+    blocks = [(rows, points.take(rows)) for rows in spans(len(points), _TILE)]
     corner = blocks[0][1].gram(blocks[0][1])
     if len(blocks) == 1:
         return corner
@@ -113,11 +114,11 @@ def full_gram(points: Features, workers: Workers) -> Array:
     return K
 
 
-def squared_norms(X: Matrix) -> Array:
-    """‖x‖² for each row, in the precision of X."""
-    if sparse.issparse(X):
-        return np.asarray(X.multiply(X).sum(axis=1))
-    return np.asarray(np.einsum("ij,ij->i", X, X))
+def read_only(X: Array) -> Array:
+    """X as one kind of array, whatever its layout and flags, so that a kernel compiles once."""
+    view = np.ascontiguousarray(X).view()
+    view.flags.writeable = False
+    return view
 
 
 def _products(A: Matrix, B: Matrix) -> Array:
@@ -198,8 +199,10 @@ class GaussianFeatures(Features):
 
     @classmethod
     def around(cls, X: Matrix, gamma: float, dtype: type = np.float64) -> Self:
-        """The features of X, about its own mean if it is dense."""
-        origin = None if sparse.issparse(X) or not len(X) else X.mean(axis=0, dtype=np.float64)
+        """The features of X, about the mean of some of its rows if it is dense."""
+        origin = None
+        if not sparse.issparse(X) and len(X):
+            origin = X[:: 1 + len(X) // 128].mean(axis=0, dtype=np.float64)
         frame = cls(np.empty((0, 0), dtype), np.empty(0), float(np.sqrt(2 * gamma)), origin, 0.0)
         with np.errstate(over="ignore"):
             points = frame.alike(X)
@@ -214,11 +217,11 @@ class GaussianFeatures(Features):
     def alike(self, X: Matrix) -> Self:
         if self.origin is None:
             Z = (as_float64(X) * self.scale).astype(self.Z.dtype, copy=False)
+            halves = np.asarray((Z * Z).sum(axis=1) / 2)
         else:
-            Z = np.empty(X.shape, self.Z.dtype)
-            np.subtract(X.toarray() if sparse.issparse(X) else X, self.origin, out=Z)
-            Z *= self.scale
-        return type(self)(Z, squared_norms(Z) / 2, self.scale, self.origin, self.reach)
+            Z, halves = np.empty(X.shape, self.Z.dtype), np.empty(X.shape[0], self.Z.dtype)
+            kernel_tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z, halves)
+        return type(self)(Z, halves, self.scale, self.origin, self.reach)
 
     def gram(self, other: Self) -> Array:
         tile = _products(self.Z, other.Z)

@@ -12,6 +12,16 @@ _TILE_COLUMNS = 512
 
 
 @jit
+def centre_rows(X: Array, origin: Array, scale: float, Z: Array, halves: Array) -> None:
+    """Z = scale·(X − origin), and ‖z‖²/2 of each row as it was rounded."""
+    for i in range(X.shape[0]):
+        x, z = X[i], Z[i]
+        for k in range(len(z)):
+            z[k] = scale * (x[k] - origin[k])
+        halves[i] = np.dot(z, z) / 2
+
+
+@jit
 def products_to_gaussian(tile: Array, row_halves: Array, column_halves: Array) -> None:
     """Turn a·b into exp(a·b − ‖a‖²/2 − ‖b‖²/2), in place."""
     for i in range(tile.shape[0]):

@@ -19,6 +19,14 @@ def _blocks(X: Matrix, rows: Array | None = None) -> Iterator[tuple[slice, Matri
         yield part, np.asarray(X[part if rows is None else rows[part]], np.float64)
 
 
+def take_rows(X: Matrix, rows: Array) -> Matrix:
+    """X[rows]; X itself if that is every row in order."""
+    if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):
+        return X
+    # For narrow rows, `take` is several times faster than indexing.
+    return X[rows] if sparse.issparse(X) else X.take(rows, axis=0)
+
+
 def row_products(X: Matrix, weights: Array) -> Array:
     """X @ weights."""
     return np.concatenate([block @ weights for _, block in _blocks(X)])

@@ -4,9 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.types import float32, int32
 
-from tightfit.core.jit import intrinsic
+from tightfit.core.jit import intrinsic, numba_types
 
 RANK_BITS = 12
 RANK_MASK = (1 << RANK_BITS) - 1
@@ -67,4 +66,4 @@ def ranked(_context: Any, _value: Any, _index: Any) -> Any:
         order = builder.and_(builder.xor(bits, flip_if_negative), whole(~RANK_MASK))
         return builder.or_(order, index)
 
-    return int32(float32, int32), emit
+    return numba_types.int32(numba_types.float32, numba_types.int32), emit

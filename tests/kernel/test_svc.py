@@ -1,0 +1,251 @@
+"""SVC as an estimator: scikit-learn's conventions, hard inputs, and what it should not notice."""
+
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn import svm
+from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tests.kernel.oracles import (
+    FORMULAS,
+    GAMMA,
+    assert_brackets,
+    minimum,
+    noisy_classes,
+    svm_optimum,
+)
+from tightfit import SVC, NotSeparableError, verify
+
+seeds = st.integers(0, 10_000)
+
+
+@parametrize_with_checks([SVC(), SVC(kernel="linear", probability=True)])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_attributes_and_decisions_match_libsvm(kernel, n_classes):
+    X, y = noisy_classes(0, n=90, n_classes=n_classes)
+    shared = {"kernel": kernel, "gamma": 0.05 if kernel == "sigmoid" else "scale", "C": 2}
+    ours, theirs = SVC(tol=1e-9, **shared).fit(X, y), svm.SVC(tol=1e-9, **shared).fit(X, y)
+    for name in ("support_", "n_support_", "support_vectors_", "dual_coef_", "intercept_"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=2e-3)
+    Q = noisy_classes(1)[0]
+    for shape in ("ovo", "ovr"):
+        ours.decision_function_shape = theirs.decision_function_shape = shape
+        np.testing.assert_allclose(
+            ours.decision_function(Q), theirs.decision_function(Q), atol=1e-3
+        )
+    np.testing.assert_array_equal(ours.predict(Q), theirs.predict(Q))
+    assert hasattr(ours, "coef_") == (kernel == "linear")
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+def test_working_sets_and_shrinking_reach_libsvms_objective(kernel):
+    X, y = noisy_classes(2, n=3000)
+    found = SVC(kernel=kernel, gamma=GAMMA).fit(X, y).certificate_
+    K = FORMULAS[kernel](X, X)
+    peer = svm.SVC(kernel="precomputed", tol=1e-4).fit(K, y)
+    coef, S = peer.dual_coef_[0], peer.support_
+    assert found.ok
+    assert found.primal == pytest.approx(abs(coef).sum() - coef @ K[np.ix_(S, S)] @ coef / 2, 1e-4)
+
+
+@pytest.mark.parametrize("kernel", FORMULAS)
+def test_input_forms_give_one_model(kernel):
+    X, y = noisy_classes(3, n_classes=3)
+    X = np.where(abs(X) > 0.5, X, 0).astype(np.float32).astype(float)
+    parameters = {"gamma": GAMMA, "coef0": 1, "tol": 1e-10}
+    expected = SVC(kernel=kernel, **parameters).fit(X, y).decision_function(X)
+    K = FORMULAS[kernel](X, X)
+    for given_as, train, query in [
+        (kernel, sparse.csr_matrix(X), X),
+        (kernel, X, sparse.csc_array(X)),
+        (kernel, np.asfortranarray(X, np.float32), X),
+        (FORMULAS[kernel], X, X),
+        ("precomputed", K, K),
+    ]:
+        model = SVC(kernel=given_as, **parameters).fit(train, y)
+        np.testing.assert_allclose(model.decision_function(query), expected, atol=1e-4)
+        assert verify(model, query, y, tol=1e-6).ok
+
+
+def test_a_callable_kernel_may_take_strings():
+    def shared_letters(A, B):
+        return np.array([[len(set(a) & set(b)) for b in B] for a in A])
+
+    words, y = ["apple", "ample", "maple", "trust", "rusty", "truss"], [0, 0, 0, 1, 1, 1]
+    model = SVC(kernel=shared_letters).fit(words, y)
+    assert model.predict(["lamp", "struts"]).tolist() == [0, 1]
+    assert verify(model, words[::-1], y[::-1]).ok
+
+
+def test_very_wide_sparse_rows_stay_sparse():
+    r = np.random.default_rng(0)
+    X = sparse.random_array((200, 2_000_000), density=5e-6, rng=r, format="csr")
+    model = SVC().fit(X, r.integers(2, size=200))
+    assert model.certificate_.ok
+    assert sparse.issparse(model.support_vectors_)
+
+
+def test_unscaled_breast_cancer_certifies_with_a_linear_kernel():
+    X, y = load_breast_cancer(return_X_y=True)
+    found = SVC(kernel="linear").fit(X, y).certificate_
+    assert found.ok
+    assert_brackets(found, minimum(X, lambda f: cp.sum(cp.pos(1 - cp.multiply(2 * y - 1, f)))))
+
+
+@pytest.mark.parametrize("units", [[1e4, 1e4], [1e8, 1], [1e15, 1], [1e-8, 1e8]])
+def test_linear_kernel_does_not_care_about_units(units):
+    r = np.random.default_rng(0)
+    X, y = r.normal(size=(40, 2)) * units, r.integers(2, size=40)
+    model = SVC(kernel="linear").fit(X, y)
+    assert model.certificate_.ok
+    assert model.n_iter_[0] < 500
+    assert verify(model, X, y).ok
+
+
+def test_a_narrow_gaussian_on_raw_columns_is_exact():
+    X, y = noisy_classes(4)
+    X[::2] += 1e7
+    found = SVC(gamma=GAMMA).fit(X, y).certificate_
+    assert found.ok
+    assert_brackets(found, svm_optimum(FORMULAS["rbf"](X, X), y, 1))
+
+
+def test_a_class_of_zero_weight_is_absent():
+    X, y = np.arange(9.0)[:, None], np.arange(9) // 3
+    model = SVC(kernel="linear").fit(X, y, sample_weight=1.0 * (y > 0))
+    assert model.predict(X[3:]).tolist() == y[3:].tolist()
+    assert model.support_.tolist() == [5, 6]
+
+
+def test_constant_rows_give_the_larger_class():
+    model = SVC().fit(np.ones((9, 2)), [0] * 3 + [1] * 6)
+    assert model.certificate_.ok
+    assert model.predict([[1, 1]]) == 1
+
+
+@given(seeds, st.sampled_from(["rbf", "linear", "poly"]))
+def test_weights_are_repeats_and_row_order_is_nothing(seed, kernel):
+    X, y = noisy_classes(seed, n=40, n_classes=3)
+    r = np.random.default_rng(seed)
+    counts = r.integers(0, 4, len(y))
+    rows = r.permutation(np.repeat(np.arange(len(y)), counts))
+    weighted = SVC(kernel=kernel).fit(X, y, counts)
+    repeated = SVC(kernel=kernel).fit(X[rows], y[rows])
+    np.testing.assert_allclose(
+        weighted.decision_function(X), repeated.decision_function(X), atol=1e-9
+    )
+    assert abs(repeated.dual_coef_).max() <= 1
+    assert verify(weighted, X[rows], y[rows]).ok
+
+
+@given(seeds, st.sampled_from(["rbf", "linear", "laplacian"]))
+def test_a_shift_of_the_columns_is_nothing(seed, kernel):
+    X, y = noisy_classes(seed, n=40)
+    plain = SVC(kernel=kernel, gamma=GAMMA).fit(X, y).certificate_
+    shifted = SVC(kernel=kernel, gamma=GAMMA).fit(X + 1e8, y).certificate_
+    assert shifted.ok
+    assert shifted.primal == pytest.approx(plain.primal, rel=1e-4)
+
+
+def test_threads_and_batch_size_are_nothing():
+    X, y = noisy_classes(5, n=4200, n_classes=3)
+    one, two = SVC(n_jobs=1).fit(X, y), SVC(n_jobs=2).fit(X, y)
+    np.testing.assert_array_equal(one.dual_coef_, two.dual_coef_)
+    singly = [one.decision_function(row[None])[0] for row in X[:5]]
+    np.testing.assert_allclose(singly, two.decision_function(X)[:5], atol=1e-10)
+
+
+@pytest.mark.parametrize("kernel", FORMULAS)
+def test_hard_margin_leaves_every_margin_at_least_one(kernel):
+    X, _ = noisy_classes(6)
+    y = X[:, 0] > 0.2
+    model = SVC(kernel=kernel, gamma=GAMMA, coef0=1, C=np.inf).fit(X, y)
+    assert 1 <= (np.where(y, 1, -1) * model.decision_function(X)).min() < 1 + 1e-6
+    assert verify(model, X, y).ok
+    assert_brackets(model.certificate_, svm_optimum(FORMULAS[kernel](X, X), y, 1e5))
+    model.intercept_ += 1e-6
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_hard_margin_finds_a_separating_column_in_tiny_units():
+    X, y = noisy_classes(7)
+    X = np.c_[X * 1e4, y * 1e-6]
+    assert SVC(kernel="linear", C=np.inf).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_overlapping_classes_have_no_hard_margin_and_the_witness_shows_it(kernel):
+    X, y = noisy_classes(8, n=100, d=2, noise=2)
+    with pytest.raises(NotSeparableError, match="not separable") as caught:
+        SVC(kernel=kernel, gamma=GAMMA, coef0=1, C=np.inf).fit(X, y)
+    witness = pickle.loads(pickle.dumps(caught.value)).witness
+    assert (witness * (2 * y - 1) >= 0).all()
+    assert [witness[y == 0].sum(), witness[y == 1].sum()] == pytest.approx([-1, 1])
+    assert abs(witness @ FORMULAS[kernel](X, X) @ witness) < 1e-10
+
+
+def test_one_row_with_two_labels_is_the_witness():
+    X, y = load_iris(return_X_y=True)
+    with pytest.raises(NotSeparableError, match="0 and 2") as caught:
+        SVC(C=np.inf).fit(np.vstack([X, X[7]]), np.r_[y, 2])
+    assert np.flatnonzero(caught.value.witness).tolist() == [7, 150]
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_the_largest_probability_is_the_predicted_class(n_classes):
+    X, y = noisy_classes(9, n=150, n_classes=n_classes, noise=1.5)
+    y[:40] = 0
+    model = SVC(probability=True, class_weight="balanced").fit(X, y)
+    Q = np.random.default_rng(0).normal(size=(2000, 3)) * 2
+    p = model.predict_proba(Q)
+    np.testing.assert_array_equal(p.argmax(axis=1), model.predict(Q))
+    np.testing.assert_allclose(p.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_probabilities_come_close_to_the_true_ones(n_classes):
+    r = np.random.default_rng(0)
+    y = r.integers(n_classes, size=2600)
+    X = r.normal(size=(len(y), n_classes)) + 1.5 * np.eye(n_classes)[y]
+    truth = np.exp(1.5 * X[600:])
+    best = log_loss(y[600:], truth / truth.sum(axis=1, keepdims=True))
+    model = SVC(kernel="linear", probability=True).fit(X[:600], y[:600])
+    assert log_loss(y[600:], model.predict_proba(X[600:])) < best + 0.02
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"C": 0}, "C must be a number above 0"),
+        ({"kernel": "gauss"}, "kernel must be one of"),
+        ({"gamma": "median"}, "gamma must be"),
+        ({"kernel": "poly", "degree": 2.5}, "degree must be an integer"),
+        ({"kernel": "poly", "degree": 900, "gamma": 5}, "overflows"),
+        ({"kernel": "precomputed"}, "square"),
+        ({"kernel": lambda A, B: A}, "must return shape"),
+        ({"kernel": "sigmoid", "C": np.inf}, "positive semidefinite"),
+        ({"break_ties": True, "decision_function_shape": "ovo"}, "break_ties"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        SVC(**parameters).fit(*noisy_classes(0))
+
+
+def test_verbose_shows_progress_and_the_certificate(capsys):
+    SVC(verbose=True).fit(*noisy_classes(0))
+    shown = capsys.readouterr().err
+    assert "relative gap about" in shown
+    assert "Certified" in shown
