@@ -1,5 +1,6 @@
 """`verify`: a model's certificate, worked out afresh."""
 
+from importlib import import_module
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -9,6 +10,24 @@ from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Data
+from tightfit.diagnostics.audit import DEFAULT_TOL
+
+# scikit-learn's classes that can be audited, and the module whose `audit` function does it.
+AUDITS = {
+    "ElasticNet": "audit_linear",
+    "ElasticNetCV": "audit_linear",
+    "KernelRidge": "audit_kernel",
+    "Lasso": "audit_linear",
+    "LassoCV": "audit_linear",
+    "LinearRegression": "audit_linear",
+    "LinearSVC": "audit_kernel",
+    "LogisticRegression": "audit_linear",
+    "LogisticRegressionCV": "audit_linear",
+    "Ridge": "audit_linear",
+    "RidgeCV": "audit_linear",
+    "SVC": "audit_kernel",
+    "SVR": "audit_kernel",
+}
 
 
 def verify(
@@ -19,11 +38,13 @@ def verify(
     Parameters
     ----------
     model : estimator or Pipeline
-        A fitted model. In a Pipeline the last step is checked, on what the earlier steps make of X.
+        A fitted model: one of tightfit's, or one of scikit-learn's that has a known objective. In a
+        Pipeline the last step is checked, on what the earlier steps make of X.
     X, y, sample_weight
         The data that the model should be optimal for, in any row order.
     tol : float, optional
-        What the certificate's value has to reach. By default, the model's own `tol`.
+        What the certificate's value has to reach. By default, the model's own `tol`; 1e-6 for
+        scikit-learn's models, whose `tol` means something else.
 
     Returns
     -------
@@ -35,7 +56,42 @@ def verify(
             if step not in (None, "passthrough"):
                 X = step.transform(X)
         model = model.steps[-1][1]
-    if not isinstance(model, CertifiedEstimator):
-        raise TypeError(f"verify has no check for {type(model).__module__}.{type(model).__name__}.")
+    tol = None if tol is None else check_tol(tol)
+    if isinstance(model, CertifiedEstimator):
+        check_is_fitted(model)
+        return model._certify(X, y, sample_weight, tol)
+    kind = _audited_kind(model)
     check_is_fitted(model)
-    return model._certify(X, y, sample_weight, None if tol is None else check_tol(tol))
+    audit = import_module(f"tightfit.diagnostics.{AUDITS[kind]}").audit
+    certificate: Certificate = audit(kind, model, X, y, sample_weight, tol or DEFAULT_TOL)
+    return certificate
+
+
+def _audited_kind(model: Any) -> str:
+    """The name of the scikit-learn class whose behaviour `model` has, unchanged."""
+    ancestors = type(model).__mro__
+    refusal = f"verify has no check for {type(model).__module__}.{type(model).__name__}"
+    # Only the nearest counts: MultiTaskLasso descends from Lasso, and has another objective.
+    base = next((one for one in ancestors if one.__module__.startswith("sklearn.")), object)
+    if base.__name__ not in AUDITS:
+        if hasattr(model, "best_estimator_"):
+            raise TypeError(f"{refusal}. Pass its best_estimator_.")
+        raise TypeError(
+            f"{refusal}. It checks tightfit's models, and scikit-learn's {', '.join(AUDITS)}."
+        )
+    added = [model, *(one for one in ancestors if one not in base.__mro__)]
+    overridden = {name for owner in added for name in vars(owner) if _is_behaviour(base, name)}
+    if overridden:
+        raise TypeError(
+            f"{refusal}: it overrides {', '.join(sorted(overridden))} of scikit-learn's "
+            f"{base.__name__}, so its objective is unknown."
+        )
+    return base.__name__
+
+
+def _is_behaviour(base: type, name: str) -> bool:
+    """Whether `name` is a method or property of `base` that fitting or predicting may call."""
+    # scikit-learn writes the set_*_request methods into every subclass.
+    if name.startswith("__") or (name.startswith("set_") and name.endswith("_request")):
+        return False
+    return any(hasattr(vars(one).get(name), "__get__") for one in base.__mro__)
