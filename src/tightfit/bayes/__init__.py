@@ -1,0 +1,1 @@
+"""Classifiers by Bayes' rule, conjugate posteriors and decisions of least risk."""

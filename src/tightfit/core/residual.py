@@ -1,0 +1,72 @@
+"""The one rule that turns the misfits of a model's defining equations into a verdict."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tightfit.core.certificate import Certificate, Status
+
+# What a residual has to reach in models whose `tol` is absent or means something else.
+RESIDUAL_TOL = 1e-6
+
+
+@dataclass(frozen=True)
+class Residual:
+    """How far one set of equations is from holding, in a measure free of units and offsets.
+
+    `error` is how far rounding, or an approximation in the checker, may have moved `value`.
+    """
+
+    value: float
+    error: float = 0.0
+
+    def status(self, tol: float) -> Status:
+        """Certified or refuted only where `error` could not change the answer."""
+        if not math.isfinite(self.value) or self.value - self.error > tol:
+            return "refuted"
+        return "certified" if self.value + self.error <= tol else "undecided"
+
+
+def relative_misfit(misfit: Any, scale: Any = 1.0) -> float:
+    """The largest |misfit| / scale. A scale of zero allows no misfit, and NaN counts as ∞."""
+    with np.errstate(all="ignore"):
+        ratios = np.where(misfit == 0, 0.0, np.abs(misfit) / scale)
+    largest = float(np.max(ratios, initial=0.0))
+    return math.inf if math.isnan(largest) else largest
+
+
+def worst(residuals: Iterable[Residual]) -> Residual:
+    """One residual for several, such as those of each class. It never reads better than any."""
+    parts = list(residuals)
+    return Residual(
+        float(np.max([part.value for part in parts])), float(np.max([part.error for part in parts]))
+    )
+
+
+def residual_certificate(
+    parts: Mapping[str, Residual], tol: float | None, details: Mapping[str, Any] | None = None
+) -> Certificate:
+    """The certificate of named sets of equations, of which the worst counts."""
+    tol = RESIDUAL_TOL if tol is None else tol
+    statuses = {name: part.status(tol) for name, part in parts.items()}
+    order: tuple[Status, ...] = ("refuted", "undecided", "certified")
+    status = next(status for status in order if status in statuses.values())
+    overall = worst(parts.values())
+    figures: dict[str, Any] = {name: float(part.value) for name, part in parts.items()}
+    if status != "certified":
+        failing = ", ".join(name.replace("_", " ") for name in parts if statuses[name] == status)
+        doubt = f", give or take {overall.error:.2g} of rounding" if status == "undecided" else ""
+        figures["claim"] = (
+            f"the defining equations ({failing}) are off by {overall.value:.2g}{doubt} "
+            f"(tolerance {tol:.2g})."
+        )
+    return Certificate(
+        kind="residual",
+        status=status,
+        value=overall.value,
+        tol=tol,
+        details={**figures, **(details or {})},
+    )
