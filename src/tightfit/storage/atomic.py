@@ -1,5 +1,6 @@
 """Writing a file so that its path holds either the old content or all of the new."""
 
+import io
 import os
 import secrets
 import shutil
@@ -19,8 +20,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     given = Path(path)
     if given.exists() and not given.is_file():
         # Renaming would replace a pipe or a device such as /dev/null. A folder fails here.
-        with given.open("wb") as file:
-            yield file
+        with given.open("wb") as device, io.BytesIO() as buffer:
+            # Devices accept a seek and ignore it, which would corrupt a zip's offsets.
+            yield buffer
+            device.write(buffer.getvalue())
         return
     target = given.resolve()
     temporary = target.with_name(f".tightfit-{secrets.token_hex(8)}.tmp")
