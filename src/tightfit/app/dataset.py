@@ -54,12 +54,13 @@ def prepare(
         task = task or targets.CLASSIFICATION
     if len(names) == 1:
         raise ValueError(f"The table has no column but the target, {quoted(name)}.")
+    shown_mark = table_mark(cells)
     target, notes = targets.describe(
         cells.frame[name],
         task=task,
         leaning=leaning,
         decimal=check_mark(decimal),
-        table_decimal=table_mark(cells),
+        table_decimal=shown_mark,
     )
     frame, y, left_out = labelled_rows(cells, name, target, decimal)
     if len(y) < MIN_ROWS:
@@ -68,7 +69,7 @@ def prepare(
             f"least {MIN_ROWS}."
         )
     encoder = TableEncoder(drop=dropped or None, categorical=categories or None, decimal=decimal)
-    reading = encoder._decide(frame)
+    reading = encoder._decide(frame, shown_mark)
     notes = [*cells.notes, *notes, *left_out, *reading.notes, *_rare_classes(target, y)]
     return Dataset(target, y, encoder, reading, notes)
 
@@ -84,7 +85,7 @@ def labelled_rows(
 
 
 def table_mark(cells: Cells) -> str | None:
-    """The decimal mark that the table's first rows show, for a target that does not show it."""
+    """The decimal mark that the table's first rows show, for columns that do not show it."""
     head = map(Numerals, cells.frame.head(_ROWS_THAT_SHOW_A_MARK))
     return shared_mark(column for column in head if column.are_numbers())
 

@@ -3,7 +3,8 @@
 A column's record is a dict of plain values, which is how model files store it:
 
 - every column: `name`, `kind`, and `used`, which is false if it is left out;
-- a number: `decimal` (its mark, if the table showed one), `center`, `scale`, `flag_missing`;
+- a number: `decimal` (its mark, if the table showed one), `center`, `scale`, `flag_missing`, and
+  `fixed_decimal` if the user's mark overruled the table's;
 - a category: `categories`, `flag_missing`.
 """
 

@@ -85,12 +85,12 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _decide(self, X: Data) -> Reading:
+    def _decide(self, X: Data, table_decimal: str | None = None) -> Reading:
         frame = as_frame(X)
         if frame.is_empty():
             raise ValueError(f"The table is empty: its shape is {frame.shape}.")
         drop, categorical = (_named(frame, names) for names in (self.drop, self.categorical))
-        reading = decide(frame, drop, categorical, check_mark(self.decimal))
+        reading = decide(frame, drop, categorical, check_mark(self.decimal), table_decimal)
         if reading.values.width == 0:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
         return reading

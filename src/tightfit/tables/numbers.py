@@ -109,6 +109,14 @@ def shared_mark(columns: Iterable[Numerals]) -> str | None:
     return shown.pop() if len(shown) == 1 else None
 
 
+def fixed_mark(given: str | None, shown: Iterable[str | None]) -> dict[str, str]:
+    """The entry of a record that keeps a `given` mark in force, if the table showed the other.
+
+    Without it the very same table would be read differently the next time.
+    """
+    return {"fixed_decimal": given} if given and set(shown) - {given, None} else {}
+
+
 def check_mark(mark: str | None) -> str | None:
     """`mark`, if it can be a decimal mark."""
     if mark is not None and mark not in DECIMAL_MARKS:

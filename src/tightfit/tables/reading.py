@@ -8,7 +8,7 @@ import polars as pl
 from tightfit.tables import columns
 from tightfit.tables.columns import Column
 from tightfit.tables.frames import plain_column
-from tightfit.tables.numbers import Numerals, shared_mark
+from tightfit.tables.numbers import Numerals, fixed_mark, shared_mark
 from tightfit.tables.text import (
     category_codes,
     count_categories,
@@ -29,13 +29,21 @@ class Reading:
 
 
 def decide(
-    frame: pl.DataFrame, drop: Collection[str], categorical: Collection[str], decimal: str | None
+    frame: pl.DataFrame,
+    drop: Collection[str],
+    categorical: Collection[str],
+    decimal: str | None,
+    table_decimal: str | None = None,
 ) -> Reading:
-    """Decide each column's kind from its own cells. The target plays no part in this."""
+    """Decide each column's kind from its own cells. The target plays no part in this.
+
+    `table_decimal` is the mark that the whole table shows, with its target and dropped columns.
+    """
     kept = {c.name: plain_column(c) for c in frame if c.name not in drop}
     texts = (c for c in kept.values() if c.dtype == pl.String and c.name not in categorical)
     numeric = {column.name: column for column in map(Numerals, texts) if column.are_numbers()}
-    fallback = shared_mark(numeric.values())
+    fallback = shared_mark(numeric.values()) or table_decimal
+    fixed = fixed_mark(decimal, (mark for column in numeric.values() for mark in column.marks()))
     records, used = [], []
     notes: list[str] = []
     for name in frame.columns:
@@ -49,7 +57,7 @@ def decide(
             notes += numeric[name].stray_words()
         if values.dtype.is_numeric() and name not in categorical:
             values = _finite_numbers(values)
-            record = {"kind": columns.kind_of_numbers(values), "decimal": mark}
+            record = {"kind": columns.kind_of_numbers(values), "decimal": mark, **fixed}
         else:
             values = tidy(values)
             record = {"kind": _kind_of_text(values, name in categorical, notes)}
@@ -80,7 +88,8 @@ def follow(frame: pl.DataFrame, used: Sequence[Column], decimal: str | None = No
             read.append(tidy(values))
             notes += _unseen_categories(column, read[-1])
         elif (numerals := numeric.get(column["name"])) is not None:
-            mark = numerals.settle_mark(decimal, fallback or column["decimal"])
+            given = decimal or column.get("fixed_decimal")
+            mark = numerals.settle_mark(given, fallback or column["decimal"])
             read.append(numerals.values(mark))
             notes += numerals.stray_words()
         else:

@@ -1,8 +1,8 @@
 """The column to predict: whether it holds classes or quantities, and how its cells become y.
 
 Its record is a dict of plain values, which is how model files store it: `name` and `task`; for
-regression `decimal`; for classification `labels`, as the user spelled them, and `classes`, the
-values that stand for them in the model.
+regression `decimal` and perhaps `fixed_decimal`, as for any column of numbers; for classification
+`labels`, as the user spelled them, and `classes`, the values that stand for them in the model.
 """
 
 import re
@@ -13,7 +13,7 @@ import polars as pl
 
 from tightfit.core.types import Array
 from tightfit.tables.columns import rarely_repeats
-from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, without_placeholders
+from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, without_placeholders
 from tightfit.tables.text import category_codes, count_categories, merged_spellings
 from tightfit.tables.wording import first_few, quoted
 
@@ -24,6 +24,8 @@ REGRESSION = "regression"
 
 _MAX_NUMBERED_CLASSES = 10
 _MAX_CLASSES = 500
+# Beyond these, sums of squared errors underflow or overflow.
+_SMALLEST_SIZE, _LARGEST_SIZE = 1e-100, 1e100
 
 
 def describe(
@@ -41,7 +43,7 @@ def describe(
     numerals = Numerals(text)
     if (task or _infer_task(numerals, leaning)) == CLASSIFICATION:
         target, notes = _describe_classes(text, numerals)
-        if not (task or leaning) and len(target["labels"]) > 2 and _mostly_numbers(numerals, text):
+        if not task and len(target["labels"]) > 2 and _mostly_numbers(numerals, text):
             notes.append(f"Took the numbers in {name} as classes; --task regression changes that.")
         return target, notes
     mark = numerals.settle_mark(decimal, table_decimal)
@@ -51,14 +53,22 @@ def describe(
         raise ValueError(f"Regression needs numbers, but {name} holds {examples}.")
     if numbers.n_unique() == 1:
         raise ValueError(f"{name} is {numbers[0]:g} in every row, so there is nothing to predict.")
-    return {"name": text.name, "task": REGRESSION, "decimal": mark}, numerals.stray_words()
+    size = np.abs(numbers.to_numpy()).max()
+    if not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
+        raise ValueError(
+            f"The largest value in {name} has size {size:g}, outside {_SMALLEST_SIZE:g} to "
+            f"{_LARGEST_SIZE:g}. Use another unit."
+        )
+    fixed = fixed_mark(decimal, [*numerals.marks(), table_decimal])
+    return {"name": text.name, "task": REGRESSION, "decimal": mark, **fixed}, numerals.stray_words()
 
 
 def read(target: Target, text: pl.Series, decimal: str | None = None) -> tuple[Array, Array]:
     """Which rows have a target, and the y of those rows."""
     if target["task"] == REGRESSION:
         numerals = Numerals(text)
-        numbers = numerals.values(numerals.settle_mark(decimal, target["decimal"]))
+        given = decimal or target.get("fixed_decimal")
+        numbers = numerals.values(numerals.settle_mark(given, target["decimal"]))
         return numbers.is_not_null().to_numpy(), numbers.drop_nulls().to_numpy()
     codes = category_codes(text, target["labels"])
     unknown = without_placeholders(text.filter(codes.is_null()))
