@@ -3,6 +3,8 @@ from typing import NamedTuple
 
 import pytest
 
+from tightfit.app import candidates
+from tightfit.app.candidates import Candidate
 from tightfit.app.main import run
 
 
@@ -13,7 +15,22 @@ class Outcome(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys):
+def offer(monkeypatch):
+    def offer(*rows):
+        monkeypatch.setattr(candidates, "CANDIDATES", rows)
+
+    return offer
+
+
+@pytest.fixture
+def cli(capsys, offer):
+    # These tests are of the commands, so they neither follow the real list nor slow down with it.
+    offer(
+        Candidate("LogisticRegression", "classification"),
+        Candidate("SVC", "classification", max_rows=20_000),
+        Candidate("Ridge", "regression"),
+    )
+
     def cli(*arguments):
         code = run([str(argument) for argument in arguments])
         return Outcome(code, *capsys.readouterr())

@@ -95,14 +95,26 @@ def test_placeholders_among_numbered_classes_are_missing(cli, write, tmp_path):
     assert cli("verify", tmp_path / "model", table).code == 0
 
 
+def test_says_when_a_named_classifier_makes_classes_of_quantities(cli, write):
+    table = write("x,y", [(i, 100 * (i % 12)) for i in range(48)])
+    assert "Took the numbers in 'y' as classes" in cli("fit", table, "--target", "y", *LOGISTIC).out
+
+
+@pytest.mark.parametrize("options", [("--target", "d"), ("--target", "y", "--drop", "d")])
+def test_the_target_or_a_dropped_column_can_show_the_decimal_mark(cli, write, tmp_path, options):
+    table = write("x;d;y", [f"{x};{i},5;{i}" for i, x in enumerate(["500", "1.500"] * 6)])
+    cli("fit", table, *options, "--out", tmp_path / "model")
+    assert tightfit.load(tmp_path / "model")[0].columns_[0]["center"] == pytest.approx(1000)
+    assert cli("verify", tmp_path / "model", table).code == 0
+
+
 def test_column_names_are_never_patterns(cli, write):
     table = write("^x.*$,z,*", [(i, i % 3, i / 2) for i in range(20)])
     assert "from 20 rows and 2 columns" in cli("fit", table, "--target", "*").out
 
 
-def test_a_slow_model_is_skipped_on_a_large_table_unless_named(cli, penguins, monkeypatch):
-    rows = [replace(row, max_rows=row.max_rows and 100) for row in candidates.CANDIDATES]
-    monkeypatch.setattr(candidates, "CANDIDATES", rows)
+def test_a_slow_model_is_skipped_on_a_large_table_unless_named(cli, penguins, offer):
+    offer(*(replace(row, max_rows=row.max_rows and 100) for row in candidates.CANDIDATES))
     outcome = cli("fit", penguins, "--target", "species", "--json")
     assert "Skipped SVC" in outcome.err
     assert "SVC" not in outcome.out

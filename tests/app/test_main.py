@@ -17,6 +17,8 @@ BAD_INPUT = {
     "fit empty.csv --target y": "empty",
     "fit one_class.csv --target y --out model": "only one class",
     "fit two_rows.csv --target y": "at least 4",
+    "fit tiny.csv --target y": "another unit",
+    "fit huge.csv --target y": "another unit",
     "fit good.csv --target name": "too many to be classes",
     "fit good.csv --target y --drop x": "No column is left",
     "fit good.csv --target y --model Oracle": "Choose from",
@@ -48,6 +50,8 @@ def test_bad_input_gets_one_line_and_harms_no_file(
     Path("link.csv").hardlink_to(good)
     write("x,y", [(i, "a") for i in range(9)], "one_class.csv")
     write("x,y", ["1,a", "2,b"], "two_rows.csv")
+    write("x,y", [(i, i * 1e-200) for i in range(9)], "tiny.csv")
+    write("x,y", [(i, i * 1e200) for i in range(9)], "huge.csv")
     Path("empty.csv").touch()
     Path("model").write_bytes(penguin_model.read_bytes())
     Path("cut").write_bytes(penguin_model.read_bytes()[:300])
@@ -57,6 +61,10 @@ def test_bad_input_gets_one_line_and_harms_no_file(
     assert len(outcome.err.splitlines()) == 1
     assert cause in outcome.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_model_can_be_written_to_a_device(cli, penguins):
+    assert cli("fit", penguins, "--target", "sex", "--out", os.devnull).code == 0
 
 
 def test_help_loads_no_heavy_library():

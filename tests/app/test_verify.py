@@ -31,6 +31,15 @@ def test_does_not_trust_the_stored_certificate(cli, penguin_model, penguins, tmp
     assert cli("verify", tmp_path / "edited", penguins).code == 1
 
 
+@pytest.mark.parametrize(("given", "shown"), [".,", ",."])
+def test_remembers_a_decimal_mark_that_overruled_the_table(cli, write, tmp_path, given, shown):
+    rows = [f"{i}{given}250;{i % 3}{shown}5;{i * i}{given}750" for i in range(1, 20)]
+    table, model = write("x;z;y", rows), tmp_path / "model"
+    cli("fit", table, "--target", "y", "--decimal", given, "--out", model)
+    assert cli("verify", model, table).code == 0
+    assert cli("verify", model, table, "--decimal", shown).code == 1
+
+
 def test_an_estimate_passes_and_says_that_nothing_is_proven(
     cli, penguin_model, penguins, monkeypatch
 ):

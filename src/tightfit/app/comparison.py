@@ -1,7 +1,8 @@
 """Cross-validating the candidates, and refitting the best on every row."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,8 @@ from tightfit.core.types import Array
 from tightfit.tables.target import CLASSIFICATION
 
 _FOLDS = 5
+# How a model declines a table, or says that an extra is not installed. Anything else is a bug.
+_REFUSALS = (ValueError, MemoryError, ImportError)
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,27 @@ class Score:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The candidates' scores, best first, beside that of a model that ignores the features."""
+    """The candidates' scores, best first, beside that of a model that ignores the features.
+
+    `pipeline` is the best, fitted to every row.
+    """
 
     metric: Metric
     n_folds: int
     scores: list[Score]
     baseline: Score
     best: Candidate
+    pipeline: Pipeline
     notes: list[str]
 
 
 def compare(
     data: Dataset, candidates: Sequence[Candidate], metric: Metric, seed: int, progress: Progress
 ) -> Comparison:
-    """Score each candidate on the same folds. Scaling and categories are learnt inside each."""
+    """Score each candidate on the same folds, and refit the best. Those that fail are skipped.
+
+    Scaling and categories are learnt inside each fold.
+    """
     fold_of = assign_folds(data.y, data.target["task"] == CLASSIFICATION, seed)
     folds = [np.flatnonzero(fold_of == fold) for fold in range(fold_of.max() + 1)]
     trials = [_Trial(candidate, metric, seed) for candidate in candidates]
@@ -58,25 +68,19 @@ def compare(
         for trial in trials:
             progress.update(f"{trial.candidate.name}, fold {number + 1} of {len(folds)}")
             trial.run_fold(X_train, data.y[train], X_test)
-    notes = [note for trial in trials for note in trial.notes()]
-    finished = {trial.candidate.name: trial for trial in trials if trial.failure is None}
-    if not finished:
-        raise ValueError(" ".join(["No model could be fitted.", *notes]))
     truth = [data.y[test] for test in folds]
-    scores = [_score(name, metric, truth, trial.predictions) for name, trial in finished.items()]
-    # The sort is stable, so a tie goes to the simpler model.
-    scores.sort(key=lambda score: -score.value if metric.higher_is_better else score.value)
     baseline = _score("baseline", metric, truth, guesses)
-    best = finished[scores[0].name].candidate
-    return Comparison(metric, len(folds), scores, baseline, best, notes)
-
-
-def refit(data: Dataset, candidate: Candidate, seed: int) -> Pipeline:
-    """The candidate fitted to every row, behind the encoding that it needs."""
-    encoder = clone(data.encoder)._learn(data.reading)
-    encoder.target_ = data.target
-    model = candidate.build(seed).fit(encoder._encode(data.reading.values), data.y)
-    return Pipeline([("encoder", encoder), ("model", model)])
+    scored = [(score, trial) for trial in trials if (score := trial.score(truth))]
+    # The sort is stable, so a tie goes to the candidate that is listed first.
+    scored.sort(key=lambda pair: -pair[0].value if metric.higher_is_better else pair[0].value)
+    for place, (_, trial) in enumerate(scored):
+        progress.update(f"{trial.candidate.name}, on every row")
+        if (pipeline := trial.refit(data)) is not None:
+            scores, notes = [score for score, _ in scored[place:]], _notes(trials)
+            return Comparison(
+                metric, len(folds), scores, baseline, trial.candidate, pipeline, notes
+            )
+    raise _no_model(trials)
 
 
 def assign_folds(y: Array, stratify: bool, seed: int) -> Array:
@@ -90,12 +94,12 @@ def assign_folds(y: Array, stratify: bool, seed: int) -> Array:
 
 
 class _Trial:
-    """One candidate's held-out predictions, fold by fold."""
+    """One candidate's held-out predictions, fold by fold, or the error that ended them."""
 
     def __init__(self, candidate: Candidate, metric: Metric, seed: int) -> None:
         self.candidate = candidate
-        self.predictions: list[Array] = []
-        self.failure: str | None = None
+        self.failure: Exception | None = None
+        self._predictions: list[Array] = []
         self._metric = metric
         self._seed = seed
         self._uncertified = 0
@@ -105,24 +109,61 @@ class _Trial:
             return
         if (y_train == y_train[0]).all():
             # The only row of another class is being held out.
-            self.predictions.append(_guess(y_train, len(X_test), self._metric))
+            self._predictions.append(_guess(y_train, len(X_test), self._metric))
             return
-        try:
+        with self._keeping_failure():
             with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
                 model = self.candidate.build(self._seed).fit(X_train, y_train)
-            self.predictions.append(_predict(model, X_test, self._metric))
-        except (ValueError, MemoryError) as error:
-            self.failure = one_line(error)
-        else:
+            self._predictions.append(_predict(model, X_test, self._metric))
             self._uncertified += model.certificate_.status in ("refuted", "undecided")
 
+    def score(self, truth: list[Array]) -> Score | None:
+        if self.failure is None:
+            with self._keeping_failure(), np.errstate(all="ignore"):
+                return _score(self.candidate.name, self._metric, truth, self._predictions)
+        return None
+
+    def refit(self, data: Dataset) -> Pipeline | None:
+        """The candidate fitted to every row, behind the encoding that it needs."""
+        encoder = clone(data.encoder)._learn(data.reading)
+        encoder.target_ = data.target
+        X = encoder._encode(data.reading.values)
+        with self._keeping_failure():
+            model = self.candidate.build(self._seed).fit(X, data.y)
+            return Pipeline([("encoder", encoder), ("model", model)])
+        return None
+
     def notes(self) -> list[str]:
-        name = self.candidate.name
-        if self.failure is not None:
-            return [f"Skipped {name}: {self.failure}"]
+        name, failure = self.candidate.name, self.failure
+        if isinstance(failure, _REFUSALS):
+            return [f"Skipped {name}: {one_line(failure) or type(failure).__name__}"]
+        if failure is not None:
+            return [
+                f"Skipped {name}, which met a bug: {one_line(repr(failure))}. "
+                f"--model {name} shows the traceback."
+            ]
         if self._uncertified:
             return [f"{name} was not certified in {self._uncertified} of the folds."]
         return []
+
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failure = error
+
+
+def _notes(trials: Sequence[_Trial]) -> list[str]:
+    return [note for trial in trials for note in trial.notes()]
+
+
+def _no_model(trials: Sequence[_Trial]) -> Exception:
+    """The error for a run in which every candidate failed: bad input, unless one met a bug."""
+    for trial in trials:
+        if trial.failure is not None and not isinstance(trial.failure, _REFUSALS):
+            return trial.failure
+    return ValueError(" ".join(["No model could be fitted.", *_notes(trials)]))
 
 
 def check_metric(metric: Metric, y: Array) -> None:
@@ -162,6 +203,6 @@ def _score(name: str, metric: Metric, truth: list[Array], predictions: list[Arra
         return Score(name, float(np.mean(by_fold)), float(np.std(by_fold)))
     spread = np.std([metric(y, predicted) for y, predicted in pairs])
     value = metric(np.concatenate(truth), np.concatenate(predictions))
-    if not np.isfinite(value):
-        raise ValueError("The target's values are too large to score. Use a larger unit.")
+    if not (np.isfinite(value) and np.isfinite(spread)):
+        raise ValueError("Its predictions are too large to score. Look for an extreme cell.")
     return Score(name, value, float(spread))

@@ -73,14 +73,11 @@ def fit(
     note = console.tell if as_json else console.show
     note(summary.describe_task(data), *data.notes, *skipped)
 
-    progress = Progress("fit", verbose=True)
-    result = comparison.compare(data, chosen, scoring, seed, progress)
-    progress.update(f"{result.best.name}, on every row")
-    pipeline = comparison.refit(data, result.best, seed)
+    result = comparison.compare(data, chosen, scoring, seed, Progress("fit", verbose=True))
     if out is not None:
-        save(pipeline, out)
+        save(result.pipeline, out)
 
-    certificate = pipeline[-1].certificate_
+    certificate = result.pipeline[-1].certificate_
     note(*result.notes)
     if as_json:
         console.show(json.dumps(summary.as_json(data, result, certificate), allow_nan=False))
