@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
     from tightfit.kernel.svc import SVC as SVC
     from tightfit.linear.logistic import LogisticRegression as LogisticRegression
+    from tightfit.linear.perceptron import Perceptron as Perceptron
     from tightfit.linear.ridge import Ridge as Ridge
     from tightfit.storage.model_file import load as load
     from tightfit.storage.model_file import save as save

@@ -8,6 +8,7 @@ PUBLIC_NAMES = {
     "LogisticRegression": "linear.logistic",
     "NotCertifiedWarning": "core.estimator",
     "NotSeparableError": "kernel.hard_margin",
+    "Perceptron": "linear.perceptron",
     "Ridge": "linear.ridge",
     "SVC": "kernel.svc",
     "TableEncoder": "tables.encoder",
