@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING, Any
 from tightfit.core import names as _names
 
 if TYPE_CHECKING:
+    from tightfit.bayes.conjugate_discrete import BernoulliPosterior as BernoulliPosterior
+    from tightfit.bayes.conjugate_discrete import CategoricalPosterior as CategoricalPosterior
+    from tightfit.bayes.conjugate_gaussian import GaussianMeanPosterior as GaussianMeanPosterior
+    from tightfit.bayes.conjugate_gaussian import GaussianPosterior as GaussianPosterior
     from tightfit.core.certificate import Certificate as Certificate
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.verification import verify as verify

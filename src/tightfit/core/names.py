@@ -4,7 +4,11 @@ from importlib import import_module
 from typing import Any
 
 PUBLIC_NAMES = {
+    "BernoulliPosterior": "bayes.conjugate_discrete",
+    "CategoricalPosterior": "bayes.conjugate_discrete",
     "Certificate": "core.certificate",
+    "GaussianMeanPosterior": "bayes.conjugate_gaussian",
+    "GaussianPosterior": "bayes.conjugate_gaussian",
     "LogisticRegression": "linear.logistic",
     "NotCertifiedWarning": "core.estimator",
     "NotSeparableError": "kernel.hard_margin",
