@@ -13,10 +13,21 @@ if TYPE_CHECKING:
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.verification import verify as verify
     from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
+    from tightfit.kernel.linear_svc import LinearSVC as LinearSVC
+    from tightfit.kernel.mercer import check_mercer as check_mercer
     from tightfit.kernel.svc import SVC as SVC
+    from tightfit.kernel.svr import SVR as SVR
     from tightfit.linear.logistic import LogisticRegression as LogisticRegression
     from tightfit.linear.perceptron import Perceptron as Perceptron
     from tightfit.linear.ridge import Ridge as Ridge
+    from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
+    from tightfit.numerics.kernels import LinearKernel as LinearKernel
+    from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel
+    from tightfit.numerics.kernels import ProductKernel as ProductKernel
+    from tightfit.numerics.kernels import RBFKernel as RBFKernel
+    from tightfit.numerics.kernels import ScaledKernel as ScaledKernel
+    from tightfit.numerics.kernels import SigmoidKernel as SigmoidKernel
+    from tightfit.numerics.kernels import SumKernel as SumKernel
     from tightfit.storage.model_file import load as load
     from tightfit.storage.model_file import save as save
     from tightfit.tables.encoder import TableEncoder as TableEncoder
