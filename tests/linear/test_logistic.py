@@ -134,7 +134,7 @@ def test_a_class_without_weight_is_absent(by_class):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"penalty": "l1"}, {"l1_ratio": 0.5}, {"C": 0}, {"solver": "x"}, {"class_weight": "even"}],
+    [{"penalty": "l0"}, {"l1_ratio": 1.5}, {"C": 0}, {"solver": "x"}, {"class_weight": "even"}],
 )
 def test_bad_or_unsupported_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):

@@ -21,9 +21,12 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearModel, present_rows
+from tightfit.linear.logistic_iterate import Solution
+from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_problem import LogisticProblem
-from tightfit.linear.logistic_solver import Solution, solve_logistic
+from tightfit.linear.logistic_solver import solve_logistic
 from tightfit.linear.ridge_problem import Model
+from tightfit.numerics.history import History
 from tightfit.numerics.whitening import WIDEST_DIRECT
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -36,13 +39,13 @@ class LogisticRegression(ClassifierMixin, LinearModel):
 
     Parameters
     ----------
-    penalty : "l2" or None, optional
-        The older way to choose the penalty. None is the same as `C=inf`.
+    penalty : "l2", "l1", "elasticnet" or None, optional
+        The older way to choose the penalty. "l2" and "l1" override `l1_ratio`; None means `C=inf`.
     C : float, default=1.0
         The inverse of the penalty's strength. With `inf` the objective is Σ log-loss, which has no
         optimum if classes are separable; the fit then says so.
     l1_ratio : float, default=0.0
-        The share of L1 in the penalty. Only 0 is supported.
+        ρ in the penalty ρ‖w‖₁ + (1 − ρ)‖w‖²/2. Above 0, coefficients can be exactly zero.
     tol : float, default=1e-6
         The relative duality gap that the certificate has to reach.
     fit_intercept : bool, default=True
@@ -122,14 +125,18 @@ class LogisticRegression(ClassifierMixin, LinearModel):
                 f"for two classes, and y has {len(classes)}; leave solver at its default."
             )
         progress = Progress("LogisticRegression", self.verbose)
+        history = History(progress)
         with thread_pool(self.n_jobs) as workers:
             problem = _problem(X, y, weight, classes, workers, objective)
-            solution = solve_logistic(problem, tol, max_iter, progress, self._start(problem))
+            solution = solve_logistic(problem, tol, max_iter, history, self._start(problem))
         self.classes_ = classes
         self.coef_, self.intercept_ = solution.model
-        self.n_iter_ = np.array([solution.iterations], dtype=np.int32)
+        self.n_iter_ = np.array([history.iterations], dtype=np.int32)
+        self.history_ = history.columns()
         progress.say(solution.certificate)
-        self._record(solution.certificate, _advice(problem, solution, max_iter))
+        self._record(
+            solution.certificate, _advice(problem, solution, history.iterations >= max_iter)
+        )
         return self
 
     def decision_function(self, X: Data) -> Array:
@@ -163,7 +170,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             certificate = problem.check(model, tol)
             if certificate.status != "undecided":
                 return certificate
-            best = solve_logistic(problem, tol / 100, _MAX_ITER, Progress(), model)
+            best = solve_logistic(problem, tol / 100, _MAX_ITER, History(), model)
             return problem.check(model, tol, best.model, best.ray)
 
     def _objective(self) -> dict[str, Any]:
@@ -174,16 +181,15 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         ratio = check_number("l1_ratio", ratio, at_least=0, at_most=1)
         if penalty is None:
             C = math.inf
-        elif penalty == "l1" and math.isfinite(C):
-            refuse("penalty", "'l2' or None, as the L1 penalty is not supported", penalty)
         elif penalty == "elasticnet" and self.l1_ratio is None:
             refuse("l1_ratio", "a number when penalty is 'elasticnet'", None)
-        elif ratio > 0 and math.isfinite(C):
-            refuse("l1_ratio", "0, as L1 and elastic-net penalties are not supported", ratio)
+        elif penalty in ("l1", "l2"):
+            ratio = float(penalty == "l1")
         scaling = check_number("intercept_scaling", self.intercept_scaling, above=0)
         liblinear = check_choice("solver", self.solver, _SOLVERS) == "liblinear"
         return {
             "C": C,
+            **({"l1_ratio": ratio} if ratio and math.isfinite(C) else {}),
             "fit_intercept": check_flag("fit_intercept", self.fit_intercept),
             "intercept_scaling": scaling if liblinear else None,
         }
@@ -229,13 +235,14 @@ def _problem(
     X: Matrix, y: Array, weight: Array, classes: Array, workers: Workers, objective: dict[str, Any]
 ) -> LogisticProblem:
     X, codes, weight = present_rows(X, encode_labels(y, classes, weight), weight)
-    return LogisticProblem(X, codes, weight, workers, n_classes=len(classes), **objective)
+    kind = L1LogisticProblem if "l1_ratio" in objective else LogisticProblem
+    return kind(X, codes, weight, workers, n_classes=len(classes), **objective)
 
 
-def _advice(problem: LogisticProblem, solution: Solution, max_iter: int) -> str:
+def _advice(problem: LogisticProblem, solution: Solution, exhausted: bool) -> str:
     if "separation" in solution.certificate.details:
         return "The size of the coefficients means nothing; use a finite C."
-    if solution.iterations >= max_iter:
+    if exhausted:
         return "It ran out of iterations: raise max_iter."
     if not (problem.penalised or problem.can_factorise):
         return f"Without a penalty, at most {WIDEST_DIRECT:,} unknowns can be certified: set C."

@@ -76,8 +76,9 @@ class LogisticProblem:
         self.design = Design(
             X, self.cost, workers, intercept=fit_intercept, centre=not on_intercept
         )
-        # The penalty is ‖root·θ‖²/2.
+        # The penalty is ‖root·θ‖²/2. An L1 term would add Σ threshold·|θ|.
         self.root = self.design.extend(self.penalised / self.design.scale, on_intercept)
+        self.threshold = np.zeros_like(self.root)
         # Adding one vector to every class changes no probability, so steps stay orthogonal to that.
         ones = np.ones((1, n_classes))
         self.contrasts = np.ones((1, 1)) if n_classes == 2 else linalg.null_space(ones)
@@ -104,8 +105,20 @@ class LogisticProblem:
     def objective(self, theta: Array, class_scores: Array) -> tuple[float, Array]:
         """P, and the probabilities."""
         losses, probabilities = log_loss(class_scores, self.codes)
-        penalty = np.sum((self.root[:, None] * theta) ** 2) / 2
-        return float(np.sum(self.cost * losses) + penalty), probabilities
+        return float(np.sum(self.cost * losses) + self.penalty(theta)), probabilities
+
+    def penalty(self, theta: Array) -> float:
+        return float(np.sum((self.root[:, None] * theta) ** 2)) / 2
+
+    def least_penalty(self, theta: Array) -> Array:
+        """θ with the same probabilities, and no penalty wasted on what all classes share."""
+        return np.asarray(theta @ self.contrasts @ self.contrasts.T)
+
+    def hessian_passes(self, unknowns: int) -> float:
+        """The arithmetic of a Hessian in so many unknowns, in gradients over all rows."""
+        design = self.design
+        filled = design.X.nnz / (design.n_rows * design.n_features) if design.is_sparse else 1.0
+        return float(filled * unknowns**2 / (4 * design.width * self.n_outputs))
 
     def multipliers(self, probabilities: Array) -> Array:
         """U, with a column for each output."""

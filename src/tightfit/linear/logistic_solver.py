@@ -1,19 +1,27 @@
 """Newton's method for logistic regression, in coordinates free of column units and offsets."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.progress import Progress
 from tightfit.core.types import Array
+from tightfit.linear.logistic_iterate import (
+    Iterate,
+    Solution,
+    first_iterate,
+    iterate,
+    line_search,
+    smooth_descent,
+    to_model,
+)
+from tightfit.linear.logistic_l1_problem import L1LogisticProblem
+from tightfit.linear.logistic_l1_solver import solve_l1_logistic
 from tightfit.linear.logistic_problem import TIE, LogisticProblem
-from tightfit.linear.logistic_step_solver import ExactSteps, Iterate, Steps, TruncatedSteps
+from tightfit.linear.logistic_step_solver import ExactSteps, Steps, TruncatedSteps
 from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.design import EPS
+from tightfit.numerics.history import History
 
 # Up to this many unknowns, forming the whole Hessian is the quickest way to a step.
 _MOST_EXACT_UNKNOWNS = 150
@@ -21,41 +29,29 @@ _MOST_EXACT_UNKNOWNS = 150
 _CLEAR_MARGIN = 5.0
 # A class that a row gives less probability than this may be on its way to zero.
 _VANISHING = 1e-7
-_MOST_HALVINGS = 60
-
-
-@dataclass(frozen=True)
-class Solution:
-    """A model, what the checker made of it, and a direction that separates classes, if found."""
-
-    model: Model
-    certificate: Certificate
-    iterations: int
-    ray: Array | None
 
 
 def solve_logistic(
-    problem: LogisticProblem,
-    tol: float,
-    max_iter: int,
-    progress: Progress,
-    start: Model | None = None,
+    problem: LogisticProblem, tol: float, max_iter: int, history: History, start: Model | None
 ) -> Solution:
     """Try the kinds of step, cheapest first, until the checker reaches a verdict."""
-    iterations = 0
+    if isinstance(problem, L1LogisticProblem):
+        return solve_l1_logistic(problem, tol, max_iter, history, start)
     with np.errstate(all="ignore"):
-        at = _first_iterate(problem, start)
+        at = first_iterate(problem, start)
+        history.add(at.objective)
         for steps in _kinds_of_step(problem, tol):
-            at, taken = _newton(problem, steps, at, max_iter - iterations, progress)
-            iterations += taken
-            model, ray = _to_model(problem, at.theta), None
+            at = _newton(problem, steps, at, max_iter, history)
+            model, ray = to_model(problem, at.theta), None
             certificate = problem.check(model, tol)
             if certificate.status == "undecided" and not problem.penalised:
                 ray = _separating_ray(problem, at)
                 certificate = problem.check(model, tol, ray=ray) if ray is not None else certificate
-            if certificate.ok or "separation" in certificate.details or iterations >= max_iter:
+            history.bound(certificate.dual)
+            settled = certificate.ok or "separation" in certificate.details
+            if settled or history.iterations >= max_iter:
                 break
-    return Solution(model, certificate, iterations, ray)
+    return Solution(model, certificate, ray)
 
 
 def _kinds_of_step(problem: LogisticProblem, tol: float) -> Iterator[Steps]:
@@ -68,82 +64,47 @@ def _kinds_of_step(problem: LogisticProblem, tol: float) -> Iterator[Steps]:
         yield ExactSteps(problem, tol)
 
 
-def _iterate(problem: LogisticProblem, theta: Array, scores: Array | None = None) -> Iterate:
-    scores = problem.design.times(theta) if scores is None else scores
-    return Iterate(theta, scores, *problem.objective(theta, problem.per_class(scores)))
-
-
-def _first_iterate(problem: LogisticProblem, start: Model | None) -> Iterate:
-    """The class frequencies, or the caller's model if it is better."""
-    theta = np.zeros((problem.design.width, problem.n_outputs))
-    totals = np.bincount(problem.codes, problem.cost, problem.n_classes)
-    if problem.free_intercept and totals.all():
-        logs = np.log(totals)
-        theta[-1] = logs[1] - logs[0] if problem.n_classes == 2 else logs - logs.mean()
-    cold = _iterate(problem, theta, np.tile(theta[-1], (problem.design.n_rows, 1)))
-    if start is None:
-        return cold
-    theta = problem.design.from_model(*start) * problem.design.varies[:, None]
-    warm = _iterate(problem, theta @ problem.contrasts @ problem.contrasts.T)
-    return warm if warm.objective < cold.objective else cold
-
-
 def _newton(
-    problem: LogisticProblem, steps: Steps, at: Iterate, max_iter: int, progress: Progress
-) -> tuple[Iterate, int]:
+    problem: LogisticProblem, steps: Steps, at: Iterate, max_iter: int, history: History
+) -> Iterate:
     stalls = 0
-    for iteration in range(max_iter):
-        progress.update(f"Newton step {iteration}: objective {at.objective:.10g}")
+    while history.iterations < max_iter:
         if not problem.penalised and _separates_clearly(problem, at):
-            return at, iteration
-        descent = problem.design.transposed_times(problem.multipliers(at.probabilities))
-        descent -= problem.penalty_gradient(at.theta)
+            break
+        descent = smooth_descent(problem, at)
         if steps.is_close(at, descent):
-            return at, iteration
+            break
         step = steps.step(at, descent)
+        history.spend(1 + steps.passes)
         gain, score_step = float(np.vdot(step, descent)), problem.design.times(step)
-        moved = _line_search(problem, at, step, score_step, gain)
+        moved = _advance(problem, at, step, score_step, gain)
         if moved is None:
-            return at, iteration
+            break
         at = moved
+        history.add(at.objective)
         # The gradient can still shrink for a few steps after the objective stops showing it.
         stalls += gain <= 100 * EPS * at.objective
         if stalls > 3 or steps.was_last(at, gain, score_step):
-            return at, iteration + 1
-    return at, max_iter
+            break
+    return at
 
 
 def _separates_clearly(problem: LogisticProblem, at: Iterate) -> bool:
     return problem.least_margin(problem.margins(at.scores)) >= _CLEAR_MARGIN
 
 
-def _line_search(
+def _advance(
     problem: LogisticProblem, at: Iterate, step: Array, score_step: Array, gain: float
 ) -> Iterate | None:
-    """Halve the step until it gains enough; double it while Newton's model falls short."""
-
-    def moved(length: float) -> Iterate:
-        return _iterate(problem, at.theta + length * step, at.scores + length * score_step)
-
-    if not 0 < gain < math.inf:
+    """Search along the step, and double it where Newton's model falls short."""
+    found = line_search(problem, at, step, score_step, gain)
+    if found is None:
         return None
-    for halvings in range(_MOST_HALVINGS):
-        length = 0.5**halvings
-        best = moved(length)
-        if best.objective <= at.objective * (1 + 16 * EPS) - 0.1 * length * gain:
-            break
-    else:
-        return None
+    best, length = found
     if length == 1 and at.objective - best.objective > 0.55 * gain > 1e-3 * at.objective:
-        return min(best, moved(2.0), key=lambda one: one.objective)
+        doubled = iterate(problem, at.theta + 2 * step, at.scores + 2 * score_step)
+        return min(best, doubled, key=lambda one: one.objective)
     return best
-
-
-def _to_model(problem: LogisticProblem, theta: Array) -> Model:
-    design = problem.design
-    if not problem.penalised and problem.can_factorise:
-        theta = problem.whitening.least_norm(theta, design.extend(1 / design.scale, 0.0))
-    return design.to_model(theta)
 
 
 def _separating_ray(problem: LogisticProblem, at: Iterate) -> Array | None:

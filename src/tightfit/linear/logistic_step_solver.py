@@ -1,12 +1,12 @@
 """Two ways to find Newton's step for logistic regression: exactly, or by conjugate gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tightfit.core.types import Array, Matrix
+from tightfit.linear.logistic_iterate import Iterate
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import EPS
@@ -24,21 +24,13 @@ _STALE_AFTER = 12
 _NEGLECTED_SHARE = 0.02
 
 
-@dataclass(frozen=True)
-class Iterate:
-    """A point on the way, in the design's coordinates."""
-
-    theta: Array
-    scores: Array
-    objective: float
-    probabilities: Array
-
-
 class Steps:
     """A source of Newton steps, which also knows when its kind of bound will be tight."""
 
     def __init__(self, problem: LogisticProblem, tol: float) -> None:
         self.problem, self.tol = problem, tol
+        # The work of the latest step, in gradients over all rows.
+        self.passes = 0.0
 
     def step(self, at: Iterate, descent: Array) -> Array:
         """H⁻¹·descent, or an approximation."""
@@ -59,6 +51,7 @@ class ExactSteps(Steps):
     def step(self, at: Iterate, descent: Array) -> Array:
         problem = self.problem
         H = problem.hessian(at.probabilities)
+        self.passes = problem.hessian_passes(len(H))
         for damping in (0.0, 1e-14, 1e-10, 1e-6) if H.size else ():
             factors = inverse_cholesky(H + damping * np.trace(H) * np.eye(len(H)))
             if factors is not None:
@@ -108,11 +101,12 @@ class TruncatedSteps(Steps):
         return not self.problem.penalised and gain <= 1e-3 * self.tol * at.objective
 
     def step(self, at: Iterate, descent: Array) -> Array:
-        p = at.probabilities
+        p, self.passes = at.probabilities, 0.0
         if self.solve_blocks is None or not self.by_blocks or self.last_count > _STALE_AFTER:
             curvature = self.cost * (p * (1 - p))[:, -self.problem.n_outputs :]
             build = self._class_blocks if self.by_blocks else self._diagonal
             self.solve_blocks = build(curvature)
+            self.passes = self.design.width / 4 if self.by_blocks else 1.0
         solve = self.solve_blocks
         # Rough steps far from the optimum, and no finer near it than the gap needs.
         reduction = np.clip((self.last_gain / at.objective) ** 0.25, 0.03, 0.3)
@@ -126,6 +120,7 @@ class TruncatedSteps(Steps):
             reduction,
             _MOST_CG_STEPS,
         )
+        self.passes += self.last_count
         return step
 
     def _shortfall(self, at: Iterate, descent: Array) -> float:

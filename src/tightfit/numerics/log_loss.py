@@ -41,3 +41,10 @@ def score_covariance(probabilities: Array, contrasts: Array) -> Array:
 def row_sums(values: Array) -> Array:
     """Sums along short rows, which a product does many times faster than `sum`."""
     return np.asarray(values @ np.ones(values.shape[1], dtype=values.dtype))
+
+
+def variances(probabilities: Array) -> Array:
+    """p(1 − p), with 1 − p summed from the other classes where p is nearly 1."""
+    top = probabilities > 0.75
+    rest = row_sums(np.where(top, 0.0, probabilities))
+    return np.asarray(probabilities * np.where(top, rest[:, None], 1 - probabilities))
