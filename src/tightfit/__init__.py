@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from tightfit.kernel.mercer import check_mercer as check_mercer
     from tightfit.kernel.svc import SVC as SVC
     from tightfit.kernel.svr import SVR as SVR
+    from tightfit.linear.lasso import ElasticNet as ElasticNet
+    from tightfit.linear.lasso import Lasso as Lasso
+    from tightfit.linear.lasso_paths import LassoCV as LassoCV
+    from tightfit.linear.lasso_paths import lasso_path as lasso_path
     from tightfit.linear.logistic import LogisticRegression as LogisticRegression
     from tightfit.linear.perceptron import Perceptron as Perceptron
     from tightfit.linear.ridge import Ridge as Ridge
