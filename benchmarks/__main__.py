@@ -4,13 +4,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from benchmarks import kernel, linear, startup
+from benchmarks import kernel, lasso, linear, startup
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
 from benchmarks.race import Race
 from benchmarks.report import Options, machine, say, tables
 
-BENCHMARKS: list[Race | Budget] = [*kernel.BENCHMARKS, *linear.BENCHMARKS, *startup.BENCHMARKS]
+BENCHMARKS: list[Race | Budget] = [
+    *kernel.BENCHMARKS,
+    *linear.BENCHMARKS,
+    *lasso.BENCHMARKS,
+    *startup.BENCHMARKS,
+]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
