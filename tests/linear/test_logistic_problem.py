@@ -1,5 +1,7 @@
 """The ways in which logistic regression's certificate could lie."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -94,3 +96,47 @@ def test_false_hints_change_no_verdict():
         ray = np.full((5, 1), value)
         assert problem.check((model.coef_, model.intercept_), 1e-6, hint, ray).ok
         assert not problem.check((2 * model.coef_, model.intercept_), 1e-6, hint, ray).ok
+
+
+@pytest.mark.parametrize("options", [{}, {"C": np.inf}, {"l1_ratio": 1}])
+@pytest.mark.parametrize("far", [99999999, 1e12, 1e16, 1e30])
+def test_a_far_row_on_the_right_side_changes_nothing(options, far):
+    X, y, _ = classification(0, n=200, d=1)
+    X[:, 0] += y
+    expected = LogisticRegression(**options).fit(X, y)
+    X, y = np.r_[X, [[far]]], np.r_[y, expected.predict([[far]])]
+    model = LogisticRegression(**options).fit(X, y)
+    np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-4)
+    assert verify(model, X, y).ok
+    if "C" in options:
+        np.testing.assert_allclose(model.summary().stderr, expected.summary().stderr, rtol=1e-3)
+    y[-1] = 1 - y[-1]
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_an_intercept_that_is_not_allowed_shows_no_separation():
+    X, y = np.arange(1.0, 9)[:, None], np.arange(8) > 3
+    model = LogisticRegression(C=np.inf, fit_intercept=False).fit(X, y)
+    model.coef_[:], model.intercept_[:] = 1, -4.5
+    certificate = verify(model, X, y)
+    assert certificate.status == "refuted"
+    assert "separation" not in certificate.details
+
+
+def test_a_reduced_rank_is_said():
+    X, y, _ = classification(0, d=2)
+    assert "rank 2" in str(LogisticRegression(C=np.inf).fit(X[:, [0, 1, 1]], y).certificate_)
+
+
+def test_two_huge_rows_hide_no_column():
+    X, y, _ = classification(0, n=50, d=2)
+    X[:2], y[:2] = 1e20, (0, 1)
+    reachable = LogisticRegression(C=np.inf).fit(X[:, :1] - X[:, 1:], y).certificate_.primal
+    with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+        assert LogisticRegression(C=np.inf).fit(X, y).certificate_.dual <= reachable
+
+
+def test_a_subnormal_objective_is_not_certified():
+    X, y, _ = classification(0)
+    with pytest.warns(NotCertifiedWarning):
+        LogisticRegression(C=np.inf).fit(X, y, np.full(len(y), 1e-320))

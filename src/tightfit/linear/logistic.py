@@ -1,17 +1,24 @@
 """The logistic regression estimator."""
 
+import copy
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 from sklearn.base import ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.certificate import Certificate
+from tightfit.core.estimator import warn
 from tightfit.core.inputs import check_training_data, class_multipliers, encode_labels, find_classes
 from tightfit.core.parameters import (
     check_choice,
     check_flag,
+    check_integer,
     check_max_iter,
     check_number,
     check_tol,
@@ -21,21 +28,25 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearModel, present_rows
+from tightfit.linear.logistic_descent_solver import full_batches, mini_batches, solve_by_descent
+from tightfit.linear.logistic_inference import is_record, likelihood_record, logistic_summary
 from tightfit.linear.logistic_iterate import Solution
 from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import solve_logistic
 from tightfit.linear.ridge_problem import Model
+from tightfit.linear.summary import Summary, column_names
 from tightfit.numerics.history import History
+from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.whitening import WIDEST_DIRECT
 
-_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd", "sgd")
 _PENALTIES = ("deprecated", "l2", "l1", "elasticnet", None)
 _MAX_ITER = 1000
 
 
 class LogisticRegression(ClassifierMixin, LinearModel):
-    """Binary or multinomial logistic regression: minimises C·Σ log-loss + ‖w‖²/2, and proves it.
+    """Binary or multinomial logistic regression: minimises C·Σ log-loss + penalty, and proves it.
 
     Parameters
     ----------
@@ -53,15 +64,20 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     class_weight : dict or "balanced", optional
         Factors for the weights of each class's rows.
     solver : str, default="lbfgs"
-        The method is always Newton's. "liblinear" selects that library's objective, which is for
-        two classes and penalises the intercept; scikit-learn's other names have no effect.
+        "gd" is gradient descent with a line search, and "sgd" takes mini-batch steps with reduced
+        variance. All of scikit-learn's names run Newton's method, which is far quicker; "liblinear"
+        also selects that library's objective, which is for two classes and penalises the intercept.
+    batch_size : int, optional
+        Rows in a step of "sgd"; by default the square root of their number.
     intercept_scaling : float, default=1
-        With "liblinear", the penalty gains (b / intercept_scaling)²/2.
+        With "liblinear", b / intercept_scaling is penalised like a coefficient.
     max_iter : int, default=1000
-        The limit on Newton steps.
+        The limit on steps; for "sgd", on epochs.
     warm_start : bool, default=False
         Whether to start from the last fit, if it has the same shape and is a better start.
-    dual, random_state
+    random_state : int or RandomState, optional
+        Draws the batches of "sgd".
+    dual
         Accepted as in scikit-learn, with no effect.
     verbose : bool, default=0
         Whether to show progress on standard error.
@@ -74,10 +90,14 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     coef_ : array of shape (1, n_features) for two classes, else (n_classes, n_features)
     intercept_ : array of shape (1,) or (n_classes,)
     n_iter_ : array of shape (1,)
+    history_ : dict of arrays
+        "iteration", "passes" (the work so far, in gradients over all rows), "primal", and "dual"
+        (NaN where the checker was not asked), for the start and each iteration.
     certificate_ : Certificate
     """
 
     classes_: Array
+    _likelihood_: dict[str, Any] | None
 
     def __init__(
         self,
@@ -92,6 +112,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         class_weight: Any = None,
         random_state: Any = None,
         solver: str = "lbfgs",
+        batch_size: int | None = None,
         max_iter: int | None = _MAX_ITER,
         verbose: bool | int = 0,
         warm_start: bool = False,
@@ -107,6 +128,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         self.class_weight = class_weight
         self.random_state = random_state
         self.solver = solver
+        self.batch_size = batch_size
         self.max_iter = max_iter
         self.verbose = verbose
         self.warm_start = warm_start
@@ -116,7 +138,9 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         """Fit and certify."""
         tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, _MAX_ITER)
         check_flag("dual", self.dual)
-        objective = self._objective()
+        objective, solve = self._objective(), self._method()
+        if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
+            warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
         X, y, weight = self._read(X, y, sample_weight, reset=True)
         classes = find_classes(y, weight)
         if self.solver == "liblinear" and len(classes) > 2:
@@ -128,15 +152,16 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         history = History(progress)
         with thread_pool(self.n_jobs) as workers:
             problem = _problem(X, y, weight, classes, workers, objective)
-            solution = solve_logistic(problem, tol, max_iter, history, self._start(problem))
+            solution = solve(problem, tol, max_iter, history, self._start(problem))
+            at_maximum = solution.certificate.ok and not problem.penalised
+            self._likelihood_ = likelihood_record(problem, solution.model) if at_maximum else None
         self.classes_ = classes
         self.coef_, self.intercept_ = solution.model
         self.n_iter_ = np.array([history.iterations], dtype=np.int32)
         self.history_ = history.columns()
         progress.say(solution.certificate)
-        self._record(
-            solution.certificate, _advice(problem, solution, history.iterations >= max_iter)
-        )
+        exhausted = history.iterations >= max_iter
+        self._record(solution.certificate, _advice(problem, solution, self.solver, exhausted))
         return self
 
     def decision_function(self, X: Data) -> Array:
@@ -156,6 +181,42 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     def predict_log_proba(self, X: Data) -> Array:
         """Logarithms of the probabilities, finite even where those round to zero."""
         return np.asarray(special.log_softmax(self._class_scores(X), axis=1))
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Standard errors, tests, intervals and likelihood figures of an unpenalised fit.
+
+        Each class is compared with the first. Weights count as repeated rows.
+        """
+        check_is_fitted(self)
+        if self._likelihood_ is not None:
+            return logistic_summary(self._likelihood_, column_names(self), self.classes_, level)
+        if math.isfinite(self._objective()["C"]) or self.certificate_.ok:
+            raise ValueError(
+                "summary() needs a fit without a penalty, which would bias its estimates and "
+                "tests: fit with C=float('inf')."
+            )
+        raise ValueError(f"summary() needs a certified maximum likelihood. {self.certificate_}")
+
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix, which is smaller where most of it is zero."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Keep `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = dense(self.coef_)
+        return self
+
+    def _scores(self, X: Data) -> Array:
+        return LinearModel._scores(self._densified(), X)
+
+    def _parameters(self, n_outputs: int) -> tuple[Array, Array]:
+        return LinearModel._parameters(self._densified(), n_outputs)
+
+    def _densified(self) -> Self:
+        return copy.copy(self).densify() if sparse.issparse(getattr(self, "coef_", 0)) else self
 
     def _class_scores(self, X: Data) -> Array:
         scores = self._scores(X)
@@ -194,6 +255,14 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             "intercept_scaling": scaling if liblinear else None,
         }
 
+    def _method(self) -> Callable[..., Solution]:
+        size = self.batch_size
+        size = None if size is None else check_integer("batch_size", size, at_least=1)
+        if self.solver == "sgd":
+            random = check_random_state(self.random_state)
+            return partial(solve_by_descent, partial(mini_batches, size, random))
+        return partial(solve_by_descent, full_batches) if self.solver == "gd" else solve_logistic
+
     def _read(
         self, X: Data, y: Data, sample_weight: Data, *, reset: bool
     ) -> tuple[Matrix, Array, Array]:
@@ -222,8 +291,12 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         if n_classes < 2:
             raise ValueError("classes_ must hold at least two classes")
         n_outputs = 1 if n_classes == 2 else n_classes
-        self._require_array("coef_", (n_outputs, getattr(self, "n_features_in_", -1)))
+        width = getattr(self, "n_features_in_", -1)
+        self._require_array("coef_", (n_outputs, width), or_sparse=True)
         self._require_array("intercept_", (n_outputs,))
+        record = getattr(self, "_likelihood_", {})
+        if record is not None and not is_record(record, n_classes - 1, width):
+            raise ValueError("the figures for summary() are missing or do not fit the model")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -239,9 +312,14 @@ def _problem(
     return kind(X, codes, weight, workers, n_classes=len(classes), **objective)
 
 
-def _advice(problem: LogisticProblem, solution: Solution, exhausted: bool) -> str:
+def _advice(problem: LogisticProblem, solution: Solution, solver: str, exhausted: bool) -> str:
     if "separation" in solution.certificate.details:
         return "The size of the coefficients means nothing; use a finite C."
+    if solver in ("gd", "sgd"):
+        return (
+            "Gradient steps are slow where columns are correlated or classes nearly separable: "
+            f"{'raise max_iter, or ' if exhausted else ''}leave solver at its default."
+        )
     if exhausted:
         return "It ran out of iterations: raise max_iter."
     if not (problem.penalised or problem.can_factorise):

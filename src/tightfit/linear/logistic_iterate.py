@@ -1,4 +1,4 @@
-"""What logistic regression's solvers share: points on the way, the first of them, and the result."""
+"""What logistic regression's solvers share: points on the way, and the result."""
 
 import math
 from dataclasses import dataclass

@@ -9,14 +9,12 @@ so nothing rests on how `_dual_points` finds them.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import linalg, special
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.types import Array
 from tightfit.linear.logistic_curvature import entries_of, entry_hessian
 from tightfit.linear.logistic_problem import LogisticProblem, Point
@@ -55,7 +53,7 @@ class L1LogisticProblem(LogisticProblem):
 
     def __init__(self, *data: Any, l1_ratio: float, **objective: Any) -> None:
         super().__init__(*data, **objective)
-        self.l1_ratio = l1_ratio
+        self.l1_ratio = self._settings["l1_ratio"] = l1_ratio
         self.threshold = l1_ratio * self.root
         self.root = math.sqrt(1 - l1_ratio) * self.root
 
@@ -75,21 +73,11 @@ class L1LogisticProblem(LogisticProblem):
             shift[-1] = theta[-1].mean()
         return np.asarray(theta - shift[:, None])
 
-    def check(
-        self, model: Model, tol: float, hint: Model | None = None, ray: Array | None = None
-    ) -> Certificate:
-        """The certificate of `model`. `hint` may be nearer the optimum, and is not trusted."""
-        with np.errstate(all="ignore"):
-            points = [self.evaluate(*model)] + ([self.evaluate(*hint)] if hint else [])
-            better = float(np.fmin.reduce([point.objective for point in points]))
-            bounds = Bounds(points[0].objective, 0.0, better)
-            finite = [point for point in points if math.isfinite(point.objective)]
-            for point in sorted(finite, key=lambda one: one.objective)[:1]:
-                for dual in self._dual_points(point):
-                    bounds = replace(bounds, dual=max(bounds.dual, self._lower_bound(dual)))
-                    if bounds.status(tol) != "undecided":
-                        break
-        return gap_certificate([bounds], tol, {"nonzero": int(np.count_nonzero(model[0]))})
+    def _details(self, model: Model) -> dict[str, Any]:
+        return {"nonzero": int(np.count_nonzero(model[0]))}
+
+    def _lower_bounds(self, points: list[Point]) -> Iterator[float]:
+        return map(self._lower_bound, self._dual_points(points[0]))
 
     def _lower_bound(self, dual: DualPoint) -> float:
         """D at q, or at q drawn towards the labels until |V| ≤ ρ, whichever is higher."""
@@ -193,7 +181,7 @@ class L1LogisticProblem(LogisticProblem):
                 return
 
     def _cheapest(self, chosen: Array, limit: int) -> Array:
-        """At most `limit` of these entries: those with the least penalty, as they need most care."""
+        """At most `limit` of these entries: the least penalised, which need most care."""
         columns, outputs = np.nonzero(chosen)
         kept = np.argsort(self.threshold[columns], kind="stable")[:limit]
         fewer = np.zeros_like(chosen)

@@ -7,14 +7,12 @@ from tightfit.linear.logistic_curvature import entries_of, entry_hessian
 from tightfit.linear.logistic_iterate import (
     Iterate,
     Solution,
-    first_iterate,
     iterate,
     line_search,
     smooth_descent,
 )
 from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_l1_step_solver import WideQuadratic
-from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.design import EPS
 from tightfit.numerics.history import History
 from tightfit.numerics.l1_quadratic import minimise_l1_quadratic
@@ -28,8 +26,8 @@ _MOST_STALLS = 6
 
 
 def solve_l1_logistic(
-    problem: L1LogisticProblem, tol: float, max_iter: int, history: History, start: Model | None
-) -> Solution:
+    problem: L1LogisticProblem, at: Iterate, tol: float, max_iter: int, history: History
+) -> tuple[Solution, Iterate]:
     """Take steps, and ask the checker whenever one gains next to nothing."""
 
     def checked(at: Iterate) -> Solution:
@@ -38,22 +36,20 @@ def solve_l1_logistic(
         history.bound(certificate.dual)
         return Solution(model, certificate)
 
-    with np.errstate(all="ignore"):
-        at, stalls, small = first_iterate(problem, start), 0, 1e-3 * tol
+    stalls, small = 0, 1e-3 * tol
+    while history.iterations < max_iter and stalls < _MOST_STALLS:
+        step, gain = _proximal_step(problem, at, history)
+        moved = line_search(problem, at, step, problem.design.times(step), gain)
+        if moved is None:
+            break
+        at = iterate(problem, problem.least_penalty(moved[0].theta), moved[0].scores)
         history.add(at.objective)
-        while history.iterations < max_iter and stalls < _MOST_STALLS:
-            step, gain = _proximal_step(problem, at, history)
-            moved = line_search(problem, at, step, problem.design.times(step), gain)
-            if moved is None:
-                break
-            at = iterate(problem, problem.least_penalty(moved[0].theta), moved[0].scores)
-            history.add(at.objective)
-            stalls += gain <= 100 * EPS * at.objective
-            if gain <= small * at.objective:
-                if (solution := checked(at)).certificate.ok:
-                    return solution
-                small = gain / at.objective / 100
-        return checked(at)
+        stalls += gain <= 100 * EPS * at.objective
+        if gain <= small * at.objective:
+            if (solution := checked(at)).certificate.ok:
+                return solution, at
+            small = gain / at.objective / 100
+    return checked(at), at
 
 
 def _proximal_step(

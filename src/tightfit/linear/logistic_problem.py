@@ -13,9 +13,10 @@ needs no factorisation; a step in all parameters bounds the gap by gᵀH⁻¹g, 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
@@ -36,13 +37,17 @@ _OBJECTIVE_ERROR = 2e-13
 _LARGEST_FALL = 0.75
 # Margins this small, against a separating direction's largest, count as rows on its boundary.
 TIE = 1e-11
+# A row that gives the other classes less probability than this is settled.
+_SETTLED = 1e-10
+# Near the subnormal floats, allowances for rounding would themselves round to nothing.
+_LEAST_BOUND = 1e-290
 
 
 @dataclass(frozen=True)
 class Point:
     """A model, evaluated in twice the working precision."""
 
-    coef: Array
+    model: Model
     theta: Array
     objective: float
     probabilities: Array
@@ -69,6 +74,13 @@ class LogisticProblem:
         intercept_scaling: float | None = None,
     ) -> None:
         self.codes, self.n_classes, self.penalised = codes, n_classes, math.isfinite(C)
+        self._settings: dict[str, Any] = {
+            "n_classes": n_classes,
+            "C": C,
+            "fit_intercept": fit_intercept,
+            "intercept_scaling": intercept_scaling,
+        }
+        self._weight = weight
         self.n_outputs = 1 if n_classes == 2 else n_classes
         on_intercept = 1 / intercept_scaling if intercept_scaling and self.penalised else 0.0
         self.free_intercept = fit_intercept and not on_intercept
@@ -88,6 +100,23 @@ class LogisticProblem:
     @cached_property
     def whitening(self) -> Whitening:
         return whiten(self.design, self.root)
+
+    def unsettled(self, probabilities: Array, settled: float = _SETTLED) -> Self | None:
+        """The problem without the rows that cost next to nothing; None if that is all or none.
+
+        Losses are positive, so its optimum is a lower bound on this one's. A far outlier on the
+        right side no longer sets its columns' centres and scales.
+        """
+        doubt = misfit(probabilities, self.codes)[np.arange(len(self.codes)), self.codes]
+        kept, design = np.flatnonzero(doubt > settled), self.design
+        if not 0 < len(kept) < design.n_rows:
+            return None
+        rows = design.X[kept], self.codes[kept], self._weight[kept]
+        core = type(self)(*rows, design.blocks.workers, **self._settings)
+        if self.penalised:
+            return core
+        # A direction that only settled rows hold may be one that separates them.
+        return core if self.can_factorise and core.whitening.rank >= self.whitening.rank else None
 
     def per_class(self, scores: Array) -> Array:
         """Scores with a column for every class: of two classes, the first has a score of 0."""
@@ -165,7 +194,9 @@ class LogisticProblem:
         if intercept.any() and not self.design.intercept:
             objective = math.inf
         error = 2 * float(self.design.score_error(coef, intercept).max())
-        return Point(coef, theta, objective, probabilities, self.least_margin(margins), error)
+        return Point(
+            (coef, intercept), theta, objective, probabilities, self.least_margin(margins), error
+        )
 
     def check(
         self, model: Model, tol: float, hint: Model | None = None, ray: Array | None = None
@@ -179,23 +210,45 @@ class LogisticProblem:
             points = [self.evaluate(*model)] + ([self.evaluate(*hint)] if hint else [])
             better = float(np.fmin.reduce([point.objective for point in points]))
             bounds = Bounds(points[0].objective, 0.0, better)
+            points = sorted(
+                (point for point in points if math.isfinite(point.objective)),
+                key=lambda point: point.objective,
+            )
             if not self.penalised and any(p.least_margin > p.score_error for p in points):
                 return _no_optimum(bounds, tol, complete=True)
             if not self.penalised and ray is not None and self._separates_some(ray):
                 return _no_optimum(bounds, tol, complete=False)
-            for excess in (self._excess_by_penalty, self._excess_by_hessian):
-                for point in filter(lambda one: math.isfinite(one.objective), reversed(points)):
-                    bounds = replace(bounds, dual=max(bounds.dual, _lowered(point, excess(point))))
-                    if bounds.status(tol) != "undecided":
-                        return gap_certificate([bounds], tol, self._details())
-            return gap_certificate([bounds], tol, self._details())
+            for dual in self._all_lower_bounds(points):
+                bounds = (
+                    replace(bounds, dual=dual) if dual > max(bounds.dual, _LEAST_BOUND) else bounds
+                )
+                if bounds.status(tol) != "undecided":
+                    break
+            return gap_certificate([bounds], tol, self._details(model))
 
-    def _details(self) -> dict[str, Any]:
+    def _all_lower_bounds(self, points: list[Point]) -> Iterator[float]:
+        """Bounds on the optimum, cheapest first, from points of which the first is the best."""
+        if points:
+            yield from self._lower_bounds(points)
+            if core := self.unsettled(points[0].probabilities):
+                yield from core._lower_bounds([core.evaluate(*points[0].model)])
+
+    def _lower_bounds(self, points: list[Point]) -> Iterator[float]:
+        for excess in (self._excess_by_penalty, self._excess_by_hessian):
+            for point in points:
+                yield _lowered(point, excess(point))
+
+    def _details(self, model: Model) -> dict[str, Any]:
         if self.penalised or not self.can_factorise:
             return {}
         figures: dict[str, Any] = {"rank": self.whitening.rank - self.design.intercept}
         if self.whitening.doubtful:
             figures["note"] = "The columns are so nearly dependent that their rank is in doubt."
+        elif self.whitening.rank < self.design.varies.sum():
+            figures["note"] = (
+                f"The {self.design.n_features} columns have rank {figures['rank']}, as far as "
+                "rounding can tell, and are taken to be exactly dependent."
+            )
         return figures
 
     def _descent(self, point: Point, u: Array) -> tuple[Array, Array]:
@@ -279,14 +332,23 @@ class LogisticProblem:
 
     def _separates_some(self, ray: Array) -> bool:
         """Whether moving along `ray` helps some rows and harms none."""
-        margins = self.margins(self.design.times(ray))
-        return bool(margins.max() > 0 and margins.min() >= -TIE * margins.max())
+        design = self.design
+        margins = self.margins(design.times(ray))
+        if not (margins.max() > 0 and margins.min() >= -TIE * margins.max()):
+            return False
+        # One far row would make ties of all others, so each is also held to the size of its terms.
+        noise = TIE * np.abs(ray).max()
+        coef, intercept = design.to_model(np.where(np.abs(ray) > noise, ray, 0.0))
+        intercept[np.abs(intercept) <= noise] = 0.0
+        margins = self.margins(np.add(*design.precise_scores(coef, intercept)))
+        terms = design.blocks.stack(lambda rows: abs(design.X[rows]) @ np.abs(coef).sum(axis=0))
+        tie = TIE * (terms + np.abs(intercept).sum())[:, None]
+        return bool((margins >= -tie).all() and margins.max() > 0)
 
 
 def _lowered(point: Point, excess: float) -> float:
     """The bound on the optimum. An error e in the scores changes a loss by a share e at most."""
-    bound = point.objective * (1 - _OBJECTIVE_ERROR - 2 * point.score_error) - excess * (1 + 1e-9)
-    return bound if bound > 0 else 0.0
+    return point.objective * (1 - _OBJECTIVE_ERROR - 2 * point.score_error) - excess * (1 + 1e-9)
 
 
 def _column_sums(values: Array) -> Array:

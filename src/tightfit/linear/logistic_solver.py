@@ -29,29 +29,68 @@ _MOST_EXACT_UNKNOWNS = 150
 _CLEAR_MARGIN = 5.0
 # A class that a row gives less probability than this may be on its way to zero.
 _VANISHING = 1e-7
+# Ordinary data needs fewer steps than this. Each further round is about twice as long.
+_ROUND = 100
 
 
 def solve_logistic(
     problem: LogisticProblem, tol: float, max_iter: int, history: History, start: Model | None
 ) -> Solution:
-    """Try the kinds of step, cheapest first, until the checker reaches a verdict."""
-    if isinstance(problem, L1LogisticProblem):
-        return solve_l1_logistic(problem, tol, max_iter, history, start)
+    """Run Newton's method in rounds, and between them try to do without the settled rows."""
     with np.errstate(all="ignore"):
         at = first_iterate(problem, start)
         history.add(at.objective)
-        for steps in _kinds_of_step(problem, tol):
-            at = _newton(problem, steps, at, max_iter, history)
-            model, ray = to_model(problem, at.theta), None
-            certificate = problem.check(model, tol)
-            if certificate.status == "undecided" and not problem.penalised:
-                ray = _separating_ray(problem, at)
-                certificate = problem.check(model, tol, ray=ray) if ray is not None else certificate
-            history.bound(certificate.dual)
-            settled = certificate.ok or "separation" in certificate.details
-            if settled or history.iterations >= max_iter:
-                break
-    return Solution(model, certificate, ray)
+        while True:
+            limit = min(max_iter, 2 * history.iterations + _ROUND)
+            solution, at = _solve_round(problem, at, tol, limit, history)
+            if _is_final(solution) or history.iterations >= max_iter:
+                return solution
+            unfinished = history.iterations >= limit
+            if core := problem.unsettled(problem.evaluate(*solution.model).probabilities):
+                attempt = History()
+                attempt.add(at.objective)
+                first = first_iterate(core, solution.model)
+                model = _solve_round(core, first, tol, _ROUND, attempt)[0].model
+                history.spend(attempt.passes)
+                if (reached := problem.evaluate(*model).objective) < at.objective:
+                    solution, at = (
+                        Solution(model, problem.check(model, tol)),
+                        first_iterate(problem, model),
+                    )
+                    history.add(reached)
+                    history.bound(solution.certificate.dual)
+            if _is_final(solution) or not unfinished:
+                return solution
+
+
+def _solve_round(
+    problem: LogisticProblem, at: Iterate, tol: float, max_iter: int, history: History
+) -> tuple[Solution, Iterate]:
+    if isinstance(problem, L1LogisticProblem):
+        return solve_l1_logistic(problem, at, tol, max_iter, history)
+    return _solve_smooth(problem, at, tol, max_iter, history)
+
+
+def _is_final(solution: Solution) -> bool:
+    return solution.certificate.ok or "separation" in solution.certificate.details
+
+
+def _solve_smooth(
+    problem: LogisticProblem, at: Iterate, tol: float, max_iter: int, history: History
+) -> tuple[Solution, Iterate]:
+    """Try the kinds of step, cheapest first, until the checker reaches a verdict."""
+    for steps in _kinds_of_step(problem, tol):
+        at = _newton(problem, steps, at, max_iter, history)
+        model, ray = to_model(problem, at.theta), None
+        certificate = problem.check(model, tol)
+        if certificate.status == "undecided" and not problem.penalised:
+            ray = _separating_ray(problem, at)
+            certificate = problem.check(model, tol, ray=ray) if ray is not None else certificate
+        history.bound(certificate.dual)
+        solution = Solution(model, certificate, ray)
+        if _is_final(solution) or history.iterations >= max_iter:
+            break
+    return solution, at
 
 
 def _kinds_of_step(problem: LogisticProblem, tol: float) -> Iterator[Steps]:

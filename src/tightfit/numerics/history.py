@@ -17,8 +17,8 @@ class History:
     def __init__(self, progress: Progress | None = None) -> None:
         self.primal: list[float] = []
         self._dual: list[float] = []
-        self._passes: list[float] = []
-        self._spent = 0.0
+        self._passes_at: list[float] = []
+        self.passes = 0.0
         self._progress = progress or Progress()
 
     @property
@@ -27,13 +27,13 @@ class History:
 
     def spend(self, passes: float) -> None:
         """Count work towards the next iteration."""
-        self._spent += passes
+        self.passes += passes
 
     def add(self, objective: float) -> None:
         """Record the start, or the end of an iteration."""
         self.primal.append(objective)
         self._dual.append(math.nan)
-        self._passes.append(self._spent)
+        self._passes_at.append(self.passes)
         self._progress.update(f"iteration {self.iterations}: objective {objective:.10g}")
 
     def bound(self, dual: float | None) -> None:
@@ -44,7 +44,7 @@ class History:
         """The record as arrays of one length."""
         return {
             "iteration": np.arange(len(self.primal)),
-            "passes": np.array(self._passes),
+            "passes": np.array(self._passes_at),
             "primal": np.array(self.primal),
             "dual": np.array(self._dual),
         }

@@ -67,7 +67,7 @@ def _descend_face(H: Array, threshold: Array, x: Array, descent: Array) -> None:
         z[first] = 0.0
         for dropped in np.flatnonzero(kinked & (signs != 0) & (z * signs <= 0)):
             z[dropped] = slope[dropped] = 0.0
-            _drop(R, dropped)
+            _drop(R, int(dropped))
     if np.isfinite(z).all():
         x[face] = z
 
