@@ -17,13 +17,16 @@ if TYPE_CHECKING:
     from tightfit.kernel.mercer import check_mercer as check_mercer
     from tightfit.kernel.svc import SVC as SVC
     from tightfit.kernel.svr import SVR as SVR
+    from tightfit.linear.bayesian_ridge import BayesianRidge as BayesianRidge
     from tightfit.linear.lasso import ElasticNet as ElasticNet
     from tightfit.linear.lasso import Lasso as Lasso
     from tightfit.linear.lasso_paths import LassoCV as LassoCV
     from tightfit.linear.lasso_paths import lasso_path as lasso_path
+    from tightfit.linear.least_squares import LinearRegression as LinearRegression
     from tightfit.linear.logistic import LogisticRegression as LogisticRegression
     from tightfit.linear.perceptron import Perceptron as Perceptron
     from tightfit.linear.ridge import Ridge as Ridge
+    from tightfit.linear.ridge_cv import RidgeCV as RidgeCV
     from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels import LinearKernel as LinearKernel
     from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel

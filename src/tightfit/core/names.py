@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 PUBLIC_NAMES = {
+    "BayesianRidge": "linear.bayesian_ridge",
     "BernoulliPosterior": "bayes.conjugate_discrete",
     "CategoricalPosterior": "bayes.conjugate_discrete",
     "Certificate": "core.certificate",
@@ -14,6 +15,7 @@ PUBLIC_NAMES = {
     "Lasso": "linear.lasso",
     "LassoCV": "linear.lasso_paths",
     "LinearKernel": "numerics.kernels",
+    "LinearRegression": "linear.least_squares",
     "LinearSVC": "kernel.linear_svc",
     "LogisticRegression": "linear.logistic",
     "NotCertifiedWarning": "core.estimator",
@@ -23,6 +25,7 @@ PUBLIC_NAMES = {
     "ProductKernel": "numerics.kernels",
     "RBFKernel": "numerics.kernels",
     "Ridge": "linear.ridge",
+    "RidgeCV": "linear.ridge_cv",
     "SVC": "kernel.svc",
     "SVR": "kernel.svr",
     "ScaledKernel": "numerics.kernels",
