@@ -1,5 +1,6 @@
 """Kernel machines beside scikit-learn (LIBSVM) and oneDAL."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ from sklearn import svm
 
 import tightfit
 from benchmarks import datasets
-from benchmarks.budget import Budget, memory_budget
+from benchmarks.budget import Budget, Measurement, memory_budget
 from benchmarks.race import Entrant, Race, first_and_last, fitting, predicting
 
 
@@ -26,6 +27,21 @@ def _svc_race(
     return Race(name, f"{work}, C={C:g}", data, timed(lambda: tightfit.SVC(C=C)), peers, target)
 
 
+def _fit_linear_svc(scale: float) -> Measurement:
+    """All of flights beside a tenth of it, and spam in its own units."""
+    sizes = ((datasets.flights, 32_735), (datasets.flights, 327_346), (datasets.spam, 4_601))
+    figures, faults = [], []
+    for loss in ("squared_hinge", "hinge"):
+        tightfit.LinearSVC(loss=loss).fit(*(part[:100] for part in datasets.spam()))
+        for load, n_rows in sizes:
+            X, y = (part[: int(scale * n_rows)] for part in load())
+            start = time.perf_counter()
+            found = tightfit.LinearSVC(loss=loss).fit(X, y).certificate_
+            figures.append(f"{loss} on {len(y):,} {time.perf_counter() - start:.2f} s")
+            faults += [] if found.ok else [f"{loss} on {len(y):,} rows is {found.status}"]
+    return ", ".join(figures), faults
+
+
 def _fit_large_svc(scale: float) -> str:
     data = first_and_last(datasets.flights, 100_000, 1)(scale)
     return str(tightfit.SVC().fit(data.X, data.y).certificate_.status)
@@ -40,5 +56,19 @@ BENCHMARKS: list[Race | Budget] = [
     _svc_race("svc-letter", "fit 16,000 rows", _LETTER, C=10, target=2),
     _svc_race("svc-fashion", "fit 10,000 rows", _FASHION, C=10, target=1.3),
     _svc_race("svc-predict", "2,000 fashion rows", _FASHION, C=10, target=1.5, timed=predicting),
+    Race(
+        "svr-diamonds",
+        "fit 20,000 rows, C=1, ε=0.05",
+        first_and_last(datasets.diamonds, 20_000, 5_000),
+        fitting(lambda: tightfit.SVR(epsilon=0.05)),
+        {
+            "oneDAL": fitting(lambda: datasets.bench_module("sklearnex.svm").SVR(epsilon=0.05)),
+            "scikit-learn": fitting(lambda: svm.SVR(epsilon=0.05)),
+        },
+        1.5,
+    ),
+    Budget(
+        "linear-svc", "`LinearSVC` on flights and on unscaled spam", "certified", _fit_linear_svc
+    ),
     memory_budget("svc-memory", "fit 100,000 flights rows, C=1", _fit_large_svc, gigabytes=2),
 ]

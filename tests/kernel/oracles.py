@@ -40,7 +40,7 @@ def svm_optimum(K, y, cost):
     return minimum(explicit_features(K), lambda f: cost @ cp.pos(1 - cp.multiply(sign, f)))
 
 
-def assert_brackets(certificate, optimum):
-    """The slack is CVXPY's own accuracy."""
-    assert certificate.dual <= optimum * (1 + 1e-7)
-    assert optimum <= certificate.primal * (1 + 1e-7)
+def assert_brackets(certificate, optimum, accuracy=1e-7):
+    """`accuracy` is the oracle's own."""
+    assert certificate.dual <= optimum * (1 + accuracy)
+    assert optimum <= certificate.primal * (1 + accuracy)

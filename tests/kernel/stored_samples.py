@@ -3,7 +3,19 @@ from scipy import sparse
 import tightfit
 from tests.storage.sample_data import CODES, LABELS, X
 
+COMBINED = (
+    2 * tightfit.RBFKernel(0.3) * tightfit.PolynomialKernel(2)
+    + tightfit.LinearKernel()
+    + tightfit.LaplacianKernel(0.1)
+)
+
 SAMPLES = {
+    "linear-svc": lambda: (tightfit.LinearSVC().fit(X, LABELS), X.tolist()),
+    "svr": lambda: (tightfit.SVR(kernel=COMBINED).fit(X, CODES), X.tolist()),
+    "svr-sigmoid": lambda: (
+        tightfit.SVR(kernel=tightfit.SigmoidKernel(0.1)).fit(X, CODES),
+        X.tolist(),
+    ),
     "svc": lambda: (tightfit.SVC(probability=True, random_state=0).fit(X, LABELS), X.tolist()),
     "svc-sparse": lambda: (
         tightfit.SVC(kernel="linear").fit(sparse.csr_array(X.clip(0)), CODES > 0),

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.kernel.oracles import (
@@ -21,7 +22,7 @@ from tests.kernel.oracles import (
     noisy_classes,
     svm_optimum,
 )
-from tightfit import SVC, NotSeparableError, verify
+from tightfit import SVC, LinearKernel, NotSeparableError, RBFKernel, verify
 
 seeds = st.integers(0, 10_000)
 
@@ -249,3 +250,69 @@ def test_verbose_shows_progress_and_the_certificate(capsys):
     shown = capsys.readouterr().err
     assert "relative gap about" in shown
     assert "Certified" in shown
+
+
+@pytest.mark.parametrize("seed", range(70, 80))
+def test_linear_kernel_certifies_at_small_C(seed):
+    r = np.random.default_rng(seed)
+    X = r.normal(size=(40, 2))
+    assert SVC(kernel="linear", C=0.01).fit(X, r.random(40) < 0.4).certificate_.ok
+
+
+def test_a_failed_refit_leaves_the_old_model_whole():
+    X, _ = noisy_classes(0)
+    y = X[:, 0] * X[:, 1] > 0
+    model = SVC(C=np.inf).fit(X, y)
+    with pytest.raises(NotSeparableError):
+        model.fit(10 * np.r_[X, X[:1]], np.r_[y, ~y[:1]])
+    assert verify(model, X, y).ok
+
+
+def test_a_margin_lost_in_rounding_is_not_called_absent():
+    with pytest.raises(NotSeparableError, match="float64 cannot resolve"):
+        SVC(kernel="poly", C=np.inf).fit(np.arange(40.0)[:, None] + 1.7e9, np.arange(40) >= 20)
+
+
+def test_hard_margin_holds_for_each_pair_when_a_third_class_is_far_off():
+    r, y = np.random.default_rng(33), np.arange(45) % 3
+    X = r.normal(size=(45, 2))
+    X[y == 2] += r.uniform(10, 60)
+    table = SVC(C=np.inf, gamma=1).fit(X, y).margin_table(X, y)
+    assert table["margin"].min() >= 1
+
+
+@pytest.mark.parametrize("change", [{"gamma": 5.0}, {"kernel": "linear"}])
+def test_verify_asks_for_a_refit_after_the_kernel_is_changed(change):
+    X, y = noisy_classes(0)
+    with pytest.raises(ValueError, match="fit again"):
+        verify(SVC().fit(X, y).set_params(**change), X, y)
+
+
+def test_kernel_objects_can_be_searched_over():
+    X, y = noisy_classes(0)
+    model = SVC(kernel=RBFKernel() + LinearKernel())
+    best = GridSearchCV(model, {"kernel__first__gamma": [GAMMA]}, cv=2).fit(X, y).best_estimator_
+    assert_brackets(best.certificate_, svm_optimum(FORMULAS["rbf"](X, X) + X @ X.T, y, 1))
+
+
+def test_margin_table_of_five_rows_on_a_line():
+    X, y = np.array([[-3.0], [-1], [1], [0.5], [-0.5]]), np.array([0, 0, 1, 1, 1])
+    weight = [100, 100, 100, 0.01, 0.02]
+    table = SVC(kernel="linear", tol=1e-9).fit(X, y, weight).margin_table(X, y, weight)
+    assert table["role"].to_list() == [
+        "outside the margin", "on the margin", "on the margin", "inside the margin", "misclassified"
+    ]  # fmt: skip
+    assert table["margin"].to_list() == pytest.approx([3, 1, 1, 0.5, -0.5])
+    assert table["slack"].to_list() == pytest.approx([0, 0, 0, 0.5, 1.5], abs=1e-6)
+    assert table["multiplier"].to_list()[3:] == pytest.approx([0.01, 0.02])
+
+
+def test_margin_table_has_a_line_against_each_class_and_needs_the_training_rows():
+    X, y = noisy_classes(0, n_classes=3)
+    model = SVC().fit(X, y)
+    table = model.margin_table(X, y)
+    assert len(table) == 2 * len(y)
+    assert table["multiplier"].sum() == pytest.approx(abs(model.dual_coef_).sum())
+    assert (table["versus"].to_numpy() != y[table["row"]]).all()
+    with pytest.raises(ValueError, match="training rows"):
+        model.margin_table(X[::-1], y[::-1])

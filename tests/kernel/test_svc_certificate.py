@@ -148,7 +148,7 @@ def test_a_tighter_tolerance_refutes_a_rough_fit():
 
 def test_rounding_is_never_passed_off_as_a_proof():
     X, y = noisy_classes(15, n=40, d=2, noise=2)
-    with pytest.warns(NotCertifiedWarning, match="Scale the columns"):
+    with pytest.warns(NotCertifiedWarning, match="scale the columns"):
         model = SVC(kernel="poly", gamma=1.0, degree=2).fit(X * 1e4, y)
     assert not verify(model, X * 1e4, y).ok
 
@@ -160,6 +160,7 @@ def test_rounding_is_never_passed_off_as_a_proof():
         {"kernel": "poly", "coef0": -1},
         {"kernel": lambda A, B: np.tanh(A @ B.T)},
         {"kernel": lambda A, B: A @ B.T + A[:, :1]},
+        {"kernel": lambda A, B: FORMULAS["rbf"](A / B.std(0), B / B.std(0))},
     ],
 )
 def test_a_kernel_that_may_be_indefinite_gives_an_estimate(parameters):
@@ -177,3 +178,13 @@ def test_a_precomputed_matrix_is_checked_before_it_is_trusted():
     assert_brackets(model.certificate_, svm_optimum(K, y, 1))
     assert verify(model, K, y).ok
     assert verify(model, K - 0.1 * np.eye(len(K)), y).status == "estimate"
+
+
+@pytest.mark.parametrize("kernel", FORMULAS)
+@pytest.mark.parametrize("C", [1.0, 1e4])
+def test_near_duplicate_rows_with_opposite_labels(kernel, C):
+    X, y = noisy_classes(18, n=40)
+    X, y = np.vstack([X, X[:10] + 1e-9]), np.r_[y, 1 - y[:10]]
+    found = svc(kernel, C=C).fit(X, y).certificate_
+    assert found.ok
+    assert_brackets(found, svm_optimum(FORMULAS[kernel](X, X), y, C), accuracy=1e-5)

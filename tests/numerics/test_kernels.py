@@ -17,6 +17,10 @@ TWINS = [
     (kernels.SigmoidKernel(0.3, -1.0), lambda A, B: np.tanh(0.3 * A @ B.T - 1)),
     (kernels.RBFKernel(0.3), lambda A, B: np.exp(-0.3 * cdist(A, B, "sqeuclidean"))),
     (kernels.RBFKernel(900.0), lambda A, B: np.exp(-900 * cdist(A, B, "sqeuclidean"))),
+    (
+        np.float64(2) * kernels.RBFKernel(0.3) * kernels.LinearKernel() + 3,
+        lambda A, B: 2 * np.exp(-0.3 * cdist(A, B, "sqeuclidean")) * (A @ B.T) + 3,
+    ),
     (kernels.LaplacianKernel(0.3), lambda A, B: np.exp(-0.3 * cdist(A, B, "cityblock"))),
 ]
 
@@ -68,3 +72,14 @@ def test_definiteness_forgives_rounding_and_nothing_more():
     assert not is_positive_semidefinite(K - 1e-9 * np.eye(80))
     assert not is_positive_semidefinite(K + np.triu(np.full((80, 80), 1e-6)) + np.eye(80))
     assert not is_positive_semidefinite(np.array([[0.0, 1], [1, 5]]))
+
+
+def test_a_combination_is_as_definite_as_its_parts_and_checks_them():
+    good, doubtful = kernels.RBFKernel(), kernels.SigmoidKernel()
+    assert (good * good + 2 * good).positive_semidefinite
+    assert not (good + doubtful).positive_semidefinite
+    assert good + good == kernels.SumKernel(kernels.RBFKernel(1.0), good) != good * good
+    with pytest.raises(ValueError, match="factor must be"):
+        (-1 * good)([[0.0]])
+    with pytest.raises(ValueError, match="second must be"):
+        kernels.SumKernel(good, "rbf")([[0.0]])

@@ -1,9 +1,13 @@
 """The base class of models that carry a certificate."""
 
+import functools
+import inspect
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from sys import _getframe
 from types import FrameType
+from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
@@ -25,6 +29,12 @@ class CertifiedEstimator(Storable, BaseEstimator):
     certificate_: Certificate
     n_features_in_: int
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("fit", "partial_fit"):
+            if inspect.isfunction(cls.__dict__.get(name)):
+                setattr(cls, name, _all_or_nothing(cls.__dict__[name]))
+
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         """Work the certificate out afresh on the caller's raw data, leaving the model unchanged.
 
@@ -40,6 +50,25 @@ class CertifiedEstimator(Storable, BaseEstimator):
                 f"{type(self).__name__} is not certified. {certificate} {advice}".rstrip(),
                 NotCertifiedWarning,
             )
+
+
+def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """A fit that fails or is interrupted puts the old attributes back.
+
+    Otherwise half of a new model would be left under the old certificate.
+    """
+
+    @functools.wraps(fit)
+    def guarded(model: Any, *arguments: Any, **options: Any) -> Any:
+        before = dict(vars(model))
+        try:
+            return fit(model, *arguments, **options)
+        except BaseException:
+            vars(model).clear()
+            vars(model).update(before)
+            raise
+
+    return guarded
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

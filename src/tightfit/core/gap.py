@@ -73,6 +73,9 @@ def gap_certificate(
         value=math.nan if any(map(math.isnan, gaps)) else max(gaps),
         tol=tol,
         primal=sum(part.primal for part in parts),
-        dual=sum(min(part.dual, part.primal) for part in parts),
+        dual=sum(
+            -math.inf if math.isnan(gap) else min(part.dual, part.primal)
+            for part, gap in zip(parts, gaps, strict=True)
+        ),
         details=figures,
     )

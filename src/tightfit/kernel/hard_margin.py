@@ -15,7 +15,7 @@ RESOLUTION = 1e-13
 
 
 class NotSeparableError(ValueError):
-    """A hard margin was asked for, and the classes overlap.
+    """A hard margin was asked for, and the classes overlap, as far as float64 can tell.
 
     Attributes
     ----------
@@ -23,7 +23,8 @@ class NotSeparableError(ValueError):
         Weights on the training rows that sum to 1 over one class and to −1 over the other. The two
         weighted means of φ(x) are the same point, so no hyperplane has them on opposite sides.
     distance : float
-        How far apart the two means are. It is zero but for rounding, and no margin can be wider.
+        How far apart the two means are. No margin can be wider, and a narrower one is
+        lost in rounding.
     """
 
     def __init__(self, message: str, witness: Array, distance: float) -> None:
@@ -62,4 +63,5 @@ def refuse_overlap(kernel: Kernel, X: Matrix, hinges: Hinges, beta: Array, norm:
         points = kernel._embed(X[rows])
         squared = float(weights @ points.dot(points, weights))
         if squared <= resolution:
-            raise NotSeparableError("", witness, math.sqrt(max(squared, 0.0)))
+            allowance = points.rounding * resolution / RESOLUTION
+            raise NotSeparableError("", witness, math.sqrt(max(squared, 0.0) + allowance))

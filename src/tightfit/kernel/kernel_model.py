@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from tightfit.numerics import kernels
 from tightfit.numerics.definiteness import is_positive_semidefinite
 from tightfit.numerics.distinct_rows import distinct_rows, locate_rows
 from tightfit.numerics.kernels import Kernel, MatrixKernel
-from tightfit.numerics.products import column_products, squared_row_norms
+from tightfit.numerics.products import column_products, squared_row_norms, take_rows
 
 _NAMES = ("linear", "poly", "polynomial", "rbf", "sigmoid", "laplacian", "precomputed")
 
@@ -37,6 +38,14 @@ class Sample:
     points: Matrix
     present: Array
     point_of: Array
+
+    @classmethod
+    def of(cls, X: Matrix, weight: Array) -> "Sample":
+        """The sample of a matrix, or of a plain sequence of objects."""
+        present = np.flatnonzero(weight > 0)
+        rows = take_rows(X, present)
+        first, point_of = distinct_rows(_labels(rows) if X.ndim == 1 else rows)
+        return cls(take_rows(rows, first), present, point_of)
 
 
 @dataclass(frozen=True)
@@ -101,7 +110,7 @@ class KernelModel(CertifiedEstimator):
     def _read_training_data(
         self, X: Data, y: Data, sample_weight: Data, *, reset: bool, **options: Any
     ) -> tuple[Matrix, Array, Array]:
-        if self._callable and _are_objects(X):
+        if self._callable and are_objects(X):
             check_consistent_length(X, y)
             return _object_array(X), column_or_1d(y), check_weights(sample_weight, len(X))
         X, y, weight = check_training_data(
@@ -115,18 +124,16 @@ class KernelModel(CertifiedEstimator):
         return X, y, weight
 
     def _read_rows(self, X: Data) -> Matrix:
-        if self._callable and _are_objects(X):
+        if self._callable and are_objects(X):
             check_is_fitted(self)
             return _object_array(X)
         return check_rows(self, X, accept_sparse=not self._precomputed)
 
     def _sample(self, X: Matrix, weight: Array) -> Sample:
+        if not self._precomputed:
+            return Sample.of(X, weight)
         present = np.flatnonzero(weight > 0)
-        if self._precomputed:
-            return Sample(_numbered(present), present, np.arange(len(present)))
-        rows = X if len(present) == len(weight) else X[present]
-        first, point_of = distinct_rows(_labels(rows) if X.ndim == 1 else rows)
-        return Sample(rows[first], present, point_of)
+        return Sample(_numbered(present), present, np.arange(len(present)))
 
     def _resolve_gamma(self, sample: Sample, weight: Array) -> None:
         """Set `gamma_`. "scale" uses the weighted variance, so that weights equal repeats."""
@@ -147,6 +154,8 @@ class KernelModel(CertifiedEstimator):
     def _geometry(self, X: Matrix, sample: Sample, *, fitted: bool) -> Geometry:
         """For `fit`, or, with the model's own points, for `verify`."""
         points, kernel = sample.points, self._formula()
+        if isinstance(self.gamma, Real) and self.gamma != self.gamma_:
+            raise ValueError(f"gamma was {self.gamma_:g} in the fit, and has changed; fit again.")
         positions, basis = self._basis() if fitted else (np.empty(0, np.intp), points[:0])
         if self._precomputed:
             basis = _numbered(positions)
@@ -164,7 +173,14 @@ class KernelModel(CertifiedEstimator):
         places = twins.copy()
         places[strangers] = n_points + np.arange(len(strangers))
         points, basis = _numbered(np.arange(n_points)), _numbered(places)
-        return Geometry(MatrixKernel(K), is_positive_semidefinite(K), points, basis, twins)
+        definite = self._ignores_the_batch(pool, K) and is_positive_semidefinite(K)
+        return Geometry(MatrixKernel(K), definite, points, basis, twins)
+
+    def _ignores_the_batch(self, pool: Matrix, K: Array) -> bool:
+        """Whether the function gives other batches, as `predict` will pass, the same values."""
+        rows, columns = np.arange(len(K))[::3][:200], np.arange(len(K))[len(K) // 2 :][:200]
+        again = self._call_kernel(pool[rows], pool[columns])
+        return bool(np.abs(again - K[np.ix_(rows, columns)]).max() <= 1e-11 * np.abs(K).max())
 
     def _facing(self, X: Matrix) -> tuple[Kernel, Matrix, Matrix]:
         """(kernel, rows, basis), for predicting the checked rows X."""
@@ -185,11 +201,21 @@ class KernelModel(CertifiedEstimator):
             f"The matrix of a callable kernel on {shape[0]:,} rows",
             "The built-in kernels never hold it.",
         )
-        K = self.kernel(A, B)
-        K = K.toarray() if sparse.issparse(K) else K
-        if np.shape(K) != shape:
-            raise ValueError(f"kernel(A, B) must return shape {shape}; got {np.shape(K)}.")
-        return np.asarray(check_array(K, dtype=np.float64, input_name="kernel(A, B)"))
+        return call_kernel(self.kernel, A, B)
+
+
+def call_kernel(function: Any, A: Data, B: Data) -> Array:
+    """What a user's kernel function returns, checked, as a float64 array."""
+    K, shape = function(A, B), (count_rows(A), count_rows(B))
+    K = K.toarray() if sparse.issparse(K) else K
+    if np.shape(K) != shape:
+        raise ValueError(f"kernel(A, B) must return shape {shape}; got {np.shape(K)}.")
+    return np.asarray(check_array(K, dtype=np.float64, input_name="kernel(A, B)"))
+
+
+def count_rows(X: Data) -> int:
+    """The rows of a matrix, which may be sparse, or the items of a sequence."""
+    return int(X.shape[0] if sparse.issparse(X) else len(X))
 
 
 def _entry_variance(X: Matrix, share: Array) -> float:
@@ -197,10 +223,12 @@ def _entry_variance(X: Matrix, share: Array) -> float:
     mean = float(column_products(X, share).mean())
     with np.errstate(over="ignore"):
         if sparse.issparse(X):
-            return float(share @ squared_row_norms(X)) / X.shape[1] - mean * mean  # type: ignore[no-any-return]
+            stored = np.diff(X.indptr)
+            squares = np.repeat(share, stored) @ (X.data - np.float64(mean)) ** 2
+            return float((squares + share @ (X.shape[1] - stored) * mean * mean) / X.shape[1])
         pieces = spans(len(X), 1 + (1 << 17) // X.shape[1])
-        squares = [squared_row_norms(X[rows] - np.float64(mean)) for rows in pieces]
-        return float(share @ np.concatenate(squares)) / int(X.shape[1])
+        norms = [squared_row_norms(X[rows] - np.float64(mean)) for rows in pieces]
+        return float(share @ np.concatenate(norms)) / int(X.shape[1])
 
 
 def _refuse_overflow(kernel: Kernel, X: Matrix) -> None:
@@ -229,7 +257,7 @@ def _locate(wanted: Matrix, points: Matrix) -> Array:
     return locate_rows(wanted, points)
 
 
-def _are_objects(X: Data) -> bool:
+def are_objects(X: Data) -> bool:
     """Whether X is a plain sequence of things, such as strings, that only a kernel understands."""
     if isinstance(X, list | tuple):
         try:

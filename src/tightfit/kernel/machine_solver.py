@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,14 +18,13 @@ from tightfit.kernel.hinge_problem import Hinges
 from tightfit.kernel.newton_solver import newton_iterates
 from tightfit.kernel.svm_problem import Audit, Machine, audit
 from tightfit.kernel.working_set_solver import Remedy, WorkingSetSolver
-from tightfit.numerics.features import Features
+from tightfit.numerics.features import EPS, Features
 from tightfit.numerics.kernels import Kernel, LinearKernel
 from tightfit.numerics.products import row_products, take_rows
 
 # Iterates that together gain under 2%, after which rounding is taken to have stopped a solver.
 _KERNEL_PATIENCE = 10
 _NEWTON_PATIENCE = 300
-_MOST_NEWTON_STEPS = 3000
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class _Training:
         """A finite stand-in for no cap, past the multipliers that float64 could resolve."""
         if self.linear or not self.hinges.hard:
             return 1e100
-        return 2 / (RESOLUTION * (float(self.settings.kernel._lengths(self.X).max()) ** 2 or 1.0))
+        return 2 / (RESOLUTION * (float(self.lengths.max()) ** 2 or 1.0))
 
     def run(self) -> Trained:
         hinges = self.hinges
@@ -103,14 +103,14 @@ class _Training:
             softness=1 / (2 * hinges.cost) if hinges.squared else None,
             intercept=hinges.intercept,
         )
-        limited = islice(iterates, min(self.settings.max_iter, _MOST_NEWTON_STEPS))
+        limited = islice(iterates, self.settings.max_iter)
         # Newton's last steps are cheap in digits, so it aims well below the tolerance.
         found = self._follow(self.start, limited, 0.01, _NEWTON_PATIENCE)
         assert found.weights is not None
         scores = row_products(self.X, found.weights)[hinges.row]
         gradient = scores - hinges.target
         shift = float(np.median(found.gradient - gradient))  # the solver's centring, which b undoes
-        b = (found.intercept or 0.0) + shift if hinges.squared else None
+        b = (found.intercept or 0.0) + shift if hinges.squared and hinges.intercept else None
         return self._judge(replace(found, gradient=gradient, intercept=b))[0]
 
     def _by_working_sets(self) -> Trained:
@@ -132,7 +132,10 @@ class _Training:
             state = replace(state, steps=exact.steps) if misled else exact
             results.append(trained)
             finished = self._gap(trained) <= settings.tol or not settings.definite
-            if finished or state.steps >= settings.max_iter:
+            hopeless = (
+                remedy != "stop" and trained.audit.allowance > settings.tol * trained.audit.primal
+            )
+            if finished or hopeless or state.steps >= settings.max_iter:
                 break
             aim, crawled = aim / 3, solver.crawling or misled
         return replace(min(reversed(results), key=self._gap), steps=state.steps)
@@ -169,9 +172,23 @@ class _Training:
             idle += 1
             if gap <= least:
                 best, least = iterate, gap
-            if gap <= aim * settings.tol or idle > patience:
+            if (
+                gap <= aim * settings.tol
+                or idle > patience
+                or self._drowned(iterate, primal - dual)
+            ):
                 break
         return replace(best, steps=steps)
+
+    def _drowned(self, iterate: Iterate, gap: float) -> bool:
+        """Whether rounding in the kernel's sums is as large as the gap that is left."""
+        if self.linear:
+            return False
+        return gap < EPS * float(np.abs(iterate.beta) @ self.lengths) ** 2 / 10
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.asarray(self.settings.kernel._lengths(self.X)[self.hinges.row])
 
     def _norm(self, iterate: Iterate) -> float:
         """‖w‖²."""

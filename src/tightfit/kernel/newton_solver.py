@@ -85,6 +85,8 @@ class _Path:
     def newton_step(self) -> tuple[bool, float]:
         """Step once. Returns whether that solved the rounded problem, and the Newton decrement."""
         corner = np.flatnonzero(self.side == 0)
+        if not len(corner) and abs(self.b_gradient) <= 1e-13 * np.abs(self.beta).sum():
+            self.b_gradient = 0.0  # the caps balance, but for rounding
         dw, db, solved = newton_direction(
             self.X[self.rows[corner]],
             self.slope[corner],

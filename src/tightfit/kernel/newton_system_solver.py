@@ -24,7 +24,10 @@ def newton_direction(
     `b_gradient` is None where there is no intercept. Eliminating Δb centres the rows of A.
     """
     if not len(slope):
-        return -w_gradient, -(b_gradient or 0.0) / typical_slope, True
+        # With no row on a corner nothing curves along b, so b moves alone until one gets there.
+        if b_gradient:
+            return np.zeros(len(w_gradient)), -b_gradient / typical_slope, False
+        return -w_gradient, 0.0, True
     total = float(slope.sum())
     mean = np.zeros(A.shape[1]) if b_gradient is None else column_products(A, slope / total)
     right_side = (b_gradient or 0.0) * mean - w_gradient

@@ -9,7 +9,8 @@ from tightfit.core.jit import fast_jit
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.kernel.box import Box
-from tightfit.numerics.features import Features, GaussianFeatures, full_gram
+from tightfit.numerics.features import Features, full_gram
+from tightfit.numerics.kernel_features import GaussianFeatures
 from tightfit.numerics.kernel_tiles import products_to_gaussian
 from tightfit.numerics.simd import RANK_MASK, ranked
 

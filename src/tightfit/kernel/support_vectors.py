@@ -1,7 +1,7 @@
 """What SVC and SVR share: their solver's settings, and the stored support vectors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +11,19 @@ from scipy import sparse
 from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag, check_max_iter, check_number, check_tol
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers
+from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.kernel_model import Geometry, KernelModel
 from tightfit.kernel.machine_solver import Settings, Trained
 from tightfit.kernel.svm_problem import Machine
-from tightfit.kernel.verdict import Finding, certificate
+from tightfit.kernel.verdict import conclude, out_of_steps
 from tightfit.numerics.features import EPS
-from tightfit.numerics.kernels import LinearKernel
-from tightfit.numerics.products import column_sums
+from tightfit.numerics.kernels import Kernel, LinearKernel
+from tightfit.numerics.products import column_sums, row_products
 
 MAX_ITER = 100_000_000
+# Prediction holds about this many decision values at a time.
+_DECISIONS_AT_ONCE = 2_000_000
 
 
 class SupportVectorModel(KernelModel):
@@ -37,13 +39,53 @@ class SupportVectorModel(KernelModel):
     support_vectors_: Matrix
     dual_coef_: Array
     intercept_: Array
+    shape_fit_: tuple[int, ...]
 
     def _basis(self) -> tuple[Array, Matrix]:
         return self.support_, self.support_vectors_
 
     @property
     def _linear(self) -> bool:
-        return isinstance(self._formula(), LinearKernel)
+        linear = isinstance(self._formula(), LinearKernel)
+        if linear != hasattr(self, "coef_"):
+            raise ValueError("kernel has changed since the fit; fit again.")
+        return linear
+
+    def _decisions(self, X: Matrix) -> Array:
+        """f(x) for checked rows, with a column for each machine."""
+        if self._linear:
+            return np.asarray(row_products(X, self.coef_.T) + self.intercept_)
+        with thread_pool(self.n_jobs) as workers:
+            return np.asarray(self._kernel_sums(*self._facing(X), workers) + self.intercept_)
+
+    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
+        """Σ coef·k(basis, x), with a column for each machine."""
+        raise NotImplementedError
+
+    def _by_chunks(self, X: Matrix, finish: Callable[[Array], Array]) -> Array:
+        """`finish` applied to the decision values of checked rows, some rows at a time."""
+        size = 1024 if self._callable else _DECISIONS_AT_ONCE // len(self.intercept_)
+        finished = []
+        for rows in spans(X.shape[0], size):
+            with np.errstate(over="ignore", invalid="ignore"):
+                decisions = self._decisions(X[rows])
+            if not np.isfinite(decisions).all():
+                raise ValueError(
+                    "The decision function is not finite on these rows: their values are too "
+                    "large for the kernel, or the model's coefficients are damaged."
+                )
+            finished.append(finish(decisions))
+        return np.concatenate(finished)
+
+    def _require_training_rows(self, X: Matrix) -> None:
+        """Multipliers are stored by position, so they speak only of the rows as `fit` saw them."""
+        same = X.shape[0] == self.shape_fit_[0]
+        if same and not self._precomputed and X.ndim == 2 and len(self.support_):
+            same = not (X[self.support_] != self.support_vectors_).sum()
+        if not same:
+            raise ValueError(
+                "margin_table needs the training rows, in the order that fit got them."
+            )
 
     def _settings(self, geometry: Geometry, workers: Workers, tol: float | None) -> Settings:
         """For `fit` where `tol` is None. `verify` is not held to the model's own limit on steps."""
@@ -63,13 +105,11 @@ class SupportVectorModel(KernelModel):
         self.support_vectors_ = np.empty((0, 0)) if self._precomputed else X[self.support_]
         self.intercept_ = np.array([result.machine.intercept for result in results])
         self.__dict__.pop("coef_", None)
-        if self._linear:
+        if isinstance(settings.kernel, LinearKernel):
             self.coef_ = np.array([result.machine.weights for result in results])
-        found = certificate([Finding(result.audit) for result in results], settings)
-        out_of_steps = any(result.steps >= settings.max_iter for result in results)
-        self.fit_status_ = int(out_of_steps and not found.ok)
-        settings.progress.say(found)
-        self._record(found, failure_advice(out_of_steps, settings))
+        found, advice = conclude(results, settings)
+        self.fit_status_ = int(not found.ok and out_of_steps(results, settings))
+        self._record(found, advice)
 
     def _machine(self, index: int, geometry: Geometry, which: Array, coef: Array) -> Machine:
         """The stored machine `index`, which has `coef` on the support vectors `which`."""
@@ -88,7 +128,7 @@ class SupportVectorModel(KernelModel):
             with np.errstate(all="ignore"):
                 w, magnitude = column_sums(machine.support, rows, machine.coef, centre=True)
                 apart = (np.abs(w - machine.weights) - 1e3 * EPS * magnitude).clip(min=0)
-            allowed = 1e-3 * np.linalg.norm(machine.weights) + math.sqrt(2 * gap)
+            allowed = 1e-3 * np.linalg.norm(np.asarray(machine.weights)) + math.sqrt(2 * gap)
             if not np.linalg.norm(apart) <= allowed:
                 claim = "coef_ is not the sum of the support vectors weighted by dual_coef_."
                 return replace(found, status="refuted", details={**found.details, "claim": claim})
@@ -111,13 +151,3 @@ class SupportVectorModel(KernelModel):
             self.support_vectors_ = sparse.csr_array(vectors)
         if self._linear:
             self._require_array("coef_", (n_machines, self.n_features_in_))
-
-
-def failure_advice(out_of_steps: bool, settings: Settings) -> str:
-    """The likely cause of a fit that is not certified, and what to do."""
-    if out_of_steps:
-        return f"The solver used all of max_iter={settings.max_iter:,} steps; raise max_iter."
-    return (
-        "Rounding stopped the solver, because C times the kernel's values is too large for this "
-        "tol. Scale the columns, lower C, or raise tol."
-    )

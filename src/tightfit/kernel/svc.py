@@ -9,25 +9,29 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.certificate import Certificate
 from tightfit.core.inputs import class_multipliers, encode_labels, find_classes
 from tightfit.core.parameters import check_choice, check_flag, check_number, check_tol
-from tightfit.core.threads import spans, thread_pool
+from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel import calibration, one_vs_one
 from tightfit.kernel.hard_margin import NotSeparableError
 from tightfit.kernel.kernel_model import Geometry, Sample
 from tightfit.kernel.machine_solver import Settings, Trained, train
 from tightfit.kernel.one_vs_one import ClassRows, class_pairs, pair_problem
+from tightfit.kernel.row_table import classifier_table
 from tightfit.kernel.support_vectors import MAX_ITER, SupportVectorModel
 from tightfit.kernel.svm_problem import Machine
 from tightfit.kernel.verdict import Finding, certificate, examine
-from tightfit.numerics.features import grouped_kernel_dot
-from tightfit.numerics.products import row_products, take_rows
+from tightfit.numerics.features import grouped_kernel_dot, kernel_dot
+from tightfit.numerics.kernels import Kernel
+from tightfit.numerics.products import take_rows
 
-# Prediction holds about this many decision values at a time.
-_DECISIONS_AT_ONCE = 4_000_000
+# Class pairs share kernel values in prediction, which rounds a little differently from the checker.
+# A larger C would magnify that.
+_LARGEST_SHARED_C = 1e4
 
 
 def _wants_probabilities(model: "SVC") -> bool:
@@ -161,11 +165,11 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
     def decision_function(self, X: Data) -> Array:
         """f(x) for two classes; for more, a column for each class ("ovr") or pair ("ovo")."""
-        return self._by_chunks(X, self._shape_decisions)
+        return self._by_chunks(self._read_rows(X), self._shape_decisions)
 
     def predict(self, X: Data) -> Array:
         """The class that wins the most pairs."""
-        winners = self._by_chunks(X, self._winners)
+        winners = self._by_chunks(self._read_rows(X), self._winners)
         return np.asarray(self.classes_[winners])
 
     @available_if(_wants_probabilities)
@@ -174,7 +178,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         if not len(getattr(self, "probA_", ())):
             raise NotFittedError("predict_proba needs a model fitted with probability=True.")
         return self._by_chunks(
-            X,
+            self._read_rows(X),
             lambda decisions: calibration.probabilities(
                 -self.probA_ * decisions, self._winners(decisions), len(self.classes_)
             ),
@@ -185,6 +189,25 @@ class SVC(ClassifierMixin, SupportVectorModel):
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X)))
+
+    def margin_table(self, X: Data, y: Data, sample_weight: Data = None) -> Any:
+        """Each training row's multiplier, margin, slack and role, as a Polars frame.
+
+        With more than two classes a row has a line against each other class, named in `versus`.
+        """
+        check_is_fitted(self)
+        X, y, weight = self._read_training_data(X, y, sample_weight, reset=False)
+        self._require_training_rows(X)
+        codes = encode_labels(y, self.classes_, weight)
+        decisions, parts = self._by_chunks(X, np.asarray), []
+        for decision, pair in zip(decisions.T, class_pairs(len(self.classes_)), strict=True):
+            which, coef = one_vs_one.unpack(self.dual_coef_, self.n_support_, *pair)
+            alpha = np.bincount(self.support_[which], np.abs(coef), len(y))
+            for own, other, sign in ((*pair, 1), (*pair[::-1], -1)):
+                rows = np.flatnonzero((codes == own) & (weight > 0))
+                cap = self.C * self.class_weight_[own] * weight[rows]
+                parts.append((rows, other, alpha[rows], cap, sign * decision[rows]))
+        return classifier_table(parts, self.classes_, "versus")
 
     def _check_parameters(self) -> float:
         check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
@@ -199,6 +222,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
         codes = encode_labels(y, self.classes_, weight)
         factors = class_multipliers(self.class_weight, self.classes_, codes, weight)
         codes, weight = codes[sample.present], (weight * factors[codes])[sample.present]
+        if not weight.any():
+            raise ValueError("class_weight is zero for every class, which leaves no rows.")
         members = [(codes == code) & (weight > 0) for code in range(len(self.classes_))]
         return factors, [
             ClassRows.merge(sample.present[own], sample.point_of[own], weight[own])
@@ -241,36 +266,28 @@ class SVC(ClassifierMixin, SupportVectorModel):
         first, second = self.classes_[sorted(pair)].tolist()
         rows = np.flatnonzero(witness).tolist()
         listed = ", ".join(map(str, rows[:8])) + (", ..." if len(rows) > 8 else "")
+        exact = self.kernel == "linear" or overlap.distance == 0
+        doubt = "" if exact else ", or only by a margin that float64 cannot resolve"
+        remedy = "" if exact else ", scale the columns or choose a more flexible kernel"
         message = (
-            f"The classes {first!r} and {second!r} are not separable with this kernel, so there is "
-            f"no hard margin (C=inf). A weighted mean of one class's rows coincides with one of "
-            f"the other's, to within {overlap.distance:.1g} (rows {listed}; the weights are this "
-            "error's `witness`). Use a finite C."
+            f"The classes {first!r} and {second!r} are not separable with this kernel{doubt}. "
+            f"A weighted mean of one class's rows lies within {overlap.distance:.1g} of one of the "
+            f"other's (rows {listed}; the weights are this error's `witness`). "
+            f"Use a finite C{remedy}."
         )
         return NotSeparableError(message, witness, overlap.distance)
 
-    def _by_chunks(self, X: Data, finish: Callable[[Array], Array]) -> Array:
-        """`finish` applied to the decision values of every pair, for some rows at a time."""
-        X = self._read_rows(X)
-        chunks = spans(X.shape[0], _DECISIONS_AT_ONCE // len(self.classes_) ** 2)
-        if self._callable:
-            chunks = spans(X.shape[0], 1024)
-        return np.concatenate([finish(self._pair_decisions(X[rows])) for rows in chunks])
-
-    def _pair_decisions(self, X: Matrix) -> Array:
-        if self._linear:
-            return np.asarray(row_products(X, self.coef_.T) + self.intercept_)
-        kernel, rows, basis = self._facing(X)
-        edges = one_vs_one.class_edges(self.n_support_)
-        coef = np.ascontiguousarray(self.dual_coef_.T, np.float64)
-        with thread_pool(self.n_jobs) as workers:
-            if len(self.classes_) == 2:
-                sums = grouped_kernel_dot(
-                    rows, kernel._embed(basis), coef[:, 0], edges[::2], workers
-                )
-                return np.asarray(sums.T + self.intercept_)
+    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
+        if len(self.classes_) > 2 and self.C <= _LARGEST_SHARED_C:
+            edges = one_vs_one.class_edges(self.n_support_)
+            coef = np.ascontiguousarray(self.dual_coef_.T, np.float64)
             by_class = grouped_kernel_dot(rows, kernel._embed(basis), coef, edges, workers)
-        return np.asarray(one_vs_one.pair_scores(by_class) + self.intercept_)
+            return one_vs_one.pair_scores(by_class)
+        sums = []
+        for pair in class_pairs(len(self.classes_)):
+            which, coef = one_vs_one.unpack(self.dual_coef_, self.n_support_, *pair)
+            sums.append(kernel_dot(rows, kernel._embed(basis[which]), coef, workers))
+        return np.column_stack(sums)
 
     def _shape_decisions(self, decisions: Array) -> Array:
         if len(self.classes_) == 2:

@@ -85,6 +85,8 @@ def audit(kernel: Kernel, machine: Machine, X: Matrix, hinges: Hinges, workers: 
         error = found.score_error[hinges.row] + EPS * abs(machine.intercept)
         shortfall = hinges.shortfall(scores + machine.intercept)
         loss = hinges.loss(shortfall)
+        if machine.intercept and not hinges.intercept:
+            loss = math.inf  # not a model of this problem
         allowance = hinges.loss(shortfall + error) - loss if math.isfinite(loss) else 0.0
         spread = np.abs(hinges.centred_target).max(initial=0.0)
         dual = hinges.dual_gain(alpha) - found.dual_norm / 2 - 8 * EPS * spread * alpha.sum()

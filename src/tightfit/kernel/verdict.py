@@ -12,7 +12,7 @@ from tightfit.core.gap import gap_certificate
 from tightfit.core.types import Matrix
 from tightfit.kernel.hard_margin import NotSeparableError
 from tightfit.kernel.hinge_problem import Hinges
-from tightfit.kernel.machine_solver import Settings, train
+from tightfit.kernel.machine_solver import Settings, Trained, train
 from tightfit.kernel.svm_problem import Audit, Machine, audit
 
 
@@ -24,22 +24,40 @@ class Finding:
     rival: Audit | None = None
 
 
-def examine(machine: Machine, X: Matrix, hinges: Hinges, settings: Settings) -> Finding:
-    """Audit a machine. If its own multipliers prove too little, solve afresh for better hints."""
+def examine(
+    machine: Machine, X: Matrix, hinges: Hinges, settings: Settings, rival: Audit | None = None
+) -> Finding:
+    """Audit a machine. While the hints prove too little, solve afresh for better ones."""
     own = audit(settings.kernel, machine, X, hinges, settings.workers)
-    if own.bounds().status(settings.tol) != "undecided" or not settings.definite:
-        return Finding(own)
-    finding = Finding(own)
     # A model that is off by about tol takes a second, finer solve to decide.
-    for factor in (0.25, 1e-3):
+    for factor in (0.25, 1e-3) if settings.definite else ():
+        if own.bounds(rival).status(settings.tol) != "undecided":
+            break
         try:
             rival = train(X, hinges, replace(settings, tol=factor * settings.tol)).audit
         except NotSeparableError:
             break
-        finding = Finding(own, rival)
-        if own.bounds(rival).status(settings.tol) != "undecided":
-            break
-    return finding
+    return Finding(own, rival)
+
+
+def out_of_steps(results: Sequence[Trained], settings: Settings) -> bool:
+    """Whether max_iter stopped any machine's solver."""
+    return any(result.steps >= settings.max_iter for result in results)
+
+
+def conclude(results: Sequence[Trained], settings: Settings) -> tuple[Certificate, str]:
+    """A fit's certificate, with the likely cause and the remedy in case it is not certified."""
+    found = certificate([Finding(result.audit) for result in results], settings)
+    settings.progress.say(found)
+    if out_of_steps(results, settings):
+        return (
+            found,
+            f"The solver used all of max_iter={settings.max_iter:,} steps; raise max_iter.",
+        )
+    return found, (
+        "Rounding stopped the solver, because C times the kernel's values is too large for this "
+        "tol. Centre and scale the columns, lower C, or raise tol."
+    )
 
 
 def certificate(findings: Sequence[Finding], settings: Settings) -> Certificate:

@@ -1,18 +1,20 @@
 """Kernels: each is a formula, and knows whether its form makes it positive semidefinite."""
 
 from abc import ABC, abstractmethod
+from numbers import Real
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from tightfit.core.inputs import canonical
-from tightfit.core.parameters import check_integer, check_number
+from tightfit.core.parameters import check_integer, check_number, refuse
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.features import (
+from tightfit.numerics.features import Features
+from tightfit.numerics.kernel_features import (
+    CombinedFeatures,
     DistanceFeatures,
-    Features,
     GaussianFeatures,
     MatrixFeatures,
     ProductFeatures,
@@ -25,7 +27,35 @@ _FLOAT64_REACH = 2000.0
 
 
 class Kernel(Storable, BaseEstimator, ABC):
-    """A function k(a, b) of two rows. `kernel(A, B)` gives the matrix of its values."""
+    """A function k(a, b) of two rows. `kernel(A, B)` gives the matrix of its values.
+
+    Kernels add, multiply and scale: `2 * RBFKernel(0.5) + LinearKernel()`.
+    """
+
+    # Leaves `np.float64(2) * kernel` to __rmul__.
+    __array_ufunc__ = None
+
+    def __add__(self, other: "Kernel | float") -> "SumKernel":
+        if isinstance(other, Real):
+            other = ScaledKernel(PolynomialKernel(degree=0), float(other))
+        return SumKernel(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float") -> "ProductKernel | ScaledKernel":
+        if isinstance(other, Real):
+            return ScaledKernel(self, float(other))
+        return ProductKernel(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Kernel)
+            and type(other) is type(self)
+            and self.get_params(deep=False) == other.get_params(deep=False)
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def __call__(self, A: Data, B: Data = None) -> Array:
         self._check_state()
@@ -143,6 +173,68 @@ class LaplacianKernel(_DecayingKernel):
 
     def _embed(self, X: Matrix) -> Features:
         return DistanceFeatures(X, float(self.gamma), squared=False)
+
+
+class ScaledKernel(Kernel):
+    """k(a, b) = factor·kernel(a, b), for a factor of at least 0. `factor * kernel` makes one."""
+
+    def __init__(self, kernel: Kernel, factor: float) -> None:
+        self.kernel = kernel
+        self.factor = factor
+
+    @property
+    def positive_semidefinite(self) -> bool:
+        return self.factor >= 0 and self.kernel.positive_semidefinite
+
+    def _embed(self, X: Matrix) -> Features:
+        return CombinedFeatures((self.kernel._embed(X),), factor=float(self.factor))
+
+    def _lengths(self, X: Matrix) -> Array:
+        return np.asarray(np.sqrt(self.factor) * self.kernel._lengths(X))
+
+    def _check_state(self) -> None:
+        check_number("factor", self.factor, at_least=0)
+        _check_part("kernel", self.kernel)
+
+
+class _PairOfKernels(Kernel):
+    def __init__(self, first: Kernel, second: Kernel) -> None:
+        self.first = first
+        self.second = second
+
+    @property
+    def positive_semidefinite(self) -> bool:
+        return self.first.positive_semidefinite and self.second.positive_semidefinite
+
+    def _check_state(self) -> None:
+        _check_part("first", self.first)
+        _check_part("second", self.second)
+
+
+class SumKernel(_PairOfKernels):
+    """k(a, b) = first(a, b) + second(a, b). `first + second` makes one."""
+
+    def _embed(self, X: Matrix) -> Features:
+        return CombinedFeatures((self.first._embed(X), self.second._embed(X)))
+
+    def _lengths(self, X: Matrix) -> Array:
+        return np.asarray(np.hypot(self.first._lengths(X), self.second._lengths(X)))
+
+
+class ProductKernel(_PairOfKernels):
+    """k(a, b) = first(a, b)·second(a, b). `first * second` makes one."""
+
+    def _embed(self, X: Matrix) -> Features:
+        return CombinedFeatures((self.first._embed(X), self.second._embed(X)), np.multiply)
+
+    def _lengths(self, X: Matrix) -> Array:
+        return np.asarray(self.first._lengths(X) * self.second._lengths(X))
+
+
+def _check_part(name: str, part: object) -> None:
+    if not isinstance(part, Kernel):
+        refuse(name, "one of tightfit's kernel objects", part)
+    part._check_state()
 
 
 class MatrixKernel(Kernel):

@@ -1,0 +1,134 @@
+"""Audits of scikit-learn's SVC, SVR and LinearSVC: each is restated as one of our models."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.estimator import NotCertifiedWarning
+from tightfit.core.inputs import (
+    check_training_data,
+    check_weights,
+    class_multipliers,
+    encode_labels,
+)
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.diagnostics.audit import (
+    Changes,
+    adopt_columns,
+    changed_labels,
+    changed_values,
+    refuse_audit,
+    with_excess,
+)
+from tightfit.kernel.linear_svc import LinearSVC
+from tightfit.kernel.svc import SVC
+from tightfit.kernel.svr import SVR
+from tightfit.numerics.row_blocks import dense
+
+DEFAULT_TOL = 1e-4
+_ROWS_COMPARED = 200
+
+
+def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
+    """The certificate of the objective that LIBSVM or LIBLINEAR was given."""
+    if kind == "LinearSVC":
+        twin, X = _liblinear_twin(model, X, y, sample_weight)
+    else:
+        twin = _libsvm_twin(model, X, y)
+    found: Certificate = twin._certify(X, y, sample_weight, tol)
+    weight = check_weights(sample_weight, len(y))
+
+    def compare() -> Changes:
+        # The solver is deterministic, so this is the fit that the checker saw.
+        with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+            better = clone(twin).set_params(tol=tol / 4).fit(X, y, sample_weight).predict(X)
+        if is_classifier(twin):
+            return changed_labels(twin.predict(X), better, weight)
+        return changed_values(twin.predict(X), better, np.asarray(y), weight)
+
+    if is_classifier(twin) and len(np.unique(np.asarray(y)[weight > 0])) < len(twin.classes_):
+        return found  # a fit on these rows would be of another shape
+    return with_excess(found, compare)
+
+
+def _libsvm_twin(model: Any, X: Data, y: Data) -> Any:
+    shared = {name: getattr(model, name) for name in ("C", "kernel", "degree", "coef0")}
+    # No public attribute says what gamma="scale" came to. The comparison below guards this.
+    shared["gamma"] = float(model._gamma)
+    twin: Any
+    if is_classifier(model):
+        twin = SVC(**shared, break_ties=model.break_ties)
+        twin.class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
+        twin.classes_, twin.n_support_ = model.classes_, model.n_support_
+        if len(model.n_support_) != len(model.classes_):
+            refuse_audit(
+                model,
+                "LIBSVM dropped a class whose weights are all zero, and its labels no longer match "
+                "classes_. Remove those rows and fit again.",
+            )
+    else:
+        twin = SVR(**shared, epsilon=model.epsilon)
+    adopt_columns(twin, model)
+    twin.gamma_, twin.support_, twin.intercept_ = twin.gamma, model.support_, model.intercept_
+    twin.dual_coef_, twin.support_vectors_ = dense(model.dual_coef_), model.support_vectors_
+    if sparse.issparse(twin.support_vectors_):
+        twin.support_vectors_ = sparse.csr_array(twin.support_vectors_)
+    if model.kernel == "linear":
+        twin.coef_ = dense(model.coef_)
+    rows, _, _ = twin._read_training_data(X, y, None, reset=False)
+    if callable(model.kernel):
+        if rows.shape[0] != model.shape_fit_[0]:
+            refuse_audit(
+                model, "with a callable kernel it needs the training rows, in their order."
+            )
+        twin.support_vectors_ = rows[model.support_]
+    _require_same_function(model, twin, rows[:: 1 + rows.shape[0] // _ROWS_COMPARED])
+    return twin
+
+
+def _require_same_function(model: Any, twin: Any, rows: Matrix) -> None:
+    """scikit-learn predicts from private copies of its attributes, and those are what count."""
+    if not callable(model.kernel) and not sparse.issparse(model.support_vectors_):
+        rows = dense(rows)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # no column names here
+        if is_classifier(model):
+            pairwise = object.__new__(type(model))
+            vars(pairwise).update(vars(model), decision_function_shape="ovo")
+            theirs = pairwise.decision_function(rows)
+        else:
+            theirs = model.predict(rows)
+    with np.errstate(all="ignore"):
+        ours = twin._decisions(rows)
+    theirs = np.reshape(theirs, ours.shape)
+    if not np.abs(ours - theirs).max() <= 1e-6 * (np.ptp(theirs) + 1e-6 * np.abs(theirs).max()):
+        refuse_audit(
+            model,
+            "its own predictions do not follow from its public attributes. Either they were "
+            "edited, or LIBSVM lost its digits on these columns (centre and scale them).",
+        )
+
+
+def _liblinear_twin(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[LinearSVC, Matrix]:
+    """LIBLINEAR's intercept is the weight of one more column, and is penalised like the others."""
+    if model.penalty != "l2" or model.multi_class != "ovr":
+        refuse_audit(model, "only penalty='l2' with multi_class='ovr' has a check.")
+    twin = LinearSVC(loss=model.loss, C=model.C, fit_intercept=False)
+    reader = adopt_columns(LinearSVC(), model)
+    X, y, weight = check_training_data(reader, X, y, sample_weight, reset=False)
+    codes = encode_labels(y, model.classes_, weight)
+    factors = class_multipliers(model.class_weight, model.classes_, codes, weight)
+    twin.class_weight = dict(zip(model.classes_.tolist(), factors, strict=True))
+    coef: Array = dense(model.coef_)
+    intercept = np.broadcast_to(model.intercept_, len(coef)).astype(np.float64)
+    if model.fit_intercept:
+        column = np.full((X.shape[0], 1), float(model.intercept_scaling))
+        X = sparse.hstack([X, column], "csr") if sparse.issparse(X) else np.hstack([X, column])
+        coef = np.column_stack([coef, intercept / model.intercept_scaling])
+        intercept = np.zeros(len(coef))
+    twin.classes_, twin.coef_, twin.intercept_ = model.classes_, coef, intercept
+    twin.n_features_in_ = X.shape[1]
+    return twin, X

@@ -1,0 +1,101 @@
+"""Mercer's condition, checked on a sample."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from tightfit.core.certificate import Certificate, Status
+from tightfit.core.memory import require_memory
+from tightfit.core.parameters import check_choice, check_tol
+from tightfit.core.types import Array, Data
+from tightfit.kernel.kernel_model import are_objects, call_kernel, count_rows
+from tightfit.numerics import kernels
+from tightfit.numerics.definiteness import asymmetry, negative_direction, unit_diagonal
+from tightfit.numerics.features import EPS
+
+_ONE_SAMPLE = "Passing on one sample does not prove the kernel valid everywhere."
+_NAMED = {
+    "linear": kernels.LinearKernel,
+    "poly": kernels.PolynomialKernel,
+    "rbf": kernels.RBFKernel,
+    "sigmoid": kernels.SigmoidKernel,
+    "laplacian": kernels.LaplacianKernel,
+}
+
+
+def check_mercer(kernel: Any, X: Data, *, tol: float = 1e-10) -> Certificate:
+    """Whether the Gram matrix K of these points is symmetric and positive semidefinite.
+
+    Parameters
+    ----------
+    kernel : kernel object, callable or str
+        A callable takes two sets of rows and returns their kernel matrix. A name, such as "rbf",
+        stands for that kernel object with its defaults. With "precomputed", X is K.
+    X : array-like
+        The points.
+    tol : float, default=1e-10
+        The asymmetry, and the size of a negative eigenvalue, that are put down to rounding. Both
+        are measured with K scaled to a unit diagonal.
+
+    Returns
+    -------
+    Certificate
+        Where it is refuted, `details["witness"]` is a v with vᵀKv < 0, or `details["asymmetric"]`
+        is an (i, j) with K[i, j] ≠ K[j, i], or both. That disproves the kernel. Passing says
+        nothing of other points.
+    """
+    K = _gram(kernel, X)
+    tol = max(check_tol(tol), 8 * len(K) * EPS)
+    scaled, scale = unit_diagonal(K)
+    value, i, j = asymmetry(scaled)
+    details: dict[str, Any] = {"asymmetry": value}
+    faults = []
+    if value > tol:
+        details["asymmetric"] = (i, j)
+        faults.append(
+            f"not symmetric: K[{i}, {j}] = {K[i, j]:.6g}, but K[{j}, {i}] = {K[j, i]:.6g}"
+        )
+        scaled = (scaled + scaled.T) / 2
+
+    status: Status = "refuted" if faults else "certified"
+    direction = negative_direction(scaled, tol)
+    if direction is not None:
+        length = float(np.linalg.norm(direction * scale))
+        witness = direction * scale / length
+        form = float(witness @ K @ witness)
+        value = max(value, -form * length**2 / float(direction @ direction))
+        if form < -2 * len(K) * EPS * float(np.abs(witness) @ np.abs(K) @ np.abs(witness)):
+            details.update(witness=witness, quadratic_form=form)
+            faults.append(f"not positive semidefinite: the witness v has vᵀKv = {form:.3g}")
+            status = "refuted"
+        elif not faults:
+            status = "undecided"
+
+    subject = f"the Gram matrix of these {len(K):,} points is"
+    if faults:
+        details["claim"] = f"{subject} {'; and '.join(faults)}. This is not a Mercer kernel."
+    elif status == "undecided":
+        details["claim"] = f"{subject} too close to singular to tell at this tolerance; raise tol."
+    else:
+        details["claim"] = f"{subject} symmetric and positive semidefinite, to within {tol:.2g}."
+        details["note"] = _ONE_SAMPLE
+    return Certificate(kind="residual", status=status, value=value, tol=tol, details=details)
+
+
+def _gram(kernel: Any, X: Data) -> Array:
+    n = count_rows(X)
+    require_memory(
+        32.0 * n * n, f"Checking a Gram matrix of {n:,} points", "Pass a sample of them."
+    )
+    if not callable(kernel):
+        name = check_choice("kernel", kernel, (*_NAMED, "precomputed"))
+        if name == "precomputed":
+            K: Array = check_array(X, dtype=np.float64)
+            if K.shape[0] != K.shape[1]:
+                raise ValueError(f"A precomputed Gram matrix must be square; got shape {K.shape}.")
+            return K
+        kernel = _NAMED[name]()
+    if not are_objects(X):
+        X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    return call_kernel(kernel, X, X)

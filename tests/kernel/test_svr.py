@@ -1,0 +1,95 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import svm
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tests.kernel.oracles import FORMULAS, GAMMA, assert_brackets, explicit_features, minimum
+from tightfit import SVR, verify
+
+
+def wave(seed, n=50):
+    r = np.random.default_rng(seed)
+    X = r.normal(size=(n, 2))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * r.normal(size=n)
+
+
+def optimum(kernel, X, y, cost, epsilon):
+    features = explicit_features(FORMULAS[kernel](X, X))
+    return minimum(features, lambda f: (cost * np.ones(len(y))) @ cp.pos(cp.abs(y - f) - epsilon))
+
+
+@parametrize_with_checks([SVR()])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kernel", FORMULAS)
+@pytest.mark.parametrize(("C", "epsilon"), [(0.1, 0.1), (3, 0.0), (1e4, 0.2)])
+def test_bounds_bracket_the_optimum(kernel, C, epsilon):
+    X, y = wave(0)
+    X, y = np.vstack([X, X[:10]]), np.r_[y, y[:5], y[5:10] + 1]  # copies, and rival targets
+    weight = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    model = SVR(kernel=kernel, gamma=GAMMA, coef0=1, C=C, epsilon=epsilon).fit(X, y, weight)
+    assert model.certificate_.ok
+    assert_brackets(model.certificate_, optimum(kernel, X, y, C * weight, epsilon))
+    found = verify(model, X[::-1], y[::-1], sample_weight=weight[::-1])
+    assert found.ok
+    assert found.primal == pytest.approx(model.certificate_.primal, rel=1e-7)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_attributes_match_libsvm(kernel):
+    X, y = wave(1)
+    ours, theirs = (kind(kernel=kernel, tol=1e-9).fit(X, y) for kind in (SVR, svm.SVR))
+    for name in ("support_", "n_support_", "dual_coef_", "intercept_"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-3)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("shift", [0, 1e8])
+def test_edits_and_other_targets_are_refuted_at_any_level_of_y(kernel, shift):
+    X, y = wave(2)
+    model = SVR(kernel=kernel, gamma=GAMMA).fit(X, y + shift)
+    assert model.certificate_.ok
+    other = verify(model, X, y[::-1] + shift)
+    assert other.status == "refuted"
+    assert_brackets(other, optimum(kernel, X, y[::-1], 1, 0.1), accuracy=1e-6)
+    model.intercept_ += 0.1
+    assert verify(model, X, y + shift).status == "refuted"
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize(("y", "epsilon"), [(np.full(50, 0.3), 0.0), (wave(3)[1], 10.0)])
+def test_a_flat_fit_has_no_support_vectors(kernel, y, epsilon):
+    X, _ = wave(3)
+    model = SVR(kernel=kernel, epsilon=epsilon).fit(X, y)
+    assert len(model.support_) == 0
+    assert abs(model.predict(X) - y).max() <= epsilon
+    assert verify(model, X, y).ok
+
+
+def test_linear_kernel_on_raw_columns_and_large_targets():
+    X, y = wave(4)
+    assert SVR(kernel="linear", C=100).fit(X * [1e7, 1] + 1e3, 1e5 * y).certificate_.ok
+
+
+@given(st.integers(0, 10_000))
+def test_weights_are_repeats(seed):
+    X, y = wave(seed, 30)
+    counts = np.random.default_rng(seed).integers(0, 4, len(y))
+    rows = np.repeat(np.arange(len(y)), counts)[::-1]
+    np.testing.assert_allclose(
+        SVR().fit(X, y, counts).predict(X), SVR().fit(X[rows], y[rows]).predict(X), atol=1e-9
+    )
+
+
+def test_margin_table_follows_the_kkt_conditions():
+    X, y = wave(5)
+    table = SVR(C=2).fit(X, y).margin_table(X, y)
+    alpha, role = table["multiplier"].to_numpy(), table["role"].to_numpy()
+    assert set(alpha[role == "inside the tube"]) == {0}
+    assert set(alpha[role == "outside the tube"]) == {2}
+    assert set(role[(alpha > 0) & (alpha < 2)]) == {"on the tube"}
