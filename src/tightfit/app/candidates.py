@@ -28,6 +28,8 @@ CANDIDATES = (
     Candidate("LogisticRegression", "classification"),
     Candidate("SVC", "classification", max_rows=20_000),
     Candidate("Ridge", "regression"),
+    Candidate("LinearSVC", "classification"),
+    Candidate("SVR", "regression", max_rows=20_000),
 )
 
 
