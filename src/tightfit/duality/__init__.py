@@ -1,0 +1,1 @@
+"""Lagrange multipliers, KKT conditions and duals for your own problem."""
