@@ -13,6 +13,7 @@ from tightfit.numerics.row_blocks import dense, scale_rows
 
 _LARGEST_GRAM = 3000
 _ALWAYS_GRAM = 500
+_ENTRIES_PER_PIECE = 2**21
 # Past this ratio of offset to spread, products with the raw data cancel too many digits.
 _LARGEST_OFFSET = 1e4
 
@@ -88,18 +89,19 @@ class Columns:
             return design.transposed_times(u)[: design.n_features]
         if design.is_sparse:
             raw = u @ design.X
+        elif design.X.flags.f_contiguous and design.X.dtype == np.float64:
+            pieces = spans(design.n_features, _ENTRIES_PER_PIECE // design.n_rows)
+            raw = np.concatenate(design.blocks.map(lambda part: u @ design.X[:, part], pieces))
         else:
             raw = design.blocks.sum(lambda rows: u[rows] @ design.X[rows])
         return np.where(self.varies, (raw - design.shift * u.sum()) / design.scale, 0.0)
 
     def _block(self, rows: slice, chosen: Array) -> Array:
         design = self.design
-        X = design.X[rows]
-        block = dense(X[:, chosen]) if design.is_sparse else X.take(chosen, axis=1)
-        block = block - design.shift[chosen]
+        block = dense(design.X[rows][:, chosen]) - design.shift[chosen]
         block /= design.scale[chosen]
         block -= self.means[chosen]
-        return block
+        return np.asarray(block)
 
     def _weighted(self, rows: slice, chosen: Array) -> Array:
         return np.asarray(scale_rows(self._block(rows, chosen), self._root[rows]))

@@ -72,6 +72,8 @@ class LassoProblem:
         self.design, self.y, self.positive = design, y, positive
         self.y_mean = float(np.clip(design.weight @ y, y.min(), y.max())) * design.intercept
         self.y_variation = float(design.weight @ (y - self.y_mean) ** 2)
+        spread = design.weight @ (y - design.weight @ y) ** 2
+        self._largest_floor = _LARGEST_FLOOR * spread + (8 * EPS) ** 2 * (design.weight @ y**2)
         self.details: dict[str, Any] = {}
         self._factorised: tuple[Array, Whitening | None] | None = None
 
@@ -142,7 +144,8 @@ class LassoProblem:
     def _bounds(self, points: list[Point], penalty: Penalty, tol: float) -> Bounds:
         reached = [self._objective(point, penalty) for point in points]
         primal, doubt = reached[0]
-        if primal < _SMALLEST_OBJECTIVE and points[0].residual.any():
+        charged = points[0].model.coef[penalty.l1 + penalty.l2 > 0].any()
+        if primal < _SMALLEST_OBJECTIVE and (points[0].residual.any() or charged):
             return Bounds(primal, math.nan)
         better = min(value + error + doubt for value, error in reached)
         usable = [one for one, (value, _) in zip(points, reached, strict=True) if value < math.inf]
@@ -239,7 +242,7 @@ class LassoProblem:
     def _floor(self, model: Model) -> float:
         """The most that rounding each parameter to float64 adds to the objective."""
         moved = EPS * (np.abs(model.coef) @ self.design.largest + abs(model.intercept))
-        return float(min(moved**2, _LARGEST_FLOOR * self.y_variation))
+        return float(min(moved**2, self._largest_floor))
 
 
 def column_subset(design: Design, columns: Array) -> Design:
