@@ -30,6 +30,7 @@ CANDIDATES = (
     Candidate("Ridge", "regression"),
     Candidate("LinearSVC", "classification"),
     Candidate("SVR", "regression", max_rows=20_000),
+    Candidate("Lasso", "regression", settings={"alpha": "scale"}),
 )
 
 
