@@ -31,6 +31,7 @@ CANDIDATES = (
     Candidate("LinearSVC", "classification"),
     Candidate("SVR", "regression", max_rows=20_000),
     Candidate("Lasso", "regression", settings={"alpha": "scale"}),
+    Candidate("ElasticNet", "regression", settings={"alpha": "scale"}),
 )
 
 
