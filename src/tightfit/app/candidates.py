@@ -32,6 +32,7 @@ CANDIDATES = (
     Candidate("SVR", "regression", max_rows=20_000),
     Candidate("Lasso", "regression", settings={"alpha": "scale"}),
     Candidate("ElasticNet", "regression", settings={"alpha": "scale"}),
+    Candidate("LassoCV", "regression", max_rows=100_000, settings={"alphas": 30}),
 )
 
 
