@@ -97,3 +97,29 @@ def test_an_objective_that_underflows_proves_nothing():
     X, y, _ = regression()
     with pytest.warns(NotCertifiedWarning):
         Lasso(1e-172).fit(X, y * 1e-170)
+
+
+@pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_one_huge_row_does_not_hide_the_others(alpha):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(50, 2))
+    y = X @ [1, -1] + 0.1 * r.normal(size=50)
+    X[0], y[0] = 1e20, 0
+    reachable = np.mean((y - X[:, 0] + X[:, 1]) ** 2) / 2 + 2 * alpha
+    assert Lasso(alpha).fit(X, y).certificate_.dual <= reachable
+
+
+def test_a_large_constant_column_does_not_block_the_proof():
+    X, y, weight = regression()
+    X[:, 8] = 1e14 / 3
+    for positive in (False, True):
+        assert Lasso(0, positive=positive).fit(X, y, weight).certificate_.ok
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_penalties_lost_in_rounding_beside_ones_that_matter(seed):
+    X, y, _ = regression(d=30, seed=seed)
+    r = np.random.default_rng(seed)
+    X = (X + 10 ** r.uniform(0, 7, 30)) * 10 ** r.uniform(-12, 12, 30)
+    assert Lasso(1e-12).fit(X, y).certificate_.ok

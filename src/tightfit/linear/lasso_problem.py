@@ -8,6 +8,7 @@ shrinking u meets unless λⱼ = 0 too. For such free columns D is bounded at th
 u on their orthogonal complement. With w ≥ 0, c takes the place of |c|.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,7 +27,9 @@ _SUM_ERROR = 64 * EPS
 _LARGEST_FLOOR = 1e-12
 # Leaving a penalty out can only lower the optimum. That gives the better bound where the penalty
 # is lost in the rounding of xⱼ·u; these sizes, relative to the residual, are tried in turn.
-_NEGLIGIBLE = (0.0, 1e-14, 1e-10)
+NEGLIGIBLE = (0.0, 1e-14, 1e-10)
+# With w ≥ 0, a column that u pushes against its bound by more than this needs no projection.
+_MARGINS = (1e-9, 1e-15)
 # Squares below this have lost digits to underflow.
 _SMALLEST_OBJECTIVE = 1e-290
 
@@ -44,6 +47,10 @@ class Penalty(NamedTuple):
 
     def value(self, coef: Array) -> float:
         return float(np.sum((self.l1 + self.l2 * np.abs(coef) / 2) * np.abs(coef)))
+
+    def below(self, size: float, residual: float) -> Array:
+        """Which columns' scaled penalties are under `size`, beside a residual of this length."""
+        return (self.l1 <= size * residual) & (self.l2 <= size**2)
 
 
 class Hint(NamedTuple):
@@ -113,7 +120,7 @@ class LassoProblem:
             u = (design.weight * residual, np.zeros_like(low))
             u = add_pairs(u, (-design.weight * u[0].sum() * design.intercept, u[1]))
         u = add_pairs((u[0], np.zeros_like(low)), (u[1], np.zeros_like(low)))
-        slope = self.slope(u)
+        slope = self.slope(u) * design.varies
         error = design.transposed_error(u[0][:, None])[:, 0] * 4 + 2 * EPS * np.abs(slope)
         blur = float(design.score_error(model.coef[None], intercept)[0])
         return Point(model, residual, blur, u, slope, error)
@@ -172,17 +179,16 @@ class LassoProblem:
 
     def _lower_bounds(self, point: Point, penalty: Penalty) -> Iterator[float]:
         """Bounds on P*, cheapest first. Everything from here on is in the design's coordinates."""
-        design, (l1, l2), d = self.design, penalty, self.design.n_features
+        design, d = self.design, self.design.n_features
         length = math.sqrt(np.sum(point.u[0] ** 2 / design.weight))
-        candidates = design.varies[:d]
-        if self.positive:
-            # A column that u clearly pushes against its bound needs no projection.
-            candidates = candidates & ((point.model.coef > 0) | (point.slope[:d] > -1e-9 * length))
-        previous = None
-        for size in _NEGLIGIBLE:
-            free = np.flatnonzero(candidates & (l1 <= size * length) & (l2 <= size**2))
-            if len(free) != previous:
-                previous = len(free)
+        tried: list[Array] = []
+        for size, margin in itertools.product(NEGLIGIBLE, _MARGINS):
+            candidates = design.varies[:d] & penalty.below(size, length)
+            if self.positive:
+                candidates &= (point.model.coef > 0) | (point.slope[:d] > -margin * length)
+            free = np.flatnonzero(candidates)
+            if not any(np.array_equal(free, earlier) for earlier in tried):
+                tried.append(free)
                 yield from self._duals(point, penalty, free, length)
 
     def _duals(self, point: Point, penalty: Penalty, free: Array, length: float) -> Iterator[float]:

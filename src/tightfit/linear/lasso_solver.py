@@ -14,7 +14,7 @@ from tightfit.core.types import Array
 from tightfit.linear.lasso_active_set_solver import ActiveSet
 from tightfit.linear.lasso_columns_solver import Columns
 from tightfit.linear.lasso_descent_solver import GramSubproblem, ResidualSubproblem, estimate_gap
-from tightfit.linear.lasso_problem import Hint, LassoProblem, Model, Penalty
+from tightfit.linear.lasso_problem import NEGLIGIBLE, Hint, LassoProblem, Model, Penalty
 from tightfit.numerics.compensated import add_pairs
 
 MAX_ITER = 100_000
@@ -25,7 +25,7 @@ _LARGEST_EXACT = 3000
 # Epochs on one working set, after which the exact method is likely to be quicker.
 _PATIENCE = 500
 _MOST_ROUNDS = 40
-_EXACT_ROUNDS = 8
+_EXACT_ROUNDS = 9
 _REFINEMENTS = 3
 _ENTRIES_PER_CHECK = 2**20
 
@@ -127,15 +127,14 @@ class LassoSolver:
             state = (self._theta, self._slope, *penalty, positive, self._loss, self._noise)
             gap, objective, shrink = estimate_gap(*state)
             self._progress.update(
-                f"objective {objective:.8g}, gap {gap:.2g}, "
-                f"{np.count_nonzero(self._theta):,} coefficients"
+                f"objective {objective:.8g}, gap {gap:.2g}, {self._in_use:,} coefficients"
             )
             if not gap > tol * objective + (1e-5 * self._noise) ** 2 or not self._left:
                 return
             if not self._narrow and (penalty.l1 > self._noise).all():
                 # The optimal dual point is within √(2·gap) of this one.
                 screened = screened | (self._room(penalty, shrink) > math.sqrt(2 * gap))
-            size = max(2 * np.count_nonzero(self._theta), _SMALLEST_SET, size * (1 + round_ % 2))
+            size = max(2 * self._in_use, _SMALLEST_SET, size * (1 + round_ % 2))
             changed = self._choose(penalty, size, screened)
             # A large set that is still changing is not worth solving to the end.
             rough = changed and isinstance(self._subproblem, ResidualSubproblem)
@@ -147,6 +146,10 @@ class LassoSolver:
     @property
     def _left(self) -> int:
         return max(self._max_iter - self._iterations, 0)
+
+    @property
+    def _in_use(self) -> int:
+        return int(np.count_nonzero(self._theta))
 
     @cached_property
     def _lengths(self) -> Array:
@@ -198,7 +201,7 @@ class LassoSolver:
         return epochs >= _PATIENCE
 
     def _can_finish_exactly(self) -> bool:
-        return bool(np.count_nonzero(self._theta) < _LARGEST_EXACT)
+        return self._in_use < _LARGEST_EXACT
 
     def _finish(self, penalty: Penalty, tol: float) -> Solution:
         """Check the point, and improve it for as long as the checker is not satisfied."""
@@ -209,7 +212,9 @@ class LassoSolver:
             if best[1].status(tol) == "certified" or not self._left or best[1].primal == math.inf:
                 break
             if self._can_finish_exactly():
-                hint = self._solve_exactly(scaled, round_)
+                # The checker may leave negligible penalties out, and then needs a u to match.
+                kept = ~scaled.below(NEGLIGIBLE[round_ % 3], math.sqrt(2 * self._loss))
+                hint = self._solve_exactly(Penalty(scaled.l1 * kept, scaled.l2 * kept), round_)
             else:
                 self._descend(scaled, tol / 100 ** (round_ + 1))
                 hint = Hint(self._model())
@@ -226,7 +231,7 @@ class LassoSolver:
         any residual of float64 coefficients could, as tiny penalties and huge units need.
         """
         problem, design, columns = self._problem, self._design, self._columns
-        size = max(2 * np.count_nonzero(self._theta), _SMALLEST_SET) << round_
+        size = max(2 * self._in_use, _SMALLEST_SET) << round_
         chosen = self._nearest(self._room(penalty), min(size, _LARGEST_EXACT))
         if self._narrow:
             chosen = np.flatnonzero(columns.varies)
