@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,23 +6,6 @@ from sklearn import linear_model
 from tests.linear.oracles import regression
 from tightfit import NotCertifiedWarning, Ridge, verify
 from tightfit.core import memory
-
-NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
-NIST += [f"Wampler{number}" for number in range(1, 6)]
-
-
-@pytest.mark.parametrize("name", NIST)
-def test_nist_certified_coefficients(reference, name):
-    problem = json.loads((reference / "nist" / "certified.json").read_text())[name]
-    table = np.loadtxt(reference / "nist" / problem["file"], skiprows=problem["skip_lines"])
-    intercept = problem["terms"][0] == "1"
-    X = table[:, 1:]
-    if X.shape[1] == 1:
-        X = X ** np.arange(1, len(problem["terms"]) + 1 - intercept)
-    model = Ridge(0, fit_intercept=intercept).fit(X, table[:, 0])
-    found = np.r_[model.intercept_, model.coef_] if intercept else model.coef_
-    np.testing.assert_allclose(found, problem["coef"], rtol=1e-7 if name == "Filip" else 1e-12)
-    assert model.certificate_.ok
 
 
 @pytest.mark.parametrize(("n", "d", "method"), [(60, 5, "primal"), (20, 50, "dual")])

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from tests.linear.oracles import brackets, exact_ridge, regression, ridge_optimum
 from tightfit import NotCertifiedWarning, Ridge, verify
@@ -112,3 +113,37 @@ def test_a_doubtful_rank_is_undecided():
     X[:, 1] = X[:, 0] + 3e-14 * X[:, 1]
     with pytest.warns(NotCertifiedWarning, match="rank is in doubt"):
         assert Ridge(0).fit(X, y).certificate_.status == "undecided"
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("value", "weight"), [(1e15, 1), (1e20, 1), (9.97e36, 1), (1, 1e32)])
+def test_one_dominant_row_does_not_make_columns_dependent(form, intercept, value, weight):
+    X, _, _ = regression(0, d=2)
+    y = X @ [1, -1] + 0.1 * np.random.default_rng(1).normal(size=60)
+    X[0], y[0] = value, 0
+    reachable = np.sum((y - X[:, 0] + X[:, 1]) ** 2)
+    with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+        model = Ridge(0, fit_intercept=intercept).fit(form(X), y, np.r_[weight, np.ones(59)])
+    assert model.certificate_.dual <= reachable
+
+
+def test_an_offset_of_y_does_not_raise_the_floor_without_an_intercept():
+    X, y, _ = regression(0, d=2)
+    X, y = np.c_[X, np.ones((60, 2))], y + 1e8
+    model = Ridge(0, fit_intercept=False).fit(X, y)
+    model.coef_ = np.array([0, 0, 1e16, 1e8 - 1e16])
+    assert verify(model, X, y).status == "refuted"
+    assert model.fit(0.3 * X, np.full(60, 0.7)).certificate_.ok
+
+
+@pytest.mark.parametrize(("unit", "weight"), [(1e-170, 1.0), (1e160, 1.0), (1.0, 1e-320)])
+def test_squares_beyond_float64_are_refused_and_never_certified(unit, weight):
+    X, y, _ = regression(0)
+    with pytest.raises(ValueError, match="another unit for y"):
+        Ridge().fit(X, y * unit, weight)
+    with np.errstate(all="ignore"):
+        design = Design(X, np.full(60, weight), Workers(), intercept=True)
+        problem = RidgeProblem(design, y[:, None] * unit, weight)
+    [bounds] = problem.check((np.full((1, 5), unit), np.zeros(1)), 1e-6)
+    assert bounds.status(1e-6) != "certified"

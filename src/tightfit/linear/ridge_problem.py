@@ -11,6 +11,7 @@ that is too loose, or α = 0, H itself is factorised from the caller's rows.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,9 @@ Model = tuple[Array, Array]
 _SUM_ERROR = 64 * EPS
 # However large the parameters, a gap above this share of y's variation is never put down to them.
 _LARGEST_FLOOR = 1e-12
+# Sums of squares below this have lost digits to underflow.
+_SMALLEST_SQUARE = 1e-290
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,12 @@ class RidgeProblem:
         mean = np.clip(design.weight @ Y / design.total_weight, Y.min(axis=0), Y.max(axis=0))
         self.y_mean = mean * design.intercept
         self.y_variation = _column_sums(design.weight[:, None] * (Y - self.y_mean) ** 2)
+        self._largest_floor = _LARGEST_FLOOR * _column_sums(
+            design.weight[:, None] * (Y - mean) ** 2
+        )
+        if not design.intercept:
+            # Columns then have to make up y's offset, which they do only to within rounding.
+            self._largest_floor += (2 * EPS) ** 2 * self.y_variation
         self.can_whiten = can_whiten(design, alpha > 0)
 
     @cached_property
@@ -84,28 +94,41 @@ class RidgeProblem:
                 return self._bounds(points, True)
             return bounds
 
-    def details(self) -> dict[str, Any]:
+    def details(self, names: Sequence[str] | None = None) -> dict[str, Any]:
         """What the bounds of an unpenalised problem assumed about its rank."""
         if self.alpha > 0 or "whitening" not in vars(self):
             return {}
         figures: dict[str, Any] = {"rank": self.whitening.rank - self.design.intercept}
         if self.whitening.doubtful:
-            figures["note"] = "The columns are so nearly dependent that their rank is in doubt."
+            figures["note"] = (
+                "The columns are so nearly dependent, or a few rows so outweigh the others, that "
+                "their rank is in doubt."
+            )
         elif self.whitening.rank < self.design.width:
             figures["note"] = (
-                f"The {self.design.n_features} columns have rank {figures['rank']}; those that "
-                "are dependent to within rounding count as dependent."
+                f"The {self.design.n_features} columns have rank {figures['rank']}. Constant or "
+                f"dependent, to within rounding: {_listed(self.dependent_columns(), names)}."
             )
         return figures
+
+    def dependent_columns(self) -> Array:
+        """The columns of X whose coefficients the rows do not determine, without a penalty."""
+        dependent = self.whitening.dependent | ~self.design.varies
+        return np.flatnonzero(dependent[: self.design.n_features])
 
     def _bounds(self, points: list[Point], factorised: bool) -> list[Bounds]:
         reached = [np.where(self._is_feasible(point), point.objective, np.inf) for point in points]
         dual = np.fmax.reduce([self._lower_bound(point, factorised) for point in points])
         floor = np.fmin.reduce([self._floor(point) for point in points])
         better = np.fmin.reduce(reached)
+        dual[self._underflows(points[0], floor)] = np.nan
         return [
             Bounds(*map(float, row)) for row in zip(reached[0], dual, better, floor, strict=True)
         ]
+
+    def _underflows(self, point: Point, floor: Array) -> Array:
+        inexact = point.residual.any(axis=0) | (point.coef.any(axis=1) & (self.alpha > 0))
+        return np.asarray(inexact & (np.fmax(point.objective, floor) < _SMALLEST_SQUARE))
 
     def _is_feasible(self, point: Point) -> Array:
         signs = (point.coef >= 0).all(axis=1) | (not self.positive)
@@ -169,7 +192,13 @@ class RidgeProblem:
         """The most that rounding each parameter to float64 adds to the objective."""
         moved = EPS * (np.abs(point.coef) @ self.design.largest + np.abs(point.intercept))
         added = self.design.total_weight * moved**2
-        return np.asarray(np.fmin(added, _LARGEST_FLOOR * self.y_variation))
+        return np.asarray(np.fmin(added, self._largest_floor))
+
+
+def _listed(columns: Array, names: Sequence[str] | None) -> str:
+    shown = [repr(names[j]) if names else f"x{j}" for j in columns[:_MOST_NAMED]]
+    rest = len(columns) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
 
 
 def _column_sums(values: Array) -> Array:

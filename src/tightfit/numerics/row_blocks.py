@@ -37,6 +37,11 @@ class RowBlocks:
         # The most additions that one term of a sum over all rows goes through.
         self.depth = min(size, n_rows) + len(self.spans)
 
+    def narrowed(self, n_columns: int) -> list[slice]:
+        """The usual cut, or a finer one if dense products of this width would be too large."""
+        size = max(_FEWEST_ROWS, 2 * _ENTRIES_PER_BLOCK // max(n_columns, 1))
+        return self.spans if self.spans[0].stop <= size else spans(self.spans[-1].stop, size)
+
     def stack(self, function: Callable[[slice], Array]) -> Array:
         """The blocks' results, one below the other."""
         return np.concatenate(self.map(function))
@@ -76,3 +81,14 @@ def scale_rows(block: Matrix, factors: Array) -> Matrix:
     if sparse.issparse(block):
         return sparse.diags_array(factors) @ block
     return block * factors[:, None]
+
+
+def centred_product(block: Matrix, centre: Array, directions: Array) -> Array:
+    """(block − centre) @ directions. Offsets cancel first, yet a sparse block stays sparse."""
+    if not sparse.issparse(block):
+        return np.asarray((block - centre) @ directions)
+    filled = np.bincount(block.indices, minlength=len(centre)) > block.shape[0] / 2
+    near = sparse.csr_array(np.ones((block.shape[0], 1))) @ sparse.csr_array(
+        (centre * filled)[None]
+    )
+    return np.asarray((block - near) @ directions - (centre * ~filled) @ directions)

@@ -1,10 +1,11 @@
 """A basis in which H = Aᵀ·diag(weight)·A + diag(root²) is the identity, and the rank of H.
 
-The Gram matrix is factorised where its rounding provably does not matter. Elsewhere the rows go
-through QR, which does not square the condition number.
+The Gram matrix is factorised where its rounding provably does not matter, after setting aside any
+columns that the rows show to be dependent. Elsewhere the rows go through QR, which does not square
+the condition number.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -20,6 +21,12 @@ WIDEST_DIRECT = 5000
 _LARGEST_GRAM_ERROR = 0.01
 # Singular values within this factor of the rounding level are neither zero nor safely above it.
 _DOUBT = 32
+# A column is tested for dependence if the others leave less than this share of its square.
+_SUSPECT = 1e-11
+# What the error of a flat direction may leave in a row, as a share of its terms.
+_ROW_MISFIT = 1e-7
+# Standard errors and leverages are wanted to about this precision.
+_SHARP = 1e-11
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Whitening:
     lengths: Array
     error: float
     doubtful: bool = False
+    from_gram: bool = False
 
     @property
     def rank(self) -> int:
@@ -45,6 +53,20 @@ class Whitening:
     def condition(self) -> float:
         """A bound on how far the basis stretches a vector, once columns have unit length."""
         return float(np.linalg.norm(self.basis * self.lengths[:, None]))
+
+    @property
+    def precision(self) -> float:
+        """An estimate of how far TᵀHT really is from I. `error` is a bound, and far larger."""
+        return EPS * max(self.condition, 1.0) ** (2 if self.from_gram else 1)
+
+    @property
+    def dependent(self) -> Array:
+        """Whether each column takes part in a dependency."""
+        if self.null.size:
+            return np.asarray(self.null.any(axis=1))
+        # The diagonal of the projection on the row space, which needs no basis of the rest.
+        seen = np.einsum("jk,kj->j", self.basis, self.factor)
+        return np.asarray((seen < 1 - 1e-9) & (self.rank < self.basis.any(axis=1).sum()))
 
     def least_norm(self, theta: Array, to_coef: Array) -> Array:
         """The θ with the same scores that has the least ‖to_coef·θ‖."""
@@ -82,7 +104,22 @@ def whiten(design: Design, root: Array) -> Whitening:
     if not design.varies.any():
         nothing = np.zeros((design.width, 0))
         return Whitening(nothing, nothing.T, nothing, np.ones(design.width), 0.0)
-    return (_by_cholesky(design, root) if square else None) or _by_qr(design, root, bool(square))
+    white = (_by_cholesky(design, root) if square else None) or _by_qr(design, root, bool(square))
+    if white.rank < min(design.varies.sum(), design.n_rows) and not white.doubtful:
+        return replace(white, doubtful=not _flat_on_every_row(design, white))
+    return white
+
+
+def sharpen(white: Whitening, design: Design, root: Array) -> Whitening:
+    """As accurate as QR would have made it: whiten the whitened rows once more, if need be."""
+    if not white.from_gram or white.precision < _SHARP:
+        return white
+    penalty = root[:, None] * white.basis
+    factors = inverse_cholesky(_gram_along(design, white.basis) + penalty.T @ penalty)
+    if factors is None:
+        return white
+    R, T = factors
+    return replace(white, basis=white.basis @ T, factor=R @ white.factor, from_gram=False)
 
 
 def inverse_cholesky(matrix: Array) -> tuple[Array, Array] | None:
@@ -94,20 +131,103 @@ def inverse_cholesky(matrix: Array) -> tuple[Array, Array] | None:
     return R, invert(R)[0]
 
 
+def _flat_on_every_row(design: Design, white: Whitening) -> bool:
+    """Whether each raw row keeps the dependencies, measured against that row's own size.
+
+    One huge or heavily weighted row makes any columns look dependent. Random mixtures of the flat
+    directions stand for all of them.
+    """
+    rng = np.random.default_rng(0)
+    if white.null.size:
+        flat = white.null @ rng.normal(size=(white.null.shape[1], 2))
+    else:
+        flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
+        flat -= white.basis @ (white.factor @ flat)
+    v = flat[: design.n_features] / design.scale[:, None]
+    scores = design.blocks.stack(lambda rows: design.X[rows] @ v)
+    sizes = design.blocks.stack(lambda rows: abs(design.X[rows]) @ np.abs(v))
+    if design.intercept:
+        # The smallest row gives the constant most precisely.
+        smallest = sizes.argmin(axis=0), [0, 1]
+        scores, sizes = scores - scores[smallest], sizes + sizes[smallest]
+    return bool((np.abs(scores) <= _ROW_MISFIT * sizes).all())
+
+
 def _by_cholesky(design: Design, root: Array) -> Whitening | None:
     used = design.varies
     gram = design.gram[np.ix_(used, used)]
     lengths = np.hypot(np.sqrt(np.diag(gram)), root[used])
     gram /= np.outer(lengths, lengths)
     np.fill_diagonal(gram, 1.0)
+    if found := _safe_cholesky(design, gram):
+        R, T, error = found
+        return replace(_in_all_columns(used, lengths, T, R, T[:, :0], error), from_gram=True)
+    if root.any() or design.n_rows < len(gram) or not np.isfinite(gram).all():
+        return None
+    return _without_dependent_columns(design, gram, lengths)
+
+
+def _safe_cholesky(design: Design, gram: Array) -> tuple[Array, Array, float] | None:
+    """R, R⁻¹ and a bound on their error, if that is small. `gram` has a unit diagonal."""
     factors = inverse_cholesky(gram)
     if factors is None:
         return None
     R, T = factors
     error = (design.blocks.depth + len(R) + 8) * EPS * len(R) * float(np.sum(T * T))
-    if not error <= _LARGEST_GRAM_ERROR:
+    return (R, T, error) if error <= _LARGEST_GRAM_ERROR else None
+
+
+def _without_dependent_columns(design: Design, gram: Array, lengths: Array) -> Whitening | None:
+    """For exact dependencies among otherwise sound columns, as one-hot codes have.
+
+    Pivoting only proposes the flat directions. They count if the rows, times an orthonormal basis
+    of them, are below the rounding level: then as many singular values are.
+    """
+    _, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_SUSPECT)
+    kept, rest = pivots[:rank] - 1, pivots[rank:] - 1
+    found = _safe_cholesky(design, gram[np.ix_(kept, kept)]) if len(rest) else None
+    if found is None:
         return None
-    return _in_all_columns(used, lengths, T, R, T[:, :0], error)
+    used, column = design.varies, lengths[:, None]
+    R, T, null = (
+        np.zeros((rank, len(gram))),
+        np.zeros((len(gram), rank)),
+        np.zeros_like(gram[rest].T),
+    )
+    R[:, kept], T[kept], error = found
+    null[rest] = np.eye(len(rest))
+    null -= T @ (T.T @ gram[:, rest])
+    null -= T @ (T.T @ (_hessian_times(design, _spread(used, null / column))[used] / column))
+    R[:, rest] = -R @ null
+    null = np.linalg.qr(null)[0]
+    level, stretch = rounding_level(len(gram)), float(np.linalg.norm(T))
+    if not np.linalg.norm(_gram_along(design, _spread(used, null / column)), 2) <= level**2:
+        return None
+    T -= null @ (null.T @ T)
+    _drop_noise(null, level * stretch)
+    white = _in_all_columns(used, lengths, T, R, null, error + 4 * level * stretch)
+    return replace(white, from_gram=True)
+
+
+def _hessian_times(design: Design, directions: Array) -> Array:
+    def block_product(rows: slice) -> Array:
+        A = design.block(rows)
+        return np.asarray(A.T @ (design.weight[rows, None] * (A @ directions)))
+
+    return design.blocks.sum(block_product, pieces=design.blocks.narrowed(directions.shape[1]))
+
+
+def _gram_along(design: Design, directions: Array) -> Array:
+    def block_gram(rows: slice) -> Array:
+        scores = (design.block(rows) @ directions) * np.sqrt(design.weight[rows, None])
+        return np.asarray(scores.T @ scores)
+
+    return design.blocks.sum(block_gram, pieces=design.blocks.narrowed(directions.shape[1]))
+
+
+def _drop_noise(null: Array, noise: float) -> None:
+    """Noise in a column that takes no part in a dependency would be blown up by its unit."""
+    null[np.linalg.norm(null, axis=1) < min(noise, 1e-8)] = 0.0
 
 
 def _by_qr(design: Design, root: Array, square: bool) -> Whitening:
@@ -123,8 +243,7 @@ def _by_qr(design: Design, root: Array, square: bool) -> Whitening:
     # A penalty leaves no direction flat, so one that looks flat was lost to rounding.
     doubtful = values[-1] < _DOUBT * level or (root.any() and rank < len(lengths))
     null = Vt[rank : len(Vt) if square else rank].T.copy()
-    # Noise in a column that takes no part in a dependency would be blown up by its unit.
-    null[np.linalg.norm(null, axis=1) < min(level / values[-1], 1e-8)] = 0.0
+    _drop_noise(null, level / values[-1])
     error = 4 * level / values[-1]
     return _in_all_columns(used, lengths, V / values, (V * values).T, null, error, bool(doubtful))
 
@@ -143,6 +262,12 @@ def _triangle(design: Design) -> Array:
     return design.blocks.sum(block_triangle, lambda a, b: triangle_of(np.vstack([a, b])), pieces)
 
 
+def _spread(used: Array, values: Array) -> Array:
+    full = np.zeros((len(used), values.shape[1]))
+    full[used] = values
+    return full
+
+
 def _in_all_columns(
     used: Array,
     lengths: Array,
@@ -152,18 +277,13 @@ def _in_all_columns(
     error: float,
     doubtful: bool = False,
 ) -> Whitening:
-    def spread(values: Array) -> Array:
-        full = np.zeros((len(used), values.shape[1]))
-        full[used] = values
-        return full
-
     all_lengths = np.ones(len(used))
     all_lengths[used] = lengths
     column = lengths[:, None]
     return Whitening(
-        spread(T / column),
-        spread(R.T * column).T,
-        spread(null / column),
+        _spread(used, T / column),
+        _spread(used, R.T * column).T,
+        _spread(used, null / column),
         all_lengths,
         float(error),
         doubtful,

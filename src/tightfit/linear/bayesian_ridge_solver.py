@@ -1,0 +1,110 @@
+"""Maximising the evidence of Bayesian ridge regression.
+
+For a fixed ratio t = λ/α the best α has a closed form, which leaves a function of log t alone. It
+can have several maxima, and long plateaus on which the usual fixed-point iteration stalls. So the
+whole range is scanned, and Brent's method then finds where the slope is zero.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from tightfit.core.types import Array
+from tightfit.linear.bayesian_ridge_problem import Priors
+from tightfit.linear.ridge_spectrum import Spectrum
+
+# Steps in log t. Near the spectrum, a singular value's share changes over about four units.
+_FINE_STEP, _FINE_MARGIN = 0.25, 12.0
+_COARSE_STEP, _COARSE_MARGIN = 2.0, 300.0
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """The precisions, and the log evidence after each step that led to them."""
+
+    alpha: float
+    lambda_: float
+    scores: list[float]
+
+
+@dataclass(frozen=True)
+class _Profile:
+    alpha: Array
+    score: Array
+    slope: Array
+
+
+class Evidence:
+    """The log evidence, with the priors' terms, as scikit-learn's `scores_` defines it."""
+
+    def __init__(self, spectrum: Spectrum, priors: Priors) -> None:
+        z, rest = spectrum.projection
+        self.priors, self.interpolates = priors, spectrum.interpolates
+        self.log_squares = np.log(spectrum.squares)
+        self.explained = z[:, 0] ** 2
+        self.unexplained = float(spectrum.design.weight @ rest[:, 0] ** 2)
+        self.n_rows, self.has_intercept = spectrum.design.total_weight, spectrum.design.intercept
+        self.variance = (self.explained.sum() + self.unexplained) / self.n_rows
+
+    def at(self, log_t: Array) -> _Profile:
+        """The best α for each ratio, the log evidence there, and its slope in log t."""
+        p, t = self.priors, np.exp(log_t)
+        excess = self.log_squares - log_t[:, None]
+        fitted, kept_back = special.expit(excess), special.expit(-excess)
+        shape = self.n_rows / 2 + p.alpha_1 + p.lambda_1
+        rate = (self.unexplained + kept_back @ self.explained) / 2 + p.alpha_2 + p.lambda_2 * t
+        alpha = shape / rate
+        score = shape * (np.log(alpha) - 1) + p.lambda_1 * log_t
+        score -= (np.logaddexp(0, excess).sum(axis=1) + self.n_rows * math.log(2 * math.pi)) / 2
+        pull = alpha * ((fitted * kept_back) @ self.explained / 2 + p.lambda_2 * t)
+        return _Profile(alpha, score, p.lambda_1 + fitted.sum(axis=1) / 2 - pull)
+
+    def grid(self) -> Array:
+        """Values of log t: close together around the spectrum, and wider apart far beyond it."""
+        finite = self.log_squares[np.isfinite(self.log_squares)]
+        low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+        near = np.arange(low - _FINE_MARGIN, high + _FINE_MARGIN, _FINE_STEP)
+        far = np.arange(_COARSE_STEP, _COARSE_MARGIN, _COARSE_STEP)
+        return np.unique(np.r_[near[0] - far, near, near[-1] + far].clip(-650, 650))
+
+
+def maximise_evidence(evidence: Evidence, start: float | None, max_iter: int) -> Maximum:
+    """The highest maximum; or, given a `start` for log t, the one that lies uphill from it."""
+    grid = evidence.grid()
+    low, high = _bracket(evidence, grid, start)
+    steps: list[_Profile] = []
+
+    def slope(log_t: float) -> float:
+        steps.append(evidence.at(np.array([log_t])))
+        return float(steps[-1].slope[0])
+
+    log_t = grid[low]
+    if low != high:
+        log_t = optimize.brentq(slope, log_t, grid[high], xtol=1e-14, maxiter=max_iter, disp=False)
+    slope(log_t)
+    alpha = float(steps[-1].alpha[0])
+    # The first two evaluations were the bracket's ends.
+    scores = [float(step.score[0]) for step in (steps[2:] or steps)]
+    return Maximum(alpha, alpha * math.exp(log_t), scores)
+
+
+def _bracket(evidence: Evidence, grid: Array, start: float | None) -> tuple[int, int]:
+    """Neighbours on the grid with a maximum between them, or twice the end that it rises to."""
+    profile = evidence.at(grid)
+    rising, last = profile.slope > 0, len(grid) - 1
+    peaks = np.flatnonzero(rising[:-1] & ~rising[1:])
+    if start is not None:
+        here = min(int(np.searchsorted(grid, start)), last)
+        peaks = peaks[peaks >= here][:1] if rising[here] else peaks[peaks < here][-1:]
+    if not len(peaks):
+        end = last if rising[last if start is None else here] else 0
+        return end, end
+    height = profile.score
+    if evidence.interpolates and evidence.has_intercept:
+        # The row that the intercept uses up is fitted for nothing. Counting it would favour "no
+        # noise at all", the more so the larger y's unit.
+        height = height - np.log(profile.alpha) / 2
+    best = int(peaks[np.fmax(height[peaks], height[peaks + 1]).argmax()])
+    return best, best + 1

@@ -1,0 +1,242 @@
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn import linear_model
+
+from tests.linear.oracles import regression
+from tightfit import LinearRegression, NotCertifiedWarning, load, save, verify
+
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
+NIST += [f"Wampler{number}" for number in range(1, 6)]
+close = np.testing.assert_allclose
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_certified_values(reference, name):
+    problem = json.loads((reference / "nist" / "certified.json").read_text())[name]
+    table = np.loadtxt(reference / "nist" / problem["file"], skiprows=problem["skip_lines"])
+    intercept = problem["terms"][0] == "1"
+    X = table[:, 1:]
+    if X.shape[1] == 1:
+        X = X ** np.arange(1, len(problem["terms"]) + 1 - intercept)
+    model = LinearRegression(fit_intercept=intercept).fit(X, table[:, 0])
+    summary, hard = model.summary(), name == "Filip"
+    # Two of the problems have no noise but the rounding of their decimals.
+    zero = 1e-14 * (problem["residual_sd"] == 0)
+    close(summary.estimate, problem["coef"], rtol=1e-7 if hard else 1e-12)
+    close(summary.stderr, problem["coef_sd"], rtol=1e-7 if hard else 1e-10, atol=zero)
+    close(summary.noise_variance**0.5, problem["residual_sd"], rtol=1e-8, atol=zero)
+    close(summary.figures["r_squared"], problem["r2"], rtol=1e-9)
+
+
+def test_prostate(reference):
+    table = pd.read_csv(reference / "esl" / "prostate.data", sep="\t", index_col=0)
+    X, y, train = table.iloc[:, :8], table["lpsa"], table["train"] == "T"
+    X = (X - X.mean()) / X.std(ddof=1)
+    model = LinearRegression().fit(X[train], y[train])
+    published = [2.465, 0.680, 0.263, -0.141, 0.210, 0.305, -0.288, -0.021, 0.267]
+    close(model.summary().estimate, published, atol=5e-4)
+    close(np.mean((model.predict(X[~train]) - y[~train]) ** 2), 0.521, atol=5e-4)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_inference_matches_statsmodels_on_repeated_rows(intercept, form):
+    X, y, _ = regression(0)
+    X[:, :2] = np.maximum(X[:, :2], 0.5) - 0.5
+    X[:, 2] += 30
+    counts = np.random.default_rng(0).integers(4, size=len(y))
+    A = sm.add_constant(X) if intercept else X
+    peer = sm.OLS(y.repeat(counts), A.repeat(counts, axis=0)).fit()
+    model = LinearRegression(fit_intercept=intercept).fit(form(X), y, counts)
+    ours = model.summary(0.9)
+    close(model.coef_stderr_, peer.bse[-5:], rtol=1e-10)
+    close(
+        [ours.estimate, ours.stderr, ours.statistic, ours.p_value, ours.lower, ours.upper],
+        [peer.params, peer.bse, peer.tvalues, peer.pvalues, *peer.conf_int(0.1).T],
+        rtol=1e-9,
+    )
+    close([ours.log_likelihood, ours.aic, ours.bic], [peer.llf, peer.aic, peer.bic], rtol=1e-12)
+    close([ours.noise_variance, ours.residual_df], [peer.scale, peer.df_resid], rtol=1e-12)
+    close(
+        list(ours.figures.values()),
+        [peer.ssr / peer.nobs, peer.rsquared, peer.rsquared_adj, peer.fvalue, peer.f_pvalue],
+        rtol=1e-9,
+    )
+    interval = peer.get_prediction(A).conf_int(obs=True, alpha=0.2).T
+    close(model.predict_interval(form(X), 0.8), interval, rtol=1e-9)
+
+
+def test_intervals_reach_their_coverage():
+    """Each target is one run of the experiment, on so few rows that a normal quantile fails."""
+    r, runs = np.random.default_rng(0), 4000
+    X, w = r.normal(size=(9, 3)) + 5, np.array([1.0, -2.0, 0.0])
+    X[-1] += 3
+    Y = (X @ w + 4)[:, None] + 2 * r.normal(size=(9, runs))
+    model = LinearRegression().fit(X[:-1], Y[:-1])
+    lower, upper = model.predict_interval(X[-1:], 0.9)
+    close(np.mean((lower < Y[-1]) & (Y[-1] < upper)), 0.9, atol=0.015)
+    summaries, truth = [model.summary(0.9, target=k) for k in range(runs)], np.r_[4, w]
+    covered = [(one.lower < truth) & (truth < one.upper) for one in summaries]
+    close(np.mean(covered, axis=0), 0.9, atol=0.015)
+
+
+@pytest.mark.parametrize("shape", [(60,), (60, 1), (60, 2)])
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_matches_scikit_learn(shape, positive, intercept):
+    X, y, weight = regression(0)
+    y = np.c_[y, y**2] if shape[-1] == 2 else y.reshape(shape)
+    options = {"positive": positive, "fit_intercept": intercept}
+    ours = LinearRegression(**options).fit(X, y, weight)
+    peer = linear_model.LinearRegression(**options).fit(X, y, weight)
+    for name in ["coef_", "intercept_"] + ([] if positive else ["rank_", "singular_"]):
+        close(getattr(ours, name), getattr(peer, name), atol=1e-10, strict=False)
+        assert np.shape(getattr(ours, name)) == np.shape(getattr(peer, name))
+    close(ours.predict(X), peer.predict(X), atol=1e-10, strict=True)
+
+
+def test_a_column_in_large_units_hides_no_other():
+    Z = np.random.default_rng(0).normal(size=(200, 2))
+    X, y = Z * [1e7, 1], Z.sum(axis=1)
+    assert LinearRegression().fit(X, y).score(X, y) == pytest.approx(1, abs=1e-14)
+
+
+@given(st.integers(0, 10_000))
+def test_inference_does_not_notice_units_offsets_or_row_order(seed):
+    X, y, _ = regression(seed)
+    r = np.random.default_rng(seed)
+    units, order = 10 ** r.uniform(-100, 100, 5), r.permutation(len(y))
+    moved = (X + 10 ** r.uniform(0, 7, 5)) * units
+    plain, other = LinearRegression().fit(X, y), LinearRegression().fit(moved[order], y[order])
+    close(other.coef_stderr_ * units, plain.coef_stderr_, rtol=1e-6)
+    close(other.predict_interval(moved), plain.predict_interval(X), atol=1e-5)
+
+
+def test_standard_errors_keep_their_digits_where_the_gram_matrix_loses_them():
+    Z, y, _ = regression(0, d=2)
+    exact = LinearRegression().fit(Z, y).coef_stderr_[1]
+    near = LinearRegression().fit(np.c_[Z[:, 0], Z[:, 0] + 1e-5 * Z[:, 1]], y)
+    close(near.coef_stderr_[1] * 1e-5, exact, rtol=1e-9)
+
+
+@pytest.fixture
+def redundant():
+    X, y, _ = regression(1, d=3)
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "free": X[:, 2], "same": 7.0})
+    return table.assign(total=table["a"] + table["b"]), y
+
+
+def test_dependent_columns_are_named_and_get_no_standard_error(redundant):
+    X, y = redundant
+    model, reduced = LinearRegression().fit(X, y), LinearRegression().fit(X.iloc[:, :3], y)
+    assert (model.rank_, model.dependent_columns_.tolist()) == (3, [0, 1, 3, 4])
+    for text in (model.certificate_, verify(model, X, y), model.summary()):
+        assert "'a', 'b', 'same', 'total'." in str(text)
+    close(model.coef_, np.linalg.pinv(X - X.mean(), rcond=1e-10) @ y, atol=1e-12)
+    close(model.coef_stderr_, [np.nan, np.nan, reduced.coef_stderr_[2], np.nan, np.nan])
+    close(model.singular_, np.linalg.svd(X - X.mean(), compute_uv=False), atol=1e-12)
+    assert np.isnan(model.intercept_stderr_)
+    assert model.summary().aic == pytest.approx(reduced.summary().aic)
+    close(model.predict_interval(X), reduced.predict_interval(X.iloc[:, :3]))
+    assert not len(reduced.dependent_columns_)
+
+
+@pytest.mark.parametrize("column", ["total", "same"])
+def test_a_row_that_breaks_a_dependency_has_no_finite_interval(redundant, column):
+    X, y = redundant
+    model = LinearRegression().fit(X, y)
+    X.loc[0, column] += 0.01
+    lower, upper = model.predict_interval(X.astype(np.float32))
+    assert (lower[0], upper[0]) == (-np.inf, np.inf)
+    assert np.isfinite([lower[1:], upper[1:]]).all()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_one_hot_codes_beside_a_measurement(form):
+    r = np.random.default_rng(0)
+    levels, x = r.integers(6, size=(5000, 2)), r.normal(size=5000)
+    X, y = np.c_[np.eye(6)[levels].reshape(-1, 12), x], levels.sum(axis=1) + r.normal(size=5000)
+    model = LinearRegression().fit(form(X), y)
+    assert model.dependent_columns_.tolist() == list(range(12))
+    close(model.coef_, np.linalg.pinv(X - X.mean(axis=0), rcond=1e-10) @ y, atol=1e-12)
+    peer = sm.OLS(y, sm.add_constant(np.delete(X, [0, 6], axis=1))).fit()
+    close(model.coef_stderr_[-1], peer.bse[-1], rtol=1e-10)
+
+
+@pytest.mark.parametrize("difference", [1e-6, 1e-9, 1e-12])
+def test_a_near_copy_beside_an_exact_one_still_counts(difference):
+    Z, y, _ = regression(0, d=2)
+    X = np.c_[Z[:, 0], Z[:, 0], Z[:, 0] + difference * Z[:, 1]]
+    model = LinearRegression().fit(X, y)
+    assert model.rank_ == 2
+    close(model.certificate_.primal, LinearRegression().fit(Z, y).certificate_.primal, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("n", "weight"), [(4, 1.0), (60, 1 / 60)])
+def test_without_degrees_of_freedom_the_noise_is_unknown(n, weight):
+    X, y, _ = regression(0, n)
+    model = LinearRegression().fit(X, y, weight)
+    assert np.isnan(model.coef_stderr_).all()
+    assert "No degrees of freedom" in str(model.summary())
+    with pytest.raises(ValueError, match="Weights count as repeated rows"):
+        model.predict_interval(X)
+
+
+def test_a_constrained_fit_has_no_t_tests():
+    X, y, _ = regression(0)
+    model = LinearRegression(positive=True).fit(sparse.csr_array(X), y)
+    assert np.isnan(model.coef_stderr_).all()
+    for call in (model.summary, lambda: model.predict_interval(X)):
+        with pytest.raises(ValueError, match="positive=True"):
+            call()
+
+
+def test_very_wide_data(tmp_path):
+    X, y, _ = regression(0, 10, 6000)
+    model = LinearRegression().fit(X, y)
+    assert (model.rank_, len(model.dependent_columns_)) == (9, 6000)
+    with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+        model.fit(sparse.csr_array(X * (X > 2)), y)
+    save(model, tmp_path / "model")
+    assert load(tmp_path / "model").rank_ is None
+    with pytest.raises(ValueError, match="Above 5,000 columns"):
+        model.summary()
+
+
+def test_the_summary_outlives_the_data(redundant, tmp_path):
+    X, y = redundant
+    model = LinearRegression().fit(X, np.c_[y, y**2])
+    save(model, tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    alone = LinearRegression().fit(X, y**2).summary()
+    assert loaded.summary(target=1).to_dict() == model.summary(target=1).to_dict()
+    close(loaded.summary(target=1).upper, alone.upper)
+    np.testing.assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+    for target in (None, 2, -1):
+        with pytest.raises(ValueError, match="target must be"):
+            loaded.summary(target=target)
+
+
+def test_names_stay_text_in_every_form():
+    X, y, _ = regression(0, d=2)
+    names = ["<script>", "\x1b[2J\n"]
+    summary = LinearRegression().fit(pd.DataFrame(X[:, [0, 0]], columns=names), y).summary()
+    assert "<script>" not in summary._repr_html_()
+    assert "&lt;script&gt;" in summary._repr_html_()
+    assert "\x1b" not in str(summary)
+    assert json.loads(json.dumps(summary.to_dict(), allow_nan=False))["names"][1:] == names
+
+
+@pytest.mark.parametrize("level", [0, 1, 95, np.nan, "0.9"])
+def test_a_bad_level_is_named(level):
+    X, y, _ = regression(0)
+    with pytest.raises(ValueError, match="level must be"):
+        LinearRegression().fit(X, y).predict_interval(X, level)
