@@ -33,6 +33,11 @@ CANDIDATES = (
     Candidate("Lasso", "regression", settings={"alpha": "scale"}),
     Candidate("ElasticNet", "regression", settings={"alpha": "scale"}),
     Candidate("LassoCV", "regression", max_rows=100_000, settings={"alphas": 30}),
+    Candidate("LinearRegression", "regression"),
+    Candidate(
+        "RidgeCV", "regression", settings={"alphas": tuple(10.0**power for power in range(-3, 6))}
+    ),
+    Candidate("BayesianRidge", "regression"),
 )
 
 
