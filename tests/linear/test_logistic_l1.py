@@ -141,3 +141,9 @@ def test_a_sparsified_model_predicts_verifies_and_saves(tmp_path):
     assert verify(loaded, X, y).ok
     assert loaded.coef_.nnz == np.count_nonzero(coef)
     np.testing.assert_array_equal(loaded.densify().coef_, coef)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_column_at_every_order_of_magnitude(classes):
+    X, y, _ = classification(0, n=150, d=20, classes=classes)
+    assert LogisticRegression(l1_ratio=1).fit(X * 10.0 ** np.arange(20), y).certificate_.ok

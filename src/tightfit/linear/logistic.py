@@ -160,7 +160,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         self.n_iter_ = np.array([history.iterations], dtype=np.int32)
         self.history_ = history.columns()
         progress.say(solution.certificate)
-        exhausted = history.iterations >= max_iter
+        # Newton's method needs the default limit only where more steps would not help either.
+        exhausted = history.iterations >= max_iter and (
+            max_iter < _MAX_ITER or self.solver in ("gd", "sgd")
+        )
         self._record(solution.certificate, _advice(problem, solution, self.solver, exhausted))
         return self
 

@@ -30,6 +30,8 @@ _DUAL_ERROR = 2e-13
 # A step in a few entries is tried before one in all that can be factorised.
 _ENTRY_LIMITS = (300, WIDEST_DIRECT)
 _STEPS_PER_LIMIT = 4
+# The wider margin by which a dual point keeps clear of its limits, in multiples of the usual one.
+_BLUR = 1e4
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,12 @@ class L1LogisticProblem(LogisticProblem):
         return {"nonzero": int(np.count_nonzero(model[0]))}
 
     def _lower_bounds(self, points: list[Point]) -> Iterator[float]:
-        return map(self._lower_bound, self._dual_points(points[0]))
+        u = self.multipliers(points[0].probabilities).ravel()
+        noise = 256 * EPS * float(linalg.norm(u, check_finite=False))
+        yield from map(self._lower_bound, self._dual_points(points[0], noise))
+        # Pinned rows blur the others, and tiny thresholds may then need a wider margin.
+        if ((self.threshold > 0) & (self.threshold <= _BLUR**2 * noise)).any():
+            yield from map(self._lower_bound, self._dual_points(points[0], _BLUR * noise))
 
     def _lower_bound(self, dual: DualPoint) -> float:
         """D at q, or at q drawn towards the labels until |V| ≤ ρ, whichever is higher."""
@@ -146,13 +153,8 @@ class L1LogisticProblem(LogisticProblem):
         """These rows' entries. A row of V sums to zero, so of several classes one is left out."""
         return np.outer(rows, np.arange(self.n_outputs) >= (self.n_outputs > 1))
 
-    def _dual_points(self, point: Point) -> Iterator[DualPoint]:
+    def _dual_points(self, point: Point, noise: float) -> Iterator[DualPoint]:
         """The model's probabilities, moved by Newton steps that put V just inside its limits."""
-        noise = (
-            256
-            * EPS
-            * float(linalg.norm(self.multipliers(point.probabilities).ravel(), check_finite=False))
-        )
         unpenalised = (self.threshold <= 2 * noise) & (
             self.root <= 1e6 * noise / np.sqrt(point.objective)
         )
@@ -161,11 +163,10 @@ class L1LogisticProblem(LogisticProblem):
         theta, signs = point.theta.copy(), np.sign(point.theta)
         threshold, ridge = self.threshold[:, None], self.root[:, None] ** 2
         rest = (self.design.varies & ~dual.pinned)[:, None]
+        margin = noise + 8 * self.design.transposed_error(self.multipliers(dual.q)).max(axis=1)
+        inner = np.maximum(threshold - margin[:, None], 0.0)
         for limit in _ENTRY_LIMITS:
             for _ in range(_STEPS_PER_LIMIT):
-                margin = noise + np.minimum(2 * dual.error.max(axis=1, keepdims=True), 1e3 * noise)
-                inner = np.maximum(threshold - margin, 0.0)
-                signs = np.where((signs == 0) & (np.abs(dual.V) > inner), np.sign(dual.V), signs)
                 tight = rest & (signs != 0)
                 entries = entries_of(self._independent(dual.pinned) | self._cheapest(tight, limit))
                 target = rest * (inner * signs + ridge * theta)
@@ -177,6 +178,8 @@ class L1LogisticProblem(LogisticProblem):
                 q = dual.q * np.maximum(1 + change, 1e-3)
                 dual = self._measure(q / row_sums(q)[:, None], dual.pinned)
                 yield dual
+                # Zero entries are held only if the step leaves them outside their limits.
+                signs = np.where((signs == 0) & (np.abs(dual.V) > inner), np.sign(dual.V), signs)
             if tight.sum() <= limit:
                 return
 
