@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tightfit
-from tightfit.core.names import PUBLIC_NAMES
+from tightfit.core.names import NAMESPACES, PUBLIC_NAMES
 
 ROOT = Path(__file__).parents[1]
 HEAVY = {"numba", "sklearn"}
@@ -35,7 +35,7 @@ def test_type_checkers_see_the_same_names():
 
 
 def test_nothing_else_is_offered():
-    assert set(dir(tightfit)) == {*PUBLIC_NAMES, "__version__"}
+    assert set(dir(tightfit)) == {*PUBLIC_NAMES, *NAMESPACES, "__version__"}
     with pytest.raises(AttributeError, match="no attribute 'SCV'"):
         _ = tightfit.SCV
 

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import Any
 
+# Areas that keep their names under their own module.
+NAMESPACES = ("duality",)
+
 PUBLIC_NAMES = {
     "BayesianRidge": "linear.bayesian_ridge",
     "BernoulliPosterior": "bayes.conjugate_discrete",

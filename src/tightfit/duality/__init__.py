@@ -1,1 +1,33 @@
 """Lagrange multipliers, KKT conditions and duals for your own problem."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tightfit.duality.callables import check_callables as check_callables
+    from tightfit.duality.matrices import check_linear_program as check_linear_program
+    from tightfit.duality.matrices import check_quadratic_program as check_quadratic_program
+    from tightfit.duality.problem import Problem as Problem
+    from tightfit.duality.solving import Solution as Solution
+    from tightfit.duality.tokens import ParseError as ParseError
+
+# Names load lazily, so that checking matrices does not wait for SymPy.
+_MODULES = {
+    "ParseError": "tokens",
+    "Problem": "problem",
+    "Solution": "solving",
+    "check_callables": "callables",
+    "check_linear_program": "matrices",
+    "check_quadratic_program": "matrices",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tightfit.duality' has no attribute {name!r}")
+    return getattr(import_module(f"tightfit.duality.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

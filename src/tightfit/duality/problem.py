@@ -1,0 +1,128 @@
+"""`Problem`: one object for everything that can be asked of a constrained problem."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import sympy as sp
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.parameters import check_flag, check_number, check_tol
+from tightfit.duality.building import build_program, values_for
+from tightfit.duality.program import CONVENTION, Expr, Program, Symbol
+
+if TYPE_CHECKING:
+    from tightfit.duality.solving import Solution
+
+
+class Problem:
+    """Minimise, or maximise, a formula under constraints.
+
+    The sign convention is L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0 and λ ≥ 0. For `a <= b` and `a == b`
+    the constraint's function is a − b, and for `a >= b` it is b − a. To maximise, f is minus the
+    objective.
+
+    Parameters
+    ----------
+    objective : str or SymPy expression
+        Text is parsed, and never run as Python.
+    constraints : sequence of str or SymPy relations
+        With <=, >= or ==. A chain such as "0 <= x <= 1" counts as two.
+    variables : sequence of names, optional
+        By default every name that is not a parameter, in alphabetical order.
+    parameters : sequence of names
+        Symbols that stay fixed. They get values in `solve` and `check`.
+    maximize : bool, default=False
+    """
+
+    def __init__(
+        self,
+        objective: Any,
+        constraints: Any = (),
+        *,
+        variables: Any = None,
+        parameters: Any = (),
+        maximize: bool = False,
+    ) -> None:
+        maximize = check_flag("maximize", maximize)
+        self._program = build_program(objective, constraints, variables, parameters, maximize)
+
+    @classmethod
+    def _of(cls, program: Program) -> Self:
+        problem = cls.__new__(cls)
+        problem._program = program
+        return problem
+
+    @property
+    def objective(self) -> Expr:
+        """The objective as it was written."""
+        return -self._program.objective if self._program.maximize else self._program.objective
+
+    @property
+    def constraints(self) -> tuple[Expr, ...]:
+        """The constraints as they were written."""
+        return tuple(item.written for item in self._program.constraints)
+
+    @property
+    def variables(self) -> tuple[Symbol, ...]:
+        """The unknowns, as the real SymPy symbols that every result uses."""
+        return self._program.variables
+
+    @property
+    def parameters(self) -> tuple[Symbol, ...]:
+        """The parameters' symbols."""
+        return self._program.parameters
+
+    @property
+    def multipliers(self) -> tuple[Symbol, ...]:
+        """λ for an inequality and ν for an equality, in the order of the constraints."""
+        return self._program.multipliers
+
+    @property
+    def lagrangian(self) -> Expr:
+        """L = f + Σλᵢgᵢ + Σνⱼhⱼ."""
+        return self._program.lagrangian
+
+    def solve(
+        self,
+        parameters: Any = None,
+        start: Any = None,
+        *,
+        tol: float = 1e-8,
+        time_limit: float = 5.0,
+    ) -> "Solution":
+        """Find a minimum and check it: exactly if `time_limit` seconds allow, else by numbers."""
+        from tightfit.duality.solving import solve
+
+        begin = None if start is None else values_for(self.variables, start, "variable")
+        seconds = check_number("time_limit", time_limit, at_least=0)
+        return solve(self._at(parameters), begin, check_tol(tol), seconds)
+
+    def check(self, point: Any, parameters: Any = None, *, tol: float = 1e-8) -> Certificate:
+        """Whether a point from anywhere is a minimum; `details["verdict"]` says what kind."""
+        from tightfit.duality.checking import check
+
+        values = values_for(self.variables, point, "variable")
+        return check(self._at(parameters), values, check_tol(tol))
+
+    def kkt_conditions(self) -> Any:
+        """Stationarity, primal and dual feasibility, and complementary slackness."""
+        from tightfit.duality.conditions import kkt_conditions
+
+        return kkt_conditions(self._program)
+
+    def _at(self, parameters: Any, *, complete: bool = True) -> Program:
+        values = values_for(self.parameters, parameters, "parameter", complete=complete)
+        program = self._program.at(values)
+        for formula in (program.objective, *(item.function for item in program.constraints)):
+            if formula.has(sp.zoo, sp.nan, sp.I):
+                raise ValueError(f"At these parameter values, {formula} is not a real function.")
+        return program
+
+    def __repr__(self) -> str:
+        sense = "maximise" if self._program.maximize else "minimise"
+        lines = [f"{sense} {self.objective} over {', '.join(map(str, self.variables))}"]
+        for item in self._program.constraints:
+            written = item.written
+            lines.append(
+                f"subject to {written.lhs} {written.rel_op} {written.rhs}  ({item.multiplier})"
+            )
+        return "\n".join([*lines, CONVENTION])
