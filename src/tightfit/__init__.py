@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING, Any
 from tightfit.core import names as _names
 
 if TYPE_CHECKING:
+    from tightfit.bayes.categorical_nb import CategoricalNB as CategoricalNB
     from tightfit.bayes.conjugate_discrete import BernoulliPosterior as BernoulliPosterior
     from tightfit.bayes.conjugate_discrete import CategoricalPosterior as CategoricalPosterior
     from tightfit.bayes.conjugate_gaussian import GaussianMeanPosterior as GaussianMeanPosterior
     from tightfit.bayes.conjugate_gaussian import GaussianPosterior as GaussianPosterior
+    from tightfit.bayes.decision import bayes_decision as bayes_decision
+    from tightfit.bayes.discrete_nb import BernoulliNB as BernoulliNB
+    from tightfit.bayes.discrete_nb import MultinomialNB as MultinomialNB
+    from tightfit.bayes.gaussian_nb import GaussianNB as GaussianNB
+    from tightfit.bayes.lda import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
+    from tightfit.bayes.qda import QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis
     from tightfit.core.certificate import Certificate as Certificate
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.verification import verify as verify
