@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tightfit.bayes.qda import QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis
     from tightfit.core.certificate import Certificate as Certificate
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
+    from tightfit.diagnostics.decomposition import bias_variance as bias_variance
     from tightfit.diagnostics.verification import verify as verify
     from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
     from tightfit.kernel.linear_svc import LinearSVC as LinearSVC

@@ -42,6 +42,7 @@ PUBLIC_NAMES = {
     "SumKernel": "numerics.kernels",
     "TableEncoder": "tables.encoder",
     "bayes_decision": "bayes.decision",
+    "bias_variance": "diagnostics.decomposition",
     "check_mercer": "kernel.mercer",
     "lasso_path": "linear.lasso_paths",
     "load": "storage.model_file",
