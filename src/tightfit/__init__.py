@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tightfit.diagnostics.decomposition import bias_variance as bias_variance
     from tightfit.diagnostics.verification import verify as verify
     from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
+    from tightfit.kernel.kernel_ridge import KernelRidge as KernelRidge
+    from tightfit.kernel.kernel_ridge_cv import KernelRidgeCV as KernelRidgeCV
     from tightfit.kernel.linear_svc import LinearSVC as LinearSVC
     from tightfit.kernel.mercer import check_mercer as check_mercer
     from tightfit.kernel.svc import SVC as SVC

@@ -17,6 +17,8 @@ PUBLIC_NAMES = {
     "GaussianMeanPosterior": "bayes.conjugate_gaussian",
     "GaussianNB": "bayes.gaussian_nb",
     "GaussianPosterior": "bayes.conjugate_gaussian",
+    "KernelRidge": "kernel.kernel_ridge",
+    "KernelRidgeCV": "kernel.kernel_ridge_cv",
     "LaplacianKernel": "numerics.kernels",
     "Lasso": "linear.lasso",
     "LassoCV": "linear.lasso_paths",
