@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sympy as sp
 
 from tightfit.duality.program import Expr, Symbol
-from tightfit.duality.region import UNBOUNDED, Bounds, Region, degree, narrowed
+from tightfit.duality.signs import UNBOUNDED, Bounds, Region, degree, narrowed
 
 _ENTIRE = (sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.tanh, sp.atan)
 # Symbolic elimination swells quickly, unless the Hessian is constant.
