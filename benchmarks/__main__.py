@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from benchmarks import kernel, lasso, least_squares, linear, startup
+from benchmarks import kernel, kernel_ridge, lasso, least_squares, linear, startup
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
 from benchmarks.race import Race
@@ -15,6 +15,7 @@ BENCHMARKS: list[Race | Budget] = [
     *linear.BENCHMARKS,
     *lasso.BENCHMARKS,
     *least_squares.BENCHMARKS,
+    *kernel_ridge.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
