@@ -38,6 +38,12 @@ CANDIDATES = (
         "RidgeCV", "regression", settings={"alphas": tuple(10.0**power for power in range(-3, 6))}
     ),
     Candidate("BayesianRidge", "regression"),
+    Candidate(
+        "KernelRidge",
+        "regression",
+        max_rows=20_000,
+        settings={"kernel": "rbf", "fit_intercept": True},
+    ),
 )
 
 
