@@ -1,0 +1,64 @@
+"""The parameters of linear and quadratic discriminants, from the factors of their covariances."""
+
+import numpy as np
+from scipy import linalg
+
+from tightfit.bayes.discriminant_problem import LinearProblem, QuadraticProblem
+from tightfit.core.types import Array
+from tightfit.numerics.compensated import affine
+
+# The ranges of variances within which the two quicker factorisations keep enough digits.
+_RANGE_FOR_EIGH = 1e6
+_RANGE_FOR_SVD = 1e13
+
+
+def linear_classifier(problem: LinearProblem) -> tuple[Array, Array]:
+    """The coefficients and intercepts of the scores."""
+    centre, at_centre = problem.data.centre, problem.per_score(problem.at_centre)
+    coef = problem.per_score(problem.targets) @ problem.metric.W.T
+    high, low = affine(centre.mean[None], coef, np.zeros(len(coef)))
+    return coef, (at_centre - (low[0] + coef @ centre.remainder)) - high[0]
+
+
+def fisher_directions(problem: LinearProblem) -> tuple[Array, Array]:
+    """The directions, best first, and their shares of the separation. Spare ones are zero."""
+    found, squares = len(problem.roots), problem.roots**2
+    scalings = np.zeros((len(problem.data.total), problem.n_directions))
+    shares = np.zeros(problem.n_directions)
+    scalings[:, :found], shares[:found] = problem.metric.W @ problem.directions, squares
+    # Signs are set by the class that lies farthest out, which no change of units alters.
+    positions = problem.targets @ problem.directions
+    farthest = (np.abs(positions) >= (1 - 1e-6) * np.abs(positions).max(axis=0))[::-1].argmax(
+        axis=0
+    )
+    scalings[:, :found] *= np.sign(positions[::-1][farthest, np.arange(found)])
+    return scalings, shares / (squares.sum() or 1.0)
+
+
+def principal_axes(problem: QuadraticProblem, k: int) -> tuple[Array, Array]:
+    """The eigenvectors and eigenvalues of class k's covariance, in the directions that count."""
+    pooled, own, used = problem.data.metric, problem.metrics[k], problem.data.total > 0
+    rotation = np.zeros((len(used), pooled.rank))
+    if not pooled.rank:
+        return rotation, np.zeros(0)
+    if pooled.rank == len(used) and not own.floored:
+        values, vectors = linalg.eigh(problem.covariances[k], driver="evd")
+        if values[-1] / _RANGE_FOR_EIGH < values[0]:
+            return np.ascontiguousarray(vectors[:, ::-1]), values[::-1].copy()
+    whitener = own.W
+    if pooled.rank < own.rank:
+        triangle = np.linalg.qr(own.R @ pooled.basis, mode="r")
+        whitener = linalg.solve_triangular(triangle, pooled.basis.T, trans="T").T
+    U, stretches = _graded_svd(whitener[used])
+    rotation[used] = U[:, ::-1]
+    return rotation, stretches[::-1] ** -2.0
+
+
+def _graded_svd(matrix: Array) -> tuple[Array, Array]:
+    """Left singular vectors and singular values, accurate whatever the units of the rows."""
+    U, values, _ = linalg.svd(matrix, full_matrices=False)
+    if values[0] / _RANGE_FOR_SVD**0.5 < values[-1]:
+        return U, values
+    # Jacobi's method with full pivoting is slower, but keeps small values to full precision.
+    values, U, _, work, _, _ = linalg.lapack.dgejsv(matrix, joba=2, jobu=0, jobv=0, jobr=0, jobp=1)
+    return U, values * (work[0] / work[1])

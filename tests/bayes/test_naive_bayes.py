@@ -1,0 +1,152 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import naive_bayes
+
+from tests.bayes.labelled_rows import DISCRETE, NAIVE, blobs, rows_for
+from tightfit import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB, load, save, verify
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (GaussianNB, {}),
+        (GaussianNB, {"priors": [0.1, 0.2, 0.7], "var_smoothing": 0}),
+        (MultinomialNB, {}),
+        (MultinomialNB, {"alpha": [0.1, 1, 2, 3], "fit_prior": False}),
+        (BernoulliNB, {"binarize": 1.0, "alpha": 0.3}),
+        (BernoulliNB, {"class_prior": [0.1, 0.2, 0.7]}),
+        (CategoricalNB, {}),
+        (CategoricalNB, {"min_categories": [20, 1, 2, 15], "alpha": 0.5}),
+    ],
+)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_matrix])
+def test_agrees_with_scikit_learn(kind, settings, form):
+    X, y = rows_for(MultinomialNB)
+    weight = np.random.default_rng(0).uniform(0.1, 2, len(y))
+    ours = kind(**settings).fit(form(X), y, weight)
+    theirs = getattr(naive_bayes, kind.__name__)(**settings).fit(X, y, weight)
+    assert_allclose(ours.predict_joint_log_proba(form(X)), theirs.predict_joint_log_proba(X), 1e-7)
+    assert_allclose(ours.predict_log_proba(form(X)), theirs.predict_log_proba(X), atol=1e-6)
+    for name in vars(theirs).keys() - {"epsilon_", *theirs.get_params()}:
+        flat = [
+            np.hstack(np.atleast_1d(v) if not isinstance(v, list) else v)
+            for v in (getattr(ours, name), getattr(theirs, name))
+        ]
+        assert_allclose(*flat, rtol=1e-7, err_msg=name)
+    assert verify(ours, X, y, sample_weight=weight).ok
+
+
+@pytest.mark.parametrize("kind", NAIVE)
+def test_batches_give_the_fit_of_all_rows(kind, tmp_path):
+    X, y = rows_for(kind)
+    order = np.lexsort([X[:, 0], y])
+    X, y = X[order] + (1e9 if kind is GaussianNB else 0), y[order]
+    model = kind().partial_fit(X[:1], y[:1], classes=[2, 0, 1])
+    assert_array_equal(model.predict_proba(X[:1]), [[1, 0, 0]])
+    assert "running sums" not in str(model.certificate_)
+    for rows in np.split(np.arange(1, len(y)), [5, 60, 61]):
+        assert not verify(model, X, y).ok
+        save(model, tmp_path / "model")
+        model = load(tmp_path / "model").partial_fit(X[rows], y[rows])
+    model.partial_fit(X[:3], y[:3], sample_weight=[0, 0, 0])
+    assert_allclose(model.predict_proba(X), kind().fit(X, y).predict_proba(X), atol=1e-12)
+    assert model.certificate_.ok
+    assert "running sums" in str(model.certificate_)
+    assert verify(model, X, y).ok
+    assert not verify(model, X[rows], y[rows]).ok
+
+
+@pytest.mark.parametrize("kind", NAIVE)
+def test_a_refused_batch_changes_nothing(kind):
+    X, y = rows_for(kind)
+    with pytest.raises(ValueError, match="classes must be passed"):
+        kind().partial_fit(X, y)
+    model = kind().fit(X, y)
+    with pytest.raises(ValueError, match="the label 3"):
+        model.partial_fit(X, y + 1)
+    with pytest.raises(ValueError, match="not the same"):
+        model.partial_fit(X, y, classes=[0, 1])
+    model.partial_fit(X[:5], y[:5])
+    assert verify(model, np.r_[X, X[:5]], np.r_[y, y[:5]]).ok
+
+
+def test_a_column_in_large_units_does_not_drown_the_others():
+    r, y = np.random.default_rng(0), np.arange(200) % 2
+    X = np.c_[y + 0.1 * r.normal(size=200), 1e7 * r.normal(size=200)]
+    assert GaussianNB().fit(X, y).score(X, y) == 1
+
+
+def test_sparse_rows_with_an_offset_column():
+    X, y = blobs()
+    X[X < 0] = 0
+    moved = sparse.csr_array(X + np.array([1e8, 0, 0, 0]))
+    expected = GaussianNB().fit(X, y).predict_proba(X)
+    assert_allclose(GaussianNB().fit(moved, y).predict_proba(moved), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", NAIVE)
+def test_sparse_input_is_never_made_dense(kind):
+    n, d, r = 50_000, 1000, np.random.default_rng(0)
+    X = sparse.csr_array((np.ones(n), r.integers(d, size=n), np.arange(n + 1)), shape=(n, d))
+    y = np.arange(n) % 2
+    kind().fit(X[:10], y[:10])
+    tracemalloc.start()
+    try:
+        kind().fit(X, y).predict(X)
+        assert tracemalloc.get_traced_memory()[1] < n * d / 4
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_an_unseen_code_is_a_category_with_no_count(form):
+    model = CategoricalNB().fit([[0], [1], [1], [0]], [0, 0, 0, 1])
+    joint = np.array([3 / 4 * 1 / (3 + 2), 1 / 4 * 1 / (1 + 2)])
+    assert_allclose(model.predict_proba(form([[2], [1e30]])), [joint / joint.sum()] * 2)
+
+
+@pytest.mark.parametrize("kind", DISCRETE)
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_no_smoothing_gives_certainty_or_the_priors_and_never_nan(kind, form):
+    model = kind(alpha=0).fit(form([[1, 0], [1, 0], [0, 1]]), [0, 0, 1], [0.1, 0.2, 0.1])
+    found = model.predict_proba(form([[1, 0], [0, 1], [1, 1]]))
+    assert_allclose(found, [[1, 0], [0, 1], [0.75, 0.25]])
+
+
+def test_a_yes_that_is_all_but_certain_leaves_room_for_a_no():
+    model = BernoulliNB(alpha=1e-20).fit([[1], [1], [1]], [0, 0, 1])
+    assert_allclose(np.exp(model.predict_joint_log_proba([[0]])), [[1e-20 / 3, 1e-20 / 3]])
+
+
+@pytest.mark.parametrize(
+    ("model", "value", "message"),
+    [
+        (MultinomialNB(), -1, "Negative values"),
+        (CategoricalNB(), -1, "Negative values"),
+        (CategoricalNB(), 0.5, "whole-number codes"),
+        (CategoricalNB(min_categories=[1, 2]), 1, "min_categories must be"),
+        (BernoulliNB(binarize=None), 2, "between 0 and 1"),
+        (MultinomialNB(alpha=-1), 1, "alpha must be"),
+        (MultinomialNB(alpha=[1, 2]), 1, "alpha must be"),
+        (BernoulliNB(class_prior=[1]), 1, "class_prior must be 2 numbers"),
+        (GaussianNB(priors=[0.5, 0.6]), 1, "sum is 1"),
+    ],
+)
+def test_bad_input_is_named(model, value, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit([[0], [value]], [0, 1])
+
+
+def test_a_huge_code_is_refused_at_once():
+    with pytest.raises(MemoryError, match="Number each column's categories"):
+        CategoricalNB().fit([[0], [1e15]], [0, 1])
+
+
+def test_alpha_is_raised_unless_forced():
+    with pytest.warns(UserWarning, match="alpha is raised"):
+        model = MultinomialNB(alpha=0, force_alpha=False).fit(np.eye(2), [0, 1])
+    assert_allclose(np.exp(model.feature_log_prob_[0]), [1, 1e-10])
