@@ -1,7 +1,7 @@
 """What all audits of scikit-learn's models share: how a refutation is measured and worded.
 
-An audit module has `audit(kind, model, X, y, sample_weight, tol) -> Certificate`. It states the
-model's objective to one of our checkers and hands the verdict to `with_excess`.
+An audit module has `audit(kind, model, X, y, sample_weight, tol) -> Certificate` and a
+`DEFAULT_TOL`. It states the model's objective to a checker and hands the verdict to `with_excess`.
 """
 
 import math

@@ -10,13 +10,12 @@ from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Data
-from tightfit.diagnostics.audit import DEFAULT_TOL
 
 # scikit-learn's classes that can be audited, and the module whose `audit` function does it.
 AUDITS = {
     "ElasticNet": "audit_linear",
     "ElasticNetCV": "audit_linear",
-    "KernelRidge": "audit_kernel",
+    "KernelRidge": "audit_kernel_ridge",
     "Lasso": "audit_linear",
     "LassoCV": "audit_linear",
     "LinearRegression": "audit_linear",
@@ -43,8 +42,8 @@ def verify(
     X, y, sample_weight
         The data that the model should be optimal for, in any row order.
     tol : float, optional
-        What the certificate's value has to reach. By default, the model's own `tol`; 1e-6 for
-        scikit-learn's models, whose `tol` means something else.
+        What the certificate's value has to reach. By default, the model's own `tol`. In
+        scikit-learn's models that means something else, so they get 1e-6, or 1e-4 for SVMs.
 
     Returns
     -------
@@ -62,8 +61,9 @@ def verify(
         return model._certify(X, y, sample_weight, tol)
     kind = _audited_kind(model)
     check_is_fitted(model)
-    audit = import_module(f"tightfit.diagnostics.{AUDITS[kind]}").audit
-    certificate: Certificate = audit(kind, model, X, y, sample_weight, tol or DEFAULT_TOL)
+    module = import_module(f"tightfit.diagnostics.{AUDITS[kind]}")
+    tol = tol or module.DEFAULT_TOL
+    certificate: Certificate = module.audit(kind, model, X, y, sample_weight, tol)
     return certificate
 
 

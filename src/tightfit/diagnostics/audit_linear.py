@@ -1,0 +1,166 @@
+"""Audits of scikit-learn's linear models.
+
+Each builds a twin: our estimator with the same objective, holding the audited parameters. The twin
+states the problem, our solver supplies a hint, and the checker alone decides.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.gap import gap_certificate
+from tightfit.core.inputs import check_weights
+from tightfit.core.progress import Progress
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Data
+from tightfit.diagnostics.audit import DEFAULT_TOL as DEFAULT_TOL
+from tightfit.diagnostics.audit import (
+    Changes,
+    adopt_columns,
+    changed_labels,
+    changed_values,
+    refuse_audit,
+    with_excess,
+)
+from tightfit.linear import lasso_problem, lasso_solver, logistic
+from tightfit.linear.lasso import ElasticNet
+from tightfit.linear.lasso_base import quiet_pool
+from tightfit.linear.lasso_columns_solver import Columns
+from tightfit.linear.logistic_solver import solve_logistic
+from tightfit.linear.ridge import Ridge
+from tightfit.linear.ridge_base import MAX_ITER
+from tightfit.linear.ridge_problem import Model
+from tightfit.linear.ridge_solver import solve_ridge
+from tightfit.numerics.history import History
+from tightfit.numerics.row_blocks import dense
+
+_NEWTON_STEPS = 1000
+
+# The verdict, and the best fit that the checker was shown.
+Outcome = tuple[Certificate, Model]
+
+
+def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
+    """The certificate of a fitted model of scikit-learn's class `kind`."""
+    describe, check = _KINDS[kind.removesuffix("CV")]
+    twin = adopt_columns(describe(model, kind), model)
+    twin.coef_, twin.intercept_ = dense(model.coef_), model.intercept_
+    with quiet_pool(None) as workers:
+        certificate, best = check(twin, (X, y, sample_weight), tol, workers)
+
+    def compare() -> Changes:
+        better = copy.copy(twin)
+        better.coef_, better.intercept_ = best
+        with np.errstate(all="ignore"):
+            before, after = twin.predict(X), better.predict(X)
+        weight = check_weights(sample_weight, len(before))
+        if hasattr(twin, "classes_"):
+            return changed_labels(before, after, weight)
+        return changed_values(before, after, y, weight)
+
+    return with_excess(certificate, compare)
+
+
+def _chosen(model: Any, kind: str, name: str, default: float) -> Any:
+    """A parameter of the objective, whether it was given or picked by cross-validation."""
+    return getattr(model, f"{name}_" if kind.endswith("CV") else name, default)
+
+
+def _ridge_twin(model: Any, kind: str) -> Ridge:
+    return Ridge(
+        _chosen(model, kind, "alpha", 0.0),
+        fit_intercept=model.fit_intercept,
+        positive=getattr(model, "positive", False),
+    )
+
+
+def _elastic_net_twin(model: Any, kind: str) -> ElasticNet:
+    return ElasticNet(
+        _chosen(model, kind, "alpha", np.nan),
+        l1_ratio=_chosen(model, kind, "l1_ratio", 1.0),
+        fit_intercept=model.fit_intercept,
+        positive=model.positive,
+    )
+
+
+def _logistic_twin(model: Any, kind: str) -> logistic.LogisticRegression:
+    is_searched = kind.endswith("CV")
+    if is_searched and not model.refit:
+        refuse_audit(model, "with refit=False it is an average of fits, which minimises nothing.")
+    twin = logistic.LogisticRegression(
+        getattr(model, "penalty", "deprecated"),
+        C=np.ravel(_chosen(model, kind, "C", np.nan))[0],
+        l1_ratio=np.ravel(_chosen(model, kind, "l1_ratio", 0.0))[0],
+        fit_intercept=model.fit_intercept,
+        # The search uses intercept_scaling, but scikit-learn's final fit leaves it at 1.
+        intercept_scaling=1.0 if is_searched else model.intercept_scaling,
+        class_weight=model.class_weight,
+        solver=model.solver,
+    )
+    twin.classes_ = model.classes_
+    return twin
+
+
+def _check_ridge(twin: Ridge, data: tuple[Data, Data, Data], tol: float, pool: Workers) -> Outcome:
+    design, y = twin._read(*data, pool, reset=False)
+    coef, intercept = twin._parameters(y.size // len(y))
+    best, parts, details = (coef.copy(), intercept.copy()), {}, {}
+    for targets, problem in twin._problems(design, y):
+        model = coef[targets], intercept[targets]
+        bounds = problem.check(model, tol)
+        if any(part.status(tol) != "certified" for part in bounds):
+            hint = solve_ridge(problem, tol / 100, MAX_ITER, Progress()).model
+            bounds = problem.check(model, tol, hint)
+            best[0][targets], best[1][targets] = hint
+        parts.update(zip(targets.tolist(), bounds, strict=True))
+        details.update(problem.details(None))
+    return gap_certificate([parts[target] for target in sorted(parts)], tol, details), best
+
+
+def _check_elastic_net(
+    twin: ElasticNet, data: tuple[Data, Data, Data], tol: float, pool: Workers
+) -> Outcome:
+    problems, penalty = twin._problems(*twin._read(*data, reset=False), pool), twin._penalty()
+    coef, intercept = twin._parameters(len(problems))
+    best, parts, columns = (coef.copy(), intercept.copy()), [], None
+    for target, problem in enumerate(problems):
+        model = lasso_problem.Model(coef[target], float(intercept[target]))
+        bounds = problem.check(model, penalty, tol)
+        if bounds.status(tol) != "certified":
+            columns = columns or Columns(problem.design)
+            solver = lasso_solver.LassoSolver(problem, columns, lasso_solver.MAX_ITER, Progress())
+            if np.isfinite(bounds.primal):
+                solver.start_from(model.coef)
+            for finer in (100, 10_000):
+                hint = solver.solve(penalty, tol / finer).hint
+                bounds = problem.check(model, penalty, tol, hint)
+                best[0][target], best[1][target] = hint.model
+                if bounds.status(tol) != "undecided":
+                    break
+        parts.append(bounds)
+    return gap_certificate(parts, tol, problems[-1].details), best
+
+
+def _check_logistic(
+    twin: logistic.LogisticRegression, data: tuple[Data, Data, Data], tol: float, pool: Workers
+) -> Outcome:
+    X, y, weight = twin._read(*data, reset=False)
+    problem = logistic._problem(X, y, weight, twin.classes_, pool, twin._objective())
+    model = twin._parameters(problem.n_outputs)
+    certificate = problem.check(model, tol)
+    if certificate.ok or "separation" in certificate.details:
+        return certificate, model
+    best = solve_logistic(problem, tol / 100, _NEWTON_STEPS, History(), model)
+    return problem.check(model, tol, best.model, best.ray), best.model
+
+
+_KINDS: dict[str, tuple[Callable[[Any, str], Any], Callable[..., Outcome]]] = {
+    "LinearRegression": (_ridge_twin, _check_ridge),
+    "Ridge": (_ridge_twin, _check_ridge),
+    "Lasso": (_elastic_net_twin, _check_elastic_net),
+    "ElasticNet": (_elastic_net_twin, _check_elastic_net),
+    "LogisticRegression": (_logistic_twin, _check_logistic),
+}

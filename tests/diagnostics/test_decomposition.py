@@ -1,0 +1,119 @@
+"""`bias_variance` against closed forms."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import ExtraTreeRegressor
+
+from tightfit import bias_variance
+
+_r = np.random.default_rng(0)
+X = _r.normal(size=(60, 5))
+F = X @ [1, -1, 0.5, 0, 2]
+Y = F + _r.normal(size=60)
+
+
+def assert_near(result, **expected):
+    for name, value in expected.items():
+        assert np.all(abs(getattr(result, name) - value) <= 3.5 * result.stderr[name] + 1e-12), name
+
+
+@pytest.mark.parametrize("noise_variance", [1.0, None])
+def test_a_sweep_matches_ridges_closed_form(noise_variance):
+    alphas = [0.1, 10, 100]
+    result = bias_variance(
+        Ridge(fit_intercept=False),
+        X,
+        Y,
+        truth=F,
+        noise_variance=noise_variance,
+        param_name="alpha",
+        param_range=alphas,
+        n_rounds=300,
+        random_state=0,
+    )
+    noise = np.ones(60) if noise_variance else (Y - F) ** 2
+    hats = np.array([X @ np.linalg.solve(X.T @ X + a * np.eye(5), X.T) for a in alphas])
+    bias, variance = ((hats @ F - F) ** 2).mean(axis=1), (hats**2 @ noise).mean(axis=1)
+    assert_near(result, bias_squared=bias, variance=variance, noise=noise.mean())
+    assert (result.stderr["variance"] < 0.06 * variance).all()
+    np.testing.assert_allclose(result.error, result.bias_squared + result.variance + result.noise)
+    assert result.best == 0.1
+
+
+def test_standard_errors_match_the_spread_between_runs():
+    options = {"truth": F, "noise_variance": 4.0, "n_rounds": 30}
+    runs = [bias_variance(DummyRegressor(), X, Y, random_state=s, **options) for s in range(50)]
+    spread = np.std([run.variance for run in runs])
+    assert np.mean([run.stderr["variance"] for run in runs]) == pytest.approx(spread, rel=0.3)
+    assert np.mean([run.variance for run in runs]) == pytest.approx(4 / 60, abs=spread / 2)
+
+
+def test_without_the_truth_bias_and_noise_are_one_figure():
+    test = {"X_test": X[40:], "y_test": Y[40:], "random_state": 0}
+    result = bias_variance(DummyRegressor(), X[:40], Y[:40], **test)
+    assert result.bias_squared is result.noise is None
+    assert "cannot be told from bias" in str(result)
+    assert_near(result, variance=Y[:40].var() / 40)
+    assert result.bias_plus_noise == pytest.approx(((Y[40:] - Y[:40].mean()) ** 2).mean(), rel=0.02)
+
+
+@pytest.mark.parametrize("resample", ["rows", "targets"])
+def test_repeated_targets_reveal_the_noise(resample):
+    r = np.random.default_rng(1)
+    f = r.normal(size=(8000, 1))
+    zero = DummyRegressor(strategy="constant", constant=0)
+    options = {"repeated": True, "resample": resample, "n_rounds": 5, "random_state": 0}
+    result = bias_variance(zero, f, f + 2 * r.normal(size=(8000, 3)), **options)
+    assert_near(result, noise=4, bias_squared=1, variance=0)
+    assert result.stderr["bias_squared"] < 0.1
+
+
+def test_one_neighbour_has_no_bias_and_the_error_of_two_coin_tosses():
+    chances = np.where(F[:, None] > 0, [0.2, 0.8], [0.8, 0.2])
+    y = np.where(F > 0, "up", "down")
+    result = bias_variance(KNeighborsClassifier(1), X, y, truth=chances, random_state=0)
+    assert_near(result, error=2 * 0.8 * 0.2, noise=0.2, bias_squared=0, variance=0.2)
+    assert result.error == pytest.approx(result.bias_squared + result.net_variance + result.noise)
+
+
+def test_zero_one_bias_from_true_labels_or_repeats():
+    y, guess = (F > -1).astype(int), DummyClassifier(strategy="constant", constant=1)
+    options = {"X_test": X, "n_rounds": 5, "random_state": 0}
+    known = bias_variance(guess, X, y, y_test=y, truth=lambda _: y, **options)
+    assert (known.bias_squared, known.noise) == pytest.approx((1 - y.mean(), 0))
+    repeats = np.c_[y, y, y, 1 - y]
+    seen = bias_variance(guess, X, repeats, y_test=repeats, repeated=True, **options)
+    assert (seen.bias_squared, seen.noise) == pytest.approx(((1 - y.mean()) / 2, 0.25))
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, sparse.coo_array, np.ndarray.tolist])
+def test_containers_and_seeds(form):
+    first, second = (
+        bias_variance(ExtraTreeRegressor(), rows, Y, n_rounds=4, random_state=0)
+        for rows in (form(X), form(X))
+    )
+    assert first.error == second.error
+    assert first.variance > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"y": np.c_[Y, Y]}, "repeated=True"),
+        ({"X_test": X}, "together"),
+        ({"noise_variance": 1}, "needs truth"),
+        ({"resample": "targets"}, "needs true values"),
+        ({"param_name": "alpha"}, "param_range"),
+        ({"test_size": 1}, "test_size"),
+        ({"truth": F[:9]}, "inconsistent"),
+    ],
+)
+def test_errors_name_the_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        bias_variance(Ridge(), X, **{"y": Y, **options})
