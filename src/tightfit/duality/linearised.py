@@ -1,0 +1,198 @@
+"""A problem to first order at one point, in floating point: multipliers, residuals, curvature.
+
+Nothing here is a proof. It finds the hints that a proof, or a counterexample, starts from.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from tightfit.core.certificate import Certificate, Status
+from tightfit.core.types import Array, Matrix
+
+_STATUS: dict[str, Status] = {
+    "global minimum": "certified",
+    "local minimum": "certified",
+    "not a minimum": "refuted",
+    "infeasible": "refuted",
+    "inconclusive": "undecided",
+}
+RESIDUALS = ("stationarity", "primal_feasibility", "dual_feasibility", "complementary_slackness")
+
+
+class BoundRows(NamedTuple):
+    """Finite bounds as constraints G·x ≤ h: the lower ones, then the upper ones."""
+
+    G: Matrix
+    h: Array
+    below: Array
+    above: Array
+
+    @classmethod
+    def of(cls, bounds: Any, n: int) -> "BoundRows":
+        """From SciPy's `Bounds`, one (lower, upper) pair, or a pair each. None is no bound."""
+        if isinstance(bounds, optimize.Bounds):
+            bounds = np.column_stack(np.broadcast_arrays(bounds.lb, bounds.ub))
+        pairs = np.array((None, None) if bounds is None else bounds, dtype=np.float64)
+        if pairs.shape not in ((2,), (1, 2), (n, 2)):
+            raise ValueError(f"bounds must be one (lower, upper) pair or {n}; got {pairs.shape}.")
+        lower, upper = np.broadcast_to(pairs, (n, 2)).T
+        if (lower == np.inf).any() or (upper == -np.inf).any():
+            raise ValueError("A lower bound of inf, or an upper one of -inf, leaves no point.")
+        below, above = np.flatnonzero(np.isfinite(lower)), np.flatnonzero(np.isfinite(upper))
+        identity = sparse.eye_array(n, format="csr")
+        G = sparse.vstack([-identity[below], identity[above]], format="csr")
+        return cls(G, np.concatenate([-lower[below], upper[above]]), below, above)
+
+    def report(self, multipliers: Array, active: Array) -> dict[str, Any]:
+        """The constraints' multipliers and active set, and the bounds' multipliers by variable."""
+        own, at_lower, at_upper = np.split(
+            multipliers, len(multipliers) - np.array([len(self.h), len(self.above)])
+        )
+        n = self.G.shape[1]
+        return {
+            "multipliers": own,
+            "active": np.flatnonzero(active[: len(own)]),
+            "lower_multipliers": np.bincount(self.below, at_lower, n).astype(float),
+            "upper_multipliers": np.bincount(self.above, at_upper, n).astype(float),
+        }
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """∇f, and the constraints' values c (≤ 0, or = 0 where `equality`) and CSR Jacobian, at x.
+
+    `size` is the size of the terms in each constraint, which its violation is measured against.
+    """
+
+    x: Array
+    gradient: Array
+    values: Array
+    jacobian: Matrix
+    equality: Array
+    size: Array
+
+    @cached_property
+    def reach(self) -> float:
+        """A length typical of x."""
+        return float(np.abs(self.x).max()) or 1.0
+
+    @cached_property
+    def row_norms(self) -> Array:
+        """The length of each constraint's gradient, or 1 where that is zero."""
+        norms = np.sqrt((self.jacobian * self.jacobian).sum(axis=1))
+        return np.where(norms > 0, norms, 1.0)
+
+    def violations(self, values: Array) -> Array:
+        """How far constraints with these values are broken."""
+        return np.where(self.equality, np.abs(values), values.clip(min=0))
+
+    @cached_property
+    def infeasibility(self) -> Array:
+        """Each constraint's violation, relative to its size."""
+        return np.asarray(self.violations(self.values) / np.where(self.size > 0, self.size, 1.0))
+
+    def active(self, tol: float) -> Array:
+        """The constraints that hold with equality, to a relative `tol`."""
+        return np.asarray(self.equality | (self.values >= -tol * self.size))
+
+    def best_step(self, radius: float) -> tuple[Array, Array]:
+        """The step within `radius` that lowers the linearised problem most, and its multipliers.
+
+        At a KKT point no step helps, and the multipliers are that point's own.
+        """
+        steepness = float(np.abs(self.gradient).max())
+        multipliers, equal = np.zeros(len(self.values)), self.equality
+        if not steepness:
+            return np.zeros(len(self.x)), multipliers
+        rows = sparse.diags_array(1 / self.row_norms) @ self.jacobian
+        room = (-self.values / self.row_norms / radius).clip(0, 2 * np.sqrt(len(self.x)))
+        found = optimize.linprog(
+            self.gradient / steepness,
+            rows[~equal], room[~equal], rows[equal], np.zeros(equal.sum()),
+            bounds=(-1, 1),
+            options={"dual_feasibility_tolerance": 1e-10, "primal_feasibility_tolerance": 1e-10},
+        )  # fmt: skip
+        if not found.success:
+            return np.zeros(len(self.x)), multipliers
+        multipliers[~equal] = (-found.ineqlin.marginals).clip(min=0)
+        multipliers[equal] = -found.eqlin.marginals
+        return radius * found.x, multipliers * steepness / self.row_norms + 0.0
+
+    def residuals(self, multipliers: Array, gradient_size: float) -> dict[str, float]:
+        """The four KKT residuals, each relative to the terms that it is made of."""
+        pull = self.jacobian.T @ multipliers
+        force = max(gradient_size, float(np.abs(pull).max())) or 1.0
+        strength = multipliers * self.row_norms / force
+        figures = (
+            np.abs(self.gradient + pull).max() / force,
+            self.infeasibility.max(initial=0.0),
+            (-strength[~self.equality]).max(initial=0.0) + 0.0,
+            np.abs(multipliers * self.values).max(initial=0.0) / (force * self.reach),
+        )
+        return dict(zip(RESIDUALS, map(float, figures), strict=True))
+
+    def qualification(self, active: Array) -> str:
+        """The strongest of LICQ and MFCQ that the active gradients meet, numerically."""
+        rows = self.jacobian[active].toarray()
+        # A gradient that all but vanishes must not be scaled up into a respectable one.
+        rows /= np.maximum(self.row_norms, 1e-4 * self.size / self.reach)[active, None]
+        equal = self.equality[active]
+        if not len(rows) or np.linalg.matrix_rank(rows, tol=1e-6) == len(rows):
+            return "LICQ"
+        if equal.any() and np.linalg.matrix_rank(rows[equal], tol=1e-6) < equal.sum():
+            return "fails"
+        inward = optimize.linprog(
+            np.zeros(len(self.x)),
+            rows[~equal], -np.ones((~equal).sum()), rows[equal], np.zeros(equal.sum()),
+            bounds=(-1e6, 1e6),
+        )  # fmt: skip
+        return "MFCQ" if inward.success else "fails"
+
+    def curvature(self, hessian: Array, multipliers: Array, active: Array) -> tuple[str, Array]:
+        """The second-order test on the critical cone, and a direction that fails it, if one does.
+
+        The cone lies between two subspaces: that of the constraints with a multiplier, where
+        positive curvature suffices, and that of all active ones, where negative curvature fails.
+        """
+        strength = np.abs(multipliers) * self.row_norms
+        binding = self.equality | (active & (strength > 1e-6 * strength.max(initial=0.0)))
+        noise = 1e-6 * float(np.abs(hessian).max())
+        for held in (binding, active):
+            rows = self.jacobian[held].toarray() / self.row_norms[held, None]
+            basis = linalg.null_space(rows, 1e-9) if len(rows) else np.eye(len(self.x))
+            least, direction = np.inf, np.zeros(len(self.x))
+            if basis.shape[1]:
+                values, vectors = linalg.eigh(basis.T @ hessian @ basis, subset_by_index=(0, 0))
+                least, direction = values[0], basis @ vectors[:, 0]
+            if held is binding and least > noise:
+                return "sufficient", 0 * direction
+            for way in (direction, -direction) if least < -noise else ():
+                if ((self.jacobian @ way / self.row_norms)[active] <= 1e-9).all():
+                    return "fails", way
+        return "undetermined", np.zeros(len(self.x))
+
+
+def verdict(name: str, claim: str, details: dict[str, Any], tol: float) -> Certificate:
+    """A certificate whose value is the worst KKT residual."""
+    return Certificate(
+        kind="residual",
+        status=_STATUS[name],
+        value=max(details[key] for key in RESIDUALS),
+        tol=tol,
+        details={**details, "verdict": name, "claim": claim},
+    )
+
+
+def check_vector(name: str, values: Any, length: int | None = None) -> Array:
+    """A finite float64 vector."""
+    vector = np.atleast_1d(np.asarray(values, dtype=np.float64))
+    if vector.ndim != 1 or length not in (None, len(vector)) or not (len(vector) or length == 0):
+        wanted = "a vector" if length is None else f"a vector of length {length}"
+        raise ValueError(f"{name} must be {wanted}; got shape {vector.shape}.")
+    if not np.isfinite(vector).all():
+        raise ValueError(f"{name} holds NaN or an infinity.")
+    return vector

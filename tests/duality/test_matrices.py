@@ -1,0 +1,105 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+
+from tightfit.duality import check_linear_program, check_quadratic_program
+
+
+def random_program(seed, n=30, rank=30):
+    r = np.random.default_rng(seed)
+    L, A, E, inside = (r.normal(size=s) for s in ((n, rank), (2 * n, n), (3, n), n))
+    b = A @ inside + r.random(2 * n)
+    q = -A.T @ (r.random(2 * n) * (r.random(2 * n) < 0.7))  # bounded, even where P is singular
+    return {"P": L @ L.T, "q": q, "A_ub": A, "b_ub": b, "A_eq": E, "b_eq": E @ inside}, inside
+
+
+def by_cvxpy(P, q, A_ub, b_ub, A_eq, b_eq):
+    x = cp.Variable(len(q))
+    constraints = [A_ub @ x <= b_ub, A_eq @ x == b_eq]
+    problem = cp.Problem(cp.Minimize(cp.quad_form(x, cp.psd_wrap(P)) / 2 + q @ x), constraints)
+    problem.solve(solver=cp.CLARABEL)
+    return x.value, problem.value, np.concatenate([c.dual_value for c in constraints])
+
+
+@pytest.mark.parametrize("rank", [0, 5, 30])
+@pytest.mark.parametrize("seed", range(4))
+def test_cvxpys_solution_is_certified_with_its_multipliers(seed, rank):
+    data, inside = random_program(seed, rank=rank)
+    x, optimum, multipliers = by_cvxpy(**data)
+    found = check_quadratic_program(x, **data)
+    assert (found.status, found.details["verdict"]) == ("certified", "global minimum")
+    assert found.dual <= optimum + 1e-9 * abs(optimum)
+    np.testing.assert_allclose(found.details["multipliers"], multipliers, atol=2e-3)
+
+    worse = check_quadratic_program(x + 0.05 * (inside - x), **data)
+    assert worse.details["verdict"] == "not a minimum"
+    assert worse.dual <= optimum + 1e-8 * abs(optimum)
+    assert optimum - 1e-8 * abs(optimum) <= worse.details["better"]
+    assert check_quadratic_program(x + 1e-3, **data).details["verdict"] == "infeasible"
+
+
+def test_a_sparse_linear_program_from_linprog():
+    r = np.random.default_rng(0)
+    A = sparse.random_array((150, 400), density=0.03, rng=r) - 0.3 * sparse.eye_array(150, 400)
+    b, c = A @ r.random(400), r.random(400)
+    solved = optimize.linprog(c, A_eq=A, b_eq=b)
+    found = check_linear_program(solved.x, c, A_eq=A, b_eq=b)
+    assert found.ok
+    np.testing.assert_allclose(found.details["multipliers"], -solved.eqlin.marginals, atol=1e-6)
+    np.testing.assert_allclose(
+        found.details["lower_multipliers"], solved.lower.marginals, atol=1e-6
+    )
+
+
+def test_ties_and_redundant_rows_are_certified():
+    cost = np.random.default_rng(0).integers(1, 4, 36)
+    A = np.vstack([np.kron(np.eye(6), np.ones(6)), np.kron(np.ones(6), np.eye(6))])
+    x = optimize.linprog(cost, A_eq=A, b_eq=np.ones(12)).x
+    assert check_linear_program(x, cost, A_eq=A, b_eq=np.ones(12)).ok
+    assert check_linear_program([1, 0], [1, 1], [[-1, -1]], [-1], bounds=None).ok
+
+
+@pytest.mark.parametrize("slope", [1e-6, 1e-10, 1e-15])
+def test_a_tiny_slope_along_an_endless_edge_is_never_certified(slope):
+    assert not check_linear_program([1, 0], [1, -slope], bounds=[(1, None), (0, None)]).ok
+    assert not check_linear_program([1, 0], [1, 1 - slope], [[-1, -1]], [-1], bounds=None).ok
+    assert not check_quadratic_program([1, 0], [[1, 0], [0, 0]], [-1, slope]).ok
+
+
+def test_a_small_violation_with_a_large_multiplier_is_not_certified():
+    A, b = [[1, 1], [-1, -1 + 1e-8]], [1, -1]  # together: x2 ≤ 0, but only just
+    assert not check_linear_program([0, 1], [1e-3, -1], A, b, bounds=(-5, 5)).ok
+
+
+@pytest.mark.parametrize(
+    ("x", "P", "options", "expected"),
+    [
+        ([0], [[-2]], {"bounds": (-1, 1)}, "not a minimum"),
+        ([1], [[-2]], {"bounds": (-1, 1)}, "local minimum"),
+        ([0.5], [[-2]], {"bounds": (-1, 1)}, "not a minimum"),
+        ([1, 1], [[0, -1], [-1, 0]], {"A_ub": [[1, 1]], "b_ub": [2]}, "local minimum"),
+        ([1, 1], [[0, 1], [1, 0]], {"A_eq": [[1, 1]], "b_eq": [2]}, "not a minimum"),
+        ([0], [[-2]], {"bounds": (0, 1)}, "not a minimum"),
+        ([0, 0], [[0, 1], [1, 0]], {"bounds": (0, 1)}, "inconclusive"),
+        ([0, 0], [[2, 0], [0, 2]], {"bounds": (0, 1)}, "global minimum"),
+    ],
+)
+def test_second_order_verdicts(x, P, options, expected):
+    found = check_quadratic_program(x, P, np.zeros(len(x)), **options)
+    assert found.details["verdict"] == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([0, np.nan], None, [1, 1]), "x holds NaN"),
+        (([0, 0], [[1, 1], [0, 1]], [1, 1]), "symmetric"),
+        (([0, 0], None, [1]), "length 2"),
+        (([0, 0], None, [1, 1], [[1, 1, 1]], [1]), "2 columns"),
+        (([0, 0], None, [1, 1], [[1, 1]]), "together"),
+    ],
+)
+def test_bad_input_is_named(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        check_quadratic_program(*arguments)
