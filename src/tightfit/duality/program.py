@@ -1,7 +1,7 @@
 """A problem in standard form, which everything else in this package works on.
 
-    minimise f(x)   subject to   gᵢ(x) ≤ 0,   hⱼ(x) = 0
-    L = f + Σ λᵢgᵢ + Σ νⱼhⱼ,   with λ ≥ 0
+minimise f(x)   subject to   gᵢ(x) ≤ 0,   hⱼ(x) = 0
+L = f + Σ λᵢgᵢ + Σ νⱼhⱼ,   with λ ≥ 0
 """
 
 from collections.abc import Mapping
