@@ -12,6 +12,7 @@ from tightfit import __version__
 from tightfit.app import console
 from tightfit.app.fit import fit
 from tightfit.app.predict import predict
+from tightfit.app.solve import solve
 from tightfit.app.verify import verify
 
 BAD_INPUT = 2
@@ -23,6 +24,10 @@ PIPE_CLOSED = 141
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for command in (fit, predict, verify):
     app.command()(command)
+# A formula may begin with a minus sign.
+app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
+    solve
+)
 
 
 def _show_version(wanted: bool) -> None:
