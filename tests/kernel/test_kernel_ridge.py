@@ -183,6 +183,28 @@ def test_cancelling_or_damaged_coefficients_never_certify(size):
     assert not verify(model, X, y).ok
 
 
+@pytest.mark.parametrize("share", [0.5, 0.9995, 2.0])
+def test_rounding_as_large_as_the_excess_does_not_hide_it(share):
+    X, y, _ = wave(8)
+    model = KernelRidge(kernel="rbf").fit(X, y)
+    optimum, coef = model.certificate_.primal, 1.01 * model.dual_coef_
+    model.X_fit_ = np.vstack([X, X[0], X[0]])
+
+    def with_cancelling_terms(size):
+        model.dual_coef_ = np.r_[coef, size, -size]
+        return verify(model, X, y)
+
+    excess = with_cancelling_terms(0).primal - optimum
+    assert excess > 100e-6 * optimum
+    # The allowance for rounding grows with the square of the terms.
+    size = 1e6
+    for _ in range(3):
+        size *= np.sqrt(share * excess / with_cancelling_terms(size).details["objective_rounding"])
+    found = with_cancelling_terms(size)
+    assert not found.ok
+    assert found.value >= 0.99 * excess / optimum
+
+
 @pytest.mark.filterwarnings("ignore::tightfit.core.estimator.NotCertifiedWarning")
 @pytest.mark.parametrize(("value", "heavy"), [(1e20, 1.0), (1.0, 1e32)])
 def test_a_dominant_row_cannot_raise_the_bound(value, heavy):

@@ -103,9 +103,8 @@ class Audit:
         if tol / 10 * primal < blur < _LARGEST_BLUR * primal:
             # The excess is known better than the objective, which is then given at its lowest.
             primal, blur = primal - blur, 0.0
-        dual = primal - blur - excess
-        if blur <= max(self.floor, primal / 2):
-            dual = max(dual, known)
+        # The gap shown is never less than the excess, which a blurred objective could hide.
+        dual = known if self.allowance <= self.floor else float(np.minimum(known, primal - excess))
         better = rival.primal + rival.allowance + blur if rival else math.inf
         return Bounds(primal, dual, better if better >= 0 else math.inf, self.floor)
 
