@@ -54,3 +54,24 @@ def test_bad_input_is_named():
         check_mercer(lambda A, B: np.full((len(A), len(B)), np.nan), X)
     with pytest.raises(MemoryError, match="sample"):
         check_mercer("rbf", np.zeros((3_000_000, 1)))
+
+
+def test_float32_rounding_does_not_disprove_a_kernel():
+    def linear(A, B):
+        return (A @ B.T).astype(np.float32)
+
+    for found in (check_mercer(linear, X), check_mercer("precomputed", linear(X, X))):
+        assert found.status == "undecided"
+        assert "float64" in str(found)
+    assert check_mercer(lambda A, B: np.tanh(linear(A, B)), X).status == "refuted"
+
+
+@pytest.mark.parametrize("name", ["polynomial", "cosine", "chi2", "additive_chi2"])
+def test_every_name_that_a_model_takes_can_be_checked(name):
+    expected = "refuted" if name == "additive_chi2" else "certified"
+    assert check_mercer(name, abs(X)).status == expected
+
+
+def test_a_function_of_two_rows_is_told_the_way():
+    with pytest.raises(ValueError, match="pairwise_kernels"):
+        check_mercer(lambda a, b: np.exp(-np.sum((a - b) ** 2)), X)

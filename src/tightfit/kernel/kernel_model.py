@@ -204,13 +204,14 @@ class KernelModel(CertifiedEstimator):
         return call_kernel(self.kernel, A, B)
 
 
-def call_kernel(function: Any, A: Data, B: Data) -> Array:
-    """What a user's kernel function returns, checked, as a float64 array."""
+def call_kernel(function: Any, A: Data, B: Data, dtype: Any = np.float64) -> Array:
+    """What a user's kernel function returns, checked, as an array."""
     K, shape = function(A, B), (count_rows(A), count_rows(B))
     K = K.toarray() if sparse.issparse(K) else K
     if np.shape(K) != shape:
-        raise ValueError(f"kernel(A, B) must return shape {shape}; got {np.shape(K)}.")
-    return np.asarray(check_array(K, dtype=np.float64, input_name="kernel(A, B)"))
+        advice = "" if np.ndim(K) else " Pass a function of two rows through pairwise_kernels."
+        raise ValueError(f"kernel(A, B) must return shape {shape}; got {np.shape(K)}.{advice}")
+    return np.asarray(check_array(K, dtype=dtype, input_name="kernel(A, B)"))
 
 
 def count_rows(X: Data) -> int:

@@ -1,8 +1,10 @@
 """Mercer's condition, checked on a sample."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.metrics.pairwise import kernel_metrics
 from sklearn.utils import check_array
 
 from tightfit.core.certificate import Certificate, Status
@@ -18,10 +20,13 @@ _ONE_SAMPLE = "Passing on one sample does not prove the kernel valid everywhere.
 _NAMED = {
     "linear": kernels.LinearKernel,
     "poly": kernels.PolynomialKernel,
+    "polynomial": kernels.PolynomialKernel,
     "rbf": kernels.RBFKernel,
     "sigmoid": kernels.SigmoidKernel,
     "laplacian": kernels.LaplacianKernel,
 }
+_OF_KERNEL_RIDGE = ("cosine", "chi2", "additive_chi2")
+_FLOATS = (np.float64, np.float32)
 
 
 def check_mercer(kernel: Any, X: Data, *, tol: float = 1e-10) -> Certificate:
@@ -31,7 +36,7 @@ def check_mercer(kernel: Any, X: Data, *, tol: float = 1e-10) -> Certificate:
     ----------
     kernel : kernel object, callable or str
         A callable takes two sets of rows and returns their kernel matrix. A name, such as "rbf",
-        stands for that kernel object with its defaults. With "precomputed", X is K.
+        stands for that kernel with its defaults. With "precomputed", X is K.
     X : array-like
         The points.
     tol : float, default=1e-10
@@ -43,10 +48,25 @@ def check_mercer(kernel: Any, X: Data, *, tol: float = 1e-10) -> Certificate:
     Certificate
         Where it is refuted, `details["witness"]` is a v with vᵀKv < 0, or `details["asymmetric"]`
         is an (i, j) with K[i, j] ≠ K[j, i], or both. That disproves the kernel. Passing says
-        nothing of other points.
+        nothing of other points. A float32 matrix whose rounding could explain its faults is
+        undecided.
     """
-    K = _gram(kernel, X)
-    tol = max(check_tol(tol), 8 * len(K) * EPS)
+    tol, given = check_tol(tol), _gram(kernel, X)
+    K = given.astype(np.float64, copy=False)
+    found = _judge(K, tol)
+    if found.status != "refuted" or given.dtype == np.float64:
+        return found
+    if not _judge(K, max(tol, 4 * len(K) * float(np.finfo(np.float32).eps))).ok:
+        return found
+    claim = (
+        f"the Gram matrix of these {len(K):,} points has faults, but float32 rounding could "
+        "explain them. Compute it in float64."
+    )
+    return replace(found, status="undecided", details={**found.details, "claim": claim})
+
+
+def _judge(K: Array, tol: float) -> Certificate:
+    tol = max(tol, 8 * len(K) * EPS)
     scaled, scale = unit_diagonal(K)
     value, i, j = asymmetry(scaled)
     details: dict[str, Any] = {"asymmetry": value}
@@ -89,13 +109,13 @@ def _gram(kernel: Any, X: Data) -> Array:
         32.0 * n * n, f"Checking a Gram matrix of {n:,} points", "Pass a sample of them."
     )
     if not callable(kernel):
-        name = check_choice("kernel", kernel, (*_NAMED, "precomputed"))
+        name = check_choice("kernel", kernel, (*_NAMED, *_OF_KERNEL_RIDGE, "precomputed"))
         if name == "precomputed":
-            K: Array = check_array(X, dtype=np.float64)
+            K: Array = check_array(X, dtype=_FLOATS)
             if K.shape[0] != K.shape[1]:
                 raise ValueError(f"A precomputed Gram matrix must be square; got shape {K.shape}.")
             return K
-        kernel = _NAMED[name]()
+        kernel = _NAMED[name]() if name in _NAMED else kernel_metrics()[name]
     if not are_objects(X):
         X = check_array(X, accept_sparse="csr", dtype=np.float64)
-    return call_kernel(kernel, X, X)
+    return call_kernel(kernel, X, X, _FLOATS)
