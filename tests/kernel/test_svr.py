@@ -93,3 +93,31 @@ def test_margin_table_follows_the_kkt_conditions():
     assert set(alpha[role == "inside the tube"]) == {0}
     assert set(alpha[role == "outside the tube"]) == {2}
     assert set(role[(alpha > 0) & (alpha < 2)]) == {"on the tube"}
+
+
+@pytest.mark.parametrize("damage", [np.nan, np.inf, 1e200])
+def test_damaged_coefficients_get_a_verdict(damage):
+    X, y = wave(2)
+    model = SVR().fit(X, y)
+    model.dual_coef_[0, 0] = damage
+    assert verify(model, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e6])
+def test_scale_gives_the_fit_of_a_standardised_target(unit):
+    X, y = wave(4)
+    weight = np.arange(len(y)) % 3
+    y = y / np.repeat(y, weight).std()
+    model = SVR(C="scale", epsilon="scale").fit(X, unit * (y + 50), weight)
+    np.testing.assert_allclose([model.C_, model.epsilon_], [unit, unit / 10])
+    expected = SVR().fit(X, y, weight).predict(X)
+    np.testing.assert_allclose(model.predict(X) / unit - 50, expected, atol=1e-2)
+    assert verify(model, X, unit * (y + 50), sample_weight=weight).ok
+    assert verify(model, X, unit * (2 * y + 50), sample_weight=weight).status == "refuted"
+
+
+def test_scale_takes_a_constant_target_and_no_other_word():
+    X, y = wave(4)
+    assert SVR(C="scale", epsilon="scale").fit(X, 0 * y + 0.3).certificate_.ok
+    with pytest.raises(ValueError, match="epsilon"):
+        SVR(epsilon="auto").fit(X, y)

@@ -120,7 +120,7 @@ def _measure_expansion(
     scores = kernel_dot(X, basis, coef, workers)
     at_support = scores[twins] if (twins >= 0).all() else kernel_dot(basis, basis, coef, workers)
     mass = np.abs(coef) * kernel._lengths(machine.support)
-    norm, norm_error = float(coef @ at_support), basis.rounding * float(mass.sum()) ** 2
+    norm, norm_error = float(coef @ at_support), float(basis.rounding * mass.sum() ** 2)
 
     # Making the multipliers feasible moved Σβφ by no more than this.
     stored = np.bincount(twins[twins >= 0], coef[twins >= 0], len(beta))
@@ -133,7 +133,7 @@ def _measure_expansion(
         used = np.flatnonzero(beta)
         points = kernel._embed(X[used])
         dual_norm = abs(float(beta[used] @ kernel_dot(points, points, beta[used], workers)))
-        dual_norm += 3 * points.rounding * float(np.abs(beta) @ lengths) ** 2
+        dual_norm += float(3 * points.rounding * (np.abs(beta) @ lengths) ** 2)
     score_error = basis.rounding * mass.sum() * lengths
     return _Measures(scores, score_error, norm, norm_error, dual_norm, moved)
 

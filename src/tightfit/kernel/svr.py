@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.certificate import Certificate
-from tightfit.core.parameters import check_number, check_tol
+from tightfit.core.parameters import check_choice, check_number, check_tol
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.hinge_problem import Hinges, share_out
@@ -28,10 +28,11 @@ class SVR(RegressorMixin, SupportVectorModel):
 
     Parameters
     ----------
-    epsilon : float, default=0.1
-        The half-width ε of the tube in which errors cost nothing, in the units of y.
-    C : float, default=1.0
-        The cost of an error beyond the tube. It must be finite.
+    epsilon : float or "scale", default=0.1
+        The half-width ε of the tube in which errors cost nothing, in the units of y. "scale" is a
+        tenth of y's standard deviation.
+    C : float or "scale", default=1.0
+        The cost of an error beyond the tube. It must be finite. "scale" is y's standard deviation.
     kernel, degree, gamma, coef0, tol, max_iter, verbose, n_jobs, shrinking, cache_size
         As in `SVC`.
 
@@ -43,6 +44,8 @@ class SVR(RegressorMixin, SupportVectorModel):
         The model, laid out as in scikit-learn.
     coef_ : ndarray of shape (1, n_features)
         w, for the linear kernel only.
+    C_, epsilon_ : float
+        The values that were used.
     """
 
     def __init__(
@@ -53,8 +56,8 @@ class SVR(RegressorMixin, SupportVectorModel):
         gamma: str | float = "scale",
         coef0: float = 0.0,
         tol: float = 1e-4,
-        C: float = 1.0,
-        epsilon: float = 0.1,
+        C: float | str = 1.0,
+        epsilon: float | str = 0.1,
         shrinking: bool = True,
         cache_size: float = 200,
         verbose: bool | int = False,
@@ -79,13 +82,17 @@ class SVR(RegressorMixin, SupportVectorModel):
         X, y, weight = self._read_training_data(X, y, sample_weight, reset=True, y_numeric=True)
         sample = self._sample(X, weight)
         self._resolve_gamma(sample, weight)
+        spread = _spread(y[sample.present], weight[sample.present])
+        self.C_ = check_number("C", _resolve("C", self.C, spread or 1.0), above=0)
+        epsilon = _resolve("epsilon", self.epsilon, spread / 10)
+        self.epsilon_ = check_number("epsilon", epsilon, at_least=0)
         hinges, case_of = self._hinges(sample, y, weight)
         geometry = self._geometry(X, sample, fitted=False)
         with thread_pool(self.n_jobs) as workers:
             settings = self._settings(geometry, workers, None)
             result = train(geometry.points, hinges, settings)
         raised, lowered = np.split(result.alpha, 2)
-        shares = share_out(np.abs(raised - lowered), case_of, self.C * weight[sample.present])
+        shares = share_out(np.abs(raised - lowered), case_of, self.C_ * weight[sample.present])
         coef = shares * np.sign(raised - lowered)[case_of]
         self.support_ = sample.present[coef != 0].astype(np.int32)
         self.n_support_ = np.array([len(self.support_)], np.int32)
@@ -106,17 +113,20 @@ class SVR(RegressorMixin, SupportVectorModel):
         check_is_fitted(self)
         X, y, weight = self._read_training_data(X, y, sample_weight, reset=False, y_numeric=True)
         self._require_training_rows(X)
-        rows = np.flatnonzero(weight)
-        margin = self.epsilon - np.abs(y - self._by_chunks(X, np.ravel))
+        rows, (C, epsilon) = np.flatnonzero(weight), self._cost_and_tube()
+        margin = epsilon - np.abs(y - self._by_chunks(X, np.ravel))
         alpha = np.bincount(self.support_, np.abs(self.dual_coef_[0]), len(y))
-        return regressor_table(
-            rows, alpha[rows], self.C * weight[rows], margin[rows], y[rows].std()
-        )
+        return regressor_table(rows, alpha[rows], C * weight[rows], margin[rows], y[rows].std())
+
+    def _cost_and_tube(self) -> tuple[float, float]:
+        """(C, ε). A "scale" stands for what it came to in the fit, whatever rows are given now."""
+        C = self.C_ if isinstance(self.C, str) else self.C
+        epsilon = self.epsilon_ if isinstance(self.epsilon, str) else self.epsilon
+        return check_number("C", C, above=0), check_number("epsilon", epsilon, at_least=0)
 
     def _hinges(self, sample: Sample, y: Array, weight: Array) -> tuple[Hinges, Array]:
         """Two hinges for each distinct (point, y), and which of those cases each row is."""
-        C = check_number("C", self.C, above=0)
-        epsilon = check_number("epsilon", self.epsilon, at_least=0)
+        C, epsilon = self._cost_and_tube()
         targets, target_of = np.unique(y[sample.present].astype(np.float64), return_inverse=True)
         cases, case_of = np.unique(sample.point_of * len(targets) + target_of, return_inverse=True)
         row, target = cases // len(targets), targets[cases % len(targets)]
@@ -145,3 +155,19 @@ class SVR(RegressorMixin, SupportVectorModel):
 
     def _check_state(self) -> None:
         self._check_support(1, 1)
+        check_number("C_", getattr(self, "C_", None), above=0)
+        check_number("epsilon_", getattr(self, "epsilon_", None), at_least=0)
+
+
+def _resolve(name: str, given: float | str, scale: float) -> float:
+    if not isinstance(given, str):
+        return given
+    check_choice(name, given, ("scale",))
+    return scale
+
+
+def _spread(y: Array, weight: Array) -> float:
+    """The weighted standard deviation; exactly zero for a constant."""
+    share, apart = weight / weight.sum(), y.astype(np.float64) - float(y[0])
+    with np.errstate(over="ignore"):
+        return float(np.sqrt(share @ (apart - share @ apart) ** 2))
