@@ -1,0 +1,173 @@
+"""Certificates of models that have no proof: a measurement, its interval, and whose rows it used.
+
+A model keeps the `fingerprint` of its training or validation rows. `verify` calls a figure
+in-sample, out-of-bag or validation only if the rows given have that fingerprint.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse, special
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.jit import jit
+from tightfit.core.threads import spans
+from tightfit.core.types import Array, Matrix
+
+Source = Literal["out-of-bag", "validation", "in-sample", "given"]
+
+_LEVEL = 0.95
+_BLOCK_ENTRIES = 1 << 16
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_NAN_BITS = np.uint64(0x7FF8000000000000)
+_IN_SAMPLE_NOTE = "The model was fitted on these rows, so expect worse on new ones."
+
+
+def mean_estimate(
+    losses: Array, weight: Array, metric: str, source: Source, **details: Any
+) -> Certificate:
+    """The weighted mean of one figure per row, such as a log loss, with Student's interval."""
+    losses, weight = losses[weight > 0], weight[weight > 0]
+    with np.errstate(all="ignore"):
+        mean = _mean(losses, weight)
+        margin = _margin(losses - mean, weight)
+    low = max(mean - margin, 0.0) if losses.min() >= 0 else mean - margin
+    return estimate(mean, (low, mean + margin), metric, source, weight, **details)
+
+
+def accuracy_estimate(correct: Array, weight: Array, source: Source, **details: Any) -> Certificate:
+    """The share of rows that are right, with Wilson's interval, which stays wide at 0 and 1."""
+    share, n = _mean(correct, weight), effective_rows(weight)
+    pull = special.ndtri((1 + _LEVEL) / 2) ** 2 / n
+    centre = (share + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    interval = max(min(centre - margin, share), 0.0), min(max(centre + margin, share), 1.0)
+    return estimate(share, interval, "accuracy", source, weight, error_rate=1 - share, **details)
+
+
+def r2_estimate(
+    y: Array, predicted: Array, weight: Array, source: Source, **details: Any
+) -> Certificate:
+    """R², averaged over the targets, with the delta method's interval."""
+    y, predicted = (values.reshape(len(weight), -1)[weight > 0] for values in (y, predicted))
+    weight = weight[weight > 0]
+    scores, squared_errors, influence = [], [], np.zeros(len(y))
+    for target, guess in zip(y.T.astype(np.float64), predicted.T, strict=True):
+        error, centred = target - guess, target - target[0]
+        centred -= _mean(centred, weight)
+        unit = float(np.abs(centred).max())
+        with np.errstate(over="ignore", invalid="ignore"):
+            squared_errors.append(_mean(error**2, weight))
+            if unit == 0:
+                scores.append(float(not error.any()))
+                continue
+            missed, spread = (error / unit) ** 2, (centred / unit) ** 2
+            variance = _mean(spread, weight)
+            scores.append(1 - _mean(missed, weight) / variance)
+            influence += (missed - (1 - scores[-1]) * spread) / variance
+    score, margin = float(np.mean(scores)), _margin(influence / len(scores), weight)
+    details["mean_squared_error"] = float(np.mean(squared_errors))
+    interval = score - margin, min(score + margin, 1.0)
+    return estimate(score, interval, "R²", source, weight, **details)
+
+
+def estimate(
+    value: float,
+    interval: tuple[float, float] | None,
+    metric: str,
+    source: Source,
+    weight: Array,
+    **details: Any,
+) -> Certificate:
+    """The record of a measurement on rows of this weight. A `note` in `details` is a sentence."""
+    rows = int(np.count_nonzero(weight))
+    subject = f"the {metric} on the rows given" if source == "given" else f"the {source} {metric}"
+    figures: dict[str, Any] = {"metric": metric, "source": source, "rows": rows}
+    extent = f"{rows:,} row{'s' * (rows != 1)}"
+    if interval is not None and all(map(math.isfinite, interval)):
+        figures |= {"interval": (float(interval[0]), float(interval[1])), "level": _LEVEL}
+        extent = f"{_LEVEL:.0%} interval {interval[0]:.4g} to {interval[1]:.4g}, from {extent}"
+    if source == "in-sample":
+        details["note"] = f"{_IN_SAMPLE_NOTE} {details.get('note', '')}".rstrip()
+    figures["claim"] = f"{subject} is {value:.4g} ({extent})."
+    return Certificate(kind="estimate", status="estimate", value=value, details=figures | details)
+
+
+def are_counts(weight: Array) -> bool:
+    """Whether the weights are whole numbers, and so stand for repeated rows."""
+    return bool(weight.max() < 2**53 and (weight == np.rint(weight)).all())
+
+
+def effective_rows(weight: Array) -> float:
+    """The sum of whole weights. For others Kish's figure, which ignores their scale."""
+    if are_counts(weight):
+        return float(weight.sum())
+    relative = weight / weight.max()
+    return float(relative.sum() ** 2 / (relative**2).sum())
+
+
+def _mean(values: Array, weight: Array) -> float:
+    return float(np.average(values, weights=weight / weight.max()))
+
+
+def _margin(deviations: Array, weight: Array) -> float:
+    """Half the interval of a weighted mean, from the rows' deviations from it."""
+    n, unit = effective_rows(weight), float(np.abs(deviations).max())
+    if n <= 1 or not math.isfinite(unit):
+        return math.inf
+    emphasis = weight if are_counts(weight) else (weight / weight.max()) ** 2
+    variance = _mean((deviations / (unit or 1)) ** 2, emphasis)
+    return float(special.stdtrit(n - 1, (1 + _LEVEL) / 2) * unit * math.sqrt(variance / (n - 1)))
+
+
+def row_keys(X: Matrix, y: Array | None = None) -> Array:
+    """A 64-bit hash of each row with its numeric target or class code.
+
+    Dense or sparse, float32 or float64: equal values give equal keys.
+    """
+    keys = np.zeros(X.shape[0], np.uint64)
+    for part in (X,) if y is None else (X, y.reshape(len(keys), -1)):
+        for rows in spans(len(keys), _BLOCK_ENTRIES // part.shape[1]):
+            block = part[rows].toarray() if sparse.issparse(part) else part[rows]
+            # Adding zero turns −0.0 into 0.0.
+            values = np.add(block, 0.0, dtype=np.float64, order="C")
+            _absorb(values, values.view(np.uint64), keys[rows])
+    return keys
+
+
+def fingerprint(keys: Array, weight: Array) -> str:
+    """A name for a set of weighted rows, from their `row_keys`.
+
+    It ignores row order and rows of weight zero, and takes a whole weight for repeated rows.
+    """
+    if are_counts(weight):
+        terms = keys * weight.astype(np.uint64)
+    else:
+        terms, present = keys[weight > 0], np.array(weight[weight > 0, None], np.float64)
+        _absorb(present, present.view(np.uint64), terms)
+    return f"{int(terms.sum()):016x}"
+
+
+def source_of(keys: Array, weight: Array, known: Mapping[Source, str | None]) -> Source:
+    """Which of the model's `known` fingerprints these rows have, or else "given"."""
+    found = fingerprint(keys, weight)
+    return next((source for source, stored in known.items() if stored == found), "given")
+
+
+@jit
+def _absorb(values: Array, bits: Array, keys: Array) -> None:
+    for row in range(len(keys)):
+        total = keys[row]
+        for column in range(values.shape[1]):
+            entry = _NAN_BITS if np.isnan(values[row, column]) else bits[row, column]
+            total += _scramble(entry + _ODD * np.uint64(column + 1))
+        keys[row] = _scramble(total)
+
+
+@jit
+def _scramble(bits: Any) -> Any:
+    bits = (bits ^ (bits >> np.uint64(32))) * _ODD
+    bits = (bits ^ (bits >> np.uint64(29))) * _ODD
+    return bits ^ (bits >> np.uint64(32))

@@ -1,0 +1,142 @@
+"""Columns as small integers that keep their order.
+
+Every row is used, so the bins depend neither on a seed nor on row order, and a whole weight gives
+the bins of repeated rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.memory import require_memory
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.row_blocks import dense
+from tightfit.trees.compiled import lean_jit
+
+BYTE_BINS = 255
+_GROUP_ENTRIES = 1 << 19
+# Searches that advance together, so that none waits for its own loads.
+_LANES = 64
+
+
+class Bins(NamedTuple):
+    """Column j has the codes 0 … n_bins[j] − 1, and n_bins[j] for a gap.
+
+    `codes` has one row per column: uint8, or uint32 if a column has more than 255 bins. Bin b of
+    column j held the training values from low[start[j] + b] to high[start[j] + b]. A category's
+    bin is its code.
+    """
+
+    codes: Array
+    n_bins: Array
+    is_categorical: Array
+    start: Array
+    low: Array
+    high: Array
+
+    def thresholds(self, feature: Array, below: Array, above: Array) -> Array:
+        """Float64 values t such that x ≤ t holds up to bin `below` and fails from bin `above`.
+
+        Where `above` is the gap's code, t is infinite: the split parts values from gaps.
+        """
+        result = np.full(len(feature), np.inf)
+        inner = above < self.n_bins[feature]
+        first = self.start[feature[inner]]
+        lower, upper = self.high[first + below[inner]], self.low[first + above[inner]]
+        with np.errstate(invalid="ignore"):
+            middle = lower / 2 + upper / 2
+        result[inner] = np.where((lower <= middle) & (middle < upper), middle, lower)
+        return result
+
+
+def bin_columns(
+    X: Matrix, weight: Array, n_categories: Array, max_bins: int | None, workers: Workers
+) -> Bins:
+    """Bins of about equal weight. With `max_bins=None`, or few values, each value has its own.
+
+    `n_categories` is −1 for a numeric column. Rows of weight zero get codes, but shape no bin.
+    """
+    n_rows, n_columns = X.shape
+    dtype = np.dtype(np.uint8 if max_bins is not None and max_bins <= BYTE_BINS else np.uint32)
+    require_memory(n_rows * n_columns * dtype.itemsize, "Binning X", "Use fewer columns.")
+    codes = np.empty((n_columns, n_rows), dtype)
+    X = X.tocsc() if sparse.issparse(X) else X
+    uneven = None if weight.min() == weight.max() else weight
+
+    def bin_group(group: slice) -> list[tuple[Array, Array]]:
+        ranges = []
+        # Cut out first and transposed after, so that X is read along its rows.
+        for j, column in enumerate(np.array(dense(X[:, group])).T, group.start):
+            values = np.array(column, np.float64)
+            if n_categories[j] >= 0:
+                low = high = np.arange(n_categories[j], dtype=np.float64)
+            else:
+                low, high = _ranges(values, uneven, max_bins)
+            _encode(values, high, codes[j], np.empty(_LANES, np.uint64))
+            ranges.append((low, high))
+        return ranges
+
+    groups = workers.map(bin_group, spans(n_columns, min(32, _GROUP_ENTRIES // n_rows)))
+    low, high = zip(*(pair for group in groups for pair in group), strict=True)
+    n_bins = np.array([len(part) for part in low], np.int64)
+    if n_bins.max() <= BYTE_BINS:
+        codes = codes.astype(np.uint8, copy=False)
+    start = np.cumsum(n_bins) - n_bins
+    return Bins(codes, n_bins, n_categories >= 0, start, np.concatenate(low), np.concatenate(high))
+
+
+def _ranges(values: Array, weight: Array | None, max_bins: int | None) -> tuple[Array, Array]:
+    """The least and the greatest value of each bin."""
+    if weight is None:
+        ordered = np.sort(values)
+    else:
+        order = np.argsort(values)
+        order = order[weight[order] > 0]
+        ordered, weight = values[order], weight[order]
+    ordered = ordered[: np.searchsorted(ordered, np.nan)]
+    if not len(ordered):
+        return ordered.copy(), ordered.copy()
+    last = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
+    if max_bins is not None and len(last) > max_bins:
+        running = last + 1.0 if weight is None else np.cumsum(weight)[last]
+        ends = np.empty(max_bins, np.int64)
+        _share_out(running, ends)
+        last = last[ends]
+    return ordered[np.append(0, last[:-1] + 1)], ordered[last]
+
+
+@lean_jit
+def _share_out(running: Array, ends: Array) -> None:
+    """Choose each bin's last value, given the running weight of more values than there are bins.
+
+    A bin takes an equal share of what is left, so a very common value wastes no bins.
+    """
+    first, used = 0, 0.0
+    for b in range(len(ends) - 1):
+        bins_left = len(ends) - b
+        # The slack keeps a tie from hanging on how the weights were rounded.
+        goal = used + (running[-1] - used) / bins_left * (1 + 1e-9)
+        last = first
+        while last < len(running) - bins_left and running[last] + running[last + 1] <= 2 * goal:
+            last += 1
+        ends[b], used, first = last, running[last], last + 1
+    ends[-1] = len(running) - 1
+
+
+@lean_jit
+def _encode(values: Array, high: Array, codes: Array, found: Array) -> None:
+    """The first bin whose greatest value is not below each value, by branch-free bisection."""
+    for first in range(0, len(values), _LANES):
+        block, out = values[first : first + _LANES], codes[first : first + _LANES]
+        for i in range(len(block)):
+            found[i] = 0
+        remaining = len(high)
+        while remaining > 1:
+            half = np.uint64(remaining >> 1)
+            for i in range(len(block)):
+                found[i] += half * np.uint64(high[found[i] + half - np.uint64(1)] < block[i])
+            remaining -= remaining >> 1
+        for i in range(len(block)):
+            out[i] = np.uint64(len(high)) if np.isnan(block[i]) else found[i]

@@ -1,0 +1,30 @@
+"""What the tree kernels need beyond plain compilation."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+
+from tightfit.core.jit import intrinsic, jit, numba_types
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def lean_jit(function: F) -> F:
+    """`jit` with no reference counting, for kernels that allocate nothing and return no array.
+
+    Counting the references to a tuple of arrays costs more than splitting a small node.
+    """
+    kernel = jit(function)
+    cast(Any, kernel).targetoptions["_nrt"] = False
+    return kernel
+
+
+@intrinsic
+def lowest_bit(_context: Any, _word: Any) -> Any:
+    """The position of the lowest set bit of a uint64 that is not zero."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return numba_types.uint64(numba_types.uint64), emit
