@@ -1,0 +1,92 @@
+"""Answering queries: a walk by codes, then exact distances to all that might be among the best."""
+
+import numpy as np
+
+from tightfit.core.types import Array
+from tightfit.neighbors.hnsw_ids import Roll
+from tightfit.neighbors.hnsw_simd import kernel, subroutine
+from tightfit.neighbors.hnsw_space import Space, doubt, exact, offset, score
+from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore
+
+
+@subroutine
+def _rerank(
+    queries: Space,
+    row: int,
+    space: Space,
+    roll: Roll,
+    pool: Pool,
+    size: int,
+    best: Array,
+    at: Array,
+) -> int:
+    """Sort the pool's entries into `best` and `at`. Gives the number of nodes that had any."""
+    k, eligible, shift = len(best), 0, offset(queries, row)
+    for j in range(k):
+        best[j], at[j] = np.inf, -1
+    for i in range(size):
+        node, guess = np.int64(pool.nodes[i]), pool.scores[i]
+        entry = last = roll.lasts[node]
+        if last < 0:
+            continue
+        eligible += 1
+        if guess - doubt(queries, row, space, node, guess) > best[k - 1] + shift:
+            continue
+        distance = exact(queries, row, space, node)
+        while True:
+            entry, j = roll.nexts[entry], k
+            while j and (distance < best[j - 1] or (distance == best[j - 1] and entry < at[j - 1])):
+                j -= 1
+                if j + 1 < k:
+                    best[j + 1], at[j + 1] = best[j], at[j]
+            if j < k:
+                best[j], at[j] = distance, entry
+            if j == k or entry == last:
+                break
+    return eligible
+
+
+@subroutine
+def _scan(
+    queries: Space, row: int, space: Space, pool: Pool, nodes: Array, ef: int, use_codes: bool
+) -> int:
+    size = np.int64(0)
+    for start in range(0, len(nodes), len(pool.batch)):
+        part = nodes[start : start + len(pool.batch)]
+        for i in range(len(part)):
+            pool.batch[i] = part[i]
+        score(queries, row, space, part, pool.batch_scores, use_codes)
+        size = admit(pool, len(part), size, ef, ef)[0]
+    return int(size)
+
+
+@kernel
+def answer(
+    queries: Space,
+    space: Space,
+    layers: Layers,
+    roll: Roll,
+    pool: Pool,
+    entry: int,
+    ef: int,
+    scanned: Array,
+    best: Array,
+    at: Array,
+    eligible: Array,
+) -> None:
+    """Each query's nearest entries of `roll`, by a walk, or among `scanned` if it lists nodes."""
+    crowd = best.shape[1] if best.shape[1] > ef // 2 else ef // 2 + 1
+    for row in range(len(best)):
+        use_codes = np.bool_(True)
+        while True:
+            if len(scanned):
+                size = _scan(queries, row, space, pool, scanned, ef, use_codes)
+            else:
+                size = explore(
+                    queries, row, space, layers, pool, entry, np.int64(0), ef, crowd, use_codes
+                )
+            count = size if size < crowd else crowd
+            if not (use_codes and blurred(queries, row, space, pool, count)):
+                break
+            use_codes = np.bool_(False)
+        eligible[row] = _rerank(queries, row, space, roll, pool, size, best[row], at[row])
