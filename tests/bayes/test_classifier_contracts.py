@@ -36,6 +36,8 @@ USED = {
 EDITS = [(kind, name) for kind, names in USED.items() for name in names]
 
 
+# Three of the checks give CategoricalNB measurements in place of codes.
+@pytest.mark.filterwarnings("ignore:CategoricalNB needs whole-number codes")
 @parametrize_with_checks([kind() for kind in ALL])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

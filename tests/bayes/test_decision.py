@@ -29,6 +29,7 @@ def test_an_infinite_cost_matters_only_where_its_class_is_possible():
         ([1.5, -0.5], np.eye(2), "not be negative"),
         ([0.5, 0.5], np.eye(3), "a row for each of the 2 classes"),
         ([0.5, 0.5], [[0, np.nan], [1, 0]], "NaN"),
+        ([0.5, 0.5], [[0, np.inf], [np.inf, 0]], "forbid every action"),
     ],
 )
 def test_bad_input_is_named(probabilities, costs, message):

@@ -210,3 +210,18 @@ def test_priors_are_rescaled_with_a_warning():
 def test_too_many_columns_are_refused_at_once():
     with pytest.raises(MemoryError, match="GaussianNB"):
         LDA().fit(np.eye(4, 1_000_000), [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("edit", ["intercept", "slope"])
+def test_a_far_class_hides_no_error_between_near_ones(edit):
+    X, y = blobs()
+    X[y == 2, 0] += 1e4
+    model = LDA().fit(X, y)
+    before = model.predict_proba(X)
+    if edit == "intercept":
+        model.intercept_[0] += 1
+    else:
+        model.coef_[0, 0] -= 1e-3
+        model.intercept_[0] += 1e-3 * model.xbar_[0]
+    assert np.abs(model.predict_proba(X) - before).max() > 0.2
+    assert verify(model, X, y).status == "refuted"

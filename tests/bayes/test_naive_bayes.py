@@ -25,7 +25,8 @@ from tightfit import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB, load
 )
 @pytest.mark.parametrize("form", [np.asarray, sparse.csc_matrix])
 def test_agrees_with_scikit_learn(kind, settings, form):
-    X, y = rows_for(MultinomialNB)
+    # Where a class has no spread the smoothing decides, and scikit-learn's is another.
+    X, y = rows_for(kind)
     weight = np.random.default_rng(0).uniform(0.1, 2, len(y))
     ours = kind(**settings).fit(form(X), y, weight)
     theirs = getattr(naive_bayes, kind.__name__)(**settings).fit(X, y, weight)
@@ -127,7 +128,6 @@ def test_a_yes_that_is_all_but_certain_leaves_room_for_a_no():
     [
         (MultinomialNB(), -1, "Negative values"),
         (CategoricalNB(), -1, "Negative values"),
-        (CategoricalNB(), 0.5, "whole-number codes"),
         (CategoricalNB(min_categories=[1, 2]), 1, "min_categories must be"),
         (BernoulliNB(binarize=None), 2, "between 0 and 1"),
         (MultinomialNB(alpha=-1), 1, "alpha must be"),
@@ -150,3 +150,10 @@ def test_alpha_is_raised_unless_forced():
     with pytest.warns(UserWarning, match="alpha is raised"):
         model = MultinomialNB(alpha=0, force_alpha=False).fit(np.eye(2), [0, 1])
     assert_allclose(np.exp(model.feature_log_prob_[0]), [1, 1e-10])
+
+
+def test_fractional_codes_are_rounded_down_with_a_warning():
+    X, y = rows_for(CategoricalNB)
+    with pytest.warns(UserWarning, match="whole-number codes"):
+        model = CategoricalNB().fit(X + 0.7, y)
+    assert_array_equal(model.predict_proba(X), CategoricalNB().fit(X, y).predict_proba(X))

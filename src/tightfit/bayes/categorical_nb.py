@@ -10,6 +10,7 @@ from tightfit.bayes.base import Scorer, log
 from tightfit.bayes.counting import class_sums, linear_scorer
 from tightfit.bayes.discrete_nb import Counts, DiscreteNB
 from tightfit.bayes.naive_problem import frequency_residual, rest_of, smoothed_counts
+from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import refuse
 from tightfit.core.residual import Residual, worst
@@ -67,10 +68,10 @@ class CategoricalNB(DiscreteNB):
         is_sparse = sparse.issparse(block)
         values, columns = (block.data, block.indices) if is_sparse else (block, slice(None))
         self._refuse_negative(values)
-        if (fractional := values != np.floor(values)).any():
-            raise ValueError(
-                f"CategoricalNB needs whole-number codes; got {values[fractional][0]:g}. "
-                "Bin measurements first, or use GaussianNB."
+        if (values != np.floor(values)).any():
+            warn(
+                "CategoricalNB needs whole-number codes, and rounds the others down. Bin "
+                "measurements first, or use GaussianNB."
             )
         slots = np.minimum(values, sizes[columns] - 1.0).astype(np.int64)
         slots += (np.cumsum(sizes) - sizes)[columns]

@@ -20,7 +20,7 @@ class ConjugatePosterior(Storable, BaseEstimator):
         fresh = type(self)(**self.get_params()).partial_fit(x, sample_weight=sample_weight)
         for name in self._export_state():
             delattr(self, name)
-        vars(self).update(fresh._export_state())
+        self.__dict__.update(fresh._export_state())
         return self
 
     def partial_fit(self, x: Data, *, sample_weight: Data = None) -> Self:

@@ -45,5 +45,7 @@ def bayes_decision(probabilities: Data, costs: Data) -> Array | int:
         )
     forbidden = np.isinf(C)
     risk = np.where(P @ forbidden > 0, np.inf, P @ np.where(forbidden, 0.0, C))
+    if (stuck := np.isinf(risk).all(axis=1)).any():
+        raise ValueError(f"Infinite costs forbid every action for row {stuck.argmax()}.")
     actions: Array = risk.argmin(axis=1)
     return int(actions[0]) if single else actions

@@ -54,7 +54,7 @@ class Discriminant(BayesClassifier):
             warn("The priors do not sum to 1, and are rescaled so that they do.")
         with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
             problem = self._problem(sample, workers)
-            vars(self).pop("covariance_", None)
+            self.__dict__.pop("covariance_", None)
             self._solve(problem, workers)
             self.classes_, self.priors_ = classes, problem.data.priors
             self.means_ = np.array([rows.mean for rows in problem.data.moments])

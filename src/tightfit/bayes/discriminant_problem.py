@@ -6,7 +6,8 @@ With class means μₖ, priors πₖ, x̄ = Σπₖμₖ and the between-class c
     Fisher      B·aⱼ = λⱼ·Σ·aⱼ          AᵀΣA = I, with λⱼ the j-th largest eigenvalue
     quadratic   MₖᵀΣₖMₖ = I             for Mₖ = rotations / √scalings
 
-Every misfit is taken where the covariance is the identity, so no unit or offset can hide it.
+Every misfit is taken where the covariance is the identity, so no unit or offset can hide it. Linear
+scores are also compared for each pair of classes, so that a far class hides nothing of near ones.
 """
 
 import math
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
+from scipy.spatial.distance import cdist
 
 from tightfit.bayes.base import log
 from tightfit.bayes.covariance import Metric
@@ -68,19 +70,49 @@ class LinearProblem:
     def classifier(self, coef: Array, intercept: Array) -> dict[str, Residual]:
         """Misfits in log-odds: per standard deviation of x, and at x̄. Relative once above 1."""
         targets, wanted = self.per_score(self.targets), self.per_score(self.at_centre)
-        misfits = np.linalg.norm(coef @ self.metric.R.T - targets, axis=1)
-        slopes = relative_misfit(misfits, np.maximum(np.linalg.norm(targets, axis=1), 1.0))
+        astray = coef @ self.metric.R.T - targets
+        lengths = np.maximum(np.linalg.norm(targets, axis=1), 1.0)
+        slopes = relative_misfit(np.linalg.norm(astray, axis=1), lengths)
         finite = np.isfinite(wanted)
         high, low = affine(self.data.centre.mean[None], coef, np.where(finite, intercept, 0.0))
         reached = high[0] + (low[0] + coef @ self.data.centre.remainder)
         misfits = np.where(finite, reached - wanted, np.where(intercept == wanted, 0.0, np.inf))
-        size = np.maximum(np.abs(self.per_score((self.targets**2).sum(axis=1) / 2)), 1.0)
+        halves = (self.targets**2).sum(axis=1) / 2
+        size = np.maximum(halves.sum() if len(halves) == 2 else halves, 1.0)
         # What float64 loses of a score, which `predict` cannot avoid either.
         lost = relative_misfit(EPS * np.abs(coef) @ np.abs(self.data.centre.mean), size)
         return {
             "coefficients": Residual(slopes + self._on_constants(coef.T), self.metric.error),
             "intercepts": Residual(relative_misfit(misfits, size), self.metric.error + lost),
+            "log_odds": self._between_pairs(coef, intercept, astray),
         }
+
+    def _between_pairs(self, coef: Array, intercept: Array, astray: Array) -> Residual:
+        """The log-odds of k against j at μⱼ must be log(πₖ/πⱼ) − ½·distance², with the right slope.
+
+        `astray` holds each score's whitened misfit of slope.
+        """
+        if len(coef) == 1:
+            coef, intercept, astray = (
+                np.concatenate([np.zeros_like(one), one]) for one in (coef, intercept, astray)
+            )
+        possible = np.flatnonzero(self.data.priors)
+        if len(possible) < 2:
+            return Residual(0.0)
+        coef, intercept, astray = coef[possible], intercept[possible], astray[possible]
+        means = np.array([self.data.moments[k].mean for k in possible])
+        remainders = np.array([self.data.moments[k].remainder for k in possible])
+        distances = cdist(self.targets[possible], self.targets[possible])
+        high, low = affine(means, coef, intercept)
+        low = low + remainders @ coef.T - log(self.data.priors[possible])
+        odds = (high - high.diagonal()[:, None]) + (low - low.diagonal()[:, None])
+        size = np.maximum(distances**2 / 2, 1.0)
+        values = relative_misfit(odds + distances**2 / 2, size)
+        slopes = relative_misfit(cdist(astray, astray), np.maximum(distances, 1.0))
+        lost = EPS * np.abs(means) @ np.abs(coef).T
+        np.fill_diagonal(size, np.inf)
+        error = relative_misfit(lost + lost.diagonal()[:, None], size)
+        return Residual(max(values, slopes), self.metric.error + error)
 
     def projection(self, scalings: Array, xbar: Array) -> dict[str, Residual]:
         """Column j must be the j-th eigenvector. It may mix in others only as far as they tie."""

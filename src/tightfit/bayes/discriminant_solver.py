@@ -26,12 +26,10 @@ def fisher_directions(problem: LinearProblem) -> tuple[Array, Array]:
     scalings = np.zeros((len(problem.data.total), problem.n_directions))
     shares = np.zeros(problem.n_directions)
     scalings[:, :found], shares[:found] = problem.metric.W @ problem.directions, squares
-    # Signs are set by the class that lies farthest out, which no change of units alters.
-    positions = problem.targets @ problem.directions
-    farthest = (np.abs(positions) >= (1 - 1e-6) * np.abs(positions).max(axis=0))[::-1].argmax(
-        axis=0
-    )
-    scalings[:, :found] *= np.sign(positions[::-1][farthest, np.arange(found)])
+    # Each points to the second of two classes, or else to the farthest out, whatever the units.
+    positions = problem.per_score(problem.targets @ problem.directions)[::-1]
+    farthest = (np.abs(positions) >= (1 - 1e-6) * np.abs(positions).max(axis=0)).argmax(axis=0)
+    scalings[:, :found] *= np.sign(positions[farthest, np.arange(found)])
     return scalings, shares / (squares.sum() or 1.0)
 
 
@@ -56,9 +54,12 @@ def principal_axes(problem: QuadraticProblem, k: int) -> tuple[Array, Array]:
 
 def _graded_svd(matrix: Array) -> tuple[Array, Array]:
     """Left singular vectors and singular values, accurate whatever the units of the rows."""
-    U, values, _ = linalg.svd(matrix, full_matrices=False)
-    if values[0] / _RANGE_FOR_SVD**0.5 < values[-1]:
-        return U, values
-    # Jacobi's method with full pivoting is slower, but keeps small values to full precision.
-    values, U, _, work, _, _ = linalg.lapack.dgejsv(matrix, joba=2, jobu=0, jobv=0, jobr=0, jobp=1)
-    return U, values * (work[0] / work[1])
+    U, values, Vt = linalg.svd(matrix, full_matrices=False)
+    V = Vt.T
+    if not values[0] / _RANGE_FOR_SVD**0.5 < values[-1]:
+        # Jacobi's method with full pivoting is slower, but keeps small values to full precision.
+        values, U, V, work, *_ = linalg.lapack.dgejsv(matrix, joba=2, jobr=0, jobp=1)
+        values = values * (work[0] / work[1])
+    # U's entries are accurate only against 1. Those of short rows keep their digits in matrix·V.
+    short = np.abs(matrix).max(axis=1, keepdims=True) < values
+    return np.where(short, matrix @ V / values, U), values

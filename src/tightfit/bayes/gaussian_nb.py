@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from tightfit.bayes.base import Scorer, check_priors, log
 from tightfit.bayes.naive_base import NaiveBayes
@@ -98,7 +97,7 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         return log(self.class_prior_)
 
     def _scorer(self) -> Scorer:
-        used = self.var_.any(axis=0)
+        used = np.asarray(self.var_.any(axis=0))
         theta, precision = self.theta_ * used, np.where(used, 1 / self.var_, 0.0)
         base = self._log_priors() - np.log(2 * np.pi * self.var_[:, used]).sum(axis=1) / 2
         # Expanded squares are two matrix products, and leave sparse rows sparse. Columns with a
@@ -115,11 +114,7 @@ class GaussianNB(NaiveBayes[list[Moments]]):
             x = (block if len(near) == len(used) else block[:, near]).astype(np.float64, copy=False)
             scores: Array = base + x @ linear - (x * x) @ square / 2
             if far.any():
-                x = (
-                    dense(block[:, np.flatnonzero(far)])
-                    if sparse.issparse(block)
-                    else block[:, far]
-                )
+                x = dense(block[:, np.flatnonzero(far)])
                 for k in range(len(base)):
                     scores[:, k] -= (x - far_theta[k]) ** 2 @ far_precision[k] / 2
             return scores

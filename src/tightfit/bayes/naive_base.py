@@ -88,7 +88,7 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
 
     def _adopt(self, classes: Array, sums: Sums, details: dict[str, str] | None = None) -> Self:
         with np.errstate(all="ignore"):
-            vars(self).update(self._estimate(sums), classes_=classes)
+            self.__dict__.update(self._estimate(sums), classes_=classes)
             certificate = residual_certificate(self._residuals(sums), None, details)
         self._record(certificate, "Values or weights are too far apart for float64: rescale them.")
         return self

@@ -69,7 +69,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
             moments.append(rows)
             covariances.append(shrunk(covariance, amount, 1.0))
         shares = sample.counts / sample.counts.sum()
-        data = self._pooled(sample, moments, sum(map(np.multiply, shares, covariances)))
+        data = self._pooled(sample, moments, np.asarray(sum(map(np.multiply, shares, covariances))))
         floor = self._floor()
         metrics = workers.map(lambda own: floored_metric(own, data.total, floor, None), covariances)
         return QuadraticProblem(data, covariances, metrics)
