@@ -165,3 +165,35 @@ def test_what_cannot_be_named_is_refused():
     averaged = sk.LogisticRegressionCV(l1_ratios=[0], refit=False, **SEARCH).fit(X, VALUES > 1)
     with pytest.raises(ValueError, match="refit=False"):
         verify(averaged, X, VALUES > 1)
+
+
+@pytest.mark.parametrize("y", [VALUES[:20], np.full(20, 0.1) + 0.2], ids=["wide", "constant"])
+def test_a_perfect_fit_is_not_refuted_for_its_rounding(y):
+    wide = np.random.default_rng(1).normal(size=(20, 50))
+    model = sk.LinearRegression().fit(wide, y)
+    model.intercept_ = np.nextafter(model.intercept_, np.inf)
+    assert verify(model, wide, y).ok
+    model.intercept_ += 1e-10
+    assert verify(model, wide, y).status == "refuted"
+
+
+def test_a_bad_target_is_named_beside_one_in_large_units():
+    Y = np.c_[1e6 * VALUES, VALUES]
+    model = sk.Ridge().fit(X, Y)
+    model.coef_[1, 0] += 5
+    assert "number 1 has the widest gap, 0.9" in str(verify(model, X, Y))
+
+
+def test_dependent_columns_keep_their_names():
+    frame = pd.DataFrame({"metres": X[:, 0], "age": X[:, 1], "feet": X[:, 0] / 0.3048})
+    assert "'metres', 'feet'" in str(
+        verify(sk.LinearRegression().fit(frame, VALUES), frame, VALUES)
+    )
+
+
+def test_a_class_without_weight_is_given_as_the_reason():
+    y = np.digitize(VALUES, [0, 2])
+    model = sk.LogisticRegression(**TIGHT).fit(X, y, 1.0 * (y > 0))
+    certificate = verify(model, X, y, sample_weight=1.0 * (y > 0))
+    assert not certificate.ok
+    assert "A class has no rows" in str(certificate)

@@ -55,7 +55,7 @@ def test_it_names_columns_and_survives_saving(tmp_path):
     X, y, _ = classification(0, d=2, classes=3)
     frame, labels = pd.DataFrame(X, columns=["age", "dose"]), np.array(["a", "b", "c"])[y]
     model = LogisticRegression(penalty=None).fit(frame, labels)
-    assert model.summary().names[:4] == ("b: intercept", "b: age", "b: dose", "c: intercept")
+    assert model.summary().names[:4] == ("b: (intercept)", "b: age", "b: dose", "c: (intercept)")
     save(model, tmp_path / "model")
     assert load(tmp_path / "model").summary().to_dict() == model.summary().to_dict()
     model._likelihood_["stderr"] = np.ones(3)

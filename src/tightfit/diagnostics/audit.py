@@ -43,7 +43,8 @@ def changed_values(audited: Array, better: Array, y: Array, weight: Array) -> Ch
     mean = np.average(y, axis=0, weights=weight[present])
     spread = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weight[present]))
     moves = np.abs(better - audited)
-    changed = ~(moves <= _VISIBLE_MOVE * spread).all(axis=1)
+    moves[np.isnan(moves)] = math.inf
+    changed = np.asarray((moves > _VISIBLE_MOVE * spread).any(axis=1))
     return Changes(
         {**_counts(changed), "largest_change": float(moves.max())},
         f"{_share(changed)} would change by over {_VISIBLE_MOVE:.0%} of y's standard deviation; "
@@ -67,6 +68,10 @@ def with_excess(certificate: Certificate, compare: Callable[[], Changes]) -> Cer
     claim = f"the objective is {primal:.8g}, {size} above the optimum: {better:.8g} can be reached."
     if not math.isfinite(primal):
         claim = f"the parameters are not finite or break a constraint; {better:.8g} can be reached."
+    elif gaps := details.get("gaps"):
+        # One target in large units, or many sound parts, can dwarf the part that is refuted.
+        worst = int(np.argmax(np.nan_to_num(gaps)))
+        claim += f" Of its {len(gaps)} parts, number {worst} has the widest gap, {gaps[worst]:.2g}."
     changes = compare()
     claim += f" With that fit, {changes.sentence}"
     figures = {**details, "excess": excess, **changes.figures, "claim": claim}

@@ -6,12 +6,13 @@ states the problem, our solver supplies a hint, and the checker alone decides.
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tightfit.core.certificate import Certificate
-from tightfit.core.gap import gap_certificate
+from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.inputs import check_weights
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
@@ -32,12 +33,14 @@ from tightfit.linear.lasso_columns_solver import Columns
 from tightfit.linear.logistic_solver import solve_logistic
 from tightfit.linear.ridge import Ridge
 from tightfit.linear.ridge_base import MAX_ITER
-from tightfit.linear.ridge_problem import Model
+from tightfit.linear.ridge_problem import Model, RidgeProblem
 from tightfit.linear.ridge_solver import solve_ridge
 from tightfit.numerics.history import History
 from tightfit.numerics.row_blocks import dense
 
 _NEWTON_STEPS = 1000
+# LAPACK leaves residuals of up to about this share of y's spread in a perfect fit.
+_PERFECT_FIT = 1e-12
 
 # The verdict, and the best fit that the checker was shown.
 Outcome = tuple[Certificate, Model]
@@ -107,17 +110,33 @@ def _logistic_twin(model: Any, kind: str) -> logistic.LogisticRegression:
 def _check_ridge(twin: Ridge, data: tuple[Data, Data, Data], tol: float, pool: Workers) -> Outcome:
     design, y = twin._read(*data, pool, reset=False)
     coef, intercept = twin._parameters(y.size // len(y))
-    best, parts, details = (coef.copy(), intercept.copy()), {}, {}
+    best, names = (coef.copy(), intercept.copy()), getattr(twin, "feature_names_in_", None)
+    parts: dict[int, Bounds] = {}
+    details: dict[str, Any] = {}
     for targets, problem in twin._problems(design, y):
         model = coef[targets], intercept[targets]
-        bounds = problem.check(model, tol)
+        bounds = _forgive_rounding(problem, problem.check(model, tol))
         if any(part.status(tol) != "certified" for part in bounds):
             hint = solve_ridge(problem, tol / 100, MAX_ITER, Progress()).model
-            bounds = problem.check(model, tol, hint)
+            bounds = _forgive_rounding(problem, problem.check(model, tol, hint))
             best[0][targets], best[1][targets] = hint
         parts.update(zip(targets.tolist(), bounds, strict=True))
-        details.update(problem.details(None))
+        details.update(problem.details(None if names is None else list(names)))
     return gap_certificate([parts[target] for target in sorted(parts)], tol, details), best
+
+
+def _forgive_rounding(problem: RidgeProblem, bounds: list[Bounds]) -> list[Bounds]:
+    """Our solver polishes a perfect fit to the last bit, which is no case against another's."""
+    is_constant = np.ptp(problem.Y, axis=0) == 0
+    squares = problem.design.total_weight * problem.Y[0] ** 2
+    floors = _PERFECT_FIT**2 * np.where(is_constant, squares, _variation(problem))
+    return [replace(one, floor=max(one.floor, f)) for one, f in zip(bounds, floors, strict=True)]
+
+
+def _variation(problem: RidgeProblem) -> Array:
+    """About y's mean even without an intercept, so that no shift of y widens the floor."""
+    weight = problem.design.weight
+    return np.asarray(weight @ (problem.Y - np.average(problem.Y, axis=0, weights=weight)) ** 2)
 
 
 def _check_elastic_net(
@@ -148,7 +167,7 @@ def _check_logistic(
     twin: logistic.LogisticRegression, data: tuple[Data, Data, Data], tol: float, pool: Workers
 ) -> Outcome:
     X, y, weight = twin._read(*data, reset=False)
-    problem = logistic._problem(X, y, weight, twin.classes_, pool, twin._objective())
+    problem = twin._problem(X, y, weight, twin.classes_, pool)
     model = twin._parameters(problem.n_outputs)
     certificate = problem.check(model, tol)
     if certificate.ok or "separation" in certificate.details:

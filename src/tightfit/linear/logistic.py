@@ -1,51 +1,38 @@
 """The logistic regression estimator."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import check_training_data, class_multipliers, encode_labels, find_classes
+from tightfit.core.inputs import find_classes
 from tightfit.core.parameters import (
-    check_choice,
     check_flag,
     check_integer,
     check_max_iter,
-    check_number,
     check_tol,
-    refuse,
 )
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.base import LinearModel, present_rows
+from tightfit.core.threads import thread_pool
+from tightfit.core.types import Data
+from tightfit.linear.logistic_base import MAX_ITER, LogisticModel
 from tightfit.linear.logistic_descent_solver import full_batches, mini_batches, solve_by_descent
 from tightfit.linear.logistic_inference import is_record, likelihood_record, logistic_summary
 from tightfit.linear.logistic_iterate import Solution
-from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import solve_logistic
 from tightfit.linear.ridge_problem import Model
 from tightfit.linear.summary import Summary, column_names
 from tightfit.numerics.history import History
-from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.whitening import WIDEST_DIRECT
 
-_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd", "sgd")
-_PENALTIES = ("deprecated", "l2", "l1", "elasticnet", None)
-_MAX_ITER = 1000
 
-
-class LogisticRegression(ClassifierMixin, LinearModel):
+class LogisticRegression(LogisticModel):
     """Binary or multinomial logistic regression: minimises C·Σ log-loss + penalty, and proves it.
 
     Parameters
@@ -96,7 +83,6 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     certificate_ : Certificate
     """
 
-    classes_: Array
     _likelihood_: dict[str, Any] | None
 
     def __init__(
@@ -113,7 +99,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         random_state: Any = None,
         solver: str = "lbfgs",
         batch_size: int | None = None,
-        max_iter: int | None = _MAX_ITER,
+        max_iter: int | None = MAX_ITER,
         verbose: bool | int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -136,9 +122,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify."""
-        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, _MAX_ITER)
+        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, MAX_ITER)
         check_flag("dual", self.dual)
-        objective, solve = self._objective(), self._method()
+        self._objective()
+        solve = self._method()
         if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
             warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
         X, y, weight = self._read(X, y, sample_weight, reset=True)
@@ -151,7 +138,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         progress = Progress("LogisticRegression", self.verbose)
         history = History(progress)
         with thread_pool(self.n_jobs) as workers:
-            problem = _problem(X, y, weight, classes, workers, objective)
+            problem = self._problem(X, y, weight, classes, workers)
             solution = solve(problem, tol, max_iter, history, self._start(problem))
             at_maximum = solution.certificate.ok and not problem.penalised
             self._likelihood_ = likelihood_record(problem, solution.model) if at_maximum else None
@@ -162,28 +149,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         progress.say(solution.certificate)
         # Newton's method needs the default limit only where more steps would not help either.
         exhausted = history.iterations >= max_iter and (
-            max_iter < _MAX_ITER or self.solver in ("gd", "sgd")
+            max_iter < MAX_ITER or self.solver in ("gd", "sgd")
         )
         self._record(solution.certificate, _advice(problem, solution, self.solver, exhausted))
         return self
-
-    def decision_function(self, X: Data) -> Array:
-        """Each class's score; for two classes, the log-odds of the second."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Data) -> Array:
-        """The most probable class of each row."""
-        best = self._class_scores(X).argmax(axis=1)
-        return np.asarray(self.classes_[best])
-
-    def predict_proba(self, X: Data) -> Array:
-        """Probabilities, with a column for each of `classes_`."""
-        return np.asarray(special.softmax(self._class_scores(X), axis=1))
-
-    def predict_log_proba(self, X: Data) -> Array:
-        """Logarithms of the probabilities, finite even where those round to zero."""
-        return np.asarray(special.log_softmax(self._class_scores(X), axis=1))
 
     def summary(self, level: float = 0.95) -> Summary:
         """Standard errors, tests, intervals and likelihood figures of an unpenalised fit.
@@ -200,64 +169,6 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             )
         raise ValueError(f"summary() needs a certified maximum likelihood. {self.certificate_}")
 
-    def sparsify(self) -> Self:
-        """Keep `coef_` as a sparse matrix, which is smaller where most of it is zero."""
-        check_is_fitted(self)
-        self.coef_ = sparse.csr_array(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Keep `coef_` as an array again."""
-        check_is_fitted(self)
-        self.coef_ = dense(self.coef_)
-        return self
-
-    def _scores(self, X: Data) -> Array:
-        return LinearModel._scores(self._densified(), X)
-
-    def _parameters(self, n_outputs: int) -> tuple[Array, Array]:
-        return LinearModel._parameters(self._densified(), n_outputs)
-
-    def _densified(self) -> Self:
-        return copy.copy(self).densify() if sparse.issparse(getattr(self, "coef_", 0)) else self
-
-    def _class_scores(self, X: Data) -> Array:
-        scores = self._scores(X)
-        return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        tol = check_tol(self.tol) if tol is None else tol
-        X, y, weight = self._read(X, y, sample_weight, reset=False)
-        with thread_pool(self.n_jobs) as workers:
-            problem = _problem(X, y, weight, self.classes_, workers, self._objective())
-            model = self._parameters(problem.n_outputs)
-            certificate = problem.check(model, tol)
-            if certificate.status != "undecided":
-                return certificate
-            best = solve_logistic(problem, tol / 100, _MAX_ITER, History(), model)
-            return problem.check(model, tol, best.model, best.ray)
-
-    def _objective(self) -> dict[str, Any]:
-        """The checked parameters that define the problem."""
-        C = check_number("C", self.C, above=0, allow_inf=True)
-        penalty = check_choice("penalty", self.penalty, _PENALTIES)
-        ratio = 0.0 if self.l1_ratio is None else self.l1_ratio
-        ratio = check_number("l1_ratio", ratio, at_least=0, at_most=1)
-        if penalty is None:
-            C = math.inf
-        elif penalty == "elasticnet" and self.l1_ratio is None:
-            refuse("l1_ratio", "a number when penalty is 'elasticnet'", None)
-        elif penalty in ("l1", "l2"):
-            ratio = float(penalty == "l1")
-        scaling = check_number("intercept_scaling", self.intercept_scaling, above=0)
-        liblinear = check_choice("solver", self.solver, _SOLVERS) == "liblinear"
-        return {
-            "C": C,
-            **({"l1_ratio": ratio} if ratio and math.isfinite(C) else {}),
-            "fit_intercept": check_flag("fit_intercept", self.fit_intercept),
-            "intercept_scaling": scaling if liblinear else None,
-        }
-
     def _method(self) -> Callable[..., Solution]:
         size = self.batch_size
         size = None if size is None else check_integer("batch_size", size, at_least=1)
@@ -265,20 +176,6 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             random = check_random_state(self.random_state)
             return partial(solve_by_descent, partial(mini_batches, size, random))
         return partial(solve_by_descent, full_batches) if self.solver == "gd" else solve_logistic
-
-    def _read(
-        self, X: Data, y: Data, sample_weight: Data, *, reset: bool
-    ) -> tuple[Matrix, Array, Array]:
-        """The data, with class weights folded into the rows' weights."""
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=reset)
-        if self.class_weight is not None:
-            if not isinstance(self.class_weight, dict) and self.class_weight != "balanced":
-                refuse("class_weight", "None, 'balanced' or a dict", self.class_weight)
-            labels, codes = np.unique(y, return_inverse=True)
-            weight *= class_multipliers(self.class_weight, labels, codes, weight)[codes]
-            if not weight.any():
-                raise ValueError("class_weight gives every row a weight of zero.")
-        return X, y, weight
 
     def _start(self, problem: LogisticProblem) -> Model | None:
         shape = (problem.n_outputs, problem.design.n_features)
@@ -290,29 +187,17 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         return None
 
     def _check_state(self) -> None:
-        n_classes = len(self._require_array("classes_", (None,), "biufUSOMm"))
-        if n_classes < 2:
-            raise ValueError("classes_ must hold at least two classes")
-        n_outputs = 1 if n_classes == 2 else n_classes
-        width = getattr(self, "n_features_in_", -1)
+        n_outputs, width = self._stored_shape()
         self._require_array("coef_", (n_outputs, width), or_sparse=True)
         self._require_array("intercept_", (n_outputs,))
         record = getattr(self, "_likelihood_", {})
-        if record is not None and not is_record(record, n_classes - 1, width):
+        if record is not None and not is_record(record, len(self.classes_) - 1, width):
             raise ValueError("the figures for summary() are missing or do not fit the model")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = self.solver != "liblinear"
         return tags
-
-
-def _problem(
-    X: Matrix, y: Array, weight: Array, classes: Array, workers: Workers, objective: dict[str, Any]
-) -> LogisticProblem:
-    X, codes, weight = present_rows(X, encode_labels(y, classes, weight), weight)
-    kind = L1LogisticProblem if "l1_ratio" in objective else LogisticProblem
-    return kind(X, codes, weight, workers, n_classes=len(classes), **objective)
 
 
 def _advice(problem: LogisticProblem, solution: Solution, solver: str, exhausted: bool) -> str:

@@ -94,7 +94,7 @@ def logistic_summary(
     """Wald tests for each class against the first, and the likelihood-ratio test of them all."""
     estimate, stderr = record["estimate"], record["stderr"]
     intercept = estimate.shape[1] > len(columns)
-    names = ["intercept"] * intercept + list(columns)
+    names = ["(intercept)"] * intercept + list(columns)
     first, *others = map(str, classes.tolist())
     if len(others) > 1:
         names = [f"{label}: {name}" for label in others for name in names]

@@ -17,7 +17,8 @@ from scipy import linalg, special
 
 from tightfit.core.types import Array
 from tightfit.linear.logistic_curvature import entries_of, entry_hessian
-from tightfit.linear.logistic_problem import LogisticProblem, Point
+from tightfit.linear.logistic_objective import Point
+from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.compensated import affine
 from tightfit.numerics.design import EPS

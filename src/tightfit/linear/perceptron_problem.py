@@ -94,12 +94,12 @@ class SeparationProblem:
         """The certificate of `model`. `mistakes` is reported as given, and decides nothing."""
         coef, intercept = model
         margins = self.margins(coef, intercept)
-        wrong = ~(margins > 0).all(axis=1)
+        wrong = np.asarray(~(margins > 0).all(axis=1))
         details: dict[str, Any] = {
             "mistakes": _count(mistakes.sum()),
             "rows": len(wrong),
             "rows_not_separated": int(wrong.sum()),
-            "separated": tuple((margins > 0).all(axis=0).tolist()),
+            "separated": tuple((margins.min(axis=0) > 0).tolist()),
         }
         status: Any = "undecided"
         if intercept.any() and not self.bias:

@@ -54,7 +54,7 @@ def pack(X: Matrix, bias: bool) -> Rows:
     # One array type for read-only and writable input, so that the steps compile once.
     values = np.ascontiguousarray(values).view()
     values.flags.writeable = False
-    return values, np.require(columns, np.int32, "CW"), starts.astype(np.int64), float(bias)
+    return values, np.require(columns, np.int32, ["C", "W"]), starts.astype(np.int64), float(bias)
 
 
 def run_perceptron(
