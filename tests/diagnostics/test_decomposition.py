@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import ExtraTreeRegressor
@@ -117,3 +118,19 @@ def test_containers_and_seeds(form):
 def test_errors_name_the_cause(options, message):
     with pytest.raises(ValueError, match=message):
         bias_variance(Ridge(), X, **{"y": Y, **options})
+
+
+@pytest.mark.parametrize("truth", [None, F])
+def test_a_precomputed_kernel_gives_the_figures_of_its_rows(truth):
+    options = {"truth": truth, "n_rounds": 5, "random_state": 0}
+    found = bias_variance(KernelRidge(kernel="precomputed"), X @ X.T, Y, **options)
+    expected = bias_variance(KernelRidge(), X, Y, **options)
+    np.testing.assert_allclose([found.error, found.variance], [expected.error, expected.variance])
+    with pytest.raises(ValueError, match="must be square"):
+        bias_variance(KernelRidge(kernel="precomputed"), X, Y, **options)
+
+
+def test_a_classifier_that_never_errs_has_an_error_of_exactly_zero():
+    y = np.arange(60) % 2
+    result = bias_variance(KNeighborsClassifier(1), y[:, None], y, n_rounds=20, random_state=0)
+    assert result.error == result.variance == result.stderr["error"] == 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -132,10 +132,10 @@ def bias_variance(
     if test is None:
         train, test = (train, train) if simulated else _hold_out(train, test_size, random)
     target = test.values(noise_variance) if classes is None else test.labels(classes)
-    experiment = Experiment(train, resample, classes, noise_variance)
     *seeds, last_seed = random.randint(2**31 - 1, size=n_rounds + 1).tolist()
     results = []
     for variant in variants:
+        experiment = Experiment(train, resample, classes, noise_variance, _is_pairwise(variant, X))
         jobs = (delayed(_refit)(variant, experiment, test.X, *one) for one in enumerate(seeds))
         predictions = np.array(Parallel(n_jobs)(jobs))
         if isinstance(target, Values):
@@ -162,6 +162,14 @@ def _variants(estimator: Any, name: str | None, values: Any) -> tuple[list[Any],
     if name is None or not values:
         raise ValueError("A sweep needs param_name, and a list of values in param_range.")
     return [clone(estimator).set_params(**{name: value}) for value in values], values
+
+
+def _is_pairwise(estimator: Any, X: Data) -> bool:
+    if not get_tags(estimator).input_tags.pairwise:
+        return False
+    if np.shape(X)[1:] != np.shape(X)[:1]:
+        raise ValueError(f"A precomputed X must be square; its shape is {np.shape(X)}.")
+    return True
 
 
 def _read_test(X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> Sample | None:
@@ -206,8 +214,9 @@ def _refit(estimator: Any, experiment: Experiment, X_test: Data, number: int, se
         if name.split("__")[-1] == "random_state" and value is None
     ]
     model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+    X, y, X_test = experiment.round(number, seed, X_test)
     try:
-        model.fit(*experiment.training_set(number, seed))
+        model.fit(X, y)
     except ValueError as error:
         error.add_note(f"bias_variance was fitting its resampled training set {number + 1}.")
         raise

@@ -72,6 +72,7 @@ def zero_one_terms(predictions: Array, target: Labels) -> Terms:
 
     def terms(shares: Array) -> dict[str, Array]:
         votes = (ballots @ shares).reshape(q.shape)
+        votes /= votes.sum(axis=1, keepdims=True)  # or a unanimous vote could round above 1
         main = votes.argmax(axis=1)
         bias = 1 - q[rows, main] - (0.0 if noise is None else noise)
         return _named(bias, noise, 1 - votes[rows, main], q[rows, main] - (votes * q).sum(axis=1))

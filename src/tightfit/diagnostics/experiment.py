@@ -13,11 +13,15 @@ from tightfit.diagnostics.error_terms import Labels, Values
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows, their targets with a column for each repeat, and the truth where it is known."""
+    """Rows, their targets with a column for each repeat, and the truth where it is known.
+
+    `positions` says which of the caller's rows these are.
+    """
 
     X: Data
     Y: Array
     truth: Array | None
+    positions: Array
 
     @classmethod
     def read(cls, X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> "Sample":
@@ -42,11 +46,11 @@ class Sample:
             if numeric and truth.ndim > 1:
                 raise ValueError(f"truth must give one value for each row; got {truth.shape}.")
         check_consistent_length(X, Y, truth)
-        return cls(X, Y, truth)
+        return cls(X, Y, truth, np.arange(len(Y)))
 
     def take(self, rows: Array) -> "Sample":
         truth = None if self.truth is None else self.truth[rows]
-        return Sample(getattr(self.X, "iloc", self.X)[rows], self.Y[rows], truth)
+        return Sample(_by_position(self.X)[rows], self.Y[rows], truth, self.positions[rows])
 
     def values(self, noise_variance: float | None) -> Values:
         """What a regressor is measured against on these rows."""
@@ -77,20 +81,29 @@ class Sample:
 
 @dataclass(frozen=True)
 class Experiment:
-    """Draws training sets. `classes` is None under squared loss."""
+    """Draws training sets. `classes` is None under squared loss.
+
+    `pairwise` means that X is a precomputed kernel or distance, with a column for each row.
+    """
 
     train: Sample
     resample: str
     classes: Array | None
     noise_variance: float | None
+    pairwise: bool
 
-    def training_set(self, number: int, seed: int) -> tuple[Data, Array]:
-        """X and y for one round."""
+    def round(self, number: int, seed: int, X_test: Data) -> tuple[Data, Array, Data]:
+        """X and y to fit in one round, and the test rows as that fit must see them."""
         random, (n_rows, repeats) = np.random.default_rng(seed), self.train.Y.shape
         if self.resample == "targets":
-            return self.train.X, self._fresh_targets(number, random)
-        drawn = self.train.take(random.integers(n_rows, size=n_rows))
-        return drawn.X, drawn.Y[np.arange(n_rows), random.integers(repeats, size=n_rows)]
+            drawn, y = self.train, self._fresh_targets(number, random)
+        else:
+            drawn = self.train.take(np.asarray(random.integers(n_rows, size=n_rows)))
+            y = drawn.Y[np.arange(n_rows), random.integers(repeats, size=n_rows)]
+        if not self.pairwise:
+            return drawn.X, y, X_test
+        X, X_test = (_by_position(rows)[:, drawn.positions] for rows in (drawn.X, X_test))
+        return X, y, X_test
 
     def _fresh_targets(self, number: int, random: np.random.Generator) -> Array:
         truth, Y = self.train.truth, self.train.Y
@@ -105,6 +118,10 @@ class Experiment:
         # Each row keeps the size of its own noise, which may differ from row to row.
         observed = Y[np.arange(len(Y)), random.integers(Y.shape[1], size=len(Y))]
         return np.asarray(truth + random.choice([-1.0, 1.0], len(Y)) * (observed - truth))
+
+
+def _by_position(X: Data) -> Any:
+    return getattr(X, "iloc", X)
 
 
 def can_simulate(truth: Array | None, classes: Array | None) -> bool:
