@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tightfit.duality.callables import check_callables as check_callables
+    from tightfit.duality.fenchel import fenchel_dual as fenchel_dual
+    from tightfit.duality.functions import conjugate as conjugate
     from tightfit.duality.matrices import check_linear_program as check_linear_program
     from tightfit.duality.matrices import check_quadratic_program as check_quadratic_program
     from tightfit.duality.problem import Problem as Problem
@@ -19,6 +21,8 @@ _MODULES = {
     "check_callables": "callables",
     "check_linear_program": "matrices",
     "check_quadratic_program": "matrices",
+    "conjugate": "functions",
+    "fenchel_dual": "fenchel",
 }
 __all__ = sorted(_MODULES)
 

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from tightfit.duality.convexity import is_convex
 from tightfit.duality.display import Line, Printable, equation, indented, line
 from tightfit.duality.program import CONVENTION, Expr, Program
+from tightfit.duality.regions import Region, domain_of
+from tightfit.duality.signs import degree
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +37,18 @@ class KKTConditions(Printable):
     def _lines(self) -> list[Line]:
         heading = [line("Convention: ", CONVENTION), line("L = ", self.lagrangian)]
         return [*heading, *self._groups(), *map(line, self.notes)]
+
+
+def program_domain(program: Program) -> Region:
+    """Where the objective and all the constraints are defined."""
+    return domain_of(sp.Tuple(program.objective, *(c.function for c in program.constraints)))
+
+
+def is_convex_program(program: Program) -> bool:
+    """Whether f and each g are proven convex, and each h affine, whatever the parameters are."""
+    functions = [program.objective, *(item.function for item in program.inequalities)]
+    affine = all(degree(item.function, program.variables) <= 1 for item in program.equalities)
+    return affine and all(is_convex(item, program.variables) for item in functions)
 
 
 def kinks(program: Program) -> list[Expr]:

@@ -116,6 +116,12 @@ def statement(program: Program) -> list[Line]:
     ]
 
 
+def as_latex(lines: Iterable[Line]) -> str:
+    """Lines as an `aligned` block."""
+    rows = " \\\\\n".join(f"& {item.latex()}" for item in lines)
+    return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
+
+
 class Printable:
     """Prints as text, has `latex()`, and renders in a notebook."""
 
@@ -124,8 +130,7 @@ class Printable:
 
     def latex(self) -> str:
         """The same lines as an `aligned` block, for LaTeX's math mode with amsmath."""
-        rows = " \\\\\n".join(f"& {item.latex()}" for item in self._lines())
-        return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
+        return as_latex(self._lines())
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"

@@ -11,6 +11,7 @@ import sympy as sp
 
 from tightfit.duality.program import Expr, Symbol
 from tightfit.duality.regions import (
+    NONNEGATIVE,
     NONZERO,
     POSITIVE,
     ZERO,
@@ -20,6 +21,8 @@ from tightfit.duality.regions import (
     real_zeros,
     simplified,
 )
+
+_HIGHEST_POWER = 8
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class _Elimination:
             yield branch
             return
         rules = (self.substitute, self.factor, self.restrict, self.roots, self.triangulate)
-        for rule in (*rules, self.divide, self.quadratic, self.invert):
+        for rule in (*rules, self.divide, self.quadratic, self.pure_power, self.invert):
             if (found := rule(equations, branch)) is not None:
                 yield from found
                 return
@@ -88,7 +91,7 @@ class _Elimination:
     def polynomials(
         self, equations: list[Expr], degree: int
     ) -> Iterator[tuple[Symbol, list[Expr], list[Expr]]]:
-        """An unknown in which an equation has this degree, the coefficients, the other equations."""
+        """An unknown in which an equation has this degree, the coefficients, and the rest."""
         for x in self.unknowns:
             for item in equations:
                 polynomial = item.as_poly(x) if x in item.free_symbols else None
@@ -140,7 +143,7 @@ class _Elimination:
         return None
 
     def triangulate(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        """A lexicographic Gröbner basis has the same zeros, and one equation in the last unknown."""
+        """A lexicographic Gröbner basis has the same zeros, and isolates the last unknown."""
         symbols = set().union(*(item.free_symbols for item in equations))
         if len(equations) < 2 or not symbols <= set(self.unknowns):
             return None
@@ -173,20 +176,50 @@ class _Elimination:
             return [*found, *self.solve([a, b * x + c, *rest], branch)]
         return None
 
+    def pure_power(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """Solve a·(x − centre)ⁿ + b = 0."""
+        for n in range(3, _HIGHEST_POWER + 1):
+            for x, coefficients, rest in self.polynomials(equations, n):
+                a, centre = coefficients[0], -coefficients[1] / (n * coefficients[0])
+                b = sp.cancel(sp.Poly(coefficients, x).as_expr() - a * (x - centre) ** n)
+                if b.has(*self.unknowns) or a.has(*self.unknowns):
+                    continue
+                proper = branch.given(Sign(a, NONZERO))
+                found = self.assign(x, centre, [b, *rest], proper)
+                for side in (1, -1):
+                    size = -(side**n) * b / a
+                    root = centre + side * size ** sp.Rational(1, n)
+                    found += self.assign(x, root, rest, proper.given(Sign(size, POSITIVE)))
+                lower = sp.Poly(coefficients[1:], x).as_expr()
+                return [*found, *self.solve([a, lower, *rest], branch)]
+        return None
+
     def invert(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        """Undo exp or log in an equation a·exp(u) + b = 0 or a·log(u) + b = 0."""
+        """Undo the call in a·call(u) + b = 0, where it is exp, log or a root."""
         for item in equations:
             rest = [e for e in equations if e is not item]
-            for call in sorted(item.atoms(sp.exp, sp.log), key=str):
-                inside, stand_in = call.args[0], sp.Dummy()
+            for call in sorted(item.atoms(sp.exp, sp.log, sp.Pow), key=str):
+                stand_in = sp.Dummy()
                 linear = item.xreplace({call: stand_in})
                 a, b = linear.diff(stand_in), linear.xreplace({stand_in: 0})
-                own = inside.free_symbols & set(self.unknowns)
-                if not own or not a.is_Rational or b.has(*own):
+                if a.has(stand_in) or not (undone := self.undone(call, -b / a)):
                     continue
-                if call.func is sp.log:
-                    return list(self.solve([inside - sp.exp(-b / a), *rest], branch))
-                if not b.has(*self.unknowns):
-                    positive = branch.given(Sign(-b / a, POSITIVE))
-                    return list(self.solve([inside - sp.log(-b / a), *rest], positive))
+                equation, *conditions = undone
+                found = self.solve([equation, *rest], branch.given(Sign(a, NONZERO), *conditions))
+                return [*found, *self.solve([a, b, *rest], branch)]
         return None
+
+    def undone(self, call: Expr, value: Expr) -> tuple[Expr, ...]:
+        """call = value as a simpler equation, followed by its conditions. Empty if none is known."""
+        inside = call.args[0]
+        own = inside.free_symbols & set(self.unknowns)
+        if own and call.func is sp.log and not value.has(*own):
+            return (inside - sp.exp(value),)
+        if own and call.func is sp.exp and not value.has(*self.unknowns):
+            return inside - sp.log(value), Sign(value, POSITIVE)
+        if own and call.is_Pow and call.exp.is_Rational and call.exp.q > 1 and call.exp > 0:
+            rooted = any(p.exp.is_integer is not True and p.has(*own) for p in value.atoms(sp.Pow))
+            if not rooted:
+                equation = inside**call.exp.p - value**call.exp.q
+                return equation, Sign(value, NONNEGATIVE), Sign(inside, NONNEGATIVE)
+        return ()

@@ -1,15 +1,24 @@
 """`Problem`: one object for everything that can be asked of a constrained problem."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import sympy as sp
 
 from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag, check_number, check_tol
+from tightfit.duality.allowance import bounded
 from tightfit.duality.building import build_program, values_for
+from tightfit.duality.cases import Cases, cases
+from tightfit.duality.conditions import KKTConditions, is_convex_program, kkt_conditions
+from tightfit.duality.display import as_latex, line, statement
+from tightfit.duality.dual_programs import lagrange_dual, wolfe_dual
+from tightfit.duality.functions import ExtendedFunction, dual_function
 from tightfit.duality.program import CONVENTION, Expr, Program, Symbol
+from tightfit.duality.steps import Steps, steps
 
 if TYPE_CHECKING:
+    from tightfit.duality.gaps import DualityGap
     from tightfit.duality.solving import Solution
 
 
@@ -86,7 +95,7 @@ class Problem:
         parameters: Any = None,
         start: Any = None,
         *,
-        tol: float = 1e-8,
+        tol: float = 1e-6,
         time_limit: float = 5.0,
     ) -> "Solution":
         """Find a minimum and check it: exactly if `time_limit` seconds allow, else by numbers."""
@@ -96,18 +105,76 @@ class Problem:
         seconds = check_number("time_limit", time_limit, at_least=0)
         return solve(self._at(parameters), begin, check_tol(tol), seconds)
 
-    def check(self, point: Any, parameters: Any = None, *, tol: float = 1e-8) -> Certificate:
+    def check(
+        self, point: Any, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 5.0
+    ) -> Certificate:
         """Whether a point from anywhere is a minimum; `details["verdict"]` says what kind."""
         from tightfit.duality.checking import check
 
         values = values_for(self.variables, point, "variable")
-        return check(self._at(parameters), values, check_tol(tol))
+        seconds = check_number("time_limit", time_limit, at_least=0)
+        return check(self._at(parameters), values, check_tol(tol), seconds)
 
-    def kkt_conditions(self) -> Any:
+    def kkt_conditions(self) -> KKTConditions:
         """Stationarity, primal and dual feasibility, and complementary slackness."""
-        from tightfit.duality.conditions import kkt_conditions
-
         return kkt_conditions(self._program)
+
+    def cases(self, parameters: Any = None, *, time_limit: float = 30.0) -> Cases:
+        """Every KKT point, the parameter values where it holds, and why other cases fail.
+
+        Here and in the duals, `parameters` may give values to some parameters, or to none.
+        """
+        program = self._at(parameters, complete=False)
+        return bounded("The list of cases", time_limit, lambda: cases(program))
+
+    def dual_function(
+        self, parameters: Any = None, *, time_limit: float = 30.0
+    ) -> ExtendedFunction:
+        """q(λ, ν) = inf L over the variables, with the domain on which it is finite."""
+        program = self._at(parameters, complete=False)
+        return bounded("The dual function", time_limit, lambda: dual_function(program))
+
+    def dual_problem(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
+        """The Lagrange dual: maximise q over its domain. With `maximize`, it minimises −q."""
+        program = self._at(parameters, complete=False)
+        return self._of(
+            bounded("The dual", time_limit, lambda: lagrange_dual(program, dual_function(program)))
+        )
+
+    def wolfe_dual(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
+        """Maximise L subject to ∇L = 0 and λ ≥ 0. It warns unless the problem is proven convex."""
+        program = self._at(parameters, complete=False)
+        dual, convex = bounded(
+            "The Wolfe dual", time_limit, lambda: (wolfe_dual(program), is_convex_program(program))
+        )
+        if not convex:
+            from tightfit.core.estimator import warn
+
+            warn(
+                "The problem is not proven convex, so its Wolfe dual may not bound it.", UserWarning
+            )
+        return self._of(dual)
+
+    def duality_gap(
+        self, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 30.0
+    ) -> "DualityGap":
+        """The optimal values of the problem and of its Lagrange dual, and whether they meet."""
+        from tightfit.duality.gaps import lagrange_gap
+
+        program, tol = self._at(parameters), check_tol(tol)
+        return bounded("The dual", time_limit, lambda: lagrange_gap(program, tol, time_limit))
+
+    def steps(self, parameters: Any = None, *, time_limit: float = 10.0) -> Steps:
+        """The derivation from the problem to its dual, as text, as LaTeX and for notebooks."""
+        seconds = check_number("time_limit", time_limit, above=0)
+        return steps(self._at(parameters, complete=False), seconds)
+
+    def latex(self) -> str:
+        """The problem for LaTeX's math mode with amsmath."""
+        return as_latex([*statement(self._program), line(CONVENTION)])
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
 
     def _at(self, parameters: Any, *, complete: bool = True) -> Program:
         values = values_for(self.parameters, parameters, "parameter", complete=complete)
@@ -115,7 +182,9 @@ class Problem:
         for formula in (program.objective, *(item.function for item in program.constraints)):
             if formula.has(sp.zoo, sp.nan, sp.I):
                 raise ValueError(f"At these parameter values, {formula} is not a real function.")
-        return program
+        # Results quote the constraints as written, so those take the values too.
+        items = (replace(c, written=_relation_at(c.written, values)) for c in program.constraints)
+        return replace(program, constraints=tuple(items))
 
     def __repr__(self) -> str:
         sense = "maximise" if self._program.maximize else "minimise"
@@ -126,3 +195,7 @@ class Problem:
                 f"subject to {written.lhs} {written.rel_op} {written.rhs}  ({item.multiplier})"
             )
         return "\n".join([*lines, CONVENTION])
+
+
+def _relation_at(relation: Expr, values: dict[Symbol, Expr]) -> Expr:
+    return relation.func(*(side.xreplace(values) for side in relation.args), evaluate=False)

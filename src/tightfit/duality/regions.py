@@ -4,7 +4,7 @@ Conditions on one symbol, and linear conditions on many, are decided exactly. Ot
 they are, so a region is called empty only where that is proven.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise, product
 from typing import NamedTuple, TypeAlias
@@ -82,7 +82,7 @@ def as_condition(region: Iterable[Sign]) -> Expr:
     """The region as a SymPy condition."""
     parts = []
     for symbols, group in _by_symbols(region).items():
-        exact = _on_line(group) if len(symbols) == 1 else None
+        exact = on_line(group) if len(symbols) == 1 else None
         if exact is None:
             parts += [item.relation() for item in group]
         else:
@@ -90,10 +90,19 @@ def as_condition(region: Iterable[Sign]) -> Expr:
     return sp.And(*parts)
 
 
+def union(regions: Sequence[Region]) -> Expr:
+    """Several regions as one SymPy condition."""
+    symbols = {s for region in regions for item in region for s in item.formula.free_symbols}
+    lines = [on_line(region) for region in regions] if len(symbols) == 1 and all(regions) else []
+    if lines and None not in lines:
+        return _describe(sp.Union(*lines), *symbols)
+    return sp.Or(*map(as_condition, regions))
+
+
 def simplified(region: Iterable[Sign]) -> Region | None:
     """The same set without conditions that follow from the rest. None if it is proven empty."""
     kept = []
-    for item in dict.fromkeys(region):
+    for item in _merged(region):
         possible = _evident_signs(item.formula)
         if not possible & item.allowed:
             return None
@@ -106,6 +115,21 @@ def simplified(region: Iterable[Sign]) -> Region | None:
         if _is_linear(item.formula) and possible_signs(item.formula, others) <= item.allowed:
             kept = others
     return tuple(kept)
+
+
+def _merged(region: Iterable[Sign]) -> list[Sign]:
+    """One condition for each formula, so that u ≥ 0 and u ≠ 0 read as u > 0."""
+    allowed: dict[Expr, frozenset[int]] = {}
+    for formula, signs in region:
+        if -formula in allowed and formula != 0:
+            formula, signs = -formula, frozenset(-sign for sign in signs)
+        allowed[formula] = allowed.get(formula, ANY_SIGN) & signs
+    return [
+        Sign(formula, signs)
+        if signs in _RELATIONS
+        else Sign(-formula, frozenset(-sign for sign in signs))
+        for formula, signs in allowed.items()
+    ]
 
 
 def possible_signs(formula: Expr, region: Iterable[Sign]) -> frozenset[int]:
@@ -144,7 +168,7 @@ def _by_symbols(region: Iterable[Sign]) -> dict[frozenset[Symbol], Region]:
 def _is_empty(region: list[Sign]) -> bool:
     for symbols, group in _by_symbols(region).items():
         curved = len(symbols) == 1 and not all(_is_linear(item.formula) for item in group)
-        if curved and _on_line(group) is sp.EmptySet:
+        if curved and on_line(group) is sp.EmptySet:
             return True
     # Each nonlinear term counts as one more unknown, which can only enlarge the set.
     rows = [
@@ -183,7 +207,7 @@ def _contradictory(rows: list[tuple[Expr, bool]]) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _on_line(group: Region) -> Expr | None:
+def on_line(group: Region) -> Expr | None:
     """The exact set where conditions on one symbol hold, tested between all places of change."""
     (symbol,) = group[0].formula.free_symbols
     formulas = [item.formula for item in group]

@@ -1,0 +1,162 @@
+"""The infimum of f(x) + s·x over one variable, for every slope s. It is −f*(−s)."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+import sympy as sp
+
+from tightfit.duality.convexity import is_convex
+from tightfit.duality.elimination import solutions
+from tightfit.duality.pieces import Piece, lower_envelope
+from tightfit.duality.program import Expr, Symbol
+from tightfit.duality.regions import (
+    NONNEGATIVE,
+    POSITIVE,
+    ZERO,
+    Region,
+    Sign,
+    Unproven,
+    contains,
+    simplified,
+)
+from tightfit.duality.segments import Segment, segments
+
+SLOPE = sp.Dummy("s", real=True)
+
+
+@lru_cache(maxsize=256)
+def tilted_infimum(formula: Expr, x: Symbol, domain: Region, level: bool) -> tuple[Piece, ...]:
+    """Pieces in terms of `SLOPE`. Outside all of them the infimum is −∞.
+
+    If `level`, they need only be right at s = 0, where the equations are often easier.
+    """
+    parts = segments(formula, x, domain)
+    if not level and _is_convex(parts):
+        return tuple(_joined([kept for piece in _tangents(parts) for kept in piece.given()]))
+    return tuple(_joined(_compared(parts, sp.S.Zero if level else SLOPE)))
+
+
+def _is_convex(parts: list[Segment]) -> bool:
+    for part in parts:
+        known = part.low.is_number and part.high.is_number
+        if not is_convex(part.formula, [part.x], {part.x: (part.low, part.high)} if known else {}):
+            return False
+    return all(
+        left.high == right.low
+        and not left.value(1).is_infinite
+        and left.value(1) == right.value(-1)
+        and (right.slope(-1) - left.slope(1)).is_extended_nonnegative
+        for left, right in pairwise(parts)
+    )
+
+
+def _tangents(parts: list[Segment]) -> Iterator[Piece]:
+    """A convex function is least where −s is among its subgradients, or else only in the limit."""
+    before = -sp.oo
+    for part in parts:
+        first, last = part.slope(-1), part.slope(1)
+        yield from _corner(part, -1, before, first)
+        if first != last:
+            slopes = _slopes_between(first, last, POSITIVE)
+            found = _stationary(part, SLOPE, slopes)
+            if not found:
+                raise Unproven(f"the derivative of {part.formula} was not inverted")
+            # These slopes are all taken, so a lone formula needs no conditions of its own.
+            yield from [Piece(found[0].value, slopes)] if len(found) == 1 else found
+        before = last
+    yield from _corner(parts[-1], 1, before, sp.oo)
+
+
+def _corner(part: Segment, side: int, least: Expr, most: Expr) -> Iterator[Piece]:
+    if least is sp.oo or most is -sp.oo:
+        return
+    if part.end(side).is_infinite:
+        slope = least if side > 0 else most
+        height = part.limit(part.formula - slope * part.x, side)
+        if not height.is_infinite:
+            yield Piece(height, (Sign(SLOPE + slope, ZERO),))
+    else:
+        region = _slopes_between(least, most, NONNEGATIVE)
+        yield Piece(part.value(side) + SLOPE * part.end(side), region)
+
+
+def _slopes_between(least: Expr, most: Expr, allowed: frozenset[int]) -> Region:
+    ends = ((least, -SLOPE - least), (most, most + SLOPE))
+    return tuple(Sign(room, allowed) for end, room in ends if not end.is_infinite)
+
+
+def _stationary(part: Segment, s: Expr, region: Region) -> list[Piece]:
+    x, found = part.x, []
+    ends = [(side, part.end(side)) for side in (1, -1) if not part.end(side).is_infinite]
+    for branch in solutions([part.formula.diff(x) + s], [x]):
+        # Where every x is stationary, the function is constant, and an end has its value.
+        if x in branch.values:
+            point = branch.values[x]
+            inside = [Sign(sp.expand(side * (end - point)), POSITIVE) for side, end in ends]
+            value = _neat((part.formula + s * x).xreplace({x: point}))
+            if not value.has(sp.nan, sp.zoo):
+                found += Piece(value, region).given(*branch.region, *inside)
+    return found
+
+
+def _neat(value: Expr) -> Expr:
+    def inside(call: Expr) -> Expr:
+        return sp.expand_log(sp.log(sp.factor(call.args[0])))
+
+    value = value.replace(lambda node: isinstance(node, sp.log), inside)
+    return min((sp.expand(value), sp.simplify(value), value), key=sp.count_ops)
+
+
+def _compared(parts: list[Segment], s: Expr) -> list[Piece]:
+    """Without convexity: the least of the stationary values and of the limits at the ends."""
+    bounded, candidates = [], []
+    for part, side in ((part, side) for part in parts for side in (-1, 1)):
+        if not part.end(side).is_infinite:
+            height = part.value(side)
+            if height is -sp.oo:
+                return []
+            if height is not sp.oo:
+                candidates.append(Piece(height + s * part.end(side), ()))
+            continue
+        slope = part.limit(part.formula / part.x, side)
+        if side * slope is -sp.oo:
+            return []
+        if not slope.is_infinite:
+            height = part.limit(part.formula - slope * part.x, side)
+            bounded.append(Sign(side * (s + slope), POSITIVE if height is -sp.oo else NONNEGATIVE))
+            if not height.is_infinite:
+                candidates.append(Piece(height, (Sign(s + slope, ZERO),)))
+    if simplified(bounded) is None:
+        return []
+    candidates += [piece for part in parts for piece in _stationary(part, s, ())]
+    return lower_envelope([kept for piece in candidates for kept in piece.given(*bounded)])
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    """Hand each piece that is a single slope to a neighbour whose formula holds there too."""
+    for point in [p for p in pieces if len(p.region) == 1 and p.region[0].allowed == ZERO]:
+        edge = point.region[0].formula
+        if edge.diff(SLOPE) not in (1, -1):
+            continue
+        there = {SLOPE: sp.expand(SLOPE - edge / edge.diff(SLOPE))}
+        for other in pieces:
+            if other != point and (wider := _extended(other, point, there)):
+                pieces = [wider if p == other else p for p in pieces if p != point]
+                break
+    return pieces
+
+
+def _extended(piece: Piece, point: Piece, there: dict[Symbol, Expr]) -> Piece | None:
+    edge = point.region[0].formula
+    region = tuple(
+        Sign(item.formula, item.allowed | ZERO)
+        if item.allowed == POSITIVE and item.formula in (edge, -edge)
+        else item
+        for item in piece.region
+    )
+    try:
+        agrees = sp.expand((piece.value - point.value).xreplace(there)) == 0
+        return Piece(piece.value, region) if agrees and contains(region, there) else None
+    except Unproven:
+        return None
