@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from tightfit.app import candidates
-from tightfit.app.candidates import Candidate
+from tightfit.app.candidate import Candidate
 from tightfit.app.main import run
 
 

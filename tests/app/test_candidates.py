@@ -1,11 +1,12 @@
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 import tightfit
-from tightfit.app.candidates import CANDIDATES, Candidate
+from tightfit.app.candidate import Candidate, Relative, each
+from tightfit.app.candidates import CANDIDATES
 from tightfit.core.names import PUBLIC_NAMES
 
 N_ROWS = 20
@@ -19,7 +20,7 @@ class Faulty(Candidate):
     fault: object = None
     from_rows: int = 0
 
-    def build(self, seed):
+    def build(self, *_):
         fault, from_rows = self.fault, self.from_rows
 
         class Model(tightfit.Ridge):
@@ -67,3 +68,26 @@ def test_each_candidate_is_a_public_name_with_one_task():
     assert len(set(names)) == len(names)
     assert set(names) <= set(PUBLIC_NAMES)
     assert {candidate.task for candidate in CANDIDATES} == {"classification", "regression"}
+
+
+@pytest.mark.parametrize("candidate", CANDIDATES, ids=lambda candidate: candidate.name)
+def test_each_candidate_fits_predicts_and_verifies(cli, offer, write, tmp_path, candidate):
+    offer(replace(candidate, search=candidate.search[-1:]))
+    r = np.random.default_rng(0)
+    x, kind = r.normal(size=120), r.integers(2, size=120)
+    y = 1000 * (x + 4 * kind)
+    y = y if candidate.task == "regression" else np.where(kind, "yes", "no")
+    rows = [*zip(x, np.array(["a", "b"])[kind], y, strict=True), ("", "a", y[kind == 0][0])]
+    table, model = write("x,kind,y", rows), tmp_path / "model"
+    options = ("--model", candidate.name, "--json", "--out", model)
+    result = json.loads(cli("fit", table, "--target", "y", *options).out)
+    assert result["models"][0]["score"] > 0.8
+    assert len(cli("predict", model, write("x,kind", ["-9,c", ",a"], "new.csv")).out.split()) == 3
+    assert cli("verify", model, table).code == 0
+
+
+def test_settings_can_follow_the_targets_unit_and_the_number_of_features():
+    search = each(C=(Relative(10, "target"),), gamma=(Relative(0.1, "features"),))
+    X, y = np.zeros((2, 4)), np.array([0.0, 600.0])
+    model = Candidate("SVR", "regression").build(search[0], 0, X, y)
+    assert (model.C, model.gamma) == (3000, 0.025)

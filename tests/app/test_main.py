@@ -25,6 +25,12 @@ BAD_INPUT = {
     "fit good.csv --target y --model Ridge": "Ridge is for regression",
     "fit good.csv --target y --metric luck": "Choose from",
     "fit good.csv --target y --task regression": "needs numbers",
+    "fit good.csv --target y --time-budget 0": "above 0",
+    "fit good.csv --target y --time-budget nan": "above 0",
+    "fit good.csv --target y --group z": "no column 'z'",
+    "fit good.csv --target y --group name --time-order": "one of them",
+    "fit good.csv --target y --time-order name": "a time in every row",
+    "predict model good.csv --level 90": "between 0 and 1",
     "fit good.csv --target y --seed -1": "--seed",
     "fit good.csv --target y --encoding runes": "runes",
     "fit good.csv --target y --out ./good.csv": "is an input",
@@ -76,7 +82,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_compiling_is_announced_once_and_ctrl_c_is_quiet(cli, penguins, tmp_path, monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         announce_compiling()
         announce_compiling()
         raise KeyboardInterrupt

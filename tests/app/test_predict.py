@@ -1,6 +1,8 @@
 import csv
 import io
 
+import numpy as np
+import polars as pl
 import pytest
 from sklearn.pipeline import make_pipeline
 
@@ -73,3 +75,34 @@ def test_models_saved_from_python(cli, write, tmp_path, encoded):
     assert predictions(cli("predict", tmp_path / "model", path).out) == ["0"] * 10 + ["1"] * 10
     assert "--target" in cli("verify", tmp_path / "model", path).err
     assert cli("verify", tmp_path / "model", path, "--target", "y").code == 0
+
+
+def test_probabilities_follow_the_prediction(cli, penguin_model, penguins):
+    written = pl.read_csv(io.StringIO(cli("predict", penguin_model, penguins).out))
+    model = tightfit.load(penguin_model)
+    assert written.columns == ["prediction", *(f"probability_{c}" for c in model.classes_)]
+    assert (written[:, 1:].to_numpy() == model.predict_proba(tightfit.read_table(penguins))).all()
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_intervals_hold_new_rows_as_often_as_stated(cli, write, tmp_path, level):
+    r = np.random.default_rng(0)
+    x = r.normal(size=6000)
+    rows = np.c_[x, x + r.standard_t(3, size=6000)]
+    cli("fit", write("x,y", rows[:2000].tolist()), "--target", "y", "--out", tmp_path / "model")
+    new = write("x,y", rows[2000:].tolist(), "new.csv")
+    written = pl.read_csv(
+        io.StringIO(cli("predict", tmp_path / "model", new, "--level", level).out)
+    )
+    held = (written["lower"].to_numpy() <= rows[2000:, 1]) & (
+        rows[2000:, 1] <= written["upper"].to_numpy()
+    )
+    assert held.mean() == pytest.approx(level, abs=0.03)
+
+
+def test_too_few_rows_give_no_interval_and_say_so(cli, write, tmp_path):
+    table = write("x,y", [(i, 1.5 * i) for i in range(8)])
+    cli("fit", table, "--target", "y", "--out", tmp_path / "model")
+    outcome = cli("predict", tmp_path / "model", table)
+    assert outcome.out.splitlines()[0] == "prediction"
+    assert "too few rows" in outcome.err

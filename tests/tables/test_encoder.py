@@ -140,3 +140,16 @@ def test_a_damaged_state_is_refused(damage):
     encoder.columns_[0].update(damage)
     with pytest.raises(ValueError, match="columns_"):
         encoder._check_state()
+
+
+def test_each_output_form_on_gaps_and_unseen_values():
+    table = pl.DataFrame({"x": [-2.0, 1.0, None, 4.0], "kind": ["b", "a", "A", None]})
+    new = pl.DataFrame({"x": [-5.0, None, 4.0], "kind": ["c", "B", None]})
+    raw, counts, codes = (
+        TableEncoder(output=output).fit(table).transform(new)
+        for output in ("raw", "counts", "codes")
+    )
+    assert raw.rows() == [(-5.0, None), (None, "b"), (4.0, None)]
+    assert raw.dtypes == [pl.Float64, pl.Enum(["A", "b"])]
+    assert counts.tolist() == [[0, 0, 0, 0, 0], [0, 1, 0, 1, 0], [6, 0, 0, 0, 1]]
+    assert codes.tolist() == [[1, 0], [0, 2], [3, 0]]

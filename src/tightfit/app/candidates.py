@@ -1,48 +1,63 @@
 """The models that `tightfit fit` compares: one row for each, simplest first."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
 
-from tightfit.core.names import resolve
+from tightfit.app.candidate import CLASSIFICATION, REGRESSION, Candidate, Relative, each
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """A public estimator and its task. Past `max_rows` it runs only if `--model` names it."""
-
-    name: str
-    task: str
-    max_rows: int | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
-    def build(self, seed: int) -> Any:
-        """A new, unfitted model."""
-        model = resolve(self.name)(**self.settings)
-        if "random_state" in model.get_params():
-            model.set_params(random_state=seed)
-        return model
-
+_MARGINS = each(C=(10.0, 0.1)) + each(C=(10.0,), gamma=(Relative(0.1, "features"),))
+_LASSO_ALPHAS = each(alpha=(Relative(0.05, "target"), Relative(0.001, "target")))
 
 CANDIDATES = (
-    Candidate("LogisticRegression", "classification"),
-    Candidate("SVC", "classification", max_rows=20_000),
-    Candidate("Ridge", "regression"),
-    Candidate("LinearSVC", "classification"),
-    Candidate("SVR", "regression", max_rows=20_000),
-    Candidate("Lasso", "regression", settings={"alpha": "scale"}),
-    Candidate("ElasticNet", "regression", settings={"alpha": "scale"}),
-    Candidate("LassoCV", "regression", max_rows=100_000, settings={"alphas": 30}),
-    Candidate("LinearRegression", "regression"),
+    Candidate("LogisticRegression", CLASSIFICATION, search=each(C=(0.03, 30.0))),
+    Candidate("Ridge", REGRESSION, search=each(alpha=(30.0, 1000.0, 0.01))),
+    Candidate("LinearRegression", REGRESSION),
+    Candidate("Lasso", REGRESSION, settings={"alpha": "scale"}, search=_LASSO_ALPHAS),
     Candidate(
-        "RidgeCV", "regression", settings={"alphas": tuple(10.0**power for power in range(-3, 6))}
+        "ElasticNet", REGRESSION, settings={"alpha": "scale"}, search=_LASSO_ALPHAS, usual=False
     ),
-    Candidate("BayesianRidge", "regression"),
+    Candidate("LassoCV", REGRESSION, settings={"alphas": 30}, usual=False),
+    Candidate(
+        "RidgeCV",
+        REGRESSION,
+        settings={"alphas": tuple(10.0**power for power in range(-3, 6))},
+        usual=False,
+    ),
+    Candidate("BayesianRidge", REGRESSION, usual=False),
+    Candidate("LinearDiscriminantAnalysis", CLASSIFICATION, search=each(ridge=(10.0,))),
+    Candidate("GaussianNB", CLASSIFICATION, search=each(var_smoothing=(0.1,))),
+    Candidate("BernoulliNB", CLASSIFICATION, usual=False),
+    Candidate("MultinomialNB", CLASSIFICATION, columns="counts", usual=False),
+    Candidate("CategoricalNB", CLASSIFICATION, columns="codes", usual=False),
+    Candidate("Perceptron", CLASSIFICATION, usual=False),
+    Candidate("LinearSVC", CLASSIFICATION, search=each(C=(0.01,)), usual=False),
+    Candidate(
+        "QuadraticDiscriminantAnalysis",
+        CLASSIFICATION,
+        settings={"reg_param": 0.01},
+        search=each(reg_param=(0.3,)),
+    ),
+    Candidate(
+        "SVC", CLASSIFICATION, max_rows=20_000, search=_MARGINS, for_keeps={"probability": True}
+    ),
     Candidate(
         "KernelRidge",
-        "regression",
+        REGRESSION,
         max_rows=20_000,
         settings={"kernel": "rbf", "fit_intercept": True},
+        search=each(alpha=(0.1, 0.001)) + each(alpha=(0.01,), gamma=(Relative(0.1, "features"),)),
+    ),
+    Candidate(
+        "KernelRidgeCV",
+        REGRESSION,
+        settings={"kernel": "rbf", "fit_intercept": True},
+        usual=False,
+    ),
+    Candidate(
+        "SVR",
+        REGRESSION,
+        max_rows=20_000,
+        settings={"C": "scale", "epsilon": "scale"},
+        search=each(C=(Relative(10.0, "target"),), epsilon=(Relative(0.03, "target"),)),
     ),
 )
 
@@ -62,7 +77,7 @@ def defaults(task: str, n_rows: int) -> tuple[list[Candidate], list[str]]:
     """The candidates for a table of this size, and a note on each that is skipped."""
     chosen, notes = [], []
     for candidate in CANDIDATES:
-        if candidate.task != task:
+        if candidate.task != task or not candidate.usual:
             continue
         if candidate.max_rows is None or n_rows <= candidate.max_rows:
             chosen.append(candidate)

@@ -3,12 +3,16 @@
 import re
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from tightfit.core.progress import on_compiling
+
+_SECONDS_BETWEEN_LINES = 2.0
+_BAR_WIDTH = 20
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _INSTRUCTIONS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -39,6 +43,43 @@ def _write(stream: TextIO, lines: tuple[object, ...]) -> None:
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()
+
+
+class ProgressBar:
+    """A bar on standard error that is redrawn in a terminal, and elsewhere a line now and then."""
+
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        terminal = Console(stderr=True)
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=terminal,
+            transient=True,
+            redirect_stdout=False,
+            disable=not terminal.is_interactive,
+        )
+        self._task = self._bar.add_task("comparing models", total=None)
+        self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def show(self, done: int, total: int, state: str) -> None:
+        """`done` steps of `total` are behind us."""
+        self._bar.update(self._task, completed=done, total=total, description=state)
+        if self._bar.disable and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            tell(f"[{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done}/{total} {state}")
 
 
 @contextmanager

@@ -3,17 +3,17 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠].", re.DOTALL)
 _SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
-def one_column(name: str, cells: Iterable[str]) -> str:
-    """A table of one column. A cell that would be a formula gets an apostrophe in front."""
-    rows = [[name], *([_defused(cell)] for cell in cells)]
+def table(columns: Mapping[str, Iterable[str]]) -> str:
+    """These columns as CSV. A cell that would be a formula gets an apostrophe in front."""
+    rows = [list(map(_defused, row)) for row in (columns, *zip(*columns.values(), strict=True))]
     # Where spreadsheets split at semicolons or tabs, a formula could start after one.
-    splits = any(";" in cell or "\t" in cell for (cell,) in rows)
+    splits = any(";" in cell or "\t" in cell for row in rows for cell in row)
     text = io.StringIO()
     writer = csv.writer(
         text, lineterminator="\n", quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from tightfit.app.options import ROW_ORDER
 from tightfit.core.types import Array
 from tightfit.tables import target as targets
 from tightfit.tables.cells import Cells
@@ -13,7 +14,7 @@ from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.numbers import Numerals, check_mark, shared_mark
 from tightfit.tables.reading import Reading
 from tightfit.tables.target import Target
-from tightfit.tables.text import find_column
+from tightfit.tables.text import category_keys, find_column
 from tightfit.tables.wording import counted, first_few, on_lines, quoted
 
 MIN_ROWS = 4
@@ -23,13 +24,18 @@ _ROWS_THAT_SHOW_A_MARK = 1000
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows that have a target. `encoder` is unfitted, and `reading` is its view of them."""
+    """The rows that have a target. `encoder` is unfitted, and `reading` is its view of them.
+
+    `groups` and `times`, where the user named them, have a code for each row.
+    """
 
     target: Target
     y: Array
     encoder: TableEncoder
     reading: Reading
     notes: list[str]
+    groups: Array | None = None
+    times: Array | None = None
 
 
 def prepare(
@@ -41,6 +47,8 @@ def prepare(
     drop: Sequence[str],
     categorical: Sequence[str],
     decimal: str | None,
+    group: str | None = None,
+    time_order: str | None = None,
 ) -> Dataset:
     """Read the target, keep the rows that have one, and decide what the other columns are."""
     names = cells.frame.columns
@@ -68,10 +76,16 @@ def prepare(
             f"The table has {counted(len(y), 'row')} with a target; comparing models needs at "
             f"least {MIN_ROWS}."
         )
+    groups = times = None
+    if group is not None:
+        group = find_column(group, frame.columns)
+        groups, dropped = _group_codes(frame[group]), [*dropped, group]
+    if time_order is not None:
+        times = _time_ranks(frame, time_order, decimal, shown_mark)
     encoder = TableEncoder(drop=dropped or None, categorical=categories or None, decimal=decimal)
     reading = encoder._decide(frame, shown_mark)
     notes = [*cells.notes, *notes, *left_out, *reading.notes, *_rare_classes(target, y)]
-    return Dataset(target, y, encoder, reading, notes)
+    return Dataset(target, y, encoder, reading, notes, groups, times)
 
 
 def labelled_rows(
@@ -88,6 +102,23 @@ def table_mark(cells: Cells) -> str | None:
     """The decimal mark that the table's first rows show, for columns that do not show it."""
     head = map(Numerals, cells.frame.head(_ROWS_THAT_SHOW_A_MARK))
     return shared_mark(column for column in head if column.are_numbers())
+
+
+def _group_codes(column: pl.Series) -> Array:
+    """A row with no group is a group of its own."""
+    codes = category_keys(column).rank("dense").cast(pl.Int64).to_numpy()
+    return np.where(column.is_null().to_numpy(), -np.arange(len(column)), codes)
+
+
+def _time_ranks(frame: pl.DataFrame, name: str, decimal: str | None, mark: str | None) -> Array:
+    if name == ROW_ORDER:
+        return np.arange(frame.height)
+    numerals = Numerals(frame[find_column(name, frame.columns)])
+    times = numerals.values(numerals.settle_mark(decimal, mark))
+    if times.has_nulls():
+        rows = counted(times.null_count(), "row")
+        raise ValueError(f"--time-order needs a time in every row; {quoted(name)} lacks {rows}.")
+    return times.rank("dense").to_numpy()
 
 
 def _rare_classes(target: Target, y: Array) -> list[str]:

@@ -1,6 +1,7 @@
 """`tightfit fit`."""
 
 import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,9 +9,9 @@ from typing import Annotated, Literal
 import typer
 
 from tightfit.app import candidates, console, metrics, options
-from tightfit.app.candidates import CANDIDATES, Candidate
+from tightfit.app.candidate import Candidate
+from tightfit.app.candidates import CANDIDATES
 from tightfit.app.metrics import METRIC_NAMES, Metric
-from tightfit.core.progress import Progress
 
 _MODEL_NAMES = ", ".join(candidate.name for candidate in CANDIDATES)
 
@@ -37,6 +38,19 @@ def fit(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Read as categories; may be repeated."),
     ] = None,
+    time_budget: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For reading the table and comparing models.")
+    ] = 60.0,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Keep rows that share it in one fold.")
+    ] = None,
+    time_order: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[COLUMN]",
+            help="Predict later rows from earlier ones: by a column, or else in the file's order.",
+        ),
+    ] = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds and the models.")
     ] = 0,
@@ -47,12 +61,17 @@ def fit(
     header_line: options.HeaderLine = None,
 ) -> None:
     """Compare models on a table, refit the best, and certify it."""
+    deadline = time.monotonic() + time_budget
+    if not time_budget > 0:
+        raise ValueError(f"--time-budget must be above 0 seconds; got {time_budget:g}.")
+    if group is not None and time_order is not None:
+        raise ValueError("--group and --time-order make different folds. Give one of them.")
     asked_models = candidates.named(model or [])
     asked_metric = None if metric is None else metrics.named(metric)
     asked: list[Candidate | Metric] = [*asked_models, *([asked_metric] if asked_metric else [])]
     options.check_out(out, table)
 
-    from tightfit.app import comparison, dataset, summary
+    from tightfit.app import comparison, dataset, folds, scoring, summary, trial
     from tightfit.storage.model_file import save
     from tightfit.tables.cells import read_cells
 
@@ -64,25 +83,38 @@ def fit(
         drop=drop or [],
         categorical=categorical or [],
         decimal=decimal,
+        group=group,
+        time_order=time_order,
     )
     found_task = data.target["task"]
     _check_task(asked, found_task, data.target["name"])
     chosen, skipped = (asked_models, []) if model else candidates.defaults(found_task, len(data.y))
-    scoring = asked_metric or metrics.default(found_task)
-    comparison.check_metric(scoring, data.y)
+    measure = asked_metric or metrics.default(found_task)
+    cautions = scoring.check_metric(measure, data.y)
+    plan = folds.plan(data, seed)
     note = console.tell if as_json else console.show
-    note(summary.describe_task(data), *data.notes, *skipped)
+    note(summary.describe_task(data), *data.notes, *plan.notes, *skipped, *cautions)
 
-    result = comparison.compare(data, chosen, scoring, seed, Progress("fit", verbose=True))
+    with console.ProgressBar() as bar:
+        result = comparison.compare(
+            data,
+            plan,
+            chosen,
+            measure,
+            runner=trial.LocalRunner(data, plan.folds),
+            seed=seed,
+            seconds=deadline - time.monotonic(),
+            bar=bar,
+        )
     if out is not None:
         save(result.pipeline, out)
 
-    certificate = result.pipeline[-1].certificate_
     note(*result.notes)
     if as_json:
-        console.show(json.dumps(summary.as_json(data, result, certificate), allow_nan=False))
+        console.show(json.dumps(summary.as_json(data, result), allow_nan=False))
     else:
-        console.show("", *summary.score_table(result), "", *summary.verdict(result, certificate))
+        console.show("", *summary.score_table(result), "")
+        console.show(*summary.choice(result), *summary.proof(result))
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tightfit import __version__
-from tightfit.app import console
+from tightfit.app import console, options
 from tightfit.app.fit import fit
 from tightfit.app.predict import predict
 from tightfit.app.solve import solve
@@ -48,7 +48,9 @@ def _program(
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit code."""
     try:
-        code = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        code = _dispatch(
+            options.with_row_order(list(sys.argv[1:] if arguments is None else arguments))
+        )
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED

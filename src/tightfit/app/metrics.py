@@ -1,36 +1,42 @@
 """The scores by which `tightfit fit` can compare models."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A function of `sklearn.metrics`. One that `ranks` reads scores instead of labels."""
+    """A function of `sklearn.metrics`. One that `ranks` reads scores instead of labels.
+
+    One that `balances` counts each class the same, however rare.
+    """
 
     name: str
     task: str
     function: str
-    options: Mapping[str, Any] = field(default_factory=dict)
     higher_is_better: bool = True
     ranks: bool = False
+    balances: bool = False
 
     def __call__(self, y: Any, predicted: Any) -> float:
-        options = dict(self.options)
-        if options.get("average") == "macro":
+        options: dict[str, Any] = {}
+        if self.balances:
             # A fold may lack a rare class, which should not then count as a failure.
-            options.update(labels=sorted(set(y.tolist())), zero_division=0)
+            options.update(average="macro", labels=sorted(set(y.tolist())), zero_division=0)
         function = getattr(import_module("sklearn.metrics"), self.function)
         return float(function(y, predicted, **options))
+
+    def gain(self, value: Any) -> Any:
+        """A score with its sign set so that more is better."""
+        return value if self.higher_is_better else -value
 
 
 # Each task's first metric is its default.
 METRICS = (
     Metric("accuracy", "classification", "accuracy_score"),
-    Metric("balanced_accuracy", "classification", "recall_score", {"average": "macro"}),
-    Metric("f1_macro", "classification", "f1_score", {"average": "macro"}),
+    Metric("balanced_accuracy", "classification", "recall_score", balances=True),
+    Metric("f1_macro", "classification", "f1_score", balances=True),
     Metric("roc_auc", "classification", "roc_auc_score", ranks=True),
     Metric("r2", "regression", "r2_score"),
     Metric("rmse", "regression", "root_mean_squared_error", higher_is_better=False),

@@ -2,12 +2,15 @@
 
 import os
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 _READING = "Reading the table"
+# What `--time-order` is given when it names no column: the rows are in order already.
+ROW_ORDER = ""
 
 TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file with column names.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'fit --out'.")]
@@ -41,24 +44,32 @@ HeaderLine = Annotated[
 ]
 
 
-def check_out(out: Path | None, *inputs: Path) -> None:
-    """Refuse, before any work is done, an `--out` that is an input or cannot be written."""
+def with_row_order(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out, so a bare `--time-order` gets one here."""
+    return [
+        f"{word}={ROW_ORDER}" if word == "--time-order" and following.startswith("--") else word
+        for word, following in pairwise([*arguments, "--"])
+    ]
+
+
+def check_out(out: Path | None, *inputs: Path, option: str = "--out") -> None:
+    """Refuse, before any work is done, a file to write that is an input or cannot be written."""
     if out is None:
         return
     if out.exists():
         if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
             raise ValueError(
-                f"--out {str(out)!r} is an input of this command. Choose another name."
+                f"{option} {str(out)!r} is an input of this command. Choose another name."
             )
         if out.is_dir():
-            raise ValueError(f"--out {str(out)!r} is a folder. Add a file name.")
+            raise ValueError(f"{option} {str(out)!r} is a folder. Add a file name.")
         if not os.access(out, os.W_OK):
-            raise ValueError(f"Cannot write --out {str(out)!r}: it is read-only.")
+            raise ValueError(f"Cannot write {option} {str(out)!r}: it is read-only.")
         if not out.is_file():
             return
     try:
         tempfile.TemporaryFile(dir=out.resolve().parent).close()
     except OSError as error:
         raise ValueError(
-            f"Cannot write in the folder of --out {str(out)!r}: {error.strerror}."
+            f"Cannot write in the folder of {option} {str(out)!r}: {error.strerror}."
         ) from None

@@ -15,14 +15,20 @@ def predict(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
     ] = None,
+    level: Annotated[
+        float, typer.Option(metavar="SHARE", help="How often an interval should hold the truth.")
+    ] = 0.9,
     encoding: options.Encoding = "utf-8",
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     header_line: options.HeaderLine = None,
 ) -> None:
-    """Write CSV with a prediction for each row of a table."""
+    """Write CSV with each row's prediction, and its probabilities or interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"--level must be between 0 and 1, such as 0.9; got {level:g}.")
     options.check_out(out, model, table)
 
+    from tightfit.app.answers import answers
     from tightfit.app.saved_model import SavedModel
     from tightfit.storage.atomic import atomic_write
     from tightfit.tables.cells import read_cells
@@ -32,13 +38,14 @@ def predict(
         table, encoding=encoding, separator=separator, header_line=header_line, keep_gaps=True
     )
     X, notes = saved.features(cells.frame, decimal)
-    text = csv_output.one_column("prediction", saved.spell(saved.model.predict(X)))
+    columns, remarks = answers(saved, X, level)
+    text = csv_output.table(columns)
     if out is None:
         _print_utf8(console.harmless(text))
     else:
         with atomic_write(out) as file:
             file.write(text.encode())
-    console.tell(*cells.notes, *notes)
+    console.tell(*cells.notes, *notes, *remarks)
 
 
 def _print_utf8(text: str) -> None:

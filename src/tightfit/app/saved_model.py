@@ -58,6 +58,11 @@ class SavedModel:
         labels = [str(value) for value in classes]
         return {"name": name, "task": CLASSIFICATION, "labels": labels, "classes": classes}
 
+    @property
+    def errors(self) -> list[float]:
+        """The rising sizes of its errors on rows that it had not seen, where `fit` kept them."""
+        return list((self._target or {}).get("errors", ()))
+
     def spell(self, predictions: Array) -> list[str]:
         """Predictions as text: labels as the training table spelled them, numbers in full."""
         if predictions.ndim != 1:

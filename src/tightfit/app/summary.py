@@ -1,10 +1,11 @@
 """What `tightfit fit` prints, for people and as JSON."""
 
+import re
 from typing import Any
 
-from tightfit.app.comparison import Comparison, Score
+from tightfit.app.comparison import Comparison
 from tightfit.app.dataset import Dataset
-from tightfit.core.certificate import Certificate
+from tightfit.app.metrics import Metric
 from tightfit.tables.target import CLASSIFICATION
 from tightfit.tables.wording import counted, first_few, quoted
 
@@ -19,48 +20,89 @@ def describe_task(data: Dataset) -> str:
     return f"Predicting {quoted(target['name'])} from {size}: {task}."
 
 
-def score_table(comparison: Comparison) -> list[str]:
-    """Each model's score and spread, best first, above the baseline's."""
+def figure(value: float, metric: Metric) -> str:
+    """A score to three decimals, or an error in the target's unit to five digits."""
+    return format(value, ".3f" if metric.higher_is_better else ".5g")
+
+
+def score_heading(comparison: Comparison) -> str:
+    """What the scores of the comparison are."""
+    metric, plan = comparison.metric, comparison.plan
+    direction = "" if metric.higher_is_better else ", lower is better"
+    return (
+        f"{metric.name} ± spread over {counted(len(plan.folds), 'fold')} ({plan.style}){direction}"
+    )
+
+
+def score_rows(comparison: Comparison) -> list[tuple[str, str, str]]:
+    """Each model's name, score and spread, best first, and then the baseline's."""
     metric = comparison.metric
     guess = "commonest class" if metric.task == CLASSIFICATION else "mean"
-    rows = [(score.name, score) for score in comparison.scores]
-    rows.append((f"baseline ({guess})", comparison.baseline))
-    width = max(len(name) for name, _ in rows)
-    direction = "" if metric.higher_is_better else ", lower is better"
-    figures = [_figures(score, metric.higher_is_better) for _, score in rows]
-    value_width = max(len(value) for value, _ in figures)
+    scores = {**comparison.scores, f"baseline ({guess})": comparison.baseline}
+    return [(name, figure(s.value, metric), figure(s.spread, metric)) for name, s in scores.items()]
+
+
+def score_table(comparison: Comparison) -> list[str]:
+    """The comparison as aligned lines."""
+    rows = score_rows(comparison)
+    width, value_width = (max(len(row[i]) for row in rows) for i in (0, 1))
     return [
-        f"{'model':<{width}}  {metric.name} ± spread over {comparison.n_folds} folds{direction}",
-        *(
-            f"{name:<{width}}  {value:>{value_width}} ± {spread}"
-            for (name, _), (value, spread) in zip(rows, figures, strict=True)
-        ),
+        f"{'model':<{width}}  {score_heading(comparison)}",
+        *(f"{name:<{width}}  {value:>{value_width}} ± {spread}" for name, value, spread in rows),
     ]
 
 
-def verdict(comparison: Comparison, certificate: Certificate) -> list[str]:
-    """The winner and its certificate, which speaks of the fit and not of the score."""
-    lines = [f"Best: {comparison.best.name}, refitted on every row.", str(certificate)]
-    if certificate.ok:
-        lines.append("That proves the fit, not its accuracy on new rows: the score estimates that.")
-    lead = comparison.scores[0].value - comparison.baseline.value
-    if (lead if comparison.metric.higher_is_better else -lead) <= 0:
-        lines.append("No model beat the baseline, so these columns may say nothing of the target.")
+def choice(comparison: Comparison) -> list[str]:
+    """The winner, why it won, and how well it predicts."""
+    name, top = comparison.best.name, next(iter(comparison.scores))
+    settings = ", ".join(f"{key}={value!r}" for key, value in comparison.settings.items())
+    reason = "" if top == name else f" It is simpler than {top}, whose lead is within the noise."
+    lines = [f"Best: {name}({settings}), refitted on every row.{reason}"]
+    metric, holdout = comparison.metric, comparison.holdout
+    if holdout is None:
+        lead = comparison.scores[name].value - comparison.baseline.value
+        lines.append(
+            "Too few rows to set some aside: the folds chose it, so its score flatters it."
+        )
+    else:
+        lead = holdout.value - holdout.baseline
+        value, low, high, baseline = (
+            figure(x, metric) for x in (holdout.value, *holdout.interval, holdout.baseline)
+        )
+        lines.append(
+            f"On {counted(len(holdout.rows), 'row')} that had no part in choosing it: "
+            f"{metric.name} {value} (95% interval {low} to {high}; baseline {baseline})."
+        )
+    if metric.gain(lead) <= 0:
+        lines.append(
+            "It did not beat the baseline, so these columns may say nothing of the target."
+        )
     return lines
 
 
-def as_json(data: Dataset, comparison: Comparison, certificate: Certificate) -> dict[str, Any]:
-    """The record that `--json` prints."""
+def proof(comparison: Comparison) -> list[str]:
+    """The winner's certificate, which speaks of the fit and not of the score."""
+    encoder, model = comparison.pipeline[0], comparison.pipeline[-1]
+    text = str(model.certificate_)
+    if not hasattr(model, "feature_names_in_"):
+        # Given a bare matrix, a model calls its features x0, x1 and so on.
+        names = encoder.get_feature_names_out()
+        text = re.sub(r"\bx([0-9]+)\b", lambda found: quoted(names[int(found[1])]), text)
+    caveat = "That proves the fit, not its accuracy on new rows: the score estimates that."
+    return [text, caveat] if model.certificate_.ok else [text]
+
+
+def as_json(data: Dataset, comparison: Comparison) -> dict[str, Any]:
+    """What `--json` prints. The winner is first, with its score on the rows set aside."""
+    best, holdout = comparison.best.name, comparison.holdout
+    scores = {name: score.value for name, score in comparison.scores.items()}
+    in_folds = scores.pop(best)
+    scores = {best: in_folds if holdout is None else holdout.value, **scores}
     return {
         "rows": len(data.y),
         "task": data.target["task"],
         "metric": comparison.metric.name,
-        "best": comparison.best.name,
-        "models": [{"name": score.name, "score": score.value} for score in comparison.scores],
-        "certificate": certificate.to_dict(),
+        "best": best,
+        "models": [{"name": name, "score": score} for name, score in scores.items()],
+        "certificate": comparison.pipeline[-1].certificate_.to_dict(),
     }
-
-
-def _figures(score: Score, unitless: bool) -> tuple[str, str]:
-    style = ".3f" if unitless else ".5g"
-    return format(score.value, style), format(score.spread, style)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tightfit.core.deadline import check_deadline, current_deadline
+
 _SECONDS_BETWEEN_LINES = 0.5
 
 _compile_listeners: list[Callable[[], None]] = []
@@ -20,7 +22,11 @@ class Progress:
         self._next_line = self._started
 
     def update(self, state: str) -> None:
-        """Show `state`, unless a line was printed a moment ago. Any thread may call it."""
+        """Show `state`, unless a line was printed a moment ago. Any thread may call it.
+
+        Solvers call this between steps, so it is also where they meet the caller's deadline.
+        """
+        check_deadline(current_deadline())
         if self._verbose and time.monotonic() >= self._next_line:
             self.say(state)
 

@@ -14,6 +14,7 @@ import scipy.linalg  # noqa: F401
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from tightfit.core.deadline import check_deadline, current_deadline
 from tightfit.core.parameters import refuse
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Workers:
         self._cancelled = threading.Event()
         self._this_thread = threading.local()
         self._turn = threading.Lock()
+        self._deadline = current_deadline()
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Results in the order of `items`. Called from inside a piece, it runs serially."""
@@ -106,7 +108,8 @@ class Workers:
             self._this_thread.has_turn = True
 
     def checkpoint(self) -> None:
-        """Abandon the current piece if the caller was interrupted or another piece failed."""
+        """Abandon the current piece after an interruption, a failed piece or the deadline."""
+        check_deadline(self._deadline)
         if self._cancelled.is_set():
             raise CancelledError
 

@@ -1,23 +1,19 @@
-"""What kind of thing a column holds, and how each kind becomes features.
+"""What kind of thing a column holds.
 
 A column's record is a dict of plain values, which is how model files store it:
 
 - every column: `name`, `kind`, and `used`, which is false if it is left out;
-- a number: `decimal` (its mark, if the table showed one), `center`, `scale`, `flag_missing`, and
-  `fixed_decimal` if the user's mark overruled the table's;
-- a category: `categories`, `flag_missing`.
+- a number: `decimal` (its mark, if the table showed one), and `fixed_decimal` if the user's mark
+  overruled the table's;
+- a used column: what `features.learn` adds.
 """
 
-import math
 import re
 from typing import Any, TypeAlias
 
-import numpy as np
 import polars as pl
 
-from tightfit.core.types import Array
 from tightfit.tables.numbers import DECIMAL_MARKS
-from tightfit.tables.text import category_codes, count_categories
 
 Column: TypeAlias = dict[str, Any]
 
@@ -67,40 +63,6 @@ def rarely_repeats(n_distinct: int, n_rows: int) -> bool:
     return (n_distinct > 10 and share > 0.9) or (n_distinct > 50 and share > 0.5)
 
 
-def learn(column: Column, values: pl.Series) -> Column:
-    """The record of a used column, with its scaling or its categories taken from `values`."""
-    column = {**column, "flag_missing": values.has_nulls()}
-    if column["kind"] == "category":
-        commonest = count_categories(values).head(MAX_CATEGORIES).sort("key")
-        return {**column, "categories": commonest["spelling"].to_list()}
-    present = values.drop_nulls().to_numpy()
-    if len(present) == 0 or present.min() == present.max():
-        return {**column, "center": float(present[0]) if len(present) else 0.0, "scale": 1.0}
-    # Dividing first keeps the squares of very large and very small numbers in range.
-    size = np.abs(present).max()
-    center, scale = size * (present / size).mean(), size * (present / size).std()
-    return {**column, "center": float(center), "scale": float(scale) or 1.0}
-
-
-def feature_names(column: Column) -> list[str]:
-    """One name for each feature that a used column becomes."""
-    name = column["name"]
-    names = [name] if column["kind"] == "number" else [f"{name}={c}" for c in column["categories"]]
-    return names + [f"{name} is missing"] * column["flag_missing"]
-
-
-def encode(column: Column, values: pl.Series, out: Array) -> None:
-    """Write a used column's features into `out`, which holds zeros."""
-    if column["kind"] == "number":
-        scaled = values / column["scale"] - column["center"] / column["scale"]
-        out[:, 0] = scaled.fill_null(0.0).to_numpy()
-    else:
-        codes = category_codes(values, column["categories"])
-        out[codes.is_not_null().arg_true().to_numpy(), codes.drop_nulls().to_numpy()] = 1.0
-    if column["flag_missing"]:
-        out[:, -1] = values.is_null().to_numpy()
-
-
 def is_valid(column: Any) -> bool:
     """Whether a record from a model file is whole."""
     if not (
@@ -110,20 +72,6 @@ def is_valid(column: Any) -> bool:
         and isinstance(column.get("used"), bool)
     ):
         return False
-    if not column["used"]:
+    if not column["used"] or column["kind"] == "category":
         return True
-    if not isinstance(column.get("flag_missing"), bool):
-        return False
-    if column["kind"] == "category":
-        categories = column.get("categories")
-        return isinstance(categories, list) and all(isinstance(c, str) for c in categories)
-    return (
-        column["kind"] == "number"
-        and column.get("decimal", "") in (None, *DECIMAL_MARKS)
-        and all(_is_finite(column.get(key)) for key in ("center", "scale"))
-        and column["scale"] > 0
-    )
-
-
-def _is_finite(value: Any) -> bool:
-    return isinstance(value, float) and math.isfinite(value)
+    return column["kind"] == "number" and column.get("decimal", "") in (None, *DECIMAL_MARKS)

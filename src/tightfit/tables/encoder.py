@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.memory import require_memory
+from tightfit.core.parameters import check_choice
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
-from tightfit.tables import columns, target
+from tightfit.tables import columns, features, target
 from tightfit.tables.columns import Column
 from tightfit.tables.frames import as_frame, has_names
 from tightfit.tables.numbers import check_mark
@@ -35,6 +36,10 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         Columns to read as categories, whatever they look like.
     decimal : "." or ",", optional
         The decimal mark of numbers that come as text, where the training table does not show it.
+    output : "scaled", "raw", "counts" or "codes", default="scaled"
+        "scaled" is the form above. "raw" is a Polars frame of numbers and Enum columns, gaps kept,
+        for trees. "counts" leaves numbers unscaled, shifted if need be so that none is negative.
+        "codes" gives each column a whole number: its category, or its tenth of the training rows.
 
     Attributes
     ----------
@@ -53,23 +58,25 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         drop: Sequence[str] | None = None,
         categorical: Sequence[str] | None = None,
         decimal: str | None = None,
+        output: str = features.SCALED,
     ) -> None:
         self.drop = drop
         self.categorical = categorical
         self.decimal = decimal
+        self.output = output
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide what each column is, and learn its scaling or its categories. y is not used."""
         return self._learn(self._decide(X))
 
-    def transform(self, X: Data) -> Array:
+    def transform(self, X: Data) -> Data:
         """The features of these rows."""
         return self._encode(self._follow(X).values)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "mass", "mass is missing" and "island=Dream"."""
         check_is_fitted(self)
-        names = [name for column in self._used() for name in columns.feature_names(column)]
+        names = [name for column in self._used() for name in features.names(column, self.output)]
         return np.array(names, dtype=object)
 
     @property
@@ -97,9 +104,12 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
 
     def _learn(self, reading: Reading, rows: Array | None = None) -> Self:
         """Fit to a table that is already read, or to some of its `rows`, as a fold does."""
+        check_choice("output", self.output, features.OUTPUTS)
         values = reading.values if rows is None else reading.values[rows]
         self.columns_ = [
-            columns.learn(column, values[column["name"]]) if column["used"] else column
+            features.learn(column, values[column["name"]], self.output)
+            if column["used"]
+            else column
             for column in reading.columns
         ]
         self.notes_ = list(reading.notes)
@@ -118,17 +128,21 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             frame.columns = list(self.feature_names_in_)
         return follow(frame, self._used(), decimal)
 
-    def _encode(self, values: pl.DataFrame) -> Array:
-        widths = [len(columns.feature_names(column)) for column in self._used()]
+    def _encode(self, values: pl.DataFrame) -> Data:
+        used = self._used()
+        if self.output == features.RAW:
+            return pl.DataFrame([features.raw(column, values[column["name"]]) for column in used])
+        widths = [len(features.names(column, self.output)) for column in used]
         require_memory(
             8 * values.height * sum(widths),
             f"Encoding {values.height:,} rows as {sum(widths):,} features",
             "Drop columns with many categories, or use fewer rows.",
         )
-        features = np.zeros((values.height, sum(widths)))
-        for column, width, end in zip(self._used(), widths, np.cumsum(widths), strict=True):
-            columns.encode(column, values[column["name"]], features[:, end - width : end])
-        return features
+        matrix = np.zeros((values.height, sum(widths)))
+        for column, width, end in zip(used, widths, np.cumsum(widths), strict=True):
+            part = matrix[:, end - width : end]
+            features.write(column, values[column["name"]], self.output, part)
+        return matrix
 
     def _used(self) -> list[Column]:
         return [column for column in self.columns_ if column["used"]]
@@ -139,6 +153,9 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             raise ValueError("columns_ does not describe a table's columns")
         if len({column["name"] for column in records}) < len(records) or not self._used():
             raise ValueError("columns_ repeats a name or uses no column")
+        check_choice("output", self.output, features.OUTPUTS)
+        if not all(features.is_learnt(column, self.output) for column in self._used()):
+            raise ValueError("columns_ lacks a column's scaling or categories")
         if not hasattr(self, "target_") or not (
             self.target_ is None or target.is_valid(self.target_)
         ):

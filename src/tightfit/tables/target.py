@@ -1,7 +1,8 @@
 """The column to predict: whether it holds classes or quantities, and how its cells become y.
 
 Its record is a dict of plain values, which is how model files store it: `name` and `task`; for
-regression `decimal` and perhaps `fixed_decimal`, as for any column of numbers; for classification
+regression `decimal` and perhaps `fixed_decimal`, as for any column of numbers, and perhaps
+`errors`, the rising sizes of a model's errors on rows that it had not seen; for classification
 `labels`, as the user spelled them, and `classes`, the values that stand for them in the model.
 """
 
@@ -86,7 +87,12 @@ def is_valid(target: Any) -> bool:
     if not (isinstance(target, dict) and isinstance(target.get("name"), str)):
         return False
     if target.get("task") == REGRESSION:
-        return target.get("decimal", "") in (None, *DECIMAL_MARKS)
+        errors = target.get("errors", [])
+        return (
+            target.get("decimal", "") in (None, *DECIMAL_MARKS)
+            and isinstance(errors, list)
+            and all(isinstance(error, float) for error in errors)
+        )
     labels, classes = target.get("labels"), target.get("classes")
     return (
         target.get("task") == CLASSIFICATION

@@ -1,0 +1,116 @@
+"""Spending the time budget: every candidate once, and then other settings, best model first."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from tightfit.app import scoring
+from tightfit.app.candidate import Candidate
+from tightfit.app.console import ProgressBar, one_line
+from tightfit.app.metrics import Metric
+from tightfit.app.trial import Runner, Trial
+from tightfit.core.deadline import OutOfTimeError
+from tightfit.core.types import Array
+
+# How a model declines a table, or says that an extra is not installed. Anything else is a bug.
+_REFUSALS = (ValueError, MemoryError, ImportError)
+# The rest of the budget is for scoring the winner on the rows set aside.
+_SEARCH_SHARE = 0.85
+
+
+class Search:
+    """The trials of one run. `truth` is y for each fold's held-out rows."""
+
+    def __init__(self, runner: Runner, truth: list[Array], metric: Metric, seed: int) -> None:
+        self.trials: list[Trial] = []
+        self._runner, self._truth, self._metric, self._seed = runner, truth, metric, seed
+        self._finished = 0
+        self._end = math.inf
+
+    def run(self, candidates: Sequence[Candidate], seconds: float, bar: ProgressBar) -> None:
+        """Try what `seconds` allow, and at least until one trial has a score."""
+        self._end = time.monotonic() + _SEARCH_SHARE * seconds
+        first, others = [], {}
+        for candidate in candidates:
+            changes = candidate.changes(self._metric.balances)
+            trials = [Trial(candidate, one, self._metric, self._seed) for one in changes]
+            first.append(trials[0])
+            others[trials[0]] = trials[1:]
+            self.trials += trials
+        # Models that scale go first, so that a slow one cannot crowd them out.
+        first.sort(key=lambda trial: -(trial.candidate.max_rows or math.inf))
+        self._run(first, bar)
+        self._run([more for trial in self.ranked(first) for more in others[trial]], bar)
+
+    def progress(self) -> tuple[int, int]:
+        """How many trials have been run, and of how many."""
+        return self._finished, len(self.trials)
+
+    def ranked(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Those that have a score, best first. A tie goes to the earlier."""
+        gains = {t: self._metric.gain(t.score.value) for t in trials if t.score is not None}
+        return sorted(gains, key=lambda trial: -gains[trial])
+
+    def best_of_each(self) -> list[Trial]:
+        """Each candidate's best trial, in the candidates' order."""
+        return [best for trials in self._by_candidate() for best in self.ranked(trials)[:1]]
+
+    def notes(self) -> list[str]:
+        """What failed, was not certified, or was left out for want of time."""
+        notes, untried, cut_short = [], [], []
+        for trials in self._by_candidate():
+            name, first = trials[0].candidate.name, trials[0]
+            late = sum(isinstance(trial.failure, OutOfTimeError) for trial in trials)
+            if best := self.ranked(trials)[:1]:
+                if count := sum(outcome.uncertified for outcome in best[0].outcomes):
+                    notes.append(f"{name} was not certified in {count} of the folds.")
+                cut_short += [f"{late} of {name}'s {len(trials)}"] * bool(late)
+            elif isinstance(first.failure, OutOfTimeError):
+                untried.append(name)
+            else:
+                notes.append(_skipped(name, first.failure))
+        if untried:
+            notes.append(f"Skipped for want of time: {', '.join(untried)}.")
+        if cut_short:
+            notes.append(f"Settings skipped for want of time: {', '.join(cut_short)}.")
+        return notes + ["A larger --time-budget tries more."] * bool(untried or cut_short)
+
+    def error(self) -> Exception:
+        """The error for a run in which every trial failed: bad input, unless one met a bug."""
+        for trial in self.trials:
+            if trial.failure and not isinstance(trial.failure, (*_REFUSALS, OutOfTimeError)):
+                return trial.failure
+        return ValueError(" ".join(["No model could be fitted.", *self.notes()]))
+
+    def _run(self, trials: Sequence[Trial], bar: ProgressBar) -> None:
+        for trial in self._runner.run(trials, self._allowance):
+            if trial.failure is None:
+                predicted = [outcome.predictions for outcome in trial.outcomes]
+                try:
+                    trial.score = scoring.score(self._metric, self._truth, predicted)
+                except ValueError as error:
+                    trial.failure = error
+            self._finished += 1
+            bar.show(*self.progress(), f"tried {trial.candidate.name}")
+
+    def _allowance(self) -> float:
+        """Half of what is left, so that one slow model leaves time for the next."""
+        if not self.ranked(self.trials):
+            return math.inf
+        left = self._end - time.monotonic()
+        return left if self._finished == len(self.trials) - 1 else left / 2
+
+    def _by_candidate(self) -> list[list[Trial]]:
+        grouped: dict[str, list[Trial]] = {}
+        for trial in self.trials:
+            grouped.setdefault(trial.candidate.name, []).append(trial)
+        return list(grouped.values())
+
+
+def _skipped(name: str, failure: Exception | None) -> str:
+    if isinstance(failure, _REFUSALS):
+        return f"Skipped {name}: {one_line(failure) or type(failure).__name__}"
+    return (
+        f"Skipped {name}, which met a bug: {one_line(repr(failure))}. "
+        f"--model {name} shows the traceback."
+    )

@@ -1,0 +1,168 @@
+import json
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from sklearn import linear_model, metrics
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import tightfit
+from tightfit.app import folds, scoring
+from tightfit.app.candidate import Candidate, each
+from tightfit.app.dataset import Dataset
+from tightfit.app.metrics import named
+from tightfit.core.deadline import OutOfTimeError, time_limit
+from tightfit.core.progress import Progress
+
+
+def plan_for(y, seed=0, **columns):
+    return folds.plan(Dataset({}, np.asarray(y), None, None, [], **columns), seed)
+
+
+def fit_json(cli, table, *options):
+    return json.loads(cli("fit", table, "--target", "y", "--json", *options).out)
+
+
+@pytest.mark.parametrize("n_rows", [20, 80])
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("r2", metrics.r2_score),
+        ("rmse", metrics.root_mean_squared_error),
+        ("mae", metrics.mean_absolute_error),
+    ],
+)
+def test_scores_match_scaling_inside_each_split(cli, write, name, function, n_rows):
+    r = np.random.default_rng(0)
+    X = r.standard_cauchy((n_rows, 2))
+    y = X.sum(axis=1) + r.normal(size=n_rows)
+    result = fit_json(cli, write("a,b,y", np.c_[X, y].tolist()), "--metric", name, "--seed", 3)
+    plan, peer = plan_for(y, 3), make_pipeline(StandardScaler(), linear_model.Ridge())
+    assert (plan.holdout is None) == (n_rows == 20)
+    splits = plan.folds if plan.holdout is None else [plan.holdout]
+    answers = np.concatenate([peer.fit(X[a], y[a]).predict(X[b]) for a, b in splits])
+    truth = np.concatenate([y[test] for _, test in splits])
+    assert result["models"][0]["score"] == pytest.approx(function(truth, answers), rel=1e-6)
+
+
+@pytest.mark.parametrize("column", [None, "groups", "times"])
+def test_the_rows_set_aside_are_in_no_fold(column):
+    r = np.random.default_rng(0)
+    y, keys = r.integers(3, size=400), r.integers(40, size=400)
+    plan = plan_for(y, **({column: keys} if column else {}))
+    assert sorted([*plan.holdout.train, *plan.holdout.test]) == list(range(400))
+    assert len(plan.folds) == 5
+    for train, test in plan.folds:
+        assert not {*train, *test} & {*plan.holdout.test}
+    for train, test in [*plan.folds, plan.holdout]:
+        assert not {*train} & {*test}
+        if column == "groups":
+            assert not {*keys[train]} & {*keys[test]}
+        elif column == "times":
+            assert keys[train].max() < keys[test].min()
+        else:
+            assert np.bincount(y[test]) / len(test) == pytest.approx(np.bincount(y) / 400, abs=0.03)
+
+
+@pytest.mark.parametrize("column", ["groups", "times"])
+@pytest.mark.parametrize("sizes", [(25, 25), (96, 1, 1, 1, 1), (1, 1, 1, 1, 96), (9,) * 5])
+def test_few_or_uneven_groups_leave_no_split_empty(column, sizes):
+    keys = np.repeat(np.arange(len(sizes)), sizes)
+    plan = plan_for(np.arange(len(keys)) % 2, **{column: keys})
+    assert plan.folds
+    assert all(len(train) and len(test) for train, test in plan.folds)
+
+
+def test_a_large_table_is_compared_on_a_sample(monkeypatch):
+    monkeypatch.setattr(folds, "MOST_ROWS", 100)
+    plan = plan_for(np.arange(1000) % 2)
+    assert sum(map(len, plan.holdout)) == 100
+    assert "on 100 rows" in plan.notes[0]
+
+
+def test_groups_stop_a_model_from_recognising_its_subjects(cli, write, offer):
+    offer(Candidate("SVC", "classification", settings={"gamma": 50.0, "C": 10.0}))
+    r = np.random.default_rng(0)
+    subjects = np.c_[np.arange(60), r.normal(size=(60, 2)), np.arange(60) % 2].repeat(5, axis=0)
+    table = write("who,a,b,y", subjects.tolist())
+    assert fit_json(cli, table, "--drop", "who")["models"][0]["score"] > 0.95
+    assert fit_json(cli, table, "--group", "who")["models"][0]["score"] < 0.8
+
+
+@pytest.mark.parametrize("order", [("--time-order",), ("--time-order", "T", "--seed", 1)])
+def test_time_order_scores_on_the_future(cli, write, order):
+    table = write("t,y", [(t, min(t, 150) + t % 2 / 2) for t in range(200)])
+    assert fit_json(cli, table)["models"][0]["score"] > 0.9
+    assert fit_json(cli, table, *order)["models"][0]["score"] < 0
+
+
+@pytest.mark.parametrize(("curved", "best"), [(False, "LogisticRegression"), (True, "SVC")])
+def test_the_simpler_model_wins_unless_it_is_clearly_worse(cli, write, curved, best):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = (X**2).sum(axis=1) > 1.4 if curved else X[:, 0] > 0
+    assert fit_json(cli, write("a,b,y", np.c_[X, y].tolist()))["best"] == best
+
+
+def test_a_lead_counts_only_beyond_the_noise_between_folds():
+    def score(*by_fold):
+        return scoring.Score(np.mean(by_fold), np.array(by_fold))
+
+    simple, accuracy = score(0.7, 0.8, 0.9), named("accuracy")
+    assert scoring.within_noise(simple, score(0.8, 0.75, 0.88), accuracy)
+    assert not scoring.within_noise(simple, score(0.71, 0.81, 0.91), accuracy)
+    assert not scoring.within_noise(simple, score(0.69, 0.79, 0.89), named("rmse"))
+
+
+def test_the_search_finds_the_better_setting(cli, write, offer, tmp_path):
+    search = each(alpha=(1e3, 0.01, 1e5))
+    offer(Candidate("Ridge", "regression", settings={"alpha": 1e4}, search=search))
+    table = write("x,y", [(i, 1.5 * i) for i in range(50)])
+    assert "Ridge(alpha=0.01)" in cli("fit", table, "--target", "y", "--out", tmp_path / "m").out
+    assert tightfit.load(tmp_path / "m")[-1].alpha == 0.01
+
+
+def test_rare_classes_bring_a_warning_and_a_balanced_metric_finds_them(cli, write):
+    x = np.random.default_rng(0).normal(size=600)
+    y = np.arange(600) % 20 == 0
+    table = write("x,y", zip(x + 1.5 * y, y, strict=True))
+    options = ("fit", table, "--target", "y", "--model", "LogisticRegression")
+    assert "accuracy may mislead" in cli(*options).out
+    balanced = cli(*options, "--metric", "balanced_accuracy").out
+    assert "mislead" not in balanced
+    assert "class_weight='balanced'" in balanced
+
+
+@dataclass(frozen=True)
+class Endless(Candidate):
+    def build(self, *_):
+        while True:
+            Progress().update("")
+            time.sleep(0.01)
+
+
+def test_a_fit_is_stopped_when_time_runs_out_and_is_listed(cli, write, offer):
+    offer(Endless("Endless", "regression", max_rows=99), Candidate("Ridge", "regression"))
+    table = write("x,y", [(i, 1.5 * i) for i in range(50)])
+    out = cli("fit", table, "--target", "y", "--time-budget", 0.3).out
+    assert "Skipped for want of time: Endless." in out
+    assert "Best: Ridge" in out
+
+
+def test_a_deadline_reaches_the_threads_of_a_real_solver():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    with time_limit(-1), pytest.raises(OutOfTimeError):
+        tightfit.SVC().fit(X, np.arange(100) % 3)
+    assert tightfit.SVC().fit(X, np.arange(100) % 3).certificate_.ok
+
+
+def test_the_interval_of_a_score_matches_the_formula_and_widens_for_groups():
+    r = np.random.default_rng(0)
+    y = r.normal(size=100).repeat(9)
+    by_row, by_group = (
+        np.diff(scoring.interval(named("mae"), y, 0 * y, groups, 0))[0]
+        for groups in (None, np.arange(900) // 9)
+    )
+    assert by_row == pytest.approx(2 * 1.96 * np.abs(y).std() / 30, rel=0.2)
+    assert by_group == pytest.approx(3 * by_row, rel=0.25)
