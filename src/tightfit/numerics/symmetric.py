@@ -1,0 +1,153 @@
+"""Symmetric matrices as eigen-solvers and their checker see them: dense, sparse or a product.
+
+Each can multiply, knows its own rounding, and has its way to prove that no more than k of its
+eigenvalues lie above a level.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+
+from tightfit.core.threads import spans
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.cholesky import cholesky_in_place
+from tightfit.numerics.definiteness import LARGEST_CHECKED
+from tightfit.numerics.features import EPS
+
+
+def rounding(terms: float) -> float:
+    """The relative error allowed to a float64 product whose sums have this many terms."""
+    return (64 + 4 * math.sqrt(terms)) * EPS
+
+
+def frobenius(A: Array) -> float:
+    """‖A‖_F, whose square may be beyond float64."""
+    return float(linalg.norm(A.ravel(order="K"), check_finite=False)) if A.size else 0.0
+
+
+class Symmetric(ABC):
+    """A matrix of this `order`, with ‖A‖₂ ≤ `size`, known to within `error` in that norm."""
+
+    order: int
+    size: float
+    error: float
+    # Whether `prove_ceiling` is affordable.
+    provable = False
+
+    @abstractmethod
+    def times(self, V: Array) -> Array:
+        """A @ V, for a matrix V."""
+
+    def project(self, V: Array, product: Array) -> Array:
+        """VᵀAV, given AV."""
+        return np.asarray(V.T @ product)
+
+    def noise(self, values: Array, tol: float) -> Array:
+        """How far rounding may move each of these eigenvalues, or its residual."""
+        return np.full(len(values), self.error)
+
+    def quick_ceiling(self, lows: Array) -> float:
+        """A cheap upper bound on λₖ₊₁, given lower bounds on λ₁ … λₖ."""
+        return self.size
+
+    def prove_ceiling(self, V: Array, level: float) -> float:
+        """About `level` if λₖ₊₁ lies below it, else ∞. The k columns of V are only a hint."""
+        return math.inf
+
+
+class DenseSymmetric(Symmetric):
+    """A float64 array, which is not changed. `error` is what forming it has cost."""
+
+    def __init__(self, A: Array, error: float = 0.0) -> None:
+        self.A, self.order, self.size = A, len(A), frobenius(A)
+        self.error = error + rounding(len(A)) * self.size
+        self.provable = len(A) <= LARGEST_CHECKED
+
+    def times(self, V: Array) -> Array:
+        # A thin factor on the left is the quicker way round for BLAS.
+        return np.asarray((V.T @ self.A).T)
+
+    def quick_ceiling(self, lows: Array) -> float:
+        """The squares of the eigenvalues add up to the trace of A², which is ‖A‖_F²."""
+        if not self.size:
+            return 0.0
+        left = 1 - np.sum((lows.clip(min=0) / self.size) ** 2) + 4 * self.error / self.size
+        return self.size * math.sqrt(max(left, 0.0))
+
+    def prove_ceiling(self, V: Array, level: float) -> float:
+        """If level·I − A + cVVᵀ is positive definite, at most k eigenvalues reach the level."""
+        M = np.empty_like(self.A, order="C")
+        lift = 2 * self.size * V
+        for rows in spans(self.order, 512):
+            M[rows, : rows.stop] = lift[rows] @ V[: rows.stop].T - self.A[rows, : rows.stop]
+            M[rows, rows.stop :] = 0.0
+        M[np.diag_indices(self.order)] += level
+        return level + self.error / 4 if cholesky_in_place(M) else math.inf
+
+
+class SparseSymmetric(Symmetric):
+    """A sparse matrix. `provable` says whether factorising it is affordable."""
+
+    def __init__(self, A: Matrix, error: float = 0.0, *, provable: bool = True) -> None:
+        self.A, self.order, self.provable = sparse.csr_array(A), A.shape[0], provable
+        self.size = float(abs(self.A).sum(axis=1).max())
+        self.error = error + rounding(np.diff(self.A.indptr).max()) * self.size
+
+    def times(self, V: Array) -> Array:
+        return np.asarray(self.A @ V)
+
+    def factorise(self, level: float) -> Matrix:
+        """SuperLU's factors of level·I − A, with pivots taken from the diagonal."""
+        return splu(
+            sparse.csc_array(level * sparse.eye_array(self.order) - self.A),
+            permc_spec="MMD_AT_PLUS_A",
+            diag_pivot_thresh=0.0,
+            options={"SymmetricMode": True},
+        )
+
+    def prove_ceiling(self, V: Array, level: float) -> float:
+        """By Sylvester's law, level·I − A = LDLᵀ has a negative pivot per eigenvalue above it."""
+        try:
+            factors = self.factorise(level)
+        except RuntimeError:
+            return math.inf
+        L, pivots = factors.L, factors.U.diagonal()
+        if (factors.perm_r != factors.perm_c).any() or np.sum(~(pivots > 0)) > V.shape[1]:
+            return math.inf
+        # Without row exchanges the factors can grow, so their distance from A is measured.
+        place, probe = factors.perm_c, np.random.default_rng(0).normal(size=(self.order, 8))
+        rebuilt = (L @ (pivots[:, None] * (L.T @ probe)))[place]
+        misfit = rebuilt - (level * probe[place] - self.A @ probe[place])
+        return level + frobenius(misfit)
+
+
+class RootSymmetric(Symmetric):
+    """A = FᵀF, never formed, so that eigenvalues down to ε²·‖A‖ keep their meaning."""
+
+    provable = True
+
+    def __init__(self, F: Array) -> None:
+        self.F, self.order = F, F.shape[1]
+        length = frobenius(F)
+        self._blur = rounding(max(F.shape)) * length
+        self.size, self.error = length**2, self._blur * length
+
+    def times(self, V: Array) -> Array:
+        return np.asarray(self.F.T @ (self.F @ V))
+
+    def project(self, V: Array, product: Array) -> Array:
+        scores = self.F @ V
+        return np.asarray(scores.T @ scores)
+
+    def noise(self, values: Array, tol: float) -> Array:
+        return np.asarray(self._blur * np.maximum(np.sqrt(np.abs(values)), self._blur / tol))
+
+    def prove_ceiling(self, V: Array, level: float) -> float:
+        """No matrix of rank k is nearer to F than σₖ₊₁."""
+        rest = self.F - (self.F @ V) @ V.T
+        gram = rest @ rest.T if len(rest) < self.order else rest.T @ rest
+        top = linalg.eigvalsh(gram, subset_by_index=(len(gram) - 1,) * 2, check_finite=False)[0]
+        return (math.sqrt(max(top, 0.0)) + self._blur / 8) ** 2

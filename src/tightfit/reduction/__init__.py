@@ -1,0 +1,1 @@
+"""Dimension reduction, linear and not."""
