@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.certificate import Certificate
@@ -53,6 +54,7 @@ def verify(
     while isinstance(model, Pipeline):
         for _, step in model.steps[:-1]:
             if step not in (None, "passthrough"):
+                _check_repeatable(step)
                 X = step.transform(X)
         model = model.steps[-1][1]
     tol = None if tol is None else check_tol(tol)
@@ -65,6 +67,16 @@ def verify(
     tol = tol or module.DEFAULT_TOL
     certificate: Certificate = module.audit(kind, model, X, y, sample_weight, tol)
     return certificate
+
+
+def _check_repeatable(step: Any) -> None:
+    """A sound model would be refuted on other values than it was fitted to."""
+    parts = step.get_params().values() if hasattr(step, "get_params") else ()
+    if any(isinstance(part, TargetEncoder) for part in (step, *parts)):
+        raise TypeError(
+            "verify cannot rebuild the rows that the last step was fitted to, as TargetEncoder "
+            "gives other values while fitting. Pass that step alone, with fit_transform's result."
+        )
 
 
 def _audited_kind(model: Any) -> str:
