@@ -106,12 +106,11 @@ def _chosen_columns(model: Any, X: Data) -> Array:
     names = list(getattr(model, "feature_names_in_", ()))
     if listed.dtype.kind == "b" and listed.shape == (width,):
         return listed.copy()
-    if listed.ndim == 1 and listed.dtype.kind != "b":
-        choices = names if listed.dtype.kind in "OU" else list(range(width))
-        if all(item in choices for item in listed.tolist()):
-            return np.isin(np.arange(width), [choices.index(item) for item in listed.tolist()])
-    allowed = f"'from_dtype', None, or a mask, positions or names of X's {width} columns"
-    refuse("categorical_features", allowed, wanted)
+    choices = names if listed.dtype.kind in "OU" else list(range(width))
+    if listed.ndim != 1 or listed.dtype.kind == "b" or not set(listed.tolist()) <= set(choices):
+        allowed = f"'from_dtype', None, or a mask, positions or names of X's {width} columns"
+        refuse("categorical_features", allowed, wanted)
+    return np.isin(np.arange(width), [choices.index(item) for item in listed.tolist()])
 
 
 def _encoded(model: Any, X: Data, weight: Array | None, allow_inf: bool) -> Matrix:

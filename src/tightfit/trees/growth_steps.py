@@ -1,0 +1,193 @@
+"""The compiled loop that grows a tree depth first, a bounded amount of work at a time."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tightfit.core.types import Array
+from tightfit.trees.compiled import lean_jit
+from tightfit.trees.growth_node import Sample, gather_counts, gather_labels, gather_targets
+from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, SUBSET_WORDS
+from tightfit.trees.split_histogram import FIRST_SUM, WEIGHT, Histogram, Node, clear, fill
+from tightfit.trees.split_search import Search, Terms, cut_categories, cut_numbers
+
+# Rows times columns between two chances to answer Ctrl-C.
+_WORK_PER_CALL = 1 << 22
+# Gains that differ by less than this share of the node's impurity are equal.
+_TIE = 1e-11
+PENDING, NODES, SUBSETS = range(3)
+
+
+class Columns(NamedTuple):
+    """The binned columns. `codes` is uint8 or uint32."""
+
+    codes: Array
+    n_bins: Array
+    is_categorical: Array
+
+
+class Limits(NamedTuple):
+    """The criterion and the limits on size, as plain numbers."""
+
+    logarithmic: bool
+    max_depth: int
+    max_features: int
+    split_count: float
+    leaf_count: float
+    leaf_weight: float
+    least_gain: float
+
+
+class Sapling(NamedTuple):
+    """A tree being grown. A split lies between the bins `below` and `above`.
+
+    `pending` is a stack of (node, first row, row after the last, depth), as places in `rows`.
+    `sizes` counts what is PENDING, the NODES and the SUBSETS.
+    """
+
+    left: Array
+    feature: Array
+    below: Array
+    above: Array
+    rule: Array
+    subsets: Array
+    value: Array
+    impurity: Array
+    weight: Array
+    count: Array
+    rows: Array
+    spare_rows: Array
+    pending: Array
+    sizes: Array
+    features: Array
+    random: Array
+
+
+@lean_jit
+def advance(
+    tree: Sapling,
+    columns: Columns,
+    sample: Sample,
+    limits: Limits,
+    node: Node,
+    histogram: Histogram,
+    search: Search,
+) -> None:
+    """Work on pending nodes until none is left, or it is time to look up."""
+    work, counting, classifying = 0, limits.leaf_count > 1, len(sample.label) > 0
+    while tree.sizes[PENDING] > 0 and work < _WORK_PER_CALL:
+        tree.sizes[PENDING] -= 1
+        task = tree.pending[tree.sizes[PENDING]]
+        at, first, stop, depth = task[0], task[1], task[2], task[3]
+        rows, value = tree.rows[first:stop], tree.value[at]
+        count = gather_counts(sample, rows, node, counting)
+        if classifying:
+            n_sums, impurity = gather_labels(sample, rows, node, value, limits.logarithmic)
+        else:
+            n_sums, impurity = gather_targets(sample, rows, node, value, limits.logarithmic)
+        tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
+        if impurity <= 0 or depth >= limits.max_depth or count < limits.split_count:
+            continue
+        terms = Terms(
+            np.uint64(FIRST_SUM + n_sums),
+            classifying and n_sums == 2,
+            limits.logarithmic,
+            limits.logarithmic and not classifying,
+            limits.leaf_count if counting else 0.0,
+            limits.leaf_weight,
+            _TIE * impurity * node.total[WEIGHT],
+        )
+        work += len(rows) * limits.max_features
+        if _choose_split(tree, at, columns, rows, limits, terms, node, histogram, search):
+            middle = first + _partition(tree, at, columns, rows, search.subset)
+            _add_children(tree, at, first, middle, stop, depth + 1)
+
+
+@lean_jit
+def _choose_split(
+    tree: Sapling,
+    at: int,
+    columns: Columns,
+    rows: Array,
+    limits: Limits,
+    terms: Terms,
+    node: Node,
+    histogram: Histogram,
+    search: Search,
+) -> bool:
+    """Record the best split of `max_features` random columns, or of more if those are constant."""
+    best, any_varies = -math.inf, False
+    chosen = below = above = rule = 0
+    for drawn in range(len(tree.features)):
+        if drawn >= limits.max_features and any_varies:
+            break
+        j = _draw_feature(tree.features, drawn, tree.random)
+        gap, sums = columns.n_bins[j], histogram.sums
+        found = fill(
+            histogram, node, columns.codes[j], rows, gap + 1, terms.width, terms.least_count > 0
+        )
+        occupied = histogram.occupied[:found]
+        any_varies |= found > 1
+        if found > 1 and columns.is_categorical[j]:
+            best, improved = cut_categories(sums, occupied, gap, node.total, terms, best, search)
+            if improved:
+                chosen, rule = j, BY_CATEGORY | GAPS_LEFT * int(_has(search.subset, gap))
+        elif found > 1:
+            best, low, high, gaps = cut_numbers(
+                sums, occupied, gap, node.total, terms, best, search
+            )
+            if low >= 0:
+                chosen, below, above, rule = j, low, high, GAPS_LEFT * int(gaps)
+        clear(histogram, found, terms.width)
+    if not best + terms.tie >= limits.least_gain:
+        return False
+    if rule & BY_CATEGORY:
+        below, above = tree.sizes[SUBSETS], 0
+        for word in range(SUBSET_WORDS):
+            tree.subsets[below, word] = search.subset[word]
+        tree.sizes[SUBSETS] += 1
+    tree.feature[at], tree.below[at], tree.above[at], tree.rule[at] = chosen, below, above, rule
+    return True
+
+
+@lean_jit
+def _draw_feature(features: Array, drawn: int, random: Array) -> int:
+    """One step of a Fisher-Yates shuffle, driven by a linear congruential generator's top bits."""
+    random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    scaled = (random[0] >> np.uint64(32)) * np.uint64(len(features) - drawn)
+    other = drawn + np.int64(scaled >> np.uint64(32))
+    features[drawn], features[other] = features[other], features[drawn]
+    return int(features[drawn])
+
+
+@lean_jit
+def _has(subset: Array, code: Any) -> Any:
+    code = np.uint64(code)
+    return (subset[code >> np.uint64(6)] >> (code & np.uint64(63))) & np.uint64(1) != 0
+
+
+@lean_jit
+def _partition(tree: Sapling, at: int, columns: Columns, rows: Array, subset: Array) -> int:
+    """Put the rows that go left first, keeping their order, and return how many they are."""
+    codes, below = columns.codes[tree.feature[at]], tree.below[at]
+    left_gap = columns.n_bins[tree.feature[at]] if tree.rule[at] & GAPS_LEFT else -1
+    by_category, n_left = tree.rule[at] & BY_CATEGORY, 0
+    for i in range(len(rows)):
+        row = rows[i]
+        code = codes[row]
+        rows[np.uint64(n_left)] = tree.spare_rows[np.uint64(i - n_left)] = row
+        n_left += _has(subset, code) if by_category else (code <= below) | (code == left_gap)
+    for i in range(len(rows) - n_left):
+        rows[np.uint64(n_left + i)] = tree.spare_rows[i]
+    return n_left
+
+
+@lean_jit
+def _add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, depth: int) -> None:
+    left = tree.left[at] = tree.sizes[NODES]
+    later, sooner = tree.pending[tree.sizes[PENDING]], tree.pending[tree.sizes[PENDING] + 1]
+    later[0], later[1], later[2], later[3] = left + 1, middle, stop, depth
+    sooner[0], sooner[1], sooner[2], sooner[3] = left, first, middle, depth
+    tree.sizes[NODES] += 2
+    tree.sizes[PENDING] += 2
