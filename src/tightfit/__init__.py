@@ -50,6 +50,11 @@ if TYPE_CHECKING:
     from tightfit.storage.model_file import save as save
     from tightfit.tables.encoder import TableEncoder as TableEncoder
     from tightfit.tables.reader import read_table as read_table
+    from tightfit.trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
+    from tightfit.trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
+    from tightfit.trees.decision_tree import export_text as export_text
+    from tightfit.trees.forest import RandomForestClassifier as RandomForestClassifier
+    from tightfit.trees.forest import RandomForestRegressor as RandomForestRegressor
 
 __version__ = "0.1.0"
 __all__ = sorted(_names.PUBLIC_NAMES)
