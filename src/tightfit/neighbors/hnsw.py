@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_integer, check_number, refuse
 from tightfit.core.state import Storable
-from tightfit.core.threads import spans, thread_count
+from tightfit.core.threads import thread_count
 from tightfit.core.types import Array, Data
 from tightfit.neighbors import hnsw_solver as solver
 from tightfit.neighbors import hnsw_state as state
@@ -24,8 +24,9 @@ from tightfit.neighbors.hnsw_inputs import (
 )
 from tightfit.neighbors.hnsw_lock import SharedLock
 from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_certificate, smallest_ef
+from tightfit.neighbors.hnsw_queries import search
 from tightfit.neighbors.hnsw_space import COSINE, EUCLIDEAN, INVERTED
-from tightfit.neighbors.hnsw_store import Store, follow_centre, new_store, take_in, with_room
+from tightfit.neighbors.hnsw_store import Store, new_store, with_room
 
 _MEASURES = {"euclidean": EUCLIDEAN, "cosine": COSINE, "inner_product": INVERTED}
 _PARAMETERS = ("dim", "metric", "M", "ef_construction", "random_state", "n_jobs")
@@ -111,10 +112,7 @@ class HNSWIndex(Storable):
                 self._store.seed = self._draw_seed()
             self._store = store = with_room(self._store, X)
             self._unsettled, self.certificate_ = True, None
-            follow_centre(store, X)
-            for batch in spans(len(X), solver.BATCH):
-                nodes = take_in(store, X[batch], np.array(ids[batch], np.int64))
-                solver.link(store, nodes, self.ef_construction, workers)
+            solver.insert(store, X, ids, self.ef_construction, workers)
             self._unsettled = False
         return self
 
@@ -182,7 +180,7 @@ class HNSWIndex(Storable):
 
     def _search(self, roll: Roll, Q: Array, k: int, ef: int) -> tuple[Array, Array]:
         with solver.workers_for(len(Q), self.n_jobs) as workers:
-            return solver.search(self._store, roll, Q, k, ef, workers)
+            return search(self._store, roll, Q, k, ef, workers)
 
     def _check_k(self, k: int, roll: Roll) -> int:
         if check_integer("k", k, at_least=1) > roll.size:

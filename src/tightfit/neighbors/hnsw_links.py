@@ -87,7 +87,7 @@ def plan_links(
 def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, layer: int) -> None:
     """Link `node` to `other`. A list that overflows is chosen afresh."""
     links = layers.links[layers.starts[layer] + node // layers.runs[layer]]
-    limit = len(links) // 2 if layer else len(links)
+    limit = len(links)
     for j in range(limit):
         if links[j] < 0 or links[j] == other:
             links[j] = other
@@ -121,6 +121,18 @@ def make_links(
                 node, other = other, node
 
 
+@subroutine
+def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
+    """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
+    for i in range(size):
+        pool.expanded[i] = 0
+        for j in range(len(links)):
+            pool.expanded[i] |= links[j] == pool.nodes[i]
+    count = _select(space, pool, size, wanted if wanted < len(links) else len(links))
+    for j in range(len(links)):
+        links[j] = pool.nodes[j] if j < count else -1
+
+
 @kernel
 def bypass(
     space: Space, layers: Layers, pool: Pool, gone: Array, nodes: Array, layer: int, queue: Array
@@ -130,7 +142,7 @@ def bypass(
     It reads the lists of gone nodes, and writes only those of `nodes`.
     """
     start, run, ef = layers.starts[layer], layers.runs[layer], len(pool.nodes) - 1
-    limit = layers.links.shape[1] // 2 if layer else layers.links.shape[1]
+    limit = layers.links.shape[1]
     for job in range(len(nodes)):
         node, stamp = nodes[job], new_stamp(pool)
         own = layers.links[start + node // run]
@@ -155,11 +167,4 @@ def bypass(
             if head == 0:
                 lost, kept = tail - 1, count
             head += 1
-        for i in range(size):
-            pool.expanded[i] = 0
-            for j in range(limit):
-                pool.expanded[i] |= own[j] == pool.nodes[i]
-        wanted = kept + 2 * lost
-        count = _select(space, pool, size, wanted if wanted < limit else limit)
-        for j in range(limit):
-            own[j] = pool.nodes[j] if j < count else -1
+        _refill(space, pool, size, own, kept + 2 * lost)

@@ -63,6 +63,7 @@ def _scan(
 @kernel
 def answer(
     queries: Space,
+    rows: Array,
     space: Space,
     layers: Layers,
     roll: Roll,
@@ -76,8 +77,8 @@ def answer(
 ) -> None:
     """Each query's nearest entries of `roll`, by a walk, or among `scanned` if it lists nodes."""
     crowd = best.shape[1] if best.shape[1] > ef // 2 else ef // 2 + 1
-    for row in range(len(best)):
-        use_codes = np.bool_(True)
+    for i in range(len(rows)):
+        row, use_codes = rows[i], np.bool_(True)
         while True:
             if len(scanned):
                 size = _scan(queries, row, space, pool, scanned, ef, use_codes)

@@ -1,4 +1,4 @@
-"""Building, repairing and searching the graph: Python loops over the compiled steps."""
+"""Building and repairing the graph: Python loops over the compiled steps."""
 
 import math
 from collections.abc import Iterator
@@ -8,20 +8,20 @@ import numpy as np
 
 from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_ids import FREE, LINKED, WAITING, Roll
+from tightfit.neighbors.hnsw_ids import FREE, LINKED, WAITING
 from tightfit.neighbors.hnsw_links import bypass, make_links, plan_links
-from tightfit.neighbors.hnsw_search import answer
-from tightfit.neighbors.hnsw_space import COSINE, INVERTED, PRODUCT, encode, space_of
-from tightfit.neighbors.hnsw_store import N_LAYERS, Store, blocks, follow_centre
-from tightfit.neighbors.hnsw_walk import new_pool
+from tightfit.neighbors.hnsw_space import Space
+from tightfit.neighbors.hnsw_store import N_LAYERS, Store, blocks, follow_centre, take_in
+from tightfit.neighbors.hnsw_walk import locate, new_pool
 
 # Nodes that are linked at once. It does not depend on the threads, so neither does the graph.
-BATCH = 256
+_BATCH = 256
+
+# Rows are taken this many at a time, and sorted into cells so that walks in turn share memory.
+_ROUND, _ROWS_PER_CELL = 8192, 16
+_CACHE_BYTES = 1 << 22
 
 _FEW = 8
-# A walk scores about this many nodes for each that it keeps.
-_WALK_COST = 8
-_PIECE_BYTES = 1 << 28
 
 
 @contextmanager
@@ -34,7 +34,42 @@ def workers_for(n_rows: int, n_jobs: int | None) -> Iterator[Workers]:
             yield workers
 
 
-def link(store: Store, nodes: Array, ef: int, workers: Workers) -> None:
+def insert(store: Store, X: Array, ids: Array | range, ef: int, workers: Workers) -> None:
+    """Store and link rows, for which there is room."""
+    follow_centre(store, X)
+    start = 0
+    while start < len(X):
+        # A round is small beside the graph, or its order would show in the links.
+        part = slice(start, start + min(max(_BATCH, store.n_nodes // 4), _ROUND))
+        nodes = take_in(store, X[part], np.array(ids[part], np.int64))
+        _link_all(store, nodes, ef, workers)
+        start = part.stop
+
+
+def _link_all(store: Store, nodes: Array, ef: int, workers: Workers) -> None:
+    nodes = nodes[by_cell(store, store.space, nodes, workers)]
+    for batch in spans(len(nodes), _BATCH):
+        _link(store, nodes[batch], ef, workers)
+
+
+def by_cell(store: Store, source: Space, rows: Array, workers: Workers) -> Array:
+    """An order of `rows` in which neighbours follow each other."""
+    layers = store.layers
+    n_cells = len(rows) // _ROWS_PER_CELL
+    if n_cells < store.degree or store.entry < 0 or store.n_nodes * store.dim < _CACHE_BYTES:
+        return np.arange(len(rows))
+    layer = max(1, round(math.log(store.n_nodes / n_cells, store.degree)))
+    cells = np.empty((len(rows), 2), np.int64)
+
+    def run(part: slice) -> None:
+        pool = new_pool(layers, 1)
+        locate(source, rows[part], store.space, layers, pool, store.entry, layer, cells[part])
+
+    workers.map(run, spans(len(rows), 4 * _BATCH))
+    return np.lexsort(cells.T)
+
+
+def _link(store: Store, nodes: Array, ef: int, workers: Workers) -> None:
     """Give a batch of nodes their links: plan on the frozen graph, then write. May be repeated."""
     space, layers, shares = store.space, store.layers, workers.count
     ef = max(min(ef, store.n_nodes), store.degree)
@@ -69,8 +104,8 @@ def settle(store: Store, ef: int, workers: Workers) -> None:
     _erase(store, np.flatnonzero(gone))
     follow_centre(store, np.empty((0, store.dim)))
     waiting = np.flatnonzero(store.status == WAITING)
-    for batch in spans(len(waiting), BATCH):
-        link(store, waiting[batch], ef, workers)
+    for part in spans(len(waiting), min(max(_BATCH, store.n_nodes // 16), _ROUND)):
+        _link_all(store, waiting[part], ef, workers)
 
 
 def _route_around(store: Store, gone: Array, live: Array, workers: Workers) -> None:
@@ -103,55 +138,3 @@ def _erase(store: Store, nodes: Array) -> None:
         table = store.table[part]
         table[store.roll.lasts[table] < 0] = -1
     store.status[nodes] = FREE
-
-
-def search(
-    store: Store, roll: Roll, Q: Array, k: int, ef: int, workers: Workers
-) -> tuple[Array, Array]:
-    """The distances and entries of each query's k nearest among `roll`, which has k at least."""
-    n_nodes = store.n_nodes if roll is store.roll else int(np.count_nonzero(roll.lasts >= 0))
-    ef = max(ef, k)
-    # Wide enough to hold `ef` nodes of the roll, if they are spread evenly.
-    width = math.ceil(min(ef, n_nodes) * store.n_nodes / n_nodes)
-    best, at = np.empty((len(Q), k)), np.empty((len(Q), k), np.int64)
-    todo = np.arange(len(Q))
-    while len(todo):
-        scan = width * _WALK_COST >= n_nodes
-        scanned = np.flatnonzero(roll.lasts >= 0) if scan else np.empty(0)
-        kept = min(max(ef, 2 * k), n_nodes) if scan else width
-        best[todo], at[todo], eligible = _attempt(store, roll, Q, todo, k, kept, scanned, workers)
-        short = at[todo, -1] < 0
-        if roll is not store.roll:
-            short |= eligible < max(k, ef // 2)
-        todo, width = todo[short & (not scan)], 3 * width
-    if store.space.measure == INVERTED:
-        return 1 + best, at
-    return (best / 2 if store.space.measure == COSINE else np.sqrt(best)), at
-
-
-def _attempt(
-    store: Store,
-    roll: Roll,
-    Q: Array,
-    todo: Array,
-    k: int,
-    ef: int,
-    scanned: Array,
-    workers: Workers,
-) -> tuple[Array, Array, Array]:
-    space, layers, scanned = store.space, store.layers, scanned.astype(np.int32)
-    measure = PRODUCT if space.measure == INVERTED else space.measure
-    best, at = np.empty((len(todo), k)), np.empty((len(todo), k), np.int64)
-    eligible = np.empty(len(todo), np.int64)
-
-    def run(part: slice) -> None:
-        rows = np.array(Q[todo[part]], np.float64, order="C")
-        queries, pool = space_of(rows, space.centre, measure), new_pool(layers, ef)
-        encode(queries, np.arange(len(rows), dtype=np.int32), rows)
-        found = best[part], at[part], eligible[part]
-        answer(queries, space, layers, roll, pool, store.entry, ef, scanned, *found)
-
-    per_query = (len(scanned) or ef * _WALK_COST) * (store.dim + 256)
-    size = min(BATCH, _PIECE_BYTES // per_query, -(-len(todo) // workers.count))
-    workers.map(run, spans(len(todo), size))
-    return best, at, eligible

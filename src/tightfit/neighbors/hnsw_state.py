@@ -94,7 +94,6 @@ def check_graph(store: Store) -> None:
                 belongs[rows[part][used]].all()
                 and not used[~owned[part]].any()
                 and (used[:, 1:] <= used[:, :-1]).all()
-                and not (layer and used[:, store.degree :].any())
                 and not ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(),
                 f"the links of layer {layer} are not those of a graph",
             )

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import prefetch, shift_up, subroutine
+from tightfit.neighbors.hnsw_simd import kernel, prefetch, shift_up, subroutine
 from tightfit.neighbors.hnsw_space import Space, doubt, score
 
 # Scores within this share of each other are a crowd, such as near-copies seen from afar.
-_CROWD = 1e-3
+_CROWD = 1e-2
 
 
 class Layers(NamedTuple):
     """Layer l holds one node in every run of Mˡ, so node n has row starts[l] + n // Mˡ."""
 
-    links: Array  # rows of 2M nodes, ended by −1; upper layers use M of them
+    links: Array  # rows of 2M nodes, ended by −1
     starts: Array
     runs: Array  # Mˡ
     levels: Array  # each node's top layer
@@ -59,6 +59,23 @@ def new_stamp(pool: Pool) -> int:
 
 
 @subroutine
+def _crowded_out(scores: Array, size: int, place: int, value: float, crowd: int) -> int:
+    """The last place of the crowd that `value` would overfill at `place`, or else `size`."""
+    near, half = _CROWD * abs(value), (crowd + 1) // 2
+    if not (
+        (place >= half and value - scores[place - half] < near)
+        or (place + half <= size and scores[place + half - 1] - value < near)
+    ):
+        return size
+    low = high = place
+    while low > 0 and value - scores[low - 1] < near:
+        low -= 1
+    while high < size and scores[high] - value < near:
+        high += 1
+    return high - 1 if high - low >= crowd else size
+
+
+@subroutine
 def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, int]:
     """Merge `count` of the batch into the best `ef`. Gives the new size and the first change.
 
@@ -75,19 +92,12 @@ def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, 
             span -= span // 2
         if span and scores[place] <= value:
             place += 1
-        low, high, near = place, place, _CROWD * abs(value)
-        while low > 0 and value - scores[low - 1] < near:
-            low -= 1
-        while high < size and scores[high] - value < near:
-            high += 1
-        if high - low >= crowd:
-            if high == place:
-                continue
-            last = high - 1
-        elif size < ef:
-            last, size = size, size + 1
-        else:
-            last = size - 1
+        last = _crowded_out(scores, size, place, value, crowd)
+        if last < place:
+            continue
+        if last == size == ef:
+            last -= 1
+        size += last == size
         shift_up(scores, place, last)
         shift_up(pool.nodes, place, last)
         shift_up(pool.expanded, place, last)
@@ -159,7 +169,7 @@ def explore(
     size = np.int64(1)
     for layer in range(layers.levels[entry], bottom - 1, -1):
         # More than one way down, for data in clusters.
-        beam = ef if layer == bottom else 1 + ef // 16
+        beam = ef if layer == bottom else 1 + ef // 8
         size = _walk_layer(
             source, row, space, layers, pool, layer, size, beam, ef, crowd, use_codes
         )
@@ -173,3 +183,23 @@ def blurred(source: Space, row: int, space: Space, pool: Pool, count: int) -> bo
         return False
     spread = pool.scores[count - 1] - pool.scores[0]
     return bool(spread < doubt(source, row, space, np.int64(pool.nodes[0]), pool.scores[0]))
+
+
+@kernel
+def locate(
+    source: Space,
+    rows: Array,
+    space: Space,
+    layers: Layers,
+    pool: Pool,
+    entry: int,
+    layer: int,
+    cells: Array,
+) -> None:
+    """For each row, a near node of `layer` and one of the layer above."""
+    one, use_codes = np.int64(1), np.bool_(True)
+    for i in range(len(rows)):
+        start = entry
+        for j in range(1, -1, -1):
+            explore(source, rows[i], space, layers, pool, start, layer + j, one, one, use_codes)
+            cells[i, j] = start = np.int64(pool.nodes[0])
