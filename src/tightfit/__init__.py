@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from tightfit.linear.perceptron import Perceptron as Perceptron
     from tightfit.linear.ridge import Ridge as Ridge
     from tightfit.linear.ridge_cv import RidgeCV as RidgeCV
+    from tightfit.neighbors.hnsw import HNSWIndex as HNSWIndex
     from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels import LinearKernel as LinearKernel
     from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel

@@ -19,6 +19,7 @@ PUBLIC_NAMES = {
     "GaussianMeanPosterior": "bayes.conjugate_gaussian",
     "GaussianNB": "bayes.gaussian_nb",
     "GaussianPosterior": "bayes.conjugate_gaussian",
+    "HNSWIndex": "neighbors.hnsw",
     "KernelRidge": "kernel.kernel_ridge",
     "KernelRidgeCV": "kernel.kernel_ridge_cv",
     "LaplacianKernel": "numerics.kernels",
