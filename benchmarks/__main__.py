@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from benchmarks import kernel, kernel_ridge, lasso, least_squares, linear, startup
+from benchmarks import hnsw, kernel, kernel_ridge, lasso, least_squares, linear, startup
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
 from benchmarks.race import Race
@@ -16,6 +16,7 @@ BENCHMARKS: list[Race | Budget] = [
     *lasso.BENCHMARKS,
     *least_squares.BENCHMARKS,
     *kernel_ridge.BENCHMARKS,
+    *hnsw.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
