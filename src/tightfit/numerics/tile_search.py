@@ -14,8 +14,8 @@ from tightfit.numerics.distance_keys import COSINE, Points, pair_key
 from tightfit.numerics.sketch import TILE, Sketch, Sketcher
 from tightfit.numerics.top_k import empty_heaps, precedes, replace_worst
 
-# Finding directions pays only for this many columns, queries and pairs.
-_PROJECT_FROM = 128, 256, 4_000_000
+# Finding directions pays only from this many rows and columns.
+_MANY_ROWS, _MANY_COLUMNS = 2000, 96
 
 
 class _Side(NamedTuple):
@@ -53,13 +53,13 @@ class TileSearch:
 
     def __init__(self, rows: Points, power: float) -> None:
         self._rows, self._power = rows, power
-        self._sketches: dict[bool, tuple[Sketcher, Sketch]] = {}
+        self._kept: tuple[Sketcher, Sketch] | None = None
 
     def nearest(self, queries: Points, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each query's heap of keys and indices."""
         if queries is self._rows:
             return self._nearest_among_rows(k, workers)
-        sketcher, sketch = self._sketched(len(queries.values), k, workers)
+        sketcher, sketch = self._sketched(k, workers)
         asking = _Party(queries, sketcher.sketch(queries, workers), k, np.inf)
         rows = _Party(self._rows, sketch, 0, -np.inf)
 
@@ -69,16 +69,13 @@ class TileSearch:
                 workers.checkpoint()
                 self._meet(asking, tile, rows, sketch.tiles[at], sketcher.unit, False)
 
-        tiles = asking.sketch.tiles
-        if len(tiles) < workers.count:
-            tiles = spans(len(queries.values), max(32, len(queries.values) // workers.count + 1))
-            tiles = tiles if tiles[0].stop < TILE else asking.sketch.tiles
-        workers.map(search, tiles)
+        share = max(32, -(-len(queries.values) // workers.count))
+        workers.map(search, asking.sketch.tiles if share > TILE else spans(len(asking.keys), share))
         return asking.heaps()
 
     def within(self, queries: Points, limit: float, workers: Workers) -> list[tuple[Array, ...]]:
         """Batches of (query, row, key), for the pairs whose key is at most `limit`."""
-        sketcher, sketch = self._sketched(0, 0, workers)
+        sketcher, sketch = self._sketched(1, workers)
         scaled = limit * sketcher.unit**2
         asking = _Party(queries, sketcher.sketch(queries, workers), 0, scaled)
         rows = _Party(self._rows, sketch, 0, -np.inf)
@@ -99,7 +96,7 @@ class TileSearch:
 
     def _nearest_among_rows(self, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each pair of tiles meets once. In a round tile i meets i XOR step, so none is shared."""
-        sketcher, sketch = self._sketched(len(self._rows.values), k, workers)
+        sketcher, sketch = self._sketched(k, workers)
         rows, tiles = _Party(self._rows, sketch, k, np.inf), sketch.tiles
 
         def meet(pairs: list[tuple[int, int]]) -> None:
@@ -121,19 +118,14 @@ class TileSearch:
         sides = left.side(tile), right.side(other)
         _update(*sides, products, self._power, unit * unit, same, marks, marks.view(np.uint8))
 
-    def _sketched(self, n_queries: int, k: int, workers: Workers) -> tuple[Sketcher, Sketch]:
-        n_rows, width = self._rows.values.shape
-        sizes = width, n_queries, n_queries * n_rows
-        project = True in self._sketches or (
-            self._power in (2, COSINE)
-            and all(size >= least for size, least in zip(sizes, _PROJECT_FROM, strict=True))
-        )
-        if project not in self._sketches:
+    def _sketched(self, k: int, workers: Workers) -> tuple[Sketcher, Sketch]:
+        if self._kept is None:
+            n_rows, width = self._rows.values.shape
             sketcher = Sketcher(self._rows, self._power)
-            if project:
+            if self._power in (2, COSINE) and n_rows >= _MANY_ROWS and width >= _MANY_COLUMNS:
                 sketcher.learn_directions(self._rows, k)
-            self._sketches[project] = sketcher, sketcher.sketch(self._rows, workers)
-        return self._sketches[project]
+            self._kept = sketcher, sketcher.sketch(self._rows, workers)
+        return self._kept
 
 
 @jit

@@ -1,0 +1,118 @@
+"""Xing's metric learning problem, its dual bound and its certificate.
+
+    minimise tr(MS) = Σ_similar d_M²   subject to   Σ_dissimilar d_M ≥ 1,  M ⪰ 0
+
+For any weights t > 0 on the dissimilar differences z, with H = Σzzᵀ/t, Cauchy–Schwarz gives
+1 ≤ (Σd)² ≤ Σt · tr(MH) ≤ Σt · λ · tr(MS), where λ is the largest eigenvalue of H against S. So no
+M does better than 1/(λΣt). For a diagonal M, λ is the largest Hⱼⱼ/Sⱼⱼ. At the optimum t = d is tight.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.gap import Bounds, gap_certificate
+from tightfit.core.residual import relative_misfit
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array
+from tightfit.neighbors.mmc_pairs import Pairs, Sums
+
+_EPS = float(np.finfo(np.float64).eps)
+# Weights are kept above this share of the mean distance, so that H stays finite.
+_LEAST = 1e-9
+# The most additions that one term of H goes through, within a tile and across them.
+_DEPTH = 4096
+
+
+class Problem:
+    """The pairs, and a `basis` of the directions in which they differ, in which S = I.
+
+    If the similar pairs do not differ at all in some of them, the optimum is zero: the problem is
+    `degenerate`, and `basis` holds just those.
+    """
+
+    def __init__(self, pairs: Pairs, diagonal: bool, workers: Workers) -> None:
+        self.pairs, self.diagonal, self._workers = pairs, diagonal, workers
+        factors = np.vstack([pairs.similar, pairs.spread])
+        self.scales = np.hypot.reduce(factors, axis=0)
+        live = np.flatnonzero(self.scales)
+        similar, factors = (A[:, live] / self.scales[live] for A in (pairs.similar, factors))
+        # Differences smaller than this, in a scaled column, are rounding in the data.
+        offset = np.linalg.norm(pairs.magnitudes[live] / self.scales[live]) * math.sqrt(pairs.count)
+        self._noise = min(_EPS * (64 * len(live) + 8 * offset), 1e-8)
+        directions, lengths = self._directions(similar, factors)
+        self.dependent = len(live) - len(lengths)
+        flat = lengths <= self._noise * np.linalg.norm(directions, axis=0)
+        self.degenerate = bool(flat.any())
+        scaled = directions[:, flat] if self.degenerate else directions / lengths
+        self._condition = float(np.linalg.norm(scaled, 2) if not diagonal else np.abs(scaled).max())
+        self.basis = np.zeros((len(self.scales), scaled.shape[1]))
+        self.basis[live] = scaled / self.scales[live, None]
+        self.points = pairs.points @ self.basis
+
+    def sums(self, images: Array) -> Sums:
+        """The sums for the metric in which `images` are Euclidean, with t = d."""
+        least = _LEAST * math.sqrt(np.mean(images**2) * images.shape[1]) or 1.0
+        return self.pairs.sums(self.points, images, least, self._workers)
+
+    def largest(self, H: Array) -> float:
+        """λ, from H in the basis."""
+        return float(H.diagonal().max() if self.diagonal else np.linalg.eigvalsh(H)[-1])
+
+    def assess(self, components: Array) -> tuple[float, float, float]:
+        """For M = componentsᵀ·components: the objective, Σd, and the bound that t = d gives."""
+        objective = float(np.sum((self.pairs.similar @ components.T) ** 2))
+        sums = self.sums(self.pairs.points @ components.T)
+        if self.degenerate or not np.isfinite(sums.H).all():
+            return objective, sums.distance, 0.0
+        # Rounding in the sums, and in making S the identity.
+        largest = self.largest(sums.H) + (_DEPTH + len(sums.H)) * _EPS * sums.size
+        slack = 16 * _EPS * math.sqrt(len(self.scales)) * self._condition + _DEPTH * _EPS
+        return objective, sums.distance, max(0.0, 1 - slack) / (largest * sums.weight)
+
+    def floor(self) -> float:
+        """The objective that rounding can leave at an optimum of zero."""
+        if not self.degenerate:
+            return 0.0
+        size = np.linalg.norm(self.basis * self.scales[:, None])
+        return float(2 * self._noise * size / self.sums(self.points).distance) ** 2
+
+    def _directions(self, similar: Array, factors: Array) -> tuple[Array, Array]:
+        """Directions of unit spread that diagonalise S, and the roots of that diagonal."""
+        if self.diagonal:
+            return np.eye(factors.shape[1]), np.linalg.norm(similar, axis=0)
+        _, values, vectors = np.linalg.svd(factors, full_matrices=False)
+        span = vectors[values > self._noise].T / values[values > self._noise]
+        _, lengths, turn = np.linalg.svd(similar @ span)
+        return span @ turn.T, np.pad(lengths, (0, len(turn) - len(lengths)))
+
+
+def certify(
+    problem: Problem, components: Array, metric: Array, tol: float, hint: Array | None = None
+) -> Certificate:
+    """The gap of the model that `transform` applies. `hint` is an untrusted rival's components."""
+    with np.errstate(all="ignore"):
+        objective, distance, dual = problem.assess(components)
+        better = math.inf
+        if hint is not None:
+            rival, rival_distance, rival_dual = problem.assess(hint)
+            better, dual = rival / rival_distance**2, max(dual, rival_dual)
+        product = components.T @ components
+        roots = np.sqrt(product.diagonal())
+        mismatch = relative_misfit(metric - product, np.outer(roots, roots))
+        # A constraint that is just short is charged for, by scaling M up until it holds.
+        primal = objective / np.float64(min(distance, 1.0)) ** 2
+    details: dict[str, object] = {"constraint": float(distance)}
+    if problem.dependent:
+        details["note"] = "Columns that are dependent to within rounding count as dependent."
+    certificate = gap_certificate([Bounds(primal, dual, better, problem.floor())], tol, details)
+    faults = {
+        f"the dissimilar distances add up to {distance:.6g}, not to 1.": not distance >= 1 - tol,
+        "metric_ is not the metric that transform applies.": mismatch > 1e-9,
+        "the metric is not diagonal.": problem.diagonal and np.triu(product, 1).any(),
+    }
+    for claim in (claim for claim, found in faults.items() if found):
+        return replace(certificate, status="refuted", details={**details, "claim": claim})
+    return certificate

@@ -1,0 +1,136 @@
+import cvxpy as cp
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris, load_wine
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tightfit import MMC, KNeighborsClassifier, NotCertifiedWarning, verify
+
+WINE, GRAPES = load_wine(return_X_y=True)
+rng = np.random.default_rng(0)
+y = np.arange(24) % 3
+X = rng.normal(size=(24, 4)) + np.eye(4)[y] * 2
+
+
+def pairs_of(X, y):
+    i, j = np.triu_indices(len(y), 1)
+    pairs = np.stack([X[i], X[j]], axis=1)
+    return pairs[y[i] == y[j]], pairs[y[i] != y[j]]
+
+
+def oracle(X, y, diagonal=False, squared=False):
+    """The optimum and its M, on standardised columns and with the mean distance held at 1."""
+    near, far = (pairs[:, 0] - pairs[:, 1] for pairs in pairs_of(X / X.std(axis=0), y))
+    width = X.shape[1]
+    M = (
+        cp.diag(cp.Variable(width, nonneg=True))
+        if diagonal
+        else cp.Variable((width,) * 2, PSD=True)
+    )
+    squares = np.einsum("pi,pj->pij", far, far).reshape(len(far), -1) @ cp.vec(M, order="C")
+    apart = cp.sum(squares if squared else cp.sqrt(squares)) >= len(far)
+    optimum = cp.Problem(cp.Minimize(cp.trace(M @ (near.T @ near))), [apart]).solve(cp.CLARABEL)
+    return optimum / len(far) ** 2, M.value
+
+
+# Some checks have more columns than rows, and one has copied rows with other labels.
+@pytest.mark.filterwarnings("ignore:In some directions", "ignore:Skipped")
+@parametrize_with_checks([MMC(), MMC(diagonal=True)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize("data", [(X, y), (WINE[::5], GRAPES[::5])], ids=["blobs", "wine"])
+def test_the_optimum_is_cvxpys(data, diagonal):
+    optimum, _ = oracle(*data, diagonal)
+    model = MMC(diagonal=diagonal).fit(*data)
+    near, far = (pairs[:, 0] - pairs[:, 1] for pairs in pairs_of(*data))
+    assert np.sqrt(np.sum(far @ model.metric_ * far, axis=1)).sum() == pytest.approx(1)
+    assert np.sum(near @ model.metric_ * near) == pytest.approx(model.certificate_.primal, 1e-9, 0)
+    assert model.certificate_.primal == pytest.approx(optimum, 2e-6, 0)
+    with pytest.warns(NotCertifiedWarning, match="max_iter"):
+        early = MMC(diagonal=diagonal, max_iter=1).fit(*data)
+    assert early.certificate_.dual < optimum < early.certificate_.primal
+    assert verify(early, *data).status == "refuted"
+
+
+def test_summing_squares_would_collapse_the_metric_to_a_line():
+    collapsed = np.linalg.eigvalsh(oracle(X, y, squared=True)[1])
+    kept = np.linalg.eigvalsh(MMC().fit(X / X.std(axis=0), y).metric_)
+    assert collapsed[-2] < 1e-6 * collapsed[-1]
+    assert kept[-2] > 0.1 * kept[-1]
+
+
+def test_it_lifts_knn_on_unscaled_wine():
+    assert cross_val_score(KNeighborsClassifier(), WINE, GRAPES).mean() < 0.75
+    assert cross_val_score(make_pipeline(MMC(), KNeighborsClassifier()), WINE, GRAPES).mean() > 0.9
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_pairs_and_labels_state_one_problem(diagonal):
+    rows, labels = load_iris(return_X_y=True)
+    listed = MMC(diagonal=diagonal).fit_pairs(*pairs_of(rows, labels))
+    assert verify(listed, rows[::-1], labels[::-1]).ok
+    assert verify(MMC(diagonal=diagonal).fit(rows, labels), *pairs_of(rows, labels)).ok
+
+
+def test_units_offsets_and_idle_columns_change_nothing():
+    expected = MMC().fit(X, y).certificate_.primal
+    for rows in (X * [1e9, 1, 1e-9, 1], X + 1e8, np.c_[X, X.sum(axis=1), X[:, 0], y * 0 + 0.1]):
+        certificate = MMC().fit(rows, y).certificate_
+        assert certificate.ok
+        assert certificate.primal == pytest.approx(expected, 2e-6, 0)
+
+
+def test_a_dissimilar_pair_of_identical_points_is_skipped():
+    similar, dissimilar = pairs_of(X, y)
+    with pytest.warns(UserWarning, match="Skipped 1 of"):
+        model = MMC().fit_pairs(similar, np.concatenate([dissimilar, [[X[0], X[0]]]]))
+    assert verify(model, similar, dissimilar).ok
+    rows, labels = np.vstack([X, X[:2]]), np.append(y, [2, 2])
+    with pytest.warns(UserWarning, match="Skipped 2 of"):
+        assert verify(MMC().fit(rows, labels), *pairs_of(rows, labels)).ok
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_a_column_that_gives_the_label_away_is_reported(diagonal):
+    rows = np.c_[X, y]
+    with pytest.warns(UserWarning, match="optimum is zero"):
+        model = MMC(diagonal=diagonal).fit(rows, y)
+    assert model.certificate_.ok
+    assert model.certificate_.dual == 0
+    honest = MMC(diagonal=diagonal).fit(np.c_[X, 0 * y], y)
+    assert verify(honest, rows, y).status == "refuted"
+
+
+@pytest.mark.parametrize("factor", [0.0, 0.99, 1.01, np.nan])
+def test_a_rescaled_or_edited_metric_is_refuted(factor):
+    model = MMC().fit(X, y)
+    model.metric_ = model.metric_ * factor**2
+    assert verify(model, X, y).status == "refuted"
+    model.components_ = model.components_ * factor
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_other_data_and_other_problems_are_not_certified():
+    model = MMC().fit(X, y)
+    assert not verify(model, X[:18], y[:18]).ok
+    assert not verify(model.set_params(diagonal=True), X, y).ok
+
+
+@pytest.mark.parametrize(
+    ("similar", "dissimilar", "cause"),
+    [
+        (X, X, r"shape \(pairs, 2, features\)"),
+        (np.ones((0, 2, 4)), X.reshape(-1, 2, 4), "similar must have shape"),
+        (X.reshape(-1, 2, 4), X.reshape(-1, 2, 2), "4 features, and dissimilar 2"),
+        (X.reshape(-1, 2, 4), np.ones((3, 2, 4)), "identical points"),
+        (X.reshape(-1, 2, 4), np.full((3, 2, 4), np.nan), "dissimilar contains NaN"),
+    ],
+)
+def test_bad_pairs_are_refused(similar, dissimilar, cause):
+    with pytest.raises(ValueError, match=cause):
+        MMC().fit_pairs(similar, dissimilar)
