@@ -39,6 +39,11 @@ if TYPE_CHECKING:
     from tightfit.linear.ridge import Ridge as Ridge
     from tightfit.linear.ridge_cv import RidgeCV as RidgeCV
     from tightfit.neighbors.hnsw import HNSWIndex as HNSWIndex
+    from tightfit.neighbors.knn import KNeighborsClassifier as KNeighborsClassifier
+    from tightfit.neighbors.knn import KNeighborsRegressor as KNeighborsRegressor
+    from tightfit.neighbors.mmc import MMC as MMC
+    from tightfit.neighbors.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
+    from tightfit.neighbors.nearest_neighbors import NearestNeighbors as NearestNeighbors
     from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels import LinearKernel as LinearKernel
     from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel
