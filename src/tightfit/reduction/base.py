@@ -11,6 +11,7 @@ from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.inputs import canonical
 from tightfit.core.residual import RESIDUAL_TOL
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.numerics.definiteness import asymmetry
 from tightfit.numerics.distinct_rows import locate_rows
 
 
@@ -52,4 +53,21 @@ def other_rows(tol: float | None) -> Certificate:
         value=np.inf,
         tol=tol or RESIDUAL_TOL,
         details={"claim": claim},
+    )
+
+
+def symmetrised(M: Array, what: str) -> Array:
+    """A float64 copy of a square matrix, with the rounding between its triangles averaged out."""
+    if M.shape[0] != M.shape[1]:
+        raise ValueError(f"The {what} must be square; got shape {M.shape}.")
+    size, i, j = asymmetry(M)
+    if size > 1e-5 * max(M.max(), -M.min()):
+        raise ValueError(
+            f"The {what} must be symmetric, but entry [{i}, {j}] is {M[i, j]:.6g} and "
+            f"entry [{j}, {i}] is {M[j, i]:.6g}."
+        )
+    return (
+        np.add(M, M.T, dtype=np.float64, order="C") / 2
+        if size
+        else np.array(M, np.float64, order="C")
     )

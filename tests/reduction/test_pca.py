@@ -1,0 +1,201 @@
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse, stats
+from sklearn import decomposition
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tightfit import PCA, ClassicalMDS, KernelPCA, RobustPCA, load, save, verify
+from tightfit.numerics.moments import block_moments, merged
+from tightfit.numerics.scatter_root import block_root
+from tightfit.reduction import spread
+
+
+def normal(n, d, seed=0):
+    return np.random.default_rng(seed).normal(size=(n, d))
+
+
+def mixed(n, d):
+    return normal(n, d) * 0.8 ** np.arange(d).clip(max=15) @ np.linalg.qr(normal(d, d, 1))[0]
+
+
+@parametrize_with_checks([PCA(), KernelPCA(), ClassicalMDS(), RobustPCA(0.5)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "wanted", "solver"),
+    [
+        ((200, 8), None, "covariance"),
+        ((200, 8), 0.8, "covariance"),
+        ((200, 20), "mle", "covariance"),
+        ((12, 30), 5, "svd"),
+        ((100, 300), 3, "randomized"),
+    ],
+)
+def test_agrees_with_scikit_learn(shape, wanted, solver, whiten):
+    X, new = mixed(*shape) + 5, normal(7, shape[1], 2)
+    ours = PCA(wanted, whiten=whiten).fit(X)
+    theirs = decomposition.PCA(wanted, whiten=whiten, svd_solver="full").fit(X)
+    assert (ours.solver_, ours.certificate_.ok) == (solver, True)
+    for name in (name for name in vars(theirs) if name.endswith("_")):
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9)
+    placed = ours.transform(new)
+    np.testing.assert_allclose(placed, theirs.transform(new), atol=1e-8)
+    np.testing.assert_allclose(ours.inverse_transform(placed), theirs.inverse_transform(placed))
+    assert verify(theirs, X[::-1]).ok
+    covariance = theirs.set_params(whiten=False).get_covariance()
+    np.testing.assert_allclose(ours.get_covariance(), covariance, atol=1e-9)
+    np.testing.assert_allclose(ours.get_precision() @ covariance, np.eye(shape[1]), atol=1e-8)
+    density = stats.multivariate_normal(ours.mean_, covariance)
+    np.testing.assert_allclose(ours.score_samples(new), density.logpdf(new))
+
+
+@given(st.integers(0, 1000))
+def test_most_variance_is_least_reconstruction_error(seed):
+    X = mixed(50, 5) - mixed(50, 5).mean(axis=0)
+    best = PCA(2).fit(X).components_.T
+    other = np.linalg.qr(best + normal(5, 2, seed) * 10.0 ** -(seed % 4))[0]
+    kept, lost = (
+        [np.sum(f(A) ** 2) for A in (best, other)] for f in (X.dot, lambda A: X - X @ A @ A.T)
+    )
+    assert kept[0] > kept[1]
+    assert lost[0] < lost[1]
+    np.testing.assert_allclose(np.add(kept, lost), np.sum(X**2))
+
+
+def test_float32_rows_with_an_offset():
+    X = (normal(1000, 2) * [3, 1] + 1e4).astype("f")
+    model = PCA().fit(X)
+    np.testing.assert_allclose(model.explained_variance_, [9.36, 0.96], atol=0.005)
+    np.testing.assert_allclose(model.transform(X).var(0, ddof=1), model.explained_variance_, 1e-4)
+    audit = verify(decomposition.PCA().fit(X), X)
+    assert audit.status == "refuted"
+    assert "for 0.96" in str(audit) or "for 9.36" in str(audit)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(300, 5), (10, 40), (100, 200)])
+def test_a_huge_column_hides_nothing(shape, form):
+    X = normal(*shape) * np.r_[1e8, 3, np.ones(shape[1] - 2)] + 1e6
+    model = PCA(3).fit(form(X))
+    singular = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+    np.testing.assert_allclose(model.singular_values_, singular[:3], rtol=1e-6)
+    assert verify(model, form(X)).ok
+    assert verify(keeping(PCA(4).fit(X), [0, 1, 3], X), form(X)).status == "refuted"
+
+
+def keeping(model, kept, X):
+    for name in ("components", "explained_variance", "explained_variance_ratio", "singular_values"):
+        setattr(model, f"{name}_", getattr(model, f"{name}_")[kept])
+    left = X.var(axis=0, ddof=1).sum() - model.explained_variance_.sum()
+    model.noise_variance_ = left / (min(X.shape) - len(kept))
+    return model
+
+
+@pytest.mark.parametrize("shape", [(60, 6), (100, 200)])
+def test_the_wrong_eigenvectors_are_refuted(shape):
+    X = mixed(*shape)
+    assert verify(keeping(PCA(3).fit(X), [0, 1], X), X).ok
+    assert "left out" in str(verify(keeping(PCA(3).fit(X), [0, 2], X), X))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mean_",
+        "components_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+        "noise_variance_",
+    ],
+)
+@pytest.mark.parametrize("factor", [1.001, np.nan])
+def test_edits_are_refuted(name, factor):
+    X = mixed(60, 6) + 1
+    model = PCA(2).fit(X)
+    edited = copy.deepcopy(model)
+    setattr(edited, name, getattr(model, name) * factor)
+    assert verify(edited, X).status == "refuted"
+    assert verify(model, X[:50]).status == "refuted"
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.full((5, 3), 0.1),
+        normal(1, 3),
+        np.c_[normal(30, 2), np.full(30, 7.7)],
+        np.c_[normal(30, 2), normal(30, 2).sum(axis=1)] + 1e3,
+        normal(6, 20),
+        normal(20, 3) * 1e120,
+        normal(20, 3) * 1e-120,
+        load_breast_cancer().data,
+        load_digits().data,
+    ],
+)
+def test_degenerate_data_is_certified_and_whitens_to_finite_values(X):
+    model = PCA(whiten=True).fit(X)
+    assert verify(model, X).ok
+    placed = model.transform(X)
+    assert np.abs(placed).max() < np.sqrt(len(X)) + 1e-6
+    np.testing.assert_allclose(model.inverse_transform(placed), X, atol=1e-9 * np.abs(X).max())
+
+
+def test_a_tie_at_the_cut_is_certified_and_named():
+    X = np.r_[np.eye(4), -np.eye(4)]
+    assert "tie" in str(PCA(2).fit(X).certificate_)
+
+
+@pytest.mark.parametrize("shape", [(200, 10), (120, 900), (14000, 400)])
+def test_sparse_rows_give_the_dense_answer(shape):
+    X = sparse.random_array(shape, density=0.05, rng=0, format="csr") * 0.99 ** np.arange(shape[1])
+    model, twin = PCA(3).fit(X), PCA(3).fit(X.toarray())
+    np.testing.assert_allclose(model.transform(X), twin.transform(X.toarray()), atol=1e-8)
+
+
+def test_past_the_size_of_a_proof_only_the_trace_certifies(monkeypatch):
+    monkeypatch.setattr(spread, "_LARGEST_GRAM", 10)
+    X = normal(100, 150)
+    assert PCA(2).fit(X).certificate_.status == "estimate"
+    assert PCA(2).fit(X + 9 * normal(100, 2, 1) @ normal(2, 150, 2)).certificate_.ok
+
+
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_partial_fit_equals_one_fit(first, tmp_path):
+    X = mixed(90, 6) + 1e7
+    model = getattr(PCA(3), first)(X[: 1 if first == "partial_fit" else 20])
+    save(model, tmp_path / "model")
+    model = load(tmp_path / "model")
+    for rows in np.array_split(X[model.n_samples_ :], 4):
+        model.partial_fit(rows)
+    np.testing.assert_allclose(model.components_, PCA(3).fit(X).components_, atol=1e-9)
+    assert verify(model, X).ok
+
+
+def test_merged_summaries_are_enough_to_fit_and_certify():
+    X = mixed(90, 6) + 1e7
+    blocks = np.array_split(X, 5)
+    moments = merged([block_moments(rows, np.ones(len(rows)), full=True) for rows in blocks])
+    for summary in (moments, sum(map(block_root, blocks[1:]), block_root(blocks[0]))):
+        assert verify(PCA(2)._fit_summary(summary), X).ok
+
+
+def test_an_unconverged_randomised_fit_is_refuted():
+    X = normal(300, 80)
+    audit = verify(decomposition.PCA(3, svd_solver="randomized", random_state=0).fit(X), X)
+    assert audit.status == "refuted"
+    assert audit.details["degrees"] > 0.1
+
+
+@pytest.mark.parametrize("wanted", [-1, 7, 1.0, "all", True])
+def test_bad_counts_are_refused(wanted):
+    with pytest.raises(ValueError, match="n_components"):
+        PCA(wanted).fit(normal(10, 6))

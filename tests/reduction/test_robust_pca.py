@@ -1,0 +1,75 @@
+import copy
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+
+from tightfit import NotCertifiedWarning, RobustPCA, verify
+from tightfit.reduction.robust_problem import lower_bound
+
+
+def corrupted(n, d, errors=10.0):
+    rng = np.random.default_rng(0)
+    L = rng.normal(size=(n, 3)) @ rng.normal(size=(3, d))
+    return L + (rng.random((n, d)) < 0.05) * rng.normal(size=(n, d)) * errors, L
+
+
+@pytest.mark.parametrize("shape", [(140, 100), (100, 140)])
+@pytest.mark.parametrize(("unit", "errors"), [(1, 0.1), (1e-150, 10), (1e150, 10), (1, 1e8)])
+def test_recovers_a_planted_matrix_at_any_scale(shape, unit, errors):
+    X, L = corrupted(*shape, errors)
+    model = RobustPCA().fit(X * unit)
+    assert model.n_components_ == 3
+    assert np.linalg.norm(model.low_rank_ / unit - L) < 1e-5 * np.linalg.norm(L)
+    assert verify(model, X[::-1] * unit).ok
+
+
+@pytest.mark.parametrize("errors", [10, 1e8])
+def test_new_rows_lose_their_errors(errors):
+    X, L = corrupted(160, 100, errors)
+    model = RobustPCA().fit(X[:140])
+    np.testing.assert_allclose(
+        model.inverse_transform(model.transform(X[140:])), L[140:], atol=1e-4
+    )
+
+
+def test_the_bounds_hold_the_optimum_of_cvxpy():
+    X = np.random.default_rng(0).normal(size=(9, 6))
+    model, L = RobustPCA(0.4).fit(X), cp.Variable(X.shape)
+    best = cp.Problem(cp.Minimize(cp.normNuc(L) + 0.4 * cp.sum(cp.abs(X - L)))).solve(cp.CLARABEL)
+    assert model.certificate_.dual - 1e-7 <= best <= model.certificate_.primal + 1e-7
+    for hint in (X, 1.01 * model.multipliers_, np.full(X.shape, np.nan), np.sign(X)):
+        assert lower_bound(X, hint, 0.4) <= best + 1e-7
+
+
+def test_transform_puts_training_rows_where_the_fit_did():
+    X, model = load_iris().data, RobustPCA(tol=1e-8)
+    np.testing.assert_allclose(model.fit_transform(X), model.transform(X), atol=1e-3)
+
+
+def test_adding_up_to_x_proves_nothing():
+    X = corrupted(40, 30)[0]
+    with pytest.warns(NotCertifiedWarning, match="max_iter=3"):
+        model = RobustPCA(max_iter=3).fit(X)
+    np.testing.assert_allclose(model.low_rank_ + model.sparse_, X, atol=1e-12)
+    found = verify(model, X)
+    assert found.status == "refuted"
+    assert found.details["better"] < found.primal
+
+
+def test_edits_and_other_rows_are_refuted_but_hints_are_not_trusted():
+    X = corrupted(40, 30)[0]
+    model = RobustPCA().fit(X)
+    for name in ("low_rank_", "sparse_", "components_", "singular_values_", "multipliers_"):
+        edited = copy.deepcopy(model)
+        getattr(edited, name)[0] += 0.1
+        assert verify(edited, X).status == ("certified" if name == "multipliers_" else "refuted")
+    assert verify(model, X[:20]).status == verify(model, X + 0.01).status == "refuted"
+
+
+@pytest.mark.parametrize("X", [np.zeros((4, 3)), np.eye(6), np.ones((5, 4)), np.ones((1, 1))])
+def test_degenerate_matrices(X):
+    model = RobustPCA().fit(X)
+    assert verify(model, X).ok
+    assert model.transform(X).shape == (len(X), model.n_components_)
