@@ -52,6 +52,10 @@ if TYPE_CHECKING:
     from tightfit.numerics.kernels import ScaledKernel as ScaledKernel
     from tightfit.numerics.kernels import SigmoidKernel as SigmoidKernel
     from tightfit.numerics.kernels import SumKernel as SumKernel
+    from tightfit.reduction.kernel_pca import KernelPCA as KernelPCA
+    from tightfit.reduction.mds import ClassicalMDS as ClassicalMDS
+    from tightfit.reduction.pca import PCA as PCA
+    from tightfit.reduction.robust_pca import RobustPCA as RobustPCA
     from tightfit.storage.model_file import load as load
     from tightfit.storage.model_file import save as save
     from tightfit.tables.encoder import TableEncoder as TableEncoder
