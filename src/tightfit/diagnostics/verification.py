@@ -23,6 +23,7 @@ AUDITS = {
     "LinearSVC": "audit_kernel",
     "LogisticRegression": "audit_linear",
     "LogisticRegressionCV": "audit_linear",
+    "PCA": "audit_pca",
     "Ridge": "audit_linear",
     "RidgeCV": "audit_linear",
     "SVC": "audit_kernel",
