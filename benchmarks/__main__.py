@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from benchmarks import hnsw, kernel, kernel_ridge, lasso, least_squares, linear, startup
+from benchmarks import hnsw, kernel, kernel_ridge, lasso, least_squares, linear, pca, startup
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
 from benchmarks.race import Race
@@ -17,6 +17,7 @@ BENCHMARKS: list[Race | Budget] = [
     *least_squares.BENCHMARKS,
     *kernel_ridge.BENCHMARKS,
     *hnsw.BENCHMARKS,
+    *pca.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
