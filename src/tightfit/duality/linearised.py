@@ -18,6 +18,7 @@ _STATUS: dict[str, Status] = {
     "local minimum": "certified",
     "not a minimum": "refuted",
     "infeasible": "refuted",
+    "unbounded": "refuted",
     "inconclusive": "undecided",
 }
 RESIDUALS = ("stationarity", "primal_feasibility", "dual_feasibility", "complementary_slackness")
@@ -176,12 +177,14 @@ class Linearised:
         return "undetermined", np.zeros(len(self.x))
 
 
-def verdict(name: str, claim: str, details: dict[str, Any], tol: float) -> Certificate:
-    """A certificate whose value is the worst KKT residual."""
+def verdict(
+    name: str, claim: str, details: dict[str, Any], tol: float, value: float | None = None
+) -> Certificate:
+    """A certificate whose value is by default the worst KKT residual."""
     return Certificate(
         kind="residual",
         status=_STATUS[name],
-        value=max(details[key] for key in RESIDUALS),
+        value=max(details[key] for key in RESIDUALS) if value is None else value,
         tol=tol,
         details={**details, "verdict": name, "claim": claim},
     )

@@ -1,0 +1,193 @@
+"""The certificate of a point: its KKT residuals and multipliers, and the verdict."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from scipy import sparse
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.types import Array
+from tightfit.duality.intervals import magnitude, middle, sign, vector
+from tightfit.duality.jets import EXACT, INTERVALS, Evaluation, Undefined
+from tightfit.duality.judging import GLOBAL, INCONCLUSIVE, LOCAL, Finding, Judge
+from tightfit.duality.kinks import lifted
+from tightfit.duality.linearised import RESIDUALS, Linearised, verdict
+from tightfit.duality.lower_bounds import dual_bound, is_convex_with
+from tightfit.duality.polishing import fitted_multipliers
+from tightfit.duality.program import Expr, Program, Symbol
+from tightfit.duality.standard_form import ExactPoint, StandardForm, box_of, scale_of
+from tightfit.duality.time_limit import Deadline
+
+
+def check(
+    program: Program, point: Mapping[Symbol, Expr], tol: float, time_limit: float = 5.0
+) -> Certificate:
+    """What can be proven about a point of a program that has no parameters."""
+    examiner = Examiner(program, tol, Deadline(time_limit))
+    rounded = any(value.is_Float for value in point.values())
+    try:
+        x = examiner.completed(point)
+    except Undefined:
+        return no_point("infeasible", "a formula has no real value at the point.", tol)
+    return examiner.certificate(x, examiner.examine(x, rounded))
+
+
+def no_point(name: str, claim: str, tol: float) -> Certificate:
+    """A certificate where there is nothing to measure."""
+    blank = {"multipliers": (), "active": (), "qualification": "not tested"}
+    details = {**dict.fromkeys(RESIDUALS, math.nan), **blank, "second_order": "not tested"}
+    return verdict(name, claim, details, tol)
+
+
+def as_exact(value: Any) -> Expr:
+    """A float as the shortest decimal that gives it."""
+    inexact = isinstance(value, float | sp.Float)
+    return sp.Rational(repr(float(value))) if inexact else value
+
+
+class Examiner(Judge):
+    """A judge of the user's program. Kinks get variables of their own, which it does not report."""
+
+    def __init__(self, program: Program, tol: float, deadline: Deadline) -> None:
+        smooth, self.meanings = lifted(program)
+        self.program = program
+        super().__init__(StandardForm(smooth), tol, deadline)
+
+    def completed(self, point: Mapping[Symbol, Any]) -> ExactPoint:
+        """The exact point, with each kink's value. Raises `Undefined` outside the domain."""
+        values = {x: as_exact(point[x]) for x in self.program.variables}
+        for t, kink in self.meanings.items():
+            values[t] = Evaluation(EXACT, list(values), values.values(), 0).of(kink).value
+        self._values(tuple(values.values()))
+        return tuple(values.values())
+
+    def _values(self, point: ExactPoint) -> tuple[float, Array]:
+        try:
+            here = self.form.at(INTERVALS, box_of(point), 0)
+            figures = vector(v if sign(v) else 0 for v in (here.objective, *here.values))
+            return float(figures[0].mid), middle(figures[1:])
+        except Undefined:  # on the edge of a domain, only exact arithmetic can tell
+            here = self.form.at(EXACT, point, 0)
+            return float(here.objective), here.values.astype(float)
+
+    def value(self, point: ExactPoint) -> float:
+        """f at a point."""
+        return self._values(point)[0]
+
+    def linearised(self, point: ExactPoint) -> tuple[Linearised, bool]:
+        """The point to first order, and whether there are derivatives. Missing ones are zero."""
+        form, box, values = self.form, box_of(point), self._values(point)[1]
+        x, rows, smooth = middle(box), np.zeros((len(values) + 1, form.n)), True
+        evaluation = Evaluation(INTERVALS, form.variables, box, 1)
+        terms = np.zeros(len(rows))
+        for i, formula in enumerate((form.objective, *form.functions)):
+            try:
+                slope = evaluation.of(formula).slope
+            except Undefined:
+                smooth = False
+                continue
+            rows[i, list(slope)] = middle(vector(slope.values()))
+            parts = vector(evaluation.of(term).value for term in sp.Add.make_args(formula))
+            terms[i] = magnitude(parts).sum()
+        smooth = smooth and bool(np.abs(rows).max() < 1e150)
+        rows = rows.clip(-1e150, 1e150)
+        # A violation is measured as a distance, unless the constraint is too steep for that.
+        size = np.minimum(np.abs(rows[1:]) @ scale_of(x), np.maximum(1.0, terms[1:]))
+        size = np.where(size > 0, size, terms[1:].clip(max=1.0))
+        jacobian = sparse.csr_array(rows[1:])
+        return Linearised(x, rows[0], values, jacobian, form.equality, size), smooth
+
+    def is_feasible(self, point: ExactPoint) -> bool:
+        """To the tolerance."""
+        return bool((self.linearised(point)[0].infeasibility <= self.tol).all())
+
+    def examine(self, point: ExactPoint, rounded: bool) -> Finding:
+        """The verdict on any point of the domain."""
+        broken = self.linearised(point)[0].infeasibility
+        if (broken <= self.tol).all():
+            return super().examine(point, rounded)
+        worst = self.form.program.constraints[int(broken.argmax())].written
+        reason = f"it breaks {worst.lhs} {worst.rel_op} {worst.rhs}"
+        return Finding("infeasible", reason, box_of(point))
+
+    def certificate(self, point: ExactPoint, finding: Finding) -> Certificate:
+        """The finding in words and figures."""
+        details, multipliers = self._figures(point, finding)
+        x, primal = box_of(point), self.value(point)
+        distance = details["distance"] = float(np.abs(middle(x - finding.x)).max().round(45))
+        name, reason, error, dual = finding.verdict, finding.reason, math.nan, -math.inf
+        if name in (GLOBAL, LOCAL):
+            error = self.error(x, finding.x)
+            dual = float(self.form.at(INTERVALS, finding.x, 0).objective.a)
+        elif name == INCONCLUSIVE and finding.kkt is None:
+            dual = self.deadline.attempt(partial(dual_bound, self.form, x, multipliers), dual)
+            if abs(primal - dual) < self.tol * abs(primal):
+                name, reason = GLOBAL, f"L is convex, and bounds the optimum by {dual:.10g}"
+                error = abs((primal - dual) / primal)
+        claim = self._claim(name, reason, distance, primal, details["qualification"])
+        if name not in (GLOBAL, LOCAL):
+            return verdict(name, claim, details, self.tol)
+        result = verdict(name, claim, details, self.tol, error)
+        if name == LOCAL:
+            return result
+        return replace(result, kind="gap", primal=primal, dual=min(dual, primal))
+
+    def _claim(self, name: str, reason: str, distance: float, f: float, qualification: str) -> str:
+        subject = f"the point is within {distance:.2g} of" if distance else "the point is"
+        if name in (GLOBAL, LOCAL):
+            value = (-f if self.program.maximize else f) + 0.0
+            claim = f"{subject} a {name}, with value {value:.10g}"
+        elif name == INCONCLUSIVE:
+            claim = "nothing is proven about the point"
+        else:
+            claim = f"{subject} one that is {name}" if distance else f"{subject} {name}"
+        claim = f"{claim}: {reason}."
+        if qualification == "fails":
+            claim += " The constraint qualification fails, so multipliers need not exist."
+        if self.program.maximize:
+            return claim.replace("a minimum", "a maximum").replace("al minimum", "al maximum")
+        return claim
+
+    def _figures(self, point: ExactPoint, finding: Finding) -> tuple[dict[str, Any], Array]:
+        here, smooth = self.linearised(point)
+        # Gradients that vanish at the true point are merely small beside it.
+        true, regular = self.linearised(finding.exact) if finding.exact else (here, smooth)
+        if finding.kkt:
+            active, multipliers = finding.kkt.active, middle(finding.kkt.multipliers)
+        else:
+            active, rows = true.active(self.tol), true.jacobian.toarray()
+            multipliers = fitted_multipliers(true.gradient, rows, true.equality, active)
+        with np.errstate(all="ignore"):
+            force = max(1.0, float(np.abs(here.gradient).max()))
+            residuals = here.residuals(multipliers, force)
+            holding = self._qualifications(true, active) if regular else ("not tested",)
+        if not smooth:
+            residuals["stationarity"] = math.nan
+        exist = finding.kkt or (regular and (holding or residuals["stationarity"] <= self.tol))
+        own = len(self.program.constraints)
+        details = {
+            **residuals,
+            "multipliers": tuple((multipliers + (0.0 if exist else math.nan))[:own].tolist()),
+            "active": tuple(np.flatnonzero(active[:own]).tolist()),
+            "qualification": holding[0] if holding else "fails",
+            "qualifications": holding if regular else (),
+            "second_order": finding.second_order,
+        }
+        return details, multipliers
+
+    def _qualifications(self, here: Linearised, active: Array) -> tuple[str, ...]:
+        form = self.form
+        holding = ["linear constraints"] * bool(form.linear[active].all())
+        holding += {"LICQ": ["LICQ", "MFCQ"], "MFCQ": ["MFCQ"]}.get(here.qualification(active), [])
+        # Among convex constraints, MFCQ at a feasible point gives a point strictly inside.
+        feasible = (here.infeasibility <= self.tol).all()
+        if "MFCQ" in holding and feasible and form.linear[form.equality].all():
+            bare = StandardForm(replace(form.program, objective=sp.S.Zero))
+            convex = partial(is_convex_with, bare, vector([1] * len(active)))
+            holding += ["Slater"] * self.deadline.attempt(convex, False, 0.2)
+        return tuple(holding)

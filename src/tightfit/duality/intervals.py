@@ -1,0 +1,92 @@
+"""Interval arithmetic, rounded outward, on NumPy arrays of mpmath's intervals."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from mpmath.ctx_iv import MPIntervalContext
+
+from tightfit.core.types import Array
+
+Interval: TypeAlias = Any
+
+# A context of our own, so that its precision is nobody else's.
+iv = MPIntervalContext()
+iv.prec = 200
+
+_EPS = float(np.finfo(np.float64).eps)
+_HUGE = 1e100
+_TINY = float(np.finfo(np.float64).tiny)
+
+
+def vector(items: Iterable[Any]) -> Array:
+    """Numbers or intervals as an array of intervals."""
+    return np.array([iv.convert(item) for item in items], dtype=object)
+
+
+def around(centre: Array, radius: Array) -> Array:
+    """The box centre ± radius."""
+    return vector(c + iv.mpf([-r, r]) for c, r in zip(centre, radius.tolist(), strict=True))
+
+
+def tamed(item: Interval) -> Interval:
+    """Widened to infinity where it is so large that its exponential or sine would take for ever."""
+    low = -iv.inf if item.a < -_HUGE else min(item.a, _HUGE)
+    return iv.mpf([low, iv.inf if item.b > _HUGE else max(item.b, -_HUGE)])
+
+
+def sign(item: Interval) -> int | None:
+    """The sign of every number in the interval, or None if they differ."""
+    item = iv.convert(item)
+    return 1 if item.a > 0 else -1 if item.b < 0 else 0 if item.a == item.b else None
+
+
+def middle(items: Array) -> Array:
+    """The midpoints, as floats."""
+    flat = [float(item if isinstance(item, int | float) else item.mid) for item in items.flat]
+    return np.reshape(np.array(flat, dtype=np.float64), items.shape)
+
+
+def magnitude(items: Array) -> Array:
+    """Floats that no absolute value in each interval exceeds."""
+    flat = [
+        float(abs(item) if isinstance(item, int | float) else abs(item).b) for item in items.flat
+    ]
+    return np.asarray(np.reshape(flat, items.shape) * (1 + 4 * _EPS) + _TINY)
+
+
+def defect(inverse: Array, matrix: Array) -> Array:
+    """An upper bound on |I − inverse·M|, for every M in the interval matrix."""
+    centre, rounding = middle(matrix), (len(matrix) + 4) * _EPS
+    spread = magnitude(matrix - centre.astype(object)) + rounding * np.abs(centre)
+    bound = np.abs(np.eye(len(inverse)) - inverse @ centre) + np.abs(inverse) @ spread
+    return np.asarray(bound * (1 + rounding))
+
+
+def tangent(rows: Array, direction: Array) -> Array | None:
+    """A box near `direction` that holds, for each A in `rows`, a d with A·d = 0.
+
+    None unless the rows are proven independent.
+    """
+    d = vector(direction.tolist())
+    if not len(rows):
+        return d
+    if not np.isfinite(sizes := magnitude(rows).max(axis=1)).all():
+        return None
+    rows = rows / sizes.astype(object)[:, None]
+    inverse = np.linalg.pinv(middle(rows))
+    if not defect(inverse.T, rows.T).sum(axis=0).max() < 0.5:
+        return None
+    # (A·inverse)⁻¹ has a norm under 2; the third share is for rounding.
+    return around(d, 3 * magnitude(rows @ d).max() * np.abs(inverse).sum(axis=1))
+
+
+def is_definite(matrix: Array) -> bool:
+    """Whether every symmetric matrix in the interval matrix is proven positive definite."""
+    while len(matrix):
+        pivot, edge, matrix = iv.convert(matrix[0, 0]), matrix[0, 1:], matrix[1:, 1:].copy()
+        if sign(pivot) != 1:
+            return False
+        used = np.flatnonzero([sign(entry) != 0 for entry in edge])
+        matrix[np.ix_(used, used)] -= np.outer(edge[used], [entry / pivot for entry in edge[used]])
+    return True

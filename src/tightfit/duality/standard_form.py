@@ -1,0 +1,107 @@
+"""A program without parameters, ready to be evaluated."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from tightfit.core.types import Array
+from tightfit.duality.intervals import iv, vector
+from tightfit.duality.jets import FLOATS, Arithmetic, Evaluation, Jet, enclosed, gradients, hessian
+from tightfit.duality.program import Expr, Program, Symbol
+from tightfit.duality.regions import NONZERO, Region, domain_of
+from tightfit.duality.signs import Bounds, degree, implied_bounds, narrowed
+
+ExactPoint = tuple[Expr, ...]
+
+
+class Local(NamedTuple):
+    """The objective and the constraints at a point or over a box, with their derivatives."""
+
+    objective: Any
+    gradient: Array
+    values: Array
+    jacobian: Array
+    jets: list[Jet]
+
+    def hessian(self, multipliers: Iterable[Any]) -> Array:
+        """The Lagrangian's."""
+        kind = object if self.gradient.dtype == object else float
+        return hessian(self.jets, [1, *multipliers], len(self.gradient), kind)
+
+
+class StandardForm:
+    """minimise f subject to c ≤ 0, or c = 0 where `equality`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.variables, self.n = program, program.variables, len(program.variables)
+        self.objective = program.objective
+        self.functions = tuple(item.function for item in program.constraints)
+        self.equality = np.array([item.equality for item in program.constraints], dtype=bool)
+        self.linear = np.array([degree(c, self.variables) <= 1 for c in self.functions], dtype=bool)
+
+    def at(self, numbers: Arithmetic, point: Iterable[Any], order: int) -> Local:
+        """Everything up to derivatives of this order. Raises `Undefined`."""
+        evaluation = Evaluation(numbers, self.variables, point, order)
+        jets = [evaluation.of(formula) for formula in (self.objective, *self.functions)]
+        kind = float if numbers is FLOATS else object
+        rows = gradients(jets, self.n, kind)
+        values: Array = np.array([jet.value for jet in jets[1:]], dtype=kind)
+        return Local(jets[0].value, rows[0], values, rows[1:], jets)
+
+    def by_symbol(self, point: Iterable[Expr]) -> dict[Symbol, Expr]:
+        """An exact point, for substitution."""
+        return dict(zip(self.variables, point, strict=True))
+
+    def lagrangian(self, multipliers: Iterable[Expr]) -> Expr:
+        """L for these multipliers."""
+        terms = (weight * c for weight, c in zip(multipliers, self.functions, strict=True))
+        return sp.Add(self.objective, *terms)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        """A box that holds every feasible point."""
+        inside = [-edge.formula for edge in self.domain if edge.allowed != NONZERO]
+        return narrowed(implied_bounds(self.program), inside)
+
+    @cached_property
+    def domain(self) -> Region:
+        """Where the formulas have real values."""
+        return domain_of(sp.Tuple(self.objective, *self.functions))
+
+    @cached_property
+    def box(self) -> Array:
+        """The same in intervals. Crossed bounds, which leave no point, are put in order."""
+        ends = ([enclosed(end) for end in self.bounds[x]] for x in self.variables)
+        return vector(iv.mpf([min(low.a, high.a), max(low.b, high.b)]) for low, high in ends)
+
+    def without_repeats(self, chosen: Array) -> Array:
+        """The chosen constraints, less linear ones whose gradient is exactly a mix of others'."""
+        flat = np.flatnonzero(chosen & self.linear)
+        slopes = self.slopes([self.functions[i] for i in flat])
+        kept = chosen & ~self.linear
+        kept[flat[list(slopes.T.rref()[1])]] = True
+        return np.asarray(kept)
+
+    def slopes(self, linear: Sequence[Expr]) -> Expr:
+        """The exact gradients of linear formulas, as rows."""
+        entries = [c.diff(x) if x in c.free_symbols else 0 for c in linear for x in self.variables]
+        return sp.Matrix(len(linear), self.n, entries)
+
+    def on_planes(self, chosen: Array) -> dict[Symbol, Expr]:
+        """Some variables in terms of the others, where the chosen linear constraints are zero."""
+        planes = [sp.expand(self.functions[i]) for i in np.flatnonzero(chosen & self.linear)]
+        found = sp.linsolve(planes, self.variables) if planes else ()
+        return self.by_symbol(next(iter(found), self.variables))
+
+
+def box_of(point: Iterable[Expr]) -> Array:
+    """A narrow box that holds an exact point."""
+    return vector(map(enclosed, point))
+
+
+def scale_of(x: Array) -> Array:
+    """What a distance along each variable is measured against."""
+    return np.asarray(np.maximum(1.0, np.abs(x)))
