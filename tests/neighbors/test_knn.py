@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import neighbors as peer
 from sklearn.pipeline import make_pipeline
@@ -108,6 +109,29 @@ def test_precomputed_distances_give_the_same_model():
     assert verify(pipeline, X, Y).ok
     with pytest.raises(ValueError, match="graph holds only 6"):
         pipeline.set_params(kneighborsregressor__n_neighbors=7).predict(Q)
+
+
+def test_a_radius_graph_with_empty_rows_can_be_searched():
+    graph = NearestNeighbors(radius=1).fit(X).radius_neighbors_graph(mode="distance")
+    model = NearestNeighbors(metric="precomputed").fit(graph)
+    assert model.certificate_.ok
+    assert model.radius_neighbors_graph(radius=0.8).nnz == np.sum(cdist(X, X) <= 0.8) - len(X)
+
+
+@pytest.mark.parametrize("options", METRICS[:5])
+def test_sparse_rows_answer_as_dense_ones_do(options):
+    rows, queries = (A * (A > 0) for A in (X, Q))
+    rows[:, 0] *= 1 + 1e3 * (rows[:, 1] > 1)
+    full = NearestNeighbors(**options).fit(rows)
+    thin = NearestNeighbors(**options).fit(sparse.csc_matrix(rows))
+    assert verify(thin, rows[::-1]).ok
+    for asked in (None, queries, sparse.csr_array(queries)):
+        np.testing.assert_allclose(
+            thin.kneighbors(asked)[0], full.kneighbors(asked)[0], 1e-12, 1e-15
+        )
+        assert (
+            thin.radius_neighbors_graph(asked, 0.4) != full.radius_neighbors_graph(asked, 0.4)
+        ).nnz == 0
 
 
 def test_the_graph_search_reports_its_recall(tmp_path):

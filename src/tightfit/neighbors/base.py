@@ -14,13 +14,12 @@ from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors import graph_search, metrics, search_problem
 from tightfit.neighbors.answers import as_graph, without_self
-from tightfit.neighbors.hnsw_problem import recall_certificate
-from tightfit.neighbors.precomputed import PrecomputedSearch, fewest_stored
+from tightfit.neighbors.precomputed import PrecomputedSearch, stored_counts
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.nearest import ExactSearch
+from tightfit.numerics.row_blocks import dense
 
 _ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree", "hnsw")
-_RECALL_QUERIES = 200
 
 
 class Search(Protocol):
@@ -82,7 +81,7 @@ class NeighborsBase(CertifiedEstimator):
     def _validated(self, X: Data, y: Data = "no_validation", **options: Any) -> Any:
         fitting = options["reset"]
         precomputed = (self.metric if fitting else self.effective_metric_) == metrics.PRECOMPUTED
-        options |= {"accept_sparse": precomputed and "csr", "dtype": (np.float64, np.float32)}
+        options |= {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
         checked = validate_data(self, X, y, order="C", **options)
         if precomputed:
             check_non_negative(checked[0] if isinstance(checked, tuple) else checked, "distances")
@@ -98,6 +97,7 @@ class NeighborsBase(CertifiedEstimator):
         name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
         if name == metrics.PRECOMPUTED and X.shape[0] != X.shape[1]:
             raise ValueError(f"Precomputed distances must be square; got shape {X.shape}.")
+        self._check_sparse(X, name, algorithm == "hnsw")
         self.rows_, self.n_samples_fit_ = canonical(X.copy()), X.shape[0]
         if name == "mahalanobis":
             self.centre_, self.whitening_ = metrics.middle_row(X), metrics.whitening(X, options)
@@ -109,8 +109,20 @@ class NeighborsBase(CertifiedEstimator):
             self.index_ = graph_search.build(rows, self._power(), self.hnsw_params, self.n_jobs)
         self._record(self._recheck(None), "The search and the scan disagree; please report this.")
 
+    @staticmethod
+    def _check_sparse(X: Matrix, metric: str, on_graph: bool) -> None:
+        if sparse.issparse(X) and (on_graph or metric == "mahalanobis"):
+            setting = "algorithm='hnsw'" if on_graph else "metric='mahalanobis'"
+            raise ValueError(f"{setting} takes no sparse rows. Make them dense, or reduce them.")
+
     def _queries(self, X: Data) -> Matrix | None:
-        return None if X is None else self._embedded(canonical(self._validated(X, reset=False)))
+        """Checked, and dense or sparse as the fitted rows are."""
+        if X is None:
+            return None
+        X = canonical(self._validated(X, reset=False))
+        if self.effective_metric_ != metrics.PRECOMPUTED:
+            X = sparse.csr_array(X) if sparse.issparse(self.rows_) else dense(X)
+        return self._embedded(X)
 
     def _embedded(self, X: Matrix) -> Matrix:
         if self.effective_metric_ != "mahalanobis":
@@ -132,7 +144,7 @@ class NeighborsBase(CertifiedEstimator):
             return PrecomputedSearch(rows)
         if hasattr(self, "index_"):
             return graph_search.GraphSearch(self.index_, rows, self._power())
-        return ExactSearch(rows, self._power())
+        return ExactSearch(canonical(rows), self._power())
 
     def _tables(self, X: Data, y: Data) -> tuple[list[Matrix], list[Matrix]]:
         """What the model holds, and the caller's data in the same form."""
@@ -147,17 +159,16 @@ class NeighborsBase(CertifiedEstimator):
 
     def _recheck(self, tol: float | None) -> Certificate:
         rows, search = self.rows_, self._search()
-        k = min((self.n_neighbors or 1) + 1, fewest_stored(rows))
+        # A sampled row finds itself first.
+        k = min((self.n_neighbors or 1) + 1, rows.shape[0])
         if isinstance(search, graph_search.GraphSearch):
-            picks = search_problem.sampled_queries(rows, _RECALL_QUERIES)
-            queries = self._embedded(rows[picks])
-            # A row finds itself too easily, so that find is left out.
-            both = [one.nearest(queries, k, self.n_jobs) for one in (search, search.exact)]
-            found, exact = (without_self(*pair, picks)[0] if k > 1 else pair[0] for pair in both)
-            recalls = search_problem.recalls(found, exact)
-            return recall_certificate(recalls, found.shape[1], search.ef(k))
+            return search.certify(k, self.n_jobs)
         picks = search_problem.sampled_queries(rows)
-        answers = search.nearest(self._embedded(rows[picks]), max(k, 1), self.n_jobs)
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            counts = stored_counts(rows[picks])
+            k = min(k, counts.max())
+            picks = picks[counts >= k]
+        answers = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
         every, rounding = self._scan(picks)
         return search_problem.exact_certificate(every, *answers, rounding, tol)
 
@@ -178,7 +189,8 @@ class NeighborsBase(CertifiedEstimator):
         name = check_choice("effective_metric_", self.effective_metric_, metrics.METRICS)
         n, width = self.n_samples_fit_, self.n_features_in_
         precomputed = name == metrics.PRECOMPUTED
-        rows = self._require_array("rows_", (n, n if precomputed else width), or_sparse=precomputed)
+        rows = self._require_array("rows_", (n, n if precomputed else width), or_sparse=True)
+        self._check_sparse(rows, name, hasattr(self, "index_"))
         if 0 in rows.shape or not np.isfinite(rows.data if sparse.issparse(rows) else rows).all():
             raise ValueError("rows_ is empty or not finite")
         if not isinstance(self.effective_metric_params_, dict):
@@ -198,5 +210,5 @@ class NeighborsBase(CertifiedEstimator):
         tags = super().__sklearn_tags__()
         precomputed = self.metric == metrics.PRECOMPUTED
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
-        tags.input_tags.sparse = precomputed
+        tags.input_tags.sparse = self.algorithm != "hnsw" and self.metric != "mahalanobis"
         return tags

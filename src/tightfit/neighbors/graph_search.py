@@ -3,13 +3,18 @@
 from functools import cached_property
 from typing import Any
 
+from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_integer, refuse
 from tightfit.core.types import Array
+from tightfit.neighbors.answers import without_self
 from tightfit.neighbors.hnsw import HNSWIndex
+from tightfit.neighbors.hnsw_problem import recall_certificate
+from tightfit.neighbors.search_problem import recalls, sampled_queries
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.nearest import ExactSearch
 
 _METRICS = ("euclidean", "cosine", "mahalanobis")
+_RECALL_QUERIES = 200
 _OPTIONS = ("M", "ef_construction", "ef", "random_state")
 
 
@@ -54,6 +59,13 @@ class GraphSearch:
     def nearest(self, queries: Array | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         self._index.n_jobs = n_jobs
         return self._index.search(self._rows if queries is None else queries, k, self.ef(k))
+
+    def certify(self, k: int, n_jobs: int | None) -> Certificate:
+        """Recall on sampled rows. A row finds itself too easily, so that find is left out."""
+        picks = sampled_queries(self._rows, _RECALL_QUERIES)
+        both = [search.nearest(self._rows[picks], k, n_jobs) for search in (self, self.exact)]
+        found, exact = (without_self(*pair, picks)[0] if k > 1 else pair[0] for pair in both)
+        return recall_certificate(recalls(found, exact), found.shape[1], self.ef(k))
 
     def within(
         self, queries: Array | None, radius: float, n_jobs: int | None

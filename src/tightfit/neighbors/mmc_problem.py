@@ -4,7 +4,8 @@
 
 For any weights t > 0 on the dissimilar differences z, with H = Σzzᵀ/t, Cauchy–Schwarz gives
 1 ≤ (Σd)² ≤ Σt · tr(MH) ≤ Σt · λ · tr(MS), where λ is the largest eigenvalue of H against S. So no
-M does better than 1/(λΣt). For a diagonal M, λ is the largest Hⱼⱼ/Sⱼⱼ. At the optimum t = d is tight.
+M does better than 1/(λΣt). For a diagonal M, λ is the largest Hⱼⱼ/Sⱼⱼ. At the optimum, t = d
+is tight.
 """
 
 import math

@@ -16,15 +16,16 @@ class PrecomputedSearch:
     def nearest(self, queries: Matrix | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         """Distances and indices, each of shape (queries, k)."""
         queries = self._distances if queries is None else queries
-        if fewest_stored(queries) < k:
+        if (fewest := stored_counts(queries).min()) < k:
             raise ValueError(
                 f"{k} neighbours of each row are needed, but the graph holds only "
-                f"{fewest_stored(queries)} for some. Build it with more."
+                f"{fewest} for some. Build it with more."
             )
         found = []
         for part in spans(queries.shape[0], 2**20 * queries.shape[0] // max(queries.size, 1)):
             asking, distances, indices = _sorted_pairs(queries[part], np.inf)
-            picks = np.searchsorted(asking, np.arange(part.stop - part.start))[:, None] + range(k)
+            starts = np.searchsorted(asking, np.arange(part.stop - part.start))
+            picks = starts[:, None] + np.arange(k)
             found.append((distances[picks], indices[picks]))
         distances, indices = (np.concatenate(column) for column in zip(*found, strict=True))
         return distances, indices
@@ -36,11 +37,11 @@ class PrecomputedSearch:
         return _sorted_pairs(self._distances if queries is None else queries, radius)
 
 
-def fewest_stored(distances: Matrix) -> int:
-    """The most neighbours that every row can be asked for."""
-    return int(
-        np.diff(distances.indptr).min() if sparse.issparse(distances) else distances.shape[1]
-    )
+def stored_counts(distances: Matrix) -> Array:
+    """How many neighbours each row can be asked for."""
+    if sparse.issparse(distances):
+        return np.diff(distances.indptr)
+    return np.full(len(distances), distances.shape[1])
 
 
 def _sorted_pairs(matrix: Matrix, radius: float) -> tuple[Array, Array, Array]:

@@ -16,6 +16,7 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.distinct_rows import distinct_rows
+from tightfit.numerics.row_blocks import scale_rows
 
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24
@@ -42,8 +43,13 @@ def unmatched_rows(held: list[Matrix], given: list[Matrix]) -> int:
     return int(max(surplus.clip(min=0).sum(), -surplus.clip(max=0).sum()))
 
 
-def scanned_distances(queries: Array, rows: Array, power: float, workers: Workers) -> Array:
+def scanned_distances(queries: Matrix, rows: Matrix, power: float, workers: Workers) -> Array:
     """The distance from each query to every row, in float64."""
+
+    if sparse.issparse(rows):
+        return np.array(
+            [_sparse_distances(queries[[q]], rows, power) for q in range(queries.shape[0])]
+        )
 
     def scan(part: slice) -> Array:
         with np.errstate(all="ignore"):
@@ -114,6 +120,29 @@ def _distances(queries: Array, block: Array, power: float) -> Array:
         shares = np.divide(gaps, largest, out=np.zeros_like(gaps), where=largest > 0)
         distances[at, doubtful[at]] = largest[:, 0] * np.linalg.norm(shares, power, axis=1)
     return distances
+
+
+def _sparse_distances(query: Matrix, rows: Matrix, power: float) -> Array:
+    def from_query(block: Matrix) -> Array:
+        copies = query[np.zeros(block.shape[0], int)].astype(np.float64)
+        if power != COSINE:
+            return _sparse_norms(block - copies, power)
+        lengths = [_sparse_norms(A, 2.0) for A in (block, copies)]
+        with np.errstate(all="ignore"):
+            chords = scale_rows(block, 1 / lengths[0]) - scale_rows(copies, 1 / lengths[1])
+            return np.where(np.minimum(*lengths) > 0, _sparse_norms(chords, 2.0) ** 2 / 2, 1.0)
+
+    parts = spans(rows.shape[0], 2**20 // (query.nnz + 1))
+    return np.concatenate([from_query(rows[part].astype(np.float64)) for part in parts])
+
+
+def _sparse_norms(A: Matrix, power: float) -> Array:
+    A = abs(A)
+    largest: Array = A.max(axis=1).toarray()
+    if power == math.inf:
+        return largest
+    A.data /= np.repeat(np.where(largest > 0, largest, 1), np.diff(A.indptr))
+    return np.asarray(largest * A.power(power).sum(axis=1) ** (1 / power))
 
 
 def _unit_rows(block: Array) -> Array:

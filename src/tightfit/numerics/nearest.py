@@ -1,14 +1,17 @@
 """Exact nearest rows. Results are sorted, and of two rows equally far the lower index is first."""
 
 import math
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice
 from tightfit.core.threads import thread_pool
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distance_keys import POWERS, Points, as_points, key_above, to_distances
+from tightfit.numerics.sparse_search import SparseSearch, sparse_points
 from tightfit.numerics.tile_search import TileSearch
 from tightfit.numerics.top_k import sort_heaps
 from tightfit.numerics.tree_search import TreeSearch
@@ -29,19 +32,22 @@ def nearest_rows(
 class ExactSearch:
     """Rows prepared for many searches. Queries of None are the rows themselves."""
 
-    def __init__(self, rows: Array, power: float) -> None:
+    def __init__(self, rows: Matrix, power: float) -> None:
+        """Sparse rows and their queries must be CSR, with sorted indices and no repeats."""
+        self._shape, self._sparse = rows.shape, sparse.issparse(rows)
         rows = _floats(rows)
         self._power, self._unit = power, _safe_unit(rows) if power == 2 else 1.0
-        self._rows = as_points(rows if self._unit == 1 else rows * self._unit, power)
+        self._rows = self._prepared(rows)
         n_rows, width = rows.shape
         # A tree has to open about 2^width leaves, so it needs many more rows than that.
         narrow = power in (1, 2, math.inf) and width <= max(3, min(12, math.log2(n_rows + 1) - 7))
-        self._engine = (TreeSearch if narrow else TileSearch)(self._rows, power)
+        engine = SparseSearch if self._sparse else TreeSearch if narrow else TileSearch
+        self._engine: Any = engine(self._rows, power)
 
-    def nearest(self, queries: Array | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
+    def nearest(self, queries: Matrix | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         """Distances and indices, each of shape (queries, k)."""
         points = self._points(queries)
-        n_queries, n_rows = len(points.values), len(self._rows.values)
+        n_queries, n_rows = len(points.factors), self._shape[0]
         if not 1 <= k <= n_rows:
             raise ValueError(f"k must be between 1 and the {n_rows} rows; got {k}.")
         if n_queries == 0:
@@ -57,7 +63,7 @@ class ExactSearch:
         return to_distances(keys, self._power) / self._unit, indices
 
     def within(
-        self, queries: Array | None, radius: float, n_jobs: int | None
+        self, queries: Matrix | None, radius: float, n_jobs: int | None
     ) -> tuple[Array, Array, Array]:
         """(query, distance, index) of each pair at most `radius` apart, sorted in that order."""
         limit = key_above(radius * self._unit, self._power)
@@ -69,21 +75,25 @@ class ExactSearch:
         order = order[distances[order] <= radius]
         return asking[order], distances[order], indices[order]
 
-    def _points(self, queries: Array | None) -> Points:
+    def _points(self, queries: Matrix | None) -> Points:
         if queries is None:
             return self._rows
         queries, rows = _floats(queries), self._rows.values
-        if queries.shape[1:] != rows.shape[1:]:
+        if queries.shape[1:] != self._shape[1:]:
             raise ValueError(f"Queries of shape {queries.shape} do not fit rows of {rows.shape}.")
-        queries = queries.astype(np.result_type(queries, rows), copy=False)
-        return as_points(queries if self._unit == 1 else queries * self._unit, self._power)
+        queries = queries.astype(np.result_type(queries.dtype, rows.dtype), copy=False)
+        return self._prepared(queries)
+
+    def _prepared(self, values: Matrix) -> Points:
+        values = values if self._unit == 1 else values * self._unit
+        return (sparse_points if self._sparse else as_points)(values, self._power)
 
 
-def _floats(values: Array) -> Array:
-    return values if values.dtype == np.float32 else np.asarray(values, np.float64)
+def _floats(values: Matrix) -> Matrix:
+    return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
 
 
-def _safe_unit(rows: Array) -> float:
+def _safe_unit(rows: Matrix) -> float:
     """A power of two that keeps squared differences within float64's range."""
     if rows.dtype == np.float32:
         return 1.0
