@@ -4,7 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from benchmarks import hnsw, kernel, kernel_ridge, lasso, least_squares, linear, pca, startup
+from benchmarks import (
+    hnsw,
+    kernel,
+    kernel_ridge,
+    lasso,
+    least_squares,
+    linear,
+    neighbors,
+    pca,
+    startup,
+)
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
 from benchmarks.race import Race
@@ -18,6 +28,7 @@ BENCHMARKS: list[Race | Budget] = [
     *kernel_ridge.BENCHMARKS,
     *hnsw.BENCHMARKS,
     *pca.BENCHMARKS,
+    *neighbors.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
