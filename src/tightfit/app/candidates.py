@@ -59,6 +59,18 @@ CANDIDATES = (
         settings={"C": "scale", "epsilon": "scale"},
         search=each(C=(Relative(10.0, "target"),), epsilon=(Relative(0.03, "target"),)),
     ),
+    Candidate(
+        "KNeighborsClassifier",
+        CLASSIFICATION,
+        max_rows=100_000,
+        search=each(n_neighbors=(15, 45), weights=("distance",)),
+    ),
+    Candidate(
+        "KNeighborsRegressor",
+        REGRESSION,
+        max_rows=100_000,
+        search=each(n_neighbors=(5, 15, 45), weights=("distance",)),
+    ),
 )
 
 
