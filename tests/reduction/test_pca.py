@@ -23,7 +23,7 @@ def mixed(n, d):
     return normal(n, d) * 0.8 ** np.arange(d).clip(max=15) @ np.linalg.qr(normal(d, d, 1))[0]
 
 
-@parametrize_with_checks([PCA(), KernelPCA(), ClassicalMDS(), RobustPCA(0.5)])
+@parametrize_with_checks([PCA(), KernelPCA(), ClassicalMDS(), RobustPCA()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -77,7 +77,7 @@ def test_float32_rows_with_an_offset():
     np.testing.assert_allclose(model.transform(X).var(0, ddof=1), model.explained_variance_, 1e-4)
     audit = verify(decomposition.PCA().fit(X), X)
     assert audit.status == "refuted"
-    assert "for 0.96" in str(audit) or "for 9.36" in str(audit)
+    np.testing.assert_allclose(audit.details["variances"], [9.36, 0.96], atol=0.005)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -73,3 +73,8 @@ def test_degenerate_matrices(X):
     model = RobustPCA().fit(X)
     assert verify(model, X).ok
     assert model.transform(X).shape == (len(X), model.n_components_)
+
+
+def test_an_offset_does_not_end_the_fit_before_the_errors_are_found():
+    X, L = corrupted(140, 100)
+    np.testing.assert_allclose(RobustPCA().fit(X + 1e7).low_rank_ - 1e7, L, atol=1e-3)

@@ -45,9 +45,9 @@ def _differences(audited: PCA, better: PCA) -> dict[str, Any]:
     worst = int(np.argmax(np.abs(claimed - true) / np.where(true > 0, true, np.inf)))
     basis = np.linalg.qr(audited.components_.T)[0]
     outside = basis - better.components_.T @ (better.components_ @ basis)
-    degrees = float(np.degrees(np.arcsin(min(np.linalg.norm(outside, 2), 1.0))))
-    note = f"Component {worst} claims a variance of {claimed[worst]:.8g}, for {true[worst]:.8g}."
-    if better.certificate_.details["tied"]:
+    degrees = float(np.degrees(np.arcsin(np.linalg.norm(outside, 2).clip(max=1))))
+    note = f"Component {worst} claims a variance of {claimed[worst]:.8g}; it is {true[worst]:.8g}."
+    if better.certificate_.details["tied"] or len(true) == len(basis):
         return {"variances": true, "note": note}
     note += f" The subspace is {degrees:.3g}° from the right one."
     return {"variances": true, "degrees": degrees, "note": note}

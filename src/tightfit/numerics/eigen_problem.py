@@ -119,7 +119,7 @@ def _unit_outside(basis: Array, u: Array, rng: np.random.Generator) -> Array:
         if not after > rounding(len(u)) * before:
             u = rng.normal(size=len(u))
         elif after > 0.9 * before:
-            return np.asarray(u - basis @ (basis.T @ u)) / after
+            return np.asarray((u - basis @ (basis.T @ u)) / after)
         else:
             u = u / after
 

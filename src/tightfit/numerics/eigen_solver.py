@@ -1,12 +1,12 @@
 """The leading eigenpairs of a symmetric matrix, to rounding, in falling order.
 
 For the smallest, pass −A. Starting vectors have a fixed seed, so results are repeatable.
+The loops keep to NumPy's LAPACK: SciPy's has its own threads, and the two would compete.
 """
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from tightfit.core.progress import Progress
@@ -57,7 +57,7 @@ def leading_eigenpairs(
 
 def dense_eigenpairs(A: Array, k: int) -> tuple[Array, Array]:
     """By LAPACK. Its drivers for a subset lose orthogonality, or pairs, in large ties."""
-    values, V = linalg.eigh(A, driver="evd", check_finite=False)
+    values, V = np.linalg.eigh(A)
     return values[::-1][:k].copy(), V[:, ::-1][:, :k].copy()
 
 
@@ -100,7 +100,7 @@ def block_eigenpairs(
 def _orthonormal_outside(basis: Array, block: Array) -> Array:
     for _ in range(2):
         block = block - basis @ (basis.T @ block)
-        block = linalg.qr(block, mode="economic", check_finite=False)[0]
+        block = np.linalg.qr(block)[0]
     return block
 
 

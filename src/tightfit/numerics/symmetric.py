@@ -17,6 +17,9 @@ from tightfit.numerics.cholesky import cholesky_in_place
 from tightfit.numerics.definiteness import LARGEST_CHECKED
 from tightfit.numerics.features import EPS
 
+# A larger factorisation would keep Ctrl-C waiting.
+_LARGEST_IN_ONE_CALL = 6000
+
 
 def rounding(terms: float) -> float:
     """The relative error allowed to a float64 product whose sums have this many terms."""
@@ -79,13 +82,21 @@ class DenseSymmetric(Symmetric):
 
     def prove_ceiling(self, V: Array, level: float) -> float:
         """If level·I − A + cVVᵀ is positive definite, at most k eigenvalues reach the level."""
-        M = np.empty_like(self.A, order="C")
+        M = np.zeros(self.A.shape)
         lift = 2 * self.size * V
         for rows in spans(self.order, 512):
-            M[rows, : rows.stop] = lift[rows] @ V[: rows.stop].T - self.A[rows, : rows.stop]
-            M[rows, rows.stop :] = 0.0
+            left = slice(rows.stop)
+            np.subtract(lift[rows] @ V[left].T, self.A[rows, left], out=M[rows, left])
         M[np.diag_indices(self.order)] += level
-        return level + self.error / 4 if cholesky_in_place(M) else math.inf
+        return level + self.error / 4 if _is_definite(M) else math.inf
+
+
+def _is_definite(M: Array) -> bool:
+    """From the lower triangle, which is overwritten."""
+    if len(M) > _LARGEST_IN_ONE_CALL:
+        return cholesky_in_place(M)
+    factor, failed = linalg.lapack.dpotrf(M.T, overwrite_a=True, clean=False)
+    return not failed and bool(np.isfinite(factor.diagonal()).all())
 
 
 class SparseSymmetric(Symmetric):
@@ -117,11 +128,15 @@ class SparseSymmetric(Symmetric):
         L, pivots = factors.L, factors.U.diagonal()
         if (factors.perm_r != factors.perm_c).any() or np.sum(~(pivots > 0)) > V.shape[1]:
             return math.inf
-        # Without row exchanges the factors can grow, so their distance from A is measured.
+        # Without row exchanges the factors can grow, so a power iteration measures their error.
         place, probe = factors.perm_c, np.random.default_rng(0).normal(size=(self.order, 8))
-        rebuilt = (L @ (pivots[:, None] * (L.T @ probe)))[place]
-        misfit = rebuilt - (level * probe[place] - self.A @ probe[place])
-        return level + frobenius(misfit)
+        for _ in range(4):
+            probe /= frobenius(probe) or 1.0
+            rebuilt = L @ (pivots[:, None] * (L.T @ probe))
+            rebuilt[place] -= level * probe[place] - self.A @ probe[place]
+            probe = rebuilt
+        distance = frobenius(probe)
+        return level + 4 * distance if math.isfinite(distance) else math.inf
 
 
 class RootSymmetric(Symmetric):

@@ -161,7 +161,7 @@ class KernelPCA(Reducer):
 
     def _fit_inverse(self, X: Matrix) -> None:
         for name in ("X_transformed_fit_", "dual_coef_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if not self.fit_inverse_transform:
             return
         self.X_transformed_fit_ = coordinates(self.eigenvalues_, self.eigenvectors_)

@@ -91,7 +91,7 @@ def _minka_rank(variances: Array, n: int) -> int:
         return 1
     variances = variances / variances[0]
     inside = 0.0
-    for k in range(1, min(d, np.count_nonzero(variances > 1e-15) + 1)):
+    for k in range(1, min(d, int(np.sum(variances > 1e-15)) + 1)):
         kept, rest = variances[:k], variances[k:]
         noise = max(float(rest.mean()), 1e-15)
         free, halves = d * k - k * (k + 1) / 2, (d - np.arange(k)) / 2

@@ -135,8 +135,8 @@ class RobustPCA(Reducer):
         if X.shape != L.shape:
             return _refuted(tol, f"the model splits {len(L):,} rows, and these are {len(X):,}.")
         with np.errstate(all="ignore"), blas_threads(thread_count(self.n_jobs)):
-            X = _in_order_of(L + S, X)
-            if not (np.abs(X - L - S) <= 4 * EPS * (np.abs(L) + np.abs(S))).all():
+            X = X if _add_up(L, S, X) else _in_order_of(L + S, X)
+            if not _add_up(L, S, X):
                 return _refuted(tol, "low_rank_ and sparse_ do not add up to these rows.")
             if not self._factors_agree(penalty, tol):
                 return _refuted(tol, "components_, singular_values_ or alpha_ do not fit the rest.")
@@ -168,11 +168,13 @@ class RobustPCA(Reducer):
         self._require_array("singular_values_", (k,))
 
 
+def _add_up(L: Array, S: Array, X: Array) -> bool:
+    return bool((np.abs(X - L - S) <= 4 * EPS * (np.abs(L) + np.abs(S))).all())
+
+
 def _in_order_of(own: Array, X: Array) -> Array:
     """The rows of X, each at the place of the row of `own` that it equals but for rounding."""
     direction = np.random.default_rng(0).normal(size=X.shape[1])
-    if np.allclose(own, X, rtol=1e-12, atol=1e-15 * np.abs(X).max()):
-        return X
     ordered = np.empty_like(X)
     ordered[np.argsort(own @ direction)] = X[np.argsort(X @ direction)]
     return ordered

@@ -7,7 +7,6 @@ lower bound on the optimum. A Y that is offered is clipped and scaled until it q
 import math
 
 import numpy as np
-from scipy import linalg
 
 from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
@@ -29,13 +28,13 @@ def _nuclear_norm(L: Array, axes: Array) -> float:
         rest = math.sqrt(min(L.shape)) * frobenius(L - inside @ Q.T)
         if rest <= 1e-13 * main:
             return main + rest
-    return float(linalg.svdvals(L, check_finite=False).sum())
+    return float(np.linalg.svd(L, compute_uv=False).sum())
 
 
 def spectral_norm(Y: Array) -> float:
     """‖Y‖₂, rounded up. An iteration would approach it from below, which proves nothing."""
     gram = Y @ Y.T if len(Y) < Y.shape[1] else Y.T @ Y
-    top = linalg.eigvalsh(gram, driver="evd", check_finite=False)[-1]
+    top = np.linalg.eigvalsh(gram)[-1]
     return math.sqrt(max(top, 0.0) + rounding(max(Y.shape)) * frobenius(gram))
 
 

@@ -132,12 +132,8 @@ def pursue(
         if steps < max_iter:
             state.step()
             steps += 1
-        size = max(frobenius(state.factors.singular), 1.0)
-        progress.update(
-            f"step {steps}, rank {len(state.factors.singular)}, change {state.move / size:.2g}"
-        )
-        # Huge errors swell the objective, so that a small gap alone would leave L inexact.
-        settled = state.move <= max(tol, 1e-13) * size
+        progress.update(f"step {steps}, rank {len(state.factors.singular)}, move {state.move:.2g}")
+        settled = state.move <= _small_move(state.factors, tol)
         if steps < max_iter and not (settled and (state.move <= wanted or steps >= due)):
             continue
         L, factors = state.L * unit, replace(state.factors, singular=state.factors.singular * unit)
@@ -147,6 +143,17 @@ def pursue(
             return Pursuit(L, state.Y, factors, proven, steps)
         # The gap shrinks with the steps, which says when the next check is worth its cost.
         due, wanted = steps + 5 + steps // 8, state.move * tol / gap / 2
+
+
+def _small_move(L: Factors, tol: float) -> float:
+    """A move that is small beside L's variation from row to row, or that is rounding.
+
+    Huge errors or an offset swell the objective, so a small gap alone would leave L inexact.
+    """
+    if not len(L.singular):
+        return tol
+    variation = frobenius((L.U - L.U.mean(axis=0)) * L.singular)
+    return max(tol * variation, 1e-13 * frobenius(L.singular))
 
 
 def _typical_size(X: Array) -> float:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from tightfit.core.types import Array
+from tightfit.numerics.symmetric import frobenius
 
 _SPARE = 10
 
@@ -49,7 +49,8 @@ class PartialShrinkage:
                 break
             self._keep(found.axes, 2 * len(found.axes))
             found = None
-        shrunk = (found := found or _by_gram(M, threshold)).shrunk(threshold)
+        found = found or _by_gram(M, threshold)
+        shrunk = found.shrunk(threshold)
         self._keep(found.axes, len(shrunk.singular) + _SPARE + len(shrunk.singular) // 8)
         return shrunk
 
@@ -65,7 +66,7 @@ class PartialShrinkage:
 
 def _by_gram(M: Array, threshold: float) -> Factors:
     """From the eigenvectors of MᵀM, unless squaring would blur those near the threshold."""
-    if linalg.norm(M.ravel(), check_finite=False) > 1e3 * threshold:
+    if frobenius(M) > 1e3 * threshold:
         return Factors(*np.linalg.svd(M, full_matrices=False))
     squares, V = np.linalg.eigh(M.T @ M)
     singular, V = np.sqrt(squares[::-1].clip(min=0)), V[:, ::-1]
