@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from tightfit.duality.inverses import in_exponential, inverted, joined_logarithms, square_root
 from tightfit.duality.program import Expr, Symbol
 from tightfit.duality.regions import (
-    NONNEGATIVE,
     NONZERO,
     POSITIVE,
     ZERO,
@@ -72,7 +72,14 @@ class _Elimination:
             yield branch
             return
         rules = (self.substitute, self.factor, self.restrict, self.roots, self.triangulate)
-        for rule in (*rules, self.divide, self.quadratic, self.pure_power, self.invert):
+        for rule in (
+            *rules,
+            self.divide,
+            self.quadratic,
+            self.pure_power,
+            self.invert,
+            self.rewrite,
+        ):
             if (found := rule(equations, branch)) is not None:
                 yield from found
                 return
@@ -170,7 +177,7 @@ class _Elimination:
                 continue
             discriminant, proper = sp.factor(b**2 - 4 * a * c), branch.given(Sign(a, NONZERO))
             found = self.assign(x, -b / (2 * a), [discriminant, *rest], proper)
-            for root in (sp.sqrt(discriminant), -sp.sqrt(discriminant)):
+            for root in (square_root(discriminant), -square_root(discriminant)):
                 two = proper.given(Sign(discriminant, POSITIVE))
                 found += self.assign(x, (root - b) / (2 * a), rest, two)
             return [*found, *self.solve([a, b * x + c, *rest], branch)]
@@ -202,24 +209,31 @@ class _Elimination:
                 stand_in = sp.Dummy()
                 linear = item.xreplace({call: stand_in})
                 a, b = linear.diff(stand_in), linear.xreplace({stand_in: 0})
-                if a.has(stand_in) or not (undone := self.undone(call, -b / a)):
+                if a.has(stand_in) or not (undone := inverted(call, -b / a, self.unknowns)):
                     continue
                 equation, *conditions = undone
                 found = self.solve([equation, *rest], branch.given(Sign(a, NONZERO), *conditions))
                 return [*found, *self.solve([a, b, *rest], branch)]
         return None
 
-    def undone(self, call: Expr, value: Expr) -> tuple[Expr, ...]:
-        """call = value as a simpler equation, followed by its conditions. Empty if none is known."""
-        inside = call.args[0]
-        own = inside.free_symbols & set(self.unknowns)
-        if own and call.func is sp.log and not value.has(*own):
-            return (inside - sp.exp(value),)
-        if own and call.func is sp.exp and not value.has(*self.unknowns):
-            return inside - sp.log(value), Sign(value, POSITIVE)
-        if own and call.is_Pow and call.exp.is_Rational and call.exp.q > 1 and call.exp > 0:
-            rooted = any(p.exp.is_integer is not True and p.has(*own) for p in value.atoms(sp.Pow))
-            if not rooted:
-                equation = inside**call.exp.p - value**call.exp.q
-                return equation, Sign(value, NONNEGATIVE), Sign(inside, NONNEGATIVE)
-        return ()
+    def rewrite(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        for item in equations:
+            if joined := joined_logarithms(item):
+                equation, *conditions = joined
+                rest = [e for e in equations if e is not item]
+                return list(self.solve([equation, *rest], branch.given(*conditions)))
+        present = [x for x in self.unknowns if equations[0].has(x)]
+        if len(equations) > 1 or len(present) > 1:
+            return None
+        (x,), t = present, sp.Dummy(real=True)
+        if (rational := in_exponential(equations[0], x, t)) is None:
+            return None
+        roots = solutions([rational], [t])
+        if any(t not in root.values for root in roots):
+            return None
+        return [
+            found
+            for root in roots
+            for above in [branch.given(*root.region, Sign(root.values[t], POSITIVE))]
+            for found in self.assign(x, sp.log(root.values[t]), [], above)
+        ]

@@ -100,7 +100,7 @@ def _rows(A: Any) -> list[list[Expr]]:
     table = np.asarray(A, dtype=object)
     if table.ndim != 2 or not 0 < table.size <= MOST_ENTRIES:
         raise ValueError(
-            f"A must be a dense matrix of 1 to {MOST_ENTRIES:,} numbers; its shape is {table.shape}."
+            f"A must be a dense matrix of 1 to {MOST_ENTRIES:,} numbers; got shape {table.shape}."
         )
     return [[_number("A", entry) for entry in row] for row in table]
 

@@ -1,6 +1,7 @@
 """Weak and strong duality: the primal and the dual solved side by side."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ from tightfit.duality.conditions import is_convex_program
 from tightfit.duality.display import Line, Printable, line
 from tightfit.duality.dual_programs import supremum_program
 from tightfit.duality.functions import ExtendedFunction, dual_function
-from tightfit.duality.pieces import main_pieces
+from tightfit.duality.pieces import Piece, main_pieces
 from tightfit.duality.program import Expr, Program
 from tightfit.duality.solving import Solution, solve
-from tightfit.duality.time_limit import Deadline, within
+from tightfit.duality.time_limit import Deadline
 
 # What each solve may spend on exact methods before it turns to numbers.
 _EXACT_SECONDS = 5.0
@@ -64,8 +65,8 @@ def lagrange_gap(program: Program, tol: float, seconds: float) -> DualityGap:
     if solution.certificate.ok and _has_multipliers(solution) and is_convex_program(program):
         reason = "the problem is convex and has a KKT point, whose multipliers solve the dual"
         return DualityGap(solution.value, solution.value, 0.0, True, True, reason)
-    function = within(clock.left / 2, lambda: dual_function(program))
-    if solution.exact is not None and _has_multipliers(solution):
+    function = dual_function(program)
+    if solution.exact is not None and solution.exact.multipliers is not None:
         reached = _Value(sign * function(solution.exact.multipliers), best=True)
         if sp.simplify(reached.number - primal.number) == 0:
             return _report(primal, reached, sign, tol)
@@ -84,7 +85,7 @@ def _solve(program: Program, tol: float, clock: Deadline) -> Solution:
 
 
 def _has_multipliers(solution: Solution) -> bool:
-    return solution.multipliers is not None and all(map(math.isfinite, solution.multipliers))
+    return all(map(math.isfinite, solution.multipliers))
 
 
 def _value(program: Program, solution: Solution) -> _Value:
@@ -102,14 +103,20 @@ def _maximum(program: Program, function: ExtendedFunction, tol: float, clock: De
     sign = -1 if program.maximize else 1
     if not function.variables:
         return _Value(sign * function(), best=True)
-    pieces = main_pieces(function._pieces, function.variables)
-    duals = [supremum_program(piece, function.variables, ()) for piece in pieces]
-    values = [_value(dual, _solve(dual, tol, clock)) for dual in duals]
+
+    def maxima(pieces: Sequence[Piece]) -> list[_Value]:
+        duals = (supremum_program(piece, function.variables, ()) for piece in pieces)
+        return [_value(dual, _solve(dual, tol, clock)) for dual in duals]
+
+    main = main_pieces(function._pieces, function.variables)
+    values = maxima(main)
+    # The dual function is concave, so with one formula a local maximum is global.
+    best = _UNKNOWN not in values and (len(values) == 1 or all(value.best for value in values))
+    if _UNKNOWN in values:
+        # A formula may be singular on the edge where the maximum lies; the edge has its own.
+        values += maxima([piece for piece in function._pieces if piece not in main])
     known = [value.number for value in values if value is not _UNKNOWN]
-    if values and not known:
-        return _UNKNOWN
-    # The dual function is concave, so a local maximum of a piece is that piece's greatest value.
-    return _Value(sign * max(known, default=-sp.oo), best=len(known) == len(values))
+    return _Value(sign * max(known, default=-sp.oo if best else sp.nan), best)
 
 
 def _report(primal: _Value, dual: _Value, sign: int, tol: float) -> DualityGap:

@@ -12,6 +12,7 @@ from tightfit.duality.pieces import Piece, lower_envelope
 from tightfit.duality.program import Expr, Symbol
 from tightfit.duality.regions import (
     NONNEGATIVE,
+    NONZERO,
     POSITIVE,
     ZERO,
     Region,
@@ -58,14 +59,26 @@ def _tangents(parts: list[Segment]) -> Iterator[Piece]:
         first, last = part.slope(-1), part.slope(1)
         yield from _corner(part, -1, before, first)
         if first != last:
-            slopes = _slopes_between(first, last, POSITIVE)
-            found = _stationary(part, SLOPE, slopes)
-            if not found:
-                raise Unproven(f"the derivative of {part.formula} was not inverted")
-            # These slopes are all taken, so a lone formula needs no conditions of its own.
-            yield from [Piece(found[0].value, slopes)] if len(found) == 1 else found
+            yield from _smooth(part, _slopes_between(first, last, POSITIVE))
         before = last
     yield from _corner(parts[-1], 1, before, sp.oo)
+
+
+def _smooth(part: Segment, slopes: Region) -> list[Piece]:
+    found = _stationary(part, SLOPE, slopes)
+    if not found:
+        raise Unproven(f"the derivative of {part.formula} was not inverted")
+    points = [piece for piece in found if _is_point(piece)]
+    others = [piece for piece in found if piece not in points]
+    if len(others) != 1:
+        return found
+    # Every one of these slopes is taken, so a lone formula holds wherever no point does.
+    holes = (Sign(point.region[0].formula, NONZERO) for point in points)
+    return [Piece(others[0].value, (*slopes, *holes)), *points]
+
+
+def _is_point(piece: Piece) -> bool:
+    return len(piece.region) == piece.equations == 1
 
 
 def _corner(part: Segment, side: int, least: Expr, most: Expr) -> Iterator[Piece]:
@@ -135,7 +148,7 @@ def _compared(parts: list[Segment], s: Expr) -> list[Piece]:
 
 def _joined(pieces: list[Piece]) -> list[Piece]:
     """Hand each piece that is a single slope to a neighbour whose formula holds there too."""
-    for point in [p for p in pieces if len(p.region) == 1 and p.region[0].allowed == ZERO]:
+    for point in list(filter(_is_point, pieces)):
         edge = point.region[0].formula
         if edge.diff(SLOPE) not in (1, -1):
             continue
@@ -154,6 +167,7 @@ def _extended(piece: Piece, point: Piece, there: dict[Symbol, Expr]) -> Piece | 
         if item.allowed == POSITIVE and item.formula in (edge, -edge)
         else item
         for item in piece.region
+        if item not in (Sign(edge, NONZERO), Sign(-edge, NONZERO))
     )
     try:
         agrees = sp.expand((piece.value - point.value).xreplace(there)) == 0

@@ -49,20 +49,27 @@ class Piece:
         value = self.value.replace(sp.Abs, lambda u: self._size(u) or sp.Abs(u))
         value = value.replace(sp.log, self._logarithm)
         forms = [sp.expand(value)] if value.is_polynomial() else [sp.expand_mul(value), value]
+        if roots := [p for p in value.atoms(sp.Pow) if p.exp.is_Rational and p.exp.q > 1]:
+            forms.append(sp.simplify(value.xreplace({root: self._root(root) for root in roots})))
         if logs := value.atoms(sp.log):
-            forms.append(sp.collect(forms[0], sorted(logs, key=str)))
+            forms = [sp.collect(forms[0], sorted(logs, key=str))]
         return Piece(min(forms, key=sp.count_ops), self.region)
 
     def _size(self, formula: Expr) -> Expr | None:
         signs = possible_signs(formula, self.region)
         return formula if -1 not in signs else -formula if 1 not in signs else None
 
+    def _positive_factors(self, product: Expr) -> list[tuple[Expr, Expr]]:
+        """A nonnegative formula as powers of nonnegative factors, or else in one part."""
+        powers = [factor.as_base_exp() for factor in sp.Mul.make_args(sp.factor(product))]
+        sized = [(self._size(base), power) for base, power in powers]
+        return [(product, 1)] if any(size is None for size, _ in sized) else sized
+
     def _logarithm(self, inside: Expr) -> Expr:
-        powers = [factor.as_base_exp() for factor in sp.Mul.make_args(sp.factor(inside))]
-        sizes = [self._size(base) for base, _ in powers]
-        if None in sizes:
-            return sp.log(inside)
-        return sp.Add(*(n * sp.log(size) for (_, n), size in zip(powers, sizes, strict=True)))
+        return sp.Add(*(n * sp.log(size) for size, n in self._positive_factors(inside)))
+
+    def _root(self, root: Expr) -> Expr:
+        return sp.Mul(*(size ** (n * root.exp) for size, n in self._positive_factors(root.base)))
 
 
 def lower_envelope(candidates: Sequence[Piece]) -> list[Piece]:

@@ -6,18 +6,17 @@ they are, so a region is called empty only where that is proven.
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
+from tightfit.duality.fourier_motzkin import contradictory, is_linear
 from tightfit.duality.program import Expr, Symbol
 
 POSITIVE, NONNEGATIVE = frozenset({1}), frozenset({0, 1})
 ZERO, NONZERO, ANY_SIGN = frozenset({0}), frozenset({-1, 1}), frozenset({-1, 0, 1})
 _RELATIONS = {POSITIVE: sp.Gt, NONNEGATIVE: sp.Ge, ZERO: sp.Eq, NONZERO: sp.Ne}
-# Fourier–Motzkin elimination can square the number of rows at each step.
-_MOST_ROWS = 300
 
 
 class Unproven(ValueError):
@@ -112,7 +111,7 @@ def simplified(region: Iterable[Sign]) -> Region | None:
         return None
     for item in kept[::-1] if len(kept) > 1 else ():
         others = [other for other in kept if other is not item]
-        if _is_linear(item.formula) and possible_signs(item.formula, others) <= item.allowed:
+        if is_linear(item.formula) and possible_signs(item.formula, others) <= item.allowed:
             kept = others
     return tuple(kept)
 
@@ -167,7 +166,7 @@ def _by_symbols(region: Iterable[Sign]) -> dict[frozenset[Symbol], Region]:
 
 def _is_empty(region: list[Sign]) -> bool:
     for symbols, group in _by_symbols(region).items():
-        curved = len(symbols) == 1 and not all(_is_linear(item.formula) for item in group)
+        curved = len(symbols) == 1 and not all(is_linear(item.formula) for item in group)
         if curved and on_line(group) is sp.EmptySet:
             return True
     # Each nonlinear term counts as one more unknown, which can only enlarge the set.
@@ -177,33 +176,11 @@ def _is_empty(region: list[Sign]) -> bool:
         if item.allowed != NONZERO
         for side in ((1, -1) if item.allowed == ZERO else (1,))
     ]
-    return _contradictory(rows) or any(
-        all(_contradictory([*rows, (side * sp.expand(item.formula), True)]) for side in (1, -1))
+    return contradictory(rows) or any(
+        all(contradictory([*rows, (side * sp.expand(item.formula), True)]) for side in (1, -1))
         for item in region
         if item.allowed == NONZERO
     )
-
-
-@lru_cache(maxsize=4096)
-def _is_linear(formula: Expr) -> bool:
-    return all(term.is_Symbol or term == 1 for term in sp.expand(formula).as_coefficients_dict())
-
-
-def _contradictory(rows: list[tuple[Expr, bool]]) -> bool:
-    """Fourier–Motzkin elimination on rows (formula, strict) that say formula > 0 or ≥ 0."""
-    while rows and len(rows) <= _MOST_ROWS:
-        if any(row.is_Rational and (row < 0 or (strict and row == 0)) for row, strict in rows):
-            return True
-        table = [(r.as_coefficients_dict(), r, strict) for r, strict in rows if not r.is_Rational]
-        if not table:
-            break
-        term = next(term for term in table[0][0] if term != 1)
-        slopes = [(terms.get(term, 0), row, strict) for terms, row, strict in table]
-        above = [(row / slope, strict) for slope, row, strict in slopes if slope > 0]
-        below = [(row / -slope, strict) for slope, row, strict in slopes if slope < 0]
-        rows = [(row, strict) for slope, row, strict in slopes if slope == 0]
-        rows += dict.fromkeys((a + b, s or t) for (a, s), (b, t) in product(above, below))
-    return False
 
 
 @lru_cache(maxsize=4096)
