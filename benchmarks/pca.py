@@ -100,13 +100,16 @@ BENCHMARKS: list[Race | Budget] = [
         _recovery,
     ),
     _race("pca-fashion", "60,000 rows, 50 components", 60_000, decomposition.PCA, n_components=50),
-    _race(
-        "kernel-pca-fashion",
-        "5,000 rows, RBF, 10 components",
-        5_000,
-        decomposition.KernelPCA,
-        n_components=10,
-        kernel="rbf",
+    *(
+        _race(
+            f"kernel-pca-{k}",
+            f"5,000 fashion rows, RBF, {k} components",
+            5_000,
+            decomposition.KernelPCA,
+            n_components=k,
+            kernel="rbf",
+        )
+        for k in (2, 10)
     ),
     _race("mds-fashion", "3,000 rows, 2 components", 3_000, manifold.ClassicalMDS),
 ]
