@@ -161,7 +161,9 @@ class HNSWIndex(Storable):
         """Find the smallest `ef` that reaches `recall` on the queries Q, keep it, and return it."""
         recall = check_number("recall", recall, above=0, at_most=1)
         with self._reading():
-            self.ef, self.certificate_ = smallest_ef(self._examiner(Q, k), k, len(self), recall)
+            # At twice the size of the index, every vector is measured exactly.
+            measure, most = self._examiner(Q, k), 2 * len(self)
+            self.ef, self.certificate_ = smallest_ef(measure, k, most, recall)
             return self.ef
 
     def _examiner(self, Q: Data, k: int) -> Callable[[int], Certificate]:
@@ -228,11 +230,13 @@ class HNSWIndex(Storable):
         self._check_ef(None)
         if not isinstance(self.certificate_, Certificate | None):
             raise ValueError("certificate_ is not a certificate")
-        measure = _MEASURES[check_choice("metric", self.metric, _MEASURES)]
+        measure = HNSWIndex(**self.get_params())._store.space.measure
         if "graph" in vars(self):
             self._store = state.restore(vars(self).pop("graph"), self.dim, measure, self.M)
             self._lock, self._unsettled = SharedLock(), False
         with self._reading() as store:
+            if not isinstance(store, Store):
+                raise ValueError("the graph is missing")
             if (store.dim, store.space.measure, store.degree) != (self.dim, measure, self.M):
                 raise ValueError("dim, metric and M cannot be changed")
 

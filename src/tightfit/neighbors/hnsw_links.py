@@ -7,14 +7,12 @@ from tightfit.neighbors.hnsw_simd import kernel, subroutine
 from tightfit.neighbors.hnsw_space import Space, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore, new_stamp
 
-# A link hides a candidate only if it is clearly nearer to it, so a near-copy hides nothing.
-_SLACK = 1.1
-
 
 @subroutine
 def _select(space: Space, pool: Pool, size: int, limit: int) -> int:
     """The heuristic: take the pool's nodes in order, except those that an earlier choice hides.
 
+    A choice hides the candidates that are nearer to it than to the node whose links these are.
     Nodes marked `expanded` cannot be hidden, and have a place set aside. The choices end up at the
     front of the pool, and their number is returned.
     """
@@ -31,7 +29,7 @@ def _select(space: Space, pool: Pool, size: int, limit: int) -> int:
         kept = chosen
         for i in range(chosen, size):
             value, marked = pool.scores[i], pool.expanded[i]
-            if marked or not (full or _SLACK * pool.batch_scores[i - chosen] <= value):
+            if marked or not (full or pool.batch_scores[i - chosen] < value):
                 pool.scores[kept], pool.nodes[kept] = value, pool.nodes[i]
                 pool.expanded[kept] = marked
                 kept += 1
@@ -62,7 +60,7 @@ def plan_links(
         new_stamp(pool)
         while entry >= 0 and layers.levels[entry] >= layer:
             size = explore(space, node, space, layers, pool, entry, layer, ef, crowd, use_codes)
-            if not (use_codes and blurred(space, node, space, pool, size // 2)):
+            if not (use_codes and blurred(space, node, space, pool, size, np.int64(1), crowd)):
                 break
             use_codes = np.bool_(False)
         count = np.int64(0)

@@ -50,12 +50,12 @@ def _search_round(
     """Walk, and again more widely where too few nodes of the roll turn up, until a scan is less."""
     filtered, k = roll is not store.roll, best.shape[1]
     n_nodes = int(np.count_nonzero(roll.lasts >= 0)) if filtered else store.n_nodes
-    eligible = np.empty(len(best), np.int64)
+    eligible, sure = np.empty(len(best), np.int64), min(ef // 2, n_nodes)
 
     def attempt(rows: Array, width: int, scanned: Array) -> None:
         def run(part: slice) -> None:
             graph = store.space, store.layers, roll, new_pool(store.layers, width), store.entry
-            answer(queries, rows[part], *graph, width, scanned, best, at, eligible)
+            answer(queries, rows[part], *graph, width, sure, scanned, best, at, eligible)
 
         per_query = (len(scanned) or width * _WALK_COST) * (store.dim + 256)
         size = min(_PIECE_BYTES // per_query, -(-len(rows) // workers.count))
@@ -66,7 +66,7 @@ def _search_round(
     width = math.ceil(min(ef, n_nodes) * store.n_nodes / n_nodes)
     while len(todo) and width * _WALK_COST < n_nodes:
         attempt(todo, width, np.empty(0, np.int32))
-        short = (at[todo, -1] < 0) | (filtered & (eligible[todo] < ef // 2))
+        short = (at[todo, -1] < 0) | (filtered & (eligible[todo] < sure))
         todo, width = todo[short], 3 * width
     if len(todo):
         everyone = np.flatnonzero(roll.lasts >= 0).astype(np.int32)

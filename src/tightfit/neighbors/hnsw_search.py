@@ -17,10 +17,14 @@ def _rerank(
     roll: Roll,
     pool: Pool,
     size: int,
+    sure: int,
     best: Array,
     at: Array,
 ) -> int:
-    """Sort the pool's entries into `best` and `at`. Gives the number of nodes that had any."""
+    """Sort the pool's entries into `best` and `at`. Gives the number of nodes that had any.
+
+    The first `sure` of those are measured whatever their scores, since `doubt` is no bound.
+    """
     k, eligible, shift = len(best), 0, offset(queries, row)
     for j in range(k):
         best[j], at[j] = np.inf, -1
@@ -30,7 +34,8 @@ def _rerank(
         if last < 0:
             continue
         eligible += 1
-        if guess - doubt(queries, row, space, node, guess) > best[k - 1] + shift:
+        least = guess - doubt(queries, row, space, node, guess)
+        if eligible > sure and least > best[k - 1] + shift:
             continue
         distance = exact(queries, row, space, node)
         while True:
@@ -70,13 +75,15 @@ def answer(
     pool: Pool,
     entry: int,
     ef: int,
+    sure: int,
     scanned: Array,
     best: Array,
     at: Array,
     eligible: Array,
 ) -> None:
     """Each query's nearest entries of `roll`, by a walk, or among `scanned` if it lists nodes."""
-    crowd = best.shape[1] if best.shape[1] > ef // 2 else ef // 2 + 1
+    k = best.shape[1]
+    crowd = k if k > ef // 2 else ef // 2 + 1
     for i in range(len(rows)):
         row, use_codes = rows[i], np.bool_(True)
         while True:
@@ -86,8 +93,7 @@ def answer(
                 size = explore(
                     queries, row, space, layers, pool, entry, np.int64(0), ef, crowd, use_codes
                 )
-            count = size if size < crowd else crowd
-            if not (use_codes and blurred(queries, row, space, pool, count)):
+            if not (use_codes and blurred(queries, row, space, pool, size, k, crowd)):
                 break
             use_codes = np.bool_(False)
-        eligible[row] = _rerank(queries, row, space, roll, pool, size, best[row], at[row])
+        eligible[row] = _rerank(queries, row, space, roll, pool, size, sure, best[row], at[row])

@@ -102,6 +102,9 @@ def settle(store: Store, ef: int, workers: Workers) -> None:
     elif gone.any():
         _route_around(store, gone, live, workers)
     _erase(store, np.flatnonzero(gone))
+    if store.n_nodes < _BATCH:
+        # The median of a few vectors can give a removed one away.
+        store.until_centring = -1
     follow_centre(store, np.empty((0, store.dim)))
     waiting = np.flatnonzero(store.status == WAITING)
     for part in spans(len(waiting), min(max(_BATCH, store.n_nodes // 16), _ROUND)):

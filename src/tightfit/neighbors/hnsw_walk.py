@@ -177,12 +177,16 @@ def explore(
 
 
 @subroutine
-def blurred(source: Space, row: int, space: Space, pool: Pool, count: int) -> bool:
-    """Whether codes cannot tell the pool's best `count` apart, as from a far-off query."""
-    if count < 2:
-        return False
-    spread = pool.scores[count - 1] - pool.scores[0]
-    return bool(spread < doubt(source, row, space, np.int64(pool.nodes[0]), pool.scores[0]))
+def blurred(source: Space, row: int, space: Space, pool: Pool, size: int, k: int, run: int) -> bool:
+    """Whether one of the best k starts a `run` that codes cannot tell apart, as from far off."""
+    run = run if run < size else size
+    for i in range(k):
+        if run < 2 or i + run > size:
+            break
+        spread = pool.scores[i + run - 1] - pool.scores[i]
+        if spread < doubt(source, row, space, np.int64(pool.nodes[i]), pool.scores[i]):
+            return True
+    return False
 
 
 @kernel
