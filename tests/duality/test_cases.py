@@ -7,6 +7,9 @@ from tightfit.duality import Problem
 from tightfit.duality.elimination import solutions
 from tightfit.duality.regions import contains
 
+# A time limit may strike inside a garbage collector's callback, where Python can only report it.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
 a, b, x, y = sp.symbols("a b x y", real=True)
 
 

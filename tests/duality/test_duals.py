@@ -8,6 +8,9 @@ import sympy as sp
 
 from tightfit.duality import Problem, conjugate, fenchel_dual
 
+# A time limit may strike inside a garbage collector's callback, where Python can only report it.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
 b, lam = sp.symbols("b λ", real=True)
 
 

@@ -4,6 +4,9 @@ import pytest
 
 from tightfit.duality import fenchel_dual
 
+# A time limit may strike inside a garbage collector's callback, where Python can only report it.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
 A = np.array([[1, 2], [2, -1], [-1, 1], [0.5, 1]])
 Y = np.array([1, -1, -1, 1])
 VALUES = {"delta": 0.5, "epsilon": 0.25, "tau": 0.3}
