@@ -22,6 +22,8 @@ def by_cvxpy(P, q, A_ub, b_ub, A_eq, b_eq):
     return x.value, problem.value, np.concatenate([c.dual_value for c in constraints])
 
 
+# Clarabel can stop just short of its own tolerance, which is far tighter than ours.
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("rank", [0, 5, 30])
 @pytest.mark.parametrize("seed", range(4))
 def test_cvxpys_solution_is_certified_with_its_multipliers(seed, rank):

@@ -23,6 +23,9 @@ def solve(
     start: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Where a variable starts.")
     ] = None,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The time allowed for exact work.")
+    ] = 5.0,
     steps: Annotated[bool, typer.Option("--steps", help="Show the derivation.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Show the derivation in LaTeX.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
@@ -35,7 +38,7 @@ def solve(
 
     values = _assignments("--parameter", parameter)
     problem = Problem(objective, subject_to or (), parameters=list(values), maximize=maximize)
-    solution = problem.solve(values, _assignments("--start", start) or None)
+    solution = problem.solve(values, _assignments("--start", start) or None, time_limit=time_limit)
     record = solution.to_dict()
     if steps or latex:
         derivation = problem.steps()
@@ -46,7 +49,7 @@ def solve(
         console.show(
             *record.get("steps", str(problem)).splitlines(), "", *str(solution).splitlines()
         )
-    if not solution.certificate.ok:
+    if not solution.certificate.ok or solution.status == "unbounded":
         raise typer.Exit(NOT_CERTIFIED)
 
 

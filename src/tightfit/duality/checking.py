@@ -125,7 +125,7 @@ class Examiner(Judge):
             error = self.error(x, finding.x)
             dual = float(self.form.at(INTERVALS, finding.x, 0).objective.a)
         elif name == INCONCLUSIVE and finding.kkt is None:
-            dual = self.deadline.attempt(partial(dual_bound, self.form, x, multipliers), dual)
+            dual = self.step(partial(dual_bound, self.form, x, multipliers), dual)
             if abs(primal - dual) < self.tol * abs(primal):
                 name, reason = GLOBAL, f"L is convex, and bounds the optimum by {dual:.10g}"
                 error = abs((primal - dual) / primal)
@@ -189,5 +189,5 @@ class Examiner(Judge):
         if "MFCQ" in holding and feasible and form.linear[form.equality].all():
             bare = StandardForm(replace(form.program, objective=sp.S.Zero))
             convex = partial(is_convex_with, bare, vector([1] * len(active)))
-            holding += ["Slater"] * self.deadline.attempt(convex, False, 0.2)
+            holding += ["Slater"] * self.step(convex, False)
         return tuple(holding)

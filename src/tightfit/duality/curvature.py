@@ -29,7 +29,10 @@ def second_order(form: StandardForm, point: KKTPoint) -> str:
     H, rows = here.hessian(point.multipliers), here.jacobian
     if not np.isfinite(magnitude(H)).all():
         return "undetermined"
-    if _definite_along(H, rows[point.binding]):
+    # A variable that is in neither f nor a binding constraint cannot lead anywhere lower.
+    idle, stiffened = form.idle(point.binding), H.copy()
+    stiffened[idle, idle] = 1
+    if _definite_along(stiffened, rows[point.binding]):
         return "sufficient"
     regular = tangent(rows[point.active], np.zeros(form.n)) is not None
     if (regular or form.linear[point.active].all()) and _bends_down(form, point, H, rows):

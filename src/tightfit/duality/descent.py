@@ -9,17 +9,19 @@ from tightfit.duality.jets import INTERVALS, Undefined
 from tightfit.duality.standard_form import StandardForm
 
 
-def descends(form: StandardForm, box: Array) -> bool:
+def descends(form: StandardForm, box: Array, unit: Array) -> bool:
     """Whether one direction lowers f, keeps the equalities, and leaves every active constraint.
 
-    Linear inequalities may instead stay as they are.
+    Linear inequalities may instead stay as they are. Each variable is measured in its `unit`.
     """
     try:
         here = form.at(INTERVALS, box, 1)
     except Undefined:
         return False
     near = ~form.equality & np.array([sign(value) != -1 for value in here.values], dtype=bool)
-    rows = np.array([_unit(row) for row in (here.gradient, *here.jacobian)])
+    rows = np.array(
+        [_normalised(row * unit.astype(object)) for row in (here.gradient, *here.jacobian)]
+    )
     if not np.isfinite(magnitude(rows)).all():
         return False
     gradient, jacobian = rows[0], rows[1:]
@@ -29,7 +31,7 @@ def descends(form: StandardForm, box: Array) -> bool:
     return d is not None and all(sign(r) == -1 for r in (gradient @ d, *jacobian[near & ~held] @ d))
 
 
-def _unit(row: Array) -> Array:
+def _normalised(row: Array) -> Array:
     """Scaled in intervals, as a slope may be too small for a float."""
     largest = max(abs(iv.convert(entry)).b for entry in row)
     return np.array([entry / largest for entry in row]) if 0 < largest < iv.inf else row

@@ -28,7 +28,7 @@ def minimum_exists(program: Program) -> bool:
 
 
 def _grows(form: StandardForm, function: Expr, loose: set[Symbol]) -> bool:
-    """Whether the function tends to +∞ as any of its loose variables does, the rest being bounded."""
+    """Whether the function tends to +∞ with any of its loose variables. The rest are bounded."""
     moving = [x for x in form.variables if x in loose and function.has(x)]
     terms = sp.Add.make_args(function)
     if not all(_has_floor(form, p) for p in terms if not p.is_polynomial(*moving)):
@@ -50,7 +50,7 @@ def _pure_powers_lead(form: StandardForm, polynomial: Expr) -> bool:
     tops = []
     for j, x in enumerate(polynomial.gens):
         pure = [(powers[j], c) for powers, c in polynomial.terms() if 0 < powers[j] == sum(powers)]
-        power, factor = max(pure, key=lambda term: term[0], default=(0, 0))
+        power, factor = max(pure, key=lambda term: term[0], default=(0, sp.S.Zero))
         if not (power and factor.is_number and _has_floor(form, factor * x**power)):
             return False
         tops.append(power)

@@ -14,14 +14,17 @@ from tightfit.duality.program import Program
 from tightfit.duality.regions import NONNEGATIVE, ZERO, Sign, Unproven, simplified
 
 
-def why_infeasible(judge: Examiner) -> str | None:
+def why_infeasible(searched: Explorer) -> str | None:
     """The signs of the constraints conflict, or the least violation is proven to be above zero."""
+    judge = searched.judge
     form, program = judge.form, judge.form.program
     signs = [Sign(-c.function, ZERO if c.equality else NONNEGATIVE) for c in program.constraints]
     signs += form.domain
     with suppress(Unproven):
-        if judge.deadline.attempt(partial(simplified, signs), (), 0.3) is None:
+        if judge.deadline.attempt(partial(simplified, signs), (), 0.1) is None:
             return "its constraints contradict each other."
+    if searched.feasible_ends():
+        return None
     slack = sp.Dummy("s", real=True)
     sides = [*form.functions, *(-c.function for c in program.equalities), sp.S.Zero]
     relaxed = tuple(at_most_zero(side - slack) for side in sides)

@@ -15,7 +15,7 @@ iv = MPIntervalContext()
 iv.prec = 200
 
 _EPS = float(np.finfo(np.float64).eps)
-_HUGE = 1e100
+_HUGE = iv.mpf(2) ** 300
 _TINY = float(np.finfo(np.float64).tiny)
 
 

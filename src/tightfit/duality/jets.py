@@ -98,6 +98,18 @@ def _sum(parts: Sequence[Jet]) -> Jet:
     )
 
 
+@lru_cache(maxsize=4096)
+def _affine(
+    total: Expr, constant: Callable[[Expr], Any]
+) -> tuple[Any, list[tuple[Symbol, Any]]] | None:
+    """The offset and terms of b + Σaⱼxⱼ. Most of a large problem is such sums."""
+    offset, rest = total.as_coeff_Add()
+    terms = [term.as_coeff_Mul() for term in sp.Add.make_args(rest)]
+    if not all(x.is_Symbol for _, x in terms) or len({x for _, x in terms}) < len(terms):
+        return None
+    return constant(offset), [(x, constant(factor)) for factor, x in terms]
+
+
 class Evaluation:
     """Formulas at one point, or over one box, with derivatives up to `order`."""
 
@@ -120,6 +132,8 @@ class Evaluation:
     def _new(self, node: Expr) -> Jet:
         if node.is_Atom or isinstance(node, sp.CRootOf):
             return Jet(self.numbers.constant(node), {}, {})
+        if node.is_Add and (affine := _affine(node, self.numbers.constant)):
+            return self._affine_jet(*affine)
         parts = [self.of(part) for part in node.args]
         if node.is_Add:
             return _sum(parts)
@@ -137,6 +151,11 @@ class Evaluation:
             return self._negated(reduce(self._larger, map(self._negated, parts)))
         return self._call(node.func.__name__, parts[0])
 
+    def _affine_jet(self, offset: Any, terms: list[tuple[Symbol, Any]]) -> Jet:
+        jets = [(self.known[x], factor) for x, factor in terms]
+        value = sum((factor * jet.value for jet, factor in jets), offset)
+        return Jet(value, {j: factor for jet, factor in jets for j in jet.slope}, {})
+
     def _outer(self, a: Jet, b: Jet) -> dict[tuple[int, int], Any]:
         if self.order < 2:
             return {}
@@ -151,7 +170,8 @@ class Evaluation:
         )
 
     def _chain(self, u: Jet, value: Any, first: Any, second: Any) -> Jet:
-        bend = _combined([(first, u.bend), (second, self._outer(u, u))])
+        scaled = Jet(None, _combined([(second, u.slope)]) if self.order > 1 else {}, {})
+        bend = _combined([(first, u.bend), (None, self._outer(scaled, u))])
         return Jet(value, _combined([(first, u.slope)]), bend)
 
     def _negated(self, u: Jet) -> Jet:

@@ -33,7 +33,6 @@ T = TypeVar("T")
 GLOBAL, LOCAL = "global minimum", "local minimum"
 NO_MINIMUM, INCONCLUSIVE = "not a minimum", "inconclusive"
 
-# For a proof that is tried whatever the time limit, and that usually takes milliseconds.
 _STEP_SECONDS = 4.0
 _ALL_CASES = "a minimum exists, and this is the best of all cases"
 
@@ -78,20 +77,27 @@ class Judge:
     def examine(self, point: ExactPoint, rounded: bool) -> Finding:
         """The verdict on a point that is feasible to the tolerance."""
         x, located = box_of(point), False
-        if itself := _step(partial(exact_kkt_point, self.form, point), None):
+        if itself := self.step(partial(exact_kkt_point, self.form, point), None):
             return self._classify(itself)
         for found in self._kkt_points(x):
             if self.error(x, found.x) <= self.tol:
                 return self._classify(found)
             located = True
-        if descends(self.form, wide := around(x, self.tol * scale_of(middle(x)))):
-            return Finding(NO_MINIMUM, "a feasible direction leads downhill from it", x)
+        downhill = Finding(NO_MINIMUM, "a feasible direction leads downhill from it", x)
+        scale, size = scale_of(middle(x)), np.abs(middle(x))
+        if descends(self.form, around(x, self.tol * scale), scale):
+            return downhill
         if finding := self._without_multipliers(point, x):
             return finding
         # A rounded point may stand for a minimum beside it that nothing could find.
-        if (located or not rounded or not self._is_smooth(wide)) and descends(self.form, x):
-            return Finding(NO_MINIMUM, "a feasible direction leads downhill from it", x)
+        box = around(x, self.tol * size) if rounded and not located else x
+        if any(descends(self.form, box, unit) for unit in (scale, np.where(size, size, 1.0))):
+            return downhill
         return Finding(INCONCLUSIVE, "no solution of the KKT conditions was found next to it", x)
+
+    def step(self, work: Callable[[], T], default: T) -> T:
+        """A proof that usually takes milliseconds, and so is tried whatever the time limit."""
+        return attempt(max(_STEP_SECONDS, self.deadline.left), work, default)
 
     def _is_smooth(self, box: Array) -> bool:
         try:
@@ -101,15 +107,15 @@ class Judge:
         return True
 
     def _kkt_points(self, x: Array) -> Iterator[KKTPoint]:
-        """A proven point for each guess. Bolder rounding comes later, as it may change the point."""
+        """A proven point for each guess. Bold rounding comes late, as it may change the point."""
         form = self.form
         for guess in guesses(form, x):
             sharp = recognised(guess.x)
-            found = _step(partial(exact_kkt_point, form, sharp), None) if sharp else None
-            found = found or _step(partial(enclosed_kkt_point, form, guess), None)
+            found = self.step(partial(exact_kkt_point, form, sharp), None) if sharp else None
+            found = found or self.step(partial(enclosed_kkt_point, form, guess), None)
             for point in dict.fromkeys(simple_point(guess.x, most) for most in (10**4, 10)):
                 if not found and self.error(x, box_of(point)) <= self.tol:
-                    found = _step(partial(exact_kkt_point, form, point), None)
+                    found = self.step(partial(exact_kkt_point, form, point), None)
             if found := found or self.deadline.attempt(
                 partial(closed_form, form, guess), None, 0.4
             ):
@@ -117,18 +123,18 @@ class Judge:
 
     def _classify(self, point: KKTPoint) -> Finding:
         form, exact, weights = self.form, point.exact, point.exact_multipliers
-        test = _step(partial(second_order, form, point), "undetermined")
+        test = self.step(partial(second_order, form, point), "undetermined")
         finding = partial(Finding, x=point.x, exact=exact, kkt=point, second_order=test)
         if test == "fails":
             return finding(NO_MINIMUM, "the KKT conditions hold, but L curves downward there")
-        if _step(partial(lower_bounds.has_convex_lagrangian, form, point), False):
+        if self.step(partial(lower_bounds.has_convex_lagrangian, form, point), False):
             return finding(GLOBAL, "the KKT conditions hold, and L is convex")
         if exact and self._is_evident(exact):
             return finding(GLOBAL, "the objective's form shows that nothing is better")
         if test == "sufficient":
             return self._widened(finding(LOCAL, "the KKT and second-order conditions hold"))
         if exact and weights is not None:
-            if _step(partial(lower_bounds.is_locally_least, form, exact, weights), False):
+            if self.step(partial(lower_bounds.is_locally_least, form, exact, weights), False):
                 return self._widened(finding(LOCAL, "the KKT conditions hold, and L rises nearby"))
             if reason := self._way_down(exact):
                 return finding(NO_MINIMUM, f"the KKT conditions hold, but {reason}")
@@ -141,7 +147,7 @@ class Judge:
             return finding
         if finding.exact:
             value = self.form.objective.xreplace(self.form.by_symbol(finding.exact))
-            best = _step(partial(exact_sign, value - optimum.value), None) == 0
+            best = self.step(partial(exact_sign, value - optimum.value), None) == 0
         else:
             best = any(not any(map(sign, box_of(point) - finding.x)) for point in optimum.points)
         return replace(finding, verdict=GLOBAL, reason=_ALL_CASES) if best else finding
@@ -172,7 +178,7 @@ class Judge:
         for near in dict.fromkeys([point, simple_point(x, 10**4)]):
             if self.error(x, box := box_of(near)) > self.tol:
                 continue
-            if _step(partial(active_at, self.form, near), None) is None:
+            if self.step(partial(active_at, self.form, near), None) is None:
                 continue
             if self._is_evident(near):
                 reason = "the objective's form shows that nothing is better"
@@ -183,10 +189,6 @@ class Judge:
             if self.error(x, box := box_of(best)) <= self.tol:
                 return Finding(GLOBAL, _ALL_CASES, box, best)
         return None
-
-
-def _step(work: Callable[[], T], default: T) -> T:
-    return attempt(_STEP_SECONDS, work, default)
 
 
 def path_text(variables: Sequence[Symbol], path: ExactPoint) -> str:

@@ -8,12 +8,13 @@ import sympy as sp
 
 from tightfit.core.types import Array
 from tightfit.duality.elimination import solutions
-from tightfit.duality.intervals import around, defect, magnitude, middle, sign
+from tightfit.duality.intervals import around, defect, iv, magnitude, middle, sign
 from tightfit.duality.jets import EXACT, INTERVALS, Undefined, exact_sign, is_manageable
 from tightfit.duality.polishing import (
     Guess,
     fitted_multipliers,
-    kkt_system,
+    kkt_equations,
+    kkt_matrix,
     rough_inverse,
     simple_point,
 )
@@ -106,12 +107,18 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
     """
     z = np.concatenate([guess.x, guess.weights])
     widest = 1e-25 * scale_of(middle(z))
+    wide = _spread(guess, around(z, widest))
     try:
-        F, J = kkt_system(form, guess)
-        slopes = kkt_system(form, _spread(guess, around(z, widest)))[1]
+        F, here = kkt_equations(form, guess), form.at(INTERVALS, wide.x, 2)
     except Undefined:
         return None
-    Y = rough_inverse(middle(J))
+    slopes = kkt_matrix(here, wide.multipliers(), guess.held)
+    # A variable that is in no equation gets one of its own: it stays where it is.
+    idle = form.idle(guess.held)
+    slopes[idle, idle] = 1
+    if not np.isfinite(magnitude(slopes)).all():
+        return None
+    Y = rough_inverse(middle(slopes))
     shift, contraction = np.abs(Y) @ magnitude(F), defect(Y, slopes)
     radius = 1e-30 * widest
     for _ in range(4):
@@ -121,7 +128,9 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
         return None
     box = _spread(guess, around(z, radius))
     multipliers, values = box.multipliers(), form.at(INTERVALS, box.x, 0).values
-    if any(sign(weight) != 1 for weight in multipliers[guess.held & ~form.equality]):
+    loose = _absorbed(form, guess.held, here.jacobian)
+    binding, multipliers[loose] = form.equality | (guess.held & ~loose), iv.mpf(0)
+    if any(sign(weight) != 1 for weight in multipliers[binding & ~form.equality]):
         return None
     active = guess.held | form.equality | np.array([sign(v) != -1 for v in values], dtype=bool)
     if (active & ~guess.held).any():
@@ -129,7 +138,16 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
         implied = (form.functions[i].xreplace(planes) for i in np.flatnonzero(active & ~guess.held))
         if any(sp.expand(function) != 0 for function in implied):
             return None
-    return KKTPoint(box.x, multipliers, active, guess.held | form.equality)
+    return KKTPoint(box.x, multipliers, active, binding)
+
+
+def _absorbed(form: StandardForm, held: Array, jacobian: Array) -> Array:
+    """Held constraints with a variable to themselves. Its stationarity makes their multiplier 0."""
+    loose = np.zeros_like(held)
+    for i in np.flatnonzero(held):
+        own = form.idle(held & (np.arange(len(held)) != i))
+        loose[i] = any(map(sign, jacobian[i, own]))
+    return loose
 
 
 def _spread(guess: Guess, z: Array) -> Guess:
@@ -162,7 +180,7 @@ def _exact_solutions(form: StandardForm, guess: Guess) -> Iterator[ExactPoint]:
     rounded = simple_point(np.concatenate([guess.weights, guess.x]), 10**9)
     free, x = dict(zip(unknowns, rounded, strict=True)), middle(guess.x)
     for family in families:
-        point = tuple(sp.S(family.get(v, v).xreplace(free)) for v in form.variables)
+        point = tuple(sp.S(v.xreplace(family).xreplace(free)) for v in form.variables)
         try:
             close = (np.abs(middle(box_of(point)) - x) <= 1e-4 * scale_of(x)).all()
         except Undefined:

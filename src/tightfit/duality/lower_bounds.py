@@ -30,12 +30,12 @@ def is_convex_with(form: StandardForm, multipliers: Array) -> bool:
 
 def has_convex_lagrangian(form: StandardForm, point: KKTPoint) -> bool:
     """If so, its stationary point minimises it, and the duality gap there is zero."""
+    if is_convex_with(form, point.multipliers):
+        return True
     if all(degree(c, form.variables) <= 2 for c in (form.objective, *form.functions)):
         H = form.at(INTERVALS, point.x, 2).hessian(point.multipliers)
         if is_definite(H):
             return True
-    if is_convex_with(form, point.multipliers):
-        return True
     if point.exact_multipliers is None or form.linear.all():
         return False
     return _convex_on_planes(form, form.lagrangian(point.exact_multipliers), form.bounds)

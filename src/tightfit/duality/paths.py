@@ -64,7 +64,7 @@ def _paths(
         ways[8:8] = given
         for pace, way, base in product(paces, ways, bases):
             line = {form.variables[j]: base[j] + d * pace for j, d in zip(free, way, strict=True)}
-            yield tuple(family.get(x, x).xreplace(line) for x in form.variables)
+            yield tuple(sp.S(x.xreplace(family).xreplace(line)) for x in form.variables)
 
 
 def _parabolas(

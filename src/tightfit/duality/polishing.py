@@ -10,8 +10,8 @@ from scipy import linalg, optimize
 
 from tightfit.core.types import Array
 from tightfit.duality.intervals import Interval, iv, middle, vector
-from tightfit.duality.jets import INTERVALS, Undefined, enclosed
-from tightfit.duality.standard_form import ExactPoint, StandardForm, scale_of
+from tightfit.duality.jets import FLOATS, INTERVALS, Undefined, enclosed
+from tightfit.duality.standard_form import ExactPoint, Local, StandardForm, scale_of
 
 _NEWTON_STEPS = 60
 _SETTLED = 1e-48
@@ -48,13 +48,17 @@ def fitted_multipliers(gradient: Array, jacobian: Array, equality: Array, usable
     return multipliers
 
 
-def kkt_system(form: StandardForm, guess: Guess) -> tuple[Array, Array]:
-    """F = (∇L, the held constraints) and its Jacobian, in intervals."""
-    here = form.at(INTERVALS, guess.x, 2)
-    A = here.jacobian[guess.held]
-    F = np.concatenate([here.gradient + A.T @ guess.weights, here.values[guess.held]])
-    corner = np.zeros((len(A), len(A)), dtype=object)
-    return F, np.block([[here.hessian(guess.multipliers()), A.T], [A, corner]])
+def kkt_equations(form: StandardForm, guess: Guess) -> Array:
+    """F = (∇L, the held constraints), in intervals."""
+    here = form.at(INTERVALS, guess.x, 1)
+    pull = here.jacobian[guess.held].T @ guess.weights
+    return np.concatenate([here.gradient + pull, here.values[guess.held]])
+
+
+def kkt_matrix(here: Local, multipliers: Array, held: Array) -> Array:
+    """The Jacobian of F."""
+    A = here.jacobian[held]
+    return np.block([[here.hessian(multipliers), A.T], [A, np.zeros((len(A),) * 2, A.dtype)]])
 
 
 def rough_inverse(matrix: Array) -> Array:
@@ -76,7 +80,7 @@ def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
     gradient, values, jacobian = map(middle, (here.gradient, here.values, here.jacobian))
     if not all(np.isfinite(part).all() for part in (gradient, values, jacobian)):
         return
-    reach, tried = np.abs(jacobian) @ scale_of(middle(x)), set()
+    reach, tried = np.abs(jacobian) @ scale_of(middle(x)), set[bytes]()
     for nearness in (1e-6, 1e-3, 1e-12):
         near = form.equality | (values >= -nearness * reach)
         weights = fitted_multipliers(gradient, jacobian, form.equality, near)
@@ -109,7 +113,10 @@ def _newton(form: StandardForm, guess: Guess) -> Guess | None:
     for count in range(_NEWTON_STEPS):
         guess = Guess(z[: form.n], guess.held, z[form.n :])
         try:
-            F, J = map(middle, kkt_system(form, guess))
+            F = middle(kkt_equations(form, guess))
+            with np.errstate(all="ignore"):
+                here = form.at(FLOATS, middle(guess.x), 2)
+                J = kkt_matrix(here, middle(guess.multipliers()), guess.held)
         except Undefined:
             return reached
         strayed = (np.abs(middle(guess.x) - start) > 0.1 * scale_of(start)).any()

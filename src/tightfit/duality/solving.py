@@ -36,15 +36,21 @@ def solve(
     explorer = Explorer(judge)
     starts = list(explorer.search.starts(_first(judge, start), _STARTS))
     explorer.explore(starts[:1])
+    if not explorer.has(LOCAL) and (cause := why_infeasible(explorer)):
+        return _infeasible(judge, cause)
     if not explorer.has(GLOBAL) and (optimum := judge.optimum):
         if not optimum.points:
             return _infeasible(judge, "no case has a feasible point.")
         explorer.consider(min(optimum.points, key=partial(_distance, explorer.ends)))
     if not explorer.has(GLOBAL):
         explorer.explore(starts[1:])
+    if explorer.has(GLOBAL):
+        return _best(explorer)
+    if path := judge.deadline.attempt(partial(way_out, judge.form, explorer.feasible_ends()), None):
+        return _unbounded(explorer, path)
     if starts and not explorer.has(LOCAL):
         explorer.examine([explorer.search.second_opinion(starts[0])])
-    return _best(explorer) if explorer.has(GLOBAL) else _without_global_minimum(explorer)
+    return _best_of_search(explorer)
 
 
 def _first(judge: Examiner, start: Mapping[Symbol, Expr] | None) -> Array | None:
@@ -65,12 +71,8 @@ def _sense(judge: Examiner) -> int:
     return -1 if judge.program.maximize else 1
 
 
-def _without_global_minimum(explorer: Explorer) -> Solution:
+def _best_of_search(explorer: Explorer) -> Solution:
     judge, feasible = explorer.judge, explorer.feasible_ends()
-    if not explorer.has(LOCAL) and (cause := why_infeasible(judge)):
-        return _infeasible(judge, cause)
-    if path := judge.deadline.attempt(partial(way_out, judge.form, feasible), None):
-        return _unbounded(explorer, path)
     lowest = explorer.search.rank(feasible[0])[1] if feasible else math.inf
     reached = f"search reached {_sense(judge) * lowest:.6g}"
     if explorer.candidates:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,11 @@ class StandardForm:
         """The same in intervals. Crossed bounds, which leave no point, are put in order."""
         ends = ([enclosed(end) for end in self.bounds[x]] for x in self.variables)
         return vector(iv.mpf([min(low.a, high.a), max(low.b, high.b)]) for low, high in ends)
+
+    def idle(self, chosen: Array) -> Array:
+        """The positions of variables that are in neither f nor the chosen constraints."""
+        used = sp.Tuple(self.objective, *compress(self.functions, chosen)).free_symbols
+        return np.flatnonzero([x not in used for x in self.variables])
 
     def without_repeats(self, chosen: Array) -> Array:
         """The chosen constraints, less linear ones whose gradient is exactly a mix of others'."""
