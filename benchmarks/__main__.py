@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from benchmarks import (
+    duality,
     hnsw,
     kernel,
     kernel_ridge,
@@ -29,6 +30,7 @@ BENCHMARKS: list[Race | Budget] = [
     *hnsw.BENCHMARKS,
     *pca.BENCHMARKS,
     *neighbors.BENCHMARKS,
+    *duality.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
