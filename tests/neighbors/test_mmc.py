@@ -106,6 +106,15 @@ def test_a_column_that_gives_the_label_away_is_reported(diagonal):
     assert verify(honest, rows, y).status == "refuted"
 
 
+def test_dissimilar_points_that_all_but_coincide_do_not_spoil_the_bound():
+    assert MMC().fit(np.vstack([X, X + 1e-12]), np.append(y, y[::-1])).certificate_.ok
+
+
+def test_a_direction_that_is_all_but_rounding_excuses_no_metric():
+    model = MMC().fit(np.c_[X, X[:, 0]], y)
+    assert not verify(model, np.c_[X, X[:, 0] + 1e-12 * y], y).ok
+
+
 @pytest.mark.parametrize("factor", [0.0, 0.99, 1.01, np.nan])
 def test_a_rescaled_or_edited_metric_is_refuted(factor):
     model = MMC().fit(X, y)

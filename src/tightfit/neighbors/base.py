@@ -90,7 +90,7 @@ class NeighborsBase(CertifiedEstimator):
     def _fit_rows(self, X: Matrix) -> None:
         """Keep a copy of checked rows, since the search would not notice them changing."""
         for stale in ("_searcher", "index_", "centre_", "whitening_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         algorithm = check_choice("algorithm", self.algorithm, _ALGORITHMS)
         k = 1 if self.n_neighbors is None else self.n_neighbors
         check_integer("n_neighbors", k, at_least=1)
@@ -172,14 +172,15 @@ class NeighborsBase(CertifiedEstimator):
         every, rounding = self._scan(picks)
         return search_problem.exact_certificate(every, *answers, rounding, tol)
 
-    def _scan(self, picks: Array) -> tuple[Array, float]:
+    def _scan(self, picks: Array) -> tuple[Array, Array | float]:
         """The checker's distances from these rows to all, and the absolute rounding in them."""
-        rows, rounding = self.rows_, 1e-15 * (self._power() == COSINE)
+        rows = self.rows_
+        rounding: Array | float = 1e-15 * (self._power() == COSINE)
         if self.effective_metric_ == metrics.PRECOMPUTED:
             return search_problem.given_distances(rows[picks]), 0.0
         if self.effective_metric_ == "mahalanobis":
             sizes = np.abs(rows[picks] - self.centre_) @ np.abs(self.whitening_)
-            rounding = 1e-15 * rows.shape[1] * np.linalg.norm(sizes, axis=1).max()
+            rounding = 1e-15 * rows.shape[1] * np.linalg.norm(sizes, axis=1, keepdims=True)
             rows = (rows - self.centre_) @ self.whitening_
         with thread_pool(self.n_jobs) as workers:
             every = search_problem.scanned_distances(rows[picks], rows, self._power(), workers)

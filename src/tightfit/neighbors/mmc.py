@@ -73,7 +73,7 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         """
         self._fit(_listed(similar, dissimilar))
         self.n_features_in_ = len(self.metric_)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         return self
 
     def transform(self, X: Data) -> Array:

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 _TILE_ROWS, _TILE_COLUMNS = 128, 1024
 _BLOCK = 2048
+# A pair is close if its distance is under this many times the least weight.
+_CLOSE = 1e5
 
 
 class Sums(NamedTuple):
@@ -95,7 +97,7 @@ class LabelledPairs(Pairs):
                 self._tile(rows, slice(start, start + _TILE_COLUMNS), points, images, least)
                 for start in range(first, len(points), _TILE_COLUMNS)
             ]
-            return Sums(*map(sum, zip(*parts, strict=True)))
+            return _total(parts)
 
         return _added(workers, strip, [tile for tile in self._tiles if tile[1] < len(points)])
 
@@ -108,10 +110,15 @@ class LabelledPairs(Pairs):
             absent |= self._copies[rows, None] == self._copies[others]
             d[absent] = t[absent] = pull[absent] = 0
         a, b, A, B = self._weight[rows], self._weight[others], points[rows], points[others]
-        # Σ pull·(x − x')(x − x')ᵀ, multiplied out.
+        close = np.zeros((points.shape[1],) * 2)
+        if pull.max() * least * _CLOSE > 1:
+            i, j = np.nonzero(pull * (least * _CLOSE) > 1)
+            z = A[i] - B[j]
+            close, pull[i, j] = (z.T * (a[i] * pull[i, j] * b[j])) @ z, 0
+        # Σ pull·(x − x')(x − x')ᵀ, multiplied out. That would cancel for the close pairs.
         own = (A.T * (a * (pull @ b))) @ A + (B.T * (b * (a @ pull))) @ B
         cross = (A.T * a) @ (pull @ (B * b[:, None]))
-        return Sums(a @ d @ b, a @ t @ b, own - cross - cross.T, 2 * own.trace())
+        return Sums(a @ d @ b, a @ t @ b, close + own - cross - cross.T, (close + 2 * own).trace())
 
     def _copied_across_classes(self, weight: Array) -> float:
         cells = np.unique(self._copies * len(weight) + self._codes, return_inverse=True)[1]
@@ -131,8 +138,12 @@ def _deviations(X: Array, weight: Array) -> tuple[Array, Array]:
     return centred, centred * np.sqrt(weight * weight.sum())[:, None]
 
 
+def _total(parts: list[Sums]) -> Sums:
+    return Sums._make(sum(column) for column in zip(*parts, strict=True))
+
+
 def _added(workers: Workers, function: Callable[[T], Sums], pieces: list[T]) -> Sums:
     parts: list[Sums] = []
     for wave in spans(len(pieces), 32):
-        parts = [Sums(*map(sum, zip(*parts, *workers.map(function, pieces[wave]), strict=True)))]
+        parts = [_total(parts + workers.map(function, pieces[wave]))]
     return parts[0]

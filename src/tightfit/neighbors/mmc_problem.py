@@ -25,6 +25,8 @@ _EPS = float(np.finfo(np.float64).eps)
 _LEAST = 1e-9
 # The most additions that one term of H goes through, within a tile and across them.
 _DEPTH = 4096
+# However noisy a direction is, similar pairs with more of its spread than this do differ in it.
+_FLATTEST = 1e-7
 
 
 class Problem:
@@ -45,7 +47,9 @@ class Problem:
         self._noise = min(_EPS * (64 * len(live) + 8 * offset), 1e-8)
         directions, lengths = self._directions(similar, factors)
         self.dependent = len(live) - len(lengths)
-        flat = lengths <= self._noise * np.linalg.norm(directions, axis=0)
+        rounding = np.minimum(self._noise * np.linalg.norm(directions, axis=0), _FLATTEST)
+        flat = lengths <= rounding
+        self._leftover = float(np.linalg.norm(rounding[flat]))
         self.degenerate = bool(flat.any())
         scaled = directions[:, flat] if self.degenerate else directions / lengths
         self._condition = float(np.linalg.norm(scaled, 2) if not diagonal else np.abs(scaled).max())
@@ -77,8 +81,7 @@ class Problem:
         """The objective that rounding can leave at an optimum of zero."""
         if not self.degenerate:
             return 0.0
-        size = np.linalg.norm(self.basis * self.scales[:, None])
-        return float(2 * self._noise * size / self.sums(self.points).distance) ** 2
+        return float(2 * self._leftover / self.sums(self.points).distance) ** 2
 
     def _directions(self, similar: Array, factors: Array) -> tuple[Array, Array]:
         """Directions of unit spread that diagonalise S, and the roots of that diagonal."""

@@ -40,7 +40,7 @@ class PrecomputedSearch:
 def stored_counts(distances: Matrix) -> Array:
     """How many neighbours each row can be asked for."""
     if sparse.issparse(distances):
-        return np.diff(distances.indptr)
+        return np.asarray(np.diff(distances.indptr))
     return np.full(len(distances), distances.shape[1])
 
 

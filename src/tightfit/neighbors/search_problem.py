@@ -68,7 +68,7 @@ def given_distances(block: Matrix) -> Array:
 
 
 def exact_certificate(
-    every: Array, distances: Array, indices: Array, rounding: float, tol: float | None
+    every: Array, distances: Array, indices: Array, rounding: Array | float, tol: float | None
 ) -> Certificate:
     """Whether the answers name distinct rows, at the smallest distances that the scan found.
 
@@ -113,7 +113,7 @@ def _distances(queries: Array, block: Array, power: float) -> Array:
     else:
         distances = np.zeros((len(queries), len(block)))
     # Where a power may have left float64's range, divide by the largest difference first.
-    doubtful = ~((distances > 1e-140) & (distances < 1e140))
+    doubtful = np.asarray((distances < 1e-140) | (distances > 1e140))
     for at in np.flatnonzero(doubtful.any(axis=1)):
         gaps = np.abs(block[doubtful[at]] - queries[at])
         largest = gaps.max(axis=1, keepdims=True)

@@ -84,8 +84,8 @@ class TreeSearch:
     ) -> None:
         found = found or (np.empty(0, np.int64), np.empty(0))
         queries = queries.astype(np.float64, copy=False)
-        stack = np.empty(128, np.int64), np.empty(128), np.empty((1, queries.shape[1]))
-        _walk(self._tree, queries, self._power, *heaps, counts, *found, *stack)
+        stack, corner = (np.empty(128, np.int64), np.empty(128)), np.empty((1, queries.shape[1]))
+        _walk(self._tree, queries, self._power, heaps, counts, found, stack, corner)
 
 
 @jit
@@ -135,17 +135,15 @@ def _walk(  # noqa: C901
     tree: _Tree,
     queries: Array,
     power: float,
-    keys: Array,
-    indices: Array,
+    heaps: tuple[Array, Array],
     counts: Array,
-    found_rows: Array,
-    found_keys: Array,
-    nodes: Array,
-    bounds: Array,
+    found: tuple[Array, Array],
+    stack: tuple[Array, Array],
     corner: Array,
 ) -> None:
     """Fill the heaps or, given `counts`, count and list the rows that would enter them."""
     values, order, starts, stops, low, high, first = tree
+    (keys, indices), (found_rows, found_keys), (nodes, bounds) = heaps, found, stack
     total = 0
     for q in range(len(queries)):
         nodes[0], bounds[0], top = 0, 0.0, 1
