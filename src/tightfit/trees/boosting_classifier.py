@@ -1,0 +1,148 @@
+"""Gradient-boosted trees for classes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from tightfit.core.inputs import class_multipliers, encode_labels, find_classes
+from tightfit.core.parameters import check_choice
+from tightfit.core.types import Array, Data
+from tightfit.trees.boosting_base import Boosted
+from tightfit.trees.boosting_problem import BINARY, MULTICLASS, Loss
+from tightfit.trees.boosting_stopping import Labelled
+from tightfit.trees.inputs import read_labelled
+
+
+class HistGradientBoostingClassifier(ClassifierMixin, Boosted):
+    """Trees that are added one round at a time, each a Newton step on the log loss.
+
+    Two classes take one tree a round, and more take one for each class. The certificate is the
+    log loss on validation rows, or else in-sample: an estimate, which proves nothing.
+
+    Parameters
+    ----------
+    loss : "log_loss"
+    class_weight : dict, "balanced" or None
+        Multiplies the weights of each class's rows in training and in early stopping.
+    monotonic_cst : array, dict or None
+        For two classes only: the direction of the second class's probability.
+
+    The other parameters, and the attributes, are those of `HistGradientBoostingRegressor`.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels that have rows with a weight above zero.
+    """
+
+    def __init__(
+        self,
+        loss: str = "log_loss",
+        *,
+        learning_rate: float = 0.1,
+        max_iter: int = 100,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: int = 20,
+        l2_regularization: float = 0.0,
+        max_features: float = 1.0,
+        max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        warm_start: bool = False,
+        early_stopping: bool | str = "auto",
+        scoring: Any = "loss",
+        validation_fraction: float | None = 0.1,
+        n_iter_no_change: int = 10,
+        tol: float = 1e-7,
+        verbose: int = 0,
+        random_state: Any = None,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.loss = loss
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.max_leaf_nodes = max_leaf_nodes
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.l2_regularization = l2_regularization
+        self.max_features = max_features
+        self.max_bins = max_bins
+        self.categorical_features = categorical_features
+        self.monotonic_cst = monotonic_cst
+        self.interaction_cst = interaction_cst
+        self.warm_start = warm_start
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+
+    def decision_function(self, X: Data) -> Array:
+        """The log-odds of the second class, or with more classes a score for each."""
+        return _squeezed(self._scores(X))
+
+    def predict_proba(self, X: Data) -> Array:
+        """Each class's probability."""
+        scores = self._scores(X)
+        return self._loss().predictions(scores)
+
+    def predict(self, X: Data) -> Array:
+        """The most probable class."""
+        return self._decide(self._scores(X))
+
+    def staged_decision_function(self, X: Data) -> Iterator[Array]:
+        """`decision_function` after each round."""
+        return map(_squeezed, self._staged_scores(X))
+
+    def staged_predict_proba(self, X: Data) -> Iterator[Array]:
+        """`predict_proba` after each round."""
+        return (self._loss().predictions(scores) for scores in self._staged_scores(X))
+
+    def staged_predict(self, X: Data) -> Iterator[Array]:
+        """`predict` after each round."""
+        return map(self._decide, self._staged_scores(X))
+
+    def _decide(self, scores: Array) -> Array:
+        codes = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
+        return np.asarray(self.classes_[codes])
+
+    def _wanted_loss(self) -> tuple[str, float | None]:
+        return check_choice("loss", self.loss, ["log_loss"]), None
+
+    def _loss(self) -> Loss:
+        return Loss(BINARY if len(self.classes_) == 2 else MULTICLASS, "log loss")
+
+    def _n_outputs(self) -> int:
+        n_classes = len(self._require_array("classes_", (None,), "biufOUS"))
+        if n_classes < 2:
+            raise ValueError("classes_ has fewer than two classes")
+        return 1 if n_classes == 2 else n_classes
+
+    def _read(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> Labelled:
+        X, y, weight = read_labelled(
+            self, X, y, sample_weight, reset=reset, numeric=False, allow_inf=True
+        )
+        if reset:
+            self.classes_ = find_classes(y, weight)
+            self.n_trees_per_iteration_ = self._n_outputs()
+        return Labelled(X, encode_labels(y, self.classes_, weight).astype(np.float64), weight)
+
+    def _emphasis(self, rows: Labelled) -> Callable[[Array], Any]:
+        if self.class_weight is None:
+            return super()._emphasis(rows)
+        codes = rows.y.astype(np.intp)
+        factors = class_multipliers(self.class_weight, self.classes_, codes, rows.weight)
+        return lambda y: factors[y.astype(np.intp)]
+
+
+def _squeezed(scores: Array) -> Array:
+    return scores[:, 0] if scores.shape[1] == 1 else scores
