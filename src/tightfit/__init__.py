@@ -60,6 +60,9 @@ if TYPE_CHECKING:
     from tightfit.storage.model_file import save as save
     from tightfit.tables.encoder import TableEncoder as TableEncoder
     from tightfit.tables.reader import read_table as read_table
+    from tightfit.trees.boosting_classifier import (
+        HistGradientBoostingClassifier as HistGradientBoostingClassifier,
+    )
     from tightfit.trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
     from tightfit.trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
     from tightfit.trees.decision_tree import export_text as export_text

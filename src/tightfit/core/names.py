@@ -21,6 +21,7 @@ PUBLIC_NAMES = {
     "GaussianNB": "bayes.gaussian_nb",
     "GaussianPosterior": "bayes.conjugate_gaussian",
     "HNSWIndex": "neighbors.hnsw",
+    "HistGradientBoostingClassifier": "trees.boosting_classifier",
     "KNeighborsClassifier": "neighbors.knn",
     "KNeighborsRegressor": "neighbors.knn",
     "KNeighborsTransformer": "neighbors.nearest_neighbors",
