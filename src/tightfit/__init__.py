@@ -63,6 +63,9 @@ if TYPE_CHECKING:
     from tightfit.trees.boosting_classifier import (
         HistGradientBoostingClassifier as HistGradientBoostingClassifier,
     )
+    from tightfit.trees.boosting_regressor import (
+        HistGradientBoostingRegressor as HistGradientBoostingRegressor,
+    )
     from tightfit.trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
     from tightfit.trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
     from tightfit.trees.decision_tree import export_text as export_text

@@ -22,6 +22,7 @@ PUBLIC_NAMES = {
     "GaussianPosterior": "bayes.conjugate_gaussian",
     "HNSWIndex": "neighbors.hnsw",
     "HistGradientBoostingClassifier": "trees.boosting_classifier",
+    "HistGradientBoostingRegressor": "trees.boosting_regressor",
     "KNeighborsClassifier": "neighbors.knn",
     "KNeighborsRegressor": "neighbors.knn",
     "KNeighborsTransformer": "neighbors.nearest_neighbors",
