@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from benchmarks import (
+    boosting,
     duality,
     hnsw,
     kernel,
@@ -31,6 +32,7 @@ BENCHMARKS: list[Race | Budget] = [
     *pca.BENCHMARKS,
     *neighbors.BENCHMARKS,
     *duality.BENCHMARKS,
+    *boosting.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
