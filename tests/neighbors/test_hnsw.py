@@ -77,6 +77,12 @@ def test_raw_data_added_in_parts(kind):
     assert (index.search(X, 1)[0] == 0).mean() > 0.998
 
 
+def test_a_dense_cluster_added_late_traps_few_walks():
+    X = normal(3000)
+    X[-800:] = 0.02 * X[-800:] + 0.3
+    assert (HNSWIndex(16, random_state=0).add(X).search(X, 1)[0] == 0).mean() > 0.997
+
+
 def test_offset_rows_find_themselves_in_any_batch_size():
     X = np.random.default_rng(0).random((100, 20)) + 1e8
     index = built(X)

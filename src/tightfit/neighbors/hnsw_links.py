@@ -7,9 +7,13 @@ from tightfit.neighbors.hnsw_simd import kernel, subroutine
 from tightfit.neighbors.hnsw_space import Space, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore, new_stamp
 
+# Places that the heuristic leaves open go to candidates that are hidden by less than this factor.
+# Were they chosen at once, short links would take the places of those that lead out of a cluster.
+_SLACK = 1.1
+
 
 @subroutine
-def _select(space: Space, pool: Pool, size: int, limit: int) -> int:
+def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> int:
     """The heuristic: take the pool's nodes in order, except those that an earlier choice hides.
 
     A choice hides the candidates that are nearer to it than to the node whose links these are.
@@ -29,12 +33,40 @@ def _select(space: Space, pool: Pool, size: int, limit: int) -> int:
         kept = chosen
         for i in range(chosen, size):
             value, marked = pool.scores[i], pool.expanded[i]
-            if marked or not (full or pool.batch_scores[i - chosen] < value):
+            if marked or not (full or slack * pool.batch_scores[i - chosen] < value):
                 pool.scores[kept], pool.nodes[kept] = value, pool.nodes[i]
                 pool.expanded[kept] = marked
                 kept += 1
         size = kept
     return chosen
+
+
+@subroutine
+def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
+    """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
+    for i in range(size):
+        pool.expanded[i] = 0
+        for j in range(len(links)):
+            pool.expanded[i] |= links[j] == pool.nodes[i]
+    count = _select(space, pool, size, wanted if wanted < len(links) else len(links), _SLACK)
+    for j in range(len(links)):
+        links[j] = pool.nodes[j] if j < count else -1
+
+
+@subroutine
+def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> None:
+    """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
+    count = np.int64(0)
+    for i in range(size):
+        pool.scores[count], pool.expanded[count] = pool.scores[i], 0
+        pool.batch[count] = pool.nodes[count] = pool.nodes[i]
+        count += pool.nodes[i] != node
+    chosen = _select(space, pool, count, len(links), 1.0)
+    for j in range(len(links)):
+        links[j] = pool.nodes[j] if j < chosen else -1
+    if chosen < len(links):
+        score(space, node, space, pool.batch[:count], pool.batch_scores, np.bool_(True))
+        _refill(space, pool, admit(pool, count, np.int64(0), count, count)[0], links, len(links))
 
 
 @kernel
@@ -69,14 +101,8 @@ def plan_links(
                 pool.batch[count] = jobs[earlier, 0]
                 count += 1
         score(space, node, space, pool.batch[:count], pool.batch_scores, use_codes)
-        size, count = admit(pool, count, size, ef, crowd)[0], np.int64(0)
-        for i in range(size):
-            pool.scores[count], pool.nodes[count] = pool.scores[i], pool.nodes[i]
-            pool.expanded[count] = 0
-            count += pool.nodes[i] != node
-        count = _select(space, pool, count, plans.shape[1])
-        for i in range(plans.shape[1]):
-            plans[job, i] = pool.nodes[i] if i < count else -1
+        size = admit(pool, count, size, ef, crowd)[0]
+        _choose(space, pool, size, node, plans[job])
         if layer == 0:
             layers.anchors[node] = plans[job, 0]
 
@@ -98,7 +124,7 @@ def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, la
     for i in range(size - 1, -1, -1):
         pool.expanded[i] = spare > 0 and layers.anchors[pool.nodes[i]] == node
         spare -= pool.expanded[i]
-    count = _select(space, pool, size, limit)
+    count = _select(space, pool, size, limit, 1.0)
     for j in range(limit):
         links[j] = pool.nodes[j] if j < count else -1
 
@@ -117,18 +143,6 @@ def make_links(
                 if node % shares == share:
                     _connect(space, layers, pool, node, other, jobs[job, 1])
                 node, other = other, node
-
-
-@subroutine
-def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
-    """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
-    for i in range(size):
-        pool.expanded[i] = 0
-        for j in range(len(links)):
-            pool.expanded[i] |= links[j] == pool.nodes[i]
-    count = _select(space, pool, size, wanted if wanted < len(links) else len(links))
-    for j in range(len(links)):
-        links[j] = pool.nodes[j] if j < count else -1
 
 
 @kernel
