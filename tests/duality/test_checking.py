@@ -64,6 +64,7 @@ VERDICTS = [
     ("abs(x) + 2x", [], [0], NONE),
     ("-abs(x)", [], [0], NONE),
     ("x + x^(5/2)", [], [0], GLOBAL),
+    ("sqrt(1 - x^2)", [], [1], GLOBAL),
     ("exp(exp(x))", [], [1e300], "inconclusive"),
 ]
 
@@ -94,6 +95,12 @@ def test_the_figures_of_a_minimum():
     assert details["qualifications"] == ("linear constraints", "LICQ", "MFCQ", "Slater")
     assert details["second_order"] == "sufficient"
     assert details["stationarity"] == details["complementary_slackness"] == 0
+
+
+@pytest.mark.parametrize(("objective", "x"), [("1e400x", 1), ("x^2", "1e400")])
+def test_numbers_beyond_floats_are_refused(objective, x):
+    with pytest.raises(ValueError, match="range of floats"):
+        Problem(objective).check([x])
 
 
 def test_the_residuals_of_other_points():

@@ -39,3 +39,22 @@ def test_nested_limits_each_catch_their_own():
 
 def test_a_spent_deadline_starts_nothing():
     assert Deadline(0).attempt(lambda: 1 / 0, "late") == "late"
+
+
+def test_an_interruption_that_lands_in_a_finaliser_is_repeated_in_silence(monkeypatch):
+    reported = []
+    monkeypatch.setattr("sys.unraisablehook", reported.append)
+
+    class Endless:
+        def __del__(self):
+            while True:
+                pass
+
+    def work():
+        Endless()
+        while True:
+            pass
+
+    with pytest.raises(TimeoutError):
+        within(0.05, work)
+    assert reported == []

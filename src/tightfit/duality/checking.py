@@ -1,7 +1,8 @@
 """The certificate of a point: its KKT residuals and multipliers, and the verdict."""
 
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -50,10 +51,16 @@ def as_exact(value: Any) -> Expr:
     return sp.Rational(repr(float(value))) if inexact else value
 
 
+def _require_float_range(formulas: Iterable[Expr]) -> None:
+    if any(abs(n) > sys.float_info.max for n in sp.Tuple(*formulas).atoms(sp.Rational)):
+        raise ValueError("A number is beyond 1.8e308, the range of floats. Rescale the problem.")
+
+
 class Examiner(Judge):
     """A judge of the user's program. Kinks get variables of their own, which it does not report."""
 
     def __init__(self, program: Program, tol: float, deadline: Deadline) -> None:
+        _require_float_range([program.objective, *(c.function for c in program.constraints)])
         smooth, self.meanings = lifted(program)
         self.program = program
         super().__init__(StandardForm(smooth), tol, deadline)
@@ -61,6 +68,7 @@ class Examiner(Judge):
     def completed(self, point: Mapping[Symbol, Any]) -> ExactPoint:
         """The exact point, with each kink's value. Raises `Undefined` outside the domain."""
         values = {x: as_exact(point[x]) for x in self.program.variables}
+        _require_float_range(values.values())
         for t, kink in self.meanings.items():
             values[t] = Evaluation(EXACT, list(values), values.values(), 0).of(kink).value
         self._values(tuple(values.values()))

@@ -54,7 +54,10 @@ def is_evidently_least(form: StandardForm, function: Expr, x: ExactPoint, bounds
     region = Region(bounds)
     if not is_manageable(rise):
         return False
-    return all(map(region.nonnegative, sp.Add.make_args(rise))) or region.nonnegative(rise)
+    # Wherever a root has a real value, that is not negative.
+    roots = {p: sp.Dummy(nonnegative=True) for p in rise.atoms(sp.Pow) if p.exp.is_integer is False}
+    terms = sp.Add.make_args(rise.xreplace({p: s for p, s in roots.items() if p.free_symbols}))
+    return all(map(region.nonnegative, terms)) or region.nonnegative(rise)
 
 
 def is_locally_least(form: StandardForm, x: ExactPoint, multipliers: ExactPoint) -> bool:

@@ -46,7 +46,8 @@ def as_expression(formula: Any) -> Expr:
         return expression
     if isinstance(formula, sp.Expr):
         return _adopt(formula)
-    if isinstance(formula, Real) and not isinstance(formula, bool) and math.isfinite(formula):
+    finite = isinstance(formula, Rational) or (isinstance(formula, Real) and math.isfinite(formula))
+    if finite and not isinstance(formula, bool):
         exact = formula if isinstance(formula, Rational) else Fraction(str(formula))
         return sp.Rational(int(exact.numerator), int(exact.denominator))
     raise ValueError(f"Expected text, a finite number or a SymPy expression; got {formula!r}.")

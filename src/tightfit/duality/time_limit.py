@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import mpmath
 
@@ -22,12 +22,27 @@ U = TypeVar("U")
 _REPEAT_SECONDS = 0.1
 
 
+class _Interruption(BaseException):
+    """Not an Exception, so that SymPy's own handlers let it through."""
+
+
+class _Quiet:
+    """Python reports an exception that lands in a finaliser. Ours is repeated, so it is no news."""
+
+    def __init__(self, report: Callable[[Any], Any]) -> None:
+        self.report = report
+
+    def __call__(self, event: Any) -> None:
+        if not issubclass(event.exc_type, _Interruption):
+            self.report(event)
+
+
 def within(seconds: float, work: Callable[[], T]) -> T:
     """What `work()` returns, or TimeoutError after `seconds`. Limits may be nested."""
     if seconds <= 0:
         raise TimeoutError("no time was left")
 
-    class Expired(BaseException):
+    class Expired(_Interruption):
         """One class for each call, so that a nested limit does not catch an outer one."""
 
     worker, running, finished = threading.get_ident(), True, threading.Lock()
@@ -36,6 +51,8 @@ def within(seconds: float, work: Callable[[], T]) -> T:
         pause = min(seconds, threading.TIMEOUT_MAX)
         while not finished.acquire(timeout=pause):
             pause = _REPEAT_SECONDS
+            if not isinstance(sys.unraisablehook, _Quiet):
+                sys.unraisablehook = _Quiet(sys.unraisablehook)
             if not _is_importing(worker) and running:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(worker), ctypes.py_object(Expired)
