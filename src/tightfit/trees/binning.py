@@ -4,7 +4,7 @@ Every row is used, so the bins depend neither on a seed nor on row order, and a 
 the bins of repeated rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.compiled import inner_jit, lean_jit
 
 BYTE_BINS = 255
 _GROUP_ENTRIES = 1 << 19
@@ -41,14 +41,26 @@ class Bins(NamedTuple):
 
         Where `above` is the gap's code, t is infinite: the split parts values from gaps.
         """
-        result = np.full(len(feature), np.inf)
-        inner = above < self.n_bins[feature]
-        first = self.start[feature[inner]]
-        lower, upper = self.high[first + below[inner]], self.low[first + above[inner]]
-        with np.errstate(invalid="ignore"):
-            middle = lower / 2 + upper / 2
-        result[inner] = np.where((lower <= middle) & (middle < upper), middle, lower)
+        result = np.empty(len(feature))
+        places = (np.array(numbers, np.int64) for numbers in (feature, below, above))
+        _fill_thresholds(self._replace(codes=np.empty((0, 0), np.uint8)), result, *places)
         return result
+
+
+@inner_jit
+def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
+    """One of `Bins.thresholds`: the midpoint, unless rounding would put that on the wrong side."""
+    if above >= bins.n_bins[j]:
+        return np.inf
+    lower, upper = bins.high[bins.start[j] + below], bins.low[bins.start[j] + above]
+    middle = lower / 2 + upper / 2
+    return float(middle if lower <= middle < upper else lower)
+
+
+@lean_jit
+def _fill_thresholds(bins: Bins, out: Array, feature: Array, below: Array, above: Array) -> None:
+    for i in range(len(out)):
+        out[i] = threshold_between(bins, feature[i], below[i], above[i])
 
 
 def bin_columns(

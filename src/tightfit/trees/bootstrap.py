@@ -17,7 +17,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 class Bootstrap:
     """Draws rows with replacement, each with a chance in proportion to its weight.
 
-    Rows are lined up by their bins and targets, so their order and the columns' units do not matter.
+    Rows are lined up by their bins and targets, so that row order and units do not matter.
     """
 
     def __init__(self, codes: Array, y: Array, weight: Array, n_draws: int) -> None:

@@ -20,6 +20,13 @@ def lean_jit(function: F) -> F:
     return kernel
 
 
+def inner_jit(function: F) -> F:
+    """`lean_jit` for a step that only kernels call. With no entry from Python it compiles sooner."""
+    kernel = lean_jit(function)
+    cast(Any, kernel).targetoptions.update(no_cpython_wrapper=True)
+    return kernel
+
+
 @intrinsic
 def lowest_bit(_context: Any, _word: Any) -> Any:
     """The position of the lowest set bit of a uint64 that is not zero."""

@@ -12,7 +12,7 @@ from tightfit.core.estimate import fingerprint, row_keys, source_of
 from tightfit.core.parameters import check_choice
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import Rows, TreeClassifier, TreeModel, TreeRegressor, draw_seeds
-from tightfit.trees.growth import grow
+from tightfit.trees.growth import Grower
 from tightfit.trees.pruning import pruning_path
 from tightfit.trees.settings import optional_count
 from tightfit.trees.structure import TreeView, levels, paths
@@ -34,7 +34,9 @@ class _DecisionTree(TreeModel):
         with self._pool() as workers:
             bins = self._bins(rows, max_bins, workers)
             repeats = counts if counts.max() > 1 else None
-            grown = grow(bins, targets, self._emphasis(rows), repeats, settings, seed, workers)
+            grown = Grower(bins, targets, settings, workers).grow(
+                self._emphasis(rows), repeats, seed
+            )
         self.nodes_, self.max_features_ = grown.to_state(), settings.max_features
         self.fingerprint_ = fingerprint(row_keys(rows.X, rows.y), rows.weight)
         values = self._mean_value(rows.X)

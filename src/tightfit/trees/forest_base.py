@@ -1,6 +1,7 @@
 """Growing a forest, and measuring it on the rows that each tree left out."""
 
-import itertools
+import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +14,19 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import Rows, TreeModel, draw_seeds
-from tightfit.trees.binning import BYTE_BINS
+from tightfit.trees.binning import BYTE_BINS, Bins
 from tightfit.trees.bootstrap import Bags, Bootstrap, check_bags, draws_per_tree, pack
-from tightfit.trees.growth import grow
+from tightfit.trees.growth import Grower
 from tightfit.trees.out_of_bag import Shuffled, left_out_note
-from tightfit.trees.predictor import Votes, vote
+from tightfit.trees.plantation import Plantation
+from tightfit.trees.predictor import Votes, leaves, vote
 from tightfit.trees.settings import optional_count
-from tightfit.trees.structure import Grown, join_grown
+from tightfit.trees.structure import Grown
 
 # With `max_bins="auto"`, up to this many rows are split exactly.
 _EXACT_ROWS = 10_000
+_ROWS_IN_CACHE = 40_000
+_PILOT_DEPTH = 14
 
 
 class Forest(TreeModel):
@@ -49,13 +53,20 @@ class Forest(TreeModel):
         rows = self._read(X, y, sample_weight, reset=not warm)
         keys, progress = row_keys(rows.X, rows.y), Progress(type(self).__name__, self.verbose)
         with self._pool() as workers:
-            seeds = draw_seeds(self.random_state, n_trees)[n_kept:]
-            parts = self._grow_trees(rows, seeds, workers, progress)
+            plantation, seeds = Plantation(n_trees), draw_seeds(self.random_state, n_trees)[n_kept:]
+            bags = [Bags(**self.bags_).carried_over(keys)] if warm else []
             if warm:
-                parts.insert(0, (self._grown(), Bags(**self.bags_).carried_over(keys)))
-            bits = np.vstack([drawn for _, drawn in parts])
-            self.nodes_ = join_grown([grown for grown, _ in parts]).to_state()
-            del parts
+                plantation.add(0, self._grown())
+            grow_tree = self._tree_grower(rows, workers)
+
+            def plant(number: int) -> Array:
+                grown, drawn = grow_tree(seeds[number])
+                plantation.add(warm + number, grown)
+                progress.update(f"tree {n_kept + number + 1} of {n_trees}")
+                return pack(drawn)
+
+            bits = np.vstack(bags + workers.map(plant, range(len(seeds))))
+            self.nodes_ = plantation.result().to_state()
             votes = vote(self._grown().trees, rows.X, workers, bits)
         self.bags_ = Bags(keys, rows.weight, bits)._asdict()
         self.fingerprint_ = fingerprint(keys, rows.weight)
@@ -112,27 +123,38 @@ class Forest(TreeModel):
                 if asked:
                     raise ValueError(f"{name} needs bootstrap=True.")
 
-    def _grow_trees(
-        self, rows: Rows, seeds: list[int], workers: Workers, progress: Progress
-    ) -> list[tuple[Grown, Array]]:
-        """A tree for each seed, with the packed bits of the rows that it drew."""
-        settings, targets, counts = self._settings(rows), self._targets(rows), rows.counts()
-        emphasis, n_draws = self._emphasis(rows), draws_per_tree(self.max_samples, counts)
+    def _tree_grower(self, rows: Rows, workers: Workers) -> Callable[[int], tuple[Grown, Array]]:
+        """A function from a seed to a tree, and a mask of the rows that it drew."""
+        settings, counts = self._settings(rows), rows.counts()
+        n_draws = draws_per_tree(self.max_samples, counts)
         if isinstance(self.max_bins, str) and self.max_bins == "auto":
             bins = self._bins(rows, None if counts.sum() <= _EXACT_ROWS else BYTE_BINS, workers)
         else:
             bins = self._bins(rows, optional_count("max_bins", self.max_bins, 2), workers)
+        order = self._alike_together(rows, bins, workers)
+        # From here on the rows are in that order, and X itself is not read.
+        bins, original = bins._replace(codes=bins.codes.take(order, axis=1)), np.argsort(order)
+        rows = rows._replace(y=rows.y[order], weight=rows.weight[order])
+        grower, emphasis = (
+            Grower(bins, self._targets(rows), settings, workers),
+            self._emphasis(rows),
+        )
         sampler = Bootstrap(bins.codes, rows.y, emphasis, n_draws) if self.bootstrap else None
-        repeats = counts if sampler is None and counts.max() > 1 else None
-        finished = itertools.count(1)
+        repeats = counts[order] if sampler is None and counts.max() > 1 else None
 
-        def grow_one(seed: int) -> tuple[Grown, Array]:
+        def grow_tree(seed: int) -> tuple[Grown, Array]:
             weight = emphasis if sampler is None else self._rebalanced(sampler.draw(seed), rows)
-            grown = grow(bins, targets, weight, repeats, settings, seed, workers)
-            progress.update(f"{next(finished)} of {len(seeds)} trees")
-            return grown, pack(weight > 0)
+            return grower.grow(weight, repeats, seed), (weight > 0)[original]
 
-        return workers.map(grow_one, seeds)
+        return grow_tree
+
+    def _alike_together(self, rows: Rows, bins: Bins, workers: Workers) -> Array:
+        """The rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
+        if len(rows.y) < _ROWS_IN_CACHE:
+            return np.arange(len(rows.y))
+        settings = dataclasses.replace(self._settings(rows), max_depth=_PILOT_DEPTH)
+        pilot = Grower(bins, self._targets(rows), settings, workers).grow(rows.weight, None, 0)
+        return np.argsort(leaves(pilot.trees, rows.X, workers)[:, 0], kind="stable")
 
     def _rebalanced(self, times: Array, rows: Rows) -> Array:
         """A tree's weights, given how often each row was drawn."""

@@ -1,7 +1,9 @@
 """Growing one tree on binned columns."""
 
 import math
+import threading
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from tightfit.core.types import Array
 from tightfit.trees.binning import Bins
 from tightfit.trees.growth_node import Sample
 from tightfit.trees.growth_steps import NODES, PENDING, SUBSETS, Columns, Limits, Sapling, advance
-from tightfit.trees.nodes import BY_CATEGORY, SUBSET_WORDS, make_trees
+from tightfit.trees.nodes import SUBSET_WORDS, make_trees
 from tightfit.trees.pruning import keep_best_first, prune
 from tightfit.trees.settings import Settings
 from tightfit.trees.split_histogram import FIRST_SUM, empty_histogram, empty_node
@@ -41,37 +43,44 @@ class Targets:
         return cls(np.empty(0, np.uint32), np.ascontiguousarray(y / unit), len(y), unit)
 
 
-def grow(
-    bins: Bins,
-    targets: Targets,
-    weight: Array,
-    count: Array | None,
-    settings: Settings,
-    seed: int,
-    workers: Workers,
-) -> Grown:
-    """A pruned tree on the rows with a weight. Each counts as `count` rows, or as one."""
-    weight_unit = _power_of_two(float(weight.max()))
-    weight = weight / weight_unit
-    sample = Sample(weight, np.empty(0) if count is None else count, targets.label, targets.target)
-    impurity_unit = _impurity_unit(targets, settings.logarithmic)
-    limits = _limits(settings, float(weight.sum()), impurity_unit)
-    tree = _seedling(np.flatnonzero(weight > 0), bins, targets.n_values, limits.max_depth, seed)
-    n_codes = int(bins.n_bins.max()) + 1
-    scratch = (
-        empty_node(len(tree.rows), max(len(targets.target), 1), targets.n_values),
-        empty_histogram(n_codes, targets.n_values),
-        empty_search(n_codes, targets.n_values),
-    )
-    while tree.sizes[PENDING]:
-        workers.checkpoint()
-        advance(
-            tree, Columns(bins.codes, bins.n_bins, bins.is_categorical), sample, limits, *scratch
-        )
-    grown = _harvest(tree, bins, targets.unit, impurity_unit, weight_unit)
-    if settings.max_leaves is not None:
-        grown = keep_best_first(grown, settings.max_leaves)
-    return prune(grown, settings.ccp_alpha) if settings.ccp_alpha > 0 else grown
+class Grower:
+    """Grows trees on the same bins and targets. Each thread reuses its working memory."""
+
+    def __init__(self, bins: Bins, targets: Targets, settings: Settings, workers: Workers) -> None:
+        self._columns = Columns(np.ascontiguousarray(bins.codes.T), *bins)
+        self._targets, self._settings, self._workers = targets, settings, workers
+        self._impurity_unit = _impurity_unit(targets, settings.logarithmic)
+        self._this_thread = threading.local()
+
+    def grow(self, weight: Array, count: Array | None, seed: int) -> Grown:
+        """A pruned tree on the rows with a weight. Each counts as `count` rows, or as one."""
+        targets, settings = self._targets, self._settings
+        weight_unit = _power_of_two(float(weight.max()))
+        weight = weight / weight_unit
+        count = np.empty(0) if count is None else count
+        sample = Sample(weight, count, targets.label, targets.target)
+        limits = _limits(settings, float(weight.sum()), self._impurity_unit)
+        tree, *scratch = self._room(limits.max_depth)
+        _plant(tree, np.flatnonzero(weight > 0), seed)
+        while tree.sizes[PENDING]:
+            self._workers.checkpoint()
+            advance(tree, self._columns, sample, limits, *scratch)
+        grown = _harvest(tree, targets.unit, self._impurity_unit, weight_unit)
+        if settings.max_leaves is not None:
+            grown = keep_best_first(grown, settings.max_leaves)
+        return prune(grown, settings.ccp_alpha) if settings.ccp_alpha > 0 else grown
+
+    def _room(self, max_depth: int) -> Any:
+        if not hasattr(self._this_thread, "room"):
+            columns, n_values = self._columns, self._targets.n_values
+            n_codes = int(columns.n_bins.max()) + 1
+            self._this_thread.room = (
+                _empty_sapling(columns, n_values, max_depth),
+                empty_node(len(columns.by_row), max(len(self._targets.target), 1), n_values),
+                empty_histogram(n_codes, n_values),
+                empty_search(n_codes, n_values),
+            )
+        return self._this_thread.room
 
 
 def require_room(bins: Bins, n_values: int, n_threads: int) -> None:
@@ -110,49 +119,50 @@ def _limits(settings: Settings, total_weight: float, impurity_unit: float) -> Li
     )
 
 
-def _seedling(rows: Array, bins: Bins, n_values: int, max_depth: int, seed: int) -> Sapling:
-    """A tree of one pending node, with room for the most nodes that it could get."""
-    n_leaves = min(len(rows), 2 ** min(max_depth, 40))
+def _empty_sapling(columns: Columns, n_values: int, max_depth: int) -> Sapling:
+    """Room for the most nodes that a tree could get. Pages that are never written cost nothing."""
+    n_rows, n_columns = columns.by_row.shape
+    n_leaves = min(n_rows, 2 ** min(max_depth, 40))
     size = 2 * n_leaves - 1
-    pending = np.empty((min(n_leaves, max_depth) + 1, 4), np.int64)
-    pending[0] = 0, 0, len(rows), 0
     return Sapling(
-        left=np.zeros(size, np.uint32),
-        feature=np.zeros(size, np.uint32),
-        below=np.empty(size, np.uint32),
-        above=np.empty(size, np.uint32),
-        rule=np.zeros(size, np.uint8),
-        subsets=np.empty((n_leaves * bins.is_categorical.any(), SUBSET_WORDS), np.uint64),
+        left=np.empty(size, np.uint32),
+        feature=np.empty(size, np.uint32),
+        threshold=np.empty(size),
+        rule=np.empty(size, np.uint8),
+        subsets=np.empty((n_leaves * columns.is_categorical.any(), SUBSET_WORDS), np.uint64),
         value=np.empty((size, n_values)),
         impurity=np.empty(size),
         weight=np.empty(size),
         count=np.empty(size),
-        rows=rows.astype(np.uint32),
-        spare_rows=np.empty(len(rows), np.uint32),
-        pending=pending,
-        sizes=np.array([1, 1, 0], np.int64),
-        features=np.arange(len(bins.n_bins), dtype=np.int64),
-        random=np.random.SeedSequence(seed).generate_state(1, np.uint64),
+        rows=np.empty(n_rows, np.uint32),
+        spare_rows=np.empty(n_rows, np.uint32),
+        pending=np.empty((min(n_leaves, max_depth) + 1, 4), np.int64),
+        sizes=np.empty(3, np.int64),
+        features=np.empty(n_columns, np.int64),
+        random=np.empty(1, np.uint64),
     )
 
 
-def _harvest(
-    tree: Sapling, bins: Bins, unit: float, impurity_unit: float, weight_unit: float
-) -> Grown:
-    """The finished tree, with thresholds in place of bins and in the caller's units."""
+def _plant(tree: Sapling, rows: Array, seed: int) -> None:
+    """Start afresh, with one pending node that has all the rows."""
+    tree.rows[: len(rows)] = rows
+    tree.pending[0] = 0, 0, len(rows), 0
+    tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
+    tree.features[:] = np.arange(len(tree.features))
+    tree.random[:] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+
+
+def _harvest(tree: Sapling, unit: float, impurity_unit: float, weight_unit: float) -> Grown:
+    """A copy of the finished tree, in the caller's units."""
     size = tree.sizes[NODES]
-    left, by_category = tree.left[:size].copy(), tree.rule[:size] & BY_CATEGORY > 0
-    threshold = np.where(by_category, tree.below[:size], 0.0)
-    cuts = np.flatnonzero((left > 0) & ~by_category)
-    threshold[cuts] = bins.thresholds(tree.feature[cuts], tree.below[cuts], tree.above[cuts])
     trees = make_trees(
         start=[0, size],
-        left=left,
-        feature=tree.feature[:size].copy(),
-        threshold=threshold,
-        rule=tree.rule[:size].copy(),
         subsets=tree.subsets[: tree.sizes[SUBSETS]].copy(),
         value=tree.value[:size] * unit,
+        **{
+            name: getattr(tree, name)[:size].copy()
+            for name in ("left", "feature", "threshold", "rule")
+        },
     )
     with np.errstate(over="ignore", invalid="ignore"):
         impurity = tree.impurity[:size] * impurity_unit

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.compiled import inner_jit
 from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT, Node
 
 
@@ -22,7 +22,7 @@ class Sample(NamedTuple):
     target: Array
 
 
-@lean_jit
+@inner_jit
 def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> float:
     """How many rows the node stands for."""
     total = float(len(rows))
@@ -38,17 +38,15 @@ def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> fl
     return total
 
 
-@lean_jit
+@inner_jit
 def gather_labels(
     sample: Sample, rows: Array, node: Node, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
     """The number of classes present, and the impurity. `value` gets the classes' shares."""
-    for k in range(len(value)):
-        value[k] = 0
     for i in range(len(rows)):
-        weight, label = sample.weight[rows[i]], sample.label[rows[i]]
-        node.weight[i], node.amount[0, i], node.slot[i] = weight, weight, FIRST_SUM + label
-        value[label] += weight
+        node.weight[i] = node.amount[0, i] = sample.weight[rows[i]]
+        node.slot[i] = FIRST_SUM + sample.label[rows[i]]
+    _sum_by_class(node.weight[: len(rows)], node.slot, value)
     whole, present, impurity = 0.0, 0, 0.0
     for k in range(len(value)):
         whole += value[k]
@@ -68,7 +66,22 @@ def gather_labels(
     return present, impurity
 
 
-@lean_jit
+@inner_jit
+def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
+    if len(totals) == 2:
+        first = second = 0.0
+        for i in range(len(weight)):
+            part = weight[i] * (slot[i] - FIRST_SUM)
+            first, second = first + (weight[i] - part), second + part
+        totals[0], totals[1] = first, second
+        return
+    for k in range(len(totals)):
+        totals[k] = 0
+    for i in range(len(weight)):
+        totals[slot[i] - np.uint64(FIRST_SUM)] += weight[i]
+
+
+@inner_jit
 def gather_targets(
     sample: Sample, rows: Array, node: Node, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
@@ -94,7 +107,7 @@ def gather_targets(
     return len(value), impurity
 
 
-@lean_jit
+@inner_jit
 def _gather_poisson(target: Array, rows: Array, node: Node, t: int, mean: float) -> float:
     """Half the deviance. Its sums are taken about zero."""
     total = deviance = 0.0

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.binning import threshold_between
+from tightfit.trees.compiled import inner_jit, lean_jit
 from tightfit.trees.growth_node import Sample, gather_counts, gather_labels, gather_targets
 from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, SUBSET_WORDS
 from tightfit.trees.split_histogram import FIRST_SUM, WEIGHT, Histogram, Node, clear, fill
@@ -16,15 +17,20 @@ from tightfit.trees.split_search import Search, Terms, cut_categories, cut_numbe
 _WORK_PER_CALL = 1 << 22
 # Gains that differ by less than this share of the node's impurity are equal.
 _TIE = 1e-11
+_SMALL_NODE = 32
 PENDING, NODES, SUBSETS = range(3)
 
 
 class Columns(NamedTuple):
-    """The binned columns. `codes` is uint8 or uint32."""
+    """The fields of `Bins`, after a transposed copy of its codes."""
 
+    by_row: Array
     codes: Array
     n_bins: Array
     is_categorical: Array
+    start: Array
+    low: Array
+    high: Array
 
 
 class Limits(NamedTuple):
@@ -40,7 +46,7 @@ class Limits(NamedTuple):
 
 
 class Sapling(NamedTuple):
-    """A tree being grown. A split lies between the bins `below` and `above`.
+    """A tree being grown.
 
     `pending` is a stack of (node, first row, row after the last, depth), as places in `rows`.
     `sizes` counts what is PENDING, the NODES and the SUBSETS.
@@ -48,8 +54,7 @@ class Sapling(NamedTuple):
 
     left: Array
     feature: Array
-    below: Array
-    above: Array
+    threshold: Array
     rule: Array
     subsets: Array
     value: Array
@@ -87,6 +92,7 @@ def advance(
         else:
             n_sums, impurity = gather_targets(sample, rows, node, value, limits.logarithmic)
         tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
+        tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
         if impurity <= 0 or depth >= limits.max_depth or count < limits.split_count:
             continue
         terms = Terms(
@@ -99,12 +105,13 @@ def advance(
             _TIE * impurity * node.total[WEIGHT],
         )
         work += len(rows) * limits.max_features
-        if _choose_split(tree, at, columns, rows, limits, terms, node, histogram, search):
-            middle = first + _partition(tree, at, columns, rows, search.subset)
+        below = _choose_split(tree, at, columns, rows, limits, terms, node, histogram, search)
+        if below >= 0:
+            middle = first + _partition(tree, at, below, columns, rows, node.code, search.subset)
             _add_children(tree, at, first, middle, stop, depth + 1)
 
 
-@lean_jit
+@inner_jit
 def _choose_split(
     tree: Sapling,
     at: int,
@@ -115,8 +122,11 @@ def _choose_split(
     node: Node,
     histogram: Histogram,
     search: Search,
-) -> bool:
-    """Record the best split of `max_features` random columns, or of more if those are constant."""
+) -> int:
+    """Record the best split of `max_features` random columns, or of more if those are constant.
+
+    Returns the last bin that goes left, or −1 if there is no split.
+    """
     best, any_varies = -math.inf, False
     chosen = below = above = rule = 0
     for drawn in range(len(tree.features)):
@@ -124,9 +134,8 @@ def _choose_split(
             break
         j = _draw_feature(tree.features, drawn, tree.random)
         gap, sums = columns.n_bins[j], histogram.sums
-        found = fill(
-            histogram, node, columns.codes[j], rows, gap + 1, terms.width, terms.least_count > 0
-        )
+        _fetch(columns, j, rows, node.code)
+        found = fill(histogram, node, len(rows), gap + 1, terms.width, terms.least_count > 0)
         occupied = histogram.occupied[:found]
         any_varies |= found > 1
         if found > 1 and columns.is_categorical[j]:
@@ -141,17 +150,19 @@ def _choose_split(
                 chosen, below, above, rule = j, low, high, GAPS_LEFT * int(gaps)
         clear(histogram, found, terms.width)
     if not best + terms.tie >= limits.least_gain:
-        return False
+        return -1
+    tree.feature[at], tree.rule[at] = chosen, rule
     if rule & BY_CATEGORY:
-        below, above = tree.sizes[SUBSETS], 0
+        tree.threshold[at] = tree.sizes[SUBSETS]
         for word in range(SUBSET_WORDS):
-            tree.subsets[below, word] = search.subset[word]
+            tree.subsets[tree.sizes[SUBSETS], word] = search.subset[word]
         tree.sizes[SUBSETS] += 1
-    tree.feature[at], tree.below[at], tree.above[at], tree.rule[at] = chosen, below, above, rule
-    return True
+    else:
+        tree.threshold[at] = threshold_between(columns, chosen, below, above)
+    return below
 
 
-@lean_jit
+@inner_jit
 def _draw_feature(features: Array, drawn: int, random: Array) -> int:
     """One step of a Fisher-Yates shuffle, driven by a linear congruential generator's top bits."""
     random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -161,29 +172,46 @@ def _draw_feature(features: Array, drawn: int, random: Array) -> int:
     return int(features[drawn])
 
 
-@lean_jit
+@inner_jit
 def _has(subset: Array, code: Any) -> Any:
     code = np.uint64(code)
     return (subset[code >> np.uint64(6)] >> (code & np.uint64(63))) & np.uint64(1) != 0
 
 
-@lean_jit
-def _partition(tree: Sapling, at: int, columns: Columns, rows: Array, subset: Array) -> int:
+@inner_jit
+def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
+    """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
+    # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
+    if len(rows) * _SMALL_NODE < len(columns.by_row):
+        for i in range(len(rows)):
+            code[i] = columns.by_row[rows[i], np.uint64(j)]
+    else:
+        for i in range(len(rows)):
+            code[i] = columns.codes[np.uint64(j), rows[i]]
+
+
+@inner_jit
+def _partition(
+    tree: Sapling, at: int, below: int, columns: Columns, rows: Array, code: Array, subset: Array
+) -> int:
     """Put the rows that go left first, keeping their order, and return how many they are."""
-    codes, below = columns.codes[tree.feature[at]], tree.below[at]
-    left_gap = columns.n_bins[tree.feature[at]] if tree.rule[at] & GAPS_LEFT else -1
+    j = int(np.int64(tree.feature[at]))
+    left_gap = columns.n_bins[j] if tree.rule[at] & GAPS_LEFT else -1
+    _fetch(columns, j, rows, code)
     by_category, n_left = tree.rule[at] & BY_CATEGORY, 0
+    # Each code gives way to a running count, so that no store's address waits for a comparison.
     for i in range(len(rows)):
-        row = rows[i]
-        code = codes[row]
-        rows[np.uint64(n_left)] = tree.spare_rows[np.uint64(i - n_left)] = row
-        n_left += _has(subset, code) if by_category else (code <= below) | (code == left_gap)
+        left = _has(subset, code[i]) if by_category else (code[i] <= below) | (code[i] == left_gap)
+        code[i] = n_left
+        n_left += left
+    for i in range(len(rows)):
+        rows[code[i]] = tree.spare_rows[np.uint64(i - code[i])] = rows[i]
     for i in range(len(rows) - n_left):
         rows[np.uint64(n_left + i)] = tree.spare_rows[i]
     return n_left
 
 
-@lean_jit
+@inner_jit
 def _add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, depth: int) -> None:
     left = tree.left[at] = tree.sizes[NODES]
     later, sooner = tree.pending[tree.sizes[PENDING]], tree.pending[tree.sizes[PENDING] + 1]

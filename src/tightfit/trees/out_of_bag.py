@@ -23,7 +23,7 @@ def left_out_note(rows: Rows, votes: Votes) -> dict[str, str]:
 
 
 class Shuffled:
-    """X with one column shuffled among the rows with a weight, read a slice of rows at a time."""
+    """X with one column shuffled among the rows with a weight, read some rows at a time."""
 
     def __init__(self, X: Matrix, column: int, weight: Array, seed: int) -> None:
         self.shape, self._X, self._column = X.shape, X, column
@@ -31,7 +31,7 @@ class Shuffled:
         present = weight > 0
         self._values[present] = np.random.default_rng(seed).permutation(self._values[present])
 
-    def __getitem__(self, rows: slice) -> Array:
+    def __getitem__(self, rows: slice | Array) -> Array:
         block = np.array(dense(self._X[rows]))
         block[:, self._column] = self._values[rows]
         return block
@@ -59,7 +59,7 @@ def half_widths(calibration: dict[str, Array], spread: Array, level: float) -> A
     reached = ranks >= (ranks[-1] + 1) * level * (1 - 1e-9)
     if not reached[-1].all():
         raise ValueError(
-            f"An interval at level {level:g} needs {math.ceil(level / (1 - level) - 1e-9):,} "
+            f"An interval at level {level:g} needs {math.ceil(level / (1 - level) * (1 - 1e-9)):,} "
             f"out-of-bag rows, and this forest has {ranks[-1, 0]:,.0f}."
         )
     multiple = errors[reached.argmax(axis=0), np.arange(errors.shape[1])]

@@ -8,12 +8,13 @@ import numpy as np
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.compiled import inner_jit, lean_jit
 from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees
 
 _BLOCK = 256
-_PIECE_ROWS = 8192
+_PIECE_ROWS = 4096
 _PIECE_ENTRIES = 1 << 18
+_NODES_IN_CACHE = 10_000
 # Rows times trees in one call of a kernel, so that Ctrl-C answers.
 _WALKS_PER_CALL = 1 << 21
 _ONE = np.uint64(1)
@@ -31,10 +32,10 @@ def leaves(trees: Trees, X: Matrix, workers: Workers) -> Array:
     """Each row's leaf in each tree, counted from the tree's root."""
     found = np.empty((X.shape[0], trees.n_trees), np.int64)
 
-    def walk(rows: slice, block: Array, first: int, stop: int) -> None:
-        _find_leaves(trees, first, stop, block, found[rows], *_scratch())
+    def walk(rows: Array, block: Array, first: int, stop: int, part: Array) -> None:
+        _find_leaves(trees, first, stop, block, part, *_scratch())
 
-    _in_pieces(trees, X, workers, walk)
+    _in_pieces(trees, X, workers, walk, found)
     return found
 
 
@@ -47,10 +48,10 @@ def add_values(
     """
     column = np.zeros(trees.n_trees, np.int64) if column is None else column.astype(np.int64)
 
-    def walk(rows: slice, block: Array, first: int, stop: int) -> None:
-        _add_values(trees, first, stop, block, column, out[rows], *_scratch())
+    def walk(rows: Array, block: Array, first: int, stop: int, part: Array) -> None:
+        _add_values(trees, first, stop, block, column, part, *_scratch())
 
-    _in_pieces(trees, X, workers, walk)
+    _in_pieces(trees, X, workers, walk, out)
 
 
 def vote(trees: Trees, X: Matrix, workers: Workers, in_bag: Array | None = None) -> Votes:
@@ -63,50 +64,60 @@ def vote(trees: Trees, X: Matrix, workers: Workers, in_bag: Array | None = None)
     sums = np.zeros((X.shape[0], 3, trees.value.shape[1]))
     bags = np.zeros((0, 0), np.uint8) if in_bag is None else np.require(in_bag, np.uint8, "CW")
 
-    def walk(rows: slice, block: Array, first: int, stop: int) -> None:
-        _vote(trees, first, stop, block, bags, rows.start, voters[rows], sums[rows], *_scratch())
+    def walk(rows: Array, block: Array, first: int, stop: int, *parts: Array) -> None:
+        _vote(trees, first, stop, block, bags, rows, *parts, *_scratch())
 
-    _in_pieces(trees, X, workers, walk)
+    _in_pieces(trees, X, workers, walk, voters, sums)
     with np.errstate(invalid="ignore"):
         shift, square = sums[:, 1] / voters[:, None], sums[:, 2] / voters[:, None]
         return Votes(voters, sums[:, 0] + shift, np.sqrt(np.maximum(square - shift**2, 0)))
 
 
 def _in_pieces(
-    trees: Trees, X: Matrix, workers: Workers, walk: Callable[[slice, Array, int, int], None]
+    trees: Trees, X: Matrix, workers: Workers, walk: Callable[..., None], *outputs: Array
 ) -> None:
-    def walk_piece(rows: slice) -> None:
+    """Call walk(row numbers, those rows, first tree, stop, their part of each output)."""
+    n_rows, order = X.shape[0], np.arange(X.shape[0])
+    sorting = trees.n_trees > 4 and trees.start[1] > _NODES_IN_CACHE and n_rows > _NODES_IN_CACHE
+    if sorting:
+        # Rows that are close in one tree are close in the others, and find their nodes cached.
+        order = np.argsort(leaves(trees.part(0, 1), X, workers)[:, 0])
+
+    def walk_piece(piece: slice) -> None:
+        rows = order[piece] if sorting else piece
         block = np.array(dense(X[rows]), np.float64, order="C")
+        parts = [output[rows] for output in outputs]
         for group in spans(trees.n_trees, _WALKS_PER_CALL // len(block)):
             workers.checkpoint()
-            walk(rows, block, group.start, group.stop)
+            walk(order[piece], block, group.start, group.stop, *parts)
+        for output, part in zip(outputs, parts, strict=True):
+            output[rows] = part
 
     # A row's result does not depend on the cut, so the cut may suit the threads.
-    share = max(_BLOCK, -(-X.shape[0] // workers.count))
-    workers.map(
-        walk_piece, spans(X.shape[0], min(share, _PIECE_ROWS, _PIECE_ENTRIES // X.shape[1]))
-    )
+    share = max(_BLOCK, -(-n_rows // workers.count))
+    workers.map(walk_piece, spans(n_rows, min(share, _PIECE_ROWS, _PIECE_ENTRIES // X.shape[1])))
 
 
 def _scratch() -> tuple[Array, Array]:
-    return np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    return np.empty(_BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
 
 
-@lean_jit
+@inner_jit
 def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: Array) -> None:
     """Leave in at[row] the leaf of tree t, for the rows moving[:n_moving] of X."""
     root = trees.start[t]
     left, feature = trees.left[root:], trees.feature[root:]
     threshold, rule = trees.threshold[root:], trees.rule[root:]
     any_categories = len(trees.subsets) > 0
-    for row in range(len(X)):
-        at[row] = 0
+    # The tail of `at` is scratch: each mover's node, and its place among those that move on.
+    here, kept_at = at[_BLOCK:], at[2 * _BLOCK :]
+    for k in range(n_moving):
+        at[moving[k]] = here[k] = 0
     while n_moving > 0 and left[0] != 0:
-        kept = np.uint64(0)
+        kept = 0
         for k in range(n_moving):
-            mover = moving[k]
-            node = at[mover]
-            x = X[mover, feature[node]]
+            node = here[k]
+            x = X[moving[k], feature[node]]
             right = np.uint64(x > threshold[node])
             if np.isnan(x):
                 right = np.uint64(rule[node] & GAPS_LEFT == 0)
@@ -114,13 +125,19 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
                 code = np.uint64(np.int64(x) & 255)
                 word = trees.subsets[np.uint64(threshold[node]), code >> np.uint64(6)]
                 right = ~(word >> (code & np.uint64(63))) & _ONE
-            child = left[node] + right
-            at[mover], moving[kept] = child, mover
-            kept += np.uint64(left[child] != 0)
-        n_moving = np.int64(kept)  # type: ignore[assignment]
+            here[k] = child = left[node] + right
+            kept_at[k] = kept
+            kept += left[child] != 0
+        # A loop of its own, because loads may wait for the addresses of earlier stores.
+        if kept < n_moving:
+            for k in range(n_moving):
+                mover, node, place = moving[k], here[k], kept_at[k]
+                at[mover] = here[place] = node
+                moving[place] = mover
+        n_moving = kept
 
 
-@lean_jit
+@inner_jit
 def _descend_all(trees: Trees, t: int, X: Array, moving: Array, at: Array) -> None:
     for row in range(len(X)):
         moving[row] = row
@@ -168,7 +185,7 @@ def _vote(
     stop: int,
     X: Array,
     in_bag: Array,
-    first_row: int,
+    rows: Array,
     voters: Array,
     sums: Array,
     moving: Array,
@@ -178,10 +195,10 @@ def _vote(
         value = trees.value[trees.start[t] :]
         for top in range(0, len(X), _BLOCK):
             block = X[top : top + _BLOCK]
-            n_voting = _out_of_bag(in_bag, t, first_row + top, len(block), moving)
+            n_voting = _out_of_bag(in_bag, t, rows[top : top + _BLOCK], moving)
             _descend(trees, t, block, moving, n_voting, at)
             # The descent used the list up.
-            for i in range(_out_of_bag(in_bag, t, first_row + top, len(block), moving)):
+            for i in range(_out_of_bag(in_bag, t, rows[top : top + _BLOCK], moving)):
                 row, leaf = top + moving[i], at[moving[i]]
                 for k in range(value.shape[1]):
                     if voters[row] == 0:
@@ -192,10 +209,10 @@ def _vote(
                 voters[row] += 1
 
 
-@lean_jit
-def _out_of_bag(in_bag: Array, t: int, first_row: int, n_rows: int, chosen: Array) -> int:
+@inner_jit
+def _out_of_bag(in_bag: Array, t: int, rows: Array, chosen: Array) -> int:
     count = 0
-    for i in range(n_rows):
-        chosen[count], row = i, first_row + i
+    for i in range(len(rows)):
+        chosen[count], row = i, rows[i]
         count += 1 if len(in_bag) == 0 else 1 - ((in_bag[t, row >> 3] >> (row & 7)) & 1)
     return count

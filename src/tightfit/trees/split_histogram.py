@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.compiled import lean_jit, lowest_bit
+from tightfit.trees.compiled import inner_jit, lowest_bit
 
 WEIGHT, COUNT, FIRST_SUM = 0, 1, 2
 _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
@@ -21,6 +21,7 @@ class Node(NamedTuple):
     with all the rows.
     """
 
+    code: Array
     weight: Array
     count: Array
     slot: Array
@@ -41,6 +42,7 @@ class Histogram(NamedTuple):
 def empty_node(n_rows: int, n_targets: int, n_sums: int) -> Node:
     """Room for a node of up to `n_rows` rows."""
     return Node(
+        code=np.empty(n_rows, np.uint32),
         weight=np.empty(n_rows),
         count=np.empty(n_rows),
         slot=np.full(n_rows, FIRST_SUM, np.uint32),
@@ -60,48 +62,81 @@ def empty_histogram(n_codes: int, n_sums: int) -> Histogram:
     )
 
 
-@lean_jit
+@inner_jit
 def fill(
-    histogram: Histogram,
-    node: Node,
-    codes: Array,
-    rows: Array,
-    n_codes: int,
-    width: Any,
-    counting: bool,
+    histogram: Histogram, node: Node, n_rows: int, n_codes: int, width: Any, counting: bool
 ) -> int:
-    """Sum the rows into bins of `width` numbers. Lists the occupied bins and returns how many."""
-    sums, marks = histogram.sums, histogram.marks
-    weight, slot, amount = node.weight, node.slot, node.amount[0]
+    """Sum the fetched rows into bins of `width` numbers. Lists the occupied bins; returns how many."""
+    sums, code = histogram.sums, node.code[:n_rows]
+    _add_rows(sums, code, width, node.weight, node.slot, node.amount[0])
     if counting:
-        for i in range(len(rows)):
-            sums[codes[rows[i]] * width + np.uint64(COUNT)] += node.count[i]
+        for i in range(n_rows):
+            sums[code[i] * width + np.uint64(COUNT)] += node.count[i]
     for t in range(1, len(node.amount)):
-        for i in range(len(rows)):
-            sums[codes[rows[i]] * width + np.uint64(FIRST_SUM + t)] += node.amount[t, i]
-    if len(rows) >= n_codes:
-        for i in range(len(rows)):
-            place = codes[rows[i]] * width
-            sums[place] += weight[i]
-            sums[place + slot[i]] += amount[i]
+        for i in range(n_rows):
+            sums[code[i] * width + np.uint64(FIRST_SUM + t)] += node.amount[t, i]
+    if n_rows >= n_codes:
         return _list_by_weight(histogram, n_codes, width)
-    touched = np.uint64(0)
-    for i in range(len(rows)):
-        code = np.uint64(codes[rows[i]])
-        sums[code * width] += weight[i]
-        sums[code * width + slot[i]] += amount[i]
-        marks[code >> _SIX] |= _ONE << (code & _LOW_SIX)
-        touched |= _ONE << ((code >> _SIX) & _LOW_SIX)
-    if n_codes <= 4096:
-        histogram.marked_words[0] = touched
-    else:
-        for i in range(len(rows)):
-            word = np.uint64(codes[rows[i]]) >> _SIX
-            histogram.marked_words[word >> _SIX] |= _ONE << (word & _LOW_SIX)
+    if n_codes <= 256:
+        return _list_bytes(code, histogram.occupied)
+    for i in range(n_rows):
+        word = np.uint64(code[i]) >> _SIX
+        histogram.marks[word] |= _ONE << (code[i] & _LOW_SIX)
+        histogram.marked_words[word >> _SIX] |= _ONE << (word & _LOW_SIX)
     return _list_by_marks(histogram, n_codes)
 
 
-@lean_jit
+@inner_jit
+def _add_rows(
+    sums: Array, code: Array, width: Any, weight: Array, slot: Array, amount: Array
+) -> None:
+    """Four rows' places are read before any is written: a load may wait for earlier addresses."""
+    for quartet in range(len(code) >> 2):
+        i = np.uint64(4 * quartet)
+        j, k, m = i + _ONE, i + np.uint64(2), i + np.uint64(3)
+        a, b, c, d = code[i] * width, code[j] * width, code[k] * width, code[m] * width
+        e, f, g, h = a + slot[i], b + slot[j], c + slot[k], d + slot[m]
+        sums[a] += weight[i]
+        sums[e] += amount[i]
+        sums[b] += weight[j]
+        sums[f] += amount[j]
+        sums[c] += weight[k]
+        sums[g] += amount[k]
+        sums[d] += weight[m]
+        sums[h] += amount[m]
+    for rest in range(len(code) & 3):
+        i = np.uint64((len(code) & ~3) + rest)
+        a, e = code[i] * width, code[i] * width + slot[i]
+        sums[a] += weight[i]
+        sums[e] += amount[i]
+
+
+@inner_jit
+def _list_bytes(code: Array, occupied: Array) -> int:
+    """Up to 256 codes are marked in four registers."""
+    first = second = third = fourth = np.uint64(0)
+    for i in range(len(code)):
+        word, bit = code[i] >> _SIX, code[i] & _LOW_SIX
+        first |= np.uint64(word == 0) << bit
+        second |= np.uint64(word == 1) << bit
+        third |= np.uint64(word == 2) << bit
+        fourth |= np.uint64(word == 3) << bit
+    found = 0
+    for place, bits in enumerate((first, second, third, fourth)):
+        found = _list_bits(bits, np.uint64(place), occupied, found)
+    return found
+
+
+@inner_jit
+def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
+    while bits:
+        occupied[np.uint64(found)] = (word << _SIX) + lowest_bit(bits)
+        found += 1
+        bits &= bits - _ONE
+    return int(found)
+
+
+@inner_jit
 def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
     found = 0
     for code in range(n_codes):
@@ -110,7 +145,7 @@ def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
     return found
 
 
-@lean_jit
+@inner_jit
 def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
     found = 0
     for group in range((n_codes + 4095) >> 12):
@@ -118,17 +153,19 @@ def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
         while words:
             word = (np.uint64(group) << _SIX) + lowest_bit(words)
             bits, histogram.marks[word] = histogram.marks[word], 0
-            while bits:
-                histogram.occupied[np.uint64(found)] = (word << _SIX) + lowest_bit(bits)
-                found += 1
-                bits &= bits - _ONE
+            found = _list_bits(bits, word, histogram.occupied, found)
             words &= words - _ONE
     return found
 
 
-@lean_jit
+@inner_jit
 def clear(histogram: Histogram, n_occupied: int, width: Any) -> None:
     """Leave the sums at zero again."""
-    for k in range(width):
+    sums = histogram.sums
+    for i in range(n_occupied):
+        first = histogram.occupied[i] * width
+        sums[first] = sums[first + _ONE] = sums[first + np.uint64(2)] = 0
+        sums[first + width - _ONE] = 0
+    for k in range(3, np.int64(width) - 1):
         for i in range(n_occupied):
-            histogram.sums[histogram.occupied[i] * width + np.uint64(k)] = 0
+            sums[histogram.occupied[i] * width + np.uint64(k)] = 0

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.compiled import inner_jit
 from tightfit.trees.nodes import SUBSET_WORDS
 from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT
 
@@ -55,7 +55,7 @@ def empty_search(n_codes: int, n_sums: int) -> Search:
     )
 
 
-@lean_jit
+@inner_jit
 def cut_numbers(
     sums: Array, occupied: Array, gap: int, total: Array, terms: Terms, best: float, search: Search
 ) -> tuple[float, int, int, bool]:
@@ -77,7 +77,7 @@ def cut_numbers(
     return best, below, above, gaps_left
 
 
-@lean_jit
+@inner_jit
 def cut_categories(
     sums: Array, occupied: Array, gap: int, total: Array, terms: Terms, best: float, search: Search
 ) -> tuple[float, bool]:
@@ -101,7 +101,7 @@ def cut_categories(
     return best, improved
 
 
-@lean_jit
+@inner_jit
 def _sort_by_mean(
     sums: Array, occupied: Array, width: Any, slot: Any, keys: Array, order: Array
 ) -> None:
@@ -114,7 +114,7 @@ def _sort_by_mean(
         keys[place], order[place] = key, occupied[i]
 
 
-@lean_jit
+@inner_jit
 def _write_subset(order: Array, place: int, others_left: bool, subset: Array) -> None:
     for word in range(SUBSET_WORDS):
         subset[word] = ~np.uint64(0) if others_left else np.uint64(0)
@@ -123,7 +123,7 @@ def _write_subset(order: Array, place: int, others_left: bool, subset: Array) ->
             subset[order[i] >> 6] ^= np.uint64(1) << np.uint64(order[i] & 63)
 
 
-@lean_jit
+@inner_jit
 def _scan(
     sums: Array, order: Array, total: Array, terms: Terms, best: float, left: Array
 ) -> tuple[float, int, float]:
@@ -144,7 +144,7 @@ def _scan(
     return best, chosen, chosen_weight
 
 
-@lean_jit
+@inner_jit
 def _scan_one_sum(
     sums: Array, order: Array, total: Array, terms: Terms, best: float
 ) -> tuple[float, int, float]:
@@ -165,14 +165,14 @@ def _scan_one_sum(
     return best, chosen, chosen_weight
 
 
-@lean_jit
+@inner_jit
 def _is_allowed(weight: float, count: float, total: Array, terms: Terms) -> bool:
     lighter = min(weight, total[WEIGHT] - weight)
     fewer = min(count, total[COUNT] - count)
     return bool((lighter > 0) & (lighter >= terms.least_weight) & (fewer >= terms.least_count))
 
 
-@lean_jit
+@inner_jit
 def _gain(left: Array, total: Array, terms: Terms) -> float:
     whole, weight, gain = total[WEIGHT], left[WEIGHT], 0.0
     share = weight / whole

@@ -1,13 +1,12 @@
 """Grown trees: the flat arrays with what each node saw in training, and what follows from those."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array
-from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees, check_trees, join
+from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees, check_trees
 
 _FIGURES = ("impurity", "weight", "count")
 # scikit-learn's marks for a leaf's child, and for its feature and threshold.
@@ -72,12 +71,6 @@ def check_state(state: Any, n_features: int, n_values: int) -> Grown:
         ):
             raise ValueError(f"the trees' {name} does not have one number for each node")
     return from_state(state)
-
-
-def join_grown(parts: Sequence[Grown]) -> Grown:
-    """The trees of all the parts, in order."""
-    figures = (np.concatenate([getattr(part, name) for part in parts]) for name in _FIGURES)
-    return Grown(join([part.trees for part in parts]), *figures)
 
 
 def levels(left: Array) -> list[Array]:

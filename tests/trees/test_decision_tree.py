@@ -1,0 +1,131 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy.special import xlogy
+from sklearn import tree as reference
+
+from tightfit import DecisionTreeClassifier, DecisionTreeRegressor, export_text
+
+
+def risk(criterion, y, weight):
+    mean = np.average(y, weights=weight)
+    shares = np.bincount(y.astype(int), weight) / weight.sum()
+    return {
+        "gini": weight.sum() * (1 - shares @ shares),
+        "entropy": -weight.sum() * xlogy(shares, shares).sum(),
+        "squared_error": weight @ (y - mean) ** 2,
+        "poisson": weight @ xlogy(y, y / mean) if mean > 0 else np.inf,
+    }[criterion]
+
+
+def every_split(column, categorical):
+    values, gaps = np.unique(column[~np.isnan(column)]), np.isnan(column)
+    if categorical:
+        sides = [np.isin(column, some) for k in range(6) for some in combinations(values, k)]
+    else:
+        sides = [column <= value for value in values]
+    return sides + [side | gaps for side in sides]
+
+
+@pytest.mark.parametrize("leaf", [1, 4])
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error", "poisson"])
+def test_every_split_is_the_best_that_brute_force_finds(criterion, leaf):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(60, 2)).round(1), rng.integers(5, size=60)]
+    X[rng.random(X.shape) < 0.15] = np.nan
+    # Sorting categories is exact only for two classes, and with no limit on the leaves.
+    y, weight = rng.integers(2 if leaf == 1 else 4, size=60), rng.random(60) + 0.1
+    kind = DecisionTreeClassifier if criterion in ("gini", "entropy") else DecisionTreeRegressor
+    y = y if kind is DecisionTreeClassifier else y + rng.random(60)
+    categorical = [False, False, leaf == 1]
+    model = kind(criterion=criterion, min_samples_leaf=leaf, categorical_features=categorical)
+    passes = model.fit(X, y, weight).decision_path(X).toarray().astype(bool)
+
+    def cost(*sides):
+        return sum(risk(criterion, y[side], weight[side]) for side in sides)
+
+    for here, left in zip(passes.T, model.tree_.children_left, strict=True):
+        costs = [
+            cost(here & side, here & ~side)
+            for j in range(3)
+            for side in every_split(X[:, j], categorical[j])
+            if min((here & side).sum(), (here & ~side).sum()) >= leaf
+        ]
+        if left > 0:
+            assert cost(passes[:, left], passes[:, left + 1]) == pytest.approx(min(costs))
+        else:
+            assert not costs or cost(here) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"max_depth": 4},
+        {"max_leaf_nodes": 12},
+        {"min_samples_leaf": 0.03},
+        {"min_samples_split": 900, "min_samples_leaf": 20},
+        {"min_weight_fraction_leaf": 0.05},
+        {"min_impurity_decrease": 0.004},
+        {"ccp_alpha": 0.004},
+    ],
+    ids=str,
+)
+def test_limits_mean_what_they_mean_in_scikit_learn(limit):
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 5000, 3)).astype(np.float32)
+    y = np.c_[X[:, 0] * X[:, 1], np.sin(X[:, 2])] + rng.normal(size=(5000, 2)) / 3
+    weight = rng.random(5000)
+    ours = DecisionTreeRegressor(**limit).fit(X, y, weight)
+    theirs = reference.DecisionTreeRegressor(**limit).fit(X, y, weight)
+    np.testing.assert_allclose(ours.predict(new), theirs.predict(new))
+    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_)
+    assert (ours.get_depth(), ours.get_n_leaves()) == (theirs.get_depth(), theirs.get_n_leaves())
+
+
+def test_the_pruning_path_matches_scikit_learn_and_each_step_prunes():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 1)).astype(np.float32), rng.normal(size=40)
+    path = DecisionTreeRegressor().cost_complexity_pruning_path(X, y)
+    expected = reference.DecisionTreeRegressor().cost_complexity_pruning_path(X, y)
+    np.testing.assert_allclose(path.ccp_alphas, expected.ccp_alphas, atol=1e-12)
+    for alpha, impurity in zip(path.ccp_alphas, expected.impurities, strict=True):
+        error = DecisionTreeRegressor(ccp_alpha=alpha).fit(X, y).predict(X) - y
+        assert np.mean(error**2) == pytest.approx(impurity)
+    np.testing.assert_allclose(path.impurities, expected.impurities, atol=1e-12)
+
+
+def test_a_split_that_gains_nothing_is_still_made():
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert DecisionTreeClassifier().fit(X, y).score(X, y) == 1
+
+
+def test_neighbouring_and_extreme_floats_are_told_apart():
+    X = np.array([[-1.7e308], [0], [5e-324], [1], [np.nextafter(1, 2)], [1.6e308], [1.7e308]])
+    assert DecisionTreeClassifier().fit(X, np.arange(7) % 2).certificate_.value == 1
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e-170, 0), (1e170, 0), (1, 1e12)])
+def test_the_targets_units_go_unnoticed(unit, offset):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(80, 2)), rng.integers(100, size=80)
+    model = DecisionTreeRegressor(max_depth=3, random_state=0)
+    expected = model.fit(X, y).apply(X)
+    assert (model.fit(X, y * unit + offset).apply(X) == expected).all()
+
+
+def test_text_gives_the_rules_in_the_users_terms():
+    X = [[1, "a"], [2, "b"], [3, "c"], [8, "a"], [9, "b"], [None, "c"], [2, "a"]]
+    y = ["no", "yes", "no", "maybe", "maybe", "maybe", "no"]
+    model = DecisionTreeClassifier(categorical_features=[1]).fit(X, y)
+    assert export_text(model, feature_names=["size", "kind"]).splitlines() == [
+        "|--- size <= 5.5",
+        "|   |--- kind in {'b'}",
+        "|   |   |--- class: yes",
+        "|   |--- kind not in {'b'}",
+        "|   |   |--- class: no",
+        "|--- size >  5.5 or missing",
+        "|   |--- class: maybe",
+    ]
+    assert "truncated branch of 4 rows" in model.export_text(max_depth=0)
+    assert "\x1b" not in model.export_text(feature_names=["\x1b[2J", "kind"])

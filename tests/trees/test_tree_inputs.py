@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from tightfit import DecisionTreeClassifier
+from tightfit.core.threads import Workers
+from tightfit.trees.binning import bin_columns
+from tightfit.trees.inputs import read_rows
+
+COLOURS = ["red", "blue", "green", None, "red", "青", "blue", "red"]
+Y = [0, 1, 0, 1, 0, 1, 1, 0]
+FRAMES = {
+    "pandas category": lambda values: pd.DataFrame({"c": pd.Categorical(values)}),
+    "pandas text": lambda values: pd.DataFrame({"c": values}),
+    "pandas objects": lambda values: pd.DataFrame({"c": values}, dtype=object),
+    "Polars text": lambda values: pl.DataFrame({"c": values}),
+    "Polars category": lambda values: pl.DataFrame({"c": values}, {"c": pl.Categorical}),
+    "Polars enum": lambda values: pl.DataFrame(
+        {"c": values}, {"c": pl.Enum(sorted(set(values) - {None}, reverse=True))}
+    ),
+}
+
+
+@pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)
+def test_categories_go_by_value_and_unseen_ones_follow_the_gaps(frame):
+    model = DecisionTreeClassifier(max_depth=1).fit(frame(COLOURS), Y)
+    for other in FRAMES.values():
+        assert model.predict(other(["green", "amber", "青", None])).tolist() == [0, 1, 1, 1]
+
+
+def test_past_255_categories_the_lightest_count_as_gaps():
+    X = np.r_[np.arange(300), np.arange(45, 300)][:, None] * 1000
+    model = DecisionTreeClassifier(categorical_features=[0]).fit(X, X[:, 0] % 3000 == 0)
+    assert model.categories_[0] == list(range(45_000, 300_000, 1000))
+    assert model.get_depth() <= 2
+    assert model.score(X[45:], X[45:, 0] % 3000 == 0) == 1
+
+
+def test_a_column_that_changes_its_kind_is_named():
+    numbers, text = pl.DataFrame({"c": range(8)}), pl.DataFrame({"c": COLOURS})
+    with pytest.raises(ValueError, match="'c' is not categorical"):
+        DecisionTreeClassifier().fit(numbers, Y).predict(text)
+    with pytest.raises(ValueError, match="'c' holds numbers"):
+        DecisionTreeClassifier().fit(text, Y).predict(numbers)
+    with pytest.raises(ValueError, match=r"'c'.*datetime"):
+        DecisionTreeClassifier().fit(pd.DataFrame({"c": pd.date_range("2020", periods=8)}), Y)
+
+
+def test_float32_stays_float32():
+    X = np.arange(16, dtype=np.float32).reshape(8, 2)
+    assert read_rows(DecisionTreeClassifier().fit(X, Y), X) is X
+    frame = pd.DataFrame({"x": X[:, 0], "c": COLOURS})
+    assert read_rows(DecisionTreeClassifier().fit(frame, Y), frame).dtype == np.float32
+
+
+def test_bins_are_even_and_a_common_value_wastes_none():
+    column = np.r_[np.zeros(5000), np.arange(1.0, 901), np.nan]
+    bins = bin_columns(column[:, None], np.ones(len(column)), np.array([-1]), 10, Workers())
+    assert np.bincount(bins.codes[0]).tolist() == [5000, *[100] * 9, 1]
+    below = np.array([0, 1, 9])
+    assert bins.thresholds(0 * below, below, below + 1).tolist() == [0.5, 100.5, np.inf]
