@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from benchmarks import (
     boosting,
     duality,
+    forest,
     hnsw,
     kernel,
     kernel_ridge,
@@ -33,6 +34,7 @@ BENCHMARKS: list[Race | Budget] = [
     *neighbors.BENCHMARKS,
     *duality.BENCHMARKS,
     *boosting.BENCHMARKS,
+    *forest.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
