@@ -71,6 +71,13 @@ CANDIDATES = (
         max_rows=100_000,
         search=each(n_neighbors=(5, 15, 45), weights=("distance",)),
     ),
+    Candidate(
+        "DecisionTreeClassifier",
+        CLASSIFICATION,
+        columns="raw",
+        settings={"min_samples_leaf": 5},
+        search=each(max_depth=(3, 6)),
+    ),
 )
 
 
