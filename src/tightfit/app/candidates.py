@@ -78,6 +78,13 @@ CANDIDATES = (
         settings={"min_samples_leaf": 5},
         search=each(max_depth=(3, 6)),
     ),
+    Candidate(
+        "DecisionTreeRegressor",
+        REGRESSION,
+        columns="raw",
+        settings={"min_samples_leaf": 5},
+        search=each(max_depth=(3, 6)),
+    ),
 )
 
 
