@@ -85,6 +85,13 @@ CANDIDATES = (
         settings={"min_samples_leaf": 5},
         search=each(max_depth=(3, 6)),
     ),
+    Candidate(
+        "RandomForestClassifier",
+        CLASSIFICATION,
+        max_rows=500_000,
+        columns="raw",
+        search=each(min_samples_leaf=(5,)),
+    ),
 )
 
 
