@@ -92,6 +92,13 @@ CANDIDATES = (
         columns="raw",
         search=each(min_samples_leaf=(5,)),
     ),
+    Candidate(
+        "RandomForestRegressor",
+        REGRESSION,
+        max_rows=500_000,
+        columns="raw",
+        search=each(max_features=(0.33,), min_samples_leaf=(3,)),
+    ),
 )
 
 
