@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import kernel, subroutine
+from tightfit.neighbors.hnsw_simd import as_int, kernel, subroutine
 from tightfit.neighbors.hnsw_space import COSINE, Space, exact, unit_factor
 from tightfit.numerics.distinct_rows import _hashes as row_hashes
 
@@ -22,11 +22,11 @@ class Roll(NamedTuple):
     owners: Array
     nexts: Array  # joins the entries of a node in a ring
     lasts: Array  # each node's newest entry, or −1
-    count: Array  # of the entries, in an array so that a kernel can update it
+    tally: Array  # of the entries, in an array so that a kernel can update it
 
     @property
     def size(self) -> int:
-        return int(self.count[0])
+        return int(self.tally[0])
 
 
 def roll_of(ids: Array, owners: Array, room: int, n_nodes: int) -> Roll:
@@ -45,12 +45,12 @@ def roll_of(ids: Array, owners: Array, room: int, n_nodes: int) -> Roll:
 @kernel
 def enrol(roll: Roll, ids: Array, owners: Array) -> None:
     for i in range(len(ids)):
-        entry, last = roll.count[0], roll.lasts[owners[i]]
+        entry, last = roll.tally[0], roll.lasts[owners[i]]
         roll.ids[entry], roll.owners[entry], roll.nexts[entry] = ids[i], owners[i], entry
         if last >= 0:
             roll.nexts[entry], roll.nexts[last] = roll.nexts[last], entry
         roll.lasts[owners[i]] = entry
-        roll.count[0] += 1
+        roll.tally[0] += 1
 
 
 def homes_of(rows: Array, measure: int, table: Array) -> Array:
@@ -95,7 +95,7 @@ def place_rows(
         slot, node = homes[i], cursor
         for _ in range(_PROBES):
             slot = slot + 1 if slot + 1 < len(table) else 0
-            other = np.int64(table[slot])
+            other = as_int(table[slot])
             if other < 0:
                 break
             if other != cursor and status[other] != FREE and _same(space, cursor, other):

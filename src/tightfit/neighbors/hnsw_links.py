@@ -1,9 +1,7 @@
 """Choosing links: for new nodes, for lists that overflow, and around removed nodes."""
 
-import numpy as np
-
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import kernel, subroutine
+from tightfit.neighbors.hnsw_simd import as_bool, as_int, kernel, subroutine
 from tightfit.neighbors.hnsw_space import Space, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore, new_stamp
 
@@ -26,10 +24,10 @@ def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> in
     chosen = 0
     while chosen < size and chosen < limit:
         reserved -= pool.expanded[chosen]
-        node, chosen = np.int64(pool.nodes[chosen]), chosen + 1
+        node, chosen = as_int(pool.nodes[chosen]), chosen + 1
         full = chosen + reserved >= limit
         if not full:
-            score(space, node, space, pool.nodes[chosen:size], pool.batch_scores, np.bool_(True))
+            score(space, node, space, pool.nodes[chosen:size], pool.batch_scores, as_bool(True))
         kept = chosen
         for i in range(chosen, size):
             value, marked = pool.scores[i], pool.expanded[i]
@@ -56,7 +54,7 @@ def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> N
 @subroutine
 def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> None:
     """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
-    count = np.int64(0)
+    count = as_int(0)
     for i in range(size):
         pool.scores[count], pool.expanded[count] = pool.scores[i], 0
         pool.batch[count] = pool.nodes[count] = pool.nodes[i]
@@ -65,8 +63,8 @@ def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> Non
     for j in range(len(links)):
         links[j] = pool.nodes[j] if j < chosen else -1
     if chosen < len(links):
-        score(space, node, space, pool.batch[:count], pool.batch_scores, np.bool_(True))
-        _refill(space, pool, admit(pool, count, np.int64(0), count, count)[0], links, len(links))
+        score(space, node, space, pool.batch[:count], pool.batch_scores, as_bool(True))
+        _refill(space, pool, admit(pool, count, as_int(0), count, count)[0], links, len(links))
 
 
 @kernel
@@ -88,14 +86,14 @@ def plan_links(
     crowd = ef // 2 + 1
     for job in range(first, len(jobs), stride):
         node, layer = jobs[job, 0], jobs[job, 1]
-        size, use_codes = np.int64(0), np.bool_(True)
+        size, use_codes = as_int(0), as_bool(True)
         new_stamp(pool)
         while entry >= 0 and layers.levels[entry] >= layer:
             size = explore(space, node, space, layers, pool, entry, layer, ef, crowd, use_codes)
-            if not (use_codes and blurred(space, node, space, pool, size, np.int64(1), crowd)):
+            if not (use_codes and blurred(space, node, space, pool, size, as_int(1), crowd)):
                 break
-            use_codes = np.bool_(False)
-        count = np.int64(0)
+            use_codes = as_bool(False)
+        count = as_int(0)
         for earlier in range(job):
             if jobs[earlier, 1] == layer and pool.visits[jobs[earlier, 0]] != pool.stamp[0]:
                 pool.batch[count] = jobs[earlier, 0]
@@ -118,8 +116,8 @@ def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, la
             return
         pool.batch[j] = links[j]
     pool.batch[limit] = other
-    score(space, node, space, pool.batch[: limit + 1], pool.batch_scores, np.bool_(True))
-    size = admit(pool, limit + 1, np.int64(0), limit + 1, limit + 1)[0]
+    score(space, node, space, pool.batch[: limit + 1], pool.batch_scores, as_bool(True))
+    size = admit(pool, limit + 1, as_int(0), limit + 1, limit + 1)[0]
     spare = limit // 2 if layer == 0 else 0
     for i in range(size - 1, -1, -1):
         pool.expanded[i] = spare > 0 and layers.anchors[pool.nodes[i]] == node
@@ -136,7 +134,7 @@ def make_links(
     """Make the planned links, both ways, in the lists of the nodes that fall to this share."""
     for job in range(len(jobs)):
         for i in range(plans.shape[1]):
-            node, other = jobs[job, 0], np.int64(plans[job, i])
+            node, other = jobs[job, 0], as_int(plans[job, i])
             if other < 0:
                 break
             for _ in range(2):
@@ -159,10 +157,10 @@ def bypass(
         node, stamp = nodes[job], new_stamp(pool)
         own = layers.links[start + node // run]
         pool.visits[node], queue[0] = stamp, node
-        head, tail, lost, kept, size = 0, 1, 0, np.int64(0), np.int64(0)
+        head, tail, lost, kept, size = 0, 1, 0, as_int(0), as_int(0)
         # Breadth first: all the lost links, then further while candidates are few.
         while head < tail and (head <= lost or size < limit):
-            links, count = layers.links[start + queue[head] // run], np.int64(0)
+            links, count = layers.links[start + queue[head] // run], as_int(0)
             for j in range(limit):
                 other = links[j]
                 if other < 0:
@@ -174,7 +172,7 @@ def bypass(
                     queue[tail] = other
                     tail += 1
                 pool.visits[other] = stamp
-            score(space, node, space, pool.batch[:count], pool.batch_scores, np.bool_(True))
+            score(space, node, space, pool.batch[:count], pool.batch_scores, as_bool(True))
             size = admit(pool, count, size, ef, ef)[0]
             if head == 0:
                 lost, kept = tail - 1, count

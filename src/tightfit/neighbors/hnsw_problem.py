@@ -46,7 +46,7 @@ class ExactAnswers:
         with np.errstate(invalid="ignore", divide="ignore"):
             chords = np.linalg.norm(q / a[..., None] - x / b[..., None], axis=2)
         # The 1 makes the allowance for rounding absolute, as that of unit vectors is.
-        return 1 + np.where((a > 0) & (b > 0), chords, np.sqrt(2))
+        return np.asarray(1 + np.where((a > 0) & (b > 0), chords, np.sqrt(2)))
 
 
 def recall_certificate(recalls: Array, k: int, ef: int) -> Certificate:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_ids import Roll
-from tightfit.neighbors.hnsw_simd import kernel, subroutine
+from tightfit.neighbors.hnsw_simd import as_bool, as_int, kernel, subroutine
 from tightfit.neighbors.hnsw_space import Space, doubt, exact, offset, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore
 
@@ -29,7 +29,7 @@ def _rerank(
     for j in range(k):
         best[j], at[j] = np.inf, -1
     for i in range(size):
-        node, guess = np.int64(pool.nodes[i]), pool.scores[i]
+        node, guess = as_int(pool.nodes[i]), pool.scores[i]
         entry = last = roll.lasts[node]
         if last < 0:
             continue
@@ -55,7 +55,7 @@ def _rerank(
 def _scan(
     queries: Space, row: int, space: Space, pool: Pool, nodes: Array, ef: int, use_codes: bool
 ) -> int:
-    size = np.int64(0)
+    size = as_int(0)
     for start in range(0, len(nodes), len(pool.batch)):
         part = nodes[start : start + len(pool.batch)]
         for i in range(len(part)):
@@ -85,15 +85,15 @@ def answer(
     k = best.shape[1]
     crowd = k if k > ef // 2 else ef // 2 + 1
     for i in range(len(rows)):
-        row, use_codes = rows[i], np.bool_(True)
+        row, use_codes = rows[i], as_bool(True)
         while True:
             if len(scanned):
                 size = _scan(queries, row, space, pool, scanned, ef, use_codes)
             else:
                 size = explore(
-                    queries, row, space, layers, pool, entry, np.int64(0), ef, crowd, use_codes
+                    queries, row, space, layers, pool, entry, as_int(0), ef, crowd, use_codes
                 )
             if not (use_codes and blurred(queries, row, space, pool, size, k, crowd)):
                 break
-            use_codes = np.bool_(False)
+            use_codes = as_bool(False)
         eligible[row] = _rerank(queries, row, space, roll, pool, size, sure, best[row], at[row])

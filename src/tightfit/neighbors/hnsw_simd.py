@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 
 from tightfit.core.jit import fast_jit, intrinsic, numba_types
@@ -12,6 +13,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Rows of codes are padded with zeros to a multiple of this.
 LANES = 32
 CACHE_LINE = 64
+
+# Numba compiles a callee again for each literal and each width of integer, unless they pass these.
+as_int = cast(Callable[[Any], int], np.int64)
+as_bool = cast(Callable[[Any], bool], np.bool_)
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 

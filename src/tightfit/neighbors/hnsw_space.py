@@ -11,7 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import CACHE_LINE, LANES, code_dot, kernel, prefetch, subroutine
+from tightfit.neighbors.hnsw_simd import (
+    CACHE_LINE,
+    LANES,
+    as_int,
+    code_dot,
+    kernel,
+    prefetch,
+    subroutine,
+)
 
 # What is measured from a vector: |x − y|²; the same between unit vectors; −⟨x, y − centre⟩; and
 # |x − y|² after inversion in a sphere about the centre, which links an inner-product index.
@@ -74,7 +82,7 @@ def encode(space: Space, places: Array, rows: Array) -> None:
             largest = size if size > largest else largest
         step = np.float64(np.float32(largest / 127))
         if factor == 0 or (largest > 0 and not 1e-36 < step < 1e36):
-            step = np.nan
+            step = np.float64(np.nan)
         scale, square = 1 / step if step > 0 else 0.0, 0.0
         for j in range(len(x)):
             code = np.rint((x[j] * factor - shift * centre[j]) * scale)
@@ -135,7 +143,7 @@ def score(source: Space, row: int, space: Space, nodes: Array, out: Array, use_c
                 prefetch(codes, nodes[i + ahead], column)
         if i < 0:
             continue
-        node = np.int64(nodes[i])
+        node = as_int(nodes[i])
         other_step = np.float64(gauges[node, 0])
         other_square = other_step * other_step * gauges[node, 1]
         product = step * other_step * code_dot(source.codes, row, codes, node)

@@ -108,7 +108,7 @@ def _array(state: dict[str, Any], name: str, shape: tuple[int | None, ...], *kin
         f"{name} has shape {value.shape}, where {shape} was expected",
     )
     # joblib may hand over a map of a file, which adds and removals must not write to.
-    return np.array(value, order="C") if not value.flags.owndata else np.require(value, None, "CAW")
+    return np.require(value, requirements=["C", "A", "W", "O", "E"])
 
 
 def _require(holds: object, fault: str) -> None:

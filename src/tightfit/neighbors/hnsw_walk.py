@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import kernel, prefetch, shift_up, subroutine
+from tightfit.neighbors.hnsw_simd import as_bool, as_int, kernel, prefetch, shift_up, subroutine
 from tightfit.neighbors.hnsw_space import Space, doubt, score
 
 # Scores within this share of each other are a crowd, such as near-copies seen from afar.
@@ -130,7 +130,7 @@ def _walk_layer(
             at += 1
             continue
         pool.expanded[at] = 1
-        line, count = np.int64(pool.nodes[at]), np.int64(0)
+        line, count = as_int(pool.nodes[at]), as_int(0)
         if layer:
             line = layers.starts[layer] + line // layers.runs[layer]
         elif at + 1 < size:
@@ -166,7 +166,7 @@ def explore(
     pool.visits[entry] = new_stamp(pool)
     pool.nodes[0] = entry
     score(source, row, space, pool.nodes[:1], pool.scores, use_codes)
-    size = np.int64(1)
+    size = as_int(1)
     for layer in range(layers.levels[entry], bottom - 1, -1):
         # More than one way down, for data in clusters.
         beam = ef if layer == bottom else 1 + ef // 8
@@ -184,7 +184,7 @@ def blurred(source: Space, row: int, space: Space, pool: Pool, size: int, k: int
         if run < 2 or i + run > size:
             break
         spread = pool.scores[i + run - 1] - pool.scores[i]
-        if spread < doubt(source, row, space, np.int64(pool.nodes[i]), pool.scores[i]):
+        if spread < doubt(source, row, space, as_int(pool.nodes[i]), pool.scores[i]):
             return True
     return False
 
@@ -201,9 +201,9 @@ def locate(
     cells: Array,
 ) -> None:
     """For each row, a near node of `layer` and one of the layer above."""
-    one, use_codes = np.int64(1), np.bool_(True)
+    one, use_codes = as_int(1), as_bool(True)
     for i in range(len(rows)):
         start = entry
         for j in range(1, -1, -1):
             explore(source, rows[i], space, layers, pool, start, layer + j, one, one, use_codes)
-            cells[i, j] = start = np.int64(pool.nodes[0])
+            cells[i, j] = start = as_int(pool.nodes[0])
