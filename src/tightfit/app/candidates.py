@@ -99,7 +99,6 @@ CANDIDATES = (
         columns="raw",
         search=each(max_features=(0.33,), min_samples_leaf=(3,)),
     ),
-    Candidate("HistGradientBoostingClassifier", CLASSIFICATION,
 )
 
 
