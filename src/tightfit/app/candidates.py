@@ -99,6 +99,13 @@ CANDIDATES = (
         columns="raw",
         search=each(max_features=(0.33,), min_samples_leaf=(3,)),
     ),
+    Candidate(
+        "HistGradientBoostingClassifier",
+        CLASSIFICATION,
+        columns="raw",
+        search=each(max_leaf_nodes=(4,))
+        + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
+    ),
 )
 
 
