@@ -106,6 +106,13 @@ CANDIDATES = (
         search=each(max_leaf_nodes=(4,))
         + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
     ),
+    Candidate(
+        "HistGradientBoostingRegressor",
+        REGRESSION,
+        columns="raw",
+        search=each(max_leaf_nodes=(4,))
+        + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
+    ),
 )
 
 
