@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 # Areas that keep their names under their own module.
-NAMESPACES = ("duality",)
+NAMESPACES = ("duality", "plot")
 
 PUBLIC_NAMES = {
     "BayesianRidge": "linear.bayesian_ridge",
