@@ -72,9 +72,11 @@ def _landscape(ax: Axes, program: Any, grid: Any) -> list[tuple[Any, object]]:
     worst = np.where(np.isfinite(objective), -1.0, np.nan)
     for constraint, values in zip(program.constraints, edges, strict=True):
         worst = worst if constraint.equality else np.maximum(worst, values)
-    ax.contourf(*grid, worst, levels=[-2, 0], colors=[_FEASIBLE])
-    region = "inequalities hold" if program.equalities else "feasible"
-    entries: list[tuple[Any, object]] = [(Patch(color=_FEASIBLE), region)]
+    entries: list[tuple[Any, object]] = []
+    if program.inequalities:
+        ax.contourf(*grid, worst, levels=[-2, 0], colors=[_FEASIBLE])
+        region = "inequalities hold" if program.equalities else "feasible"
+        entries.append((Patch(color=_FEASIBLE), region))
     lines = ax.contour(
         *grid, -objective if program.maximize else objective, 12, colors="0.6", linewidths=0.6
     )

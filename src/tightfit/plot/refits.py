@@ -33,7 +33,7 @@ def convergence(model: Any, X: Data, y: Data = None, ax: Axes | None = None) -> 
     ax.plot(limits, dual, "o-", label="dual: no model does better")
     ax.fill_between(limits, dual, primal, color="0.9")
     last = certificates[-1]
-    ax.set(xscale="log", xlabel="max_iter", ylabel="objective")
+    ax.set(xscale="log" if limits[-1] > 20 else "linear", xlabel="max_iter", ylabel="objective")
     ax.set_title(f"{last.status.capitalize()}, at a relative gap of {last.value:.2g}")
     ax.legend()
     return ax

@@ -66,8 +66,8 @@ def _classes(values: Array) -> list[tuple[str, Array, Any]]:
     counts = Counter(label for label in labels if label is not None)
     shown = [label for label, _ in counts.most_common(_MOST_CLASSES)]
     shown.sort(key=float if values.dtype.kind in "iuf" else str)
-    place = {label: i for i, label in enumerate(shown)}
-    codes = np.array([place.get(label or "", -1) if label is not None else -1 for label in labels])
+    place: dict[str | None, int] = {label: i for i, label in enumerate(shown)}
+    codes = np.array([place.get(label, -1) for label in labels])
     classes = [
         (label, codes == i, colour)
         for i, (label, colour) in enumerate(zip(shown, canvas.colours(len(shown)), strict=True))
