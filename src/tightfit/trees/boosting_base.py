@@ -111,7 +111,7 @@ class Boosted(CertifiedEstimator):
     def _remember(
         self, rows: Labelled, given: Labelled | None, holdout: tuple[float, int] | None, warm: bool
     ) -> None:
-        """Record whose rows these are. Rows that earlier rounds may have learnt validate nothing."""
+        """Record whose rows these are. Those that earlier rounds learnt validate nothing."""
         training = fingerprint(row_keys(rows.X, rows.y), rows.weight)
         validation = given and fingerprint(row_keys(given.X, given.y), given.weight)
         learnt = [training, self.fingerprints_["in-sample"] if warm else None]

@@ -9,12 +9,12 @@ grow the whole tree alone.
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import atomic_add, atomic_max, atomic_read, inner_jit
+from tightfit.trees.boosting_machine import atomic_add, atomic_max, atomic_read, compile_small
 from tightfit.trees.boosting_plan import advance
 from tightfit.trees.boosting_rows import accumulate, part, quantise
 from tightfit.trees.boosting_split import search
 from tightfit.trees.boosting_state import NONE, QUANTISE, ROWS, Growth, Rows, Table
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.compiled import inner_jit, lean_jit
 
 # Each counter has a cache line of its own. A claim holds the last step for which it was made.
 _LINE = 16
@@ -84,34 +84,45 @@ def _row_step(table: Table, rows: Rows, growth: Growth, share: int) -> int:
 
 
 @inner_jit
-def _column_step(table: Table, rows: Rows, growth: Growth, share: int, scratch: Array) -> None:
-    """Complete the histograms of the share's columns, and search them while they are in cache."""
-    plan, nodes, first_word = growth.plan[0], growth.nodes, table.first_word
-    n_shares, n_sides = len(rows.order), 1 + (plan.sibling != NONE)
-    for side in range(n_sides):
-        growth.drafts[2 * share + side] = nodes[plan.sibling if side else plan.summed]
-    sums = growth.histograms[growth.drafts[2 * share].slot]
-    remainder = growth.histograms[growth.drafts[2 * share + n_sides - 1].slot]
-    for group in range(share, len(table.groups) - 1, n_shares):
-        span = table.groups[group : group + 2]
-        first, n_words = _U(first_word[span[0]]), first_word[span[1]] - first_word[span[0]]
+def _sum_group(table: Table, rows: Rows, growth: Growth, span: Array) -> None:
+    """Complete the histograms of `summed` and `sibling`, in one group of columns."""
+    plan, first_word, bounds = growth.plan[0], table.first_word, rows.bounds
+    sums = growth.histograms[growth.nodes[plan.summed].slot]
+    first, n_words = _U(first_word[span[0]]), first_word[span[1]] - first_word[span[0]]
+    for word in range(n_words):
+        sums[first + _U(word)] = 0
+    for share in range(len(rows.order)):
+        if plan.by_rows:
+            for word in range(n_words):
+                sums[first + _U(word)] += growth.partial[share, first + _U(word)]
+        else:
+            members = rows.order[share][
+                bounds[plan.summed, share, 0] : bounds[plan.summed, share, 1]
+            ]
+            accumulate(members, rows.pairs, table.by_row, first_word, span, sums)
+    if plan.sibling != NONE:
+        remainder = growth.histograms[growth.nodes[plan.sibling].slot]
         for word in range(n_words):
-            sums[first + _U(word)] = 0
-        for other in range(n_shares):
-            if plan.by_rows:
-                for word in range(n_words):
-                    sums[first + _U(word)] += growth.partial[other, first + _U(word)]
-            else:
-                top, end = rows.bounds[plan.summed, other, 0], rows.bounds[plan.summed, other, 1]
-                members = rows.order[other][top:end]
-                accumulate(members, rows.pairs, table.by_row, first_word, span, sums)
-        for word in range(n_words * (n_sides - 1)):
             remainder[first + _U(word)] -= sums[first + _U(word)]
+
+
+@inner_jit
+def _column_step(table: Table, rows: Rows, growth: Growth, share: int, scratch: Array) -> None:
+    """Sum the share's columns, and search each group while it is in the cache."""
+    compile_small()
+    plan, first_word = growth.plan[0], table.first_word
+    n_sides = 1 + (plan.sibling != NONE)
+    for side in range(n_sides):
+        growth.drafts[2 * share + side] = growth.nodes[plan.sibling if side else plan.summed]
+    for group in range(share, len(table.groups) - 1, len(rows.order)):
+        span = table.groups[group : group + 2]
+        _sum_group(table, rows, growth, span)
         for side in range(n_sides):
-            draft, histogram = growth.drafts[2 * share + side], remainder if side else sums
+            draft = growth.drafts[2 * share + side]
             splittable = draft.packed & ((1 << plan.count_bits) - 1) >= 2 * plan.min_count
             for j in range(span[0], span[1]):
                 if splittable & growth.allowed[side, j]:
-                    own = histogram[first_word[j] : first_word[j + 1]]
-                    ranked = table.is_categorical[j]
-                    search(own, j, table.direction[j], ranked, draft, plan, scratch)
+                    sums = growth.histograms[draft.slot][first_word[j] : first_word[j + 1]]
+                    search(
+                        sums, j, table.direction[j], table.is_categorical[j], draft, plan, scratch
+                    )

@@ -5,10 +5,9 @@ import numpy as np
 from tightfit.core.jit import fast_jit
 from tightfit.core.types import Array
 from tightfit.numerics.simd import decay
-from tightfit.trees.boosting_machine import inner_jit
 from tightfit.trees.boosting_problem import BINARY, MULTICLASS, PINBALL, POISSON, SQUARED
 from tightfit.trees.boosting_state import STRIPE
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.compiled import inner_jit, lean_jit
 
 
 @lean_jit

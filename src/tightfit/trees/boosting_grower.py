@@ -17,7 +17,6 @@ from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees, make_trees
 
 # With less to do than this, a share costs more than it saves.
 _ENTRIES_PER_SHARE = 60_000
-_GROUP_COLUMNS = 10
 # Past this, a histogram for each share falls out of the cache, and shares take columns instead.
 _PARTIAL_WORDS = 1 << 16
 _HISTOGRAM_BYTES = 1 << 28
@@ -125,13 +124,14 @@ def _power_of_two(total: float, bits: int) -> float:
 
 def _table(bins: Bins, shape: Shape, n_shares: int, workers: Workers) -> state.Table:
     n_columns, n_rows = bins.codes.shape
-    by_row = np.empty((n_rows, n_columns), np.uint8)
+    padded = np.zeros(n_rows * n_columns + state.WORD_CODES, np.uint8)
+    by_row = padded[: n_rows * n_columns].reshape(n_rows, n_columns)
     blocks = spans(n_rows, max(64, (1 << 18) // n_columns))
     workers.map(lambda rows: np.copyto(by_row[rows], bins.codes[:, rows].T), blocks)
-    n_groups = min(n_columns, n_shares * math.ceil(n_columns / (n_shares * _GROUP_COLUMNS)))
+    n_groups = min(n_columns, n_shares * math.ceil(n_columns / (n_shares * state.WORD_CODES)))
     return state.Table(
         by_column=bins.codes,
-        by_row=by_row.ravel(),
+        by_row=padded,
         first_word=np.append(0, np.cumsum(2 * (bins.n_bins + 1))),
         groups=np.arange(n_groups + 1) * n_columns // n_groups,
         is_categorical=bins.is_categorical,

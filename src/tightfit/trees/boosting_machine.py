@@ -1,24 +1,24 @@
 """Machine operations that the boosting kernels need and Numba lacks, in LLVM's portable terms."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from llvmlite import ir
 
 from tightfit.core.jit import intrinsic, numba_types
-from tightfit.trees.compiled import lean_jit
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
 _PAIR = ir.VectorType(_WORD, 2)
 
 
-def inner_jit(function: F) -> F:
-    """`lean_jit` for kernels that only other kernels call. An entry from Python is slow to compile."""
-    kernel = lean_jit(function)
-    cast(Any, kernel).targetoptions["no_cpython_wrapper"] = True
-    return kernel
+@intrinsic
+def compile_small(_context: Any) -> Any:
+    """Keep the calling kernel from being unrolled or copied into its callers, which is slow."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        for attribute in ("optsize", "noinline"):
+            builder.function.attributes.add(attribute)
+
+    return numba_types.void(), emit
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -40,6 +40,17 @@ def add_pair(_context: Any, words: Any, _index: Any, _first: Any, _second: Any) 
         builder.store(builder.add(builder.load(place, align=8), pair), place, align=8)
 
     return numba_types.void(words, *[numba_types.int64] * 3), emit
+
+
+@intrinsic
+def read_word(_context: Any, codes: Any, _index: Any) -> Any:
+    """The eight bytes from codes[index] on. Numba's machines all put the first one lowest."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(place, _WORD.as_pointer()), align=1)
+
+    return numba_types.int64(codes, numba_types.int64), emit
 
 
 @intrinsic

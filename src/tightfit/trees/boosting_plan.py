@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import inner_jit
+from tightfit.trees.boosting_machine import compile_small
 from tightfit.trees.boosting_split import value_and_worth
 from tightfit.trees.boosting_state import COLUMNS, NONE, QUANTISE, ROWS, Growth
+from tightfit.trees.compiled import inner_jit
 
 # Knuth's 64-bit linear congruential generator.
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
@@ -16,6 +17,7 @@ _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 @inner_jit
 def advance(growth: Growth, direction: Array, interactions: Array) -> bool:
     """Take in what the shares found, and set their next step. False if the tree is complete."""
+    compile_small()
     plan, nodes, drafts = growth.plan[0], growth.nodes, growth.drafts
     if plan.step == ROWS and plan.summed != NONE:
         plan.step = COLUMNS
@@ -43,6 +45,7 @@ def advance(growth: Growth, direction: Array, interactions: Array) -> bool:
 
 @inner_jit
 def _plant(root: Any, drafts: Array, owner: Array, plan: Any) -> None:
+    compile_small()
     root.parent, root.left, root.depth, root.gain = NONE, 0, 0, 0.0
     root.gradient, root.packed, root.low, root.high = 0, 0, -np.inf, np.inf
     for draft in range(0, len(drafts), 2):
@@ -57,6 +60,7 @@ def _plant(root: Any, drafts: Array, owner: Array, plan: Any) -> None:
 @inner_jit
 def _collect(drafts: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
     """Give each node that was searched its best draft. A tie goes to the first column."""
+    compile_small()
     for side in range(1 + (plan.sibling != NONE)):
         node, best = plan.sibling if side else plan.summed, drafts[side]
         for other in range(side + 2, len(drafts), 2):
@@ -73,6 +77,7 @@ def _collect(drafts: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
 @inner_jit
 def _pop(open_nodes: Array, nodes: Array, plan: Any) -> int:
     """The leaf that gains most. Where all will be split anyway, the newest, which is in cache."""
+    compile_small()
     plan.n_open -= 1
     best = plan.n_open
     for place in range(plan.n_open * plan.best_first):
@@ -86,6 +91,7 @@ def _pop(open_nodes: Array, nodes: Array, plan: Any) -> int:
 @inner_jit
 def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
     """Give the node `parted` its children, and say how they get their histograms."""
+    compile_small()
     parent, first, mask = nodes[plan.parted], plan.n_nodes, (1 << plan.count_bits) - 1
     left, right = nodes[first], nodes[first + 1]
     parent.left, parent.gain, plan.n_nodes = first, 0.0, first + 2
@@ -115,6 +121,7 @@ def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
 @inner_jit
 def _lend_histogram(nodes: Array, owner: Array, plan: Any) -> None:
     """Give `summed` a free histogram, or else that of the leaf that is least likely to be split."""
+    compile_small()
     chosen, least = 0, np.inf
     for slot in range(len(owner)):
         gain = 0.0 if owner[slot] == NONE else nodes[owner[slot]].gain
@@ -126,6 +133,7 @@ def _lend_histogram(nodes: Array, owner: Array, plan: Any) -> None:
 @inner_jit
 def _allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Array) -> None:
     """Mark the columns that may join the node's branch, and keep a random share of them."""
+    compile_small()
     for j in range(len(allowed)):
         allowed[j] = False
     distinct, above = 0, nodes[node].parent

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import add_pair, inner_jit, prefetch
-from tightfit.trees.boosting_state import STRIPE, Rows
-from tightfit.trees.compiled import lean_jit
+from tightfit.trees.boosting_machine import add_pair, prefetch, read_word
+from tightfit.trees.boosting_state import STRIPE, WORD_CODES, Rows
+from tightfit.trees.compiled import inner_jit, lean_jit
 
 # A block of rows stays in the second cache while the sums of a few columns stay in the first.
 _BLOCK_ROWS = 4096
-_COLUMNS_AT_ONCE = 10
-_AHEAD = 16
+_AHEAD = 40
 _U = np.uint64
 
 
@@ -58,36 +57,42 @@ def accumulate(
     members: Array, pairs: Array, by_row: Array, first_word: Array, span: Array, sums: Array
 ) -> None:
     """Add these rows to the histogram `sums`, in the columns span[0] … span[-1] − 1."""
-    width = span[-1] - span[0]
-    stride, passes = len(first_word) - 1, (width + _COLUMNS_AT_ONCE - 1) // _COLUMNS_AT_ONCE
-    fours, last = len(members) & -4, len(members) - 1
-    for top in range(0, fours, _BLOCK_ROWS):
+    width, stride, n_rows = span[-1] - span[0], len(first_word) - 1, len(members)
+    passes = (width + WORD_CODES - 1) // WORD_CODES
+    for top in range(0, n_rows - 3, _BLOCK_ROWS):
         for k in range(passes):
             first, stop = span[0] + width * k // passes, span[0] + width * (k + 1) // passes
-            for i in range(top, min(top + _BLOCK_ROWS, fours), 4):
-                if i + _AHEAD + 3 <= last:
+            # Four rows at a time share the loop's own cost.
+            for i in range(top, min(top + _BLOCK_ROWS, n_rows - 3), 4):
+                if i + _AHEAD + 4 <= n_rows:
                     for ahead in range(4):
                         coming = np.int64(members[_U(i + _AHEAD + ahead)])
-                        prefetch(by_row, coming * stride + stop - 1)
+                        prefetch(by_row, coming * stride + first)
                         prefetch(pairs, 2 * coming)
-                # Four rows at a time share the loop's own cost.
-                a, b = np.int64(members[_U(i)]), np.int64(members[_U(i + 1)])
-                c, d = np.int64(members[_U(i + 2)]), np.int64(members[_U(i + 3)])
-                ga, pa = pairs[_U(2 * a)], pairs[_U(2 * a + 1)]
-                gb, pb = pairs[_U(2 * b)], pairs[_U(2 * b + 1)]
-                gc, pc = pairs[_U(2 * c)], pairs[_U(2 * c + 1)]
-                gd, pd = pairs[_U(2 * d)], pairs[_U(2 * d + 1)]
-                for j in range(first, stop):
+                a, ga, pa = _row(members, i, pairs, by_row, stride, first)
+                b, gb, pb = _row(members, i + 1, pairs, by_row, stride, first)
+                c, gc, pc = _row(members, i + 2, pairs, by_row, stride, first)
+                d, gd, pd = _row(members, i + 3, pairs, by_row, stride, first)
+                for j in range(first, min(stop, first + WORD_CODES)):  # The bound unrolls it.
                     word = first_word[_U(j)]
-                    add_pair(sums, word + 2 * by_row[_U(a * stride + j)], ga, pa)
-                    add_pair(sums, word + 2 * by_row[_U(b * stride + j)], gb, pb)
-                    add_pair(sums, word + 2 * by_row[_U(c * stride + j)], gc, pc)
-                    add_pair(sums, word + 2 * by_row[_U(d * stride + j)], gd, pd)
-    for i in range(fours, len(members)):
-        a = np.int64(members[i])
+                    add_pair(sums, word + 2 * (a & 255), ga, pa)
+                    add_pair(sums, word + 2 * (b & 255), gb, pb)
+                    add_pair(sums, word + 2 * (c & 255), gc, pc)
+                    add_pair(sums, word + 2 * (d & 255), gd, pd)
+                    a, b, c, d = a >> 8, b >> 8, c >> 8, d >> 8
+    for i in range(n_rows & -4, n_rows):
         for j in range(span[0], span[-1]):
-            word = first_word[j] + 2 * by_row[a * stride + j]
-            add_pair(sums, word, pairs[2 * a], pairs[2 * a + 1])
+            a, ga, pa = _row(members, i, pairs, by_row, stride, j)
+            add_pair(sums, first_word[_U(j)] + 2 * (a & 255), ga, pa)
+
+
+@inner_jit
+def _row(
+    members: Array, i: int, pairs: Array, by_row: Array, stride: int, column: int
+) -> tuple[int, int, int]:
+    """A member's codes from `column` on, and its pair."""
+    row = np.int64(members[_U(i)])
+    return read_word(by_row, row * stride + column), pairs[_U(2 * row)], pairs[_U(2 * row + 1)]
 
 
 @lean_jit

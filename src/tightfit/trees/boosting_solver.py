@@ -31,7 +31,7 @@ _SAFE_STEP = 3.0
 class Booster:
     """Adds trees to `scores`, which has a row for each output. Every row has a weight above 0.
 
-    `weight` is the user's, which may count rows. `emphasis` multiplies it, as a class's weight does.
+    `weight` is the user's, which may count rows. `emphasis`, a class's weight, multiplies it.
     """
 
     def __init__(

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import inner_jit
+from tightfit.trees.boosting_machine import compile_small
 from tightfit.trees.boosting_state import CODES, NONE
+from tightfit.trees.compiled import inner_jit
 
 # Rarer categories have too noisy a mean to be ranked, and move as one.
 CATEGORY_SUPPORT = 10
@@ -40,6 +41,7 @@ def search(
     Bins are cut in their order, or for categories in that of their mean. The rest, gaps or rare
     categories, try both sides; if there are none, they get the side with more rows.
     """
+    compile_small()
     n_codes, mask = len(sums) // 2, (1 << plan.count_bits) - 1
     n_ordered = _rank(sums, plan, scratch) if ranked else n_codes - 1
     ordered = scratch if ranked else sums
@@ -101,6 +103,7 @@ def _scan(
 @inner_jit
 def _rank(sums: Array, plan: Any, scratch: Array) -> int:
     """Sort the common categories into `scratch` by their smoothed mean, and count them."""
+    compile_small()
     bits, n_ranked = plan.count_bits, 0
     support = min(CATEGORY_SUPPORT, plan.min_count)
     for code in range(len(sums) // 2):

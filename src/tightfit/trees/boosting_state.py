@@ -16,6 +16,8 @@ from tightfit.core.types import Array
 
 STRIPE = 2048
 CODES = 256
+# One load fetches this many of a row's codes, so `by_row` ends in as many spare bytes.
+WORD_CODES = 8
 NONE = -1
 # What the shares do next.
 QUANTISE, ROWS, COLUMNS = 0, 1, 2

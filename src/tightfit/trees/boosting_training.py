@@ -36,7 +36,7 @@ def bin_and_hold(
 
 
 class Training:
-    """Gives `model` its trees and its lists of scores. It continues those that it has, if `warm`."""
+    """Gives `model` its trees and its lists of scores. If `warm`, it continues them."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Training:
             add_rounds(trees, self._validation[0].X, self._validation[1], self._workers)
 
     def _tol(self) -> float:
-        """A loss that starts below 1 scales the tolerance, so that a small unit of y stops no fit."""
+        """A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit."""
         start = abs(self._watches[-1].history[0]) if self._model.scoring == "loss" else 1.0
         return self._schedule.tol * min(1.0, start)
 
