@@ -1,0 +1,176 @@
+"""The trees themselves, against a slow twin and against scikit-learn."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from sklearn import ensemble
+
+from tightfit import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from tightfit.core.deadline import OutOfTimeError, time_limit
+from tightfit.trees import boosting_grower, boosting_sweep
+from tightfit.trees.nodes import Trees
+
+
+def table(n=400, d=5, gaps=0.1):
+    """Few enough values for each to have a bin of its own."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d)).round(1)
+    y = X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(size=n) / 2
+    X[rng.random(X.shape) < gaps] = np.nan
+    return X, y
+
+
+def slow_tree(X, gradient, hessian, n_leaves, fewest, l2):
+    """Each row's Newton step, with every cut of every leaf tried at each turn."""
+
+    def worth(rows):
+        return gradient[rows].sum() ** 2 / (hessian[rows].sum() + l2)
+
+    def splits(rows):
+        for x in X[rows].T:
+            for cut in np.unique(x[~np.isnan(x)]):
+                for left in (x <= cut, ~(x > cut)):
+                    if fewest <= left.sum() <= len(rows) - fewest:
+                        parts = rows[left], rows[~left]
+                        yield sum(map(worth, parts)) - worth(rows), parts
+
+    leaves = [np.arange(len(X))]
+    while len(leaves) < n_leaves:
+        offers = [(*split, k) for k, rows in enumerate(leaves) for split in splits(rows)]
+        _, parts, k = max(offers, key=lambda offer: offer[0])
+        leaves[k : k + 1] = parts
+    step = np.empty(len(X))
+    for rows in leaves:
+        step[rows] = -gradient[rows].sum() / (hessian[rows].sum() + l2)
+    return step
+
+
+@pytest.mark.parametrize(("fewest", "l2"), [(1, 0.0), (7, 3.0)])
+def test_rounds_match_a_slow_twin(fewest, l2):
+    X, y = table(151, 3)
+    y, weight = y > 0, np.random.default_rng(1).random(151) + 0.5
+    model = HistGradientBoostingClassifier(
+        max_iter=3, max_leaf_nodes=5, min_samples_leaf=fewest, l2_regularization=l2
+    ).fit(X, y, weight)
+    score = np.full(151, np.log(weight[y].sum() / weight[~y].sum()))
+    for stage in model.staged_decision_function(X):
+        p = 1 / (1 + np.exp(-score))
+        score += 0.1 * slow_tree(X, weight * (p - y), weight * p * (1 - p), 5, fewest, l2)
+        np.testing.assert_allclose(stage, score, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"loss": "poisson"},
+        {"loss": "gamma"},
+        {"max_depth": 3, "max_leaf_nodes": None, "l2_regularization": 2.0},
+        {"interaction_cst": "pairwise"},
+        {"interaction_cst": [[0, 3], [1, 2, 3]]},
+    ],
+    ids=str,
+)
+def test_regression_matches_scikit_learn(settings):
+    X, y = table()
+    y = np.exp(y / 3)
+    ours = HistGradientBoostingRegressor(max_iter=8, **settings).fit(X, y)
+    theirs = ensemble.HistGradientBoostingRegressor(max_iter=8, **settings).fit(X, y)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("cuts", [[0], [-0.5, 0.5]])
+def test_classification_matches_scikit_learn(cuts):
+    X, y = table()
+    # Uneven weights leave no ties between splits, which the two would break differently.
+    y, weight = np.digitize(y, cuts), np.random.default_rng(1).random(len(y)) + 0.5
+    ours, theirs = (
+        kind(max_iter=5, max_leaf_nodes=4).fit(X, y, weight).predict_proba(X)
+        for kind in (HistGradientBoostingClassifier, ensemble.HistGradientBoostingClassifier)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(("loss", "level"), [("absolute_error", 0.5), ("quantile", 0.9)])
+def test_each_leaf_minimises_the_pinball_loss(loss, level):
+    X, y = table()
+    weight = np.random.default_rng(1).random(len(y))
+    model = HistGradientBoostingRegressor(loss, quantile=level, max_iter=1, learning_rate=1.0)
+    predicted = model.fit(X, y, weight).predict(X)
+    assert len(np.unique(predicted)) > 3
+    for value in np.unique(predicted):
+        rows = predicted == value
+        best = np.quantile(y[rows], level, weights=weight[rows], method="inverted_cdf")
+        assert value == pytest.approx(best)
+
+
+def test_a_stump_finds_the_best_set_of_categories():
+    rng = np.random.default_rng(0)
+    codes = np.arange(280) % 7
+    y = rng.normal(size=7)[codes] + rng.normal(size=280)
+    sets = [np.isin(codes, some) for k in (1, 2, 3) for some in combinations(range(7), k)]
+    least = min(y[left].var() * left.mean() + y[~left].var() * (~left).mean() for left in sets)
+    model = HistGradientBoostingRegressor(
+        max_iter=1, max_leaf_nodes=2, learning_rate=1.0, categorical_features=[0]
+    )
+    assert model.fit(codes[:, None], y).certificate_.value == pytest.approx(least)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
+def test_monotonic_columns_stay_so_against_the_data(loss):
+    X, y = table()
+    y = np.exp(y / 4) + 1 + np.nan_to_num(np.sin(4 * X[:, 0]))
+    model = HistGradientBoostingRegressor(
+        loss, max_iter=15, min_samples_leaf=3, monotonic_cst=[1, -1, 0, 0, 0]
+    ).fit(X, y)
+    for column, sign in ((0, 1), (1, -1)):
+        grid = X[:50].repeat(60, axis=0)
+        grid[:, column] = np.tile(np.linspace(-3, 3, 60), 50)
+        rises = sign * np.diff(model.predict(grid).reshape(50, 60))
+        assert rises.min() >= 0 < rises.max()
+
+
+def test_column_sampling_gives_each_column_a_turn():
+    X, _ = table(gaps=0)
+    y = X[:, 0] + np.random.default_rng(1).normal(size=len(X))
+    model = HistGradientBoostingRegressor(max_iter=200, max_leaf_nodes=2, learning_rate=0.001)
+    for share, turns in ((1.0, 200), (0.4, 80), (0.01, 40)):
+        nodes = model.set_params(max_features=share, random_state=0).fit(X, y).nodes_
+        assert (nodes["feature"][nodes["start"][:-1]] == 0).sum() == pytest.approx(turns, abs=20)
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"_ENTRIES_PER_SHARE": 1},
+        {"_ENTRIES_PER_SHARE": 1, "_PARTIAL_WORDS": 0},
+        {"_MOST_HISTOGRAMS": 2},
+    ],
+    ids=["shares of rows", "shares of columns", "few histograms"],
+)
+def test_how_the_work_is_shared_goes_unnoticed(limits, monkeypatch):
+    X, y = table(5003, 19)
+    y = np.digitize(y, [-0.5, 0.5])
+    model = HistGradientBoostingClassifier(max_iter=3, categorical_features=[4], n_jobs=1)
+    expected = model.fit(X, y).decision_function(X)
+    for name, value in limits.items():
+        monkeypatch.setattr(boosting_grower, name, value)
+    assert (model.set_params(n_jobs=2).fit(X, y).decision_function(X) == expected).all()
+
+
+def test_a_block_of_rows_gets_the_answers_of_a_walk(monkeypatch):
+    X, y = table(2500)
+    X[:40, 0], X[40:80, 1] = np.inf, -np.inf
+    model = HistGradientBoostingClassifier(max_iter=6).fit(X, np.digitize(y, [-0.5, 0.5]))
+    trees = Trees(**model.nodes_)
+    # Rows that lie exactly on thresholds, and gaps in every column.
+    X[100:200] = np.random.default_rng(1).choice(trees.threshold, (100, 5))
+    walked = np.vstack([model.decision_function(part) for part in np.split(X, 5)])
+    monkeypatch.delattr(boosting_sweep, "add_values")
+    np.testing.assert_allclose(model.decision_function(X), walked, atol=1e-14)
+
+
+def test_a_long_fit_honours_the_deadline():
+    with pytest.raises(OutOfTimeError), time_limit(0.05):
+        HistGradientBoostingRegressor(max_iter=10**7).fit(*table())
