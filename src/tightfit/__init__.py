@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from tightfit.neighbors.mmc import MMC as MMC
     from tightfit.neighbors.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
     from tightfit.neighbors.nearest_neighbors import NearestNeighbors as NearestNeighbors
+    from tightfit.neural.mlp_classifier import MLPClassifier as MLPClassifier
+    from tightfit.neural.mlp_regressor import MLPRegressor as MLPRegressor
     from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels import LinearKernel as LinearKernel
     from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel

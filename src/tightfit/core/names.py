@@ -37,6 +37,8 @@ PUBLIC_NAMES = {
     "LinearRegression": "linear.least_squares",
     "LinearSVC": "kernel.linear_svc",
     "LogisticRegression": "linear.logistic",
+    "MLPClassifier": "neural.mlp_classifier",
+    "MLPRegressor": "neural.mlp_regressor",
     "MMC": "neighbors.mmc",
     "MultinomialNB": "bayes.discrete_nb",
     "NearestNeighbors": "neighbors.nearest_neighbors",
