@@ -5,14 +5,20 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.utils import check_random_state, get_tags
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
-from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number, refuse
+from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.error_terms import Values, average_terms, squared_terms, zero_one_terms
-from tightfit.diagnostics.experiment import Experiment, Sample, can_simulate
+from tightfit.diagnostics.experiment import (
+    Experiment,
+    Sample,
+    choose_scheme,
+    classes_of,
+    hold_out,
+    is_pairwise,
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -124,18 +130,18 @@ def bias_variance(
             raise ValueError("noise_variance needs truth, and the squared loss.")
     reading = truth, check_flag("repeated", repeated), loss == "squared"
     train, test = Sample.read(X, y, *reading), _read_test(X_test, y_test, *reading)
-    classes = None if loss == "squared" else _classes(train, test)
-    resample, simulated = _scheme(resample, train, classes)
+    classes = None if loss == "squared" else classes_of(train, test)
+    resample, simulated = choose_scheme(resample, train, classes)
     if resample == "targets" and not simulated:
         n_rounds = min(n_rounds, train.Y.shape[1])
     random = check_random_state(random_state)
     if test is None:
-        train, test = (train, train) if simulated else _hold_out(train, test_size, random)
+        train, test = (train, train) if simulated else hold_out(train, test_size, random)
     target = test.values(noise_variance) if classes is None else test.labels(classes)
     *seeds, last_seed = random.randint(2**31 - 1, size=n_rounds + 1).tolist()
     results = []
     for variant in variants:
-        experiment = Experiment(train, resample, classes, noise_variance, _is_pairwise(variant, X))
+        experiment = Experiment(train, resample, classes, noise_variance, is_pairwise(variant, X))
         jobs = (delayed(_refit)(variant, experiment, test.X, *one) for one in enumerate(seeds))
         predictions = np.array(Parallel(n_jobs)(jobs))
         if isinstance(target, Values):
@@ -164,14 +170,6 @@ def _variants(estimator: Any, name: str | None, values: Any) -> tuple[list[Any],
     return [clone(estimator).set_params(**{name: value}) for value in values], values
 
 
-def _is_pairwise(estimator: Any, X: Data) -> bool:
-    if not get_tags(estimator).input_tags.pairwise:
-        return False
-    if np.shape(X)[1:] != np.shape(X)[:1]:
-        raise ValueError(f"A precomputed X must be square; its shape is {np.shape(X)}.")
-    return True
-
-
 def _read_test(X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> Sample | None:
     if X is None and y is None:
         return None
@@ -180,31 +178,6 @@ def _read_test(X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> S
     if not (truth is None or callable(truth)):
         raise ValueError("With X_test, truth must be a function, so that it covers those rows.")
     return Sample.read(X, y, truth, repeated, numeric)
-
-
-def _classes(*samples: Sample | None) -> Array:
-    labels = np.concatenate([sample.Y.ravel() for sample in samples if sample is not None])
-    check_classification_targets(labels)
-    return np.unique(labels)
-
-
-def _scheme(resample: str, train: Sample, classes: Array | None) -> tuple[str, bool]:
-    """What is resampled, and whether targets are simulated from the truth."""
-    possible = can_simulate(train.truth, classes)
-    if check_choice("resample", resample, ("auto", "rows", "targets")) == "auto":
-        resample = "targets" if possible else "rows"
-    if resample == "targets" and not possible and train.Y.shape[1] == 1:
-        raise ValueError("resample='targets' needs true values or probabilities, or repeats.")
-    return resample, possible and resample == "targets"
-
-
-def _hold_out(sample: Sample, share: float, random: Any) -> tuple[Sample, Sample]:
-    n_rows = len(sample.Y)
-    n_test = round(n_rows * check_number("test_size", share, above=0, at_most=1))
-    if not 2 <= n_test <= n_rows - 2:
-        refuse("test_size", f"a share that leaves two of the {n_rows} rows on each side", share)
-    order = random.permutation(n_rows)
-    return sample.take(order[n_test:]), sample.take(order[:n_test])
 
 
 def _refit(estimator: Any, experiment: Experiment, X_test: Data, number: int, seed: int) -> Array:

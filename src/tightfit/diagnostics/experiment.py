@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_array, check_consistent_length, get_tags
+from sklearn.utils.multiclass import check_classification_targets
 
+from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.error_terms import Labels, Values
 
@@ -127,3 +129,39 @@ def _by_position(X: Data) -> Any:
 def can_simulate(truth: Array | None, classes: Array | None) -> bool:
     """Whether new targets can be drawn: from true values, or from true class probabilities."""
     return truth is not None and (classes is None or truth.ndim == 2)
+
+
+def is_pairwise(estimator: Any, X: Data) -> bool:
+    """Whether the estimator takes X as a precomputed kernel or distance."""
+    if not get_tags(estimator).input_tags.pairwise:
+        return False
+    if np.shape(X)[1:] != np.shape(X)[:1]:
+        raise ValueError(f"A precomputed X must be square; its shape is {np.shape(X)}.")
+    return True
+
+
+def classes_of(*samples: Sample | None) -> Array:
+    """The sorted labels of all the samples."""
+    labels = np.concatenate([sample.Y.ravel() for sample in samples if sample is not None])
+    check_classification_targets(labels)
+    return np.unique(labels)
+
+
+def choose_scheme(resample: str, train: Sample, classes: Array | None) -> tuple[str, bool]:
+    """What is resampled, and whether targets are simulated from the truth."""
+    possible = can_simulate(train.truth, classes)
+    if check_choice("resample", resample, ("auto", "rows", "targets")) == "auto":
+        resample = "targets" if possible else "rows"
+    if resample == "targets" and not possible and train.Y.shape[1] == 1:
+        raise ValueError("resample='targets' needs true values or probabilities, or repeats.")
+    return resample, possible and resample == "targets"
+
+
+def hold_out(sample: Sample, share: float, random: Any) -> tuple[Sample, Sample]:
+    """The training rows and the test rows, parted at random."""
+    n_rows = len(sample.Y)
+    n_test = round(n_rows * check_number("test_size", share, above=0, at_most=1))
+    if not 2 <= n_test <= n_rows - 2:
+        refuse("test_size", f"a share that leaves two of the {n_rows} rows on each side", share)
+    order = random.permutation(n_rows)
+    return sample.take(order[n_test:]), sample.take(order[:n_test])

@@ -14,7 +14,8 @@ from tightfit.trees.decision_tree import DecisionTreeClassifier, DecisionTreeReg
 from tightfit.trees.forest_base import Forest
 from tightfit.trees.structure import paths
 
-_SHARED = (
+# What reading the training data teaches a tree.
+LEARNT = (
     "n_features_in_",
     "feature_names_in_",
     "is_categorical_",
@@ -23,11 +24,11 @@ _SHARED = (
     "n_classes_",
     "n_outputs_",
 )
-_UNMEASURED = Certificate(
+UNMEASURED = Certificate(
     kind="estimate",
     status="estimate",
     value=math.nan,
-    details={"claim": "this tree belongs to a forest, and was not measured on its own."},
+    details={"claim": "this tree belongs to an ensemble, and was not measured on its own."},
 )
 
 
@@ -46,8 +47,8 @@ class ForestOfTrees(Forest):
     def estimators_(self) -> list[Any]:
         """The fitted trees. They share the forest's arrays."""
         grown, template = self._grown(), self.estimator_
-        state = {name: value for name, value in vars(self).items() if name in _SHARED}
-        state |= {"certificate_": _UNMEASURED, "fingerprint_": ""}
+        state = {name: value for name, value in vars(self).items() if name in LEARNT}
+        state |= {"certificate_": UNMEASURED, "fingerprint_": ""}
         members = [copy.copy(template) for _ in range(grown.trees.n_trees)]
         for t, member in enumerate(members):
             vars(member).update(state, nodes_=grown.part(t, t + 1).to_state())
