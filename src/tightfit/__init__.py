@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tightfit.core.certificate import Certificate as Certificate
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.decomposition import bias_variance as bias_variance
+    from tightfit.diagnostics.ensemble_variance import ensemble_variance as ensemble_variance
     from tightfit.diagnostics.verification import verify as verify
     from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
     from tightfit.kernel.kernel_ridge import KernelRidge as KernelRidge
@@ -62,6 +63,9 @@ if TYPE_CHECKING:
     from tightfit.storage.model_file import save as save
     from tightfit.tables.encoder import TableEncoder as TableEncoder
     from tightfit.tables.reader import read_table as read_table
+    from tightfit.trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from tightfit.trees.bagging import BaggingClassifier as BaggingClassifier
+    from tightfit.trees.bagging import BaggingRegressor as BaggingRegressor
     from tightfit.trees.boosting_classifier import (
         HistGradientBoostingClassifier as HistGradientBoostingClassifier,
     )

@@ -7,6 +7,9 @@ from typing import Any
 NAMESPACES = ("duality", "plot")
 
 PUBLIC_NAMES = {
+    "AdaBoostClassifier": "trees.adaboost",
+    "BaggingClassifier": "trees.bagging",
+    "BaggingRegressor": "trees.bagging",
     "BayesianRidge": "linear.bayesian_ridge",
     "BernoulliNB": "bayes.discrete_nb",
     "BernoulliPosterior": "bayes.conjugate_discrete",
@@ -64,6 +67,7 @@ PUBLIC_NAMES = {
     "bayes_decision": "bayes.decision",
     "bias_variance": "diagnostics.decomposition",
     "check_mercer": "kernel.mercer",
+    "ensemble_variance": "diagnostics.ensemble_variance",
     "export_text": "trees.decision_tree",
     "lasso_path": "linear.lasso_paths",
     "load": "storage.model_file",
