@@ -113,6 +113,13 @@ CANDIDATES = (
         search=each(max_leaf_nodes=(4,))
         + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
     ),
+    Candidate(
+        "BaggingClassifier",
+        CLASSIFICATION,
+        columns="raw",
+        settings={"n_estimators": 50},
+        usual=False,
+    ),
 )
 
 
