@@ -120,6 +120,9 @@ CANDIDATES = (
         settings={"n_estimators": 50},
         usual=False,
     ),
+    Candidate(
+        "BaggingRegressor", REGRESSION, columns="raw", settings={"n_estimators": 50}, usual=False
+    ),
 )
 
 
