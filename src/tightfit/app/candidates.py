@@ -123,6 +123,13 @@ CANDIDATES = (
     Candidate(
         "BaggingRegressor", REGRESSION, columns="raw", settings={"n_estimators": 50}, usual=False
     ),
+    Candidate(
+        "AdaBoostClassifier",
+        CLASSIFICATION,
+        columns="raw",
+        search=each(n_estimators=(300,)),
+        usual=False,
+    ),
 )
 
 
