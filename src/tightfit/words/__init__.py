@@ -1,0 +1,1 @@
+"""Word vectors: reading a corpus, training Word2Vec, and looking words up."""

@@ -1,0 +1,168 @@
+"""Stochastic gradient steps over one passage, in compiled code.
+
+Threads update the same vectors without locks. They seldom meet on a row, and then one of two small
+updates is lost.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tightfit.core.jit import fast_jit
+from tightfit.core.types import Array
+from tightfit.numerics.simd import decay
+from tightfit.words.corpus import END
+from tightfit.words.draws import STRIDE, below, draw, mix
+from tightfit.words.rows import LANES, add_row, aligned_zeros, dot, fetch_row, set_row
+
+# Skip-gram's predictions that share their noise words and make one step. More could overshoot.
+GROUP = 10
+
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    hidden: Array  # a row for each prediction of the step
+    errors: Array  # the change that each hidden vector should get
+    targets: Array  # the centre word, then the noise words
+    upcoming: Array  # the next step's noise words, already on their way into the cache
+    signs: Array  # for each hidden vector and target: 1 for the centre, −1 for noise
+    pulls: Array  # their dot products, and then the rate times the loss's slope, negated
+
+
+def new_scratch(size: int, negative: int) -> Scratch:
+    """Room for the steps on vectors of this size."""
+    pairs = np.zeros((2, GROUP * (1 + negative) + LANES), np.float32)
+    hidden, errors = aligned_zeros(GROUP, size), aligned_zeros(GROUP, size)
+    return Scratch(
+        hidden, errors, np.zeros(1 + negative, np.int64), np.zeros(negative, np.int64), *pairs
+    )
+
+
+def _kernel(function: Any) -> Any:
+    """Compile without reference counts, on which threads would contend. It cannot allocate."""
+    compiled: Any = fast_jit(function)
+    compiled.targetoptions["_nrt"] = False
+    return compiled
+
+
+@_kernel
+def train_passage(
+    inputs: Array,
+    outputs: Array,
+    noise: Array,
+    passage: tuple[Array, int, int],
+    skip_gram: bool,
+    window: int,
+    rates: tuple[float, float],
+    counter: Any,
+    scratch: Scratch,
+) -> tuple[float, int]:
+    """Returns the sum of the losses, each taken before its step, and their number."""
+    words, start, stop = passage
+    loss, predictions = 0.0, 0
+    _, counter = _choose_targets(outputs, noise, np.int64(END), counter, scratch)
+    for centre in range(start, stop):
+        if centre + window < len(words) and words[centre + window] != END:
+            fetch_row(inputs, words[centre + window])
+            fetch_row(outputs, words[centre + window])
+        counter += STRIDE
+        first, n_context = _window(words, centre, 1 + below(mix(counter), window))
+        rate = np.float32(rates[0] + (rates[1] - rates[0]) * (centre - start) / (stop - start))
+        while n_context:
+            n_words = min(n_context, GROUP) if skip_gram else n_context
+            n_hidden = n_words if skip_gram else 1
+            share = np.float32(n_hidden / n_words)
+            for i in range(n_words):
+                word = words[first + i + (first + i >= centre)]
+                if i < n_hidden:
+                    set_row(scratch.hidden, i, share, inputs, word)
+                else:
+                    add_row(scratch.hidden, 0, share, inputs, word)
+            word = np.int64(words[centre])
+            n_targets, counter = _choose_targets(outputs, noise, word, counter, scratch)
+            loss += _step(outputs, n_hidden, n_targets, rate, scratch)
+            # As in the original word2vec, each word of a CBOW window gets the whole change.
+            for i in range(n_words):
+                word = words[first + i + (first + i >= centre)]
+                add_row(inputs, word, _ONE, scratch.errors, min(i, n_hidden - 1))
+            predictions += n_hidden
+            first, n_context = first + n_words, n_context - n_words
+    return loss, predictions
+
+
+@_kernel
+def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
+    """Where the window starts, and how many words it holds beside the centre."""
+    first = last = centre
+    if words[centre] != END:
+        while first > max(centre - reach, 0) and words[first - 1] != END:
+            first -= 1
+        while last < min(centre + reach, len(words) - 1) and words[last + 1] != END:
+            last += 1
+    return first, last - first
+
+
+@_kernel
+def _choose_targets(
+    outputs: Array, noise: Array, word: int, counter: Any, scratch: Scratch
+) -> tuple[int, Any]:
+    """Take the noise words that were drawn last time, and draw the next."""
+    targets, upcoming = scratch.targets, scratch.upcoming
+    targets[0], n_targets = word, 1
+    for j in range(len(upcoming)):
+        targets[n_targets] = upcoming[j]
+        n_targets += upcoming[j] != word
+        counter += STRIDE
+        upcoming[j] = draw(noise, mix(counter))
+        fetch_row(outputs, upcoming[j])
+    return n_targets, counter
+
+
+@_kernel
+def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, scratch: Scratch) -> Any:
+    """Move the targets' output vectors, fill `errors`, and return the loss before the move."""
+    hidden, errors, targets, _, signs, pulls = scratch
+    n_pairs = n_hidden * n_targets
+    for j in range(n_targets):
+        for i in range(n_hidden):
+            pulls[j * n_hidden + i] = dot(hidden, i, outputs, targets[j])
+            signs[j * n_hidden + i] = -_ONE if j else _ONE
+    for pair in range(n_pairs, n_pairs + LANES):
+        pulls[pair] = signs[pair] = _ZERO
+    loss = _slopes(pulls, signs, n_pairs, rate)
+    for i in range(n_hidden):
+        set_row(errors, i, pulls[i], outputs, targets[0])
+    for j in range(1, n_targets):
+        for i in range(n_hidden):
+            add_row(errors, i, pulls[j * n_hidden + i], outputs, targets[j])
+    for i in range(n_hidden):
+        for j in range(n_targets):
+            add_row(outputs, targets[j], pulls[j * n_hidden + i], hidden, i)
+    return loss
+
+
+@_kernel
+def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
+    """With z = sign·score and e = exp(−|z|), the loss −log σ(z) is max(−z, 0) + log(1 + e).
+
+    The terms 1 + e are multiplied, so that a step takes one logarithm.
+    """
+    loss, product = 0.0, 1.0
+    for block in range(-(-n_pairs // LANES)):
+        wrong, factors = _ZERO, _ONE
+        for lane in range(LANES):
+            # Unsigned, since a test for negative indices would keep this from vectorising.
+            pair = np.uint64(block * LANES + lane)
+            z = signs[pair] * pulls[pair]
+            e = decay(-abs(z)) * abs(signs[pair])
+            pulls[pair] = rate * signs[pair] * (_ONE if z < 0 else e) / (_ONE + e)
+            wrong += -z if z < 0 else _ZERO
+            factors *= _ONE + e
+        loss, product = loss + wrong, product * factors
+        if product > 1e300:
+            loss, product = loss + math.log(product), 1.0
+    return loss + math.log(product)
