@@ -61,6 +61,8 @@ if TYPE_CHECKING:
     from tightfit.reduction.robust_pca import RobustPCA as RobustPCA
     from tightfit.storage.model_file import load as load
     from tightfit.storage.model_file import save as save
+    from tightfit.storage.word_vectors import load_word2vec_format as load_word2vec_format
+    from tightfit.storage.word_vectors import save_word2vec_format as save_word2vec_format
     from tightfit.tables.encoder import TableEncoder as TableEncoder
     from tightfit.tables.reader import read_table as read_table
     from tightfit.trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
@@ -77,6 +79,7 @@ if TYPE_CHECKING:
     from tightfit.trees.decision_tree import export_text as export_text
     from tightfit.trees.forest import RandomForestClassifier as RandomForestClassifier
     from tightfit.trees.forest import RandomForestRegressor as RandomForestRegressor
+    from tightfit.words.word2vec import Word2Vec as Word2Vec
 
 __version__ = "0.1.0"
 __all__ = sorted(_names.PUBLIC_NAMES)

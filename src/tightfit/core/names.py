@@ -64,6 +64,7 @@ PUBLIC_NAMES = {
     "SigmoidKernel": "numerics.kernels",
     "SumKernel": "numerics.kernels",
     "TableEncoder": "tables.encoder",
+    "Word2Vec": "words.word2vec",
     "bayes_decision": "bayes.decision",
     "bias_variance": "diagnostics.decomposition",
     "check_mercer": "kernel.mercer",
@@ -71,8 +72,10 @@ PUBLIC_NAMES = {
     "export_text": "trees.decision_tree",
     "lasso_path": "linear.lasso_paths",
     "load": "storage.model_file",
+    "load_word2vec_format": "storage.word_vectors",
     "read_table": "tables.reader",
     "save": "storage.model_file",
+    "save_word2vec_format": "storage.word_vectors",
     "verify": "diagnostics.verification",
 }
 
