@@ -15,6 +15,7 @@ from tightfit.app.inspect import inspect
 from tightfit.app.predict import predict
 from tightfit.app.solve import solve
 from tightfit.app.verify import verify
+from tightfit.app.words import words
 
 BAD_INPUT = 2
 # Python's own code for a crash is 1, which `verify` gives to a refuted model.
@@ -23,7 +24,7 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (fit, predict, verify, inspect):
+for command in (fit, predict, verify, inspect, words):
     app.command()(command)
 # A formula may begin with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
