@@ -17,6 +17,7 @@ from benchmarks import (
     neighbors,
     pca,
     startup,
+    words,
 )
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
@@ -35,6 +36,7 @@ BENCHMARKS: list[Race | Budget] = [
     *duality.BENCHMARKS,
     *boosting.BENCHMARKS,
     *forest.BENCHMARKS,
+    *words.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
