@@ -94,11 +94,11 @@ def test_useless_columns_are_left_out_and_listed():
         "constant",
         "number",
     ]
-    assert len(encoder.notes_) == 6
-    assert encoder.transform(table.select("dose")).shape == (30, 1)
+    assert len(encoder.notes_) == 5
+    assert encoder.transform(table.select("dose", "when")).shape == (30, 9)
     with pytest.raises(ValueError, match=r"No column is left.*'customer'"):
-        TableEncoder(drop=["dose"]).fit(table)
-    assert TableEncoder(categorical=["customer"]).fit_transform(table).shape == (30, 31)
+        TableEncoder(drop=["dose", "when"]).fit(table)
+    assert TableEncoder(categorical=["customer"]).fit_transform(table).shape == (30, 39)
 
 
 def test_only_the_commonest_categories_get_a_feature():

@@ -34,10 +34,7 @@ def fit(
     drop: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Leave out; may be repeated.")
     ] = None,
-    categorical: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Read as categories; may be repeated."),
-    ] = None,
+    categorical: options.Categorical = None,
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="For reading the table and comparing models.")
     ] = 60.0,
@@ -59,6 +56,9 @@ def fit(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     header_line: options.HeaderLine = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
+    missing: options.Missing = None,
 ) -> None:
     """Compare models on a table, refit the best, and certify it."""
     deadline = time.monotonic() + time_budget
@@ -73,16 +73,20 @@ def fit(
 
     from tightfit.app import comparison, dataset, folds, scoring, summary, trial
     from tightfit.storage.model_file import save
-    from tightfit.tables.cells import read_cells
+    from tightfit.tables.files import read_cells
 
     data = dataset.prepare(
-        read_cells(table, encoding=encoding, separator=separator, header_line=header_line),
+        read_cells(
+            table, encoding=encoding, separator=separator, header_line=header_line, sheet=sheet
+        ),
         target,
         task=task,
         leaning=asked[0].task if asked else None,
         drop=drop or [],
         categorical=categorical or [],
         decimal=decimal,
+        date_order=date_order,
+        missing=missing or [],
         group=group,
         time_order=time_order,
     )

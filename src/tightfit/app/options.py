@@ -12,7 +12,9 @@ _READING = "Reading the table"
 # What `--time-order` is given when it names no column: the rows are in order already.
 ROW_ORDER = ""
 
-TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file with column names.")]
+TablePath = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="CSV or other text, xlsx, Parquet or LIBSVM.")
+]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'fit --out'.")]
 Encoding = Annotated[
     str, typer.Option(metavar="NAME", help="Such as cp1252 or gbk.", rich_help_panel=_READING)
@@ -41,6 +43,33 @@ HeaderLine = Annotated[
         help="The line with the column names. By default, the first below any titles.",
         rich_help_panel=_READING,
     ),
+]
+Sheet = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="A workbook's sheet, by name or number. By default, the first with a table.",
+        rich_help_panel=_READING,
+    ),
+]
+DateOrder = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ORDER",
+        help="dmy, mdy or ymd, where the table does not show how to read 01/02/03.",
+        rich_help_panel=_READING,
+    ),
+]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="VALUE",
+        help="Another value that means missing, such as -200; may be repeated.",
+        rich_help_panel=_READING,
+    ),
+]
+Categorical = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories; may be repeated.")
 ]
 
 

@@ -22,6 +22,9 @@ def predict(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     header_line: options.HeaderLine = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
+    missing: options.Missing = None,
 ) -> None:
     """Write CSV with each row's prediction, and its probabilities or interval."""
     if not 0 < level < 1:
@@ -31,13 +34,20 @@ def predict(
     from tightfit.app.answers import answers
     from tightfit.app.saved_model import SavedModel
     from tightfit.storage.atomic import atomic_write
-    from tightfit.tables.cells import read_cells
+    from tightfit.tables.files import read_cells
+    from tightfit.tables.meanings import Hints
 
+    hints = Hints(decimal, date_order, missing or ())
     saved = SavedModel(model)
     cells = read_cells(
-        table, encoding=encoding, separator=separator, header_line=header_line, keep_gaps=True
+        table,
+        encoding=encoding,
+        separator=separator,
+        header_line=header_line,
+        sheet=sheet,
+        keep_gaps=True,
     )
-    X, notes = saved.features(cells.frame, decimal)
+    X, notes = saved.features(cells, hints)
     columns, remarks = answers(saved, X, level)
     text = csv_output.table(columns)
     if out is None:

@@ -1,5 +1,6 @@
 """A model file, applied to a table's cells."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from sklearn.pipeline import Pipeline
 
 from tightfit.core.types import Array, Data
 from tightfit.storage.model_file import load
+from tightfit.tables.cells import Cells
 from tightfit.tables.encoder import TableEncoder
-from tightfit.tables.numbers import check_mark
+from tightfit.tables.meanings import Hints
 from tightfit.tables.reading import follow
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
+from tightfit.tables.typed_files import is_libsvm_feature
 
 
 class SavedModel:
@@ -35,16 +38,23 @@ class SavedModel:
             )
         self._target = None if self._encoder is None else self._encoder.target_
 
-    def features(self, frame: pl.DataFrame, decimal: str | None) -> tuple[Data, list[str]]:
+    def features(self, cells: Cells, hints: Hints) -> tuple[Data, list[str]]:
         """The model's input, and notes on cells that it could not use."""
-        check_mark(decimal)
+        frame = cells.frame
+        names = (self.model if self._encoder is None else self._encoder).feature_names_in_
+        if cells.sparse:
+            absent = set(filter(is_libsvm_feature, names)).difference(frame.columns)
+            frame = frame.with_columns(pl.lit("0").alias(name) for name in absent)
         if self._encoder is not None:
-            reading = self._encoder._follow(frame, decimal)
+            reading = self._encoder._follow(frame, hints)
             return self._encoder._encode(reading.values), reading.notes
-        names = self.model.feature_names_in_
         columns = [{"name": str(name), "kind": "number", "decimal": None} for name in names]
-        reading = follow(frame, columns, decimal)
+        reading = follow(frame, columns, hints)
         return reading.values, reading.notes
+
+    def markers(self, hints: Hints) -> Sequence[str]:
+        """The values that mean missing: those of the training table, and those in `hints`."""
+        return (hints if self._encoder is None else self._encoder._with_markers(hints)).missing
 
     def target(self, name: str | None) -> Target:
         """How to read the target, from the column `name` or else the one it was fitted to."""

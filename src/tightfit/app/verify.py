@@ -22,28 +22,37 @@ def verify(
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     header_line: options.HeaderLine = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
+    missing: options.Missing = None,
 ) -> None:
     """Work a model's certificate out afresh on its training table.
 
     Exit 0: certified, or an estimate. Exit 1: refuted or undecided. Exit 2: bad input.
     """
-    from tightfit.app.dataset import labelled_rows, table_mark
+    from tightfit.app.dataset import blanked, labelled_rows
     from tightfit.app.saved_model import SavedModel
     from tightfit.diagnostics import verification
-    from tightfit.tables.cells import read_cells
-    from tightfit.tables.numbers import check_mark
+    from tightfit.tables.files import read_cells
+    from tightfit.tables.meanings import Hints
+    from tightfit.tables.numbers import table_mark
     from tightfit.tables.text import find_column
     from tightfit.tables.wording import counted
 
+    hints = Hints(decimal, date_order, missing or ())
     saved = SavedModel(model)
-    cells = read_cells(table, encoding=encoding, separator=separator, header_line=header_line)
+    cells = read_cells(
+        table, encoding=encoding, separator=separator, header_line=header_line, sheet=sheet
+    )
     record = saved.target(target)
     name = find_column(record["name"], cells.frame.columns)
-    record["decimal"] = table_mark(cells) or record.get("decimal")
-    frame, y, left_out = labelled_rows(cells, name, record, check_mark(decimal))
+    record["decimal"] = table_mark(cells.frame) or record.get("decimal")
+    mark = decimal or record.get("fixed_decimal")
+    cells = blanked(cells, [name], saved.markers(hints), mark, record["decimal"])
+    labelled, y, left_out = labelled_rows(cells, name, record, decimal)
     if len(y) == 0:
         raise ValueError(f"No row has a usable value in the target column {name!r}.")
-    X, notes = saved.features(frame, decimal)
+    X, notes = saved.features(labelled, hints)
     certificate = verification.verify(saved.model, X, y)
 
     console.tell(*cells.notes, *left_out, *notes)

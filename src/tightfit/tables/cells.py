@@ -1,28 +1,21 @@
-"""From a text file to named columns of cells, each still spelled as the user wrote it."""
+"""From rows of cells to named columns, each cell still spelled as the user wrote it."""
 
-import codecs
-import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import polars as pl
 
-from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_integer
 from tightfit.tables import layout
 from tightfit.tables.layout import Record
 from tightfit.tables.text import literal_name, tidy, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+MAX_COLUMNS = 10_000
+
 _TOTAL = "(?i)^((grand )?totals?|sum):?$"
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".zip", ".gz", ".tightfit")
 _CELLS_PER_BATCH = 200_000
-_MEMORY_PER_BYTE = 5
 
 
 @dataclass(frozen=True)
@@ -30,67 +23,41 @@ class Cells:
     """A file's table: text columns with null for missing, and each row's line in the file.
 
     `notes` lists all that was skipped; `losses` are those of them that could have been data.
+    A `sparse` file leaves out the columns that hold only zeros.
     """
 
     frame: pl.DataFrame
     lines: pl.Series
     notes: list[str]
     losses: tuple[str, ...] = ()
+    sparse: bool = False
 
 
-def read_cells(
-    path: str | os.PathLike[str],
+def from_rows(
+    top: Sequence[Record],
+    rows_from: Callable[[int], Iterator[Record]],
     *,
-    encoding: str = "utf-8",
-    separator: str | None = None,
-    header_line: int | None = None,
-    keep_gaps: bool = False,
+    header_given: bool,
+    keep_gaps: bool,
 ) -> Cells:
-    """Split a delimited text file. `keep_gaps` keeps rows of empty cells between other rows."""
-    lines = _LINE.findall(_read_text(Path(path), encoding))
-    first = 1 if header_line is None else check_integer("header_line", header_line, at_least=1)
-    if separator is None:
-        separator = layout.find_separator(lines, first)
-    separator = layout.check_separator(separator)
-    rows = layout.sample(lines, separator, first)
-    if not rows:
-        where = "" if first == 1 else f" from line {first} on"
-        raise ValueError(f"The table {str(path)!r} is empty{where}.")
-    header = layout.find_header(rows) if header_line is None else rows[0]
+    """The table whose first filled rows are `top`. `rows_from(line)` gives all rows from a line."""
+    check_width(layout.usual_width(top))
+    header = top[0] if header_given else layout.find_header(top)
     notes = []
-    if titles := [row.line for row in rows if row.line < header.line]:
+    if titles := [row.line for row in top if row.line < header.line]:
         notes.append(f"Skipped {on_lines(titles)}, above the column names.")
-    below = islice(layout.records(lines, separator, header.line), 1, None)
-    body = _Body(header, layout.usual_width(rows), keep_gaps).rows(below, notes)
-    cells = _without_total(_collect(body, header, notes))
-    if cells.frame.is_empty():
-        raise ValueError(f"The table {str(path)!r} has column names but no rows.")
-    return cells
+    below = islice(rows_from(header.line), 1, None)
+    body = _Body(header, layout.usual_width(top), keep_gaps).rows(below, notes)
+    return _without_total(_collect(body, header, notes))
 
 
-def _read_text(path: Path, encoding: str) -> str:
-    size = path.stat().st_size
-    require_memory(_MEMORY_PER_BYTE * size, f"Reading {str(path)!r}", "Use a sample of its rows.")
-    data = path.read_bytes()
-    try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise _not_text(path, encoding, f"line {line} cannot be decoded") from None
-    if "\0" in text[:4]:
-        raise _not_text(path, encoding, "it starts with zero bytes")
-    return text.removeprefix("\ufeff")
-
-
-def _not_text(path: Path, encoding: str, reason: str) -> ValueError:
-    if path.suffix.lower() in _NOT_TEXT:
-        return ValueError(f"{str(path)!r} is not a text table. Save the table as CSV.")
-    return ValueError(
-        f"{str(path)!r} is not {codecs.lookup(encoding).name.upper()} text: {reason}. Name its "
-        "encoding, such as --encoding cp1252, --encoding gbk or --encoding utf-16."
-    )
+def check_width(n_columns: int) -> None:
+    """Refuse a table that has too many columns."""
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The table has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. From Python, "
+            "models take arrays and sparse matrices of any width."
+        )
 
 
 class _Body:

@@ -2,9 +2,11 @@
 
 A column's record is a dict of plain values, which is how model files store it:
 
-- every column: `name`, `kind`, and `used`, which is false if it is left out;
+- every column: `name`, `kind`, `used`, which is false if it is left out, and unless it was
+  dropped the count of cells that are `missing`;
 - a number: `decimal` (its mark, if the table showed one), and `fixed_decimal` if the user's mark
   overruled the table's;
+- a date: `order` (of day and month, if it mattered), and `fixed_order` likewise;
 - a used column: what `features.learn` adds.
 """
 
@@ -13,6 +15,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
+from tightfit.tables.dates import DATE_ORDERS
 from tightfit.tables.numbers import DECIMAL_MARKS
 
 Column: TypeAlias = dict[str, Any]
@@ -22,16 +25,11 @@ LEFT_OUT_BECAUSE = {
     "constant": "it is empty or never changes",
     "id": "it looks like an identifier",
     "text": "it looks like free text",
-    "date": "it holds dates",
 }
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)$|^(index|no\.?|#|row[\W_]?(number|names)?|unnamed:? [01])$)"
-    r"|[a-z](Id|ID)$"
-)
-_DATE = (
-    r"^([0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
-    r"|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2})([ T].*)?$"
+    r"|[a-z](Id|ID)$|^__index_level_0__$"
 )
 
 
@@ -50,8 +48,6 @@ def kind_of_text(text: pl.Series, n_categories: int) -> str:
     present = text.drop_nulls()
     if n_categories + text.has_nulls() <= 1:
         return "constant"
-    if present.str.contains(_DATE).sum() > 0.9 * len(present):
-        return "date"
     if rarely_repeats(n_categories, len(present)):
         return "text" if present.str.contains(" ").sum() > len(present) / 2 else "id"
     return "category"
@@ -74,4 +70,6 @@ def is_valid(column: Any) -> bool:
         return False
     if not column["used"] or column["kind"] == "category":
         return True
+    if column["kind"] == "date":
+        return all(column.get(key) in (None, *DATE_ORDERS) for key in ("order", "fixed_order"))
     return column["kind"] == "number" and column.get("decimal", "") in (None, *DECIMAL_MARKS)

@@ -1,6 +1,7 @@
 """`TableEncoder`: a table of numbers, text and empty cells as a matrix that models can use."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from tightfit.core.types import Array, Data
 from tightfit.tables import columns, features, target
 from tightfit.tables.columns import Column
 from tightfit.tables.frames import as_frame, has_names
-from tightfit.tables.numbers import check_mark
+from tightfit.tables.meanings import NO_HINTS, Hints
+from tightfit.tables.missing import Markers, check_markers
 from tightfit.tables.reading import Reading, decide, follow
 from tightfit.tables.text import find_column
 
@@ -25,8 +27,9 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
 
     Numbers are standardised, and a missing one gets the mean. A category becomes one 0/1 feature
     for each of its 100 commonest values; any other value gets zeros. A column that had missing
-    values in training gets one more feature that marks them. Identifiers, free text, dates and
-    constant columns are left out. `transform` finds columns by name and ignores extra ones.
+    values in training gets one more feature that marks them. A date becomes a trend, and its
+    month, weekday and hour where those recur. Identifiers, free text and constant columns are left
+    out. `transform` finds columns by name and ignores extra ones.
 
     Parameters
     ----------
@@ -36,6 +39,10 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         Columns to read as categories, whatever they look like.
     decimal : "." or ",", optional
         The decimal mark of numbers that come as text, where the training table does not show it.
+    date_order : "dmy", "mdy" or "ymd", optional
+        How to read 01/02/03, where the training table does not show it.
+    missing : value or list of values, optional
+        More values that mean "missing", such as -200 or "unknown", in any column.
     output : "scaled", "raw", "counts" or "codes", default="scaled"
         "scaled" is the form above. "raw" is a Polars frame of numbers and Enum columns, gaps kept,
         for trees. "counts" leaves numbers unscaled, shifted if need be so that none is negative.
@@ -45,7 +52,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     ----------
     columns_ : list of dict
         For each column its `name`, its `kind` ("number", "category", "date", "id", "text",
-        "constant" or "dropped"), whether it is `used`, and what was learnt of it.
+        "constant" or "dropped"), whether it is `used`, how many cells were `missing`, and what
+        was learnt of it.
     notes_ : list of str
         What was left out, merged or unreadable, in sentences.
     target_ : dict or None
@@ -58,11 +66,15 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         drop: Sequence[str] | None = None,
         categorical: Sequence[str] | None = None,
         decimal: str | None = None,
+        date_order: str | None = None,
+        missing: Markers = None,
         output: str = features.SCALED,
     ) -> None:
         self.drop = drop
         self.categorical = categorical
         self.decimal = decimal
+        self.date_order = date_order
+        self.missing = missing
         self.output = output
 
     def fit(self, X: Data, y: Data = None) -> Self:
@@ -97,7 +109,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         if frame.is_empty():
             raise ValueError(f"The table is empty: its shape is {frame.shape}.")
         drop, categorical = (_named(frame, names) for names in (self.drop, self.categorical))
-        reading = decide(frame, drop, categorical, check_mark(self.decimal), table_decimal)
+        hints = Hints(self.decimal, self.date_order, check_markers(self.missing))
+        reading = decide(frame, drop, categorical, hints, table_decimal)
         if reading.values.width == 0:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
         return reading
@@ -116,7 +129,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         self.target_: target.Target | None = None
         return self
 
-    def _follow(self, X: Data, decimal: str | None = None) -> Reading:
+    def _follow(self, X: Data, hints: Hints = NO_HINTS) -> Reading:
         check_is_fitted(self)
         frame = as_frame(X)
         if not has_names(X):
@@ -126,22 +139,25 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             frame.columns = list(self.feature_names_in_)
-        return follow(frame, self._used(), decimal)
+        return follow(frame, self._used(), self._with_markers(hints))
+
+    def _with_markers(self, hints: Hints) -> Hints:
+        """The hints for new rows, in which the training table's markers still mean missing."""
+        return replace(hints, missing=[*check_markers(self.missing), *hints.missing])
 
     def _encode(self, values: pl.DataFrame) -> Data:
-        used = self._used()
+        pieces = [piece for c in self._used() for piece in features.pieces(c, values[c["name"]])]
         if self.output == features.RAW:
-            return pl.DataFrame([features.raw(column, values[column["name"]]) for column in used])
-        widths = [len(features.names(column, self.output)) for column in used]
+            return pl.DataFrame([features.raw(*piece) for piece in pieces])
+        widths = [len(features.names(column, self.output)) for column, _ in pieces]
         require_memory(
             8 * values.height * sum(widths),
             f"Encoding {values.height:,} rows as {sum(widths):,} features",
             "Drop columns with many categories, or use fewer rows.",
         )
         matrix = np.zeros((values.height, sum(widths)))
-        for column, width, end in zip(used, widths, np.cumsum(widths), strict=True):
-            part = matrix[:, end - width : end]
-            features.write(column, values[column["name"]], self.output, part)
+        for (column, cells), width, end in zip(pieces, widths, np.cumsum(widths), strict=True):
+            features.write(column, cells, self.output, matrix[:, end - width : end])
         return matrix
 
     def _used(self) -> list[Column]:

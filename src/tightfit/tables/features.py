@@ -2,6 +2,7 @@
 
 `learn` adds to a column's record: `flag_missing`; for a category, `categories`; for a number,
 `center` and `scale`, its `least` value if that is negative, and for codes the `edges` of its bins.
+A date gets `parts` instead: a record of a number or a category for each `part` that is of use.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
+from tightfit.tables import date_parts
 from tightfit.tables.columns import MAX_CATEGORIES, Column
 from tightfit.tables.text import category_codes, count_categories
 
@@ -21,6 +23,9 @@ _BINS = 10
 
 def learn(column: Column, values: pl.Series, output: str) -> Column:
     """The record of a used column, with its scaling or its categories taken from `values`."""
+    if column["kind"] == "date":
+        parts = date_parts.useful_parts(values)
+        return {**column, "parts": [_learn_part(part, values, output) for part in parts]}
     column = {**column, "flag_missing": values.has_nulls() and output in (SCALED, COUNTS)}
     if column["kind"] == "category":
         commonest = count_categories(values).head(MAX_CATEGORIES).sort("key")
@@ -35,6 +40,21 @@ def learn(column: Column, values: pl.Series, output: str) -> Column:
     return column
 
 
+def _learn_part(part: str, moments: pl.Series, output: str) -> Column:
+    # A tree can cut a cycle anywhere; other models need a feature for each place in it.
+    kind = "number" if part == date_parts.TREND or output == RAW else "category"
+    values = date_parts.part(moments, part, kind)
+    record = learn({"name": values.name, "kind": kind, "part": part}, values, output)
+    return record if part == date_parts.TREND else {**record, "flag_missing": False}
+
+
+def pieces(column: Column, values: pl.Series) -> list[tuple[Column, pl.Series]]:
+    """The numbers and categories that a used column consists of, each with its values."""
+    if column["kind"] != "date":
+        return [(column, values)]
+    return [(part, date_parts.part(values, part["part"], part["kind"])) for part in column["parts"]]
+
+
 def _scaling(present: Array) -> dict[str, float]:
     if present.min() == present.max():
         return {"center": float(present[0]), "scale": 1.0}
@@ -46,6 +66,8 @@ def _scaling(present: Array) -> dict[str, float]:
 
 def names(column: Column, output: str) -> list[str]:
     """One name for each feature that a used column becomes."""
+    if column["kind"] == "date":
+        return [name for part in column["parts"] for name in names(part, output)]
     name = column["name"]
     spread = column["kind"] == "category" and output in (SCALED, COUNTS)
     own = [f"{name}={category}" for category in column["categories"]] if spread else [name]
@@ -53,7 +75,7 @@ def names(column: Column, output: str) -> list[str]:
 
 
 def write(column: Column, values: pl.Series, output: str, out: Array) -> None:
-    """Write a used column's features into `out`, which holds zeros."""
+    """Write the features of a number or a category into `out`, which holds zeros."""
     if output == CODES:
         out[:, 0] = _codes(column, values)
     elif column["kind"] == "category":
@@ -87,6 +109,13 @@ def _codes(column: Column, values: pl.Series) -> Any:
 
 def is_learnt(column: Column, output: str) -> bool:
     """Whether a used column's record from a model file has all that `learn` adds."""
+    if column["kind"] == "date":
+        parts = column.get("parts")
+        return (
+            isinstance(parts, list)
+            and bool(parts)
+            and all(_is_part(part) and is_learnt(part, output) for part in parts)
+        )
     if not isinstance(column.get("flag_missing"), bool):
         return False
     if column["kind"] == "category":
@@ -102,4 +131,14 @@ def is_learnt(column: Column, output: str) -> bool:
         isinstance(edges, list)
         and all(isinstance(value, float) and math.isfinite(value) for value in numbers + edges)
         and column["scale"] > 0
+    )
+
+
+def _is_part(record: Any) -> bool:
+    return (
+        isinstance(record, dict)
+        and isinstance(record.get("name"), str)
+        and record.get("part") in date_parts.PARTS
+        and record.get("kind") in ("number", "category")
+        and (record["part"] != date_parts.TREND or record["kind"] == "number")
     )

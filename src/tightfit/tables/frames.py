@@ -34,9 +34,14 @@ def has_names(X: Data) -> bool:
     return hasattr(X, "columns")
 
 
+def is_plain(column: pl.Series) -> bool:
+    """Whether each cell holds one number or one piece of text."""
+    return not (column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary))
+
+
 def plain_column(column: pl.Series) -> pl.Series:
     """A column of numbers as it is, with null for NaN; any other as tidy text."""
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+    if not is_plain(column):
         raise ValueError(
             f"The column {quoted(column.name)} holds {column.dtype}, not plain values."
         )

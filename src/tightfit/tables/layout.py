@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -50,8 +50,12 @@ def records(lines: Sequence[str], separator: str, first_line: int = 1) -> Iterat
 
 
 def sample(lines: Sequence[str], separator: str, first_line: int = 1) -> list[Record]:
-    """The first rows that hold anything, with their cells trimmed."""
-    rows = records(lines, separator, first_line)
+    """The `top_rows` of a text file."""
+    return top_rows(records(lines, separator, first_line))
+
+
+def top_rows(rows: Iterable[Record]) -> list[Record]:
+    """The first of these rows that hold anything, with their cells trimmed."""
     trimmed = (Record(line, [trim(cell) for cell in cells]) for line, cells in rows)
     return list(islice((row for row in trimmed if any(row.cells)), _SAMPLE_ROWS))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from tightfit.tables.wording import counted, first_few, quoted
+from tightfit.tables.wording import quoted, unreadable
 
 DECIMAL_MARKS = (".", ",")
 
@@ -12,6 +12,7 @@ _MISSING_AMONG_NUMBERS = ["-", "--", "---", "–", "—", ".", "..", "none", "ni
 _UNIT = r"[\p{Sc}%]"
 # With this many different numbers a column is a measurement, whatever words are mixed in.
 _MANY_NUMBERS = 11
+_ROWS_THAT_SHOW_A_MARK = 1000
 
 
 class Numerals:
@@ -77,12 +78,7 @@ class Numerals:
 
     def stray_words(self) -> list[str]:
         """A note, if some cells are words and so count as missing."""
-        if self.words.is_empty():
-            return []
-        return [
-            f"In {quoted(self.name)}, {counted(len(self.words), 'cell')} could not be read as a "
-            f"number and counted as missing: {first_few(self.words.unique(maintain_order=True))}."
-        ]
+        return unreadable(self.words, "a number")
 
     def _are_codes(self) -> bool:
         """Digits of one width that start with a zero or are too long for a float: 007, 012."""
@@ -107,6 +103,12 @@ def shared_mark(columns: Iterable[Numerals]) -> str | None:
     """The decimal mark of a table, if its columns show exactly one."""
     shown = set().union(*(column.marks() for column in columns))
     return shown.pop() if len(shown) == 1 else None
+
+
+def table_mark(frame: pl.DataFrame) -> str | None:
+    """The decimal mark that a table's first rows show, for columns that do not show it."""
+    head = map(Numerals, frame.head(_ROWS_THAT_SHOW_A_MARK))
+    return shared_mark(column for column in head if column.are_numbers())
 
 
 def fixed_mark(given: str | None, shown: Iterable[str | None]) -> dict[str, str]:

@@ -1,12 +1,15 @@
-"""`read_table`: a delimited text file as a Polars frame."""
+"""`read_table`: a file as a Polars frame."""
 
 import os
 
 import polars as pl
 
 from tightfit.core.estimator import warn
-from tightfit.tables.cells import read_cells
-from tightfit.tables.numbers import Numerals, check_mark, shared_mark
+from tightfit.tables import dates
+from tightfit.tables.files import read_cells
+from tightfit.tables.meanings import Hints, Meanings
+from tightfit.tables.missing import Markers, blank, check_markers
+from tightfit.tables.numbers import table_mark
 
 _LARGEST_EXACT_INTEGER = 2**53
 
@@ -18,8 +21,11 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     header_line: int | None = None,
+    sheet: str | int | None = None,
+    date_order: str | None = None,
+    missing: Markers = None,
 ) -> pl.DataFrame:
-    """Read a CSV file as people save it, by the same rules as the command line.
+    """Read delimited text, a workbook, Parquet or LIBSVM by the same rules as the command line.
 
     Messages name the command line's options: `--header-line 3` is `header_line=3` here.
 
@@ -35,11 +41,17 @@ def read_table(
     header_line : int, optional
         The line that holds the column names, counted from 1. By default, the first below any
         titles.
+    sheet : str or int, optional
+        A workbook's sheet, by name or counted from 1. By default, the first that holds a table.
+    date_order : "dmy", "mdy" or "ymd", optional
+        Needed only where the file does not show whether 01/02/2024 is in January.
+    missing : value or list of values, optional
+        More values that mean "missing", such as -200 or "unknown", in any column.
 
     Returns
     -------
     polars.DataFrame
-        Int64, Float64 and String columns, with null for missing values.
+        Int64, Float64, Date, Datetime, Time and String columns, with null for missing values.
 
     Raises
     ------
@@ -49,18 +61,26 @@ def read_table(
     Warns
     -----
     UserWarning
-        If stray words in a column of numbers became null, or a row of totals was skipped.
+        If stray words among numbers or dates became null, or something that could be data was
+        skipped, such as a row of totals or another sheet.
     """
-    check_mark(decimal)
-    cells = read_cells(path, encoding=encoding, separator=separator, header_line=header_line)
-    numeric = [column for column in map(Numerals, cells.frame) if column.are_numbers()]
-    fallback = shared_mark(numeric)
-    numbers = [column.values(column.settle_mark(decimal, fallback)) for column in numeric]
-    for note in (*cells.losses, *(note for column in numeric for note in column.stray_words())):
+    hints = Hints(decimal, date_order, check_markers(missing))
+    cells = read_cells(
+        path, encoding=encoding, separator=separator, header_line=header_line, sheet=sheet
+    )
+    mark = table_mark(cells.frame) if hints.missing else None
+    texts = [blank(column, hints.missing, decimal, mark) for column in cells.frame]
+    meanings = Meanings(texts, hints, mark)
+    read = [meanings.read(column) for column in texts]
+    for note in (*cells.losses, *(note for _, _, notes in read for note in notes)):
         warn(note)
-    return cells.frame.with_columns(map(_narrowest, numbers))
+    return pl.DataFrame([_narrowest(values) for values, _, _ in read])
 
 
-def _narrowest(numbers: pl.Series) -> pl.Series:
-    whole = (numbers == numbers.round()) & (numbers.abs() <= _LARGEST_EXACT_INTEGER)
-    return numbers.cast(pl.Int64) if whole.all() else numbers
+def _narrowest(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.String:
+        return values
+    if values.dtype == pl.Datetime:
+        return dates.narrowest(values)
+    whole = (values == values.round()) & (values.abs() <= _LARGEST_EXACT_INTEGER)
+    return values.cast(pl.Int64) if whole.all() else values

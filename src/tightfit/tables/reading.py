@@ -7,8 +7,11 @@ import polars as pl
 
 from tightfit.tables import columns
 from tightfit.tables.columns import Column
+from tightfit.tables.dates import ORDER_NAMES, Dates
 from tightfit.tables.frames import plain_column
-from tightfit.tables.numbers import Numerals, fixed_mark, shared_mark
+from tightfit.tables.meanings import NO_HINTS, Hints, Meanings
+from tightfit.tables.missing import blank
+from tightfit.tables.numbers import Numerals, shared_mark
 from tightfit.tables.text import (
     category_codes,
     count_categories,
@@ -21,7 +24,7 @@ from tightfit.tables.wording import counted, first_few, quoted
 
 @dataclass(frozen=True)
 class Reading:
-    """Each column's record, the used columns as Float64 or text, and what the user should know."""
+    """Each column's record, the used columns as Float64, Datetime or text, and notes."""
 
     columns: list[Column]
     values: pl.DataFrame
@@ -32,69 +35,84 @@ def decide(
     frame: pl.DataFrame,
     drop: Collection[str],
     categorical: Collection[str],
-    decimal: str | None,
+    hints: Hints,
     table_decimal: str | None = None,
 ) -> Reading:
     """Decide each column's kind from its own cells. The target plays no part in this.
 
     `table_decimal` is the mark that the whole table shows, with its target and dropped columns.
     """
-    kept = {c.name: plain_column(c) for c in frame if c.name not in drop}
-    texts = (c for c in kept.values() if c.dtype == pl.String and c.name not in categorical)
-    numeric = {column.name: column for column in map(Numerals, texts) if column.are_numbers()}
-    fallback = shared_mark(numeric.values()) or table_decimal
-    fixed = fixed_mark(decimal, (mark for column in numeric.values() for mark in column.marks()))
+    kept = {
+        c.name: blank(plain_column(c), hints.missing, hints.decimal, table_decimal)
+        for c in frame
+        if c.name not in drop
+    }
+    texts = [c for c in kept.values() if c.dtype == pl.String and c.name not in categorical]
+    meanings = Meanings(texts, hints, table_decimal)
     records, used = [], []
     notes: list[str] = []
     for name in frame.columns:
         if name in drop:
             records.append({"name": name, "kind": "dropped", "used": False})
             continue
-        values, mark = kept[name], decimal or fallback
-        if name in numeric:
-            mark = numeric[name].settle_mark(decimal, fallback)
-            values = numeric[name].values(mark)
-            notes += numeric[name].stray_words()
-        if values.dtype.is_numeric() and name not in categorical:
+        values, record, strays = meanings.read(kept[name])
+        notes += strays
+        if values.dtype == pl.Datetime:
+            record["kind"] = "date" if values.n_unique() > 1 else "constant"
+        elif values.dtype.is_numeric() and name not in categorical:
             values = _finite_numbers(values)
-            record = {"kind": columns.kind_of_numbers(values), "decimal": mark, **fixed}
+            record["kind"] = columns.kind_of_numbers(values)
         else:
             values = tidy(values)
             record = {"kind": _kind_of_text(values, name in categorical, notes)}
-        reason = columns.LEFT_OUT_BECAUSE.get(str(record["kind"]))
-        records.append({"name": name, **record, "used": reason is None})
+        reason = columns.LEFT_OUT_BECAUSE.get(record["kind"])
+        records.append({"name": name, **record, "used": not reason, "missing": values.null_count()})
         if reason is None:
             used.append(values)
         else:
             notes.append(f"Left out {quoted(name)}: {reason}.")
-    if commas := [name for name, column in numeric.items() if "," in column.marks()]:
-        notes.append(f"Read the comma as the decimal mark, as in {quoted(commas[0])}.")
-    return Reading(records, pl.DataFrame(used), notes)
+    return Reading(records, pl.DataFrame(used), [*notes, *meanings.notes()])
 
 
-def follow(frame: pl.DataFrame, used: Sequence[Column], decimal: str | None = None) -> Reading:
+def follow(frame: pl.DataFrame, used: Sequence[Column], hints: Hints = NO_HINTS) -> Reading:
     """Read new rows by the records of the `used` columns, which are found by name."""
-    found = _find(frame, [column["name"] for column in used])
+    marks = [hints.decimal or column.get("fixed_decimal") for column in used]
+    sources = _find(frame, [column["name"] for column in used])
+    found = [
+        (column, blank(values, hints.missing, mark, column.get("decimal")))
+        for column, values, mark in zip(used, sources, marks, strict=True)
+    ]
     numeric = {
         column["name"]: Numerals(values)
-        for column, values in zip(used, found, strict=True)
+        for column, values in found
         if column["kind"] == "number" and values.dtype == pl.String
     }
+    dated = {c["name"]: Dates(tidy(values)) for c, values in found if c["kind"] == "date"}
     # These rows may have been saved with another decimal mark than the training table.
     fallback = shared_mark(numeric.values())
     read, notes = [], []
-    for column, values in zip(used, found, strict=True):
+    for (column, values), mark in zip(found, marks, strict=True):
         if column["kind"] == "category":
             read.append(tidy(values))
             notes += _unseen_categories(column, read[-1])
+        elif (dates := dated.get(column["name"])) is not None:
+            read.append(_follow_dates(column, dates, hints.date_order, notes))
         elif (numerals := numeric.get(column["name"])) is not None:
-            given = decimal or column.get("fixed_decimal")
-            mark = numerals.settle_mark(given, fallback or column["decimal"])
-            read.append(numerals.values(mark))
+            read.append(numerals.values(numerals.settle_mark(mark, fallback or column["decimal"])))
             notes += numerals.stray_words()
         else:
             read.append(_finite_numbers(values))
     return Reading(list(used), pl.DataFrame(read), notes)
+
+
+def _follow_dates(column: Column, dates: Dates, given: str | None, notes: list[str]) -> pl.Series:
+    trained = column.get("order")
+    order = dates.settle_order(given or column.get("fixed_order"), trained)
+    if order and trained and order != trained:
+        notes.append(f"Read {quoted(dates.name)} {ORDER_NAMES[order]}, unlike the training table.")
+    values = dates.values(order)
+    notes += dates.stray_words(values)
+    return values
 
 
 def _find(frame: pl.DataFrame, wanted: list[str]) -> list[pl.Series]:

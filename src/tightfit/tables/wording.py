@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _LONGEST_QUOTE = 60
 
@@ -28,3 +32,13 @@ def on_lines(lines: Iterable[int]) -> str:
     """As in "line 4" and "lines 4, 9"."""
     head = list(islice(lines, 6))
     return f"{'line' if len(head) == 1 else 'lines'} {first_few(head)}"
+
+
+def unreadable(cells: "pl.Series", wanted: str) -> list[str]:
+    """A note, if there are any of these cells, which are not the `wanted` kind of thing."""
+    if cells.is_empty():
+        return []
+    return [
+        f"In {quoted(cells.name)}, {counted(len(cells), 'cell')} could not be read as {wanted} "
+        f"and counted as missing: {first_few(cells.unique(maintain_order=True))}."
+    ]

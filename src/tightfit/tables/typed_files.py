@@ -1,0 +1,107 @@
+"""Parquet and LIBSVM files, whose values are spelled out so that one set of rules reads them."""
+
+import io
+import re
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tightfit.core.memory import require_memory
+from tightfit.tables.cells import Cells, check_width
+from tightfit.tables.frames import is_plain, plain_column
+from tightfit.tables.text import literal_name, trim
+from tightfit.tables.wording import counted, on_lines, quoted
+
+LABEL = "label"
+
+_MEMORY_PER_CELL = 80
+_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_LIBSVM_ROW = rf"^{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*$"
+_LINES_IN_A_GLANCE = 200
+
+
+def spell(numbers: pl.Series) -> pl.Series:
+    """Numbers as text that reads back exactly, whichever decimal mark other columns have."""
+    return with_sure_point(numbers.cast(pl.String).str.strip_suffix(".0"))
+
+
+def with_sure_point(text: pl.Series) -> pl.Series:
+    """1.234 as 1.2340, in which the point cannot be a thousands mark."""
+    return text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+
+
+def require_cells(n_rows: int, n_columns: int) -> None:
+    """Refuse a table whose shape, known before its cells are, is past the limits."""
+    check_width(n_columns)
+    require_memory(
+        _MEMORY_PER_CELL * n_rows * n_columns,
+        f"Reading {counted(n_rows, 'row')} of {counted(n_columns, 'column')}",
+        "Use a sample of the rows.",
+    )
+
+
+def read_parquet(path: Path) -> Cells:
+    """Every column of plain values; lists, structs and bytes are skipped."""
+    data = path.read_bytes()
+    try:
+        lazy = pl.scan_parquet(data)
+        schema = lazy.collect_schema()
+        require_cells(lazy.select(pl.len()).collect().item(), len(schema))
+        frame = lazy.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise ValueError(f"{str(path)!r} cannot be read as Parquet: {error}") from None
+    columns, notes = {}, []
+    for place, column in enumerate(frame, 1):
+        name = literal_name(trim(column.name)) or f"unnamed {place}"
+        if name in columns:
+            raise ValueError(f"The table has two columns called {quoted(name)}.")
+        if not is_plain(column):
+            notes.append(f"Skipped {quoted(name)}: it holds {column.dtype}, not plain values.")
+            continue
+        values = plain_column(column.alias(name))
+        columns[name] = spell(values) if values.dtype.is_numeric() else values
+    rows = pl.int_range(1, frame.height + 1, eager=True)
+    return Cells(pl.DataFrame(columns), rows, notes, tuple(notes))
+
+
+def is_libsvm(lines: Sequence[str]) -> bool:
+    """Whether the text starts like `+1 3:0.5 7:1`, with no line of column names."""
+    rows = list(islice(filter(None, map(_without_comment, lines)), _LINES_IN_A_GLANCE))
+    first = next((row for row in rows if ":" in row), None)
+    return first is not None and all(re.match(_LIBSVM_ROW, row) for row in (rows[0], first))
+
+
+def is_libsvm_feature(name: str) -> bool:
+    """Whether `read_libsvm` could give a feature this name."""
+    return re.fullmatch("x[0-9]+", name) is not None
+
+
+def read_libsvm(lines: Sequence[str]) -> Cells:
+    """The column `label`, and for each index that occurs a column such as `x7`."""
+    from sklearn.datasets import load_svmlight_file
+
+    text = pl.Series(map(_without_comment, lines), dtype=pl.String)
+    rows, numbers = text.filter(text != ""), (text != "").arg_true().cast(pl.Int64) + 1
+    if len(broken := numbers.filter(~rows.str.contains(_LIBSVM_ROW))):
+        raise ValueError(
+            "The file starts in LIBSVM's format, a label and then pairs such as 3:0.5, but that "
+            f"is not so on {on_lines(broken)}."
+        )
+    try:
+        X, y = load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=True)
+    except ValueError as error:
+        raise ValueError(f"The file cannot be read in LIBSVM's format: {error}") from None
+    indices, places = np.unique(X.indices, return_inverse=True)
+    require_cells(len(y), len(indices) + 1)
+    dense = np.zeros((len(indices), len(y)))
+    dense[places, np.repeat(np.arange(len(y)), np.diff(X.indptr))] = X.data
+    features = (pl.Series(f"x{i}", values) for i, values in zip(indices, dense, strict=True))
+    frame = pl.DataFrame([spell(column) for column in (pl.Series(LABEL, y), *features)])
+    return Cells(frame, numbers, [], sparse=True)
+
+
+def _without_comment(line: str) -> str:
+    return line.partition("#")[0].strip()

@@ -1,0 +1,90 @@
+"""A spreadsheet's sheet as rows of cells, which are then read like those of a text file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import fastexcel
+import polars as pl
+
+from tightfit.tables import layout
+from tightfit.tables.cells import Cells, from_rows
+from tightfit.tables.layout import Record
+from tightfit.tables.text import match_name
+from tightfit.tables.typed_files import require_cells, spell, with_sure_point
+from tightfit.tables.wording import first_few, quoted
+
+# Spreadsheets put a time with no date on their day zero.
+_DAY_ZERO = "^(1899-12-3[01]|1904-01-01) "
+
+
+def read_sheet(
+    path: Path, sheet: str | int | None, header_line: int | None, keep_gaps: bool
+) -> Cells:
+    """The table on the sheet of this name or number, or else on the first that holds one."""
+    try:
+        book = fastexcel.read_excel(path.read_bytes())
+        name = _first_table(book) if sheet is None else _find_sheet(book.sheet_names, sheet)
+        grid = _grid(book, name)
+    except fastexcel.FastExcelError as error:
+        raise ValueError(
+            f"{str(path)!r} cannot be read as a workbook ({str(error).splitlines()[0]}). If it has "
+            "a password, save it without; if it is text, name it .csv."
+        ) from None
+
+    def rows_from(first: int) -> Iterator[Record]:
+        rows = enumerate(grid[first - 1 :].iter_rows(), first)
+        return (Record(line, list(cells)) for line, cells in rows)
+
+    top = layout.top_rows(rows_from(header_line or 1))
+    if not top:
+        where = f" from line {header_line} on" if header_line else ""
+        raise ValueError(f"The sheet {quoted(name)} of {str(path)!r} is empty{where}.")
+    cells = from_rows(top, rows_from, header_given=bool(header_line), keep_gaps=keep_gaps)
+    others = [other for other in book.sheet_names if other != name]
+    if sheet is not None or not others:
+        return cells
+    note = f"Read the sheet {quoted(name)}; --sheet picks another: {first_few(others)}."
+    return replace(cells, notes=[note, *cells.notes], losses=(note, *cells.losses))
+
+
+def _find_sheet(names: list[str], wanted: str | int) -> str:
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    by_name = match_name(wanted, names) if isinstance(wanted, str) else None
+    if found := by_name or by_number.get(str(wanted)):
+        return found
+    raise ValueError(
+        f"The workbook has no sheet {quoted(wanted)}. Its sheets are {first_few(names, 25)}."
+    )
+
+
+def _first_table(book: fastexcel.ExcelReader) -> str:
+    """A sheet of one column is more likely a cover page than the table."""
+    if not book.sheet_names:
+        raise ValueError("The workbook has no sheets.")
+    filled = []
+    for name in book.sheet_names if len(book.sheet_names) > 1 else ():
+        sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        if sheet.visible == "visible" and sheet.height > 1:
+            if sheet.width > 1:
+                return name
+            filled.append(name)
+    return (filled or book.sheet_names)[0]
+
+
+def _grid(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
+    """Every cell from the sheet's first row on, as text."""
+    texts = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    require_cells(texts.height, texts.width)
+    numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
+    pairs = zip(texts.to_polars(), numbers.to_polars(), strict=True)
+    return pl.DataFrame([_exact(*pair) for pair in pairs])
+
+
+def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    # fastexcel's text has at most nine decimals, so 1e-12 comes as 0.
+    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    text = spell(numbers).zip_with(rounded, text).str.replace(_DAY_ZERO, "")
+    # Below a cell such as 2.345,5 the numbers were typed as text, and 1.234 may be a thousand.
+    typed = text.str.contains(r"^[^\p{L}]*[0-9],[0-9][^\p{L}]*$").any()
+    return (text if typed else with_sure_point(text)).fill_null("")
