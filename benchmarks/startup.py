@@ -16,9 +16,13 @@ from sklearn.datasets import make_classification
 import tightfit
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.process import Usage, in_fresh_process
-from tightfit.app.candidates import CANDIDATES
 
-_MODELS = tuple(dict.fromkeys(candidate.name for candidate in CANDIDATES))
+# Estimators that take a matrix of numbers.
+_MODELS = [
+    name
+    for name in tightfit.__all__
+    if hasattr(getattr(tightfit, name), "fit") and name not in ("TableEncoder", "Word2Vec")
+]
 _COMPILE_SECONDS = 10
 _COMMAND_SECONDS = 60
 _COMMAND = ("fit", "examples/penguins.csv", "--target", "species")
@@ -39,8 +43,12 @@ def _imports(_scale: float) -> Measurement:
 
 def _fit_and_predict(model_name: str) -> str:
     X, y = make_classification(3000, n_informative=6, n_classes=3, random_state=0)
+    if model_name in ("CategoricalNB", "MultinomialNB"):
+        X = abs(X).round()
     model = getattr(tightfit, model_name)().fit(X, y)
-    model.predict(X)
+    for method in ("predict", "transform", "kneighbors"):
+        if hasattr(model, method):
+            getattr(model, method)(X)
     return str(model.certificate_.status)
 
 
