@@ -10,4 +10,7 @@ def _sample(name, y=None, **settings):
 SAMPLES = {
     "mlp_classifier": lambda: _sample("MLPClassifier", LABELS, early_stopping=True),
     "mlp_regressor": lambda: _sample("MLPRegressor", X[:, :2]),
+    "autoencoder": lambda: _sample("Autoencoder"),
+    "variational_autoencoder": lambda: _sample("VariationalAutoencoder"),
+    "vqvae": lambda: _sample("VQVAE", n_codes=4),
 }

@@ -40,7 +40,7 @@ class Network(CertifiedEstimator):
     activation: str
     alpha: float
     batch_size: int | str
-    learning_rate_init: float
+    learning_rate_init: float | str
     max_iter: int
     tol: float
     n_iter_no_change: float
@@ -79,7 +79,7 @@ class Network(CertifiedEstimator):
             refuse("hidden_layer_sizes", "a sequence of integers above 0", sizes)
         return [int(size) for size in listed]
 
-    def _common_settings(self, auto_batch_size: int) -> dict[str, Any]:
+    def _common_settings(self, auto_batch_size: int, rate: float | str) -> dict[str, Any]:
         require_extra("neural", f"Fitting {type(self).__name__}")
         check_choice("activation", self.activation, ACTIVATIONS)
         check_integer("max_iter", self.max_iter, at_least=1)
@@ -90,18 +90,13 @@ class Network(CertifiedEstimator):
         if patience != math.inf:
             patience = check_integer("n_iter_no_change", patience, at_least=1)
         return {
-            "rate": check_number("learning_rate_init", self.learning_rate_init, above=0),
+            "rate": check_number("learning_rate_init", rate, above=0),
             "alpha": check_number("alpha", self.alpha, at_least=0),
             "batch_size": auto_batch_size if size == "auto" else int(size),
             "tol": check_number("tol", self.tol, at_least=0),
             "patience": patience,
             "early_stopping": check_flag("early_stopping", self.early_stopping),
         }
-
-    def _new_seed(self) -> int:
-        if isinstance(self.random_state, np.random.Generator):
-            return int(self.random_state.integers(2**31))
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _initial_weights(self, seed: int, *stacks: Sequence[int]) -> list[Array]:
         count = sum(math.prod(shape) for sizes in stacks for shape in shapes(sizes))
@@ -182,3 +177,10 @@ def check_fraction(name: str, value: Any) -> float:
     if check_number(name, value, at_least=0) >= 1:
         refuse(name, "at least 0 and below 1", value)
     return float(value)
+
+
+def new_seed(random_state: Any) -> int:
+    """A seed from None, an integer, a RandomState or a Generator."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from tightfit.core.inputs import check_rows, check_training_data
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
 from tightfit.core.types import Array, Data
-from tightfit.neural.base import Network, check_fraction
+from tightfit.neural.base import Network, check_fraction, new_seed
 from tightfit.neural.batches import TrainingRows
 from tightfit.neural.holdout import Sample
 from tightfit.neural.layers import NUMPY, shapes
@@ -177,7 +177,7 @@ class MultilayerPerceptron(Network):
             epsilon=check_number("epsilon", self.epsilon, above=0),
             shuffle=check_flag("shuffle", self.shuffle),
             max_fun=check_integer("max_fun", self.max_fun, at_least=1),
-            **self._common_settings(_AUTO_BATCH_SIZE),
+            **self._common_settings(_AUTO_BATCH_SIZE, self.learning_rate_init),
         )
         if solver == "sgd":
             rule = "nesterov" if nesterov else "momentum"
@@ -185,7 +185,7 @@ class MultilayerPerceptron(Network):
         return settings
 
     def _started(self, sizes: list[int]) -> Training:
-        self.moments_, seed = {}, self._new_seed()
+        self.moments_, seed = {}, new_seed(self.random_state)
         return Training(seed, self._initial_weights(seed, sizes))
 
     def _resumed(self, sizes: list[int]) -> Training:

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 
 from tightfit.core.certificate import Certificate

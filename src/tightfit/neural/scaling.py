@@ -49,6 +49,17 @@ def column_moments(X: Matrix, weight: Array) -> Moments:
     return found
 
 
+def unit_range(X: Matrix, weight: Array, *, each_column: bool) -> Scaling:
+    """To values between 0 and 1. A table that is there already stays, unless `each_column`."""
+    X = X if weight.all() else X[np.flatnonzero(weight)]
+    low, high = (dense(end).astype(np.float64) for end in (X.min(axis=0), X.max(axis=0)))
+    if each_column:
+        return Scaling(low, high - low)
+    if low.min() >= 0 and high.max() <= 1:
+        return Scaling.identity(len(low))
+    return Scaling(np.full(len(low), low.min()), np.full(len(low), high.max() - low.min()))
+
+
 def to_raw_units(weights: Sequence[Array], inputs: Scaling, outputs: Scaling) -> list[Array]:
     """The same network with both scalings folded into its outer layers, in float64."""
     raw = [np.array(array, np.float64) for array in weights]
