@@ -45,8 +45,11 @@ if TYPE_CHECKING:
     from tightfit.neighbors.mmc import MMC as MMC
     from tightfit.neighbors.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
     from tightfit.neighbors.nearest_neighbors import NearestNeighbors as NearestNeighbors
+    from tightfit.neural.autoencoder import Autoencoder as Autoencoder
     from tightfit.neural.mlp_classifier import MLPClassifier as MLPClassifier
     from tightfit.neural.mlp_regressor import MLPRegressor as MLPRegressor
+    from tightfit.neural.variational import VariationalAutoencoder as VariationalAutoencoder
+    from tightfit.neural.vqvae import VQVAE as VQVAE
     from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels import LinearKernel as LinearKernel
     from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel

@@ -8,6 +8,7 @@ NAMESPACES = ("duality", "plot")
 
 PUBLIC_NAMES = {
     "AdaBoostClassifier": "trees.adaboost",
+    "Autoencoder": "neural.autoencoder",
     "BaggingClassifier": "trees.bagging",
     "BaggingRegressor": "trees.bagging",
     "BayesianRidge": "linear.bayesian_ridge",
@@ -64,6 +65,8 @@ PUBLIC_NAMES = {
     "SigmoidKernel": "numerics.kernels",
     "SumKernel": "numerics.kernels",
     "TableEncoder": "tables.encoder",
+    "VQVAE": "neural.vqvae",
+    "VariationalAutoencoder": "neural.variational",
     "Word2Vec": "words.word2vec",
     "bayes_decision": "bayes.decision",
     "bias_variance": "diagnostics.decomposition",
