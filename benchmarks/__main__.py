@@ -15,6 +15,7 @@ from benchmarks import (
     least_squares,
     linear,
     neighbors,
+    neural,
     pca,
     startup,
     words,
@@ -37,6 +38,7 @@ BENCHMARKS: list[Race | Budget] = [
     *boosting.BENCHMARKS,
     *forest.BENCHMARKS,
     *words.BENCHMARKS,
+    *neural.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
