@@ -17,7 +17,7 @@ from tightfit.trees.base import draw_seeds
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting_problem import Loss
 from tightfit.trees.boosting_settings import read_schedule
-from tightfit.trees.boosting_stopping import Labelled
+from tightfit.trees.boosting_stopping import Labelled, compact
 from tightfit.trees.boosting_sweep import add_rounds
 from tightfit.trees.boosting_training import Training, bin_and_hold
 from tightfit.trees.inputs import check_categories, read_rows
@@ -62,6 +62,7 @@ class Boosted(CertifiedEstimator):
         if not (callable(self.scoring) or self.scoring in (None, "loss", *get_scorer_names())):
             refuse("scoring", "'loss', None, a scorer's name or a callable", self.scoring)
         rows = self._read(X, y, sample_weight, reset=not warm)
+        rows = rows._replace(weight=compact(rows.weight))
         given = self._read_validation(X_val, y_val, sample_weight_val)
         schedule = read_schedule(self, rows.counts().sum(), given is not None)
         if warm and schedule.max_iter < self.n_iter_:

@@ -32,6 +32,11 @@ class Labelled(NamedTuple):
         return Labelled(self.X[chosen], self.y[chosen], weight[chosen])
 
 
+def compact(weight: Array) -> Array:
+    """The same weights. Equal ones become a read-only view of a single number, to save memory."""
+    return np.broadcast_to(weight[0], len(weight)) if weight.min() == weight.max() else weight
+
+
 def held_weight(rows: Labelled, codes: Array, by_class: bool, share: float, seed: int) -> Array:
     """How much of each row's weight is set aside.
 

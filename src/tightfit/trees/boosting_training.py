@@ -15,7 +15,7 @@ from tightfit.core.types import Array
 from tightfit.trees.binning import Bins, bin_columns
 from tightfit.trees.boosting_settings import Schedule, read_shape
 from tightfit.trees.boosting_solver import Booster
-from tightfit.trees.boosting_stopping import Labelled, Watch, held_weight, mean_loss
+from tightfit.trees.boosting_stopping import Labelled, Watch, compact, held_weight, mean_loss
 from tightfit.trees.boosting_sweep import add_rounds
 from tightfit.trees.inputs import category_counts
 from tightfit.trees.nodes import Trees, join
@@ -57,7 +57,7 @@ class Training:
         if not kept.any():
             raise ValueError("class_weight is zero for every class, which leaves no rows.")
         kept = slice(None) if kept.all() else kept
-        y, weight = rows.y[kept], weight[kept]
+        y, weight = rows.y[kept], compact(weight[kept])
         bins = bins._replace(codes=bins.codes if len(y) == len(rows.y) else _keep(bins.codes, kept))
         self._parts = [Trees(**model.nodes_)] if warm else []
         if not warm:
@@ -136,7 +136,7 @@ class Training:
 
     def _watch(self, history: Array, rows: Labelled, scores: Callable[[], Array]) -> None:
         model, loss, workers, parts = self._model, self._loss, self._workers, self._parts
-        weight = rows.weight * self._emphasis(rows.y)
+        weight = compact(rows.weight * self._emphasis(rows.y))
         if not weight.any():
             raise ValueError("class_weight is zero for every validation row.")
         if model.scoring == "loss":
