@@ -130,6 +130,14 @@ CANDIDATES = (
         search=each(n_estimators=(300,)),
         usual=False,
     ),
+    Candidate(
+        "MLPClassifier",
+        CLASSIFICATION,
+        settings={"alpha": 0.1, "learning_rate_init": 0.005},
+        search=each(alpha=(3.0, 0.001))
+        + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
+        usual=False,
+    ),
 )
 
 
