@@ -138,6 +138,14 @@ CANDIDATES = (
         + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
         usual=False,
     ),
+    Candidate(
+        "MLPRegressor",
+        REGRESSION,
+        settings={"alpha": 0.1, "learning_rate_init": 0.005},
+        search=each(alpha=(3.0, 0.001))
+        + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
+        usual=False,
+    ),
 )
 
 
