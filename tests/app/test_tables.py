@@ -1,0 +1,93 @@
+"""The commands on tables of each format, with dates and markers of missing values."""
+
+import json
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tightfit.app.dataset import prepare
+from tightfit.tables.files import read_cells
+
+DAYS = [date(2024, 1, 1) + timedelta(i) for i in range(60)]
+
+
+def test_inspect_names_each_kind(cli, write):
+    rows = [
+        (f"C{i}", i % 5 or -200, "城市"[i % 2], day, f"seen on day {i}", 1)
+        for i, day in enumerate(DAYS)
+    ]
+    table = write("who,x,地方,when,remark\x1b[2J,same", rows)
+    record = json.loads(cli("inspect", table, "--json", "--missing", "-200").out)
+    assert record["rows"] == 60
+    assert [(c["kind"], c["missing"]) for c in record["columns"]] == [
+        *(("id", 0), ("number", 12), ("category", 0), ("date", 0), ("text", 0), ("constant", 0))
+    ]
+    assert [record["columns"][1][key] for key in ("min", "max", "mean")] == pytest.approx(
+        [1, 4, 2.5]
+    )
+    text = cli("inspect", table).out
+    assert "2024-01-01 to 2024-02-29" in text
+    assert "\x1b" not in text
+
+
+def test_the_model_keeps_markers_and_the_order_of_dates(cli, write, tmp_path):
+    rows = [(f"{d:%d/%m/%Y}", i % 4 or -200, 9.5 * (d.weekday() > 4)) for i, d in enumerate(DAYS)]
+    table, model = write("when,x,y", [*rows, "01/03/2024,1,-200.0"]), tmp_path / "model"
+    options = ("--target", "y", "--task", "regression", "--missing", -200, "--json", "--out", model)
+    fitted = json.loads(cli("fit", table, *options).out)
+    assert fitted["rows"] == 60
+    assert fitted["models"][0]["score"] > 0.9
+    assert cli("verify", model, table).code == 0
+    new = write("when,x", ["02/03/2024,-200", "2024-03-02,", "soon,1"], "new.csv")
+    outcome = cli("predict", model, new)
+    _, saturday, the_same, _ = outcome.out.splitlines()
+    assert saturday == the_same
+    assert float(saturday.split(",")[0]) > 8
+    assert "1 cell could not be read as a date" in outcome.err
+
+
+def test_time_order_follows_dates_not_their_spelling(write):
+    order = np.random.default_rng(0).permutation(60)
+    table = write("when,y", [(f"{DAYS[i]:%d %b %Y}", i / 7) for i in order])
+    options = {"task": None, "leaning": None, "drop": [], "categorical": [], "decimal": None}
+    data = prepare(read_cells(table), "y", time_order="WHEN", **options)
+    assert data.times.tolist() == (order + 1).tolist()
+    assert "Warning: 'when' alone all but gives 'y' away" in data.notes[-1]
+
+
+def test_every_format_gives_the_same_model(cli, penguins, penguin_model, tmp_path):
+    table = pl.read_csv(penguins, null_values="NA")
+    table.write_excel(tmp_path / "a.xlsx", worksheet="Birds")
+    table.write_parquet(tmp_path / "a.parquet")
+    expected = cli("predict", penguin_model, penguins).out
+    for name, *options in (("a.xlsx", "--sheet", "birds"), ("a.parquet",)):
+        assert cli("predict", penguin_model, tmp_path / name, *options).out == expected
+        assert cli("verify", penguin_model, tmp_path / name, *options).code == 0
+
+
+def test_features_that_a_libsvm_file_omits_are_zero(cli, write, tmp_path):
+    rows = [f"{i % 2 * 2 - 1:+} 1:{i} 3:{i % 2}" for i in range(12)]
+    table, model = write("# train", rows), tmp_path / "model"
+    assert cli("fit", table, "--target", "label", "--out", model).code == 0
+    short = cli("predict", model, write("0 1:4 9:1", [], "short"))
+    assert (short.code, short.out) == (0, cli("predict", model, write("x1,x3", ["4,0"])).out)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rows", "with_target"),
+    [
+        ("Telco-Customer-Churn.csv", ["churn", "--model", "LogisticRegression"], 7043, 7043),
+        ("bank-additional.csv", ["y", "--model", "LogisticRegression"], 4119, 4119),
+        ("Auto.data", ["mpg"], 397, 397),
+        ("AirQualityUCI.csv", ["C6H6(GT)", "--missing", "-200"], 9357, 8991),
+    ],
+)
+def test_published_tables(cli, reference, tmp_path, name, options, rows, with_target):
+    table, model = reference / "tables" / name, tmp_path / "model"
+    fitted = cli("fit", table, "--json", "--out", model, "--target", *options)
+    assert json.loads(fitted.out)["rows"] == with_target
+    assert ("all but gives" in fitted.err) == (name == "AirQualityUCI.csv")
+    assert len(cli("predict", model, table).out.splitlines()) == 1 + rows
+    assert cli("verify", model, table).code == 0
