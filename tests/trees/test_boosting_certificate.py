@@ -86,6 +86,15 @@ def test_training_rows_never_pass_for_validation():
     assert source(model.certificate_) == source(verify(model, X, Y)) == "in-sample"
 
 
+def test_validation_rows_that_were_also_learnt_are_counted():
+    model = Regressor(max_iter=3, early_stopping=True, random_state=0)
+    assert "also occur" not in str(model.fit(X, Y).certificate_)
+    assert "100% of them also occur" in str(model.fit(X, Y, np.full(400, 5)).certificate_)
+    assert "100% of them also occur" in str(model.fit(X.repeat(5, 0), Y.repeat(5)).certificate_)
+    model.fit(X[:325], Y[:325], X_val=X[300:], y_val=Y[300:])
+    assert "25% of them also occur" in str(verify(model, X[300:], Y[300:]))
+
+
 def test_a_loaded_model_finds_the_rows_it_set_aside(tmp_path):
     model = Classifier(max_iter=5, early_stopping=True).fit(X, Y > 1, WEIGHT)
     save(model, tmp_path / "model")

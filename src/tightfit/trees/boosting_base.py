@@ -17,21 +17,23 @@ from tightfit.trees.base import draw_seeds
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting_problem import Loss
 from tightfit.trees.boosting_settings import read_schedule
-from tightfit.trees.boosting_stopping import Labelled, compact
+from tightfit.trees.boosting_stopping import Labelled, compact, overlap
 from tightfit.trees.boosting_sweep import add_rounds
 from tightfit.trees.boosting_training import Training, bin_and_hold
 from tightfit.trees.inputs import check_categories, read_rows
 from tightfit.trees.nodes import Trees, check_trees
 
 _CHOSE_THE_END = "These rows also chose when to stop, which flatters the figure a little."
-_HAVE_COPIES = "Some are copies, by their weights, of rows in training, which flatters it more."
+_HAVE_COPIES = " {:.0%} of them also occur in training: unless by chance, that flatters it more."
+_OVERLAP_TO_MENTION = 0.01
 
 
 class Boosted(CertifiedEstimator):
     """A constant plus a sum of trees, for each output.
 
     `holdout_` is None, or the share and the number of bins with which `seed_` picks the training
-    rows that no tree has seen.
+    rows that no tree has seen. `overlap_` is the share of the validation rows that equal a row in
+    training.
     """
 
     n_jobs: int | None
@@ -45,6 +47,7 @@ class Boosted(CertifiedEstimator):
     fingerprints_: dict[Source, str | None]
     holdout_: tuple[float, int] | None
     loss_: tuple[str, float | None]
+    overlap_: float
 
     def fit(
         self,
@@ -78,7 +81,7 @@ class Boosted(CertifiedEstimator):
             held = training.held
             del training
             holdout = None if held is None else (schedule.held_share, schedule.max_bins)
-            self._remember(rows, given, holdout, warm)
+            self._remember(rows, given, held, holdout, warm)
             if given is not None and self.fingerprints_["validation"]:
                 self.certificate_ = self._measure(given, "validation", workers)
             else:
@@ -110,11 +113,22 @@ class Boosted(CertifiedEstimator):
             raise ValueError(f"In the validation set: {error}") from None
 
     def _remember(
-        self, rows: Labelled, given: Labelled | None, holdout: tuple[float, int] | None, warm: bool
+        self,
+        rows: Labelled,
+        given: Labelled | None,
+        held: Array | None,
+        holdout: tuple[float, int] | None,
+        warm: bool,
     ) -> None:
         """Record whose rows these are. Those that earlier rounds learnt validate nothing."""
-        training = fingerprint(row_keys(rows.X, rows.y), rows.weight)
-        validation = given and fingerprint(row_keys(given.X, given.y), given.weight)
+        keys = row_keys(rows.X, rows.y)
+        training, validation, self.overlap_ = fingerprint(keys, rows.weight), None, 0.0
+        if given is not None:
+            given_keys = row_keys(given.X, given.y)
+            validation = fingerprint(given_keys, given.weight)
+            self.overlap_ = overlap(given_keys, given.weight, keys[rows.weight > 0])
+        elif held is not None:
+            self.overlap_ = overlap(keys, held, keys[rows.weight > held])
         learnt = [training, self.fingerprints_["in-sample"] if warm else None]
         if warm and (training, holdout) != (self.fingerprints_["in-sample"], self.holdout_):
             holdout = None
@@ -138,15 +152,13 @@ class Boosted(CertifiedEstimator):
     def _on_training(self, rows: Labelled, held: Array | None, workers: Workers) -> Certificate:
         if held is None:
             return self._measure(rows, "in-sample", workers)
-        shared = ((held > 0) & (held < rows.weight)).any()
-        return self._measure(rows.where(held), "validation", workers, _HAVE_COPIES * bool(shared))
+        return self._measure(rows.where(held), "validation", workers)
 
-    def _measure(
-        self, rows: Labelled, source: Source, workers: Workers, caveat: str = ""
-    ) -> Certificate:
+    def _measure(self, rows: Labelled, source: Source, workers: Workers) -> Certificate:
         rows, loss = rows.where(rows.weight), self._loss()
         losses = loss.multiple * loss.per_row(rows.y, self._sum_trees(rows.X, workers).T)
-        details = {"note": f"{_CHOSE_THE_END} {caveat}".rstrip()} if source == "validation" else {}
+        caveat = _HAVE_COPIES.format(self.overlap_) if self.overlap_ >= _OVERLAP_TO_MENTION else ""
+        details = {"note": _CHOSE_THE_END + caveat} if source == "validation" else {}
         return mean_estimate(losses, rows.weight, loss.metric, source, **details)
 
     def _sum_trees(self, X: Matrix, workers: Workers) -> Array:
@@ -188,13 +200,14 @@ class Boosted(CertifiedEstimator):
         match vars(self):
             case {
                 "seed_": int(),
+                "overlap_": float(),
                 "loss_": (str(), float() | None),
                 "fingerprints_": {"in-sample": str(), "validation": str() | None},
                 "holdout_": None | (float(), int()) as holdout,
             } if holdout is None or (0 < holdout[0] < 1 and 2 <= holdout[1] <= BYTE_BINS):
                 self._loss()
             case _:
-                raise ValueError("seed_, loss_, fingerprints_ or holdout_ is missing or wrong")
+                raise ValueError("seed_, overlap_, loss_, fingerprints_ or holdout_ is wrong")
 
     def _wanted_loss(self) -> tuple[str, float | None]:
         """The loss's name and quantile, from the parameters."""

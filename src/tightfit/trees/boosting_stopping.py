@@ -59,6 +59,13 @@ def held_weight(rows: Labelled, codes: Array, by_class: bool, share: float, seed
     return np.asarray(held * (rows.weight / np.maximum(counts, 1)))
 
 
+def overlap(keys: Array, weight: Array, learnt: Array) -> float:
+    """The share of the weight in rows whose keys are among those `learnt`."""
+    keys, weight, learnt = keys[weight > 0], weight[weight > 0], np.sort(learnt)
+    nearest = learnt.take(np.searchsorted(learnt, keys), mode="clip")
+    return float(np.average(nearest == keys, weights=weight))
+
+
 def mean_loss(loss: Loss, y: Array, scores: Array, weight: Array, workers: Workers) -> float:
     """The weighted mean loss of scores with a row for each output."""
 
