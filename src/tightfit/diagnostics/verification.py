@@ -42,7 +42,8 @@ def verify(
         A fitted model: one of tightfit's, or one of scikit-learn's that has a known objective. In a
         Pipeline the last step is checked, on what the earlier steps make of X.
     X, y, sample_weight
-        The data that the model should be optimal for, in any row order.
+        The data that the model should be optimal for, in any row order. For an agent or a
+        solution of `tightfit.rl`, X is the MDP; an agent also takes an environment.
     tol : float, optional
         What the certificate's value has to reach. By default, the model's own `tol`. In
         scikit-learn's models that means something else, so they get 1e-6, or 1e-4 for SVMs.
@@ -59,6 +60,11 @@ def verify(
                 X = step.transform(X)
         model = model.steps[-1][1]
     tol = None if tol is None else check_tol(tol)
+    if hasattr(model, "_certify_on"):
+        if y is not None or sample_weight is not None:
+            raise TypeError("An agent or a solution is verified on an MDP or environment alone.")
+        verdict: Certificate = model._certify_on(X, tol)
+        return verdict
     if isinstance(model, CertifiedEstimator):
         check_is_fitted(model)
         return model._certify(X, y, sample_weight, tol)

@@ -59,7 +59,7 @@ class _Encoder:
             return {"type": "certificate", "fields": self._named(record)}
         if type(value) is Pipeline:
             return self._pipeline(value)
-        if type(value) is rules.storable_class(type(value).__name__):
+        if type(value) is rules.storable_class(rules.stored_name(type(value))):
             return self._model(value)
         raise self._refusal(_describe(value))
 
@@ -100,7 +100,7 @@ class _Encoder:
     def _model(self, model: Any) -> Any:
         node = {
             "type": "model",
-            "class": type(model).__name__,
+            "class": rules.stored_name(type(model)),
             "parameters": self._named(model.get_params(deep=False)),
             # scikit-learn has no public way to read what `set_output` chose.
             "output": getattr(model, "_sklearn_output_config", {}).get("transform"),

@@ -1,6 +1,7 @@
 """What a model file may hold. Saving and loading apply the same rules."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from tightfit.core.names import PUBLIC_NAMES, resolve
 from tightfit.core.state import Storable
 
 MAX_DEPTH = 50
+
+# The classes that a file may name besides those of `PUBLIC_NAMES`, each with its namespace.
+NAMESPACE_CLASSES = ("rl.MDP",)
 
 SCALAR_TYPES: dict[str, type[np.generic]] = {
     "bool": np.bool_,
@@ -30,8 +34,18 @@ BIT_GENERATORS: dict[str, Any] = {
 
 def storable_class(name: str) -> Any:
     """The public class called `name` if it can be stored, else None. No other is looked up."""
+    if name in NAMESPACE_CLASSES:
+        namespace, _, inner = name.partition(".")
+        return getattr(import_module(f"tightfit.{namespace}"), inner)
     found = resolve(name) if name in PUBLIC_NAMES else None
     return found if isinstance(found, type) and issubclass(found, Storable) else None
+
+
+def stored_name(model_class: type) -> str:
+    """What a file calls this class."""
+    package = model_class.__module__.removeprefix("tightfit.").partition(".")[0]
+    qualified = f"{package}.{model_class.__name__}"
+    return qualified if qualified in NAMESPACE_CLASSES else model_class.__name__
 
 
 def is_fitted(model: Any) -> bool:

@@ -1,0 +1,43 @@
+"""Markov decision processes: planning with error bounds, and tabular agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tightfit.rl.builders import gambler as gambler
+    from tightfit.rl.builders import gridworld as gridworld
+    from tightfit.rl.builders import random_walk as random_walk
+    from tightfit.rl.mdp import MDP as MDP
+    from tightfit.rl.planning import Solution as Solution
+    from tightfit.rl.planning import certify as certify
+    from tightfit.rl.planning import evaluate_policy as evaluate_policy
+    from tightfit.rl.planning import policy_iteration as policy_iteration
+    from tightfit.rl.planning import solve as solve
+    from tightfit.rl.planning import value_iteration as value_iteration
+    from tightfit.rl.policy_problem import DivergenceError as DivergenceError
+
+# Names load lazily, so that planning does not wait for what only agents need.
+_MODULES = {
+    "DivergenceError": "policy_problem",
+    "MDP": "mdp",
+    "Solution": "planning",
+    "certify": "planning",
+    "evaluate_policy": "planning",
+    "gambler": "builders",
+    "gridworld": "builders",
+    "policy_iteration": "planning",
+    "random_walk": "builders",
+    "solve": "planning",
+    "value_iteration": "planning",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tightfit.rl' has no attribute {name!r}")
+    return getattr(import_module(f"tightfit.rl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,129 @@
+"""Discount 1: improve a policy that ends, and look for a ceiling that proves it optimal.
+
+Where actions without reward can be repeated for ever, stopping there counts as one more action.
+"""
+
+import numpy as np
+
+from tightfit.core.progress import Progress
+from tightfit.core.types import Array
+from tightfit.rl.bellman_problem import advantages
+from tightfit.rl.episodic_problem import endings
+from tightfit.rl.graph import can_reach, end_components, mixture, steps_to
+from tightfit.rl.mdp import MDP
+from tightfit.rl.mdp_inputs import EPS
+from tightfit.rl.policy_problem import DivergenceError, Evaluation, as_probabilities, evaluate
+
+_CEILING_ATTEMPTS = 4
+_CEILING_ITERATIONS = 10_000
+
+
+class EpisodicSolver:
+    """Policy iteration with up to `sweeps` of value iteration between exact evaluations."""
+
+    def __init__(self, mdp: MDP, sweeps: int, progress: Progress) -> None:
+        self._mdp, self._sweeps, self._progress = mdp, sweeps, progress
+        self._idle, self._component = end_components(mdp.P, mdp.available & (mdp.R == 0))
+        self._may_stop, self._stop = self._idle.any(axis=1), mdp.n_actions
+        self._states = np.arange(mdp.n_states)
+
+    def solve(self, tol: float, max_iter: int) -> tuple[Array, Array, int]:
+        """A policy, a candidate for the ceiling, and the number of iterations."""
+        policy, found, n_iter = self._improve(self._first_policy(), self._mdp.R, max_iter)
+        ceiling = self._ceiling(policy, found, tol) if n_iter < max_iter else found.values
+        return np.where(policy == self._stop, self._idle.argmax(axis=1), policy), ceiling, n_iter
+
+    def _first_policy(self) -> Array:
+        """Head for a terminal state, or else for the next best place to stop."""
+        mdp, P = self._mdp, self._mdp.P
+        policy, links = np.full(mdp.n_states, -1), mixture(P, mdp.available)
+        for targets in (mdp.terminal, endings(mdp) & self._may_stop, self._may_stop):
+            policy[targets & (policy < 0)] = self._stop
+            distance = steps_to(policy >= 0, links)
+            ahead = np.minimum(distance, mdp.n_states)
+            nearest = np.minimum.reduceat(ahead[P.indices], P.indptr[:-1]).reshape(mdp.R.shape)
+            nears = mdp.available & (nearest < distance[:, None])
+            choice = np.where(nears, (P @ ahead).reshape(mdp.R.shape), np.inf).argmin(axis=1)
+            policy = np.where((policy < 0) & np.isfinite(distance), choice, policy)
+            if policy.min() >= 0:
+                return policy
+        raise DivergenceError(
+            f"The values diverge: from state {policy.argmin()} no policy ends, and rewards never "
+            "stop. Give the MDP terminal states that can be reached, or a discount below 1."
+        )
+
+    def _improve(
+        self, policy: Array, rewards: Array, max_iter: int
+    ) -> tuple[Array, Evaluation, int]:
+        n_iter, seen = 0, set()
+        while True:
+            seen.add(hash(policy.tobytes()))
+            found = evaluate(self._mdp, as_probabilities(policy, self._stop), rewards)
+            if n_iter >= max_iter:
+                return policy, found, n_iter
+            noise = 2 * found.residual + 4 * EPS * abs(found.values).max()
+            better, values = policy, found.values
+            for _ in range(min(self._sweeps, max_iter - n_iter)):
+                better, rise = self._greedy(better, values, rewards, noise)
+                values, n_iter = values + rise, n_iter + 1
+                self._progress.update(f"iteration {n_iter}, values rose by {rise.max():.2g}")
+                if rise.max() <= noise:
+                    break
+            if self._trapped(better).any():
+                better = self._surely_better(policy, found, rewards, noise)
+            if hash(better.tobytes()) in seen:
+                return policy, found, n_iter
+            policy = better
+
+    def _surely_better(
+        self, policy: Array, found: Evaluation, rewards: Array, noise: float
+    ) -> Array:
+        """Change only what rounding cannot explain. A loop that this closes gains on each round."""
+        margin = 2 * (found.bounds.high - found.bounds.low).max() + 4 * noise
+        better, _ = self._greedy(policy, found.values, rewards, margin)
+        trapped = self._trapped(better)
+        if trapped.any():
+            raise DivergenceError(
+                f"The values diverge: from state {trapped.argmax()} a policy can collect rewards "
+                "for ever. Use a discount below 1."
+            )
+        return better
+
+    def _greedy(
+        self, policy: Array, values: Array, rewards: Array, margin: float
+    ) -> tuple[Array, Array]:
+        """The policy with the actions replaced that lose by over `margin`, and its advantages."""
+        stopping = np.where(self._may_stop, -values, -np.inf)
+        advantage = np.column_stack([advantages(self._mdp, values, rewards).value, stopping])
+        best = advantage.argmax(axis=1)
+        beaten = advantage[self._states, best] > advantage[self._states, policy] + margin
+        policy = np.where(beaten, best, policy)
+        return policy, advantage[self._states, policy]
+
+    def _trapped(self, policy: Array) -> Array:
+        chain = mixture(self._mdp.P, as_probabilities(policy, self._stop))
+        return ~can_reach(policy == self._stop, chain)
+
+    def _ceiling(self, policy: Array, found: Evaluation, tol: float) -> Array:
+        """The optimal values when each step earns a small bonus, and so has that much slack."""
+        ceiling, bonus = found.values, tol / 8 / max(1, found.steps.max())
+        for _ in range(_CEILING_ATTEMPTS):
+            rewards = self._mdp.R + bonus * ~self._idle
+            try:
+                _, raised, _ = self._improve(policy, rewards, _CEILING_ITERATIONS)
+            except DivergenceError:
+                # Some loop costs less than its bonus.
+                bonus /= 100
+                continue
+            ceiling = self._levelled(raised.values)
+            excess = (ceiling - found.values).max()
+            if not excess > tol / 2:
+                break
+            bonus *= tol / 8 / excess
+        return ceiling
+
+    def _levelled(self, values: Array) -> Array:
+        """States that reach each other for nothing get exactly the same value."""
+        tops = np.zeros(self._component.max() + 1)
+        np.maximum.at(tops, self._component, values)
+        return np.where(self._may_stop, tops[self._component], values)

@@ -1,0 +1,202 @@
+"""Solving an MDP, and checking values and policies from anywhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.estimator import NotCertifiedWarning, warn
+from tightfit.core.parameters import check_integer, check_max_iter, check_tol
+from tightfit.core.progress import Progress
+from tightfit.core.types import Array, Data
+from tightfit.rl import discounted_solver, verdict_problem
+from tightfit.rl.bellman_problem import Interval, advantages, fixed_point_bounds
+from tightfit.rl.episodic_problem import is_ceiling
+from tightfit.rl.episodic_solver import EpisodicSolver
+from tightfit.rl.graph import mixture
+from tightfit.rl.mdp import MDP, check_mdp
+from tightfit.rl.mdp_inputs import EPS, policy_table
+from tightfit.rl.policy_problem import DivergenceError, as_probabilities, evaluate
+
+DEFAULT_TOL = 1e-6
+_MAX_ITER = 1_000_000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution:
+    """An MDP's optimal values and policy.
+
+    Attributes
+    ----------
+    values : array (states,)
+    q : array (states, actions)
+        One backup of `values`; −∞ for an unavailable action.
+    policy : array (states,)
+        An action for each state.
+    certificate : Certificate
+    n_iter : int
+    """
+
+    values: Array
+    q: Array
+    policy: Array
+    certificate: Certificate
+    n_iter: int
+
+    def __repr__(self) -> str:
+        return f"Solution for {len(self.values):,} states. {self.certificate}"
+
+    def _certify_on(self, mdp: MDP, tol: float | None) -> Certificate:
+        tol = tol or self.certificate.tol or DEFAULT_TOL
+        return certify(mdp, self.values, self.policy, tol=tol)
+
+
+class _Method(NamedTuple):
+    name: str
+    discounted: Callable[[MDP, float, int, Progress], tuple[Array, int]]
+    episodic_sweeps: int
+
+
+_VALUE_ITERATION = _Method("value_iteration", discounted_solver.value_iteration, 1000)
+_POLICY_ITERATION = _Method("policy_iteration", discounted_solver.policy_iteration, 1)
+_FASTEST = _Method("solve", discounted_solver.modified_policy_iteration, 30)
+
+
+def solve(
+    mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
+) -> Solution:
+    """Optimal values and an optimal policy, by the fastest method here.
+
+    Parameters
+    ----------
+    tol : float
+        An absolute bound on the error of any state's value, and on what the policy loses there.
+    max_iter : int
+        The most backups; a million by default.
+
+    Raises
+    ------
+    DivergenceError
+        The discount is 1, and some state's optimal value is not finite.
+    """
+    return _solution(_FASTEST, mdp, tol, max_iter, verbose)
+
+
+def value_iteration(
+    mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
+) -> Solution:
+    """Repeat v(s) ← maxₐ r(s, a) + γ·Σ p(s′|s, a)·v(s′). Arguments as for `solve`."""
+    return _solution(_VALUE_ITERATION, mdp, tol, max_iter, verbose)
+
+
+def policy_iteration(
+    mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
+) -> Solution:
+    """Evaluate a policy exactly and improve it, keeping tied actions. Arguments as for `solve`."""
+    return _solution(_POLICY_ITERATION, mdp, tol, max_iter, verbose)
+
+
+def evaluate_policy(mdp: MDP, policy: Data, *, sweeps: int | None = None) -> Array:
+    """The value of each state under `policy`: an action for each state, or probabilities.
+
+    With `sweeps`, the values after that many synchronous sweeps from zero.
+    """
+    table = policy_table(policy, check_mdp(mdp).available, mdp.terminal)
+    if sweeps is not None:
+        chain, rewards = mixture(mdp.P, table), (table * mdp.R).sum(axis=1)
+        values = np.zeros(mdp.n_states)
+        for _ in range(check_integer("sweeps", sweeps, at_least=0)):
+            values = rewards + mdp.discount * (chain @ values)
+        return values
+    found = evaluate(mdp, table)
+    if found.diverges.any():
+        raise DivergenceError(
+            f"The values diverge: from state {found.diverges.argmax()} this policy may never end, "
+            "while its rewards go on. Use a policy that ends, or a discount below 1."
+        )
+    error = (found.bounds.high - found.bounds.low).max() / 2
+    if not error <= DEFAULT_TOL * max(abs(found.values).max(), abs(mdp.R).max()):
+        message = f"The policy runs so long that rounding may put its values off by {error:.2g}."
+        warn(message, NotCertifiedWarning)
+    return found.values
+
+
+def certify(
+    mdp: MDP, values: Data = None, policy: Data = None, *, tol: float = DEFAULT_TOL
+) -> Certificate:
+    """Whether values, a policy or both, from any source, are within `tol` of optimal everywhere."""
+    mdp, tol = check_mdp(mdp), check_tol(tol)
+    if values is None and policy is None:
+        raise ValueError("certify needs values, a policy or both.")
+    if values is not None:
+        values = np.asarray(values, np.float64)
+        if values.shape != (mdp.n_states,):
+            raise ValueError(f"values must have the shape ({mdp.n_states},); got {values.shape}.")
+    if policy is not None:
+        policy = policy_table(policy, mdp.available, mdp.terminal)
+    best = optimum_bounds(mdp, tol)
+    earned = best if policy is None else evaluate(mdp, policy).bounds
+    return verdict_problem.everywhere(mdp, best, tol, values, policy, earned)
+
+
+def optimum_bounds(mdp: MDP, tol: float) -> Interval:
+    """Proven bounds on the optimal values, tight enough to judge by `tol` if rounding allows."""
+    share = 0.01 if mdp.discount < 1 else 0.5
+    return _plan(_FASTEST, mdp, share * min(tol, DEFAULT_TOL), _MAX_ITER, Progress()).best
+
+
+class _Plan(NamedTuple):
+    values: Array
+    q: Array
+    policy: Array
+    earned: Interval
+    best: Interval
+    n_iter: int
+
+
+def _plan(method: _Method, mdp: MDP, tol: float, max_iter: int, progress: Progress) -> _Plan:
+    """Run a solver, and have the checkers bound what it found."""
+    if mdp.discount < 1:
+        values, n_iter = method.discounted(mdp, tol, max_iter, progress)
+        backup = advantages(mdp, values)
+        policy = backup.value.argmax(axis=1)
+        change = backup.of_policy(as_probabilities(policy, mdp.n_actions))
+        earned = fixed_point_bounds(mdp, values, change)
+        best = fixed_point_bounds(mdp, values, backup.of_best())
+    else:
+        solver = EpisodicSolver(mdp, method.episodic_sweeps, progress)
+        policy, ceiling, n_iter = solver.solve(tol, max_iter)
+        values, earned, *_ = evaluate(mdp, as_probabilities(policy, mdp.n_actions))
+        backup = advantages(mdp, values)
+        high = ceiling if is_ceiling(mdp, ceiling) else np.where(mdp.terminal, 0, np.inf)
+        best = Interval(earned.low, high)
+    return _Plan(values, values[:, None] + backup.value, policy, earned, best, n_iter)
+
+
+def _solution(
+    method: _Method, mdp: MDP, tol: float, max_iter: int | None, verbose: bool
+) -> Solution:
+    mdp, tol, max_iter = check_mdp(mdp), check_tol(tol), check_max_iter(max_iter, _MAX_ITER)
+    progress = Progress(method.name, verbose)
+    plan = _plan(method, mdp, tol, max_iter, progress)
+    table = as_probabilities(plan.policy, mdp.n_actions)
+    certificate = verdict_problem.everywhere(mdp, plan.best, tol, plan.values, table, plan.earned)
+    progress.say(certificate)
+    if not certificate.ok:
+        advice = "Raise max_iter." if plan.n_iter >= max_iter else _advice(mdp, plan, certificate)
+        warn(f"{method.name} is not certified. {certificate} {advice}", NotCertifiedWarning)
+    return Solution(plan.values, plan.q, plan.policy, certificate, plan.n_iter)
+
+
+def _advice(mdp: MDP, plan: _Plan, certificate: Certificate) -> str:
+    if not certificate.details.get("ends", True):
+        return "Idling for ever beats every way of ending. Use a discount below 1."
+    rounding = (
+        f"Values of this size are rounded by {EPS * abs(plan.values).max():.1g} at each step, "
+        "which adds up over the horizon: raise tol."
+    )
+    if mdp.discount < 1:
+        return rounding
+    return f"{rounding} If the rewards around some loop cancel, use a discount below 1."

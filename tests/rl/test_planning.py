@@ -1,0 +1,176 @@
+import json
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from tests.rl.oracles import CLIFF, linear_program, policy_values, random_mdp
+from tightfit import NotCertifiedWarning, rl, verify
+from tightfit.core.deadline import OutOfTimeError, time_limit
+from tightfit.rl.episodic_problem import is_ceiling
+
+each_solver = pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration])
+
+
+@pytest.fixture(scope="module")
+def book(reference):
+    return json.loads((reference / "sutton_barto.json").read_text())
+
+
+def deterministic(targets, R, discount=1, **options):
+    return rl.MDP(np.eye(len(targets))[np.array(targets)], R, discount, **options)
+
+
+@each_solver
+def test_the_books_optimal_values(book, solver):
+    case, jumps = book["gridworld_5x5"], {"A": ("a", 10), "B": ("b", 5)}
+    text = ".A.B.\n.....\n...b.\n.....\n.a..."
+    grid = rl.gridworld(text, 0.9, step_reward=0, bump_reward=-1, jumps=jumps)
+    assert_allclose(solver(grid).values, np.ravel(case["v_optimal"]), atol=case["atol"])
+    values = rl.evaluate_policy(grid, np.full((25, 4), 0.25))
+    assert_allclose(values, np.ravel(case["v_random"]), atol=case["atol"])
+
+    for allow_zero in (False, True):
+        solution = solver(rl.gambler(allow_zero=allow_zero))
+        assert solution.policy[50] == book["gambler"]["optimal_stake"]["50"]
+        assert solution.policy[1:100].min() > 0
+        for capital, value in book["gambler"]["derived_not_printed"]["v"].items():
+            assert solution.values[int(capital)] == pytest.approx(value, abs=1e-12)
+
+    best = book["cliff_walking"]["derived_not_printed"]["optimal_return"]
+    assert solver(rl.gridworld(CLIFF)).values[36] == pytest.approx(best)
+
+
+def test_the_books_policy_evaluations(book):
+    case, grid = book["gridworld_4x4"], rl.gridworld("G...\n....\n....\n...G")
+    uniform = np.full((16, 4), 0.25)
+    assert_allclose(rl.evaluate_policy(grid, uniform), np.ravel(case["v_random"]))
+    for k, values in case["v_random_after_k_sweeps"].items():
+        found = rl.evaluate_policy(grid, uniform, sweeps=int(k))
+        assert_allclose(found, np.ravel(values), atol=case["atol"])
+    assert_allclose(rl.evaluate_policy(rl.random_walk(), [0] * 7)[1:6], book["random_walk"]["v"])
+
+
+@each_solver
+@pytest.mark.parametrize("discount", [0, 0.5, 0.95, 0.999, 1])
+def test_bounds_hold_against_a_linear_program(solver, discount):
+    for seed in range(4):
+        mdp = random_mdp(seed, discount)
+        optimum = linear_program(mdp)
+        for options in ({"max_iter": 0}, {"max_iter": 2}, {"tol": 0.5}, {}):
+            with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+                solution = solver(mdp, **options)
+            proof, slack = solution.certificate, 1e-9
+            assert proof.ok or "max_iter" in options
+            assert abs(solution.values - optimum).max() <= proof.details["value_error"] + slack
+            earned = policy_values(mdp, solution.policy)
+            assert (optimum - earned).max() <= proof.details["policy_loss"] + slack
+            assert proof.primal - slack <= mdp.start @ earned
+            assert mdp.start @ optimum <= proof.dual + slack
+        assert_allclose(solution.q.max(axis=1), optimum, atol=2e-6)
+        assert (np.isinf(solution.q) == ~mdp.available).all()
+
+
+@each_solver
+def test_a_small_span_is_not_taken_for_convergence(solver):
+    solution = solver(rl.MDP(np.full((2, 1, 2), 0.5), [[1], [2]], 0.99))
+    assert_allclose(solution.values, [149.5, 150.5], atol=1e-6, rtol=0)
+
+
+def test_a_zero_residual_proves_nothing_at_discount_one():
+    mdp, ones = rl.gambler(allow_zero=True), np.r_[0, np.ones(99), 0]
+    assert rl.certify(mdp, ones).status == "refuted"
+    assert rl.certify(mdp, np.ones(101)).status == "refuted"
+    timid = rl.certify(mdp, rl.solve(mdp).values, np.zeros(101, int))
+    assert (timid.status, timid.details["ends"]) == ("refuted", False)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_edits_and_other_models_are_refuted(discount):
+    mdp = random_mdp(1, discount)
+    solution = rl.solve(mdp)
+    assert verify(solution, mdp).ok
+    assert verify(solution, random_mdp(1, 0.8)).status == "refuted"
+    worst = np.where(mdp.available, solution.q, np.inf).argmin(axis=1)
+    assert not rl.certify(mdp, policy=worst).ok
+    solution.values[3] += 1e-5
+    assert verify(solution, mdp).details["state"] == 3
+    for value in (np.nan, np.inf):
+        solution.values[3] = value
+        assert not verify(solution, mdp).ok
+
+
+def test_the_checker_refuses_false_ceilings():
+    mdp = rl.gambler(allow_zero=True)
+    assert not is_ceiling(mdp, rl.solve(mdp).values * (1 - 1e-9))
+    # It solves the Bellman equation, but staying put for ever earns 0.
+    stay_or_pay = deterministic([[0, 1], [1, 1]], [[0, -1], [0, 0]], terminal=[1])
+    assert not is_ceiling(stay_or_pay, np.array([-0.5, 0]))
+    assert is_ceiling(stay_or_pay, np.zeros(2))
+    with pytest.warns(NotCertifiedWarning, match="may never end"):
+        assert rl.solve(stay_or_pay).values[0] == 0
+
+
+@each_solver
+def test_divergence_is_reported(solver):
+    for gain in (1, 1e-9):
+        with pytest.raises(rl.DivergenceError, match="state 0 a policy can collect"):
+            solver(deterministic([[0, 1], [1, 1]], [[gain, 5], [0, 0]], terminal=[1]))
+    with pytest.raises(rl.DivergenceError, match="state 0 no policy ends"):
+        solver(rl.gridworld(".#.G"))
+    with pytest.raises(rl.DivergenceError, match="may never end"):
+        rl.evaluate_policy(rl.gridworld("..G"), [3, 1, 0])
+
+
+def test_rewards_that_cancel_around_a_loop_are_undecided():
+    mdp = deterministic([[1, 2], [0, 2], [2, 2]], [[1, 0], [-1, 0], [0, 0]], terminal=[2])
+    with pytest.warns(NotCertifiedWarning, match="cancel"):
+        assert rl.solve(mdp).certificate.status == "undecided"
+
+
+@each_solver
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_ties_and_free_loops(solver, discount):
+    lake = rl.gridworld(
+        "S...\n.H.H\n...H\nH..G", discount, step_reward=0, rewards={"G": 1}, slip=1 / 3
+    )
+    for mdp in (lake, rl.gambler(20, 0.5, discount, allow_zero=True)):
+        assert_allclose(solver(mdp).values, linear_program(mdp), atol=1e-6)
+    assert rl.policy_iteration(lake).n_iter < 15
+
+
+def test_an_absorbing_state_need_not_be_declared():
+    assert_allclose(rl.solve(deterministic([[1], [2], [2]], [[-1], [-2], [0]])).values, [-3, -2, 0])
+
+
+def test_a_tolerance_below_rounding_ends_undecided():
+    mdp = random_mdp(0, 0.99)
+    large = rl.MDP(mdp.P, mdp.R * 1e12, 0.99)
+    with pytest.warns(NotCertifiedWarning, match="raise tol"):
+        assert rl.solve(large).n_iter < 1000
+    assert rl.solve(large, tol=100).certificate.ok
+
+
+@pytest.mark.parametrize("discount", [0.99, 0.9999, 1])
+def test_larger_problems_by_every_route(discount):
+    grid = rl.gridworld(["." * 25] * 24 + ["." * 24 + "G"], discount, slip=0.1)
+    solution = rl.solve(grid)
+    assert_allclose(solution.values, policy_values(grid, solution.policy), atol=1e-6, rtol=0)
+    rng, n = np.random.default_rng(0), 600
+    P = sparse.csr_array(
+        (np.full(6 * n, 1 / 3), rng.integers(n, size=6 * n), np.arange(0, 6 * n + 1, 3))
+    )
+    mixing = rl.MDP(P, -rng.random((n, 2)), discount, terminal=np.arange(30))
+    solution = rl.policy_iteration(mixing)
+    assert_allclose(solution.values, policy_values(mixing, solution.policy), atol=1e-9, rtol=0)
+
+
+def test_progress_limits_and_deadline(capsys):
+    mdp = random_mdp(1, 0.99)
+    with pytest.warns(NotCertifiedWarning, match="Raise max_iter"):
+        rl.value_iteration(mdp, max_iter=1, verbose=True)
+    assert "iteration 0" in capsys.readouterr().err
+    with time_limit(0), pytest.raises(OutOfTimeError):
+        rl.solve(mdp)
