@@ -17,11 +17,12 @@ import tightfit
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.process import Usage, in_fresh_process
 
-# Estimators that take a matrix of numbers.
+# These take no matrix of numbers.
+_OTHER_INPUTS = ("Posterior", "TableEncoder", "Word2Vec")
 _MODELS = [
     name
     for name in tightfit.__all__
-    if hasattr(getattr(tightfit, name), "fit") and name not in ("TableEncoder", "Word2Vec")
+    if hasattr(getattr(tightfit, name), "fit") and not name.endswith(_OTHER_INPUTS)
 ]
 _COMPILE_SECONDS = 10
 _COMMAND_SECONDS = 60

@@ -45,11 +45,15 @@ class Comparison:
     plan: Plan
     scores: dict[str, Score]
     baseline: Score
-    best: Candidate
+    winner: Trial
     settings: dict[str, Any]
     holdout: Holdout | None
     pipeline: Pipeline
     notes: list[str]
+
+    @property
+    def best(self) -> Candidate:
+        return self.winner.candidate
 
 
 def compare(
@@ -90,7 +94,7 @@ def compare(
             plan,
             scores,
             baseline,
-            winner.candidate,
+            winner,
             settings,
             holdout,
             pipeline,

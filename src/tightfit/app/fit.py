@@ -17,6 +17,7 @@ _MODEL_NAMES = ", ".join(candidate.name for candidate in CANDIDATES)
 
 
 def fit(
+    context: typer.Context,
     table: options.TablePath,
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
     model: Annotated[
@@ -24,6 +25,9 @@ def fit(
         typer.Option(metavar="NAME", help=f"Try only this model; may be repeated. {_MODEL_NAMES}."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the winner here.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page about the run.")
+    ] = None,
     task: Annotated[
         Literal["classification", "regression"] | None,
         typer.Option("--task", metavar="TASK", help="classification or regression."),
@@ -70,6 +74,9 @@ def fit(
     asked_metric = None if metric is None else metrics.named(metric)
     asked: list[Candidate | Metric] = [*asked_models, *([asked_metric] if asked_metric else [])]
     options.check_out(out, table)
+    options.check_out(report, table, option="--report")
+    if out and report and out.resolve() == report.resolve():
+        raise ValueError("--out and --report name the same file. Give each its own.")
 
     from tightfit.app import comparison, dataset, folds, scoring, summary, trial
     from tightfit.storage.model_file import save
@@ -120,6 +127,11 @@ def fit(
         console.show("", *summary.score_table(result), "")
         console.show(*summary.choice(result), *summary.proof(result))
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
+    if report is not None:
+        from tightfit.app.report import page
+
+        page.write(report, data, result, [*plan.notes, *skipped, *cautions], context)
+        note(f"Wrote the report to {report}.")
 
 
 def _check_task(asked: Sequence[Candidate | Metric], task: str, target: str) -> None:

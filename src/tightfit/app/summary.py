@@ -22,7 +22,7 @@ def describe_task(data: Dataset) -> str:
 
 def figure(value: float, metric: Metric) -> str:
     """A score to three decimals, or an error in the target's unit to five digits."""
-    return format(value, ".3f" if metric.higher_is_better else ".5g")
+    return format(value, "z.3f" if metric.higher_is_better else ".5g")
 
 
 def score_heading(comparison: Comparison) -> str:

@@ -1,0 +1,1 @@
+"""`tightfit fit --report`: one HTML page that needs no other file."""
