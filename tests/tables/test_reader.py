@@ -1,5 +1,6 @@
 import csv
 import io
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tightfit import read_table
+from tightfit.tables import bulk
+from tightfit.tables.files import read_cells
 
 CLEAN = "city,price,count\nNew York,1250.5,3\nOslo,-2.25,\nLima,7,12000\nOslo,0.5,4\n"
 EXPECTED = {
@@ -80,6 +83,7 @@ def test_reads_like_the_clean_file(read, content):
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "Line 1 holds numbers"),
         ("a,b\nkg,cm\n1,2\n3,4\n5,6\n", "Line 2 looks like a second line"),
+        ("a,b,c\n,$,\nx,1,2\ny,3,4\n", "Line 2 looks like a second line"),
         ('a,b\n"1,234",x\n"2,500",y\n', "column 'a', '1,234'.*--decimal"),
         ("a,b\n1,x\n2,é\n".encode("cp1252"), "line 3.*--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
@@ -155,3 +159,26 @@ def test_published_tables(reference, name, shape, column, first, missing):
     assert table.shape == shape
     assert table[column].dtype in (pl.Float64, pl.Int64)
     assert (table[column][0], table[column].null_count()) == (first, missing)
+
+
+CELLS = ["1", " a ", "", "NA", '"x,""y"""', '""', ' "q"', '"two\nlines"', "b", "1,2", 'c"d']
+
+
+@given(
+    rows=st.lists(st.tuples(st.sampled_from(CELLS), st.sampled_from(CELLS)), max_size=6),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
+    path = tmp_path_factory.mktemp("tables") / "long.csv"
+    lines = ["a,b", *["1,2"] * 3, *map(",".join, rows), *["3,4"] * 3]
+    path.write_bytes(end.join(lines).encode())
+
+    def read(cells_per_batch):
+        with mock.patch.object(bulk, "_CELLS_PER_BATCH", cells_per_batch):
+            try:
+                cells = read_cells(path, separator=",", header_line=1, keep_gaps=True)
+            except ValueError as error:
+                return str(error)
+        return cells.frame.rows(), cells.lines.to_list(), cells.notes
+
+    assert read(2) == read(4) == read(1000)

@@ -9,7 +9,7 @@ import polars as pl
 
 from tightfit.tables import layout
 from tightfit.tables.layout import Record
-from tightfit.tables.text import literal_name, tidy, trim
+from tightfit.tables.text import literal_name, tidy_frame, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000
@@ -39,16 +39,33 @@ def from_rows(
     *,
     header_given: bool,
     keep_gaps: bool,
+    in_bulk: Callable[[list[str], int], Iterable[pl.DataFrame]] = lambda names, line: (),
 ) -> Cells:
-    """The table whose first filled rows are `top`. `rows_from(line)` gives all rows from a line."""
-    check_width(layout.usual_width(top))
+    """The table whose first filled rows are `top`. `rows_from(line)` gives all rows from a line.
+
+    `in_bulk(names, line)` may give some of them faster: from that line on, a line each.
+    """
+    check_width(max(len(row.cells) for row in top))
     header = top[0] if header_given else layout.find_header(top)
     notes = []
     if titles := [row.line for row in top if row.line < header.line]:
         notes.append(f"Skipped {on_lines(titles)}, above the column names.")
-    below = islice(rows_from(header.line), 1, None)
-    body = _Body(header, layout.usual_width(top), keep_gaps).rows(below, notes)
-    return _without_total(_collect(body, header, notes))
+    names = _column_names(header)
+    first = next((row.line for row in islice(rows_from(header.line), 1, 2)), None)
+    if first is None:
+        return Cells(pl.DataFrame(), pl.Series(), notes)
+    batches = [_tidied(batch, names) for batch in in_bulk(header.cells, first)]
+    lines = list(range(first, first + sum(map(len, batches))))
+    body = _Body(header, layout.usual_width(top), keep_gaps)
+    rows = body.rows(rows_from(first + len(lines)), notes)
+    schema = dict.fromkeys(names, pl.String)
+    while batch := list(islice(rows, max(100, _CELLS_PER_BATCH // len(names)))):
+        lines.extend(row.line for row in batch)
+        frame = pl.DataFrame([row.cells for row in batch], schema=schema, orient="row")
+        batches.append(_tidied(frame, names))
+    columns = pl.concat([pl.DataFrame(schema=schema), *batches], rechunk=True)
+    kept = [c for c, name in zip(columns, header.cells, strict=True) if name or c.count()]
+    return _without_total(Cells(pl.DataFrame(kept), pl.Series(lines, dtype=pl.Int64), notes))
 
 
 def check_width(n_columns: int) -> None:
@@ -119,17 +136,9 @@ class _Body:
         )
 
 
-def _collect(rows: Iterator[Record], header: Record, notes: list[str]) -> Cells:
-    names = _column_names(header)
-    schema = dict.fromkeys(names, pl.String)
-    batches = [pl.DataFrame(schema=schema)]
-    lines: list[int] = []
-    while batch := list(islice(rows, max(100, _CELLS_PER_BATCH // len(names)))):
-        lines.extend(row.line for row in batch)
-        batches.append(pl.DataFrame([row.cells for row in batch], schema=schema, orient="row"))
-    columns = [tidy(column) for column in pl.concat(batches, rechunk=True)]
-    kept = [c for c, name in zip(columns, header.cells, strict=True) if name or c.count()]
-    return Cells(pl.DataFrame(kept), pl.Series(lines, dtype=pl.Int64), notes)
+def _tidied(batch: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    batch.columns = names
+    return tidy_frame(batch)
 
 
 def _column_names(header: Record) -> list[str]:
@@ -145,9 +154,11 @@ def _column_names(header: Record) -> list[str]:
 
 def _without_total(cells: Cells) -> Cells:
     """A spreadsheet's closing row of sums is no observation."""
+    if cells.frame.height < 3:
+        return cells
     first = cells.frame.to_series(0)
     totals = first.str.contains(_TOTAL).arg_true().to_list()
-    if len(first) < 3 or totals != [len(first) - 1]:
+    if totals != [len(first) - 1]:
         return cells
     note = f"Skipped line {cells.lines[-1]}, a row of totals."
     return Cells(cells.frame[:-1], cells.lines[:-1], [*cells.notes, note], (note,))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
-from tightfit.tables import layout, typed_files, workbooks
+from tightfit.tables import bulk, layout, typed_files, workbooks
 from tightfit.tables.cells import Cells, from_rows
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -61,7 +61,10 @@ def _read_lines(
         where = "" if first == 1 else f" from line {first} on"
         raise ValueError(f"The table {str(path)!r} is empty{where}.")
     rows_from = partial(layout.records, lines, separator)
-    return from_rows(top, rows_from, header_given=bool(header_line), keep_gaps=keep_gaps)
+    in_bulk = partial(bulk.regular_batches, lines, separator)
+    return from_rows(
+        top, rows_from, header_given=bool(header_line), keep_gaps=keep_gaps, in_bulk=in_bulk
+    )
 
 
 def _read_text(path: Path, encoding: str) -> str:

@@ -17,6 +17,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _ONE_COLUMN = "\x1f"
 _SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_UNIT = re.compile(r"\D*[^\d\s.–—-]\D*")
 
 
 class Record(NamedTuple):
@@ -146,7 +147,10 @@ def _holds_values(cells: list[str], *, below_title: bool) -> bool:
 
 
 def _starts_with_names(body: Sequence[Record]) -> bool:
-    """Whether the first row has words in most of the columns that hold only numbers below it."""
+    """Whether the first row has words in most of the columns that hold only numbers below it.
+
+    Units such as $ and % are not words, but give themselves away by standing alone in their row.
+    """
     if len(body) < 3:
         return False
     columns = zip(*(row.cells for row in body if len(row.cells) == len(body[0].cells)), strict=True)
@@ -155,6 +159,9 @@ def _starts_with_names(body: Sequence[Record]) -> bool:
         for top, *below in columns
         if any(map(_is_number, below)) and all(_is_number(c) or c in MISSING for c in below)
     ]
+    filled = [cell for cell in body[0].cells if cell]
+    if all(cell in tops and _UNIT.fullmatch(cell) and cell not in MISSING for cell in filled):
+        return len(body[0].cells) > 2
     words = [top for top in tops if top not in MISSING and re.search(r"[^\W\d_]", top)]
     words = [word for word in words if not _is_number(word)]
     return len(words) >= 2 and 2 * len(words) > len(tops) and len(set(words)) > 1

@@ -9,10 +9,11 @@ from tightfit.tables.wording import quoted, unreadable
 DECIMAL_MARKS = (".", ",")
 
 _MISSING_AMONG_NUMBERS = ["-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a."]
+_POINT_OR_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 _UNIT = r"[\p{Sc}%]"
 # With this many different numbers a column is a measurement, whatever words are mixed in.
 _MANY_NUMBERS = 11
-_ROWS_THAT_SHOW_A_MARK = 1000
+_ROWS_THAT_SHOW_A_MARK, _COLUMNS_THAT_SHOW_A_MARK = 1000, 200
 
 
 class Numerals:
@@ -21,20 +22,14 @@ class Numerals:
     def __init__(self, text: pl.Series) -> None:
         self.name = text.name
         self._text = text
-        point = text.cast(pl.Float64, strict=False)
-        comma = point.set(text.str.contains(".", literal=True).fill_null(False), None)
-        # The cast settles plain numbers; only the rest go through the slower patterns.
-        unsettled = point.is_null() | text.str.contains(r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$")
-        rows = (unsettled & text.is_not_null()).arg_true()
-        if len(rows):
-            bare = _without_signs(text.gather(rows))
-            point = point.scatter(rows, _read(bare, ".", thousands=","))
-            comma = comma.scatter(rows, _read(bare, ",", thousands="."))
-        self._point, self._comma = _finite(point), _finite(comma)
-        self._either = self._point.fill_null(self._comma)
-        self._units = text.gather(rows).filter(self._either.gather(rows).is_not_null())
-        others = text.filter(self._either.is_null()).drop_nulls()
-        self.words = without_placeholders(others)
+        cast = text.cast(pl.Float64, strict=False)
+        plain = cast.null_count() == text.null_count() and cast.is_finite().all()
+        self._point, self._comma = _read_plain(text, cast) if plain else _read_any(text, cast)
+        self._either = self._point if plain else self._point.fill_null(self._comma)
+        self._units = self.words = text.clear()
+        if not plain:
+            self._units = text.filter(cast.is_null() & self._either.is_not_null())
+            self.words = without_placeholders(text.filter(self._either.is_null()).drop_nulls())
 
     def are_numbers(self) -> bool:
         """Whether this is a column of quantities, perhaps with a few stray words."""
@@ -50,9 +45,8 @@ class Numerals:
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell cannot be read without."""
-        needs_point = self._point.is_not_null() & self._comma.is_null()
-        needs_comma = self._comma.is_not_null() & self._point.is_null()
-        return {mark for mark, cells in ((".", needs_point), (",", needs_comma)) if cells.any()}
+        without = {".": self._comma, ",": self._point}
+        return {mark for mark, read in without.items() if read.count() < self._either.count()}
 
     def settle_mark(self, given: str | None, fallback: str | None) -> str | None:
         """The decimal mark: the `given` one, else what the cells show, else `fallback`.
@@ -91,7 +85,8 @@ class Numerals:
         )
 
     def _mix_units(self) -> bool:
-        return self._units.str.extract(_UNIT, 0).drop_nulls().n_unique() > 1
+        units = self._units
+        return len(units) > 1 and units.str.extract(_UNIT, 0).drop_nulls().n_unique() > 1
 
 
 def without_placeholders(text: pl.Series) -> pl.Series:
@@ -107,7 +102,7 @@ def shared_mark(columns: Iterable[Numerals]) -> str | None:
 
 def table_mark(frame: pl.DataFrame) -> str | None:
     """The decimal mark that a table's first rows show, for columns that do not show it."""
-    head = map(Numerals, frame.head(_ROWS_THAT_SHOW_A_MARK))
+    head = map(Numerals, frame[:_ROWS_THAT_SHOW_A_MARK, :_COLUMNS_THAT_SHOW_A_MARK])
     return shared_mark(column for column in head if column.are_numbers())
 
 
@@ -124,6 +119,34 @@ def check_mark(mark: str | None) -> str | None:
     if mark is not None and mark not in DECIMAL_MARKS:
         raise ValueError(f"The decimal mark must be '.' or ','; got {mark!r}.")
     return mark
+
+
+def _read_plain(text: pl.Series, cast: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Both readings of cells that are all numbers as a program writes them."""
+    cell, number = pl.col("cell"), pl.col("number")
+    comma = (
+        pl.when(~cell.str.contains(".", literal=True))
+        .then(number)
+        .when(cell.str.contains(_POINT_OR_THOUSANDS))
+        .then((1000 * number).round())
+    )
+    return cast, pl.DataFrame({"cell": text, "number": cast}).select(comma).to_series().alias(
+        text.name
+    )
+
+
+def _read_any(text: pl.Series, cast: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Both readings. Only what the cast left goes through the patterns, once for each spelling."""
+    point, comma = _read_plain(text, cast)
+    rows = (cast.is_null() & text.is_not_null()).arg_true()
+    if len(rows):
+        cells = text.gather(rows)
+        spellings = cells.unique()
+        places = cells.replace_strict(spellings, pl.int_range(len(spellings), eager=True))
+        bare = _without_signs(spellings)
+        point = point.clone().scatter(rows, _read(bare, ".", thousands=",").gather(places))
+        comma = comma.scatter(rows, _read(bare, ",", thousands=".").gather(places))
+    return _finite(point), _finite(comma)
 
 
 def _without_signs(text: pl.Series) -> pl.Series:

@@ -28,8 +28,13 @@ def literal_name(name: str) -> str:
 
 def tidy(column: pl.Series) -> pl.Series:
     """Any column as text without padding, and null where a value is missing."""
-    text = column.cast(pl.String).str.strip_chars(_PADDING)
-    return text.set(text.is_in(MISSING).fill_null(False), None)
+    return tidy_frame(column.to_frame()).to_series()
+
+
+def tidy_frame(frame: pl.DataFrame) -> pl.DataFrame:
+    """Every column as `tidy` gives it."""
+    text = frame.select(pl.all().cast(pl.String).str.strip_chars(_PADDING))
+    return text.select(pl.when(~pl.all().is_in(MISSING)).then(pl.all()))
 
 
 def category_keys(text: pl.Series) -> pl.Series:
