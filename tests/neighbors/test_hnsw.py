@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 from tightfit import HNSWIndex
 from tightfit.neighbors import hnsw_solver
-from tightfit.neighbors.hnsw_problem import recall_interval
+from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_interval
 from tightfit.neighbors.hnsw_state import check_graph
 
 METRICS = ["euclidean", "cosine", "inner_product"]
@@ -243,7 +243,7 @@ def test_certify_and_tune_agree_with_brute_force(metric):
 
     ef = index.tune(Q, 10, recall=0.95)
     assert recall(index.search(Q, 10, ef=ef - 1)[1], D) < 0.95 <= recall(index.search(Q, 10)[1], D)
-    assert index.certificate_ == index.certify(Q, 10)
+    assert repr(index.certificate_).startswith(f"{index.certify(Q, 10)} These queries chose ef")
     assert index.add(Q[0]).certificate_ is None
 
 
@@ -259,3 +259,14 @@ def test_the_interval_is_exact_for_one_neighbour_and_covers_bunched_misses():
     samples = rng.choice([0, 0.9, 1], p=[0.01, 0.1, 0.89], size=(500, 100))
     intervals = np.array([recall_interval(sample, 10) for sample in samples])
     assert ((intervals[:, 0] <= 0.98) & (intervals[:, 1] >= 0.98)).mean() >= 0.95
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_tiny_repeated_and_missing_answers_are_not_hits(metric):
+    X = normal(50) * 1e-170
+    truth = ExactAnswers(X[:1], X, 2, metric, 1)
+    furthest = distances(normal(50)[:1], normal(50), metric).argmax()
+    for other in (furthest, 0, -1):
+        assert truth.recalls(np.array([[0, other]])) == 0.5
+    with pytest.raises(ValueError, match="no value above 1e-150"):
+        built(X, metric)

@@ -209,3 +209,52 @@ def test_labels_out_of_range_are_not_saved(tmp_path):
     model.targets_[0] = 3
     with pytest.raises(ValueError, match="outside classes_"):
         save(model, tmp_path / "model")
+
+
+def test_one_far_row_does_not_flatten_the_mahalanobis_metric():
+    near, far = (
+        NearestNeighbors(metric="mahalanobis").fit(np.vstack([X, np.full(5, value)])).kneighbors(Q)
+        for value in (1e5, 1e9)
+    )
+    np.testing.assert_allclose(far[0], near[0], 1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "hnsw"])
+def test_an_edited_whitening_is_refuted_and_a_rotated_one_is_not(algorithm):
+    model = NearestNeighbors(metric="mahalanobis", algorithm=algorithm).fit(X)
+    centre, whitening = model.centre_, model.whitening_
+    for model.centre_, model.whitening_ in ((centre + 1e20, whitening), (centre, 0 * whitening)):
+        assert verify(model, X).status == "refuted"
+    model.centre_, model.whitening_ = centre, whitening[:, ::-1]
+    assert verify(model, X).status != "refuted"
+
+
+def test_verify_leaves_no_search_of_rows_that_were_edited():
+    model = NearestNeighbors(1).fit(X[:, :2])
+    model.rows_[3] = 50
+    assert "spot check" in repr(verify(model, model.rows_))
+    assert model.kneighbors([[50, 50]])[1].item() == 3
+
+
+def test_recall_is_measured_on_the_models_rows_and_not_the_indexs():
+    model = NearestNeighbors(algorithm="hnsw").fit(X)
+    model.index_ = NearestNeighbors(algorithm="hnsw").fit(X[::-1]).index_
+    assert verify(model, X).value < 0.2
+    model.index_.remove([0]).add(X[0], ids=-1)
+    with pytest.raises(ValueError, match="not an index of rows_"):
+        verify(model, X)
+
+
+def test_wrong_cosine_neighbours_of_offset_rows_are_refuted(monkeypatch):
+    model, honest = NearestNeighbors(metric="cosine").fit(X + 1e9), ExactSearch.nearest
+    assert model.certificate_.ok
+    monkeypatch.setattr(ExactSearch, "nearest", lambda *given: [a[::-1] for a in honest(*given)])
+    assert verify(model, X + 1e9).status == "refuted"
+
+
+def test_a_graph_is_rechecked_where_it_has_distances():
+    graph = sparse.lil_array((5000, 5000))
+    with pytest.raises(ValueError, match="holds no distances"):
+        NearestNeighbors(metric="precomputed").fit(graph)
+    graph[1, 2] = 1
+    assert NearestNeighbors(metric="precomputed").fit(graph).certificate_.details["queries"] == 1

@@ -143,3 +143,41 @@ def test_other_data_and_other_problems_are_not_certified():
 def test_bad_pairs_are_refused(similar, dissimilar, cause):
     with pytest.raises(ValueError, match=cause):
         MMC().fit_pairs(similar, dissimilar)
+
+
+@pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_one_columns_offset_does_not_pass_for_rounding_in_others(diagonal):
+    noise = np.random.default_rng(1).normal(size=(24, 3))
+    leaks = y[:, None] + [1e-10, 5e-9] * noise[:, 1:] if diagonal else X[:, 0] + 1e-9 * y
+    plain, dated = (
+        MMC(diagonal=diagonal).fit(np.c_[X, noise[:, 0] + offset, leaks], y).certificate_
+        for offset in (0, 1.7e9)
+    )
+    # Neither fit can reach the optimum here; one that dropped the leak is 1,000 times worse.
+    assert dated.primal < 10 * plain.primal
+    assert dated.dual <= plain.primal
+
+
+def test_directions_lost_beside_an_extreme_row_are_not_called_dependent():
+    rows = np.vstack([np.full(4, 1e15), X[1:]])
+    for fit in (lambda: MMC().fit(rows, y), lambda: MMC().fit_pairs(*pairs_of(rows, y))):
+        with pytest.warns(NotCertifiedWarning, match="extreme rows"):
+            assert fit().certificate_.dual == 0
+
+
+def test_one_hot_offset_and_rounded_columns_are_certified():
+    hot, total = np.eye(4)[np.arange(24) // 6], X.sum(axis=1)
+    for rows in (np.c_[X, hot], np.c_[X, total] + 1e5, np.c_[X, total].astype(np.float32)):
+        assert MMC().fit(rows, y).certificate_.ok
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_metric_outside_float64_is_refused(unit):
+    with pytest.raises(ValueError, match="range of float64"):
+        MMC().fit(X * unit, y)
+    with pytest.raises(ValueError, match="largest sample_weight"):
+        MMC().fit(X, y, np.full(24, unit))
+    model = MMC().fit(X, y)
+    model.components_, model.metric_ = model.components_ / unit, 0 * model.metric_
+    assert verify(model, X * unit, y).status == "refuted"

@@ -101,7 +101,8 @@ class NeighborsBase(CertifiedEstimator):
         self.rows_, self.n_samples_fit_ = canonical(X.copy()), X.shape[0]
         if name == "mahalanobis":
             self.centre_, self.whitening_ = metrics.middle_row(X), metrics.whitening(X, options)
-            options = {"VI": self.whitening_ @ self.whitening_.T}
+            with np.errstate(over="ignore"):
+                options = {"VI": self.whitening_ @ self.whitening_.T}
         self.effective_metric_, self.effective_metric_params_ = name, options
         if algorithm == "hnsw":
             graph_search.check_metric(name)
@@ -155,7 +156,19 @@ class NeighborsBase(CertifiedEstimator):
             raise ValueError(f"{type(self).__name__} takes no sample_weight.")
         if unmatched := search_problem.unmatched_rows(*self._tables(X, y)):
             return search_problem.other_rows_certificate(unmatched, tol)
+        if self.effective_metric_ == "mahalanobis" and not self._whitens_as_asked():
+            claim = "centre_ and whitening_ do not give the Mahalanobis distance asked for."
+            return search_problem.refutation(claim, tol)
+        # A search that was built before an edit of the model would still hold the old rows.
+        self.__dict__.pop("_searcher", None)
         return self._recheck(tol)
+
+    def _whitens_as_asked(self) -> bool:
+        options = metrics.resolve_metric("mahalanobis", 2, self.metric_params)[1]
+        fresh = metrics.whitening(self.rows_, options)
+        return np.array_equal(self.centre_, metrics.middle_row(self.rows_)) and (
+            search_problem.same_whitening(self.rows_, self.centre_, self.whitening_, fresh)
+        )
 
     def _recheck(self, tol: float | None) -> Certificate:
         rows, search = self.rows_, self._search()
@@ -166,16 +179,25 @@ class NeighborsBase(CertifiedEstimator):
         picks = search_problem.sampled_queries(rows)
         if self.effective_metric_ == metrics.PRECOMPUTED:
             counts = stored_counts(rows[picks])
+            if not counts.any():
+                picks = np.flatnonzero(stored_counts(rows))[: len(picks)]
+                counts = stored_counts(rows[picks])
+            if not len(picks):
+                raise ValueError("The precomputed graph holds no distances.")
             k = min(k, counts.max())
             picks = picks[counts >= k]
         answers = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
-        every, rounding = self._scan(picks)
+        every, rounding = self._scan(picks, answers[0])
         return search_problem.exact_certificate(every, *answers, rounding, tol)
 
-    def _scan(self, picks: Array) -> tuple[Array, Array | float]:
+    def _scan(self, picks: Array, found: Array) -> tuple[Array, Array | float]:
         """The checker's distances from these rows to all, and the absolute rounding in them."""
         rows = self.rows_
-        rounding: Array | float = 1e-15 * (self._power() == COSINE)
+        rounding: Array | float = 0.0
+        if self._power() == COSINE:
+            # The distance is half a squared chord, whose ends are each rounded.
+            chord = 1e-15 * np.sqrt(rows.shape[1])
+            rounding = chord * (np.sqrt(2 * found.clip(0, 2)) + chord)
         if self.effective_metric_ == metrics.PRECOMPUTED:
             return search_problem.given_distances(rows[picks]), 0.0
         if self.effective_metric_ == "mahalanobis":
@@ -202,7 +224,7 @@ class NeighborsBase(CertifiedEstimator):
             self._require_array("whitening_", (width, width))
         if hasattr(self, "index_"):
             graph_search.check_metric(name)
-            graph_search.check_index(self.index_, n, width)
+            graph_search.check_index(self.index_, n, width, self._power())
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_searcher"}

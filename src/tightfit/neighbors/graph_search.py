@@ -3,13 +3,15 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_integer, refuse
 from tightfit.core.types import Array
 from tightfit.neighbors.answers import without_self
 from tightfit.neighbors.hnsw import HNSWIndex
-from tightfit.neighbors.hnsw_problem import recall_certificate
-from tightfit.neighbors.search_problem import recalls, sampled_queries
+from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_certificate
+from tightfit.neighbors.search_problem import sampled_queries
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.nearest import ExactSearch
 
@@ -30,16 +32,23 @@ def build(rows: Array, power: float, options: Any, n_jobs: int | None) -> HNSWIn
         refuse("hnsw_params", f"None or a dict with keys among {_OPTIONS}", options)
     options = {"random_state": 0, **(options or {})}
     ef = options.pop("ef", None)
-    metric = "cosine" if power == COSINE else "euclidean"
-    index = HNSWIndex(rows.shape[1], metric, n_jobs=n_jobs, **options)
+    index = HNSWIndex(rows.shape[1], _index_metric(power), n_jobs=n_jobs, **options)
     index.ef = index.ef if ef is None else check_integer("ef", ef, at_least=1)
     return index.add(rows)
 
 
-def check_index(index: Any, n_rows: int, width: int) -> None:
+def check_index(index: Any, n_rows: int, width: int, power: float) -> None:
     """Raise ValueError unless `index` is one for rows of this shape."""
-    if not (isinstance(index, HNSWIndex) and (len(index), index.dim) == (n_rows, width)):
+    if not (
+        isinstance(index, HNSWIndex)
+        and (index.dim, index.metric) == (width, _index_metric(power))
+        and np.array_equal(index._ids(), np.arange(n_rows))
+    ):
         raise ValueError("index_ is not an index of rows_")
+
+
+def _index_metric(power: float) -> str:
+    return "cosine" if power == COSINE else "euclidean"
 
 
 class GraphSearch:
@@ -62,10 +71,15 @@ class GraphSearch:
 
     def certify(self, k: int, n_jobs: int | None) -> Certificate:
         """Recall on sampled rows. A row finds itself too easily, so that find is left out."""
+        check_index(self._index, *self._rows.shape, self._power)
         picks = sampled_queries(self._rows, _RECALL_QUERIES)
-        both = [search.nearest(self._rows[picks], k, n_jobs) for search in (self, self.exact)]
-        found, exact = (without_self(*pair, picks)[0] if k > 1 else pair[0] for pair in both)
-        return recall_certificate(recalls(found, exact), found.shape[1], self.ef(k))
+        queries = self._rows[picks]
+        distances, found = self.nearest(queries, k, n_jobs)
+        if k > 1:
+            found = without_self(distances, found, picks)[1]
+        truth = ExactAnswers(queries, self._rows, k, self._index.metric, n_jobs)
+        note = "The queries are fitted rows."
+        return recall_certificate(truth.recalls(found), found.shape[1], self.ef(k), note)
 
     def within(
         self, queries: Array | None, radius: float, n_jobs: int | None

@@ -21,6 +21,7 @@ from tightfit.neighbors.hnsw_inputs import (
     check_vectors,
     refuse_any,
     refuse_repeats,
+    refuse_tiny,
 )
 from tightfit.neighbors.hnsw_lock import SharedLock
 from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_certificate, smallest_ef
@@ -103,6 +104,7 @@ class HNSWIndex(Storable):
     def add(self, X: Data, ids: Data = None) -> "HNSWIndex":
         """Add the rows of X. Without `ids`, they count on from the largest id ever used."""
         X = check_vectors(X, self._store.dim, "X")
+        refuse_tiny(X, self.metric, "X")
         with self._writing(), solver.workers_for(len(X), self.n_jobs) as workers:
             roll = self._store.roll
             ids = check_new_ids(ids, len(X), roll.ids[: roll.size], self._store.next_id)
@@ -140,6 +142,8 @@ class HNSWIndex(Storable):
         returned; those that the index does not hold are passed over.
         """
         Q = check_vectors(Q, self._store.dim, "Q")
+        if self.metric == "cosine":
+            refuse_tiny(Q, self.metric, "Q")
         allowed = None if allowed is None else check_ids(allowed, "allowed")
         with self._reading() as store:
             roll = store.roll
@@ -165,6 +169,11 @@ class HNSWIndex(Storable):
             measure, most = self._examiner(Q, k), 2 * len(self)
             self.ef, self.certificate_ = smallest_ef(measure, k, most, recall)
             return self.ef
+
+    def _ids(self) -> Array:
+        """In the order in which they were added."""
+        with self._reading() as store:
+            return store.roll.ids[: store.roll.size].copy()
 
     def _examiner(self, Q: Data, k: int) -> Callable[[int], Certificate]:
         """A function that measures the recall at a given `ef`."""

@@ -36,6 +36,16 @@ def check_vectors(X: Data, dim: int, name: str) -> Array:
     return rows
 
 
+def refuse_tiny(rows: Array, metric: str, name: str) -> None:
+    """Squares of such values vanish. A cosine needs each row's length; a distance, some scale."""
+    if rows.dtype != np.float64 or metric == "inner_product":
+        return
+    axis = 1 if metric == "cosine" else None
+    sizes = np.maximum(rows.max(axis, initial=0), -rows.min(axis, initial=0))
+    if ((sizes > 0) & (sizes < 1 / LARGEST_VALUE)).any():
+        raise ValueError(f"{name} has rows with no value above {1 / LARGEST_VALUE:g}. Rescale it.")
+
+
 def within_range(values: Array) -> bool:
     ends = float(values.min(initial=0)), float(values.max(initial=0))
     return all(abs(end) <= LARGEST_VALUE for end in ends)

@@ -1,6 +1,7 @@
 """Recall against exact search, and its interval."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -27,7 +28,10 @@ class ExactAnswers:
 
     def recalls(self, found: Array) -> Array:
         """For each query, the share of the rows `found` that are as near as its true k-th."""
-        return np.asarray((self._distances(found) <= self._reach).mean(axis=1))
+        found = np.sort(found, axis=1)
+        # A row counts once, and −1 is no row.
+        distinct = np.diff(found, axis=1, prepend=-1) > 0
+        return np.asarray((distinct & (self._distances(found) <= self._reach)).mean(axis=1))
 
     def _distances(self, found: Array) -> Array:
         parts = spans(len(found), (1 << 18) // (found.shape[1] * self._rows.shape[1]))
@@ -41,15 +45,22 @@ class ExactAnswers:
         if self._metric == "inner_product":
             return np.asarray(-(q * x).sum(axis=2))
         if self._metric == "euclidean":
-            return np.asarray(((q - x) ** 2).sum(axis=2))
-        a, b = np.linalg.norm(q, axis=2), np.linalg.norm(x, axis=2)
+            return _lengths(q - x)
+        a, b = _lengths(q), _lengths(x)
         with np.errstate(invalid="ignore", divide="ignore"):
             chords = np.linalg.norm(q / a[..., None] - x / b[..., None], axis=2)
         # The 1 makes the allowance for rounding absolute, as that of unit vectors is.
         return np.asarray(1 + np.where((a > 0) & (b > 0), chords, np.sqrt(2)))
 
 
-def recall_certificate(recalls: Array, k: int, ef: int) -> Certificate:
+def _lengths(vectors: Array) -> Array:
+    """Scaled first, or tiny vectors would all have length 0 and count as tied."""
+    largest = np.abs(vectors).max(axis=2, keepdims=True)
+    shares = vectors / np.where(largest > 0, largest, 1)
+    return np.asarray(largest[..., 0] * np.linalg.norm(shares, axis=2))
+
+
+def recall_certificate(recalls: Array, k: int, ef: int, note: str = "") -> Certificate:
     """The estimate that the queries' `recalls` give."""
     recall, (low, high) = float(recalls.mean()), recall_interval(recalls, k)
     claim = (
@@ -57,6 +68,7 @@ def recall_certificate(recalls: Array, k: int, ef: int) -> Certificate:
         f"{len(recalls):,} queries (95% interval {low:.2%} to {high:.2%})."
     )
     details = {"interval": (low, high), "k": k, "ef": ef, "queries": len(recalls), "claim": claim}
+    details |= {"note": note} if note else {}
     return Certificate(kind="estimate", status="estimate", value=recall, details=details)
 
 
@@ -90,4 +102,5 @@ def smallest_ef(
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if measure(middle).value < recall - _TIE else (low, middle)
-    return high, measure(high)
+    note = "These queries chose ef, so others may fare slightly worse."
+    return high, replace(measure(high), details={**measure(high).details, "note": note})

@@ -48,7 +48,9 @@ def whitening(X: Array, options: dict[str, Any]) -> Array:
     """
     if len(options) > 1:
         raise ValueError("metric_params has both V and VI. Give one of them.")
-    name, given = next(iter(options.items())) if options else ("V", _covariance(X))
+    if not options:
+        return _own_whitening(X)
+    name, given = next(iter(options.items()))
     matrix = check_array(given, dtype=np.float64, input_name=name)
     if matrix.shape != (X.shape[1],) * 2:
         raise ValueError(f"{name} has shape {matrix.shape}, but X has {X.shape[1]} columns.")
@@ -82,11 +84,23 @@ def middle_row(X: Array) -> Array:
     return np.asarray(np.median(X[:: len(X) // 256 + 1], axis=0), np.float64)
 
 
-def _covariance(X: Array) -> Array:
-    centre, parts = middle_row(X), spans(len(X), 4096)
-    shift = sum((X[part] - centre).sum(axis=0) for part in parts) / len(X)
-    blocks = (X[part] - centre - shift for part in parts)
-    return np.asarray(sum(block.T @ block for block in blocks) / max(len(X) - 1, 1))
+def _own_whitening(X: Array) -> Array:
+    """From a QR factor of the rows. In their covariance, one far row would drown all the others."""
+    (n, width), centre = X.shape, middle_row(X)
+    parts = spans(n, max(4096, 4 * width))
+    shift = sum((X[part] - centre).sum(axis=0) for part in parts) / n
+    factor = np.zeros((width, width))
+    for part in parts:
+        factor = np.linalg.qr(np.vstack([factor, X[part] - centre - shift]), mode="r")
+    factor /= np.sqrt(max(n - 1, 1))
+    scales = np.hypot.reduce(factor, axis=0)
+    offsets = np.divide(np.abs(centre), scales, out=np.zeros(width), where=scales > 0)
+    scales[scales == 0] = 1
+    _, roots, axes = np.linalg.svd(factor / scales)
+    # What rounding the values of X leaves along each axis.
+    noise = np.minimum(4 * np.finfo(X.dtype).eps * (np.abs(axes) @ (1 + offsets)), 1e-4)
+    roots[roots <= np.maximum(noise, _ROUNDING / 10 * roots[0])] = np.inf
+    return np.ascontiguousarray(axes.T / roots / scales[:, None])
 
 
 @jit

@@ -85,6 +85,8 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         with thread_pool(self.n_jobs) as workers:
             problem = Problem(pairs, check_flag("diagonal", self.diagonal), workers)
             components, passes = solve(problem, tol, max_iter, Progress("MMC", self.verbose))
+            if not problem.fits_float64(components):
+                raise ValueError("The metric would leave the range of float64. Rescale X.")
             metric = components.T @ components
             certificate = certify(problem, components, metric, tol)
         if pairs.skipped:
@@ -99,8 +101,8 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
                 "than similar pairs, reduce them first or set diagonal=True."
             )
         self.components_, self.metric_, self.n_iter_ = components, metric, passes + 1
-        cause = "Raise max_iter." if passes == max_iter else "Remove nearly dependent columns."
-        self._record(certificate, cause)
+        remedy = "Remove nearly dependent columns and extreme rows."
+        self._record(certificate, "Raise max_iter." if passes == max_iter else remedy)
         return self
 
     def _labelled(self, X: Data, y: Data, sample_weight: Data, reset: bool) -> Pairs:
@@ -110,6 +112,8 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         codes = encode_labels(y, find_classes(y, weight), weight)
         if (X[weight > 0] == X[weight.argmax()]).all():
             raise ValueError("All rows are identical, so no metric can part the classes.")
+        if not 1e-50 < weight.max() < 1e50:
+            raise ValueError("The largest sample_weight must lie between 1e-50 and 1e50.")
         return LabelledPairs(X, codes, weight)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:

@@ -48,11 +48,16 @@ class Pairs:
         """`points` in the coordinates wanted for H, and in those where d is Euclidean."""
         raise NotImplementedError
 
+    def differences(self) -> tuple[Array, Array]:
+        """Differences that span all the pairs', and the size of the values behind each entry."""
+        raise NotImplementedError
+
 
 class ListedPairs(Pairs):
     """Arrays of shape (pairs, 2, features)."""
 
     def __init__(self, similar: Array, dissimilar: Array) -> None:
+        self._listed = similar, dissimilar
         near, far = (np.subtract(a[:, 0], a[:, 1], dtype=float) for a in (similar, dissimilar))
         self.points = far[far.any(axis=1)]
         self.count, self.skipped = len(self.points), len(far) - len(self.points)
@@ -68,6 +73,10 @@ class ListedPairs(Pairs):
 
         return _added(workers, block, spans(len(points), _BLOCK))
 
+    def differences(self) -> tuple[Array, Array]:
+        pairs = np.concatenate(self._listed, dtype=np.float64)
+        return pairs[:, 0] - pairs[:, 1], np.abs(pairs).sum(axis=1)
+
 
 class LabelledPairs(Pairs):
     """Every pair of rows, similar if their labels agree. They are never listed."""
@@ -76,7 +85,7 @@ class LabelledPairs(Pairs):
         order = np.flatnonzero(weight)
         order = order[np.argsort(codes[order], kind="stable")]
         X, self._codes, self._weight = X[order], codes[order], weight[order]
-        self._copies = distinct_rows(X)[1]
+        self._rows, self._copies = X, distinct_rows(X)[1]
         self.magnitudes = np.abs(X).max(axis=0).astype(np.float64)
         stops = np.searchsorted(self._codes, self._codes, side="right")
         classes = np.split(np.arange(len(X)), np.unique(stops)[:-1])
@@ -100,6 +109,11 @@ class LabelledPairs(Pairs):
             return _total(parts)
 
         return _added(workers, strip, [tile for tile in self._tiles if tile[1] < len(points)])
+
+    def differences(self) -> tuple[Array, Array]:
+        X = self._rows.astype(np.float64)
+        typical = X[np.abs(X - np.median(X, axis=0)).max(axis=1).argmin()]
+        return X - typical, np.abs(X) + np.abs(typical)
 
     def _tile(self, rows: slice, others: slice, points: Array, images: Array, least: float) -> Sums:
         d = cdist(images[rows], images[others])

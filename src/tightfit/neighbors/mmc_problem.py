@@ -33,26 +33,28 @@ class Problem:
     """The pairs, and a `basis` of the directions in which they differ, in which S = I.
 
     If the similar pairs do not differ at all in some of them, the optimum is zero: the problem is
-    `degenerate`, and `basis` holds just those.
+    `degenerate`, and `basis` holds just those. The rank is `doubtful` if a direction was lost to
+    rounding here that is more than rounding in the data, as happens beside an extreme row.
     """
 
     def __init__(self, pairs: Pairs, diagonal: bool, workers: Workers) -> None:
         self.pairs, self.diagonal, self._workers = pairs, diagonal, workers
         factors = np.vstack([pairs.similar, pairs.spread])
         self.scales = np.hypot.reduce(factors, axis=0)
-        live = np.flatnonzero(self.scales)
+        self._live = live = np.flatnonzero(self.scales)
         similar, factors = (A[:, live] / self.scales[live] for A in (pairs.similar, factors))
-        # Differences smaller than this, in a scaled column, are rounding in the data.
-        offset = np.linalg.norm(pairs.magnitudes[live] / self.scales[live]) * math.sqrt(pairs.count)
-        self._noise = min(_EPS * (64 * len(live) + 8 * offset), 1e-8)
-        directions, lengths = self._directions(similar, factors)
+        self._offsets = pairs.magnitudes[live] / self.scales[live] * math.sqrt(max(pairs.count, 0))
+        directions, lengths, kept = self._directions(similar, factors)
         self.dependent = len(live) - len(lengths)
-        rounding = np.minimum(self._noise * np.linalg.norm(directions, axis=0), _FLATTEST)
+        self.doubtful = bool(self.dependent) and not self._spans_every_pair(kept)
+        rounding = np.minimum(self._noise(directions), _FLATTEST)
         flat = lengths <= rounding
         self._leftover = float(np.linalg.norm(rounding[flat]))
         self.degenerate = bool(flat.any())
         scaled = directions[:, flat] if self.degenerate else directions / lengths
-        self._condition = float(np.linalg.norm(scaled, 2) if not diagonal else np.abs(scaled).max())
+        condition = float(np.linalg.norm(scaled, 2) if not diagonal else np.abs(scaled).max())
+        # The share of the bound that is given up for rounding in making S the identity.
+        self.slack = 16 * _EPS * math.sqrt(len(self.scales)) * condition + _DEPTH * _EPS
         self.basis = np.zeros((len(self.scales), scaled.shape[1]))
         self.basis[live] = scaled / self.scales[live, None]
         self.points = pairs.points @ self.basis
@@ -70,27 +72,49 @@ class Problem:
         """For M = componentsᵀ·components: the objective, Σd, and the bound that t = d gives."""
         objective = float(np.sum((self.pairs.similar @ components.T) ** 2))
         sums = self.sums(self.pairs.points @ components.T)
-        if self.degenerate or not np.isfinite(sums.H).all():
+        if self.degenerate or self.doubtful or not np.isfinite(sums.H).all():
             return objective, sums.distance, 0.0
-        # Rounding in the sums, and in making S the identity.
+        # Rounding in the sums.
         largest = self.largest(sums.H) + (_DEPTH + len(sums.H)) * _EPS * sums.size
-        slack = 16 * _EPS * math.sqrt(len(self.scales)) * self._condition + _DEPTH * _EPS
-        return objective, sums.distance, max(0.0, 1 - slack) / (largest * sums.weight)
+        return objective, sums.distance, max(0.0, 1 - self.slack) / (largest * sums.weight)
 
     def floor(self) -> float:
         """The objective that rounding can leave at an optimum of zero."""
-        if not self.degenerate:
+        if self.doubtful or not self.degenerate:
             return 0.0
         return float(2 * self._leftover / self.sums(self.points).distance) ** 2
 
-    def _directions(self, similar: Array, factors: Array) -> tuple[Array, Array]:
-        """Directions of unit spread that diagonalise S, and the roots of that diagonal."""
+    def fits_float64(self, components: Array) -> bool:
+        """Whether M can hold the square of each column of `components` that matters."""
+        sizes = np.abs(components).max(axis=0)
+        sizes = sizes[sizes * self.scales > _EPS * np.max(sizes * self.scales)]
+        return bool(((sizes > 1e-150) & (sizes < 1e150)).all())
+
+    def _noise(self, directions: Array) -> Array:
+        """The spread that rounding can leave along each. Only its own columns' offsets count."""
+        lengths = np.linalg.norm(directions, axis=0)
+        noise = 64 * len(directions) * lengths + 8 * self._offsets @ np.abs(directions)
+        return np.asarray(np.minimum(_EPS * noise, 1e-8 * lengths))
+
+    def _directions(self, similar: Array, factors: Array) -> tuple[Array, Array, Array]:
+        """Directions of unit spread that diagonalise S, the roots of that diagonal, and axes."""
         if self.diagonal:
-            return np.eye(factors.shape[1]), np.linalg.norm(similar, axis=0)
+            axes = np.eye(factors.shape[1])
+            return axes, np.linalg.norm(similar, axis=0), axes
         _, values, vectors = np.linalg.svd(factors, full_matrices=False)
-        span = vectors[values > self._noise].T / values[values > self._noise]
+        real = values > self._noise(vectors.T)
+        span = vectors[real].T / values[real]
         _, lengths, turn = np.linalg.svd(similar @ span)
-        return span @ turn.T, np.pad(lengths, (0, len(turn) - len(lengths)))
+        return span @ turn.T, np.pad(lengths, (0, len(turn) - len(lengths))), vectors[real].T
+
+    def _spans_every_pair(self, axes: Array) -> bool:
+        """Whether each difference lies along these orthonormal axes, but for its own rounding."""
+        z, sizes = (A[:, self._live] / self.scales[self._live] for A in self.pairs.differences())
+        across = np.eye(len(axes)) - axes @ axes.T
+        lengths = np.linalg.norm(z, axis=1, keepdims=True)
+        lengths = np.maximum(lengths, np.median(lengths[lengths > 0]))
+        rounding = _EPS * (64 * len(axes) * lengths + 8 * sizes @ np.abs(across))
+        return bool((np.abs(z @ across) <= rounding).all())
 
 
 def certify(
@@ -105,16 +129,19 @@ def certify(
             better, dual = rival / rival_distance**2, max(dual, rival_dual)
         product = components.T @ components
         roots = np.sqrt(product.diagonal())
-        mismatch = relative_misfit(metric - product, np.outer(roots, roots))
+        mismatch = relative_misfit(metric - product, np.outer(roots, roots) + 1e-305)
+        faithful = mismatch <= 1e-12 and problem.fits_float64(components)
         # A constraint that is just short is charged for, by scaling M up until it holds.
         primal = objective / np.float64(min(distance, 1.0)) ** 2
     details: dict[str, object] = {"constraint": float(distance)}
-    if problem.dependent:
+    if problem.doubtful:
+        details["note"] = "Some differences are too small beside the others to be accounted for."
+    elif problem.dependent:
         details["note"] = "Columns that are dependent to within rounding count as dependent."
     certificate = gap_certificate([Bounds(primal, dual, better, problem.floor())], tol, details)
     faults = {
         f"the dissimilar distances add up to {distance:.6g}, not to 1.": not distance >= 1 - tol,
-        "metric_ is not the metric that transform applies.": mismatch > 1e-9,
+        "metric_ is not the metric that transform applies.": not faithful,
         "the metric is not diagonal.": problem.diagonal and np.triu(product, 1).any(),
     }
     for claim in (claim for claim, found in faults.items() if found):

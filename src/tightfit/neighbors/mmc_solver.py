@@ -18,13 +18,14 @@ def solve(problem: Problem, tol: float, max_iter: int, progress: Progress) -> tu
     """Square components whose dissimilar distances add up to 1, and the iterations taken."""
     L = previous = _normalised(np.eye(problem.basis.shape[1]))
     best, best_gap, best_at, run = L, np.inf, 0, 0
+    target = (tol - problem.slack if problem.slack < tol else tol) / 2
     for iteration in range(max_iter + 1):
         sums = problem.sums(problem.points @ _thin(L))
         gap = 1 - sums.distance**2 / (sums.weight * problem.largest(sums.H))
         progress.update(f"iteration {iteration}, gap {gap:.2g}")
         if gap < best_gap:
             best, best_gap, best_at = L / sums.distance, gap, iteration
-        if gap <= tol / 2 or problem.degenerate or iteration - best_at >= _PATIENCE:
+        if gap <= target or problem.degenerate or iteration - best_at >= _PATIENCE:
             break
         step = _normalised((np.diag(sums.H.diagonal()) if problem.diagonal else sums.H) @ L)
         run = 0 if np.vdot(step - L, step - previous) < 0 else run + 1

@@ -1,7 +1,7 @@
 """The certificate of a neighbour search: its rows are the caller's, and its answers hold.
 
 The second part is a recheck of sampled queries by a plain scan, which shares no code with the
-search. For a graph search it measures recall instead.
+search.
 """
 
 import math
@@ -89,6 +89,7 @@ def exact_certificate(
         f"the model holds these {every.shape[1]:,} rows, and for a sample of {len(every)} of them "
         f"its neighbours match a plain scan to {verdict.value:.2g} (tolerance {verdict.tol:.2g})."
     )
+    details["note"] = "That is a spot check, and no proof for other queries."
     return residual_certificate(parts, tol, details)
 
 
@@ -99,9 +100,24 @@ def other_rows_certificate(unmatched: int, tol: float | None) -> Certificate:
     return Certificate(kind="residual", status="refuted", value=unmatched, tol=tol, details=details)
 
 
-def recalls(found: Array, exact: Array) -> Array:
-    """For each query, the share of its distances that are within the exact search's last."""
-    return np.asarray((found <= exact[:, -1:] * (1 + 1e-12)).mean(axis=1))
+def refutation(claim: str, tol: float | None) -> Certificate:
+    """The model is not what it should be, in a way that has no size."""
+    details = {"claim": claim}
+    return Certificate(kind="residual", status="refuted", value=math.inf, tol=tol, details=details)
+
+
+def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> bool:
+    """Whether two factors agree up to a rotation, which is all that a distance can tell."""
+    if np.array_equal(held, fresh):
+        return True
+    spread = np.abs(rows - centre).max(axis=0)[:, None]
+    with np.errstate(all="ignore"):
+        a, b = (factor * np.where(spread > 0, spread, 1) for factor in (held, fresh))
+        if not np.isfinite(a.T @ b).all():
+            return False
+        left, _, right = np.linalg.svd(a.T @ b)
+        misfit = np.linalg.norm(a @ left @ right - b, axis=1)
+    return bool((misfit <= 1e-9 * np.linalg.norm(b, axis=1)).all())
 
 
 def _distances(queries: Array, block: Array, power: float) -> Array:
