@@ -158,4 +158,4 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosted):
         if kind == GAMMA and present.min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
         self.n_trees_per_iteration_ = 1
-        return Labelled(X, np.require(y, np.float64, "CW"), weight)
+        return Labelled(X, np.require(y, np.float64, ["C", "W"]), weight)

@@ -32,7 +32,7 @@ def quantise(rows: Rows, plan: Any, share: int, total: Any) -> None:
             hessian = np.int64(derivatives[_U(2 * i + 1)] * weight * hessian_scale + 0.5)
             packed = (((hessian + (hessian == 0)) << bits) + 1) * times
             pairs[_U(2 * i)], pairs[_U(2 * i + 1)], order[share, _U(listed)] = gradient, packed, i
-            gradient_sum, packed_sum = gradient_sum + gradient, packed_sum + packed
+            gradient_sum, packed_sum = gradient_sum + int(gradient), packed_sum + int(packed)
             listed += 1
     total.gradient, total.packed = gradient_sum, packed_sum
     bounds[0, share, 0], bounds[0, share, 1] = 0, listed

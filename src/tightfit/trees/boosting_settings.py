@@ -111,7 +111,7 @@ def _directions(model: Any, n_outputs: int) -> Array:
 def _interactions(wanted: Any, width: int) -> tuple[Array, int]:
     """Groups of columns that may meet in a branch, or else a limit on a branch's columns."""
     if wanted is None or (isinstance(wanted, str) and wanted in _DISTINCT_COLUMNS):
-        return np.zeros((0, width), bool), _DISTINCT_COLUMNS.get(wanted, 0)
+        return np.zeros((0, width), bool), _DISTINCT_COLUMNS[wanted] if wanted else 0
     if not isinstance(wanted, list | tuple) or not all(
         isinstance(group, list | tuple | set | frozenset | range | np.ndarray)
         and all(isinstance(column, Integral) and column in range(width) for column in group)

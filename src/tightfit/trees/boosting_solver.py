@@ -104,7 +104,7 @@ class Booster:
         """The pinball loss has no curvature, so each leaf gets its exact minimiser instead."""
         direction, values = self._grower.shape.direction, np.zeros(len(nodes))
         left, residual = nodes["left"], self._y - self.scores[0]
-        for node in range(len(nodes)) if direction.any() else np.flatnonzero(left == 0):
+        for node in range(len(nodes)) if direction.any() else np.flatnonzero(left == 0).tolist():
             rows = self._grower.members(node)
             weight = self._weight[rows] if len(self._weight) else None
             values[node] = weighted_quantile(residual[rows], weight, self._loss.quantile)

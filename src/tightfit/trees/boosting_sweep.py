@@ -55,8 +55,8 @@ def _as_bytes(trees: Trees, nodes: list[Array], edges: list[Array]) -> _Splits:
     for j, (own, known) in enumerate(zip(nodes, edges, strict=True)):
         column[own], shift[own] = j, (256 - len(known)) * (trees.rule[own] & GAPS_LEFT > 0)
         last_left[own] = shift[own] + np.searchsorted(known, trees.threshold[own])
-    left, shift, last_left = (part.astype(np.uint8) for part in (trees.left, shift, last_left))
-    return _Splits(trees.start.copy(), left, column, shift, last_left, trees.value[:, 0].copy())
+    left, offset, last = (part.astype(np.uint8) for part in (trees.left, shift, last_left))
+    return _Splits(trees.start.copy(), left, column, offset, last, trees.value[:, 0].copy())
 
 
 def _sweep_rows(
