@@ -1,7 +1,7 @@
 """The word2vec file formats.
 
 Both start with the line "count size". An entry is a word in UTF-8 and a space, then `size` decimal
-numbers and a line break (text), or `size` little-endian float32 and an optional line break (binary).
+numbers and a line break (text), or `size` little-endian float32 and maybe a line break (binary).
 """
 
 import codecs
