@@ -36,9 +36,8 @@ def _accuracy(data: Split) -> Measurement:
 
 
 def _test_error(model: Any, data: Split) -> float:
-    return float(
-        ((model.inverse_transform(model.transform(data.X_test)) - data.X_test) ** 2).mean()
-    )
+    restored = model.inverse_transform(model.transform(data.X_test))
+    return float(((restored - data.X_test) ** 2).mean())
 
 
 def _against_pca(data: Split) -> Measurement:

@@ -84,10 +84,8 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
         given = None if X_val is None else self._sample(X_val, None, None)
         self.n_components_ = check_integer("n_components", self.n_components, at_least=1)
         self.activation_ = self.activation
-        settings, seed = (
-            self._settings(np.count_nonzero(sample.weight)),
-            new_seed(self.random_state),
-        )
+        settings = self._settings(np.count_nonzero(sample.weight))
+        seed = new_seed(self.random_state)
 
         training, validation = self._set_aside(sample, given, seed)
         self.offset_, self.scale_ = scaling = self._find_scaling(training)

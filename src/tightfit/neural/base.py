@@ -145,7 +145,8 @@ class Network(CertifiedEstimator):
         first = len(self.gradient_norms_) - self.n_iter_
         norms = self.gradient_norms_[first:]
         vanished = np.flatnonzero(norms.min(axis=1) < _VANISHED * norms[:, -1])
-        if not len(vanished):
+        # At a linear autoencoder's optimum, every row gives the encoder a gradient of 0.
+        if not len(vanished) or self.activation == "identity" or not self._hidden_sizes():
             return
         worst = norms[vanished[0]]
         cause = (

@@ -1,0 +1,168 @@
+import jax
+import numpy as np
+import pytest
+from scipy import linalg, sparse, special, stats
+
+from tightfit import VQVAE, Autoencoder, VariationalAutoencoder, verify
+from tightfit.neural.autoencoder_problem import Quantised
+from tightfit.neural.codebook_solver import revived
+from tightfit.neural.layers import Backend, Batch
+
+_r = np.random.default_rng(0)
+_t = _r.uniform(-2, 2, (2, 256, 1))
+# A curve in four dimensions, which no line follows.
+X, X_NEW = np.dstack([_t, _t**2, np.sin(2 * _t), -_t]) + 0.05 * _r.normal(size=(2, 256, 4))
+KINDS = [Autoencoder, VariationalAutoencoder, VQVAE]
+
+
+def fitted(kind, rows=X, sample_weight=None, **settings):
+    settings = {"hidden_layer_sizes": (16,), "max_iter": 40, "random_state": 0, **settings}
+    return kind(**settings).fit(rows, sample_weight=sample_weight)
+
+
+def test_a_linear_autoencoder_finds_pcas_subspace():
+    r = np.random.default_rng(1)
+    rows = r.normal(size=(256, 4)) * [4, 2, 1, 0.5] @ linalg.qr(r.normal(size=(4, 4)))[0] + 100
+    model = Autoencoder(2, hidden_layer_sizes=(), random_state=0).fit(rows)
+    _, values, axes = linalg.svd(rows - rows.mean(axis=0))
+    span = model.inverse_transform(np.eye(2)) - model.inverse_transform(np.zeros((1, 2)))
+    assert np.degrees(linalg.subspace_angles(span.T, axes[:2].T)).max() < 0.5
+    assert model.certificate_.value == pytest.approx((values[2:] ** 2).sum() / rows.size, rel=1e-3)
+
+
+def test_a_nonlinear_autoencoder_follows_a_curve_and_spots_a_row_off_it():
+    model = fitted(Autoencoder, n_components=1, max_iter=100)
+    best_line = (linalg.svdvals(X_NEW - X_NEW.mean(axis=0))[1:] ** 2).sum() / X_NEW.size
+    errors = model.reconstruction_error(X_NEW)
+    assert errors.mean() < 0.2 * best_line
+    assert model.reconstruction_error([[0, 4, 0, 0]])[0] > errors.max()
+    restored = model.inverse_transform(model.transform(X_NEW))
+    assert verify(model, X_NEW).value == pytest.approx(((restored - X_NEW) ** 2).mean())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_units_sparsity_and_absent_rows_change_nothing(kind):
+    plain = fitted(kind, max_iter=2)
+    codes = plain.transform(X)
+    moved = fitted(kind, 1e6 * X + 1e9, max_iter=2)
+    np.testing.assert_allclose(moved.transform(1e6 * X + 1e9), codes, atol=1e-3)
+    thin = fitted(kind, sparse.csr_array(X), max_iter=2)
+    np.testing.assert_allclose(thin.transform(sparse.csr_array(X)), codes, atol=1e-3)
+    padded = fitted(kind, np.r_[X, 1e30 * X], np.repeat([1, 0], 256), max_iter=2)
+    np.testing.assert_allclose(padded.transform(X), codes, atol=1e-3)
+    assert padded.certificate_.value == pytest.approx(plain.certificate_.value, rel=1e-3)
+    units = [1e8, 1, 1e-8, 1]
+    one, other = (fitted(kind, rows, standardize=True, max_iter=2) for rows in (X, X * units))
+    np.testing.assert_allclose(other.transform(X * units), one.transform(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_verify_finds_the_validation_rows_in_any_order(kind):
+    model = fitted(kind, early_stopping=True, max_iter=5)
+    again = verify(model, X[::-1])
+    assert (again.status, again.details["source"]) == ("estimate", "validation")
+    assert again.value == pytest.approx(model.certificate_.value)
+    assert model.best_validation_score_ == max(model.validation_scores_)
+    assert verify(model, X_NEW).details["source"] == "given"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_constant_rows_come_back(kind):
+    rows = np.tile([1.0, -2, 3e9, 0], (256, 1))
+    model = fitted(kind, rows, max_iter=2)
+    np.testing.assert_array_equal(model.inverse_transform(model.transform(rows)), rows)
+
+
+def test_the_kl_term_agrees_with_sampling():
+    model = fitted(VariationalAutoencoder)
+    mean, spread = model.posterior(X_NEW[:10])
+    z = np.random.default_rng(0).normal(mean, spread, (20_000, *mean.shape))
+    ratios = (stats.norm.logpdf(z, mean, spread) - stats.norm.logpdf(z)).sum(axis=2)
+    kl = model.elbo_terms(X_NEW[:10])[1]
+    assert kl.min() > 1
+    assert (np.abs(kl - ratios.mean(axis=0)) < 4 * stats.sem(ratios)).all()
+
+
+def test_the_elbo_is_a_close_lower_bound_on_the_density_in_raw_units():
+    rows = 30 * X
+    model = fitted(VariationalAutoencoder, rows, max_iter=100)
+    means = model.inverse_transform(np.random.default_rng(0).normal(size=(3000, 2)))
+    given_z = stats.norm.logpdf(rows[:, None], means, np.sqrt(model.noise_variance_)).sum(axis=2)
+    evidence = (special.logsumexp(given_z, axis=1) - np.log(len(means))).mean()
+    assert evidence - 1.5 < model.score(rows) < evidence
+    details = model.certificate_.details
+    assert details["reconstruction"] + details["kl"] == pytest.approx(-model.score(rows))
+    assert model.reconstruction_curve_[-1] == pytest.approx(details["reconstruction"], abs=0.5)
+
+
+def test_samples_lie_on_the_curve_and_beta_trades_detail_for_kl():
+    model = fitted(VariationalAutoencoder, max_iter=100)
+    drawn = model.sample(500)
+    blob = np.random.default_rng(0).multivariate_normal(X.mean(axis=0), np.cov(X.T), 500)
+    ours, gaussian = (np.median(np.abs(rows[:, 1] - rows[:, 0] ** 2)) for rows in (drawn, blob))
+    assert ours < gaussian / 2
+    np.testing.assert_allclose(drawn.std(axis=0), X.std(axis=0), rtol=0.3)
+    noise = model.sample(500, noise=True) - drawn
+    np.testing.assert_allclose(noise.var(axis=0), model.noise_variance_, rtol=0.3)
+    assert not np.array_equal(model.sample(500, random_state=1), drawn)
+    strict = fitted(VariationalAutoencoder, beta=8)
+    assert strict.kl_curve_[-1] < model.kl_curve_[-1] / 2
+    assert strict.reconstruction_curve_[-1] > model.reconstruction_curve_[-1]
+
+
+def test_the_bernoulli_output_bounds_the_entropy_and_keeps_the_datas_range():
+    rows = 255.0 * np.repeat([[1, 1, 1, 1], [0, 0, 0, 0]], 128, axis=0)
+    model = fitted(VariationalAutoencoder, rows + 1e-9 * X, output="bernoulli")
+    # Four independent coins would cost 4 log 2.
+    assert np.log(2) - 0.15 < model.certificate_.value < 2 * np.log(2)
+    assert set(model.sample(50, noise=True).round().ravel()) == {0, 255}
+    assert not hasattr(model, "noise_variance_")
+
+
+@pytest.mark.parametrize("per_row", [1, 2])
+def test_the_vqvae_uses_its_codes_and_they_stand_for_the_rows(per_row):
+    model = fitted(VQVAE, n_codes=16, codes_per_row=per_row)
+    codes = model.encode(X)
+    assert codes.shape == ((256,) if per_row == 1 else (256, 2))
+    parts = model.transform(X).reshape(-1, 1, 2 // per_row)
+    nearest = ((parts - model.codebook_) ** 2).sum(axis=2).argmin(axis=1)
+    np.testing.assert_array_equal(codes.ravel(), nearest)
+    shares = np.unique(codes, return_counts=True)[1] / codes.size
+    assert len(shares) >= 0.8 * 16
+    assert model.perplexity_ == pytest.approx(np.exp(-shares @ np.log(shares)))
+    np.testing.assert_allclose(model.decode(codes), model.inverse_transform(model.transform(X)))
+    assert model.certificate_.value < 0.1 * X.var(axis=0).mean()
+    for wrong in (codes - 1, codes / 2, np.zeros((2, 3), int)):
+        with pytest.raises(ValueError, match="codes"):
+            model.decode(wrong)
+
+
+def test_each_of_the_vqvaes_terms_moves_only_its_own_weights():
+    # x = 1 is encoded as 2, replaced by the code 3, and decoded as 15.
+    weights = [np.array(part, np.float32) for part in ([[2]], [0], [[5]], [0], [[3], [9]])]
+    backend, batch = Backend(jax.numpy, jax.lax.stop_gradient), Batch(np.ones((1, 1), np.float32))
+    slopes = jax.jit(jax.jacrev(lambda w: Quantised("relu").terms(backend, w, batch)))(weights)
+    found = [np.concatenate(term, axis=None).tolist() for term in slopes]
+    assert found == [[140, 140, 84, 28, 0, 0], [0, 0, 0, 0, 2, 0], [-2, -2, 0, 0, 0, 0]]
+
+
+def test_dead_codes_move_to_the_points_that_are_served_worst():
+    points, codebook = np.array([[0.0], [0], [10], [20]]), np.array([[0.0], [-50], [-60], [-70]])
+    found = revived(codebook, points, np.ones(4), np.random.default_rng(0))
+    assert sorted(found[:, 0]) == [-70, 0, 10, 20]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (Autoencoder, "n_components", 0),
+        (Autoencoder, "learning_rate_init", "fast"),
+        (VariationalAutoencoder, "output", "poisson"),
+        (VariationalAutoencoder, "beta", -1),
+        (VQVAE, "n_codes", 0),
+        (VQVAE, "codes_per_row", 3),
+    ],
+)
+def test_a_bad_setting_is_named(kind, name, value):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        fitted(kind, **{name: value})

@@ -1,0 +1,182 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import metrics, neural_network
+from sklearn.exceptions import ConvergenceWarning
+
+from tightfit import MLPClassifier, MLPRegressor, load, save, verify
+from tightfit.core.deadline import OutOfTimeError, time_limit
+
+# One shape throughout, so that few programs are compiled.
+_r = np.random.default_rng(0)
+X, X_NEW = _r.normal(size=(2, 200, 3))
+Y, Y_NEW = (np.abs(rows[:, 0]) + rows[:, 1] for rows in (X, X_NEW))
+CODES, CODES_NEW = (np.digitize(y, [0.3, 1.2]) for y in (Y, Y_NEW))
+SMALL = {"hidden_layer_sizes": (8,), "batch_size": 50, "learning_rate_init": 0.02}
+
+
+def classifier(**settings):
+    return MLPClassifier(**{**SMALL, "max_iter": 30, "random_state": 0, **settings})
+
+
+def regressor(**settings):
+    return MLPRegressor(**{**SMALL, "max_iter": 30, "random_state": 0, **settings})
+
+
+def weights(model):
+    return np.concatenate(model.coefs_ + model.intercepts_, axis=None)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("name", "y", "settings"),
+    [
+        ("MLPClassifier", CODES, {}),
+        ("MLPClassifier", CODES > 0, {"solver": "sgd", "activation": "tanh"}),
+        ("MLPClassifier", np.c_[Y > 0, Y > 1], {"activation": "logistic"}),
+        ("MLPRegressor", Y, {"solver": "sgd", "nesterovs_momentum": False}),
+        ("MLPRegressor", CODES, {"loss": "poisson", "activation": "identity"}),
+    ],
+)
+def test_steps_follow_scikit_learns_from_the_same_weights(name, y, settings):
+    settings = {**SMALL, "alpha": 0.5, "shuffle": False, "random_state": 0, **settings}
+    # A first call with a negligible rate only lays out the layers.
+    start = {**settings, "learning_rate_init": 1e-30, "max_iter": 1, "warm_start": True}
+    theirs = getattr(neural_network, name)(**start).fit(X, y)
+    kind = MLPClassifier if name == "MLPClassifier" else MLPRegressor
+    ours = kind(**{**start, "solver": "lbfgs"}, standardize=False).fit(X, y)
+    ours.coefs_ = [W.copy() for W in theirs.coefs_]
+    ours.intercepts_ = [b.copy() for b in theirs.intercepts_]
+    for model in (ours, theirs):
+        model.set_params(**{"solver": "adam", **settings, "max_iter": 5}).fit(X, y)
+    np.testing.assert_allclose(weights(ours), weights(theirs), atol=2e-4)
+    np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-3)
+
+
+def test_units_offsets_constants_and_sparsity_change_nothing():
+    plain = regressor().fit(X, Y)
+    assert plain.score(X_NEW, Y_NEW) > 0.95
+    unit, shift = np.array([1e7, 1, 1e-7]), np.array([0, 1e6, 0])
+    raw = regressor().fit(X * unit + shift, 1e9 * Y - 5e10)
+    found = (raw.predict(X_NEW * unit + shift) + 5e10) / 1e9
+    np.testing.assert_allclose(found, plain.predict(X_NEW), atol=1e-3)
+    thin = regressor().fit(sparse.csr_array(X), Y)
+    np.testing.assert_allclose(weights(thin), weights(plain), atol=1e-4)
+    np.testing.assert_allclose(regressor().fit(X, np.full(200, 7.0)).predict(X_NEW), 7)
+    priors = classifier().fit(np.ones_like(X), CODES).predict_proba(X_NEW[:1])[0]
+    np.testing.assert_allclose(priors, np.bincount(CODES) / 200, atol=0.03)
+
+
+def test_weights_stand_for_repeated_rows():
+    counts = np.arange(200) % 3
+    whole = {"solver": "lbfgs", "max_iter": 10, "alpha": 1.0}
+    weighted = regressor(**whole).fit(X, Y, counts)
+    repeated = regressor(**whole).fit(X.repeat(counts, axis=0), Y.repeat(counts))
+    np.testing.assert_allclose(weighted.predict(X_NEW), repeated.predict(X_NEW), atol=1e-4)
+    # With batches it holds on average: the same row has two targets, weighted 3 to 1.
+    model = regressor(max_iter=60, learning_rate_init=0.005)
+    model.fit(np.r_[X, X], np.r_[np.ones(200), np.zeros(200)], np.repeat([3, 1], 200))
+    assert model.predict(X).mean() == pytest.approx(0.75, abs=0.03)
+
+
+@pytest.mark.parametrize("settings", [{}, {"dropout": 0.2, "early_stopping": True}])
+def test_warm_starts_add_up_to_one_long_fit_even_through_a_file(settings, tmp_path):
+    long = classifier(max_iter=12, **settings).fit(X, CODES)
+    save(classifier(max_iter=4, warm_start=True, **settings).fit(X, CODES), tmp_path / "model")
+    short = load(tmp_path / "model").fit(X, CODES).fit(X, CODES)
+    np.testing.assert_array_equal(weights(short), weights(long))
+    assert short.loss_curve_ == long.loss_curve_
+    with pytest.raises(ValueError, match="cannot change once training has begun"):
+        short.set_params(hidden_layer_sizes=(9,)).fit(X, CODES)
+
+
+def test_partial_fit_is_an_epoch_and_learns_from_a_stream():
+    stepped = classifier()
+    for _ in range(5):
+        stepped.partial_fit(X, CODES, classes=[0, 1, 2])
+    np.testing.assert_array_equal(weights(stepped), weights(classifier(max_iter=5).fit(X, CODES)))
+    streamed = classifier().partial_fit(1e4 * X[:1], CODES[:1], classes=[0, 1, 2])
+    for rows in np.split(np.arange(200), 4) * 25:
+        streamed.partial_fit(1e4 * X[rows], CODES[rows])
+    assert streamed.score(1e4 * X_NEW, CODES_NEW) > 0.85
+    with pytest.raises(ValueError, match="classes must be passed"):
+        classifier().partial_fit(X, CODES)
+
+
+def test_early_stopping_keeps_the_best_epoch_on_the_users_rows():
+    noisy = Y + 2 * np.random.default_rng(1).normal(size=200)
+    model = regressor(early_stopping=True, max_iter=500).fit(X, noisy, X_val=X_NEW, y_val=Y_NEW)
+    assert model.converged_
+    assert model.score(X_NEW, Y_NEW) == pytest.approx(max(model.validation_scores_))
+    assert model.validation_scores_[-1] < model.best_validation_score_
+    assert model.certificate_.details["source"] == "validation"
+    assert verify(model, X, noisy).details["source"] == "in-sample"
+
+
+def test_dropout_is_for_training_only():
+    model, plain = classifier(dropout=0.3).fit(X, CODES), classifier().fit(X, CODES)
+    assert model.loss_ > 1.2 * max(plain.loss_, model.certificate_.value)
+    assert model.score(X_NEW, CODES_NEW) > 0.85
+
+
+def test_the_certificate_is_the_log_loss_and_says_whose_rows_it_used():
+    model = classifier(early_stopping=True).fit(X, CODES)
+    found = verify(model, X_NEW, CODES_NEW)
+    assert (found.status, found.details["source"]) == ("estimate", "given")
+    assert found.value == pytest.approx(metrics.log_loss(CODES_NEW, model.predict_proba(X_NEW)))
+    again = verify(model, X[::-1], CODES[::-1])
+    assert (again.details["source"], again.details["rows"]) == ("validation", 20)
+    assert again.value == pytest.approx(model.certificate_.value)
+    assert verify(model, X[1:], CODES[1:]).details["source"] == "given"
+    model.coefs_[-1] *= -1
+    assert verify(model, X_NEW, CODES_NEW).value > 3 * found.value
+
+
+def test_a_deep_sigmoid_networks_gradients_vanish_where_relus_do_not():
+    deep = {"hidden_layer_sizes": (8,) * 8, "max_iter": 1, "learning_rate_init": 1e-3}
+    relu = classifier(**deep).fit(X, CODES).gradient_norms_[0]
+    with pytest.warns(ConvergenceWarning, match="Gradients vanish.*layer 1's.*activation='relu'"):
+        sigmoid = classifier(activation="logistic", **deep).fit(X, CODES).gradient_norms_[0]
+    assert relu.min() > 0.05 * relu[-1]
+    assert sigmoid[0] < 1e-4 * sigmoid[-1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "unit", "cause"),
+    [
+        ({"learning_rate_init": 1e3}, 1, "Lower learning_rate_init"),
+        ({"standardize": False}, 1e12, "Standardise it"),
+    ],
+)
+def test_a_lost_loss_names_its_cause_and_leaves_the_old_model(settings, unit, cause):
+    model = regressor(solver="sgd", nesterovs_momentum=False).fit(X, Y)
+    before = weights(model)
+    with pytest.raises(ValueError, match=f"NaN or infinite in epoch .*{cause}"):
+        model.set_params(**settings).fit(X * unit, Y)
+    np.testing.assert_array_equal(weights(model), before)
+
+
+def test_a_deadline_stops_the_fit():
+    with time_limit(0), pytest.raises(OutOfTimeError):
+        classifier().fit(X, CODES)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("hidden_layer_sizes", (4, 0)),
+        ("activation", "gelu"),
+        ("dropout", 1),
+        ("batch_size", 0),
+        ("max_iter", 0),
+        ("learning_rate_init", -1),
+    ],
+)
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        classifier(**{name: value}).fit(X, CODES)
+
+
+def test_a_network_too_large_for_memory_is_refused():
+    with pytest.raises(MemoryError, match="hidden_layer_sizes"):
+        classifier(hidden_layer_sizes=(10**7, 10**7)).fit(X, CODES)
