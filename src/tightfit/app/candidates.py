@@ -31,6 +31,20 @@ CANDIDATES = (
     Candidate("Perceptron", CLASSIFICATION, usual=False),
     Candidate("LinearSVC", CLASSIFICATION, search=each(C=(0.01,)), usual=False),
     Candidate(
+        "DecisionTreeClassifier",
+        CLASSIFICATION,
+        columns="raw",
+        settings={"min_samples_leaf": 5},
+        search=each(max_depth=(3, 6)),
+    ),
+    Candidate(
+        "DecisionTreeRegressor",
+        REGRESSION,
+        columns="raw",
+        settings={"min_samples_leaf": 5},
+        search=each(max_depth=(3, 6)),
+    ),
+    Candidate(
         "QuadraticDiscriminantAnalysis",
         CLASSIFICATION,
         settings={"reg_param": 0.01},
@@ -70,20 +84,6 @@ CANDIDATES = (
         REGRESSION,
         max_rows=100_000,
         search=each(n_neighbors=(5, 15, 45), weights=("distance",)),
-    ),
-    Candidate(
-        "DecisionTreeClassifier",
-        CLASSIFICATION,
-        columns="raw",
-        settings={"min_samples_leaf": 5},
-        search=each(max_depth=(3, 6)),
-    ),
-    Candidate(
-        "DecisionTreeRegressor",
-        REGRESSION,
-        columns="raw",
-        settings={"min_samples_leaf": 5},
-        search=each(max_depth=(3, 6)),
     ),
     Candidate(
         "RandomForestClassifier",

@@ -16,8 +16,12 @@ def describe_task(data: Dataset) -> str:
     task = "regression"
     if target["task"] == CLASSIFICATION:
         task = f"classification into {first_few(target['labels'])}"
-    size = f"{counted(len(data.y), 'row')} and {counted(data.reading.values.width, 'column')}"
-    return f"Predicting {quoted(target['name'])} from {size}: {task}."
+    return f"Predicting {quoted(target['name'])} from {size(data)}: {task}."
+
+
+def size(data: Dataset) -> str:
+    """The rows and columns that are learnt from."""
+    return f"{counted(len(data.y), 'row')} and {counted(data.reading.values.width, 'column')}"
 
 
 def figure(value: float, metric: Metric) -> str:

@@ -8,7 +8,7 @@ import typer
 from tightfit.app.options import ROW_ORDER
 
 # `verify` reads a table as `fit` does, if it is told the same.
-_READING = ("encoding", "separator", "decimal", "header_line", "sheet")
+_READING = ("encoding", "separator", "decimal", "header_line", "sheet", "date_order")
 
 
 def repeat(context: typer.Context) -> str:

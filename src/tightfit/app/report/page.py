@@ -81,7 +81,8 @@ def _result(data: Dataset, comparison: Comparison) -> dict[str, Any]:
     rows = summary.score_rows(comparison)
     return {
         "target": data.target["name"],
-        "task": summary.describe_task(data),
+        "task": data.target["task"],
+        "size": summary.size(data),
         "best": best,
         "metric": metric.name,
         "set_aside": holdout is not None,
