@@ -13,6 +13,7 @@ from tightfit.app import console, options
 from tightfit.app.fit import fit
 from tightfit.app.inspect import inspect
 from tightfit.app.predict import predict
+from tightfit.app.rl import rl
 from tightfit.app.solve import solve
 from tightfit.app.verify import verify
 from tightfit.app.words import words
@@ -24,7 +25,7 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (fit, predict, verify, inspect, words):
+for command in (fit, predict, verify, inspect, words, rl):
     app.command()(command)
 # A formula may begin with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
