@@ -17,6 +17,7 @@ from benchmarks import (
     neighbors,
     neural,
     pca,
+    rl,
     startup,
     words,
 )
@@ -39,6 +40,7 @@ BENCHMARKS: list[Race | Budget] = [
     *forest.BENCHMARKS,
     *words.BENCHMARKS,
     *neural.BENCHMARKS,
+    *rl.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
