@@ -49,6 +49,15 @@ def test_a_workbook_is_read_exactly(book):
         read_table(book, sheet="Empty")
 
 
+def test_a_stray_cell_in_the_far_corner_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "machine_memory", lambda: 10**9)
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        TABLE.write_excel(book, "Sales")
+        book.get_worksheet_by_name("Sales").write("XFD1048576", "oops")
+    with pytest.raises(MemoryError, match="reaches cell XFD1048576"):
+        read_table(tmp_path / "a.xlsx")
+
+
 def test_parquet_is_read_exactly(tmp_path):
     path = tmp_path / "table[1].parquet"
     TABLE.with_columns(tags=[1, 2]).write_parquet(path)

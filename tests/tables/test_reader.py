@@ -17,6 +17,7 @@ EXPECTED = {
     "price": [1250.5, -2.25, 7.0, 0.5],
     "count": [3, None, 12000, 4],
 }
+SPACED = 'city price count\n"New York" 1250.5 3\nOslo -2.25 ?\nLima 7 12000\nOslo 0.5 4\n'
 SEMICOLONS = CLEAN.replace(",", ";")
 
 
@@ -40,6 +41,9 @@ SAME_AS_CLEAN = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "spaces": 'city\tprice count\n"New York"  1250.5 3\nOslo -2.25 ?\n Lima 7\t12000\nOslo .5 4\n',
+    "spaces below remarks": f"Sales in May 2024\n# by city\n{SPACED}",
+    "spaces and decimal commas": SPACED.replace(".", ",").replace(" 7 ", " 7,0 "),
+    "title with commas": "Sales, by city, May, draft\n" + CLEAN,
     "padding": CLEAN.replace(",", " , "),
     "empty rows": CLEAN.replace("Lima", "\n,,\n  \nLima") + ",,\n\n",
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
@@ -80,6 +84,7 @@ def test_reads_like_the_clean_file(read, content):
         ('a,b\n1,"x\n2,y\n3,z\n', "Line 2 .* quote"),
         ('a,b\n"x\ny",1\n2\n', "Line 4 has 1 cell"),
         ("x\n1,5\n2,5\n", "--separator ';'"),
+        ('"x" "y"\n"a" 1 2\n"b" 3 4\n"c" 5 6\n', "Line 2 has 3 cells"),
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "Line 1 holds numbers"),
         ("a,b\nkg,cm\n1,2\n3,4\n5,6\n", "Line 2 looks like a second line"),
@@ -112,6 +117,10 @@ def test_words_that_can_be_categories_and_codes_stay_text(read):
         "code": ["01", "02", "10"],
         "size": ["1", "2", "3+"],
     }
+
+
+def test_commas_before_spaces_are_separators(read):
+    assert read("a, b\n1, 2\n3, 4\n") == {"a": [1, 3], "b": [2, 4]}
 
 
 def test_one_column_is_not_split_at_spaces(read):

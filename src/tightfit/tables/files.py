@@ -10,6 +10,7 @@ from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
 from tightfit.tables import bulk, layout, typed_files, workbooks
 from tightfit.tables.cells import Cells, from_rows
+from tightfit.tables.separators import check_separator, find_separator
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -54,8 +55,8 @@ def _read_lines(
         return typed_files.read_libsvm(lines)
     first = header_line or 1
     if separator is None:
-        separator = layout.find_separator(lines, first)
-    separator = layout.check_separator(separator)
+        separator = find_separator(lines, first)
+    separator = check_separator(separator)
     top = layout.sample(lines, separator, first)
     if not top:
         where = "" if first == 1 else f" from line {first} on"

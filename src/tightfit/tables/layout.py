@@ -1,21 +1,16 @@
-"""Where the table lies in a text file: its separator, and which line holds the column names."""
+"""Where the table lies in a text file: its rows of cells, and which line holds the column names."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from tightfit.tables.text import MISSING, trim
 
 SPACES = " "
-# In a tie the earlier wins: commas inside cells are far commoner than the others.
-_SEPARATORS = ("\t", ";", "|", ",")
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
-_ONE_COLUMN = "\x1f"
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _UNIT = re.compile(r"\D*[^\d\s.–—-]\D*")
 
@@ -58,36 +53,12 @@ def sample(lines: Sequence[str], separator: str, first_line: int = 1) -> list[Re
 def top_rows(rows: Iterable[Record]) -> list[Record]:
     """The first of these rows that hold anything, with their cells trimmed."""
     trimmed = (Record(line, [trim(cell) for cell in cells]) for line, cells in rows)
-    return list(islice((row for row in trimmed if any(row.cells)), _SAMPLE_ROWS))
+    return list(islice((row for row in trimmed if any(row.cells)), SAMPLE_ROWS))
 
 
 def usual_width(rows: Sequence[Record]) -> int:
     """The commonest number of cells."""
     return Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
-
-
-def check_separator(separator: str) -> str:
-    """The character that a user's `separator` stands for."""
-    character = _SEPARATOR_NAMES.get(separator, separator)
-    if len(character) != 1 or character in '"\r\n':
-        raise ValueError(f"The separator must be one character, tab or space; got {separator!r}.")
-    return character
-
-
-def find_separator(lines: Sequence[str], first_line: int) -> str:
-    """The separator that gives the most rows one and the same number of cells."""
-    head = lines[first_line - 1 : first_line + 2 * _SAMPLE_ROWS]
-    agreeing = {separator: _agreeing_rows(head, separator) for separator in _SEPARATORS}
-    best = max(_SEPARATORS, key=agreeing.__getitem__)
-    if (best == "\t" or not agreeing[best]) and _agreeing_rows(head, SPACES) > agreeing[best]:
-        rows = sample(lines, SPACES, first_line)
-        # Without numbers it is more likely one column of phrases.
-        if len(rows[0].cells) == usual_width(rows) and any(map(_is_number, rows[-1].cells)):
-            return SPACES
-    if agreeing[best]:
-        return best
-    first = next((line for line in head if line.strip()), "")
-    return next((separator for separator in _SEPARATORS if separator in first), _ONE_COLUMN)
 
 
 def find_header(rows: Sequence[Record]) -> Record:
@@ -96,8 +67,9 @@ def find_header(rows: Sequence[Record]) -> Record:
     full = [row.cells for row in rows if len(row.cells) == width]
     used = [place for place in range(width) if any(cells[place] for cells in full)]
     position = next((i for i, row in enumerate(rows) if not _is_title(row.cells, used)), 0)
+    position = max(position, names_below_remarks(rows))
     header = rows[position]
-    if position == 1 and len(rows[0].cells) == 1 and all(map(_is_number, header.cells)):
+    if position == 1 and len(rows[0].cells) == 1 and all(map(is_number, header.cells)):
         raise ValueError(
             f"Line {rows[0].line} has 1 cell, but line {header.line} has {len(header.cells)} "
             "numbers. Give each column a name, or pass --separator ';' if this is one column "
@@ -117,14 +89,28 @@ def find_header(rows: Sequence[Record]) -> Record:
     return header
 
 
-def _agreeing_rows(head: Sequence[str], separator: str) -> int:
-    widths: Counter[int] = Counter()
-    # The head may end inside a quoted cell, and a wrong separator leaves quotes unpaired.
-    with suppress(ValueError):
-        for _, cells in records(head, separator):
-            widths[len(cells)] += any(map(str.strip, cells))
-    width, count = widths.most_common(1)[0] if widths else (0, 0)
-    return count if width > 1 else 0
+def number_places(rows: Sequence[Record]) -> list[int]:
+    """The columns that hold only numbers, in those rows that are as wide as the first."""
+    columns = zip(*(row.cells for row in rows if len(row.cells) == len(rows[0].cells)), strict=True)
+    return [
+        place
+        for place, cells in enumerate(columns)
+        if any(map(is_number, cells)) and all(is_number(c) or c in MISSING for c in cells)
+    ]
+
+
+def names_below_remarks(rows: Sequence[Record]) -> int:
+    """The position of names that head numbers, if all above is a comment or of another width."""
+    width = usual_width(rows)
+    for position, (_, cells) in enumerate(rows):
+        if len(cells) >= width and not any(cells[width:]) and not cells[0].startswith("#"):
+            numeric = number_places([r for r in rows[position + 1 :] if len(r.cells) == width])
+            return position if numeric and all(_is_word(cells[i]) for i in numeric) else 0
+    return 0
+
+
+def _is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell) and bool(re.search(r"[^\W\d_]", cell))
 
 
 def _is_title(cells: list[str], used: list[int]) -> bool:
@@ -132,12 +118,13 @@ def _is_title(cells: list[str], used: list[int]) -> bool:
     return 2 * len(filled) <= len(used) and filled[-1] < used[-1]
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
+    """Whether a cell is a bare number, with either decimal mark."""
     return _NUMBER.fullmatch(cell) is not None
 
 
 def _holds_values(cells: list[str], *, below_title: bool) -> bool:
-    numbers = [float(cell.replace(",", ".")) for cell in cells if _is_number(cell)]
+    numbers = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
     filled = sum(map(bool, cells))
     # Years, wavelengths and pandas' 0, 1, 2 are names, and they rise.
     rising = len(numbers) > 1 and all(a < b for a, b in pairwise(numbers))
@@ -153,15 +140,11 @@ def _starts_with_names(body: Sequence[Record]) -> bool:
     """
     if len(body) < 3:
         return False
-    columns = zip(*(row.cells for row in body if len(row.cells) == len(body[0].cells)), strict=True)
-    tops = [
-        top
-        for top, *below in columns
-        if any(map(_is_number, below)) and all(_is_number(c) or c in MISSING for c in below)
-    ]
-    filled = [cell for cell in body[0].cells if cell]
-    if all(cell in tops and _UNIT.fullmatch(cell) and cell not in MISSING for cell in filled):
-        return len(body[0].cells) > 2
-    words = [top for top in tops if top not in MISSING and re.search(r"[^\W\d_]", top)]
-    words = [word for word in words if not _is_number(word)]
+    first = body[0].cells
+    tops = [first[i] for i in number_places([r for r in body[1:] if len(r.cells) == len(first)])]
+    filled = [cell for cell in first if cell]
+    units = [cell for cell in tops if _UNIT.fullmatch(cell) and cell not in MISSING]
+    if len(first) > 2 and units == filled:
+        return True
+    words = list(filter(_is_word, tops))
     return len(words) >= 2 and 2 * len(words) > len(tops) and len(set(words)) > 1

@@ -1,12 +1,18 @@
 """A spreadsheet's sheet as rows of cells, which are then read like those of a text file."""
 
+import re
+import zipfile
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import fastexcel
 import polars as pl
 
+from tightfit.core.memory import require_memory
 from tightfit.tables import layout
 from tightfit.tables.cells import Cells, from_rows
 from tightfit.tables.layout import Record
@@ -14,6 +20,9 @@ from tightfit.tables.text import match_name
 from tightfit.tables.typed_files import require_cells, spell, with_sure_point
 from tightfit.tables.wording import first_few, quoted
 
+_SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})([0-9]{1,7})"[^>/]*>')
+_MEMORY_PER_CELL = 32
 # Spreadsheets put a time with no date on their day zero.
 _DAY_ZERO = "^(1899-12-3[01]|1904-01-01) "
 
@@ -22,6 +31,7 @@ def read_sheet(
     path: Path, sheet: str | int | None, header_line: int | None, keep_gaps: bool
 ) -> Cells:
     """The table on the sheet of this name or number, or else on the first that holds one."""
+    _check_extent(path)
     try:
         book = fastexcel.read_excel(path.read_bytes())
         name = _first_table(book) if sheet is None else _find_sheet(book.sheet_names, sheet)
@@ -46,6 +56,26 @@ def read_sheet(
         return cells
     note = f"Read the sheet {quoted(name)}; --sheet picks another: {first_few(others)}."
     return replace(cells, notes=[note, *cells.notes], losses=(note, *cells.losses))
+
+
+def _check_extent(path: Path) -> None:
+    """Refuse an xlsx file for which fastexcel would ask too much memory, and end the process."""
+    # What cannot be unpacked is left for fastexcel to read or to refuse.
+    with suppress(zipfile.BadZipFile, zlib.error, RuntimeError), zipfile.ZipFile(path) as archive:
+        unpacked = sum(part.file_size for part in archive.infolist())
+        require_memory(2 * unpacked, f"Reading {str(path)!r}", "Use a sample of its rows.")
+        for part in filter(_SHEET_PART.fullmatch, archive.namelist()):
+            letters, row = set(), 0
+            for cell in _FILLED_CELL.finditer(archive.read(part)):
+                letters.add(cell[1])
+                row = max(row, int(cell[2]))
+            last = max(letters, key=lambda name: (len(name), name), default=b"A")
+            width = reduce(lambda count, letter: 26 * count + letter - ord("A") + 1, last, 0)
+            require_memory(
+                _MEMORY_PER_CELL * row * width,
+                f"A sheet of {str(path)!r} reaches cell {last.decode()}{row}, so reading it",
+                "Delete any stray cell far from the table, or use a sample of the rows.",
+            )
 
 
 def _find_sheet(names: list[str], wanted: str | int) -> str:
@@ -84,7 +114,10 @@ def _grid(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
 def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
     # fastexcel's text has at most nine decimals, so 1e-12 comes as 0.
     rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    text = spell(numbers).zip_with(rounded, text).str.replace(_DAY_ZERO, "")
+    text = spell(numbers).zip_with(rounded, text)
+    # A duration of more than a day runs on into the days after day zero.
+    if not text.str.contains("^(1900-|1904-01-0[2-9])").any():
+        text = text.str.replace(_DAY_ZERO, "")
     # Below a cell such as 2.345,5 the numbers were typed as text, and 1.234 may be a thousand.
     typed = text.str.contains(r"^[^\p{L}]*[0-9],[0-9][^\p{L}]*$").any()
     return (text if typed else with_sure_point(text)).fill_null("")
