@@ -103,14 +103,14 @@ CANDIDATES = (
         "HistGradientBoostingClassifier",
         CLASSIFICATION,
         columns="raw",
-        search=each(max_leaf_nodes=(4,))
+        search=each(max_leaf_nodes=(4,), min_samples_leaf=(5,))
         + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
     ),
     Candidate(
         "HistGradientBoostingRegressor",
         REGRESSION,
         columns="raw",
-        search=each(max_leaf_nodes=(4,))
+        search=each(max_leaf_nodes=(4,), min_samples_leaf=(5,))
         + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
     ),
     Candidate(
