@@ -4,6 +4,7 @@ For the smallest, pass −A. Starting vectors have a fixed seed, so results are 
 The loops keep to NumPy's LAPACK: SciPy's has its own threads, and the two would compete.
 """
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -41,7 +42,7 @@ def leading_eigenpairs(
     if not (k and matrix.size):
         return np.zeros(k), np.eye(matrix.order, k)
     if isinstance(matrix, SparseSymmetric) and is_few(k, matrix.order):
-        return lanczos_eigenpairs(matrix, k)
+        return lanczos_eigenpairs(matrix, k, progress=progress)
     if isinstance(matrix, SparseSymmetric):
         return dense_eigenpairs(matrix.A.toarray(), k)
     if not isinstance(matrix, DenseSymmetric):
@@ -105,7 +106,7 @@ def _orthonormal_outside(basis: Array, block: Array) -> Array:
 
 
 def lanczos_eigenpairs(
-    matrix: SparseSymmetric, k: int, above: float | None = None
+    matrix: SparseSymmetric, k: int, above: float | None = None, progress: Progress | None = None
 ) -> tuple[Array, Array]:
     """By ARPACK. Given a level just `above` every eigenvalue, it iterates with the inverse.
 
@@ -117,7 +118,14 @@ def lanczos_eigenpairs(
         if above is None
         else matrix.factorise(above).solve
     )
-    operator = LinearOperator(matrix.A.shape, matvec=apply, dtype=np.float64)
+    steps = itertools.count(1)
+
+    def step(v: Array) -> Array:
+        if progress:
+            progress.update(f"Lanczos step {next(steps)}")
+        return apply(v)
+
+    operator = LinearOperator(matrix.A.shape, matvec=step, dtype=np.float64)
     columns = min(matrix.order, max(2 * k + 1, 20 if above is not None else 48))
     rng = np.random.default_rng(0)
     try:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.inputs import canonical
-from tightfit.core.residual import RESIDUAL_TOL
+from tightfit.core.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.definiteness import asymmetry
 from tightfit.numerics.distinct_rows import locate_rows
@@ -54,6 +54,11 @@ def other_rows(tol: float | None) -> Certificate:
         tol=tol or RESIDUAL_TOL,
         details={"claim": claim},
     )
+
+
+def must_be_zero(values: Array) -> Residual:
+    """The residual of components for which the data has no dimension left."""
+    return Residual(relative_misfit(values, 0.0))
 
 
 def symmetrised(M: Array, what: str) -> Array:

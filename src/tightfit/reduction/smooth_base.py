@@ -1,0 +1,57 @@
+"""What LLE and Laplacian eigenmaps share: each part's smoothest functions are its coordinates."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from tightfit.core.certificate import Certificate
+from tightfit.core.progress import Progress
+from tightfit.core.types import Array, Matrix
+from tightfit.reduction import graph as graphs
+from tightfit.reduction.manifold_base import GraphEmbedding
+from tightfit.reduction.smooth_problem import Smoothness
+from tightfit.reduction.smooth_solver import smoothest
+
+
+class SmoothEmbedding(GraphEmbedding):
+    """Subclasses give the graph's weights, and the problem that a part of it poses."""
+
+    _subject: ClassVar[str]
+    _crowded: ClassVar[bool]
+
+    def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
+        """Each part's nodes and problem."""
+        raise NotImplementedError
+
+    def _parts(self, graph: Matrix) -> Iterator[tuple[Array, Matrix]]:
+        return ((own, graphs.subgraph(graph, own)) for own in graphs.members(self.node_parts_))
+
+    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
+        problems = list(self._problems(graph))
+        self.part_eigenvalues_ = np.zeros((len(problems), k))
+        self.eigenvectors_ = np.zeros((graph.shape[0], k))
+        for part, (nodes, problem) in enumerate(problems):
+            progress.update(f"eigenvectors of part {part + 1} of {len(problems)}")
+            values, V = smoothest(problem, k, self._crowded, progress)
+            self.part_eigenvalues_[part, : len(values)] = values
+            self.eigenvectors_[nodes, : len(values)] = V
+        progress.update("checking")
+        return self._judge(problems, None)
+
+    def _check(self, graph: Matrix, tol: float | None) -> tuple[Array, list[Certificate]]:
+        return self._judge(list(self._problems(graph)), tol)
+
+    def _judge(
+        self, problems: list[tuple[Array, Smoothness]], tol: float | None
+    ) -> tuple[Array, list[Certificate]]:
+        places, certificates = np.empty(self.eigenvectors_.shape), []
+        for (nodes, problem), values in zip(problems, self.part_eigenvalues_, strict=True):
+            V = self.eigenvectors_[nodes]
+            places[nodes] = V * problem.stretch[:, None]
+            certificates.append(problem.certify(values, V, tol, self._subject))
+        return places, certificates
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        self._require_array("eigenvectors_", (len(self.node_parts_), self._n_features_out))
