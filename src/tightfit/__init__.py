@@ -58,10 +58,14 @@ if TYPE_CHECKING:
     from tightfit.numerics.kernels import ScaledKernel as ScaledKernel
     from tightfit.numerics.kernels import SigmoidKernel as SigmoidKernel
     from tightfit.numerics.kernels import SumKernel as SumKernel
+    from tightfit.reduction.isomap import Isomap as Isomap
     from tightfit.reduction.kernel_pca import KernelPCA as KernelPCA
+    from tightfit.reduction.lle import LocallyLinearEmbedding as LocallyLinearEmbedding
+    from tightfit.reduction.lpp import LocalityPreservingProjection as LocalityPreservingProjection
     from tightfit.reduction.mds import ClassicalMDS as ClassicalMDS
     from tightfit.reduction.pca import PCA as PCA
     from tightfit.reduction.robust_pca import RobustPCA as RobustPCA
+    from tightfit.reduction.spectral import SpectralEmbedding as SpectralEmbedding
     from tightfit.storage.model_file import load as load
     from tightfit.storage.model_file import save as save
     from tightfit.storage.word_vectors import load_word2vec_format as load_word2vec_format
