@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from tightfit import rl
+
 # Each gives a fitted model and rows for it, as JSON: a list of rows, or a table by its columns.
 SAMPLES = {
     name: sample
@@ -17,9 +19,16 @@ SAMPLES = {
 def outputs(model, rows):
     """What each of the model's methods makes of the rows, as plain lists."""
     rows = pl.DataFrame(rows) if isinstance(rows, dict) else np.array(rows)
+    if isinstance(model, rl.MDP):
+        return {"values": [rl.evaluate_policy(model, policy).tolist() for policy in rows]}
     methods = ("predict", "predict_proba", "decision_function", "transform")
     return {name: getattr(model, name)(rows).tolist() for name in methods if hasattr(model, name)}
 
 
 def last_step(model):
     return model[-1] if hasattr(model, "steps") else model
+
+
+def certificate_of(model):
+    """An MDP is data, and has none."""
+    return None if isinstance(model, rl.MDP) else last_step(model).certificate_.to_dict()

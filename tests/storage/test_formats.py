@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from tests.storage.samples import SAMPLES, last_step, outputs
+from tests.storage.samples import SAMPLES, certificate_of, outputs
 from tests.storage.write_formats import FOLDER, write_sample
 from tightfit import load
 from tightfit.core.names import PUBLIC_NAMES
-from tightfit.storage.rules import storable_class
+from tightfit.storage.rules import NAMESPACE_CLASSES, storable_class
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
 def assert_answers_as_recorded(path, tolerance):
     record = json.loads(path.with_suffix(".json").read_text())
     model = load(path)
-    assert last_step(model).certificate_.to_dict() == record["certificate"]
+    assert certificate_of(model) == record["certificate"]
     found = outputs(model, record["rows"])
     for method, answers in record["outputs"].items():
         expected = np.array(answers)
@@ -43,5 +43,5 @@ def test_a_new_file_answers_exactly_as_its_model_does(name, folder):
 
 def test_every_storable_class_has_a_sample(folder):
     files = b"".join(write_sample(name, folder).read_bytes() for name in SAMPLES)
-    storable = filter(storable_class, PUBLIC_NAMES)
+    storable = filter(storable_class, [*PUBLIC_NAMES, *NAMESPACE_CLASSES])
     assert [name for name in storable if f'"class": "{name}"'.encode() not in files] == []

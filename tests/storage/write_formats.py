@@ -6,7 +6,7 @@ Run `python -m tests.storage.write_formats` from the root of the repository.
 import json
 from pathlib import Path
 
-from tests.storage.samples import SAMPLES, last_step, outputs
+from tests.storage.samples import SAMPLES, certificate_of, outputs
 from tightfit import save
 from tightfit.storage.archive import FORMAT_VERSION
 
@@ -17,7 +17,7 @@ def write_sample(name, folder):
     path = folder / f"v{FORMAT_VERSION}-{name}.tightfit"
     if not path.exists():
         model, rows = SAMPLES[name]()
-        certificate = last_step(model).certificate_.to_dict()
+        certificate = certificate_of(model)
         record = {"rows": rows, "outputs": outputs(model, rows), "certificate": certificate}
         path.with_suffix(".json").write_text(json.dumps(record) + "\n")
         save(model, path)

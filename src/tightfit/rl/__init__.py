@@ -7,7 +7,12 @@ if TYPE_CHECKING:
     from tightfit.rl.builders import gambler as gambler
     from tightfit.rl.builders import gridworld as gridworld
     from tightfit.rl.builders import random_walk as random_walk
+    from tightfit.rl.control import SARSA as SARSA
+    from tightfit.rl.control import ExpectedSARSA as ExpectedSARSA
+    from tightfit.rl.control import MonteCarloControl as MonteCarloControl
+    from tightfit.rl.control import QLearning as QLearning
     from tightfit.rl.mdp import MDP as MDP
+    from tightfit.rl.observations import Bins as Bins
     from tightfit.rl.planning import Solution as Solution
     from tightfit.rl.planning import certify as certify
     from tightfit.rl.planning import evaluate_policy as evaluate_policy
@@ -15,12 +20,25 @@ if TYPE_CHECKING:
     from tightfit.rl.planning import solve as solve
     from tightfit.rl.planning import value_iteration as value_iteration
     from tightfit.rl.policy_problem import DivergenceError as DivergenceError
+    from tightfit.rl.prediction import MonteCarloPrediction as MonteCarloPrediction
+    from tightfit.rl.prediction import TDPrediction as TDPrediction
+    from tightfit.rl.schedules import ExponentialDecay as ExponentialDecay
+    from tightfit.rl.schedules import LinearDecay as LinearDecay
 
 # Names load lazily, so that planning does not wait for what only agents need.
 _MODULES = {
+    "Bins": "observations",
     "DivergenceError": "policy_problem",
+    "ExpectedSARSA": "control",
+    "ExponentialDecay": "schedules",
+    "LinearDecay": "schedules",
     "MDP": "mdp",
+    "MonteCarloControl": "control",
+    "MonteCarloPrediction": "prediction",
+    "QLearning": "control",
+    "SARSA": "control",
     "Solution": "planning",
+    "TDPrediction": "prediction",
     "certify": "planning",
     "evaluate_policy": "planning",
     "gambler": "builders",

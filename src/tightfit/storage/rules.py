@@ -17,7 +17,18 @@ from tightfit.core.state import Storable
 MAX_DEPTH = 50
 
 # The classes that a file may name besides those of `PUBLIC_NAMES`, each with its namespace.
-NAMESPACE_CLASSES = ("rl.MDP",)
+NAMESPACE_CLASSES = (
+    "rl.Bins",
+    "rl.ExpectedSARSA",
+    "rl.ExponentialDecay",
+    "rl.LinearDecay",
+    "rl.MDP",
+    "rl.MonteCarloControl",
+    "rl.MonteCarloPrediction",
+    "rl.QLearning",
+    "rl.SARSA",
+    "rl.TDPrediction",
+)
 
 SCALAR_TYPES: dict[str, type[np.generic]] = {
     "bool": np.bool_,

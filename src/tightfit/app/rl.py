@@ -1,0 +1,143 @@
+"""`tightfit rl`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tightfit.app import console, options
+
+_STATES_SHOWN = 600
+_STATES_PER_LINE = 25
+
+AgentName = Literal["QLearning", "SARSA", "ExpectedSARSA", "MonteCarloControl"]
+Rate = Annotated[
+    float | None, typer.Option(min=0, max=1, help="A constant. By default it falls with time.")
+]
+PerDimension = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N[,N...]",
+        help="One number, or one for each dimension.",
+        rich_help_panel="Continuous observations: how many bins, and between which limits",
+    ),
+]
+
+
+def rl(
+    environment: Annotated[str, typer.Argument(help="A name in Gymnasium, such as FrozenLake-v1.")],
+    agent: Annotated[AgentName, typer.Option(case_sensitive=False)] = "QLearning",
+    episodes: Annotated[int, typer.Option(min=1, help="How long to train.")] = 10_000,
+    discount: Annotated[float, typer.Option(min=0, max=1)] = 0.99,
+    learning_rate: Rate = None,
+    epsilon: Rate = None,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Truncate episodes here.")] = None,
+    setting: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="For the environment, such as is_slippery=false."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the agent.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    bins: PerDimension = None,
+    low: PerDimension = None,
+    high: PerDimension = None,
+) -> None:
+    """Train an agent in a Gymnasium environment, and say how good its policy is.
+
+    Where the environment's model is known, that is the exact loss against the optimal policy.
+    Elsewhere it is an estimate from fresh episodes.
+    """
+    from tightfit import rl as library
+    from tightfit import save, verify
+
+    options.check_out(out)
+    if bins is None and (low or high):
+        raise ValueError("--low and --high are the limits of the bins, so they need --bins.")
+    cut = _numbers("--bins", bins, int), _numbers("--low", low), _numbers("--high", high)
+    learner = getattr(library, agent)(
+        discount,
+        learning_rate=learning_rate,
+        epsilon=epsilon,
+        bins=None if bins is None else library.Bins(*cut),
+        random_state=seed,
+        verbose=True,
+    )
+    with _make(environment, setting or []) as env:
+        try:
+            mdp = library.MDP.from_gymnasium(env, discount)
+        except ValueError:
+            mdp = None
+        _fit(learner, mdp or env, episodes, max_steps)
+        learner.verbose = False
+        fresh = learner.evaluate(mdp or env, max_steps=max_steps, random_state=seed)
+    if out is not None:
+        save(learner, out)
+    certificate = fresh if mdp is None else verify(learner, mdp)
+    actions = (learner.policy_ + learner.first_action_).tolist()
+    if as_json:
+        record = {"environment": environment, "agent": agent, "episodes": episodes}
+        checks = {"certificate": certificate.to_dict(), "fresh_episodes": fresh.to_dict()}
+        console.show(json.dumps(record | {"policy": actions} | checks, allow_nan=False))
+        return
+    console.show(f"{agent} on {environment}, {episodes:,} episodes at discount {discount:g}.", "")
+    console.show(*_policy_lines(actions, mdp), "", *([] if mdp is None else [certificate]), fresh)
+
+
+def _make(name: str, settings: list[str]) -> Any:
+    from tightfit.core.extras import require_extra
+
+    arguments = dict(map(_setting, settings))
+    try:
+        require_extra("rl", "tightfit rl")
+    except ModuleNotFoundError as error:
+        raise ValueError(str(error)) from None
+    import gymnasium
+
+    try:
+        return gymnasium.make(name, **arguments)
+    except (gymnasium.error.Error, ImportError, TypeError, KeyError) as error:
+        raise ValueError(f"Cannot make the environment {name!r}: {error}") from None
+
+
+def _fit(learner: Any, env: Any, episodes: int, max_steps: int | None) -> None:
+    from tightfit.rl.observations import NeedsBinsError
+
+    try:
+        learner.fit(env, episodes, max_steps=max_steps)
+    except NeedsBinsError as error:
+        raise ValueError(f"{error.cause} Give --bins, with --low and --high.") from None
+
+
+def _setting(item: str) -> tuple[str, Any]:
+    name, sign, value = item.partition("=")
+    if not sign:
+        raise ValueError(f"--setting takes NAME=VALUE; got {item!r}.")
+    try:
+        # As text, Python's False would count as true.
+        return name, json.loads({"True": "true", "False": "false"}.get(value, value))
+    except json.JSONDecodeError:
+        return name, value
+
+
+def _numbers(option: str, text: str | None, kind: type = float) -> list[Any] | None:
+    try:
+        return None if text is None else [kind(part) for part in text.split(",")]
+    except ValueError:
+        what = "whole numbers" if kind is int else "numbers"
+        raise ValueError(f"{option} takes {what} with commas between; got {text!r}.") from None
+
+
+def _policy_lines(actions: list[int], mdp: Any) -> list[str]:
+    if mdp is not None and mdp.grid is not None:
+        cells, width = "".join(mdp.grid), len(mdp.grid[0])
+        marks = [cells[s] if mdp.terminal[s] else mdp.arrows[a] for s, a in enumerate(actions)]
+        marks = [cell if cell == "C" else mark for cell, mark in zip(cells, marks, strict=True)]
+        return [" ".join(marks[first : first + width]) for first in range(0, len(marks), width)]
+    lines, shown = ["state  actions, from that state on"], actions[:_STATES_SHOWN]
+    for first in range(0, len(shown), _STATES_PER_LINE):
+        lines.append(f"{first:>5}  {' '.join(map(str, shown[first : first + _STATES_PER_LINE]))}")
+    if len(actions) > len(shown):
+        lines.append(f"... and {len(actions) - len(shown):,} more states, which --json lists.")
+    return lines
