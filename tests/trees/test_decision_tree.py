@@ -100,6 +100,16 @@ def test_a_split_that_gains_nothing_is_still_made():
     assert DecisionTreeClassifier().fit(X, y).score(X, y) == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_constant_columns_use_up_no_draws(seed):
+    rng = np.random.default_rng(seed)
+    X, y = np.c_[rng.integers(6, size=200), rng.random(200), np.ones((200, 9))], rng.random(200)
+    drawing, seeing_all = (
+        DecisionTreeRegressor(max_features=k, min_samples_leaf=8).fit(X, y) for k in (2, None)
+    )
+    np.testing.assert_allclose(drawing.predict(X), seeing_all.predict(X))
+
+
 def test_neighbouring_and_extreme_floats_are_told_apart():
     X = np.array([[-1.7e308], [0], [5e-324], [1], [np.nextafter(1, 2)], [1.6e308], [1.7e308]])
     assert DecisionTreeClassifier().fit(X, np.arange(7) % 2).certificate_.value == 1

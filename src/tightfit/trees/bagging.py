@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from tightfit.core.types import Array, Data
 from tightfit.trees.bagging_base import Bagging
+from tightfit.trees.committee import is_estimator
 from tightfit.trees.committee_others import take_columns
 from tightfit.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -48,6 +50,12 @@ class BaggingClassifier(ClassifierMixin, Bagging):
             )
         scores = (one.decision_function(take_columns(X, cols)) for one, cols in self._members())
         return np.asarray(sum(scores) / len(self.estimators_))
+
+    def __sklearn_tags__(self) -> Any:
+        tags, member = super().__sklearn_tags__(), self._template()
+        if is_estimator(member) and (inner := get_tags(member).classifier_tags):
+            tags.classifier_tags.poor_score = inner.poor_score
+        return tags
 
     def _default_estimator(self) -> Any:
         return DecisionTreeClassifier()

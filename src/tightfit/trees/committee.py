@@ -45,13 +45,11 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if _is_estimator(self._template()):
+        if is_estimator(self._template()):
             inner = get_tags(self._template())
             tags.input_tags = inner.input_tags
             several = inner.target_tags.multi_output and inner.estimator_type == "regressor"
             tags.target_tags.multi_output = several
-            if tags.classifier_tags and inner.classifier_tags:
-                tags.classifier_tags.poor_score = inner.classifier_tags.poor_score
         return tags
 
     def _default_estimator(self) -> Any:
@@ -66,7 +64,7 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
     def _start(self, X: Data, y: Data, sample_weight: Data) -> Rows:
         """Forget any earlier fit, and read the training data."""
         template, task = self._template(), get_tags(self).estimator_type
-        if not _is_estimator(template) or get_tags(template).estimator_type not in (task, None):
+        if not is_estimator(template) or get_tags(template).estimator_type not in (task, None):
             refuse("estimator", f"None or a scikit-learn {task}", template)
         for name in LEARNT:
             vars(self).pop(name, None)
@@ -108,7 +106,7 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
             raise ValueError("estimators_ or estimators_features_ is missing")
         if not members or len(members) != len(features):
             raise ValueError("estimators_features_ does not have one entry for each member")
-        if not _is_estimator(getattr(self, "estimator_", None)):
+        if not is_estimator(getattr(self, "estimator_", None)):
             raise ValueError("estimator_ is missing")
         if not isinstance(getattr(self, "n_outputs_", None), int) or self.n_outputs_ < 1:
             raise ValueError("n_outputs_ is not a count")
@@ -137,5 +135,5 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
             raise ValueError("a member does not fit the ensemble's columns, classes or targets")
 
 
-def _is_estimator(candidate: Any) -> bool:
+def is_estimator(candidate: Any) -> bool:
     return not isinstance(candidate, type) and all(hasattr(candidate, name) for name in _PROTOCOL)

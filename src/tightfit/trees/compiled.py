@@ -21,7 +21,7 @@ def lean_jit(function: F) -> F:
 
 
 def inner_jit(function: F) -> F:
-    """`lean_jit` for a step that only kernels call. With no entry from Python it compiles sooner."""
+    """`lean_jit` for a step that only kernels call. With no Python entry it compiles sooner."""
     kernel = lean_jit(function)
     cast(Any, kernel).targetoptions.update(no_cpython_wrapper=True)
     return kernel

@@ -149,7 +149,7 @@ class Forest(TreeModel):
         return grow_tree
 
     def _alike_together(self, rows: Rows, bins: Bins, workers: Workers) -> Array:
-        """The rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
+        """Rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
         if len(rows.y) < _ROWS_IN_CACHE:
             return np.arange(len(rows.y))
         settings = dataclasses.replace(self._settings(rows), max_depth=_PILOT_DEPTH)

@@ -136,8 +136,8 @@ def _empty_sapling(columns: Columns, n_values: int, max_depth: int) -> Sapling:
         count=np.empty(size),
         rows=np.empty(n_rows, np.uint32),
         spare_rows=np.empty(n_rows, np.uint32),
-        pending=np.empty((min(n_leaves, max_depth) + 1, 4), np.int64),
-        sizes=np.empty(3, np.int64),
+        pending=np.empty((min(n_leaves, max_depth) + 1, 5), np.int64),
+        sizes=np.empty(4, np.int64),
         features=np.empty(n_columns, np.int64),
         random=np.empty(1, np.uint64),
     )
@@ -146,7 +146,7 @@ def _empty_sapling(columns: Columns, n_values: int, max_depth: int) -> Sapling:
 def _plant(tree: Sapling, rows: Array, seed: int) -> None:
     """Start afresh, with one pending node that has all the rows."""
     tree.rows[: len(rows)] = rows
-    tree.pending[0] = 0, 0, len(rows), 0
+    tree.pending[0] = 0, 0, len(rows), 0, 0
     tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
     tree.features[:] = np.arange(len(tree.features))
     tree.random[:] = np.random.SeedSequence(seed).generate_state(1, np.uint64)

@@ -18,7 +18,7 @@ _WORK_PER_CALL = 1 << 22
 # Gains that differ by less than this share of the node's impurity are equal.
 _TIE = 1e-11
 _SMALL_NODE = 32
-PENDING, NODES, SUBSETS = range(3)
+PENDING, NODES, SUBSETS, CONSTANT = range(4)
 
 
 class Columns(NamedTuple):
@@ -48,8 +48,9 @@ class Limits(NamedTuple):
 class Sapling(NamedTuple):
     """A tree being grown.
 
-    `pending` is a stack of (node, first row, row after the last, depth), as places in `rows`.
-    `sizes` counts what is PENDING, the NODES and the SUBSETS.
+    `pending` is a stack of (node, first row, row after the last, depth, constant columns). Rows
+    are places in `rows`, and the columns known to be constant in a node lead `features`.
+    `sizes` counts what is PENDING, the NODES, the SUBSETS, and this node's CONSTANT columns.
     """
 
     left: Array
@@ -85,7 +86,7 @@ def advance(
         tree.sizes[PENDING] -= 1
         task = tree.pending[tree.sizes[PENDING]]
         at, first, stop, depth = task[0], task[1], task[2], task[3]
-        rows, value = tree.rows[first:stop], tree.value[at]
+        rows, value, tree.sizes[CONSTANT] = tree.rows[first:stop], tree.value[at], task[4]
         count = gather_counts(sample, rows, node, counting)
         if classifying:
             n_sums, impurity = gather_labels(sample, rows, node, value, limits.logarithmic)
@@ -123,26 +124,30 @@ def _choose_split(
     histogram: Histogram,
     search: Search,
 ) -> int:
-    """Record the best split of `max_features` random columns, or of more if those are constant.
+    """Record the best split of `max_features` random columns that vary in this node.
 
     Returns the last bin that goes left, or −1 if there is no split.
     """
-    best, any_varies = -math.inf, False
+    best, varying = -math.inf, 0
     chosen = below = above = rule = 0
-    for drawn in range(len(tree.features)):
-        if drawn >= limits.max_features and any_varies:
+    for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
+        if varying == limits.max_features:
             break
         j = _draw_feature(tree.features, drawn, tree.random)
         gap, sums = columns.n_bins[j], histogram.sums
         _fetch(columns, j, rows, node.code)
         found = fill(histogram, node, len(rows), gap + 1, terms.width, terms.least_count > 0)
         occupied = histogram.occupied[:found]
-        any_varies |= found > 1
-        if found > 1 and columns.is_categorical[j]:
+        varying += found > 1
+        if found == 1:
+            known = tree.sizes[CONSTANT]
+            tree.features[drawn], tree.features[known] = tree.features[known], j
+            tree.sizes[CONSTANT] += 1
+        elif columns.is_categorical[j]:
             best, improved = cut_categories(sums, occupied, gap, node.total, terms, best, search)
             if improved:
                 chosen, rule = j, BY_CATEGORY | GAPS_LEFT * int(_has(search.subset, gap))
-        elif found > 1:
+        else:
             best, low, high, gaps = cut_numbers(
                 sums, occupied, gap, node.total, terms, best, search
             )
@@ -217,5 +222,6 @@ def _add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, de
     later, sooner = tree.pending[tree.sizes[PENDING]], tree.pending[tree.sizes[PENDING] + 1]
     later[0], later[1], later[2], later[3] = left + 1, middle, stop, depth
     sooner[0], sooner[1], sooner[2], sooner[3] = left, first, middle, depth
+    later[4] = sooner[4] = tree.sizes[CONSTANT]
     tree.sizes[NODES] += 2
     tree.sizes[PENDING] += 2

@@ -13,6 +13,8 @@ from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees
 
 _BLOCK = 256
 _PIECE_ROWS = 4096
+# Each piece fetches large trees from memory again, so there they are longer.
+_SORTED_PIECE_ROWS = 16_384
 _PIECE_ENTRIES = 1 << 18
 _NODES_IN_CACHE = 10_000
 # Rows times trees in one call of a kernel, so that Ctrl-C answers.
@@ -62,10 +64,10 @@ def vote(trees: Trees, X: Matrix, workers: Workers, in_bag: Array | None = None)
     voters = np.zeros(X.shape[0])
     # Sums are taken about each row's first vote, so that an offset in y costs no digits.
     sums = np.zeros((X.shape[0], 3, trees.value.shape[1]))
-    bags = np.zeros((0, 0), np.uint8) if in_bag is None else np.require(in_bag, np.uint8, "CW")
+    bags = np.zeros((0, 0), np.uint8) if in_bag is None else np.require(in_bag, "u1", ["C", "W"])
 
     def walk(rows: Array, block: Array, first: int, stop: int, *parts: Array) -> None:
-        _vote(trees, first, stop, block, bags, rows, *parts, *_scratch())
+        _vote(trees, first, stop, block, bags, rows, parts[0], parts[1], *_scratch())
 
     _in_pieces(trees, X, workers, walk, voters, sums)
     with np.errstate(invalid="ignore"):
@@ -94,8 +96,9 @@ def _in_pieces(
             output[rows] = part
 
     # A row's result does not depend on the cut, so the cut may suit the threads.
+    most = _SORTED_PIECE_ROWS if sorting else _PIECE_ROWS
     share = max(_BLOCK, -(-n_rows // workers.count))
-    workers.map(walk_piece, spans(n_rows, min(share, _PIECE_ROWS, _PIECE_ENTRIES // X.shape[1])))
+    workers.map(walk_piece, spans(n_rows, min(share, most, _PIECE_ENTRIES // X.shape[1])))
 
 
 def _scratch() -> tuple[Array, Array]:

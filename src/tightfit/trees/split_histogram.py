@@ -66,7 +66,7 @@ def empty_histogram(n_codes: int, n_sums: int) -> Histogram:
 def fill(
     histogram: Histogram, node: Node, n_rows: int, n_codes: int, width: Any, counting: bool
 ) -> int:
-    """Sum the fetched rows into bins of `width` numbers. Lists the occupied bins; returns how many."""
+    """Sum the fetched rows into bins of `width` numbers. Lists and counts the occupied bins."""
     sums, code = histogram.sums, node.code[:n_rows]
     _add_rows(sums, code, width, node.weight, node.slot, node.amount[0])
     if counting:
