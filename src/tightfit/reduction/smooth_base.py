@@ -13,6 +13,9 @@ from tightfit.reduction.manifold_base import GraphEmbedding
 from tightfit.reduction.smooth_problem import Smoothness
 from tightfit.reduction.smooth_solver import smoothest
 
+# A part's nodes and problem, with the solver's eigenvalues and eigenvectors.
+_Solved = tuple[Array, Smoothness, Array, Array]
+
 
 class SmoothEmbedding(GraphEmbedding):
     """Subclasses give the graph's weights, and the problem that a part of it poses."""
@@ -28,28 +31,32 @@ class SmoothEmbedding(GraphEmbedding):
         return ((own, graphs.subgraph(graph, own)) for own in graphs.members(self.node_parts_))
 
     def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
-        problems = list(self._problems(graph))
-        self.part_eigenvalues_ = np.zeros((len(problems), k))
+        self.part_eigenvalues_ = np.zeros((self.node_parts_.max() + 1, k))
         self.eigenvectors_ = np.zeros((graph.shape[0], k))
-        for part, (nodes, problem) in enumerate(problems):
-            progress.update(f"eigenvectors of part {part + 1} of {len(problems)}")
-            values, V = smoothest(problem, k, self._crowded, progress)
-            self.part_eigenvalues_[part, : len(values)] = values
-            self.eigenvectors_[nodes, : len(values)] = V
+        solved = self._solutions(graph, progress)
+        for part, (nodes, _, values, V) in enumerate(solved):
+            self.part_eigenvalues_[part, : len(values)] = values[:k]
+            self.eigenvectors_[nodes, : len(values)] = V[:, :k]
         progress.update("checking")
-        return self._judge(problems, None)
+        return self._judge(solved, None)
 
     def _check(self, graph: Matrix, tol: float | None) -> tuple[Array, list[Certificate]]:
-        return self._judge(list(self._problems(graph)), tol)
+        return self._judge(self._solutions(graph, Progress()), tol)
 
-    def _judge(
-        self, problems: list[tuple[Array, Smoothness]], tol: float | None
-    ) -> tuple[Array, list[Certificate]]:
+    def _solutions(self, graph: Matrix, progress: Progress) -> list[_Solved]:
+        """With one eigenpair to spare, which shows the checker where the eigengap ends."""
+        k = self.eigenvectors_.shape[1] + 1
+        return [
+            (nodes, problem, *smoothest(problem, k, self._crowded, progress))
+            for nodes, problem in self._problems(graph)
+        ]
+
+    def _judge(self, solved: list[_Solved], tol: float | None) -> tuple[Array, list[Certificate]]:
         places, certificates = np.empty(self.eigenvectors_.shape), []
-        for (nodes, problem), values in zip(problems, self.part_eigenvalues_, strict=True):
+        for (nodes, problem, _, rivals), values in zip(solved, self.part_eigenvalues_, strict=True):
             V = self.eigenvectors_[nodes]
             places[nodes] = V * problem.stretch[:, None]
-            certificates.append(problem.certify(values, V, tol, self._subject))
+            certificates.append(problem.certify(values, V, rivals, tol, self._subject))
         return places, certificates
 
     def _check_state(self) -> None:

@@ -45,12 +45,20 @@ class Smoothness:
         matrix = SparseSymmetric(-M, provable=n * band**2 <= _AFFORDABLE_STEPS)
         return cls(matrix, trivial, stretch, band)
 
-    def certify(self, values: Array, V: Array, tol: float | None, subject: str) -> Certificate:
-        """`values` rise. Columns beyond the graph's n − 1 dimensions have to be zero."""
+    def certify(
+        self, values: Array, V: Array, rivals: Array, tol: float | None, subject: str
+    ) -> Certificate:
+        """`values` rise. Columns beyond the graph's n − 1 dimensions have to be zero.
+
+        `rivals` are untrusted columns, in whose span the best eigenvector left out may lie.
+        """
         k = min(len(values), self.matrix.order - 1)
         spare = {"spare_components": must_be_zero(np.append(V[:, k:], values[k:]))}
         pairs = -np.append(0.0, values[:k]), np.column_stack([self.trivial, V[:, :k]])
-        return certify_eigenpairs(self.matrix, *pairs, tol, subject=subject, parts=spare)
+        outside = rivals - pairs[1] @ (pairs[1].T @ rivals)
+        far = np.flatnonzero(np.linalg.norm(outside, axis=0) > 0.1)
+        hint = outside[:, far[0]] if len(far) else None
+        return certify_eigenpairs(self.matrix, *pairs, tol, subject=subject, hint=hint, parts=spare)
 
 
 def reconstruction(W: Matrix, share: float) -> Smoothness:

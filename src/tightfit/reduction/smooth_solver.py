@@ -18,7 +18,7 @@ from tightfit.reduction.smooth_problem import Smoothness
 # A graph whose band is below this many √n is a curve or a surface, or nearly so.
 _THIN = 6.0
 # Far enough above rounding to factorise, and below the eigenvalues that can be told apart.
-_SHIFT = 64
+_SHIFT = 2**12
 
 
 def smoothest(
