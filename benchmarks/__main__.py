@@ -14,6 +14,7 @@ from benchmarks import (
     lasso,
     least_squares,
     linear,
+    manifold,
     neighbors,
     neural,
     pca,
@@ -41,6 +42,7 @@ BENCHMARKS: list[Race | Budget] = [
     *words.BENCHMARKS,
     *neural.BENCHMARKS,
     *rl.BENCHMARKS,
+    *manifold.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
