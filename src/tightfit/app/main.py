@@ -10,6 +10,7 @@ import typer
 
 from tightfit import __version__
 from tightfit.app import console, options
+from tightfit.app.embed import embed
 from tightfit.app.fit import fit
 from tightfit.app.inspect import inspect
 from tightfit.app.predict import predict
@@ -25,7 +26,7 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (fit, predict, verify, inspect, words, rl):
+for command in (fit, predict, verify, inspect, words, rl, embed):
     app.command()(command)
 # A formula may begin with a minus sign.
 app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
