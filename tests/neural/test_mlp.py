@@ -111,6 +111,8 @@ def test_early_stopping_keeps_the_best_epoch_on_the_users_rows():
     assert model.validation_scores_[-1] < model.best_validation_score_
     assert model.certificate_.details["source"] == "validation"
     assert verify(model, X, noisy).details["source"] == "in-sample"
+    leaky = regressor(max_iter=1).fit(X, Y, X_val=X[:30], y_val=Y[:30])
+    assert "training rows include 30 of the validation rows" in str(leaky.certificate_)
 
 
 def test_dropout_is_for_training_only():

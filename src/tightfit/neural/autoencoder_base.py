@@ -84,7 +84,7 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
         given = None if X_val is None else self._sample(X_val, None, None)
         self.n_components_ = check_integer("n_components", self.n_components, at_least=1)
         self.activation_ = self.activation
-        settings = self._settings(np.count_nonzero(sample.weight))
+        settings = self._settings(int(np.count_nonzero(sample.weight)))
         seed = new_seed(self.random_state)
 
         training, validation = self._set_aside(sample, given, seed)
@@ -99,7 +99,7 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
         weights = [array.astype(np.float64) for array in state.kept]
         self.coefs_, self.intercepts_ = weights[: len(layers) : 2], weights[1 : len(layers) : 2]
         self._adopt(weights[len(layers) :], state.terms, training)
-        self._finish(given or sample, progress)
+        self._finish(sample, given, progress)
         if self.scale_.any():
             self._warn_if_gradients_vanished()
         return self
@@ -220,7 +220,7 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
 
     @property
     def _width(self) -> int:
-        return max(max(W.shape) for W in self.coefs_)
+        return int(max(max(W.shape) for W in self.coefs_))
 
     @property
     def _n_features_out(self) -> int:

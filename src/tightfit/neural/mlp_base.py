@@ -154,7 +154,7 @@ class MultilayerPerceptron(Network):
         self.best_loss_ = None if settings.early_stopping else float(state.losses.min())
         if validation is not None and self.several_samples_:
             self.caveat_ += " An earlier call trained on other rows, which may include these."
-        self._finish(given or sample, progress)
+        self._finish(sample, given, progress)
         if all(scaling.scale.any() for scaling in self._scalings()):
             self._warn_if_gradients_vanished()
         return self

@@ -50,7 +50,7 @@ def descend(
     position, rates = jax.tree.map(_narrow, (position, rates))
     for chunk, count in chunks:
         # The next chunk is gathered while this one runs, but no more than that is queued.
-        jax.block_until_ready(position.totals)
+        np.asarray(position.totals)
         position = _descend(objective, rule, position, rates, chunk, np.int32(count))
     finished: Position = jax.tree.map(np.array, position)
     return finished
