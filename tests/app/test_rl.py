@@ -14,7 +14,7 @@ def test_it_trains_and_prints_the_policy_and_its_certificate(cli):
 
 
 def test_json_settings_and_a_saved_agent(cli, tmp_path):
-    options = "--setting", "is_slippery=False", "--agent", "sarsa", "--out", tmp_path / "agent"
+    options = "--setting", "is_slippery=False", "--agent", "SARSA", "--out", tmp_path / "agent"
     record = json.loads(cli("rl", "FrozenLake-v1", "--json", *options).out)
     assert record["certificate"]["dual"] == pytest.approx(0.99**5)
     assert record["policy"] == load(tmp_path / "agent").policy_.tolist()

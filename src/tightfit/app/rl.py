@@ -27,7 +27,7 @@ PerDimension = Annotated[
 
 def rl(
     environment: Annotated[str, typer.Argument(help="A name in Gymnasium, such as FrozenLake-v1.")],
-    agent: Annotated[AgentName, typer.Option(case_sensitive=False)] = "QLearning",
+    agent: Annotated[AgentName, typer.Option(help="The update rule.")] = "QLearning",
     episodes: Annotated[int, typer.Option(min=1, help="How long to train.")] = 10_000,
     discount: Annotated[float, typer.Option(min=0, max=1)] = 0.99,
     learning_rate: Rate = None,

@@ -2,6 +2,7 @@
 
 from tightfit.plot.boundary import decision_boundary
 from tightfit.plot.curves import bias_variance, learning_curve, losses
+from tightfit.plot.gridworld import gridworld
 from tightfit.plot.kkt_point import kkt
 from tightfit.plot.refits import convergence, regularization_path
 from tightfit.plot.scatter import embedding
@@ -11,6 +12,7 @@ __all__ = [
     "convergence",
     "decision_boundary",
     "embedding",
+    "gridworld",
     "kkt",
     "learning_curve",
     "losses",

@@ -20,6 +20,8 @@ _DEFAULT_MAX_STEPS = 10_000
 _STEPS_PER_CALL = 200_000
 _STEPS_BETWEEN_REPORTS = 1024
 _RECENT = 100
+# Numba would compile each function again for a literal 0, and again for an int32.
+_int64: Callable[[Any], Any] = np.int64
 
 
 class Record(NamedTuple):
@@ -159,14 +161,13 @@ def _simulate(model: Any, method: Method, memory: Memory, record: Record, episod
     rule, γ, steps = method.rule, method.discount, 0
     while episode < len(record.α) and steps < _STEPS_PER_CALL:
         α, ε = record.α[episode], record.ε[episode]
-        # Plain integers, since Numba would compile each function again for a literal 0.
-        state, t = draw(start, np.int64(0), len(start), stream), np.int64(0)
+        state, t = draw(start, _int64(0), len(start), stream), _int64(0)
         action, ended = act(rule, table, state, ε, stream), terminal[state]
         while not ended and t < len(rewards):
             entries[t] = entry = state * table.shape[1] + action
-            outcome = draw(cumulative, np.int64(indptr[entry]), np.int64(indptr[entry + 1]), stream)
+            outcome = draw(cumulative, _int64(indptr[entry]), _int64(indptr[entry + 1]), stream)
             rewards[t] = reward = payments[outcome]
-            state, t = np.int64(targets[outcome]), t + 1
+            state, t = _int64(targets[outcome]), t + 1
             ended = terminal[state]
             action = observe(
                 rule, γ, α, ε, table, values, visits, stream, entry, reward, state, ended

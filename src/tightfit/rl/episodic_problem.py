@@ -29,7 +29,7 @@ def is_ceiling(mdp: MDP, u: Array) -> bool:
 
 def endings(mdp: MDP) -> Array:
     """Terminal states, and others after which no action ever brings a reward or a cost."""
-    return ~can_reach(mdp.R.any(axis=1), mixture(mdp.P, mdp.available))
+    return ~can_reach(np.count_nonzero(mdp.R, axis=1) > 0, mixture(mdp.P, mdp.available))
 
 
 def may_not_end(mdp: MDP, policy: Array) -> Array:

@@ -61,7 +61,7 @@ def stochastic(P: Matrix, live: Array) -> Matrix:
 
 def rewards_of(R: Data, P: Matrix, live: Array) -> tuple[Array, Array]:
     """The expected reward of each state and action, and that of each entry of `P` if R has it."""
-    given = R if sparse.issparse(R) else np.asarray(R, np.float64)
+    given: Any = R if sparse.issparse(R) else np.asarray(R, np.float64)
     each = np.empty(0)
     if given.shape == live.shape and not (sparse.issparse(R) and given.shape == P.shape):
         expected = np.where(live, given.toarray() if sparse.issparse(R) else given, 0.0)

@@ -199,4 +199,9 @@ def _advice(mdp: MDP, plan: _Plan, certificate: Certificate) -> str:
     )
     if mdp.discount < 1:
         return rounding
-    return f"{rounding} If the rewards around some loop cancel, use a discount below 1."
+    if np.isfinite(certificate.value):
+        return rounding
+    return (
+        "The rewards around some loop may cancel, or a policy that is almost as good may linger "
+        "for too long. Raise tol, or use a discount below 1."
+    )

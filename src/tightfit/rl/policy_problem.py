@@ -44,7 +44,7 @@ def evaluate(mdp: MDP, policy: Array, rewards: Array | None = None) -> Evaluatio
     diverges = may_gain = np.zeros(mdp.n_states, bool)
     unknown = ~mdp.terminal
     if mdp.discount == 1:
-        earning = can_reach(taken.any(axis=1), chain)
+        earning = can_reach(np.count_nonzero(taken, axis=1) > 0, chain)
         endless = ~can_reach(~earning, chain)
         diverges = can_reach(endless, chain)
         may_gain = can_reach(endless & (taken > 0).any(axis=1), chain)

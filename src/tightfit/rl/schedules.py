@@ -42,7 +42,7 @@ class LinearDecay(Schedule):
     """A rate that goes from `start` to `end` in equal steps, over `fraction` of the episodes."""
 
     def _at(self, progress: Array) -> Array:
-        return (1 - progress) * self.start + progress * self.end
+        return np.asarray((1 - progress) * self.start + progress * self.end)
 
 
 class ExponentialDecay(Schedule):

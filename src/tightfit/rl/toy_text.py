@@ -74,7 +74,7 @@ def _picture(env: Any) -> dict[str, Any]:
     from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 
     if isinstance(env, FrozenLakeEnv):
-        return {"grid": [row.tobytes().decode() for row in env.desc], "arrows": "←↓→↑"}
+        return {"grid": ["".join(row) for row in env.desc.astype(str)], "arrows": "←↓→↑"}
     if isinstance(env, CliffWalkingEnv):
         return {"grid": [*["." * 12] * 3, "S" + "C" * 10 + "G"], "arrows": "↑→↓←"}
     return {}
