@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.sparse.linalg import bicgstab, splu
 
 from tightfit.core.deadline import check_deadline, current_deadline
+from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Matrix
 from tightfit.rl.bellman_problem import Interval, advantages
 from tightfit.rl.graph import can_reach, mixture
@@ -96,7 +97,8 @@ def _linear_solver(A: Matrix) -> Callable[[Array], Array]:
         nonlocal iterate
         unit = abs(b).max() or 1.0
         if iterate:
-            with np.errstate(all="ignore"):
+            # Threads cost more than they save on dot products of this size.
+            with np.errstate(all="ignore"), blas_threads(1):
                 x, _ = bicgstab(
                     A,
                     b / unit,
