@@ -88,7 +88,7 @@ def test_reads_like_the_clean_file(read, content):
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "Line 1 holds numbers"),
         ("a,b\nkg,cm\n1,2\n3,4\n5,6\n", "Line 2 looks like a second line"),
-        ("a,b,c\n,$,\nx,1,2\ny,3,4\n", "Line 2 looks like a second line"),
+        ("a,b,c\n-,$,\nx,1,2\ny,3,4\n", "Line 2 looks like a second line"),
         ('a,b\n"1,234",x\n"2,500",y\n', "column 'a', '1,234'.*--decimal"),
         ("a,b\n1,x\n2,é\n".encode("cp1252"), "line 3.*--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),

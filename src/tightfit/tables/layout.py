@@ -142,7 +142,7 @@ def _starts_with_names(body: Sequence[Record]) -> bool:
         return False
     first = body[0].cells
     tops = [first[i] for i in number_places([r for r in body[1:] if len(r.cells) == len(first)])]
-    filled = [cell for cell in first if cell]
+    filled = [cell for cell in first if cell.strip("-–—")]
     units = [cell for cell in tops if _UNIT.fullmatch(cell) and cell not in MISSING]
     if len(first) > 2 and units == filled:
         return True
