@@ -107,13 +107,17 @@ class CategoricalNB(DiscreteNB):
                 table[:, 0] = rest_of(totals, table[:, 1:].sum(axis=1))
         return tables
 
-    def _with_earlier(self, sums: Counts) -> Counts:
+    def _earlier(self) -> Counts:
+        return Counts(self.class_count_, self.category_count_)
+
+    @staticmethod
+    def _merged(first: Counts, second: Counts) -> Counts:
         tables = []
-        for pair in zip(self.category_count_, sums.outcomes, strict=True):
+        for pair in zip(first.outcomes, second.outcomes, strict=True):
             narrow, wide = sorted(pair, key=np.size)
             tables.append(wide.copy())
             tables[-1][:, : narrow.shape[1]] += narrow
-        return Counts(self.class_count_ + sums.classes, tables)
+        return Counts(first.classes + second.classes, tables)
 
     def _frequencies(self, sums: Counts) -> dict[str, Any]:
         alphas = self._alpha()

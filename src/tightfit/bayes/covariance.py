@@ -95,22 +95,30 @@ def shrunk(covariance: Array, amount: float, target: Array | float) -> Array:
     return result
 
 
-def ledoit_wolf(
+def fourth_moment(
     X: Matrix, weight: Array, rows: Array, moments: Moments, total: Array, workers: Workers
-) -> Array:
-    """The covariance of X[rows], with its correlations shrunk by Ledoit and Wolf's rule.
-
-    A column that is constant in these rows is shrunk towards its `total` variance.
-    """
-    spread = moments.variance > _NO_SPREAD * total
-    inverse = np.where(spread, 1 / np.where(spread, moments.variance, 1.0), 0.0)
+) -> float:
+    """What X[rows] add to the mean of ‖x‖⁴ over a class, once its `moments` standardise them."""
+    inverse = _inverse_variances(moments, total)
 
     def fourth_powers(part: slice) -> float:
         lengths = ((X[rows[part]] - moments.mean) - moments.remainder) ** 2 @ inverse
         return float(weight[rows[part]] / moments.weight @ lengths**2)
 
-    pieces = row_pieces(X, len(rows), full=False)
-    fourth = RowBlocks(X, workers).sum(fourth_powers, pieces=pieces)
+    return RowBlocks(X, workers).sum(fourth_powers, pieces=row_pieces(X, len(rows), full=False))
+
+
+def _inverse_variances(moments: Moments, total: Array) -> Array:
+    spread = moments.variance > _NO_SPREAD * total
+    return np.where(spread, 1 / np.where(spread, moments.variance, 1.0), 0.0)
+
+
+def ledoit_wolf(moments: Moments, fourth: float, total: Array) -> Array:
+    """A class's covariance, with its correlations shrunk by Ledoit and Wolf's rule.
+
+    A column that is constant in the class is shrunk towards its `total` variance.
+    """
+    spread, inverse = moments.variance > _NO_SPREAD * total, _inverse_variances(moments, total)
     squares = float(
         np.sum((moments.covariance * np.sqrt(inverse) * np.sqrt(inverse)[:, None]) ** 2)
     )

@@ -77,8 +77,12 @@ class DiscreteNB(NaiveBayes[Counts]):
         outcomes = self._count(X, codes, weight, n_classes, workers)
         return Counts(np.bincount(codes, weight, n_classes), outcomes)
 
-    def _with_earlier(self, sums: Counts) -> Counts:
-        return Counts(self.class_count_ + sums.classes, self.feature_count_ + sums.outcomes)
+    def _earlier(self) -> Counts:
+        return Counts(self.class_count_, self.feature_count_)
+
+    @staticmethod
+    def _merged(first: Counts, second: Counts) -> Counts:
+        return Counts(first.classes + second.classes, first.outcomes + second.outcomes)
 
     def _estimate(self, sums: Counts) -> dict[str, Any]:
         if np.any(self._alpha() != self.alpha):

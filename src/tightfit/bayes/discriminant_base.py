@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tightfit.bayes.base import BayesClassifier, check_priors, log
-from tightfit.bayes.covariance import floored_metric, ledoit_wolf, shrunk
+from tightfit.bayes.covariance import floored_metric, fourth_moment, ledoit_wolf, shrunk
 from tightfit.bayes.discriminant_problem import Classes
 from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import warn
@@ -26,9 +26,20 @@ class Sample:
 
     def __init__(self, X: Matrix, y: Array, weight: Array, classes: Array) -> None:
         codes = encode_labels(y, classes, weight)
-        self.X, self.weight = X, weight
+        self.X, self.weight, self.width = X, weight, X.shape[1]
         self.groups = group_rows(codes, weight, len(classes))
         self.counts = np.bincount(codes, weight, len(classes))
+
+    def moments(self, workers: Workers, *, full: bool) -> Iterator[Moments]:
+        """Each class's moments in turn."""
+        return group_moments(self.X, self.weight, self.groups, workers, full=full)
+
+    def fourth_moments(self, moments: list[Moments], total: Array, workers: Workers) -> Array:
+        """What these rows add to each class's standardised fourth moment."""
+        classes = zip(self.groups, moments, strict=True)
+        return np.array(
+            [fourth_moment(self.X, self.weight, *one, total, workers) for one in classes]
+        )
 
 
 class Discriminant(BayesClassifier):
@@ -49,7 +60,9 @@ class Discriminant(BayesClassifier):
             self, X, y, sample_weight, reset=True, accept_sparse=False
         )
         classes = find_classes(y, weight)
-        sample = Sample(X, y, weight, classes)
+        return self._fit_sample(Sample(X, y, weight, classes), classes)
+
+    def _fit_sample(self, sample: Sample, classes: Array) -> Self:
         if abs(check_priors("priors", self.priors, sample.counts).sum() - 1) > 1e-5:
             warn("The priors do not sum to 1, and are rescaled so that they do.")
         with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
@@ -84,7 +97,9 @@ class Discriminant(BayesClassifier):
         X, y, weight = check_training_data(
             self, X, y, sample_weight, reset=False, accept_sparse=False
         )
-        sample = Sample(X, y, weight, self.classes_)
+        return self._certify_sample(Sample(X, y, weight, self.classes_), tol)
+
+    def _certify_sample(self, sample: Sample, tol: float | None) -> Certificate:
         if not sample.counts.all():
             note = f"The class {self.classes_.tolist()[sample.counts.argmin()]!r} has no rows here."
             return residual_certificate({"means": Residual(math.inf)}, tol, {"note": note})
@@ -112,18 +127,18 @@ class Discriminant(BayesClassifier):
         automatic = isinstance(self.shrinkage, str) and self.shrinkage == "auto"
         given = 0.0 if automatic or self.shrinkage is None else self.shrinkage
         amount = check_number("shrinkage (unless None or 'auto')", given, at_least=0, at_most=1)
-        X, weight, groups = sample.X, sample.weight, sample.groups
         require_memory(
-            8.0 * (held + 6 * workers.count) * X.shape[1] ** 2,
-            f"The covariance of {X.shape[1]:,} columns",
+            8.0 * (held + 6 * workers.count) * sample.width**2,
+            f"The covariance of {sample.width:,} columns",
             "Use fewer columns, or GaussianNB, which needs none.",
         )
         if automatic:
-            total = merged(list(group_moments(X, weight, groups, workers, full=False))).variance
-        by_class = group_moments(X, weight, groups, workers, full=True)
-        for rows, moments in zip(groups, by_class, strict=True):
+            columns = list(sample.moments(workers, full=False))
+            total = merged(columns).variance
+            fourth = sample.fourth_moments(columns, total, workers)
+        for k, moments in enumerate(sample.moments(workers, full=True)):
             if automatic:
-                covariance = ledoit_wolf(X, weight, rows, moments, total, workers)
+                covariance = ledoit_wolf(moments, fourth[k], total)
             else:
                 covariance = shrunk(moments.covariance, amount, float(moments.variance.mean()))
             yield moments.diagonal(), covariance

@@ -58,12 +58,13 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         groups = group_rows(codes, weight, n_classes)
         return list(group_moments(X, weight, groups, workers, full=False))
 
-    def _with_earlier(self, sums: list[Moments]) -> list[Moments]:
+    def _earlier(self) -> list[Moments]:
         parts = [getattr(self, f"_running_{name}_") for name in _RUNNING]
-        return [
-            Moments(float(count), *earlier) + batch
-            for batch, count, *earlier in zip(sums, self.class_count_, *parts, strict=True)
-        ]
+        return list(map(Moments, self.class_count_.tolist(), *parts))
+
+    @staticmethod
+    def _merged(first: list[Moments], second: list[Moments]) -> list[Moments]:
+        return [one + other for one, other in zip(first, second, strict=True)]
 
     def _estimate(self, sums: list[Moments]) -> dict[str, Any]:
         problem, priors = self._problem(sums)

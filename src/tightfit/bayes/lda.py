@@ -100,7 +100,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return self.n_components
 
     def _problem(self, sample: Sample, workers: Workers) -> LinearProblem:
-        width, n = sample.X.shape[1], sample.counts.sum()
+        width, n = sample.width, sample.counts.sum()
         self._n_components(min(len(sample.counts) - 1, width))
         ridge = check_number("ridge", self.ridge, at_least=0)
         by_size = check_choice("solver", self.solver, ("svd", "lsqr", "eigen")) == "svd"

@@ -59,7 +59,9 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         sums = self._read(X, y, weight, classes)
         if first:
             return self._adopt(classes, sums)
-        return self._adopt(classes, self._with_earlier(sums), {"note": _FROM_RUNNING_SUMS})
+        return self._adopt(
+            classes, self._merged(self._earlier(), sums), {"note": _FROM_RUNNING_SUMS}
+        )
 
     def predict_joint_log_proba(self, X: Data) -> Array:
         """log P(class) + log p(x | class), with a column for each class."""
@@ -70,8 +72,13 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
     ) -> Sums:
         raise NotImplementedError
 
-    def _with_earlier(self, sums: Sums) -> Sums:
-        """These sums, merged with those that the model holds."""
+    def _earlier(self) -> Sums:
+        """The sums that the model holds."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _merged(first: Sums, second: Sums) -> Sums:
+        """The sums over two sets of rows together."""
         raise NotImplementedError
 
     def _estimate(self, sums: Sums) -> dict[str, Any]:

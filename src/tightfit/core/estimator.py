@@ -33,7 +33,7 @@ class CertifiedEstimator(Storable, BaseEstimator):
         super().__init_subclass__(**options)
         for name in ("fit", "partial_fit"):
             if inspect.isfunction(cls.__dict__.get(name)):
-                setattr(cls, name, _all_or_nothing(cls.__dict__[name]))
+                setattr(cls, name, all_or_nothing(cls.__dict__[name]))
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         """Work the certificate out afresh on the caller's raw data, leaving the model unchanged.
@@ -52,7 +52,7 @@ class CertifiedEstimator(Storable, BaseEstimator):
             )
 
 
-def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
+def all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
     """A fit that fails or is interrupted puts the old attributes back.
 
     Otherwise half of a new model would be left under the old certificate.

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 _PACKAGES = {
-    "distributed": ("dask",),
+    "distributed": ("dask", "distributed"),
     "neural": ("jax", "optax"),
     "rl": ("gymnasium",),
 }

@@ -36,7 +36,7 @@ from tightfit.kernel.verdict import Finding, certificate, conclude, examine
 from tightfit.numerics.kernels import LinearKernel
 from tightfit.numerics.products import row_products
 
-_MAX_ITER = 3000
+MAX_ITER = 3000
 
 
 class LinearSVC(ClassifierMixin, CertifiedEstimator):
@@ -88,7 +88,7 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
         class_weight: dict[Any, float] | str | None = None,
         verbose: bool | int = 0,
         random_state: Any = None,
-        max_iter: int | None = _MAX_ITER,
+        max_iter: int | None = MAX_ITER,
         n_jobs: int | None = None,
     ) -> None:
         self.penalty = penalty
@@ -116,7 +116,7 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
         self.classes_ = find_classes(y, weight)
         problems = _Problems(self, X, y, weight)
         with thread_pool(self.n_jobs) as workers:
-            max_iter = check_max_iter(self.max_iter, _MAX_ITER)
+            max_iter = check_max_iter(self.max_iter, MAX_ITER)
             settings = self._settings(workers, check_tol(self.tol), max_iter)
             results = workers.map(lambda k: problems.solve(k, settings), problems.machines)
         self.coef_ = np.array([result.machine.weights for result in results])
@@ -147,7 +147,7 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
         problems, decisions = _Problems(self, X, y, weight), self._decisions(X)
         lines: list[Side] = []
         with thread_pool(self.n_jobs) as workers:
-            settings = self._settings(workers, check_tol(self.tol), _MAX_ITER)
+            settings = self._settings(workers, check_tol(self.tol), MAX_ITER)
             for k in problems.machines:
                 sides = problems.sides(k)
                 halves = np.split(problems.solve(k, settings).alpha, [len(sides[0].points)])
@@ -186,7 +186,7 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
             return examine(own, points, hinges, settings, rival.audit)
 
         with thread_pool(self.n_jobs) as workers:
-            settings = self._settings(workers, tol or check_tol(self.tol), _MAX_ITER)
+            settings = self._settings(workers, tol or check_tol(self.tol), MAX_ITER)
             return certificate(workers.map(examine_machine, problems.machines), settings)
 
     def _check_state(self) -> None:

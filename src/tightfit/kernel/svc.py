@@ -1,7 +1,7 @@
 """The support vector classifier."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -305,6 +305,13 @@ class SVC(ClassifierMixin, SupportVectorModel):
         return np.asarray(one_vs_one.tally(decisions, len(self.classes_))[0].argmax(axis=1))
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        findings, machines, settings = self._examine(X, y, sample_weight, tol)
+        return self._unless_two_models(certificate(findings, settings), machines)
+
+    def _examine(
+        self, X: Data, y: Data, sample_weight: Data, tol: float | None
+    ) -> tuple[list[Finding], Iterator[Machine], Settings]:
+        """The checker's findings on each stored machine, those machines, and its settings."""
         C = self._check_parameters()
         X, y, weight = self._read_training_data(X, y, sample_weight, reset=False)
         sample = self._sample(X, weight)
@@ -326,8 +333,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
         with thread_pool(self.n_jobs) as workers:
             settings = self._settings(geometry, workers, tol or check_tol(self.tol))
-            found = certificate(workers.map(examine_pair, range(len(pairs))), settings)
-        return self._unless_two_models(found, map(stored, range(len(pairs))))
+            findings = workers.map(examine_pair, range(len(pairs)))
+        return findings, map(stored, range(len(pairs))), settings
 
     def _check_state(self) -> None:
         self._check_parameters()

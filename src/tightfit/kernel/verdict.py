@@ -15,6 +15,11 @@ from tightfit.kernel.hinge_problem import Hinges
 from tightfit.kernel.machine_solver import Settings, Trained, train
 from tightfit.kernel.svm_problem import Audit, Machine, audit
 
+ROUNDING_ADVICE = (
+    "Rounding stopped the solver, because C times the kernel's values is too large for this "
+    "tol. Centre and scale the columns, lower C, or raise tol."
+)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -54,10 +59,7 @@ def conclude(results: Sequence[Trained], settings: Settings) -> tuple[Certificat
             found,
             f"The solver used all of max_iter={settings.max_iter:,} steps; raise max_iter.",
         )
-    return found, (
-        "Rounding stopped the solver, because C times the kernel's values is too large for this "
-        "tol. Centre and scale the columns, lower C, or raise tol."
-    )
+    return found, ROUNDING_ADVICE
 
 
 def certificate(findings: Sequence[Finding], settings: Settings) -> Certificate:

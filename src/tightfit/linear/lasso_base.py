@@ -11,7 +11,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from tightfit.core.certificate import Certificate
-from tightfit.core.gap import gap_certificate
+from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.inputs import check_training_data
 from tightfit.core.parameters import (
     check_choice,
@@ -155,17 +155,24 @@ class SparseRegressor(RegressorMixin, LinearModel):
             if start is not None:
                 solver.start_from(start[target])
             solutions.append(solver.solve(penalty, tol))
-        coef, intercept = map(np.array, zip(*(one.model for one in solutions), strict=True))
-        counts = [max(one.iterations, 1) for one in solutions]
-        gaps = np.array([max(one.bounds.primal - one.bounds.dual, 0.0) for one in solutions])
-        single = len(problems) == 1
-        self.coef_ = coef[0] if single else coef
-        self.intercept_ = float(intercept[0]) if single or not self.fit_intercept else intercept
-        self.n_iter_ = counts[0] if single else counts
-        self.dual_gap_ = float(gaps[0]) if single else gaps
-        certificate = gap_certificate([one.bounds for one in solutions], tol, problems[-1].details)
+        counts, bounds = (
+            [max(one.iterations, 1) for one in solutions],
+            [one.bounds for one in solutions],
+        )
+        self._keep([one.model for one in solutions], bounds)
+        self.n_iter_ = counts[0] if len(counts) == 1 else counts
+        certificate = gap_certificate(bounds, tol, problems[-1].details)
         progress.say(certificate)
         self._record(certificate, advice(max(counts) >= max_iter))
+
+    def _keep(self, models: list[Model], bounds: list[Bounds]) -> None:
+        """Store each target's model and its gap."""
+        coef, intercept = map(np.array, zip(*models, strict=True))
+        gaps = np.array([max(one.primal - one.dual, 0.0) for one in bounds])
+        single = len(models) == 1
+        self.coef_ = coef[0] if single else coef
+        self.intercept_ = float(intercept[0]) if single or not self.fit_intercept else intercept
+        self.dual_gap_ = float(gaps[0]) if single else gaps
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         tol = check_tol(self.tol) if tol is None else tol

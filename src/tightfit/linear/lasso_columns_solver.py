@@ -10,6 +10,7 @@ from tightfit.core.types import Array, Matrix
 from tightfit.linear.lasso_descent_solver import GramSubproblem, ResidualSubproblem
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense, scale_rows
+from tightfit.numerics.whitening import triangle_of
 
 _LARGEST_GRAM = 3000
 _ALWAYS_GRAM = 500
@@ -65,10 +66,6 @@ class Columns:
 
     def triangle(self, chosen: Array) -> Array:
         """R in the QR factorisation of these columns, weighted. The last one is kept."""
-
-        def triangle_of(*blocks: Array) -> Array:
-            return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
-
         if self._triangle is None or not np.array_equal(self._triangle[0], chosen):
             pieces = spans(self.design.n_rows, max(4096, 2 * len(chosen)))
             R = self.design.blocks.sum(

@@ -60,12 +60,27 @@ class Hint(NamedTuple):
     u: Pair | None = None
 
 
+class Sums(NamedTuple):
+    """What the bounds need of the residuals r and of u. Those of different rows add up."""
+
+    squares: float  # Σ sᵢrᵢ²
+    inexact: float  # the rows with r ≠ 0
+    dual_squares: float  # Σ uᵢ²/sᵢ
+    product: float  # u·r
+    mass: float  # Σ|uᵢ|
+
+    @classmethod
+    def of(cls, weight: Array, residual: Array, u: Array) -> "Sums":
+        terms = (weight * residual**2, residual != 0, u**2 / weight, u * residual, np.abs(u))
+        return cls(*(float(np.sum(values)) for values in terms))
+
+
 @dataclass(frozen=True)
 class Point:
-    """A model's residuals, each within `blur`, and a u with Aᵀu known to within `error`."""
+    """Sums over a model's residuals, each within `blur`, and a u with Aᵀu known within `error`."""
 
     model: Model
-    residual: Array
+    sums: Sums
     blur: float
     u: Pair
     slope: Array
@@ -77,10 +92,8 @@ class LassoProblem:
 
     def __init__(self, design: Design, y: Array, positive: bool = False) -> None:
         self.design, self.y, self.positive = design, y, positive
-        self.y_mean = float(np.clip(design.weight @ y, y.min(), y.max())) * design.intercept
-        self.y_variation = float(design.weight @ (y - self.y_mean) ** 2)
-        spread = design.weight @ (y - design.weight @ y) ** 2
-        self._largest_floor = _LARGEST_FLOOR * spread + (8 * EPS) ** 2 * (design.weight @ y**2)
+        self.y_mean, self.y_variation, spread, squares = self._measure_target()
+        self._largest_floor = _LARGEST_FLOOR * spread + (8 * EPS) ** 2 * squares
         self.details: dict[str, Any] = {}
         self._factorised: tuple[Array, Whitening | None] | None = None
 
@@ -110,24 +123,32 @@ class LassoProblem:
 
     def evaluate(self, model: Model, u: Pair | None = None) -> Point:
         """The model's point. By default u is its weighted residual."""
-        design, used = self.design, np.flatnonzero(model.coef)
-        coef, intercept = -model.coef[None, used], np.array([-model.intercept])
-        high, low = design.blocks.stack(
-            lambda rows: np.hstack(affine(design.X[rows][:, used], coef, intercept))
-        ).T
-        residual = np.add(*add_pairs((high, low), (self.y, np.zeros_like(low))))
+        design, residual = self.design, precise_residual(self.design, self.y, model)
+        zero = np.zeros_like(residual)
         if u is None:
-            u = (design.weight * residual, np.zeros_like(low))
-            u = add_pairs(u, (-design.weight * u[0].sum() * design.intercept, u[1]))
-        u = add_pairs((u[0], np.zeros_like(low)), (u[1], np.zeros_like(low)))
-        slope = self.slope(u) * design.varies
-        error = design.transposed_error(u[0][:, None])[:, 0] * 4 + 2 * EPS * np.abs(slope)
-        blur = float(design.score_error(model.coef[None], intercept)[0])
-        return Point(model, residual, blur, u, slope, error)
+            u = (design.weight * residual, zero)
+            u = add_pairs(u, (-design.weight * u[0].sum() * design.intercept, zero))
+        u = add_pairs((u[0], zero), (u[1], zero))
+        return self._point(model, Sums.of(design.weight, residual, u[0]), u, self.slope(u))
 
     def slope(self, u: Pair) -> Array:
         """Aᵀu, rounded only at the end."""
         return self.design.precise_transposed_times((u[0][:, None], u[1][:, None]))[:, 0]
+
+    def _measure_target(self) -> tuple[float, float, float, float]:
+        """The best constant that is allowed, and y's squares about it, about its mean and 0."""
+        y, weight = self.y, self.design.weight
+        level = float(np.clip(weight @ y, y.min(), y.max())) * self.design.intercept
+        variation, spread, squares = (
+            float(weight @ (y - at) ** 2) for at in (level, weight @ y, 0)
+        )
+        return level, variation, spread, squares
+
+    def _point(self, model: Model, sums: Sums, u: Pair, slope: Array) -> Point:
+        design, slope = self.design, slope * self.design.varies
+        error = design.transposed_error(np.array([[sums.mass]]))[:, 0] * 4 + 2 * EPS * np.abs(slope)
+        blur = float(design.score_error(model.coef[None], np.array([model.intercept]))[0])
+        return Point(model, sums, blur, u, slope, error)
 
     def _evaluate_plainly(self, models: list[Model]) -> Iterator[Point]:
         design, X = self.design, self.design.X
@@ -142,17 +163,17 @@ class LassoProblem:
         products = design.blocks.sum(lambda rows: np.asarray(U[:, rows] @ X[rows]))
         size = design.extend(2 * design.largest / design.scale, 1.0) * design.varies
         for model, w, residual, u, product in zip(models, W, R, U, products, strict=True):
-            total = u.sum()
+            total, sums = u.sum(), Sums.of(design.weight, residual, u)
             slope = design.extend((product - design.shift * total) / design.scale, total)
-            error = (design.blocks.depth + 64) * EPS * np.abs(u).sum() * size
+            error = (design.depth + 64) * EPS * sums.mass * size
             blur = (len(w) + 2) * EPS * (np.abs(w) @ design.largest[used] + abs(model.intercept))
-            yield Point(model, residual, blur, (u, np.zeros(0)), slope * design.varies, error)
+            yield Point(model, sums, blur, (u, np.zeros(0)), slope * design.varies, error)
 
     def _bounds(self, points: list[Point], penalty: Penalty, tol: float) -> Bounds:
         reached = [self._objective(point, penalty) for point in points]
         primal, doubt = reached[0]
         charged = points[0].model.coef[penalty.l1 + penalty.l2 > 0].any()
-        if primal < _SMALLEST_OBJECTIVE and (points[0].residual.any() or charged):
+        if primal < _SMALLEST_OBJECTIVE and (points[0].sums.inexact or charged):
             return Bounds(primal, math.nan)
         better = min(value + error + doubt for value, error in reached)
         usable = [one for one, (value, _) in zip(points, reached, strict=True) if value < math.inf]
@@ -170,7 +191,7 @@ class LassoProblem:
     def _objective(self, point: Point, penalty: Penalty) -> tuple[float, float]:
         """P, which is infinite off the constraints, and how far the blur may have moved it."""
         coef, intercept = point.model
-        squares = float(np.sum(self.design.weight * point.residual**2))
+        squares = point.sums.squares
         value = squares / 2 + penalty.value(coef)
         negative = self.positive and coef.min() < 0
         if negative or (intercept and not self.design.intercept) or not math.isfinite(value):
@@ -180,7 +201,7 @@ class LassoProblem:
     def _lower_bounds(self, point: Point, penalty: Penalty) -> Iterator[float]:
         """Bounds on P*, cheapest first. Everything from here on is in the design's coordinates."""
         design, d = self.design, self.design.n_features
-        length = math.sqrt(np.sum(point.u[0] ** 2 / design.weight))
+        length = math.sqrt(point.sums.dual_squares)
         tried: list[Array] = []
         for size, margin in itertools.product(NEGLIGIBLE, _MARGINS):
             candidates = design.varies[:d] & penalty.below(size, length)
@@ -199,8 +220,8 @@ class LassoProblem:
         slope, error = point.slope[:d].copy(), (point.error[:d] + distance) * design.varies[:d]
         slope[free] = error[free] = 0.0
         theta = point.model.coef * design.scale
-        residual = math.sqrt(np.sum(design.weight * point.residual**2))
-        gain = np.sum(point.u[0] * point.residual) + np.sum(theta * slope)
+        residual = math.sqrt(point.sums.squares)
+        gain = point.sums.product + np.sum(theta * slope)
         gain -= np.abs(theta) @ (error + _SUM_ERROR * np.abs(slope))
         gain -= residual * (distance + _SUM_ERROR * length) + point.blur * length
         push = ((slope if self.positive else np.abs(slope)) + error) * (1 + 8 * EPS)
@@ -230,7 +251,7 @@ class LassoProblem:
     def _whitening(self, free: Array) -> Whitening | None:
         if self._factorised is not None and np.array_equal(self._factorised[0], free):
             return self._factorised[1]
-        part = column_subset(self.design, free)
+        part = self.design.columns(free)
         white = whiten(part, np.zeros(part.width)) if can_whiten(part, False) else None
         self._factorised, self.details = (free, white), {}
         if white is None:
@@ -251,11 +272,11 @@ class LassoProblem:
         return float(min(moved**2, self._largest_floor))
 
 
-def column_subset(design: Design, columns: Array) -> Design:
-    """The design of some columns, given in rising order, in the same coordinates."""
-    if len(columns) == design.n_features:
-        return design
-    X, workers = design.X[:, columns], design.blocks.workers
-    part = Design(X, design.weight, workers, intercept=design.intercept)
-    part.shift, part.scale = design.shift[columns], design.scale[columns]
-    return part
+def precise_residual(design: Design, y: Array, model: Model) -> Array:
+    """y − Xw − b, rounded only at the end."""
+    used = np.flatnonzero(model.coef)
+    coef, intercept = -model.coef[None, used], np.array([-model.intercept])
+    high, low = design.blocks.stack(
+        lambda rows: np.hstack(affine(design.X[rows][:, used], coef, intercept))
+    ).T
+    return np.asarray(np.add(*add_pairs((high, low), (y, np.zeros_like(low)))))

@@ -17,8 +17,10 @@ from tightfit.linear.least_squares_inference import (
     gaussian_log_likelihood,
     goodness_of_fit,
 )
-from tightfit.linear.ridge_base import MAX_ITER, Fit, LeastSquaresModel
+from tightfit.linear.ridge_base import MAX_ITER, Fit, LeastSquaresModel, Pose
+from tightfit.linear.ridge_problem import RidgeProblem
 from tightfit.linear.summary import Summary, column_names, critical_value, summarise
+from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import WIDEST_DIRECT, sharpen
 
 _NO_FREEDOM = (
@@ -84,14 +86,16 @@ class LinearRegression(LeastSquaresModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. y has one value for each row, or a column for each target."""
+        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
+            return self._fit_design(*self._read(X, y, sample_weight, workers, reset=True))
+
+    def _fit_design(self, design: Design, y: Array, pose: Pose = RidgeProblem) -> Self:
         tol, progress = check_tol(self.tol), Progress("LinearRegression", self.verbose)
         check_flag("copy_X", self.copy_X)
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            design, y = self._read(X, y, sample_weight, workers, reset=True)
-            fit = self._solve(design, y, tol, MAX_ITER, progress)
-            self.coef_ = self.coef_.reshape(*y.shape[1:], -1)
-            self._keep_factorisation(fit)
-            self._keep_standard_errors(design.intercept)
+        fit = self._solve(design, y, tol, MAX_ITER, progress, pose)
+        self.coef_ = self.coef_.reshape(*y.shape[1:], -1)
+        self._keep_factorisation(fit)
+        self._keep_standard_errors(design.intercept)
         self._record(fit.certificate, self._advice(design))
         return self
 

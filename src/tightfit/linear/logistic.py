@@ -19,7 +19,7 @@ from tightfit.core.parameters import (
 )
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
-from tightfit.core.types import Data
+from tightfit.core.types import Array, Data
 from tightfit.linear.logistic_base import MAX_ITER, LogisticModel
 from tightfit.linear.logistic_descent_solver import full_batches, mini_batches, solve_by_descent
 from tightfit.linear.logistic_inference import is_record, likelihood_record, logistic_summary
@@ -122,14 +122,20 @@ class LogisticRegression(LogisticModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify."""
-        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, MAX_ITER)
-        check_flag("dual", self.dual)
         self._objective()
         solve = self._method()
-        if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
-            warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
         X, y, weight = self._read(X, y, sample_weight, reset=True)
         classes = find_classes(y, weight)
+        with thread_pool(self.n_jobs) as workers:
+            return self._fit_problem(self._problem(X, y, weight, classes, workers), classes, solve)
+
+    def _fit_problem(
+        self, problem: LogisticProblem, classes: Array, solve: Callable[..., Solution]
+    ) -> Self:
+        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, MAX_ITER)
+        check_flag("dual", self.dual)
+        if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
+            warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
         if self.solver == "liblinear" and len(classes) > 2:
             raise ValueError(
                 "Only binary classification is supported. solver='liblinear' selects an objective "
@@ -137,11 +143,9 @@ class LogisticRegression(LogisticModel):
             )
         progress = Progress("LogisticRegression", self.verbose)
         history = History(progress)
-        with thread_pool(self.n_jobs) as workers:
-            problem = self._problem(X, y, weight, classes, workers)
-            solution = solve(problem, tol, max_iter, history, self._start(problem))
-            at_maximum = solution.certificate.ok and not problem.penalised
-            self._likelihood_ = likelihood_record(problem, solution.model) if at_maximum else None
+        solution = solve(problem, tol, max_iter, history, self._start(problem))
+        at_maximum = solution.certificate.ok and not problem.penalised
+        self._likelihood_ = likelihood_record(problem, solution.model) if at_maximum else None
         self.classes_ = classes
         self.coef_, self.intercept_ = solution.model
         self.n_iter_ = np.array([history.iterations], dtype=np.int32)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearModel, present_rows
 from tightfit.linear.classifier import LinearClassifier
+from tightfit.linear.logistic_iterate import Solution
 from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import solve_logistic
@@ -77,12 +79,17 @@ class LogisticModel(LinearClassifier):
         X, y, weight = self._read(X, y, sample_weight, reset=False)
         with thread_pool(self.n_jobs) as workers:
             problem = self._problem(X, y, weight, self.classes_, workers)
-            model = self._parameters(problem.n_outputs)
-            certificate = problem.check(model, tol)
-            if certificate.status != "undecided":
-                return certificate
-            best = solve_logistic(problem, tol / 100, MAX_ITER, History(), model)
-            return problem.check(model, tol, best.model, best.ray)
+            return self._certify_problem(problem, tol, solve_logistic)
+
+    def _certify_problem(
+        self, problem: LogisticProblem, tol: float, solve: Callable[..., Solution]
+    ) -> Certificate:
+        model = self._parameters(problem.n_outputs)
+        certificate = problem.check(model, tol)
+        if certificate.status != "undecided":
+            return certificate
+        best = solve(problem, tol / 100, MAX_ITER, History(), model)
+        return problem.check(model, tol, best.model, best.ray)
 
     def _objective(self) -> dict[str, Any]:
         """The checked parameters that define the problem."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from tightfit.core.types import Array
+from tightfit.linear.logistic_objective import Point
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.ridge_problem import Model
 from tightfit.linear.summary import Summary, summarise
@@ -24,11 +25,11 @@ def likelihood_record(problem: LogisticProblem, model: Model) -> dict[str, Any]:
     """All that a summary needs. `estimate` and `stderr` have a row for each class but the first."""
     with np.errstate(all="ignore"):
         point = problem.evaluate(*model)
-        stderr = _standard_errors(problem, point.probabilities)
-        if np.isnan(stderr).all() and (core := problem.unsettled(point.probabilities, 0.0)):
-            stderr = _standard_errors(core, core.evaluate(*model).probabilities)
+        stderr = _standard_errors(problem, point)
+        if np.isnan(stderr).all() and (core := problem.unsettled_at(point, 0.0)):
+            stderr = _standard_errors(core, core.evaluate(*model))
     parameters = np.column_stack([model[1], model[0]] if problem.design.intercept else [model[0]])
-    totals = np.bincount(problem.codes, problem.cost, problem.n_classes)
+    totals = problem.class_totals()
     return {
         "estimate": parameters if len(parameters) == 1 else parameters[1:] - parameters[0],
         "stderr": stderr,
@@ -50,10 +51,10 @@ def is_record(record: Any, n_contrasts: int, width: int) -> bool:
     )
 
 
-def _standard_errors(problem: LogisticProblem, p: Array) -> Array:
+def _standard_errors(problem: LogisticProblem, point: Point) -> Array:
     """From the inverse Hessian, for each class's difference from the first; the intercept leads."""
     design, white, m = problem.design, problem.whitening, problem.n_classes - 1
-    H = problem.hessian(p)
+    H = problem.hessian_at(point)
     factors = inverse_cholesky(H) if white.rank else None
     if factors is None or EPS * np.abs(H).max() * np.sum(factors[1] ** 2) > _LARGEST_ERROR:
         return np.full((m, design.width), np.nan)

@@ -39,13 +39,18 @@ def iterate(problem: LogisticProblem, theta: Array, scores: Array | None = None)
     return Iterate(theta, scores, *problem.objective(theta, problem.per_class(scores)))
 
 
-def first_iterate(problem: LogisticProblem, start: Model | None) -> Iterate:
-    """The class frequencies, or the caller's model if it is better."""
-    theta = np.zeros((problem.design.width, problem.n_outputs))
-    totals = np.bincount(problem.codes, problem.cost, problem.n_classes)
+def class_frequencies(problem: LogisticProblem) -> Array:
+    """The best θ that ignores the columns."""
+    theta, totals = np.zeros((problem.design.width, problem.n_outputs)), problem.class_totals()
     if problem.free_intercept and totals.all():
         logs = np.log(totals)
         theta[-1] = logs[1] - logs[0] if problem.n_classes == 2 else logs - logs.mean()
+    return theta
+
+
+def first_iterate(problem: LogisticProblem, start: Model | None) -> Iterate:
+    """The class frequencies, or the caller's model if it is better."""
+    theta = class_frequencies(problem)
     cold = iterate(problem, theta, np.tile(theta[-1], (problem.design.n_rows, 1)))
     if start is None:
         return cold

@@ -4,9 +4,11 @@ P(W, b) = Σ cᵢ·loss(Wxᵢ + b, yᵢ) + ‖W‖²/2,    cᵢ = C·sᵢ    (no
 """
 
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import linalg
@@ -18,8 +20,10 @@ from tightfit.numerics.design import Design
 from tightfit.numerics.log_loss import log_loss, misfit, score_covariance
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
 
+T = TypeVar("T")
+
 # A row that gives the other classes less probability than this is settled.
-_SETTLED = 1e-10
+SETTLED = 1e-10
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class LogisticObjective:
     """Rows with positive weights and class codes. Two classes have one output, more have one each.
 
     `intercept_scaling`, if given, adds (b / intercept_scaling)²/2 to the penalty, as in liblinear.
+    `extent` is as in `Design`.
     """
 
     def __init__(
@@ -51,6 +56,7 @@ class LogisticObjective:
         C: float,
         fit_intercept: bool,
         intercept_scaling: float | None = None,
+        extent: Array | None = None,
     ) -> None:
         self.codes, self.n_classes, self.penalised = codes, n_classes, math.isfinite(C)
         self._settings: dict[str, Any] = {
@@ -65,7 +71,7 @@ class LogisticObjective:
         self.free_intercept = fit_intercept and not on_intercept
         self.cost = weight * C if self.penalised else weight
         self.design = Design(
-            X, self.cost, workers, intercept=fit_intercept, centre=not on_intercept
+            X, self.cost, workers, intercept=fit_intercept, centre=not on_intercept, extent=extent
         )
         # The penalty is ‖root·θ‖²/2. An L1 term would add Σ threshold·|θ|.
         self.root = self.design.extend(self.penalised / self.design.scale, on_intercept)
@@ -80,18 +86,40 @@ class LogisticObjective:
     def whitening(self) -> Whitening:
         return whiten(self.design, self.root)
 
-    def unsettled(self, probabilities: Array, settled: float = _SETTLED) -> Self | None:
+    def over_parts(
+        self,
+        function: Callable[[Any, Array], T],
+        point: Point,
+        merge: Callable[[T, T], T] = operator.add,
+    ) -> T:
+        """`function` of each part of the rows in one place, and of its probabilities, merged."""
+        return function(self, point.probabilities)
+
+    def class_totals(self) -> Array:
+        """The cost of each class's rows together."""
+        return np.bincount(self.codes, self.cost, self.n_classes)
+
+    def unsettled_at(self, point: Point, settled: float = SETTLED) -> Self | None:
+        """`unsettled`, for the probabilities of a point."""
+        return self.unsettled(point.probabilities, settled)
+
+    def doubt(self, probabilities: Array) -> Array:
+        """The probability that each row gives to classes other than its own."""
+        return np.asarray(misfit(probabilities, self.codes)[np.arange(len(self.codes)), self.codes])
+
+    def unsettled(self, probabilities: Array, settled: float = SETTLED) -> Self | None:
         """The problem without the rows that cost next to nothing; None if that is all or none.
 
         Losses are positive, so its optimum is a lower bound on this one's. A far outlier on the
         right side no longer sets its columns' centres and scales.
         """
-        doubt = misfit(probabilities, self.codes)[np.arange(len(self.codes)), self.codes]
-        kept, design = np.flatnonzero(doubt > settled), self.design
+        kept, design = np.flatnonzero(self.doubt(probabilities) > settled), self.design
         if not 0 < len(kept) < design.n_rows:
             return None
         rows = design.X[kept], self.codes[kept], self._weight[kept]
-        core = type(self)(*rows, design.blocks.workers, **self._settings)
+        return self._if_faithful(type(self)(*rows, design.blocks.workers, **self._settings))
+
+    def _if_faithful(self, core: Self) -> Self | None:
         if self.penalised:
             return core
         # A direction that only settled rows hold may be one that separates them.
@@ -137,6 +165,20 @@ class LogisticObjective:
 
     def hessian(self, probabilities: Array) -> Array:
         """∇²P in the whitened basis, with a block for each pair of contrasts."""
+        return self.with_penalty(self.loss_hessian(probabilities))
+
+    def hessian_at(self, point: Point) -> Array:
+        """`hessian`, for the probabilities of a point."""
+        return self.with_penalty(self.over_parts(LogisticObjective.loss_hessian, point))
+
+    def with_penalty(self, H: Array) -> Array:
+        """∇²P, from the upper triangle of the loss's Hessian."""
+        rooted = self.root[:, None] * self.whitening.basis
+        penalty = np.kron(np.eye(self.n_classes - 1), rooted.T @ rooted)
+        return np.asarray(H + np.triu(H, 1).T + penalty)
+
+    def loss_hessian(self, probabilities: Array) -> Array:
+        """The upper triangle of these rows' share of ∇²P."""
         design, T = self.design, self.whitening.basis
         m, r = self.n_classes - 1, self.whitening.rank
         B = self.per_class(self.contrasts.T).T
@@ -151,9 +193,7 @@ class LogisticObjective:
             return H
 
         pieces = spans(design.n_rows, min(4096, 2**21 // (m * max(r, m))))
-        H = np.triu(design.blocks.sum(block_hessian, pieces=pieces))
-        rooted = self.root[:, None] * T
-        return np.asarray(H + np.triu(H, 1).T + np.kron(np.eye(m), rooted.T @ rooted))
+        return np.triu(design.blocks.sum(block_hessian, pieces=pieces))
 
     def to_whitened(self, slope: Array) -> Array:
         """A gradient in θ, in the Hessian's coordinates."""
@@ -166,13 +206,17 @@ class LogisticObjective:
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         """The objective and probabilities of a model, from the raw data."""
-        high, low = self.design.precise_scores(coef, intercept)
-        margins = self.margins(high) + self.margins(low)
+        loss, least_margin, probabilities = self.precise_loss(coef, intercept)
         theta = self.design.from_model(coef, intercept)
-        objective, probabilities = self.objective(theta, -margins)
+        objective = loss + self.penalty(theta)
         if intercept.any() and not self.design.intercept:
             objective = math.inf
         error = 2 * float(self.design.score_error(coef, intercept).max())
-        return Point(
-            (coef, intercept), theta, objective, probabilities, self.least_margin(margins), error
-        )
+        return Point((coef, intercept), theta, objective, probabilities, least_margin, error)
+
+    def precise_loss(self, coef: Array, intercept: Array) -> tuple[float, float, Array]:
+        """Σ cᵢ·loss, the least margin, and the probabilities."""
+        high, low = self.design.precise_scores(coef, intercept)
+        margins = self.margins(high) + self.margins(low)
+        losses, probabilities = log_loss(-margins, self.codes)
+        return float(np.sum(self.cost * losses)), self.least_margin(margins), probabilities

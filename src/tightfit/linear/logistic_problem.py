@@ -13,7 +13,8 @@ needs no factorisation; a step in all parameters bounds the gap by gᵀH⁻¹g, 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,10 @@ from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.linear.logistic_objective import LogisticObjective, Point
 from tightfit.linear.ridge_problem import Model
+from tightfit.numerics.compensated import Pair, add_pairs
 from tightfit.numerics.design import EPS
 from tightfit.numerics.log_loss import relative_change
+from tightfit.numerics.row_blocks import merge_each
 from tightfit.numerics.whitening import inverse_cholesky
 
 # Covers the rounding of exp, at scores of up to 700, and of the sum over rows.
@@ -73,7 +76,7 @@ class LogisticProblem(LogisticObjective):
                 if bounds.status(tol) != "undecided":
                     break
             details = self._details(model)
-            if self.free_intercept and not np.bincount(self.codes, minlength=self.n_classes).all():
+            if self.free_intercept and not self.class_totals().all():
                 details["note"] = _ABSENT_CLASS
             return gap_certificate([bounds], tol, details)
 
@@ -81,7 +84,7 @@ class LogisticProblem(LogisticObjective):
         """Bounds on the optimum, cheapest first, from points of which the first is the best."""
         if points:
             yield from self._lower_bounds(points)
-            if core := self.unsettled(points[0].probabilities):
+            if core := self.unsettled_at(points[0]):
                 yield from core._lower_bounds([core.evaluate(*points[0].model)])
 
     def _lower_bounds(self, points: list[Point]) -> Iterator[float]:
@@ -102,67 +105,68 @@ class LogisticProblem(LogisticObjective):
             )
         return figures
 
-    def _descent(self, point: Point, u: Array) -> tuple[Array, Array]:
-        """AᵀU minus the penalty's gradient, and a bound on its error."""
+    def _descent(self, point: Point, sums: Pair, mass: Array) -> tuple[Array, Array]:
+        """AᵀU minus the penalty's gradient, and a bound on its error. `mass` is Σ|uᵢ|."""
         pull = self.penalty_gradient(point.theta)
-        descent = self.design.precise_transposed_times((u, np.zeros_like(u))) - pull
-        return descent, self.design.transposed_error(u) + 2 * EPS * (abs(pull) + abs(descent))
+        descent = self.design.rounded(sums) - pull
+        error = self.design.transposed_error(mass[None])
+        return descent, error + 2 * EPS * (abs(pull) + abs(descent))
 
     def _excess_by_penalty(self, point: Point) -> float:
         """The gap to the dual point that a Newton step in the intercepts alone gives."""
         if not self.penalised:
             return math.inf
-        p, c = point.probabilities, self.cost[:, None]
-        u, chi_squared = self.multipliers(p), 0.0
+        step = np.zeros(self.n_classes)
         if self.free_intercept:
-            flow = (c * p).T @ p
+            flow, total = self.over_parts(_intercept_sums, point, merge_each(add, add))
             np.fill_diagonal(flow, 0.0)
             factors = inverse_cholesky((np.diag(flow.sum(axis=1)) - flow)[1:, 1:])
             if factors is None:
                 return math.inf
-            step = factors[1] @ (factors[1].T @ _column_sums(u)[1 - self.n_classes :])
-            change = relative_change(p, np.append(0.0, step)[None])
-            u = self.multipliers(p * (1 + change))
-            balanced = np.abs(_column_sums(u)).max() <= 64 * EPS * np.abs(u).sum()
-            if not (balanced and change.min() >= -_LARGEST_FALL):
-                return math.inf
-            chi_squared = float(np.sum(c * p * change**2))
-        descent, error = self._descent(point, u)
+            step[1:] = factors[1] @ (factors[1].T @ total[1 - self.n_classes :])
+        sums, mass, fall, chi_squared = self.over_parts(
+            partial(_moved_sums, step), point, merge_each(add_pairs, add, np.maximum, add)
+        )
+        balanced = np.abs(np.add(*sums)[:, -1]).max() <= 64 * EPS * mass.sum()
+        if self.free_intercept and not (balanced and fall <= _LARGEST_FALL):
+            return math.inf
+        descent, error = self._descent(point, sums, mass)
         if self.free_intercept:
             # Removing the last rounding of Σu changes Aᵀu by no more than it, as |A| ≤ 1.
             error += 2 * np.outer(self.design.varies, np.abs(descent[-1]))
         held = self.root > 0
         steepest = (np.abs(descent) + error)[held] / self.root[held, None]
-        return chi_squared + float(np.sum(steepest**2)) / 2
+        return float(chi_squared + np.sum(steepest**2) / 2)
 
     def _excess_by_hessian(self, point: Point) -> float:
         """The gap to the dual point that a full Newton step gives, allowing for its rounding."""
         if not self.can_factorise or self.whitening.doubtful:
             return math.inf
-        white, p = self.whitening, point.probabilities
+        white, n_rows = self.whitening, self.design.n_rows
         if not white.rank:
             return self._idle_penalty(point)
-        H = self.hessian(p)
+        H = self.hessian_at(point)
         factors = inverse_cholesky(H)
         if factors is None:
             return math.inf
         inverse_root, stretch = factors[1], float(np.linalg.norm(factors[1]))
-        u = self.multipliers(p)
-        descent, error = self._descent(point, u)
+        sums, mass, length = self.over_parts(
+            _gradient_sums, point, merge_each(add_pairs, add, np.hypot)
+        )
+        descent, error = self._descent(point, sums, mass)
         whitened = inverse_root.T @ self.to_whitened(descent)
         decrement = float(np.linalg.norm(whitened))
 
         # Bounds on the relative error of H, and on the error of the decrement that g's causes.
         basis_error = 4 * EPS * math.sqrt(self.design.width) * white.condition * stretch
-        h_error = basis_error + EPS * (min(len(p), 4096) + len(H)) * np.trace(H) * stretch**2
+        h_error = basis_error + EPS * (min(n_rows, 4096) + len(H)) * np.trace(H) * stretch**2
         g_error = white.condition * np.linalg.norm(error / white.lengths[:, None])
-        g_error += 8 * EPS * np.linalg.norm(u / np.sqrt(self.cost)[:, None])
+        g_error += 8 * EPS * length
         blur = 2 * (h_error * decrement + g_error * stretch)
 
         step = self.from_whitened(inverse_root @ whitened)
-        change = relative_change(p, self.per_class(self.design.times(step)))
-        fall = -change.min(axis=1) + 2 * self._row_lengths * stretch * blur
-        if not (h_error < 0.25 and fall.max() <= _LARGEST_FALL):
+        fall = self.over_parts(partial(_largest_fall, step, 2 * stretch * blur), point, np.maximum)
+        if not (h_error < 0.25 and fall <= _LARGEST_FALL):
             return math.inf
         return float(decrement + blur) ** 2 + self._idle_penalty(point)
 
@@ -195,6 +199,32 @@ class LogisticProblem(LogisticObjective):
         terms = design.blocks.stack(lambda rows: abs(design.X[rows]) @ np.abs(coef).sum(axis=0))
         tie = TIE * (terms + np.abs(intercept).sum())[:, None]
         return bool((margins >= -tie).all() and margins.max() > 0)
+
+
+def _intercept_sums(part: LogisticProblem, p: Array) -> tuple[Array, Array]:
+    """Σ cᵢ·pᵢpᵢᵀ and Σuᵢ."""
+    return (part.cost[:, None] * p).T @ p, _column_sums(part.multipliers(p))
+
+
+def _moved_sums(step: Array, part: LogisticProblem, p: Array) -> tuple[Pair, Array, float, float]:
+    """After a step in the intercepts: U's precise sums, Σ|uᵢ|, the largest fall, and Σ cᵢχ²."""
+    change = relative_change(p, step[None])
+    u, chi_squared = part.multipliers(p * (1 + change)), np.sum(part.cost[:, None] * p * change**2)
+    sums = part.design.precise_sums((u, np.zeros_like(u)))
+    return sums, np.abs(u).sum(axis=0), -float(change.min()), float(chi_squared)
+
+
+def _gradient_sums(part: LogisticProblem, p: Array) -> tuple[Pair, Array, float]:
+    """U's precise sums, Σ|uᵢ|, and the length of U/√c."""
+    u = part.multipliers(p)
+    length = float(np.linalg.norm(u / np.sqrt(part.cost)[:, None]))
+    return part.design.precise_sums((u, np.zeros_like(u))), np.abs(u).sum(axis=0), length
+
+
+def _largest_fall(step: Array, blur: float, part: LogisticProblem, p: Array) -> float:
+    """The largest share by which a probability falls, if the whitened step is within `blur`."""
+    change = relative_change(p, part.per_class(part.design.times(step)))
+    return float((part._row_lengths * blur - change.min(axis=1)).max())
 
 
 def _lowered(point: Point, excess: float) -> float:

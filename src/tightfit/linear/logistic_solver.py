@@ -26,7 +26,7 @@ from tightfit.numerics.history import History
 # Up to this many unknowns, forming the whole Hessian is the quickest way to a step.
 _MOST_EXACT_UNKNOWNS = 150
 # On separable data, stop once every row's class leads by this much: odds of about 150 to 1.
-_CLEAR_MARGIN = 5.0
+CLEAR_MARGIN = 5.0
 # A class that a row gives less probability than this may be on its way to zero.
 _VANISHING = 1e-7
 # Ordinary data needs fewer steps than this. Each further round is about twice as long.
@@ -129,7 +129,7 @@ def _newton(
 
 
 def _separates_clearly(problem: LogisticProblem, at: Iterate) -> bool:
-    return problem.least_margin(problem.margins(at.scores)) >= _CLEAR_MARGIN
+    return problem.least_margin(problem.margins(at.scores)) >= CLEAR_MARGIN
 
 
 def _advance(

@@ -24,6 +24,15 @@ _STALE_AFTER = 12
 _NEGLECTED_SHARE = 0.02
 
 
+def damped_solve(H: Array, slope: Array) -> Array:
+    """H⁻¹·slope, with as little damping as lets H be factorised; zero if none does."""
+    for damping in (0.0, 1e-14, 1e-10, 1e-6) if H.size else ():
+        factors = inverse_cholesky(H + damping * np.trace(H) * np.eye(len(H)))
+        if factors is not None:
+            return np.asarray(factors[1] @ (factors[1].T @ slope))
+    return np.zeros_like(slope)
+
+
 class Steps:
     """A source of Newton steps, which also knows when its kind of bound will be tight."""
 
@@ -52,13 +61,7 @@ class ExactSteps(Steps):
         problem = self.problem
         H = problem.hessian(at.probabilities)
         self.passes = problem.hessian_passes(len(H))
-        for damping in (0.0, 1e-14, 1e-10, 1e-6) if H.size else ():
-            factors = inverse_cholesky(H + damping * np.trace(H) * np.eye(len(H)))
-            if factors is not None:
-                inverse_root = factors[1]
-                whitened = inverse_root.T @ problem.to_whitened(descent)
-                return problem.from_whitened(inverse_root @ whitened)
-        return np.zeros_like(descent)
+        return problem.from_whitened(damped_solve(H, problem.to_whitened(descent)))
 
     def was_last(self, at: Iterate, gain: float, score_step: Array) -> bool:
         # Where classes separate the gain vanishes too, but the scores keep moving.

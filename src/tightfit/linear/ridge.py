@@ -14,7 +14,9 @@ from tightfit.core.parameters import (
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.ridge_base import MAX_ITER, LeastSquaresModel
+from tightfit.linear.ridge_base import MAX_ITER, LeastSquaresModel, Pose
+from tightfit.linear.ridge_problem import RidgeProblem
+from tightfit.numerics.design import Design
 
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
@@ -79,12 +81,14 @@ class Ridge(LeastSquaresModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. y has one value for each row, or a column for each target."""
+        with thread_pool(self.n_jobs) as workers:
+            return self._fit_design(*self._read(X, y, sample_weight, workers, reset=True))
+
+    def _fit_design(self, design: Design, y: Array, pose: Pose = RidgeProblem) -> Self:
         tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, MAX_ITER)
         check_choice("solver", self.solver, _SOLVERS)
         check_flag("copy_X", self.copy_X)
-        with thread_pool(self.n_jobs) as workers:
-            design, y = self._read(X, y, sample_weight, workers, reset=True)
-            fit = self._solve(design, y, tol, max_iter, Progress("Ridge", self.verbose))
+        fit = self._solve(design, y, tol, max_iter, Progress("Ridge", self.verbose), pose)
         self.n_iter_, self.solver_ = fit.iterations, fit.method
         ran_out = fit.iterations.max() >= max_iter
         advice = "It ran out of iterations: raise max_iter." if ran_out else self._advice(design)

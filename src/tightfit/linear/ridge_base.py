@@ -1,8 +1,8 @@
 """What LinearRegression, Ridge and RidgeCV share: reading, solving and certifying, by target."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
@@ -23,6 +23,9 @@ from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import WIDEST_DIRECT
 
 MAX_ITER = 20_000
+
+# Makes the problem of a design, some columns of y, their alpha, and `positive`.
+Pose = Callable[[Design, Array, float, bool], RidgeProblem]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class LeastSquaresModel(MultiOutputMixin, RegressorMixin, LinearModel):
         """Xw + b, with a column for each target if there are several."""
         return self._scores(X)
 
+    def _fit_design(self, design: Design, y: Array, pose: Pose = RidgeProblem) -> Self:
+        """The fit, once the data has been read."""
+        raise NotImplementedError
+
     def _alphas(self, n_targets: int) -> Array:
         """Each target's penalty."""
         raise NotImplementedError
@@ -68,14 +75,20 @@ class LeastSquaresModel(MultiOutputMixin, RegressorMixin, LinearModel):
         return X, check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), weight
 
     def _solve(
-        self, design: Design, y: Array, tol: float, max_iter: int, progress: Progress
+        self,
+        design: Design,
+        y: Array,
+        tol: float,
+        max_iter: int,
+        progress: Progress,
+        pose: Pose = RidgeProblem,
     ) -> Fit:
         """Set `coef_` and `intercept_`."""
         n_targets = y.size // len(y)
         coef, intercept = np.empty((n_targets, design.n_features)), np.empty(n_targets)
         iterations = np.empty(n_targets, dtype=np.int32)
         verdict = _Verdict(column_names(self) if hasattr(self, "feature_names_in_") else None)
-        for targets, problem in self._problems(design, y):
+        for targets, problem in self._problems(design, y, pose):
             solution = solve_ridge(problem, tol, max_iter, progress)
             coef[targets], intercept[targets] = solution.model
             iterations[targets] = solution.iterations
@@ -90,24 +103,30 @@ class LeastSquaresModel(MultiOutputMixin, RegressorMixin, LinearModel):
         return Fit(certificate, objectives, iterations, solution.method, problem)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        with thread_pool(self.n_jobs) as workers:
+            return self._certify_design(*self._read(X, y, sample_weight, workers, reset=False), tol)
+
+    def _certify_design(
+        self, design: Design, y: Array, tol: float | None, pose: Pose = RidgeProblem
+    ) -> Certificate:
         tol = check_tol(self.tol) if tol is None else tol
         verdict = _Verdict(column_names(self) if hasattr(self, "feature_names_in_") else None)
-        with thread_pool(self.n_jobs) as workers:
-            design, y = self._read(X, y, sample_weight, workers, reset=False)
-            coef, intercept = self._parameters(y.size // len(y))
-            for targets, problem in self._problems(design, y):
-                model = coef[targets], intercept[targets]
-                verdict.add(targets, decide(problem, model, tol), problem)
+        coef, intercept = self._parameters(y.size // len(y))
+        for targets, problem in self._problems(design, y, pose):
+            model = coef[targets], intercept[targets]
+            verdict.add(targets, decide(problem, model, tol), problem)
         return verdict.certificate(tol)
 
-    def _problems(self, design: Design, y: Array) -> Iterator[tuple[Array, RidgeProblem]]:
+    def _problems(
+        self, design: Design, y: Array, pose: Pose = RidgeProblem
+    ) -> Iterator[tuple[Array, RidgeProblem]]:
         """One problem for each distinct alpha, with the positions of its targets."""
         Y = y.reshape(len(y), -1)
         alphas, positive = self._alphas(Y.shape[1]), self._is_positive()
         for alpha in np.unique(alphas):
             targets = np.flatnonzero(alphas == alpha)
             with np.errstate(all="ignore"):
-                problem = RidgeProblem(design, Y[:, targets], float(alpha), positive)
+                problem = pose(design, Y[:, targets], float(alpha), positive)
             yield targets, problem
 
     def _advice(self, design: Design) -> str:
@@ -141,12 +160,17 @@ def regression_design(
     X, y, weight = present_rows(X, y, weight)
     with np.errstate(all="ignore"):
         squares = weight @ y**2
-    if (y.any(axis=0) & ~((squares > 1e-280) & (squares < 1e300))).any():
+    check_squares(squares, y.any(axis=0))
+    return Design(X, weight, workers, intercept=check_flag("fit_intercept", fit_intercept)), y
+
+
+def check_squares(squares: Array, nonzero: Any) -> None:
+    """Raise ValueError unless float64 can hold the squares of each target that is not all zero."""
+    if (nonzero & ~((squares > 1e-280) & (squares < 1e300))).any():
         raise ValueError(
             "The weighted sum of y's squares must lie between 1e-280 and 1e300, for float64 to "
             "hold the objective. Use another unit for y, or rescale sample_weight."
         )
-    return Design(X, weight, workers, intercept=check_flag("fit_intercept", fit_intercept)), y
 
 
 def decide(problem: RidgeProblem, model: tuple[Array, Array], tol: float) -> list[Bounds]:

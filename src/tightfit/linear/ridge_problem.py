@@ -20,12 +20,13 @@ import numpy as np
 
 from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
-from tightfit.numerics.compensated import add_pairs
+from tightfit.numerics.compensated import Pair, add_pairs
 from tightfit.numerics.design import EPS, Design
 from tightfit.numerics.whitening import Whitening, can_whiten, rounding_level, whiten
 
 # coef, with a row for each target or class, and intercept.
 Model = tuple[Array, Array]
+ResidualSums = tuple[Array, Array, Array, Array, Pair]
 
 _SUM_ERROR = 64 * EPS
 # However large the parameters, a gap above this share of y's variation is never put down to them.
@@ -42,6 +43,8 @@ class Point:
     coef: Array
     intercept: Array
     residual: Array
+    mass: Array  # Σ sᵢ|residualᵢ|
+    inexact: Array  # whether any residual is not zero
     objective: Array
     descent: Array  # g, in the design's coordinates
 
@@ -52,12 +55,8 @@ class RidgeProblem:
     def __init__(self, design: Design, Y: Array, alpha: float, positive: bool = False) -> None:
         self.design, self.Y, self.alpha, self.positive = design, Y, alpha, positive
         self.root = design.extend(math.sqrt(alpha) / design.scale, 0.0)
-        mean = np.clip(design.weight @ Y / design.total_weight, Y.min(axis=0), Y.max(axis=0))
-        self.y_mean = mean * design.intercept
-        self.y_variation = _column_sums(design.weight[:, None] * (Y - self.y_mean) ** 2)
-        self._largest_floor = _LARGEST_FLOOR * _column_sums(
-            design.weight[:, None] * (Y - mean) ** 2
-        )
+        self.y_mean, self.y_variation, spread = self._measure_targets()
+        self._largest_floor = _LARGEST_FLOOR * spread
         if not design.intercept:
             # Columns then have to make up y's offset, which they do only to within rounding.
             self._largest_floor += (2 * EPS) ** 2 * self.y_variation
@@ -69,16 +68,12 @@ class RidgeProblem:
 
     def evaluate(self, coef: Array, intercept: Array) -> Point:
         """Residuals, objective and gradient of a model."""
-        design, weight = self.design, self.design.weight[:, None]
-        zero = np.zeros_like(self.Y)
-        high, low = add_pairs(design.precise_scores(-coef, -intercept), (self.Y, zero))
-        residual, low = add_pairs((high, zero), (low, zero))
-        descent = design.precise_transposed_times((weight * residual, weight * low))
+        design = self.design
+        residual, mass, inexact, squares, sums = self._residual_sums(coef, intercept)
+        descent = design.rounded(sums)
         descent[: design.n_features] -= (self.alpha * coef / design.scale).T
         penalty = _column_sums((math.sqrt(self.alpha) * coef.T) ** 2)
-        return Point(
-            coef, intercept, residual, _column_sums(weight * residual**2) + penalty, descent
-        )
+        return Point(coef, intercept, residual, mass, inexact, squares + penalty, descent)
 
     def check(self, model: Model, tol: float, hint: Model | None = None) -> list[Bounds]:
         """Each target's bounds. `hint` is an untrusted point that may be nearer the optimum."""
@@ -116,6 +111,17 @@ class RidgeProblem:
         dependent = self.whitening.dependent | ~self.design.varies
         return np.flatnonzero(dependent[: self.design.n_features])
 
+    def _measure_targets(self) -> tuple[Array, Array, Array]:
+        """The best constant that is allowed, y's squares about it, and those about y's mean."""
+        design, Y, weight = self.design, self.Y, self.design.weight
+        mean = np.clip(weight @ Y / design.total_weight, Y.min(axis=0), Y.max(axis=0))
+        level = mean * design.intercept
+        variation, spread = (_column_sums(weight[:, None] * (Y - at) ** 2) for at in (level, mean))
+        return level, variation, spread
+
+    def _residual_sums(self, coef: Array, intercept: Array) -> ResidualSums:
+        return residual_sums(self.design, self.Y, coef, intercept)
+
     def _bounds(self, points: list[Point], factorised: bool) -> list[Bounds]:
         reached = [np.where(self._is_feasible(point), point.objective, np.inf) for point in points]
         dual = np.fmax.reduce([self._lower_bound(point, factorised) for point in points])
@@ -127,7 +133,7 @@ class RidgeProblem:
         ]
 
     def _underflows(self, point: Point, floor: Array) -> Array:
-        inexact = point.residual.any(axis=0) | (point.coef.any(axis=1) & (self.alpha > 0))
+        inexact = point.inexact | (point.coef.any(axis=1) & (self.alpha > 0))
         return np.asarray(inexact & (np.fmax(point.objective, floor) < _SMALLEST_SQUARE))
 
     def _is_feasible(self, point: Point) -> Array:
@@ -137,7 +143,7 @@ class RidgeProblem:
     def _lower_bound(self, point: Point, factorised: bool) -> Array:
         design = self.design
         slope = point.descent + self._sign_multipliers(point)
-        error = design.transposed_error(design.weight[:, None] * point.residual)
+        error = design.transposed_error(point.mass[None])
         error += 2 * EPS * np.abs(point.descent)
         excess = self._excess_by_penalty(slope, error)
         if factorised:
@@ -168,7 +174,7 @@ class RidgeProblem:
         steepest = np.abs(self._centred(slope)) + error[:d]
         by_intercept = 0.0
         if design.intercept:
-            steepest += np.outer(design.varies[:d], design.blocks.depth * EPS * np.abs(slope[-1]))
+            steepest += np.outer(design.varies[:d], design.depth * EPS * np.abs(slope[-1]))
             by_intercept = slope[-1] ** 2 / design.total_weight
         return np.asarray(_column_sums((steepest / self.root[:d, None]) ** 2) + by_intercept)
 
@@ -193,6 +199,16 @@ class RidgeProblem:
         moved = EPS * (np.abs(point.coef) @ self.design.largest + np.abs(point.intercept))
         added = self.design.total_weight * moved**2
         return np.asarray(np.fmin(added, self._largest_floor))
+
+
+def residual_sums(design: Design, Y: Array, coef: Array, intercept: Array) -> ResidualSums:
+    """The residuals r, and all that the check needs of them: Σs|r|, any r ≠ 0, Σsr² and Σsr·x."""
+    weight, zero = design.weight[:, None], np.zeros_like(Y)
+    high, low = add_pairs(design.precise_scores(-coef, -intercept), (Y, zero))
+    residual, low = add_pairs((high, zero), (low, zero))
+    u = weight * residual
+    sums, squares = design.precise_sums((u, weight * low)), _column_sums(weight * residual**2)
+    return residual, np.abs(u).sum(axis=0), np.asarray(residual.any(axis=0)), squares, sums
 
 
 def _listed(columns: Array, names: Sequence[str] | None) -> str:

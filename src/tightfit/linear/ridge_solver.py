@@ -70,13 +70,16 @@ class _Method:
 
 def _methods(problem: RidgeProblem) -> Iterator[type[_Method]]:
     design = problem.design
+    direct = _PositivePrimalForm if problem.positive else _PrimalForm
+    if not design.in_one_place:
+        yield direct
+        return
     limit = _WIDEST_SPARSE_DIRECT if design.is_sparse and problem.alpha > 0 else WIDEST_DIRECT
     few_rows = design.n_rows < design.n_features and design.n_rows <= limit
     # Only the primal form decides the rank on scaled columns.
     needs_rank = problem.alpha == 0 and design.width <= WIDEST_DIRECT
     if few_rows and not (needs_rank or problem.positive):
         yield _DualForm
-    direct = _PositivePrimalForm if problem.positive else _PrimalForm
     iterative = _BoundedDescent if problem.positive else _ConjugateGradients
     if problem.positive and problem.alpha > 0:
         limit = _WIDEST_SPARSE_DIRECT

@@ -5,7 +5,10 @@
 The column of ones is there only with an intercept. A is formed a block of rows at a time.
 """
 
+import operator
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +18,8 @@ from tightfit.core.types import Array, Matrix
 from tightfit.numerics.compensated import Pair, add_pairs, affine, weighted_row_sums
 from tightfit.numerics.row_blocks import RowBlocks, dense, scale_rows
 
+T = TypeVar("T")
+
 EPS = float(np.finfo(np.float64).eps)
 
 
@@ -22,10 +27,21 @@ class Design:
     """X with positive row weights. Scales are powers of two, so scaling rounds nothing.
 
     `centre=False` keeps an intercept apart from the coefficients, as a penalty on it needs.
+    `extent` is that of a larger table which these rows are part of, and whose coordinates they use.
     """
 
+    # Whether X and the weights are at hand. If not, they are reached only through `over_parts`.
+    in_one_place = True
+
     def __init__(
-        self, X: Matrix, weight: Array, workers: Workers, *, intercept: bool, centre: bool = True
+        self,
+        X: Matrix,
+        weight: Array,
+        workers: Workers,
+        *,
+        intercept: bool,
+        centre: bool = True,
+        extent: Array | None = None,
     ) -> None:
         self.X, self.weight, self.intercept = X, weight, intercept
         self.n_rows, self.n_features = X.shape
@@ -33,17 +49,36 @@ class Design:
         self.is_sparse = sparse.issparse(X)
         self.total_weight = float(weight.sum())
         self.blocks = RowBlocks(X, workers)
+        self.depth = self.blocks.depth
         self._sparse_blocks: dict[tuple[int, int], Matrix] = {}
 
-        low, high, mean, filled = self.blocks.sum(self._summarise, _merge_summaries)
+        if extent is None:
+            extent = self.blocks.sum(self._summarise, _merge_summaries)
+            extent[3] /= self.n_rows
+        # Each column's least, greatest and mean value, and the share of its entries that is stored.
+        self.extent: Array = extent
+        low, high, mean, filled = extent
         # Shifting a column that is mostly zeros would fill it, and its mean is small anyway.
-        shifted = (filled > self.n_rows / 2) & intercept & centre
+        shifted = (filled > 0.5) & intercept & centre
         self.shift = np.where(shifted, np.clip(mean, low, high), 0.0)
         self.largest = np.maximum(-low, high)
         reach = np.maximum(high - self.shift, self.shift - low)
         self.scale = np.ldexp(1.0, np.clip(np.frexp(reach)[1], -1000, 1000))
         # Columns of A that are not all zero.
         self.varies = self.extend(reach > 0, True)
+
+    def over_parts(
+        self, function: Callable[["Design"], T], merge: Callable[[T, T], T] = operator.add
+    ) -> T:
+        """`function` of each part of the rows that lies in one place, merged. Here all rows do."""
+        return function(self)
+
+    def columns(self, chosen: Array) -> "Design":
+        """The design of some columns, given in rising order, in the same coordinates."""
+        if len(chosen) == self.n_features:
+            return self
+        X, workers, extent = self.X[:, chosen], self.blocks.workers, self.extent[:, chosen]
+        return Design(X, self.weight, workers, intercept=self.intercept, extent=extent)
 
     def extend(self, per_feature: Array, for_intercept: float) -> Array:
         """One value for each column of A."""
@@ -126,6 +161,10 @@ class Design:
 
     def precise_transposed_times(self, u: Pair) -> Array:
         """Aᵀu from the raw data, rounded only at the end."""
+        return self.rounded(self.precise_sums(u))
+
+    def precise_sums(self, u: Pair) -> Pair:
+        """uᵀ[X − shift, 1]. Those of different rows are added by `add_pairs`."""
 
         def sums_over(X: Matrix | None) -> Pair:
             def block_sums(rows: slice) -> Pair:
@@ -137,13 +176,16 @@ class Design:
         total = sums_over(None)
         correction = weighted_row_sums(-self.shift[None], (total[0].T, total[1].T))
         high, low = add_pairs(sums_over(self.X), correction)
-        product: Array = ((high + low) / self.scale).T
-        return np.vstack([product, (total[0] + total[1]).T]) if self.intercept else product
+        return np.hstack([high, total[0]]), np.hstack([low, total[1]])
+
+    def rounded(self, sums: Pair) -> Array:
+        """Aᵀu, from the precise sums of u over all rows."""
+        return np.ascontiguousarray((np.add(*sums)[:, : self.width] / self.extend(self.scale, 1)).T)
 
     def transposed_error(self, u: Array) -> Array:
-        """A bound on the error of a precise Aᵀu, before its last rounding."""
+        """A bound on the error of a precise Aᵀu, before its last rounding. Only Σ|u| matters."""
         size = self.extend(self.largest / self.scale, 1.0) * self.varies
-        return np.outer((self.blocks.depth * EPS) ** 2 * size, np.abs(u).sum(axis=0))
+        return np.outer((self.depth * EPS) ** 2 * size, np.abs(u).sum(axis=0))
 
     def _summarise(self, rows: slice) -> Array:
         """Each column's least and greatest value, share of the mean and count of stored values."""

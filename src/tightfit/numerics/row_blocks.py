@@ -71,6 +71,11 @@ class RowBlocks:
         return result
 
 
+def merge_each(*merges: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The merge of two tuples that has one of `merges` for each place."""
+    return lambda *pair: tuple(merge(a, b) for merge, a, b in zip(merges, *pair, strict=True))
+
+
 def dense(block: Matrix) -> Array:
     """A block or a small product as an array."""
     return np.asarray(block.toarray() if sparse.issparse(block) else block)

@@ -5,7 +5,9 @@ columns that the rows show to be dependent. Elsewhere the rows go through QR, wh
 the condition number.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -144,13 +146,31 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
         flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
     v = flat[: design.n_features] / design.scale[:, None]
-    scores = design.blocks.stack(lambda rows: design.X[rows] @ v)
-    sizes = design.blocks.stack(lambda rows: abs(design.X[rows]) @ np.abs(v))
+    origin = np.zeros((2, 2))
     if design.intercept:
         # The smallest row gives the constant most precisely.
-        smallest = sizes.argmin(axis=0), [0, 1]
-        scores, sizes = scores - scores[smallest], sizes + sizes[smallest]
-    return bool((np.abs(scores) <= _ROW_MISFIT * sizes).all())
+        origin = design.over_parts(partial(_smallest_row, v), _smaller_row)
+    return design.over_parts(partial(_all_flat, v, origin), min)
+
+
+def _scores_and_sizes(v: Array, design: Design) -> tuple[Array, Array]:
+    scores = design.blocks.stack(lambda rows: design.X[rows] @ v)
+    return scores, design.blocks.stack(lambda rows: abs(design.X[rows]) @ np.abs(v))
+
+
+def _smallest_row(v: Array, design: Design) -> Array:
+    scores, sizes = _scores_and_sizes(v, design)
+    smallest = sizes.argmin(axis=0), [0, 1]
+    return np.array([scores[smallest], sizes[smallest]])
+
+
+def _smaller_row(first: Array, second: Array) -> Array:
+    return np.where(first[1] <= second[1], first, second)
+
+
+def _all_flat(v: Array, origin: Array, design: Design) -> bool:
+    scores, sizes = _scores_and_sizes(v, design)
+    return bool((np.abs(scores - origin[0]) <= _ROW_MISFIT * (sizes + origin[1])).all())
 
 
 def _by_cholesky(design: Design, root: Array) -> Whitening | None:
@@ -173,7 +193,7 @@ def _safe_cholesky(design: Design, gram: Array) -> tuple[Array, Array, float] | 
     if factors is None:
         return None
     R, T = factors
-    error = (design.blocks.depth + len(R) + 8) * EPS * len(R) * float(np.sum(T * T))
+    error = (design.depth + len(R) + 8) * EPS * len(R) * float(np.sum(T * T))
     return (R, T, error) if error <= _LARGEST_GRAM_ERROR else None
 
 
@@ -210,19 +230,23 @@ def _without_dependent_columns(design: Design, gram: Array, lengths: Array) -> W
 
 
 def _hessian_times(design: Design, directions: Array) -> Array:
-    def block_product(rows: slice) -> Array:
-        A = design.block(rows)
-        return np.asarray(A.T @ (design.weight[rows, None] * (A @ directions)))
+    def block_product(part: Design, rows: slice) -> Array:
+        A = part.block(rows)
+        return np.asarray(A.T @ (part.weight[rows, None] * (A @ directions)))
 
-    return design.blocks.sum(block_product, pieces=design.blocks.narrowed(directions.shape[1]))
+    return design.over_parts(partial(_sum_blocks, block_product, directions.shape[1]))
 
 
 def _gram_along(design: Design, directions: Array) -> Array:
-    def block_gram(rows: slice) -> Array:
-        scores = (design.block(rows) @ directions) * np.sqrt(design.weight[rows, None])
+    def block_gram(part: Design, rows: slice) -> Array:
+        scores = (part.block(rows) @ directions) * np.sqrt(part.weight[rows, None])
         return np.asarray(scores.T @ scores)
 
-    return design.blocks.sum(block_gram, pieces=design.blocks.narrowed(directions.shape[1]))
+    return design.over_parts(partial(_sum_blocks, block_gram, directions.shape[1]))
+
+
+def _sum_blocks(function: Callable[[Design, slice], Array], width: int, part: Design) -> Array:
+    return part.blocks.sum(partial(function, part), pieces=part.blocks.narrowed(width))
 
 
 def _drop_noise(null: Array, noise: float) -> None:
@@ -232,7 +256,7 @@ def _drop_noise(null: Array, noise: float) -> None:
 
 def _by_qr(design: Design, root: Array, square: bool) -> Whitening:
     used = design.varies
-    R = _triangle(design)
+    R = design.over_parts(_triangle, triangle_of)
     lengths = np.hypot(np.linalg.norm(R, axis=0), root[used])
     if root.any():
         R = np.vstack([R, np.diag(root[used])])
@@ -248,18 +272,20 @@ def _by_qr(design: Design, root: Array, square: bool) -> Whitening:
     return _in_all_columns(used, lengths, V / values, (V * values).T, null, error, bool(doubtful))
 
 
+def triangle_of(*blocks: Array) -> Array:
+    """R in the QR factorisation of the blocks, one below the other."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+
+
 def _triangle(design: Design) -> Array:
     """R of the weighted A = QR, merged from the triangles of its blocks."""
-
-    def triangle_of(rows: Array) -> Array:
-        return np.asarray(np.linalg.qr(rows, mode="r"))
 
     def block_triangle(rows: slice) -> Array:
         A = dense(design.sparse_block(rows)) if design.is_sparse else design.block(rows)
         return triangle_of(A[:, design.varies] * np.sqrt(design.weight[rows, None]))
 
     pieces = spans(design.n_rows, max(4096, min(4 * design.width, 2**24 // design.width)))
-    return design.blocks.sum(block_triangle, lambda a, b: triangle_of(np.vstack([a, b])), pieces)
+    return design.blocks.sum(block_triangle, triangle_of, pieces)
 
 
 def _spread(used: Array, values: Array) -> Array:
