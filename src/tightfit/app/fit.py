@@ -55,6 +55,9 @@ def fit(
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds and the models.")
     ] = 0,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compare the models on a Dask cluster.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
     encoding: options.Encoding = "utf-8",
     separator: options.Separator = None,
@@ -78,7 +81,7 @@ def fit(
     if out and report and out.resolve() == report.resolve():
         raise ValueError("--out and --report name the same file. Give each its own.")
 
-    from tightfit.app import comparison, dataset, folds, scoring, summary, trial
+    from tightfit.app import cluster, comparison, dataset, folds, scoring, summary
     from tightfit.storage.model_file import save
     from tightfit.tables.files import read_cells
 
@@ -106,13 +109,13 @@ def fit(
     note = console.tell if as_json else console.show
     note(summary.describe_task(data), *data.notes, *plan.notes, *skipped, *cautions)
 
-    with console.ProgressBar() as bar:
+    with cluster.runner_at(scheduler, data, plan.folds) as runner, console.ProgressBar() as bar:
         result = comparison.compare(
             data,
             plan,
             chosen,
             measure,
-            runner=trial.LocalRunner(data, plan.folds),
+            runner=runner,
             seed=seed,
             seconds=deadline - time.monotonic(),
             bar=bar,

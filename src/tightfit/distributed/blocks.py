@@ -1,0 +1,131 @@
+"""Dask's arrays and frames as lists of matching row blocks, and the check of one block."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.utils import check_array, check_X_y
+
+from tightfit.core.extras import require_extra
+from tightfit.core.inputs import canonical, check_weights
+from tightfit.core.types import Array, Data, Matrix
+
+Target = Literal["numbers", "labels", "none"]
+
+_FLOATS = (np.float64, np.float32)
+_CUT_ALIKE = "Take them from one frame, or give them the same chunks."
+
+
+@dataclass(frozen=True)
+class Block:
+    """Checked rows with weights above zero, and their `places` in the block of this `number`."""
+
+    number: int
+    places: Array
+    X: Matrix
+    y: Array
+    weight: Array
+
+    def keeping(self, wanted: Array) -> Self:
+        """The rows where `wanted` is true."""
+        if wanted.all():
+            return self
+        kept = np.flatnonzero(wanted)
+        names = ("places", "X", "y", "weight")
+        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+
+
+def is_frame(data: Data) -> bool:
+    """Whether this is a Dask frame or series."""
+    return hasattr(data, "map_partitions") and hasattr(data, "index")
+
+
+def in_row_blocks(X: Data) -> Data:
+    """X, if it is a Dask table, with each block holding whole rows."""
+    require_extra("distributed", "tightfit.distributed")
+    if not (is_frame(X) or _is_array(X)):
+        raise TypeError(
+            f"X must be a Dask array or frame, not {type(X).__name__}. For rows in this process's "
+            "memory use the estimator's own methods, or wrap them with dask.array.from_array."
+        )
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, rows and columns; got {X.ndim}.")
+    if not is_frame(X) and np.isnan(X.shape[1]):
+        raise ValueError("The number of X's columns is unknown. Call X.compute_chunk_sizes().")
+    return X if is_frame(X) else X.rechunk({1: -1})
+
+
+def no_rows(X: Data) -> Data:
+    """A table in memory with the columns of X."""
+    return X._meta if is_frame(X) else np.empty((0, X.shape[1]))
+
+
+def lazy_blocks(X: Data) -> list[Any]:
+    """One delayed value for each block of rows."""
+    # Optimising would join a frame's partitions by its width, and so differently for X and for y.
+    return list(
+        np.ravel(X.to_delayed(optimize_graph=False)) if _is_array(X) else X.to_delayed(False)
+    )
+
+
+def matching_blocks(X: Data, other: Data, name: str) -> list[Any]:
+    """The blocks of y or of the weights, cut as those of X are."""
+    if other is None:
+        return [None] * X.npartitions
+    if not is_frame(other):
+        other = _cut_like(X, other, name)
+    if other.npartitions != X.npartitions:
+        raise ValueError(
+            f"X has {X.npartitions:,} blocks of rows, and {name} has {other.npartitions:,}. "
+            f"{_CUT_ALIKE}"
+        )
+    return lazy_blocks(other)
+
+
+def read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> Block | None:
+    """A block's rows that count, if it has any."""
+    n_rows = X.shape[0]
+    for name, other in (("y", y), ("sample_weight", weight)):
+        if other is not None and other.shape[0] != n_rows:
+            raise ValueError(
+                f"Block {number} has {n_rows:,} rows of X and {len(other):,} of {name}. "
+                + _CUT_ALIKE
+            )
+        if hasattr(X, "iloc") and hasattr(other, "iloc") and not X.index.equals(other.index):
+            raise ValueError(
+                f"In block {number}, X and {name} have different indexes. {_CUT_ALIKE}"
+            )
+    if not n_rows or (weight is not None and not np.asarray(weight).any()):
+        return None
+    if target == "none":
+        X, y = check_array(X, "csr", dtype=_FLOATS, input_name="X"), np.zeros(n_rows)
+    else:
+        X, y = check_X_y(X, y, "csr", dtype=_FLOATS, multi_output=target == "numbers")
+    if target == "numbers":
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    weight = check_weights(weight, n_rows)
+    return Block(number, np.arange(n_rows), canonical(X), y, weight).keeping(weight > 0)
+
+
+def _is_array(data: Data) -> bool:
+    return hasattr(data, "map_blocks")
+
+
+def _cut_like(X: Data, other: Data, name: str) -> Data:
+    import dask.array as da
+
+    known = not is_frame(X) and not np.isnan(X.shape[0])
+    if not _is_array(other):
+        if not known or np.ndim(other) == 0:
+            raise TypeError(
+                f"{name} must be a Dask array, series or frame. An array in memory can stand in "
+                "only beside a Dask array whose chunk sizes are known."
+            )
+        other = da.from_array(np.asarray(other), chunks=-1)
+    if other.ndim == 2:
+        other = other.rechunk({1: -1})
+    if not known or np.isnan(other.shape[0]):
+        return other
+    if other.shape[0] != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]:,} rows, and {name} has {other.shape[0]:,}.")
+    return other.rechunk({0: X.chunks[0]})
