@@ -162,7 +162,7 @@ def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
             pulls[pair] = rate * signs[pair] * (_ONE if z < 0 else e) / (_ONE + e)
             wrong += -z if z < 0 else _ZERO
             factors *= _ONE + e
-        loss, product = loss + wrong, product * factors
+        loss, product = loss + float(wrong), product * float(factors)
         if product > 1e300:
             loss, product = loss + math.log(product), 1.0
     return loss + math.log(product)
