@@ -39,7 +39,7 @@ PAGES = {
     "reduction.pca": "pca",
     "reduction.robust": "robust-pca",
     "rl": "planning",
-    "rl.bins": "reinforcement-learning",
+    "rl.observations": "reinforcement-learning",
     "rl.control": "reinforcement-learning",
     "rl.prediction": "reinforcement-learning",
     "rl.schedules": "reinforcement-learning",
