@@ -16,6 +16,7 @@ from tightfit.rl.policy_problem import as_probabilities, evaluate
 # The rest of the tolerance is left for the checker's allowance for rounding.
 _SHARE_OF_TOL = 0.5
 _SWEEPS = 10
+_SWEEPS_IN_PLACE = 50
 # Where more sweeps than this are still to come, solving the linear systems is quicker.
 _SWEEPS_WORTH_A_FACTORISATION = 10_000
 _PATIENCE = 100
@@ -86,10 +87,13 @@ def modified_policy_iteration(
         span = state.span
         chain.follow(state.policy, state.rewards, in_place)
         state.advance()
-        for _ in range(_SWEEPS):
-            if in_place:
-                _sweep_both_ways(*chain.arrays, state.values)
-            else:
+        if in_place:
+            # Turning round after every sweep would take two sweeps to go once round a short loop.
+            sweep = _sweep_forwards if state.n_iter % 2 else _sweep_backwards
+            for _ in range(_SWEEPS_IN_PLACE):
+                sweep(*chain.arrays, state.values)
+        else:
+            for _ in range(_SWEEPS):
                 _sweep(*chain.arrays, state.values, state.backed_up)
                 state.advance()
         state.back_up()
@@ -188,14 +192,18 @@ def _sweep(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, o
 
 
 @jit
-def _sweep_both_ways(offsets: Array, targets: Array, weights: Array, r: Array, v: Array) -> None:
+def _sweep_forwards(offsets: Array, targets: Array, weights: Array, r: Array, v: Array) -> None:
     for s in range(len(v)):
-        v[s] = _one_state(offsets, targets, weights, r, v, s)
-    for s in range(len(v) - 1, -1, -1):
         v[s] = _one_state(offsets, targets, weights, r, v, s)
 
 
 @jit
+def _sweep_backwards(offsets: Array, targets: Array, weights: Array, r: Array, v: Array) -> None:
+    for s in range(len(v) - 1, -1, -1):
+        v[s] = _one_state(offsets, targets, weights, r, v, s)
+
+
+@fast_jit
 def _one_state(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, s: int) -> Any:
     total = r[np.uint32(s)]
     for entry in range(offsets[np.uint32(s)], offsets[np.uint32(s + 1)]):
