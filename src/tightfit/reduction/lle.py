@@ -137,7 +137,7 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         neighbours = np.where(parts == parts[:, :1], neighbours, neighbours[:, :1])
         places = self._node_places()[neighbours]
         blend = np.einsum("ij,ijk->ik", self._weights(X, neighbours), places)
-        return np.where(distances[:, :1] == 0, places[:, 0], blend)
+        return np.asarray(np.where(distances[:, :1] == 0, places[:, 0], blend))
 
     def _check_state(self) -> None:
         self._check_search()

@@ -108,7 +108,7 @@ class SpectralEmbedding(SmoothEmbedding):
             refuse("affinity", f"a function or one of {_NAMED}", self.affinity)
         check_choice("eigen_solver", self.eigen_solver, (None, "arpack", "lobpcg", "amg"))
         for stale in ("nbrs_", "n_neighbors_", "X_fit_", "gamma_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if self.affinity == "rbf":
             gamma = 1 / X.shape[1] if self.gamma is None else self.gamma
             self.gamma_ = check_number("gamma", gamma, at_least=0)
