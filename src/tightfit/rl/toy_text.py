@@ -74,7 +74,10 @@ def _picture(env: Any) -> dict[str, Any]:
     from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 
     if isinstance(env, FrozenLakeEnv):
-        return {"grid": ["".join(row) for row in env.desc.astype(str)], "arrows": "←↓→↑"}
+        return {
+            "grid": ["".join(row) for row in np.asarray(env.desc).astype(str)],
+            "arrows": "←↓→↑",
+        }
     if isinstance(env, CliffWalkingEnv):
         return {"grid": [*["." * 12] * 3, "S" + "C" * 10 + "G"], "arrows": "↑→↓←"}
     return {}
