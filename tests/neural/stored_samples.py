@@ -4,7 +4,7 @@ from tests.storage.sample_data import LABELS, X
 
 def _sample(name, y=None, **settings):
     model = getattr(tightfit, name)(hidden_layer_sizes=(3,), max_iter=2, random_state=0, **settings)
-    return model.fit(X, y), X
+    return model.fit(X, y), X.tolist()
 
 
 SAMPLES = {
