@@ -66,9 +66,9 @@ def _eigenmaps(scale: float) -> str:
 
 
 BENCHMARKS: list[Race | Budget] = [
-    _race("isomap", manifold.Isomap, 5_000, 2),
-    _race("lle", manifold.LocallyLinearEmbedding, 10_000, 1.5),
-    _race("eigenmaps", manifold.SpectralEmbedding, 10_000, 1.5),
+    _race("isomap-fashion", manifold.Isomap, 5_000, 2),
+    _race("lle-fashion", manifold.LocallyLinearEmbedding, 10_000, 1.5),
+    _race("eigenmaps-fashion", manifold.SpectralEmbedding, 10_000, 1.5),
     memory_budget(
         "isomap-memory",
         f"70,000 fashion rows, 10 neighbours, {_LANDMARKS} landmarks",
