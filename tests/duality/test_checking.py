@@ -86,6 +86,25 @@ def test_a_dual_bound_certifies_where_no_single_solution_can_be_named():
     assert not problem.check([-0.65, 0.3], time_limit=0).ok
 
 
+@pytest.mark.parametrize(
+    ("constraints", "point"),
+    [
+        (["x >= 1", "x <= 1 - 1e-12", "y >= 0"], [1.0, 0.0]),
+        (["x^2 + y^2 <= 1", "x >= 1 + 1e-9", "y >= 0"], [1.0, 0.0]),
+        (["x <= 1", "x >= 1 + 1e-9(1 - y)", "0 <= y <= 2"], [1.0, 0.0]),  # only y ≥ 1 is feasible
+    ],
+    ids=str,
+)
+def test_a_dual_bound_needs_a_truly_feasible_point_beside_it(constraints, point):
+    assert not Problem("1 + y", constraints).check(point, time_limit=0).ok
+
+
+def test_a_dual_bound_certifies_a_rounded_point_on_a_plane():
+    box = ["-1 <= x <= 1", "0 <= y <= 1", "3z == x + 1", "z^2 <= 4"]
+    problem = Problem("exp(x + y) + (x + y)^2", box)
+    assert problem.check([-0.6517337112, 0.3, 0.11608876], time_limit=0).ok
+
+
 def test_the_figures_of_a_minimum():
     problem = Problem("x^2 + y^2", ["y <= 5", "x >= b", "y >= 0"], parameters=["b"])
     found = problem.check({"x": 3, "y": 0}, {"b": 3})

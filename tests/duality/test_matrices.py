@@ -105,3 +105,12 @@ def test_second_order_verdicts(x, P, options, expected):
 def test_bad_input_is_named(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         check_quadratic_program(*arguments)
+
+
+def test_a_huge_variable_does_not_excuse_errors_in_a_small_one():
+    box = [(0, 1e9), (0, 1)]
+    assert check_linear_program([1e9, -0.9], [-1, 0], bounds=box).details["verdict"] == "infeasible"
+    assert check_linear_program([1e9, -1e-7], [-1, 0], bounds=box).ok
+    saddle = {"P": np.diag([1, 1, -1]), "q": [-1e7, -5, 0], "bounds": [(0, 1e9), (0, 9), (-1, 1)]}
+    assert not check_quadratic_program([1e7, 0.5, 1], **saddle).ok
+    assert check_quadratic_program([1e7, 5, 1], **saddle).ok

@@ -133,3 +133,16 @@ def test_a_float_is_approximate_for_a_variable_and_exact_for_a_parameter():
     for given_values, cause in [({"z": 1}, "no variable"), ({}, "needs"), ([np.nan], "finite")]:
         with pytest.raises(ValueError, match=cause):
             values_for([x], given_values, "variable")
+
+
+@pytest.mark.parametrize("text", ["sqrt(x)^2", "exp(log(x))", "y + log(x) - log(x)", "√x √x"])
+def test_a_domain_is_not_simplified_away(text):
+    with pytest.raises(ParseError, match="state x >= 0 as a constraint"):
+        Problem(text)
+    with pytest.raises(ParseError, match="its domain would be lost"):
+        Problem("x", [f"{text} <= 1"])
+
+
+@pytest.mark.parametrize("text", ["sqrt(x^2 + 1)^2", "x sqrt(4x)", "1/sqrt(x)", "log(exp(x))"])
+def test_a_simplification_that_keeps_the_domain_is_accepted(text):
+    assert [x.name for x in Problem(text).variables] == ["x"]

@@ -7,7 +7,10 @@ import pytest
 import sympy as sp
 
 from tightfit.duality import Problem
+from tightfit.duality.checking import Examiner
 from tightfit.duality.existence import minimum_exists
+from tightfit.duality.exploring import Explorer
+from tightfit.duality.time_limit import Deadline
 
 
 def test_an_exact_solution():
@@ -92,6 +95,13 @@ def test_problems_without_a_minimum(objective, constraints, status):
     assert (solution.status, solution.x, solution.certificate.ok) == (status, {}, False)
     assert status in str(solution).lower()
     json.dumps(solution.to_dict(), allow_nan=False)
+
+
+def test_a_kinks_variable_is_judged_at_the_kink():
+    # With 2 in place of |x|, the origin would be a local minimum.
+    program = Problem("y^2(abs(x) - 1)")._program
+    explorer = Explorer(Examiner(program, 1e-6, Deadline(0)))
+    assert not explorer.consider(tuple(map(sp.Integer, (0, 0, 2))))
 
 
 def test_an_unbounded_problem_keeps_its_local_minimum():

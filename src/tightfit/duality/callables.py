@@ -10,7 +10,14 @@ from scipy import optimize, sparse
 from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
-from tightfit.duality.linearised import RESIDUALS, BoundRows, Linearised, check_vector, verdict
+from tightfit.duality.linearised import (
+    RESIDUALS,
+    BoundRows,
+    Linearised,
+    check_vector,
+    variable_sizes,
+    verdict,
+)
 from tightfit.numerics.row_blocks import dense
 
 Function = Callable[[Array], Any]
@@ -182,7 +189,7 @@ class _Functions:
         if not (np.isfinite(values).all() and np.isfinite(jacobian).all()):
             raise ValueError("A constraint, or its gradient, is not finite at x.")
         # A constraint's terms are hidden, so its size is how much it changes across x's own scale.
-        scale = np.abs(x) + 1e-3 * (np.abs(x).max() or 1.0)
+        scale = variable_sizes(x)
         size = np.abs(jacobian) @ scale + np.abs(np.concatenate([p.limit for p in self.parts]))
         equality = np.concatenate([part.equality for part in self.parts])
         return Linearised(x, gradient, values, sparse.csr_array(jacobian), equality, size)

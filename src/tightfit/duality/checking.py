@@ -19,6 +19,7 @@ from tightfit.duality.judging import GLOBAL, INCONCLUSIVE, LOCAL, Finding, Judge
 from tightfit.duality.kinks import lifted
 from tightfit.duality.linearised import RESIDUALS, Linearised, verdict
 from tightfit.duality.lower_bounds import dual_bound, is_convex_with
+from tightfit.duality.neighbours import feasible_neighbours
 from tightfit.duality.polishing import fitted_multipliers
 from tightfit.duality.program import Expr, Program, Symbol
 from tightfit.duality.standard_form import ExactPoint, StandardForm, box_of, scale_of
@@ -134,9 +135,13 @@ class Examiner(Judge):
             dual = float(self.form.at(INTERVALS, finding.x, 0).objective.a)
         elif name == INCONCLUSIVE and finding.kkt is None:
             dual = self.step(partial(dual_bound, self.form, x, multipliers), dual)
-            if abs(primal - dual) < self.tol * abs(primal):
+            gap = abs(primal - dual)
+            if gap < self.tol * abs(primal):
+                # A point that is feasible only to the tolerance can be far below the optimum.
+                gap = max(gap, self.step(partial(self._reached_near, point), math.inf) - dual)
+            if gap < self.tol * abs(primal):
                 name, reason = GLOBAL, f"L is convex, and bounds the optimum by {dual:.10g}"
-                error = abs((primal - dual) / primal)
+                error = gap / abs(primal)
         claim = self._claim(name, reason, distance, primal, details["qualification"])
         if name not in (GLOBAL, LOCAL):
             return verdict(name, claim, details, self.tol)
@@ -144,6 +149,14 @@ class Examiner(Judge):
         if name == LOCAL:
             return result
         return replace(result, kind="gap", primal=primal, dual=min(dual, primal))
+
+    def _reached_near(self, point: ExactPoint) -> float:
+        """f at an exactly feasible point next to this one, or ∞ if none is found."""
+        here = self.linearised(point)[0]
+        for near in feasible_neighbours(self.form, point, here, self.tol):
+            if self.error(box_of(point), box_of(near)) <= self.tol:
+                return self.value(near)
+        return math.inf
 
     def _claim(self, name: str, reason: str, distance: float, f: float, qualification: str) -> str:
         subject = f"the point is within {distance:.2g} of" if distance else "the point is"

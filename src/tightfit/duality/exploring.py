@@ -91,6 +91,8 @@ class Explorer:
         if sp.Tuple(*point).has(sp.CRootOf):
             point = tuple(map(as_exact, middle(box_of(point)).tolist()))
         with suppress(Undefined):
+            # A kink's variable may have been left above the kink, where the problem is another.
+            point = self.judge.completed(self.judge.form.by_symbol(point))
             finding = self.judge.examine(point, rounded=True)
             if finding.verdict in _MERIT:
                 self.candidates.append(Candidate(point, finding, self.judge.value(point)))

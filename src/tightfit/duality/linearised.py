@@ -190,6 +190,16 @@ def verdict(
     )
 
 
+def variable_sizes(x: Array) -> Array:
+    """What an error in each variable is measured against.
+
+    One that should be 0 has no size of its own, and borrows from the largest. It borrows more than
+    1 only to cover rounding: beside 10⁹, an error of 0.9 is still an error.
+    """
+    largest = float(np.abs(x).max()) or 1.0
+    return np.asarray(np.abs(x) + min(1e-3 * largest, max(1.0, 1e-8 * largest)))
+
+
 def check_vector(name: str, values: Any, length: int | None = None) -> Array:
     """A finite float64 vector."""
     vector = np.atleast_1d(np.asarray(values, dtype=np.float64))

@@ -11,7 +11,7 @@ from tightfit.core.certificate import Certificate
 from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.duality.linearised import BoundRows, Linearised, check_vector, verdict
+from tightfit.duality.linearised import BoundRows, Linearised, check_vector, variable_sizes, verdict
 from tightfit.duality.quadratic_problem import EPS, LARGEST_DENSE, QuadraticProgram
 from tightfit.numerics.definiteness import is_positive_semidefinite
 
@@ -60,15 +60,13 @@ def check_quadratic_program(
     x, tol = check_vector("x", x), check_tol(tol)
     limits = BoundRows.of(bounds, len(x))
     program = _program(len(x), P, q, (A_ub, b_ub), (A_eq, b_eq), limits)
-    # A variable that should be 0 is judged against the others, having no size of its own.
-    sizes = np.abs(x) + 1e-3 * (np.abs(x).max() or 1.0)
     here = Linearised(
         x,
         program.P @ x + program.q,
         program.G @ x - program.h,
         program.G,
         program.equality,
-        abs(program.G) @ sizes + np.abs(program.h),
+        abs(program.G) @ variable_sizes(x) + np.abs(program.h),
     )
     step, rough = here.best_step(here.reach)
     y, multipliers = _polish(program, here, rough)
@@ -232,8 +230,9 @@ def _local_verdict(
         test, way = here.curvature(program.P.toarray(), multipliers, here.active(tol))
         details = {**details, "second_order": test}
         directions += [here.reach * way, -here.reach * way]
-    distance = np.abs(y - here.x).max() + program.strict_minimum_near(y, multipliers)
-    if distance <= tol * here.reach:
+    distances = np.abs(y - here.x) + program.strict_minimum_near(y, multipliers)
+    distance = distances.max()
+    if (distances <= tol * np.maximum(variable_sizes(here.x), min(here.reach, 1.0))).all():
         claim = f"a strict local minimum lies within {distance:.2g}. P is not known to be convex."
         return verdict("local minimum", claim, {**details, "distance": float(distance)}, tol)
     primal, floor = _objective_floor(program, here.x)

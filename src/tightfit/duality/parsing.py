@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import sympy as sp
 
 from tightfit.duality.program import Expr, Symbol
+from tightfit.duality.regions import NONZERO, domain_of
 from tightfit.duality.tokens import ParseError, Token, tokenize
 
 FUNCTIONS = {
@@ -43,6 +44,7 @@ def as_expression(formula: Any) -> Expr:
         parser = _Parser(formula)
         expression = parser.sum()
         parser.finish("a formula ends here; constraints are given apart from it.")
+        parser.require_domain_kept([expression])
         return expression
     if isinstance(formula, sp.Expr):
         return _adopt(formula)
@@ -78,6 +80,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.tokens, self.next = text, tokenize(text), 0
         self.depth, self.in_bars = 0, False
+        self.edges: dict[Expr, Token] = {}
         # x(1 − x) is a product, because x is used as a variable; f(x) is an unknown function.
         self.plain_names = {a.text for a, b in pairwise(self.tokens) if b.kind != "("}
 
@@ -100,6 +103,21 @@ class _Parser:
             hint = " Decimals take a point, and constraints are given one by one."
             self.fail(f"unexpected {self.token.text!r}.{hint * (self.token.kind == ',')}")
 
+    def noted(self, value: Expr, token: Token) -> Expr:
+        """A checked call or power, of which the domain is remembered."""
+        for edge in domain_of(self.checked(value, token)):
+            if edge.allowed != NONZERO and not edge.formula.is_nonnegative:
+                self.edges.setdefault(edge.formula, token)
+        return value
+
+    def require_domain_kept(self, formulas: list[Expr]) -> None:
+        """SymPy turns sqrt(x)² into x, which would let x be negative."""
+        kept = {edge.formula for edge in domain_of(sp.Tuple(*formulas)) if edge.allowed != NONZERO}
+        for formula, token in self.edges.items():
+            if formula not in kept:
+                advice = f"Write the formula without it, and state {formula} >= 0 as a constraint."
+                self.fail(f"this cancels, and its domain would be lost. {advice}", token)
+
     def relations(self) -> list[Expr]:
         left, found = self.sum(), []
         while sign := self.accept(*RELATIONS):
@@ -109,6 +127,7 @@ class _Parser:
         self.finish("use <=, >= or ==. Under a strict inequality a minimum need not be reached.")
         if not found:
             self.fail("a constraint needs <=, >= or ==.")
+        self.require_domain_kept([relation.lhs - relation.rhs for relation in found])
         return found
 
     def sum(self) -> Expr:
@@ -163,7 +182,7 @@ class _Parser:
         if self.accept("|"):
             return sp.Abs(self.enclosed("|", token)[0])
         if self.accept("√"):
-            return self.checked(sp.sqrt(self.power()), token)
+            return self.noted(sp.sqrt(self.power()), token)
         if not self.accept("name"):
             self.fail("expected a number, a name or a parenthesis.")
         if token.text in ("pi", "π"):
@@ -192,7 +211,7 @@ class _Parser:
             return self.raised(sp.E, arguments[0], name)
         if function in (sp.sinh, sp.cosh):
             self.raised(sp.E, arguments[0], name)
-        return self.checked(function(*arguments), name)
+        return self.noted(function(*arguments), name)
 
     def number(self, token: Token) -> Expr:
         digits, _, exponent = token.text.lower().partition("e")
@@ -211,7 +230,7 @@ class _Parser:
         factors = [f for f in sp.Mul.make_args(base) if f.is_number]
         if not harmless and numerator * _digits(sp.Mul(*factors)) > 100 * _MOST_DIGITS:
             self.fail("the power has too many digits to work out exactly.", token)
-        return self.checked(base**exponent, token)
+        return self.noted(base**exponent, token)
 
     def checked(self, value: Expr, token: Token) -> Expr:
         if value.has(*_NOT_REAL) or (value.is_number and value.is_real is False):
