@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from benchmarks import (
     boosting,
+    distributed,
     duality,
     forest,
     hnsw,
@@ -43,6 +44,7 @@ BENCHMARKS: list[Race | Budget] = [
     *neural.BENCHMARKS,
     *rl.BENCHMARKS,
     *manifold.BENCHMARKS,
+    *distributed.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
