@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 # Areas that keep their names under their own module.
-NAMESPACES = ("duality", "plot", "rl")
+NAMESPACES = ("distributed", "duality", "plot", "rl")
 
 PUBLIC_NAMES = {
     "AdaBoostClassifier": "trees.adaboost",
