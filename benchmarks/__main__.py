@@ -22,6 +22,7 @@ from benchmarks import (
     rl,
     startup,
     words,
+    workbench,
 )
 from benchmarks.budget import Budget
 from benchmarks.datasets import MissingSourceError
@@ -45,6 +46,7 @@ BENCHMARKS: list[Race | Budget] = [
     *rl.BENCHMARKS,
     *manifold.BENCHMARKS,
     *distributed.BENCHMARKS,
+    *workbench.BENCHMARKS,
     *startup.BENCHMARKS,
 ]
 
