@@ -33,6 +33,15 @@ def show(*lines: object) -> None:
     _write(sys.stdout, lines)
 
 
+def show_utf8(text: str) -> None:
+    """Print the contents of a file on standard output, as UTF-8 in any locale."""
+    # A pipe may take only part of a write, when its reader leaves.
+    remaining = memoryview(harmless(text).encode())
+    while remaining:
+        remaining = remaining[sys.stdout.buffer.write(remaining) :]
+    sys.stdout.buffer.flush()
+
+
 def tell(*lines: object) -> None:
     """Print notes, progress and errors, on standard error."""
     _write(sys.stderr, lines)

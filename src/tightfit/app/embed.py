@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from tightfit.app import console, csv_output, embed_methods, options
-from tightfit.app.predict import _print_utf8
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -96,7 +95,7 @@ def embed(
         with atomic_write(path) as file:
             file.write(content)
     if not files:
-        _print_utf8(console.harmless(text))
+        console.show_utf8(text)
     console.tell(f"{chosen.model} of {len(X):,} rows. {model.certificate_}")
     console.tell(*(f"Saved to {path}." for path in files))
 

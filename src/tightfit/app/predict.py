@@ -1,6 +1,5 @@
 """`tightfit predict`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -51,16 +50,8 @@ def predict(
     columns, remarks = answers(saved, X, level)
     text = csv_output.table(columns)
     if out is None:
-        _print_utf8(console.harmless(text))
+        console.show_utf8(text)
     else:
         with atomic_write(out) as file:
             file.write(text.encode())
     console.tell(*cells.notes, *notes, *remarks)
-
-
-def _print_utf8(text: str) -> None:
-    # A pipe may take only part of a write, when its reader leaves.
-    remaining = memoryview(text.encode())
-    while remaining:
-        remaining = remaining[sys.stdout.buffer.write(remaining) :]
-    sys.stdout.buffer.flush()
