@@ -52,6 +52,7 @@ def fit(estimator: Estimator, X: Data, y: Data = None, *, sample_weight: Data = 
     y, sample_weight : Dask array, series or frame
         With the same rows as X, in the same order.
     """
+    _require_known("fit", estimator)
     _fit(estimator, X, y, sample_weight)
     return estimator
 
@@ -61,6 +62,7 @@ def verify(
 ) -> Certificate:
     """`tightfit.verify` for a Dask array or frame. The model may have been fitted anywhere."""
     tol = None if tol is None else check_tol(tol)
+    _require_known("verify", model)
     handle, rows = _prepare("verify", model, X, y, sample_weight)
     with np.errstate(all="ignore"):
         return rows.stamped(handle(model, rows, tol))
@@ -74,9 +76,7 @@ def _fit(model: Any, X: Data, y: Data, sample_weight: Data) -> None:
     model.certificate_ = rows.stamped(model.certificate_)
 
 
-def _prepare(
-    action: str, model: Any, X: Data, y: Data, sample_weight: Data
-) -> tuple[Callable[..., Any], Rows]:
+def _require_known(action: str, model: Any) -> None:
     kind = type(model)
     name = kind.__name__
     # A subclass may have another objective.
@@ -85,6 +85,12 @@ def _prepare(
             f"distributed.{action} cannot take {kind.__module__.split('.')[0]}'s {name}. It takes "
             f"tightfit's {', '.join(_HANDLERS)}."
         )
+
+
+def _prepare(
+    action: str, model: Any, X: Data, y: Data, sample_weight: Data
+) -> tuple[Callable[..., Any], Rows]:
+    name = type(model).__name__
     module, target = _HANDLERS[name]
     if target == "none" and sample_weight is not None:
         raise ValueError(f"{name} is fitted without sample_weight.")
