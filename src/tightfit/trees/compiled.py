@@ -27,6 +27,13 @@ def inner_jit(function: F) -> F:
     return kernel
 
 
+def inlined_jit(function: F) -> F:
+    """`inner_jit` for a step so short that passing it tuples of arrays would cost as much."""
+    kernel = inner_jit(function)
+    cast(Any, kernel).targetoptions.update(forceinline=True)
+    return kernel
+
+
 @intrinsic
 def lowest_bit(_context: Any, _word: Any) -> Any:
     """The position of the lowest set bit of a uint64 that is not zero."""

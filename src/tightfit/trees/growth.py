@@ -3,10 +3,12 @@
 import math
 import threading
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tightfit.core.estimate import are_counts
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
@@ -19,6 +21,13 @@ from tightfit.trees.settings import Settings
 from tightfit.trees.split_histogram import FIRST_SUM, empty_histogram, empty_node
 from tightfit.trees.split_search import empty_search
 from tightfit.trees.structure import Grown
+from tightfit.trees.tally_steps import (
+    MOST_ROWS,
+    MOST_WEIGHT,
+    advance_tallies,
+    empty_tallies,
+    enlist,
+)
 
 
 @dataclass(frozen=True)
@@ -50,21 +59,30 @@ class Grower:
         self._columns = Columns(np.ascontiguousarray(bins.codes.T), *bins)
         self._targets, self._settings, self._workers = targets, settings, workers
         self._impurity_unit = _impurity_unit(targets, settings.logarithmic)
+        self._can_tally = _suits_tallies(bins, targets, settings)
         self._this_thread = threading.local()
 
     def grow(self, weight: Array, count: Array | None, seed: int) -> Grown:
         """A pruned tree on the rows with a weight. Each counts as `count` rows, or as one."""
         targets, settings = self._targets, self._settings
-        weight_unit = _power_of_two(float(weight.max()))
+        tallying = self._can_tally and count is None and _fits_tallies(weight)
+        weight_unit = 1.0 if tallying else _power_of_two(float(weight.max()))
         weight = weight / weight_unit
-        count = np.empty(0) if count is None else count
-        sample = Sample(weight, count, targets.label, targets.target)
         limits = _limits(settings, float(weight.sum()), self._impurity_unit)
-        tree, *scratch = self._room(limits.max_depth)
-        _plant(tree, np.flatnonzero(weight > 0), seed)
+        tree, tallies, *scratch = self._room(limits.max_depth)
+        if tallying:
+            n_rows = enlist(tree, tallies, weight, targets.label)
+            step = partial(advance_tallies, tree, self._columns, limits, tallies)
+        else:
+            n_rows = int(np.count_nonzero(weight))
+            tree.rows[:n_rows] = np.flatnonzero(weight)
+            count = np.empty(0) if count is None else count
+            sample = Sample(weight, count, targets.label, targets.target)
+            step = partial(advance, tree, self._columns, sample, limits, *scratch)
+        _plant(tree, n_rows, seed)
         while tree.sizes[PENDING]:
             self._workers.checkpoint()
-            advance(tree, self._columns, sample, limits, *scratch)
+            step()
         grown = _harvest(tree, targets.unit, self._impurity_unit, weight_unit)
         if settings.max_leaves is not None:
             grown = keep_best_first(grown, settings.max_leaves)
@@ -76,6 +94,7 @@ class Grower:
             n_codes = int(columns.n_bins.max()) + 1
             self._this_thread.room = (
                 _empty_sapling(columns, n_values, max_depth),
+                empty_tallies(columns) if self._can_tally else None,
                 empty_node(len(columns.by_row), max(len(self._targets.target), 1), n_values),
                 empty_histogram(n_codes, n_values),
                 empty_search(n_codes, n_values),
@@ -90,6 +109,22 @@ def require_room(bins: Bins, n_values: int, n_threads: int) -> None:
         f"Splitting on {bins.n_bins.max():,} values with {n_values:,} classes or targets",
         "Set max_bins.",
     )
+
+
+def _suits_tallies(bins: Bins, targets: Targets, settings: Settings) -> bool:
+    """Whether `tally_steps` can grow these trees, given whole weights."""
+    return bool(
+        0 < len(targets.label) <= MOST_ROWS
+        and targets.n_values == 2
+        and not (settings.logarithmic or settings.leaf_count > 1 or settings.leaf_fraction)
+        and bins.codes.dtype == np.uint8
+        and not bins.is_categorical.any()
+        and (bins.codes.max(axis=1) < bins.n_bins).all()
+    )
+
+
+def _fits_tallies(weight: Array) -> bool:
+    return are_counts(weight) and bool(weight.sum() <= MOST_WEIGHT)
 
 
 def _power_of_two(largest: float) -> float:
@@ -143,10 +178,9 @@ def _empty_sapling(columns: Columns, n_values: int, max_depth: int) -> Sapling:
     )
 
 
-def _plant(tree: Sapling, rows: Array, seed: int) -> None:
+def _plant(tree: Sapling, n_rows: int, seed: int) -> None:
     """Start afresh, with one pending node that has all the rows."""
-    tree.rows[: len(rows)] = rows
-    tree.pending[0] = 0, 0, len(rows), 0, 0
+    tree.pending[0] = 0, 0, n_rows, 0, 0
     tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
     tree.features[:] = np.arange(len(tree.features))
     tree.random[:] = np.random.SeedSequence(seed).generate_state(1, np.uint64)

@@ -14,10 +14,10 @@ from tightfit.trees.split_histogram import FIRST_SUM, WEIGHT, Histogram, Node, c
 from tightfit.trees.split_search import Search, Terms, cut_categories, cut_numbers
 
 # Rows times columns between two chances to answer Ctrl-C.
-_WORK_PER_CALL = 1 << 22
+WORK_PER_CALL = 1 << 22
 # Gains that differ by less than this share of the node's impurity are equal.
-_TIE = 1e-11
-_SMALL_NODE = 32
+TIE = 1e-11
+SMALL_NODE = 32
 PENDING, NODES, SUBSETS, CONSTANT = range(4)
 
 
@@ -82,7 +82,7 @@ def advance(
 ) -> None:
     """Work on pending nodes until none is left, or it is time to look up."""
     work, counting, classifying = 0, limits.leaf_count > 1, len(sample.label) > 0
-    while tree.sizes[PENDING] > 0 and work < _WORK_PER_CALL:
+    while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
         tree.sizes[PENDING] -= 1
         task = tree.pending[tree.sizes[PENDING]]
         at, first, stop, depth = task[0], task[1], task[2], task[3]
@@ -103,13 +103,13 @@ def advance(
             limits.logarithmic and not classifying,
             limits.leaf_count if counting else 0.0,
             limits.leaf_weight,
-            _TIE * impurity * node.total[WEIGHT],
+            TIE * impurity * node.total[WEIGHT],
         )
         work += len(rows) * limits.max_features
         below = _choose_split(tree, at, columns, rows, limits, terms, node, histogram, search)
         if below >= 0:
             middle = first + _partition(tree, at, below, columns, rows, node.code, search.subset)
-            _add_children(tree, at, first, middle, stop, depth + 1)
+            add_children(tree, at, first, middle, stop, depth + 1)
 
 
 @inner_jit
@@ -133,7 +133,7 @@ def _choose_split(
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
         if varying == limits.max_features:
             break
-        j = _draw_feature(tree.features, drawn, tree.random)
+        j = draw_feature(tree.features, drawn, tree.random)
         gap, sums = columns.n_bins[j], histogram.sums
         _fetch(columns, j, rows, node.code)
         found = fill(histogram, node, len(rows), gap + 1, terms.width, terms.least_count > 0)
@@ -168,7 +168,7 @@ def _choose_split(
 
 
 @inner_jit
-def _draw_feature(features: Array, drawn: int, random: Array) -> int:
+def draw_feature(features: Array, drawn: int, random: Array) -> int:
     """One step of a Fisher-Yates shuffle, driven by a linear congruential generator's top bits."""
     random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     scaled = (random[0] >> np.uint64(32)) * np.uint64(len(features) - drawn)
@@ -187,7 +187,7 @@ def _has(subset: Array, code: Any) -> Any:
 def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
     """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
     # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
-    if len(rows) * _SMALL_NODE < len(columns.by_row):
+    if len(rows) * SMALL_NODE < len(columns.by_row):
         for i in range(len(rows)):
             code[i] = columns.by_row[rows[i], np.uint64(j)]
     else:
@@ -217,7 +217,7 @@ def _partition(
 
 
 @inner_jit
-def _add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, depth: int) -> None:
+def add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, depth: int) -> None:
     left = tree.left[at] = tree.sizes[NODES]
     later, sooner = tree.pending[tree.sizes[PENDING]], tree.pending[tree.sizes[PENDING] + 1]
     later[0], later[1], later[2], later[3] = left + 1, middle, stop, depth
