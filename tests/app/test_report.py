@@ -8,6 +8,9 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
+from tightfit.app.candidate import Candidate
+from tightfit.app.candidates import CANDIDATES
+from tightfit.app.report import shuffling
 from tightfit.app.report.mistakes import confusion
 from tightfit.app.report.pictures import calibration
 
@@ -114,3 +117,46 @@ def test_rare_classes_share_a_row_and_no_row_is_lost():
     table = confusion(truth, given, list("abcdefghijklmnopqrst"))
     assert table.labels[-2:] == ["n", "(6 others, as one)"]
     assert table.counts == confusion_matrix(truth.clip(max=14), given.clip(max=14)).tolist()
+
+
+def test_one_rare_class_taken_for_another_is_not_found():
+    truth = np.repeat(np.arange(20), np.arange(40, 20, -1))
+    table = confusion(truth, np.minimum(truth, 14), list("abcdefghijklmnopqrst"))
+    assert (table.found[-1], sum(table.counts[-1])) == (26, 141)
+
+
+@pytest.mark.parametrize("columns", ["scaled", "raw"])
+def test_a_column_of_several_features_is_shuffled_as_one(report, write, offer, columns):
+    model = "Ridge" if columns == "scaled" else "DecisionTreeRegressor"
+    offer(Candidate(model, "regression", columns=columns))
+    r = np.random.default_rng(0)
+    days = np.datetime64("2020-01-01") + r.integers(900, size=200)
+    shops, sizes = r.integers(3, size=200), r.normal(size=200)
+    rows = zip(days, np.array(["a", "b", "c"])[shops], sizes, 3 * shops + sizes, strict=True)
+    page, _ = report(write("day,shop,size,y", rows), "--target", "y")
+    losses = {row[0]: float(row[1].split()[0]) for row in page.tables[1][1:]}
+    # Shuffling a term of variance v adds 2v to the squared error; y's variance is 6 + 1.
+    assert losses == pytest.approx({"shop": 12 / 7, "size": 2 / 7, "day": 0}, rel=0.3, abs=0.1)
+
+
+def test_columns_that_there_was_no_time_to_shuffle_are_counted(report, penguins, monkeypatch):
+    monkeypatch.setattr(shuffling, "_MOST_SECONDS", 0)
+    page, _ = report(penguins, "--target", "body_mass_g")
+    assert "last 6 columns could be shuffled" in page.text
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [("KNeighborsClassifier", "The fitSpot-checked"), ("SVC", "probabilities were fitted after")],
+)
+def test_the_page_says_what_the_certificate_leaves_out(report, penguins, offer, model, words):
+    offer(*(row for row in CANDIDATES if row.name == model))
+    assert words in report(penguins, "--target", "sex", "--time-budget", 0.01)[0].text
+
+
+@pytest.mark.parametrize("order", [(), ("--time-order",)])
+def test_a_class_that_only_the_last_rows_have(report, write, order):
+    rows = [(i * 7 % 60, "b" if i >= (45 if order else 59) else "a") for i in range(60)]
+    page, printed = report(write("x,y", rows), "--target", "y", *order)
+    assert "flatters" in page.text
+    assert "1.000" not in printed

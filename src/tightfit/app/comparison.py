@@ -30,7 +30,7 @@ class Holdout:
     pipeline: Pipeline
     predictions: Array
     value: float
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     baseline: float
 
 
@@ -108,9 +108,9 @@ def _simplest_good_one(finalists: Sequence[Trial], top: Score, metric: Metric) -
 
 
 def _score_holdout(winner: Trial, data: Dataset, split: Split) -> Holdout | None:
-    """None where a rare class leaves nothing to fit, or nothing to score."""
+    """None where a rare class leaves nothing to score."""
     metric, y_train, y = winner.metric, data.y[split.train], data.y[split.test]
-    if (y_train == y_train[0]).all() or not scoring.is_defined(metric, y):
+    if (metric.balances and (y == y[0]).all()) or not scoring.is_defined(metric, y):
         return None
     with warnings.catch_warnings(action="ignore"):
         pipeline = winner.fit(data, split.train)

@@ -5,15 +5,19 @@ import io
 import re
 from collections.abc import Iterable, Mapping
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠].", re.DOTALL)
+_SIGNS = r"\s*[=+\-@＝＋－＠]"
+_FORMULA = re.compile(f"{_SIGNS}.", re.DOTALL)
+# Where spreadsheets split at semicolons or tabs, quotes no longer hold a cell together.
+_INNER_FORMULA = re.compile(rf'([;\t\r\n])(?=[\s"]*{_SIGNS})')
 _SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def table(columns: Mapping[str, Iterable[str]]) -> str:
     """These columns as CSV. A cell that would be a formula gets an apostrophe in front."""
     rows = [list(map(_defused, row)) for row in (columns, *zip(*columns.values(), strict=True))]
-    # Where spreadsheets split at semicolons or tabs, a formula could start after one.
-    splits = any(";" in cell or "\t" in cell for row in rows for cell in row)
+    splits = any(";" in cell or not cell.isprintable() for row in rows for cell in row)
+    if splits:
+        rows = [[_INNER_FORMULA.sub(r"\1'", cell) for cell in row] for row in rows]
     text = io.StringIO()
     writer = csv.writer(
         text, lineterminator="\n", quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from tightfit.app import repeats
 from tightfit.app.options import ROW_ORDER
 from tightfit.core.types import Array
 from tightfit.tables import target as targets
@@ -102,6 +103,9 @@ def prepare(
     reading = encoder._decide(frame, shown_mark)
     notes = [*cells.notes, *notes, *left_out, *reading.notes, *_rare_classes(target, y)]
     notes += _giveaways(target, y, reading)
+    notes += repeats.copied_rows(reading.values, y, groups if times is None else times)
+    if groups is None and times is None:
+        notes += repeats.repeated_subjects(frame)
     return Dataset(target, y, encoder, reading, notes, groups, times)
 
 

@@ -128,7 +128,7 @@ def fit(
         console.show(json.dumps(summary.as_json(data, result), allow_nan=False))
     else:
         console.show("", *summary.score_table(result), "")
-        console.show(*summary.choice(result), *summary.proof(result))
+        console.show(*summary.choice(data, result), *summary.proof(result))
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
     if report is not None:
         from tightfit.app.report import page

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import norm, t
 
 from tightfit.app.candidate import CLASSIFICATION
 from tightfit.app.metrics import Metric
@@ -13,6 +13,7 @@ from tightfit.core.types import Array, Data
 from tightfit.tables.wording import quoted
 
 _RESAMPLES = 200
+_FEWEST_UNITS = 5
 # With one class this many times as common as another, accuracy barely sees the rarer.
 _LOPSIDED = 4
 
@@ -99,22 +100,48 @@ def within_noise(simpler: Score, best: Score, metric: Metric) -> bool:
 
 def interval(
     metric: Metric, y: Array, predicted: Array, groups: Array | None, seed: int
-) -> tuple[float, float]:
-    """A 95% interval: Wilson's for accuracy, or else a bootstrap of rows or of whole groups."""
+) -> tuple[float, float] | None:
+    """A 95% interval: Wilson's for accuracy, or else a bootstrap of rows or of whole groups.
+
+    None where there are too few groups to show how they differ.
+    """
     y, predicted = _as_numbers(y, predicted, metric)
+    value = metric(y, predicted)
     if metric.name == "accuracy" and groups is None:
-        low, high = binomtest(int((y == predicted).sum()), len(y)).proportion_ci(method="wilson")
-        return float(low), float(high)
+        return _wilson(value, len(y))
     unit = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     random, n_units = np.random.default_rng(seed), unit.max() + 1
-    values = [metric(y, predicted)]
+    if n_units < _FEWEST_UNITS:
+        return None
+    values = [value]
     for _ in range(_RESAMPLES):
         draws = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)
         rows = np.repeat(np.arange(len(y)), draws[unit])
         if is_defined(metric, y[rows]):
             values.append(metric(y[rows], predicted[rows]))
-    low, high = np.quantile(values, [0.025, 0.975])
+    # Plain percentiles are too narrow for few units, as z is in place of Student's t.
+    tail = norm.cdf(t.ppf(0.025, n_units - 1) * np.sqrt(n_units / (n_units - 1)))
+    low, high = np.quantile(values, [tail, 1 - tail])
+    if metric.task == CLASSIFICATION:
+        # If a rare class's few rows are all right, so is every resample of them.
+        least, most = _wilson(value, _rows_that_count(metric, y))
+        low, high = min(low, least), max(high, most)
     return float(low), float(high)
+
+
+def _rows_that_count(metric: Metric, y: Array) -> float:
+    """How many rows a plain share would need to vary as much as this metric can."""
+    counts = np.unique(y, return_counts=True)[1]
+    if metric.ranks:
+        return float(counts.min())
+    return float(len(counts) ** 2 / (1 / counts).sum()) if metric.balances else len(y)
+
+
+def _wilson(share: float, rows: float) -> tuple[float, float]:
+    """Written out, as SciPy's takes only whole counts."""
+    pull = norm.ppf(0.975) ** 2 / rows
+    middle, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return float((middle - reach) / (1 + pull)), float((middle + reach) / (1 + pull))
 
 
 def _as_numbers(y: Array, predicted: Array, metric: Metric) -> tuple[Array, Array]:

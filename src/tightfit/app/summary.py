@@ -6,8 +6,11 @@ from typing import Any
 from tightfit.app.comparison import Comparison
 from tightfit.app.dataset import Dataset
 from tightfit.app.metrics import Metric
+from tightfit.core.types import Array
 from tightfit.tables.target import CLASSIFICATION
 from tightfit.tables.wording import counted, first_few, quoted
+
+_MOST_NAMED = 5
 
 
 def describe_task(data: Dataset) -> str:
@@ -15,7 +18,9 @@ def describe_task(data: Dataset) -> str:
     target = data.target
     task = "regression"
     if target["task"] == CLASSIFICATION:
-        task = f"classification into {first_few(target['labels'])}"
+        labels = target["labels"]
+        named = first_few(labels) if len(labels) <= _MOST_NAMED else f"{len(labels)} classes"
+        task = f"classification into {named}"
     return f"Predicting {quoted(target['name'])} from {size(data)}: {task}."
 
 
@@ -56,7 +61,7 @@ def score_table(comparison: Comparison) -> list[str]:
     ]
 
 
-def choice(comparison: Comparison) -> list[str]:
+def choice(data: Dataset, comparison: Comparison) -> list[str]:
     """The winner, why it won, and how well it predicts."""
     name, top = comparison.best.name, next(iter(comparison.scores))
     settings = ", ".join(f"{key}={value!r}" for key, value in comparison.settings.items())
@@ -66,22 +71,36 @@ def choice(comparison: Comparison) -> list[str]:
     if holdout is None:
         lead = comparison.scores[name].value - comparison.baseline.value
         lines.append(
-            "Too few rows to set some aside: the folds chose it, so its score flatters it."
+            "Too few rows, groups or rows of a class to set some aside: the folds chose it, so "
+            "its score flatters it."
         )
     else:
         lead = holdout.value - holdout.baseline
-        value, low, high, baseline = (
-            figure(x, metric) for x in (holdout.value, *holdout.interval, holdout.baseline)
-        )
+        value, baseline = figure(holdout.value, metric), figure(holdout.baseline, metric)
+        interval = "too few groups or rows for an interval"
+        if holdout.interval is not None:
+            interval = "95% interval " + " to ".join(figure(x, metric) for x in holdout.interval)
         lines.append(
             f"On {counted(len(holdout.rows), 'row')} that had no part in choosing it: "
-            f"{metric.name} {value} (95% interval {low} to {high}; baseline {baseline})."
+            f"{metric.name} {value} ({interval}; baseline {baseline})."
         )
+        lines += _classes_not_scored(data, holdout.rows)
     if metric.gain(lead) <= 0:
         lines.append(
             "It did not beat the baseline, so these columns may say nothing of the target."
         )
     return lines
+
+
+def _classes_not_scored(data: Dataset, rows: Array) -> list[str]:
+    if data.target["task"] != CLASSIFICATION:
+        return []
+    scored = set(data.y[rows].tolist())
+    pairs = zip(data.target["classes"], data.target["labels"], strict=True)
+    absent = [label for value, label in pairs if value not in scored]
+    return [f"The score leaves out classes that those rows lack: {first_few(absent)}."] * bool(
+        absent
+    )
 
 
 def proof(comparison: Comparison) -> list[str]:
@@ -90,9 +109,9 @@ def proof(comparison: Comparison) -> list[str]:
     text = str(model.certificate_)
     if not hasattr(model, "feature_names_in_"):
         # Given a bare matrix, a model calls its features x0, x1 and so on.
-        names = encoder.get_feature_names_out()
-        text = re.sub(r"\bx([0-9]+)\b", lambda found: quoted(names[int(found[1])]), text)
-    caveat = "That proves the fit, not its accuracy on new rows: the score estimates that."
+        names = {f"x{i}": quoted(name) for i, name in enumerate(encoder.get_feature_names_out())}
+        text = re.sub(r"\bx[0-9]+\b", lambda found: names.get(found[0], found[0]), text)
+    caveat = "That is about the fit, not its accuracy on new rows: the score estimates that."
     return [text, caveat] if model.certificate_.ok else [text]
 
 

@@ -33,12 +33,17 @@ _ID_NAME = re.compile(
 )
 
 
+def is_named_like_id(name: str) -> bool:
+    """As `id`, `patient_id` and `PassengerId` are."""
+    return _ID_NAME.search(name) is not None
+
+
 def kind_of_numbers(numbers: pl.Series) -> str:
     """A counter is a number too (a year, a dose), so an identifier must also be named like one."""
     if numbers.n_unique() <= 1:
         return "constant"
     present = numbers.drop_nulls()
-    if _ID_NAME.search(numbers.name) and (present == present.round()).all():
+    if is_named_like_id(numbers.name) and (present == present.round()).all():
         return "id" if present.n_unique() > 0.9 * len(numbers) else "number"
     return "number"
 

@@ -14,10 +14,12 @@ _MOST_CLASSES = 15
 
 @dataclass(frozen=True)
 class Confusion:
-    """`counts[i][j]` rows of class i were given class j."""
+    """`counts[i][j]` rows of class i were given class j, and `found[i]` their own class."""
 
     labels: list[str]
     counts: list[list[int]]
+    found: list[int]
+    pooled: bool
 
 
 def of_classes(unseen: Unseen, labels: dict[Any, str]) -> dict[str, Any]:
@@ -39,14 +41,16 @@ def of_classes(unseen: Unseen, labels: dict[Any, str]) -> dict[str, Any]:
 def confusion(truth: Array, given: Array, names: list[str]) -> Confusion:
     """Past 15 classes, the rarer ones share a last row and column."""
     sizes = np.bincount(truth, minlength=len(names))
-    if len(names) > _MOST_CLASSES:
+    right, pooled = truth == given, len(names) > _MOST_CLASSES
+    if pooled:
         kept = np.sort(np.argsort(-sizes, kind="stable")[: _MOST_CLASSES - 1])
         place = np.full(len(names), len(kept))
         place[kept] = np.arange(len(kept))
         truth, given = place[truth], place[given]
         names = [*(names[i] for i in kept), f"({len(names) - len(kept)} others, as one)"]
     counts = np.bincount(truth * len(names) + given, minlength=len(names) ** 2)
-    return Confusion(names, counts.reshape(len(names), -1).tolist())
+    found = np.bincount(truth[right], minlength=len(names))
+    return Confusion(names, counts.reshape(len(names), -1).tolist(), found.tolist(), pooled)
 
 
 def of_quantities(unseen: Unseen) -> dict[str, Any]:

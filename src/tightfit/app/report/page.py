@@ -13,29 +13,16 @@ from tightfit.app import console, summary
 from tightfit.app.candidate import CLASSIFICATION
 from tightfit.app.comparison import Comparison
 from tightfit.app.dataset import Dataset
-from tightfit.app.report import command, mistakes
-from tightfit.app.report.unseen import Importance, Unseen
+from tightfit.app.metrics import Metric
+from tightfit.app.report import command, mistakes, plain_words
+from tightfit.app.report.shuffling import Importance, importances
+from tightfit.app.report.unseen import Unseen
 from tightfit.storage.atomic import atomic_write
 from tightfit.tables.facts import column_facts, summary_of
 from tightfit.tables.wording import counted
 
 _MOST_COLUMNS = 20
 _WARNING = "Warning"
-_NOT_ACCURACY = "That is about the fit. How well it predicts new rows is what the score estimates."
-_MEANINGS = {
-    "gap": "Fitting this model means making one number, its objective, as small as possible. It is "
-    f"proven that no model of this form does better by more than the gap below. {_NOT_ACCURACY}",
-    "residual": "This model is defined by equations. They were worked out again from the table, "
-    f"apart from the code that fitted it, and they hold. {_NOT_ACCURACY}",
-    "bound": "A theorem says how this model must behave on the rows that it was fitted to, and it "
-    f"was checked that it does. {_NOT_ACCURACY}",
-    "estimate": "For this kind of model there is no proof that a fit is the best possible. The "
-    "figure below is a measurement.",
-    "undecided": "The fit could not be proven right. It may still predict well, as its score "
-    "shows, but a better fit of the same model may exist.",
-    "refuted": "The fit is proven not to be the best of its form. Its score is still a fair "
-    "estimate of how this fit predicts.",
-}
 
 
 def write(
@@ -43,11 +30,12 @@ def write(
 ) -> None:
     """`notes` are those of the run that neither `data` nor `comparison` holds."""
     unseen, table = Unseen(data, comparison), Path(context.params["table"])
+    found = importances(unseen, comparison.metric, context.params["seed"])
     remarks = [*data.notes, *notes]
     facts = {
         **_result(data, comparison),
         **_mistakes(data, unseen),
-        **_importances(unseen.importances(comparison.metric, context.params["seed"]), comparison),
+        **_importances(found, data.reading.values.width, comparison.metric),
         "warnings": [line for line in remarks if line.startswith(_WARNING)],
         "reading_notes": [line for line in data.notes if not line.startswith(_WARNING)],
         "search_notes": [n for n in (*notes, *comparison.notes) if not n.startswith(_WARNING)],
@@ -88,9 +76,10 @@ def _result(data: Dataset, comparison: Comparison) -> dict[str, Any]:
         "set_aside": holdout is not None,
         "score": summary.figure(score, metric),
         "baseline": summary.figure(baseline, metric),
-        "choice": summary.choice(comparison),
+        "choice": summary.choice(data, comparison),
         "status": certificate.status,
-        "meaning": _MEANINGS[certificate.kind if certificate.ok else certificate.status],
+        "verdict": plain_words.verdict(certificate),
+        "meaning": plain_words.meaning(comparison.pipeline[-1]),
         "certificate": summary.proof(comparison)[0],
         "score_heading": summary.score_heading(comparison),
         "scores": [(*row, lead) for row, lead in zip(rows, leads, strict=True)],
@@ -104,14 +93,18 @@ def _mistakes(data: Dataset, unseen: Unseen) -> dict[str, Any]:
     return mistakes.of_classes(unseen, dict(zip(target["classes"], target["labels"], strict=True)))
 
 
-def _importances(found: list[Importance], comparison: Comparison) -> dict[str, Any]:
-    shown, metric = found[:_MOST_COLUMNS], comparison.metric
+def _importances(found: list[Importance], n_columns: int, metric: Metric) -> dict[str, Any]:
+    shown = found[:_MOST_COLUMNS]
     rows = [
         (each.name, summary.figure(each.loss, metric), summary.figure(each.spread, metric), share)
         for each, share in zip(shown, _shares([each.loss for each in shown]), strict=True)
     ]
-    hidden = len(found) - len(shown)
-    return {"importances": rows, "minor_columns": hidden and counted(hidden, "column")}
+    hidden, untried = len(found) - len(shown), n_columns - len(found)
+    return {
+        "importances": rows,
+        "minor_columns": hidden and counted(hidden, "column"),
+        "untried_columns": untried and counted(untried, "column"),
+    }
 
 
 def _shares(values: list[float]) -> list[float]:
