@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import as_int, kernel, subroutine
+from tightfit.neighbors.hnsw_simd import as_int
 from tightfit.neighbors.hnsw_space import COSINE, Space, exact, unit_factor
 from tightfit.numerics.distinct_rows import _hashes as row_hashes
+from tightfit.numerics.machine import kernel, subroutine
 
 # A node's place is free, or holds a vector that awaits its links, or one that has them.
 FREE, WAITING, LINKED = range(3)

@@ -1,9 +1,10 @@
 """Choosing links: for new nodes, for lists that overflow, and around removed nodes."""
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import as_bool, as_int, kernel, subroutine
+from tightfit.neighbors.hnsw_simd import as_bool, as_int
 from tightfit.neighbors.hnsw_space import Space, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore, new_stamp
+from tightfit.numerics.machine import kernel, subroutine
 
 # Places that the heuristic leaves open go to candidates that are hidden by less than this factor.
 # Were they chosen at once, short links would take the places of those that lead out of a cluster.

@@ -4,9 +4,10 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_ids import Roll
-from tightfit.neighbors.hnsw_simd import as_bool, as_int, kernel, subroutine
+from tightfit.neighbors.hnsw_simd import as_bool, as_int
 from tightfit.neighbors.hnsw_space import Space, doubt, exact, offset, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore
+from tightfit.numerics.machine import kernel, subroutine
 
 
 @subroutine

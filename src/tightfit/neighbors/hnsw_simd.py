@@ -1,14 +1,13 @@
 """What the index's kernels need below Numba's level, in portable LLVM."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
 
-from tightfit.core.jit import fast_jit, intrinsic, numba_types
-
-F = TypeVar("F", bound=Callable[..., Any])
+from tightfit.core.jit import intrinsic, numba_types
+from tightfit.numerics.machine import row_start
 
 # Rows of codes are padded with zeros to a multiple of this.
 LANES = 32
@@ -21,48 +20,13 @@ as_bool = cast(Callable[[Any], bool], np.bool_)
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
-def kernel(function: F) -> F:
-    """Compile without reference counts, on which threads would contend. It cannot allocate."""
-    compiled: Any = fast_jit(function)
-    compiled.targetoptions["_nrt"] = False
-    return cast(F, compiled)
-
-
-def subroutine(function: F) -> F:
-    """A `kernel` that only compiled code may call, which spares compiling a way in from Python."""
-    compiled: Any = kernel(function)
-    compiled.targetoptions["no_cpython_wrapper"] = True
-    return cast(F, compiled)
-
-
-def _row_start(context: Any, builder: Any, kind: Any, value: Any, row: Any) -> Any:
-    array = context.make_array(kind)(context, builder, value)
-    if kind.ndim == 2:
-        row = builder.mul(row, builder.extract_value(array.shape, 1))
-    return builder.gep(array.data, [row])
-
-
-@intrinsic
-def prefetch(_context: Any, array: Any, _row: Any, _column: Any) -> Any:
-    """Ask for the cache line of array[row, column], without waiting for it."""
-
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        address = builder.gep(_row_start(context, builder, array, *arguments[:2]), [arguments[2]])
-        address = builder.bitcast(address, ir.IntType(8).as_pointer())
-        form = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
-        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=form)
-        builder.call(hint, [address, _INT32(0), _INT32(3), _INT32(1)])
-
-    return numba_types.void(array, numba_types.int64, numba_types.int64), emit
-
-
 @intrinsic
 def shift_up(_context: Any, array: Any, _start: Any, _stop: Any) -> Any:
     """array[start + 1 : stop + 1] = array[start:stop]"""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         value, start, stop = arguments
-        first = _row_start(context, builder, array, value, start)
+        first = row_start(context, builder, array, value, start)
         byte = ir.IntType(8).as_pointer()
         ends = [builder.bitcast(end, byte) for end in (builder.gep(first, [_INT64(1)]), first)]
         size = builder.mul(builder.sub(stop, start), _INT64(array.dtype.bitwidth // 8))
@@ -77,7 +41,7 @@ def code_dot(_context: Any, codes: Any, _row: Any, _others: Any, _other_row: Any
     """The dot product of two rows of int8, whose width is a positive multiple of LANES."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        starts = [_row_start(context, builder, codes, *arguments[i : i + 2]) for i in (0, 2)]
+        starts = [row_start(context, builder, codes, *arguments[i : i + 2]) for i in (0, 2)]
         shape = context.make_array(codes)(context, builder, arguments[0]).shape
         width = builder.extract_value(shape, 1)
         half = ir.VectorType(_INT32, LANES // 2)

@@ -11,15 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import (
-    CACHE_LINE,
-    LANES,
-    as_int,
-    code_dot,
-    kernel,
-    prefetch,
-    subroutine,
-)
+from tightfit.neighbors.hnsw_simd import CACHE_LINE, LANES, as_int, code_dot
+from tightfit.numerics.machine import kernel, prefetch, subroutine
 
 # What is measured from a vector: |x − y|²; the same between unit vectors; −⟨x, y − centre⟩; and
 # |x − y|² after inversion in a sphere about the centre, which links an inner-product index.

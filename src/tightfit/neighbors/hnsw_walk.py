@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw_simd import as_bool, as_int, kernel, prefetch, shift_up, subroutine
+from tightfit.neighbors.hnsw_simd import as_bool, as_int, shift_up
 from tightfit.neighbors.hnsw_space import Space, doubt, score
+from tightfit.numerics.machine import kernel, prefetch, subroutine
 
 # Scores within this share of each other are a crowd, such as near-copies seen from afar.
 _CROWD = 1e-2

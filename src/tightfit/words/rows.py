@@ -4,6 +4,7 @@ The loops that a compiler makes of plain code spend more on their ragged ends th
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from llvmlite import ir
 
 from tightfit.core.jit import intrinsic, numba_types
 from tightfit.core.types import Array
+from tightfit.numerics.machine import emit_prefetch
 
 # One cache line.
 LANES = 16
@@ -119,12 +121,6 @@ def fetch_row(_context: Any, rows: Any, _i: Any) -> Any:
     """Start loading rows[i] into the cache, to be written."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        def fetch(place: Any) -> None:
-            address = builder.bitcast(place, ir.IntType(8).as_pointer())
-            form = ir.FunctionType(ir.VoidType(), [address.type, *[_INT32] * 3])
-            hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=form)
-            builder.call(hint, [address, _INT32(1), _INT32(3), _INT32(1)])
-
-        _across(context, builder, rows, [arguments], fetch)
+        _across(context, builder, rows, [arguments], partial(emit_prefetch, builder, to_write=True))
 
     return numba_types.void(rows, _ROW), emit

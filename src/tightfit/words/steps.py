@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightfit.core.jit import fast_jit
 from tightfit.core.types import Array
+from tightfit.numerics.machine import kernel
 from tightfit.numerics.simd import decay
 from tightfit.words.corpus import END
 from tightfit.words.draws import STRIDE, below, draw, mix
@@ -42,14 +42,7 @@ def new_scratch(size: int, negative: int) -> Scratch:
     )
 
 
-def _kernel(function: Any) -> Any:
-    """Compile without reference counts, on which threads would contend. It cannot allocate."""
-    compiled: Any = fast_jit(function)
-    compiled.targetoptions["_nrt"] = False
-    return compiled
-
-
-@_kernel
+@kernel
 def train_passage(
     inputs: Array,
     outputs: Array,
@@ -94,7 +87,7 @@ def train_passage(
     return loss, predictions
 
 
-@_kernel
+@kernel
 def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
     """Where the window starts, and how many words it holds beside the centre."""
     first = last = centre
@@ -106,7 +99,7 @@ def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
     return first, last - first
 
 
-@_kernel
+@kernel
 def _choose_targets(
     outputs: Array, noise: Array, word: int, counter: Any, scratch: Scratch
 ) -> tuple[int, Any]:
@@ -122,7 +115,7 @@ def _choose_targets(
     return n_targets, counter
 
 
-@_kernel
+@kernel
 def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, scratch: Scratch) -> Any:
     """Move the targets' output vectors, fill `errors`, and return the loss before the move."""
     hidden, errors, targets, _, signs, pulls = scratch
@@ -145,7 +138,7 @@ def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, scratch: Scr
     return loss
 
 
-@_kernel
+@kernel
 def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
     """With z = sign·score and e = exp(−|z|), the loss −log σ(z) is max(−z, 0) + log(1 + e).
 
