@@ -98,9 +98,9 @@ def read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> B
     if not n_rows or (weight is not None and not np.asarray(weight).any()):
         return None
     if target == "none":
-        X, y = check_array(X, "csr", dtype=_FLOATS, input_name="X"), np.zeros(n_rows)
+        X, y = check_array(X, "csr", dtype=_FLOATS, order="C", input_name="X"), np.zeros(n_rows)
     else:
-        X, y = check_X_y(X, y, "csr", dtype=_FLOATS, multi_output=target == "numbers")
+        X, y = check_X_y(X, y, "csr", dtype=_FLOATS, order="C", multi_output=target == "numbers")
     if target == "numbers":
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     weight = check_weights(weight, n_rows)

@@ -63,7 +63,8 @@ class ScatteredDesign(Design):
         """With an intercept they are in the Gram matrix, which a fit needs anyway."""
         if self.intercept:
             return np.asarray(self.gram[-1] / self.total_weight)
-        return self.over_parts(lambda part: part.transposed_times(part.weight)) / self.total_weight
+        sums: Array = self.over_parts(lambda part: part.transposed_times(part.weight))
+        return sums / self.total_weight
 
 
 def require_narrow(unknowns: int, model: Any) -> None:

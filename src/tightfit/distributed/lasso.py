@@ -90,7 +90,7 @@ class _Table:
         """`twin` fitted to the triangle, and each target's model for the rows."""
         design, d = self.design, self.design.n_features
         root = self._root * math.sqrt(len(self._root))
-        vars(twin).pop("feature_names_in_", None)
+        twin.__dict__.pop("feature_names_in_", None)
         twin.set_params(fit_intercept=False, tol=min(tol, _FINEST), verbose=False)
         with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
             twin.fit(root[:, :d] * design.scale, root[:, d:])

@@ -95,8 +95,9 @@ def _measure(design: ScatteredDesign, costs: Costs, theta: Array) -> Quadratic:
             loss += hinges.loss(shortfall)
             short = hinges.take(shortfall > 0)
             beta[short.row, k] = 2 * short.cost * short.sign * shortfall[shortfall > 0]
-            options = {"intercept": part.intercept, "extent": part.extent}
-            hessians.append(Design(part.X[short.row], 2 * short.cost, Workers(), **options).gram)
+            X, curvature = part.X[short.row], 2 * short.cost
+            inside = Design(X, curvature, Workers(), intercept=part.intercept, extent=part.extent)
+            hessians.append(inside.gram)
         return loss, part.transposed_times(beta), np.array(hessians)
 
     loss, pull, hessians = design.over_blocks(block_sums, merge_each(add, add, add))

@@ -61,4 +61,6 @@ class _ScatteredRidge(RidgeProblem):
             # The residuals themselves stay where they are.
             return np.empty((0, len(targets))), *found[1:]
 
-        return self.design.over_blocks(sums, merge_each(add, add, np.logical_or, add, add_pairs))
+        merge = merge_each(add, add, np.logical_or, add, add_pairs)
+        total: ResidualSums = self.design.over_blocks(sums, merge)
+        return total

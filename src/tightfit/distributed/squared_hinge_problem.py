@@ -63,9 +63,9 @@ def check(design: ScatteredDesign, costs: Costs, model: Model, hint: Array) -> l
     # Within a block the losses are summed in any order.
     rounding = (design.n_rows + design.width + 64) * EPS
     bounds = []
-    for w, b, (loss, most), *side_sums in zip(*model, losses, by_side, squaring, strict=True):
+    for w, b, (loss, most), sides, squares in zip(*model, losses, by_side, squaring, strict=True):
         primal = math.inf if b and not design.intercept else float(w @ w / 2 + loss)
-        dual = _dual(design, *side_sums, rounding) - (most - loss) - rounding * primal
+        dual = _dual(design, sides, squares, rounding) - (most - loss) - rounding * primal
         bounds.append(Bounds(primal, float(dual) if dual > 0 else 0.0))
     return bounds
 

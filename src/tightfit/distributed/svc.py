@@ -8,6 +8,7 @@ import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -55,7 +56,7 @@ def fit(model: SVC, rows: Rows) -> None:
     labels = find_labels(rows)
     classes = labels.classes()
     task = _Task(model, rows, classes, labels.factors(model.class_weight, classes))
-    steps = 0
+    steps: Any = 0
     for last in task.rounds(_gamma(model, rows), tol / 2, model.max_iter):
         found = certificate(list(map(Finding, last.audits)), replace(last.settings, tol=tol))
         steps += last.model.n_iter_
@@ -63,8 +64,8 @@ def fit(model: SVC, rows: Rows) -> None:
         if found.ok:
             break
     for name in ("margin_", "coef_"):
-        vars(model).pop(name, None)
-    vars(model).update(last.model._export_state())
+        model.__dict__.pop(name, None)
+    model.__dict__.update(last.model._export_state())
     model.support_ = last.candidates.positions(rows.sizes)[last.model.support_]
     model.shape_fit_, model.n_iter_ = (sum(rows.sizes), model.n_features_in_), steps
     found = replace(found, details={**found.details, "candidates": len(last.candidates)})
@@ -111,7 +112,7 @@ def _check_parameters(model: SVC) -> None:
         refuse("kernel", f"{allowed}, over scattered rows", model.kernel)
 
 
-def _gamma(model: SVC, rows: Rows) -> str | float:
+def _gamma(model: SVC, rows: Rows) -> Any:
     """Only "scale" needs the variance of all entries. Others mean the same on the candidates."""
     if model.gamma != "scale" or not isinstance(model.kernel, str) or model.kernel == "linear":
         return model.gamma
@@ -155,7 +156,7 @@ class _Task:
         """The usual checker's findings on the candidates, with the class weights of all rows."""
         twin = copy.copy(model)
         twin.class_weight = self._class_weight
-        vars(twin).pop("feature_names_in_", None)
+        twin.__dict__.pop("feature_names_in_", None)
         labels = self._classes[candidates.codes]
         findings, machines, settings = twin._examine(candidates.X, labels, candidates.weight, tol)
         return findings, list(machines), settings
