@@ -28,7 +28,7 @@ from tightfit.trees.committee_others import (
     train_other,
 )
 from tightfit.trees.committee_trees import TreeTrainer, trees_of
-from tightfit.trees.out_of_bag import left_out_note
+from tightfit.trees.out_of_bag import caveats
 from tightfit.trees.predictor import Votes
 
 # A fitted member, its columns, and how often it drew each row.
@@ -81,14 +81,14 @@ class Bagging(Committee):
         seeds = draw_seeds(self.random_state, size)[n_kept:]
         train = self._train_trees if self._has_our_trees() else self._train_others
         trained = train(rows, keys, seeds, progress)
-        kept_bits = list(Bags(**self.bags_).carried_over(keys)) if n_kept else []
-        bits = np.array(kept_bits + [pack(times > 0) for *_, times in trained])
+        carry = Bags(**self.bags_).carried_over if n_kept else Bags.unplanted
+        bags = carry(keys, rows.weight).extended([pack(times > 0) for *_, times in trained])
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, *_ in trained]
         self.estimators_features_ = self.estimators_features_ + [one[1] for one in trained]
         self.draws_ = (self.draws_ if n_kept else []) + [times for *_, times in trained]
-        self.bags_ = Bags(keys, rows.weight, bits)._asdict()
-        votes = self._out_of_bag(rows.X, bits)
+        self.bags_ = bags._asdict()
+        votes = self._out_of_bag(rows.X, bags.bits)
         self._record(self._measure_training_rows(rows, votes), "")
         self._keep_out_of_bag(votes)
         progress.say(self.certificate_)
@@ -177,8 +177,7 @@ class Bagging(Committee):
     def _measure_training_rows(self, rows: Rows, votes: Votes) -> Certificate:
         judged = np.where(votes.voters > 0, rows.weight, 0)
         if judged.any():
-            note = left_out_note(rows, votes)
-            note = {key: text.replace("tree", "member") for key, text in note.items()}
+            note = caveats(Bags(**self.bags_), rows, votes, "member")
             return self._measure(rows.y, votes.mean, judged, "out-of-bag", **note)
         return self._measure(rows.y, self._mean_value(rows.X), rows.weight, "in-sample")
 

@@ -25,6 +25,7 @@ from tightfit.trees.nodes import Trees, check_trees
 
 _CHOSE_THE_END = "These rows also chose when to stop, which flatters the figure a little."
 _HAVE_COPIES = " {:.0%} of them also occur in training: unless by chance, that flatters it more."
+_MAY_HAVE_COPIES = " Earlier rounds learnt other rows, which may have included these."
 _OVERLAP_TO_MENTION = 0.01
 
 
@@ -33,7 +34,7 @@ class Boosted(CertifiedEstimator):
 
     `holdout_` is None, or the share and the number of bins with which `seed_` picks the training
     rows that no tree has seen. `overlap_` is the share of the validation rows that equal a row in
-    training.
+    training, or NaN if a warm start changed the training rows.
     """
 
     n_jobs: int | None
@@ -121,7 +122,7 @@ class Boosted(CertifiedEstimator):
         warm: bool,
     ) -> None:
         """Record whose rows these are. Those that earlier rounds learnt validate nothing."""
-        keys = row_keys(rows.X, rows.y)
+        keys, lost_track = row_keys(rows.X, rows.y), warm and np.isnan(self.overlap_)
         training, validation, self.overlap_ = fingerprint(keys, rows.weight), None, 0.0
         if given is not None:
             given_keys = row_keys(given.X, given.y)
@@ -129,6 +130,8 @@ class Boosted(CertifiedEstimator):
             self.overlap_ = overlap(given_keys, given.weight, keys[rows.weight > 0])
         elif held is not None:
             self.overlap_ = overlap(keys, held, keys[rows.weight > held])
+        if lost_track or (warm and training != self.fingerprints_["in-sample"]):
+            self.overlap_ = np.nan
         learnt = [training, self.fingerprints_["in-sample"] if warm else None]
         if warm and (training, holdout) != (self.fingerprints_["in-sample"], self.holdout_):
             holdout = None
@@ -155,9 +158,11 @@ class Boosted(CertifiedEstimator):
         return self._measure(rows.where(held), "validation", workers)
 
     def _measure(self, rows: Labelled, source: Source, workers: Workers) -> Certificate:
-        rows, loss = rows.where(rows.weight), self._loss()
+        rows = rows.where(rows.weight)
+        loss = self._loss().in_range_for(rows.y)
         losses = loss.multiple * loss.per_row(rows.y, self._sum_trees(rows.X, workers).T)
         caveat = _HAVE_COPIES.format(self.overlap_) if self.overlap_ >= _OVERLAP_TO_MENTION else ""
+        caveat = _MAY_HAVE_COPIES if np.isnan(self.overlap_) else caveat
         details = {"note": _CHOSE_THE_END + caveat} if source == "validation" else {}
         return mean_estimate(losses, rows.weight, loss.metric, source, **details)
 

@@ -4,7 +4,7 @@ The losses are scikit-learn's. The squared error and the deviances are halved, a
 doubles them again.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -13,6 +13,8 @@ from tightfit.core.types import Array
 
 SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS = range(6)
 _TINY = 1e-15
+# Errors whose exponent of ten is past this are not safe to square and sum.
+_SAFE_EXPONENT = 100
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,15 @@ class Loss:
     multiple: float = 1.0
     quantile: float = 0.5
     slope: float = 1.0
+    unit: float = 1.0
+
+    def in_range_for(self, y: Array) -> "Loss":
+        """The same loss, but that of y over a power of ten if squares would overflow or vanish."""
+        exponent = round(np.log10(max(y.max(), -y.min()) or 1))
+        if self.kind != SQUARED or abs(exponent) <= _SAFE_EXPONENT:
+            return self
+        unit = 10.0**exponent
+        return replace(self, metric=f"{self.metric} of y/{unit:.0e}", unit=unit)
 
     def per_row(self, y: Array, scores: Array) -> Array:
         """Each row's loss. A classifier's y holds the codes of its classes."""
@@ -43,7 +54,7 @@ class Loss:
             residual = y - score
             if self.kind == PINBALL:
                 return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
-            return np.asarray(residual**2 / 2)
+            return np.asarray((residual / self.unit) ** 2 / 2)
 
     def best_constant(self, y: Array, weight: Array, n_outputs: int) -> Array:
         """The scores that boosting starts from."""

@@ -49,6 +49,7 @@ class Training:
     ) -> None:
         self._model, self._schedule, self._workers = model, schedule, workers
         self._loss, n_outputs = model._loss(), model.n_trees_per_iteration_
+        self._loss = self._loss.in_range_for(rows.y[rows.weight > 0])
         shape = read_shape(model, n_outputs)
         bins, self.held = bin_and_hold(model, rows, schedule.max_bins, schedule.held_share, workers)
         self._emphasis: Callable[[Array], Any] = model._emphasis(rows)

@@ -8,6 +8,7 @@ import numpy as np
 from tightfit.core.estimate import are_counts
 from tightfit.core.parameters import check_integer, check_number
 from tightfit.core.types import Array
+from tightfit.trees.compiled import lean_jit
 
 # Up to this many tickets or draws per row they are listed one by one.
 _MOST_TICKETS = 16
@@ -44,9 +45,17 @@ class Bootstrap:
         if self._tickets is None:
             times[self._order] = random.multinomial(self._n_draws, self._chance)
         else:
-            drawn = self._tickets[random.integers(len(self._tickets), size=self._n_draws)]
-            times += np.bincount(drawn, minlength=self._n_rows)
+            _count(self._tickets, random.integers(len(self._tickets), size=self._n_draws), times)
         return times
+
+
+@lean_jit
+def _count(tickets: Array, drawn: Array, times: Array) -> None:
+    """Two loops, so that the cache misses of each overlap. It overwrites `drawn`."""
+    for i in range(len(drawn)):
+        drawn[i] = tickets[drawn[i]]
+    for row in drawn:
+        times[row] += 1
 
 
 def draws_per_tree(max_samples: Any, counts: Array) -> int:
@@ -60,11 +69,25 @@ def draws_per_tree(max_samples: Any, counts: Array) -> int:
 
 
 class Bags(NamedTuple):
-    """The training rows' keys and weights, and for each tree a bit for each row that it drew."""
+    """The training rows' keys and weights, and for each tree a bit for each row that it drew.
+
+    `forgot` marks the trees that, before a warm start, drew rows which are no longer among these.
+    """
 
     keys: Array
     weight: Array
     bits: Array
+    forgot: Array
+
+    @classmethod
+    def unplanted(cls, keys: Array, weight: Array) -> "Bags":
+        """These rows, before any tree."""
+        return cls(keys, weight, np.empty((0, -(-len(keys) // 8)), np.uint8), np.empty(0, bool))
+
+    def extended(self, bits: list[Array]) -> "Bags":
+        """With more trees, which drew these rows."""
+        forgot = np.pad(self.forgot, (0, len(bits)))
+        return self._replace(bits=np.vstack([self.bits, *bits]), forgot=forgot)
 
     def reordered(self, keys: Array, weight: Array) -> Array:
         """`bits` for the same rows in another order. Copies of a row are matched one to one."""
@@ -76,13 +99,16 @@ class Bags(NamedTuple):
         source[given] = stored[np.minimum(np.searchsorted(known, wanted) + copy, last)]
         return np.array([pack(self._unpacked(bits)[source]) for bits in self.bits])
 
-    def carried_over(self, keys: Array) -> Array:
-        """`bits` for any rows. One that equals a row that a tree drew counts as drawn."""
+    def carried_over(self, keys: Array, weight: Array) -> "Bags":
+        """For any rows. One that equals a row that a tree may have drawn counts as drawn."""
         if np.array_equal(keys, self.keys):
-            return self.bits
-        return np.array(
-            [pack(np.isin(keys, self.keys[self._unpacked(bits)])) for bits in self.bits]
-        )
+            return self._replace(weight=weight)
+        new, dropped = ~np.isin(keys, self.keys), ~np.isin(self.keys, keys)
+        bits, forgot = [], self.forgot.copy()
+        for t, drawn in enumerate(map(self._unpacked, self.bits)):
+            bits.append(pack(np.isin(keys, self.keys[drawn]) | (new & forgot[t])))
+            forgot[t] |= (drawn & dropped).any()
+        return Bags(keys, weight, np.array(bits), forgot)
 
     def _unpacked(self, bits: Array) -> Array:
         return np.unpackbits(bits, count=len(self.keys), bitorder="little").view(bool)
@@ -102,6 +128,7 @@ def check_bags(stored: Any, n_trees: int) -> None:
         "keys": ((n_rows,), np.uint64),
         "weight": ((n_rows,), np.float64),
         "bits": ((n_trees, -(-n_rows // 8)), np.uint8),
+        "forgot": ((n_trees,), np.bool_),
     }
     for name, layout in layouts.items():
         array = stored[name]

@@ -17,7 +17,7 @@ from tightfit.trees.base import Rows, TreeModel, draw_seeds
 from tightfit.trees.binning import BYTE_BINS, Bins
 from tightfit.trees.bootstrap import Bags, Bootstrap, check_bags, draws_per_tree, pack
 from tightfit.trees.growth import Grower
-from tightfit.trees.out_of_bag import Shuffled, left_out_note
+from tightfit.trees.out_of_bag import Shuffled, caveats
 from tightfit.trees.plantation import Plantation
 from tightfit.trees.predictor import Votes, leaves, vote
 from tightfit.trees.settings import optional_count
@@ -54,8 +54,9 @@ class Forest(TreeModel):
         keys, progress = row_keys(rows.X, rows.y), Progress(type(self).__name__, self.verbose)
         with self._pool() as workers:
             plantation, seeds = Plantation(n_trees), draw_seeds(self.random_state, n_trees)[n_kept:]
-            bags = [Bags(**self.bags_).carried_over(keys)] if warm else []
+            bags = Bags.unplanted(keys, rows.weight)
             if warm:
+                bags = Bags(**self.bags_).carried_over(keys, rows.weight)
                 plantation.add(0, self._grown())
             grow_tree = self._tree_grower(rows, workers)
 
@@ -65,10 +66,10 @@ class Forest(TreeModel):
                 progress.update(f"tree {n_kept + number + 1} of {n_trees}")
                 return pack(drawn)
 
-            bits = np.vstack(bags + workers.map(plant, range(len(seeds))))
+            bags = bags.extended(workers.map(plant, range(len(seeds))))
             self.nodes_ = plantation.result().to_state()
-            votes = vote(self._grown().trees, rows.X, workers, bits)
-        self.bags_ = Bags(keys, rows.weight, bits)._asdict()
+            votes = vote(self._grown().trees, rows.X, workers, bags.bits)
+        self.bags_ = bags._asdict()
         self.fingerprint_ = fingerprint(keys, rows.weight)
         self._record(self._measure_training_rows(rows, votes), "")
         self._keep_out_of_bag(rows, votes)
@@ -180,7 +181,8 @@ class Forest(TreeModel):
         weight = rows.weight * (votes.voters > 0)
         if not weight.any():
             return self._measure(rows.y, self._mean_value(rows.X), rows.weight, "in-sample")
-        return self._measure(rows.y, votes.mean, weight, "out-of-bag", **left_out_note(rows, votes))
+        note = caveats(Bags(**self.bags_), rows, votes, "tree")
+        return self._measure(rows.y, votes.mean, weight, "out-of-bag", **note)
 
     def _keep_out_of_bag(self, rows: Rows, votes: Votes) -> None:
         for name in [name for name in vars(self) if name.startswith("oob_") and name.endswith("_")]:

@@ -8,18 +8,27 @@ from tightfit.core.estimate import effective_rows
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.trees.base import Rows
+from tightfit.trees.bootstrap import Bags
 from tightfit.trees.predictor import Votes
 
+_COPIES_TO_MENTION = 0.01
 
-def left_out_note(rows: Rows, votes: Votes) -> dict[str, str]:
-    """A certificate's note on the rows that every tree drew, if there are any."""
-    unjudged = np.count_nonzero(rows.weight[votes.voters == 0])
-    if not unjudged:
-        return {}
-    return {
-        "note": f"It leaves out {unjudged:,} of {np.count_nonzero(rows.weight):,} rows, which "
-        "every tree drew. That happens with few trees, and to rows or classes of great weight."
-    }
+
+def caveats(bags: Bags, rows: Rows, votes: Votes, member: str) -> dict[str, str]:
+    """A certificate's note on the rows that every member drew, and on those with a copy."""
+    sentences, keys = [], np.sort(bags.keys[bags.weight > 0])
+    if unjudged := np.count_nonzero(rows.weight[votes.voters == 0]):
+        sentences.append(
+            f"It leaves out {unjudged:,} of {np.count_nonzero(rows.weight):,} rows, which every "
+            f"{member} drew. That happens with few {member}s, and to rows or classes of great "
+            "weight."
+        )
+    repeats = np.pad(keys[1:] == keys[:-1], 1)
+    if (share := np.mean(repeats[1:] | repeats[:-1])) >= _COPIES_TO_MENTION:
+        sentences.append(
+            f"{share:.0%} of the rows have an exact copy: unless by chance, that flatters it."
+        )
+    return {"note": " ".join(sentences)} if sentences else {}
 
 
 class Shuffled:

@@ -1,5 +1,6 @@
 """Sending rows down trees. A block of rows moves a level at a time, so that its loads overlap."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -66,13 +67,17 @@ def vote(trees: Trees, X: Matrix, workers: Workers, in_bag: Array | None = None)
     sums = np.zeros((X.shape[0], 3, trees.value.shape[1]))
     bags = np.zeros((0, 0), np.uint8) if in_bag is None else np.require(in_bag, "u1", ["C", "W"])
 
+    # Deviations are squared in this unit, so that they neither overflow nor vanish.
+    unit = math.ldexp(1.0, math.frexp(np.abs(trees.value[: trees.start[1]]).max())[1] - 1)
+
     def walk(rows: Array, block: Array, first: int, stop: int, *parts: Array) -> None:
-        _vote(trees, first, stop, block, bags, rows, parts[0], parts[1], *_scratch())
+        _vote(trees, first, stop, block, bags, rows, unit, parts[0], parts[1], *_scratch())
 
     _in_pieces(trees, X, workers, walk, voters, sums)
     with np.errstate(invalid="ignore"):
         shift, square = sums[:, 1] / voters[:, None], sums[:, 2] / voters[:, None]
-        return Votes(voters, sums[:, 0] + shift, np.sqrt(np.maximum(square - shift**2, 0)))
+        spread = unit * np.sqrt(np.maximum(square - (shift / unit) ** 2, 0))
+        return Votes(voters, sums[:, 0] + shift, spread)
 
 
 def _in_pieces(
@@ -102,7 +107,7 @@ def _in_pieces(
 
 
 def _scratch() -> tuple[Array, Array]:
-    return np.empty(_BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
+    return np.empty(2 * _BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
 
 
 @inner_jit
@@ -189,26 +194,30 @@ def _vote(
     X: Array,
     in_bag: Array,
     rows: Array,
+    unit: float,
     voters: Array,
     sums: Array,
     moving: Array,
     at: Array,
 ) -> None:
+    voting = moving[_BLOCK:]
     for t in range(first, stop):
         value = trees.value[trees.start[t] :]
         for top in range(0, len(X), _BLOCK):
             block = X[top : top + _BLOCK]
             n_voting = _out_of_bag(in_bag, t, rows[top : top + _BLOCK], moving)
+            # The descent uses its list up.
+            for i in range(n_voting):
+                voting[i] = moving[i]
             _descend(trees, t, block, moving, n_voting, at)
-            # The descent used the list up.
-            for i in range(_out_of_bag(in_bag, t, rows[top : top + _BLOCK], moving)):
-                row, leaf = top + moving[i], at[moving[i]]
+            for i in range(n_voting):
+                row, leaf = np.uint64(top + voting[i]), at[voting[i]]
                 for k in range(value.shape[1]):
                     if voters[row] == 0:
                         sums[row, 0, k] = value[leaf, k]
                     deviation = value[leaf, k] - sums[row, 0, k]
                     sums[row, 1, k] += deviation
-                    sums[row, 2, k] += deviation * deviation
+                    sums[row, 2, k] += (deviation / unit) ** 2
                 voters[row] += 1
 
 
@@ -216,6 +225,6 @@ def _vote(
 def _out_of_bag(in_bag: Array, t: int, rows: Array, chosen: Array) -> int:
     count = 0
     for i in range(len(rows)):
-        chosen[count], row = i, rows[i]
-        count += 1 if len(in_bag) == 0 else 1 - ((in_bag[t, row >> 3] >> (row & 7)) & 1)
+        chosen[np.uint64(count)], row = i, rows[i]
+        count += 1 if len(in_bag) == 0 else 1 - ((in_bag[t, np.uint64(row >> 3)] >> (row & 7)) & 1)
     return count

@@ -1,10 +1,10 @@
 """Gini cuts of two classes with whole weights, eight cuts at a time.
 
-A tally is one integer: a weight in its lowest FIELD bits, and the second class's part of that weight
-in the next FIELD bits. Adding tallies adds both, exactly. Whatever lies above them is ignored.
+A tally is one integer: a weight in its lowest FIELD bits, and the second class's part of it in the
+next FIELD bits. Adding tallies adds both, exactly. Whatever lies above them is ignored.
 
-A cut's key is an integer that sorts as its gain does. Its last byte is 255 less the last code on the
-left, so the greatest key names the best cut, and the lowest of equal ones.
+A cut's key is an integer that sorts as its gain does. Its last byte is 255 less the last code on
+the left, so the greatest key names the best cut, and the lowest of equal ones.
 """
 
 from typing import Any

@@ -1,6 +1,6 @@
 """`growth_steps` for the commonest forest: two classes, Gini, whole weights and byte bins.
 
-It draws the same columns and takes the same cuts, in about a third of the time. A row is one
+It draws the same columns and takes the same cuts, in under half the time. A row is one
 integer, its number above its tally, so nothing is gathered and a histogram costs one addition.
 """
 
