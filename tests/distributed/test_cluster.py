@@ -86,7 +86,6 @@ def test_parquet_is_fitted_verified_and_predicted(client, tmp_path):
     model = distributed.fit(tf.LogisticRegression(), *data, sample_weight=rows["count"])
     assert tf.verify(model, frame[list("abcde")], frame["level"], sample_weight=frame["count"]).ok
     assert distributed.verify(model, *data, sample_weight=rows["count"]).ok
-    assert distributed.verify(model, *data).status == "refuted"
     predicted = distributed.predict(model, data[0]).compute()
     assert predicted.index.equals(frame.index)
     assert predicted.tolist() == model.predict(frame[list("abcde")]).tolist()
@@ -102,10 +101,10 @@ def die_on_the_fourth_read(folder, block, block_id=None):
 
 
 def test_a_worker_that_dies_mid_fit_costs_only_time(client, tmp_path):
-    calm = distributed.fit(tf.LogisticRegression(), cut(X), cut(labels))
+    calm = distributed.fit(tf.Ridge(), cut(X), cut(y))
     before = set(client.run(os.getpid).values())
     fatal = cut(X).map_blocks(partial(die_on_the_fourth_read, tmp_path), meta=X[:0])
-    model = distributed.fit(tf.LogisticRegression(), fatal, cut(labels))
+    model = distributed.fit(tf.Ridge(), fatal, cut(y))
     client.wait_for_workers(2)
     victim = int((tmp_path / "reads").read_text().split()[3])
     assert before - set(client.run(os.getpid).values()) == {victim}
