@@ -77,7 +77,7 @@ def test_vectors_from_a_file_claim_no_loss_and_can_be_saved(path):
     ("content", "binary", "cause"),
     [
         (b"", False, "does not start"),
-        (b"the 0.1 0.2\n", False, "does not start"),
+        (b"the 0.1 0.2\n", False, "does not start.*GloVe"),
         (b"0 5\n", False, "does not start"),
         (b"2 1\na 1\n", False, "has 1 of its 2"),
         (b"1 1\na 1\nb 2\n", False, "more than the 1"),
@@ -86,6 +86,7 @@ def test_vectors_from_a_file_claim_no_loss_and_can_be_saved(path):
         (b"1 1\n\xe9 1\n", False, "not utf-8"),
         (b"1 1\na " + ONE, False, "binary=True"),
         (b"1 2\na 0.50 0.5\n", True, "binary=False"),
+        (b"2 1\na 1.5\nb 2.5\n", True, "binary=False"),
         (b"2 1\na " + ONE + b"\nb " + ONE[:3], True, "cut short"),
         (b"1 1\na " + ONE + b"junk", True, "not in the binary format"),
     ],
@@ -106,5 +107,5 @@ def test_a_header_that_asks_too_much_is_refused(path):
 def test_a_word_that_the_formats_cannot_hold_harms_no_file(small, path, word):
     path.write_text("old")
     with pytest.raises(ValueError, match="cannot hold the word"):
-        save_word2vec_format(small().fit([["a", word]]), path)
+        save_word2vec_format(small().fit([["a", word]] * 200), path)
     assert path.read_text() == "old"

@@ -26,7 +26,7 @@ def keeps_topics_apart(model):
 @pytest.mark.parametrize("n_jobs", [1, 3])
 def test_it_learns_planted_topics(small, sentences, monkeypatch, sg, n_jobs):
     monkeypatch.setattr(word2vec_solver, "_PASSAGE_WORDS", 500)
-    model = small(sg=sg, n_jobs=n_jobs, epochs=5, sample=0.01).fit(sentences)
+    model = small(sg=sg, n_jobs=n_jobs, epochs=25, sample=0.01).fit(sentences)
     assert keeps_topics_apart(model)
     assert model.loss_curve_[-1] < model.loss_curve_[0] < 6 * math.log(2)
     # The last steps are tiny, so the solver's loss and the checker's are of the same vectors.
@@ -42,6 +42,7 @@ def test_one_thread_repeats_itself(small, sentences, model):
     "form",
     [
         iter,
+        lambda rows: ["\ufeff" + " ".join(row) + "\r\n" for row in rows],
         lambda rows: [" ".join(row) for row in rows],
         lambda rows: [np.array(row) for row in rows],
         lambda rows: pd.Series(map(" ".join, rows)),
@@ -92,7 +93,7 @@ def test_cutting_into_passages_loses_no_window(small, sentences, monkeypatch):
 
     monkeypatch.setattr(word2vec_solver, "train_passage", counting)
     monkeypatch.setattr(word2vec_solver, "_PASSAGE_WORDS", 7)
-    small(sg=1, window=1, epochs=1).fit(sentences[:50])
+    small(sg=1, window=1, epochs=1, alpha=0.3).fit(sentences[:50])
     assert sum(n for _, n in counted) == sum(2 * (len(row) - 1) for row in sentences[:50])
 
 
@@ -158,6 +159,25 @@ def test_verify_sees_edited_vectors(model, sentences):
     assert verify(edited, sentences).value > 2 * model.certificate_.value
 
 
+def test_verify_sees_edited_words(model, sentences):
+    edited = copy.deepcopy(model)
+    edited.words_.reverse()
+    assert verify(edited, sentences).value > model.certificate_.value + 1
+
+
+def test_the_loss_of_guessing_is_that_of_zero_vectors(model, sentences):
+    edited = copy.deepcopy(model)
+    edited.vectors_ *= 0
+    assert verify(edited, sentences).value == pytest.approx(
+        model.certificate_.details["chance_loss"]
+    )
+
+
+def test_the_rate_is_held_and_then_falls():
+    schedule = word2vec_solver.Schedule(epochs=10, alpha=0.5, min_alpha=0.1, seed=0)
+    assert [schedule.rate(done) for done in (0, 8, 9, 10)] == pytest.approx([0.5, 0.5, 0.3, 0.1])
+
+
 @pytest.mark.parametrize(
     ("X", "error", "cause"),
     [
@@ -169,6 +189,10 @@ def test_verify_sees_edited_vectors(model, sentences):
         ([["a", math.nan]], TypeError, "Sentence 0"),
         ([[1, 2]], TypeError, "list of strings"),
         (pd.DataFrame({"a b": ["c d"]}), TypeError, "Pass the column"),
+        (np.array([["a b"], ["a b"]]), TypeError, "Pass the column"),
+        ([{"id": "1", "text": "a b"}] * 2, TypeError, "Sentence 0"),
+        ([{"a", "b"}] * 2, TypeError, "Sentence 0"),
+        pytest.param("a b\n" * 999, FileNotFoundError, "put text in a list", id="text"),
         (None, TypeError, "X must be"),
         ("not a path", FileNotFoundError, "not a path"),
     ],
@@ -200,9 +224,16 @@ def test_divergence_stops_the_fit(small, sentences, alpha):
         small(sg=1, alpha=alpha).fit(sentences)
 
 
-def test_a_fit_that_made_no_step_warns(small):
+@pytest.mark.parametrize("sample", [1e-12, 1e-3, 0])
+def test_vectors_that_are_still_random_are_warned_of(small, sample):
     with pytest.warns(UserWarning, match="learned nothing"):
-        small(sample=1e-12).fit(["a b c"])
+        small(sample=sample).fit(["the cat sat on the mat", "the dog sat on the log"])
+
+
+def test_text_that_is_not_split_into_words_is_warned_of(small):
+    lines = [f"这是第{number}个句子。" for number in range(5000)] + ["第 一 章"] * 300
+    with pytest.warns(UserWarning, match="Only 15.3% of the text"):
+        small(min_count=5).fit(lines)
 
 
 def test_the_deadline_is_met_and_progress_is_shown(small, sentences, capsys):

@@ -44,7 +44,7 @@ def words(
     negative: Annotated[int, typer.Option(help="Noise words for each prediction.")] = 5,
     sample: Annotated[float, typer.Option(help="Thin out words above this share.")] = 1e-3,
     epochs: Annotated[int, typer.Option(help="Passes over the text.")] = 5,
-    alpha: Annotated[float, typer.Option(help="The learning rate at the start.")] = 0.025,
+    alpha: Annotated[float, typer.Option(help="The learning rate, until its final fall.")] = 0.025,
     similar: Annotated[
         list[str] | None,
         typer.Option(metavar="WORD", help="Show this word's nearest words. Repeat it for each."),

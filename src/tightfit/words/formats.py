@@ -49,7 +49,10 @@ def read_vectors(
     """The first `limit` entries, or all. Of a repeated word, the first entry is kept."""
     header = _HEADER.fullmatch(file.readline(_HEADER_BYTES).removeprefix(codecs.BOM_UTF8))
     if header is None:
-        raise FormatError("does not start with the number of words and the size of a vector")
+        raise FormatError(
+            "does not start with the number of words and the size of a vector. Unpack it if it is "
+            "compressed, add that line to a GloVe file, or use tightfit.load for a saved model"
+        )
     count, size = map(int, header.groups())
     wanted = min(count, limit or count)
     require_memory(4.0 * wanted * size, f"Reading {wanted:,} vectors", "Read fewer with limit.")
@@ -94,7 +97,7 @@ def _binary_entries(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bytes]]
     data, start = file.read(_BLOCK_BYTES), 0
     # The bytes of decimal numbers would pass for floats.
     first_line = data.partition(b"\n")[0]
-    if len(first_line.partition(b" ")[2]) >= length and _parsed(first_line, size):
+    if len(first_line.partition(b" ")[2] + b"\n") >= length and _parsed(first_line, size):
         raise FormatError("is in the text format. Pass binary=False")
     while True:
         space = data.find(b" ", start)

@@ -1,7 +1,7 @@
 """A user's sentences, or a text file, as a stream of blocks of words."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,25 @@ BREAK = object()
 
 _BLOCK_WORDS = 1 << 16
 _BLOCK_CHARACTERS = 1 << 19
+_BYTE_ORDER_MARK = "\ufeff"
 _WANTED = "lists of words, strings of words with spaces between them, or the path of a text file"
 
 
 def word_blocks(X: Data, encoding: str) -> Iterator[list[Any]]:
     """The words of X in order, with `BREAK` after each sentence. X is read once."""
+    # Path.exists would raise on a long text, and take "" for the current folder.
+    if isinstance(X, str) and not os.path.exists(X):  # noqa: PTH110
+        raise FileNotFoundError(
+            f"There is no file {X!r:.80}. A single string is a path; put text in a list."
+        )
     if isinstance(X, str | os.PathLike):
+        if not isinstance(encoding, str):
+            refuse("encoding", "the name of a text encoding", encoding)
         return _from_file(Path(X), encoding)
-    # These would be read as their column names, keys or byte values.
-    if hasattr(X, "columns") or isinstance(X, Mapping | bytes) or not isinstance(X, Iterable):
-        advice = " Pass the column that holds the text." if hasattr(X, "columns") else ""
+    # These would be read as their column names, keys or byte values, or as a word for each text.
+    is_table = hasattr(X, "columns") or getattr(X, "shape", ())[1:] == (1,)
+    if is_table or isinstance(X, Mapping | bytes) or not isinstance(X, Iterable):
+        advice = " Pass the column that holds the text, with one dimension." if is_table else ""
         raise TypeError(f"X must be {_WANTED}; got a {type(X).__name__}.{advice}")
     return _from_sentences(X)
 
@@ -31,9 +40,7 @@ def _from_sentences(sentences: Iterable[Any]) -> Iterator[list[Any]]:
     block: list[Any] = []
     for number, sentence in enumerate(sentences):
         try:
-            words = sentence.split() if isinstance(sentence, str) else list(sentence)
-            # The quickest way to learn that every item is a string.
-            "".join(words)
+            words = _words(sentence)
         except TypeError:
             raise TypeError(
                 f"Sentence {number} is not a string or a list of strings: {sentence!r:.80}"
@@ -45,6 +52,18 @@ def _from_sentences(sentences: Iterable[Any]) -> Iterator[list[Any]]:
             block = []
     if block:
         yield block
+
+
+def _words(sentence: Any) -> list[str]:
+    if isinstance(sentence, str):
+        return sentence.replace(_BYTE_ORDER_MARK, "").split()
+    # A record would give its keys, and a set has no neighbours.
+    if not isinstance(sentence, list) and isinstance(sentence, Mapping | Set):
+        raise TypeError
+    words = list(sentence)
+    # The quickest way to learn that every item is a string.
+    "".join(words)
+    return words
 
 
 def _from_file(path: Path, encoding: str) -> Iterator[list[Any]]:
@@ -78,7 +97,7 @@ def _decoded(path: Path, encoding: str) -> Iterator[str]:
                 if "\0" in text:
                     raise UnicodeError
                 # Files that were joined have byte-order marks in the middle too.
-                yield text.replace("\ufeff", "")
+                yield text.replace(_BYTE_ORDER_MARK, "")
     except LookupError:
         refuse("encoding", "the name of a text encoding", encoding)
     except UnicodeError:

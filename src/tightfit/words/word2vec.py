@@ -17,6 +17,7 @@ from tightfit.core.threads import thread_count, thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.words import word2vec_problem as problem
 from tightfit.words.corpus import Corpus, encoded
+from tightfit.words.doubts import doubts
 from tightfit.words.lookup import WordLookup
 from tightfit.words.reading import word_blocks
 from tightfit.words.word2vec_solver import Schedule, train
@@ -44,7 +45,7 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
     epochs : int
         Passes over the text.
     alpha, min_alpha : float
-        The learning rate at the start and at the end.
+        The learning rate is `alpha`, and falls to `min_alpha` over the last fifth of the fit.
     ns_exponent : float
         Noise words are drawn in proportion to this power of their counts.
     max_final_vocab : int or None
@@ -129,11 +130,8 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
                     corpus, self._objective(), int(self.vector_size), schedule, workers, progress
                 )
             self.certificate_ = self._measure(corpus, "in-sample")
-        if np.isnan(self.loss_curve_).all():
-            warn(
-                "Word2Vec learned nothing: subsampling left no two words together, so the vectors "
-                "are random. For so short a text, set sample=0."
-            )
+        for doubt in doubts(corpus.counts, self.min_count, self.loss_curve_, self.certificate_):
+            warn(doubt)
         return self
 
     def transform(self, X: Data) -> Array:
@@ -204,6 +202,7 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
                 "loss needs. tightfit.save keeps them."
             )
         self._check_parameters()
+        self._check_state()
         with encoded(word_blocks(X, self.encoding), Progress()) as corpus:
             corpus.use(self._rows)
             same = corpus.survey()[0] == self.text_fingerprint_

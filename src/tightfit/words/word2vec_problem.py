@@ -43,7 +43,7 @@ class Objective:
 
     @property
     def chance_loss(self) -> float:
-        """The loss of vectors that are all zero, where no noise word is the centre word."""
+        """The most that vectors of zeros lose: less where a noise word is the centre word."""
         return (1 + self.negative) * math.log(2)
 
 
@@ -71,7 +71,7 @@ def loss_certificate(
     share = min(1.0, _PREDICTIONS / (per_word * max(corpus.expected(objective.keep), 1)))
     ladder = np.cumsum(objective.noise)
     entries = inputs.shape[1] * (2 * objective.window + objective.negative)
-    losses = [np.empty(0)]
+    losses, n_noise = [np.empty(0)], 0
     for span in spans(corpus.length, _PASSAGE_WORDS):
         passage = corpus.passage(span, objective.margin, objective.keep, rng)
         centres, contexts = _predictions(objective, passage, share, rng)
@@ -80,15 +80,17 @@ def loss_certificate(
             levels = ladder[-1] * rng.random((len(centres[rows]), objective.negative))
             noise = np.searchsorted(ladder, levels)
             losses.append(prediction_losses(inputs, outputs, contexts[rows], centres[rows], noise))
+            n_noise += int(np.count_nonzero(noise != centres[rows, None]))
     found = np.concatenate(losses)
     if not len(found):
         return unmeasured("no window of this text holds two known words after subsampling.")
     coverage = corpus.known / int(corpus.counts.sum())
+    chance = (1 + n_noise / len(found)) * math.log(2)
     note = (
-        f"A row is one sampled prediction; guessing scores about {objective.chance_loss:.3g}. "
+        f"A row is one sampled prediction; guessing scores about {chance:.3g}. "
         f"{coverage:.1%} of the text's words are in the vocabulary."
     )
-    details = {"chance_loss": objective.chance_loss, "coverage": coverage, "note": note}
+    details = {"chance_loss": chance, "coverage": coverage, "note": note}
     return mean_estimate(found, np.ones(len(found)), _METRIC, source, **details)
 
 

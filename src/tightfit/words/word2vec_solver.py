@@ -1,4 +1,4 @@
-"""Training: epochs of passages in random order, at a rate that falls in a straight line."""
+"""Training: epochs of passages in random order, at a rate that is held and then falls."""
 
 import math
 from dataclasses import dataclass
@@ -22,11 +22,13 @@ _PASSAGE_PRODUCTS = 500_000_000
 _ROUND_PASSAGES_PER_THREAD = 64
 # A loss this many times that of guessing comes only from steps that overshoot.
 _DIVERGED = 10
+# Most words are rare and get few steps, so the rate stays high. Its fall settles the frequent ones.
+_FALLING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate falls from `alpha` to `min_alpha` over all the epochs."""
+    """The rate is `alpha`, until it falls in a straight line to `min_alpha` at the end."""
 
     epochs: int
     alpha: float
@@ -34,7 +36,8 @@ class Schedule:
     seed: int
 
     def rate(self, epochs_done: float) -> float:
-        return self.alpha + (self.min_alpha - self.alpha) * epochs_done / self.epochs
+        height = min(1.0, (1 - epochs_done / self.epochs) / _FALLING_SHARE)
+        return self.min_alpha + (self.alpha - self.min_alpha) * height
 
 
 def train(
