@@ -58,3 +58,9 @@ def test_folds_with_nothing_to_tell_apart_are_refused(cli, write):
     outcome = cli("fit", table, *ONE_MODEL, "--group", "g")
     assert outcome.code == 2
     assert "one and the same target" in outcome.err
+
+
+def test_dates_suggest_time_order(cli, write):
+    table = write("day,y", [(np.datetime64("2024-01-01") + i, i % 2) for i in range(12)])
+    assert "add --time-order 'day'" in cli("fit", table, *ONE_MODEL).out
+    assert "--time-order" not in cli("fit", table, *ONE_MODEL, "--time-order", "day").out

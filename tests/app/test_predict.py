@@ -44,7 +44,7 @@ def test_every_row_gets_a_prediction_and_trouble_is_counted(cli, write, penguin_
         (["None", "[bold]城"], None),
         (["+", "-"], None),
         (["=1+1", "@a"], ["'=1+1", "'@a"]),
-        (["-2+3", "a;=1"], ["'-2+3", "a;=1"]),
+        (["-2+3", "a;=1"], ["'-2+3", "a;'=1"]),
         (["\x1b[31mred", "b"], ["\\x1b[31mred", "b"]),
     ],
 )

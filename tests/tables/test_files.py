@@ -1,4 +1,5 @@
 from datetime import date, time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -109,3 +110,19 @@ def test_markers_of_missing_values_match_by_value_and_in_any_case(tmp_path):
     assert table.rows() == [(None, None, -200_000), (None, "x", 1.5), (2.5, None, None)]
     frame = pl.DataFrame({"x": [1, 2, -999.9]}, schema={"x": pl.Float32})
     assert TableEncoder(missing=-999.9, output="raw").fit_transform(frame)["x"][2] is None
+
+
+@pytest.mark.parametrize("name", ["written_by_xlwt.xls", "written_by_odfpy.ods"])
+def test_other_workbooks_are_read_exactly(name):
+    table = read_table(Path(__file__).with_name(name))
+    assert table.columns == ["日期", "City", "Fee", "Share", "Paid", "At", "Churn"]
+    assert table.height == 30
+    assert table.row(1) == (
+        date(2023, 1, 18),
+        "北京",
+        2.23400000001,
+        0.01,
+        "false",
+        time(9, 30),
+        "No",
+    )

@@ -191,3 +191,34 @@ def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
         return cells.frame.rows(), cells.lines.to_list(), cells.notes
 
     assert read(2) == read(4) == read(1000)
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (['" $ -   "', '" $ (1,201.50)"', '" $   3.00 "'], [0, -1201.5, 3]),
+        (["R$ 5.5", "-R$ 2", "R$ (1)"], [5.5, -2, -1]),
+        (["5.5 EUR", "EUR 2", "-1 EUR"], [5.5, 2, -1]),
+        (["5.5元", "2元", "1元"], [5.5, 2, 1]),
+        (["5 EUR", "2 USD", "1 USD"], ["5 EUR", "2 USD", "1 USD"]),
+    ],
+)
+def test_money_as_accounts_show_it(read, cells, numbers):
+    assert read("sum,k\n" + "".join(f"{cell},a\n" for cell in cells))["sum"] == numbers
+
+
+@pytest.mark.parametrize(
+    ("last", "skipped"),
+    [
+        ("合计;24,0;21", True),
+        (";24,0;", True),
+        ("a;24,0;21", False),
+        (";24,0;7", False),
+        (";25,0;", False),
+    ],
+)
+def test_a_last_row_of_sums_is_known_by_its_numbers(tmp_path, last, skipped):
+    rows = "".join(f"{'ab'[i % 2]};{i},5;{i}\n" for i in range(1, 7))
+    (tmp_path / "t.csv").write_text(f"k;x;y\n{rows}{last}\n", encoding="utf-8")
+    cells = read_cells(tmp_path / "t.csv")
+    assert (cells.frame.height, len(cells.losses)) == ((6, 1) if skipped else (7, 0))

@@ -105,7 +105,7 @@ def prepare(
     notes += _giveaways(target, y, reading)
     notes += repeats.copied_rows(reading.values, y, groups if times is None else times)
     if groups is None and times is None:
-        notes += repeats.repeated_subjects(frame)
+        notes += repeats.repeated_subjects(frame) + repeats.mixed_times(reading.values)
     return Dataset(target, y, encoder, reading, notes, groups, times)
 
 

@@ -49,5 +49,18 @@ def repeated_subjects(frame: pl.DataFrame) -> list[str]:
     return []
 
 
+def mixed_times(values: pl.DataFrame) -> list[str]:
+    """A note, if rows have dates and yet the folds do not follow them."""
+    dated = [column.name for column in values if _has_days(column)]
+    return [
+        f"The folds mix earlier and later rows. To score as a forecast, add --time-order {name}."
+        for name in map(quoted, dated[:1])
+    ]
+
+
+def _has_days(column: pl.Series) -> bool:
+    return column.dtype == pl.Datetime and column.dt.date().drop_nulls().n_unique() > 1
+
+
 def _distinct(columns: list[Array]) -> int:
     return pl.DataFrame(columns, orient="col").hash_rows().n_unique()

@@ -10,11 +10,11 @@ import polars as pl
 from tightfit.tables import layout
 from tightfit.tables.layout import Record
 from tightfit.tables.text import literal_name, tidy_frame, trim
+from tightfit.tables.totals import ends_with_totals
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000
 
-_TOTAL = "(?i)^((grand )?totals?|sum):?$"
 _CELLS_PER_BATCH = 200_000
 
 
@@ -153,12 +153,7 @@ def _column_names(header: Record) -> list[str]:
 
 
 def _without_total(cells: Cells) -> Cells:
-    """A spreadsheet's closing row of sums is no observation."""
-    if cells.frame.height < 3:
-        return cells
-    first = cells.frame.to_series(0)
-    totals = first.str.contains(_TOTAL).arg_true().to_list()
-    if totals != [len(first) - 1]:
+    if not ends_with_totals(cells.frame):
         return cells
     note = f"Skipped line {cells.lines[-1]}, a row of totals."
     return Cells(cells.frame[:-1], cells.lines[:-1], [*cells.notes, note], (note,))

@@ -10,7 +10,7 @@ DECIMAL_MARKS = (".", ",")
 
 _MISSING_AMONG_NUMBERS = ["-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a."]
 _POINT_OR_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
-_UNIT = r"[\p{Sc}%]"
+_UNIT = r"(?:(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[\p{Sc}%元円]|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč)"
 # With this many different numbers a column is a measurement, whatever words are mixed in.
 _MANY_NUMBERS = 11
 _ROWS_THAT_SHOW_A_MARK, _COLUMNS_THAT_SHOW_A_MARK = 1000, 200
@@ -154,6 +154,10 @@ def _without_signs(text: pl.Series) -> pl.Series:
     text = text.set(text.str.contains(r"\p{No}"), None).str.normalize("NFKC")
     return (
         text.str.replace("^[−–]", "-")
+        # Spreadsheets' accounting format writes $ - for zero, and $ (5) for -5.
+        .str.replace(rf"^{_UNIT} *-$|^- +{_UNIT}$", "0")
+        .str.replace(rf"^({_UNIT}) +", "${1}")
+        .str.replace(rf"^{_UNIT}(\(.+\))$", "${1}")
         .str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
         .str.replace(rf"^([+-]?) ?{_UNIT} ?| ?{_UNIT}$", "${1}")
     )

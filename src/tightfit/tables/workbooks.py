@@ -35,7 +35,7 @@ def read_sheet(
     try:
         book = fastexcel.read_excel(path.read_bytes())
         name = _first_table(book) if sheet is None else _find_sheet(book.sheet_names, sheet)
-        grid = _grid(book, name)
+        grid = _grid(book, name, with_durations=path.suffix.lower() == ".ods")
     except fastexcel.FastExcelError as error:
         raise ValueError(
             f"{str(path)!r} cannot be read as a workbook ({str(error).splitlines()[0]}). If it has "
@@ -102,13 +102,20 @@ def _first_table(book: fastexcel.ExcelReader) -> str:
     return (filled or book.sheet_names)[0]
 
 
-def _grid(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
-    """Every cell from the sheet's first row on, as text."""
+def _grid(book: fastexcel.ExcelReader, name: str, *, with_durations: bool) -> pl.DataFrame:
+    """Every cell from the sheet's first row on, as text.
+
+    OpenDocument keeps a time of day as a duration, for which fastexcel gives no text.
+    """
     texts = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     require_cells(texts.height, texts.width)
     numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
-    pairs = zip(texts.to_polars(), numbers.to_polars(), strict=True)
-    return pl.DataFrame([_exact(*pair) for pair in pairs])
+    words = texts.to_polars().get_columns()
+    if with_durations:
+        spans = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="duration").to_polars()
+        clocks = spans.select((pl.all() + pl.datetime(1970, 1, 1)).dt.to_string("%T"))
+        words = [text.fill_null(clock) for text, clock in zip(words, clocks, strict=True)]
+    return pl.DataFrame([_exact(*pair) for pair in zip(words, numbers.to_polars(), strict=True)])
 
 
 def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
