@@ -101,7 +101,7 @@ def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
 
 @kernel
 def _choose_targets(
-    outputs: Array, noise: Array, word: int, counter: Any, scratch: Scratch
+    outputs: Array, noise: Array, word: Any, counter: Any, scratch: Scratch
 ) -> tuple[int, Any]:
     """Take the noise words that were drawn last time, and draw the next."""
     targets, upcoming = scratch.targets, scratch.upcoming

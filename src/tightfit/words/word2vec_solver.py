@@ -66,12 +66,12 @@ def train(
     def learn(epoch: int, order: Array, turn: int) -> tuple[float, int]:
         own = np.random.default_rng([schedule.seed, epoch, turn])
         passage = corpus.passage(passages[order[turn]], objective.margin, objective.keep, own)
-        rates = tuple(schedule.rate(epoch + (turn + end) / len(order)) for end in (0, 1))
-        result: tuple[float, int] = train_passage(
-            *(inputs, outputs, noise, tuple(passage), objective.skip_gram, objective.window),
-            *(rates, own.integers(2**64, dtype=np.uint64), new_scratch(size, objective.negative)),
+        first, last = (schedule.rate(epoch + (turn + end) / len(order)) for end in (0, 1))
+        return train_passage(
+            *(inputs, outputs, noise, (passage.words, passage.start, passage.stop)),
+            *(objective.skip_gram, objective.window, (first, last)),
+            *(own.integers(2**64, dtype=np.uint64), new_scratch(size, objective.negative)),
         )
-        return result
 
     losses = []
     for epoch in range(schedule.epochs):
