@@ -192,7 +192,7 @@ class Bagging(Committee):
         name = "oob_decision_function_" if is_classifier(self) else "oob_prediction_"
         if self.certificate_.details["source"] == "out-of-bag":
             mean = votes.mean.clip(0, 1) if is_classifier(self) else self._as_given(votes.mean)
-            vars(self).update({name: mean, "oob_score_": self.certificate_.value})
+            self.__dict__.update({name: mean, "oob_score_": self.certificate_.value})
         elif self.oob_score:
             raise ValueError(
                 "oob_score needs rows that a member did not draw. Use bootstrap=True, more "
@@ -200,7 +200,7 @@ class Bagging(Committee):
             )
         else:
             for stale in (name, "oob_score_"):
-                vars(self).pop(stale, None)
+                self.__dict__.pop(stale, None)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -9,12 +9,12 @@ grow the whole tree alone.
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import atomic_add, atomic_max, atomic_read, compile_small
+from tightfit.trees.boosting_machine import atomic_add, atomic_max, atomic_read
 from tightfit.trees.boosting_plan import advance
 from tightfit.trees.boosting_rows import accumulate, part, quantise
 from tightfit.trees.boosting_split import search
 from tightfit.trees.boosting_state import NONE, QUANTISE, ROWS, Growth, Rows, Table
-from tightfit.trees.compiled import inner_jit, lean_jit
+from tightfit.trees.compiled import compile_small, inner_jit, lean_jit
 
 # Each counter has a cache line of its own. A claim holds the last step for which it was made.
 _LINE = 16

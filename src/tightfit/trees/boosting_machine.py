@@ -10,17 +10,6 @@ _WORD, _INT = ir.IntType(64), ir.IntType(32)
 _PAIR = ir.VectorType(_WORD, 2)
 
 
-@intrinsic
-def compile_small(_context: Any) -> Any:
-    """Keep the calling kernel from being unrolled or copied into its callers, which is slow."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        for attribute in ("optsize", "noinline"):
-            builder.function.attributes.add(attribute)
-
-    return numba_types.void(), emit
-
-
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Of entry arguments[1] of the contiguous array arguments[0]."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])

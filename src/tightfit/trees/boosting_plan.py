@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import compile_small
 from tightfit.trees.boosting_split import value_and_worth
 from tightfit.trees.boosting_state import COLUMNS, NONE, QUANTISE, ROWS, Growth
-from tightfit.trees.compiled import inner_jit
+from tightfit.trees.compiled import compile_small, inner_jit
 
 # Knuth's 64-bit linear congruential generator.
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407

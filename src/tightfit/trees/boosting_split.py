@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import compile_small
 from tightfit.trees.boosting_state import CODES, NONE
-from tightfit.trees.compiled import inner_jit
+from tightfit.trees.compiled import compile_small, inner_jit
 
 # Rarer categories have too noisy a mean to be ranked, and move as one.
 CATEGORY_SUPPORT = 10

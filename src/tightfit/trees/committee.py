@@ -67,14 +67,16 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
         if not is_estimator(template) or get_tags(template).estimator_type not in (task, None):
             refuse("estimator", f"None or a scikit-learn {task}", template)
         for name in LEARNT:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.estimator_ = clone(template)
         self.estimators_, self.estimators_features_ = [], []
         if not self._has_our_trees():
             return read_examples(self, X, y, sample_weight, reset=True)
         reader = clone(template)
         rows: Rows = reader._read(X, y, sample_weight, reset=True)
-        vars(self).update({name: value for name, value in vars(reader).items() if name in LEARNT})
+        self.__dict__.update(
+            {name: value for name, value in vars(reader).items() if name in LEARNT}
+        )
         return rows
 
     def _reread(self, X: Data, y: Data, sample_weight: Data) -> Rows:

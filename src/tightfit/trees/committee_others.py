@@ -69,7 +69,7 @@ def _as_figures(column: Any) -> Array:
 
 def take_rows(X: Data, rows: Array) -> Data:
     """These rows, by position."""
-    return getattr(X, "iloc", X)[rows]
+    return (X.iloc if hasattr(X, "iloc") else X)[rows]
 
 
 def take_columns(X: Data, features: Array) -> Data:
@@ -78,7 +78,7 @@ def take_columns(X: Data, features: Array) -> Data:
         return X
     if columns.is_frame(X) and len(np.unique(features)) < len(features):
         X = X.to_numpy()
-    return getattr(X, "iloc", X)[:, features]
+    return (X.iloc if hasattr(X, "iloc") else X)[:, features]
 
 
 def takes_weights(estimator: Any) -> bool:

@@ -35,6 +35,17 @@ def inlined_jit(function: F) -> F:
 
 
 @intrinsic
+def compile_small(_context: Any) -> Any:
+    """Keep the calling kernel from being unrolled or copied into its callers, which is slow."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        for attribute in ("optsize", "noinline"):
+            builder.function.attributes.add(attribute)
+
+    return numba_types.void(), emit
+
+
+@intrinsic
 def lowest_bit(_context: Any, _word: Any) -> Any:
     """The position of the lowest set bit of a uint64 that is not zero."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.compiled import inner_jit
+from tightfit.trees.compiled import compile_small, inner_jit
 from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT, Node
 
 
@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     """
 
     weight: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
     label: Array
     target: Array
 
@@ -110,6 +110,7 @@ def gather_targets(
 @inner_jit
 def _gather_poisson(target: Array, rows: Array, node: Node, t: int, mean: float) -> float:
     """Half the deviance. Its sums are taken about zero."""
+    compile_small()
     total = deviance = 0.0
     for i in range(len(rows)):
         node.amount[t, i] = node.weight[i] * target[rows[i]]

@@ -61,7 +61,7 @@ class Sapling(NamedTuple):
     value: Array
     impurity: Array
     weight: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
     rows: Array
     spare_rows: Array
     pending: Array

@@ -75,7 +75,8 @@ def check_categories(model: Any) -> None:
         ):
             raise ValueError("categories_ holds something other than a short list of categories")
     chosen = category_counts(model) >= 0
-    if not np.array_equal(getattr(model, "is_categorical_", ()), chosen if chosen.any() else None):
+    expected: Any = chosen if chosen.any() else None
+    if not np.array_equal(getattr(model, "is_categorical_", ()), expected):
         raise ValueError("is_categorical_ does not match categories_")
 
 

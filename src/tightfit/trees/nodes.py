@@ -57,7 +57,9 @@ _DTYPES = {
 
 def make_trees(**arrays: Any) -> Trees:
     """`Trees` from its fields, in the one set of types that the kernels are compiled for."""
-    return Trees(**{name: np.require(arrays[name], kind, "CW") for name, kind in _DTYPES.items()})
+    return Trees(
+        **{name: np.require(arrays[name], kind, ["C", "W"]) for name, kind in _DTYPES.items()}
+    )
 
 
 def join(parts: Sequence[Trees]) -> Trees:

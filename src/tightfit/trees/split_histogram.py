@@ -23,7 +23,7 @@ class Node(NamedTuple):
 
     code: Array
     weight: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
     slot: Array
     amount: Array
     total: Array
@@ -121,10 +121,11 @@ def _list_bytes(code: Array, occupied: Array) -> int:
         second |= np.uint64(word == 1) << bit
         third |= np.uint64(word == 2) << bit
         fourth |= np.uint64(word == 3) << bit
-    found = 0
-    for place, bits in enumerate((first, second, third, fourth)):
-        found = _list_bits(bits, np.uint64(place), occupied, found)
-    return found
+    found: Any = np.int64(0)
+    words = first, second, third, fourth
+    for place in range(4):
+        found = _list_bits(words[place], np.uint64(place), occupied, found)
+    return int(found)
 
 
 @inner_jit
@@ -147,7 +148,7 @@ def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
 
 @inner_jit
 def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
-    found = 0
+    found: Any = np.int64(0)
     for group in range((n_codes + 4095) >> 12):
         words, histogram.marked_words[group] = histogram.marked_words[group], 0
         while words:
@@ -155,7 +156,7 @@ def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
             bits, histogram.marks[word] = histogram.marks[word], 0
             found = _list_bits(bits, word, histogram.occupied, found)
             words &= words - _ONE
-    return found
+    return int(found)
 
 
 @inner_jit

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.compiled import inner_jit
+from tightfit.trees.compiled import compile_small, inner_jit
 from tightfit.trees.nodes import SUBSET_WORDS
 from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT
 
@@ -85,8 +85,9 @@ def cut_categories(
 
     For two classes or one target, the best subset is a cut of the categories sorted by their mean.
     """
+    compile_small()
     order, improved = search.order[: len(occupied)], False
-    n_sums = np.int64(terms.width) - FIRST_SUM
+    n_sums = int(np.int64(terms.width)) - FIRST_SUM
     for k in range(1 if terms.two_classes else min(n_sums, _MOST_ORDERINGS)):
         _sort_by_mean(sums, occupied, terms.width, np.uint64(FIRST_SUM + k), search.keys, order)
         best, place, left_weight = _scan(sums, order, total, terms, best, search.left)
@@ -105,6 +106,7 @@ def cut_categories(
 def _sort_by_mean(
     sums: Array, occupied: Array, width: Any, slot: Any, keys: Array, order: Array
 ) -> None:
+    compile_small()
     for i in range(len(occupied)):
         key = sums[occupied[i] * width + slot] / sums[occupied[i] * width]
         place = i
@@ -116,6 +118,7 @@ def _sort_by_mean(
 
 @inner_jit
 def _write_subset(order: Array, place: int, others_left: bool, subset: Array) -> None:
+    compile_small()
     for word in range(SUBSET_WORDS):
         subset[word] = ~np.uint64(0) if others_left else np.uint64(0)
     for i in range(len(order)):

@@ -23,12 +23,12 @@ _REALS = ir.VectorType(ir.DoubleType(), LANES)
 
 
 @intrinsic
-def best_among_bins(_context: Any, bins: Any, _low: Any, _high: Any, _total: Any) -> Any:
-    """The greatest key for a histogram that is zero outside `low` … `high`. It is left all zero."""
+def best_among_bins(_context: Any, bins: Any, _n_bins: Any, _total: Any) -> Any:
+    """The greatest key for a histogram, which is read up to a multiple of LANES and left zero."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         data = context.make_array(bins)(context, builder, arguments[0]).data
-        low, high, total = arguments[1:]
+        n_bins, total = arguments[1:]
 
         def step(first: Any, before: Any, best: Any) -> tuple[Any, Any]:
             place = _lanes_at(builder, data, first)
@@ -42,10 +42,9 @@ def best_among_bins(_context: Any, bins: Any, _low: Any, _high: Any, _total: Any
             last = builder.shuffle_vector(left, left, _SHORTS(LANES - 1))
             return last, _greater(builder, best, _keys(builder, left, codes, total))
 
-        first, stop = builder.and_(low, _INT64(-LANES)), builder.add(high, _INT64(1))
-        return _greatest(builder, _loop(builder, first, stop, LANES, step, 2)[1])
+        return _greatest(builder, _loop(builder, n_bins, LANES, step, 2)[1])
 
-    return numba_types.int64(bins, *[numba_types.int64] * 3), emit
+    return numba_types.int64(bins, numba_types.int64, numba_types.int64), emit
 
 
 @intrinsic
@@ -72,10 +71,10 @@ def best_among_rows(_context: Any, codes: Any, tallies: Any, _n_rows: Any, _tota
                 on_left = builder.icmp_signed("<=", code, cuts)
                 return (builder.select(on_left, builder.add(left, tally), left),)
 
-            (left,) = _loop(builder, _INT64(0), n_rows, 1, add_row, 1)
+            (left,) = _loop(builder, n_rows, 1, add_row, 1)
             return (_greater(builder, best, _keys(builder, left, cuts, total)),)
 
-        return _greatest(builder, _loop(builder, _INT64(0), n_rows, LANES, step, 1)[0])
+        return _greatest(builder, _loop(builder, n_rows, LANES, step, 1)[0])
 
     return numba_types.int64(codes, tallies, numba_types.int64, numba_types.int64), emit
 
@@ -109,12 +108,12 @@ def _fields(builder: Any, tallies: Any) -> list[Any]:
     ]
 
 
-def _loop(builder: Any, first: Any, stop: Any, stride: int, step: Any, n_carried: int) -> Any:
+def _loop(builder: Any, stop: Any, stride: int, step: Any, n_carried: int) -> Any:
     """carried = step(i, *carried), from vectors of zeros. It runs at least once."""
     entry, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(body)
     builder.position_at_end(body)
-    starts = [first, *[_LONGS(0)] * n_carried]
+    starts = [_INT64(0), *[_LONGS(0)] * n_carried]
     current = [builder.phi(start.type) for start in starts]
     carried = step(*current)
     following = builder.add(current[0], _INT64(stride))

@@ -66,8 +66,8 @@ def enlist(tree: Sapling, tallies: Tallies, weight: Array, label: Array) -> int:
     """List the rows that have a weight, and return how many they are."""
     n_rows = total = 0
     for row in range(len(weight)):
-        times = np.int64(weight[row])
-        tally = (times * np.int64(label[row])) << FIELD | times
+        times = int(weight[row])
+        tally = (times * int(np.int64(label[row]))) << FIELD | times
         tallies.rows[np.uint64(n_rows)] = row << 2 * FIELD | tally
         total += tally
         n_rows += times > 0
@@ -86,7 +86,7 @@ def advance_tallies(tree: Sapling, columns: Columns, limits: Limits, tallies: Ta
         if tree.impurity[at] <= 0 or depth >= limits.max_depth or stop - first < limits.split_count:
             continue
         rows, tree.sizes[CONSTANT], whole = tallies.rows[first:stop], task[4], tree.weight[at]
-        total = np.int64(tree.value[at, 1] * whole + 0.5) << FIELD | np.int64(whole)
+        total = int(tree.value[at, 1] * whole + 0.5) << FIELD | int(whole)
         work += len(rows) * limits.max_features
         j, below = _choose_split(tree, at, columns, rows, total, limits, tallies)
         if j < 0:
@@ -101,7 +101,7 @@ def advance_tallies(tree: Sapling, columns: Columns, limits: Limits, tallies: Ta
 
 
 @inlined_jit
-def _describe(tree: Sapling, at: int, tally: int, count: int) -> None:
+def _describe(tree: Sapling, at: Any, tally: Any, count: int) -> None:
     """Write the node as a leaf."""
     whole, part, node = tally & FIELD_MASK, tally >> FIELD & FIELD_MASK, np.uint64(at)
     first, second = (whole - part) / whole, part / whole
@@ -135,7 +135,7 @@ def _choose_split(
             continue
         varying += 1
         # By a mask, since a branch here is mispredicted, and late.
-        better = -np.int64(scale * gain_of(key) > best + tie)
+        better = -int(scale * gain_of(key) > best + tie)
         chosen, best_key = chosen ^ (chosen ^ j) & better, best_key ^ (best_key ^ key) & better
         best = scale * gain_of(best_key)
     return chosen if best + tie >= limits.least_gain else -1, ~best_key & 255
@@ -177,7 +177,7 @@ def _best_cut(columns: Columns, j: int, rows: Array, total: int, tallies: Tallie
         bins[h] += d
     for row in rows[len(rows) & ~3 :]:
         bins[_code(column, row)] += row
-    return int(best_among_bins(bins, 0, columns.n_bins[j] - 1, total))
+    return int(best_among_bins(bins, columns.n_bins[j], total))
 
 
 @inlined_jit
@@ -197,7 +197,7 @@ def _partition(
     beyond = 255
     for i in range(len(rows)):
         row = rows[i]
-        excess = np.int64(_code(column, row)) - below - 1
+        excess = int(np.int64(_code(column, row))) - below - 1
         goes_left = excess >> 63
         rows[np.uint64(n_left)] = spare[np.uint64(i - n_left)] = row
         n_left, left = n_left - goes_left, left + (row & goes_left)
