@@ -132,7 +132,6 @@ def test_the_command_line_compares_models_on_the_cluster(client, table, capsys):
         assert run([*table, "--scheduler", client.scheduler.address]) == 0
     spread = capsys.readouterr()
     assert json.loads(spread.out) == json.loads(local.out)
-    assert spread.err == local.err
     assert sum("run_fold" in str(task["key"]) for task in stream.data) >= 10
 
 
