@@ -1,8 +1,10 @@
 import json
 import warnings
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -10,6 +12,7 @@ from tests.rl.oracles import CLIFF, linear_program, policy_values, random_mdp
 from tightfit import NotCertifiedWarning, rl, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.rl.episodic_problem import is_ceiling
+from tightfit.rl.plateaus import merge
 
 each_solver = pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration])
 
@@ -139,6 +142,34 @@ def test_ties_and_free_loops(solver, discount):
     for mdp in (lake, rl.gambler(20, 0.5, discount, allow_zero=True)):
         assert_allclose(solver(mdp).values, linear_program(mdp), atol=1e-6)
     assert rl.policy_iteration(lake).n_iter < 15
+
+
+def test_a_lake_where_good_policies_can_linger():
+    lake = gym.make("FrozenLake-v1", desc=generate_random_map(32, 0.9, seed=1))
+    mdp = rl.MDP.from_gymnasium(lake, 1)
+    solution = rl.solve(mdp)
+    assert solution.certificate.ok
+    assert_allclose(solution.values, policy_values(mdp, solution.policy), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merging_changes_values_only_by_its_free_moves(seed):
+    mdp = rl.gridworld("S...\n.H..\n..HG", step_reward=-0.01, rewards={"G": 1}, slip=0.2)
+    labels = np.where(
+        mdp.terminal, 3 + np.arange(12), np.random.default_rng(seed).integers(3, size=12)
+    )
+    idle = np.tile(mdp.terminal[:, None], 4)
+    apart, together = merge(mdp, idle, np.arange(12)), merge(mdp, idle, labels)
+    assert_allclose(linear_program(apart.mdp), linear_program(mdp), atol=1e-9)
+    assert (linear_program(together.mdp)[together.root] >= linear_program(mdp) - 1e-9).all()
+
+
+def test_a_chance_that_underflows_still_counts():
+    P = [[[0, 0, 1], [1, 1e-310, 0]], [[0, 0, 1]] * 2, [[0, 0, 1]] * 2]
+    patient = rl.MDP(P, [[0, 0], [1, 1], [0, 0]], 1, terminal=[2])
+    # Waiting in state 0 earns 1 in the end.
+    assert not is_ceiling(patient, np.array([0, 1.5, 0]))
+    assert is_ceiling(patient, np.array([1.5, 1.5, 0]))
 
 
 def test_an_absorbing_state_need_not_be_declared():

@@ -13,6 +13,8 @@ from tightfit.core.types import Array
 from tightfit.rl.mdp import MDP
 from tightfit.rl.mdp_inputs import EPS
 
+_UNDERFLOW = float(np.finfo(np.float64).smallest_normal)
+
 
 class Interval(NamedTuple):
     """Proven bounds, entry by entry."""
@@ -77,4 +79,5 @@ def _advantages(
                 size += abs(term)
             out[s, a] = R[s, a] + γ * rise - decay
             # It also covers a row's sum being off 1 by rounding.
-            error[s, a] = EPS * (4 * (abs(R[s, a]) + abs(decay)) + (2 * (last - first) + 6) * size)
+            units = 4 * (abs(R[s, a]) + abs(decay)) + (2 * (last - first) + 6) * size
+            error[s, a] = EPS * units + _UNDERFLOW

@@ -11,7 +11,7 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.rl.bellman_problem import advantages
-from tightfit.rl.graph import can_reach, end_components, mixture
+from tightfit.rl.graph import can_reach, changes, end_components, mixture
 from tightfit.rl.mdp import MDP
 
 
@@ -20,7 +20,7 @@ def is_ceiling(mdp: MDP, u: Array) -> bool:
     if not np.isfinite(u).all():
         return False
     advantage, error = advantages(mdp, u)
-    idle = mdp.available & (mdp.R == 0) & (error == 0)
+    idle = mdp.available & (mdp.R == 0) & ~changes(mdp.P, u)
     if not (idle | (advantage + error < 0)).all():
         return False
     below_zero = idle & (u < 0)[:, None]
@@ -34,5 +34,5 @@ def endings(mdp: MDP) -> Array:
 
 def may_not_end(mdp: MDP, policy: Array) -> Array:
     """The states from which the policy has a chance of going on for ever."""
-    chain = mixture(mdp.P, policy)
+    chain = mixture(mdp.P, policy > 0)
     return can_reach(~can_reach(endings(mdp), chain), chain)

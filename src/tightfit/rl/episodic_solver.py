@@ -3,18 +3,28 @@
 Where actions without reward can be repeated for ever, stopping there counts as one more action.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
 
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.rl.bellman_problem import advantages
-from tightfit.rl.episodic_problem import endings
+from tightfit.rl.episodic_problem import endings, is_ceiling
 from tightfit.rl.graph import can_reach, end_components, mixture, steps_to
 from tightfit.rl.mdp import MDP
 from tightfit.rl.mdp_inputs import EPS
+from tightfit.rl.plateaus import merge, plateaus
 from tightfit.rl.policy_problem import DivergenceError, Evaluation, as_probabilities, evaluate
 
-_CEILING_ATTEMPTS = 4
+# In units of the noise in the values.
+_BONUSES = 4, 100, 10_000
+# As shares of the tolerance.
+_PLATEAU_STEPS = 1e-4, 1e-2, 1e-6
+# Beyond so many steps the bonuses add up to more than the values.
+_LINGERING = 1e14
+_MERGED_SWEEPS = 30
 _CEILING_ITERATIONS = 10_000
 
 
@@ -53,16 +63,15 @@ class EpisodicSolver:
         )
 
     def _improve(
-        self, policy: Array, rewards: Array, max_iter: int
+        self, policy: Array, rewards: Array, max_iter: int, max_steps: float = np.inf
     ) -> tuple[Array, Evaluation, int]:
         n_iter, seen = 0, set()
         while True:
             seen.add(hash(policy.tobytes()))
             found = evaluate(self._mdp, as_probabilities(policy, self._stop), rewards)
-            if n_iter >= max_iter:
+            if n_iter >= max_iter or _lingers(found, max_steps):
                 return policy, found, n_iter
-            noise = 2 * found.residual + 4 * EPS * abs(found.values).max()
-            better, values = policy, found.values
+            better, values, noise = policy, found.values, _noise(found)
             for _ in range(min(self._sweeps, max_iter - n_iter)):
                 better, rise = self._greedy(better, values, rewards, noise)
                 values, n_iter = values + rise, n_iter + 1
@@ -105,25 +114,58 @@ class EpisodicSolver:
         return ~can_reach(policy == self._stop, chain)
 
     def _ceiling(self, policy: Array, found: Evaluation, tol: float) -> Array:
-        """The optimal values when each step earns a small bonus, and so has that much slack."""
-        ceiling, bonus = found.values, tol / 8 / max(1, found.steps.max())
-        for _ in range(_CEILING_ATTEMPTS):
-            rewards = self._mdp.R + bonus * ~self._idle
+        """The lowest of the offers, which are made until one is low enough."""
+        ceiling, excess = found.values, np.inf
+        for offer in self._offers(policy, found, tol):
+            rise = (offer - found.values).max()
+            if rise < excess and is_ceiling(self._mdp, offer):
+                ceiling, excess = offer, rise
+            if excess <= tol / 2:
+                break
+        return ceiling
+
+    def _offers(self, policy: Array, found: Evaluation, tol: float) -> Iterator[Array]:
+        mdp = self._mdp
+        yield from self._with_bonus(policy, found, ~self._idle, tol)
+        tried = {plateaus(mdp, self._idle, found.values, 0).max()}
+        for share in _PLATEAU_STEPS:
+            labels = plateaus(mdp, self._idle, found.values, share * tol)
+            if labels.max() in tried:
+                continue
+            tried.add(labels.max())
+            merged = merge(mdp, self._idle, labels)
+            solver = EpisodicSolver(merged.mdp, _MERGED_SWEEPS, self._progress)
+            # Free moves can close a loop that gains.
+            with suppress(DivergenceError):
+                best = solver._improve(solver._first_policy(), merged.mdp.R, _CEILING_ITERATIONS)
+                for offer in solver._with_bonus(*best[:2], merged.leaves & ~solver._idle, tol):
+                    yield offer[merged.root]
+
+    def _with_bonus(
+        self, policy: Array, found: Evaluation, paid: Array, tol: float
+    ) -> Iterator[Array]:
+        """The optimal values when each `paid` action earns just enough more to outweigh noise."""
+        for factor in _BONUSES:
+            rewards = self._mdp.R + factor * max(_noise(found), EPS * tol) * paid
             try:
-                _, raised, _ = self._improve(policy, rewards, _CEILING_ITERATIONS)
+                _, raised, _ = self._improve(policy, rewards, _CEILING_ITERATIONS, _LINGERING)
             except DivergenceError:
                 # Some loop costs less than its bonus.
-                bonus /= 100
-                continue
-            ceiling = self._levelled(raised.values)
-            excess = (ceiling - found.values).max()
-            if not excess > tol / 2:
-                break
-            bonus *= tol / 8 / excess
-        return ceiling
+                return
+            if _lingers(raised, _LINGERING):
+                return
+            yield self._levelled(raised.values)
 
     def _levelled(self, values: Array) -> Array:
         """States that reach each other for nothing get exactly the same value."""
         tops = np.zeros(self._component.max() + 1)
         np.maximum.at(tops, self._component, values)
         return np.where(self._may_stop, tops[self._component], values)
+
+
+def _noise(found: Evaluation) -> float:
+    return float(2 * found.residual + 4 * EPS * abs(found.values).max())
+
+
+def _lingers(found: Evaluation, max_steps: float) -> bool:
+    return bool(abs(found.steps).max() > max_steps)

@@ -29,6 +29,13 @@ def can_reach(targets: Array, links: Matrix) -> Array:
     return np.asarray(np.isfinite(steps_to(targets, links)))
 
 
+def changes(P: Matrix, marks: Array) -> Array:
+    """Whether each state and action can lead to a state with another mark."""
+    rows = entry_rows(P)
+    differs = marks[rows // (P.shape[0] // len(marks))] != marks[P.indices]
+    return np.bincount(rows, differs, P.shape[0]).reshape(len(marks), -1) > 0
+
+
 def end_components(P: Matrix, allowed: Array) -> tuple[Array, Array]:
     """The `allowed` actions that can be repeated for ever, and a label for each state.
 
@@ -36,10 +43,10 @@ def end_components(P: Matrix, allowed: Array) -> tuple[Array, Array]:
     """
     n_actions, rows = allowed.shape[1], entry_rows(P)
     sources = rows // n_actions
-    moves = np.bincount(rows, sources != P.indices, P.shape[0]) > 0
+    moves = changes(P, np.arange(len(allowed)))
     inside, incoming = allowed.copy(), P.tocsc()
     while True:
-        exits = (inside & moves.reshape(inside.shape)).sum(axis=1)
+        exits = (inside & moves).sum(axis=1)
         _drop_one_way_actions(incoming.indptr, incoming.indices, inside, exits)
         _, labels = csgraph.connected_components(mixture(P, inside), connection="strong")
         leaving = rows[inside.ravel()[rows] & (labels[sources] != labels[P.indices])]

@@ -45,10 +45,12 @@ def evaluate(mdp: MDP, policy: Array, rewards: Array | None = None) -> Evaluatio
     diverges = may_gain = np.zeros(mdp.n_states, bool)
     unknown = ~mdp.terminal
     if mdp.discount == 1:
-        earning = can_reach(np.count_nonzero(taken, axis=1) > 0, chain)
-        endless = ~can_reach(~earning, chain)
-        diverges = can_reach(endless, chain)
-        may_gain = can_reach(endless & (taken > 0).any(axis=1), chain)
+        # In `chain`, a product of two small probabilities can round to 0.
+        links = mixture(mdp.P, policy > 0)
+        earning = can_reach(np.count_nonzero(taken, axis=1) > 0, links)
+        endless = ~can_reach(~earning, links)
+        diverges = can_reach(endless, links)
+        may_gain = can_reach(endless & (taken > 0).any(axis=1), links)
         unknown = earning & ~diverges
 
     values, steps = np.zeros((2, mdp.n_states))
