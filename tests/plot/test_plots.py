@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from matplotlib.collections import PathCollection
@@ -79,8 +80,9 @@ def test_a_learning_curve_closes_in_on_the_training_score(ax):
     assert training[0] - held_out[0] > 3 * abs(training[1] - held_out[1])
 
 
-def test_an_embedding_keeps_rows_without_a_class(ax):
-    plot.embedding(np.eye(4), pl.Series("kind", ["b", None, "a", "b"]), ax=ax)
+@pytest.mark.parametrize("series", [pl.Series, lambda values: pd.Series(values, dtype="string")])
+def test_an_embedding_keeps_rows_without_a_class(ax, series):
+    plot.embedding(np.eye(4), series(["b", None, "a", "b"]), ax=ax)
     assert legend_of(ax) == ["(missing)", "a", "b"]
     assert [len(each.get_offsets()) for each in ax.collections] == [1, 1, 2]
 

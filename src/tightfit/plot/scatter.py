@@ -79,4 +79,5 @@ def _classes(values: Array) -> list[tuple[str, Array, Any]]:
 def _label(value: object) -> str | None:
     if isinstance(value, float):
         return None if np.isnan(value) else f"{value:.15g}"
-    return None if value is None else str(value)
+    # The second is pandas' missing value.
+    return None if value is None or repr(value) == "<NA>" else str(value)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean, pstdev
 
 import numpy as np
 import polars as pl
@@ -58,7 +59,7 @@ def importances(unseen: Unseen, metric: Metric, seed: int) -> list[Importance]:
             losses.setdefault(name, []).append(whole - gain(inputs))
             if time.monotonic() > start + _MOST_SECONDS:
                 break
-    found = [Importance(name, np.mean(own), np.std(own)) for name, own in losses.items()]
+    found = [Importance(name, fmean(own), pstdev(own)) for name, own in losses.items()]
     return sorted(found, key=lambda column: -column.loss)
 
 
