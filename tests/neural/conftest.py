@@ -1,10 +1,19 @@
 import jax
 import pytest
 
+from tightfit.neural import steps_solver
 
-@pytest.fixture(autouse=True)
+_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+_DESCEND = jax.jit(
+    steps_solver._descend.__wrapped__, static_argnums=(0, 1), compiler_options=_QUICK
+)
+
+
+@pytest.fixture(autouse=True, scope="module")
 def quick_compilation():
     """These networks are tiny, so optimising their code costs more than running it."""
     jax.config.update("jax_disable_most_optimizations", True)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(steps_solver, "_descend", _DESCEND)
+        yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -119,6 +119,30 @@ def test_the_bernoulli_output_bounds_the_entropy_and_keeps_the_datas_range():
     assert not hasattr(model, "noise_variance_")
 
 
+def test_the_elbos_interval_covers_the_sampling_of_z_for_repeated_rows():
+    model, row = fitted(VariationalAutoencoder, max_iter=5), X[:1]
+    z = np.random.default_rng(0).normal(*model.posterior(row), (50_000, 2))
+    given_z = stats.norm.logpdf(row, model.inverse_transform(z), np.sqrt(model.noise_variance_))
+    truth = model.elbo_terms(row)[1][0] - given_z.sum(axis=1).mean()
+    repeated = verify(model, row.repeat(500, axis=0))
+    low, high = repeated.details["interval"]
+    assert abs(repeated.value - truth) < high - low
+    assert repeated.value == pytest.approx(np.mean(sum(model.elbo_terms(row.repeat(500, axis=0)))))
+    assert verify(model, row, sample_weight=[500]).details["interval"] == (low, high)
+    many = verify(model, row, sample_weight=[1e12])
+    assert abs(many.value - truth) < 2 * np.ptp(many.details["interval"])
+
+
+def test_the_elbo_says_when_the_model_cannot_produce_the_rows():
+    rows = X * [1, 1, 1, 0]
+    model = fitted(VariationalAutoencoder, rows, max_iter=1)
+    assert "cannot produce" not in str(model.certificate_)
+    assert "cannot produce the values in 3 of" in str(verify(model, np.r_[rows, X[:3]]))
+    coins = fitted(VariationalAutoencoder, 7.0 * (X > 0), output="bernoulli", max_iter=1)
+    assert "cannot produce" not in str(coins.certificate_)
+    assert "values in 2 of" in str(verify(coins, [[0, 7, 7, 0], [0, 3, 7, 0], [0, 7, 70, 0]]))
+
+
 @pytest.mark.parametrize("per_row", [1, 2])
 def test_the_vqvae_uses_its_codes_and_they_stand_for_the_rows(per_row):
     model = fitted(VQVAE, n_codes=16, codes_per_row=per_row)
@@ -140,7 +164,8 @@ def test_the_vqvae_uses_its_codes_and_they_stand_for_the_rows(per_row):
 def test_each_of_the_vqvaes_terms_moves_only_its_own_weights():
     # x = 1 is encoded as 2, replaced by the code 3, and decoded as 15.
     weights = [np.array(part, np.float32) for part in ([[2]], [0], [[5]], [0], [[3], [9]])]
-    backend, batch = Backend(jax.numpy, jax.lax.stop_gradient), Batch(np.ones((1, 1), np.float32))
+    backend, one = Backend(jax.numpy, jax.lax.stop_gradient), np.ones((1, 1), np.float32)
+    batch = Batch(one, counted=one[0])
     slopes = jax.jit(jax.jacrev(lambda w: Quantised("relu").terms(backend, w, batch)))(weights)
     found = [np.concatenate(term, axis=None).tolist() for term in slopes]
     assert found == [[140, 140, 84, 28, 0, 0], [0, 0, 0, 0, 2, 0], [-2, -2, 0, 0, 0, 0]]

@@ -6,6 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
+from tightfit.neural import steps_solver
 
 # One shape throughout, so that few programs are compiled.
 _r = np.random.default_rng(0)
@@ -113,6 +114,26 @@ def test_early_stopping_keeps_the_best_epoch_on_the_users_rows():
     assert verify(model, X, noisy).details["source"] == "in-sample"
     leaky = regressor(max_iter=1).fit(X, Y, X_val=X[:30], y_val=Y[:30])
     assert "training rows include 30 of the validation rows" in str(leaky.certificate_)
+    copies = regressor(max_iter=1, early_stopping=True).fit(X[:2].repeat(100, 0), Y[:2].repeat(100))
+    assert "training rows include 20 of the validation rows" in str(copies.certificate_)
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 10**6}, {"solver": "lbfgs"}])
+def test_folds_that_differ_by_a_row_a_column_or_a_class_compile_once(settings):
+    def programs_after(rows, y):
+        classifier(max_iter=1, **settings).fit(rows, y)
+        return steps_solver._descend._cache_size() + steps_solver._gradient._cache_size()
+
+    rows, codes = np.r_[X, X_NEW], np.r_[CODES, CODES_NEW]
+    first = programs_after(rows, codes)
+    assert programs_after(np.c_[rows, rows[:, 0] > 2][1:], np.r_[3, codes[2:]]) == first
+
+
+def test_float32_rows_are_predicted_in_float64():
+    model, rows = regressor(max_iter=1).fit(X.astype(np.float32), Y), X_NEW.astype(np.float32)
+    (W, V), (b, c) = model.coefs_, model.intercepts_
+    exact = np.maximum(rows.astype(np.longdouble) @ W + b, 0) @ V + c
+    np.testing.assert_allclose(model.predict(rows), exact[:, 0], rtol=0, atol=1e-13)
 
 
 def test_dropout_is_for_training_only():

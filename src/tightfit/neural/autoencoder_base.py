@@ -17,6 +17,7 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.autoencoder_problem import Reconstruction
 from tightfit.neural.base import Network, new_seed
 from tightfit.neural.batches import TrainingRows
+from tightfit.neural.draws import Draws
 from tightfit.neural.holdout import Sample
 from tightfit.neural.layers import NUMPY, Batch, in_blocks, shapes
 from tightfit.neural.scaling import Scaling, column_moments
@@ -91,7 +92,7 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
         self.offset_, self.scale_ = scaling = self._find_scaling(training)
         layers = self._initial_weights(seed, *self._stacks(self._hidden_sizes()))
         state = Training(seed, layers + self._initial_extras())
-        task = self._task(TrainingRows(training.X, scaling, None, training.weight))
+        task = self._task(TrainingRows(training.X, scaling, None, training.weight, self._counted))
         if validation is not None:
             task = replace(task, validate=self._validator(task, validation))
         progress = self._train(state, task, settings, self.max_iter)
@@ -99,7 +100,7 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
         weights = [array.astype(np.float64) for array in state.kept]
         self.coefs_, self.intercepts_ = weights[: len(layers) : 2], weights[1 : len(layers) : 2]
         self._adopt(weights[len(layers) :], state.terms, training)
-        self._finish(sample, given, progress)
+        self._finish(training, validation, progress)
         if self.scale_.any():
             self._warn_if_gradients_vanished()
         return self
@@ -145,9 +146,14 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
     def _decoded(self, Z: Array) -> Array:
         return np.asarray(self._objective.decode(np, self._weights, Z))
 
-    def _noise(self, sample: Sample) -> Array | None:
-        """The random numbers with which these rows are measured."""
-        return None
+    @property
+    def _counted(self) -> Array:
+        """1 for each column that the loss includes."""
+        return np.ones(self.n_features_in_)
+
+    def _draws(self, sample: Sample) -> Draws:
+        rows = np.flatnonzero(sample.weight)
+        return Draws(rows, sample.weight[rows])
 
     def _find_scaling(self, sample: Sample) -> Scaling:
         """One scale for all columns keeps their distances, and so what PCA would see."""
@@ -184,25 +190,26 @@ class EncoderDecoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network)
     def _validator(
         self, task: Task, sample: Sample
     ) -> Callable[[list[Array]], tuple[float, float]]:
+        draws = self._draws(sample)
+
         def validate(weights: list[Array]) -> tuple[float, float]:
             with np.errstate(over="ignore", invalid="ignore"):
-                losses = self._terms(weights, sample) @ (task.watched or task.strengths)
-                loss = float(np.average(losses, weights=sample.weight))
+                losses = self._terms(weights, sample.X, draws) @ (task.watched or task.strengths)
+                loss = float(np.average(losses, weights=draws.weight))
             return -loss, loss
 
         return validate
 
-    def _terms(self, weights: list[Array], sample: Sample) -> Array:
+    def _terms(self, weights: list[Array], X: Matrix, draws: Draws) -> Array:
         """The objective's terms in scaled units, a column for each."""
-        scaling, noise = Scaling(self.offset_, self.scale_), self._noise(sample)
+        scaling = Scaling(self.offset_, self.scale_)
 
-        def terms(rows: slice) -> Array:
-            batch = Batch(
-                scaling.apply(sample.X[rows]), noise=None if noise is None else noise[rows]
-            )
+        def terms(part: slice) -> Array:
+            noise = None if draws.noise is None else draws.noise[part]
+            batch = Batch(scaling.apply(X[draws.rows[part]]), noise=noise, counted=self._counted)
             return np.column_stack(self._objective.terms(NUMPY, weights, batch))
 
-        return in_blocks(terms, len(sample.weight), max(max(array.shape) for array in weights))
+        return in_blocks(terms, len(draws.rows), max(max(array.shape) for array in weights))
 
     def _map_scaled(self, function: Callable[[Array], Array], X: Matrix) -> Array:
         scaling = Scaling(self.offset_, self.scale_)

@@ -31,18 +31,17 @@ class Reconstruction:
 
     def terms(self, backend: Backend, weights: Sequence[Tensor], batch: Batch) -> list[Tensor]:
         Z = self.encode(backend.xp, weights, batch.X)
-        return [_mean_square(self.decode(backend.xp, weights, Z) - batch.X)]
+        return [_squared_error(self.decode(backend.xp, weights, Z), batch)]
 
 
 @dataclass(frozen=True)
 class Variational(Reconstruction):
     """−log p(x | z) at z = μ + σε, and KL(N(μ, σ²) ‖ N(0, I)). Their sum estimates −ELBO.
 
-    The Gaussian output has one variance, the last weight, for the `n_varying` columns that vary.
+    The Gaussian output has one variance, the last weight, for all the columns that are counted.
     """
 
     output: str
-    n_varying: int
 
     def posterior(self, xp: Any, weights: Sequence[Tensor], X: Tensor) -> tuple[Tensor, Tensor]:
         """μ and σ. Softplus grows more slowly than exp, so an outlier does not overflow."""
@@ -55,10 +54,11 @@ class Variational(Reconstruction):
         kl = ((mean**2 + spread**2 - 1) / 2 - xp.log(spread)).sum(axis=1)
         decoded = self.decode(xp, weights, mean + spread * batch.noise)
         if self.output == "bernoulli":
-            return [(xp.logaddexp(0, decoded) - xp.clip(batch.X, 0, 1) * decoded).sum(axis=1), kl]
+            losses = xp.logaddexp(0, decoded) - xp.clip(batch.X, 0, 1) * decoded
+            return [losses @ batch.counted, kl]
         variance = output_variance(xp, weights[-1])
-        misfit = ((decoded - batch.X) ** 2).sum(axis=1) / variance
-        return [(misfit + self.n_varying * xp.log(2 * math.pi * variance)) / 2, kl]
+        misfit = (decoded - batch.X) ** 2 @ batch.counted / variance
+        return [(misfit + batch.counted.sum() * xp.log(2 * math.pi * variance)) / 2, kl]
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Quantised(Reconstruction):
         snapped = codebook[nearest_codes(codebook, Z)].reshape(Z.shape)
         # Straight through: the value is the code's, and the gradient passes to Z unchanged.
         decoded = self.decode(xp, weights, Z + constant(snapped - Z))
-        errors = decoded - batch.X, snapped - constant(Z), Z - constant(snapped)
-        return [_mean_square(error) for error in errors]
+        gaps = snapped - constant(Z), Z - constant(snapped)
+        return [_squared_error(decoded, batch), *((gap**2).mean(axis=1) for gap in gaps)]
 
 
 def output_variance(xp: Any, weight: Tensor) -> Tensor:
@@ -91,5 +91,5 @@ def nearest_codes(codebook: Tensor, Z: Tensor) -> Tensor:
     return distances.argmin(axis=1).reshape(len(Z), -1)
 
 
-def _mean_square(errors: Tensor) -> Tensor:
-    return (errors**2).mean(axis=1)
+def _squared_error(decoded: Tensor, batch: Batch) -> Tensor:
+    return (decoded - batch.X) ** 2 @ batch.counted / batch.counted.sum()

@@ -137,13 +137,14 @@ class Network(CertifiedEstimator):
         self.caveat_ = " ".join(sentence for sentence, holds in caveats.items() if holds)
         return progress
 
-    def _finish(self, sample: Sample, given: Sample | None, progress: Progress) -> None:
-        """Record the certificate, on the caller's validation rows if any were `given`."""
-        if given is not None:
-            seen = np.isin(given.keys[given.weight > 0], sample.keys[sample.weight > 0]).sum()
+    def _finish(self, training: Sample, validation: Sample | None, progress: Progress) -> None:
+        """Record the certificate, on the validation rows if there are any."""
+        if validation is not None:
+            held, trained = (rows.keys[rows.weight > 0] for rows in (validation, training))
+            seen = np.isin(held, trained).sum()
             overlap = f" The training rows include {seen:,} of the validation rows." * bool(seen)
             self.caveat_ = (self.caveat_ + overlap).strip()
-        self._record(self._estimate(given or sample), "")
+        self._record(self._estimate(validation or training), "")
         progress.say(f"{self.n_iter_} epochs, loss {self.loss_:.5g}. {self.certificate_}")
 
     def _warn_if_gradients_vanished(self) -> None:

@@ -37,12 +37,16 @@ NUMPY = Backend(np, lambda value: value)
 
 
 class Batch(NamedTuple):
-    """Scaled rows, each one's share of the loss, and the random numbers that the model needs."""
+    """Scaled rows, each one's share of the loss, and the random numbers that the model needs.
+
+    `counted` is 1 for each output that the loss includes, and 0 for the others.
+    """
 
     X: Tensor
     y: Tensor = None
     share: Tensor = None
     noise: Tensor = None
+    counted: Tensor = None
 
 
 class Objective(Protocol):

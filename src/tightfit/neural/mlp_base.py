@@ -154,7 +154,7 @@ class MultilayerPerceptron(Network):
         self.best_loss_ = None if settings.early_stopping else float(state.losses.min())
         if validation is not None and self.several_samples_:
             self.caveat_ += " An earlier call trained on other rows, which may include these."
-        self._finish(sample, given, progress)
+        self._finish(training, validation, progress)
         if all(scaling.scale.any() for scaling in self._scalings()):
             self._warn_if_gradients_vanished()
         return self
@@ -229,6 +229,7 @@ class MultilayerPerceptron(Network):
     def _task(self, training: Sample, validation: Sample | None) -> Task:
         (inputs, outputs), output = self._scalings(), self.out_activation_
         n_hidden, dropout = sum(self._hidden_sizes()), self.dropout
+        counted = np.ones(self.n_outputs_)
 
         def scaled(y: Array) -> Array:
             if output == "exp":
@@ -247,7 +248,7 @@ class MultilayerPerceptron(Network):
 
         return Task(
             Supervised(self.activation, output),
-            TrainingRows(training.X, inputs, scaled(training.y), training.weight),
+            TrainingRows(training.X, inputs, scaled(training.y), training.weight, counted),
             noise=masks if dropout else None,
             validate=None if validation is None else partial(validate, validation),
         )

@@ -18,21 +18,24 @@ class Supervised:
 
     def terms(self, backend: Backend, weights: Sequence[Tensor], batch: Batch) -> list[Tensor]:
         z = forward(backend.xp, weights, batch.X, self.activation, batch.noise)
-        return [row_losses(backend, self.output, z, batch.y)]
+        return [row_losses(backend, self.output, z, batch.y, batch.counted)]
 
 
-def row_losses(backend: Backend, output: str, z: Tensor, y: Tensor) -> Tensor:
+def row_losses(backend: Backend, output: str, z: Tensor, y: Tensor, counted: Tensor = 1) -> Tensor:
     """Log loss, half the squared error or half the Poisson deviance. Softmax takes class codes."""
     xp = backend.xp
     if output == "softmax":
+        z = xp.where(counted, z, -xp.inf)
         z = z - backend.constant(z.max(axis=1, keepdims=True))
-        chosen = xp.where(y == xp.arange(z.shape[1], dtype=y.dtype)[None], z, 0)
+        chosen = xp.where(y[:, :1] == xp.arange(z.shape[1], dtype=y.dtype)[None], z, 0)
         return xp.log(xp.exp(z).sum(axis=1)) - chosen.sum(axis=1)
     if output == "logistic":
-        return (xp.logaddexp(0, z) - y * z).sum(axis=1)
-    if output == "exp":
-        return (y * (xp.log(xp.where(y > 0, y, 1)) - z) - y + xp.exp(z)).sum(axis=1)
-    return ((z - y) ** 2).sum(axis=1) / 2
+        losses = xp.logaddexp(0, z) - y * z
+    elif output == "exp":
+        losses = y * (xp.log(xp.where(y > 0, y, 1)) - z) - y + xp.exp(z)
+    else:
+        losses = (z - y) ** 2 / 2
+    return (losses * counted).sum(axis=1)
 
 
 def linear_outputs(weights: Sequence[Array], X: Matrix, activation: str) -> Array:

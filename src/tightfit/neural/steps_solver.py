@@ -1,7 +1,7 @@
 """The compiled steps, and the only module that imports JAX.
 
 Rates, penalties and the number of batches are arguments and not constants, so only a new
-objective or new shapes compile again.
+objective or new padded shapes compile again.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,7 @@ import optax
 
 from tightfit.core.types import Array
 from tightfit.neural.layers import Backend, Batch, Objective, Tensor, matrices
+from tightfit.neural.padding import padded_shapes, resized
 
 _JAX = Backend(jnp, jax.lax.stop_gradient)
 
@@ -47,27 +48,29 @@ def descend(
     chunks: Iterable[tuple[Batch, int]],
 ) -> Position:
     """One step for each batch. NumPy arrays go in and come out."""
+    shapes = [array.shape for array in position.weights]
+    position = _resized(position, padded_shapes(position.weights))
     position, rates = jax.tree.map(_narrow, (position, rates))
     for chunk, count in chunks:
         # The next chunk is gathered while this one runs, but no more than that is queued.
         np.asarray(position.totals)
         position = _descend(objective, rule, position, rates, chunk, np.int32(count))
-    finished: Position = jax.tree.map(np.array, position)
-    return finished
+    return _resized(jax.tree.map(np.array, position), shapes)
 
 
 def total_gradient(
     objective: Objective, weights: Sequence[Array], chunks: Iterable[tuple[Batch, int]]
 ) -> tuple[Array, list[Array]]:
     """The loss terms and their gradient, summed over the batches in float64."""
+    padded = list(map(resized, weights, padded_shapes(weights)))
     # This holds for the current thread alone, and only inside the block.
     with jax.enable_x64(True):
-        total = np.zeros(1), [np.zeros_like(array) for array in weights]
+        total = np.zeros(1), [np.zeros_like(array) for array in padded]
         for chunk, count in chunks:
             for index in range(count):
-                part = _gradient(objective, weights, _pick(chunk, index), np.ones(1))
+                part = _gradient(objective, padded, _pick(chunk, index), np.ones(1))
                 total = jax.tree.map(np.add, total, part)
-    return total
+    return total[0], list(map(resized, total[1], (array.shape for array in weights)))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -115,6 +118,13 @@ def _direction(
     momentum = optax.trace(rates.beta_1, nesterov=rule == "nesterov")
     direction, state = momentum.update(gradient, optax.TraceState(*position.averages))
     return direction, [state.trace]
+
+
+def _resized(position: Position, shapes: Sequence[tuple[int, ...]]) -> Position:
+    weights, *averages = (
+        list(map(resized, arrays, shapes)) for arrays in (position.weights, *position.averages)
+    )
+    return position._replace(weights=weights, averages=averages)
 
 
 def _pick(chunk: Batch, index: Tensor) -> Batch:

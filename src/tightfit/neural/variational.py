@@ -7,19 +7,23 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, mean_estimate
+from tightfit.core.estimate import Source, estimate, mean_estimate
 from tightfit.core.inputs import check_rows
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
-from tightfit.core.types import Array, Data
+from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.autoencoder_base import EncoderDecoder
 from tightfit.neural.autoencoder_problem import Variational, output_variance
 from tightfit.neural.base import new_seed
 from tightfit.neural.batches import TrainingRows
+from tightfit.neural.draws import Draws, normal_draws
 from tightfit.neural.holdout import Sample
+from tightfit.neural.layers import in_blocks
 from tightfit.neural.scaling import Scaling, unit_range
 from tightfit.neural.training import Task
+from tightfit.numerics.row_blocks import dense
 
 _OUTPUTS = ("gaussian", "bernoulli")
+_ROUNDING = 1e-9
 
 
 class VariationalAutoencoder(EncoderDecoder):
@@ -94,9 +98,19 @@ class VariationalAutoencoder(EncoderDecoder):
         return both[:, : self.n_components_], both[:, self.n_components_ :]
 
     def elbo_terms(self, X: Data) -> tuple[Array, Array]:
-        """Each row's −log p(x | z) at one draw of z, and its exact KL. ELBO is minus their sum."""
+        """Each row's −log p(x | z) at one draw of z, and its exact KL. ELBO is minus their sum.
+
+        Equal rows get the mean of their draws.
+        """
         check_is_fitted(self)
-        return self._elbo_terms(self._sample(X, None, None))
+        sample = self._sample(X, None, None)
+        draws, (keys, group) = self._draws(sample), np.unique(sample.keys, return_inverse=True)
+        drawn = np.searchsorted(keys, sample.keys[draws.rows])
+        reconstruction, kl = (
+            np.bincount(drawn, term) / np.bincount(drawn)
+            for term in self._elbo_terms(sample.X, draws)
+        )
+        return reconstruction[group], kl[group]
 
     def sample(self, n_samples: int = 1, *, noise: bool = False, random_state: Any = None) -> Array:
         """New rows: the decoder's means for draws of z, or with `noise` draws of x as well.
@@ -123,7 +137,7 @@ class VariationalAutoencoder(EncoderDecoder):
 
     @property
     def _objective(self) -> Variational:
-        return Variational(self.activation_, self.output_, int(np.count_nonzero(self.scale_)))
+        return Variational(self.activation_, self.output_)
 
     def _find_scaling(self, sample: Sample) -> Scaling:
         self.output_ = check_choice("output", self.output, _OUTPUTS)
@@ -157,27 +171,50 @@ class VariationalAutoencoder(EncoderDecoder):
         decoded = super()._decoded(Z)
         return np.asarray(special.expit(decoded)) if self.output_ == "bernoulli" else decoded
 
-    def _noise(self, sample: Sample) -> Array:
-        """Dealt out by the rows' keys, so that neither their order nor an absent row matters."""
-        keys = np.unique(sample.keys[sample.weight > 0])
-        draws = np.random.default_rng(keys[0]).standard_normal((len(keys) + 1, self.n_components_))
-        return np.asarray(draws[np.searchsorted(keys, sample.keys)])
+    @property
+    def _counted(self) -> Array:
+        """A constant column has no Gaussian density."""
+        return (self.scale_ > 0) * 1.0 if self.output_ == "gaussian" else super()._counted
+
+    def _draws(self, sample: Sample) -> Draws:
+        return normal_draws(sample, self.n_components_)
 
     @property
     def _log_volume(self) -> float:
         """What scaling takes off a negative log density."""
         return float(np.log(self.scale_[self.scale_ > 0]).sum()) * (self.output_ == "gaussian")
 
-    def _elbo_terms(self, sample: Sample) -> tuple[Array, Array]:
-        reconstruction, kl = self._terms(self._weights + self.output_weights_, sample).T
+    def _elbo_terms(self, X: Matrix, draws: Draws) -> tuple[Array, Array]:
+        reconstruction, kl = self._terms(self._weights + self.output_weights_, X, draws).T
         return reconstruction + self._log_volume, kl
 
     def _measure(self, sample: Sample, source: Source, **details: Any) -> Certificate:
-        reconstruction, kl = self._elbo_terms(sample)
-        present = sample.weight > 0
+        draws, metric = self._draws(sample), "negative ELBO"
+        reconstruction, kl = self._elbo_terms(sample.X, draws)
         for name, term in (("reconstruction", reconstruction), ("kl", kl)):
-            details[name] = float(np.average(term[present], weights=sample.weight[present]))
-        return mean_estimate(reconstruction + kl, sample.weight, "negative ELBO", source, **details)
+            details[name] = float(np.average(term, weights=draws.weight))
+        if outside := self._count_impossible(sample):
+            details["note"] = (
+                f"{details.get('note', '')} The model cannot produce the values in {outside:,} of "
+                "these rows, so the figure is no bound on their likelihood."
+            ).lstrip()
+        found = mean_estimate(reconstruction + kl, draws.weight, metric, source)
+        interval = found.details.get("interval")
+        return estimate(found.value, interval, metric, source, sample.weight, **details)
+
+    def _count_impossible(self, sample: Sample) -> int:
+        """The rows that leave a constant column's value, or a Bernoulli output's two."""
+        bernoulli = self.output_ == "bernoulli"
+        columns = np.flatnonzero((self.scale_ == 0) | bernoulli)
+        low, span = self.offset_[columns], self.scale_[columns]
+        slack = _ROUNDING * (np.abs(low) + span)
+
+        def impossible(rows: slice) -> Array:
+            above = dense(sample.X[rows][:, columns]) - low
+            return np.asarray((np.minimum(abs(above), abs(above - span)) > slack).any(axis=1))
+
+        found = in_blocks(impossible, len(sample.weight), self.n_features_in_)
+        return int(np.count_nonzero(found & (sample.weight > 0)))
 
     def _check_state(self) -> None:
         super()._check_state()
