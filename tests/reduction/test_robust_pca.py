@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from tightfit import NotCertifiedWarning, RobustPCA, verify
-from tightfit.reduction.robust_problem import lower_bound
+from tightfit.reduction.robust_problem import feasible, lower_bound
 
 
 def corrupted(n, d, errors=10.0):
@@ -40,7 +40,7 @@ def test_the_bounds_hold_the_optimum_of_cvxpy():
     best = cp.Problem(cp.Minimize(cp.normNuc(L) + 0.4 * cp.sum(cp.abs(X - L)))).solve(cp.CLARABEL)
     assert model.certificate_.dual - 1e-7 <= best <= model.certificate_.primal + 1e-7
     for hint in (X, 1.01 * model.multipliers_, np.full(X.shape, np.nan), np.sign(X)):
-        assert lower_bound(X, hint, 0.4) <= best + 1e-7
+        assert lower_bound(X, feasible(hint, 0.4)) <= best + 1e-7
 
 
 def test_transform_puts_training_rows_where_the_fit_did():

@@ -197,7 +197,12 @@ def _verdict(
         )
     else:
         claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})."
-        if tied:
+        if tied and abs(pairs.values[pairs.last]) <= pairs.noise[pairs.last]:
+            notes.append(
+                "The cut falls inside a tie at zero: rounding hides the last eigenvalues, so "
+                "their directions are arbitrary."
+            )
+        elif tied:
             notes.append(
                 f"The cut falls inside a tie: {tied} of them could be exchanged for others that "
                 "are as good, within the tolerance or rounding."

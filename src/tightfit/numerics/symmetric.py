@@ -19,6 +19,11 @@ from tightfit.numerics.features import EPS
 
 # A larger factorisation would keep Ctrl-C waiting.
 _LARGEST_IN_ONE_CALL = 6000
+SYMMETRIC_LU = {
+    "permc_spec": "MMD_AT_PLUS_A",
+    "diag_pivot_thresh": 0.0,
+    "options": {"SymmetricMode": True},
+}
 
 
 def rounding(terms: float) -> float:
@@ -112,12 +117,7 @@ class SparseSymmetric(Symmetric):
 
     def factorise(self, level: float) -> Matrix:
         """SuperLU's factors of level·I − A, with pivots taken from the diagonal."""
-        return splu(
-            sparse.csc_array(level * sparse.eye_array(self.order) - self.A),
-            permc_spec="MMD_AT_PLUS_A",
-            diag_pivot_thresh=0.0,
-            options={"SymmetricMode": True},
-        )
+        return splu(sparse.csc_array(level * sparse.eye_array(self.order) - self.A), **SYMMETRIC_LU)
 
     def prove_ceiling(self, V: Array, level: float) -> float:
         """By Sylvester's law, level·I − A = LDLᵀ has a negative pivot per eigenvalue above it."""

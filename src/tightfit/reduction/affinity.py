@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_non_negative
 
 from tightfit.core.memory import require_memory
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.numerics.features import EPS
 from tightfit.numerics.row_blocks import dense
 
 # The graph, its Laplacian and their temporaries.
@@ -48,6 +49,9 @@ def as_graph(W: Matrix) -> Matrix:
     W = sparse.csr_array(W / 2 + W.T / 2)
     # A smaller weight has lost its digits.
     W.data[W.data < np.finfo(np.float64).tiny] = 0
+    # An edge that is rounding to both its ends joins nothing: each side would shrink to a point.
+    floors = EPS * W.sum(axis=1)
+    W.data[(W.data < floors[W.indices]) & (W.data < floors.repeat(np.diff(W.indptr)))] = 0
     W.eliminate_zeros()
     return W
 

@@ -1,8 +1,9 @@
 """The check that d(v, s) is the length of the shortest path from node v to source s.
 
 Bellman's equations say that d(s, s) = 0, and else d(v, s) = min over edges vu of w + d(u, s).
-If they hold to δ and every edge is longer than δ, the minimising edges lead to s in fewer than
-n steps, so no length is off by more than nδ.
+If each holds to a share δ of its length, and every edge is longer than δ times the longest path,
+the minimising edges lead to s in fewer than n steps. So no length is off by more than about nδ of
+itself, however much longer others are.
 """
 
 import math
@@ -18,7 +19,7 @@ from tightfit.numerics.features import EPS
 
 
 def path_residual(graph: Matrix, sources: Array, lengths: Array, workers: Workers) -> Residual:
-    """A bound on the error of any length, as a share of the longest."""
+    """A bound on the error of any length, as a share of that length."""
     n = graph.shape[0]
     column = np.full(n, -1)
     column[sources] = np.arange(len(sources))
@@ -27,24 +28,24 @@ def path_residual(graph: Matrix, sources: Array, lengths: Array, workers: Worker
     def check(nodes: slice) -> tuple[float, float]:
         own, best = lengths[nodes], np.full((nodes.stop - nodes.start, len(sources)), np.inf)
         _best_steps(*edges, column, lengths, nodes.start, best)
-        wrong = own != best
-        misfit = relative_misfit(own[wrong] - best[wrong]) if own.min() >= 0 else math.inf
+        misfit = _difference(best, own) if own.min() >= 0 else math.inf
         return misfit, float(own.max(initial=0, where=own < np.inf))
 
     misfit, longest = np.max(workers.map(check, spans(n, 2**17 // len(sources))), axis=0)
-    slack = misfit + 2 * EPS * longest
-    if misfit < math.inf and graph.data.min(initial=np.inf) <= slack:
+    slack = misfit + 2 * EPS
+    if misfit < math.inf and graph.data.min(initial=np.inf) <= slack * longest:
         # Nodes that all but coincide could vouch for each other, so the paths are found again.
         misfit = max(
             _difference(csgraph.dijkstra(graph, indices=sources[piece]).T, lengths[:, piece])
             for piece in spans(len(sources), 64)
         )
-        return Residual(relative_misfit(np.float64(misfit), longest))
-    return Residual(relative_misfit(n * slack, longest))
+        return Residual(misfit)
+    return Residual(n * slack)
 
 
-def _difference(A: Array, B: Array) -> float:
-    return relative_misfit(A[A != B] - B[A != B])
+def _difference(right: Array, claimed: Array) -> float:
+    wrong = right != claimed
+    return relative_misfit(claimed[wrong] - right[wrong], right[wrong])
 
 
 @jit

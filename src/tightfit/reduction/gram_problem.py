@@ -6,18 +6,23 @@ where m holds the column means of K; for a training point that is its own place.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tightfit.core.certificate import Certificate
 from tightfit.core.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.core.threads import spans
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen_problem import certify_eigenpairs
 from tightfit.numerics.features import EPS
+from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.symmetric import DenseSymmetric, frobenius
+
+# A dimension of scaled columns with this share of the widest is not rounding, even in float32.
+_VISIBLE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,25 @@ class CentredGram:
         return certify_eigenpairs(
             self.matrix, values, V, tol, subject=subject, parts=parts, details=details
         )
+
+
+def given_units(found: Certificate, rows: Matrix, values: Array) -> Certificate:
+    """The certificate for B = ZZᵀ, unless squaring lost a dimension to a column in large units."""
+    filled, (n, d) = int(np.sum(values > 0)), rows.shape
+    if not found.ok or filled >= min(len(values), d) or (sparse.issparse(rows) and d > n):
+        return found
+    Z = dense(rows).astype(np.float64)
+    Z -= Z[0].copy()
+    Z -= Z.mean(axis=0)
+    sizes = np.linalg.svd(Z / np.where(Z.any(axis=0), abs(Z).max(axis=0), 1.0), compute_uv=False)
+    if np.sum(sizes > _VISIBLE * sizes[0]) <= filled:
+        return found
+    claim = (
+        f"only {filled} of the {len(values)} components are above rounding, though the rows have "
+        "more dimensions. Put the columns on one scale, or use PCA, which keeps them."
+    )
+    details = {name: figure for name, figure in found.details.items() if name != "note"}
+    return replace(found, status="undecided", value=1.0, details={**details, "claim": claim})
 
 
 def inner_products(D: Array) -> Array:

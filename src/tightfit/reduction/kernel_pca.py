@@ -17,9 +17,10 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads, spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen_solver import is_few
+from tightfit.numerics.kernels import LinearKernel
 from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.reduction.base import Reducer, other_rows, training_order
-from tightfit.reduction.gram_problem import CentredGram, coordinates, place
+from tightfit.reduction.gram_problem import CentredGram, coordinates, given_units, place
 from tightfit.reduction.gram_solver import principal_axes
 from tightfit.reduction.kernel_choice import KernelChoice
 
@@ -203,7 +204,9 @@ class KernelPCA(Reducer):
 
     def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
         subject = "the leading eigenvectors of the centred kernel matrix"
-        return gram.certify(self.eigenvalues_, self.eigenvectors_, self.gram_means_, tol, subject)
+        found = gram.certify(self.eigenvalues_, self.eigenvectors_, self.gram_means_, tol, subject)
+        linear = isinstance(self._choice().kernel, LinearKernel)
+        return given_units(found, self.X_fit_, self.eigenvalues_) if linear else found
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         X = self._read(X, reset=False, sample_weight=sample_weight)

@@ -50,6 +50,7 @@ class LocallyLinearEmbedding(SmoothEmbedding):
 
     _subject = "the coordinates that the neighbours' weights rebuild best"
     _crowded = True
+    _advice = "The lowest eigenvalues are near rounding. A larger reg lifts them."
 
     def __init__(
         self,

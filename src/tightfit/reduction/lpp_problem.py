@@ -32,7 +32,7 @@ class Locality:
         X = np.subtract(rows, rows[0], dtype=np.float64)
         shift = X.mean(axis=0)
         X -= shift
-        basis, inverse = _whitening(X, np.sqrt(W.sum(axis=1)), ridge)
+        basis, inverse = _whitening(X, np.sqrt(W.sum(axis=1)), ridge, rows[0] + shift)
         scores = X @ basis
         C = scores.T @ (W @ scores)
         # The eigenvalues of C lie between −1 and 1, and its rounding is on that scale.
@@ -57,7 +57,7 @@ class Locality:
         return found if k or not found.ok else replace(found, details={**found.details, **details})
 
 
-def _whitening(X: Array, roots: Array, ridge: float) -> tuple[Array, Array]:
+def _whitening(X: Array, roots: Array, ridge: float, mean: Array) -> tuple[Array, Array]:
     """T and its left inverse. Directions in which the denominator is rounding are left out."""
     Z = X * roots[:, None]
     n, width = Z.shape
@@ -75,6 +75,10 @@ def _whitening(X: Array, roots: Array, ridge: float) -> tuple[Array, Array]:
     scales = _sizes(root)
     _, sizes, turn = np.linalg.svd(root / scales, full_matrices=False)
     kept = sizes > rounding(n) * sizes[0]
+    if span is None and not ridge:
+        # Collinear columns with an offset differ by the rounding of that offset.
+        steps = np.spacing(abs(mean)) * Z.any(axis=0) * np.linalg.norm(roots) / scales
+        kept &= sizes > abs(turn) @ steps / 2
     turn, sizes = turn[kept], sizes[kept, None]
     basis, inverse = (turn / sizes / scales).T, turn * sizes * scales
     if span is None:

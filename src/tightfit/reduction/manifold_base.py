@@ -28,6 +28,8 @@ class GraphEmbedding(Reducer):
     Subclasses build the graph, solve and check its parts, and place new rows.
     """
 
+    _advice = "Try more neighbours, or one component more or fewer."
+
     n_components: int
     n_jobs: int | None
     verbose: bool | int
@@ -95,9 +97,9 @@ class GraphEmbedding(Reducer):
                 f"The graph falls into {len(self.offsets_):,} parts, of which the largest has "
                 f"{np.sum(self.parts_ == 0):,} of the {len(self.nodes_):,} rows. Each part is "
                 "embedded by itself, and the distances between them mean nothing. More "
-                "neighbours may join them."
+                "neighbours, or a wider kernel, may join them."
             )
-        self._record(found, "Try more neighbours, or one component more or fewer.")
+        self._record(found, self._advice)
         return self
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:
@@ -125,8 +127,11 @@ class GraphEmbedding(Reducer):
         search: Certificate | None,
         tol: float | None,
     ) -> Certificate:
-        expected = (places + self.offsets_[self.node_parts_])[self.nodes_]
-        misfit = relative_misfit(self.embedding_ - expected, abs(places).max(axis=0))
+        offsets, sizes = _side_by_side(places, self.node_parts_), abs(places).max(axis=0)
+        expected = (places + offsets[self.node_parts_])[self.nodes_]
+        misfit = relative_misfit(
+            np.vstack([self.embedding_ - expected, self.offsets_ - offsets]), sizes
+        )
         stored = residual_certificate({"embedding": Residual(misfit)}, tol)
         found = graphs.weakest(certificates) if stored.ok else stored
         details = {**found.details, "embedding": misfit, "parts": len(self.offsets_)}

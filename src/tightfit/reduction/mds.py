@@ -19,7 +19,13 @@ from tightfit.core.types import Array, Data
 from tightfit.numerics.eigen_problem import strongest_outside
 from tightfit.numerics.symmetric import DenseSymmetric
 from tightfit.reduction.base import Reducer, other_rows, symmetrised, training_order
-from tightfit.reduction.gram_problem import CentredGram, coordinates, inner_products, place
+from tightfit.reduction.gram_problem import (
+    CentredGram,
+    coordinates,
+    given_units,
+    inner_products,
+    place,
+)
 from tightfit.reduction.gram_solver import principal_axes
 
 # A negative eigenvalue smaller than this share of the largest may come of float32 distances.
@@ -105,7 +111,7 @@ class ClassicalMDS(Reducer):
             found = self._check(gram, None)
         self.negative_eigenvalue_ = float(found.details["negative_eigenvalue"])
         progress.say(found)
-        self._record(found, "The eigenvalues at the cut are close; keep one more or one fewer.")
+        self._record(found, "If eigenvalues at the cut are close, keep one more or one fewer.")
         if values[-1] < -_NEGLIGIBLE * values[0]:
             warn(
                 f"These distances are not Euclidean, and fill only {np.sum(values > 0)} of the "
@@ -182,7 +188,8 @@ class ClassicalMDS(Reducer):
             "embedding": Residual(relative_misfit(self.embedding_ - places, abs(places).max(0)))
         }
         subject = "the leading eigenvectors of B"
-        return gram.certify(values, V, self.gram_means_, tol, subject, parts, details)
+        found = gram.certify(values, V, self.gram_means_, tol, subject, parts, details)
+        return given_units(found, self.X_fit_, values) if self._euclidean else found
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         X = self._read(X, reset=False, sample_weight=sample_weight)

@@ -21,7 +21,7 @@ from tightfit.numerics.symmetric import rounding
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.pca_gaussian import GaussianMixin
 from tightfit.reduction.pca_problem import Components, certify_components
-from tightfit.reduction.pca_solver import Wanted, resolves, solve, spreads
+from tightfit.reduction.pca_solver import Wanted, resolves, resolves_rest, solve, spreads
 from tightfit.reduction.spread import Spread, Summary, row_moments
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
@@ -94,7 +94,7 @@ class PCA(GaussianMixin, Reducer):
             for spread, summary in spreads(X, wanted, workers):
                 with blas_threads(1 if summary is None else workers.count):
                     found = solve(spread, wanted, progress)
-                if resolves(spread, found.variances):
+                if resolves(spread, found.variances) and resolves_rest(spread, found):
                     break
             with blas_threads(1 if summary is None else workers.count):
                 return self._adopt(spread, summary, found, progress)

@@ -51,17 +51,24 @@ def certify_components(spread: Spread, claimed: Components, tol: float | None) -
         # The mean's own rounding is excused, and the rest must be small beside the spread.
         shift = np.abs(claimed.mean - columns.mean) - 64 * EPS * np.abs(columns.mean)
         spreads = np.sqrt(np.maximum(columns.variance, scales.min(initial=spread.total)))
+        # Columns that nearly cancel leave a component far narrower than any of them.
+        along = np.abs((claimed.mean - columns.mean) @ claimed.axes)
+        along -= (64 * EPS * (np.abs(columns.mean) + spreads)) @ np.abs(claimed.axes)
+        misplaced = max(
+            relative_misfit(shift.clip(min=0), spreads),
+            relative_misfit(along.clip(min=0), np.sqrt(scales)),
+        )
         spare = max(spread.rank - len(variances), 0)
         lengths = claimed.singular_values / np.sqrt(max(spread.n_rows - 1, 1))
         summaries = max(
             relative_misfit(claimed.shares - implied.shares),
-            relative_misfit(lengths**2 - variances, scales),
+            relative_misfit(lengths * abs(lengths) - variances, scales),
             relative_misfit(
                 np.float64(claimed.noise_variance - implied.noise_variance) * spare, spread.total
             ),
         )
     parts = {
-        "mean": Residual(relative_misfit(shift.clip(min=0), spreads)),
+        "mean": Residual(misplaced),
         "summaries": Residual(summaries),
     }
     subject = "the directions of most variance"

@@ -55,6 +55,14 @@ def resolves(spread: Spread, variances: Array, tol: float | None = None) -> bool
     return bool((visible * (tol or RESIDUAL_TOL) >= spread.matrix.error).all())
 
 
+def resolves_rest(spread: Spread, found: Components) -> bool:
+    """Whether `noise_variance` is more than rounding. The randomised route is kept anyway."""
+    k = len(found.variances)
+    if isinstance(spread.matrix, CentredRows) or k >= np.count_nonzero(spread.columns.varies):
+        return True
+    return found.noise_variance * (spread.rank - k) * RESIDUAL_TOL >= spread.matrix.error
+
+
 def solve(spread: Spread, wanted: Wanted, progress: Progress) -> Components:
     """The components that are wanted."""
     k = wanted if isinstance(wanted, int) else spread.rank

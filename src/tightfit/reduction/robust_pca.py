@@ -142,8 +142,9 @@ class RobustPCA(Reducer):
                 return _refuted(tol, "components_, singular_values_ or alpha_ do not fit the rest.")
             proven = bounds(X, L, self.multipliers_, penalty, self.components_)
             if proven.status(tol) != "certified":
-                other = pursue(X, penalty, tol / 4, MAX_ITER, Progress()).bounds
-                proven = Bounds(proven.primal, max(proven.dual, other.dual), other.primal)
+                other = pursue(X, penalty, tol / 4, MAX_ITER, Progress())
+                dual = bounds(X, L, other.Y, penalty, self.components_).dual
+                proven = Bounds(proven.primal, max(proven.dual, dual), other.bounds.primal)
         return gap_certificate([proven], tol, {"rank": self.n_components_})
 
     def _factors_agree(self, penalty: float, tol: float) -> bool:
@@ -155,6 +156,7 @@ class RobustPCA(Reducer):
             V @ V.T - np.eye(len(V)),
             scores @ V - self.low_rank_ / size,
             scores.T @ scores - np.diag(singular**2),
+            np.linalg.norm(scores, axis=0) - singular,
         )
         return penalty == self.alpha_ and all(frobenius(misfit) <= slack for misfit in misfits)
 

@@ -2,6 +2,9 @@
 
 For any Y with ‖Y‖₂ ≤ 1 and max|Y| ≤ λ, ‖L‖_* ≥ ⟨Y, L⟩ and λ‖X − L‖₁ ≥ ⟨Y, X − L⟩. So ⟨Y, X⟩ is a
 lower bound on the optimum. A Y that is offered is clipped and scaled until it qualifies.
+
+Huge errors swell the objective, so that any L comes within a small share of it. But only their
+signs decide whether L is optimal. So the gap is also taken with them cut back; the worse counts.
 """
 
 import math
@@ -12,15 +15,12 @@ from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
 from tightfit.numerics.symmetric import frobenius, rounding
 
-
-def objective(X: Array, L: Array, penalty: float, axes: Array) -> float:
-    """The objective at L, never understated. The rows of `axes` are a guess at L's row space."""
-    if not np.isfinite(L).all():
-        return math.inf
-    return _nuclear_norm(L, axes) + penalty * float(np.abs(X - L).sum())
+# Errors beyond this many typical entries are cut back for the second gap.
+_GROSS = 100.0
 
 
 def _nuclear_norm(L: Array, axes: Array) -> float:
+    """‖L‖_*, never understated. The rows of `axes` are a guess at L's row space."""
     if len(axes) < min(L.shape) / 2 and np.isfinite(axes).all():
         Q = np.linalg.qr(axes.T)[0]
         inside = L @ Q
@@ -38,14 +38,33 @@ def spectral_norm(Y: Array) -> float:
     return math.sqrt(max(top, 0.0) + rounding(max(Y.shape)) * frobenius(gram))
 
 
-def lower_bound(X: Array, Y: Array, penalty: float) -> float:
-    """A bound on the optimum from an untrusted Y."""
+def typical_size(X: Array) -> float:
+    """The median size of the entries that are not zero, which gross errors cannot move."""
+    sizes = np.abs(X[X != 0])
+    return float(max(np.median(sizes), 1e-100 * sizes.max())) if len(sizes) else 1.0
+
+
+def feasible(Y: Array, penalty: float) -> Array:
+    """An untrusted Y, made to qualify."""
     Y = np.nan_to_num(Y).clip(-penalty, penalty)
+    return Y / max(spectral_norm(Y), 1.0)
+
+
+def lower_bound(X: Array, Y: Array) -> float:
+    """A bound on the optimum from a Y that qualifies."""
     products = Y * X
-    total = float(products.sum()) - rounding(1) * float(np.abs(products).sum())
-    return max(total, 0.0) / max(spectral_norm(Y), 1.0)
+    return max(float(products.sum()) - rounding(1) * float(np.abs(products).sum()), 0.0)
 
 
 def bounds(X: Array, L: Array, Y: Array, penalty: float, axes: Array) -> Bounds:
     """What is proven of L, given the hints Y and `axes`."""
-    return Bounds(objective(X, L, penalty, axes), lower_bound(X, Y, penalty))
+    if not np.isfinite(L).all():
+        return Bounds(math.inf, 0.0)
+    Y, nuclear, errors = feasible(Y, penalty), _nuclear_norm(L, axes), X - L
+    primal, dual = nuclear + penalty * float(np.abs(errors).sum()), lower_bound(X, Y)
+    cap = _GROSS * max(typical_size(X), frobenius(L) / math.sqrt(L.size))
+    if np.abs(errors).max() > cap:
+        errors = errors.clip(-cap, cap)
+        capped = nuclear + penalty * float(np.abs(errors).sum())
+        dual = min(dual, primal * (lower_bound(L + errors, Y) / capped))
+    return Bounds(primal, dual)

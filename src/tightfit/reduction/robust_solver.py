@@ -20,7 +20,7 @@ from tightfit.core.gap import Bounds
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.numerics.symmetric import frobenius
-from tightfit.reduction.robust_problem import bounds
+from tightfit.reduction.robust_problem import bounds, typical_size
 from tightfit.reduction.singular_shrinkage import Factors, PartialShrinkage
 
 _MEMORY = 6
@@ -123,7 +123,7 @@ def pursue(
         found = pursue(X.T, penalty, tol, max_iter, progress, shrink)
         factors = Factors(found.factors.axes.T, found.factors.singular, found.factors.U.T)
         return Pursuit(found.L.T, found.Y.T, factors, found.bounds, found.steps)
-    unit = _typical_size(X)
+    unit = typical_size(X)
     state = _Iteration(
         np.divide(X, unit, order="C"), penalty, shrink or PartialShrinkage(X.shape[1])
     )
@@ -154,9 +154,3 @@ def _small_move(L: Factors, tol: float) -> float:
         return tol
     variation = frobenius((L.U - L.U.mean(axis=0)) * L.singular)
     return max(tol * variation, 1e-13 * frobenius(L.singular))
-
-
-def _typical_size(X: Array) -> float:
-    """The median size of the entries that are not zero, which gross errors cannot move."""
-    sizes = np.abs(X[X != 0])
-    return float(max(np.median(sizes), 1e-100 * sizes.max())) if len(sizes) else 1.0

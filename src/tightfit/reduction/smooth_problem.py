@@ -11,15 +11,18 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from tightfit.core.certificate import Certificate
+from tightfit.core.residual import Residual, relative_misfit
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.definiteness import LARGEST_CHECKED
 from tightfit.numerics.eigen_problem import certify_eigenpairs
-from tightfit.numerics.symmetric import DenseSymmetric, SparseSymmetric, Symmetric, rounding
+from tightfit.numerics.symmetric import DenseSymmetric, SparseSymmetric, rounding
 from tightfit.reduction.base import must_be_zero
 
 # Of the bound n·band² on the steps of a factorisation. Neighbour graphs need about a twentieth.
 _AFFORDABLE_STEPS = 4e11
 _SMALL, _DENSE_SHARE = 400, 0.1
+# A node with a smaller entry in the known eigenvector has its rounding stretched into view.
+FAINT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Smoothness:
     its entries of the eigenvectors times its `stretch`.
     """
 
-    matrix: Symmetric
+    matrix: DenseSymmetric | SparseSymmetric
     trivial: Array
     stretch: Array
     band: float
@@ -53,12 +56,29 @@ class Smoothness:
         `rivals` are untrusted columns, in whose span the best eigenvector left out may lie.
         """
         k = min(len(values), self.matrix.order - 1)
-        spare = {"spare_components": must_be_zero(np.append(V[:, k:], values[k:]))}
+        parts = {
+            "spare_components": must_be_zero(np.append(V[:, k:], values[k:])),
+            "outliers": self._faint_residual(values[:k], V[:, :k]),
+        }
         pairs = -np.append(0.0, values[:k]), np.column_stack([self.trivial, V[:, :k]])
         outside = rivals - pairs[1] @ (pairs[1].T @ rivals)
         far = np.flatnonzero(np.linalg.norm(outside, axis=0) > 0.1)
         hint = outside[:, far[0]] if len(far) else None
-        return certify_eigenpairs(self.matrix, *pairs, tol, subject=subject, hint=hint, parts=spare)
+        return certify_eigenpairs(self.matrix, *pairs, tol, subject=subject, hint=hint, parts=parts)
+
+    def walk(self, nodes: Array) -> Matrix:
+        """These rows of −M, rescaled to act on places and not on the entries of eigenvectors."""
+        rows = sparse.csr_array(self.matrix.A[nodes]) @ sparse.diags_array(self.trivial)
+        return sparse.csr_array(sparse.diags_array(1 / self.trivial[nodes]) @ rows)
+
+    def _faint_residual(self, values: Array, V: Array) -> Residual:
+        """A node of little weight hardly counts in a norm, so its equation is checked by itself."""
+        faint = np.flatnonzero(self.trivial < FAINT)
+        # The weighted mean square of each column of places is 1.
+        walk, places = self.walk(faint), V / self.trivial[:, None]
+        with np.errstate(all="ignore"):
+            misfit = walk @ places + places[faint] * values
+            return Residual(relative_misfit(misfit, 1 + abs(walk) @ abs(places)))
 
 
 def reconstruction(W: Matrix, share: float) -> Smoothness:

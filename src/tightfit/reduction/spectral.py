@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.certificate import Certificate
+from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_choice, check_number, refuse
+from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import locate_rows
 from tightfit.reduction import affinity as affinities
@@ -18,6 +21,8 @@ _SEARCHED = ("nearest_neighbors", "precomputed_nearest_neighbors")
 _NAMED = (*_SEARCHED, "rbf", "precomputed")
 # Nyström's formula divides by 1 − λ, which below this is rounding.
 _FLAT = 1e-8
+# A smaller eigenvalue stands for a cut that costs next to nothing.
+_APART = 1e-12
 
 
 class SpectralEmbedding(SmoothEmbedding):
@@ -140,6 +145,16 @@ class SpectralEmbedding(SmoothEmbedding):
     def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
         total = graph.sum() or 1.0
         return ((nodes, laplacian(W, W.sum() / total)) for nodes, W in self._parts(graph))
+
+    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
+        solved = super()._solve(graph, k, progress)
+        lowest = self.part_eigenvalues_[np.bincount(self.node_parts_) > 1, 0]
+        if (lowest < _APART).any():
+            warn(
+                "Some groups of rows have almost no affinity to the rest, so the first components "
+                "only tell them apart. A lower gamma, or columns on one scale, would join them."
+            )
+        return solved
 
     def _batch_size(self) -> int:
         return max(64, 2**22 // getattr(self, "n_neighbors_", len(self.node_parts_)))
