@@ -179,6 +179,20 @@ def test_a_lost_loss_names_its_cause_and_leaves_the_old_model(settings, unit, ca
     np.testing.assert_array_equal(weights(model), before)
 
 
+def test_a_loss_that_explodes_but_stays_finite_is_not_called_converged():
+    wild = regressor(learning_rate_init=30, batch_size=200, n_iter_no_change=2)
+    with pytest.warns(ConvergenceWarning, match="diverged: its loss rose from .*Lower learning"):
+        wild.fit(X, Y)
+    assert wild.n_iter_ < wild.max_iter
+    assert not wild.converged_
+    assert "Training diverged" in str(wild.certificate_)
+
+
+def test_a_target_beyond_float64s_squares_is_named():
+    with pytest.raises(ValueError, match="y cannot be standardised"):
+        regressor().fit(X, 1e200 * Y)
+
+
 def test_a_deadline_stops_the_fit():
     with time_limit(0), pytest.raises(OutOfTimeError):
         classifier().fit(X, CODES)

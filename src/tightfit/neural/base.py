@@ -124,7 +124,8 @@ class Network(CertifiedEstimator):
 
         progress, before = Progress(type(self).__name__, self.verbose), len(state.losses)
         train(state, task, settings, max_iter, progress)
-        self.activation_, self.converged_ = self.activation, state.stopped
+        rise = None if settings.early_stopping else state.rise(task, before)
+        self.activation_, self.converged_ = self.activation, state.stopped and not rise
         self.n_iter_, self.gradient_norms_ = len(state.losses) - before, state.gradient_norms
         self.loss_curve_, self.loss_ = state.losses.tolist(), float(state.losses[-1])
         validated = task.validate is not None
@@ -132,9 +133,16 @@ class Network(CertifiedEstimator):
         self.best_validation_score_ = state.best[0] if settings.early_stopping else None
         caveats = {
             "The validation rows also chose the epoch, which flatters it.": settings.early_stopping,
-            "Training ended before the loss had levelled off.": not state.stopped,
+            "Training ended before the loss had levelled off.": not (state.stopped or rise),
+            "Training diverged.": bool(rise),
         }
         self.caveat_ = " ".join(sentence for sentence, holds in caveats.items() if holds)
+        if rise:
+            warn(
+                f"{type(self).__name__} diverged: its loss rose from {rise[0]:.3g} to "
+                f"{rise[1]:.3g}. Lower learning_rate_init (now {settings.rate:g}).",
+                ConvergenceWarning,
+            )
         return progress
 
     def _finish(self, training: Sample, validation: Sample | None, progress: Progress) -> None:

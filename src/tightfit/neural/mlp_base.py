@@ -208,7 +208,7 @@ class MultilayerPerceptron(Network):
         parts = {"X": sample.X} if self.standardize else {}
         if self.standardize and self.out_activation_ in ("identity", "exp"):
             parts["y"] = sample.y
-        found = {name: column_moments(part, sample.weight) for name, part in parts.items()}
+        found = {name: column_moments(part, sample.weight, name) for name, part in parts.items()}
         for name, earlier in self.moments_.items():
             found[name] += Moments(**earlier)
         self.moments_ = {name: vars(moments) for name, moments in found.items()}

@@ -41,11 +41,14 @@ class Scaling(NamedTuple):
         return scaled
 
 
-def column_moments(X: Matrix, weight: Array) -> Moments:
+def column_moments(X: Matrix, weight: Array, name: str = "X") -> Moments:
     """The weighted mean and variance of each column."""
     with thread_pool(None) as workers, np.errstate(over="ignore", invalid="ignore"):
         found = moments(X, weight, np.flatnonzero(weight), workers, full=False)
-    found.require_in_range()
+    try:
+        found.require_in_range()
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be standardised. {error}") from None
     return found
 
 

@@ -127,6 +127,13 @@ class Training:
         if self.stopped and settings.schedule == "adaptive" and self.rate(settings) > _SLOWEST_RATE:
             self.slowdowns, self.stalls, self.stopped = self.slowdowns + 1, 0, False
 
+    def rise(self, task: Task, first: int) -> tuple[float, float] | None:
+        """The loss of epoch `first` and of the last, if it has grown by more than noise could."""
+        curve = self.losses if task.watched is None else self.terms @ task.watched
+        if first < len(curve) and curve[-1] - curve[first] > max(1, abs(curve[first])):
+            return float(curve[first]), float(curve[-1])
+        return None
+
     def check(self, shapes: Sequence[tuple[int, ...]]) -> None:
         """Raise ValueError unless every list of arrays has these shapes."""
         for arrays in (self.weights, self.kept, *self.averages):
