@@ -35,6 +35,34 @@ def test_q_learning_comes_within_two_percent(name):
     assert verify(agent, mdp).details["relative_loss"] < 0.02
 
 
+def test_monte_carlo_control_forgets_its_early_policies():
+    taxi = rl.MDP.from_gymnasium(gym.make("Taxi-v4"), 0.99)
+    agent = rl.MonteCarloControl(random_state=0).fit(taxi, 10_000)
+    assert verify(agent, taxi).details["relative_loss"] < 0.2
+    agent.fit(rl.random_walk(1), 50)
+    assert agent.q_[1, 0] == pytest.approx(
+        np.average(agent.returns_, weights=np.arange(1, 51) ** 3)
+    )
+
+
+def test_the_interval_allows_for_rare_wins():
+    P = [[[0, 0.965, 0.035]], [[0, 1, 0]], [[0, 0, 1]]]
+    lottery = rl.MDP(P, np.tile([0, 0, 1], (3, 1, 1)), 1, terminal=[1, 2])
+    agent, covered = rl.QLearning().fit(lottery, 1), 0
+    for seed in range(200):
+        estimate = agent.evaluate(lottery, 100, random_state=seed)
+        low, high = estimate.details["interval"]
+        covered += low <= 0.035 <= high
+        assert ("no width" in str(estimate)) == (estimate.value == 0)
+    assert covered >= 186
+
+
+def test_a_prediction_says_why_it_may_be_off():
+    agent = rl.TDPrediction(0.5).fit(rl.random_walk(), episodes=1, max_steps=1)
+    assert "discount 0.5" in (text := str(verify(agent, rl.random_walk())))
+    assert "never visited 4 of" in text
+
+
 def test_gymnasiums_own_cliff():
     env = gym.make("CliffWalking-v1")
     agent = rl.QLearning(1, learning_rate=0.5, epsilon=0.1, random_state=0).fit(env, episodes=400)

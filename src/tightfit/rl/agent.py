@@ -1,14 +1,12 @@
 """What the tabular agents share: their view of an environment, their record, and their checks."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import mean_estimate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer, check_number
@@ -16,15 +14,16 @@ from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.rl import rules, schedules
 from tightfit.rl.choices import random_stream
-from tightfit.rl.episodes import Record, World
+from tightfit.rl.episodes import World
 from tightfit.rl.learner import NO_LEARNING, Memory, Method
 from tightfit.rl.mdp import MDP
 from tightfit.rl.mdp_inputs import policy_table
 from tightfit.rl.observations import Bins, Observations
 from tightfit.rl.planning import DEFAULT_TOL
+from tightfit.rl.returns import return_estimate
 
 _DEFAULT_DISCOUNT = 0.99
-_BYTES_PER_ENTRY = 48
+_BYTES_PER_ENTRY = 56
 _BYTES_PER_EPISODE = 64
 _LAST_SHARE = 0.1
 
@@ -58,7 +57,7 @@ class Agent(CertifiedEstimator):
         method, progress = Method(NO_LEARNING, self.discount_), Progress("evaluate", self.verbose)
         rates = np.zeros(episodes), np.zeros(episodes)
         record = world.run(method, memory, self._observations(), rates, progress)
-        return _estimate(record, episodes, "fresh", "")
+        return return_estimate(record, episodes, "fresh", "")
 
     def _certify_on(self, env: Any, tol: float | None) -> Certificate:
         check_is_fitted(self)
@@ -68,6 +67,10 @@ class Agent(CertifiedEstimator):
 
     def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
         raise NotImplementedError
+
+    def _discount_note(self, mdp: MDP) -> str:
+        note = f"The agent learned at discount {self.discount_}, and the MDP's is {mdp.discount}."
+        return note if mdp.discount != self.discount_ else ""
 
     def _enter(self, env: Any, max_steps: int | None) -> tuple[World, Array]:
         """Take note of the environment's spaces. Also returns which actions are available."""
@@ -87,19 +90,22 @@ class Agent(CertifiedEstimator):
 
     def _train(self, world: World, method: Method, memory: Memory, episodes: int, ε: Any) -> None:
         episodes = _check_episodes(episodes)
-        rate = self._default_learning_rate if self.learning_rate is None else self.learning_rate
-        if isinstance(rate, str) and rate == "average":
-            α = np.full(episodes, rules.AVERAGE)
-        else:
-            α = schedules.rates("learning_rate", rate, episodes)
-        rates = α, schedules.rates("epsilon", ε, episodes)
+        rates = self._learning_rates(episodes), schedules.rates("epsilon", ε, episodes)
         progress = Progress(type(self).__name__, self.verbose)
         record = world.run(method, memory, self._observations(), rates, progress)
         if not np.isfinite(memory.values[memory.visits > 0]).all():
             raise ValueError("The values diverged. Lower learning_rate.")
         self.returns_, self.lengths_ = record.returns, record.lengths
         note = "The agent was still exploring." if rates[1][-1] > 0 else ""
-        self._record(_estimate(record, math.ceil(_LAST_SHARE * episodes), "training", note), "")
+        self._record(
+            return_estimate(record, math.ceil(_LAST_SHARE * episodes), "training", note), ""
+        )
+
+    def _learning_rates(self, episodes: int) -> Array:
+        rate = self._default_learning_rate if self.learning_rate is None else self.learning_rate
+        if isinstance(rate, str) and rate == "average":
+            return np.full(episodes, rules.AVERAGE)
+        return schedules.rates("learning_rate", rate, episodes)
 
     def _observations(self) -> Observations:
         return Observations(self.observation_shape_, *self._cells_)
@@ -150,26 +156,3 @@ def _check_episodes(episodes: Any) -> int:
     count = check_integer("episodes", episodes, at_least=1)
     require_memory(_BYTES_PER_EPISODE * count, f"A record of {count:,} episodes", "Run fewer.")
     return count
-
-
-def _estimate(record: Record, count: int, kind: str, note: str) -> Certificate:
-    """The mean return of the last `count` episodes."""
-    plain, discounted = (
-        mean_estimate(returns[-count:], np.ones(count), "mean return", "given")
-        for returns in (record.returns, record.discounted)
-    )
-    interval, truncated = plain.details.get("interval"), int((~record.terminated[-count:]).sum())
-    extent = f" (95% interval {interval[0]:.4g} to {interval[1]:.4g})" if interval else ""
-    episodes = f"{'the last ' * (kind == 'training')}{count:,} {kind} episode{'s' * (count != 1)}"
-    note = f"{note} {truncated:,} of the episodes were truncated.".strip() if truncated else note
-    details = {
-        "metric": "mean return",
-        "source": kind,
-        "episodes": count,
-        "truncated": truncated,
-        "interval": interval,
-        "discounted_return": discounted.value,
-        "discounted_interval": discounted.details.get("interval"),
-        "claim": f"the mean return over {episodes} is {plain.value:.4g}{extent}.",
-    }
-    return replace(plain, details=details | ({"note": note} if note else {}))

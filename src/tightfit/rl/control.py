@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag, check_number
 from tightfit.core.types import Array, Data
-from tightfit.rl import learner, verdict_problem
+from tightfit.rl import learner, rules, verdict_problem
 from tightfit.rl.agent import Agent
 from tightfit.rl.choices import random_stream
 from tightfit.rl.mdp import MDP
@@ -95,10 +95,8 @@ class ControlAgent(Agent):
         return learner.Method(self._rule, self.discount_)
 
     def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
-        note = f"The agent learned at discount {self.discount_}, and the MDP's is {mdp.discount}."
-        note = note if mdp.discount != self.discount_ else ""
         best, earned = optimum_bounds(mdp, tol), evaluate(mdp, policy).bounds
-        return verdict_problem.from_start(mdp, best, tol, policy, earned, note)
+        return verdict_problem.from_start(mdp, best, tol, policy, earned, self._discount_note(mdp))
 
     def _n_actions(self) -> int:
         return int(self.q_.shape[1])
@@ -136,12 +134,11 @@ class MonteCarloControl(ControlAgent):
     Parameters and attributes are those of `QLearning`, except:
 
     learning_rate
-        By default "average".
+        By default an average in which episode k has the weight k³, which soon forgets the
+        returns of early, poor policies.
     first_visit : bool
         Whether only the first visit of an episode to each state and action counts.
     """
-
-    _default_learning_rate = "average"
 
     def __init__(
         self,
@@ -165,6 +162,11 @@ class MonteCarloControl(ControlAgent):
             verbose=verbose,
         )
         self.first_visit = first_visit
+
+    def _learning_rates(self, episodes: int) -> Array:
+        if self.learning_rate is None:
+            return rules.AVERAGE * np.arange(1.0, episodes + 1) ** 3
+        return super()._learning_rates(episodes)
 
     def _method(self) -> learner.Method:
         first_visit = check_flag("first_visit", self.first_visit)

@@ -69,7 +69,7 @@ class World:
         """Room to learn `values`, which is changed in place, while acting by `table`."""
         steps = self.max_steps
         require_memory(24 * steps, f"An episode of {steps:,} steps", "Lower max_steps.")
-        counts = np.zeros(values.size, np.int64), np.zeros(values.size)
+        counts = np.zeros(values.size, np.int64), np.zeros(values.size), np.zeros(values.size)
         episode = np.empty(steps + 1, np.int64), np.empty(steps)
         return Memory(table, values.reshape(-1), *counts, *episode, stream)
 
@@ -109,7 +109,7 @@ class World:
         record: Record,
         report: Callable[[int], None],
     ) -> None:
-        table, values, visits, _, entries, rewards, stream = memory
+        table, values, visits, _, _, entries, rewards, stream = memory
         rule, γ, steps, seed = method.rule, method.discount, 0, int(uniform(stream) * 2**53)
         for episode, (α, ε) in enumerate(zip(record.α.tolist(), record.ε.tolist(), strict=True)):
             state = state_of(self.env.reset(seed=None if episode else seed)[0])
@@ -157,7 +157,7 @@ def _add_up_rows(indptr: Array, data: Array) -> None:
 def _simulate(model: Any, method: Method, memory: Memory, record: Record, episode: int) -> int:
     """Run episodes from this one on, for a moment. Returns the number of the next."""
     indptr, targets, cumulative, payments, terminal, start = model
-    table, values, visits, _, entries, rewards, stream = memory
+    table, values, visits, _, _, entries, rewards, stream = memory
     rule, γ, steps = method.rule, method.discount, 0
     while episode < len(record.α) and steps < _STEPS_PER_CALL:
         α, ε = record.α[episode], record.ε[episode]

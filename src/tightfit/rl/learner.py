@@ -26,7 +26,7 @@ class Method(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """What an agent keeps while it learns. `values` and `visits` are flat.
+    """What an agent keeps while it learns. `values`, `visits` and `weights` are flat.
 
     `table` is what actions are chosen by: `values` with a row for each state, or else a fixed
     policy's cumulative probabilities. `entries` and `rewards` record the episode in progress.
@@ -35,6 +35,7 @@ class Memory(NamedTuple):
     table: Array
     values: Array
     visits: Array
+    weights: Array
     scratch: Array
     entries: Array
     rewards: Array
@@ -94,7 +95,8 @@ def finish(
     if rule in (MONTE_CARLO, MONTE_CARLO_CONTROL):
         tail = values[last] if rule == MONTE_CARLO else rules.expected_sarsa(memory.table, last, ε)
         returns = rules.discounted_returns(rewards, γ, 0.0 if terminated else tail)
-        rules.monte_carlo(values, visits, entries, returns, α, memory.scratch, method.first_visit)
+        seen, once = memory.scratch, method.first_visit
+        rules.monte_carlo(values, visits, memory.weights, entries, returns, α, seen, once)
     elif rule == N_STEP_TD:
         rules.n_step_td(values, visits, entries, rewards, terminated, γ, α, method.n_steps)
     elif rule == TD_LAMBDA:

@@ -56,7 +56,13 @@ class PredictionAgent(Agent):
 
     def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
         self._check_state()
-        return verdict_problem.prediction(mdp, self.values_, evaluate(mdp, policy).bounds, tol)
+        note, unseen = self._discount_note(mdp), int(((self.visits_ == 0) & ~mdp.terminal).sum())
+        if unseen:
+            note = (
+                f"{note} The agent never visited {unseen:,} of the states, which count too.".strip()
+            )
+        true = evaluate(mdp, policy).bounds
+        return verdict_problem.prediction(mdp, self.values_, true, tol, note)
 
     def _n_actions(self) -> int:
         return int(self.policy_.shape[1])

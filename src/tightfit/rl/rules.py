@@ -9,6 +9,7 @@ from tightfit.core.jit import jit
 from tightfit.core.types import Array
 
 # As a learning rate: 1/n at an entry's n-th update, which keeps the average of its targets.
+# In Monte Carlo methods any −w does so, and gives the episode's targets the weight w.
 AVERAGE = -1.0
 
 
@@ -68,13 +69,23 @@ def discounted_returns(rewards: Array, γ: float, last_value: float) -> Array:
 
 @jit
 def monte_carlo(
-    values: Array, visits: Array, entries: Array, returns: Array, α: float, seen: Array, once: bool
+    values: Array,
+    visits: Array,
+    weights: Array,
+    entries: Array,
+    returns: Array,
+    α: float,
+    seen: Array,
+    once: bool,
 ) -> None:
     """V(Sₜ) ← V(Sₜ) + α(Gₜ − V(Sₜ)), at each visit or only the first. `seen` is scratch space."""
     for t in range(len(returns)):
-        if not (once and seen[entries[t]]):
-            learn(values, visits, entries[t], returns[t] - values[entries[t]], α)
-        seen[entries[t]] = 1
+        entry = entries[t]
+        if not (once and seen[entry]):
+            weights[entry] += max(-α, 0)
+            step = -α / weights[entry] if α < 0 else α
+            learn(values, visits, entry, returns[t] - values[entry], step)
+        seen[entry] = 1
     for t in range(len(returns)):
         seen[entries[t]] = 0
 

@@ -57,6 +57,10 @@ def from_start(
     share = loss / size if tol < size < np.inf else None
     if reached.high == -np.inf:
         claim = "the policy's expected return is −∞"
+    elif status == "refuted" and loss > 1.001 * at_least:
+        claim = (
+            f"from the start, another policy's expected return is at least {at_least:.3g} higher"
+        )
     elif not np.isfinite(loss):
         claim = "no bound on the policy's loss was found"
     else:
@@ -77,7 +81,7 @@ def from_start(
     return _gap(status, loss, tol, reached.low, optimum.high, details)
 
 
-def prediction(mdp: MDP, values: Array, true: Interval, tol: float) -> Certificate:
+def prediction(mdp: MDP, values: Array, true: Interval, tol: float, note: str) -> Certificate:
     """How far estimates of a policy's values are from the true ones."""
     error = _distance(Interval(values, values), true)
     value, state = float(error.high.max()), int(error.high.argmax())
@@ -86,6 +90,7 @@ def prediction(mdp: MDP, values: Array, true: Interval, tol: float) -> Certifica
         "rms_error": float(np.sqrt(np.sum(error.high**2) / max(1, (~mdp.terminal).sum()))),
         "claim": f"the values are off the policy's true ones by up to {value:.3g}, in state "
         f"{state} (tolerance {tol:.2g}).",
+        **({"note": note} if note else {}),
     }
     status = _status(error.low.max(), value, tol)
     return _gap(status, value, tol, mdp.start @ values, _from_start(mdp, true).high, details)
