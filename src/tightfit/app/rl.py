@@ -1,6 +1,8 @@
 """`tightfit rl`."""
 
 import json
+import re
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -96,9 +98,14 @@ def _make(name: str, settings: list[str]) -> Any:
     import gymnasium
 
     try:
-        return gymnasium.make(name, **arguments)
+        with warnings.catch_warnings(record=True) as caught:
+            env = gymnasium.make(name, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError, KeyError) as error:
         raise ValueError(f"Cannot make the environment {name!r}: {error}") from None
+    for warning in caught:
+        # Gymnasium writes its warnings in colour.
+        warnings.warn(re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)), stacklevel=1)
+    return env
 
 
 def _fit(learner: Any, env: Any, episodes: int, max_steps: int | None) -> None:
