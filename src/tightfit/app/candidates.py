@@ -133,16 +133,16 @@ CANDIDATES = (
     Candidate(
         "MLPClassifier",
         CLASSIFICATION,
-        settings={"alpha": 0.1, "learning_rate_init": 0.005},
-        search=each(alpha=(3.0, 0.001))
+        settings={"alpha": 1.0, "learning_rate_init": 0.005},
+        search=each(alpha=(10.0, 0.01))
         + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
         usual=False,
     ),
     Candidate(
         "MLPRegressor",
         REGRESSION,
-        settings={"alpha": 0.1, "learning_rate_init": 0.005},
-        search=each(alpha=(3.0, 0.001))
+        settings={"alpha": 1.0, "learning_rate_init": 0.005},
+        search=each(alpha=(10.0, 0.01))
         + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
         usual=False,
     ),
