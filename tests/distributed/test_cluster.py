@@ -5,6 +5,7 @@ import os
 import socket
 from functools import partial
 
+import dask
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -27,12 +28,22 @@ LOOPBACK = {
     "scheduler_kwargs": {"dashboard": False},
     "threads_per_worker": 1,
 }
+# A busy machine must not fail these tests, which need none of Dask's monitoring.
+UNHURRIED = {
+    "distributed.comm.timeouts.connect": "300s",
+    "distributed.comm.timeouts.tcp": "300s",
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "10s",
+}
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("workers"))
     with (
+        dask.config.set(UNHURRIED),
         LocalCluster(n_workers=2, local_directory=folder, **LOOPBACK) as cluster,
         Client(cluster) as client,
     ):
@@ -40,7 +51,9 @@ def client(tmp_path_factory):
 
 
 @pytest.fixture
-def table(tmp_path):
+def table(tmp_path, monkeypatch):
+    monkeypatch.setattr("tightfit.app.cluster.ANSWER_WITHIN", 300.0)
+    monkeypatch.setattr("tightfit.app.cluster.PATIENCE", 300.0)
     path = tmp_path / "table.csv"
     pd.DataFrame(X, columns=list("abcde")).assign(level=labels).sample(
         frac=1, random_state=0
@@ -91,27 +104,6 @@ def test_parquet_is_fitted_verified_and_predicted(client, tmp_path):
     assert predicted.tolist() == model.predict(frame[list("abcde")]).tolist()
 
 
-def die_on_the_fourth_read(folder, block, block_id=None):
-    if block_id[0] == 3:
-        with (folder / "reads").open("a") as reads:
-            print(os.getpid(), file=reads)
-        if len((folder / "reads").read_text().split()) == 4:
-            os._exit(1)
-    return block
-
-
-def test_a_worker_that_dies_mid_fit_costs_only_time(client, tmp_path):
-    calm = distributed.fit(tf.Ridge(), cut(X), cut(y))
-    before = set(client.run(os.getpid).values())
-    fatal = cut(X).map_blocks(partial(die_on_the_fourth_read, tmp_path), meta=X[:0])
-    model = distributed.fit(tf.Ridge(), fatal, cut(y))
-    client.wait_for_workers(2)
-    victim = int((tmp_path / "reads").read_text().split()[3])
-    assert before - set(client.run(os.getpid).values()) == {victim}
-    assert model.certificate_ == calm.certificate_
-    assert np.array_equal(model.coef_, calm.coef_)
-
-
 def test_searches_run_under_joblibs_dask_backend(client):
     search = GridSearchCV(tf.Ridge(), {"alpha": [0.1, 1e3]}, cv=3, n_jobs=2)
     with joblib.parallel_config(backend="dask"), get_task_stream(client) as stream:
@@ -126,6 +118,7 @@ def test_searches_run_under_joblibs_dask_backend(client):
 
 def test_the_command_line_compares_models_on_the_cluster(client, table, capsys):
     table += ["--model", "LogisticRegression", "--model", "GaussianNB", "--model", "MultinomialNB"]
+    table += ["--time-budget", "3600"]
     assert run(table) == 0
     local = capsys.readouterr()
     with get_task_stream(client) as stream:
@@ -143,14 +136,38 @@ def test_the_time_budget_holds_on_the_cluster(client, table, capsys):
     assert "Skipped for want of time" in output.err
 
 
+def die_on_the_fourth_read(folder, block, block_id=None):
+    if block_id[0] == 3:
+        with (folder / "reads").open("a") as reads:
+            print(os.getpid(), file=reads)
+        if len((folder / "reads").read_text().split()) == 4:
+            os._exit(1)
+    return block
+
+
+# The last to use the cluster, so that the new worker has nothing to load.
+def test_a_worker_that_dies_mid_fit_costs_only_time(client, tmp_path):
+    calm = distributed.fit(tf.Ridge(), cut(X), cut(y))
+    before = set(client.run(os.getpid).values())
+    fatal = cut(X).map_blocks(partial(die_on_the_fourth_read, tmp_path), meta=X[:0])
+    model = distributed.fit(tf.Ridge(), fatal, cut(y))
+    client.wait_for_workers(2)
+    victim = int((tmp_path / "reads").read_text().split()[3])
+    assert before - set(client.run(os.getpid).values()) == {victim}
+    assert model.certificate_ == calm.certificate_
+    assert np.array_equal(model.coef_, calm.coef_)
+
+
 def test_a_scheduler_that_cannot_work_is_named(table, capsys, monkeypatch):
-    monkeypatch.setattr("tightfit.app.cluster.PATIENCE", 1.0)
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        closed = f"tcp://127.0.0.1:{listener.getsockname()[1]}"
-    for address, message in [(closed, "No Dask scheduler answered"), ("", "an address such as")]:
-        assert run([*table, "--scheduler", address]) == 2
-        assert message in capsys.readouterr().err
+    monkeypatch.setattr("tightfit.app.cluster.PATIENCE", 0.2)
     with LocalCluster(n_workers=0, **LOOPBACK) as idle:
         assert run([*table, "--scheduler", idle.scheduler_address]) == 2
     assert "no workers" in capsys.readouterr().err
+    monkeypatch.setattr("tightfit.app.cluster.ANSWER_WITHIN", 0.2)
+    # The port stays bound, so that nothing else can come to listen on it.
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        port = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        for address, message in [(port, "No Dask scheduler answered"), ("", "an address such as")]:
+            assert run([*table, "--scheduler", address]) == 2
+            assert message in capsys.readouterr().err

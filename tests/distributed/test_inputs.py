@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.linear_model import Ridge as TheirRidge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import tightfit as tf
 from tests.distributed.tables import CUTS, N, cut, raw_table
@@ -90,6 +90,9 @@ def test_bad_labels_are_named():
         distributed.fit(tf.LogisticRegression(), cut(X), np.ones(N))
     with pytest.raises(ValueError, match="continuous"):
         distributed.fit(tf.GaussianNB(), cut(X), y)
+    frame = dd.from_pandas(FRAME.assign(level=[None, *labels[1:]]), 2)
+    with pytest.raises(ValueError, match="y has a missing value"):
+        distributed.fit(tf.GaussianNB(), frame[list("abcde")], frame["level"])
     model = tf.GaussianNB().fit(X[:200], labels[:200])
     with pytest.raises(ValueError, match="the label 'high'"):
         distributed.verify(model, cut(X), labels)
@@ -103,6 +106,47 @@ def test_rows_that_change_between_passes_are_never_certified():
     turning = cut(X, (N,)).map_blocks(lambda block: np.roll(block, next(reads), 0), meta=X[:0])
     with pytest.raises(ValueError, match="changed places"):
         distributed.fit(tf.SVC(), turning, turning[:, 0] > 0)
+
+
+@pytest.mark.parametrize("noisy", ["X", "y", "sample_weight"])
+def test_values_that_change_between_passes_are_never_certified(noisy):
+    rng, data = np.random.default_rng(0), {"X": X, "y": y, "sample_weight": np.ones(N)}
+    data = {name: cut(values, (N,)) for name, values in data.items()}
+    data[noisy] = data[noisy].map_blocks(lambda block: block + 1e-3 * rng.random(block.shape))
+    with pytest.raises(ValueError, match="changed their values"):
+        distributed.fit(tf.Ridge(), **data)
+
+
+def test_rows_may_change_their_order_between_passes():
+    reads = itertools.count()
+    table = cut(np.column_stack([X, y]), (N,)).map_blocks(lambda b: np.roll(b, next(reads), 0))
+    assert tf.verify(distributed.fit(tf.Ridge(), table[:, :5], table[:, 5]), X, y).ok
+
+
+def test_files_whose_columns_differ_in_order_are_refused(tmp_path):
+    frame = FRAME.assign(y=y)
+    frame[:200].to_csv(tmp_path / "0.csv", index=False)
+    frame[200:][list("bacdey")].to_csv(tmp_path / "1.csv", index=False)
+    table = dd.read_csv(tmp_path / "*.csv")
+    with pytest.raises(ValueError, match=r"(?s)has the columns \['b', 'a'.*in block 1"):
+        distributed.fit(tf.Ridge(), table.drop(columns="y"), table["y"])
+    model = distributed.fit(tf.Ridge(), table[list("abcde")], table["y"])
+    assert tf.verify(model, FRAME, y).ok
+
+
+def test_svc_takes_labels_that_look_like_numbers():
+    table, digits = X[::4, :1], np.array(["1", "2", "10"])[np.arange(N // 4) % 3]
+    model = distributed.fit(tf.SVC(), cut(table, (40, 60)), digits)
+    assert model.classes_.tolist() == ["1", "10", "2"]
+    assert tf.verify(model, table, digits).ok
+    assert distributed.verify(model, cut(table, (40, 60)), digits).ok
+
+
+def test_a_pipeline_that_takes_text_predicts():
+    text = pd.DataFrame({"level": labels})
+    model = make_pipeline(OneHotEncoder(sparse_output=False), tf.Ridge()).fit(text, y)
+    predicted = distributed.predict(model, dd.from_pandas(text, 2))
+    np.testing.assert_allclose(predicted.compute(), model.predict(text))
 
 
 def test_chunks_may_split_columns_differ_or_be_unknown():

@@ -160,6 +160,17 @@ def test_a_far_outlier_does_not_stop_the_logistic_proof():
     assert_as_on_one_machine(tf.LogisticRegression(), table, TWO)
 
 
+@pytest.mark.parametrize(("y", "absent"), [(labels, "low"), (TWO, True), (TWO, False)])
+def test_a_linear_machine_with_one_side_left_is_certified(y, absent):
+    assert fit(tf.LinearSVC(class_weight={absent: 0}), SCALED, y).certificate_.ok
+
+
+def test_an_svc_whose_classes_were_swapped_is_refuted():
+    model = tf.SVC().fit(SCALED, TWO)
+    model.classes_ = model.classes_[::-1]
+    assert verify(model, SCALED, TWO).status == "refuted"
+
+
 def test_separable_classes_have_no_unpenalised_optimum():
     with pytest.warns(tf.NotCertifiedWarning, match="separable"):
         model = fit(tf.LogisticRegression(C=np.inf), SCALED, SCALED[:, 0] > 0)

@@ -15,7 +15,8 @@ from tightfit.app.trial import Fold, LocalRunner, Outcome, Runner, Trial
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.core.extras import require_extra
 
-# How long a scheduler may take to answer, or be without workers.
+# The seconds that a scheduler may take to answer, and may be without workers.
+ANSWER_WITHIN = 10.0
 PATIENCE = 10.0
 
 
@@ -40,11 +41,11 @@ def _connect(address: str) -> Any:
     if not address.rpartition(":")[2].isdecimal():
         raise ValueError(f"--scheduler takes an address such as tcp://HOST:8786; got {address!r}.")
     try:
-        return Client(address, timeout=PATIENCE, set_as_default=False)
+        return Client(address, timeout=ANSWER_WITHIN, set_as_default=False)
     except OSError:
         raise ValueError(
-            f"No Dask scheduler answered at {address!r} within {PATIENCE:g} s. Check the address "
-            "that 'dask scheduler' printed, or leave --scheduler out."
+            f"No Dask scheduler answered at {address!r} within {ANSWER_WITHIN:g} s. Check the "
+            "address that 'dask scheduler' printed, or leave --scheduler out."
         ) from None
 
 

@@ -60,6 +60,23 @@ def no_rows(X: Data) -> Data:
     return X._meta if is_frame(X) else np.empty((0, X.shape[1]))
 
 
+def columns_of(data: Data) -> Any:
+    """The names of a frame's columns, or an array's shape without its rows."""
+    if getattr(data, "ndim", 0) == 2 and hasattr(data, "columns"):
+        return list(data.columns)
+    return () if data is None or is_frame(data) else np.shape(data)[1:]
+
+
+def require_columns(name: str, block: Data, declared: Any) -> None:
+    """Dask takes a table's columns from its first file, and does not hold the others to them."""
+    found = columns_of(block)
+    if found != declared and (isinstance(declared, list) or name == "X"):
+        raise ValueError(
+            f"A block of {name} has the columns {found}, and the table has {declared}. Select "
+            "them by name, as in table[names], which gives every block the same order."
+        )
+
+
 def lazy_blocks(X: Data) -> list[Any]:
     """One delayed value for each block of rows."""
     # Optimising would join a frame's partitions by its width, and so differently for X and for y.
@@ -97,6 +114,8 @@ def read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> B
             )
     if not n_rows or (weight is not None and not np.asarray(weight).any()):
         return None
+    if hasattr(y, "isna") and np.any(y.isna().to_numpy()):
+        raise ValueError("y has a missing value. Drop those rows, with table.dropna().")
     if target == "none":
         X, y = check_array(X, "csr", dtype=_FLOATS, order="C", input_name="X"), np.zeros(n_rows)
     else:

@@ -8,7 +8,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.parameters import check_choice
 from tightfit.core.types import Array, Data
-from tightfit.distributed.blocks import in_row_blocks, is_frame, no_rows
+from tightfit.distributed.blocks import (
+    columns_of,
+    in_row_blocks,
+    is_frame,
+    lazy_blocks,
+    no_rows,
+    require_columns,
+)
 from tightfit.numerics.row_blocks import dense
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
@@ -35,7 +42,15 @@ def _map(model: Any, method: str, X: Data) -> Data:
     check_is_fitted(model)
     if not hasattr(model, method):
         raise TypeError(f"This {type(model).__name__} has no method {method}.")
-    apply = _Method(model, method, no_rows(X))
+    try:
+        apply = _Method(model, method, _zeros(no_rows(X)))
+    except (ValueError, TypeError):
+        # Zeros will not do for a pipeline that takes text or logarithms.
+        blocks = (block.compute() for block in lazy_blocks(X))
+        row = next((block[:1] for block in blocks if block.shape[0]), None)
+        if row is None:
+            raise
+        apply = _Method(model, method, row)
     # One task holds the model, so that it is sent once to each worker.
     held, empty = delayed(apply, traverse=False, pure=False), apply(no_rows(X))
     if is_frame(X):
@@ -44,21 +59,25 @@ def _map(model: Any, method: str, X: Data) -> Data:
     return X.map_blocks(_apply, held, meta=empty, dtype=empty.dtype, **shape)
 
 
+def _zeros(columns: Data) -> Data:
+    row = np.zeros((1, columns.shape[1]))
+    return type(columns)(row, columns=columns.columns) if hasattr(columns, "iloc") else row
+
+
 class _Method:
     """It has its own copy of the model, which a later fit cannot change."""
 
-    def __init__(self, model: Any, method: str, columns: Data) -> None:
+    def __init__(self, model: Any, method: str, row: Data) -> None:
         self._model, self._method = copy.deepcopy(model), method
         if hasattr(self._model, "n_jobs"):
             # Dask runs a task on each core.
             self._model.n_jobs = 1
-        # A row of zeros shows the result's type and width, and whether the columns are the model's.
-        row = np.zeros((1, columns.shape[1]))
-        if hasattr(columns, "iloc"):
-            row = type(columns)(row, columns=columns.columns)
-        self._empty = self._compute(row)[:0]
+        # One row shows the result's type and width, and whether the columns are the model's.
+        self._empty, self._columns = self._compute(row)[:0], columns_of(row)
 
     def __call__(self, block: Data) -> Data:
+        if block.shape[0]:
+            require_columns("X", block, self._columns)
         values = self._compute(block) if block.shape[0] else self._empty
         values = values.astype(self._empty.dtype, copy=False)
         if not hasattr(block, "iloc"):

@@ -81,8 +81,12 @@ def _points(
     design: ScatteredDesign, costs: Costs, tol: float, max_iter: int, history: History
 ) -> Iterator[Array]:
     measure = partial(_measure, design, costs)
-    start = measure(np.zeros((design.width, costs.n_machines)))
-    return newton_points(measure, start, tol / 100, max_iter, history)
+    theta = np.zeros((design.width, costs.n_machines))
+    if design.intercept:
+        # A class weight of zero leaves one side, whose objective of 0 no step reaches exactly.
+        absent = (costs.factors == 0).astype(float)
+        theta[-1] = absent[0] - absent[1] if costs.n_machines == 1 else -absent
+    return newton_points(measure, measure(theta), tol / 100, max_iter, history)
 
 
 def _measure(design: ScatteredDesign, costs: Costs, theta: Array) -> Quadratic:

@@ -14,20 +14,23 @@ import numpy as np
 from tightfit.core.certificate import Certificate
 from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads
-from tightfit.core.types import Data
+from tightfit.core.types import Array, Data
 from tightfit.distributed.blocks import (
     Block,
     Target,
+    columns_of,
     in_row_blocks,
     lazy_blocks,
     matching_blocks,
     read_block,
+    require_columns,
 )
+from tightfit.distributed.fingerprint import fingerprint, require_same_rows
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
-# The rows of some blocks, and the result over those that count, if any does.
-_Partial = tuple[list[int], Any]
+# The rows of some blocks, their fingerprint, and the result over those that count, if any does.
+_Partial = tuple[list[int], Array | float, Any]
 
 _FAN_IN = 8
 
@@ -41,6 +44,7 @@ class _Log:
     progress: Progress
     passes: int = 0
     sizes: list[int] = field(default_factory=list)
+    fingerprint: Array | float = 0.0
 
 
 class Rows:
@@ -51,6 +55,7 @@ class Rows:
         others = matching_blocks(X, y, "y"), matching_blocks(X, weight, "sample_weight")
         self._sources = list(zip(lazy_blocks(X), *others, strict=True))
         self._target, self._log = target, _Log(progress)
+        self._columns = columns_of(X), columns_of(y)
         self._steps: tuple[Step, ...] = ()
         self.n_blocks = len(self._sources)
 
@@ -73,18 +78,16 @@ class Rows:
         log.passes += 1
         log.progress.update(f"pass {log.passes} over {self.n_blocks:,} blocks")
         # One task holds the job, so that its arrays are sent once to each worker.
-        job = delayed(_Job(self._target, self._steps, function), traverse=False, pure=False)
+        work = _Job(self._target, self._columns, self._steps, function)
+        job = delayed(work, traverse=False, pure=False)
         run, join = delayed(_run_on_block, pure=False), delayed(_Join(merge), pure=False)
         tasks = [run(job, number, *source) for number, source in enumerate(self._sources)]
         while len(tasks) > 1:
             tasks = [join(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
-        sizes, result = tasks[0].compute()
-        if log.sizes not in ([], sizes):
-            raise ValueError(
-                "The blocks changed size between two passes, so no certificate could speak of "
-                "them. Leave the files alone during a fit, and seed whatever samples the rows."
-            )
-        log.sizes = sizes
+        sizes, marks, result = tasks[0].compute()
+        if not log.sizes:
+            log.sizes, log.fingerprint = sizes, marks
+        require_same_rows((log.sizes, log.fingerprint), (sizes, marks))
         if result is None:
             raise NoRowsError("X has no rows with a weight above zero.")
         total: T = result
@@ -107,6 +110,7 @@ class Rows:
 @dataclass(frozen=True)
 class _Job:
     target: Target
+    columns: tuple[Any, Any]
     steps: tuple[Step, ...]
     function: Callable[[Block], Any]
 
@@ -114,11 +118,19 @@ class _Job:
 def _run_on_block(job: _Job, number: int, X: Data, y: Data, weight: Data) -> _Partial:
     # Dask runs a task on each core. Overflow is left to show in the certificate.
     with blas_threads(1), np.errstate(all="ignore"):
-        block = read_block(number, X, y, weight, job.target)
+        try:
+            if X.shape[0]:
+                require_columns("X", X, job.columns[0])
+                require_columns("y", y, job.columns[1])
+            block = read_block(number, X, y, weight, job.target)
+        except ValueError as error:
+            error.add_note(f"This is in block {number}, counting from 0.")
+            raise
+        marks = 0.0 if block is None else fingerprint(block)
         for step in job.steps:
             block = block if block is None else step(block)
             block = block if block is not None and len(block.places) else None
-        return [X.shape[0]], None if block is None else job.function(block)
+        return [X.shape[0]], marks, None if block is None else job.function(block)
 
 
 class _Join:
@@ -128,10 +140,11 @@ class _Join:
         self._merge = merge
 
     def __call__(self, *parts: _Partial) -> _Partial:
-        results = [result for _, result in parts if result is not None]
+        results = [result for *_, result in parts if result is not None]
         with blas_threads(1), np.errstate(all="ignore"):
             total = self._pairwise(results) if results else None
-        return [size for sizes, _ in parts for size in sizes], total
+            marks = sum((part[1] for part in parts), 0.0)
+        return [size for sizes, *_ in parts for size in sizes], marks, total
 
     def _pairwise(self, results: Sequence[Any]) -> Any:
         """Rounding then grows only with the logarithm of the number of blocks."""

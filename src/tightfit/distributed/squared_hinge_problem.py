@@ -60,8 +60,8 @@ def check(design: ScatteredDesign, costs: Costs, model: Model, hint: Array) -> l
 
     losses, squaring, sums = design.over_blocks(block_sums, merge_each(add, add, add_pairs))
     by_side = np.add(*sums).reshape(costs.n_machines, 2, -1)
-    # Within a block the losses are summed in any order.
-    rounding = (design.n_rows + design.width + 64) * EPS
+    # Within a block the losses are summed in any order, and the blocks' sums pairwise.
+    rounding = (max(design.rows.sizes) + design.depth + design.width + 64) * EPS
     bounds = []
     for w, b, (loss, most), sides, squares in zip(*model, losses, by_side, squaring, strict=True):
         primal = math.inf if b and not design.intercept else float(w @ w / 2 + loss)

@@ -65,7 +65,7 @@ def fit(model: SVC, rows: Rows) -> None:
             break
     for name in ("margin_", "coef_"):
         model.__dict__.pop(name, None)
-    model.__dict__.update(last.model._export_state())
+    model.__dict__.update(last.model._export_state(), classes_=classes)
     model.support_ = last.candidates.positions(rows.sizes)[last.model.support_]
     model.shape_fit_, model.n_iter_ = (sum(rows.sizes), model.n_features_in_), steps
     found = replace(found, details={**found.details, "candidates": len(last.candidates)})
@@ -124,9 +124,11 @@ def _gamma(model: SVC, rows: Rows) -> Any:
 
 
 class _Task:
+    """Its models know the classes by position: a class_weight cannot name a label such as "1"."""
+
     def __init__(self, model: SVC, rows: Rows, classes: Array, factors: Array) -> None:
-        self._model, self._classes = model, classes
-        self._class_weight = dict(zip(classes.tolist(), factors.tolist(), strict=True))
+        self._model, self._classes = model, np.arange(len(classes))
+        self._class_weight = dict(enumerate(factors.tolist()))
         self.search = Search(encoded(rows, classes), model.C * factors)
 
     def rounds(self, gamma: str | float, tol: float, max_iter: int | None) -> Iterator[_Round]:
@@ -138,7 +140,7 @@ class _Task:
             )
             model.class_weight = self._class_weight
             with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
-                model.fit(candidates.X, self._classes[candidates.codes], candidates.weight)
+                model.fit(candidates.X, candidates.codes, candidates.weight)
             found, violators = self.examine(model, candidates, tol)
             yield found
             if not len(violators) or model.fit_status_:
@@ -155,10 +157,10 @@ class _Task:
     ) -> tuple[list[Finding], list[Machine], Settings]:
         """The usual checker's findings on the candidates, with the class weights of all rows."""
         twin = copy.copy(model)
-        twin.class_weight = self._class_weight
+        twin.class_weight, twin.classes_ = self._class_weight, self._classes
         twin.__dict__.pop("feature_names_in_", None)
-        labels = self._classes[candidates.codes]
-        findings, machines, settings = twin._examine(candidates.X, labels, candidates.weight, tol)
+        data = candidates.X, candidates.codes, candidates.weight
+        findings, machines, settings = twin._examine(*data, tol)
         return findings, list(machines), settings
 
     def examine(self, model: SVC, candidates: Candidates, tol: float) -> tuple[_Round, Candidates]:
