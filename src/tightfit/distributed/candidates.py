@@ -79,11 +79,11 @@ class Search:
 
     def gather(self, priority: Callable[[Block], Array], each: int) -> Candidates:
         """The rows of highest priority in each class."""
-        found: Candidates
-        found, checksums = self._rows.sum(
+        gathered: tuple[Candidates, list[int]] = self._rows.sum(
             lambda block: (Candidates.of(block, priority(block)).best(each), [_checksum(block)]),
             merge_each(lambda a, b: (a + b).best(each), add),
         )
+        found, checksums = gathered
         self._require_unchanged(checksums)
         return found
 

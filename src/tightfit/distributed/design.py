@@ -56,7 +56,7 @@ class ScatteredDesign(Design):
 
     @cached_property
     def gram(self) -> Array:
-        return self.over_parts(operator.attrgetter("gram"))
+        return self.over_parts(lambda part: part.gram)
 
     @cached_property
     def means(self) -> Array:
