@@ -89,6 +89,8 @@ def test_balanced_weights_count_a_weight_as_repeated_rows():
 def test_class_weights_by_label():
     labelled = np.array(["a", "b"]), np.array([0, 1]), np.ones(2)
     assert inputs.class_multipliers({"b": 3}, *labelled).tolist() == [1, 3]
+    digits = np.array(["0", "1"]), *labelled[1:]
+    assert inputs.class_multipliers({"1": 3}, *digits).tolist() == [1, 3]
     for bad in ({"b": -1}, {"b": np.nan}, "even"):
         with pytest.raises(ValueError, match="class_weight"):
             inputs.class_multipliers(bad, *labelled)

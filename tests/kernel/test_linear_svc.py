@@ -106,3 +106,9 @@ def test_an_intercept_cannot_be_slipped_into_a_model_without_one():
 def test_what_is_not_implemented_is_refused_by_name(parameter):
     with pytest.raises(ValueError, match=next(iter(parameter))):
         LinearSVC(**parameter).fit(*noisy_classes(0))
+
+
+def test_rows_whose_squares_overflow_are_refused():
+    X, y = noisy_classes(0)
+    with pytest.raises(ValueError, match="overflow"):
+        LinearSVC().fit(X * 1e160, y)

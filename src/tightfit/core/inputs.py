@@ -107,7 +107,11 @@ def class_multipliers(class_weight: Any, classes: Array, codes: Array, weight: A
         totals = np.bincount(codes, weight, len(classes))
         share = totals.sum() / np.count_nonzero(totals)
         return np.asarray(share / np.where(totals > 0, totals, share))
-    factors: Array = compute_class_weight(class_weight, classes=classes, y=classes)
+    if isinstance(class_weight, dict) and class_weight.keys() <= set(classes.tolist()):
+        # scikit-learn would look the label "1" up as the number 1.
+        factors = np.array([class_weight.get(label, 1) for label in classes.tolist()], dtype=float)
+    else:
+        factors = compute_class_weight(class_weight, classes=classes, y=classes)
     if not (np.isfinite(factors).all() and factors.min() >= 0):
         raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
     return factors

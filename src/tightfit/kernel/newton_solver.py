@@ -66,6 +66,8 @@ class _Path:
         self.unit = float(np.abs(self.residual).mean()) or 1.0
         norms = squared_row_norms(X)
         self.radius = float(np.sqrt(norms.max()))
+        if not np.isfinite(self.radius):
+            raise ValueError("The squares of X's values overflow. Scale the columns.")
         self.size = box.upper - box.lower if softness is None else self.unit / softness
         self.centre = np.zeros(len(box))
         typical = float(self.size.mean())
