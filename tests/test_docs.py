@@ -10,6 +10,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINKED_FILE = re.compile(r"\]\(([\w./-]+)(?:#[^)]*)?\)")
+LINKED_HEADING = re.compile(r"\]\(([\w./-]*)#([^)]*)\)")
+LINK_TARGET = re.compile(r"\]\([^)]*\)")
+ANY_BLOCK = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
+HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 
 
 def text_of(page):
@@ -30,6 +34,28 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
         exec(compile(source, page, "exec"), names)
 
 
+def test_python_blocks_need_no_pandas():
+    """The tests have it, and an install without extras does not."""
+    blocks = [block for page in PAGES for block in PYTHON_BLOCK.findall(text_of(page))]
+    assert [block for block in blocks if re.search("pandas|as_frame", block)] == []
+
+
 def test_links_to_files_lead_somewhere():
     links = [page.parent / link for page in PAGES for link in LINKED_FILE.findall(text_of(page))]
     assert [link for link in links if not link.exists()] == []
+
+
+def anchors_of(page):
+    """As GitHub makes them: lower case, no punctuation, and a hyphen for each space."""
+    headings = HEADING.findall(LINK_TARGET.sub("", ANY_BLOCK.sub("", text_of(page))))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_to_headings_lead_somewhere():
+    links = [
+        (page.name, page.parent / (file or page.name), anchor)
+        for page in PAGES
+        for file, anchor in LINKED_HEADING.findall(text_of(page))
+    ]
+    assert links
+    assert [link for link in links if link[2] not in anchors_of(link[1])] == []
