@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -52,6 +53,26 @@ from tightfit.core.jit import jit
 @jit
 def helper(extra=DEFAULT):
     return deep() + extra
+""",
+    "inner": """
+from tightfit.numerics.machine import subroutine
+from tightfit.trees.compiled import compile_small, inner_jit
+@inner_jit
+def strict(x):
+    compile_small()
+    if x < 0:
+        raise ValueError("negative")
+    return (1e16 + x) - 1e16
+@subroutine
+def fast(x):
+    return 2 * strict(x)
+""",
+    "outer": """
+from toy.inner import fast
+from tightfit.core.jit import fast_jit
+@fast_jit
+def outer(x):
+    return fast(x) + 1
 """,
     "top": """
 from toy import dotted
@@ -142,6 +163,33 @@ with event.install_recorder("numba:compile") as recorder:
         [sys.executable, "-c", program], cwd=toy.parent, env={**os.environ, "NUMBA_CACHE_DIR": ""}
     )
     assert output.split() == [b"7", b"0"]
+
+
+def test_a_new_kernel_links_to_subroutines_that_another_process_cached(toy):
+    outer = fresh("outer")
+    assert (outer(1.0), outer(2.0)) == (1, 5)
+    with pytest.raises(ValueError, match="negative"):
+        outer(-1.0)
+    edit(toy / "outer.py", "+ 1", "+ 2")
+    program = """
+from toy.outer import fast, outer
+print(outer(1.0), outer(2.0), len(fast.stats.cache_hits))
+"""
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=toy.parent, env={**os.environ, "NUMBA_CACHE_DIR": ""}
+    )
+    assert output.split() == [b"2.0", b"6.0", b"1"]
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_a_failed_compilation_leaves_the_collector_as_it_was(toy, collecting):
+    try:
+        (gc.enable if collecting else gc.disable)()
+        with pytest.raises(numba.TypingError):
+            fresh("outer")(None)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
 
 
 def test_processes_that_compile_at_once_do_not_mix_their_code(toy):

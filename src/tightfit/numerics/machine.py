@@ -28,8 +28,12 @@ def kernel(function: F) -> F:
 
 
 def subroutine(function: F) -> F:
-    """A `kernel` that only compiled code may call, which spares compiling a way in from Python."""
-    compiled = kernel(function)
+    """A `kernel` that only compiled code may call."""
+    return internal(kernel(function))
+
+
+def internal(compiled: F) -> F:
+    """Leave out the way in from Python, and the machine code that only it would reach."""
     cast(Any, compiled).targetoptions["no_cpython_wrapper"] = True
     return compiled
 
