@@ -35,8 +35,20 @@ def new_board(n_shares: int) -> Array:
 
 
 @lean_jit
-def work(table: Table, rows: Rows, growth: Growth, board: Array, own: int, scratch: Array) -> bool:
-    """Help with the tree. True once it is complete; False after a long wait or a long spell."""
+def work(
+    table: Table,
+    rows: Rows,
+    growth: Growth,
+    board: Array,
+    own: int,
+    scratch: Array | None,
+    interactions: Array | None,
+) -> bool:
+    """Help with the tree. True once it is complete; False after a long wait or a long spell.
+
+    A row of `interactions` marks columns that may meet in a branch. It is None if every node may
+    use every column, and `scratch` is None without categories: their code is then not compiled.
+    """
     plan, n_shares = growth.plan[0], len(rows.order)
     seen = looks = effort = 0
     while looks < _PATIENCE and effort < _EFFORT:
@@ -56,7 +68,7 @@ def work(table: Table, rows: Rows, growth: Growth, board: Array, own: int, scrat
                 _column_step(table, rows, growth, share, scratch)
                 effort += table.first_word[-1]
             if atomic_add(board, _FINISHED, 1) + 1 == step * n_shares:
-                more = advance(growth, table.direction, table.interactions)
+                more = advance(growth, table.direction, interactions)
                 atomic_max(board, _STEP, step + 1 if more else _COMPLETE)
     return False
 
@@ -107,7 +119,9 @@ def _sum_group(table: Table, rows: Rows, growth: Growth, span: Array) -> None:
 
 
 @inner_jit
-def _column_step(table: Table, rows: Rows, growth: Growth, share: int, scratch: Array) -> None:
+def _column_step(
+    table: Table, rows: Rows, growth: Growth, share: int, scratch: Array | None
+) -> None:
     """Sum the share's columns, and search each group while it is in the cache."""
     compile_small()
     plan, first_word = growth.plan[0], table.first_word

@@ -54,7 +54,12 @@ class Grower:
         self.table = _table(bins, shape, n_shares, workers)
         self.rows = _rows(copies, factor, n_shares, 2 * n_leaves)
         self._growth = _growth(self.table, n_shares, n_leaves)
-        self._scratch = np.empty((n_shares, SCRATCH_WORDS), np.int64)
+        ranking = bins.is_categorical.any()
+        self._scratch = [
+            np.empty(SCRATCH_WORDS, np.int64) if ranking else None for _ in self.shares
+        ]
+        limited = shape.max_distinct or len(shape.interactions) or shape.column_fraction < 1
+        self._interactions = shape.interactions if limited else None
         plan = self._plan = self._growth.plan[0]
         plan["max_leaves"], plan["best_first"] = n_leaves, n_leaves < most_leaves
         for name in ("max_depth", "max_distinct", "min_count", "column_fraction"):
@@ -80,7 +85,8 @@ class Grower:
         board = new_board(len(self.shares))
 
         def take_part(share: int) -> None:
-            while not work(self.table, self.rows, self._growth, board, share, self._scratch[share]):
+            extras = self._scratch[share], self._interactions
+            while not work(self.table, self.rows, self._growth, board, share, *extras):
                 self._workers.checkpoint()
                 time.sleep(0)
 
@@ -136,7 +142,6 @@ def _table(bins: Bins, shape: Shape, n_shares: int, workers: Workers) -> state.T
         groups=np.arange(n_groups + 1) * n_columns // n_groups,
         is_categorical=bins.is_categorical,
         direction=shape.direction,
-        interactions=shape.interactions,
     )
 
 

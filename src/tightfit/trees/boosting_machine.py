@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from tightfit.core.jit import intrinsic, numba_types
+from tightfit.numerics.machine import emit_prefetch
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
 _PAIR = ir.VectorType(_WORD, 2)
@@ -47,11 +48,7 @@ def prefetch(_context: Any, array: Any, _index: Any) -> Any:
     """Start loading array[index] into the cache."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        byte = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
-        place = builder.bitcast(_address(context, builder, signature, arguments), byte)
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
-        builder.call(hint, [place, _INT(0), _INT(3), _INT(1)])
+        emit_prefetch(builder, _address(context, builder, signature, arguments))
 
     return numba_types.void(array, numba_types.int64), emit
 

@@ -14,7 +14,7 @@ _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 @inner_jit
-def advance(growth: Growth, direction: Array, interactions: Array) -> bool:
+def advance(growth: Growth, direction: Array, interactions: Array | None) -> bool:
     """Take in what the shares found, and set their next step. False if the tree is complete."""
     compile_small()
     plan, nodes, drafts = growth.plan[0], growth.nodes, growth.drafts
@@ -35,9 +35,9 @@ def advance(growth: Growth, direction: Array, interactions: Array) -> bool:
     if plan.summed != NONE:
         _lend_histogram(nodes, growth.owner, plan)
         plan.by_rows = nodes[plan.summed].packed & ((1 << plan.count_bits) - 1) > plan.rows_per_sum
-        for side in range(1 + (plan.sibling != NONE)):
-            node = plan.sibling if side else plan.summed
-            if plan.max_distinct or len(interactions) or plan.column_fraction < 1:
+        if interactions is not None:
+            for side in range(1 + (plan.sibling != NONE)):
+                node = plan.sibling if side else plan.summed
                 _allow(nodes, node, interactions, plan, growth.allowed[side])
     return True
 

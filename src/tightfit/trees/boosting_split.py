@@ -33,7 +33,13 @@ def value_and_worth(gradient: int, packed: int, node: Any, plan: Any) -> tuple[f
 
 @inner_jit
 def search(
-    sums: Array, column: int, direction: int, ranked: bool, draft: Any, plan: Any, scratch: Array
+    sums: Array,
+    column: int,
+    direction: int,
+    ranked: bool,
+    draft: Any,
+    plan: Any,
+    scratch: Array | None,
 ) -> None:
     """Write the column's best split into `draft`, if it beats the one that is there.
 
@@ -42,10 +48,10 @@ def search(
     """
     compile_small()
     n_codes, mask = len(sums) // 2, (1 << plan.count_bits) - 1
-    n_ordered = _rank(sums, plan, scratch) if ranked else n_codes - 1
-    ordered = scratch if ranked else sums
+    ordered, n_ordered = sums, n_codes - 1
     rest_gradient, rest_packed = sums[-2], sums[-1]
-    if ranked:
+    if scratch is not None and ranked:
+        ordered, n_ordered = scratch, _rank(sums, plan, scratch)
         rest_gradient, rest_packed = draft.gradient, draft.packed
         for b in range(n_ordered):
             rest_gradient -= ordered[2 * b]
@@ -58,7 +64,8 @@ def search(
             for code in range(n_codes):
                 goes_right[code] = rest_left == 0 if rest_packed else fewer_left
             for b in range(n_ordered):
-                goes_right[_U(scratch[2 * CODES + b] if ranked else b)] = b > draft.last_bin
+                code = scratch[2 * CODES + b] if scratch is not None and ranked else b
+                goes_right[_U(code)] = b > draft.last_bin
 
 
 @inner_jit

@@ -50,8 +50,7 @@ class Table(NamedTuple):
     """The binned rows in both layouts, and what is known of each column.
 
     Column j's sums fill words first_word[j] … first_word[j + 1] − 1 of a histogram, the gap's
-    last. Group g has the columns groups[g] … groups[g + 1] − 1. A row of `interactions` marks
-    columns that may meet in a branch.
+    last. Group g has the columns groups[g] … groups[g + 1] − 1.
     """
 
     by_column: Array
@@ -60,7 +59,6 @@ class Table(NamedTuple):
     groups: Array
     is_categorical: Array
     direction: Array
-    interactions: Array
 
 
 class Rows(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from llvmlite import ir
 
 from tightfit.core.jit import intrinsic, jit, numba_types
+from tightfit.numerics.machine import internal, uncounted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,16 +16,12 @@ def lean_jit(function: F) -> F:
 
     Counting the references to a tuple of arrays costs more than splitting a small node.
     """
-    kernel = jit(function)
-    cast(Any, kernel).targetoptions["_nrt"] = False
-    return kernel
+    return uncounted(jit(function))
 
 
 def inner_jit(function: F) -> F:
     """`lean_jit` for a step that only kernels call. With no Python entry it compiles sooner."""
-    kernel = lean_jit(function)
-    cast(Any, kernel).targetoptions.update(no_cpython_wrapper=True)
-    return kernel
+    return internal(lean_jit(function))
 
 
 def inlined_jit(function: F) -> F:

@@ -57,6 +57,7 @@ class Grower:
 
     def __init__(self, bins: Bins, targets: Targets, settings: Settings, workers: Workers) -> None:
         self._columns = Columns(np.ascontiguousarray(bins.codes.T), *bins)
+        self._categorical = bins.is_categorical if bins.is_categorical.any() else None
         self._targets, self._settings, self._workers = targets, settings, workers
         self._impurity_unit = _impurity_unit(targets, settings.logarithmic)
         self._can_tally = _suits_tallies(bins, targets, settings)
@@ -77,8 +78,9 @@ class Grower:
             n_rows = int(np.count_nonzero(weight))
             tree.rows[:n_rows] = np.flatnonzero(weight)
             count = np.empty(0) if count is None else count
-            sample = Sample(weight, count, targets.label, targets.target)
-            step = partial(advance, tree, self._columns, sample, limits, *scratch)
+            answers = (targets.label, None) if len(targets.label) else (None, targets.target)
+            known = self._columns, self._categorical, Sample(weight, count), *answers
+            step = partial(advance, tree, *known, limits, *scratch)
         _plant(tree, n_rows, seed)
         while tree.sizes[PENDING]:
             self._workers.checkpoint()

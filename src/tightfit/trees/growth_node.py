@@ -11,15 +11,13 @@ from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT, Node
 
 
 class Sample(NamedTuple):
-    """What one tree learns from. Of `label` and `target` (a row per target), one is empty.
+    """The rows that one tree learns from.
 
     `count` says how many rows each stands for in the limits on size; if empty, one.
     """
 
     weight: Array
     count: Array  # type: ignore[assignment]
-    label: Array
-    target: Array
 
 
 @inner_jit
@@ -40,12 +38,12 @@ def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> fl
 
 @inner_jit
 def gather_labels(
-    sample: Sample, rows: Array, node: Node, value: Array, logarithmic: bool
+    sample: Sample, label: Array, rows: Array, node: Node, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
     """The number of classes present, and the impurity. `value` gets the classes' shares."""
     for i in range(len(rows)):
         node.weight[i] = node.amount[0, i] = sample.weight[rows[i]]
-        node.slot[i] = FIRST_SUM + sample.label[rows[i]]
+        node.slot[i] = FIRST_SUM + label[rows[i]]
     _sum_by_class(node.weight[: len(rows)], node.slot, value)
     whole, present, impurity = 0.0, 0, 0.0
     for k in range(len(value)):
@@ -83,12 +81,12 @@ def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
 
 @inner_jit
 def gather_targets(
-    sample: Sample, rows: Array, node: Node, value: Array, logarithmic: bool
+    sample: Sample, targets: Array, rows: Array, node: Node, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
     """The number of targets, and their summed impurity. `value` gets their means."""
     impurity = 0.0
     for t in range(len(value)):
-        target, amount = sample.target[t], node.amount[t]
+        target, amount = targets[t], node.amount[t]
         # Sums are taken about one of the node's own values, so that an offset costs no digits.
         origin = target[rows[0]]
         whole = moved = squares = 0.0

@@ -74,24 +74,33 @@ class Sapling(NamedTuple):
 def advance(
     tree: Sapling,
     columns: Columns,
+    categorical: Array | None,
     sample: Sample,
+    label: Array | None,
+    targets: Array | None,
     limits: Limits,
     node: Node,
     histogram: Histogram,
     search: Search,
 ) -> None:
-    """Work on pending nodes until none is left, or it is time to look up."""
-    work, counting, classifying = 0, limits.leaf_count > 1, len(sample.label) > 0
+    """Work on pending nodes until none is left, or it is time to look up.
+
+    One of `label` and `targets` (a row per target) is None, as is `categorical` if no column is.
+    Numba does not compile the branches that an argument of None rules out.
+    """
+    work, counting, classifying = 0, limits.leaf_count > 1, label is not None
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
         tree.sizes[PENDING] -= 1
         task = tree.pending[tree.sizes[PENDING]]
         at, first, stop, depth = task[0], task[1], task[2], task[3]
         rows, value, tree.sizes[CONSTANT] = tree.rows[first:stop], tree.value[at], task[4]
         count = gather_counts(sample, rows, node, counting)
-        if classifying:
-            n_sums, impurity = gather_labels(sample, rows, node, value, limits.logarithmic)
-        else:
-            n_sums, impurity = gather_targets(sample, rows, node, value, limits.logarithmic)
+        if label is not None:
+            n_sums, impurity = gather_labels(sample, label, rows, node, value, limits.logarithmic)
+        if targets is not None:
+            n_sums, impurity = gather_targets(
+                sample, targets, rows, node, value, limits.logarithmic
+            )
         tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
         tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
         if impurity <= 0 or depth >= limits.max_depth or count < limits.split_count:
@@ -106,7 +115,9 @@ def advance(
             TIE * impurity * node.total[WEIGHT],
         )
         work += len(rows) * limits.max_features
-        below = _choose_split(tree, at, columns, rows, limits, terms, node, histogram, search)
+        below = _choose_split(
+            tree, at, columns, categorical, rows, limits, terms, node, histogram, search
+        )
         if below >= 0:
             middle = first + _partition(tree, at, below, columns, rows, node.code, search.subset)
             add_children(tree, at, first, middle, stop, depth + 1)
@@ -117,6 +128,7 @@ def _choose_split(
     tree: Sapling,
     at: int,
     columns: Columns,
+    categorical: Array | None,
     rows: Array,
     limits: Limits,
     terms: Terms,
@@ -129,7 +141,9 @@ def _choose_split(
     Returns the last bin that goes left, or −1 if there is no split.
     """
     best, varying = -math.inf, 0
-    chosen = below = above = rule = 0
+    # A literal zero would have `threshold_between` compiled a second time.
+    zero: Any = np.int64(0)
+    chosen = below = above = rule = zero
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
         if varying == limits.max_features:
             break
@@ -143,28 +157,28 @@ def _choose_split(
             known = tree.sizes[CONSTANT]
             tree.features[drawn], tree.features[known] = tree.features[known], j
             tree.sizes[CONSTANT] += 1
-        elif columns.is_categorical[j]:
+        elif categorical is not None and categorical[j]:
             best, improved = cut_categories(sums, occupied, gap, node.total, terms, best, search)
             if improved:
-                chosen, rule = j, BY_CATEGORY | GAPS_LEFT * int(_has(search.subset, gap))
+                chosen, rule = j, BY_CATEGORY | GAPS_LEFT * _has(search.subset, np.uint32(gap))
         else:
             best, low, high, gaps = cut_numbers(
                 sums, occupied, gap, node.total, terms, best, search
             )
             if low >= 0:
-                chosen, below, above, rule = j, low, high, GAPS_LEFT * int(gaps)
+                chosen, below, above, rule = j, low, high, GAPS_LEFT * gaps
         clear(histogram, found, terms.width)
     if not best + terms.tie >= limits.least_gain:
         return -1
     tree.feature[at], tree.rule[at] = chosen, rule
-    if rule & BY_CATEGORY:
+    if categorical is not None and rule & BY_CATEGORY:
         tree.threshold[at] = tree.sizes[SUBSETS]
         for word in range(SUBSET_WORDS):
             tree.subsets[tree.sizes[SUBSETS], word] = search.subset[word]
         tree.sizes[SUBSETS] += 1
     else:
         tree.threshold[at] = threshold_between(columns, chosen, below, above)
-    return below
+    return int(below)
 
 
 @inner_jit
