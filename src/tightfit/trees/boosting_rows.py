@@ -52,7 +52,8 @@ def part(members: Array, spare: Array, codes: Array, goes_right: Array) -> int:
     return np.int64(n_left)  # type: ignore[return-value]
 
 
-@inner_jit
+# Not `inner_jit`: this loop runs faster for being optimised on its own first.
+@lean_jit
 def accumulate(
     members: Array, pairs: Array, by_row: Array, first_word: Array, span: Array, sums: Array
 ) -> None:

@@ -110,7 +110,8 @@ def _scratch() -> tuple[Array, Array]:
     return np.empty(2 * _BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
 
 
-@inner_jit
+# Not `inner_jit`: this loop runs faster for being optimised on its own first.
+@lean_jit
 def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: Array) -> None:
     """Leave in at[row] the leaf of tree t, for the rows moving[:n_moving] of X."""
     root = trees.start[t]
