@@ -41,7 +41,8 @@ def _connect(address: str) -> Any:
     if not address.rpartition(":")[2].isdecimal():
         raise ValueError(f"--scheduler takes an address such as tcp://HOST:8786; got {address!r}.")
     try:
-        return Client(address, timeout=ANSWER_WITHIN, set_as_default=False)
+        # `distributed.wait` works only through the default client, which this one becomes.
+        return Client(address, timeout=ANSWER_WITHIN)
     except OSError:
         raise ValueError(
             f"No Dask scheduler answered at {address!r} within {ANSWER_WITHIN:g} s. Check the "
