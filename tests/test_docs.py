@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.write_api_reference import reference
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -59,3 +61,7 @@ def test_links_to_headings_lead_somewhere():
     ]
     assert links
     assert [link for link in links if link[2] not in anchors_of(link[1])] == []
+
+
+def test_the_api_reference_is_up_to_date():
+    assert text_of(ROOT / "docs" / "api.md") == reference(), "run tests.write_api_reference"

@@ -30,5 +30,6 @@ def last_step(model):
 
 
 def certificate_of(model):
-    """An MDP is data, and has none."""
-    return None if isinstance(model, rl.MDP) else last_step(model).certificate_.to_dict()
+    """MDPs and conjugate posteriors have none."""
+    certificate = getattr(last_step(model), "certificate_", None)
+    return certificate and certificate.to_dict()

@@ -130,7 +130,8 @@ def row_keys(X: Matrix, y: Array | None = None) -> Array:
     keys = np.zeros(X.shape[0], np.uint64)
     for part in (X,) if y is None else (X, y.reshape(len(keys), -1)):
         for rows in spans(len(keys), _BLOCK_ENTRIES // part.shape[1]):
-            block = part[rows].toarray() if sparse.issparse(part) else part[rows]
+            block: Any = part[rows]
+            block = block.toarray() if sparse.issparse(block) else block
             # Adding zero turns −0.0 into 0.0.
             values = np.add(block, 0.0, dtype=np.float64, order="C")
             _absorb(values, values.view(np.uint64), keys[rows])

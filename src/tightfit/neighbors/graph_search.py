@@ -71,7 +71,8 @@ class GraphSearch:
 
     def certify(self, k: int, n_jobs: int | None) -> Certificate:
         """Recall on sampled rows. A row finds itself too easily, so that find is left out."""
-        check_index(self._index, *self._rows.shape, self._power)
+        n_rows, width = self._rows.shape
+        check_index(self._index, n_rows, width, self._power)
         picks = sampled_queries(self._rows, _RECALL_QUERIES)
         queries = self._rows[picks]
         distances, found = self.nearest(queries, k, n_jobs)

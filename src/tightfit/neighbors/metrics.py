@@ -89,7 +89,7 @@ def _own_whitening(X: Array) -> Array:
     (n, width), centre = X.shape, middle_row(X)
     parts = spans(n, max(4096, 4 * width))
     shift = sum((X[part] - centre).sum(axis=0) for part in parts) / n
-    factor = np.zeros((width, width))
+    factor: Any = np.zeros((width, width))
     for part in parts:
         factor = np.linalg.qr(np.vstack([factor, X[part] - centre - shift]), mode="r")
     factor /= np.sqrt(max(n - 1, 1))

@@ -123,7 +123,7 @@ def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> boo
 def _distances(queries: Array, block: Array, power: float) -> Array:
     if power == COSINE:
         chords = cdist(_unit_rows(queries), _unit_rows(block), "sqeuclidean") / 2
-        return np.where(queries.any(axis=1)[:, None] & block.any(axis=1), chords, 1.0)
+        return np.where(queries.any(axis=1, keepdims=True) & block.any(axis=1), chords, 1.0)
     if power in _SCIPY_NAMES:
         distances: Array = cdist(queries, block, _SCIPY_NAMES[power])
     else:

@@ -45,7 +45,7 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     ax.pcolormesh(*grid, answers, cmap=shades, vmin=-0.5, vmax=top, alpha=0.15, rasterized=True)
     area = marker_area(len(points))
     entries: list[tuple[Any, object]] = [
-        (ax.scatter(*points[labels == label].T, color=colour, s=area, linewidths=0), label)
+        (_dots(ax, points[labels == label], color=colour, s=area, linewidths=0), label)
         for label, colour in zip(classes, colours, strict=True)
     ]
     last = model[-1] if isinstance(model, Pipeline) else model
@@ -80,4 +80,8 @@ def _contours(ax: Axes, grid: Any, scores: Array, *, margins: bool) -> list[tupl
 def _rings(ax: Axes, points: Array, support: Array, area: float) -> Any:
     if len(support) and support.max() >= len(points):
         raise ValueError("X must be the rows that the model was fitted to, to mark its support.")
-    return ax.scatter(*points[support].T, s=4 * area, facecolors="none", edgecolors="black", lw=0.7)
+    return _dots(ax, points[support], s=4 * area, facecolors="none", edgecolors="black", lw=0.7)
+
+
+def _dots(ax: Axes, points: Array, **style: Any) -> Any:
+    return ax.scatter(points[:, 0], points[:, 1], **style)

@@ -78,8 +78,8 @@ class Grower:
             n_rows = int(np.count_nonzero(weight))
             tree.rows[:n_rows] = np.flatnonzero(weight)
             count = np.empty(0) if count is None else count
-            answers = (targets.label, None) if len(targets.label) else (None, targets.target)
-            known = self._columns, self._categorical, Sample(weight, count), *answers
+            label, target = (targets.label, None) if len(targets.label) else (None, targets.target)
+            known = self._columns, self._categorical, Sample(weight, count), label, target
             step = partial(advance, tree, *known, limits, *scratch)
         _plant(tree, n_rows, seed)
         while tree.sizes[PENDING]:
