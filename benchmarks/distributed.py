@@ -1,10 +1,12 @@
 """Certified fits on Parquet files that are four times as large as the workers' memory."""
 
 import math
+import os
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -52,6 +54,8 @@ def beyond_memory(scale: float) -> Measurement:
     n_files = math.ceil(_FILES * scale)
     models = {"amount": tightfit.Ridge(), "label": tightfit.LogisticRegression()}
     with (
+        # Starting workers sets OMP_NUM_THREADS=1 here too, which would slow later benchmarks.
+        mock.patch.dict(os.environ),
         tempfile.TemporaryDirectory() as scratch,
         dask.LocalCluster(
             n_workers=_WORKERS,
