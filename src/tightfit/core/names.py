@@ -90,3 +90,10 @@ PUBLIC_NAMES = {
 def resolve(name: str) -> Any:
     """Import and return the public object called `name`."""
     return getattr(import_module(f"tightfit.{PUBLIC_NAMES[name]}"), name)
+
+
+def resolve_in(package: str, modules: dict[str, str], name: str) -> Any:
+    """A lazy namespace's `__getattr__`. `modules` has the submodule of each of its names."""
+    if name not in modules:
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return getattr(import_module(f"{package}.{modules[name]}"), name)

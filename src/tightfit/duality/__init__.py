@@ -1,7 +1,8 @@
 """Lagrange multipliers, KKT conditions and duals for your own problem."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from tightfit.core import names as _names
 
 if TYPE_CHECKING:
     from tightfit.duality.callables import check_callables as check_callables
@@ -28,9 +29,7 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'tightfit.duality' has no attribute {name!r}")
-    return getattr(import_module(f"tightfit.duality.{_MODULES[name]}"), name)
+    return _names.resolve_in(__name__, _MODULES, name)
 
 
 def __dir__() -> list[str]:

@@ -111,10 +111,6 @@ class Examiner(Judge):
         jacobian = sparse.csr_array(rows[1:])
         return Linearised(x, rows[0], values, jacobian, form.equality, size), smooth
 
-    def is_feasible(self, point: ExactPoint) -> bool:
-        """To the tolerance."""
-        return bool((self.linearised(point)[0].infeasibility <= self.tol).all())
-
     def examine(self, point: ExactPoint, rounded: bool) -> Finding:
         """The verdict on any point of the domain."""
         broken = self.linearised(point)[0].infeasibility

@@ -1,7 +1,8 @@
 """Markov decision processes: planning with error bounds, and tabular agents."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from tightfit.core import names as _names
 
 if TYPE_CHECKING:
     from tightfit.rl.builders import gambler as gambler
@@ -52,9 +53,7 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'tightfit.rl' has no attribute {name!r}")
-    return getattr(import_module(f"tightfit.rl.{_MODULES[name]}"), name)
+    return _names.resolve_in(__name__, _MODULES, name)
 
 
 def __dir__() -> list[str]:
