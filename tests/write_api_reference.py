@@ -8,49 +8,66 @@ import tightfit
 from tightfit.core.names import NAMESPACES
 
 DOCS = Path(__file__).parents[1] / "docs"
-# The page for the modules whose names begin so. The longest match counts.
+# The names that each page explains. A namespace's own name stands for all of its names.
 PAGES = {
-    "bayes": "bayes",
-    "bayes.conjugate": "conjugate-priors",
-    "core": "certificates",
-    "diagnostics.decomposition": "bias-variance",
-    "diagnostics.ensemble": "bagging-and-adaboost",
-    "diagnostics.verification": "certificates",
+    "autoencoders": "Autoencoder VQVAE VariationalAutoencoder",
+    "bagging-and-adaboost": (
+        "AdaBoostClassifier BaggingClassifier BaggingRegressor ensemble_variance"
+    ),
+    "bayes": (
+        "BernoulliNB CategoricalNB GaussianNB LinearDiscriminantAnalysis MultinomialNB "
+        "QuadraticDiscriminantAnalysis bayes_decision"
+    ),
+    "bias-variance": "bias_variance",
+    "boosting": "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+    "certificates": "Certificate NotCertifiedWarning verify",
+    "conjugate-priors": (
+        "BernoulliPosterior CategoricalPosterior GaussianMeanPosterior GaussianPosterior"
+    ),
+    "deriving-duals": "duality.conjugate duality.fenchel_dual",
     "distributed": "distributed",
-    "duality": "kkt",
-    "duality.f": "deriving-duals",
-    "kernel": "support-vector-machines",
-    "kernel.kernel_ridge": "kernel-ridge",
-    "kernel.mercer": "kernels",
-    "linear": "least-squares",
-    "linear.lasso": "lasso",
-    "linear.logistic": "logistic-regression",
-    "linear.perceptron": "perceptron",
-    "neighbors": "neighbors",
-    "neighbors.hnsw": "hnsw",
-    "neighbors.mmc": "metric-learning",
-    "neural": "autoencoders",
-    "neural.mlp": "networks",
-    "numerics.kernels": "kernels",
-    "plot": "plots",
-    "reduction": "manifolds",
-    "reduction.kernel_pca": "pca",
-    "reduction.mds": "pca",
-    "reduction.pca": "pca",
-    "reduction.robust": "robust-pca",
-    "rl": "planning",
-    "rl.observations": "reinforcement-learning",
-    "rl.control": "reinforcement-learning",
-    "rl.prediction": "reinforcement-learning",
-    "rl.schedules": "reinforcement-learning",
-    "storage": "model-files",
-    "tables": "tables",
-    "trees": "trees-and-forests",
-    "trees.adaboost": "bagging-and-adaboost",
-    "trees.bagging": "bagging-and-adaboost",
-    "trees.boosting": "boosting",
-    "words": "word-vectors",
+    "generalised-linear-models": "GammaRegressor PoissonRegressor TweedieRegressor",
+    "hnsw": "HNSWIndex",
+    "kernel-ridge": "KernelRidge KernelRidgeCV",
+    "kernels": (
+        "LaplacianKernel LinearKernel PolynomialKernel ProductKernel RBFKernel ScaledKernel "
+        "SigmoidKernel SumKernel check_mercer"
+    ),
+    "kkt": (
+        "duality.ParseError duality.Problem duality.Solution duality.check_callables "
+        "duality.check_linear_program duality.check_quadratic_program"
+    ),
+    "lasso": "ElasticNet Lasso LassoCV lasso_path",
+    "least-squares": "BayesianRidge LinearRegression Ridge RidgeCV",
+    "logistic-regression": "LogisticRegression",
+    "manifolds": ("Isomap LocalityPreservingProjection LocallyLinearEmbedding SpectralEmbedding"),
+    "metric-learning": "MMC",
+    "model-files": "load load_word2vec_format save save_word2vec_format",
+    "neighbors": (
+        "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer NearestNeighbors"
+    ),
+    "networks": "MLPClassifier MLPRegressor",
+    "pca": "ClassicalMDS KernelPCA PCA",
+    "perceptron": "Perceptron",
+    "planning": (
+        "rl.DivergenceError rl.MDP rl.Solution rl.certify rl.evaluate_policy rl.gambler "
+        "rl.gridworld rl.policy_iteration rl.random_walk rl.solve rl.value_iteration"
+    ),
+    "plots": "plot",
+    "reinforcement-learning": (
+        "rl.Bins rl.ExpectedSARSA rl.ExponentialDecay rl.LinearDecay rl.MonteCarloControl "
+        "rl.MonteCarloPrediction rl.QLearning rl.SARSA rl.TDPrediction"
+    ),
+    "robust-pca": "RobustPCA",
+    "support-vector-machines": "LinearSVC NotSeparableError SVC SVR",
+    "tables": "TableEncoder read_table",
+    "trees-and-forests": (
+        "DecisionTreeClassifier DecisionTreeRegressor RandomForestClassifier "
+        "RandomForestRegressor export_text"
+    ),
+    "word-vectors": "Word2Vec",
 }
+PAGE_OF = {name: page for page, names in PAGES.items() for name in names.split()}
 INTRODUCTION = """# API reference
 
 Every public name, with its arguments and the page that explains it. `help()` on a name describes
@@ -63,17 +80,18 @@ def reference():
     parts = [INTRODUCTION]
     for module in (tightfit, *(import_module(f"tightfit.{name}") for name in NAMESPACES)):
         parts.append(f"## `{module.__name__}`\n")
-        parts += [entry(name, getattr(module, name)) for name in module.__all__]
+        parts += [entry(module, name) for name in module.__all__]
     return "\n".join(parts)
 
 
-def entry(name, item):
+def entry(module, name):
+    item, namespace = getattr(module, name), module.__name__.partition(".")[2]
     summary = " ".join(inspect.getdoc(item).split("\n\n")[0].split())
-    place = max(filter(item.__module__.removeprefix("tightfit.").startswith, PAGES), key=len)
+    page = PAGE_OF.get(namespace) or PAGE_OF[f"{namespace}.{name}".lstrip(".")]
     heading = f"**`{name}`**"
     if not (inspect.isclass(item) and issubclass(item, BaseException)):
         heading += f" `{arguments(item)}`"
-    lines = [heading, f"<br>{summary} [More]({PAGES[place]}.md)"]
+    lines = [heading, f"<br>{summary} [More]({page}.md)"]
     if inspect.isclass(item) and (own := methods(item)):
         lines.append(f"<br>Methods: {', '.join(own)}")
     return "\n".join(lines) + "\n"

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from tightfit.bayes.gaussian_nb import GaussianNB as GaussianNB
     from tightfit.bayes.lda import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
     from tightfit.bayes.qda import QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis
-    from tightfit.core.certificate import Certificate as Certificate
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.decomposition import bias_variance as bias_variance
     from tightfit.diagnostics.ensemble_variance import ensemble_variance as ensemble_variance
@@ -58,6 +57,7 @@ if TYPE_CHECKING:
     from tightfit.numerics.kernels import ScaledKernel as ScaledKernel
     from tightfit.numerics.kernels import SigmoidKernel as SigmoidKernel
     from tightfit.numerics.kernels import SumKernel as SumKernel
+    from tightfit.proof.certificate import Certificate as Certificate
     from tightfit.reduction.isomap import Isomap as Isomap
     from tightfit.reduction.kernel_pca import KernelPCA as KernelPCA
     from tightfit.reduction.lle import LocallyLinearEmbedding as LocallyLinearEmbedding

@@ -1,4 +1,3 @@
-import gc
 import importlib
 import os
 import shutil
@@ -11,8 +10,7 @@ import numpy as np
 import pytest
 from numba.core import caching
 
-from tightfit.core import jit as jit_module
-from tightfit.core.jit import fast_jit, jit
+from tightfit.core.compile import cache, jit
 from tightfit.core.progress import on_compiling
 
 SOURCES = {
@@ -26,20 +24,20 @@ EMITTED = 1
 DEFAULT = 1
 """,
     "deep": """
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 @jit
 def deep():
     return 1
 """,
     "dotted": """
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 @jit
 def dotted():
     return 1
 """,
     "low": """
 from toy.constants import EMITTED
-from tightfit.core.jit import intrinsic, numba_types
+from tightfit.core.compile import intrinsic, numba_types
 @intrinsic
 def low(_context):
     def emit(context, _builder, _signature, _arguments):
@@ -49,28 +47,28 @@ def low(_context):
     "helper": """
 from toy.constants import DEFAULT
 from toy.deep import deep
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 @jit
 def helper(extra=DEFAULT):
     return deep() + extra
 """,
     "inner": """
-from tightfit.numerics.machine import subroutine
-from tightfit.trees.compiled import compile_small, inner_jit
-@inner_jit
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
+@jit(internal=True, allocates=False)
 def strict(x):
     compile_small()
     if x < 0:
         raise ValueError("negative")
     return (1e16 + x) - 1e16
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def fast(x):
     return 2 * strict(x)
 """,
     "outer": """
 from toy.inner import fast
-from tightfit.core.jit import fast_jit
-@fast_jit
+from tightfit.core.compile import jit
+@jit(fast=True)
 def outer(x):
     return fast(x) + 1
 """,
@@ -79,7 +77,7 @@ from toy import dotted
 from toy.constants import PLAIN, SCALAR, TABLE
 from toy.helper import helper
 from toy.low import low
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 @jit
 def top(x):
     return x + helper() + dotted.dotted() + low() + PLAIN + SCALAR + TABLE[0]
@@ -104,7 +102,7 @@ def toy(tmp_path, monkeypatch):
 def forget_toy():
     for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
         del sys.modules[name]
-    jit_module._file_digest.cache_clear()
+    cache.file_digest.cache_clear()
 
 
 def fresh(module="top"):
@@ -181,17 +179,6 @@ print(outer(1.0), outer(2.0), len(fast.stats.cache_hits))
     assert output.split() == [b"2.0", b"6.0", b"1"]
 
 
-@pytest.mark.parametrize("collecting", [True, False])
-def test_a_failed_compilation_leaves_the_collector_as_it_was(toy, collecting):
-    try:
-        (gc.enable if collecting else gc.disable)()
-        with pytest.raises(numba.TypingError):
-            fresh("outer")(None)
-        assert gc.isenabled() == collecting
-    finally:
-        gc.enable()
-
-
 def test_processes_that_compile_at_once_do_not_mix_their_code(toy):
     cache = toy / "__pycache__"
     fresh()(0)
@@ -235,7 +222,7 @@ def rounding_error(a, b):
     return (a + b) - a - b
 
 
-@fast_jit
+@jit(fast=True)
 def hurried(a, b):
     return rounding_error(a, b), np.isnan(b), a / b
 
@@ -251,5 +238,5 @@ def test_fast_kernels_keep_nan_and_infinity():
 
 def test_kernels_release_the_gil_and_start_no_threads_of_their_own():
     assert hurried.targetoptions["nogil"]
-    for path in Path(jit_module.__file__).parents[1].rglob("*.py"):
+    for path in Path(cache.__file__).parents[2].rglob("*.py"):
         assert "parallel=True" not in path.read_text(encoding="utf-8")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from tightfit.core.data import check_rows
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.inputs import check_rows
 from tightfit.core.parameters import refuse
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix

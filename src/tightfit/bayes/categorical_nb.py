@@ -13,10 +13,10 @@ from tightfit.bayes.naive_problem import frequency_residual, rest_of, smoothed_c
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import refuse
-from tightfit.core.residual import Residual, worst
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.residual import Residual, worst
 
 
 class CategoricalNB(DiscreteNB):

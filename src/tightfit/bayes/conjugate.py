@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from tightfit.core.inputs import check_weights
+from tightfit.core.data import check_weights
 from tightfit.core.parameters import refuse
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data

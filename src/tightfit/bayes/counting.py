@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.bayes.base import Scorer
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import RowBlocks

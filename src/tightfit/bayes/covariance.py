@@ -12,10 +12,10 @@ from scipy import linalg
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.design import EPS
 from tightfit.numerics.moments import Moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.numerics.whitening import inverse_cholesky
+from tightfit.proof.rounding import EPS
 
 # The allowance for forming and factorising a covariance, as a fraction of its norm.
 _ROUNDING = 8 * EPS

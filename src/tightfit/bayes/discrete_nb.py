@@ -16,9 +16,9 @@ from tightfit.bayes.naive_problem import (
 )
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_flag, check_number, refuse
-from tightfit.core.residual import Residual, worst
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.residual import Residual, worst
 
 _SMALLEST_UNFORCED_ALPHA = 1e-10
 

@@ -10,15 +10,15 @@ import numpy as np
 from tightfit.bayes.base import BayesClassifier, check_priors, log
 from tightfit.bayes.covariance import floored_metric, fourth_moment, ledoit_wolf, shrunk
 from tightfit.bayes.discriminant_problem import Classes
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import check_training_data, encode_labels, find_classes
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import check_training_data, encode_labels, find_classes
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_flag, check_number, refuse
-from tightfit.core.residual import Residual, residual_certificate
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.moments import Moments, group_moments, group_rows, merged
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, residual_certificate
 
 
 class Sample:

@@ -20,12 +20,12 @@ from scipy.spatial.distance import cdist
 from tightfit.bayes.base import log
 from tightfit.bayes.covariance import Metric
 from tightfit.bayes.naive_problem import SUM_ERROR, mean_misfit
-from tightfit.core.residual import Residual, relative_misfit, worst
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.numerics.compensated import affine
-from tightfit.numerics.design import EPS
 from tightfit.numerics.moments import Moments
+from tightfit.proof.compensated import affine
+from tightfit.proof.residual import Residual, relative_misfit, worst
+from tightfit.proof.rounding import EPS
 
 # Class means this much closer along a direction than along the first do not define it.
 _NO_SEPARATION = 1e-7

@@ -5,7 +5,7 @@ from scipy import linalg
 
 from tightfit.bayes.discriminant_problem import LinearProblem, QuadraticProblem
 from tightfit.core.types import Array
-from tightfit.numerics.compensated import affine
+from tightfit.proof.compensated import affine
 
 # The ranges of variances within which the two quicker factorisations keep enough digits.
 _RANGE_FOR_EIGH = 1e6

@@ -8,11 +8,11 @@ from tightfit.bayes.base import Scorer, check_priors, log
 from tightfit.bayes.naive_base import NaiveBayes
 from tightfit.bayes.naive_problem import GaussianProblem, prior_residual
 from tightfit.core.parameters import check_number, refuse
-from tightfit.core.residual import Residual
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.moments import Moments, group_moments, group_rows
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.residual import Residual
 
 # Up to this θ²/var, expanding (x − θ)²/var costs a score no more than about 1e-10.
 _SAFE_TO_EXPAND = 1e6

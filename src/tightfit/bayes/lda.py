@@ -10,12 +10,12 @@ from tightfit.bayes.discriminant_base import Discriminant, Sample
 from tightfit.bayes.discriminant_problem import LinearProblem
 from tightfit.bayes.discriminant_solver import fisher_directions, linear_classifier
 from tightfit.bayes.naive_problem import prior_residual
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.parameters import check_choice, check_integer, check_number, refuse
-from tightfit.core.residual import residual_certificate
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import residual_certificate
 
 
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):

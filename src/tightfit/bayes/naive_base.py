@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from tightfit.bayes.base import BayesClassifier
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_training_data, encode_labels
-from tightfit.core.residual import Residual, residual_certificate
+from tightfit.core.data import check_training_data, encode_labels
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, residual_certificate
 
 Sums = TypeVar("Sums")
 

@@ -10,10 +10,10 @@ A mean is measured in its class's standard deviations, and everything else again
 
 import numpy as np
 
-from tightfit.core.residual import Residual, relative_misfit
 from tightfit.core.types import Array
-from tightfit.numerics.design import EPS
 from tightfit.numerics.moments import Moments, merged
+from tightfit.proof.residual import Residual, relative_misfit
+from tightfit.proof.rounding import EPS
 
 # Generous for the blocked sums of non-negative terms that these equations are made of.
 SUM_ERROR = 1e-12

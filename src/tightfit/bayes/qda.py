@@ -10,11 +10,11 @@ from tightfit.bayes.discriminant_base import Discriminant, Sample
 from tightfit.bayes.discriminant_problem import QuadraticProblem
 from tightfit.bayes.discriminant_solver import principal_axes
 from tightfit.bayes.naive_problem import prior_residual
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_number
-from tightfit.core.residual import residual_certificate
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import residual_certificate
 
 
 class QuadraticDiscriminantAnalysis(Discriminant):

@@ -1,5 +1,6 @@
 """The base class of models that carry a certificate."""
 
+import copy
 import functools
 import inspect
 import warnings
@@ -7,14 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 from sys import _getframe
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.state import Storable
+from tightfit.core.parameters import COMMON_RULES, Rule
+from tightfit.core.state import Storable, checksum, inherited_table
 from tightfit.core.types import Data
+
+if TYPE_CHECKING:
+    from tightfit.proof.certificate import Certificate
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -26,30 +31,86 @@ class NotCertifiedWarning(ConvergenceWarning):
 class CertifiedEstimator(Storable, BaseEstimator):
     """A scikit-learn estimator that can certify itself and describe its own state."""
 
-    certificate_: Certificate
+    certificate_: "Certificate"
     n_features_in_: int
+
+    # What each parameter may be, which every fit checks. A class adds to the table of its bases.
+    _parameter_rules: ClassVar[dict[str, Rule]] = {}
+    # The parameters that a fitted model reads to predict. It reads them through `_as_fitted`.
+    _prediction_parameters: ClassVar[tuple[str, ...]] = ()
+    # Whether `tol` is what the certificate has to reach, and not only a solver's stopping rule.
+    _certifies_to_tol: ClassVar[bool] = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in ("fit", "partial_fit"):
+        for name in ("fit", "partial_fit", "fit_transform"):
             if inspect.isfunction(cls.__dict__.get(name)):
                 setattr(cls, name, all_or_nothing(cls.__dict__[name]))
 
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> "Certificate":
         """Work the certificate out afresh on the caller's raw data, leaving the model unchanged.
 
-        `verify` delegates to this. A `tol` of None means the model's own.
+        `verify` delegates to this. A `tol` of None means `self.tol`, which `verify` has reset to
+        the class's default.
         """
         raise NotImplementedError
 
-    def _record(self, certificate: Certificate, advice: str) -> None:
-        """Keep a fit's certificate. `advice` is the likely cause of a failure, and the remedy."""
+    @classmethod
+    @functools.cache
+    def _rules(cls) -> dict[str, Rule]:
+        rules = COMMON_RULES | inherited_table(cls, "_parameter_rules")
+        return {name: rules[name] for name in inspect.signature(cls).parameters if name in rules}
+
+    def _check_rules(self) -> None:
+        """Raise ValueError for a parameter that breaks its rule."""
+        for name, rule in self._rules().items():
+            rule.check(name, getattr(self, name))
+
+    def _check_fitted_rules(self) -> None:
+        """The same for the values that predictions use, which a file can state as it likes."""
+        for name in self._rules().keys() & set(self._prediction_parameters):
+            self._rules()[name].check(name, self._as_fitted(name))
+
+    def _begin_fit(self) -> None:
+        """Check the parameters, and note those that predictions will use until the next fit."""
+        self._check_rules()
+        if self._prediction_parameters:
+            self._parameters_at_fit = {
+                name: _detached(getattr(self, name)) for name in self._prediction_parameters
+            }
+
+    def _as_fitted(self, name: str) -> Any:
+        """One of `_prediction_parameters` as the last fit had it, whatever was set since."""
+        return vars(self).get("_parameters_at_fit", {}).get(name, getattr(self, name))
+
+    def _record(self, certificate: "Certificate", advice: str = "") -> None:
+        """End a fit by keeping its certificate. `advice` is a failure's likely cause and remedy."""
         self.certificate_ = certificate
+        self._seal()
         if certificate.status in ("refuted", "undecided"):
             warn(
-                f"{type(self).__name__} is not certified. {certificate} {advice}".rstrip(),
+                f"{type(self).__name__} is not certified. {certificate!r} {advice}".rstrip(),
                 NotCertifiedWarning,
             )
+
+    def _seal(self) -> None:
+        """Note the state that `certificate_` describes, so that `save` notices later edits."""
+        self._checksum = checksum(self)
+
+    def _was_edited(self) -> bool:
+        return "_checksum" in vars(self) and self._checksum != checksum(self)
+
+    def _export_state(self) -> dict[str, Any]:
+        state = super()._export_state()
+        if state and "_parameters_at_fit" in vars(self):
+            state["_parameters_at_fit"] = self._parameters_at_fit
+        return state
+
+
+def _detached(value: Any) -> Any:
+    """`set_params(kernel__gamma=…)` edits a parameter in place, so the model needs its own copy."""
+    editable = isinstance(value, Storable | dict | list | np.ndarray)
+    return copy.deepcopy(value) if editable else value
 
 
 def all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,6 +123,8 @@ def all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(model: Any, *arguments: Any, **options: Any) -> Any:
         before = dict(vars(model))
         try:
+            if isinstance(model, CertifiedEstimator):
+                model._begin_fit()
             return fit(model, *arguments, **options)
         except BaseException:
             vars(model).clear()

@@ -16,7 +16,7 @@ PUBLIC_NAMES = {
     "BernoulliPosterior": "bayes.conjugate_discrete",
     "CategoricalNB": "bayes.categorical_nb",
     "CategoricalPosterior": "bayes.conjugate_discrete",
-    "Certificate": "core.certificate",
+    "Certificate": "proof.certificate",
     "ClassicalMDS": "reduction.mds",
     "DecisionTreeClassifier": "trees.decision_tree",
     "DecisionTreeRegressor": "trees.decision_tree",

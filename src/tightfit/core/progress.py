@@ -38,6 +38,12 @@ class Progress:
             sys.stderr.write(f"[{self._title} {now - self._started:.1f} s] {state}\n")
 
 
+def printable(text: str) -> str:
+    """`text`, with escapes for what standard output cannot encode, so that `print` never raises."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 @contextmanager
 def on_compiling(listener: Callable[[], None]) -> Iterator[None]:
     """Call `listener` whenever a kernel is not in the disk cache and has to be compiled."""

@@ -1,13 +1,32 @@
 """What a model hands to the model file, and how it checks what comes back."""
 
-from typing import Any
+import zlib
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 
+class Shape:
+    """An array's lengths and NumPy dtype kinds.
+
+    A length is a number, None for any, or a name, which stands for one length throughout a model.
+    "features" is `n_features_in_`.
+    """
+
+    def __init__(self, *lengths: int | str | None, kinds: str = "f", or_sparse: bool = False):
+        self.lengths, self.kinds, self.or_sparse = lengths, kinds, or_sparse
+
+
+# The kinds that class labels come in.
+LABELS = "biufUSOMm"
+
+
 class Storable:
     """An object that `save` can write: its `get_params`, and the state that `fit` adds."""
+
+    # The arrays that a fitted model has. A class adds to the table of its bases.
+    _fitted_shapes: ClassVar[dict[str, Shape]] = {}
 
     def _export_state(self) -> dict[str, Any]:
         """Fitted attributes: arrays, sparse matrices, plain values and other storable objects."""
@@ -17,13 +36,23 @@ class Storable:
             if name.endswith("_") and not name.startswith("__")
         }
 
-    def _check_state(self) -> None:
-        """Raise ValueError unless the loaded attributes fit together.
+    def _check_shapes(self) -> None:
+        """Raise ValueError unless the arrays are as `_fitted_shapes` says."""
+        known = {"features": getattr(self, "n_features_in_", None)}
+        for name, shape in inherited_table(type(self), "_fitted_shapes").items():
+            wanted = tuple(known.get(n) if isinstance(n, str) else n for n in shape.lengths)
+            found = self._require_array(name, wanted, shape.kinds, or_sparse=shape.or_sparse).shape
+            for length, size in zip(shape.lengths, found, strict=True):
+                if isinstance(length, str) and known.setdefault(length, size) not in (None, size):
+                    raise ValueError(f"{name} has shape {found}, where a square was expected")
 
-        Compiled code does not check bounds, so every shape and index that reaches it is checked
-        here.
+    def _check_state(self) -> None:
+        """Raise ValueError for what `_fitted_shapes` cannot say, such as an index out of range.
+
+        Compiled code does not check bounds, so every shape and index that reaches it is checked.
         """
-        raise NotImplementedError
+        if not self._fitted_shapes:
+            raise NotImplementedError
 
     def _require_array(
         self, name: str, shape: tuple[int | None, ...], kinds: str = "f", *, or_sparse: bool = False
@@ -39,3 +68,34 @@ class Storable:
         ):
             raise ValueError(f"{name} has shape {value.shape}, where {shape} was expected")
         return value
+
+
+def inherited_table(owner: type, name: str) -> dict[str, Any]:
+    """The entries of the dict `name` in a class and its bases, of which the nearest wins."""
+    tables = (vars(base).get(name, {}) for base in reversed(owner.__mro__))
+    return {key: entry for table in tables for key, entry in table.items()}
+
+
+def checksum(value: Any, running: int = 0) -> int:
+    """A number that changes when the arrays or plain values in a fitted state are edited."""
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
+        flat = (value.T if value.flags.f_contiguous else value).ravel()
+        return zlib.crc32(flat.view(np.uint8).data, running)
+    if isinstance(value, str | int | float | np.generic):
+        return zlib.crc32(ascii(value).encode(), running)
+    for part in _parts(value):
+        running = checksum(part, running)
+    return running
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, Storable):
+        value = value._export_state()
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, sparse.csr_array | sparse.csr_matrix):
+        return value.data, value.indices, value.indptr
+    if isinstance(value, np.ndarray):
+        return value.flat
+    # A certificate, a random generator or another library's object has no parts that count.
+    return value if isinstance(value, list | tuple) else ()

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
 
 DEFAULT_TOL = 1e-6
 # A predicted value counts as changed if it moves by more than this share of y's standard deviation.

@@ -7,14 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimator import NotCertifiedWarning
-from tightfit.core.inputs import (
+from tightfit.core.data import (
     check_training_data,
     check_weights,
     class_multipliers,
     encode_labels,
 )
+from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.diagnostics.audit import (
     Changes,
@@ -28,6 +27,7 @@ from tightfit.kernel.linear_svc import LinearSVC
 from tightfit.kernel.svc import SVC
 from tightfit.kernel.svr import SVR
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
 
 DEFAULT_TOL = 1e-4
 _ROWS_COMPARED = 200

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import canonical, check_weights
 from tightfit.core.estimator import NotCertifiedWarning
-from tightfit.core.inputs import canonical, check_weights
 from tightfit.core.types import Data
 from tightfit.diagnostics.audit import (
     DEFAULT_TOL,
@@ -18,7 +17,8 @@ from tightfit.diagnostics.audit import (
     with_excess,
 )
 from tightfit.kernel.kernel_ridge import KernelRidge
-from tightfit.numerics.compensated import weighted_row_sums
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.compensated import weighted_row_sums
 
 __all__ = ["DEFAULT_TOL", "audit"]
 

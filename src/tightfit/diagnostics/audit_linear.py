@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
-from tightfit.core.inputs import check_weights
+from tightfit.core.data import check_weights
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
@@ -37,6 +35,8 @@ from tightfit.linear.ridge_problem import Model, RidgeProblem
 from tightfit.linear.ridge_solver import solve_ridge
 from tightfit.numerics.history import History
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
 
 _NEWTON_STEPS = 1000
 # LAPACK leaves residuals of up to about this share of y's spread in a perfect fit.

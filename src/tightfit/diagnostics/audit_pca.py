@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Data
 from tightfit.diagnostics.audit import DEFAULT_TOL, adopt_columns
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction.pca import PCA
 
 __all__ = ["DEFAULT_TOL", "audit"]

@@ -1,16 +1,20 @@
 """`verify`: a model's certificate, worked out afresh."""
 
+import copy
+import inspect
+from collections.abc import Callable
 from importlib import import_module
+from numbers import Real
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Data
+from tightfit.proof.certificate import Certificate
 
 # scikit-learn's classes that can be audited, and the module whose `audit` function does it.
 AUDITS = {
@@ -45,8 +49,8 @@ def verify(
         The data that the model should be optimal for, in any row order. For an agent or a
         solution of `tightfit.rl`, X is the MDP; an agent also takes an environment.
     tol : float, optional
-        What the certificate's value has to reach. By default, the model's own `tol`. In
-        scikit-learn's models that means something else, so they get 1e-6, or 1e-4 for SVMs.
+        What the certificate's value has to reach. By default it is the default `tol` of the model's
+        class, never the model's own. scikit-learn's models get 1e-6, or 1e-4 for SVMs.
 
     Returns
     -------
@@ -63,17 +67,37 @@ def verify(
     if hasattr(model, "_certify_on"):
         if y is not None or sample_weight is not None:
             raise TypeError("An agent or a solution is verified on an MDP or environment alone.")
-        verdict: Certificate = model._certify_on(X, tol)
-        return verdict
+        return at_verifiers_bar(model, tol, lambda judged: judged._certify_on(X, tol))
     if isinstance(model, CertifiedEstimator):
         check_is_fitted(model)
-        return model._certify(X, y, sample_weight, tol)
+        return at_verifiers_bar(
+            model, tol, lambda judged: judged._certify(X, y, sample_weight, tol)
+        )
     kind = _audited_kind(model)
     check_is_fitted(model)
     module = import_module(f"tightfit.diagnostics.{AUDITS[kind]}")
     tol = tol or module.DEFAULT_TOL
     certificate: Certificate = module.audit(kind, model, X, y, sample_weight, tol)
     return certificate
+
+
+def at_verifiers_bar(
+    model: Any, tol: float | None, certify: Callable[[Any], Certificate]
+) -> Certificate:
+    """`certify` of a copy whose `tol` is the class's default, since a model can claim any."""
+    if not isinstance(model, CertifiedEstimator):
+        return certify(model)
+    judged, declared = copy.copy(model), inspect.signature(type(model)).parameters.get("tol")
+    if declared is not None:
+        judged.tol = declared.default
+    judged._check_rules()
+    found = certify(judged)
+    own = model.tol if declared is not None and model._certifies_to_tol else None
+    if not isinstance(own, Real) or found.tol in (None, own):
+        return found
+    whose = "the class's default" if tol is None else "as asked"
+    note = f"The tolerance is {found.tol:.2g}, {whose}; the model's own is {float(own):.2g}."
+    return found._with(note=note, model_tol=float(own))
 
 
 def _check_repeatable(step: Any) -> None:

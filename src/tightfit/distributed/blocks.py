@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils import check_array, check_X_y
 
+from tightfit.core.data import canonical, check_weights
 from tightfit.core.extras import require_extra
-from tightfit.core.inputs import canonical, check_weights
 from tightfit.core.types import Array, Data, Matrix
 
 Target = Literal["numbers", "labels", "none"]

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from scipy import sparse
 
 from tightfit.bayes.discriminant_base import Discriminant, Sample
-from tightfit.core.certificate import Certificate
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.distributed.blocks import Block
@@ -15,6 +14,7 @@ from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import Labels, find_labels
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import merge_each
+from tightfit.proof.certificate import Certificate
 
 
 def fit(model: Discriminant, rows: Rows) -> None:

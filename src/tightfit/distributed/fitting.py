@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import all_or_nothing
 from tightfit.core.names import resolve
 from tightfit.core.parameters import check_tol
@@ -15,6 +14,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.types import Data
 from tightfit.distributed.blocks import Target, in_row_blocks, no_rows
 from tightfit.distributed.rows import Rows
+from tightfit.proof.certificate import Certificate
 
 Estimator = TypeVar("Estimator")
 

@@ -8,9 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import NotCertifiedWarning
-from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.parameters import check_flag
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
@@ -29,11 +27,13 @@ from tightfit.linear.lasso_problem import (
     precise_residual,
 )
 from tightfit.linear.logistic_step_solver import damped_solve
-from tightfit.numerics.compensated import Pair, add_pairs
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense, merge_each
 from tightfit.numerics.whitening import triangle_of
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.compensated import Pair, add_pairs
+from tightfit.proof.gap import Bounds, gap_certificate
 
 # Digits are cheap on the triangle, and the checker's dual point is only as good as the model.
 _FINEST = 1e-12

@@ -7,8 +7,6 @@ from operator import add
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.parameters import check_max_iter, check_tol, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
@@ -24,6 +22,8 @@ from tightfit.linear.logistic_step_solver import damped_solve
 from tightfit.numerics.design import Design
 from tightfit.numerics.history import History
 from tightfit.numerics.row_blocks import merge_each
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
 
 
 def fit(model: LinearSVC, rows: Rows) -> None:

@@ -6,7 +6,6 @@ from operator import add
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_tol, refuse
 from tightfit.core.types import Array
 from tightfit.distributed.blocks import Block
@@ -24,6 +23,7 @@ from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.history import History
 from tightfit.numerics.log_loss import log_loss
 from tightfit.numerics.row_blocks import merge_each
+from tightfit.proof.certificate import Certificate
 
 # Ordinary data needs far fewer steps than this. Each further round is about twice as long.
 _ROUND = 40

@@ -5,12 +5,12 @@ from typing import Any
 from sklearn.base import clone
 
 from tightfit.bayes.naive_base import NaiveBayes
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import residual_certificate
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import encoded, find_labels
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import residual_certificate
 
 
 def fit(model: NaiveBayes[Any], rows: Rows) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.numerics.design import EPS
 from tightfit.numerics.history import History
+from tightfit.proof.rounding import EPS
 
 _MOST_RETREATS = 12
 _MOST_STALLS = 3

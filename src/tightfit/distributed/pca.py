@@ -1,10 +1,10 @@
 """PCA from a merged tall-skinny QR, in one pass."""
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.threads import Workers
 from tightfit.distributed.design import require_narrow
 from tightfit.distributed.rows import Rows
 from tightfit.numerics.scatter_root import ScatterRoot, scatter_root
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction.pca import PCA
 from tightfit.reduction.pca_problem import certify_components
 from tightfit.reduction.spread import Spread

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag
 from tightfit.core.types import Array
 from tightfit.distributed.design import ScatteredDesign, require_narrow
@@ -14,10 +13,11 @@ from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import survey_numbers
 from tightfit.linear.ridge_base import LeastSquaresModel, Pose, check_squares
 from tightfit.linear.ridge_problem import ResidualSums, RidgeProblem, residual_sums
-from tightfit.numerics.compensated import add_pairs
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import merge_each
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.compensated import add_pairs
 
 
 def fit(model: LeastSquaresModel, rows: Rows) -> None:

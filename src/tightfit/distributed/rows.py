@@ -11,7 +11,6 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Data
@@ -26,6 +25,7 @@ from tightfit.distributed.blocks import (
     require_columns,
 )
 from tightfit.distributed.fingerprint import fingerprint, require_same_rows
+from tightfit.proof.certificate import Certificate
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]

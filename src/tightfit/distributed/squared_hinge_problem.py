@@ -10,14 +10,15 @@ from operator import add
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
 from tightfit.distributed.design import ScatteredDesign
 from tightfit.kernel.hinge_problem import Hinges
 from tightfit.linear.ridge_problem import Model
-from tightfit.numerics.compensated import Pair, add_pairs
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import merge_each
+from tightfit.proof.compensated import Pair, add_pairs
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.inputs import class_multipliers, encode_labels, find_classes
+from tightfit.core.data import class_multipliers, encode_labels, find_classes
 from tightfit.core.parameters import refuse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array

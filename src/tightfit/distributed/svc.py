@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_number, check_tol, refuse
@@ -30,6 +29,7 @@ from tightfit.kernel.svm_problem import Audit, Machine
 from tightfit.kernel.verdict import ROUNDING_ADVICE, Finding, certificate
 from tightfit.numerics.distinct_rows import locate_rows
 from tightfit.numerics.moments import moments
+from tightfit.proof.certificate import Certificate
 
 # The first candidates, and the fewest that a round may add, shared among the classes.
 _BATCH = 1000

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
 from tightfit.duality.linearised import (
@@ -19,6 +18,7 @@ from tightfit.duality.linearised import (
     verdict,
 )
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
 
 Function = Callable[[Array], Any]
 

@@ -11,7 +11,6 @@ import numpy as np
 import sympy as sp
 from scipy import sparse
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.types import Array
 from tightfit.duality.intervals import magnitude, middle, sign, vector
 from tightfit.duality.jets import EXACT, INTERVALS, Evaluation, Undefined
@@ -24,6 +23,7 @@ from tightfit.duality.polishing import fitted_multipliers
 from tightfit.duality.program import Expr, Program, Symbol
 from tightfit.duality.standard_form import ExactPoint, StandardForm, box_of, scale_of
 from tightfit.duality.time_limit import Deadline
+from tightfit.proof.certificate import Certificate
 
 
 def check(

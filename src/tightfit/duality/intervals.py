@@ -7,6 +7,7 @@ import numpy as np
 from mpmath.ctx_iv import MPIntervalContext
 
 from tightfit.core.types import Array
+from tightfit.proof.rounding import EPS
 
 Interval: TypeAlias = Any
 
@@ -14,7 +15,6 @@ Interval: TypeAlias = Any
 iv = MPIntervalContext()
 iv.prec = 200
 
-_EPS = float(np.finfo(np.float64).eps)
 _HUGE = iv.mpf(2) ** 300
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -52,12 +52,12 @@ def magnitude(items: Array) -> Array:
     flat = [
         float(abs(item) if isinstance(item, int | float) else abs(item).b) for item in items.flat
     ]
-    return np.asarray(np.reshape(flat, items.shape) * (1 + 4 * _EPS) + _TINY)
+    return np.asarray(np.reshape(flat, items.shape) * (1 + 4 * EPS) + _TINY)
 
 
 def defect(inverse: Array, matrix: Array) -> Array:
     """An upper bound on |I − inverse·M|, for every M in the interval matrix."""
-    centre, rounding = middle(matrix), (len(matrix) + 4) * _EPS
+    centre, rounding = middle(matrix), (len(matrix) + 4) * EPS
     spread = magnitude(matrix - centre.astype(object)) + rounding * np.abs(centre)
     bound = np.abs(np.eye(len(inverse)) - inverse @ centre) + np.abs(inverse) @ spread
     return np.asarray(bound * (1 + rounding))

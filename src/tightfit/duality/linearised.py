@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from tightfit.core.certificate import Certificate, Status
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.certificate import Certificate, Status
 
 _STATUS: dict[str, Status] = {
     "global minimum": "certified",

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.duality.linearised import BoundRows, Linearised, check_vector, variable_sizes, verdict
-from tightfit.duality.quadratic_problem import EPS, LARGEST_DENSE, QuadraticProgram
+from tightfit.duality.quadratic_problem import LARGEST_DENSE, QuadraticProgram
 from tightfit.numerics.definiteness import is_positive_semidefinite
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.rounding import EPS
 
 
 def check_linear_program(

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import sympy as sp
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag, check_number, check_tol
 from tightfit.duality.allowance import bounded
 from tightfit.duality.building import build_program, values_for
@@ -16,6 +15,7 @@ from tightfit.duality.dual_programs import lagrange_dual, wolfe_dual
 from tightfit.duality.functions import ExtendedFunction, dual_function
 from tightfit.duality.program import CONVENTION, Expr, Program, Symbol
 from tightfit.duality.steps import Steps, steps
+from tightfit.proof.certificate import Certificate
 
 if TYPE_CHECKING:
     from tightfit.duality.gaps import DualityGap

@@ -16,8 +16,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from tightfit.core.types import Array, Matrix
-
-EPS = float(np.finfo(np.float64).eps)
+from tightfit.proof.rounding import EPS
 
 # Dense work is refused past this many entries, and exact arithmetic past this many terms.
 LARGEST_DENSE = 40_000_000

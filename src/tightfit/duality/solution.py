@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tightfit.core.certificate import Certificate
 from tightfit.duality.display import Line, Printable, line
 from tightfit.duality.program import Expr, Program, Symbol
+from tightfit.proof.certificate import Certificate
 
 _LONGEST_SHOWN = 60
 

@@ -11,8 +11,8 @@ from sklearn.base import clone
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import check_rows, check_training_data, check_weights
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.inputs import check_rows, check_training_data, check_weights
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.threads import spans

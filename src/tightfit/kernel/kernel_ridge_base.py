@@ -11,8 +11,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import check_array, check_consistent_length
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_weights
+from tightfit.core.data import check_weights
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import (
     check_choice,
@@ -31,9 +30,11 @@ from tightfit.kernel.kernel_ridge_linear_solver import solve_linear
 from tightfit.kernel.kernel_ridge_problem import Expansion, Targets, audit, kernel_sums
 from tightfit.kernel.kernel_ridge_solver import Settings, solve
 from tightfit.kernel.kernel_ridge_verdict import certificate, examine, examine_linear
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.kernels import Kernel, LinearKernel
 from tightfit.numerics.products import column_sums, row_products, take_rows
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import EPS
 
 MAX_ITER = 2000
 # These have no tiles of their own, so their matrix is formed whole and checked.

@@ -11,9 +11,10 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.kernel.kernel_ridge_problem import SUM_ERROR, Audit, Targets, weighted_norm
-from tightfit.numerics.compensated import add_pairs
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import Whitening, can_whiten, whiten
+from tightfit.proof.compensated import add_pairs
+from tightfit.proof.rounding import EPS
 
 
 class LinearProblem:

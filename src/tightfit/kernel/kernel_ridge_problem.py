@@ -16,11 +16,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.features import EPS, Features, kernel_dot
+from tightfit.numerics.features import Features, kernel_dot
 from tightfit.numerics.kernels import Kernel
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 SUM_ERROR = 64 * EPS
 # However large the coefficients, a gap above this share of y's variation is not put down to them.

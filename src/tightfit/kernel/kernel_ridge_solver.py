@@ -17,10 +17,11 @@ from tightfit.core.threads import Workers, blas_threads, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.kernel_ridge_problem import Targets
 from tightfit.numerics.cholesky import cholesky_in_place
-from tightfit.numerics.features import EPS, Features, full_gram, kernel_dot
+from tightfit.numerics.features import Features, full_gram, kernel_dot
 from tightfit.numerics.kernels import Kernel, MatrixKernel
 from tightfit.numerics.pivoted_cholesky import pivoted_cholesky
 from tightfit.numerics.symmetric_dot import symmetric_dot
+from tightfit.proof.rounding import EPS
 
 LARGEST_DIRECT = 3000
 # Up to here K takes 2 GB, and Cholesky takes over once iteration has cost as much as it would.

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import gap_certificate
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.kernel_ridge_linear_problem import LinearProblem
 from tightfit.kernel.kernel_ridge_linear_solver import solve_linear
 from tightfit.kernel.kernel_ridge_problem import Audit, Expansion, Targets, audit
 from tightfit.kernel.kernel_ridge_solver import Settings, solve
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import gap_certificate
 
 
 def certificate(

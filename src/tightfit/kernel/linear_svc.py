@@ -7,15 +7,14 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.inputs import (
+from tightfit.core.data import (
     check_rows,
     check_training_data,
     class_multipliers,
     encode_labels,
     find_classes,
 )
+from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import (
     check_choice,
     check_flag,
@@ -35,6 +34,7 @@ from tightfit.kernel.row_table import Side, classifier_table
 from tightfit.kernel.verdict import Finding, certificate, conclude, examine
 from tightfit.numerics.kernels import LinearKernel
 from tightfit.numerics.products import row_products
+from tightfit.proof.certificate import Certificate
 
 MAX_ITER = 3000
 

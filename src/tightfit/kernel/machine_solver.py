@@ -18,9 +18,10 @@ from tightfit.kernel.hinge_problem import Hinges
 from tightfit.kernel.newton_solver import newton_iterates
 from tightfit.kernel.svm_problem import Audit, Machine, audit
 from tightfit.kernel.working_set_solver import Remedy, WorkingSetSolver
-from tightfit.numerics.features import EPS, Features
+from tightfit.numerics.features import Features
 from tightfit.numerics.kernels import Kernel, LinearKernel
 from tightfit.numerics.products import row_products, take_rows
+from tightfit.proof.rounding import EPS
 
 # Iterates that together gain under 2%, after which rounding is taken to have stopped a solver.
 _KERNEL_PATIENCE = 10

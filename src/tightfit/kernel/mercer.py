@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.metrics.pairwise import kernel_metrics
 from sklearn.utils import check_array
 
-from tightfit.core.certificate import Certificate, Status
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
 from tightfit.kernel.kernel_model import are_objects, call_kernel, count_rows
 from tightfit.numerics import kernels
 from tightfit.numerics.definiteness import asymmetry, negative_direction, unit_diagonal
-from tightfit.numerics.features import EPS
+from tightfit.proof.certificate import Certificate, Status
+from tightfit.proof.rounding import EPS
 
 _ONE_SAMPLE = "Passing on one sample does not prove the kernel valid everywhere."
 _NAMED = {

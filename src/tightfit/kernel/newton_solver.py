@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.jit import fast_jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.box import Box, Iterate
 from tightfit.kernel.newton_system_solver import newton_direction
@@ -148,7 +148,7 @@ class _Path:
         return self.gap() < 1e-3 * abs(float(self.beta @ (self.box.target - self.b)))
 
 
-@fast_jit
+@jit(fast=True)
 def _line_minimum(
     unclipped: Array,
     slope: Array,

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.jit import fast_jit
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import RANK_MASK, ranked
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.kernel.box import Box
 from tightfit.numerics.features import Features, full_gram
 from tightfit.numerics.kernel_features import GaussianFeatures
 from tightfit.numerics.kernel_tiles import products_to_gaussian
-from tightfit.numerics.simd import RANK_MASK, ranked
 
 _LOWEST_RANK = -(2**31)
 
@@ -84,7 +84,7 @@ def smo(
     return beta, steps
 
 
-@fast_jit
+@jit(fast=True)
 def _steps(
     rows: tuple[Array, ...],
     lower: Array,
@@ -137,13 +137,13 @@ def _steps(
     return max_steps
 
 
-@fast_jit
+@jit(fast=True)
 def _set_bars(bars: Array, t: int, beta: Array, lower: Array, upper: Array) -> None:
     bars[0, t] = 0.0 if beta[t] < upper[t] else np.inf
     bars[1, t] = 0.0 if beta[t] > lower[t] else np.inf
 
 
-@fast_jit
+@jit(fast=True)
 def _update(
     g: Array, step: float, row_i: Array, row_j: Array, rise_bar: Array, fall_bar: Array
 ) -> tuple[int, int]:
@@ -156,7 +156,7 @@ def _update(
     return int(rising) & RANK_MASK, int(falling) & RANK_MASK
 
 
-@fast_jit
+@jit(fast=True)
 def _partner(
     g: Array, i: int, row_i: Array, diagonal: Array, fall_bar: Array, scale: float, flat: float
 ) -> int:
@@ -170,7 +170,7 @@ def _partner(
     return int(best) & RANK_MASK
 
 
-@fast_jit
+@jit(fast=True)
 def _centre(g: Array, level: float, beta: Array, lower: Array, upper: Array) -> float:
     """Take `level` off g, which leaves the residuals for one b, and return the gap at that b."""
     gap = 0.0
@@ -180,7 +180,7 @@ def _centre(g: Array, level: float, beta: Array, lower: Array, upper: Array) -> 
     return gap
 
 
-@fast_jit
+@jit(fast=True)
 def _form_rows(
     K: Array, slot: Array, Z: Array, halves: Array, needed: int, g: Array, bars: Array
 ) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag, check_max_iter, check_number, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, spans, thread_pool
@@ -17,9 +16,10 @@ from tightfit.kernel.kernel_model import Geometry, KernelModel
 from tightfit.kernel.machine_solver import Settings, Trained
 from tightfit.kernel.svm_problem import Machine
 from tightfit.kernel.verdict import conclude, out_of_steps
-from tightfit.numerics.features import EPS
 from tightfit.numerics.kernels import Kernel, LinearKernel
 from tightfit.numerics.products import column_sums, row_products
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import EPS
 
 MAX_ITER = 100_000_000
 # Prediction holds about this many decision values at a time.

@@ -11,8 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import class_multipliers, encode_labels, find_classes
+from tightfit.core.data import class_multipliers, encode_labels, find_classes
 from tightfit.core.parameters import check_choice, check_flag, check_number, check_tol
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
@@ -28,6 +27,7 @@ from tightfit.kernel.verdict import Finding, certificate, examine
 from tightfit.numerics.features import grouped_kernel_dot, kernel_dot
 from tightfit.numerics.kernels import Kernel
 from tightfit.numerics.products import take_rows
+from tightfit.proof.certificate import Certificate
 
 # Class pairs share kernel values in prediction, which rounds a little differently from the checker.
 # A larger C would magnify that.

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.hinge_problem import Hinges
-from tightfit.numerics.compensated import weighted_row_sums
-from tightfit.numerics.features import EPS, kernel_dot
+from tightfit.numerics.features import kernel_dot
 from tightfit.numerics.kernels import Kernel
 from tightfit.numerics.products import absolute_product, column_sums, row_products
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.compensated import weighted_row_sums
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 _MOST_COARSE_COLUMNS = 100
 

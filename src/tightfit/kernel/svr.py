@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_number, check_tol
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
@@ -19,6 +18,7 @@ from tightfit.kernel.support_vectors import MAX_ITER, SupportVectorModel
 from tightfit.kernel.verdict import certificate, examine
 from tightfit.numerics.features import kernel_dot
 from tightfit.numerics.kernels import Kernel
+from tightfit.proof.certificate import Certificate
 
 
 class SVR(RegressorMixin, SupportVectorModel):

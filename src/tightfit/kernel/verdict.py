@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import gap_certificate
 from tightfit.core.types import Matrix
 from tightfit.kernel.hard_margin import NotSeparableError
 from tightfit.kernel.hinge_problem import Hinges
 from tightfit.kernel.machine_solver import Settings, Trained, train
 from tightfit.kernel.svm_problem import Audit, Machine, audit
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import gap_certificate
 
 ROUNDING_ADVICE = (
     "Rounding stopped the solver, because C times the kernel's values is too large for this "

@@ -11,7 +11,8 @@ from tightfit.core.types import Array
 from tightfit.kernel.box import Box, Iterate
 from tightfit.kernel.newton_solver import newton_iterates
 from tightfit.kernel.smo_solver import Goal, KernelRows, smo
-from tightfit.numerics.features import EPS, Features, kernel_dot
+from tightfit.numerics.features import Features, kernel_dot
+from tightfit.proof.rounding import EPS
 
 Remedy = Literal["stop", "continue", "newton"]
 

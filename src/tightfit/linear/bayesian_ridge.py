@@ -9,8 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_rows, check_training_data
+from tightfit.core.data import check_rows, check_training_data
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_flag, check_integer, check_number, check_tol
 from tightfit.core.progress import Progress
@@ -24,6 +23,7 @@ from tightfit.linear.ridge_solver import solve_ridge
 from tightfit.linear.ridge_spectrum import decompose
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product
+from tightfit.proof.certificate import Certificate
 
 _CERTIFIED_TO = 1e-6
 _USE_RIDGE = "Ridge and RidgeCV(cv=5) keep no covariance, and need no such memory."

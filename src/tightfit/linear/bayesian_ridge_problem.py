@@ -16,12 +16,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate, Status
-from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
 from tightfit.linear.ridge_problem import RidgeProblem
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import Whitening, sharpen
+from tightfit.proof.certificate import Certificate, Status
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 # Σsᵢ − γ is a difference of two counts, so its equation is never measured against less than this.
 _FEWEST_ROWS = 1e-3

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from tightfit.core.inputs import class_multipliers
+from tightfit.core.data import class_multipliers
 from tightfit.core.parameters import refuse
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearModel

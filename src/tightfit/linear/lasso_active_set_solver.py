@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from tightfit.core.types import Array
-from tightfit.numerics.design import EPS
 from tightfit.numerics.whitening import rounding_level
+from tightfit.proof.rounding import EPS
 
 
 class ActiveSet:

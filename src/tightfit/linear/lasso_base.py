@@ -10,9 +10,7 @@ from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
-from tightfit.core.inputs import check_training_data
+from tightfit.core.data import check_training_data
 from tightfit.core.parameters import (
     check_choice,
     check_flag,
@@ -30,6 +28,8 @@ from tightfit.linear.lasso_columns_solver import Columns
 from tightfit.linear.lasso_problem import LassoProblem, Model, Penalty
 from tightfit.linear.lasso_solver import MAX_ITER, LassoSolver
 from tightfit.numerics.design import Design
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from tightfit.core.jit import fast_jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
 from tightfit.linear.lasso_problem import Penalty
 
@@ -20,7 +20,7 @@ _DAMPING = 1e-13
 _CG_STEPS = 100
 
 
-@fast_jit
+@jit(fast=True)
 def _coordinate(pull: float, curvature: float, l1: float, positive: bool) -> float:
     if pull > l1 and curvature > 0:
         return (pull - l1) / curvature
@@ -29,7 +29,7 @@ def _coordinate(pull: float, curvature: float, l1: float, positive: bool) -> flo
     return 0.0
 
 
-@fast_jit
+@jit(fast=True)
 def _gram_epoch(G: Array, slope: Array, theta: Array, l1: Array, l2: Array, positive: bool) -> None:
     for j in range(len(theta)):
         new = _coordinate(slope[j] + G[j, j] * theta[j], G[j, j] + l2[j], l1[j], positive)
@@ -40,7 +40,7 @@ def _gram_epoch(G: Array, slope: Array, theta: Array, l1: Array, l2: Array, posi
                 slope[k] -= step * G[j, k]
 
 
-@fast_jit
+@jit(fast=True)
 def _dense_epoch(
     At: Array, squares: Array, r: Array, theta: Array, l1: Array, l2: Array, positive: bool
 ) -> None:
@@ -56,7 +56,7 @@ def _dense_epoch(
                 r[i] -= step * At[j, i]
 
 
-@fast_jit
+@jit(fast=True)
 def _sparse_epoch(
     At: tuple[Array, Array, Array],
     means: Array,
@@ -84,7 +84,7 @@ def _sparse_epoch(
     return lacking
 
 
-@fast_jit
+@jit(fast=True)
 def estimate_gap(
     theta: Array, slope: Array, l1: Array, l2: Array, positive: bool, loss: float, noise: float
 ) -> tuple[float, float, float]:

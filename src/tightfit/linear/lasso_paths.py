@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array, check_X_y
 
+from tightfit.core.data import canonical, check_weights
 from tightfit.core.estimator import NotCertifiedWarning, warn
-from tightfit.core.inputs import canonical, check_weights
 from tightfit.core.parameters import check_choice, check_flag, check_max_iter, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers

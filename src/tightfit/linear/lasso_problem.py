@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
-from tightfit.numerics.compensated import Pair, add_pairs, affine
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import Whitening, can_whiten, whiten
+from tightfit.proof.compensated import Pair, add_pairs, affine
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 _SUM_ERROR = 64 * EPS
 # However large the parameters, a gap above this share of y's variation is never put down to them.

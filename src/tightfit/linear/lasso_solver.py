@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
@@ -15,7 +14,8 @@ from tightfit.linear.lasso_active_set_solver import ActiveSet
 from tightfit.linear.lasso_columns_solver import Columns
 from tightfit.linear.lasso_descent_solver import GramSubproblem, ResidualSubproblem, estimate_gap
 from tightfit.linear.lasso_problem import NEGLIGIBLE, Hint, LassoProblem, Model, Penalty
-from tightfit.numerics.compensated import add_pairs
+from tightfit.proof.compensated import add_pairs
+from tightfit.proof.gap import Bounds
 
 MAX_ITER = 100_000
 _SMALLEST_SET = 128

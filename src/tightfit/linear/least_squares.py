@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.parameters import check_flag, check_integer, check_tol, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import find_classes
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import find_classes
 from tightfit.core.parameters import (
     check_flag,
     check_integer,

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_training_data, encode_labels
+from tightfit.core.data import check_training_data, encode_labels
 from tightfit.core.parameters import (
     check_choice,
     check_flag,
@@ -28,6 +27,7 @@ from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import solve_logistic
 from tightfit.numerics.history import History
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd", "sgd")
 _PENALTIES = ("deprecated", "l2", "l1", "elasticnet", None)

@@ -11,8 +11,8 @@ from tightfit.linear.logistic_objective import Point
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.ridge_problem import Model
 from tightfit.linear.summary import Summary, summarise
-from tightfit.numerics.design import EPS
 from tightfit.numerics.whitening import inverse_cholesky
+from tightfit.proof.rounding import EPS
 
 _FIGURES = ("n_rows", "n_parameters", "log_likelihood", "null_log_likelihood")
 # A coefficient is undetermined if a dependency among the columns moves it by this share.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.types import Array
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.ridge_problem import Model
-from tightfit.numerics.design import EPS
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import EPS
 
 _MOST_HALVINGS = 60
 

@@ -20,11 +20,11 @@ from tightfit.linear.logistic_curvature import entries_of, entry_hessian
 from tightfit.linear.logistic_objective import Point
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.ridge_problem import Model
-from tightfit.numerics.compensated import affine
-from tightfit.numerics.design import EPS
 from tightfit.numerics.l1_quadratic import damped_cholesky
 from tightfit.numerics.log_loss import relative_change, row_sums
 from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky
+from tightfit.proof.compensated import affine
+from tightfit.proof.rounding import EPS
 
 # Covers the rounding of logarithms, of the costs and of the sums over rows and columns.
 _DUAL_ERROR = 2e-13

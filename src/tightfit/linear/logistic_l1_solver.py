@@ -13,9 +13,9 @@ from tightfit.linear.logistic_iterate import (
 )
 from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_l1_step_solver import WideQuadratic
-from tightfit.numerics.design import EPS
 from tightfit.numerics.history import History
 from tightfit.numerics.l1_quadratic import minimise_l1_quadratic
+from tightfit.proof.rounding import EPS
 
 # The working set holds the nonzero entries, and as many of the worst violators or this many.
 _FEWEST_NEW = 50

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.jit import fast_jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
@@ -98,7 +98,7 @@ class WideQuadratic:
         )
 
 
-@fast_jit
+@jit(fast=True)
 def _sweep_columns(
     csc: tuple[Array, Array, Array],
     entries: tuple[Array, Array],

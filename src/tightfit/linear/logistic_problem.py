@@ -19,17 +19,17 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.linear.logistic_objective import LogisticObjective, Point
 from tightfit.linear.ridge_problem import Model
-from tightfit.numerics.compensated import Pair, add_pairs
-from tightfit.numerics.design import EPS
 from tightfit.numerics.log_loss import relative_change
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.numerics.whitening import inverse_cholesky
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.compensated import Pair, add_pairs
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.rounding import EPS
 
 # Covers the rounding of exp, at scores of up to 700, and of the sum over rows.
 _OBJECTIVE_ERROR = 2e-13

@@ -20,8 +20,8 @@ from tightfit.linear.logistic_l1_solver import solve_l1_logistic
 from tightfit.linear.logistic_problem import TIE, LogisticProblem
 from tightfit.linear.logistic_step_solver import ExactSteps, Steps, TruncatedSteps
 from tightfit.linear.ridge_problem import Model
-from tightfit.numerics.design import EPS
 from tightfit.numerics.history import History
+from tightfit.proof.rounding import EPS
 
 # Up to this many unknowns, forming the whole Hessian is the quickest way to a step.
 _MOST_EXACT_UNKNOWNS = 150

@@ -9,10 +9,10 @@ from tightfit.core.types import Array, Matrix
 from tightfit.linear.logistic_iterate import Iterate
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
-from tightfit.numerics.design import EPS
 from tightfit.numerics.log_loss import relative_change
 from tightfit.numerics.row_blocks import dense, scale_rows
 from tightfit.numerics.whitening import inverse_cholesky
+from tightfit.proof.rounding import EPS
 
 _MOST_CG_STEPS = 1000
 # Limits on the preconditioner that keeps a dense block for each class.

@@ -8,8 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_training_data, encode_labels, find_classes
+from tightfit.core.data import check_training_data, encode_labels, find_classes
 from tightfit.core.parameters import check_flag, check_integer, check_max_iter, check_number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
@@ -18,6 +17,7 @@ from tightfit.linear.base import present_rows
 from tightfit.linear.perceptron_problem import SeparationProblem
 from tightfit.linear.perceptron_solver import Rule
 from tightfit.linear.perceptron_weights import PerceptronWeights
+from tightfit.proof.certificate import Certificate
 
 # The default limit is as many passes as visit this many entries, within the range below.
 _DEFAULT_ENTRIES = 2 * 10**9

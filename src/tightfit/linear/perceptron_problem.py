@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.linear.ridge_problem import Model
-from tightfit.numerics.compensated import affine
-from tightfit.numerics.design import EPS
 from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.compensated import affine
+from tightfit.proof.rounding import EPS
 
 _TINY = float(np.finfo(np.float64).tiny)
 

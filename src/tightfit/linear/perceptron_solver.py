@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.jit import fast_jit, jit
+from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.design import EPS
+from tightfit.proof.rounding import EPS
 
 # Entries that one compiled call visits, so that Ctrl-C and progress get their turn.
 _ENTRIES_PER_CALL = 2**25
@@ -148,7 +148,7 @@ def _errors(rows: Rows, signed_weight: Array, theta: Array, enough: float) -> fl
     return errors
 
 
-@fast_jit
+@jit(fast=True)
 def _shortfall(rows: Rows, i: int, sign: float, theta: Array) -> float:
     """−y·θ·a, plus an allowance: a margin that rounding could have made counts as zero."""
     values, columns, starts, _ = rows

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
@@ -13,6 +12,7 @@ from tightfit.linear.classifier import LinearClassifier
 from tightfit.linear.perceptron_problem import Axes, SeparationProblem
 from tightfit.linear.perceptron_solver import Rule, Run, pack, run_perceptron
 from tightfit.numerics.design import Design
+from tightfit.proof.certificate import Certificate
 
 
 class PerceptronWeights(LinearClassifier):

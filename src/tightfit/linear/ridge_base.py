@@ -8,9 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
-from tightfit.core.inputs import check_training_data
+from tightfit.core.data import check_training_data
 from tightfit.core.parameters import check_flag, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
@@ -21,6 +19,8 @@ from tightfit.linear.ridge_solver import solve_ridge
 from tightfit.linear.summary import column_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import WIDEST_DIRECT
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
 
 MAX_ITER = 20_000
 

@@ -14,8 +14,8 @@ from tightfit.linear.ridge_base import MAX_ITER
 from tightfit.linear.ridge_problem import RidgeProblem
 from tightfit.linear.ridge_solver import solve_ridge
 from tightfit.linear.ridge_spectrum import Spectrum
-from tightfit.numerics.compensated import affine
 from tightfit.numerics.design import Design
+from tightfit.proof.compensated import affine
 
 # Nearer to 1 than this, a leverage is not subtracted from 1.
 _NEARLY_ALONE = 1e-4

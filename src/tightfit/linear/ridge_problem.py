@@ -18,11 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
-from tightfit.numerics.compensated import Pair, add_pairs
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import Whitening, can_whiten, rounding_level, whiten
+from tightfit.proof.compensated import Pair, add_pairs
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 # coef, with a row for each target or class, and intercept.
 Model = tuple[Array, Array]

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from tightfit.core.gap import Bounds
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.linear.ridge_problem import Model, Point, RidgeProblem
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
-from tightfit.numerics.design import EPS
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky
+from tightfit.proof.gap import Bounds
+from tightfit.proof.rounding import EPS
 
 _MOST_REFINEMENTS = 12
 # Beyond this size, iteration on sparse data is cheaper than a dense factorisation.

@@ -18,9 +18,10 @@ from scipy import linalg, sparse
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense, scale_rows
 from tightfit.numerics.whitening import sharpen, whiten
+from tightfit.proof.rounding import EPS
 
 # The eigenvalues of a product FFᵀ are good to nine digits while they span less than this.
 _WIDEST_RANGE = 1e7

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tightfit.core.certificate import _plain
 from tightfit.core.parameters import refuse
 from tightfit.core.types import Array
+from tightfit.proof.certificate import _plain
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

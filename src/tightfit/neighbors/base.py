@@ -6,9 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import canonical
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.inputs import canonical
 from tightfit.core.parameters import check_choice, check_integer
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
@@ -18,6 +17,7 @@ from tightfit.neighbors.precomputed import PrecomputedSearch, stored_counts
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.nearest import ExactSearch
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
 
 _ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree", "hnsw")
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_integer, refuse
 from tightfit.core.types import Array
 from tightfit.neighbors.answers import without_self
@@ -14,6 +13,7 @@ from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_certificate
 from tightfit.neighbors.search_problem import sampled_queries
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.nearest import ExactSearch
+from tightfit.proof.certificate import Certificate
 
 _METRICS = ("euclidean", "cosine", "mahalanobis")
 _RECALL_QUERIES = 200

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_integer, check_number, refuse
 from tightfit.core.state import Storable
 from tightfit.core.threads import thread_count
@@ -28,6 +27,7 @@ from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_certificate, sm
 from tightfit.neighbors.hnsw_queries import search
 from tightfit.neighbors.hnsw_space import COSINE, EUCLIDEAN, INVERTED
 from tightfit.neighbors.hnsw_store import Store, new_store, with_room
+from tightfit.proof.certificate import Certificate
 
 _MEASURES = {"euclidean": EUCLIDEAN, "cosine": COSINE, "inner_product": INVERTED}
 _PARAMETERS = ("dim", "metric", "M", "ef_construction", "random_state", "n_jobs")

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_simd import as_int
 from tightfit.neighbors.hnsw_space import COSINE, Space, exact, unit_factor
 from tightfit.numerics.distinct_rows import _hashes as row_hashes
-from tightfit.numerics.machine import kernel, subroutine
 
 # A node's place is free, or holds a vector that awaits its links, or one that has them.
 FREE, WAITING, LINKED = range(3)
@@ -43,7 +43,7 @@ def roll_of(ids: Array, owners: Array, room: int, n_nodes: int) -> Roll:
     return roll
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def enrol(roll: Roll, ids: Array, owners: Array) -> None:
     for i in range(len(ids)):
         entry, last = roll.tally[0], roll.lasts[owners[i]]
@@ -66,7 +66,7 @@ def unit_rows(rows: Array) -> Array:
     return np.asarray(rows / np.where(lengths > 0, lengths, 1))
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _same(space: Space, node: int, other: int) -> bool:
     if exact(space, node, space, other) == 0:
         return True
@@ -76,7 +76,7 @@ def _same(space: Space, node: int, other: int) -> bool:
     return unit_factor(space.double[node]) + unit_factor(space.double[other]) == 0
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def place_rows(
     space: Space, status: Array, table: Array, cursor: int, rows: Array, homes: Array, nodes: Array
 ) -> int:
@@ -108,7 +108,7 @@ def place_rows(
     return cursor
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def list_nodes(table: Array, homes: Array, nodes: Array) -> None:
     """Enter distinct nodes in the table of `place_rows`."""
     for i in range(len(nodes)):

@@ -1,17 +1,17 @@
 """Choosing links: for new nodes, for lists that overflow, and around removed nodes."""
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_simd import as_bool, as_int
 from tightfit.neighbors.hnsw_space import Space, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore, new_stamp
-from tightfit.numerics.machine import kernel, subroutine
 
 # Places that the heuristic leaves open go to candidates that are hidden by less than this factor.
 # Were they chosen at once, short links would take the places of those that lead out of a cluster.
 _SLACK = 1.1
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> int:
     """The heuristic: take the pool's nodes in order, except those that an earlier choice hides.
 
@@ -40,7 +40,7 @@ def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> in
     return chosen
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
     """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
     for i in range(size):
@@ -52,7 +52,7 @@ def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> N
         links[j] = pool.nodes[j] if j < count else -1
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> None:
     """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
     count = as_int(0)
@@ -68,7 +68,7 @@ def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> Non
         _refill(space, pool, admit(pool, count, as_int(0), count, count)[0], links, len(links))
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def plan_links(
     space: Space,
     layers: Layers,
@@ -106,7 +106,7 @@ def plan_links(
             layers.anchors[node] = plans[job, 0]
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, layer: int) -> None:
     """Link `node` to `other`. A list that overflows is chosen afresh."""
     links = layers.links[layers.starts[layer] + node // layers.runs[layer]]
@@ -128,7 +128,7 @@ def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, la
         links[j] = pool.nodes[j] if j < count else -1
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def make_links(
     space: Space, layers: Layers, pool: Pool, jobs: Array, plans: Array, share: int, shares: int
 ) -> None:
@@ -144,7 +144,7 @@ def make_links(
                 node, other = other, node
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def bypass(
     space: Space, layers: Layers, pool: Pool, gone: Array, nodes: Array, layer: int, queue: Array
 ) -> None:

@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 from scipy.special import betaincinv
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import warn
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.numerics.nearest import nearest_rows
+from tightfit.proof.certificate import Certificate
 
 # Distances that differ by no more than their own rounding are tied.
 _TIE = 1e-14

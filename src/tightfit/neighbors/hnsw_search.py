@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_ids import Roll
 from tightfit.neighbors.hnsw_simd import as_bool, as_int
 from tightfit.neighbors.hnsw_space import Space, doubt, exact, offset, score
 from tightfit.neighbors.hnsw_walk import Layers, Pool, admit, blurred, explore
-from tightfit.numerics.machine import kernel, subroutine
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _rerank(
     queries: Space,
     row: int,
@@ -52,7 +52,7 @@ def _rerank(
     return eligible
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _scan(
     queries: Space, row: int, space: Space, pool: Pool, nodes: Array, ef: int, use_codes: bool
 ) -> int:
@@ -66,7 +66,7 @@ def _scan(
     return int(size)
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def answer(
     queries: Space,
     rows: Array,

@@ -6,8 +6,8 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 
-from tightfit.core.jit import intrinsic, numba_types
-from tightfit.numerics.machine import row_start
+from tightfit.core.compile import intrinsic, numba_types
+from tightfit.core.compile.intrinsics import row_start
 
 # Rows of codes are padded with zeros to a multiple of this.
 LANES = 32

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import prefetch_cell
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_simd import CACHE_LINE, LANES, as_int, code_dot
-from tightfit.numerics.machine import kernel, prefetch, subroutine
 
 # What is measured from a vector: |x − y|²; the same between unit vectors; −⟨x, y − centre⟩; and
 # |x − y|² after inversion in a sphere about the centre, which links an inner-product index.
@@ -52,7 +53,7 @@ def space_of(vectors: Array, centre: Array, measure: int) -> Space:
     return Space(single, double, codes, np.zeros((rows, 2), np.float32), centre, measure)
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def unit_factor(x: Array) -> float:
     """1 / |x|, or 0 for the zero vector."""
     square = 0.0
@@ -61,7 +62,7 @@ def unit_factor(x: Array) -> float:
     return 1.0 / math.sqrt(square) if square > 0 else 0.0
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def encode(space: Space, places: Array, rows: Array) -> None:
     """Write the codes of the float64 `rows` at `places`."""
     centre, codes = space.centre, space.codes
@@ -84,7 +85,7 @@ def encode(space: Space, places: Array, rows: Array) -> None:
         space.gauges[place, 0], space.gauges[place, 1] = step, square
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _between(x: Array, y: Array, measure: int) -> float:
     total = 0.0
     if measure == PRODUCT:
@@ -101,7 +102,7 @@ def _between(x: Array, y: Array, measure: int) -> float:
     return 0.0 if measure == COSINE and total < 1e-30 else total
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def exact(source: Space, row: int, space: Space, node: int) -> float:
     """From raw values: the squared distance (of unit vectors, for cosines), or −⟨x, y⟩."""
     if len(source.single):
@@ -111,7 +112,7 @@ def exact(source: Space, row: int, space: Space, node: int) -> float:
     return _between(source.double[row], space.double[node], source.measure)
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def offset(source: Space, row: int) -> float:
     """What `score` adds to `exact`."""
     total = 0.0
@@ -121,7 +122,7 @@ def offset(source: Space, row: int) -> float:
     return total
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def score(source: Space, row: int, space: Space, nodes: Array, out: Array, use_codes: bool) -> None:
     """How far each of `nodes` is from source[row]: by codes where they are fine enough."""
     codes, gauges, count = space.codes, space.gauges, len(nodes)
@@ -131,9 +132,9 @@ def score(source: Space, row: int, space: Space, nodes: Array, out: Array, use_c
     ahead = _BYTES_AHEAD // codes.shape[1] + 1
     for i in range(-ahead, count):
         if i + ahead < count:
-            prefetch(gauges, nodes[i + ahead], 0)
+            prefetch_cell(gauges, nodes[i + ahead], 0)
             for column in range(0, codes.shape[1], CACHE_LINE):
-                prefetch(codes, nodes[i + ahead], column)
+                prefetch_cell(codes, nodes[i + ahead], column)
         if i < 0:
             continue
         node = as_int(nodes[i])
@@ -152,7 +153,7 @@ def score(source: Space, row: int, space: Space, nodes: Array, out: Array, use_c
         out[i] = distance
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def doubt(source: Space, row: int, space: Space, node: int, distance: float) -> float:
     """How far from the truth rounding may have put a `score`. NaN where there is no code."""
     a, b = np.float64(source.gauges[row, 0]), np.float64(space.gauges[node, 0])

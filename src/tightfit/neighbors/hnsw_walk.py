@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import prefetch_cell
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw_simd import as_bool, as_int, shift_up
 from tightfit.neighbors.hnsw_space import Space, doubt, score
-from tightfit.numerics.machine import kernel, prefetch, subroutine
 
 # Scores within this share of each other are a crowd, such as near-copies seen from afar.
 _CROWD = 1e-2
@@ -48,7 +49,7 @@ def new_pool(layers: Layers, size: int, batch: int = 0) -> Pool:
     )
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def new_stamp(pool: Pool) -> int:
     """Forget all visits."""
     if pool.stamp[0] == 255:
@@ -59,7 +60,7 @@ def new_stamp(pool: Pool) -> int:
     return int(pool.stamp[0])
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _crowded_out(scores: Array, size: int, place: int, value: float, crowd: int) -> int:
     """The last place of the crowd that `value` would overfill at `place`, or else `size`."""
     near, half = _CROWD * abs(value), (crowd + 1) // 2
@@ -76,7 +77,7 @@ def _crowded_out(scores: Array, size: int, place: int, value: float, crowd: int)
     return high - 1 if high - low >= crowd else size
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, int]:
     """Merge `count` of the batch into the best `ef`. Gives the new size and the first change.
 
@@ -107,7 +108,7 @@ def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, 
     return size, first
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def _walk_layer(
     source: Space,
     row: int,
@@ -135,8 +136,8 @@ def _walk_layer(
         if layer:
             line = layers.starts[layer] + line // layers.runs[layer]
         elif at + 1 < size:
-            prefetch(links, pool.nodes[at + 1], 0)
-            prefetch(links, pool.nodes[at + 1], links.shape[1] - 1)
+            prefetch_cell(links, pool.nodes[at + 1], 0)
+            prefetch_cell(links, pool.nodes[at + 1], links.shape[1] - 1)
         for j in range(links.shape[1]):
             node = links[line, j]
             if node < 0:
@@ -150,7 +151,7 @@ def _walk_layer(
     return size
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def explore(
     source: Space,
     row: int,
@@ -177,7 +178,7 @@ def explore(
     return int(size)
 
 
-@subroutine
+@jit(fast=True, internal=True, allocates=False)
 def blurred(source: Space, row: int, space: Space, pool: Pool, size: int, k: int, run: int) -> bool:
     """Whether one of the best k starts a `run` that codes cannot tell apart, as from far off."""
     run = run if run < size else size
@@ -190,7 +191,7 @@ def blurred(source: Space, row: int, space: Space, pool: Pool, size: int, k: int
     return False
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def locate(
     source: Space,
     rows: Array,

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.inputs import canonical
+from tightfit.core.data import canonical
 from tightfit.core.parameters import check_choice
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.base import NeighborsBase

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array

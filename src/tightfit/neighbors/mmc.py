@@ -6,9 +6,8 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import check_rows, check_training_data, encode_labels, find_classes
 from tightfit.core.estimator import CertifiedEstimator, warn
-from tightfit.core.inputs import check_rows, check_training_data, encode_labels, find_classes
 from tightfit.core.parameters import check_flag, check_max_iter, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
@@ -17,6 +16,7 @@ from tightfit.neighbors.mmc_pairs import LabelledPairs, ListedPairs, Pairs
 from tightfit.neighbors.mmc_problem import Problem, certify
 from tightfit.neighbors.mmc_solver import solve
 from tightfit.numerics.products import row_products
+from tightfit.proof.certificate import Certificate
 
 _MAX_ITER = 20_000
 

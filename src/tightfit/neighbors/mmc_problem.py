@@ -13,14 +13,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
-from tightfit.core.residual import relative_misfit
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.neighbors.mmc_pairs import Pairs, Sums
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.residual import relative_misfit
+from tightfit.proof.rounding import EPS
 
-_EPS = float(np.finfo(np.float64).eps)
 # Weights are kept above this share of the mean distance, so that H stays finite.
 _LEAST = 1e-9
 # The most additions that one term of H goes through, within a tile and across them.
@@ -54,7 +54,7 @@ class Problem:
         scaled = directions[:, flat] if self.degenerate else directions / lengths
         condition = float(np.linalg.norm(scaled, 2) if not diagonal else np.abs(scaled).max())
         # The share of the bound that is given up for rounding in making S the identity.
-        self.slack = 16 * _EPS * math.sqrt(len(self.scales)) * condition + _DEPTH * _EPS
+        self.slack = 16 * EPS * math.sqrt(len(self.scales)) * condition + _DEPTH * EPS
         self.basis = np.zeros((len(self.scales), scaled.shape[1]))
         self.basis[live] = scaled / self.scales[live, None]
         self.points = pairs.points @ self.basis
@@ -75,7 +75,7 @@ class Problem:
         if self.degenerate or self.doubtful or not np.isfinite(sums.H).all():
             return objective, sums.distance, 0.0
         # Rounding in the sums.
-        largest = self.largest(sums.H) + (_DEPTH + len(sums.H)) * _EPS * sums.size
+        largest = self.largest(sums.H) + (_DEPTH + len(sums.H)) * EPS * sums.size
         return objective, sums.distance, max(0.0, 1 - self.slack) / (largest * sums.weight)
 
     def floor(self) -> float:
@@ -87,14 +87,14 @@ class Problem:
     def fits_float64(self, components: Array) -> bool:
         """Whether M can hold the square of each column of `components` that matters."""
         sizes = np.abs(components).max(axis=0)
-        sizes = sizes[sizes * self.scales > _EPS * np.max(sizes * self.scales)]
+        sizes = sizes[sizes * self.scales > EPS * np.max(sizes * self.scales)]
         return bool(((sizes > 1e-150) & (sizes < 1e150)).all())
 
     def _noise(self, directions: Array) -> Array:
         """The spread that rounding can leave along each. Only its own columns' offsets count."""
         lengths = np.linalg.norm(directions, axis=0)
         noise = 64 * len(directions) * lengths + 8 * self._offsets @ np.abs(directions)
-        return np.asarray(np.minimum(_EPS * noise, 1e-8 * lengths))
+        return np.asarray(np.minimum(EPS * noise, 1e-8 * lengths))
 
     def _directions(self, similar: Array, factors: Array) -> tuple[Array, Array, Array]:
         """Directions of unit spread that diagonalise S, the roots of that diagonal, and axes."""
@@ -113,7 +113,7 @@ class Problem:
         across = np.eye(len(axes)) - axes @ axes.T
         lengths = np.linalg.norm(z, axis=1, keepdims=True)
         lengths = np.maximum(lengths, np.median(lengths[lengths > 0]))
-        rounding = _EPS * (64 * len(axes) * lengths + 8 * sizes @ np.abs(across))
+        rounding = EPS * (64 * len(axes) * lengths + 8 * sizes @ np.abs(across))
         return bool((np.abs(z @ across) <= rounding).all())
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import Residual, relative_misfit, residual_certificate
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distance_keys import COSINE
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.row_blocks import scale_rows
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
 
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24

@@ -9,9 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, mean_estimate
-from tightfit.core.inputs import canonical, check_rows, check_weights
+from tightfit.core.data import canonical, check_rows, check_weights
 from tightfit.core.parameters import check_flag, check_integer
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.autoencoder_problem import Reconstruction
@@ -23,6 +21,8 @@ from tightfit.neural.layers import NUMPY, Batch, in_blocks, shapes
 from tightfit.neural.scaling import Scaling, column_moments
 from tightfit.neural.training import Settings, Task, Training
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, mean_estimate
 
 # A small table gets small batches, or its epochs would hold too few steps.
 _FEW_ROWS, _SMALL_BATCH, _LARGE_BATCH = 4096, 32, 128

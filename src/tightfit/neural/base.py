@@ -9,8 +9,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source
 from tightfit.core.estimator import CertifiedEstimator, warn
 from tightfit.core.extras import require_extra
 from tightfit.core.memory import require_memory
@@ -26,6 +24,8 @@ from tightfit.core.types import Array, Data
 from tightfit.neural.holdout import KnownRows, Sample, split
 from tightfit.neural.layers import ACTIVATIONS, initial_weights, shapes
 from tightfit.neural.training import Settings, Task, Training
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source
 
 # The share of the last layer's gradient norm below which an earlier layer's has vanished.
 _VANISHED = 1e-3

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.core.estimate import are_counts
 from tightfit.core.types import Array
 from tightfit.neural.holdout import Sample
+from tightfit.proof.estimate import are_counts
 
 # Weights can stand for any number of rows, so the draws for repeats are limited.
 _EXTRA_DRAWS = 2**16

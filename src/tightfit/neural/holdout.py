@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.core.estimate import Source, fingerprint, row_keys
+from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.estimate import Source
 
 
 class Sample(NamedTuple):

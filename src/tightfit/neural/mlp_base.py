@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from tightfit.core.inputs import check_rows, check_training_data
+from tightfit.core.data import check_rows, check_training_data
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
 from tightfit.core.types import Array, Data
 from tightfit.neural.base import Network, check_fraction, new_seed

@@ -8,15 +8,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.metaestimators import available_if
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, mean_estimate
-from tightfit.core.inputs import encode_labels, find_classes
+from tightfit.core.data import encode_labels, find_classes
 from tightfit.core.types import Array, Data
 from tightfit.neural.holdout import Sample
 from tightfit.neural.layers import NUMPY
 from tightfit.neural.mlp_base import MultilayerPerceptron, has_partial_fit
 from tightfit.neural.mlp_problem import linear_outputs, row_losses
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, mean_estimate
 
 
 class MLPClassifier(ClassifierMixin, MultilayerPerceptron):

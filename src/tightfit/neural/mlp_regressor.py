@@ -7,8 +7,6 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, mean_estimate, r2_estimate
 from tightfit.core.parameters import check_choice
 from tightfit.core.types import Array, Data
 from tightfit.neural.holdout import Sample
@@ -16,6 +14,8 @@ from tightfit.neural.layers import NUMPY
 from tightfit.neural.mlp_base import MultilayerPerceptron, has_partial_fit
 from tightfit.neural.mlp_problem import linear_outputs, row_losses
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, mean_estimate, r2_estimate
 
 _OUTPUTS = {"squared_error": "identity", "poisson": "exp"}
 

@@ -6,9 +6,7 @@ import numpy as np
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, estimate, mean_estimate
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.autoencoder_base import EncoderDecoder
@@ -21,6 +19,8 @@ from tightfit.neural.layers import in_blocks
 from tightfit.neural.scaling import Scaling, unit_range
 from tightfit.neural.training import Task
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, estimate, mean_estimate
 
 _OUTPUTS = ("gaussian", "bernoulli")
 _ROUNDING = 1e-9

@@ -6,9 +6,7 @@ import numpy as np
 from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer, check_number, refuse
 from tightfit.core.types import Array, Data, Matrix
@@ -18,6 +16,8 @@ from tightfit.neural.batches import TrainingRows
 from tightfit.neural.codebook_solver import refreshed
 from tightfit.neural.holdout import Sample
 from tightfit.neural.training import Task
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source
 
 # For each number in the codebook, and for each distance from a batch's part to a code.
 _BYTES_PER_ENTRY, _BYTES_PER_DISTANCE = 64, 8

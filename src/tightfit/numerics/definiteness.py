@@ -6,7 +6,7 @@ from scipy import linalg
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.numerics.cholesky import failing_panel
-from tightfit.numerics.features import EPS
+from tightfit.proof.rounding import EPS
 
 # Beyond this many rows the n³/3 steps of the check would take longer than a fit.
 LARGEST_CHECKED = 10_000

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.numerics.design import EPS
+from tightfit.proof.rounding import EPS
 
 _MOST_HALVINGS = 60
 _SUFFICIENT_DECREASE = 1e-4

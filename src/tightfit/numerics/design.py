@@ -15,12 +15,11 @@ from scipy import sparse
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.compensated import Pair, add_pairs, affine, weighted_row_sums
 from tightfit.numerics.row_blocks import RowBlocks, dense, scale_rows
+from tightfit.proof.compensated import Pair, add_pairs, affine, weighted_row_sums
+from tightfit.proof.rounding import EPS
 
 T = TypeVar("T")
-
-EPS = float(np.finfo(np.float64).eps)
 
 
 class Design:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.core.jit import fast_jit, jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
 COSINE = -1.0
@@ -102,7 +102,7 @@ def _difference(x: float, a: float, y: float, b: float) -> float:
     return float(np.float64(x) * a - np.float64(y) * b)
 
 
-@fast_jit
+@jit(fast=True)
 def _squared_chord(A: Array, i: int, a: float, B: Array, j: int, b: float) -> float:
     total = 0.0
     for c in range(A.shape[1]):
@@ -111,7 +111,7 @@ def _squared_chord(A: Array, i: int, a: float, B: Array, j: int, b: float) -> fl
     return total
 
 
-@fast_jit
+@jit(fast=True)
 def _squared_distance(A: Array, i: int, B: Array, j: int) -> float:
     total = 0.0
     for c in range(A.shape[1]):
@@ -120,7 +120,7 @@ def _squared_distance(A: Array, i: int, B: Array, j: int) -> float:
     return total
 
 
-@fast_jit
+@jit(fast=True)
 def _absolute_distance(A: Array, i: int, B: Array, j: int) -> float:
     total = 0.0
     for c in range(A.shape[1]):
@@ -128,7 +128,7 @@ def _absolute_distance(A: Array, i: int, B: Array, j: int) -> float:
     return total
 
 
-@fast_jit
+@jit(fast=True)
 def _dot(A: Array, i: int, B: Array, j: int) -> float:
     total = 0.0
     for c in range(A.shape[1]):

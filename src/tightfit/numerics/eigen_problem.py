@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
 from tightfit.core.types import Array
 from tightfit.numerics.symmetric import Symmetric, frobenius, rounding
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
 
 _PROBE_STEPS = 30
 

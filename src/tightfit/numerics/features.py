@@ -10,8 +10,7 @@ from scipy import sparse
 
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-
-EPS = float(np.finfo(np.float64).eps)
+from tightfit.proof.rounding import EPS
 
 _TILE = 512
 _PIECE_ROWS = 4096

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics import kernel_tiles
-from tightfit.numerics.features import EPS, Features, as_float64
+from tightfit.numerics.features import Features, as_float64
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.rounding import EPS
 
 
 def read_only(X: Array) -> Array:

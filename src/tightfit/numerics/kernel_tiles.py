@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
-from tightfit.numerics.simd import decay
 
 # A tile of this shape stays in the second-level cache between its three passes.
 _TILE_ROWS = 96
@@ -27,7 +27,7 @@ def products_to_gaussian(tile: Array, row_halves: Array, column_halves: Array) -
     for i in range(tile.shape[0]):
         row, half = tile[i], row_halves[i]
         for j in range(tile.shape[1]):
-            row[j] = decay(row[j] - half - column_halves[j])
+            row[j] = exp_nonpositive(row[j] - half - column_halves[j])
 
 
 @jit
@@ -73,7 +73,7 @@ def dense_distance_kernel(
                 for j in range(len(row)):
                     row[j] += abs(a - column[j])
         for j in range(len(row)):
-            row[j] = decay(-rate * row[j])
+            row[j] = exp_nonpositive(-rate * row[j])
 
 
 @jit
@@ -98,4 +98,4 @@ def sparse_distance_kernel(
                 total += difference * difference if squared else abs(difference)
                 p += in_a
                 q += in_b
-            out[i, j] = decay(-rate * total)
+            out[i, j] = exp_nonpositive(-rate * total)

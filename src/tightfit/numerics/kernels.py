@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from tightfit.core.inputs import canonical
+from tightfit.core.data import canonical
 from tightfit.core.parameters import check_integer, check_number, refuse
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix

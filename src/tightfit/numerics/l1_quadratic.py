@@ -11,7 +11,7 @@ import math
 import numpy as np
 from scipy import linalg
 
-from tightfit.core.jit import fast_jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
 _SWEEPS = 10
@@ -72,7 +72,7 @@ def _descend_face(H: Array, threshold: Array, x: Array, descent: Array) -> None:
         x[face] = z
 
 
-@fast_jit
+@jit(fast=True)
 def _drop(R: Array, k: int) -> None:
     """Make R the factor of the matrix whose row and column k are the identity's."""
     spare = R[k].copy()
@@ -87,7 +87,7 @@ def _drop(R: Array, k: int) -> None:
             row[j], rest[j] = cos * row[j] + sin * rest[j], cos * rest[j] - sin * row[j]
 
 
-@fast_jit
+@jit(fast=True)
 def coordinate_minimum(x: float, descent: float, curvature: float, threshold: float) -> float:
     """Where Q is least along one coordinate that is now at x."""
     pull = curvature * x + descent
@@ -96,7 +96,7 @@ def coordinate_minimum(x: float, descent: float, curvature: float, threshold: fl
     return x + (descent - math.copysign(threshold, pull)) / curvature if curvature > 0 else x
 
 
-@fast_jit
+@jit(fast=True)
 def _sweep(H: Array, threshold: Array, x: Array, descent: Array, sweeps: int) -> None:
     for _ in range(sweeps):
         for j in range(len(x)):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.distance_keys import COSINE, INNER_PRODUCT, Points

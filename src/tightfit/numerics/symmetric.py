@@ -15,7 +15,7 @@ from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.cholesky import cholesky_in_place
 from tightfit.numerics.definiteness import LARGEST_CHECKED
-from tightfit.numerics.features import EPS
+from tightfit.proof.rounding import EPS
 
 # A larger factorisation would keep Ctrl-C waiting.
 _LARGEST_IN_ONE_CALL = 6000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.distance_keys import COSINE, Points, pair_key

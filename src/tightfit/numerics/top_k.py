@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
 

@@ -15,8 +15,9 @@ from scipy import linalg
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.numerics.design import EPS, Design
+from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.rounding import EPS
 
 # The widest matrix that is factorised by choice: it takes about a second.
 WIDEST_DIRECT = 5000

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import clone
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Data
 from tightfit.plot import canvas
+from tightfit.proof.certificate import Certificate
 
 # Each limit on the iterations is about √2 times the last, up to a million.
 _LIMITS = sorted({round(2 ** (half / 2)) for half in range(41)})

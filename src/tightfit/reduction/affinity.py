@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_non_negative
 
 from tightfit.core.memory import require_memory
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.features import EPS
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.rounding import EPS
 
 # The graph, its Laplacian and their temporaries.
 _BYTES_PER_EDGE = 64.0

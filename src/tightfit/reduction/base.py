@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import canonical
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.inputs import canonical
-from tightfit.core.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.definiteness import asymmetry
 from tightfit.numerics.distinct_rows import locate_rows
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
 
 
 class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator):

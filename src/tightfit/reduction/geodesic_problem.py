@@ -11,11 +11,11 @@ import math
 import numpy as np
 from scipy.sparse import csgraph
 
-from tightfit.core.jit import jit
-from tightfit.core.residual import Residual, relative_misfit
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.features import EPS
+from tightfit.proof.residual import Residual, relative_misfit
+from tightfit.proof.rounding import EPS
 
 
 def path_residual(graph: Matrix, sources: Array, lengths: Array, workers: Workers) -> Residual:

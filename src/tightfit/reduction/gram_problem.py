@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen_problem import certify_eigenpairs
-from tightfit.numerics.features import EPS
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.symmetric import DenseSymmetric, frobenius
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
+from tightfit.proof.rounding import EPS
 
 # A dimension of scaled columns with this share of the widest is not rounding, even in float32.
 _VISIBLE = 1e-4

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_choice, check_integer
 from tightfit.core.types import Array, Matrix
 from tightfit.neighbors.nearest_neighbors import NearestNeighbors
 from tightfit.numerics.distinct_rows import distinct_rows
+from tightfit.proof.certificate import Certificate
 
 _ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree", "hnsw")
 # Sparse arithmetic drops zeros, and an edge of length zero is still an edge.

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
 from tightfit.core.progress import Progress
-from tightfit.core.residual import residual_certificate
 from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import residual_certificate
 from tightfit.reduction import graph as graphs
 from tightfit.reduction.base import must_be_zero
 from tightfit.reduction.geodesic_problem import path_residual

@@ -12,8 +12,9 @@ from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics import kernels
-from tightfit.numerics.features import EPS, full_gram
+from tightfit.numerics.features import full_gram
 from tightfit.numerics.kernels import Kernel
+from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import symmetrised
 
 _NAMES = ("linear", "poly", "polynomial", "rbf", "sigmoid", "laplacian", "cosine", "precomputed")

@@ -8,9 +8,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import check_rows
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import check_rows
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
 from tightfit.core.progress import Progress
@@ -19,6 +18,7 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen_solver import is_few
 from tightfit.numerics.kernels import LinearKernel
 from tightfit.numerics.row_blocks import RowBlocks, dense
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction.base import Reducer, other_rows, training_order
 from tightfit.reduction.gram_problem import CentredGram, coordinates, given_units, place
 from tightfit.reduction.gram_solver import principal_axes

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_choice, check_number
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction import graph as graphs
 from tightfit.reduction.smooth_base import SmoothEmbedding
 from tightfit.reduction.smooth_problem import Smoothness, barycentric_weights, reconstruction

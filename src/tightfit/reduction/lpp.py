@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import check_rows
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import check_rows
 from tightfit.core.parameters import check_choice, check_integer, check_number
 from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads, thread_count
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.eigen_solver import dense_eigenpairs, fix_signs
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction import graph as graphs
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.lpp_problem import Locality

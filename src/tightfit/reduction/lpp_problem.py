@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import Residual, relative_misfit
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen_problem import certify_eigenpairs
 from tightfit.numerics.symmetric import DenseSymmetric, rounding
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, relative_misfit
 from tightfit.reduction.base import must_be_zero
 
 

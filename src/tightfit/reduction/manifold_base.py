@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import check_rows
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import check_rows
 from tightfit.core.parameters import check_integer
 from tightfit.core.progress import Progress
-from tightfit.core.residual import Residual, relative_misfit, residual_certificate
 from tightfit.core.threads import blas_threads, spans, thread_count
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.nearest_neighbors import NearestNeighbors
 from tightfit.numerics.distinct_rows import locate_rows
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
 from tightfit.reduction import graph as graphs
 from tightfit.reduction.base import Reducer, other_rows
 

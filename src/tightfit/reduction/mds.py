@@ -7,17 +7,17 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances
 from sklearn.utils.validation import check_non_negative
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.data import check_rows
 from tightfit.core.estimator import warn
-from tightfit.core.inputs import check_rows
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer, refuse
 from tightfit.core.progress import Progress
-from tightfit.core.residual import Residual, relative_misfit
 from tightfit.core.threads import blas_threads, spans, thread_count
 from tightfit.core.types import Array, Data
 from tightfit.numerics.eigen_problem import strongest_outside
 from tightfit.numerics.symmetric import DenseSymmetric
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, relative_misfit
 from tightfit.reduction.base import Reducer, other_rows, symmetrised, training_order
 from tightfit.reduction.gram_problem import (
     CentredGram,

@@ -8,8 +8,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads, thread_count, thread_pool
@@ -18,6 +17,7 @@ from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import RowBlocks, centred_product
 from tightfit.numerics.scatter_root import ScatterRoot, scatter_root
 from tightfit.numerics.symmetric import rounding
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.pca_gaussian import GaussianMixin
 from tightfit.reduction.pca_problem import Components, certify_components

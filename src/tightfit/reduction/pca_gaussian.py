@@ -5,7 +5,7 @@ import math
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Data
 from tightfit.numerics.row_blocks import dense

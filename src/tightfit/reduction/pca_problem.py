@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.core.types import Array
 from tightfit.numerics.eigen_problem import certify_eigenpairs
-from tightfit.numerics.features import EPS
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
+from tightfit.proof.rounding import EPS
 from tightfit.reduction.spread import Spread
 
 

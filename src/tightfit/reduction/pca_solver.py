@@ -9,12 +9,12 @@ from scipy import linalg, sparse, special
 
 from tightfit.core.memory import machine_memory, require_memory
 from tightfit.core.progress import Progress
-from tightfit.core.residual import RESIDUAL_TOL
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen_solver import block_eigenpairs, fix_signs, leading_eigenpairs
 from tightfit.numerics.scatter_root import scatter_root
 from tightfit.numerics.symmetric import RootSymmetric
+from tightfit.proof.residual import RESIDUAL_TOL
 from tightfit.reduction.pca_problem import Components
 from tightfit.reduction.spread import CentredRows, Spread, Summary, row_moments
 

@@ -7,17 +7,17 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.gap import Bounds, gap_certificate
-from tightfit.core.inputs import check_rows
+from tightfit.core.data import check_rows
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer, check_max_iter, check_number, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads, spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.numerics.eigen_solver import fix_signs
-from tightfit.numerics.features import EPS
 from tightfit.numerics.symmetric import frobenius
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.robust_problem import bounds
 from tightfit.reduction.robust_projection_solver import robust_coordinates

@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.types import Array
 from tightfit.numerics.symmetric import frobenius, rounding
+from tightfit.proof.gap import Bounds
 
 # Errors beyond this many typical entries are cut back for the second gap.
 _GROSS = 100.0

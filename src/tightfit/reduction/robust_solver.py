@@ -16,10 +16,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tightfit.core.gap import Bounds
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.numerics.symmetric import frobenius
+from tightfit.proof.gap import Bounds
 from tightfit.reduction.robust_problem import bounds, typical_size
 from tightfit.reduction.singular_shrinkage import Factors, PartialShrinkage
 

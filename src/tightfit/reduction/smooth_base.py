@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction import graph as graphs
 from tightfit.reduction.manifold_base import GraphEmbedding
 from tightfit.reduction.smooth_problem import Smoothness

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.residual import Residual, relative_misfit
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.definiteness import LARGEST_CHECKED
 from tightfit.numerics.eigen_problem import certify_eigenpairs
 from tightfit.numerics.symmetric import DenseSymmetric, SparseSymmetric, rounding
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, relative_misfit
 from tightfit.reduction.base import must_be_zero
 
 # Of the bound n·band² on the steps of a factorisation. Neighbour graphs need about a twentieth.

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import locate_rows
+from tightfit.proof.certificate import Certificate
 from tightfit.reduction import affinity as affinities
 from tightfit.reduction import graph as graphs
 from tightfit.reduction.smooth_base import SmoothEmbedding

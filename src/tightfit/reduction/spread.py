@@ -14,11 +14,11 @@ from scipy import sparse
 
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.features import EPS
 from tightfit.numerics.moments import Moments, moments
 from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.numerics.scatter_root import ScatterRoot
 from tightfit.numerics.symmetric import DenseSymmetric, RootSymmetric, Symmetric, rounding
+from tightfit.proof.rounding import EPS
 
 Summary: TypeAlias = Moments | ScatterRoot
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer, check_number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
 from tightfit.rl import rules, schedules
 from tightfit.rl.choices import random_stream
 from tightfit.rl.episodes import World

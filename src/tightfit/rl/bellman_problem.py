@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
+from tightfit.proof.rounding import EPS
 from tightfit.rl.mdp import MDP
-from tightfit.rl.mdp_inputs import EPS
 
 _UNDERFLOW = float(np.finfo(np.float64).smallest_normal)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.rl.rules import q_learning
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.jit import fast_jit, jit
+from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
+from tightfit.proof.rounding import EPS
 from tightfit.rl.bellman_problem import advantages
 from tightfit.rl.mdp import MDP
-from tightfit.rl.mdp_inputs import EPS
 from tightfit.rl.policy_problem import as_probabilities, evaluate
 
 # The rest of the tolerance is left for the checker's allowance for rounding.
@@ -138,7 +138,7 @@ class _Chain:
         _gather(P.indptr, P.indices, P.data, rewards, γ, policy, solve_loops, self.arrays)
 
 
-@fast_jit
+@jit(fast=True)
 def _back_up(
     indptr: Array, indices: Array, p: Array, r: Array, γ: float, v: Array, Tv: Array, policy: Array
 ) -> tuple[float, float, float]:
@@ -203,7 +203,7 @@ def _sweep_backwards(offsets: Array, targets: Array, weights: Array, r: Array, v
         v[s] = _one_state(offsets, targets, weights, r, v, s)
 
 
-@fast_jit
+@jit(fast=True)
 def _one_state(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, s: int) -> Any:
     total = r[np.uint32(s)]
     for entry in range(offsets[np.uint32(s)], offsets[np.uint32(s + 1)]):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.extras import require_extra
-from tightfit.core.jit import jit
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
 from tightfit.core.progress import Progress

@@ -10,11 +10,11 @@ import numpy as np
 
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
+from tightfit.proof.rounding import EPS
 from tightfit.rl.bellman_problem import advantages
 from tightfit.rl.episodic_problem import endings, is_ceiling
 from tightfit.rl.graph import can_reach, end_components, mixture, steps_to
 from tightfit.rl.mdp import MDP
-from tightfit.rl.mdp_inputs import EPS
 from tightfit.rl.plateaus import merge, plateaus
 from tightfit.rl.policy_problem import DivergenceError, Evaluation, as_probabilities, evaluate
 

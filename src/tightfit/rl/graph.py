@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
 from tightfit.rl.mdp_inputs import entry_rows
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.rl import rules
 from tightfit.rl.choices import draw, epsilon_greedy

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.proof.rounding import EPS
 
-EPS = float(np.finfo(np.float64).eps)
 # Wide enough for probabilities that were once float32.
 _SUM_TOLERANCE = 1e-6
 # Leaves room to add up a reward over any horizon.

@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import check_integer, check_max_iter, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import EPS
 from tightfit.rl import discounted_solver, verdict_problem
 from tightfit.rl.bellman_problem import Interval, advantages, fixed_point_bounds
 from tightfit.rl.episodic_problem import is_ceiling
 from tightfit.rl.episodic_solver import EpisodicSolver
 from tightfit.rl.graph import mixture
 from tightfit.rl.mdp import MDP, check_mdp
-from tightfit.rl.mdp_inputs import EPS, policy_table
+from tightfit.rl.mdp_inputs import policy_table
 from tightfit.rl.policy_problem import DivergenceError, as_probabilities, evaluate
 
 DEFAULT_TOL = 1e-6

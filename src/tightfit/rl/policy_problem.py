@@ -15,10 +15,10 @@ from scipy.sparse.linalg import bicgstab, splu
 from tightfit.core.deadline import check_deadline, current_deadline
 from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.rounding import EPS
 from tightfit.rl.bellman_problem import Interval, advantages
 from tightfit.rl.graph import can_reach, mixture
 from tightfit.rl.mdp import MDP
-from tightfit.rl.mdp_inputs import EPS
 
 _ALWAYS_FACTORED = 500
 _KRYLOV_STEPS = 150

@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.parameters import check_flag, check_integer, check_number
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
 from tightfit.rl import learner, verdict_problem
 from tightfit.rl.agent import Agent, table_of
 from tightfit.rl.choices import random_stream

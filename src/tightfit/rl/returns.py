@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import accuracy_estimate, mean_estimate
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import accuracy_estimate, mean_estimate
 from tightfit.rl.episodes import Record
 
 

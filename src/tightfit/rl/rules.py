@@ -5,7 +5,7 @@ A table's row holds a state's action values, with −∞ for the actions that it
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
 # As a learning rate: 1/n at an entry's n-th update, which keeps the average of its targets.

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate, Status
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate, Status
+from tightfit.proof.rounding import EPS
 from tightfit.rl.bellman_problem import Interval
 from tightfit.rl.episodic_problem import may_not_end
 from tightfit.rl.mdp import MDP
-from tightfit.rl.mdp_inputs import EPS
 
 
 def everywhere(

@@ -15,7 +15,7 @@ from tightfit import __version__
 from tightfit.core.memory import machine_memory
 from tightfit.core.types import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Booleans, integers, floats, text, bytes, dates and durations: no objects, so no pickle.
 ARRAY_KINDS = "biufUSMm"
 
@@ -58,18 +58,19 @@ def write_archive(file: IO[bytes], tree: Any, arrays: Mapping[str, Array]) -> No
         archive.writestr(_entry(_MANIFEST), json.dumps(manifest, indent=1))
 
 
-def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, Array]]:
-    """The tree and the arrays, once sizes, version and checksums have passed."""
+def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, Array], int]:
+    """The tree, the arrays and the format version, once sizes and checksums have passed."""
     file_size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if not b"PK".startswith(file.read(2)):
         raise RefusedFileError("is not a tightfit model file")
     with ZipFile(file) as archive:
         _check_sizes(archive, file_size)
-        checksums = _read_manifest(archive)["sha256"]
+        manifest = _read_manifest(archive)
+        checksums = manifest["sha256"]
         _check_members(archive, checksums)
         arrays = {name: _read_array(archive, name) for name in checksums if name != _MODEL}
-        return _read_json(archive, _MODEL), arrays
+        return _read_json(archive, _MODEL), arrays, manifest["version"]
 
 
 def _entry(name: str) -> ZipInfo:

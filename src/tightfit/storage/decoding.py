@@ -8,25 +8,28 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.state import Storable
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
 from tightfit.storage import rules
 from tightfit.storage.archive import RefusedFileError
+from tightfit.storage.migrations import migrate_format_1
 
 Node = dict[str, Any]
 
 
-def decode(tree: Any, arrays: dict[str, Array]) -> Any:
+def decode(tree: Any, arrays: dict[str, Array], version: int) -> Any:
     """The fitted model or Pipeline that `tree` describes."""
-    model = _Decoder(arrays).value(tree)
+    model = _Decoder(arrays, version).value(tree)
     if not isinstance(model, Storable | Pipeline) or not rules.is_fitted(model):
         raise ValueError("it holds no fitted model")
     return model
 
 
 class _Decoder:
-    def __init__(self, arrays: dict[str, Array]) -> None:
+    def __init__(self, arrays: dict[str, Array], version: int) -> None:
+        self._version = version
         self._unused_arrays = dict(arrays)
         self._depth = 0
         self._readers: dict[str, Callable[[Node], Any]] = {
@@ -115,6 +118,8 @@ class _Decoder:
         if model_class is None:
             raise _unknown(f"the class {node['class']!r:.60}")
         parameters, state = self._named(node["parameters"]), self._named(node["state"])
+        if self._version == 1:
+            migrate_format_1(model_class, parameters, state)
         for name in parameters.keys() - inspect.signature(model_class).parameters.keys():
             raise _unknown(f"the parameter {name!r:.60} of {node['class']}")
         model = model_class(**parameters)
@@ -124,6 +129,8 @@ class _Decoder:
         vars(model).update(state)
         if state or rules.is_fitted(model):
             rules.check_state(model)
+            if isinstance(model, CertifiedEstimator):
+                model._seal()
         return model
 
 

@@ -9,10 +9,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from tightfit.core.certificate import Certificate
+from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
 from tightfit.storage import rules
 from tightfit.storage.archive import ARRAY_KINDS
+
+_EDITED = "the model was edited after it was last checked. Run verify to check it again."
 
 
 class UnstorableError(TypeError, ValueError):
@@ -117,6 +120,8 @@ class _Encoder:
                 f"Cannot save {''.join(self._path)}: {str(error).rstrip('.')}. Its last fit "
                 "failed, or it was edited since; fit it again."
             ) from error
+        if isinstance(model, CertifiedEstimator) and model._was_edited():
+            state["certificate_"] = model.certificate_._withdrawn(_EDITED)
         return {**node, "state": self._named(state)}
 
     def _items(self, items: Iterable[Any]) -> list[Any]:

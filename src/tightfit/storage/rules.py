@@ -9,10 +9,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.names import PUBLIC_NAMES, resolve
 from tightfit.core.state import Storable
+from tightfit.proof.certificate import Certificate
 
 MAX_DEPTH = 50
 
@@ -92,6 +92,9 @@ def check_state(model: Any) -> None:
         raise ValueError("n_features_in_ is not a count")
     if hasattr(model, "feature_names_in_"):
         model._require_array("feature_names_in_", (width,), "OU")
+    if isinstance(model, CertifiedEstimator):
+        model._check_fitted_rules()
+    model._check_shapes()
     # A parameter object with no state need not define a check.
     if type(model)._check_state is not Storable._check_state or model._export_state():
         model._check_state()

@@ -10,12 +10,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.inputs import find_classes
+from tightfit.core.data import find_classes
 from tightfit.core.parameters import check_choice, check_integer, check_number
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
 from tightfit.trees import predictor
 from tightfit.trees.adaboost_learners import ballots, learner
 from tightfit.trees.adaboost_problem import check

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tightfit.core.certificate import Certificate, Status
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate, Status
+from tightfit.proof.rounding import EPS
 
-_EPS = float(np.finfo(np.float64).eps)
 # A sum below this may have lost terms to underflow.
 _LEAST_SAFE_SUM = 1e-250
 
@@ -65,7 +65,7 @@ def check(
         )
     log_errors, log_normalisers = _replay(mistakes, votes, weight)
     sizes = len(weight) + votes.sum() + np.abs(np.log(weight[weight > 0])).max()
-    rounding = 8 * _EPS * len(votes) * sizes
+    rounding = 8 * EPS * len(votes) * sizes
     with np.errstate(over="ignore"):
         bound = max(float(np.exp(log_normalisers.sum() + rounding)), math.ulp(0))
         details["normalisers"] = tuple(np.exp(log_normalisers).tolist())

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tightfit.core.estimate import effective_rows
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
+from tightfit.proof.estimate import effective_rows
 from tightfit.trees.adaboost_problem import RowWeights
 
 # Log-odds this close to chance are rounding: reweighting leaves the last learner exactly there.

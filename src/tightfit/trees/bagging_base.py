@@ -9,12 +9,13 @@ from sklearn.base import is_classifier
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, accuracy_estimate, fingerprint, r2_estimate
+from tightfit.core.fingerprint import fingerprint
 from tightfit.core.parameters import check_flag, check_integer
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_count, thread_pool
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, accuracy_estimate, r2_estimate
 from tightfit.trees import predictor
 from tightfit.trees.bagging_draws import Bag, Dealer
 from tightfit.trees.base import Rows, draw_seeds

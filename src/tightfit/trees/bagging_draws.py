@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from tightfit.core.estimate import are_counts
 from tightfit.core.parameters import check_integer, check_number, refuse
 from tightfit.core.types import Array
+from tightfit.proof.estimate import are_counts
 from tightfit.trees.base import Rows
 from tightfit.trees.bootstrap import Bootstrap, draws_per_tree
 

@@ -8,12 +8,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, accuracy_estimate, are_counts, r2_estimate
+from tightfit.core.data import class_multipliers, encode_labels
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.inputs import class_multipliers, encode_labels
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, accuracy_estimate, are_counts, r2_estimate
 from tightfit.trees import predictor
 from tightfit.trees.binning import Bins, bin_columns
 from tightfit.trees.growth import Targets, require_room

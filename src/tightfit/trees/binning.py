@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.compile import jit
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.trees.compiled import inner_jit, lean_jit
 
 BYTE_BINS = 255
 _GROUP_ENTRIES = 1 << 19
@@ -47,7 +47,7 @@ class Bins(NamedTuple):
         return result
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
     """One of `Bins.thresholds`: the midpoint, unless rounding would put that on the wrong side."""
     if above >= bins.n_bins[j]:
@@ -57,7 +57,7 @@ def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
     return float(middle if lower <= middle < upper else lower)
 
 
-@lean_jit
+@jit(allocates=False)
 def _fill_thresholds(bins: Bins, out: Array, feature: Array, below: Array, above: Array) -> None:
     for i in range(len(out)):
         out[i] = threshold_between(bins, feature[i], below[i], above[i])
@@ -119,7 +119,7 @@ def _ranges(values: Array, weight: Array | None, max_bins: int | None) -> tuple[
     return ordered[np.append(0, last[:-1] + 1)], ordered[last]
 
 
-@lean_jit
+@jit(allocates=False)
 def _share_out(running: Array, ends: Array) -> None:
     """Choose each bin's last value, given the running weight of more values than there are bins.
 
@@ -137,7 +137,7 @@ def _share_out(running: Array, ends: Array) -> None:
     ends[-1] = len(running) - 1
 
 
-@lean_jit
+@jit(allocates=False)
 def _encode(values: Array, high: Array, codes: Array, found: Array) -> None:
     """The first bin whose greatest value is not below each value, by branch-free bisection."""
     for first in range(0, len(values), _LANES):

@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.metrics import get_scorer_names
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source, fingerprint, mean_estimate, row_keys, source_of
 from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.parameters import check_flag, refuse
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, mean_estimate, source_of
 from tightfit.trees.base import draw_seeds
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting_problem import Loss

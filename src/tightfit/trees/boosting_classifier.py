@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from tightfit.core.inputs import class_multipliers, encode_labels, find_classes
+from tightfit.core.data import class_multipliers, encode_labels, find_classes
 from tightfit.core.parameters import check_choice
 from tightfit.core.types import Array, Data
 from tightfit.trees.boosting_base import Boosted

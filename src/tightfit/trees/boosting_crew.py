@@ -8,13 +8,13 @@ grow the whole tree alone.
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import atomic_add, atomic_max, atomic_read, compile_small
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import atomic_add, atomic_max, atomic_read
 from tightfit.trees.boosting_plan import advance
 from tightfit.trees.boosting_rows import accumulate, part, quantise
 from tightfit.trees.boosting_split import search
 from tightfit.trees.boosting_state import NONE, QUANTISE, ROWS, Growth, Rows, Table
-from tightfit.trees.compiled import compile_small, inner_jit, lean_jit
 
 # Each counter has a cache line of its own. A claim holds the last step for which it was made.
 _LINE = 16
@@ -34,7 +34,7 @@ def new_board(n_shares: int) -> Array:
     return board
 
 
-@lean_jit
+@jit(allocates=False)
 def work(
     table: Table,
     rows: Rows,
@@ -73,7 +73,7 @@ def work(
     return False
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _row_step(table: Table, rows: Rows, growth: Growth, share: int) -> int:
     """Part the share's rows. In a large node, sum them too. Returns the number to be summed."""
     plan, order, bounds = growth.plan[0], rows.order[share], rows.bounds
@@ -95,7 +95,7 @@ def _row_step(table: Table, rows: Rows, growth: Growth, share: int) -> int:
     return len(members)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _sum_group(table: Table, rows: Rows, growth: Growth, span: Array) -> None:
     """Complete the histograms of `summed` and `sibling`, in one group of columns."""
     plan, first_word, bounds = growth.plan[0], table.first_word, rows.bounds
@@ -118,7 +118,7 @@ def _sum_group(table: Table, rows: Rows, growth: Growth, span: Array) -> None:
             remainder[first + _U(word)] -= sums[first + _U(word)]
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _column_step(
     table: Table, rows: Rows, growth: Growth, share: int, scratch: Array | None
 ) -> None:

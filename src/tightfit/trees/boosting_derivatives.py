@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from tightfit.core.jit import fast_jit
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
-from tightfit.numerics.simd import decay
 from tightfit.trees.boosting_problem import BINARY, MULTICLASS, PINBALL, POISSON, SQUARED
 from tightfit.trees.boosting_state import STRIPE
-from tightfit.trees.compiled import inner_jit, lean_jit
 
 
-@lean_jit
+@jit(allocates=False)
 def differentiate(
     kind: int,
     parameter: float,
@@ -34,11 +33,11 @@ def differentiate(
         sizes[stripe, 0], sizes[stripe, 1] = _sizes(out, weight[first:stop])
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _derivatives(kind: int, parameter: float, y: Array, scores: Array, out: Array) -> None:
     if kind == BINARY:
         for i in range(len(y)):
-            odds = decay(-abs(scores[i]))
+            odds = exp_nonpositive(-abs(scores[i]))
             likelier = 1 / (1 + odds)
             rarer = odds * likelier
             miss = rarer if (scores[i] > 0) == (y[i] > 0) else likelier
@@ -64,7 +63,7 @@ def _derivatives(kind: int, parameter: float, y: Array, scores: Array, out: Arra
         out[np.uint64(2 * i)], out[np.uint64(2 * i + 1)] = gradient, hessian
 
 
-@fast_jit
+@jit(fast=True)
 def _sizes(derivatives: Array, weight: Array) -> tuple[float, float]:
     gradients = hessians = 0.0
     for i in range(len(derivatives) // 2):
@@ -74,7 +73,7 @@ def _sizes(derivatives: Array, weight: Array) -> tuple[float, float]:
     return gradients, hessians
 
 
-@lean_jit
+@jit(allocates=False)
 def softmax(scores: Array, share: int, n_shares: int, probabilities: Array, spare: Array) -> None:
     """The probabilities of the share's rows, one row per class. `spare` is 2 × STRIPE."""
     for first in range(share * STRIPE, scores.shape[1], n_shares * STRIPE):
@@ -88,7 +87,7 @@ def softmax(scores: Array, share: int, n_shares: int, probabilities: Array, spar
         for k in range(len(scores)):
             score, odds = scores[k][first:], probabilities[k][first:]
             for i in range(n_rows):
-                odds[i] = decay(score[i] - top[i])
+                odds[i] = exp_nonpositive(score[i] - top[i])
                 total[i] += odds[i]
         for k in range(len(scores)):
             odds = probabilities[k][first:]

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.trees.boosting_split import value_and_worth
 from tightfit.trees.boosting_state import COLUMNS, NONE, QUANTISE, ROWS, Growth
-from tightfit.trees.compiled import compile_small, inner_jit
 
 # Knuth's 64-bit linear congruential generator.
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def advance(growth: Growth, direction: Array, interactions: Array | None) -> bool:
     """Take in what the shares found, and set their next step. False if the tree is complete."""
     compile_small()
@@ -42,7 +43,7 @@ def advance(growth: Growth, direction: Array, interactions: Array | None) -> boo
     return True
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _plant(root: Any, drafts: Array, owner: Array, plan: Any) -> None:
     compile_small()
     root.parent, root.left, root.depth, root.gain = NONE, 0, 0, 0.0
@@ -56,7 +57,7 @@ def _plant(root: Any, drafts: Array, owner: Array, plan: Any) -> None:
     plan.n_nodes, plan.n_open, plan.waiting = 1, 0, 0
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _collect(drafts: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
     """Give each node that was searched its best draft. A tie goes to the first column."""
     compile_small()
@@ -73,7 +74,7 @@ def _collect(drafts: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
             plan.n_open += 1
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _pop(open_nodes: Array, nodes: Array, plan: Any) -> int:
     """The leaf that gains most. Where all will be split anyway, the newest, which is in cache."""
     compile_small()
@@ -87,7 +88,7 @@ def _pop(open_nodes: Array, nodes: Array, plan: Any) -> int:
     return node
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
     """Give the node `parted` its children, and say how they get their histograms."""
     compile_small()
@@ -117,7 +118,7 @@ def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
             plan.waiting = larger
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _lend_histogram(nodes: Array, owner: Array, plan: Any) -> None:
     """Give `summed` a free histogram, or else that of the leaf that is least likely to be split."""
     compile_small()
@@ -129,7 +130,7 @@ def _lend_histogram(nodes: Array, owner: Array, plan: Any) -> None:
     owner[chosen], nodes[plan.summed].slot = plan.summed, chosen
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Array) -> None:
     """Mark the columns that may join the node's branch, and keep a random share of them."""
     compile_small()

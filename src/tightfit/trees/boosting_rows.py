@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import add_pair, prefetch, read_word
 from tightfit.core.types import Array
-from tightfit.trees.boosting_machine import add_pair, prefetch, read_word
 from tightfit.trees.boosting_state import STRIPE, WORD_CODES, Rows
-from tightfit.trees.compiled import inner_jit, lean_jit
 
 # A block of rows stays in the second cache while the sums of a few columns stay in the first.
 _BLOCK_ROWS = 4096
@@ -15,7 +15,7 @@ _AHEAD = 40
 _U = np.uint64
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def quantise(rows: Rows, plan: Any, share: int, total: Any) -> None:
     """Round the share's derivatives, add them up in `total`, and give its rows to the root.
 
@@ -38,7 +38,7 @@ def quantise(rows: Rows, plan: Any, share: int, total: Any) -> None:
     bounds[0, share, 0], bounds[0, share, 1] = 0, listed
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def part(members: Array, spare: Array, codes: Array, goes_right: Array) -> int:
     """Move the rows that go left to the front, keeping their order. Returns their number."""
     n_left = n_right = _U(0)
@@ -53,7 +53,7 @@ def part(members: Array, spare: Array, codes: Array, goes_right: Array) -> int:
 
 
 # Not `inner_jit`: this loop runs faster for being optimised on its own first.
-@lean_jit
+@jit(allocates=False)
 def accumulate(
     members: Array, pairs: Array, by_row: Array, first_word: Array, span: Array, sums: Array
 ) -> None:
@@ -87,7 +87,7 @@ def accumulate(
             add_pair(sums, first_word[_U(j)] + 2 * (a & 255), ga, pa)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _row(
     members: Array, i: int, pairs: Array, by_row: Array, stride: int, column: int
 ) -> tuple[int, int, int]:
@@ -96,7 +96,7 @@ def _row(
     return read_word(by_row, row * stride + column), pairs[_U(2 * row)], pairs[_U(2 * row + 1)]
 
 
-@lean_jit
+@jit(allocates=False)
 def add_steps(order: Array, bounds: Array, share: int, step: Array, scores: Array) -> None:
     """Add step[node] to the score of each of the share's rows in it. It is 0 but in leaves."""
     for node in range(len(step)):

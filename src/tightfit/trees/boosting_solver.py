@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tightfit.core.estimate import are_counts
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
+from tightfit.proof.estimate import are_counts
 from tightfit.trees.binning import Bins
 from tightfit.trees.boosting_derivatives import differentiate, softmax
 from tightfit.trees.boosting_grower import Grower, Shape

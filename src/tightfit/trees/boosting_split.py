@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.trees.boosting_state import CODES, NONE
-from tightfit.trees.compiled import compile_small, inner_jit
 
 # Rarer categories have too noisy a mean to be ranked, and move as one.
 CATEGORY_SUPPORT = 10
@@ -22,7 +23,7 @@ SCRATCH_WORDS = 3 * CODES
 _U = np.uint64
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def value_and_worth(gradient: int, packed: int, node: Any, plan: Any) -> tuple[float, float]:
     """Of rows with these sums, whose value must keep to the bounds of `node`."""
     curvature = (packed >> plan.count_bits) + plan.l2
@@ -31,7 +32,7 @@ def value_and_worth(gradient: int, packed: int, node: Any, plan: Any) -> tuple[f
     return value, -value * (2.0 * gradient + curvature * value)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def search(
     sums: Array,
     column: int,
@@ -68,7 +69,7 @@ def search(
                 goes_right[_U(code)] = b > draft.last_bin
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _scan(
     sums: Array, n_bins: int, gradient: int, packed: int, direction: int, draft: Any, plan: Any
 ) -> bool:
@@ -106,7 +107,7 @@ def _scan(
     return found != NONE
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _rank(sums: Array, plan: Any, scratch: Array) -> int:
     """Sort the common categories into `scratch` by their smoothed mean, and count them."""
     compile_small()

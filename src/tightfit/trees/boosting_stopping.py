@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightfit.core.estimate import are_counts, row_keys
+from tightfit.core.fingerprint import row_keys
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
+from tightfit.proof.estimate import are_counts
 from tightfit.trees.boosting_problem import Loss
 
 _LOSS_ROWS = 1 << 15

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.trees.binning import _LANES, BYTE_BINS, _encode
-from tightfit.trees.compiled import lean_jit
 from tightfit.trees.nodes import GAPS_LEFT, Trees
 from tightfit.trees.predictor import add_values
 
@@ -78,7 +78,7 @@ def _sweep_rows(
     workers.map(sweep, spans(X.shape[0], _BLOCK * (4 if len(used) < 256 else 1)))
 
 
-@lean_jit
+@jit(allocates=False)
 def _sweep(splits: _Splits, first: int, stop: int, codes: Array, at: Array, sums: Array) -> None:
     for top in range(0, sums.shape[1], _BLOCK):
         for t in range(first, stop):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightfit.core.estimate import are_counts
+from tightfit.core.compile import jit
 from tightfit.core.parameters import check_integer, check_number
 from tightfit.core.types import Array
-from tightfit.trees.compiled import lean_jit
+from tightfit.proof.estimate import are_counts
 
 # Up to this many tickets or draws per row they are listed one by one.
 _MOST_TICKETS = 16
@@ -49,7 +49,7 @@ class Bootstrap:
         return times
 
 
-@lean_jit
+@jit(allocates=False)
 def _count(tickets: Array, drawn: Array, times: Array) -> None:
     """Two loops, so that the cache misses of each overlap. It overwrites `drawn`."""
     for i in range(len(drawn)):

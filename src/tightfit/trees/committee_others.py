@@ -9,9 +9,10 @@ from sklearn.utils import check_array, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
-from tightfit.core.estimate import are_counts, row_keys
-from tightfit.core.inputs import check_weights, encode_labels
+from tightfit.core.data import check_weights, encode_labels
+from tightfit.core.fingerprint import row_keys
 from tightfit.core.types import Array, Data
+from tightfit.proof.estimate import are_counts
 from tightfit.trees import columns
 from tightfit.trees.base import Rows
 from tightfit.trees.committee_trees import is_everything

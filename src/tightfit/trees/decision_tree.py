@@ -7,10 +7,11 @@ from typing import Any, Self
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import fingerprint, row_keys, source_of
+from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.parameters import check_choice
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import source_of
 from tightfit.trees.base import Rows, TreeClassifier, TreeModel, TreeRegressor, draw_seeds
 from tightfit.trees.growth import Grower
 from tightfit.trees.pruning import pruning_path

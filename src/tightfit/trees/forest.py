@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.inputs import class_multipliers
+from tightfit.core.data import class_multipliers
 from tightfit.core.parameters import check_number, refuse
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import Rows, TreeClassifier, TreeRegressor

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Bunch
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import fingerprint, row_keys
+from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.parameters import check_flag, check_integer
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
 from tightfit.trees.base import Rows, TreeModel, draw_seeds
 from tightfit.trees.binning import BYTE_BINS, Bins
 from tightfit.trees.bootstrap import Bags, Bootstrap, check_bags, draws_per_tree, pack

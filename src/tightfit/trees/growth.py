@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.estimate import are_counts
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
+from tightfit.proof.estimate import are_counts
 from tightfit.trees.binning import Bins
 from tightfit.trees.growth_node import Sample
 from tightfit.trees.growth_steps import NODES, PENDING, SUBSETS, Columns, Limits, Sapling, advance

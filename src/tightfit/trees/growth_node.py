@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.compiled import compile_small, inner_jit
 from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT, Node
 
 
@@ -20,7 +21,7 @@ class Sample(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> float:
     """How many rows the node stands for."""
     total = float(len(rows))
@@ -36,7 +37,7 @@ def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> fl
     return total
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def gather_labels(
     sample: Sample, label: Array, rows: Array, node: Node, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
@@ -64,7 +65,7 @@ def gather_labels(
     return present, impurity
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
     if len(totals) == 2:
         first = second = 0.0
@@ -79,7 +80,7 @@ def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
         totals[slot[i] - np.uint64(FIRST_SUM)] += weight[i]
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def gather_targets(
     sample: Sample, targets: Array, rows: Array, node: Node, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
@@ -105,7 +106,7 @@ def gather_targets(
     return len(value), impurity
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _gather_poisson(target: Array, rows: Array, node: Node, t: int, mean: float) -> float:
     """Half the deviance. Its sums are taken about zero."""
     compile_small()

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.trees.binning import threshold_between
-from tightfit.trees.compiled import inner_jit, lean_jit
 from tightfit.trees.growth_node import Sample, gather_counts, gather_labels, gather_targets
 from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, SUBSET_WORDS
 from tightfit.trees.split_histogram import FIRST_SUM, WEIGHT, Histogram, Node, clear, fill
@@ -70,7 +70,7 @@ class Sapling(NamedTuple):
     random: Array
 
 
-@lean_jit
+@jit(allocates=False)
 def advance(
     tree: Sapling,
     columns: Columns,
@@ -123,7 +123,7 @@ def advance(
             add_children(tree, at, first, middle, stop, depth + 1)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _choose_split(
     tree: Sapling,
     at: int,
@@ -181,7 +181,7 @@ def _choose_split(
     return int(below)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def draw_feature(features: Array, drawn: int, random: Array) -> int:
     """One step of a Fisher-Yates shuffle, driven by a linear congruential generator's top bits."""
     random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -191,13 +191,13 @@ def draw_feature(features: Array, drawn: int, random: Array) -> int:
     return int(features[drawn])
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _has(subset: Array, code: Any) -> Any:
     code = np.uint64(code)
     return (subset[code >> np.uint64(6)] >> (code & np.uint64(63))) & np.uint64(1) != 0
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
     """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
     # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
@@ -209,7 +209,7 @@ def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
             code[i] = columns.codes[np.uint64(j), rows[i]]
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _partition(
     tree: Sapling, at: int, below: int, columns: Columns, rows: Array, code: Array, subset: Array
 ) -> int:
@@ -230,7 +230,7 @@ def _partition(
     return n_left
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, depth: int) -> None:
     left = tree.left[at] = tree.sizes[NODES]
     later, sooner = tree.pending[tree.sizes[PENDING]], tree.pending[tree.sizes[PENDING] + 1]

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tightfit.core.inputs import canonical, check_weights
+from tightfit.core.data import canonical, check_weights
 from tightfit.core.parameters import refuse
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.trees import columns

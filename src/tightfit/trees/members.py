@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
 from tightfit.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.forest_base import Forest
 from tightfit.trees.structure import paths

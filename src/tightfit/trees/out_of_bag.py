@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tightfit.core.estimate import effective_rows
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.estimate import effective_rows
 from tightfit.trees.base import Rows
 from tightfit.trees.bootstrap import Bags
 from tightfit.trees.predictor import Votes

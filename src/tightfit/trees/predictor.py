@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.trees.compiled import inner_jit, lean_jit
 from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees
 
 _BLOCK = 256
@@ -111,7 +111,7 @@ def _scratch() -> tuple[Array, Array]:
 
 
 # Not `inner_jit`: this loop runs faster for being optimised on its own first.
-@lean_jit
+@jit(allocates=False)
 def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: Array) -> None:
     """Leave in at[row] the leaf of tree t, for the rows moving[:n_moving] of X."""
     root = trees.start[t]
@@ -146,14 +146,14 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
         n_moving = kept
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _descend_all(trees: Trees, t: int, X: Array, moving: Array, at: Array) -> None:
     for row in range(len(X)):
         moving[row] = row
     _descend(trees, t, X, moving, len(X), at)
 
 
-@lean_jit
+@jit(allocates=False)
 def _find_leaves(
     trees: Trees, first: int, stop: int, X: Array, found: Array, moving: Array, at: Array
 ) -> None:
@@ -165,7 +165,7 @@ def _find_leaves(
                 found[top + row, t] = at[row]
 
 
-@lean_jit
+@jit(allocates=False)
 def _add_values(
     trees: Trees,
     first: int,
@@ -187,7 +187,7 @@ def _add_values(
                     sums[row, target] += value[at[row], k]
 
 
-@lean_jit
+@jit(allocates=False)
 def _vote(
     trees: Trees,
     first: int,
@@ -222,7 +222,7 @@ def _vote(
                 voters[row] += 1
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _out_of_bag(in_bag: Array, t: int, rows: Array, chosen: Array) -> int:
     count = 0
     for i in range(len(rows)):

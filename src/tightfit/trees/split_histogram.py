@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import lowest_bit
 from tightfit.core.types import Array
-from tightfit.trees.compiled import inner_jit, lowest_bit
 
 WEIGHT, COUNT, FIRST_SUM = 0, 1, 2
 _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
@@ -62,7 +63,7 @@ def empty_histogram(n_codes: int, n_sums: int) -> Histogram:
     )
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def fill(
     histogram: Histogram, node: Node, n_rows: int, n_codes: int, width: Any, counting: bool
 ) -> int:
@@ -86,7 +87,7 @@ def fill(
     return _list_by_marks(histogram, n_codes)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _add_rows(
     sums: Array, code: Array, width: Any, weight: Array, slot: Array, amount: Array
 ) -> None:
@@ -111,7 +112,7 @@ def _add_rows(
         sums[e] += amount[i]
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _list_bytes(code: Array, occupied: Array) -> int:
     """Up to 256 codes are marked in four registers."""
     first = second = third = fourth = np.uint64(0)
@@ -128,7 +129,7 @@ def _list_bytes(code: Array, occupied: Array) -> int:
     return int(found)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
     while bits:
         occupied[np.uint64(found)] = (word << _SIX) + lowest_bit(bits)
@@ -137,7 +138,7 @@ def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
     return int(found)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
     found = 0
     for code in range(n_codes):
@@ -146,7 +147,7 @@ def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
     return found
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
     found: Any = np.int64(0)
     for group in range((n_codes + 4095) >> 12):
@@ -159,7 +160,7 @@ def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
     return int(found)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def clear(histogram: Histogram, n_occupied: int, width: Any) -> None:
     """Leave the sums at zero again."""
     sums = histogram.sums

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.compiled import compile_small, inner_jit
 from tightfit.trees.nodes import SUBSET_WORDS
 from tightfit.trees.split_histogram import COUNT, FIRST_SUM, WEIGHT
 
@@ -55,7 +56,7 @@ def empty_search(n_codes: int, n_sums: int) -> Search:
     )
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def cut_numbers(
     sums: Array, occupied: Array, gap: int, total: Array, terms: Terms, best: float, search: Search
 ) -> tuple[float, int, int, bool]:
@@ -77,7 +78,7 @@ def cut_numbers(
     return best, below, above, gaps_left
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def cut_categories(
     sums: Array, occupied: Array, gap: int, total: Array, terms: Terms, best: float, search: Search
 ) -> tuple[float, bool]:
@@ -102,7 +103,7 @@ def cut_categories(
     return best, improved
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _sort_by_mean(
     sums: Array, occupied: Array, width: Any, slot: Any, keys: Array, order: Array
 ) -> None:
@@ -116,7 +117,7 @@ def _sort_by_mean(
         keys[place], order[place] = key, occupied[i]
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _write_subset(order: Array, place: int, others_left: bool, subset: Array) -> None:
     compile_small()
     for word in range(SUBSET_WORDS):
@@ -126,7 +127,7 @@ def _write_subset(order: Array, place: int, others_left: bool, subset: Array) ->
             subset[order[i] >> 6] ^= np.uint64(1) << np.uint64(order[i] & 63)
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _scan(
     sums: Array, order: Array, total: Array, terms: Terms, best: float, left: Array
 ) -> tuple[float, int, float]:
@@ -147,7 +148,7 @@ def _scan(
     return best, chosen, chosen_weight
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _scan_one_sum(
     sums: Array, order: Array, total: Array, terms: Terms, best: float
 ) -> tuple[float, int, float]:
@@ -168,14 +169,14 @@ def _scan_one_sum(
     return best, chosen, chosen_weight
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _is_allowed(weight: float, count: float, total: Array, terms: Terms) -> bool:
     lighter = min(weight, total[WEIGHT] - weight)
     fewer = min(count, total[COUNT] - count)
     return bool((lighter > 0) & (lighter >= terms.least_weight) & (fewer >= terms.least_count))
 
 
-@inner_jit
+@jit(internal=True, allocates=False)
 def _gain(left: Array, total: Array, terms: Terms) -> float:
     whole, weight, gain = total[WEIGHT], left[WEIGHT], 0.0
     share = weight / whole

@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from tightfit.core.jit import intrinsic, numba_types
+from tightfit.core.compile import intrinsic, numba_types
 
 FIELD = 21
 FIELD_MASK = (1 << FIELD) - 1

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.trees.binning import threshold_between
-from tightfit.trees.compiled import inlined_jit, lean_jit
 from tightfit.trees.growth_steps import (
     CONSTANT,
     PENDING,
@@ -61,7 +61,7 @@ def empty_tallies(columns: Columns) -> Tallies:
     return Tallies(columns.by_row.ravel(), columns.codes.ravel(), *room)
 
 
-@lean_jit
+@jit(allocates=False)
 def enlist(tree: Sapling, tallies: Tallies, weight: Array, label: Array) -> int:
     """List the rows that have a weight, and return how many they are."""
     n_rows = total = 0
@@ -75,7 +75,7 @@ def enlist(tree: Sapling, tallies: Tallies, weight: Array, label: Array) -> int:
     return n_rows
 
 
-@lean_jit
+@jit(allocates=False)
 def advance_tallies(tree: Sapling, columns: Columns, limits: Limits, tallies: Tallies) -> None:
     """Work on pending nodes until none is left, or it is time to look up."""
     work = 0
@@ -100,7 +100,7 @@ def advance_tallies(tree: Sapling, columns: Columns, limits: Limits, tallies: Ta
         _describe(tree, np.int64(tree.left[at]) + 1, total - left, len(rows) - n_left)
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _describe(tree: Sapling, at: Any, tally: Any, count: int) -> None:
     """Write the node as a leaf."""
     whole, part, node = tally & FIELD_MASK, tally >> FIELD & FIELD_MASK, np.uint64(at)
@@ -110,7 +110,7 @@ def _describe(tree: Sapling, at: Any, tally: Any, count: int) -> None:
     tree.left[node] = tree.feature[node] = tree.threshold[node] = tree.rule[node] = 0
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _choose_split(
     tree: Sapling,
     at: int,
@@ -141,7 +141,7 @@ def _choose_split(
     return chosen if best + tie >= limits.least_gain else -1, ~best_key & 255
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _column(columns: Columns, tallies: Tallies, j: int, n_rows: int) -> tuple[Array, int, int]:
     """(codes, start, stride) of column j, in the layout that keeps such a node in the cache."""
     n_all, n_columns = columns.by_row.shape
@@ -150,13 +150,13 @@ def _column(columns: Columns, tallies: Tallies, j: int, n_rows: int) -> tuple[Ar
     return tallies.by_column, j * n_all, 1
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _code(column: tuple[Array, int, int], row: int) -> Any:
     codes, start, stride = column
     return codes[np.uint64(start + (row >> 2 * FIELD) * stride)]
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _best_cut(columns: Columns, j: int, rows: Array, total: int, tallies: Tallies) -> int:
     """The greatest key of column j, which is zero if it is constant."""
     column, bins = _column(columns, tallies, j, len(rows)), tallies.bins
@@ -180,14 +180,14 @@ def _best_cut(columns: Columns, j: int, rows: Array, total: int, tallies: Tallie
     return int(best_among_bins(bins, columns.n_bins[j], total))
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _four(rows: Array, quartet: int) -> tuple[int, int, int, int]:
     """Four rows are read before any is written: a load may wait for earlier stores' addresses."""
     i = np.uint64(4 * quartet)
     return rows[i], rows[i + np.uint64(1)], rows[i + np.uint64(2)], rows[i + np.uint64(3)]
 
 
-@inlined_jit
+@jit(internal=True, allocates=False, inline=True)
 def _partition(
     columns: Columns, j: int, below: int, rows: Array, tallies: Tallies
 ) -> tuple[int, int, int]:

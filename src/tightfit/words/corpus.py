@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array

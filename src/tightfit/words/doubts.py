@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
 
 # Even a few pages of prose have more of their text in words that occur five times.
 _LEAST_COVERAGE = 0.2

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.jit import jit
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
 # SplitMix64: a counter that goes up by STRIDE, put through `mix`.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from tightfit.core.jit import intrinsic, numba_types
+from tightfit.core.compile import intrinsic, numba_types
+from tightfit.core.compile.intrinsics import emit_prefetch
 from tightfit.core.types import Array
-from tightfit.numerics.machine import emit_prefetch
 
 # One cache line.
 LANES = 16

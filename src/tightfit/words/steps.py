@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
-from tightfit.numerics.machine import kernel
-from tightfit.numerics.simd import decay
 from tightfit.words.corpus import END
 from tightfit.words.draws import STRIDE, below, draw, mix
 from tightfit.words.rows import LANES, add_row, aligned_zeros, dot, fetch_row, set_row
@@ -42,7 +42,7 @@ def new_scratch(size: int, negative: int) -> Scratch:
     )
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def train_passage(
     inputs: Array,
     outputs: Array,
@@ -87,7 +87,7 @@ def train_passage(
     return loss, predictions
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
     """Where the window starts, and how many words it holds beside the centre."""
     first = last = centre
@@ -99,7 +99,7 @@ def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
     return first, last - first
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def _choose_targets(
     outputs: Array, noise: Array, word: Any, counter: Any, scratch: Scratch
 ) -> tuple[int, Any]:
@@ -115,7 +115,7 @@ def _choose_targets(
     return n_targets, counter
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, scratch: Scratch) -> Any:
     """Move the targets' output vectors, fill `errors`, and return the loss before the move."""
     hidden, errors, targets, _, signs, pulls = scratch
@@ -138,7 +138,7 @@ def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, scratch: Scr
     return loss
 
 
-@kernel
+@jit(fast=True, allocates=False)
 def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
     """With z = sign·score and e = exp(−|z|), the loss −log σ(z) is max(−z, 0) + log(1 + e).
 
@@ -151,7 +151,7 @@ def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
             # Unsigned, since a test for negative indices would keep this from vectorising.
             pair = np.uint64(block * LANES + lane)
             z = signs[pair] * pulls[pair]
-            e = decay(-abs(z)) * abs(signs[pair])
+            e = exp_nonpositive(-abs(z)) * abs(signs[pair])
             pulls[pair] = rate * signs[pair] * (_ONE if z < 0 else e) / (_ONE + e)
             wrong += -z if z < 0 else _ZERO
             factors *= _ONE + e

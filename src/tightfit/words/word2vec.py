@@ -8,13 +8,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.estimate import Source
 from tightfit.core.estimator import CertifiedEstimator, warn
 from tightfit.core.parameters import check_integer, check_number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_count, thread_pool
 from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source
 from tightfit.words import word2vec_problem as problem
 from tightfit.words.corpus import Corpus, encoded
 from tightfit.words.doubts import doubts

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate
 from tightfit.core.deadline import check_deadline, current_deadline
-from tightfit.core.estimate import Source, mean_estimate
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, mean_estimate
 from tightfit.words.corpus import END, Corpus, Passage
 
 _PREDICTIONS = 30_000

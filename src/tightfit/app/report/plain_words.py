@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tightfit.core.certificate import Certificate
+from tightfit.proof.certificate import Certificate
 
 _NOT_ACCURACY = (
     "That is about the fit to this table. It does not show that this is the right kind of model, "

@@ -3,21 +3,17 @@ import pytest
 from scipy import sparse, stats
 from sklearn.metrics import r2_score
 
-from tightfit.core.estimate import (
-    accuracy_estimate,
-    fingerprint,
-    mean_estimate,
-    r2_estimate,
-    row_keys,
-)
+from tightfit.core.fingerprint import fingerprint, row_keys
+from tightfit.proof.estimate import accuracy_estimate, mean_estimate, r2_estimate
 
 
-def test_a_mean_has_students_interval_and_whole_weights_repeat_rows():
-    losses, times = np.array([3.0, 5, 4, 9, np.nan]), np.array([2.0, 1, 3, 1, 0])
-    expected = stats.ttest_1samp(losses.repeat(times.astype(int)), 0).confidence_interval()
-    found = mean_estimate(losses, times, "loss", "validation")
+@pytest.mark.parametrize("unit", [1, 10, 0.3])
+def test_a_mean_has_students_interval_at_any_scale_of_weights(unit):
+    losses, weight = np.array([3.0, 5, 4, 9, np.nan]), unit * np.array([1.0, 1, 1, 1, 0])
+    expected = stats.ttest_1samp(losses[:4], 0).confidence_interval()
+    found = mean_estimate(losses, weight, "loss", "validation")
     assert found.details["interval"] == pytest.approx(tuple(expected))
-    assert "the validation loss is 4.571" in str(found)
+    assert "the validation loss is 5.25" in str(found)
 
 
 @pytest.mark.parametrize("right", [0, 7, 20])

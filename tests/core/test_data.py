@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import compute_class_weight
 
-from tightfit.core import inputs
+from tightfit.core import data as inputs
 
 
 class Model(BaseEstimator):

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tightfit.core.residual import Residual, relative_misfit, residual_certificate, worst
+from tightfit.proof.residual import Residual, relative_misfit, residual_certificate, worst
 
 
 @pytest.mark.parametrize(

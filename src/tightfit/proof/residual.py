@@ -2,32 +2,28 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tightfit.core.certificate import Certificate, Status
+from tightfit.proof.certificate import Certificate, Status, worst_status
+from tightfit.proof.rounding import Rounded
 
 # What a residual has to reach in models whose `tol` is absent or means something else.
 RESIDUAL_TOL = 1e-6
 
 
-@dataclass(frozen=True)
-class Residual:
+class Residual(Rounded):
     """How far one set of equations is from holding, in a measure free of units and offsets.
 
     `error` is how far rounding, or an approximation in the checker, may have moved `value`.
     """
 
-    value: float
-    error: float = 0.0
-
     def status(self, tol: float) -> Status:
         """Certified or refuted only where `error` could not change the answer."""
-        if not math.isfinite(self.value) or self.value - self.error > tol:
+        if not math.isfinite(self.value) or self.low > tol:
             return "refuted"
-        return "certified" if self.value + self.error <= tol else "undecided"
+        return "certified" if self.high <= tol else "undecided"
 
 
 def relative_misfit(misfit: Any, scale: Any = 1.0) -> float:
@@ -52,8 +48,7 @@ def residual_certificate(
     """The certificate of named sets of equations, of which the worst counts."""
     tol = RESIDUAL_TOL if tol is None else tol
     statuses = {name: part.status(tol) for name, part in parts.items()}
-    order: tuple[Status, ...] = ("refuted", "undecided", "certified")
-    status = next(status for status in order if status in statuses.values())
+    status = worst_status(statuses.values())
     overall = worst(parts.values())
     figures: dict[str, Any] = {name: float(part.value) for name, part in parts.items()}
     if status != "certified":

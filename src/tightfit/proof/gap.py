@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tightfit.core.certificate import Certificate, Status
+from tightfit.proof.certificate import Certificate, Status, worst_status
 
 # Two long float64 sums of the same quantity can differ by this fraction.
 _SUM_ROUNDING = 1e-12
@@ -18,13 +18,16 @@ class Bounds:
     `primal` is the model's objective. `dual` is a lower bound on the optimum, already lowered by
     whatever rounding could have added to it. `better` is the objective of another feasible point,
     evaluated by the checker. `floor` is the absolute gap that rounding the optimal parameters to
-    float64 can leave; it matters only where the fit is all but perfect.
+    float64 can leave; it matters only where the fit is all but perfect. `scale` replaces |primal|
+    as the gap's denominator where it is smaller. A loss that grows linearly needs one, since one
+    huge row adds as much as it likes to the objective without moving the optimum.
     """
 
     primal: float
     dual: float
     better: float = math.inf
     floor: float = 0.0
+    scale: float = math.inf
 
     def relative_gap(self, tol: float) -> float:
         """(primal − dual) / |primal|, at most `tol` where the gap is below the floor.
@@ -47,7 +50,7 @@ class Bounds:
         return "certified" if self.relative_gap(tol) <= tol else "undecided"
 
     def _relative(self, difference: float, tol: float) -> float:
-        scale = max(abs(self.primal), self.floor / tol)
+        scale = max(min(self.scale, abs(self.primal)), self.floor / tol)
         if difference <= 0:
             return 0.0
         return difference / scale if scale > 0 else math.inf
@@ -57,9 +60,7 @@ def gap_certificate(
     parts: Sequence[Bounds], tol: float, details: Mapping[str, Any] | None = None
 ) -> Certificate:
     """The certificate of independent subproblems: objectives add up, and the worst gap counts."""
-    statuses = {part.status(tol) for part in parts}
-    order: tuple[Status, ...] = ("refuted", "undecided", "certified")
-    status = next(status for status in order if status in statuses)
+    status = worst_status(part.status(tol) for part in parts)
     gaps = [part.relative_gap(tol) for part in parts]
     figures = dict(details or {})
     if len(parts) > 1:

@@ -2,11 +2,13 @@
 
 import html
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NoReturn, get_args
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, NoReturn, Self, get_args
 
 import numpy as np
+
+from tightfit.core.progress import printable
 
 Kind = Literal["gap", "residual", "bound", "estimate"]
 Status = Literal["certified", "refuted", "undecided", "estimate"]
@@ -42,7 +44,8 @@ class Certificate:
         For a gap, the objective reached and a proven bound on the optimum.
     details : mapping
         Named figures. Two entries are sentences: "claim" replaces the standard wording, and
-        "note" follows it.
+        "note" follows it. "objective", "n_rows" and "fingerprint" say what the certificate is
+        about, and "not_covered" lists the parts of the model that it says nothing of.
     """
 
     kind: Kind
@@ -86,16 +89,51 @@ class Certificate:
         return hash((self.kind, self.status))
 
     def __repr__(self) -> str:
+        details = self.details
         heading = "Estimate (nothing is proven)" if self.status == "estimate" else self.status
-        sentence = f"{heading.capitalize()}: {self.details.get('claim') or self._claim()}"
-        return f"{sentence} {self.details['note']}" if "note" in self.details else sentence
+        sentences = [f"{heading.capitalize()}: {details.get('claim') or self._claim()}"]
+        if details.get("no_better_than_constant"):
+            sentences.insert(0, "The model does no better than a constant on these rows.")
+        if "note" in details:
+            sentences.append(details["note"])
+        if "objective" in details:
+            rows = f"{details['n_rows']:,} row{'s' * (details['n_rows'] != 1)}"
+            sentences.append(
+                f"Problem: {details['objective']}; {rows}, fingerprint {details['fingerprint']}."
+            )
+        if details.get("not_covered"):
+            sentences.append(f"Not covered: {'; '.join(details['not_covered'])}.")
+        return " ".join(sentences)
+
+    def __str__(self) -> str:
+        return printable(repr(self))
+
+    def _with(self, *, note: str = "", not_covered: Iterable[str] = (), **more: Any) -> Self:
+        """A copy with more details. `note` and `not_covered` add to those that are there."""
+        details = {**self.details, **more}
+        if note:
+            details["note"] = f"{details.get('note', '')} {note}".lstrip()
+        if omissions := (*details.get("not_covered", ()), *not_covered):
+            details["not_covered"] = omissions
+        return replace(self, details=details)
+
+    def _withdrawn(self, reason: str) -> Self:
+        """What is left when this no longer describes the model."""
+        return replace(
+            self,
+            status="estimate" if self.kind == "estimate" else "undecided",
+            value=math.nan,
+            primal=None if self.primal is None else math.nan,
+            dual=None if self.dual is None else math.nan,
+            details={"claim": reason},
+        )
 
     def _repr_html_(self) -> str:
         figures = {"value": self.value, "tol": self.tol, "primal": self.primal, "dual": self.dual}
         rows = "".join(
             f"<tr><th>{html.escape(str(name).replace('_', ' '))}</th><td>{figure:.8g}</td></tr>"
             for name, figure in {**figures, **self.details}.items()
-            if isinstance(figure, int | float)
+            if isinstance(figure, int | float) and not isinstance(figure, bool)
         )
         return f"<div><p>{html.escape(repr(self))}</p><table>{rows}</table></div>"
 
@@ -122,6 +160,11 @@ class Certificate:
             f"{objective}, and all that is proven is that {bound}, "
             f"a relative gap of {self.value:.2g}{limit}."
         )
+
+
+def worst_status(statuses: Iterable[Status]) -> Status:
+    """The verdict on several parts: each has to be proven."""
+    return min(statuses, key=("refuted", "undecided", "estimate", "certified").index)
 
 
 def _plain(value: Any) -> Any:

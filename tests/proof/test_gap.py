@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tightfit.core.gap import Bounds, gap_certificate
+from tightfit.proof.gap import Bounds, gap_certificate
 
 TOL = 1e-6
 

@@ -9,19 +9,15 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from tightfit.core.certificate import Certificate
-from tightfit.core.jit import jit
-from tightfit.core.threads import spans
-from tightfit.core.types import Array, Matrix
+from tightfit.core.fingerprint import fingerprint
+from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate
 
 Source = Literal["out-of-bag", "validation", "in-sample", "given"]
 
 _LEVEL = 0.95
-_BLOCK_ENTRIES = 1 << 16
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_NAN_BITS = np.uint64(0x7FF8000000000000)
 _IN_SAMPLE_NOTE = "The model was fitted on these rows, so expect worse on new ones."
 
 
@@ -39,12 +35,17 @@ def mean_estimate(
 
 def accuracy_estimate(correct: Array, weight: Array, source: Source, **details: Any) -> Certificate:
     """The share of rows that are right, with Wilson's interval, which stays wide at 0 and 1."""
-    share, n = _mean(correct, weight), effective_rows(weight)
-    pull = special.ndtri((1 + _LEVEL) / 2) ** 2 / n
-    centre = (share + pull / 2) / (1 + pull)
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    interval = max(min(centre - margin, share), 0.0), min(max(centre + margin, share), 1.0)
+    share = _mean(correct, weight)
+    interval = wilson_interval(share, effective_rows(weight))
     return estimate(share, interval, "accuracy", source, weight, error_rate=1 - share, **details)
+
+
+def wilson_interval(share: float, n: float) -> tuple[float, float]:
+    """The 95% interval of a share that was seen in `n` trials."""
+    shrinkage = special.ndtri((1 + _LEVEL) / 2) ** 2 / n
+    centre = (share + shrinkage / 2) / (1 + shrinkage)
+    margin = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
+    return max(min(centre - margin, share), 0.0), min(max(centre + margin, share), 1.0)
 
 
 def r2_estimate(
@@ -101,9 +102,7 @@ def are_counts(weight: Array) -> bool:
 
 
 def effective_rows(weight: Array) -> float:
-    """The sum of whole weights. For others Kish's figure, which ignores their scale."""
-    if are_counts(weight):
-        return float(weight.sum())
+    """Kish's figure: how many equal rows would say as much. It ignores the weights' scale."""
     relative = weight / weight.max()
     return float(relative.sum() ** 2 / (relative**2).sum())
 
@@ -117,58 +116,11 @@ def _margin(deviations: Array, weight: Array) -> float:
     n, unit = effective_rows(weight), float(np.abs(deviations).max())
     if n <= 1 or not math.isfinite(unit):
         return math.inf
-    emphasis = weight if are_counts(weight) else (weight / weight.max()) ** 2
-    variance = _mean((deviations / (unit or 1)) ** 2, emphasis)
+    variance = _mean((deviations / (unit or 1)) ** 2, (weight / weight.max()) ** 2)
     return float(special.stdtrit(n - 1, (1 + _LEVEL) / 2) * unit * math.sqrt(variance / (n - 1)))
-
-
-def row_keys(X: Matrix, y: Array | None = None) -> Array:
-    """A 64-bit hash of each row with its numeric target or class code.
-
-    Dense or sparse, float32 or float64: equal values give equal keys.
-    """
-    keys = np.zeros(X.shape[0], np.uint64)
-    for part in (X,) if y is None else (X, y.reshape(len(keys), -1)):
-        for rows in spans(len(keys), _BLOCK_ENTRIES // part.shape[1]):
-            block: Any = part[rows]
-            block = block.toarray() if sparse.issparse(block) else block
-            # Adding zero turns −0.0 into 0.0.
-            values = np.add(block, 0.0, dtype=np.float64, order="C")
-            _absorb(values, values.view(np.uint64), keys[rows])
-    return keys
-
-
-def fingerprint(keys: Array, weight: Array) -> str:
-    """A name for a set of weighted rows, from their `row_keys`.
-
-    It ignores row order and rows of weight zero, and takes a whole weight for repeated rows.
-    """
-    if are_counts(weight):
-        terms = keys * weight.astype(np.uint64)
-    else:
-        terms, present = keys[weight > 0], np.array(weight[weight > 0, None], np.float64)
-        _absorb(present, present.view(np.uint64), terms)
-    return f"{int(terms.sum()):016x}"
 
 
 def source_of(keys: Array, weight: Array, known: Mapping[Source, str | None]) -> Source:
     """Which of the model's `known` fingerprints these rows have, or else "given"."""
     found = fingerprint(keys, weight)
     return next((source for source, stored in known.items() if stored == found), "given")
-
-
-@jit
-def _absorb(values: Array, bits: Array, keys: Array) -> None:
-    for row in range(len(keys)):
-        total = keys[row]
-        for column in range(values.shape[1]):
-            entry = _NAN_BITS if np.isnan(values[row, column]) else bits[row, column]
-            total += _scramble(entry + _ODD * np.uint64(column + 1))
-        keys[row] = _scramble(total)
-
-
-@jit
-def _scramble(bits: Any) -> Any:
-    bits = (bits ^ (bits >> np.uint64(32))) * _ODD
-    bits = (bits ^ (bits >> np.uint64(29))) * _ODD
-    return bits ^ (bits >> np.uint64(32))

@@ -1,67 +1,23 @@
-"""The one home of Numba's decorator, its flags and its disk cache.
-
-Kernels are serial and release the GIL; `tightfit.core.threads` runs them side by side.
-"""
+"""The disk cache of compiled kernels. It never serves stale code, nor mixes two writers' code."""
 
 import contextlib
 import hashlib
 import inspect
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from types import CodeType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-from tightfit.core import jit_compiler
 from tightfit.core.progress import announce_compiling
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-# For the signatures of intrinsics.
-numba_types = numba.types
-
-# Sums may be reordered and fused, but NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
-
-
-def jit(function: F) -> F:
-    """Compile with strict IEEE arithmetic. Checkers use nothing else."""
-    return _compile(function, fastmath=False)
-
-
-def fast_jit(function: F) -> F:
-    """Compile with leave to reorder sums, so that they vectorise. For solvers only."""
-    return _compile(function, fastmath=_FAST_MATH)
-
-
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Define a function of compiled code in LLVM's own terms."""
-    _file_digest(definition.__code__.co_filename)
-    return cast(Callable[..., Any], numba.extending.intrinsic(definition))
-
-
-def _compile(function: F, fastmath: bool | set[str]) -> F:
-    kernel = numba.njit(
-        function,
-        nogil=True,
-        fastmath=fastmath,
-        error_model="numpy",
-        no_cfunc_wrapper=True,
-        pipeline_class=jit_compiler.LeanCompiler,
-    )
-    _file_digest(function.__code__.co_filename)
-    # Numba raises RuntimeError where no folder is writable; the kernel then compiles per process.
-    with contextlib.suppress(RuntimeError):
-        kernel._cache = _SourceKeyedCache(function)
-    return cast(F, kernel)
-
-
-class _SourceKeyedCache(FunctionCache):
+class SourceKeyedCache(FunctionCache):
     """Numba's cache watches only a kernel's own file; this one also watches what it calls."""
 
     def __init__(self, function: Any) -> None:
@@ -118,7 +74,7 @@ class _FilePerSignature(IndexDataCacheFile):
 def _sources_of(function: Any, seen: set[Any]) -> set[str]:
     """Digests of the files, and values of the constants, that compile into `function`."""
     seen.add(function)
-    sources = {_file_digest(function.__code__.co_filename), repr(function.__defaults__)}
+    sources = {file_digest(function.__code__.co_filename), repr(function.__defaults__)}
     for name, value in _globals_used(function):
         callee = getattr(value, "__wrapped__", value)
         if inspect.isfunction(callee):
@@ -156,7 +112,7 @@ def _is_ours(module: str, function: Any) -> bool:
 
 
 @cache
-def _file_digest(path: str) -> str:
+def file_digest(path: str) -> str:
     """First asked for on import, so that a file edited since cannot lend its name to old code."""
     try:
         return hashlib.sha256(Path(path).read_bytes()).hexdigest()
@@ -169,4 +125,5 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-_OWN_DIGEST = _file_digest(__file__) + _file_digest(jit_compiler.__file__)
+# The decorator's flags shape every kernel's code.
+_OWN_DIGEST = file_digest(__file__) + file_digest(str(Path(__file__).with_name("decorator.py")))

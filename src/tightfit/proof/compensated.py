@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.jit import intrinsic, jit
+from tightfit.core.compile import intrinsic, jit
 from tightfit.core.types import Array, Matrix
 
 Pair = tuple[Array, Array]

@@ -1,0 +1,328 @@
+"""The one reader of the data that users pass, and the one rule for weights, seeds and holdouts.
+
+A weight counts as copies of a row in the objective only. Whatever judges a model holds out whole
+rows, limits on size count rows, and standard errors ignore the weights' scale. Nothing depends on
+whether the weights are whole numbers. A weight of zero, be it a row's or its class's, makes the
+row absent.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tightfit.core.fingerprint import fingerprint, row_keys
+from tightfit.core.parameters import SEED, refuse
+from tightfit.core.types import Array, Data, Matrix
+
+Target = Literal["classes", "numbers", "raw", "none"]
+
+_FLOATS = (np.float64, np.float32)
+_SEEDS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Checked rows. X and y may be the caller's own arrays, so they must not be written to.
+
+    y holds float64 targets or positions in `classes`, and has no columns if there is no target.
+    `weight` is that of the objective: `sample_weight` times the factor of the row's class.
+    """
+
+    X: Matrix
+    y: Array
+    weight: Array
+    sample_weight: Array
+    classes: Any = None
+    class_factors: Any = None
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows count."""
+        return int(np.count_nonzero(self.weight))
+
+    @cached_property
+    def keys(self) -> Array:
+        """A hash of each row with its target."""
+        return row_keys(self.X, self.y if self.y.size else None)
+
+    @property
+    def fingerprint(self) -> str:
+        """A name for the rows that count, whatever their order."""
+        return fingerprint(self.keys, np.where(self.weight > 0, self.sample_weight, 0.0))
+
+    def select(self, rows: Array) -> Self:
+        """A copy of these rows."""
+        columns = {name: getattr(self, name)[rows] for name in ("y", "weight", "sample_weight")}
+        return replace(self, X=self.X[rows], **columns)
+
+    def present(self) -> Self:
+        """The rows that count. The others must not even affect a scaling."""
+        return self if self.weight.all() else self.select(np.flatnonzero(self.weight))
+
+    def held_out(self, fraction: float, seed: int, keys: Array | None = None) -> Array:
+        """A mask of whole rows to validate on. Each class gives its share, but not its last row.
+
+        The draw goes by position, or by the rows' `keys`, and then it ignores their order.
+        """
+        random, rows = np.random.default_rng([seed, 0, 1]), np.flatnonzero(self.weight)
+        if keys is None:
+            rows = random.permutation(rows)
+        else:
+            shuffled = keys[rows] * (random.integers(2**64, dtype=np.uint64) | np.uint64(1))
+            rows = rows[np.lexsort((self.weight[rows], shuffled))]
+        strata = np.zeros(len(self.y), np.intp) if self.classes is None else self.y
+        rows = rows[np.argsort(strata[rows], kind="stable")]
+        due = np.diff(np.floor(fraction * np.arange(len(rows) + 1) + 0.5)) > 0
+        first = np.diff(strata[rows], prepend=-1) != 0
+        held = np.zeros(len(self.y), bool)
+        held[rows[due & ~first]] = True
+        if held.sum() < 2:
+            raise ValueError(
+                f"validation_fraction={fraction:g} of {len(rows)} rows leaves fewer than 2 to "
+                "validate on. Raise it, pass X_val, or set early_stopping=False."
+            )
+        return held
+
+
+def read_training_data(
+    model: Any,
+    X: Data,
+    y: Data = None,
+    sample_weight: Data = None,
+    *,
+    reset: bool,
+    target: Target | None = None,
+    classes: Array | None = None,
+    fewest_classes: int = 2,
+    X_is_read: bool = False,
+    **options: Any,
+) -> TrainingData:
+    """The rows for `fit` (`reset=True`), or for `verify` and a later `partial_fit`.
+
+    The model's tags say whether X may be sparse or have gaps, what y is, and whether y may have
+    several columns; `target` overrides what y is. `classes` are by default those found in y, or
+    without `reset` the model's own. `X_is_read` is for a model that has checked X itself, as it
+    takes categories or objects. `options` go to scikit-learn's `check_array`, for X.
+    """
+    tags = get_tags(model)
+    if target is None:
+        targets: dict[str, Target] = {"classifier": "classes", "regressor": "numbers"}
+        target = targets.get(tags.estimator_type, "none")
+    if not X_is_read:
+        X = _validated(model, X, reset, tags, options)
+    n_rows = X.shape[0]
+    if target == "none":
+        weight = check_weights(sample_weight, n_rows)
+        return TrainingData(X, np.empty((n_rows, 0)), weight, weight)
+    y = _read_target(model, y, target, tags.target_tags.multi_output and target != "classes")
+    check_consistent_length(X, y)
+    given = check_weights(sample_weight, n_rows)
+    if target != "classes":
+        return TrainingData(X, y, given, given)
+    if classes is None and not reset:
+        classes = model.classes_
+    class_weight = getattr(model, "class_weight", None)
+    return _with_classes(X, y, given, class_weight, classes, fewest_classes)
+
+
+def check_rows(model: Any, X: Data, **options: Any) -> Matrix:
+    """Rows for a fitted model, as float64 or float32, dense or CSR, under the fit's names."""
+    check_is_fitted(model)
+    return _validated(model, X, False, get_tags(model), options)
+
+
+def check_matrix(X: Data, name: str = "X", **options: Any) -> Matrix:
+    """As `check_rows`, for an argument that belongs to no model."""
+    check_sparse(X, name)
+    options = {"dtype": _FLOATS, "accept_sparse": "csr", **options}
+    return canonical(check_array(X, input_name=name, **options))
+
+
+def check_sparse(X: Data, name: str = "X") -> None:
+    """Refuse a sparse matrix whose indices point outside it. SciPy would follow them, and crash."""
+    if not sparse.issparse(X) or X.ndim != 2:
+        return
+    ranges = list(zip(X.coords, X.shape, strict=True)) if X.format == "coo" else []
+    if X.format in ("csr", "csc", "bsr"):
+        shape = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
+        lines, length = shape[::-1] if X.format == "csc" else shape
+        starts, stored = X.indptr, min(len(X.indices), len(X.data))
+        ordered = len(starts) == lines + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
+        if not ordered or starts[-1] > stored:
+            raise ValueError(
+                f"The sparse {name} has offsets (indptr) out of order or out of range."
+            )
+        ranges = [(X.indices[: starts[-1]], length)]
+    for indices, length in ranges:
+        if len(indices) and not 0 <= indices.min() <= indices.max() < length:
+            raise ValueError(f"The sparse {name} has indices out of range for its shape {X.shape}.")
+
+
+def canonical(X: Matrix) -> Matrix:
+    """Sparse X as a CSR array with sorted indices and no repeats. Dense X is left as it is."""
+    if not sparse.issparse(X):
+        return X
+    X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def check_weights(sample_weight: Data, n_rows: int) -> Array:
+    """A fresh float64 array with one non-negative weight per row."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weight: Array = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
+    )
+    if weight.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weight.shape}, but there are {n_rows} rows.")
+    if weight.min() < 0:
+        raise ValueError(
+            f"Negative values in sample_weight are not allowed; row {weight.argmin()} has "
+            f"{weight.min():g}."
+        )
+    if not weight.any():
+        raise ValueError("Every sample_weight is zero, which leaves no rows.")
+    return weight
+
+
+def encode_labels(y: Array, classes: Array, weight: Array) -> Array:
+    """Each row's position in `classes`. An absent row may have any label, and then gets 0."""
+    labels, inverse = np.unique(y, return_inverse=True)
+    position = {label: code for code, label in enumerate(classes.tolist())}
+    codes: Array = np.array([position.get(label, -1) for label in labels.tolist()])[inverse]
+    unknown = np.flatnonzero((codes < 0) & (weight > 0))
+    if len(unknown):
+        raise ValueError(
+            f"y has the label {y[unknown[:1]].tolist()[0]!r}, which the model was not fitted on; "
+            f"its classes are {classes.tolist()}."
+        )
+    return np.maximum(codes, 0)
+
+
+def class_multipliers(class_weight: Any, classes: Array, codes: Array, weight: Array) -> Array:
+    """The factor that `class_weight` (None, "balanced" or a dict) gives each class."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weight, len(classes))
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.asarray(share / np.where(totals > 0, totals, share))
+    if not isinstance(class_weight, dict):
+        refuse("class_weight", "None, 'balanced' or a dict from labels to weights", class_weight)
+    labels = classes.tolist()
+    unnamed = [label for label in labels if label not in class_weight]
+    # A fold may lack a class. But with another class left unnamed, a stray key is likely a typo.
+    if unnamed and class_weight.keys() - set(labels):
+        raise ValueError(f"The classes, {unnamed}, are not in class_weight={class_weight!r}.")
+    factors = np.array([class_weight.get(label, 1) for label in labels], dtype=float)
+    if not (np.isfinite(factors).all() and factors.min() >= 0):
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
+    return factors
+
+
+def draw_seeds(random_state: Any, count: int) -> list[int]:
+    """Seeds from any `random_state`. Asking for more leaves the first ones as they are.
+
+    As in scikit-learn, None draws from NumPy's global generator, and a generator is advanced.
+    """
+    source = SEED.check("random_state", random_state)
+    if isinstance(source, np.random.Generator):
+        return list(source.integers(_SEEDS, size=count).tolist())
+    if source is None:
+        source = np.random
+    elif not isinstance(source, np.random.RandomState):
+        source = np.random.RandomState(source if source < 2**32 else np.random.MT19937(source))
+    return list(source.randint(_SEEDS, size=count).tolist())
+
+
+def draw_seed(random_state: Any) -> int:
+    """One seed, for `np.random.default_rng` or a compiled generator."""
+    return draw_seeds(random_state, 1)[0]
+
+
+def _validated(model: Any, X: Data, reset: bool, tags: Any, options: dict[str, Any]) -> Matrix:
+    check_sparse(X)
+    finite = "allow-nan" if tags.input_tags.allow_nan else True
+    options = {"dtype": _FLOATS, "ensure_all_finite": finite, **options}
+    accepted = options.pop("accept_sparse", tags.input_tags.sparse) and "csr"
+    return canonical(validate_data(model, X, reset=reset, accept_sparse=accepted, **options))
+
+
+def _read_target(model: Any, y: Data, target: Target, several: bool) -> Array:
+    if y is None:
+        raise ValueError(
+            f"{type(model).__name__} requires y to be passed, but the target y is None."
+        )
+    dtype = np.float64 if target == "numbers" else None
+    y = y if several else column_or_1d(y, warn=True)
+    checked: Array = check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=model)
+    return checked
+
+
+def _with_classes(
+    X: Matrix, y: Array, given: Array, class_weight: Any, classes: Array | None, fewest: int
+) -> TrainingData:
+    check_classification_targets(y)
+    labels, inverse = np.unique(y, return_inverse=True)
+    # A batch may lack some of the model's classes, which `class_weight` is still free to name.
+    known = dict.fromkeys([*labels.tolist(), *([] if classes is None else classes.tolist())])
+    factors = class_multipliers(class_weight, np.array(list(known), object), inverse, given)
+    weight = given if class_weight is None else given * factors[inverse]
+    if not weight.any():
+        raise ValueError("class_weight is zero for every class, which leaves no rows.")
+    if classes is None:
+        classes = labels[np.bincount(inverse, weight) > 0]
+        if len(classes) < fewest:
+            rows = "y has" if weight.all() else "The rows with a weight above zero have"
+            raise ValueError(
+                f"{rows} only one class ({classes.tolist()[0]!r}); a classifier needs at least two."
+            )
+    counted = np.bincount(inverse, weight)
+    codes = encode_labels(labels, classes, counted)[inverse]
+    factor_of = dict(zip(known, factors, strict=True))
+    class_factors = np.array([factor_of[label] for label in classes.tolist()])
+    return TrainingData(X, codes, weight, given, classes, class_factors)
+
+
+def check_training_data(
+    model: Any,
+    X: Data,
+    y: Data,
+    sample_weight: Data,
+    *,
+    reset: bool,
+    accept_sparse: bool = True,
+    **options: Any,
+) -> tuple[Matrix, Array, Array]:
+    """X, y and the weights. `read_training_data` replaces this.
+
+    X and y may be the caller's own arrays, so they must not be written to. `options` go to
+    scikit-learn's `check_X_y`.
+    """
+    X, y = validate_data(
+        model, X, y, reset=reset, dtype=_FLOATS, accept_sparse=accept_sparse and "csr", **options
+    )
+    return canonical(X), y, check_weights(sample_weight, X.shape[0])
+
+
+def find_classes(y: Array, weight: Array) -> Array:
+    """The sorted labels of the rows that count. `read_training_data` replaces this."""
+    check_classification_targets(y)
+    classes: Array = np.unique(y[weight > 0])
+    if len(classes) < 2:
+        rows = "y has" if weight.all() else "The rows with a weight above zero have"
+        raise ValueError(
+            f"{rows} only one class ({classes.tolist()[0]!r}); a classifier needs at least two."
+        )
+    return classes
