@@ -28,16 +28,16 @@ if TYPE_CHECKING:
     from tightfit.kernel.mercer import check_mercer as check_mercer
     from tightfit.kernel.svc import SVC as SVC
     from tightfit.kernel.svr import SVR as SVR
-    from tightfit.linear.bayesian_ridge import BayesianRidge as BayesianRidge
-    from tightfit.linear.lasso import ElasticNet as ElasticNet
-    from tightfit.linear.lasso import Lasso as Lasso
-    from tightfit.linear.lasso_paths import LassoCV as LassoCV
-    from tightfit.linear.lasso_paths import lasso_path as lasso_path
-    from tightfit.linear.least_squares import LinearRegression as LinearRegression
+    from tightfit.linear.bayesian.estimator import BayesianRidge as BayesianRidge
+    from tightfit.linear.lasso.estimator import ElasticNet as ElasticNet
+    from tightfit.linear.lasso.estimator import Lasso as Lasso
+    from tightfit.linear.lasso.paths import LassoCV as LassoCV
+    from tightfit.linear.lasso.paths import lasso_path as lasso_path
+    from tightfit.linear.least_squares.linear_regression import LinearRegression as LinearRegression
+    from tightfit.linear.least_squares.ridge import Ridge as Ridge
+    from tightfit.linear.least_squares.ridge_cv import RidgeCV as RidgeCV
     from tightfit.linear.logistic import LogisticRegression as LogisticRegression
-    from tightfit.linear.perceptron import Perceptron as Perceptron
-    from tightfit.linear.ridge import Ridge as Ridge
-    from tightfit.linear.ridge_cv import RidgeCV as RidgeCV
+    from tightfit.linear.perceptron.estimator import Perceptron as Perceptron
     from tightfit.neighbors.hnsw import HNSWIndex as HNSWIndex
     from tightfit.neighbors.knn import KNeighborsClassifier as KNeighborsClassifier
     from tightfit.neighbors.knn import KNeighborsRegressor as KNeighborsRegressor

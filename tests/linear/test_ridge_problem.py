@@ -9,7 +9,7 @@ from scipy import sparse
 from tests.linear.oracles import brackets, exact_ridge, regression, ridge_optimum
 from tightfit import NotCertifiedWarning, Ridge, verify
 from tightfit.core.threads import Workers
-from tightfit.linear.ridge_problem import RidgeProblem
+from tightfit.linear.least_squares.problem import RidgeProblem
 from tightfit.numerics.design import Design
 
 

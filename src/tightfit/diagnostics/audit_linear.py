@@ -24,15 +24,17 @@ from tightfit.diagnostics.audit import (
     refuse_audit,
     with_excess,
 )
-from tightfit.linear import lasso_problem, lasso_solver, logistic
-from tightfit.linear.lasso import ElasticNet
-from tightfit.linear.lasso_base import quiet_pool
-from tightfit.linear.lasso_columns_solver import Columns
+from tightfit.linear import logistic
+from tightfit.linear.lasso import problem as lasso_problem
+from tightfit.linear.lasso import solver as lasso_solver
+from tightfit.linear.lasso.base import quiet_pool
+from tightfit.linear.lasso.columns import Columns
+from tightfit.linear.lasso.estimator import ElasticNet
+from tightfit.linear.least_squares.base import MAX_ITER
+from tightfit.linear.least_squares.problem import Model, RidgeProblem
+from tightfit.linear.least_squares.ridge import Ridge
+from tightfit.linear.least_squares.solver import solve_ridge
 from tightfit.linear.logistic_solver import solve_logistic
-from tightfit.linear.ridge import Ridge
-from tightfit.linear.ridge_base import MAX_ITER
-from tightfit.linear.ridge_problem import Model, RidgeProblem
-from tightfit.linear.ridge_solver import solve_ridge
 from tightfit.numerics.history import History
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate

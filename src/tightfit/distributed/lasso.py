@@ -15,9 +15,9 @@ from tightfit.core.types import Array
 from tightfit.distributed.design import ScatteredDesign, require_narrow
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import survey_numbers
-from tightfit.linear.lasso import ElasticNet
-from tightfit.linear.lasso_base import advice
-from tightfit.linear.lasso_problem import (
+from tightfit.linear.lasso.base import advice
+from tightfit.linear.lasso.estimator import ElasticNet
+from tightfit.linear.lasso.problem import (
     Hint,
     LassoProblem,
     Model,

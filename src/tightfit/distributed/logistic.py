@@ -14,12 +14,12 @@ from tightfit.distributed.logistic_problem import ScatteredLogistic
 from tightfit.distributed.newton_solver import Quadratic, newton_points
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import Labels, encoded, survey_labels
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic import LogisticRegression
 from tightfit.linear.logistic_iterate import Solution, class_frequencies, to_model
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import CLEAR_MARGIN
 from tightfit.linear.logistic_step_solver import damped_solve
-from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.history import History
 from tightfit.numerics.log_loss import log_loss
 from tightfit.numerics.row_blocks import merge_each

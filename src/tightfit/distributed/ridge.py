@@ -11,8 +11,8 @@ from tightfit.core.types import Array
 from tightfit.distributed.design import ScatteredDesign, require_narrow
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import survey_numbers
-from tightfit.linear.ridge_base import LeastSquaresModel, Pose, check_squares
-from tightfit.linear.ridge_problem import ResidualSums, RidgeProblem, residual_sums
+from tightfit.linear.least_squares.base import LeastSquaresModel, Pose, check_squares
+from tightfit.linear.least_squares.problem import ResidualSums, RidgeProblem, residual_sums
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import merge_each

@@ -13,7 +13,7 @@ import numpy as np
 from tightfit.core.types import Array
 from tightfit.distributed.design import ScatteredDesign
 from tightfit.kernel.hinge_problem import Hinges
-from tightfit.linear.ridge_problem import Model
+from tightfit.linear.least_squares.problem import Model
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.proof.compensated import Pair, add_pairs

@@ -20,13 +20,13 @@ from tightfit.core.parameters import (
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_base import MAX_ITER, LogisticModel
 from tightfit.linear.logistic_descent_solver import full_batches, mini_batches, solve_by_descent
 from tightfit.linear.logistic_inference import is_record, likelihood_record, logistic_summary
 from tightfit.linear.logistic_iterate import Solution
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import solve_logistic
-from tightfit.linear.ridge_problem import Model
 from tightfit.linear.summary import Summary, column_names
 from tightfit.numerics.history import History
 from tightfit.numerics.whitening import WIDEST_DIRECT

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from tightfit.core.types import Array, Matrix
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_iterate import (
     Solution,
     first_iterate,
@@ -17,7 +18,6 @@ from tightfit.linear.logistic_iterate import (
     to_model,
 )
 from tightfit.linear.logistic_problem import LogisticProblem
-from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.descent import Composite, Step, gradient_descent, stochastic_descent
 from tightfit.numerics.design import Design
 from tightfit.numerics.history import History

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from tightfit.core.types import Array
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_objective import Point
 from tightfit.linear.logistic_problem import LogisticProblem
-from tightfit.linear.ridge_problem import Model
 from tightfit.linear.summary import Summary, summarise
 from tightfit.numerics.whitening import inverse_cholesky
 from tightfit.proof.rounding import EPS

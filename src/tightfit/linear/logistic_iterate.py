@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tightfit.core.types import Array
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_problem import LogisticProblem
-from tightfit.linear.ridge_problem import Model
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS
 

@@ -16,10 +16,10 @@ import numpy as np
 from scipy import linalg, special
 
 from tightfit.core.types import Array
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_curvature import entries_of, entry_hessian
 from tightfit.linear.logistic_objective import Point
 from tightfit.linear.logistic_problem import LogisticProblem
-from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.l1_quadratic import damped_cholesky
 from tightfit.numerics.log_loss import relative_change, row_sums
 from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky

@@ -15,7 +15,7 @@ from scipy import linalg
 
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.linear.ridge_problem import Model
+from tightfit.linear.least_squares.problem import Model
 from tightfit.numerics.design import Design
 from tightfit.numerics.log_loss import log_loss, misfit, score_covariance
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten

@@ -21,8 +21,8 @@ import numpy as np
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_objective import LogisticObjective, Point
-from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.log_loss import relative_change
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.numerics.whitening import inverse_cholesky

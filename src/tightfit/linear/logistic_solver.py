@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from tightfit.core.types import Array
+from tightfit.linear.least_squares.problem import Model
 from tightfit.linear.logistic_iterate import (
     Iterate,
     Solution,
@@ -19,7 +20,6 @@ from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 from tightfit.linear.logistic_l1_solver import solve_l1_logistic
 from tightfit.linear.logistic_problem import TIE, LogisticProblem
 from tightfit.linear.logistic_step_solver import ExactSteps, Steps, TruncatedSteps
-from tightfit.linear.ridge_problem import Model
 from tightfit.numerics.history import History
 from tightfit.proof.rounding import EPS
 

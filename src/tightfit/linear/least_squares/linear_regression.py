@@ -12,13 +12,13 @@ from tightfit.core.parameters import check_flag, check_integer, check_tol, refus
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.least_squares_inference import (
+from tightfit.linear.least_squares.base import MAX_ITER, Fit, LeastSquaresModel, Pose
+from tightfit.linear.least_squares.inference import (
     Covariance,
     gaussian_log_likelihood,
     goodness_of_fit,
 )
-from tightfit.linear.ridge_base import MAX_ITER, Fit, LeastSquaresModel, Pose
-from tightfit.linear.ridge_problem import RidgeProblem
+from tightfit.linear.least_squares.problem import RidgeProblem
 from tightfit.linear.summary import Summary, column_names, critical_value, summarise
 from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import WIDEST_DIRECT, sharpen

@@ -14,8 +14,8 @@ from tightfit.core.parameters import (
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.ridge_base import MAX_ITER, LeastSquaresModel, Pose
-from tightfit.linear.ridge_problem import RidgeProblem
+from tightfit.linear.least_squares.base import MAX_ITER, LeastSquaresModel, Pose
+from tightfit.linear.least_squares.problem import RidgeProblem
 from tightfit.numerics.design import Design
 
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")

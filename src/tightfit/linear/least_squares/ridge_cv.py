@@ -12,10 +12,10 @@ from tightfit.core.parameters import check_choice, check_flag, check_number, che
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.ridge import Ridge
-from tightfit.linear.ridge_base import MAX_ITER, LeastSquaresModel, regression_design
-from tightfit.linear.ridge_leave_one_out import leave_one_out_errors
-from tightfit.linear.ridge_spectrum import decompose
+from tightfit.linear.least_squares.base import MAX_ITER, LeastSquaresModel, regression_design
+from tightfit.linear.least_squares.leave_one_out import leave_one_out_errors
+from tightfit.linear.least_squares.ridge import Ridge
+from tightfit.linear.least_squares.spectrum import decompose
 from tightfit.numerics.design import Design
 
 _USE_FOLDS = "cv=5 scores on folds instead, and needs no such memory."

@@ -14,9 +14,9 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import present_rows
-from tightfit.linear.perceptron_problem import SeparationProblem
-from tightfit.linear.perceptron_solver import Rule
-from tightfit.linear.perceptron_weights import PerceptronWeights
+from tightfit.linear.perceptron.problem import SeparationProblem
+from tightfit.linear.perceptron.solver import Rule
+from tightfit.linear.perceptron.weights import PerceptronWeights
 from tightfit.proof.certificate import Certificate
 
 # The default limit is as many passes as visit this many entries, within the range below.

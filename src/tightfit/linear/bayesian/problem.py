@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.linear.ridge_problem import RidgeProblem
+from tightfit.linear.least_squares.problem import RidgeProblem
 from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import Whitening, sharpen
 from tightfit.proof.certificate import Certificate, Status

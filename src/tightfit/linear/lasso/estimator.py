@@ -9,10 +9,10 @@ from sklearn.utils.metadata_routing import UNUSED
 from tightfit.core.parameters import check_choice, check_flag, check_number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.linear.lasso_base import SparseRegressor, check_factors, quiet_pool
-from tightfit.linear.lasso_columns_solver import Columns
-from tightfit.linear.lasso_problem import LassoProblem
-from tightfit.linear.lasso_solver import MAX_ITER, LassoSolver
+from tightfit.linear.lasso.base import SparseRegressor, check_factors, quiet_pool
+from tightfit.linear.lasso.columns import Columns
+from tightfit.linear.lasso.problem import LassoProblem
+from tightfit.linear.lasso.solver import MAX_ITER, LassoSolver
 
 _LIGHT = 0.01
 

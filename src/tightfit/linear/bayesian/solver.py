@@ -12,8 +12,8 @@ import numpy as np
 from scipy import optimize, special
 
 from tightfit.core.types import Array
-from tightfit.linear.bayesian_ridge_problem import Priors
-from tightfit.linear.ridge_spectrum import Spectrum
+from tightfit.linear.bayesian.problem import Priors
+from tightfit.linear.least_squares.spectrum import Spectrum
 
 # Steps in log t. Near the spectrum, a singular value's share changes over about four units.
 _FINE_STEP, _FINE_MARGIN = 0.25, 12.0

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.linear.ridge_problem import Model
+from tightfit.linear.least_squares.problem import Model
 from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import affine

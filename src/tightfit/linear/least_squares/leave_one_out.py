@@ -10,10 +10,10 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.linear.base import present_rows
-from tightfit.linear.ridge_base import MAX_ITER
-from tightfit.linear.ridge_problem import RidgeProblem
-from tightfit.linear.ridge_solver import solve_ridge
-from tightfit.linear.ridge_spectrum import Spectrum
+from tightfit.linear.least_squares.base import MAX_ITER
+from tightfit.linear.least_squares.problem import RidgeProblem
+from tightfit.linear.least_squares.solver import solve_ridge
+from tightfit.linear.least_squares.spectrum import Spectrum
 from tightfit.numerics.design import Design
 from tightfit.proof.compensated import affine
 

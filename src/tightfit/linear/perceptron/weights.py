@@ -9,8 +9,8 @@ from tightfit.core.parameters import check_number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.linear.classifier import LinearClassifier
-from tightfit.linear.perceptron_problem import Axes, SeparationProblem
-from tightfit.linear.perceptron_solver import Rule, Run, pack, run_perceptron
+from tightfit.linear.perceptron.problem import Axes, SeparationProblem
+from tightfit.linear.perceptron.solver import Rule, Run, pack, run_perceptron
 from tightfit.numerics.design import Design
 from tightfit.proof.certificate import Certificate
 

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
-from tightfit.linear.lasso_problem import Penalty
+from tightfit.linear.lasso.problem import Penalty
 
 _ANDERSON_DEPTH = 5
 # Lets a Newton step through dependent columns: it runs along the flat direction to the next zero.

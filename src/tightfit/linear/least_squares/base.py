@@ -14,8 +14,8 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearModel, present_rows
-from tightfit.linear.ridge_problem import RidgeProblem
-from tightfit.linear.ridge_solver import solve_ridge
+from tightfit.linear.least_squares.problem import RidgeProblem
+from tightfit.linear.least_squares.solver import solve_ridge
 from tightfit.linear.summary import column_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.whitening import WIDEST_DIRECT

@@ -16,11 +16,11 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearModel
-from tightfit.linear.bayesian_ridge_problem import Posterior, PosteriorProblem, Priors
-from tightfit.linear.bayesian_ridge_solver import Evidence, maximise_evidence
-from tightfit.linear.ridge_base import MAX_ITER, decide, regression_design
-from tightfit.linear.ridge_solver import solve_ridge
-from tightfit.linear.ridge_spectrum import decompose
+from tightfit.linear.bayesian.problem import Posterior, PosteriorProblem, Priors
+from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
+from tightfit.linear.least_squares.base import MAX_ITER, decide, regression_design
+from tightfit.linear.least_squares.solver import solve_ridge
+from tightfit.linear.least_squares.spectrum import decompose
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product
 from tightfit.proof.certificate import Certificate

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
-from tightfit.linear.lasso_descent_solver import GramSubproblem, ResidualSubproblem
+from tightfit.linear.lasso.descent import GramSubproblem, ResidualSubproblem
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense, scale_rows
 from tightfit.numerics.whitening import triangle_of

@@ -14,7 +14,7 @@ from scipy import linalg, optimize, sparse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.linear.ridge_problem import Model, Point, RidgeProblem
+from tightfit.linear.least_squares.problem import Model, Point, RidgeProblem
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky

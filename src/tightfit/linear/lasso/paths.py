@@ -13,7 +13,7 @@ from tightfit.core.parameters import check_choice, check_flag, check_max_iter, c
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.lasso_base import (
+from tightfit.linear.lasso.base import (
     SparseRegressor,
     advice,
     alpha_grid,
@@ -21,9 +21,9 @@ from tightfit.linear.lasso_base import (
     prepare,
     quiet_pool,
 )
-from tightfit.linear.lasso_columns_solver import Columns
-from tightfit.linear.lasso_problem import Penalty
-from tightfit.linear.lasso_solver import MAX_ITER, LassoSolver, Solution
+from tightfit.linear.lasso.columns import Columns
+from tightfit.linear.lasso.problem import Penalty
+from tightfit.linear.lasso.solver import MAX_ITER, LassoSolver, Solution
 
 
 def lasso_path(

@@ -24,9 +24,9 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearModel, present_rows
-from tightfit.linear.lasso_columns_solver import Columns
-from tightfit.linear.lasso_problem import LassoProblem, Model, Penalty
-from tightfit.linear.lasso_solver import MAX_ITER, LassoSolver
+from tightfit.linear.lasso.columns import Columns
+from tightfit.linear.lasso.problem import LassoProblem, Model, Penalty
+from tightfit.linear.lasso.solver import MAX_ITER, LassoSolver
 from tightfit.numerics.design import Design
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate

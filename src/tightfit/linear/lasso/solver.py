@@ -10,10 +10,10 @@ import numpy as np
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.linear.lasso_active_set_solver import ActiveSet
-from tightfit.linear.lasso_columns_solver import Columns
-from tightfit.linear.lasso_descent_solver import GramSubproblem, ResidualSubproblem, estimate_gap
-from tightfit.linear.lasso_problem import NEGLIGIBLE, Hint, LassoProblem, Model, Penalty
+from tightfit.linear.lasso.active_set import ActiveSet
+from tightfit.linear.lasso.columns import Columns
+from tightfit.linear.lasso.descent import GramSubproblem, ResidualSubproblem, estimate_gap
+from tightfit.linear.lasso.problem import NEGLIGIBLE, Hint, LassoProblem, Model, Penalty
 from tightfit.proof.compensated import add_pairs
 from tightfit.proof.gap import Bounds
 

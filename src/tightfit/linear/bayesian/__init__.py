@@ -1,0 +1,1 @@
+"""Bayesian ridge regression, whose two precisions maximise the evidence."""

@@ -1,0 +1,1 @@
+"""Least squares and ridge regression, with the checker that the lasso shares."""

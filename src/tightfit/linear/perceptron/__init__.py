@@ -1,0 +1,1 @@
+"""The perceptron, with its mistake bound."""
