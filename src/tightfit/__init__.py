@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from tightfit.diagnostics.decomposition import bias_variance as bias_variance
     from tightfit.diagnostics.ensemble_variance import ensemble_variance as ensemble_variance
     from tightfit.diagnostics.verification import verify as verify
-    from tightfit.kernel.hard_margin import NotSeparableError as NotSeparableError
-    from tightfit.kernel.kernel_ridge import KernelRidge as KernelRidge
-    from tightfit.kernel.kernel_ridge_cv import KernelRidgeCV as KernelRidgeCV
-    from tightfit.kernel.linear_svc import LinearSVC as LinearSVC
     from tightfit.kernel.mercer import check_mercer as check_mercer
-    from tightfit.kernel.svc import SVC as SVC
-    from tightfit.kernel.svr import SVR as SVR
+    from tightfit.kernel.ridge.cv import KernelRidgeCV as KernelRidgeCV
+    from tightfit.kernel.ridge.estimator import KernelRidge as KernelRidge
+    from tightfit.kernel.svm.hard_margin import NotSeparableError as NotSeparableError
+    from tightfit.kernel.svm.linear_svc import LinearSVC as LinearSVC
+    from tightfit.kernel.svm.svc import SVC as SVC
+    from tightfit.kernel.svm.svr import SVR as SVR
     from tightfit.linear.bayesian.estimator import BayesianRidge as BayesianRidge
     from tightfit.linear.lasso.estimator import ElasticNet as ElasticNet
     from tightfit.linear.lasso.estimator import Lasso as Lasso
@@ -49,14 +49,14 @@ if TYPE_CHECKING:
     from tightfit.neural.mlp_regressor import MLPRegressor as MLPRegressor
     from tightfit.neural.variational import VariationalAutoencoder as VariationalAutoencoder
     from tightfit.neural.vqvae import VQVAE as VQVAE
-    from tightfit.numerics.kernels import LaplacianKernel as LaplacianKernel
-    from tightfit.numerics.kernels import LinearKernel as LinearKernel
-    from tightfit.numerics.kernels import PolynomialKernel as PolynomialKernel
-    from tightfit.numerics.kernels import ProductKernel as ProductKernel
-    from tightfit.numerics.kernels import RBFKernel as RBFKernel
-    from tightfit.numerics.kernels import ScaledKernel as ScaledKernel
-    from tightfit.numerics.kernels import SigmoidKernel as SigmoidKernel
-    from tightfit.numerics.kernels import SumKernel as SumKernel
+    from tightfit.numerics.kernels.formulas import LaplacianKernel as LaplacianKernel
+    from tightfit.numerics.kernels.formulas import LinearKernel as LinearKernel
+    from tightfit.numerics.kernels.formulas import PolynomialKernel as PolynomialKernel
+    from tightfit.numerics.kernels.formulas import ProductKernel as ProductKernel
+    from tightfit.numerics.kernels.formulas import RBFKernel as RBFKernel
+    from tightfit.numerics.kernels.formulas import ScaledKernel as ScaledKernel
+    from tightfit.numerics.kernels.formulas import SigmoidKernel as SigmoidKernel
+    from tightfit.numerics.kernels.formulas import SumKernel as SumKernel
     from tightfit.proof.certificate import Certificate as Certificate
     from tightfit.reduction.isomap import Isomap as Isomap
     from tightfit.reduction.kernel_pca import KernelPCA as KernelPCA

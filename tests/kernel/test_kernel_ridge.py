@@ -11,9 +11,10 @@ from tightfit import KernelRidge, KernelRidgeCV, LinearKernel, RBFKernel, Ridge,
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.threads import Workers
 from tightfit.diagnostics.audit_kernel_ridge import audit
-from tightfit.kernel import kernel_ridge_leave_one_out, kernel_ridge_solver
-from tightfit.numerics.pivoted_cholesky import pivoted_cholesky
-from tightfit.numerics.symmetric_dot import symmetric_dot
+from tightfit.kernel.ridge import leave_one_out as kernel_ridge_leave_one_out
+from tightfit.kernel.ridge import solver as kernel_ridge_solver
+from tightfit.numerics.kernels.gram import symmetric_dot
+from tightfit.numerics.kernels.pivoted_cholesky import pivoted_cholesky
 
 
 def wave(seed=0, n=40):

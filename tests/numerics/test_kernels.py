@@ -4,11 +4,11 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from tightfit.core.threads import thread_pool
-from tightfit.numerics import kernels
 from tightfit.numerics.definiteness import is_positive_semidefinite
 from tightfit.numerics.distinct_rows import distinct_rows, locate_rows
-from tightfit.numerics.features import full_gram, kernel_dot
-from tightfit.numerics.kernel_tiles import products_to_gaussian
+from tightfit.numerics.kernels import formulas as kernels
+from tightfit.numerics.kernels.gram import full_gram, kernel_dot
+from tightfit.numerics.kernels.tiles import products_to_gaussian
 
 TWINS = [
     (kernels.LinearKernel(), lambda A, B: A @ B.T),

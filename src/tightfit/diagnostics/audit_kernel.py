@@ -23,9 +23,9 @@ from tightfit.diagnostics.audit import (
     refuse_audit,
     with_excess,
 )
-from tightfit.kernel.linear_svc import LinearSVC
-from tightfit.kernel.svc import SVC
-from tightfit.kernel.svr import SVR
+from tightfit.kernel.svm.linear_svc import LinearSVC
+from tightfit.kernel.svm.svc import SVC
+from tightfit.kernel.svm.svr import SVR
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 

@@ -16,7 +16,7 @@ from tightfit.diagnostics.audit import (
     changed_values,
     with_excess,
 )
-from tightfit.kernel.kernel_ridge import KernelRidge
+from tightfit.kernel.ridge.estimator import KernelRidge
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import weighted_row_sums
 

@@ -13,10 +13,10 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.distributed.blocks import Block
 from tightfit.distributed.rows import Rows
-from tightfit.kernel.hinge_problem import Hinges
-from tightfit.kernel.one_vs_one import class_pairs
-from tightfit.kernel.svm_problem import Machine, audit
-from tightfit.numerics.kernels import Kernel
+from tightfit.kernel.svm.one_vs_one import class_pairs
+from tightfit.kernel.svm.problem.checker import Machine, audit
+from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.row_blocks import merge_each
 
 # A row's name is its block's number times this, plus its place in the block.

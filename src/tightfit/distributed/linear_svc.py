@@ -16,8 +16,8 @@ from tightfit.distributed.newton_solver import Quadratic, newton_points
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.squared_hinge_problem import Costs, check
 from tightfit.distributed.survey import encoded, survey_labels
-from tightfit.kernel.linear_svc import MAX_ITER, LinearSVC
-from tightfit.kernel.verdict import ROUNDING_ADVICE
+from tightfit.kernel.svm.linear_svc import MAX_ITER, LinearSVC
+from tightfit.kernel.svm.verdict import ROUNDING_ADVICE
 from tightfit.linear.logistic_step_solver import damped_solve
 from tightfit.numerics.design import Design
 from tightfit.numerics.history import History

@@ -12,7 +12,7 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.distributed.design import ScatteredDesign
-from tightfit.kernel.hinge_problem import Hinges
+from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.linear.least_squares.problem import Model
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import merge_each

@@ -23,10 +23,10 @@ from tightfit.distributed.blocks import Block
 from tightfit.distributed.candidates import Candidates, Search, Slack, at_random
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import encoded, find_labels
-from tightfit.kernel.machine_solver import Settings
-from tightfit.kernel.svc import SVC
-from tightfit.kernel.svm_problem import Audit, Machine
-from tightfit.kernel.verdict import ROUNDING_ADVICE, Finding, certificate
+from tightfit.kernel.svm.problem.checker import Audit, Machine
+from tightfit.kernel.svm.solver.training import Settings
+from tightfit.kernel.svm.svc import SVC
+from tightfit.kernel.svm.verdict import ROUNDING_ADVICE, Finding, certificate
 from tightfit.numerics.distinct_rows import locate_rows
 from tightfit.numerics.moments import moments
 from tightfit.proof.certificate import Certificate

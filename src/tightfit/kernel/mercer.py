@@ -10,9 +10,9 @@ from sklearn.utils import check_array
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
-from tightfit.kernel.kernel_model import are_objects, call_kernel, count_rows
-from tightfit.numerics import kernels
+from tightfit.kernel.model import are_objects, call_kernel, count_rows
 from tightfit.numerics.definiteness import asymmetry, negative_direction, unit_diagonal
+from tightfit.numerics.kernels import formulas as kernels
 from tightfit.proof.certificate import Certificate, Status
 from tightfit.proof.rounding import EPS
 

@@ -11,9 +11,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics import kernels
-from tightfit.numerics.features import full_gram
-from tightfit.numerics.kernels import Kernel
+from tightfit.numerics.kernels import formulas as kernels
+from tightfit.numerics.kernels.formulas import Kernel
+from tightfit.numerics.kernels.gram import full_gram
 from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import symmetrised
 

@@ -16,7 +16,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import blas_threads, spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen_solver import is_few
-from tightfit.numerics.kernels import LinearKernel
+from tightfit.numerics.kernels.formulas import LinearKernel
 from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.proof.certificate import Certificate
 from tightfit.reduction.base import Reducer, other_rows, training_order

@@ -1,0 +1,1 @@
+"""Kernels, and products with a kernel matrix that is never held whole."""

@@ -1,0 +1,232 @@
+"""How each kind of kernel prepares its points and fills a tile."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.kernels import tiles
+from tightfit.numerics.kernels.gram import Features, as_float64
+from tightfit.numerics.row_blocks import dense
+from tightfit.proof.rounding import EPS
+
+
+def read_only(X: Array) -> Array:
+    """X as one kind of array, whatever its layout and flags, so that a kernel compiles once."""
+    view = np.ascontiguousarray(X).view()
+    view.flags.writeable = False
+    return view
+
+
+def _products(A: Matrix, B: Matrix) -> Array:
+    # NumPy mirrors half of A @ A.T, which takes far longer than a thin product itself.
+    products = A @ (B.T.copy() if A is B and not sparse.issparse(B) else B.T)
+    if sparse.issparse(products):
+        return np.asarray(products.toarray(order="C"))
+    return np.ascontiguousarray(products)
+
+
+def _product_work(X: Matrix) -> float:
+    # A sparse multiply-add costs about as much as a hundred dense ones.
+    return float(300 + 100 * X.nnz / max(1, X.shape[0]) if sparse.issparse(X) else 30 + X.shape[1])
+
+
+@dataclass(frozen=True)
+class ProductFeatures(Features):
+    """For k(a, b) = (γ a·b + c)^degree, or tanh(γ a·b + c) where `degree` is None."""
+
+    X: Matrix
+    gamma: float
+    coef0: float
+    degree: int | None
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, X=self.X[rows])
+
+    def alike(self, X: Matrix) -> Self:
+        return replace(self, X=X)
+
+    def gram(self, other: Self) -> Array:
+        base = _products(as_float64(self.X), as_float64(other.X))
+        base *= self.gamma
+        base += self.coef0
+        if self.degree is None:
+            return np.tanh(base, out=base)
+        # NumPy's power is slow for every whole exponent but 2.
+        power = np.ones_like(base) if self.degree % 2 == 0 else base.copy()
+        for bit in range(1, self.degree.bit_length()):
+            base *= base
+            if self.degree >> bit & 1:
+                power *= base
+        return power
+
+    @property
+    def rounding(self) -> float:
+        return (2 + 2 * (self.degree or 1)) * EPS
+
+    @property
+    def work(self) -> float:
+        return 100 + _product_work(self.X)
+
+
+@dataclass(frozen=True)
+class GaussianFeatures(Features):
+    """For k(a, b) = exp(−γ‖a − b‖²), by matrix products of Z = √(2γ)·(X − origin).
+
+    The exponent a·b − ‖a‖²/2 − ‖b‖²/2 cancels, and loses digits in proportion to `reach`, the
+    largest ‖z‖²/2 among the points that set the origin. Points that lie much further out have a
+    kernel of zero with all of those, so they do no harm.
+    """
+
+    Z: Matrix
+    halves: Array
+    scale: float
+    origin: Array | None
+    reach: float
+
+    @classmethod
+    def around(cls, X: Matrix, gamma: float, dtype: type = np.float64) -> Self:
+        """The features of X, about the mean of some of its rows if it is dense."""
+        origin = None
+        if not sparse.issparse(X) and len(X):
+            origin = X[:: 1 + len(X) // 128].mean(axis=0, dtype=np.float64)
+        frame = cls(np.empty((0, 0), dtype), np.empty(0), float(np.sqrt(2 * gamma)), origin, 0.0)
+        with np.errstate(over="ignore"):
+            points = frame.alike(X)
+        return replace(points, reach=float(points.halves.max(initial=0.0)))
+
+    def __len__(self) -> int:
+        return len(self.halves)
+
+    def take(self, rows: Array | slice) -> Self:
+        return type(self)(self.Z[rows], self.halves[rows], self.scale, self.origin, self.reach)
+
+    def alike(self, X: Matrix) -> Self:
+        if self.origin is None:
+            Z = (as_float64(X) * self.scale).astype(self.Z.dtype, copy=False)
+            halves = np.asarray((Z * Z).sum(axis=1) / 2)
+        else:
+            Z, halves = np.empty(X.shape, self.Z.dtype), np.empty(X.shape[0], self.Z.dtype)
+            tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z, halves)
+        return type(self)(Z, halves, self.scale, self.origin, self.reach)
+
+    def gram(self, other: Self) -> Array:
+        tile = _products(self.Z, other.Z)
+        tiles.products_to_gaussian(tile, self.halves, other.halves)
+        return tile
+
+    def dot(self, other: Self, coef: Array) -> Array:
+        if coef.ndim > 1 or sparse.issparse(self.Z) or sparse.issparse(other.Z):
+            return super().dot(other, coef)
+        out = np.zeros(len(self))
+        coef = coef.astype(self.Z.dtype)
+        tiles.gaussian_dot(self.Z, self.halves, other.Z, other.halves, coef, out)
+        return out
+
+    @property
+    def rounding(self) -> float:
+        return (4 + 4 * self.reach) * EPS
+
+    @property
+    def work(self) -> float:
+        return _product_work(self.Z)
+
+
+@dataclass(frozen=True)
+class DistanceFeatures(Features):
+    """For k(a, b) = exp(−γ Σ|a − b|), or with squares, from the differences: nothing cancels."""
+
+    X: Matrix
+    gamma: float
+    squared: bool
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, X=self.X[rows])
+
+    def alike(self, X: Matrix) -> Self:
+        return replace(self, X=X)
+
+    def gram(self, other: Self) -> Array:
+        out = np.empty((len(self), len(other)))
+        if sparse.issparse(self.X) or sparse.issparse(other.X):
+            A, B = _csr_parts(self.X), _csr_parts(other.X)
+            tiles.sparse_distance_kernel(A, B, self.gamma, self.squared, out)
+        else:
+            rows, columns = np.array(self.X, np.float64, order="C"), other.X.T
+            columns = np.array(columns, np.float64, order="C")
+            tiles.dense_distance_kernel(rows, columns, self.gamma, self.squared, out)
+        return out
+
+    @property
+    def work(self) -> float:
+        return 8 * _product_work(self.X)
+
+
+def _csr_parts(X: Matrix) -> tuple[Array, Array, Array]:
+    X = sparse.csr_array(X).sorted_indices()
+    return X.data.astype(np.float64), X.indices.astype(np.int64), X.indptr.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class MatrixFeatures(Features):
+    """For a kernel matrix that is already there. A point is its row number, in a column X."""
+
+    K: Array
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, rows=self.rows[rows])
+
+    def alike(self, X: Matrix) -> Self:
+        return replace(self, rows=X[:, 0].astype(np.intp))
+
+    def gram(self, other: Self) -> Array:
+        return as_float64(self.K[np.ix_(self.rows, other.rows)])  # type: ignore[no-any-return]
+
+    @property
+    def work(self) -> float:
+        return 300.0
+
+
+@dataclass(frozen=True)
+class CombinedFeatures(Features):
+    """For `factor` times the sum, or the product, of other kernels on the same points."""
+
+    parts: tuple[Features, ...]
+    combine: np.ufunc = np.add
+    factor: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, parts=tuple(part.take(rows) for part in self.parts))
+
+    def alike(self, X: Matrix) -> Self:
+        return replace(self, parts=tuple(part.alike(X) for part in self.parts))
+
+    def gram(self, other: Self) -> Array:
+        total, *rest = (a.gram(b) for a, b in zip(self.parts, other.parts, strict=True))
+        for tile in rest:
+            self.combine(total, tile, out=total)
+        total *= self.factor
+        return total
+
+    @property
+    def rounding(self) -> float:
+        return EPS + sum(part.rounding for part in self.parts)
+
+    @property
+    def work(self) -> float:
+        return sum(part.work for part in self.parts)
