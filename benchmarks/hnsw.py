@@ -17,7 +17,7 @@ from benchmarks.process import _peak_bytes, in_fresh_process
 from benchmarks.race import Attempt, Entrant, Quality, Race
 from tightfit.core.threads import spans, thread_count
 from tightfit.core.types import Array
-from tightfit.numerics.nearest import nearest_rows
+from tightfit.numerics.search.exact import nearest_rows
 
 _K, _M, _EF_CONSTRUCTION, _RECALL = 10, 16, 200, 0.99
 # Builds are scored by their recall at this ef.

@@ -12,9 +12,9 @@ from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.race import Attempt, Entrant, Quality, Race, first_and_last
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.reduction.robust_pca import MAX_ITER
-from tightfit.reduction.robust_solver import pursue
-from tightfit.reduction.singular_shrinkage import full_shrinkage
+from tightfit.reduction.robust.estimator import MAX_ITER
+from tightfit.reduction.robust.shrinkage import full_shrinkage
+from tightfit.reduction.robust.solver import pursue
 
 _RECOVERED = 1e-5
 

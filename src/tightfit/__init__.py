@@ -38,12 +38,12 @@ if TYPE_CHECKING:
     from tightfit.linear.least_squares.ridge_cv import RidgeCV as RidgeCV
     from tightfit.linear.logistic import LogisticRegression as LogisticRegression
     from tightfit.linear.perceptron.estimator import Perceptron as Perceptron
-    from tightfit.neighbors.hnsw import HNSWIndex as HNSWIndex
-    from tightfit.neighbors.knn import KNeighborsClassifier as KNeighborsClassifier
-    from tightfit.neighbors.knn import KNeighborsRegressor as KNeighborsRegressor
-    from tightfit.neighbors.mmc import MMC as MMC
-    from tightfit.neighbors.nearest_neighbors import KNeighborsTransformer as KNeighborsTransformer
-    from tightfit.neighbors.nearest_neighbors import NearestNeighbors as NearestNeighbors
+    from tightfit.neighbors.exact.estimator import KNeighborsTransformer as KNeighborsTransformer
+    from tightfit.neighbors.exact.estimator import NearestNeighbors as NearestNeighbors
+    from tightfit.neighbors.exact.knn import KNeighborsClassifier as KNeighborsClassifier
+    from tightfit.neighbors.exact.knn import KNeighborsRegressor as KNeighborsRegressor
+    from tightfit.neighbors.hnsw.index import HNSWIndex as HNSWIndex
+    from tightfit.neighbors.mmc.estimator import MMC as MMC
     from tightfit.neural.autoencoder import Autoencoder as Autoencoder
     from tightfit.neural.mlp_classifier import MLPClassifier as MLPClassifier
     from tightfit.neural.mlp_regressor import MLPRegressor as MLPRegressor
@@ -58,14 +58,16 @@ if TYPE_CHECKING:
     from tightfit.numerics.kernels.formulas import SigmoidKernel as SigmoidKernel
     from tightfit.numerics.kernels.formulas import SumKernel as SumKernel
     from tightfit.proof.certificate import Certificate as Certificate
-    from tightfit.reduction.isomap import Isomap as Isomap
-    from tightfit.reduction.kernel_pca import KernelPCA as KernelPCA
-    from tightfit.reduction.lle import LocallyLinearEmbedding as LocallyLinearEmbedding
-    from tightfit.reduction.lpp import LocalityPreservingProjection as LocalityPreservingProjection
-    from tightfit.reduction.mds import ClassicalMDS as ClassicalMDS
-    from tightfit.reduction.pca import PCA as PCA
-    from tightfit.reduction.robust_pca import RobustPCA as RobustPCA
-    from tightfit.reduction.spectral import SpectralEmbedding as SpectralEmbedding
+    from tightfit.reduction.gram.kernel_pca import KernelPCA as KernelPCA
+    from tightfit.reduction.gram.mds import ClassicalMDS as ClassicalMDS
+    from tightfit.reduction.manifold.isomap import Isomap as Isomap
+    from tightfit.reduction.manifold.lle import LocallyLinearEmbedding as LocallyLinearEmbedding
+    from tightfit.reduction.manifold.lpp import (
+        LocalityPreservingProjection as LocalityPreservingProjection,
+    )
+    from tightfit.reduction.manifold.spectral import SpectralEmbedding as SpectralEmbedding
+    from tightfit.reduction.pca.estimator import PCA as PCA
+    from tightfit.reduction.robust.estimator import RobustPCA as RobustPCA
     from tightfit.storage.model_file import load as load
     from tightfit.storage.model_file import save as save
     from tightfit.storage.word_vectors import load_word2vec_format as load_word2vec_format

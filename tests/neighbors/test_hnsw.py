@@ -11,9 +11,9 @@ from scipy.spatial.distance import cdist
 from scipy.stats import binomtest
 
 from tightfit import HNSWIndex
-from tightfit.neighbors import hnsw_solver
-from tightfit.neighbors.hnsw_problem import ExactAnswers, recall_interval
-from tightfit.neighbors.hnsw_state import check_graph
+from tightfit.neighbors.hnsw import solver as hnsw_solver
+from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_interval
+from tightfit.neighbors.hnsw.state import check_graph
 
 METRICS = ["euclidean", "cosine", "inner_product"]
 

@@ -18,7 +18,7 @@ from tightfit import (
     save,
     verify,
 )
-from tightfit.numerics.nearest import ExactSearch
+from tightfit.numerics.search.exact import ExactSearch
 
 rng = np.random.default_rng(0)
 X, Q = rng.normal(size=(150, 5)), rng.normal(size=(20, 5))

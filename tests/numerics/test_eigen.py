@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tightfit.numerics.eigen_problem import certify_eigenpairs
-from tightfit.numerics.eigen_solver import fix_signs, lanczos_eigenpairs, leading_eigenpairs
-from tightfit.numerics.symmetric import DenseSymmetric, RootSymmetric, SparseSymmetric
+from tightfit.numerics.eigen.problem import certify_eigenpairs
+from tightfit.numerics.eigen.solver import fix_signs, lanczos_eigenpairs, leading_eigenpairs
+from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, SparseSymmetric
 
 
 def planted(values):

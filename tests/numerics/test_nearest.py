@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from tightfit.numerics.nearest import ExactSearch, nearest_rows
+from tightfit.numerics.search.exact import ExactSearch, nearest_rows
 
 ORACLES = {
     "euclidean": cdist,

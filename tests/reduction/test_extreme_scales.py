@@ -17,9 +17,9 @@ from tightfit import (
     verify,
 )
 from tightfit.core import memory
-from tightfit.numerics.eigen_fill import factor_entries
-from tightfit.numerics.symmetric import SparseSymmetric
-from tightfit.reduction import smooth_solver
+from tightfit.numerics.eigen.fill import factor_entries
+from tightfit.numerics.eigen.symmetric import SparseSymmetric
+from tightfit.reduction.manifold import solver as smooth_solver
 
 Z = np.random.default_rng(0).normal(size=(120, 3))
 

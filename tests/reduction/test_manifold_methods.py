@@ -18,8 +18,8 @@ from tightfit import (
 )
 from tightfit.core import memory
 from tightfit.core.threads import Workers
-from tightfit.reduction import smooth_problem
-from tightfit.reduction.geodesic_problem import path_residual
+from tightfit.reduction.manifold.problem import smoothness as smooth_problem
+from tightfit.reduction.manifold.problem.paths import path_residual
 
 X, NEW = np.split(np.random.default_rng(0).normal(size=(160, 4)) * [3, 2, 1, 0.5], [150])
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from tightfit import NotCertifiedWarning, RobustPCA, verify
-from tightfit.reduction.robust_problem import feasible, lower_bound
+from tightfit.reduction.robust.problem import feasible, lower_bound
 
 
 def corrupted(n, d, errors=10.0):

@@ -10,7 +10,7 @@ from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Data
 from tightfit.diagnostics.audit import DEFAULT_TOL, adopt_columns
 from tightfit.proof.certificate import Certificate
-from tightfit.reduction.pca import PCA
+from tightfit.reduction.pca.estimator import PCA
 
 __all__ = ["DEFAULT_TOL", "audit"]
 

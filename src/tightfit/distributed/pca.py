@@ -3,11 +3,11 @@
 from tightfit.core.threads import Workers
 from tightfit.distributed.design import require_narrow
 from tightfit.distributed.rows import Rows
-from tightfit.numerics.scatter_root import ScatterRoot, scatter_root
+from tightfit.numerics.eigen.scatter_root import ScatterRoot, scatter_root
 from tightfit.proof.certificate import Certificate
-from tightfit.reduction.pca import PCA
-from tightfit.reduction.pca_problem import certify_components
-from tightfit.reduction.spread import Spread
+from tightfit.reduction.pca.covariance import Spread
+from tightfit.reduction.pca.estimator import PCA
+from tightfit.reduction.pca.problem import certify_components
 
 
 def fit(model: PCA, rows: Rows) -> None:

@@ -1,0 +1,112 @@
+"""From scikit-learn's `metric`, `p` and `metric_params` to the distance that is searched."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from tightfit.core.compile import jit
+from tightfit.core.parameters import check_choice, check_number, refuse
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array
+from tightfit.numerics.search.keys import POWERS
+
+PRECOMPUTED = "precomputed"
+METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "mahalanobis", PRECOMPUTED)
+_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
+_NAMED_POWERS = {POWERS[name]: name for name in ("euclidean", "manhattan", "chebyshev")}
+# An eigenvalue of a matrix with a unit diagonal is rounding below this.
+_ROUNDING = 1e-12
+
+
+def resolve_metric(metric: Any, p: Any, options: Any) -> tuple[str, dict[str, Any]]:
+    """The metric's usual name, and its parameters."""
+    name = check_choice("metric", metric, (*METRICS, *_ALIASES))
+    name = _ALIASES.get(name, name)
+    known = {"minkowski": ("p",), "mahalanobis": ("V", "VI")}.get(name, ())
+    if options is not None and not (isinstance(options, dict) and options.keys() <= set(known)):
+        allowed = f"None or a dict of {' or '.join(known)}" if known else "None"
+        refuse("metric_params", f"{allowed} for metric={metric!r}", options)
+    options = dict(options or {})
+    if name != "minkowski":
+        return name, options
+    power = check_number("p", options.get("p", p), above=0, allow_inf=True)
+    return (_NAMED_POWERS[power], {}) if power in _NAMED_POWERS else (name, {"p": power})
+
+
+def power_of(name: str, options: dict[str, Any]) -> float:
+    """The search's number for a resolved metric. Mahalanobis is Euclidean after whitening."""
+    if name == "minkowski":
+        return check_number("p", options.get("p"), above=0)
+    return POWERS.get(name, 2.0)
+
+
+def whitening(X: Array, options: dict[str, Any]) -> Array:
+    """L with LLᵀ = VI: given, or the inverse of V, or of the covariance of X.
+
+    Directions in which a covariance has no spread are left out.
+    """
+    if len(options) > 1:
+        raise ValueError("metric_params has both V and VI. Give one of them.")
+    if not options:
+        return _own_whitening(X)
+    name, given = next(iter(options.items()))
+    matrix = check_array(given, dtype=np.float64, input_name=name)
+    if matrix.shape != (X.shape[1],) * 2:
+        raise ValueError(f"{name} has shape {matrix.shape}, but X has {X.shape[1]} columns.")
+    # A unit diagonal keeps the columns' units out of the eigenvalues.
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    scales[scales == 0] = 1
+    matrix = matrix / scales / scales[:, None]
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    if values[0] < -1e-6 * values[-1] or not np.allclose(matrix, matrix.T, atol=1e-5):
+        raise ValueError(f"{name} must be symmetric and positive semidefinite.")
+    if name == "VI":
+        return np.ascontiguousarray(vectors * np.sqrt(values.clip(0)) * scales[:, None])
+    roots = np.sqrt(np.where(values > _ROUNDING * values[-1], values, np.inf))
+    return np.ascontiguousarray(vectors / roots / scales[:, None])
+
+
+def whiten(X: Array, centre: Array, factor: Array, workers: Workers) -> Array:
+    """(X − centre) @ factor. Unlike BLAS, it rounds a row the same way in any batch."""
+    out = np.zeros(X.shape)
+    factor = np.array(factor, np.float64, order="C")
+
+    def fill(part: slice) -> None:
+        _multiply(np.subtract(X[part], centre, dtype=np.float64, order="C"), factor, out[part])
+
+    workers.map(fill, spans(len(X), 2**24 // factor.size))
+    return out
+
+
+def middle_row(X: Array) -> Array:
+    """A centre for the rows that an outlier does not move."""
+    return np.asarray(np.median(X[:: len(X) // 256 + 1], axis=0), np.float64)
+
+
+def _own_whitening(X: Array) -> Array:
+    """From a QR factor of the rows. In their covariance, one far row would drown all the others."""
+    (n, width), centre = X.shape, middle_row(X)
+    parts = spans(n, max(4096, 4 * width))
+    shift = sum((X[part] - centre).sum(axis=0) for part in parts) / n
+    factor: Any = np.zeros((width, width))
+    for part in parts:
+        factor = np.linalg.qr(np.vstack([factor, X[part] - centre - shift]), mode="r")
+    factor /= np.sqrt(max(n - 1, 1))
+    scales = np.hypot.reduce(factor, axis=0)
+    offsets = np.divide(np.abs(centre), scales, out=np.zeros(width), where=scales > 0)
+    scales[scales == 0] = 1
+    _, roots, axes = np.linalg.svd(factor / scales)
+    # What rounding the values of X leaves along each axis.
+    noise = np.minimum(4 * np.finfo(X.dtype).eps * (np.abs(axes) @ (1 + offsets)), 1e-4)
+    roots[roots <= np.maximum(noise, _ROUNDING / 10 * roots[0])] = np.inf
+    return np.ascontiguousarray(axes.T / roots / scales[:, None])
+
+
+@jit
+def _multiply(block: Array, factor: Array, out: Array) -> None:
+    for i in range(len(block)):
+        for c in range(len(factor)):
+            value = block[i, c]
+            for j in range(factor.shape[1]):
+                out[i, j] += value * factor[c, j]

@@ -1,0 +1,1 @@
+"""Approximate search in a hierarchical navigable small world (HNSW) graph."""

@@ -1,0 +1,211 @@
+"""The layered graph as arrays, and the best-first walk over it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import prefetch_cell
+from tightfit.core.types import Array
+from tightfit.neighbors.hnsw.simd import as_bool, as_int, shift_up
+from tightfit.neighbors.hnsw.space import Space, doubt, score
+
+# Scores within this share of each other are a crowd, such as near-copies seen from afar.
+_CROWD = 1e-2
+
+
+class Layers(NamedTuple):
+    """Layer l holds one node in every run of Mˡ, so node n has row starts[l] + n // Mˡ."""
+
+    links: Array  # rows of 2M nodes, ended by −1
+    starts: Array
+    runs: Array  # Mˡ
+    levels: Array  # each node's top layer
+    anchors: Array  # the neighbour that keeps a link to each node, so that it can be reached
+
+
+class Pool(NamedTuple):
+    """One thread's working arrays. The best nodes of a walk are kept sorted in the first three."""
+
+    scores: Array
+    nodes: Array
+    expanded: Array
+    visits: Array  # equal to stamp[0] for the nodes that this walk has seen
+    stamp: Array
+    batch: Array  # nodes to be scored together, and their scores
+    batch_scores: Array
+
+
+def new_pool(layers: Layers, size: int, batch: int = 0) -> Pool:
+    size, batch = size + 1, max(size, batch, layers.links.shape[1]) + 1
+    return Pool(
+        np.empty(size),
+        np.empty(size, np.int32),
+        np.empty(size, np.uint8),
+        np.zeros(len(layers.levels), np.uint8),
+        np.zeros(1, np.int64),
+        np.empty(batch, np.int32),
+        np.empty(batch),
+    )
+
+
+@jit(fast=True, internal=True, allocates=False)
+def new_stamp(pool: Pool) -> int:
+    """Forget all visits."""
+    if pool.stamp[0] == 255:
+        for node in range(len(pool.visits)):
+            pool.visits[node] = 0
+        pool.stamp[0] = 0
+    pool.stamp[0] += 1
+    return int(pool.stamp[0])
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _crowded_out(scores: Array, size: int, place: int, value: float, crowd: int) -> int:
+    """The last place of the crowd that `value` would overfill at `place`, or else `size`."""
+    near, half = _CROWD * abs(value), (crowd + 1) // 2
+    if not (
+        (place >= half and value - scores[place - half] < near)
+        or (place + half <= size and scores[place + half - 1] - value < near)
+    ):
+        return size
+    low = high = place
+    while low > 0 and value - scores[low - 1] < near:
+        low -= 1
+    while high < size and scores[high] - value < near:
+        high += 1
+    return high - 1 if high - low >= crowd else size
+
+
+@jit(fast=True, internal=True, allocates=False)
+def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, int]:
+    """Merge `count` of the batch into the best `ef`. Gives the new size and the first change.
+
+    At most `crowd` places go to nodes of nearly one score, lest they shut out every way onward.
+    """
+    scores, first = pool.scores, size
+    for i in range(count):
+        value = pool.batch_scores[i]
+        if size == ef and not value < scores[size - 1]:
+            continue
+        place, span = 0, size
+        while span > 1:
+            place += span // 2 if scores[place + span // 2 - 1] <= value else 0
+            span -= span // 2
+        if span and scores[place] <= value:
+            place += 1
+        last = _crowded_out(scores, size, place, value, crowd)
+        if last < place:
+            continue
+        if last == size == ef:
+            last -= 1
+        size += last == size
+        shift_up(scores, place, last)
+        shift_up(pool.nodes, place, last)
+        shift_up(pool.expanded, place, last)
+        scores[place], pool.nodes[place], pool.expanded[place] = value, pool.batch[i], 0
+        first = place if place < first else first
+    return size, first
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _walk_layer(
+    source: Space,
+    row: int,
+    space: Space,
+    layers: Layers,
+    pool: Pool,
+    layer: int,
+    size: int,
+    beam: int,
+    ef: int,
+    crowd: int,
+    use_codes: bool,
+) -> int:
+    """Visit the links of the pool's best `beam` nodes until none of them is new."""
+    links, visits, stamp = layers.links, pool.visits, pool.stamp[0]
+    for i in range(size):
+        pool.expanded[i] = 0
+    at = 0
+    while at < size and at < beam:
+        if pool.expanded[at]:
+            at += 1
+            continue
+        pool.expanded[at] = 1
+        line, count = as_int(pool.nodes[at]), as_int(0)
+        if layer:
+            line = layers.starts[layer] + line // layers.runs[layer]
+        elif at + 1 < size:
+            prefetch_cell(links, pool.nodes[at + 1], 0)
+            prefetch_cell(links, pool.nodes[at + 1], links.shape[1] - 1)
+        for j in range(links.shape[1]):
+            node = links[line, j]
+            if node < 0:
+                break
+            pool.batch[count] = node
+            count += visits[node] != stamp
+            visits[node] = stamp
+        score(source, row, space, pool.batch[:count], pool.batch_scores, use_codes)
+        size, first = admit(pool, count, size, ef, crowd)
+        at = first if first < at else at
+    return size
+
+
+@jit(fast=True, internal=True, allocates=False)
+def explore(
+    source: Space,
+    row: int,
+    space: Space,
+    layers: Layers,
+    pool: Pool,
+    entry: int,
+    bottom: int,
+    ef: int,
+    crowd: int,
+    use_codes: bool,
+) -> int:
+    """Fill the pool with the `ef` nodes of layer `bottom` that seem nearest. Gives their number."""
+    pool.visits[entry] = new_stamp(pool)
+    pool.nodes[0] = entry
+    score(source, row, space, pool.nodes[:1], pool.scores, use_codes)
+    size = as_int(1)
+    for layer in range(layers.levels[entry], bottom - 1, -1):
+        # More than one way down, for data in clusters.
+        beam = ef if layer == bottom else 1 + ef // 8
+        size = _walk_layer(
+            source, row, space, layers, pool, layer, size, beam, ef, crowd, use_codes
+        )
+    return int(size)
+
+
+@jit(fast=True, internal=True, allocates=False)
+def blurred(source: Space, row: int, space: Space, pool: Pool, size: int, k: int, run: int) -> bool:
+    """Whether one of the best k starts a `run` that codes cannot tell apart, as from far off."""
+    run = run if run < size else size
+    for i in range(k):
+        if run < 2 or i + run > size:
+            break
+        spread = pool.scores[i + run - 1] - pool.scores[i]
+        if spread < doubt(source, row, space, as_int(pool.nodes[i]), pool.scores[i]):
+            return True
+    return False
+
+
+@jit(fast=True, allocates=False)
+def locate(
+    source: Space,
+    rows: Array,
+    space: Space,
+    layers: Layers,
+    pool: Pool,
+    entry: int,
+    layer: int,
+    cells: Array,
+) -> None:
+    """For each row, a near node of `layer` and one of the layer above."""
+    one, use_codes = as_int(1), as_bool(True)
+    for i in range(len(rows)):
+        start = entry
+        for j in range(1, -1, -1):
+            explore(source, rows[i], space, layers, pool, start, layer + j, one, one, use_codes)
+            cells[i, j] = start = as_int(pool.nodes[0])

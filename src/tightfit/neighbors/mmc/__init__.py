@@ -1,0 +1,1 @@
+"""Xing's metric learning from similar and dissimilar pairs."""

@@ -1,0 +1,1 @@
+"""Leading eigenpairs of symmetric matrices: the solvers, and the check that they are leading."""

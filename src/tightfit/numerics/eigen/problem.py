@@ -1,0 +1,215 @@
+"""The check that (θ, V) are the k leading eigenpairs of a symmetric matrix A.
+
+Any k eigenvectors have small residuals rⱼ = Avⱼ − θⱼvⱼ. They are the wanted ones only if λₖ₊₁
+lies below a ceiling μ < θₖ, and then vⱼ is within an angle ‖rⱼ‖/(θⱼ − μ) of the wanted subspace
+(Davis and Kahan). For the smallest eigenpairs, pass −A and −θ.
+
+Each pair is judged on the scale of its own eigenvalue, so that a large one hides no fault in
+the others. No scale is taken finer than rounding allows.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from tightfit.core.types import Array
+from tightfit.numerics.eigen.symmetric import Symmetric, frobenius, rounding
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
+
+_PROBE_STEPS = 30
+
+
+class _Pairs:
+    """The claimed eigenpairs, measured against the matrix."""
+
+    def __init__(self, matrix: Symmetric, values: Array, V: Array, tol: float) -> None:
+        self.matrix, self.values, self.V, self.tol = matrix, values, V, tol
+        self.noise = matrix.noise(values, tol)
+        self.scales = np.maximum(np.abs(values), self.noise / tol)
+        self.last = int(values.argmin())
+        product = matrix.times(V)
+        self.skew = V.T @ V - np.eye(len(values))
+        self.inner = matrix.project(V, product) - np.diag(values)
+        outer = product - V * values
+        outer -= V @ (V.T @ outer)
+        self.outer = np.array([frobenius(column) for column in outer.T])
+
+    def equations(self) -> dict[str, Residual]:
+        roots = np.sqrt(self.scales)
+        rises = np.diff(self.values).clip(min=0)
+        blur = self.matrix.error / self.matrix.size if self.matrix.size else 0.0
+        return {
+            "orthogonality": Residual(relative_misfit(self.skew)),
+            "eigenvalues": Residual(relative_misfit(self.inner, np.outer(roots, roots))),
+            "eigenvectors": Residual(relative_misfit(self.outer, self.scales), blur),
+            "sorting": Residual(relative_misfit(rises, self.scales[1:])),
+        }
+
+    def lows(self) -> Array:
+        """Lower bounds on λ₁ … λₖ, by interlacing."""
+        slack = frobenius(self.inner) + 2 * frobenius(self.skew) * np.abs(self.values)
+        return np.asarray(self.values - slack)
+
+    def excess(self, level: float) -> float:
+        """How far an eigenvalue at `level` lies above the last one kept."""
+        above = max(level - self.values[self.last], 0.0)
+        return relative_misfit(np.float64(above), self.scales[self.last])
+
+    def tied(self, rival: float) -> Array:
+        return np.asarray(self.values - rival <= self.tol * self.scales)
+
+    def leaks(self, ceiling: float) -> Array:
+        """Bounds on the part of each residual that lies outside the wanted subspace."""
+        gaps, coupling = self.values - ceiling, np.abs(self.inner)
+        whole = np.array([frobenius(column) for column in coupling.T])
+        leaks = self.outer + whole
+        # A pair passes on to the others only as much as it lies outside itself.
+        for _ in range(4):
+            sines = np.divide(leaks, gaps, out=np.ones(len(gaps)), where=gaps > leaks)
+            leaks = self.outer + np.minimum(whole, sines @ coupling)
+        return np.asarray(leaks)
+
+    def against_gap(self, ceiling: float, rival: float) -> float:
+        """The worst residual over its eigengap, or over its eigenvalue where that is tied."""
+        gaps = np.maximum(self.values - ceiling, self.noise / self.tol)
+        gaps = np.where(self.tied(rival), self.scales, gaps)
+        return max(relative_misfit(self.leaks(ceiling), gaps), self.excess(ceiling))
+
+    def ceiling(self, rival: float) -> float:
+        """A proven bound on λₖ₊₁, as low as is needed if one can be found."""
+        last, margin = self.values[self.last], self.tol * self.scales[self.last]
+        levels = [last + margin / 2]
+        if not self.tied(rival).any():
+            needed = float(np.min(self.values - 2 * self.outer / self.tol))
+            levels = sorted({(last + rival) / 2, max(needed, (last + rival) / 2), *levels})
+        best = math.inf
+        for level in levels:
+            best = self.matrix.prove_ceiling(self.V, float(level))
+            if best < math.inf:
+                break
+        return best
+
+
+def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) -> float:
+    """The largest uᵀAu that a short Lanczos run finds among unit vectors u orthogonal to V."""
+    k, rng = V.shape[1], np.random.default_rng(0)
+    steps = min(_PROBE_STEPS, matrix.order - k)
+    basis = np.empty((matrix.order, k + steps), order="F")
+    basis[:, :k], products = V, np.empty((matrix.order, steps), order="F")
+    u = rng.normal(size=matrix.order)
+    for step in range(steps):
+        if hint is not None and step == steps - 1 and np.isfinite(hint).all():
+            u = hint
+        basis[:, k + step] = _unit_outside(basis[:, : k + step], u, rng)
+        u = products[:, step] = matrix.times(basis[:, k + step, None])[:, 0]
+    return float(linalg.eigvalsh(matrix.project(basis[:, k:], products))[-1])
+
+
+def _unit_outside(basis: Array, u: Array, rng: np.random.Generator) -> Array:
+    """u made orthogonal to the basis, or a random vector if nothing is left of it."""
+    while True:
+        before = frobenius(u)
+        u = u - basis @ (basis.T @ u)
+        after = frobenius(u)
+        if not after > rounding(len(u)) * before:
+            u = rng.normal(size=len(u))
+        elif after > 0.9 * before:
+            return np.asarray((u - basis @ (basis.T @ u)) / after)
+        else:
+            u = u / after
+
+
+def certify_eigenpairs(
+    matrix: Symmetric,
+    values: Array,
+    V: Array,
+    tol: float | None = None,
+    *,
+    subject: str = "the leading eigenvectors",
+    hint: Array | None = None,
+    parts: Mapping[str, Residual] | None = None,
+    details: Mapping[str, Any] | None = None,
+) -> Certificate:
+    """The certificate of `values`, in falling order, and the columns of V.
+
+    `subject` names them in the claim. `hint` is an untrusted guess at the next eigenvector.
+    `parts` are the model's other equations. A "note" in `details` is kept.
+    """
+    tol = tol or RESIDUAL_TOL
+    values, V = np.asarray(values, np.float64), np.asarray(V, np.float64)
+    parts, details = dict(parts or {}), dict(details or {})
+    if not len(values):
+        return residual_certificate({"orthogonality": Residual(0.0), **parts}, tol, details)
+    with np.errstate(all="ignore"):
+        pairs = _Pairs(matrix, values, V, tol)
+        parts |= pairs.equations()
+    found = residual_certificate(parts, tol, details)
+    if not found.ok:
+        return found
+    ceiling = matrix.quick_ceiling(pairs.lows()) if len(values) < matrix.order else -math.inf
+    rival = -math.inf
+    if pairs.against_gap(ceiling, rival) > tol or ceiling >= values.min():
+        rival = strongest_outside(matrix, V, hint)
+        if pairs.excess(rival) > tol:
+            return _beaten(found, pairs, rival, subject)
+        if matrix.provable:
+            ceiling = min(ceiling, pairs.ceiling(rival))
+        elif pairs.against_gap(ceiling, rival) > tol:
+            return _estimate(found, pairs, rival, subject)
+    return _verdict(found, pairs, ceiling, rival, subject)
+
+
+def _beaten(found: Certificate, pairs: _Pairs, rival: float, subject: str) -> Certificate:
+    claim = (
+        f"these are eigenvectors, but not {subject}: a direction that was left out has "
+        f"{abs(rival):.8g}, and one that was kept has {abs(pairs.values[pairs.last]):.8g}."
+    )
+    details = {**found.details, "left_out": rival, "claim": claim}
+    return replace(found, status="refuted", value=pairs.excess(rival), details=details)
+
+
+def _estimate(found: Certificate, pairs: _Pairs, rival: float, subject: str) -> Certificate:
+    value = max(found.value, pairs.against_gap(rival, rival))
+    claim = (
+        f"these appear to be {subject}. Their residual is {value:.2g} of the eigengap that a "
+        "short search found; proving that it missed nothing would cost too much at this size."
+    )
+    details = {**found.details, "left_out": rival, "claim": claim}
+    return replace(found, kind="estimate", status="estimate", value=value, details=details)
+
+
+def _verdict(
+    found: Certificate, pairs: _Pairs, ceiling: float, rival: float, subject: str
+) -> Certificate:
+    value, tol = max(found.value, pairs.against_gap(ceiling, rival)), pairs.tol
+    gaps, tied = pairs.values - ceiling, int(pairs.tied(rival).sum())
+    angle = min(relative_misfit(pairs.leaks(ceiling), gaps), 1.0) if gaps.min() > 0 else 1.0
+    notes = [found.details["note"]] if "note" in found.details else []
+    if not value <= tol:
+        claim = (
+            f"the equations hold to {found.value:.2g}, but the eigengap is too narrow to prove "
+            f"that these are {subject} ({value:.2g}, tolerance {tol:.2g})."
+        )
+    else:
+        claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})."
+        if tied and abs(pairs.values[pairs.last]) <= pairs.noise[pairs.last]:
+            notes.append(
+                "The cut falls inside a tie at zero: rounding hides the last eigenvalues, so "
+                "their directions are arbitrary."
+            )
+        elif tied:
+            notes.append(
+                f"The cut falls inside a tie: {tied} of them could be exchanged for others that "
+                "are as good, within the tolerance or rounding."
+            )
+        elif angle > tol:
+            notes.append(f"Rounding fixes the subspace only to an angle of {angle:.2g}.")
+    details = {**found.details, "eigengap": float(max(gaps.min(), 0.0)), "angle": angle}
+    details |= {"tied": tied, "claim": claim, **({"note": " ".join(notes)} if notes else {})}
+    status: Any = "certified" if value <= tol else "undecided"
+    return replace(found, status=status, value=value, details=details)

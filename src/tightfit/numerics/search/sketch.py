@@ -1,0 +1,153 @@
+"""Float32 sketches of rows, whose products give a proven lower bound on each pair's key.
+
+With s a row's sketch and f its floor, `unit² · key(q, x) ≥ f_q + f_x − 2 s_q·s_x` holds even as
+float32 computes it. A sketch is the centred row, or its projection on a few orthonormal
+directions, which cannot lengthen a difference. The floor is ‖s‖², less all that rounding can add.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from tightfit.core.compile import jit
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array
+from tightfit.numerics.search.keys import COSINE, INNER_PRODUCT, Points
+
+TILE = 512
+_EPS = float(np.finfo(np.float32).eps)
+# Squared lengths outside this range could overflow or underflow in float32.
+_TINY, _HUGE = 1e-30, 1e30
+_SAMPLE, _PROBES = 1024, 64
+_MOST_DIRECTIONS = 192
+# What one exact distance costs, in pairs of a full-width matrix product.
+_EXACT_COST = 10
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Sketches and floors in `order`, which puts close rows in one of a power of two of tiles."""
+
+    values: Array
+    floors: Array
+    order: Array
+    tiles: list[slice]
+    centres: Array
+
+
+class Sketcher:
+    """The centre, unit and directions, chosen from the rows and applied to queries too."""
+
+    def __init__(self, rows: Points, power: float) -> None:
+        self._bounded = power in (2, COSINE, INNER_PRODUCT)
+        self._has_lengths = power != INNER_PRODUCT
+        picks = _spread(len(rows.values), 128)
+        sample = rows.values[picks] * rows.factors[picks, None]
+        centre = np.sort(sample, axis=0)[len(sample) // 2]
+        self._centre = centre * (power != INNER_PRODUCT)
+        sizes = np.abs(sample - self._centre).max(axis=1)
+        exponent = math.frexp(np.median(sizes[sizes > 0]))[1] if sizes.any() else 0
+        self.unit = 2.0 ** -min(max(exponent, -500), 500)
+        self._basis: Array | None = None
+
+    def learn_directions(self, rows: Points, k: int) -> None:
+        """Project from now on, if a trial on a sample shows that to be cheaper."""
+        sample, _ = self._centred(rows, _spread(len(rows.values), _SAMPLE))
+        sample = sample[np.abs(sample).max(axis=1) < 1e4]
+        if len(sample) < 4 * _PROBES:
+            return
+        sample -= sample.mean(axis=0)
+        width = sample.shape[1]
+        basis = _leading_directions(sample, min(width // 4, _MOST_DIRECTIONS))
+        rank = min(math.ceil(k * len(sample) / len(rows.values)), len(sample) - 1)
+        reach = np.partition(_probe_distances(sample), rank, axis=1)[:, rank, None]
+        projected, costs = sample @ basis, {width: 0.8 * width}
+        for count in {basis.shape[1] * sixths // 6 for sixths in (1, 2, 3, 4, 6)}:
+            passing = np.mean(_probe_distances(projected[:, :count]) <= reach)
+            costs[count] = count + passing * _EXACT_COST * width
+        count = min(costs, key=costs.__getitem__)
+        if count < width:
+            # Made orthonormal in float64, as the bound relies on it.
+            exact = linalg.qr(basis[:, :count].astype(np.float64), mode="economic")[0]
+            self._basis = exact.astype(np.float32)
+
+    def sketch(self, points: Points, workers: Workers) -> Sketch:
+        """Sketch `points`. A metric with no such bound gets floors that rule nothing out."""
+        n, width = points.values.shape
+        kept = width if self._basis is None else self._basis.shape[1]
+        slack = (kept + 32) * _EPS
+        if self._basis is not None:
+            slack += 2.5 * math.sqrt(kept) * (width + 4) * _EPS
+        values = np.zeros((n, kept if self._bounded else 1), np.float32)
+        floors = np.full(n, -np.inf, np.float32)
+
+        def fill(part: slice) -> None:
+            with np.errstate(all="ignore"):
+                block, lengths = self._centred(points, np.arange(part.start, part.stop))
+                usable = lengths < _HUGE
+                block[~usable] = 0
+                values[part] = block if self._basis is None else block @ self._basis
+                own = np.einsum("ij,ij->i", values[part], values[part], dtype=np.float64)
+                floor = own * self._has_lengths - slack * lengths - _TINY
+                floors[part] = np.where(usable & (slack < 0.1), floor, -np.inf)
+
+        if self._bounded:
+            workers.map(fill, spans(n, TILE))
+        order, tiles = _tiled(values)
+        values = values.take(order, axis=0)
+        centres = np.array([values[tile][::16].mean(axis=0) for tile in tiles])
+        return Sketch(values, floors[order], order, tiles, centres)
+
+    def _centred(self, points: Points, picks: Array) -> tuple[Array, Array]:
+        block = np.empty((len(picks), points.values.shape[1]), np.float32)
+        _centre_rows(points.values, points.factors, picks, self._centre, self.unit, block)
+        # Float32 is close enough: the lengths only size the allowance for rounding.
+        return block, np.einsum("ij,ij->i", block, block)
+
+
+def _spread(n: int, count: int) -> Array:
+    return np.linspace(0, n - 1, min(n, count)).astype(np.int64)
+
+
+def _leading_directions(sample: Array, count: int) -> Array:
+    """Roughly the principal directions: those of one step of subspace iteration, in order."""
+    start = sample.T @ (sample @ sample[_spread(len(sample), count)].T)
+    basis = linalg.qr(start, mode="economic", check_finite=False)[0]
+    projected = sample @ basis
+    return np.asarray(basis @ np.linalg.eigh(projected.T @ projected)[1][:, ::-1])
+
+
+def _probe_distances(sample: Array) -> Array:
+    probes = _spread(len(sample), _PROBES)
+    lengths = np.einsum("ij,ij->i", sample, sample)
+    return np.asarray(lengths[probes, None] + lengths - 2 * sample[probes] @ sample.T)
+
+
+def _tiled(values: Array) -> tuple[Array, list[slice]]:
+    """Halve the rows along their widest column until each part is at most a tile."""
+    order, parts = np.arange(len(values)), [slice(0, len(values))]
+    for _ in range((-(-len(values) // TILE) - 1).bit_length()):
+        halves = []
+        for part in parts:
+            members, middle = order[part], (part.stop - part.start) // 2
+            column = values[members[:: len(members) // 32]].var(axis=0, dtype=float).argmax()
+            order[part] = members[np.argpartition(values[members, column], middle)]
+            halves += [
+                slice(part.start, part.start + middle),
+                slice(part.start + middle, part.stop),
+            ]
+        parts = halves
+    return order, parts
+
+
+@jit
+def _centre_rows(
+    values: Array, factors: Array, picks: Array, centre: Array, unit: float, out: Array
+) -> None:
+    for at in range(len(picks)):
+        i = picks[at]
+        factor = factors[i]
+        for c in range(values.shape[1]):
+            out[at, c] = (values[i, c] * factor - centre[c]) * unit

@@ -1,0 +1,1 @@
+"""Kernel PCA and classical MDS: coordinates from a matrix of inner products."""

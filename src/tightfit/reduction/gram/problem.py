@@ -1,0 +1,115 @@
+"""Coordinates from inner products: what kernel PCA, classical MDS and Isomap share.
+
+With J = I − 11ᵀ/n, the centred matrix B = JKJ has leading eigenpairs (λ, v), and point i lies at
+√λ·vᵢ. Distances D enter as K = −D²/2. A new point with inner products k lies at vᵀJ(k − m)/√λ,
+where m holds the column means of K; for a training point that is its own place.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.threads import spans
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.eigen.problem import certify_eigenpairs
+from tightfit.numerics.eigen.symmetric import DenseSymmetric, frobenius
+from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
+from tightfit.proof.rounding import EPS
+
+# A dimension of scaled columns with this share of the widest is not rounding, even in float32.
+_VISIBLE = 1e-4
+
+
+@dataclass(frozen=True)
+class CentredGram:
+    """B = JKJ, and the column means of K."""
+
+    matrix: DenseSymmetric
+    means: Array
+
+    @classmethod
+    def of_kernel(cls, K: Array, rounding: float = EPS) -> "CentredGram":
+        """From a symmetric float64 K with this relative error. K is overwritten."""
+        size = frobenius(K)
+        if not (size == 0 or 1e-280 < size < 1e280):
+            raise ValueError(
+                "The inner products or squared distances are beyond the range of float64. "
+                "Rescale the data."
+            )
+        means = np.zeros(len(K))
+        # The second pass removes what rounding left of the means in the first.
+        for _ in range(2):
+            step = K.mean(axis=1)
+            half = step - step.mean() / 2
+            for rows in spans(len(K), 2**16 // len(K)):
+                K[rows] -= half[rows, None] + half
+            means += step
+        return cls(DenseSymmetric(K, rounding * size), means)
+
+    @classmethod
+    def of_distances(cls, D: Array) -> "CentredGram":
+        """From symmetric distances, which are not changed."""
+        return cls.of_kernel(inner_products(D))
+
+    def certify(
+        self,
+        values: Array,
+        V: Array,
+        means: Array,
+        tol: float | None,
+        subject: str,
+        parts: Mapping[str, Residual] | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> Certificate:
+        """The certificate of all that `place` uses."""
+        kept = values[values > 0].min(initial=self.matrix.size)
+        scale = max(kept, self.matrix.error / (tol or RESIDUAL_TOL))
+        shift = np.float64(frobenius(means - self.means))
+        parts = {"centring": Residual(relative_misfit(shift, scale)), **(parts or {})}
+        return certify_eigenpairs(
+            self.matrix, values, V, tol, subject=subject, parts=parts, details=details
+        )
+
+
+def given_units(found: Certificate, rows: Matrix, values: Array) -> Certificate:
+    """The certificate for B = ZZᵀ, unless squaring lost a dimension to a column in large units."""
+    filled, (n, d) = int(np.sum(values > 0)), rows.shape
+    if not found.ok or filled >= min(len(values), d) or (sparse.issparse(rows) and d > n):
+        return found
+    Z = dense(rows).astype(np.float64)
+    Z -= Z[0].copy()
+    Z -= Z.mean(axis=0)
+    sizes = np.linalg.svd(Z / np.where(Z.any(axis=0), abs(Z).max(axis=0), 1.0), compute_uv=False)
+    if np.sum(sizes > _VISIBLE * sizes[0]) <= filled:
+        return found
+    claim = (
+        f"only {filled} of the {len(values)} components are above rounding, though the rows have "
+        "more dimensions. Put the columns on one scale, or use PCA, which keeps them."
+    )
+    details = {name: figure for name, figure in found.details.items() if name != "note"}
+    return replace(found, status="undecided", value=1.0, details={**details, "claim": claim})
+
+
+def inner_products(D: Array) -> Array:
+    """−D²/2, as a fresh float64 array."""
+    with np.errstate(over="ignore"):
+        K: Array = np.square(D, dtype=np.float64, order="C")
+    K *= -0.5
+    return K
+
+
+def coordinates(values: Array, V: Array) -> Array:
+    """Where the training points lie. An eigenvalue that is not positive gives zeros."""
+    return np.asarray(V * np.sqrt(values.clip(min=0)))
+
+
+def place(K: Array, means: Array, values: Array, V: Array) -> Array:
+    """Where points lie whose inner products with the training points are the rows of K."""
+    centred = K - means
+    centred -= centred.mean(axis=1, keepdims=True)
+    return np.asarray(centred @ (V / np.sqrt(np.where(values > 0, values, np.inf))))

@@ -1,0 +1,1 @@
+"""Embeddings of a neighbour graph: Isomap, LLE, Laplacian eigenmaps and LPP."""

@@ -1,0 +1,257 @@
+"""Isomap: classical MDS of the shortest paths through a neighbour graph."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from tightfit.core.memory import require_memory
+from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
+from tightfit.core.progress import Progress
+from tightfit.core.threads import spans, thread_pool
+from tightfit.core.types import Array, Matrix
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import residual_certificate
+from tightfit.reduction.base import must_be_zero
+from tightfit.reduction.gram.problem import CentredGram, coordinates, inner_products, place
+from tightfit.reduction.gram.solver import principal_axes
+from tightfit.reduction.manifold import graph as graphs
+from tightfit.reduction.manifold.base import GraphEmbedding
+from tightfit.reduction.manifold.problem.paths import path_residual
+from tightfit.reduction.manifold.shortest_paths import dijkstra, floyd_warshall
+
+
+class Isomap(GraphEmbedding):
+    """Points whose distances best match the shortest paths through a neighbour graph.
+
+    Parameters
+    ----------
+    n_neighbors : int or None, default=5
+    radius : float or None, default=None
+        With `n_neighbors=None`, rows this near each other are joined.
+    n_components : int, default=2
+    n_landmarks : int or None, default=None
+        Measure paths from only this many rows, drawn by `random_state`. By default, from all.
+    path_method : "auto", "D" or "FW", default="auto"
+        Dijkstra's method, or with "FW" that of Floyd and Warshall.
+    neighbors_algorithm : str, default="auto"
+        "hnsw" finds neighbours approximately. The others are all the same exact search.
+    metric, p, metric_params, hnsw_params
+        As in `NearestNeighbors`.
+    eigen_solver, tol, max_iter
+        Accepted, and without effect.
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+    eigenvalues_ : array of shape (n_components,)
+    parts_, nodes_ : each training row's connected part, and its node among the distinct rows
+    landmarks_ : the nodes from which paths were measured
+    dist_matrix_ : array of shape (nodes, landmarks); ∞ between parts
+    nbrs_ : NearestNeighbors of the nodes
+    certificate_ : Certificate
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int | None = 5,
+        radius: float | None = None,
+        n_components: int = 2,
+        n_landmarks: int | None = None,
+        eigen_solver: str = "auto",
+        tol: float = 0,
+        max_iter: int | None = None,
+        path_method: str = "auto",
+        neighbors_algorithm: str = "auto",
+        n_jobs: int | None = None,
+        metric: str = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        hnsw_params: dict[str, Any] | None = None,
+        random_state: Any = 0,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.n_components = n_components
+        self.n_landmarks = n_landmarks
+        self.eigen_solver = eigen_solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.path_method = path_method
+        self.neighbors_algorithm = neighbors_algorithm
+        self.n_jobs = n_jobs
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.hnsw_params = hnsw_params
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+    def reconstruction_error(self) -> float:
+        """‖B − YYᵀ‖_F over the number of landmarks, for their centred inner products B."""
+        check_is_fitted(self)
+        left = sum(
+            self._gram(columns).matrix.size ** 2 - np.sum(values.clip(min=0) ** 2)
+            for _, columns, values in self._pieces()
+        )
+        return float(np.sqrt(max(left, 0)) / len(self.landmarks_))
+
+    def _fit_nodes(self, X: Matrix) -> Array:
+        n = X.shape[0]
+        check_choice("eigen_solver", self.eigen_solver, ("auto", "arpack", "dense"))
+        check_choice("path_method", self.path_method, ("auto", "D", "FW"))
+        if (self.n_neighbors is None) == (self.radius is None):
+            raise ValueError("Give one of n_neighbors and radius, and set the other to None.")
+        if self.n_landmarks is not None:
+            check_integer("n_landmarks", self.n_landmarks, at_least=self.n_components + 1)
+            if self.path_method == "FW":
+                raise ValueError("path_method='FW' finds all paths, so it takes no n_landmarks.")
+        _require_room(n, min(self.n_landmarks or n, n))
+        options = {"metric": self.metric, "p": self.p, "metric_params": self.metric_params}
+        self.by_radius_, k = self.radius is not None, 1
+        if self.by_radius_:
+            options["radius"] = check_number("radius", self.radius, at_least=0, allow_inf=True)
+        else:
+            k = graphs.check_neighbors(self.n_neighbors, n)
+        rows, nodes = (X, np.arange(n)) if self.metric == "precomputed" else graphs.nodes_of(X)
+        self.nbrs_ = graphs.build_search(self, rows, k, **options)
+        return nodes
+
+    def _graph(self) -> Matrix:
+        if not self.by_radius_:
+            return graphs.undirected(graphs.nearest_graph(self.nbrs_))
+        within = self.nbrs_.radius_neighbors_graph(mode="distance")
+        return graphs.undirected(graphs.as_edges(within))
+
+    def _draw_landmarks(self, k: int) -> Array:
+        """Each part gets its share, and enough to span k dimensions."""
+        n = len(self.node_parts_)
+        if self.n_landmarks is None or self.n_landmarks >= n:
+            return np.arange(n)
+        rng, fewest = check_random_state(self.random_state), min(self.n_landmarks, 4 * (k + 1))
+        drawn = [
+            rng.permutation(nodes)[: max(self.n_landmarks * len(nodes) // n, fewest)]
+            for nodes in graphs.members(self.node_parts_)
+        ]
+        return np.sort(np.concatenate(drawn))
+
+    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
+        self.landmarks_ = self._draw_landmarks(k)
+        count = len(self.landmarks_)
+        _require_room(graph.shape[0], count)
+        with thread_pool(self.n_jobs) as workers:
+            self.dist_matrix_ = (
+                floyd_warshall(graph, workers, progress)
+                if self.path_method == "FW"
+                else dijkstra(graph, self.landmarks_, workers, progress)
+            )
+        self.part_eigenvalues_ = np.zeros((self.node_parts_.max() + 1, k))
+        self.eigenvectors_, self.gram_means_ = np.zeros((count, k)), np.zeros(count)
+        certificates = []
+        for _, columns, values in self._pieces():
+            gram, kept = self._gram(columns), slice(min(k, len(columns)))
+            values[kept], V = principal_axes(gram, kept.stop, progress)
+            self.eigenvectors_[columns, kept], self.gram_means_[columns] = V, gram.means
+            certificates.append(self._certify_part(gram, columns, values, None))
+        return self._places(), [*certificates, *self._faulty_paths(graph, None)]
+
+    def _check(self, graph: Matrix, tol: float | None) -> tuple[Array, list[Certificate]]:
+        if faults := self._faulty_paths(graph, tol):
+            return self._node_places() - self.offsets_[self.node_parts_], faults
+        return self._places(), [
+            self._certify_part(self._gram(columns), columns, values, tol)
+            for _, columns, values in self._pieces()
+        ]
+
+    def _pieces(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Each part's nodes, its columns of `dist_matrix_`, and its eigenvalues."""
+        nodes, columns = map(graphs.members, (self.node_parts_, self.node_parts_[self.landmarks_]))
+        return zip(nodes, columns, self.part_eigenvalues_, strict=True)
+
+    def _gram(self, columns: Array) -> CentredGram:
+        D = self.dist_matrix_
+        whole = len(columns) == len(D)
+        return CentredGram.of_distances(
+            D if whole else D[np.ix_(self.landmarks_[columns], columns)]
+        )
+
+    def _faulty_paths(self, graph: Matrix, tol: float | None) -> list[Certificate]:
+        with thread_pool(self.n_jobs) as workers:
+            residual = path_residual(graph, self.landmarks_, self.dist_matrix_, workers)
+        found = residual_certificate({"shortest_paths": residual}, tol)
+        return [] if found.ok else [found]
+
+    def _certify_part(
+        self, gram: CentredGram, columns: Array, values: Array, tol: float | None
+    ) -> Certificate:
+        kept, some = slice(len(columns)), len(self.landmarks_) < len(self.node_parts_)
+        between = f" between {len(columns):,} landmarks" if some else ""
+        subject = f"the leading eigenvectors for the shortest paths{between}"
+        V, means = self.eigenvectors_[columns, kept], self.gram_means_[columns]
+        spare = {"spare_components": must_be_zero(values[len(columns) :])}
+        return gram.certify(values[kept], V, means, tol, subject, spare)
+
+    def _places(self) -> Array:
+        places = np.empty((len(self.node_parts_), self.eigenvectors_.shape[1]))
+        for nodes, columns, values in self._pieces():
+            if len(nodes) == len(columns):
+                places[nodes] = coordinates(values, self.eigenvectors_[columns])
+                continue
+            for some in spans(len(nodes), self._batch_size()):
+                places[nodes[some]] = self._locate(self.dist_matrix_[nodes[some]], columns, values)
+        return places
+
+    def _locate(self, lengths: Array, columns: Array, values: Array) -> Array:
+        K = inner_products(lengths if len(columns) == lengths.shape[1] else lengths[:, columns])
+        return place(K, self.gram_means_[columns], values, self.eigenvectors_[columns])
+
+    def _batch_size(self) -> int:
+        return max(64, 2**21 // len(self.landmarks_))
+
+    def _place(self, X: Matrix) -> Array:
+        """A new row's paths start with a step to one of its neighbours, or else to the nearest."""
+        steps, ends = self.nbrs_.kneighbors(X)
+        parts = self.node_parts_[ends[:, 0]]
+        lengths = steps[:, :1] + self.dist_matrix_[ends[:, 0]]
+        if self.by_radius_:
+            steps, ends = self.nbrs_.radius_neighbors(X)
+        for row, step, end in zip(lengths, steps, ends, strict=True):
+            onward = step[:, None] + self.dist_matrix_[end]
+            np.minimum(row, onward.min(axis=0, initial=np.inf), out=row)
+        places: Array = self.offsets_[parts]
+        for part in np.unique(parts):
+            columns = np.flatnonzero(self.node_parts_[self.landmarks_] == part)
+            own, values = parts == part, self.part_eigenvalues_[part]
+            places[own] += self._locate(lengths[own], columns, values)
+        return places
+
+    def _check_state(self) -> None:
+        self._check_search()
+        super()._check_state()
+        n, landmarks = len(self.node_parts_), self._require_array("landmarks_", (None,), "i")
+        if not np.array_equal(landmarks, np.intersect1d(landmarks, np.arange(n))):
+            raise ValueError("landmarks_ are not nodes in rising order")
+        if len(np.unique(self.node_parts_[landmarks])) < len(self.offsets_):
+            raise ValueError("a part has no landmark")
+        check_flag("by_radius_", self.by_radius_)
+        self._require_array("dist_matrix_", (n, len(landmarks)))
+        self._require_array("gram_means_", (len(landmarks),))
+        self._require_array("eigenvectors_", (len(landmarks), self._n_features_out))
+
+
+def _require_room(n: int, landmarks: int) -> None:
+    require_memory(
+        8.0 * landmarks * (n + 2 * landmarks),
+        f"Isomap of {n:,} rows, with paths from {landmarks:,} of them,",
+        "Set n_landmarks, for example to 500.",
+    )

@@ -1,0 +1,114 @@
+"""Choosing the form of the covariance matrix, and reading the components off it."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy import linalg, sparse, special
+
+from tightfit.core.memory import machine_memory, require_memory
+from tightfit.core.progress import Progress
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.eigen.scatter_root import scatter_root
+from tightfit.numerics.eigen.solver import block_eigenpairs, fix_signs, leading_eigenpairs
+from tightfit.numerics.eigen.symmetric import RootSymmetric
+from tightfit.proof.residual import RESIDUAL_TOL
+from tightfit.reduction.pca.covariance import CentredRows, Spread, Summary, row_moments
+from tightfit.reduction.pca.problem import Components
+
+# A count, a share of the variance, Minka's choice, or every component.
+Wanted: TypeAlias = int | float | Literal["mle"] | None
+
+_WIDEST_COVARIANCE = 2000
+_MOST_SPARSE_WORK = 2e9
+
+
+def spreads(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[Spread, Summary | None]]:
+    """The quickest form for this shape; then a root, for variances that the first cannot see."""
+    n, d = X.shape
+    few = isinstance(wanted, int) and 10 * (wanted + 6) < min(n, d)
+    costly = d > min(n, _WIDEST_COVARIANCE) or (
+        sparse.issparse(X) and float(n) * d * d > _MOST_SPARSE_WORK
+    )
+    needed = 64.0 * min(n, d) * d
+    if few and costly:
+        yield Spread.of_rows(X, workers), None
+        if needed > machine_memory() / 4 or float(n) * d * min(n, d) > 1e12:
+            return
+    else:
+        require_memory(
+            needed, f"A full PCA of {n:,} × {d:,} values", "Give n_components as a small integer."
+        )
+        if d <= n:
+            summary = row_moments(X, workers, full=True)
+            yield Spread.of(summary), summary
+    root = scatter_root(X, workers)
+    yield Spread.of(root), root
+
+
+def resolves(spread: Spread, variances: Array, tol: float | None = None) -> bool:
+    """Whether this form's rounding is negligible beside even the smallest of the variances."""
+    # A constant column has exactly no variance in any form.
+    visible = variances[: np.count_nonzero(spread.columns.varies)]
+    return bool((visible * (tol or RESIDUAL_TOL) >= spread.matrix.error).all())
+
+
+def resolves_rest(spread: Spread, found: Components) -> bool:
+    """Whether `noise_variance` is more than rounding. The randomised route is kept anyway."""
+    k = len(found.variances)
+    if isinstance(spread.matrix, CentredRows) or k >= np.count_nonzero(spread.columns.varies):
+        return True
+    return found.noise_variance * (spread.rank - k) * RESIDUAL_TOL >= spread.matrix.error
+
+
+def solve(spread: Spread, wanted: Wanted, progress: Progress) -> Components:
+    """The components that are wanted."""
+    k = wanted if isinstance(wanted, int) else spread.rank
+    variances, axes = _eigenpairs(spread, k, progress)
+    variances = variances.clip(min=0)
+    if wanted == "mle":
+        k = _minka_rank(variances, spread.n_rows)
+    elif isinstance(wanted, float):
+        passed = np.searchsorted(variances.cumsum(), wanted * spread.total, side="right")
+        k = min(int(passed) + 1, k) if spread.total else 1
+    complete = len(variances) >= spread.rank
+    left = variances[k:].sum() if complete else spread.total - variances[:k].sum()
+    return Components.of(spread, variances[:k], fix_signs(axes[:, :k]), float(left))
+
+
+def _eigenpairs(spread: Spread, k: int, progress: Progress) -> tuple[Array, Array]:
+    """At least k."""
+    matrix = spread.matrix
+    if isinstance(matrix, RootSymmetric):
+        axes, singular, _ = linalg.svd(matrix.F.T, full_matrices=False, check_finite=False)
+        return singular[: spread.rank] ** 2, axes
+    if isinstance(matrix, CentredRows) and matrix.provable and k and matrix.size:
+        # The proof will need the Gram matrix, and iterating on that is cheaper than on the rows.
+        start = leading_eigenpairs(matrix.gram, k, progress)[1]
+        start = matrix.loadings(start) if matrix.wide else start
+        return block_eigenpairs(matrix, k, start, progress=progress)[:2]
+    return leading_eigenpairs(matrix, k, progress)
+
+
+def _minka_rank(variances: Array, n: int) -> int:
+    """The rank with the most evidence under probabilistic PCA, by Laplace's approximation."""
+    d, best = len(variances), (-math.inf, 1)
+    if not variances[0]:
+        return 1
+    variances = variances / variances[0]
+    inside = 0.0
+    for k in range(1, min(d, int(np.sum(variances > 1e-15)) + 1)):
+        kept, rest = variances[:k], variances[k:]
+        noise = max(float(rest.mean()), 1e-15)
+        free, halves = d * k - k * (k + 1) / 2, (d - np.arange(k)) / 2
+        prior = np.sum(special.gammaln(halves) - halves * math.log(math.pi)) - k * math.log(2)
+        fit = -n / 2 * (np.log(kept).sum() + (d - k) * math.log(noise))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            inside += np.log((kept[:-1] - kept[-1]) * (1 / kept[-1] - 1 / kept[:-1])).sum()
+            across = np.log((kept[:, None] - rest) * (1 / noise - 1 / kept[:, None])).sum()
+        evidence = prior + fit + (free + k) / 2 * math.log(2 * math.pi / n) - (inside + across) / 2
+        if math.isfinite(evidence):
+            best = max(best, (float(evidence), k))
+    return best[1]
