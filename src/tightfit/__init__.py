@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any
 from tightfit.core import names as _names
 
 if TYPE_CHECKING:
-    from tightfit.bayes.categorical_nb import CategoricalNB as CategoricalNB
-    from tightfit.bayes.conjugate_discrete import BernoulliPosterior as BernoulliPosterior
-    from tightfit.bayes.conjugate_discrete import CategoricalPosterior as CategoricalPosterior
-    from tightfit.bayes.conjugate_gaussian import GaussianMeanPosterior as GaussianMeanPosterior
-    from tightfit.bayes.conjugate_gaussian import GaussianPosterior as GaussianPosterior
+    from tightfit.bayes.conjugate.discrete import BernoulliPosterior as BernoulliPosterior
+    from tightfit.bayes.conjugate.discrete import CategoricalPosterior as CategoricalPosterior
+    from tightfit.bayes.conjugate.gaussian import GaussianMeanPosterior as GaussianMeanPosterior
+    from tightfit.bayes.conjugate.gaussian import GaussianPosterior as GaussianPosterior
     from tightfit.bayes.decision import bayes_decision as bayes_decision
-    from tightfit.bayes.discrete_nb import BernoulliNB as BernoulliNB
-    from tightfit.bayes.discrete_nb import MultinomialNB as MultinomialNB
-    from tightfit.bayes.gaussian_nb import GaussianNB as GaussianNB
-    from tightfit.bayes.lda import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
-    from tightfit.bayes.qda import QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis
+    from tightfit.bayes.discriminant.lda import (
+        LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
+    )
+    from tightfit.bayes.discriminant.qda import (
+        QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
+    )
+    from tightfit.bayes.naive.categorical import CategoricalNB as CategoricalNB
+    from tightfit.bayes.naive.discrete import BernoulliNB as BernoulliNB
+    from tightfit.bayes.naive.discrete import MultinomialNB as MultinomialNB
+    from tightfit.bayes.naive.gaussian import GaussianNB as GaussianNB
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.decomposition import bias_variance as bias_variance
     from tightfit.diagnostics.ensemble_variance import ensemble_variance as ensemble_variance
@@ -44,11 +48,13 @@ if TYPE_CHECKING:
     from tightfit.neighbors.exact.knn import KNeighborsRegressor as KNeighborsRegressor
     from tightfit.neighbors.hnsw.index import HNSWIndex as HNSWIndex
     from tightfit.neighbors.mmc.estimator import MMC as MMC
-    from tightfit.neural.autoencoder import Autoencoder as Autoencoder
-    from tightfit.neural.mlp_classifier import MLPClassifier as MLPClassifier
-    from tightfit.neural.mlp_regressor import MLPRegressor as MLPRegressor
-    from tightfit.neural.variational import VariationalAutoencoder as VariationalAutoencoder
-    from tightfit.neural.vqvae import VQVAE as VQVAE
+    from tightfit.neural.autoencoders.plain import Autoencoder as Autoencoder
+    from tightfit.neural.autoencoders.variational import (
+        VariationalAutoencoder as VariationalAutoencoder,
+    )
+    from tightfit.neural.autoencoders.vqvae import VQVAE as VQVAE
+    from tightfit.neural.mlp.classifier import MLPClassifier as MLPClassifier
+    from tightfit.neural.mlp.regressor import MLPRegressor as MLPRegressor
     from tightfit.numerics.kernels.formulas import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels.formulas import LinearKernel as LinearKernel
     from tightfit.numerics.kernels.formulas import PolynomialKernel as PolynomialKernel
@@ -88,7 +94,7 @@ if TYPE_CHECKING:
     from tightfit.trees.decision_tree import export_text as export_text
     from tightfit.trees.forest import RandomForestClassifier as RandomForestClassifier
     from tightfit.trees.forest import RandomForestRegressor as RandomForestRegressor
-    from tightfit.words.word2vec import Word2Vec as Word2Vec
+    from tightfit.words.estimator import Word2Vec as Word2Vec
 
 __version__ = "0.1.0"
 __all__ = sorted(_names.PUBLIC_NAMES)

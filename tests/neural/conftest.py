@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from tightfit.neural import steps_solver
+from tightfit.neural.training import steps as steps_solver
 
 _QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 _DESCEND = jax.jit(

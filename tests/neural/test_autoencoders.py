@@ -4,9 +4,9 @@ import pytest
 from scipy import linalg, sparse, special, stats
 
 from tightfit import VQVAE, Autoencoder, VariationalAutoencoder, verify
-from tightfit.neural.autoencoder_problem import Quantised
 from tightfit.neural.codebook_solver import revived
-from tightfit.neural.layers import Backend, Batch
+from tightfit.neural.problem.autoencoding import Quantised
+from tightfit.neural.problem.layers import Backend, Batch
 
 _r = np.random.default_rng(0)
 _t = _r.uniform(-2, 2, (2, 256, 1))

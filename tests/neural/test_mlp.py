@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.neural import steps_solver
+from tightfit.neural.training import steps as steps_solver
 
 # One shape throughout, so that few programs are compiled.
 _r = np.random.default_rng(0)

@@ -11,8 +11,8 @@ from scipy import sparse
 from tests.rl.oracles import CLIFF, linear_program, policy_values, random_mdp
 from tightfit import NotCertifiedWarning, rl, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.rl.episodic_problem import is_ceiling
-from tightfit.rl.plateaus import merge
+from tightfit.rl.problem.episodic import is_ceiling
+from tightfit.rl.solver.plateaus import merge
 
 each_solver = pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration])
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tightfit import rl
-from tightfit.rl import rules
+from tightfit.rl.agents import rules
 
 γ, α, ε, INITIAL = 0.9, 0.3, 0.4, 0.5
 SETTINGS = {"learning_rate": α, "initial_value": INITIAL, "random_state": 0}

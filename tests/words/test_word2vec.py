@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 
 from tightfit import LogisticRegression, Word2Vec, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.words import corpus, reading, word2vec_solver
+from tightfit.words import corpus, reading
+from tightfit.words import solver as word2vec_solver
 
 
 def keeps_topics_apart(model):

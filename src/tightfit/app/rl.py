@@ -109,7 +109,7 @@ def _make(name: str, settings: list[str]) -> Any:
 
 
 def _fit(learner: Any, env: Any, episodes: int, max_steps: int | None) -> None:
-    from tightfit.rl.observations import NeedsBinsError
+    from tightfit.rl.agents.observations import NeedsBinsError
 
     try:
         learner.fit(env, episodes, max_steps=max_steps)

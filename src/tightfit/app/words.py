@@ -60,7 +60,7 @@ def words(
 
     from tightfit.storage.model_file import save
     from tightfit.storage.word_vectors import save_word2vec_format
-    from tightfit.words.word2vec import Word2Vec
+    from tightfit.words.estimator import Word2Vec
 
     model = Word2Vec(
         vector_size=vector_size,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from scipy import sparse
 
-from tightfit.bayes.discriminant_base import Discriminant, Sample
+from tightfit.bayes.discriminant.estimator import Discriminant, Sample
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.distributed.blocks import Block

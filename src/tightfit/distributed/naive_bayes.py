@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from tightfit.bayes.naive_base import NaiveBayes
+from tightfit.bayes.naive.estimator import NaiveBayes
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.distributed.rows import Rows

@@ -22,8 +22,8 @@ from tightfit.core.parameters import (
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.neural.holdout import KnownRows, Sample, split
-from tightfit.neural.layers import ACTIVATIONS, initial_weights, shapes
-from tightfit.neural.training import Settings, Task, Training
+from tightfit.neural.problem.layers import ACTIVATIONS, initial_weights, shapes
+from tightfit.neural.training.state import Settings, Task, Training
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
 
@@ -120,7 +120,7 @@ class Network(CertifiedEstimator):
     def _train(self, state: Training, task: Task, settings: Settings, max_iter: int) -> Progress:
         """Run the loop, and publish its curves."""
         # JAX is loaded here, so that a fitted model works without it.
-        from tightfit.neural.loop_solver import train
+        from tightfit.neural.training.loop import train
 
         progress, before = Progress(type(self).__name__, self.verbose), len(state.losses)
         train(state, task, settings, max_iter, progress)

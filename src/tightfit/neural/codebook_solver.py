@@ -7,9 +7,9 @@ import numpy as np
 
 from tightfit.core.deadline import check_deadline, current_deadline
 from tightfit.core.types import Array
-from tightfit.neural.autoencoder_problem import Quantised, nearest_codes
-from tightfit.neural.batches import TrainingRows
-from tightfit.neural.layers import in_blocks
+from tightfit.neural.problem.autoencoding import Quantised, nearest_codes
+from tightfit.neural.problem.layers import in_blocks
+from tightfit.neural.training.batches import TrainingRows
 
 # With this many rows for each code, one that is in fair use is all but sure to be seen.
 _ROWS_PER_CODE, _LEAST_ROWS = 32, 2048

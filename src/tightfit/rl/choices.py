@@ -6,7 +6,7 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
-from tightfit.rl.rules import q_learning
+from tightfit.rl.agents.rules import q_learning
 
 
 def random_stream(random_state: Any) -> Array:

@@ -11,7 +11,7 @@ from tightfit.core.extras import require_extra
 from tightfit.core.parameters import check_integer, check_number, refuse
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.rl import mdp_inputs
+from tightfit.rl.problem import inputs as mdp_inputs
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

@@ -12,14 +12,15 @@ from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS
-from tightfit.rl import discounted_solver, verdict_problem
-from tightfit.rl.bellman_problem import Interval, advantages, fixed_point_bounds
-from tightfit.rl.episodic_problem import is_ceiling
-from tightfit.rl.episodic_solver import EpisodicSolver
-from tightfit.rl.graph import mixture
 from tightfit.rl.mdp import MDP, check_mdp
-from tightfit.rl.mdp_inputs import policy_table
-from tightfit.rl.policy_problem import DivergenceError, as_probabilities, evaluate
+from tightfit.rl.problem import verdict as verdict_problem
+from tightfit.rl.problem.bellman import Interval, advantages, fixed_point_bounds
+from tightfit.rl.problem.episodic import is_ceiling
+from tightfit.rl.problem.graph import mixture
+from tightfit.rl.problem.inputs import policy_table
+from tightfit.rl.problem.policy import DivergenceError, as_probabilities, evaluate
+from tightfit.rl.solver import discounted as discounted_solver
+from tightfit.rl.solver.episodic import EpisodicSolver
 
 DEFAULT_TOL = 1e-6
 _MAX_ITER = 1_000_000

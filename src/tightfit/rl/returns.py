@@ -8,7 +8,7 @@ import numpy as np
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import accuracy_estimate, mean_estimate
-from tightfit.rl.episodes import Record
+from tightfit.rl.agents.episodes import Record
 
 
 def return_estimate(record: Record, count: int, kind: str, note: str) -> Certificate:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tightfit.core.extras import require_extra
 from tightfit.rl.builders import tables
-from tightfit.rl.graph import can_reach, mixture
+from tightfit.rl.problem.graph import can_reach, mixture
 
 
 def describe(env: Any) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.parameters import check_flag, check_integer, refuse
 from tightfit.storage.atomic import atomic_write
+from tightfit.words.estimator import Word2Vec
 from tightfit.words.formats import FormatError, read_vectors, write_vectors
-from tightfit.words.word2vec import Word2Vec
 
 
 def save_word2vec_format(

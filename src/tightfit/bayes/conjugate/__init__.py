@@ -1,0 +1,1 @@
+"""Posteriors of one variable's distribution, under conjugate priors."""

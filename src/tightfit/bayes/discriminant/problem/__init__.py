@@ -1,0 +1,1 @@
+"""The discriminants' checker: the covariance that they use, and the equations that they meet."""

@@ -1,0 +1,182 @@
+"""The equations of linear and quadratic discriminants, and how far parameters are from them.
+
+With class means μₖ, priors πₖ, x̄ = Σπₖμₖ and the between-class covariance B:
+
+    linear      Σ·wₖ = μₖ − x̄          wₖ·x̄ + bₖ = log πₖ − ½(μₖ − x̄)ᵀΣ⁻¹(μₖ − x̄)
+    Fisher      B·aⱼ = λⱼ·Σ·aⱼ          AᵀΣA = I, with λⱼ the j-th largest eigenvalue
+    quadratic   MₖᵀΣₖMₖ = I             for Mₖ = rotations / √scalings
+
+Every misfit is taken where the covariance is the identity, so no unit or offset can hide it. Linear
+scores are also compared for each pair of classes, so that a far class hides nothing of near ones.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.spatial.distance import cdist
+
+from tightfit.bayes.base import log
+from tightfit.bayes.discriminant.problem.covariance import Metric
+from tightfit.bayes.naive.problem import SUM_ERROR, mean_misfit
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array
+from tightfit.numerics.moments import Moments
+from tightfit.proof.compensated import affine
+from tightfit.proof.residual import Residual, relative_misfit, worst
+from tightfit.proof.rounding import EPS
+
+# Class means this much closer along a direction than along the first do not define it.
+_NO_SEPARATION = 1e-7
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What the data says: each class's moments, and the metric of their pooled covariance.
+
+    `centre` holds x̄, and `total` each column's variance over all rows, regularised as Σ is.
+    """
+
+    moments: list[Moments]
+    priors: Array
+    centre: Moments
+    total: Array
+    covariance: Array
+    metric: Metric
+
+    def details(self) -> dict[str, int]:
+        return {"rank": self.metric.rank, "floored_directions": self.metric.floored}
+
+
+class LinearProblem:
+    """`targets` are the centred class means, and `directions` Fisher's, both once whitened."""
+
+    def __init__(self, data: Classes) -> None:
+        self.data, self.metric = data, data.metric
+        self.targets = np.array([rows.beyond(data.centre) for rows in data.moments]) @ data.metric.W
+        self.targets[:, self.metric.rank :] = 0.0
+        self.at_centre = log(data.priors) - (self.targets**2).sum(axis=1) / 2
+        # The singular values of this c-row matrix are the roots of all the nonzero λ.
+        _, roots, Vt = linalg.svd(np.sqrt(data.priors)[:, None] * self.targets, full_matrices=False)
+        self.n_directions = min(len(data.priors) - 1, len(data.total))
+        kept = np.flatnonzero(roots > _NO_SEPARATION * roots.max(initial=1.0))[: self.n_directions]
+        self.roots, self.directions = roots[kept], Vt[kept].T
+
+    def per_score(self, per_class: Array) -> Array:
+        """Two classes have a single score: the second's less the first's."""
+        return per_class[1:] - per_class[:1] if len(per_class) == 2 else per_class
+
+    def classifier(self, coef: Array, intercept: Array) -> dict[str, Residual]:
+        """Misfits in log-odds: per standard deviation of x, and at x̄. Relative once above 1."""
+        targets, wanted = self.per_score(self.targets), self.per_score(self.at_centre)
+        astray = coef @ self.metric.R.T - targets
+        lengths = np.maximum(np.linalg.norm(targets, axis=1), 1.0)
+        slopes = relative_misfit(np.linalg.norm(astray, axis=1), lengths)
+        finite = np.isfinite(wanted)
+        high, low = affine(self.data.centre.mean[None], coef, np.where(finite, intercept, 0.0))
+        reached = high[0] + (low[0] + coef @ self.data.centre.remainder)
+        misfits = np.where(finite, reached - wanted, np.where(intercept == wanted, 0.0, np.inf))
+        halves = (self.targets**2).sum(axis=1) / 2
+        size = np.maximum(halves.sum() if len(halves) == 2 else halves, 1.0)
+        # What float64 loses of a score, which `predict` cannot avoid either.
+        lost = relative_misfit(EPS * np.abs(coef) @ np.abs(self.data.centre.mean), size)
+        return {
+            "coefficients": Residual(slopes + self._on_constants(coef.T), self.metric.error),
+            "intercepts": Residual(relative_misfit(misfits, size), self.metric.error + lost),
+            "log_odds": self._between_pairs(coef, intercept, astray),
+        }
+
+    def _between_pairs(self, coef: Array, intercept: Array, astray: Array) -> Residual:
+        """The log-odds of k against j at μⱼ must be log(πₖ/πⱼ) − ½·distance², with the right slope.
+
+        `astray` holds each score's whitened misfit of slope.
+        """
+        if len(coef) == 1:
+            coef, intercept, astray = (
+                np.concatenate([np.zeros_like(one), one]) for one in (coef, intercept, astray)
+            )
+        possible = np.flatnonzero(self.data.priors)
+        if len(possible) < 2:
+            return Residual(0.0)
+        coef, intercept, astray = coef[possible], intercept[possible], astray[possible]
+        means = np.array([self.data.moments[k].mean for k in possible])
+        remainders = np.array([self.data.moments[k].remainder for k in possible])
+        distances = cdist(self.targets[possible], self.targets[possible])
+        high, low = affine(means, coef, intercept)
+        low = low + remainders @ coef.T - log(self.data.priors[possible])
+        odds = (high - high.diagonal()[:, None]) + (low - low.diagonal()[:, None])
+        size = np.maximum(distances**2 / 2, 1.0)
+        values = relative_misfit(odds + distances**2 / 2, size)
+        slopes = relative_misfit(cdist(astray, astray), np.maximum(distances, 1.0))
+        lost = EPS * np.abs(means) @ np.abs(coef).T
+        np.fill_diagonal(size, np.inf)
+        error = relative_misfit(lost + lost.diagonal()[:, None], size)
+        return Residual(max(values, slopes), self.metric.error + error)
+
+    def projection(self, scalings: Array, xbar: Array) -> dict[str, Residual]:
+        """Column j must be the j-th eigenvector. It may mix in others only as far as they tie."""
+        found = len(self.roots)
+        Z = self.metric.R @ scalings[:, :found]
+        along = self.directions.T @ Z
+        gaps = 1 - np.minimum.outer(self.roots, self.roots) / np.maximum.outer(
+            self.roots, self.roots
+        )
+        astray = np.linalg.norm(np.vstack([gaps * along, Z - self.directions @ along]), axis=0)
+        surplus = relative_misfit(scalings[:, found:], 0.0) + self._on_constants(scalings)
+        error = self.metric.error + (8 * EPS * self.roots[0] / self.roots[-1] if found else 0.0)
+        shift = mean_misfit(xbar, self.data.centre) @ scalings[:, :found]
+        return {
+            "directions": Residual(relative_misfit(astray) + surplus, error),
+            "orthogonality": Residual(relative_misfit(Z.T @ Z - np.eye(found)), error),
+            "centre": Residual(relative_misfit(shift, np.maximum(self.roots, 1.0)), error),
+        }
+
+    def means(self, stated: Array) -> Residual:
+        misfits = [mean_misfit(*pair) for pair in zip(stated, self.data.moments, strict=True)]
+        return Residual(relative_misfit(np.array(misfits), np.sqrt(self.data.total)), SUM_ERROR)
+
+    def _on_constants(self, weights: Array) -> float:
+        """A constant column says nothing, so it may have no weight."""
+        return relative_misfit(weights[self.data.total == 0], 0.0)
+
+
+@dataclass(frozen=True)
+class QuadraticProblem:
+    """Each class's own metric. Densities are compared over the directions that count in `data`."""
+
+    data: Classes
+    covariances: list[Array]
+    metrics: list[Metric]
+
+    def residuals(
+        self, means: Array, rotations: list[Array], scalings: list[Array], workers: Workers
+    ) -> dict[str, Residual]:
+        rank = self.data.metric.rank
+        if any(len(values) != rank for values in scalings):
+            return {"rank": Residual(math.inf)}
+
+        def check(k: int) -> tuple[float, float, float]:
+            with np.errstate(all="ignore"):
+                return self._check_class(k, means[k], rotations[k], scalings[k])
+
+        centres, shapes, volumes = np.array(workers.map(check, range(len(means)))).T
+        errors = [metric.error + self.data.metric.error for metric in self.metrics]
+        return {
+            "means": worst(map(Residual, centres, errors)),
+            "covariances": worst(map(Residual, shapes, errors)),
+            "determinants": Residual(relative_misfit(volumes - volumes[0]), max(errors)),
+        }
+
+    def _check_class(
+        self, k: int, mean: Array, rotation: Array, scaling: Array
+    ) -> tuple[float, float, float]:
+        """The misfits of the mean and the covariance, and a figure that all classes must share."""
+        pooled, M = self.data.metric, rotation / np.sqrt(scaling)
+        Z, in_pooled = self.metrics[k].R @ M, pooled.R @ M
+        shape = relative_misfit(Z.T @ Z - np.eye(pooled.rank))
+        shape += relative_misfit(in_pooled[pooled.rank :], np.linalg.norm(in_pooled, axis=0))
+        shape += relative_misfit(M[self.data.total == 0], 0.0)
+        # Σ log(scalings) must be log det Σₖ, up to the units of the common basis.
+        volume = np.log(scaling).sum() / 2 + np.linalg.slogdet(in_pooled[: pooled.rank])[1]
+        return relative_misfit(mean_misfit(mean, self.data.moments[k]) @ M), shape, float(volume)

@@ -1,0 +1,1 @@
+"""Naive Bayes: columns that are independent within each class."""

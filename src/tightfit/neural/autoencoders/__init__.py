@@ -1,0 +1,1 @@
+"""Plain, variational and vector-quantised autoencoders."""

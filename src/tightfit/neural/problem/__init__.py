@@ -1,0 +1,1 @@
+"""What the networks minimise, written once for NumPy and JAX."""

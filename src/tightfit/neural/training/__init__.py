@@ -1,0 +1,1 @@
+"""The training loop that all networks share, its batches and its compiled steps."""

@@ -1,0 +1,138 @@
+"""The training loop that all networks share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from scipy import optimize
+
+from tightfit.core.progress import Progress
+from tightfit.core.types import Array
+from tightfit.neural.problem.layers import matrices
+from tightfit.neural.training import steps as steps_solver
+from tightfit.neural.training.state import Epoch, Settings, Task, Training
+
+T = TypeVar("T")
+
+_LBFGS_ROWS = 4096
+# Standardised data rarely holds more.
+_LARGE_VALUE = 1e3
+# Adam's bias correction has long been 1 by then, and the count stays within 32 bits.
+_MOST_STEPS = 2**30
+
+
+def train(
+    state: Training, task: Task, settings: Settings, max_iter: int, progress: Progress
+) -> None:
+    """Advance `state` by `max_iter` epochs, or until it stops improving."""
+    if settings.rule != state.rule:
+        zeros = [np.zeros(array.shape, np.float32) for array in state.weights]
+        state.averages = [zeros] * {"adam": 2, "lbfgs": 0}.get(settings.rule, 1)
+        state.rule, state.steps = settings.rule, 0
+    last = len(state.losses) + max_iter
+    if settings.rule != "lbfgs":
+        while not state.stopped and len(state.losses) < last:
+            _record(state, _epoch(state, task, settings, progress), task, settings)
+    elif not state.stopped:
+        _lbfgs(state, task, settings, max_iter, progress)
+
+
+def _epoch(state: Training, task: Task, settings: Settings, progress: Progress) -> Epoch:
+    # Each epoch has its own stream, so it does not matter where a fit was paused.
+    rng, rows = np.random.default_rng([state.seed, 1 + len(state.losses)]), task.rows
+    weights = state.weights if task.repair is None else task.repair(rng, state.weights)
+    order = rng.permutation(rows.count) if settings.shuffle else np.arange(rows.count)
+    noise = None if task.noise is None else partial(task.noise, rng)
+    chunks = rows.chunks(order, settings.batch_size, sum(array.size for array in weights), noise)
+
+    batch_rows, n_terms = min(settings.batch_size, rows.count), len(task.strengths)
+    decay, strengths = settings.alpha / (batch_rows * rows.mean_weight), np.array(task.strengths)
+    rates = steps_solver.Rates(
+        state.rate(settings), decay, settings.beta_1, settings.beta_2, settings.epsilon, strengths
+    )
+    totals = np.zeros(n_terms + 1 + len(matrices(weights)))
+    start = steps_solver.Position(weights, state.steps, state.averages, totals)
+    end = steps_solver.descend(
+        task.objective, settings.rule, start, rates, _reporting(chunks, state, progress)
+    )
+
+    state.weights, state.averages = end.weights, end.averages
+    state.steps = min(int(end.steps), _MOST_STEPS)
+    means = end.totals.astype(np.float64) * batch_rows / rows.count
+    terms, size, slopes = means[:n_terms], means[n_terms], means[n_terms + 1 :]
+    with np.errstate(invalid="ignore"):
+        return Epoch(float(terms @ strengths + decay * size / 2), terms, np.sqrt(slopes))
+
+
+def _lbfgs(
+    state: Training, task: Task, settings: Settings, max_iter: int, progress: Progress
+) -> None:
+    """Each iteration counts as an epoch. `tol` bounds the gradient, as in scikit-learn."""
+    rows, shapes = task.rows, [array.shape for array in state.weights]
+    ends = np.cumsum([array.size for array in state.weights])
+    share = min(_LBFGS_ROWS, rows.count) / rows.count
+    decay = settings.alpha / (rows.count * rows.mean_weight)
+    latest: list[Epoch] = []
+    watching = settings if settings.early_stopping else replace(settings, patience=np.inf)
+
+    def unpack(flat: Array) -> list[Array]:
+        return list(map(np.reshape, np.split(flat.copy(), ends[:-1]), shapes))
+
+    def evaluate(flat: Array) -> tuple[float, Array]:
+        weights, chunks = unpack(flat), rows.chunks(np.arange(rows.count), _LBFGS_ROWS, len(flat))
+        terms, gradient = steps_solver.total_gradient(
+            task.objective, weights, _reporting(chunks, state, progress)
+        )
+        loss, gradient = share * terms.sum(), [share * slope for slope in gradient]
+        norms = np.array([np.linalg.norm(slope) for slope in matrices(gradient)])
+        for layer, W in enumerate(matrices(weights)):
+            loss += decay * np.vdot(W, W) / 2
+            gradient[2 * layer] += decay * W
+        latest[:] = [Epoch(float(loss), share * terms, norms)]
+        return loss, np.concatenate(gradient, axis=None)
+
+    def accept(flat: Array) -> None:
+        state.weights = unpack(flat)
+        _record(state, latest[0], task, watching)
+        if state.stopped:
+            raise StopIteration
+
+    start = np.concatenate(state.weights, axis=None, dtype=np.float64)
+    options = {"maxiter": max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = optimize.minimize(
+            evaluate, start, jac=True, method="L-BFGS-B", callback=accept, options=options
+        )
+        if not result.nit:
+            evaluate(start)
+            _record(state, latest[0], task, watching)
+    # Status 1 is a limit on iterations or evaluations.
+    state.stopped = result.status != 1
+
+
+def _reporting(chunks: Iterable[T], state: Training, progress: Progress) -> Iterator[T]:
+    for chunk in chunks:
+        latest = f", loss {state.losses[-1]:.5g}" if len(state.losses) else ""
+        progress.update(f"epoch {len(state.losses) + 1}{latest}")
+        yield chunk
+
+
+def _record(state: Training, epoch: Epoch, task: Task, settings: Settings) -> None:
+    if not (np.isfinite(epoch.loss) and all(np.isfinite(array).all() for array in state.weights)):
+        raise ValueError(_divergence(state, task, settings))
+    state.record(epoch, task, settings)
+
+
+def _divergence(state: Training, task: Task, settings: Settings) -> str:
+    """When the loss was lost, and why."""
+    when = f"The loss became NaN or infinite in epoch {len(state.losses) + 1}"
+    if len(state.losses):
+        when += f", after {state.losses[-1]:.3g} in the one before"
+    if (largest := task.rows.largest()) > _LARGE_VALUE:
+        return f"{when}: the data holds values as large as {largest:.3g}. Standardise it."
+    return (
+        f"{when}: the steps were too long, and the weights grew until they overflowed. "
+        f"Lower learning_rate_init (now {settings.rate:g})."
+    )

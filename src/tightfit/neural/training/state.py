@@ -1,0 +1,145 @@
+"""What a fit is asked to do, and how far it has come."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tightfit.core.types import Array
+from tightfit.neural.problem.layers import Objective
+from tightfit.neural.training.batches import TrainingRows
+
+_SLOWDOWN, _SLOWEST_RATE = 5.0, 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`rule` is "adam", "momentum", "nesterov" or "lbfgs"."""
+
+    rule: str = "adam"
+    schedule: str
+    rate: float
+    power_t: float = 0.5
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    alpha: float
+    batch_size: int
+    shuffle: bool = True
+    tol: float
+    patience: float
+    early_stopping: bool
+    max_fun: int = 0
+
+
+@dataclass(frozen=True)
+class Task:
+    """The loss is the objective's terms times `strengths`, plus the penalty.
+
+    `noise` draws the random numbers for so many rows. `repair` may replace the weights before an
+    epoch. `validate` gives their score and loss on rows set aside. `watched` weighs the terms for
+    the stopping rule, where that is not to follow the whole loss.
+    """
+
+    objective: Objective
+    rows: TrainingRows
+    strengths: tuple[float, ...] = (1.0,)
+    noise: Callable[[np.random.Generator, int], Array] | None = None
+    repair: Callable[[np.random.Generator, list[Array]], list[Array]] | None = None
+    validate: Callable[[list[Array]], tuple[float, float]] | None = None
+    watched: tuple[float, ...] | None = None
+
+
+class Epoch(NamedTuple):
+    """Means over a pass. The gradient norms, one per layer, leave the penalty out."""
+
+    loss: float
+    terms: Array
+    gradient_norms: Array
+
+
+@dataclass
+class Training:
+    """All that a later call needs to go on as if there had been no pause.
+
+    Its lists and arrays are replaced and never changed, so a shallow copy is a snapshot.
+    """
+
+    seed: int
+    weights: list[Array]
+    # The optimiser's rule, its step count and its running means.
+    rule: str = ""
+    steps: int = 0
+    averages: list[list[Array]] = field(default_factory=list)
+    rows_seen: int = 0
+    slowdowns: int = 0
+    losses: Array = field(default_factory=lambda: np.empty(0))
+    terms: Array = field(default_factory=lambda: np.empty(0))
+    gradient_norms: Array = field(default_factory=lambda: np.empty(0))
+    scores: Array = field(default_factory=lambda: np.empty(0))
+    # The stopping rule's memory, which holds only for the rows and settings of one `occasion`.
+    occasion: str = ""
+    stalls: int = 0
+    stopped: bool = False
+    least_loss: float = math.inf
+    best: tuple[float, float] = (-math.inf, -math.inf)
+    best_weights: list[Array] | None = None
+
+    @property
+    def kept(self) -> list[Array]:
+        """The weights to predict with."""
+        return self.best_weights or self.weights
+
+    def begin(self, occasion: str) -> None:
+        """Go on from the weights that were kept, if the rows or the settings are new."""
+        if occasion != self.occasion:
+            self.weights, self.best_weights = self.kept, None
+            self.occasion, self.stalls, self.stopped = occasion, 0, False
+            self.least_loss, self.best = math.inf, (-math.inf, -math.inf)
+
+    def rate(self, settings: Settings) -> float:
+        """The learning rate of the next epoch."""
+        if settings.schedule == "invscaling":
+            return float(settings.rate * (self.rows_seen + 1) ** -settings.power_t)
+        return settings.rate / _SLOWDOWN ** (self.slowdowns * (settings.schedule == "adaptive"))
+
+    def record(self, epoch: Epoch, task: Task, settings: Settings) -> None:
+        """Add an epoch to the curves, and decide whether it was the last."""
+        self.rows_seen += task.rows.count
+        self.losses = np.append(self.losses, epoch.loss)
+        self.terms = _with_row(self.terms, epoch.terms)
+        self.gradient_norms = _with_row(self.gradient_norms, epoch.gradient_norms)
+        loss = epoch.loss if task.watched is None else float(epoch.terms @ task.watched)
+        improved = False
+        if task.validate is not None:
+            score, validation_loss = task.validate(self.weights)
+            self.scores = np.append(self.scores, score)
+            if settings.early_stopping:
+                # Accuracy can stand still for long while the loss falls, so either counts.
+                improved, loss = score > self.best[0] + settings.tol, validation_loss
+                if (score, -loss) > self.best:
+                    self.best, self.best_weights = (score, -loss), self.weights
+        self.stalls = 0 if improved or loss <= self.least_loss - settings.tol else self.stalls + 1
+        self.least_loss = min(self.least_loss, loss)
+        self.stopped = self.stalls > settings.patience
+        if self.stopped and settings.schedule == "adaptive" and self.rate(settings) > _SLOWEST_RATE:
+            self.slowdowns, self.stalls, self.stopped = self.slowdowns + 1, 0, False
+
+    def rise(self, task: Task, first: int) -> tuple[float, float] | None:
+        """The loss of epoch `first` and of the last, if it has grown by more than noise could."""
+        curve = self.losses if task.watched is None else self.terms @ task.watched
+        if first < len(curve) and curve[-1] - curve[first] > max(1, abs(curve[first])):
+            return float(curve[first]), float(curve[-1])
+        return None
+
+    def check(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        """Raise ValueError unless every list of arrays has these shapes."""
+        for arrays in (self.weights, self.kept, *self.averages):
+            if [array.shape for array in arrays] != list(shapes):
+                raise ValueError("training_ does not fit the network's layers")
+
+
+def _with_row(table: Array, row: Array) -> Array:
+    return np.append(table, row).reshape(-1, len(row))

@@ -1,0 +1,1 @@
+"""Tabular agents, which learn from episodes."""

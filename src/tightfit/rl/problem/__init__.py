@@ -1,0 +1,1 @@
+"""The checkers: a decision process, and proven bounds on its values and policies."""

@@ -1,0 +1,144 @@
+"""From bounds on the optimum and on a policy's values to a certificate."""
+
+from typing import Any
+
+import numpy as np
+
+from tightfit.core.types import Array
+from tightfit.proof.certificate import Certificate, Status
+from tightfit.proof.rounding import EPS
+from tightfit.rl.mdp import MDP
+from tightfit.rl.problem.bellman import Interval
+from tightfit.rl.problem.episodic import may_not_end
+
+
+def everywhere(
+    mdp: MDP,
+    best: Interval,
+    tol: float,
+    values: Array | None,
+    policy: Array | None,
+    earned: Interval,
+) -> Certificate:
+    """Whether the values, and what the policy has `earned`, are within `tol` in every state."""
+    errors = {}
+    if values is not None:
+        errors["value_error"] = _distance(Interval(values, values), best)
+    if policy is not None:
+        errors["policy_loss"] = _distance(earned, best)
+    at_least = np.max([error.low for error in errors.values()], axis=0)
+    details: dict[str, Any] = {name: float(error.high.max()) for name, error in errors.items()}
+    value = max(details.values())
+    status = _status(at_least.max(), value, tol)
+    subject = " and ".join(_SUBJECTS[name] for name in errors)
+    if status == "refuted":
+        culprit = max(errors, key=lambda name: errors[name].low.max())
+        details["state"] = int(at_least.argmax())
+        claim = f"in state {details['state']}, {_FAULTS[culprit]} by at least {at_least.max():.4g}"
+    elif np.isfinite(value):
+        claim = f"in every state, {subject} are within {value:.2g} of optimal"
+        claim = claim if value <= tol else f"all that is proven is that, {claim}"
+    else:
+        claim = "no bound on the distance from the optimum was found"
+    details["claim"] = f"{claim} (tolerance {tol:.2g})."
+    if policy is not None and mdp.discount == 1:
+        status = _require_ending(may_not_end(mdp, policy), status, details)
+    reached, bound = _from_start(mdp, earned).low, _from_start(mdp, best).high
+    return _gap(status, value, tol, reached, bound, details)
+
+
+def from_start(
+    mdp: MDP, best: Interval, tol: float, policy: Array, earned: Interval, note: str
+) -> Certificate:
+    """How much expected return the policy loses, from where episodes start."""
+    reached, optimum = _from_start(mdp, earned), _from_start(mdp, best)
+    at_least, loss = map(float, _distance(reached, optimum))
+    status, size = _status(at_least, loss, tol), float(abs(optimum.low))
+    share = loss / size if tol < size < np.inf else None
+    if reached.high == -np.inf:
+        claim = "the policy's expected return is −∞"
+    elif status == "refuted" and loss > 1.001 * at_least:
+        claim = (
+            f"from the start, another policy's expected return is at least {at_least:.3g} higher"
+        )
+    elif not np.isfinite(loss):
+        claim = "no bound on the policy's loss was found"
+    else:
+        claim = (
+            f"the policy's expected return from the start is {reached.low:.6g} and no policy's is "
+            f"above {optimum.high:.6g}, a loss of {'' if status == 'refuted' else 'at most '}"
+            f"{loss:.3g}" + (f" or {share:.2%}" if share and status == "refuted" else "")
+        )
+    details = {
+        "policy_loss": loss,
+        "relative_loss": share,
+        "worst_state_loss": float(_distance(earned, best).high.max()),
+        "claim": f"{claim} (tolerance {tol:.2g}).",
+        **({"note": note} if note else {}),
+    }
+    if mdp.discount == 1:
+        status = _require_ending(may_not_end(mdp, policy) & (mdp.start > 0), status, details)
+    return _gap(status, loss, tol, reached.low, optimum.high, details)
+
+
+def prediction(mdp: MDP, values: Array, true: Interval, tol: float, note: str) -> Certificate:
+    """How far estimates of a policy's values are from the true ones."""
+    error = _distance(Interval(values, values), true)
+    value, state = float(error.high.max()), int(error.high.argmax())
+    details = {
+        "state": state,
+        "rms_error": float(np.sqrt(np.sum(error.high**2) / max(1, (~mdp.terminal).sum()))),
+        "claim": f"the values are off the policy's true ones by up to {value:.3g}, in state "
+        f"{state} (tolerance {tol:.2g}).",
+        **({"note": note} if note else {}),
+    }
+    status = _status(error.low.max(), value, tol)
+    return _gap(status, value, tol, mdp.start @ values, _from_start(mdp, true).high, details)
+
+
+_SUBJECTS = {"value_error": "the values", "policy_loss": "the policy's returns"}
+_FAULTS = {
+    "value_error": "the value is off the optimal one",
+    "policy_loss": "the policy falls short of the best",
+}
+
+
+def _distance(first: Interval, second: Interval) -> Interval:
+    """The least and the greatest distance between two numbers so bounded. NaN proves nothing."""
+    with np.errstate(invalid="ignore"):
+        least = np.maximum(second.low - first.high, first.low - second.high)
+        most = np.maximum(second.high - first.low, first.high - second.low)
+    return Interval(np.fmax(least, 0) * (1 - EPS), np.fmin(most, np.inf) * (1 + EPS))
+
+
+def _from_start(mdp: MDP, bounds: Interval) -> Interval:
+    weights = mdp.start[mdp.start > 0]
+    low, high = (weights * side[mdp.start > 0] for side in bounds)
+    # NumPy adds in pairs, so the error grows with the logarithm of the count.
+    rounding = EPS * min(len(weights), 16 + np.log2(len(weights)))
+    with np.errstate(invalid="ignore"):
+        below, above = (rounding * abs(side[np.isfinite(side)]).sum() for side in (low, high))
+        return Interval(low.sum() - below, high.sum() + above)
+
+
+def _status(at_least: float, at_most: float, tol: float) -> Status:
+    if at_most <= tol:
+        return "certified"
+    return "refuted" if at_least > tol else "undecided"
+
+
+def _require_ending(endless: Array, status: Status, details: dict[str, Any]) -> Status:
+    details["ends"] = not endless.any()
+    if details["ends"]:
+        return status
+    note = f"From state {endless.argmax()} the policy may never end."
+    details["note"] = f"{note} {details.get('note', '')}".rstrip()
+    return "undecided" if status == "certified" else status
+
+
+def _gap(
+    status: Status, value: float, tol: float, primal: Any, dual: Any, details: dict[str, Any]
+) -> Certificate:
+    return Certificate(
+        kind="gap", status=status, value=value, tol=tol, primal=primal, dual=dual, details=details
+    )

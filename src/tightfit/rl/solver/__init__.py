@@ -1,0 +1,1 @@
+"""Value and policy iteration, with and without a discount."""
