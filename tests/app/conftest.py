@@ -3,9 +3,9 @@ from typing import NamedTuple
 
 import pytest
 
-from tightfit.app import candidates
-from tightfit.app.candidate import Candidate
 from tightfit.app.main import run
+from tightfit.auto import candidates
+from tightfit.auto.candidate import Candidate
 
 
 class Outcome(NamedTuple):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import tightfit
-from tightfit.app.candidate import Candidate, Relative, each
-from tightfit.app.candidates import CANDIDATES
+from tightfit.auto.candidate import Candidate, Relative, each
+from tightfit.auto.candidates import CANDIDATES
 from tightfit.core.names import PUBLIC_NAMES
 
 N_ROWS = 20

@@ -9,10 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import tightfit
-from tightfit.app import folds, scoring
-from tightfit.app.candidate import Candidate, each
-from tightfit.app.dataset import Dataset
-from tightfit.app.metrics import named
+from tightfit.auto import folds, scoring
+from tightfit.auto.candidate import Candidate, each
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.metrics import named
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.core.progress import Progress
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 import tightfit
-from tightfit.app import candidates
+from tightfit.auto import candidates
 
 LOGISTIC = ("--model", "LogisticRegression")
 

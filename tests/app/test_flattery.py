@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from tightfit.app import scoring
-from tightfit.app.metrics import named
+from tightfit.auto import scoring
+from tightfit.auto.metrics import named
 
 ONE_MODEL = ("--target", "y", "--model", "LogisticRegression")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tightfit.app import comparison
+from tightfit.auto import comparison
 from tightfit.core.progress import announce_compiling
 
 BAD_INPUT = {

@@ -8,11 +8,11 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
-from tightfit.app.candidate import Candidate
-from tightfit.app.candidates import CANDIDATES
-from tightfit.app.report import shuffling
-from tightfit.app.report.mistakes import confusion
-from tightfit.app.report.pictures import calibration
+from tightfit.auto.candidate import Candidate
+from tightfit.auto.candidates import CANDIDATES
+from tightfit.auto.report import shuffling
+from tightfit.auto.report.mistakes import confusion
+from tightfit.auto.report.pictures import calibration
 
 
 class Page(HTMLParser):

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tightfit.app.dataset import prepare
-from tightfit.tables.files import read_cells
+from tightfit.auto.dataset import prepare
+from tightfit.tables.formats.files import read_cells
 
 DAYS = [date(2024, 1, 1) + timedelta(i) for i in range(60)]
 

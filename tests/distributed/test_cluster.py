@@ -52,8 +52,8 @@ def client(tmp_path_factory):
 
 @pytest.fixture
 def table(tmp_path, monkeypatch):
-    monkeypatch.setattr("tightfit.app.cluster.ANSWER_WITHIN", 300.0)
-    monkeypatch.setattr("tightfit.app.cluster.PATIENCE", 300.0)
+    monkeypatch.setattr("tightfit.auto.cluster.ANSWER_WITHIN", 300.0)
+    monkeypatch.setattr("tightfit.auto.cluster.PATIENCE", 300.0)
     path = tmp_path / "table.csv"
     pd.DataFrame(X, columns=list("abcde")).assign(level=labels).sample(
         frac=1, random_state=0
@@ -159,11 +159,11 @@ def test_a_worker_that_dies_mid_fit_costs_only_time(client, tmp_path):
 
 
 def test_a_scheduler_that_cannot_work_is_named(table, capsys, monkeypatch):
-    monkeypatch.setattr("tightfit.app.cluster.PATIENCE", 0.2)
+    monkeypatch.setattr("tightfit.auto.cluster.PATIENCE", 0.2)
     with LocalCluster(n_workers=0, **LOOPBACK) as idle:
         assert run([*table, "--scheduler", idle.scheduler_address]) == 2
     assert "no workers" in capsys.readouterr().err
-    monkeypatch.setattr("tightfit.app.cluster.ANSWER_WITHIN", 0.2)
+    monkeypatch.setattr("tightfit.auto.cluster.ANSWER_WITHIN", 0.2)
     # The port stays bound, so that nothing else can come to listen on it.
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

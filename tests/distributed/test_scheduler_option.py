@@ -12,8 +12,8 @@ PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
 
 
 def test_the_command_needs_no_other_client(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tightfit.app.cluster.ANSWER_WITHIN", 300.0)
-    monkeypatch.setattr("tightfit.app.cluster.PATIENCE", 300.0)
+    monkeypatch.setattr("tightfit.auto.cluster.ANSWER_WITHIN", 300.0)
+    monkeypatch.setattr("tightfit.auto.cluster.PATIENCE", 300.0)
     command = ["fit", str(PENGUINS), "--target", "species", "--model", "GaussianNB", "--json"]
     with LocalCluster(
         n_workers=1,

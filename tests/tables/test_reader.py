@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tightfit import read_table
-from tightfit.tables import bulk
-from tightfit.tables.files import read_cells
+from tightfit.tables.formats import bulk
+from tightfit.tables.formats.files import read_cells
 
 CLEAN = "city,price,count\nNew York,1250.5,3\nOslo,-2.25,\nLima,7,12000\nOslo,0.5,4\n"
 EXPECTED = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from tightfit.app.saved_model import SavedModel
+from tightfit.auto.saved_model import SavedModel
 from tightfit.core.types import Array, Data
 
 Columns = dict[str, list[str]]

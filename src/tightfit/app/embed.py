@@ -55,10 +55,11 @@ def embed(
         raise ValueError(f"--method {chosen.name} has no graph, so it takes no --neighbors.")
     _check_files(table, out, plot)
 
-    from tightfit.app import dataset, embedding
+    from tightfit.app import embedding
+    from tightfit.auto import dataset
     from tightfit.storage.atomic import atomic_write
     from tightfit.tables.encoder import TableEncoder
-    from tightfit.tables.files import read_cells
+    from tightfit.tables.formats.files import read_cells
     from tightfit.tables.numbers import table_mark
     from tightfit.tables.text import find_column
 

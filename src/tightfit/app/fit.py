@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from tightfit.app import candidates, console, metrics, options
-from tightfit.app.candidate import Candidate
-from tightfit.app.candidates import CANDIDATES
-from tightfit.app.metrics import METRIC_NAMES, Metric
+from tightfit.app import console, options
+from tightfit.auto import candidates, metrics
+from tightfit.auto.candidate import Candidate
+from tightfit.auto.candidates import CANDIDATES
+from tightfit.auto.metrics import METRIC_NAMES, Metric
 
 _MODEL_NAMES = ", ".join(candidate.name for candidate in CANDIDATES)
 
@@ -81,9 +82,9 @@ def fit(
     if out and report and out.resolve() == report.resolve():
         raise ValueError("--out and --report name the same file. Give each its own.")
 
-    from tightfit.app import cluster, comparison, dataset, folds, scoring, summary
+    from tightfit.auto import cluster, comparison, dataset, folds, scoring, summary
     from tightfit.storage.model_file import save
-    from tightfit.tables.files import read_cells
+    from tightfit.tables.formats.files import read_cells
 
     data = dataset.prepare(
         read_cells(
@@ -131,7 +132,7 @@ def fit(
         console.show(*summary.choice(data, result), *summary.proof(result))
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
     if report is not None:
-        from tightfit.app.report import page
+        from tightfit.auto.report import page
 
         page.write(report, data, result, [*plan.notes, *skipped, *cautions], context)
         note(f"Wrote the report to {report}.")

@@ -24,7 +24,7 @@ def inspect(
 ) -> None:
     """Show how a table is read: each column's kind, its gaps, and what is left out."""
     from tightfit.tables.facts import column_facts, summary_of
-    from tightfit.tables.files import read_cells
+    from tightfit.tables.formats.files import read_cells
     from tightfit.tables.meanings import Hints
     from tightfit.tables.numbers import table_mark
     from tightfit.tables.reading import decide

@@ -31,9 +31,9 @@ def predict(
     options.check_out(out, model, table)
 
     from tightfit.app.answers import answers
-    from tightfit.app.saved_model import SavedModel
+    from tightfit.auto.saved_model import SavedModel
     from tightfit.storage.atomic import atomic_write
-    from tightfit.tables.files import read_cells
+    from tightfit.tables.formats.files import read_cells
     from tightfit.tables.meanings import Hints
 
     hints = Hints(decimal, date_order, missing or ())

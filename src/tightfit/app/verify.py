@@ -30,10 +30,10 @@ def verify(
 
     Exit 0: certified, or an estimate. Exit 1: refuted or undecided. Exit 2: bad input.
     """
-    from tightfit.app.dataset import blanked, labelled_rows
-    from tightfit.app.saved_model import SavedModel
+    from tightfit.auto.dataset import blanked, labelled_rows
+    from tightfit.auto.saved_model import SavedModel
     from tightfit.diagnostics import verification
-    from tightfit.tables.files import read_cells
+    from tightfit.tables.formats.files import read_cells
     from tightfit.tables.meanings import Hints
     from tightfit.tables.numbers import table_mark
     from tightfit.tables.text import find_column

@@ -6,7 +6,7 @@ import polars as pl
 
 from tightfit.core.estimator import warn
 from tightfit.tables import dates
-from tightfit.tables.files import read_cells
+from tightfit.tables.formats.files import read_cells
 from tightfit.tables.meanings import Hints, Meanings
 from tightfit.tables.missing import Markers, blank, check_markers
 from tightfit.tables.numbers import table_mark

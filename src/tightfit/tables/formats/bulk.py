@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from tightfit.tables.layout import SPACES
+from tightfit.tables.formats.layout import SPACES
 
 _CELLS_PER_BATCH = 400_000
 # The pattern of a line grows with its cells.

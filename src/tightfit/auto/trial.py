@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from tightfit.app import scoring
-from tightfit.app.candidate import Candidate, Settings
-from tightfit.app.dataset import Dataset
-from tightfit.app.folds import Split
-from tightfit.app.metrics import Metric
-from tightfit.app.scoring import Score
+from tightfit.auto import scoring
+from tightfit.auto.candidate import Candidate, Settings
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.folds import Split
+from tightfit.auto.metrics import Metric
+from tightfit.auto.scoring import Score
 from tightfit.core.deadline import check_deadline, current_deadline, time_limit
 from tightfit.core.types import Array, Data
 from tightfit.tables.encoder import TableEncoder

@@ -4,11 +4,11 @@ import math
 import time
 from collections.abc import Sequence
 
-from tightfit.app import scoring
-from tightfit.app.candidate import Candidate
 from tightfit.app.console import ProgressBar, one_line
-from tightfit.app.metrics import Metric
-from tightfit.app.trial import Runner, Trial
+from tightfit.auto import scoring
+from tightfit.auto.candidate import Candidate
+from tightfit.auto.metrics import Metric
+from tightfit.auto.trial import Runner, Trial
 from tightfit.core.deadline import OutOfTimeError
 from tightfit.core.types import Array
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from tightfit.app import repeats
 from tightfit.app.options import ROW_ORDER
+from tightfit.auto import repeats
 from tightfit.core.types import Array
 from tightfit.tables import target as targets
-from tightfit.tables.cells import Cells
 from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.formats.cells import Cells
 from tightfit.tables.giveaways import find_giveaways
 from tightfit.tables.meanings import Hints, Meanings
 from tightfit.tables.missing import blank

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightfit.app.dataset import Dataset
+from tightfit.auto.dataset import Dataset
 from tightfit.core.types import Array
 
 FOLDS = 5

@@ -10,12 +10,12 @@ from sklearn.pipeline import Pipeline
 
 from tightfit.core.types import Array, Data
 from tightfit.storage.model_file import load
-from tightfit.tables.cells import Cells
 from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.formats.cells import Cells
+from tightfit.tables.formats.typed_files import is_libsvm_feature
 from tightfit.tables.meanings import Hints
 from tightfit.tables.reading import follow
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
-from tightfit.tables.typed_files import is_libsvm_feature
 
 
 class SavedModel:

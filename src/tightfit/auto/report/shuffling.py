@@ -8,9 +8,9 @@ from statistics import fmean, pstdev
 import numpy as np
 import polars as pl
 
-from tightfit.app import scoring
-from tightfit.app.metrics import Metric
-from tightfit.app.report.unseen import Unseen
+from tightfit.auto import scoring
+from tightfit.auto.metrics import Metric
+from tightfit.auto.report.unseen import Unseen
 from tightfit.core.types import Data
 from tightfit.tables import features
 from tightfit.tables.encoder import TableEncoder

@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from tightfit.app.comparison import Comparison
-from tightfit.app.dataset import Dataset
+from tightfit.auto.comparison import Comparison
+from tightfit.auto.dataset import Dataset
 from tightfit.core.types import Array, Data
 
 

@@ -13,11 +13,11 @@ import fastexcel
 import polars as pl
 
 from tightfit.core.memory import require_memory
-from tightfit.tables import layout
-from tightfit.tables.cells import Cells, from_rows
-from tightfit.tables.layout import Record
+from tightfit.tables.formats import layout
+from tightfit.tables.formats.cells import Cells, from_rows
+from tightfit.tables.formats.layout import Record
+from tightfit.tables.formats.typed_files import require_cells, spell, with_sure_point
 from tightfit.tables.text import match_name
-from tightfit.tables.typed_files import require_cells, spell, with_sure_point
 from tightfit.tables.wording import first_few, quoted
 
 _SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.memory import require_memory
-from tightfit.tables.cells import Cells, check_width
+from tightfit.tables.formats.cells import Cells, check_width
 from tightfit.tables.frames import is_plain, plain_column
 from tightfit.tables.text import literal_name, trim
 from tightfit.tables.wording import counted, on_lines, quoted

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm, t
 
-from tightfit.app.candidate import CLASSIFICATION
-from tightfit.app.metrics import Metric
+from tightfit.auto.candidate import CLASSIFICATION
+from tightfit.auto.metrics import Metric
 from tightfit.core.types import Array, Data
 from tightfit.tables.wording import quoted
 

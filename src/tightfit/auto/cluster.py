@@ -9,9 +9,9 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tightfit.app.dataset import Dataset
-from tightfit.app.folds import Split
-from tightfit.app.trial import Fold, LocalRunner, Outcome, Runner, Trial
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.folds import Split
+from tightfit.auto.trial import Fold, LocalRunner, Outcome, Runner, Trial
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.core.extras import require_extra
 

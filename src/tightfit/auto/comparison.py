@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from tightfit.app import scoring
-from tightfit.app.candidate import REGRESSION, Candidate
 from tightfit.app.console import ProgressBar
-from tightfit.app.dataset import Dataset
-from tightfit.app.folds import Plan, Split
-from tightfit.app.metrics import Metric
-from tightfit.app.scoring import Score
-from tightfit.app.search import Search
-from tightfit.app.trial import Runner, Trial
+from tightfit.auto import scoring
+from tightfit.auto.candidate import REGRESSION, Candidate
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.folds import Plan, Split
+from tightfit.auto.metrics import Metric
+from tightfit.auto.scoring import Score
+from tightfit.auto.search import Search
+from tightfit.auto.trial import Runner, Trial
 from tightfit.core.types import Array
 
 _MOST_STORED_ERRORS = 999

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tightfit.app.candidate import CLASSIFICATION, REGRESSION, Candidate, Relative, each
+from tightfit.auto.candidate import CLASSIFICATION, REGRESSION, Candidate, Relative, each
 
 _MARGINS = each(C=(10.0, 0.1)) + each(C=(10.0,), gamma=(Relative(0.1, "features"),))
 _LASSO_ALPHAS = each(alpha=(Relative(0.05, "target"), Relative(0.001, "target")))

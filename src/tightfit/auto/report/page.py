@@ -9,14 +9,16 @@ import jinja2
 import typer
 
 from tightfit import __version__
-from tightfit.app import console, summary
-from tightfit.app.candidate import CLASSIFICATION
-from tightfit.app.comparison import Comparison
-from tightfit.app.dataset import Dataset
-from tightfit.app.metrics import Metric
-from tightfit.app.report import command, mistakes, plain_words
-from tightfit.app.report.shuffling import Importance, importances
-from tightfit.app.report.unseen import Unseen
+from tightfit.app import command_text as command
+from tightfit.app import console
+from tightfit.auto import summary
+from tightfit.auto.candidate import CLASSIFICATION
+from tightfit.auto.comparison import Comparison
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.metrics import Metric
+from tightfit.auto.report import mistakes, plain_words
+from tightfit.auto.report.shuffling import Importance, importances
+from tightfit.auto.report.unseen import Unseen
 from tightfit.storage.atomic import atomic_write
 from tightfit.tables.facts import column_facts, summary_of
 from tightfit.tables.wording import counted
@@ -48,7 +50,7 @@ def write(
         "version": __version__,
     }
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("tightfit.app.report", ""),
+        loader=jinja2.PackageLoader("tightfit.auto.report", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

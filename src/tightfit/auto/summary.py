@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from tightfit.app.comparison import Comparison
-from tightfit.app.dataset import Dataset
-from tightfit.app.metrics import Metric
+from tightfit.auto.comparison import Comparison
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.metrics import Metric
 from tightfit.core.types import Array
 from tightfit.tables.target import CLASSIFICATION
 from tightfit.tables.wording import counted, first_few, quoted

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
-from tightfit.tables import bulk, layout, typed_files, workbooks
-from tightfit.tables.cells import Cells, from_rows
-from tightfit.tables.separators import check_separator, find_separator
+from tightfit.tables.formats import bulk, layout, typed_files, workbooks
+from tightfit.tables.formats.cells import Cells, from_rows
+from tightfit.tables.formats.separators import check_separator, find_separator
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

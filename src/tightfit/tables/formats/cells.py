@@ -7,10 +7,10 @@ from itertools import islice
 
 import polars as pl
 
-from tightfit.tables import layout
-from tightfit.tables.layout import Record
+from tightfit.tables.formats import layout
+from tightfit.tables.formats.layout import Record
+from tightfit.tables.formats.totals import ends_with_totals
 from tightfit.tables.text import literal_name, tidy_frame, trim
-from tightfit.tables.totals import ends_with_totals
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000

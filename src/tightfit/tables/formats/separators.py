@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from tightfit.tables.layout import (
+from tightfit.tables.formats.layout import (
     SAMPLE_ROWS,
     SPACES,
     Record,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.app.report import pictures
-from tightfit.app.report.unseen import Unseen
+from tightfit.auto.report import pictures
+from tightfit.auto.report.unseen import Unseen
 from tightfit.core.types import Array
 
 _MOST_CLASSES = 15
