@@ -80,20 +80,20 @@ if TYPE_CHECKING:
     from tightfit.storage.word_vectors import save_word2vec_format as save_word2vec_format
     from tightfit.tables.encoder import TableEncoder as TableEncoder
     from tightfit.tables.reader import read_table as read_table
-    from tightfit.trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
-    from tightfit.trees.bagging import BaggingClassifier as BaggingClassifier
-    from tightfit.trees.bagging import BaggingRegressor as BaggingRegressor
-    from tightfit.trees.boosting_classifier import (
+    from tightfit.trees.boosting.estimator import (
         HistGradientBoostingClassifier as HistGradientBoostingClassifier,
     )
-    from tightfit.trees.boosting_regressor import (
+    from tightfit.trees.boosting.estimator import (
         HistGradientBoostingRegressor as HistGradientBoostingRegressor,
     )
-    from tightfit.trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
-    from tightfit.trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
-    from tightfit.trees.decision_tree import export_text as export_text
-    from tightfit.trees.forest import RandomForestClassifier as RandomForestClassifier
-    from tightfit.trees.forest import RandomForestRegressor as RandomForestRegressor
+    from tightfit.trees.cart.estimator import DecisionTreeClassifier as DecisionTreeClassifier
+    from tightfit.trees.cart.estimator import DecisionTreeRegressor as DecisionTreeRegressor
+    from tightfit.trees.cart.estimator import export_text as export_text
+    from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier as AdaBoostClassifier
+    from tightfit.trees.ensembles.bagging import BaggingClassifier as BaggingClassifier
+    from tightfit.trees.ensembles.bagging import BaggingRegressor as BaggingRegressor
+    from tightfit.trees.forest.estimator import RandomForestClassifier as RandomForestClassifier
+    from tightfit.trees.forest.estimator import RandomForestRegressor as RandomForestRegressor
     from tightfit.words.estimator import Word2Vec as Word2Vec
 
 __version__ = "0.1.0"

@@ -8,7 +8,8 @@ from sklearn import ensemble
 
 from tightfit import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.trees import boosting_grower, boosting_sweep
+from tightfit.trees.boosting import grower as boosting_grower
+from tightfit.trees.boosting import predictor as boosting_sweep
 from tightfit.trees.nodes import Trees
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tightfit import DecisionTreeClassifier, RandomForestClassifier
-from tightfit.trees import growth
+from tightfit.trees.cart import grower as growth
 
 
 def table(seed, n_rows):

@@ -9,8 +9,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tightfit import load, save, verify
-from tightfit.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.forest import RandomForestClassifier, RandomForestRegressor
+from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
+from tightfit.trees.forest.estimator import RandomForestClassifier, RandomForestRegressor
 
 TREES = [DecisionTreeClassifier(random_state=0), DecisionTreeRegressor(random_state=0)]
 # With max_samples=1.0, weighted rows draw as many as repeated rows do.

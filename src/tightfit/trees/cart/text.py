@@ -1,0 +1,79 @@
+"""A decision tree as indented rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tightfit.core.types import Array
+from tightfit.trees.cart.settings import optional_count
+from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees
+
+
+def write_rules(
+    model: Any,
+    feature_names: Sequence[str] | None,
+    class_names: Sequence[str] | None,
+    max_depth: int | None,
+    decimals: int | None,
+    show_weights: bool,
+) -> str:
+    """One line for each side of a split, and one for each leaf."""
+    grown = model._grown()
+    trees, max_depth = grown.trees, optional_count("max_depth", max_depth, 0)
+    places = None if optional_count("decimals", decimals, 0) is None else f".{decimals}f"
+    numbered = [f"feature_{j}" for j in range(model.n_features_in_)]
+    names = _names("feature_names", feature_names, getattr(model, "feature_names_in_", numbered))
+    classes = _names("class_names", class_names, getattr(model, "classes_", []))
+    lines: list[str] = []
+    pending = [(0, 0, "")]
+    while pending:
+        node, depth, condition = pending.pop()
+        if condition:
+            lines.append("|   " * (depth - 1) + "|--- " + condition)
+        left, indent = int(trees.left[node]), "|   " * depth + "|--- "
+        if left and (max_depth is None or depth <= max_depth):
+            j = trees.feature[node]
+            yes, no = _conditions(trees, node, names[j], model.categories_[j], places or ".15g")
+            pending += [(left + 1, depth + 1, no), (left, depth + 1, yes)]
+        elif left:
+            lines.append(f"{indent}truncated branch of {grown.count[node]:,.0f} rows")
+        elif classes:
+            weights = _listed(trees.value[node] * grown.weight[node], places or ".6g")
+            shown = f"weights: {weights} " if show_weights else ""
+            lines.append(f"{indent}{shown}class: {classes[trees.value[node].argmax()]}")
+        else:
+            lines.append(f"{indent}value: {_listed(trees.value[node], places or '.6g')}")
+    return "\n".join(lines) + "\n"
+
+
+def _conditions(
+    trees: Trees, node: int, name: str, categories: list[Any] | None, style: str
+) -> tuple[str, str]:
+    threshold, gaps_left = trees.threshold[node], bool(trees.rule[node] & GAPS_LEFT)
+    if trees.rule[node] & BY_CATEGORY:
+        words = trees.subsets[int(threshold)].tolist()
+        named = ", ".join(
+            repr(category)
+            for code, category in enumerate(categories or [])
+            if bool(words[code >> 6] >> (code & 63) & 1) != gaps_left
+        )
+        # The side without the gaps is the one to list: unseen categories go with the gaps.
+        inside, outside = f"{name} in {{{named}}}", f"{name} not in {{{named}}}"
+        return (outside, inside) if gaps_left else (inside, outside)
+    if threshold == np.inf:
+        return f"{name} is not missing", f"{name} is missing"
+    yes, no = f"{name} <= {threshold:{style}}", f"{name} >  {threshold:{style}}"
+    return (f"{yes} or missing", no) if gaps_left else (yes, f"{no} or missing")
+
+
+def _listed(values: Array, style: str) -> str:
+    return "[" + ", ".join(f"{value:{style}}" for value in values) + "]"
+
+
+def _names(argument: str, given: Sequence[str] | None, default: Sequence[Any]) -> list[str]:
+    """Names as text, with control characters written out so that they cannot act on a terminal."""
+    if given is not None and len(given) != len(default):
+        raise ValueError(f"{argument} must have {len(default)} entries; got {len(given)}.")
+    texts = [str(name) for name in (default if given is None else given)]
+    return [text if text.isprintable() else repr(text) for text in texts]

@@ -1,0 +1,1 @@
+"""Bagging and AdaBoost, whose members are our own trees or any other estimator."""

@@ -1,0 +1,1 @@
+"""AdaBoost: the bound on its training error, its rounds, and the estimator."""

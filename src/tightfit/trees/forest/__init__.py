@@ -1,0 +1,1 @@
+"""Random forests: bootstrap samples, and what the rows left out of them measure."""
