@@ -52,3 +52,17 @@ def test_the_command_lines_help_loads_nothing_heavy():
     )
     assert "typer" in loaded
     assert not loaded & HEAVY
+
+
+def test_threads_may_each_be_first_to_touch_a_name():
+    program = """
+import threading, tightfit
+from concurrent.futures import ThreadPoolExecutor
+names = "SVC Ridge PCA GaussianNB RandomForestClassifier load verify KNeighborsClassifier".split()
+together = threading.Barrier(len(names))
+def touch(name):
+    together.wait()
+    return getattr(tightfit, name).__name__
+assert list(ThreadPoolExecutor(len(names)).map(touch, names)) == names
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,6 +1,5 @@
 """Classical machine learning that proves its answers."""
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from tightfit.core import names as _names
@@ -102,7 +101,7 @@ __all__ = sorted(_names.PUBLIC_NAMES)
 
 def __getattr__(name: str) -> Any:
     if name in _names.NAMESPACES:
-        return _import_module(f"tightfit.{name}")
+        return _names.load_module(f"tightfit.{name}")
     if name not in _names.PUBLIC_NAMES:
         raise AttributeError(f"module 'tightfit' has no attribute {name!r}")
     return _names.resolve(name)

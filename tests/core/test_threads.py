@@ -3,14 +3,18 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from joblib import parallel_config
+from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from tightfit.core import threads
+from tightfit import Ridge
+from tightfit.core import blas, threads
 from tightfit.core.threads import Workers, blas_threads, spans, thread_count, thread_pool
 
 # How long a test waits for what should happen at once.
@@ -23,7 +27,7 @@ def blas_counts():
 
 @pytest.fixture
 def three_blas_threads():
-    threads._blas.cache_clear()
+    blas._libraries.cache_clear()
     with threadpool_limits(3, user_api="blas"):
         # Some builds have one thread only, and some platforms' BLAS cannot be limited.
         if 3 not in blas_counts():
@@ -62,7 +66,7 @@ def work_until_cancelled(workers, outcomes):
     ],
 )
 def test_thread_count(monkeypatch, n_jobs, variable, expected):
-    monkeypatch.setattr(threads, "cpu_count", lambda: 8)
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert thread_count(n_jobs) == expected
 
@@ -162,7 +166,7 @@ def test_a_child_forked_during_another_threads_fit_works_and_gets_its_blas_back(
     entered, finish = threading.Event(), threading.Event()
 
     def hold_a_pool():
-        with thread_pool(2), threads._blas_limit._lock:
+        with thread_pool(2), blas._shared_limit._lock:
             entered.set()
             finish.wait(PATIENCE)
 
@@ -176,6 +180,74 @@ def test_a_child_forked_during_another_threads_fit_works_and_gets_its_blas_back(
     child.join(PATIENCE)
     child.kill()
     assert child.exitcode == 0
+
+
+@pytest.fixture
+def three_blas_threads_and_no_owner():
+    """Outside any `with threadpool_limits`, which would make threadpoolctl ignore other threads."""
+    blas._libraries.cache_clear()
+    before = threadpool_limits(3, user_api="blas")
+    with threadpool_limits():
+        pass
+    try:
+        if 3 not in blas_counts():
+            pytest.skip("this BLAS takes no thread count")
+        yield
+    finally:
+        with before:
+            pass
+
+
+@pytest.mark.usefixtures("three_blas_threads_and_no_owner")
+def test_fits_on_joblibs_threads_leave_blas_as_they_found_it():
+    X = np.random.default_rng(0).normal(size=(300, 5))
+    for _ in range(3):
+        with parallel_config(backend="threading"):
+            cross_val_score(Ridge(), X, X[:, 0], n_jobs=2)
+        assert most_blas_threads() == 3
+
+
+@pytest.mark.usefixtures("three_blas_threads_and_no_owner")
+def test_the_thread_that_ends_last_restores_blas():
+    request = blas_threads(1)
+    with ThreadPoolExecutor(1) as other:
+        with blas_threads(1):
+            other.submit(request.__enter__).result()
+        assert other.submit(most_blas_threads).result() == 1
+        other.submit(request.__exit__, None, None, None).result()
+    assert most_blas_threads() == 3
+
+
+@pytest.mark.usefixtures("three_blas_threads_and_no_owner")
+def test_other_threads_can_limit_blas_after_a_fit():
+    def count_under_a_limit():
+        with threadpool_limits(2, user_api="blas"):
+            return most_blas_threads()
+
+    Ridge().fit(np.eye(3), np.arange(3))
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(count_under_a_limit).result() == 2
+
+
+class PerThreadBlas(threading.local):
+    """Counts threads as MKL does."""
+
+    count = 8
+
+    def get_num_threads(self):
+        return self.count
+
+    def set_num_threads(self, count):
+        self.count = count
+
+
+def test_a_blas_with_a_count_for_each_thread_is_limited_in_the_workers_too(monkeypatch):
+    library = PerThreadBlas()
+    monkeypatch.setattr(blas, "_libraries", lambda: blas._Libraries(None, [library], []))
+    with thread_pool(2) as workers:
+        assert library.count == 1
+        assert workers.map(lambda _: library.count, range(4)) == [1] * 4
+    assert library.count == 8
 
 
 @given(st.integers(0, 200), st.integers(1, 50))

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from sklearn import decomposition
 from sklearn.compose import make_column_transformer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import TargetEncoder
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 
-from tightfit import Ridge, verify
+from tightfit import PCA, LinearDiscriminantAnalysis, LogisticRegression, Ridge, load, save, verify
+
+X = np.random.default_rng(0).normal(size=(80, 4)) * [4, 3, 2, 1]
+Y = X @ [1, 2, 3, 4] + np.random.default_rng(1).normal(size=80)
 
 
 @pytest.mark.parametrize("step", [TargetEncoder(), make_column_transformer((TargetEncoder(), [0]))])
@@ -12,3 +16,39 @@ def test_a_step_that_fits_on_other_values_is_refused_and_not_blamed_on_the_model
     X, y = np.arange(40)[:, None] % 4, np.arange(40.0) / 3
     with pytest.raises(TypeError, match="TargetEncoder"):
         verify(make_pipeline(step, Ridge()).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("kind", [PCA, decomposition.PCA])
+def test_a_pipeline_is_no_better_than_its_worst_step(kind):
+    pipeline = make_pipeline(make_pipeline(kind(2)), Ridge()).fit(X, Y)
+    assert verify(pipeline, X, Y).ok
+    pipeline[0][0].components_ = np.eye(4)[2:]
+    pipeline[-1].fit(pipeline[0].transform(X), Y)
+    found = verify(pipeline, X, Y)
+    assert found.status == "refuted"
+    assert found.details["steps"] == {"pipeline__pca": "refuted", "ridge": "certified"}
+    assert "the step 'pipeline__pca'" in str(found)
+
+
+def test_a_step_with_no_check_is_named_as_not_covered():
+    found = verify(make_pipeline(StandardScaler(), "passthrough", Ridge()).fit(X, Y), X, Y)
+    assert found.ok
+    assert "Not covered: the step 'standardscaler' (StandardScaler)" in str(found)
+
+
+@pytest.mark.parametrize("weighted", [["last"], ["first", "last"]])
+def test_a_step_may_or_may_not_have_had_the_weights(weighted):
+    weight = np.arange(80.0) + 1
+    pipeline = Pipeline([("first", LinearDiscriminantAnalysis()), ("last", LogisticRegression())])
+    pipeline.fit(X, Y > 0, **{f"{name}__sample_weight": weight for name in weighted})
+    assert verify(pipeline, X, Y > 0, sample_weight=weight).ok
+
+
+def test_a_model_cannot_set_its_own_bar(tmp_path):
+    model = LogisticRegression().fit(X, Y > 0)
+    model.coef_ *= -1
+    save(model.set_params(tol=1), tmp_path / "model")
+    found = verify(load(tmp_path / "model"), X, Y > 0)
+    assert (found.status, found.tol) == ("refuted", 1e-6)
+    assert "1e-06, the class's default; the model's own is 1" in str(found)
+    assert "0.01, as asked; the model's own is 1" in str(verify(model, X, Y > 0, tol=0.01))

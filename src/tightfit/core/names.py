@@ -1,5 +1,7 @@
 """The table of public names. Lazy imports read it, and model files may name nothing else."""
 
+import os
+import threading
 from importlib import import_module
 from typing import Any
 
@@ -87,13 +89,33 @@ PUBLIC_NAMES = {
 }
 
 
+# scikit-learn's and SciPy's modules import each other in circles. Threads that enter a circle at
+# different places are shown each other's half-made modules, so first uses take turns.
+_importing = threading.RLock()
+
+
+def _forget_other_threads() -> None:
+    global _importing
+    _importing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+def load_module(name: str) -> Any:
+    """Import a module on its first use, from any thread."""
+    with _importing:
+        return import_module(name)
+
+
 def resolve(name: str) -> Any:
     """Import and return the public object called `name`."""
-    return getattr(import_module(f"tightfit.{PUBLIC_NAMES[name]}"), name)
+    return getattr(load_module(f"tightfit.{PUBLIC_NAMES[name]}"), name)
 
 
 def resolve_in(package: str, modules: dict[str, str], name: str) -> Any:
     """A lazy namespace's `__getattr__`. `modules` has the submodule of each of its names."""
     if name not in modules:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return getattr(import_module(f"{package}.{modules[name]}"), name)
+    return getattr(load_module(f"{package}.{modules[name]}"), name)

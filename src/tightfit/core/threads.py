@@ -1,4 +1,4 @@
-"""The one home of threads: how many, the pool that runs kernels, and BLAS's share."""
+"""The one home of threads: how many, and the pool that runs kernels."""
 
 import os
 import threading
@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
-# Numba calls SciPy's BLAS, which threadpoolctl misses unless it is loaded first.
-import scipy.linalg  # noqa: F401
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
 
+from tightfit.core.blas import blas_threads, confine_this_thread
 from tightfit.core.deadline import check_deadline, current_deadline
-from tightfit.core.parameters import refuse
+from tightfit.core.parameters import N_JOBS
+
+__all__ = ["Workers", "blas_threads", "spans", "thread_count", "thread_pool"]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,16 +22,26 @@ R = TypeVar("R")
 
 def thread_count(n_jobs: int | None) -> int:
     """Threads for `n_jobs`: None is every usable core, -1 too, -2 all but one, and so on."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        refuse("n_jobs", "None or an integer other than 0", n_jobs)
+    N_JOBS.check("n_jobs", n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cores = int(cpu_count())
+    cores = _usable_cores()
     if n_jobs is not None:
         return max(1, cores + 1 + int(n_jobs))
     # The variable may list one count per level of nesting.
     wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cores, int(wanted)) if wanted.isdecimal() and int(wanted) > 0 else cores
+
+
+@cache
+def _usable_cores() -> int:
+    """Counting reads several files, which would cost a small fit a tenth of its time."""
+    return int(cpu_count())
+
+
+# A forked worker is often given fewer cores than its parent.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
 class Workers:
@@ -45,7 +54,7 @@ class Workers:
 
     def __init__(self, count: int = 1) -> None:
         self.count = count
-        self._executor = ThreadPoolExecutor(count, "tightfit") if count > 1 else None
+        self._executor: ThreadPoolExecutor | None = None
         self._cancelled = threading.Event()
         self._this_thread = threading.local()
         self._turn = threading.Lock()
@@ -54,7 +63,7 @@ class Workers:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Results in the order of `items`. Called from inside a piece, it runs serially."""
         pieces = list(items)
-        if self._executor is None or len(pieces) < 2 or hasattr(self._this_thread, "in_pool"):
+        if self.count == 1 or len(pieces) < 2 or hasattr(self._this_thread, "in_pool"):
             with self.aside():
                 return [self._run(function, piece) for piece in pieces]
 
@@ -69,6 +78,8 @@ class Workers:
                 self._cancelled.set()
                 raise
 
+        if self._executor is None:
+            self._executor = ThreadPoolExecutor(self.count, "tightfit", confine_this_thread)
         futures = [self._executor.submit(run_in_pool, piece) for piece in pieces]
         try:
             return [future.result() for future in futures]
@@ -138,63 +149,6 @@ def thread_pool(n_jobs: int | None) -> Iterator[Workers]:
             yield workers
         finally:
             workers._close()
-
-
-class _BlasLimit:
-    """BLAS's thread count is global, so calls that overlap share one record of what to restore."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        # The thread and the count of each open request, oldest first.
-        self._requests: dict[object, tuple[int, int]] = {}
-        self._original: Any = None
-
-    def open(self, request: object, count: int) -> None:
-        with self._lock:
-            self._requests[request] = threading.get_ident(), count
-            self._apply()
-
-    def close(self, request: object) -> None:
-        with self._lock:
-            self._requests.pop(request, None)
-            self._apply()
-
-    def after_fork(self) -> None:
-        """Only the forking thread lives on in a child, so no other will close its request."""
-        self._lock = threading.Lock()
-        survivor = threading.get_ident()
-        self._requests = {key: held for key, held in self._requests.items() if held[0] == survivor}
-        self._apply()
-
-    def _apply(self) -> None:
-        if self._requests:
-            _, count = next(reversed(self._requests.values()))
-            limiter = _blas().limit(limits=count)
-            self._original = self._original or limiter
-        elif self._original is not None:
-            self._original.restore_original_limits()
-            self._original = None
-
-
-_blas_limit = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas_limit.after_fork)
-
-
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Give BLAS `count` threads, for one large factorisation. The latest open request wins."""
-    request = object()
-    try:
-        _blas_limit.open(request, count)
-        yield
-    finally:
-        _blas_limit.close(request)
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def spans(length: int, size: int) -> list[slice]:

@@ -2,19 +2,19 @@
 
 import copy
 import inspect
-from collections.abc import Callable
-from importlib import import_module
+from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.names import load_module
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Data
-from tightfit.proof.certificate import Certificate
+from tightfit.proof.certificate import Certificate, worst_status
 
 # scikit-learn's classes that can be audited, and the module whose `audit` function does it.
 AUDITS = {
@@ -44,7 +44,8 @@ def verify(
     ----------
     model : estimator or Pipeline
         A fitted model: one of tightfit's, or one of scikit-learn's that has a known objective. In a
-        Pipeline the last step is checked, on what the earlier steps make of X.
+        Pipeline each step that has a check gets it, on what the earlier steps make of X, and the
+        others are named as not covered.
     X, y, sample_weight
         The data that the model should be optimal for, in any row order. For an agent or a
         solution of `tightfit.rl`, X is the MDP; an agent also takes an environment.
@@ -57,13 +58,9 @@ def verify(
     Certificate
         Refuted or undecided results are returned, not raised. The model is not changed.
     """
-    while isinstance(model, Pipeline):
-        for _, step in model.steps[:-1]:
-            if step not in (None, "passthrough"):
-                _check_repeatable(step)
-                X = step.transform(X)
-        model = model.steps[-1][1]
     tol = None if tol is None else check_tol(tol)
+    if isinstance(model, Pipeline):
+        return _verify_pipeline(model, X, y, sample_weight, tol)
     if hasattr(model, "_certify_on"):
         if y is not None or sample_weight is not None:
             raise TypeError("An agent or a solution is verified on an MDP or environment alone.")
@@ -75,7 +72,7 @@ def verify(
         )
     kind = _audited_kind(model)
     check_is_fitted(model)
-    module = import_module(f"tightfit.diagnostics.{AUDITS[kind]}")
+    module = load_module(f"tightfit.diagnostics.{AUDITS[kind]}")
     tol = tol or module.DEFAULT_TOL
     certificate: Certificate = module.audit(kind, model, X, y, sample_weight, tol)
     return certificate
@@ -98,6 +95,60 @@ def at_verifiers_bar(
     whose = "the class's default" if tol is None else "as asked"
     note = f"The tolerance is {found.tol:.2g}, {whose}; the model's own is {float(own):.2g}."
     return found._with(note=note, model_tol=float(own))
+
+
+def _verify_pipeline(
+    pipeline: Any, X: Data, y: Data, sample_weight: Data, tol: float | None
+) -> Certificate:
+    """The last step's certificate, unless an earlier step's is worse."""
+    steps = list(_steps(pipeline))
+    if not steps:
+        raise TypeError("verify has nothing to check: every step of this Pipeline is skipped.")
+    earlier, not_covered = {}, []
+    for name, step in steps[:-1]:
+        _check_repeatable(step)
+        found = _verify_step(step, X, y, sample_weight, tol)
+        if found is None or found.status == "estimate":
+            not_covered.append(f"the step {name!r} ({type(step).__name__})")
+        else:
+            earlier[name] = found
+            not_covered += [f"{part} of {name!r}" for part in found.details.get("not_covered", ())]
+        X = step.transform(X)
+    name, last = steps[-1]
+    overall = verify(last, X, y, sample_weight=sample_weight, tol=tol)
+    statuses = {name: found.status for name, found in {**earlier, name: overall}.items()}
+    status = worst_status(statuses.values())
+    if status != overall.status:
+        culprit = next(name for name in earlier if statuses[name] == status)
+        note = f"This is the step {culprit!r}. On its output, the last step is {overall.status}."
+        overall = earlier[culprit]._with(note=note)
+    return overall._with(not_covered=not_covered, **({"steps": statuses} if earlier else {}))
+
+
+def _steps(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The steps that do something, those of nested Pipelines too."""
+    for name, step in pipeline.steps:
+        if isinstance(step, Pipeline):
+            yield from _steps(step, f"{prefix}{name}__")
+        elif step not in (None, "passthrough"):
+            yield prefix + name, step
+
+
+def _verify_step(
+    step: Any, X: Data, y: Data, sample_weight: Data, tol: float | None
+) -> Certificate | None:
+    """The certificate of a transformer, or None if it has no check."""
+    if not isinstance(step, CertifiedEstimator):
+        try:
+            _audited_kind(step)
+        except TypeError:
+            return None
+    found = verify(step, X, y, tol=tol)
+    # A Pipeline hands the weights only to the steps that were asked to take them.
+    if not found.ok and sample_weight is not None and has_fit_parameter(step, "sample_weight"):
+        weighted = verify(step, X, y, sample_weight=sample_weight, tol=tol)
+        return weighted if weighted.ok else found
+    return found
 
 
 def _check_repeatable(step: Any) -> None:
