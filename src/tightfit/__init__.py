@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tightfit.linear.least_squares.linear_regression import LinearRegression as LinearRegression
     from tightfit.linear.least_squares.ridge import Ridge as Ridge
     from tightfit.linear.least_squares.ridge_cv import RidgeCV as RidgeCV
-    from tightfit.linear.logistic import LogisticRegression as LogisticRegression
+    from tightfit.linear.logistic.estimator import LogisticRegression as LogisticRegression
     from tightfit.linear.perceptron.estimator import Perceptron as Perceptron
     from tightfit.neighbors.exact.estimator import KNeighborsTransformer as KNeighborsTransformer
     from tightfit.neighbors.exact.estimator import NearestNeighbors as NearestNeighbors

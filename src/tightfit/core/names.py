@@ -45,7 +45,7 @@ PUBLIC_NAMES = {
     "LinearSVC": "kernel.svm.linear_svc",
     "LocalityPreservingProjection": "reduction.manifold.lpp",
     "LocallyLinearEmbedding": "reduction.manifold.lle",
-    "LogisticRegression": "linear.logistic",
+    "LogisticRegression": "linear.logistic.estimator",
     "MLPClassifier": "neural.mlp.classifier",
     "MLPRegressor": "neural.mlp.regressor",
     "MMC": "neighbors.mmc.estimator",

@@ -19,12 +19,9 @@ from tightfit.diagnostics.audit import DEFAULT_TOL as DEFAULT_TOL
 from tightfit.diagnostics.audit import (
     Changes,
     adopt_columns,
-    changed_labels,
     changed_values,
-    refuse_audit,
     with_excess,
 )
-from tightfit.linear import logistic
 from tightfit.linear.lasso import problem as lasso_problem
 from tightfit.linear.lasso import solver as lasso_solver
 from tightfit.linear.lasso.base import quiet_pool
@@ -34,13 +31,10 @@ from tightfit.linear.least_squares.base import MAX_ITER
 from tightfit.linear.least_squares.problem import Model, RidgeProblem
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.linear.least_squares.solver import solve_ridge
-from tightfit.linear.logistic_solver import solve_logistic
-from tightfit.numerics.history import History
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
 
-_NEWTON_STEPS = 1000
 # LAPACK leaves residuals of up to about this share of y's spread in a perfect fit.
 _PERFECT_FIT = 1e-12
 
@@ -62,8 +56,6 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
         with np.errstate(all="ignore"):
             before, after = twin.predict(X), better.predict(X)
         weight = check_weights(sample_weight, len(before))
-        if hasattr(twin, "classes_"):
-            return changed_labels(before, after, weight)
         return changed_values(before, after, y, weight)
 
     return with_excess(certificate, compare)
@@ -89,24 +81,6 @@ def _elastic_net_twin(model: Any, kind: str) -> ElasticNet:
         fit_intercept=model.fit_intercept,
         positive=model.positive,
     )
-
-
-def _logistic_twin(model: Any, kind: str) -> logistic.LogisticRegression:
-    is_searched = kind.endswith("CV")
-    if is_searched and not model.refit:
-        refuse_audit(model, "with refit=False it is an average of fits, which minimises nothing.")
-    twin = logistic.LogisticRegression(
-        getattr(model, "penalty", "deprecated"),
-        C=np.ravel(_chosen(model, kind, "C", np.nan))[0],
-        l1_ratio=np.ravel(_chosen(model, kind, "l1_ratio", 0.0))[0],
-        fit_intercept=model.fit_intercept,
-        # The search uses intercept_scaling, but scikit-learn's final fit leaves it at 1.
-        intercept_scaling=1.0 if is_searched else model.intercept_scaling,
-        class_weight=model.class_weight,
-        solver=model.solver,
-    )
-    twin.classes_ = model.classes_
-    return twin
 
 
 def _check_ridge(twin: Ridge, data: tuple[Data, Data, Data], tol: float, pool: Workers) -> Outcome:
@@ -165,23 +139,9 @@ def _check_elastic_net(
     return gap_certificate(parts, tol, problems[-1].details), best
 
 
-def _check_logistic(
-    twin: logistic.LogisticRegression, data: tuple[Data, Data, Data], tol: float, pool: Workers
-) -> Outcome:
-    X, y, weight = twin._read(*data, reset=False)
-    problem = twin._problem(X, y, weight, twin.classes_, pool)
-    model = twin._parameters(problem.n_outputs)
-    certificate = problem.check(model, tol)
-    if certificate.ok or "separation" in certificate.details:
-        return certificate, model
-    best = solve_logistic(problem, tol / 100, _NEWTON_STEPS, History(), model)
-    return problem.check(model, tol, best.model, best.ray), best.model
-
-
 _KINDS: dict[str, tuple[Callable[[Any, str], Any], Callable[..., Outcome]]] = {
     "LinearRegression": (_ridge_twin, _check_ridge),
     "Ridge": (_ridge_twin, _check_ridge),
     "Lasso": (_elastic_net_twin, _check_elastic_net),
     "ElasticNet": (_elastic_net_twin, _check_elastic_net),
-    "LogisticRegression": (_logistic_twin, _check_logistic),
 }

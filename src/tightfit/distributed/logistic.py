@@ -15,7 +15,7 @@ from tightfit.distributed.newton_solver import Quadratic, newton_points
 from tightfit.distributed.rows import Rows
 from tightfit.distributed.survey import Labels, encoded, survey_labels
 from tightfit.linear.least_squares.problem import Model
-from tightfit.linear.logistic import LogisticRegression
+from tightfit.linear.logistic.estimator import LogisticRegression
 from tightfit.linear.logistic_iterate import Solution, class_frequencies, to_model
 from tightfit.linear.logistic_problem import LogisticProblem
 from tightfit.linear.logistic_solver import CLEAR_MARGIN

@@ -21,7 +21,7 @@ from tightfit.numerics.definiteness import is_positive_semidefinite
 from tightfit.numerics.distinct_rows import distinct_rows, locate_rows
 from tightfit.numerics.kernels import formulas as kernels
 from tightfit.numerics.kernels.formulas import Kernel, MatrixKernel
-from tightfit.numerics.products import column_products, squared_row_norms, take_rows
+from tightfit.numerics.row_blocks import column_products, squared_row_norms, take_rows
 
 _NAMES = ("linear", "poly", "polynomial", "rbf", "sigmoid", "laplacian", "precomputed")
 

@@ -32,7 +32,7 @@ from tightfit.kernel.ridge.solver import Settings, solve
 from tightfit.kernel.ridge.verdict import certificate, examine, examine_linear
 from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
-from tightfit.numerics.products import column_sums, row_products, take_rows
+from tightfit.numerics.row_blocks import column_sums, row_products, take_rows
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS
 

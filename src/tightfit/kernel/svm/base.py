@@ -17,7 +17,7 @@ from tightfit.kernel.svm.problem.checker import Machine
 from tightfit.kernel.svm.solver.training import Settings, Trained
 from tightfit.kernel.svm.verdict import conclude, out_of_steps
 from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
-from tightfit.numerics.products import column_sums, row_products
+from tightfit.numerics.row_blocks import column_sums, row_products
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS
 

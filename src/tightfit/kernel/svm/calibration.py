@@ -12,7 +12,7 @@ from tightfit.kernel.svm.problem.checker import Machine
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.solver.training import Settings, train
 from tightfit.numerics.kernels.gram import kernel_dot
-from tightfit.numerics.products import row_products
+from tightfit.numerics.row_blocks import row_products
 
 _FOLDS = 5
 _LEAST_PROBABILITY = 1e-7

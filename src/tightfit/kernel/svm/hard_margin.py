@@ -8,7 +8,7 @@ import numpy as np
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
-from tightfit.numerics.products import column_ranges, column_sums
+from tightfit.numerics.row_blocks import column_ranges, column_sums
 
 # A squared distance found through a kernel is all rounding below this share of the kernel's size.
 RESOLUTION = 1e-13

@@ -33,7 +33,7 @@ from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.solver.training import Settings, Trained, train
 from tightfit.kernel.svm.verdict import Finding, certificate, conclude, examine
 from tightfit.numerics.kernels.formulas import LinearKernel
-from tightfit.numerics.products import row_products
+from tightfit.numerics.row_blocks import row_products
 from tightfit.proof.certificate import Certificate
 
 MAX_ITER = 3000

@@ -26,7 +26,7 @@ from tightfit.kernel.svm.solver.training import Settings, Trained, train
 from tightfit.kernel.svm.verdict import Finding, certificate, examine
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import grouped_kernel_dot, kernel_dot
-from tightfit.numerics.products import take_rows
+from tightfit.numerics.row_blocks import take_rows
 from tightfit.proof.certificate import Certificate
 
 # Class pairs share kernel values in prediction, which rounds a little differently from the checker.

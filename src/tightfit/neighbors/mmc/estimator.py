@@ -15,7 +15,7 @@ from tightfit.core.types import Array, Data
 from tightfit.neighbors.mmc.problem.gap import Problem, certify
 from tightfit.neighbors.mmc.problem.pairs import LabelledPairs, ListedPairs, Pairs
 from tightfit.neighbors.mmc.solver import solve
-from tightfit.numerics.products import row_products
+from tightfit.numerics.row_blocks import row_products
 from tightfit.proof.certificate import Certificate
 
 _MAX_ITER = 20_000

@@ -19,7 +19,7 @@ from tightfit.numerics.kernels.features import (
     ProductFeatures,
 )
 from tightfit.numerics.kernels.gram import Features
-from tightfit.numerics.products import squared_row_norms
+from tightfit.numerics.row_blocks import squared_row_norms
 
 # Past these values of γ‖x‖², matrix products lose too much of the Gaussian's exponent.
 _FLOAT32_REACH = 200.0

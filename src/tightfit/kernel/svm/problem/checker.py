@@ -13,8 +13,7 @@ from tightfit.core.types import Array, Matrix
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import kernel_dot
-from tightfit.numerics.products import absolute_product, column_sums, row_products
-from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.row_blocks import absolute_product, column_sums, dense, row_products
 from tightfit.proof.compensated import weighted_row_sums
 from tightfit.proof.gap import Bounds
 from tightfit.proof.rounding import EPS

@@ -15,7 +15,7 @@ from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.svm.solver.box import Box, Iterate
 from tightfit.kernel.svm.solver.newton_system import newton_direction
-from tightfit.numerics.products import column_products, row_products, squared_row_norms
+from tightfit.numerics.row_blocks import column_products, row_products, squared_row_norms
 
 # The corner narrows by this factor, or by its square where the last one took Newton no effort.
 _SHARPENING = 5.0

@@ -9,7 +9,7 @@ from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.kernels.gram import as_float64
-from tightfit.numerics.products import column_products
+from tightfit.numerics.row_blocks import column_products
 
 _ALWAYS_FACTOR = 256
 _LARGEST_FACTOR = 2048

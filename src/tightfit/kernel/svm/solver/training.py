@@ -20,7 +20,7 @@ from tightfit.kernel.svm.solver.newton import newton_iterates
 from tightfit.kernel.svm.solver.working_set import Remedy, WorkingSetSolver
 from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
 from tightfit.numerics.kernels.gram import Features
-from tightfit.numerics.products import row_products, take_rows
+from tightfit.numerics.row_blocks import row_products, take_rows
 from tightfit.proof.rounding import EPS
 
 # Iterates that together gain under 2%, after which rounding is taken to have stopped a solver.

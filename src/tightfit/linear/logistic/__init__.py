@@ -1,0 +1,1 @@
+"""Logistic regression: its estimator, and the standard errors of its summary."""
