@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from benchmarks import (
     boosting,
+    certificates,
     distributed,
     duality,
     forest,
@@ -48,6 +49,7 @@ BENCHMARKS: list[Race | Budget] = [
     *distributed.BENCHMARKS,
     *workbench.BENCHMARKS,
     *startup.BENCHMARKS,
+    *certificates.BENCHMARKS,
 ]
 
 

@@ -1,0 +1,123 @@
+"""A search for false certificates among small, hard problems.
+
+Each problem is fitted, and its model is then verified with errors of several sizes added. Every
+verdict is compared with the optimum that `judge` finds in high precision.
+"""
+
+import copy
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal, localcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from benchmarks.budget import Budget, Measurement
+from benchmarks.certificates.judge import PRECISION, ZERO
+from benchmarks.certificates.objectives import Part, parts_of
+from benchmarks.certificates.problems import Problem, draw_problem
+from tightfit import NotCertifiedWarning, verify
+
+PROBLEMS = 5000
+# What a float64 sum may be off by, and more than the judge's distance from the optimum.
+_SLACK = Decimal("1e-11")
+
+
+class Outcome(NamedTuple):
+    """The status of the fit, those of its altered copies, and what was false among them."""
+
+    status: str
+    altered: list[str]
+    faults: list[str]
+
+
+def try_problem(seed: int) -> Outcome:
+    """Fit, alter, verify and judge one problem."""
+    problem = draw_problem(seed)
+    model, X, y, weight = problem.model, problem.X, problem.y, problem.weight
+    with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+        model.fit(X, y, sample_weight=weight)
+    verdicts = [(model, model.certificate_)] + [
+        (other, verify(other, X, y, sample_weight=weight)) for other in _altered(model, seed)
+    ]
+    faults = [f"problem {seed}, {model!r}: {fault}" for fault in faults_in(problem, verdicts)]
+    return Outcome(model.certificate_.status, [found.status for _, found in verdicts[1:]], faults)
+
+
+def faults_in(problem: Problem, verdicts: list[tuple[Any, Any]]) -> list[str]:
+    """What is false in these pairs of a model and its certificate."""
+    X, y, weight, faults = problem.X, problem.y, problem.weight, []
+    with localcontext(PRECISION):
+        optima = {False: _optima(problem.model, X, y, weight)}
+        for place, (model, certificate) in enumerate(verdicts):
+            # A claim that says it takes a rounded sum for an exact one is held to that problem.
+            assumed = problem.rounded_sum and bool(certificate.details.get("assumes_dependence"))
+            if assumed not in optima:
+                optima[assumed] = _optima(_without_last(problem.model), X[:, :-1], y, weight)
+            found = _faults(certificate, parts_of(model, X, y, weight), optima[assumed], assumed)
+            faults += [f"{fault} (model {place})" for fault in found]
+    return faults
+
+
+def _optima(model: Any, X: Any, y: Any, weight: Any) -> list[Decimal]:
+    return [part.objective.minimum(part.theta) for part in parts_of(model, X, y, weight)]
+
+
+def _without_last(model: Any) -> Any:
+    narrower = copy.copy(model)
+    narrower.coef_ = model.coef_[..., :-1]
+    return narrower
+
+
+def _faults(
+    certificate: Any, parts: list[Part], optima: list[Decimal], assumed: bool
+) -> Iterator[str]:
+    values = [part.objective.value(part.theta) for part in parts]
+    tol, floor = Decimal(certificate.tol), sum(part.floor for part in parts)
+    excess = [value - optimum for value, optimum in zip(values, optima, strict=True)]
+    allowed = [(tol + _SLACK) * v + part.floor for v, part in zip(values, parts, strict=True)]
+    if certificate.ok and any(found > limit for found, limit in zip(excess, allowed, strict=True)):
+        yield f"certified, yet {sum(values):.10g} can be lowered to {sum(optima):.10g}"
+    if Decimal(certificate.dual) > (1 + _SLACK) * sum(optima, ZERO) + floor:
+        yield f"the bound is {certificate.dual:.12g}, yet {sum(optima):.12g} can be reached"
+    if certificate.status == "refuted" and not assumed and max(excess) <= 0:
+        yield "refuted, yet no better model was found"
+    if not assumed and any(-e > _SLACK * v + floor for e, v in zip(excess, values, strict=True)):
+        yield f"the judge stopped at {sum(optima):.12g}, above the model's {sum(values):.12g}"
+
+
+def _altered(model: Any, seed: int) -> Iterator[Any]:
+    """Copies with errors around the size that the tolerance should just notice, and beyond."""
+    random = np.random.default_rng([seed, 1])
+    names = ["coef_" if hasattr(model, "coef_") else "dual_coef_"]
+    if np.any(getattr(model, "intercept_", 0)):
+        names.append("intercept_")
+    for size in 10.0 ** random.uniform([-12, -6, -4, -2.5], [-6, -4, -2.5, 0]):
+        other, name = copy.deepcopy(model), random.choice(names)
+        value = getattr(model, name)
+        factor = 1 + np.clip(size * random.normal(size=np.shape(value)), -1, 1)
+        setattr(other, name, value * factor)
+        # A linear kernel's two forms of w have to agree, or the model is refuted for that alone.
+        if name == "coef_" and hasattr(model, "dual_coef_"):
+            other.coef_, other.dual_coef_ = value * (1 + size), model.dual_coef_ * (1 + size)
+        yield other
+
+
+def _campaign(scale: float) -> Measurement:
+    seeds = range(round(PROBLEMS * scale))
+    outcomes = Parallel(n_jobs=-1)(delayed(try_problem)(seed) for seed in seeds)
+    fits = Counter(outcome.status for outcome in outcomes)
+    altered = Counter(status for outcome in outcomes for status in outcome.altered)
+    faults = [fault for outcome in outcomes for fault in outcome.faults]
+    return f"fits: {_tally(fits)}; altered: {_tally(altered)}; {len(faults)} false", faults
+
+
+def _tally(statuses: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
+
+
+BENCHMARKS = [
+    Budget("certificates", f"{PROBLEMS:,} small hard problems", "no false verdict", _campaign)
+]
