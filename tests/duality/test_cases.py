@@ -4,8 +4,8 @@ import pytest
 import sympy as sp
 
 from tightfit.duality import Problem
-from tightfit.duality.elimination import solutions
-from tightfit.duality.regions import contains
+from tightfit.duality.formulas.elimination import solutions
+from tightfit.duality.formulas.regions import contains
 
 # A time limit may strike inside a garbage collector's callback, where Python can only report it.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -7,9 +7,16 @@ import sympy as sp
 from scipy import optimize
 
 from tightfit.duality import Problem
-from tightfit.duality.intervals import middle, vector
-from tightfit.duality.jets import EXACT, FLOATS, INTERVALS, Evaluation, gradients, hessian
-from tightfit.duality.parsing import as_expression, symbol
+from tightfit.duality.formulas.derivatives import (
+    EXACT,
+    FLOATS,
+    INTERVALS,
+    Evaluation,
+    gradients,
+    hessian,
+)
+from tightfit.duality.formulas.intervals import middle, vector
+from tightfit.duality.formulas.parsing import as_expression, symbol
 
 GLOBAL, LOCAL, NONE = "global minimum", "local minimum", "not a minimum"
 QUADRANT = ["x >= 0", "y >= 0"]

@@ -2,7 +2,7 @@ import pytest
 import sympy as sp
 from sympy import Abs, Max, Min, cos, exp, log, sin, sqrt
 
-from tightfit.duality.convexity import is_convex
+from tightfit.duality.formulas.convexity import is_convex
 
 x, y, b = sp.symbols("x y b", real=True)
 HALF = sp.S.Half

@@ -7,10 +7,10 @@ import pytest
 import sympy as sp
 
 from tightfit.duality import Problem
-from tightfit.duality.checking import Examiner
-from tightfit.duality.existence import minimum_exists
-from tightfit.duality.exploring import Explorer
-from tightfit.duality.time_limit import Deadline
+from tightfit.duality.formulas.budget import Deadline
+from tightfit.duality.proofs.certificate import Examiner
+from tightfit.duality.proofs.enumeration import minimum_exists
+from tightfit.duality.search.solver import Explorer
 
 
 def test_an_exact_solution():

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tightfit.duality.time_limit import Deadline, attempt, within
+from tightfit.duality.formulas.budget import Deadline, attempt, within
 
 
 def endless():

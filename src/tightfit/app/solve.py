@@ -34,7 +34,7 @@ def solve(
 
     Exit 0: a certified minimum. Exit 1: infeasible, unbounded or inconclusive. Exit 2: bad input.
     """
-    from tightfit.duality.problem import Problem
+    from tightfit.duality.interface import Problem
 
     values = _assignments("--parameter", parameter)
     problem = Problem(objective, subject_to or (), parameters=list(values), maximize=maximize)

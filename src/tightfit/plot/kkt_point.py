@@ -12,7 +12,7 @@ from tightfit.core.types import Array
 from tightfit.plot import canvas
 
 if TYPE_CHECKING:
-    from tightfit.duality.problem import Problem
+    from tightfit.duality.interface import Problem
 
 _GRID = 400
 _FEASIBLE = "#dcebd9"

@@ -1,0 +1,1 @@
+"""Symbolic derivations: the KKT cases, conjugates, and the Lagrange, Wolfe and Fenchel duals."""

@@ -1,0 +1,244 @@
+"""A formula's value with its first two derivatives: in floats, in intervals, or exactly."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from tightfit.core.types import Array
+from tightfit.duality.formulas import intervals
+from tightfit.duality.formulas.intervals import Interval, iv
+from tightfit.duality.formulas.program import Expr, Symbol
+from tightfit.duality.formulas.regions import Unproven, sign_of
+
+_LARGEST_EXPONENT = 100_000
+
+
+class Undefined(ArithmeticError):
+    """A formula may have no real value here, or no derivative where one was asked for."""
+
+
+class Arithmetic(NamedTuple):
+    """A kind of number. `library` has exp, log, sin and cos for it."""
+
+    library: Any
+    constant: Callable[[Expr], Any]
+    sign: Callable[[Any], int | None]
+    atan: Callable[[Any], Any]
+
+
+@lru_cache(maxsize=65536)
+def _enclosed_atom(atom: Expr) -> Interval:
+    if atom.is_Rational:
+        return iv.mpf(atom.p) / atom.q
+    if isinstance(atom, sp.CRootOf) and atom.is_real:
+        step = sp.Rational(1, 2**200)
+        return _enclosed_atom(atom.eval_rational(step)) + iv.mpf([-1, 1]) * _enclosed_atom(step)
+    known = {sp.pi: iv.pi, sp.E: iv.e, sp.oo: iv.inf, -sp.oo: -iv.inf}
+    if atom not in known:
+        raise Undefined(f"{atom} is not a real number that can be enclosed")
+    return iv.convert(known[atom])
+
+
+def enclosed(number: Expr) -> Interval:
+    """A narrow interval that holds an exact number."""
+    return Evaluation(INTERVALS, (), (), 0).of(sp.sympify(number, strict=True)).value
+
+
+def is_manageable(formula: Expr) -> bool:
+    """SymPy's algebra takes exp(p/q) for a polynomial of degree p, and would write it out."""
+    powers = [power.exp for power in formula.atoms(sp.exp, sp.Pow)]
+    return all(abs(n.p) <= _LARGEST_EXPONENT for p in powers for n in p.atoms(sp.Rational))
+
+
+def exact_sign(number: Expr) -> int | None:
+    """The sign of an exact number, or None where it could not be found."""
+    if number.is_Rational:
+        return int(sp.sign(number))
+    try:
+        found = intervals.sign(enclosed(number))
+        if found is not None:
+            return found
+        number = sp.expand(number)
+        return sign_of(number) if is_manageable(number) else None
+    except (Undefined, Unproven):
+        return None
+
+
+FLOATS = Arithmetic(np, lru_cache(65536)(np.float64), lambda v: int(v > 0) - int(v < 0), np.arctan)
+INTERVALS = Arithmetic(iv, _enclosed_atom, intervals.sign, lambda v: iv.atan2(v, 1))
+EXACT = Arithmetic(sp, lambda atom: atom, exact_sign, sp.atan)
+
+
+class Jet(NamedTuple):
+    """A value, and the entries of its gradient and Hessian that need not be zero."""
+
+    value: Any
+    slope: dict[int, Any]
+    bend: dict[tuple[int, int], Any]
+
+
+def _combined(terms: Iterable[tuple[Any, dict[Any, Any]]]) -> dict[Any, Any]:
+    """Σ factor·entries. A factor of None stands for 1."""
+    total: dict[Any, Any] = {}
+    for factor, entries in terms:
+        for key, entry in entries.items():
+            term = entry if factor is None else factor * entry
+            total[key] = total[key] + term if key in total else term
+    return total
+
+
+def _sum(parts: Sequence[Jet]) -> Jet:
+    return Jet(
+        sum(part.value for part in parts),
+        _combined((None, part.slope) for part in parts),
+        _combined((None, part.bend) for part in parts),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _affine(
+    total: Expr, constant: Callable[[Expr], Any]
+) -> tuple[Any, list[tuple[Symbol, Any]]] | None:
+    """The offset and terms of b + Σaⱼxⱼ. Most of a large problem is such sums."""
+    offset, rest = total.as_coeff_Add()
+    terms = [term.as_coeff_Mul() for term in sp.Add.make_args(rest)]
+    if not all(x.is_Symbol for _, x in terms) or len({x for _, x in terms}) < len(terms):
+        return None
+    return constant(offset), [(x, constant(factor)) for factor, x in terms]
+
+
+class Evaluation:
+    """Formulas at one point, or over one box, with derivatives up to `order`."""
+
+    def __init__(
+        self, numbers: Arithmetic, variables: Sequence[Symbol], point: Iterable[Any], order: int
+    ) -> None:
+        self.numbers, self.order = numbers, order
+        self.one = numbers.constant(sp.S.One)
+        self.known = {
+            x: Jet(value, {j: self.one} if order else {}, {})
+            for j, (x, value) in enumerate(zip(variables, point, strict=True))
+        }
+
+    def of(self, formula: Expr) -> Jet:
+        """The formula's jet. With an order above 0, success proves it smooth there."""
+        if formula not in self.known:
+            self.known[formula] = self._new(formula)
+        return self.known[formula]
+
+    def _new(self, node: Expr) -> Jet:
+        if node.is_Atom or isinstance(node, sp.CRootOf):
+            return Jet(self.numbers.constant(node), {}, {})
+        if node.is_Add and (affine := _affine(node, self.numbers.constant)):
+            return self._affine_jet(*affine)
+        parts = [self.of(part) for part in node.args]
+        if node.is_Add:
+            return _sum(parts)
+        if node.is_Mul:
+            return reduce(self._product, parts)
+        if node.is_Pow and node.exp.is_number:
+            return self._power(parts[0], node.exp)
+        if node.is_Pow:
+            return self._call("exp", self._product(parts[1], self._call("log", parts[0])))
+        if isinstance(node, sp.Abs):
+            return self._larger(parts[0], self._negated(parts[0]))
+        if isinstance(node, sp.Max):
+            return reduce(self._larger, parts)
+        if isinstance(node, sp.Min):
+            return self._negated(reduce(self._larger, map(self._negated, parts)))
+        return self._call(node.func.__name__, parts[0])
+
+    def _affine_jet(self, offset: Any, terms: list[tuple[Symbol, Any]]) -> Jet:
+        jets = [(self.known[x], factor) for x, factor in terms]
+        value = sum((factor * jet.value for jet, factor in jets), offset)
+        return Jet(value, {j: factor for jet, factor in jets for j in jet.slope}, {})
+
+    def _outer(self, a: Jet, b: Jet) -> dict[tuple[int, int], Any]:
+        if self.order < 2:
+            return {}
+        return {(i, j): p * q for i, p in a.slope.items() for j, q in b.slope.items()}
+
+    def _product(self, a: Jet, b: Jet) -> Jet:
+        crossed = [(None, self._outer(a, b)), (None, self._outer(b, a))]
+        return Jet(
+            a.value * b.value,
+            _combined([(a.value, b.slope), (b.value, a.slope)]),
+            _combined([(a.value, b.bend), (b.value, a.bend), *crossed]),
+        )
+
+    def _chain(self, u: Jet, value: Any, first: Any, second: Any) -> Jet:
+        scaled = Jet(None, _combined([(second, u.slope)]) if self.order > 1 else {}, {})
+        bend = _combined([(first, u.bend), (None, self._outer(scaled, u))])
+        return Jet(value, _combined([(first, u.slope)]), bend)
+
+    def _negated(self, u: Jet) -> Jet:
+        return self._product(Jet(-self.one, {}, {}), u)
+
+    def _power(self, u: Jet, power: Expr) -> Jet:
+        v, p = u.value, int(power) if power.is_Integer else self.of(power).value
+        if not (power.is_Integer and p > 0):
+            side = self.numbers.sign(v)
+            if power.is_positive and not u.slope and self._at_least_zero(v, side):
+                return Jet(v**p if side else self._edge_power(v, p), {}, {})
+            if not (side == 1 or (side == -1 and power.is_Integer)):
+                raise Undefined("a power's base may be zero or negative")
+        return self._chain(u, v**p, p * v ** (p - 1), p * (p - 1) * v ** (p - 2))
+
+    def _at_least_zero(self, v: Any, side: int | None) -> bool:
+        return side in (0, 1) or (self.numbers is INTERVALS and bool(v.a >= 0))
+
+    def _edge_power(self, v: Any, p: Any) -> Any:
+        """v^p for p > 0, where v is zero or an interval that begins at zero."""
+        return iv.mpf([0, (v.b**p).b]) if self.numbers is INTERVALS and v.b > 0 else 0 * self.one
+
+    def _larger(self, a: Jet, b: Jet) -> Jet:
+        side = self.numbers.sign(a.value - b.value)
+        if side or (side == 0 and (self.numbers is FLOATS or not (a.slope or b.slope))):
+            return a if side >= 0 else b
+        if a.slope or b.slope or self.numbers is not INTERVALS:
+            raise Undefined("there may be a kink")
+        return Jet(iv.mpf([max(a.value.a, b.value.a), max(a.value.b, b.value.b)]), {}, {})
+
+    def _call(self, name: str, u: Jet) -> Jet:
+        v, library = u.value, self.numbers.library
+        if self.numbers is INTERVALS and name != "log":
+            v = intervals.tamed(v)
+        if self.numbers is EXACT and name == "exp" and not abs(enclosed(v)).b < _LARGEST_EXPONENT:
+            raise Undefined("the power is too large to write out")
+        if name == "exp":
+            return self._chain(u, *[library.exp(v)] * 3)
+        if name == "log" and self.numbers.sign(v) == 1:
+            return self._chain(u, library.log(v), 1 / v, -1 / v**2)
+        if name == "atan":
+            return self._chain(u, self.numbers.atan(v), 1 / (1 + v**2), -2 * v / (1 + v**2) ** 2)
+        if name in ("sin", "cos"):
+            s, c = library.sin(v), library.cos(v)
+            return self._chain(u, *((s, c, -s) if name == "sin" else (c, -s, -c)))
+        if name in ("sinh", "cosh"):
+            up, down = library.exp(v) / 2, library.exp(-v) / 2
+            s, c = up - down, up + down
+            return self._chain(u, *((s, c, s) if name == "sinh" else (c, s, c)))
+        if name in ("tan", "tanh"):
+            above, below = (self._call(stem + name[3:], u) for stem in ("sin", "cos"))
+            return self._product(above, self._power(below, sp.S.NegativeOne))
+        raise Undefined(f"{name} may have no real value")
+
+
+def gradients(jets: Sequence[Jet], n: int, dtype: type = object) -> Array:
+    """A row for each jet."""
+    rows: Array = np.zeros((len(jets), n), dtype)
+    for i, jet in enumerate(jets):
+        for j, entry in jet.slope.items():
+            rows[i, j] = entry
+    return rows
+
+
+def hessian(jets: Sequence[Jet], weights: Iterable[Any], n: int, dtype: type = object) -> Array:
+    """The Hessian of a weighted sum."""
+    matrix: Array = np.zeros((n, n), dtype)
+    for place, entry in _combined(zip(weights, (jet.bend for jet in jets), strict=True)).items():
+        matrix[place] = entry
+    return matrix

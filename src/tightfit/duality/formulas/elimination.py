@@ -1,0 +1,288 @@
+"""Every real solution of a system of equations, with the parameter values for which it holds.
+
+SymPy's `solve` divides by whatever it likes, and does not say whether it found everything. Here
+each division splits the problem in two, and a system that resists raises `Unproven`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import sympy as sp
+
+from tightfit.duality.formulas.program import Expr, Symbol
+from tightfit.duality.formulas.regions import (
+    NONNEGATIVE,
+    NONZERO,
+    POSITIVE,
+    ZERO,
+    Region,
+    Sign,
+    Unproven,
+    real_zeros,
+    simplified,
+)
+
+_HIGHEST_POWER = 8
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Solutions that hold in `region`. An unknown that is not in `values` is free."""
+
+    values: dict[Symbol, Expr]
+    region: Region
+
+    def given(self, *conditions: Sign) -> "Branch":
+        """The part of the branch in which these hold too."""
+        return Branch(self.values, (*self.region, *conditions))
+
+
+def solutions(equations: Sequence[Expr], unknowns: Sequence[Symbol]) -> list[Branch]:
+    """Disjoint branches that hold all real zeros. Earlier unknowns are solved for first."""
+    return list(_Elimination(tuple(unknowns)).solve(list(equations), Branch({}, ())))
+
+
+def tidy(formula: Expr) -> Expr:
+    """A polynomial multiplied out, and anything else over one denominator."""
+    return sp.expand(formula) if formula.is_polynomial() else sp.factor(sp.expand(formula))
+
+
+def _numerator(formula: Expr) -> Expr:
+    """A formula that vanishes wherever this one does."""
+    if not formula.is_polynomial():
+        formula = sp.together(sp.expand(formula)).as_numer_denom()[0]
+    return sp.expand(formula)
+
+
+@dataclass(frozen=True)
+class _Elimination:
+    unknowns: tuple[Symbol, ...]
+
+    def solve(self, equations: list[Expr], branch: Branch) -> Iterator[Branch]:
+        if any(item.has(sp.nan, sp.zoo) for item in equations):
+            return
+        equations = [item for item in dict.fromkeys(map(_numerator, equations)) if item != 0]
+        constants = [Sign(item, ZERO) for item in equations if item.is_number]
+        region = simplified((*constants, *branch.region))
+        if region is None:
+            return
+        branch = Branch(branch.values, region)
+        equations = sorted((item for item in equations if not item.is_number), key=sp.count_ops)
+        if not equations:
+            yield branch
+            return
+        rules = (self.substitute, self.factor, self.restrict, self.roots, self.triangulate)
+        for rule in (
+            *rules,
+            self.divide,
+            self.quadratic,
+            self.pure_power,
+            self.invert,
+            self.rewrite,
+        ):
+            if (found := rule(equations, branch)) is not None:
+                yield from found
+                return
+        raise Unproven(f"SymPy could not solve {', '.join(f'{e} = 0' for e in equations)}")
+
+    def assign(self, x: Symbol, value: Expr, rest: list[Expr], branch: Branch) -> list[Branch]:
+        change = {x: value}
+        values = {name: old.xreplace(change) for name, old in branch.values.items()} | change
+        region = tuple(item.at(change) for item in branch.region)
+        if x not in self.unknowns:
+            # A parameter's value stays a condition; putting it in only simplifies the rest.
+            del values[x]
+            region = (*region, Sign(x - value, ZERO))
+        return list(self.solve([item.xreplace(change) for item in rest], Branch(values, region)))
+
+    def polynomials(
+        self, equations: list[Expr], degree: int
+    ) -> Iterator[tuple[Symbol, list[Expr], list[Expr]]]:
+        """An unknown in which an equation has this degree, the coefficients, and the rest."""
+        for x in self.unknowns:
+            for item in equations:
+                polynomial = item.as_poly(x) if x in item.free_symbols else None
+                if polynomial is not None and polynomial.degree() == degree:
+                    yield x, polynomial.all_coeffs(), [e for e in equations if e is not item]
+
+    def substitute(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        for x, (a, b), rest in self.polynomials(equations, 1):
+            if a.is_nonzero and not a.has(*self.unknowns):
+                return self.assign(x, -b / a, rest, branch)
+        return None
+
+    def factor(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        for item in equations:
+            parts = [part for part in sp.Mul.make_args(sp.factor(item)) if not part.is_number]
+            factors = [p.base if p.is_Pow and p.exp.is_positive else p for p in parts]
+            if len(parts) == 1 and factors == parts:
+                continue
+            rest, found = [e for e in equations if e is not item], list[Branch]()
+            for factor in factors:
+                if factor.is_zero is not False:
+                    found += self.solve([factor, *rest], branch)
+                    branch = branch.given(Sign(factor, NONZERO))
+            return found
+        return None
+
+    def restrict(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """An equation among the parameters alone is a condition on them."""
+        for item in equations:
+            if item.has(*self.unknowns):
+                continue
+            rest = [e for e in equations if e is not item]
+            for name in sorted(item.free_symbols, key=str):
+                if item.diff(name).is_Rational:
+                    return self.assign(name, name - item / item.diff(name), rest, branch)
+            return list(self.solve(rest, branch.given(Sign(item, ZERO))))
+        return None
+
+    def roots(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        for item in equations:
+            if len(item.free_symbols) == 1:
+                (x,) = item.free_symbols
+                rest = [e for e in equations if e is not item]
+                try:
+                    zeros = real_zeros(item, x)
+                except Unproven:
+                    continue
+                return [found for zero in zeros for found in self.assign(x, zero, rest, branch)]
+        return None
+
+    def triangulate(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """A lexicographic Gröbner basis has the same zeros, and isolates the last unknown."""
+        symbols = set().union(*(item.free_symbols for item in equations))
+        if len(equations) < 2 or not symbols <= set(self.unknowns):
+            return None
+        order = [x for x in self.unknowns if x in symbols]
+        try:
+            basis = sp.groebner(equations, *order, order="lex", domain=sp.QQ)
+        except (sp.PolynomialError, sp.CoercionFailed):
+            return None
+        if basis.exprs != [1] and not basis.is_zero_dimensional:
+            return None
+        return list(self.solve(list(basis.exprs), branch))
+
+    def divide(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        options = list(self.polynomials(equations, 1))
+        if not options:
+            return None
+        x, (a, b), rest = min(options, key=lambda option: sp.count_ops(option[1][0]))
+        found = self.assign(x, -b / a, rest, branch.given(Sign(a, NONZERO)))
+        return [*found, *self.solve([a, b, *rest], branch)]
+
+    def quadratic(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        for x, (a, b, c), rest in self.polynomials(equations, 2):
+            if rest and sp.Tuple(a, b, c).has(*self.unknowns):
+                continue
+            discriminant, proper = sp.factor(b**2 - 4 * a * c), branch.given(Sign(a, NONZERO))
+            found = self.assign(x, -b / (2 * a), [discriminant, *rest], proper)
+            for root in (square_root(discriminant), -square_root(discriminant)):
+                two = proper.given(Sign(discriminant, POSITIVE))
+                found += self.assign(x, (root - b) / (2 * a), rest, two)
+            return [*found, *self.solve([a, b * x + c, *rest], branch)]
+        return None
+
+    def pure_power(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """Solve a·(x − centre)ⁿ + b = 0."""
+        for n in range(3, _HIGHEST_POWER + 1):
+            for x, coefficients, rest in self.polynomials(equations, n):
+                a, centre = coefficients[0], -coefficients[1] / (n * coefficients[0])
+                b = sp.cancel(sp.Poly(coefficients, x).as_expr() - a * (x - centre) ** n)
+                if b.has(*self.unknowns) or a.has(*self.unknowns):
+                    continue
+                proper = branch.given(Sign(a, NONZERO))
+                found = self.assign(x, centre, [b, *rest], proper)
+                for side in (1, -1):
+                    size = -(side**n) * b / a
+                    root = centre + side * size ** sp.Rational(1, n)
+                    found += self.assign(x, root, rest, proper.given(Sign(size, POSITIVE)))
+                lower = sp.Poly(coefficients[1:], x).as_expr()
+                return [*found, *self.solve([a, lower, *rest], branch)]
+        return None
+
+    def invert(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """Undo the call in a·call(u) + b = 0, where it is exp, log or a root."""
+        for item in equations:
+            rest = [e for e in equations if e is not item]
+            for call in sorted(item.atoms(sp.exp, sp.log, sp.Pow), key=str):
+                stand_in = sp.Dummy()
+                linear = item.xreplace({call: stand_in})
+                a, b = linear.diff(stand_in), linear.xreplace({stand_in: 0})
+                if a.has(stand_in) or not (undone := inverted(call, -b / a, self.unknowns)):
+                    continue
+                equation, *conditions = undone
+                found = self.solve([equation, *rest], branch.given(Sign(a, NONZERO), *conditions))
+                return [*found, *self.solve([a, b, *rest], branch)]
+        return None
+
+    def rewrite(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        for item in equations:
+            if joined := joined_logarithms(item):
+                equation, *conditions = joined
+                rest = [e for e in equations if e is not item]
+                return list(self.solve([equation, *rest], branch.given(*conditions)))
+        present = [x for x in self.unknowns if equations[0].has(x)]
+        if len(equations) > 1 or len(present) > 1:
+            return None
+        (x,), t = present, sp.Dummy(real=True)
+        if (rational := in_exponential(equations[0], x, t)) is None:
+            return None
+        roots = solutions([rational], [t])
+        if any(t not in root.values for root in roots):
+            return None
+        return [
+            found
+            for root in roots
+            for above in [branch.given(*root.region, Sign(root.values[t], POSITIVE))]
+            for found in self.assign(x, sp.log(root.values[t]), [], above)
+        ]
+
+
+def inverted(call: Expr, value: Expr, unknowns: Sequence[Symbol]) -> tuple[Expr, ...]:
+    """call = value as a simpler equation and its conditions. Empty if none is known."""
+    inside, own = call.args[0], call.free_symbols.intersection(unknowns)
+    if not own:
+        return ()
+    if call.func is sp.log:
+        return () if value.has(*own) else (inside - sp.exp(value),)
+    base, power = call.as_base_exp()
+    if base.is_number and base.is_positive and not value.has(*unknowns):
+        return power - sp.log(value) / sp.log(base), Sign(value, POSITIVE)
+    rooted = any(p.exp.is_integer is not True and p.has(*own) for p in value.atoms(sp.Pow))
+    if power.is_Rational and power.q > 1 and power > 0 and not rooted:
+        return base**power.p - value**power.q, Sign(value, NONNEGATIVE), Sign(base, NONNEGATIVE)
+    return ()
+
+
+def joined_logarithms(formula: Expr) -> tuple[Expr, ...]:
+    """The formula with a·log(u) − a·log(v) as a·log(u/v), and its conditions. Or else empty."""
+    for first, second in combinations(sorted(formula.atoms(sp.log), key=str), 2):
+        weight, (u,), (v,) = formula.coeff(first), first.args, second.args
+        if weight != 0 and weight == -formula.coeff(second):
+            rest = sp.expand(formula - weight * (first - second))
+            joined = rest + weight * sp.log(u / v)
+            if len(sp.expand(joined).atoms(sp.log)) < len(formula.atoms(sp.log)):
+                return joined, Sign(u, POSITIVE), Sign(v, POSITIVE)
+    return ()
+
+
+def in_exponential(formula: Expr, x: Symbol, t: Symbol) -> Expr | None:
+    """The formula as a rational function of t = exp(x), if it is one."""
+    positive = sp.Dummy(positive=True)
+    plain = formula.rewrite([sp.sinh, sp.cosh, sp.tanh], sp.exp)
+    moved = sp.expand(plain.xreplace({x: sp.log(positive)}))
+    return moved.xreplace({positive: t}) if moved.is_rational_function(positive) else None
+
+
+def square_root(product: Expr) -> Expr:
+    """One of the two square roots, with even powers taken out in front and no `Abs`."""
+    outside = sp.Mul(
+        *(
+            p.base ** (p.exp // 2)
+            for p in sp.Mul.make_args(product)
+            if p.is_Pow and p.exp.is_Integer
+        )
+    )
+    return outside * sp.sqrt(product / outside**2)

@@ -1,0 +1,246 @@
+"""Formulas as people write them, read into SymPy without ever running them as Python.
+
+relation = sum (("<=" | ">=" | "==") sum)+
+sum      = product (("+" | "-") product)*
+product  = signed (("*" | "/") signed | power)*
+signed   = ("+" | "-")* power
+power    = atom ("^" signed | superscript)?
+"""
+
+import math
+from fractions import Fraction
+from itertools import pairwise
+from numbers import Rational, Real
+from typing import Any, NoReturn
+
+import sympy as sp
+
+from tightfit.duality.formulas.program import Expr, Symbol
+from tightfit.duality.formulas.regions import NONZERO, domain_of
+from tightfit.duality.formulas.tokens import ParseError, Token, tokenize
+
+FUNCTIONS = {
+    "sqrt": sp.sqrt, "exp": sp.exp, "log": sp.log, "ln": sp.log, "abs": sp.Abs, "Abs": sp.Abs,
+    "sin": sp.sin, "cos": sp.cos, "tan": sp.tan, "atan": sp.atan, "arctan": sp.atan,
+    "sinh": sp.sinh, "cosh": sp.cosh, "tanh": sp.tanh,
+    "min": sp.Min, "Min": sp.Min, "max": sp.Max, "Max": sp.Max,
+}  # fmt: skip
+RELATIONS = {"<=": sp.Le, ">=": sp.Ge, "==": sp.Eq}
+
+_DEEPEST = 50
+_LARGEST_EXPONENT = 1000
+_MOST_DIGITS = 1000
+_NOT_REAL = (sp.zoo, sp.nan, sp.oo, -sp.oo, sp.I)
+
+
+def symbol(name: str) -> Symbol:
+    """The one symbol that a name stands for."""
+    return sp.Symbol(name, real=True)
+
+
+def as_expression(formula: Any) -> Expr:
+    """Text, a number or a SymPy expression, with real symbols and exact numbers."""
+    if isinstance(formula, str):
+        parser = _Parser(formula)
+        expression = parser.sum()
+        parser.finish("a formula ends here; constraints are given apart from it.")
+        parser.require_domain_kept([expression])
+        return expression
+    if isinstance(formula, sp.Expr):
+        return _adopt(formula)
+    finite = isinstance(formula, Rational) or (isinstance(formula, Real) and math.isfinite(formula))
+    if finite and not isinstance(formula, bool):
+        exact = formula if isinstance(formula, Rational) else Fraction(str(formula))
+        return sp.Rational(int(exact.numerator), int(exact.denominator))
+    raise ValueError(f"Expected text, a finite number or a SymPy expression; got {formula!r}.")
+
+
+def as_relations(constraint: Any) -> list[Expr]:
+    """A constraint as unevaluated SymPy relations: two for a chain such as 0 <= x <= 1."""
+    if isinstance(constraint, str):
+        return _Parser(constraint).relations()
+    if isinstance(constraint, sp.Le | sp.Ge | sp.Eq):
+        return [type(constraint)(*map(_adopt, constraint.args), evaluate=False)]
+    raise ValueError(
+        f"A constraint is text, or a SymPy relation with <=, >= or Eq(a, b); got {constraint!r}."
+    )
+
+
+def _adopt(expression: Expr) -> Expr:
+    allowed = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol)
+    for node in sp.preorder_traversal(expression):
+        known = isinstance(node, allowed) or node.func in FUNCTIONS.values()
+        if not known or node in _NOT_REAL:
+            raise ValueError(f"{node} is not supported. The functions are {', '.join(FUNCTIONS)}.")
+    exact = {number: sp.Rational(str(number)) for number in expression.atoms(sp.Float)}
+    return expression.xreplace(exact | {s: symbol(s.name) for s in expression.free_symbols})
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text, self.tokens, self.next = text, tokenize(text), 0
+        self.depth, self.in_bars = 0, False
+        self.edges: dict[Expr, Token] = {}
+        # x(1 − x) is a product, because x is used as a variable; f(x) is an unknown function.
+        self.plain_names = {a.text for a, b in pairwise(self.tokens) if b.kind != "("}
+
+    @property
+    def token(self) -> Token:
+        return self.tokens[self.next]
+
+    def accept(self, *kinds: str) -> Token | None:
+        token = self.token
+        self.next += token.kind in kinds
+        return token if token.kind in kinds else None
+
+    def fail(self, cause: str, token: Token | None = None) -> NoReturn:
+        raise ParseError(cause, self.text, (token or self.token).position)
+
+    def finish(self, cause_if_relation: str) -> None:
+        if self.token.kind in (*RELATIONS, "<", ">", "!=", "≠"):
+            self.fail(cause_if_relation)
+        if self.token.kind != "end":
+            hint = " Decimals take a point, and constraints are given one by one."
+            self.fail(f"unexpected {self.token.text!r}.{hint * (self.token.kind == ',')}")
+
+    def noted(self, value: Expr, token: Token) -> Expr:
+        """A checked call or power, of which the domain is remembered."""
+        for edge in domain_of(self.checked(value, token)):
+            if edge.allowed != NONZERO and not edge.formula.is_nonnegative:
+                self.edges.setdefault(edge.formula, token)
+        return value
+
+    def require_domain_kept(self, formulas: list[Expr]) -> None:
+        """SymPy turns sqrt(x)² into x, which would let x be negative."""
+        kept = {edge.formula for edge in domain_of(sp.Tuple(*formulas)) if edge.allowed != NONZERO}
+        for formula, token in self.edges.items():
+            if formula not in kept:
+                advice = f"Write the formula without it, and state {formula} >= 0 as a constraint."
+                self.fail(f"this cancels, and its domain would be lost. {advice}", token)
+
+    def relations(self) -> list[Expr]:
+        left, found = self.sum(), []
+        while sign := self.accept(*RELATIONS):
+            right = self.sum()
+            found.append(RELATIONS[sign.kind](left, right, evaluate=False))
+            left = right
+        self.finish("use <=, >= or ==. Under a strict inequality a minimum need not be reached.")
+        if not found:
+            self.fail("a constraint needs <=, >= or ==.")
+        self.require_domain_kept([relation.lhs - relation.rhs for relation in found])
+        return found
+
+    def sum(self) -> Expr:
+        terms = [self.product()]
+        while sign := self.accept("+", "-"):
+            terms.append(self.product() if sign.kind == "+" else -self.product())
+        return sp.Add(*terms)
+
+    def product(self) -> Expr:
+        value, after_division = self.signed(), False
+        while True:
+            start = self.token
+            if self.accept("*"):
+                value, after_division = value * self.signed(), False
+            elif self.accept("/"):
+                value = value / self.signed()
+                # 1/2 x is half of x, but x/2y could be either.
+                after_division = not value.is_number
+            elif start.kind in ("name", "(", "√") or (start.kind == "|" and not self.in_bars):
+                if after_division:
+                    self.fail("it is unclear whether this multiplies or divides; add parentheses.")
+                value = value * self.power()
+            else:
+                return value
+            self.checked(value, start)
+
+    def signed(self) -> Expr:
+        negative = False
+        while sign := self.accept("+", "-"):
+            negative ^= sign.kind == "-"
+        return -self.power() if negative else self.power()
+
+    def power(self) -> Expr:
+        self.depth += 1
+        if self.depth > _DEEPEST:
+            self.fail(f"a formula may be nested {_DEEPEST} deep.")
+        first = self.token
+        value = self.atom()
+        if sign := self.accept("^", "superscript"):
+            exponent = self.signed() if sign.kind == "^" else self.number(sign)
+            euler = first.text == "e" and value.is_Symbol and not exponent.is_number
+            value = self.raised(sp.E if euler else value, exponent, sign)
+        self.depth -= 1
+        return value
+
+    def atom(self) -> Expr:
+        token = self.token
+        if self.accept("number"):
+            return self.number(token)
+        if self.accept("("):
+            return self.enclosed(")", token)[0]
+        if self.accept("|"):
+            return sp.Abs(self.enclosed("|", token)[0])
+        if self.accept("√"):
+            return self.noted(sp.sqrt(self.power()), token)
+        if not self.accept("name"):
+            self.fail("expected a number, a name or a parenthesis.")
+        if token.text in ("pi", "π"):
+            return sp.pi
+        if token.text in FUNCTIONS:
+            return self.call(token)
+        if self.token.kind == "(" and token.text not in self.plain_names:
+            self.fail(f"there is no function {token.text}. For a product, write *.", token)
+        return symbol(token.text)
+
+    def enclosed(self, closing: str, opening: Token, *, several: bool = False) -> list[Expr]:
+        outer, self.in_bars = self.in_bars, closing == "|"
+        values = [self.sum()]
+        while several and self.accept(","):
+            values.append(self.sum())
+        if not self.accept(closing):
+            self.fail(f"expected {closing!r}, to close character {opening.position + 1}.")
+        self.in_bars = outer
+        return values
+
+    def call(self, name: Token) -> Expr:
+        function = FUNCTIONS[name.text]
+        opening = self.accept("(") or self.fail(f"write {name.text}(...), with parentheses.")
+        arguments = self.enclosed(")", opening, several=function in (sp.Min, sp.Max))
+        if function is sp.exp:
+            return self.raised(sp.E, arguments[0], name)
+        if function in (sp.sinh, sp.cosh):
+            self.raised(sp.E, arguments[0], name)
+        return self.noted(function(*arguments), name)
+
+    def number(self, token: Token) -> Expr:
+        digits, _, exponent = token.text.lower().partition("e")
+        if len(digits) > _MOST_DIGITS or len(exponent.lstrip("+-0")) > 3:
+            self.fail(f"a number may have {_MOST_DIGITS:,} digits.", token)
+        return self.checked(as_expression(Fraction(token.text)), token)
+
+    def raised(self, base: Expr, exponent: Expr, token: Token) -> Expr:
+        """base^exponent, unless SymPy would have to write out a huge number for it."""
+        numbers = exponent.atoms(sp.Rational) | ({exponent} if exponent.is_number else set())
+        # exp(−10⁶x) is harmless, but exp(10⁶·log 9) is not.
+        harmless = base is sp.E and not exponent.is_number and not exponent.has(sp.log)
+        if not harmless and any(abs(complex(n.evalf(3))) > _LARGEST_EXPONENT for n in numbers):
+            self.fail(f"the power is too large: an exponent may be {_LARGEST_EXPONENT:,}.", token)
+        numerator = max((abs(n.p) for n in exponent.atoms(sp.Rational)), default=1)
+        factors = [f for f in sp.Mul.make_args(base) if f.is_number]
+        if not harmless and numerator * _digits(sp.Mul(*factors)) > 100 * _MOST_DIGITS:
+            self.fail("the power has too many digits to work out exactly.", token)
+        return self.noted(base**exponent, token)
+
+    def checked(self, value: Expr, token: Token) -> Expr:
+        if value.has(*_NOT_REAL) or (value.is_number and value.is_real is False):
+            self.fail("this is not a finite real number.", token)
+        nested = (abs(p.exp) for p in value.atoms(sp.Pow) if p.exp.is_Rational)
+        if _digits(value) > _MOST_DIGITS or max(nested, default=0) > _LARGEST_EXPONENT:
+            self.fail("the number is too large to work with exactly.", token)
+        return value
+
+
+def _digits(expression: Expr) -> float:
+    """About how many digits the longest number in it has."""
+    return max((math.log10(max(abs(n.p), n.q)) for n in expression.atoms(sp.Rational)), default=0)

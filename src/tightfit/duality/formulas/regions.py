@@ -1,0 +1,280 @@
+"""Sets given by sign conditions: whether one is empty, and its shortest description.
+
+Conditions on one symbol, and linear conditions on many, are decided exactly. Others are kept as
+they are, so a region is called empty only where that is proven.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise, product
+from typing import NamedTuple, TypeAlias
+
+import sympy as sp
+
+from tightfit.duality.formulas.program import Expr, Symbol
+
+POSITIVE, NONNEGATIVE = frozenset({1}), frozenset({0, 1})
+ZERO, NONZERO, ANY_SIGN = frozenset({0}), frozenset({-1, 1}), frozenset({-1, 0, 1})
+_RELATIONS = {POSITIVE: sp.Gt, NONNEGATIVE: sp.Ge, ZERO: sp.Eq, NONZERO: sp.Ne}
+
+
+class Unproven(ValueError):
+    """SymPy could not establish something that the answer depends on."""
+
+
+class Sign(NamedTuple):
+    """`formula` is real, and its sign is one of `allowed`."""
+
+    formula: Expr
+    allowed: frozenset[int]
+
+    def at(self, values: Mapping[Symbol, Expr]) -> "Sign":
+        """The condition with values put in."""
+        return Sign(self.formula.xreplace(values), self.allowed)
+
+    def relation(self) -> Expr:
+        """As a SymPy relation, with the constant on the right."""
+        constant, rest = self.formula.as_coeff_Add()
+        scale, rest = rest.as_content_primitive()
+        relation = _RELATIONS[self.allowed]
+        if rest.could_extract_minus_sign():
+            return relation(constant / scale, -rest, evaluate=False).reversed
+        return relation(rest, -constant / scale, evaluate=False)
+
+
+Region: TypeAlias = tuple[Sign, ...]
+
+
+def sign_of(number: Expr) -> int | None:
+    """The exact sign, from the symbols' assumptions if it has any. None if it is not real."""
+    if number.is_Rational:
+        return int(sp.sign(number))
+    if number.has(sp.nan, sp.zoo) or number.is_extended_real is False:
+        return None
+    for simplified in (lambda n: n, sp.factor, sp.simplify):
+        form = simplified(number)
+        if form.is_extended_positive or form.is_extended_negative or form.is_zero:
+            return int(sp.sign(form)) if form.is_zero else 1 if form.is_extended_positive else -1
+    if number.is_number and number.equals(0):
+        return 0
+    raise Unproven(f"the sign of {number} is not known")
+
+
+def contains(region: Iterable[Sign], values: Mapping[Symbol, Expr]) -> bool:
+    """Whether exact values for all its symbols lie in the region."""
+    return all(sign_of(item.formula.xreplace(values)) in item.allowed for item in region)
+
+
+def domain_of(formula: Expr) -> Region:
+    """Where a formula is real and finite."""
+    found = [Sign(item.args[0], POSITIVE) for item in formula.atoms(sp.log)]
+    for power in formula.atoms(sp.Pow):
+        if not power.exp.is_integer:
+            found.append(Sign(power.base, NONNEGATIVE if power.exp.is_positive else POSITIVE))
+        elif power.exp.is_negative:
+            found.append(Sign(power.base, NONZERO))
+    return tuple(sorted((s for s in found if s.formula.free_symbols), key=str))
+
+
+def as_condition(region: Iterable[Sign]) -> Expr:
+    """The region as a SymPy condition."""
+    parts = []
+    for symbols, group in _by_symbols(region).items():
+        exact = on_line(group) if len(symbols) == 1 else None
+        if exact is None:
+            parts += [item.relation() for item in group]
+        else:
+            parts.append(_describe(exact, *symbols))
+    return sp.And(*parts)
+
+
+def union(regions: Sequence[Region]) -> Expr:
+    """Several regions as one SymPy condition."""
+    symbols = {s for region in regions for item in region for s in item.formula.free_symbols}
+    lines = [on_line(region) for region in regions] if len(symbols) == 1 and all(regions) else []
+    if lines and None not in lines:
+        return _describe(sp.Union(*lines), *symbols)
+    return sp.Or(*map(as_condition, regions))
+
+
+def simplified(region: Iterable[Sign]) -> Region | None:
+    """The same set without conditions that follow from the rest. None if it is proven empty."""
+    kept = []
+    for item in _merged(region):
+        possible = _evident_signs(item.formula)
+        if not possible & item.allowed:
+            return None
+        if not possible <= item.allowed:
+            kept.append(item)
+    if _is_empty(kept):
+        return None
+    for item in kept[::-1] if len(kept) > 1 else ():
+        others = [other for other in kept if other is not item]
+        if is_linear(item.formula) and possible_signs(item.formula, others) <= item.allowed:
+            kept = others
+    return tuple(kept)
+
+
+def _merged(region: Iterable[Sign]) -> list[Sign]:
+    """One condition for each formula, so that u ≥ 0 and u ≠ 0 read as u > 0."""
+    allowed: dict[Expr, frozenset[int]] = {}
+    for formula, signs in region:
+        if -formula in allowed and formula != 0:
+            formula, signs = -formula, frozenset(-sign for sign in signs)
+        allowed[formula] = allowed.get(formula, ANY_SIGN) & signs
+    return [
+        Sign(formula, signs)
+        if signs in _RELATIONS
+        else Sign(-formula, frozenset(-sign for sign in signs))
+        for formula, signs in allowed.items()
+    ]
+
+
+def possible_signs(formula: Expr, region: Iterable[Sign]) -> frozenset[int]:
+    """The signs that could not be ruled out for a real formula in the region."""
+    trials = {sign: has_sign(formula, sign) for sign in _evident_signs(formula) & ANY_SIGN}
+    if len(trials) == 1:
+        return frozenset(trials)
+    return frozenset(sign for sign, trial in trials.items() if not _is_empty([*region, trial]))
+
+
+def has_sign(formula: Expr, sign: int) -> Sign:
+    """The condition that a formula's sign is exactly this."""
+    return Sign(sign * formula, POSITIVE) if sign else Sign(formula, ZERO)
+
+
+def _evident_signs(formula: Expr) -> frozenset[int]:
+    """Signs that need no search to stay possible; 2 stands for 'not a real number'."""
+    if formula.is_number:
+        sign = sign_of(formula)
+        return frozenset({2 if sign is None else sign})
+    if formula.has(sp.nan, sp.zoo):
+        return frozenset({2})
+    answers = {1: formula.is_positive, 0: formula.is_zero, -1: formula.is_negative}
+    signs = {sign for sign, answer in answers.items() if answer is not False}
+    return frozenset(signs if formula.is_real else signs | {2})
+
+
+def _by_symbols(region: Iterable[Sign]) -> dict[frozenset[Symbol], Region]:
+    groups: dict[frozenset[Symbol], Region] = {}
+    for item in region:
+        symbols = frozenset(item.formula.free_symbols)
+        groups[symbols] = (*groups.get(symbols, ()), item)
+    return groups
+
+
+def _is_empty(region: list[Sign]) -> bool:
+    for symbols, group in _by_symbols(region).items():
+        curved = len(symbols) == 1 and not all(is_linear(item.formula) for item in group)
+        if curved and on_line(group) is sp.EmptySet:
+            return True
+    # Each nonlinear term counts as one more unknown, which can only enlarge the set.
+    rows = [
+        (side * sp.expand(item.formula), item.allowed == POSITIVE)
+        for item in region
+        if item.allowed != NONZERO
+        for side in ((1, -1) if item.allowed == ZERO else (1,))
+    ]
+    return contradictory(rows) or any(
+        all(contradictory([*rows, (side * sp.expand(item.formula), True)]) for side in (1, -1))
+        for item in region
+        if item.allowed == NONZERO
+    )
+
+
+@lru_cache(maxsize=4096)
+def on_line(group: Region) -> Expr | None:
+    """The exact set where conditions on one symbol hold, tested between all places of change."""
+    (symbol,) = group[0].formula.free_symbols
+    formulas = [item.formula for item in group]
+    if any(f.atoms(sp.Function) - f.atoms(sp.exp, sp.log) for f in formulas):
+        return None
+    try:
+        edges = formulas + [edge.formula for f in formulas for edge in domain_of(f)]
+        points = in_order({root for edge in edges for root in real_zeros(edge, symbol)})
+        parts = [sp.FiniteSet(p) for p in points if contains(group, {symbol: p})]
+        for low, high in pairwise([-sp.oo, *points, sp.oo]):
+            if contains(group, {symbol: between(low, high)}):
+                parts.append(sp.Interval.open(low, high))
+    except Unproven:
+        return None
+    return sp.Union(*parts)
+
+
+def real_zeros(formula: Expr, symbol: Symbol) -> list[Expr]:
+    """Every real zero of a formula's numerator, where there are finitely many."""
+    numerator = sp.together(formula).as_numer_denom()[0]
+    if not numerator.has(symbol):
+        return []
+    polynomial = numerator.as_poly(symbol)
+    if polynomial is not None and polynomial.degree() < 1:
+        return []
+    if polynomial is not None and polynomial.degree() == 1:
+        slope, constant = polynomial.all_coeffs()
+        if sign_of(slope):
+            return [-constant / slope]
+    if polynomial is not None and (polynomial.domain.is_ZZ or polynomial.domain.is_QQ):
+        return list(dict.fromkeys(polynomial.real_roots()))
+    plain = sp.Dummy(real=True)
+    zeros = sp.solveset(numerator.xreplace({symbol: plain}), plain, sp.Reals)
+    if zeros is sp.EmptySet or isinstance(zeros, sp.FiniteSet):
+        return list(zeros)
+    raise Unproven(f"SymPy could not list the solutions of {numerator} = 0")
+
+
+def in_order(points: Iterable[Expr]) -> list[Expr]:
+    """Distinct real points, from least to greatest, by exact comparisons."""
+    ordered: list[Expr] = []
+    for point in points:
+        signs = [sign_of(point - other) for other in ordered]
+        if 0 not in signs:
+            ordered.insert(signs.count(1), point)
+    return ordered
+
+
+def between(low: Expr, high: Expr) -> Expr:
+    """A point strictly inside an interval whose ends may be infinite."""
+    if low is -sp.oo:
+        return sp.S.Zero if high is sp.oo else high - 1
+    return low + 1 if high is sp.oo else (low + high) / 2
+
+
+def _describe(points: Expr, symbol: Symbol) -> Expr:
+    gaps = sp.Reals - points
+    if isinstance(gaps, sp.FiniteSet):
+        return sp.And(*(sp.Ne(symbol, gap) for gap in gaps))
+    if isinstance(points, sp.Union):
+        return sp.Or(*(_describe(part, symbol) for part in points.args))
+    if isinstance(points, sp.Interval):
+        return sp.And(
+            (sp.Gt if points.left_open else sp.Ge)(symbol, points.start),
+            (sp.Lt if points.right_open else sp.Le)(symbol, points.end),
+        )
+    return sp.Or(*(sp.Eq(symbol, point) for point in points))
+
+
+# Each step can square the number of rows.
+_MOST_ROWS = 300
+
+
+@lru_cache(maxsize=4096)
+def is_linear(formula: Expr) -> bool:
+    """Whether a formula is affine in its symbols, with rational coefficients."""
+    return all(term.is_Symbol or term == 1 for term in sp.expand(formula).as_coefficients_dict())
+
+
+def contradictory(rows: list[tuple[Expr, bool]]) -> bool:
+    """Whether rows (formula, strict), for formula > 0 or ≥ 0, are proven to exclude each other."""
+    while rows and len(rows) <= _MOST_ROWS:
+        if any(row.is_Rational and (row < 0 or (strict and row == 0)) for row, strict in rows):
+            return True
+        table = [(r.as_coefficients_dict(), r, strict) for r, strict in rows if not r.is_Rational]
+        if not table:
+            break
+        term = next(term for term in table[0][0] if term != 1)
+        slopes = [(terms.get(term, 0), row, strict) for terms, row, strict in table]
+        above = [(row / slope, strict) for slope, row, strict in slopes if slope > 0]
+        below = [(row / -slope, strict) for slope, row, strict in slopes if slope < 0]
+        rows = [(row, strict) for slope, row, strict in slopes if slope == 0]
+        rows += dict.fromkeys((a + b, s or t) for (a, s), (b, t) in product(above, below))
+    return False

@@ -1,0 +1,211 @@
+"""`Problem`: one object for everything that can be asked of a constrained problem."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import sympy as sp
+
+from tightfit.core.parameters import check_flag, check_number, check_tol
+from tightfit.duality.derive.cases import (
+    Cases,
+    KKTConditions,
+    cases,
+    is_convex_program,
+    kkt_conditions,
+)
+from tightfit.duality.derive.duals import (
+    ExtendedFunction,
+    Steps,
+    dual_function,
+    lagrange_dual,
+    steps,
+    wolfe_dual,
+)
+from tightfit.duality.formulas.budget import bounded
+from tightfit.duality.formulas.building import build_program, values_for
+from tightfit.duality.formulas.display import as_latex, line, statement
+from tightfit.duality.formulas.program import CONVENTION, Expr, Program, Symbol
+from tightfit.proof.certificate import Certificate
+
+if TYPE_CHECKING:
+    from tightfit.duality.derive.gaps import DualityGap
+    from tightfit.duality.search.solver import Solution
+
+
+class Problem:
+    """Minimise, or maximise, a formula under constraints.
+
+    The sign convention is L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0 and λ ≥ 0. For `a <= b` and `a == b`
+    the constraint's function is a − b, and for `a >= b` it is b − a. To maximise, f is minus the
+    objective.
+
+    Parameters
+    ----------
+    objective : str or SymPy expression
+        Text is parsed, and never run as Python.
+    constraints : sequence of str or SymPy relations
+        With <=, >= or ==. A chain such as "0 <= x <= 1" counts as two.
+    variables : sequence of names, optional
+        By default every name that is not a parameter, in alphabetical order.
+    parameters : sequence of names
+        Symbols that stay fixed. They get values in `solve` and `check`.
+    maximize : bool, default=False
+    """
+
+    def __init__(
+        self,
+        objective: Any,
+        constraints: Any = (),
+        *,
+        variables: Any = None,
+        parameters: Any = (),
+        maximize: bool = False,
+    ) -> None:
+        maximize = check_flag("maximize", maximize)
+        self._program = build_program(objective, constraints, variables, parameters, maximize)
+
+    @classmethod
+    def _of(cls, program: Program) -> Self:
+        problem = cls.__new__(cls)
+        problem._program = program
+        return problem
+
+    @property
+    def objective(self) -> Expr:
+        """The objective as it was written."""
+        return -self._program.objective if self._program.maximize else self._program.objective
+
+    @property
+    def constraints(self) -> tuple[Expr, ...]:
+        """The constraints as they were written."""
+        return tuple(item.written for item in self._program.constraints)
+
+    @property
+    def variables(self) -> tuple[Symbol, ...]:
+        """The unknowns, as the real SymPy symbols that every result uses."""
+        return self._program.variables
+
+    @property
+    def parameters(self) -> tuple[Symbol, ...]:
+        """The parameters' symbols."""
+        return self._program.parameters
+
+    @property
+    def multipliers(self) -> tuple[Symbol, ...]:
+        """λ for an inequality and ν for an equality, in the order of the constraints."""
+        return self._program.multipliers
+
+    @property
+    def lagrangian(self) -> Expr:
+        """L = f + Σλᵢgᵢ + Σνⱼhⱼ."""
+        return self._program.lagrangian
+
+    def solve(
+        self,
+        parameters: Any = None,
+        start: Any = None,
+        *,
+        tol: float = 1e-6,
+        time_limit: float = 5.0,
+    ) -> "Solution":
+        """Find a minimum and check it: exactly if `time_limit` seconds allow, else by numbers."""
+        from tightfit.duality.search.solver import solve
+
+        begin = None if start is None else values_for(self.variables, start, "variable")
+        seconds = check_number("time_limit", time_limit, at_least=0)
+        return solve(self._at(parameters), begin, check_tol(tol), seconds)
+
+    def check(
+        self, point: Any, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 5.0
+    ) -> Certificate:
+        """Whether a point from anywhere is a minimum; `details["verdict"]` says what kind."""
+        from tightfit.duality.proofs.certificate import check
+
+        values = values_for(self.variables, point, "variable")
+        seconds = check_number("time_limit", time_limit, at_least=0)
+        return check(self._at(parameters), values, check_tol(tol), seconds)
+
+    def kkt_conditions(self) -> KKTConditions:
+        """Stationarity, primal and dual feasibility, and complementary slackness."""
+        return kkt_conditions(self._program)
+
+    def cases(self, parameters: Any = None, *, time_limit: float = 30.0) -> Cases:
+        """Every KKT point, the parameter values where it holds, and why other cases fail.
+
+        Here and in the duals, `parameters` may give values to some parameters, or to none.
+        """
+        program = self._at(parameters, complete=False)
+        return bounded("The list of cases", time_limit, lambda: cases(program))
+
+    def dual_function(
+        self, parameters: Any = None, *, time_limit: float = 30.0
+    ) -> ExtendedFunction:
+        """q(λ, ν) = inf L over the variables, with the domain on which it is finite."""
+        program = self._at(parameters, complete=False)
+        return bounded("The dual function", time_limit, lambda: dual_function(program))
+
+    def dual_problem(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
+        """The Lagrange dual: maximise q over its domain. With `maximize`, it minimises −q."""
+        program = self._at(parameters, complete=False)
+        return self._of(
+            bounded("The dual", time_limit, lambda: lagrange_dual(program, dual_function(program)))
+        )
+
+    def wolfe_dual(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
+        """Maximise L subject to ∇L = 0 and λ ≥ 0. It warns unless the problem is proven convex."""
+        program = self._at(parameters, complete=False)
+        dual, convex = bounded(
+            "The Wolfe dual", time_limit, lambda: (wolfe_dual(program), is_convex_program(program))
+        )
+        if not convex:
+            from tightfit.core.estimator import warn
+
+            warn(
+                "The problem is not proven convex, so its Wolfe dual may not bound it.", UserWarning
+            )
+        return self._of(dual)
+
+    def duality_gap(
+        self, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 30.0
+    ) -> "DualityGap":
+        """The optimal values of the problem and of its Lagrange dual, and whether they meet."""
+        from tightfit.duality.derive.gaps import lagrange_gap
+
+        program, tol = self._at(parameters), check_tol(tol)
+        return bounded("The dual", time_limit, lambda: lagrange_gap(program, tol, time_limit))
+
+    def steps(self, parameters: Any = None, *, time_limit: float = 10.0) -> Steps:
+        """The derivation from the problem to its dual, as text, as LaTeX and for notebooks."""
+        seconds = check_number("time_limit", time_limit, above=0)
+        return steps(self._at(parameters, complete=False), seconds)
+
+    def latex(self) -> str:
+        """The problem for LaTeX's math mode with amsmath."""
+        return as_latex([*statement(self._program), line(CONVENTION)])
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
+
+    def _at(self, parameters: Any, *, complete: bool = True) -> Program:
+        values = values_for(self.parameters, parameters, "parameter", complete=complete)
+        program = self._program.at(values)
+        for formula in (program.objective, *(item.function for item in program.constraints)):
+            if formula.has(sp.zoo, sp.nan, sp.I):
+                raise ValueError(f"At these parameter values, {formula} is not a real function.")
+        # Results quote the constraints as written, so those take the values too.
+        items = (replace(c, written=_relation_at(c.written, values)) for c in program.constraints)
+        return replace(program, constraints=tuple(items))
+
+    def __repr__(self) -> str:
+        sense = "maximise" if self._program.maximize else "minimise"
+        lines = [f"{sense} {self.objective} over {', '.join(map(str, self.variables))}"]
+        for item in self._program.constraints:
+            written = item.written
+            lines.append(
+                f"subject to {written.lhs} {written.rel_op} {written.rhs}  ({item.multiplier})"
+            )
+        return "\n".join([*lines, CONVENTION])
+
+
+def _relation_at(relation: Expr, values: dict[Symbol, Expr]) -> Expr:
+    return relation.func(*(side.xreplace(values) for side in relation.args), evaluate=False)
