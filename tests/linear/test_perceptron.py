@@ -190,3 +190,21 @@ def test_class_weight_decides_which_errors_are_kept():
 def test_refusals_name_the_parameter(setting):
     with pytest.raises(ValueError, match=f"^{next(iter(setting))} must be"):
         Perceptron(**setting).fit(*XOR)
+
+
+def test_a_generator_is_a_seed():
+    X, y = separable(4)
+    first, same, other = (
+        Perceptron(random_state=np.random.default_rng(seed)).fit(X, y) for seed in (0, 0, 1)
+    )
+    np.testing.assert_array_equal(first.coef_, same.coef_)
+    assert not np.array_equal(first.coef_, other.coef_)
+
+
+def test_the_certificate_names_its_rows_in_plain_text():
+    X, y = separable(4)
+    text = repr(Perceptron().fit(X, y).certificate_)
+    assert text.isascii()
+    assert f"linear separation; {len(y)} rows" in text
+    with pytest.warns(NotCertifiedWarning, match="no better than a constant"):
+        Perceptron(max_iter=5).fit(np.ones((4, 1)), XOR[1])

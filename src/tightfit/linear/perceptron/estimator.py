@@ -1,22 +1,33 @@
 """The perceptron estimator."""
 
-from dataclasses import replace
-from typing import Any, Self
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.data import check_training_data, encode_labels, find_classes
-from tightfit.core.parameters import check_flag, check_integer, check_max_iter, check_number, refuse
+from tightfit.core.data import draw_seed, read_training_data
+from tightfit.core.parameters import (
+    COUNT,
+    FLAG,
+    MAX_ITER,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    check_max_iter,
+    check_number,
+    choice,
+    refuse,
+)
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.base import present_rows
-from tightfit.linear.perceptron.problem import SeparationProblem
-from tightfit.linear.perceptron.solver import Rule
-from tightfit.linear.perceptron.weights import PerceptronWeights
+from tightfit.core.state import Shape
+from tightfit.core.threads import thread_pool
+from tightfit.core.types import Array, Data
+from tightfit.linear.classifier import LinearClassifier
+from tightfit.linear.perceptron.problem import Axes, SeparationProblem
+from tightfit.linear.perceptron.solver import PerceptronRule
+from tightfit.numerics.design import Design
 from tightfit.proof.certificate import Certificate
 
 # The default limit is as many passes as visit this many entries, within the range below.
@@ -24,7 +35,8 @@ _DEFAULT_ENTRIES = 2 * 10**9
 _FEWEST_PASSES, _MOST_PASSES = 100, 10_000
 
 
-class Perceptron(PerceptronWeights):
+@dataclass(eq=False, repr=False, kw_only=True)
+class Perceptron(LinearClassifier):
     """The mistake-driven linear classifier. It runs until it separates the rows, and proves that.
 
     Parameters
@@ -70,44 +82,41 @@ class Perceptron(PerceptronWeights):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        *,
-        penalty: str | None = None,
-        alpha: float = 0.0001,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        shuffle: bool = True,
-        verbose: bool | int = 0,
-        eta0: float = 1.0,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        rescale: str | bool = "auto",
-    ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.eta0 = eta0
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.rescale = rescale
+    penalty: str | None = None
+    alpha: float = 0.0001
+    l1_ratio: float = 0.15
+    fit_intercept: bool = True
+    max_iter: int | None = None
+    tol: float | None = None
+    shuffle: bool = True
+    verbose: bool | int = 0
+    eta0: float = 1.0
+    n_jobs: int | None = None
+    random_state: Any = 0
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    class_weight: Any = None
+    warm_start: bool = False
+    rescale: str | bool = "auto"
+
+    _certifies_to_tol = False
+    _parameter_rules: ClassVar = {
+        "penalty": replace(NONE, allowed="None; LogisticRegression and SVC have penalties"),
+        "early_stopping": replace(choice(False), allowed="False, as the best weights are kept"),
+        "max_iter": MAX_ITER,
+        "tol": NON_NEGATIVE | NONE,
+        "shuffle": FLAG,
+        "eta0": POSITIVE,
+        "n_iter_no_change": COUNT,
+        "rescale": choice("auto") | FLAG,
+    }
+    _fitted_shapes: ClassVar = {
+        "coef_": Shape("outputs", "features"),
+        "rescaled_": Shape("outputs", kinds="b"),
+        **dict.fromkeys(["intercept_", "mistakes_"], Shape("outputs")),
+        **dict.fromkeys(["shift_", "scale_"], Shape("features")),
+    }
 
     def fit(
         self,
@@ -118,27 +127,38 @@ class Perceptron(PerceptronWeights):
         sample_weight: Data = None,
     ) -> Self:
         """Fit and certify. If the rows are not separated, keep the best weights seen, and warn."""
-        rule, progress = self._rule(), Progress("Perceptron", self.verbose)
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=True)
-        weight = self._weigh_classes(y, weight)
-        classes = find_classes(y, weight)
-        entries = X.nnz + X.shape[0] if sparse.issparse(X) else X.size
+        data = read_training_data(self, X, y, sample_weight, reset=True).present()
+        entries = data.X.nnz + len(data.y) if sparse.issparse(data.X) else data.X.size
         usual = min(max(_DEFAULT_ENTRIES // entries, _FEWEST_PASSES), _MOST_PASSES)
         limit = check_max_iter(self.max_iter, usual)
+        first = min(limit, usual // 2) if self.rescale == "auto" else limit
         with thread_pool(self.n_jobs) as workers:
-            problem = self._problem(X, y, weight, classes, workers)
-            self._begin(problem, classes, coef_init, intercept_init, self.warm_start)
-            first = min(limit, usual // 2) if self.rescale == "auto" else limit
-            runs = self._advance(problem, rule, first, progress)
-            passes = [run.passes for run in runs]
-            if first < limit:
-                for k, run in self._retry(problem, runs, rule, limit - first, progress).items():
-                    passes[k] += run.passes
+            problem = SeparationProblem(data, workers, self.fit_intercept)
+            self._start(problem, coef_init, intercept_init, self.warm_start)
+            rule = self._rule(problem)
+            runs = rule.run(dict(enumerate(self._axes())), self.coef_, self.intercept_, first)
+            for k, run in runs.items():
+                self.coef_[k], self.intercept_[k] = run.best
+                self.mistakes_[k] += run.mistakes
+            # Outputs that are still unfinished start afresh on rescaled columns.
+            unfinished = [k for k, run in runs.items() if run.errors and not run.stalled]
+            axes = dict.fromkeys(
+                unfinished if first < limit else [], Axes(self.shift_, self.scale_)
+            )
+            zero = np.zeros_like(self.coef_), np.zeros_like(self.intercept_)
+            retries = rule.run(axes, *zero, limit - first)
+            for k, run in retries.items():
+                if run.errors < runs[k].errors:
+                    self.coef_[k], self.intercept_[k] = run.best
+                    self.mistakes_[k], self.rescaled_[k] = run.mistakes, True
             certificate = self._check(problem)
-        self.n_iter_ = max(passes)
-        self.t_ = 1.0 + self.n_iter_ * len(problem.codes)
-        progress.say(certificate)
-        self._record(certificate, _advice(self.n_iter_, limit, any(run.stalled for run in runs)))
+        passes = [run.passes + runs[k].passes for k, run in retries.items()]
+        self.n_iter_ = max(passes + [run.passes for run in runs.values()])
+        self.t_ = 1.0 + self.n_iter_ * len(data.y)
+        rule.progress.say(certificate)
+        self._record(
+            certificate, _advice(self.n_iter_, limit, any(r.stalled for r in runs.values()))
+        )
         return self
 
     def partial_fit(
@@ -148,46 +168,64 @@ class Perceptron(PerceptronWeights):
 
         `certificate_` then speaks of this batch alone, and nothing warns.
         """
-        rule, is_first = self._rule(), not hasattr(self, "classes_")
         if isinstance(self.class_weight, str):
             refuse("class_weight", "None or a dict in partial_fit", self.class_weight)
-        classes = self._declared_classes(classes)
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=is_first)
-        check_classification_targets(y)
+        is_first, classes = not hasattr(self, "classes_"), self._declared_classes(classes)
+        data = read_training_data(self, X, y, sample_weight, reset=is_first, classes=classes)
         with thread_pool(self.n_jobs) as workers:
-            problem = self._problem(X, y, self._weigh_classes(y, weight, classes), classes, workers)
+            problem = SeparationProblem(data.present(), workers, self.fit_intercept)
             if is_first:
-                self._begin(problem, classes, None, None, False)
-            rule = replace(rule, seed=rule.seed + int(self.t_))
-            self._advance(problem, rule, 1, Progress("Perceptron", self.verbose), keep_last=True)
+                self._start(problem, None, None, False)
+            coef, intercept = self._parameters(len(problem.positives))
+            rule = self._rule(problem, int(self.t_))
+            runs = rule.run(dict(enumerate(self._axes())), coef, intercept, 1).values()
+            self.coef_, self.intercept_ = map(
+                np.array, zip(*(run.last for run in runs), strict=True)
+            )
+            self.mistakes_ = self.mistakes_ + [run.mistakes for run in runs]
             self.certificate_ = self._check(problem)
-        self.n_iter_, self.t_ = 1, self.t_ + len(problem.codes)
+        self.n_iter_, self.t_ = 1, self.t_ + data.n_rows
+        self._seal()
         return self
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=False)
-        weight = self._weigh_classes(y, weight, self.classes_)
+        data = read_training_data(self, X, y, sample_weight, reset=False).present()
         with thread_pool(self.n_jobs) as workers:
-            return self._check(self._problem(X, y, weight, self.classes_, workers))
+            return self._check(SeparationProblem(data, workers, self.fit_intercept))
 
-    def _rule(self) -> Rule:
-        """The checked parameters."""
-        if self.penalty is not None:
-            refuse("penalty", "None; LogisticRegression and SVC have penalties", self.penalty)
-        if check_flag("early_stopping", self.early_stopping):
-            refuse("early_stopping", "False, as the fit keeps the best weights seen", True)
-        if not isinstance(self.rescale, bool | np.bool_) and self.rescale != "auto":
-            refuse("rescale", "'auto', True or False", self.rescale)
-        check_flag("warm_start", self.warm_start)
-        rule = Rule(
-            rate=check_number("eta0", self.eta0, above=0),
-            shuffle=check_flag("shuffle", self.shuffle),
-            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
-            patience=check_integer("n_iter_no_change", self.n_iter_no_change, at_least=1),
-        )
-        if self.tol is None:
-            return rule
-        return replace(rule, tol=check_number("tol", self.tol, at_least=0))
+    def _check(self, problem: SeparationProblem) -> Certificate:
+        coef, intercept = self._parameters(len(problem.positives))
+        certificate = problem.check(coef, intercept, self._axes(), float(self.mistakes_.sum()))
+        note = "Where rescaled_ is set, these figures are for centred and scaled columns."
+        return certificate._with(note=note if certificate.ok and self.rescaled_.any() else "")
+
+    def _rule(self, problem: SeparationProblem, rows_seen: int = 0) -> PerceptronRule:
+        tol = -math.inf if self.tol is None else float(self.tol)
+        settings = float(self.eta0), bool(self.shuffle), tol, int(self.n_iter_no_change)
+        seed = draw_seed(self.random_state) + rows_seen
+        return PerceptronRule(problem, settings, seed, Progress("Perceptron", self.verbose))
+
+    def _axes(self) -> list[Axes]:
+        """Each output's coordinates."""
+        raw = Axes(np.zeros_like(self.shift_), np.ones_like(self.scale_))
+        rescaled = Axes(self.shift_, self.scale_)
+        return [rescaled if flag else raw for flag in self.rescaled_]
+
+    def _start(self, problem: SeparationProblem, coef: Data, intercept: Data, warm: bool) -> None:
+        """Set the state that the rule starts from, in fresh arrays."""
+        data, shape = problem.data, (len(problem.positives), self.n_features_in_)
+        if warm and coef is None and np.shape(getattr(self, "coef_", 0)) == shape:
+            coef, intercept = self.coef_, self.intercept_ if intercept is None else intercept
+            self.mistakes_, self.rescaled_ = self.mistakes_.copy(), self.rescaled_.copy()
+        else:
+            design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
+            self.shift_, self.scale_ = design.shift, design.scale
+            self.mistakes_, self.rescaled_ = np.zeros(shape[0]), np.zeros(shape[0], dtype=bool)
+        self.classes_, self.t_, self.shift_ = data.classes, 1.0, self.shift_ * problem.bias
+        self.coef_ = _initial("coef_init", coef, shape)
+        self.intercept_ = _initial("intercept_init", intercept, shape[:1]) * problem.bias
+        if self.rescale != "auto":
+            self.rescaled_[:] = self.rescale
 
     def _declared_classes(self, classes: Data) -> Array:
         if classes is None and not hasattr(self, "classes_"):
@@ -199,12 +237,18 @@ class Perceptron(PerceptronWeights):
             refuse("classes", "more than one class", declared.tolist())
         return declared
 
-    def _problem(
-        self, X: Matrix, y: Array, weight: Array, classes: Array, workers: Workers
-    ) -> SeparationProblem:
-        X, codes, weight = present_rows(X, encode_labels(y, classes, weight), weight)
-        bias = check_flag("fit_intercept", self.fit_intercept)
-        return SeparationProblem(X, codes, weight, workers, len(classes), bias)
+    def _check_state(self) -> None:
+        self._require_array("coef_", self._stored_shape())
+        if not (self.scale_ > 0).all():
+            raise ValueError("scale_ must be positive")
+        check_number("t_", getattr(self, "t_", None), at_least=1, at_most=2.0**62)
+
+
+def _initial(name: str, values: Data, shape: tuple[int, ...]) -> Array:
+    array = np.zeros(shape) if values is None else np.array(values, np.float64, ndmin=len(shape))
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold finite numbers in the shape {shape}.")
+    return array
 
 
 def _advice(passes: int, limit: int, stalled: bool) -> str:

@@ -12,27 +12,22 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.linear.least_squares.problem import Model
 from tightfit.numerics.row_blocks import RowBlocks
-from tightfit.proof.certificate import Certificate
+from tightfit.proof.certificate import Certificate, Status
 from tightfit.proof.compensated import affine
-from tightfit.proof.rounding import EPS
+from tightfit.proof.rounding import TINY, sum_error
+from tightfit.proof.subject import describe, labels_are_no_better
 
-_TINY = float(np.finfo(np.float64).tiny)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Axes:
     """The coordinates that the rule works in: (x − shift) / scale, then 1 for a bias."""
 
     shift: Array
     scale: Array
-
-    @classmethod
-    def raw(cls, n_features: int) -> "Axes":
-        return cls(np.zeros(n_features), np.ones(n_features))
 
     def rows(self, X: Matrix) -> Matrix:
         """A float64 copy of X in these coordinates."""
@@ -56,52 +51,30 @@ class Axes:
 def _shifted(intercept: float, shift: Array, coef: Array) -> float:
     if not shift.any():
         return float(intercept)
-    high, low = affine(shift[None], coef[None], np.array([intercept]))
-    return float((high + low)[0, 0])
+    return float(np.add(*affine(shift[None], coef[None], np.array([intercept])))[0, 0])
 
 
 class SeparationProblem:
     """Rows with positive weights. Two classes have one output; more have one against the rest."""
 
-    def __init__(
-        self, X: Matrix, codes: Array, weight: Array, workers: Workers, n_classes: int, bias: bool
-    ) -> None:
-        self.X, self.codes, self.weight, self.bias = X, codes, weight, bias
-        self.positives = np.arange(n_classes)[1 if n_classes == 2 else 0 :]
-        self.blocks = RowBlocks(X, workers)
+    def __init__(self, data: TrainingData, workers: Workers, bias: bool) -> None:
+        self.data, self.bias, self.blocks = data, bias, RowBlocks(data.X, workers)
+        self.positives = np.arange(len(data.classes))[1 if len(data.classes) == 2 else 0 :]
 
-    def signs(self, rows: slice = slice(None)) -> Array:
-        """y, with a column for each output."""
-        return np.where(self.codes[rows, None] == self.positives, 1.0, -1.0)
-
-    def margins(self, coef: Array, intercept: Array) -> Array:
-        """Lower bounds on y·score, both exactly and as `predict` may round it."""
-
-        def block_margins(rows: slice) -> Array:
-            X = self.X[rows].astype(np.float64, copy=False)
-            size = abs(X) @ np.abs(coef).T + np.abs(intercept)
-            rounding = (X.shape[1] + 3) * (EPS * size + _TINY)
-            return np.asarray(self.signs(rows) * (X @ coef.T + intercept) - rounding)
-
-        return self.blocks.stack(block_margins)
-
-    def radius(self, axes: Axes) -> float:
-        """R."""
-        lengths = self.blocks.map(lambda rows: (axes.rows(self.X[rows]) ** 2).sum(axis=1).max())
-        return float(np.sqrt(max(lengths) + self.bias))
-
-    def check(self, model: Model, axes: list[Axes], mistakes: Array) -> Certificate:
-        """The certificate of `model`. `mistakes` is reported as given, and decides nothing."""
-        coef, intercept = model
-        margins = self.margins(coef, intercept)
-        wrong = np.asarray(~(margins > 0).all(axis=1))
+    def check(
+        self, coef: Array, intercept: Array, axes: list[Axes], mistakes: float
+    ) -> Certificate:
+        """The certificate of these weights. `mistakes` is reported as given, and decides nothing."""
+        data, blocks = self.data, self.blocks.map(lambda rows: self._margins(rows, coef, intercept))
+        margins, predicted = map(np.concatenate, zip(*blocks, strict=True))
+        wrong, least = ~(margins > 0).all(axis=1), margins.min(axis=0)
         details: dict[str, Any] = {
-            "mistakes": _count(mistakes.sum()),
+            "mistakes": mistakes,
             "rows": len(wrong),
             "rows_not_separated": int(wrong.sum()),
-            "separated": tuple((margins.min(axis=0) > 0).tolist()),
+            "separated": tuple((least > 0).tolist()),
         }
-        status: Any = "undecided"
+        status: Status = "undecided"
         if intercept.any() and not self.bias:
             status, details["claim"] = "refuted", "intercept_ is not zero, but none is allowed."
         elif wrong.any():
@@ -112,39 +85,49 @@ class SeparationProblem:
             )
         else:
             status = "certified"
-            details |= self._novikoff(model, axes, margins.min(axis=0))
-            details["claim"] = _claim(details)
-        value = self.weight[wrong].sum() / self.weight.sum()
-        return Certificate(kind="bound", status=status, value=value, tol=0.0, details=details)
+            details |= self._novikoff(coef, intercept, axes, least)
+            details["claim"] += f" Training made {mistakes:,.10g}."
+        value = data.weight[wrong].sum() / data.weight.sum()
+        return describe(
+            Certificate(kind="bound", status=status, value=value, tol=0.0, details=details),
+            "linear separation" + ", each class from the rest" * (len(coef) > 1),
+            data,
+            no_better_than_constant=labels_are_no_better(data.y, predicted, data.weight),
+        )
 
-    def _novikoff(self, model: Model, axes: list[Axes], least: Array) -> dict[str, Any]:
-        distinct = {id(one): one for one in axes}
-        radius_of = {key: self.radius(one) for key, one in distinct.items()}
-        radii = np.array([radius_of[id(one)] for one in axes])
+    def _margins(self, rows: slice, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        """Lower bounds on y·score, both exactly and as `predict` may round it, and the classes."""
+        X = self.data.X[rows].astype(np.float64, copy=False)
+        scores, size = X @ coef.T + intercept, abs(X) @ np.abs(coef).T + np.abs(intercept)
+        # Two sums of d + 1 terms are off by (d + 1)·u·size each. A product may also underflow.
+        error = sum_error(X.shape[1] + 3) * size + (X.shape[1] + 3) * TINY
+        margins = np.where(self.data.y[rows, None] == self.positives, scores, -scores) - error
+        return margins, scores.argmax(axis=1) if len(coef) > 1 else (scores[:, 0] > 0).astype(int)
+
+    def _radius(self, axes: Axes) -> float:
+        lengths = self.blocks.map(
+            lambda rows: (axes.rows(self.data.X[rows]) ** 2).sum(axis=1).max()
+        )
+        return float(np.sqrt(max(lengths) + self.bias))
+
+    def _novikoff(
+        self, coef: Array, intercept: Array, axes: list[Axes], least: Array
+    ) -> dict[str, Any]:
+        radius_in = {one: self._radius(one) for one in set(axes)}
+        radii = np.array([radius_in[one] for one in axes])
         with np.errstate(all="ignore"):
-            thetas = [one.from_model(w, b) for one, w, b in zip(axes, *model, strict=True)]
+            thetas = map(Axes.from_model, axes, coef, intercept)
             gammas = least / np.array([np.hypot.reduce(theta) for theta in thetas])
-            bounds = (radii / gammas) ** 2 * (1 + 4 * (self.X.shape[1] + 3) * EPS)
-        figures: dict[str, Any] = {"mistake_bound": float(bounds.sum())}
-        if len(axes) == 1:
-            return {**figures, "radius": float(radii[0]), "margin": float(gammas[0])}
-        per_class = {"mistake_bounds": bounds, "radii": radii, "margins": gammas}
-        return figures | {name: tuple(values.tolist()) for name, values in per_class.items()}
-
-
-def _claim(details: dict[str, Any]) -> str:
-    if "margin" in details:
-        geometry = f"with margin γ = {details['margin']:.3g} and radius R = {details['radius']:.3g}"
-        formula = "(R/γ)²"
-    else:
-        geometry, formula = "each class from the rest", "Σ(R/γ)²"
-    return (
-        f"the weights separate all {details['rows']:,} rows, {geometry}. So from zero weights the "
-        f"rule makes at most {formula} = {details['mistake_bound']:.4g} mistakes on them; training "
-        f"made {details['mistakes']:,.10g}."
-    )
-
-
-def _count(total: float) -> float:
-    """Only fractional row weights give fractions of a mistake."""
-    return int(total) if float(total).is_integer() else float(total)
+            # R and ‖θ‖ each come from a sum of d + 1 rounded terms, and each is squared.
+            bounds = (radii / gammas) ** 2 * (1 + 4 * sum_error(coef.shape[1] + 3))
+        figures: dict[str, Any] = {"radius": float(radii[0]), "margin": float(gammas[0])}
+        geometry = f"with margin {gammas[0]:.3g} and radius {radii[0]:.3g}"
+        if len(axes) > 1:
+            per_class = {"mistake_bounds": bounds, "radii": radii, "margins": gammas}
+            figures = {name: tuple(values.tolist()) for name, values in per_class.items()}
+            geometry = "each class from the rest"
+        claim = (
+            f"the weights separate all {len(self.data.y):,} rows, {geometry}. So from zero weights "
+            f"the rule makes at most {bounds.sum():.4g} mistakes on them (Novikoff's bound)."
+        )
+        return {"mistake_bound": float(bounds.sum()), **figures, "claim": claim}

@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers
-from tightfit.core.types import Array, Matrix
+from tightfit.core.types import Array
+from tightfit.linear.perceptron.problem import Axes, SeparationProblem
 from tightfit.proof.rounding import EPS
 
 # Entries that one compiled call visits, so that Ctrl-C and progress get their turn.
@@ -18,87 +20,99 @@ _ENTRIES_PER_CALL = 2**25
 _MISTAKES, _FEWEST_ERRORS, _LEAST_LOSS, _STALLED = range(4)
 
 # (values, their columns, where each row starts, bias). Dense rows list no columns.
-Rows = tuple[Array, Array, Array, float]
+PackedRows = tuple[Array, Array, Array, float]
+# (η, whether to shuffle, the fall in loss that counts as progress, the passes to wait for one)
+RuleSettings = tuple[float, bool, float, int]
 
 
-@dataclass(frozen=True)
-class Rule:
-    """The settings of a run. With a `tol` of −inf it never stops for lack of progress."""
+class PerceptronRun(NamedTuple):
+    """(coef, intercept) with the least weight of errors at the end of a pass, and at the last."""
 
-    rate: float
-    shuffle: bool
-    seed: int
-    tol: float = -math.inf
-    patience: int = 1
-
-
-@dataclass(frozen=True)
-class Run:
-    """The weights with the least weight of errors at the end of a pass, and the last weights."""
-
-    best: Array
-    last: Array
+    best: tuple[Array, float]
+    last: tuple[Array, float]
     errors: float
     mistakes: float
     passes: int
     stalled: bool
 
 
-def pack(X: Matrix, bias: bool) -> Rows:
-    """X as the compiled steps read it."""
-    if sparse.issparse(X):
-        values, columns, starts = X.data, X.indices, X.indptr
-    else:
-        values, columns = X.reshape(-1), np.empty(0, np.int32)
-        starts = np.arange(X.shape[0] + 1) * X.shape[1]
-    # One array type for read-only and writable input, so that the steps compile once.
-    values = np.ascontiguousarray(values).view()
-    values.flags.writeable = False
-    return values, np.require(columns, np.int32, ["C", "W"]), starts.astype(np.int64), float(bias)
+@dataclass(frozen=True)
+class PerceptronRule:
+    problem: SeparationProblem
+    settings: RuleSettings
+    seed: int
+    progress: Progress
 
+    def run(
+        self, axes: dict[int, Axes], coef: Array, intercept: Array, max_passes: int
+    ) -> dict[int, PerceptronRun]:
+        """Run the outputs in `axes` side by side, until each separates the rows or stalls."""
+        problem, patience = self.problem, self.settings[-1]
+        data, workers = problem.data, problem.blocks.workers
+        packed = {one: self._pack(one) for one in set(axes.values())}
 
-def run_perceptron(
-    rows: Rows,
-    signed_weight: Array,
-    start: Array,
-    rule: Rule,
-    max_passes: int,
-    workers: Workers,
-    progress: Progress,
-) -> Run:
-    """Pass over the rows until they are separated, progress stalls or `max_passes` are done."""
-    theta, best = start.copy(), start.copy()
-    figures = np.array([0.0, _errors(rows, signed_weight, theta, math.inf), math.inf, 0.0])
-    order, random = np.arange(len(signed_weight)), np.array([rule.seed], dtype=np.uint64)
-    settings = rule.rate, rule.shuffle, rule.tol, rule.patience
-    per_call = max(1, _ENTRIES_PER_CALL // (len(rows[0]) + len(order) + len(theta)))
-    passes = 0
-    while passes < max_passes and figures[_FEWEST_ERRORS] and figures[_STALLED] < rule.patience:
-        workers.checkpoint()
-        count = min(per_call, max_passes - passes)
-        passes += _passes(rows, signed_weight, theta, best, figures, order, random, settings, count)
-        share = figures[_FEWEST_ERRORS] / np.abs(signed_weight).sum()
-        progress.update(f"pass {passes}: {figures[_MISTAKES]:.0f} mistakes, best error {share:.2%}")
-    stalled = bool(figures[_STALLED] >= rule.patience)
-    return Run(best, theta, figures[_FEWEST_ERRORS], figures[_MISTAKES], passes, stalled)
+        def run_one(k: int) -> PerceptronRun:
+            rows, theta = packed[axes[k]], axes[k].from_model(coef[k], intercept[k])
+            signed = np.where(data.y == problem.positives[k], data.weight, -data.weight)
+            figures = np.array([0.0, _errors(rows, signed, theta, math.inf), math.inf, 0.0])
+            best, order, random = (
+                theta.copy(),
+                np.arange(len(signed)),
+                np.array([self.seed], np.uint64),
+            )
+            passes, per_call = 0, 1 + _ENTRIES_PER_CALL // (len(rows[0]) + len(order) + len(theta))
+            while passes < max_passes and figures[_FEWEST_ERRORS] and figures[_STALLED] < patience:
+                workers.checkpoint()
+                count = min(per_call, max_passes - passes)
+                passes += _passes(
+                    rows, signed, theta, best, figures, order, random, self.settings, count
+                )
+                share = figures[_FEWEST_ERRORS] / data.weight.sum()
+                self.progress.update(f"pass {passes}: best error {share:.2%}")
+            mistakes, errors, _, stalled = figures.tolist()
+            models = axes[k].to_model(best), axes[k].to_model(theta)
+            return PerceptronRun(*models, errors, mistakes, passes, stalled >= patience)
+
+        return dict(zip(axes, workers.map(run_one, axes), strict=True))
+
+    def _pack(self, axes: Axes) -> PackedRows:
+        """X as the compiled steps read it: a copy only if it has to be rescaled."""
+        X = given = self.problem.data.X
+        is_raw = not axes.shift.any() and (axes.scale == 1).all()
+        if sparse.issparse(X):
+            X = X if is_raw else axes.rows(X)
+            values, columns, starts = X.data, X.indices, X.indptr
+        else:
+            if not is_raw:
+                X = np.empty(X.shape, X.dtype)
+                self.problem.blocks.map(lambda rows: np.copyto(X[rows], axes.rows(given[rows])))
+            values, columns, starts = X.reshape(-1), np.empty(0), np.arange(len(X) + 1) * X.shape[1]
+        # One array type for read-only and writable input, so that the steps compile once.
+        values = np.ascontiguousarray(values).view()
+        values.flags.writeable = False
+        columns = np.require(columns, np.int32, ["C", "W"])
+        return values, columns, starts.astype(np.int64), float(self.problem.bias)
 
 
 @jit
 def _passes(
-    rows: Rows,
+    rows: PackedRows,
     signed_weight: Array,
     theta: Array,
     best: Array,
     figures: Array,
     order: Array,
     random: Array,
-    settings: tuple[float, bool, float, int],
+    settings: RuleSettings,
     count: int,
 ) -> int:
     rate, shuffle, tol, patience = settings
     for done in range(count):
         if shuffle:
-            _shuffle(order, random)
+            for i in range(len(order) - 1, 0, -1):
+                random[0] += STRIDE
+                j = below(mix(random[0]), i + 1)
+                order[i], order[j] = order[j], order[i]
         mistakes, loss = _one_pass(rows, signed_weight, theta, order, rate)
         figures[_MISTAKES] += mistakes
         errors = _errors(rows, signed_weight, theta, figures[_FEWEST_ERRORS])
@@ -113,9 +127,9 @@ def _passes(
     return count
 
 
-@jit
+@jit(internal=True)
 def _one_pass(
-    rows: Rows, signed_weight: Array, theta: Array, order: Array, rate: float
+    rows: PackedRows, signed_weight: Array, theta: Array, order: Array, rate: float
 ) -> tuple[float, float]:
     """The mistakes of one pass, and its mean loss max(0, −y·score)."""
     mistakes, loss, total = 0.0, 0.0, 0.0
@@ -128,7 +142,10 @@ def _one_pass(
         # A weight stands for so many copies in a row, and only those still wrong are mistakes.
         copies = weight
         if weight > 1:
-            needed = np.floor(shortfall / (rate * _squared_length(rows, i))) + 1
+            values, _, starts, squared_length = rows
+            for at in range(starts[i], starts[i + 1]):
+                squared_length += float(values[at]) * float(values[at])
+            needed = np.floor(shortfall / (rate * squared_length)) + 1
             copies = needed if needed < weight else weight
         _add_row(rows, i, sign * rate * copies, theta)
         mistakes += copies
@@ -137,7 +154,7 @@ def _one_pass(
 
 
 @jit
-def _errors(rows: Rows, signed_weight: Array, theta: Array, enough: float) -> float:
+def _errors(rows: PackedRows, signed_weight: Array, theta: Array, enough: float) -> float:
     """The weight of the rows that θ gets wrong. Counting stops once it passes `enough`."""
     errors = 0.0
     for i in range(len(signed_weight)):
@@ -148,8 +165,8 @@ def _errors(rows: Rows, signed_weight: Array, theta: Array, enough: float) -> fl
     return errors
 
 
-@jit(fast=True)
-def _shortfall(rows: Rows, i: int, sign: float, theta: Array) -> float:
+@jit(fast=True, internal=True)
+def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
     """−y·θ·a, plus an allowance: a margin that rounding could have made counts as zero."""
     values, columns, starts, _ = rows
     first, length = np.uint64(starts[i]), np.uint64(starts[i + 1] - starts[i])
@@ -166,8 +183,8 @@ def _shortfall(rows: Rows, i: int, sign: float, theta: Array) -> float:
     return 4 * (len(theta) + 2) * EPS * size - sign * score  # type: ignore[no-any-return]
 
 
-@jit
-def _add_row(rows: Rows, i: int, step: float, theta: Array) -> None:
+@jit(internal=True)
+def _add_row(rows: PackedRows, i: int, step: float, theta: Array) -> None:
     values, columns, starts, bias = rows
     first, length = np.uint64(starts[i]), np.uint64(starts[i + 1] - starts[i])
     if len(columns):
@@ -177,22 +194,3 @@ def _add_row(rows: Rows, i: int, step: float, theta: Array) -> None:
         for j in range(length):
             theta[j] += step * values[first + j]
     theta[len(theta) - 1] += step * bias
-
-
-@jit
-def _squared_length(rows: Rows, i: int) -> float:
-    values, _, starts, total = rows
-    for at in range(starts[i], starts[i + 1]):
-        total += float(values[at]) * float(values[at])
-    return total
-
-
-@jit
-def _shuffle(order: Array, random: Array) -> None:
-    """Fisher and Yates's shuffle, on the high bits of a 64-bit congruential generator."""
-    state = random[0]
-    for i in range(len(order) - 1, 0, -1):
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        j = ((state >> np.uint64(32)) * np.uint64(i + 1)) >> np.uint64(32)
-        order[i], order[j] = order[j], order[i]
-    random[0] = state
