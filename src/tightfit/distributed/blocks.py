@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils import check_array, check_X_y
 
-from tightfit.core.data import canonical, check_weights
+from tightfit.core.data import TrainingData, canonical, check_sparse, check_weights
 from tightfit.core.extras import require_extra
-from tightfit.core.types import Array, Data, Matrix
+from tightfit.core.types import Array, Data
 
 Target = Literal["numbers", "labels", "none"]
 
@@ -16,23 +16,15 @@ _FLOATS = (np.float64, np.float32)
 _CUT_ALIKE = "Take them from one frame, or give them the same chunks."
 
 
-@dataclass(frozen=True)
-class Block:
+@dataclass(frozen=True, kw_only=True)
+class Block(TrainingData):
     """Checked rows with weights above zero, and their `places` in the block of this `number`."""
 
     number: int
     places: Array
-    X: Matrix
-    y: Array
-    weight: Array
 
-    def keeping(self, wanted: Array) -> Self:
-        """The rows where `wanted` is true."""
-        if wanted.all():
-            return self
-        kept = np.flatnonzero(wanted)
-        names = ("places", "X", "y", "weight")
-        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+    def select(self, rows: Array) -> Self:
+        return replace(super().select(rows), places=self.places[rows])
 
 
 def is_frame(data: Data) -> bool:
@@ -116,14 +108,16 @@ def read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> B
         return None
     if hasattr(y, "isna") and np.any(y.isna().to_numpy()):
         raise ValueError("y has a missing value. Drop those rows, with table.dropna().")
+    check_sparse(X)
     if target == "none":
-        X, y = check_array(X, "csr", dtype=_FLOATS, order="C", input_name="X"), np.zeros(n_rows)
+        X = check_array(X, "csr", dtype=_FLOATS, order="C", input_name="X")
+        y = np.empty((n_rows, 0))
     else:
         X, y = check_X_y(X, y, "csr", dtype=_FLOATS, order="C", multi_output=target == "numbers")
     if target == "numbers":
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     weight = check_weights(weight, n_rows)
-    return Block(number, np.arange(n_rows), canonical(X), y, weight).keeping(weight > 0)
+    return Block(canonical(X), y, weight, weight, number=number, places=np.arange(n_rows)).present()
 
 
 def _is_array(data: Data) -> bool:

@@ -1,6 +1,7 @@
 """`fit` and `verify`: which module handles each estimator, and what they all share."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -12,14 +13,17 @@ from tightfit.core.names import resolve
 from tightfit.core.parameters import check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.types import Data
+from tightfit.diagnostics.verification import at_verifiers_bar
 from tightfit.distributed.blocks import Target, in_row_blocks, no_rows
-from tightfit.distributed.rows import Rows
+from tightfit.distributed.passes import BlockedTable
+from tightfit.distributed.rows import DaskRows
 from tightfit.proof.certificate import Certificate
 
 Estimator = TypeVar("Estimator")
 
-# Each estimator's module, which has its `fit` and `verify`, and what its y holds.
-_HANDLERS: dict[str, tuple[str, Target]] = {
+# What each estimator's y holds, and the module with its `fit` and `verify`. None stands for the
+# estimator's own `_fit_rows` and `_certify_rows`, which take any `RowSource`.
+_HANDLERS: dict[str, tuple[str | None, Target]] = {
     "LinearRegression": ("ridge", "numbers"),
     "Ridge": ("ridge", "numbers"),
     "Lasso": ("lasso", "numbers"),
@@ -63,17 +67,26 @@ def verify(
     """`tightfit.verify` for a Dask array or frame. The model may have been fitted anywhere."""
     tol = None if tol is None else check_tol(tol)
     _require_known("verify", model)
-    handle, rows = _prepare("verify", model, X, y, sample_weight)
+    check_is_fitted(model)
+
+    def certify(judged: Any) -> Certificate:
+        handle, rows = _prepare(judged, X, y, sample_weight, reset=False)
+        return _stamped(handle(rows, tol), rows)
+
     with np.errstate(all="ignore"):
-        return rows.stamped(handle(model, rows, tol))
+        return at_verifiers_bar(model, tol, certify)
 
 
 @all_or_nothing
 def _fit(model: Any, X: Data, y: Data, sample_weight: Data) -> None:
-    handle, rows = _prepare("fit", model, X, y, sample_weight)
     with np.errstate(all="ignore"):
-        handle(model, rows)
-    model.certificate_ = rows.stamped(model.certificate_)
+        handle, rows = _prepare(model, X, y, sample_weight, reset=True)
+        handle(rows)
+    model.certificate_ = _stamped(model.certificate_, rows)
+
+
+def _stamped(certificate: Certificate, rows: DaskRows) -> Certificate:
+    return certificate._with(rows=sum(rows.sizes), passes=rows.table.passes)
 
 
 def _require_known(action: str, model: Any) -> None:
@@ -88,18 +101,22 @@ def _require_known(action: str, model: Any) -> None:
 
 
 def _prepare(
-    action: str, model: Any, X: Data, y: Data, sample_weight: Data
-) -> tuple[Callable[..., Any], Rows]:
+    model: Any, X: Data, y: Data, sample_weight: Data, *, reset: bool
+) -> tuple[Callable[..., Any], DaskRows]:
+    """The function that fits (with `reset`) or verifies, and the rows to give it."""
     name = type(model).__name__
     module, target = _HANDLERS[name]
     if target == "none" and sample_weight is not None:
         raise ValueError(f"{name} is fitted without sample_weight.")
     if target != "none" and y is None:
         raise ValueError(f"{name} needs y.")
-    if action == "verify":
-        check_is_fitted(model)
     X = in_row_blocks(X)
-    validate_data(model, no_rows(X), reset=action == "fit", skip_check_array=True)
+    validate_data(model, no_rows(X), reset=reset, skip_check_array=True)
     progress = Progress(name, getattr(model, "verbose", False))
-    rows = Rows(X, None if target == "none" else y, sample_weight, target, progress)
-    return getattr(import_module(f"tightfit.distributed.{module}"), action), rows
+    table = BlockedTable(X, None if target == "none" else y, sample_weight, target, progress)
+    rows = DaskRows(table)
+    if module is not None:
+        handler = import_module(f"tightfit.distributed.{module}")
+        return partial(handler.fit if reset else handler.verify, model), rows
+    rows = rows.with_classes(model, reset=reset) if target == "labels" else rows
+    return model._fit_rows if reset else model._certify_rows, rows

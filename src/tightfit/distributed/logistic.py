@@ -71,7 +71,7 @@ def _read(
 
 def _weigh(labels: Array, factors: Array, block: Block) -> Block:
     weight = block.weight * factors[np.searchsorted(labels, block.y)]
-    return replace(block, weight=weight).keeping(weight > 0)
+    return replace(block, weight=weight).present()
 
 
 def _solve(

@@ -76,7 +76,9 @@ class ScatteredLogistic(LogisticProblem):
 
         def unsettled(block: Block) -> Block:
             part = make(block)
-            return block.keeping(part.doubt(part.precise_loss(*point.model)[2]) > settled)
+            return block.select(
+                np.flatnonzero(part.doubt(part.precise_loss(*point.model)[2]) > settled)
+            )
 
         rows = self._rows.then(unsettled)
         try:

@@ -1,154 +1,248 @@
-"""The one operation on scattered rows: a function of each block, merged pairwise into one result.
+"""The `RowSource` of a Dask table, and its design matrix."""
 
-Tasks keep nothing between passes, so Dask can redo a lost worker's share from the data's own graph.
-"""
-
-import copy
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, Self, TypeVar
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads
-from tightfit.core.types import Array, Data
-from tightfit.distributed.blocks import (
-    Block,
-    Target,
-    columns_of,
-    in_row_blocks,
-    lazy_blocks,
-    matching_blocks,
-    read_block,
-    require_columns,
-)
-from tightfit.distributed.fingerprint import fingerprint, require_same_rows
-from tightfit.proof.certificate import Certificate
+from tightfit.core.data import read_training_data
+from tightfit.core.fingerprint import fingerprint
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array
+from tightfit.distributed.blocks import Block
+from tightfit.distributed.passes import BlockedTable
+from tightfit.numerics.design import Design
+from tightfit.numerics.moments import Moments, block_moments
+from tightfit.numerics.row_blocks import merge_each
+from tightfit.numerics.whitening import WIDEST_DIRECT
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
-# The rows of some blocks, their fingerprint, and the result over those that count, if any does.
-_Partial = tuple[list[int], Array | float, Any]
-
-_FAN_IN = 8
 
 
-class NoRowsError(ValueError):
-    """No block has a row that counts."""
+@dataclass(frozen=True)
+class Survey:
+    """What a first pass finds. `extent` and `depth` are as in `Design`."""
+
+    n_rows: int
+    weight: float
+    extent: Array
+    depth: int
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        design = Design(block.X, block.weight, Workers(), intercept=False)
+        return cls(design.n_rows, design.total_weight, design.extent, design.depth)
+
+    def __add__(self, other: Self) -> Self:
+        n_rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
+        mine, theirs = self.extent, other.extent
+        extent = [
+            np.minimum(mine[0], theirs[0]),
+            np.maximum(mine[1], theirs[1]),
+            self.weight / weight * mine[2] + other.weight / weight * theirs[2],
+            (self.n_rows * mine[3] + other.n_rows * theirs[3]) / n_rows,
+        ]
+        return type(self)(n_rows, weight, np.array(extent), max(self.depth, other.depth) + 1)
 
 
-@dataclass
-class _Log:
-    progress: Progress
-    passes: int = 0
-    sizes: list[int] = field(default_factory=list)
-    fingerprint: Array | float = 0.0
+@dataclass(eq=False)
+class DaskRows:
+    """Rows that are read block by block in each pass, and changed by `steps` as they are.
 
+    `found` keeps what passes have shown of these rows, so that none is made for it twice.
+    """
 
-class Rows:
-    """X, y and weights in matching blocks. Nothing is read until `sum` is called."""
+    table: BlockedTable
+    steps: tuple[Step, ...] = ()
+    classes: Any = None
+    class_factors: Any = None
+    class_totals: Any = None
+    found: dict[str, Any] = field(default_factory=dict)
+    in_one_place = False
 
-    def __init__(self, X: Data, y: Data, weight: Data, target: Target, progress: Progress) -> None:
-        X = in_row_blocks(X)
-        others = matching_blocks(X, y, "y"), matching_blocks(X, weight, "sample_weight")
-        self._sources = list(zip(lazy_blocks(X), *others, strict=True))
-        self._target, self._log = target, _Log(progress)
-        self._columns = columns_of(X), columns_of(y)
-        self._steps: tuple[Step, ...] = ()
-        self.n_blocks = len(self._sources)
+    def sum(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add) -> T:
+        """One pass: `function` of each block that has rows, merged in the blocks' order."""
+        # The first pass also hashes the rows, once labels have become class codes.
+        if "hashes" in self.found or (self.table.target == "labels" and self.classes is None):
+            return self._run(function, merge)
+        total: T
+        total, self.found["hashes"] = self._run(
+            lambda block: (function(block), _hashes(block)), merge_each(merge, operator.add)
+        )
+        return total
+
+    def then(self, step: Step) -> Self:
+        """These rows, with each block changed by `step` whenever it is read."""
+        return replace(self, steps=(*self.steps, step), found={})
+
+    def design(self, *, intercept: bool, centre: bool = True, weight_factor: float = 1) -> Design:
+        """The design matrix of these rows, with each weight multiplied by `weight_factor`."""
+        return DaskDesign(self, self.survey, intercept, centre, weight_factor)
+
+    def with_classes(self, model: Any, *, reset: bool, **options: Any) -> Self:
+        """One pass, after which y holds class codes and the weights include the classes'.
+
+        The arguments are those of `read_training_data`, which reads a table of the labels alone.
+        """
+        survey, (labels, totals) = self.sum(
+            lambda block: (Survey.of(block), _label_totals(block.y, block.weight)),
+            merge_each(operator.add, lambda a, b: _label_totals(*map(np.append, a, b))),
+        )
+        # Twice over, or scikit-learn would warn that so many different labels look like numbers.
+        y, weight = labels.repeat(2), totals.repeat(2) / 2
+        read = read_training_data(model, y, y, weight, reset=reset, X_is_read=True, **options)
+        factors = np.where(read.weight > 0, read.class_factors[read.y], 0.0)[::2]
+        rows = self.then(partial(_encode, labels, read.y[::2], factors, read.classes))
+        rows.classes, rows.class_factors = read.classes, read.class_factors
+        rows.class_totals = np.bincount(read.y, read.weight, len(read.classes))
+        if factors.all():
+            rows.found["survey"] = replace(survey, weight=float(read.weight.sum()))
+        return rows
+
+    @property
+    def survey(self) -> Survey:
+        if "survey" not in self.found:
+            numbers = self.table.target == "numbers"
+            self.found["survey"], self.found["y"] = self.sum(
+                lambda block: (Survey.of(block), _y_moments(block) if numbers else None),
+                merge_each(operator.add, lambda a, b: a and (a[0] + b[0], a[1])),
+            )
+        survey: Survey = self.found["survey"]
+        return survey
 
     @property
     def sizes(self) -> list[int]:
         """The rows in each block, once a pass has counted them."""
-        return self._log.sizes
+        return self.table.sizes
 
-    def then(self, step: Step) -> Self:
-        """These rows, with each block changed by `step` whenever it is read."""
-        changed = copy.copy(self)
-        changed._steps = (*self._steps, step)
-        return changed
+    @property
+    def total_weight(self) -> float:
+        return self.survey.weight
 
-    def sum(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add) -> T:
-        """One pass: `function` of each block that has rows, merged in the blocks' order."""
-        from dask.delayed import delayed
+    @property
+    def y_moments(self) -> Moments:
+        moments: Moments = self.survey and self.found["y"][0]
+        return moments
 
-        log = self._log
-        log.passes += 1
-        log.progress.update(f"pass {log.passes} over {self.n_blocks:,} blocks")
-        # One task holds the job, so that its arrays are sent once to each worker.
-        work = _Job(self._target, self._columns, self._steps, function)
-        job = delayed(work, traverse=False, pure=False)
-        run, join = delayed(_run_on_block, pure=False), delayed(_Join(merge), pure=False)
-        tasks = [run(job, number, *source) for number, source in enumerate(self._sources)]
-        while len(tasks) > 1:
-            tasks = [join(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
-        sizes, marks, result = tasks[0].compute()
-        if not log.sizes:
-            log.sizes, log.fingerprint = sizes, marks
-        require_same_rows((log.sizes, log.fingerprint), (sizes, marks))
-        if result is None:
-            raise NoRowsError("X has no rows with a weight above zero.")
-        total: T = result
+    @property
+    def y_shape(self) -> tuple[int, ...]:
+        return tuple(self.survey and self.found["y"][1])
+
+    @property
+    def n_rows(self) -> int:
+        return self.survey.n_rows if "hashes" not in self.found else int(self.found["hashes"][0])
+
+    @property
+    def fingerprint(self) -> str:
+        """That of the same rows in memory."""
+        if "hashes" not in self.found:
+            self.sum(lambda _: 0)
+        _, fractional, as_counts, as_numbers = self.found["hashes"]
+        return f"{(as_numbers if fractional else as_counts) % 2**64:016x}"
+
+    def _run(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        total: T | None = self.table.run(partial(_after_steps, self.steps, function), merge)
+        if total is None:
+            raise ValueError("X has no rows with a weight above zero.")
         return total
 
-    def stamped(self, certificate: Certificate) -> Certificate:
-        """The certificate, with the rows that it covers and the passes that were made."""
-        figures = {"rows": sum(self.sizes), "passes": self._log.passes}
-        return replace(certificate, details={**certificate.details, **figures})
 
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+class DaskDesign(Design):
+    """It has a design's coordinates and sums, and no X. Each block becomes an ordinary design."""
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("A task must not carry the graph of all rows.")
+    in_one_place = is_sparse = False
+
+    def __init__(
+        self, rows: DaskRows, survey: Survey, intercept: bool, centre: bool, weight_factor: float
+    ) -> None:
+        self._set_coordinates(survey.extent, intercept, centre)
+        require_narrow(self.width)
+        self.rows, self._survey, self._factor = rows, survey, weight_factor
+        self.n_rows, self.depth = survey.n_rows, survey.depth
+        self.total_weight = survey.weight * weight_factor
+
+    def over_parts(
+        self, function: Callable[[Design], T], merge: Callable[[T, T], T] = operator.add
+    ) -> T:
+        def of_block(block: Block) -> T:
+            return function(self.like(block.X, block.y, block.weight * self._factor, Workers()))
+
+        return self.rows.sum(of_block, merge)
+
+    def per_part(self, function: Callable[[Design], T]) -> Callable[[Design], T]:
+        return function
+
+    def columns(self, chosen: Array) -> Design:
+        rows = self.rows.then(lambda block: replace(block, X=block.X[:, chosen]))
+        survey = replace(self._survey, extent=self.extent[:, chosen])
+        return DaskDesign(rows, survey, self.intercept, self.centre, self._factor)
+
+    @cached_property
+    def gram(self) -> Array:
+        return self.over_parts(lambda part: part.gram)
+
+    @cached_property
+    def means(self) -> Array:
+        """With an intercept they are in the Gram matrix, which a fit needs anyway."""
+        if self.intercept:
+            return np.asarray(self.gram[-1] / self.total_weight)
+        sums: Array = self.over_parts(lambda part: part.transposed_times(part.weight))
+        return sums / self.total_weight
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task that refers to the design is sent its coordinates alone."""
+        return {name: value for name, value in vars(self).items() if name not in ("rows", "gram")}
 
 
-@dataclass(frozen=True)
-class _Job:
-    target: Target
-    columns: tuple[Any, Any]
-    steps: tuple[Step, ...]
-    function: Callable[[Block], Any]
+def require_narrow(unknowns: int) -> None:
+    """Refuse a problem whose square matrix is too large to send from every block."""
+    if unknowns > WIDEST_DIRECT:
+        raise ValueError(
+            f"On Dask, this model works with a square matrix of at most {WIDEST_DIRECT:,} "
+            f"unknowns, and this problem has {unknowns:,}. Use fewer columns."
+        )
 
 
-def _run_on_block(job: _Job, number: int, X: Data, y: Data, weight: Data) -> _Partial:
-    # Dask runs a task on each core. Overflow is left to show in the certificate.
-    with blas_threads(1), np.errstate(all="ignore"):
-        try:
-            if X.shape[0]:
-                require_columns("X", X, job.columns[0])
-                require_columns("y", y, job.columns[1])
-            block = read_block(number, X, y, weight, job.target)
-        except ValueError as error:
-            error.add_note(f"This is in block {number}, counting from 0.")
-            raise
-        marks = 0.0 if block is None else fingerprint(block)
-        for step in job.steps:
-            block = block if block is None else step(block)
-            block = block if block is not None and len(block.places) else None
-        return [X.shape[0]], marks, None if block is None else job.function(block)
+def _after_steps(steps: tuple[Step, ...], function: Callable[[Block], T], block: Block) -> T | None:
+    for step in steps:
+        block = step(block)
+        if not len(block.places):
+            return None
+    return function(block)
 
 
-class _Join:
-    __name__ = "merge"
+def _hashes(block: Block) -> Array:
+    """The rows, whether a weight is fractional, and the terms of both kinds of fingerprint.
 
-    def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
-        self._merge = merge
+    Which kind applies depends on all blocks. A row of weight one half forces the second.
+    """
+    keys, weight = np.append(block.keys, np.uint64(0)), np.append(block.sample_weight, 0.5)
+    own, forced = int(block.fingerprint, 16), int(fingerprint(keys, weight), 16)
+    as_numbers = (forced - int(fingerprint(keys[-1:], weight[-1:]), 16)) % 2**64
+    return np.array([len(block.y), int(own == as_numbers), own, as_numbers], dtype=object)
 
-    def __call__(self, *parts: _Partial) -> _Partial:
-        results = [result for *_, result in parts if result is not None]
-        with blas_threads(1), np.errstate(all="ignore"):
-            total = self._pairwise(results) if results else None
-            marks = sum((part[1] for part in parts), 0.0)
-        return [size for sizes, *_ in parts for size in sizes], marks, total
 
-    def _pairwise(self, results: Sequence[Any]) -> Any:
-        """Rounding then grows only with the logarithm of the number of blocks."""
-        half = len(results) // 2
-        if not half:
-            return results[0]
-        return self._merge(self._pairwise(results[:half]), self._pairwise(results[half:]))
+def _y_moments(block: Block) -> tuple[Moments, tuple[int, ...]]:
+    Y = block.y.reshape(len(block.y), -1)
+    return block_moments(Y, block.weight, full=False), block.y.shape[1:]
+
+
+def _label_totals(y: Array, weight: Array) -> tuple[Array, Array]:
+    labels, codes = np.unique(y, return_inverse=True)
+    check_classification_targets(labels.repeat(2))
+    return labels, np.bincount(codes, weight)
+
+
+def _encode(labels: Array, codes: Array, factors: Array, classes: Array, block: Block) -> Block:
+    places = np.searchsorted(labels, block.y)
+    weight = block.weight * factors[places]
+    return replace(block, y=codes[places], weight=weight, classes=classes).present()
+
+
+Rows = DaskRows
+NoRowsError = ValueError

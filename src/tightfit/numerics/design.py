@@ -8,7 +8,7 @@ The column of ones is there only with an intercept. A is formed a block of rows 
 import operator
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Design:
-    """X with positive row weights. Scales are powers of two, so scaling rounds nothing.
+    """X, positive row weights and perhaps y. Scales are powers of two, so they round nothing.
 
     `centre=False` keeps an intercept apart from the coefficients, as a penalty on it needs.
     `extent` is that of a larger table which these rows are part of, and whose coordinates they use.
@@ -41,10 +41,10 @@ class Design:
         intercept: bool,
         centre: bool = True,
         extent: Array | None = None,
+        y: Any = None,
     ) -> None:
-        self.X, self.weight, self.intercept = X, weight, intercept
+        self.X, self.y, self.weight = X, y, weight
         self.n_rows, self.n_features = X.shape
-        self.width = self.n_features + intercept
         self.is_sparse = sparse.issparse(X)
         self.total_weight = float(weight.sum())
         self.blocks = RowBlocks(X, workers)
@@ -54,6 +54,11 @@ class Design:
         if extent is None:
             extent = self.blocks.sum(self._summarise, _merge_summaries)
             extent[3] /= self.n_rows
+        self._set_coordinates(extent, intercept, centre)
+
+    def _set_coordinates(self, extent: Array, intercept: bool, centre: bool) -> None:
+        self.intercept, self.centre, self.n_features = intercept, centre, extent.shape[1]
+        self.width = self.n_features + intercept
         # Each column's least, greatest and mean value, and the share of its entries that is stored.
         self.extent: Array = extent
         low, high, mean, filled = extent
@@ -72,12 +77,26 @@ class Design:
         """`function` of each part of the rows that lies in one place, merged. Here all rows do."""
         return function(self)
 
+    def per_part(self, function: Callable[["Design"], T]) -> Callable[["Design"], T]:
+        """`function`, for values of each row that several sums use.
+
+        Rows in one place keep its result. Others cannot, and work it out in each pass.
+        """
+        result = function(self)
+        return lambda _: result
+
+    def like(self, X: Matrix, y: Any, weight: Array, workers: Workers) -> "Design":
+        """The design of other rows in these coordinates."""
+        options = {"intercept": self.intercept, "centre": self.centre}
+        return Design(X, weight, workers, extent=self.extent, y=y, **options)
+
     def columns(self, chosen: Array) -> "Design":
         """The design of some columns, given in rising order, in the same coordinates."""
         if len(chosen) == self.n_features:
             return self
         X, workers, extent = self.X[:, chosen], self.blocks.workers, self.extent[:, chosen]
-        return Design(X, self.weight, workers, intercept=self.intercept, extent=extent)
+        options = {"intercept": self.intercept, "centre": self.centre}
+        return Design(X, self.weight, workers, extent=extent, y=self.y, **options)
 
     def extend(self, per_feature: Array, for_intercept: float) -> Array:
         """One value for each column of A."""
