@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.fingerprint import row_keys
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_int
 from tightfit.neighbors.hnsw.space import COSINE, Space, exact, unit_factor
-from tightfit.numerics.distinct_rows import _hashes as row_hashes
 
 # A node's place is free, or holds a vector that awaits its links, or one that has them.
 FREE, WAITING, LINKED = range(3)
@@ -58,7 +58,7 @@ def homes_of(rows: Array, measure: int, table: Array) -> Array:
     """Where the search for each float64 row starts in `table`. For cosines, multiples agree."""
     if measure == COSINE:
         rows = np.rint(unit_rows(rows) * 2.0**40)
-    return np.asarray(row_hashes(rows) % np.uint64(len(table)), np.int64)
+    return np.asarray(row_keys(rows) % np.uint64(len(table)), np.int64)
 
 
 def unit_rows(rows: Array) -> Array:

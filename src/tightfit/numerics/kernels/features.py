@@ -13,13 +13,6 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.proof.rounding import EPS
 
 
-def read_only(X: Array) -> Array:
-    """X as one kind of array, whatever its layout and flags, so that a kernel compiles once."""
-    view = np.ascontiguousarray(X).view()
-    view.flags.writeable = False
-    return view
-
-
 def _products(A: Matrix, B: Matrix) -> Array:
     # NumPy mirrors half of A @ A.T, which takes far longer than a thin product itself.
     products = A @ (B.T.copy() if A is B and not sparse.issparse(B) else B.T)
@@ -34,13 +27,10 @@ def _product_work(X: Matrix) -> float:
 
 
 @dataclass(frozen=True)
-class ProductFeatures(Features):
-    """For k(a, b) = (γ a·b + c)^degree, or tanh(γ a·b + c) where `degree` is None."""
+class _RawFeatures(Features):
+    """Points that need no preparation."""
 
     X: Matrix
-    gamma: float
-    coef0: float
-    degree: int | None
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
@@ -50,6 +40,15 @@ class ProductFeatures(Features):
 
     def alike(self, X: Matrix) -> Self:
         return replace(self, X=X)
+
+
+@dataclass(frozen=True)
+class ProductFeatures(_RawFeatures):
+    """For k(a, b) = (γ a·b + c)^degree, or tanh(γ a·b + c) where `degree` is None."""
+
+    gamma: float
+    coef0: float
+    degree: int | None
 
     def gram(self, other: Self) -> Array:
         base = _products(as_float64(self.X), as_float64(other.X))
@@ -67,6 +66,7 @@ class ProductFeatures(Features):
 
     @property
     def rounding(self) -> float:
+        # Each factor of the power carries the base's error, of about two roundings.
         return (2 + 2 * (self.degree or 1)) * EPS
 
     @property
@@ -78,16 +78,16 @@ class ProductFeatures(Features):
 class GaussianFeatures(Features):
     """For k(a, b) = exp(−γ‖a − b‖²), by matrix products of Z = √(2γ)·(X − origin).
 
-    The exponent a·b − ‖a‖²/2 − ‖b‖²/2 cancels, and loses digits in proportion to `reach`, the
-    largest ‖z‖²/2 among the points that set the origin. Points that lie much further out have a
-    kernel of zero with all of those, so they do no harm.
+    The exponent a·b − ‖a‖²/2 − ‖b‖²/2 cancels, and loses digits in proportion to the largest
+    ‖z‖²/2 among the points that set the origin. Points that lie much further out have a kernel of
+    zero with all of those, so they do no harm.
     """
 
     Z: Matrix
     halves: Array
     scale: float
     origin: Array | None
-    reach: float
+    largest_half: float
 
     @classmethod
     def around(cls, X: Matrix, gamma: float, dtype: type = np.float64) -> Self:
@@ -98,13 +98,13 @@ class GaussianFeatures(Features):
         frame = cls(np.empty((0, 0), dtype), np.empty(0), float(np.sqrt(2 * gamma)), origin, 0.0)
         with np.errstate(over="ignore"):
             points = frame.alike(X)
-        return replace(points, reach=float(points.halves.max(initial=0.0)))
+        return replace(points, largest_half=float(points.halves.max(initial=0.0)))
 
     def __len__(self) -> int:
         return len(self.halves)
 
     def take(self, rows: Array | slice) -> Self:
-        return type(self)(self.Z[rows], self.halves[rows], self.scale, self.origin, self.reach)
+        return replace(self, Z=self.Z[rows], halves=self.halves[rows])
 
     def alike(self, X: Matrix) -> Self:
         if self.origin is None:
@@ -112,8 +112,10 @@ class GaussianFeatures(Features):
             halves = np.asarray((Z * Z).sum(axis=1) / 2)
         else:
             Z, halves = np.empty(X.shape, self.Z.dtype), np.empty(X.shape[0], self.Z.dtype)
-            tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z, halves)
-        return type(self)(Z, halves, self.scale, self.origin, self.reach)
+            rows = np.ascontiguousarray(dense(X)).view()
+            rows.flags.writeable = False  # one kind of array, so that the loop compiles once
+            tiles.centre_rows(rows, self.origin, self.scale, Z, halves)
+        return replace(self, Z=Z, halves=halves)
 
     def gram(self, other: Self) -> Array:
         tile = _products(self.Z, other.Z)
@@ -130,7 +132,7 @@ class GaussianFeatures(Features):
 
     @property
     def rounding(self) -> float:
-        return (4 + 4 * self.reach) * EPS
+        return (4 + 4 * self.largest_half) * EPS
 
     @property
     def work(self) -> float:
@@ -138,21 +140,11 @@ class GaussianFeatures(Features):
 
 
 @dataclass(frozen=True)
-class DistanceFeatures(Features):
+class DistanceFeatures(_RawFeatures):
     """For k(a, b) = exp(−γ Σ|a − b|), or with squares, from the differences: nothing cancels."""
 
-    X: Matrix
     gamma: float
     squared: bool
-
-    def __len__(self) -> int:
-        return int(self.X.shape[0])
-
-    def take(self, rows: Array | slice) -> Self:
-        return replace(self, X=self.X[rows])
-
-    def alike(self, X: Matrix) -> Self:
-        return replace(self, X=X)
 
     def gram(self, other: Self) -> Array:
         out = np.empty((len(self), len(other)))
@@ -176,27 +168,14 @@ def _csr_parts(X: Matrix) -> tuple[Array, Array, Array]:
 
 
 @dataclass(frozen=True)
-class MatrixFeatures(Features):
+class MatrixFeatures(_RawFeatures):
     """For a kernel matrix that is already there. A point is its row number, in a column X."""
 
     K: Array
-    rows: Array
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, rows: Array | slice) -> Self:
-        return replace(self, rows=self.rows[rows])
-
-    def alike(self, X: Matrix) -> Self:
-        return replace(self, rows=X[:, 0].astype(np.intp))
+    work = 300.0
 
     def gram(self, other: Self) -> Array:
-        return as_float64(self.K[np.ix_(self.rows, other.rows)])  # type: ignore[no-any-return]
-
-    @property
-    def work(self) -> float:
-        return 300.0
+        return np.asarray(self.K[self.X.astype(np.intp), other.X.T.astype(np.intp)], np.float64)
 
 
 @dataclass(frozen=True)

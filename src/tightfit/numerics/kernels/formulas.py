@@ -1,14 +1,15 @@
 """Kernels: each is a formula, and knows whether its form makes it positive semidefinite."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
 
-from tightfit.core.data import canonical
-from tightfit.core.parameters import check_integer, check_number, refuse
+from tightfit.core.data import check_matrix
+from tightfit.core.parameters import NON_NEGATIVE, Rule, integer, number
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.kernels.features import (
@@ -22,8 +23,12 @@ from tightfit.numerics.kernels.gram import Features
 from tightfit.numerics.row_blocks import squared_row_norms
 
 # Past these values of γ‖x‖², matrix products lose too much of the Gaussian's exponent.
-_FLOAT32_REACH = 200.0
-_FLOAT64_REACH = 2000.0
+_FLOAT32_EXPONENT = 200.0
+_FLOAT64_EXPONENT = 2000.0
+
+_PART = Rule("one of tightfit's kernel objects", lambda part: isinstance(part, Kernel))
+_RULES = {"degree": integer(at_least=0), "gamma": NON_NEGATIVE, "coef0": number()}
+_RULES |= {"factor": NON_NEGATIVE, "kernel": _PART, "first": _PART, "second": _PART}
 
 
 class Kernel(Storable, BaseEstimator, ABC):
@@ -48,19 +53,19 @@ class Kernel(Storable, BaseEstimator, ABC):
     __radd__, __rmul__ = __add__, __mul__
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Kernel)
-            and type(other) is type(self)
-            and self.get_params(deep=False) == other.get_params(deep=False)
-        )
+        return type(other) is type(self) and vars(other) == vars(self)
 
     def __hash__(self) -> int:
         return hash(type(self))
 
+    def __str__(self) -> str:
+        shown = [f"{k}={v:g}" if isinstance(v, Real) else str(v) for k, v in vars(self).items()]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     def __call__(self, A: Data, B: Data = None) -> Array:
         self._check_state()
-        A = _check_points(A)
-        B = A if B is None else _check_points(B)
+        A = check_matrix(A, "A", dtype=np.float64)
+        B = A if B is None else check_matrix(B, "B", dtype=np.float64)
         if A.shape[1] != B.shape[1]:
             raise ValueError(f"A has {A.shape[1]} columns and B has {B.shape[1]}.")
         basis = self._embed(B)
@@ -85,10 +90,9 @@ class Kernel(Storable, BaseEstimator, ABC):
 
     def _check_state(self) -> None:
         """Check the parameters, which are all the state that a kernel has."""
-
-
-def _check_points(X: Data) -> Matrix:
-    return canonical(check_array(X, accept_sparse="csr", dtype=np.float64))
+        for name in _RULES.keys() & vars(self).keys():
+            if isinstance(value := _RULES[name].check(name, getattr(self, name)), Kernel):
+                value._check_state()
 
 
 class LinearKernel(Kernel):
@@ -101,13 +105,13 @@ class LinearKernel(Kernel):
         return np.asarray(np.sqrt(squared_row_norms(X)))
 
 
+@dataclass(eq=False, repr=False)
 class PolynomialKernel(Kernel):
     """k(a, b) = (γ a·b + coef0)^degree. A negative `coef0` can make it indefinite."""
 
-    def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
+    degree: int = 3
+    gamma: float = 1.0
+    coef0: float = 1.0
 
     @property
     def positive_semidefinite(self) -> bool:
@@ -121,66 +125,52 @@ class PolynomialKernel(Kernel):
             (self.gamma * squared_row_norms(X) + abs(self.coef0)) ** (self.degree / 2)
         )
 
-    def _check_state(self) -> None:
-        check_integer("degree", self.degree, at_least=0)
-        check_number("gamma", self.gamma, at_least=0)
-        check_number("coef0", self.coef0)
 
-
+@dataclass(eq=False, repr=False)
 class SigmoidKernel(Kernel):
     """k(a, b) = tanh(γ a·b + coef0), which is not positive semidefinite in general."""
 
-    def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
-        self.gamma = gamma
-        self.coef0 = coef0
-
-    @property
-    def positive_semidefinite(self) -> bool:
-        return False
+    gamma: float = 1.0
+    coef0: float = 0.0
+    positive_semidefinite = False
 
     def _embed(self, X: Matrix) -> Features:
         return ProductFeatures(X, float(self.gamma), float(self.coef0), None)
 
-    def _check_state(self) -> None:
-        check_number("gamma", self.gamma, at_least=0)
-        check_number("coef0", self.coef0)
 
-
-class _DecayingKernel(Kernel):
-    def __init__(self, gamma: float = 1.0) -> None:
-        self.gamma = gamma
-
-    def _check_state(self) -> None:
-        check_number("gamma", self.gamma, at_least=0)
-
-
-class RBFKernel(_DecayingKernel):
+@dataclass(eq=False, repr=False)
+class RBFKernel(Kernel):
     """k(a, b) = exp(−γ‖a − b‖²)."""
+
+    gamma: float = 1.0
 
     def _embed(self, X: Matrix) -> Features:
         features = GaussianFeatures.around(X, self.gamma)
-        if features.reach <= _FLOAT64_REACH:
+        if features.largest_half <= _FLOAT64_EXPONENT:
             return features
         return DistanceFeatures(X, float(self.gamma), squared=True)
 
     def _embed_quickly(self, X: Matrix) -> Features | None:
         features = GaussianFeatures.around(X, self.gamma, np.float32)
-        return features if features.reach <= _FLOAT32_REACH else None
+        return features if features.largest_half <= _FLOAT32_EXPONENT else None
 
 
-class LaplacianKernel(_DecayingKernel):
+@dataclass(eq=False, repr=False)
+class LaplacianKernel(Kernel):
     """k(a, b) = exp(−γ‖a − b‖₁)."""
+
+    gamma: float = 1.0
 
     def _embed(self, X: Matrix) -> Features:
         return DistanceFeatures(X, float(self.gamma), squared=False)
 
 
+@dataclass(eq=False, repr=False)
 class ScaledKernel(Kernel):
     """k(a, b) = factor·kernel(a, b), for a factor of at least 0. `factor * kernel` makes one."""
 
-    def __init__(self, kernel: Kernel, factor: float) -> None:
-        self.kernel = kernel
-        self.factor = factor
+    kernel: Kernel
+    factor: float
 
     @property
     def positive_semidefinite(self) -> bool:
@@ -192,23 +182,15 @@ class ScaledKernel(Kernel):
     def _lengths(self, X: Matrix) -> Array:
         return np.asarray(np.sqrt(self.factor) * self.kernel._lengths(X))
 
-    def _check_state(self) -> None:
-        check_number("factor", self.factor, at_least=0)
-        _check_part("kernel", self.kernel)
 
-
+@dataclass(eq=False, repr=False)
 class _PairOfKernels(Kernel):
-    def __init__(self, first: Kernel, second: Kernel) -> None:
-        self.first = first
-        self.second = second
+    first: Kernel
+    second: Kernel
 
     @property
     def positive_semidefinite(self) -> bool:
         return self.first.positive_semidefinite and self.second.positive_semidefinite
-
-    def _check_state(self) -> None:
-        _check_part("first", self.first)
-        _check_part("second", self.second)
 
 
 class SumKernel(_PairOfKernels):
@@ -231,24 +213,33 @@ class ProductKernel(_PairOfKernels):
         return np.asarray(self.first._lengths(X) * self.second._lengths(X))
 
 
-def _check_part(name: str, part: object) -> None:
-    if not isinstance(part, Kernel):
-        refuse(name, "one of tightfit's kernel objects", part)
-    part._check_state()
-
-
+@dataclass(eq=False, repr=False)
 class MatrixKernel(Kernel):
     """k(i, j) = K[i, j], on points that are row numbers: how a given Gram matrix is read."""
 
-    def __init__(self, K: Array) -> None:
-        self.K = K
-
-    @property
-    def positive_semidefinite(self) -> bool:
-        return False
+    K: Array
+    positive_semidefinite = False
 
     def _embed(self, X: Matrix) -> Features:
-        return MatrixFeatures(self.K, X[:, 0].astype(np.intp))
+        return MatrixFeatures(X, self.K)
 
     def _lengths(self, X: Matrix) -> Array:
         return np.asarray(np.sqrt(np.abs(self.K.diagonal()[X[:, 0].astype(np.intp)]), dtype=float))
+
+
+NAMED_KERNELS: dict[str, Any] = {
+    "linear": LinearKernel,
+    "poly": PolynomialKernel,
+    "polynomial": PolynomialKernel,
+    "rbf": RBFKernel,
+    "sigmoid": SigmoidKernel,
+    "laplacian": LaplacianKernel,
+}
+
+
+def named_kernel(name: str, **parameters: Any) -> Kernel:
+    """The kernel of this name, with those of the parameters that it takes."""
+    kernel: Kernel = NAMED_KERNELS[name]()
+    vars(kernel).update({key: parameters[key] for key in vars(kernel).keys() & parameters.keys()})
+    kernel._check_state()
+    return kernel
