@@ -1,6 +1,7 @@
 """What all six classifiers promise, and what they must not notice."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from tightfit import (
     save,
     verify,
 )
+from tightfit.storage.migrations import migrate_format_1
 
 ALL = NORMAL + DISCRETE
 seeds = st.integers(0, 10_000)
@@ -79,11 +81,11 @@ def test_an_edited_parameter_is_refuted(kind, name, change):
 
 
 @pytest.mark.parametrize(("kind", "name"), EDITS)
-def test_a_parameter_of_the_wrong_shape_is_refused(kind, name):
+def test_a_parameter_of_the_wrong_shape_is_refused(kind, name, tmp_path):
     X, y = rows_for(kind)
     model = kind().fit(X, y)
     setattr(model, name, getattr(model, name)[1:])
-    for check in (model._check_state, lambda: verify(model, X, y)):
+    for check in (lambda: save(model, tmp_path / "model"), lambda: verify(model, X, y)):
         with pytest.raises(ValueError, match=name):
             check()
 
@@ -180,3 +182,66 @@ def test_float32_is_not_copied_and_threads_change_nothing(kind):
     finally:
         tracemalloc.stop()
     assert_allclose(found[:5000], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_set_params_after_a_fit_changes_no_answer(kind, tmp_path):
+    X, y = rows_for(kind)
+    model = kind().fit(X, y)
+    expected = model.predict_proba(X)
+    changes = {"priors": [0.9, 0.05, 0.05], "alpha": 9, "binarize": 2.5, "tol": 0.9, "ridge": 9}
+    model.set_params(**{name: changes[name] for name in changes.keys() & model.get_params()})
+    save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_named_columns_in_another_order_are_refused(kind):
+    X, y = rows_for(kind)
+    X = pd.DataFrame(X, columns=list("abcd"))
+    model, swapped = kind().fit(X, y), X[list("bacd")]
+    calls = [partial(verify, model, swapped, y)]
+    for name in dir(model):
+        if name.startswith("predict") or name in ("transform", "decision_function"):
+            calls.append(partial(getattr(model, name), swapped))
+    if hasattr(model, "partial_fit"):
+        calls.append(partial(model.partial_fit, swapped, y))
+    for call in calls:
+        with pytest.raises(ValueError, match="same order"):
+            call()
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_the_certificate_names_its_problem_and_a_model_that_learnt_nothing(kind):
+    X, y = rows_for(kind)
+    text = str(kind().fit(X, y).certificate_)
+    assert text.isascii()
+    assert text.startswith("Certified")
+    assert "Problem: likelihood" in text
+    assert "150 rows" in text
+    assert "no better than a constant" in str(kind().fit(0 * X + 2, y).certificate_)
+
+
+@pytest.mark.parametrize("kind", [LDA, QDA])
+def test_a_discriminants_floor_is_part_of_its_problem_and_not_the_bar(kind):
+    X, y = blobs()
+    found = verify(kind(tol=0.9).fit(X, y), X, y)
+    assert (found.status, found.tol) == ("certified", 1e-6)
+    assert "tol=0.9" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("model", "stored"),
+    [(GaussianNB(var_floor=0), {}), (LDA(shrinkage="auto_counts"), {"shrinkage": "auto"})],
+)
+def test_a_model_of_format_1_keeps_its_objective(model, stored):
+    X, y = blobs()
+    X[y == 0, 0], weight = 0, 1.0 + np.arange(len(y)) % 3
+    model.fit(X, y, weight)
+    parameters = model.get_params() | stored
+    parameters.pop("var_floor", None)
+    for migrated in (False, True):
+        if migrated:
+            migrate_format_1(type(model), parameters, {})
+        model.set_params(**type(model)(**parameters).get_params())
+        assert verify(model, X, y, sample_weight=weight).ok == migrated

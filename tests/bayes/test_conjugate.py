@@ -178,3 +178,19 @@ def test_a_bad_batch_loses_nothing():
         with pytest.raises(ValueError, match="not in categories"):
             learn([0, 7])
     assert model.counts_.tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("model", "change"),
+    [
+        (BernoulliPosterior(), {"prior_ones": 50}),
+        (CategoricalPosterior(), {"prior_counts": 50}),
+        (GaussianMeanPosterior(1.0), {"noise_variance": 50}),
+        (GaussianPosterior(), {"prior_count": 50}),
+    ],
+)
+def test_a_new_prior_waits_for_the_next_fit(model, change):
+    x = [0, 1, 1, 0, 1]
+    before = np.ravel(model.fit(x).credible_interval()).tolist()
+    assert np.ravel(model.set_params(**change).credible_interval()).tolist() == before
+    assert np.ravel(model.fit(x).credible_interval()).tolist() != before

@@ -176,13 +176,16 @@ def test_a_wrong_determinant_is_refuted():
 
 
 @pytest.mark.parametrize("kind", [LDA, QDA])
-def test_automatic_shrinkage_takes_weights_as_repeats_and_ignores_units(kind):
+def test_automatic_shrinkage_ignores_units_and_takes_weights_as_counts_only_on_request(kind):
     X, y = blobs(n=60)
     X = np.c_[X, X[:, 0] ** 2 * (y > 0)]
     counts, units = np.arange(60) % 3, [1e5, 1, 1, 1, 1e-5]
     repeated = kind(shrinkage="auto").fit(X.repeat(counts, axis=0), y.repeat(counts))
-    weighted = kind(shrinkage="auto").fit(X * units, y, counts)
+    weighted = kind(shrinkage="auto_counts").fit(X * units, y, counts)
     assert_allclose(weighted.predict_proba(X * units), repeated.predict_proba(X), atol=1e-8)
+    plain = kind(shrinkage="auto").fit(X, y).predict_proba(X)
+    for weight in (1e-3, 1000):
+        assert_allclose(kind(shrinkage="auto").fit(X, y, weight).predict_proba(X), plain, atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import naive_bayes
+from sklearn import datasets, naive_bayes
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from tests.bayes.labelled_rows import DISCRETE, NAIVE, blobs, rows_for
 from tightfit import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB, load, save, verify
@@ -58,6 +59,8 @@ def test_batches_give_the_fit_of_all_rows(kind, tmp_path):
     assert model.certificate_.ok
     assert "running sums" in str(model.certificate_)
     assert verify(model, X, y).ok
+    for name in ("n_rows", "fingerprint"):
+        assert model.certificate_.details[name] == verify(model, X, y).details[name]
     assert not verify(model, X[rows], y[rows]).ok
 
 
@@ -79,6 +82,30 @@ def test_a_column_in_large_units_does_not_drown_the_others():
     r, y = np.random.default_rng(0), np.arange(200) % 2
     X = np.c_[y + 0.1 * r.normal(size=200), 1e7 * r.normal(size=200)]
     assert GaussianNB().fit(X, y).score(X, y) == 1
+
+
+def test_pixels_that_a_class_never_uses_do_not_rule_it_out_in_any_units():
+    X, y = datasets.load_digits(return_X_y=True)
+    units = 10 ** np.random.default_rng(0).uniform(-8, 8, 64)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    theirs = cross_val_score(naive_bayes.GaussianNB(), X, y, cv=folds).mean()
+    ours = cross_val_score(GaussianNB(), X, y, cv=folds)
+    assert ours.mean() >= max(theirs, 0.85)
+    assert_array_equal(cross_val_score(GaussianNB(), X * units, y, cv=folds), ours)
+
+
+def test_the_floor_leaves_tight_classes_beside_a_wide_one_alone():
+    r, y = np.random.default_rng(0), np.arange(300) % 3
+    X = (y + r.normal(size=300) * np.array([0.1, 0.1, 1e3])[y])[:, None]
+    assert_array_equal(GaussianNB().fit(X, y).var_, GaussianNB(var_floor=0).fit(X, y).var_)
+
+
+def test_batches_cannot_be_counted_with_two_thresholds():
+    X, y = rows_for(BernoulliNB)
+    model = BernoulliNB().fit(X, y).set_params(binarize=1.5)
+    assert verify(model, X, y).ok
+    with pytest.raises(ValueError, match="binarize has changed"):
+        model.partial_fit(X, y)
 
 
 def test_sparse_rows_with_an_offset_column():

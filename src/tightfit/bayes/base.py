@@ -1,21 +1,36 @@
 """What the classifiers by Bayes' rule share: priors, and posteriors from joint log-densities."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from tightfit.core.data import check_rows
+from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import refuse
-from tightfit.core.threads import thread_pool
+from tightfit.core.state import LABELS, Shape, Storable
+from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.moments import row_pieces
+from tightfit.numerics.moments import Moments, moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.proof.subject import Rows
 
 # Gives a block of rows a score for each class.
 Scorer = Callable[[Matrix], Array]
+
+
+@dataclass(frozen=True)
+class SeenRows:
+    """How many rows some sums cover, and their fingerprint. Those of several batches add up."""
+
+    n_rows: int
+    fingerprint: str
+
+    def __add__(self, other: Rows) -> "SeenRows":
+        total = (int(self.fingerprint, 16) + int(other.fingerprint, 16)) % 2**64
+        return SeenRows(self.n_rows + other.n_rows, f"{total:016x}")
 
 
 class BayesClassifier(ClassifierMixin, CertifiedEstimator):
@@ -23,7 +38,7 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
     classes_: Array
     n_jobs: int | None
-    _accepts_sparse = True
+    _fitted_shapes: ClassVar = {"classes_": Shape("classes", kinds=LABELS)}
 
     def predict(self, X: Data) -> Array:
         """The most probable class of each row."""
@@ -45,7 +60,7 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         raise NotImplementedError
 
     def _scores(self, X: Data, finish: Callable[[Array], Array] = np.asarray) -> Array:
-        X = check_rows(self, X, accept_sparse=self._accepts_sparse)
+        X = check_rows(self, X)
         with np.errstate(all="ignore"):
             scorer = self._scorer()
         return self._by_blocks(X, lambda block: finish(scorer(block)))
@@ -68,34 +83,15 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         below = np.where(scores == top, 0.0, scores - top)
         return np.asarray(below - np.log(np.exp(below).sum(axis=1, keepdims=True)))
 
-    def _parameter(self, name: str, shape: tuple[int | None, ...]) -> Array:
-        """A fitted attribute as it is now, if it has the shape that the model needs."""
-        return np.asarray(self._require_array(name, shape, "fiu"), dtype=np.float64)
-
-    def _per_item(self, name: str, shapes: list[tuple[int | None, ...]]) -> list[Array]:
-        """A fitted list of arrays, if they have these shapes."""
-        arrays: Any = getattr(self, name, None)
+    def _check_arrays(self, name: str, shapes: list[tuple[int | None, ...]]) -> None:
+        """Raise ValueError unless `name` is a list of float arrays with these shapes."""
+        arrays = getattr(self, name, None)
         if not isinstance(arrays, list) or len(arrays) != len(shapes):
             raise ValueError(f"{name} must be a list of {len(shapes)} arrays")
+        holder = Storable()
         for array, shape in zip(arrays, shapes, strict=True):
-            if not (isinstance(array, np.ndarray) and array.dtype.kind == "f"):
-                raise ValueError(f"{name} must hold arrays of floats")
-            if array.ndim != len(shape) or any(
-                wanted not in (None, found)
-                for wanted, found in zip(shape, array.shape, strict=True)
-            ):
-                raise ValueError(f"{name} has shape {array.shape}, where {shape} was expected")
-        return arrays
-
-    def _shape(self) -> tuple[int, int]:
-        """The numbers of classes and of columns."""
-        classes = self._require_array("classes_", (None,), "biufUSOMm")
-        return len(classes), getattr(self, "n_features_in_", -1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._accepts_sparse
-        return tags
+            setattr(holder, name, array)
+            holder._require_array(name, shape)
 
 
 def check_priors(name: str, given: Any, counts: Array) -> Array:
@@ -112,7 +108,21 @@ def check_priors(name: str, given: Any, counts: Array) -> Array:
     return priors
 
 
-def log(values: Any) -> Array:
-    """The logarithm, where that of zero is −∞ without a warning."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(np.log(values))
+def class_rows(data: TrainingData) -> list[Array]:
+    """For each class, its rows that have a weight above zero."""
+    absent = len(data.classes)
+    # NumPy sorts narrow integers by radix.
+    keys = np.where(data.weight > 0, data.y, absent).astype(np.min_scalar_type(absent))
+    ends = np.cumsum(np.bincount(keys, minlength=absent)[:absent])
+    return np.split(np.argsort(keys, kind="stable"), ends)[:absent]
+
+
+def class_moments(data: TrainingData, workers: Workers, *, full: bool) -> Iterator[Moments]:
+    """The moments of each class in turn. Only a few classes' are held at once."""
+    groups = class_rows(data)
+    # A few classes share the threads block by block; many take a thread each.
+    size = 2 * workers.count if len(groups) > 2 * workers.count else 1
+    for part in spans(len(groups), size):
+        yield from workers.map(
+            lambda rows: moments(data.X, data.weight, rows, workers, full=full), groups[part]
+        )

@@ -4,7 +4,6 @@ Squares are only ever taken of deviations from a block's own mean, and blocks ar
 update of Chan, Golub and LeVeque. Nothing large is subtracted from anything large.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -123,26 +122,6 @@ def row_pieces(X: Matrix, n_rows: int, *, full: bool) -> list[slice]:
     if sparse.issparse(X) and not full:
         return spans(n_rows, X.shape[0] * max(4 * _CACHED_ENTRIES, 4 * width) // max(X.nnz, 1))
     return spans(n_rows, max(_CACHED_ENTRIES // width, _ROWS_FOR_PRODUCTS if full else 32))
-
-
-def group_rows(codes: Array, weight: Array, n_groups: int) -> list[Array]:
-    """For each group, its rows that have a weight above zero."""
-    # NumPy sorts narrow integers by radix.
-    keys = np.where(weight > 0, codes, n_groups).astype(np.min_scalar_type(n_groups))
-    ends = np.cumsum(np.bincount(keys, minlength=n_groups)[:n_groups])
-    return np.split(np.argsort(keys, kind="stable"), ends)[:n_groups]
-
-
-def group_moments(
-    X: Matrix, weight: Array, groups: list[Array], workers: Workers, *, full: bool
-) -> Iterator[Moments]:
-    """The moments of each group of rows in turn. Only a few groups' are held at once."""
-    # A few groups share the threads block by block; many take a thread each.
-    size = 2 * workers.count if len(groups) > 2 * workers.count else 1
-    for start in range(0, len(groups), size):
-        yield from workers.map(
-            lambda rows: moments(X, weight, rows, workers, full=full), groups[start : start + size]
-        )
 
 
 def merged(parts: list[Moments]) -> Moments:

@@ -1,13 +1,15 @@
 """What conjugate posteriors share: a prior in the parameters, and sums of the data as the state."""
 
-from typing import Any, Self
+from copy import deepcopy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
+from sklearn.utils import Bunch
 
 from tightfit.core.data import check_weights
-from tightfit.core.parameters import refuse
+from tightfit.core.estimator import all_or_nothing
+from tightfit.core.parameters import Rule, refuse
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
 
@@ -15,31 +17,42 @@ from tightfit.core.types import Array, Data
 class ConjugatePosterior(Storable, BaseEstimator):
     """The posterior of one variable's distribution. Before any data it is the prior."""
 
+    _parameter_rules: ClassVar[dict[str, Rule]] = {}
+
+    @all_or_nothing
     def fit(self, x: Data, *, sample_weight: Data = None) -> Self:
         """Forget earlier data, and learn from these observations."""
-        fresh = type(self)(**self.get_params()).partial_fit(x, sample_weight=sample_weight)
         for name in self._export_state():
             delattr(self, name)
-        self.__dict__.update(fresh._export_state())
+        self.partial_fit(x, sample_weight=sample_weight)
         return self
 
+    @all_or_nothing
     def partial_fit(self, x: Data, *, sample_weight: Data = None) -> Self:
         """Add a batch, or a single observation. A weight counts as so many repeats."""
-        self._prior()
         values = _observations(x)
         # A batch may hold nothing, where a whole data set may not.
-        if not len(values) or (np.shape(sample_weight) == values.shape and _none(sample_weight)):
-            return self
-        weight = check_weights(sample_weight, len(values))
-        self._absorb(values[weight > 0], weight[weight > 0])
+        weightless = np.shape(sample_weight) == values.shape and not np.any(sample_weight)
+        if len(values) and not weightless:
+            weight = check_weights(sample_weight, len(values))
+            self._parameters_ = deepcopy(self.get_params())
+            self._prior()
+            self._absorb(values[weight > 0], weight[weight > 0])
         return self
 
-    def _prior(self) -> Any:
-        """The checked parameters."""
-        raise NotImplementedError
+    def credible_interval(self, level: float = 0.95) -> Any:
+        """(lower, upper), which holds the parameter with this probability."""
+        return central_interval(self.posterior(), level)
+
+    def _prior(self) -> Bunch:
+        """The checked parameters: those of the last fit, whatever was set since."""
+        prior = Bunch(**getattr(self, "_parameters_", self.get_params()))
+        for name, rule in self._parameter_rules.items():
+            rule.check(name, prior[name])
+        return prior
 
     def _absorb(self, values: Array, weight: Array) -> None:
-        """Add to the sums, or raise and leave them as they were."""
+        """Add to the sums."""
         raise NotImplementedError
 
     def _require_data(self) -> None:
@@ -64,15 +77,3 @@ def _observations(x: Data) -> Array:
         # NumPy would have turned numbers and NaN among the strings into text.
         values = np.asarray(x, dtype=object)
     return values.ravel()
-
-
-def _none(sample_weight: Data) -> bool:
-    return not np.any(np.asarray(sample_weight))
-
-
-def finite_numbers(values: Array) -> Array:
-    """The observations as float64."""
-    if values.dtype.kind in "Mm":
-        raise ValueError("x holds dates or durations; convert them to numbers in a unit of yours.")
-    numbers: Array = check_array(values, ensure_2d=False, dtype=np.float64, input_name="x")
-    return numbers

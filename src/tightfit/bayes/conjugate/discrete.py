@@ -1,15 +1,19 @@
 """Conjugate posteriors for counts: beta for Bernoulli data, Dirichlet for categorical data."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import stats
+from sklearn.utils import Bunch
 
 from tightfit.bayes.conjugate.base import ConjugatePosterior, central_interval
-from tightfit.core.parameters import check_number, refuse
+from tightfit.core.parameters import COUNT, POSITIVE, check_number, refuse
+from tightfit.core.state import LABELS
 from tightfit.core.types import Array, Data
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BernoulliPosterior(ConjugatePosterior):
     """The probability p of a 1 (or True), under a Beta(prior_ones, prior_zeros) prior.
 
@@ -24,11 +28,10 @@ class BernoulliPosterior(ConjugatePosterior):
         The total weight of the zeros, and of the ones.
     """
 
-    counts_: Array
+    prior_ones: float = 1.0
+    prior_zeros: float = 1.0
 
-    def __init__(self, *, prior_ones: float = 1.0, prior_zeros: float = 1.0) -> None:
-        self.prior_ones = prior_ones
-        self.prior_zeros = prior_zeros
+    _parameter_rules: ClassVar = {"prior_ones": POSITIVE, "prior_zeros": POSITIVE}
 
     def mle(self) -> float:
         """The maximum-likelihood estimate: the share of ones."""
@@ -44,23 +47,14 @@ class BernoulliPosterior(ConjugatePosterior):
         zeros, ones = self._concentration()
         return stats.beta(ones, zeros)
 
-    def credible_interval(self, level: float = 0.95) -> tuple[float, float]:
-        """(lower, upper), which holds p with this probability."""
-        return central_interval(self.posterior(), level)
-
     def predictive(self, n: int = 1) -> Any:
         """The distribution of the ones among the next `n` observations: SciPy's beta-binomial."""
-        if not isinstance(n, int | np.integer) or n < 1:
-            refuse("n", "an integer of at least 1", n)
         zeros, ones = self._concentration()
-        return stats.betabinom(n, ones, zeros)
-
-    def _prior(self) -> Array:
-        names = "prior_zeros", "prior_ones"
-        return np.array([check_number(name, getattr(self, name), above=0) for name in names])
+        return stats.betabinom(COUNT.check("n", n), ones, zeros)
 
     def _concentration(self) -> Array:
-        return np.asarray(self._prior() + getattr(self, "counts_", 0.0))
+        prior = self._prior()
+        return np.array([prior.prior_zeros, prior.prior_ones]) + getattr(self, "counts_", 0.0)
 
     def _absorb(self, values: Array, weight: Array) -> None:
         labels, counts = _tally(values, weight)
@@ -68,13 +62,14 @@ class BernoulliPosterior(ConjugatePosterior):
             if label not in (0, 1):
                 refuse("x", "0 and 1, or False and True", label)
         added = np.bincount(np.array(labels, dtype=int), counts, 2)
-        self.counts_ = getattr(self, "counts_", 0.0) + added
+        self.counts_: Array = getattr(self, "counts_", 0.0) + added
 
     def _check_state(self) -> None:
         self._prior()
         _check_counts(self._require_array("counts_", (2,)))
 
 
+@dataclass(eq=False, repr=False)
 class CategoricalPosterior(ConjugatePosterior):
     """The probabilities of several categories, under a Dirichlet prior.
 
@@ -94,12 +89,9 @@ class CategoricalPosterior(ConjugatePosterior):
         The total weight of each.
     """
 
-    categories_: Array
-    counts_: Array
-
-    def __init__(self, categories: Data = None, *, prior_counts: Data = 1.0) -> None:
-        self.categories = categories
-        self.prior_counts = prior_counts
+    categories: Data = None
+    _: KW_ONLY
+    prior_counts: Data = 1.0
 
     def mle(self) -> Array:
         """The maximum-likelihood estimates: each category's share."""
@@ -128,30 +120,29 @@ class CategoricalPosterior(ConjugatePosterior):
         alpha = self._concentration()
         return np.asarray(alpha / alpha.sum())
 
-    def _prior(self) -> Array:
-        given = np.asarray(self.prior_counts, dtype=object)
-        if self.categories is not None:
-            listed = np.asarray(self.categories, dtype=object)
-            if listed.ndim != 1 or not len(listed) or len(set(listed)) < len(listed):
-                refuse("categories", "a list of distinct labels", self.categories)
-        if given.ndim and (self.categories is None or given.shape != (len(self.categories),)):
-            refuse("prior_counts", "a number, or one for each of categories", self.prior_counts)
-        return np.array([check_number("prior_counts", one, above=0) for one in given.ravel()])
+    def _prior(self) -> Bunch:
+        prior = super()._prior()
+        given, listed = np.asarray(prior.prior_counts, object), np.asarray(prior.categories, object)
+        distinct = listed.ndim == 1 and 0 < len(set(listed)) == len(listed)
+        if not (distinct or prior.categories is None):
+            refuse("categories", "a list of distinct labels", prior.categories)
+        if given.shape not in ((), listed.shape):
+            refuse("prior_counts", "a number, or one for each of categories", prior.prior_counts)
+        counts = np.array([check_number("prior_counts", one, above=0) for one in given.ravel()])
+        return Bunch(counts=counts, categories=listed.tolist())
 
     def _concentration(self) -> Array:
         prior = self._prior()
         if hasattr(self, "counts_"):
-            return np.asarray(prior + self.counts_)
-        if self.categories is None:
+            return np.asarray(prior.counts + self.counts_)
+        if prior.categories is None:
             raise ValueError("No categories are known yet: list them in categories, or call fit.")
-        return np.asarray(prior + np.zeros(len(self.categories)))
+        return np.asarray(prior.counts + np.zeros(len(prior.categories)))
 
     def _absorb(self, values: Array, weight: Array) -> None:
-        totals: dict[Any, float] = {}
+        totals = dict.fromkeys(self._prior().categories or (), 0.0)
         if hasattr(self, "counts_"):
             totals = dict(zip(self.categories_.tolist(), self.counts_.tolist(), strict=True))
-        elif self.categories is not None:
-            totals = dict.fromkeys(np.asarray(self.categories, dtype=object).tolist(), 0.0)
         for label, count in zip(*_tally(values, weight), strict=True):
             if self.categories is not None and label not in totals:
                 raise ValueError(f"x has the label {label!r}, which is not in categories.")
@@ -159,14 +150,14 @@ class CategoricalPosterior(ConjugatePosterior):
         labels = np.array(list(totals), dtype=object)
         if self.categories is None:
             labels = _distinct(labels)[0]
-        self.counts_ = np.array([totals[label] for label in labels])
+        self.counts_: Array = np.array([totals[label] for label in labels])
         is_uniform = len({type(label) for label in labels}) == 1
-        self.categories_ = np.array(labels.tolist()) if is_uniform else labels
+        self.categories_: Array = np.array(labels.tolist()) if is_uniform else labels
 
     def _check_state(self) -> None:
-        size = len(self._require_array("categories_", (None,), "biufUSOMm"))
+        size = len(self._require_array("categories_", (None,), LABELS))
         _check_counts(self._require_array("counts_", (size,)))
-        if len(self._prior()) not in (1, size):
+        if len(self._prior().counts) not in (1, size):
             raise ValueError("prior_counts does not match categories_")
 
 

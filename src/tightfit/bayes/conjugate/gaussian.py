@@ -1,14 +1,17 @@
 """Conjugate posteriors for Gaussian data: of the mean, and of the mean and variance."""
 
 import math
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import stats
+from sklearn.utils import check_array
 
-from tightfit.bayes.conjugate.base import ConjugatePosterior, central_interval, finite_numbers
-from tightfit.core.parameters import check_number
+from tightfit.bayes.conjugate.base import ConjugatePosterior, central_interval
+from tightfit.core.parameters import NON_NEGATIVE, POSITIVE, check_number, number
 from tightfit.core.types import Array
+from tightfit.numerics.moments import Moments, block_moments
 
 T = TypeVar("T")
 
@@ -32,24 +35,20 @@ class _GaussianSums(ConjugatePosterior):
         return self.count_, self.origin_, self.offset_, self.scatter_
 
     def _absorb(self, values: Array, weight: Array) -> None:
-        x, (count, origin, offset, scatter) = finite_numbers(values), self._sums()
+        if values.dtype.kind in "Mm":
+            raise ValueError("x holds dates or durations; convert them to numbers in some unit.")
+        x = check_array(values[:, None], dtype=np.float64, input_name="x")
+        count, origin, offset, scatter = self._sums()
+        mean, remainder, variance = np.array([[origin], [offset], [scatter / (count or 1)]])
         with np.errstate(all="ignore"):
-            added = weight.sum()
-            total = count + added
-            centre = np.clip(np.sum(weight / added * x), x.min(), x.max())
-            rest = np.sum(weight * (x - centre)) / added
-            scatter += np.sum(weight * (x - centre - rest) ** 2)
-            if count:
-                step = (centre - origin) + (rest - offset)
-                scatter += step**2 * (count / total * added)
-                moved = origin + (offset + step * added / total)
-                centre, rest = moved, (origin - moved) + offset + step * added / total
-        if not np.isfinite([total, centre, rest, scatter]).all():
+            total = Moments(count, mean, remainder, variance, variance > 0)
+            total += block_moments(x, weight, full=False)
+        self.count_: float = total.weight
+        self.origin_: float = total.mean.item()
+        self.offset_: float = total.remainder.item()
+        self.scatter_: float = total.weight * total.variance.item()
+        if not np.isfinite(self._sums()).all():
             raise ValueError("The squares of x are too large for float64. Use a larger unit.")
-        self.count_: float = float(total)
-        self.origin_: float = float(centre)
-        self.offset_: float = float(rest)
-        self.scatter_: float = float(scatter)
 
     def _pooled_mean(self, prior_mean: float, prior_count: float) -> tuple[float, float, float]:
         """μₙ, κₙ and x̄ − μ₀, where the prior is worth `prior_count` observations."""
@@ -70,6 +69,7 @@ class _GaussianSums(ConjugatePosterior):
             check_number(name, getattr(self, name, None))
 
 
+@dataclass(eq=False, repr=False)
 class GaussianMeanPosterior(_GaussianSums):
     """The mean μ of Gaussian data with a known variance, under a Gaussian prior.
 
@@ -87,12 +87,16 @@ class GaussianMeanPosterior(_GaussianSums):
         The total weight of the observations.
     """
 
-    def __init__(
-        self, noise_variance: float, *, prior_mean: float = 0.0, prior_variance: float = math.inf
-    ) -> None:
-        self.noise_variance = noise_variance
-        self.prior_mean = prior_mean
-        self.prior_variance = prior_variance
+    noise_variance: float
+    _: KW_ONLY
+    prior_mean: float = 0.0
+    prior_variance: float = math.inf
+
+    _parameter_rules: ClassVar = {
+        "noise_variance": POSITIVE,
+        "prior_mean": number(),
+        "prior_variance": number(above=0, allow_inf=True),
+    }
 
     def mle(self) -> float:
         """The maximum-likelihood estimate: the data's mean."""
@@ -108,28 +112,19 @@ class GaussianMeanPosterior(_GaussianSums):
         mean, variance = self._update()
         return stats.norm(mean, math.sqrt(variance))
 
-    def credible_interval(self, level: float = 0.95) -> tuple[float, float]:
-        """(lower, upper), which holds μ with this probability."""
-        return central_interval(self.posterior(), level)
-
     def predictive(self) -> Any:
         """The distribution of the next observation, as a SciPy normal."""
         mean, variance = self._update()
-        return stats.norm(mean, math.sqrt(variance + self.noise_variance))
-
-    def _prior(self) -> tuple[float, float, float]:
-        return (
-            check_number("noise_variance", self.noise_variance, above=0),
-            check_number("prior_mean", self.prior_mean),
-            check_number("prior_variance", self.prior_variance, above=0, allow_inf=True),
-        )
+        return stats.norm(mean, math.sqrt(variance + self._prior().noise_variance))
 
     def _update(self) -> tuple[float, float]:
-        noise, prior_mean, prior_variance = self._prior()
-        mean, count, _ = self._pooled_mean(prior_mean, noise / prior_variance)
-        return mean, noise / count
+        prior = self._prior()
+        worth = prior.noise_variance / prior.prior_variance
+        mean, count, _ = self._pooled_mean(prior.prior_mean, worth)
+        return mean, prior.noise_variance / count
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GaussianPosterior(_GaussianSums):
     """The mean μ and variance σ² of Gaussian data, under a normal-inverse-gamma prior.
 
@@ -150,18 +145,15 @@ class GaussianPosterior(_GaussianSums):
         The total weight of the observations, and their squared deviations from their mean.
     """
 
-    def __init__(
-        self,
-        *,
-        prior_mean: float = 0.0,
-        prior_count: float = 0.0,
-        prior_shape: float = 0.0,
-        prior_scale: float = 0.0,
-    ) -> None:
-        self.prior_mean = prior_mean
-        self.prior_count = prior_count
-        self.prior_shape = prior_shape
-        self.prior_scale = prior_scale
+    prior_mean: float = 0.0
+    prior_count: float = 0.0
+    prior_shape: float = 0.0
+    prior_scale: float = 0.0
+
+    _parameter_rules: ClassVar = {
+        "prior_mean": number(),
+        **dict.fromkeys(["prior_count", "prior_shape", "prior_scale"], NON_NEGATIVE),
+    }
 
     def mle(self) -> MeanAndVariance[float]:
         """The maximum-likelihood estimates. The variance divides by n."""
@@ -188,22 +180,14 @@ class GaussianPosterior(_GaussianSums):
         mean, count, shape, scale = self._update()
         return stats.t(2 * shape, mean, math.sqrt(scale / shape * (1 + 1 / count)))
 
-    def _prior(self) -> tuple[float, float, float, float]:
-        return (
-            check_number("prior_mean", self.prior_mean),
-            check_number("prior_count", self.prior_count, at_least=0),
-            check_number("prior_shape", self.prior_shape, at_least=0),
-            check_number("prior_scale", self.prior_scale, at_least=0),
-        )
-
     def _update(self) -> tuple[float, float, float, float]:
         """μₙ, κₙ, αₙ and βₙ."""
-        prior_mean, prior_count, shape, scale = self._prior()
-        n, _, _, scatter = self._sums()
-        mean, count, surprise = self._pooled_mean(prior_mean, prior_count)
+        prior, (n, _, _, scatter) = self._prior(), self._sums()
+        mean, count, surprise = self._pooled_mean(prior.prior_mean, prior.prior_count)
         # A flat prior spends one observation on the mean.
-        shape += (n if prior_count else n - 1) / 2
-        scale += (scatter + prior_count * n / count * surprise * surprise) / 2
+        shape = prior.prior_shape + (n if prior.prior_count else n - 1) / 2
+        squares = scatter + prior.prior_count * n / count * surprise * surprise
+        scale = prior.prior_scale + squares / 2
         if not (shape > 0 and scale > 0):
             raise ValueError(
                 "The variance has no posterior yet: it needs two different observations, or "

@@ -1,23 +1,30 @@
 """Linear discriminant analysis: the Bayes classifier and Fisher's projection."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from tightfit.bayes.base import Scorer
-from tightfit.bayes.discriminant.estimator import Discriminant, Sample
+from tightfit.bayes.discriminant.estimator import ClassRows, Discriminant
 from tightfit.bayes.discriminant.problem.equations import LinearProblem
 from tightfit.bayes.discriminant.solver import fisher_directions, linear_classifier
-from tightfit.bayes.naive.problem import prior_residual
 from tightfit.core.data import check_rows
-from tightfit.core.parameters import check_choice, check_integer, check_number, refuse
+from tightfit.core.parameters import (
+    COUNT,
+    NON_NEGATIVE,
+    NONE,
+    choice,
+    refuse,
+)
+from tightfit.core.state import Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.proof.certificate import Certificate
-from tightfit.proof.residual import residual_certificate
+from tightfit.proof.residual import Residual
 
 
+@dataclass(eq=False, repr=False)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
     """Normal classes that share one covariance Σ = (S_W + ridge·I) / n.
 
@@ -29,9 +36,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     solver : "svd", "lsqr" or "eigen", default="svd"
         Matters only with `priors`: "svd" pools the classes' covariances by their sizes, and the
         others by those priors, as in scikit-learn.
-    shrinkage : float or "auto", optional
+    shrinkage : float, "auto" or "auto_counts", optional
         How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
-        its correlations by Ledoit and Wolf's rule.
+        its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
     priors : array of shape (n_classes,), optional
         The classes' probabilities; by default their shares of the weight.
     n_components : int, optional
@@ -58,32 +65,27 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        n_components: int | None = None,
-        store_covariance: bool = False,
-        tol: float = 1e-4,
-        covariance_estimator: None = None,
-        *,
-        ridge: float = 0.0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.solver = solver
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.n_components = n_components
-        self.store_covariance = store_covariance
-        self.tol = tol
-        self.covariance_estimator = covariance_estimator
-        self.ridge = ridge
-        self.n_jobs = n_jobs
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: Any = None
+    n_components: int | None = None
+    store_covariance: bool = False
+    tol: float = 1e-4
+    covariance_estimator: None = None
+    _: KW_ONLY
+    ridge: float = 0.0
+    n_jobs: int | None = None
+
+    _parameter_rules: ClassVar = {
+        "solver": choice("svd", "lsqr", "eigen"),
+        "n_components": COUNT | NONE,
+        "ridge": NON_NEGATIVE,
+    }
+    _fitted_shapes: ClassVar = {"xbar_": Shape("features")}
 
     def transform(self, X: Data) -> Array:
         """(X − xbar_) on the first `n_components` of Fisher's directions."""
-        X = check_rows(self, X, accept_sparse=False)
+        X = check_rows(self, X)
         directions = self.scalings_[:, : self._n_features_out]
         return self._by_blocks(X, lambda block: (block - self.xbar_) @ directions)
 
@@ -91,64 +93,43 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _n_features_out(self) -> int:
         return len(self.explained_variance_ratio_)
 
-    def _n_components(self, most: int) -> int:
-        if self.n_components is None:
-            return most
-        if check_integer("n_components", self.n_components, at_least=1) > most:
+    def _problem(self, sample: ClassRows, workers: Workers) -> LinearProblem:
+        width, n = self.n_features_in_, sample.counts.sum()
+        if (self.n_components or 0) > (most := min(len(sample.counts) - 1, width)):
             allowed = f"at most min(n_features, n_classes - 1), which is {most}"
             refuse("n_components", allowed, self.n_components)
-        return self.n_components
-
-    def _problem(self, sample: Sample, workers: Workers) -> LinearProblem:
-        width, n = sample.width, sample.counts.sum()
-        self._n_components(min(len(sample.counts) - 1, width))
-        ridge = check_number("ridge", self.ridge, at_least=0)
-        by_size = check_choice("solver", self.solver, ("svd", "lsqr", "eigen")) == "svd"
-        shares = sample.counts / n if by_size else self._priors(sample)
+        shares = sample.counts / n if self.solver == "svd" else self._priors(sample)
         moments = []
         pooled: Any = 0.0
         for k, (rows, covariance) in enumerate(self._covariances(sample, workers, held=6)):
             moments.append(rows)
             pooled += shares[k] * covariance
-        pooled[np.diag_indices(width)] += ridge / n
+        pooled[np.diag_indices(width)] += self.ridge / n
         return LinearProblem(self._pooled(sample, moments, pooled))
 
     def _solve(self, problem: LinearProblem, workers: Workers) -> None:
         self.coef_, self.intercept_ = linear_classifier(problem)
         self.scalings_, shares = fisher_directions(problem)
-        self.explained_variance_ratio_ = shares[: self._n_components(len(shares))]
+        self.explained_variance_ratio_ = shares[: self.n_components]
         self.xbar_ = problem.data.centre.mean
         if self.store_covariance or self.solver != "svd":
             self.covariance_ = problem.data.covariance
 
-    def _check(self, problem: LinearProblem, tol: float | None, workers: Workers) -> Certificate:
-        coef, intercept, scalings, xbar, means, priors = self._parameters()
-        parts = {
-            "priors": prior_residual(priors, problem.data.priors),
-            "means": problem.means(means),
-            **problem.classifier(coef, intercept),
-            **problem.projection(scalings, xbar),
+    def _residuals(self, problem: LinearProblem, workers: Workers) -> dict[str, Residual]:
+        return {
+            "means": problem.means(self.means_),
+            **problem.classifier(self.coef_, self.intercept_),
+            **problem.projection(self.scalings_, self.xbar_),
         }
-        details: dict[str, Any] = problem.data.details()
-        if problem.metric.floored:
-            details["note"] = (
-                f"In {problem.metric.floored} of the directions the classes differ but have no "
-                "spread, so these decide. If rows are few, set shrinkage or ridge."
-            )
-        return residual_certificate(parts, tol, details)
 
-    def _parameters(self) -> list[Array]:
-        n_classes, width = self._shape()
-        n_scores = 1 if n_classes == 2 else n_classes
-        shapes = {
-            "coef_": (n_scores, width),
-            "intercept_": (n_scores,),
-            "scalings_": (width, min(n_classes - 1, width)),
-            "xbar_": (width,),
-            "means_": (n_classes, width),
-            "priors_": (n_classes,),
-        }
-        return [self._parameter(name, shape) for name, shape in shapes.items()]
+    def _floored(self, problem: LinearProblem) -> tuple[int, str]:
+        return problem.metric.floored, (
+            f"In {problem.metric.floored} of the directions the classes differ but have no "
+            "spread, so these decide. If rows are few, set shrinkage or ridge."
+        )
+
+    def _objective(self) -> str:
+        return f"likelihood of normal classes with one covariance, ridge={self.ridge:g}"
 
     def _scorer(self) -> Scorer:
         def score(block: Matrix) -> Array:
@@ -158,7 +139,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return score
 
     def _check_state(self) -> None:
-        self._parameters()
+        n_classes, width = self.means_.shape
+        n_scores = 1 if n_classes == 2 else n_classes
+        self._require_array("coef_", (n_scores, width))
+        self._require_array("intercept_", (n_scores,))
+        self._require_array("scalings_", (width, min(n_classes - 1, width)))
         shares = self._require_array("explained_variance_ratio_", (None,))
         if not 1 <= len(shares) <= self.scalings_.shape[1]:
             raise ValueError("explained_variance_ratio_ does not match scalings_")

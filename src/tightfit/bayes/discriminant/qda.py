@@ -1,22 +1,22 @@
 """Quadratic discriminant analysis."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tightfit.bayes.base import Scorer
-from tightfit.bayes.discriminant.estimator import Discriminant, Sample
+from tightfit.bayes.discriminant.estimator import FRACTION, ClassRows, Discriminant
 from tightfit.bayes.discriminant.problem.covariance import floored_metric, shrunk
 from tightfit.bayes.discriminant.problem.equations import QuadraticProblem
 from tightfit.bayes.discriminant.solver import principal_axes
-from tightfit.bayes.naive.problem import prior_residual
-from tightfit.core.parameters import check_choice, check_number
+from tightfit.core.parameters import choice
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.proof.certificate import Certificate
-from tightfit.proof.residual import residual_certificate
+from tightfit.proof.residual import Residual
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class QuadraticDiscriminantAnalysis(Discriminant):
     """Normal classes, each with its own covariance.
 
@@ -40,37 +40,25 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        *,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        reg_param: float = 0.0,
-        store_covariance: bool = False,
-        tol: float = 1e-4,
-        covariance_estimator: None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.solver = solver
-        self.shrinkage = shrinkage
-        self.priors = priors
-        self.reg_param = reg_param
-        self.store_covariance = store_covariance
-        self.tol = tol
-        self.covariance_estimator = covariance_estimator
-        self.n_jobs = n_jobs
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: Any = None
+    reg_param: float = 0.0
+    store_covariance: bool = False
+    tol: float = 1e-4
+    covariance_estimator: None = None
+    n_jobs: int | None = None
 
-    def _problem(self, sample: Sample, workers: Workers) -> QuadraticProblem:
-        check_choice("solver", self.solver, ("svd", "eigen"))
-        amount = check_number("reg_param", self.reg_param, at_least=0, at_most=1)
+    _parameter_rules: ClassVar = {"solver": choice("svd", "eigen"), "reg_param": FRACTION}
+
+    def _problem(self, sample: ClassRows, workers: Workers) -> QuadraticProblem:
         moments, covariances = [], []
         for rows, covariance in self._covariances(sample, workers, held=4 * len(sample.counts) + 6):
             moments.append(rows)
-            covariances.append(shrunk(covariance, amount, 1.0))
+            covariances.append(shrunk(covariance, self.reg_param, 1.0))
         shares = sample.counts / sample.counts.sum()
         data = self._pooled(sample, moments, np.asarray(sum(map(np.multiply, shares, covariances))))
-        floor = self._floor()
+        floor = self._as_fitted("tol")
         metrics = workers.map(lambda own: floored_metric(own, data.total, floor, None), covariances)
         return QuadraticProblem(data, covariances, metrics)
 
@@ -81,31 +69,22 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         if self.store_covariance:
             self.covariance_ = problem.covariances
 
-    def _check(self, problem: QuadraticProblem, tol: float | None, workers: Workers) -> Certificate:
-        priors, means, rotations, scalings = self._parameters()
-        parts = {
-            "priors": prior_residual(priors, problem.data.priors),
-            **problem.residuals(means, rotations, scalings, workers),
-        }
+    def _residuals(self, problem: QuadraticProblem, workers: Workers) -> dict[str, Residual]:
+        return problem.residuals(self.means_, self.rotations_, self.scalings_, workers)
+
+    def _floored(self, problem: QuadraticProblem) -> tuple[int, str]:
         rank = problem.data.metric.rank
         floored = [max(own.floored - (own.rank - rank), 0) for own in problem.metrics]
-        details: dict[str, Any] = {"rank": rank, "floored_directions": sum(floored)}
-        if any(floored):
-            details["note"] = (
-                f"In {np.count_nonzero(floored)} of the classes some direction has no spread, so "
-                "a new row that differs there is ruled out. reg_param or shrinkage softens that."
-            )
-        return residual_certificate(parts, tol, details)
+        return sum(floored), (
+            f"In {np.count_nonzero(floored)} of the classes some direction has no spread, so "
+            "a new row that differs there is ruled out. reg_param or shrinkage softens that."
+        )
 
-    def _parameters(self) -> tuple[Array, Array, list[Array], list[Array]]:
-        n_classes, width = self._shape()
-        scalings = self._per_item("scalings_", [(None,)] * n_classes)
-        rotations = self._per_item("rotations_", [(width, len(values)) for values in scalings])
-        priors = self._parameter("priors_", (n_classes,))
-        return priors, self._parameter("means_", (n_classes, width)), rotations, scalings
+    def _objective(self) -> str:
+        return f"likelihood of normal classes with a covariance each, reg_param={self.reg_param:g}"
 
     def _scorer(self) -> Scorer:
-        _, means, rotations, scalings = self._parameters()
+        means, rotations, scalings = self.means_, self.rotations_, self.scalings_
         whiteners = list(map(np.divide, rotations, map(np.sqrt, scalings)))
         base = self._log_priors() - np.array([np.log(values).sum() for values in scalings]) / 2
 
@@ -119,4 +98,5 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         return score
 
     def _check_state(self) -> None:
-        self._parameters()
+        self._check_arrays("scalings_", [(None,)] * len(self.classes_))
+        self._check_arrays("rotations_", [(self.n_features_in_, len(v)) for v in self.scalings_])

@@ -1,24 +1,27 @@
 """Naive Bayes for columns of category codes."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from tightfit.bayes.base import Scorer, log
+from tightfit.bayes.base import Scorer
 from tightfit.bayes.naive.counting import class_sums, linear_scorer
 from tightfit.bayes.naive.discrete import Counts, DiscreteNB
-from tightfit.bayes.naive.problem import frequency_residual, rest_of, smoothed_counts
+from tightfit.bayes.naive.problem import frequency_misfit, rest_of, smoothed_counts
+from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import refuse
+from tightfit.core.state import Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.proof.residual import Residual, worst
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CategoricalNB(DiscreteNB):
     """Naive Bayes for codes 0, 1, 2, …: P(xⱼ = t | k) = (Nₖⱼₜ + α) / (Nₖ + α·n_categories_[j]).
 
@@ -41,27 +44,13 @@ class CategoricalNB(DiscreteNB):
     certificate_ : Certificate
     """
 
-    category_count_: list[Array]
-    unseen_log_prob_: Array
+    min_categories: Any = None
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        min_categories: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(
-            alpha=alpha,
-            force_alpha=force_alpha,
-            fit_prior=fit_prior,
-            class_prior=class_prior,
-            n_jobs=n_jobs,
-        )
-        self.min_categories = min_categories
+    _fitted_shapes: ClassVar = {
+        "n_categories_": Shape("features", kinds="i"),
+        "unseen_log_prob_": Shape("classes", "features"),
+    }
+    _distribution = "independent columns of categories"
 
     def _one_hot(self, block: Matrix, sizes: Array) -> Matrix:
         """An indicator for each code, or each stored one. A column's last takes all beyond it."""
@@ -93,16 +82,12 @@ class CategoricalNB(DiscreteNB):
         )
         return np.asarray(sizes.astype(np.int64))
 
-    def _count(
-        self, X: Matrix, codes: Array, weight: Array, n_classes: int, workers: Workers
-    ) -> list[Array]:
-        sizes = self._sizes(X, n_classes)
-        sums = class_sums(
-            X, lambda block: self._one_hot(block, sizes), codes, weight, n_classes, workers
-        )
+    def _count(self, data: TrainingData, workers: Workers) -> list[Array]:
+        sizes = self._sizes(data.X, len(data.classes))
+        sums = class_sums(data, lambda block: self._one_hot(block, sizes), workers)
         tables = np.split(sums, np.cumsum(sizes)[:-1], axis=1)
-        if sparse.issparse(X):
-            totals = np.bincount(codes, weight, n_classes)
+        if sparse.issparse(data.X):
+            totals = np.bincount(data.y, data.weight, len(data.classes))
             for table in tables:
                 table[:, 0] = rest_of(totals, table[:, 1:].sum(axis=1))
         return tables
@@ -119,32 +104,31 @@ class CategoricalNB(DiscreteNB):
             tables[-1][:, : narrow.shape[1]] += narrow
         return Counts(first.classes + second.classes, tables)
 
-    def _frequencies(self, sums: Counts) -> dict[str, Any]:
+    def _estimate_frequencies(self, sums: Counts) -> None:
         alphas = self._alpha()
         smoothed = list(map(smoothed_counts, sums.outcomes, alphas))
-        return {
-            "category_count_": sums.outcomes,
-            "n_categories_": np.array([table.shape[1] for table in sums.outcomes]),
-            "feature_log_prob_": [log(counts / totals) for counts, totals in smoothed],
-            "unseen_log_prob_": log(alphas / np.hstack([totals for _, totals in smoothed])),
-        }
+        self.category_count_ = sums.outcomes
+        self.n_categories_ = np.array([table.shape[1] for table in sums.outcomes])
+        self.feature_log_prob_ = [np.log(counts / totals) for counts, totals in smoothed]
+        self.unseen_log_prob_ = np.log(alphas / np.hstack([totals for _, totals in smoothed]))
 
-    def _frequency_residual(self, sums: Counts) -> Residual:
-        parts = []
+    def _frequency_misfit(self, sums: Counts) -> float:
+        misfits = []
         for table, counts, alpha in zip(self._tables(), sums.outcomes, self._alpha(), strict=True):
             if table.shape[1] != counts.shape[1] + 1:
-                return Residual(math.inf)
+                return math.inf
             smoothed, totals = smoothed_counts(counts, alpha)
             with_unseen = np.column_stack([smoothed, np.full(len(counts), alpha)])
-            parts.append(frequency_residual(np.exp(table), with_unseen, totals))
-        return worst(parts)
+            misfits.append(frequency_misfit(np.exp(table), with_unseen, totals))
+        return max(misfits)
+
+    def _statistics(self, sums: Counts, k: int) -> Array:
+        return np.asarray(np.concatenate([table[k] for table in sums.outcomes]) / sums.classes[k])
 
     def _tables(self) -> list[Array]:
         """Each column's log-probabilities, with that of an unseen code last."""
-        n_classes, width = self._shape()
-        unseen = self._parameter("unseen_log_prob_", (n_classes, width))
-        known = self._per_item("feature_log_prob_", [(n_classes, None)] * width)
-        return [np.column_stack(pair) for pair in zip(known, unseen.T, strict=True)]
+        pairs = zip(self.feature_log_prob_, self.unseen_log_prob_.T, strict=True)
+        return [np.column_stack(pair) for pair in pairs]
 
     def _scorer(self) -> Scorer:
         tables, priors = self._tables(), self.class_log_prior_[:, None]
@@ -160,12 +144,9 @@ class CategoricalNB(DiscreteNB):
         for_sparse = linear_scorer(features, base, gained, lost)
         return lambda block: (for_sparse if sparse.issparse(block) else for_dense)(block)
 
-    def _check_outcomes(self) -> None:
-        n_classes, width = self._shape()
-        sizes = self._require_array("n_categories_", (width,), "i")
-        self._require_array("unseen_log_prob_", (n_classes, width))
+    def _check_state(self) -> None:
         for name in ("category_count_", "feature_log_prob_"):
-            self._per_item(name, [(n_classes, size) for size in sizes])
+            self._check_arrays(name, [(len(self.classes_), size) for size in self.n_categories_])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

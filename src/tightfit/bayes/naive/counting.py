@@ -7,20 +7,15 @@ from scipy import sparse
 
 from tightfit.bayes.base import Scorer
 from tightfit.core.compile import jit
+from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import RowBlocks
 
 
-def class_sums(
-    X: Matrix,
-    features: Callable[[Matrix], Matrix],
-    codes: Array,
-    weight: Array,
-    n_classes: int,
-    workers: Workers,
-) -> Array:
+def class_sums(data: TrainingData, features: Callable[[Matrix], Matrix], workers: Workers) -> Array:
     """Σ wᵢ·features(xᵢ) over each class. Sparse X goes whole, as its sums may outweigh a block."""
+    X, codes, weight, n_classes = data.X, data.y, data.weight, len(data.classes)
 
     def sums_of(block: Matrix, rows: slice) -> Array:
         F = features(block)
@@ -44,11 +39,6 @@ def _add_rows(
         total = sums[codes[i]]
         for at in range(indptr[i], indptr[i + 1]):
             total[indices[at]] += weight[i] * data[at]
-
-
-def with_values(X: Matrix, values: Array) -> Matrix:
-    """A sparse matrix with the pattern of X and other values."""
-    return sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
 
 
 def linear_scorer(

@@ -1,26 +1,24 @@
 """Naive Bayes for counts and for yes-or-no columns."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tightfit.bayes.base import Scorer, check_priors, log
-from tightfit.bayes.naive.counting import class_sums, linear_scorer, with_values
+from tightfit.bayes.base import Scorer, check_priors
+from tightfit.bayes.naive.counting import class_sums, linear_scorer
 from tightfit.bayes.naive.estimator import NaiveBayes
-from tightfit.bayes.naive.problem import (
-    frequency_residual,
-    prior_residual,
-    rest_of,
-    smoothed_counts,
-)
+from tightfit.bayes.naive.problem import frequency_misfit, prior_misfit, rest_of, smoothed_counts
+from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn
-from tightfit.core.parameters import check_flag, check_number, refuse
+from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, check_number, refuse
+from tightfit.core.state import Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.proof.residual import Residual, worst
 
 _SMALLEST_UNFORCED_ALPHA = 1e-10
+_TABLES = dict.fromkeys(["feature_count_", "feature_log_prob_"], Shape("classes", "features"))
 
 
 class Counts(NamedTuple):
@@ -30,52 +28,38 @@ class Counts(NamedTuple):
     outcomes: Any
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class DiscreteNB(NaiveBayes[Counts]):
     """Smoothed frequencies of outcomes in each class."""
 
-    class_log_prior_: Array
-    feature_count_: Array
-    feature_log_prob_: Any
+    alpha: Any = 1.0
+    force_alpha: bool = True
+    fit_prior: bool = True
+    class_prior: Any = None
+    n_jobs: int | None = None
+    feature_count_: Array = field(init=False)
+    feature_log_prob_: Any = field(init=False)
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.force_alpha = force_alpha
-        self.fit_prior = fit_prior
-        self.class_prior = class_prior
-        self.n_jobs = n_jobs
+    _parameter_rules: ClassVar = {"force_alpha": FLAG, "fit_prior": FLAG}
+    _fitted_shapes: ClassVar = {"class_log_prior_": Shape("classes")}
+    _distribution: ClassVar[str]
 
     def _features(self, block: Matrix) -> Matrix:
         """What is counted in these rows. Raises ValueError for values that cannot be."""
         raise NotImplementedError
 
-    def _count(
-        self, X: Matrix, codes: Array, weight: Array, n_classes: int, workers: Workers
-    ) -> Any:
-        return class_sums(X, self._features, codes, weight, n_classes, workers)
+    def _count(self, data: TrainingData, workers: Workers) -> Any:
+        return class_sums(data, self._features, workers)
 
-    def _frequencies(self, sums: Counts) -> dict[str, Any]:
-        """The fitted attributes that describe the outcomes, by name."""
+    def _estimate_frequencies(self, sums: Counts) -> None:
         raise NotImplementedError
 
-    def _frequency_residual(self, sums: Counts) -> Residual:
+    def _frequency_misfit(self, sums: Counts) -> float:
         raise NotImplementedError
 
-    def _sum(
-        self, X: Matrix, codes: Array, weight: Array, n_classes: int, workers: Workers
-    ) -> Counts:
-        if not weight.all():
-            kept = np.flatnonzero(weight)
-            X, codes, weight = X[kept], codes[kept], weight[kept]
-        outcomes = self._count(X, codes, weight, n_classes, workers)
-        return Counts(np.bincount(codes, weight, n_classes), outcomes)
+    def _sum(self, data: TrainingData, workers: Workers) -> Counts:
+        weights = np.bincount(data.y, data.weight, len(data.classes))
+        return Counts(weights, self._count(data.present(), workers))
 
     def _earlier(self) -> Counts:
         return Counts(self.class_count_, self.feature_count_)
@@ -84,25 +68,28 @@ class DiscreteNB(NaiveBayes[Counts]):
     def _merged(first: Counts, second: Counts) -> Counts:
         return Counts(first.classes + second.classes, first.outcomes + second.outcomes)
 
-    def _estimate(self, sums: Counts) -> dict[str, Any]:
+    def _estimate(self, sums: Counts) -> None:
         if np.any(self._alpha() != self.alpha):
             warn(
                 f"alpha is raised to {_SMALLEST_UNFORCED_ALPHA:g}; force_alpha=True keeps it as "
                 "it was given."
             )
-        priors = {"class_count_": sums.classes, "class_log_prior_": log(self._priors(sums))}
-        return {**priors, **self._frequencies(sums)}
+        self.class_count_, self.class_log_prior_ = sums.classes, np.log(self._priors(sums))
+        self._estimate_frequencies(sums)
 
-    def _residuals(self, sums: Counts) -> dict[str, Residual]:
-        stated = np.exp(self._parameter("class_log_prior_", sums.classes.shape))
-        return {
-            "priors": prior_residual(stated, self._priors(sums)),
-            "frequencies": self._frequency_residual(sums),
-        }
+    def _misfits(self, sums: Counts) -> dict[str, float]:
+        priors = prior_misfit(np.exp(self.class_log_prior_), self._priors(sums))
+        return {"priors": priors, "frequencies": self._frequency_misfit(sums)}
+
+    def _objective(self) -> str:
+        alpha = "an alpha for each column" if np.ndim(self.alpha) else f"alpha={self.alpha:g}"
+        return f"likelihood of {self._distribution}, smoothed by {alpha}"
+
+    def _statistics(self, sums: Counts, k: int) -> Array:
+        return np.asarray(sums.outcomes[k] / sums.classes[k])
 
     def _priors(self, sums: Counts) -> Array:
-        fitted = check_flag("fit_prior", self.fit_prior)
-        counts = sums.classes if fitted else np.ones(len(sums.classes))
+        counts = sums.classes if self.fit_prior else np.ones(len(sums.classes))
         return check_priors("class_prior", self.class_prior, counts)
 
     def _alpha(self) -> Array:
@@ -114,11 +101,10 @@ class DiscreteNB(NaiveBayes[Counts]):
             if alpha.shape != (self.n_features_in_,) or not np.all((alpha >= 0) & (alpha < np.inf)):
                 allowed = f"a number of at least 0, or {self.n_features_in_} such numbers"
                 refuse("alpha", allowed, self.alpha)
-        forced = check_flag("force_alpha", self.force_alpha)
-        return alpha if forced else np.maximum(alpha, _SMALLEST_UNFORCED_ALPHA)
+        return alpha if self.force_alpha else np.maximum(alpha, _SMALLEST_UNFORCED_ALPHA)
 
     def _log_priors(self) -> Array:
-        return self.class_log_prior_
+        return np.asarray(self.class_log_prior_)
 
     def _refuse_negative(self, values: Array) -> None:
         if values.min(initial=0) < 0:
@@ -126,15 +112,6 @@ class DiscreteNB(NaiveBayes[Counts]):
                 f"Negative values in data passed to {type(self).__name__}, such as "
                 f"{values.min():g}. For measurements, use GaussianNB."
             )
-
-    def _check_state(self) -> None:
-        for name in ("class_count_", "class_log_prior_"):
-            self._require_array(name, self._shape()[:1])
-        self._check_outcomes()
-
-    def _check_outcomes(self) -> None:
-        for name in ("feature_count_", "feature_log_prob_"):
-            self._require_array(name, self._shape())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -165,20 +142,23 @@ class MultinomialNB(DiscreteNB):
     certificate_ : Certificate
     """
 
+    _fitted_shapes: ClassVar = _TABLES
+    _distribution = "multinomial counts"
+
     def _features(self, block: Matrix) -> Matrix:
         self._refuse_negative(block.data if sparse.issparse(block) else block)
         return block
 
-    def _frequencies(self, sums: Counts) -> dict[str, Any]:
+    def _estimate_frequencies(self, sums: Counts) -> None:
         smoothed, totals = smoothed_counts(sums.outcomes, self._alpha())
         smoothed /= totals
-        return {"feature_count_": sums.outcomes, "feature_log_prob_": np.log(smoothed, smoothed)}
+        self.feature_count_, self.feature_log_prob_ = sums.outcomes, np.log(smoothed, smoothed)
 
-    def _frequency_residual(self, sums: Counts) -> Residual:
-        stated, alpha = self._parameter("feature_log_prob_", self._shape()), self._alpha()
-        return worst(
-            frequency_residual(np.exp(row), *smoothed_counts(counts, alpha))
-            for row, counts in zip(stated, sums.outcomes, strict=True)
+    def _frequency_misfit(self, sums: Counts) -> float:
+        alpha = self._alpha()
+        return max(
+            frequency_misfit(np.exp(row), *smoothed_counts(counts, alpha))
+            for row, counts in zip(self.feature_log_prob_, sums.outcomes, strict=True)
         )
 
     def _scorer(self) -> Scorer:
@@ -190,6 +170,7 @@ class MultinomialNB(DiscreteNB):
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BernoulliNB(DiscreteNB):
     """Naive Bayes for yes-or-no columns: pₖⱼ = (Nₖⱼ + αⱼ) / (Nₖ + 2αⱼ). A "no" is evidence too.
 
@@ -207,30 +188,32 @@ class BernoulliNB(DiscreteNB):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        binarize: float | None = 0.0,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(
-            alpha=alpha,
-            force_alpha=force_alpha,
-            fit_prior=fit_prior,
-            class_prior=class_prior,
-            n_jobs=n_jobs,
-        )
-        self.binarize = binarize
+    binarize: float | None = 0.0
+
+    _parameter_rules: ClassVar = {"binarize": NON_NEGATIVE | NONE}
+    _prediction_parameters = ("binarize",)
+    _fitted_shapes: ClassVar = _TABLES
+    _distribution = "independent yes-or-no columns"
+
+    def _begin_fit(self) -> None:
+        self._earlier_threshold = self._as_fitted("binarize")
+        super()._begin_fit()
+
+    def _earlier(self) -> Counts:
+        if self.binarize != self._earlier_threshold:
+            raise ValueError("binarize has changed since the earlier batches. Fit afresh.")
+        return super()._earlier()
+
+    def _objective(self) -> str:
+        return f"{super()._objective()}, binarize={self._as_fitted('binarize')}"
 
     def _features(self, block: Matrix) -> Matrix:
         values = block.data if sparse.issparse(block) else block
-        if self.binarize is not None:
-            values = (values > check_number("binarize", self.binarize, at_least=0)).astype(float)
-            return with_values(block, values) if sparse.issparse(block) else values
+        if (threshold := self._as_fitted("binarize")) is not None:
+            values = (values > threshold).astype(float)
+            if sparse.issparse(block):
+                return sparse.csr_array((values, block.indices, block.indptr), shape=block.shape)
+            return values
         if values.min(initial=0) < 0 or values.max(initial=0) > 1:
             raise ValueError("With binarize=None, X must lie between 0 and 1. Set a threshold.")
         return block
@@ -241,24 +224,23 @@ class BernoulliNB(DiscreteNB):
         yes, no = yes + alpha, rest_of(weight, yes) + alpha
         return yes, no, yes + no
 
-    def _frequencies(self, sums: Counts) -> dict[str, Any]:
+    def _estimate_frequencies(self, sums: Counts) -> None:
         log_prob, alpha = np.empty_like(sums.outcomes), self._alpha()
         for row, weight, counts in zip(log_prob, *sums, strict=True):
             yes, no, _ = self._smoothed(weight, counts, alpha)
             # In this form 1 − p can be recovered, even where p is all but 1.
             row[:] = -np.log1p(no / yes)
-        return {"feature_count_": sums.outcomes, "feature_log_prob_": log_prob}
+        self.feature_count_, self.feature_log_prob_ = sums.outcomes, log_prob
 
-    def _frequency_residual(self, sums: Counts) -> Residual:
-        stated, alpha = self._parameter("feature_log_prob_", self._shape()), self._alpha()
-        parts = []
-        for row, weight, counts in zip(stated, *sums, strict=True):
+    def _frequency_misfit(self, sums: Counts) -> float:
+        misfits, alpha = [], self._alpha()
+        for row, weight, counts in zip(self.feature_log_prob_, *sums, strict=True):
             yes, no, totals = self._smoothed(weight, counts, alpha)
-            parts.append(frequency_residual(np.exp(row), yes, totals))
-            parts.append(frequency_residual(-np.expm1(row), no, totals))
-        return worst(parts)
+            misfits.append(frequency_misfit(np.exp(row), yes, totals))
+            misfits.append(frequency_misfit(-np.expm1(row), no, totals))
+        return max(misfits)
 
     def _scorer(self) -> Scorer:
-        log_no = log(-np.expm1(self.feature_log_prob_))
+        log_no = np.log(-np.expm1(self.feature_log_prob_))
         base = np.column_stack([self.class_log_prior_, log_no])
         return linear_scorer(self._features, base, self.feature_log_prob_, log_no)

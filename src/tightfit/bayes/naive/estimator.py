@@ -1,16 +1,19 @@
 """What the naive Bayes models share: fitting in batches, from sums that merge."""
 
-from typing import Any, Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils import Tags
 
-from tightfit.bayes.base import BayesClassifier
-from tightfit.core.data import check_training_data, encode_labels
+from tightfit.bayes.base import BayesClassifier, SeenRows
+from tightfit.bayes.naive.problem import rounding_error
+from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data, Matrix
+from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, residual_certificate
+from tightfit.proof.subject import Rows, describe
 
 Sums = TypeVar("Sums")
 
@@ -24,13 +27,12 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
     """A model whose parameters are functions of sums over each class's rows."""
 
     class_count_: Array
+    _fitted_shapes: ClassVar = {"class_count_": Shape("classes")}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify, forgetting any earlier rows."""
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=True)
-        check_classification_targets(y)
-        classes = np.unique(y[weight > 0])
-        return self._adopt(classes, self._read(X, y, weight, classes))
+        data = read_training_data(self, X, y, sample_weight, reset=True, fewest_classes=1)
+        return self._adopt(data.classes, self._sums(data), data)
 
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
@@ -50,26 +52,22 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
                 f"which was {self.classes_.tolist()}."
             )
         weightless = not first and sample_weight is not None and not np.any(sample_weight)
-        X, y, weight = check_training_data(
-            self, X, y, None if weightless else sample_weight, reset=first
-        )
-        check_classification_targets(y)
+        weight = None if weightless else sample_weight
+        data = read_training_data(self, X, y, weight, reset=first, classes=classes)
         if weightless:
             return self
-        sums = self._read(X, y, weight, classes)
         if first:
-            return self._adopt(classes, sums)
-        return self._adopt(
-            classes, self._merged(self._earlier(), sums), {"note": _FROM_RUNNING_SUMS}
-        )
+            return self._adopt(classes, self._sums(data), data)
+        details = self.certificate_.details
+        rows = SeenRows(details.get("n_rows", 0), details.get("fingerprint", "0")) + data
+        sums = self._merged(self._earlier(), self._sums(data))
+        return self._adopt(classes, sums, rows, _FROM_RUNNING_SUMS)
 
     def predict_joint_log_proba(self, X: Data) -> Array:
         """log P(class) + log p(x | class), with a column for each class."""
         return self._scores(X)
 
-    def _sum(
-        self, X: Matrix, codes: Array, weight: Array, n_classes: int, workers: Workers
-    ) -> Sums:
+    def _sum(self, data: TrainingData, workers: Workers) -> Sums:
         raise NotImplementedError
 
     def _earlier(self) -> Sums:
@@ -81,27 +79,49 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         """The sums over two sets of rows together."""
         raise NotImplementedError
 
-    def _estimate(self, sums: Sums) -> dict[str, Any]:
-        """The fitted attributes, by name."""
+    def _estimate(self, sums: Sums) -> None:
+        """Set the fitted attributes."""
         raise NotImplementedError
 
-    def _residuals(self, sums: Sums) -> dict[str, Residual]:
+    def _misfits(self, sums: Sums) -> dict[str, float]:
         raise NotImplementedError
 
-    def _read(self, X: Matrix, y: Array, weight: Array, classes: Array) -> Sums:
-        codes = encode_labels(y, classes, weight)
+    def _objective(self) -> str:
+        raise NotImplementedError
+
+    def _statistics(self, sums: Sums, k: int) -> Array:
+        """What the rows say of class k. Where all classes agree, there is nothing to learn."""
+        raise NotImplementedError
+
+    def _sums(self, data: TrainingData) -> Sums:
         with thread_pool(self.n_jobs) as workers:
-            return self._sum(X, codes, weight, len(classes), workers)
+            return self._sum(data, workers)
 
-    def _adopt(self, classes: Array, sums: Sums, details: dict[str, str] | None = None) -> Self:
+    def _adopt(self, classes: Array, sums: Sums, rows: Rows, note: str = "") -> Self:
+        self.classes_ = classes
         with np.errstate(all="ignore"):
-            self.__dict__.update(self._estimate(sums), classes_=classes)
-            certificate = residual_certificate(self._residuals(sums), None, details)
+            self._estimate(sums)
+        certificate = self._certify_sums(sums, rows, None)._with(note=note)
         self._record(certificate, "Values or weights are too far apart for float64: rescale them.")
         return self
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=False)
-        sums = self._read(X, y, weight, self.classes_)
+        data = read_training_data(self, X, y, sample_weight, reset=False)
+        return self._certify_sums(self._sums(data), data, tol)
+
+    def _certify_sums(self, sums: Sums, rows: Rows, tol: float | None) -> Certificate:
+        self._check_shapes()
+        self._check_state()
+        error = rounding_error(rows.n_rows, self.n_features_in_)
         with np.errstate(all="ignore"):
-            return residual_certificate(self._residuals(sums), tol)
+            parts = {name: Residual(value, error) for name, value in self._misfits(sums).items()}
+            first, others = self._statistics(sums, 0), range(1, len(self.classes_))
+            same = (np.allclose(self._statistics(sums, k), first, error, 0) for k in others)
+            alike = bool(others) and all(same)
+        certificate = residual_certificate(parts, tol)
+        return describe(certificate, self._objective(), rows, no_better_than_constant=alike)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

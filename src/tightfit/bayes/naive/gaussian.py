@@ -1,24 +1,27 @@
 """Gaussian naive Bayes."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tightfit.bayes.base import Scorer, check_priors, log
+from tightfit.bayes.base import Scorer, check_priors, class_moments
 from tightfit.bayes.naive.estimator import NaiveBayes
-from tightfit.bayes.naive.problem import GaussianProblem, prior_residual
-from tightfit.core.parameters import check_number, refuse
+from tightfit.bayes.naive.problem import GaussianProblem, prior_misfit
+from tightfit.core.data import TrainingData
+from tightfit.core.parameters import NON_NEGATIVE, number, refuse
+from tightfit.core.state import Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.moments import Moments, group_moments, group_rows
+from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense
-from tightfit.proof.residual import Residual
 
 # Up to this θ²/var, expanding (x − θ)²/var costs a score no more than about 1e-10.
 _SAFE_TO_EXPAND = 1e6
-_RUNNING = ("mean", "remainder", "covariance", "varies")
+_RUNNING = {name: f"_running_{name}_" for name in ("mean", "remainder", "covariance", "varies")}
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GaussianNB(NaiveBayes[list[Moments]]):
     """Naive Bayes with a normal distribution for each class and column.
 
@@ -28,6 +31,9 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         The classes' probabilities; by default their shares of the weight.
     var_smoothing : float, default=1e-9
         The fraction of a column's own variance that is added to its variance in each class.
+    var_floor : float, default=1e-4
+        Where a column is constant within a class, its variance there is this fraction of its
+        least variance in the classes where it is not.
     n_jobs : int, optional
         Threads; by default every usable core.
 
@@ -41,61 +47,61 @@ class GaussianNB(NaiveBayes[list[Moments]]):
     certificate_ : Certificate
     """
 
-    theta_: Array
-    var_: Array
-    class_prior_: Array
+    priors: Any = None
+    var_smoothing: float = 1e-9
+    var_floor: float = 1e-4
+    n_jobs: int | None = None
 
-    def __init__(
-        self, *, priors: Any = None, var_smoothing: float = 1e-9, n_jobs: int | None = None
-    ) -> None:
-        self.priors = priors
-        self.var_smoothing = var_smoothing
-        self.n_jobs = n_jobs
+    _parameter_rules: ClassVar = {
+        "var_smoothing": NON_NEGATIVE,
+        "var_floor": number(at_least=0, at_most=1),
+    }
+    _fitted_shapes: ClassVar = {
+        **dict.fromkeys(["theta_", "var_", *_RUNNING.values()], Shape("classes", "features")),
+        "_running_varies_": Shape("classes", "features", kinds="b"),
+        "class_prior_": Shape("classes"),
+    }
 
-    def _sum(
-        self, X: Matrix, codes: Array, weight: Array, n_classes: int, workers: Workers
-    ) -> list[Moments]:
-        groups = group_rows(codes, weight, n_classes)
-        return list(group_moments(X, weight, groups, workers, full=False))
+    def _sum(self, data: TrainingData, workers: Workers) -> list[Moments]:
+        return list(class_moments(data, workers, full=False))
 
     def _earlier(self) -> list[Moments]:
-        parts = [getattr(self, f"_running_{name}_") for name in _RUNNING]
+        parts = [getattr(self, name) for name in _RUNNING.values()]
         return list(map(Moments, self.class_count_.tolist(), *parts))
 
     @staticmethod
     def _merged(first: list[Moments], second: list[Moments]) -> list[Moments]:
         return [one + other for one, other in zip(first, second, strict=True)]
 
-    def _estimate(self, sums: list[Moments]) -> dict[str, Any]:
-        problem, priors = self._problem(sums)
-        return {
-            "theta_": np.array([rows.mean for rows in problem.classes]),
-            "var_": problem.variances,
-            "epsilon_": problem.epsilon,
-            "class_count_": problem.counts,
-            "class_prior_": priors,
-            **{
-                f"_running_{name}_": np.array([getattr(rows, name) for rows in sums])
-                for name in _RUNNING
-            },
-        }
+    def _estimate(self, sums: list[Moments]) -> None:
+        problem, self.class_prior_ = self._problem(sums)
+        self.theta_ = np.array([rows.mean for rows in problem.classes])
+        self.var_, self.epsilon_ = problem.variances, problem.epsilon
+        self.class_count_ = problem.counts
+        for part, name in _RUNNING.items():
+            setattr(self, name, np.array([getattr(rows, part) for rows in sums]))
 
-    def _residuals(self, sums: list[Moments]) -> dict[str, Residual]:
+    def _misfits(self, sums: list[Moments]) -> dict[str, float]:
         problem, priors = self._problem(sums)
-        theta, var = (self._parameter(name, self._shape()) for name in ("theta_", "var_"))
-        stated = self._parameter("class_prior_", priors.shape)
-        return {"priors": prior_residual(stated, priors), **problem.residuals(theta, var)}
+        misfits = problem.misfits(self.theta_, self.var_)
+        return {"priors": prior_misfit(self.class_prior_, priors), **misfits}
+
+    def _objective(self) -> str:
+        smoothing = f"var_smoothing={self.var_smoothing:g}, var_floor={self.var_floor:g}"
+        return f"likelihood of independent normal columns, {smoothing}"
+
+    def _statistics(self, sums: list[Moments], k: int) -> Array:
+        return np.array([sums[k].beyond(sums[0]), sums[k].variance])
 
     def _problem(self, sums: list[Moments]) -> tuple[GaussianProblem, Array]:
-        smoothing = check_number("var_smoothing", self.var_smoothing, at_least=0)
-        problem = GaussianProblem(sums, smoothing)
+        problem = GaussianProblem(sums, self.var_smoothing, self.var_floor)
         priors = check_priors("priors", self.priors, problem.counts)
         if not np.isclose(priors.sum(), 1.0):
             refuse("priors", "probabilities whose sum is 1", self.priors)
         return problem, priors
 
     def _log_priors(self) -> Array:
-        return log(self.class_prior_)
+        return np.asarray(np.log(self.class_prior_))
 
     def _scorer(self) -> Scorer:
         used = np.asarray(self.var_.any(axis=0))
@@ -121,10 +127,3 @@ class GaussianNB(NaiveBayes[list[Moments]]):
             return scores
 
         return score
-
-    def _check_state(self) -> None:
-        shape = self._shape()
-        for name in ("theta_", "var_", *(f"_running_{name}_" for name in _RUNNING)):
-            self._require_array(name, shape, "b" if "varies" in name else "f")
-        for name in ("class_prior_", "class_count_"):
-            self._require_array(name, shape[:1])

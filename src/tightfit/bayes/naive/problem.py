@@ -2,21 +2,27 @@
 
 With Nₖ the weight of class k, and sums over its rows:
 
-    Gaussian    Σ wᵢ(xᵢⱼ − θₖⱼ) = 0        varₖⱼ = Σ wᵢ(xᵢⱼ − θₖⱼ)²/Nₖ + εⱼ
+    Gaussian    Σ wᵢ(xᵢⱼ − θₖⱼ) = 0        varₖⱼ = max(Σ wᵢ(xᵢⱼ − θₖⱼ)²/Nₖ, floorⱼ) + εⱼ
     discrete    pₖⱼ · Σₗ(Nₖₗ + αₗ) = Nₖⱼ + αⱼ    over the outcomes l of one distribution
 
 A mean is measured in its class's standard deviations, and everything else against its own size.
+So each misfit is a ratio of sums over the rows, and `rounding_error` bounds what they lose.
 """
 
 import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.numerics.moments import Moments, merged
-from tightfit.proof.residual import Residual, relative_misfit
-from tightfit.proof.rounding import EPS
+from tightfit.proof.residual import relative_misfit
+from tightfit.proof.rounding import EPS, sum_error
 
-# Generous for the blocked sums of non-negative terms that these equations are made of.
-SUM_ERROR = 1e-12
+# Two sums of the same weights that differ by less than this share count as equal.
+_SAME_SUM = 1e-12
+
+
+def rounding_error(n_rows: int, width: int) -> float:
+    """A term goes through a sum over the rows, one over the columns, and a few more operations."""
+    return float(sum_error(n_rows + width + 16))
 
 
 def mean_misfit(stated: Array, rows: Moments) -> Array:
@@ -26,34 +32,40 @@ def mean_misfit(stated: Array, rows: Moments) -> Array:
     return np.asarray(np.copysign(excess, misfit))
 
 
-def prior_residual(stated: Array, wanted: Array) -> Residual:
+def prior_misfit(stated: Array, wanted: Array) -> float:
     """Each prior against its own size, so that a rare class counts as much as a common one."""
-    return Residual(relative_misfit(stated - wanted, wanted), SUM_ERROR)
+    return relative_misfit(stated - wanted, wanted)
 
 
 class GaussianProblem:
     """Each class's moments, column by column. A class with no rows yet takes those of all rows."""
 
-    def __init__(self, classes: list[Moments], var_smoothing: float) -> None:
+    def __init__(self, classes: list[Moments], var_smoothing: float, var_floor: float) -> None:
         total = merged(classes)
         total.require_in_range()
         self.counts = np.array([rows.weight for rows in classes])
         self.classes = [rows if rows.weight else total for rows in classes]
+        variances = np.array([rows.variance for rows in self.classes])
+        # Where a class is constant the likelihood has no maximum, and one stray value would rule
+        # the class out. The tightest class that does vary shows what spread the column can have.
+        varies = (variances > 0) & (self.counts > 0)[:, None]
+        least = variances.min(axis=0, where=varies, initial=np.inf)
+        floor = var_floor * np.where(least < np.inf, least, 0.0)
         # Each column's own variance sets its ε, or one in large units would drown the others.
         self.epsilon = max(var_smoothing, EPS**2) * total.variance
-        self.variances = np.array([rows.variance for rows in self.classes]) + self.epsilon
+        self.variances = np.maximum(variances, floor) + self.epsilon
 
-    def residuals(self, theta: Array, var: Array) -> dict[str, Residual]:
-        misfits = np.array([mean_misfit(*pair) for pair in zip(theta, self.classes, strict=True)])
+    def misfits(self, theta: Array, var: Array) -> dict[str, float]:
+        means = np.array([mean_misfit(*pair) for pair in zip(theta, self.classes, strict=True)])
         return {
-            "means": Residual(relative_misfit(misfits, np.sqrt(self.variances)), SUM_ERROR),
-            "variances": Residual(relative_misfit(var - self.variances, self.variances), SUM_ERROR),
+            "means": relative_misfit(means, np.sqrt(self.variances)),
+            "variances": relative_misfit(var - self.variances, self.variances),
         }
 
 
-def frequency_residual(probabilities: Array, smoothed: Array, totals: Array) -> Residual:
+def frequency_misfit(probabilities: Array, smoothed: Array, totals: Array) -> float:
     """The misfit of p·total = smoothed count, relative to that count."""
-    return Residual(relative_misfit(probabilities * totals - smoothed, smoothed), SUM_ERROR)
+    return relative_misfit(probabilities * totals - smoothed, smoothed)
 
 
 def smoothed_counts(counts: Array, alpha: Array | float) -> tuple[Array, Array]:
@@ -70,4 +82,4 @@ def smoothed_counts(counts: Array, alpha: Array | float) -> tuple[Array, Array]:
 def rest_of(total: Array, part: Array) -> Array:
     """total − part for two sums of weights, and exactly zero where only rounding parts them."""
     rest = total - part
-    return np.where(rest > SUM_ERROR * total, rest, 0.0)
+    return np.where(rest > _SAME_SUM * total, rest, 0.0)

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
-from tightfit.core.types import Array, Matrix
+from tightfit.core.types import Array
 from tightfit.numerics.moments import Moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.numerics.whitening import inverse_cholesky
 from tightfit.proof.rounding import EPS
 
-# The allowance for forming and factorising a covariance, as a fraction of its norm.
+# What forming and factorising a covariance moves it by, as a fraction of its norm. By Weyl's
+# inequality no eigenvalue moves by more, so the relative error is this times the condition number.
 _ROUNDING = 8 * EPS
 # A variance this far below the column's total is only the rounding of its values.
 _NO_SPREAD = 1e-26
@@ -95,17 +97,21 @@ def shrunk(covariance: Array, amount: float, target: Array | float) -> Array:
     return result
 
 
-def fourth_moment(
-    X: Matrix, weight: Array, rows: Array, moments: Moments, total: Array, workers: Workers
-) -> float:
-    """What X[rows] add to the mean of ‖x‖⁴ over a class, once its `moments` standardise them."""
+def sampling_sums(
+    data: TrainingData, rows: Array, moments: Moments, total: Array, workers: Workers
+) -> Array:
+    """What some rows of a class add to Σ s‖x‖⁴ and to Σ s².
+
+    s is a row's share of the class's weight, and x is standardised by the class's `moments`.
+    """
     inverse = _inverse_variances(moments, total)
 
-    def fourth_powers(part: slice) -> float:
-        lengths = ((X[rows[part]] - moments.mean) - moments.remainder) ** 2 @ inverse
-        return float(weight[rows[part]] / moments.weight @ lengths**2)
+    def sums(part: slice) -> Array:
+        lengths = ((data.X[rows[part]] - moments.mean) - moments.remainder) ** 2 @ inverse
+        shares = data.weight[rows[part]] / moments.weight
+        return np.array([shares @ lengths**2, shares @ shares])
 
-    return RowBlocks(X, workers).sum(fourth_powers, pieces=row_pieces(X, len(rows), full=False))
+    return RowBlocks(data.X, workers).sum(sums, pieces=row_pieces(data.X, len(rows), full=False))
 
 
 def _inverse_variances(moments: Moments, total: Array) -> Array:
@@ -113,9 +119,10 @@ def _inverse_variances(moments: Moments, total: Array) -> Array:
     return np.where(spread, 1 / np.where(spread, moments.variance, 1.0), 0.0)
 
 
-def ledoit_wolf(moments: Moments, fourth: float, total: Array) -> Array:
+def ledoit_wolf(moments: Moments, fourth: float, n_rows: float, total: Array) -> Array:
     """A class's covariance, with its correlations shrunk by Ledoit and Wolf's rule.
 
+    `fourth` is the mean of ‖x‖⁴, and `n_rows` the number of equal rows that would say as much.
     A column that is constant in the class is shrunk towards its `total` variance.
     """
     spread, inverse = moments.variance > _NO_SPREAD * total, _inverse_variances(moments, total)
@@ -123,6 +130,6 @@ def ledoit_wolf(moments: Moments, fourth: float, total: Array) -> Array:
         np.sum((moments.covariance * np.sqrt(inverse) * np.sqrt(inverse)[:, None]) ** 2)
     )
     level = float(spread.mean())
-    noise, distance = (fourth - squares) / moments.weight, squares - len(total) * level**2
+    noise, distance = (fourth - squares) / n_rows, squares - len(total) * level**2
     amount = min(max(noise / distance, 0.0), 1.0) if distance > 0 else 0.0
     return shrunk(moments.covariance, amount, level * np.where(spread, moments.variance, total))

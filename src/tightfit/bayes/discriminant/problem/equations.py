@@ -17,9 +17,8 @@ import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
-from tightfit.bayes.base import log
 from tightfit.bayes.discriminant.problem.covariance import Metric
-from tightfit.bayes.naive.problem import SUM_ERROR, mean_misfit
+from tightfit.bayes.naive.problem import mean_misfit
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.numerics.moments import Moments
@@ -36,6 +35,7 @@ class Classes:
     """What the data says: each class's moments, and the metric of their pooled covariance.
 
     `centre` holds x̄, and `total` each column's variance over all rows, regularised as Σ is.
+    `sum_error` is what the sums over the rows may have lost.
     """
 
     moments: list[Moments]
@@ -44,9 +44,7 @@ class Classes:
     total: Array
     covariance: Array
     metric: Metric
-
-    def details(self) -> dict[str, int]:
-        return {"rank": self.metric.rank, "floored_directions": self.metric.floored}
+    sum_error: float
 
 
 class LinearProblem:
@@ -56,12 +54,13 @@ class LinearProblem:
         self.data, self.metric = data, data.metric
         self.targets = np.array([rows.beyond(data.centre) for rows in data.moments]) @ data.metric.W
         self.targets[:, self.metric.rank :] = 0.0
-        self.at_centre = log(data.priors) - (self.targets**2).sum(axis=1) / 2
+        self.at_centre = np.log(data.priors) - (self.targets**2).sum(axis=1) / 2
         # The singular values of this c-row matrix are the roots of all the nonzero λ.
         _, roots, Vt = linalg.svd(np.sqrt(data.priors)[:, None] * self.targets, full_matrices=False)
         self.n_directions = min(len(data.priors) - 1, len(data.total))
         kept = np.flatnonzero(roots > _NO_SEPARATION * roots.max(initial=1.0))[: self.n_directions]
         self.roots, self.directions = roots[kept], Vt[kept].T
+        self.classes_are_alike = not len(kept)
 
     def per_score(self, per_class: Array) -> Array:
         """Two classes have a single score: the second's less the first's."""
@@ -79,7 +78,7 @@ class LinearProblem:
         misfits = np.where(finite, reached - wanted, np.where(intercept == wanted, 0.0, np.inf))
         halves = (self.targets**2).sum(axis=1) / 2
         size = np.maximum(halves.sum() if len(halves) == 2 else halves, 1.0)
-        # What float64 loses of a score, which `predict` cannot avoid either.
+        # `predict` works in float64, where each product in a score is off by EPS/2 of its size.
         lost = relative_misfit(EPS * np.abs(coef) @ np.abs(self.data.centre.mean), size)
         return {
             "coefficients": Residual(slopes + self._on_constants(coef.T), self.metric.error),
@@ -104,7 +103,7 @@ class LinearProblem:
         remainders = np.array([self.data.moments[k].remainder for k in possible])
         distances = cdist(self.targets[possible], self.targets[possible])
         high, low = affine(means, coef, intercept)
-        low = low + remainders @ coef.T - log(self.data.priors[possible])
+        low = low + remainders @ coef.T - np.log(self.data.priors[possible])
         odds = (high - high.diagonal()[:, None]) + (low - low.diagonal()[:, None])
         size = np.maximum(distances**2 / 2, 1.0)
         values = relative_misfit(odds + distances**2 / 2, size)
@@ -124,6 +123,8 @@ class LinearProblem:
         )
         astray = np.linalg.norm(np.vstack([gaps * along, Z - self.directions @ along]), axis=0)
         surplus = relative_misfit(scalings[:, found:], 0.0) + self._on_constants(scalings)
+        # The decomposition is exact for a matrix a few EPS·roots[0] away. By Wedin's theorem that
+        # turns a direction by as much over its own root, once ties are discounted by `gaps`.
         error = self.metric.error + (8 * EPS * self.roots[0] / self.roots[-1] if found else 0.0)
         shift = mean_misfit(xbar, self.data.centre) @ scalings[:, :found]
         return {
@@ -134,7 +135,8 @@ class LinearProblem:
 
     def means(self, stated: Array) -> Residual:
         misfits = [mean_misfit(*pair) for pair in zip(stated, self.data.moments, strict=True)]
-        return Residual(relative_misfit(np.array(misfits), np.sqrt(self.data.total)), SUM_ERROR)
+        misfit = relative_misfit(np.array(misfits), np.sqrt(self.data.total))
+        return Residual(misfit, self.data.sum_error)
 
     def _on_constants(self, weights: Array) -> float:
         """A constant column says nothing, so it may have no weight."""
@@ -148,6 +150,10 @@ class QuadraticProblem:
     data: Classes
     covariances: list[Array]
     metrics: list[Metric]
+
+    @property
+    def classes_are_alike(self) -> bool:
+        return not self.data.metric.rank
 
     def residuals(
         self, means: Array, rotations: list[Array], scalings: list[Array], workers: Workers
