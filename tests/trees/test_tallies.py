@@ -16,7 +16,7 @@ def fit_both_ways(monkeypatch, model, *data):
     with monkeypatch.context() as patch:
         patch.delattr(growth, "advance")
         fast = model.fit(*data).nodes_
-    monkeypatch.setattr(growth, "_suits_tallies", lambda *_: False)
+    monkeypatch.setattr(growth, "_suits_two_class_grower", lambda *_: False)
     return fast, model.fit(*data).nodes_
 
 

@@ -21,7 +21,7 @@ _GROUP_ENTRIES = 1 << 19
 _LANES = 64
 
 
-class Bins(NamedTuple):
+class BinnedColumns(NamedTuple):
     """Column j has the codes 0 … n_bins[j] − 1, and n_bins[j] for a gap.
 
     `codes` has one row per column: uint8, or uint32 if a column has more than 255 bins. Bin b of
@@ -49,7 +49,7 @@ class Bins(NamedTuple):
 
 @jit(internal=True, allocates=False)
 def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
-    """One of `Bins.thresholds`: the midpoint, unless rounding would put that on the wrong side."""
+    """One of `BinnedColumns.thresholds`: the midpoint, unless rounding would put that on the wrong side."""
     if above >= bins.n_bins[j]:
         return np.inf
     lower, upper = bins.high[bins.start[j] + below], bins.low[bins.start[j] + above]
@@ -58,14 +58,16 @@ def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
 
 
 @jit(allocates=False)
-def _fill_thresholds(bins: Bins, out: Array, feature: Array, below: Array, above: Array) -> None:
+def _fill_thresholds(
+    bins: BinnedColumns, out: Array, feature: Array, below: Array, above: Array
+) -> None:
     for i in range(len(out)):
         out[i] = threshold_between(bins, feature[i], below[i], above[i])
 
 
 def bin_columns(
     X: Matrix, weight: Array, n_categories: Array, max_bins: int | None, workers: Workers
-) -> Bins:
+) -> BinnedColumns:
     """Bins of about equal weight. With `max_bins=None`, or few values, each value has its own.
 
     `n_categories` is −1 for a numeric column. Rows of weight zero get codes, but shape no bin.
@@ -96,7 +98,9 @@ def bin_columns(
     if n_bins.max() <= BYTE_BINS:
         codes = codes.astype(np.uint8, copy=False)
     start = np.cumsum(n_bins) - n_bins
-    return Bins(codes, n_bins, n_categories >= 0, start, np.concatenate(low), np.concatenate(high))
+    return BinnedColumns(
+        codes, n_bins, n_categories >= 0, start, np.concatenate(low), np.concatenate(high)
+    )
 
 
 def _ranges(values: Array, weight: Array | None, max_bins: int | None) -> tuple[Array, Array]:
@@ -114,13 +118,13 @@ def _ranges(values: Array, weight: Array | None, max_bins: int | None) -> tuple[
     if max_bins is not None and len(last) > max_bins:
         running = last + 1.0 if weight is None else np.cumsum(weight)[last]
         ends = np.empty(max_bins, np.int64)
-        _share_out(running, ends)
+        _equal_weight_ends(running, ends)
         last = last[ends]
     return ordered[np.append(0, last[:-1] + 1)], ordered[last]
 
 
 @jit(allocates=False)
-def _share_out(running: Array, ends: Array) -> None:
+def _equal_weight_ends(running: Array, ends: Array) -> None:
     """Choose each bin's last value, given the running weight of more values than there are bins.
 
     A bin takes an equal share of what is left, so a very common value wastes no bins.

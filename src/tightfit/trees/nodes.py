@@ -8,7 +8,7 @@ import numpy as np
 from tightfit.core.types import Array
 
 # The bits of a node's `rule`.
-GAPS_LEFT = 1
+MISSING_LEFT = 1
 BY_CATEGORY = 2
 # A set of categories is 256 bits.
 SUBSET_WORDS = 4
@@ -20,7 +20,7 @@ class Trees(NamedTuple):
     `left` is a node's left child, counted from its tree's root, or 0 in a leaf. The right child
     follows the left one, and both come after their parent. A row goes left if its `feature` is at
     most `threshold`. Under BY_CATEGORY, `threshold` numbers a row of `subsets`, whose set bits are
-    the codes that go left. NaN goes left under GAPS_LEFT. `value` has a row for every node.
+    the codes that go left. NaN goes left under MISSING_LEFT. `value` has a row for every node.
     """
 
     start: Array

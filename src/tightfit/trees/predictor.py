@@ -10,7 +10,7 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
 
 _BLOCK = 256
 _PIECE_ROWS = 4096
@@ -129,7 +129,7 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
             x = X[moving[k], feature[node]]
             right = np.uint64(x > threshold[node])
             if np.isnan(x):
-                right = np.uint64(rule[node] & GAPS_LEFT == 0)
+                right = np.uint64(rule[node] & MISSING_LEFT == 0)
             elif any_categories and rule[node] & BY_CATEGORY:
                 code = np.uint64(np.int64(x) & 255)
                 word = trees.subsets[np.uint64(threshold[node]), code >> np.uint64(6)]

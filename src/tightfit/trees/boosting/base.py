@@ -16,9 +16,9 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate, source_of
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting.predictor import add_rounds
-from tightfit.trees.boosting.problem import Loss
+from tightfit.trees.boosting.problem import BoostingLoss
 from tightfit.trees.boosting.settings import read_schedule
-from tightfit.trees.boosting.training import Training, bin_and_hold
+from tightfit.trees.boosting.training import BoostingRun, bin_and_hold
 from tightfit.trees.boosting.training_stopping import Labelled, compact, overlap
 from tightfit.trees.cart.base import draw_seeds
 from tightfit.trees.inputs import check_categories, read_rows
@@ -78,7 +78,7 @@ class Boosted(CertifiedEstimator):
             self.train_score_ = self.validation_score_ = np.empty(0)
         self.do_early_stopping_ = schedule.stops_early
         with thread_pool(self.n_jobs) as workers:
-            training = Training(self, rows, given, schedule, warm, workers)
+            training = BoostingRun(self, rows, given, schedule, warm, workers)
             training.run()
             held = training.held
             del training
@@ -219,7 +219,7 @@ class Boosted(CertifiedEstimator):
         """The loss's name and quantile, from the parameters."""
         raise NotImplementedError
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> BoostingLoss:
         raise NotImplementedError
 
     def _n_outputs(self) -> int:
@@ -228,6 +228,6 @@ class Boosted(CertifiedEstimator):
     def _read(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> Labelled:
         raise NotImplementedError
 
-    def _emphasis(self, rows: Labelled) -> Callable[[Array], Any]:
+    def _class_weighted(self, rows: Labelled) -> Callable[[Array], Any]:
         """A function of y, whose values multiply the weights in training."""
         return lambda y: 1.0

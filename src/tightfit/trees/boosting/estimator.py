@@ -18,17 +18,17 @@ from tightfit.trees.boosting.problem import (
     PINBALL,
     POISSON,
     SQUARED,
-    Loss,
+    BoostingLoss,
 )
 from tightfit.trees.boosting.training_stopping import Labelled
 from tightfit.trees.inputs import read_labelled
 
 _LOSSES = {
-    "squared_error": Loss(SQUARED, "mean squared error", multiple=2),
-    "absolute_error": Loss(PINBALL, "mean absolute error", slope=2),
-    "quantile": Loss(PINBALL, "pinball loss"),
-    "poisson": Loss(POISSON, "Poisson deviance", multiple=2),
-    "gamma": Loss(GAMMA, "gamma deviance", multiple=2),
+    "squared_error": BoostingLoss(SQUARED, "mean squared error", multiple=2),
+    "absolute_error": BoostingLoss(PINBALL, "mean absolute error", slope=2),
+    "quantile": BoostingLoss(PINBALL, "pinball loss"),
+    "poisson": BoostingLoss(POISSON, "Poisson deviance", multiple=2),
+    "gamma": BoostingLoss(GAMMA, "gamma deviance", multiple=2),
 }
 
 
@@ -149,7 +149,7 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosted):
             refuse("quantile", "above 0 and below 1 when loss is 'quantile'", self.quantile)
         return name, float(self.quantile)
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> BoostingLoss:
         name, quantile = self.loss_
         loss = _LOSSES[check_choice("loss_", name, _LOSSES)]
         return loss if quantile is None else replace(loss, quantile=quantile)
@@ -273,8 +273,8 @@ class HistGradientBoostingClassifier(ClassifierMixin, Boosted):
     def _wanted_loss(self) -> tuple[str, float | None]:
         return check_choice("loss", self.loss, ["log_loss"]), None
 
-    def _loss(self) -> Loss:
-        return Loss(BINARY if len(self.classes_) == 2 else MULTICLASS, "log loss")
+    def _loss(self) -> BoostingLoss:
+        return BoostingLoss(BINARY if len(self.classes_) == 2 else MULTICLASS, "log loss")
 
     def _n_outputs(self) -> int:
         n_classes = len(self._require_array("classes_", (None,), "biufOUS"))
@@ -291,9 +291,9 @@ class HistGradientBoostingClassifier(ClassifierMixin, Boosted):
             self.n_trees_per_iteration_ = self._n_outputs()
         return Labelled(X, encode_labels(y, self.classes_, weight).astype(np.float64), weight)
 
-    def _emphasis(self, rows: Labelled) -> Callable[[Array], Any]:
+    def _class_weighted(self, rows: Labelled) -> Callable[[Array], Any]:
         if self.class_weight is None:
-            return super()._emphasis(rows)
+            return super()._class_weighted(rows)
         codes = rows.y.astype(np.intp)
         factors = class_multipliers(self.class_weight, self.classes_, codes, rows.weight)
         return lambda y: factors[y.astype(np.intp)]

@@ -9,11 +9,11 @@ import numpy as np
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.trees.binning import Bins
+from tightfit.trees.binning import BinnedColumns
 from tightfit.trees.boosting import state
-from tightfit.trees.boosting.parallel_grower import new_board, work
+from tightfit.trees.boosting.parallel_grower import grow_together, new_counters
 from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT, SCRATCH_WORDS
-from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees, make_trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
 # With less to do than this, a share costs more than it saves.
 _ENTRIES_PER_SHARE = 60_000
@@ -26,7 +26,7 @@ _MIN_HESSIAN = 1e-3
 
 
 @dataclass(frozen=True)
-class Shape:
+class TreeLimits:
     """The limits on each tree. `max_distinct` counts a branch's columns, and 0 is no limit."""
 
     max_leaves: int
@@ -39,31 +39,36 @@ class Shape:
     max_distinct: int
 
 
-class Grower:
+class HistogramGrower:
     """Grows tree after tree on the same rows. Row i is copies[i] rows of weight factor[i]."""
 
     def __init__(
-        self, bins: Bins, copies: Array, factor: Array, shape: Shape, workers: Workers
+        self,
+        bins: BinnedColumns,
+        copies: Array,
+        factor: Array,
+        limits: TreeLimits,
+        workers: Workers,
     ) -> None:
         n_columns, n_rows = bins.codes.shape
         n_shares = max(1, min(workers.count, n_rows * n_columns // _ENTRIES_PER_SHARE))
         count = int(copies.sum())
-        most_leaves = max(1, min(n_rows, count // shape.min_count, 2 ** min(shape.max_depth, 62)))
-        n_leaves = min(shape.max_leaves, most_leaves)
-        self.shares, self.shape, self._bins, self._workers = range(n_shares), shape, bins, workers
-        self.table = _table(bins, shape, n_shares, workers)
+        most_leaves = max(1, min(n_rows, count // limits.min_count, 2 ** min(limits.max_depth, 62)))
+        n_leaves = min(limits.max_leaves, most_leaves)
+        self.shares, self.limits, self._bins, self._workers = range(n_shares), limits, bins, workers
+        self.table = _table(bins, limits, n_shares, workers)
         self.rows = _rows(copies, factor, n_shares, 2 * n_leaves)
         self._growth = _growth(self.table, n_shares, n_leaves)
         ranking = bins.is_categorical.any()
         self._scratch = [
             np.empty(SCRATCH_WORDS, np.int64) if ranking else None for _ in self.shares
         ]
-        limited = shape.max_distinct or len(shape.interactions) or shape.column_fraction < 1
-        self._interactions = shape.interactions if limited else None
+        limited = limits.max_distinct or len(limits.interactions) or limits.column_fraction < 1
+        self._interactions = limits.interactions if limited else None
         plan = self._plan = self._growth.plan[0]
         plan["max_leaves"], plan["best_first"] = n_leaves, n_leaves < most_leaves
         for name in ("max_depth", "max_distinct", "min_count", "column_fraction"):
-            plan[name] = getattr(shape, name)
+            plan[name] = getattr(limits, name)
         plan["count_bits"] = count.bit_length()
         # Summing by rows costs each share a histogram to clear and to merge.
         n_words = self._growth.partial.shape[1]
@@ -78,22 +83,22 @@ class Grower:
         gradient_scale = _power_of_two(sizes[0], 61)
         hessian_scale = _power_of_two(sizes[1], 62 - int(plan["count_bits"]))
         plan["gradient_scale"], plan["hessian_scale"] = gradient_scale, hessian_scale
-        plan["l2"] = min(self.shape.l2 * hessian_scale, 1e100)
+        plan["l2"] = min(self.limits.l2 * hessian_scale, 1e100)
         plan["min_hessian"] = _MIN_HESSIAN * row_hessian * hessian_scale
         plan["smoothing"] = CATEGORY_SUPPORT * row_hessian * hessian_scale
         plan["step"], plan["random"] = state.QUANTISE, seed
-        board = new_board(len(self.shares))
+        counters = new_counters(len(self.shares))
 
         def take_part(share: int) -> None:
             extras = self._scratch[share], self._interactions
-            while not work(self.table, self.rows, self._growth, board, share, *extras):
+            while not grow_together(self.table, self.rows, self._growth, counters, share, *extras):
                 self._workers.checkpoint()
                 time.sleep(0)
 
         self._workers.map(take_part, self.shares)
         nodes = self._growth.nodes[: plan["n_nodes"]]
-        steady = nodes["packed"] >> plan["count_bits"] >= plan["min_hessian"]
-        return nodes, nodes["value"] * steady * hessian_scale / gradient_scale
+        enough_hessian = nodes["packed"] >> plan["count_bits"] >= plan["min_hessian"]
+        return nodes, nodes["value"] * enough_hessian * hessian_scale / gradient_scale
 
     def members(self, node: int) -> Array:
         """The rows in a node of the latest tree."""
@@ -106,10 +111,10 @@ class Grower:
         column, last_bin = nodes["column"][inner], nodes["last_bin"][inner]
         goes_left = nodes["goes_right"][inner] == 0
         ranked = self._bins.is_categorical[column]
-        gaps_left = goes_left[np.arange(len(inner)), self._bins.n_bins[column]]
+        missing_left = goes_left[np.arange(len(inner)), self._bins.n_bins[column]]
         goes_left &= np.arange(state.CODES) < self._bins.n_bins[column, None]
         feature, threshold, rule = np.zeros((3, len(nodes)))
-        feature[inner], rule[inner] = column, GAPS_LEFT * gaps_left + BY_CATEGORY * ranked
+        feature[inner], rule[inner] = column, MISSING_LEFT * missing_left + BY_CATEGORY * ranked
         threshold[inner] = self._bins.thresholds(column, last_bin, last_bin + 1)
         threshold[inner[ranked]] = np.arange(ranked.sum())
         return make_trees(
@@ -128,27 +133,29 @@ def _power_of_two(total: float, bits: int) -> float:
     return math.ldexp(1.0, min(bits - math.frexp(total * 1.0123)[1], 1000))
 
 
-def _table(bins: Bins, shape: Shape, n_shares: int, workers: Workers) -> state.Table:
+def _table(
+    bins: BinnedColumns, limits: TreeLimits, n_shares: int, workers: Workers
+) -> state.BinnedTable:
     n_columns, n_rows = bins.codes.shape
     padded = np.zeros(n_rows * n_columns + state.WORD_CODES, np.uint8)
     by_row = padded[: n_rows * n_columns].reshape(n_rows, n_columns)
     blocks = spans(n_rows, max(64, (1 << 18) // n_columns))
     workers.map(lambda rows: np.copyto(by_row[rows], bins.codes[:, rows].T), blocks)
     n_groups = min(n_columns, n_shares * math.ceil(n_columns / (n_shares * state.WORD_CODES)))
-    return state.Table(
+    return state.BinnedTable(
         by_column=bins.codes,
         by_row=padded,
         first_word=np.append(0, np.cumsum(2 * (bins.n_bins + 1))),
         groups=np.arange(n_groups + 1) * n_columns // n_groups,
         is_categorical=bins.is_categorical,
-        direction=shape.direction,
+        direction=limits.direction,
     )
 
 
-def _rows(copies: Array, factor: Array, n_shares: int, n_nodes: int) -> state.Rows:
+def _rows(copies: Array, factor: Array, n_shares: int, n_nodes: int) -> state.RowPartition:
     derivatives = np.empty(2 * len(copies))
     room = n_shares, state.STRIPE * math.ceil(len(copies) / (n_shares * state.STRIPE))
-    return state.Rows(
+    return state.RowPartition(
         derivatives=derivatives,
         pairs=derivatives.view(np.int64),
         copies=np.empty(0, np.int64) if (copies == 1).all() else copies,
@@ -159,19 +166,19 @@ def _rows(copies: Array, factor: Array, n_shares: int, n_nodes: int) -> state.Ro
     )
 
 
-def _growth(table: state.Table, n_shares: int, n_leaves: int) -> state.Growth:
+def _growth(table: state.BinnedTable, n_shares: int, n_leaves: int) -> state.GrowthState:
     n_words = int(table.first_word[-1])
     n_slots = max(2, min(n_leaves, _MOST_HISTOGRAMS, _HISTOGRAM_BYTES // (8 * n_words)))
     needed = 8 * n_words * n_slots + 2 * n_leaves * state.NODE.itemsize
     require_memory(needed, "Growing a tree", "Lower max_leaf_nodes or max_bins.")
     by_rows = n_shares > 1 and n_words <= _PARTIAL_WORDS
-    return state.Growth(
+    return state.GrowthState(
         plan=np.zeros(1, state.PLAN),
         nodes=np.zeros(2 * n_leaves, state.NODE),
         open_nodes=np.empty(n_leaves, np.int64),
         histograms=np.empty((n_slots, n_words), np.int64),
         owner=np.empty(n_slots, np.int64),
         partial=np.empty((n_shares, n_words * by_rows), np.int64),
-        drafts=np.zeros(2 * n_shares, state.NODE),
+        candidates=np.zeros(2 * n_shares, state.NODE),
         allowed=np.ones((2, len(table.by_column)), bool),
     )

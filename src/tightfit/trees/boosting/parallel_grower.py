@@ -1,6 +1,6 @@
 """Threads that grow one tree together, without going back to the pool between splits.
 
-A step lasts microseconds, less than a trip through the pool. So the threads meet on a board of
+A step lasts microseconds, less than a trip through the pool. So the threads meet on a counters of
 atomic counters: each claims shares of the current step, its own first, and the one that finishes
 the last share plans the next step. No thread waits for another to arrive, and any one of them can
 grow the whole tree alone.
@@ -12,34 +12,41 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import atomic_add, atomic_max, atomic_read, compile_small
 from tightfit.core.types import Array
 from tightfit.trees.boosting.plan import advance
-from tightfit.trees.boosting.rows import accumulate, part, quantise
+from tightfit.trees.boosting.rows import accumulate, partition, quantise
 from tightfit.trees.boosting.splitter import search
-from tightfit.trees.boosting.state import NONE, QUANTISE, ROWS, Growth, Rows, Table
+from tightfit.trees.boosting.state import (
+    NONE,
+    QUANTISE,
+    ROWS,
+    BinnedTable,
+    GrowthState,
+    RowPartition,
+)
 
 # Each counter has a cache line of its own. A claim holds the last step for which it was made.
 _LINE = 16
 _STEP, _FINISHED, _CLAIMS = 0, _LINE, 2 * _LINE
 _COMPLETE = 1 << 62
-# Looks at the board, about a tenth of a millisecond's worth, before a thread offers its core.
-_PATIENCE = 1 << 18
+# Looks at the counters, about a tenth of a millisecond's loss_reduction, before a thread offers its core.
+_MOST_POLLS = 1 << 18
 # Entries of the table to go through before Python gets a chance to notice Ctrl-C.
-_EFFORT = 1 << 28
+_WORK_PER_CALL = 1 << 28
 _U = np.uint64
 
 
-def new_board(n_shares: int) -> Array:
+def new_counters(n_shares: int) -> Array:
     """The counters for one tree."""
-    board = np.zeros(_CLAIMS + _LINE * n_shares, np.int64)
-    board[_STEP] = 1
-    return board
+    counters = np.zeros(_CLAIMS + _LINE * n_shares, np.int64)
+    counters[_STEP] = 1
+    return counters
 
 
 @jit(allocates=False)
-def work(
-    table: Table,
-    rows: Rows,
-    growth: Growth,
-    board: Array,
+def grow_together(
+    table: BinnedTable,
+    rows: RowPartition,
+    growth: GrowthState,
+    counters: Array,
     own: int,
     scratch: Array | None,
     interactions: Array | None,
@@ -50,38 +57,38 @@ def work(
     use every column, and `scratch` is None without categories: their code is then not compiled.
     """
     plan, n_shares = growth.plan[0], len(rows.order)
-    seen = looks = effort = 0
-    while looks < _PATIENCE and effort < _EFFORT:
-        step = atomic_read(board, _STEP)
+    seen = polls = entries = 0
+    while polls < _MOST_POLLS and entries < _WORK_PER_CALL:
+        step = atomic_read(counters, _STEP)
         if step == _COMPLETE:
             return True
-        looks += 1
+        polls += 1
         for k in range(n_shares * (step != seen)):
-            share, seen, looks = (own + k) % n_shares, step, 0
-            if atomic_max(board, _CLAIMS + _LINE * share, step) >= step:
+            share, seen, polls = (own + k) % n_shares, step, 0
+            if atomic_max(counters, _CLAIMS + _LINE * share, step) >= step:
                 continue
             if plan.step == QUANTISE:
-                quantise(rows, plan, share, growth.drafts[2 * share])
+                quantise(rows, plan, share, growth.candidates[2 * share])
             elif plan.step == ROWS:
-                effort += _row_step(table, rows, growth, share) * len(table.by_column)
+                entries += _row_step(table, rows, growth, share) * len(table.by_column)
             else:
                 _column_step(table, rows, growth, share, scratch)
-                effort += table.first_word[-1]
-            if atomic_add(board, _FINISHED, 1) + 1 == step * n_shares:
+                entries += table.first_word[-1]
+            if atomic_add(counters, _FINISHED, 1) + 1 == step * n_shares:
                 more = advance(growth, table.direction, interactions)
-                atomic_max(board, _STEP, step + 1 if more else _COMPLETE)
+                atomic_max(counters, _STEP, step + 1 if more else _COMPLETE)
     return False
 
 
 @jit(internal=True, allocates=False)
-def _row_step(table: Table, rows: Rows, growth: Growth, share: int) -> int:
+def _row_step(table: BinnedTable, rows: RowPartition, growth: GrowthState, share: int) -> int:
     """Part the share's rows. In a large node, sum them too. Returns the number to be summed."""
     plan, order, bounds = growth.plan[0], rows.order[share], rows.bounds
-    if plan.parted != NONE:
-        node = growth.nodes[plan.parted]
-        first, stop = bounds[plan.parted, share, 0], bounds[plan.parted, share, 1]
+    if plan.splitting != NONE:
+        node = growth.nodes[plan.splitting]
+        first, stop = bounds[plan.splitting, share, 0], bounds[plan.splitting, share, 1]
         codes = table.by_column[node.column]
-        middle = first + part(order[first:stop], rows.spare[share], codes, node.goes_right)
+        middle = first + partition(order[first:stop], rows.spare[share], codes, node.goes_right)
         bounds[node.left, share, 0], bounds[node.left, share, 1] = first, middle
         bounds[node.left + 1, share, 0], bounds[node.left + 1, share, 1] = middle, stop
     if plan.summed == NONE:
@@ -96,7 +103,7 @@ def _row_step(table: Table, rows: Rows, growth: Growth, share: int) -> int:
 
 
 @jit(internal=True, allocates=False)
-def _sum_group(table: Table, rows: Rows, growth: Growth, span: Array) -> None:
+def _sum_group(table: BinnedTable, rows: RowPartition, growth: GrowthState, span: Array) -> None:
     """Complete the histograms of `summed` and `sibling`, in one group of columns."""
     plan, first_word, bounds = growth.plan[0], table.first_word, rows.bounds
     sums = growth.histograms[growth.nodes[plan.summed].slot]
@@ -120,23 +127,29 @@ def _sum_group(table: Table, rows: Rows, growth: Growth, span: Array) -> None:
 
 @jit(internal=True, allocates=False)
 def _column_step(
-    table: Table, rows: Rows, growth: Growth, share: int, scratch: Array | None
+    table: BinnedTable, rows: RowPartition, growth: GrowthState, share: int, scratch: Array | None
 ) -> None:
     """Sum the share's columns, and search each group while it is in the cache."""
     compile_small()
     plan, first_word = growth.plan[0], table.first_word
     n_sides = 1 + (plan.sibling != NONE)
     for side in range(n_sides):
-        growth.drafts[2 * share + side] = growth.nodes[plan.sibling if side else plan.summed]
+        growth.candidates[2 * share + side] = growth.nodes[plan.sibling if side else plan.summed]
     for group in range(share, len(table.groups) - 1, len(rows.order)):
         span = table.groups[group : group + 2]
         _sum_group(table, rows, growth, span)
         for side in range(n_sides):
-            draft = growth.drafts[2 * share + side]
-            splittable = draft.packed & ((1 << plan.count_bits) - 1) >= 2 * plan.min_count
+            candidate = growth.candidates[2 * share + side]
+            splittable = candidate.packed & ((1 << plan.count_bits) - 1) >= 2 * plan.min_count
             for j in range(span[0], span[1]):
                 if splittable & growth.allowed[side, j]:
-                    sums = growth.histograms[draft.slot][first_word[j] : first_word[j + 1]]
+                    sums = growth.histograms[candidate.slot][first_word[j] : first_word[j + 1]]
                     search(
-                        sums, j, table.direction[j], table.is_categorical[j], draft, plan, scratch
+                        sums,
+                        j,
+                        table.direction[j],
+                        table.is_categorical[j],
+                        candidate,
+                        plan,
+                        scratch,
                     )

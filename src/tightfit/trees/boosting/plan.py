@@ -7,34 +7,34 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.boosting.splitter import value_and_worth
-from tightfit.trees.boosting.state import COLUMNS, NONE, QUANTISE, ROWS, Growth
+from tightfit.trees.boosting.splitter import value_and_loss_reduction
+from tightfit.trees.boosting.state import COLUMNS, NONE, QUANTISE, ROWS, GrowthState
 
 # Knuth's 64-bit linear congruential generator.
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 @jit(internal=True, allocates=False)
-def advance(growth: Growth, direction: Array, interactions: Array | None) -> bool:
+def advance(growth: GrowthState, direction: Array, interactions: Array | None) -> bool:
     """Take in what the shares found, and set their next step. False if the tree is complete."""
     compile_small()
-    plan, nodes, drafts = growth.plan[0], growth.nodes, growth.drafts
+    plan, nodes, candidates = growth.plan[0], growth.nodes, growth.candidates
     if plan.step == ROWS and plan.summed != NONE:
         plan.step = COLUMNS
         return True
     if plan.step == QUANTISE:
-        _plant(nodes[0], drafts, growth.owner, plan)
+        _reset(nodes[0], candidates, growth.owner, plan)
     elif plan.step == COLUMNS:
-        _collect(drafts, nodes, growth.open_nodes, plan)
-    plan.step, plan.parted, plan.summed, plan.sibling = ROWS, NONE, plan.waiting, NONE
+        _collect(candidates, nodes, growth.open_nodes, plan)
+    plan.step, plan.splitting, plan.summed, plan.sibling = ROWS, NONE, plan.waiting, NONE
     plan.waiting = NONE
     if plan.summed == NONE:
         if plan.n_open == 0 or plan.n_nodes + 1 >= 2 * plan.max_leaves:
             return False
-        plan.parted = _pop(growth.open_nodes, nodes, plan)
+        plan.splitting = _pop(growth.open_nodes, nodes, plan)
         _branch(nodes, growth.owner, direction, plan)
     if plan.summed != NONE:
-        _lend_histogram(nodes, growth.owner, plan)
+        _assign_histogram(nodes, growth.owner, plan)
         plan.by_rows = nodes[plan.summed].packed & ((1 << plan.count_bits) - 1) > plan.rows_per_sum
         if interactions is not None:
             for side in range(1 + (plan.sibling != NONE)):
@@ -44,31 +44,31 @@ def advance(growth: Growth, direction: Array, interactions: Array | None) -> boo
 
 
 @jit(internal=True, allocates=False)
-def _plant(root: Any, drafts: Array, owner: Array, plan: Any) -> None:
+def _reset(root: Any, candidates: Array, owner: Array, plan: Any) -> None:
     compile_small()
     root.parent, root.left, root.depth, root.gain = NONE, 0, 0, 0.0
     root.gradient, root.packed, root.low, root.high = 0, 0, -np.inf, np.inf
-    for draft in range(0, len(drafts), 2):
-        root.gradient += drafts[draft].gradient
-        root.packed += drafts[draft].packed
-    root.value = value_and_worth(root.gradient, root.packed, root, plan)[0]
+    for candidate in range(0, len(candidates), 2):
+        root.gradient += candidates[candidate].gradient
+        root.packed += candidates[candidate].packed
+    root.value = value_and_loss_reduction(root.gradient, root.packed, root, plan)[0]
     for slot in range(len(owner)):
         owner[slot] = NONE
     plan.n_nodes, plan.n_open, plan.waiting = 1, 0, 0
 
 
 @jit(internal=True, allocates=False)
-def _collect(drafts: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
-    """Give each node that was searched its best draft. A tie goes to the first column."""
+def _collect(candidates: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
+    """Give each node that was searched its best candidate. A tie goes to the first column."""
     compile_small()
     for side in range(1 + (plan.sibling != NONE)):
-        node, best = plan.sibling if side else plan.summed, drafts[side]
-        for other in range(side + 2, len(drafts), 2):
-            draft = drafts[other]
-            if (draft.gain > best.gain) | (
-                (draft.gain == best.gain) & (draft.column < best.column)
+        node, best = plan.sibling if side else plan.summed, candidates[side]
+        for other in range(side + 2, len(candidates), 2):
+            candidate = candidates[other]
+            if (candidate.gain > best.gain) | (
+                (candidate.gain == best.gain) & (candidate.column < best.column)
             ):
-                best = draft
+                best = candidate
         if best.gain > 0:
             nodes[node], open_nodes[plan.n_open] = best, node
             plan.n_open += 1
@@ -90,18 +90,18 @@ def _pop(open_nodes: Array, nodes: Array, plan: Any) -> int:
 
 @jit(internal=True, allocates=False)
 def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
-    """Give the node `parted` its children, and say how they get their histograms."""
+    """Give the node `splitting` its children, and say how they get their histograms."""
     compile_small()
-    parent, first, mask = nodes[plan.parted], plan.n_nodes, (1 << plan.count_bits) - 1
+    parent, first, mask = nodes[plan.splitting], plan.n_nodes, (1 << plan.count_bits) - 1
     left, right = nodes[first], nodes[first + 1]
     parent.left, parent.gain, plan.n_nodes = first, 0.0, first + 2
     left.gradient, right.gradient = parent.left_gradient, parent.gradient - parent.left_gradient
     left.packed, right.packed = parent.left_packed, parent.packed - parent.left_packed
     for index in range(first, first + 2):
         child = nodes[index]
-        child.parent, child.left, child.depth, child.gain = plan.parted, 0, parent.depth + 1, 0.0
+        child.parent, child.left, child.depth, child.gain = plan.splitting, 0, parent.depth + 1, 0.0
         child.low, child.high, child.slot = parent.low, parent.high, parent.slot
-        child.value = value_and_worth(child.gradient, child.packed, child, plan)[0]
+        child.value = value_and_loss_reduction(child.gradient, child.packed, child, plan)[0]
     if direction[parent.column] > 0:
         left.high = right.low = (left.value + right.value) / 2
     elif direction[parent.column] < 0:
@@ -112,14 +112,14 @@ def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
     has_room = (left.depth < plan.max_depth) & (plan.n_nodes + 1 < 2 * plan.max_leaves)
     if has_room & (nodes[larger].packed & mask >= 2 * plan.min_count):
         plan.summed = smaller
-        if owner[parent.slot] == plan.parted:
+        if owner[parent.slot] == plan.splitting:
             plan.sibling = owner[parent.slot] = larger
         else:
             plan.waiting = larger
 
 
 @jit(internal=True, allocates=False)
-def _lend_histogram(nodes: Array, owner: Array, plan: Any) -> None:
+def _assign_histogram(nodes: Array, owner: Array, plan: Any) -> None:
     """Give `summed` a free histogram, or else that of the leaf that is least likely to be split."""
     compile_small()
     chosen, least = 0, np.inf

@@ -13,7 +13,7 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.trees.binning import _LANES, BYTE_BINS, _encode
-from tightfit.trees.nodes import GAPS_LEFT, Trees
+from tightfit.trees.nodes import MISSING_LEFT, Trees
 from tightfit.trees.predictor import add_values
 
 _BLOCK = 2048
@@ -53,7 +53,7 @@ def add_rounds(trees: Trees, X: Matrix, out: Array, workers: Workers) -> None:
 def _as_bytes(trees: Trees, nodes: list[Array], edges: list[Array]) -> _Splits:
     column, shift, last_left = np.zeros((3, len(trees.left)), np.int64)
     for j, (own, known) in enumerate(zip(nodes, edges, strict=True)):
-        column[own], shift[own] = j, (256 - len(known)) * (trees.rule[own] & GAPS_LEFT > 0)
+        column[own], shift[own] = j, (256 - len(known)) * (trees.rule[own] & MISSING_LEFT > 0)
         last_left[own] = shift[own] + np.searchsorted(known, trees.threshold[own])
     left, offset, last = (part.astype(np.uint8) for part in (trees.left, shift, last_left))
     return _Splits(trees.start.copy(), left, column, offset, last, trees.value[:, 0].copy())

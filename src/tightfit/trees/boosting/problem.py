@@ -18,7 +18,7 @@ _SAFE_EXPONENT = 100
 
 
 @dataclass(frozen=True)
-class Loss:
+class BoostingLoss:
     """`metric` names `multiple` times the loss. The absolute error is a doubled pinball loss."""
 
     kind: int
@@ -28,7 +28,7 @@ class Loss:
     slope: float = 1.0
     unit: float = 1.0
 
-    def in_range_for(self, y: Array) -> "Loss":
+    def in_range_for(self, y: Array) -> "BoostingLoss":
         """The same loss, but that of y over a power of ten if squares would overflow or vanish."""
         exponent = round(np.log10(max(y.max(), -y.min()) or 1))
         if self.kind != SQUARED or abs(exponent) <= _SAFE_EXPONENT:

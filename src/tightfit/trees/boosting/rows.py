@@ -7,7 +7,7 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import add_pair, prefetch, read_word
 from tightfit.core.types import Array
-from tightfit.trees.boosting.state import STRIPE, WORD_CODES, Rows
+from tightfit.trees.boosting.state import STRIPE, WORD_CODES, RowPartition
 
 # A block of rows stays in the second cache while the sums of a few columns stay in the first.
 _BLOCK_ROWS = 4096
@@ -16,7 +16,7 @@ _U = np.uint64
 
 
 @jit(internal=True, allocates=False)
-def quantise(rows: Rows, plan: Any, share: int, total: Any) -> None:
+def quantise(rows: RowPartition, plan: Any, share: int, total: Any) -> None:
     """Round the share's derivatives, add them up in `total`, and give its rows to the root.
 
     A row is rounded before it is multiplied by its copies, so that weights equal repeated rows.
@@ -39,7 +39,7 @@ def quantise(rows: Rows, plan: Any, share: int, total: Any) -> None:
 
 
 @jit(internal=True, allocates=False)
-def part(members: Array, spare: Array, codes: Array, goes_right: Array) -> int:
+def partition(members: Array, spare: Array, codes: Array, goes_right: Array) -> int:
     """Move the rows that go left to the front, keeping their order. Returns their number."""
     n_left = n_right = _U(0)
     for i in range(len(members)):

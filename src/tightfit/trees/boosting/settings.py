@@ -9,7 +9,7 @@ import numpy as np
 from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number, refuse
 from tightfit.core.types import Array
 from tightfit.trees.binning import BYTE_BINS
-from tightfit.trees.boosting.grower import Shape
+from tightfit.trees.boosting.grower import TreeLimits
 from tightfit.trees.cart.settings import optional_count
 
 _UNLIMITED = 2**40
@@ -71,13 +71,13 @@ def _held_share(model: Any, n_rows: float, needed: bool) -> float:
     return float(share) if needed else 0.0
 
 
-def read_shape(model: Any, n_outputs: int) -> Shape:
+def read_shape(model: Any, n_outputs: int) -> TreeLimits:
     """The limits on a tree, for a model that has read its columns."""
     interactions, max_distinct = _interactions(model.interaction_cst, model.n_features_in_)
     if isinstance(model.max_features, Integral):
         refuse("max_features", "a share of the columns, such as 0.5 or 1.0", model.max_features)
     min_count = check_integer("min_samples_leaf", model.min_samples_leaf, at_least=1)
-    return Shape(
+    return TreeLimits(
         max_leaves=optional_count("max_leaf_nodes", model.max_leaf_nodes, 2) or _UNLIMITED,
         max_depth=optional_count("max_depth", model.max_depth, 1) or _UNLIMITED,
         min_count=min(min_count, _UNLIMITED),

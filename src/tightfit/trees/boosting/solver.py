@@ -7,15 +7,15 @@ import numpy as np
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.proof.estimate import are_counts
-from tightfit.trees.binning import Bins
+from tightfit.trees.binning import BinnedColumns
 from tightfit.trees.boosting.derivatives import differentiate, softmax
-from tightfit.trees.boosting.grower import Grower, Shape
+from tightfit.trees.boosting.grower import HistogramGrower, TreeLimits
 from tightfit.trees.boosting.problem import (
     MULTICLASS,
     PINBALL,
     POISSON,
     SQUARED,
-    Loss,
+    BoostingLoss,
     weighted_quantile,
 )
 from tightfit.trees.boosting.rows import add_steps
@@ -36,19 +36,19 @@ class Booster:
 
     def __init__(
         self,
-        bins: Bins,
+        bins: BinnedColumns,
         y: Array,
         weight: Array,
         emphasis: Array | float,
         scores: Array,
-        loss: Loss,
-        shape: Shape,
+        loss: BoostingLoss,
+        limits: TreeLimits,
         workers: Workers,
     ) -> None:
         self.scores, self._y, self._loss, self._workers = scores, y, loss, workers
-        copies = _copies(weight, shape.min_count)
+        copies = _copies(weight, limits.min_count)
         factor = weight / copies * emphasis
-        self._grower = Grower(bins, copies, factor, shape, workers)
+        self._grower = HistogramGrower(bins, copies, factor, limits, workers)
         plain = not (len(self._grower.rows.copies) or len(self._grower.rows.factor))
         self._weight = np.empty(0) if plain else weight * emphasis
         # What one row typically adds to a Hessian, so that its limits have no unit.
@@ -102,7 +102,7 @@ class Booster:
 
     def _residual_quantiles(self, nodes: Array) -> Array:
         """The pinball loss has no curvature, so each leaf gets its exact minimiser instead."""
-        direction, values = self._grower.shape.direction, np.zeros(len(nodes))
+        direction, values = self._grower.limits.direction, np.zeros(len(nodes))
         left, residual = nodes["left"], self._y - self.scores[0]
         for node in range(len(nodes)) if direction.any() else np.flatnonzero(left == 0).tolist():
             rows = self._grower.members(node)

@@ -1,7 +1,7 @@
 """The best split of one column, from its histogram.
 
 A node with sums G and H and value v lowers twice the loss by −2Gv − (H + λ)v², to second order.
-That is its worth, and a split's gain is its children's worth less its own.
+That is its loss_reduction, and a split's gain is its children's loss_reduction less its own.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from tightfit.trees.boosting.state import CODES, NONE
 
 # Rarer categories have too noisy a mean to be ranked, and move as one.
 CATEGORY_SUPPORT = 10
-# A gain below this share of the node's worth is rounding.
+# A gain below this share of the node's loss_reduction is rounding.
 _NOISE = 1e-11
 _DROP_LOW_BITS = 2.0**24 + 1
 # A scratch row holds a histogram of one column, and then the code at each of its places.
@@ -24,7 +24,9 @@ _U = np.uint64
 
 
 @jit(internal=True, allocates=False)
-def value_and_worth(gradient: int, packed: int, node: Any, plan: Any) -> tuple[float, float]:
+def value_and_loss_reduction(
+    gradient: int, packed: int, node: Any, plan: Any
+) -> tuple[float, float]:
     """Of rows with these sums, whose value must keep to the bounds of `node`."""
     curvature = (packed >> plan.count_bits) + plan.l2
     value = -gradient / curvature
@@ -38,11 +40,11 @@ def search(
     column: int,
     direction: int,
     ranked: bool,
-    draft: Any,
+    candidate: Any,
     plan: Any,
     scratch: Array | None,
 ) -> None:
-    """Write the column's best split into `draft`, if it beats the one that is there.
+    """Write the column's best split into `candidate`, if it beats the one that is there.
 
     Bins are cut in their order, or for categories in that of their mean. The rest, gaps or rare
     categories, try both sides; if there are none, they get the side with more rows.
@@ -53,32 +55,37 @@ def search(
     rest_gradient, rest_packed = sums[-2], sums[-1]
     if scratch is not None and ranked:
         ordered, n_ordered = scratch, _rank(sums, plan, scratch)
-        rest_gradient, rest_packed = draft.gradient, draft.packed
+        rest_gradient, rest_packed = candidate.gradient, candidate.packed
         for b in range(n_ordered):
             rest_gradient -= ordered[2 * b]
             rest_packed -= ordered[2 * b + 1]
     for rest_left in range(1 + (rest_packed != 0)):
         gradient, packed = rest_gradient * rest_left, rest_packed * rest_left
-        if _scan(ordered, n_ordered, gradient, packed, direction, draft, plan):
-            draft.column, goes_right = column, draft.goes_right
-            fewer_left = 2 * (draft.left_packed & mask) <= draft.packed & mask
+        if _scan(ordered, n_ordered, gradient, packed, direction, candidate, plan):
+            candidate.column, goes_right = column, candidate.goes_right
+            fewer_left = 2 * (candidate.left_packed & mask) <= candidate.packed & mask
             for code in range(n_codes):
                 goes_right[code] = rest_left == 0 if rest_packed else fewer_left
             for b in range(n_ordered):
                 code = scratch[2 * CODES + b] if scratch is not None and ranked else b
-                goes_right[_U(code)] = b > draft.last_bin
+                goes_right[_U(code)] = b > candidate.last_bin
 
 
 @jit(internal=True, allocates=False)
 def _scan(
-    sums: Array, n_bins: int, gradient: int, packed: int, direction: int, draft: Any, plan: Any
+    sums: Array, n_bins: int, gradient: int, packed: int, direction: int, candidate: Any, plan: Any
 ) -> bool:
     """Try each cut, with `gradient` and `packed` on the left to begin with."""
-    bits, l2, all_gradient, all_packed = plan.count_bits, plan.l2, draft.gradient, draft.packed
+    bits, l2, all_gradient, all_packed = (
+        plan.count_bits,
+        plan.l2,
+        candidate.gradient,
+        candidate.packed,
+    )
     mask = (1 << bits) - 1
     fewest, most = plan.min_count, (all_packed & mask) - plan.min_count
-    worth = value_and_worth(all_gradient, all_packed, draft, plan)[1]
-    bar, found = (worth + draft.gain) * (1 - 1e-13), NONE
+    loss_reduction = value_and_loss_reduction(all_gradient, all_packed, candidate, plan)[1]
+    bar, found = (loss_reduction + candidate.gain) * (1 - 1e-13), NONE
     for b in range(n_bins):
         gradient += sums[_U(2 * b)]
         packed += sums[_U(2 * b + 1)]
@@ -88,22 +95,22 @@ def _scan(
             break
         gl, gr = np.float64(gradient), np.float64(all_gradient - gradient)
         hl, hr = (packed >> bits) + l2, ((all_packed - packed) >> bits) + l2
-        # Bounds only lower a worth, so most cuts are ruled out here, with no division.
+        # Bounds only lower a loss_reduction, so most cuts are ruled out here, with no division.
         if gl * gl * hr + gr * gr * hl <= bar * hl * hr or sums[_U(2 * b + 1)] == 0:
             continue
-        left, left_worth = value_and_worth(gradient, packed, draft, plan)
-        right, right_worth = value_and_worth(
-            all_gradient - gradient, all_packed - packed, draft, plan
+        left, left_reduction = value_and_loss_reduction(gradient, packed, candidate, plan)
+        right, right_reduction = value_and_loss_reduction(
+            all_gradient - gradient, all_packed - packed, candidate, plan
         )
         # Gains keep 29 bits, so that a tie goes to the first split and not to rounding.
-        gain = left_worth + right_worth - worth
+        gain = left_reduction + right_reduction - loss_reduction
         gain = gain * _DROP_LOW_BITS - (gain * _DROP_LOW_BITS - gain)
-        steady = (hl - l2 >= plan.min_hessian) & (hr - l2 >= plan.min_hessian)
-        better = (gain > draft.gain) & (gain > _NOISE * abs(worth))
-        if steady & better & (direction * (right - left) >= 0):
-            draft.gain, draft.last_bin = gain, b
-            draft.left_gradient, draft.left_packed = gradient, packed
-            bar, found = (worth + gain) * (1 - 1e-13), b
+        enough_hessian = (hl - l2 >= plan.min_hessian) & (hr - l2 >= plan.min_hessian)
+        better = (gain > candidate.gain) & (gain > _NOISE * abs(loss_reduction))
+        if enough_hessian & better & (direction * (right - left) >= 0):
+            candidate.gain, candidate.last_bin = gain, b
+            candidate.left_gradient, candidate.left_packed = gradient, packed
+            bar, found = (loss_reduction + gain) * (1 - 1e-13), b
     return found != NONE
 
 

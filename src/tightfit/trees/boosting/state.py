@@ -36,17 +36,17 @@ NODE = _record(
     ("goes_right", "u1", CODES),
 )
 
-# The limits on a tree, and the step in hand: node `parted` hands its rows to its children, the
+# The limits on a tree, and the step in hand: node `splitting` hands its rows to its children, the
 # histogram of `summed` is added up, and that of its `sibling` follows by subtraction. A node whose
 # parent's histogram is gone is `waiting` for a step of its own.
 PLAN = _record(
     "max_leaves max_depth max_distinct min_count count_bits rows_per_sum best_first "
-    "step parted summed sibling waiting by_rows n_nodes n_open random",
+    "step splitting summed sibling waiting by_rows n_nodes n_open random",
     "gradient_scale hessian_scale min_hessian l2 smoothing column_fraction",
 )
 
 
-class Table(NamedTuple):
+class BinnedTable(NamedTuple):
     """The binned rows in both layouts, and what is known of each column.
 
     Column j's sums fill words first_word[j] … first_word[j + 1] − 1 of a histogram, the gap's
@@ -61,7 +61,7 @@ class Table(NamedTuple):
     direction: Array
 
 
-class Rows(NamedTuple):
+class RowPartition(NamedTuple):
     """In share s, a node has the rows order[s, bounds[node, s, 0] : bounds[node, s, 1]].
 
     `derivatives` holds each row's gradient and Hessian, until `pairs`, the same memory, gets them
@@ -77,11 +77,11 @@ class Rows(NamedTuple):
     bounds: Array
 
 
-class Growth(NamedTuple):
+class GrowthState(NamedTuple):
     """The tree so far. `open_nodes` lists the leaves that have a split to offer.
 
     Histogram h belongs to node owner[h]; `partial` has one more for each share. Share s searches
-    on drafts[2s] and drafts[2s + 1], its copies of `summed` and `sibling`, among the columns that
+    on candidates[2s] and candidates[2s + 1], its copies of `summed` and `sibling`, among the columns that
     `allowed` marks for each.
     """
 
@@ -91,5 +91,5 @@ class Growth(NamedTuple):
     histograms: Array
     owner: Array
     partial: Array
-    drafts: Array
+    candidates: Array
     allowed: Array

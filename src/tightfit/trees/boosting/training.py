@@ -12,7 +12,7 @@ from sklearn.metrics import check_scoring
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.trees.binning import Bins, bin_columns
+from tightfit.trees.binning import BinnedColumns, bin_columns
 from tightfit.trees.boosting.predictor import add_rounds
 from tightfit.trees.boosting.settings import Schedule, read_shape
 from tightfit.trees.boosting.solver import Booster
@@ -32,7 +32,7 @@ _SCORED_ROWS = 10_000
 
 def bin_and_hold(
     model: Any, rows: Labelled, max_bins: int, share: float, workers: Workers
-) -> tuple[Bins, Array | None]:
+) -> tuple[BinnedColumns, Array | None]:
     """The rows' bins, and the weight that each gives to validation, if any does."""
     bins = bin_columns(rows.X, rows.weight, category_counts(model), max_bins, workers)
     if not share:
@@ -41,7 +41,7 @@ def bin_and_hold(
     return bins, held if held.any() else None
 
 
-class Training:
+class BoostingRun:
     """Gives `model` its trees and its lists of scores. If `warm`, it continues them."""
 
     def __init__(
@@ -56,11 +56,11 @@ class Training:
         self._model, self._schedule, self._workers = model, schedule, workers
         self._loss, n_outputs = model._loss(), model.n_trees_per_iteration_
         self._loss = self._loss.in_range_for(rows.y[rows.weight > 0])
-        shape = read_shape(model, n_outputs)
+        limits = read_shape(model, n_outputs)
         bins, self.held = bin_and_hold(model, rows, schedule.max_bins, schedule.held_share, workers)
-        self._emphasis: Callable[[Array], Any] = model._emphasis(rows)
+        self._class_weighted: Callable[[Array], Any] = model._class_weighted(rows)
         weight = rows.weight if self.held is None else rows.weight - self.held
-        kept: Any = weight * self._emphasis(rows.y) > 0
+        kept: Any = weight * self._class_weighted(rows.y) > 0
         if not kept.any():
             raise ValueError("class_weight is zero for every class, which leaves no rows.")
         kept = slice(None) if kept.all() else kept
@@ -68,10 +68,12 @@ class Training:
         bins = bins._replace(codes=bins.codes if len(y) == len(rows.y) else _keep(bins.codes, kept))
         self._parts = [Trees(**model.nodes_)] if warm else []
         if not warm:
-            model.baseline_ = self._loss.best_constant(y, weight * self._emphasis(y), n_outputs)
+            model.baseline_ = self._loss.best_constant(
+                y, weight * self._class_weighted(y), n_outputs
+            )
         scores = np.array(self._scores_so_far(rows)[kept].T, order="C")
         self._booster = Booster(
-            bins, y, weight, self._emphasis(y), scores, self._loss, shape, workers
+            bins, y, weight, self._class_weighted(y), scores, self._loss, limits, workers
         )
         self._validation: tuple[Labelled, Array] | None = None
         self._watches: list[Watch] = []
@@ -143,7 +145,7 @@ class Training:
 
     def _watch(self, history: Array, rows: Labelled, scores: Callable[[], Array]) -> None:
         model, loss, workers, parts = self._model, self._loss, self._workers, self._parts
-        weight = compact(rows.weight * self._emphasis(rows.y))
+        weight = compact(rows.weight * self._class_weighted(rows.y))
         if not weight.any():
             raise ValueError("class_weight is zero for every validation row.")
         if model.scoring == "loss":

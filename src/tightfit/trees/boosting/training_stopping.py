@@ -9,7 +9,7 @@ from tightfit.core.fingerprint import row_keys
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.proof.estimate import are_counts
-from tightfit.trees.boosting.problem import Loss
+from tightfit.trees.boosting.problem import BoostingLoss
 
 _LOSS_ROWS = 1 << 15
 
@@ -67,7 +67,9 @@ def overlap(keys: Array, weight: Array, learnt: Array) -> float:
     return float(np.average(nearest == keys, weights=weight))
 
 
-def mean_loss(loss: Loss, y: Array, scores: Array, weight: Array, workers: Workers) -> float:
+def mean_loss(
+    loss: BoostingLoss, y: Array, scores: Array, weight: Array, workers: Workers
+) -> float:
     """The weighted mean loss of scores with a row for each output."""
 
     def total(rows: slice) -> float:

@@ -15,10 +15,10 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, accuracy_estimate, are_counts, r2_estimate
 from tightfit.trees import predictor
-from tightfit.trees.binning import Bins, bin_columns
-from tightfit.trees.cart.grower import Targets, require_room
-from tightfit.trees.cart.settings import Settings, read_settings
-from tightfit.trees.cart.structure import Grown, check_state, from_state
+from tightfit.trees.binning import BinnedColumns, bin_columns
+from tightfit.trees.cart.grower import CartTargets, require_room
+from tightfit.trees.cart.settings import CartSettings, read_settings
+from tightfit.trees.cart.structure import FittedTrees, check_state, from_state
 from tightfit.trees.inputs import category_counts, check_categories, read_labelled, read_rows
 
 
@@ -45,30 +45,30 @@ class TreeModel(CertifiedEstimator):
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the impurity that the splits remove."""
-        return self._grown().importances(self.n_features_in_)
+        return self._fitted_trees().importances(self.n_features_in_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _grown(self) -> Grown:
+    def _fitted_trees(self) -> FittedTrees:
         check_is_fitted(self)
         return from_state(self.nodes_)
 
     def _pool(self) -> Any:
         return thread_pool(getattr(self, "n_jobs", None))
 
-    def _settings(self, rows: Rows) -> Settings:
+    def _settings(self, rows: Rows) -> CartSettings:
         return read_settings(self, is_classifier(self), rows.counts().sum(), rows.X.shape[1])
 
-    def _bins(self, rows: Rows, max_bins: int | None, workers: Workers) -> Bins:
+    def _bins(self, rows: Rows, max_bins: int | None, workers: Workers) -> BinnedColumns:
         bins = bin_columns(rows.X, rows.weight, category_counts(self), max_bins, workers)
         require_room(bins, self._n_values(), workers.count)
         return bins
 
     def _mean_value(self, X: Matrix) -> Array:
-        trees = self._grown().trees
+        trees = self._fitted_trees().trees
         total = np.zeros((X.shape[0], trees.value.shape[1]))
         with self._pool() as workers:
             predictor.add_values(trees, X, total, workers)
@@ -76,7 +76,7 @@ class TreeModel(CertifiedEstimator):
 
     def _leaves(self, X: Data) -> Array:
         with self._pool() as workers:
-            return predictor.leaves(self._grown().trees, read_rows(self, X), workers)
+            return predictor.leaves(self._fitted_trees().trees, read_rows(self, X), workers)
 
     def _check_state(self) -> None:
         check_categories(self)
@@ -95,10 +95,10 @@ class TreeModel(CertifiedEstimator):
         """How many numbers a node holds."""
         raise NotImplementedError
 
-    def _targets(self, rows: Rows) -> Targets:
+    def _targets(self, rows: Rows) -> CartTargets:
         raise NotImplementedError
 
-    def _emphasis(self, rows: Rows) -> Array:
+    def _class_weighted(self, rows: Rows) -> Array:
         """The weights that the trees learn by."""
         return rows.weight
 
@@ -142,10 +142,10 @@ class TreeClassifier(ClassifierMixin, TreeModel):
     def _n_values(self) -> int:
         return len(self.classes_)
 
-    def _targets(self, rows: Rows) -> Targets:
-        return Targets.of_classes(rows.y, len(self.classes_))
+    def _targets(self, rows: Rows) -> CartTargets:
+        return CartTargets.of_classes(rows.y, len(self.classes_))
 
-    def _emphasis(self, rows: Rows) -> Array:
+    def _class_weighted(self, rows: Rows) -> Array:
         factors = class_multipliers(self.class_weight, self.classes_, rows.y, rows.weight)
         weight: Array = rows.weight * factors[rows.y]
         if not weight.any():
@@ -184,13 +184,13 @@ class TreeRegressor(MultiOutputMixin, RegressorMixin, TreeModel):
     def _n_values(self) -> int:
         return self.n_outputs_
 
-    def _targets(self, rows: Rows) -> Targets:
+    def _targets(self, rows: Rows) -> CartTargets:
         y = rows.y[rows.weight > 0]
         if self.criterion == "poisson" and (y.min() < 0 or not y.any(axis=0).all()):
             raise ValueError(
                 "criterion='poisson' needs y that is never negative, and not all zero."
             )
-        return Targets.of_numbers(rows.y, rows.weight)
+        return CartTargets.of_numbers(rows.y, rows.weight)
 
     def _decide(self, values: Array) -> Array:
         return values[:, 0] if self.n_outputs_ == 1 else values

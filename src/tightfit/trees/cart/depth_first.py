@@ -8,10 +8,10 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.trees.binning import threshold_between
-from tightfit.trees.cart.histogram import FIRST_SUM, WEIGHT, Histogram, Node, clear, fill
+from tightfit.trees.cart.histogram import FIRST_SUM, WEIGHT, ColumnHistogram, NodeRows, clear, fill
 from tightfit.trees.cart.node_sums import Sample, gather_counts, gather_labels, gather_targets
-from tightfit.trees.cart.splitter import Search, Terms, cut_categories, cut_numbers
-from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, SUBSET_WORDS
+from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_categories, cut_numbers
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, SUBSET_WORDS
 
 # Rows times columns between two chances to answer Ctrl-C.
 WORK_PER_CALL = 1 << 22
@@ -22,7 +22,7 @@ PENDING, NODES, SUBSETS, CONSTANT = range(4)
 
 
 class Columns(NamedTuple):
-    """The fields of `Bins`, after a transposed copy of its codes."""
+    """The fields of `BinnedColumns`, after a transposed copy of its codes."""
 
     by_row: Array
     codes: Array
@@ -33,7 +33,7 @@ class Columns(NamedTuple):
     high: Array
 
 
-class Limits(NamedTuple):
+class CartLimits(NamedTuple):
     """The criterion and the limits on size, as plain numbers."""
 
     logarithmic: bool
@@ -45,7 +45,7 @@ class Limits(NamedTuple):
     least_gain: float
 
 
-class Sapling(NamedTuple):
+class TreeBuffers(NamedTuple):
     """A tree being grown.
 
     `pending` is a stack of (node, first row, row after the last, depth, constant columns). Rows
@@ -72,16 +72,16 @@ class Sapling(NamedTuple):
 
 @jit(allocates=False)
 def advance(
-    tree: Sapling,
+    tree: TreeBuffers,
     columns: Columns,
     categorical: Array | None,
     sample: Sample,
     label: Array | None,
     targets: Array | None,
-    limits: Limits,
-    node: Node,
-    histogram: Histogram,
-    search: Search,
+    limits: CartLimits,
+    node: NodeRows,
+    histogram: ColumnHistogram,
+    search: SplitBuffers,
 ) -> None:
     """Work on pending nodes until none is left, or it is time to look up.
 
@@ -105,7 +105,7 @@ def advance(
         tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
         if impurity <= 0 or depth >= limits.max_depth or count < limits.split_count:
             continue
-        terms = Terms(
+        criterion = SplitCriterion(
             np.uint64(FIRST_SUM + n_sums),
             classifying and n_sums == 2,
             limits.logarithmic,
@@ -116,7 +116,7 @@ def advance(
         )
         work += len(rows) * limits.max_features
         below = _choose_split(
-            tree, at, columns, categorical, rows, limits, terms, node, histogram, search
+            tree, at, columns, categorical, rows, limits, criterion, node, histogram, search
         )
         if below >= 0:
             middle = first + _partition(tree, at, below, columns, rows, node.code, search.subset)
@@ -125,16 +125,16 @@ def advance(
 
 @jit(internal=True, allocates=False)
 def _choose_split(
-    tree: Sapling,
+    tree: TreeBuffers,
     at: int,
     columns: Columns,
     categorical: Array | None,
     rows: Array,
-    limits: Limits,
-    terms: Terms,
-    node: Node,
-    histogram: Histogram,
-    search: Search,
+    limits: CartLimits,
+    criterion: SplitCriterion,
+    node: NodeRows,
+    histogram: ColumnHistogram,
+    search: SplitBuffers,
 ) -> int:
     """Record the best split of `max_features` random columns that vary in this node.
 
@@ -148,9 +148,11 @@ def _choose_split(
         if varying == limits.max_features:
             break
         j = draw_feature(tree.features, drawn, tree.random)
-        gap, sums = columns.n_bins[j], histogram.sums
+        missing_bin, sums = columns.n_bins[j], histogram.sums
         _fetch(columns, j, rows, node.code)
-        found = fill(histogram, node, len(rows), gap + 1, terms.width, terms.least_count > 0)
+        found = fill(
+            histogram, node, len(rows), missing_bin + 1, criterion.width, criterion.least_count > 0
+        )
         occupied = histogram.occupied[:found]
         varying += found > 1
         if found == 1:
@@ -158,17 +160,22 @@ def _choose_split(
             tree.features[drawn], tree.features[known] = tree.features[known], j
             tree.sizes[CONSTANT] += 1
         elif categorical is not None and categorical[j]:
-            best, improved = cut_categories(sums, occupied, gap, node.total, terms, best, search)
+            best, improved = cut_categories(
+                sums, occupied, missing_bin, node.total, criterion, best, search
+            )
             if improved:
-                chosen, rule = j, BY_CATEGORY | GAPS_LEFT * _has(search.subset, np.uint32(gap))
+                chosen, rule = (
+                    j,
+                    BY_CATEGORY | MISSING_LEFT * _has(search.subset, np.uint32(missing_bin)),
+                )
         else:
             best, low, high, gaps = cut_numbers(
-                sums, occupied, gap, node.total, terms, best, search
+                sums, occupied, missing_bin, node.total, criterion, best, search
             )
             if low >= 0:
-                chosen, below, above, rule = j, low, high, GAPS_LEFT * gaps
-        clear(histogram, found, terms.width)
-    if not best + terms.tie >= limits.least_gain:
+                chosen, below, above, rule = j, low, high, MISSING_LEFT * gaps
+        clear(histogram, found, criterion.width)
+    if not best + criterion.tie >= limits.least_gain:
         return -1
     tree.feature[at], tree.rule[at] = chosen, rule
     if categorical is not None and rule & BY_CATEGORY:
@@ -211,16 +218,26 @@ def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
 
 @jit(internal=True, allocates=False)
 def _partition(
-    tree: Sapling, at: int, below: int, columns: Columns, rows: Array, code: Array, subset: Array
+    tree: TreeBuffers,
+    at: int,
+    below: int,
+    columns: Columns,
+    rows: Array,
+    code: Array,
+    subset: Array,
 ) -> int:
     """Put the rows that go left first, keeping their order, and return how many they are."""
     j = int(np.int64(tree.feature[at]))
-    left_gap = columns.n_bins[j] if tree.rule[at] & GAPS_LEFT else -1
+    left_missing_bin = columns.n_bins[j] if tree.rule[at] & MISSING_LEFT else -1
     _fetch(columns, j, rows, code)
     by_category, n_left = tree.rule[at] & BY_CATEGORY, 0
     # Each code gives way to a running count, so that no store's address waits for a comparison.
     for i in range(len(rows)):
-        left = _has(subset, code[i]) if by_category else (code[i] <= below) | (code[i] == left_gap)
+        left = (
+            _has(subset, code[i])
+            if by_category
+            else (code[i] <= below) | (code[i] == left_missing_bin)
+        )
         code[i] = n_left
         n_left += left
     for i in range(len(rows)):
@@ -231,7 +248,9 @@ def _partition(
 
 
 @jit(internal=True, allocates=False)
-def add_children(tree: Sapling, at: int, first: int, middle: int, stop: int, depth: int) -> None:
+def add_children(
+    tree: TreeBuffers, at: int, first: int, middle: int, stop: int, depth: int
+) -> None:
     left = tree.left[at] = tree.sizes[NODES]
     later, sooner = tree.pending[tree.sizes[PENDING]], tree.pending[tree.sizes[PENDING] + 1]
     later[0], later[1], later[2], later[3] = left + 1, middle, stop, depth

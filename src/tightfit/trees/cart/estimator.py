@@ -13,7 +13,7 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import source_of
 from tightfit.trees.cart.base import Rows, TreeClassifier, TreeModel, TreeRegressor, draw_seeds
-from tightfit.trees.cart.grower import Grower
+from tightfit.trees.cart.grower import CartGrower
 from tightfit.trees.cart.pruning import pruning_path
 from tightfit.trees.cart.settings import optional_count
 from tightfit.trees.cart.structure import TreeView, levels, paths
@@ -35,8 +35,8 @@ class _DecisionTree(TreeModel):
         with self._pool() as workers:
             bins = self._bins(rows, max_bins, workers)
             repeats = counts if counts.max() > 1 else None
-            grown = Grower(bins, targets, settings, workers).grow(
-                self._emphasis(rows), repeats, seed
+            grown = CartGrower(bins, targets, settings, workers).grow(
+                self._class_weighted(rows), repeats, seed
             )
         self.nodes_, self.max_features_ = grown.to_state(), settings.max_features
         self.fingerprint_ = fingerprint(row_keys(rows.X, rows.y), rows.weight)
@@ -47,15 +47,15 @@ class _DecisionTree(TreeModel):
     @property
     def tree_(self) -> TreeView:
         """A copy of the nodes, as parallel arrays under scikit-learn's names."""
-        return TreeView(self._grown(), self.n_features_in_, is_classifier(self))
+        return TreeView(self._fitted_trees(), self.n_features_in_, is_classifier(self))
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
-        return len(levels(self._grown().trees.left)) - 1
+        return len(levels(self._fitted_trees().trees.left)) - 1
 
     def get_n_leaves(self) -> int:
         """How many leaves there are."""
-        return (len(self._grown().trees.left) + 1) // 2
+        return (len(self._fitted_trees().trees.left) + 1) // 2
 
     def apply(self, X: Data) -> Array:
         """The number of each row's leaf."""
@@ -63,12 +63,12 @@ class _DecisionTree(TreeModel):
 
     def decision_path(self, X: Data) -> Any:
         """A sparse matrix that marks the nodes that each row passes."""
-        return paths(self._grown().trees.left, self.apply(X))
+        return paths(self._fitted_trees().trees.left, self.apply(X))
 
     def cost_complexity_pruning_path(self, X: Data, y: Data, sample_weight: Data = None) -> Any:
         """The `ccp_alphas` at which the tree on these rows shrinks, and its `impurities` then."""
         unpruned = copy.deepcopy(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
-        alphas, impurities = pruning_path(unpruned._grown())
+        alphas, impurities = pruning_path(unpruned._fitted_trees())
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
     def export_text(
@@ -90,7 +90,7 @@ class _DecisionTree(TreeModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if self._grown().trees.n_trees != 1:
+        if self._fitted_trees().trees.n_trees != 1:
             raise ValueError("nodes_ holds more than one tree")
 
 

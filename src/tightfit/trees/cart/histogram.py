@@ -15,7 +15,7 @@ WEIGHT, COUNT, FIRST_SUM = 0, 1, 2
 _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
 
 
-class Node(NamedTuple):
+class NodeRows(NamedTuple):
     """The node being split. Its i-th row adds amount[0, i] to the sum at slot[i].
 
     With several targets it adds amount[t, i] to the sum after that by t. `total` is one bin
@@ -31,7 +31,7 @@ class Node(NamedTuple):
     slot_of_class: Array
 
 
-class Histogram(NamedTuple):
+class ColumnHistogram(NamedTuple):
     """`marks` has a bit for each occupied bin, and `marked_words` one for each word of `marks`."""
 
     sums: Array
@@ -40,9 +40,9 @@ class Histogram(NamedTuple):
     occupied: Array
 
 
-def empty_node(n_rows: int, n_targets: int, n_sums: int) -> Node:
+def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
     """Room for a node of up to `n_rows` rows."""
-    return Node(
+    return NodeRows(
         code=np.empty(n_rows, np.uint32),
         weight=np.empty(n_rows),
         count=np.empty(n_rows),
@@ -53,9 +53,9 @@ def empty_node(n_rows: int, n_targets: int, n_sums: int) -> Node:
     )
 
 
-def empty_histogram(n_codes: int, n_sums: int) -> Histogram:
+def empty_histogram(n_codes: int, n_sums: int) -> ColumnHistogram:
     """Room for a column with this many codes, the gap's included."""
-    return Histogram(
+    return ColumnHistogram(
         sums=np.zeros(n_codes * (FIRST_SUM + n_sums)),
         marks=np.zeros(n_codes // 64 + 1, np.uint64),
         marked_words=np.zeros(n_codes // 4096 + 1, np.uint64),
@@ -65,7 +65,12 @@ def empty_histogram(n_codes: int, n_sums: int) -> Histogram:
 
 @jit(internal=True, allocates=False)
 def fill(
-    histogram: Histogram, node: Node, n_rows: int, n_codes: int, width: Any, counting: bool
+    histogram: ColumnHistogram,
+    node: NodeRows,
+    n_rows: int,
+    n_codes: int,
+    width: Any,
+    counting: bool,
 ) -> int:
     """Sum the fetched rows into bins of `width` numbers. Lists and counts the occupied bins."""
     sums, code = histogram.sums, node.code[:n_rows]
@@ -139,7 +144,7 @@ def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
 
 
 @jit(internal=True, allocates=False)
-def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
+def _list_by_weight(histogram: ColumnHistogram, n_codes: int, width: Any) -> int:
     found = 0
     for code in range(n_codes):
         histogram.occupied[np.uint64(found)] = code
@@ -148,7 +153,7 @@ def _list_by_weight(histogram: Histogram, n_codes: int, width: Any) -> int:
 
 
 @jit(internal=True, allocates=False)
-def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
+def _list_by_marks(histogram: ColumnHistogram, n_codes: int) -> int:
     found: Any = np.int64(0)
     for group in range((n_codes + 4095) >> 12):
         words, histogram.marked_words[group] = histogram.marked_words[group], 0
@@ -161,7 +166,7 @@ def _list_by_marks(histogram: Histogram, n_codes: int) -> int:
 
 
 @jit(internal=True, allocates=False)
-def clear(histogram: Histogram, n_occupied: int, width: Any) -> None:
+def clear(histogram: ColumnHistogram, n_occupied: int, width: Any) -> None:
     """Leave the sums at zero again."""
     sums = histogram.sums
     for i in range(n_occupied):

@@ -8,7 +8,7 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, Node
+from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
 
 
 class Sample(NamedTuple):
@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 
 
 @jit(internal=True, allocates=False)
-def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> float:
+def gather_counts(sample: Sample, rows: Array, node: NodeRows, counting: bool) -> float:
     """How many rows the node stands for."""
     total = float(len(rows))
     if len(sample.count):
@@ -39,7 +39,7 @@ def gather_counts(sample: Sample, rows: Array, node: Node, counting: bool) -> fl
 
 @jit(internal=True, allocates=False)
 def gather_labels(
-    sample: Sample, label: Array, rows: Array, node: Node, value: Array, logarithmic: bool
+    sample: Sample, label: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
     """The number of classes present, and the impurity. `value` gets the classes' shares."""
     for i in range(len(rows)):
@@ -82,7 +82,7 @@ def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
 
 @jit(internal=True, allocates=False)
 def gather_targets(
-    sample: Sample, targets: Array, rows: Array, node: Node, value: Array, logarithmic: bool
+    sample: Sample, targets: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
     """The number of targets, and their summed impurity. `value` gets their means."""
     impurity = 0.0
@@ -107,7 +107,7 @@ def gather_targets(
 
 
 @jit(internal=True, allocates=False)
-def _gather_poisson(target: Array, rows: Array, node: Node, t: int, mean: float) -> float:
+def _gather_poisson(target: Array, rows: Array, node: NodeRows, t: int, mean: float) -> float:
     """Half the deviance. Its sums are taken about zero."""
     compile_small()
     total = deviance = 0.0

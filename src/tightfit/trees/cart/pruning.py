@@ -5,14 +5,14 @@ import heapq
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.trees.cart.structure import Grown, levels
+from tightfit.trees.cart.structure import FittedTrees, levels
 from tightfit.trees.nodes import make_trees
 
 # An α from the pruning path must prune its own link, whichever way the sums were rounded.
 _SLACK = 1e-10
 
 
-def prune(grown: Grown, alpha: float) -> Grown:
+def prune(grown: FittedTrees, alpha: float) -> FittedTrees:
     """The smallest subtree that minimises its leaves' risk + α · its number of leaves."""
     left, decrease = grown.trees.left, grown.decrease()
     # What a node's best subtree saves, net of its cost, against the node as a leaf.
@@ -24,7 +24,7 @@ def prune(grown: Grown, alpha: float) -> Grown:
     return _subtree(grown, saving > 0)
 
 
-def pruning_path(grown: Grown) -> tuple[Array, Array]:
+def pruning_path(grown: FittedTrees) -> tuple[Array, Array]:
     """Each α at which the weakest link goes, and the leaves' risk after that. It starts at 0."""
     left, decrease = grown.trees.left.tolist(), grown.decrease().tolist()
     # For each subtree, a heap of its links as (−α, risk removed, splits), strongest first.
@@ -45,7 +45,7 @@ def pruning_path(grown: Grown) -> tuple[Array, Array]:
     return np.abs(weakest_first[:, 0]), leaves_risk + np.cumsum(weakest_first[:, 1])
 
 
-def keep_best_first(grown: Grown, max_leaves: int) -> Grown:
+def keep_best_first(grown: FittedTrees, max_leaves: int) -> FittedTrees:
     """The tree that splitting the most promising leaf each time would have grown."""
     left, decrease = grown.trees.left, grown.decrease()
     # Rounded, so that equal decreases go by the order of the nodes.
@@ -60,7 +60,7 @@ def keep_best_first(grown: Grown, max_leaves: int) -> Grown:
     return _subtree(grown, wanted)
 
 
-def _subtree(grown: Grown, splits: Array) -> Grown:
+def _subtree(grown: FittedTrees, splits: Array) -> FittedTrees:
     """The tree in which only the nodes marked in `splits` keep their children."""
     trees = grown.trees
     left = trees.left * splits
@@ -74,4 +74,4 @@ def _subtree(grown: Grown, splits: Array) -> Grown:
         subsets=trees.subsets,
         value=trees.value[kept],
     )
-    return Grown(smaller, *(figure[kept] for figure in grown[1:]))
+    return FittedTrees(smaller, *(figure[kept] for figure in grown[1:]))

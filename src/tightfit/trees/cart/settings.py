@@ -15,7 +15,7 @@ _UNLIMITED = 2**62
 
 
 @dataclass(frozen=True)
-class Settings:
+class CartSettings:
     """How a tree is grown and pruned."""
 
     logarithmic: bool
@@ -29,13 +29,13 @@ class Settings:
     ccp_alpha: float
 
 
-def read_settings(model: Any, classifying: bool, n_rows: float, n_columns: int) -> Settings:
+def read_settings(model: Any, classifying: bool, n_rows: float, n_columns: int) -> CartSettings:
     """The model's parameters, with shares of the rows or columns turned into counts."""
     if model.monotonic_cst is not None:
         allowed = "None (histogram gradient boosting takes monotonic constraints)"
         refuse("monotonic_cst", allowed, model.monotonic_cst)
     criteria = _IS_LOGARITHMIC[classifying]
-    return Settings(
+    return CartSettings(
         logarithmic=criteria[check_choice("criterion", model.criterion, criteria)],
         max_depth=optional_count("max_depth", model.max_depth, 1) or _UNLIMITED,
         max_features=_features_per_node(model.max_features, n_columns),

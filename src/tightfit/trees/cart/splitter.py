@@ -22,7 +22,7 @@ _MOST_ORDERINGS = 8
 _LOST_IN_ROUNDING = 1e-13
 
 
-class Terms(NamedTuple):
+class SplitCriterion(NamedTuple):
     """What a cut is judged by. It must beat the best so far by `tie`, so rounding decides nothing.
 
     `least_count` is zero where counts are not kept.
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
     tie: float
 
 
-class Search(NamedTuple):
+class SplitBuffers(NamedTuple):
     """Scratch space, and the set of categories that the best cut so far sends left."""
 
     left: Array
@@ -46,9 +46,9 @@ class Search(NamedTuple):
     subset: Array
 
 
-def empty_search(n_codes: int, n_sums: int) -> Search:
+def empty_split_buffers(n_codes: int, n_sums: int) -> SplitBuffers:
     """Room for a column with this many codes, the gap's included."""
-    return Search(
+    return SplitBuffers(
         np.empty(FIRST_SUM + n_sums),
         np.empty(n_codes, np.uint32),
         np.empty(64 * SUBSET_WORDS),
@@ -58,29 +58,41 @@ def empty_search(n_codes: int, n_sums: int) -> Search:
 
 @jit(internal=True, allocates=False)
 def cut_numbers(
-    sums: Array, occupied: Array, gap: int, total: Array, terms: Terms, best: float, search: Search
+    sums: Array,
+    occupied: Array,
+    missing_bin: int,
+    total: Array,
+    criterion: SplitCriterion,
+    best: float,
+    search: SplitBuffers,
 ) -> tuple[float, int, int, bool]:
     """(gain, last bin on the left, first on the right, gaps go left). Bins are −1 unless better."""
-    best, place, left_weight = _scan(sums, occupied, total, terms, best, search.left)
+    best, place, left_weight = _scan(sums, occupied, total, criterion, best, search.left)
     below = above = -1
-    has_gaps = occupied[-1] == gap
+    has_missing = occupied[-1] == missing_bin
     if place >= 0:
         below, above = int(occupied[place]), int(occupied[place + 1])
-    gaps_left = not has_gaps and 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
-    if has_gaps:
+    missing_left = not has_missing and 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
+    if has_missing:
         order = search.order[: len(occupied)]
         for i in range(len(order)):
             order[i] = occupied[i - 1]
-        best, place, _ = _scan(sums, order, total, terms, best, search.left)
+        best, place, _ = _scan(sums, order, total, criterion, best, search.left)
         # The gaps alone were already tried, on the right.
         if place > 0:
-            below, above, gaps_left = int(order[place]), int(order[place + 1]), True
-    return best, below, above, gaps_left
+            below, above, missing_left = int(order[place]), int(order[place + 1]), True
+    return best, below, above, missing_left
 
 
 @jit(internal=True, allocates=False)
 def cut_categories(
-    sums: Array, occupied: Array, gap: int, total: Array, terms: Terms, best: float, search: Search
+    sums: Array,
+    occupied: Array,
+    missing_bin: int,
+    total: Array,
+    criterion: SplitCriterion,
+    best: float,
+    search: SplitBuffers,
 ) -> tuple[float, bool]:
     """(gain, whether it is better). If so, `search.subset` has the codes that go left.
 
@@ -88,16 +100,16 @@ def cut_categories(
     """
     compile_small()
     order, improved = search.order[: len(occupied)], False
-    n_sums = int(np.int64(terms.width)) - FIRST_SUM
-    for k in range(1 if terms.two_classes else min(n_sums, _MOST_ORDERINGS)):
-        _sort_by_mean(sums, occupied, terms.width, np.uint64(FIRST_SUM + k), search.keys, order)
-        best, place, left_weight = _scan(sums, order, total, terms, best, search.left)
+    n_sums = int(np.int64(criterion.width)) - FIRST_SUM
+    for k in range(1 if criterion.two_classes else min(n_sums, _MOST_ORDERINGS)):
+        _sort_by_mean(sums, occupied, criterion.width, np.uint64(FIRST_SUM + k), search.keys, order)
+        best, place, left_weight = _scan(sums, order, total, criterion, best, search.left)
         if place >= 0:
             improved = True
             # Categories that are absent here follow the gaps, or else the heavier side.
             others_left = 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
             for i in range(len(order)):
-                if order[i] == gap:
+                if order[i] == missing_bin:
                     others_left = i <= place
             _write_subset(order, place, others_left, search.subset)
     return best, improved
@@ -129,65 +141,67 @@ def _write_subset(order: Array, place: int, others_left: bool, subset: Array) ->
 
 @jit(internal=True, allocates=False)
 def _scan(
-    sums: Array, order: Array, total: Array, terms: Terms, best: float, left: Array
+    sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float, left: Array
 ) -> tuple[float, int, float]:
     """The gain, the last place on the left (−1 if `best` stands) and the left side's weight."""
-    if not terms.logarithmic and (terms.two_classes or terms.width == FIRST_SUM + 1):
-        return _scan_one_sum(sums, order, total, terms, best)
+    if not criterion.logarithmic and (criterion.two_classes or criterion.width == FIRST_SUM + 1):
+        return _scan_one_sum(sums, order, total, criterion, best)
     chosen, chosen_weight = -1, 0.0
-    for k in range(terms.width):
+    for k in range(criterion.width):
         left[k] = 0
     for place in range(len(order) - 1):
-        first = order[place] * terms.width
-        for k in range(terms.width):
+        first = order[place] * criterion.width
+        for k in range(criterion.width):
             left[k] += sums[first + np.uint64(k)]
-        if _is_allowed(left[WEIGHT], left[COUNT], total, terms):
-            gain = _gain(left, total, terms)
-            if gain > best + terms.tie:
+        if _is_allowed(left[WEIGHT], left[COUNT], total, criterion):
+            gain = _gain(left, total, criterion)
+            if gain > best + criterion.tie:
                 best, chosen, chosen_weight = gain, place, left[WEIGHT]
     return best, chosen, chosen_weight
 
 
 @jit(internal=True, allocates=False)
 def _scan_one_sum(
-    sums: Array, order: Array, total: Array, terms: Terms, best: float
+    sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float
 ) -> tuple[float, int, float]:
     """The common case, in registers. A second class gains as much as the first."""
     whole, mean = total[WEIGHT], total[FIRST_SUM] / total[WEIGHT]
-    factor = 2 * whole if terms.two_classes else whole
+    factor = 2 * whole if criterion.two_classes else whole
     weight = count = amount = chosen_weight = 0.0
     chosen = -1
     for place in range(len(order) - 1):
-        first = order[place] * terms.width
+        first = order[place] * criterion.width
         weight += sums[first]
         count += sums[first + np.uint64(COUNT)]
         amount += sums[first + np.uint64(FIRST_SUM)]
         excess = amount - weight * mean
         gain = factor * (excess / weight) * (excess / (whole - weight))
-        if gain > best + terms.tie and _is_allowed(weight, count, total, terms):
+        if gain > best + criterion.tie and _is_allowed(weight, count, total, criterion):
             best, chosen, chosen_weight = gain, place, weight
     return best, chosen, chosen_weight
 
 
 @jit(internal=True, allocates=False)
-def _is_allowed(weight: float, count: float, total: Array, terms: Terms) -> bool:
+def _is_allowed(weight: float, count: float, total: Array, criterion: SplitCriterion) -> bool:
     lighter = min(weight, total[WEIGHT] - weight)
     fewer = min(count, total[COUNT] - count)
-    return bool((lighter > 0) & (lighter >= terms.least_weight) & (fewer >= terms.least_count))
+    return bool(
+        (lighter > 0) & (lighter >= criterion.least_weight) & (fewer >= criterion.least_count)
+    )
 
 
 @jit(internal=True, allocates=False)
-def _gain(left: Array, total: Array, terms: Terms) -> float:
+def _gain(left: Array, total: Array, criterion: SplitCriterion) -> float:
     whole, weight, gain = total[WEIGHT], left[WEIGHT], 0.0
     share = weight / whole
-    if not terms.logarithmic:
-        for k in range(FIRST_SUM, np.int64(terms.width)):
+    if not criterion.logarithmic:
+        for k in range(FIRST_SUM, np.int64(criterion.width)):
             gain += (left[np.uint64(k)] - share * total[np.uint64(k)]) ** 2
         return float(gain / share / (whole - weight))
-    for k in range(FIRST_SUM, np.int64(terms.width)):
+    for k in range(FIRST_SUM, np.int64(criterion.width)):
         for amount, part in ((left[k], share), (total[k] - left[k], (whole - weight) / whole)):
             if amount > _LOST_IN_ROUNDING * total[k]:
                 gain += amount * math.log(amount / total[k] / part)
-            elif terms.needs_positive_sums:
+            elif criterion.needs_positive_sums:
                 return -math.inf
     return gain

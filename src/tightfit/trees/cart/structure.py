@@ -1,4 +1,4 @@
-"""Grown trees: the flat arrays with what each node saw in training, and what follows from those."""
+"""FittedTrees trees: the flat arrays with what each node saw in training, and what follows from those."""
 
 from typing import Any, NamedTuple
 
@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array
-from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees, check_trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, check_trees
 
 _FIGURES = ("impurity", "weight", "count")
 # scikit-learn's marks for a leaf's child, and for its feature and threshold.
 _NO_CHILD, _UNDEFINED = -1, -2
 
 
-class Grown(NamedTuple):
+class FittedTrees(NamedTuple):
     """Trees, with each node's impurity, weight and count of training rows."""
 
     trees: Trees
@@ -21,10 +21,10 @@ class Grown(NamedTuple):
     weight: Array
     count: Array  # type: ignore[assignment]
 
-    def part(self, first: int, stop: int) -> "Grown":
+    def part(self, first: int, stop: int) -> "FittedTrees":
         """The trees first … stop − 1, as views."""
         nodes = slice(self.trees.start[first], self.trees.start[stop])
-        return Grown(self.trees.part(first, stop), *(figure[nodes] for figure in self[1:]))
+        return FittedTrees(self.trees.part(first, stop), *(figure[nodes] for figure in self[1:]))
 
     def risk(self) -> Array:
         """For one tree, each node's impurity times its share of the weight."""
@@ -51,13 +51,13 @@ class Grown(NamedTuple):
         return self.trees._asdict() | {name: getattr(self, name) for name in _FIGURES}
 
 
-def from_state(state: dict[str, Array]) -> Grown:
-    """The inverse of `Grown.to_state`."""
+def from_state(state: dict[str, Array]) -> FittedTrees:
+    """The inverse of `FittedTrees.to_state`."""
     trees = Trees(*(state[name] for name in Trees._fields))
-    return Grown(trees, *(state[name] for name in _FIGURES))
+    return FittedTrees(trees, *(state[name] for name in _FIGURES))
 
 
-def check_state(state: Any, n_features: int, n_values: int) -> Grown:
+def check_state(state: Any, n_features: int, n_values: int) -> FittedTrees:
     """`from_state`, for arrays out of a file."""
     if not isinstance(state, dict):
         raise ValueError("nodes_ is missing")
@@ -105,7 +105,7 @@ class TreeView:
     A split on categories has a NaN threshold.
     """
 
-    def __init__(self, grown: Grown, n_features: int, classifying: bool) -> None:
+    def __init__(self, grown: FittedTrees, n_features: int, classifying: bool) -> None:
         trees = grown.trees
         splits, left = trees.left > 0, trees.left.astype(np.int64)
         threshold = np.where(trees.rule & BY_CATEGORY, np.nan, trees.threshold)
@@ -115,7 +115,7 @@ class TreeView:
         self.children_right = np.where(splits, left + 1, _NO_CHILD)
         self.feature = np.where(splits, trees.feature.astype(np.int64), _UNDEFINED)
         self.threshold = np.where(splits, threshold, _UNDEFINED)
-        self.missing_go_to_left = trees.rule & GAPS_LEFT
+        self.missing_go_to_left = trees.rule & MISSING_LEFT
         self.value = np.expand_dims(trees.value, 1 if classifying else 2).copy()
         self.n_features, self.n_outputs = n_features, self.value.shape[1]
         self.n_classes = np.full(self.n_outputs, self.value.shape[2])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.trees.cart.settings import optional_count
-from tightfit.trees.nodes import BY_CATEGORY, GAPS_LEFT, Trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
 
 
 def write_rules(
@@ -19,7 +19,7 @@ def write_rules(
     show_weights: bool,
 ) -> str:
     """One line for each side of a split, and one for each leaf."""
-    grown = model._grown()
+    grown = model._fitted_trees()
     trees, max_depth = grown.trees, optional_count("max_depth", max_depth, 0)
     places = None if optional_count("decimals", decimals, 0) is None else f".{decimals}f"
     numbered = [f"feature_{j}" for j in range(model.n_features_in_)]
@@ -50,21 +50,21 @@ def write_rules(
 def _conditions(
     trees: Trees, node: int, name: str, categories: list[Any] | None, style: str
 ) -> tuple[str, str]:
-    threshold, gaps_left = trees.threshold[node], bool(trees.rule[node] & GAPS_LEFT)
+    threshold, missing_left = trees.threshold[node], bool(trees.rule[node] & MISSING_LEFT)
     if trees.rule[node] & BY_CATEGORY:
         words = trees.subsets[int(threshold)].tolist()
         named = ", ".join(
             repr(category)
             for code, category in enumerate(categories or [])
-            if bool(words[code >> 6] >> (code & 63) & 1) != gaps_left
+            if bool(words[code >> 6] >> (code & 63) & 1) != missing_left
         )
         # The side without the gaps is the one to list: unseen categories go with the gaps.
         inside, outside = f"{name} in {{{named}}}", f"{name} not in {{{named}}}"
-        return (outside, inside) if gaps_left else (inside, outside)
+        return (outside, inside) if missing_left else (inside, outside)
     if threshold == np.inf:
         return f"{name} is not missing", f"{name} is missing"
     yes, no = f"{name} <= {threshold:{style}}", f"{name} >  {threshold:{style}}"
-    return (f"{yes} or missing", no) if gaps_left else (yes, f"{no} or missing")
+    return (f"{yes} or missing", no) if missing_left else (yes, f"{no} or missing")
 
 
 def _listed(values: Array, style: str) -> str:

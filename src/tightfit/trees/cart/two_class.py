@@ -1,7 +1,7 @@
 """`growth_steps` for the commonest forest: two classes, Gini, whole weights and byte bins.
 
 It draws the same columns and takes the same cuts, in under half the time. A row is one
-integer, its number above its tally, so nothing is gathered and a histogram costs one addition.
+integer, its number above its counts, so nothing is gathered and a histogram costs one addition.
 """
 
 import math
@@ -18,9 +18,9 @@ from tightfit.trees.cart.depth_first import (
     SMALL_NODE,
     TIE,
     WORK_PER_CALL,
+    CartLimits,
     Columns,
-    Limits,
-    Sapling,
+    TreeBuffers,
     add_children,
     draw_feature,
 )
@@ -32,7 +32,7 @@ from tightfit.trees.cart.two_class_cuts import (
     best_among_rows,
     gain_of,
 )
-from tightfit.trees.nodes import GAPS_LEFT
+from tightfit.trees.nodes import MISSING_LEFT
 
 MOST_WEIGHT = FIELD_MASK
 MOST_ROWS = 1 << (63 - 2 * FIELD)
@@ -40,7 +40,7 @@ MOST_ROWS = 1 << (63 - 2 * FIELD)
 _FEW = 64
 
 
-class Tallies(NamedTuple):
+class PackedRows(NamedTuple):
     """`rows` and `spare_rows` stand in for the sapling's. `bins` is all zero between uses.
 
     `by_row` and `by_column` are the columns' two copies of the codes, flattened.
@@ -54,29 +54,31 @@ class Tallies(NamedTuple):
     bins: Array
 
 
-def empty_tallies(columns: Columns) -> Tallies:
+def empty_packed_rows(columns: Columns) -> PackedRows:
     """Room for a tree on all the rows."""
     n_rows = len(columns.by_row)
     room = (np.zeros(size, np.int64) for size in (n_rows, n_rows, _FEW + LANES, 256))
-    return Tallies(columns.by_row.ravel(), columns.codes.ravel(), *room)
+    return PackedRows(columns.by_row.ravel(), columns.codes.ravel(), *room)
 
 
 @jit(allocates=False)
-def enlist(tree: Sapling, tallies: Tallies, weight: Array, label: Array) -> int:
+def pack_rows(tree: TreeBuffers, packed: PackedRows, weight: Array, label: Array) -> int:
     """List the rows that have a weight, and return how many they are."""
     n_rows = total = 0
     for row in range(len(weight)):
         times = int(weight[row])
-        tally = (times * int(np.int64(label[row]))) << FIELD | times
-        tallies.rows[np.uint64(n_rows)] = row << 2 * FIELD | tally
-        total += tally
+        counts = (times * int(np.int64(label[row]))) << FIELD | times
+        packed.rows[np.uint64(n_rows)] = row << 2 * FIELD | counts
+        total += counts
         n_rows += times > 0
-    _describe(tree, np.int64(0), total, n_rows)
+    _write_leaf(tree, np.int64(0), total, n_rows)
     return n_rows
 
 
 @jit(allocates=False)
-def advance_tallies(tree: Sapling, columns: Columns, limits: Limits, tallies: Tallies) -> None:
+def advance_two_class(
+    tree: TreeBuffers, columns: Columns, limits: CartLimits, packed: PackedRows
+) -> None:
     """Work on pending nodes until none is left, or it is time to look up."""
     work = 0
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
@@ -85,25 +87,25 @@ def advance_tallies(tree: Sapling, columns: Columns, limits: Limits, tallies: Ta
         at, first, stop, depth = task[0], task[1], task[2], task[3]
         if tree.impurity[at] <= 0 or depth >= limits.max_depth or stop - first < limits.split_count:
             continue
-        rows, tree.sizes[CONSTANT], whole = tallies.rows[first:stop], task[4], tree.weight[at]
+        rows, tree.sizes[CONSTANT], whole = packed.rows[first:stop], task[4], tree.weight[at]
         total = int(tree.value[at, 1] * whole + 0.5) << FIELD | int(whole)
         work += len(rows) * limits.max_features
-        j, below = _choose_split(tree, at, columns, rows, total, limits, tallies)
+        j, below = _choose_split(tree, at, columns, rows, total, limits, packed)
         if j < 0:
             continue
-        n_left, left, lowest_right = _partition(columns, j, below, rows, tallies)
+        n_left, left, lowest_right = _partition(columns, j, below, rows, packed)
         tree.feature[at] = j
         tree.threshold[at] = threshold_between(columns, j, below, lowest_right)
-        tree.rule[at] = GAPS_LEFT * (2 * (left & FIELD_MASK) > total & FIELD_MASK)
+        tree.rule[at] = MISSING_LEFT * (2 * (left & FIELD_MASK) > total & FIELD_MASK)
         add_children(tree, at, first, first + n_left, stop, depth + 1)
-        _describe(tree, np.int64(tree.left[at]), left, n_left)
-        _describe(tree, np.int64(tree.left[at]) + 1, total - left, len(rows) - n_left)
+        _write_leaf(tree, np.int64(tree.left[at]), left, n_left)
+        _write_leaf(tree, np.int64(tree.left[at]) + 1, total - left, len(rows) - n_left)
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _describe(tree: Sapling, at: Any, tally: Any, count: int) -> None:
+def _write_leaf(tree: TreeBuffers, at: Any, counts: Any, count: int) -> None:
     """Write the node as a leaf."""
-    whole, part, node = tally & FIELD_MASK, tally >> FIELD & FIELD_MASK, np.uint64(at)
+    whole, part, node = counts & FIELD_MASK, counts >> FIELD & FIELD_MASK, np.uint64(at)
     first, second = (whole - part) / whole, part / whole
     tree.value[node, 0], tree.value[node, 1] = first, second
     tree.impurity[node], tree.weight[node], tree.count[node] = 2 * first * second, whole, count
@@ -112,13 +114,13 @@ def _describe(tree: Sapling, at: Any, tally: Any, count: int) -> None:
 
 @jit(internal=True, allocates=False, inline=True)
 def _choose_split(
-    tree: Sapling,
+    tree: TreeBuffers,
     at: int,
     columns: Columns,
     rows: Array,
     total: int,
-    limits: Limits,
-    tallies: Tallies,
+    limits: CartLimits,
+    packed: PackedRows,
 ) -> tuple[int, int]:
     """The best of `max_features` random columns that vary, or −1, and its last bin on the left."""
     best, tie = -math.inf, TIE * tree.impurity[at] * tree.weight[at]
@@ -127,7 +129,7 @@ def _choose_split(
         if varying == limits.max_features:
             break
         j = draw_feature(tree.features, drawn, tree.random)
-        key = _best_cut(columns, j, rows, total, tallies)
+        key = _best_cut(columns, j, rows, total, packed)
         if key == 0:
             known = tree.sizes[CONSTANT]
             tree.features[drawn], tree.features[known] = tree.features[known], j
@@ -142,12 +144,12 @@ def _choose_split(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _column(columns: Columns, tallies: Tallies, j: int, n_rows: int) -> tuple[Array, int, int]:
+def _column(columns: Columns, packed: PackedRows, j: int, n_rows: int) -> tuple[Array, int, int]:
     """(codes, start, stride) of column j, in the layout that keeps such a node in the cache."""
     n_all, n_columns = columns.by_row.shape
     if n_rows * SMALL_NODE < n_all:
-        return tallies.by_row, j, n_columns
-    return tallies.by_column, j * n_all, 1
+        return packed.by_row, j, n_columns
+    return packed.by_column, j * n_all, 1
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -157,17 +159,17 @@ def _code(column: tuple[Array, int, int], row: int) -> Any:
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _best_cut(columns: Columns, j: int, rows: Array, total: int, tallies: Tallies) -> int:
+def _best_cut(columns: Columns, j: int, rows: Array, total: int, packed: PackedRows) -> int:
     """The greatest key of column j, which is zero if it is constant."""
-    column, bins = _column(columns, tallies, j, len(rows)), tallies.bins
+    column, bins = _column(columns, packed, j, len(rows)), packed.bins
     if len(rows) <= _FEW:
         first, differences = _code(column, rows[0]), np.uint64(0)
         for i in range(len(rows)):
-            code = tallies.few_codes[i] = _code(column, rows[i])
+            code = packed.few_codes[i] = _code(column, rows[i])
             differences |= code ^ first
         if not differences:
             return 0
-        return int(best_among_rows(tallies.few_codes, rows, len(rows), total))
+        return int(best_among_rows(packed.few_codes, rows, len(rows), total))
     for quartet in range(len(rows) >> 2):
         a, b, c, d = _four(rows, quartet)
         e, f, g, h = _code(column, a), _code(column, b), _code(column, c), _code(column, d)
@@ -189,10 +191,10 @@ def _four(rows: Array, quartet: int) -> tuple[int, int, int, int]:
 
 @jit(internal=True, allocates=False, inline=True)
 def _partition(
-    columns: Columns, j: int, below: int, rows: Array, tallies: Tallies
+    columns: Columns, j: int, below: int, rows: Array, packed: PackedRows
 ) -> tuple[int, int, int]:
-    """Put the rows that go left first. Returns their number and tally, and the next code."""
-    column, spare = _column(columns, tallies, j, len(rows)), tallies.spare_rows
+    """Put the rows that go left first. Returns their number and counts, and the next code."""
+    column, spare = _column(columns, packed, j, len(rows)), packed.spare_rows
     n_left = left = 0
     beyond = 255
     for i in range(len(rows)):

@@ -1,7 +1,7 @@
 """Gini cuts of two classes with whole weights, eight cuts at a time.
 
-A tally is one integer: a weight in its lowest FIELD bits, and the second class's part of it in the
-next FIELD bits. Adding tallies adds both, exactly. Whatever lies above them is ignored.
+A packed is one integer: a weight in its lowest FIELD bits, and the second class's part of it in the
+next FIELD bits. Adding counts adds both, exactly. Whatever lies above them is ignored.
 
 A cut's key is an integer that sorts as its gain does. Its last byte is 255 less the last code on
 the left, so the greatest key names the best cut, and the lowest of equal ones.
@@ -48,7 +48,7 @@ def best_among_bins(_context: Any, bins: Any, _n_bins: Any, _total: Any) -> Any:
 
 
 @intrinsic
-def best_among_rows(_context: Any, codes: Any, tallies: Any, _n_rows: Any, _total: Any) -> Any:
+def best_among_rows(_context: Any, codes: Any, counts: Any, _n_rows: Any, _total: Any) -> Any:
     """The greatest key for a few rows, each compared with each: no sorting and no histogram.
 
     `codes` is read up to a multiple of LANES. Any byte there is harmless: it cuts as the nearest
@@ -57,26 +57,26 @@ def best_among_rows(_context: Any, codes: Any, tallies: Any, _n_rows: Any, _tota
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         code_data = context.make_array(codes)(context, builder, arguments[0]).data
-        tally_data = context.make_array(tallies)(context, builder, arguments[1]).data
+        count_data = context.make_array(counts)(context, builder, arguments[1]).data
         n_rows, total = arguments[2:]
 
         def step(first: Any, best: Any) -> tuple[Any]:
             cuts = builder.load(_lanes_at(builder, code_data, first), align=8)
 
             def add_row(row: Any, left: Any) -> tuple[Any]:
-                code, tally = (
+                code, packed = (
                     _spread(builder, builder.load(builder.gep(data, [row])))
-                    for data in (code_data, tally_data)
+                    for data in (code_data, count_data)
                 )
                 on_left = builder.icmp_signed("<=", code, cuts)
-                return (builder.select(on_left, builder.add(left, tally), left),)
+                return (builder.select(on_left, builder.add(left, packed), left),)
 
             (left,) = _loop(builder, n_rows, 1, add_row, 1)
             return (_greater(builder, best, _keys(builder, left, cuts, total)),)
 
         return _greatest(builder, _loop(builder, n_rows, LANES, step, 1)[0])
 
-    return numba_types.int64(codes, tallies, numba_types.int64, numba_types.int64), emit
+    return numba_types.int64(codes, counts, numba_types.int64, numba_types.int64), emit
 
 
 @intrinsic
@@ -100,11 +100,11 @@ def _keys(builder: Any, left: Any, codes: Any, total: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", sizes, _REALS(0.0)), key, _LONGS(0))
 
 
-def _fields(builder: Any, tallies: Any) -> list[Any]:
+def _fields(builder: Any, counts: Any) -> list[Any]:
     """By way of 32 bits, which every processor converts in vectors."""
     return [
         builder.sitofp(builder.and_(builder.trunc(bits, _SHORTS), _SHORTS(FIELD_MASK)), _REALS)
-        for bits in (tallies, builder.lshr(tallies, _LONGS(FIELD)))
+        for bits in (counts, builder.lshr(counts, _LONGS(FIELD)))
     ]
 
 

@@ -18,7 +18,7 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, accuracy_estimate, r2_estimate
 from tightfit.trees import predictor
 from tightfit.trees.cart.base import Rows, draw_seeds
-from tightfit.trees.ensembles.base import Committee
+from tightfit.trees.ensembles.base import Ensemble
 from tightfit.trees.ensembles.other_members import (
     member_values,
     table_keys,
@@ -26,7 +26,7 @@ from tightfit.trees.ensembles.other_members import (
     take_rows,
     train_other,
 )
-from tightfit.trees.ensembles.sampling import Bag, Dealer
+from tightfit.trees.ensembles.sampling import Bag, BagSampler
 from tightfit.trees.ensembles.tree_members import TreeTrainer, trees_of
 from tightfit.trees.forest.bootstrap import Bags, check_bags, pack
 from tightfit.trees.forest.out_of_bag import caveats
@@ -36,7 +36,7 @@ from tightfit.trees.predictor import Votes
 Trained = tuple[Any, Array, Array]
 
 
-class Bagging(Committee):
+class Bagging(Ensemble):
     """The mean of members that were fitted apart."""
 
     draws_: list[Array]
@@ -82,7 +82,7 @@ class Bagging(Committee):
         seeds = draw_seeds(self.random_state, size)[n_kept:]
         train = self._train_trees if self._has_our_trees() else self._train_others
         trained = train(rows, keys, seeds, progress)
-        carry = Bags(**self.bags_).carried_over if n_kept else Bags.unplanted
+        carry = Bags(**self.bags_).carried_over if n_kept else Bags.empty
         bags = carry(keys, rows.weight).extended([pack(times > 0) for *_, times in trained])
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, *_ in trained]
@@ -106,10 +106,10 @@ class Bagging(Committee):
     ) -> list[Trained]:
         with thread_pool(self.n_jobs) as workers:
             trainer, finished = TreeTrainer(self, rows, workers), itertools.count(1)
-            dealer = Dealer(self, rows, trainer.bins.codes)
+            sampler = BagSampler(self, rows, trainer.bins.codes)
 
             def train(seed: int) -> Trained:
-                times, weight, features = dealer.deal(seed)
+                times, weight, features = sampler.draw(seed)
                 repeats = None if self.bootstrap or times.max() == 1 else times
                 tree = trainer.train(weight, features, seed, repeats)
                 progress.update(f"{next(finished)} of {len(seeds)} members")
@@ -121,8 +121,8 @@ class Bagging(Committee):
         self, rows: Rows, keys: Array, seeds: list[int], progress: Progress
     ) -> list[Trained]:
         """In processes, if at all: other libraries' fits need not be safe in threads."""
-        dealer, y, trained = Dealer(self, rows, keys[None]), self._as_given(rows.y), []
-        jobs = (delayed(_train)(self.estimator_, rows.X, y, dealer.deal(s), s) for s in seeds)
+        sampler, y, trained = BagSampler(self, rows, keys[None]), self._as_given(rows.y), []
+        jobs = (delayed(_train)(self.estimator_, rows.X, y, sampler.draw(s), s) for s in seeds)
         n_processes = None if self.n_jobs is None else thread_count(self.n_jobs)
         for result in Parallel(n_processes, return_as="generator")(jobs):
             trained.append(result)

@@ -14,13 +14,13 @@ from tightfit.core.types import Array, Data
 from tightfit.trees.cart.base import Rows
 from tightfit.trees.ensembles.other_members import read_examples, read_table
 from tightfit.trees.ensembles.tree_members import blank_tree, is_our_tree
-from tightfit.trees.forest.members import LEARNT
+from tightfit.trees.forest.members import DATA_ATTRIBUTES
 from tightfit.trees.inputs import check_categories, read_rows
 
 _PROTOCOL = ("fit", "predict", "get_params", "__sklearn_tags__")
 
 
-class Committee(MetaEstimatorMixin, CertifiedEstimator):
+class Ensemble(MetaEstimatorMixin, CertifiedEstimator):
     """Our own trees share one encoded table. Any other member reads the caller's."""
 
     estimator: Any
@@ -66,7 +66,7 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
         template, task = self._template(), get_tags(self).estimator_type
         if not is_estimator(template) or get_tags(template).estimator_type not in (task, None):
             refuse("estimator", f"None or a scikit-learn {task}", template)
-        for name in LEARNT:
+        for name in DATA_ATTRIBUTES:
             self.__dict__.pop(name, None)
         self.estimator_ = clone(template)
         self.estimators_, self.estimators_features_ = [], []
@@ -75,7 +75,7 @@ class Committee(MetaEstimatorMixin, CertifiedEstimator):
         reader = clone(template)
         rows: Rows = reader._read(X, y, sample_weight, reset=True)
         self.__dict__.update(
-            {name: value for name, value in vars(reader).items() if name in LEARNT}
+            {name: value for name, value in vars(reader).items() if name in DATA_ATTRIBUTES}
         )
         return rows
 

@@ -23,7 +23,7 @@ class Bag(NamedTuple):
     features: Array
 
 
-class Dealer:
+class BagSampler:
     """Deals bags. Rows are lined up by `codes`, so their order does not matter."""
 
     def __init__(self, model: Any, rows: Rows, codes: Array) -> None:
@@ -36,7 +36,7 @@ class Dealer:
         else:
             self._draw = _Pasting(codes, rows, model.max_samples).draw
 
-    def deal(self, seed: int) -> Bag:
+    def draw(self, seed: int) -> Bag:
         """The bag of this seed."""
         random, rows = np.random.default_rng([seed, 1]), self._rows
         width, replace = rows.X.shape[1], self._model.bootstrap_features

@@ -11,13 +11,13 @@ from tightfit.core.parameters import check_choice
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.trees import predictor
-from tightfit.trees.binning import Bins
+from tightfit.trees.binning import BinnedColumns
 from tightfit.trees.cart.base import Rows, draw_seeds
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.cart.grower import Grower
-from tightfit.trees.cart.settings import Settings, optional_count, read_settings
+from tightfit.trees.cart.grower import CartGrower
+from tightfit.trees.cart.settings import CartSettings, optional_count, read_settings
 from tightfit.trees.cart.structure import from_state
-from tightfit.trees.forest.members import LEARNT, UNMEASURED
+from tightfit.trees.forest.members import DATA_ATTRIBUTES, UNMEASURED
 from tightfit.trees.nodes import Trees, join
 
 
@@ -29,7 +29,9 @@ def is_our_tree(estimator: Any) -> bool:
 def blank_tree(model: Any) -> Any:
     """The ensemble's `estimator_`, knowing the ensemble's columns and classes but with no nodes."""
     tree = copy.copy(model.estimator_)
-    vars(tree).update({name: value for name, value in vars(model).items() if name in LEARNT})
+    vars(tree).update(
+        {name: value for name, value in vars(model).items() if name in DATA_ATTRIBUTES}
+    )
     return tree
 
 
@@ -47,7 +49,9 @@ class TreeTrainer:
         max_bins = optional_count("max_bins", self._blank.max_bins, 2)
         self.bins = self._blank._bins(rows, max_bins, workers)
         self._targets, self._n_rows = self._blank._targets(rows), rows.counts().sum()
-        self._on_every_column = Grower(self.bins, self._targets, self._settings(self.bins), workers)
+        self._on_every_column = CartGrower(
+            self.bins, self._targets, self._settings(self.bins), workers
+        )
 
     def train(self, weight: Array, features: Array, seed: int, repeats: Array | None = None) -> Any:
         """A fitted tree. For its limits on size, row i counts as repeats[i] rows, or as one."""
@@ -55,17 +59,17 @@ class TreeTrainer:
         if not is_everything(features, tree.n_features_in_):
             per_column = ("codes", "n_bins", "is_categorical", "start")
             bins = bins._replace(**{name: getattr(bins, name)[features] for name in per_column})
-            grower = Grower(bins, self._targets, self._settings(bins), self._workers)
+            grower = CartGrower(bins, self._targets, self._settings(bins), self._workers)
             _narrow(tree, features)
         if getattr(tree, "class_weight", None) is not None:
-            weight = tree._emphasis(self._rows._replace(weight=weight))
+            weight = tree._class_weighted(self._rows._replace(weight=weight))
         # Seeded as a lone tree is, so that a clone of the member grows the same.
         tree.nodes_ = grower.grow(weight, repeats, *draw_seeds(seed, 1)).to_state()
         tree.max_features_ = self._settings(bins).max_features
         tree.random_state, tree.certificate_, tree.fingerprint_ = seed, UNMEASURED, ""
         return tree
 
-    def _settings(self, bins: Bins) -> Settings:
+    def _settings(self, bins: BinnedColumns) -> CartSettings:
         return read_settings(self._blank, is_classifier(self._blank), self._n_rows, len(bins.codes))
 
 

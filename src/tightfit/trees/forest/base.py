@@ -13,13 +13,13 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
-from tightfit.trees.binning import BYTE_BINS, Bins
+from tightfit.trees.binning import BYTE_BINS, BinnedColumns
 from tightfit.trees.cart.base import Rows, TreeModel, draw_seeds
-from tightfit.trees.cart.grower import Grower
+from tightfit.trees.cart.grower import CartGrower
 from tightfit.trees.cart.settings import optional_count
-from tightfit.trees.cart.structure import Grown
+from tightfit.trees.cart.structure import FittedTrees
 from tightfit.trees.forest.bootstrap import Bags, Bootstrap, check_bags, draws_per_tree, pack
-from tightfit.trees.forest.builder import Plantation
+from tightfit.trees.forest.builder import ForestBuilder
 from tightfit.trees.forest.out_of_bag import Shuffled, caveats
 from tightfit.trees.predictor import Votes, leaves, vote
 
@@ -47,28 +47,28 @@ class Forest(TreeModel):
         n_trees = check_integer("n_estimators", self.n_estimators, at_least=1)
         self._check_sampling()
         warm = check_flag("warm_start", self.warm_start) and hasattr(self, "nodes_")
-        n_kept = self._grown().trees.n_trees if warm else 0
+        n_kept = self._fitted_trees().trees.n_trees if warm else 0
         if n_trees < n_kept:
             raise ValueError(f"n_estimators is {n_trees}, but warm_start keeps {n_kept} trees.")
         rows = self._read(X, y, sample_weight, reset=not warm)
         keys, progress = row_keys(rows.X, rows.y), Progress(type(self).__name__, self.verbose)
         with self._pool() as workers:
-            plantation, seeds = Plantation(n_trees), draw_seeds(self.random_state, n_trees)[n_kept:]
-            bags = Bags.unplanted(keys, rows.weight)
+            builder, seeds = ForestBuilder(n_trees), draw_seeds(self.random_state, n_trees)[n_kept:]
+            bags = Bags.empty(keys, rows.weight)
             if warm:
                 bags = Bags(**self.bags_).carried_over(keys, rows.weight)
-                plantation.add(0, self._grown())
+                builder.add(0, self._fitted_trees())
             grow_tree = self._tree_grower(rows, workers)
 
             def plant(number: int) -> Array:
                 grown, drawn = grow_tree(seeds[number])
-                plantation.add(warm + number, grown)
+                builder.add(warm + number, grown)
                 progress.update(f"tree {n_kept + number + 1} of {n_trees}")
                 return pack(drawn)
 
             bags = bags.extended(workers.map(plant, range(len(seeds))))
-            self.nodes_ = plantation.result().to_state()
-            votes = vote(self._grown().trees, rows.X, workers, bags.bits)
+            self.nodes_ = builder.result().to_state()
+            votes = vote(self._fitted_trees().trees, rows.X, workers, bags.bits)
         self.bags_ = bags._asdict()
         self.fingerprint_ = fingerprint(keys, rows.weight)
         self._record(self._measure_training_rows(rows, votes), "")
@@ -95,7 +95,7 @@ class Forest(TreeModel):
         `importances_mean` and `importances_std`.
         """
         seeds = draw_seeds(random_state, check_integer("n_repeats", n_repeats, at_least=1))
-        trees, rows = self._grown().trees, self._read(X, y, sample_weight, reset=False)
+        trees, rows = self._fitted_trees().trees, self._read(X, y, sample_weight, reset=False)
         bits = self._bits_for(rows)
         if bits is None:
             raise ValueError("Out-of-bag importances need the rows and weights that fit was given.")
@@ -124,7 +124,9 @@ class Forest(TreeModel):
                 if asked:
                     raise ValueError(f"{name} needs bootstrap=True.")
 
-    def _tree_grower(self, rows: Rows, workers: Workers) -> Callable[[int], tuple[Grown, Array]]:
+    def _tree_grower(
+        self, rows: Rows, workers: Workers
+    ) -> Callable[[int], tuple[FittedTrees, Array]]:
         """A function from a seed to a tree, and a mask of the rows that it drew."""
         settings, counts = self._settings(rows), rows.counts()
         n_draws = draws_per_tree(self.max_samples, counts)
@@ -132,29 +134,29 @@ class Forest(TreeModel):
             bins = self._bins(rows, None if counts.sum() <= _EXACT_ROWS else BYTE_BINS, workers)
         else:
             bins = self._bins(rows, optional_count("max_bins", self.max_bins, 2), workers)
-        order = self._alike_together(rows, bins, workers)
+        order = self._cache_friendly_order(rows, bins, workers)
         # From here on the rows are in that order, and X itself is not read.
         bins, original = bins._replace(codes=bins.codes.take(order, axis=1)), np.argsort(order)
         rows = rows._replace(y=rows.y[order], weight=rows.weight[order])
         grower, emphasis = (
-            Grower(bins, self._targets(rows), settings, workers),
-            self._emphasis(rows),
+            CartGrower(bins, self._targets(rows), settings, workers),
+            self._class_weighted(rows),
         )
         sampler = Bootstrap(bins.codes, rows.y, emphasis, n_draws) if self.bootstrap else None
         repeats = counts[order] if sampler is None and counts.max() > 1 else None
 
-        def grow_tree(seed: int) -> tuple[Grown, Array]:
+        def grow_tree(seed: int) -> tuple[FittedTrees, Array]:
             weight = emphasis if sampler is None else self._rebalanced(sampler.draw(seed), rows)
             return grower.grow(weight, repeats, seed), (weight > 0)[original]
 
         return grow_tree
 
-    def _alike_together(self, rows: Rows, bins: Bins, workers: Workers) -> Array:
+    def _cache_friendly_order(self, rows: Rows, bins: BinnedColumns, workers: Workers) -> Array:
         """Rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
         if len(rows.y) < _ROWS_IN_CACHE:
             return np.arange(len(rows.y))
         settings = dataclasses.replace(self._settings(rows), max_depth=_PILOT_DEPTH)
-        pilot = Grower(bins, self._targets(rows), settings, workers).grow(rows.weight, None, 0)
+        pilot = CartGrower(bins, self._targets(rows), settings, workers).grow(rows.weight, None, 0)
         return np.argsort(leaves(pilot.trees, rows.X, workers)[:, 0], kind="stable")
 
     def _rebalanced(self, times: Array, rows: Rows) -> Array:
@@ -167,7 +169,7 @@ class Forest(TreeModel):
         if bits is None:
             return self._measure(rows.y, self._mean_value(rows.X), rows.weight, "given")
         with self._pool() as workers:
-            votes = vote(self._grown().trees, rows.X, workers, bits)
+            votes = vote(self._fitted_trees().trees, rows.X, workers, bits)
         return self._measure_training_rows(rows, votes)
 
     def _bits_for(self, rows: Rows) -> Array | None:
@@ -200,4 +202,4 @@ class Forest(TreeModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        check_bags(getattr(self, "bags_", None), self._grown().trees.n_trees)
+        check_bags(getattr(self, "bags_", None), self._fitted_trees().trees.n_trees)

@@ -80,7 +80,7 @@ class Bags(NamedTuple):
     forgot: Array
 
     @classmethod
-    def unplanted(cls, keys: Array, weight: Array) -> "Bags":
+    def empty(cls, keys: Array, weight: Array) -> "Bags":
         """These rows, before any tree."""
         return cls(keys, weight, np.empty((0, -(-len(keys) // 8)), np.uint8), np.empty(0, bool))
 

@@ -79,9 +79,9 @@ class RandomForestClassifier(TreeClassifier, ForestOfTrees):
     def _balances_each_tree(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
 
-    def _emphasis(self, rows: Rows) -> Array:
+    def _class_weighted(self, rows: Rows) -> Array:
         if not self._balances_each_tree():
-            return super()._emphasis(rows)
+            return super()._class_weighted(rows)
         return rows.weight if self.bootstrap else self._rebalanced(rows.weight, rows)
 
     def _rebalanced(self, times: Array, rows: Rows) -> Array:
@@ -158,7 +158,7 @@ class RandomForestRegressor(TreeRegressor, ForestOfTrees):
         if not hasattr(self, "oob_calibration_"):
             raise ValueError("predict_interval needs out-of-bag rows. Fit with bootstrap=True.")
         with self._pool() as workers:
-            votes = vote(self._grown().trees, X, workers)
+            votes = vote(self._fitted_trees().trees, X, workers)
         margin = half_widths(self.oob_calibration_, votes.spread, level)
         return self._decide(votes.mean - margin), self._decide(votes.mean + margin)
 

@@ -15,7 +15,7 @@ from tightfit.trees.cart.structure import paths
 from tightfit.trees.forest.base import Forest
 
 # What reading the training data teaches a tree.
-LEARNT = (
+DATA_ATTRIBUTES = (
     "n_features_in_",
     "feature_names_in_",
     "is_categorical_",
@@ -38,7 +38,7 @@ class ForestOfTrees(Forest):
     @property
     def estimator_(self) -> Any:
         """An unfitted tree with the forest's criterion and limits."""
-        self._grown()
+        self._fitted_trees()
         tree = DecisionTreeClassifier() if is_classifier(self) else DecisionTreeRegressor()
         names = tree.get_params().keys() - {"splitter", "class_weight", "random_state", "max_bins"}
         return tree.set_params(**{name: getattr(self, name) for name in names})
@@ -46,8 +46,8 @@ class ForestOfTrees(Forest):
     @property
     def estimators_(self) -> list[Any]:
         """The fitted trees. They share the forest's arrays."""
-        grown, template = self._grown(), self.estimator_
-        state = {name: value for name, value in vars(self).items() if name in LEARNT}
+        grown, template = self._fitted_trees(), self.estimator_
+        state = {name: value for name, value in vars(self).items() if name in DATA_ATTRIBUTES}
         state |= {"certificate_": UNMEASURED, "fingerprint_": ""}
         members = [copy.copy(template) for _ in range(grown.trees.n_trees)]
         for t, member in enumerate(members):
@@ -56,6 +56,6 @@ class ForestOfTrees(Forest):
 
     def decision_path(self, X: Data) -> tuple[Any, Array]:
         """The nodes that each row passes in all the trees, and where each tree's nodes start."""
-        trees, leaves = self._grown().trees, self.apply(X)
+        trees, leaves = self._fitted_trees().trees, self.apply(X)
         marks = [paths(trees.part(t, t + 1).left, leaves[:, t]) for t in range(trees.n_trees)]
         return sparse.hstack(marks, format="csr"), np.array(trees.start)

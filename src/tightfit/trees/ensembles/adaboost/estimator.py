@@ -19,16 +19,16 @@ from tightfit.proof.certificate import Certificate
 from tightfit.trees import predictor
 from tightfit.trees.cart.base import Rows, draw_seeds
 from tightfit.trees.cart.estimator import DecisionTreeClassifier
-from tightfit.trees.ensembles.adaboost.learners import ballots, learner
+from tightfit.trees.ensembles.adaboost.learners import learner, predicted_codes
 from tightfit.trees.ensembles.adaboost.problem import check
 from tightfit.trees.ensembles.adaboost.solver import boost
-from tightfit.trees.ensembles.base import Committee
+from tightfit.trees.ensembles.base import Ensemble
 from tightfit.trees.ensembles.tree_members import trees_of
 
 _DEEPER = "a stronger learner, such as estimator=DecisionTreeClassifier(max_depth=3)"
 
 
-class AdaBoostClassifier(ClassifierMixin, Committee):
+class AdaBoostClassifier(ClassifierMixin, Ensemble):
     """A weighted vote of weak learners, each fitted with more weight on the last one's mistakes.
 
     The parameters are scikit-learn's, with `n_jobs` and `verbose`. The default learner is
@@ -84,31 +84,33 @@ class AdaBoostClassifier(ClassifierMixin, Committee):
 
     def decision_function(self, X: Data) -> Array:
         """For two classes Σαₜhₜ with hₜ = ±1: half the log-odds. For more, the centred votes."""
-        return _scores(self._tally(self._table(X)))
+        return _scores(self._vote_totals(self._table(X)))
 
     def predict_proba(self, X: Data) -> Array:
         """The probabilities at which these scores minimise the exponential loss."""
-        return np.asarray(special.softmax(self._tally(self._table(X)), axis=1))
+        return np.asarray(special.softmax(self._vote_totals(self._table(X)), axis=1))
 
     def predict_log_proba(self, X: Data) -> Array:
         """The logarithm of `predict_proba`, finite even where that rounds to zero."""
-        return np.asarray(special.log_softmax(self._tally(self._table(X)), axis=1))
+        return np.asarray(special.log_softmax(self._vote_totals(self._table(X)), axis=1))
 
     def predict(self, X: Data) -> Array:
         """The class with the most votes."""
-        return self._as_given(self._tally(self._table(X)).argmax(axis=1))
+        return self._as_given(self._vote_totals(self._table(X)).argmax(axis=1))
 
     def staged_decision_function(self, X: Data) -> Iterator[Array]:
         """`decision_function` after each round."""
-        return map(_scores, self._running_tallies(self._table(X)))
+        return map(_scores, self._staged_vote_totals(self._table(X)))
 
     def staged_predict_proba(self, X: Data) -> Iterator[Array]:
         """`predict_proba` after each round."""
-        return (special.softmax(one, axis=1) for one in self._running_tallies(self._table(X)))
+        return (special.softmax(one, axis=1) for one in self._staged_vote_totals(self._table(X)))
 
     def staged_predict(self, X: Data) -> Iterator[Array]:
         """`predict` after each round."""
-        return (self._as_given(one.argmax(axis=1)) for one in self._running_tallies(self._table(X)))
+        return (
+            self._as_given(one.argmax(axis=1)) for one in self._staged_vote_totals(self._table(X))
+        )
 
     def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
         """The accuracy after each round."""
@@ -128,34 +130,34 @@ class AdaBoostClassifier(ClassifierMixin, Committee):
     def _votes(self) -> Array:
         return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
 
-    def _ballots(self, X: Data) -> Iterator[Array]:
-        return (ballots(*one, X, self.classes_, Workers()) for one in self._members())
+    def _predicted_codes(self, X: Data) -> Iterator[Array]:
+        return (predicted_codes(*one, X, self.classes_, Workers()) for one in self._members())
 
-    def _running_tallies(self, X: Data) -> Iterator[Array]:
+    def _staged_vote_totals(self, X: Data) -> Iterator[Array]:
         """Each class's votes so far. The same array is yielded each time."""
-        tally, every_row = np.zeros((X.shape[0], len(self.classes_))), np.arange(X.shape[0])
-        for answers, vote in zip(self._ballots(X), self._votes(), strict=True):
-            tally[every_row, answers] += vote
-            yield tally
+        totals, every_row = np.zeros((X.shape[0], len(self.classes_))), np.arange(X.shape[0])
+        for answers, vote in zip(self._predicted_codes(X), self._votes(), strict=True):
+            totals[every_row, answers] += vote
+            yield totals
 
-    def _tally(self, X: Data) -> Array:
+    def _vote_totals(self, X: Data) -> Array:
         if not self._has_our_trees():
-            *_, tally = self._running_tallies(X)
-            return tally
+            *_, totals = self._staged_vote_totals(X)
+            return totals
         trees = trees_of(self.estimators_, self.estimators_features_)
-        tally, cast = np.zeros((X.shape[0], len(self.classes_))), np.zeros_like(trees.value)
+        totals, cast = np.zeros((X.shape[0], len(self.classes_))), np.zeros_like(trees.value)
         winners = np.arange(len(cast)), trees.value.argmax(axis=1)
         cast[winners] = self._votes().repeat(np.diff(trees.start))
         with thread_pool(self.n_jobs) as workers:
-            predictor.add_values(trees._replace(value=cast), X, tally, workers)
-        return tally
+            predictor.add_values(trees._replace(value=cast), X, totals, workers)
+        return totals
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         return self._check(self._reread(X, y, sample_weight), tol)
 
     def _check(self, rows: Rows, tol: float | None) -> Certificate:
-        mistakes = (answers != rows.y for answers in self._ballots(rows.X))
-        missed = self._tally(rows.X).argmax(axis=1) != rows.y
+        mistakes = (answers != rows.y for answers in self._predicted_codes(rows.X))
+        missed = self._vote_totals(rows.X).argmax(axis=1) != rows.y
         return check(mistakes, self._votes(), missed, rows.weight, tol)
 
     def _advice(self, rate: float) -> str:
@@ -176,7 +178,7 @@ class AdaBoostClassifier(ClassifierMixin, Committee):
             raise ValueError("estimator_weights_ does not have a vote for each learner")
 
 
-def _scores(tally: Array) -> Array:
-    if tally.shape[1] == 2:
-        return np.asarray((tally[:, 1] - tally[:, 0]) / 2)
-    return np.asarray(tally - tally.mean(axis=1, keepdims=True))
+def _scores(totals: Array) -> Array:
+    if totals.shape[1] == 2:
+        return np.asarray((totals[:, 1] - totals[:, 0]) / 2)
+    return np.asarray(totals - totals.mean(axis=1, keepdims=True))

@@ -38,7 +38,7 @@ class RowWeights:
             return math.log(share)
         return float(special.logsumexp(self._logs[chosen])) if chosen.any() else -math.inf
 
-    def stress(self, wrong: Array, vote: float) -> None:
+    def reweight(self, wrong: Array, vote: float) -> None:
         """Make the wrong rows e^vote times heavier."""
         self._logs += vote * wrong
         self._normalise()
@@ -81,7 +81,7 @@ def _replay(mistakes: Iterable[Array], votes: Array, weight: Array) -> tuple[Arr
         log_wrong, log_right = weights.log_share(wrong), weights.log_share(~wrong)
         log_errors.append(log_wrong)
         log_normalisers.append(np.logaddexp(log_right - vote / 2, log_wrong + vote / 2))
-        weights.stress(wrong, vote)
+        weights.reweight(wrong, vote)
     return np.array(log_errors), np.array(log_normalisers)
 
 

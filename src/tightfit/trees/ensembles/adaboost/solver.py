@@ -15,7 +15,7 @@ _LEAST_EDGE = 1e-10
 _MOST_VOTES = 1e12
 
 
-class Lesson(NamedTuple):
+class WeakLearner(NamedTuple):
     """A fitted learner, the columns that it reads, and a mask of the rows that it gets wrong."""
 
     member: Any
@@ -33,7 +33,7 @@ class Round(NamedTuple):
 
 
 def boost(
-    learn: Callable[[RowWeights, int], Lesson],
+    learn: Callable[[RowWeights, int], WeakLearner],
     weight: Array,
     n_classes: int,
     rate: float,
@@ -56,7 +56,7 @@ def boost(
         progress.update(f"round {len(rounds)} of {len(seeds)}, error {rounds[-1].error:.4f}")
         if (total := total + vote) >= _MOST_VOTES:
             break
-        weights.stress(wrong, vote)
+        weights.reweight(wrong, vote)
     return rounds
 
 
