@@ -1,4 +1,4 @@
-"""A Cholesky factorisation in steps short enough for Ctrl-C to answer."""
+"""Cholesky factorisations: damped for a solver's steps, or in panels that Ctrl-C can stop."""
 
 import numpy as np
 from scipy import linalg
@@ -7,6 +7,27 @@ from tightfit.core.threads import spans
 from tightfit.core.types import Array
 
 _PANEL = 512
+
+
+def damped_cholesky(H: Array) -> Array | None:
+    """Upper-triangular R, stored by rows, with RᵀR = H and as little more diagonal as it needs."""
+    diagonal = np.where(np.diag(H) > 0, np.diag(H), 1.0)
+    factorise = linalg.get_lapack_funcs("potrf", (H,))
+    for damping in float(np.finfo(H.dtype).eps) * 30.0 ** np.arange(1, 8):
+        damped = np.array(H, order="C")
+        np.fill_diagonal(damped, diagonal * (1 + damping))
+        L, failed = factorise(damped.T, lower=True, overwrite_a=True)
+        if not failed and np.isfinite(np.diag(L)).all():
+            return np.ascontiguousarray(L.T)
+    return None
+
+
+def damped_solve(H: Array, right_side: Array) -> Array:
+    """H⁻¹·right_side by `damped_cholesky`, or zeros if that fails."""
+    R = damped_cholesky(H) if H.size else None
+    if R is None:
+        return np.zeros_like(right_side)
+    return np.asarray(linalg.cho_solve((R.T, True), right_side, check_finite=False))
 
 
 def cholesky_in_place(A: Array) -> bool:
