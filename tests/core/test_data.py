@@ -3,17 +3,25 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import compute_class_weight
 
 from tightfit.core import data as inputs
 
 
-class Model(BaseEstimator):
+class Model(ClassifierMixin, BaseEstimator):
     def fit(self, X, y, sample_weight=None):
-        self.X_, _, _ = inputs.check_training_data(self, X, y, sample_weight, reset=True)
+        self.data_ = inputs.read_training_data(
+            self, X, y, sample_weight, reset=True, fewest_classes=1
+        )
+        self.X_, self.classes_ = self.data_.X, self.data_.classes
         return self
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 def test_float32_is_not_copied_and_integers_become_float64():
@@ -69,14 +77,42 @@ def test_bad_weights(weight, message):
 
 
 def test_a_class_with_no_weight_is_absent():
-    y, weight = np.array(["c", "a", "b"]), np.array([1.0, 0.0, 2.0])
-    classes = inputs.find_classes(y, weight)
-    assert classes.tolist() == ["b", "c"]
-    assert inputs.encode_labels(y, classes, weight).tolist() == [1, 0, 0]
+    X, y = np.eye(3), np.array(["c", "a", "b"])
+    model = Model().fit(X, y, [1, 0, 2])
+    assert model.classes_.tolist() == ["b", "c"]
+    assert model.data_.present().y.tolist() == [1, 0]
     with pytest.raises(ValueError, match="label 'a', which the model was not fitted on"):
-        inputs.encode_labels(y, classes, np.ones(3))
+        inputs.read_training_data(model, X, y, reset=False)
     with pytest.raises(ValueError, match=r"weight above zero have only one class \('c'\)"):
-        inputs.find_classes(y, np.array([1.0, 0.0, 0.0]))
+        inputs.read_training_data(model, X, y, [1, 0, 0], reset=True)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr"])
+@pytest.mark.parametrize("index", [-1, 10**9])
+def test_sparse_indices_out_of_range_are_refused(layout, index):
+    X = sparse.csr_array(np.eye(4, 6)).asformat(layout)
+    assert inputs.check_matrix(X).nnz >= 4
+    (X.col if layout == "coo" else X.indices)[0] = index
+    with pytest.raises(ValueError, match="indices out of range"):
+        inputs.check_matrix(X)
+
+
+def test_sparse_offsets_out_of_order_are_refused():
+    X = sparse.csr_array(np.eye(4))
+    X.indptr[1] = 10**9
+    with pytest.raises(ValueError, match="offsets"):
+        inputs.check_matrix(X)
+
+
+def test_whole_rows_are_held_out_by_class_and_by_keys_in_any_order():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(101, 2)), np.repeat([0, 1, 2], [80, 20, 1])
+    data = Model().fit(X, y, random.integers(1, 2000, 101)).data_
+    assert np.bincount(y[data.held_out(0.25, seed=1)], minlength=3).tolist() == [20, 5, 0]
+    order = random.permutation(101)
+    shuffled = data.select(order)
+    expected = data.held_out(0.25, 1, data.keys)[order]
+    assert (shuffled.held_out(0.25, 1, shuffled.keys) == expected).all()
 
 
 def test_balanced_weights_count_a_weight_as_repeated_rows():

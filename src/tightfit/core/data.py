@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+import sklearn
 from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -24,6 +25,7 @@ Target = Literal["classes", "numbers", "raw", "none"]
 
 _FLOATS = (np.float64, np.float32)
 _SEEDS = 2**31 - 1
+_BEFORE_1_9 = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,12 @@ def check_rows(model: Any, X: Data, **options: Any) -> Matrix:
     """Rows for a fitted model, as float64 or float32, dense or CSR, under the fit's names."""
     check_is_fitted(model)
     return _validated(model, X, False, get_tags(model), options)
+
+
+def check_columns(model: Any, X: Data, *, reset: bool) -> None:
+    """Note X's width and names, or refuse others than the fit's, where a model reads X itself."""
+    named = _ColumnNames(X) if _hides_its_names(X) else X
+    validate_data(model, named, reset=reset, skip_check_array=True)
 
 
 def check_matrix(X: Data, name: str = "X", **options: Any) -> Matrix:
@@ -256,7 +264,25 @@ def _validated(model: Any, X: Data, reset: bool, tags: Any, options: dict[str, A
     finite = "allow-nan" if tags.input_tags.allow_nan else True
     options = {"dtype": _FLOATS, "ensure_all_finite": finite, **options}
     accepted = options.pop("accept_sparse", tags.input_tags.sparse) and "csr"
-    return canonical(validate_data(model, X, reset=reset, accept_sparse=accepted, **options))
+    if not _hides_its_names(X):
+        return canonical(validate_data(model, X, reset=reset, accept_sparse=accepted, **options))
+    check_columns(model, X, reset=reset)
+    return check_array(X, input_name="X", estimator=model, **options)
+
+
+def _hides_its_names(X: Data) -> bool:
+    """Before 1.9, scikit-learn reads a Polars frame's names by a protocol that Polars 2 lacks."""
+    return _BEFORE_1_9 and isinstance(getattr(X, "columns", None), list)
+
+
+class _ColumnNames:
+    """As much of that protocol as scikit-learn asks for."""
+
+    def __init__(self, frame: Any) -> None:
+        self.shape, self.column_names = frame.shape, lambda: frame.columns
+
+    def __dataframe__(self) -> Self:
+        return self
 
 
 def _read_target(model: Any, y: Data, target: Target, several: bool) -> Array:

@@ -1,0 +1,22 @@
+"""The shared allowances hold against exact arithmetic, on sums that do lose digits."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, column_sums, sum_error
+
+# Added one by one to the first, each of the others is rounded away.
+TERMS = np.r_[1.0, np.full(20_000, 0.49 * EPS)]
+EXACT = sum(map(Fraction, TERMS))
+
+
+def test_the_bound_for_any_order_covers_the_worst():
+    error = abs(Fraction(np.cumsum(TERMS)[-1]) - EXACT)
+    assert sum_error(len(TERMS)) / 4 < error <= sum_error(len(TERMS))
+
+
+def test_columns_are_summed_pairwise():
+    table = np.column_stack([TERMS, TERMS])
+    assert abs(Fraction(table.sum(axis=0)[0]) - EXACT) > PAIRWISE_ERROR
+    assert abs(Fraction(column_sums(table)[0]) - EXACT) <= PAIRWISE_ERROR / 2
