@@ -1,75 +1,141 @@
-"""Minimising a quadratic plus a weighted L1 norm, given its dense Hessian.
+"""Minimising a quadratic plus a weighted L1 norm, for the lasso and for proximal Newton steps.
 
-    Q(x) = (x − x₀)ᵀH(x − x₀)/2 − g·(x − x₀) + Σ thresholdⱼ·|xⱼ|
+    Q(x) = (x − x₀)ᵀH(x − x₀)/2 − g·(x − x₀) + Σ λⱼ|xⱼ|,    with x ≥ 0 if asked
 
 Coordinate descent finds the signs. Newton's method then finishes on the face with those signs, so
-that correlated columns cost no more than independent ones.
+that correlated columns cost little more than independent ones.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from tightfit.core.compile import jit
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.conjugate_gradients import conjugate_gradients
 
-_SWEEPS = 10
+# The sweeps that one Anderson extrapolation looks back on.
+SWEEPS = 5
+CG_STEPS = 100
 _MOST_ROUNDS = 30
 
 
-def minimise_l1_quadratic(H: Array, g: Array, start: Array, threshold: Array) -> Array:
-    """The minimiser of Q, nearly; its zeros are exact."""
-    x, descent = start.copy(), g.copy()
+class ColumnHessian(NamedTuple):
+    """At·diag(weight)·Atᵀ + diag(ridge), too large to form. Single weights may be negative."""
+
+    At: Matrix
+    weight: Array
+    ridge: Array
+
+    def __matmul__(self, v: Array) -> Array:
+        return np.asarray(self.At @ (self.weight * (self.At.T @ v)) + self.ridge * v)
+
+    def diagonal(self) -> Array:
+        return np.asarray(self.At**2 @ self.weight + self.ridge)
+
+
+def minimise_l1_quadratic(
+    H: Array | ColumnHessian, g: Array, start: Array, threshold: Array, precision: float = 1e-4
+) -> Array:
+    """The minimiser of Q, but for about `precision` of the gain. Its zeros are exact."""
+    descent, gain = L1Quadratic(H, g, start, threshold), 0.0
     for _ in range(_MOST_ROUNDS):
-        _sweep(H, threshold, x, descent, _SWEEPS)
-        _descend_face(H, threshold, x, descent)
-        descent = g - H @ (x - start)
-        gained = (g + descent) @ (x - start) / 2 - threshold @ (np.abs(x) - np.abs(start))
-        left = np.maximum(np.abs(descent) - threshold, 0.0) ** 2 / np.diag(H)
-        if not np.sum(left, where=(x == 0) & (np.diag(H) > 0)) > 1e-4 * abs(gained):
+        descent.sweep()
+        descent.newton_step(precision**0.25)
+        before, gain = gain, descent.fall + threshold @ (np.abs(start) - np.abs(descent.x))
+        # A factorisation solves the face exactly, so only the zeros have anything left to give.
+        zeros = (descent.x == 0) & (descent.diagonal > 0)
+        left = np.sum(
+            np.maximum(np.abs(descent.g) - threshold, 0)[zeros] ** 2 / descent.diagonal[zeros]
+        )
+        if not (gain - before if isinstance(H, ColumnHessian) else left) > precision * gain:
             break
-    return x
+    return descent.x
 
 
-def damped_cholesky(H: Array) -> Array | None:
-    """Upper-triangular R, stored by rows, with RᵀR = H and as little more diagonal as it needs."""
-    diagonal = np.where(np.diag(H) > 0, np.diag(H), 1.0)
-    for damping in (1e-14, 1e-12, 1e-9, 1e-6):
-        damped = np.array(H, order="C")
-        np.fill_diagonal(damped, diagonal * (1 + damping))
-        L, failed = linalg.lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
-        if not failed and np.isfinite(np.diag(L)).all():
-            return np.ascontiguousarray(L.T)
-    return None
+class L1Quadratic:
+    """A point `x` that only moves downhill, and `g`, the quadratic's negative gradient there."""
+
+    def __init__(
+        self, H: Array | ColumnHessian, g: Array, start: Array, l1: Array, positive: bool = False
+    ) -> None:
+        self._H = H if isinstance(H, ColumnHessian) else np.ascontiguousarray(H)
+        self._l1, self._positive, self.diagonal = l1, positive, H.diagonal().copy()
+        self._start, self._first_g, self.x, self.g = start, g, start.copy(), g.copy()
+
+    @property
+    def fall(self) -> float:
+        """How far the quadratic has fallen since the start."""
+        return float((self._first_g + self.g) @ (self.x - self._start) / 2)
+
+    def sweep(self, count: int = SWEEPS) -> None:
+        """Coordinate descent, then Anderson's step: the mix of iterates whose moves cancel best."""
+        H, iterates = self._H, np.tile(self.x, (count + 1, 1))
+        terms = self.diagonal, self._l1, self._positive
+        if isinstance(H, ColumnHessian):
+            At, none = H.At, np.empty(0, np.int32)
+            parts = (
+                (At.data, At.indices, At.indptr)
+                if sparse.issparse(At)
+                else (At.ravel(), none, none)
+            )
+            scores = _sweep_columns(*parts, H.weight, H.ridge, self.g, iterates, *terms)
+            self.g -= At @ scores + H.ridge * (iterates[-1] - self.x)
+        else:
+            _sweep_matrix(H, self.g, iterates, *terms)
+        self.x, moves = iterates[-1], iterates[1:] - iterates[:-1]
+        *_, mix, failed = linalg.lapack.dgesv(moves @ moves.T, np.ones(count))
+        if not failed and mix.sum():
+            self._move_if_better(mix / mix.sum() @ iterates[1:])
+
+    def newton_step(self, reduction: float) -> None:
+        """Solve for the present signs, to this share of the gradient if that takes iteration."""
+        H, x, kinked = self._H, self.x.copy(), (self._l1 > 0) | self._positive
+        face = np.flatnonzero(((x != 0) | ~kinked) & (self.diagonal > 0))
+        # Small entries are the likeliest to be dropped, which is cheapest at the factor's end.
+        face = face[np.argsort(-np.abs(x[face]) * np.sqrt(self.diagonal[face]))]
+        z, g, diagonal = x[face], (self.g - self._l1 * np.sign(x))[face], self.diagonal[face]
+        if isinstance(H, ColumnHessian):
+            times = ColumnHessian(H.At[face], H.weight, H.ridge[face] + 1e-13 * diagonal).__matmul__
+            step = conjugate_gradients(times, g, lambda r: r / diagonal, reduction, CG_STEPS)[0]
+            reach = _reach(z, step, kinked[face])
+            # Entries that would change sign stop at zero. Up to the first of them, Q surely falls.
+            for length in (1.0, 1 / 4, 1 / 16, 1 / 64, reach.min(initial=1.0)):
+                x[face] = np.where(reach <= length, 0.0, z + length * step)
+                if self._move_if_better(x):
+                    break
+        elif len(face) and (R := damped_cholesky(H[face][:, face])) is not None:
+            x[face] = _walk_face(R, z, g, kinked[face])
+            self._move_if_better(x)
+
+    def _move_if_better(self, x: Array) -> bool:
+        x = np.maximum(x, 0.0 if self._positive else -np.inf)
+        change = self._H @ (step := x - self.x)
+        better = step @ (self.g - change / 2) > self._l1 @ (np.abs(x) - np.abs(self.x))
+        if better:
+            self.x, self.g = x, self.g - change
+        return bool(better)
 
 
-def _descend_face(H: Array, threshold: Array, x: Array, descent: Array) -> None:
-    """Walk towards the face's minimum, dropping each entry that reaches zero on the way."""
-    face = np.flatnonzero((x != 0) | (threshold == 0))
-    # Small entries are the likeliest to be dropped, which is cheapest at the factor's end.
-    face = face[np.argsort(-np.abs(x[face]) * np.sqrt(np.diag(H)[face]))]
-    R = damped_cholesky(H[np.ix_(face, face)]) if len(face) else None
-    if R is None:
-        return
-    z, kinked = x[face], threshold[face] > 0
-    slope = descent[face] - threshold[face] * np.sign(z)
-    for _ in range(len(face) + 1):
-        step = linalg.cho_solve((R.T, True), slope, check_finite=False)
-        crossing = np.flatnonzero(kinked & (z * step < 0) & (np.abs(step) > np.abs(z)))
-        if not len(crossing):
-            z += step
-            break
-        lengths = -z[crossing] / step[crossing]
-        first, length = crossing[lengths.argmin()], lengths.min()
-        z, signs = z + length * step, np.sign(z)
-        slope *= 1 - length
-        z[first] = 0.0
-        for dropped in np.flatnonzero(kinked & (signs != 0) & (z * signs <= 0)):
-            z[dropped] = slope[dropped] = 0.0
+def _reach(x: Array, step: Array, kinked: Array) -> Array:
+    """The share of `step` at which each entry reaches zero, if it does."""
+    return np.divide(-x, step, out=np.full(len(x), np.inf), where=kinked & (x * (x + step) < 0))
+
+
+def _walk_face(R: Array, x: Array, g: Array, kinked: Array) -> Array:
+    """Go towards the minimum for the Hessian RᵀR, dropping each entry that reaches zero."""
+    while True:
+        step = linalg.lapack.dpotrs(R.T, g, lower=True)[0]
+        reach = _reach(x, step, kinked)
+        length = reach.min(initial=1.0)
+        x, g = x + length * step, g * (1 - length)
+        if not length < 1:
+            return x
+        for dropped in np.flatnonzero(reach <= length):
+            x[dropped] = g[dropped] = 0.0
             _drop(R, int(dropped))
-    if np.isfinite(z).all():
-        x[face] = z
 
 
 @jit(fast=True)
@@ -87,6 +153,74 @@ def _drop(R: Array, k: int) -> None:
             row[j], rest[j] = cos * row[j] + sin * rest[j], cos * rest[j] - sin * row[j]
 
 
+@jit(fast=True, internal=True)
+def _coordinate_minimum(x: float, g: float, curvature: float, l1: float, positive: bool) -> float:
+    if not curvature > 0:
+        return 0.0 if abs(g) < l1 else x
+    above, below = x + (g - l1) / curvature, x + (g + l1) / curvature
+    return above if above > 0 else below if below < 0 and not positive else 0.0
+
+
+@jit(fast=True)
+def _sweep_matrix(
+    H: Array, g: Array, iterates: Array, diagonal: Array, l1: Array, positive: bool
+) -> None:
+    """Each row of `iterates` becomes one sweep's result from the row before. g is kept current."""
+    for sweep in range(1, len(iterates)):
+        for j in range(len(g)):
+            x = iterates[sweep - 1, j]
+            iterates[sweep, j] = _coordinate_minimum(x, g[j], diagonal[j], l1[j], positive)
+            move = iterates[sweep, j] - x
+            if move != 0:
+                for i in range(len(g)):
+                    g[i] -= move * H[j, i]
+
+
+@jit(fast=True)
+def _sweep_columns(
+    values: Array,
+    rows: Array,
+    starts: Array,
+    weight: Array,
+    ridge: Array,
+    g: Array,
+    iterates: Array,
+    diagonal: Array,
+    l1: Array,
+    positive: bool,
+) -> Array:
+    """The same for a CSR At, or a dense one with no `starts`. Returns weight·Atᵀ(x − x₀)."""
+    n, scores = len(weight), np.zeros(len(weight))
+    for sweep in range(1, len(iterates)):
+        for j in range(len(g)):
+            first, last = (starts[j], starts[j + 1]) if len(starts) else (j * n, (j + 1) * n)
+            column, places, x = values[first:last], rows[first:last], iterates[sweep - 1, j]
+            slope = g[j] - ridge[j] * (x - iterates[0, j])
+            for at in range(len(column)):
+                slope -= (
+                    column[at] * scores[np.uint32(places[at]) if len(starts) else np.uint64(at)]
+                )
+            iterates[sweep, j] = _coordinate_minimum(x, slope, diagonal[j], l1[j], positive)
+            move = iterates[sweep, j] - x
+            if move != 0:
+                for at in range(len(column)):
+                    i = np.uint32(places[at]) if len(starts) else np.uint64(at)
+                    scores[i] += move * column[at] * weight[i]
+    return scores
+
+
+def damped_cholesky(H: Array) -> Array | None:
+    """Upper-triangular R, stored by rows, with RᵀR = H and as little more diagonal as it needs."""
+    diagonal = np.where(np.diag(H) > 0, np.diag(H), 1.0)
+    for damping in (1e-14, 1e-12, 1e-9, 1e-6):
+        damped = np.array(H, order="C")
+        np.fill_diagonal(damped, diagonal * (1 + damping))
+        L, failed = linalg.lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
+        if not failed and np.isfinite(np.diag(L)).all():
+            return np.ascontiguousarray(L.T)
+    return None
+
+
 @jit(fast=True)
 def coordinate_minimum(x: float, descent: float, curvature: float, threshold: float) -> float:
     """Where Q is least along one coordinate that is now at x."""
@@ -94,14 +228,3 @@ def coordinate_minimum(x: float, descent: float, curvature: float, threshold: fl
     if abs(pull) <= threshold:
         return 0.0
     return x + (descent - math.copysign(threshold, pull)) / curvature if curvature > 0 else x
-
-
-@jit(fast=True)
-def _sweep(H: Array, threshold: Array, x: Array, descent: Array, sweeps: int) -> None:
-    for _ in range(sweeps):
-        for j in range(len(x)):
-            best = coordinate_minimum(x[j], descent[j], H[j, j], threshold[j])
-            move, x[j] = best - x[j], best
-            if move != 0:
-                for i in range(len(x)):
-                    descent[i] -= move * H[j, i]
