@@ -47,13 +47,13 @@ if TYPE_CHECKING:
     from tightfit.neighbors.exact.knn import KNeighborsRegressor as KNeighborsRegressor
     from tightfit.neighbors.hnsw.index import HNSWIndex as HNSWIndex
     from tightfit.neighbors.mmc.estimator import MMC as MMC
-    from tightfit.neural.autoencoders.plain import Autoencoder as Autoencoder
+    from tightfit.neural.autoencoders.estimator import Autoencoder as Autoencoder
     from tightfit.neural.autoencoders.variational import (
         VariationalAutoencoder as VariationalAutoencoder,
     )
     from tightfit.neural.autoencoders.vqvae import VQVAE as VQVAE
-    from tightfit.neural.mlp.classifier import MLPClassifier as MLPClassifier
-    from tightfit.neural.mlp.regressor import MLPRegressor as MLPRegressor
+    from tightfit.neural.mlp.estimator import MLPClassifier as MLPClassifier
+    from tightfit.neural.mlp.estimator import MLPRegressor as MLPRegressor
     from tightfit.numerics.kernels.formulas import LaplacianKernel as LaplacianKernel
     from tightfit.numerics.kernels.formulas import LinearKernel as LinearKernel
     from tightfit.numerics.kernels.formulas import PolynomialKernel as PolynomialKernel

@@ -1,12 +1,14 @@
+from functools import partial
+
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import linalg, sparse, special, stats
 
 from tightfit import VQVAE, Autoencoder, VariationalAutoencoder, verify
-from tightfit.neural.codebook_solver import revived
-from tightfit.neural.problem.autoencoding import Quantised
-from tightfit.neural.problem.layers import Backend, Batch
+from tightfit.neural.autoencoders.vqvae import move_dead_codes
+from tightfit.neural.problem import Backend, Batch, Quantised
 
 _r = np.random.default_rng(0)
 _t = _r.uniform(-2, 2, (2, 256, 1))
@@ -128,9 +130,32 @@ def test_the_elbos_interval_covers_the_sampling_of_z_for_repeated_rows():
     low, high = repeated.details["interval"]
     assert abs(repeated.value - truth) < high - low
     assert repeated.value == pytest.approx(np.mean(sum(model.elbo_terms(row.repeat(500, axis=0)))))
-    assert verify(model, row, sample_weight=[500]).details["interval"] == (low, high)
-    many = verify(model, row, sample_weight=[1e12])
-    assert abs(many.value - truth) < 2 * np.ptp(many.details["interval"])
+
+
+def test_the_elbo_ignores_the_scale_of_the_weights_and_whether_they_are_whole():
+    model, weight = fitted(VariationalAutoencoder, max_iter=1), 1 + np.arange(256) % 3
+    whole, scaled = (verify(model, X_NEW, sample_weight=weight * unit) for unit in (1, 0.37))
+    assert whole.details["interval"] == pytest.approx(scaled.details["interval"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_named_columns_in_another_order_are_refused(kind):
+    rows = pd.DataFrame(X, columns=list("abcd"))
+    model, swapped = fitted(kind, rows, max_iter=1), rows[list("bacd")]
+    codes = pd.DataFrame(model.transform(rows), columns=model.get_feature_names_out())
+    names = ["score", "reconstruction_error", "posterior", "elbo_terms", "encode"]
+    calls = [partial(getattr(model, name), swapped) for name in names if hasattr(model, name)]
+    calls += [partial(model.inverse_transform, codes.iloc[:, ::-1])]
+    for call in [*calls, partial(model.fit, rows, X_val=swapped)]:
+        with pytest.raises(ValueError, match="same order"):
+            call()
+
+
+def test_set_params_after_a_fit_changes_no_sample():
+    model = fitted(VariationalAutoencoder, max_iter=1)
+    before = model.sample(3), model.score(X)
+    model.set_params(random_state=5, activation="tanh", output="bernoulli", n_components=3)
+    np.testing.assert_equal((model.sample(3), model.score(X)), before)
 
 
 def test_the_elbo_says_when_the_model_cannot_produce_the_rows():
@@ -173,7 +198,7 @@ def test_each_of_the_vqvaes_terms_moves_only_its_own_weights():
 
 def test_dead_codes_move_to_the_points_that_are_served_worst():
     points, codebook = np.array([[0.0], [0], [10], [20]]), np.array([[0.0], [-50], [-60], [-70]])
-    found = revived(codebook, points, np.ones(4), np.random.default_rng(0))
+    found = move_dead_codes(codebook, points, np.ones(4), np.random.default_rng(0))
     assert sorted(found[:, 0]) == [-70, 0, 10, 20]
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import metrics, neural_network
@@ -6,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.neural.training import steps as steps_solver
+from tightfit.neural.training import steps
 
 # One shape throughout, so that few programs are compiled.
 _r = np.random.default_rng(0)
@@ -122,11 +123,38 @@ def test_early_stopping_keeps_the_best_epoch_on_the_users_rows():
 def test_folds_that_differ_by_a_row_a_column_or_a_class_compile_once(settings):
     def programs_after(rows, y):
         classifier(max_iter=1, **settings).fit(rows, y)
-        return steps_solver._descend._cache_size() + steps_solver._gradient._cache_size()
+        return steps._descend._cache_size() + steps._gradient._cache_size()
 
     rows, codes = np.r_[X, X_NEW], np.r_[CODES, CODES_NEW]
     first = programs_after(rows, codes)
     assert programs_after(np.c_[rows, rows[:, 0] > 2][1:], np.r_[3, codes[2:]]) == first
+
+
+def test_early_stopping_holds_out_whole_rows_however_heavy():
+    noise, counts = np.random.default_rng(1).normal(size=200), 200 + 9 * np.arange(200)
+    model = regressor(early_stopping=True, max_iter=500).fit(X, noise, counts)
+    assert model.n_iter_ < 50
+    assert model.certificate_.details["rows"] == 20
+    assert model.certificate_ == verify(model, X, noise, sample_weight=counts)
+
+
+def test_validation_columns_in_another_order_are_refused():
+    rows = pd.DataFrame(X, columns=list("abc"))
+    with pytest.raises(ValueError, match="same order"):
+        regressor().fit(rows, Y, X_val=rows[list("bac")], y_val=Y)
+
+
+def test_set_params_after_a_fit_changes_no_answer():
+    model = regressor(max_iter=1).fit(X, Y)
+    before = model.predict(X), verify(model, X, Y).value
+    model.set_params(activation="tanh", loss="poisson", standardize=False, hidden_layer_sizes=3)
+    np.testing.assert_equal((model.predict(X), verify(model, X, Y).value), before)
+
+
+@pytest.mark.parametrize(("kind", "y"), [(classifier, CODES), (regressor, Y)])
+def test_a_network_that_learnt_nothing_says_so_first(kind, y):
+    assert str(kind().fit(X, y).certificate_).startswith("Estimate")
+    assert str(kind().fit(0 * X, y).certificate_).startswith("The model does no better")
 
 
 def test_float32_rows_are_predicted_in_float64():

@@ -10,7 +10,7 @@ NAMESPACES = ("distributed", "duality", "plot", "rl")
 
 PUBLIC_NAMES = {
     "AdaBoostClassifier": "trees.ensembles.adaboost.estimator",
-    "Autoencoder": "neural.autoencoders.plain",
+    "Autoencoder": "neural.autoencoders.estimator",
     "BaggingClassifier": "trees.ensembles.bagging",
     "BaggingRegressor": "trees.ensembles.bagging",
     "BayesianRidge": "linear.bayesian.estimator",
@@ -46,8 +46,8 @@ PUBLIC_NAMES = {
     "LocalityPreservingProjection": "reduction.manifold.lpp",
     "LocallyLinearEmbedding": "reduction.manifold.lle",
     "LogisticRegression": "linear.logistic.estimator",
-    "MLPClassifier": "neural.mlp.classifier",
-    "MLPRegressor": "neural.mlp.regressor",
+    "MLPClassifier": "neural.mlp.estimator",
+    "MLPRegressor": "neural.mlp.estimator",
     "MMC": "neighbors.mmc.estimator",
     "MultinomialNB": "bayes.naive.discrete",
     "NearestNeighbors": "neighbors.exact.estimator",

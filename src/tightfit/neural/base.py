@@ -2,35 +2,57 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags
 
+from tightfit.core.data import TrainingData
 from tightfit.core.estimator import CertifiedEstimator, warn
 from tightfit.core.extras import require_extra
+from tightfit.core.fingerprint import fingerprint
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import (
-    check_choice,
-    check_flag,
-    check_integer,
-    check_number,
-    refuse,
-)
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, Rule, check_choice, choice, number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.neural.holdout import KnownRows, Sample, split
-from tightfit.neural.problem.layers import ACTIVATIONS, initial_weights, shapes
-from tightfit.neural.training.state import Settings, Task, Training
+from tightfit.neural.problem import ACTIVATIONS, initial_weights, shapes
+from tightfit.neural.training.state import Task, Training, TrainingSettings
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
+from tightfit.proof.subject import describe
 
+FRACTION = number(at_least=0, below=1)
 # The share of the last layer's gradient norm below which an earlier layer's has vanished.
 _VANISHED = 1e-3
 # Weights, gradients, the optimiser's means and the copies between them, in bytes per weight.
 _BYTES_PER_WEIGHT = 64
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    """Fingerprints of the rows of the latest fit, by which `verify` recognises them.
+
+    Where it split the rows given, `whole` is theirs, and the validation rows' keys are listed.
+    """
+
+    training: str
+    validation: str | None = None
+    whole: str | None = None
+    keys: Array | None = None
+    weight: Array | None = None
+
+    def identify(self, data: TrainingData) -> tuple[TrainingData, Source]:
+        """The rows to measure on, and what they are to the model."""
+        found = data.fingerprint
+        if found == self.whole and self.keys is not None and self.weight is not None:
+            order = np.argsort(data.keys)
+            held = data.select(order[np.searchsorted(data.keys, self.keys, sorter=order)])
+            return replace(held, weight=self.weight, sample_weight=self.weight), "validation"
+        if found == self.training:
+            return data, "in-sample"
+        return data, "validation" if found == self.validation else "given"
 
 
 class Network(CertifiedEstimator):
@@ -40,7 +62,6 @@ class Network(CertifiedEstimator):
     activation: str
     alpha: float
     batch_size: int | str
-    learning_rate_init: float | str
     max_iter: int
     tol: float
     n_iter_no_change: float
@@ -55,48 +76,56 @@ class Network(CertifiedEstimator):
     known_rows_: dict[str, Any]
     caveat_: str
 
-    def _sample(self, X: Data, y: Data, sample_weight: Data) -> Sample:
+    _parameter_rules: ClassVar = {
+        "hidden_layer_sizes": Rule(
+            "a sequence of integers above 0", lambda sizes: all(map(COUNT.accepts, _listed(sizes)))
+        ),
+        "activation": choice(*ACTIVATIONS),
+        "alpha": NON_NEGATIVE,
+        "batch_size": choice("auto") | COUNT,
+        "max_iter": COUNT,
+        "tol": NON_NEGATIVE,
+        "n_iter_no_change": COUNT | choice(math.inf),
+        "early_stopping": FLAG,
+        "validation_fraction": FRACTION,
+        "standardize": FLAG,
+    }
+    _certifies_to_tol = False
+
+    def _data(self, X: Data, y: Data, sample_weight: Data) -> TrainingData:
         """The caller's rows, checked against the fitted model."""
         raise NotImplementedError
 
-    def _measure(self, sample: Sample, source: Source, **details: Any) -> Certificate:
+    def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
         """The loss on these rows."""
         raise NotImplementedError
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        return self._estimate(self._sample(X, y, sample_weight))
+        return self._estimate(self._data(X, y, sample_weight))
 
-    def _estimate(self, sample: Sample) -> Certificate:
-        sample, source = KnownRows(**self.known_rows_).identify(sample)
+    def _estimate(self, data: TrainingData) -> Certificate:
+        measured, source = KnownRows(**self.known_rows_).identify(data)
         note = {"note": self.caveat_} if self.caveat_ and source != "given" else {}
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._measure(sample, source, **note)
+            found = self._measure(measured, source, **note)
+        layers = "-".join(str(len(part)) for part in (self.coefs_[0], *self.intercepts_))
+        network = f"a {layers} {self.activation_} network, alpha={self.alpha:g}"
+        return describe(found, f"{found.details['metric']} of {network}", data)
 
     def _hidden_sizes(self) -> list[int]:
-        sizes = self.hidden_layer_sizes
-        listed = list(sizes) if np.iterable(sizes) else [sizes]
-        if not all(isinstance(size, Integral) and int(size) > 0 for size in listed):
-            refuse("hidden_layer_sizes", "a sequence of integers above 0", sizes)
-        return [int(size) for size in listed]
+        return [int(size) for size in _listed(self.hidden_layer_sizes)]
 
-    def _common_settings(self, auto_batch_size: int, rate: float | str) -> dict[str, Any]:
+    def _settings(self, auto_batch_size: int, rate: Any, **others: Any) -> TrainingSettings:
         require_extra("neural", f"Fitting {type(self).__name__}")
-        check_choice("activation", self.activation, ACTIVATIONS)
-        check_integer("max_iter", self.max_iter, at_least=1)
-        check_fraction("validation_fraction", self.validation_fraction)
-        size, patience = self.batch_size, self.n_iter_no_change
-        if size != "auto" and not (isinstance(size, Integral) and int(size) > 0):
-            refuse("batch_size", '"auto" or an integer of at least 1', size)
-        if patience != math.inf:
-            patience = check_integer("n_iter_no_change", patience, at_least=1)
-        return {
-            "rate": check_number("learning_rate_init", rate, above=0),
-            "alpha": check_number("alpha", self.alpha, at_least=0),
-            "batch_size": auto_batch_size if size == "auto" else int(size),
-            "tol": check_number("tol", self.tol, at_least=0),
-            "patience": patience,
-            "early_stopping": check_flag("early_stopping", self.early_stopping),
-        }
+        return TrainingSettings(
+            rate=float(rate),
+            alpha=float(self.alpha),
+            batch_size=auto_batch_size if self.batch_size == "auto" else int(self.batch_size),
+            tol=float(self.tol),
+            patience=self.n_iter_no_change,
+            early_stopping=self.early_stopping,
+            **others,
+        )
 
     def _initial_weights(self, seed: int, *stacks: Sequence[int]) -> list[Array]:
         count = sum(math.prod(shape) for sizes in stacks for shape in shapes(sizes))
@@ -106,18 +135,21 @@ class Network(CertifiedEstimator):
         return [array for sizes in stacks for array in initial_weights(rng, sizes, self.activation)]
 
     def _set_aside(
-        self, sample: Sample, validation: Sample | None, seed: int, strata: Array | None = None
-    ) -> tuple[Sample, Sample | None]:
+        self, data: TrainingData, given: TrainingData | None, seed: int
+    ) -> tuple[TrainingData, TrainingData | None]:
         """The rows to train on, and those to validate on, if any."""
-        if validation is None and self.early_stopping:
-            strata = np.zeros(len(sample.weight)) if strata is None else strata
-            sample, validation, known = split(sample, self.validation_fraction, strata, seed)
-        else:
-            known = KnownRows(sample.fingerprint, validation and validation.fingerprint)
-        self.known_rows_ = vars(known)
-        return sample, validation
+        if given or not self.early_stopping:
+            self.known_rows_ = vars(KnownRows(data.fingerprint, given and given.fingerprint))
+            return data, given
+        held = data.held_out(self.validation_fraction, seed)
+        training, validation = replace(data, weight=data.weight * ~held), data.select(held)
+        names = fingerprint(data.keys, training.weight), validation.fingerprint, data.fingerprint
+        self.known_rows_ = vars(KnownRows(*names, validation.keys, validation.weight))
+        return training, validation
 
-    def _train(self, state: Training, task: Task, settings: Settings, max_iter: int) -> Progress:
+    def _train(
+        self, state: Training, task: Task, settings: TrainingSettings, max_iter: int
+    ) -> Progress:
         """Run the loop, and publish its curves."""
         # JAX is loaded here, so that a fitted model works without it.
         from tightfit.neural.training.loop import train
@@ -145,14 +177,20 @@ class Network(CertifiedEstimator):
             )
         return progress
 
-    def _finish(self, training: Sample, validation: Sample | None, progress: Progress) -> None:
-        """Record the certificate, on the validation rows if there are any."""
+    def _finish(
+        self,
+        data: TrainingData,
+        training: TrainingData,
+        validation: TrainingData | None,
+        progress: Progress,
+    ) -> None:
+        """Record the certificate of `data`: the validation rows if the caller gave some."""
         if validation is not None:
             held, trained = (rows.keys[rows.weight > 0] for rows in (validation, training))
             seen = np.isin(held, trained).sum()
             overlap = f" The training rows include {seen:,} of the validation rows." * bool(seen)
             self.caveat_ = (self.caveat_ + overlap).strip()
-        self._record(self._estimate(validation or training), "")
+        self._record(self._estimate(data))
         progress.say(f"{self.n_iter_} epochs, loss {self.loss_:.5g}. {self.certificate_}")
 
     def _warn_if_gradients_vanished(self) -> None:
@@ -186,16 +224,11 @@ class Network(CertifiedEstimator):
         if found != list(expected):
             raise ValueError(f"the layers have the shapes {found}, where {expected} were expected")
 
-
-def check_fraction(name: str, value: Any) -> float:
-    """`value` as a float, if it is at least 0 and below 1."""
-    if check_number(name, value, at_least=0) >= 1:
-        refuse(name, "at least 0 and below 1", value)
-    return float(value)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
-def new_seed(random_state: Any) -> int:
-    """A seed from None, an integer, a RandomState or a Generator."""
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    return int(check_random_state(random_state).randint(2**31 - 1))
+def _listed(sizes: Any) -> list[Any]:
+    return list(sizes) if np.iterable(sizes) else [sizes]

@@ -1,19 +1,20 @@
 """The vector-quantised autoencoder."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import check_rows
+from tightfit.core.data import TrainingData, check_rows
+from tightfit.core.deadline import check_deadline, current_deadline
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_integer, check_number, refuse
+from tightfit.core.parameters import COUNT, NON_NEGATIVE, refuse
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.neural.autoencoders.estimator import EncoderDecoder
-from tightfit.neural.codebook_solver import refreshed
-from tightfit.neural.holdout import Sample
-from tightfit.neural.problem.autoencoding import Quantised, nearest_codes
+from tightfit.neural.autoencoders.estimator import Autoencoder
+from tightfit.neural.problem import Quantised, in_blocks, nearest_codes
 from tightfit.neural.training.batches import TrainingRows
 from tightfit.neural.training.state import Task
 from tightfit.proof.certificate import Certificate
@@ -21,9 +22,12 @@ from tightfit.proof.estimate import Source
 
 # For each number in the codebook, and for each distance from a batch's part to a code.
 _BYTES_PER_ENTRY, _BYTES_PER_DISTANCE = 64, 8
+# With this many rows for each code, one that is in fair use is all but sure to be seen.
+_ROWS_PER_CODE, _LEAST_ROWS = 32, 2048
 
 
-class VQVAE(EncoderDecoder):
+@dataclass(eq=False, repr=False)
+class VQVAE(Autoencoder):
     """An autoencoder whose latent vectors are replaced by the nearest of `n_codes` learnt ones.
 
     `transform` gives the vectors before that step, and `inverse_transform` takes the step first.
@@ -45,48 +49,16 @@ class VQVAE(EncoderDecoder):
     reconstruction_curve_, commitment_curve_ : those terms in each epoch, in scaled units
     """
 
-    codebook_: Array
+    n_codes: int = 64
+    _: KW_ONLY
+    codes_per_row: int = 1
+    commitment: float = 0.25
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        n_codes: int = 64,
-        *,
-        codes_per_row: int = 1,
-        commitment: float = 0.25,
-        hidden_layer_sizes: Any = (256, 64),
-        activation: str = "relu",
-        standardize: bool = False,
-        alpha: float = 1e-4,
-        batch_size: int | str = "auto",
-        learning_rate_init: float | str = "auto",
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        n_iter_no_change: float = 10,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        random_state: Any = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_codes = n_codes
-        self.codes_per_row = codes_per_row
-        self.commitment = commitment
-        super().__init__(
-            n_components,
-            hidden_layer_sizes=hidden_layer_sizes,
-            activation=activation,
-            standardize=standardize,
-            alpha=alpha,
-            batch_size=batch_size,
-            learning_rate_init=learning_rate_init,
-            max_iter=max_iter,
-            tol=tol,
-            n_iter_no_change=n_iter_no_change,
-            early_stopping=early_stopping,
-            validation_fraction=validation_fraction,
-            random_state=random_state,
-            verbose=verbose,
-        )
+    _parameter_rules: ClassVar = {
+        "n_codes": COUNT,
+        "codes_per_row": COUNT,
+        "commitment": NON_NEGATIVE,
+    }
 
     def encode(self, X: Data) -> Array:
         """Each row's code, an index into `codebook_`. Several to a row come as columns."""
@@ -109,27 +81,37 @@ class VQVAE(EncoderDecoder):
         return Quantised(self.activation_)
 
     def _initial_extras(self) -> list[Array]:
-        n_codes = check_integer("n_codes", self.n_codes, at_least=1)
-        per_row = check_integer("codes_per_row", self.codes_per_row, at_least=1)
+        n_codes, per_row = self.n_codes, self.codes_per_row
         if self.n_components_ % per_row:
             refuse("codes_per_row", f"a divisor of n_components={self.n_components_}", per_row)
         length = self.n_components_ // per_row
         per_code = _BYTES_PER_ENTRY * length + _BYTES_PER_DISTANCE * 256 * per_row
         require_memory(n_codes * per_code, f"Training {n_codes:,} codes", "Lower n_codes.")
-        # All but one of these are dead, so the first refresh spreads them over the rows.
+        # All but one of these are dead, so they are spread over the rows before the first epoch.
         return [np.zeros((n_codes, length), np.float32)]
 
     def _task(self, rows: TrainingRows) -> Task:
-        objective = self._objective
+        strengths, restart = (1.0, 1.0, self.commitment), partial(self._restart_codes, rows)
         return Task(
-            objective,
-            rows,
-            strengths=(1.0, 1.0, check_number("commitment", self.commitment, at_least=0)),
-            repair=lambda rng, weights: refreshed(objective, weights, rows, rng),
-            watched=(1.0, 0.0, 0.0),
+            self._objective, rows, strengths, before_epoch=restart, stopping_strengths=(1, 0, 0)
         )
 
-    def _adopt(self, extras: list[Array], terms: Array, training: Sample) -> None:
+    def _restart_codes(
+        self, rows: TrainingRows, rng: np.random.Generator, weights: list[Array]
+    ) -> list[Array]:
+        """A code that no row is near gets no gradient, so it is moved among a sample of rows."""
+        codebook = weights[-1]
+        chosen = rng.permutation(rows.count)[: max(_LEAST_ROWS, _ROWS_PER_CODE * len(codebook))]
+
+        def encode(part: slice) -> Array:
+            return np.asarray(self._objective.encode(np, weights, rows.take(chosen[part])))
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            points = in_blocks(encode, len(chosen), rows.width).reshape(-1, codebook.shape[1])
+            weight = rows.weight[chosen].repeat(self.codes_per_row)
+            return [*weights[:-1], move_dead_codes(codebook, points, weight, rng)]
+
+    def _keep_extras(self, extras: list[Array], terms: Array, training: TrainingData) -> None:
         (self.codebook_,) = extras
         self.reconstruction_curve_, _, self.commitment_curve_ = terms.T.tolist()
         self.code_counts_ = self._counts(training)
@@ -141,14 +123,14 @@ class VQVAE(EncoderDecoder):
     def _codes(self, X: Matrix) -> Array:
         return self._map_scaled(lambda rows: nearest_codes(self.codebook_, self._latent(rows)), X)
 
-    def _counts(self, sample: Sample) -> Array:
-        codes = self._codes(sample.X)
-        return np.bincount(codes.ravel(), sample.weight.repeat(codes.shape[1]), len(self.codebook_))
+    def _counts(self, data: TrainingData) -> Array:
+        codes = self._codes(data.X)
+        return np.bincount(codes.ravel(), data.weight.repeat(codes.shape[1]), len(self.codebook_))
 
-    def _measure(self, sample: Sample, source: Source, **details: Any) -> Certificate:
-        counts = self._counts(sample)
+    def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
+        counts = self._counts(data)
         details |= {"codes_used": int(np.count_nonzero(counts)), "perplexity": _perplexity(counts)}
-        return super()._measure(sample, source, **details)
+        return super()._measure(data, source, **details)
 
     @property
     def _width(self) -> int:
@@ -164,3 +146,22 @@ class VQVAE(EncoderDecoder):
 
 def _perplexity(counts: Array) -> float:
     return float(np.exp(stats.entropy(counts)))
+
+
+def move_dead_codes(
+    codebook: Array, points: Array, weight: Array, rng: np.random.Generator
+) -> Array:
+    """Each dead code moves to a point, drawn in proportion to its squared distance from a code."""
+    codes = in_blocks(
+        lambda rows: nearest_codes(codebook, points[rows]), len(points), len(codebook)
+    )
+    codebook, codes = codebook.copy(), codes[:, 0]
+    distances = ((points - codebook[codes]) ** 2).sum(axis=1)
+    for dead in np.setdiff1d(np.arange(len(codebook)), codes):
+        check_deadline(current_deadline())
+        odds = weight * distances
+        if not 0 < odds.sum() < np.inf:
+            break
+        codebook[dead] = points[rng.choice(len(points), p=odds / odds.sum())]
+        distances = np.minimum(distances, ((points - codebook[dead]) ** 2).sum(axis=1))
+    return codebook

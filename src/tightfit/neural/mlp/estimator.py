@@ -1,277 +1,200 @@
-"""Fitting a multilayer perceptron, in one call or in many."""
+"""Multilayer perceptrons for classes and for numbers."""
 
-from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
-from tightfit.core.data import check_rows, check_training_data
-from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
+from tightfit.core.data import Target, TrainingData, read_training_data
+from tightfit.core.parameters import check_choice, choice
+from tightfit.core.state import LABELS
 from tightfit.core.types import Array, Data
-from tightfit.neural.base import Network, check_fraction, new_seed
-from tightfit.neural.holdout import Sample
-from tightfit.neural.problem.layers import NUMPY, shapes
-from tightfit.neural.problem.supervised import Supervised, linear_outputs, row_losses
-from tightfit.neural.scaling import Scaling, column_moments, to_raw_units, to_scaled_units
-from tightfit.neural.training.batches import TrainingRows
-from tightfit.neural.training.state import Settings, Task, Training
-from tightfit.numerics.moments import Moments
+from tightfit.neural.mlp.base import MultilayerPerceptron, has_partial_fit
+from tightfit.neural.problem import NUMPY, linear_outputs, row_losses
+from tightfit.neural.training.state import Training
+from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, mean_estimate, r2_estimate
+from tightfit.proof.subject import labels_are_no_better, values_are_no_better
 
-_AUTO_BATCH_SIZE = 200
+_OUTPUTS = {"squared_error": "identity", "poisson": "exp"}
 
 
-class MultilayerPerceptron(Network):
-    """`coefs_` apply to raw columns. `training_` has the same network in scaled units."""
+@dataclass(eq=False, repr=False)
+class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
+    """A network that minimises each batch's mean log loss plus α‖W‖²/2 over its rows.
 
-    n_outputs_: int
-    out_activation_: str
-    training_: dict[str, Any]
-    # The moments of all the rows seen so far, of "X" and of a regressor's "y", if standardised.
-    moments_: dict[str, dict[str, Any]]
+    y holds labels, or a column of 0 and 1 for each of several labels. Fitting needs the extra
+    `neural`. The parameters are scikit-learn's, and two more:
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 1e-4,
-        batch_size: int | str = "auto",
-        learning_rate: str = "constant",
-        learning_rate_init: float = 1e-3,
-        power_t: float = 0.5,
-        max_iter: int = 200,
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 1e-4,
-        verbose: bool | int = False,
-        warm_start: bool = False,
-        momentum: float = 0.9,
-        nesterovs_momentum: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-        n_iter_no_change: float = 10,
-        max_fun: int = 15000,
-        dropout: float = 0.0,
-        standardize: bool = True,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.solver = solver
-        self.alpha = alpha
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.learning_rate_init = learning_rate_init
-        self.power_t = power_t
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.tol = tol
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.momentum = momentum
-        self.nesterovs_momentum = nesterovs_momentum
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.beta_1 = beta_1
-        self.beta_2 = beta_2
-        self.epsilon = epsilon
-        self.n_iter_no_change = n_iter_no_change
-        self.max_fun = max_fun
-        self.dropout = dropout
-        self.standardize = standardize
+    Parameters
+    ----------
+    dropout : float, default 0
+        The chance that a hidden unit is left out for a row in training.
+    standardize : bool, default True
+        Train on columns of mean 0 and variance 1. `coefs_` apply to raw columns either way.
 
-    def fit(
-        self,
-        X: Data,
-        y: Data,
-        sample_weight: Data = None,
-        *,
-        X_val: Data = None,
-        y_val: Data = None,
-        sample_weight_val: Data = None,
+    Attributes
+    ----------
+    coefs_, intercepts_ : lists of NumPy arrays, one for each layer
+    loss_curve_ : list of the training loss of each epoch
+    gradient_norms_ : array of shape (epochs, layers)
+    converged_ : whether the stopping rule ended the fit, and not `max_iter`
+    certificate_ : an estimate of the log loss, on the validation rows if there are any
+    """
+
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    classes_: Array = field(init=False)
+
+    @available_if(has_partial_fit)
+    def partial_fit(
+        self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
     ) -> Self:
-        """Train for at most `max_iter` epochs.
+        """Train for one pass over these rows. The first call needs all the `classes`."""
+        if not hasattr(self, "classes_"):
+            if classes is None:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes={classes!r} differs from the model's, {self.classes_!r}.")
+        return self._partial_fit(X, y, sample_weight, classes)
 
-        `X_val` and `y_val` are scored after each epoch. With `early_stopping` they take the place
-        of `validation_fraction`.
-        """
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise ValueError("A validation set needs both X_val and y_val.")
-        resume = check_flag("warm_start", self.warm_start) and hasattr(self, "coefs_")
-        sample = self._sample(X, y, sample_weight, reset=not resume)
-        given = None if X_val is None else self._sample(X_val, y_val, sample_weight_val)
-        return self._fit(sample, given, resume=resume, one_pass=False)
+    def predict(self, X: Data) -> Array:
+        """The likeliest class, or for several labels a 0 or 1 for each."""
+        codes = self._codes(self._outputs(X))
+        return codes if self._is_multilabel else self.classes_[codes]
 
-    def _partial_fit(self, X: Data, y: Data, sample_weight: Data, classes: Data = None) -> Self:
-        if self.early_stopping:
-            raise ValueError("partial_fit does not support early_stopping=True.")
-        resume = hasattr(self, "coefs_")
-        sample = self._sample(X, y, sample_weight, reset=not resume, classes=classes)
-        return self._fit(sample, None, resume=resume, one_pass=True)
+    def predict_log_proba(self, X: Data) -> Array:
+        """The logarithms of `predict_proba`, which stay finite where that is 0."""
+        return self._log_proba(self._outputs(X))
 
-    def _encode(self, y: Array, weight: Array, reset: bool, classes: Data) -> Array:
-        """y as columns of numbers. To `reset` is to set `n_outputs_` and `out_activation_`."""
-        raise NotImplementedError
+    def predict_proba(self, X: Data) -> Array:
+        """A column for each of `classes_`."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
 
-    def _score(self, z: Array, sample: Sample) -> float:
-        """What `score` gives, from the linear outputs."""
-        raise NotImplementedError
+    @property
+    def _is_multilabel(self) -> bool:
+        return self.out_activation_ == "logistic" and self.n_outputs_ > 1
 
-    def _sample(
+    def _log_proba(self, z: Array) -> Array:
+        if self.out_activation_ == "softmax":
+            return np.asarray(special.log_softmax(z, axis=1))
+        return np.asarray(special.log_expit(z if self._is_multilabel else np.c_[-z, z]))
+
+    def _codes(self, z: Array) -> Array:
+        if self.out_activation_ == "softmax":
+            return np.asarray(z.argmax(axis=1))
+        return ((z if self._is_multilabel else z[:, 0]) > 0).astype(np.int64)
+
+    def _data(
         self, X: Data, y: Data, sample_weight: Data, *, reset: bool = False, classes: Data = None
-    ) -> Sample:
-        X, y, weight = check_training_data(
-            self, X, y, sample_weight, reset=reset, multi_output=True
+    ) -> TrainingData:
+        y = y if y is None else dense(y)
+        width = y.shape[1] if np.ndim(y) == 2 else 1
+        if not reset and width != (fitted := self.n_outputs_ if self._is_multilabel else 1):
+            raise ValueError(f"y has {width} columns, but the model was fitted on {fitted}.")
+        if width > 1 and not np.isin(y, (0, 1)).all():
+            raise ValueError("A y with several columns marks labels, and may hold only 0 and 1.")
+        target: Target = "numbers" if width > 1 else "classes"
+        if classes is not None and len(classes := np.unique(classes)) < 2:
+            raise ValueError("classes names only one class; a classifier needs at least two.")
+        data = read_training_data(
+            self, X, y, sample_weight, reset=reset, target=target, classes=classes
         )
-        return Sample.of(X, self._encode(y, weight, reset, classes), weight)
+        if reset:
+            self.classes_ = np.arange(width) if width > 1 else data.classes
+            softmax = width == 1 and len(self.classes_) != 2
+            self.n_outputs_ = len(self.classes_) if softmax else width
+            self.out_activation_ = "softmax" if softmax else "logistic"
+        return data
 
-    def _fit(self, sample: Sample, given: Sample | None, *, resume: bool, one_pass: bool) -> Self:
-        settings = self._settings()
-        sizes = [self.n_features_in_, *self._hidden_sizes(), self.n_outputs_]
-        state = self._resumed(sizes) if resume else self._started(sizes)
-        is_coded = self.out_activation_ in ("softmax", "logistic") and sample.y.shape[1] == 1
-        strata = sample.y[:, 0] if is_coded else None
-        trained_on = self.known_rows_["training"] if resume else None
-        training, validation = self._set_aside(sample, given, state.seed, strata)
-        if trained_on != self.known_rows_["training"]:
-            self.several_samples_ = resume
-            self._observe(training)
-        rows = self.known_rows_["training"], self.known_rows_["validation"]
-        state.begin(repr((rows, settings, self.dropout)))
-        state.stopped &= not one_pass
+    def _score(self, z: Array, data: TrainingData) -> float:
+        right = (self._codes(z) == data.y).reshape(len(z), -1).all(axis=1)
+        return float(np.average(right, weights=data.weight))
 
-        task = self._task(training, validation)
-        progress = self._train(state, task, settings, 1 if one_pass else self.max_iter)
-        weights = to_raw_units(state.kept, *self._scalings())
-        self.coefs_, self.intercepts_ = weights[::2], weights[1::2]
-        self.training_, self.n_layers_, self.t_ = vars(state), len(sizes), state.rows_seen
-        self.best_loss_ = None if settings.early_stopping else float(state.losses.min())
-        if validation is not None and self.several_samples_:
-            self.caveat_ += " An earlier call trained on other rows, which may include these."
-        self._finish(training, validation, progress)
-        if all(scaling.scale.any() for scaling in self._scalings()):
-            self._warn_if_gradients_vanished()
-        return self
-
-    def _settings(self) -> Settings:
-        solver = check_choice("solver", self.solver, ("adam", "sgd", "lbfgs"))
-        schedules = ("constant", "invscaling", "adaptive")
-        schedule = check_choice("learning_rate", self.learning_rate, schedules)
-        momentum = check_number("momentum", self.momentum, at_least=0, at_most=1)
-        nesterov = check_flag("nesterovs_momentum", self.nesterovs_momentum)
-        check_flag("standardize", self.standardize)
-        if check_fraction("dropout", self.dropout) and solver == "lbfgs":
-            raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
-        settings = Settings(
-            rule=solver,
-            schedule="constant",
-            power_t=check_number("power_t", self.power_t, at_least=0),
-            beta_1=check_fraction("beta_1", self.beta_1),
-            beta_2=check_fraction("beta_2", self.beta_2),
-            epsilon=check_number("epsilon", self.epsilon, above=0),
-            shuffle=check_flag("shuffle", self.shuffle),
-            max_fun=check_integer("max_fun", self.max_fun, at_least=1),
-            **self._common_settings(_AUTO_BATCH_SIZE, self.learning_rate_init),
-        )
-        if solver == "sgd":
-            rule = "nesterov" if nesterov else "momentum"
-            return replace(settings, rule=rule, schedule=schedule, beta_1=momentum)
-        return settings
-
-    def _started(self, sizes: list[int]) -> Training:
-        self.moments_, seed = {}, new_seed(self.random_state)
-        return Training(seed, self._initial_weights(seed, sizes))
-
-    def _resumed(self, sizes: list[int]) -> Training:
-        fitted = [array.shape for array in self._weights], self.activation_, bool(self.moments_)
-        if fitted != (shapes(sizes), self.activation, self.standardize):
-            raise ValueError(
-                "hidden_layer_sizes, activation and standardize cannot change once training has "
-                "begun. Fit afresh, with warm_start=False."
-            )
-        state, scalings = Training(**self.training_), self._scalings()
-        published = to_raw_units(state.kept, *scalings)
-        if not all(map(partial(np.allclose, rtol=1e-12, atol=0), published, self._weights)):
-            # The caller has set coefs_ or intercepts_.
-            state.weights = to_scaled_units(self._weights, *scalings)
-            state.best_weights, state.occasion = None, ""
-        return state
-
-    def _observe(self, sample: Sample) -> None:
-        """Let the scaling follow all the rows so far: the first batch may be a single row."""
-        parts = {"X": sample.X} if self.standardize else {}
-        if self.standardize and self.out_activation_ in ("identity", "exp"):
-            parts["y"] = sample.y
-        found = {name: column_moments(part, sample.weight, name) for name, part in parts.items()}
-        for name, earlier in self.moments_.items():
-            found[name] += Moments(**earlier)
-        self.moments_ = {name: vars(moments) for name, moments in found.items()}
-
-    def _scalings(self) -> tuple[Scaling, Scaling]:
-        """Of the inputs, and of the linear outputs."""
-        seen = {name: Moments(**fields) for name, fields in self.moments_.items()}
-        inputs, outputs = Scaling.identity(self.n_features_in_), Scaling.identity(self.n_outputs_)
-        if "X" in seen:
-            inputs = Scaling.standard(seen["X"])
-        if "y" in seen and self.out_activation_ == "exp":
-            mean = seen["y"].mean
-            outputs = outputs._replace(offset=np.log(np.where(mean > 0, mean, 1)))
-        elif "y" in seen:
-            outputs = Scaling.standard(seen["y"])
-        return inputs, outputs
-
-    def _task(self, training: Sample, validation: Sample | None) -> Task:
-        (inputs, outputs), output = self._scalings(), self.out_activation_
-        n_hidden, dropout = sum(self._hidden_sizes()), self.dropout
-        counted = np.ones(self.n_outputs_)
-
-        def scaled(y: Array) -> Array:
-            if output == "exp":
-                return np.asarray(y / np.exp(outputs.offset))
-            return outputs.apply(y) if output == "identity" else y
-
-        def masks(rng: np.random.Generator, n_rows: int) -> Array:
-            kept = rng.random((n_rows, n_hidden), np.float32) >= dropout
-            return kept * np.float32(1 / (1 - dropout))
-
-        def validate(rows: Sample, weights: list[Array]) -> tuple[float, float]:
-            with np.errstate(over="ignore", invalid="ignore"):
-                z = linear_outputs(to_raw_units(weights, inputs, outputs), rows.X, self.activation)
-                losses = row_losses(NUMPY, output, outputs.apply(z), scaled(rows.y))
-                return self._score(z, rows), float(np.average(losses, weights=rows.weight))
-
-        return Task(
-            Supervised(self.activation, output),
-            TrainingRows(training.X, inputs, scaled(training.y), training.weight, counted),
-            noise=masks if dropout else None,
-            validate=None if validation is None else partial(validate, validation),
-        )
-
-    def _outputs(self, X: Data) -> Array:
-        X = check_rows(self, X)
-        return linear_outputs(self._weights, X, self.activation_)
+    def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
+        z = linear_outputs(self._weights, data.X, self.activation_)
+        losses = row_losses(NUMPY, self.out_activation_, z, data.y.reshape(len(z), -1))
+        chances = np.exp(self._log_proba(z))
+        if self._is_multilabel:
+            useless = values_are_no_better(data.y, chances, data.weight)
+        else:
+            useless = labels_are_no_better(data.y, self._codes(z), data.weight, chances)
+        details |= {"accuracy": self._score(z, data), "no_better_than_constant": useless}
+        return mean_estimate(losses, data.weight, "log loss", source, **details)
 
     def _check_state(self) -> None:
-        sizes = [self.n_features_in_, *map(len, self.intercepts_[:-1]), self.n_outputs_]
-        self._check_layers(shapes(sizes))
-        Training(**self.training_).check(shapes(sizes))
-        if [scaling.scale.shape for scaling in self._scalings()] != [(sizes[0],), (sizes[-1],)]:
-            raise ValueError("moments_ does not fit the network's layers")
+        check_choice("out_activation_", self.out_activation_, ("softmax", "logistic"))
+        self._require_array("classes_", (max(self.n_outputs_, 2),), LABELS)
+        super()._check_state()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
         return tags
 
 
-def has_partial_fit(model: MultilayerPerceptron) -> bool:
-    """Raise AttributeError for the one solver that needs all the rows at once."""
-    if model.solver == "lbfgs":
-        raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'.")
-    return True
+@dataclass(eq=False, repr=False)
+class MLPRegressor(RegressorMixin, MultilayerPerceptron):
+    """A network that minimises half the squared error, or half the Poisson deviance, plus L2.
+
+    It takes one target or several. With `standardize`, training sees targets of variance 1 (of
+    mean 1 for `loss="poisson"`), and `loss_curve_` and `tol` are in those units. The other
+    parameters and attributes are those of `MLPClassifier`.
+    """
+
+    loss: str = "squared_error"
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+
+    _parameter_rules: ClassVar = {"loss": choice(*_OUTPUTS)}
+
+    @available_if(has_partial_fit)
+    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Train for one pass over these rows."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Data) -> Array:
+        """The targets, in their own units."""
+        predicted = self._means(self._outputs(X))
+        return predicted[:, 0] if self.n_outputs_ == 1 else predicted
+
+    def _means(self, z: Array) -> Array:
+        return np.exp(z) if self.out_activation_ == "exp" else z
+
+    def _data(
+        self, X: Data, y: Data, sample_weight: Data, *, reset: bool = False, classes: Data = None
+    ) -> TrainingData:
+        data = read_training_data(self, X, y if y is None else dense(y), sample_weight, reset=reset)
+        y = data.y.reshape(len(data.y), -1)
+        if reset:
+            self.n_outputs_, self.out_activation_ = y.shape[1], _OUTPUTS[self.loss]
+        if y.shape[1] != self.n_outputs_:
+            raise ValueError(f"y has {y.shape[1]} targets, but the model has {self.n_outputs_}.")
+        if self.out_activation_ == "exp" and (least := y[data.weight > 0].min()) < 0:
+            raise ValueError(f"loss='poisson' needs targets of at least 0; y has {least:g}.")
+        return replace(data, y=y)
+
+    def _resumed(self, sizes: list[int]) -> Training:
+        if self.out_activation_ != _OUTPUTS[self.loss]:
+            raise ValueError("loss has changed since training began. Fit afresh.")
+        return super()._resumed(sizes)
+
+    def _score(self, z: Array, data: TrainingData) -> float:
+        return r2_estimate(data.y, self._means(z), data.weight, "given").value
+
+    def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
+        z = linear_outputs(self._weights, data.X, self.activation_)
+        losses = 2 * row_losses(NUMPY, self.out_activation_, z, data.y) / self.n_outputs_
+        metric = "Poisson deviance" if self.out_activation_ == "exp" else "mean squared error"
+        useless = values_are_no_better(data.y, self._means(z), data.weight)
+        details |= {"r2": self._score(z, data), "no_better_than_constant": useless}
+        return mean_estimate(losses, data.weight, metric, source, **details)
+
+    def _check_state(self) -> None:
+        check_choice("out_activation_", self.out_activation_, _OUTPUTS.values())
+        super()._check_state()

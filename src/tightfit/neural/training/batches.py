@@ -1,19 +1,20 @@
-"""Cutting the training rows into batches whose shape does not depend on how many there are."""
+"""Cutting the training rows into batches, padded so that similar tables share compiled steps.
 
-from collections.abc import Callable, Iterator
+The folds of a cross-validation differ by a row, a rare category or a rare class. A padded input is
+0 and a padded output is not counted in the loss, so their weights get no gradient and stay 0.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
-from tightfit.neural.problem.layers import Batch
+from tightfit.neural.problem import Batch
 from tightfit.neural.scaling import Scaling
-from tightfit.neural.training.padding import padded_height, padded_width, resized
 
-# Draws the random numbers for so many rows.
-Noise = Callable[[int], Array]
-
+_COLUMN_STEP, _FEWEST_ROWS = 16, 256
 _INSPECTED_ROWS = 256
 _CACHED_ENTRIES = 2**16
 # A chunk is one call of compiled code, and Ctrl-C is answered between two.
@@ -47,14 +48,16 @@ class TrainingRows:
         return max(float(np.abs(part).max()) for part in (X, self._y) if part is not None)
 
     def chunks(
-        self, order: Array, batch_size: int, n_weights: int, noise: Noise | None = None
+        self, order: Array, batch_size: int, n_weights: int, noise: Callable[[int], Array] | None
     ) -> Iterator[tuple[Batch, int]]:
         """Stacks of batches, each with the number that it really holds.
 
         A full batch's shares add up to 1 on average. Padding has no share, so a short last batch
         takes a short step and every row counts the same.
         """
-        size, width = min(batch_size, padded_height(self.count)), padded_width(self.width)
+        # A batch of all the rows is padded to at least 256, and otherwise by at most a quarter.
+        height = _rounded_up(self.count, max(_FEWEST_ROWS, 2 ** self.count.bit_length() // 8))
+        size, width = min(batch_size, height), padded_width(self.width)
         fitting = _CHUNK_ENTRIES // (size * width), _CHUNK_PRODUCTS // (size * n_weights)
         capacity = max(1, min(_CHUNK_BATCHES, *fitting))
 
@@ -79,3 +82,30 @@ class TrainingRows:
             for part in spans(len(rows), max(8, _CACHED_ENTRIES // self.width)):
                 scaled[part] = self._scaling.apply(X[rows[part]])
         return scaled
+
+
+def padded_width(n_columns: int) -> int:
+    """The next multiple of 16."""
+    return _rounded_up(n_columns, _COLUMN_STEP)
+
+
+def padded_shapes(weights: Sequence[Array]) -> list[tuple[int, ...]]:
+    """The weights' shapes once the first layer's inputs and the last one's outputs are padded."""
+    shapes = [list(array.shape) for array in weights]
+    last = 2 * (len(weights) // 2 - 1)
+    for index, axis in ((0, 0), (last, 1), (last + 1, 0)):
+        shapes[index][axis] = padded_width(shapes[index][axis])
+    return [tuple(shape) for shape in shapes]
+
+
+def resized(array: Array, shape: tuple[int, ...]) -> Array:
+    """The array with zeros added, or entries cut off, at the end of each axis."""
+    if array.shape == shape:
+        return array
+    result, common = np.zeros(shape, array.dtype), tuple(map(slice, map(min, array.shape, shape)))
+    result[common] = array[common]
+    return result
+
+
+def _rounded_up(count: int, step: int) -> int:
+    return -(-count // step) * step

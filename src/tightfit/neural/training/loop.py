@@ -10,9 +10,9 @@ from scipy import optimize
 
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.neural.problem.layers import matrices
-from tightfit.neural.training import steps as steps_solver
-from tightfit.neural.training.state import Epoch, Settings, Task, Training
+from tightfit.neural.problem import matrices
+from tightfit.neural.training import steps
+from tightfit.neural.training.state import Epoch, Task, Training, TrainingSettings
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _MOST_STEPS = 2**30
 
 
 def train(
-    state: Training, task: Task, settings: Settings, max_iter: int, progress: Progress
+    state: Training, task: Task, settings: TrainingSettings, max_iter: int, progress: Progress
 ) -> None:
     """Advance `state` by `max_iter` epochs, or until it stops improving."""
     if settings.rule != state.rule:
@@ -39,35 +39,35 @@ def train(
         _lbfgs(state, task, settings, max_iter, progress)
 
 
-def _epoch(state: Training, task: Task, settings: Settings, progress: Progress) -> Epoch:
+def _epoch(state: Training, task: Task, settings: TrainingSettings, progress: Progress) -> Epoch:
     # Each epoch has its own stream, so it does not matter where a fit was paused.
     rng, rows = np.random.default_rng([state.seed, 1 + len(state.losses)]), task.rows
-    weights = state.weights if task.repair is None else task.repair(rng, state.weights)
+    weights = state.weights if task.before_epoch is None else task.before_epoch(rng, state.weights)
     order = rng.permutation(rows.count) if settings.shuffle else np.arange(rows.count)
     noise = None if task.noise is None else partial(task.noise, rng)
     chunks = rows.chunks(order, settings.batch_size, sum(array.size for array in weights), noise)
 
     batch_rows, n_terms = min(settings.batch_size, rows.count), len(task.strengths)
     decay, strengths = settings.alpha / (batch_rows * rows.mean_weight), np.array(task.strengths)
-    rates = steps_solver.Rates(
+    rates = steps.Rates(
         state.rate(settings), decay, settings.beta_1, settings.beta_2, settings.epsilon, strengths
     )
     totals = np.zeros(n_terms + 1 + len(matrices(weights)))
-    start = steps_solver.Position(weights, state.steps, state.averages, totals)
-    end = steps_solver.descend(
+    start = steps.OptimiserState(weights, state.steps, state.averages, totals)
+    end = steps.descend(
         task.objective, settings.rule, start, rates, _reporting(chunks, state, progress)
     )
 
     state.weights, state.averages = end.weights, end.averages
     state.steps = min(int(end.steps), _MOST_STEPS)
     means = end.totals.astype(np.float64) * batch_rows / rows.count
-    terms, size, slopes = means[:n_terms], means[n_terms], means[n_terms + 1 :]
+    terms, size, squared_norms = means[:n_terms], means[n_terms], means[n_terms + 1 :]
     with np.errstate(invalid="ignore"):
-        return Epoch(float(terms @ strengths + decay * size / 2), terms, np.sqrt(slopes))
+        return Epoch(float(terms @ strengths + decay * size / 2), terms, np.sqrt(squared_norms))
 
 
 def _lbfgs(
-    state: Training, task: Task, settings: Settings, max_iter: int, progress: Progress
+    state: Training, task: Task, settings: TrainingSettings, max_iter: int, progress: Progress
 ) -> None:
     """Each iteration counts as an epoch. `tol` bounds the gradient, as in scikit-learn."""
     rows, shapes = task.rows, [array.shape for array in state.weights]
@@ -81,12 +81,13 @@ def _lbfgs(
         return list(map(np.reshape, np.split(flat.copy(), ends[:-1]), shapes))
 
     def evaluate(flat: Array) -> tuple[float, Array]:
-        weights, chunks = unpack(flat), rows.chunks(np.arange(rows.count), _LBFGS_ROWS, len(flat))
-        terms, gradient = steps_solver.total_gradient(
+        weights = unpack(flat)
+        chunks = rows.chunks(np.arange(rows.count), _LBFGS_ROWS, len(flat), None)
+        terms, gradient = steps.total_gradient(
             task.objective, weights, _reporting(chunks, state, progress)
         )
-        loss, gradient = share * terms.sum(), [share * slope for slope in gradient]
-        norms = np.array([np.linalg.norm(slope) for slope in matrices(gradient)])
+        loss, gradient = share * terms.sum(), [share * part for part in gradient]
+        norms = np.array([np.linalg.norm(part) for part in matrices(gradient)])
         for layer, W in enumerate(matrices(weights)):
             loss += decay * np.vdot(W, W) / 2
             gradient[2 * layer] += decay * W
@@ -119,20 +120,17 @@ def _reporting(chunks: Iterable[T], state: Training, progress: Progress) -> Iter
         yield chunk
 
 
-def _record(state: Training, epoch: Epoch, task: Task, settings: Settings) -> None:
-    if not (np.isfinite(epoch.loss) and all(np.isfinite(array).all() for array in state.weights)):
-        raise ValueError(_divergence(state, task, settings))
-    state.record(epoch, task, settings)
-
-
-def _divergence(state: Training, task: Task, settings: Settings) -> str:
-    """When the loss was lost, and why."""
+def _record(state: Training, epoch: Epoch, task: Task, settings: TrainingSettings) -> None:
+    """Add the epoch to `state`, or say when the loss was lost, and why."""
+    if np.isfinite(epoch.loss) and all(np.isfinite(array).all() for array in state.weights):
+        state.record(epoch, task, settings)
+        return
     when = f"The loss became NaN or infinite in epoch {len(state.losses) + 1}"
     if len(state.losses):
         when += f", after {state.losses[-1]:.3g} in the one before"
     if (largest := task.rows.largest()) > _LARGE_VALUE:
-        return f"{when}: the data holds values as large as {largest:.3g}. Standardise it."
-    return (
+        raise ValueError(f"{when}: the data has values as large as {largest:.3g}. Standardise it.")
+    raise ValueError(
         f"{when}: the steps were too long, and the weights grew until they overflowed. "
         f"Lower learning_rate_init (now {settings.rate:g})."
     )

@@ -1,21 +1,21 @@
 """What a fit is asked to do, and how far it has come."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.neural.problem.layers import Objective
+from tightfit.neural.problem import Objective
 from tightfit.neural.training.batches import TrainingRows
 
 _SLOWDOWN, _SLOWEST_RATE = 5.0, 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainingSettings:
     """`rule` is "adam", "momentum", "nesterov" or "lbfgs"."""
 
     rule: str = "adam"
@@ -38,18 +38,18 @@ class Settings:
 class Task:
     """The loss is the objective's terms times `strengths`, plus the penalty.
 
-    `noise` draws the random numbers for so many rows. `repair` may replace the weights before an
-    epoch. `validate` gives their score and loss on rows set aside. `watched` weighs the terms for
-    the stopping rule, where that is not to follow the whole loss.
+    `noise` draws the random numbers for so many rows. `before_epoch` may replace the weights.
+    `validate` gives their score and loss on rows set aside. `stopping_strengths` weigh the terms
+    for the stopping rule, where that is not to follow the whole loss.
     """
 
     objective: Objective
     rows: TrainingRows
     strengths: tuple[float, ...] = (1.0,)
     noise: Callable[[np.random.Generator, int], Array] | None = None
-    repair: Callable[[np.random.Generator, list[Array]], list[Array]] | None = None
+    before_epoch: Callable[[np.random.Generator, list[Array]], list[Array]] | None = None
     validate: Callable[[list[Array]], tuple[float, float]] | None = None
-    watched: tuple[float, ...] | None = None
+    stopping_strengths: tuple[float, ...] | None = None
 
 
 class Epoch(NamedTuple):
@@ -79,8 +79,8 @@ class Training:
     terms: Array = field(default_factory=lambda: np.empty(0))
     gradient_norms: Array = field(default_factory=lambda: np.empty(0))
     scores: Array = field(default_factory=lambda: np.empty(0))
-    # The stopping rule's memory, which holds only for the rows and settings of one `occasion`.
-    occasion: str = ""
+    # The stopping rule's memory, which holds only for the rows and settings of one `setup`.
+    setup: str = ""
     stalls: int = 0
     stopped: bool = False
     least_loss: float = math.inf
@@ -92,27 +92,26 @@ class Training:
         """The weights to predict with."""
         return self.best_weights or self.weights
 
-    def begin(self, occasion: str) -> None:
+    def begin(self, setup: str) -> None:
         """Go on from the weights that were kept, if the rows or the settings are new."""
-        if occasion != self.occasion:
+        if setup != self.setup:
             self.weights, self.best_weights = self.kept, None
-            self.occasion, self.stalls, self.stopped = occasion, 0, False
+            self.setup, self.stalls, self.stopped = setup, 0, False
             self.least_loss, self.best = math.inf, (-math.inf, -math.inf)
 
-    def rate(self, settings: Settings) -> float:
+    def rate(self, settings: TrainingSettings) -> float:
         """The learning rate of the next epoch."""
         if settings.schedule == "invscaling":
             return float(settings.rate * (self.rows_seen + 1) ** -settings.power_t)
         return settings.rate / _SLOWDOWN ** (self.slowdowns * (settings.schedule == "adaptive"))
 
-    def record(self, epoch: Epoch, task: Task, settings: Settings) -> None:
+    def record(self, epoch: Epoch, task: Task, settings: TrainingSettings) -> None:
         """Add an epoch to the curves, and decide whether it was the last."""
         self.rows_seen += task.rows.count
         self.losses = np.append(self.losses, epoch.loss)
         self.terms = _with_row(self.terms, epoch.terms)
         self.gradient_norms = _with_row(self.gradient_norms, epoch.gradient_norms)
-        loss = epoch.loss if task.watched is None else float(epoch.terms @ task.watched)
-        improved = False
+        loss, improved = float(self._stopping_curve(task)[-1]), False
         if task.validate is not None:
             score, validation_loss = task.validate(self.weights)
             self.scores = np.append(self.scores, score)
@@ -129,16 +128,13 @@ class Training:
 
     def rise(self, task: Task, first: int) -> tuple[float, float] | None:
         """The loss of epoch `first` and of the last, if it has grown by more than noise could."""
-        curve = self.losses if task.watched is None else self.terms @ task.watched
+        curve = self._stopping_curve(task)
         if first < len(curve) and curve[-1] - curve[first] > max(1, abs(curve[first])):
             return float(curve[first]), float(curve[-1])
         return None
 
-    def check(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        """Raise ValueError unless every list of arrays has these shapes."""
-        for arrays in (self.weights, self.kept, *self.averages):
-            if [array.shape for array in arrays] != list(shapes):
-                raise ValueError("training_ does not fit the network's layers")
+    def _stopping_curve(self, task: Task) -> Array:
+        return self.terms @ task.stopping_strengths if task.stopping_strengths else self.losses
 
 
 def _with_row(table: Array, row: Array) -> Array:

@@ -14,14 +14,14 @@ import numpy as np
 import optax
 
 from tightfit.core.types import Array
-from tightfit.neural.problem.layers import Backend, Batch, Objective, Tensor, matrices
-from tightfit.neural.training.padding import padded_shapes, resized
+from tightfit.neural.problem import Backend, Batch, Objective, Tensor, matrices
+from tightfit.neural.training.batches import padded_shapes, resized
 
 _JAX = Backend(jnp, jax.lax.stop_gradient)
 
 
 class Rates(NamedTuple):
-    """`decay` is the L2 penalty's slope per unit of weight. `beta_1` is also SGD's momentum."""
+    """`decay` is the L2 penalty's gradient per unit of weight. `beta_1` is also SGD's momentum."""
 
     rate: Tensor
     decay: Tensor
@@ -31,7 +31,7 @@ class Rates(NamedTuple):
     strengths: Tensor
 
 
-class Position(NamedTuple):
+class OptimiserState(NamedTuple):
     """`totals` adds up, over batches, the loss terms, ‖W‖² and each layer's squared gradient."""
 
     weights: list[Tensor]
@@ -43,19 +43,21 @@ class Position(NamedTuple):
 def descend(
     objective: Objective,
     rule: str,
-    position: Position,
+    state: OptimiserState,
     rates: Rates,
     chunks: Iterable[tuple[Batch, int]],
-) -> Position:
+) -> OptimiserState:
     """One step for each batch. NumPy arrays go in and come out."""
-    shapes = [array.shape for array in position.weights]
-    position = _resized(position, padded_shapes(position.weights))
-    position, rates = jax.tree.map(_narrow, (position, rates))
+    shapes = [array.shape for array in state.weights]
+    state, steps = _resized(state, padded_shapes(state.weights)), np.asarray(state.steps, np.int32)
+    # 32 bits, whether or not the caller has switched JAX to 64.
+    state, rates = jax.tree.map(partial(np.asarray, dtype=np.float32), (state, rates))
+    state = state._replace(steps=steps)
     for chunk, count in chunks:
         # The next chunk is gathered while this one runs, but no more than that is queued.
-        np.asarray(position.totals)
-        position = _descend(objective, rule, position, rates, chunk, np.int32(count))
-    return _resized(jax.tree.map(np.array, position), shapes)
+        np.asarray(state.totals)
+        state = _descend(objective, rule, state, rates, chunk, np.int32(count))
+    return _resized(jax.tree.map(np.array, state), shapes)
 
 
 def total_gradient(
@@ -75,22 +77,27 @@ def total_gradient(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _descend(
-    objective: Objective, rule: str, start: Position, rates: Rates, chunk: Batch, count: Tensor
+    objective: Objective,
+    rule: str,
+    start: OptimiserState,
+    rates: Rates,
+    chunk: Batch,
+    count: Tensor,
 ) -> Any:
-    def step(index: Tensor, position: Position) -> Position:
-        weights, batch = position.weights, _pick(chunk, index)
+    def step(index: Tensor, state: OptimiserState) -> OptimiserState:
+        weights, batch = state.weights, _pick(chunk, index)
         terms, gradient = _gradient(objective, weights, batch, rates.strengths)
         share = batch.share.sum()
         size = share * sum(jnp.vdot(W, W) for W in matrices(weights))
-        slopes = [jnp.vdot(slope, slope) for slope in matrices(gradient)]
+        squares = [jnp.vdot(part, part) for part in matrices(gradient)]
         for layer, W in enumerate(matrices(weights)):
             gradient[2 * layer] += share * rates.decay * W
-        direction, averages = _direction(rule, gradient, position, rates)
-        return Position(
+        direction, averages = _direction(rule, gradient, state, rates)
+        return OptimiserState(
             [array - rates.rate * move for array, move in zip(weights, direction, strict=True)],
-            position.steps + 1,
+            state.steps + 1,
             averages,
-            position.totals + jnp.concatenate([terms, jnp.stack([size, *slopes])]),
+            state.totals + jnp.concatenate([terms, jnp.stack([size, *squares])]),
         )
 
     return jax.lax.fori_loop(np.int32(0), count, step, start)
@@ -107,30 +114,24 @@ def _gradient(objective: Objective, weights: Any, batch: Batch, strengths: Tenso
 
 
 def _direction(
-    rule: str, gradient: list[Tensor], position: Position, rates: Rates
+    rule: str, gradient: list[Tensor], state: OptimiserState, rates: Rates
 ) -> tuple[list[Tensor], list[list[Tensor]]]:
     """Where to move, and the optimiser's new running means."""
     if rule == "adam":
         adam = optax.scale_by_adam(rates.beta_1, rates.beta_2, rates.epsilon)
-        state = optax.ScaleByAdamState(position.steps, *position.averages)
-        direction, state = adam.update(gradient, state)
-        return direction, [state.mu, state.nu]
+        direction, new = adam.update(gradient, optax.ScaleByAdamState(state.steps, *state.averages))
+        return direction, [new.mu, new.nu]
     momentum = optax.trace(rates.beta_1, nesterov=rule == "nesterov")
-    direction, state = momentum.update(gradient, optax.TraceState(*position.averages))
-    return direction, [state.trace]
+    direction, new = momentum.update(gradient, optax.TraceState(*state.averages))
+    return direction, [new.trace]
 
 
-def _resized(position: Position, shapes: Sequence[tuple[int, ...]]) -> Position:
+def _resized(state: OptimiserState, shapes: Sequence[tuple[int, ...]]) -> OptimiserState:
     weights, *averages = (
-        list(map(resized, arrays, shapes)) for arrays in (position.weights, *position.averages)
+        list(map(resized, arrays, shapes)) for arrays in (state.weights, *state.averages)
     )
-    return position._replace(weights=weights, averages=averages)
+    return state._replace(weights=weights, averages=averages)
 
 
 def _pick(chunk: Batch, index: Tensor) -> Batch:
     return Batch(*(None if stack is None else stack[index] for stack in chunk))
-
-
-def _narrow(value: Any) -> Array:
-    """32 bits, whether or not the caller has switched JAX to 64."""
-    return np.asarray(value, np.int32 if isinstance(value, int) else np.float32)

@@ -1,1 +1,0 @@
-"""What the networks minimise, written once for NumPy and JAX."""
