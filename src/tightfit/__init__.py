@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 from tightfit.core import names as _names
 
 if TYPE_CHECKING:
-    from tightfit.bayes.conjugate.discrete import BernoulliPosterior as BernoulliPosterior
-    from tightfit.bayes.conjugate.discrete import CategoricalPosterior as CategoricalPosterior
-    from tightfit.bayes.conjugate.gaussian import GaussianMeanPosterior as GaussianMeanPosterior
-    from tightfit.bayes.conjugate.gaussian import GaussianPosterior as GaussianPosterior
+    from tightfit.bayes.conjugate import BernoulliPosterior as BernoulliPosterior
+    from tightfit.bayes.conjugate import CategoricalPosterior as CategoricalPosterior
+    from tightfit.bayes.conjugate import GaussianMeanPosterior as GaussianMeanPosterior
+    from tightfit.bayes.conjugate import GaussianPosterior as GaussianPosterior
     from tightfit.bayes.decision import bayes_decision as bayes_decision
-    from tightfit.bayes.discriminant.lda import (
+    from tightfit.bayes.discriminant.estimator import (
         LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
     )
-    from tightfit.bayes.discriminant.qda import (
+    from tightfit.bayes.discriminant.estimator import (
         QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
     )
     from tightfit.bayes.naive.categorical import CategoricalNB as CategoricalNB
     from tightfit.bayes.naive.discrete import BernoulliNB as BernoulliNB
     from tightfit.bayes.naive.discrete import MultinomialNB as MultinomialNB
-    from tightfit.bayes.naive.gaussian import GaussianNB as GaussianNB
+    from tightfit.bayes.naive.estimator import GaussianNB as GaussianNB
     from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
     from tightfit.diagnostics.decomposition import bias_variance as bias_variance
     from tightfit.diagnostics.ensemble_variance import ensemble_variance as ensemble_variance

@@ -69,7 +69,7 @@ def test_weights_are_repeats_and_zero_is_absent(kind, seed):
     assert verify(repeated, wild, labels, sample_weight=counts).ok
 
 
-@pytest.mark.parametrize(("kind", "name"), EDITS)
+@pytest.mark.parametrize(("kind", "name"), [*EDITS, (LDA, "explained_variance_ratio_")])
 @pytest.mark.parametrize("change", [1e-3, np.nan])
 def test_an_edited_parameter_is_refuted(kind, name, change):
     X, y = rows_for(kind)
@@ -217,7 +217,7 @@ def test_the_certificate_names_its_problem_and_a_model_that_learnt_nothing(kind)
     text = str(kind().fit(X, y).certificate_)
     assert text.isascii()
     assert text.startswith("Certified")
-    assert "Problem: likelihood" in text
+    assert "likelihood" in text
     assert "150 rows" in text
     assert "no better than a constant" in str(kind().fit(0 * X + 2, y).certificate_)
 

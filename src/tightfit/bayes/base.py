@@ -1,13 +1,13 @@
-"""What the classifiers by Bayes' rule share: priors, and posteriors from joint log-densities."""
+"""What the classifiers by Bayes' rule share: a fit from sums over each class, and posteriors."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from tightfit.core.data import TrainingData, check_rows
+from tightfit.core.data import TrainingData, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS, Shape, Storable
@@ -15,6 +15,8 @@ from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.moments import Moments, moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.numerics.row_source import MemoryRows, RowSource
+from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows
 
 # Gives a block of rows a score for each class.
@@ -39,6 +41,15 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
     classes_: Array
     n_jobs: int | None
     _fitted_shapes: ClassVar = {"classes_": Shape("classes", kinds=LABELS)}
+    _fewest_classes: ClassVar[int]
+    # What to do about a fit that is not certified.
+    _advice: ClassVar[str]
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit and certify, forgetting any earlier rows."""
+        fewest = self._fewest_classes
+        data = read_training_data(self, X, y, sample_weight, reset=True, fewest_classes=fewest)
+        return self._fit_rows(MemoryRows(data, Workers()))
 
     def predict(self, X: Data) -> Array:
         """The most probable class of each row."""
@@ -52,6 +63,35 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
     def predict_proba(self, X: Data) -> Array:
         """P(class | x), with a column for each class."""
         return self._scores(X, lambda scores: np.exp(self._log_posterior(scores)))
+
+    def _summarise(self, rows: RowSource, workers: Workers) -> Any:
+        """All that the estimates and their check need of the rows."""
+        raise NotImplementedError
+
+    def _estimate(self, summary: Any, workers: Workers) -> None:
+        """Set the fitted attributes."""
+        raise NotImplementedError
+
+    def _check(self, summary: Any, rows: Rows, tol: float | None, workers: Workers) -> Certificate:
+        raise NotImplementedError
+
+    def _fit_rows(self, rows: RowSource) -> Self:
+        self.classes_ = rows.classes
+        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
+            summary = self._summarise(rows, workers)
+            self._estimate(summary, workers)
+            self._record(self._check(summary, rows, None, workers), self._advice)
+        return self
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        data = read_training_data(self, X, y, sample_weight, reset=False)
+        return self._certify_rows(MemoryRows(data, Workers()), tol)
+
+    def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
+        self._check_shapes()
+        self._check_state()
+        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
+            return self._check(self._summarise(rows, workers), rows, tol, workers)
 
     def _scorer(self) -> Scorer:
         raise NotImplementedError

@@ -34,10 +34,10 @@ _HANDLERS: dict[str, tuple[str | None, Target]] = {
     "PCA": ("pca", "none"),
     "LinearDiscriminantAnalysis": ("discriminant", "labels"),
     "QuadraticDiscriminantAnalysis": ("discriminant", "labels"),
-    "GaussianNB": ("naive_bayes", "labels"),
-    "MultinomialNB": ("naive_bayes", "labels"),
-    "BernoulliNB": ("naive_bayes", "labels"),
-    "CategoricalNB": ("naive_bayes", "labels"),
+    "GaussianNB": (None, "labels"),
+    "MultinomialNB": (None, "labels"),
+    "BernoulliNB": (None, "labels"),
+    "CategoricalNB": (None, "labels"),
 }
 
 

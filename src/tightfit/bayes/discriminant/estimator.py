@@ -1,59 +1,54 @@
-"""What the two discriminants share: reading the data into class means and covariances."""
+"""Linear and quadratic discriminant analysis."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from tightfit.bayes.base import BayesClassifier, check_priors, class_moments, class_rows
-from tightfit.bayes.discriminant.problem.covariance import (
+from tightfit.bayes.base import BayesClassifier, Scorer, check_priors, class_moments, class_rows
+from tightfit.bayes.discriminant.problem import (
+    ClassSummary,
+    LinearProblem,
+    QuadraticProblem,
     floored_metric,
     ledoit_wolf,
     sampling_sums,
     shrunk,
 )
-from tightfit.bayes.discriminant.problem.equations import Classes
+from tightfit.bayes.discriminant.solver import fisher_directions, linear_classifier, principal_axes
 from tightfit.bayes.naive.problem import prior_misfit, rounding_error
-from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, Rule, choice, number
+from tightfit.core.parameters import (
+    COUNT,
+    FLAG,
+    NON_NEGATIVE,
+    NONE,
+    Rule,
+    choice,
+    number,
+    refuse,
+)
 from tightfit.core.state import Shape
-from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.moments import Moments, merged
+from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.residual import Residual, residual_certificate
+from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
 from tightfit.proof.subject import Rows, describe
 
-FRACTION = number(at_least=0, at_most=1)
+_FRACTION = number(at_least=0, at_most=1)
 _AUTOMATIC = ("auto", "auto_counts")
-
-
-class ClassRows:
-    """The passes that a discriminant makes over its rows. `counts` has each class's weight."""
-
-    def __init__(self, data: TrainingData) -> None:
-        self._data, self.counts = data, np.bincount(data.y, data.weight, len(data.classes))
-        self.rows: Rows = data
-
-    def moments(self, workers: Workers, *, full: bool) -> Iterator[Moments]:
-        """Each class's moments in turn."""
-        return class_moments(self._data, workers, full=full)
-
-    def sampling_sums(self, moments: list[Moments], total: Array, workers: Workers) -> Array:
-        """What these rows add to each class's sums for Ledoit and Wolf's rule."""
-        classes = zip(class_rows(self._data), moments, strict=True)
-        return np.array([sampling_sums(self._data, *one, total, workers) for one in classes])
 
 
 class Discriminant(BayesClassifier):
     """Bayes' rule with a multivariate normal distribution for each class."""
 
-    means_: Array
-    priors_: Array
     priors: Any
     shrinkage: Any
     covariance_estimator: Any
@@ -61,7 +56,7 @@ class Discriminant(BayesClassifier):
     tol: float
 
     _parameter_rules: ClassVar = {
-        "shrinkage": FRACTION | choice(None, *_AUTOMATIC),
+        "shrinkage": _FRACTION | choice(None, *_AUTOMATIC),
         "store_covariance": FLAG,
         "tol": NON_NEGATIVE,
         "covariance_estimator": Rule(
@@ -72,85 +67,42 @@ class Discriminant(BayesClassifier):
     # `tol` is the covariance's floor, and so part of the problem that `verify` has to pose.
     _prediction_parameters = ("tol",)
     _certifies_to_tol = False
-
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit and certify."""
-        data = read_training_data(self, X, y, sample_weight, reset=True)
-        return self._fit_sample(ClassRows(data), data.classes)
-
-    def _fit_sample(self, sample: ClassRows, classes: Array) -> Self:
-        if abs(check_priors("priors", self.priors, sample.counts).sum() - 1) > 1e-5:
-            warn("The priors do not sum to 1, and are rescaled so that they do.")
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            problem = self._problem(sample, workers)
-            self.__dict__.pop("covariance_", None)
-            self._solve(problem, workers)
-            self.classes_, self.priors_ = classes, problem.data.priors
-            self.means_ = np.array([rows.mean for rows in problem.data.moments])
-            certificate = self._check(problem, sample.rows, None, workers)
-        self._record(
-            certificate,
-            "Columns are nearly dependent, or offsets are too large for float64: raise tol, set "
-            "shrinkage, or centre the data.",
-        )
-        return self
+    _fewest_classes = 2
+    _advice = (
+        "Columns are nearly dependent, or offsets are too large for float64: raise tol, set "
+        "shrinkage, or centre the data."
+    )
 
     def decision_function(self, X: Data) -> Array:
         """log P(class | x) up to a constant in each row; for two classes, the log-odds."""
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
-    def _problem(self, sample: ClassRows, workers: Workers) -> Any:
-        raise NotImplementedError
+    def _estimate(self, problem: Any, workers: Workers) -> None:
+        if self.priors is not None and abs(np.sum(self.priors) - 1) > 1e-5:
+            warn("The priors do not sum to 1, and are rescaled so that they do.")
+        vars(self).pop("covariance_", None)
+        self.priors_: Array = problem.data.priors
+        self.means_ = np.array([rows.mean for rows in problem.data.moments])
 
-    def _solve(self, problem: Any, workers: Workers) -> None:
-        raise NotImplementedError
+    def _certificate(
+        self, data: ClassSummary, parts: dict[str, Residual], tol: float | None
+    ) -> Certificate:
+        """The verdict on the model's own equations, and on the priors."""
+        priors = Residual(prior_misfit(self.priors_, data.priors), data.sum_error)
+        if not all(rows.weight for rows in data.moments):
+            parts = {"means_of_classes_with_no_rows": Residual(math.inf)}
+        found = residual_certificate({"priors": priors, **parts}, tol, {"rank": data.metric.rank})
+        return found._with(not_covered=["covariance_"] * hasattr(self, "covariance_"))
 
-    def _residuals(self, problem: Any, workers: Workers) -> dict[str, Residual]:
-        raise NotImplementedError
-
-    def _floored(self, problem: Any) -> tuple[int, str]:
-        """How many directions have no spread, and what that means for the model."""
-        raise NotImplementedError
-
-    def _objective(self) -> str:
-        raise NotImplementedError
-
-    def _check(self, problem: Any, rows: Rows, tol: float | None, workers: Workers) -> Certificate:
-        data = problem.data
-        parts = {"priors": Residual(prior_misfit(self.priors_, data.priors), data.sum_error)}
-        parts |= self._residuals(problem, workers)
-        floored, note = self._floored(problem)
-        details = {"rank": data.metric.rank, "floored_directions": floored}
-        return describe(
-            residual_certificate(parts, tol, details)._with(note=note if floored else ""),
-            f"{self._objective()}, shrinkage={self.shrinkage}, tol={self._as_fitted('tol'):g}",
-            rows,
-            no_better_than_constant=problem.classes_are_alike,
-        )
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        data = read_training_data(self, X, y, sample_weight, reset=False)
-        return self._certify_sample(ClassRows(data), tol)
-
-    def _certify_sample(self, sample: ClassRows, tol: float | None) -> Certificate:
-        self._check_shapes()
-        self._check_state()
-        if not sample.counts.all():
-            note = f"The class {self.classes_.tolist()[sample.counts.argmin()]!r} has no rows here."
-            return residual_certificate({"means": Residual(math.inf)}, tol, {"note": note})
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            return self._check(self._problem(sample, workers), sample.rows, tol, workers)
+    def _settings(self) -> str:
+        return f"shrinkage={self.shrinkage}, tol={self._as_fitted('tol'):g}"
 
     def _log_priors(self) -> Array:
         return np.asarray(np.log(self.priors_))
 
-    def _priors(self, sample: ClassRows) -> Array:
-        priors = check_priors("priors", self.priors, sample.counts)
-        return np.asarray(priors / priors.sum())
-
     def _covariances(
-        self, sample: ClassRows, workers: Workers, held: int
+        self, rows: RowSource, workers: Workers, held: int
     ) -> Iterator[tuple[Moments, Array]]:
         """Each class's moments by column, and its shrunk covariance. `held` matrices must fit."""
         require_memory(
@@ -158,27 +110,268 @@ class Discriminant(BayesClassifier):
             f"The covariance of {self.n_features_in_:,} columns",
             "Use fewer columns, or GaussianNB, which needs none.",
         )
-        if self.shrinkage in _AUTOMATIC:
-            columns = list(sample.moments(workers, full=False))
-            total = merged(columns).variance
-            fourth, squared_shares = sample.sampling_sums(columns, total, workers).T
-            # The rule estimates a sampling error, which Kish's number of rows governs.
-            n_rows = 1 / squared_shares if self.shrinkage == "auto" else sample.counts
-        for k, moments in enumerate(sample.moments(workers, full=True)):
-            if self.shrinkage in _AUTOMATIC:
-                covariance = ledoit_wolf(moments, fourth[k], n_rows[k], total)
-            else:
-                covariance = shrunk(moments.covariance, self.shrinkage, moments.variance.mean())
-            yield moments.diagonal(), covariance
+        # Rows in memory are read class by class, so that few matrices are held at once.
+        classes: Iterable[Moments]
+        columns: Iterable[Moments]
+        if isinstance(rows, MemoryRows):
+            classes = class_moments(rows.data, workers, full=True)
+            columns = class_moments(rows.data, workers, full=False)
+        else:
+            classes = rows.sum(lambda part: np.array([*class_moments(part, Workers(), full=True)]))
+            columns = map(Moments.diagonal, classes)
+        if self.shrinkage not in _AUTOMATIC:
+            for own in classes:
+                yield own.diagonal(), shrunk(own.covariance, self.shrinkage, own.variance.mean())
+            return
+        diagonals, threads = list(columns), workers if rows.in_one_place else None
+        total = merged(diagonals).variance
 
-    def _pooled(self, sample: ClassRows, moments: list[Moments], covariance: Array) -> Classes:
-        overall, priors = merged(moments), self._priors(sample)
+        def sums(part: TrainingData) -> Array:
+            pairs = zip(class_rows(part), diagonals, strict=True)
+            return np.array(
+                [sampling_sums(part, *one, total, threads or Workers()) for one in pairs]
+            )
+
+        for own, (fourth, squared_shares) in zip(classes, rows.sum(sums), strict=True):
+            # The rule estimates a sampling error, which Kish's number of rows governs.
+            n_rows = 1 / squared_shares if self.shrinkage == "auto" else own.weight
+            yield own.diagonal(), ledoit_wolf(own, fourth, n_rows, total)
+
+    def _pooled(self, moments: list[Moments], covariance: Array, n_rows: int) -> ClassSummary:
+        overall, counts = merged(moments), np.array([rows.weight for rows in moments])
         overall.require_in_range()
-        shares = np.sqrt(sample.counts / sample.counts.sum())[:, None]
+        priors = check_priors("priors", self.priors, counts)
+        priors /= priors.sum()
+        shares = np.sqrt(counts / counts.sum())[:, None]
         means = shares * np.array([rows.beyond(overall) for rows in moments])
         total = covariance.diagonal() + (means**2).sum(axis=0)
         weighted = zip(moments, priors, strict=True)
         centre = merged([replace(rows, weight=float(prior)) for rows, prior in weighted])
         metric = floored_metric(covariance, total, self._as_fitted("tol"), means)
-        error = rounding_error(sample.rows.n_rows, len(total))
-        return Classes(moments, priors, centre, total, covariance, metric, error)
+        error = rounding_error(n_rows, len(total))
+        return ClassSummary(moments, priors, centre, total, covariance, metric, error)
+
+
+@dataclass(eq=False, repr=False)
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
+    """Normal classes that share one covariance Σ = (S_W + ridge·I) / n.
+
+    `predict` applies Bayes' rule. `transform` projects on Fisher's directions, which maximise the
+    scatter between classes over that within them.
+
+    Parameters
+    ----------
+    solver : "svd", "lsqr" or "eigen", default="svd"
+        Matters only with `priors`: "svd" pools the classes' covariances by their sizes, and the
+        others by those priors, as in scikit-learn.
+    shrinkage : float, "auto" or "auto_counts", optional
+        How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
+        its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
+    priors : array of shape (n_classes,), optional
+        The classes' probabilities; by default their shares of the weight.
+    n_components : int, optional
+        Columns of `transform`; by default the most, min(n_classes − 1, n_features).
+    store_covariance : bool, default=False
+        Whether to keep `covariance_` with the solver "svd". The others always do.
+    tol : float, default=1e-4
+        The least standard deviation in any direction, once columns are standardised.
+    covariance_estimator : None
+        Any other value is refused.
+    ridge : float, default=0.0
+        λ in S_W + λI, where S_W is the sum of squares and products about the class means.
+    n_jobs : int, optional
+        Threads; by default every usable core.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_classes, n_features), or (1, n_features) for two classes
+    intercept_ : array with an entry for each row of `coef_`
+    scalings_ : array of shape (n_features, min(n_classes − 1, n_features))
+        Fisher's directions, best first, scaled to unit variance within classes.
+    explained_variance_ratio_ : array of shape (n_components,)
+    means_, xbar_, priors_, classes_, covariance_
+    certificate_ : Certificate
+    """
+
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: Any = None
+    n_components: int | None = None
+    store_covariance: bool = False
+    tol: float = 1e-4
+    covariance_estimator: None = None
+    _: KW_ONLY
+    ridge: float = 0.0
+    n_jobs: int | None = None
+
+    _parameter_rules: ClassVar = {
+        "solver": choice("svd", "lsqr", "eigen"),
+        "n_components": COUNT | NONE,
+        "ridge": NON_NEGATIVE,
+    }
+    _fitted_shapes: ClassVar = {"xbar_": Shape("features")}
+
+    def transform(self, X: Data) -> Array:
+        """(X − xbar_) on the first `n_components` of Fisher's directions."""
+        X = check_rows(self, X)
+        directions = self.scalings_[:, : self._n_features_out]
+        return self._by_blocks(X, lambda block: (block - self.xbar_) @ directions)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.explained_variance_ratio_)
+
+    def _summarise(self, rows: RowSource, workers: Workers) -> LinearProblem:
+        width, n_classes = self.n_features_in_, len(self.classes_)
+        if (self.n_components or 0) > (most := min(n_classes - 1, width)):
+            allowed = f"at most min(n_features, n_classes - 1), which is {most}"
+            refuse("n_components", allowed, self.n_components)
+        priors = check_priors("priors", self.priors, np.ones(n_classes))
+        by_size, n = self.solver == "svd" or self.priors is None, rows.total_weight
+        moments = []
+        pooled: Any = 0.0
+        for k, (own, covariance) in enumerate(self._covariances(rows, workers, held=6)):
+            moments.append(own)
+            pooled += (own.weight / n if by_size else priors[k] / priors.sum()) * covariance
+        pooled[np.diag_indices(width)] += self.ridge / n
+        return LinearProblem(self._pooled(moments, pooled, rows.n_rows))
+
+    def _estimate(self, problem: LinearProblem, workers: Workers) -> None:
+        super()._estimate(problem, workers)
+        self.coef_, self.intercept_ = linear_classifier(problem)
+        self.scalings_ = fisher_directions(problem)
+        self.explained_variance_ratio_ = problem.variance_ratios()[: self.n_components]
+        self.xbar_ = problem.data.centre.mean
+        if self.store_covariance or self.solver != "svd":
+            self.covariance_ = problem.data.covariance
+
+    def _check(
+        self, problem: LinearProblem, rows: Rows, tol: float | None, workers: Workers
+    ) -> Certificate:
+        ratios = self.explained_variance_ratio_ - problem.variance_ratios()[: self._n_features_out]
+        parts = {
+            "means": problem.means(self.means_),
+            "variance_ratios": Residual(relative_misfit(ratios), 2 * problem.metric.error),
+            **problem.classifier(self.coef_, self.intercept_),
+            **problem.projection(self.scalings_, self.xbar_),
+        }
+        floored = problem.metric.floored
+        note = bool(floored) * (
+            f"In {floored} of the directions the classes differ but have no spread, so these "
+            "decide. If rows are few, set shrinkage or ridge."
+        )
+        certificate = self._certificate(problem.data, parts, tol)
+        return describe(
+            certificate._with(note=note, floored_directions=floored),
+            f"normal likelihood, shared covariance, ridge={self.ridge:g}, {self._settings()}",
+            rows,
+            no_better_than_constant=not len(problem.roots),
+        )
+
+    def _scorer(self) -> Scorer:
+        def score(block: Matrix) -> Array:
+            scores: Array = block @ self.coef_.T + self.intercept_
+            return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
+
+        return score
+
+    def _check_state(self) -> None:
+        n_classes, width = self.means_.shape
+        n_scores = 1 if n_classes == 2 else n_classes
+        self._require_array("coef_", (n_scores, width))
+        self._require_array("intercept_", (n_scores,))
+        self._require_array("scalings_", (width, min(n_classes - 1, width)))
+        shares = self._require_array("explained_variance_ratio_", (None,))
+        if not 1 <= len(shares) <= self.scalings_.shape[1]:
+            raise ValueError("explained_variance_ratio_ does not match scalings_")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class QuadraticDiscriminantAnalysis(Discriminant):
+    """Normal classes, each with its own covariance.
+
+    Parameters
+    ----------
+    solver : "svd" or "eigen", default="svd"
+        Accepted as in scikit-learn, with no effect.
+    reg_param : float, default=0.0
+        Each covariance becomes (1 − reg_param)·Σₖ + reg_param·I, after any shrinkage.
+    store_covariance : bool, default=False
+        Whether to keep `covariance_`.
+    shrinkage, priors, tol, covariance_estimator, n_jobs
+        As in `LinearDiscriminantAnalysis`.
+
+    Attributes
+    ----------
+    rotations_, scalings_ : list of arrays of shape (n_features, rank) and (rank,)
+        Each class's principal axes and its variances along them, largest first. Directions in
+        which no row differs from another are left out.
+    means_, priors_, classes_, covariance_
+    certificate_ : Certificate
+    """
+
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: Any = None
+    reg_param: float = 0.0
+    store_covariance: bool = False
+    tol: float = 1e-4
+    covariance_estimator: None = None
+    n_jobs: int | None = None
+
+    _parameter_rules: ClassVar = {"solver": choice("svd", "eigen"), "reg_param": _FRACTION}
+
+    def _summarise(self, rows: RowSource, workers: Workers) -> QuadraticProblem:
+        moments, covariances = [], []
+        for own, covariance in self._covariances(rows, workers, held=4 * len(self.classes_) + 6):
+            moments.append(own)
+            covariances.append(shrunk(covariance, self.reg_param, 1.0))
+        shares = [own.weight / rows.total_weight for own in moments]
+        data = self._pooled(moments, sum(map(np.multiply, shares, covariances)), rows.n_rows)
+        floor = self._as_fitted("tol")
+        metrics = workers.map(lambda own: floored_metric(own, data.total, floor, None), covariances)
+        return QuadraticProblem(data, covariances, metrics)
+
+    def _estimate(self, problem: QuadraticProblem, workers: Workers) -> None:
+        super()._estimate(problem, workers)
+        axes = workers.map(lambda k: principal_axes(problem, k), range(len(problem.metrics)))
+        self.rotations_ = [rotation for rotation, _ in axes]
+        self.scalings_ = [scaling for _, scaling in axes]
+        if self.store_covariance:
+            self.covariance_ = problem.covariances
+
+    def _check(
+        self, problem: QuadraticProblem, rows: Rows, tol: float | None, workers: Workers
+    ) -> Certificate:
+        parts = problem.residuals(self.means_, self.rotations_, self.scalings_, workers)
+        rank = problem.data.metric.rank
+        floored = [max(own.floored - (own.rank - rank), 0) for own in problem.metrics]
+        note = any(floored) * (
+            f"In {np.count_nonzero(floored)} of the classes some direction has no spread, so "
+            "a new row that differs there is ruled out. reg_param or shrinkage softens that."
+        )
+        certificate = self._certificate(problem.data, parts, tol)
+        return describe(
+            certificate._with(note=note, floored_directions=sum(floored)),
+            f"normal likelihood, own covariances, reg_param={self.reg_param:g}, {self._settings()}",
+            rows,
+            no_better_than_constant=not rank,
+        )
+
+    def _scorer(self) -> Scorer:
+        means, rotations, scalings = self.means_, self.rotations_, self.scalings_
+        whiteners = list(map(np.divide, rotations, map(np.sqrt, scalings)))
+        base = self._log_priors() - np.array([np.log(values).sum() for values in scalings]) / 2
+
+        def score(block: Matrix) -> Array:
+            scores = np.empty((len(block), len(base)))
+            for k, whitener in enumerate(whiteners):
+                z = (block - means[k]) @ whitener
+                scores[:, k] = base[k] - np.einsum("ij,ij->i", z, z) / 2
+            return scores
+
+        return score
+
+    def _check_state(self) -> None:
+        self._check_arrays("scalings_", [(None,)] * len(self.classes_))
+        self._check_arrays("rotations_", [(self.n_features_in_, len(v)) for v in self.scalings_])

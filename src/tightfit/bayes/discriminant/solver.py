@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from tightfit.bayes.discriminant.problem.equations import LinearProblem, QuadraticProblem
+from tightfit.bayes.discriminant.problem import LinearProblem, QuadraticProblem
 from tightfit.core.types import Array
 from tightfit.proof.compensated import affine
 
@@ -20,17 +20,15 @@ def linear_classifier(problem: LinearProblem) -> tuple[Array, Array]:
     return coef, (at_centre - (low[0] + coef @ centre.remainder)) - high[0]
 
 
-def fisher_directions(problem: LinearProblem) -> tuple[Array, Array]:
-    """The directions, best first, and their shares of the separation. Spare ones are zero."""
-    found, squares = len(problem.roots), problem.roots**2
-    scalings = np.zeros((len(problem.data.total), problem.n_directions))
-    shares = np.zeros(problem.n_directions)
-    scalings[:, :found], shares[:found] = problem.metric.W @ problem.directions, squares
+def fisher_directions(problem: LinearProblem) -> Array:
+    """The directions, best first. Spare ones are zero."""
+    found, scalings = len(problem.roots), np.zeros((len(problem.data.total), problem.n_directions))
+    scalings[:, :found] = problem.metric.W @ problem.directions
     # Each points to the second of two classes, or else to the farthest out, whatever the units.
     positions = problem.per_score(problem.targets @ problem.directions)[::-1]
     farthest = (np.abs(positions) >= (1 - 1e-6) * np.abs(positions).max(axis=0)).argmax(axis=0)
     scalings[:, :found] *= np.sign(positions[farthest, np.arange(found)])
-    return scalings, shares / (squares.sum() or 1.0)
+    return scalings
 
 
 def principal_axes(problem: QuadraticProblem, k: int) -> tuple[Array, Array]:

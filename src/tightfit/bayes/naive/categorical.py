@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.bayes.base import Scorer
-from tightfit.bayes.naive.counting import class_sums, linear_scorer
-from tightfit.bayes.naive.discrete import Counts, DiscreteNB
+from tightfit.bayes.naive.discrete import Counts, DiscreteNB, class_sums, linear_scorer
 from tightfit.bayes.naive.problem import frequency_misfit, rest_of, smoothed_counts
 from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn

@@ -1,16 +1,21 @@
-"""What the naive Bayes models share: fitting in batches, from sums that merge."""
+"""Naive Bayes from sums that merge across batches, and its Gaussian model."""
 
-from typing import ClassVar, Generic, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.utils import Tags
 
-from tightfit.bayes.base import BayesClassifier, SeenRows
-from tightfit.bayes.naive.problem import rounding_error
+from tightfit.bayes.base import BayesClassifier, Scorer, SeenRows, check_priors, class_moments
+from tightfit.bayes.naive.problem import GaussianProblem, prior_misfit, rounding_error
 from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.parameters import NON_NEGATIVE, number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.numerics.moments import Moments
+from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, residual_certificate
 from tightfit.proof.subject import Rows, describe
@@ -21,6 +26,9 @@ _FROM_RUNNING_SUMS = (
     "Earlier batches were checked through the model's running sums, not their rows; "
     "verify(model, X, y) on all the rows trusts nothing stored."
 )
+# Up to this θ²/var, expanding (x − θ)²/var costs a score no more than about 1e-10.
+_SAFE_TO_EXPAND = 1e6
+_RUNNING = {name: f"_running_{name}_" for name in ("mean", "remainder", "covariance", "varies")}
 
 
 class NaiveBayes(BayesClassifier, Generic[Sums]):
@@ -28,11 +36,8 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
 
     class_count_: Array
     _fitted_shapes: ClassVar = {"class_count_": Shape("classes")}
-
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit and certify, forgetting any earlier rows."""
-        data = read_training_data(self, X, y, sample_weight, reset=True, fewest_classes=1)
-        return self._adopt(data.classes, self._sums(data), data)
+    _fewest_classes = 1
+    _advice = "Values or weights are too far apart for float64: rescale them."
 
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
@@ -57,11 +62,15 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         if weightless:
             return self
         if first:
-            return self._adopt(classes, self._sums(data), data)
+            return self._fit_rows(MemoryRows(data, Workers()))
         details = self.certificate_.details
         rows = SeenRows(details.get("n_rows", 0), details.get("fingerprint", "0")) + data
-        sums = self._merged(self._earlier(), self._sums(data))
-        return self._adopt(classes, sums, rows, _FROM_RUNNING_SUMS)
+        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
+            sums = self._merged(self._earlier(), self._sum(data.present(), workers))
+            self._estimate(sums, workers)
+            certificate = self._check(sums, rows, None, workers)
+        self._record(certificate._with(note=_FROM_RUNNING_SUMS), self._advice)
+        return self
 
     def predict_joint_log_proba(self, X: Data) -> Array:
         """log P(class) + log p(x | class), with a column for each class."""
@@ -79,10 +88,6 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         """The sums over two sets of rows together."""
         raise NotImplementedError
 
-    def _estimate(self, sums: Sums) -> None:
-        """Set the fitted attributes."""
-        raise NotImplementedError
-
     def _misfits(self, sums: Sums) -> dict[str, float]:
         raise NotImplementedError
 
@@ -93,35 +98,128 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         """What the rows say of class k. Where all classes agree, there is nothing to learn."""
         raise NotImplementedError
 
-    def _sums(self, data: TrainingData) -> Sums:
-        with thread_pool(self.n_jobs) as workers:
-            return self._sum(data, workers)
+    def _summarise(self, rows: RowSource, workers: Workers) -> Sums:
+        threads = workers if rows.in_one_place else None
+        return rows.sum(lambda part: self._sum(part, threads or Workers()), self._merged)
 
-    def _adopt(self, classes: Array, sums: Sums, rows: Rows, note: str = "") -> Self:
-        self.classes_ = classes
-        with np.errstate(all="ignore"):
-            self._estimate(sums)
-        certificate = self._certify_sums(sums, rows, None)._with(note=note)
-        self._record(certificate, "Values or weights are too far apart for float64: rescale them.")
-        return self
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        data = read_training_data(self, X, y, sample_weight, reset=False)
-        return self._certify_sums(self._sums(data), data, tol)
-
-    def _certify_sums(self, sums: Sums, rows: Rows, tol: float | None) -> Certificate:
-        self._check_shapes()
-        self._check_state()
+    def _check(self, sums: Sums, rows: Rows, tol: float | None, workers: Workers) -> Certificate:
         error = rounding_error(rows.n_rows, self.n_features_in_)
-        with np.errstate(all="ignore"):
-            parts = {name: Residual(value, error) for name, value in self._misfits(sums).items()}
-            first, others = self._statistics(sums, 0), range(1, len(self.classes_))
-            same = (np.allclose(self._statistics(sums, k), first, error, 0) for k in others)
-            alike = bool(others) and all(same)
-        certificate = residual_certificate(parts, tol)
+        parts = {name: Residual(value, error) for name, value in self._misfits(sums).items()}
+        first, others = self._statistics(sums, 0), range(1, len(self.classes_))
+        same = (np.allclose(self._statistics(sums, k), first, error, 0) for k in others)
+        alike = bool(others) and all(same)
+        certificate = residual_certificate(parts, tol)._with(not_covered=["the stored counts"])
         return describe(certificate, self._objective(), rows, no_better_than_constant=alike)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GaussianNB(NaiveBayes[list[Moments]]):
+    """Naive Bayes with a normal distribution for each class and column.
+
+    Parameters
+    ----------
+    priors : array of shape (n_classes,), optional
+        The classes' probabilities; by default their shares of the weight.
+    var_smoothing : float, default=1e-9
+        The fraction of a column's own variance that is added to its variance in each class.
+    var_floor : float, default=1e-4
+        Where a column is constant within a class, its variance there is this fraction of its
+        least variance in the classes where it is not.
+    n_jobs : int, optional
+        Threads; by default every usable core.
+
+    Attributes
+    ----------
+    theta_, var_ : array of shape (n_classes, n_features)
+        Means and smoothed variances. A constant column has a variance of zero, and is ignored.
+    epsilon_ : array of shape (n_features,)
+        What was added to each column's variances.
+    class_prior_, class_count_, classes_ : array of shape (n_classes,)
+    certificate_ : Certificate
+    """
+
+    priors: Any = None
+    var_smoothing: float = 1e-9
+    var_floor: float = 1e-4
+    n_jobs: int | None = None
+
+    _parameter_rules: ClassVar = {
+        "var_smoothing": NON_NEGATIVE,
+        "var_floor": number(at_least=0, at_most=1),
+    }
+    _fitted_shapes: ClassVar = {
+        **dict.fromkeys(["theta_", "var_", *_RUNNING.values()], Shape("classes", "features")),
+        "_running_varies_": Shape("classes", "features", kinds="b"),
+        "class_prior_": Shape("classes"),
+    }
+
+    def _sum(self, data: TrainingData, workers: Workers) -> list[Moments]:
+        return list(class_moments(data, workers, full=False))
+
+    def _earlier(self) -> list[Moments]:
+        parts = [getattr(self, name) for name in _RUNNING.values()]
+        return list(map(Moments, self.class_count_.tolist(), *parts))
+
+    @staticmethod
+    def _merged(first: list[Moments], second: list[Moments]) -> list[Moments]:
+        return [one + other for one, other in zip(first, second, strict=True)]
+
+    def _estimate(self, sums: list[Moments], workers: Workers) -> None:
+        problem, self.class_prior_ = self._problem(sums)
+        self.theta_ = np.array([rows.mean for rows in problem.classes])
+        self.var_, self.epsilon_ = problem.variances, problem.epsilon
+        self.class_count_ = problem.counts
+        for part, name in _RUNNING.items():
+            setattr(self, name, np.array([getattr(rows, part) for rows in sums]))
+
+    def _misfits(self, sums: list[Moments]) -> dict[str, float]:
+        problem, priors = self._problem(sums)
+        misfits = problem.misfits(self.theta_, self.var_)
+        return {"priors": prior_misfit(self.class_prior_, priors), **misfits}
+
+    def _objective(self) -> str:
+        smoothing = f"var_smoothing={self.var_smoothing:g}, var_floor={self.var_floor:g}"
+        return f"likelihood of independent normal columns, {smoothing}"
+
+    def _statistics(self, sums: list[Moments], k: int) -> Array:
+        return np.array([sums[k].beyond(sums[0]), sums[k].variance])
+
+    def _problem(self, sums: list[Moments]) -> tuple[GaussianProblem, Array]:
+        problem = GaussianProblem(sums, self.var_smoothing, self.var_floor)
+        priors = check_priors("priors", self.priors, problem.counts)
+        if not np.isclose(priors.sum(), 1.0):
+            refuse("priors", "probabilities whose sum is 1", self.priors)
+        return problem, priors
+
+    def _log_priors(self) -> Array:
+        return np.asarray(np.log(self.class_prior_))
+
+    def _scorer(self) -> Scorer:
+        used = np.asarray(self.var_.any(axis=0))
+        theta, precision = self.theta_ * used, np.where(used, 1 / self.var_, 0.0)
+        base = self._log_priors() - np.log(2 * np.pi * self.var_[:, used]).sum(axis=1) / 2
+        # Expanded squares are two matrix products, and leave sparse rows sparse. Columns with a
+        # mean far from zero would cancel in them, and are subtracted first instead.
+        far = (theta**2 * precision > _SAFE_TO_EXPAND).any(axis=0)
+        near = np.flatnonzero(used & ~far)
+        square, linear = (
+            np.ascontiguousarray(a[:, near].T) for a in (precision, theta * precision)
+        )
+        base -= (theta[:, near].T * linear).sum(axis=0) / 2
+        far_theta, far_precision = theta[:, far], precision[:, far]
+
+        def score(block: Matrix) -> Array:
+            x = (block if len(near) == len(used) else block[:, near]).astype(np.float64, copy=False)
+            scores: Array = base + x @ linear - (x * x) @ square / 2
+            if far.any():
+                x = dense(block[:, np.flatnonzero(far)])
+                for k in range(len(base)):
+                    scores[:, k] -= (x - far_theta[k]) ** 2 @ far_precision[k] / 2
+            return scores
+
+        return score

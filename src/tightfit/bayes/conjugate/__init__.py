@@ -1,1 +1,0 @@
-"""Posteriors of one variable's distribution, under conjugate priors."""
