@@ -89,7 +89,7 @@ def test_training_rows_never_pass_for_validation():
 def test_validation_rows_that_were_also_learnt_are_counted():
     model = Regressor(max_iter=3, early_stopping=True, random_state=0)
     assert "also occur" not in str(model.fit(X, Y).certificate_)
-    assert "100% of them also occur" in str(model.fit(X, Y, np.full(400, 5)).certificate_)
+    assert "also occur" not in str(model.fit(X, Y, np.full(400, 5)).certificate_)
     assert "100% of them also occur" in str(model.fit(X.repeat(5, 0), Y.repeat(5)).certificate_)
     model.fit(X[:325], Y[:325], X_val=X[300:], y_val=Y[300:])
     assert "25% of them also occur" in str(verify(model, X[300:], Y[300:]))
@@ -109,7 +109,7 @@ def test_a_loaded_model_finds_the_rows_it_set_aside(tmp_path):
         ("baseline_", np.zeros(2)),
         ("n_iter_", 4),
         ("loss_", ("huber", None)),
-        ("holdout_", (2.0, 255)),
+        ("holdout_", (2.0, 255, "")),
         ("nodes_", None),
     ],
 )

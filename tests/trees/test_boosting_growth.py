@@ -8,8 +8,7 @@ from sklearn import ensemble
 
 from tightfit import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.trees.boosting import grower as boosting_grower
-from tightfit.trees.boosting import predictor as boosting_sweep
+from tightfit.trees.boosting import grower, predictor
 from tightfit.trees.nodes import Trees
 
 
@@ -156,7 +155,7 @@ def test_how_the_work_is_shared_goes_unnoticed(limits, monkeypatch):
     model = HistGradientBoostingClassifier(max_iter=3, categorical_features=[4], n_jobs=1)
     expected = model.fit(X, y).decision_function(X)
     for name, value in limits.items():
-        monkeypatch.setattr(boosting_grower, name, value)
+        monkeypatch.setattr(grower, name, value)
     assert (model.set_params(n_jobs=2).fit(X, y).decision_function(X) == expected).all()
 
 
@@ -168,7 +167,7 @@ def test_a_block_of_rows_gets_the_answers_of_a_walk(monkeypatch):
     # Rows that lie exactly on thresholds, and gaps in every column.
     X[100:200] = np.random.default_rng(1).choice(trees.threshold, (100, 5))
     walked = np.vstack([model.decision_function(part) for part in np.split(X, 5)])
-    monkeypatch.delattr(boosting_sweep, "add_values")
+    monkeypatch.delattr(predictor, "add_values")
     np.testing.assert_allclose(model.decision_function(X), walked, atol=1e-14)
 
 

@@ -8,15 +8,14 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from tests.trees.expected_failures import DRAWS_ROWS
 from tightfit import load, save, verify
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.forest.estimator import RandomForestClassifier, RandomForestRegressor
 
 TREES = [DecisionTreeClassifier(random_state=0), DecisionTreeRegressor(random_state=0)]
-# With max_samples=1.0, weighted rows draw as many as repeated rows do.
 FORESTS = [
-    kind(5, max_samples=1.0, random_state=0, n_jobs=1)
-    for kind in (RandomForestClassifier, RandomForestRegressor)
+    kind(5, random_state=0, n_jobs=1) for kind in (RandomForestClassifier, RandomForestRegressor)
 ]
 
 
@@ -37,7 +36,10 @@ def output(model, X):
     return model.predict_proba(X) if is_classifier(model) else model.predict(X)
 
 
-@parametrize_with_checks(TREES + FORESTS)
+@parametrize_with_checks(
+    TREES + FORESTS,
+    expected_failed_checks=lambda model: DRAWS_ROWS if model in FORESTS else {},
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -52,16 +54,16 @@ def test_row_order_units_and_offsets_go_unnoticed(model):
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_bins": 8}])
-def test_whole_weights_are_repeated_rows(model, settings):
+def test_whole_weights_are_repeated_rows_in_the_objective(model, settings):
     X, y = table(model)
     times = np.random.default_rng(1).integers(4, size=len(y))
-    model.set_params(**settings)
+    model.set_params(**settings, **{"bootstrap": False} if hasattr(model, "bootstrap") else {})
     repeated = clone(model).fit(X.repeat(times, 0), y.repeat(times))
     np.testing.assert_allclose(output(model.fit(X, y, times), X), output(repeated, X), atol=1e-12)
 
 
-@pytest.mark.parametrize("each", [1 / 150, 1e-300, 1e200])
-def test_the_scale_of_fractional_weights_goes_unnoticed(model, each):
+@pytest.mark.parametrize("each", [1 / 150, 7, 1e-300, 1e200])
+def test_the_scale_of_the_weights_goes_unnoticed(model, each):
     X, y = table(model)
     expected = output(model.set_params(min_samples_leaf=3).fit(X, y), X)
     np.testing.assert_allclose(output(model.fit(X, y, np.full(150, each)), X), expected, atol=1e-12)

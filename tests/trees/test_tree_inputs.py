@@ -6,7 +6,6 @@ import pytest
 from tightfit import DecisionTreeClassifier
 from tightfit.core.threads import Workers
 from tightfit.trees.binning import bin_columns
-from tightfit.trees.inputs import read_rows
 
 COLOURS = ["red", "blue", "green", None, "red", "青", "blue", "red"]
 Y = [0, 1, 0, 1, 0, 1, 1, 0]
@@ -29,14 +28,6 @@ def test_categories_go_by_value_and_unseen_ones_follow_the_gaps(frame):
         assert model.predict(other(["green", "amber", "青", None])).tolist() == [0, 1, 1, 1]
 
 
-def test_past_255_categories_the_lightest_count_as_gaps():
-    X = np.r_[np.arange(300), np.arange(45, 300)][:, None] * 1000
-    model = DecisionTreeClassifier(categorical_features=[0]).fit(X, X[:, 0] % 3000 == 0)
-    assert model.categories_[0] == list(range(45_000, 300_000, 1000))
-    assert model.get_depth() <= 2
-    assert model.score(X[45:], X[45:, 0] % 3000 == 0) == 1
-
-
 def test_a_column_that_changes_its_kind_is_named():
     numbers, text = pl.DataFrame({"c": range(8)}), pl.DataFrame({"c": COLOURS})
     with pytest.raises(ValueError, match="'c' is not categorical"):
@@ -49,9 +40,9 @@ def test_a_column_that_changes_its_kind_is_named():
 
 def test_float32_stays_float32():
     X = np.arange(16, dtype=np.float32).reshape(8, 2)
-    assert read_rows(DecisionTreeClassifier().fit(X, Y), X) is X
+    assert DecisionTreeClassifier().fit(X, Y)._rows(X) is X
     frame = pd.DataFrame({"x": X[:, 0], "c": COLOURS})
-    assert read_rows(DecisionTreeClassifier().fit(frame, Y), frame).dtype == np.float32
+    assert DecisionTreeClassifier().fit(frame, Y)._rows(frame).dtype == np.float32
 
 
 def test_bins_are_even_and_a_common_value_wastes_none():

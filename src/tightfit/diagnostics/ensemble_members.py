@@ -10,9 +10,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
 from tightfit.core.types import Array, Data
-from tightfit.trees.ensembles.bagging_base import Bagging
-from tightfit.trees.ensembles.other_members import member_values
-from tightfit.trees.forest.base import Forest
+from tightfit.trees.ensembles.bagging import Bagging
+from tightfit.trees.ensembles.members import member_values
+from tightfit.trees.forest.estimator import Forest
 
 _THEIR_BAGGING = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
 _THEIR_FORESTS = (

@@ -1,15 +1,16 @@
 """Columns as small integers that keep their order.
 
-Every row is used, so the bins depend neither on a seed nor on row order, and a whole weight gives
-the bins of repeated rows.
+Every row is used, with its weight, so the bins depend neither on a seed nor on row order.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.random import STRIDE
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
@@ -22,11 +23,11 @@ _LANES = 64
 
 
 class BinnedColumns(NamedTuple):
-    """Column j has the codes 0 … n_bins[j] − 1, and n_bins[j] for a gap.
+    """Column j has the codes 0 … n_bins[j] − 1, and n_bins[j] for a missing value.
 
     `codes` has one row per column: uint8, or uint32 if a column has more than 255 bins. Bin b of
     column j held the training values from low[start[j] + b] to high[start[j] + b]. A category's
-    bin is its code.
+    bin is its code. A grower may add `by_row`, a transposed copy of the codes.
     """
 
     codes: Array
@@ -35,11 +36,12 @@ class BinnedColumns(NamedTuple):
     start: Array
     low: Array
     high: Array
+    by_row: Array = np.empty((0, 0), np.uint8)
 
     def thresholds(self, feature: Array, below: Array, above: Array) -> Array:
         """Float64 values t such that x ≤ t holds up to bin `below` and fails from bin `above`.
 
-        Where `above` is the gap's code, t is infinite: the split parts values from gaps.
+        Where `above` is the missing bin, t is infinite: all the other values go left.
         """
         result = np.empty(len(feature))
         places = (np.array(numbers, np.int64) for numbers in (feature, below, above))
@@ -49,7 +51,7 @@ class BinnedColumns(NamedTuple):
 
 @jit(internal=True, allocates=False)
 def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
-    """One of `BinnedColumns.thresholds`: the midpoint, unless rounding would put that on the wrong side."""
+    """The midpoint between two bins, unless rounding would put that on the wrong side."""
     if above >= bins.n_bins[j]:
         return np.inf
     lower, upper = bins.high[bins.start[j] + below], bins.low[bins.start[j] + above]
@@ -73,7 +75,8 @@ def bin_columns(
     `n_categories` is −1 for a numeric column. Rows of weight zero get codes, but shape no bin.
     """
     n_rows, n_columns = X.shape
-    dtype = np.dtype(np.uint8 if max_bins is not None and max_bins <= BYTE_BINS else np.uint32)
+    most_bins = max(max_bins or np.inf, n_categories.max())
+    dtype = np.dtype(np.uint8 if most_bins <= BYTE_BINS else np.uint32)
     require_memory(n_rows * n_columns * dtype.itemsize, "Binning X", "Use fewer columns.")
     codes = np.empty((n_columns, n_rows), dtype)
     X = X.tocsc() if sparse.issparse(X) else X
@@ -88,7 +91,7 @@ def bin_columns(
                 low = high = np.arange(n_categories[j], dtype=np.float64)
             else:
                 low, high = _ranges(values, uneven, max_bins)
-            _encode(values, high, codes[j], np.empty(_LANES, np.uint64))
+            find_bins(values, high, codes[j])
             ranges.append((low, high))
         return ranges
 
@@ -101,6 +104,25 @@ def bin_columns(
     return BinnedColumns(
         codes, n_bins, n_categories >= 0, start, np.concatenate(low), np.concatenate(high)
     )
+
+
+def find_bins(values: Array, high: Array, codes: Array) -> None:
+    """Fill `codes` with the first bin whose greatest value is not below each of `values`."""
+    _bisect(np.require(values, np.float64, "CW"), high, codes, np.empty(_LANES, np.uint64))
+
+
+def canonical_order(codes: Iterable[Array], y: Array, weight: Array) -> Array:
+    """The rows that count, sorted by their codes, targets and weights.
+
+    Random draws go by this order, so that they ignore the rows' own order and the columns' units.
+    """
+    hashes = np.zeros(len(weight), np.uint64)
+    for column in codes:
+        hashes += column
+        hashes *= STRIDE
+        hashes ^= hashes >> np.uint64(29)
+    order = np.lexsort((weight, *y.reshape(len(y), -1).T, hashes))
+    return np.asarray(order[weight[order] > 0])
 
 
 def _ranges(values: Array, weight: Array | None, max_bins: int | None) -> tuple[Array, Array]:
@@ -142,8 +164,8 @@ def _equal_weight_ends(running: Array, ends: Array) -> None:
 
 
 @jit(allocates=False)
-def _encode(values: Array, high: Array, codes: Array, found: Array) -> None:
-    """The first bin whose greatest value is not below each value, by branch-free bisection."""
+def _bisect(values: Array, high: Array, codes: Array, found: Array) -> None:
+    """Without branches, and many searches at a time."""
     for first in range(0, len(values), _LANES):
         block, out = values[first : first + _LANES], codes[first : first + _LANES]
         for i in range(len(block)):

@@ -8,10 +8,7 @@ import numpy as np
 from tightfit.core.types import Array
 
 # The bits of a node's `rule`.
-MISSING_LEFT = 1
-BY_CATEGORY = 2
-# A set of categories is 256 bits.
-SUBSET_WORDS = 4
+MISSING_LEFT, BY_CATEGORY, LISTED = 1, 2, 4
 
 
 class Trees(NamedTuple):
@@ -19,8 +16,8 @@ class Trees(NamedTuple):
 
     `left` is a node's left child, counted from its tree's root, or 0 in a leaf. The right child
     follows the left one, and both come after their parent. A row goes left if its `feature` is at
-    most `threshold`. Under BY_CATEGORY, `threshold` numbers a row of `subsets`, whose set bits are
-    the codes that go left. NaN goes left under MISSING_LEFT. `value` has a row for every node.
+    most `threshold`. Under BY_CATEGORY, `threshold` is instead the place in `subsets` where a set
+    of categories starts. NaN goes left under MISSING_LEFT. `value` has a row for every node.
     """
 
     start: Array
@@ -44,34 +41,27 @@ class Trees(NamedTuple):
 
 
 _PER_NODE = ("left", "feature", "threshold", "rule", "value")
-_DTYPES = {
-    "start": np.int64,
-    "left": np.uint32,
-    "feature": np.uint32,
-    "threshold": np.float64,
-    "rule": np.uint8,
-    "subsets": np.uint64,
-    "value": np.float64,
+_LAYOUT: dict[str, tuple[Any, ...]] = {
+    "start": (np.int64, "starts"),
+    "left": (np.uint32, "nodes"),
+    "feature": (np.uint32, "nodes"),
+    "threshold": (np.float64, "nodes"),
+    "rule": (np.uint8, "nodes"),
+    "subsets": (np.uint64, "words"),
+    "value": (np.float64, "nodes", "values"),
 }
 
 
 def make_trees(**arrays: Any) -> Trees:
     """`Trees` from its fields, in the one set of types that the kernels are compiled for."""
-    return Trees(
-        **{name: np.require(arrays[name], kind, ["C", "W"]) for name, kind in _DTYPES.items()}
-    )
+    return Trees(*(np.require(arrays[name], _LAYOUT[name][0], "CW") for name in Trees._fields))
 
 
 def join(parts: Sequence[Trees]) -> Trees:
     """The trees of all the parts, in order."""
     sizes = np.concatenate([[0], *(np.diff(part.start) for part in parts)])
-    joined = make_trees(
-        start=np.cumsum(sizes),
-        **{
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in (*_PER_NODE, "subsets")
-        },
-    )
+    arrays = dict(zip(Trees._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+    joined = make_trees(**arrays | {"start": np.cumsum(sizes)})
     first_node = first_subset = 0
     for part in parts:
         if len(part.subsets):
@@ -80,24 +70,31 @@ def join(parts: Sequence[Trees]) -> Trees:
     return joined
 
 
-def check_trees(stored: Any, n_features: int, n_values: int) -> Trees:
-    """The trees in a loaded `Trees._asdict()`. Raises ValueError unless every walk ends safely."""
-    if not isinstance(stored, dict) or stored.keys() != _DTYPES.keys():
-        raise ValueError("the trees' arrays are missing")
-    for name, kind in _DTYPES.items():
-        if not isinstance(stored[name], np.ndarray) or stored[name].dtype != kind:
-            raise ValueError(f"the trees' {name} is not an array of {kind.__name__}")
-    trees = Trees(**stored)
-    n_nodes = trees.left.size
-    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(_PER_NODE, (n_nodes,))
-    shapes["value"] = (n_nodes, n_values)
-    shapes["subsets"] = (trees.subsets.size // SUBSET_WORDS, SUBSET_WORDS)
-    shapes["start"] = (max(trees.start.size, 2),)
-    for name, shape in shapes.items():
-        if stored[name].shape != shape:
-            raise ValueError(f"the trees' {name} has shape {stored[name].shape}, not {shape}")
-    start = trees.start
-    if start[0] != 0 or start[-1] != n_nodes or (start[1:] <= start[:-1]).any():
+def check_arrays(stored: Any, owner: str, layout: dict[str, Any], **lengths: int) -> None:
+    """Raise ValueError unless a loaded dict has these arrays, each given as (dtype, *shape).
+
+    A shape is made of names, and a name stands for one length throughout.
+    """
+    if not isinstance(stored, dict) or stored.keys() != layout.keys():
+        raise ValueError(f"{owner} does not have the arrays {', '.join(layout)}")
+    for name, (dtype, *shape) in layout.items():
+        array = stored[name]
+        if not isinstance(array, np.ndarray) or (array.dtype, array.ndim) != (dtype, len(shape)):
+            raise ValueError(f"the {name} of {owner} is not the right kind of array")
+        if array.shape != tuple(map(lengths.setdefault, shape, array.shape)):
+            raise ValueError(f"the {name} of {owner} has the wrong shape, {array.shape}")
+
+
+def check_trees(stored: Any, n_features: int, n_values: int, figures: Sequence[str] = ()) -> Trees:
+    """The trees in a loaded `nodes_`. Raises ValueError unless every walk ends safely.
+
+    `figures` names further arrays, with a number for each node.
+    """
+    layout = _LAYOUT | dict.fromkeys(figures, (np.float64, "nodes"))
+    check_arrays(stored, "nodes_", layout, values=n_values)
+    trees = Trees(*(stored[name] for name in Trees._fields))
+    start, n_nodes = trees.start, len(trees.left)
+    if len(start) < 2 or (start[0], start[-1]) != (0, n_nodes) or (start[1:] <= start[:-1]).any():
         raise ValueError("the trees do not divide the nodes among them")
     for t in range(trees.n_trees):
         _check_links(trees.left[start[t] : start[t + 1]].astype(np.int64))

@@ -10,6 +10,7 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
+from tightfit.trees.categories import in_subset
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
 
 _BLOCK = 256
@@ -20,7 +21,6 @@ _PIECE_ENTRIES = 1 << 18
 _NODES_IN_CACHE = 10_000
 # Rows times trees in one call of a kernel, so that Ctrl-C answers.
 _WALKS_PER_CALL = 1 << 21
-_ONE = np.uint64(1)
 
 
 class Votes(NamedTuple):
@@ -110,7 +110,7 @@ def _scratch() -> tuple[Array, Array]:
     return np.empty(2 * _BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
 
 
-# Not `inner_jit`: this loop runs faster for being optimised on its own first.
+# Not `internal`: this loop runs faster for being optimised on its own first.
 @jit(allocates=False)
 def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: Array) -> None:
     """Leave in at[row] the leaf of tree t, for the rows moving[:n_moving] of X."""
@@ -131,9 +131,8 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
             if np.isnan(x):
                 right = np.uint64(rule[node] & MISSING_LEFT == 0)
             elif any_categories and rule[node] & BY_CATEGORY:
-                code = np.uint64(np.int64(x) & 255)
-                word = trees.subsets[np.uint64(threshold[node]), code >> np.uint64(6)]
-                right = ~(word >> (code & np.uint64(63))) & _ONE
+                first, code = np.uint64(threshold[node]), np.uint64(np.int64(x))
+                right = np.uint64(not in_subset(trees.subsets, first, rule[node], code))
             here[k] = child = left[node] + right
             kept_at[k] = kept
             kept += left[child] != 0

@@ -1,11 +1,13 @@
-"""Each loss's gradient and Hessian in the scores, for the stripes of one share."""
+"""Compiled copies of the losses: their gradients and Hessians, and their sums."""
+
+import math
 
 import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
-from tightfit.trees.boosting.problem import BINARY, MULTICLASS, PINBALL, POISSON, SQUARED
+from tightfit.trees.boosting.problem import BINARY, GAMMA, MULTICLASS, PINBALL, POISSON, SQUARED
 from tightfit.trees.boosting.state import STRIPE
 
 
@@ -51,7 +53,7 @@ def _derivatives(kind: int, parameter: float, y: Array, scores: Array, out: Arra
         elif kind == MULTICLASS:
             gradient, hessian = score - (y[i] == parameter), score * (1 - score)
         elif kind == PINBALL:
-            # A row that is met exactly pulls neither way. Otherwise a y that is mostly its own
+            # A row that is met exactly has no gradient. Otherwise a y that is mostly its own
             # minimum would give every row the same gradient, and no tree would split.
             gradient = (score > y[i]) * (1 - parameter) - (score < y[i]) * parameter
         elif kind == POISSON:
@@ -93,3 +95,32 @@ def softmax(scores: Array, share: int, n_shares: int, probabilities: Array, spar
             odds = probabilities[k][first:]
             for i in range(n_rows):
                 odds[i] /= total[i]
+
+
+@jit(allocates=False)
+def total_loss(
+    kind: int, quantile: float, unit: float, y: Array, scores: Array, weight: Array
+) -> float:
+    """The weighted sum of the rows' losses, which early stopping needs after every round."""
+    total = 0.0
+    for i in range(len(y)):
+        score = scores[0, i]
+        if kind == BINARY:
+            loss = math.log1p(exp_nonpositive(-abs(score))) + (max(score, 0.0) - y[i] * score)
+        elif kind == MULTICLASS:
+            odds = 0.0
+            for k in range(len(scores)):
+                score = max(score, scores[k, i])
+            for k in range(len(scores)):
+                odds += exp_nonpositive(scores[k, i] - score)
+            loss = math.log(odds) + (score - scores[int(y[i]), i])
+        elif kind == POISSON:
+            loss = math.exp(score) + (y[i] * (math.log(y[i]) - score - 1) if y[i] else 0.0)
+        elif kind == GAMMA:
+            loss = score - math.log(y[i]) + y[i] * math.exp(-score) - 1
+        elif kind == PINBALL:
+            loss = (y[i] - score) * (quantile - (y[i] < score))
+        else:
+            loss = ((y[i] - score) / unit) ** 2 / 2
+        total += weight[i] * loss
+    return total

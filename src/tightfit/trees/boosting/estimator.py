@@ -1,16 +1,16 @@
 """Gradient-boosted trees, for a numeric target and for classes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from tightfit.core.data import class_multipliers, encode_labels, find_classes
-from tightfit.core.parameters import check_choice, check_number, refuse
+from tightfit.core.data import TrainingData
+from tightfit.core.parameters import choice, number
 from tightfit.core.types import Array, Data
-from tightfit.trees.boosting.base import Boosted
+from tightfit.trees.boosting.base import BoostedModel
 from tightfit.trees.boosting.problem import (
     BINARY,
     GAMMA,
@@ -20,8 +20,6 @@ from tightfit.trees.boosting.problem import (
     SQUARED,
     BoostingLoss,
 )
-from tightfit.trees.boosting.training_stopping import Labelled
-from tightfit.trees.inputs import read_labelled
 
 _LOSSES = {
     "squared_error": BoostingLoss(SQUARED, "mean squared error", multiple=2),
@@ -32,7 +30,8 @@ _LOSSES = {
 }
 
 
-class HistGradientBoostingRegressor(RegressorMixin, Boosted):
+@dataclass(eq=False, repr=False)
+class HistGradientBoostingRegressor(RegressorMixin, BoostedModel):
     """Trees that are added one round at a time, each a step down the loss.
 
     The certificate is the loss on validation rows, or else in-sample: an estimate, which proves
@@ -49,7 +48,7 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosted):
     max_iter : int
         The most rounds.
     max_leaf_nodes, max_depth, min_samples_leaf : int
-        Limits on a tree; the first two may be None. A whole weight counts as that many rows.
+        Limits on a tree; the first two may be None. The last counts rows, whatever their weights.
     l2_regularization : float
         Added to each leaf's Hessian.
     max_features : float
@@ -83,54 +82,11 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosted):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        quantile: float | None = None,
-        learning_rate: float = 0.1,
-        max_iter: int = 100,
-        max_leaf_nodes: int | None = 31,
-        max_depth: int | None = None,
-        min_samples_leaf: int = 20,
-        l2_regularization: float = 0.0,
-        max_features: float = 1.0,
-        max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        interaction_cst: Any = None,
-        warm_start: bool = False,
-        early_stopping: bool | str = "auto",
-        scoring: Any = "loss",
-        validation_fraction: float | None = 0.1,
-        n_iter_no_change: int = 10,
-        tol: float = 1e-7,
-        verbose: int = 0,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.loss = loss
-        self.quantile = quantile
-        self.learning_rate = learning_rate
-        self.max_iter = max_iter
-        self.max_leaf_nodes = max_leaf_nodes
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.l2_regularization = l2_regularization
-        self.max_features = max_features
-        self.max_bins = max_bins
-        self.categorical_features = categorical_features
-        self.monotonic_cst = monotonic_cst
-        self.interaction_cst = interaction_cst
-        self.warm_start = warm_start
-        self.early_stopping = early_stopping
-        self.scoring = scoring
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.verbose = verbose
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    loss: str = "squared_error"
+    _: KW_ONLY
+    quantile: float | None = None
+
+    _parameter_rules: ClassVar = {"loss": choice(*_LOSSES)}
 
     def predict(self, X: Data) -> Array:
         """The mean, median or quantile of y, as the loss has it."""
@@ -142,35 +98,27 @@ class HistGradientBoostingRegressor(RegressorMixin, Boosted):
         return (self._loss().predictions(scores) for scores in self._staged_scores(X))
 
     def _wanted_loss(self) -> tuple[str, float | None]:
-        name = check_choice("loss", self.loss, _LOSSES)
-        if name != "quantile":
-            return name, None
-        if self.quantile is None or not 0 < check_number("quantile", self.quantile) < 1:
-            refuse("quantile", "above 0 and below 1 when loss is 'quantile'", self.quantile)
-        return name, float(self.quantile)
+        if self.loss != "quantile":
+            return self.loss, None
+        return self.loss, float(number(above=0, below=1).check("quantile", self.quantile))
 
     def _loss(self) -> BoostingLoss:
         name, quantile = self.loss_
-        loss = _LOSSES[check_choice("loss_", name, _LOSSES)]
+        loss = _LOSSES[choice(*_LOSSES).check("loss_", name)]
         return loss if quantile is None else replace(loss, quantile=quantile)
 
-    def _n_outputs(self) -> int:
-        return 1
-
-    def _read(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> Labelled:
-        X, y, weight = read_labelled(
-            self, X, y, sample_weight, reset=reset, numeric=True, allow_inf=True
-        )
-        present, kind = y[weight > 0], self._loss().kind
+    def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
+        data = super()._training_data(X, y, sample_weight, reset=reset)
+        present, kind = data.y[data.weight > 0], self._loss().kind
         if kind == POISSON and (present.min() < 0 or (reset and not present.any())):
             raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
         if kind == GAMMA and present.min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
-        self.n_trees_per_iteration_ = 1
-        return Labelled(X, np.require(y, np.float64, ["C", "W"]), weight)
+        return data
 
 
-class HistGradientBoostingClassifier(ClassifierMixin, Boosted):
+@dataclass(eq=False, repr=False)
+class HistGradientBoostingClassifier(ClassifierMixin, BoostedModel):
     """Trees that are added one round at a time, each a Newton step on the log loss.
 
     Two classes take one tree a round, and more take one for each class. The certificate is the
@@ -192,54 +140,12 @@ class HistGradientBoostingClassifier(ClassifierMixin, Boosted):
         The labels that have rows with a weight above zero.
     """
 
-    def __init__(
-        self,
-        loss: str = "log_loss",
-        *,
-        learning_rate: float = 0.1,
-        max_iter: int = 100,
-        max_leaf_nodes: int | None = 31,
-        max_depth: int | None = None,
-        min_samples_leaf: int = 20,
-        l2_regularization: float = 0.0,
-        max_features: float = 1.0,
-        max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
-        monotonic_cst: Any = None,
-        interaction_cst: Any = None,
-        warm_start: bool = False,
-        early_stopping: bool | str = "auto",
-        scoring: Any = "loss",
-        validation_fraction: float | None = 0.1,
-        n_iter_no_change: int = 10,
-        tol: float = 1e-7,
-        verbose: int = 0,
-        random_state: Any = None,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.loss = loss
-        self.learning_rate = learning_rate
-        self.max_iter = max_iter
-        self.max_leaf_nodes = max_leaf_nodes
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.l2_regularization = l2_regularization
-        self.max_features = max_features
-        self.max_bins = max_bins
-        self.categorical_features = categorical_features
-        self.monotonic_cst = monotonic_cst
-        self.interaction_cst = interaction_cst
-        self.warm_start = warm_start
-        self.early_stopping = early_stopping
-        self.scoring = scoring
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.verbose = verbose
-        self.random_state = random_state
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
+    loss: str = "log_loss"
+    _: KW_ONLY
+    class_weight: Any = None
+
+    _fewest_classes = 2
+    _parameter_rules: ClassVar = {"loss": choice("log_loss")}
 
     def decision_function(self, X: Data) -> Array:
         """The log-odds of the second class, or with more classes a score for each."""
@@ -271,32 +177,13 @@ class HistGradientBoostingClassifier(ClassifierMixin, Boosted):
         return np.asarray(self.classes_[codes])
 
     def _wanted_loss(self) -> tuple[str, float | None]:
-        return check_choice("loss", self.loss, ["log_loss"]), None
+        return self.loss, None
 
     def _loss(self) -> BoostingLoss:
-        return BoostingLoss(BINARY if len(self.classes_) == 2 else MULTICLASS, "log loss")
-
-    def _n_outputs(self) -> int:
-        n_classes = len(self._require_array("classes_", (None,), "biufOUS"))
-        if n_classes < 2:
-            raise ValueError("classes_ has fewer than two classes")
-        return 1 if n_classes == 2 else n_classes
-
-    def _read(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> Labelled:
-        X, y, weight = read_labelled(
-            self, X, y, sample_weight, reset=reset, numeric=False, allow_inf=True
+        n_classes = len(self.classes_)
+        return BoostingLoss(
+            BINARY if n_classes == 2 else MULTICLASS, "log loss", n_classes=n_classes
         )
-        if reset:
-            self.classes_ = find_classes(y, weight)
-            self.n_trees_per_iteration_ = self._n_outputs()
-        return Labelled(X, encode_labels(y, self.classes_, weight).astype(np.float64), weight)
-
-    def _class_weighted(self, rows: Labelled) -> Callable[[Array], Any]:
-        if self.class_weight is None:
-            return super()._class_weighted(rows)
-        codes = rows.y.astype(np.intp)
-        factors = class_multipliers(self.class_weight, self.classes_, codes, rows.weight)
-        return lambda y: factors[y.astype(np.intp)]
 
 
 def _squeezed(scores: Array) -> Array:

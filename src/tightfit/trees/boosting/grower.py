@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tightfit.core.types import Array
 from tightfit.trees.binning import BinnedColumns
 from tightfit.trees.boosting import state
 from tightfit.trees.boosting.parallel_grower import grow_together, new_counters
+from tightfit.trees.boosting.settings import TreeLimits
 from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT, SCRATCH_WORDS
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
@@ -25,39 +25,22 @@ _MOST_HISTOGRAMS = 256
 _MIN_HESSIAN = 1e-3
 
 
-@dataclass(frozen=True)
-class TreeLimits:
-    """The limits on each tree. `max_distinct` counts a branch's columns, and 0 is no limit."""
-
-    max_leaves: int
-    max_depth: int
-    min_count: int
-    l2: float
-    column_fraction: float
-    direction: Array
-    interactions: Array
-    max_distinct: int
-
-
 class HistogramGrower:
-    """Grows tree after tree on the same rows. Row i is copies[i] rows of weight factor[i]."""
+    """Grows tree after tree on the same rows."""
 
     def __init__(
-        self,
-        bins: BinnedColumns,
-        copies: Array,
-        factor: Array,
-        limits: TreeLimits,
-        workers: Workers,
+        self, bins: BinnedColumns, weight: Array, limits: TreeLimits, workers: Workers
     ) -> None:
         n_columns, n_rows = bins.codes.shape
         n_shares = max(1, min(workers.count, n_rows * n_columns // _ENTRIES_PER_SHARE))
-        count = int(copies.sum())
-        most_leaves = max(1, min(n_rows, count // limits.min_count, 2 ** min(limits.max_depth, 62)))
+        most_leaves = max(1, min(n_rows // limits.min_count, 2 ** min(limits.max_depth, 62)))
         n_leaves = min(limits.max_leaves, most_leaves)
         self.shares, self.limits, self._bins, self._workers = range(n_shares), limits, bins, workers
         self.table = _table(bins, limits, n_shares, workers)
-        self.rows = _rows(copies, factor, n_shares, 2 * n_leaves)
+        self.rows = _rows(weight, n_shares, 2 * n_leaves)
+        self._bin_of_code = {
+            j: np.arange(bins.n_bins[j] + 1) for j in np.flatnonzero(bins.is_categorical)
+        }
         self._growth = _growth(self.table, n_shares, n_leaves)
         ranking = bins.is_categorical.any()
         self._scratch = [
@@ -69,10 +52,16 @@ class HistogramGrower:
         plan["max_leaves"], plan["best_first"] = n_leaves, n_leaves < most_leaves
         for name in ("max_depth", "max_distinct", "min_count", "column_fraction"):
             plan[name] = getattr(limits, name)
-        plan["count_bits"] = count.bit_length()
+        plan["count_bits"] = n_rows.bit_length()
         # Summing by rows costs each share a histogram to clear and to merge.
         n_words = self._growth.partial.shape[1]
-        plan["rows_per_sum"] = n_shares * n_words // n_columns if n_words else count
+        plan["rows_per_sum"] = n_shares * n_words // n_columns if n_words else n_rows
+
+    def rebin(self, column: int, codes: Array, bin_of_code: Array) -> None:
+        """Give a categorical column other bins."""
+        by_column, self._bin_of_code[column] = self.table.by_column, bin_of_code
+        by_column[column] = bin_of_code[codes]
+        self.table.by_row[column : by_column.size : len(by_column)] = by_column[column]
 
     def grow(self, sizes: Array, row_hessian: float, seed: int) -> tuple[Array, Array]:
         """The nodes of a tree for `rows.derivatives`, and each node's Newton step.
@@ -89,13 +78,13 @@ class HistogramGrower:
         plan["step"], plan["random"] = state.QUANTISE, seed
         counters = new_counters(len(self.shares))
 
-        def take_part(share: int) -> None:
+        def join_in(share: int) -> None:
             extras = self._scratch[share], self._interactions
             while not grow_together(self.table, self.rows, self._growth, counters, share, *extras):
                 self._workers.checkpoint()
                 time.sleep(0)
 
-        self._workers.map(take_part, self.shares)
+        self._workers.map(join_in, self.shares)
         nodes = self._growth.nodes[: plan["n_nodes"]]
         enough_hessian = nodes["packed"] >> plan["count_bits"] >= plan["min_hessian"]
         return nodes, nodes["value"] * enough_hessian * hessian_scale / gradient_scale
@@ -109,27 +98,29 @@ class HistogramGrower:
         """The nodes as a tree for raw values."""
         inner = np.flatnonzero(nodes["left"])
         column, last_bin = nodes["column"][inner], nodes["last_bin"][inner]
-        goes_left = nodes["goes_right"][inner] == 0
-        ranked = self._bins.is_categorical[column]
-        missing_left = goes_left[np.arange(len(inner)), self._bins.n_bins[column]]
-        goes_left &= np.arange(state.CODES) < self._bins.n_bins[column, None]
+        goes_left, bins = nodes["goes_right"] == 0, self._bins
         feature, threshold, rule = np.zeros((3, len(nodes)))
-        feature[inner], rule[inner] = column, MISSING_LEFT * missing_left + BY_CATEGORY * ranked
-        threshold[inner] = self._bins.thresholds(column, last_bin, last_bin + 1)
-        threshold[inner[ranked]] = np.arange(ranked.sum())
+        feature[inner], threshold[inner] = column, bins.thresholds(column, last_bin, last_bin + 1)
+        rule[inner] = MISSING_LEFT * goes_left[inner, bins.n_bins[column]]
+        subsets = bytearray()
+        for node in inner[bins.is_categorical[column]]:
+            threshold[node], rule[node] = len(subsets) // 8, rule[node] + BY_CATEGORY
+            sides = goes_left[node, self._bin_of_code[nodes["column"][node]]]
+            subsets += np.packbits(sides, bitorder="little").tobytes()
+            subsets += bytes(-len(subsets) % 8)
         return make_trees(
             start=[0, len(nodes)],
             left=nodes["left"],
             feature=feature,
             threshold=threshold,
             rule=rule,
-            subsets=np.packbits(goes_left[ranked], axis=1, bitorder="little").view("<u8"),
+            subsets=np.frombuffer(subsets, "<u8"),
             value=step[:, None],
         )
 
 
 def _power_of_two(total: float, bits: int) -> float:
-    """The scale that takes `total` to just under 2**bits. The margin dodges round totals."""
+    """The scale that takes `total` under 2**bits. The odd factor keeps 1.0 off the boundary."""
     return math.ldexp(1.0, min(bits - math.frexp(total * 1.0123)[1], 1000))
 
 
@@ -152,14 +143,13 @@ def _table(
     )
 
 
-def _rows(copies: Array, factor: Array, n_shares: int, n_nodes: int) -> state.RowPartition:
-    derivatives = np.empty(2 * len(copies))
-    room = n_shares, state.STRIPE * math.ceil(len(copies) / (n_shares * state.STRIPE))
+def _rows(weight: Array, n_shares: int, n_nodes: int) -> state.RowPartition:
+    derivatives = np.empty(2 * len(weight))
+    room = n_shares, state.STRIPE * math.ceil(len(weight) / (n_shares * state.STRIPE))
     return state.RowPartition(
         derivatives=derivatives,
         pairs=derivatives.view(np.int64),
-        copies=np.empty(0, np.int64) if (copies == 1).all() else copies,
-        factor=np.empty(0) if (factor == 1).all() else factor,
+        weight=np.empty(0) if (weight == 1).all() else np.ascontiguousarray(weight),
         order=np.empty(room, np.uint32),
         spare=np.empty(room, np.uint32),
         bounds=np.empty((n_nodes, n_shares, 2), np.int64),

@@ -1,6 +1,6 @@
 """Threads that grow one tree together, without going back to the pool between splits.
 
-A step lasts microseconds, less than a trip through the pool. So the threads meet on a counters of
+A step lasts microseconds, less than a trip through the pool. So the threads meet at some
 atomic counters: each claims shares of the current step, its own first, and the one that finishes
 the last share plans the next step. No thread waits for another to arrive, and any one of them can
 grow the whole tree alone.
@@ -27,7 +27,7 @@ from tightfit.trees.boosting.state import (
 _LINE = 16
 _STEP, _FINISHED, _CLAIMS = 0, _LINE, 2 * _LINE
 _COMPLETE = 1 << 62
-# Looks at the counters, about a tenth of a millisecond's loss_reduction, before a thread offers its core.
+# A thread with nothing to do polls this often, about a tenth of a millisecond, and then yields.
 _MOST_POLLS = 1 << 18
 # Entries of the table to go through before Python gets a chance to notice Ctrl-C.
 _WORK_PER_CALL = 1 << 28
@@ -51,7 +51,7 @@ def grow_together(
     scratch: Array | None,
     interactions: Array | None,
 ) -> bool:
-    """Help with the tree. True once it is complete; False after a long wait or a long spell.
+    """Help with the tree. True once it is complete; False after a long wait or much work.
 
     A row of `interactions` marks columns that may meet in a branch. It is None if every node may
     use every column, and `scratch` is None without categories: their code is then not compiled.
@@ -82,7 +82,7 @@ def grow_together(
 
 @jit(internal=True, allocates=False)
 def _row_step(table: BinnedTable, rows: RowPartition, growth: GrowthState, share: int) -> int:
-    """Part the share's rows. In a large node, sum them too. Returns the number to be summed."""
+    """Partition the share's rows, and in a large node sum them. Returns the number to be summed."""
     plan, order, bounds = growth.plan[0], rows.order[share], rows.bounds
     if plan.splitting != NONE:
         node = growth.nodes[plan.splitting]

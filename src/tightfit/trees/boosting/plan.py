@@ -6,12 +6,10 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
+from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
 from tightfit.trees.boosting.splitter import value_and_loss_reduction
 from tightfit.trees.boosting.state import COLUMNS, NONE, QUANTISE, ROWS, GrowthState
-
-# Knuth's 64-bit linear congruential generator.
-_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 @jit(internal=True, allocates=False)
@@ -154,6 +152,6 @@ def _allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Arr
     wanted = np.ceil(plan.column_fraction * remaining)
     for j in range(len(allowed)):
         if allowed[j]:
-            plan.random = plan.random * _MULTIPLIER + _INCREMENT
-            allowed[j] = ((plan.random >> 32) & 0xFFFFFFFF) * remaining < wanted * 2.0**32
+            plan.random += STRIDE
+            allowed[j] = below(mix(plan.random), remaining) < wanted
             wanted, remaining = wanted - allowed[j], remaining - 1

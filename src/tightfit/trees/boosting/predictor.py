@@ -12,7 +12,7 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.trees.binning import _LANES, BYTE_BINS, _encode
+from tightfit.trees.binning import BYTE_BINS, find_bins
 from tightfit.trees.nodes import MISSING_LEFT, Trees
 from tightfit.trees.predictor import add_values
 
@@ -26,7 +26,7 @@ _NODES_PER_CALL = 1 << 20
 class _Splits(NamedTuple):
     """A row goes right if its code in `column`, plus `shift` in a byte, is above `last_left`.
 
-    A gap has the highest code, and the shift can wrap it round to zero.
+    A missing value has the highest code, and the shift can wrap it round to zero.
     """
 
     start: Array
@@ -69,7 +69,7 @@ def _sweep_rows(
         block, sums = X[rows], np.array(out[rows].T, order="C")
         codes = np.zeros((len(used), -(-block.shape[0] // _BLOCK) * _BLOCK), np.uint8)
         for j, values in enumerate(dense(block[:, used]).T):
-            _encode(np.array(values, np.float64), edges[j], codes[j], np.empty(_LANES, np.uint64))
+            find_bins(values, edges[j], codes[j])
         for group in groups:
             workers.checkpoint()
             _sweep(splits, group.start, group.stop, codes, np.empty(_BLOCK, np.uint8), sums)

@@ -1,7 +1,6 @@
-"""The losses that boosting lowers, as functions of the scores: one row of those for each output.
+"""The losses that boosting lowers.
 
-The losses are scikit-learn's. The squared error and the deviances are halved, and the certificate
-doubles them again.
+As in scikit-learn the squared error and the deviances are halved. The certificate doubles them.
 """
 
 from dataclasses import dataclass, replace
@@ -9,7 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from tightfit.core.data import TrainingData
 from tightfit.core.types import Array
+from tightfit.numerics.losses import LogLoss, Loss, SquaredError, TweedieDeviance
+from tightfit.proof.subject import LEAST_GAIN, labels_are_no_better, values_are_no_better
 
 SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS = range(6)
 _TINY = 1e-15
@@ -27,6 +29,7 @@ class BoostingLoss:
     quantile: float = 0.5
     slope: float = 1.0
     unit: float = 1.0
+    n_classes: int = 0
 
     def in_range_for(self, y: Array) -> "BoostingLoss":
         """The same loss, but that of y over a power of ten if squares would overflow or vanish."""
@@ -36,51 +39,60 @@ class BoostingLoss:
         unit = 10.0**exponent
         return replace(self, metric=f"{self.metric} of y/{unit:.0e}", unit=unit)
 
-    def per_row(self, y: Array, scores: Array) -> Array:
-        """Each row's loss. A classifier's y holds the codes of its classes."""
-        score = scores[0]
-        with np.errstate(over="ignore"):
-            if self.kind == MULTICLASS:
-                shifted = scores - scores.max(axis=0)
-                own = shifted[y.astype(np.intp), np.arange(len(y))]
-                return np.asarray(np.log(np.exp(shifted).sum(axis=0)) - own)
-            if self.kind == BINARY:
-                size = np.abs(score)
-                return np.asarray(np.log1p(np.exp(-size)) + ((size + score) / 2 - y * score))
-            if self.kind == POISSON:
-                return np.asarray(special.xlogy(y, y) - y * score - y + np.exp(score))
-            if self.kind == GAMMA:
-                return np.asarray(score - np.log(y) + y * np.exp(-score) - 1)
-            residual = y - score
-            if self.kind == PINBALL:
-                return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
-            return np.asarray((residual / self.unit) ** 2 / 2)
+    def smooth_loss(self) -> Loss:
+        """The same loss as the linear models have it. The pinball loss has none."""
+        if self.n_classes:
+            return LogLoss(self.n_classes)
+        if self.kind == SQUARED:
+            return SquaredError()
+        return TweedieDeviance(1 if self.kind == POISSON else 2)
 
-    def best_constant(self, y: Array, weight: Array, n_outputs: int) -> Array:
+    def per_row(self, y: Array, scores: Array) -> Array:
+        """The metric of each row of scores. A classifier's y holds the codes of its classes."""
+        if self.kind == PINBALL:
+            residual = y - scores[:, 0]
+            return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
+        if self.unit != 1:
+            y, scores = y / self.unit, scores / self.unit
+        return self.multiple * self.smooth_loss().at(y, scores).value
+
+    def best_constant(self, y: Array, weight: Array) -> Array:
         """The scores that boosting starts from."""
         if self.kind == PINBALL:
             return np.array([weighted_quantile(y, weight, self.quantile)])
-        if self.kind in (BINARY, MULTICLASS):
-            shares = np.bincount(y.astype(np.intp), weight, max(2, n_outputs)) / weight.sum()
-            logs = np.log(np.maximum(shares, _TINY))
-            return np.asarray(logs[1:] - logs[0] if self.kind == BINARY else logs - logs.mean())
-        if self.kind == SQUARED:
+        if self.n_classes:
+            mean = np.bincount(y.astype(np.intp), weight, self.n_classes) / weight.sum()
+        else:
             # About a value of y, so that an offset costs no digits.
-            return np.array([y.min() + np.average(y - y.min(), weights=weight)])
-        return np.log([np.average(y, weights=weight) or _TINY])
+            mean = np.array([y.min() + np.average(y - y.min(), weights=weight)])
+        return self.smooth_loss().constant(
+            mean if self.kind == SQUARED or mean.all() else mean + _TINY
+        )
 
     def predictions(self, scores: Array) -> Array:
-        """The targets, or each class's probability, for scores with one row per sample."""
+        """The targets, or each class's probability."""
         if self.kind == MULTICLASS:
             return np.asarray(special.softmax(scores, axis=1))
         if self.kind == BINARY:
             return np.asarray(special.expit(np.hstack([-scores, scores])))
         return np.exp(scores[:, 0]) if self.kind in (POISSON, GAMMA) else scores[:, 0].copy()
 
+    def is_no_better_than_constant(self, rows: TrainingData, scores: Array) -> bool:
+        """A quantile is far from y by design, so it may also show its use in its own loss."""
+        y, weight, predicted = rows.y, rows.weight, self.predictions(scores)
+        if self.n_classes:
+            return labels_are_no_better(y, predicted.argmax(axis=1), weight, predicted)
+        if self.kind == PINBALL:
+            both = scores, self.best_constant(y, weight)[None]
+            own, constant = (np.average(self.per_row(y, one), weights=weight) for one in both)
+            if own < (1 - LEAST_GAIN) * constant:
+                return False
+        return values_are_no_better(y, predicted, weight)
 
-def weighted_quantile(values: Array, weight: Array | None, level: float) -> float:
-    """The middle of the values that minimise the pinball loss, as if rows were repeated."""
-    if weight is None or weight.min() == weight.max():
+
+def weighted_quantile(values: Array, weight: Array, level: float) -> float:
+    """The middle of the values that minimise the weighted pinball loss."""
+    if weight.min() == weight.max():
         total, running = float(len(values)), None
     else:
         order = np.argsort(values)

@@ -1,4 +1,4 @@
-"""The passes over a share's rows: rounding to integers, parting, summing and scoring."""
+"""The passes over a share's rows: rounding to integers, partitioning, summing and scoring."""
 
 from typing import Any
 
@@ -17,20 +17,16 @@ _U = np.uint64
 
 @jit(internal=True, allocates=False)
 def quantise(rows: RowPartition, plan: Any, share: int, total: Any) -> None:
-    """Round the share's derivatives, add them up in `total`, and give its rows to the root.
-
-    A row is rounded before it is multiplied by its copies, so that weights equal repeated rows.
-    """
-    derivatives, pairs, copies, factor, order, _, bounds = rows
+    """Round the share's derivatives, add them up in `total`, and give its rows to the root."""
+    derivatives, pairs, weights, order, _, bounds = rows
     gradient_scale, hessian_scale, bits = plan.gradient_scale, plan.hessian_scale, plan.count_bits
     n_rows, listed, gradient_sum, packed_sum = len(pairs) // 2, 0, 0, 0
     for first in range(share * STRIPE, n_rows, len(order) * STRIPE):
         for i in range(first, min(first + STRIPE, n_rows)):
-            weight = factor[_U(i)] if len(factor) else 1.0
-            times = copies[_U(i)] if len(copies) else 1
-            gradient = np.int64(derivatives[_U(2 * i)] * weight * gradient_scale) * times
+            weight = weights[_U(i)] if len(weights) else 1.0
+            gradient = np.int64(derivatives[_U(2 * i)] * weight * gradient_scale)
             hessian = np.int64(derivatives[_U(2 * i + 1)] * weight * hessian_scale + 0.5)
-            packed = (((hessian + (hessian == 0)) << bits) + 1) * times
+            packed = ((hessian + (hessian == 0)) << bits) + 1
             pairs[_U(2 * i)], pairs[_U(2 * i + 1)], order[share, _U(listed)] = gradient, packed, i
             gradient_sum, packed_sum = gradient_sum + int(gradient), packed_sum + int(packed)
             listed += 1
@@ -52,7 +48,7 @@ def partition(members: Array, spare: Array, codes: Array, goes_right: Array) -> 
     return np.int64(n_left)  # type: ignore[return-value]
 
 
-# Not `inner_jit`: this loop runs faster for being optimised on its own first.
+# Not `internal`: this loop runs faster for being optimised on its own first.
 @jit(allocates=False)
 def accumulate(
     members: Array, pairs: Array, by_row: Array, first_word: Array, span: Array, sums: Array

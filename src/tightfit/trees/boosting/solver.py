@@ -6,10 +6,10 @@ import numpy as np
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.proof.estimate import are_counts
 from tightfit.trees.binning import BinnedColumns
+from tightfit.trees.boosting.categories import choose_bins, needs_regrouping
 from tightfit.trees.boosting.derivatives import differentiate, softmax
-from tightfit.trees.boosting.grower import HistogramGrower, TreeLimits
+from tightfit.trees.boosting.grower import HistogramGrower
 from tightfit.trees.boosting.problem import (
     MULTICLASS,
     PINBALL,
@@ -19,11 +19,10 @@ from tightfit.trees.boosting.problem import (
     weighted_quantile,
 )
 from tightfit.trees.boosting.rows import add_steps
+from tightfit.trees.boosting.settings import TreeLimits
 from tightfit.trees.boosting.state import STRIPE
 from tightfit.trees.nodes import Trees, join
 
-# Counts take bits from the Hessian, so heavier rows than this count only as far as it matters.
-_MOST_COPIES = 1 << 24
 # A step in log-odds or in a log mean that is always taken as it is.
 _SAFE_STEP = 3.0
 
@@ -31,30 +30,29 @@ _SAFE_STEP = 3.0
 class Booster:
     """Adds trees to `scores`, which has a row for each output. Every row has a weight above 0.
 
-    `weight` is the user's, which may count rows. `emphasis`, a class's weight, multiplies it.
+    `categories` maps each categorical column to its rows' codes and its number of categories.
     """
 
     def __init__(
         self,
         bins: BinnedColumns,
+        categories: dict[int, tuple[Array, int]],
         y: Array,
         weight: Array,
-        emphasis: Array | float,
         scores: Array,
         loss: BoostingLoss,
         limits: TreeLimits,
         workers: Workers,
     ) -> None:
         self.scores, self._y, self._loss, self._workers = scores, y, loss, workers
-        copies = _copies(weight, limits.min_count)
-        factor = weight / copies * emphasis
-        self._grower = HistogramGrower(bins, copies, factor, limits, workers)
-        plain = not (len(self._grower.rows.copies) or len(self._grower.rows.factor))
-        self._weight = np.empty(0) if plain else weight * emphasis
-        # What one row typically adds to a Hessian, so that its limits have no unit.
-        self._row_hessian = float(np.average(factor, weights=copies))
+        self._grower, self._weight = HistogramGrower(bins, weight, limits, workers), weight
+        self._regrouped = {
+            j: one for j, one in categories.items() if needs_regrouping(*one, limits.min_count)
+        }
+        # What a light row adds to a Hessian, so that the limits on those ignore the weights' scale.
+        self._row_hessian = float(max(weight.min(), weight.mean() / 100))
         if loss.kind == POISSON:
-            self._row_hessian *= min(1.0, math.exp(loss.best_constant(y, copies * factor, 1)[0]))
+            self._row_hessian *= min(1.0, math.exp(loss.best_constant(y, weight)[0]))
         self._sizes = np.zeros((math.ceil(len(y) / STRIPE), 2))
         self._probabilities = np.empty_like(scores) if loss.kind == MULTICLASS else None
         workers.map(lambda share: self._differentiate(share, 0), self._grower.shares)
@@ -70,6 +68,9 @@ class Booster:
             raise ValueError(
                 "The loss's gradient overflowed. Lower learning_rate, or scale y and the weights."
             )
+        for j, (codes, size) in self._regrouped.items():
+            gradient = grower.rows.derivatives[::2]
+            grower.rebin(j, codes, choose_bins(codes, size, gradient, self._weight, seed + j))
         nodes, newton = grower.grow(sizes, self._row_hessian, seed)
         with np.errstate(over="ignore"):
             step = np.where(nodes["left"] == 0, self._steps(nodes, newton, learning_rate), 0.0)
@@ -88,7 +89,7 @@ class Booster:
             if output == 0:
                 softmax(self.scores, share, n_shares, self._probabilities, np.empty((2, STRIPE)))
             parameter, scores = float(output), self._probabilities[output]
-        kind, y, weight = self._loss.kind, self._y, self._weight
+        kind, y, weight = self._loss.kind, self._y, self._grower.rows.weight
         differentiate(kind, parameter, y, scores, weight, share, n_shares, out, self._sizes)
 
     def _steps(self, nodes: Array, newton: Array, learning_rate: float) -> Array:
@@ -106,8 +107,9 @@ class Booster:
         left, residual = nodes["left"], self._y - self.scores[0]
         for node in range(len(nodes)) if direction.any() else np.flatnonzero(left == 0).tolist():
             rows = self._grower.members(node)
-            weight = self._weight[rows] if len(self._weight) else None
-            values[node] = weighted_quantile(residual[rows], weight, self._loss.quantile)
+            values[node] = weighted_quantile(
+                residual[rows], self._weight[rows], self._loss.quantile
+            )
         return _monotonic(values, nodes, direction) if direction.any() else values
 
 
@@ -121,12 +123,3 @@ def _monotonic(values: Array, nodes: Array, direction: Array) -> Array:
             lower, upper = children[::sign]
             high[lower] = low[upper] = values[children].clip(low[parent], high[parent]).mean()
     return np.asarray(values.clip(low, high))
-
-
-def _copies(weight: Array, min_count: int) -> Array:
-    """How many rows each one counts as."""
-    if not are_counts(weight):
-        return np.ones(len(weight), np.int64)
-    if weight.sum() > _MOST_COPIES:
-        weight = np.minimum(weight, max(1, min(min_count, 2**30 // len(weight))))
-    return weight.astype(np.int64)

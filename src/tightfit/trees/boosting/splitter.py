@@ -1,7 +1,7 @@
 """The best split of one column, from its histogram.
 
 A node with sums G and H and value v lowers twice the loss by −2Gv − (H + λ)v², to second order.
-That is its loss_reduction, and a split's gain is its children's loss_reduction less its own.
+A split's gain is its children's loss reduction less its own.
 """
 
 from typing import Any
@@ -13,9 +13,9 @@ from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.trees.boosting.state import CODES, NONE
 
-# Rarer categories have too noisy a mean to be ranked, and move as one.
+# In a node, bins with fewer rows have too noisy a mean to be ranked, and move as one.
 CATEGORY_SUPPORT = 10
-# A gain below this share of the node's loss_reduction is rounding.
+# A gain below this share of the node's loss reduction is rounding.
 _NOISE = 1e-11
 _DROP_LOW_BITS = 2.0**24 + 1
 # A scratch row holds a histogram of one column, and then the code at each of its places.
@@ -46,8 +46,8 @@ def search(
 ) -> None:
     """Write the column's best split into `candidate`, if it beats the one that is there.
 
-    Bins are cut in their order, or for categories in that of their mean. The rest, gaps or rare
-    categories, try both sides; if there are none, they get the side with more rows.
+    Bins are cut in their order, or for categories in that of their mean. Missing values and rare
+    categories try both sides; if there are none, they get the side with more rows.
     """
     compile_small()
     n_codes, mask = len(sums) // 2, (1 << plan.count_bits) - 1
@@ -95,7 +95,7 @@ def _scan(
             break
         gl, gr = np.float64(gradient), np.float64(all_gradient - gradient)
         hl, hr = (packed >> bits) + l2, ((all_packed - packed) >> bits) + l2
-        # Bounds only lower a loss_reduction, so most cuts are ruled out here, with no division.
+        # Bounds only lower a gain, so most cuts are ruled out here, with no division.
         if gl * gl * hr + gr * gr * hl <= bar * hl * hr or sums[_U(2 * b + 1)] == 0:
             continue
         left, left_reduction = value_and_loss_reduction(gradient, packed, candidate, plan)

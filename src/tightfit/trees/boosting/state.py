@@ -8,7 +8,7 @@ The work is cut into shares. Share s owns every n-th stripe of rows and every n-
 columns, from the s-th on.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,9 @@ NONE = -1
 QUANTISE, ROWS, COLUMNS = 0, 1, 2
 
 
-def _record(whole: str, real: str, *others: tuple[str, str, int]) -> np.dtype[np.void]:
+def _record(whole: str, real: str, other: tuple[Any, ...]) -> np.dtype[np.void]:
     kinds = [(name, "i8") for name in whole.split()] + [(name, "f8") for name in real.split()]
-    return np.dtype([*kinds, *others], align=True)
+    return np.dtype([*kinds, other], align=True)
 
 
 # Monotonic constraints hold `value` between `low` and `high`. The best split found has a `gain`,
@@ -41,16 +41,17 @@ NODE = _record(
 # parent's histogram is gone is `waiting` for a step of its own.
 PLAN = _record(
     "max_leaves max_depth max_distinct min_count count_bits rows_per_sum best_first "
-    "step splitting summed sibling waiting by_rows n_nodes n_open random",
+    "step splitting summed sibling waiting by_rows n_nodes n_open",
     "gradient_scale hessian_scale min_hessian l2 smoothing column_fraction",
+    ("random", "u8"),
 )
 
 
 class BinnedTable(NamedTuple):
     """The binned rows in both layouts, and what is known of each column.
 
-    Column j's sums fill words first_word[j] … first_word[j + 1] − 1 of a histogram, the gap's
-    last. Group g has the columns groups[g] … groups[g + 1] − 1.
+    Column j's sums fill words first_word[j] … first_word[j + 1] − 1 of a histogram, the missing
+    bin last. Group g has the columns groups[g] … groups[g + 1] − 1.
     """
 
     by_column: Array
@@ -65,13 +66,12 @@ class RowPartition(NamedTuple):
     """In share s, a node has the rows order[s, bounds[node, s, 0] : bounds[node, s, 1]].
 
     `derivatives` holds each row's gradient and Hessian, until `pairs`, the same memory, gets them
-    as integers. A row stands for `copies` rows of weight `factor`; an empty array means ones.
+    as integers. An empty `weight` means ones.
     """
 
     derivatives: Array
     pairs: Array
-    copies: Array
-    factor: Array
+    weight: Array
     order: Array
     spare: Array
     bounds: Array
@@ -81,8 +81,8 @@ class GrowthState(NamedTuple):
     """The tree so far. `open_nodes` lists the leaves that have a split to offer.
 
     Histogram h belongs to node owner[h]; `partial` has one more for each share. Share s searches
-    on candidates[2s] and candidates[2s + 1], its copies of `summed` and `sibling`, among the columns that
-    `allowed` marks for each.
+    on candidates[2s] and candidates[2s + 1], its copies of `summed` and `sibling`, among the
+    columns that `allowed` marks for each.
     """
 
     plan: Array

@@ -2,178 +2,158 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
+from tightfit.core.data import TrainingData
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers
-from tightfit.core.types import Array
-from tightfit.trees.binning import BinnedColumns, bin_columns
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array, Matrix
+from tightfit.trees.binning import BYTE_BINS, BinnedColumns, bin_columns, canonical_order
+from tightfit.trees.boosting.derivatives import total_loss
 from tightfit.trees.boosting.predictor import add_rounds
-from tightfit.trees.boosting.settings import Schedule, read_shape
+from tightfit.trees.boosting.settings import read_limits
 from tightfit.trees.boosting.solver import Booster
-from tightfit.trees.boosting.training_stopping import (
-    Labelled,
-    Watch,
-    compact,
-    held_weight,
-    mean_loss,
-)
-from tightfit.trees.inputs import category_counts
 from tightfit.trees.nodes import Trees, join
 
 # A scorer is slow, so it sees only this many of the training rows.
 _SCORED_ROWS = 10_000
+_LOSS_ENTRIES = 1 << 15
 
 
-def bin_and_hold(
-    model: Any, rows: Labelled, max_bins: int, share: float, workers: Workers
-) -> tuple[BinnedColumns, Array | None]:
-    """The rows' bins, and the weight that each gives to validation, if any does."""
-    bins = bin_columns(rows.X, rows.weight, category_counts(model), max_bins, workers)
-    if not share:
-        return bins, None
-    held = held_weight(rows, bins.codes, is_classifier(model), share, model.seed_)
-    return bins, held if held.any() else None
+def bin_and_hold_out(
+    model: Any, data: TrainingData, max_bins: int, share: float, workers: Workers
+) -> tuple[BinnedColumns, dict[int, Array], Array]:
+    """The bins, each categorical column's own codes, and a mask of the rows to validate on."""
+    sizes, held = model._category_counts(), np.zeros(len(data.y), bool)
+    bins = bin_columns(data.X, data.weight, np.minimum(sizes, BYTE_BINS), max_bins, workers)
+    codes = {
+        j: np.nan_to_num(data.X[:, j], nan=sizes[j]).astype(np.uint32)
+        for j in np.flatnonzero(sizes >= 0).tolist()
+    }
+    if share:
+        order = canonical_order([*bins.codes, *codes.values()], data.y, data.weight)
+        ordered = replace(data, y=data.y[order], weight=data.weight[order])
+        held[order] = ordered.held_out(share, model.seed_)
+    return bins, codes, held
+
+
+def compact(weight: Array) -> Array:
+    """The same weights. Equal ones become a read-only view of a single number, to save memory."""
+    return np.broadcast_to(weight[0], len(weight)) if weight.min() == weight.max() else weight
 
 
 class BoostingRun:
-    """Gives `model` its trees and its lists of scores. If `warm`, it continues them."""
+    """Gives `model` its trees and its lists of scores, or continues those that it has.
+
+    It validates on `validation`, or else on a `share` of the rows.
+    """
 
     def __init__(
         self,
         model: Any,
-        rows: Labelled,
-        given: Labelled | None,
-        schedule: Schedule,
-        warm: bool,
+        data: TrainingData,
+        validation: TrainingData | None,
+        share: float,
         workers: Workers,
     ) -> None:
-        self._model, self._schedule, self._workers = model, schedule, workers
-        self._loss, n_outputs = model._loss(), model.n_trees_per_iteration_
-        self._loss = self._loss.in_range_for(rows.y[rows.weight > 0])
-        limits = read_shape(model, n_outputs)
-        bins, self.held = bin_and_hold(model, rows, schedule.max_bins, schedule.held_share, workers)
-        self._class_weighted: Callable[[Array], Any] = model._class_weighted(rows)
-        weight = rows.weight if self.held is None else rows.weight - self.held
-        kept: Any = weight * self._class_weighted(rows.y) > 0
-        if not kept.any():
-            raise ValueError("class_weight is zero for every class, which leaves no rows.")
-        kept = slice(None) if kept.all() else kept
-        y, weight = rows.y[kept], compact(weight[kept])
-        bins = bins._replace(codes=bins.codes if len(y) == len(rows.y) else _keep(bins.codes, kept))
-        self._parts = [Trees(**model.nodes_)] if warm else []
-        if not warm:
-            model.baseline_ = self._loss.best_constant(
-                y, weight * self._class_weighted(y), n_outputs
-            )
-        scores = np.array(self._scores_so_far(rows)[kept].T, order="C")
-        self._booster = Booster(
-            bins, y, weight, self._class_weighted(y), scores, self._loss, limits, workers
-        )
-        self._validation: tuple[Labelled, Array] | None = None
-        self._watches: list[Watch] = []
-        if schedule.stops_early:
-            self._watch_training(rows, kept, Labelled(None, y, weight))
-        if given is not None:
-            self._watch_validation(given.where(given.weight))
-        elif self.held is not None:
-            self._watch_validation(rows.where(self.held))
+        self._model, self._workers, limits = model, workers, read_limits(model)
+        self._loss = model._loss().in_range_for(data.y[data.weight > 0])
+        bins, codes, self._held = bin_and_hold_out(model, data, model.max_bins, share, workers)
+        kept: Any = (data.weight > 0) & ~self._held
+        if kept.all():
+            kept = slice(None)
+        else:
+            bins = bins._replace(codes=_keep(bins.codes, kept))
+        y, weight = np.require(data.y[kept], np.float64, "CW"), compact(data.weight[kept])
+        self._parts = [Trees(**model.nodes_)] if model.n_iter_ else []
+        if not model.n_iter_:
+            model.baseline_ = self._loss.best_constant(y, weight)
+        scores = np.array(model._sum_trees(data.X, workers)[kept].T, order="C")
+        categories = {j: (codes[j][kept], len(model.categories_[j])) for j in codes}
+        self._booster = Booster(bins, categories, y, weight, scores, self._loss, limits, workers)
+        # For "train" and "validation", a function that scores the model so far. More is better.
+        self._measures: dict[str, Callable[[], float]] = {}
+        if model.do_early_stopping_:
+            some: Any = slice(None)
+            X = None
+            if model.scoring != "loss":
+                some = np.random.default_rng(model.seed_).permutation(len(y))[:_SCORED_ROWS]
+                X = data.X[np.arange(len(data.y))[kept][some]]
+            self._measures["train"] = lambda: self._score(X, y[some], weight[some], scores.T[some])
+        self._validation: tuple[Matrix, Array] | None = None
+        if validation is not None or share:
+            rows = validation.present() if validation else data.select(np.flatnonzero(self._held))
+            self._validation = rows.X, (sums := model._sum_trees(rows.X, workers))
+            self._measures["validation"] = lambda: self._score(rows.X, rows.y, rows.weight, sums)
 
-    def run(self) -> None:
-        """Add rounds up to `max_iter`, or until the last score that is watched stalls."""
-        model, schedule = self._model, self._schedule
-        progress = Progress(type(model).__name__, model.verbose)
-        for watch in self._watches:
-            if not watch.history:
-                watch.record()
-        while model.n_iter_ < schedule.max_iter:
+    def run(self) -> Array:
+        """Add rounds up to `max_iter`, or until the score stalls. Returns the rows held out."""
+        model, progress = self._model, Progress(type(self._model).__name__, self._model.verbose)
+        histories = {
+            name: getattr(model, f"{name}_score_").tolist() or [measure()]
+            for name, measure in self._measures.items()
+        }
+        while model.n_iter_ < model.max_iter:
             self._add_round()
-            for watch in self._watches:
-                watch.record()
-            scores = "".join(
-                f", {name} score {watch.history[-1]:.6g}"
-                for name, watch in zip(("training", "validation"), self._watches, strict=False)
-            )
-            progress.update(f"round {model.n_iter_} of {schedule.max_iter}{scores}")
-            if self._watches and self._watches[-1].has_stalled(schedule.patience, self._tol()):
+            for name, measure in self._measures.items():
+                histories[name].append(measure())
+            scores = "".join(f", {name} score {one[-1]:.6g}" for name, one in histories.items())
+            progress.update(f"round {model.n_iter_} of {model.max_iter}{scores}")
+            if histories and self._has_stalled(histories.get("validation", histories["train"])):
                 break
         progress.say(f"ended after {model.n_iter_} rounds")
         model.nodes_ = join(self._parts)._asdict()
-        histories = [watch.history for watch in self._watches] + [[], []]
-        model.train_score_, model.validation_score_ = map(np.array, histories[:2])
+        model.train_score_ = np.array(histories.get("train", []))
+        model.validation_score_ = np.array(histories.get("validation", []))
+        # They refer back to this object, which would keep its large arrays alive.
+        self._measures.clear()
+        return self._held
 
     def _add_round(self) -> None:
         model = self._model
         random = np.random.default_rng([model.seed_, model.n_iter_])
         seeds = random.integers(2**63, size=model.n_trees_per_iteration_)
-        trees = self._booster.add_round(self._schedule.learning_rate, seeds)
-        self._parts.append(trees)
+        self._parts.append(self._booster.add_round(model.learning_rate, seeds))
         model.n_iter_ += 1
         if self._validation is not None:
-            add_rounds(trees, self._validation[0].X, self._validation[1], self._workers)
+            add_rounds(self._parts[-1], *self._validation, self._workers)
 
-    def _tol(self) -> float:
-        """A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit."""
-        start = abs(self._watches[-1].history[0]) if self._model.scoring == "loss" else 1.0
-        return self._schedule.tol * min(1.0, start)
+    def _has_stalled(self, history: list[float]) -> bool:
+        """Whether none of the last `n_iter_no_change` scores beat the one before them by `tol`."""
+        model, patience = self._model, self._model.n_iter_no_change
+        # A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit.
+        tol = model.tol * (min(1.0, abs(history[0])) if model.scoring == "loss" else 1.0)
+        recent = history[-patience - 1 :]
+        return len(recent) > patience and not max(recent[1:]) > recent[0] + tol
 
-    def _scores_so_far(self, rows: Labelled) -> Array:
-        scores = np.tile(self._model.baseline_, (len(rows.y), 1))
-        for trees in self._parts:
-            add_rounds(trees, rows.X, scores, self._workers)
-        return scores
+    def _score(self, X: Matrix, y: Array, weight: Array, scores: Array) -> float:
+        """Of rows whose scores are known: the negated mean loss, or what the scorer says."""
+        model, loss = self._model, self._loss
 
-    def _watch_training(self, rows: Labelled, kept: Any, training: Labelled) -> None:
-        scores = self._booster.scores.T
-        if self._model.scoring != "loss":
-            some = np.random.default_rng(self._model.seed_).permutation(len(scores))[:_SCORED_ROWS]
-            X = rows.X[np.arange(len(rows.y))[kept][some]]
-            sample = Labelled(X, training.y[some], training.weight[some])
-            self._watch(self._model.train_score_, sample, lambda: scores[some])
-        else:
-            self._watch(self._model.train_score_, training, lambda: scores)
+        def part_of_loss(rows: slice) -> float:
+            parts = y[rows], scores[rows].T, weight[rows]
+            arrays = (np.require(part, np.float64, "CW") for part in parts)
+            return total_loss(loss.kind, loss.quantile, loss.unit, *arrays)
 
-    def _watch_validation(self, rows: Labelled) -> None:
-        scores = self._scores_so_far(rows)
-        self._validation = rows, scores
-        self._watch(self._model.validation_score_, rows, lambda: scores)
+        def scores_of(asked: Any) -> Array:
+            if asked is X:
+                return scores.copy()
+            stand_in.nodes_ = join(self._parts)._asdict() if self._parts else None
+            return np.asarray(type(model)._scores(stand_in, asked))
 
-    def _watch(self, history: Array, rows: Labelled, scores: Callable[[], Array]) -> None:
-        model, loss, workers, parts = self._model, self._loss, self._workers, self._parts
-        weight = compact(rows.weight * self._class_weighted(rows.y))
-        if not weight.any():
-            raise ValueError("class_weight is zero for every validation row.")
         if model.scoring == "loss":
-            measure = lambda: -mean_loss(loss, rows.y, scores().T, weight, workers)  # noqa: E731
-        else:
-            scorer = check_scoring(model, model.scoring)
-            measure = partial(
-                _by_scorer, scorer, model, parts, rows._replace(weight=weight), scores
-            )
-        self._watches.append(Watch(history.tolist(), measure))
-
-
-def _by_scorer(
-    scorer: Any, model: Any, parts: list[Trees], rows: Labelled, scores: Callable[[], Array]
-) -> Any:
-    """Show the scorer a copy of the model so far, which knows its scores for these rows."""
-    stand_in = copy.copy(model)
-
-    def scores_of(X: Any) -> Array:
-        if X is rows.X:
-            return scores().copy()
-        stand_in.nodes_ = join(parts)._asdict() if parts else None
-        return np.asarray(type(model)._scores(stand_in, X))
-
-    stand_in._scores = scores_of
-    y = model.classes_[rows.y.astype(np.intp)] if is_classifier(model) else rows.y
-    weights = {} if (rows.weight == 1).all() else {"sample_weight": rows.weight}
-    return scorer(stand_in, rows.X, y, **weights)
+            pieces = spans(len(y), max(1024, _LOSS_ENTRIES // scores.shape[1]))
+            return float(-loss.slope * sum(self._workers.map(part_of_loss, pieces)) / weight.sum())
+        # The scorer sees a copy of the model so far, which need not walk its trees for these rows.
+        stand_in = copy.copy(model)
+        stand_in._scores = scores_of
+        y = model.classes_[y.astype(np.intp)] if loss.n_classes else y
+        weights = {} if (weight == 1).all() else {"sample_weight": weight}
+        return float(check_scoring(model, model.scoring)(stand_in, X, y, **weights))
 
 
 def _keep(codes: Array, kept: Array) -> Array:

@@ -6,12 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
-from tightfit.trees.binning import threshold_between
-from tightfit.trees.cart.histogram import FIRST_SUM, WEIGHT, ColumnHistogram, NodeRows, clear, fill
-from tightfit.trees.cart.node_sums import Sample, gather_counts, gather_labels, gather_targets
+from tightfit.trees.binning import BinnedColumns, threshold_between
+from tightfit.trees.cart.histogram import (
+    COUNT,
+    FIRST_SUM,
+    WEIGHT,
+    ColumnHistogram,
+    NodeRows,
+    clear,
+    fill,
+    gather_labels,
+    gather_targets,
+)
 from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_categories, cut_numbers
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, SUBSET_WORDS
+from tightfit.trees.categories import in_subset
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT
 
 # Rows times columns between two chances to answer Ctrl-C.
 WORK_PER_CALL = 1 << 22
@@ -21,28 +32,20 @@ SMALL_NODE = 32
 PENDING, NODES, SUBSETS, CONSTANT = range(4)
 
 
-class Columns(NamedTuple):
-    """The fields of `BinnedColumns`, after a transposed copy of its codes."""
-
-    by_row: Array
-    codes: Array
-    n_bins: Array
-    is_categorical: Array
-    start: Array
-    low: Array
-    high: Array
-
-
 class CartLimits(NamedTuple):
-    """The criterion and the limits on size, as plain numbers."""
+    """The criterion and the limits on size, as plain numbers.
+
+    `subset_words` is the most room that one set of categories can take.
+    """
 
     logarithmic: bool
     max_depth: int
     max_features: int
     split_count: float
     leaf_count: float
-    leaf_weight: float
-    least_gain: float
+    subset_words: int
+    leaf_weight: float = 0.0
+    least_gain: float = 0.0
 
 
 class TreeBuffers(NamedTuple):
@@ -50,7 +53,7 @@ class TreeBuffers(NamedTuple):
 
     `pending` is a stack of (node, first row, row after the last, depth, constant columns). Rows
     are places in `rows`, and the columns known to be constant in a node lead `features`.
-    `sizes` counts what is PENDING, the NODES, the SUBSETS, and this node's CONSTANT columns.
+    `sizes` counts what is PENDING, the NODES, the words of SUBSETS, and the CONSTANT columns.
     """
 
     left: Array
@@ -73,9 +76,9 @@ class TreeBuffers(NamedTuple):
 @jit(allocates=False)
 def advance(
     tree: TreeBuffers,
-    columns: Columns,
+    columns: BinnedColumns,
     categorical: Array | None,
-    sample: Sample,
+    weight: Array,
     label: Array | None,
     targets: Array | None,
     limits: CartLimits,
@@ -83,23 +86,25 @@ def advance(
     histogram: ColumnHistogram,
     search: SplitBuffers,
 ) -> None:
-    """Work on pending nodes until none is left, or it is time to look up.
+    """Work on pending nodes until none is left, `subsets` is full, or Ctrl-C is due a chance.
 
     One of `label` and `targets` (a row per target) is None, as is `categorical` if no column is.
     Numba does not compile the branches that an argument of None rules out.
     """
     work, counting, classifying = 0, limits.leaf_count > 1, label is not None
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
+        if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
+            return
         tree.sizes[PENDING] -= 1
         task = tree.pending[tree.sizes[PENDING]]
         at, first, stop, depth = task[0], task[1], task[2], task[3]
         rows, value, tree.sizes[CONSTANT] = tree.rows[first:stop], tree.value[at], task[4]
-        count = gather_counts(sample, rows, node, counting)
+        count = node.total[COUNT] = len(rows)
         if label is not None:
-            n_sums, impurity = gather_labels(sample, label, rows, node, value, limits.logarithmic)
+            n_sums, impurity = gather_labels(weight, label, rows, node, value, limits.logarithmic)
         if targets is not None:
             n_sums, impurity = gather_targets(
-                sample, targets, rows, node, value, limits.logarithmic
+                weight, targets, rows, node, value, limits.logarithmic
             )
         tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
         tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
@@ -115,11 +120,11 @@ def advance(
             TIE * impurity * node.total[WEIGHT],
         )
         work += len(rows) * limits.max_features
-        below = _choose_split(
+        last_left = _choose_split(
             tree, at, columns, categorical, rows, limits, criterion, node, histogram, search
         )
-        if below >= 0:
-            middle = first + _partition(tree, at, below, columns, rows, node.code, search.subset)
+        if last_left >= 0:
+            middle = first + _partition(tree, at, last_left, columns, rows, node.code)
             add_children(tree, at, first, middle, stop, depth + 1)
 
 
@@ -127,7 +132,7 @@ def advance(
 def _choose_split(
     tree: TreeBuffers,
     at: int,
-    columns: Columns,
+    columns: BinnedColumns,
     categorical: Array | None,
     rows: Array,
     limits: CartLimits,
@@ -143,16 +148,15 @@ def _choose_split(
     best, varying = -math.inf, 0
     # A literal zero would have `threshold_between` compiled a second time.
     zero: Any = np.int64(0)
-    chosen = below = above = rule = zero
+    chosen = last_left = first_right = rule = n_words = zero
+    subset, counting = tree.subsets[tree.sizes[SUBSETS] :], criterion.least_count > 0
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
         if varying == limits.max_features:
             break
         j = draw_feature(tree.features, drawn, tree.random)
         missing_bin, sums = columns.n_bins[j], histogram.sums
         _fetch(columns, j, rows, node.code)
-        found = fill(
-            histogram, node, len(rows), missing_bin + 1, criterion.width, criterion.least_count > 0
-        )
+        found = fill(histogram, node, len(rows), missing_bin + 1, criterion.width, counting)
         occupied = histogram.occupied[:found]
         varying += found > 1
         if found == 1:
@@ -160,52 +164,42 @@ def _choose_split(
             tree.features[drawn], tree.features[known] = tree.features[known], j
             tree.sizes[CONSTANT] += 1
         elif categorical is not None and categorical[j]:
-            best, improved = cut_categories(
-                sums, occupied, missing_bin, node.total, criterion, best, search
+            best, its_rule, its_words, informative = cut_categories(
+                sums, occupied, missing_bin, node, criterion, best, search, subset
             )
-            if improved:
-                chosen, rule = (
-                    j,
-                    BY_CATEGORY | MISSING_LEFT * _has(search.subset, np.uint32(missing_bin)),
-                )
+            # A column of identifiers uses up no draw, and so is split only as a last resort.
+            varying -= not informative
+            if its_rule:
+                chosen, rule, n_words = j, its_rule, its_words
         else:
-            best, low, high, gaps = cut_numbers(
+            best, low, high, missing_left = cut_numbers(
                 sums, occupied, missing_bin, node.total, criterion, best, search
             )
             if low >= 0:
-                chosen, below, above, rule = j, low, high, MISSING_LEFT * gaps
+                chosen, last_left, first_right, rule = j, low, high, MISSING_LEFT * missing_left
         clear(histogram, found, criterion.width)
     if not best + criterion.tie >= limits.least_gain:
         return -1
     tree.feature[at], tree.rule[at] = chosen, rule
     if categorical is not None and rule & BY_CATEGORY:
         tree.threshold[at] = tree.sizes[SUBSETS]
-        for word in range(SUBSET_WORDS):
-            tree.subsets[tree.sizes[SUBSETS], word] = search.subset[word]
-        tree.sizes[SUBSETS] += 1
+        tree.sizes[SUBSETS] += n_words
     else:
-        tree.threshold[at] = threshold_between(columns, chosen, below, above)
-    return int(below)
+        tree.threshold[at] = threshold_between(columns, chosen, last_left, first_right)
+    return int(last_left)
 
 
 @jit(internal=True, allocates=False)
 def draw_feature(features: Array, drawn: int, random: Array) -> int:
-    """One step of a Fisher-Yates shuffle, driven by a linear congruential generator's top bits."""
-    random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    scaled = (random[0] >> np.uint64(32)) * np.uint64(len(features) - drawn)
-    other = drawn + np.int64(scaled >> np.uint64(32))
+    """One step of a Fisher-Yates shuffle."""
+    random[0] += STRIDE
+    other = drawn + below(mix(random[0]), len(features) - drawn)
     features[drawn], features[other] = features[other], features[drawn]
     return int(features[drawn])
 
 
 @jit(internal=True, allocates=False)
-def _has(subset: Array, code: Any) -> Any:
-    code = np.uint64(code)
-    return (subset[code >> np.uint64(6)] >> (code & np.uint64(63))) & np.uint64(1) != 0
-
-
-@jit(internal=True, allocates=False)
-def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
+def _fetch(columns: BinnedColumns, j: int, rows: Array, code: Array) -> None:
     """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
     # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
     if len(rows) * SMALL_NODE < len(columns.by_row):
@@ -218,26 +212,21 @@ def _fetch(columns: Columns, j: int, rows: Array, code: Array) -> None:
 
 @jit(internal=True, allocates=False)
 def _partition(
-    tree: TreeBuffers,
-    at: int,
-    below: int,
-    columns: Columns,
-    rows: Array,
-    code: Array,
-    subset: Array,
+    tree: TreeBuffers, at: int, last_left: int, columns: BinnedColumns, rows: Array, code: Array
 ) -> int:
     """Put the rows that go left first, keeping their order, and return how many they are."""
     j = int(np.int64(tree.feature[at]))
     left_missing_bin = columns.n_bins[j] if tree.rule[at] & MISSING_LEFT else -1
     _fetch(columns, j, rows, code)
-    by_category, n_left = tree.rule[at] & BY_CATEGORY, 0
+    if tree.rule[at] & BY_CATEGORY:
+        # The codes become sides, which the loops below treat as two bins.
+        first, last_left, left_missing_bin = np.uint64(tree.threshold[at]), 0, -1
+        for i in range(len(rows)):
+            code[i] = not in_subset(tree.subsets, first, tree.rule[at], np.uint64(code[i]))
+    n_left = 0
     # Each code gives way to a running count, so that no store's address waits for a comparison.
     for i in range(len(rows)):
-        left = (
-            _has(subset, code[i])
-            if by_category
-            else (code[i] <= below) | (code[i] == left_missing_bin)
-        )
+        left = (code[i] <= last_left) | (code[i] == left_missing_bin)
         code[i] = n_left
         n_left += left
     for i in range(len(rows)):

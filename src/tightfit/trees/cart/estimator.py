@@ -1,47 +1,129 @@
-"""One decision tree, split exactly."""
+"""One decision tree, and the parameters that forests share with it."""
 
 import copy
+import math
 from collections.abc import Sequence
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
-from sklearn.base import is_classifier
+from sklearn.base import MultiOutputMixin, is_classifier
 from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.fingerprint import fingerprint, row_keys
-from tightfit.core.parameters import check_choice
+from tightfit.core.data import TrainingData, draw_seed
+from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, Rule, choice, integer, number
+from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.estimate import source_of
-from tightfit.trees.cart.base import Rows, TreeClassifier, TreeModel, TreeRegressor, draw_seeds
+from tightfit.proof.estimate import Source
+from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor, TreeModel
+from tightfit.trees.binning import BinnedColumns, bin_columns
 from tightfit.trees.cart.grower import CartGrower
 from tightfit.trees.cart.pruning import pruning_path
-from tightfit.trees.cart.settings import optional_count
-from tightfit.trees.cart.structure import TreeView, levels, paths
+from tightfit.trees.cart.structure import FIGURES, FittedTrees, TreeView, from_state, levels, paths
 from tightfit.trees.cart.text import write_rules
+from tightfit.trees.nodes import check_trees
+from tightfit.trees.predictor import leaves
+
+CLASS_CRITERIA = {"gini": "Gini impurity", "entropy": "entropy", "log_loss": "entropy"}
+NUMBER_CRITERIA = {
+    "squared_error": "squared error",
+    "friedman_mse": "squared error",
+    "poisson": "Poisson deviance",
+}
+# What reading the training data teaches a tree.
+DATA_ATTRIBUTES = (
+    "n_features_in_",
+    "feature_names_in_",
+    "is_categorical_",
+    "categories_",
+    "classes_",
+    "n_classes_",
+    "n_outputs_",
+)
+_UNMEASURED = Certificate(
+    kind="estimate",
+    status="estimate",
+    value=math.nan,
+    details={"claim": "this tree belongs to an ensemble, and was not measured on its own."},
+)
 
 
-class _DecisionTree(TreeModel):
-    splitter: str
-    max_bins: int | None
-    random_state: Any
+@dataclass(kw_only=True, eq=False, repr=False)
+class CartModel(TreeModel):
+    """A tree or a forest: its `nodes_` hold the trees, and what each node saw in training."""
+
+    criterion: str = "gini"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: None = None
+    categorical_features: Any = "from_dtype"
+    max_bins: Any = None
+    random_state: Any = None
+
+    _prediction_parameters: ClassVar[tuple[str, ...]] = ("criterion",)
+    _parameter_rules: ClassVar = {
+        "splitter": choice("best"),
+        "max_depth": COUNT | NONE,
+        "min_samples_split": integer(at_least=2) | SHARE,
+        "min_samples_leaf": COUNT | SHARE,
+        "min_weight_fraction_leaf": number(at_least=0, at_most=0.5),
+        "max_features": COUNT | SHARE | choice("sqrt", "log2", None),
+        "max_leaf_nodes": integer(at_least=2) | NONE,
+        "min_impurity_decrease": NON_NEGATIVE,
+        "ccp_alpha": NON_NEGATIVE,
+        "monotonic_cst": Rule("None (gradient boosting takes constraints)", NONE.accepts),
+        "max_bins": integer(at_least=2) | NONE,
+    }
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the impurity that the splits remove."""
+        return self._fitted_trees().importances(self.n_features_in_)
+
+    def _fitted_trees(self) -> FittedTrees:
+        check_is_fitted(self)
+        return from_state(self.nodes_)
+
+    def _objective(self) -> str:
+        n_trees = self._trees().n_trees
+        criterion = (CLASS_CRITERIA | NUMBER_CRITERIA)[self._as_fitted("criterion")]
+        return f"{criterion}, {n_trees:,} tree{'s' * (n_trees != 1)}"
+
+    def _bins(self, data: TrainingData, max_bins: int | None, workers: Workers) -> BinnedColumns:
+        return bin_columns(data.X, data.weight, self._category_counts(), max_bins, workers)
+
+    def _leaves(self, X: Data) -> Array:
+        X = self._rows(X)
+        with self._pool() as workers:
+            return leaves(self._trees(), X, workers)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        self._check_categories()
+        if not isinstance(getattr(self, "fingerprint_", None), str):
+            raise ValueError("fingerprint_ is missing")
+        check_trees(getattr(self, "nodes_", None), self.n_features_in_, self._n_values(), FIGURES)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _DecisionTree(CartModel):
+    splitter: str = "best"
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Grow the tree. X may have gaps and categorical columns."""
-        check_choice("splitter", self.splitter, ("best",))
-        max_bins = optional_count("max_bins", self.max_bins, 2)
-        rows = self._read(X, y, sample_weight, reset=True)
-        settings, targets, counts = self._settings(rows), self._targets(rows), rows.counts()
-        (seed,) = draw_seeds(self.random_state, 1)
+        """Grow the tree. X may have missing values and categorical columns."""
+        data = self._training_data(X, y, sample_weight, reset=True)
         with self._pool() as workers:
-            bins = self._bins(rows, max_bins, workers)
-            repeats = counts if counts.max() > 1 else None
-            grown = CartGrower(bins, targets, settings, workers).grow(
-                self._class_weighted(rows), repeats, seed
-            )
-        self.nodes_, self.max_features_ = grown.to_state(), settings.max_features
-        self.fingerprint_ = fingerprint(row_keys(rows.X, rows.y), rows.weight)
-        values = self._mean_value(rows.X)
-        self._record(self._measure(rows.y, values, rows.weight, "in-sample"), "")
+            grower = CartGrower(self, self._bins(data, self.max_bins, workers), data, workers)
+            self.nodes_ = grower.grow(data.weight, draw_seed(self.random_state)).to_state()
+        self.max_features_, self.fingerprint_ = grower.limits.max_features, data.fingerprint
+        self._record(self._measure(data, self._mean_values(data.X), "in-sample"))
         return self
 
     @property
@@ -84,14 +166,24 @@ class _DecisionTree(TreeModel):
         return write_rules(self, feature_names, class_names, max_depth, decimals, show_weights)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        rows: Rows = self._read(X, y, sample_weight, reset=False)
-        source = source_of(row_keys(rows.X, rows.y), rows.weight, {"in-sample": self.fingerprint_})
-        return self._measure(rows.y, self._mean_value(rows.X), rows.weight, source)
+        data = self._training_data(X, y, sample_weight, reset=False)
+        source: Source = "in-sample" if data.fingerprint == self.fingerprint_ else "given"
+        return self._measure(data, self._mean_values(data.X), source)
 
     def _check_state(self) -> None:
         super()._check_state()
-        if self._fitted_trees().trees.n_trees != 1:
+        if self._trees().n_trees != 1:
             raise ValueError("nodes_ holds more than one tree")
+
+
+def as_member(template: Any, ensemble: Any) -> Any:
+    """A copy of an unfitted tree that knows the ensemble's columns and classes."""
+    tree = copy.copy(template)
+    vars(tree).update(
+        {name: value for name, value in vars(ensemble).items() if name in DATA_ATTRIBUTES}
+    )
+    tree.certificate_, tree.fingerprint_ = _UNMEASURED, ""
+    return tree
 
 
 def export_text(decision_tree: Any, **options: Any) -> str:
@@ -116,7 +208,8 @@ def export_text(decision_tree: Any, **options: Any) -> str:
     return decision_tree.export_text(**options)
 
 
-class DecisionTreeClassifier(TreeClassifier, _DecisionTree):
+@dataclass(kw_only=True, eq=False, repr=False)
+class DecisionTreeClassifier(MeanClassifier, _DecisionTree):
     """A tree whose every split removes the most Gini impurity or entropy.
 
     The parameters are scikit-learn's, with two more. The certificate is the in-sample accuracy.
@@ -130,78 +223,19 @@ class DecisionTreeClassifier(TreeClassifier, _DecisionTree):
         Split only between this many groups of a column's values. By default splits are exact.
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
-        random_state: Any = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        class_weight: Any = None,
-        ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
-        categorical_features: Any = "from_dtype",
-        max_bins: int | None = None,
-    ) -> None:
-        self.criterion = criterion
-        self.splitter = splitter
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.max_features = max_features
-        self.random_state = random_state
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_impurity_decrease = min_impurity_decrease
-        self.class_weight = class_weight
-        self.ccp_alpha = ccp_alpha
-        self.monotonic_cst = monotonic_cst
-        self.categorical_features = categorical_features
-        self.max_bins = max_bins
+    class_weight: Any = None
+
+    _parameter_rules: ClassVar = {"criterion": choice(*CLASS_CRITERIA)}
 
 
-class DecisionTreeRegressor(TreeRegressor, _DecisionTree):
+@dataclass(kw_only=True, eq=False, repr=False)
+class DecisionTreeRegressor(MultiOutputMixin, MeanRegressor, _DecisionTree):
     """A tree whose every split removes the most squared error or Poisson deviance.
 
     It takes one target or several. `categorical_features` and `max_bins` are as in
     `DecisionTreeClassifier`. The certificate is the in-sample R².
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "squared_error",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
-        random_state: Any = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
-        categorical_features: Any = "from_dtype",
-        max_bins: int | None = None,
-    ) -> None:
-        self.criterion = criterion
-        self.splitter = splitter
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.max_features = max_features
-        self.random_state = random_state
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_impurity_decrease = min_impurity_decrease
-        self.ccp_alpha = ccp_alpha
-        self.monotonic_cst = monotonic_cst
-        self.categorical_features = categorical_features
-        self.max_bins = max_bins
+    criterion: str = "squared_error"
+
+    _parameter_rules: ClassVar = {"criterion": choice(*NUMBER_CRITERIA)}

@@ -2,143 +2,163 @@
 
 import math
 import threading
-from dataclasses import dataclass
-from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from tightfit.core.data import TrainingData
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.proof.estimate import are_counts
 from tightfit.trees.binning import BinnedColumns
+from tightfit.trees.cart import two_class
 from tightfit.trees.cart.depth_first import (
     NODES,
     PENDING,
     SUBSETS,
     CartLimits,
-    Columns,
     TreeBuffers,
     advance,
 )
 from tightfit.trees.cart.histogram import FIRST_SUM, empty_histogram, empty_node
-from tightfit.trees.cart.node_sums import Sample
 from tightfit.trees.cart.pruning import keep_best_first, prune
-from tightfit.trees.cart.settings import CartSettings
-from tightfit.trees.cart.splitter import empty_split_buffers
+from tightfit.trees.cart.splitter import SplitBuffers
 from tightfit.trees.cart.structure import FittedTrees
-from tightfit.trees.cart.two_class import (
-    MOST_ROWS,
-    MOST_WEIGHT,
-    advance_two_class,
-    empty_packed_rows,
-    pack_rows,
-)
-from tightfit.trees.nodes import SUBSET_WORDS, make_trees
+from tightfit.trees.nodes import make_trees
 
-
-@dataclass(frozen=True)
-class CartTargets:
-    """Class codes, or a row of values for each target in multiples of `unit`."""
-
-    label: Array
-    target: Array
-    n_values: int
-    unit: float = 1.0
-
-    @classmethod
-    def of_classes(cls, codes: Array, n_classes: int) -> "CartTargets":
-        """Targets for a classification tree."""
-        return cls(codes.astype(np.uint32), np.empty((0, 0)), n_classes)
-
-    @classmethod
-    def of_numbers(cls, y: Array, weight: Array) -> "CartTargets":
-        """Targets for a regression tree."""
-        y = np.where(weight > 0, y.reshape(len(y), -1).T, 0.0)
-        unit = _power_of_two(float(np.abs(y).max()))
-        return cls(np.empty(0, np.uint32), np.ascontiguousarray(y / unit), len(y), unit)
+_UNLIMITED = 2**62
+_FIRST_SUBSETS = 1024
 
 
 class CartGrower:
-    """Grows trees on the same bins and targets. Each thread reuses its working memory."""
+    """Grows trees with the parameters of `model`. Each thread reuses its working memory.
 
-    def __init__(
-        self, bins: BinnedColumns, targets: CartTargets, settings: CartSettings, workers: Workers
-    ) -> None:
-        self._columns = Columns(np.ascontiguousarray(bins.codes.T), *bins)
-        self._categorical = bins.is_categorical if bins.is_categorical.any() else None
-        self._targets, self._settings, self._workers = targets, settings, workers
-        self._impurity_unit = _impurity_unit(targets, settings.logarithmic)
-        self._is_two_class = _suits_two_class_grower(bins, targets, settings)
-        self._this_thread = threading.local()
+    The kernels get class codes, or a row of values for each target in multiples of `_unit`.
+    """
 
-    def grow(self, weight: Array, count: Array | None, seed: int) -> FittedTrees:
-        """A pruned tree on the rows with a weight. Each counts as `count` rows, or as one."""
-        targets, settings = self._targets, self._settings
-        packing = self._is_two_class and count is None and _fits_tallies(weight)
-        weight_unit = 1.0 if packing else _power_of_two(float(weight.max()))
+    def __init__(self, model: Any, bins: BinnedColumns, data: TrainingData, workers: Workers):
+        self._model, self._workers, self._this_thread = model, workers, threading.local()
+        self._columns = bins._replace(by_row=np.ascontiguousarray(bins.codes.T))
+        self.limits = _read_limits(model, data.n_rows, bins)
+        self._n_values, logarithmic = model._n_values(), self.limits.logarithmic
+        self._label: Any = None
+        self._targets: Any = None
+        # `_impurity_unit` turns the kernels' impurity into bits, or a mean in the units of y.
+        if data.classes is None:
+            y = np.where(data.weight > 0, data.y.T, 0.0)
+            if logarithmic and (y.min() < 0 or not y.any(axis=1).all()):
+                raise ValueError(
+                    "criterion='poisson' needs y that is never negative, and not all zero."
+                )
+            self._unit = _power_of_two(float(np.abs(y).max()))
+            self._targets = np.ascontiguousarray(y / self._unit)
+            self._impurity_unit = self._unit * (1 if logarithmic else self._unit) / len(y)
+        else:
+            self._label, self._unit = data.y.astype(np.uint32), 1.0
+            self._impurity_unit = 1 / math.log(2) if logarithmic else 1.0
+        self._is_two_class = self._suits_two_class_grower()
+        require_memory(
+            8.0 * workers.count * (bins.n_bins.max() + 1) * (FIRST_SUM + self._n_values),
+            f"Splitting on {bins.n_bins.max():,} values with {self._n_values:,} classes or targets",
+            "Set max_bins.",
+        )
+
+    def grow(self, weight: Array, seed: int) -> FittedTrees:
+        """A pruned tree on the rows with a weight. An array of integers counts a sample's draws."""
+        model, counted = self._model, weight.dtype.kind == "i"
+        equal = not counted and self._is_two_class and np.ptp(weight[weight > 0]) == 0
+        weight_unit = 1.0 if counted else (float if equal else _power_of_two)(weight.max())
         weight = weight / weight_unit
-        limits = _limits(settings, float(weight.sum()), self._impurity_unit)
-        tree, packed, *scratch = self._room(limits.max_depth)
-        if packing:
-            n_rows = pack_rows(tree, packed, weight, targets.label)
-            step = partial(advance_two_class, tree, self._columns, limits, packed)
+        total, decrease = float(weight.sum()), model.min_impurity_decrease
+        with np.errstate(divide="ignore"):
+            least_gain = float(decrease and np.divide(decrease * total, self._impurity_unit))
+        leaf_weight = float(model.min_weight_fraction_leaf * total)
+        limits = self.limits._replace(leaf_weight=leaf_weight, least_gain=least_gain)
+        tree, packed, *scratch = self._buffers()
+        step: Any
+        if self._is_two_class and (counted or equal) and total <= two_class.MOST_DRAWS:
+            n_rows = two_class.pack_rows(tree, packed, weight, self._label)
+            step, arguments = two_class.advance, [limits, packed]
         else:
             n_rows = int(np.count_nonzero(weight))
             tree.rows[:n_rows] = np.flatnonzero(weight)
-            count = np.empty(0) if count is None else count
-            label, target = (targets.label, None) if len(targets.label) else (None, targets.target)
-            known = self._columns, self._categorical, Sample(weight, count), label, target
-            step = partial(advance, tree, *known, limits, *scratch)
+            categorical = self._columns.is_categorical if limits.subset_words else None
+            step = advance
+            arguments = [categorical, weight, self._label, self._targets, limits, *scratch]
         _reset(tree, n_rows, seed)
         while tree.sizes[PENDING]:
             self._workers.checkpoint()
-            step()
-        grown = _to_tree(tree, targets.unit, self._impurity_unit, weight_unit)
-        if settings.max_leaves is not None:
-            grown = keep_best_first(grown, settings.max_leaves)
-        return prune(grown, settings.ccp_alpha) if settings.ccp_alpha > 0 else grown
+            if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
+                tree = tree._replace(subsets=np.tile(tree.subsets, 2))
+            step(tree, self._columns, *arguments)
+        grown = self._to_tree(tree, weight_unit)
+        if model.max_leaf_nodes is not None:
+            grown = keep_best_first(grown, model.max_leaf_nodes)
+        return prune(grown, model.ccp_alpha) if model.ccp_alpha > 0 else grown
 
-    def _room(self, max_depth: int) -> Any:
-        if not hasattr(self._this_thread, "room"):
-            columns, n_values = self._columns, self._targets.n_values
-            n_codes = int(columns.n_bins.max()) + 1
-            self._this_thread.room = (
-                _empty_buffers(columns, n_values, max_depth),
-                empty_packed_rows(columns) if self._is_two_class else None,
-                empty_node(len(columns.by_row), max(len(self._targets.target), 1), n_values),
-                empty_histogram(n_codes, n_values),
-                empty_split_buffers(n_codes, n_values),
+    def _suits_two_class_grower(self) -> bool:
+        bins, limits = self._columns, self.limits
+        return bool(
+            self._label is not None
+            and self._n_values == 2
+            and len(self._label) <= two_class.MOST_ROWS
+            and not (limits.logarithmic or limits.subset_words or limits.leaf_count > 1)
+            and not self._model.min_weight_fraction_leaf
+            and bins.codes.dtype == np.uint8
+            and (bins.codes.max(axis=1) < bins.n_bins).all()
+        )
+
+    def _buffers(self) -> Any:
+        if not hasattr(self._this_thread, "buffers"):
+            n_rows, n_codes = len(self._columns.by_row), int(self._columns.n_bins.max()) + 1
+            n_sums, order = self._n_values, np.empty(n_codes, np.uint32)
+            self._this_thread.buffers = (
+                _empty_buffers(self._columns, n_sums, self.limits),
+                two_class.empty_packed_rows(self._columns) if self._is_two_class else None,
+                empty_node(n_rows, 1 if self._targets is None else n_sums, n_sums),
+                empty_histogram(n_codes, n_sums),
+                SplitBuffers(
+                    np.empty(FIRST_SUM + n_sums), order, np.empty(n_codes), np.empty(n_rows)
+                ),
             )
-        return self._this_thread.room
+        return self._this_thread.buffers
+
+    def _to_tree(self, tree: TreeBuffers, weight_unit: float) -> FittedTrees:
+        """A copy of the finished tree, in the caller's units."""
+        size, names = tree.sizes[NODES], ("left", "feature", "threshold", "rule")
+        trees = make_trees(
+            start=[0, size],
+            subsets=tree.subsets[: tree.sizes[SUBSETS]].copy(),
+            value=tree.value[:size] * self._unit,
+            **{name: getattr(tree, name)[:size].copy() for name in names},
+        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            impurity = tree.impurity[:size] * self._impurity_unit
+        weight, count = tree.weight[:size] * weight_unit, tree.count[:size].copy()
+        return FittedTrees(trees, impurity, weight, count)
 
 
-def require_room(bins: BinnedColumns, n_values: int, n_threads: int) -> None:
-    """Refuse at once if the histograms, which grow with values times classes, cannot fit."""
-    require_memory(
-        8.0 * n_threads * (bins.n_bins.max() + 1) * (FIRST_SUM + n_values),
-        f"Splitting on {bins.n_bins.max():,} values with {n_values:,} classes or targets",
-        "Set max_bins.",
+def _read_limits(model: Any, n_rows: int, bins: BinnedColumns) -> CartLimits:
+    """The model's parameters, with shares of the rows or columns turned into counts."""
+    split_count, leaf_count = (
+        float(size if isinstance(size, Integral) else math.ceil(size * n_rows))
+        for size in (model.min_samples_split, model.min_samples_leaf)
     )
-
-
-def _suits_two_class_grower(
-    bins: BinnedColumns, targets: CartTargets, settings: CartSettings
-) -> bool:
-    """Whether `tally_steps` can grow these trees, given whole weights."""
-    return bool(
-        0 < len(targets.label) <= MOST_ROWS
-        and targets.n_values == 2
-        and not (settings.logarithmic or settings.leaf_count > 1 or settings.leaf_fraction)
-        and bins.codes.dtype == np.uint8
-        and not bins.is_categorical.any()
-        and (bins.codes.max(axis=1) < bins.n_bins).all()
+    n_columns, wanted = len(bins.codes), model.max_features
+    if isinstance(wanted, str):
+        wanted = int(math.sqrt(n_columns) if wanted == "sqrt" else math.log2(n_columns))
+    elif not isinstance(wanted, Integral):
+        wanted = int((wanted or 1) * n_columns)
+    depths = model.max_depth, model.max_leaf_nodes and model.max_leaf_nodes - 1, _UNLIMITED
+    return CartLimits(
+        logarithmic=model.criterion in ("entropy", "log_loss", "poisson"),
+        max_depth=int(min(depth for depth in depths if depth)),
+        max_features=int(max(1, min(wanted, n_columns))),
+        split_count=max(split_count, 2 * leaf_count),
+        leaf_count=leaf_count,
+        subset_words=int((bins.n_bins // 64 + 1).max(where=bins.is_categorical, initial=0)),
     )
-
-
-def _fits_tallies(weight: Array) -> bool:
-    return are_counts(weight) and bool(weight.sum() <= MOST_WEIGHT)
 
 
 def _power_of_two(largest: float) -> float:
@@ -146,46 +166,24 @@ def _power_of_two(largest: float) -> float:
     return math.ldexp(1.0, math.frexp(largest)[1] - 1)
 
 
-def _impurity_unit(targets: CartTargets, logarithmic: bool) -> float:
-    """What turns the kernels' impurity into bits, or into a mean over targets in y's units."""
-    if len(targets.label):
-        return 1 / math.log(2) if logarithmic else 1.0
-    return targets.unit * (1 if logarithmic else targets.unit) / targets.n_values
-
-
-def _limits(settings: CartSettings, total_weight: float, impurity_unit: float) -> CartLimits:
-    decrease = settings.least_decrease
-    with np.errstate(divide="ignore"):
-        least_gain = decrease and float(np.divide(decrease * total_weight, impurity_unit))
-    return CartLimits(
-        logarithmic=settings.logarithmic,
-        max_depth=min(settings.max_depth, (settings.max_leaves or 2**62) - 1),
-        max_features=settings.max_features,
-        split_count=float(max(settings.split_count, 2 * settings.leaf_count)),
-        leaf_count=float(settings.leaf_count),
-        leaf_weight=settings.leaf_fraction * total_weight,
-        least_gain=least_gain,
-    )
-
-
-def _empty_buffers(columns: Columns, n_values: int, max_depth: int) -> TreeBuffers:
+def _empty_buffers(columns: BinnedColumns, n_values: int, limits: CartLimits) -> TreeBuffers:
     """Room for the most nodes that a tree could get. Pages that are never written cost nothing."""
     n_rows, n_columns = columns.by_row.shape
-    n_leaves = min(n_rows, 2 ** min(max_depth, 40))
+    n_leaves = min(n_rows, 2 ** min(limits.max_depth, 40))
     size = 2 * n_leaves - 1
     return TreeBuffers(
         left=np.empty(size, np.uint32),
         feature=np.empty(size, np.uint32),
         threshold=np.empty(size),
         rule=np.empty(size, np.uint8),
-        subsets=np.empty((n_leaves * columns.is_categorical.any(), SUBSET_WORDS), np.uint64),
+        subsets=np.empty(_FIRST_SUBSETS + limits.subset_words, np.uint64),
         value=np.empty((size, n_values)),
         impurity=np.empty(size),
         weight=np.empty(size),
         count=np.empty(size),
         rows=np.empty(n_rows, np.uint32),
         spare_rows=np.empty(n_rows, np.uint32),
-        pending=np.empty((min(n_leaves, max_depth) + 1, 5), np.int64),
+        pending=np.empty((min(n_leaves, limits.max_depth) + 1, 5), np.int64),
         sizes=np.empty(4, np.int64),
         features=np.empty(n_columns, np.int64),
         random=np.empty(1, np.uint64),
@@ -197,23 +195,4 @@ def _reset(tree: TreeBuffers, n_rows: int, seed: int) -> None:
     tree.pending[0] = 0, 0, n_rows, 0, 0
     tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
     tree.features[:] = np.arange(len(tree.features))
-    tree.random[:] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-
-
-def _to_tree(
-    tree: TreeBuffers, unit: float, impurity_unit: float, weight_unit: float
-) -> FittedTrees:
-    """A copy of the finished tree, in the caller's units."""
-    size = tree.sizes[NODES]
-    trees = make_trees(
-        start=[0, size],
-        subsets=tree.subsets[: tree.sizes[SUBSETS]].copy(),
-        value=tree.value[:size] * unit,
-        **{
-            name: getattr(tree, name)[:size].copy()
-            for name in ("left", "feature", "threshold", "rule")
-        },
-    )
-    with np.errstate(over="ignore", invalid="ignore"):
-        impurity = tree.impurity[:size] * impurity_unit
-    return FittedTrees(trees, impurity, tree.weight[:size] * weight_unit, tree.count[:size].copy())
+    tree.random[:] = seed

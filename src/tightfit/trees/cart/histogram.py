@@ -1,14 +1,16 @@
-"""One node's rows, summed by the bins of one column. Only the occupied bins are ever visited.
+"""One node's rows: their value and impurity, and their sums by the bins of one column.
 
-A bin's sums are its weight, its count of rows, and one sum for each class or target.
+A bin's sums are its weight, its count of rows, and one sum for each class or target. Only the
+occupied bins are ever visited.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import lowest_bit
+from tightfit.core.compile.intrinsics import compile_small, lowest_bit
 from tightfit.core.types import Array
 
 WEIGHT, COUNT, FIRST_SUM = 0, 1, 2
@@ -24,7 +26,6 @@ class NodeRows(NamedTuple):
 
     code: Array
     weight: Array
-    count: Array  # type: ignore[assignment]
     slot: Array
     amount: Array
     total: Array
@@ -45,7 +46,6 @@ def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
     return NodeRows(
         code=np.empty(n_rows, np.uint32),
         weight=np.empty(n_rows),
-        count=np.empty(n_rows),
         slot=np.full(n_rows, FIRST_SUM, np.uint32),
         amount=np.empty((n_targets, n_rows)),
         total=np.zeros(FIRST_SUM + n_sums),
@@ -54,7 +54,7 @@ def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
 
 
 def empty_histogram(n_codes: int, n_sums: int) -> ColumnHistogram:
-    """Room for a column with this many codes, the gap's included."""
+    """Room for a column with this many codes, the missing bin included."""
     return ColumnHistogram(
         sums=np.zeros(n_codes * (FIRST_SUM + n_sums)),
         marks=np.zeros(n_codes // 64 + 1, np.uint64),
@@ -77,7 +77,7 @@ def fill(
     _add_rows(sums, code, width, node.weight, node.slot, node.amount[0])
     if counting:
         for i in range(n_rows):
-            sums[code[i] * width + np.uint64(COUNT)] += node.count[i]
+            sums[code[i] * width + np.uint64(COUNT)] += 1
     for t in range(1, len(node.amount)):
         for i in range(n_rows):
             sums[code[i] * width + np.uint64(FIRST_SUM + t)] += node.amount[t, i]
@@ -176,3 +176,86 @@ def clear(histogram: ColumnHistogram, n_occupied: int, width: Any) -> None:
     for k in range(3, np.int64(width) - 1):
         for i in range(n_occupied):
             sums[histogram.occupied[i] * width + np.uint64(k)] = 0
+
+
+@jit(internal=True, allocates=False)
+def gather_labels(
+    weights: Array, label: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
+) -> tuple[int, float]:
+    """The number of classes present, and the impurity. `value` gets the classes' shares."""
+    for i in range(len(rows)):
+        node.weight[i] = node.amount[0, i] = weights[rows[i]]
+        node.slot[i] = FIRST_SUM + label[rows[i]]
+    _sum_by_class(node.weight[: len(rows)], node.slot, value)
+    whole, present, impurity = 0.0, 0, 0.0
+    for k in range(len(value)):
+        whole += value[k]
+    for k in range(len(value)):
+        node.total[FIRST_SUM + present], node.slot_of_class[k] = value[k], FIRST_SUM + present
+        present += value[k] > 0
+        value[k] /= whole
+        if not logarithmic:
+            impurity += value[k] * (1 - value[k])
+        elif value[k] > 0:
+            impurity -= value[k] * math.log(value[k])
+    node.total[WEIGHT] = whole
+    if 1 < present < len(value):
+        # Absent classes get no slot, which keeps deep nodes cheap when there are many.
+        for i in range(len(rows)):
+            node.slot[i] = node.slot_of_class[node.slot[i] - np.uint64(FIRST_SUM)]
+    return present, impurity
+
+
+@jit(internal=True, allocates=False)
+def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
+    if len(totals) == 2:
+        first = second = 0.0
+        for i in range(len(weight)):
+            part = weight[i] * (slot[i] - FIRST_SUM)
+            first, second = first + (weight[i] - part), second + part
+        totals[0], totals[1] = first, second
+        return
+    for k in range(len(totals)):
+        totals[k] = 0
+    for i in range(len(weight)):
+        totals[slot[i] - np.uint64(FIRST_SUM)] += weight[i]
+
+
+@jit(internal=True, allocates=False)
+def gather_targets(
+    weights: Array, targets: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
+) -> tuple[int, float]:
+    """The number of targets, and their summed impurity. `value` gets their means."""
+    impurity = 0.0
+    for t in range(len(value)):
+        target, amount = targets[t], node.amount[t]
+        # Sums are taken about one of the node's own values, so that an offset costs no digits.
+        origin = target[rows[0]]
+        whole = moved = squares = 0.0
+        for i in range(len(rows)):
+            weight, deviation = weights[rows[i]], target[rows[i]] - origin
+            node.weight[i], amount[i] = weight, weight * deviation
+            whole += weight
+            moved += weight * deviation
+            squares += weight * deviation * deviation
+        value[t] = origin + moved / whole
+        node.total[WEIGHT], node.total[FIRST_SUM + t] = whole, moved
+        if logarithmic:
+            impurity += _gather_poisson(target, rows, node, t, value[t]) / whole
+        else:
+            impurity += max(squares / whole - (moved / whole) ** 2, 0.0)
+    return len(value), impurity
+
+
+@jit(internal=True, allocates=False)
+def _gather_poisson(target: Array, rows: Array, node: NodeRows, t: int, mean: float) -> float:
+    """Half the deviance. Its sums are taken about zero."""
+    compile_small()
+    total = deviance = 0.0
+    for i in range(len(rows)):
+        node.amount[t, i] = node.weight[i] * target[rows[i]]
+        total += node.amount[t, i]
+        if target[rows[i]] > 0:
+            deviance += node.amount[t, i] * math.log(target[rows[i]] / mean)
+    node.total[FIRST_SUM + t] = total
+    return max(deviance, 0.0)

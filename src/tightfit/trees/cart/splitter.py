@@ -14,11 +14,13 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT
-from tightfit.trees.nodes import SUBSET_WORDS
+from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
+from tightfit.trees.categories import reliability, write_subset
 
 # Categories are ordered by the share of each of at most this many classes or targets.
 _MOST_ORDERINGS = 8
+# Among more categories than this, the best set gains much by chance alone.
+_FEW_CATEGORIES = 32
 _LOST_IN_ROUNDING = 1e-13
 
 
@@ -38,22 +40,12 @@ class SplitCriterion(NamedTuple):
 
 
 class SplitBuffers(NamedTuple):
-    """Scratch space, and the set of categories that the best cut so far sends left."""
+    """Room for one side's sums, for two numbers per code, and for one per row."""
 
     left: Array
     order: Array
     keys: Array
-    subset: Array
-
-
-def empty_split_buffers(n_codes: int, n_sums: int) -> SplitBuffers:
-    """Room for a column with this many codes, the gap's included."""
-    return SplitBuffers(
-        np.empty(FIRST_SUM + n_sums),
-        np.empty(n_codes, np.uint32),
-        np.empty(64 * SUBSET_WORDS),
-        np.zeros(SUBSET_WORDS, np.uint64),
-    )
+    amount: Array
 
 
 @jit(internal=True, allocates=False)
@@ -66,7 +58,7 @@ def cut_numbers(
     best: float,
     search: SplitBuffers,
 ) -> tuple[float, int, int, bool]:
-    """(gain, last bin on the left, first on the right, gaps go left). Bins are −1 unless better."""
+    """(gain, last bin on the left, first on the right, missing left). Bins are −1 unless better."""
     best, place, left_weight = _scan(sums, occupied, total, criterion, best, search.left)
     below = above = -1
     has_missing = occupied[-1] == missing_bin
@@ -78,7 +70,7 @@ def cut_numbers(
         for i in range(len(order)):
             order[i] = occupied[i - 1]
         best, place, _ = _scan(sums, order, total, criterion, best, search.left)
-        # The gaps alone were already tried, on the right.
+        # The missing values alone were already tried, on the right.
         if place > 0:
             below, above, missing_left = int(order[place]), int(order[place + 1]), True
     return best, below, above, missing_left
@@ -89,54 +81,72 @@ def cut_categories(
     sums: Array,
     occupied: Array,
     missing_bin: int,
-    total: Array,
+    node: NodeRows,
     criterion: SplitCriterion,
     best: float,
     search: SplitBuffers,
-) -> tuple[float, bool]:
-    """(gain, whether it is better). If so, `search.subset` has the codes that go left.
+    subset: Array,
+) -> tuple[float, int, int, bool]:
+    """(gain, rule, words written to `subset`, whether the column may be more than noise).
 
-    For two classes or one target, the best subset is a cut of the categories sorted by their mean.
+    The rule is 0 unless the cut beats `best`. For two classes or one target, the best set is a cut
+    of the categories sorted by their mean.
     """
     compile_small()
-    order, improved = search.order[: len(occupied)], False
-    n_sums = int(np.int64(criterion.width)) - FIRST_SUM
-    for k in range(1 if criterion.two_classes else min(n_sums, _MOST_ORDERINGS)):
-        _sort_by_mean(sums, occupied, criterion.width, np.uint64(FIRST_SUM + k), search.keys, order)
-        best, place, left_weight = _scan(sums, order, total, criterion, best, search.left)
-        if place >= 0:
-            improved = True
-            # Categories that are absent here follow the gaps, or else the heavier side.
-            others_left = 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
+    order, total, width = search.order[: len(occupied)], node.total, np.int64(criterion.width)
+    rule, n_words, informative = 0, 0, False
+    for k in range(1 if criterion.two_classes else min(width - FIRST_SUM, _MOST_ORDERINGS)):
+        weights, amounts, credit = sums[::width], sums[FIRST_SUM + k :: width], 1.0
+        if missing_bin > _FEW_CATEGORIES:
+            credit = _credit(node, k, weights, amounts, search.amount)
+        informative |= credit > 0
+        if credit == 0 and best >= 0:
+            continue
+        _sort_by_mean(occupied, weights, amounts, search.keys, order)
+        gain, place, left_weight = _scan(sums, order, total, criterion, -math.inf, search.left)
+        if place >= 0 and credit * gain > best + criterion.tie:
+            best, goes_left = credit * gain, search.keys
+            # Categories that are absent here follow the missing values, or else the heavier side.
+            goes_left[missing_bin] = 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
             for i in range(len(order)):
-                if order[i] == missing_bin:
-                    others_left = i <= place
-            _write_subset(order, place, others_left, search.subset)
-    return best, improved
+                goes_left[order[i]] = i <= place
+            missing_left = goes_left[missing_bin] > 0
+            rule, n_words = write_subset(occupied, goes_left, missing_left, missing_bin, subset)
+    return best, rule, n_words, informative
+
+
+@jit(internal=True, allocates=False)
+def _credit(node: NodeRows, k: int, weights: Array, amounts: Array, amount: Array) -> float:
+    """The share of a gain on class or target k that new rows can be expected to see."""
+    compile_small()
+    n_rows, mean = int(node.total[COUNT]), node.total[FIRST_SUM + k] / node.total[WEIGHT]
+    for i in range(n_rows):
+        of_class = node.amount[0, i] * (node.slot[i] == FIRST_SUM + k)
+        amount[i] = node.amount[k, i] if len(node.amount) > 1 else of_class
+    share = reliability(node.code[:n_rows], node.weight, amount, weights, amounts, mean)
+    return max(2 * share - 1, 0.0)
 
 
 @jit(internal=True, allocates=False)
 def _sort_by_mean(
-    sums: Array, occupied: Array, width: Any, slot: Any, keys: Array, order: Array
+    occupied: Array, weights: Array, amounts: Array, means: Array, order: Array
 ) -> None:
+    """Shell sort. Means that differ by rounding alone go by their codes."""
     compile_small()
     for i in range(len(occupied)):
-        key = sums[occupied[i] * width + slot] / sums[occupied[i] * width]
-        place = i
-        while place > 0 and keys[place - 1] - key > _LOST_IN_ROUNDING * abs(key):
-            keys[place], order[place] = keys[place - 1], order[place - 1]
-            place -= 1
-        keys[place], order[place] = key, occupied[i]
-
-
-@jit(internal=True, allocates=False)
-def _write_subset(order: Array, place: int, others_left: bool, subset: Array) -> None:
-    compile_small()
-    for word in range(SUBSET_WORDS):
-        subset[word] = ~np.uint64(0) if others_left else np.uint64(0)
-    for i in range(len(order)):
-        if (i <= place) != others_left:
-            subset[order[i] >> 6] ^= np.uint64(1) << np.uint64(order[i] & 63)
+        order[i], means[occupied[i]] = occupied[i], amounts[occupied[i]] / weights[occupied[i]]
+    stride = len(order)
+    while stride > 1:
+        stride = max(1, stride * 5 // 11)
+        for i in range(stride, len(order)):
+            code, place, slack = order[i], i, _LOST_IN_ROUNDING * abs(means[order[i]])
+            while place >= stride:
+                other = order[place - stride]
+                excess = means[other] - means[code]
+                if excess < -slack or (excess <= slack and other < code):
+                    break
+                order[place], place = other, place - stride
+            order[place] = code
 
 
 @jit(internal=True, allocates=False)

@@ -1,4 +1,4 @@
-"""FittedTrees trees: the flat arrays with what each node saw in training, and what follows from those."""
+"""Fitted trees: the flat arrays, and what each node saw in training."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, check_trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
 
-_FIGURES = ("impurity", "weight", "count")
+FIGURES = ("impurity", "weight", "count")
 # scikit-learn's marks for a leaf's child, and for its feature and threshold.
 _NO_CHILD, _UNDEFINED = -1, -2
 
@@ -48,29 +48,13 @@ class FittedTrees(NamedTuple):
 
     def to_state(self) -> dict[str, Array]:
         """The arrays by name, as a model keeps them."""
-        return self.trees._asdict() | {name: getattr(self, name) for name in _FIGURES}
+        return self.trees._asdict() | {name: getattr(self, name) for name in FIGURES}
 
 
 def from_state(state: dict[str, Array]) -> FittedTrees:
     """The inverse of `FittedTrees.to_state`."""
     trees = Trees(*(state[name] for name in Trees._fields))
-    return FittedTrees(trees, *(state[name] for name in _FIGURES))
-
-
-def check_state(state: Any, n_features: int, n_values: int) -> FittedTrees:
-    """`from_state`, for arrays out of a file."""
-    if not isinstance(state, dict):
-        raise ValueError("nodes_ is missing")
-    arrays = {name: array for name, array in state.items() if name not in _FIGURES}
-    n_nodes = len(check_trees(arrays, n_features, n_values).left)
-    for name in _FIGURES:
-        figure = state.get(name)
-        if not isinstance(figure, np.ndarray) or (figure.shape, figure.dtype) != (
-            (n_nodes,),
-            float,
-        ):
-            raise ValueError(f"the trees' {name} does not have one number for each node")
-    return from_state(state)
+    return FittedTrees(trees, *(state[name] for name in FIGURES))
 
 
 def levels(left: Array) -> list[Array]:

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tightfit.core.parameters import NONE, integer
 from tightfit.core.types import Array
-from tightfit.trees.cart.settings import optional_count
+from tightfit.trees.categories import codes_against_missing
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
+
+_OPTIONAL_COUNT = integer(at_least=0) | NONE
 
 
 def write_rules(
@@ -20,8 +23,8 @@ def write_rules(
 ) -> str:
     """One line for each side of a split, and one for each leaf."""
     grown = model._fitted_trees()
-    trees, max_depth = grown.trees, optional_count("max_depth", max_depth, 0)
-    places = None if optional_count("decimals", decimals, 0) is None else f".{decimals}f"
+    trees, max_depth = grown.trees, _OPTIONAL_COUNT.check("max_depth", max_depth)
+    places = None if _OPTIONAL_COUNT.check("decimals", decimals) is None else f".{decimals}f"
     numbered = [f"feature_{j}" for j in range(model.n_features_in_)]
     names = _names("feature_names", feature_names, getattr(model, "feature_names_in_", numbered))
     classes = _names("class_names", class_names, getattr(model, "classes_", []))
@@ -47,18 +50,12 @@ def write_rules(
     return "\n".join(lines) + "\n"
 
 
-def _conditions(
-    trees: Trees, node: int, name: str, categories: list[Any] | None, style: str
-) -> tuple[str, str]:
+def _conditions(trees: Trees, node: int, name: str, categories: Any, style: str) -> tuple[str, str]:
     threshold, missing_left = trees.threshold[node], bool(trees.rule[node] & MISSING_LEFT)
     if trees.rule[node] & BY_CATEGORY:
-        words = trees.subsets[int(threshold)].tolist()
-        named = ", ".join(
-            repr(category)
-            for code, category in enumerate(categories or [])
-            if bool(words[code >> 6] >> (code & 63) & 1) != missing_left
-        )
-        # The side without the gaps is the one to list: unseen categories go with the gaps.
+        codes = codes_against_missing(trees, node, len(categories))
+        # Unseen categories go with the missing values, so the other side is the one to list.
+        named = ", ".join(repr(categories[code]) for code in codes)
         inside, outside = f"{name} in {{{named}}}", f"{name} not in {{{named}}}"
         return (outside, inside) if missing_left else (inside, outside)
     if threshold == np.inf:

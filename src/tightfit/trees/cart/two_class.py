@@ -1,6 +1,6 @@
-"""`growth_steps` for the commonest forest: two classes, Gini, whole weights and byte bins.
+"""`depth_first` for the commonest forest: two classes, Gini, counted rows and byte bins.
 
-It draws the same columns and takes the same cuts, in under half the time. A row is one
+It draws the same columns and takes the same cuts, in under half the time. A row is packed into one
 integer, its number above its counts, so nothing is gathered and a histogram costs one addition.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
-from tightfit.trees.binning import threshold_between
+from tightfit.trees.binning import BinnedColumns, threshold_between
 from tightfit.trees.cart.depth_first import (
     CONSTANT,
     PENDING,
@@ -19,7 +19,6 @@ from tightfit.trees.cart.depth_first import (
     TIE,
     WORK_PER_CALL,
     CartLimits,
-    Columns,
     TreeBuffers,
     add_children,
     draw_feature,
@@ -34,14 +33,14 @@ from tightfit.trees.cart.two_class_cuts import (
 )
 from tightfit.trees.nodes import MISSING_LEFT
 
-MOST_WEIGHT = FIELD_MASK
+MOST_DRAWS = FIELD_MASK
 MOST_ROWS = 1 << (63 - 2 * FIELD)
 # Up to this many rows are compared in pairs.
 _FEW = 64
 
 
 class PackedRows(NamedTuple):
-    """`rows` and `spare_rows` stand in for the sapling's. `bins` is all zero between uses.
+    """`rows` and `spare_rows` stand in for the tree's. `bins` is all zero between uses.
 
     `by_row` and `by_column` are the columns' two copies of the codes, flattened.
     """
@@ -54,7 +53,7 @@ class PackedRows(NamedTuple):
     bins: Array
 
 
-def empty_packed_rows(columns: Columns) -> PackedRows:
+def empty_packed_rows(columns: BinnedColumns) -> PackedRows:
     """Room for a tree on all the rows."""
     n_rows = len(columns.by_row)
     room = (np.zeros(size, np.int64) for size in (n_rows, n_rows, _FEW + LANES, 256))
@@ -76,10 +75,10 @@ def pack_rows(tree: TreeBuffers, packed: PackedRows, weight: Array, label: Array
 
 
 @jit(allocates=False)
-def advance_two_class(
-    tree: TreeBuffers, columns: Columns, limits: CartLimits, packed: PackedRows
+def advance(
+    tree: TreeBuffers, columns: BinnedColumns, limits: CartLimits, packed: PackedRows
 ) -> None:
-    """Work on pending nodes until none is left, or it is time to look up."""
+    """Work on pending nodes until none is left, or Ctrl-C is due a chance."""
     work = 0
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
         tree.sizes[PENDING] -= 1
@@ -116,7 +115,7 @@ def _write_leaf(tree: TreeBuffers, at: Any, counts: Any, count: int) -> None:
 def _choose_split(
     tree: TreeBuffers,
     at: int,
-    columns: Columns,
+    columns: BinnedColumns,
     rows: Array,
     total: int,
     limits: CartLimits,
@@ -144,7 +143,9 @@ def _choose_split(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _column(columns: Columns, packed: PackedRows, j: int, n_rows: int) -> tuple[Array, int, int]:
+def _column(
+    columns: BinnedColumns, packed: PackedRows, j: int, n_rows: int
+) -> tuple[Array, int, int]:
     """(codes, start, stride) of column j, in the layout that keeps such a node in the cache."""
     n_all, n_columns = columns.by_row.shape
     if n_rows * SMALL_NODE < n_all:
@@ -159,7 +160,7 @@ def _code(column: tuple[Array, int, int], row: int) -> Any:
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _best_cut(columns: Columns, j: int, rows: Array, total: int, packed: PackedRows) -> int:
+def _best_cut(columns: BinnedColumns, j: int, rows: Array, total: int, packed: PackedRows) -> int:
     """The greatest key of column j, which is zero if it is constant."""
     column, bins = _column(columns, packed, j, len(rows)), packed.bins
     if len(rows) <= _FEW:
@@ -191,9 +192,9 @@ def _four(rows: Array, quartet: int) -> tuple[int, int, int, int]:
 
 @jit(internal=True, allocates=False, inline=True)
 def _partition(
-    columns: Columns, j: int, below: int, rows: Array, packed: PackedRows
+    columns: BinnedColumns, j: int, below: int, rows: Array, packed: PackedRows
 ) -> tuple[int, int, int]:
-    """Put the rows that go left first. Returns their number and counts, and the next code."""
+    """Put the rows that go left first. Returns their number, their counts, and the next code."""
     column, spare = _column(columns, packed, j, len(rows)), packed.spare_rows
     n_left = left = 0
     beyond = 255

@@ -1,7 +1,7 @@
-"""Gini cuts of two classes with whole weights, eight cuts at a time.
+"""Gini cuts of two classes, eight cuts at a time.
 
-A packed is one integer: a weight in its lowest FIELD bits, and the second class's part of it in the
-next FIELD bits. Adding counts adds both, exactly. Whatever lies above them is ignored.
+Two counts are packed into one integer: a number of draws in its lowest FIELD bits, and the second
+class's part of it in the next FIELD bits. One addition adds both. Higher bits are ignored.
 
 A cut's key is an integer that sorts as its gain does. Its last byte is 255 less the last code on
 the left, so the greatest key names the best cut, and the lowest of equal ones.

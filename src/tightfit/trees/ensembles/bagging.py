@@ -1,48 +1,149 @@
 """Bagging, around any scikit-learn estimator."""
 
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import get_tags
+from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import TrainingData
+from tightfit.core.parameters import COUNT, FLAG, refuse
+from tightfit.core.progress import Progress
+from tightfit.core.threads import thread_count
 from tightfit.core.types import Array, Data
+from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor
+from tightfit.trees.binning import canonical_order
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.ensembles.bagging_base import Bagging
-from tightfit.trees.ensembles.base import is_estimator
-from tightfit.trees.ensembles.other_members import take_columns
+from tightfit.trees.ensembles.base import Ensemble
+from tightfit.trees.ensembles.members import (
+    TreeTrainer,
+    member_values,
+    take_columns,
+    take_rows,
+    train_other,
+)
+from tightfit.trees.forest.bootstrap import Bootstrap, check_bags, pack, sample_size
+from tightfit.trees.forest.out_of_bag import BaggedModel
+from tightfit.trees.predictor import Votes
+
+_MOST_REDRAWS = 100
+# A fitted member, its columns, and how often it drew each row.
+Trained = tuple[Any, Array, Array]
 
 
-def _members_have_scores(model: Any) -> bool:
-    members = getattr(model, "estimators_", None) or [model._template()]
-    return hasattr(members[0], "decision_function")
+@dataclass(eq=False, repr=False)
+class Bagging(Ensemble, BaggedModel):
+    """The mean of members that were fitted apart."""
+
+    estimator: Any = None
+    n_estimators: int = 10
+    _: KW_ONLY
+    max_features: float = 1.0
+    bootstrap_features: bool = False
+
+    _parameter_rules: ClassVar = {"max_features": COUNT | SHARE, "bootstrap_features": FLAG}
+
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """For each member the rows that it drew, with repeats."""
+        check_is_fitted(self)
+        return [np.arange(len(times)).repeat(times.astype(np.int64)) for times in self.draws_]
+
+    def _objective(self) -> str:
+        return f"the mean of {len(self):,} of {type(self.estimator_).__name__}"
+
+    def _add_members(
+        self, data: TrainingData, n_kept: int, seeds: list[int], progress: Progress
+    ) -> list[Array]:
+        train = self._train_trees if self._has_our_trees() else self._train_others
+        trained = train(data, seeds, progress)
+        # New lists, so that a fit that fails leaves the old ones whole.
+        self.estimators_ = self.estimators_ + [member for member, _, _ in trained]
+        self.estimators_features_ = self.estimators_features_ + [one[1] for one in trained]
+        self.draws_: list[Array] = (self.draws_ if n_kept else []) + [one[2] for one in trained]
+        return [pack(times > 0) for _, _, times in trained]
+
+    def _train_trees(
+        self, data: TrainingData, seeds: list[int], progress: Progress
+    ) -> list[Trained]:
+        with self._pool() as workers:
+            trainer, finished = TreeTrainer(self, data, workers), itertools.count(1)
+            sampler = _BagSampler(self, data, trainer.bins.codes)
+
+            def train(seed: int) -> Trained:
+                times, weight, features = sampler.draw(seed)
+                tree = trainer.train(weight, features, seed)
+                progress.update(f"{next(finished)} of {len(seeds)} members")
+                return tree, features, times
+
+            return workers.map(train, seeds)
+
+    def _train_others(
+        self, data: TrainingData, seeds: list[int], progress: Progress
+    ) -> list[Trained]:
+        """In processes, if at all: other libraries' fits need not be safe in threads."""
+        sampler, y, trained = _BagSampler(self, data, [data.keys]), self._as_given(data.y), []
+        jobs = (delayed(_train)(self.estimator_, data.X, y, *sampler.draw(s), s) for s in seeds)
+        n_processes = None if self.n_jobs is None else thread_count(self.n_jobs)
+        for result in Parallel(n_processes, return_as="generator")(jobs):
+            trained.append(result)
+            progress.update(f"{len(trained)} of {len(seeds)} members")
+        return trained
+
+    def _values_of(self, member: Any, features: Array, X: Data) -> Array:
+        """A member's targets or class probabilities."""
+        if self._has_our_trees():
+            return np.asarray(member._mean_values(take_columns(X, features)))
+        return member_values(member, take_columns(X, features), getattr(self, "classes_", None))
+
+    def _each_member_values(self, X: Data) -> Iterator[Array]:
+        X = self._rows(X)
+        return (self._values_of(*member, X) for member in self._members())
+
+    def _mean_values(self, X: Data) -> Array:
+        if self._has_our_trees():
+            return super()._mean_values(X)
+        return np.asarray(sum(self._values_of(*one, X) for one in self._members()) / len(self))
+
+    def _votes(self, X: Data, in_bag: Any) -> Votes:
+        if self._has_our_trees():
+            return super()._votes(X, in_bag)
+        voters, total = np.zeros(X.shape[0]), np.zeros((X.shape[0], self._n_values()))
+        for (member, features), drawn in zip(self._members(), in_bag, strict=True):
+            unseen = np.flatnonzero(np.unpackbits(~drawn, count=len(voters), bitorder="little"))
+            if len(unseen):
+                total[unseen] += self._values_of(member, features, take_rows(X, unseen))
+                voters[unseen] += 1
+        with np.errstate(invalid="ignore"):
+            return Votes(voters, total / voters[:, None], spread=np.empty(0))
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        check_bags(getattr(self, "bags_", None), len(self))
+        match vars(self):
+            case {"fingerprint_": str(), "draws_": list(draws)} if len(draws) == len(self):
+                return
+        raise ValueError(
+            "fingerprint_ is missing, or draws_ does not have an entry for each member"
+        )
 
 
-class BaggingClassifier(ClassifierMixin, Bagging):
+class BaggingClassifier(MeanClassifier, Bagging):
     """The mean class probabilities, or else the votes, of classifiers fitted to samples of rows.
 
     The parameters are scikit-learn's. The default member is tightfit's tree, which takes gaps and
     categorical columns. The certificate is the out-of-bag accuracy.
     """
 
-    def predict_proba(self, X: Data) -> Array:
-        """The members' mean probabilities, or each class's share of their votes."""
-        return self._mean_value(self._table(X))
-
-    def predict_log_proba(self, X: Data) -> Array:
-        """The logarithm of `predict_proba`."""
-        shares = self.predict_proba(X)
-        return np.asarray(np.log(shares, out=np.full_like(shares, -np.inf), where=shares > 0))
-
-    def predict(self, X: Data) -> Array:
-        """The class with the largest `predict_proba`."""
-        return self._as_given(self.predict_proba(X).argmax(axis=1))
-
-    @available_if(_members_have_scores)
+    @available_if(lambda model: hasattr(model._member_kind(), "decision_function"))
     def decision_function(self, X: Data) -> Array:
         """The mean of the members' scores."""
-        X = self._table(X)
+        X = self._rows(X)
         if any(len(member.classes_) < len(self.classes_) for member in self.estimators_):
             raise ValueError(
                 "A member drew no row of a rare class, so the members' scores cannot be averaged. "
@@ -51,26 +152,55 @@ class BaggingClassifier(ClassifierMixin, Bagging):
         scores = (one.decision_function(take_columns(X, cols)) for one, cols in self._members())
         return np.asarray(sum(scores) / len(self.estimators_))
 
-    def __sklearn_tags__(self) -> Any:
-        tags, member = super().__sklearn_tags__(), self._template()
-        if is_estimator(member) and (inner := get_tags(member).classifier_tags):
-            tags.classifier_tags.poor_score = inner.poor_score
-        return tags
-
     def _default_estimator(self) -> Any:
         return DecisionTreeClassifier()
 
 
-class BaggingRegressor(RegressorMixin, Bagging):
+class BaggingRegressor(MeanRegressor, Bagging):
     """The mean of regressors fitted to samples of the rows.
 
     The parameters are scikit-learn's. The default member is tightfit's tree, which takes gaps,
     categorical columns and several targets. The certificate is the out-of-bag R².
     """
 
-    def predict(self, X: Data) -> Array:
-        """The mean of the members' predictions."""
-        return self._as_given(self._mean_value(self._table(X)))
-
     def _default_estimator(self) -> Any:
         return DecisionTreeRegressor()
+
+
+class _BagSampler:
+    """Draws each member's rows and columns. Without replacement, every row has the same chance."""
+
+    def __init__(self, model: Bagging, data: TrainingData, codes: Iterable[Array]) -> None:
+        self._model, self._data, width = model, data, data.X.shape[1]
+        self._order = canonical_order(codes, data.y, data.weight)
+        self._bootstrap = Bootstrap(self._order, data.weight, model.max_samples)
+        self._n_rows = sample_size(model.max_samples, data.n_rows)
+        self._n_features = sample_size(model.max_features, width)
+        if self._n_features > width:
+            allowed = f"at most the number of columns, n_features={width}"
+            refuse("max_features", allowed, model.max_features)
+        if self._n_rows > data.n_rows and not model.bootstrap:
+            allowed = f"at most all {data.n_rows} rows unless bootstrap"
+            refuse("max_samples", allowed, model.max_samples)
+
+    def draw(self, seed: int) -> tuple[Array, Array, Array]:
+        """How often each row was drawn, the weights to fit with, and the columns."""
+        random, model, data = np.random.default_rng([seed, 1]), self._model, self._data
+        features = random.choice(data.X.shape[1], self._n_features, model.bootstrap_features)
+        # Most classifiers refuse a single class, which a rare class makes likely.
+        for _ in range(_MOST_REDRAWS if is_classifier(model) and not model._has_our_trees() else 1):
+            if model.bootstrap:
+                weight = times = self._bootstrap.draw(int(random.integers(2**63)))
+            else:
+                drawn = random.choice(self._order, self._n_rows, replace=False)
+                times = np.bincount(drawn, minlength=len(data.y))
+                weight = times * data.weight
+            if np.ptp(data.y[times > 0]):
+                break
+        return times.astype(np.min_scalar_type(times.max())), weight, np.sort(features)
+
+
+def _train(
+    template: Any, X: Data, y: Array, times: Array, weight: Array, features: Array, seed: int
+) -> Trained:
+    return *train_other(template, X, y, weight, features, seed), times

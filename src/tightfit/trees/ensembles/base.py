@@ -4,31 +4,27 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.data import TrainingData
 from tightfit.core.parameters import refuse
 from tightfit.core.types import Array, Data
-from tightfit.trees.cart.base import Rows
-from tightfit.trees.ensembles.other_members import read_examples, read_table
-from tightfit.trees.ensembles.tree_members import blank_tree, is_our_tree
-from tightfit.trees.forest.members import DATA_ATTRIBUTES
-from tightfit.trees.inputs import check_categories, read_rows
+from tightfit.trees.base import TreeModel
+from tightfit.trees.cart.estimator import DATA_ATTRIBUTES
+from tightfit.trees.ensembles.members import UnencodedData, is_our_tree
+from tightfit.trees.nodes import Trees, join
 
 _PROTOCOL = ("fit", "predict", "get_params", "__sklearn_tags__")
 
 
-class Ensemble(MetaEstimatorMixin, CertifiedEstimator):
+class Ensemble(MetaEstimatorMixin, TreeModel):
     """Our own trees share one encoded table. Any other member reads the caller's."""
 
     estimator: Any
     estimator_: Any
     estimators_: list[Any]
     estimators_features_: list[Array]
-    classes_: Array
-    n_outputs_: int
 
     def __len__(self) -> int:
         return len(self.estimators_)
@@ -44,12 +40,14 @@ class Ensemble(MetaEstimatorMixin, CertifiedEstimator):
         return True
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if is_estimator(self._template()):
-            inner = get_tags(self._template())
+        tags, member = super().__sklearn_tags__(), self._member_kind()
+        if _is_estimator(member):
+            inner = get_tags(member)
             tags.input_tags = inner.input_tags
             several = inner.target_tags.multi_output and inner.estimator_type == "regressor"
             tags.target_tags.multi_output = several
+            if tags.classifier_tags and inner.classifier_tags:
+                tags.classifier_tags.poor_score = inner.classifier_tags.poor_score
         return tags
 
     def _default_estimator(self) -> Any:
@@ -58,49 +56,43 @@ class Ensemble(MetaEstimatorMixin, CertifiedEstimator):
     def _template(self) -> Any:
         return self._default_estimator() if self.estimator is None else self.estimator
 
+    def _member_kind(self) -> Any:
+        """The estimator that the members were copied from, or before a fit will be."""
+        return getattr(self, "estimator_", self._template())
+
     def _has_our_trees(self) -> bool:
         return is_our_tree(self.estimator_)
 
-    def _start(self, X: Data, y: Data, sample_weight: Data) -> Rows:
-        """Forget any earlier fit, and read the training data."""
+    def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
+        if reset:
+            self._forget_members()
+        data = super()._training_data(X, y, sample_weight, reset=reset)
+        return data if self._has_our_trees() else UnencodedData(**vars(data))
+
+    def _forget_members(self) -> None:
         template, task = self._template(), get_tags(self).estimator_type
-        if not is_estimator(template) or get_tags(template).estimator_type not in (task, None):
+        if not _is_estimator(template) or get_tags(template).estimator_type not in (task, None):
             refuse("estimator", f"None or a scikit-learn {task}", template)
         for name in DATA_ATTRIBUTES:
-            self.__dict__.pop(name, None)
-        self.estimator_ = clone(template)
-        self.estimators_, self.estimators_features_ = [], []
-        if not self._has_our_trees():
-            return read_examples(self, X, y, sample_weight, reset=True)
-        reader = clone(template)
-        rows: Rows = reader._read(X, y, sample_weight, reset=True)
-        self.__dict__.update(
-            {name: value for name, value in vars(reader).items() if name in DATA_ATTRIBUTES}
-        )
-        return rows
+            vars(self).pop(name, None)
+        self.estimator_, self.estimators_, self.estimators_features_ = clone(template), [], []
 
-    def _reread(self, X: Data, y: Data, sample_weight: Data) -> Rows:
-        if not self._has_our_trees():
-            return read_examples(self, X, y, sample_weight, reset=False)
-        rows: Rows = blank_tree(self)._read(X, y, sample_weight, reset=False)
-        return rows
+    def _array_dtype(self, X: Data, reset: bool) -> Any:
+        return super()._array_dtype(X, reset) if self._has_our_trees() else None
 
-    def _table(self, X: Data) -> Data:
-        """Rows to predict, as the members read them."""
-        check_is_fitted(self)
-        return read_rows(self, X) if self._has_our_trees() else read_table(self, X, reset=False)
+    def _encoded(self, X: Data, weight: Array | None) -> Data:
+        return super()._encoded(X, weight) if self._has_our_trees() else X
+
+    def _categorical_features(self) -> Any:
+        return self.estimator_.categorical_features
 
     def _members(self) -> Iterator[tuple[Any, Array]]:
         return zip(self.estimators_, self.estimators_features_, strict=True)
 
-    def _as_given(self, y: Array) -> Array:
-        """Class codes as labels, or a single column of targets as a vector."""
-        if is_classifier(self):
-            return np.asarray(self.classes_[y])
-        return y[:, 0] if self.n_outputs_ == 1 else y
-
-    def _n_values(self) -> int:
-        return len(self.classes_) if is_classifier(self) else self.n_outputs_
+    def _trees(self) -> Trees:
+        """The members' trees, with their splits naming the ensemble's columns."""
+        parts = ((member._trees(), columns) for member, columns in self._members())
+        return join([part._replace(feature=columns[part.feature]) for part, columns in parts])
 
     def _check_state(self) -> None:
         members, features = (vars(self).get(f"estimators_{end}") for end in ("", "features_"))
@@ -108,14 +100,11 @@ class Ensemble(MetaEstimatorMixin, CertifiedEstimator):
             raise ValueError("estimators_ or estimators_features_ is missing")
         if not members or len(members) != len(features):
             raise ValueError("estimators_features_ does not have one entry for each member")
-        if not is_estimator(getattr(self, "estimator_", None)):
+        if not _is_estimator(getattr(self, "estimator_", None)):
             raise ValueError("estimator_ is missing")
-        if not isinstance(getattr(self, "n_outputs_", None), int) or self.n_outputs_ < 1:
-            raise ValueError("n_outputs_ is not a count")
-        if is_classifier(self):
-            self._require_array("classes_", (None,), "biufOUS")
+        super()._check_state()
         if self._has_our_trees():
-            check_categories(self)
+            self._check_categories()
         for member, columns in self._members():
             self._check_member(member, columns)
 
@@ -137,5 +126,5 @@ class Ensemble(MetaEstimatorMixin, CertifiedEstimator):
             raise ValueError("a member does not fit the ensemble's columns, classes or targets")
 
 
-def is_estimator(candidate: Any) -> bool:
+def _is_estimator(candidate: Any) -> bool:
     return not isinstance(candidate, type) and all(hasattr(candidate, name) for name in _PROTOCOL)

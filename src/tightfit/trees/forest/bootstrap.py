@@ -1,4 +1,4 @@
-"""Drawing each tree's rows, and remembering which they were."""
+"""Drawing each member's rows, and remembering which they were."""
 
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -6,66 +6,45 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
-from tightfit.core.parameters import check_integer, check_number
 from tightfit.core.types import Array
-from tightfit.proof.estimate import are_counts
+from tightfit.trees.nodes import check_arrays
 
-# Up to this many tickets or draws per row they are listed one by one.
-_MOST_TICKETS = 16
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+# Past this many draws for each row, it is faster to draw each row's count.
+_MOST_DRAWS = 16
 
 
 class Bootstrap:
-    """Draws rows with replacement, each with a chance in proportion to its weight.
+    """Draws from the rows in `order` with replacement, with chances in proportion to `weight`."""
 
-    Rows are lined up by their bins and targets, so that row order and units do not matter.
-    """
-
-    def __init__(self, codes: Array, y: Array, weight: Array, n_draws: int) -> None:
-        hashes = np.zeros(len(weight), np.uint64)
-        for column in codes:
-            hashes += column
-            hashes *= _ODD
-            hashes ^= hashes >> np.uint64(29)
-        order = np.lexsort((weight, *y.reshape(len(y), -1).T, hashes))
-        self._order = order[weight[order] > 0]
-        self._n_rows, self._n_draws = len(weight), n_draws
-        weight = weight[self._order]
-        self._chance = (weight / weight.max()) / (weight / weight.max()).sum()
-        limit, self._tickets = _MOST_TICKETS * len(weight), None
-        # A whole weight holds as many tickets as its repeated rows would, and so draws alike.
-        if are_counts(weight) and max(weight.sum(), n_draws) <= limit:
-            self._tickets = np.repeat(self._order, weight.astype(np.int64))
-        elif weight.min() == weight.max() and n_draws <= limit:
-            self._tickets = self._order
+    def __init__(self, order: Array, weight: Array, max_samples: float | None) -> None:
+        self._order, self._n_rows = order, len(weight)
+        self._n_draws = sample_size(max_samples, len(order))
+        relative = weight[order] / weight.max()
+        one_by_one = relative.min() == 1 and self._n_draws <= _MOST_DRAWS * len(order)
+        self._chance = None if one_by_one else relative / relative.sum()
 
     def draw(self, seed: int) -> Array:
-        """How often each row is drawn."""
-        random, times = np.random.default_rng(seed), np.zeros(self._n_rows)
-        if self._tickets is None:
-            times[self._order] = random.multinomial(self._n_draws, self._chance)
+        """How often each row is drawn, as integers."""
+        random, times = np.random.default_rng(seed), np.zeros(self._n_rows, np.int64)
+        if self._chance is None:
+            _count(self._order, random.integers(len(self._order), size=self._n_draws), times)
         else:
-            _count(self._tickets, random.integers(len(self._tickets), size=self._n_draws), times)
+            times[self._order] = random.multinomial(self._n_draws, self._chance)
         return times
 
 
 @jit(allocates=False)
-def _count(tickets: Array, drawn: Array, times: Array) -> None:
+def _count(order: Array, drawn: Array, times: Array) -> None:
     """Two loops, so that the cache misses of each overlap. It overwrites `drawn`."""
     for i in range(len(drawn)):
-        drawn[i] = tickets[drawn[i]]
+        drawn[i] = order[drawn[i]]
     for row in drawn:
         times[row] += 1
 
 
-def draws_per_tree(max_samples: Any, counts: Array) -> int:
-    """The size of a bootstrap sample, where row i stands for counts[i] rows."""
-    if max_samples is None:
-        return int(np.count_nonzero(counts))
-    if isinstance(max_samples, Integral):
-        return check_integer("max_samples", max_samples, at_least=1)
-    share = check_number("max_samples, unless it is an integer,", max_samples, above=0)
-    return max(1, int(share * counts.sum()))
+def sample_size(wanted: float | None, available: int) -> int:
+    """A number of rows or columns, given as a count, as a share, or as None for all."""
+    return int(wanted if isinstance(wanted, Integral) else max(1, (wanted or 1) * available))
 
 
 class Bags(NamedTuple):
@@ -121,21 +100,15 @@ def pack(drawn: Array) -> Array:
 
 def check_bags(stored: Any, n_trees: int) -> None:
     """Raise ValueError unless a loaded `Bags._asdict()` has a bit for each tree and row."""
-    if not isinstance(stored, dict) or set(stored) != set(Bags._fields):
-        raise ValueError("bags_ is missing")
-    n_rows = np.size(stored["keys"])
-    layouts = {
-        "keys": ((n_rows,), np.uint64),
-        "weight": ((n_rows,), np.float64),
-        "bits": ((n_trees, -(-n_rows // 8)), np.uint8),
-        "forgot": ((n_trees,), np.bool_),
+    layout = {
+        "keys": (np.uint64, "rows"),
+        "weight": (np.float64, "rows"),
+        "bits": (np.uint8, "trees", "bytes"),
+        "forgot": (np.bool_, "trees"),
     }
-    for name, layout in layouts.items():
-        array = stored[name]
-        if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != layout:
-            raise ValueError(f"the {name} of bags_ do not fit the trees and the training rows")
-    if not (stored["weight"] > 0).any():
-        raise ValueError("bags_ has no rows")
+    check_arrays(stored, "bags_", layout, trees=n_trees)
+    if stored["bits"].shape[1] != -(-len(stored["keys"]) // 8) or not (stored["weight"] > 0).any():
+        raise ValueError("bags_ does not have a bit for each training row")
 
 
 def _in_key_order(keys: Array, weight: Array) -> Array:

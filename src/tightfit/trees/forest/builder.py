@@ -36,7 +36,7 @@ class ForestBuilder:
     def result(self) -> FittedTrees:
         """All the trees."""
         state = {name: array[: self._start[-1]] for name, array in self._arrays.items()}
-        whole = {"start": np.array(self._start, np.int64), "subsets": np.vstack(self._subsets)}
+        whole = {"start": np.array(self._start, np.int64), "subsets": np.concatenate(self._subsets)}
         return from_state(state | whole)
 
     def _append(self, part: FittedTrees) -> None:

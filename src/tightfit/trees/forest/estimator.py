@@ -1,20 +1,179 @@
 """Random forests."""
 
-from typing import Any
+import copy
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import MultiOutputMixin, is_classifier
+from sklearn.utils import Bunch
 
-from tightfit.core.data import class_multipliers
-from tightfit.core.parameters import check_number, refuse
-from tightfit.core.types import Array, Data
-from tightfit.trees.cart.base import Rows, TreeClassifier, TreeRegressor
-from tightfit.trees.forest.members import ForestOfTrees
-from tightfit.trees.forest.out_of_bag import calibrate, check_calibration, half_widths
-from tightfit.trees.inputs import read_rows
-from tightfit.trees.predictor import Votes, vote
+from tightfit.core.data import TrainingData, class_multipliers, draw_seeds
+from tightfit.core.parameters import COUNT, FLAG, Rule, choice, integer, number
+from tightfit.core.progress import Progress
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.numerics.row_blocks import dense
+from tightfit.trees.base import MeanClassifier, MeanRegressor
+from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
+from tightfit.trees.cart.estimator import (
+    CLASS_CRITERIA,
+    NUMBER_CRITERIA,
+    CartModel,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    as_member,
+)
+from tightfit.trees.cart.grower import CartGrower
+from tightfit.trees.cart.structure import paths
+from tightfit.trees.forest.bootstrap import Bootstrap, check_bags, pack
+from tightfit.trees.forest.builder import ForestBuilder
+from tightfit.trees.forest.intervals import CALIBRATION_LAYOUT, calibrate, half_widths
+from tightfit.trees.forest.out_of_bag import BaggedModel
+from tightfit.trees.nodes import check_arrays
+from tightfit.trees.predictor import Votes, leaves
+
+# With `max_bins="auto"`, up to this many rows are split exactly.
+_EXACT_ROWS = 10_000
+_ROWS_IN_CACHE = 40_000
+_PILOT_DEPTH = 14
 
 
-class RandomForestClassifier(TreeClassifier, ForestOfTrees):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Forest(BaggedModel, CartModel):
+    """Trees on bootstrap samples, with columns drawn at each node."""
+
+    n_estimators: int = field(default=100, kw_only=False)
+    max_bins: Any = "auto"
+
+    _member = "tree"
+    # `estimators_` reports these.
+    _prediction_parameters = tuple(
+        one.name for one in fields(CartModel) if one.name not in ("max_bins", "random_state")
+    )
+    _parameter_rules: ClassVar = {
+        "max_bins": integer(at_least=2) | choice("auto", None),
+        "oob_score": FLAG | Rule("a function of y and the predictions", callable),
+    }
+
+    @property
+    def estimator_(self) -> Any:
+        """An unfitted tree with the forest's criterion and limits."""
+        self._fitted_trees()
+        kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
+        return kind(**{name: self._as_fitted(name) for name in self._prediction_parameters})
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The fitted trees. They share the forest's arrays."""
+        grown, template = self._fitted_trees(), self.estimator_
+        members = [as_member(template, self) for _ in range(grown.trees.n_trees)]
+        for t, member in enumerate(members):
+            member.nodes_ = grown.part(t, t + 1).to_state()
+        return members
+
+    def apply(self, X: Data) -> Array:
+        """The number of each row's leaf in each tree."""
+        return self._leaves(X)
+
+    def decision_path(self, X: Data) -> tuple[Any, Array]:
+        """The nodes that each row passes in all the trees, and where each tree's nodes start."""
+        found, trees = self.apply(X), self._trees()
+        marks = [paths(trees.part(t, t + 1).left, found[:, t]) for t in range(trees.n_trees)]
+        return sparse.hstack(marks, format="csr"), np.array(trees.start)
+
+    def oob_permutation_importance(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        *,
+        n_repeats: int = 5,
+        random_state: Any = None,
+    ) -> Any:
+        """How far the out-of-bag score falls when each column is shuffled.
+
+        It needs the training rows, in any order. The result has `importances` (columns by repeats),
+        `importances_mean` and `importances_std`.
+        """
+        seeds = draw_seeds(random_state, COUNT.check("n_repeats", n_repeats))
+        trees = self._fitted_trees().trees
+        data = self._training_data(X, y, sample_weight, reset=False)
+        if data.fingerprint != self.fingerprint_:
+            raise ValueError("Out-of-bag importances need the rows and weights that fit was given.")
+        if not hasattr(self, "oob_score_"):
+            raise ValueError("No row is out of bag. Use bootstrap=True, and more trees.")
+        in_bag, falls = self._in_bag(data), np.zeros((self.n_features_in_, len(seeds)))
+
+        def score(rows: Any) -> float:
+            votes = self._votes(rows, in_bag)
+            return self._measure(data, votes.mean, "out-of-bag", votes.voters > 0).value
+
+        intact = score(data.X)
+        for j in np.unique(trees.feature[trees.left > 0]).tolist():
+            falls[j] = [intact - score(_ShuffledColumn(data.X, j, data.weight, s)) for s in seeds]
+        mean, spread = falls.mean(axis=1), falls.std(axis=1)
+        return Bunch(importances=falls, importances_mean=mean, importances_std=spread)
+
+    def _add_members(
+        self, data: TrainingData, n_kept: int, seeds: list[int], progress: Progress
+    ) -> list[Array]:
+        for name in ("oob_score", "max_samples"):
+            if getattr(self, name) and not self.bootstrap:
+                raise ValueError(f"{name} needs bootstrap=True.")
+        builder, max_bins = ForestBuilder(self.n_estimators), self.max_bins
+        if n_kept:
+            builder.add(0, self._fitted_trees())
+        if max_bins == "auto":
+            max_bins = None if data.n_rows <= _EXACT_ROWS else BYTE_BINS
+        with self._pool() as workers:
+            bins = self._bins(data, max_bins, workers)
+            order = self._cache_friendly_order(data, bins, workers)
+            # From here on the rows are in that order, and X itself is not read.
+            bins, original = bins._replace(codes=bins.codes.take(order, axis=1)), np.argsort(order)
+            y, weight = data.y[order], data.weight[order]
+            grower = CartGrower(self, bins, replace(data, y=y, weight=weight), workers)
+            sampler = Bootstrap(canonical_order(bins.codes, y, weight), weight, self.max_samples)
+
+            def add_tree(number: int) -> Array:
+                sample = sampler.draw(seeds[number]) if self.bootstrap else weight
+                if self.bootstrap and self._balances_each_sample():
+                    sample = sample * class_multipliers("balanced", self.classes_, y, sample)[y]
+                builder.add(bool(n_kept) + number, grower.grow(sample, seeds[number]))
+                progress.update(f"tree {n_kept + number + 1} of {self.n_estimators}")
+                return pack((sample > 0)[original])
+
+            drawn = workers.map(add_tree, range(len(seeds)))
+        self.nodes_ = builder.result().to_state()
+        return drawn
+
+    def _cache_friendly_order(
+        self, data: TrainingData, bins: BinnedColumns, workers: Workers
+    ) -> Array:
+        """Rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
+        if len(data.y) < _ROWS_IN_CACHE:
+            return np.arange(len(data.y))
+        shallow = copy.copy(self).set_params(max_depth=_PILOT_DEPTH)
+        pilot = CartGrower(shallow, bins, data, workers).grow(data.weight, 0)
+        return np.argsort(leaves(pilot.trees, data.X, workers)[:, 0], kind="stable")
+
+    def _balances_each_sample(self) -> bool:
+        class_weight = getattr(self, "class_weight", None)
+        return isinstance(class_weight, str) and class_weight == "balanced_subsample"
+
+    def _for_class_weights(self) -> Any:
+        if not self._balances_each_sample():
+            return self
+        return copy.copy(self).set_params(class_weight=None if self.bootstrap else "balanced")
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        check_bags(getattr(self, "bags_", None), self._trees().n_trees)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RandomForestClassifier(MeanClassifier, Forest):
     """The mean class shares of trees on bootstrap samples, with columns drawn at each node.
 
     The parameters are scikit-learn's, with two more. The certificate is the out-of-bag accuracy.
@@ -29,148 +188,62 @@ class RandomForestClassifier(TreeClassifier, ForestOfTrees):
         exact up to 10,000 rows, and 255 past that.
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "gini",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = "sqrt",
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = True,
-        oob_score: Any = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        class_weight: Any = None,
-        ccp_alpha: float = 0.0,
-        max_samples: float | None = None,
-        monotonic_cst: None = None,
-        categorical_features: Any = "from_dtype",
-        max_bins: int | str | None = "auto",
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.max_features = max_features
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_impurity_decrease = min_impurity_decrease
-        self.bootstrap = bootstrap
-        self.oob_score = oob_score
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.class_weight = class_weight
-        self.ccp_alpha = ccp_alpha
-        self.max_samples = max_samples
-        self.monotonic_cst = monotonic_cst
-        self.categorical_features = categorical_features
-        self.max_bins = max_bins
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
 
-    def _balances_each_tree(self) -> bool:
-        return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
-
-    def _class_weighted(self, rows: Rows) -> Array:
-        if not self._balances_each_tree():
-            return super()._class_weighted(rows)
-        return rows.weight if self.bootstrap else self._rebalanced(rows.weight, rows)
-
-    def _rebalanced(self, times: Array, rows: Rows) -> Array:
-        if not self._balances_each_tree():
-            return times
-        factors = class_multipliers("balanced", self.classes_, rows.y, times)
-        return np.asarray(times * factors[rows.y])
-
-    def _keep_votes(self, rows: Rows, votes: Votes, judged: Array) -> Array:
-        self.oob_decision_function_ = votes.mean.clip(0, 1)
-        return np.asarray(self.classes_[rows.y[judged]])
+    _parameter_rules: ClassVar = {"criterion": choice(*CLASS_CRITERIA)}
 
 
-class RandomForestRegressor(TreeRegressor, ForestOfTrees):
+@dataclass(kw_only=True, eq=False, repr=False)
+class RandomForestRegressor(MultiOutputMixin, MeanRegressor, Forest):
     """The mean of regression trees on bootstrap samples, with columns drawn at each node.
 
     It takes one target or several. `categorical_features` and `max_bins` are as in
     `RandomForestClassifier`. The certificate is the out-of-bag R².
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "squared_error",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = 1.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = True,
-        oob_score: Any = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        ccp_alpha: float = 0.0,
-        max_samples: float | None = None,
-        monotonic_cst: None = None,
-        categorical_features: Any = "from_dtype",
-        max_bins: int | str | None = "auto",
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.max_features = max_features
-        self.max_leaf_nodes = max_leaf_nodes
-        self.min_impurity_decrease = min_impurity_decrease
-        self.bootstrap = bootstrap
-        self.oob_score = oob_score
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.ccp_alpha = ccp_alpha
-        self.max_samples = max_samples
-        self.monotonic_cst = monotonic_cst
-        self.categorical_features = categorical_features
-        self.max_bins = max_bins
+    criterion: str = "squared_error"
+    max_features: float | str | None = 1.0
+
+    _parameter_rules: ClassVar = {"criterion": choice(*NUMBER_CRITERIA)}
 
     def predict_interval(self, X: Data, level: float = 0.9) -> tuple[Array, Array]:
         """(lower, upper): bounds that hold the y of about a share `level` of new rows.
 
         They are wider where the trees disagree, and calibrated on the out-of-bag errors.
         """
-        if check_number("level", level, above=0) >= 1:
-            refuse("level", "between 0 and 1", level)
-        X = read_rows(self, X)
+        number(above=0, below=1).check("level", level)
+        votes = self._votes(self._rows(X), None)
         if not hasattr(self, "oob_calibration_"):
             raise ValueError("predict_interval needs out-of-bag rows. Fit with bootstrap=True.")
-        with self._pool() as workers:
-            votes = vote(self._fitted_trees().trees, X, workers)
         margin = half_widths(self.oob_calibration_, votes.spread, level)
-        return self._decide(votes.mean - margin), self._decide(votes.mean + margin)
+        return self._as_given(votes.mean - margin), self._as_given(votes.mean + margin)
 
-    def _keep_votes(self, rows: Rows, votes: Votes, judged: Array) -> Array:
-        self.oob_prediction_ = self._decide(votes.mean)
-        if judged.any():
-            self.oob_calibration_ = calibrate(
-                rows.y[judged], votes.mean[judged], votes.spread[judged], rows.weight[judged]
-            )
-        return self._decide(rows.y[judged])
+    def _keep_out_of_bag(self, data: TrainingData, votes: Votes, judged: Array) -> None:
+        super()._keep_out_of_bag(data, votes, judged)
+        self.oob_calibration_ = calibrate(
+            data.y[judged], votes.mean[judged], votes.spread[judged], data.weight[judged]
+        )
 
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "oob_calibration_"):
-            check_calibration(self.oob_calibration_, self.n_outputs_)
+            stored = self.oob_calibration_
+            check_arrays(stored, "oob_calibration_", CALIBRATION_LAYOUT, targets=self.n_outputs_)
+            if not len(stored["errors"]):
+                raise ValueError("oob_calibration_ has no rows")
+
+
+class _ShuffledColumn:
+    """X with one column shuffled among the rows with a weight, read some rows at a time."""
+
+    def __init__(self, X: Matrix, column: int, weight: Array, seed: int) -> None:
+        self.shape, self._X, self._column = X.shape, X, column
+        self._values = dense(X[:, [column]]).ravel()
+        present = weight > 0
+        self._values[present] = np.random.default_rng(seed).permutation(self._values[present])
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        block = np.array(dense(self._X[rows]))
+        block[:, self._column] = self._values[rows]
+        return block

@@ -64,6 +64,9 @@ def check(
             kind="bound", status="undecided", value=math.inf, tol=tol, details=details
         )
     log_errors, log_normalisers = _replay(mistakes, votes, weight)
+    # No logarithm in the replay is larger than L = Σaₜ + 2·max|ln w| + ln n. A round takes each
+    # through at most 8 operations, the final sum included, and has two sums of n exponentials.
+    # So ln ΠZₜ is off by under (8L + 2n + 4)·EPS/2 a round, and that is below 8·EPS·sizes.
     sizes = len(weight) + votes.sum() + np.abs(np.log(weight[weight > 0])).max()
     rounding = 8 * EPS * len(votes) * sizes
     with np.errstate(over="ignore"):
@@ -86,13 +89,16 @@ def _replay(mistakes: Iterable[Array], votes: Array, weight: Array) -> tuple[Arr
 
 
 def _verdict(bound: float, error: float, tol: float, n_rounds: int) -> tuple[Status, str]:
-    product = f"ΠZₜ = {bound:.4g} over {n_rounds:,} round{'s' * (n_rounds != 1)}"
+    product = f"{bound:.4g}, the product of Z over {n_rounds:,} round{'s' * (n_rounds != 1)}"
     counted = f"The error counted on these rows is {error:.4g}."
     if error > bound:
-        return "refuted", f"{product}, but the predictions do not follow the votes. {counted}"
+        return (
+            "refuted",
+            f"the predictions do not follow the votes, which give {product}. {counted}",
+        )
     if bound < 1 and bound <= tol:
         return "certified", f"the training error is at most {product}. {counted}"
     if error > tol:
         return "refuted", f"the training error is {error:.4g}, which is above {tol:.2g}."
     shortfall = "a bound of 1 or more says nothing" if bound >= 1 else f"that is above {tol:.2g}"
-    return "undecided", f"{product}, and {shortfall}. {counted}"
+    return "undecided", f"the bound is {product}, and {shortfall}. {counted}"

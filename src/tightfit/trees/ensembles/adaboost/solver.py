@@ -4,23 +4,37 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from tightfit.core.data import TrainingData, draw_seeds
 from tightfit.core.progress import Progress
-from tightfit.core.types import Array
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Data
 from tightfit.proof.estimate import effective_rows
+from tightfit.trees.binning import canonical_order
 from tightfit.trees.ensembles.adaboost.problem import RowWeights
+from tightfit.trees.ensembles.members import (
+    TreeTrainer,
+    class_codes,
+    is_our_tree,
+    take_columns,
+    train_other,
+)
+from tightfit.trees.forest.bootstrap import Bootstrap
+from tightfit.trees.predictor import leaves
 
 # Log-odds this close to chance are rounding: reweighting leaves the last learner exactly there.
 _LEAST_EDGE = 1e-10
 # Past this sum of votes, which only a learning rate above 2 reaches, weights have no digits left.
 _MOST_VOTES = 1e12
+# One unlucky sample should not end the boosting.
+_MOST_SAMPLES = 10
+# Shares this close are a tie, which must not hang on the order of a sum.
+_TIE = 1e-10
 
-
-class WeakLearner(NamedTuple):
-    """A fitted learner, the columns that it reads, and a mask of the rows that it gets wrong."""
-
-    member: Any
-    features: Array
-    wrong: Array
+# From weights and a seed: a fitted learner, its columns, and a mask of the rows that it gets wrong.
+Learn = Callable[[RowWeights, int], tuple[Any, Array, Array]]
 
 
 class Round(NamedTuple):
@@ -33,23 +47,18 @@ class Round(NamedTuple):
 
 
 def boost(
-    learn: Callable[[RowWeights, int], WeakLearner],
-    weight: Array,
-    n_classes: int,
-    rate: float,
-    seeds: Sequence[int],
-    progress: Progress,
+    learn: Learn, data: TrainingData, rate: float, seeds: Sequence[int], progress: Progress
 ) -> list[Round]:
     """A round for each seed, or fewer if a learner is perfect or no better than chance."""
-    weights, total = RowWeights(weight), 0.0
+    weights, total, n_classes = RowWeights(data.weight), 0.0, len(data.classes)
     rounds: list[Round] = []
     for seed in seeds:
         member, features, wrong = learn(weights, seed)
-        log_error, lead = weights.log_share(wrong), edge(weights, wrong, n_classes)
+        log_error, lead = weights.log_share(wrong), _edge(weights, wrong, n_classes)
         if lead == math.inf:
-            vote = total + _decisive_margin(weight, n_classes)
+            vote = total + _decisive_margin(data.weight, n_classes)
             return [*rounds, Round(member, features, 0.0, vote)]
-        if not beats_chance(lead):
+        if not lead > _LEAST_EDGE:
             return rounds or [Round(member, features, math.exp(log_error), 0.0)]
         vote = min(rate * lead, _MOST_VOTES)
         rounds.append(Round(member, features, math.exp(log_error), vote))
@@ -60,14 +69,57 @@ def boost(
     return rounds
 
 
-def edge(weights: RowWeights, wrong: Array, n_classes: int) -> float:
+def learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
+    """How `estimator_` learns from weights: directly, or from a sample drawn by them."""
+    template, labels, columns = model.estimator_, data.classes[data.y], np.arange(data.X.shape[1])
+    trainer = TreeTrainer(model, data, workers) if is_our_tree(template) else None
+
+    def fit(weight: Array, seed: int) -> tuple[Any, Array, Array]:
+        if trainer is None:
+            member, features = train_other(template, data.X, labels, weight, columns, seed)
+        else:
+            member, features = trainer.train(weight, columns, seed), columns
+            # Reweighting makes exact ties common. Level them, so that the first class wins.
+            shares = member.nodes_["value"]
+            most = shares.max(axis=1, keepdims=True)
+            np.copyto(shares, most, where=shares > most - _TIE)
+        answers = predicted_codes(member, features, data.X, data.classes, workers)
+        return member, features, answers != data.y
+
+    if has_fit_parameter(template, "sample_weight"):
+        return lambda weights, seed: fit(weights.shares, seed)
+    order = canonical_order([data.keys], data.y, data.weight)
+
+    def fit_to_sample(weights: RowWeights, seed: int) -> tuple[Any, Array, Array]:
+        sampler, attempts = Bootstrap(order, weights.shares, None), draw_seeds(seed, _MOST_SAMPLES)
+        for attempt in attempts:
+            times = sampler.draw(attempt)
+            if np.ptp(data.y[times > 0]) or attempt == attempts[-1]:
+                member, features, wrong = fit(times, attempt)
+                if _edge(weights, wrong, len(data.classes)) > _LEAST_EDGE:
+                    break
+        return member, features, wrong
+
+    return fit_to_sample
+
+
+def predicted_codes(
+    member: Any, features: Array, X: Data, classes: Array, workers: Workers
+) -> Array:
+    """The position in `classes` of the member's answer for each row."""
+    if not is_our_tree(member):
+        return class_codes(member.predict(take_columns(X, features)), classes)
+    # A stump needs only one column, so the others are not read.
+    tree = member._trees()
+    used = np.unique(tree.feature[tree.left > 0]) if tree.left[0] else tree.feature
+    places = np.searchsorted(used, tree.feature).astype(np.uint32)
+    found = leaves(tree._replace(feature=places), X[:, features[used]], workers)
+    return np.asarray(tree.value.argmax(axis=1)[found[:, 0]])
+
+
+def _edge(weights: RowWeights, wrong: Array, n_classes: int) -> float:
     """ln((1 − ε)/ε) + ln(K − 1): zero at chance, and infinite with no mistakes."""
     return weights.log_share(~wrong) - weights.log_share(wrong) + math.log(n_classes - 1)
-
-
-def beats_chance(lead: float) -> bool:
-    """Whether an `edge` is more than rounding."""
-    return lead > _LEAST_EDGE
 
 
 def _decisive_margin(weight: Array, n_classes: int) -> float:

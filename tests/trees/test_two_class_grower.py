@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tightfit import DecisionTreeClassifier, RandomForestClassifier
-from tightfit.trees.cart import grower as growth
+from tightfit.trees.cart import grower
 
 
 def table(seed, n_rows):
@@ -12,11 +12,11 @@ def table(seed, n_rows):
 
 
 def fit_both_ways(monkeypatch, model, *data):
-    """The nodes that tallies give, and those of the general grower."""
+    """The nodes of the two-class grower, and those of the general grower."""
     with monkeypatch.context() as patch:
-        patch.delattr(growth, "advance")
+        patch.delattr(grower, "advance")
         fast = model.fit(*data).nodes_
-    monkeypatch.setattr(growth, "_suits_two_class_grower", lambda *_: False)
+    monkeypatch.setattr(grower.CartGrower, "_suits_two_class_grower", lambda *_: False)
     return fast, model.fit(*data).nodes_
 
 
@@ -32,7 +32,7 @@ def fit_both_ways(monkeypatch, model, *data):
         (500, {"max_samples": 2**21 - 1}),
     ],
 )
-def test_tallies_grow_the_trees_of_the_general_grower(monkeypatch, n_rows, limits):
+def test_the_two_class_grower_grows_the_trees_of_the_general_grower(monkeypatch, n_rows, limits):
     forest = RandomForestClassifier(4, random_state=0, **limits)
     fast, general = fit_both_ways(monkeypatch, forest, *table(n_rows, n_rows))
     assert len(fast["left"]) > 4
@@ -40,11 +40,11 @@ def test_tallies_grow_the_trees_of_the_general_grower(monkeypatch, n_rows, limit
         np.testing.assert_allclose(fast[name], array, rtol=1e-9, err_msg=name)
 
 
-def test_a_weight_too_great_for_a_tally_is_not_cut_short():
+def test_a_count_too_great_to_pack_is_not_cut_short():
     forest = RandomForestClassifier(1, max_samples=2**21, random_state=0).fit(*table(0, 50))
     assert forest.nodes_["weight"][0] == 2**21
 
 
-def test_gaps_are_left_to_the_general_grower():
+def test_missing_values_are_left_to_the_general_grower():
     X, y = np.array([[0.0], [np.nan], [1.0], [np.nan], [2.0]]), [0, 0, 1, 0, 1]
     assert DecisionTreeClassifier(max_depth=1).fit(X, y).score(X, y) == 1

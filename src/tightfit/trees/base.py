@@ -1,0 +1,225 @@
+"""What the models of this family share: reading rows, and turning values into an estimate."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import check_is_fitted
+
+from tightfit.core.data import TrainingData, check_columns, check_matrix, read_training_data
+from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.parameters import Rule, number
+from tightfit.core.state import LABELS
+from tightfit.core.threads import thread_pool
+from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source, accuracy_estimate, r2_estimate
+from tightfit.proof.subject import describe, labels_are_no_better, values_are_no_better
+from tightfit.trees.inputs import categorical_mask, encode, is_frame
+from tightfit.trees.nodes import Trees
+from tightfit.trees.predictor import add_values
+
+SHARE = Rule(
+    "a float above 0 and at most 1",
+    lambda value: not isinstance(value, Integral) and number(above=0, at_most=1).accepts(value),
+)
+
+
+class TableModel(CertifiedEstimator):
+    """A model that takes missing values and categories.
+
+    `categories_` has for each column None, or its categories in the order of their codes.
+    `is_categorical_` is a mask of the columns, or None if no column is categorical.
+    """
+
+    nodes_: dict[str, Array]
+    categories_: list[Any]
+    classes_: Array
+
+    _fewest_classes = 1
+    _allows_infinity = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
+        """The rows for `fit` (`reset=True`), or for `verify` and a warm start."""
+        X = self._checked_table(X, reset=reset)
+        data = read_training_data(
+            self._for_class_weights(),
+            X,
+            y,
+            sample_weight,
+            reset=reset,
+            fewest_classes=self._fewest_classes,
+            X_is_read=True,
+        )
+        if reset and data.classes is not None:
+            self.classes_ = data.classes
+        if data.weight is not data.sample_weight:
+            data = replace(data, sample_weight=data.sample_weight * (data.weight > 0))
+        return replace(data, X=self._encoded(X, data.weight if reset else None))
+
+    def _rows(self, X: Data) -> Data:
+        """Rows to predict. A category that the fit did not see counts as missing."""
+        check_is_fitted(self)
+        return self._encoded(self._checked_table(X, reset=False), None)
+
+    def _checked_table(self, X: Data, *, reset: bool) -> Data:
+        """A frame, a 2-D array or a CSR matrix, with the fit's number and names of columns."""
+        if not is_frame(X):
+            X = check_matrix(X, dtype=self._array_dtype(X, reset), ensure_all_finite=False)
+        elif 0 in X.shape:
+            raise ValueError(f"X has shape {X.shape}; at least one row and column are required.")
+        check_columns(self, X, reset=reset)
+        return X
+
+    def _array_dtype(self, X: Data, reset: bool) -> Any:
+        declared = self._categorical_features() if reset else self.is_categorical_
+        if declared is None or isinstance(declared, str):
+            return np.float64, np.float32
+        return object if isinstance(X, list | tuple) else None
+
+    def _encoded(self, X: Data, weight: Array | None) -> Data:
+        """X as floats. Given the weights, it first learns the categories."""
+        if weight is not None:
+            names = list(getattr(self, "feature_names_in_", ()))
+            chosen = categorical_mask(self._categorical_features(), X, names)
+            self._set_categories([[] if is_chosen else None for is_chosen in chosen])
+        X = encode(X, self.categories_, weight)
+        if not self._allows_infinity:
+            assert_all_finite(X, allow_nan=True, input_name="X")
+        return X
+
+    def _categorical_features(self) -> Any:
+        return vars(self)["categorical_features"]
+
+    def _for_class_weights(self) -> Any:
+        """The model whose `class_weight` is applied as the rows are read."""
+        return self
+
+    def _set_categories(self, categories: list[Any]) -> None:
+        chosen = np.array([known is not None for known in categories])
+        self.categories_, self.is_categorical_ = categories, chosen if chosen.any() else None
+
+    def _category_counts(self) -> Array:
+        """For each column its number of categories, or −1 if it is numeric."""
+        return np.array([-1 if known is None else len(known) for known in self.categories_])
+
+    def _check_state(self) -> None:
+        if is_classifier(self):
+            n_classes = len(self._require_array("classes_", (None,), LABELS))
+            if n_classes < self._fewest_classes:
+                raise ValueError("classes_ has too few classes")
+
+    def _check_categories(self) -> None:
+        categories = getattr(self, "categories_", None)
+        if not isinstance(categories, list) or len(categories) != self.n_features_in_:
+            raise ValueError("categories_ does not have one entry for each column")
+        for known in (known for known in categories if known is not None):
+            if not (
+                isinstance(known, list) and all(isinstance(k, str | int | float) for k in known)
+            ):
+                raise ValueError("categories_ holds something other than a list of categories")
+        chosen: Any = self._category_counts() >= 0
+        if not np.array_equal(
+            vars(self).get("is_categorical_", ()), chosen if chosen.any() else None
+        ):
+            raise ValueError("is_categorical_ does not match categories_")
+
+
+class TreeModel(TableModel):
+    """A model whose trees, or other members, give a row one value for each class or target."""
+
+    n_outputs_: int
+    fingerprint_: str
+
+    def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
+        data = super()._training_data(X, y, sample_weight, reset=reset)
+        n_outputs = data.y.size // len(data.y)
+        if reset:
+            self.n_outputs_ = n_outputs
+        elif n_outputs != self.n_outputs_:
+            raise ValueError(f"y has {n_outputs} targets, but the model has {self.n_outputs_}.")
+        if data.classes is None:
+            return replace(data, y=data.y.reshape(-1, n_outputs))
+        self.n_classes_ = len(data.classes)
+        return data
+
+    def _trees(self) -> Trees:
+        return Trees(*(self.nodes_[name] for name in Trees._fields))
+
+    def _objective(self) -> str:
+        """What was fitted, in the certificate's words."""
+        raise NotImplementedError
+
+    def _pool(self) -> Any:
+        return thread_pool(getattr(self, "n_jobs", None))
+
+    def _n_values(self) -> int:
+        return len(self.classes_) if is_classifier(self) else self.n_outputs_
+
+    def _mean_values(self, X: Data) -> Array:
+        trees, total = self._trees(), np.zeros((X.shape[0], self._n_values()))
+        with self._pool() as workers:
+            add_values(trees, X, total, workers)
+        return total / trees.n_trees
+
+    def _as_given(self, y: Array) -> Array:
+        """Class codes as labels, or a single column of targets as a vector."""
+        if is_classifier(self):
+            return np.asarray(self.classes_[y])
+        return y[:, 0] if self.n_outputs_ == 1 else y
+
+    def _predictions(self, values: Array) -> Array:
+        return self._as_given(values.argmax(axis=1) if is_classifier(self) else values)
+
+    def _measure(
+        self, data: TrainingData, values: Array, source: Source, judged: Any = True
+    ) -> Certificate:
+        """The accuracy or R² of these values, on the rows that are `judged`."""
+        rows = judged & (data.weight > 0)
+        y, values, weight = data.y[rows], values[rows], data.sample_weight[rows]
+        if is_classifier(self):
+            predicted = values.argmax(axis=1)
+            found = accuracy_estimate(predicted == y, weight, source)
+            no_better = labels_are_no_better(y, predicted, data.weight[rows], values)
+        else:
+            found = r2_estimate(y, values, weight, source)
+            no_better = values_are_no_better(y, values, weight)
+        return describe(found, self._objective(), data, no_better_than_constant=no_better)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if not isinstance(getattr(self, "n_outputs_", None), int) or self.n_outputs_ < 1:
+            raise ValueError("n_outputs_ is not a count")
+
+
+class MeanClassifier(ClassifierMixin, TreeModel):
+    """Predicts by the mean of its members' class shares."""
+
+    def predict_proba(self, X: Data) -> Array:
+        """Each class's share in the row's leaf, or its probability, averaged over the members."""
+        return self._mean_values(self._rows(X))
+
+    def predict_log_proba(self, X: Data) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))
+
+    def predict(self, X: Data) -> Array:
+        """The class with the largest `predict_proba`."""
+        return self._predictions(self.predict_proba(X))
+
+
+class MeanRegressor(RegressorMixin, TreeModel):
+    """Predicts the mean of its members' values."""
+
+    def predict(self, X: Data) -> Array:
+        """The mean of y in the row's leaf, or the prediction, averaged over the members."""
+        return self._predictions(self._mean_values(self._rows(X)))
