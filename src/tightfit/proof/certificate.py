@@ -89,6 +89,10 @@ class Certificate:
         return hash((self.kind, self.status))
 
     def __repr__(self) -> str:
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> list[str]:
+        """Any warning, the verdict, its note, its problem, and what it leaves out."""
         details = self.details
         heading = "Estimate (nothing is proven)" if self.status == "estimate" else self.status
         sentences = [f"{heading.capitalize()}: {details.get('claim') or self._claim()}"]
@@ -103,7 +107,7 @@ class Certificate:
             )
         if details.get("not_covered"):
             sentences.append(f"Not covered: {'; '.join(details['not_covered'])}.")
-        return " ".join(sentences)
+        return sentences
 
     def __str__(self) -> str:
         return printable(repr(self))

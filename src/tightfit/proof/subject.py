@@ -1,10 +1,12 @@
 """What a certificate is about, and whether the model that it speaks of is of any use."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from tightfit.core.fingerprint import fingerprint
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
 
@@ -19,6 +21,23 @@ class Rows(Protocol):
     def n_rows(self) -> int: ...
     @property
     def fingerprint(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class SeenRows:
+    """What is kept of rows that are gone. Those of several batches add up."""
+
+    n_rows: int
+    fingerprint: str
+
+    @classmethod
+    def of_keys(cls, keys: Array) -> "SeenRows":
+        """Of unweighted rows with these `row_keys`."""
+        return cls(len(keys), fingerprint(keys, np.ones(len(keys))))
+
+    def __add__(self, other: Rows) -> "SeenRows":
+        total = (int(self.fingerprint, 16) + int(other.fingerprint, 16)) % 2**64
+        return SeenRows(self.n_rows + other.n_rows, f"{total:016x}")
 
 
 def describe(
