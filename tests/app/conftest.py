@@ -5,7 +5,7 @@ import pytest
 
 from tightfit.app.main import run
 from tightfit.auto import candidates
-from tightfit.auto.candidate import Candidate
+from tightfit.auto.candidates import Candidate
 
 
 class Outcome(NamedTuple):

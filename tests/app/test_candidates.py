@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import tightfit
-from tightfit.auto.candidate import Candidate, Relative, each
-from tightfit.auto.candidates import CANDIDATES
+from tightfit.auto.candidates import CANDIDATES, Candidate, Relative, each
 from tightfit.core.names import PUBLIC_NAMES
 
 N_ROWS = 20

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import tightfit
 from tightfit.auto import folds, scoring
-from tightfit.auto.candidate import Candidate, each
+from tightfit.auto.candidates import Candidate, each
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.metrics import named
 from tightfit.core.deadline import OutOfTimeError, time_limit

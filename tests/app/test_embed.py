@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from tightfit.app.embed_methods import METHODS, named
+from tightfit.app.embed import METHODS
+from tightfit.app.embedding import build
 from tightfit.core import extras
 
 X = np.random.default_rng(0).normal(size=(40, 3)) @ [[2, 1, 0], [0, 1, 1], [0, 0, 1]]
@@ -31,7 +32,7 @@ def test_pca_of_the_standardised_columns_is_the_default(cli, table):
     assert "Certified" in err
 
 
-@pytest.mark.parametrize("method", [method.name for method in METHODS if not method.extra])
+@pytest.mark.parametrize("method", list(METHODS)[:-3])
 def test_each_method_places_every_row(cli, table, method):
     code, out, err = cli("embed", table, "--method", method, "--color", "kind")
     assert (code, len(rows_of(out))) == (0, 41)
@@ -40,8 +41,8 @@ def test_each_method_places_every_row(cli, table, method):
 
 @pytest.mark.parametrize("method", ["autoencoder", "vae", "VQVAE"])
 def test_networks_are_set_up_or_name_their_extra(cli, table, method, monkeypatch):
-    model = named(method).build(40, 3, None, 7)
-    assert (model.n_components, model.random_state) == (3, 7)
+    model = build(METHODS[method.lower()], 40, None, 7)
+    assert model.random_state == 7
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     code, _, err = cli("embed", table, "--method", method)
     assert code == 2
@@ -66,7 +67,7 @@ def test_two_classes_give_lda_one_component(cli, penguins):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--method tsne", "Choose one of pca"),
+        ("--method tsne", "Choose from pca"),
         ("--method lda", "--color"),
         ("--method lda --color x", "needs classes"),
         ("--color knid", "knid"),

@@ -8,11 +8,10 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
-from tightfit.auto.candidate import Candidate
-from tightfit.auto.candidates import CANDIDATES
-from tightfit.auto.report import shuffling
-from tightfit.auto.report.mistakes import confusion
-from tightfit.auto.report.pictures import calibration
+from tightfit.auto.candidates import CANDIDATES, Candidate
+from tightfit.auto.report import importance
+from tightfit.auto.report.charts import calibration
+from tightfit.auto.report.errors import confusion
 
 
 class Page(HTMLParser):
@@ -106,9 +105,9 @@ def test_calibration_is_scikit_learns():
     random = np.random.default_rng(0)
     stated = random.uniform(0.3, 1, 500)
     happened = random.uniform(size=500) < stated**2
-    bins = calibration(stated, happened)
+    mean, observed, _ = calibration(stated, happened)
     expected = calibration_curve(happened, stated, n_bins=10)
-    np.testing.assert_allclose([bins.events / bins.rows, bins.stated], expected)
+    np.testing.assert_allclose([observed, mean], expected)
 
 
 def test_rare_classes_share_a_row_and_no_row_is_lost():
@@ -140,14 +139,14 @@ def test_a_column_of_several_features_is_shuffled_as_one(report, write, offer, c
 
 
 def test_columns_that_there_was_no_time_to_shuffle_are_counted(report, penguins, monkeypatch):
-    monkeypatch.setattr(shuffling, "_MOST_SECONDS", 0)
+    monkeypatch.setattr(importance, "_MOST_SECONDS", 0)
     page, _ = report(penguins, "--target", "body_mass_g")
     assert "last 6 columns could be shuffled" in page.text
 
 
 @pytest.mark.parametrize(
     ("model", "words"),
-    [("KNeighborsClassifier", "The fitSpot-checked"), ("SVC", "probabilities were fitted after")],
+    [("KNeighborsClassifier", "The fitSpot-checked"), ("SVC", "Not covered: ")],
 )
 def test_the_page_says_what_the_certificate_leaves_out(report, penguins, offer, model, words):
     offer(*(row for row in CANDIDATES if row.name == model))

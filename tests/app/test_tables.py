@@ -51,9 +51,8 @@ def test_the_model_keeps_markers_and_the_order_of_dates(cli, write, tmp_path):
 def test_time_order_follows_dates_not_their_spelling(write):
     order = np.random.default_rng(0).permutation(60)
     table = write("when,y", [(f"{DAYS[i]:%d %b %Y}", i / 7) for i in order])
-    options = {"task": None, "leaning": None, "drop": [], "categorical": [], "decimal": None}
-    data = prepare(read_cells(table), "y", time_order="WHEN", **options)
-    assert data.times.tolist() == (order + 1).tolist()
+    data = prepare(read_cells(table), "y", time_order="WHEN")
+    assert data.times.tolist() == order.tolist()
     assert "Warning: 'when' alone all but gives 'y' away" in data.notes[-1]
 
 

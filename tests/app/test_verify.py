@@ -44,7 +44,7 @@ def test_an_estimate_passes_and_says_that_nothing_is_proven(
     cli, penguin_model, penguins, monkeypatch
 ):
     estimate = tightfit.Certificate(kind="estimate", status="estimate", value=0.1)
-    monkeypatch.setattr(verification, "verify", lambda *_: estimate)
+    monkeypatch.setattr(verification, "verify", lambda *_, tol: estimate)
     outcome = cli("verify", penguin_model, penguins)
     assert outcome.code == 0
     assert "nothing is proven" in outcome.out

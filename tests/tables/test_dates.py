@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tightfit import TableEncoder, load, read_table, save
+from tightfit.tables.reading import Hints
 
 DAYS = [date(2023, 12, 25) + timedelta(37 * i) for i in range(12)]
 MOMENTS = [datetime(2023, 12, 25) + timedelta(minutes=9871 * i) for i in range(80)]
@@ -62,7 +63,7 @@ def test_day_or_month_first_is_never_guessed(read):
     assert read("01/02/03", date_order="dmy") == [date(2003, 2, 1)]
     assert read("01/02/03", date_order="mdy") == [date(2003, 1, 2)]
     assert read("01/02/03", date_order="ymd") == [date(2001, 2, 3)]
-    with pytest.raises(ValueError, match="'dmy', 'mdy' or 'ymd'"):
+    with pytest.raises(ValueError, match="'dmy', 'mdy', 'ymd'"):
         read("01/02/03", date_order="first")
 
 
@@ -75,8 +76,8 @@ def test_new_rows_follow_their_own_order_or_else_the_stored_one():
     table = pl.DataFrame({"a": ["01/02/1970", "02/02/1970"], "b": ["13/01/1970"] * 2})
     encoder = TableEncoder(output="raw").fit(table)
     assert encoder.transform(table)["a"].to_list() == [31, 32]
-    reading = encoder._follow(pl.DataFrame({"a": ["01/02/1970", "01/13/1970"]}))
-    assert reading.values["a"].dt.day().to_list() == [2, 13]
+    reading = encoder._follow(pl.DataFrame({"a": ["01/02/1970", "01/13/1970"]}), Hints())
+    assert [moment.day for moment in reading.values["a"].tolist()] == [2, 13]
     assert "month first, unlike" in reading.notes[0]
 
 

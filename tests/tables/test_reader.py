@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tightfit import read_table
-from tightfit.tables.formats import bulk
+from tightfit.tables.formats import delimited
 from tightfit.tables.formats.files import read_cells
+from tightfit.tables.text import Text
 
 CLEAN = "city,price,count\nNew York,1250.5,3\nOslo,-2.25,\nLima,7,12000\nOslo,0.5,4\n"
 EXPECTED = {
@@ -183,12 +184,12 @@ def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
     path.write_bytes(end.join(lines).encode())
 
     def read(cells_per_batch):
-        with mock.patch.object(bulk, "_CELLS_PER_BATCH", cells_per_batch):
+        with mock.patch.object(delimited, "_CELLS_PER_BATCH", cells_per_batch):
             try:
                 cells = read_cells(path, separator=",", header_line=1, keep_gaps=True)
             except ValueError as error:
                 return str(error)
-        return cells.frame.rows(), cells.lines.to_list(), cells.notes
+        return [Text.of(c).cells(None).tolist() for c in cells.frame], [*cells.lines], cells.notes
 
     assert read(2) == read(4) == read(1000)
 

@@ -1,5 +1,5 @@
-"""The command line.
+"""The command line: thin commands over `auto`.
 
-`main`, `options`, `console`, `candidates`, `metrics` and the commands' own files load for
-`--help`, so they import NumPy, Polars, scikit-learn and the models only inside functions.
+The commands' files load for `--help`, with `auto`'s `candidates`, `metrics` and `messages`. So
+these import NumPy, Polars, scikit-learn and the models only inside functions.
 """

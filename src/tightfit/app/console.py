@@ -1,119 +1,98 @@
 """Writing to the terminal. Lines are plain text, so nothing in a user's table acts as markup."""
 
+import json
 import re
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self, TextIO
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
-from tightfit.core.progress import on_compiling
+from rich.cells import cell_len
+
+from tightfit.auto.messages import escape_controls, one_line
+from tightfit.core.progress import on_compiling, printable
 
 _SECONDS_BETWEEN_LINES = 2.0
 _BAR_WIDTH = 20
 
-# Control characters, and the marks that reverse the direction of the text after them.
-_INSTRUCTIONS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def harmless(text: str) -> str:
-    """`text` with whatever a terminal would obey spelled out."""
-    return _INSTRUCTIONS.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def one_line(message: object) -> str:
-    """A message with its line breaks closed up."""
-    return re.sub(r"\s*\n\s*", " ", str(message)).strip()
-
 
 def show(*lines: object) -> None:
     """Print results, on standard output."""
-    _write(sys.stdout, lines)
-
-
-def show_utf8(text: str) -> None:
-    """Print the contents of a file on standard output, as UTF-8 in any locale."""
-    # A pipe may take only part of a write, when its reader leaves.
-    remaining = memoryview(harmless(text).encode())
-    while remaining:
-        remaining = remaining[sys.stdout.buffer.write(remaining) :]
-    sys.stdout.buffer.flush()
+    print(printable(_joined(lines)), end="", flush=True)
 
 
 def tell(*lines: object) -> None:
-    """Print notes, progress and errors, on standard error."""
-    _write(sys.stderr, lines)
+    """Print notes, progress and errors, on standard error, which escapes what it cannot encode."""
+    print(_joined(lines), end="", file=sys.stderr, flush=True)
 
 
-def _write(stream: TextIO, lines: tuple[object, ...]) -> None:
-    text = "".join(f"{harmless(str(line))}\n" for line in lines)
-    encoding = stream.encoding or "utf-8"
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    stream.flush()
+def _joined(lines: tuple[object, ...]) -> str:
+    return "".join(f"{escape_controls(str(line))}\n" for line in lines)
 
 
-class ProgressBar:
-    """A bar on standard error that is redrawn in a terminal, and elsewhere a line now and then."""
+def show_json(record: dict[str, Any]) -> None:
+    """Print what `--json` asks for."""
+    show(json.dumps(record, allow_nan=False))
 
-    def __init__(self) -> None:
-        from rich import progress
-        from rich.console import Console
 
-        terminal = Console(stderr=True)
-        self._bar = progress.Progress(
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-            console=terminal,
-            transient=True,
-            redirect_stdout=False,
-            disable=not terminal.is_interactive,
+def show_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print cells in columns, padded by their width on screen, which is 2 for Chinese."""
+    cells = [[printable(escape_controls(re.sub(r"\s", " ", cell))) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show(
+            "  ".join(
+                c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)
+            ).rstrip()
         )
-        self._task = self._bar.add_task("comparing models", total=None)
-        self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+    """A bar on standard error that is redrawn in a terminal, and elsewhere a line now and then."""
+    from rich import progress
+    from rich.console import Console
 
-    def show(self, done: int, total: int, state: str) -> None:
-        """`done` steps of `total` are behind us."""
-        self._bar.update(self._task, completed=done, total=total, description=state)
-        if self._bar.disable and time.monotonic() >= self._next_line:
-            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+    terminal = Console(stderr=True)
+    bar = progress.Progress(
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=terminal,
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task("comparing models", total=None)
+    last_line = time.monotonic()
+
+    def update(done: int, total: int, state: str) -> None:
+        nonlocal last_line
+        bar.update(task, completed=done, total=total, description=state)
+        if not terminal.is_interactive and time.monotonic() >= last_line + _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
             tell(f"[{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done}/{total} {state}")
 
-
-@contextmanager
-def compile_notice() -> Iterator[None]:
-    """Say once why the program waits, if a kernel has to be compiled."""
-    first = threading.Lock()
-
-    def say_once() -> None:
-        if first.acquire(blocking=False):
-            tell("Compiling for this machine. This happens once; later runs start at once.")
-
-    with on_compiling(say_once):
-        yield
+    with bar if terminal.is_interactive else nullcontext():
+        yield update
 
 
 @contextmanager
-def relayed_warnings() -> Iterator[None]:
-    """Show each warning once, as a line with no source code."""
+def notices() -> Iterator[None]:
+    """Show each warning once, as a plain line, and say once why the program waits to compile."""
     seen: set[str] = set()
+    lock = threading.Lock()
 
-    def relay(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in seen:
-            seen.add(str(message))
-            tell(f"Warning: {one_line(message)}")
+    def once(line: str) -> None:
+        with lock:
+            if line not in seen:
+                seen.add(line)
+                tell(line)
 
-    with warnings.catch_warnings():
-        warnings.showwarning = relay
+    compiling = "Compiling for this machine. This happens once; later runs start at once."
+    with warnings.catch_warnings(), on_compiling(lambda: once(compiling)):
+        warnings.showwarning = lambda message, *_, **__: once(f"Warning: {one_line(message)}")
         yield

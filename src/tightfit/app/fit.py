@@ -1,29 +1,29 @@
 """`tightfit fit`."""
 
-import json
+import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from tightfit.app import console, options
 from tightfit.auto import candidates, metrics
-from tightfit.auto.candidate import Candidate
-from tightfit.auto.candidates import CANDIDATES
-from tightfit.auto.metrics import METRIC_NAMES, Metric
 
-_MODEL_NAMES = ", ".join(candidate.name for candidate in CANDIDATES)
+_MODELS = ", ".join(candidate.name for candidate in candidates.CANDIDATES)
+_METRICS = ", ".join(metric.name for metric in metrics.METRICS)
 
 
+@options.reads_a_table
 def fit(
     context: typer.Context,
     table: options.TablePath,
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help=f"Try only this model; may be repeated. {_MODEL_NAMES}."),
+        typer.Option(metavar="NAME", help=f"Try only this model; may be repeated. {_MODELS}."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the winner here.")] = None,
     report: Annotated[
@@ -34,11 +34,9 @@ def fit(
         typer.Option("--task", metavar="TASK", help="classification or regression."),
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"The score to compare by: {METRIC_NAMES}.")
+        str | None, typer.Option(metavar="NAME", help=f"The score to compare by: {_METRICS}.")
     ] = None,
-    drop: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Leave out; may be repeated.")
-    ] = None,
+    drop: options.Drop = None,
     categorical: options.Categorical = None,
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="For reading the table and comparing models.")
@@ -59,14 +57,8 @@ def fit(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Compare the models on a Dask cluster.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
-    encoding: options.Encoding = "utf-8",
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header_line: options.HeaderLine = None,
-    sheet: options.Sheet = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
+    as_json: options.AsJson = False,
+    read: Any = None,
 ) -> None:
     """Compare models on a table, refit the best, and certify it."""
     deadline = time.monotonic() + time_budget
@@ -74,74 +66,73 @@ def fit(
         raise ValueError(f"--time-budget must be above 0 seconds; got {time_budget:g}.")
     if group is not None and time_order is not None:
         raise ValueError("--group and --time-order make different folds. Give one of them.")
-    asked_models = candidates.named(model or [])
-    asked_metric = None if metric is None else metrics.named(metric)
-    asked: list[Candidate | Metric] = [*asked_models, *([asked_metric] if asked_metric else [])]
-    options.check_out(out, table)
-    options.check_out(report, table, option="--report")
-    if out and report and out.resolve() == report.resolve():
-        raise ValueError("--out and --report name the same file. Give each its own.")
+    models, measure = candidates.named(model or []), metrics.named(metric) if metric else None
+    options.check_outputs(table, out=out, report=report)
 
-    from tightfit.auto import cluster, comparison, dataset, folds, scoring, summary
+    from tightfit.auto import comparison, dataset, summary
     from tightfit.storage.model_file import save
-    from tightfit.tables.formats.files import read_cells
 
     data = dataset.prepare(
-        read_cells(
-            table, encoding=encoding, separator=separator, header_line=header_line, sheet=sheet
-        ),
+        read(),
         target,
         task=task,
-        leaning=asked[0].task if asked else None,
+        preferred_task=models[0].task if models else measure.task if measure else None,
         drop=drop or [],
         categorical=categorical or [],
-        decimal=decimal,
-        date_order=date_order,
-        missing=missing or [],
         group=group,
         time_order=time_order,
     )
-    found_task = data.target["task"]
-    _check_task(asked, found_task, data.target["name"])
-    chosen, skipped = (asked_models, []) if model else candidates.defaults(found_task, len(data.y))
-    measure = asked_metric or metrics.default(found_task)
-    cautions = scoring.check_metric(measure, data.y)
-    plan = folds.plan(data, seed)
+    setup = comparison.set_up(data, models, measure, seed)
     note = console.tell if as_json else console.show
-    note(summary.describe_task(data), *data.notes, *plan.notes, *skipped, *cautions)
-
-    with cluster.runner_at(scheduler, data, plan.folds) as runner, console.ProgressBar() as bar:
-        result = comparison.compare(
-            data,
-            plan,
-            chosen,
-            measure,
-            runner=runner,
-            seed=seed,
-            seconds=deadline - time.monotonic(),
-            bar=bar,
-        )
+    note(summary.describe_task(data), *data.notes, *setup.notes)
+    with console.progress_bar() as show_progress:
+        result = comparison.compare(setup, deadline, show_progress, scheduler)
     if out is not None:
         save(result.pipeline, out)
 
     note(*result.notes)
     if as_json:
-        console.show(json.dumps(summary.as_json(data, result), allow_nan=False))
+        console.show_json(summary.as_json(result))
     else:
-        console.show("", *summary.score_table(result), "")
-        console.show(*summary.choice(data, result), *summary.proof(result))
+        console.show("")
+        console.show_table(summary.score_table(result))
+        console.show("", *summary.choice(result), "", *summary.certificate_lines(result))
+        if result.pipeline[-1].certificate_.ok:
+            console.show(
+                "That is about the fit, not its accuracy on new rows: the score estimates that."
+            )
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
     if report is not None:
         from tightfit.auto.report import page
 
-        page.write(report, data, result, [*plan.notes, *skipped, *cautions], context)
+        repeat = _command_line(context, "fit", [table], context.params)
+        reading = [option.name for option in options.READING_OPTIONS]
+        recheck = _command_line(context, "verify", [out, table], reading) if out else None
+        page.write(report, result, table, (repeat, recheck))
         note(f"Wrote the report to {report}.")
 
 
-def _check_task(asked: Sequence[Candidate | Metric], task: str, target: str) -> None:
-    for choice in asked:
-        if choice.task != task:
-            raise ValueError(
-                f"{choice.name} is for {choice.task}, but predicting {target!r} is {task}. "
-                "Choose another, or change the task with --task."
-            )
+def complete_time_order(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out, so a bare `--time-order` gets one here."""
+    return [
+        f"{word}=" if word == "--time-order" and following.startswith("--") else word
+        for word, following in pairwise([*arguments, "--"])
+    ]
+
+
+def _command_line(
+    context: typer.Context, name: str, paths: list[Path], kept: Collection[str]
+) -> str:
+    """A command with those of this run's options in `kept` that were changed, and with its seed."""
+    words = ["tightfit", name, *(f"./{p}" if str(p).startswith("-") else str(p) for p in paths)]
+    for option in context.command.params:
+        flag, value = option.opts[0], context.params.get(option.name or "")
+        changed = value is not None and (value != option.default or flag == "--seed")
+        if not (changed and option.name in kept and flag.startswith("--")):
+            continue
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is True or (flag, each) == ("--time-order", ""):
+                words.append(flag)
+            else:
+                words += [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
+    return shlex.join(words)

@@ -9,15 +9,16 @@ from typing import Annotated
 import typer
 
 from tightfit import __version__
-from tightfit.app import console, options
+from tightfit.app import console
 from tightfit.app.embed import embed
-from tightfit.app.fit import fit
+from tightfit.app.fit import complete_time_order, fit
 from tightfit.app.inspect import inspect
 from tightfit.app.predict import predict
 from tightfit.app.rl import rl
 from tightfit.app.solve import solve
 from tightfit.app.verify import verify
 from tightfit.app.words import words
+from tightfit.auto.messages import one_line
 
 BAD_INPUT = 2
 # Python's own code for a crash is 1, which `verify` gives to a refuted model.
@@ -53,7 +54,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit code."""
     try:
         code = _dispatch(
-            options.with_row_order(list(sys.argv[1:] if arguments is None else arguments))
+            complete_time_order(list(sys.argv[1:] if arguments is None else arguments))
         )
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -62,7 +63,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         # Python flushes once more on exit, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
-    except (typer.TyperException, ValueError, OSError, MemoryError) as error:
+    except (typer.TyperException, ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
         console.tell(f"Error: {_cause(error)}")
         return BAD_INPUT
     except Exception:
@@ -76,8 +77,7 @@ def _dispatch(arguments: list[str]) -> int:
     try:
         with (
             program.make_context("tightfit", arguments or ["--help"]) as context,
-            console.relayed_warnings(),
-            console.compile_notice(),
+            console.notices(),
         ):
             program.invoke(context)
     except typer.Exit as ending:
@@ -87,7 +87,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, typer.TyperException):
-        return f"{console.one_line(error.format_message())} (--help lists the options)"
+        return f"{one_line(error.format_message())} (--help lists the options)"
     if isinstance(error, OSError) and error.filename is not None:
         return f"Cannot use {str(error.filename)!r}: {error.strerror}."
-    return console.one_line(error) or "There is not enough memory."
+    return one_line(error) or "There is not enough memory."

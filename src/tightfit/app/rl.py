@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tightfit.app import console, options
+from tightfit.core.extras import require_extra
 
 _STATES_SHOWN = 600
 _STATES_PER_LINE = 25
@@ -41,7 +42,7 @@ def rl(
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the agent.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    as_json: options.AsJson = False,
     bins: PerDimension = None,
     low: PerDimension = None,
     high: PerDimension = None,
@@ -54,7 +55,7 @@ def rl(
     from tightfit import rl as library
     from tightfit import save, verify
 
-    options.check_out(out)
+    options.check_outputs(out=out)
     if bins is None and (low or high):
         raise ValueError("--low and --high are the limits of the bins, so they need --bins.")
     cut = _numbers("--bins", bins, int), _numbers("--low", low), _numbers("--high", high)
@@ -81,20 +82,15 @@ def rl(
     if as_json:
         record = {"environment": environment, "agent": agent, "episodes": episodes}
         checks = {"certificate": certificate.to_dict(), "fresh_episodes": fresh.to_dict()}
-        console.show(json.dumps(record | {"policy": actions} | checks, allow_nan=False))
+        console.show_json(record | {"policy": actions} | checks)
         return
     console.show(f"{agent} on {environment}, {episodes:,} episodes at discount {discount:g}.", "")
     console.show(*_policy_lines(actions, mdp), "", *([] if mdp is None else [certificate]), fresh)
 
 
 def _make(name: str, settings: list[str]) -> Any:
-    from tightfit.core.extras import require_extra
-
     arguments = dict(map(_setting, settings))
-    try:
-        require_extra("rl", "tightfit rl")
-    except ModuleNotFoundError as error:
-        raise ValueError(str(error)) from None
+    require_extra("rl", "tightfit rl")
     import gymnasium
 
     try:

@@ -1,15 +1,18 @@
 """`tightfit verify`."""
 
-import json
-from typing import Annotated
+import math
+from typing import Annotated, Any
 
 import typer
 
 from tightfit.app import console, options
+from tightfit.auto.messages import sentences
+from tightfit.tables.wording import counted
 
 NOT_CERTIFIED = 1
 
 
+@options.reads_a_table
 def verify(
     model: options.ModelPath,
     table: options.TablePath,
@@ -17,51 +20,34 @@ def verify(
         str | None,
         typer.Option(metavar="COLUMN", help="The target column, if not the model's own."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
-    encoding: options.Encoding = "utf-8",
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header_line: options.HeaderLine = None,
-    sheet: options.Sheet = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
+    tol: Annotated[
+        float | None,
+        typer.Option(metavar="GAP", help="What to reach; by default, the default of its class."),
+    ] = None,
+    as_json: options.AsJson = False,
+    read: Any = None,
 ) -> None:
     """Work a model's certificate out afresh on its training table.
 
     Exit 0: certified, or an estimate. Exit 1: refuted or undecided. Exit 2: bad input.
     """
-    from tightfit.auto.dataset import blanked, labelled_rows
+    if tol is not None and not 0 < tol < math.inf:
+        raise ValueError(f"--tol must be a finite number above 0, such as 1e-6; got {tol:g}.")
+
     from tightfit.auto.saved_model import SavedModel
     from tightfit.diagnostics import verification
-    from tightfit.tables.formats.files import read_cells
-    from tightfit.tables.meanings import Hints
-    from tightfit.tables.numbers import table_mark
-    from tightfit.tables.text import find_column
-    from tightfit.tables.wording import counted
 
-    hints = Hints(decimal, date_order, missing or ())
     saved = SavedModel(model)
-    cells = read_cells(
-        table, encoding=encoding, separator=separator, header_line=header_line, sheet=sheet
-    )
-    record = saved.target(target)
-    name = find_column(record["name"], cells.frame.columns)
-    record["decimal"] = table_mark(cells.frame) or record.get("decimal")
-    mark = decimal or record.get("fixed_decimal")
-    cells = blanked(cells, [name], saved.markers(hints), mark, record["decimal"])
-    labelled, y, left_out = labelled_rows(cells, name, record, decimal)
-    if len(y) == 0:
-        raise ValueError(f"No row has a usable value in the target column {name!r}.")
-    X, notes = saved.features(labelled, hints)
-    certificate = verification.verify(saved.model, X, y)
+    cells, y = saved.labelled(read(), target)
+    X, notes = saved.features(cells)
+    certificate = verification.verify(saved.model, X, y, tol=tol)
 
-    console.tell(*cells.notes, *left_out, *notes)
+    console.tell(*notes)
     failed = certificate.status in ("refuted", "undecided")
     if as_json:
-        record = {"rows": len(y), "certificate": certificate.to_dict()}
-        console.show(json.dumps(record, allow_nan=False))
+        console.show_json({"rows": len(y), "certificate": certificate.to_dict()})
     else:
-        console.show(f"Checked on {counted(len(y), 'row')}.", certificate)
+        console.show(f"Checked on {counted(len(y), 'row')}.", *sentences(certificate))
         if failed:
             console.show("A model is optimal only for the rows that it was fitted to.")
     if failed:

@@ -1,25 +1,15 @@
 """`tightfit words`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tightfit.app import console, options
+from tightfit.auto.messages import sentences
 
 _NEIGHBOURS = 5
-
-
-class Format(StrEnum):
-    """What `--out` holds."""
-
-    text = "text"
-    binary = "binary"
-    model = "model"
-
-
-_SUFFIXES = {".bin": Format.binary, ".tightfit": Format.model}
+_FORMATS = {".bin": "binary", ".tightfit": "model"}
 
 
 def words(
@@ -28,7 +18,7 @@ def words(
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the vectors.")],
     file_format: Annotated[
-        Format | None,
+        Literal["text", "binary", "model"] | None,
         typer.Option(
             "--format",
             help="A word2vec format, or a tightfit model. By default binary for a .bin file, "
@@ -56,7 +46,7 @@ def words(
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252 or gbk.")] = "utf-8",
 ) -> None:
     """Learn word vectors from a text file, with Word2Vec."""
-    options.check_out(out, corpus)
+    options.check_outputs(corpus, out=out)
 
     from tightfit.storage.model_file import save
     from tightfit.storage.word_vectors import save_word2vec_format
@@ -78,16 +68,16 @@ def words(
         verbose=True,
     ).fit(corpus)
     model.set_params(verbose=False)
-    file_format = file_format or _SUFFIXES.get(out.suffix.lower(), Format.text)
-    if file_format is Format.model:
+    written = file_format or _FORMATS.get(out.suffix.lower(), "text")
+    if written == "model":
         save(model, out)
     else:
-        save_word2vec_format(model, out, binary=file_format is Format.binary)
+        save_word2vec_format(model, out, binary=written == "binary")
 
     console.show(
         f"Wrote {len(model.words_):,} vectors of size {vector_size} to {str(out)!r} "
-        f"({file_format} format).",
-        model.certificate_,
+        f"({written} format).",
+        *sentences(model.certificate_),
     )
     for word in similar or ():
         if word in model:

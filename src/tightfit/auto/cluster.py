@@ -11,7 +11,7 @@ from typing import Any
 
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import Split
-from tightfit.auto.trial import Fold, LocalRunner, Outcome, Runner, Trial
+from tightfit.auto.trial import Fold, Outcome, Runner, Trial
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.core.extras import require_extra
 
@@ -23,43 +23,35 @@ PATIENCE = 10.0
 @contextmanager
 def runner_at(address: str | None, data: Dataset, splits: Sequence[Split]) -> Iterator[Runner]:
     """A runner on the cluster whose scheduler has this address; without one, on this machine."""
-    local = LocalRunner(data, splits)
     if address is None:
-        yield local
+        yield Runner(data, splits)
         return
-    with _connect(address) as client:
-        yield ClusterRunner(client, local, len(splits))
-
-
-def _connect(address: str) -> Any:
-    try:
-        require_extra("distributed", "--scheduler")
-    except ModuleNotFoundError as error:
-        raise ValueError(str(error)) from None
+    require_extra("distributed", "--scheduler")
     from distributed import Client
 
     if not address.rpartition(":")[2].isdecimal():
         raise ValueError(f"--scheduler takes an address such as tcp://HOST:8786; got {address!r}.")
     try:
         # `distributed.wait` works only through the default client, which this one becomes.
-        return Client(address, timeout=ANSWER_WITHIN)
+        client = Client(address, timeout=ANSWER_WITHIN)
     except OSError:
         raise ValueError(
             f"No Dask scheduler answered at {address!r} within {ANSWER_WITHIN:g} s. Check the "
             "address that 'dask scheduler' printed, or leave --scheduler out."
         ) from None
+    with client:
+        yield ClusterRunner(data, splits, client)
 
 
-class ClusterRunner:
+class ClusterRunner(Runner):
     """Keeps one fold running on each of the workers' threads.
 
     A fold is sent only when a thread is free, so that its time limit needs no shared clock.
     """
 
-    def __init__(self, client: Any, local: LocalRunner, n_folds: int) -> None:
-        self._client, self._local, self._n_folds = client, local, n_folds
-        self._folds: dict[str, list[Any]] = {}
-        self._any_succeeded = False
+    def __init__(self, data: Dataset, splits: Sequence[Split], client: Any) -> None:
+        super().__init__(data, splits)
+        self._client, self._n_folds, self._any_succeeded = client, len(splits), False
 
     def run(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
         waiting = deque((trial, k) for trial in trials for k in range(self._n_folds))
@@ -89,7 +81,7 @@ class ClusterRunner:
             if seconds <= 0:
                 raise OutOfTimeError
             if trial.failure is None:
-                fold = self._sent(trial.candidate.columns)[k]
+                fold = self.folds(trial.candidate.columns)[k]
                 return self._client.submit(_run_fold, trial, fold, seconds, pure=False)
         except Exception as error:
             trial.failure = trial.failure or error
@@ -104,14 +96,11 @@ class ClusterRunner:
             trial.failure = error
         return trial
 
-    def _sent(self, columns: str) -> list[Any]:
-        """As tasks, which the scheduler keeps: scattered data would be lost with its worker."""
-        if columns not in self._folds:
-            folds = self._local.folds(columns)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                self._folds[columns] = [self._client.submit(Fold, *f, pure=False) for f in folds]
-        return self._folds[columns]
+    def _encode(self, split: Split, columns: str) -> Any:
+        """As a task, which the scheduler keeps: scattered data would be lost with its worker."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(Fold, *super()._encode(split, columns), pure=False)
 
     def _threads(self) -> int:
         try:

@@ -1,24 +1,20 @@
-"""A file's cells as rows to learn from: the target, the features, and what was left out."""
+"""A table's cells as rows to learn from: the target, the features, and what was left out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from tightfit.app.options import ROW_ORDER
-from tightfit.auto import repeats
+from tightfit.auto import leakage
 from tightfit.core.types import Array
 from tightfit.tables import target as targets
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
-from tightfit.tables.giveaways import find_giveaways
-from tightfit.tables.meanings import Hints, Meanings
-from tightfit.tables.missing import blank
-from tightfit.tables.numbers import table_mark
-from tightfit.tables.reading import Reading
+from tightfit.tables.numbers import Numerals
+from tightfit.tables.reading import Conventions, Hints, Reading
 from tightfit.tables.target import Target
-from tightfit.tables.text import category_keys, find_column
+from tightfit.tables.text import Text, find_column
 from tightfit.tables.wording import counted, first_few, on_lines, quoted
 
 MIN_ROWS = 4
@@ -46,136 +42,98 @@ def prepare(
     cells: Cells,
     target_name: str,
     *,
-    task: str | None,
-    leaning: str | None,
-    drop: Sequence[str],
-    categorical: Sequence[str],
-    decimal: str | None,
-    date_order: str | None = None,
-    missing: Sequence[str] = (),
+    task: str | None = None,
+    preferred_task: str | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
     group: str | None = None,
     time_order: str | None = None,
 ) -> Dataset:
-    """Read the target, keep the rows that have one, and decide what the other columns are."""
-    hints = Hints(decimal, date_order, missing)
-    names = cells.frame.columns
-    name = find_column(target_name, names)
-    dropped = [find_column(column, names) for column in drop]
+    """Read the target, keep the rows that have one, and decide what the other columns are.
+
+    `time_order` names a column, or is empty where the rows are in order already.
+    """
+    names, hints = cells.frame.columns, cells.hints
+    name, group = find_column(target_name, names), group and find_column(group, names)
+    dropped = [find_column(column, names) for column in (*drop, *filter(None, [group]))]
     categories = [find_column(column, names) for column in categorical]
     if name in dropped:
-        raise ValueError(f"{quoted(name)} is the target, so --drop cannot leave it out.")
-    if name in categories:
-        categories = [column for column in categories if column != name]
-        task = task or targets.CLASSIFICATION
+        raise ValueError(f"{quoted(name)} is the target, so --drop or --group cannot name it.")
     if len(names) == 1:
         raise ValueError(f"The table has no column but the target, {quoted(name)}.")
-    shown_mark = table_mark(cells.frame)
-    # The encoder sees to the features.
-    others = [find_column(column, names) for column in (group, time_order) if column]
-    cells = blanked(cells, {name, *others}, missing, decimal, shown_mark)
-    target, notes = targets.describe(
-        cells.frame[name],
-        task=task,
-        leaning=leaning,
-        decimal=decimal,
-        table_decimal=shown_mark,
-    )
-    labelled, y, left_out = labelled_rows(cells, name, target, decimal)
-    frame = labelled.frame
+    task = task or (targets.CLASSIFICATION if name in categories else None)
+    target, notes = targets.describe(cells.frame[name], hints, task, preferred_task)
+    labelled, y = labelled_rows(cells, target)
     if len(y) < MIN_ROWS:
         raise ValueError(
             f"The table has {counted(len(y), 'row')} with a target; comparing models needs at "
             f"least {MIN_ROWS}."
         )
-    groups = times = None
-    if group is not None:
-        group = find_column(group, frame.columns)
-        groups, dropped = _group_codes(frame[group]), [*dropped, group]
-    if time_order is not None:
-        times = _time_ranks(frame, time_order, hints, shown_mark)
-    encoder = TableEncoder(
-        drop=dropped or None,
-        categorical=categories or None,
-        decimal=decimal,
-        date_order=date_order,
-        missing=list(missing) or None,
-    )
-    reading = encoder._decide(frame, shown_mark)
-    notes = [*cells.notes, *notes, *left_out, *reading.notes, *_rare_classes(target, y)]
-    notes += _giveaways(target, y, reading)
-    notes += repeats.copied_rows(reading.values, y, groups if times is None else times)
+    groups = _group_codes(hints.column(group, labelled.frame[group])) if group else None
+    times = None if time_order is None else _time_ranks(labelled.frame, time_order, hints)
+    encoder, reading = read_features(labelled, dropped, [c for c in categories if c != name])
+    notes = [*labelled.notes, *notes, *reading.notes, *_rare_classes(y)]
+    notes += leakage.target_leaks(reading.values, y, name)
+    notes += leakage.copied_rows(reading.values, y, groups if times is None else times)
     if groups is None and times is None:
-        notes += repeats.repeated_subjects(frame) + repeats.mixed_times(reading.values)
+        notes += leakage.repeated_subjects(labelled.frame) + leakage.mixed_times(reading.values)
     return Dataset(target, y, encoder, reading, notes, groups, times)
 
 
-def blanked(
-    cells: Cells,
-    names: Iterable[str],
-    markers: Sequence[str],
-    decimal: str | None,
-    shown_mark: str | None,
-) -> Cells:
-    """The cells with null, in these columns, for the values that mean missing."""
-    columns = [blank(cells.frame[name], markers, decimal, shown_mark) for name in names]
-    return replace(cells, frame=cells.frame.with_columns(columns))
+def read_features(
+    cells: Cells, drop: Sequence[str], categorical: Sequence[str]
+) -> tuple[TableEncoder, Reading]:
+    """An unfitted encoder with these options and the user's hints, and its view of the cells."""
+    encoder = TableEncoder(
+        drop=list(drop) or None,
+        categorical=list(categorical) or None,
+        decimal=cells.hints.decimal,
+        date_order=cells.hints.date_order,
+        missing=list(cells.hints.missing) or None,
+    )
+    return encoder, encoder._decide(cells.frame, cells.hints.shown_decimal)
 
 
-def labelled_rows(
-    cells: Cells, name: str, target: Target, decimal: str | None
-) -> tuple[Cells, Array, list[str]]:
-    """The other columns and y of the rows that have a target, and a note on those without."""
-    has_target, y = targets.read(target, cells.frame[name], decimal)
-    lines = cells.lines.filter(~has_target)
+def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:
+    """The other columns and y of the rows that have a target. The rest get a note."""
+    name = find_column(target["name"], cells.frame.columns)
+    has_target, y = targets.read(target, cells.frame[name], cells.hints)
+    lines = cells.lines[~has_target].tolist()
     note = f"Left out {counted(len(lines), 'row')} with no {quoted(name)} ({on_lines(lines)})."
-    frame = cells.frame.drop(name).filter(has_target)
-    labelled = replace(cells, frame=frame, lines=cells.lines.filter(has_target))
-    return labelled, y, [note] if len(lines) else []
+    frame, notes = cells.frame.drop(name).filter(has_target), cells.notes + [note] * bool(lines)
+    return replace(cells, frame=frame, lines=cells.lines[has_target], notes=notes), y
 
 
 def _group_codes(column: pl.Series) -> Array:
     """A row with no group is a group of its own."""
-    codes = category_keys(column).rank("dense").cast(pl.Int64).to_numpy()
-    return np.where(column.is_null().to_numpy(), -np.arange(len(column)), codes)
+    codes = leakage.sortable(Text.of(column))
+    return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
 
 
-def _time_ranks(frame: pl.DataFrame, name: str, hints: Hints, mark: str | None) -> Array:
-    if name == ROW_ORDER:
+def _time_ranks(frame: pl.DataFrame, name: str, hints: Hints) -> Array:
+    if not name:
         return np.arange(frame.height)
     name = find_column(name, frame.columns)
+    column = hints.column(name, frame[name])
     # Another column may be what shows whether the day or the month comes first.
-    others = [column.head(_ROWS_THAT_SHOW_AN_ORDER) for column in frame.drop(name)]
-    times, _, _ = Meanings([frame[name], *others], hints, mark).read(frame[name])
-    if times.dtype == pl.String:
+    others = frame.drop(name).head(_ROWS_THAT_SHOW_AN_ORDER)
+    times, _, _ = Conventions([column, *others], hints).read(name)
+    if isinstance(times, Text):
         # Periods such as 01 to 12 are codes elsewhere.
-        times = times.cast(pl.Float64, strict=False)
-    if times.has_nulls():
+        times = Numerals(column).values(hints.decimal)
+    if n_gaps := int(np.isnan(times).sum()):
         raise ValueError(
             f"--time-order needs a time in every row, but {quoted(name)} has no number or date "
-            f"in {counted(times.null_count(), 'row')}."
+            f"in {counted(n_gaps, 'row')}."
         )
-    return times.rank("dense").to_numpy()
+    return np.unique(times, return_inverse=True)[1]
 
 
-def _rare_classes(target: Target, y: Array) -> list[str]:
-    if target["task"] != targets.CLASSIFICATION:
-        return []
+def _rare_classes(y: Array) -> list[str]:
     classes, counts = np.unique(y, return_counts=True)
-    rare = classes[counts < _RARE_CLASS].tolist()
-    if not rare:
+    if y.dtype.kind == "f" or not (rare := classes[counts < _RARE_CLASS].tolist()):
         return []
     return [
         f"{counted(len(rare), 'class has', 'classes have')} fewer than {_RARE_CLASS} rows, too few "
         f"to score well: {first_few(rare)}."
-    ]
-
-
-def _giveaways(target: Target, y: Array, reading: Reading) -> list[str]:
-    names = find_giveaways(reading.values, y, classes=target["task"] == targets.CLASSIFICATION)
-    if not names:
-        return []
-    subject = first_few(names) + (" alone" if len(names) == 1 else " each")
-    return [
-        f"Warning: {subject} all but gives {quoted(target['name'])} away. If it is not known at "
-        "the time of predicting, the scores are too good: leave it out with --drop."
     ]

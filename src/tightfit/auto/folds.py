@@ -49,13 +49,13 @@ def plan(data: Dataset, seed: int) -> Plan:
     holdout = None
     if len(rows) >= FEWEST_TO_SET_ASIDE and _units(data, rows) > _PARTS:
         last = divide(data, rows, _PARTS, random)[-1]
-        if _units(data, last.train) > 1 and _varies(data, last.train):
+        if _units(data, last.train) > 1 and varies(data, last.train):
             holdout, rows = last, last.train
     count = min(FOLDS, len(rows) // 2, _units(data, rows))
     if count < 2:
         raise ValueError(f"Folds {style} need at least two different values in that column.")
     folds = divide(data, rows, count + (data.times is not None), random)
-    if not any(_varies(data, fold.train) for fold in folds):
+    if not any(varies(data, fold.train) for fold in folds):
         raise ValueError(
             f"In folds {style}, the rows to learn from always have one and the same target, so "
             "no model can be compared with another."
@@ -63,7 +63,8 @@ def plan(data: Dataset, seed: int) -> Plan:
     return Plan(folds, holdout, style, notes)
 
 
-def _varies(data: Dataset, rows: Array) -> bool:
+def varies(data: Dataset, rows: Array) -> bool:
+    """Whether these rows have more than one value of the target."""
     return bool((data.y[rows] != data.y[rows[0]]).any())
 
 

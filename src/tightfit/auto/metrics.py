@@ -4,6 +4,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from tightfit.auto.messages import look_up
+
+# As in `tables.target`, which `--help` must not wait for.
+CLASSIFICATION, REGRESSION = "classification", "regression"
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -34,25 +39,16 @@ class Metric:
 
 # Each task's first metric is its default.
 METRICS = (
-    Metric("accuracy", "classification", "accuracy_score"),
-    Metric("balanced_accuracy", "classification", "recall_score", balances=True),
-    Metric("f1_macro", "classification", "f1_score", balances=True),
-    Metric("roc_auc", "classification", "roc_auc_score", ranks=True),
-    Metric("r2", "regression", "r2_score"),
-    Metric("rmse", "regression", "root_mean_squared_error", higher_is_better=False),
-    Metric("mae", "regression", "mean_absolute_error", higher_is_better=False),
+    Metric("accuracy", CLASSIFICATION, "accuracy_score"),
+    Metric("balanced_accuracy", CLASSIFICATION, "recall_score", balances=True),
+    Metric("f1_macro", CLASSIFICATION, "f1_score", balances=True),
+    Metric("roc_auc", CLASSIFICATION, "roc_auc_score", ranks=True),
+    Metric("r2", REGRESSION, "r2_score"),
+    Metric("rmse", REGRESSION, "root_mean_squared_error", higher_is_better=False),
+    Metric("mae", REGRESSION, "mean_absolute_error", higher_is_better=False),
 )
-METRIC_NAMES = ", ".join(metric.name for metric in METRICS)
 
 
 def named(name: str) -> Metric:
     """The metric that `--metric` names."""
-    for metric in METRICS:
-        if metric.name == name.lower().replace("-", "_"):
-            return metric
-    raise ValueError(f"There is no metric called {name!r}. Choose from {METRIC_NAMES}.")
-
-
-def default(task: str) -> Metric:
-    """Accuracy or R²."""
-    return next(metric for metric in METRICS if metric.task == task)
+    return look_up(name, {metric.name: metric for metric in METRICS}, "metric")

@@ -1,6 +1,7 @@
 """A model file, applied to a table's cells."""
 
-from collections.abc import Sequence
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,15 @@ import polars as pl
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from tightfit.auto.dataset import labelled_rows
 from tightfit.core.types import Array, Data
 from tightfit.storage.model_file import load
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
-from tightfit.tables.formats.typed_files import is_libsvm_feature
-from tightfit.tables.meanings import Hints
+from tightfit.tables.formats.typed import is_libsvm_feature
+from tightfit.tables.frames import as_table
 from tightfit.tables.reading import follow
-from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
+from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target, labels_of
 
 
 class SavedModel:
@@ -30,53 +32,69 @@ class SavedModel:
         if not hasattr(self.model, "predict"):
             raise ValueError(f"{str(path)!r} holds no model that predicts.")
         if isinstance(self.model, Pipeline) and isinstance(self.model[0], TableEncoder):
-            self._encoder, self.model = self.model[0], self.model[1:]
+            self._encoder, rest = self.model[0], self.model[1:]
+            self.model = rest[0] if len(rest) == 1 else rest
         elif not hasattr(self.model, "feature_names_in_"):
             raise ValueError(
                 f"The model in {str(path)!r} knows no column names. Make it with 'tightfit fit', "
                 "or fit it to a data frame."
             )
-        self._target = None if self._encoder is None else self._encoder.target_
+        self._target: Target = getattr(self._encoder, "target_", None) or {}
 
-    def features(self, cells: Cells, hints: Hints) -> tuple[Data, list[str]]:
-        """The model's input, and notes on cells that it could not use."""
-        frame = cells.frame
-        names = (self.model if self._encoder is None else self._encoder).feature_names_in_
+    def features(self, cells: Cells) -> tuple[Data, list[str]]:
+        """The model's input, and notes on what was skipped or could not be used."""
+        frame, names = cells.frame, (self._encoder or self.model).feature_names_in_
         if cells.sparse:
             absent = set(filter(is_libsvm_feature, names)).difference(frame.columns)
-            frame = frame.with_columns(pl.lit("0").alias(name) for name in absent)
+            frame = frame.with_columns(pl.lit(0).alias(name) for name in absent)
         if self._encoder is not None:
-            reading = self._encoder._follow(frame, hints)
-            return self._encoder._encode(reading.values), reading.notes
-        columns = [{"name": str(name), "kind": "number", "decimal": None} for name in names]
-        reading = follow(frame, columns, hints)
-        return reading.values, reading.notes
+            reading = self._encoder._follow(frame, cells.hints)
+            return self._encoder._encode(reading), cells.notes + reading.notes
+        columns = [{"name": str(name), "kind": "number"} for name in names]
+        reading = follow(as_table(frame), columns, cells.hints)
+        return pl.DataFrame(reading.values), cells.notes + reading.notes
 
-    def markers(self, hints: Hints) -> Sequence[str]:
-        """The values that mean missing: those of the training table, and those in `hints`."""
-        return (hints if self._encoder is None else self._encoder._with_markers(hints)).missing
-
-    def target(self, name: str | None) -> Target:
-        """How to read the target, from the column `name` or else the one it was fitted to."""
-        if self._target is not None:
-            return {**self._target, "name": name or self._target["name"]}
-        if name is None:
+    def labelled(self, cells: Cells, name: str | None) -> tuple[Cells, Array]:
+        """The rows that have a target, in the column `name` or else the one it was fitted to."""
+        if not (self._target or name):
             raise ValueError("This model does not record its target column. Name it with --target.")
-        if not is_classifier(self.model):
-            return {"name": name, "task": REGRESSION, "decimal": None}
-        classes = self.model.classes_.tolist()
-        labels = [str(value) for value in classes]
-        return {"name": name, "task": CLASSIFICATION, "labels": labels, "classes": classes}
+        target = {"task": REGRESSION, **self._target, "name": name or self._target["name"]}
+        if not self._target and is_classifier(self.model):
+            classes = self.model.classes_.tolist()
+            target |= {
+                "task": CLASSIFICATION,
+                "labels": list(map(str, classes)),
+                "classes": classes,
+            }
+        hints = cells.hints.with_markers(getattr(self._encoder, "_markers_", None))
+        cells, y = labelled_rows(replace(cells, hints=hints), target)
+        if len(y) == 0:
+            raise ValueError(f"No row has a usable value in the target column {target['name']!r}.")
+        return cells, y
 
-    @property
-    def errors(self) -> list[float]:
-        """The rising sizes of its errors on rows that it had not seen, where `fit` kept them."""
-        return list((self._target or {}).get("errors", ()))
-
-    def spell(self, predictions: Array) -> list[str]:
-        """Predictions as text: labels as the training table spelled them, numbers in full."""
+    def answers(self, X: Data, level: float) -> tuple[dict[str, Any], list[str]]:
+        """`prediction`, with probabilities or an interval where the model has them; and notes."""
+        predictions = self.model.predict(X)
         if predictions.ndim != 1:
             raise ValueError("This model predicts several targets at once; use it from Python.")
-        target = self._target or {}
-        labels = dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
-        return [labels.get(value) or str(value) for value in predictions.tolist()]
+        columns: dict[str, Any] = {"prediction": self._spell(predictions)}
+        if hasattr(self.model, "predict_proba"):
+            names = (f"probability_{label}" for label in self._spell(self.model.classes_))
+            columns.update(zip(names, self.model.predict_proba(X).T, strict=True))
+        elif errors := self._target.get("errors"):
+            # A new error is as likely to fall into any of the gaps between those seen.
+            rank = math.ceil(round(level * (len(errors) + 1), 9))
+            if rank > len(errors):
+                return columns, [
+                    f"The model saw too few rows to give an interval at --level {level:g}."
+                ]
+            columns.update(
+                lower=predictions - errors[rank - 1], upper=predictions + errors[rank - 1]
+            )
+        elif hasattr(self.model, "predict_interval"):
+            columns["lower"], columns["upper"] = self.model.predict_interval(X, level)
+        return columns, []
+
+    def _spell(self, predictions: Array) -> list[Any]:
+        labels = labels_of(self._target)
+        return [labels.get(value, value) for value in predictions.tolist()]

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm, t
 
-from tightfit.auto.candidate import CLASSIFICATION
-from tightfit.auto.metrics import Metric
+from tightfit.auto.metrics import CLASSIFICATION, Metric
 from tightfit.core.types import Array, Data
+from tightfit.proof.estimate import wilson_interval
 from tightfit.tables.wording import quoted
 
 _RESAMPLES = 200
 _FEWEST_UNITS = 5
 # With one class this many times as common as another, accuracy barely sees the rarer.
-_LOPSIDED = 4
+_IMBALANCE = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def check_metric(metric: Metric, y: Array) -> list[str]:
     classes, counts = np.unique(y, return_counts=True)
     if metric.ranks and (len(counts) != 2 or counts.min() < 2):
         raise ValueError(f"--metric {metric.name} needs two classes, of two rows or more each.")
-    if metric.name != "accuracy" or counts.max() < _LOPSIDED * counts.min():
+    if metric.name != "accuracy" or counts.max() < _IMBALANCE * counts.min():
         return []
     common, rare = (quoted(str(classes[i])) for i in (counts.argmax(), counts.argmin()))
     return [
@@ -56,7 +56,7 @@ def predictions(model: Any, X: Data, metric: Metric) -> Array:
     return np.asarray(model.predict_proba(X)[:, 1])
 
 
-def guesses(y_train: Array, n_rows: int, metric: Metric) -> Array:
+def baseline_predictions(y_train: Array, n_rows: int, metric: Metric) -> Array:
     """What a model that ignores the features predicts: the commonest class, or the mean."""
     if metric.ranks:
         return np.zeros(n_rows)
@@ -108,7 +108,7 @@ def interval(
     y, predicted = _as_numbers(y, predicted, metric)
     value = metric(y, predicted)
     if metric.name == "accuracy" and groups is None:
-        return _wilson(value, len(y))
+        return wilson_interval(value, len(y))
     unit = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     random, n_units = np.random.default_rng(seed), unit.max() + 1
     if n_units < _FEWEST_UNITS:
@@ -124,24 +124,17 @@ def interval(
     low, high = np.quantile(values, [tail, 1 - tail])
     if metric.task == CLASSIFICATION:
         # If a rare class's few rows are all right, so is every resample of them.
-        least, most = _wilson(value, _rows_that_count(metric, y))
+        least, most = wilson_interval(value, _effective_rows(metric, y))
         low, high = min(low, least), max(high, most)
     return float(low), float(high)
 
 
-def _rows_that_count(metric: Metric, y: Array) -> float:
+def _effective_rows(metric: Metric, y: Array) -> float:
     """How many rows a plain share would need to vary as much as this metric can."""
     counts = np.unique(y, return_counts=True)[1]
     if metric.ranks:
         return float(counts.min())
     return float(len(counts) ** 2 / (1 / counts).sum()) if metric.balances else len(y)
-
-
-def _wilson(share: float, rows: float) -> tuple[float, float]:
-    """Written out, as SciPy's takes only whole counts."""
-    pull = norm.ppf(0.975) ** 2 / rows
-    middle, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return float((middle - reach) / (1 + pull)), float((middle + reach) / (1 + pull))
 
 
 def _as_numbers(y: Array, predicted: Array, metric: Metric) -> tuple[Array, Array]:

@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from tightfit.app.console import ProgressBar, one_line
 from tightfit.auto import scoring
-from tightfit.auto.candidate import Candidate
+from tightfit.auto.candidates import Candidate
+from tightfit.auto.messages import one_line
 from tightfit.auto.metrics import Metric
 from tightfit.auto.trial import Runner, Trial
 from tightfit.core.deadline import OutOfTimeError
@@ -17,34 +17,38 @@ _REFUSALS = (ValueError, MemoryError, ImportError)
 # The rest of the budget is for scoring the winner on the rows set aside.
 _SEARCH_SHARE = 0.85
 
+# Is told how many trials are done, of how many, and what is going on.
+OnProgress = Callable[[int, int, str], None]
 
-class Search:
+
+class TrialSearch:
     """The trials of one run. `truth` is y for each fold's held-out rows."""
 
-    def __init__(self, runner: Runner, truth: list[Array], metric: Metric, seed: int) -> None:
+    def __init__(
+        self, runner: Runner, truth: list[Array], metric: Metric, show: OnProgress
+    ) -> None:
         self.trials: list[Trial] = []
-        self._runner, self._truth, self._metric, self._seed = runner, truth, metric, seed
-        self._finished = 0
-        self._end = math.inf
+        self._runner, self._truth, self._metric, self._show = runner, truth, metric, show
+        self._finished, self._end = 0, math.inf
 
-    def run(self, candidates: Sequence[Candidate], seconds: float, bar: ProgressBar) -> None:
+    def run(self, candidates: Sequence[Candidate], seconds: float, seed: int) -> None:
         """Try what `seconds` allow, and at least until one trial has a score."""
         self._end = time.monotonic() + _SEARCH_SHARE * seconds
         first, others = [], {}
         for candidate in candidates:
             changes = candidate.changes(self._metric.balances)
-            trials = [Trial(candidate, one, self._metric, self._seed) for one in changes]
+            trials = [Trial(candidate, one, self._metric, seed) for one in changes]
             first.append(trials[0])
             others[trials[0]] = trials[1:]
             self.trials += trials
         # Models that scale go first, so that a slow one cannot crowd them out.
         first.sort(key=lambda trial: -(trial.candidate.max_rows or math.inf))
-        self._run(first, bar)
-        self._run([more for trial in self.ranked(first) for more in others[trial]], bar)
+        self._run(first)
+        self._run([more for trial in self.ranked(first) for more in others[trial]])
 
-    def progress(self) -> tuple[int, int]:
-        """How many trials have been run, and of how many."""
-        return self._finished, len(self.trials)
+    def report(self, state: str) -> None:
+        """Tell the caller how far the search is."""
+        self._show(self._finished, len(self.trials), state)
 
     def ranked(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that have a score, best first. A tie goes to the earlier."""
@@ -82,8 +86,8 @@ class Search:
                 return trial.failure
         return ValueError(" ".join(["No model could be fitted.", *self.notes()]))
 
-    def _run(self, trials: Sequence[Trial], bar: ProgressBar) -> None:
-        for trial in self._runner.run(trials, self._allowance):
+    def _run(self, trials: Sequence[Trial]) -> None:
+        for trial in self._runner.run(trials, self._time_limit):
             if trial.failure is None:
                 predicted = [outcome.predictions for outcome in trial.outcomes]
                 try:
@@ -91,9 +95,9 @@ class Search:
                 except ValueError as error:
                     trial.failure = error
             self._finished += 1
-            bar.show(*self.progress(), f"tried {trial.candidate.name}")
+            self.report(f"tried {trial.candidate.name}")
 
-    def _allowance(self) -> float:
+    def _time_limit(self) -> float:
         """Half of what is left, so that one slow model leaves time for the next."""
         if not self.ranked(self.trials):
             return math.inf

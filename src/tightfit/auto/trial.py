@@ -3,17 +3,16 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from tightfit.auto import scoring
-from tightfit.auto.candidate import Candidate, Settings
+from tightfit.auto.candidates import Candidate, Params
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import Split
 from tightfit.auto.metrics import Metric
-from tightfit.auto.scoring import Score
 from tightfit.core.deadline import check_deadline, current_deadline, time_limit
 from tightfit.core.types import Array, Data
 from tightfit.tables.encoder import TableEncoder
@@ -39,11 +38,11 @@ class Trial:
     """It ends with a `score`, or with the `failure` that prevented one."""
 
     candidate: Candidate
-    changes: Settings
+    changes: Params
     metric: Metric
     seed: int
     outcomes: list[Outcome] = field(default_factory=list)
-    score: Score | None = None
+    score: scoring.Score | None = None
     failure: Exception | None = None
 
     def run_fold(self, fold: Fold) -> Outcome:
@@ -52,7 +51,7 @@ class Trial:
         X, y, X_test = fold
         if (y == y[0]).all():
             # The only row of another class is being held out.
-            return Outcome(scoring.guesses(y, len(X_test), self.metric))
+            return Outcome(scoring.baseline_predictions(y, len(X_test), self.metric))
         # Only the final fit's warnings concern the user.
         with warnings.catch_warnings(action="ignore"):
             model = self.candidate.build(self.changes, self.seed, X, y).fit(X, y)
@@ -62,32 +61,26 @@ class Trial:
 
     def fit(self, data: Dataset, rows: Array | None = None) -> Pipeline:
         """The model as it is kept, behind the encoding that it needs."""
-        encoder = learn_encoder(data, self.candidate.columns, rows)
-        encoder.target_ = data.target
-        values = data.reading.values if rows is None else data.reading.values[rows]
-        X, y = encoder._encode(values), data.y if rows is None else data.y[rows]
-        model = self.candidate.build({**self.changes, **self.candidate.for_keeps}, self.seed, X, y)
+        encoder, X = _learn_encoder(data, self.candidate.columns, rows)
+        encoder.target_, y = data.target, data.y if rows is None else data.y[rows]
+        model = self.candidate.build(
+            {**self.changes, **self.candidate.refit_params}, self.seed, X, y
+        )
         return Pipeline([("encoder", encoder), ("model", model.fit(X, y))])
 
 
-class Runner(Protocol):
-    """Where trials are run: on this machine, or on a cluster."""
-
-    def run(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
-        """Give each trial its `outcomes` or its `failure`, and yield it when it has them.
-
-        `seconds()` is how long a trial that starts now may take.
-        """
-
-
-class LocalRunner:
-    """Runs one fit at a time, each on all the cores."""
+class Runner:
+    """Runs trials on this machine: one fit at a time, each on all the cores."""
 
     def __init__(self, data: Dataset, splits: Sequence[Split]) -> None:
         self._data, self._splits = data, splits
         self._folds: dict[str, list[Fold]] = {}
 
     def run(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
+        """Give each trial its `outcomes` or its `failure`, and yield it when it has them.
+
+        `seconds()` is how long a trial that starts now may take.
+        """
         for trial in trials:
             try:
                 with time_limit(seconds()):
@@ -105,12 +98,13 @@ class LocalRunner:
         return self._folds[columns]
 
     def _encode(self, split: Split, columns: str) -> Fold:
-        encoder = learn_encoder(self._data, columns, split.train)
-        X_train, X_test = (encoder._encode(self._data.reading.values[rows]) for rows in split)
-        return Fold(X_train, self._data.y[split.train], X_test)
+        encoder, X = _learn_encoder(self._data, columns, split.train)
+        X_test = encoder._encode(self._data.reading.rows(split.test))
+        return Fold(X, self._data.y[split.train], X_test)
 
 
-def learn_encoder(data: Dataset, columns: str, rows: Array | None) -> TableEncoder:
-    """The table's encoder in the form `columns`, fitted to these rows."""
-    encoder: TableEncoder = clone(data.encoder).set_params(output=columns)
-    return encoder._learn(data.reading, rows)
+def _learn_encoder(data: Dataset, columns: str, rows: Array | None) -> tuple[TableEncoder, Data]:
+    """The table's encoder in the form `columns`, fitted to these rows, and their features."""
+    reading = data.reading.rows(rows)
+    encoder: TableEncoder = clone(data.encoder).set_params(output=columns)._learn(reading)
+    return encoder, encoder._encode(reading)

@@ -13,10 +13,13 @@ A column's record is a dict of plain values, which is how model files store it:
 import re
 from typing import Any, TypeAlias
 
-import polars as pl
+import numpy as np
 
+from tightfit.core.types import Array
 from tightfit.tables.dates import DATE_ORDERS
 from tightfit.tables.numbers import DECIMAL_MARKS
+from tightfit.tables.text import Text, category_key, group_spellings, merged_spellings
+from tightfit.tables.wording import quoted
 
 Column: TypeAlias = dict[str, Any]
 
@@ -38,23 +41,45 @@ def is_named_like_id(name: str) -> bool:
     return _ID_NAME.search(name) is not None
 
 
-def kind_of_numbers(numbers: pl.Series) -> str:
-    """A counter is a number too (a year, a dose), so an identifier must also be named like one."""
-    if numbers.n_unique() <= 1:
+def kind_of(name: str, values: Array | Text, is_category: bool) -> tuple[str, list[str]]:
+    """A column's kind, and notes on what is left out or merged."""
+    if not isinstance(values, Text):
+        kind = _kind_of_quantities(name, values)
+    else:
+        kind = "category" if is_category else _kind_of_text(values)
+    if kind in LEFT_OUT_BECAUSE:
+        return kind, [f"Left out {quoted(name)}: {LEFT_OUT_BECAUSE[kind]}."]
+    groups = group_spellings(values.counts()) if isinstance(values, Text) else []
+    notes = merged_spellings(name, groups)
+    if len(groups) > MAX_CATEGORIES:
+        notes.append(
+            f"{quoted(name)} has {len(groups):,} categories; only the commonest "
+            f"{MAX_CATEGORIES} are told apart."
+        )
+    return kind, notes
+
+
+def _kind_of_quantities(name: str, values: Array) -> str:
+    present = values[~np.isnan(values)]
+    if not len(present) or (values == values[0]).all():
         return "constant"
-    present = numbers.drop_nulls()
-    if is_named_like_id(numbers.name) and (present == present.round()).all():
-        return "id" if present.n_unique() > 0.9 * len(numbers) else "number"
-    return "number"
+    if values.dtype.kind == "M":
+        return "date"
+    # A counter is a number too (a year, a dose), so an identifier must also be named like one.
+    could_be_id = is_named_like_id(name) and not (present % 1).any()
+    return "id" if could_be_id and len(np.unique(present)) > 0.9 * len(values) else "number"
 
 
-def kind_of_text(text: pl.Series, n_categories: int) -> str:
+def _kind_of_text(text: Text) -> str:
     """Text is a category where its values repeat enough to learn from."""
-    present = text.drop_nulls()
-    if n_categories + text.has_nulls() <= 1:
+    cells = text.counts()
+    n_categories, n_present = len(set(map(category_key, cells))), cells.total()
+    if n_categories + (n_present < len(text)) <= 1:
         return "constant"
-    if rarely_repeats(n_categories, len(present)):
-        return "text" if present.str.contains(" ").sum() > len(present) / 2 else "id"
+    if rarely_repeats(n_categories, n_present):
+        return (
+            "text" if 2 * sum(n for cell, n in cells.items() if " " in cell) > n_present else "id"
+        )
     return "category"
 
 
@@ -64,14 +89,14 @@ def rarely_repeats(n_distinct: int, n_rows: int) -> bool:
     return (n_distinct > 10 and share > 0.9) or (n_distinct > 50 and share > 0.5)
 
 
+def has_types(record: Any, **types: type) -> bool:
+    """Whether a record from a model file is a dict that has entries of these types."""
+    return isinstance(record, dict) and all(isinstance(record.get(k), t) for k, t in types.items())
+
+
 def is_valid(column: Any) -> bool:
     """Whether a record from a model file is whole."""
-    if not (
-        isinstance(column, dict)
-        and isinstance(column.get("name"), str)
-        and isinstance(column.get("kind"), str)
-        and isinstance(column.get("used"), bool)
-    ):
+    if not has_types(column, name=str, kind=str, used=bool):
         return False
     if not column["used"] or column["kind"] == "category":
         return True

@@ -1,7 +1,7 @@
 """`TableEncoder`: a table of numbers, text and empty cells as a matrix that models can use."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +15,11 @@ from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
 from tightfit.tables import columns, features, target
 from tightfit.tables.columns import Column
-from tightfit.tables.frames import as_frame, has_names
-from tightfit.tables.meanings import NO_HINTS, Hints
-from tightfit.tables.missing import Markers, check_markers
-from tightfit.tables.reading import Reading, decide, follow
-from tightfit.tables.text import find_column
+from tightfit.tables.frames import as_table
+from tightfit.tables.reading import Hints, Markers, Reading, decide, follow
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     """Turn a Polars or pandas frame, or a 2-D array, into a float64 matrix.
 
@@ -60,22 +58,12 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         In a model from `tightfit fit`, the target column's `name` and `task`, and its `labels`.
     """
 
-    def __init__(
-        self,
-        *,
-        drop: Sequence[str] | None = None,
-        categorical: Sequence[str] | None = None,
-        decimal: str | None = None,
-        date_order: str | None = None,
-        missing: Markers = None,
-        output: str = features.SCALED,
-    ) -> None:
-        self.drop = drop
-        self.categorical = categorical
-        self.decimal = decimal
-        self.date_order = date_order
-        self.missing = missing
-        self.output = output
+    drop: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Markers = None
+    output: str = features.SCALED
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide what each column is, and learn its scaling or its categories. y is not used."""
@@ -83,12 +71,12 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Data) -> Data:
         """The features of these rows."""
-        return self._encode(self._follow(X).values)
+        return self._encode(self._follow(X, Hints()))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "mass", "mass is missing" and "island=Dream"."""
         check_is_fitted(self)
-        names = [name for column in self._used() for name in features.names(column, self.output)]
+        names = [name for column in self._used() for name in features.names(column, self._output_)]
         return np.array(names, dtype=object)
 
     @property
@@ -104,80 +92,79 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _decide(self, X: Data, table_decimal: str | None = None) -> Reading:
-        frame = as_frame(X)
-        if frame.is_empty():
-            raise ValueError(f"The table is empty: its shape is {frame.shape}.")
-        drop, categorical = (_named(frame, names) for names in (self.drop, self.categorical))
-        hints = Hints(self.decimal, self.date_order, check_markers(self.missing))
-        reading = decide(frame, drop, categorical, hints, table_decimal)
-        if reading.values.width == 0:
+    def _decide(self, X: Data, shown_decimal: str | None = None) -> Reading:
+        table = as_table(X)
+        if not any(map(len, table.values())):
+            raise ValueError(f"The table is empty: it has {len(table)} columns and no rows.")
+        drop, categorical = (
+            () if names is None else [names] if isinstance(names, str) else names
+            for names in (self.drop, self.categorical)
+        )
+        hints = Hints(self.decimal, self.date_order, (), shown_decimal).with_markers(self.missing)
+        reading = decide(table, drop, categorical, hints)
+        if not reading.values:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
         return reading
 
-    def _learn(self, reading: Reading, rows: Array | None = None) -> Self:
-        """Fit to a table that is already read, or to some of its `rows`, as a fold does."""
-        check_choice("output", self.output, features.OUTPUTS)
-        values = reading.values if rows is None else reading.values[rows]
+    def _learn(self, reading: Reading) -> Self:
+        """Fit to rows that are already read, as a fold does."""
+        output = check_choice("output", self.output, features.OUTPUTS)
         self.columns_ = [
-            features.learn(column, values[column["name"]], self.output)
+            features.learn(column, reading.values[column["name"]], output)
             if column["used"]
             else column
             for column in reading.columns
         ]
         self.notes_ = list(reading.notes)
         self.target_: target.Target | None = None
+        self._output_, self._markers_ = output, Hints().with_markers(self.missing).missing
         return self
 
-    def _follow(self, X: Data, hints: Hints = NO_HINTS) -> Reading:
+    def _follow(self, X: Data, hints: Hints) -> Reading:
+        """Read new rows, in which the training table's markers still mean missing."""
         check_is_fitted(self)
-        frame = as_frame(X)
-        if not has_names(X):
-            if frame.width != self.n_features_in_:
+        table = as_table(X)
+        if not hasattr(X, "columns"):
+            if len(table) != self.n_features_in_:
                 raise ValueError(
-                    f"X has {frame.width} features, but TableEncoder is expecting "
+                    f"X has {len(table)} features, but TableEncoder is expecting "
                     f"{self.n_features_in_} features as input."
                 )
-            frame.columns = list(self.feature_names_in_)
-        return follow(frame, self._used(), self._with_markers(hints))
+            table = dict(zip(self.feature_names_in_, table.values(), strict=True))
+        return follow(table, self._used(), hints.with_markers(self._markers_))
 
-    def _with_markers(self, hints: Hints) -> Hints:
-        """The hints for new rows, in which the training table's markers still mean missing."""
-        return replace(hints, missing=[*check_markers(self.missing), *hints.missing])
-
-    def _encode(self, values: pl.DataFrame) -> Data:
-        pieces = [piece for c in self._used() for piece in features.pieces(c, values[c["name"]])]
-        if self.output == features.RAW:
+    def _encode(self, reading: Reading) -> Data:
+        pieces = [
+            piece
+            for column in self._used()
+            for piece in features.pieces(column, reading.values[column["name"]])
+        ]
+        if self._output_ == features.RAW:
             return pl.DataFrame([features.raw(*piece) for piece in pieces])
-        widths = [len(features.names(column, self.output)) for column, _ in pieces]
+        widths = [len(features.names(column, self._output_)) for column, _ in pieces]
+        n_rows, n_features = len(pieces[0][1]), sum(widths)
         require_memory(
-            8 * values.height * sum(widths),
-            f"Encoding {values.height:,} rows as {sum(widths):,} features",
+            8 * n_rows * n_features,
+            f"Encoding {n_rows:,} rows as {n_features:,} features",
             "Drop columns with many categories, or use fewer rows.",
         )
-        matrix = np.zeros((values.height, sum(widths)))
+        matrix = np.zeros((n_rows, n_features))
         for (column, cells), width, end in zip(pieces, widths, np.cumsum(widths), strict=True):
-            features.write(column, cells, self.output, matrix[:, end - width : end])
+            features.write(column, cells, self._output_, matrix[:, end - width : end])
         return matrix
 
     def _used(self) -> list[Column]:
         return [column for column in self.columns_ if column["used"]]
 
     def _check_state(self) -> None:
-        records = getattr(self, "columns_", None)
-        if not (isinstance(records, list) and all(map(columns.is_valid, records))):
+        if not columns.has_types(vars(self), columns_=list, _markers_=list, _output_=str):
+            raise ValueError("columns_, the markers of missing values or the output is absent")
+        if not all(map(columns.is_valid, self.columns_)):
             raise ValueError("columns_ does not describe a table's columns")
-        if len({column["name"] for column in records}) < len(records) or not self._used():
+        if len(set(self.feature_names_in_)) < len(self.columns_) or not self._used():
             raise ValueError("columns_ repeats a name or uses no column")
-        check_choice("output", self.output, features.OUTPUTS)
-        if not all(features.is_learnt(column, self.output) for column in self._used()):
+        check_choice("output", self._output_, features.OUTPUTS)
+        if not all(features.is_learnt(column, self._output_) for column in self._used()):
             raise ValueError("columns_ lacks a column's scaling or categories")
-        if not hasattr(self, "target_") or not (
-            self.target_ is None or target.is_valid(self.target_)
-        ):
+        if (record := getattr(self, "target_", {})) is not None and not target.is_valid(record):
             raise ValueError("target_ does not describe a target column")
-
-
-def _named(frame: pl.DataFrame, names: Sequence[str] | None) -> set[str]:
-    wanted = [names] if isinstance(names, str) else [] if names is None else names
-    return {find_column(str(name), frame.columns) for name in wanted}

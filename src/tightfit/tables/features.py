@@ -12,47 +12,81 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
-from tightfit.tables import date_parts
-from tightfit.tables.columns import MAX_CATEGORIES, Column
-from tightfit.tables.text import category_codes, count_categories
+from tightfit.tables.columns import MAX_CATEGORIES, Column, has_types
+from tightfit.tables.dates import EPOCH, MONTHS
+from tightfit.tables.text import Text, category_codes, group_spellings, is_missing, usual_spellings
 
 SCALED, RAW, COUNTS, CODES = OUTPUTS = ("scaled", "raw", "counts", "codes")
 
 _BINS = 10
+_DAY = np.timedelta64(1, "D")
+_TREND = "trend"
+# The other parts of a date: the cycle's days, its unit, its place at the epoch, and its places.
+_CYCLES = {
+    "month": (365, "M", 0, MONTHS),
+    "weekday": (7, "D", 3, ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")),
+    "hour": (0, "h", 0, tuple(f"{hour:02}h" for hour in range(24))),
+}
 
 
-def learn(column: Column, values: pl.Series, output: str) -> Column:
+def learn(column: Column, values: Any, output: str) -> Column:
     """The record of a used column, with its scaling or its categories taken from `values`."""
     if column["kind"] == "date":
-        parts = date_parts.useful_parts(values)
-        return {**column, "parts": [_learn_part(part, values, output) for part in parts]}
-    column = {**column, "flag_missing": values.has_nulls() and output in (SCALED, COUNTS)}
+        return {**column, "parts": _learn_parts(column["name"], values, output)}
+    gaps = is_missing(values)
+    column = {**column, "flag_missing": bool(gaps.any()) and output in (SCALED, COUNTS)}
     if column["kind"] == "category":
-        commonest = count_categories(values).head(MAX_CATEGORIES).sort("key")
-        return {**column, "categories": commonest["spelling"].to_list()}
-    present = values.drop_nulls().to_numpy() if values.count() else np.zeros(1)
+        commonest = group_spellings(values.counts())[:MAX_CATEGORIES]
+        return {**column, "categories": usual_spellings(commonest)}
+    present = np.zeros(1) if gaps.all() else values[~gaps]
     column = {**column, **_scaling(present), "least": min(0.0, float(present.min()))}
     if output == CODES:
         shares = np.arange(1, _BINS) / _BINS
         distinct = np.unique(present)
         edges = distinct if len(distinct) <= _BINS else np.quantile(present, shares, method="lower")
-        column["edges"] = np.unique(edges).astype(float).tolist()
+        column["edges"] = np.unique(edges).tolist()
     return column
 
 
-def _learn_part(part: str, moments: pl.Series, output: str) -> Column:
+def _learn_parts(name: str, moments: Array, output: str) -> list[Column]:
+    """The trend, and each cycle in which these moments vary and come round again."""
+    trend = {"name": name, "kind": "number", "part": _TREND}
+    parts = [learn(trend, _part(trend, moments), output)]
+    present = moments[~np.isnat(moments)]
     # A tree can cut a cycle anywhere; other models need a feature for each place in it.
-    kind = "number" if part == date_parts.TREND or output == RAW else "category"
-    values = date_parts.part(moments, part, kind)
-    record = learn({"name": values.name, "kind": kind, "part": part}, values, output)
-    return record if part == date_parts.TREND else {**record, "flag_missing": False}
+    kind = "number" if output == RAW else "category"
+    for cycle, (days, *_) in _CYCLES.items():
+        if len(present) and np.ptp(present) >= days * _DAY and np.ptp(_places(cycle, present)):
+            part = {"name": f"{name} ({cycle})", "kind": kind, "part": cycle}
+            parts.append({**learn(part, _part(part, moments), output), "flag_missing": False})
+    return parts
 
 
-def pieces(column: Column, values: pl.Series) -> list[tuple[Column, pl.Series]]:
+def _places(cycle: str, moments: Array) -> Array:
+    _, unit, at_epoch, places = _CYCLES[cycle]
+    return (moments.astype(f"datetime64[{unit}]").astype(np.int64) + at_epoch) % len(places)
+
+
+def _part(part: Column, moments: Array) -> Any:
+    """The days since 1970; or the place in a cycle, by its name or its usual number."""
+    cycle, gaps = part["part"], np.isnat(moments)
+    if cycle == _TREND:
+        return _over((moments - EPOCH) / np.timedelta64(1, "us"), 86_400e6)
+    if part["kind"] == "category":
+        return Text(_CYCLES[cycle][-1], np.where(gaps, -1, _places(cycle, moments)))
+    return np.where(gaps, np.nan, _places(cycle, moments) + (cycle != "hour"))
+
+
+def _over(values: Array, divisor: float) -> Array:
+    """Stored models hold features that were rounded this way, and `verify` may compare them."""
+    return values * (1 / divisor)
+
+
+def pieces(column: Column, values: Any) -> list[tuple[Column, Any]]:
     """The numbers and categories that a used column consists of, each with its values."""
     if column["kind"] != "date":
         return [(column, values)]
-    return [(part, date_parts.part(values, part["part"], part["kind"])) for part in column["parts"]]
+    return [(part, _part(part, values)) for part in column["parts"]]
 
 
 def _scaling(present: Array) -> dict[str, float]:
@@ -74,71 +108,62 @@ def names(column: Column, output: str) -> list[str]:
     return own + [f"{name} is missing"] * column["flag_missing"]
 
 
-def write(column: Column, values: pl.Series, output: str, out: Array) -> None:
-    """Write the features of a number or a category into `out`, which holds zeros."""
-    if output == CODES:
-        out[:, 0] = _codes(column, values)
-    elif column["kind"] == "category":
+def write(column: Column, values: Any, output: str, out: Array) -> None:
+    """Write the features of a number or a category into `out`, which holds zeros.
+
+    Among codes, 0 is a gap or an unknown category, and categories and bins count from 1.
+    """
+    gaps = is_missing(values)
+    if column["kind"] == "category":
         codes = category_codes(values, column["categories"])
-        out[codes.is_not_null().arg_true().to_numpy(), codes.drop_nulls().to_numpy()] = 1.0
+        if output == CODES:
+            out[:, 0] = 1 + codes
+        else:
+            out[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1.0
+    elif output == CODES:
+        out[:, 0] = np.where(gaps, 0, 1 + np.searchsorted(column["edges"], values))
     elif output == COUNTS:
-        out[:, 0] = (values - column["least"]).clip(0.0).fill_null(0.0).to_numpy()
+        out[:, 0] = np.fmax(values - column["least"], 0)
     else:
-        scaled = values / column["scale"] - column["center"] / column["scale"]
-        out[:, 0] = scaled.fill_null(0.0).to_numpy()
+        scaled = _over(values, column["scale"]) - column["center"] / column["scale"]
+        out[:, 0] = np.where(gaps, 0, scaled)
     if column["flag_missing"]:
-        out[:, -1] = values.is_null().to_numpy()
+        out[:, -1] = gaps
 
 
-def raw(column: Column, values: pl.Series) -> pl.Series:
+def raw(column: Column, values: Any) -> pl.Series:
     """Numbers as they are, and categories as an Enum in which any other value is missing."""
     if column["kind"] != "category":
-        return values.cast(pl.Float64)
+        return pl.Series(column["name"], values, nan_to_null=True)
     categories = column["categories"]
-    spellings = pl.Series(values.name, categories, dtype=pl.Enum(categories))
-    return spellings.gather(category_codes(values, categories))
-
-
-def _codes(column: Column, values: pl.Series) -> Any:
-    """0 for a missing value or another category; else the category's or bin's place, from 1."""
-    if column["kind"] == "category":
-        return (category_codes(values, column["categories"]) + 1).fill_null(0).to_numpy()
-    bins = 1 + np.searchsorted(column["edges"], values.to_numpy())
-    return np.where(values.is_null().to_numpy(), 0, bins)
+    spellings = pl.Series(column["name"], [None, *categories], dtype=pl.Enum(categories))
+    return spellings.gather(1 + category_codes(values, categories))
 
 
 def is_learnt(column: Column, output: str) -> bool:
     """Whether a used column's record from a model file has all that `learn` adds."""
     if column["kind"] == "date":
-        parts = column.get("parts")
-        return (
-            isinstance(parts, list)
-            and bool(parts)
-            and all(_is_part(part) and is_learnt(part, output) for part in parts)
-        )
-    if not isinstance(column.get("flag_missing"), bool):
-        return False
+        parts = column["parts"] if has_types(column, parts=list) else []
+        return bool(parts) and all(_is_part(part) and is_learnt(part, output) for part in parts)
     if column["kind"] == "category":
-        categories = column.get("categories")
         return (
-            isinstance(categories, list)
-            and all(isinstance(category, str) for category in categories)
-            and len(set(categories)) == len(categories)
+            has_types(column, flag_missing=bool, categories=list)
+            and all(isinstance(category, str) for category in column["categories"])
+            and len(set(column["categories"])) == len(column["categories"])
         )
     edges = column.get("edges") if output == CODES else []
     numbers = [column.get(key) for key in ("center", "scale", "least")]
     return (
-        isinstance(edges, list)
+        has_types(column, flag_missing=bool)
+        and isinstance(edges, list)
         and all(isinstance(value, float) and math.isfinite(value) for value in numbers + edges)
         and column["scale"] > 0
     )
 
 
 def _is_part(record: Any) -> bool:
-    return (
-        isinstance(record, dict)
-        and isinstance(record.get("name"), str)
-        and record.get("part") in date_parts.PARTS
-        and record.get("kind") in ("number", "category")
-        and (record["part"] != date_parts.TREND or record["kind"] == "number")
-    )
+    if not has_types(record, name=str, kind=str, part=str):
+        return False
+    if record["part"] == _TREND:
+        return bool(record["kind"] == "number")
+    return record["part"] in _CYCLES and record["kind"] in ("number", "category")

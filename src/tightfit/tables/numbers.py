@@ -1,109 +1,171 @@
 """Numbers as people write them: decimal commas, thousands marks, currency and percent signs."""
 
-from collections.abc import Iterable
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
+import numpy as np
 import polars as pl
 
-from tightfit.tables.wording import quoted, unreadable
+from tightfit.core.types import Array
+from tightfit.tables.text import Text, category_key, without_placeholders
+from tightfit.tables.wording import quoted
 
 DECIMAL_MARKS = (".", ",")
-
-_MISSING_AMONG_NUMBERS = ["-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a."]
-_POINT_OR_THOUSANDS = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
-_UNIT = r"(?:(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[\p{Sc}%元円]|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč)"
 # With this many different numbers a column is a measurement, whatever words are mixed in.
 _MANY_NUMBERS = 11
-_ROWS_THAT_SHOW_A_MARK, _COLUMNS_THAT_SHOW_A_MARK = 1000, 200
+
+_POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_UNIT = (
+    r"(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[$¢-¥֏؋৲৳૱௹฿៛₠-⃀%元円]|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč"
+)
+_AMOUNT = re.compile(
+    rf"([-−–+(]?) ?(?:({_UNIT}) *([-+(]?))?"
+    r"((?:[0-9.,'’]++| (?=[0-9]))++(?:[eE][-+]?[0-9]+)?)"
+    rf"(?(2)|(?: ?({_UNIT}))?)([-)]?)"
+)
+_SIGNS = {"": 1, "+": 1, "-": -1, "−": -1, "–": -1, "()": -1}
+_ACCOUNTING_ZERO = re.compile(rf"({_UNIT}) *-|- +({_UNIT})")
+# Digits in threes, or in India's twos, with a decimal point and then with a decimal comma.
+_WITH_POINT, _WITH_COMMA = (
+    re.compile(
+        rf"(?=[{mark}]?[0-9])(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{thousands} '’][0-9]{{3}})+{indian})"
+        rf"(?:[{mark}][0-9]*)?(?:[eE].*)?"
+    )
+    for mark, thousands, indian in (
+        (".", ",", "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"),
+        (",", ".", ""),
+    )
+)
+_BARE_POINT, _BARE_COMMA = str.maketrans("", "", ", '’"), str.maketrans(",", ".", ". '’")
 
 
 class Numerals:
-    """A column of tidy text, read once with a decimal point and once with a decimal comma."""
+    """A column, read once with a decimal point and once with a decimal comma.
 
-    def __init__(self, text: pl.Series) -> None:
-        self.name = text.name
-        self._text = text
-        cast = text.cast(pl.Float64, strict=False)
-        plain = cast.null_count() == text.null_count() and cast.is_finite().all()
-        self._point, self._comma = _read_plain(text, cast) if plain else _read_any(text, cast)
-        self._either = self._point if plain else self._point.fill_null(self._comma)
-        self._units = self.words = text.clear()
-        if not plain:
-            self._units = text.filter(cast.is_null() & self._either.is_not_null())
-            self.words = without_placeholders(text.filter(self._either.is_null()).drop_nulls())
+    Plain cells, which are typed or spelled as a program spells them, are cast all at once. The
+    others are parsed, once for each spelling. `words` counts those that are no number.
+    """
+
+    def __init__(self, column: pl.Series) -> None:
+        self.name, self._typed = column.name, column.dtype.is_numeric()
+        self._cells = column if self._typed else column.cast(pl.String)
+        self._cast = self._cells.cast(pl.Float64, strict=False).to_numpy()
+        if self._typed and np.isinf(self._cast).any():
+            raise ValueError(f"The column {quoted(self.name)} holds an infinite value.")
+        self._plain = np.isfinite(self._cast)
+        self._others = Text.of(self._cells.gather(np.flatnonzero(~self._plain)))
+        parsed = list(map(_parse, self._others.spellings))
+        self._point, self._comma = (np.array([each[i] for each in parsed]) for i in (0, 1))
+        self._units = {unit for _, _, unit in parsed if unit}
+        unread = self._others.expand(np.isnan(self._point) & np.isnan(self._comma), False)
+        self.words = without_placeholders(self._others[unread].counts())
+
+    def text(self) -> Text:
+        """The cells as they are spelled."""
+        return Text.of(self._cells) if self._plain.any() else self._others
+
+    def values(self, mark: str | None) -> Array:
+        """The numbers, NaN where a cell has none. `mark` decides those with two readings."""
+        first, second = (self._comma, self._point) if mark == "," else (self._point, self._comma)
+        numbers: Array = self._cast.copy()
+        numbers[~self._plain] = self._others.expand(
+            np.where(np.isnan(first), second, first), np.nan
+        )
+        if mark == ",":
+            numbers[self._plain_with_thousands] = np.round(
+                1000 * numbers[self._plain_with_thousands]
+            )
+        return numbers
+
+    def present(self, mark: str | None = None) -> Array:
+        """The `values` without their gaps."""
+        numbers = self.values(mark)
+        return numbers[~np.isnan(numbers)]
 
     def are_numbers(self) -> bool:
         """Whether this is a column of quantities, perhaps with a few stray words."""
-        numbers = self._either.drop_nulls()
-        if numbers.is_empty() or self._are_codes() or self._mix_units():
+        numbers = self.present()
+        if not len(numbers) or len(self._units) > 1 or self._are_codes(numbers):
             return False
-        stray = len(self.words) / (len(self.words) + len(numbers))
+        stray = self.words.total() / (self.words.total() + len(numbers))
         if stray <= 0.02:
             return True
-        measured = numbers.n_unique() >= _MANY_NUMBERS or (numbers != numbers.round()).any()
-        few_words = self.words.n_unique() <= min(3, numbers.n_unique() // 2)
-        return measured and (stray <= 0.1 or few_words)
+        distinct = np.unique(numbers)
+        measured = len(distinct) >= _MANY_NUMBERS or bool((distinct % 1).any())
+        return measured and (stray <= 0.1 or len(self.words) <= min(3, len(distinct) // 2))
 
+    @cached_property
     def marks(self) -> set[str]:
         """The decimal marks that some cell cannot be read without."""
-        without = {".": self._comma, ",": self._point}
-        return {mark for mark, read in without.items() if read.count() < self._either.count()}
+        point, comma = ~np.isnan(self._point), ~np.isnan(self._comma)
+        fractions = self._cells.gather(self._plain_fractions)
+        needs_point = any("." in c and not _POINT_OR_THOUSANDS.fullmatch(c) for c in fractions)
+        needs = {".": needs_point or (point & ~comma).any(), ",": (comma & ~point).any()}
+        return {mark for mark, needed in needs.items() if needed}
 
     def settle_mark(self, given: str | None, fallback: str | None) -> str | None:
         """The decimal mark: the `given` one, else what the cells show, else `fallback`.
 
         None means that nothing shows it and no cell depends on it.
         """
-        shown = self.marks()
-        if given or len(shown) == 1:
-            return given or shown.pop()
-        two_ways = self._text.filter(self._point != self._comma)
-        if two_ways.is_empty() or (fallback and not shown):
+        if mark := given or only(self.marks) or (None if self.marks else fallback):
+            return mark
+        two_ways = self._cells.gather(np.flatnonzero(abs(self.values(".") - self.values(",")) > 0))
+        if not len(two_ways):
             return fallback
-        if not shown and not two_ways.str.contains(",").any():
+        if not self.marks and not any("," in cell for cell in two_ways):
             return "."
         raise ValueError(
-            f"In the column {quoted(self.name)}, {quoted(two_ways[0])} could have a decimal mark "
-            "or a thousands mark. Say which is the decimal mark with --decimal . or --decimal ,"
+            f"In the column {quoted(self.name)}, {quoted(two_ways[0].strip())} could have a "
+            "decimal mark or a thousands mark. Say which is the decimal mark with --decimal . or "
+            "--decimal ,"
         )
 
-    def values(self, mark: str | None) -> pl.Series:
-        """The numbers as Float64, null where a cell is missing or unreadable."""
-        return self._comma.fill_null(self._point) if mark == "," else self._either
+    def matching(self, markers: Sequence[str], given: str | None, fallback: str | None) -> Array:
+        """Which rows hold one of the markers. Numbers match by value: -200 is also -200,0."""
+        mark = given or only(self.marks) or fallback
+        read = Numerals(pl.Series(markers, dtype=pl.String))
+        numbers = np.r_[read.present(given), read.present(given if self._typed else mark)]
+        # A marker such as -999.9 has been rounded along with a Float32 column.
+        numbers = numbers.astype(np.float32 if self._cells.dtype == pl.Float32 else np.float64)
+        matches = np.isin(self.values(mark), numbers)
+        keys = set(map(category_key, markers))
+        alike = np.array([category_key(cell) in keys for cell in self._others.spellings], bool)
+        matches[~self._plain] |= self._others.expand(alike, False)
+        return matches
 
-    def stray_words(self) -> list[str]:
-        """A note, if some cells are words and so count as missing."""
-        return unreadable(self.words, "a number")
+    @cached_property
+    def _plain_fractions(self) -> Array:
+        """The rows of plain text that is more than digits, and so may hold a point."""
+        if self._typed:
+            return np.empty(0, int)
+        whole = self._cells.cast(pl.Int64, strict=False).to_numpy()
+        return np.flatnonzero(self._plain & np.isnan(whole))
 
-    def _are_codes(self) -> bool:
+    @cached_property
+    def _plain_with_thousands(self) -> Array:
+        """The rows of plain text such as 1.234."""
+        found = map(_POINT_OR_THOUSANDS.fullmatch, self._cells.gather(self._plain_fractions))
+        return self._plain_fractions[np.fromiter(map(bool, found), bool)]
+
+    def _are_codes(self, numbers: Array) -> bool:
         """Digits of one width that start with a zero or are too long for a float: 007, 012."""
-        text = self._text.filter(self._either.is_not_null())
-        widths = text.str.len_bytes()
-        return (
-            widths.min() == widths.max()
-            and text.str.contains("^[0-9]+$").all()
-            and text.str.contains("^0.|^.{17}").any()
-        )
-
-    def _mix_units(self) -> bool:
-        units = self._units
-        return len(units) > 1 and units.str.extract(_UNIT, 0).drop_nulls().n_unique() > 1
+        if self._typed:
+            return False
+        cells = self._cells.gather(np.flatnonzero(~np.isnan(self.values(None))))
+        width = len(cells[0].strip())
+        if not (width >= 17 or (width > 1 and numbers.min() < 10 ** (width - 1))):
+            return False
+        return all(len(cell) == width and cell.isdigit() for cell in map(str.strip, cells))
 
 
-def without_placeholders(text: pl.Series) -> pl.Series:
-    """The cells that are not missing, nor one of the words that stand for a missing number."""
-    return text.filter(~text.str.to_lowercase().is_in(_MISSING_AMONG_NUMBERS))
-
-
-def shared_mark(columns: Iterable[Numerals]) -> str | None:
-    """The decimal mark of a table, if its columns show exactly one."""
-    shown = set().union(*(column.marks() for column in columns))
-    return shown.pop() if len(shown) == 1 else None
-
-
-def table_mark(frame: pl.DataFrame) -> str | None:
-    """The decimal mark that a table's first rows show, for columns that do not show it."""
-    head = map(Numerals, frame[:_ROWS_THAT_SHOW_A_MARK, :_COLUMNS_THAT_SHOW_A_MARK])
-    return shared_mark(column for column in head if column.are_numbers())
+def only(shown: Iterable[str]) -> str | None:
+    """The convention that some cells show, unless they show none or several."""
+    distinct = set(shown)
+    return distinct.pop() if len(distinct) == 1 else None
 
 
 def fixed_mark(given: str | None, shown: Iterable[str | None]) -> dict[str, str]:
@@ -114,63 +176,18 @@ def fixed_mark(given: str | None, shown: Iterable[str | None]) -> dict[str, str]
     return {"fixed_decimal": given} if given and set(shown) - {given, None} else {}
 
 
-def check_mark(mark: str | None) -> str | None:
-    """`mark`, if it can be a decimal mark."""
-    if mark is not None and mark not in DECIMAL_MARKS:
-        raise ValueError(f"The decimal mark must be '.' or ','; got {mark!r}.")
-    return mark
-
-
-def _read_plain(text: pl.Series, cast: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Both readings of cells that are all numbers as a program writes them."""
-    cell, number = pl.col("cell"), pl.col("number")
-    comma = (
-        pl.when(~cell.str.contains(".", literal=True))
-        .then(number)
-        .when(cell.str.contains(_POINT_OR_THOUSANDS))
-        .then((1000 * number).round())
-    )
-    return cast, pl.DataFrame({"cell": text, "number": cast}).select(comma).to_series().alias(
-        text.name
-    )
-
-
-def _read_any(text: pl.Series, cast: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Both readings. Only what the cast left goes through the patterns, once for each spelling."""
-    point, comma = _read_plain(text, cast)
-    rows = (cast.is_null() & text.is_not_null()).arg_true()
-    if len(rows):
-        cells = text.gather(rows)
-        spellings = cells.unique()
-        places = cells.replace_strict(spellings, pl.int_range(len(spellings), eager=True))
-        bare = _without_signs(spellings)
-        point = point.clone().scatter(rows, _read(bare, ".", thousands=",").gather(places))
-        comma = comma.scatter(rows, _read(bare, ",", thousands=".").gather(places))
-    return _finite(point), _finite(comma)
-
-
-def _without_signs(text: pl.Series) -> pl.Series:
-    # Normalising widens what counts as a digit, and would turn 10² into 102.
-    text = text.set(text.str.contains(r"\p{No}"), None).str.normalize("NFKC")
-    return (
-        text.str.replace("^[−–]", "-")
-        # Spreadsheets' accounting format writes $ - for zero, and $ (5) for -5.
-        .str.replace(rf"^{_UNIT} *-$|^- +{_UNIT}$", "0")
-        .str.replace(rf"^({_UNIT}) +", "${1}")
-        .str.replace(rf"^{_UNIT}(\(.+\))$", "${1}")
-        .str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")
-        .str.replace(rf"^([+-]?) ?{_UNIT} ?| ?{_UNIT}$", "${1}")
-    )
-
-
-def _read(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
-    gap = f"[{thousands} '’]"
-    grouped = f"[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+|[1-9][0-9]?(,[0-9]{{2}})+,[0-9]{{3}}"
-    pattern = f"^[+-]?([0-9]+|{grouped})?([{decimal}][0-9]*)?([eE][+-]?[0-9]+)?$"
-    text = text.set(~text.str.contains(pattern).fill_null(False), None)
-    plain = text.str.replace_all(gap, "").str.replace(decimal, ".", literal=True)
-    return plain.cast(pl.Float64, strict=False)
-
-
-def _finite(numbers: pl.Series) -> pl.Series:
-    return numbers.set(~numbers.is_finite().fill_null(True), None)
+def _parse(cell: str) -> tuple[float, float, str | None]:
+    """The number with a decimal point and with a decimal comma, NaN for none; and its unit."""
+    # Normalising widens what counts as a digit, but would turn 10² into 102.
+    if not (cell.isascii() or "No" in map(unicodedata.category, cell)):
+        cell = unicodedata.normalize("NFKC", cell)
+    if not (amount := _AMOUNT.fullmatch(cell)):
+        zero = _ACCOUNTING_ZERO.fullmatch(cell)
+        return (0.0, 0.0, zero[1] or zero[2]) if zero else (math.nan, math.nan, None)
+    opening, unit, inner, digits, unit_after, closing = amount.groups("")
+    sign = _SIGNS.get(opening + inner + closing, math.nan)
+    point = float(digits.translate(_BARE_POINT)) if _WITH_POINT.fullmatch(digits) else math.nan
+    comma = float(digits.translate(_BARE_COMMA)) if _WITH_COMMA.fullmatch(digits) else math.nan
+    if math.inf in (point, comma) or math.isnan(sign):
+        return math.nan, math.nan, None
+    return sign * point, sign * comma, unit or unit_after

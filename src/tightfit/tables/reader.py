@@ -2,16 +2,15 @@
 
 import os
 
+import numpy as np
 import polars as pl
 
 from tightfit.core.estimator import warn
 from tightfit.tables import dates
 from tightfit.tables.formats.files import read_cells
-from tightfit.tables.meanings import Hints, Meanings
-from tightfit.tables.missing import Markers, blank, check_markers
-from tightfit.tables.numbers import table_mark
-
-_LARGEST_EXACT_INTEGER = 2**53
+from tightfit.tables.formats.typed import LARGEST_EXACT_INTEGER
+from tightfit.tables.reading import Conventions, Markers, Values
+from tightfit.tables.text import Text
 
 
 def read_table(
@@ -64,23 +63,23 @@ def read_table(
         If stray words among numbers or dates became null, or something that could be data was
         skipped, such as a row of totals or another sheet.
     """
-    hints = Hints(decimal, date_order, check_markers(missing))
-    cells = read_cells(
-        path, encoding=encoding, separator=separator, header_line=header_line, sheet=sheet
-    )
-    mark = table_mark(cells.frame) if hints.missing else None
-    texts = [blank(column, hints.missing, decimal, mark) for column in cells.frame]
-    meanings = Meanings(texts, hints, mark)
-    read = [meanings.read(column) for column in texts]
-    for note in (*cells.losses, *(note for _, _, notes in read for note in notes)):
+    cells = read_cells(path, encoding, separator, decimal, header_line, sheet, date_order, missing)
+    conventions = Conventions((cells.hints.column(c.name, c) for c in cells.frame), cells.hints)
+    columns, notes = {}, list(cells.losses)
+    for name in cells.frame.columns:
+        values, _, strays = conventions.read(name)
+        columns[name] = _narrowest(values)
+        notes += strays
+    for note in notes:
         warn(note)
-    return pl.DataFrame([_narrowest(values) for values, _, _ in read])
+    return pl.DataFrame(columns)
 
 
-def _narrowest(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.String:
-        return values
-    if values.dtype == pl.Datetime:
+def _narrowest(values: Values) -> pl.Series:
+    if isinstance(values, Text):
+        return pl.Series([None, *values.spellings], dtype=pl.String).gather(values.codes + 1)
+    if values.dtype.kind == "M":
         return dates.narrowest(values)
-    whole = (values == values.round()) & (values.abs() <= _LARGEST_EXACT_INTEGER)
-    return values.cast(pl.Int64) if whole.all() else values
+    # NaN passes, as no comparison holds of it.
+    whole = not ((values > np.floor(values)) | (abs(values) > LARGEST_EXACT_INTEGER)).any()
+    return pl.Series(values, nan_to_null=True).cast(pl.Int64 if whole else pl.Float64)

@@ -13,10 +13,18 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
-from tightfit.tables.columns import rarely_repeats
-from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, without_placeholders
-from tightfit.tables.text import category_codes, count_categories, merged_spellings
-from tightfit.tables.wording import first_few, quoted
+from tightfit.tables.columns import has_types, rarely_repeats
+from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark
+from tightfit.tables.reading import Hints
+from tightfit.tables.text import (
+    Text,
+    category_codes,
+    group_spellings,
+    merged_spellings,
+    usual_spellings,
+    without_placeholders,
+)
+from tightfit.tables.wording import first_few, quoted, unreadable
 
 Target: TypeAlias = dict[str, Any]
 
@@ -30,117 +38,107 @@ _SMALLEST_SIZE, _LARGEST_SIZE = 1e-100, 1e100
 
 
 def describe(
-    text: pl.Series,
-    *,
-    task: str | None = None,
-    leaning: str | None = None,
-    decimal: str | None = None,
-    table_decimal: str | None = None,
+    cells: pl.Series, hints: Hints, task: str | None = None, preferred_task: str | None = None
 ) -> tuple[Target, list[str]]:
-    """The target's record, and notes. `leaning` decides the task where either would do."""
-    name = quoted(text.name)
-    if text.count() == 0:
-        raise ValueError(f"The target column {name} is empty.")
-    numerals = Numerals(text)
-    if (task or _infer_task(numerals, leaning)) == CLASSIFICATION:
-        target, notes = _describe_classes(text, numerals)
-        if not task and len(target["labels"]) > 2 and _mostly_numbers(numerals, text):
-            notes.append(f"Took the numbers in {name} as classes; --task regression changes that.")
-        return target, notes
-    mark = numerals.settle_mark(decimal, table_decimal)
-    numbers = numerals.values(mark).drop_nulls()
-    if len(numbers) <= len(numerals.words):
-        examples = first_few(text.drop_nulls().unique(maintain_order=True), 3)
+    """The target's record, and notes. `preferred_task` decides where either would do."""
+    name, numerals = quoted(cells.name), Numerals(hints.column(cells.name, cells))
+    if (task or _infer_task(numerals, preferred_task)) == CLASSIFICATION:
+        return _describe_classes(numerals, task_was_given=bool(task))
+    mark = numerals.settle_mark(hints.decimal, hints.shown_decimal)
+    numbers = numerals.present(mark)
+    if len(numbers) <= numerals.words.total():
+        examples = first_few(numerals.text().spellings, 3) or "nothing"
         raise ValueError(f"Regression needs numbers, but {name} holds {examples}.")
-    if numbers.n_unique() == 1:
+    if (numbers == numbers[0]).all():
         raise ValueError(f"{name} is {numbers[0]:g} in every row, so there is nothing to predict.")
-    size = np.abs(numbers.to_numpy()).max()
-    if not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
+    if not _SMALLEST_SIZE <= (size := np.abs(numbers).max()) <= _LARGEST_SIZE:
         raise ValueError(
             f"The largest value in {name} has size {size:g}, outside {_SMALLEST_SIZE:g} to "
             f"{_LARGEST_SIZE:g}. Use another unit."
         )
-    fixed = fixed_mark(decimal, [*numerals.marks(), table_decimal])
-    return {"name": text.name, "task": REGRESSION, "decimal": mark, **fixed}, numerals.stray_words()
+    fixed = fixed_mark(hints.decimal, [*numerals.marks, hints.shown_decimal])
+    target = {"name": cells.name, "task": REGRESSION, "decimal": mark, **fixed}
+    return target, unreadable(cells.name, numerals.words, "a number")
 
 
-def read(target: Target, text: pl.Series, decimal: str | None = None) -> tuple[Array, Array]:
+def read(target: Target, cells: pl.Series, hints: Hints) -> tuple[Array, Array]:
     """Which rows have a target, and the y of those rows."""
+    hints = hints.following(target)
+    column = hints.column(cells.name, cells)
     if target["task"] == REGRESSION:
-        numerals = Numerals(text)
-        given = decimal or target.get("fixed_decimal")
-        numbers = numerals.values(numerals.settle_mark(given, target["decimal"]))
-        return numbers.is_not_null().to_numpy(), numbers.drop_nulls().to_numpy()
+        numerals = Numerals(column)
+        numbers = numerals.values(numerals.settle_mark(hints.decimal, hints.shown_decimal))
+        return ~np.isnan(numbers), numbers[~np.isnan(numbers)]
+    text = Text.of(column)
     codes = category_codes(text, target["labels"])
-    unknown = without_placeholders(text.filter(codes.is_null()))
-    if len(unknown):
+    if unknown := without_placeholders(text[codes < 0].counts()):
         raise ValueError(
-            f"{quoted(text.name)} has the label {quoted(unknown[0])}, which the model was not "
-            f"fitted on; its labels are {first_few(target['labels'], 10)}."
+            f"{quoted(cells.name)} has the label {quoted(next(iter(unknown)))}, which the model "
+            f"was not fitted on; its labels are {first_few(target['labels'], 10)}."
         )
-    y = np.array(target["classes"])[codes.drop_nulls().to_numpy()]
-    return codes.is_not_null().to_numpy(), y
+    return codes >= 0, np.array(target["classes"])[codes[codes >= 0]]
+
+
+def labels_of(target: Target) -> dict[Any, str]:
+    """Each class as the table spelled it. A quantity has none."""
+    return dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
 
 
 def is_valid(target: Any) -> bool:
     """Whether a record from a model file is whole."""
-    if not (isinstance(target, dict) and isinstance(target.get("name"), str)):
+    if not has_types(target, name=str, task=str):
         return False
-    if target.get("task") == REGRESSION:
+    if target["task"] == REGRESSION:
         errors = target.get("errors", [])
         return (
             target.get("decimal", "") in (None, *DECIMAL_MARKS)
             and isinstance(errors, list)
             and all(isinstance(error, float) for error in errors)
         )
-    labels, classes = target.get("labels"), target.get("classes")
     return (
-        target.get("task") == CLASSIFICATION
-        and isinstance(labels, list)
-        and isinstance(classes, list)
-        and len(labels) == len(classes)
-        and all(isinstance(label, str) for label in labels)
-        and all(isinstance(value, int | str) for value in classes)
+        target["task"] == CLASSIFICATION
+        and has_types(target, labels=list, classes=list)
+        and len(target["labels"]) == len(target["classes"])
+        and all(isinstance(label, str) for label in target["labels"])
+        and all(isinstance(value, int | str) for value in target["classes"])
     )
 
 
-def _infer_task(numerals: Numerals, leaning: str | None) -> str:
+def _infer_task(numerals: Numerals, preferred: str | None) -> str:
     if not numerals.are_numbers():
         return CLASSIFICATION
-    numbers = numerals.values(None).drop_nulls()
-    distinct = numbers.n_unique()
-    could_be_classes = distinct <= 2 or (numbers == numbers.round()).all()
-    if not could_be_classes:
+    numbers = numerals.present()
+    distinct = np.unique(numbers)
+    if len(distinct) > 2 and (distinct % 1).any():
         return REGRESSION
-    few = distinct <= max(2, min(_MAX_NUMBERED_CLASSES, len(numbers) // 2))
-    return leaning or (CLASSIFICATION if few else REGRESSION)
+    few = len(distinct) <= max(2, min(_MAX_NUMBERED_CLASSES, len(numbers) // 2))
+    return preferred or (CLASSIFICATION if few else REGRESSION)
 
 
-def _mostly_numbers(numerals: Numerals, text: pl.Series) -> bool:
-    return 2 * numerals.values(None).count() > text.count()
-
-
-def _describe_classes(text: pl.Series, numerals: Numerals) -> tuple[Target, list[str]]:
-    name = quoted(text.name)
-    categories = count_categories(text)
+def _describe_classes(numerals: Numerals, *, task_was_given: bool) -> tuple[Target, list[str]]:
+    name, cells, numbers = quoted(numerals.name), numerals.text().counts(), numerals.present()
+    if not cells:
+        raise ValueError(f"The target column {name} is empty.")
     # Beside one number, a dash or "None" is the other class; beside several, it is a gap.
-    if numerals.are_numbers() and numerals.values(None).drop_nulls().n_unique() > 1:
-        categories = count_categories(without_placeholders(text))
-    labels = categories.sort("key")["spelling"].to_list()
+    several_numbers = numerals.are_numbers() and (numbers != numbers[0]).any()
+    groups = group_spellings(without_placeholders(cells) if several_numbers else cells)
+    labels, notes = usual_spellings(groups), merged_spellings(numerals.name, groups)
     if len(labels) < 2:
         raise ValueError(
             f"{name} has only one class ({first_few(labels)}); a classifier needs at least two."
         )
-    if rarely_repeats(len(labels), text.count()) or len(labels) > _MAX_CLASSES:
+    if rarely_repeats(len(labels), cells.total()) or len(labels) > _MAX_CLASSES:
         raise ValueError(
-            f"{name} has {len(labels):,} different values in {text.count():,} rows "
+            f"{name} has {len(labels):,} different values in {cells.total():,} rows "
             f"({first_few(labels, 3)}), too many to be classes. Check --target, or pass "
             "--task regression if they are quantities."
         )
+    if not task_was_given and len(labels) > 2 and 2 * len(numbers) > cells.total():
+        notes.append(f"Took the numbers in {name} as classes; --task regression changes that.")
     classes: list[Any] = labels
     # In Python, `read_table` gives such a column as integers, and predictions should match it.
     if numerals.are_numbers() and all(re.fullmatch(r"-?[0-9]{1,15}(\.0+)?", s) for s in labels):
         integers = [int(float(label)) for label in labels]
         classes = integers if len(set(integers)) == len(labels) else labels
-    target = {"name": text.name, "task": CLASSIFICATION, "labels": labels, "classes": classes}
-    return target, merged_spellings(text.name, categories)
+    target = {"name": numerals.name, "task": CLASSIFICATION, "labels": labels, "classes": classes}
+    return target, notes

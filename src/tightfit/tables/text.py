@@ -2,18 +2,74 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
+from tightfit.core.types import Array
 from tightfit.tables.wording import first_few, quoted
 
-# Letter case counts: "Na" is sodium. "None" and "-" are often real categories.
-MISSING = [
+# Letter case counts: "Na" is sodium.
+MISSING = {
     *("", "?", "NA", "na", "N/A", "n/a", "N/a", "NaN", "nan", "NAN", "NULL", "null", "Null"),
     *("<NA>", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
-]
+}
+# These are gaps among numbers or dates, but often real categories among words.
+_PLACEHOLDERS = {"-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a."}
 _PADDING = " \t\r\n\0\u00a0\u2007\u202f\u3000\u200b\ufeff"
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A dictionary-encoded column: each row's position among `spellings`, or -1 if missing."""
+
+    spellings: Sequence[str]
+    codes: Array
+
+    @classmethod
+    def of(cls, column: pl.Series) -> Self:
+        """Any column's cells without their padding. The number 7.0 is spelled 7."""
+        cells, suffix = column.cast(pl.String).to_list(), ".0" if column.dtype.is_float() else ""
+        positions: dict[str, int] = {}
+        codes = dict.fromkeys(cells, -1)
+        for cell in codes:
+            if (spelling := (cell or "").strip(_PADDING).removesuffix(suffix)) not in MISSING:
+                codes[cell] = positions.setdefault(spelling, len(positions))
+        return cls(list(positions), np.fromiter(map(codes.get, cells), np.int32, len(cells)))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.spellings, self.codes[rows])
+
+    def counts(self) -> Counter[str]:
+        """How many rows have each spelling that occurs."""
+        rows = np.bincount(self.codes + 1)[1:].tolist()
+        return Counter({text: n for text, n in zip(self.spellings, rows, strict=False) if n})
+
+    def cells(self, missing: Any) -> Array:
+        """Each row's spelling, as an array of objects."""
+        return np.array([*self.spellings, missing], object)[self.codes]
+
+    def expand(self, values: Any, missing: Any) -> Array:
+        """Each row's value, given one for each spelling and one for the gaps."""
+        return np.append(values, missing)[self.codes]
+
+
+def is_missing(values: Array | Text) -> Array:
+    """Which rows of numbers, moments or text are gaps."""
+    return values.codes < 0 if isinstance(values, Text) else np.isnan(values)
+
+
+def without_placeholders(cells: Counter[str]) -> Counter[str]:
+    """The cells other than those, such as a dash, that stand for a missing number."""
+    return Counter({cell: n for cell, n in cells.items() if cell.lower() not in _PLACEHOLDERS})
 
 
 def trim(cell: str) -> str:
@@ -21,67 +77,58 @@ def trim(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip(_PADDING))
 
 
-def literal_name(name: str) -> str:
-    """Polars takes the names * and ^...$ for patterns, so those get a space at the end."""
-    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+def fold(text: str) -> str:
+    """The text in one letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
-def tidy(column: pl.Series) -> pl.Series:
-    """Any column as text without padding, and null where a value is missing."""
-    return tidy_frame(column.to_frame()).to_series()
+def category_key(spelling: str) -> str:
+    """Equal for spellings that `fold` alike, or differ only in a whole number's ".0"."""
+    key = fold(spelling)
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(key)) else key
 
 
-def tidy_frame(frame: pl.DataFrame) -> pl.DataFrame:
-    """Every column as `tidy` gives it."""
-    text = frame.select(pl.all().cast(pl.String).str.strip_chars(_PADDING))
-    return text.select(pl.when(~pl.all().is_in(MISSING)).then(pl.all()))
+def group_spellings(cells: Counter[str]) -> list[list[str]]:
+    """The spellings of each category. The commonest category, and spelling, comes first."""
+    groups: dict[str, list[str]] = {}
+    for spelling in sorted(cells, key=lambda spelling: (-cells[spelling], spelling)):
+        groups.setdefault(category_key(spelling), []).append(spelling)
+    keys = sorted(groups, key=lambda key: (-sum(map(cells.__getitem__, groups[key])), key))
+    return [groups[key] for key in keys]
 
 
-def category_keys(text: pl.Series) -> pl.Series:
-    """Equal for spellings that differ only in letter case, spacing, Unicode form or a ".0"."""
-    distinct = text.drop_nulls().unique()
-    if distinct.is_empty():
-        return text
-    folded = distinct.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    keys = folded.str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
-    return text.replace_strict(distinct, keys, default=None, return_dtype=pl.String)
+def usual_spellings(groups: Sequence[list[str]]) -> list[str]:
+    """One for each of these categories, in alphabetical order."""
+    return sorted((group[0] for group in groups), key=category_key)
 
 
-def count_categories(text: pl.Series) -> pl.DataFrame:
-    """Each category's usual `spelling`, all its `spellings` and its `rows`, commonest first."""
-    spellings = text.drop_nulls().rename("spelling").value_counts(name="rows")
-    return (
-        spellings.with_columns(key=category_keys(spellings["spelling"]))
-        .sort(["rows", "spelling"], descending=[True, False])
-        .group_by("key", maintain_order=True)
-        .agg(pl.first("spelling"), pl.sum("rows"), spellings=pl.col("spelling"))
-        .sort(["rows", "key"], descending=[True, False])
-    )
-
-
-def merged_spellings(name: str, categories: pl.DataFrame) -> list[str]:
-    """A note, if `count_categories` took several spellings for one category."""
-    merged = categories["spellings"].filter(categories["spellings"].list.len() > 1)
-    if merged.is_empty():
+def merged_spellings(name: str, groups: Sequence[list[str]]) -> list[str]:
+    """A note, if `group_spellings` took several spellings for one category."""
+    merged = [group for group in groups if len(group) > 1]
+    if not merged:
         return []
     others = ", among others" if len(merged) > 1 else ""
     return [f"In {quoted(name)}, the spellings {first_few(merged[0])} count as one{others}."]
 
 
-def category_codes(text: pl.Series, categories: Sequence[str]) -> pl.Series:
-    """Each cell's position in `categories`; null if it is missing or is none of them."""
-    known = category_keys(pl.Series(categories, dtype=pl.String)).to_list()
-    position = {key: code for code, key in enumerate(known)}
+def category_codes(text: Text, categories: Sequence[str]) -> Array:
+    """Each row's position in `categories`; -1 if it is missing or is none of them."""
+    position = {category_key(category): code for code, category in enumerate(categories)}
     # Spreadsheets and pandas turn the code 007 into the number 7.
-    for code, key in enumerate(known):
-        if re.fullmatch("0[0-9]+", key):
+    for key, code in list(position.items()):
+        if key.isdecimal():
             position.setdefault(key.lstrip("0") or "0", code)
-    if not position:
-        return pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
-    return category_keys(text).replace_strict(position, default=None, return_dtype=pl.Int64)
+    return text.expand(
+        np.array([position.get(category_key(s), -1) for s in text.spellings], int), -1
+    )
 
 
-def match_name(wanted: str, names: Sequence[str]) -> str | None:
+def literal_name(name: str) -> str:
+    """Polars takes the names * and ^...$ for patterns, so those get a space at the end."""
+    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+
+
+def match_name(wanted: str, names: Collection[str]) -> str | None:
     """The column called `wanted`, or else the only one that differs in case or spacing alone."""
     if wanted in names:
         return wanted
@@ -89,7 +136,7 @@ def match_name(wanted: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def find_column(wanted: str, names: Sequence[str]) -> str:
+def find_column(wanted: str, names: Collection[str]) -> str:
     """As `match_name`, but a column that is not there is an error."""
     found = match_name(wanted, names)
     if found is None:
@@ -100,4 +147,4 @@ def find_column(wanted: str, names: Sequence[str]) -> str:
 
 
 def _name_key(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+    return fold(name.replace("_", " ")).casefold()

@@ -1,11 +1,8 @@
 """Phrases that messages about tables share."""
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _LONGEST_QUOTE = 60
 
@@ -34,11 +31,11 @@ def on_lines(lines: Iterable[int]) -> str:
     return f"{'line' if len(head) == 1 else 'lines'} {first_few(head)}"
 
 
-def unreadable(cells: "pl.Series", wanted: str) -> list[str]:
-    """A note, if there are any of these cells, which are not the `wanted` kind of thing."""
-    if cells.is_empty():
+def unreadable(name: str, cells: Counter[str], wanted: str) -> list[str]:
+    """A note, if the column has any of these cells, which are not the `wanted` kind of thing."""
+    if not cells:
         return []
     return [
-        f"In {quoted(cells.name)}, {counted(len(cells), 'cell')} could not be read as {wanted} "
-        f"and counted as missing: {first_few(cells.unique(maintain_order=True))}."
+        f"In {quoted(name)}, {counted(cells.total(), 'cell')} could not be read as {wanted} "
+        f"and counted as missing: {first_few(cells)}."
     ]

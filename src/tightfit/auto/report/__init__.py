@@ -1,1 +1,1 @@
-"""`tightfit fit --report`: one HTML page that needs no other file."""
+"""The report on a comparison: one HTML page that needs no other file."""

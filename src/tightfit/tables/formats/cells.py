@@ -1,71 +1,92 @@
 """From rows of cells to named columns, each cell still spelled as the user wrote it."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 
+import numpy as np
 import polars as pl
 
+from tightfit.core.types import Array
 from tightfit.tables.formats import layout
 from tightfit.tables.formats.layout import Record
-from tightfit.tables.formats.totals import ends_with_totals
-from tightfit.tables.text import literal_name, tidy_frame, trim
+from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
+from tightfit.tables.reading import Hints
+from tightfit.tables.text import Text, literal_name, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000
 
 _CELLS_PER_BATCH = 200_000
+_TOTAL = re.compile("(?i)((grand )?totals?|sum):?")
+# With fewer, a value could be the sum of those above it by chance, as 6 is of 1, 2 and 3.
+_FEWEST_TERMS = 5
+# A file may hold the values as they were shown, rounded.
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A file's table: text columns with null for missing, and each row's line in the file.
+    """A file's table: columns as they are spelled or typed there, and each row's line in the file.
 
     `notes` lists all that was skipped; `losses` are those of them that could have been data.
     A `sparse` file leaves out the columns that hold only zeros.
     """
 
     frame: pl.DataFrame
-    lines: pl.Series
+    lines: Array
     notes: list[str]
     losses: tuple[str, ...] = ()
     sparse: bool = False
+    hints: Hints = field(default_factory=Hints)
 
 
 def from_rows(
-    top: Sequence[Record],
+    source: str,
     rows_from: Callable[[int], Iterator[Record]],
-    *,
-    header_given: bool,
+    header_line: int | None,
     keep_gaps: bool,
     in_bulk: Callable[[list[str], int], Iterable[pl.DataFrame]] = lambda names, line: (),
 ) -> Cells:
-    """The table whose first filled rows are `top`. `rows_from(line)` gives all rows from a line.
+    """The table in `source`, a file or a sheet. `rows_from(line)` gives all rows from a line on.
 
     `in_bulk(names, line)` may give some of them faster: from that line on, a line each.
     """
+    top = layout.top_rows(rows_from(header_line or 1))
+    if not top:
+        raise ValueError(
+            f"{source} is empty{f' from line {header_line} on' if header_line else ''}."
+        )
     check_width(max(len(row.cells) for row in top))
-    header = top[0] if header_given else layout.find_header(top)
+    header = top[0] if header_line else layout.find_header(top)
     notes = []
     if titles := [row.line for row in top if row.line < header.line]:
         notes.append(f"Skipped {on_lines(titles)}, above the column names.")
     names = _column_names(header)
     first = next((row.line for row in islice(rows_from(header.line), 1, 2)), None)
     if first is None:
-        return Cells(pl.DataFrame(), pl.Series(), notes)
-    batches = [_tidied(batch, names) for batch in in_bulk(header.cells, first)]
-    lines = list(range(first, first + sum(map(len, batches))))
+        return Cells(pl.DataFrame(), np.empty(0), notes)
+    batches = [batch.get_columns() for batch in in_bulk(header.cells, first)]
+    lines = list(range(first, first + sum(len(batch[0]) for batch in batches)))
     body = _Body(header, layout.usual_width(top), keep_gaps)
     rows = body.rows(rows_from(first + len(lines)), notes)
-    schema = dict.fromkeys(names, pl.String)
     while batch := list(islice(rows, max(100, _CELLS_PER_BATCH // len(names)))):
         lines.extend(row.line for row in batch)
-        frame = pl.DataFrame([row.cells for row in batch], schema=schema, orient="row")
-        batches.append(_tidied(frame, names))
-    columns = pl.concat([pl.DataFrame(schema=schema), *batches], rechunk=True)
-    kept = [c for c, name in zip(columns, header.cells, strict=True) if name or c.count()]
-    return _without_total(Cells(pl.DataFrame(kept), pl.Series(lines, dtype=pl.Int64), notes))
+        batches.append(list(map(pl.Series, zip(*(row.cells for row in batch), strict=True))))
+    kept = []
+    for place, name in enumerate(names):
+        column = pl.Series(name, dtype=pl.String)
+        for pieces in batches:
+            column.append(pieces[place])
+        if header.cells[place] or Text.of(column).spellings:
+            kept.append(column.rechunk())
+    cells = Cells(pl.DataFrame(kept), np.array(lines), notes)
+    if not _ends_with_totals(cells.frame):
+        return cells
+    note = f"Skipped line {lines[-1]}, a row of totals."
+    return Cells(cells.frame[:-1], cells.lines[:-1], [*notes, note], (note,))
 
 
 def check_width(n_columns: int) -> None:
@@ -136,11 +157,6 @@ class _Body:
         )
 
 
-def _tidied(batch: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    batch.columns = names
-    return tidy_frame(batch)
-
-
 def _column_names(header: Record) -> list[str]:
     names = [literal_name(name) or f"unnamed {place}" for place, name in enumerate(header.cells, 1)]
     name, count = Counter(names).most_common(1)[0]
@@ -152,8 +168,32 @@ def _column_names(header: Record) -> list[str]:
     return names
 
 
-def _without_total(cells: Cells) -> Cells:
-    if not ends_with_totals(cells.frame):
-        return cells
-    note = f"Skipped line {cells.lines[-1]}, a row of totals."
-    return Cells(cells.frame[:-1], cells.lines[:-1], [*cells.notes, note], (note,))
+def _ends_with_totals(frame: pl.DataFrame) -> bool:
+    """Whether the last row is called "Total", or holds only sums and at most one label."""
+    if frame.height < 3:
+        return False
+    sums = labels = 0
+    for place, column in enumerate(frame):
+        if not (last := Text.of(column[-1:]).spellings):
+            continue
+        if len(Numerals(column[-1:]).present()):
+            if not _ends_with_sum(Numerals(column)):
+                return False
+            sums += 1
+            continue
+        # A label that other rows have is a category.
+        if (labels := labels + 1) > 1 or last[0] in Text.of(column[:-1]).spellings:
+            return False
+        if place == 0 and _TOTAL.fullmatch(last[0]):
+            return True
+    return sums > 0
+
+
+def _ends_with_sum(numerals: Numerals) -> bool:
+    for values in map(numerals.present, DECIMAL_MARKS):
+        terms, last = values[:-1][values[:-1] != 0], values[-1]
+        # Centred values add up to about nothing, and one huge value is about its column's sum.
+        stands_out = len(terms) >= _FEWEST_TERMS and abs(last) / 1.1 > abs(terms).max()
+        if stands_out and abs((terms / last).sum() - 1) <= _ROUNDING:
+            return True
+    return False

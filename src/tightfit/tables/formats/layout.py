@@ -45,11 +45,6 @@ def records(lines: Sequence[str], separator: str, first_line: int = 1) -> Iterat
         ) from None
 
 
-def sample(lines: Sequence[str], separator: str, first_line: int = 1) -> list[Record]:
-    """The `top_rows` of a text file."""
-    return top_rows(records(lines, separator, first_line))
-
-
 def top_rows(rows: Iterable[Record]) -> list[Record]:
     """The first of these rows that hold anything, with their cells trimmed."""
     trimmed = (Record(line, [trim(cell) for cell in cells]) for line, cells in rows)

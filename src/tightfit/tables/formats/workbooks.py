@@ -13,10 +13,9 @@ import fastexcel
 import polars as pl
 
 from tightfit.core.memory import require_memory
-from tightfit.tables.formats import layout
 from tightfit.tables.formats.cells import Cells, from_rows
 from tightfit.tables.formats.layout import Record
-from tightfit.tables.formats.typed_files import require_cells, spell, with_sure_point
+from tightfit.tables.formats.typed import require_cells
 from tightfit.tables.text import match_name
 from tightfit.tables.wording import first_few, quoted
 
@@ -46,11 +45,8 @@ def read_sheet(
         rows = enumerate(grid[first - 1 :].iter_rows(), first)
         return (Record(line, list(cells)) for line, cells in rows)
 
-    top = layout.top_rows(rows_from(header_line or 1))
-    if not top:
-        where = f" from line {header_line} on" if header_line else ""
-        raise ValueError(f"The sheet {quoted(name)} of {str(path)!r} is empty{where}.")
-    cells = from_rows(top, rows_from, header_given=bool(header_line), keep_gaps=keep_gaps)
+    source = f"The sheet {quoted(name)} of {str(path)!r}"
+    cells = from_rows(source, rows_from, header_line, keep_gaps)
     others = [other for other in book.sheet_names if other != name]
     if sheet is not None or not others:
         return cells
@@ -121,10 +117,12 @@ def _grid(book: fastexcel.ExcelReader, name: str, *, with_durations: bool) -> pl
 def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
     # fastexcel's text has at most nine decimals, so 1e-12 comes as 0.
     rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    text = spell(numbers).zip_with(rounded, text)
+    text = numbers.cast(pl.String).str.strip_suffix(".0").zip_with(rounded, text)
     # A duration of more than a day runs on into the days after day zero.
     if not text.str.contains("^(1900-|1904-01-0[2-9])").any():
         text = text.str.replace(_DAY_ZERO, "")
     # Below a cell such as 2.345,5 the numbers were typed as text, and 1.234 may be a thousand.
-    typed = text.str.contains(r"^[^\p{L}]*[0-9],[0-9][^\p{L}]*$").any()
-    return (text if typed else with_sure_point(text)).fill_null("")
+    if not text.str.contains(r"^[^\p{L}]*[0-9],[0-9][^\p{L}]*$").any():
+        # In 1.2340 the point cannot be a thousands mark.
+        text = text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+    return text.fill_null("")

@@ -3,12 +3,11 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-import polars as pl
 
 from tightfit.tables.columns import LEFT_OUT_BECAUSE
 from tightfit.tables.dates import narrowest
-from tightfit.tables.reading import Reading
-from tightfit.tables.text import count_categories
+from tightfit.tables.reading import Reading, Values
+from tightfit.tables.text import Text, group_spellings
 from tightfit.tables.wording import counted, first_few
 
 Fact: TypeAlias = dict[str, Any]
@@ -22,7 +21,7 @@ def column_facts(reading: Reading) -> list[Fact]:
     for column in reading.columns:
         fact = {key: column.get(key) for key in ("name", "kind", "used", "missing")}
         if column["used"]:
-            fact |= _of_values(column["kind"], reading.values[column["name"]].drop_nulls())
+            fact |= _of_values(reading.values[column["name"]])
         else:
             fact["reason"] = LEFT_OUT_BECAUSE.get(column["kind"], "an option says so")
         facts.append(fact)
@@ -40,14 +39,15 @@ def summary_of(fact: Fact) -> str:
     return f"{fact['min']:{style}} to {fact['max']:{style}}"
 
 
-def _of_values(kind: str, present: pl.Series) -> Fact:
-    if kind == "category":
-        spellings = count_categories(present)["spelling"]
-        return {"distinct": len(spellings), "commonest": spellings.head(_COMMONEST).to_list()}
-    fact = {"distinct": present.n_unique()}
-    if kind == "date":
-        moments = narrowest(present)
-        return {**fact, "min": str(moments.min()), "max": str(moments.max())}
+def _of_values(values: Values) -> Fact:
+    if isinstance(values, Text):
+        spellings = [group[0] for group in group_spellings(values.counts())]
+        return {"distinct": len(spellings), "commonest": spellings[:_COMMONEST]}
+    present = values[~np.isnan(values)]
+    distinct = np.unique(present)
+    if values.dtype.kind == "M":
+        moments = narrowest(distinct)
+        return {"distinct": len(distinct), "min": str(moments[0]), "max": str(moments[-1])}
     # Dividing first keeps the sum of very large numbers in range.
-    mean = float(np.sum(present.to_numpy() / len(present)))
-    return {**fact, "min": present.min(), "max": present.max(), "mean": mean}
+    (least, most), mean = distinct[[0, -1]].tolist(), float(np.sum(present / len(present)))
+    return {"distinct": len(distinct), "min": least, "max": most, "mean": mean}

@@ -1,16 +1,16 @@
-"""Which columns matter: how much the score suffers when one of them is shuffled."""
+"""Permutation importance: how much the score suffers when one column is shuffled."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import fmean, pstdev
 
 import numpy as np
 import polars as pl
 
 from tightfit.auto import scoring
+from tightfit.auto.dataset import Dataset
 from tightfit.auto.metrics import Metric
-from tightfit.auto.report.unseen import Unseen
+from tightfit.auto.report.errors import Unseen
 from tightfit.core.types import Data
 from tightfit.tables import features
 from tightfit.tables.encoder import TableEncoder
@@ -21,22 +21,15 @@ _ROUNDS = 5
 _SECONDS_FOR_ROUNDS, _MOST_SECONDS = 10.0, 60.0
 
 
-@dataclass(frozen=True)
-class Importance:
-    """The mean loss of score, and how that varies by shuffle."""
-
-    name: str
-    loss: float
-    spread: float
-
-
-def importances(unseen: Unseen, metric: Metric, seed: int) -> list[Importance]:
-    """The columns that the model uses, as far as time allows, the one that matters most first."""
+def importances(
+    data: Dataset, unseen: Unseen, metric: Metric, seed: int
+) -> list[tuple[str, float, float]]:
+    """Each used column, as time allows, with the mean loss of score and its spread, worst first."""
     random, start = np.random.default_rng(seed), time.monotonic()
-    pipelines = [pipeline for pipeline, _ in unseen.parts]
-    samples = [random.permutation(rows)[: _ROWS // len(pipelines)] for _, rows in unseen.parts]
-    rows, values = np.concatenate(samples), unseen.data.reading.values
-    y, ends = unseen.data.y[rows], np.cumsum([len(own) for own in samples])[:-1]
+    pipelines = [pipeline for pipeline, _ in unseen]
+    samples = [random.permutation(rows)[: _ROWS // len(pipelines)] for _, rows in unseen]
+    rows, reading = np.concatenate(samples), data.reading
+    y, ends = data.y[rows], np.cumsum([len(own) for own in samples])[:-1]
     if not scoring.is_defined(metric, y):
         return []
 
@@ -46,7 +39,9 @@ def importances(unseen: Unseen, metric: Metric, seed: int) -> list[Importance]:
         return float(metric.gain(scoring.score(metric, [y], [np.concatenate(answers)]).value))
 
     def encoded(parts: list[Data]) -> list[Data]:
-        return [pipe[0]._encode(values[own]) for pipe, own in zip(pipelines, parts, strict=True)]
+        return [
+            pipe[0]._encode(reading.rows(own)) for pipe, own in zip(pipelines, parts, strict=True)
+        ]
 
     intact = encoded(samples)
     whole, losses = gain(intact), dict[str, list[float]]()
@@ -55,19 +50,19 @@ def importances(unseen: Unseen, metric: Metric, seed: int) -> list[Importance]:
             break
         shuffled = encoded(np.split(random.permutation(rows), ends))
         swaps = map(_column_by_column, (pipe[0] for pipe in pipelines), intact, shuffled)
-        for name, *inputs in zip(values.columns, *swaps, strict=True):
+        for name, *inputs in zip(reading.values, *swaps, strict=True):
             losses.setdefault(name, []).append(whole - gain(inputs))
             if time.monotonic() > start + _MOST_SECONDS:
                 break
-    found = [Importance(name, fmean(own), pstdev(own)) for name, own in losses.items()]
-    return sorted(found, key=lambda column: -column.loss)
+    found = [(name, fmean(own), pstdev(own)) for name, own in losses.items()]
+    return sorted(found, key=lambda column: -column[1])
 
 
 def _column_by_column(encoder: TableEncoder, intact: Data, shuffled: Data) -> Iterator[Data]:
     """The intact features with one column's taken from `shuffled`. Each lasts until the next."""
     X, end = intact if isinstance(intact, pl.DataFrame) else intact.copy(), 0
     for column in encoder._used():
-        own = slice(end, end := end + len(features.names(column, encoder.output)))
+        own = slice(end, end := end + len(features.names(column, encoder._output_)))
         if isinstance(X, pl.DataFrame):
             yield X.with_columns(shuffled[:, own])
         else:

@@ -1,4 +1,4 @@
-"""Parquet and LIBSVM files, whose values are spelled out so that one set of rules reads them."""
+"""Parquet and LIBSVM files, whose numbers stay numbers."""
 
 import io
 import re
@@ -12,25 +12,15 @@ import polars as pl
 from tightfit.core.memory import require_memory
 from tightfit.tables.formats.cells import Cells, check_width
 from tightfit.tables.frames import is_plain, plain_column
-from tightfit.tables.text import literal_name, trim
-from tightfit.tables.wording import counted, on_lines, quoted
+from tightfit.tables.text import Text, literal_name, trim
+from tightfit.tables.wording import counted, on_lines, quoted, unreadable
 
-LABEL = "label"
+LARGEST_EXACT_INTEGER = 2**53
 
 _MEMORY_PER_CELL = 80
-_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_LIBSVM_ROW = rf"^{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*$"
-_LINES_IN_A_GLANCE = 200
-
-
-def spell(numbers: pl.Series) -> pl.Series:
-    """Numbers as text that reads back exactly, whichever decimal mark other columns have."""
-    return with_sure_point(numbers.cast(pl.String).str.strip_suffix(".0"))
-
-
-def with_sure_point(text: pl.Series) -> pl.Series:
-    """1.234 as 1.2340, in which the point cannot be a thousands mark."""
-    return text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+_NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*+")
+_SAMPLED_LINES = 200
 
 
 def require_cells(n_rows: int, n_columns: int) -> None:
@@ -61,17 +51,23 @@ def read_parquet(path: Path) -> Cells:
         if not is_plain(column):
             notes.append(f"Skipped {quoted(name)}: it holds {column.dtype}, not plain values.")
             continue
-        values = plain_column(column.alias(name))
-        columns[name] = spell(values) if values.dtype.is_numeric() else values
-    rows = pl.int_range(1, frame.height + 1, eager=True)
-    return Cells(pl.DataFrame(columns), rows, notes, tuple(notes))
+        column = plain_column(name, column)
+        if column.dtype.is_float() and (infinite := column.is_infinite().fill_null(False)).any():
+            notes += unreadable(name, Text.of(column.filter(infinite)).counts(), "a number")
+            column = column.set(infinite, None)
+        # Integers that a float cannot hold are identifiers or codes, and keep their digits.
+        too_long = (
+            column.dtype.is_integer() and (column.cast(float).abs() > LARGEST_EXACT_INTEGER).any()
+        )
+        columns[name] = column.cast(pl.String) if too_long else column
+    return Cells(pl.DataFrame(columns), np.arange(1, frame.height + 1), notes, tuple(notes))
 
 
 def is_libsvm(lines: Sequence[str]) -> bool:
     """Whether the text starts like `+1 3:0.5 7:1`, with no line of column names."""
-    rows = list(islice(filter(None, map(_without_comment, lines)), _LINES_IN_A_GLANCE))
+    rows = list(islice(filter(None, map(_without_comment, lines)), _SAMPLED_LINES))
     first = next((row for row in rows if ":" in row), None)
-    return first is not None and all(re.match(_LIBSVM_ROW, row) for row in (rows[0], first))
+    return first is not None and all(map(_LIBSVM_ROW.fullmatch, (rows[0], first)))
 
 
 def is_libsvm_feature(name: str) -> bool:
@@ -83,24 +79,23 @@ def read_libsvm(lines: Sequence[str]) -> Cells:
     """The column `label`, and for each index that occurs a column such as `x7`."""
     from sklearn.datasets import load_svmlight_file
 
-    text = pl.Series(map(_without_comment, lines), dtype=pl.String)
-    rows, numbers = text.filter(text != ""), (text != "").arg_true().cast(pl.Int64) + 1
-    if len(broken := numbers.filter(~rows.str.contains(_LIBSVM_ROW))):
+    rows = {line: row for line, row in enumerate(map(_without_comment, lines), 1) if row}
+    if broken := [line for line, row in rows.items() if not _LIBSVM_ROW.fullmatch(row)]:
         raise ValueError(
             "The file starts in LIBSVM's format, a label and then pairs such as 3:0.5, but that "
             f"is not so on {on_lines(broken)}."
         )
     try:
-        X, y = load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=True)
+        X, y = load_svmlight_file(io.BytesIO("\n".join(rows.values()).encode()), zero_based=True)
     except ValueError as error:
         raise ValueError(f"The file cannot be read in LIBSVM's format: {error}") from None
     indices, places = np.unique(X.indices, return_inverse=True)
     require_cells(len(y), len(indices) + 1)
     dense = np.zeros((len(indices), len(y)))
     dense[places, np.repeat(np.arange(len(y)), np.diff(X.indptr))] = X.data
-    features = (pl.Series(f"x{i}", values) for i, values in zip(indices, dense, strict=True))
-    frame = pl.DataFrame([spell(column) for column in (pl.Series(LABEL, y), *features)])
-    return Cells(frame, numbers, [], sparse=True)
+    features = {f"x{index}": values for index, values in zip(indices, dense, strict=True)}
+    frame = pl.DataFrame([pl.Series(*column) for column in {"label": y, **features}.items()])
+    return Cells(frame, np.array(list(rows)), [], sparse=True)
 
 
 def _without_comment(line: str) -> str:
