@@ -24,10 +24,10 @@ Estimator = TypeVar("Estimator")
 # What each estimator's y holds, and the module with its `fit` and `verify`. None stands for the
 # estimator's own `_fit_rows` and `_certify_rows`, which take any `RowSource`.
 _HANDLERS: dict[str, tuple[str | None, Target]] = {
-    "LinearRegression": ("ridge", "numbers"),
-    "Ridge": ("ridge", "numbers"),
-    "Lasso": ("lasso", "numbers"),
-    "ElasticNet": ("lasso", "numbers"),
+    "LinearRegression": (None, "numbers"),
+    "Ridge": (None, "numbers"),
+    "Lasso": (None, "numbers"),
+    "ElasticNet": (None, "numbers"),
     "LogisticRegression": ("logistic", "labels"),
     "LinearSVC": ("linear_svc", "labels"),
     "SVC": ("svc", "labels"),

@@ -1,4 +1,4 @@
-"""A basis in which H = Aᵀ·diag(weight)·A + diag(root²) is the identity, and the rank of H.
+"""A basis in which H = Aᵀ·diag(weight)·A + diag(sqrt_penalty²) is the identity, and the rank of H.
 
 The Gram matrix is factorised where its rounding provably does not matter, after setting aside any
 columns that the rows show to be dependent. Elsewhere the rows go through QR, which does not square
@@ -7,17 +7,16 @@ the condition number.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import spans
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
-from tightfit.numerics.row_blocks import dense
-from tightfit.proof.rounding import EPS
+from tightfit.numerics.row_blocks import dense, scale_rows
+from tightfit.proof.rounding import EPS, sum_error
 
 # The widest matrix that is factorised by choice: it takes about a second.
 WIDEST_DIRECT = 5000
@@ -29,7 +28,7 @@ _SUSPECT = 1e-11
 # What the error of a flat direction may leave in a row, as a share of its terms.
 _ROW_MISFIT = 1e-7
 # Standard errors and leverages are wanted to about this precision.
-_SHARP = 1e-11
+_WANTED_PRECISION = 1e-11
 
 
 @dataclass(frozen=True)
@@ -96,28 +95,36 @@ def can_whiten(design: Design, penalised: bool) -> bool:
     return design.width <= WIDEST_DIRECT or not (penalised or design.is_sparse)
 
 
-def whiten(design: Design, root: Array) -> Whitening:
-    """Factorise H. Columns of A that are all zero are left out of the basis."""
-    square = design.n_rows >= design.width or root.any() or design.width <= WIDEST_DIRECT
+def whiten(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:
+    """Factorise H. Without `truncate`, even directions at the rounding level are kept."""
+    used, penalised = design.varies, bool(sqrt_penalty.any())
+    square = design.n_rows >= design.width or penalised or design.width <= WIDEST_DIRECT
     require_memory(
         48.0 * design.width * (design.width if square else design.n_rows),
         f"Factorising {design.n_features:,} columns",
         "With a penalty, wide data is solved by iteration and needs no factorisation.",
     )
-    if not design.varies.any():
+    if not used.any():
         nothing = np.zeros((design.width, 0))
         return Whitening(nothing, nothing.T, nothing, np.ones(design.width), 0.0)
-    white = (_by_cholesky(design, root) if square else None) or _by_qr(design, root, bool(square))
-    if white.rank < min(design.varies.sum(), design.n_rows) and not white.doubtful:
+    white = _by_cholesky(design, sqrt_penalty[used]) if square and truncate else None
+    white = white or _by_qr(design, sqrt_penalty[used], square, truncate)
+    # So far it speaks of the columns that are not all zero, at unit length.
+    lengths = np.ones(design.width)
+    lengths[used] = white.lengths
+    basis, null = (_embed(used, part, white.lengths) for part in (white.basis, white.null))
+    factor = _embed(used, white.factor.T, 1 / white.lengths).T
+    white = replace(white, basis=basis, factor=factor, null=null, lengths=lengths)
+    if white.rank < min(used.sum(), design.n_rows) and not white.doubtful:
         return replace(white, doubtful=not _flat_on_every_row(design, white))
     return white
 
 
-def sharpen(white: Whitening, design: Design, root: Array) -> Whitening:
+def sharpen(white: Whitening, design: Design, sqrt_penalty: Array) -> Whitening:
     """As accurate as QR would have made it: whiten the whitened rows once more, if need be."""
-    if not white.from_gram or white.precision < _SHARP:
+    if not white.from_gram or white.precision < _WANTED_PRECISION:
         return white
-    penalty = root[:, None] * white.basis
+    penalty = sqrt_penalty[:, None] * white.basis
     factors = inverse_cholesky(_gram_along(design, white.basis) + penalty.T @ penalty)
     if factors is None:
         return white
@@ -134,6 +141,25 @@ def inverse_cholesky(matrix: Array) -> tuple[Array, Array] | None:
     return R, invert(R)[0]
 
 
+def triangle(design: Design, columns: Array, centre: Array | float = 0.0) -> Array:
+    """R in the QR factorisation of √weight·(A[:, columns] − centre)."""
+    size = max(4096, min(4 * design.width, 2**24 // design.width))
+
+    def of_part(part: Design) -> Array:
+        def of_block(rows: slice) -> Array:
+            A = part.sparse_block(rows) if part.is_sparse else part.block(rows)
+            return _triangle_of((dense(A[:, columns]) - centre) * np.sqrt(part.weight[rows, None]))
+
+        return part.blocks.sum(of_block, _triangle_of, spans(part.n_rows, size))
+
+    return design.over_parts(of_part, _triangle_of)
+
+
+def _triangle_of(*blocks: Array) -> Array:
+    """R in the QR factorisation of the blocks, one below the other."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+
+
 def _flat_on_every_row(design: Design, white: Whitening) -> bool:
     """Whether each raw row keeps the dependencies, measured against that row's own size.
 
@@ -141,60 +167,44 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
     directions stand for all of them.
     """
     rng = np.random.default_rng(0)
-    if white.null.size:
-        flat = white.null @ rng.normal(size=(white.null.shape[1], 2))
-    else:
+    flat = white.null @ rng.normal(size=(white.null.shape[1], 2))
+    if not white.null.size:
         flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
     v = flat[: design.n_features] / design.scale[:, None]
-    origin = np.zeros((2, 2))
-    if design.intercept:
-        # The smallest row gives the constant most precisely.
-        origin = design.over_parts(partial(_smallest_row, v), _smaller_row)
-    return design.over_parts(partial(_all_flat, v, origin), min)
+
+    def limits(X: Matrix) -> Array:
+        """The least constant that all rows' scores could equal, and minus the greatest."""
+        scores, slack = X @ v, _ROW_MISFIT * (abs(X) @ np.abs(v))
+        return np.asarray(np.max([scores - slack, -scores - slack], axis=1))
+
+    found = design.over_parts(
+        lambda part: part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum), np.maximum
+    )
+    return bool(((found.sum(axis=0) if design.intercept else found) <= 0).all())
 
 
-def _scores_and_sizes(v: Array, design: Design) -> tuple[Array, Array]:
-    scores = design.blocks.stack(lambda rows: design.X[rows] @ v)
-    return scores, design.blocks.stack(lambda rows: abs(design.X[rows]) @ np.abs(v))
-
-
-def _smallest_row(v: Array, design: Design) -> Array:
-    scores, sizes = _scores_and_sizes(v, design)
-    smallest = sizes.argmin(axis=0), [0, 1]
-    return np.array([scores[smallest], sizes[smallest]])
-
-
-def _smaller_row(first: Array, second: Array) -> Array:
-    return np.where(first[1] <= second[1], first, second)
-
-
-def _all_flat(v: Array, origin: Array, design: Design) -> bool:
-    scores, sizes = _scores_and_sizes(v, design)
-    return bool((np.abs(scores - origin[0]) <= _ROW_MISFIT * (sizes + origin[1])).all())
-
-
-def _by_cholesky(design: Design, root: Array) -> Whitening | None:
-    used = design.varies
-    gram = design.gram[np.ix_(used, used)]
-    lengths = np.hypot(np.sqrt(np.diag(gram)), root[used])
+def _by_cholesky(design: Design, sqrt_penalty: Array) -> Whitening | None:
+    gram = design.gram[np.ix_(design.varies, design.varies)]
+    lengths = np.hypot(np.sqrt(np.diag(gram)), sqrt_penalty)
     gram /= np.outer(lengths, lengths)
     np.fill_diagonal(gram, 1.0)
     if found := _safe_cholesky(design, gram):
         R, T, error = found
-        return replace(_in_all_columns(used, lengths, T, R, T[:, :0], error), from_gram=True)
-    if root.any() or design.n_rows < len(gram) or not np.isfinite(gram).all():
+        return Whitening(T, R, T[:, :0], lengths, error, from_gram=True)
+    if sqrt_penalty.any() or design.n_rows < len(gram) or not np.isfinite(gram).all():
         return None
     return _without_dependent_columns(design, gram, lengths)
 
 
 def _safe_cholesky(design: Design, gram: Array) -> tuple[Array, Array, float] | None:
     """R, R⁻¹ and a bound on their error, if that is small. `gram` has a unit diagonal."""
-    factors = inverse_cholesky(gram)
-    if factors is None:
+    if (factors := inverse_cholesky(gram)) is None:
         return None
     R, T = factors
-    error = (design.depth + len(R) + 8) * EPS * len(R) * float(np.sum(T * T))
+    # Forming and factorising moves each entry by one sum's error, so the matrix by len(R) times
+    # that in norm. T multiplies it on both sides.
+    error = sum_error(design.depth + len(R) + 8) * len(R) * float(np.sum(T * T))
     return (R, T, error) if error <= _LARGEST_GRAM_ERROR else None
 
 
@@ -209,109 +219,60 @@ def _without_dependent_columns(design: Design, gram: Array, lengths: Array) -> W
     found = _safe_cholesky(design, gram[np.ix_(kept, kept)]) if len(rest) else None
     if found is None:
         return None
-    used, column = design.varies, lengths[:, None]
-    R, T, null = (
-        np.zeros((rank, len(gram))),
-        np.zeros((len(gram), rank)),
-        np.zeros_like(gram[rest].T),
-    )
+    R, T = np.zeros((rank, len(gram))), np.zeros((len(gram), rank))
     R[:, kept], T[kept], error = found
-    null[rest] = np.eye(len(rest))
-    null -= T @ (T.T @ gram[:, rest])
-    null -= T @ (T.T @ (_hessian_times(design, _spread(used, null / column))[used] / column))
+    null = np.eye(len(gram))[:, rest] - T @ (T.T @ gram[:, rest])
+    # One refinement from the rows wins back the digits that the Gram matrix lost.
+    flat = _embed(design.varies, null, lengths)
+    image = _sum_weighted(design, lambda B: B.T @ (B @ flat), len(rest))[design.varies]
+    null -= T @ (T.T @ (image / lengths[:, None]))
     R[:, rest] = -R @ null
-    null = np.linalg.qr(null)[0]
-    level, stretch = rounding_level(len(gram)), float(np.linalg.norm(T))
-    if not np.linalg.norm(_gram_along(design, _spread(used, null / column)), 2) <= level**2:
+    null, level = np.linalg.qr(null)[0], rounding_level(len(gram))
+    if not np.linalg.norm(_gram_along(design, _embed(design.varies, null, lengths)), 2) <= level**2:
         return None
+    noise = level * float(np.linalg.norm(T))
     T -= null @ (null.T @ T)
-    _drop_noise(null, level * stretch)
-    white = _in_all_columns(used, lengths, T, R, null, error + 4 * level * stretch)
-    return replace(white, from_gram=True)
+    return Whitening(T, R, _without_noise(null, noise), lengths, error + 4 * noise, from_gram=True)
 
 
-def _hessian_times(design: Design, directions: Array) -> Array:
-    def block_product(part: Design, rows: slice) -> Array:
-        A = part.block(rows)
-        return np.asarray(A.T @ (part.weight[rows, None] * (A @ directions)))
-
-    return design.over_parts(partial(_sum_blocks, block_product, directions.shape[1]))
+def _by_qr(design: Design, sqrt_penalty: Array, square: bool, truncate: bool) -> Whitening:
+    R = triangle(design, np.flatnonzero(design.varies))
+    lengths = np.hypot(np.linalg.norm(R, axis=0), sqrt_penalty)
+    if sqrt_penalty.any():
+        R = np.vstack([R, np.diag(sqrt_penalty)])
+    _, values, Vt = linalg.svd(R / lengths, full_matrices=square and len(R) < len(lengths))
+    level = rounding_level(len(lengths))
+    rank = int(np.count_nonzero(values > level * truncate))
+    values, V, noise = values[:rank], Vt[:rank].T, float(level / values[rank - 1])
+    # A penalty leaves no direction flat, so one that looks flat was lost to rounding.
+    doubtful = noise > 1 / _DOUBT or (bool(sqrt_penalty.any()) and rank < len(lengths))
+    null = _without_noise(Vt[rank : len(Vt) if square else rank].T, noise)
+    return Whitening(V / values, (V * values).T, null, lengths, 4 * noise, doubtful)
 
 
 def _gram_along(design: Design, directions: Array) -> Array:
-    def block_gram(part: Design, rows: slice) -> Array:
-        scores = (part.block(rows) @ directions) * np.sqrt(part.weight[rows, None])
-        return np.asarray(scores.T @ scores)
-
-    return design.over_parts(partial(_sum_blocks, block_gram, directions.shape[1]))
+    return _sum_weighted(design, lambda B: (Z := B @ directions).T @ Z, directions.shape[1])
 
 
-def _sum_blocks(function: Callable[[Design, slice], Array], width: int, part: Design) -> Array:
-    return part.blocks.sum(partial(function, part), pieces=part.blocks.narrowed(width))
+def _sum_weighted(design: Design, function: Callable[[Matrix], Array], width: int) -> Array:
+    """`function` of each block of √weight·A, added up. It forms products `width` wide."""
+
+    def of_part(part: Design) -> Array:
+        def of_block(rows: slice) -> Array:
+            return function(scale_rows(part.block(rows), np.sqrt(part.weight[rows])))
+
+        return part.blocks.sum(of_block, pieces=part.blocks.narrowed(width))
+
+    return design.over_parts(of_part)
 
 
-def _drop_noise(null: Array, noise: float) -> None:
+def _without_noise(null: Array, noise: float) -> Array:
     """Noise in a column that takes no part in a dependency would be blown up by its unit."""
-    null[np.linalg.norm(null, axis=1) < min(noise, 1e-8)] = 0.0
+    return np.where(np.linalg.norm(null, axis=1, keepdims=True) < min(noise, 1e-8), 0.0, null)
 
 
-def _by_qr(design: Design, root: Array, square: bool) -> Whitening:
-    used = design.varies
-    R = design.over_parts(_triangle, triangle_of)
-    lengths = np.hypot(np.linalg.norm(R, axis=0), root[used])
-    if root.any():
-        R = np.vstack([R, np.diag(root[used])])
-    _, values, Vt = linalg.svd(R / lengths, full_matrices=square and len(R) < len(lengths))
-    level = rounding_level(len(lengths))
-    rank = int(np.count_nonzero(values > level))
-    values, V = values[:rank], Vt[:rank].T
-    # A penalty leaves no direction flat, so one that looks flat was lost to rounding.
-    doubtful = values[-1] < _DOUBT * level or (root.any() and rank < len(lengths))
-    null = Vt[rank : len(Vt) if square else rank].T.copy()
-    _drop_noise(null, level / values[-1])
-    error = 4 * level / values[-1]
-    return _in_all_columns(used, lengths, V / values, (V * values).T, null, error, bool(doubtful))
-
-
-def triangle_of(*blocks: Array) -> Array:
-    """R in the QR factorisation of the blocks, one below the other."""
-    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
-
-
-def _triangle(design: Design) -> Array:
-    """R of the weighted A = QR, merged from the triangles of its blocks."""
-
-    def block_triangle(rows: slice) -> Array:
-        A = dense(design.sparse_block(rows)) if design.is_sparse else design.block(rows)
-        return triangle_of(A[:, design.varies] * np.sqrt(design.weight[rows, None]))
-
-    pieces = spans(design.n_rows, max(4096, min(4 * design.width, 2**24 // design.width)))
-    return design.blocks.sum(block_triangle, triangle_of, pieces)
-
-
-def _spread(used: Array, values: Array) -> Array:
-    full = np.zeros((len(used), values.shape[1]))
-    full[used] = values
+def _embed(used: Array, directions: Array, lengths: Array) -> Array:
+    """Directions in the used columns at unit length, as directions in all columns of A."""
+    full = np.zeros((len(used), directions.shape[1]))
+    full[used] = directions / lengths[:, None]
     return full
-
-
-def _in_all_columns(
-    used: Array,
-    lengths: Array,
-    T: Array,
-    R: Array,
-    null: Array,
-    error: float,
-    doubtful: bool = False,
-) -> Whitening:
-    all_lengths = np.ones(len(used))
-    all_lengths[used] = lengths
-    column = lengths[:, None]
-    return Whitening(
-        _spread(used, T / column),
-        _spread(used, R.T * column).T,
-        _spread(used, null / column),
-        all_lengths,
-        float(error),
-        doubtful,
-    )

@@ -1,35 +1,37 @@
 """The Bayesian ridge regression estimator."""
 
 import math
-from dataclasses import fields, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import check_rows, check_training_data
+from tightfit.core.data import check_rows
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_flag, check_integer, check_number, check_tol
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, check_number, choice
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, thread_pool
+from tightfit.core.state import Shape
+from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.base import LinearModel
-from tightfit.linear.bayesian.problem import Posterior, PosteriorProblem, Priors
+from tightfit.linear.bayesian.problem import GammaPriors, PosteriorProblem
 from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
-from tightfit.linear.least_squares.base import MAX_ITER, decide, regression_design
-from tightfit.linear.least_squares.solver import solve_ridge
+from tightfit.linear.lasso.columns import CentredColumns
+from tightfit.linear.least_squares.base import LeastSquaresModel, judge
+from tightfit.linear.least_squares.problem import LeastSquaresProblem
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, solve_ridge
 from tightfit.linear.least_squares.spectrum import decompose
-from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product
+from tightfit.numerics.row_source import RowSource
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import describe
 
 _CERTIFIED_TO = 1e-6
 _USE_RIDGE = "Ridge and RidgeCV(cv=5) keep no covariance, and need no such memory."
 
 
-class BayesianRidge(RegressorMixin, LinearModel):
+@dataclass(eq=False, repr=False, kw_only=True)
+class BayesianRidge(LeastSquaresModel):
     """Ridge regression with a Gaussian posterior, and the two precisions of highest evidence.
 
     The certificate says that the posterior's and the evidence's equations hold to 1e-6.
@@ -40,10 +42,11 @@ class BayesianRidge(RegressorMixin, LinearModel):
         The limit on steps towards the maximum. About ten are needed.
     tol : float, default=1e-3
         Accepted as in scikit-learn, with no effect: the maximum is found to full precision.
-    alpha_1, alpha_2 : float, default=1e-6
-        Shape and rate of the Gamma prior on the noise's precision. The rate is in units of y².
-    lambda_1, lambda_2 : float, default=1e-6
-        The same for the coefficients' precision. The rate is in their squared units.
+    alpha_1, lambda_1 : float, default=1e-6
+        The shapes of the Gamma priors on the noise's precision, and on the coefficients'.
+    alpha_2, lambda_2 : float or "scale", default="scale"
+        Their rates, in the units of y² and of w². "scale" takes 1e-12 of y's variance, and 1e-6
+        of y's variance over the sum of the columns', so that neither depends on the units.
     alpha_init, lambda_init : float, optional
         If either is given, the maximum uphill from there is taken, and not the highest.
     compute_score : bool, default=False
@@ -73,61 +76,32 @@ class BayesianRidge(RegressorMixin, LinearModel):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        *,
-        max_iter: int = 300,
-        tol: float = 1e-3,
-        alpha_1: float = 1e-6,
-        alpha_2: float = 1e-6,
-        lambda_1: float = 1e-6,
-        lambda_2: float = 1e-6,
-        alpha_init: float | None = None,
-        lambda_init: float | None = None,
-        compute_score: bool = False,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        verbose: bool | int = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.max_iter = max_iter
-        self.tol = tol
-        self.alpha_1 = alpha_1
-        self.alpha_2 = alpha_2
-        self.lambda_1 = lambda_1
-        self.lambda_2 = lambda_2
-        self.alpha_init = alpha_init
-        self.lambda_init = lambda_init
-        self.compute_score = compute_score
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.verbose = verbose
-        self.n_jobs = n_jobs
+    max_iter: int = 300
+    tol: float = 1e-3
+    alpha_1: float = 1e-6
+    alpha_2: float | str = "scale"
+    lambda_1: float = 1e-6
+    lambda_2: float | str = "scale"
+    alpha_init: float | None = None
+    lambda_init: float | None = None
+    compute_score: bool = False
+    fit_intercept: bool = True
+    copy_X: bool = True
+    verbose: bool | int = False
+    n_jobs: int | None = None
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Maximise the evidence, work out the posterior there, and certify both."""
-        priors, max_iter = self._priors(), check_integer("max_iter", self.max_iter, at_least=1)
-        check_tol(self.tol)
-        check_flag("copy_X", self.copy_X)
-        keep_scores = check_flag("compute_score", self.compute_score)
-        progress = Progress("BayesianRidge", self.verbose)
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            design, y = self._read(X, y, sample_weight, workers, reset=True)
-            evidence = Evidence(decompose(design, y[:, None], _USE_RIDGE), priors)
-            best = maximise_evidence(evidence, self._start(evidence), max_iter)
-            if not (0 < best.alpha < math.inf and 0 < best.lambda_ / best.alpha < math.inf):
-                raise ValueError(
-                    "The evidence has no maximum that float64 can hold. Keep alpha_2 and lambda_2 "
-                    "above 0, and scale X and y."
-                )
-            progress.update(f"log evidence {best.scores[-1]:.10g}")
-            self.alpha_, self.lambda_ = best.alpha, best.lambda_
-            self.n_iter_ = max(1, len(best.scores) - 1)
-            self.scores_ = np.array(best.scores if keep_scores else [])
-            certificate = self._keep_posterior(design, y, priors)
-        progress.say(certificate)
-        self._record(certificate, self._advice(priors, self.n_iter_ >= max_iter))
-        return self
+    _certifies_to_tol = False
+    _parameter_rules: ClassVar = {
+        "max_iter": COUNT,
+        "compute_score": FLAG,
+        **dict.fromkeys(["alpha_1", "lambda_1"], NON_NEGATIVE),
+        **dict.fromkeys(["alpha_2", "lambda_2"], NON_NEGATIVE | choice("scale")),
+        **dict.fromkeys(["alpha_init", "lambda_init"], NON_NEGATIVE | NONE),
+    }
+    _fitted_shapes: ClassVar = {
+        **dict.fromkeys(["coef_", "X_offset_"], Shape("features")),
+        "_spread_": Shape("features", None),
+    }
 
     def predict(self, X: Data, return_std: bool = False) -> Any:
         """The predictive mean; with `return_std`, also the standard deviation of a new y."""
@@ -151,54 +125,83 @@ class BayesianRidge(RegressorMixin, LinearModel):
         check_is_fitted(self)
         return np.asarray(self._spread_ @ self._spread_.T)
 
-    def _keep_posterior(self, design: Design, y: Array, priors: Priors) -> Certificate:
-        problem = PosteriorProblem(design, y, self.alpha_, self.lambda_)
-        solution = solve_ridge(problem.ridge, _CERTIFIED_TO, MAX_ITER, Progress())
-        model = Posterior(*solution.model, problem.spread(), problem.centre)
-        self.coef_, self.intercept_ = model.coef[0], float(model.intercept[0])
-        self._spread_, self.X_offset_ = model.spread, model.centre
-        self.X_scale_ = np.ones(design.n_features)
-        return _with_note(problem.check(model, solution.bounds[0], priors, _CERTIFIED_TO), design)
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        tol = _CERTIFIED_TO if tol is None else tol
-        alpha = check_number("alpha_", self.alpha_, above=0)
-        lambda_ = check_number("lambda_", self.lambda_, above=0)
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            design, y = self._read(X, y, sample_weight, workers, reset=False)
-            problem, mean = PosteriorProblem(design, y, alpha, lambda_), self._parameters(1)
-            model = Posterior(*mean, self._spread_, self.X_offset_)
-            [bounds] = decide(problem.ridge, mean, tol)
-            return _with_note(problem.check(model, bounds, self._priors(), tol), design)
-
-    def _read(
-        self, X: Data, y: Data, sample_weight: Data, workers: Workers, *, reset: bool
-    ) -> tuple[Design, Array]:
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=reset, y_numeric=True)
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        d = X.shape[1]
+    def _unpenalised(self, rows: RowSource) -> LeastSquaresProblem:
+        d = self.n_features_in_
         require_memory(80.0 * d**2, f"The posterior covariance of {d:,} columns", _USE_RIDGE)
-        return regression_design(X, y, weight, workers, self.fit_intercept)
+        return super()._unpenalised(rows)
 
-    def _priors(self) -> Priors:
-        names = [item.name for item in fields(Priors)]
-        return Priors(*(check_number(name, getattr(self, name), at_least=0) for name in names))
+    def _fit_rows(self, rows: RowSource) -> None:
+        whole, progress = self._unpenalised(rows), Progress("BayesianRidge", self.verbose)
+        priors = self._priors(whole)
+        evidence = Evidence(decompose(whole.design, _USE_RIDGE), priors)
+        self.alpha_, self.lambda_, scores = maximise_evidence(
+            evidence, self._start(whole), self.max_iter
+        )
+        if not (0 < self.alpha_ < math.inf and 0 < self.lambda_ / self.alpha_ < math.inf):
+            raise ValueError(
+                "The evidence has no maximum that float64 can hold. Keep alpha_2 and lambda_2 "
+                "above 0, and scale X and y."
+            )
+        progress.update(f"log evidence {scores[-1]:.10g}")
+        self.n_iter_, self.scores_ = (
+            max(1, len(scores) - 1),
+            np.array(scores if self.compute_score else []),
+        )
+        problem = PosteriorProblem(whole, self.alpha_, self.lambda_)
+        fit = solve_ridge(problem.ridge, _CERTIFIED_TO, ITERATION_LIMIT, Progress())
+        self.coef_, self.intercept_ = fit.model[0][0], float(fit.model[1][0])
+        self._spread_, self.X_offset_ = problem.covariance_factor(), problem.centre
+        self.X_scale_ = np.ones(self.n_features_in_)
+        certificate = self._check(rows, problem, fit, _CERTIFIED_TO)
+        progress.say(certificate)
+        self._record(certificate, self._advice(priors))
 
-    def _start(self, evidence: Evidence) -> float | None:
+    def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
+        self._check_state()
+        problem = PosteriorProblem(self._unpenalised(rows), self.alpha_, self.lambda_)
+        tol = tol or _CERTIFIED_TO
+        fit = judge(problem.ridge, CentredColumns(problem.design), self._parameters(1), tol)
+        return self._check(rows, problem, fit, tol)
+
+    def _check(
+        self, rows: RowSource, problem: PosteriorProblem, fit: LeastSquaresFit, tol: float
+    ) -> Certificate:
+        priors, posterior = self._priors(problem.ridge), (self._spread_, self.X_offset_)
+        certificate = problem.check(self._parameters(1), *posterior, fit.bounds[0], priors, tol)
+        if rows.total_weight - self.fit_intercept - problem.gamma.value <= 0.5:
+            certificate = certificate._with(
+                note="The fit passes through every row, so alpha_ is set by its prior and not by the noise."
+            )
+        values = ", ".join(f"{name}={value:.3g}" for name, value in priors._asdict().items())
+        return describe(
+            certificate,
+            f"a stationary point of Bayesian ridge regression's evidence, with {values}",
+            rows,
+            no_better_than_constant=fit.is_no_better_than_constant,
+        )
+
+    def _priors(self, problem: LeastSquaresProblem) -> GammaPriors:
+        design, y, d = problem.design, problem.y_moments, self.n_features_in_
+        squares = design.gram.diagonal()[:d] / design.total_weight
+        if design.intercept:
+            squares = squares - (design.gram[d, :d] / design.total_weight) ** 2
+        of_y, of_X = y.variance[0] or y.mean[0] ** 2 or 1.0, squares @ design.scale**2 or 1.0
+        alpha_2 = 1e-12 * of_y if isinstance(self.alpha_2, str) else self.alpha_2
+        lambda_2 = 1e-6 * of_y / of_X if isinstance(self.lambda_2, str) else self.lambda_2
+        return GammaPriors(self.alpha_1, alpha_2, self.lambda_1, lambda_2)
+
+    def _start(self, problem: LeastSquaresProblem) -> float | None:
         """log(λ/α) to climb from. One that is not given takes scikit-learn's default."""
         if self.alpha_init is None and self.lambda_init is None:
             return None
-        variance, lambda_ = np.float64(evidence.variance), 1.0
-        if self.alpha_init is not None:
-            variance = 1 / np.float64(check_number("alpha_init", self.alpha_init, at_least=0))
-        if self.lambda_init is not None:
-            lambda_ = check_number("lambda_init", self.lambda_init, at_least=0)
-        return float(np.log(lambda_ * variance))
+        variance = problem.variation[0] / problem.design.total_weight
+        log_alpha = -np.log(variance) if self.alpha_init is None else np.log(self.alpha_init)
+        return float(np.log(1.0 if self.lambda_init is None else self.lambda_init) - log_alpha)
 
-    def _advice(self, priors: Priors, out_of_iterations: bool) -> str:
+    def _advice(self, priors: GammaPriors) -> str:
         if not (priors.alpha_2 and priors.lambda_2 and priors.lambda_1):
             return "Without priors the evidence may rise for ever: keep their defaults."
-        if out_of_iterations:
+        if self.n_iter_ >= self.max_iter:
             return "It ran out of iterations: raise max_iter."
         return (
             "The fit is too nearly perfect, or the columns too nearly dependent, for float64 to "
@@ -206,18 +209,6 @@ class BayesianRidge(RegressorMixin, LinearModel):
         )
 
     def _check_state(self) -> None:
-        d = getattr(self, "n_features_in_", -1)
-        for name in ("coef_", "X_offset_"):
-            self._require_array(name, (d,))
-        self._require_array("_spread_", (d, None))
+        super()._check_state()
         for name in ("alpha_", "lambda_"):
             check_number(name, getattr(self, name, None), above=0)
-        if not isinstance(getattr(self, "intercept_", None), float):
-            raise ValueError("intercept_ is missing or is not a number")
-
-
-def _with_note(certificate: Certificate, design: Design) -> Certificate:
-    if design.total_weight - design.intercept - certificate.details["effective_parameters"] > 0.5:
-        return certificate
-    note = "The fit passes through every row, so alpha_ is set by its prior and not by the noise."
-    return replace(certificate, details={**certificate.details, "note": note})

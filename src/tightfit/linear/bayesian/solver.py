@@ -6,13 +6,13 @@ whole range is scanned, and Brent's method then finds where the slope is zero.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 from tightfit.core.types import Array
-from tightfit.linear.bayesian.problem import Priors
+from tightfit.linear.bayesian.problem import GammaPriors
 from tightfit.linear.least_squares.spectrum import Spectrum
 
 # Steps in log t. Near the spectrum, a singular value's share changes over about four units.
@@ -20,17 +20,7 @@ _FINE_STEP, _FINE_MARGIN = 0.25, 12.0
 _COARSE_STEP, _COARSE_MARGIN = 2.0, 300.0
 
 
-@dataclass(frozen=True)
-class Maximum:
-    """The precisions, and the log evidence after each step that led to them."""
-
-    alpha: float
-    lambda_: float
-    scores: list[float]
-
-
-@dataclass(frozen=True)
-class _Profile:
+class _Profile(NamedTuple):
     alpha: Array
     score: Array
     slope: Array
@@ -39,7 +29,7 @@ class _Profile:
 class Evidence:
     """The log evidence, with the priors' terms, as scikit-learn's `scores_` defines it."""
 
-    def __init__(self, spectrum: Spectrum, priors: Priors) -> None:
+    def __init__(self, spectrum: Spectrum, priors: GammaPriors) -> None:
         z, rest = spectrum.projection
         self.priors, self.interpolates = priors, spectrum.interpolates
         self.log_squares = np.log(spectrum.squares)
@@ -52,14 +42,14 @@ class Evidence:
         """The best α for each ratio, the log evidence there, and its slope in log t."""
         p, t = self.priors, np.exp(log_t)
         excess = self.log_squares - log_t[:, None]
-        fitted, kept_back = special.expit(excess), special.expit(-excess)
+        fitted, shrinkage = special.expit(excess), special.expit(-excess)
         shape = self.n_rows / 2 + p.alpha_1 + p.lambda_1
-        rate = (self.unexplained + kept_back @ self.explained) / 2 + p.alpha_2 + p.lambda_2 * t
+        rate = (self.unexplained + shrinkage @ self.explained) / 2 + p.alpha_2 + p.lambda_2 * t
         alpha = shape / rate
         score = shape * (np.log(alpha) - 1) + p.lambda_1 * log_t
         score -= (np.logaddexp(0, excess).sum(axis=1) + self.n_rows * math.log(2 * math.pi)) / 2
-        pull = alpha * ((fitted * kept_back) @ self.explained / 2 + p.lambda_2 * t)
-        return _Profile(alpha, score, p.lambda_1 + fitted.sum(axis=1) / 2 - pull)
+        cost = alpha * ((fitted * shrinkage) @ self.explained / 2 + p.lambda_2 * t)
+        return _Profile(alpha, score, p.lambda_1 + fitted.sum(axis=1) / 2 - cost)
 
     def grid(self) -> Array:
         """Values of log t: close together around the spectrum, and wider apart far beyond it."""
@@ -70,8 +60,10 @@ class Evidence:
         return np.unique(np.r_[near[0] - far, near, near[-1] + far].clip(-650, 650))
 
 
-def maximise_evidence(evidence: Evidence, start: float | None, max_iter: int) -> Maximum:
-    """The highest maximum; or, given a `start` for log t, the one that lies uphill from it."""
+def maximise_evidence(
+    evidence: Evidence, start: float | None, max_iter: int
+) -> tuple[float, float, list[float]]:
+    """α and λ at the highest maximum, or the one uphill from log t = `start`; and each step's score."""
     grid = evidence.grid()
     low, high = _bracket(evidence, grid, start)
     steps: list[_Profile] = []
@@ -87,7 +79,7 @@ def maximise_evidence(evidence: Evidence, start: float | None, max_iter: int) ->
     alpha = float(steps[-1].alpha[0])
     # The first two evaluations were the bracket's ends.
     scores = [float(step.score[0]) for step in (steps[2:] or steps)]
-    return Maximum(alpha, alpha * math.exp(log_t), scores)
+    return alpha, alpha * math.exp(log_t), scores
 
 
 def _bracket(evidence: Evidence, grid: Array, start: float | None) -> tuple[int, int]:

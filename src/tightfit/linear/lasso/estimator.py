@@ -1,23 +1,106 @@
 """The elastic net and lasso estimators."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
-from tightfit.core.parameters import check_choice, check_flag, check_number
+from tightfit.core.parameters import NON_NEGATIVE, check_number, choice, number, refuse
 from tightfit.core.progress import Progress
-from tightfit.core.types import Array, Data
-from tightfit.linear.lasso.base import SparseRegressor, check_factors, quiet_pool
-from tightfit.linear.lasso.columns import Columns
-from tightfit.linear.lasso.problem import LassoProblem
-from tightfit.linear.lasso.solver import MAX_ITER, LassoSolver
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.linear.lasso.columns import CentredColumns
+from tightfit.linear.lasso.solver import LassoSolver
+from tightfit.linear.least_squares.base import LeastSquaresModel
+from tightfit.linear.least_squares.problem import LeastSquaresProblem
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT
+from tightfit.numerics.row_source import RowSource
 
 _LIGHT = 0.01
 
 
-class ElasticNet(MultiOutputMixin, SparseRegressor):
+@dataclass(eq=False, repr=False, kw_only=True)
+class ElasticNetModel(LeastSquaresModel):
+    """A linear regressor with an elastic-net penalty, however its strength is chosen."""
+
+    fit_intercept: bool = True
+    precompute: Any = False
+    max_iter: int | None = ITERATION_LIMIT
+    copy_X: bool = True
+    tol: float = 1e-6
+    positive: bool = False
+    random_state: Any = None
+    selection: str = "cyclic"
+    penalty_factor: Any = None
+    n_jobs: int | None = None
+    verbose: bool | int = False
+
+    _parameter_rules: ClassVar = {
+        "alpha": NON_NEGATIVE | choice("scale"),
+        "l1_ratio": number(at_least=0, at_most=1),
+        "selection": choice("cyclic", "random"),
+    }
+
+    @property
+    def sparse_coef_(self) -> Matrix:
+        """`coef_` as a sparse array, with a row for each target."""
+        return sparse.csr_array(np.atleast_2d(self.coef_))
+
+    def _strength(self) -> tuple[float, float]:
+        """α and ρ of the fitted model."""
+        alpha = getattr(self, "alpha", "chosen")
+        return self.alpha_ if isinstance(alpha, str) else alpha, getattr(self, "l1_ratio", 1.0)
+
+    def _factors(self) -> Array:
+        if self.penalty_factor is None:
+            return np.ones(self.n_features_in_)
+        factors = non_negative_list("penalty_factor", self.penalty_factor)
+        if len(factors) != self.n_features_in_:
+            raise ValueError(
+                f"penalty_factor has {len(factors)} values, but X has {self.n_features_in_} columns."
+            )
+        return factors
+
+    def _unpenalised(self, rows: RowSource) -> LeastSquaresProblem:
+        """The loss is half the mean square, so P is 2n times the objective."""
+        return replace(super()._unpenalised(rows), unit=0.5 / rows.total_weight)
+
+    def _problems(self, problem: LeastSquaresProblem) -> list[LeastSquaresProblem]:
+        alpha, ratio = self._strength()
+        strengths = alpha * problem.design.total_weight * self._factors()
+        return [replace(problem, l1=strengths * ratio, l2=strengths * (1 - ratio))]
+
+    def _objective(self) -> str:
+        alpha, ratio = self._strength()
+        penalty = "L1 penalty with" if ratio == 1 else f"elastic net with l1_ratio={ratio:g} and"
+        factors = " times penalty_factor" * (self.penalty_factor is not None)
+        return f"half the mean squared error, {penalty} alpha={alpha:g}{factors}"
+
+    def _largest_useful_alpha(self, problem: LeastSquaresProblem, columns: CentredColumns) -> float:
+        """The least α at which the lasso keeps every penalised coefficient at zero."""
+        solver = LassoSolver(problem, columns, ITERATION_LIMIT, Progress())
+        return solver.largest_useful_l1(self._factors()) / problem.design.total_weight
+
+    def _fit_at_alpha(
+        self, rows: RowSource, whole: LeastSquaresProblem, start: Array | None
+    ) -> None:
+        fit = self._solve(whole, rows.y_shape, start)
+        gaps = np.array([max(part.primal - part.dual, 0.0) for part in fit.bounds])
+        counts = np.maximum(fit.iterations, 1).tolist()
+        self.dual_gap_, self.n_iter_ = (
+            (gaps, counts) if len(gaps) > 1 else (float(gaps[0]), counts[0])
+        )
+        self._end_fit(rows, whole, fit)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        check_number("alpha_", getattr(self, "alpha_", None), at_least=0)
+
+
+@dataclass(eq=False, repr=False)
+class ElasticNet(MultiOutputMixin, ElasticNetModel):
     """Minimises ‖y − Xw − b‖²/2n + αρ‖w‖₁ + α(1 − ρ)‖w‖²/2, and proves it.
 
     Parameters
@@ -59,128 +142,58 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
     certificate_ : Certificate
     """
 
+    alpha: float | str = 1.0
+    _: KW_ONLY
+    l1_ratio: float = 0.5
+    warm_start: bool = False
+
     # scikit-learn would otherwise offer to route `check_input` as metadata.
     __metadata_request__fit = {"check_input": UNUSED}  # noqa: RUF012
 
-    def __init__(
-        self,
-        alpha: float | str = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int | None = MAX_ITER,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.penalty_factor = penalty_factor
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-
     def fit(self, X: Data, y: Data, sample_weight: Data = None, check_input: bool = True) -> Self:
         """Fit each target on its own, and certify. Input is checked whatever `check_input` is."""
-        self._limits()
-        progress = Progress(type(self).__name__, self.verbose)
-        with quiet_pool(self.n_jobs) as workers:
-            X, y, weight = self._read(X, y, sample_weight, reset=True)
-            problems = self._problems(X, y, weight, workers)
-            columns, start = Columns(problems[0].design), self._start(len(problems))
-            if isinstance(self.alpha, str):
-                check_choice("alpha", self.alpha, ("scale",))
-                self.alpha_ = self._light_alpha(problems, columns)
-            else:
-                self.alpha_ = check_number("alpha", self.alpha, at_least=0)
-            self._solve(problems, columns, start, progress)
-        if y.ndim == 2 and self.fit_intercept:
-            self.intercept_ = np.atleast_1d(self.intercept_)
-        return self
+        return super().fit(X, y, sample_weight)
 
-    def _ratio(self) -> float:
-        return check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1)
+    def _fit_rows(self, rows: RowSource) -> None:
+        whole, start = self._unpenalised(rows), None
+        if self.warm_start and hasattr(self, "coef_"):
+            start = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64))
+            if start.shape != (len(whole.targets), self.n_features_in_):
+                raise ValueError(
+                    f"warm_start needs data like the last fit's: coef_ has shape {start.shape}, but "
+                    f"there are {len(whole.targets)} targets and {self.n_features_in_} columns."
+                )
+        self.alpha_ = self._light_alpha(whole) if isinstance(self.alpha, str) else float(self.alpha)
+        self._fit_at_alpha(rows, whole, start)
 
-    def _strengths(self) -> tuple[float, float]:
-        given = self.alpha_ if isinstance(self.alpha, str) else self.alpha
-        alpha = check_number("alpha", given, at_least=0)
-        return alpha * self._ratio(), alpha * (1 - self._ratio())
-
-    def _start(self, n_targets: int) -> Array | None:
-        if not (check_flag("warm_start", self.warm_start) and hasattr(self, "coef_")):
-            return None
-        coef = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64))
-        if coef.shape != (n_targets, self.n_features_in_):
-            raise ValueError(
-                f"warm_start needs data like the last fit's: coef_ has shape {coef.shape}, but "
-                f"there are {n_targets} targets and {self.n_features_in_} columns."
+    def _light_alpha(self, whole: LeastSquaresProblem) -> float:
+        design, factors, ratio, limits = whole.design, self._factors(), self.l1_ratio, []
+        columns = CentredColumns(design)
+        for targets in whole.targets[:, None] if ratio > 0 else ():
+            limits.append(
+                self._largest_useful_alpha(replace(whole, targets=targets), columns) / ratio
             )
-        return coef
-
-    def _light_alpha(self, problems: list[LassoProblem], columns: Columns) -> float:
-        factors, ratio = check_factors(self.penalty_factor, self.n_features_in_), self._ratio()
-        solvers = (LassoSolver(problem, columns, MAX_ITER, Progress()) for problem in problems)
-        limits = []
-        if ratio > 0:
-            limits += [solver.largest_useful_l1(factors) / ratio for solver in solvers]
         penalised = columns.varies & (factors > 0)
         if ratio < 1 and penalised.any():
-            variances = columns.squares * columns.design.scale**2 / factors
+            variances = (columns.lengths * design.scale) ** 2 / design.total_weight / factors
             limits.append(float(np.median(variances[penalised])) / (1 - ratio))
         return _LIGHT * min((limit for limit in limits if 0 < limit < np.inf), default=1.0)
 
 
+@dataclass(eq=False, repr=False)
 class Lasso(ElasticNet):
     """Minimises ‖y − Xw − b‖²/2n + α‖w‖₁, and proves it.
 
     This is `ElasticNet` with `l1_ratio=1`, and has its other parameters and its attributes.
     """
 
-    def __init__(
-        self,
-        alpha: float | str = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        copy_X: bool = True,
-        max_iter: int | None = MAX_ITER,
-        tol: float = 1e-6,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        super().__init__(
-            alpha,
-            l1_ratio=1.0,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            copy_X=copy_X,
-            tol=tol,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            penalty_factor=penalty_factor,
-            n_jobs=n_jobs,
-            verbose=verbose,
-        )
+    l1_ratio: float = field(default=1.0, init=False)
+
+
+def non_negative_list(name: str, given: Any) -> Array:
+    """`given` as an array, if it is a list of finite numbers of at least zero."""
+    values = np.asarray(given)
+    is_list = values.ndim == 1 and len(values) and values.dtype.kind in "biuf"
+    if not (is_list and (np.isfinite(values) & (values >= 0)).all()):
+        refuse(name, "a list of finite numbers of at least 0", given)
+    return values.astype(np.float64)

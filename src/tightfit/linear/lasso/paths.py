@@ -1,29 +1,23 @@
 """The lasso over a range of penalties: `lasso_path`, and `LassoCV`, which picks one of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import check_cv
-from sklearn.utils import check_array, check_X_y
 
-from tightfit.core.data import canonical, check_weights
+from tightfit.core.data import TrainingData, check_matrix
 from tightfit.core.estimator import NotCertifiedWarning, warn
-from tightfit.core.parameters import check_choice, check_flag, check_max_iter, check_tol
+from tightfit.core.parameters import check_integer, check_number
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.lasso.base import (
-    SparseRegressor,
-    advice,
-    alpha_grid,
-    check_factors,
-    prepare,
-    quiet_pool,
-)
-from tightfit.linear.lasso.columns import Columns
-from tightfit.linear.lasso.problem import Penalty
-from tightfit.linear.lasso.solver import MAX_ITER, LassoSolver, Solution
+from tightfit.core.types import Array, Data
+from tightfit.linear.lasso.columns import CentredColumns
+from tightfit.linear.lasso.estimator import ElasticNetModel, Lasso, non_negative_list
+from tightfit.linear.lasso.solver import LassoSolver
+from tightfit.linear.least_squares.base import advice, folds
+from tightfit.linear.least_squares.problem import LeastSquaresProblem
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit
 
 
 def lasso_path(
@@ -43,7 +37,7 @@ def lasso_path(
     sample_weight: Data = None,
     penalty_factor: Any = None,
     tol: float = 1e-6,
-    max_iter: int | None = MAX_ITER,
+    max_iter: int | None = ITERATION_LIMIT,
     random_state: Any = None,
     selection: str = "cyclic",
     do_screening: bool = True,
@@ -74,31 +68,35 @@ def lasso_path(
         Proven bounds on each objective's distance from its optimum.
     n_iters : list of int, if asked for
     """
-    tol, max_iter = check_tol(tol), check_max_iter(max_iter, MAX_ITER)
-    check_choice("selection", selection, ("cyclic", "random"))
-    check_flag("positive", positive)
-    X, y = _read_path_data(X, y)
-    factors, weight = (
-        check_factors(penalty_factor, X.shape[1]),
-        check_weights(sample_weight, len(y)),
-    )
-    progress, tally = Progress("lasso_path", verbose), _Tally(tol, max_iter)
-    with quiet_pool(n_jobs) as workers:
-        (problem,) = prepare(X, y, weight, workers, intercept=False, positive=positive)
-        solver = LassoSolver(problem, Columns(problem.design), max_iter, progress)
-        grid = alpha_grid(n_alphas if alphas is None else alphas, eps, solver, factors)
+    model = Lasso(fit_intercept=False, positive=positive, penalty_factor=penalty_factor, tol=tol)
+    model.set_params(max_iter=max_iter, selection=selection, n_jobs=n_jobs)._check_rules()
+    with model._rows(X, y, sample_weight, reset=True) as rows:
+        problem, d = model._unpenalised(rows), model.n_features_in_
+        if len(problem.targets) > 1:
+            raise ValueError(
+                f"y has {len(problem.targets)} targets, for which scikit-learn's lasso_path solves "
+                "the multi-task lasso. That is not implemented: call it once for each target."
+            )
         if coef_init is not None:
-            solver.start_from(_read_start(coef_init, X.shape[1]))
-        coefs, gaps, counts = np.zeros((X.shape[1], len(grid))), np.empty(len(grid)), []
-        for k, solution in enumerate(tally.watch(_path(solver, factors, grid, tol))):
-            coefs[:, k] = solution.model.coef
-            gaps[k] = max(solution.bounds.primal - solution.bounds.dual, 0.0)
-            counts.append(solution.iterations)
-    tally.warn("on the lasso path")
-    return (grid, coefs if y.ndim == 1 else coefs[None], gaps, counts)[: 4 if return_n_iter else 3]
+            coef_init = check_matrix(coef_init, "coef_init", ensure_2d=False).ravel()
+            if len(coef_init) != d:
+                raise ValueError(f"coef_init has {len(coef_init)} values, but X has {d} columns.")
+        path = _Path(model, problem, n_alphas if alphas is None else alphas, eps)
+        coefs, gaps, counts = np.zeros((d, len(path.alphas))), np.empty(len(path.alphas)), []
+        for k, fit in enumerate(path.follow(problem, Progress("lasso_path", verbose), coef_init)):
+            coefs[:, k], gaps[k] = (
+                fit.model[0][0],
+                max(fit.bounds[0].primal - fit.bounds[0].dual, 0.0),
+            )
+            counts.append(int(fit.iterations[0]))
+    path.warn("on the lasso path")
+    return (path.alphas, coefs[None] if rows.y_shape else coefs, gaps, counts)[
+        : 3 + bool(return_n_iter)
+    ]
 
 
-class LassoCV(SparseRegressor):
+@dataclass(eq=False, repr=False, kw_only=True)
+class LassoCV(ElasticNetModel):
     """The lasso, with α chosen by cross-validation. The certificate is that of the final fit.
 
     Parameters
@@ -124,135 +122,79 @@ class LassoCV(SparseRegressor):
         Of the fit to all rows, as for `Lasso`.
     """
 
-    def __init__(
-        self,
-        *,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int | None = MAX_ITER,
-        tol: float = 1e-6,
-        copy_X: bool = True,
-        cv: Any = None,
-        verbose: bool | int = False,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-    ) -> None:
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.copy_X = copy_X
-        self.cv = cv
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.penalty_factor = penalty_factor
+    eps: float = 1e-3
+    alphas: Any = 100
+    cv: Any = None
+    precompute: Any = "auto"
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
         """Choose α, fit all rows with it, and certify. `groups` goes to the splitter."""
-        tally, progress = _Tally(*self._limits()), Progress("LassoCV", self.verbose)
-        with quiet_pool(self.n_jobs) as workers:
-            data = X, y, weight = self._read(X, y, sample_weight, reset=True)
-            # A fold with no weight on one side says nothing about α.
-            folds = [
-                fold
-                for fold in check_cv(self.cv).split(X, y, groups)
-                if all(weight[rows].any() for rows in fold)
-            ]
-            if not folds:
-                raise ValueError("No fold has both training and test rows with a weight above 0.")
-            problems = self._problems(*data, workers)
-            columns = Columns(problems[0].design)
-            solver = LassoSolver(problems[0], columns, tally.max_iter, progress)
-            factors = check_factors(self.penalty_factor, X.shape[1])
-            self.alphas_ = alpha_grid(self.alphas, self.eps, solver, factors)
-            errors = []
-            for number, fold in enumerate(folds, 1):
-                progress.say(f"fold {number} of {len(folds)}")
-                errors.append(self._fold_errors(data, fold, workers, tally, progress))
-            self.mse_path_ = np.column_stack(errors)
+        progress, errors = Progress("LassoCV", self.verbose), []
+        with self._rows(X, y, sample_weight, reset=True) as rows:
+            whole = self._unpenalised(rows)
+            path = _Path(self, whole, self.alphas, self.eps)
+            for number, (train, test) in enumerate(folds(rows, self.cv, groups), 1):
+                progress.say(f"fold {number}")
+                fits = path.follow(self._unpenalised(train), progress)
+                errors.append([_mean_squared_error(fit, test) for fit in fits])
+            self.alphas_, self.mse_path_ = path.alphas, np.column_stack(errors)
             self.alpha_ = float(self.alphas_[self.mse_path_.mean(axis=1).argmin()])
-            self._solve(problems, columns, None, progress)
+            self._fit_at_alpha(rows, whole, None)
         if self.certificate_.ok:
-            tally.warn("in LassoCV's folds")
+            path.warn("in LassoCV's folds")
         return self
 
-    def _fold_errors(
-        self,
-        data: tuple[Matrix, Array, Array],
-        fold: tuple[Array, Array],
-        workers: Workers,
-        tally: "_Tally",
-        progress: Progress,
-    ) -> list[float]:
-        """The test rows' mean squared error for each α."""
-        (X, y, weight), (train, test) = data, (np.arange(len(data[1]))[rows] for rows in fold)
-        (problem,) = self._problems(X[train], y[train], weight[train], workers)
-        solver = LassoSolver(problem, Columns(problem.design), tally.max_iter, progress)
-        factors = check_factors(self.penalty_factor, X.shape[1])
-        test = test[weight[test] > 0]
-        X, y, share = X[test], y[test], weight[test] / weight[test].sum()
-        return [
-            float(share @ (y - X @ one.model.coef - one.model.intercept) ** 2)
-            for one in tally.watch(_path(solver, factors, self.alphas_, tally.tol))
-        ]
-
-    def _strengths(self) -> tuple[float, float]:
-        return self.alpha_, 0.0
+    def _not_covered(self) -> list[str]:
+        return ["the choice of alpha"]
 
 
-class _Tally:
-    """Counts the fits along paths that were not certified, to warn of them once."""
+class _Path:
+    """The alphas, largest first, and a count of the fits at them that were not certified."""
 
-    def __init__(self, tol: float, max_iter: int) -> None:
-        self.tol, self.max_iter = tol, max_iter
-        self._total, self._out_of_iterations = 0, False
+    def __init__(
+        self, model: ElasticNetModel, whole: LeastSquaresProblem, alphas: Any, eps: Any
+    ) -> None:
+        self._model, self._columns, eps = (
+            model,
+            CentredColumns(whole.design),
+            check_number("eps", eps, above=0),
+        )
+        self._total, self._most_iterations = 0, 0
         self._gaps: list[float] = []
+        if not isinstance(alphas, Integral):
+            self.alphas = np.sort(non_negative_list("alphas", alphas))[::-1].copy()
+            return
+        count = check_integer("alphas", alphas, at_least=1)
+        self.alphas = np.full(count, np.finfo(np.float64).resolution)
+        if 0 < (largest := model._largest_useful_alpha(whole, self._columns)) < np.inf:
+            self.alphas = np.geomspace(largest, largest * eps, count)
 
-    def watch(self, solutions: Iterable[Solution]) -> Iterator[Solution]:
-        for solution in solutions:
+    def follow(
+        self, problem: LeastSquaresProblem, progress: Progress, start: Array | None = None
+    ) -> Iterator[LeastSquaresFit]:
+        model, design = self._model, problem.design
+        solver = LassoSolver(
+            problem, CentredColumns(design), model._iteration_limit(), progress, start
+        )
+        for fit in solver.path(model._factors(), self.alphas * design.total_weight, model.tol):
             self._total += 1
-            if solution.bounds.status(self.tol) != "certified":
-                self._gaps.append(solution.bounds.relative_gap(self.tol))
-                self._out_of_iterations |= solution.iterations >= self.max_iter
-            yield solution
+            if not fit.is_certified(model.tol):
+                self._gaps.append(fit.bounds[0].relative_gap(model.tol))
+                self._most_iterations = max(self._most_iterations, fit.iterations[0])
+            yield fit
 
     def warn(self, where: str) -> None:
         if self._gaps:
             warn(
                 f"{len(self._gaps)} of {self._total} fits {where} are not certified. The worst "
-                f"relative gap is {np.max(self._gaps):.2g} (tolerance {self.tol:.2g}). "
-                + advice(self._out_of_iterations),
+                f"relative gap is {np.max(self._gaps):.2g} (tolerance {self._model.tol:.2g}). "
+                + advice(
+                    self._columns.design, self._most_iterations >= self._model._iteration_limit()
+                ),
                 NotCertifiedWarning,
             )
 
 
-def _path(solver: LassoSolver, factors: Array, alphas: Array, tol: float) -> Iterator[Solution]:
-    return solver.path(Penalty(factors, np.zeros_like(factors)), alphas.tolist(), tol)
-
-
-def _read_path_data(X: Data, y: Data) -> tuple[Matrix, Array]:
-    X, y = check_X_y(X, y, accept_sparse="csr", dtype=(np.float64, np.float32), multi_output=True)
-    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    if y.size != len(y):
-        raise ValueError(
-            f"y has {y.shape[1]} targets, for which scikit-learn's lasso_path solves the "
-            "multi-task lasso. That is not implemented: call lasso_path once for each target."
-        )
-    return canonical(X), y
-
-
-def _read_start(coef_init: Data, n_features: int) -> Array:
-    coef: Array = check_array(coef_init, ensure_2d=False, dtype=np.float64, input_name="coef_init")
-    if coef.size != n_features:
-        raise ValueError(f"coef_init has {coef.size} values, but X has {n_features} columns.")
-    return coef.ravel()
+def _mean_squared_error(fit: LeastSquaresFit, test: TrainingData) -> float:
+    [coef], [intercept] = fit.model
+    return float(test.weight @ (test.y - test.X @ coef - intercept) ** 2 / test.weight.sum())

@@ -1,146 +1,145 @@
-"""The lasso's solver: working sets with gap-safe screening, then an exact finish if need be."""
+"""The lasso's solver: working sets with gap-safe screening, then an exact finish if need be.
+
+It works on P/2 in the design's coordinates, with centred columns, so the intercept drops out.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.linear.lasso.active_set import ActiveSet
-from tightfit.linear.lasso.columns import Columns
-from tightfit.linear.lasso.descent import GramSubproblem, ResidualSubproblem, estimate_gap
-from tightfit.linear.lasso.problem import NEGLIGIBLE, Hint, LassoProblem, Model, Penalty
-from tightfit.proof.compensated import add_pairs
-from tightfit.proof.gap import Bounds
+from tightfit.linear.lasso.columns import CentredColumns
+from tightfit.linear.least_squares.problem import NEGLIGIBLE, LeastSquaresProblem, Model
+from tightfit.linear.least_squares.solver import LeastSquaresFit, has_large_offsets
+from tightfit.numerics.l1_quadratic import CG_STEPS, SWEEPS, ColumnHessian, L1Quadratic
 
-MAX_ITER = 100_000
 _SMALLEST_SET = 128
 # Up to this many columns all stay in the set, and the rows are read once for a whole path.
 _NARROW, _NARROW_ON_PATH = 128, 1000
 _LARGEST_EXACT = 3000
-# Epochs on one working set, after which the exact method is likely to be quicker.
+# Sweeps of one working set, after which the exact method is likely to be quicker.
 _PATIENCE = 500
-_MOST_ROUNDS = 40
-_EXACT_ROUNDS = 9
-_REFINEMENTS = 3
+_MOST_ROUNDS, _EXACT_ROUNDS = 40, 9
 _ENTRIES_PER_CHECK = 2**20
-
-
-@dataclass(frozen=True)
-class Solution:
-    """`hint` holds the model, and the dual point that its bounds came from."""
-
-    hint: Hint
-    bounds: Bounds
-    iterations: int
-
-    @property
-    def model(self) -> Model:
-        return self.hint.model
+# The checker's allowances for rounding add up to nearly this, so no work can prove a smaller gap.
+_FINEST_GAP = 2e-13
 
 
 class LassoSolver:
-    """Holds a point θ, in the design's coordinates, from which each solve starts."""
+    """Holds a point θ for one target, from which each solve starts."""
 
     def __init__(
-        self, problem: LassoProblem, columns: Columns, max_iter: int, progress: Progress
+        self,
+        problem: LeastSquaresProblem,
+        columns: CentredColumns,
+        max_iter: int,
+        progress: Progress,
+        start: Array | None = None,
     ) -> None:
         self._problem, self._columns, self._design = problem, columns, problem.design
-        self._max_iter, self._progress = max_iter, progress
-        self._target = problem.y - problem.y_mean
-        self._target_mean = float(self._design.weight @ self._target) * self._design.intercept
+        self._max_iter, self._progress, self._iterations = max_iter, progress, 0
+        design, y, [k] = problem.design, problem.y_moments, problem.targets
+        self._precise = has_large_offsets(design) or y.mean[k] ** 2 > 1e8 * y.variance[k]
         # Slopes are known no better than this.
-        self._noise = 1e-11 * math.sqrt(problem.y_variation)
+        self._noise = 1e-11 * math.sqrt(problem.variation[0]) * math.sqrt(design.total_weight)
+        self._narrow = design.n_features <= _NARROW or not design.in_one_place
         self._chosen = np.zeros(0, dtype=np.intp)
-        self._subproblem: GramSubproblem | ResidualSubproblem | None = None
-        self._narrow = self._design.n_features <= _NARROW
-        self._iterations = 0
-        self._move_to(np.zeros(self._design.n_features))
-
-    def start_from(self, coef: Array) -> None:
-        """Warm-start from `coef`, unless it fits worse than no coefficients by a wide margin."""
-        theta = coef * self._design.scale * self._columns.varies
-        self._move_to(np.maximum(theta, 0.0) if self._problem.positive else theta)
-        if not self._loss <= 100 * self._problem.y_variation:
-            self._move_to(np.zeros_like(theta))
+        zero = np.zeros(design.n_features)
+        self._move_to(zero if start is None else start * design.scale * columns.varies)
+        # A start that is far worse than no coefficients would only cost digits.
+        if not self._loss <= 100 * problem.variation[0]:
+            self._move_to(zero)
 
     def largest_useful_l1(self, factors: Array) -> float:
         """The least λ at which λ·factors keeps every penalised coefficient at zero."""
         if not factors.all():
-            # A slope in the design's coordinates is at most the standard deviation of y.
-            prohibitive = 2 * math.sqrt(self._problem.y_variation) * self._design.scale
-            self.solve(Penalty(prohibitive * (factors > 0), np.zeros_like(factors)), 1e-9)
-        slope = self._slope * self._design.scale
-        push = slope if self._problem.positive else np.abs(slope)
-        return float(np.max(push[factors > 0] / factors[factors > 0], initial=0.0))
+            # No slope is longer than y times a column of A.
+            prohibitive = 2e11 * self._noise * self._design.scale * (factors > 0)
+            self._problem = replace(self._problem, l1=prohibitive, l2=np.zeros_like(factors))
+            self.solve(1e-9)
+        slope = self._signed(self._slope) * self._design.scale
+        return float(np.max(slope[factors > 0] / factors[factors > 0], initial=0.0))
 
-    def solve(self, penalty: Penalty, tol: float) -> Solution:
-        """The optimum for one penalty."""
-        self._iterations = 0
-        self._descend(self._problem.scaled(penalty), tol / 10)
-        return self._finish(penalty, tol)
+    def solve(self, tol: float) -> LeastSquaresFit:
+        """The optimum. With no L1 term, a small set is solved to the end, as a factor would be."""
+        self._iterations, tol = 0, max(tol, _FINEST_GAP)
+        to_the_end = not self._problem.l1.any() and self._design.n_features <= _NARROW_ON_PATH
+        self._descend(_FINEST_GAP if to_the_end else tol)
+        return self._finish(tol)
 
-    def path(self, unit: Penalty, alphas: Sequence[float], tol: float) -> Iterator[Solution]:
-        """The optimum for each multiple of `unit`. Runs of them are checked together."""
-        design = self._design
+    def path(self, factors: Array, strengths: Array, tol: float) -> Iterator[LeastSquaresFit]:
+        """The optimum for each λ = strength·factors. Runs of them are checked together."""
+        design, tol = self._design, max(tol, _FINEST_GAP)
         self._narrow |= design.n_features <= min(_NARROW_ON_PATH, design.n_rows)
-        for run in spans(len(alphas), _ENTRIES_PER_CHECK // max(design.X.shape)):
-            penalties = [Penalty(alpha * unit.l1, alpha * unit.l2) for alpha in alphas[run]]
-            models, counts = [], []
-            for penalty in penalties:
-                self._iterations = 0
-                self._descend(self._problem.scaled(penalty), tol / 10)
-                models.append(self._model())
-                counts.append(self._iterations)
-            checked = self._problem.check_quickly(models, penalties, tol)
-            for model, penalty, count, bounds in zip(
-                models, penalties, counts, checked, strict=True
-            ):
+        for run in spans(len(strengths), _ENTRIES_PER_CHECK // max(design.X.shape)):
+            solved = []
+            for strength in strengths[run]:
+                self._problem, self._iterations = replace(self._problem, l1=strength * factors), 0
+                self._descend(tol)
+                solved.append((self._problem, self._theta.copy(), self._iterations))
+            coef, intercept = self._model(np.column_stack([theta for _, theta, _ in solved]))
+            points = self._problem.evaluate((coef, intercept), precise=False)
+            for k, (self._problem, theta, self._iterations) in enumerate(solved):
+                bounds = self._problem.bounds([points.target(k)], tol)
                 if bounds.status(tol) == "certified":
-                    yield Solution(Hint(model), bounds, count)
+                    model = coef[k : k + 1], intercept[k : k + 1]
+                    yield LeastSquaresFit(model, [bounds], "cd", np.array([self._iterations]))
                 else:
-                    self._iterations = count
-                    self._move_to(model.coef * design.scale)
-                    yield self._finish(penalty, tol)
+                    self._move_to(theta)
+                    yield self._finish(tol)
+
+    def _signed(self, slope: Array) -> Array:
+        """What the L1 term has to withstand."""
+        return slope if self._problem.positive else np.abs(slope)
+
+    def _model(self, theta: Array) -> Model:
+        """The model for each column of θ, with its best intercept."""
+        design, y, targets = self._design, self._problem.y_moments, self._problem.targets
+        if not design.intercept:
+            return design.to_model(theta)
+        level = y.remainder[targets] - self._columns.means @ theta
+        coef, intercept = design.to_model(np.vstack([theta, level]))
+        return coef, intercept + y.mean[targets]
 
     def _move_to(self, theta: Array) -> None:
-        self._theta = theta
-        self._residual = self._target - self._target_mean - self._columns.times(theta)
-        self._slope = self._columns.slope(self._residual)
-        self._loss = float(self._design.weight @ self._residual**2) / 2
+        self._theta = np.maximum(theta, 0.0) if self._problem.positive else theta
+        point = self._problem.evaluate(self._model(self._theta[:, None]), precise=self._precise)
+        self._slope, mean = self._columns.centre(point.slope[:, 0])
+        self._loss = max(float(point.squares[0] - self._design.total_weight * mean**2) / 2, 0.0)
 
-    def _model(self) -> Model:
-        design = self._design
-        level = self._target_mean - self._columns.means @ self._theta
-        coef, intercept = design.to_model(design.extend(self._theta, level)[:, None])
-        return Model(coef[0], float(intercept[0] + self._problem.y_mean))
-
-    def _descend(self, penalty: Penalty, tol: float) -> None:
+    def _descend(self, tol: float) -> None:
         """Solve on working sets until the gap over all columns is small, or progress is slow."""
-        positive, size = self._problem.positive, 0
-        screened = ~self._columns.varies
+        l1, size, screened = self._problem.threshold, 0, ~self._columns.varies
+        l2 = np.minimum(self._problem.sqrt_penalty[: len(l1)] ** 2, 1e300)
         for round_ in range(_MOST_ROUNDS):
-            state = (self._theta, self._slope, *penalty, positive, self._loss, self._noise)
-            gap, objective, shrink = estimate_gap(*state)
+            gap, objective, shrink = self._gap(self._theta, self._slope, l1, l2, self._loss)
+            in_use = np.count_nonzero(self._theta)
             self._progress.update(
-                f"objective {objective:.8g}, gap {gap:.2g}, {self._in_use:,} coefficients"
+                f"relative gap {gap / (objective or 1):.2g}, {in_use:,} coefficients"
             )
-            if not gap > tol * objective + (1e-5 * self._noise) ** 2 or not self._left:
+            if (
+                not gap > tol / 10 * objective + 1e-32 * self._problem.variation[0]
+                or not self._left
+            ):
                 return
-            if not self._narrow and (penalty.l1 > self._noise).all():
+            if not self._narrow and (l1 > self._noise).all():
                 # The optimal dual point is within √(2·gap) of this one.
-                screened = screened | (self._room(penalty, shrink) > math.sqrt(2 * gap))
-            size = max(2 * self._in_use, _SMALLEST_SET, size * (1 + round_ % 2))
-            changed = self._choose(penalty, size, screened)
+                screened = screened | (self._room(shrink) > math.sqrt(2 * gap))
+            size = max(2 * in_use, _SMALLEST_SET, size * (1 + round_ % 2))
+            changed = self._renew_set(size, screened)
+            if not len(self._chosen):
+                return
             # A large set that is still changing is not worth solving to the end.
-            rough = changed and isinstance(self._subproblem, ResidualSubproblem)
-            goal = max(tol / 3, 0.03 * gap / objective) if rough else tol / 3
-            stalled = self._work_on_set(penalty, goal)
-            if (stalled and self._can_finish_exactly()) or (not changed and round_ and not stalled):
+            rough = changed and isinstance(self._hessian, ColumnHessian)
+            goal = max(tol / 30, 0.03 * gap / objective * rough)
+            stalled = self._solve_on_set(l1[self._chosen], l2[self._chosen], goal)
+            if (stalled and self._can_finish_exactly) or (not changed and round_ and not stalled):
                 return
 
     @property
@@ -148,106 +147,161 @@ class LassoSolver:
         return max(self._max_iter - self._iterations, 0)
 
     @property
-    def _in_use(self) -> int:
-        return int(np.count_nonzero(self._theta))
+    def _can_finish_exactly(self) -> bool:
+        return bool(np.count_nonzero(self._theta) < _LARGEST_EXACT)
 
-    @cached_property
-    def _lengths(self) -> Array:
-        return np.sqrt(self._columns.squares)
+    def _gap(
+        self, theta: Array, slope: Array, l1: Array, l2: Array, loss: float
+    ) -> tuple[float, float, float]:
+        least_curvature = 1e-8 * self._design.total_weight
+        return _estimate_gap(
+            theta, slope, l1, l2, self._problem.positive, loss, self._noise, least_curvature
+        )
 
-    def _room(self, penalty: Penalty, shrink: float = 1.0) -> Array:
+    def _room(self, shrink: float = 1.0) -> Array:
         """How far the dual point is from each column's constraint; −∞ for those in use."""
-        push = self._slope if self._problem.positive else np.abs(self._slope)
-        room = np.where(self._lengths > 0, (penalty.l1 - shrink * push) / self._lengths, np.inf)
-        return np.where(self._theta != 0, -np.inf, room)
+        room, lengths = (
+            self._problem.threshold - shrink * self._signed(self._slope),
+            self._columns.lengths,
+        )
+        return np.where(self._theta != 0, -np.inf, np.where(lengths > 0, room / lengths, np.inf))
 
-    def _nearest(self, room: Array, size: int) -> Array:
-        """Up to `size` columns with the least room, in order. Infinite room rules one out."""
+    def _nearest(self, size: int, screened: Array) -> Array:
+        """Up to `size` columns with the least room, in order."""
+        if self._narrow:
+            return np.flatnonzero(self._columns.varies)
+        room = np.where(screened & (self._theta == 0), np.inf, self._room())
         nearest = np.argpartition(room, size)[:size] if size < len(room) else np.arange(len(room))
         return np.sort(nearest[room[nearest] < np.inf])
 
-    def _choose(self, penalty: Penalty, size: int, screened: Array) -> bool:
+    def _renew_set(self, size: int, screened: Array) -> bool:
         """Renew the working set unless it holds every violator. Returns whether it changed."""
-        if self._narrow:
-            chosen = np.flatnonzero(self._columns.varies)
-            if len(chosen) == len(self._chosen):
-                return False
-        else:
-            room = np.where(screened & (self._theta == 0), np.inf, self._room(penalty))
-            if np.count_nonzero(room[self._chosen] < 0) == np.count_nonzero(room < 0):
-                return False
-            chosen = self._nearest(room, size)
-        self._chosen, self._subproblem = chosen, self._columns.subproblem(chosen)
+        needed = self._columns.varies
+        if not self._narrow:
+            needed = (self._theta != 0) | (
+                ~screened & (self._signed(self._slope) > self._problem.threshold)
+            )
+        if np.count_nonzero(needed[self._chosen]) == np.count_nonzero(needed):
+            return False
+        self._chosen = self._nearest(size, screened)
+        self._hessian = self._columns.hessian(self._chosen, from_gram=self._narrow)
         return True
 
-    def _work_on_set(self, penalty: Penalty, tol: float) -> bool:
+    def _solve_on_set(self, l1: Array, l2: Array, tol: float) -> bool:
         """Descend on the working set. Returns whether patience ran out first."""
-        chosen, part = self._chosen, self._subproblem
-        if part is None or not len(chosen):
-            return False
-        own = Penalty(penalty.l1[chosen], penalty.l2[chosen])
-        part.start(self._theta[chosen], own, self._problem.positive)
-        if isinstance(part, GramSubproblem):
-            part.resume(self._slope[chosen], self._loss)
-        else:
-            part.resume(self._residual)
-        epochs = part.descend(tol, self._noise, min(_PATIENCE, self._left))
-        self._iterations += epochs
-        self._theta[chosen] = part.theta
-        if self._narrow and isinstance(part, GramSubproblem):
-            self._slope[chosen], self._loss = part.slope, part.loss
+        H, start, first_slope = self._hessian, self._theta[self._chosen], self._slope[self._chosen]
+        if l2.any():
+            H = H._replace(ridge=l2) if isinstance(H, ColumnHessian) else H + np.diag(l2)
+        descent = L1Quadratic(H, first_slope - l2 * start, start, l1, self._problem.positive)
+        sweeps, since_newton, limit, least = 0, 0, min(_PATIENCE, self._left), (math.inf, math.inf)
+        while sweeps < limit:
+            descent.sweep(count := min(SWEEPS, limit - sweeps))
+            sweeps, since_newton = sweeps + count, since_newton + count
+            # A Newton step is taken once the sweeps since the last have cost as much.
+            cost = np.count_nonzero(descent.x) ** 2 / (12 * len(start))
+            if sweeps < limit and since_newton >= (
+                CG_STEPS if isinstance(H, ColumnHessian) else cost
+            ):
+                descent.newton_step(1e-8)
+                since_newton = 0
+            theta, slope = descent.x, descent.g + l2 * descent.x
+            loss = max(self._loss - float((first_slope + slope) @ (theta - start)) / 2, 0.0)
+            gap, objective, _ = self._gap(theta, slope, l1, l2, loss)
+            # Where even a Newton step lowers neither figure, rounding has ended all progress.
+            stuck = not since_newton and gap >= least[0] and objective >= least[1]
+            if stuck or not gap > tol * objective:
+                break
+            least = min(least[0], gap), min(least[1], objective)
+        self._iterations += sweeps
+        self._theta[self._chosen] = theta
+        if self._narrow:
+            self._slope[self._chosen], self._loss = slope, loss
         else:
             self._move_to(self._theta)
-        return epochs >= _PATIENCE
+        return sweeps >= _PATIENCE
 
-    def _can_finish_exactly(self) -> bool:
-        return self._in_use < _LARGEST_EXACT
+    def _checked(self, tol: float, correction: Array | None = None) -> LeastSquaresFit:
+        model = self._model(self._theta[:, None])
+        bounds = self._problem.check(model, tol, correction=correction)
+        return LeastSquaresFit(model, bounds, "cd", np.array([self._iterations]), correction)
 
-    def _finish(self, penalty: Penalty, tol: float) -> Solution:
+    def _finish(self, tol: float) -> LeastSquaresFit:
         """Check the point, and improve it for as long as the checker is not satisfied."""
-        problem, scaled = self._problem, self._problem.scaled(penalty)
-        hint = Hint(self._model())
-        best = hint, problem.check(hint.model, penalty, tol)
+        best = self._checked(tol)
         for round_ in range(_EXACT_ROUNDS):
-            if best[1].status(tol) == "certified" or not self._left or best[1].primal == math.inf:
+            if best.is_certified(tol) or not self._left or best.bounds[0].primal == math.inf:
                 break
-            if self._can_finish_exactly():
-                # The checker may leave negligible penalties out, and then needs a u to match.
-                kept = ~scaled.below(NEGLIGIBLE[round_ % 3], math.sqrt(2 * self._loss))
-                hint = self._solve_exactly(Penalty(scaled.l1 * kept, scaled.l2 * kept), round_)
+            if self._can_finish_exactly:
+                fit = self._checked(tol, self._solve_exactly(round_))
             else:
-                self._descend(scaled, tol / 100 ** (round_ + 1))
-                hint = Hint(self._model())
-            bounds = problem.check(hint.model, penalty, tol, hint)
-            self._progress.update(f"refining, relative gap {bounds.relative_gap(tol):.2g}")
-            if bounds.status(tol) == "certified" or bounds.primal <= best[1].primal:
-                best = hint, bounds
-        return Solution(*best, self._iterations)
+                self._descend(tol / 10 / 100**round_)
+                fit = self._checked(tol)
+            self._progress.update(f"refining, relative gap {fit.bounds[0].relative_gap(tol):.2g}")
+            best = fit if fit.is_certified(tol) else fit.or_better(best)
+        return replace(best, iterations=np.array([self._iterations]))
 
-    def _solve_exactly(self, penalty: Penalty, round_: int) -> Hint:
-        """Active-set steps from precise slopes.
+    def _solve_exactly(self, round_: int) -> Array | None:
+        """Active-set steps from precise slopes. Returns the digits that θ cannot hold.
 
-        u follows the steps in twice the working precision. It so meets constraints finer than
-        any residual of float64 coefficients could, as tiny penalties and huge units need.
+        With them the checker meets constraints that are finer than any residual of float64
+        coefficients could, as tiny penalties and huge units need.
         """
         problem, design, columns = self._problem, self._design, self._columns
-        size = max(2 * self._in_use, _SMALLEST_SET) << round_
-        chosen = self._nearest(self._room(penalty), min(size, _LARGEST_EXACT))
-        if self._narrow:
-            chosen = np.flatnonzero(columns.varies)
-        l1, l2, theta = penalty.l1[chosen], penalty.l2[chosen], self._theta
-        u = problem.evaluate(self._model()).u
+        size = max(2 * int(np.count_nonzero(self._theta)), _SMALLEST_SET) << round_
+        chosen = self._nearest(min(size, _LARGEST_EXACT), ~columns.varies)
         if not len(chosen):
-            return Hint(self._model(), u)
-        M = np.vstack([columns.triangle(chosen), np.diag(np.sqrt(l2))[l2 > 0]])
-        for _ in range(_REFINEMENTS):
-            slope, step = problem.slope(u), np.zeros_like(theta)
-            total = slope[-1] if design.intercept else 0.0
-            pull = slope[chosen] - columns.means[chosen] * total - l2 * theta[chosen]
-            method = ActiveSet(M, theta[chosen], pull, l1, problem.positive)
-            step[chosen], active, moves = method.solve(min(self._left, 20 * len(chosen) + 20))
+            return None
+        # The checker may drop negligible penalties, and then needs a point to match.
+        no_l1, no_penalty = problem.negligible(NEGLIGIBLE[round_ % 3], 2 * self._loss)
+        l1 = np.where(no_l1, 0.0, problem.threshold)[chosen]
+        root = np.where(no_penalty, 0.0, problem.sqrt_penalty[: len(no_l1)])[chosen]
+        M = np.vstack([columns.triangle(chosen), np.diag(root)[root > 0]])
+        correction = np.zeros((design.width, 1))
+        for moves_theta in (True, True, False, False):
+            point = problem.evaluate(self._model(self._theta[:, None]), correction).target(0)
+            (slope, mean), theta = columns.centre(point.slope), point.theta[chosen]
+            method = ActiveSet(
+                M, theta, slope[chosen] - root * (root * theta), l1, problem.positive
+            )
+            step, active, moves = method.solve(min(self._left, 20 * len(chosen) + 20))
             self._iterations += moves
-            theta[chosen] = np.where(active, (theta + step)[chosen], 0.0)
-            u = add_pairs(u, (-design.weight * (columns.times(step) + total), np.zeros_like(u[1])))
-        self._move_to(np.maximum(theta, 0.0) if problem.positive else theta)
-        return Hint(self._model(), u)
+            if moves_theta:
+                self._theta[chosen] = np.where(active, theta + step, 0.0)
+                self._move_to(self._theta)
+            else:
+                correction[chosen, 0] += step
+                correction[design.n_features :] += mean - columns.means[chosen] @ step
+        return correction
+
+
+@jit(fast=True)
+def _estimate_gap(
+    theta: Array,
+    slope: Array,
+    l1: Array,
+    l2: Array,
+    positive: bool,
+    loss: float,
+    noise: float,
+    least_curvature: float,
+) -> tuple[float, float, float]:
+    """The duality gap, the objective, and the factor that made the residual a dual point.
+
+    A column whose L1 term is below `noise` counts by its slope alone, so then this is a guess.
+    """
+    t, penalty, overlap, weak, conjugates = 1.0, 0.0, 0.0, 0.0, 0.0
+    for j in range(len(theta)):
+        term = (l1[j] + l2[j] * abs(theta[j]) / 2) * abs(theta[j])
+        penalty += term
+        over = (slope[j] if positive else abs(slope[j])) - l1[j]
+        if l1[j] <= noise:
+            if theta[j] != 0:
+                over = abs(slope[j] - l2[j] * theta[j] - math.copysign(l1[j], theta[j]))
+            weak += (over * over / (2 * l2[j] + least_curvature) if over > 0 else 0.0) - term
+            continue
+        overlap += theta[j] * slope[j]
+        if over > 0:
+            t = min(t, l1[j] / (l1[j] + over))
+            conjugates += over * over / (2 * l2[j])
+    shrunk, whole = (1 - t) * (1 - t) * loss - t * overlap, conjugates - overlap
+    return min(shrunk, whole) + penalty + weak, loss + penalty, t if shrunk <= whole else 1.0

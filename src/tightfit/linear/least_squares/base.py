@@ -1,200 +1,287 @@
-"""What LinearRegression, Ridge and RidgeCV share: reading, solving and certifying, by target."""
+"""What the estimators with a squared loss share: reading, solving and certifying, by target."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array
+from sklearn.base import RegressorMixin
+from sklearn.model_selection import check_cv
 
-from tightfit.core.data import check_training_data
-from tightfit.core.parameters import check_flag, check_tol
+from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.parameters import FLAG, MAX_ITER, POSITIVE, check_max_iter, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.base import LinearModel, present_rows
-from tightfit.linear.least_squares.problem import RidgeProblem
-from tightfit.linear.least_squares.solver import solve_ridge
+from tightfit.core.types import Array, Data
+from tightfit.linear.base import LinearModel
+from tightfit.linear.lasso.columns import CentredColumns
+from tightfit.linear.lasso.solver import LassoSolver
+from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, solve_ridge
 from tightfit.linear.summary import column_names
 from tightfit.numerics.design import Design
+from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.gap import gap_certificate
+from tightfit.proof.subject import describe
 
-MAX_ITER = 20_000
-
-# Makes the problem of a design, some columns of y, their alpha, and `positive`.
-Pose = Callable[[Design, Array, float, bool], RidgeProblem]
+_MOST_NAMED = 8
 
 
-@dataclass(frozen=True)
-class Fit:
-    """What a fit leaves beside the coefficients. `problem` and `method` are the last alpha's."""
+class GivenRows(MemoryRows):
+    """Splitters and `cv_results_` go by position, so they also need the rows of weight zero."""
 
-    certificate: Certificate
-    objectives: Array
-    iterations: Array
-    method: str
-    problem: RidgeProblem
+    def __init__(self, data: TrainingData, workers: Workers) -> None:
+        super().__init__(data, workers)
+        self.given = data
 
 
-class LeastSquaresModel(MultiOutputMixin, RegressorMixin, LinearModel):
-    """A model that minimises ‖y − Xw − b‖² + α‖w‖² for each target."""
+class LeastSquaresModel(RegressorMixin, LinearModel):
+    """A model that solves a `LeastSquaresProblem` for each target."""
 
     fit_intercept: bool
     tol: float
+    verbose: bool | int
+
+    _parameter_rules: ClassVar = {
+        "tol": POSITIVE,
+        "max_iter": MAX_ITER,
+        "copy_X": FLAG,
+        "positive": FLAG,
+    }
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit and certify. y has one value for each row, or a column for each target."""
+        with self._rows(X, y, sample_weight, reset=True) as rows:
+            self._fit_rows(rows)
+        return self
 
     def predict(self, X: Data) -> Array:
         """Xw + b, with a column for each target if there are several."""
         return self._scores(X)
 
-    def _fit_design(self, design: Design, y: Array, pose: Pose = RidgeProblem) -> Self:
-        """The fit, once the data has been read."""
+    def _problems(self, problem: LeastSquaresProblem) -> list[LeastSquaresProblem]:
+        """The unpenalised problem of all targets, split into those that share a penalty."""
+        return [problem]
+
+    def _objective(self) -> str:
+        return "squared error"
+
+    def _fit_rows(self, rows: RowSource) -> None:
         raise NotImplementedError
 
-    def _alphas(self, n_targets: int) -> Array:
-        """Each target's penalty."""
-        raise NotImplementedError
+    @contextmanager
+    def _rows(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> Iterator[GivenRows]:
+        """The rows of one call, during which overflow is left to show in the certificate."""
+        data = read_training_data(self, X, y, sample_weight, reset=reset)
+        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
+            yield GivenRows(data, workers)
 
-    def _is_positive(self) -> bool:
-        return False
-
-    def _read(
-        self, X: Data, y: Data, sample_weight: Data, workers: Workers, *, reset: bool
-    ) -> tuple[Design, Array]:
-        X, y, weight = self._check_data(X, y, sample_weight, reset=reset)
-        return regression_design(X, y, weight, workers, self.fit_intercept)
-
-    def _check_data(
-        self, X: Data, y: Data, sample_weight: Data, *, reset: bool
-    ) -> tuple[Matrix, Array, Array]:
-        X, y, weight = check_training_data(
-            self, X, y, sample_weight, reset=reset, multi_output=True, y_numeric=True
-        )
-        return X, check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), weight
+    def _unpenalised(self, rows: RowSource) -> LeastSquaresProblem:
+        return unpenalised_problem(rows, self.fit_intercept, getattr(self, "positive", False))
 
     def _solve(
-        self,
-        design: Design,
-        y: Array,
-        tol: float,
-        max_iter: int,
-        progress: Progress,
-        pose: Pose = RidgeProblem,
-    ) -> Fit:
-        """Set `coef_` and `intercept_`."""
-        n_targets = y.size // len(y)
-        coef, intercept = np.empty((n_targets, design.n_features)), np.empty(n_targets)
-        iterations = np.empty(n_targets, dtype=np.int32)
-        verdict = _Verdict(column_names(self) if hasattr(self, "feature_names_in_") else None)
-        for targets, problem in self._problems(design, y, pose):
-            solution = solve_ridge(problem, tol, max_iter, progress)
-            coef[targets], intercept[targets] = solution.model
-            iterations[targets] = solution.iterations
-            verdict.add(targets, solution.bounds, problem)
-        self.coef_ = coef[0] if n_targets == 1 else coef
-        self.intercept_ = float(intercept[0]) if y.ndim == 1 else intercept
-        if not design.intercept:
-            self.intercept_ = 0.0
-        certificate = verdict.certificate(tol)
-        progress.say(certificate)
-        objectives = np.array([part.primal for part in verdict.parts()])
-        return Fit(certificate, objectives, iterations, solution.method, problem)
+        self, whole: LeastSquaresProblem, y_shape: tuple[int, ...], start: Array | None = None
+    ) -> LeastSquaresFit:
+        """Set `coef_` and `intercept_`, in scikit-learn's shapes."""
+        progress = Progress(type(self).__name__, self.verbose)
 
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        with thread_pool(self.n_jobs) as workers:
-            return self._certify_design(*self._read(X, y, sample_weight, workers, reset=False), tol)
+        def solve(problem: LeastSquaresProblem, columns: CentredColumns) -> LeastSquaresFit:
+            first = None if start is None else start[problem.targets[0]]
+            return _minimise(problem, columns, self.tol, self._iteration_limit(), progress, first)
 
-    def _certify_design(
-        self, design: Design, y: Array, tol: float | None, pose: Pose = RidgeProblem
-    ) -> Certificate:
-        tol = check_tol(self.tol) if tol is None else tol
-        verdict = _Verdict(column_names(self) if hasattr(self, "feature_names_in_") else None)
-        coef, intercept = self._parameters(y.size // len(y))
-        for targets, problem in self._problems(design, y, pose):
-            model = coef[targets], intercept[targets]
-            verdict.add(targets, decide(problem, model, tol), problem)
-        return verdict.certificate(tol)
+        fit = self._for_each_problem(whole, solve)
+        coef, intercept = fit.model
+        self.coef_ = coef[0] if len(coef) == 1 else coef
+        self.intercept_ = intercept if y_shape and self.fit_intercept else float(intercept[0])
+        return fit
 
-    def _problems(
-        self, design: Design, y: Array, pose: Pose = RidgeProblem
-    ) -> Iterator[tuple[Array, RidgeProblem]]:
-        """One problem for each distinct alpha, with the positions of its targets."""
-        Y = y.reshape(len(y), -1)
-        alphas, positive = self._alphas(Y.shape[1]), self._is_positive()
-        for alpha in np.unique(alphas):
-            targets = np.flatnonzero(alphas == alpha)
-            with np.errstate(all="ignore"):
-                problem = pose(design, Y[:, targets], float(alpha), positive)
-            yield targets, problem
-
-    def _advice(self, design: Design) -> str:
-        unpenalised = not self._alphas(len(np.atleast_2d(self.coef_))).all()
-        if design.is_sparse and design.width > WIDEST_DIRECT and unpenalised:
-            return (
-                "Sparse data this wide can be certified only with a penalty: use Ridge with alpha "
-                "above 0."
-            )
-        return (
-            "Columns are nearly dependent, or values or offsets are too large for float64 to hold "
-            "the optimum: drop such columns and any rows of fill values, centre and scale the "
-            "data, or use Ridge with a larger alpha."
+    def _end_fit(self, rows: RowSource, whole: LeastSquaresProblem, fit: LeastSquaresFit) -> None:
+        certificate = self._certificate(rows, whole, fit, self.tol)
+        Progress(type(self).__name__, self.verbose).say(certificate)
+        self._record(
+            certificate, advice(whole.design, fit.iterations.max() >= self._iteration_limit())
         )
 
-    def _check_coefficients(self) -> int:
-        """The number of targets, if the loaded `coef_` and `intercept_` fit together."""
-        width = getattr(self, "n_features_in_", -1)
-        several = np.ndim(getattr(self, "coef_", 0)) == 2
-        coef = self._require_array("coef_", (None, width) if several else (width,))
-        n_targets = len(coef) if several else 1
-        if not isinstance(getattr(self, "intercept_", None), float):
-            self._require_array("intercept_", (n_targets,))
-        return n_targets
+    def _iteration_limit(self) -> int:
+        return check_max_iter(getattr(self, "max_iter", None), ITERATION_LIMIT)
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        with self._rows(X, y, sample_weight, reset=False) as rows:
+            return self._certify_rows(rows, tol)
+
+    def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
+        whole, tol = self._unpenalised(rows), tol or self.tol
+        return self._certificate(rows, whole, self._judge(whole, tol), tol)
+
+    def _judge(self, whole: LeastSquaresProblem, tol: float) -> LeastSquaresFit:
+        """The bounds of this model, with the best model that the checker was shown."""
+        coef, intercept = self._parameters(len(whole.targets))
+        return self._for_each_problem(
+            whole,
+            lambda one, columns: judge(
+                one, columns, (coef[one.targets], intercept[one.targets]), tol
+            ),
+        )
+
+    def _for_each_problem(
+        self,
+        whole: LeastSquaresProblem,
+        work: Callable[[LeastSquaresProblem, CentredColumns], LeastSquaresFit],
+    ) -> LeastSquaresFit:
+        problems, columns = [], CentredColumns(whole.design)
+        for problem in self._problems(whole):
+            groups = [problem.targets] if _is_ridge(problem) else problem.targets[:, None]
+            problems += [replace(problem, targets=targets) for targets in groups]
+        fits = [work(problem, columns) for problem in problems]
+        order = np.argsort(np.concatenate([problem.targets for problem in problems]))
+        parts = zip(*((*fit.model, fit.iterations, fit.bounds) for fit in fits), strict=True)
+        coef, intercept, iterations, bounds = (np.concatenate(part)[order] for part in parts)
+        return LeastSquaresFit((coef, intercept), list(bounds), fits[-1].method, iterations)
+
+    def _certificate(
+        self, rows: RowSource, whole: LeastSquaresProblem, fit: LeastSquaresFit, tol: float
+    ) -> Certificate:
+        certificate = gap_certificate(fit.bounds, tol)
+        if whole.design.width <= WIDEST_DIRECT and not all(
+            one.l1.any() or one.l2.any() for one in self._problems(whole)
+        ):
+            rank = whole.whitening.rank - whole.design.intercept
+            note = (
+                f"The {self.n_features_in_} columns have rank {rank}. Constant or dependent, to "
+                f"within rounding: {self._listed(dependent_columns(whole))}."
+            )
+            certificate = certificate._with(rank=rank, note=note * (rank < self.n_features_in_))
+        if "rank_in_doubt" in whole.findings and certificate.status == "undecided":
+            certificate = certificate._with(
+                note="The columns are so nearly dependent, or a few rows so outweigh the others, "
+                "that their rank is in doubt."
+            )
+        if "assumed" in whole.findings:
+            certificate = certificate._with(assumes_dependence=True)
+        if "assumed" in whole.findings and certificate.status != "refuted":
+            certificate = certificate._with(
+                claim=f"assuming that the dependence among {self._listed(whole.findings['assumed'])} "
+                f"is exact, which is shown only to within rounding, {certificate._claim()}"
+            )
+        constraints = ", coefficients >= 0" * whole.positive + ", no intercept" * (
+            not self.fit_intercept
+        )
+        return describe(
+            certificate,
+            self._objective() + constraints,
+            rows,
+            no_better_than_constant=fit.is_no_better_than_constant,
+            not_covered=self._not_covered(),
+        )
+
+    def _not_covered(self) -> list[str]:
+        return []
+
+    def _listed(self, columns: Array) -> str:
+        names, rest = column_names(self), len(columns) - _MOST_NAMED
+        shown = ", ".join(ascii(names[j]) for j in columns[:_MOST_NAMED])
+        return shown + f" and {rest:,} more" * (rest > 0)
+
+    def _check_state(self) -> None:
+        targets = np.shape(getattr(self, "coef_", 0))[:-1][:1]
+        self._require_array("coef_", (*targets, getattr(self, "n_features_in_", -1)))
+        self._check_per_target("intercept_")
+
+    def _check_per_target(self, *names: str) -> None:
+        """Raise ValueError unless each is a float, or has an entry for each target."""
+        for name in names:
+            if not isinstance(getattr(self, name, None), float):
+                self._require_array(name, (len(np.atleast_2d(self.coef_)),))
 
 
-def regression_design(
-    X: Matrix, y: Array, weight: Array, workers: Workers, fit_intercept: bool
-) -> tuple[Design, Array]:
-    """The design and the targets of the rows that count, if float64 can hold their squares."""
-    X, y, weight = present_rows(X, y, weight)
-    with np.errstate(all="ignore"):
-        squares = weight @ y**2
-    check_squares(squares, y.any(axis=0))
-    return Design(X, weight, workers, intercept=check_flag("fit_intercept", fit_intercept)), y
-
-
-def check_squares(squares: Array, nonzero: Any) -> None:
-    """Raise ValueError unless float64 can hold the squares of each target that is not all zero."""
-    if (nonzero & ~((squares > 1e-280) & (squares < 1e300))).any():
+def unpenalised_problem(
+    rows: RowSource, intercept: bool, positive: bool = False
+) -> LeastSquaresProblem:
+    """The problem of all targets, if float64 can hold the squares of those that are not zero."""
+    design, y = rows.design(intercept=bool(intercept)), rows.y_moments
+    squares = y.weight * (y.variance + y.mean**2)
+    if ((y.varies | (y.mean != 0)) & ~((squares > 1e-280) & (squares < 1e300))).any():
         raise ValueError(
             "The weighted sum of y's squares must lie between 1e-280 and 1e300, for float64 to "
             "hold the objective. Use another unit for y, or rescale sample_weight."
         )
+    zero = np.zeros(design.n_features)
+    return LeastSquaresProblem(design, y, np.arange(len(y.mean)), zero, zero, bool(positive))
 
 
-def decide(problem: RidgeProblem, model: tuple[Array, Array], tol: float) -> list[Bounds]:
-    """The checker's bounds; with the solver's point as a hint, where they do not certify."""
-    bounds = problem.check(model, tol)
-    if all(part.status(tol) == "certified" for part in bounds):
-        return bounds
-    return problem.check(model, tol, solve_ridge(problem, tol / 100, MAX_ITER, Progress()).model)
+def judge(
+    problem: LeastSquaresProblem, columns: CentredColumns, model: Model, tol: float
+) -> LeastSquaresFit:
+    """The model's bounds. Where they do not certify it, a solver offers a hint, which is returned."""
+    fit = LeastSquaresFit(model, problem.check(model, tol), "", np.zeros(len(model[1])))
+    for finer in (100,) if _is_ridge(problem) else (100, 10_000):
+        if fit.is_certified(tol) or (fit.method and fit.bounds[0].status(tol) == "refuted"):
+            break
+        hint = _minimise(problem, columns, tol / finer, ITERATION_LIMIT, Progress(), model[0][0])
+        fit = replace(hint, bounds=problem.check(model, tol, hint.model, hint.correction))
+    return fit
 
 
-class _Verdict:
-    """Collects the targets' bounds, which arrive grouped by alpha."""
+def folds(
+    rows: GivenRows, cv: Any, groups: Data = None
+) -> Iterator[tuple[MemoryRows, TrainingData]]:
+    """The training and test rows of each fold. One with no weight on a side says nothing."""
+    data, count = rows.given, 0
+    for split in check_cv(cv).split(data.X, data.y, groups):
+        train, test = (data.select(np.arange(len(data.y))[side]) for side in split)
+        if train.n_rows and test.n_rows:
+            count += 1
+            yield MemoryRows(train, rows.workers), test.present()
+    if not count:
+        refuse("cv", "a source of splits with weight among both training and test rows", cv)
 
-    def __init__(self, names: list[str] | None) -> None:
-        self._names = names
-        self._bounds: dict[int, Bounds] = {}
-        self._details: dict[str, Any] = {}
 
-    def add(self, targets: Array, bounds: list[Bounds], problem: RidgeProblem) -> None:
-        self._bounds.update(zip(targets.tolist(), bounds, strict=True))
-        self._details.update(problem.details(self._names))
+def dependent_columns(problem: LeastSquaresProblem) -> Array:
+    """The columns of X whose coefficients the rows do not determine, without a penalty."""
+    dependent = problem.whitening.dependent | ~problem.design.varies
+    return np.flatnonzero(dependent[: problem.design.n_features])
 
-    def parts(self) -> list[Bounds]:
-        return [self._bounds[target] for target in sorted(self._bounds)]
 
-    def certificate(self, tol: float) -> Certificate:
-        return gap_certificate(self.parts(), tol, self._details)
+def advice(design: Design, out_of_iterations: bool) -> str:
+    """Why a fit may have ended without a proof, and what to do."""
+    if out_of_iterations:
+        return "It ran out of iterations: raise max_iter."
+    if design.is_sparse and design.width > WIDEST_DIRECT:
+        return (
+            "Sparse data this wide can be certified only with a penalty: raise alpha, or use Ridge."
+        )
+    return (
+        "Columns are nearly dependent, or values or offsets are too large for float64 to hold the "
+        "optimum: drop such columns and any rows of fill values, centre and scale the data, or use "
+        "a larger penalty or tol."
+    )
+
+
+def _is_ridge(problem: LeastSquaresProblem) -> bool:
+    return not (problem.positive or problem.l1.any() or np.ptp(problem.l2))
+
+
+def _minimise(
+    problem: LeastSquaresProblem,
+    columns: CentredColumns,
+    tol: float,
+    max_iter: int,
+    progress: Progress,
+    start: Array | None,
+) -> LeastSquaresFit:
+    """The solver that suits the problem. What it returns is never worse than a constant."""
+    if _is_ridge(problem):
+        fit = solve_ridge(problem, tol, max_iter, progress)
+    else:
+        fit = LassoSolver(problem, columns, max_iter, progress, start).solve(tol)
+    if all(
+        part.primal <= limit
+        for part, limit in zip(fit.bounds, problem.unit * problem.variation, strict=True)
+    ):
+        return fit
+    return fit.or_better(
+        replace(fit, model=problem.constant, bounds=problem.check(problem.constant, tol))
+    )

@@ -1,18 +1,21 @@
-"""Standard errors and tests for least squares, under independent Gaussian noise of one variance.
+"""Standard errors and tests for least squares.
 
-The estimate of aᵀθ has variance σ²·aᵀH⁺a = σ²‖Tᵀa‖², where T whitens H = AᵀSA. Where a has a part
-along a flat direction of H, the rows say nothing of aᵀθ, and the variance is infinite.
+With T whitening H = AᵀSA, the estimate of aᵀθ has the variance aᵀT·M·Tᵀa. Under equal weights or
+counts, M = σ²I. Under other weights M is estimated from the residuals (the sandwich, HC3). Where a
+has a part along a flat direction of H, the rows say nothing of aᵀθ, and the variance is infinite.
 """
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import linalg, special
 
-from tightfit.core.threads import Workers
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
+from tightfit.linear.least_squares.problem import Model, precise_residuals
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.whitening import Whitening
@@ -22,7 +25,7 @@ _STRAY = 1e-6
 
 
 @dataclass(frozen=True)
-class Covariance:
+class InverseHessian:
     """H⁺ for the rows a = (x − shift, 1), which lack the 1 if there is no intercept.
 
     `null` has a column for each flat direction, and `lengths` gives each entry of a its unit.
@@ -51,13 +54,15 @@ class Covariance:
     def has_intercept(self) -> bool:
         return len(self.basis) > len(self.shift)
 
-    def of_coefficients(self) -> Array:
-        """Each coefficient's standard deviation, for noise of variance 1, if it is determined."""
+    def standard_errors(self, root_of_M: Array | None = None) -> Array:
+        """The intercept's, then each coefficient's; NaN if not determined. By default M = I."""
         d = len(self.shift)
         # Squares in the units of X could overflow.
-        return np.asarray(
-            np.linalg.norm(self.basis[:d] * self.lengths[:d, None], axis=1) / self.lengths[:d]
-        )
+        units, origin = np.r_[1.0, self.lengths[:d]], np.zeros((1, d))
+        rows = np.vstack([self._times(origin, self.basis), self.basis[:d]]) * units[:, None]
+        errors = np.linalg.norm(rows if root_of_M is None else rows @ root_of_M, axis=1) / units
+        unknown = np.r_[np.isinf(self._of_block(origin)), self.constant | self.null[:d].any(axis=1)]
+        return np.where(unknown, np.nan, errors)
 
     def of_scores(self, X: Matrix, workers: Workers) -> Array:
         """The standard deviation of each row's fitted value, for noise of variance 1."""
@@ -94,21 +99,51 @@ class Covariance:
         )
 
 
-def gaussian_log_likelihood(squares: float, n_rows: float) -> float:
-    """At its maximum, where the noise variance is the mean squared residual."""
-    if squares == 0:
-        return math.inf
-    return -n_rows / 2 * (math.log(2 * math.pi * squares / n_rows) + 1)
+def sandwiches(
+    design: Design, white: Whitening, model: Model, pooled: Array
+) -> Iterator[tuple[Array, float]]:
+    """For each target, a root of M, and Wald's statistic for all coefficients being zero.
+
+    A row of leverage 1 shows nothing of its noise, and gets the standard deviation `pooled`.
+    """
+    T, d = white.basis, design.n_features
+
+    def part_sum(targets: slice, part: Design) -> Array:
+        own = model[0][targets], model[1][targets]
+        residuals = precise_residuals(np.arange(len(pooled))[targets], own, part)[0]
+
+        def block_sum(rows: slice) -> Array:
+            A, weight = part.block(rows), part.weight[rows, None]
+            Z = A @ T
+            rest = 1 - weight * np.einsum("ij,ij->i", Z, Z)[:, None]
+            sizes = (weight * np.where(rest > 1e-8, residuals[rows] / rest, pooled[targets])).T[
+                ..., None
+            ]
+            if part.is_sparse:
+                return np.array([A.T @ (size * (size * Z)) for size in sizes])
+            return np.array([(scaled := size * Z).T @ scaled for size in sizes])
+
+        total = part.blocks.sum(block_sum, pieces=part.blocks.narrowed(len(T)))
+        return T.T @ total if part.is_sparse else total
+
+    # In whitened coordinates, the fitted values less a constant, and the constant itself.
+    fitted, ones = white.factor[:, :d] @ (model[0] * design.scale).T, white.factor[:, d:]
+    for targets in spans(len(pooled), 2**20 // len(T) ** 2):
+        for M, z in zip(
+            design.over_parts(partial(part_sum, targets)), fitted.T[targets], strict=True
+        ):
+            values, vectors = linalg.eigh(M)
+            root = np.sqrt(np.maximum(values, 0.0))
+            z, constant = (vectors.T @ np.c_[z, ones] / root[:, None]).T[[0, -1]]
+            z = z - design.intercept * constant * (constant @ z) / (constant @ constant)
+            yield vectors * root, float(z @ z)
 
 
-def goodness_of_fit(squares: float, variation: float, rank: int, df: float) -> dict[str, float]:
-    """R², and the F test of all coefficients at once. `variation` is what y had to explain."""
-    with np.errstate(all="ignore"):
-        left = np.float64(squares) / variation
-        figures = {"r_squared": float(1 - left)}
-        if df > 0 and rank > 0:
-            statistic = max(1 / left - 1, 0.0) * df / rank
-            figures["adjusted_r_squared"] = float(1 - left * (df + rank) / df)
-            figures["f_statistic"] = float(statistic)
-            figures["f_p_value"] = float(special.fdtrc(rank, df, statistic))
+def goodness_of_fit(unexplained: float, wald: float, rank: int, df: float) -> dict[str, float]:
+    """R², and the F test of all coefficients at once."""
+    figures = {"r_squared": float(1 - unexplained)}
+    if df > 0 and rank > 0:
+        figures["adjusted_r_squared"] = float(1 - unexplained * (df + rank) / df)
+        figures["f_statistic"] = float(wald / rank)
+        figures["f_p_value"] = float(special.fdtrc(rank, df, wald / rank))
     return figures

@@ -1,21 +1,22 @@
 """Ridge regression's exact leave-one-out errors, for every penalty at once.
 
-Taking weight c from row i turns its residual eᵢ into eᵢ / (1 − c·hᵢ), where hᵢ = aᵢᵀH⁻¹aᵢ. A weight
-is a count of copies, so c is one copy, or the whole row if it has less.
+Leaving out row i turns its residual eᵢ into eᵢ / (1 − hᵢ), with the leverage hᵢ = sᵢ·aᵢᵀH⁻¹aᵢ.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
+from tightfit.core.data import TrainingData
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.linear.base import present_rows
-from tightfit.linear.least_squares.base import MAX_ITER
-from tightfit.linear.least_squares.problem import RidgeProblem
-from tightfit.linear.least_squares.solver import solve_ridge
+from tightfit.linear.least_squares.base import unpenalised_problem
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, solve_ridge
 from tightfit.linear.least_squares.spectrum import Spectrum
-from tightfit.numerics.design import Design
+from tightfit.numerics.row_source import MemoryRows
 from tightfit.proof.compensated import affine
+from tightfit.proof.rounding import TINY
 
 # Nearer to 1 than this, a leverage is not subtracted from 1.
 _NEARLY_ALONE = 1e-4
@@ -26,8 +27,8 @@ _LARGEST_ERROR = 1e-5
 def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) -> Array:
     """y less its prediction from the other rows, of shape (rows, targets, alphas)."""
     design, (z, rest) = spectrum.design, spectrum.projection
-    kept_back = alphas / (spectrum.squares[:, None] + alphas)
-    shrunk = (z[:, :, None] * kept_back[:, None, :]).reshape(len(z), z.shape[1] * len(alphas))
+    shrinkage = alphas / (spectrum.squares[:, None] + alphas)
+    shrunk = (z[:, :, None] * shrinkage[:, None, :]).reshape(len(z), z.shape[1] * len(alphas))
     errors = np.empty((*rest.shape, len(alphas)))
     slack, added = np.empty(design.n_rows), np.empty((design.n_rows, len(alphas)))
 
@@ -35,17 +36,16 @@ def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) 
         U = spectrum.vectors(rows)
         errors[rows] = (U @ shrunk).reshape(errors[rows].shape)
         U = design.weight[rows, None] * U**2
-        added[rows] = U @ kept_back
+        added[rows] = U @ shrinkage
         slack[rows] = 1 - U.sum(axis=1)
 
     design.blocks.map(fill, design.blocks.narrowed(len(z)))
     slack -= design.intercept * design.weight / design.total_weight
     slack, rest = (0 * slack, rest) if spectrum.interpolates else _refined(spectrum, slack, rest)
-    share = 1 / np.maximum(design.weight, 1.0)[:, None]
-    remainder = 1 - share + share * (slack[:, None] + added)
+    remainder = slack[:, None] + added
     errors += rest[:, :, None]
     errors /= remainder[:, None, :]
-    unsure = _lost_to_rounding(spectrum, kept_back, slack, remainder)
+    unsure = _lost_to_rounding(spectrum, shrinkage, slack, remainder)
     for row in np.flatnonzero(unsure.any(axis=1)).tolist():
         progress.update(f"fitting without row {row}")
         errors[row][:, unsure[row]] = _by_refitting(spectrum, row, alphas[unsure[row]])
@@ -53,13 +53,13 @@ def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) 
 
 
 def _lost_to_rounding(
-    spectrum: Spectrum, kept_back: Array, slack: Array, remainder: Array
+    spectrum: Spectrum, shrinkage: Array, slack: Array, remainder: Array
 ) -> Array:
-    """For each row and alpha, whether 1 − c·h is so small that rounding in e would show."""
+    """For each row and alpha, whether 1 − h is so small that rounding in e would show."""
     (z, rest), weight = spectrum.projection, spectrum.design.weight
     unexplained = weight @ rest**2
-    variation = np.fmax(unexplained + (z**2).sum(axis=0), np.finfo(np.float64).tiny)
-    shrunk = np.sqrt((kept_back.T**2 @ z**2 / variation).max(axis=1))
+    variation = np.fmax(unexplained + (z**2).sum(axis=0), TINY)
+    shrunk = np.sqrt((shrinkage.T**2 @ z**2 / variation).max(axis=1))
     size = shrunk + (slack > 0)[:, None] * np.sqrt((unexplained / variation).max())
     noise = spectrum.precision * size * np.sqrt(weight.sum() / weight)[:, None]
     return np.asarray((remainder < _NEARLY_ALONE) & ~(noise < _LARGEST_ERROR * remainder))
@@ -67,15 +67,16 @@ def _lost_to_rounding(
 
 def _by_refitting(spectrum: Spectrum, row: int, alphas: Array) -> Array:
     """One row's errors, with a column for each alpha."""
-    whole, weight = spectrum.design, spectrum.design.weight.copy()
-    weight[row] = max(weight[row] - 1, 0.0)
-    X, Y, weight = present_rows(whole.X, spectrum.Y, weight)
-    design = Design(X, weight, whole.blocks.workers, intercept=whole.intercept)
-    errors = []
+    design, errors = spectrum.design, []
+    weight = design.weight * (np.arange(design.n_rows) != row)
+    others = MemoryRows(TrainingData(design.X, design.y, weight, weight), design.blocks.workers)
+    problem = unpenalised_problem(others, design.intercept)
     for alpha in alphas:
-        model = solve_ridge(RidgeProblem(design, Y, alpha), 1e-12, MAX_ITER, Progress()).model
-        high, low = affine(whole.X[row : row + 1], *model)
-        errors.append(spectrum.Y[row] - high[0] - low[0])
+        fit = solve_ridge(
+            replace(problem, l2=problem.l2 + alpha), 1e-12, ITERATION_LIMIT, Progress()
+        )
+        high, low = affine(design.X[row : row + 1], *fit.model)
+        errors.append(design.y[row] - high[0] - low[0])
     return np.column_stack(errors)
 
 
@@ -89,7 +90,8 @@ def _refined(spectrum: Spectrum, slack: Array, rest: Array) -> tuple[Array, Arra
     weight, precise = design.weight, rest.copy()
     for part in spans(len(alone), 2**23 // design.n_rows) if len(alone) else ():
         rows = alone[part]
-        hat = spectrum.times(spectrum.vectors_at(rows).T) + design.intercept / design.total_weight
+        U = np.vstack([spectrum.vectors(slice(row, row + 1)) for row in rows.tolist()])
+        hat = spectrum.times(U.T) + design.intercept / design.total_weight
         hat[rows, np.arange(len(rows))] = 0.0
         leverage = 1 - slack[rows]
         slack[rows] = weight[rows] * (weight @ hat**2) / leverage

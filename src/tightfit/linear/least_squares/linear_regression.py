@@ -1,35 +1,39 @@
 """The ordinary least squares estimator."""
 
 import math
-from dataclasses import fields
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
+from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import check_rows
-from tightfit.core.parameters import check_flag, check_integer, check_tol, refuse
-from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, thread_pool
+from tightfit.core.parameters import check_choice, check_integer, refuse
+from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.least_squares.base import MAX_ITER, Fit, LeastSquaresModel, Pose
-from tightfit.linear.least_squares.inference import (
-    Covariance,
-    gaussian_log_likelihood,
-    goodness_of_fit,
-)
-from tightfit.linear.least_squares.problem import RidgeProblem
+from tightfit.linear.least_squares.base import LeastSquaresModel, dependent_columns
+from tightfit.linear.least_squares.inference import InverseHessian, goodness_of_fit, sandwiches
+from tightfit.linear.least_squares.problem import LeastSquaresProblem
 from tightfit.linear.summary import Summary, column_names, critical_value, summarise
 from tightfit.numerics.design import Design
-from tightfit.numerics.whitening import WIDEST_DIRECT, sharpen
+from tightfit.numerics.row_source import RowSource
+from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, sharpen
 
 _NO_FREEDOM = (
-    "No degrees of freedom are left to measure the noise: the rows must outnumber the "
-    "coefficients. Weights count as repeated rows, so scale them to add up to the number of rows."
+    "No degrees of freedom are left to measure the noise: rows must outnumber coefficients."
 )
+# Where `coef_stderr_` came from, and what the summary says of it. Format 1 did not record that.
+_SOURCES = {
+    "classical": "",
+    "sandwich": "The weights vary, so standard errors and the F test use the sandwich (HC3).",
+    "unrecorded": "These figures assume equal weights. The model's file does not say whether they were.",
+    "missing": "",
+}
 
 
-class LinearRegression(LeastSquaresModel):
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     """Least squares: minimises ‖y − Xw − b‖², and proves it.
 
     Where columns are dependent, w is the solution of least norm.
@@ -53,9 +57,9 @@ class LinearRegression(LeastSquaresModel):
     coef_ : array of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or array of shape (n_targets,)
     coef_stderr_, intercept_stderr_ : shaped like `coef_` and `intercept_`
-        Standard errors; NaN where the data does not determine one.
+        Standard errors, from the sandwich if weights vary; NaN where the data determines none.
     noise_variance_ : float or array of shape (n_targets,)
-        The unbiased estimate: the sum of squared residuals over its degrees of freedom.
+        The sum of squared residuals, with weights of mean 1, over its degrees of freedom.
     rank_ : int or None
         The rank of X, centred if there is an intercept. None for sparse X too wide to factorise.
     dependent_columns_ : array of int, or None where `rank_` is
@@ -65,86 +69,85 @@ class LinearRegression(LeastSquaresModel):
     certificate_ : Certificate
     """
 
-    _basis_: Array
+    fit_intercept: bool = True
+    copy_X: bool = True
+    tol: float = 1e-6
+    n_jobs: int | None = None
+    positive: bool = False
+    verbose: bool | int = False
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        verbose: bool | int = False,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.verbose = verbose
-
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit and certify. y has one value for each row, or a column for each target."""
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            return self._fit_design(*self._read(X, y, sample_weight, workers, reset=True))
-
-    def _fit_design(self, design: Design, y: Array, pose: Pose = RidgeProblem) -> Self:
-        tol, progress = check_tol(self.tol), Progress("LinearRegression", self.verbose)
-        check_flag("copy_X", self.copy_X)
-        fit = self._solve(design, y, tol, MAX_ITER, progress, pose)
-        self.coef_ = self.coef_.reshape(*y.shape[1:], -1)
-        self._keep_factorisation(fit)
-        self._keep_standard_errors(design.intercept)
-        self._record(fit.certificate, self._advice(design))
-        return self
-
-    def predict_interval(self, X: Data, level: float = 0.95) -> tuple[Array, Array]:
+    def predict_interval(
+        self, X: Data, level: float = 0.95, weights: str = "robust"
+    ) -> tuple[Array, Array]:
         """(lower, upper): a new y at each row falls between them with probability `level`.
 
         The interval is infinite for a row that breaks a dependency among the training columns.
+        `weights` is as for `summary`.
         """
-        covariance, df = self._covariance(), self._residual_df()
+        inverse, (n, df) = self._checked_inverse(), self._counts(weights)
         if not df:
             raise ValueError(_NO_FREEDOM)
         quantile, centre = critical_value(level, df), self.predict(X)
         with thread_pool(self.n_jobs) as workers:
-            spread = np.hypot(covariance.of_scores(check_rows(self, X), workers), 1.0)
-        known = np.isfinite(spread)
-        reach = np.full(centre.shape, np.inf)
-        reach[known] = quantile * np.multiply.outer(spread[known], np.sqrt(self.noise_variance_))
-        return centre - reach, centre + reach
+            spread = inverse.of_scores(check_rows(self, X), workers)
+        spread, known = np.hypot(spread, math.sqrt(n / self._total_weight_)), np.isfinite(spread)
+        reach = np.full((len(centre), len(self._squares_)), np.inf)
+        reach[known] = quantile * np.outer(spread[known], np.sqrt(self._squares_ / df))
+        return centre - reach.reshape(centre.shape), centre + reach.reshape(centre.shape)
 
-    def summary(self, level: float = 0.95, *, target: int | None = None) -> Summary:
+    def summary(
+        self, level: float = 0.95, weights: str = "robust", *, target: int | None = None
+    ) -> Summary:
         """Coefficients with standard errors, t tests and intervals, and the likelihood's figures.
 
+        With `weights="robust"` the weights' scale has no effect, and the tests hold for survey
+        weights and precisions alike. "counts" takes a weight of k for k independent rows.
         `target` is the position of a column of y, where there were several.
         """
-        covariance, k = self._covariance(), self._target(target)
+        inverse, (n, df), k = self._checked_inverse(), self._counts(weights), self._target(target)
+        source = self._stderr_source_ if weights == "robust" else "classical"
+        if source == "missing":
+            raise ValueError(
+                "This weighted model comes from a file without robust standard errors. Fit it "
+                "again, or pass weights='counts' if its weights count repeated rows."
+            )
         coef, intercept = self._parameters(len(self._squares_))
-        names, estimate = column_names(self), coef[k]
-        stderr = np.atleast_2d(self.coef_stderr_)[k]
-        if covariance.has_intercept:
-            names, estimate = ["(intercept)", *names], np.r_[intercept[k], estimate]
-            stderr = np.r_[np.ravel(self.intercept_stderr_)[k], stderr]
-        squares, n_parameters = float(self._squares_[k]), covariance.basis.shape[1]
-        rank, df = n_parameters - covariance.has_intercept, self._residual_df()
+        first, n_parameters = int(not inverse.has_intercept), inverse.basis.shape[1]
+        with np.errstate(all="ignore"):
+            squares, variance = self._squares_[k], self._squares_[k] / (df or math.nan)
+            stderr = inverse.standard_errors() * np.sqrt(variance)
+            wald = max(self._variation_[k] - squares, 0.0) / variance
+            if source == "sandwich":
+                stderr = np.c_[
+                    np.ravel(self.intercept_stderr_) + 0 * intercept,
+                    np.atleast_2d(self.coef_stderr_),
+                ][k]
+                wald = self._wald_[k]
+            figures = goodness_of_fit(
+                squares / self._variation_[k], wald, n_parameters - 1 + first, df
+            )
+            mean_square = float(squares / self._total_weight_)
+            log_likelihood = -n / 2 * (np.log(2 * math.pi * mean_square) + 1)
+        notes = [
+            "The fit is not certified." * (not self.certificate_.ok),
+            self.certificate_.details.get("note", ""),
+            "Their coefficients are one solution of many, and have no standard error."
+            * (self.rank_ != self.n_features_in_),
+            _SOURCES[source] if df else _NO_FREEDOM,
+        ]
         return summarise(
             "Least squares",
-            names,
-            estimate,
-            stderr,
+            ["(intercept)", *column_names(self)][first:],
+            np.r_[intercept[k], coef[k]][first:],
+            stderr[first:],
             level=level,
-            n_rows=self._total_weight_,
+            n_rows=n,
             n_parameters=n_parameters,
-            log_likelihood=gaussian_log_likelihood(squares, self._total_weight_),
+            log_likelihood=log_likelihood,
             residual_df=df,
-            noise_variance=float(np.ravel(self.noise_variance_)[k]),
-            figures={
-                "ml_noise_variance": squares / self._total_weight_,
-                **goodness_of_fit(squares, self._variation_[k], rank, df),
-            },
-            notes=self._notes(),
+            noise_variance=float(variance * n / self._total_weight_),
+            figures={"ml_noise_variance": mean_square, **figures},
+            notes=filter(None, notes),
         )
 
     @property
@@ -153,56 +156,61 @@ class LinearRegression(LeastSquaresModel):
         check_is_fitted(self)
         if not hasattr(self, "_basis_"):
             raise AttributeError("singular_ is not known: X was too wide to factorise.")
-        found = self._stored_covariance().singular_values()
+        found = self._inverse().singular_values()
         return np.pad(found, (0, min(self._n_rows_, self.n_features_in_) - len(found)))
 
-    def _alphas(self, n_targets: int) -> Array:
-        return np.zeros(n_targets)
-
-    def _is_positive(self) -> bool:
-        return check_flag("positive", self.positive)
-
-    def _keep_factorisation(self, fit: Fit) -> None:
-        problem, design = fit.problem, fit.problem.design
-        self._squares_, self._variation_ = fit.objectives, problem.y_variation
+    def _fit_rows(self, rows: RowSource) -> None:
+        whole = self._unpenalised(rows)
+        fit, design = self._solve(whole, rows.y_shape), whole.design
+        self.coef_ = self.coef_.reshape(*rows.y_shape, -1)
+        self._squares_ = np.array([part.primal for part in fit.bounds])
+        self._variation_, self._constrained_ = whole.variation, whole.positive
         self._n_rows_, self._total_weight_ = design.n_rows, design.total_weight
-        self._constrained_ = problem.positive
+        self._keep_inference(whole, fit.model, rows.y_shape)
+        self._end_fit(rows, whole, fit)
+
+    def _keep_inference(
+        self, problem: LeastSquaresProblem, model: tuple[Array, Array], y_shape: tuple[int, ...]
+    ) -> None:
+        design = problem.design
         self.rank_: int | None = None
         self.dependent_columns_: Array | None = None
-        for item in fields(Covariance):
+        for item in fields(InverseHessian):
             self.__dict__.pop(f"_{item.name}_", None)
-        if problem.can_whiten:
-            white = sharpen(problem.whitening, design, problem.root)
-            self.rank_ = white.rank - design.intercept
-            self.dependent_columns_ = problem.dependent_columns()
-            for name, value in vars(Covariance.of(design, white)).items():
+        if can_whiten(design, penalised=False):
+            white = sharpen(problem.whitening, design, problem.sqrt_penalty)
+            self.rank_, self.dependent_columns_ = (
+                white.rank - design.intercept,
+                dependent_columns(problem),
+            )
+            for name, value in vars(InverseHessian.of(design, white)).items():
                 setattr(self, f"_{name}_", value)
+        n, df = self._counts("robust") if self.rank_ is not None else (0, 0)
+        noise = self._squares_ / (df or math.nan) * (n / self._total_weight_)
+        stderr = np.full((len(noise), 1 + design.n_features), np.nan)
+        self._stderr_source_, self._wald_ = "classical", noise * np.nan
+        if df and self._obstacle() is None:
+            inverse = self._inverse()
+            stderr = np.outer(np.sqrt(self._squares_ / df), inverse.standard_errors())
+            if white.rank and _weights_vary(design):
+                self._stderr_source_ = "sandwich"
+                for k, (root, wald) in enumerate(sandwiches(design, white, model, np.sqrt(noise))):
+                    stderr[k], self._wald_[k] = inverse.standard_errors(root), wald
+        self.coef_stderr_ = stderr[:, 1:].reshape(self.coef_.shape)
+        self.noise_variance_: Any = noise if y_shape else float(noise[0])
+        of_intercept = stderr[:, 0] if y_shape else float(stderr[0, 0])
+        self.intercept_stderr_: Any = of_intercept if design.intercept else 0.0
 
-    def _keep_standard_errors(self, intercept: bool) -> None:
-        d, df = self.n_features_in_, self._residual_df()
-        variance = self._squares_ / df if df > 0 else self._squares_ * np.nan
-        of_coef, of_intercept = np.full(d, np.nan), math.nan
-        if self._obstacle() is None:
-            covariance = self._stored_covariance()
-            of_coef = covariance.of_coefficients()
-            of_coef[self.dependent_columns_] = np.nan
-            at_origin = covariance.of_scores(np.zeros((1, d)), Workers())[0]
-            of_intercept = at_origin if np.isfinite(at_origin) else math.nan
-        single = self.coef_.ndim == 1
-        self.noise_variance_: Any = float(variance[0]) if single else variance
-        self.coef_stderr_ = np.outer(np.sqrt(variance), of_coef).reshape(self.coef_.shape)
-        self.intercept_stderr_: Any = (
-            np.sqrt(self.noise_variance_) * of_intercept if intercept else 0.0
-        )
-        if single:
-            self.intercept_stderr_ = float(self.intercept_stderr_)
-
-    def _residual_df(self) -> float:
-        if not hasattr(self, "_basis_"):
-            return math.nan
-        df: float = self._total_weight_ - self._basis_.shape[1]
+    def _counts(self, weights: str) -> tuple[float, float]:
+        """The number of observations, and the residuals' degrees of freedom."""
+        as_counts = check_choice("weights", weights, ("robust", "counts")) == "counts"
+        n = self._total_weight_ if as_counts else float(self._n_rows_)
+        df = n - self._inverse().basis.shape[1]
         # Weights scaled to add up to a whole number seldom do so exactly.
-        return df if df > 1e-9 * self._total_weight_ else 0.0
+        return n, df if df > 1e-9 * n else 0.0
+
+    def _not_covered(self) -> list[str]:
+        return [] if self._obstacle() else ["the standard errors and intervals"]
 
     def _obstacle(self) -> str | None:
         """Why this fit has no standard errors, if it has none."""
@@ -214,14 +222,14 @@ class LinearRegression(LeastSquaresModel):
             return f"Above {WIDEST_DIRECT:,} columns they need dense X with more rows than columns."
         return None
 
-    def _covariance(self) -> Covariance:
+    def _checked_inverse(self) -> InverseHessian:
         check_is_fitted(self)
         if obstacle := self._obstacle():
             raise ValueError(f"This fit has no standard errors. {obstacle}")
-        return self._stored_covariance()
+        return self._inverse()
 
-    def _stored_covariance(self) -> Covariance:
-        return Covariance(*(getattr(self, f"_{item.name}_") for item in fields(Covariance)))
+    def _inverse(self) -> InverseHessian:
+        return InverseHessian(*(getattr(self, f"_{item.name}_") for item in fields(InverseHessian)))
 
     def _target(self, target: int | None) -> int:
         n_targets = len(self._squares_)
@@ -231,22 +239,14 @@ class LinearRegression(LeastSquaresModel):
             refuse("target", f"the position of a column of y, from 0 to {n_targets - 1}", target)
         return target
 
-    def _notes(self) -> list[str]:
-        notes = [] if self.certificate_.ok else ["The fit is not certified."]
-        if "note" in self.certificate_.details:
-            notes.append(self.certificate_.details["note"])
-        if self.rank_ != self.n_features_in_:
-            notes.append("Their coefficients are one solution of many, and have no standard error.")
-        return notes if self._residual_df() else [*notes, _NO_FREEDOM]
-
     def _check_state(self) -> None:
-        n_targets, d = self._check_coefficients(), self.n_features_in_
+        super()._check_state()
+        d = self.n_features_in_
         self._require_array("coef_stderr_", self.coef_.shape)
-        for name in ("_squares_", "_variation_"):
-            self._require_array(name, (n_targets,))
-        for name in ("noise_variance_", "intercept_stderr_"):
-            if not isinstance(getattr(self, name, None), float):
-                self._require_array(name, (n_targets,))
+        self._check_per_target("noise_variance_", "intercept_stderr_")
+        for name in ("_squares_", "_variation_", "_wald_"):
+            self._require_array(name, (len(np.atleast_2d(self.coef_)),))
+        check_choice("_stderr_source_", getattr(self, "_stderr_source_", None), _SOURCES)
         for name, kind in (("_n_rows_", int), ("_total_weight_", float), ("_constrained_", bool)):
             if not isinstance(getattr(self, name, None), kind):
                 raise ValueError(f"{name} is missing or is not of type {kind.__name__}")
@@ -260,3 +260,10 @@ class LinearRegression(LeastSquaresModel):
         self._require_array("_basis_", (width, None))
         self._require_array("_null_", (width, None))
         self._require_array("dependent_columns_", (None,), "i")
+
+
+def _weights_vary(design: Design) -> bool:
+    least, most = design.over_parts(
+        lambda part: np.r_[-part.weight.min(), part.weight.max()], np.maximum
+    )
+    return bool(most > -least * (1 + 1e-9))

@@ -1,223 +1,344 @@
-"""Ridge regression and least squares: the objective, its lower bounds and the check.
+"""Least squares, ridge regression, the lasso and the elastic net: one objective and its check.
 
-    P(w, b) = Σ sᵢ(yᵢ − xᵢ·w − b)² + α‖w‖²,    with w ≥ 0 if asked
+    P(w, b) = Σ sᵢ(yᵢ − xᵢ·w − b)² + Σ (2λⱼ|wⱼ| + μⱼwⱼ²),    with w ≥ 0 if asked
 
-P is quadratic. With g = −∇P/2 and H = ∇²P/2 at any point, and any μ ≥ 0 for the sign constraints,
+Take any θ, and any set F of columns that includes the intercept's. Drop F's L1 terms and signs,
+which can only lower P*, and treat its L2 terms as further rows. Let R be the sum of squared
+residuals of all those rows. Projecting the residuals away from F's columns moves them by
+e = √(gᵀH⁻¹g), where g = −∇R/2 and H = ∇²R/2 in F, and leaves products cⱼ with the other columns.
+Fenchel's dual at t times that projection gives
 
-    P* ≥ P − (g + μ)ᵀH⁻¹(g + μ)    where μ·w = 0.
+    P* ≥ R − ((1 − t)√R + te)² + 2t·Σθⱼcⱼ − Σ (t|cⱼ| − λⱼ)₊² / μⱼ,    summed outside F.
 
-The penalty alone gives H ⪰ αI, which is the usual Fenchel dual and needs no factorisation. Where
-that is too loose, or α = 0, H itself is factorised from the caller's rows.
+Where μⱼ = 0, t must be so small that t|cⱼ| ≤ λⱼ. With w ≥ 0, cⱼ takes the place of |cⱼ|. The
+intercept alone gives the usual dual, with no factorisation. All columns give P − gᵀH⁻¹g.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.numerics.design import Design
-from tightfit.numerics.whitening import Whitening, can_whiten, rounding_level, whiten
-from tightfit.proof.compensated import Pair, add_pairs
+from tightfit.numerics.moments import Moments
+from tightfit.numerics.row_blocks import dense, merge_each
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, rounding_level, whiten
+from tightfit.proof.compensated import Pair, add_pairs, affine
 from tightfit.proof.gap import Bounds
-from tightfit.proof.rounding import EPS
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, column_sums, perfect_fit_floor, sum_error
 
-# coef, with a row for each target or class, and intercept.
+# coef, with a row for each target, and intercept.
 Model = tuple[Array, Array]
-ResidualSums = tuple[Array, Array, Array, Array, Pair]
 
-_SUM_ERROR = 64 * EPS
-# However large the parameters, a gap above this share of y's variation is never put down to them.
-_LARGEST_FLOOR = 1e-12
+# A penalty that is lost in the rounding of cⱼ is better dropped. These sizes are tried in turn.
+NEGLIGIBLE = (0.0, 1e-14, 1e-10)
+# With w ≥ 0, a column that is pressed against its bound by more than this stays outside F.
+_MARGINS = (1e-6, 1e-12)
 # Sums of squares below this have lost digits to underflow.
 _SMALLEST_SQUARE = 1e-290
-_MOST_NAMED = 8
+_ZERO = np.zeros(())
 
 
-@dataclass(frozen=True)
-class Point:
-    """A model, evaluated in twice the working precision. Targets run along the last axis."""
+class Evaluation(NamedTuple):
+    """A model's residuals r, summed over the rows. Targets run along the last axis."""
 
     coef: Array
     intercept: Array
-    residual: Array
-    mass: Array  # Σ sᵢ|residualᵢ|
-    inexact: Array  # whether any residual is not zero
-    objective: Array
-    descent: Array  # g, in the design's coordinates
+    theta: Array  # the coefficients in the design's coordinates, with any correction
+    squares: Array  # Σ sᵢrᵢ²
+    inexact: Array  # the number of residuals that are not zero
+    residual_error: Array  # bounds √Σ sᵢ(error in rᵢ)², apart from a few roundings of rᵢ itself
+    slope: Array  # AᵀSr
+    slope_error: Array
+
+    def target(self, k: int) -> "Evaluation":
+        return Evaluation(*(values[..., k] for values in self))
 
 
-class RidgeProblem:
-    """The targets, as columns of Y, that share one α."""
+@dataclass(frozen=True)
+class ResidualBounds(Bounds):
+    """One target's bounds, and the share of its variation that the model leaves unexplained."""
 
-    def __init__(self, design: Design, Y: Array, alpha: float, positive: bool = False) -> None:
-        self.design, self.Y, self.alpha, self.positive = design, Y, alpha, positive
-        self.root = design.extend(math.sqrt(alpha) / design.scale, 0.0)
-        self.y_mean, self.y_variation, spread = self._measure_targets()
-        self._largest_floor = _LARGEST_FLOOR * spread
-        if not design.intercept:
-            # Columns then have to make up y's offset, which they do only to within rounding.
-            self._largest_floor += (2 * EPS) ** 2 * self.y_variation
-        self.can_whiten = can_whiten(design, alpha > 0)
+    unexplained: float = math.nan
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquaresProblem:
+    """The columns `targets` of y, which share a penalty. Bounds are reported times `unit`.
+
+    Copies made by `replace` share the factorisations, and the `findings` about the columns.
+    """
+
+    design: Design
+    y_moments: Moments
+    targets: Array
+    l1: Array
+    l2: Array
+    positive: bool = False
+    unit: float = 1.0
+    findings: dict[str, Any] = field(default_factory=dict)
+    _factorisations: dict[tuple[bytes, bytes], Whitening] = field(default_factory=dict)
 
     @cached_property
+    def threshold(self) -> Array:
+        """λ for θ. One that overflows is lowered, which keeps the bounds valid."""
+        return np.minimum(self.l1 / self.design.scale, 1e300)
+
+    @cached_property
+    def sqrt_penalty(self) -> Array:
+        """√μ for each column of A."""
+        return self.design.extend(np.sqrt(self.l2) / self.design.scale, 0.0)
+
+    @cached_property
+    def variation(self) -> Array:
+        """P at the `constant` model."""
+        y, targets = self.y_moments, self.targets
+        return np.asarray(
+            y.weight * (y.variance[targets] + (y.mean[targets] - self.constant[1]) ** 2)
+        )
+
+    @property
+    def constant(self) -> Model:
+        """The best model without coefficients."""
+        level = self.y_moments.mean[self.targets] * self.design.intercept
+        return np.zeros((len(level), self.design.n_features)), level
+
+    @property
     def whitening(self) -> Whitening:
-        return whiten(self.design, self.root)
+        """The factorisation of H in all columns."""
+        return self._whiten(np.arange(self.design.n_features), self.sqrt_penalty)
 
-    def evaluate(self, coef: Array, intercept: Array) -> Point:
-        """Residuals, objective and gradient of a model."""
-        design = self.design
-        residual, mass, inexact, squares, sums = self._residual_sums(coef, intercept)
-        descent = design.rounded(sums)
-        descent[: design.n_features] -= (self.alpha * coef / design.scale).T
-        penalty = _column_sums((math.sqrt(self.alpha) * coef.T) ** 2)
-        return Point(coef, intercept, residual, mass, inexact, squares + penalty, descent)
+    def check(
+        self, model: Model, tol: float, hint: Model | None = None, correction: Array | None = None
+    ) -> list[ResidualBounds]:
+        """Each target's bounds.
 
-    def check(self, model: Model, tol: float, hint: Model | None = None) -> list[Bounds]:
-        """Each target's bounds. `hint` is an untrusted point that may be nearer the optimum."""
-        with np.errstate(all="ignore"):
-            points = [self.evaluate(*model)] + ([self.evaluate(*hint)] if hint else [])
-            factorised = "whitening" in vars(self)
-            bounds = self._bounds(points, factorised)
-            if (
-                self.can_whiten
-                and not factorised
-                and any(part.status(tol) == "undecided" for part in bounds)
-            ):
-                return self._bounds(points, True)
-            return bounds
-
-    def details(self, names: Sequence[str] | None = None) -> dict[str, Any]:
-        """What the bounds of an unpenalised problem assumed about its rank."""
-        if self.alpha > 0 or "whitening" not in vars(self):
-            return {}
-        figures: dict[str, Any] = {"rank": self.whitening.rank - self.design.intercept}
-        if self.whitening.doubtful:
-            figures["note"] = (
-                "The columns are so nearly dependent, or a few rows so outweigh the others, that "
-                "their rank is in doubt."
-            )
-        elif self.whitening.rank < self.design.width:
-            figures["note"] = (
-                f"The {self.design.n_features} columns have rank {figures['rank']}. Constant or "
-                f"dependent, to within rounding: {_listed(self.dependent_columns(), names)}."
-            )
-        return figures
-
-    def dependent_columns(self) -> Array:
-        """The columns of X whose coefficients the rows do not determine, without a penalty."""
-        dependent = self.whitening.dependent | ~self.design.varies
-        return np.flatnonzero(dependent[: self.design.n_features])
-
-    def _measure_targets(self) -> tuple[Array, Array, Array]:
-        """The best constant that is allowed, y's squares about it, and those about y's mean."""
-        design, Y, weight = self.design, self.Y, self.design.weight
-        mean = np.clip(weight @ Y / design.total_weight, Y.min(axis=0), Y.max(axis=0))
-        level = mean * design.intercept
-        variation, spread = (_column_sums(weight[:, None] * (Y - at) ** 2) for at in (level, mean))
-        return level, variation, spread
-
-    def _residual_sums(self, coef: Array, intercept: Array) -> ResidualSums:
-        return residual_sums(self.design, self.Y, coef, intercept)
-
-    def _bounds(self, points: list[Point], factorised: bool) -> list[Bounds]:
-        reached = [np.where(self._is_feasible(point), point.objective, np.inf) for point in points]
-        dual = np.fmax.reduce([self._lower_bound(point, factorised) for point in points])
-        floor = np.fmin.reduce([self._floor(point) for point in points])
-        better = np.fmin.reduce(reached)
-        dual[self._underflows(points[0], floor)] = np.nan
+        `hint` is an untrusted point that may be nearer the optimum. `correction` adds digits to the
+        θ of the hint, or else of the model, where a tiny λ needs cⱼ finer than float64 can give.
+        """
+        points = [self.evaluate(one) for one in (model, hint) if one]
+        finer = [] if correction is None else [self.evaluate(hint or model, correction)]
         return [
-            Bounds(*map(float, row)) for row in zip(reached[0], dual, better, floor, strict=True)
+            self.bounds([one.target(k) for one in points], tol, k, [one.target(k) for one in finer])
+            for k in range(len(self.targets))
         ]
 
-    def _underflows(self, point: Point, floor: Array) -> Array:
-        inexact = point.inexact | (point.coef.any(axis=1) & (self.alpha > 0))
-        return np.asarray(inexact & (np.fmax(point.objective, floor) < _SMALLEST_SQUARE))
+    def evaluate(
+        self, model: Model, correction: Array | None = None, *, precise: bool = True
+    ) -> Evaluation:
+        """Sums in twice the working precision, or else from two plain matrix products."""
+        design, (coef, intercept) = self.design, model
+        sums = partial(_precise_sums, correction) if precise else _plain_sums
+        (squares, mass, inexact), products = design.over_parts(
+            partial(sums, self.targets, model), merge_each(np.add, add_pairs)
+        )
+        theta, slope = (coef * design.scale).T, design.rounded(products) * design.varies[:, None]
+        # Both X and its shift enter a slope, and neither exceeds the column's largest value.
+        if precise:
+            score_error = design.score_error(coef, intercept)
+            slope_error = 4 * design.transposed_error(mass[None])
+        else:
+            score_error = sum_error(np.count_nonzero(coef, axis=1) + 2) * self._largest_score(
+                *model
+            )
+            size = design.extend(2 * design.largest / design.scale, 1.0) * design.varies
+            slope_error = np.outer(size, sum_error(design.depth + 4) * mass)
+        if correction is not None:
+            theta = theta + correction[: design.n_features]
+            # No entry of A exceeds 1.
+            score_error += sum_error(design.width + 4) * np.abs(correction).sum(axis=0)
+        slope_error += EPS * np.abs(slope)
+        error = score_error * math.sqrt(design.total_weight)
+        return Evaluation(coef.T, intercept, theta, squares, inexact, error, slope, slope_error)
 
-    def _is_feasible(self, point: Point) -> Array:
-        signs = (point.coef >= 0).all(axis=1) | (not self.positive)
-        return np.asarray(signs & ((point.intercept == 0) | self.design.intercept))
+    def negative_gradient(self, point: Evaluation) -> Array:
+        """−∇P/2 in θ, without the L1 term."""
+        g, root = point.slope.copy(), self.sqrt_penalty[: len(point.theta), None]
+        g[: len(root)] -= root * (root * point.theta)
+        return g
 
-    def _lower_bound(self, point: Point, factorised: bool) -> Array:
-        design = self.design
-        slope = point.descent + self._sign_multipliers(point)
-        error = design.transposed_error(point.mass[None])
-        error += 2 * EPS * np.abs(point.descent)
-        excess = self._excess_by_penalty(slope, error)
-        if factorised:
-            excess = np.fmin(excess, self._excess_by_factor(slope, error))
-        bound = point.objective * (1 - _SUM_ERROR) - excess * (1 + _SUM_ERROR)
-        # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
-        blur = design.score_error(point.coef, point.intercept) * math.sqrt(design.total_weight)
-        bound = np.where(np.isfinite(bound) & self._is_feasible(point), bound, 0.0)
-        return np.asarray(np.fmax(np.sqrt(bound) - blur, 0.0) ** 2)
+    def bounds(
+        self, points: list[Evaluation], tol: float, k: int = 0, finer: Sequence[Evaluation] = ()
+    ) -> ResidualBounds:
+        """The bounds of the first point of target k. `finer` points serve the dual alone."""
+        reached = [self._objective(point) for point in points]
+        (primal, error), best = reached[0], min(value + error for value, error in reached)
+        feasible = [
+            one for one, (value, _) in zip(points, reached, strict=True) if value < math.inf
+        ]
+        spread = self.y_moments.weight * self.y_moments.variance[self.targets[k]]
+        offset = self.variation[k] * (not self.design.intercept)
+        largest = min((self._largest_score(one.coef, one.intercept) for one in feasible), default=0)
+        floor, dual = perfect_fit_floor(largest, self.design.total_weight, spread, offset), 0.0
+        inexact = points[0].inexact or points[0].coef[self.l1 + self.l2 > 0].any()
+        if inexact and max(primal, floor) < _SMALLEST_SQUARE:
+            dual = math.nan
+        duals = itertools.chain.from_iterable(map(self._duals, [*finer, *reversed(feasible)]))
+        # Work ends once the best point is certified. Its own error counts against the model.
+        while dual < best - max(tol * best, floor) + error and (found := next(duals, None)):
+            if found[0] - error > dual:
+                dual = found[0] - error
+                self.findings.update(found[1])
+        figures = (float(value * self.unit) for value in (primal, dual, best + error, floor))
+        return ResidualBounds(
+            *figures, unexplained=points[0].squares / spread if spread else math.nan
+        )
 
-    def _sign_multipliers(self, point: Point) -> Array:
-        mu = np.zeros_like(point.descent)
-        if self.positive:
-            push = np.maximum(-self._centred(point.descent), 0.0)
-            mu[: self.design.n_features] = np.where(point.coef.T == 0, push, 0.0)
-        return mu
+    def negligible(self, size: float, squares: float) -> tuple[Array, Array]:
+        """The columns whose L1 term is under `size`, and those whose L2 term is too."""
+        length = math.sqrt(self.design.total_weight)
+        l1 = self.threshold <= size * length * math.sqrt(squares)
+        return l1, l1 & (self.sqrt_penalty[: len(l1)] <= size * length)
 
-    def _centred(self, slope: Array) -> Array:
-        """The slope in w when b follows at its best value."""
-        if not self.design.intercept:
-            return slope
-        return np.asarray(slope[:-1] - np.outer(self.design.means[:-1], slope[-1]))
+    def _largest_score(self, coef: Array, intercept: Array) -> Any:
+        return np.abs(coef) @ self.design.largest + np.abs(intercept)
 
-    def _excess_by_penalty(self, slope: Array, error: Array) -> Array:
+    def _objective(self, point: Evaluation) -> tuple[float, float]:
+        """P, which is infinite off the constraints, and how far the residuals' errors move it."""
+        size, error = np.abs(point.coef), float(point.residual_error)
+        value = float(point.squares + np.sum((2 * self.l1 + self.l2 * size) * size))
+        negative = self.positive and point.coef.min() < 0
+        if negative or (point.intercept and not self.design.intercept) or not value < math.inf:
+            return math.inf, 0.0
+        return value, error * (2 * math.sqrt(point.squares) + error)
+
+    def _duals(self, point: Evaluation) -> Iterator[tuple[float, dict[str, Any]]]:
+        """Lower bounds for one F after another, cheapest first, each with what it assumed."""
+        design, d, tried = self.design, self.design.n_features, set()
+        largest_slope = math.sqrt(design.total_weight) * math.sqrt(point.squares)
+        for size, margin in itertools.product(NEGLIGIBLE, _MARGINS[: 1 + self.positive]):
+            free = design.varies[:d]
+            if self.positive:
+                free = free & ((point.theta > 0) | (point.slope[:d] > -margin * largest_slope))
+            no_l1, no_penalty = self.negligible(size, float(point.squares))
+            for face, keeps_l2 in ((free & no_penalty, False), (free & no_l1, True)):
+                sqrt_l2 = self.sqrt_penalty * design.extend(face & keeps_l2, False)
+                if (key := (face.tobytes(), sqrt_l2.any())) not in tried:
+                    tried.add(key)
+                    distance, assumed = self._distance(point, face, sqrt_l2)
+                    yield self._dual(point, face, sqrt_l2[:d], distance), assumed
+
+    def _dual(self, point: Evaluation, face: Array, sqrt_l2: Array, distance: float) -> float:
+        """The formula above for F = `face` and e ≤ `distance`, less every rounding error."""
         design, d = self.design, self.design.n_features
-        if self.alpha == 0:
-            return np.full(slope.shape[1], np.inf)
-        steepest = np.abs(self._centred(slope)) + error[:d]
-        by_intercept = 0.0
-        if design.intercept:
-            steepest += np.outer(design.varies[:d], design.depth * EPS * np.abs(slope[-1]))
-            by_intercept = slope[-1] ** 2 / design.total_weight
-        return np.asarray(_column_sums((steepest / self.root[:d, None]) ** 2) + by_intercept)
+        c, error, theta = point.slope[:d], point.slope_error[:d], point.theta
+        if face.any():
+            # No column of A is longer than √Σs, which limits what the projection does to a product.
+            error = error + distance * math.sqrt(design.total_weight) * design.varies[:d]
+        elif design.intercept:
+            c = c - design.means[:d] * point.slope[d]
+            moved = point.slope_error[d] + sum_error(design.depth + 4) * abs(point.slope[d])
+            error = error + moved * design.varies[:d]
+        c, error = np.where(face, 0.0, c), np.where(face, 0.0, error)
+        R = float(point.squares + np.sum((sqrt_l2 * theta) ** 2))
+        overlap = np.sum(theta * c) - np.abs(theta) @ (error + PAIRWISE_ERROR * np.abs(c))
+        # The factor covers the roundings of λ, of t and of t·|cⱼ|.
+        reach = ((c if self.positive else np.abs(c)) + error) * (1 + 4 * EPS)
+        over = np.flatnonzero(reach > self.threshold)
+        reach, l1, root = reach[over], self.threshold[over], self.sqrt_penalty[over]
+        # Shrink just enough for the columns with no L2 term, or also for all with an L1 term.
+        largest, best = np.min(l1 / reach, where=root == 0, initial=1.0), 0.0
+        for t in {largest, np.min(l1 / reach, where=l1 > 0, initial=largest)}:
+            lost = ((1 - t) * math.sqrt(R) + t * distance) ** 2
+            lost += np.sum((np.maximum(t * reach - l1, 0.0)[root > 0] / root[root > 0]) ** 2)
+            value = R * (1 - PAIRWISE_ERROR) - lost * (1 + PAIRWISE_ERROR) + 2 * t * overlap
+            best = value if best < value < math.inf else best
+        # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
+        return float(np.fmax(math.sqrt(best) - point.residual_error, 0.0) ** 2)
 
-    def _excess_by_factor(self, slope: Array, error: Array) -> Array:
-        white, used = self.whitening, self.design.varies
-        if white.doubtful:
-            return np.full(slope.shape[1], np.inf)
-        whitened = white.basis.T @ slope
-        blur = white.condition * np.linalg.norm(error / white.lengths[:, None], axis=0)
-        excess: Array = (np.linalg.norm(whitened, axis=0) + blur) ** 2 / (1 - white.error)
-        if self.alpha > 0:
-            excess += _column_sums((slope[~used] / self.root[~used, None]) ** 2)
-        elif self.positive and white.rank < used.sum():
-            # Unlike g, μ can slope along a flat direction, and then it bounds nothing.
-            stray = (slope - white.factor.T @ whitened) / white.lengths[:, None]
-            level = rounding_level(len(slope)) * np.sqrt(self.y_variation)
-            excess[np.linalg.norm(stray, axis=0) > level] = np.inf
-        return excess
+    def _distance(
+        self, point: Evaluation, face: Array, sqrt_l2: Array
+    ) -> tuple[float, dict[str, Any]]:
+        """A bound on e, and the columns that it takes for exactly dependent."""
+        design, d = self.design, self.design.n_features
+        if not face.any():
+            total = np.sum(np.abs(point.slope[d:]) + point.slope_error[d:])
+            return float(total / math.sqrt(design.total_weight)), {}
+        columns = np.flatnonzero(face if (face != design.varies[:d]).any() else np.ones(d))
+        if len(columns) + design.intercept > WIDEST_DIRECT and (design.is_sparse or sqrt_l2.any()):
+            return math.inf, {}
+        white, places = self._whiten(columns, sqrt_l2), design.extend(columns, d)
+        shrinkage = (sqrt_l2 * (sqrt_l2 * design.extend(point.theta, 0.0)))[places]
+        g = point.slope[places] - shrinkage
+        error = point.slope_error[places] + 4 * EPS * np.abs(shrinkage)
+        error = np.linalg.norm(error / white.lengths)
+        distance = np.linalg.norm(white.basis.T @ g) + white.condition * error
+        assumed = columns[white.dependent[: len(columns)]]
+        # If the dependence is exact, only the error of `null` gives g a part along it.
+        noise = len(g) * rounding_level(len(g)) * white.condition * distance + 2 * error
+        if white.doubtful or (
+            np.linalg.norm(white.null.T @ g) > noise and self._are_whole(assumed)
+        ):
+            self.findings["rank_in_doubt"] = True
+            return math.inf, {}
+        # A rank as high as the number of rows is proven.
+        is_assumed = len(assumed) > 0 and white.rank < design.n_rows
+        return float(distance / math.sqrt(1 - white.error)), {
+            "assumed": assumed
+        } if is_assumed else {}
 
-    def _floor(self, point: Point) -> Array:
-        """The most that rounding each parameter to float64 adds to the objective."""
-        moved = EPS * (np.abs(point.coef) @ self.design.largest + np.abs(point.intercept))
-        added = self.design.total_weight * moved**2
-        return np.asarray(np.fmin(added, self._largest_floor))
+    def _are_whole(self, columns: Array) -> bool:
+        """Whole numbers hold no rounding, so a dependence among them is exact or is none."""
+
+        def fractions(part: Design) -> Any:
+            return part.blocks.sum(
+                lambda rows: np.count_nonzero(dense(part.X[rows][:, columns]) % 1)
+            )
+
+        return self.design.largest[columns].max() <= 2**53 and not self.design.over_parts(fractions)
+
+    def _whiten(self, columns: Array, sqrt_l2: Array) -> Whitening:
+        design, kept = self.design, self._factorisations
+        sqrt_l2 = (sqrt_l2 * design.varies)[design.extend(columns, design.n_features)]
+        if (key := (columns.tobytes(), sqrt_l2.tobytes())) not in kept:
+            # Each holds several square matrices, so only the first and the latest are kept.
+            if len(kept) > 1:
+                kept.popitem()
+            kept[key] = whiten(design.columns(columns), sqrt_l2)
+        return kept[key]
 
 
-def residual_sums(design: Design, Y: Array, coef: Array, intercept: Array) -> ResidualSums:
-    """The residuals r, and all that the check needs of them: Σs|r|, any r ≠ 0, Σsr² and Σsr·x."""
-    weight, zero = design.weight[:, None], np.zeros_like(Y)
-    high, low = add_pairs(design.precise_scores(-coef, -intercept), (Y, zero))
-    residual, low = add_pairs((high, zero), (low, zero))
+def precise_residuals(targets: Array, model: Model, part: Design) -> Pair:
+    """y − Xw − b, as its nearest float64 and the rest."""
+    (coef, intercept), used = model, _columns_in_use(model[0])
+    scores = part.blocks.map(lambda rows: affine(part.X[rows][:, used], -coef[:, used], -intercept))
+    high, low = map(np.concatenate, zip(*scores, strict=True))
+    high, low = add_pairs((high, low), (part.y.reshape(len(high), -1)[:, targets], _ZERO))
+    return add_pairs((high, _ZERO), (low, _ZERO))
+
+
+def _precise_sums(
+    correction: Array | None, targets: Array, model: Model, part: Design
+) -> tuple[Array, Pair]:
+    (high, low), weight = precise_residuals(targets, model, part), part.weight[:, None]
+    # The first product is rounded alike for every correction, so a correction can make up for it.
+    u = weight * high, weight * low
+    if correction is not None:
+        u = add_pairs((u[0], _ZERO), (u[1] - weight * part.times(correction), _ZERO))
+    return _totals(u[0], weight, high), part.precise_sums(u)
+
+
+def _plain_sums(targets: Array, model: Model, part: Design) -> tuple[Array, Pair]:
+    (coef, intercept), used, X = model, _columns_in_use(model[0]), part.X
+    scores = part.blocks.stack(lambda rows: X[rows][:, used] @ coef[:, used].T) + intercept
+    residual, weight = part.y.reshape(len(scores), -1)[:, targets] - scores, part.weight[:, None]
     u = weight * residual
-    sums, squares = design.precise_sums((u, weight * low)), _column_sums(weight * residual**2)
-    return residual, np.abs(u).sum(axis=0), np.asarray(residual.any(axis=0)), squares, sums
+    total = column_sums(u)[:, None]
+    products = part.blocks.sum(lambda rows: np.asarray(u[rows].T @ X[rows])) - total * part.shift
+    return _totals(u, weight, residual), (np.hstack([products, total]), _ZERO)
 
 
-def _listed(columns: Array, names: Sequence[str] | None) -> str:
-    shown = [repr(names[j]) if names else f"x{j}" for j in columns[:_MOST_NAMED]]
-    rest = len(columns) - len(shown)
-    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+def _totals(u: Array, weight: Array, residual: Array) -> Array:
+    """Σsr², Σs|r| and the number of r ≠ 0, for u = s·r."""
+    return np.array([column_sums(terms) for terms in (u / weight * u, np.abs(u), residual != 0)])
 
 
-def _column_sums(values: Array) -> Array:
-    """NumPy sums pairwise, with an error that hardly grows, only along a contiguous axis."""
-    return np.asarray(np.ascontiguousarray(values.T).sum(axis=1))
+def _columns_in_use(coef: Array) -> Any:
+    """Picking columns copies them, which pays only if they are few."""
+    used = np.flatnonzero(coef.any(axis=0))
+    return used if 2 * len(used) < coef.shape[1] else slice(None)

@@ -1,27 +1,29 @@
 """Ridge regression that chooses its own penalty."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
 
+from tightfit.core.data import TrainingData
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_choice, check_flag, check_number, check_tol, refuse
+from tightfit.core.parameters import FLAG, NONE, Rule, check_number, choice, refuse
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.least_squares.base import MAX_ITER, LeastSquaresModel, regression_design
+from tightfit.core.types import Array, Data
+from tightfit.linear.least_squares.base import folds
 from tightfit.linear.least_squares.leave_one_out import leave_one_out_errors
-from tightfit.linear.least_squares.ridge import Ridge
+from tightfit.linear.least_squares.ridge import Ridge, RidgeModel
 from tightfit.linear.least_squares.spectrum import decompose
 from tightfit.numerics.design import Design
+from tightfit.numerics.row_source import MemoryRows
 
 _USE_FOLDS = "cv=5 scores on folds instead, and needs no such memory."
 
 
-class RidgeCV(LeastSquaresModel):
+@dataclass(eq=False, repr=False)
+class RidgeCV(RidgeModel):
     """Ridge regression with the alpha that predicts held-out rows best.
 
     The certificate is that of the final fit, at `alpha_`.
@@ -34,8 +36,8 @@ class RidgeCV(LeastSquaresModel):
     scoring : str or callable, optional
         A scikit-learn scorer. By default the negated mean squared error, or R² with `cv`.
     cv : int, splitter or iterable of splits, optional
-        By default exact leave-one-out, for about the cost of three fits. A weight counts copies
-        of a row, of which one is left out.
+        By default exact leave-one-out, for about the cost of three fits. Each row is left out
+        whole, whatever its weight.
     gcv_mode : {"auto", "svd", "eigen"}, optional
         Accepted as in scikit-learn, with no effect.
     store_cv_results : bool, default=False
@@ -59,59 +61,54 @@ class RidgeCV(LeastSquaresModel):
     certificate_ : Certificate
     """
 
-    alpha_: Any
-    best_score_: Any
+    alphas: Any = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    fit_intercept: bool = True
+    scoring: Any = None
+    cv: Any = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    tol: float = 1e-6
+    n_jobs: int | None = None
+    verbose: bool | int = False
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    _alpha_name = "alpha_"
+    _parameter_rules: ClassVar = {
+        "scoring": NONE | Rule("a scorer or its name", lambda s: isinstance(s, str) or callable(s)),
+        "gcv_mode": choice(None, "auto", "svd", "eigen"),
+        **dict.fromkeys(["store_cv_results", "alpha_per_target"], FLAG),
+    }
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Score each alpha, then fit all rows with the best and certify that."""
-        tol, alphas = check_tol(self.tol), self._check_parameters()
-        progress = Progress("RidgeCV", self.verbose)
-        X, y, weight = self._check_data(X, y, sample_weight, reset=True)
+        alphas, progress = self._candidates(), Progress("RidgeCV", self.verbose)
         self.__dict__.pop("cv_results_", None)
-        with thread_pool(self.n_jobs) as workers:
-            design, present = regression_design(X, y, weight, workers, self.fit_intercept)
+        with self._rows(X, y, sample_weight, reset=True) as rows:
+            whole = self._unpenalised(rows)
             if self.cv is None:
-                progress.update(f"leaving out each row, for {len(alphas)} alphas")
-                scores = self._leave_one_out(design, present, weight > 0, alphas, progress)
+                scores = self._leave_one_out(whole.design, rows.given.weight > 0, alphas, progress)
             else:
-                scores = self._cross_validate(X, y, weight, alphas, workers, progress)
-            self._choose(alphas, scores)
-            fit = self._solve(design, present, tol, MAX_ITER, progress)
-        self._record(fit.certificate, self._advice(design))
+                splits = folds(rows, self.cv)
+                scores = np.mean(
+                    [self._score_fold(*one, alphas, progress) for one in splits], axis=0
+                )
+            if np.isnan(scores).all(axis=-1).any():
+                raise ValueError(
+                    "Every alpha's score is NaN, so none can be chosen. R² needs two rows or more "
+                    "in each fold; for smaller folds set scoring='neg_mean_squared_error'."
+                )
+            alpha, best = alphas[np.nanargmax(scores, axis=-1)], np.nanmax(scores, axis=-1)
+            self.alpha_, self.best_score_ = (
+                (alpha, best) if best.ndim else (float(alpha), float(best))
+            )
+            self._end_fit(rows, whole, self._solve(whole, rows.y_shape))
         return self
 
-    def _check_parameters(self) -> Array:
-        check_choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
+    def _candidates(self) -> Array:
         for name in ("store_cv_results", "alpha_per_target"):
-            if check_flag(name, getattr(self, name)) and self.cv is not None:
+            if getattr(self, name) and self.cv is not None:
                 raise ValueError(f"{name}=True works only with leave-one-out, that is cv=None.")
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            refuse("scoring", "None, the name of one scorer, or a callable", self.scoring)
         given = np.atleast_1d(np.asarray(self.alphas, dtype=object))
         if given.ndim != 1 or not len(given):
             refuse("alphas", "a number or a list of at least one", self.alphas)
@@ -119,15 +116,15 @@ class RidgeCV(LeastSquaresModel):
         return np.array([check_number("each of alphas", alpha, **limit) for alpha in given])
 
     def _leave_one_out(
-        self, design: Design, y: Array, present: Array, alphas: Array, progress: Progress
+        self, design: Design, present: Array, alphas: Array, progress: Progress
     ) -> Array:
         """The score of each alpha, or a row of them for each target."""
         if design.n_rows < 2:
             raise ValueError("Leave-one-out needs at least two rows, but there is only 1 sample.")
-        Y, weight = y.reshape(len(y), -1), design.weight
+        y, Y, weight = design.y, design.y.reshape(design.n_rows, -1), design.weight
         require_memory(24.0 * Y.size * len(alphas), "Scoring every row for each alpha", _USE_FOLDS)
-        with np.errstate(all="ignore"):
-            errors = leave_one_out_errors(decompose(design, Y, _USE_FOLDS), alphas, progress)
+        progress.update(f"leaving out each row, for {len(alphas)} alphas")
+        errors = leave_one_out_errors(decompose(design, _USE_FOLDS), alphas, progress)
         apart = self.alpha_per_target and Y.shape[1] > 1
         if self.scoring is None:
             results = weight[:, None, None] * errors**2
@@ -149,59 +146,32 @@ class RidgeCV(LeastSquaresModel):
     def _score_each(self, predictions: Array, y: Array, weight: Array) -> Array:
         scorer, options = check_scoring(self, self.scoring), _weighted(weight)
         by_alpha = np.moveaxis(predictions, -1, 0)
-        return np.array([scorer(_Echo(), predicted, y, **options) for predicted in by_alpha])
-
-    def _cross_validate(
-        self,
-        X: Matrix,
-        y: Array,
-        weight: Array,
-        alphas: Array,
-        workers: Workers,
-        progress: Progress,
-    ) -> Array:
-        """The mean score of each alpha. Within a fold, all alphas share the Gram matrix."""
-        scorer, scores = check_scoring(self, self.scoring), []
-        for number, (train, test) in enumerate(check_cv(self.cv).split(X, y), start=1):
-            train, test = (rows[weight[rows] > 0] for rows in _positions(len(y), train, test))
-            if not (len(train) and len(test)):
-                raise ValueError(f"Fold {number} has no rows of weight above zero to fit or score.")
-            data = regression_design(X[train], y[train], weight[train], workers, self.fit_intercept)
-            held_out, options = (X[test], y[test]), _weighted(weight[test])
-            for alpha in alphas:
-                progress.update(f"fold {number}, alpha {alpha:g}")
-                model = Ridge(alpha, fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
-                model.n_features_in_ = self.n_features_in_
-                model._solve(*data, self.tol, MAX_ITER, Progress())
-                scores.append(scorer(model, *held_out, **options))
-        if not scores:
-            refuse("cv", "a source of at least one split", self.cv)
-        return np.asarray(np.reshape(scores, (-1, len(alphas))).mean(axis=0))
-
-    def _choose(self, alphas: Array, scores: Array) -> None:
-        if np.isnan(scores).all(axis=-1).any():
-            raise ValueError(
-                "Every alpha's score is NaN, so none can be chosen. R² needs two rows or more in "
-                "each fold; for smaller folds set scoring='neg_mean_squared_error'."
-            )
-        chosen, best = alphas[np.nanargmax(scores, axis=-1)], np.nanmax(scores, axis=-1)
-        self.alpha_, self.best_score_ = (
-            (chosen, best) if best.ndim else (float(chosen), float(best))
+        return np.array(
+            [scorer(_GivenPredictions(), predicted, y, **options) for predicted in by_alpha]
         )
 
-    def _alphas(self, n_targets: int) -> Array:
-        chosen = [check_number("alpha_", alpha, at_least=0) for alpha in np.ravel(self.alpha_)]
-        if len(chosen) not in (1, n_targets):
-            raise ValueError(f"alpha_ has {len(chosen)} values, but y has {n_targets} targets.")
-        return np.resize(chosen, n_targets)
+    def _score_fold(
+        self, train: MemoryRows, test: TrainingData, alphas: Array, progress: Progress
+    ) -> list[float]:
+        """Each alpha's score. They share the Gram matrix."""
+        scorer, whole, scores = check_scoring(self, self.scoring), self._unpenalised(train), []
+        model = Ridge(fit_intercept=self.fit_intercept, tol=self.tol, n_jobs=self.n_jobs)
+        model.n_features_in_ = self.n_features_in_
+        for model.alpha in alphas:
+            progress.update(f"scoring alpha {model.alpha:g} on a fold")
+            model._solve(whole, train.y_shape)
+            scores.append(scorer(model, test.X, test.y, **_weighted(test.weight)))
+        return scores
+
+    def _not_covered(self) -> list[str]:
+        return ["the choice of alpha"]
 
     def _check_state(self) -> None:
-        n_targets = self._check_coefficients()
-        if not isinstance(getattr(self, "alpha_", None), float):
-            self._require_array("alpha_", (n_targets,))
+        super()._check_state()
+        self._check_per_target("alpha_")
 
 
-class _Echo(RegressorMixin, BaseEstimator):
+class _GivenPredictions(RegressorMixin, BaseEstimator):
     """Lets a scorer, which wants a model and rows, score predictions that are already made."""
 
     def predict(self, predictions: Array) -> Array:
@@ -211,8 +181,3 @@ class _Echo(RegressorMixin, BaseEstimator):
 def _weighted(weight: Array) -> dict[str, Array]:
     """A user's scorer need not take weights where there are none."""
     return {"sample_weight": weight} if (weight != 1).any() else {}
-
-
-def _positions(n_rows: int, *selections: Data) -> list[Array]:
-    """A split may come as lists or masks."""
-    return [np.arange(n_rows)[selection] for selection in selections]

@@ -26,7 +26,7 @@ from tightfit.proof.rounding import EPS
 # The eigenvalues of a product FFᵀ are good to nine digits while they span less than this.
 _WIDEST_RANGE = 1e7
 # If A·directions is further than this from orthonormal, U is stored and made so.
-_BLUNT = 1e-10
+_LARGEST_ERROR = 1e-10
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,6 @@ class Spectrum:
     """
 
     design: Design
-    Y: Array
     squares: Array
     directions: Array
     is_stored: bool
@@ -54,10 +53,6 @@ class Spectrum:
             return self.directions[rows]
         return np.asarray(self.design.block(rows) @ self.directions)
 
-    def vectors_at(self, rows: Array) -> Array:
-        """The same for a few scattered rows."""
-        return np.vstack([self.vectors(slice(row, row + 1)) for row in rows.tolist()])
-
     def times(self, z: Array) -> Array:
         """U·z/√s."""
         return self.directions @ z if self.is_stored else self.design.times(self.directions @ z)
@@ -66,24 +61,25 @@ class Spectrum:
     def projection(self) -> tuple[Array, Array]:
         """z and the unweighted e(0), with a column for each target."""
         design, weight = self.design, self.design.weight[:, None]
-        z, rest = np.zeros((len(self.squares), self.Y.shape[1])), self.Y
+        rest = design.y.reshape(design.n_rows, -1)
+        z = np.zeros((len(self.squares), rest.shape[1]))
         # The second round takes out what rounding left in the first.
         for _ in range(2):
             if design.intercept:
                 mean = design.weight @ rest / design.total_weight
                 rest = rest - np.clip(mean, rest.min(axis=0), rest.max(axis=0))
-            pull = weight * rest if self.is_stored else design.transposed_times(weight * rest)
-            part = self.directions.T @ pull
+            u = weight * rest if self.is_stored else design.transposed_times(weight * rest)
+            part = self.directions.T @ u
             z, rest = z + part, rest - self.times(part)
         return z, np.zeros_like(rest) if self.interpolates else rest
 
 
-def decompose(design: Design, Y: Array, remedy: str) -> Spectrum:
+def decompose(design: Design, remedy: str) -> Spectrum:
     """The spectrum, through the shorter side of X. `remedy` is offered if memory is lacking."""
     side = min(design.n_rows, design.width)
     require_memory(64.0 * side**2, f"Decomposing {design.n_rows:,} × {design.n_features:,}", remedy)
     if design.n_rows < design.width:
-        return Spectrum(design, Y, *_by_rows(design), True, EPS * side)
+        return Spectrum(design, *_by_rows(design), True, EPS * side)
     nothing = np.zeros(design.width)
     white = sharpen(whiten(design, nothing), design, nothing)
     R, T, d = white.factor, white.basis, design.n_features
@@ -91,49 +87,51 @@ def decompose(design: Design, Y: Array, remedy: str) -> Spectrum:
         R, T = _without(R[:, d], R), _without(R[:, d], T.T).T
     F = R[:, :d] * design.scale
     squares, rotation = _eigen(F @ F.T) or _jacobi(F)
-    if white.precision < _BLUNT:
-        return Spectrum(design, Y, squares, T @ rotation, False, white.precision)
+    if white.precision < _LARGEST_ERROR:
+        return Spectrum(design, squares, T @ rotation, False, white.precision)
     require_memory(24.0 * design.n_rows * side, "Decomposing nearly dependent columns", remedy)
     # Errors in the weakest directions, which any penalty silences, must not leak into the others.
-    order, root = np.argsort(-squares), np.sqrt(design.weight)[:, None]
+    order, sqrt_weight = np.argsort(-squares), np.sqrt(design.weight)[:, None]
     ones = np.ones((design.n_rows, int(design.intercept)))
-    U = np.linalg.qr(root * np.hstack([ones, design.times(T @ rotation[:, order])]))[0]
-    return Spectrum(design, Y, squares[order], U[:, ones.shape[1] :] / root, True, EPS * side)
+    U = np.linalg.qr(sqrt_weight * np.hstack([ones, design.times(T @ rotation[:, order])]))[0]
+    return Spectrum(design, squares[order], U[:, ones.shape[1] :] / sqrt_weight, True, EPS * side)
 
 
 def _by_rows(design: Design) -> tuple[Array, Array]:
-    """For wide data: from BBᵀ, or from a triangle of Bᵀ where that product is too blunt."""
-    root = np.sqrt(design.weight)
+    """For wide data: from BBᵀ, or from a triangle of Bᵀ where that product loses too many digits."""
+    sqrt_weight = np.sqrt(design.weight)
 
     def centred(values: Array) -> Array:
-        return _without(root, values) if design.intercept else values
+        return _without(sqrt_weight, values) if design.intercept else values
 
-    columns = _Columns(design, root)
-    products = centred(centred(design.blocks.sum(columns.products, pieces=columns.pieces)).T)
+    columns = WeightedColumns(design)
+    products = centred(centred(columns.row_products()).T)
     squares, U = _eigen(products) or _jacobi(columns.triangle(centred))
     if design.intercept:
-        U = _reflect(root, np.vstack([np.zeros(U.shape[1]), U]))
-    return squares, U / root[:, None]
+        U = _reflect(sqrt_weight, np.vstack([np.zeros(U.shape[1]), U]))
+    return squares, U / sqrt_weight[:, None]
 
 
-class _Columns:
-    """√s·(X − shift), a block of columns at a time."""
+class WeightedColumns:
+    """B = √s·(X − shift), a block of columns at a time."""
 
-    def __init__(self, design: Design, root: Array) -> None:
-        self.design, self.root = design, root
-        self.pieces = spans(design.n_features, 2**16 if design.is_sparse else 1024)
+    def __init__(self, design: Design) -> None:
+        self.design, self.sqrt_weight = design, np.sqrt(design.weight)
         if design.is_sparse:
             A = sparse.vstack(design.blocks.map(design.block), format="csc")
             self.shifted = A[:, : design.n_features] @ sparse.diags_array(design.scale)
 
     def block(self, columns: slice) -> Matrix:
         if self.design.is_sparse:
-            return scale_rows(self.shifted[:, columns], self.root)
-        return scale_rows(self.design.X[:, columns] - self.design.shift[columns], self.root)
+            return scale_rows(self.shifted[:, columns], self.sqrt_weight)
+        return scale_rows(self.design.X[:, columns] - self.design.shift[columns], self.sqrt_weight)
 
-    def products(self, columns: slice) -> Array:
-        B = self.block(columns)
-        return dense(B @ B.T)
+    def row_products(self) -> Array:
+        """BBᵀ."""
+        pieces = spans(self.design.n_features, 2**16 if self.design.is_sparse else 1024)
+        return self.design.blocks.sum(
+            lambda part: dense((B := self.block(part)) @ B.T), pieces=pieces
+        )
 
     def triangle(self, centred: Callable[[Array], Array]) -> Array:
         """F with FFᵀ = BBᵀ. Sorting and pivoting keep each column's error relative to itself."""
