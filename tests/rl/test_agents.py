@@ -246,3 +246,11 @@ def test_each_name_is_documented(name):
     pages = (docs / "planning.md", docs / "reinforcement-learning.md")
     assert getattr(rl, name).__doc__
     assert any(f"`{name}" in page.read_text(encoding="utf-8") for page in pages)
+
+
+def test_set_params_after_a_fit_changes_no_answer():
+    env = gym.make("CartPole-v1")
+    agent = rl.QLearning(bins=rl.Bins(3, -1, 1), random_state=0).fit(env, episodes=3)
+    before = agent.predict([0.0] * 4), agent.evaluate(env, 3)
+    agent.set_params(bins=rl.Bins(4, -2, 2), discount=0.1, epsilon=1.0)
+    assert (agent.predict([0.0] * 4), agent.evaluate(env, 3)) == before

@@ -136,3 +136,11 @@ def test_as_env():
     assert env.reset()[1]["action_mask"][0] == 0
     with pytest.raises(ValueError, match="Action 0 is not available"):
         env.step(0)
+
+
+@pytest.mark.parametrize("name", ["P", "R"])
+def test_a_sparse_table_that_points_outside_itself_is_refused(name):
+    tables = {"P": sparse.csr_array(np.eye(2)), "R": sparse.csr_array(np.eye(2))}
+    tables[name].indices[-1] = 10**9
+    with pytest.raises(ValueError, match=f"{name} has indices out of range"):
+        rl.MDP(**tables, discount=0.5)

@@ -11,8 +11,8 @@ from scipy import sparse
 from tests.rl.oracles import CLIFF, linear_program, policy_values, random_mdp
 from tightfit import NotCertifiedWarning, rl, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.rl.problem.episodic import is_ceiling
-from tightfit.rl.solver.plateaus import merge
+from tightfit.rl.problem.policy import is_upper_bound
+from tightfit.rl.solver.episodic import merge
 
 each_solver = pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration])
 
@@ -105,13 +105,13 @@ def test_edits_and_other_models_are_refuted(discount):
         assert not verify(solution, mdp).ok
 
 
-def test_the_checker_refuses_false_ceilings():
+def test_the_checker_refuses_false_upper_bounds():
     mdp = rl.gambler(allow_zero=True)
-    assert not is_ceiling(mdp, rl.solve(mdp).values * (1 - 1e-9))
+    assert not is_upper_bound(mdp, rl.solve(mdp).values * (1 - 1e-9))
     # It solves the Bellman equation, but staying put for ever earns 0.
     stay_or_pay = deterministic([[0, 1], [1, 1]], [[0, -1], [0, 0]], terminal=[1])
-    assert not is_ceiling(stay_or_pay, np.array([-0.5, 0]))
-    assert is_ceiling(stay_or_pay, np.zeros(2))
+    assert not is_upper_bound(stay_or_pay, np.array([-0.5, 0]))
+    assert is_upper_bound(stay_or_pay, np.zeros(2))
     with pytest.warns(NotCertifiedWarning, match="may never end"):
         assert rl.solve(stay_or_pay).values[0] == 0
 
@@ -160,16 +160,16 @@ def test_merging_changes_values_only_by_its_free_moves(seed):
     )
     idle = np.tile(mdp.terminal[:, None], 4)
     apart, together = merge(mdp, idle, np.arange(12)), merge(mdp, idle, labels)
-    assert_allclose(linear_program(apart.mdp), linear_program(mdp), atol=1e-9)
-    assert (linear_program(together.mdp)[together.root] >= linear_program(mdp) - 1e-9).all()
+    assert_allclose(linear_program(apart[0]), linear_program(mdp), atol=1e-9)
+    assert (linear_program(together[0])[together[1]] >= linear_program(mdp) - 1e-9).all()
 
 
 def test_a_chance_that_underflows_still_counts():
     P = [[[0, 0, 1], [1, 1e-310, 0]], [[0, 0, 1]] * 2, [[0, 0, 1]] * 2]
     patient = rl.MDP(P, [[0, 0], [1, 1], [0, 0]], 1, terminal=[2])
     # Waiting in state 0 earns 1 in the end.
-    assert not is_ceiling(patient, np.array([0, 1.5, 0]))
-    assert is_ceiling(patient, np.array([1.5, 1.5, 0]))
+    assert not is_upper_bound(patient, np.array([0, 1.5, 0]))
+    assert is_upper_bound(patient, np.array([1.5, 1.5, 0]))
 
 
 def test_an_absorbing_state_need_not_be_declared():
@@ -205,3 +205,29 @@ def test_progress_limits_and_deadline(capsys):
     assert "iteration 0" in capsys.readouterr().err
     with time_limit(0), pytest.raises(OutOfTimeError):
         rl.solve(mdp)
+
+
+def test_verify_sets_the_tolerance_and_not_the_solution():
+    mdp = random_mdp(1, 0.99)
+    rough = rl.value_iteration(mdp, tol=0.5)
+    assert rough.certificate.ok
+    found = verify(rough, mdp)
+    assert (found.status, found.tol) == ("refuted", 1e-6)
+    assert "own tolerance is 0.5" in str(found)
+    assert verify(rough, mdp, tol=0.5).ok
+
+
+def test_certificates_name_their_problem_in_ascii():
+    grid = rl.gridworld("S..G")
+    agent = rl.QLearning(random_state=0).fit(grid, 50)
+    agent.policy_[:] = 3
+    endless = verify(agent, grid)
+    assert "minus infinity" in repr(endless)
+    for shown in (
+        rl.solve(grid),
+        endless,
+        agent.certificate_,
+        agent.evaluate(grid, 2, max_steps=9),
+    ):
+        assert "Problem: MDP(4 states, 4 actions, discount 1.0)." in repr(shown)
+        assert repr(shown).isascii()

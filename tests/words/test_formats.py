@@ -4,11 +4,9 @@ import copy
 
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
-from gensim.test.utils import datapath
 
 from tightfit import load, load_word2vec_format, save, save_word2vec_format, verify
-from tightfit.words import formats
+from tightfit.storage import word_vectors
 
 ONE = np.float32(1).tobytes()
 
@@ -20,7 +18,8 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_files_go_to_gensim_and_back_exactly(model, path, monkeypatch, binary):
-    monkeypatch.setattr(formats, "_BLOCK_BYTES", 37)
+    KeyedVectors = pytest.importorskip("gensim.models").KeyedVectors
+    monkeypatch.setattr(word_vectors, "_BLOCK_BYTES", 37)
     model = copy.deepcopy(model)
     model.words_[:3] = ["1.5", "no\u00a0break", "😀"]
     # The extremes, and floats whose bytes are spaces and line breaks.
@@ -39,6 +38,8 @@ def test_files_go_to_gensim_and_back_exactly(model, path, monkeypatch, binary):
 
 @pytest.mark.parametrize("name", ["euclidean_vectors.bin", "lee_fasttext.vec"])
 def test_other_programs_files_answer_as_in_gensim(name):
+    KeyedVectors = pytest.importorskip("gensim.models").KeyedVectors
+    datapath = pytest.importorskip("gensim.test.utils").datapath
     binary = name.endswith(".bin")
     model = load_word2vec_format(datapath(name), binary=binary)
     peer = KeyedVectors.load_word2vec_format(datapath(name), binary=binary)

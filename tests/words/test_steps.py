@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.words.corpus import END
-from tightfit.words.draws import STRIDE, alias_table, below, draw, mix
 from tightfit.words.rows import aligned_zeros
-from tightfit.words.steps import GROUP, new_scratch, train_passage
+from tightfit.words.steps import GROUP, alias_table, draw, new_buffers, train_passage
 
 
 def random_bits():
@@ -55,7 +55,7 @@ def test_steps_are_those_of_the_formulas(skip_gram, size, window, negative, scal
     task = table, (words, 2, 47), skip_gram, window
 
     expected = slow_steps(*slow, *task, negative, rates)
-    found = train_passage(inputs, outputs, *task, rates, np.uint64(7), new_scratch(size, negative))
+    found = train_passage(inputs, outputs, *task, rates, np.uint64(7), new_buffers(size, negative))
 
     assert found == pytest.approx(expected, rel=1e-5)
     np.testing.assert_allclose([inputs, outputs], slow, atol=1e-5 * scale, rtol=1e-4)
@@ -65,7 +65,7 @@ def test_large_scores_are_not_clipped_in_the_loss():
     inputs, outputs = aligned_zeros(2, 1), aligned_zeros(2, 1)
     inputs[:, 0], outputs[:, 0] = 10, [-30, 20]
     passage, noise = (np.array([0, 1], np.int32), 0, 1), alias_table(np.array([0.0, 1.0]))
-    rest = True, 1, (0.0, 0.0), np.uint64(0), new_scratch(1, 2)
+    rest = True, 1, (0.0, 0.0), np.uint64(0), new_buffers(1, 2)
     assert train_passage(inputs, outputs, noise, passage, *rest) == (300 + 2 * 200, 1)
 
 

@@ -7,15 +7,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from gensim import models
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 from tightfit import LogisticRegression, Word2Vec, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.words import corpus, reading
-from tightfit.words import solver as word2vec_solver
+from tightfit.words import corpus, solver
 
 
 def keeps_topics_apart(model):
@@ -26,7 +24,7 @@ def keeps_topics_apart(model):
 @pytest.mark.parametrize("sg", [0, 1])
 @pytest.mark.parametrize("n_jobs", [1, 3])
 def test_it_learns_planted_topics(small, sentences, monkeypatch, sg, n_jobs):
-    monkeypatch.setattr(word2vec_solver, "_PASSAGE_WORDS", 500)
+    monkeypatch.setattr(solver, "_PASSAGE_WORDS", 500)
     model = small(sg=sg, n_jobs=n_jobs, epochs=25, sample=0.01).fit(sentences)
     assert keeps_topics_apart(model)
     assert model.loss_curve_[-1] < model.loss_curve_[0] < 6 * math.log(2)
@@ -69,7 +67,7 @@ def test_sentences_in_any_container(form, sentences, model):
 def test_a_streamed_file_trains_as_its_sentences_do(
     sentences, model, tmp_path, monkeypatch, encoding, named, space, newline, ending
 ):
-    monkeypatch.setattr(reading, "_BLOCK_CHARACTERS", 101)
+    monkeypatch.setattr(corpus, "_BLOCK_CHARACTERS", 101)
     monkeypatch.setattr(corpus, "_MEMORY_BYTES", 100)
     path = tmp_path / "text"
     path.write_bytes((newline.join(map(space.join, sentences)) + ending).encode(encoding))
@@ -86,19 +84,20 @@ def test_the_tail_of_a_long_sentence_is_trained(small, length):
 
 
 def test_cutting_into_passages_loses_no_window(small, sentences, monkeypatch):
-    counted, train = [], word2vec_solver.train_passage
+    counted, train = [], solver.train_passage
 
     def counting(*arguments):
         counted.append(train(*arguments))
         return counted[-1]
 
-    monkeypatch.setattr(word2vec_solver, "train_passage", counting)
-    monkeypatch.setattr(word2vec_solver, "_PASSAGE_WORDS", 7)
+    monkeypatch.setattr(solver, "train_passage", counting)
+    monkeypatch.setattr(solver, "_PASSAGE_WORDS", 7)
     small(sg=1, window=1, epochs=1, alpha=0.3).fit(sentences[:50])
     assert sum(n for _, n in counted) == sum(2 * (len(row) - 1) for row in sentences[:50])
 
 
 def test_vocabulary_subsampling_and_noise_are_gensims(small):
+    models = pytest.importorskip("gensim.models")
     rows = [[f"w{rank}" for rank in row] for row in np.random.default_rng(0).zipf(1.5, (300, 9))]
     model = small(min_count=3, sample=0.01, ns_exponent=0.5).fit(rows)
     peer = models.Word2Vec(min_count=3, sample=0.01, ns_exponent=0.5)
@@ -114,6 +113,7 @@ def test_vocabulary_subsampling_and_noise_are_gensims(small):
 
 
 def test_defaults_are_gensims():
+    models = pytest.importorskip("gensim.models")
     peer, ours = vars(models.Word2Vec()), Word2Vec().get_params()
     shared = peer.keys() & ours.keys()
     assert len(shared) == 11
@@ -175,7 +175,7 @@ def test_the_loss_of_guessing_is_that_of_zero_vectors(model, sentences):
 
 
 def test_the_rate_is_held_and_then_falls():
-    schedule = word2vec_solver.Schedule(epochs=10, alpha=0.5, min_alpha=0.1, seed=0)
+    schedule = solver.RateSchedule(epochs=10, alpha=0.5, min_alpha=0.1, seed=0)
     assert [schedule.rate(done) for done in (0, 8, 9, 10)] == pytest.approx([0.5, 0.5, 0.3, 0.1])
 
 

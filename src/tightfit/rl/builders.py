@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import sparse
 
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_flag, check_integer, check_number
 from tightfit.core.types import Array
 from tightfit.rl.mdp import MDP
+from tightfit.rl.problem.process import tables
 
 _MOVES = {"↑": (-1, 0), "→": (0, 1), "↓": (1, 0), "←": (0, -1)}
 _BYTES_PER_TRANSITION = 100
@@ -107,19 +107,6 @@ def gambler(
     pairs = capital * n_actions + stake
     P, R = tables(pairs, target, np.array([p, 1 - p]), target == goal, goal + 1, n_actions)
     return MDP(P, R, discount, terminal=[0, goal], available=available)
-
-
-def tables(
-    pairs: Array, targets: Array, chances: Array, rewards: Array, n_states: int, n_actions: int
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """P and R from lists of outcomes. Outcomes that lead to one state share their mean reward."""
-    pairs, targets, chances, rewards = np.broadcast_arrays(pairs, targets, chances, rewards)
-    possible, shape = chances != 0, (n_states * n_actions, n_states)
-    places = pairs[possible].astype(np.int32), targets[possible].astype(np.int32)
-    P = sparse.csr_array((chances[possible], places), shape=shape)
-    R = sparse.csr_array((chances[possible] * rewards[possible], places), shape=shape)
-    R.data /= P.data
-    return P, R
 
 
 def _map_rows(text: str | Sequence[str], known: set[str]) -> list[str]:

@@ -1,21 +1,13 @@
 """A finite Markov decision process."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
 from tightfit.core.extras import require_extra
-from tightfit.core.parameters import check_integer, check_number, refuse
-from tightfit.core.state import Storable
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.rl.problem import inputs as mdp_inputs
+from tightfit.core.parameters import COUNT, NONE
+from tightfit.rl.problem.process import DecisionProcess
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
-class MDP(Storable):
+class MDP(DecisionProcess):
     """States, actions, the probabilities of what follows, and rewards. It cannot be changed.
 
     Parameters
@@ -44,99 +36,20 @@ class MDP(Storable):
         Expected rewards.
     """
 
-    P: Matrix
-    R: Array
-    discount: float
-    terminal: Array
-    available: Array
-    start: Array
-    max_steps: int | None
-    grid: tuple[str, ...] | None
-    arrows: str | None
-    # One for each stored entry of P, or empty where rewards depend on state and action alone.
-    _transition_rewards: Array
-
-    def __init__(
-        self,
-        P: Data,
-        R: Data,
-        discount: float,
-        *,
-        terminal: Data = None,
-        available: Data = None,
-        start: Data = None,
-        max_steps: int | None = None,
-        grid: Sequence[str] | None = None,
-        arrows: str | None = None,
-    ) -> None:
-        discount = check_number("discount", discount, at_least=0, at_most=1)
-        P = mdp_inputs.transition_matrix(P)
-        terminal = mdp_inputs.terminal_mask(terminal, P.shape[1])
-        available = mdp_inputs.available_mask(available, terminal, P.shape[0] // P.shape[1])
-        live = available & ~terminal[:, None]
-        P = mdp_inputs.stochastic(P, live)
-        R, each = mdp_inputs.rewards_of(R, P, live)
-        start = mdp_inputs.start_distribution(start, terminal)
-        if max_steps is not None:
-            max_steps = check_integer("max_steps", max_steps, at_least=1)
-        if grid is not None:
-            grid = _check_picture(grid, arrows, *live.shape)
-        vars(self).update(P=P, R=R, discount=discount, terminal=terminal, available=available)
-        vars(self).update(start=start, max_steps=max_steps, grid=grid, arrows=arrows)
-        vars(self).update(_transition_rewards=each)
-        self._lock()
-
-    @property
-    def n_states(self) -> int:
-        """The number of states, terminal ones included."""
-        return int(self.R.shape[0])
-
-    @property
-    def n_actions(self) -> int:
-        """The number of actions."""
-        return int(self.R.shape[1])
-
     @classmethod
     def from_gymnasium(cls, env: Any, discount: float) -> "MDP":
         """The model of an environment that lists its transitions in `P`, as toy-text ones do."""
-        from tightfit.rl.toy_text import describe
+        require_extra("rl", "MDP.from_gymnasium")
+        from tightfit.rl.environment import mdp_arguments
 
-        return cls(discount=discount, **describe(env))
+        return cls(**mdp_arguments(env) | {"discount": discount})
 
     def as_env(self, max_steps: int | None = None) -> Any:
         """A Gymnasium environment that follows this model, truncated at `max_steps` or its own."""
         require_extra("rl", "MDP.as_env")
         from tightfit.rl.environment import MDPEnv
 
-        if max_steps is not None:
-            max_steps = check_integer("max_steps", max_steps, at_least=1)
-        return MDPEnv(self, max_steps or self.max_steps)
-
-    def get_params(self, deep: bool = False) -> dict[str, Any]:
-        """The arguments that build this MDP again."""
-        names = (item.name for item in fields(self) if item.name[0] != "_")
-        parameters = {name: getattr(self, name) for name in names}
-        if len(self._transition_rewards):
-            parts = self._transition_rewards, self.P.indices, self.P.indptr
-            parameters["R"] = sparse.csr_array(parts, shape=self.P.shape)
-        return parameters
-
-    def __repr__(self) -> str:
-        return f"MDP({self.n_states:,} states, {self.n_actions} actions, discount {self.discount})"
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._lock()
-
-    def _lock(self) -> None:
-        """Certificates and compiled code rely on what the constructor checked."""
-        for array in (self.P.data, self.P.indices, self.P.indptr, *vars(self).values()):
-            if isinstance(array, np.ndarray):
-                array.flags.writeable = False
-
-    def _check_state(self) -> None:
-        if self._export_state():
-            raise ValueError("an MDP has no fitted attributes")
+        return MDPEnv(self, (COUNT | NONE).check("max_steps", max_steps) or self.max_steps)
 
 
 def check_mdp(mdp: Any) -> MDP:
@@ -147,12 +60,3 @@ def check_mdp(mdp: Any) -> MDP:
             "MDP.from_gymnasium(env, discount)."
         )
     return mdp
-
-
-def _check_picture(grid: Any, arrows: Any, n_states: int, n_actions: int) -> tuple[str, ...]:
-    rows = tuple(grid)
-    if not rows or not all(isinstance(r, str) and len(r) * len(rows) == n_states for r in rows):
-        raise ValueError(f"grid must be strings of one length, with {n_states} characters in all.")
-    if not isinstance(arrows, str) or len(arrows) != n_actions:
-        refuse("arrows", f"a string of {n_actions} characters, one for each action", arrows)
-    return rows

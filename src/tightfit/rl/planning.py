@@ -1,6 +1,5 @@
 """Solving an MDP, and checking values and policies from anywhere."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,13 +12,12 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS
 from tightfit.rl.mdp import MDP, check_mdp
-from tightfit.rl.problem import verdict as verdict_problem
+from tightfit.rl.problem import verdict
 from tightfit.rl.problem.bellman import Interval, advantages, fixed_point_bounds
-from tightfit.rl.problem.episodic import is_ceiling
 from tightfit.rl.problem.graph import mixture
-from tightfit.rl.problem.inputs import policy_table
-from tightfit.rl.problem.policy import DivergenceError, as_probabilities, evaluate
-from tightfit.rl.solver import discounted as discounted_solver
+from tightfit.rl.problem.policy import DivergenceError, as_probabilities, evaluate, is_upper_bound
+from tightfit.rl.problem.process import policy_table
+from tightfit.rl.solver import discounted
 from tightfit.rl.solver.episodic import EpisodicSolver
 
 DEFAULT_TOL = 1e-6
@@ -51,19 +49,18 @@ class Solution:
         return f"Solution for {len(self.values):,} states. {self.certificate}"
 
     def _certify_on(self, mdp: MDP, tol: float | None) -> Certificate:
-        tol = tol or self.certificate.tol or DEFAULT_TOL
-        return certify(mdp, self.values, self.policy, tol=tol)
+        found = certify(mdp, self.values, self.policy, tol=tol or DEFAULT_TOL)
+        if (own := self.certificate.tol) not in (None, found.tol):
+            found = found._with(note=f"The solution's own tolerance is {own:.2g}.", model_tol=own)
+        return found._with(not_covered=["the action values q"])
 
 
-class _Method(NamedTuple):
-    name: str
-    discounted: Callable[[MDP, float, int, Progress], tuple[Array, int]]
-    episodic_sweeps: int
-
-
-_VALUE_ITERATION = _Method("value_iteration", discounted_solver.value_iteration, 1000)
-_POLICY_ITERATION = _Method("policy_iteration", discounted_solver.policy_iteration, 1)
-_FASTEST = _Method("solve", discounted_solver.modified_policy_iteration, 30)
+# Each method's solver for a discount below 1, and its sweeps between evaluations at discount 1.
+_METHODS = {
+    "value_iteration": (discounted.value_iteration, 1000),
+    "policy_iteration": (discounted.policy_iteration, 1),
+    "solve": (discounted.modified_policy_iteration, 30),
+}
 
 
 def solve(
@@ -83,21 +80,21 @@ def solve(
     DivergenceError
         The discount is 1, and some state's optimal value is not finite.
     """
-    return _solution(_FASTEST, mdp, tol, max_iter, verbose)
+    return _solution("solve", mdp, tol, max_iter, verbose)
 
 
 def value_iteration(
     mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
     """Repeat v(s) ← maxₐ r(s, a) + γ·Σ p(s′|s, a)·v(s′). Arguments as for `solve`."""
-    return _solution(_VALUE_ITERATION, mdp, tol, max_iter, verbose)
+    return _solution("value_iteration", mdp, tol, max_iter, verbose)
 
 
 def policy_iteration(
     mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
     """Evaluate a policy exactly and improve it, keeping tied actions. Arguments as for `solve`."""
-    return _solution(_POLICY_ITERATION, mdp, tol, max_iter, verbose)
+    return _solution("policy_iteration", mdp, tol, max_iter, verbose)
 
 
 def evaluate_policy(mdp: MDP, policy: Data, *, sweeps: int | None = None) -> Array:
@@ -140,13 +137,13 @@ def certify(
         policy = policy_table(policy, mdp.available, mdp.terminal)
     best = optimum_bounds(mdp, tol)
     earned = best if policy is None else evaluate(mdp, policy).bounds
-    return verdict_problem.everywhere(mdp, best, tol, values, policy, earned)
+    return verdict.in_every_state(mdp, best, tol, values, policy, earned)
 
 
 def optimum_bounds(mdp: MDP, tol: float) -> Interval:
     """Proven bounds on the optimal values, tight enough to judge by `tol` if rounding allows."""
     share = 0.01 if mdp.discount < 1 else 0.5
-    return _plan(_FASTEST, mdp, share * min(tol, DEFAULT_TOL), _MAX_ITER, Progress()).best
+    return _plan("solve", mdp, share * min(tol, DEFAULT_TOL), _MAX_ITER, Progress()).best
 
 
 class _Plan(NamedTuple):
@@ -158,52 +155,48 @@ class _Plan(NamedTuple):
     n_iter: int
 
 
-def _plan(method: _Method, mdp: MDP, tol: float, max_iter: int, progress: Progress) -> _Plan:
+def _plan(method: str, mdp: MDP, tol: float, max_iter: int, progress: Progress) -> _Plan:
     """Run a solver, and have the checkers bound what it found."""
+    solve_discounted, sweeps = _METHODS[method]
     if mdp.discount < 1:
-        values, n_iter = method.discounted(mdp, tol, max_iter, progress)
+        values, n_iter = solve_discounted(mdp, tol, max_iter, progress)
         backup = advantages(mdp, values)
         policy = backup.value.argmax(axis=1)
         change = backup.of_policy(as_probabilities(policy, mdp.n_actions))
         earned = fixed_point_bounds(mdp, values, change)
         best = fixed_point_bounds(mdp, values, backup.of_best())
     else:
-        solver = EpisodicSolver(mdp, method.episodic_sweeps, progress)
-        policy, ceiling, n_iter = solver.solve(tol, max_iter)
+        solver = EpisodicSolver(mdp, sweeps, progress)
+        policy, bound, n_iter = solver.solve(tol, max_iter)
         values, earned, *_ = evaluate(mdp, as_probabilities(policy, mdp.n_actions))
         backup = advantages(mdp, values)
-        high = ceiling if is_ceiling(mdp, ceiling) else np.where(mdp.terminal, 0, np.inf)
+        high = bound if is_upper_bound(mdp, bound) else np.where(mdp.terminal, 0, np.inf)
         best = Interval(earned.low, high)
     return _Plan(values, values[:, None] + backup.value, policy, earned, best, n_iter)
 
 
-def _solution(
-    method: _Method, mdp: MDP, tol: float, max_iter: int | None, verbose: bool
-) -> Solution:
+def _solution(method: str, mdp: MDP, tol: float, max_iter: int | None, verbose: bool) -> Solution:
     mdp, tol, max_iter = check_mdp(mdp), check_tol(tol), check_max_iter(max_iter, _MAX_ITER)
-    progress = Progress(method.name, verbose)
+    progress = Progress(method, verbose)
     plan = _plan(method, mdp, tol, max_iter, progress)
     table = as_probabilities(plan.policy, mdp.n_actions)
-    certificate = verdict_problem.everywhere(mdp, plan.best, tol, plan.values, table, plan.earned)
+    certificate = verdict.in_every_state(mdp, plan.best, tol, plan.values, table, plan.earned)
     progress.say(certificate)
     if not certificate.ok:
         advice = "Raise max_iter." if plan.n_iter >= max_iter else _advice(mdp, plan, certificate)
-        warn(f"{method.name} is not certified. {certificate} {advice}", NotCertifiedWarning)
+        warn(f"{method} is not certified. {certificate} {advice}", NotCertifiedWarning)
     return Solution(plan.values, plan.q, plan.policy, certificate, plan.n_iter)
 
 
 def _advice(mdp: MDP, plan: _Plan, certificate: Certificate) -> str:
     if not certificate.details.get("ends", True):
         return "Idling for ever beats every way of ending. Use a discount below 1."
-    rounding = (
-        f"Values of this size are rounded by {EPS * abs(plan.values).max():.1g} at each step, "
-        "which adds up over the horizon: raise tol."
-    )
-    if mdp.discount < 1:
-        return rounding
-    if np.isfinite(certificate.value):
-        return rounding
+    if mdp.discount < 1 or np.isfinite(certificate.value):
+        return (
+            f"Values of this size are rounded by {EPS * abs(plan.values).max():.1g} at each step, "
+            "which adds up over the horizon: raise tol."
+        )
     return (
-        "The rewards around some loop may cancel, or a policy that is almost as good may linger "
+        "The rewards around some loop may cancel, or a policy that is almost as good may run "
         "for too long. Raise tol, or use a discount below 1."
     )

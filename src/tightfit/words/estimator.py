@@ -1,30 +1,41 @@
 """`Word2Vec`: word vectors learned from plain text."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import draw_seed
 from tightfit.core.estimator import CertifiedEstimator, warn
-from tightfit.core.parameters import check_integer, check_number, refuse
+from tightfit.core.parameters import (
+    COUNT,
+    NONE,
+    POSITIVE,
+    Rule,
+    check_number,
+    integer,
+    number,
+)
 from tightfit.core.progress import Progress
-from tightfit.core.threads import thread_count, thread_pool
+from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
 from tightfit.words import problem
-from tightfit.words.corpus import Corpus, encoded
-from tightfit.words.doubts import doubts
+from tightfit.words.corpus import Corpus, encoded, word_blocks
 from tightfit.words.lookup import WordLookup
-from tightfit.words.reading import word_blocks
-from tightfit.words.solver import Schedule, train
+from tightfit.words.solver import RateSchedule, train
 
-_LIMITS = {"vector_size": 10_000, "window": 1_000, "negative": 1_000}
+# Even a few pages of prose have more of their text in words that occur five times.
+_LEAST_COVERAGE = 0.2
+_NEAR_CHANCE = 0.99
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator):
     """Word vectors, trained so that a word's neighbours tell it from words drawn at random.
 
@@ -73,40 +84,33 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
         An estimate of the final vectors' loss on the training text. It proves nothing.
     """
 
-    def __init__(
-        self,
-        *,
-        vector_size: int = 100,
-        window: int = 5,
-        min_count: int = 5,
-        sg: int = 0,
-        negative: int = 5,
-        sample: float = 1e-3,
-        epochs: int = 5,
-        alpha: float = 0.025,
-        min_alpha: float = 1e-4,
-        ns_exponent: float = 0.75,
-        max_final_vocab: int | None = None,
-        encoding: str = "utf-8",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.vector_size = vector_size
-        self.window = window
-        self.min_count = min_count
-        self.sg = sg
-        self.negative = negative
-        self.sample = sample
-        self.epochs = epochs
-        self.alpha = alpha
-        self.min_alpha = min_alpha
-        self.ns_exponent = ns_exponent
-        self.max_final_vocab = max_final_vocab
-        self.encoding = encoding
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    vector_size: int = 100
+    window: int = 5
+    min_count: int = 5
+    sg: int = 0
+    negative: int = 5
+    sample: float = 1e-3
+    epochs: int = 5
+    alpha: float = 0.025
+    min_alpha: float = 1e-4
+    ns_exponent: float = 0.75
+    max_final_vocab: int | None = None
+    encoding: str = "utf-8"
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    _parameter_rules: ClassVar = {
+        "vector_size": integer(at_least=1, at_most=10_000),
+        **dict.fromkeys(["window", "negative"], integer(at_least=1, at_most=1_000)),
+        "min_count": integer(at_least=0),
+        "sg": Rule("0 for CBOW or 1 for skip-gram", lambda value: value in (0, 1)),
+        "sample": number(at_least=0, below=1),
+        "epochs": COUNT,
+        "alpha": POSITIVE,
+        "ns_exponent": number(at_least=-100, at_most=100),
+        "max_final_vocab": COUNT | NONE,
+    }
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Learn from sentences, or from the path of a text file with a sentence on each line.
@@ -114,11 +118,12 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
         A sentence is a list of words, or a string that is split at white space. X is read once,
         so it may be a generator, and may be larger than memory. `y` is ignored.
         """
-        self._check_parameters()
-        schedule, progress = self._schedule(), Progress("Word2Vec", self.verbose)
+        min_alpha = check_number("min_alpha", self.min_alpha, at_least=0, at_most=self.alpha)
+        seed, progress = draw_seed(self.random_state), Progress("Word2Vec", self.verbose)
+        schedule = RateSchedule(self.epochs, float(self.alpha), min_alpha, seed)
         with encoded(word_blocks(X, self.encoding), progress) as corpus:
             self._choose_words(corpus)
-            self.text_fingerprint_, longest = corpus.survey()
+            self.text_fingerprint_, longest = corpus.fingerprint_and_longest()
             if longest < 2:
                 raise ValueError(
                     f"No sentence has two words of the vocabulary (min_count={self.min_count}). "
@@ -129,9 +134,8 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
                 self.vectors_, self.output_vectors_, self.loss_curve_ = train(
                     corpus, self._objective(), int(self.vector_size), schedule, workers, progress
                 )
-            self.certificate_ = self._measure(corpus, "in-sample")
-        for doubt in doubts(corpus.counts, self.min_count, self.loss_curve_, self.certificate_):
-            warn(doubt)
+            self._record(self._measure(corpus, "in-sample"))
+        self._warn_if_useless(corpus.counts)
         return self
 
     def transform(self, X: Data) -> Array:
@@ -144,28 +148,6 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
         if isinstance(X, Iterator):
             X = list(X)
         return self.fit(X).transform(X)
-
-    def _check_parameters(self) -> None:
-        for name, most in _LIMITS.items():
-            if check_integer(name, getattr(self, name), at_least=1) > most:
-                refuse(name, f"at most {most:,}", getattr(self, name))
-        if self.sg not in (0, 1):
-            refuse("sg", "0 for CBOW or 1 for skip-gram", self.sg)
-        check_integer("min_count", self.min_count, at_least=0)
-        if self.max_final_vocab is not None:
-            check_integer("max_final_vocab", self.max_final_vocab, at_least=1)
-        if check_number("sample", self.sample, at_least=0) >= 1:
-            refuse("sample", "a share of the text, below 1", self.sample)
-        check_number("ns_exponent", self.ns_exponent, at_least=-100, at_most=100)
-        thread_count(self.n_jobs)
-
-    def _schedule(self) -> Schedule:
-        alpha = check_number("alpha", self.alpha, above=0)
-        min_alpha = check_number("min_alpha", self.min_alpha, at_least=0, at_most=alpha)
-        epochs, source = check_integer("epochs", self.epochs, at_least=1), self.random_state
-        if not isinstance(source, np.random.Generator):
-            source = check_random_state(source)
-        return Schedule(epochs, alpha, min_alpha, int.from_bytes(source.bytes(8)))
 
     def _choose_words(self, corpus: Corpus) -> None:
         if not corpus.words:
@@ -184,10 +166,27 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
         self._index_words()
         corpus.use(self._rows)
 
-    def _objective(self) -> problem.Objective:
+    def _warn_if_useless(self, counts: Array) -> None:
+        """`counts` are those of every word, in the vocabulary or not."""
+        coverage = counts[counts >= self.min_count].sum() / counts.sum()
+        if coverage < _LEAST_COVERAGE:
+            warn(
+                f"Only {coverage:.1%} of the text is words that occur min_count={self.min_count} "
+                "times, and the rest was left out. Lower min_count, or check that the text is "
+                "split into words: Chinese and Japanese need spaces put in."
+            )
+        chance = self.certificate_.details.get("chance_loss", 0)
+        if np.isnan(self.loss_curve_).any() or not self.certificate_.value < _NEAR_CHANCE * chance:
+            warn(
+                "Word2Vec learned nothing, or next to nothing: it had too few steps, or its loss "
+                "is no better than guessing. For a short text, set sample=0 and raise epochs."
+            )
+
+    def _objective(self) -> problem.NegativeSampling:
         keep = problem.keep_probabilities(self.counts_, self.sample)
         noise = problem.noise_probabilities(self.counts_, self.ns_exponent)
-        return problem.Objective(bool(self.sg), int(self.window), int(self.negative), keep, noise)
+        settings = bool(self.sg), int(self.window), int(self.negative)
+        return problem.NegativeSampling(*settings, keep, noise)
 
     def _measure(self, corpus: Corpus, source: Source) -> Certificate:
         vectors = self.vectors_, self.output_vectors_
@@ -201,11 +200,10 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
                 "These vectors come from a word2vec file, which lacks the output vectors that a "
                 "loss needs. tightfit.save keeps them."
             )
-        self._check_parameters()
         self._check_state()
         with encoded(word_blocks(X, self.encoding), Progress()) as corpus:
             corpus.use(self._rows)
-            same = corpus.survey()[0] == self.text_fingerprint_
+            same = corpus.fingerprint_and_longest()[0] == self.text_fingerprint_
             return self._measure(corpus, "in-sample" if same else "given")
 
     @classmethod
@@ -214,6 +212,7 @@ class Word2Vec(WordLookup, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ce
         model.words_, model.vectors_ = words, vectors
         model.certificate_ = problem.unmeasured("the vectors were read from a word2vec file.")
         model._index_words()
+        model._seal()
         return model
 
     def _check_state(self) -> None:

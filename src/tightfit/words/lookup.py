@@ -10,8 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.parameters import check_integer
 from tightfit.core.types import Array, Data
-from tightfit.words.corpus import END, UNKNOWN
-from tightfit.words.reading import BREAK
+from tightfit.words.corpus import BREAK, END, UNKNOWN
 
 
 class WordLookup:

@@ -27,7 +27,7 @@ _METRIC = "negative-sampling loss"
 
 
 @dataclass(frozen=True)
-class Objective:
+class NegativeSampling:
     """Which predictions a text gives. `keep` and `noise` hold a probability for each word."""
 
     skip_gram: bool
@@ -35,6 +35,10 @@ class Objective:
     negative: int
     keep: Array
     noise: Array
+
+    def __str__(self) -> str:
+        kind = "skip-gram" if self.skip_gram else "CBOW"
+        return f"{kind}, window={self.window}, negative={self.negative}, {len(self.keep):,} words"
 
     @property
     def margin(self) -> int:
@@ -63,13 +67,13 @@ def noise_probabilities(counts: Array, exponent: float) -> Array:
 
 
 def loss_certificate(
-    objective: Objective, inputs: Array, outputs: Array, corpus: Corpus, source: Source
+    objective: NegativeSampling, inputs: Array, outputs: Array, corpus: Corpus, source: Source
 ) -> Certificate:
     """The mean loss of a random sample of the predictions that `corpus` gives."""
     rng = np.random.default_rng(0)
     per_word = objective.window + 1 if objective.skip_gram else 1
     share = min(1.0, _PREDICTIONS / (per_word * max(corpus.expected(objective.keep), 1)))
-    ladder = np.cumsum(objective.noise)
+    cumulative = np.cumsum(objective.noise)
     entries = inputs.shape[1] * (2 * objective.window + objective.negative)
     losses, n_noise = [np.empty(0)], 0
     for span in spans(corpus.length, _PASSAGE_WORDS):
@@ -77,8 +81,8 @@ def loss_certificate(
         centres, contexts = _predictions(objective, passage, share, rng)
         for rows in spans(len(centres), _BLOCK_ENTRIES // entries):
             check_deadline(current_deadline())
-            levels = ladder[-1] * rng.random((len(centres[rows]), objective.negative))
-            noise = np.searchsorted(ladder, levels)
+            levels = cumulative[-1] * rng.random((len(centres[rows]), objective.negative))
+            noise = np.searchsorted(cumulative, levels)
             losses.append(prediction_losses(inputs, outputs, contexts[rows], centres[rows], noise))
             n_noise += int(np.count_nonzero(noise != centres[rows, None]))
     found = np.concatenate(losses)
@@ -88,7 +92,7 @@ def loss_certificate(
     chance = (1 + n_noise / len(found)) * math.log(2)
     note = (
         f"A row is one sampled prediction; guessing scores about {chance:.3g}. "
-        f"{coverage:.1%} of the text's words are in the vocabulary."
+        f"{coverage:.1%} of the text's words are in the vocabulary. Problem: {objective}."
     )
     details = {"chance_loss": chance, "coverage": coverage, "note": note}
     return mean_estimate(found, np.ones(len(found)), _METRIC, source, **details)
@@ -114,7 +118,7 @@ def prediction_losses(
 
 
 def _predictions(
-    objective: Objective, passage: Passage, share: float, rng: np.random.Generator
+    objective: NegativeSampling, passage: Passage, share: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The centre and the context of each prediction that is picked, with probability `share`."""
     words, window = passage.words, objective.window

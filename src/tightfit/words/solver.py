@@ -11,10 +11,9 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.words.corpus import Corpus
-from tightfit.words.draws import alias_table
-from tightfit.words.problem import Objective
+from tightfit.words.problem import NegativeSampling
 from tightfit.words.rows import aligned_zeros, padded_width
-from tightfit.words.steps import new_scratch, train_passage
+from tightfit.words.steps import alias_table, new_buffers, train_passage
 
 _PASSAGE_WORDS = 20_000
 # Passages are shorter where words cost more, so that Ctrl-C answers.
@@ -27,7 +26,7 @@ _FALLING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RateSchedule:
     """The rate is `alpha`, until it falls in a straight line to `min_alpha` at the end."""
 
     epochs: int
@@ -42,9 +41,9 @@ class Schedule:
 
 def train(
     corpus: Corpus,
-    objective: Objective,
+    objective: NegativeSampling,
     size: int,
-    schedule: Schedule,
+    schedule: RateSchedule,
     workers: Workers,
     progress: Progress,
 ) -> tuple[Array, Array, Array]:
@@ -70,7 +69,7 @@ def train(
         return train_passage(
             *(inputs, outputs, noise, (passage.words, passage.start, passage.stop)),
             *(objective.skip_gram, objective.window, (first, last)),
-            *(own.integers(2**64, dtype=np.uint64), new_scratch(size, objective.negative)),
+            *(own.integers(2**64, dtype=np.uint64), new_buffers(size, objective.negative)),
         )
 
     losses = []
@@ -91,7 +90,7 @@ def train(
     return inputs, outputs[:, :size].copy(), np.array(losses)
 
 
-def _diverged(schedule: Schedule) -> ValueError:
+def _diverged(schedule: RateSchedule) -> ValueError:
     return ValueError(
         f"Training diverged: the steps are too large at alpha={schedule.alpha:g}. Lower alpha."
     )

@@ -11,18 +11,19 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import exp_nonpositive
+from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
 from tightfit.words.corpus import END
-from tightfit.words.draws import STRIDE, below, draw, mix
 from tightfit.words.rows import LANES, add_row, aligned_zeros, dot, fetch_row, set_row
 
 # Skip-gram's predictions that share their noise words and make one step. More could overshoot.
 GROUP = 10
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
+_LOW_HALF = np.uint64(0xFFFFFFFF)
 
 
-class Scratch(NamedTuple):
+class StepBuffers(NamedTuple):
     """One thread's working memory."""
 
     hidden: Array  # a row for each prediction of the step
@@ -30,14 +31,14 @@ class Scratch(NamedTuple):
     targets: Array  # the centre word, then the noise words
     upcoming: Array  # the next step's noise words, already on their way into the cache
     signs: Array  # for each hidden vector and target: 1 for the centre, −1 for noise
-    pulls: Array  # their dot products, and then the rate times the loss's slope, negated
+    updates: Array  # their dot products, and then the rate times the negative gradient
 
 
-def new_scratch(size: int, negative: int) -> Scratch:
+def new_buffers(size: int, negative: int) -> StepBuffers:
     """Room for the steps on vectors of this size."""
     pairs = np.zeros((2, GROUP * (1 + negative) + LANES), np.float32)
     hidden, errors = aligned_zeros(GROUP, size), aligned_zeros(GROUP, size)
-    return Scratch(
+    return StepBuffers(
         hidden, errors, np.zeros(1 + negative, np.int64), np.zeros(negative, np.int64), *pairs
     )
 
@@ -52,12 +53,12 @@ def train_passage(
     window: int,
     rates: tuple[float, float],
     counter: Any,
-    scratch: Scratch,
+    buffers: StepBuffers,
 ) -> tuple[float, int]:
     """Returns the sum of the losses, each taken before its step, and their number."""
     words, start, stop = passage
     loss, predictions = 0.0, 0
-    _, counter = _choose_targets(outputs, noise, np.int64(END), counter, scratch)
+    _, counter = _choose_targets(outputs, noise, np.int64(END), counter, buffers)
     for centre in range(start, stop):
         if centre + window < len(words) and words[centre + window] != END:
             fetch_row(inputs, words[centre + window])
@@ -72,16 +73,16 @@ def train_passage(
             for i in range(n_words):
                 word = words[first + i + (first + i >= centre)]
                 if i < n_hidden:
-                    set_row(scratch.hidden, i, share, inputs, word)
+                    set_row(buffers.hidden, i, share, inputs, word)
                 else:
-                    add_row(scratch.hidden, 0, share, inputs, word)
+                    add_row(buffers.hidden, 0, share, inputs, word)
             word = np.int64(words[centre])
-            n_targets, counter = _choose_targets(outputs, noise, word, counter, scratch)
-            loss += _step(outputs, n_hidden, n_targets, rate, scratch)
+            n_targets, counter = _choose_targets(outputs, noise, word, counter, buffers)
+            loss += _step(outputs, n_hidden, n_targets, rate, buffers)
             # As in the original word2vec, each word of a CBOW window gets the whole change.
             for i in range(n_words):
                 word = words[first + i + (first + i >= centre)]
-                add_row(inputs, word, _ONE, scratch.errors, min(i, n_hidden - 1))
+                add_row(inputs, word, _ONE, buffers.errors, min(i, n_hidden - 1))
             predictions += n_hidden
             first, n_context = first + n_words, n_context - n_words
     return loss, predictions
@@ -101,10 +102,10 @@ def _window(words: Array, centre: int, reach: int) -> tuple[int, int]:
 
 @jit(fast=True, allocates=False)
 def _choose_targets(
-    outputs: Array, noise: Array, word: Any, counter: Any, scratch: Scratch
+    outputs: Array, noise: Array, word: Any, counter: Any, buffers: StepBuffers
 ) -> tuple[int, Any]:
     """Take the noise words that were drawn last time, and draw the next."""
-    targets, upcoming = scratch.targets, scratch.upcoming
+    targets, upcoming = buffers.targets, buffers.upcoming
     targets[0], n_targets = word, 1
     for j in range(len(upcoming)):
         targets[n_targets] = upcoming[j]
@@ -116,30 +117,30 @@ def _choose_targets(
 
 
 @jit(fast=True, allocates=False)
-def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, scratch: Scratch) -> Any:
+def _step(outputs: Array, n_hidden: int, n_targets: int, rate: Any, buffers: StepBuffers) -> Any:
     """Move the targets' output vectors, fill `errors`, and return the loss before the move."""
-    hidden, errors, targets, _, signs, pulls = scratch
+    hidden, errors, targets, _, signs, updates = buffers
     n_pairs = n_hidden * n_targets
     for j in range(n_targets):
         for i in range(n_hidden):
-            pulls[j * n_hidden + i] = dot(hidden, i, outputs, targets[j])
+            updates[j * n_hidden + i] = dot(hidden, i, outputs, targets[j])
             signs[j * n_hidden + i] = -_ONE if j else _ONE
     for pair in range(n_pairs, n_pairs + LANES):
-        pulls[pair] = signs[pair] = _ZERO
-    loss = _slopes(pulls, signs, n_pairs, rate)
+        updates[pair] = signs[pair] = _ZERO
+    loss = _loss_and_updates(updates, signs, n_pairs, rate)
     for i in range(n_hidden):
-        set_row(errors, i, pulls[i], outputs, targets[0])
+        set_row(errors, i, updates[i], outputs, targets[0])
     for j in range(1, n_targets):
         for i in range(n_hidden):
-            add_row(errors, i, pulls[j * n_hidden + i], outputs, targets[j])
+            add_row(errors, i, updates[j * n_hidden + i], outputs, targets[j])
     for i in range(n_hidden):
         for j in range(n_targets):
-            add_row(outputs, targets[j], pulls[j * n_hidden + i], hidden, i)
+            add_row(outputs, targets[j], updates[j * n_hidden + i], hidden, i)
     return loss
 
 
 @jit(fast=True, allocates=False)
-def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
+def _loss_and_updates(updates: Array, signs: Array, n_pairs: int, rate: Any) -> float:
     """With z = sign·score and e = exp(−|z|), the loss −log σ(z) is max(−z, 0) + log(1 + e).
 
     The terms 1 + e are multiplied, so that a step takes one logarithm.
@@ -150,12 +151,35 @@ def _slopes(pulls: Array, signs: Array, n_pairs: int, rate: Any) -> float:
         for lane in range(LANES):
             # Unsigned, since a test for negative indices would keep this from vectorising.
             pair = np.uint64(block * LANES + lane)
-            z = signs[pair] * pulls[pair]
+            z = signs[pair] * updates[pair]
             e = exp_nonpositive(-abs(z)) * abs(signs[pair])
-            pulls[pair] = rate * signs[pair] * (_ONE if z < 0 else e) / (_ONE + e)
+            updates[pair] = rate * signs[pair] * (_ONE if z < 0 else e) / (_ONE + e)
             wrong += -z if z < 0 else _ZERO
             factors *= _ONE + e
         loss, product = loss + float(wrong), product * float(factors)
         if product > 1e300:
             loss, product = loss + math.log(product), 1.0
     return loss + math.log(product)
+
+
+@jit
+def draw(table: Array, bits: Any) -> Any:
+    """An index with the probability that `alias_table` was given."""
+    slot = below(bits, len(table))
+    return slot if bits & _LOW_HALF < table[slot, 0] else np.int64(table[slot, 1])
+
+
+def alias_table(probabilities: Array) -> Array:
+    """For each slot, the share of 2³² that it keeps, and the index that gets the rest."""
+    shares = (probabilities * len(probabilities)).tolist()
+    aliases = list(range(len(shares)))
+    poor = [slot for slot in aliases if shares[slot] < 1]
+    rich = [slot for slot in aliases if shares[slot] >= 1]
+    while poor and rich:
+        slot, giver = poor.pop(), rich[-1]
+        aliases[slot] = giver
+        shares[giver] -= 1 - shares[slot]
+        if shares[giver] < 1:
+            poor.append(rich.pop())
+    kept = np.clip(np.multiply(shares, 2.0**32), 0, 2.0**32 - 1)
+    return np.column_stack([kept, aliases]).astype(np.uint32)

@@ -1,26 +1,27 @@
 """What the tabular agents share: their view of an environment, their record, and their checks."""
 
 import math
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_integer, check_number
+from tightfit.core.parameters import FLAG, NONE, check_integer, number
 from tightfit.core.progress import Progress
+from tightfit.core.state import Shape
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import mean_estimate, wilson_interval
 from tightfit.rl.agents import rules, schedules
-from tightfit.rl.agents.episodes import World
-from tightfit.rl.agents.learner import NO_LEARNING, Memory, Method
+from tightfit.rl.agents.episodes import EpisodeLog, TabularEnv
+from tightfit.rl.agents.learner import NO_LEARNING, LearnerState, UpdateRule
 from tightfit.rl.agents.observations import Bins, Observations
-from tightfit.rl.choices import random_stream
 from tightfit.rl.mdp import MDP
 from tightfit.rl.planning import DEFAULT_TOL
-from tightfit.rl.problem.inputs import policy_table
-from tightfit.rl.returns import return_estimate
+from tightfit.rl.problem.process import policy_table
 
 _DEFAULT_DISCOUNT = 0.99
 _BYTES_PER_ENTRY = 56
@@ -28,17 +29,30 @@ _BYTES_PER_EPISODE = 64
 _LAST_SHARE = 0.1
 
 
+@dataclass(eq=False, repr=False)
 class Agent(CertifiedEstimator):
     """A learner whose knowledge is a table with a row for each state."""
 
-    discount: float | None
-    learning_rate: Any
-    bins: Bins | None
-    random_state: Any
-    verbose: bool
-    policy_: Array
+    discount: float | None = None
+    _: KW_ONLY
+    learning_rate: Any = None
+    initial_value: float = 0.0
+    bins: Bins | None = None
+    random_state: Any = None
+    verbose: bool = False
+    policy_: Array = field(init=False)
 
-    _default_learning_rate: Any = schedules.ExponentialDecay(0.5, 0.01)
+    _parameter_rules: ClassVar = {
+        "discount": number(at_least=0, at_most=1) | NONE,
+        "initial_value": number(above=-1e300, at_most=1e300),
+        "first_visit": FLAG,
+    }
+    _prediction_parameters = ("bins",)
+    _fitted_shapes: ClassVar = {
+        "returns_": Shape("episodes"),
+        "lengths_": Shape("episodes", kinds="i"),
+    }
+    _default_learning_rate: ClassVar[Any] = schedules.ExponentialDecay(0.5, 0.01)
 
     def evaluate(
         self,
@@ -50,56 +64,58 @@ class Agent(CertifiedEstimator):
     ) -> Certificate:
         """An estimate of the return of `policy_` over fresh episodes, with its 95% interval."""
         check_is_fitted(self)
-        episodes, world = _check_episodes(episodes), World(env, max_steps)
-        table = np.cumsum(self._policy_in(world), axis=1)
+        episodes, tabular = _check_episodes(episodes), TabularEnv(env, max_steps)
+        table = np.cumsum(self._policy_in(tabular), axis=1)
+        memory = tabular.memory(table, np.zeros(1), random_state)
         # Other episodes than those of a fit with the same seed.
-        memory = world.memory(table, np.zeros(1), ~random_stream(random_state))
-        method, progress = Method(NO_LEARNING, self.discount_), Progress("evaluate", self.verbose)
+        np.invert(memory.stream, out=memory.stream)
+        method, progress = (
+            UpdateRule(NO_LEARNING, self.discount_),
+            Progress("evaluate", self.verbose),
+        )
         rates = np.zeros(episodes), np.zeros(episodes)
-        record = world.run(method, memory, self._observations(), rates, progress)
-        return return_estimate(record, episodes, "fresh", "")
+        record = tabular.run(method, memory, self._observations(), rates, progress)
+        return _return_estimate(tabular, record, episodes, "fresh")
 
     def _certify_on(self, env: Any, tol: float | None) -> Certificate:
         check_is_fitted(self)
         if not isinstance(env, MDP):
             return self.evaluate(env)
-        return self._certify_model(env, self._policy_in(World(env, None)), tol or DEFAULT_TOL)
+        found = self._certify_model(env, self._policy_in(TabularEnv(env, None)), tol or DEFAULT_TOL)
+        note = f"The agent learned at discount {self.discount_}, and the MDP's is {env.discount}."
+        return found._with(note=note if env.discount != self.discount_ else "")
 
     def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
         raise NotImplementedError
 
-    def _discount_note(self, mdp: MDP) -> str:
-        note = f"The agent learned at discount {self.discount_}, and the MDP's is {mdp.discount}."
-        return note if mdp.discount != self.discount_ else ""
-
-    def _enter(self, env: Any, max_steps: int | None) -> tuple[World, Array]:
+    def _read_spaces(self, env: Any, max_steps: int | None) -> tuple[TabularEnv, Array]:
         """Take note of the environment's spaces. Also returns which actions are available."""
-        world = World(env, max_steps)
-        seen = _observations_of(world, self.bins)
+        tabular = TabularEnv(env, max_steps)
+        seen = _observations_of(tabular, self.bins)
         require_memory(
-            _BYTES_PER_ENTRY * min(seen.n_states, 10**30) * world.n_actions,
+            _BYTES_PER_ENTRY * min(seen.n_states, 10**30) * tabular.n_actions,
             f"A table over {len(seen.shape)} dimensions of up to {max(seen.shape):,} values",
             "Use fewer bins, or fewer of the observations.",
         )
-        inherited = _DEFAULT_DISCOUNT if world.mdp is None else world.mdp.discount
-        discount = inherited if self.discount is None else self.discount
-        self.discount_ = check_number("discount", discount, at_least=0, at_most=1)
-        self.observation_shape_, self.first_action_ = seen.shape, world.first_action
+        inherited = _DEFAULT_DISCOUNT if tabular.mdp is None else tabular.mdp.discount
+        self.discount_ = float(inherited if self.discount is None else self.discount)
+        self.observation_shape_, self.first_action_ = seen.shape, tabular.first_action
         self._cells_ = np.array([seen.low, seen.width])
-        return world, _available(world, seen.n_states)
+        return tabular, _available(tabular, seen.n_states)
 
-    def _train(self, world: World, method: Method, memory: Memory, episodes: int, ε: Any) -> None:
+    def _train(
+        self, tabular: TabularEnv, method: UpdateRule, memory: LearnerState, episodes: int, ε: Any
+    ) -> Certificate:
+        """Run the episodes, and estimate the return from the last of them."""
         episodes = _check_episodes(episodes)
         rates = self._learning_rates(episodes), schedules.rates("epsilon", ε, episodes)
         progress = Progress(type(self).__name__, self.verbose)
-        record = world.run(method, memory, self._observations(), rates, progress)
+        record = tabular.run(method, memory, self._observations(), rates, progress)
         if not np.isfinite(memory.values[memory.visits > 0]).all():
             raise ValueError("The values diverged. Lower learning_rate.")
         self.returns_, self.lengths_ = record.returns, record.lengths
-        note = "The agent was still exploring." if rates[1][-1] > 0 else ""
-        self._record(
-            return_estimate(record, math.ceil(_LAST_SHARE * episodes), "training", note), ""
-        )
+        found = _return_estimate(tabular, record, math.ceil(_LAST_SHARE * episodes), "training")
+        return found._with(note="The agent was still exploring." if rates[1][-1] > 0 else "")
 
     def _learning_rates(self, episodes: int) -> Array:
         rate = self._default_learning_rate if self.learning_rate is None else self.learning_rate
@@ -110,17 +126,16 @@ class Agent(CertifiedEstimator):
     def _observations(self) -> Observations:
         return Observations(self.observation_shape_, *self._cells_)
 
-    def _policy_in(self, world: World) -> Array:
-        """`policy_` as probabilities, if `world` has the spaces that it was learned in."""
+    def _policy_in(self, tabular: TabularEnv) -> Array:
+        """`policy_` as probabilities, if `tabular` has the spaces that it was learned in."""
         own, n_actions = self._observations(), self._n_actions()
-        seen = own if isinstance(world.env, MDP) else _observations_of(world, self.bins)
-        n_states = world.env.n_states if isinstance(world.env, MDP) else seen.n_states
-        if (n_states, world.n_actions) != (own.n_states, n_actions):
+        n_states = _observations_of(tabular, self._as_fitted("bins")).n_states
+        if (n_states, tabular.n_actions) != (own.n_states, n_actions):
             raise ValueError(
                 f"The agent knows {own.n_states:,} states and {n_actions} actions, but was given "
-                f"{n_states:,} states and {world.n_actions} actions."
+                f"{n_states:,} states and {tabular.n_actions} actions."
             )
-        return table_of(self.policy_, world, _available(world, n_states))
+        return table_of(self.policy_, tabular, _available(tabular, n_states))
 
     def _n_actions(self) -> int:
         raise NotImplementedError
@@ -133,26 +148,70 @@ class Agent(CertifiedEstimator):
             raise ValueError("the bins are not finite")
         if type(self.first_action_) is not int or type(self.discount_) is not float:
             raise ValueError("first_action_ or discount_ is of the wrong type")
-        self._require_array("lengths_", self._require_array("returns_", (None,)).shape, "i")
 
 
-def table_of(policy: Any, world: World, available: Array) -> Array:
-    """A policy for this world, as checked probabilities."""
-    terminal = np.zeros(len(available), bool) if world.mdp is None else world.mdp.terminal
+def table_of(policy: Any, tabular: TabularEnv, available: Array) -> Array:
+    """A policy for this tabular, as checked probabilities."""
+    terminal = np.zeros(len(available), bool) if tabular.mdp is None else tabular.mdp.terminal
     return policy_table(policy, available, terminal)
 
 
-def _observations_of(world: World, bins: Bins | None) -> Observations:
-    if world.mdp is not None:
-        return Observations.numbered(world.mdp.n_states)
-    return Observations.of_space(world.env.observation_space, bins)
+def _observations_of(tabular: TabularEnv, bins: Bins | None) -> Observations:
+    if tabular.mdp is not None:
+        return Observations.numbered(tabular.mdp.n_states)
+    return Observations.of_space(tabular.env.observation_space, bins)
 
 
-def _available(world: World, n_states: int) -> Array:
-    return np.ones((n_states, world.n_actions), bool) if world.mdp is None else world.mdp.available
+def _available(tabular: TabularEnv, n_states: int) -> Array:
+    return (
+        np.ones((n_states, tabular.n_actions), bool)
+        if tabular.mdp is None
+        else tabular.mdp.available
+    )
 
 
 def _check_episodes(episodes: Any) -> int:
     count = check_integer("episodes", episodes, at_least=1)
     require_memory(_BYTES_PER_EPISODE * count, f"A record of {count:,} episodes", "Run fewer.")
     return count
+
+
+def _return_estimate(tabular: TabularEnv, record: EpisodeLog, count: int, kind: str) -> Certificate:
+    """The mean return of the last `count` episodes."""
+    returns = record.returns[-count:]
+    plain, interval = _mean(returns)
+    discounted, discounted_interval = _mean(record.discounted[-count:])
+    truncated = int((~record.terminated[-count:]).sum())
+    extent = f" (95% interval {interval[0]:.4g} to {interval[1]:.4g})" if interval else ""
+    episodes = f"{'the last ' * (kind == 'training')}{count:,} {kind} episode{'s' * (count != 1)}"
+    note = f"Problem: {tabular.mdp or type(tabular.env.unwrapped).__name__}."
+    if truncated:
+        note += f" {truncated:,} of the episodes were truncated."
+    if count > 1 and returns.min() == returns.max():
+        note += (
+            " All earned the same, so the interval has no width. Other outcomes may still have a "
+            f"chance of up to {100 * (1 - 0.05 ** (1 / count)):.2g}%."
+        )
+    details = {
+        "metric": "mean return",
+        "source": kind,
+        "episodes": count,
+        "truncated": truncated,
+        "interval": interval,
+        "discounted_return": discounted.value,
+        "discounted_interval": discounted_interval,
+        "claim": f"the mean return over {episodes} is {plain.value:.4g}{extent}.",
+    }
+    return replace(plain, details=details)._with(note=note)
+
+
+def _mean(returns: Array) -> tuple[Certificate, Any]:
+    """Student's interval is too short where wins or losses are rare, so it takes in Wilson's."""
+    weight, least, most = np.ones(len(returns)), float(returns.min()), float(returns.max())
+    mean = mean_estimate(returns, weight, "mean return", "given")
+    interval = mean.details.get("interval")
+    if interval and least < most and np.isin(returns, (least, most)).all():
+        shares = wilson_interval(float(np.mean(returns == most)), len(returns))
+        low, high = (least + share * (most - least) for share in shares)
+        interval = min(low, interval[0]), max(high, interval[1])
+    return mean, interval

@@ -1,26 +1,25 @@
 """Agents that learn how to act."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.parameters import check_flag, check_number
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.rl.agents import learner, rules
 from tightfit.rl.agents.base import Agent
-from tightfit.rl.agents.observations import Bins
 from tightfit.rl.agents.schedules import LinearDecay
-from tightfit.rl.choices import random_stream
 from tightfit.rl.mdp import MDP
 from tightfit.rl.planning import optimum_bounds
-from tightfit.rl.problem import verdict as verdict_problem
+from tightfit.rl.problem import verdict
 from tightfit.rl.problem.policy import evaluate
 
 _DEFAULT_EPSILON = LinearDecay(1.0, 0.05, fraction=0.5)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ControlAgent(Agent):
     """Learns action values while acting ε-greedily on them.
 
@@ -47,43 +46,26 @@ class ControlAgent(Agent):
         Each training episode's sum of rewards, not discounted, and its steps.
     """
 
-    _rule: int
+    epsilon: Any = None
 
-    def __init__(
-        self,
-        discount: float | None = None,
-        *,
-        learning_rate: Any = None,
-        epsilon: Any = None,
-        initial_value: float = 0.0,
-        bins: Bins | None = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.discount = discount
-        self.learning_rate = learning_rate
-        self.epsilon = epsilon
-        self.initial_value = initial_value
-        self.bins = bins
-        self.random_state = random_state
-        self.verbose = verbose
+    _rule: ClassVar[int]
 
     def fit(self, env: Any, episodes: int = 1000, *, max_steps: int | None = None) -> Self:
         """Learn afresh, in an MDP or a Gymnasium environment.
 
         An episode is truncated at `max_steps` or the environment's limit, or else at 10,000 steps.
         """
-        world, available = self._enter(env, max_steps)
-        initial = check_number("initial_value", self.initial_value, above=-1e300, at_most=1e300)
-        q = np.where(available, initial, -np.inf)
-        if world.mdp is not None:
-            q[world.mdp.terminal] = 0
-        memory = world.memory(q, q, random_stream(self.random_state))
+        tabular, available = self._read_spaces(env, max_steps)
+        q = np.where(available, float(self.initial_value), -np.inf)
+        if tabular.mdp is not None:
+            q[tabular.mdp.terminal] = 0
+        memory = tabular.memory(q, q, self.random_state)
         epsilon = _DEFAULT_EPSILON if self.epsilon is None else self.epsilon
-        self._train(world, self._method(), memory, episodes, epsilon)
-        lots = 1 + np.random.default_rng(memory.stream).random(q.shape)
+        certificate = self._train(tabular, self._method(), memory, episodes, epsilon)
+        tie_breaks = 1 + np.random.default_rng(memory.stream).random(q.shape)
         self.q_, self.visits_ = q, memory.visits.reshape(q.shape)
-        self.policy_ = (lots * (q == q.max(axis=1, keepdims=True))).argmax(axis=1)
+        self.policy_ = (tie_breaks * (q == q.max(axis=1, keepdims=True))).argmax(axis=1)
+        self._record(certificate)
         return self
 
     def predict(self, observation: Data) -> Any:
@@ -92,12 +74,13 @@ class ControlAgent(Agent):
         actions = self.first_action_ + self.policy_[self._observations().states(observation)]
         return actions if actions.ndim else int(actions)
 
-    def _method(self) -> learner.Method:
-        return learner.Method(self._rule, self.discount_)
+    def _method(self) -> learner.UpdateRule:
+        return learner.UpdateRule(self._rule, self.discount_)
 
     def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
         best, earned = optimum_bounds(mdp, tol), evaluate(mdp, policy).bounds
-        return verdict_problem.from_start(mdp, best, tol, policy, earned, self._discount_note(mdp))
+        found = verdict.from_start(mdp, best, tol, policy, earned)
+        return found._with(not_covered=["the action values q_"])
 
     def _n_actions(self) -> int:
         return int(self.q_.shape[1])
@@ -129,6 +112,7 @@ class ExpectedSARSA(ControlAgent):
     _rule = learner.EXPECTED_SARSA
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MonteCarloControl(ControlAgent):
     """Q(S, A) moves towards the return that followed, once the episode is over.
 
@@ -141,34 +125,14 @@ class MonteCarloControl(ControlAgent):
         Whether only the first visit of an episode to each state and action counts.
     """
 
-    def __init__(
-        self,
-        discount: float | None = None,
-        *,
-        first_visit: bool = True,
-        learning_rate: Any = None,
-        epsilon: Any = None,
-        initial_value: float = 0.0,
-        bins: Bins | None = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        super().__init__(
-            discount,
-            learning_rate=learning_rate,
-            epsilon=epsilon,
-            initial_value=initial_value,
-            bins=bins,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.first_visit = first_visit
+    first_visit: bool = True
 
     def _learning_rates(self, episodes: int) -> Array:
         if self.learning_rate is None:
             return rules.AVERAGE * np.arange(1.0, episodes + 1) ** 3
         return super()._learning_rates(episodes)
 
-    def _method(self) -> learner.Method:
-        first_visit = check_flag("first_visit", self.first_visit)
-        return learner.Method(learner.MONTE_CARLO_CONTROL, self.discount_, first_visit)
+    def _method(self) -> learner.UpdateRule:
+        return learner.UpdateRule(
+            learner.MONTE_CARLO_CONTROL, self.discount_, bool(self.first_visit)
+        )

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.random import uniform
+from tightfit.core.data import draw_seed
 from tightfit.core.extras import require_extra
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.rl.agents.learner import Memory, Method, act, finish, observe
+from tightfit.rl.agents.learner import LearnerState, UpdateRule, act, draw, finish, observe
 from tightfit.rl.agents.observations import Observations
-from tightfit.rl.choices import draw, uniform
-from tightfit.rl.mdp import MDP
+from tightfit.rl.problem.process import DecisionProcess
 
 _DEFAULT_MAX_STEPS = 10_000
 _STEPS_PER_CALL = 200_000
@@ -24,7 +25,7 @@ _RECENT = 100
 _int64: Callable[[Any], Any] = np.int64
 
 
-class Record(NamedTuple):
+class EpisodeLog(NamedTuple):
     """For each episode: the rates that it is run with, and how it went."""
 
     α: Array
@@ -35,11 +36,12 @@ class Record(NamedTuple):
     terminated: Array
 
 
-class World:
+class TabularEnv:
     """An MDP or an environment, as the tables of an agent see it."""
 
     def __init__(self, env: Any, max_steps: int | None) -> None:
-        self.env, self.mdp, self.first_action = env, env if isinstance(env, MDP) else None, 0
+        self.env, self.first_action = env, 0
+        self.mdp = env if isinstance(env, DecisionProcess) else None
         if self.mdp is not None:
             self.n_actions, limit = self.mdp.n_actions, self.mdp.max_steps
         else:
@@ -65,33 +67,36 @@ class World:
             self.mdp = inner.mdp if env.action_space is inner.action_space else None
         return step_limit(env)
 
-    def memory(self, table: Array, values: Array, stream: Array) -> Memory:
+    def memory(self, table: Array, values: Array, random_state: Any) -> LearnerState:
         """Room to learn `values`, which is changed in place, while acting by `table`."""
         steps = self.max_steps
         require_memory(24 * steps, f"An episode of {steps:,} steps", "Lower max_steps.")
         counts = np.zeros(values.size, np.int64), np.zeros(values.size), np.zeros(values.size)
         episode = np.empty(steps + 1, np.int64), np.empty(steps)
-        return Memory(table, values.reshape(-1), *counts, *episode, stream)
+        stream = np.random.SeedSequence(draw_seed(random_state)).generate_state(1, np.uint64)
+        return LearnerState(table, values.reshape(-1), *counts, *episode, stream)
 
     def run(
         self,
-        method: Method,
-        memory: Memory,
+        method: UpdateRule,
+        memory: LearnerState,
         observations: Observations,
         rates: tuple[Array, Array],
         progress: Progress,
-    ) -> Record:
+    ) -> EpisodeLog:
         """One episode for each pair of `rates`."""
         count = len(rates[0])
         returns, discounted = np.zeros((2, count))
-        record = Record(*rates, returns, discounted, np.zeros(count, int), np.zeros(count, bool))
+        record = EpisodeLog(
+            *rates, returns, discounted, np.zeros(count, int), np.zeros(count, bool)
+        )
 
         def report(done: int) -> None:
             recent = returns[max(0, done - _RECENT) : done]
             mean = f", mean return of the last {len(recent)}: {recent.mean():.4g}" if done else ""
             progress.update(f"episode {done:,} of {count:,}{mean}")
 
-        if isinstance(self.env, MDP):
+        if isinstance(self.env, DecisionProcess):
             model, done = _model(self.env), 0
             while done < count:
                 done = _simulate(model, method, memory, record, done)
@@ -103,10 +108,10 @@ class World:
 
     def _interact(
         self,
-        method: Method,
-        memory: Memory,
+        method: UpdateRule,
+        memory: LearnerState,
         state_of: Callable[[Any], int],
-        record: Record,
+        record: EpisodeLog,
         report: Callable[[int], None],
     ) -> None:
         table, values, visits, _, _, entries, rewards, stream = memory
@@ -135,7 +140,7 @@ class World:
             record.terminated[episode] = ended
 
 
-def _model(mdp: MDP) -> tuple[Array, ...]:
+def _model(mdp: DecisionProcess) -> tuple[Array, ...]:
     """The arrays that `_simulate` reads. Each entry of P has its reward and a running total."""
     P, rewards = mdp.P, mdp._transition_rewards
     if len(rewards) == 0:
@@ -154,7 +159,9 @@ def _add_up_rows(indptr: Array, data: Array) -> None:
 
 
 @jit
-def _simulate(model: Any, method: Method, memory: Memory, record: Record, episode: int) -> int:
+def _simulate(
+    model: Any, method: UpdateRule, memory: LearnerState, record: EpisodeLog, episode: int
+) -> int:
     """Run episodes from this one on, for a moment. Returns the number of the next."""
     indptr, targets, cumulative, payments, terminal, start = model
     table, values, visits, _, _, entries, rewards, stream = memory

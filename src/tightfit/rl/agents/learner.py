@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.random import uniform
 from tightfit.core.types import Array
 from tightfit.rl.agents import rules
-from tightfit.rl.choices import draw, epsilon_greedy
 
 # These learn at each step.
 SARSA, EXPECTED_SARSA, Q_LEARNING = range(3)
@@ -15,7 +15,7 @@ MONTE_CARLO_CONTROL = 3
 MONTE_CARLO, N_STEP_TD, TD_LAMBDA, NO_LEARNING = range(4, 8)
 
 
-class Method(NamedTuple):
+class UpdateRule(NamedTuple):
     """A rule and its constants."""
 
     rule: int
@@ -25,11 +25,12 @@ class Method(NamedTuple):
     trace_decay: float = 0.0
 
 
-class Memory(NamedTuple):
+class LearnerState(NamedTuple):
     """What an agent keeps while it learns. `values`, `visits` and `weights` are flat.
 
     `table` is what actions are chosen by: `values` with a row for each state, or else a fixed
     policy's cumulative probabilities. `entries` and `rewards` record the episode in progress.
+    `stream` is the random generator's state.
     """
 
     table: Array
@@ -83,7 +84,13 @@ def observe(
 
 @jit
 def finish(
-    method: Method, memory: Memory, α: float, ε: float, length: int, last: int, terminated: bool
+    method: UpdateRule,
+    memory: LearnerState,
+    α: float,
+    ε: float,
+    length: int,
+    last: int,
+    terminated: bool,
 ) -> tuple[float, float]:
     """Learn from the recorded episode, which stopped in `last`. Its return: plain, discounted."""
     rule, γ, rewards = method.rule, method.discount, memory.rewards[:length]
@@ -106,3 +113,32 @@ def finish(
     for t in range(length - 1, -1, -1):
         total, discounted = total + rewards[t], rewards[t] + γ * discounted
     return total, discounted
+
+
+@jit
+def epsilon_greedy(q: Array, state: int, ε: float, stream: Array) -> int:
+    """With probability ε any available action, and otherwise any of the best."""
+    floor = -1e308 if uniform(stream) < ε else rules.q_learning(q, state)
+    count = 0
+    for action in range(q.shape[1]):
+        count += q[state, action] >= floor
+    skip = int(uniform(stream) * count)
+    for action in range(q.shape[1]):
+        skip -= q[state, action] >= floor
+        if skip < 0:
+            return action
+    return 0
+
+
+@jit
+def draw(cumulative: Array, first: int, last: int, stream: Array) -> int:
+    """An index from `first` to before `last`, whose weights `cumulative` adds up from `first`."""
+    point = uniform(stream) * cumulative[last - 1]
+    last -= 1
+    while first < last:
+        middle = (first + last) // 2
+        if cumulative[middle] > point:
+            last = middle
+        else:
+            first = middle + 1
+    return first

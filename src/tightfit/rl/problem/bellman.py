@@ -10,10 +10,8 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
-from tightfit.proof.rounding import EPS
-from tightfit.rl.mdp import MDP
-
-_UNDERFLOW = float(np.finfo(np.float64).smallest_normal)
+from tightfit.proof.rounding import EPS, TINY, Rounded, sum_error
+from tightfit.rl.problem.process import DecisionProcess
 
 
 class Interval(NamedTuple):
@@ -23,27 +21,24 @@ class Interval(NamedTuple):
     high: Array
 
 
-class Advantages(NamedTuple):
+class Advantages(Rounded):
     """q(s, a) − v(s), which is −∞ for an unavailable action, and a bound on its rounding error."""
-
-    value: Array
-    error: Array
 
     def of_best(self) -> Interval:
         """Tv − v."""
-        low, high = self.value - self.error, self.value + self.error
-        return Interval(low.max(axis=1), high.max(axis=1))
+        return Interval(self.low.max(axis=1), self.high.max(axis=1))
 
     def of_policy(self, policy: Array) -> Interval:
         """T_π v − v, for probabilities by state and action."""
         taken = np.where(policy > 0, self.value, 0)
         mean = np.einsum("sa,sa->s", policy, taken)
-        margins = self.error + 2 * EPS * (policy.shape[1] + 1) * abs(taken)
+        # One sum over the actions is `mean`, and another has normalised the probabilities.
+        margins = self.error + 2 * sum_error(policy.shape[1] + 1) * abs(taken)
         error = np.einsum("sa,sa->s", policy, margins)
         return Interval(mean - error, mean + error)
 
 
-def advantages(mdp: MDP, values: Array, rewards: Array | None = None) -> Advantages:
+def advantages(mdp: DecisionProcess, values: Array, rewards: Array | None = None) -> Advantages:
     """One backup of `values`, with the MDP's own rewards or with others."""
     P, found = mdp.P, Advantages(np.empty(mdp.R.shape), np.empty(mdp.R.shape))
     R = np.array(mdp.R if rewards is None else rewards, np.float64, order="C")
@@ -53,9 +48,10 @@ def advantages(mdp: MDP, values: Array, rewards: Array | None = None) -> Advanta
     return found
 
 
-def fixed_point_bounds(mdp: MDP, values: Array, change: Interval) -> Interval:
+def fixed_point_bounds(mdp: DecisionProcess, values: Array, change: Interval) -> Interval:
     """Where the fixed point lies, given the `change` that one backup makes to `values`."""
     horizon = mdp.discount / (1 - mdp.discount)
+    # The horizon is rounded twice, and its term three times more. `nextafter` covers the last sum.
     rounding = 4 * EPS * (1 + horizon) * max(abs(change.low).max(), abs(change.high).max())
     low = np.nextafter(values + (change.low + horizon * change.low.min() - rounding), -np.inf)
     high = np.nextafter(values + (change.high + horizon * change.high.max() + rounding), np.inf)
@@ -78,6 +74,7 @@ def _advantages(
                 rise += term
                 size += abs(term)
             out[s, a] = R[s, a] + γ * rise - decay
-            # It also covers a row's sum being off 1 by rounding.
+            # Of n terms each is rounded n + 4 times, and the row's sum may be off 1 by n·EPS.
+            # The reward and the decay are rounded at most three times.
             units = 4 * (abs(R[s, a]) + abs(decay)) + (2 * (last - first) + 6) * size
-            error[s, a] = EPS * units + _UNDERFLOW
+            error[s, a] = EPS * units + TINY

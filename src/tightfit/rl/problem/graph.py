@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
-from tightfit.rl.problem.inputs import entry_rows
+from tightfit.rl.problem.process import entry_rows
 
 
 def mixture(P: Matrix, weights: Array) -> Matrix:

@@ -1,4 +1,4 @@
-"""The value of a given policy: a linear system, and a proven bound on its solution's error.
+"""The value of a given policy with a proven bound on its error, and a bound on every policy's.
 
 If t ≥ 0 and t − γPt ≥ m > 0, then a v whose residual is at most ρ is within ρ·t/m of the solution.
 The t that does it is the expected (discounted) number of steps.
@@ -16,9 +16,9 @@ from tightfit.core.deadline import check_deadline, current_deadline
 from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Matrix
 from tightfit.proof.rounding import EPS
-from tightfit.rl.mdp import MDP
 from tightfit.rl.problem.bellman import Interval, advantages
-from tightfit.rl.problem.graph import can_reach, mixture
+from tightfit.rl.problem.graph import can_reach, changes, end_components, mixture
+from tightfit.rl.problem.process import DecisionProcess
 
 _ALWAYS_FACTORED = 500
 _KRYLOV_STEPS = 150
@@ -38,7 +38,7 @@ class Evaluation(NamedTuple):
     residual: float
 
 
-def evaluate(mdp: MDP, policy: Array, rewards: Array | None = None) -> Evaluation:
+def evaluate(mdp: DecisionProcess, policy: Array, rewards: Array | None = None) -> Evaluation:
     """Solve for probabilities by state and action. A row of zeros stops, and is worth 0."""
     rewards = mdp.R if rewards is None else rewards
     chain, taken = mixture(mdp.P, policy), np.where(policy > 0, rewards, 0)
@@ -64,10 +64,11 @@ def evaluate(mdp: MDP, policy: Array, rewards: Array | None = None) -> Evaluatio
 
     change = advantages(mdp, values, rewards).of_policy(policy)
     residual = float(np.maximum(-change.low, change.high)[unknown].max(initial=0))
-    fall = -advantages(mdp, steps, np.zeros(rewards.shape)).of_policy(policy).high
-    least_fall = fall[unknown].min(initial=1)
-    if least_fall > 0 and steps.min() >= 0 and np.isfinite(residual):
-        error = (1 + 8 * EPS) * residual * steps / least_fall + EPS * abs(values)
+    decrease = -advantages(mdp, steps, np.zeros(rewards.shape)).of_policy(policy).high
+    least_decrease = decrease[unknown].min(initial=1)
+    if least_decrease > 0 and steps.min() >= 0 and np.isfinite(residual):
+        # The quotient is rounded twice, and then `values` ± `error` once.
+        error = (1 + 8 * EPS) * residual * steps / least_decrease + EPS * abs(values)
     else:
         error = np.where(unknown, np.inf, 0)
     low, high = values - error, values + error
@@ -116,3 +117,32 @@ def _linear_solver(A: Matrix) -> Callable[[Array], Array]:
         return np.asarray(factors().solve(b))
 
     return solve
+
+
+def is_upper_bound(mdp: DecisionProcess, u: Array) -> bool:
+    """Whether no policy, ending or not, earns more than `u` from any state at discount 1.
+
+    For any u, the first n rewards add up, in expectation, to u(s₀) − u(sₙ) plus the advantages of
+    the actions taken. Let every action either have a negative advantage or be idle: no reward, and
+    u stays the same. A run that takes the first kind for ever loses without limit. Any other comes
+    to rest in an end component of idle actions, of which a terminal state is one. So if u ≥ 0 on
+    those, no policy earns more than u.
+    """
+    if not np.isfinite(u).all():
+        return False
+    idle = mdp.available & (mdp.R == 0) & ~changes(mdp.P, u)
+    if not (idle | (advantages(mdp, u).high < 0)).all():
+        return False
+    below_zero = idle & (u < 0)[:, None]
+    return not (below_zero.any() and end_components(mdp.P, below_zero)[0].any())
+
+
+def endings(mdp: DecisionProcess) -> Array:
+    """Terminal states, and others after which no action ever brings a reward or a cost."""
+    return ~can_reach(np.count_nonzero(mdp.R, axis=1) > 0, mixture(mdp.P, mdp.available))
+
+
+def may_not_end(mdp: DecisionProcess, policy: Array) -> Array:
+    """The states from which the policy has a chance of going on for ever."""
+    chain = mixture(mdp.P, policy > 0)
+    return can_reach(~can_reach(endings(mdp), chain), chain)

@@ -6,14 +6,14 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate, Status
-from tightfit.proof.rounding import EPS
-from tightfit.rl.mdp import MDP
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, sum_error
 from tightfit.rl.problem.bellman import Interval
-from tightfit.rl.problem.episodic import may_not_end
+from tightfit.rl.problem.policy import may_not_end
+from tightfit.rl.problem.process import DecisionProcess
 
 
-def everywhere(
-    mdp: MDP,
+def in_every_state(
+    mdp: DecisionProcess,
     best: Interval,
     tol: float,
     values: Array | None,
@@ -44,11 +44,11 @@ def everywhere(
     if policy is not None and mdp.discount == 1:
         status = _require_ending(may_not_end(mdp, policy), status, details)
     reached, bound = _from_start(mdp, earned).low, _from_start(mdp, best).high
-    return _gap(status, value, tol, reached, bound, details)
+    return _gap(mdp, status, value, tol, reached, bound, details)
 
 
 def from_start(
-    mdp: MDP, best: Interval, tol: float, policy: Array, earned: Interval, note: str
+    mdp: DecisionProcess, best: Interval, tol: float, policy: Array, earned: Interval
 ) -> Certificate:
     """How much expected return the policy loses, from where episodes start."""
     reached, optimum = _from_start(mdp, earned), _from_start(mdp, best)
@@ -56,7 +56,7 @@ def from_start(
     status, size = _status(at_least, loss, tol), float(abs(optimum.low))
     share = loss / size if tol < size < np.inf else None
     if reached.high == -np.inf:
-        claim = "the policy's expected return is −∞"
+        claim = "the policy's expected return is minus infinity"
     elif status == "refuted" and loss > 1.001 * at_least:
         claim = (
             f"from the start, another policy's expected return is at least {at_least:.3g} higher"
@@ -74,14 +74,13 @@ def from_start(
         "relative_loss": share,
         "worst_state_loss": float(_distance(earned, best).high.max()),
         "claim": f"{claim} (tolerance {tol:.2g}).",
-        **({"note": note} if note else {}),
     }
     if mdp.discount == 1:
         status = _require_ending(may_not_end(mdp, policy) & (mdp.start > 0), status, details)
-    return _gap(status, loss, tol, reached.low, optimum.high, details)
+    return _gap(mdp, status, loss, tol, reached.low, optimum.high, details)
 
 
-def prediction(mdp: MDP, values: Array, true: Interval, tol: float, note: str) -> Certificate:
+def of_predictions(mdp: DecisionProcess, values: Array, true: Interval, tol: float) -> Certificate:
     """How far estimates of a policy's values are from the true ones."""
     error = _distance(Interval(values, values), true)
     value, state = float(error.high.max()), int(error.high.argmax())
@@ -90,10 +89,9 @@ def prediction(mdp: MDP, values: Array, true: Interval, tol: float, note: str) -
         "rms_error": float(np.sqrt(np.sum(error.high**2) / max(1, (~mdp.terminal).sum()))),
         "claim": f"the values are off the policy's true ones by up to {value:.3g}, in state "
         f"{state} (tolerance {tol:.2g}).",
-        **({"note": note} if note else {}),
     }
     status = _status(error.low.max(), value, tol)
-    return _gap(status, value, tol, mdp.start @ values, _from_start(mdp, true).high, details)
+    return _gap(mdp, status, value, tol, mdp.start @ values, _from_start(mdp, true).high, details)
 
 
 _SUBJECTS = {"value_error": "the values", "policy_loss": "the policy's returns"}
@@ -108,14 +106,14 @@ def _distance(first: Interval, second: Interval) -> Interval:
     with np.errstate(invalid="ignore"):
         least = np.maximum(second.low - first.high, first.low - second.high)
         most = np.maximum(second.high - first.low, first.high - second.low)
+    # Each is one subtraction, which is off by at most EPS/2 of its result.
     return Interval(np.fmax(least, 0) * (1 - EPS), np.fmin(most, np.inf) * (1 + EPS))
 
 
-def _from_start(mdp: MDP, bounds: Interval) -> Interval:
+def _from_start(mdp: DecisionProcess, bounds: Interval) -> Interval:
     weights = mdp.start[mdp.start > 0]
     low, high = (weights * side[mdp.start > 0] for side in bounds)
-    # NumPy adds in pairs, so the error grows with the logarithm of the count.
-    rounding = EPS * min(len(weights), 16 + np.log2(len(weights)))
+    rounding = min(sum_error(len(weights)), PAIRWISE_ERROR)
     with np.errstate(invalid="ignore"):
         below, above = (rounding * abs(side[np.isfinite(side)]).sum() for side in (low, high))
         return Interval(low.sum() - below, high.sum() + above)
@@ -131,14 +129,19 @@ def _require_ending(endless: Array, status: Status, details: dict[str, Any]) -> 
     details["ends"] = not endless.any()
     if details["ends"]:
         return status
-    note = f"From state {endless.argmax()} the policy may never end."
-    details["note"] = f"{note} {details.get('note', '')}".rstrip()
+    details["note"] = f"From state {endless.argmax()} the policy may never end."
     return "undecided" if status == "certified" else status
 
 
 def _gap(
-    status: Status, value: float, tol: float, primal: Any, dual: Any, details: dict[str, Any]
+    mdp: DecisionProcess,
+    status: Status,
+    value: float,
+    tol: float,
+    primal: Any,
+    dual: Any,
+    details: Any,
 ) -> Certificate:
     return Certificate(
         kind="gap", status=status, value=value, tol=tol, primal=primal, dual=dual, details=details
-    )
+    )._with(note=f"Problem: {mdp!r}.")

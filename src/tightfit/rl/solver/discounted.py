@@ -9,9 +9,9 @@ from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.proof.rounding import EPS
-from tightfit.rl.mdp import MDP
 from tightfit.rl.problem.bellman import advantages
 from tightfit.rl.problem.policy import as_probabilities, evaluate
+from tightfit.rl.problem.process import DecisionProcess
 
 # The rest of the tolerance is left for the checker's allowance for rounding.
 _SHARE_OF_TOL = 0.5
@@ -25,7 +25,7 @@ _PATIENCE = 100
 class _Iterate:
     """Values, with the greedy policy and the range of Tv − v from their latest backup."""
 
-    def __init__(self, mdp: MDP, tol: float, progress: Progress) -> None:
+    def __init__(self, mdp: DecisionProcess, tol: float, progress: Progress) -> None:
         self.mdp, self._progress = mdp, progress
         self.rewards = np.where(mdp.available, mdp.R, -np.inf).ravel()
         self.values, self.backed_up = np.zeros((2, mdp.n_states))
@@ -63,7 +63,9 @@ class _Iterate:
         return self.values + (self.low + self.high) / 2 / (1 - self.mdp.discount), self.n_iter
 
 
-def value_iteration(mdp: MDP, tol: float, max_iter: int, progress: Progress) -> tuple[Array, int]:
+def value_iteration(
+    mdp: DecisionProcess, tol: float, max_iter: int, progress: Progress
+) -> tuple[Array, int]:
     """v ← Tv. Returns the values and the number of iterations, as the others do."""
     state = _Iterate(mdp, tol, progress)
     while state.goes_on(max_iter):
@@ -72,13 +74,15 @@ def value_iteration(mdp: MDP, tol: float, max_iter: int, progress: Progress) -> 
     return state.result()
 
 
-def policy_iteration(mdp: MDP, tol: float, max_iter: int, progress: Progress) -> tuple[Array, int]:
+def policy_iteration(
+    mdp: DecisionProcess, tol: float, max_iter: int, progress: Progress
+) -> tuple[Array, int]:
     """Evaluate exactly, and change only the actions that are beaten by more than rounding."""
     return _improve(_Iterate(mdp, tol, progress), max_iter)
 
 
 def modified_policy_iteration(
-    mdp: MDP, tol: float, max_iter: int, progress: Progress
+    mdp: DecisionProcess, tol: float, max_iter: int, progress: Progress
 ) -> tuple[Array, int]:
     """After each backup, some cheap sweeps under the greedy policy."""
     state, γ = _Iterate(mdp, tol, progress), mdp.discount
@@ -126,7 +130,7 @@ def _improve(state: _Iterate, max_iter: int) -> tuple[Array, int]:
 class _Chain:
     """The greedy policy's rows side by side, with the discount multiplied in."""
 
-    def __init__(self, mdp: MDP) -> None:
+    def __init__(self, mdp: DecisionProcess) -> None:
         self._mdp = mdp
         room = int(np.diff(mdp.P.indptr).reshape(mdp.R.shape).max(axis=1).sum())
         # Unsigned indices spare compiled code the test for negative ones.

@@ -1,10 +1,15 @@
-"""Checks of what describes an MDP or a policy. Errors name the state and the action."""
+"""The arrays of an MDP, and the checks of what describes one. Errors name state and action."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.data import check_sparse
+from tightfit.core.parameters import check_integer, check_number, refuse
+from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.proof.rounding import EPS
 
@@ -14,24 +19,121 @@ _SUM_TOLERANCE = 1e-6
 _LARGEST_REWARD = 1e100
 
 
-def transition_matrix(P: Data) -> Matrix:
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class DecisionProcess(Storable):
+    """What the checkers know of an `MDP`, which documents the arguments."""
+
+    P: Matrix
+    R: Array
+    discount: float
+    terminal: Array
+    available: Array
+    start: Array
+    max_steps: int | None
+    grid: tuple[str, ...] | None
+    arrows: str | None
+    # One for each stored entry of P, or empty where rewards depend on state and action alone.
+    _transition_rewards: Array
+
+    def __init__(
+        self,
+        P: Data,
+        R: Data,
+        discount: float,
+        *,
+        terminal: Data = None,
+        available: Data = None,
+        start: Data = None,
+        max_steps: int | None = None,
+        grid: Sequence[str] | None = None,
+        arrows: str | None = None,
+    ) -> None:
+        discount = check_number("discount", discount, at_least=0, at_most=1)
+        check_sparse(P, "P")
+        check_sparse(R, "R")
+        P = _transition_matrix(P)
+        terminal = _terminal_mask(terminal, P.shape[1])
+        available = _available_mask(available, terminal, P.shape[0] // P.shape[1])
+        live = available & ~terminal[:, None]
+        P = _stochastic(P, live)
+        R, each = _rewards_of(R, P, live)
+        start = _start_distribution(start, terminal)
+        if max_steps is not None:
+            max_steps = check_integer("max_steps", max_steps, at_least=1)
+        if grid is not None:
+            grid = _check_picture(grid, arrows, *live.shape)
+        vars(self).update(P=P, R=R, discount=discount, terminal=terminal, available=available)
+        vars(self).update(start=start, max_steps=max_steps, grid=grid, arrows=arrows)
+        vars(self).update(_transition_rewards=each)
+        self._lock()
+
+    @property
+    def n_states(self) -> int:
+        """The number of states, terminal ones included."""
+        return int(self.R.shape[0])
+
+    @property
+    def n_actions(self) -> int:
+        """The number of actions."""
+        return int(self.R.shape[1])
+
+    def get_params(self, deep: bool = False) -> dict[str, Any]:
+        """The arguments that build this MDP again."""
+        names = (item.name for item in fields(self) if item.name[0] != "_")
+        parameters = {name: getattr(self, name) for name in names}
+        if len(self._transition_rewards):
+            parts = self._transition_rewards, self.P.indices, self.P.indptr
+            parameters["R"] = sparse.csr_array(parts, shape=self.P.shape)
+        return parameters
+
+    def __repr__(self) -> str:
+        return f"MDP({self.n_states:,} states, {self.n_actions} actions, discount {self.discount})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._lock()
+
+    def _lock(self) -> None:
+        """Certificates and compiled code rely on what the constructor checked."""
+        for array in (self.P.data, self.P.indices, self.P.indptr, *vars(self).values()):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    def _check_state(self) -> None:
+        if self._export_state():
+            raise ValueError("an MDP has no fitted attributes")
+
+
+def tables(
+    pairs: Array, targets: Array, chances: Array, rewards: Array, n_states: int, n_actions: int
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """P and R from lists of outcomes. Outcomes that lead to one state share their mean reward."""
+    pairs, targets, chances, rewards = np.broadcast_arrays(pairs, targets, chances, rewards)
+    possible, shape = chances != 0, (n_states * n_actions, n_states)
+    places = pairs[possible].astype(np.int32), targets[possible].astype(np.int32)
+    P = sparse.csr_array((chances[possible], places), shape=shape)
+    R = sparse.csr_array((chances[possible] * rewards[possible], places), shape=shape)
+    R.data /= P.data
+    return P, R
+
+
+def _transition_matrix(P: Data) -> Matrix:
     """A copy of `P` with one row for each state and action, and no stored zeros."""
     given = P if sparse.issparse(P) else np.asarray(P, np.float64)
     if given.ndim == 3 and given.shape[0] == given.shape[2] and 0 not in given.shape:
         given = given.reshape(-1, given.shape[2])
     if given.ndim != 2 or 0 in given.shape or given.shape[0] % given.shape[1]:
         raise ValueError(
-            "P must have the shape (states, actions, states), or (states·actions, states) with "
-            f"row s·A + a for action a in state s; got {given.shape}."
+            "P must have the shape (states, actions, states), or (states*actions, states) with "
+            f"row s*A + a for action a in state s; got {given.shape}."
         )
     matrix = sparse.csr_array(given, dtype=np.float64, copy=True)
-    matrix.check_format()
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix
 
 
-def stochastic(P: Matrix, live: Array) -> Matrix:
+def _stochastic(P: Matrix, live: Array) -> Matrix:
     """`P` with its `live` rows checked and scaled to sum to 1, and the others staying put."""
     n_actions, rows, live = live.shape[1], entry_rows(P), live.ravel()
     if not live.all():
@@ -55,11 +157,13 @@ def stochastic(P: Matrix, live: Array) -> Matrix:
     inexact = abs(sums - 1) > EPS * np.diff(P.indptr)
     if inexact.any():
         P.data /= np.where(inexact, sums, 1)[rows]
-    P.indices, P.indptr = sparse.safely_cast_index_arrays(P, np.int32, "an MDP")
+    if max(P.nnz, *P.shape) >= 2**31:
+        raise ValueError(f"An MDP holds fewer than 2**31 transitions; P has {P.nnz:,}.")
+    P.indices, P.indptr = (part.astype(np.int32, copy=False) for part in (P.indices, P.indptr))
     return P
 
 
-def rewards_of(R: Data, P: Matrix, live: Array) -> tuple[Array, Array]:
+def _rewards_of(R: Data, P: Matrix, live: Array) -> tuple[Array, Array]:
     """The expected reward of each state and action, and that of each entry of `P` if R has it."""
     given: Any = R if sparse.issparse(R) else np.asarray(R, np.float64)
     each = np.empty(0)
@@ -78,14 +182,15 @@ def rewards_of(R: Data, P: Matrix, live: Array) -> tuple[Array, Array]:
     for row in np.flatnonzero(~(abs(expected) <= _LARGEST_REWARD))[:1]:
         raise ValueError(
             f"The reward of {_pair(row, live.shape[1])} is {expected.flat[row]:g}. Rewards must "
-            f"lie within ±{_LARGEST_REWARD:g}; to forbid an action, use `available`."
+            f"lie within +/-{_LARGEST_REWARD:g}; to forbid an action, use `available`."
         )
     return np.ascontiguousarray(expected, np.float64), each
 
 
-def terminal_mask(terminal: Data, n_states: int) -> Array:
+def _terminal_mask(terminal: Data, n_states: int) -> Array:
     """From a list of states, or a boolean for each."""
-    given = np.array([] if terminal is None else _listed(terminal), ndmin=1)
+    listed = list(terminal) if isinstance(terminal, set | frozenset) else terminal
+    given = np.array([] if listed is None else listed, ndmin=1)
     if given.dtype == bool and given.shape == (n_states,):
         return given
     mask = np.zeros(n_states, bool)
@@ -99,7 +204,7 @@ def terminal_mask(terminal: Data, n_states: int) -> Array:
     return mask
 
 
-def available_mask(available: Data, terminal: Array, n_actions: int) -> Array:
+def _available_mask(available: Data, terminal: Array, n_actions: int) -> Array:
     """Which actions can be taken. In a terminal state all can, and none does anything."""
     shape = len(terminal), n_actions
     given = np.ones(shape, bool) if available is None else np.asarray(available)
@@ -111,7 +216,7 @@ def available_mask(available: Data, terminal: Array, n_actions: int) -> Array:
     return mask
 
 
-def start_distribution(start: Data, terminal: Array) -> Array:
+def _start_distribution(start: Data, terminal: Array) -> Array:
     """From one state or from probabilities. By default, any state that is not terminal."""
     n_states = len(terminal)
     if start is None:
@@ -165,10 +270,6 @@ def _pair(row: Any, n_actions: int) -> str:
     return f"state {row // n_actions}, action {row % n_actions}"
 
 
-def _listed(states: Data) -> Data:
-    return list(states) if isinstance(states, set | frozenset) else states
-
-
 def _within(indices: Array, count: int) -> Array:
     return (indices >= 0) & (indices < count)
 
@@ -180,3 +281,12 @@ def _sums_to_one(table: Array) -> Any:
 def _normalised(table: Array) -> Array:
     sums = table.sum(axis=-1, keepdims=True)
     return np.asarray(table / np.where(abs(sums - 1) > EPS * table.shape[-1], sums, 1))
+
+
+def _check_picture(grid: Any, arrows: Any, n_states: int, n_actions: int) -> tuple[str, ...]:
+    rows = tuple(grid)
+    if not rows or not all(isinstance(r, str) and len(r) * len(rows) == n_states for r in rows):
+        raise ValueError(f"grid must be strings of one length, with {n_states} characters in all.")
+    if not isinstance(arrows, str) or len(arrows) != n_actions:
+        refuse("arrows", f"a string of {n_actions} characters, one for each action", arrows)
+    return rows

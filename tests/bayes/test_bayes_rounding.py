@@ -1,0 +1,54 @@
+"""The checkers share their sums with the fit, so only an allowance keeps the error of those sums
+from being certified. Each test asks for half of the exact misfit.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+
+from tests.bayes.labelled_rows import LDA, QDA, blobs
+from tightfit import MultinomialNB, verify
+
+exact = np.vectorize(Fraction, otypes=[object])
+
+
+def nearly_dependent():
+    X, y = blobs(n=40, d=2, classes=2)
+    return X @ [[1, 1], [0, 1e-3]], y
+
+
+def exact_moments(X):
+    mean = exact(X).sum(axis=0) / len(X)
+    return mean, (exact(X) - mean).T @ (exact(X) - mean)
+
+
+def test_ldas_covariance():
+    X, y = nearly_dependent()
+    model = LDA().fit(X, y)
+    (first, S0), (second, S1) = (exact_moments(X[y == k]) for k in (0, 1))
+    (a, b), (_, c) = covariance = (S0 + S1) / len(X)
+    wanted = np.array([[c, -b], [-b, a]]) @ (second - first) / (a * c - b * b)
+    error = exact(model.coef_[0]) - wanted
+    misfit = float(error @ covariance @ error / max(wanted @ covariance @ wanted, 1)) ** 0.5
+    assert model.certificate_.value < misfit / 2
+    assert verify(model, X, y, tol=misfit / 2).status == "undecided"
+
+
+def test_qdas_covariances():
+    X, y = nearly_dependent()
+    model, misfit = QDA().fit(X, y), 0
+    for k in (0, 1):
+        M = exact(model.rotations_[k] / np.sqrt(model.scalings_[k]))
+        whitened = M.T @ exact_moments(X[y == k])[1] @ M / int(np.sum(y == k))
+        misfit = max(misfit, float(abs(whitened - exact(np.eye(2))).max()))
+    assert model.certificate_.value < misfit / 2
+    assert verify(model, X, y, tol=misfit / 2).status == "undecided"
+
+
+def test_a_long_sum_of_weights():
+    y = np.arange(400_000) % 4 == 0
+    X, weight = np.ones((len(y), 1)), np.full(len(y), 0.1)
+    model = MultinomialNB().fit(X, y, weight)
+    misfit = abs(np.exp(model.class_log_prior_[1]) / 0.25 - 1)
+    assert model.certificate_.value < 1e-12 < misfit / 2
+    assert verify(model, X, y, sample_weight=weight, tol=misfit / 2).status == "undecided"
