@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from tightfit.kernel.svm.svc import SVC as SVC
     from tightfit.kernel.svm.svr import SVR as SVR
     from tightfit.linear.bayesian.estimator import BayesianRidge as BayesianRidge
+    from tightfit.linear.glm.regressors import GammaRegressor as GammaRegressor
+    from tightfit.linear.glm.regressors import PoissonRegressor as PoissonRegressor
+    from tightfit.linear.glm.regressors import TweedieRegressor as TweedieRegressor
     from tightfit.linear.lasso.estimator import ElasticNet as ElasticNet
     from tightfit.linear.lasso.estimator import Lasso as Lasso
     from tightfit.linear.lasso.paths import LassoCV as LassoCV

@@ -20,6 +20,7 @@ from tightfit.proof.certificate import Certificate, worst_status
 AUDITS = {
     "ElasticNet": "audit_linear",
     "ElasticNetCV": "audit_linear",
+    "GammaRegressor": "audit_glm",
     "KernelRidge": "audit_kernel_ridge",
     "Lasso": "audit_linear",
     "LassoCV": "audit_linear",
@@ -28,10 +29,12 @@ AUDITS = {
     "LogisticRegression": "audit_glm",
     "LogisticRegressionCV": "audit_glm",
     "PCA": "audit_pca",
+    "PoissonRegressor": "audit_glm",
     "Ridge": "audit_linear",
     "RidgeCV": "audit_linear",
     "SVC": "audit_kernel",
     "SVR": "audit_kernel",
+    "TweedieRegressor": "audit_glm",
 }
 
 

@@ -18,9 +18,9 @@ from tightfit.distributed.squared_hinge_problem import Costs, check
 from tightfit.distributed.survey import encoded, survey_labels
 from tightfit.kernel.svm.linear_svc import MAX_ITER, LinearSVC
 from tightfit.kernel.svm.verdict import ROUNDING_ADVICE
-from tightfit.linear.logistic_step_solver import damped_solve
+from tightfit.numerics.cholesky import damped_solve
 from tightfit.numerics.design import Design
-from tightfit.numerics.history import History
+from tightfit.numerics.newton import History
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate

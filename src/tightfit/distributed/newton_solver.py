@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.numerics.history import History
+from tightfit.numerics.newton import History
 from tightfit.proof.rounding import EPS
 
 _MOST_RETREATS = 12
@@ -61,7 +61,7 @@ def _search(
     length = 1.0
     for _ in range(_MOST_RETREATS):
         moved = measure(at.theta + length * at.step)
-        history.spend(1)
+        history.passes += 1
         expected = length * at.gain
         if moved.objective <= at.objective * (1 + 16 * EPS) - 0.01 * expected:
             return moved

@@ -186,14 +186,6 @@ class DaskDesign(Design):
     def gram(self) -> Array:
         return self.over_parts(lambda part: part.gram)
 
-    @cached_property
-    def means(self) -> Array:
-        """With an intercept they are in the Gram matrix, which a fit needs anyway."""
-        if self.intercept:
-            return np.asarray(self.gram[-1] / self.total_weight)
-        sums: Array = self.over_parts(lambda part: part.transposed_times(part.weight))
-        return sums / self.total_weight
-
     def __getstate__(self) -> dict[str, Any]:
         """A task that refers to the design is sent its coordinates alone."""
         return {name: value for name, value in vars(self).items() if name not in ("rows", "gram")}

@@ -8,7 +8,7 @@ from tightfit.core.data import check_rows
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.numerics.row_blocks import RowBlocks, dense
 
 
 class LinearModel(CertifiedEstimator):
@@ -20,14 +20,14 @@ class LinearModel(CertifiedEstimator):
 
     def _scores(self, X: Data) -> Array:
         X = check_rows(self, X)
-        coef = np.asarray(self.coef_, dtype=np.float64).T
+        coef = np.asarray(dense(self.coef_), dtype=np.float64).T
         with thread_pool(self.n_jobs) as workers:
             products = RowBlocks(X, workers).stack(lambda rows: X[rows] @ coef)
         return np.asarray(products + self.intercept_)
 
     def _parameters(self, n_outputs: int) -> tuple[Array, Array]:
         """`coef_` and `intercept_` as they are now, with a row and an entry for each output."""
-        coef = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64))
+        coef = np.atleast_2d(np.asarray(dense(self.coef_), dtype=np.float64))
         intercept = np.asarray(self.intercept_, dtype=np.float64).ravel()
         if coef.shape != (n_outputs, self.n_features_in_) or len(intercept) not in (1, n_outputs):
             raise ValueError(

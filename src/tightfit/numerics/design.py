@@ -70,6 +70,8 @@ class Design:
         self.scale = np.ldexp(1.0, np.clip(np.frexp(reach)[1], -1000, 1000))
         # Columns of A that are not all zero.
         self.varies = self.extend(reach > 0, True)
+        # A bound on |A| in each column: at most 1, unless the scale was too large to represent.
+        self.reach = self.extend(reach / self.scale * (1 + EPS), 1.0)
 
     def over_parts(
         self, function: Callable[["Design"], T], merge: Callable[[T, T], T] = operator.add
@@ -109,9 +111,14 @@ class Design:
             if key not in self._sparse_blocks:
                 self._sparse_blocks[key] = self.sparse_block(rows)
             return self._sparse_blocks[key]
-        A = np.empty((rows.stop - rows.start, self.width))
+        return self.dense_block(rows)
+
+    def dense_block(self, rows: slice | Array) -> Array:
+        """Any rows of a dense A."""
+        X = self.X[rows]
+        A = np.empty((len(X), self.width))
         A[:, self.n_features :] = 1.0
-        np.subtract(self.X[rows], self.shift, out=A[:, : self.n_features])
+        np.subtract(X, self.shift, out=A[:, : self.n_features])
         A *= self.extend(1 / self.scale, 1.0)
         return A
 
@@ -137,7 +144,11 @@ class Design:
     @cached_property
     def means(self) -> Array:
         """The weighted means of A's columns: what the shift left over."""
-        return self.transposed_times(self.weight) / self.total_weight
+        # On Dask a fit needs the Gram matrix anyway.
+        if self.intercept and ("gram" in vars(self) or not self.in_one_place):
+            return np.asarray(self.gram[-1] / self.total_weight)
+        sums: Array = self.over_parts(lambda part: part.transposed_times(part.weight))
+        return sums / self.total_weight
 
     @cached_property
     def gram(self) -> Array:

@@ -14,6 +14,7 @@ from scipy import linalg, sparse
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 
 # The sweeps that one Anderson extrapolation looks back on.
@@ -207,24 +208,3 @@ def _sweep_columns(
                     i = np.uint32(places[at]) if len(starts) else np.uint64(at)
                     scores[i] += move * column[at] * weight[i]
     return scores
-
-
-def damped_cholesky(H: Array) -> Array | None:
-    """Upper-triangular R, stored by rows, with RᵀR = H and as little more diagonal as it needs."""
-    diagonal = np.where(np.diag(H) > 0, np.diag(H), 1.0)
-    for damping in (1e-14, 1e-12, 1e-9, 1e-6):
-        damped = np.array(H, order="C")
-        np.fill_diagonal(damped, diagonal * (1 + damping))
-        L, failed = linalg.lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
-        if not failed and np.isfinite(np.diag(L)).all():
-            return np.ascontiguousarray(L.T)
-    return None
-
-
-@jit(fast=True)
-def coordinate_minimum(x: float, descent: float, curvature: float, threshold: float) -> float:
-    """Where Q is least along one coordinate that is now at x."""
-    pull = curvature * x + descent
-    if abs(pull) <= threshold:
-        return 0.0
-    return x + (descent - math.copysign(threshold, pull)) / curvature if curvature > 0 else x

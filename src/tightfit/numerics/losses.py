@@ -34,6 +34,8 @@ class Loss:
     value: Array
     gradient: Array
     curvature: Array
+    # The classes' probabilities, in a loss that has them.
+    probabilities: Array
 
     def at(self, y: Array, scores: Array, low: Any = 0.0) -> Self:
         """The loss at `scores + low`, where `low` may hold digits beyond float64's."""
@@ -70,7 +72,7 @@ class Loss:
         """BᵀHB for each of these rows, with B = `contrasts`."""
         return self.curvature[rows, :, None]
 
-    def margins(self, change: Array) -> Array:
+    def margins(self, y: Array, change: Array) -> Array:
         """Figures of a change of the scores, of which none is negative if it harms no row."""
         return np.hstack([-change, change])
 
@@ -104,6 +106,9 @@ class SquaredHinge(Loss):
 
     def constant(self, mean: Array) -> Array:
         return np.asarray(mean[1:] - mean[0])
+
+    def margins(self, y: Array, change: Array) -> Array:
+        return np.where(y[:, None] > 0, change, -change)
 
     def fall(self, change: Array, slack: Any = 0.0) -> Array:
         closer = (self._sign * change)[:, 0] + slack
@@ -149,8 +154,8 @@ class TweedieDeviance(Loss):
         rise = (self.power - 1) * (change[:, 0] + slack) * (self.y > 0)
         return np.asarray(np.maximum((2 - self.power) * (slack - change[:, 0]), rise))
 
-    def margins(self, change: Array) -> Array:
-        return np.hstack([-change, change * (self.y > 0)[:, None]])
+    def margins(self, y: Array, change: Array) -> Array:
+        return np.hstack([-change, change * (y > 0)[:, None]])
 
     def vanishing(self, level: float) -> Array:
         return ((self.y == 0) & (self.curvature[:, 0] < level))[:, None] & np.array([True, False])
@@ -173,7 +178,7 @@ class LogLoss(Loss):
 
     def _evaluate(self, y: Array, scores: Array, low: Any) -> None:
         self._own = np.arange(len(y)), y
-        self._leads = self.margins(scores) + (self.margins(low) if np.ndim(low) else 0.0)
+        self._leads = self.margins(y, scores) + (self.margins(y, low) if np.ndim(low) else 0.0)
         top = self._own[0], self._leads.argmin(axis=1)
         odds = np.exp(self._leads[top][:, None] - self._leads)
         odds[top] = 0.0
@@ -216,9 +221,9 @@ class LogLoss(Loss):
         deviations = contrasts - (p @ contrasts)[:, None, :]
         return np.asarray((deviations * p[:, :, None]).transpose(0, 2, 1) @ deviations)
 
-    def margins(self, change: Array) -> Array:
+    def margins(self, y: Array, change: Array) -> Array:
         every = class_scores(change)
-        return np.asarray(every[self._own][:, None] - every)
+        return np.asarray(every[np.arange(len(y)), y][:, None] - every)
 
     def vanishing(self, level: float) -> Array:
         return np.asarray((self.probabilities < level) & (self.y[:, None] != range(self.n_classes)))

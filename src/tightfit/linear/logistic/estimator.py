@@ -2,37 +2,46 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
+from scipy import sparse, special
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import find_classes
+from tightfit.core.data import draw_seed
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import (
-    check_flag,
-    check_integer,
-    check_max_iter,
-    check_tol,
+    COUNT,
+    FLAG,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    choice,
+    number,
+    refuse,
 )
-from tightfit.core.progress import Progress
-from tightfit.core.threads import thread_pool
-from tightfit.core.types import Array, Data
-from tightfit.linear.least_squares.problem import Model
-from tightfit.linear.logistic_base import MAX_ITER, LogisticModel
-from tightfit.linear.logistic_descent_solver import full_batches, mini_batches, solve_by_descent
-from tightfit.linear.logistic_inference import is_record, likelihood_record, logistic_summary
-from tightfit.linear.logistic_iterate import Solution
-from tightfit.linear.logistic_problem import LogisticProblem
-from tightfit.linear.logistic_solver import solve_logistic
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.linear.classifier import LinearClassifier
+from tightfit.linear.glm.estimator import SOLVERS, GeneralisedLinearModel, penalty_words
+from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
+from tightfit.linear.glm.problem.objective import GLMPenalty
+from tightfit.linear.glm.solver import MAX_ITER, solve_glm
+from tightfit.linear.logistic.descent import gradient_descent, solve_by_descent, stochastic_descent
+from tightfit.linear.logistic.inference import is_record, likelihood_record, logistic_summary
 from tightfit.linear.summary import Summary, column_names
-from tightfit.numerics.history import History
-from tightfit.numerics.whitening import WIDEST_DIRECT
+from tightfit.numerics.losses import LogLoss
+from tightfit.numerics.newton import History
+from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.row_source import RowSource
+
+# scikit-learn's default for a parameter that it is phasing out, which stands for "not given".
+_UNSET = "deprecated"
 
 
-class LogisticRegression(LogisticModel):
+@dataclass(eq=False, repr=False)
+class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
     """Binary or multinomial logistic regression: minimises C·Σ log-loss + penalty, and proves it.
 
     Parameters
@@ -42,6 +51,8 @@ class LogisticRegression(LogisticModel):
     C : float, default=1.0
         The inverse of the penalty's strength. With `inf` the objective is Σ log-loss, which has no
         optimum if classes are separable; the fit then says so.
+    alpha : float, default=1.0
+        The strength itself, 1/C, as scikit-learn 1.10 has it. Set one of the two.
     l1_ratio : float, default=0.0
         ρ in the penalty ρ‖w‖₁ + (1 − ρ)‖w‖²/2. Above 0, coefficients can be exactly zero.
     tol : float, default=1e-6
@@ -62,7 +73,7 @@ class LogisticRegression(LogisticModel):
         The limit on steps; for "sgd", on epochs.
     warm_start : bool, default=False
         Whether to start from the last fit, if it has the same shape and is a better start.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Draws the batches of "sgd".
     dual
         Accepted as in scikit-learn, with no effect.
@@ -83,112 +94,149 @@ class LogisticRegression(LogisticModel):
     certificate_ : Certificate
     """
 
-    _likelihood_: dict[str, Any] | None
+    penalty: str | None = _UNSET
+    _: KW_ONLY
+    C: Any = 1.0
+    alpha: float = 1.0
+    l1_ratio: float | None = 0.0
+    dual: bool = False
+    tol: float = 1e-6
+    fit_intercept: bool = True
+    intercept_scaling: Any = 1
+    class_weight: Any = None
+    random_state: Any = None
+    solver: str = "lbfgs"
+    batch_size: int | None = None
+    max_iter: int | None = MAX_ITER
+    verbose: bool | int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        penalty: str | None = "deprecated",
-        *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float = 1e-6,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        batch_size: int | None = None,
-        max_iter: int | None = MAX_ITER,
-        verbose: bool | int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
+    _parameter_rules: ClassVar = {
+        "penalty": choice(_UNSET, "l2", "l1", "elasticnet", None),
+        "C": number(above=0, allow_inf=True) | choice(_UNSET),
+        "alpha": NON_NEGATIVE,
+        "l1_ratio": number(at_least=0, at_most=1) | NONE,
+        "dual": FLAG | choice(_UNSET),
+        "intercept_scaling": POSITIVE | choice(_UNSET),
+        "solver": choice(*SOLVERS, "liblinear", "sag", "saga", "gd", "sgd"),
+        "batch_size": COUNT | NONE,
+    }
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit and certify."""
-        self._objective()
-        solve = self._method()
-        X, y, weight = self._read(X, y, sample_weight, reset=True)
-        classes = find_classes(y, weight)
-        with thread_pool(self.n_jobs) as workers:
-            return self._fit_problem(self._problem(X, y, weight, classes, workers), classes, solve)
+    def predict_proba(self, X: Data) -> Array:
+        """Probabilities, with a column for each of `classes_`."""
+        return np.asarray(special.softmax(self._class_scores(X), axis=1))
 
-    def _fit_problem(
-        self, problem: LogisticProblem, classes: Array, solve: Callable[..., Solution]
-    ) -> Self:
-        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, MAX_ITER)
-        check_flag("dual", self.dual)
-        if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
-            warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
-        if self.solver == "liblinear" and len(classes) > 2:
-            raise ValueError(
-                "Only binary classification is supported. solver='liblinear' selects an objective "
-                f"for two classes, and y has {len(classes)}; leave solver at its default."
-            )
-        progress = Progress("LogisticRegression", self.verbose)
-        history = History(progress)
-        solution = solve(problem, tol, max_iter, history, self._start(problem))
-        at_maximum = solution.certificate.ok and not problem.penalised
-        self._likelihood_ = likelihood_record(problem, solution.model) if at_maximum else None
-        self.classes_ = classes
-        self.coef_, self.intercept_ = solution.model
-        self.n_iter_ = np.array([history.iterations], dtype=np.int32)
-        self.history_ = history.columns()
-        progress.say(solution.certificate)
-        # Newton's method needs the default limit only where more steps would not help either.
-        exhausted = history.iterations >= max_iter and (
-            max_iter < MAX_ITER or self.solver in ("gd", "sgd")
-        )
-        self._record(solution.certificate, _advice(problem, solution, self.solver, exhausted))
-        return self
+    def predict_log_proba(self, X: Data) -> Array:
+        """Logarithms of the probabilities, finite even where those round to zero."""
+        return np.asarray(special.log_softmax(self._class_scores(X), axis=1))
 
-    def summary(self, level: float = 0.95) -> Summary:
+    def summary(self, level: float = 0.95, weights: str = "robust") -> Summary:
         """Standard errors, tests, intervals and likelihood figures of an unpenalised fit.
 
-        Each class is compared with the first. Weights count as repeated rows.
+        Each class is compared with the first. With `weights="robust"` the scale of the weights does
+        not matter, and where sample or class weights vary the errors are sandwich estimates (HC3).
+        `"counts"` takes a weight as that many repeated rows.
         """
         check_is_fitted(self)
-        if self._likelihood_ is not None:
-            return logistic_summary(self._likelihood_, column_names(self), self.classes_, level)
-        if math.isfinite(self._objective()["C"]) or self.certificate_.ok:
-            raise ValueError(
-                "summary() needs a fit without a penalty, which would bias its estimates and "
-                "tests: fit with C=float('inf')."
+        counts = choice("robust", "counts").check("weights", weights) == "counts"
+        if (record := self._likelihood_) is None:
+            if self.certificate_.ok or math.isfinite(self._strength()[0]):
+                raise ValueError(
+                    "summary() needs a fit without a penalty, which would bias its estimates and "
+                    "tests: fit with C=float('inf')."
+                )
+            raise ValueError(f"summary() needs a certified maximum likelihood. {self.certificate_}")
+        if record["weights_vary"] is None and not counts:
+            problem = (
+                "This model's file is of format 1, whose standard errors take weights as counts. "
+                "Fit it again for robust errors, or ask for these with summary(weights='counts')."
             )
-        raise ValueError(f"summary() needs a certified maximum likelihood. {self.certificate_}")
+            if self.class_weight is not None or record["n_rows"] % 1:
+                raise ValueError(problem)
+            warn(f"{problem} They are right if the fit had no sample_weight.")
+        return logistic_summary(record, column_names(self), self.classes_, level, counts)
 
-    def _method(self) -> Callable[..., Solution]:
-        size = self.batch_size
-        size = None if size is None else check_integer("batch_size", size, at_least=1)
-        if self.solver == "sgd":
-            random = check_random_state(self.random_state)
-            return partial(solve_by_descent, partial(mini_batches, size, random))
-        return partial(solve_by_descent, full_batches) if self.solver == "gd" else solve_logistic
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix, which is smaller where most of it is zero."""
+        return self._convert_coef(sparse.csr_array)
 
-    def _start(self, problem: LogisticProblem) -> Model | None:
-        shape = (problem.n_outputs, problem.design.n_features)
-        if (
-            check_flag("warm_start", self.warm_start)
-            and np.shape(getattr(self, "coef_", 0)) == shape
-        ):
-            return self._parameters(problem.n_outputs)
-        return None
+    def densify(self) -> Self:
+        """Keep `coef_` as an array again."""
+        return self._convert_coef(dense)
+
+    def _convert_coef(self, convert: Callable[[Matrix], Matrix]) -> Self:
+        check_is_fitted(self)
+        was_edited = self._was_edited()
+        self.coef_ = convert(self.coef_)
+        if not was_edited:
+            self._seal()
+        return self
+
+    def _strength(self) -> tuple[float, float]:
+        """C and the L1 ratio, from whichever of scikit-learn's spellings was used."""
+        if self.C not in (1, _UNSET) and self.alpha != 1:
+            raise ValueError(f"Set C or alpha, not both; got C={self.C} and alpha={self.alpha}.")
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            refuse("l1_ratio", "a number when penalty is 'elasticnet'", None)
+        if self.penalty is None or not self.alpha:
+            return math.inf, 0.0
+        ratio = self.penalty == "l1" if self.penalty in ("l1", "l2") else self.l1_ratio or 0.0
+        return float(1.0 if self.C == _UNSET else self.C) / float(self.alpha), float(ratio)
+
+    def _intercept_scaling(self) -> float | None:
+        """None unless the intercept is penalised."""
+        scaling = 1.0 if self.intercept_scaling == _UNSET else float(self.intercept_scaling)
+        return scaling if self.solver == "liblinear" and self.fit_intercept else None
+
+    def _problem(self, rows: RowSource) -> GLMProblem:
+        (C, ratio), loss = self._strength(), LogLoss(len(rows.classes))
+        intercept = bool(self.fit_intercept)
+        if math.isinf(C):
+            return GLMProblem(rows, loss, GLMPenalty(), intercept=intercept)
+        penalty = GLMPenalty(ratio, 1 - ratio, self._intercept_scaling())
+        return GLMProblem(rows, loss, penalty, intercept=intercept, weight_factor=C)
+
+    def _objective_words(self) -> str:
+        (C, ratio), scaling = self._strength(), self._intercept_scaling()
+        if math.isinf(C):
+            return "log loss, no penalty"
+        also = f", also on the intercept over {scaling:g}" if scaling else ""
+        return f"log loss, {penalty_words(f'C={C:g}', ratio)}{also}"
+
+    def _not_covered(self) -> list[str]:
+        return ["the standard errors of summary()"] if getattr(self, "_likelihood_", None) else []
+
+    def _solver(self, rows: RowSource) -> Callable[..., CheckedModel]:
+        if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
+            warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
+        if self.solver == "liblinear" and len(rows.classes) > 2:
+            raise ValueError(
+                "Only binary classification is supported. solver='liblinear' selects an objective "
+                f"for two classes, and y has {len(rows.classes)}; leave solver at its default."
+            )
+        if self.solver not in ("gd", "sgd"):
+            return solve_glm
+        if not rows.in_one_place:
+            refuse("solver", "one of scikit-learn's names, as Dask takes Newton steps", self.solver)
+        if self.solver == "gd":
+            return partial(solve_by_descent, gradient_descent)
+        method = partial(stochastic_descent, self.batch_size, draw_seed(self.random_state))
+        return partial(solve_by_descent, method)
+
+    def _keep(self, problem: GLMProblem, found: CheckedModel, history: History) -> None:
+        at_maximum = found.certificate.ok and not problem.penalised
+        self._likelihood_ = likelihood_record(problem, found.model) if at_maximum else None
+        self.classes_, (self.coef_, self.intercept_) = problem.rows.classes, found.model
+        self.n_iter_, self.history_ = np.array([history.iterations], np.int32), history.columns()
+
+    def _advice(self, problem: GLMProblem, found: CheckedModel, exhausted: bool) -> str:
+        if self.solver not in ("gd", "sgd") or found.is_final:
+            return super()._advice(problem, found, exhausted)
+        return (
+            "Gradient steps are slow where columns are correlated or classes nearly separable: "
+            f"{'raise max_iter, or ' if exhausted else ''}leave solver at its default."
+        )
 
     def _check_state(self) -> None:
         n_outputs, width = self._stored_shape()
@@ -202,21 +250,3 @@ class LogisticRegression(LogisticModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = self.solver != "liblinear"
         return tags
-
-
-def _advice(problem: LogisticProblem, solution: Solution, solver: str, exhausted: bool) -> str:
-    if "separation" in solution.certificate.details:
-        return "The size of the coefficients means nothing; use a finite C."
-    if solver in ("gd", "sgd"):
-        return (
-            "Gradient steps are slow where columns are correlated or classes nearly separable: "
-            f"{'raise max_iter, or ' if exhausted else ''}leave solver at its default."
-        )
-    if exhausted:
-        return "It ran out of iterations: raise max_iter."
-    if not (problem.penalised or problem.can_factorise):
-        return f"Without a penalty, at most {WIDEST_DIRECT:,} unknowns can be certified: set C."
-    return (
-        "Classes are nearly separable, columns are nearly dependent, or offsets are too large for "
-        "float64 to hold the optimum: lower C, drop such columns, or centre and scale the data."
-    )

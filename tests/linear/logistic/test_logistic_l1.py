@@ -8,11 +8,9 @@ from sklearn import linear_model
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from tests.linear.glm.problems import problem_of
 from tests.linear.oracles import brackets, classification
 from tightfit import LogisticRegression, NotCertifiedWarning, load, save, verify
-from tightfit.core.threads import Workers
-from tightfit.linear import logistic_l1_solver
-from tightfit.linear.logistic_l1_problem import L1LogisticProblem
 
 
 def cvxpy_optimum(X, y, weight, C, ratio, intercept, factors=1.0):
@@ -45,12 +43,12 @@ def test_bounds_bracket_cvxpy_from_any_point(ratio, classes, unit, intercept):
     options = {"C": 0.2, "l1_ratio": ratio, "fit_intercept": intercept}
     model = LogisticRegression(**options).fit(Z * units, y, weight)
     assert brackets(model.certificate_, optimum)
-    problem = L1LogisticProblem(Z * units, y, weight, Workers(), n_classes=classes, **options)
+    problem = problem_of(model, Z * units, y, weight)
     r = np.random.default_rng(0)
     for size in (1e-4, 1e-2, 1, 100):
         coef = model.coef_ + size * r.normal(size=model.coef_.shape) / units
         point = coef, model.intercept_ + intercept * size * r.normal(size=len(coef))
-        assert brackets(problem.check(point, 1e-9), optimum)
+        assert brackets(problem.check(point, 1e-9).certificate, optimum)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +93,7 @@ def test_sparse_data_and_the_route_without_a_hessian(classes, ratio, monkeypatch
     y, model = r.integers(classes, size=200), LogisticRegression(C=10, l1_ratio=ratio)
     expected = model.fit(X.toarray(), y).certificate_.primal
     assert model.fit(X, y).certificate_.primal == pytest.approx(expected)
-    monkeypatch.setattr(logistic_l1_solver, "_MOST_DIRECT_SPARSE", 0)
+    monkeypatch.setattr("tightfit.linear.glm.steps._MOST_DIRECT_SPARSE", 0)
     assert model.fit(X, y).certificate_.primal == pytest.approx(expected)
 
 

@@ -5,10 +5,9 @@ import warnings
 import numpy as np
 import pytest
 
+from tests.linear.glm.problems import problem_of
 from tests.linear.oracles import brackets, classification, logistic_optimum
 from tightfit import LogisticRegression, NotCertifiedWarning, verify
-from tightfit.core.threads import Workers
-from tightfit.linear.logistic_problem import LogisticProblem
 
 
 @pytest.mark.parametrize("C", [0.01, 5, np.inf])
@@ -19,14 +18,12 @@ def test_bounds_bracket_cvxpy_from_any_point(C, classes, intercept):
     optimum = logistic_optimum(X, y, weight, C, intercept)
     model = LogisticRegression(C=C, fit_intercept=intercept).fit(X, y, weight)
     assert brackets(model.certificate_, optimum)
-    problem = LogisticProblem(
-        X, y, weight, Workers(), n_classes=classes, C=C, fit_intercept=intercept
-    )
+    problem = problem_of(model, X, y, weight)
     r = np.random.default_rng(0)
     for size in (1e-3, 1e-2, 0.1, 1, 100):
         coef = model.coef_ + size * r.normal(size=model.coef_.shape)
         point = coef, model.intercept_ + intercept * size * r.normal(size=len(coef))
-        assert brackets(problem.check(point, 1e-9), optimum)
+        assert brackets(problem.check(point, 1e-9).certificate, optimum)
 
 
 @pytest.mark.parametrize("C", [1, np.inf])
@@ -90,12 +87,14 @@ def test_a_doubtful_rank_is_undecided():
 def test_false_hints_change_no_verdict():
     X, y, weight = classification(0)
     model = LogisticRegression(C=np.inf).fit(X, y, weight)
-    problem = LogisticProblem(X, y, weight, Workers(), n_classes=2, C=np.inf, fit_intercept=True)
+    problem = problem_of(model, X, y, weight)
     for value in (0.0, 1e9, np.nan):
         hint = np.full((1, 4), value), np.full(1, value)
         ray = np.full((5, 1), value)
-        assert problem.check((model.coef_, model.intercept_), 1e-6, hint, ray).ok
-        assert not problem.check((2 * model.coef_, model.intercept_), 1e-6, hint, ray).ok
+        assert problem.check((model.coef_, model.intercept_), 1e-6, hint, ray).certificate.ok
+        assert not problem.check(
+            (2 * model.coef_, model.intercept_), 1e-6, hint, ray
+        ).certificate.ok
 
 
 @pytest.mark.parametrize("options", [{}, {"C": np.inf}, {"l1_ratio": 1}])

@@ -9,7 +9,11 @@ from tightfit import LogisticRegression, NotCertifiedWarning, load, save
 
 
 def summary(X, y, weight=None, **options):
-    return LogisticRegression(C=np.inf, **options).fit(X, y, weight).summary(0.9)
+    return (
+        LogisticRegression(C=np.inf, **options)
+        .fit(X, y, weight)
+        .summary(0.9, "robust" if weight is None else "counts")
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -1,0 +1,179 @@
+"""The verdict on a generalised linear model: a duality gap, or that no optimum exists."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tightfit.core.types import Array
+from tightfit.linear.glm.problem.bounds import hessian_bound, penalty_bounds
+from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMObjective, Model
+from tightfit.numerics.design import Design
+from tightfit.numerics.losses import LogLoss
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.rounding import EPS, TINY, perfect_fit_floor
+from tightfit.proof.subject import LEAST_GAIN
+
+# Margins this small, against a separating direction's largest, count as rows on its boundary.
+TIE = 1e-11
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    """A model, and what the checker made of it. `ray` is a direction that separates rows."""
+
+    model: Model
+    bounds: Bounds
+    certificate: Certificate
+    no_better_than_constant: bool
+    ray: Array | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether more work could tell nothing new."""
+        found = self.certificate
+        converged = found.status == "estimate" and found.value <= (found.tol or 0.0)
+        return found.ok or converged or "separation" in found.details
+
+
+class GLMProblem(GLMObjective):
+    """The objective, with proofs of how low it can go."""
+
+    def check(
+        self, model: Model, tol: float, hint: Model | None = None, ray: Array | None = None
+    ) -> CheckedModel:
+        """`hint` may be nearer the optimum, and `ray` may separate rows. Neither is trusted."""
+        with np.errstate(all="ignore"):
+            own = self.evaluate(model)
+            points = [own, self.evaluate(hint)] if hint else [own]
+            points = [point for point in points if math.isfinite(point.objective)]
+            points.sort(key=attrgetter("objective"))
+            better = points[0].objective if points else math.inf
+            scale = own.sums.capped_loss + self.penalty(own.theta)
+            bounds = Bounds(own.objective, 0.0, better, self._floor(own), scale)
+            if any(point.separates for point in points):
+                certificate = _no_optimum(bounds, tol, "complete")
+            elif not self.penalised and ray is not None and self._separates_some(ray):
+                certificate = _no_optimum(bounds, tol, "quasi-complete")
+            elif not self.loss.convex and bounds.status(tol) != "refuted":
+                certificate = _local_estimate(replace(bounds, dual=hessian_bound(self, own)), tol)
+            else:
+                for dual in self._lower_bounds(points if self.loss.convex else []):
+                    # Near the subnormal floats, allowances for rounding would round to nothing.
+                    if dual > max(bounds.dual, TINY / EPS):
+                        bounds = replace(bounds, dual=dual)
+                    if bounds.status(tol) != "undecided":
+                        break
+                certificate = self._with_details(gap_certificate([bounds], tol), model)
+            return CheckedModel(model, bounds, certificate, self._is_no_better(own), ray)
+
+    def _lower_bounds(self, points: list[EvaluatedModel]) -> Iterator[float]:
+        """Bounds on the optimum, cheapest first, from points of which the first is the best."""
+        for point in points[:1] if self.has_l1 else points:
+            yield from penalty_bounds(self, point)
+        yield from (hessian_bound(self, point) for point in points)
+        if points and (rest := self.without_confident_rows(points[0])):
+            point = rest.evaluate(points[0].model)
+            yield from penalty_bounds(rest, point)
+            yield hessian_bound(rest, point)
+
+    def _floor(self, point: EvaluatedModel) -> float:
+        """What rounding can leave of a regressor's perfect fit."""
+        if self.loss.n_classes:
+            return 0.0
+        design, sums, (coef, intercept) = self.design, point.sums, point.model
+        # A logarithm of y is itself rounded, and so is no better known than a score.
+        rounding = np.max(self.loss.at(self.mean, self.constant[None]).score_rounding) / EPS
+        largest = (np.abs(coef) @ design.largest + np.abs(intercept)).item() + rounding
+        weight = design.total_weight * self.unit
+        offset = 0.0 if design.intercept else weight * self.constant.item() ** 2 / 2
+        return float(perfect_fit_floor(largest, weight, sums.constant_loss, offset))
+
+    def _is_no_better(self, point: EvaluatedModel) -> bool:
+        """Whether neither the loss nor, for a classifier, the errors are below a constant's."""
+        sums, share = point.sums, 1 - LEAST_GAIN
+        errors = self.design.total_weight * (1 - self.mean.max()) if self.loss.n_classes else 0.0
+        useful = sums.loss < share * sums.constant_loss or sums.mistakes < share * errors
+        learnable = errors > 0 if self.loss.n_classes else self.rows.y_moments.varies.any()
+        return bool(learnable and not useful)
+
+    def _with_details(self, certificate: Certificate, model: Model) -> Certificate:
+        design, details = self.design, dict[str, Any]()
+        if self.has_l1:
+            details["nonzero"] = int(np.count_nonzero(model[0]))
+        if not self.penalised and self.can_factorise:
+            white = self.whitening
+            details["rank"] = white.rank - design.intercept
+            if white.doubtful:
+                details["note"] = "The columns are so nearly dependent that their rank is in doubt."
+            elif white.rank < min(design.varies.sum(), design.n_rows) and certificate.dual:
+                details["assumes_dependence"] = True
+                if certificate.status != "refuted":
+                    details["claim"] = (
+                        f"if the {design.n_features} columns have rank {details['rank']}, which "
+                        f"holds as far as rounding can tell, then {certificate._claim()}"
+                    )
+        if isinstance(self.loss, LogLoss) and self.free_intercept and not self.mean.all():
+            details["note"] = (
+                "A class has no rows with a weight above zero, so its intercept can fall for ever "
+                "and no optimum exists."
+            )
+        return certificate._with(**details)
+
+    def margin_range(self, ray: Array) -> tuple[float, float]:
+        """The least and the greatest margin that a direction of θ gives."""
+
+        def of_part(part: Design) -> Array:
+            margins = self.loss.margins(part.y, part.times(ray))
+            return np.array([-margins.min(), margins.max()])
+
+        harm, help_ = self.design.over_parts(of_part, np.maximum)
+        return -harm, help_
+
+    def _separates_some(self, ray: Array) -> bool:
+        """Whether moving along `ray` helps some rows and harms none."""
+        least, greatest = self.margin_range(ray)
+        if not (greatest > 0 and least >= -TIE * greatest):
+            return False
+        # One far row would make ties of all others, so each is also held to the size of its terms.
+        noise = TIE * np.abs(ray).max()
+        coef, intercept = self.design.to_model(np.where(np.abs(ray) > noise, ray, 0.0))
+        intercept[np.abs(intercept) <= noise] = 0.0
+
+        def of_part(part: Design) -> Array:
+            margins = self.loss.margins(part.y, np.add(*part.precise_scores(coef, intercept)))
+            terms = part.blocks.stack(lambda rows: abs(part.X[rows]) @ np.abs(coef).sum(axis=0))
+            tie = TIE * (terms + np.abs(intercept).sum())[:, None]
+            return np.array([not (margins >= -tie).all(), margins.max() > 0])
+
+        harms, helps = self.design.over_parts(of_part, np.logical_or)
+        return bool(helps and not harms)
+
+
+def _no_optimum(bounds: Bounds, tol: float, separation: str) -> Certificate:
+    certificate = gap_certificate([bounds], tol)
+    refuted = separation == "complete" or certificate.status == "refuted"
+    claim = (
+        "no optimum exists. The classes are separable, so larger coefficients bring the "
+        f"objective, now {bounds.primal:.8g}, as near to 0 as one likes."
+        if separation == "complete"
+        else "no optimum exists, as far as rounding can tell. A direction fits some rows ever "
+        f"better and leaves the rest as they are, so the objective, now {bounds.primal:.8g}, "
+        "keeps falling as the coefficients grow along it."
+    )
+    certificate = replace(certificate, status="refuted" if refuted else "undecided", value=1.0)
+    return certificate._with(claim=claim, separation=separation)
+
+
+def _local_estimate(bounds: Bounds, tol: float) -> Certificate:
+    gain = replace(bounds, better=math.inf).relative_gap(tol)
+    claim = (
+        f"the objective is {bounds.primal:.8g}, and Newton's method expects to lower it by a share "
+        f"of at most {gain:.2g}. It is not convex, so a better model may lie elsewhere."
+    )
+    found = Certificate(kind="estimate", status="estimate", value=gain, tol=tol)
+    return replace(found, primal=bounds.primal)._with(claim=claim)

@@ -1,0 +1,305 @@
+"""The objective of a generalised linear model, and its derivatives.
+
+    P(W, b) = Σ cᵢ·loss(Wxᵢ + b, yᵢ) + l1·‖W‖₁ + l2·‖W‖²/2
+
+All work is in the design's coordinates θ, which have a column for each of the loss's outputs.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from operator import add
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import linalg, sparse
+
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array, Matrix
+from tightfit.numerics.design import Design
+from tightfit.numerics.losses import Loss, row_sums
+from tightfit.numerics.row_blocks import dense, merge_each, scale_rows
+from tightfit.numerics.row_source import RowSource
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
+from tightfit.proof.rounding import EPS, column_sums, sum_error
+
+# The coefficients, with a row for each output, and the intercepts.
+Model = tuple[Array, Array]
+# The evaluated loss of any part of the rows.
+Losses = Callable[[Design], Loss]
+# Some entries of θ: their rows, and their outputs in rising order.
+Entries = tuple[Array, Array]
+
+# In the gap's denominator no row weighs more than this many times the geometric mean of them all.
+_HEAVIEST = 100
+_TILE_ENTRIES = 2**22
+# Sparse columns with more than this share of their entries multiply faster as dense tiles.
+_FILLED = 0.05
+
+
+@dataclass(frozen=True)
+class GLMPenalty:
+    """With `intercept_scaling`, b over that number is penalised like a coefficient.
+
+    An `origin` within the columns' ranges puts the score there in b's place, under the L2 term.
+    """
+
+    l1: float = 0.0
+    l2: float = 0.0
+    intercept_scaling: float | None = None
+    origin: Array | None = None
+
+
+class LossSums(NamedTuple):
+    """Weighted sums over the rows. e is how far rounding may have moved a row's scores."""
+
+    loss: float
+    capped_loss: float
+    constant_loss: float
+    mistakes: float
+    first_order_error: float  # Σ|gradient|·e
+    second_order_error: float  # Σ curvature·e²
+    intercept_gradient: Array
+    intercept_hessian: Array
+
+
+@dataclass(frozen=True)
+class EvaluatedModel:
+    """A model, evaluated on the raw rows in twice the working precision."""
+
+    model: Model
+    theta: Array
+    objective: float
+    losses: Losses
+    sums: LossSums
+    separates: bool
+
+
+class GLMObjective:
+    """Each row costs its weight times `weight_factor`."""
+
+    def __init__(
+        self,
+        rows: RowSource,
+        loss: Loss,
+        penalty: GLMPenalty,
+        *,
+        intercept: bool,
+        weight_factor: float = 1.0,
+    ) -> None:
+        self.rows, self.loss, self.n_outputs = rows, loss, loss.n_outputs
+        self._settings = {"penalty": penalty, "intercept": intercept}
+        self.weight_factor, self.has_l1 = weight_factor, penalty.l1 > 0
+        self.penalised = self.has_l1 or penalty.l2 > 0
+        share = self.penalised / (penalty.intercept_scaling or math.inf) if intercept else 0.0
+        on_intercept = share if penalty.origin is None else 0.0
+        self.free_intercept = intercept and not on_intercept
+        self.design = design = rows.design(
+            intercept=intercept, centre=not on_intercept, weight_factor=weight_factor
+        )
+        # The penalty is Σ threshold·|θ| + ‖sqrt_penalty·θ‖²/2 + ‖origin_rowᵀθ‖²/2.
+        to_coef = design.extend(1 / design.scale, on_intercept)
+        self.threshold, self.sqrt_penalty = penalty.l1 * to_coef, math.sqrt(penalty.l2) * to_coef
+        self.origin_row = np.zeros(design.width)
+        if penalty.origin is not None and share:
+            inside = (np.clip(penalty.origin, *design.extent[:2]) - design.shift) / design.scale
+            self.origin_row = math.sqrt(penalty.l2) * share * np.append(inside, 1.0)
+        # Adding one vector to every class changes no probability, so steps stay orthogonal to that.
+        ones = np.ones((1, self.n_outputs))
+        self.contrasts = ones if self.n_outputs == 1 else linalg.null_space(ones)
+        self.n_unknowns = design.width * self.contrasts.shape[1]
+        self.can_factorise = self.n_unknowns <= WIDEST_DIRECT
+        if not (self.can_factorise or rows.in_one_place):
+            raise ValueError(
+                f"On Dask, this model takes at most {WIDEST_DIRECT:,} unknowns, and this problem "
+                f"has {self.n_unknowns:,}. Use fewer columns."
+            )
+        self._summarise_targets()
+
+    def _summarise_targets(self) -> None:
+        """Set the mean of y or the classes' shares, the best constant, and its curvature."""
+        loss, design = self.loss, self.design
+        totals, logs, extremes = design.over_parts(
+            lambda part: (
+                np.bincount(part.y, part.weight, loss.n_classes) if loss.n_classes else 0,
+                np.log(part.weight).sum(),
+                np.array([part.weight.max(), -part.weight.min()]),
+            ),
+            merge_each(add, add, np.maximum),
+        )
+        self.weights_vary = bool(extremes.sum() > 4 * EPS * extremes[0])
+        self.mean = totals / totals.sum() if loss.n_classes else self.rows.y_moments.mean
+        self.constant, self._weight_cap = loss.constant(self.mean), np.exp(logs / design.n_rows)
+        self.unit = 1.0
+        if not loss.n_classes:
+            self.unit = loss.at(self.mean, self.constant[None]).curvature.item()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask task that refers to the problem is sent it without the rows."""
+        return {name: value for name, value in vars(self).items() if name != "rows"}
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        return whiten(self.design, self.sqrt_penalty / math.sqrt(self.unit))
+
+    def penalty(self, theta: Array) -> float:
+        squares = np.sum((self.sqrt_penalty[:, None] * theta) ** 2)
+        squares += np.sum((self.origin_row @ theta) ** 2)
+        return float(squares / 2 + np.sum(self.threshold @ np.abs(theta)))
+
+    def penalty_gradient(self, theta: Array) -> Array:
+        """That of the penalty's smooth part."""
+        root = self.sqrt_penalty[:, None]
+        return root * (root * theta) + np.outer(self.origin_row, self.origin_row @ theta)
+
+    def origin_error(self, theta: Array) -> Array:
+        """A bound on the rounding of origin_rowᵀθ."""
+        return np.asarray(sum_error(len(theta) + 4) * np.abs(self.origin_row) @ np.abs(theta))
+
+    def evaluate(self, model: Model) -> EvaluatedModel:
+        """One pass."""
+        design, theta = self.design, self.design.from_model(*model)
+        error = design.score_error(*model).max()
+        losses = design.per_part(lambda part: self.loss.at(part.y, *part.precise_scores(*model)))
+
+        def of_part(part: Design) -> tuple[Any, ...]:
+            at = losses(part)
+            separates = not self.penalised and at.least_margin() > 2 * error
+            return *self._loss_sums(part, at, error), separates
+
+        *found, separates = design.over_parts(
+            of_part, merge_each(*[add] * len(LossSums._fields), min)
+        )
+        sums, allowed = LossSums(*found), design.intercept or not model[1].any()
+        objective = sums.loss + self.penalty(theta) if allowed else math.inf
+        return EvaluatedModel(model, theta, objective, losses, sums, separates)
+
+    def _loss_sums(self, part: Design, at: Loss, score_error: float) -> LossSums:
+        cost, error = part.weight, score_error + at.score_rounding
+        constant = self.loss.at(part.y, np.tile(self.constant, (len(cost), 1)))
+        curvature = cost[:, None] * at.curvature
+        H = (
+            np.zeros((1, 1))
+            if self.n_outputs == 1
+            else -(cost * at.probabilities.T) @ at.probabilities
+        )
+        np.fill_diagonal(H, column_sums(curvature))
+        return LossSums(
+            loss=np.sum(cost * at.value),
+            capped_loss=np.minimum(cost, _HEAVIEST * self._weight_cap) @ at.value,
+            constant_loss=cost @ constant.value,
+            mistakes=cost @ (at.margins(part.y, at.scores).min(axis=1) < 0)
+            if at.n_classes
+            else 0.0,
+            first_order_error=cost @ row_sums(np.abs(at.gradient) * error),
+            second_order_error=np.sum(curvature * error**2),
+            intercept_gradient=column_sums(cost[:, None] * at.gradient),
+            intercept_hessian=H,
+        )
+
+    def without_confident_rows(self, point: EvaluatedModel, level: float = 1e-10) -> Self | None:
+        """The problem without the rows whose loss is below `level`; None if that is all or none.
+
+        No loss is negative, so its optimum is a lower bound on this one's. A far outlier on the
+        right side no longer sets its columns' centres and scales.
+        """
+
+        def uncertain(part: Any) -> Array:
+            at = point.losses(self.design.like(part.X, part.y, part.weight, Workers()))
+            return np.flatnonzero(at.value > level * self.unit)
+
+        count = self.design.over_parts(lambda part: len(uncertain(part)))
+        if self.origin_row.any() or not 0 < count < self.design.n_rows:
+            return None
+        rows = self.rows.then(lambda part: part.select(uncertain(part)))
+        rest = type(self)(rows, self.loss, weight_factor=self.weight_factor, **self._settings)
+        if not 0 < rest.unit < math.inf:
+            return None
+        # A direction that only confident rows hold may be one that separates them.
+        same_rank = self.penalised or (
+            self.can_factorise and rest.whitening.rank >= self.whitening.rank
+        )
+        return rest if same_rank else None
+
+    def hessian(self, losses: Losses) -> Array:
+        """∇²P in the whitened basis, with a block for each pair of contrasts."""
+        basis = self.whitening.basis
+        H = self.design.over_parts(lambda part: self.loss_hessian(basis, part, losses(part)))
+        return H + self.penalty_hessian()
+
+    def loss_hessian(self, basis: Array, part: Design, at: Loss) -> Array:
+        """One part's share of `hessian`."""
+        return whitened_gram(part, basis, self.contrasts, partial(at.hessians, self.contrasts))
+
+    def penalty_hessian(self) -> Array:
+        basis = self.whitening.basis
+        root = np.vstack([self.sqrt_penalty[:, None] * basis, self.origin_row @ basis])
+        return np.kron(np.eye(self.contrasts.shape[1]), root.T @ root)
+
+    def to_whitened(self, gradient: Array) -> Array:
+        """A gradient in θ, in the Hessian's coordinates."""
+        return np.asarray((self.whitening.basis.T @ gradient @ self.contrasts).T.ravel())
+
+    def from_whitened(self, step: Array) -> Array:
+        """A step in the Hessian's coordinates, as a change of θ."""
+        parts = step.reshape(self.contrasts.shape[1], self.whitening.rank)
+        return np.asarray(self.whitening.basis @ parts.T @ self.contrasts.T)
+
+    def entry_hessian(self, losses: Losses, entries: Entries) -> Array:
+        """∇² Σ cᵢ·loss in a few entries of θ."""
+        return self.design.over_parts(lambda part: _entry_hessian(part, losses(part), entries))
+
+
+def entries_of(chosen: Array) -> Entries:
+    """The entries of θ where `chosen` is true."""
+    outputs, columns = np.nonzero(chosen.T)
+    return columns, outputs
+
+
+def whitened_gram(
+    part: Design, basis: Array, contrasts: Array, matrices: Callable[[slice], Array]
+) -> Array:
+    """Σ cᵢ·Sᵢ ⊗ zᵢzᵢᵀ, for the rows' symmetric `matrices` S and their whitened entries z."""
+    m, r = contrasts.shape[1], basis.shape[1]
+
+    def of_block(rows: slice) -> Array:
+        Z, S = part.block(rows) @ basis, matrices(rows) * part.weight[rows, None, None]
+        H = np.zeros((m * r, m * r))
+        for a in range(m):
+            weighted = (S[:, a, a:, None] * Z[:, None, :]).reshape(len(Z), (m - a) * r)
+            H[a * r : (a + 1) * r, a * r :] = Z.T @ weighted
+        return H
+
+    pieces = spans(part.n_rows, min(4096, 2**21 // (m * max(r, m))))
+    upper = np.triu(part.blocks.sum(of_block, pieces=pieces))
+    return np.asarray(upper + np.triu(upper, 1).T)
+
+
+def _entry_hessian(part: Design, at: Loss, entries: Entries) -> Array:
+    (used, positions), size = np.unique(entries[0], return_inverse=True), len(entries[0])
+    root_cost = np.sqrt(part.weight)[:, None]
+    own = root_cost * np.sqrt(at.curvature)
+    edges = np.searchsorted(entries[1], np.arange(at.n_outputs + 1))
+    groups = [slice(start, stop) for start, stop in pairwise(edges)]
+
+    def of_tile(A: Matrix, rows: slice) -> Array:
+        columns, H = [A[:, positions[group]] for group in groups], np.zeros((size, size))
+        if len(groups) > 1:
+            scaled = list(map(scale_rows, columns, (root_cost[rows] * at.probabilities[rows]).T))
+            M = sparse.hstack(scaled, format="csr") if sparse.issparse(A) else np.hstack(scaled)
+            H -= dense(M.T @ M)
+        for group, M in zip(groups, map(scale_rows, columns, own[rows].T), strict=True):
+            H[group, group] = dense(M.T @ M)
+        return H
+
+    def of_block(rows: slice) -> Array:
+        A, H = part.block(rows)[:, used], np.zeros((size, size))
+        if part.is_sparse and A.nnz < _FILLED * A.shape[0] * A.shape[1]:
+            return of_tile(A, rows)
+        for tile in spans(A.shape[0], _TILE_ENTRIES // size):
+            H += of_tile(dense(A[tile]), slice(rows.start + tile.start, rows.start + tile.stop))
+        return H
+
+    return part.blocks.sum(of_block)
