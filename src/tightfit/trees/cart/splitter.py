@@ -123,8 +123,7 @@ def _credit(node: NodeRows, k: int, weights: Array, amounts: Array, amount: Arra
     for i in range(n_rows):
         of_class = node.amount[0, i] * (node.slot[i] == FIRST_SUM + k)
         amount[i] = node.amount[k, i] if len(node.amount) > 1 else of_class
-    share = reliability(node.code[:n_rows], node.weight, amount, weights, amounts, mean)
-    return max(2 * share - 1, 0.0)
+    return reliability(node.code[:n_rows], node.weight, amount, weights, amounts, mean)
 
 
 @jit(internal=True, allocates=False)
