@@ -6,10 +6,9 @@ import numpy as np
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.trees.binning import BinnedColumns
-from tightfit.trees.boosting.categories import choose_bins, needs_regrouping
+from tightfit.trees.binning import BYTE_BINS, BinnedColumns
 from tightfit.trees.boosting.derivatives import differentiate, softmax
-from tightfit.trees.boosting.grower import HistogramGrower
+from tightfit.trees.boosting.grower import HistogramGrower, TreeLimits
 from tightfit.trees.boosting.problem import (
     MULTICLASS,
     PINBALL,
@@ -19,12 +18,16 @@ from tightfit.trees.boosting.problem import (
     weighted_quantile,
 )
 from tightfit.trees.boosting.rows import add_steps
-from tightfit.trees.boosting.settings import TreeLimits
+from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT
 from tightfit.trees.boosting.state import STRIPE
+from tightfit.trees.categories import reliability
 from tightfit.trees.nodes import Trees, join
 
 # A step in log-odds or in a log mean that is always taken as it is.
 _SAFE_STEP = 3.0
+_MOST_GROUPS = 64
+_ROWS_PER_GROUP = 2 * CATEGORY_SUPPORT
+_RARE_ROWS_TO_IGNORE = 0.05
 
 
 class Booster:
@@ -47,7 +50,7 @@ class Booster:
         self.scores, self._y, self._loss, self._workers = scores, y, loss, workers
         self._grower, self._weight = HistogramGrower(bins, weight, limits, workers), weight
         self._regrouped = {
-            j: one for j, one in categories.items() if needs_regrouping(*one, limits.min_count)
+            j: one for j, one in categories.items() if _needs_regrouping(*one, limits.min_count)
         }
         # What a light row adds to a Hessian, so that the limits on those ignore the weights' scale.
         self._row_hessian = float(max(weight.min(), weight.mean() / 100))
@@ -70,7 +73,7 @@ class Booster:
             )
         for j, (codes, size) in self._regrouped.items():
             gradient = grower.rows.derivatives[::2]
-            grower.rebin(j, codes, choose_bins(codes, size, gradient, self._weight, seed + j))
+            grower.rebin(j, codes, _choose_bins(codes, size, gradient, self._weight, seed + j))
         nodes, newton = grower.grow(sizes, self._row_hessian, seed)
         with np.errstate(over="ignore"):
             step = np.where(nodes["left"] == 0, self._steps(nodes, newton, learning_rate), 0.0)
@@ -123,3 +126,40 @@ def _monotonic(values: Array, nodes: Array, direction: Array) -> Array:
             lower, upper = children[::sign]
             high[lower] = low[upper] = values[children].clip(low[parent], high[parent]).mean()
     return np.asarray(values.clip(low, high))
+
+
+def _needs_regrouping(codes: Array, n_categories: int, min_count: int) -> bool:
+    """Whether a bin for each category is impossible, or would leave many rows unranked."""
+    counts = np.bincount(codes)[:n_categories]
+    rare_rows = counts[counts < min(CATEGORY_SUPPORT, min_count)].sum()
+    return bool(n_categories > BYTE_BINS or rare_rows > _RARE_ROWS_TO_IGNORE * len(codes))
+
+
+def _choose_bins(
+    codes: Array, n_categories: int, gradient: Array, weight: Array, seed: int
+) -> Array:
+    """For one tree, a bin for each code, the missing one last. No two categories stay merged.
+
+    While the categories' mean gradients differ by more than chance, those with like means share a
+    bin. After that only interactions are left to find. For those a category needs a bin of its
+    own, so they take turns, and the common ones most often.
+    """
+    n_bins, counts = min(n_categories, BYTE_BINS), np.bincount(codes, minlength=n_categories + 1)
+    bins, seen = np.full(n_categories + 1, n_bins, np.uint8), np.flatnonzero(counts[:-1])
+    weight = weight / weight.max()
+    amount = weight * gradient / (np.abs(gradient).max() or 1)
+    weights, amounts = np.bincount(codes, weight), np.bincount(codes, amount)
+    mean = amounts.sum() / weights.sum()
+    if reliability(codes, weight, amount, weights, amounts, mean) > 0:
+        smoothed = (amounts - mean * weights) / (weights + CATEGORY_SUPPORT * weight.mean())
+        # Rounded, so that equal means do not go by the order of a sum.
+        order = seen[np.argsort(smoothed[seen].round(12), kind="stable")]
+        n_groups = min(n_bins, _MOST_GROUPS, 2 + len(codes) // _ROWS_PER_GROUP)
+        bins[order] = (
+            (np.cumsum(counts[order]) - counts[order] // 2 - 1) * n_groups // counts[order].sum()
+        )
+    else:
+        waits = np.random.default_rng(seed).exponential(1 / counts[seen])
+        chosen = np.sort(seen[np.argsort(waits)[:n_bins]])
+        bins[chosen] = np.arange(len(chosen))
+    return bins

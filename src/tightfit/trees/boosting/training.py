@@ -14,8 +14,8 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns, bin_columns, canonical_order
 from tightfit.trees.boosting.derivatives import total_loss
+from tightfit.trees.boosting.grower import read_limits
 from tightfit.trees.boosting.predictor import add_rounds
-from tightfit.trees.boosting.settings import read_limits
 from tightfit.trees.boosting.solver import Booster
 from tightfit.trees.nodes import Trees, join
 

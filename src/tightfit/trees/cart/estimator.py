@@ -19,8 +19,15 @@ from tightfit.proof.estimate import Source
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor, TreeModel
 from tightfit.trees.binning import BinnedColumns, bin_columns
 from tightfit.trees.cart.grower import CartGrower
-from tightfit.trees.cart.pruning import pruning_path
-from tightfit.trees.cart.structure import FIGURES, FittedTrees, TreeView, from_state, levels, paths
+from tightfit.trees.cart.structure import (
+    FIGURES,
+    FittedTrees,
+    TreeView,
+    from_state,
+    levels,
+    paths,
+    pruning_path,
+)
 from tightfit.trees.cart.text import write_rules
 from tightfit.trees.nodes import check_trees
 from tightfit.trees.predictor import leaves

@@ -22,9 +22,8 @@ from tightfit.trees.cart.depth_first import (
     advance,
 )
 from tightfit.trees.cart.histogram import FIRST_SUM, empty_histogram, empty_node
-from tightfit.trees.cart.pruning import keep_best_first, prune
 from tightfit.trees.cart.splitter import SplitBuffers
-from tightfit.trees.cart.structure import FittedTrees
+from tightfit.trees.cart.structure import FittedTrees, keep_best_first, prune
 from tightfit.trees.nodes import make_trees
 
 _UNLIMITED = 2**62

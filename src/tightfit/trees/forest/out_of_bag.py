@@ -1,5 +1,6 @@
 """What forests and bagging share: members on samples, each judged on the rows that it left out."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -11,11 +12,17 @@ from tightfit.core.parameters import COUNT, FLAG, NONE, POSITIVE
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import effective_rows
 from tightfit.trees.base import TreeModel
 from tightfit.trees.forest.bootstrap import Bags
 from tightfit.trees.predictor import Votes, vote
 
 _COPIES_TO_MENTION = 0.01
+CALIBRATION_LAYOUT = {
+    "floor": (np.float64, "targets"),
+    "errors": (np.float64, "rows", "targets"),
+    "ranks": (np.float64, "rows", "targets"),
+}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -116,3 +123,32 @@ class BaggedModel(TreeModel):
         if callable(self.oob_score):
             truth = self._as_given(data.y[judged])
             self.oob_score_ = self.oob_score(truth, self._predictions(votes.mean[judged]))
+
+
+def calibrate(y: Array, mean: Array, spread: Array, weight: Array) -> dict[str, Array]:
+    """Out-of-bag errors in units of the trees' spread, sorted, with their running weight.
+
+    The floor under the spread keeps a row on which all trees agree from claiming certainty.
+    """
+    error, share = np.abs(y - mean), weight / weight.sum()
+    floor = share @ error / 4
+    scaled = np.divide(error, spread + floor, out=np.zeros_like(error), where=error > 0)
+    order = scaled.argsort(axis=0)
+    return {
+        "floor": floor,
+        "errors": np.take_along_axis(scaled, order, axis=0),
+        "ranks": np.cumsum(share[order], axis=0) * effective_rows(weight),
+    }
+
+
+def half_widths(calibration: dict[str, Array], spread: Array, level: float) -> Array:
+    """The conformal rule: of n errors take that of rank ⌈(n + 1)·level⌉."""
+    errors, ranks = calibration["errors"], calibration["ranks"]
+    reached = ranks >= (ranks[-1] + 1) * level * (1 - 1e-9)
+    if not reached[-1].all():
+        raise ValueError(
+            f"An interval at level {level:g} needs {math.ceil(level / (1 - level) * (1 - 1e-9)):,} "
+            f"out-of-bag rows, and this forest has {ranks[-1, 0]:,.0f}."
+        )
+    multiple = errors[reached.argmax(axis=0), np.arange(errors.shape[1])]
+    return np.asarray(multiple * (spread + calibration["floor"]))
