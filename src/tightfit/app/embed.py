@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tightfit.app import console, csv_output, options
-from tightfit.auto.messages import look_up, sentences
+from tightfit.auto.messages import look_up
 from tightfit.core.extras import require_extra
 
 METHODS = {
@@ -86,5 +86,5 @@ def embed(
         embedding.draw(points, labels, name, METHODS[method], plot)
     if out is not None or plot is None:
         csv_output.write(columns, out)
-    console.tell(f"{METHODS[method]} of {len(points):,} rows.", *sentences(model.certificate_))
+    console.tell(f"{METHODS[method]} of {len(points):,} rows.", *model.certificate_._sentences())
     console.tell(*(f"Saved to {path}." for path in (out, plot) if path))

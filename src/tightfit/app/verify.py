@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 from tightfit.app import console, options
-from tightfit.auto.messages import sentences
 from tightfit.tables.wording import counted
 
 NOT_CERTIFIED = 1
@@ -47,7 +46,7 @@ def verify(
     if as_json:
         console.show_json({"rows": len(y), "certificate": certificate.to_dict()})
     else:
-        console.show(f"Checked on {counted(len(y), 'row')}.", *sentences(certificate))
+        console.show(f"Checked on {counted(len(y), 'row')}.", *certificate._sentences())
         if failed:
             console.show("A model is optimal only for the rows that it was fitted to.")
     if failed:

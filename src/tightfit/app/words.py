@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import typer
 
 from tightfit.app import console, options
-from tightfit.auto.messages import sentences
 
 _NEIGHBOURS = 5
 _FORMATS = {".bin": "binary", ".tightfit": "model"}
@@ -77,7 +76,7 @@ def words(
     console.show(
         f"Wrote {len(model.words_):,} vectors of size {vector_size} to {str(out)!r} "
         f"({written} format).",
-        *sentences(model.certificate_),
+        *model.certificate_._sentences(),
     )
     for word in similar or ():
         if word in model:

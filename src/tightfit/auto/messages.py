@@ -20,13 +20,6 @@ def one_line(message: object) -> str:
     return re.sub(r"\s*\n\s*", " ", str(message)).strip()
 
 
-def sentences(certificate: object) -> list[str]:
-    """A certificate's text in parts: any warning, the verdict, its problem, what is left out."""
-    return re.split(
-        r"(?<=a constant on these rows\.) | (?=Problem: |Not covered: )", repr(certificate)
-    )
-
-
 def look_up(name: str, choices: Mapping[str, T], noun: str) -> T:
     """The choice of this name, in any letter case, with hyphens or underscores."""
     for key, choice in choices.items():

@@ -5,7 +5,6 @@ from typing import Any
 
 from tightfit.auto.comparison import Comparison
 from tightfit.auto.dataset import Dataset
-from tightfit.auto.messages import sentences
 from tightfit.auto.metrics import CLASSIFICATION, Metric
 from tightfit.tables.target import labels_of
 from tightfit.tables.wording import counted, first_few, quoted
@@ -86,7 +85,7 @@ def certificate_lines(comparison: Comparison) -> list[str]:
     names = {f"x{i}": quoted(name) for i, name in enumerate(features)}
     return [
         re.sub(r"\bx[0-9]+\b", lambda found: names.get(found[0], found[0]), sentence)
-        for sentence in sentences(model.certificate_)
+        for sentence in model.certificate_._sentences()
     ]
 
 

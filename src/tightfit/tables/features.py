@@ -137,7 +137,7 @@ def raw(column: Column, values: Any) -> pl.Series:
         return pl.Series(column["name"], values, nan_to_null=True)
     categories = column["categories"]
     spellings = pl.Series(column["name"], [None, *categories], dtype=pl.Enum(categories))
-    return spellings.gather(1 + category_codes(values, categories))
+    return spellings[1 + category_codes(values, categories)]
 
 
 def is_learnt(column: Column, output: str) -> bool:

@@ -18,6 +18,8 @@ DECIMAL_MARKS = (".", ",")
 _MANY_NUMBERS = 11
 
 _POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+# As programs write numbers in much of Europe. It is parsed three times as fast by itself.
+_PLAIN_COMMA = re.compile(r"-?[0-9]{1,300},(?![0-9]{3}$)[0-9]+")
 _UNIT = (
     r"(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[$¢-¥֏؋৲৳૱௹฿៛₠-⃀%元円]|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč"
 )
@@ -56,7 +58,7 @@ class Numerals:
         if self._typed and np.isinf(self._cast).any():
             raise ValueError(f"The column {quoted(self.name)} holds an infinite value.")
         self._plain = np.isfinite(self._cast)
-        self._others = Text.of(self._cells.gather(np.flatnonzero(~self._plain)))
+        self._others = Text.of(self._cells[np.flatnonzero(~self._plain)])
         parsed = list(map(_parse, self._others.spellings))
         self._point, self._comma = (np.array([each[i] for each in parsed]) for i in (0, 1))
         self._units = {unit for _, _, unit in parsed if unit}
@@ -74,7 +76,7 @@ class Numerals:
         numbers[~self._plain] = self._others.expand(
             np.where(np.isnan(first), second, first), np.nan
         )
-        if mark == ",":
+        if mark == "," and not self._typed:
             numbers[self._plain_with_thousands] = np.round(
                 1000 * numbers[self._plain_with_thousands]
             )
@@ -100,8 +102,10 @@ class Numerals:
     @cached_property
     def marks(self) -> set[str]:
         """The decimal marks that some cell cannot be read without."""
+        if self._typed:
+            return set()
         point, comma = ~np.isnan(self._point), ~np.isnan(self._comma)
-        fractions = self._cells.gather(self._plain_fractions)
+        fractions = self._cells[self._plain_fractions]
         needs_point = any("." in c and not _POINT_OR_THOUSANDS.fullmatch(c) for c in fractions)
         needs = {".": needs_point or (point & ~comma).any(), ",": (comma & ~point).any()}
         return {mark for mark, needed in needs.items() if needed}
@@ -111,9 +115,10 @@ class Numerals:
 
         None means that nothing shows it and no cell depends on it.
         """
-        if mark := given or only(self.marks) or (None if self.marks else fallback):
+        mark = given or only(self.marks) or (None if self.marks else fallback)
+        if mark or self._typed:
             return mark
-        two_ways = self._cells.gather(np.flatnonzero(abs(self.values(".") - self.values(",")) > 0))
+        two_ways = self._cells[np.flatnonzero(abs(self.values(".") - self.values(",")) > 0)]
         if not len(two_ways):
             return fallback
         if not self.marks and not any("," in cell for cell in two_ways):
@@ -140,22 +145,20 @@ class Numerals:
     @cached_property
     def _plain_fractions(self) -> Array:
         """The rows of plain text that is more than digits, and so may hold a point."""
-        if self._typed:
-            return np.empty(0, int)
         whole = self._cells.cast(pl.Int64, strict=False).to_numpy()
         return np.flatnonzero(self._plain & np.isnan(whole))
 
     @cached_property
     def _plain_with_thousands(self) -> Array:
         """The rows of plain text such as 1.234."""
-        found = map(_POINT_OR_THOUSANDS.fullmatch, self._cells.gather(self._plain_fractions))
+        found = map(_POINT_OR_THOUSANDS.fullmatch, self._cells[self._plain_fractions])
         return self._plain_fractions[np.fromiter(map(bool, found), bool)]
 
     def _are_codes(self, numbers: Array) -> bool:
         """Digits of one width that start with a zero or are too long for a float: 007, 012."""
         if self._typed:
             return False
-        cells = self._cells.gather(np.flatnonzero(~np.isnan(self.values(None))))
+        cells = self._cells[np.flatnonzero(~np.isnan(self.values(None)))]
         width = len(cells[0].strip())
         if not (width >= 17 or (width > 1 and numbers.min() < 10 ** (width - 1))):
             return False
@@ -178,6 +181,8 @@ def fixed_mark(given: str | None, shown: Iterable[str | None]) -> dict[str, str]
 
 def _parse(cell: str) -> tuple[float, float, str | None]:
     """The number with a decimal point and with a decimal comma, NaN for none; and its unit."""
+    if _PLAIN_COMMA.fullmatch(cell):
+        return math.nan, float(cell.replace(",", ".")), None
     # Normalising widens what counts as a digit, but would turn 10² into 102.
     if not (cell.isascii() or "No" in map(unicodedata.category, cell)):
         cell = unicodedata.normalize("NFKC", cell)

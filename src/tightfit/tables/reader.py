@@ -77,7 +77,7 @@ def read_table(
 
 def _narrowest(values: Values) -> pl.Series:
     if isinstance(values, Text):
-        return pl.Series([None, *values.spellings], dtype=pl.String).gather(values.codes + 1)
+        return pl.Series([None, *values.spellings], dtype=pl.String)[values.codes + 1]
     if values.dtype.kind == "M":
         return dates.narrowest(values)
     # NaN passes, as no comparison holds of it.
