@@ -7,9 +7,6 @@ from tightfit.duality import Problem
 from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.regions import contains
 
-# A time limit may strike inside a garbage collector's callback, where Python can only report it.
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-
 a, b, x, y = sp.symbols("a b x y", real=True)
 
 

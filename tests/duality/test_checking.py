@@ -13,7 +13,7 @@ from tightfit.duality.formulas.derivatives import (
     INTERVALS,
     Evaluation,
     gradients,
-    hessian,
+    weighted_hessian,
 )
 from tightfit.duality.formulas.intervals import middle, vector
 from tightfit.duality.formulas.parsing import as_expression, symbol
@@ -181,6 +181,6 @@ def test_derivatives_agree_with_sympys(text):
     points = {FLOATS: [0.75, 2.5], INTERVALS: vector([0.75, 2.5]), EXACT: at.values()}
     for numbers, point in points.items():
         jets = [Evaluation(numbers, variables, point, 2).of(f)]
-        found = np.vstack([gradients(jets, 2), hessian(jets, [1], 2)])
+        found = np.vstack([gradients(jets, 2), weighted_hessian(jets, [1], 2)])
         found = middle(found) if numbers is INTERVALS else found.astype(float)
         np.testing.assert_allclose(found, np.array(wanted, float), rtol=1e-10)

@@ -8,9 +8,6 @@ import sympy as sp
 
 from tightfit.duality import Problem, conjugate, fenchel_dual
 
-# A time limit may strike inside a garbage collector's callback, where Python can only report it.
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-
 b, lam = sp.symbols("b λ", real=True)
 
 
@@ -178,3 +175,33 @@ def test_the_svm_example_finds_the_multipliers_of_svc():
     assert np.count_nonzero(multipliers["SVC"]) == 3
     for name in ("Lagrange", "Wolfe", "Fenchel"):
         assert multipliers[name] == pytest.approx(multipliers["SVC"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints", "expected"),
+    [
+        # A hard-margin SVM on (3, 3) and (4, 3) against (1, 1).
+        (
+            "(w1^2 + w2^2)/2",
+            ["3w1 + 3w2 + b >= 1", "4w1 + 3w2 + b >= 1", "w1 + w2 + b <= -1"],
+            {"b": -2, "w1": 0.5, "w2": 0.5},
+        ),
+        ("x + 2y", ["x + y >= 3", "y >= 1"], {"x": 2, "y": 1}),
+        ("(x + y)^2", ["x >= 3", "y >= -1"], {"x": 3, "y": -1}),
+        ("exp(x) + y", ["x + y >= 2"], {"x": 0, "y": 2}),
+    ],
+    ids=["svm", "linear", "singular", "curved"],
+)
+def test_the_wolfe_dual_recovers_variables_that_drop_out(objective, constraints, expected):
+    solution = Problem(objective, constraints).wolfe_dual().solve(time_limit=1)
+    assert {name: solution.x[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_variable_that_cannot_be_recovered_is_called_undetermined():
+    with pytest.warns(UserWarning, match="not proven convex"):
+        dual = Problem("b + x^3/3 - x", ["b >= 1"]).wolfe_dual()
+    solution = dual.solve(time_limit=1)
+    assert np.isnan(solution.x["b"])
+    assert "b = undetermined" in str(solution)
+    assert solution.to_dict()["x"]["b"] is None
+    assert "Any other value of y" in str(Problem("x^2", variables="x y").solve())

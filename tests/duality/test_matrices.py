@@ -1,9 +1,13 @@
+from dataclasses import replace
+from fractions import Fraction
+
 import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from tightfit.duality import check_linear_program, check_quadratic_program
+from tightfit.duality import check_callables, check_linear_program, check_quadratic_program
+from tightfit.duality.numeric.problem import QuadraticProgram
 
 
 def random_program(seed, n=30, rank=30):
@@ -114,3 +118,61 @@ def test_a_huge_variable_does_not_excuse_errors_in_a_small_one():
     saddle = {"P": np.diag([1, 1, -1]), "q": [-1e7, -5, 0], "bounds": [(0, 1e9), (0, 9), (-1, 1)]}
     assert not check_quadratic_program([1e7, 0.5, 1], **saddle).ok
     assert check_quadratic_program([1e7, 5, 1], **saddle).ok
+
+
+@pytest.mark.parametrize("conflict", [1e-7, 1e-10, 1e-13])
+def test_constraints_that_contradict_each_other_by_less_than_tol_are_noticed(conflict):
+    for found in (
+        check_linear_program([1], [1], bounds=(1, 1 - conflict)),
+        check_linear_program([1, 0], [1, 1], [[-1, -1], [1, 1]], [-1, 1 - conflict]),
+        check_linear_program([1, 0], [1, 2], A_eq=[[1, 1], [2, 2]], b_eq=[1, 2 + conflict]),
+    ):
+        assert found.status == "undecided"
+        assert "contradict" in str(found)
+
+
+def test_the_claim_names_what_it_assumes():
+    plain = check_quadratic_program([0, 0], [[2, 3], [3, 5]], [1, 1], bounds=(0, 1))
+    assert plain.ok
+    assert "assumed" not in str(plain)
+    singular = check_quadratic_program([0, 0], [[1, 1], [1, 1 - 1e-16]], [0, 0])
+    assert "assumed: P is positive semidefinite" in str(singular)
+    rounded = check_linear_program([1 / 3, 0], [1, 1], A_eq=[[3, 1]], b_eq=[1])
+    assert "assumed: some point meets the constraints exactly" in str(rounded)
+    cancelling = check_linear_program([1e15 + 1, 1e15], [1, -1], [[-1, 1]], [0], bounds=None)
+    assert "within the rounding of the objective's terms" in str(cancelling)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_dual_bound_never_passes_the_exact_optimum(seed):
+    """Without its allowances, rounding lifts the bound above the optimum in half of these."""
+    r = np.random.default_rng(seed)
+    a, q = r.uniform(1, 2, 6), r.uniform(1, 2, 6)
+    least = min(Fraction(c) / Fraction(w) for c, w in zip(q, a, strict=True))
+    x = np.where(q / a == (q / a).min(), 1 / a, 0.0)
+    assert Fraction(check_linear_program(x, q, A_eq=[a], b_eq=[1]).dual) <= least
+    least = -sum(Fraction(c) ** 2 / Fraction(w) for c, w in zip(q, a, strict=True)) / 2
+    program = QuadraticProgram(
+        sparse.diags_array(a, format="csr"),
+        q,
+        sparse.csr_array((0, 6)),
+        np.zeros(0),
+        np.zeros(0, bool),
+    )
+    assert least - Fraction(1e-12) <= Fraction(program.dual_bound(-q / a, np.zeros(0))) <= least
+    bounded = replace(
+        program, G=sparse.diags_array(a, format="csr"), h=q, equality=np.zeros(6, bool)
+    )
+    for upper, c, w in zip(bounded.box[1], q, a, strict=True):
+        assert Fraction(upper) >= Fraction(c) / Fraction(w)
+
+
+def test_sparse_indices_out_of_range_are_refused():
+    bad = sparse.csr_array(np.eye(2))
+    bad.indices[1] = 10**8
+    with pytest.raises(ValueError, match="A_ub has indices out of range"):
+        check_linear_program([0, 0], [1, 1], bad, [1, 1])
+    with pytest.raises(ValueError, match="P has indices out of range"):
+        check_quadratic_program([0, 0], bad, [1, 1])
+    with pytest.raises(ValueError, match="A has indices out of range"):
+        check_callables(sum, [0, 0], constraints=optimize.LinearConstraint(bad, ub=1))

@@ -20,11 +20,15 @@ def solve(
     parameter: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Fix a name. Repeat it for each.")
     ] = None,
+    variable: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="List the variables. By default, all the other names."),
+    ] = None,
     start: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Where a variable starts.")
     ] = None,
     time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The time allowed for exact work.")
+        float, typer.Option(metavar="SECONDS", help="The exact work allowed, counted not timed.")
     ] = 5.0,
     steps: Annotated[bool, typer.Option("--steps", help="Show the derivation.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Show the derivation in LaTeX.")] = False,
@@ -37,7 +41,13 @@ def solve(
     from tightfit.duality.interface import Problem
 
     values = _assignments("--parameter", parameter)
-    problem = Problem(objective, subject_to or (), parameters=list(values), maximize=maximize)
+    problem = Problem(
+        objective,
+        subject_to or (),
+        variables=variable or None,
+        parameters=list(values),
+        maximize=maximize,
+    )
     solution = problem.solve(values, _assignments("--start", start) or None, time_limit=time_limit)
     record = solution.to_dict()
     if steps or latex:

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from tightfit.duality.numeric.callables import check_callables as check_callables
     from tightfit.duality.numeric.matrices import check_linear_program as check_linear_program
     from tightfit.duality.numeric.matrices import check_quadratic_program as check_quadratic_program
-    from tightfit.duality.search.solver import Solution as Solution
+    from tightfit.duality.search.solution import Solution as Solution
 
 # Names load lazily, so that checking matrices does not wait for SymPy.
 _MODULES = {
     "ParseError": "formulas.tokens",
     "Problem": "interface",
-    "Solution": "search.solver",
+    "Solution": "search.solution",
     "check_callables": "numeric.callables",
     "check_linear_program": "numeric.matrices",
     "check_quadratic_program": "numeric.matrices",

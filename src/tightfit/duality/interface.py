@@ -1,7 +1,6 @@
 """`Problem`: one object for everything that can be asked of a constrained problem."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import sympy as sp
 
@@ -21,18 +20,18 @@ from tightfit.duality.derive.duals import (
     steps,
     wolfe_dual,
 )
-from tightfit.duality.formulas.budget import bounded
+from tightfit.duality.derive.gaps import DualityGap, lagrange_gap
+from tightfit.duality.formulas.budget import derivation
 from tightfit.duality.formulas.building import build_program, values_for
-from tightfit.duality.formulas.display import as_latex, line, statement
-from tightfit.duality.formulas.program import CONVENTION, Expr, Program, Symbol
+from tightfit.duality.formulas.display import Line, Printable, line, statement
+from tightfit.duality.formulas.domains import Expr, Symbol
+from tightfit.duality.formulas.program import CONVENTION, Program
+from tightfit.duality.search.solution import Solution
+from tightfit.duality.search.solver import check, solve
 from tightfit.proof.certificate import Certificate
 
-if TYPE_CHECKING:
-    from tightfit.duality.derive.gaps import DualityGap
-    from tightfit.duality.search.solver import Solution
 
-
-class Problem:
+class Problem(Printable):
     """Minimise, or maximise, a formula under constraints.
 
     The sign convention is L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0 and λ ≥ 0. For `a <= b` and `a == b`
@@ -73,7 +72,7 @@ class Problem:
     @property
     def objective(self) -> Expr:
         """The objective as it was written."""
-        return -self._program.objective if self._program.maximize else self._program.objective
+        return self._program.sense * self._program.objective
 
     @property
     def constraints(self) -> tuple[Expr, ...]:
@@ -107,10 +106,12 @@ class Problem:
         *,
         tol: float = 1e-6,
         time_limit: float = 5.0,
-    ) -> "Solution":
-        """Find a minimum and check it: exactly if `time_limit` seconds allow, else by numbers."""
-        from tightfit.duality.search.solver import solve
+    ) -> Solution:
+        """Find a minimum and check it: exactly if `time_limit` allows, else by numbers.
 
+        Here and below, `time_limit` is an amount of work, in seconds of an ordinary processor. It
+        is counted and not timed, so the answer is the same on a slow or busy machine.
+        """
         begin = None if start is None else values_for(self.variables, start, "variable")
         seconds = check_number("time_limit", time_limit, at_least=0)
         return solve(self._at(parameters), begin, check_tol(tol), seconds)
@@ -119,8 +120,6 @@ class Problem:
         self, point: Any, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 5.0
     ) -> Certificate:
         """Whether a point from anywhere is a minimum; `details["verdict"]` says what kind."""
-        from tightfit.duality.proofs.certificate import check
-
         values = values_for(self.variables, point, "variable")
         seconds = check_number("time_limit", time_limit, at_least=0)
         return check(self._at(parameters), values, check_tol(tol), seconds)
@@ -135,77 +134,61 @@ class Problem:
         Here and in the duals, `parameters` may give values to some parameters, or to none.
         """
         program = self._at(parameters, complete=False)
-        return bounded("The list of cases", time_limit, lambda: cases(program))
+        with derivation("The list of cases", time_limit):
+            return cases(program)
 
     def dual_function(
         self, parameters: Any = None, *, time_limit: float = 30.0
     ) -> ExtendedFunction:
         """q(λ, ν) = inf L over the variables, with the domain on which it is finite."""
         program = self._at(parameters, complete=False)
-        return bounded("The dual function", time_limit, lambda: dual_function(program))
+        with derivation("The dual function", time_limit):
+            return dual_function(program)
 
     def dual_problem(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
         """The Lagrange dual: maximise q over its domain. With `maximize`, it minimises −q."""
         program = self._at(parameters, complete=False)
-        return self._of(
-            bounded("The dual", time_limit, lambda: lagrange_dual(program, dual_function(program)))
-        )
+        with derivation("The dual", time_limit):
+            return self._of(lagrange_dual(program, dual_function(program)))
 
     def wolfe_dual(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
         """Maximise L subject to ∇L = 0 and λ ≥ 0. It warns unless the problem is proven convex."""
         program = self._at(parameters, complete=False)
-        dual, convex = bounded(
-            "The Wolfe dual", time_limit, lambda: (wolfe_dual(program), is_convex_program(program))
-        )
+        with derivation("The Wolfe dual", time_limit):
+            dual, convex = wolfe_dual(program), is_convex_program(program)
         if not convex:
             from tightfit.core.estimator import warn
 
-            warn(
-                "The problem is not proven convex, so its Wolfe dual may not bound it.", UserWarning
-            )
+            cause = "The problem is not proven convex, so its Wolfe dual may not bound it."
+            warn(cause, UserWarning)
         return self._of(dual)
 
     def duality_gap(
         self, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 30.0
-    ) -> "DualityGap":
+    ) -> DualityGap:
         """The optimal values of the problem and of its Lagrange dual, and whether they meet."""
-        from tightfit.duality.derive.gaps import lagrange_gap
-
         program, tol = self._at(parameters), check_tol(tol)
-        return bounded("The dual", time_limit, lambda: lagrange_gap(program, tol, time_limit))
+        with derivation("The dual", time_limit):
+            return lagrange_gap(program, tol)
 
     def steps(self, parameters: Any = None, *, time_limit: float = 10.0) -> Steps:
         """The derivation from the problem to its dual, as text, as LaTeX and for notebooks."""
         seconds = check_number("time_limit", time_limit, above=0)
         return steps(self._at(parameters, complete=False), seconds)
 
-    def latex(self) -> str:
-        """The problem for LaTeX's math mode with amsmath."""
-        return as_latex([*statement(self._program), line(CONVENTION)])
-
-    def _repr_latex_(self) -> str:
-        return f"$${self.latex()}$$"
+    def _lines(self) -> list[Line]:
+        return [*statement(self._program), line(CONVENTION)]
 
     def _at(self, parameters: Any, *, complete: bool = True) -> Program:
         values = values_for(self.parameters, parameters, "parameter", complete=complete)
         program = self._program.at(values)
-        for formula in (program.objective, *(item.function for item in program.constraints)):
+        for formula in program.formulas:
             if formula.has(sp.zoo, sp.nan, sp.I):
                 raise ValueError(f"At these parameter values, {formula} is not a real function.")
-        # Results quote the constraints as written, so those take the values too.
-        items = (replace(c, written=_relation_at(c.written, values)) for c in program.constraints)
-        return replace(program, constraints=tuple(items))
+        return program
 
     def __repr__(self) -> str:
         sense = "maximise" if self._program.maximize else "minimise"
         lines = [f"{sense} {self.objective} over {', '.join(map(str, self.variables))}"]
-        for item in self._program.constraints:
-            written = item.written
-            lines.append(
-                f"subject to {written.lhs} {written.rel_op} {written.rhs}  ({item.multiplier})"
-            )
+        lines += [f"subject to {item}  ({item.multiplier})" for item in self._program.constraints]
         return "\n".join([*lines, CONVENTION])
-
-
-def _relation_at(relation: Expr, values: dict[Symbol, Expr]) -> Expr:
-    return relation.func(*(side.xreplace(values) for side in relation.args), evaluate=False)

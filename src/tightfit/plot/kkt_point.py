@@ -48,13 +48,13 @@ def kkt(
     grid = np.meshgrid(*(np.linspace(c - radius, c + radius, _GRID) for c in centre))
 
     ax = canvas.axes(ax)
-    entries = _landscape(ax, program, grid)
+    entries = _contours(ax, program, grid)
     arrows = [(-_gradient(program, program.objective, centre), "black", "−∇f")]
     for i in facts.get("active", ()):
         constraint = program.constraints[i]
-        pull = facts["multipliers"][i] * _gradient(program, constraint.function, centre)
+        weighted = facts["multipliers"][i] * _gradient(program, constraint.function, centre)
         letter = "h" if constraint.equality else "g"
-        arrows.append((pull, f"C{i}", f"{constraint.multiplier}·∇{letter}"))
+        arrows.append((weighted, f"C{i}", f"{constraint.multiplier}·∇{letter}"))
     entries += _arrows(ax, centre, arrows, 0.5 * radius)
     ax.plot(*centre, "o", color="black")
     verdict = facts["verdict"].replace("minimum", "maximum" if program.maximize else "minimum")
@@ -65,7 +65,7 @@ def kkt(
     return ax
 
 
-def _landscape(ax: Axes, program: Any, grid: Any) -> list[tuple[Any, object]]:
+def _contours(ax: Axes, program: Any, grid: Any) -> list[tuple[Any, object]]:
     """Draw the region, the contours and each constraint's edge, and return their legend."""
     objective = _values(program, program.objective, *grid)
     edges = [_values(program, each.function, *grid) for each in program.constraints]
@@ -77,15 +77,11 @@ def _landscape(ax: Axes, program: Any, grid: Any) -> list[tuple[Any, object]]:
         ax.contourf(*grid, worst, levels=[-2, 0], colors=[_FEASIBLE])
         region = "inequalities hold" if program.equalities else "feasible"
         entries.append((Patch(color=_FEASIBLE), region))
-    lines = ax.contour(
-        *grid, -objective if program.maximize else objective, 12, colors="0.6", linewidths=0.6
-    )
+    lines = ax.contour(*grid, program.sense * objective, 12, colors="0.6", linewidths=0.6)
     ax.clabel(lines, fontsize="x-small")
     for i, (constraint, values) in enumerate(zip(program.constraints, edges, strict=True)):
         ax.contour(*grid, values, levels=[0], colors=f"C{i}")
-        written = constraint.written
-        words = f"{written.lhs} {written.rel_op} {written.rhs}"
-        entries.append((Line2D([], [], color=f"C{i}"), words))
+        entries.append((Line2D([], [], color=f"C{i}"), str(constraint)))
     return entries
 
 

@@ -1,4 +1,4 @@
-"""The KKT conditions solved case by case, with the parameter values for which each case holds.
+"""The KKT conditions, written out and solved case by case in terms of the parameters.
 
 Complementary slackness leaves each inequality two choices: λ = 0 and g ≤ 0, or λ > 0 and g = 0.
 The cases are therefore disjoint, and together they hold every KKT point.
@@ -11,31 +11,89 @@ from typing import Any
 
 import sympy as sp
 
+from tightfit.duality.formulas.algebra import derivative, tidy
+from tightfit.duality.formulas.budget import Unproven
 from tightfit.duality.formulas.building import values_for
 from tightfit.duality.formulas.convexity import degree, is_convex
 from tightfit.duality.formulas.display import (
     Line,
     Printable,
+    domain_note,
     equation,
     indented,
     line,
     listed,
     where,
 )
-from tightfit.duality.formulas.elimination import Branch, solutions, tidy
-from tightfit.duality.formulas.program import CONVENTION, Expr, Program, Symbol
-from tightfit.duality.formulas.regions import (
-    NONNEGATIVE,
-    POSITIVE,
-    Region,
-    Sign,
-    Unproven,
-    as_condition,
-    domain_of,
-    simplified,
-)
+from tightfit.duality.formulas.domains import POSITIVE, Expr, Region, Sign, Symbol, domain_of
+from tightfit.duality.formulas.elimination import Branch, solutions
+from tightfit.duality.formulas.program import CONVENTION, Program
+from tightfit.duality.formulas.regions import as_condition, simplified
 
 MOST_INEQUALITIES = 12
+
+
+@dataclass(frozen=True, repr=False)
+class KKTConditions(Printable):
+    """The four groups of conditions, each a tuple of SymPy relations."""
+
+    lagrangian: Expr
+    stationarity: tuple[Expr, ...]
+    primal_feasibility: tuple[Expr, ...]
+    dual_feasibility: tuple[Expr, ...]
+    complementary_slackness: tuple[Expr, ...]
+    notes: tuple[str, ...] = ()
+
+    def _lines(self) -> list[Line]:
+        groups = {
+            "Stationarity, ∇L = 0": self.stationarity,
+            "Primal feasibility": self.primal_feasibility,
+            "Dual feasibility": self.dual_feasibility,
+            "Complementary slackness": self.complementary_slackness,
+        }
+        lines = [line("Convention: ", CONVENTION), line("L = ", self.lagrangian)]
+        for title, relations in groups.items():
+            lines += [line(title, ":" if relations else ": none"), *indented(map(line, relations))]
+        return [*lines, *map(line, self.notes)]
+
+
+def is_convex_program(program: Program) -> bool:
+    """Whether f and each g are proven convex, and each h affine, whatever the parameters are."""
+    functions = [program.objective, *(item.function for item in program.inequalities)]
+    affine = all(degree(item.function, program.variables) <= 1 for item in program.equalities)
+    return affine and all(is_convex(item, program.variables) for item in functions)
+
+
+def kinks(program: Program) -> list[Expr]:
+    """The parts of a program that have no derivative somewhere."""
+    found = program.lagrangian.atoms(sp.Abs, sp.Max, sp.Min, sp.Piecewise)
+    return sorted((item for item in found if item.has(*program.variables)), key=str)
+
+
+def require_smooth(program: Program, purpose: str) -> None:
+    """Refuse a program whose minimum may lie where there is no gradient."""
+    if found := kinks(program):
+        raise ValueError(
+            f"{purpose} needs derivatives, and {found[0]} has a kink. Give it a variable of its "
+            "own: to minimise max(a, b), minimise t subject to t >= a and t >= b."
+        )
+
+
+def kkt_conditions(program: Program) -> KKTConditions:
+    """What a minimum satisfies, if the constraints are regular there."""
+    notes = ["To maximise, f is minus the objective."] * program.maximize
+    notes += [f"At the kink of {item}, stationarity does not apply." for item in kinks(program)]
+    return KKTConditions(
+        program.lagrangian,
+        tuple(equation(derivative(program.lagrangian, x), 0) for x in program.variables),
+        tuple(
+            (sp.Eq if item.equality else sp.Le)(item.function, 0, evaluate=False)
+            for item in program.constraints
+        ),
+        tuple(sp.Ge(item.multiplier, 0) for item in program.inequalities),
+        tuple(equation(item.multiplier * item.function, 0) for item in program.inequalities),
+        tuple(filter(None, [*notes, domain_note(program)])),
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,6 +183,7 @@ class Cases(Printable, Sequence[Case]):
         ):
             if group:
                 lines += [line(title), *indented(row for item in group for row in item._lines())]
+        lines += [line(note)] if (note := domain_note(self._program)) else []
         if self.convex and self._held:
             return [*lines, line("The problem is convex, so every KKT point is a global optimum.")]
         if self._held:
@@ -142,11 +201,11 @@ def cases(program: Program) -> Cases:
             f"2^{MOST_INEQUALITIES}. solve() finds an optimum without listing them."
         )
     result = Cases(program, is_convex_program(program))
-    gradient = sp.Tuple(*(program.lagrangian.diff(x) for x in program.variables))
-    domain = (*program_domain(program), *domain_of(gradient))
+    gradient = sp.Tuple(*(derivative(program.lagrangian, x) for x in program.variables))
+    domain = (*program.domain, *domain_of(gradient))
     for size in range(len(inequalities) + 1):
         for binding in combinations(inequalities, size):
-            choice = _Choice(program, binding, domain)
+            choice = _ActiveSet(program, binding, domain)
             try:
                 found = list(choice.outcomes(gradient))
             except Unproven as error:
@@ -157,7 +216,7 @@ def cases(program: Program) -> Cases:
     return result
 
 
-class _Choice:
+class _ActiveSet:
     def __init__(self, program: Program, binding: tuple[int, ...], domain: Region) -> None:
         self.program, self.binding, self.domain = program, binding, domain
         self.tight = [program.constraints[i] for i in binding]
@@ -171,13 +230,13 @@ class _Choice:
         branches = solutions(equations, [s for s in self.unknowns if s not in self.zeros])
         if not branches:
             yield self.rejected("the equations have no real solution")
-        yield from map(self.judged, branches)
+        yield from map(self.classified, branches)
 
-    def judged(self, branch: Branch) -> Case | Rejected:
+    def classified(self, branch: Branch) -> Case | Rejected:
         values = {name: tidy(value) for name, value in branch.values.items()} | self.zeros
-        tests = [(item, "leaves the domain of the formulas") for item in self.domain]
-        tests += [(Sign(c.multiplier, POSITIVE), sp.Gt(c.multiplier, 0)) for c in self.tight]
-        tests += [(Sign(-c.function, NONNEGATIVE), c.written) for c in self.slack]
+        tests = [(item, ["leaves the domain of the formulas"]) for item in self.domain]
+        tests += [(Sign(c.multiplier, POSITIVE), ["breaks ", c.multiplier > 0]) for c in self.tight]
+        tests += [(c.condition, ["breaks ", c.written]) for c in self.slack]
         needs = [Sign(tidy(test.formula.xreplace(values)), test.allowed) for test, _ in tests]
         region = simplified((*branch.region, *needs))
         if region is not None:
@@ -186,9 +245,7 @@ class _Choice:
         start = [*point, *where(as_condition(branch.region)), " "]
         for need, (_, rule) in zip(needs, tests, strict=True):
             if simplified((*branch.region, need)) is None:
-                return self.rejected(
-                    *start, *([rule] if isinstance(rule, str) else ["breaks ", rule])
-                )
+                return self.rejected(*start, *rule)
         clash = listed(need.relation() for need in needs if need.formula.free_symbols)
         return self.rejected(*start, "needs ", *clash, ", which cannot all hold")
 
@@ -198,7 +255,7 @@ class _Choice:
             self.binding,
             {x.name: values.get(x, x) for x in program.variables},
             tuple(values.get(s, s) for s in program.multipliers),
-            tidy((-1 if program.maximize else 1) * program.objective.xreplace(values)),
+            tidy(program.sense * program.objective.xreplace(values)),
             tuple(s for s in self.unknowns if s not in values),
             region,
             self.unknowns,
@@ -210,75 +267,3 @@ class _Choice:
             for item in self.program.inequalities
         )
         return Rejected(self.binding, line(*choice or ["the only case"]), line(*reason))
-
-
-@dataclass(frozen=True, repr=False)
-class KKTConditions(Printable):
-    """The four groups of conditions, each a tuple of SymPy relations."""
-
-    lagrangian: Expr
-    stationarity: tuple[Expr, ...]
-    primal_feasibility: tuple[Expr, ...]
-    dual_feasibility: tuple[Expr, ...]
-    complementary_slackness: tuple[Expr, ...]
-    notes: tuple[str, ...] = ()
-
-    def _groups(self) -> list[Line]:
-        groups = {
-            "Stationarity, ∇L = 0": self.stationarity,
-            "Primal feasibility": self.primal_feasibility,
-            "Dual feasibility": self.dual_feasibility,
-            "Complementary slackness": self.complementary_slackness,
-        }
-        lines = []
-        for title, relations in groups.items():
-            lines += [line(title, ":" if relations else ": none"), *indented(map(line, relations))]
-        return lines
-
-    def _lines(self) -> list[Line]:
-        heading = [line("Convention: ", CONVENTION), line("L = ", self.lagrangian)]
-        return [*heading, *self._groups(), *map(line, self.notes)]
-
-
-def program_domain(program: Program) -> Region:
-    """Where the objective and all the constraints are defined."""
-    return domain_of(sp.Tuple(program.objective, *(c.function for c in program.constraints)))
-
-
-def is_convex_program(program: Program) -> bool:
-    """Whether f and each g are proven convex, and each h affine, whatever the parameters are."""
-    functions = [program.objective, *(item.function for item in program.inequalities)]
-    affine = all(degree(item.function, program.variables) <= 1 for item in program.equalities)
-    return affine and all(is_convex(item, program.variables) for item in functions)
-
-
-def kinks(program: Program) -> list[Expr]:
-    """The parts of a program that have no derivative somewhere."""
-    found = program.lagrangian.atoms(sp.Abs, sp.Max, sp.Min, sp.Piecewise)
-    return sorted((item for item in found if item.has(*program.variables)), key=str)
-
-
-def require_smooth(program: Program, purpose: str) -> None:
-    """Refuse a program whose minimum may lie where there is no gradient."""
-    if found := kinks(program):
-        raise ValueError(
-            f"{purpose} needs derivatives, and {found[0]} has a kink. Give it a variable of its "
-            "own: to minimise max(a, b), minimise t subject to t >= a and t >= b."
-        )
-
-
-def kkt_conditions(program: Program) -> KKTConditions:
-    """What a minimum satisfies, if the constraints are regular there."""
-    notes = ["To maximise, f is minus the objective."] * program.maximize
-    notes += [f"At the kink of {item}, stationarity does not apply." for item in kinks(program)]
-    return KKTConditions(
-        program.lagrangian,
-        tuple(equation(program.lagrangian.diff(x), 0) for x in program.variables),
-        tuple(
-            (sp.Eq if item.equality else sp.Le)(item.function, 0, evaluate=False)
-            for item in program.constraints
-        ),
-        tuple(sp.Ge(item.multiplier, 0) for item in program.inequalities),
-        tuple(equation(item.multiplier * item.function, 0) for item in program.inequalities),
-        tuple(notes),
-    )

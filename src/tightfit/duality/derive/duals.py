@@ -1,17 +1,18 @@
-"""The Lagrange dual function and the convex conjugate, each with its domain."""
+"""The Lagrange dual function, the convex conjugate, and the Lagrange and Wolfe dual programs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import sympy as sp
 
-from tightfit.duality.derive.cases import cases, kkt_conditions, program_domain, require_smooth
+from tightfit.duality.derive.cases import cases, kkt_conditions, require_smooth
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, closure, main_pieces
-from tightfit.duality.formulas.budget import Deadline, bounded
-from tightfit.duality.formulas.building import build_program, values_for
+from tightfit.duality.formulas.algebra import derivative, expand
+from tightfit.duality.formulas.budget import budget, derivation, seconds_left
+from tightfit.duality.formulas.building import build_program, fresh_symbols, program_of, values_for
 from tightfit.duality.formulas.convexity import degree
 from tightfit.duality.formulas.display import (
     Line,
@@ -22,16 +23,9 @@ from tightfit.duality.formulas.display import (
     statement,
     where,
 )
-from tightfit.duality.formulas.parsing import symbol
-from tightfit.duality.formulas.program import Expr, Program, Symbol
-from tightfit.duality.formulas.regions import (
-    NONNEGATIVE,
-    ZERO,
-    Region,
-    Sign,
-    contains,
-    union,
-)
+from tightfit.duality.formulas.domains import NONNEGATIVE, ZERO, Expr, Region, Sign, Symbol
+from tightfit.duality.formulas.program import Program
+from tightfit.duality.formulas.regions import contains, union
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,14 +83,8 @@ class ExtendedFunction(Printable):
 def dual_function(program: Program) -> ExtendedFunction:
     """q(λ, ν) = inf L over x, for λ ≥ 0."""
     signs = tuple(Sign(item.multiplier, NONNEGATIVE) for item in program.inequalities)
-    pieces = infimum(program.lagrangian, program.variables, (*signs, *program_domain(program)))
+    pieces = infimum(program.lagrangian, program.variables, (*signs, *program.domain))
     return ExtendedFunction(program.multipliers, program.parameters, "q", tuple(pieces), -sp.oo)
-
-
-def feasible_region(program: Program) -> Region:
-    """Where a program's formulas are defined and its constraints hold."""
-    limits = (Sign(-c.function, ZERO if c.equality else NONNEGATIVE) for c in program.constraints)
-    return (*limits, *program_domain(program))
 
 
 def conjugate(
@@ -120,25 +108,16 @@ def conjugate(
     parameters : sequence of names
         Symbols that stay fixed. The result splits on their signs where it has to.
     time_limit : float, default=30
-        Seconds until TimeoutError.
+        The work allowed, in seconds of an ordinary processor. More raises TimeoutError.
     """
     program = build_program(f, domain, variables, parameters, maximize=False)
     x = program.variables
     y = fresh_symbols("yuv", len(x), (*x, *program.parameters))
-    tilted = program.objective - sp.Add(*(a * b for a, b in zip(x, y, strict=True)))
-    pieces = bounded(
-        "The conjugate", time_limit, lambda: infimum(tilted, x, feasible_region(program))
-    )
+    tilted = program.objective - _dot(x, y)
+    with derivation("The conjugate", time_limit):
+        pieces = infimum(tilted, x, program.feasible_region)
     flipped = tuple(Piece(-piece.value, piece.region) for piece in pieces)
     return ExtendedFunction(y, program.parameters, "f*", flipped, sp.oo)
-
-
-def fresh_symbols(letters: str, count: int, taken: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
-    """Symbols named by the first of these letters that is not in use."""
-    stems = [*letters, *(letters[0] + "_" * n for n in range(1, len(taken) + 1))]
-    indices = [""] if count == 1 else [str(i + 1) for i in range(count)]
-    options = (tuple(symbol(stem + index) for index in indices) for stem in stems)
-    return next(option for option in options if set(option).isdisjoint(taken))
 
 
 def supremum_program(
@@ -147,17 +126,13 @@ def supremum_program(
     """Maximise a piece over its closed region, or minimise its negative."""
     relations = [item.relation() for item in closure(piece.region)]
     objective = -piece.value if negated else piece.value
-    used = sp.Tuple(objective, *relations).free_symbols
-    program = build_program(
-        objective, relations, variables, [p for p in parameters if p in used], not negated
-    )
-    # The dual takes the same parameter values as the primal, needed or not.
-    return replace(program, parameters=tuple(parameters))
+    return program_of(objective, relations, variables, parameters, maximize=not negated)
 
 
 def lagrange_dual(program: Program, function: ExtendedFunction) -> Program:
     """Maximise the dual function over its domain."""
-    _require_constraints(program)
+    if not program.constraints:
+        raise ValueError("A problem without constraints has no multipliers to maximise over.")
     pieces = main_pieces(function._pieces, function.variables)
     if not pieces:
         raise ValueError("The dual function is −∞ everywhere, so the dual has no feasible point.")
@@ -173,27 +148,23 @@ def wolfe_dual(program: Program) -> Program:
     """Maximise L over x and the multipliers, subject to ∇L = 0 and λ ≥ 0."""
     require_smooth(program, "The Wolfe dual")
     x, value = program.variables, program.lagrangian
-    gradient = [sp.expand_mul(value.diff(name)) for name in x]
+    gradient = [sp.expand_mul(derivative(value, name)) for name in x]
     linear = all(degree(item.function, x) <= 1 for item in program.constraints)
     if linear and degree(program.objective, x) <= 2:
         # Dorn's form: equal to L wherever ∇L = 0, and concave, which L is not.
-        value = sp.expand(value - _dot(x, gradient))
+        value = expand(value - _dot(x, gradient))
     region = (
         *(Sign(slope, ZERO) for slope in gradient if slope != 0),
         *(Sign(item.multiplier, NONNEGATIVE) for item in program.inequalities),
-        *(item for item in program_domain(program) if not item.formula.is_nonnegative),
+        *(item for item in program.domain if not item.formula.is_nonnegative),
     )
     variables = (*x, *program.multipliers)
-    return supremum_program(Piece(value, region), variables, program.parameters, program.maximize)
+    dual = supremum_program(Piece(value, region), variables, program.parameters, program.maximize)
+    return replace(dual, primal=program)
 
 
 def _dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
     return sp.Add(*(a * b for a, b in zip(left, right, strict=True)))
-
-
-def _require_constraints(program: Program) -> None:
-    if not program.constraints:
-        raise ValueError("A problem without constraints has no multipliers to maximise over.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -211,38 +182,30 @@ class Steps(Printable):
 
 
 def steps(program: Program, seconds: float) -> Steps:
-    """Every section that can be derived in the time. The others say why they are missing."""
-    clock = Deadline(seconds)
-
-    def section(derive: Callable[[], list[Line]], share: float) -> list[Line]:
-        try:
-            return clock.attempt(derive, [line("Left out: the time limit was reached.")], share)
-        except (ValueError, RecursionError) as error:
-            return [line(f"Left out: {str(error).removesuffix('.')}.")]
-
-    return Steps(
-        {
-            "The problem": statement(program),
-            "The Lagrangian and the KKT conditions": section(
-                lambda: kkt_conditions(program)._lines(), 0.5
-            ),
-            "The cases": section(lambda: cases(program)._lines(), 0.6),
-            "The dual: q is the infimum of L over the variables": section(
-                lambda: _dual(program), 1
-            ),
-        }
-    )
+    """Every section that the budget allows. The others say why they are missing."""
+    sections = {"The problem": statement(program)}
+    with budget(seconds):
+        for title, derive, share in (
+            ("The Lagrangian and the KKT conditions", lambda p: kkt_conditions(p)._lines(), 0.5),
+            ("The cases", lambda p: cases(p)._lines(), 0.6),
+            ("The dual: q is the infimum of L over the variables", _dual_section, 1.0),
+        ):
+            try:
+                with budget(share * seconds_left()):
+                    sections[title] = derive(program)
+            except (TimeoutError, ValueError, RecursionError) as error:
+                cause = str(error).removesuffix(".") or "the time limit was reached"
+                sections[title] = [line(f"Left out: {cause}.")]
+    return Steps(sections)
 
 
-def _dual(program: Program) -> list[Line]:
+def _dual_section(program: Program) -> list[Line]:
     function = dual_function(program)
     try:
         dual = statement(lagrange_dual(program, function))
     except ValueError:
         dual = []
-    bound = (
-        "−q bounds the maximum from above"
-        if program.maximize
-        else "q bounds the minimum from below"
-    )
+    bound = "q bounds the minimum from below"
+    if program.maximize:
+        bound = "−q bounds the maximum from above"
     return [*function._lines(), *dual, line(f"Weak duality: every value of {bound}.")]

@@ -16,13 +16,13 @@ from tightfit.duality.derive.duals import supremum_program
 from tightfit.duality.derive.gaps import DualityGap, compare
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, main_pieces
-from tightfit.duality.formulas.budget import bounded
+from tightfit.duality.formulas.budget import Unproven, derivation, spend
 from tightfit.duality.formulas.building import values_for
 from tightfit.duality.formulas.convexity import is_convex
 from tightfit.duality.formulas.display import Line, Printable, indented, line, statement
+from tightfit.duality.formulas.domains import ZERO, Expr, Region, Sign, Symbol, domain_of
 from tightfit.duality.formulas.parsing import as_expression, as_relations, symbol
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import NONNEGATIVE, ZERO, Region, Sign, Unproven, domain_of
+from tightfit.duality.formulas.program import Constraint
 from tightfit.duality.interface import Problem
 
 MOST_ENTRIES = 1000
@@ -95,11 +95,11 @@ class Term:
         formulas = [weight * item for item in sp.Add.make_args(core)]
         if not all(is_convex(item.xreplace(positive), [self.x]) for item in formulas):
             return [self]
-        walls = [replace(self, formula=sp.S.Zero, limits=(item,)) for item in self.limits]
-        return [Term(item, (), self.x) for item in formulas if item != 0] + walls
+        indicators = [replace(self, formula=sp.S.Zero, limits=(item,)) for item in self.limits]
+        return [Term(item, (), self.x) for item in formulas if item != 0] + indicators
 
 
-def term_of(given: Any, names: dict[str, str], x: Symbol, weight_name: str, weight: Any) -> Term:
+def _term_of(given: Any, names: dict[str, str], x: Symbol, weight_name: str, weight: Any) -> Term:
     """A weighted term from a name, a formula, a constraint, or a list of these."""
     size = as_expression(weight)
     if not (size.is_positive or (size.is_Symbol and size not in (W, Y, Z))):
@@ -108,7 +108,7 @@ def term_of(given: Any, names: dict[str, str], x: Symbol, weight_name: str, weig
     for item in given if isinstance(given, list | tuple) else [given]:
         source = names.get(item, item) if isinstance(item, str) else item
         if isinstance(source, sp.Rel) or (isinstance(source, str) and set(source) & set("<>=≤≥")):
-            limits += map(_limit, as_relations(source))
+            limits += [Constraint.of(relation).condition for relation in as_relations(source)]
         else:
             formula += as_expression(source)
     term = Term(formula, tuple(limits), x)
@@ -116,12 +116,6 @@ def term_of(given: Any, names: dict[str, str], x: Symbol, weight_name: str, weig
     if (term.parameters and not uses_x) or term.parameters & ({Z, Y} if x == W else {W}):
         raise ValueError(f"Expected one of {', '.join(names)}, or a formula in {x}; got {given!r}.")
     return replace(term, formula=size * formula)
-
-
-def _limit(relation: Expr) -> Sign:
-    if isinstance(relation, sp.Eq):
-        return Sign(relation.lhs - relation.rhs, ZERO)
-    return Sign(relation.gts - relation.lts, NONNEGATIVE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,7 +134,8 @@ class FenchelDual(Printable):
             if value <= 0:
                 raise ValueError(f"The dual was derived for {name} > 0; got {value}.")
         tol = check_tol(tol)
-        return bounded("The gap", time_limit, lambda: compare(primal, dual, tol, time_limit))
+        with derivation("The gap", time_limit):
+            return compare(primal, dual, tol)
 
     def _lines(self) -> list[Line]:
         assumed = [line("Assumed: ", sp.Gt(name, 0)) for name in self.primal.parameters]
@@ -181,16 +176,15 @@ def fenchel_dual(
     intercept : bool, default=False
         Add b, which is not penalised.
     time_limit : float, default=30
-        Seconds until TimeoutError.
+        The work allowed, in seconds of an ordinary processor. More raises TimeoutError.
     """
-    penalty, loss = term_of(f, PENALTIES, W, "alpha", alpha), term_of(g, LOSSES, Z, "C", C)
+    penalty, loss = _term_of(f, PENALTIES, W, "alpha", alpha), _term_of(g, LOSSES, Z, "C", C)
     rows = _rows(A)
     targets = _targets(y, len(rows), loss, labels=isinstance(g, str) and g in LABELLED)
     intercept = check_flag("intercept", intercept)
     losses = [loss.at(target) for target in targets]
-    return bounded(
-        "The Fenchel dual", time_limit, lambda: _derive(penalty, losses, rows, intercept)
-    )
+    with derivation("The Fenchel dual", time_limit):
+        return _derive(penalty, losses, rows, intercept)
 
 
 def _rows(A: Any) -> list[list[Expr]]:
@@ -231,33 +225,30 @@ def _derive(
     u = [symbol(f"u{i + 1}") for i in range(A.rows)]
     b = [symbol("b")] * intercept
     parameters = sorted(penalty.parameters.union(*(g.parameters for g in losses)), key=str)
-    helpers: list[Symbol] = []
+    auxiliary: list[Symbol] = []
     spare = (symbol(f"t{k}") for k in count(1))
     # inf f(w) − (Aᵀu)ᵀw is −f*(Aᵀu), and inf g(z) + uᵀz is −g*(−u).
+    spend(10 * len(A))
     tilts = [*zip(losses, u, strict=True), *((penalty, -v) for v in A.T * sp.Matrix(u))]
-    pieces = [p for term, slope in tilts for p in _least(term, slope, spare, helpers)]
+    pieces = [p for term, slope in tilts for p in _tilted_pieces(term, slope, spare, auxiliary)]
     region = [item for piece in pieces for item in piece.region] + [Sign(sum(u), ZERO)] * intercept
     total = Piece(sp.Add(*(piece.value for piece in pieces)), tuple(region))
-    if clash := {*w, *u, *b, *helpers}.intersection(parameters):
+    if clash := {*w, *u, *b, *auxiliary}.intersection(parameters):
         raise ValueError(f"{min(clash, key=str)} names a variable here, so not a parameter.")
 
     uses = [(penalty, x) for x in w]
     uses += [(g, z + sum(b)) for g, z in zip(losses, A * sp.Matrix(w), strict=True)]
-    primal = supremum_program(
-        Piece(
-            -sp.Add(*(term.formula.xreplace({term.x: at}) for term, at in uses)),
-            tuple(item.at({term.x: at}) for term, at in uses for item in term.limits),
-        ),
-        [*w, *b],
-        parameters,
-        negated=True,
-    )
-    dual = supremum_program(total, [*u, *helpers], parameters)
+    objective = sp.Add(*(term.formula.xreplace({term.x: at}) for term, at in uses))
+    limits = tuple(item.at({term.x: at}) for term, at in uses for item in term.limits)
+    primal = supremum_program(Piece(-objective, limits), [*w, *b], parameters, negated=True)
+    dual = supremum_program(total, [*u, *auxiliary], parameters)
     return FenchelDual(Problem._of(primal), Problem._of(dual))
 
 
-def _least(term: Term, slope: Expr, spare: Iterator[Symbol], helpers: list[Symbol]) -> list[Piece]:
-    """Pieces whose sum, at its greatest over the new `helpers`, is inf term(x) + slope·x."""
+def _tilted_pieces(
+    term: Term, slope: Expr, spare: Iterator[Symbol], auxiliary: list[Symbol]
+) -> list[Piece]:
+    """Pieces whose sum, at its greatest over the new `auxiliary`, is inf term(x) + slope·x."""
     pieces = term.tilted(slope)
     if not pieces:
         raise ValueError(
@@ -270,6 +261,10 @@ def _least(term: Term, slope: Expr, spare: Iterator[Symbol], helpers: list[Symbo
     if len(parts) < 2:
         raise Unproven(f"the conjugate of {term.formula} has several formulas; see conjugate()")
     shares = [next(spare) for _ in parts[1:]]
-    helpers += shares
+    auxiliary += shares
     slopes = [slope - sum(shares), *shares]
-    return [p for pair in zip(parts, slopes, strict=True) for p in _least(*pair, spare, helpers)]
+    return [
+        p
+        for pair in zip(parts, slopes, strict=True)
+        for p in _tilted_pieces(*pair, spare, auxiliary)
+    ]

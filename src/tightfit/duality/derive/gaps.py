@@ -10,10 +10,13 @@ import sympy as sp
 from tightfit.duality.derive.cases import is_convex_program
 from tightfit.duality.derive.duals import ExtendedFunction, dual_function, supremum_program
 from tightfit.duality.derive.pieces import Piece, main_pieces
-from tightfit.duality.formulas.budget import Deadline
+from tightfit.duality.formulas.algebra import simplify
+from tightfit.duality.formulas.budget import seconds_left
 from tightfit.duality.formulas.display import Line, Printable, line
-from tightfit.duality.formulas.program import Expr, Program
-from tightfit.duality.search.solver import Solution, solve
+from tightfit.duality.formulas.domains import Expr
+from tightfit.duality.formulas.program import Program
+from tightfit.duality.search.solution import Solution
+from tightfit.duality.search.solver import solve
 
 # What each solve may spend on exact methods before it turns to numbers.
 _EXACT_SECONDS = 5.0
@@ -35,10 +38,9 @@ class DualityGap(Printable):
     reason: str
 
     def _lines(self) -> list[Line]:
+        values = f"Primal value {self.primal:.10g}, dual value {self.dual:.10g}"
         return [
-            line(
-                f"Primal value {self.primal:.10g}, dual value {self.dual:.10g}, gap {self.gap:.6g}."
-            ),
+            line(f"{values}, gap {self.gap:.6g}."),
             line(f"Weak duality {_ANSWERS[self.weak]}."),
             line(f"Strong duality {_ANSWERS[self.strong]}: {self.reason}."),
         ]
@@ -54,37 +56,32 @@ class _Value(NamedTuple):
 _UNKNOWN = _Value(sp.nan, best=False)
 
 
-def lagrange_gap(program: Program, tol: float, seconds: float) -> DualityGap:
+def lagrange_gap(program: Program, tol: float) -> DualityGap:
     """Compare a program without parameters with its Lagrange dual."""
-    clock = Deadline(seconds)
-    solution = _solve(program, tol, clock)
-    primal, sign = _value(program, solution), -1 if program.maximize else 1
+    solution = _solve(program, tol)
+    primal, sign = _value(program, solution), program.sense
     if solution.status == "unbounded":
         return _report(primal, primal, sign, tol)
-    if solution.certificate.ok and _has_multipliers(solution) and is_convex_program(program):
+    has_multipliers = all(map(math.isfinite, solution.multipliers))
+    if solution.certificate.ok and has_multipliers and is_convex_program(program):
         reason = "the problem is convex and has a KKT point, whose multipliers solve the dual"
         return DualityGap(solution.value, solution.value, 0.0, True, True, reason)
     function = dual_function(program)
     if solution.exact is not None and solution.exact.multipliers is not None:
         reached = _Value(sign * function(solution.exact.multipliers), best=True)
-        if sp.simplify(reached.number - primal.number) == 0:
+        if simplify(reached.number - primal.number) == 0:
             return _report(primal, reached, sign, tol)
-    return _report(primal, _maximum(program, function, tol, clock), sign, tol)
+    return _report(primal, _maximum(program, function, tol), sign, tol)
 
 
-def compare(primal: Program, dual: Program, tol: float, seconds: float) -> DualityGap:
+def compare(primal: Program, dual: Program, tol: float) -> DualityGap:
     """Compare a program that minimises with a dual that maximises."""
-    clock = Deadline(seconds)
-    values = [_value(program, _solve(program, tol, clock)) for program in (primal, dual)]
+    values = [_value(program, _solve(program, tol)) for program in (primal, dual)]
     return _report(values[0], values[1], 1, tol)
 
 
-def _solve(program: Program, tol: float, clock: Deadline) -> Solution:
-    return solve(program, None, tol, min(_EXACT_SECONDS, clock.left / 4))
-
-
-def _has_multipliers(solution: Solution) -> bool:
-    return all(map(math.isfinite, solution.multipliers))
+def _solve(program: Program, tol: float) -> Solution:
+    return solve(program, None, tol, min(_EXACT_SECONDS, seconds_left() / 4))
 
 
 def _value(program: Program, solution: Solution) -> _Value:
@@ -97,15 +94,15 @@ def _value(program: Program, solution: Solution) -> _Value:
     return _Value(number, best=solution.status == "global minimum")
 
 
-def _maximum(program: Program, function: ExtendedFunction, tol: float, clock: Deadline) -> _Value:
+def _maximum(program: Program, function: ExtendedFunction, tol: float) -> _Value:
     """The dual's optimum, in the sense of the objective as it was written."""
-    sign = -1 if program.maximize else 1
+    sign = program.sense
     if not function.variables:
         return _Value(sign * function(), best=True)
 
     def maxima(pieces: Sequence[Piece]) -> list[_Value]:
         duals = (supremum_program(piece, function.variables, ()) for piece in pieces)
-        return [_value(dual, _solve(dual, tol, clock)) for dual in duals]
+        return [_value(dual, _solve(dual, tol)) for dual in duals]
 
     main = main_pieces(function._pieces, function.variables)
     values = maxima(main)
@@ -123,11 +120,8 @@ def _report(primal: _Value, dual: _Value, sign: int, tol: float) -> DualityGap:
     if math.isnan(p) or math.isnan(d):
         reason = f"no optimum of the {'primal' if math.isnan(p) else 'dual'} was certified"
         return DualityGap(p, d, math.nan, None, None, reason)
-    gap = (
-        sp.S.Zero
-        if primal.number == dual.number
-        else sp.simplify(sign * (primal.number - dual.number))
-    )
+    gap = sp.S.Zero if primal.number == dual.number else sign * (primal.number - dual.number)
+    gap = simplify(gap)
     exact = math.isinf(p) or math.isinf(d) or not sp.Tuple(primal.number, dual.number).has(sp.Float)
     size = 0.0 if exact else max(abs(p), abs(d))
     # Near zero, rounding alone could open a gap that is large beside both values.

@@ -11,19 +11,21 @@ import sympy as sp
 
 from tightfit.duality.derive.one_variable import SLOPE, tilted_infimum
 from tightfit.duality.derive.pieces import Piece
+from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas.algebra import derivative, expand, tidy
+from tightfit.duality.formulas.budget import Unproven
 from tightfit.duality.formulas.convexity import degree
-from tightfit.duality.formulas.elimination import tidy
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import (
+from tightfit.duality.formulas.domains import (
     NONNEGATIVE,
     POSITIVE,
     ZERO,
+    Expr,
     Region,
     Sign,
-    Unproven,
+    Symbol,
     has_sign,
-    possible_signs,
 )
+from tightfit.duality.formulas.regions import possible_signs
 
 _X = sp.Dummy("x", real=True)
 
@@ -37,7 +39,7 @@ def infimum(formula: Expr, variables: Sequence[Symbol], region: Region) -> list[
 
 def _eliminate(piece: Piece, variables: tuple[Symbol, ...], domain: Region) -> list[Piece]:
     if not variables:
-        return [piece.neat()]
+        return [piece.simplified_value()]
     failures = []
     for x in sorted(variables, key=lambda x: degree(piece.value, [x])):
         try:
@@ -62,40 +64,44 @@ def _step(
             return norm
         own = ()
     if not own and degree(piece.value, [x]) <= 2:
-        parts = list(_parabola(piece, x, others, domain))
+        parts = list(_quadratic(piece, x, others, domain))
     elif any(item.allowed == ZERO for item in own):
-        parts = _pinned(piece, x, own)
+        parts = _substituted(piece, x, own)
     else:
-        parts = list(_curve(piece, x, own))
+        parts = list(_general_function(piece, x, own))
     if any(item.formula.has(*others) for part in parts for item in part.region):
         raise Unproven(f"the least value over {x} changes its form with the other variables")
     return [x], parts
 
 
-def _parabola(piece: Piece, x: Symbol, others: list[Symbol], domain: Region) -> Iterator[Piece]:
+def _quadratic(piece: Piece, x: Symbol, others: list[Symbol], domain: Region) -> Iterator[Piece]:
     """a·x² + b·x + c has the least value c − b²/4a if a > 0, and c if a = b = 0."""
-    slope = piece.value.diff(x)
-    a, b, c = tidy(slope.diff(x) / 2), slope.xreplace({x: 0}), piece.value.xreplace({x: sp.S.Zero})
+    slope = derivative(piece.value, x)
+    a, b, c = (
+        tidy(derivative(slope, x) / 2),
+        slope.xreplace({x: 0}),
+        piece.value.xreplace({x: sp.S.Zero}),
+    )
     if a.has(*others) and not a.is_positive:
         raise Unproven(f"the sign of {a} is not known")
     b = tidy(sp.S(b))
     if a != 0:
         yield from Piece(c - b**2 / (4 * a), piece.region).given(Sign(a, POSITIVE))
     if not a.is_nonzero:
-        # If b is not zero for every value of the other variables, some value lets x run away.
+        # If b is not zero for every value of the other variables, some value gives −∞.
         closed = [item.formula for item in domain if 0 in item.allowed]
         if any(b.has(y) and sp.Tuple(*closed).has(y) for y in others):
             raise Unproven(f"{b} may vanish throughout the domain")
-        polynomial = b.as_poly(*others) if b.has(*others) else None
+        polynomial = algebra.polynomial(b, *others) if b.has(*others) else None
         zeros = [a, *([b] if polynomial is None else polynomial.coeffs())]
         yield from Piece(c, piece.region).given(*(Sign(item, ZERO) for item in zeros))
 
 
-def _pinned(piece: Piece, x: Symbol, own: Region) -> list[Piece]:
+def _substituted(piece: Piece, x: Symbol, own: Region) -> list[Piece]:
     equation = own[0].formula
     if len(own) > 1 or not equation.diff(x).is_number:
         raise Unproven(f"an equation for {x} must be linear, and its only condition")
-    return [piece.at({x: sp.expand(x - equation / equation.diff(x))})]
+    return [piece.at({x: expand(x - equation / equation.diff(x))})]
 
 
 def _terms(formula: Expr, *variables: Symbol) -> dict[Expr, Expr]:
@@ -113,14 +119,14 @@ def _terms(formula: Expr, *variables: Symbol) -> dict[Expr, Expr]:
 
 
 def _multiplied_out(core: Expr, variables: Sequence[Symbol]) -> dict[Expr, Expr]:
-    expanded = sp.expand(core)
+    expanded = expand(core)
     return {core: 1} if expanded == core else _terms(expanded, *variables)
 
 
-def _curve(piece: Piece, x: Symbol, domain: Region) -> Iterator[Piece]:
+def _general_function(piece: Piece, x: Symbol, domain: Region) -> Iterator[Piece]:
     """Stand a positive symbol in for each weight, once for each sign that the weight may have."""
     terms = _terms(piece.value, x)
-    rest, slope = terms.pop(sp.S.One, sp.S.Zero), sp.expand(terms.pop(x, sp.S.Zero))
+    rest, slope = terms.pop(sp.S.One, sp.S.Zero), expand(terms.pop(x, sp.S.Zero))
     fixed = sp.Add(*(weight * core for core, weight in terms.items() if weight.is_number))
     open_terms = [
         (core, w, sp.Dummy("c", positive=True)) for core, w in terms.items() if not w.is_number

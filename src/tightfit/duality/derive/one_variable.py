@@ -2,30 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby, pairwise
 
 import sympy as sp
 
 from tightfit.duality.derive.pieces import Piece, lower_envelope
+from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas.algebra import expand, factor, real_zeros, simplify
+from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.convexity import is_convex
-from tightfit.duality.formulas.elimination import solutions
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import (
+from tightfit.duality.formulas.derivatives import sign_of
+from tightfit.duality.formulas.domains import (
     NONNEGATIVE,
     NONZERO,
     POSITIVE,
     ZERO,
+    Expr,
+    OddRoot,
     Region,
     Sign,
-    Unproven,
-    between,
-    contains,
-    in_order,
-    real_zeros,
-    sign_of,
-    simplified,
+    Symbol,
 )
+from tightfit.duality.formulas.elimination import solutions
+from tightfit.duality.formulas.regions import between, contains, in_order, simplified
 
 SLOPE = sp.Dummy("s", real=True)
 
@@ -50,10 +49,7 @@ class Segment:
             return formula.xreplace({self.x: end})
         far = sp.Dummy(positive=True)
         moved = formula.xreplace({self.x: side * far if end.is_infinite else end - side / far})
-        try:
-            limit = sp.limit(moved, far, sp.oo)
-        except (NotImplementedError, TypeError, ValueError, sp.PoleError):
-            limit = sp.nan
+        limit = algebra.limit(moved, far)
         unclear = (sp.Limit, sp.AccumBounds, sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I, sp.sign, far)
         if limit not in (sp.oo, -sp.oo) and limit.has(*unclear):
             raise Unproven(f"SymPy could not find the limit of {formula} at {end}")
@@ -68,7 +64,7 @@ class Segment:
         return self.limit(self.formula.diff(self.x), side)
 
 
-def segments(formula: Expr, x: Symbol, domain: Region) -> list[Segment]:
+def _segments(formula: Expr, x: Symbol, domain: Region) -> list[Segment]:
     """From left to right, the smooth stretches of a formula in its domain."""
     if formula.has(sp.tan):
         raise Unproven("tan has infinitely many poles")
@@ -95,36 +91,39 @@ def _merged(parts: Iterator[Segment]) -> Iterator[Segment]:
 
 def _without_kinks(segment: Segment) -> Iterator[Segment]:
     x = segment.x
-    kinks = [k for k in segment.formula.atoms(sp.Abs, sp.Max, sp.Min) if k.has(x)]
+    spend(100)
+    kinks = [k for k in segment.formula.atoms(sp.Abs, sp.Max, sp.Min, OddRoot) if k.has(x)]
     if not kinks:
         yield segment
         return
     innermost = min(kinks, key=lambda kink: (len(str(kink)), str(kink)))
-    if innermost.func is sp.Abs:
-        first, second = innermost.args[0], -innermost.args[0]
+    difference = innermost.args[0]
+    if innermost.func is OddRoot:
+        first, second = innermost.on_side(1), innermost.on_side(-1)
+    elif innermost.func is sp.Abs:
+        first, second = difference, -difference
     else:
-        first, second = innermost.args[:2]
-    lead = second - first if innermost.func is sp.Min else first - second
+        a, b, *others = innermost.args
+        first, second = innermost.func(a, *others), innermost.func(b, *others)
+        difference = a - b if innermost.func is sp.Max else b - a
     inside = [
         zero
-        for zero in real_zeros(lead, x)
+        for zero in real_zeros(difference, x)
         if sign_of(zero - segment.low) == 1 and sign_of(segment.high - zero) == 1
     ]
     for low, high in pairwise([segment.low, *in_order(inside), segment.high]):
-        winner = first if sign_of(lead.xreplace({x: between(low, high)})) == 1 else second
-        if innermost.func is not sp.Abs:
-            winner = innermost.func(winner, *innermost.args[2:])
-        formula = segment.formula.xreplace({innermost: winner})
+        branch = first if sign_of(difference.xreplace({x: between(low, high)})) == 1 else second
+        formula = segment.formula.xreplace({innermost: branch})
         yield from _without_kinks(Segment(formula, x, low, high))
 
 
-@lru_cache(maxsize=256)
+@remembered
 def tilted_infimum(formula: Expr, x: Symbol, domain: Region, level: bool) -> tuple[Piece, ...]:
     """Pieces in terms of `SLOPE`. Outside all of them the infimum is −∞.
 
     If `level`, they need only be right at s = 0, where the equations are often easier.
     """
-    parts = segments(formula, x, domain)
+    parts = _segments(formula, x, domain)
     if not level and _is_convex(parts):
         return tuple(_joined([kept for piece in _tangents(parts) for kept in piece.given()]))
     return tuple(_joined(_compared(parts, sp.S.Zero if level else SLOPE)))
@@ -165,8 +164,8 @@ def _smooth(part: Segment, slopes: Region) -> list[Piece]:
     if len(others) != 1:
         return found
     # Every one of these slopes is taken, so a lone formula holds wherever no point does.
-    holes = (Sign(point.region[0].formula, NONZERO) for point in points)
-    return [Piece(others[0].value, (*slopes, *holes)), *points]
+    excluded = (Sign(point.region[0].formula, NONZERO) for point in points)
+    return [Piece(others[0].value, (*slopes, *excluded)), *points]
 
 
 def _is_point(piece: Piece) -> bool:
@@ -188,7 +187,7 @@ def _corner(part: Segment, side: int, least: Expr, most: Expr) -> Iterator[Piece
 
 def _slopes_between(least: Expr, most: Expr, allowed: frozenset[int]) -> Region:
     ends = ((least, -SLOPE - least), (most, most + SLOPE))
-    return tuple(Sign(room, allowed) for end, room in ends if not end.is_infinite)
+    return tuple(Sign(margin, allowed) for end, margin in ends if not end.is_infinite)
 
 
 def _stationary(part: Segment, s: Expr, region: Region) -> list[Piece]:
@@ -198,19 +197,19 @@ def _stationary(part: Segment, s: Expr, region: Region) -> list[Piece]:
         # Where every x is stationary, the function is constant, and an end has its value.
         if x in branch.values:
             point = branch.values[x]
-            inside = [Sign(sp.expand(side * (end - point)), POSITIVE) for side, end in ends]
-            value = _neat((part.formula + s * x).xreplace({x: point}))
+            inside = [Sign(expand(side * (end - point)), POSITIVE) for side, end in ends]
+            value = _shortest((part.formula + s * x).xreplace({x: point}))
             if not value.has(sp.nan, sp.zoo):
                 found += Piece(value, region).given(*branch.region, *inside)
     return found
 
 
-def _neat(value: Expr) -> Expr:
+def _shortest(value: Expr) -> Expr:
     def inside(call: Expr) -> Expr:
-        return sp.expand_log(sp.log(sp.factor(call.args[0])))
+        return sp.expand_log(sp.log(factor(call.args[0])))
 
     value = value.replace(lambda node: isinstance(node, sp.log), inside)
-    return min((sp.expand(value), sp.simplify(value), value), key=sp.count_ops)
+    return min((expand(value), simplify(value), value), key=sp.count_ops)
 
 
 def _compared(parts: list[Segment], s: Expr) -> list[Piece]:
@@ -244,7 +243,7 @@ def _joined(pieces: list[Piece]) -> list[Piece]:
         edge = point.region[0].formula
         if edge.diff(SLOPE) not in (1, -1):
             continue
-        there = {SLOPE: sp.expand(SLOPE - edge / edge.diff(SLOPE))}
+        there = {SLOPE: expand(SLOPE - edge / edge.diff(SLOPE))}
         for other in pieces:
             if other != point and (wider := _extended(other, point, there)):
                 pieces = [wider if p == other else p for p in pieces if p != point]
@@ -262,7 +261,7 @@ def _extended(piece: Piece, point: Piece, there: dict[Symbol, Expr]) -> Piece | 
         if item not in (Sign(edge, NONZERO), Sign(-edge, NONZERO))
     )
     try:
-        agrees = sp.expand((piece.value - point.value).xreplace(there)) == 0
+        agrees = expand((piece.value - point.value).xreplace(there)) == 0
         return Piece(piece.value, region) if agrees and contains(region, there) else None
     except Unproven:
         return None

@@ -5,22 +5,21 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from tightfit.duality.formulas.elimination import tidy
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import (
+from tightfit.duality.formulas.algebra import expand, factor, simplify, tidy
+from tightfit.duality.formulas.domains import (
     ANY_SIGN,
     NONNEGATIVE,
     NONZERO,
     POSITIVE,
     ZERO,
+    Expr,
     Region,
     Sign,
+    Symbol,
     domain_of,
     has_sign,
-    on_line,
-    possible_signs,
-    simplified,
 )
+from tightfit.duality.formulas.regions import on_line, possible_signs, simplified
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Piece:
 
     @property
     def equations(self) -> int:
-        """How many of its conditions are equations, which make it thin."""
+        """How many of its conditions are equations, each of which takes a dimension from it."""
         return sum(item.allowed == ZERO for item in self.region)
 
     def at(self, values: Mapping[Symbol, Expr]) -> "Piece":
@@ -44,13 +43,13 @@ class Piece:
         region = simplified((*self.region, *conditions))
         return [] if region is None else [Piece(self.value, region)]
 
-    def neat(self) -> "Piece":
+    def simplified_value(self) -> "Piece":
         """The same piece, with the signs that its region fixes used to simplify the value."""
         value = self.value.replace(sp.Abs, lambda u: self._size(u) or sp.Abs(u))
         value = value.replace(sp.log, self._logarithm)
-        forms = [sp.expand(value)] if value.is_polynomial() else [sp.expand_mul(value), value]
+        forms = [expand(value)] if value.is_polynomial() else [sp.expand_mul(value), value]
         if roots := [p for p in value.atoms(sp.Pow) if p.exp.is_Rational and p.exp.q > 1]:
-            forms.append(sp.simplify(value.xreplace({root: self._root(root) for root in roots})))
+            forms.append(simplify(value.xreplace({root: self._root(root) for root in roots})))
         if logs := value.atoms(sp.log):
             forms = [sp.collect(forms[0], sorted(logs, key=str))]
         return Piece(min(forms, key=sp.count_ops), self.region)
@@ -61,7 +60,7 @@ class Piece:
 
     def _positive_factors(self, product: Expr) -> list[tuple[Expr, Expr]]:
         """A nonnegative formula as powers of nonnegative factors, or else in one part."""
-        powers = [factor.as_base_exp() for factor in sp.Mul.make_args(sp.factor(product))]
+        powers = [part.as_base_exp() for part in sp.Mul.make_args(factor(product))]
         sized = [(self._size(base), power) for base, power in powers]
         return [(product, 1)] if any(size is None for size, _ in sized) else sized
 
@@ -79,8 +78,10 @@ def lower_envelope(candidates: Sequence[Piece]) -> list[Piece]:
         parts = [candidate]
         for j, rival in enumerate(candidates):
             if i != j:
-                lead = Sign(tidy(candidate.value - rival.value), NONNEGATIVE if j < i else POSITIVE)
-                parts = [rest for part in parts for rest in _outside(part, (*rival.region, lead))]
+                higher = Sign(
+                    tidy(candidate.value - rival.value), NONNEGATIVE if j < i else POSITIVE
+                )
+                parts = [rest for part in parts for rest in _outside(part, (*rival.region, higher))]
         found += parts
     return found
 

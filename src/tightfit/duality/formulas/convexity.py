@@ -5,9 +5,11 @@ from typing import TypeAlias
 
 import sympy as sp
 
-from tightfit.duality.formulas.program import Expr, Program, Symbol
+from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas.budget import spend
+from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol
 
-Bounds: TypeAlias = Mapping[Symbol, tuple[Expr, Expr]]
+Ranges: TypeAlias = Mapping[Symbol, tuple[Expr, Expr]]
 
 UNBOUNDED = (-sp.oo, sp.oo)
 _ENTIRE = (sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.tanh, sp.atan)
@@ -29,21 +31,14 @@ def degree(expr: Expr, variables: Sequence[Symbol]) -> float:
     return float("inf")
 
 
-def implied_bounds(program: Program) -> Bounds:
-    """A box that holds every feasible point, from the linear constraints."""
-    rows = [item.function for item in program.constraints]
-    rows += [-item.function for item in program.equalities]
-    return narrowed(dict.fromkeys(program.variables, UNBOUNDED), rows)
-
-
-def narrowed(bounds: Bounds, nonpositive: Sequence[Expr]) -> Bounds:
+def narrowed(bounds: Ranges, nonpositive: Sequence[Expr]) -> Ranges:
     """The box, cut down by those of the conditions `expr` ≤ 0 that are linear."""
     box, variables = dict(bounds), tuple(bounds)
-    rows = [
-        (row.xreplace(dict.fromkeys(variables, sp.S.Zero)), _slopes(row, variables))
-        for row in nonpositive
-        if degree(row, variables) == 1 and row.free_symbols <= set(variables)
-    ]
+    rows = []
+    for row in nonpositive:
+        if degree(row, variables) == 1 and row.free_symbols <= set(variables):
+            *entries, offset = algebra.linear_row(row, variables)
+            rows.append((offset, {x: a for x, a in zip(variables, entries, strict=True) if a != 0}))
     for offset, slopes in sorted(rows, key=lambda row: len(row[1])) * 2:
         least = {x: a * box[x][0 if a > 0 else 1] for x, a in slopes.items()}
         if sum(term is -sp.oo for term in least.values()) > 1:
@@ -55,15 +50,10 @@ def narrowed(bounds: Bounds, nonpositive: Sequence[Expr]) -> Bounds:
     return box
 
 
-def _slopes(row: Expr, variables: Sequence[Symbol]) -> dict[Symbol, Expr]:
-    slopes = {x: row.diff(x) for x in variables if x in row.free_symbols}
-    return {x: slope for x, slope in slopes.items() if not slope.is_zero}
-
-
-class Box:
+class OpenBox:
     """The inside of a box. By continuity, what is nonnegative there is so on its faces too."""
 
-    def __init__(self, bounds: Bounds) -> None:
+    def __init__(self, bounds: Ranges) -> None:
         self.bounds = bounds
         self.variables = tuple(bounds)
         self._inside = {x: _inside(x, *edges) for x, edges in bounds.items()}
@@ -76,7 +66,16 @@ class Box:
         """Whether `expr` > 0 is proven, off the faces of the box."""
         return self._has_sign(expr, strict=True)
 
+    def odd_root(self, base: Expr, exponent: Expr) -> Expr:
+        """An odd root as an ordinary power, where that is the same throughout the box."""
+        for side in (1, -1):
+            if self.nonnegative(side * base):
+                return sp.S(side) ** exponent.p * (side * base) ** exponent
+        even = exponent.p % 2 == 0 and exponent > 1
+        return abs(base) ** exponent if even else OddRoot(base, exponent)
+
     def _has_sign(self, expr: Expr, strict: bool) -> bool:
+        spend(20 + 20 * min(algebra.size_of(expr).terms, 1000))
         question = "is_positive" if strict else "is_nonnegative"
         if getattr(expr, question):
             return True
@@ -87,7 +86,7 @@ class Box:
             return True
         # SymPy's rules have no bounds on sine and cosine.
         waves = {wave: _inside(wave, -1, 1) for wave in moved.atoms(sp.sin, sp.cos)}
-        factored = sp.factor(moved if strict else moved.xreplace(waves))
+        factored = algebra.factor(moved if strict else moved.xreplace(waves))
         return bool(getattr(factored, question)) or _keeps_sign(factored, strict)
 
 
@@ -114,7 +113,7 @@ def _keeps_sign(product: Expr, strict: bool) -> bool:
         if len(base.free_symbols) != 1 or not power.is_Integer:
             return False
         (x,) = base.free_symbols
-        poly = base.as_poly(x)
+        poly = base.as_poly(x) if algebra.size_of(base).within(200, 64) else None
         if poly is None or not (poly.domain.is_ZZ or poly.domain.is_QQ):
             return False
         if poly.count_roots(0 if x.is_positive else None):
@@ -123,26 +122,30 @@ def _keeps_sign(product: Expr, strict: bool) -> bool:
     return bool(sign > 0)
 
 
-def is_convex(expr: Expr, variables: Sequence[Symbol], bounds: Bounds | None = None) -> bool:
+def is_convex(expr: Expr, variables: Sequence[Symbol], bounds: Ranges | None = None) -> bool:
     """True only if `expr` is proven convex where it is defined, and that set is convex.
 
     `bounds` restricts the claim to a box. Other symbols are constants of unknown sign, unless
     they carry assumptions. So −log x is convex, and 1/x is not until x ≥ 0 is given.
     """
     box = {x: (bounds or {}).get(x, UNBOUNDED) for x in variables}
-    return _convex(sp.sympify(expr, strict=True), Box(box))
+    inside = OpenBox(box)
+    return _convex(sp.sympify(expr, strict=True).replace(OddRoot, inside.odd_root), inside)
 
 
-def is_semidefinite(matrix: Expr, region: Box, strict: bool = False) -> bool:
+def is_semidefinite(matrix: Expr, box: OpenBox, strict: bool = False) -> bool:
     """Whether a symmetric matrix of analytic entries is proven positive (semi)definite."""
     rows = matrix.tolist()
     while rows:
-        pivot, *edge = (entry if entry.is_Rational else sp.factor(entry) for entry in rows[0])
+        pivot, *edge = (entry if entry.is_Rational else algebra.factor(entry) for entry in rows[0])
         if pivot == 0 and not strict and all(entry == 0 for entry in edge):
             rows = [row[1:] for row in rows[1:]]
             continue
-        if not (region.positive(pivot) or (not strict and _positive_mostly(pivot, edge, region))):
+        if not (
+            box.positive(pivot) or (not strict and _positive_almost_everywhere(pivot, edge, box))
+        ):
             return False
+        spend(3 * len(rows) ** 2)
         rows = [
             [entry - a * b / pivot for entry, b in zip(row[1:], edge, strict=True)]
             for row, a in zip(rows[1:], edge, strict=True)
@@ -150,117 +153,117 @@ def is_semidefinite(matrix: Expr, region: Box, strict: bool = False) -> bool:
     return True
 
 
-def _positive_mostly(pivot: Expr, edge: Sequence[Expr], region: Box) -> bool:
+def _positive_almost_everywhere(pivot: Expr, edge: Sequence[Expr], box: OpenBox) -> bool:
     """An analytic pivot that is not zero throughout may be divided by: its zeros are limits."""
-    if not region.nonnegative(pivot):
+    if not box.nonnegative(pivot):
         return False
     if all(entry == 0 for entry in edge):
         return True
-    sample = {x: sp.Rational(7 + 3 * k, 11) for k, x in enumerate(region.variables)}
+    sample = {x: sp.Rational(7 + 3 * k, 11) for k, x in enumerate(box.variables)}
     return bool(pivot.xreplace(sample).is_positive)
 
 
-def _convex(expr: Expr, region: Box) -> bool:
-    if degree(expr, region.variables) <= 1:
+def _convex(expr: Expr, box: OpenBox) -> bool:
+    if degree(expr, box.variables) <= 1:
         return True
-    return _by_composition(expr, region) or _by_hessian(expr, region)
+    return _by_composition(expr, box) or _by_hessian(expr, box)
 
 
-def _by_composition(expr: Expr, region: Box) -> bool:
+def _by_composition(expr: Expr, box: OpenBox) -> bool:
     if expr.is_Add:
-        return _convex_sum(expr, region)
-    factor, core = expr.as_independent(*region.variables, as_Add=False)
+        return _convex_sum(expr, box)
+    factor, core = expr.as_independent(*box.variables, as_Add=False)
     if not (factor.is_nonnegative or factor.is_nonpositive):
         return False
     sign = 1 if factor.is_nonnegative else -1
     if core.is_Add:
-        return _convex_sum(sp.Add(*(sign * term for term in core.args)), region)
-    return _convex_atom(core, region) if sign > 0 else _concave_atom(core, region)
+        return _convex_sum(sp.Add(*(sign * term for term in core.args)), box)
+    return _convex_atom(core, box) if sign > 0 else _concave_atom(core, box)
 
 
-def _convex_sum(expr: Expr, region: Box) -> bool:
+def _convex_sum(expr: Expr, box: OpenBox) -> bool:
     """Terms that are not convex alone, such as xy, may be so with the polynomial terms."""
     terms = sp.Add.make_args(expr)
-    doubtful = [term for term in terms if not _convex(term, region)]
+    doubtful = [term for term in terms if not _convex(term, box)]
     if not doubtful:
         return True
     for most in (2, 100):
-        helpers = [term for term in terms if degree(term, region.variables) <= most]
+        helpers = [term for term in terms if degree(term, box.variables) <= most]
         group = {*doubtful, *helpers}
-        if len(group) < len(terms) and _by_hessian(sp.Add(*group), region):
+        if len(group) < len(terms) and _by_hessian(sp.Add(*group), box):
             return True
     return False
 
 
-def _convex_atom(expr: Expr, region: Box) -> bool:
+def _convex_atom(expr: Expr, box: OpenBox) -> bool:
     if isinstance(expr, sp.Max | sp.exp):
-        return all(_convex(part, region) for part in expr.args)
+        return all(_convex(part, box) for part in expr.args)
     if isinstance(expr, sp.Abs | sp.cosh):
-        return _convex_magnitude(expr.args[0], region)
+        return _convex_magnitude(expr.args[0], box)
     if isinstance(expr, sp.log):
-        return all(_log_convex(term, region) for term in sp.Add.make_args(expr.args[0]))
-    return bool(expr.is_Pow) and _convex_power(expr.base, expr.exp, region)
+        return all(_log_convex(term, box) for term in sp.Add.make_args(expr.args[0]))
+    return bool(expr.is_Pow) and _convex_power(expr.base, expr.exp, box)
 
 
-def _convex_power(base: Expr, power: Expr, region: Box) -> bool:
+def _convex_power(base: Expr, power: Expr, box: OpenBox) -> bool:
     if not power.is_number:
-        return bool(base.is_number and base.is_positive) and _convex(sp.log(base) * power, region)
+        return bool(base.is_number and base.is_positive) and _convex(sp.log(base) * power, box)
     if power < 0:
-        positive = power.is_integer is False or region.nonnegative(base)
-        return positive and _convex(-base, region)
+        positive = power.is_integer is False or box.nonnegative(base)
+        return positive and _convex(-base, box)
     if power.is_even:
-        return _convex_magnitude(base, region)
-    if power.is_integer is False and power > 1 and degree(base, region.variables) <= 1:
+        return _convex_magnitude(base, box)
+    if power.is_integer is False and power > 1 and degree(base, box.variables) <= 1:
         return True
     if power >= 1:
-        return region.nonnegative(base) and _convex(base, region)
-    return bool(2 * power >= 1) and _is_squared_norm(base, region)
+        return box.nonnegative(base) and _convex(base, box)
+    return bool(2 * power >= 1) and _is_squared_norm(base, box)
 
 
-def _concave_atom(expr: Expr, region: Box) -> bool:
+def _concave_atom(expr: Expr, box: OpenBox) -> bool:
     root = expr.is_Pow and expr.exp.is_number and 0 < expr.exp < 1
     if root or isinstance(expr, sp.log):
-        return _convex(-expr.args[0], region)
-    return isinstance(expr, sp.Min) and all(_convex(-part, region) for part in expr.args)
+        return _convex(-expr.args[0], box)
+    return isinstance(expr, sp.Min) and all(_convex(-part, box) for part in expr.args)
 
 
-def _convex_magnitude(expr: Expr, region: Box) -> bool:
+def _convex_magnitude(expr: Expr, box: OpenBox) -> bool:
     """Whether |expr| is convex."""
-    if degree(expr, region.variables) <= 1:
+    if degree(expr, box.variables) <= 1:
         return True
-    return any(region.nonnegative(side) and _convex(side, region) for side in (expr, -expr))
+    return any(box.nonnegative(side) and _convex(side, box) for side in (expr, -expr))
 
 
-def _log_convex(term: Expr, region: Box) -> bool:
-    factor, core = term.as_independent(*region.variables, as_Add=False)
+def _log_convex(term: Expr, box: OpenBox) -> bool:
+    factor, core = term.as_independent(*box.variables, as_Add=False)
     return bool(factor.is_positive) and all(
-        part == 1 or (isinstance(part, sp.exp) and _convex(part.args[0], region))
+        part == 1 or (isinstance(part, sp.exp) and _convex(part.args[0], box))
         for part in sp.Mul.make_args(core)
     )
 
 
-def _is_squared_norm(expr: Expr, region: Box) -> bool:
+def _is_squared_norm(expr: Expr, box: OpenBox) -> bool:
     """Whether `expr` is ‖Ax + b‖²: a quadratic whose homogeneous form is semidefinite."""
-    if degree(expr, region.variables) != 2:
+    if degree(expr, box.variables) != 2:
         return False
     one = sp.Dummy(real=True)
-    form = sp.expand(one**2 * expr.xreplace({x: x / one for x in region.variables}))
-    return is_semidefinite(sp.hessian(form, [*region.variables, one]), region)
+    form = algebra.expand(one**2 * expr.xreplace({x: x / one for x in box.variables}))
+    return is_semidefinite(algebra.hessian(form, [*box.variables, one]), box)
 
 
-def _by_hessian(expr: Expr, region: Box) -> bool:
-    used = [x for x in region.variables if x in expr.free_symbols]
+def _by_hessian(expr: Expr, box: OpenBox) -> bool:
+    used = [x for x in box.variables if x in expr.free_symbols]
     if len(used) > _MOST_HESSIAN_VARIABLES and degree(expr, used) > 2:
         return False
-    inside = _smooth_region(expr, region)
-    return inside is not None and is_semidefinite(sp.hessian(expr, used), inside)
+    inside = _smooth_region(expr, box)
+    return inside is not None and is_semidefinite(algebra.hessian(expr, used), inside)
 
 
-def _smooth_region(expr: Expr, region: Box) -> Box | None:
+def _smooth_region(expr: Expr, box: OpenBox) -> OpenBox | None:
     """A box around the domain, if the domain is convex and `expr` is analytic inside it."""
     must_be_positive, must_not_vanish = [], []
     for part in sp.preorder_traversal(expr):
-        if not part.free_symbols.intersection(region.variables):
+        if not part.free_symbols.intersection(box.variables):
             continue
         if isinstance(part, sp.log) or (part.is_Pow and part.exp.is_integer is not True):
             must_be_positive.append(part.args[0])
@@ -268,9 +271,9 @@ def _smooth_region(expr: Expr, region: Box) -> Box | None:
             must_not_vanish.append(part.base)
         elif not isinstance(part, (sp.Symbol, sp.Add, sp.Mul, sp.Pow, *_ENTIRE)):
             return None
-    inside = Box(narrowed(region.bounds, [-part for part in must_be_positive]))
-    if all(
-        degree(u, region.variables) == 1 or inside.positive(u) for u in must_be_positive
-    ) and all(inside.positive(u) or inside.positive(-u) for u in must_not_vanish):
+    inside = OpenBox(narrowed(box.bounds, [-part for part in must_be_positive]))
+    if all(degree(u, box.variables) == 1 or inside.positive(u) for u in must_be_positive) and all(
+        inside.positive(u) or inside.positive(-u) for u in must_not_vanish
+    ):
         return inside
     return None

@@ -1,6 +1,7 @@
 """A formula's value with its first two derivatives: in floats, in intervals, or exactly."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import intervals
+from tightfit.duality.formulas import algebra, intervals
+from tightfit.duality.formulas.budget import Unproven, remembered, spend
+from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol
 from tightfit.duality.formulas.intervals import Interval, iv
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import Unproven, sign_of
 
 _LARGEST_EXPONENT = 100_000
 
@@ -21,12 +22,13 @@ class Undefined(ArithmeticError):
 
 
 class Arithmetic(NamedTuple):
-    """A kind of number. `library` has exp, log, sin and cos for it."""
+    """A kind of number. `library` has exp, log, sin and cos for it; `cost` is steps per entry."""
 
     library: Any
     constant: Callable[[Expr], Any]
     sign: Callable[[Any], int | None]
     atan: Callable[[Any], Any]
+    cost: float
 
 
 @lru_cache(maxsize=65536)
@@ -47,37 +49,55 @@ def enclosed(number: Expr) -> Interval:
     return Evaluation(INTERVALS, (), (), 0).of(sp.sympify(number, strict=True)).value
 
 
-def is_manageable(formula: Expr) -> bool:
-    """SymPy's algebra takes exp(p/q) for a polynomial of degree p, and would write it out."""
-    powers = [power.exp for power in formula.atoms(sp.exp, sp.Pow)]
-    return all(abs(n.p) <= _LARGEST_EXPONENT for p in powers for n in p.atoms(sp.Rational))
+@remembered
+def sign_of(number: Expr) -> int | None:
+    """The exact sign, from the symbols' assumptions if it has any. None if it is not real."""
+    if number.is_Rational:
+        return int(sp.sign(number))
+    if number.has(sp.nan, sp.zoo):
+        return None
+    if number.is_number:
+        with suppress(Undefined):
+            if (found := intervals.sign(enclosed(number))) is not None:
+                return found
+        # SymPy tells an algebraic number from zero by working out its minimal polynomial.
+        number = algebra.expand(number)
+        size, degree = algebra.size_of(number), algebra.algebraic_degree(number)
+        if degree > 32 or not size.within(200, 200):
+            raise Unproven("a number is too intricate to compare with zero")
+        spend(20 * size.terms * degree**2)
+    if number.is_extended_real is False:
+        return None
+    for rewrite in (sp.S, algebra.factor, algebra.simplify):
+        form = rewrite(number)
+        if form.is_extended_positive or form.is_extended_negative or form.is_zero:
+            return 0 if form.is_zero else 1 if form.is_extended_positive else -1
+    raise Unproven(f"the sign of {number} is not known")
 
 
 def exact_sign(number: Expr) -> int | None:
     """The sign of an exact number, or None where it could not be found."""
-    if number.is_Rational:
-        return int(sp.sign(number))
     try:
-        found = intervals.sign(enclosed(number))
-        if found is not None:
-            return found
-        number = sp.expand(number)
-        return sign_of(number) if is_manageable(number) else None
-    except (Undefined, Unproven):
+        return sign_of(number)
+    except Unproven:
         return None
 
 
-FLOATS = Arithmetic(np, lru_cache(65536)(np.float64), lambda v: int(v > 0) - int(v < 0), np.arctan)
-INTERVALS = Arithmetic(iv, _enclosed_atom, intervals.sign, lambda v: iv.atan2(v, 1))
-EXACT = Arithmetic(sp, lambda atom: atom, exact_sign, sp.atan)
+def _float_sign(value: float) -> int:
+    return int(value > 0) - int(value < 0)
+
+
+FLOATS = Arithmetic(np, lru_cache(65536)(np.float64), _float_sign, np.arctan, 0.12)
+INTERVALS = Arithmetic(iv, _enclosed_atom, intervals.sign, lambda v: iv.atan2(v, 1), 1)
+EXACT = Arithmetic(sp, lambda atom: atom, exact_sign, sp.atan, 3)
 
 
 class Jet(NamedTuple):
     """A value, and the entries of its gradient and Hessian that need not be zero."""
 
     value: Any
-    slope: dict[int, Any]
-    bend: dict[tuple[int, int], Any]
+    gradient: dict[int, Any]
+    hessian: dict[tuple[int, int], Any]
 
 
 def _combined(terms: Iterable[tuple[Any, dict[Any, Any]]]) -> dict[Any, Any]:
@@ -93,8 +113,8 @@ def _combined(terms: Iterable[tuple[Any, dict[Any, Any]]]) -> dict[Any, Any]:
 def _sum(parts: Sequence[Jet]) -> Jet:
     return Jet(
         sum(part.value for part in parts),
-        _combined((None, part.slope) for part in parts),
-        _combined((None, part.bend) for part in parts),
+        _combined((None, part.gradient) for part in parts),
+        _combined((None, part.hessian) for part in parts),
     )
 
 
@@ -126,7 +146,10 @@ class Evaluation:
     def of(self, formula: Expr) -> Jet:
         """The formula's jet. With an order above 0, success proves it smooth there."""
         if formula not in self.known:
-            self.known[formula] = self._new(formula)
+            jet = self.known[formula] = self._new(formula)
+            spend(
+                self.numbers.cost * (5 + len(formula.args) + len(jet.gradient) + len(jet.hessian))
+            )
         return self.known[formula]
 
     def _new(self, node: Expr) -> Jet:
@@ -134,7 +157,9 @@ class Evaluation:
             return Jet(self.numbers.constant(node), {}, {})
         if node.is_Add and (affine := _affine(node, self.numbers.constant)):
             return self._affine_jet(*affine)
-        parts = [self.of(part) for part in node.args]
+        return self._operation(node, [self.of(part) for part in node.args])
+
+    def _operation(self, node: Expr, parts: list[Jet]) -> Jet:
         if node.is_Add:
             return _sum(parts)
         if node.is_Mul:
@@ -143,6 +168,8 @@ class Evaluation:
             return self._power(parts[0], node.exp)
         if node.is_Pow:
             return self._call("exp", self._product(parts[1], self._call("log", parts[0])))
+        if isinstance(node, OddRoot):
+            return self._odd_root(parts[0], node.args[1])
         if isinstance(node, sp.Abs):
             return self._larger(parts[0], self._negated(parts[0]))
         if isinstance(node, sp.Max):
@@ -154,25 +181,25 @@ class Evaluation:
     def _affine_jet(self, offset: Any, terms: list[tuple[Symbol, Any]]) -> Jet:
         jets = [(self.known[x], factor) for x, factor in terms]
         value = sum((factor * jet.value for jet, factor in jets), offset)
-        return Jet(value, {j: factor for jet, factor in jets for j in jet.slope}, {})
+        return Jet(value, {j: factor for jet, factor in jets for j in jet.gradient}, {})
 
     def _outer(self, a: Jet, b: Jet) -> dict[tuple[int, int], Any]:
         if self.order < 2:
             return {}
-        return {(i, j): p * q for i, p in a.slope.items() for j, q in b.slope.items()}
+        return {(i, j): p * q for i, p in a.gradient.items() for j, q in b.gradient.items()}
 
     def _product(self, a: Jet, b: Jet) -> Jet:
         crossed = [(None, self._outer(a, b)), (None, self._outer(b, a))]
         return Jet(
             a.value * b.value,
-            _combined([(a.value, b.slope), (b.value, a.slope)]),
-            _combined([(a.value, b.bend), (b.value, a.bend), *crossed]),
+            _combined([(a.value, b.gradient), (b.value, a.gradient)]),
+            _combined([(a.value, b.hessian), (b.value, a.hessian), *crossed]),
         )
 
     def _chain(self, u: Jet, value: Any, first: Any, second: Any) -> Jet:
-        scaled = Jet(None, _combined([(second, u.slope)]) if self.order > 1 else {}, {})
-        bend = _combined([(first, u.bend), (None, self._outer(scaled, u))])
-        return Jet(value, _combined([(first, u.slope)]), bend)
+        scaled = Jet(None, _combined([(second, u.gradient)]) if self.order > 1 else {}, {})
+        hessian = _combined([(first, u.hessian), (None, self._outer(scaled, u))])
+        return Jet(value, _combined([(first, u.gradient)]), hessian)
 
     def _negated(self, u: Jet) -> Jet:
         return self._product(Jet(-self.one, {}, {}), u)
@@ -181,11 +208,23 @@ class Evaluation:
         v, p = u.value, int(power) if power.is_Integer else self.of(power).value
         if not (power.is_Integer and p > 0):
             side = self.numbers.sign(v)
-            if power.is_positive and not u.slope and self._at_least_zero(v, side):
+            if power.is_positive and not u.gradient and self._at_least_zero(v, side):
                 return Jet(v**p if side else self._edge_power(v, p), {}, {})
             if not (side == 1 or (side == -1 and power.is_Integer)):
                 raise Undefined("a power's base may be zero or negative")
         return self._chain(u, v**p, p * v ** (p - 1), p * (p - 1) * v ** (p - 2))
+
+    def _odd_root(self, u: Jet, power: Expr) -> Jet:
+        side, mirror = self.numbers.sign(u.value), self._negated if power.p % 2 else lambda jet: jet
+        if side == -1:
+            return mirror(self._power(self._negated(u), power))
+        if side is not None or u.gradient or self.numbers is not INTERVALS:
+            return self._power(u, power)
+        # An interval around zero: each half is a power that begins there.
+        halves = (iv.mpf([0, end]) for end in (u.value.b, -u.value.a))
+        above, below = (self._power(Jet(half, {}, {}), power) for half in halves)
+        below = mirror(below)
+        return Jet(iv.mpf([below.value.a, max(above.value.b, below.value.b)]), {}, {})
 
     def _at_least_zero(self, v: Any, side: int | None) -> bool:
         return side in (0, 1) or (self.numbers is INTERVALS and bool(v.a >= 0))
@@ -196,16 +235,16 @@ class Evaluation:
 
     def _larger(self, a: Jet, b: Jet) -> Jet:
         side = self.numbers.sign(a.value - b.value)
-        if side or (side == 0 and (self.numbers is FLOATS or not (a.slope or b.slope))):
+        if side or (side == 0 and (self.numbers is FLOATS or not (a.gradient or b.gradient))):
             return a if side >= 0 else b
-        if a.slope or b.slope or self.numbers is not INTERVALS:
+        if a.gradient or b.gradient or self.numbers is not INTERVALS:
             raise Undefined("there may be a kink")
         return Jet(iv.mpf([max(a.value.a, b.value.a), max(a.value.b, b.value.b)]), {}, {})
 
     def _call(self, name: str, u: Jet) -> Jet:
         v, library = u.value, self.numbers.library
         if self.numbers is INTERVALS and name != "log":
-            v = intervals.tamed(v)
+            v = intervals.widened_if_huge(v)
         if self.numbers is EXACT and name == "exp" and not abs(enclosed(v)).b < _LARGEST_EXPONENT:
             raise Undefined("the power is too large to write out")
         if name == "exp":
@@ -231,14 +270,16 @@ def gradients(jets: Sequence[Jet], n: int, dtype: type = object) -> Array:
     """A row for each jet."""
     rows: Array = np.zeros((len(jets), n), dtype)
     for i, jet in enumerate(jets):
-        for j, entry in jet.slope.items():
+        for j, entry in jet.gradient.items():
             rows[i, j] = entry
     return rows
 
 
-def hessian(jets: Sequence[Jet], weights: Iterable[Any], n: int, dtype: type = object) -> Array:
+def weighted_hessian(
+    jets: Sequence[Jet], weights: Iterable[Any], n: int, dtype: type = object
+) -> Array:
     """The Hessian of a weighted sum."""
     matrix: Array = np.zeros((n, n), dtype)
-    for place, entry in _combined(zip(weights, (jet.bend for jet in jets), strict=True)).items():
+    for place, entry in _combined(zip(weights, (jet.hessian for jet in jets), strict=True)).items():
         matrix[place] = entry
     return matrix

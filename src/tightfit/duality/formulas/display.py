@@ -9,7 +9,9 @@ import sympy as sp
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 from sympy.printing.str import StrPrinter
 
-from tightfit.duality.formulas.program import Expr, Program, Symbol
+from tightfit.core.progress import printable
+from tightfit.duality.formulas.domains import Expr, Symbol
+from tightfit.duality.formulas.program import Program
 
 _IN_MATH = {
     "λ": r"\lambda", "ν": r"\nu", "μ": r"\mu", "η": r"\eta", "α": r"\alpha", "Σ": r"\sum",
@@ -108,18 +110,12 @@ def where(condition: Expr) -> list[Any]:
 
 def statement(program: Program) -> list[Line]:
     """A problem as its author wrote it."""
-    sense, sign = ("maximise ", -1) if program.maximize else ("minimise ", 1)
+    verb = "maximise " if program.maximize else "minimise "
     over = ["  over ", *listed(program.variables)] if program.variables else []
     return [
-        line(sense, sign * program.objective, *over),
+        line(verb, program.sense * program.objective, *over),
         *(line("subject to ", item.written) for item in program.constraints),
     ]
-
-
-def as_latex(lines: Iterable[Line]) -> str:
-    """Lines as an `aligned` block."""
-    rows = " \\\\\n".join(f"& {item.latex()}" for item in lines)
-    return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
 
 
 class Printable:
@@ -130,10 +126,28 @@ class Printable:
 
     def latex(self) -> str:
         """The same lines as an `aligned` block, for LaTeX's math mode with amsmath."""
-        return as_latex(self._lines())
+        rows = " \\\\\n".join(f"& {item.latex()}" for item in self._lines())
+        return f"\\begin{{aligned}}\n{rows}\n\\end{{aligned}}"
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
 
     def __repr__(self) -> str:
         return "\n".join(item.text() for item in self._lines())
+
+    def __str__(self) -> str:
+        return printable(repr(self))
+
+
+def domain_note(program: Program) -> str:
+    """A sentence that names the domain, or nothing if the formulas are real everywhere."""
+    conditions = [
+        as_text(item.relation())
+        for item in program.domain
+        if not (item.formula.is_positive or (item.formula.is_nonnegative and 0 in item.allowed))
+    ]
+    if not conditions:
+        return ""
+    return (
+        f"Domain: only points with {' and '.join(conditions)} count, as others have no real value."
+    )

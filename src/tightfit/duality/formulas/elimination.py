@@ -10,18 +10,20 @@ from itertools import combinations
 
 import sympy as sp
 
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import (
+from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas.budget import Unproven, spend
+from tightfit.duality.formulas.domains import (
     NONNEGATIVE,
     NONZERO,
     POSITIVE,
     ZERO,
+    Expr,
+    OddRoot,
     Region,
     Sign,
-    Unproven,
-    real_zeros,
-    simplified,
+    Symbol,
 )
+from tightfit.duality.formulas.regions import simplified
 
 _HIGHEST_POWER = 8
 
@@ -43,16 +45,11 @@ def solutions(equations: Sequence[Expr], unknowns: Sequence[Symbol]) -> list[Bra
     return list(_Elimination(tuple(unknowns)).solve(list(equations), Branch({}, ())))
 
 
-def tidy(formula: Expr) -> Expr:
-    """A polynomial multiplied out, and anything else over one denominator."""
-    return sp.expand(formula) if formula.is_polynomial() else sp.factor(sp.expand(formula))
-
-
 def _numerator(formula: Expr) -> Expr:
     """A formula that vanishes wherever this one does."""
     if not formula.is_polynomial():
-        formula = sp.together(sp.expand(formula)).as_numer_denom()[0]
-    return sp.expand(formula)
+        formula = algebra.fraction(algebra.expand(formula))[0]
+    return algebra.expand(formula)
 
 
 @dataclass(frozen=True)
@@ -72,15 +69,11 @@ class _Elimination:
         if not equations:
             yield branch
             return
-        rules = (self.substitute, self.factor, self.restrict, self.roots, self.triangulate)
-        for rule in (
-            *rules,
-            self.divide,
-            self.quadratic,
-            self.pure_power,
-            self.invert,
-            self.rewrite,
-        ):
+        spend(sum(50 + 20 * algebra.size_of(item).terms for item in equations))
+        # The simpler rules come first, as they keep the answer short.
+        rules = [self.split_odd_root, self.substitute, self.factor, self.restrict, self.roots]
+        rules += [self.triangulate, self.divide, self.quadratic, self.pure_power]
+        for rule in (*rules, self.invert, self.rewrite):
             if (found := rule(equations, branch)) is not None:
                 yield from found
                 return
@@ -102,9 +95,22 @@ class _Elimination:
         """An unknown in which an equation has this degree, the coefficients, and the rest."""
         for x in self.unknowns:
             for item in equations:
-                polynomial = item.as_poly(x) if x in item.free_symbols else None
+                polynomial = algebra.polynomial(item, x) if x in item.free_symbols else None
                 if polynomial is not None and polynomial.degree() == degree:
                     yield x, polynomial.all_coeffs(), [e for e in equations if e is not item]
+
+    def split_odd_root(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """An odd root is an ordinary power on either side of its base's zero."""
+        roots = [root for root in sp.Tuple(*equations).atoms(OddRoot) if root.has(*self.unknowns)]
+        if not roots:
+            return None
+        base, found = min((root.args[0] for root in roots), key=sp.default_sort_key), list[Branch]()
+        alike = [root for root in roots if root.args[0] == base]
+        for side in (1, -1):
+            plain = sp.Tuple(*equations).xreplace({root: root.on_side(side) for root in alike})
+            found += self.solve([*plain], branch.given(Sign(side * base, POSITIVE)))
+        at_zero = sp.Tuple(*equations).xreplace({root: 0 ** root.args[1] for root in alike})
+        return [*found, *self.solve([base, *at_zero], branch)]
 
     def substitute(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         for x, (a, b), rest in self.polynomials(equations, 1):
@@ -114,7 +120,7 @@ class _Elimination:
 
     def factor(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         for item in equations:
-            parts = [part for part in sp.Mul.make_args(sp.factor(item)) if not part.is_number]
+            parts = [part for part in sp.Mul.make_args(algebra.factor(item)) if not part.is_number]
             factors = [p.base if p.is_Pow and p.exp.is_positive else p for p in parts]
             if len(parts) == 1 and factors == parts:
                 continue
@@ -144,25 +150,18 @@ class _Elimination:
                 (x,) = item.free_symbols
                 rest = [e for e in equations if e is not item]
                 try:
-                    zeros = real_zeros(item, x)
+                    zeros = algebra.real_zeros(item, x)
                 except Unproven:
                     continue
                 return [found for zero in zeros for found in self.assign(x, zero, rest, branch)]
         return None
 
     def triangulate(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        """A lexicographic Gröbner basis has the same zeros, and isolates the last unknown."""
         symbols = set().union(*(item.free_symbols for item in equations))
         if len(equations) < 2 or not symbols <= set(self.unknowns):
             return None
-        order = [x for x in self.unknowns if x in symbols]
-        try:
-            basis = sp.groebner(equations, *order, order="lex", domain=sp.QQ)
-        except (sp.PolynomialError, sp.CoercionFailed):
-            return None
-        if basis.exprs != [1] and not basis.is_zero_dimensional:
-            return None
-        return list(self.solve(list(basis.exprs), branch))
+        basis = algebra.triangular(equations, [x for x in self.unknowns if x in symbols])
+        return None if basis is None else list(self.solve(basis, branch))
 
     def divide(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         options = list(self.polynomials(equations, 1))
@@ -176,9 +175,9 @@ class _Elimination:
         for x, (a, b, c), rest in self.polynomials(equations, 2):
             if rest and sp.Tuple(a, b, c).has(*self.unknowns):
                 continue
-            discriminant, proper = sp.factor(b**2 - 4 * a * c), branch.given(Sign(a, NONZERO))
+            discriminant, proper = algebra.factor(b**2 - 4 * a * c), branch.given(Sign(a, NONZERO))
             found = self.assign(x, -b / (2 * a), [discriminant, *rest], proper)
-            for root in (square_root(discriminant), -square_root(discriminant)):
+            for root in (_square_root(discriminant), -_square_root(discriminant)):
                 two = proper.given(Sign(discriminant, POSITIVE))
                 found += self.assign(x, (root - b) / (2 * a), rest, two)
             return [*found, *self.solve([a, b * x + c, *rest], branch)]
@@ -189,7 +188,7 @@ class _Elimination:
         for n in range(3, _HIGHEST_POWER + 1):
             for x, coefficients, rest in self.polynomials(equations, n):
                 a, centre = coefficients[0], -coefficients[1] / (n * coefficients[0])
-                b = sp.cancel(sp.Poly(coefficients, x).as_expr() - a * (x - centre) ** n)
+                b = algebra.factor(sp.Poly(coefficients, x).as_expr() - a * (x - centre) ** n)
                 if b.has(*self.unknowns) or a.has(*self.unknowns):
                     continue
                 proper = branch.given(Sign(a, NONZERO))
@@ -210,7 +209,7 @@ class _Elimination:
                 stand_in = sp.Dummy()
                 linear = item.xreplace({call: stand_in})
                 a, b = linear.diff(stand_in), linear.xreplace({stand_in: 0})
-                if a.has(stand_in) or not (undone := inverted(call, -b / a, self.unknowns)):
+                if a.has(stand_in) or not (undone := _inverted(call, -b / a, self.unknowns)):
                     continue
                 equation, *conditions = undone
                 found = self.solve([equation, *rest], branch.given(Sign(a, NONZERO), *conditions))
@@ -219,7 +218,7 @@ class _Elimination:
 
     def rewrite(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         for item in equations:
-            if joined := joined_logarithms(item):
+            if joined := _joined_logarithms(item):
                 equation, *conditions = joined
                 rest = [e for e in equations if e is not item]
                 return list(self.solve([equation, *rest], branch.given(*conditions)))
@@ -227,20 +226,19 @@ class _Elimination:
         if len(equations) > 1 or len(present) > 1:
             return None
         (x,), t = present, sp.Dummy(real=True)
-        if (rational := in_exponential(equations[0], x, t)) is None:
+        if (rational := _in_exponential(equations[0], x, t)) is None:
             return None
         roots = solutions([rational], [t])
         if any(t not in root.values for root in roots):
             return None
-        return [
-            found
-            for root in roots
-            for above in [branch.given(*root.region, Sign(root.values[t], POSITIVE))]
-            for found in self.assign(x, sp.log(root.values[t]), [], above)
-        ]
+        found = []
+        for root in roots:
+            positive = branch.given(*root.region, Sign(root.values[t], POSITIVE))
+            found += self.assign(x, sp.log(root.values[t]), [], positive)
+        return found
 
 
-def inverted(call: Expr, value: Expr, unknowns: Sequence[Symbol]) -> tuple[Expr, ...]:
+def _inverted(call: Expr, value: Expr, unknowns: Sequence[Symbol]) -> tuple[Expr, ...]:
     """call = value as a simpler equation and its conditions. Empty if none is known."""
     inside, own = call.args[0], call.free_symbols.intersection(unknowns)
     if not own:
@@ -256,33 +254,28 @@ def inverted(call: Expr, value: Expr, unknowns: Sequence[Symbol]) -> tuple[Expr,
     return ()
 
 
-def joined_logarithms(formula: Expr) -> tuple[Expr, ...]:
+def _joined_logarithms(formula: Expr) -> tuple[Expr, ...]:
     """The formula with a·log(u) − a·log(v) as a·log(u/v), and its conditions. Or else empty."""
     for first, second in combinations(sorted(formula.atoms(sp.log), key=str), 2):
         weight, (u,), (v,) = formula.coeff(first), first.args, second.args
         if weight != 0 and weight == -formula.coeff(second):
-            rest = sp.expand(formula - weight * (first - second))
+            rest = algebra.expand(formula - weight * (first - second))
             joined = rest + weight * sp.log(u / v)
-            if len(sp.expand(joined).atoms(sp.log)) < len(formula.atoms(sp.log)):
+            if len(algebra.expand(joined).atoms(sp.log)) < len(formula.atoms(sp.log)):
                 return joined, Sign(u, POSITIVE), Sign(v, POSITIVE)
     return ()
 
 
-def in_exponential(formula: Expr, x: Symbol, t: Symbol) -> Expr | None:
+def _in_exponential(formula: Expr, x: Symbol, t: Symbol) -> Expr | None:
     """The formula as a rational function of t = exp(x), if it is one."""
     positive = sp.Dummy(positive=True)
     plain = formula.rewrite([sp.sinh, sp.cosh, sp.tanh], sp.exp)
-    moved = sp.expand(plain.xreplace({x: sp.log(positive)}))
+    moved = algebra.expand(plain.xreplace({x: sp.log(positive)}))
     return moved.xreplace({positive: t}) if moved.is_rational_function(positive) else None
 
 
-def square_root(product: Expr) -> Expr:
+def _square_root(product: Expr) -> Expr:
     """One of the two square roots, with even powers taken out in front and no `Abs`."""
-    outside = sp.Mul(
-        *(
-            p.base ** (p.exp // 2)
-            for p in sp.Mul.make_args(product)
-            if p.is_Pow and p.exp.is_Integer
-        )
-    )
+    powers = [part for part in sp.Mul.make_args(product) if part.is_Pow and part.exp.is_Integer]
+    outside = sp.Mul(*(part.base ** (part.exp // 2) for part in powers))
     return outside * sp.sqrt(product / outside**2)

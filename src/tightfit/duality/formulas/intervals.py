@@ -7,7 +7,7 @@ import numpy as np
 from mpmath.ctx_iv import MPIntervalContext
 
 from tightfit.core.types import Array
-from tightfit.proof.rounding import EPS
+from tightfit.proof.rounding import EPS, TINY, sum_error
 
 Interval: TypeAlias = Any
 
@@ -16,7 +16,6 @@ iv = MPIntervalContext()
 iv.prec = 200
 
 _HUGE = iv.mpf(2) ** 300
-_TINY = float(np.finfo(np.float64).tiny)
 
 
 def vector(items: Iterable[Any]) -> Array:
@@ -29,7 +28,7 @@ def around(centre: Array, radius: Array) -> Array:
     return vector(c + iv.mpf([-r, r]) for c, r in zip(centre, radius.tolist(), strict=True))
 
 
-def tamed(item: Interval) -> Interval:
+def widened_if_huge(item: Interval) -> Interval:
     """Widened to infinity where it is so large that its exponential or sine would take for ever."""
     low = -iv.inf if item.a < -_HUGE else min(item.a, _HUGE)
     return iv.mpf([low, iv.inf if item.b > _HUGE else max(item.b, -_HUGE)])
@@ -52,12 +51,17 @@ def magnitude(items: Array) -> Array:
     flat = [
         float(abs(item) if isinstance(item, int | float) else abs(item).b) for item in items.flat
     ]
-    return np.asarray(np.reshape(flat, items.shape) * (1 + 4 * EPS) + _TINY)
+    # The conversion to a float and this line round once each, and the conversion may underflow.
+    return np.asarray(np.reshape(flat, items.shape) * (1 + 4 * EPS) + TINY)
 
 
 def defect(inverse: Array, matrix: Array) -> Array:
-    """An upper bound on |I − inverse·M|, for every M in the interval matrix."""
-    centre, rounding = middle(matrix), (len(matrix) + 4) * EPS
+    """An upper bound on |I − inverse·M|, for every M in the interval matrix.
+
+    With M = centre ± spread it is |I − inverse·centre| + |inverse|·spread. The rounding of the
+    first product is at most `rounding`·|inverse||centre|, so it is added to the spread.
+    """
+    centre, rounding = middle(matrix), sum_error(len(matrix) + 4)
     spread = magnitude(matrix - centre.astype(object)) + rounding * np.abs(centre)
     bound = np.abs(np.eye(len(inverse)) - inverse @ centre) + np.abs(inverse) @ spread
     return np.asarray(bound * (1 + rounding))
@@ -77,7 +81,8 @@ def tangent(rows: Array, direction: Array) -> Array | None:
     inverse = np.linalg.pinv(middle(rows))
     if not defect(inverse.T, rows.T).sum(axis=0).max() < 0.5:
         return None
-    # (A·inverse)⁻¹ has a norm under 2; the third share is for rounding.
+    # d − inverse·(A·inverse)⁻¹·A·d is such a direction. The norm of that inverse is under
+    # 1/(1 − 0.5) = 2, and 3 leaves room for the rounding of this line.
     return around(d, 3 * magnitude(rows @ d).max() * np.abs(inverse).sum(axis=1))
 
 

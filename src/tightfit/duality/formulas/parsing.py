@@ -15,8 +15,16 @@ from typing import Any, NoReturn
 
 import sympy as sp
 
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import NONZERO, domain_of
+from tightfit.duality.formulas.domains import (
+    ANY_SIGN,
+    NONNEGATIVE,
+    Expr,
+    OddRoot,
+    Sign,
+    Symbol,
+    domain_of,
+    real_power,
+)
 from tightfit.duality.formulas.tokens import ParseError, Token, tokenize
 
 FUNCTIONS = {
@@ -25,10 +33,11 @@ FUNCTIONS = {
     "sinh": sp.sinh, "cosh": sp.cosh, "tanh": sp.tanh,
     "min": sp.Min, "Min": sp.Min, "max": sp.Max, "Max": sp.Max,
 }  # fmt: skip
-RELATIONS = {"<=": sp.Le, ">=": sp.Ge, "==": sp.Eq}
+_RELATIONS = {"<=": sp.Le, ">=": sp.Ge, "==": sp.Eq}
 
 _DEEPEST = 50
 _LARGEST_EXPONENT = 1000
+_LARGEST_NESTED_EXPONENT = 10_000
 _MOST_DIGITS = 1000
 _NOT_REAL = (sp.zoo, sp.nan, sp.oo, -sp.oo, sp.I)
 
@@ -67,20 +76,21 @@ def as_relations(constraint: Any) -> list[Expr]:
 
 
 def _adopt(expression: Expr) -> Expr:
-    allowed = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol)
+    allowed = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, OddRoot)
     for node in sp.preorder_traversal(expression):
         known = isinstance(node, allowed) or node.func in FUNCTIONS.values()
         if not known or node in _NOT_REAL:
             raise ValueError(f"{node} is not supported. The functions are {', '.join(FUNCTIONS)}.")
     exact = {number: sp.Rational(str(number)) for number in expression.atoms(sp.Float)}
-    return expression.xreplace(exact | {s: symbol(s.name) for s in expression.free_symbols})
+    real = expression.xreplace(exact | {s: symbol(s.name) for s in expression.free_symbols})
+    return real.replace(sp.Pow, real_power)
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.tokens, self.next = text, tokenize(text), 0
         self.depth, self.in_bars = 0, False
-        self.edges: dict[Expr, Token] = {}
+        self.conditions: dict[Sign, Token] = {}
         # x(1 − x) is a product, because x is used as a variable; f(x) is an unknown function.
         self.plain_names = {a.text for a, b in pairwise(self.tokens) if b.kind != "("}
 
@@ -97,7 +107,7 @@ class _Parser:
         raise ParseError(cause, self.text, (token or self.token).position)
 
     def finish(self, cause_if_relation: str) -> None:
-        if self.token.kind in (*RELATIONS, "<", ">", "!=", "≠"):
+        if self.token.kind in (*_RELATIONS, "<", ">", "!=", "≠"):
             self.fail(cause_if_relation)
         if self.token.kind != "end":
             hint = " Decimals take a point, and constraints are given one by one."
@@ -105,24 +115,26 @@ class _Parser:
 
     def noted(self, value: Expr, token: Token) -> Expr:
         """A checked call or power, of which the domain is remembered."""
-        for edge in domain_of(self.checked(value, token)):
-            if edge.allowed != NONZERO and not edge.formula.is_nonnegative:
-                self.edges.setdefault(edge.formula, token)
+        for condition in domain_of(self.checked(value, token)):
+            self.conditions.setdefault(condition, token)
         return value
 
     def require_domain_kept(self, formulas: list[Expr]) -> None:
-        """SymPy turns sqrt(x)² into x, which would let x be negative."""
-        kept = {edge.formula for edge in domain_of(sp.Tuple(*formulas)) if edge.allowed != NONZERO}
-        for formula, token in self.edges.items():
-            if formula not in kept:
-                advice = f"Write the formula without it, and state {formula} >= 0 as a constraint."
-                self.fail(f"this cancels, and its domain would be lost. {advice}", token)
+        """SymPy turns sqrt(x)² and x²/x into x, which is defined at more points than they are."""
+        kept = domain_of(*formulas)
+        for (formula, allowed), token in self.conditions.items():
+            signs = NONNEGATIVE if formula.is_nonnegative else ANY_SIGN
+            signs = signs.intersection(*(item.allowed for item in kept if item.formula == formula))
+            if not (signs <= allowed or formula.is_positive):
+                advice = f", and state {formula} >= 0 as a constraint" * (-1 in signs - allowed)
+                cause = "this cancels, and its domain would be lost. Write the formula without it"
+                self.fail(f"{cause}{advice}.", token)
 
     def relations(self) -> list[Expr]:
         left, found = self.sum(), []
-        while sign := self.accept(*RELATIONS):
+        while sign := self.accept(*_RELATIONS):
             right = self.sum()
-            found.append(RELATIONS[sign.kind](left, right, evaluate=False))
+            found.append(_RELATIONS[sign.kind](left, right, evaluate=False))
             left = right
         self.finish("use <=, >= or ==. Under a strict inequality a minimum need not be reached.")
         if not found:
@@ -143,7 +155,7 @@ class _Parser:
             if self.accept("*"):
                 value, after_division = value * self.signed(), False
             elif self.accept("/"):
-                value = value / self.signed()
+                value = value * self.noted(1 / self.signed(), start)
                 # 1/2 x is half of x, but x/2y could be either.
                 after_division = not value.is_number
             elif start.kind in ("name", "(", "√") or (start.kind == "|" and not self.in_bars):
@@ -230,13 +242,12 @@ class _Parser:
         factors = [f for f in sp.Mul.make_args(base) if f.is_number]
         if not harmless and numerator * _digits(sp.Mul(*factors)) > 100 * _MOST_DIGITS:
             self.fail("the power has too many digits to work out exactly.", token)
-        return self.noted(base**exponent, token)
+        return self.noted(real_power(base, exponent), token)
 
     def checked(self, value: Expr, token: Token) -> Expr:
         if value.has(*_NOT_REAL) or (value.is_number and value.is_real is False):
             self.fail("this is not a finite real number.", token)
-        nested = (abs(p.exp) for p in value.atoms(sp.Pow) if p.exp.is_Rational)
-        if _digits(value) > _MOST_DIGITS or max(nested, default=0) > _LARGEST_EXPONENT:
+        if _digits(value) > _MOST_DIGITS or _nested_exponent(value) > _LARGEST_NESTED_EXPONENT:
             self.fail("the number is too large to work with exactly.", token)
         return value
 
@@ -244,3 +255,10 @@ class _Parser:
 def _digits(expression: Expr) -> float:
     """About how many digits the longest number in it has."""
     return max((math.log10(max(abs(n.p), n.q)) for n in expression.atoms(sp.Rational)), default=0)
+
+
+def _nested_exponent(expression: Expr) -> float:
+    """The largest product of exponents that stand one inside another. Exact values grow by it."""
+    inner = max(map(_nested_exponent, expression.args), default=1.0)
+    raised = isinstance(expression, sp.Pow | OddRoot) and expression.args[1].is_Rational
+    return inner * max(1.0, abs(float(expression.args[1]))) if raised else inner

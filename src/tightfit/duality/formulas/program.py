@@ -6,12 +6,21 @@ L = f + Σ λᵢgᵢ + Σ νⱼhⱼ,   with λ ≥ 0
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from functools import cached_property
+from typing import Self
 
 import sympy as sp
 
-Expr: TypeAlias = Any
-Symbol: TypeAlias = Any
+from tightfit.duality.formulas.domains import (
+    NONNEGATIVE,
+    ZERO,
+    Expr,
+    Region,
+    Sign,
+    Symbol,
+    domain_of,
+    real_power,
+)
 
 CONVENTION = "L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0, h = 0 and λ ≥ 0"
 
@@ -25,12 +34,33 @@ class Constraint:
     multiplier: Symbol
     written: Expr
 
+    @classmethod
+    def of(cls, relation: Expr, multiplier: Symbol | None = None) -> Self:
+        """From a SymPy relation. Without a multiplier it gets one that no result shows."""
+        function = (-1 if isinstance(relation, sp.Ge) else 1) * (relation.lhs - relation.rhs)
+        multiplier = sp.Dummy("λ", real=True) if multiplier is None else multiplier
+        return cls(function, isinstance(relation, sp.Eq), multiplier, relation)
+
+    @property
+    def condition(self) -> Sign:
+        """Where it holds."""
+        return Sign(-self.function, ZERO if self.equality else NONNEGATIVE)
+
+    def __str__(self) -> str:
+        return f"{self.written.lhs} {self.written.rel_op} {self.written.rhs}"
+
+
+def at_most_zero(function: Expr) -> Constraint:
+    """The constraint function ≤ 0."""
+    return Constraint.of(sp.Le(function, 0, evaluate=False))
+
 
 @dataclass(frozen=True)
 class Program:
     """Every symbol is real and has no other assumption, and every number in it is exact.
 
     `objective` is f. Where the user asked to `maximize`, it is minus what they wrote.
+    A Wolfe dual keeps its `primal`, whose variables it shares but need not determine.
     """
 
     objective: Expr
@@ -38,6 +68,27 @@ class Program:
     variables: tuple[Symbol, ...]
     parameters: tuple[Symbol, ...] = ()
     maximize: bool = False
+    primal: "Program | None" = None
+
+    @property
+    def sense(self) -> int:
+        """What turns f into the objective as it was written."""
+        return -1 if self.maximize else 1
+
+    @property
+    def formulas(self) -> tuple[Expr, ...]:
+        """f, and then each constraint's function."""
+        return self.objective, *(item.function for item in self.constraints)
+
+    @cached_property
+    def domain(self) -> Region:
+        """Where all the formulas have real values."""
+        return domain_of(*self.formulas)
+
+    @property
+    def feasible_region(self) -> Region:
+        """Where they have, and the constraints hold."""
+        return *(item.condition for item in self.constraints), *self.domain
 
     @property
     def inequalities(self) -> tuple[Constraint, ...]:
@@ -61,12 +112,23 @@ class Program:
 
     def at(self, values: Mapping[Symbol, Expr]) -> Self:
         """The program with these parameters given exact values."""
+
+        def put(formula: Expr) -> Expr:
+            # An exponent that becomes 1/3 makes an odd root.
+            powers = formula.replace(
+                lambda node: node.is_Pow and node.exp.has(*values),
+                lambda node: real_power(node.base, node.exp.xreplace(values)),
+            )
+            return powers.xreplace(values)
+
+        constraints = []
+        for item in self.constraints:
+            written = item.written.func(*map(put, item.written.args), evaluate=False)
+            constraints.append(Constraint.of(written, item.multiplier))
         return replace(
             self,
-            objective=self.objective.subs(values, simultaneous=True),
-            constraints=tuple(
-                replace(item, function=item.function.subs(values, simultaneous=True))
-                for item in self.constraints
-            ),
+            objective=put(self.objective),
+            constraints=tuple(constraints),
             parameters=tuple(symbol for symbol in self.parameters if symbol not in values),
+            primal=self.primal and self.primal.at(values),
         )

@@ -5,75 +5,34 @@ they are, so a region is called empty only where that is proven.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from itertools import pairwise, product
-from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
-from tightfit.duality.formulas.program import Expr, Symbol
+from tightfit.duality.formulas.algebra import expand, real_zeros, size_of
+from tightfit.duality.formulas.budget import Unproven, remembered, spend
+from tightfit.duality.formulas.derivatives import sign_of
+from tightfit.duality.formulas.domains import (
+    ANY_SIGN,
+    NONZERO,
+    POSITIVE,
+    RELATIONS,
+    ZERO,
+    Expr,
+    Region,
+    Sign,
+    Symbol,
+    domain_of,
+    has_sign,
+)
 
-POSITIVE, NONNEGATIVE = frozenset({1}), frozenset({0, 1})
-ZERO, NONZERO, ANY_SIGN = frozenset({0}), frozenset({-1, 1}), frozenset({-1, 0, 1})
-_RELATIONS = {POSITIVE: sp.Gt, NONNEGATIVE: sp.Ge, ZERO: sp.Eq, NONZERO: sp.Ne}
-
-
-class Unproven(ValueError):
-    """SymPy could not establish something that the answer depends on."""
-
-
-class Sign(NamedTuple):
-    """`formula` is real, and its sign is one of `allowed`."""
-
-    formula: Expr
-    allowed: frozenset[int]
-
-    def at(self, values: Mapping[Symbol, Expr]) -> "Sign":
-        """The condition with values put in."""
-        return Sign(self.formula.xreplace(values), self.allowed)
-
-    def relation(self) -> Expr:
-        """As a SymPy relation, with the constant on the right."""
-        constant, rest = self.formula.as_coeff_Add()
-        scale, rest = rest.as_content_primitive()
-        relation = _RELATIONS[self.allowed]
-        if rest.could_extract_minus_sign():
-            return relation(constant / scale, -rest, evaluate=False).reversed
-        return relation(rest, -constant / scale, evaluate=False)
-
-
-Region: TypeAlias = tuple[Sign, ...]
-
-
-def sign_of(number: Expr) -> int | None:
-    """The exact sign, from the symbols' assumptions if it has any. None if it is not real."""
-    if number.is_Rational:
-        return int(sp.sign(number))
-    if number.has(sp.nan, sp.zoo) or number.is_extended_real is False:
-        return None
-    for simplified in (lambda n: n, sp.factor, sp.simplify):
-        form = simplified(number)
-        if form.is_extended_positive or form.is_extended_negative or form.is_zero:
-            return int(sp.sign(form)) if form.is_zero else 1 if form.is_extended_positive else -1
-    if number.is_number and number.equals(0):
-        return 0
-    raise Unproven(f"the sign of {number} is not known")
+# Each step of Fourier–Motzkin elimination can square the number of rows.
+_MOST_ROWS = 300
 
 
 def contains(region: Iterable[Sign], values: Mapping[Symbol, Expr]) -> bool:
     """Whether exact values for all its symbols lie in the region."""
     return all(sign_of(item.formula.xreplace(values)) in item.allowed for item in region)
-
-
-def domain_of(formula: Expr) -> Region:
-    """Where a formula is real and finite."""
-    found = [Sign(item.args[0], POSITIVE) for item in formula.atoms(sp.log)]
-    for power in formula.atoms(sp.Pow):
-        if not power.exp.is_integer:
-            found.append(Sign(power.base, NONNEGATIVE if power.exp.is_positive else POSITIVE))
-        elif power.exp.is_negative:
-            found.append(Sign(power.base, NONZERO))
-    return tuple(sorted((s for s in found if s.formula.free_symbols), key=str))
 
 
 def as_condition(region: Iterable[Sign]) -> Expr:
@@ -110,7 +69,7 @@ def simplified(region: Iterable[Sign]) -> Region | None:
         return None
     for item in kept[::-1] if len(kept) > 1 else ():
         others = [other for other in kept if other is not item]
-        if is_linear(item.formula) and possible_signs(item.formula, others) <= item.allowed:
+        if _is_linear(item.formula) and possible_signs(item.formula, others) <= item.allowed:
             kept = others
     return tuple(kept)
 
@@ -124,7 +83,7 @@ def _merged(region: Iterable[Sign]) -> list[Sign]:
         allowed[formula] = allowed.get(formula, ANY_SIGN) & signs
     return [
         Sign(formula, signs)
-        if signs in _RELATIONS
+        if signs in RELATIONS
         else Sign(-formula, frozenset(-sign for sign in signs))
         for formula, signs in allowed.items()
     ]
@@ -138,11 +97,6 @@ def possible_signs(formula: Expr, region: Iterable[Sign]) -> frozenset[int]:
     return frozenset(sign for sign, trial in trials.items() if not _is_empty([*region, trial]))
 
 
-def has_sign(formula: Expr, sign: int) -> Sign:
-    """The condition that a formula's sign is exactly this."""
-    return Sign(sign * formula, POSITIVE) if sign else Sign(formula, ZERO)
-
-
 def _evident_signs(formula: Expr) -> frozenset[int]:
     """Signs that need no search to stay possible; 2 stands for 'not a real number'."""
     if formula.is_number:
@@ -150,6 +104,7 @@ def _evident_signs(formula: Expr) -> frozenset[int]:
         return frozenset({2 if sign is None else sign})
     if formula.has(sp.nan, sp.zoo):
         return frozenset({2})
+    spend(10 + 10 * min(size_of(formula).terms, 1000))
     answers = {1: formula.is_positive, 0: formula.is_zero, -1: formula.is_negative}
     signs = {sign for sign, answer in answers.items() if answer is not False}
     return frozenset(signs if formula.is_real else signs | {2})
@@ -165,24 +120,24 @@ def _by_symbols(region: Iterable[Sign]) -> dict[frozenset[Symbol], Region]:
 
 def _is_empty(region: list[Sign]) -> bool:
     for symbols, group in _by_symbols(region).items():
-        curved = len(symbols) == 1 and not all(is_linear(item.formula) for item in group)
+        curved = len(symbols) == 1 and not all(_is_linear(item.formula) for item in group)
         if curved and on_line(group) is sp.EmptySet:
             return True
     # Each nonlinear term counts as one more unknown, which can only enlarge the set.
     rows = [
-        (side * sp.expand(item.formula), item.allowed == POSITIVE)
+        (side * expand(item.formula), item.allowed == POSITIVE)
         for item in region
         if item.allowed != NONZERO
         for side in ((1, -1) if item.allowed == ZERO else (1,))
     ]
-    return contradictory(rows) or any(
-        all(contradictory([*rows, (side * sp.expand(item.formula), True)]) for side in (1, -1))
+    return _contradictory(rows) or any(
+        all(_contradictory([*rows, (side * expand(item.formula), True)]) for side in (1, -1))
         for item in region
         if item.allowed == NONZERO
     )
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def on_line(group: Region) -> Expr | None:
     """The exact set where conditions on one symbol hold, tested between all places of change."""
     (symbol,) = group[0].formula.free_symbols
@@ -190,36 +145,16 @@ def on_line(group: Region) -> Expr | None:
     if any(f.atoms(sp.Function) - f.atoms(sp.exp, sp.log) for f in formulas):
         return None
     try:
-        edges = formulas + [edge.formula for f in formulas for edge in domain_of(f)]
+        edges = formulas + [edge.formula for edge in domain_of(*formulas)]
         points = in_order({root for edge in edges for root in real_zeros(edge, symbol)})
         parts = [sp.FiniteSet(p) for p in points if contains(group, {symbol: p})]
         for low, high in pairwise([-sp.oo, *points, sp.oo]):
             if contains(group, {symbol: between(low, high)}):
                 parts.append(sp.Interval.open(low, high))
+        spend(300 * len(points))
     except Unproven:
         return None
     return sp.Union(*parts)
-
-
-def real_zeros(formula: Expr, symbol: Symbol) -> list[Expr]:
-    """Every real zero of a formula's numerator, where there are finitely many."""
-    numerator = sp.together(formula).as_numer_denom()[0]
-    if not numerator.has(symbol):
-        return []
-    polynomial = numerator.as_poly(symbol)
-    if polynomial is not None and polynomial.degree() < 1:
-        return []
-    if polynomial is not None and polynomial.degree() == 1:
-        slope, constant = polynomial.all_coeffs()
-        if sign_of(slope):
-            return [-constant / slope]
-    if polynomial is not None and (polynomial.domain.is_ZZ or polynomial.domain.is_QQ):
-        return list(dict.fromkeys(polynomial.real_roots()))
-    plain = sp.Dummy(real=True)
-    zeros = sp.solveset(numerator.xreplace({symbol: plain}), plain, sp.Reals)
-    if zeros is sp.EmptySet or isinstance(zeros, sp.FiniteSet):
-        return list(zeros)
-    raise Unproven(f"SymPy could not list the solutions of {numerator} = 0")
 
 
 def in_order(points: Iterable[Expr]) -> list[Expr]:
@@ -253,18 +188,13 @@ def _describe(points: Expr, symbol: Symbol) -> Expr:
     return sp.Or(*(sp.Eq(symbol, point) for point in points))
 
 
-# Each step can square the number of rows.
-_MOST_ROWS = 300
-
-
-@lru_cache(maxsize=4096)
-def is_linear(formula: Expr) -> bool:
+def _is_linear(formula: Expr) -> bool:
     """Whether a formula is affine in its symbols, with rational coefficients."""
-    return all(term.is_Symbol or term == 1 for term in sp.expand(formula).as_coefficients_dict())
+    return all(term.is_Symbol or term == 1 for term in expand(formula).as_coefficients_dict())
 
 
-def contradictory(rows: list[tuple[Expr, bool]]) -> bool:
-    """Whether rows (formula, strict), for formula > 0 or ≥ 0, are proven to exclude each other."""
+def _contradictory(rows: list[tuple[Expr, bool]]) -> bool:
+    """Fourier–Motzkin elimination of rows (formula, strict), which say formula > 0 or ≥ 0."""
     while rows and len(rows) <= _MOST_ROWS:
         if any(row.is_Rational and (row < 0 or (strict and row == 0)) for row, strict in rows):
             return True
@@ -276,5 +206,7 @@ def contradictory(rows: list[tuple[Expr, bool]]) -> bool:
         above = [(row / slope, strict) for slope, row, strict in slopes if slope > 0]
         below = [(row / -slope, strict) for slope, row, strict in slopes if slope < 0]
         rows = [(row, strict) for slope, row, strict in slopes if slope == 0]
+        width = 1 + max(len(terms) for terms, _, _ in table)
+        spend(2 * width * (len(table) + len(above) * len(below)))
         rows += dict.fromkeys((a + b, s or t) for (a, s), (b, t) in product(above, below))
     return False

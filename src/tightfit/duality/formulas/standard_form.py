@@ -1,7 +1,8 @@
-"""A program without parameters, ready to be evaluated."""
+"""A program without parameters, ready to be evaluated, and the points that it is evaluated at."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas.convexity import Bounds, degree, implied_bounds, narrowed
+from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas.budget import spend
+from tightfit.duality.formulas.convexity import UNBOUNDED, Ranges, degree, narrowed
 from tightfit.duality.formulas.derivatives import (
     FLOATS,
     Arithmetic,
@@ -18,16 +21,17 @@ from tightfit.duality.formulas.derivatives import (
     Jet,
     enclosed,
     gradients,
-    hessian,
+    sign_of,
+    weighted_hessian,
 )
+from tightfit.duality.formulas.domains import NONZERO, Expr, OddRoot, Symbol
 from tightfit.duality.formulas.intervals import iv, vector
-from tightfit.duality.formulas.program import Constraint, Expr, Program, Symbol
-from tightfit.duality.formulas.regions import NONZERO, Region, domain_of
+from tightfit.duality.formulas.program import Constraint, Program, at_most_zero
 
 ExactPoint = tuple[Expr, ...]
 
 
-class Local(NamedTuple):
+class Derivatives(NamedTuple):
     """The objective and the constraints at a point or over a box, with their derivatives."""
 
     objective: Any
@@ -39,7 +43,7 @@ class Local(NamedTuple):
     def hessian(self, multipliers: Iterable[Any]) -> Array:
         """The Lagrangian's."""
         kind = object if self.gradient.dtype == object else float
-        return hessian(self.jets, [1, *multipliers], len(self.gradient), kind)
+        return weighted_hessian(self.jets, [1, *multipliers], len(self.gradient), kind)
 
 
 class StandardForm:
@@ -52,14 +56,14 @@ class StandardForm:
         self.equality = np.array([item.equality for item in program.constraints], dtype=bool)
         self.linear = np.array([degree(c, self.variables) <= 1 for c in self.functions], dtype=bool)
 
-    def at(self, numbers: Arithmetic, point: Iterable[Any], order: int) -> Local:
+    def at(self, numbers: Arithmetic, point: Iterable[Any], order: int) -> Derivatives:
         """Everything up to derivatives of this order. Raises `Undefined`."""
         evaluation = Evaluation(numbers, self.variables, point, order)
-        jets = [evaluation.of(formula) for formula in (self.objective, *self.functions)]
+        jets = [evaluation.of(formula) for formula in self.program.formulas]
         kind = float if numbers is FLOATS else object
         rows = gradients(jets, self.n, kind)
         values: Array = np.array([jet.value for jet in jets[1:]], dtype=kind)
-        return Local(jets[0].value, rows[0], values, rows[1:], jets)
+        return Derivatives(jets[0].value, rows[0], values, rows[1:], jets)
 
     def by_symbol(self, point: Iterable[Expr]) -> dict[Symbol, Expr]:
         """An exact point, for substitution."""
@@ -71,15 +75,11 @@ class StandardForm:
         return sp.Add(self.objective, *terms)
 
     @cached_property
-    def bounds(self) -> Bounds:
-        """A box that holds every feasible point."""
-        inside = [-edge.formula for edge in self.domain if edge.allowed != NONZERO]
-        return narrowed(implied_bounds(self.program), inside)
-
-    @cached_property
-    def domain(self) -> Region:
-        """Where the formulas have real values."""
-        return domain_of(sp.Tuple(self.objective, *self.functions))
+    def bounds(self) -> Ranges:
+        """A box that holds every feasible point, from the linear constraints and the domain."""
+        rows = [*self.functions, *(-item.function for item in self.program.equalities)]
+        inside = [-edge.formula for edge in self.program.domain if edge.allowed != NONZERO]
+        return narrowed(narrowed(dict.fromkeys(self.variables, UNBOUNDED), rows), inside)
 
     @cached_property
     def box(self) -> Array:
@@ -87,7 +87,7 @@ class StandardForm:
         ends = ([enclosed(end) for end in self.bounds[x]] for x in self.variables)
         return vector(iv.mpf([min(low.a, high.a), max(low.b, high.b)]) for low, high in ends)
 
-    def idle(self, chosen: Array) -> Array:
+    def unused(self, chosen: Array) -> Array:
         """The positions of variables that are in neither f nor the chosen constraints."""
         used = sp.Tuple(self.objective, *compress(self.functions, chosen)).free_symbols
         return np.flatnonzero([x not in used for x in self.variables])
@@ -97,19 +97,71 @@ class StandardForm:
         flat = np.flatnonzero(chosen & self.linear)
         slopes = self.slopes([self.functions[i] for i in flat])
         kept = chosen & ~self.linear
-        kept[flat[list(slopes.T.rref()[1])]] = True
+        kept[flat[list(row_reduced(slopes.T)[1])]] = True
         return np.asarray(kept)
 
     def slopes(self, linear: Sequence[Expr]) -> Expr:
         """The exact gradients of linear formulas, as rows."""
-        entries = [c.diff(x) if x in c.free_symbols else 0 for c in linear for x in self.variables]
+        entries = [slope for c in linear for slope in algebra.linear_row(c, self.variables)[:-1]]
         return sp.Matrix(len(linear), self.n, entries)
 
     def on_planes(self, chosen: Array) -> dict[Symbol, Expr]:
         """Some variables in terms of the others, where the chosen linear constraints are zero."""
-        planes = [sp.expand(self.functions[i]) for i in np.flatnonzero(chosen & self.linear)]
-        found = sp.linsolve(planes, self.variables) if planes else ()
-        return self.by_symbol(next(iter(found), self.variables))
+        return solved_linear([*compress(self.functions, chosen & self.linear)], self.variables)
+
+    def exactly(self, formula: Expr, point: Iterable[Expr]) -> Expr:
+        """A formula at an exact point, or along a path."""
+        return formula.xreplace(self.by_symbol(point))
+
+
+def row_reduced(matrix: Expr) -> tuple[Expr, tuple[int, ...]]:
+    """The reduced row echelon form of exact numbers, and the columns of its pivots."""
+    if all(entry.is_Rational for entry in matrix):
+        spend(len(matrix) * (1 + min(matrix.shape) ** 2 / 100))
+        return tuple(matrix.rref())
+    # SymPy's own elimination would simplify each entry, at a cost that has no bound.
+    rows, pivots = matrix.tolist(), list[int]()
+    for j in range(matrix.cols):
+        top = len(pivots)
+        if (i := next((i for i in range(top, len(rows)) if sign_of(rows[i][j])), None)) is None:
+            continue
+        pivot = rows.pop(i)
+        pivot = [algebra.tidy_number(entry / pivot[j]) for entry in pivot]
+        rows = [
+            [algebra.expand(a - row[j] * b) for a, b in zip(row, pivot, strict=True)]
+            for row in rows
+        ]
+        rows.insert(top, pivot)
+        pivots.append(j)
+    return sp.Matrix(rows), tuple(pivots)
+
+
+def solved_linear(equations: Sequence[Expr], unknowns: Sequence[Symbol]) -> dict[Symbol, Expr]:
+    """Each unknown in terms of those that stay free. All stay free if there is no solution."""
+    values = dict(zip(unknowns, unknowns, strict=True))
+    rows, pivots = row_reduced(
+        sp.Matrix([algebra.linear_row(item, tuple(unknowns)) for item in equations])
+    )
+    if len(unknowns) not in pivots:
+        for i, j in enumerate(pivots):
+            values[unknowns[j]] = -rows[i, j + 1 :].dot([*unknowns[j + 1 :], 1])
+    return values
+
+
+def as_exact(value: Any) -> Expr:
+    """A float as the shortest decimal that gives it."""
+    return sp.Rational(repr(float(value))) if isinstance(value, float | sp.Float) else value
+
+
+def simple_point(x: Iterable[Any], denominator: int) -> ExactPoint:
+    """The nearest point to floats or intervals, in fractions with at most this denominator."""
+    fine = (Fraction(int((item * iv.mpf(2) ** 200).mid), 2**200) for item in vector(x))
+    return tuple(sp.Rational(item.limit_denominator(denominator)) for item in fine)
+
+
+def simple_direction(way: Array) -> ExactPoint:
+    """A direction in small fractions."""
+    return simple_point((way / (np.abs(way).max() or 1.0)).tolist(), 1000)
 
 
 def box_of(point: Iterable[Expr]) -> Array:
@@ -122,7 +174,7 @@ def scale_of(x: Array) -> Array:
     return np.asarray(np.maximum(1.0, np.abs(x)))
 
 
-def lifted(program: Program) -> tuple[Program, dict[Symbol, Expr]]:
+def without_kinks(program: Program) -> tuple[Program, dict[Symbol, Expr]]:
     """An equivalent program, and what each new variable stands for.
 
     Where a smaller max(a, b) never hurts, it becomes t with t ≥ a and t ≥ b. The new variables
@@ -133,24 +185,21 @@ def lifted(program: Program) -> tuple[Program, dict[Symbol, Expr]]:
         t, side = sp.Dummy("t", real=True), -1 if isinstance(kink, sp.Min) else 1
         meanings[t] = kink
         pieces = [kink.args[0], -kink.args[0]] if isinstance(kink, sp.Abs) else kink.args
-        kept = [replace(c, function=c.function.xreplace({kink: t})) for c in program.constraints]
         added = [at_most_zero(side * (piece - t)) for piece in pieces]
-        program = replace(
-            program,
-            objective=program.objective.xreplace({kink: t}),
-            constraints=(*kept, *added),
-            variables=(*program.variables, t),
-        )
+        program = with_variable(program, t, {kink: t}, added)
     return program, meanings
 
 
-def at_most_zero(function: Expr) -> Constraint:
-    """The constraint function ≤ 0, with a multiplier of its own."""
-    return Constraint(function, False, sp.Dummy("λ", real=True), sp.Le(function, 0, evaluate=False))
+def with_variable(
+    program: Program, t: Symbol, change: dict[Expr, Expr], added: list[Constraint]
+) -> Program:
+    """The program with one part put in terms of a new variable t, and the constraints on t."""
+    kept = [replace(c, function=c.function.xreplace(change)) for c in program.constraints]
+    return Program(program.objective.xreplace(change), (*kept, *added), (*program.variables, t))
 
 
 def _outermost_first(program: Program) -> list[Expr]:
-    formulas = sp.Tuple(program.objective, *(item.function for item in program.constraints))
+    formulas = sp.Tuple(*program.formulas)
     found = [kink for kink in formulas.atoms(sp.Abs, sp.Max, sp.Min) if kink.free_symbols]
     return sorted(found, key=lambda kink: (-sp.count_ops(kink), str(kink)))
 
@@ -165,7 +214,7 @@ def _is_monotone(program: Program, kink: Expr) -> bool:
         # A slack t must not reach where the formula itself has no value.
         edges = [p for p in changed.atoms(sp.Pow) if not (p.exp.is_Integer and p.exp > 0)]
         edges = [p for p in [*edges, *changed.atoms(sp.log)] if not p.args[0].is_positive]
-        if any(p.has(t) for p in [*edges, *changed.atoms(sp.tan)]):
+        if any(p.has(t) for p in [*edges, *changed.atoms(sp.tan, OddRoot)]):
             return False
         if not (side * changed.diff(t)).is_nonnegative:
             return False

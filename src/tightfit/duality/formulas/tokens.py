@@ -11,14 +11,23 @@ _SPELLINGS = {
     "**": "^", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/",
     "≤": "<=", "⩽": "<=", "=<": "<=", "≥": ">=", "⩾": ">=", "=>": ">=", "=": "==",
 }  # fmt: skip
+# Unicode counts raised letters and fractions as letters, which would make names of wᵀw, eˣ and ½x.
+_NOT_LETTERS = _SUPERSCRIPTS + "ªºʰ-ʸˠ-ˤᴬ-ᵡᶛ-ᶿⁱⁿ¼-¾⅐-⅟"
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
     |(?P<superscript>⁻?[{_SUPERSCRIPTS}]+)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    |(?P<name>π|[^\W\d_{_SUPERSCRIPTS}][^\W{_SUPERSCRIPTS}]*)
+    |(?P<name>π|[^\W\d_{_NOT_LETTERS}][^\W{_NOT_LETTERS}]*)
     |(?P<sign>\*\*|<=|>=|==|=<|=>|!=|[-+*/^(),|=<>−–×·⋅÷≤⩽≥⩾≠√])""",
     re.VERBOSE,
 )
+NO_VECTORS = "Every name is one number, so write a transpose out: w1^2 + w2^2 for w^T w."
+NO_INFINITY = "A bound at infinity is no constraint, so leave it out."
+_HINTS = {
+    **dict.fromkeys("'′’ᵀ⊤@[", NO_VECTORS),
+    **dict.fromkeys("{}", "Use parentheses."),
+    "∞": NO_INFINITY,
+}
 
 
 class ParseError(SyntaxError, ValueError):
@@ -49,7 +58,9 @@ def tokenize(text: str) -> list[Token]:
     while position < len(text):
         match = _TOKEN.match(text, position)
         if match is None:
-            raise ParseError(f"{text[position]!r} has no meaning here.", text, position)
+            hint = _HINTS.get(text[position], NO_VECTORS * text.startswith(".T", position))
+            cause = f"{text[position]!r} has no meaning here. {hint}"
+            raise ParseError(cause.strip(), text, position)
         kind, found = str(match.lastgroup), match.group().translate(_PLAIN_DIGITS)
         if kind != "space":
             kind = _SPELLINGS.get(found, found) if kind == "sign" else kind

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
+from tightfit.core.data import check_sparse
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
+from tightfit.duality.numeric.hints import best_step, curvature
 from tightfit.duality.numeric.linearised import (
     RESIDUALS,
     BoundRows,
     Linearised,
     check_vector,
+    infeasible,
+    kkt_certificate,
     variable_sizes,
-    verdict,
 )
-from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 
 Function = Callable[[Array], Any]
@@ -50,45 +52,44 @@ def check_callables(
     x, tol = check_vector("x", x), check_tol(tol)
     limits = BoundRows.of(bounds, len(x))
     single = isinstance(constraints, Mapping) or hasattr(constraints, "lb")
-    parts = [_Rows.of(item, x) for item in ([constraints] if single else constraints)]
-    parts.append(_Rows.of(optimize.LinearConstraint(limits.G, ub=limits.h), x))
-    problem = _Functions(_Function(fun, jac), parts)
+    parts = [_ConstraintRows.of(item, x) for item in ([constraints] if single else constraints)]
+    parts.append(_ConstraintRows.of(optimize.LinearConstraint(limits.G, ub=limits.h), x))
+    problem = _CallableProblem(_VectorFunction(fun, jac), parts)
     here = problem.linearise(x)
-    step, multipliers = here.best_step(1e-3 * here.reach)
+    step, multipliers = best_step(here, 1e-3 * here.length)
     active, hessian = here.active(tol), problem.hessian(x, multipliers)
     # Without a constraint to balance it, a gradient is small only against its own rate of change.
-    curving = 0.0 if hessian is None else float(np.abs(hessian).max()) * here.reach
+    gradient_change = 0.0 if hessian is None else float(np.abs(hessian).max()) * here.length
     test, way = ("not tested", 0 * x)
     if hessian is not None:
-        test, way = here.curvature(hessian, multipliers, active)
+        test, way = curvature(here, hessian, multipliers, active)
     linear = all(part.linear for part in parts)
     details = {
-        **here.residuals(multipliers, max(float(np.abs(here.gradient).max()), curving)),
+        **here.residuals(multipliers, max(float(np.abs(here.gradient).max()), gradient_change)),
         **limits.report(multipliers, active),
         "qualification": "linear constraints" if linear else here.qualification(active),
         "second_order": test,
         "passed": False,
     }
     if details["primal_feasibility"] > tol:
-        claim = f"the point breaks a constraint by {details['primal_feasibility']:.2g} of its size."
-        return verdict("infeasible", claim, details, tol)
+        return infeasible(details, tol)
     holds = max(details[name] for name in RESIDUALS) <= tol
     for direction in (way, -way) if holds else (step, way, -way):
         better = problem.downhill(here, multipliers, direction, tol)
         if better is not None:
             claim = f"feasible points close by have lower values, down to {better:.8g}."
-            return verdict("not a minimum", claim, {**details, "better": better}, tol)
+            return kkt_certificate("not a minimum", claim, {**details, "better": better}, tol)
     details["passed"] = holds and test == "sufficient" and details["qualification"] != "fails"
     claim = "the KKT conditions hold" if holds else "the KKT conditions do not hold"
     claim += f" numerically, and the second-order test is {test}."
     if details["qualification"] == "fails":
         claim += " The constraint qualification fails, so multipliers need not exist."
     claim += " Samples of a function cannot prove a minimum."
-    return verdict("inconclusive", claim, details, tol)
+    return kkt_certificate("inconclusive", claim, details, tol)
 
 
 @dataclass(frozen=True)
-class _Function:
+class _VectorFunction:
     """A vector function, and its Jacobian: the user's, or by central differences."""
 
     function: Function
@@ -104,7 +105,10 @@ class _Function:
     def jacobian(self, x: Array) -> Array:
         if self.derivative is None:
             return _differences(self, x, 1e-5)
-        return np.reshape(dense(self.derivative(x.copy())).astype(np.float64), (-1, len(x)))
+        given = self.derivative(x.copy())
+        check_sparse(given, "Jacobian")
+        rows = given.toarray() if sparse.issparse(given) else given
+        return np.asarray(rows, dtype=np.float64).reshape(-1, len(x))
 
 
 def _differences(function: Callable[[Array], Array], x: Array, share: float) -> Array:
@@ -122,10 +126,10 @@ def _differences(function: Callable[[Array], Array], x: Array, share: float) -> 
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _ConstraintRows:
     """One of SciPy's constraints, as rows sign·(function[index] − limit) ≤ 0, or = 0."""
 
-    function: _Function
+    function: _VectorFunction
     index: Array
     sign: Array
     limit: Array
@@ -133,22 +137,20 @@ class _Rows:
     linear: bool
 
     @classmethod
-    def of(cls, item: Any, x: Array) -> "_Rows":
+    def of(cls, item: Any, x: Array) -> "_ConstraintRows":
         if isinstance(item, Mapping):
             kind = check_choice("a constraint's 'type'", item.get("type"), ("eq", "ineq"))
             extra, given = item.get("args", ()), item.get("jac")
-            function = _Function(
+            function = _VectorFunction(
                 lambda z: item["fun"](z, *extra), given and (lambda z: given(z, *extra))
             )
             lower, upper = 0.0, 0.0 if kind == "eq" else np.inf
         elif isinstance(item, optimize.LinearConstraint):
-            function, lower, upper = (
-                _Function(lambda z: item.A @ z, lambda _: item.A),
-                item.lb,
-                item.ub,
-            )
+            check_sparse(item.A, "A")
+            function = _VectorFunction(lambda z: item.A @ z, lambda _: item.A)
+            lower, upper = item.lb, item.ub
         elif isinstance(item, optimize.NonlinearConstraint):
-            function = _Function(item.fun, item.jac if callable(item.jac) else None)
+            function = _VectorFunction(item.fun, item.jac if callable(item.jac) else None)
             lower, upper = item.lb, item.ub
         else:
             raise ValueError(f"A constraint must be a dict or one of SciPy's; got {item!r}.")
@@ -172,9 +174,9 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class _Functions:
-    objective: _Function
-    parts: list[_Rows]
+class _CallableProblem:
+    objective: _VectorFunction
+    parts: list[_ConstraintRows]
 
     def values(self, x: Array) -> Array:
         return np.concatenate([part.values(x) for part in self.parts])
@@ -204,31 +206,35 @@ class _Functions:
             return None
 
         def gradient(z: Array) -> Array:
-            pull = sum(weights @ part.jacobian(z) for part, weights in curved)
-            return np.asarray(self.objective.jacobian(z)[0] + pull)
+            balance = sum(weights @ part.jacobian(z) for part, weights in curved)
+            return np.asarray(self.objective.jacobian(z)[0] + balance)
 
-        hessian = _differences(_Function(gradient, None), x, 1e-3)
+        hessian = _differences(_VectorFunction(gradient, None), x, 1e-3)
         return (hessian + hessian.T) / 2 if np.isfinite(hessian).all() else None
 
     def downhill(
         self, here: Linearised, multipliers: Array, direction: Array, tol: float
     ) -> float | None:
-        """The lowest value on a feasible path from x, if it falls at three scales."""
+        """The lowest value on a feasible path from x, if it lower_values at three scales."""
         if not direction.any():
             return None
-        direction = direction * here.reach / np.abs(direction).max()
+        direction = direction * here.length / np.abs(direction).max()
         start = float(self.objective(here.x)[0])
-        falls = []
-        for length in 10.0 ** np.arange(-5, 0):
-            point = self._restore(here, here.x + length * direction)
+        lower_values = []
+        for share in 10.0 ** np.arange(-5, 0):
+            point = self._restore(here, here.x + share * direction)
             broken = here.violations(self.values(point))
             value = float(self.objective(point)[0] + np.abs(multipliers) @ broken)
             feasible = (broken <= here.violations(here.values) + 1e-12 * here.size).all()
-            close = np.abs(point - here.x).max() <= 2 * length * here.reach
+            close = np.abs(point - here.x).max() <= 2 * share * here.length
             if not (feasible and close and value <= start + 1e-14 * abs(start)):
                 break
-            falls.append(value)
-        return min(falls) if len(falls) >= 3 and start - min(falls) > tol * abs(start) else None
+            lower_values.append(value)
+        return (
+            min(lower_values)
+            if len(lower_values) >= 3 and start - min(lower_values) > tol * abs(start)
+            else None
+        )
 
     def _restore(self, here: Linearised, point: Array) -> Array:
         """Gauss–Newton steps back onto the constraints that a straight step has left."""

@@ -1,14 +1,11 @@
-"""A problem to first order at one point, in floating point: multipliers, residuals, curvature.
-
-Nothing here is a proof. It finds the hints that a proof, or a counterexample, starts from.
-"""
+"""A problem to first order at one point, in floating point, and its four KKT residuals."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import optimize, sparse
 
 from tightfit.core.types import Array, Matrix
 from tightfit.proof.certificate import Certificate, Status
@@ -77,7 +74,7 @@ class Linearised:
     size: Array
 
     @cached_property
-    def reach(self) -> float:
+    def length(self) -> float:
         """A length typical of x."""
         return float(np.abs(self.x).max()) or 1.0
 
@@ -100,47 +97,24 @@ class Linearised:
         """The constraints that hold with equality, to a relative `tol`."""
         return np.asarray(self.equality | (self.values >= -tol * self.size))
 
-    def best_step(self, radius: float) -> tuple[Array, Array]:
-        """The step within `radius` that lowers the linearised problem most, and its multipliers.
-
-        At a KKT point no step helps, and the multipliers are that point's own.
-        """
-        steepness = float(np.abs(self.gradient).max())
-        multipliers, equal = np.zeros(len(self.values)), self.equality
-        if not steepness:
-            return np.zeros(len(self.x)), multipliers
-        rows = sparse.diags_array(1 / self.row_norms) @ self.jacobian
-        room = (-self.values / self.row_norms / radius).clip(0, 2 * np.sqrt(len(self.x)))
-        found = optimize.linprog(
-            self.gradient / steepness,
-            rows[~equal], room[~equal], rows[equal], np.zeros(equal.sum()),
-            bounds=(-1, 1),
-            options={"dual_feasibility_tolerance": 1e-10, "primal_feasibility_tolerance": 1e-10},
-        )  # fmt: skip
-        if not found.success:
-            return np.zeros(len(self.x)), multipliers
-        multipliers[~equal] = (-found.ineqlin.marginals).clip(min=0)
-        multipliers[equal] = -found.eqlin.marginals
-        return radius * found.x, multipliers * steepness / self.row_norms + 0.0
-
     def residuals(self, multipliers: Array, gradient_size: float) -> dict[str, float]:
         """The four KKT residuals, each relative to the terms that it is made of."""
-        pull = self.jacobian.T @ multipliers
-        force = max(gradient_size, float(np.abs(pull).max())) or 1.0
-        strength = multipliers * self.row_norms / force
+        balance = self.jacobian.T @ multipliers
+        scale = max(gradient_size, float(np.abs(balance).max())) or 1.0
+        weighted = multipliers * self.row_norms / scale
         figures = (
-            np.abs(self.gradient + pull).max() / force,
+            np.abs(self.gradient + balance).max() / scale,
             self.infeasibility.max(initial=0.0),
-            (-strength[~self.equality]).max(initial=0.0) + 0.0,
-            np.abs(multipliers * self.values).max(initial=0.0) / (force * self.reach),
+            (-weighted[~self.equality]).max(initial=0.0) + 0.0,
+            np.abs(multipliers * self.values).max(initial=0.0) / (scale * self.length),
         )
         return dict(zip(RESIDUALS, map(float, figures), strict=True))
 
     def qualification(self, active: Array) -> str:
         """The strongest of LICQ and MFCQ that the active gradients meet, numerically."""
         rows = self.jacobian[active].toarray()
-        # A gradient that all but vanishes must not be scaled up into a respectable one.
-        rows /= np.maximum(self.row_norms, 1e-4 * self.size / self.reach)[active, None]
+        # A gradient that all but vanishes must not be scaled up to unit length.
+        rows /= np.maximum(self.row_norms, 1e-4 * self.size / self.length)[active, None]
         equal = self.equality[active]
         if not len(rows) or np.linalg.matrix_rank(rows, tol=1e-6) == len(rows):
             return "LICQ"
@@ -153,31 +127,8 @@ class Linearised:
         )  # fmt: skip
         return "MFCQ" if inward.success else "fails"
 
-    def curvature(self, hessian: Array, multipliers: Array, active: Array) -> tuple[str, Array]:
-        """The second-order test on the critical cone, and a direction that fails it, if one does.
 
-        The cone lies between two subspaces: that of the constraints with a multiplier, where
-        positive curvature suffices, and that of all active ones, where negative curvature fails.
-        """
-        strength = np.abs(multipliers) * self.row_norms
-        binding = self.equality | (active & (strength > 1e-6 * strength.max(initial=0.0)))
-        noise = 1e-6 * float(np.abs(hessian).max())
-        for held in (binding, active):
-            rows = self.jacobian[held].toarray() / self.row_norms[held, None]
-            basis = linalg.null_space(rows, 1e-9) if len(rows) else np.eye(len(self.x))
-            least, direction = np.inf, np.zeros(len(self.x))
-            if basis.shape[1]:
-                values, vectors = linalg.eigh(basis.T @ hessian @ basis, subset_by_index=(0, 0))
-                least, direction = values[0], basis @ vectors[:, 0]
-            if held is binding and least > noise:
-                return "sufficient", 0 * direction
-            for way in (direction, -direction) if least < -noise else ():
-                if ((self.jacobian @ way / self.row_norms)[active] <= 1e-9).all():
-                    return "fails", way
-        return "undetermined", np.zeros(len(self.x))
-
-
-def verdict(
+def kkt_certificate(
     name: str, claim: str, details: dict[str, Any], tol: float, value: float | None = None
 ) -> Certificate:
     """A certificate whose value is by default the worst KKT residual."""
@@ -190,11 +141,17 @@ def verdict(
     )
 
 
+def infeasible(details: dict[str, Any], tol: float) -> Certificate:
+    """The certificate of a point that breaks a constraint by more than `tol`."""
+    claim = f"the point breaks a constraint by {details['primal_feasibility']:.2g} of its size."
+    return kkt_certificate("infeasible", claim, details, tol)
+
+
 def variable_sizes(x: Array) -> Array:
     """What an error in each variable is measured against.
 
-    One that should be 0 has no size of its own, and borrows from the largest. It borrows more than
-    1 only to cover rounding: beside 10⁹, an error of 0.9 is still an error.
+    One that should be 0 has no size of its own, so a share of the largest is added. That passes 1
+    only to cover rounding: beside 10⁹, an error of 0.9 is still an error.
     """
     largest = float(np.abs(x).max()) or 1.0
     return np.asarray(np.abs(x) + min(1e-3 * largest, max(1.0, 1e-8 * largest)))

@@ -11,12 +11,21 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from scipy import linalg, sparse
 
 from tightfit.core.types import Array, Matrix
-from tightfit.proof.rounding import EPS
+from tightfit.duality.numeric.linearised import Linearised, kkt_certificate, variable_sizes
+from tightfit.numerics.definiteness import (
+    is_positive_semidefinite,
+    negative_direction,
+    unit_diagonal,
+)
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.rounding import Rounded, sum_error
 
 # Dense work is refused past this many entries, and exact arithmetic past this many terms.
 LARGEST_DENSE = 40_000_000
@@ -33,10 +42,33 @@ class QuadraticProgram:
     h: Array
     equality: Array
 
-    def objective(self, x: Array) -> tuple[float, float]:
-        """The objective, and a bound on its rounding error."""
+    def objective(self, x: Array) -> Rounded:
+        """Each term passes through two sums of n, which `_rounding` covers at half an EPS each."""
         size = np.abs(x) @ (abs(self.P) @ np.abs(x) / 2 + np.abs(self.q))
-        return float(x @ (self.P @ x / 2 + self.q)), _rounding(len(x)) * float(size)
+        return Rounded(float(x @ (self.P @ x / 2 + self.q)), _rounding(len(x)) * float(size))
+
+    def constraints(self, x: Array) -> Rounded:
+        """Gx − h."""
+        size = abs(self.G) @ np.abs(x) + np.abs(self.h)
+        return Rounded(self.G @ x - self.h, _rounding(np.diff(self.G.indptr)) * size)
+
+    @cached_property
+    def convexity(self) -> Literal["proven", "to rounding", "unknown"]:
+        """Whether P is positive semidefinite. A singular P can be shown so only to rounding."""
+        used = np.unique(self.P.indices)
+        n, diagonal, row_sums = len(used), self.P.diagonal(), abs(self.P).sum(axis=1)
+        if (2 * diagonal >= row_sums * (1 + _rounding(n))).all():  # Gershgorin, at any size
+            return "proven"
+        if (2 * diagonal >= row_sums).all():
+            return "to rounding"
+        if n * n > LARGEST_DENSE or (diagonal[used] <= 0).any():
+            return "unknown"
+        # With a unit diagonal, Cholesky's factor is exact for a matrix whose n² entries are each
+        # off by the error of a sum of n. If it exists after a shift by that norm, P is definite.
+        P = self.P[used][:, used].toarray()
+        if negative_direction(unit_diagonal(P)[0], -n * _rounding(n)) is None:
+            return "proven"
+        return "to rounding" if is_positive_semidefinite(P) else "unknown"
 
     @cached_property
     def box(self) -> tuple[Array, Array]:
@@ -53,7 +85,8 @@ class QuadraticProgram:
             others = np.bincount(i, least, len(limit))[i] - least
             usable = np.bincount(i, open_end, len(limit))[i] == open_end
             magnitude = np.bincount(i, np.abs(least), len(limit))[i] + np.abs(limit[i])
-            margin = np.where((count == 1) & (np.abs(a) == 1), 0.0, (count + 4) * EPS * magnitude)
+            # A stated bound is exact. Any other is a sum of `count` terms, and then a quotient.
+            margin = np.where((count == 1) & (np.abs(a) == 1), 0.0, _rounding(count) * magnitude)
             bound = (limit[i] - others + margin) / a
             np.minimum.at(upper, j[usable & (a > 0)], bound[usable & (a > 0)])
             np.maximum.at(lower, j[usable & (a < 0)], bound[usable & (a < 0)])
@@ -74,21 +107,24 @@ class QuadraticProgram:
         error = gamma * (abs(P) @ np.abs(y) + np.abs(self.q) + abs(G).T @ np.abs(lam))
         value = -float(y @ (P @ y)) / 2 - float(self.h @ lam)
         value -= gamma * float(np.abs(y) @ (abs(P) @ np.abs(y)) + np.abs(self.h) @ np.abs(lam))
-        exposed = ((r + error > 0) & np.isinf(lower)) | ((r - error < 0) & np.isinf(upper))
-        if exposed.any():
+        unbounded = ((r + error > 0) & np.isinf(lower)) | ((r - error < 0) & np.isinf(upper))
+        if unbounded.any():
             # Show that slightly different hints make r exactly zero there. Each may move by
-            # `radius` times its leeway; below 1, no multiplier changes sign.
+            # `radius` times its range; below 1, no multiplier changes sign.
             typical = float(np.abs(lam).max(initial=0.0)) or float(np.abs(r).max())
-            leeway = np.where(self.equality & general, np.maximum(np.abs(lam), typical), lam)
-            reach = float(np.abs(y).max()) or 1.0
-            effects = sparse.hstack([P * reach, G.T @ sparse.diags_array(leeway)], format="csr")
-            radius = _solution_radius(effects[exposed], (np.abs(r) + error)[exposed])
+            ranges = np.where(self.equality & general, np.maximum(np.abs(lam), typical), lam)
+            length = float(np.abs(y).max()) or 1.0
+            effects = sparse.hstack([P * length, G.T @ sparse.diags_array(ranges)], format="csr")
+            radius = _solution_radius(effects[unbounded], (np.abs(r) + error)[unbounded])
             if not radius < 1:
                 return -math.inf
-            value -= radius * float(reach * np.linalg.norm(P @ y) + np.linalg.norm(self.h * leeway))
-            value -= (radius * reach) ** 2 * float(abs(P).sum(axis=1).max()) / 2
+            # That move changes −½yᵀPy − hᵀλ by at most these terms, of first and second order.
+            value -= radius * float(
+                length * np.linalg.norm(P @ y) + np.linalg.norm(self.h * ranges)
+            )
+            value -= (radius * length) ** 2 * float(abs(P).sum(axis=1).max()) / 2
             error += radius * np.sqrt((effects * effects).sum(axis=1))
-            r[exposed] = error[exposed] = 0.0
+            r[unbounded] = error[unbounded] = 0.0
         with np.errstate(invalid="ignore"):
             corners = [
                 np.where(c == 0, 0.0, c * x) for c in (r - error, r + error) for x in self.box
@@ -106,8 +142,8 @@ class QuadraticProgram:
         bound = -sum(a * b for a, b in zip(point, Py, strict=True)) / 2
         bound -= sum(Fraction(h) * w for h, w in zip(self.h, weights, strict=True))
         columns = zip(Py, self.q, _exact_product(self.G.T, weights), *self.box, strict=True)
-        for curved, q, pull, lower, upper in columns:
-            r = curved + Fraction(q) + pull
+        for quadratic, q, balance, lower, upper in columns:
+            r = quadratic + Fraction(q) + balance
             end = 0.0 if r == 0 else lower if r > 0 else upper
             if math.isinf(end):
                 return -math.inf
@@ -134,6 +170,7 @@ class QuadraticProgram:
         least = np.abs(values).min() - _rounding(size) * np.abs(values).max()
         if not least > 0 or (values > 0).sum() != n:
             return math.inf
+        # |z − exact| ≤ |residual| / (the least eigenvalue in size), which LAPACK finds to nε‖M‖.
         radius = float(np.linalg.norm(residual) / least)
         free = self.G[~held]
         highest = free @ y - self.h[~held] + abs(free) @ (radius + _rounding(n) * np.abs(y))
@@ -141,9 +178,99 @@ class QuadraticProgram:
         return radius if keeps_signs else math.inf
 
 
-def _rounding(terms: int) -> float:
-    """The relative error of a sum of this many products."""
-    return (terms + 4) * EPS
+def certify_convex(
+    program: QuadraticProgram,
+    here: Linearised,
+    hints: list[tuple[Array, Array]],
+    directions: list[Array],
+    details: dict[str, Any],
+    tol: float,
+) -> Certificate:
+    """The duality gap of a feasible x. Each hint is a point and its multipliers."""
+    (primal, floor), multipliers = _objective_and_floor(program, here.x), hints[0][1]
+    bound = max(program.dual_bound(*hint) for hint in hints)
+    # A point just outside the region can undercut the optimum. That counts as a distance too.
+    gain = float(np.abs(multipliers) @ here.violations(here.values))
+    dual = min(primal - abs(primal - bound), primal - gain, bound)
+    bounds = Bounds(primal, dual, _best_along(program, here, multipliers, directions), floor)
+    names = {"certified": "global minimum", "refuted": "not a minimum", "undecided": "inconclusive"}
+    details = {**details, "second_order": "convex", "verdict": names[bounds.status(tol)]}
+    if bounds.status(tol) == "certified":
+        gap = f"a relative gap of {bounds.relative_gap(tol):.2g} (tolerance {tol:.2g})"
+        if primal - dual > tol * abs(primal):
+            gap = "a gap that is within the rounding of the objective's terms"
+        details["claim"] = (
+            f"the objective is {primal:.8g} at a point that meets the constraints to "
+            f"{details['primal_feasibility']:.2g} of their size, and no point that meets them "
+            f"exactly does better than {dual:.8g}, {gap}.{_assumptions(program, here.x)}"
+        )
+    return gap_certificate([bounds], tol, details)
+
+
+def _assumptions(program: QuadraticProgram, x: Array) -> str:
+    values = program.constraints(x)
+    # A stated bound is compared with no rounding.
+    stated = (np.diff(program.G.indptr) == 1) & (abs(program.G).sum(axis=1) == 1)
+    error = np.where(stated, 0.0, values.error)
+    feasible = (np.where(program.equality, np.abs(values.value), values.value) + error <= 0).all()
+    assumed = ["some point meets the constraints exactly"] * (not feasible)
+    assumed += ["P is positive semidefinite"] * (program.convexity != "proven")
+    return f" Checked only to rounding, and assumed: {'; '.join(assumed)}." if assumed else ""
+
+
+def certify_local(
+    program: QuadraticProgram,
+    here: Linearised,
+    y: Array,
+    multipliers: Array,
+    directions: list[Array],
+    details: dict[str, Any],
+    tol: float,
+) -> Certificate:
+    """Without convexity: a strict local minimum next to x, or a way downhill from it."""
+    distances = np.abs(y - here.x) + program.strict_minimum_near(y, multipliers)
+    if (distances <= tol * np.maximum(variable_sizes(here.x), min(here.length, 1.0))).all():
+        distance = float(distances.max())
+        claim = f"a strict local minimum lies within {distance:.2g}. P is not known to be convex."
+        return kkt_certificate("local minimum", claim, {**details, "distance": distance}, tol)
+    primal, floor = _objective_and_floor(program, here.x)
+    better = _best_along(program, here, multipliers, directions)
+    if Bounds(primal, -math.inf, better, floor).status(tol) == "refuted":
+        claim = f"a feasible path leads downhill from {primal:.8g} to {better:.8g}."
+        return kkt_certificate("not a minimum", claim, {**details, "better": better}, tol)
+    claim = "P is not known to be convex, and no strict local minimum was found next to the point."
+    return kkt_certificate("inconclusive", claim, details, tol)
+
+
+def _best_along(
+    program: QuadraticProgram, here: Linearised, multipliers: Array, directions: list[Array]
+) -> float:
+    """The least objective that is reached from x by an exact line search inside the region."""
+    best = math.inf
+    for direction in directions:
+        slope, curvature = here.gradient @ direction, direction @ (program.P @ direction)
+        rates = program.G @ direction
+        leaving = ~here.equality & (rates > 1e-12 * here.row_norms * np.linalg.norm(direction))
+        length = ((-here.values[leaving]).clip(min=0) / rates[leaving]).min(initial=1.0)
+        point = here.x + (min(length, -slope / curvature) if curvature > 0 else length) * direction
+        broken = here.violations(program.G @ point - program.h)
+        if slope <= 0 and (broken <= here.violations(here.values) + 1e-12 * here.size).all():
+            best = min(best, program.objective(point).high + float(np.abs(multipliers) @ broken))
+    return best
+
+
+def _objective_and_floor(program: QuadraticProgram, x: Array) -> tuple[float, float]:
+    """The objective, and the gap that rounding alone can leave where the optimum is near zero.
+
+    No gap is measured against less than floor/tol, so the objective's own error is 1% of `tol`.
+    """
+    objective = program.objective(x)
+    return objective.value, 100 * objective.error
+
+
+def _rounding(terms: Any) -> Any:
+    """The relative error of a sum of this many products, and of four operations on the result."""
+    return sum_error(terms + 4)
 
 
 def _solution_radius(M: Matrix, largest: Array) -> float:

@@ -2,9 +2,10 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,49 +13,31 @@ import sympy as sp
 from scipy import sparse
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas.budget import Deadline
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluation, Undefined
+from tightfit.duality.formulas.display import domain_note
+from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.intervals import magnitude, middle, sign, vector
-from tightfit.duality.formulas.program import Expr, Program, Symbol
+from tightfit.duality.formulas.program import Program
 from tightfit.duality.formulas.standard_form import (
     ExactPoint,
     StandardForm,
+    as_exact,
     box_of,
-    lifted,
     scale_of,
+    without_kinks,
 )
-from tightfit.duality.numeric.linearised import RESIDUALS, Linearised, verdict
-from tightfit.duality.proofs.kkt_points import active_at
+from tightfit.duality.numeric.linearised import RESIDUALS, Linearised, kkt_certificate
+from tightfit.duality.proofs.kkt_points import active_at, fitted_multipliers
 from tightfit.duality.proofs.lower_bounds import dual_bound, is_convex_with
-from tightfit.duality.proofs.verifier import GLOBAL, INCONCLUSIVE, LOCAL, Finding, Judge
-from tightfit.duality.search.local import fitted_multipliers
+from tightfit.duality.proofs.verifier import (
+    GLOBAL,
+    INCONCLUSIVE,
+    LOCAL,
+    Verdict,
+    Verifier,
+    basic_proof,
+)
 from tightfit.proof.certificate import Certificate
-
-
-def check(
-    program: Program, point: Mapping[Symbol, Expr], tol: float, time_limit: float = 5.0
-) -> Certificate:
-    """What can be proven about a point of a program that has no parameters."""
-    examiner = Examiner(program, tol, Deadline(time_limit))
-    rounded = any(value.is_Float for value in point.values())
-    try:
-        x = examiner.completed(point)
-    except Undefined:
-        return no_point("infeasible", "a formula has no real value at the point.", tol)
-    return examiner.certificate(x, examiner.examine(x, rounded))
-
-
-def no_point(name: str, claim: str, tol: float) -> Certificate:
-    """A certificate where there is nothing to measure."""
-    blank = {"multipliers": (), "active": (), "qualification": "not tested"}
-    details = {**dict.fromkeys(RESIDUALS, math.nan), **blank, "second_order": "not tested"}
-    return verdict(name, claim, details, tol)
-
-
-def as_exact(value: Any) -> Expr:
-    """A float as the shortest decimal that gives it."""
-    inexact = isinstance(value, float | sp.Float)
-    return sp.Rational(repr(float(value))) if inexact else value
 
 
 def _require_float_range(formulas: Iterable[Expr]) -> None:
@@ -62,14 +45,26 @@ def _require_float_range(formulas: Iterable[Expr]) -> None:
         raise ValueError("A number is beyond 1.8e308, the range of floats. Rescale the problem.")
 
 
-class Examiner(Judge):
-    """A judge of the user's program. Kinks get variables of their own, which it does not report."""
+class Certifier(Verifier):
+    """Verifies the user's program. Kinks get variables of their own, which it does not report."""
 
-    def __init__(self, program: Program, tol: float, deadline: Deadline) -> None:
-        _require_float_range([program.objective, *(c.function for c in program.constraints)])
-        smooth, self.meanings = lifted(program)
+    def __init__(self, program: Program, tol: float, refine: Any) -> None:
+        _require_float_range(program.formulas)
+        smooth, self.meanings = without_kinks(program)
         self.program = program
-        super().__init__(StandardForm(smooth), tol, deadline)
+        super().__init__(StandardForm(smooth), tol, refine)
+
+    def without_point(self, name: str, claim: str) -> Certificate:
+        """A certificate where there is nothing to measure."""
+        details: dict[str, Any] = {
+            **dict.fromkeys(RESIDUALS, math.nan),
+            "multipliers": (),
+            "active": (),
+        }
+        details |= dict.fromkeys(("qualification", "second_order"), "not tested")
+        return kkt_certificate(
+            name, f"{claim} {domain_note(self.program)}".strip(), details, self.tol
+        )
 
     def completed(self, point: Mapping[Symbol, Any]) -> ExactPoint:
         """The exact point, with each kink's value. Raises `Undefined` outside the domain."""
@@ -99,9 +94,9 @@ class Examiner(Judge):
         x, rows, smooth = middle(box), np.zeros((len(values) + 1, form.n)), True
         evaluation = Evaluation(INTERVALS, form.variables, box, 1)
         terms = np.zeros(len(rows))
-        for i, formula in enumerate((form.objective, *form.functions)):
+        for i, formula in enumerate(form.program.formulas):
             try:
-                slope = evaluation.of(formula).slope
+                slope = evaluation.of(formula).gradient
             except Undefined:
                 smooth = False
                 continue
@@ -116,81 +111,87 @@ class Examiner(Judge):
         jacobian = sparse.csr_array(rows[1:])
         return Linearised(x, rows[0], values, jacobian, form.equality, size), smooth
 
-    def examine(self, point: ExactPoint, rounded: bool) -> Finding:
+    def examine(self, point: ExactPoint, rounded: bool) -> Verdict:
         """The verdict on any point of the domain."""
         broken = self.linearised(point)[0].infeasibility
         if (broken <= self.tol).all():
             return super().examine(point, rounded)
-        worst = self.form.program.constraints[int(broken.argmax())].written
-        reason = f"it breaks {worst.lhs} {worst.rel_op} {worst.rhs}"
-        return Finding("infeasible", reason, box_of(point))
+        worst = self.form.program.constraints[int(broken.argmax())]
+        return Verdict("infeasible", f"it breaks {worst}", box_of(point))
 
-    def certificate(self, point: ExactPoint, finding: Finding) -> Certificate:
-        """The finding in words and figures."""
-        details, multipliers = self._figures(point, finding)
+    def certificate(self, point: ExactPoint, verdict: Verdict) -> Certificate:
+        """The verdict in words and figures. Where it is inconclusive, a dual bound may decide."""
+        details, multipliers = self._figures(point, verdict)
         x, primal = box_of(point), self.value(point)
-        distance = details["distance"] = float(np.abs(middle(x - finding.x)).max().round(45))
-        name, reason, error, dual = finding.verdict, finding.reason, math.nan, -math.inf
+        distance = details["distance"] = float(np.abs(middle(x - verdict.x)).max().round(45))
+        name, reason, error, dual = verdict.name, verdict.reason, math.nan, -math.inf
         if name in (GLOBAL, LOCAL):
-            error = self.error(x, finding.x)
-            dual = float(self.form.at(INTERVALS, finding.x, 0).objective.a)
-        elif name == INCONCLUSIVE and finding.kkt is None:
-            dual = self.step(partial(dual_bound, self.form, x, multipliers), dual)
+            error = self.error(x, verdict.x)
+            dual = float(self.form.at(INTERVALS, verdict.x, 0).objective.a)
+        elif name == INCONCLUSIVE and verdict.kkt is None:
+            dual = basic_proof(partial(dual_bound, self.form, x, multipliers), dual)
             gap = abs(primal - dual)
             if gap < self.tol * abs(primal):
                 # A point that is feasible only to the tolerance can be far below the optimum.
-                gap = max(gap, self.step(partial(self._reached_near, point), math.inf) - dual)
+                gap = max(gap, basic_proof(partial(self._reached_near, point), math.inf) - dual)
             if gap < self.tol * abs(primal):
                 name, reason = GLOBAL, f"L is convex, and bounds the optimum by {dual:.10g}"
                 error = gap / abs(primal)
         claim = self._claim(name, reason, distance, primal, details["qualification"])
         if name not in (GLOBAL, LOCAL):
-            return verdict(name, claim, details, self.tol)
-        result = verdict(name, claim, details, self.tol, error)
+            return kkt_certificate(name, claim, details, self.tol)
+        result = kkt_certificate(name, claim, details, self.tol, error)
         if name == LOCAL:
             return result
         return replace(result, kind="gap", primal=primal, dual=min(dual, primal))
 
     def _reached_near(self, point: ExactPoint) -> float:
         """f at an exactly feasible point next to this one, or ∞ if none is found."""
-        here = self.linearised(point)[0]
-        for near in feasible_neighbours(self.form, point, here, self.tol):
-            if self.error(box_of(point), box_of(near)) <= self.tol:
+        here, form = self.linearised(point)[0], self.form
+        active = here.active(self.tol)
+        # Try the point and one a little further inside, each put on the planes that it should keep.
+        wanted = -here.values - 1e-4 * self.tol * here.size * ~here.equality
+        step = np.linalg.lstsq(here.jacobian[active].toarray(), wanted[active])[0]
+        inside = tuple(x + sp.Rational(move) for x, move in zip(point, step.tolist(), strict=True))
+        for start, held in product((point, inside), (form.equality, active)):
+            near = tuple(form.exactly(x, start) for x in form.on_planes(held).values())
+            feasible = active_at(form, near) is not None
+            if feasible and self.error(box_of(point), box_of(near)) <= self.tol:
                 return self.value(near)
         return math.inf
 
     def _claim(self, name: str, reason: str, distance: float, f: float, qualification: str) -> str:
         subject = f"the point is within {distance:.2g} of" if distance else "the point is"
         if name in (GLOBAL, LOCAL):
-            value = (-f if self.program.maximize else f) + 0.0
+            value = self.program.sense * f + 0.0
             claim = f"{subject} a {name}, with value {value:.10g}"
         elif name == INCONCLUSIVE:
             claim = "nothing is proven about the point"
         else:
             claim = f"{subject} one that is {name}" if distance else f"{subject} {name}"
-        claim = f"{claim}: {reason}."
+        claim = f"{claim}: {reason}. {domain_note(self.program)}".strip()
         if qualification == "fails":
             claim += " The constraint qualification fails, so multipliers need not exist."
         if self.program.maximize:
             return claim.replace("a minimum", "a maximum").replace("al minimum", "al maximum")
         return claim
 
-    def _figures(self, point: ExactPoint, finding: Finding) -> tuple[dict[str, Any], Array]:
+    def _figures(self, point: ExactPoint, verdict: Verdict) -> tuple[dict[str, Any], Array]:
         here, smooth = self.linearised(point)
         # Gradients that vanish at the true point are merely small beside it.
-        true, regular = self.linearised(finding.exact) if finding.exact else (here, smooth)
-        if finding.kkt:
-            active, multipliers = finding.kkt.active, middle(finding.kkt.multipliers)
+        true, regular = self.linearised(verdict.exact) if verdict.exact else (here, smooth)
+        if verdict.kkt:
+            active, multipliers = verdict.kkt.active, middle(verdict.kkt.multipliers)
         else:
             active, rows = true.active(self.tol), true.jacobian.toarray()
             multipliers = fitted_multipliers(true.gradient, rows, true.equality, active)
         with np.errstate(all="ignore"):
-            force = max(1.0, float(np.abs(here.gradient).max()))
-            residuals = here.residuals(multipliers, force)
+            gradient_size = max(1.0, float(np.abs(here.gradient).max()))
+            residuals = here.residuals(multipliers, gradient_size)
             holding = self._qualifications(true, active) if regular else ("not tested",)
         if not smooth:
             residuals["stationarity"] = math.nan
-        exist = finding.kkt or (regular and (holding or residuals["stationarity"] <= self.tol))
+        exist = verdict.kkt or (regular and (holding or residuals["stationarity"] <= self.tol))
         own = len(self.program.constraints)
         details = {
             **residuals,
@@ -198,7 +199,7 @@ class Examiner(Judge):
             "active": tuple(np.flatnonzero(active[:own]).tolist()),
             "qualification": holding[0] if holding else "fails",
             "qualifications": holding if regular else (),
-            "second_order": finding.second_order,
+            "second_order": verdict.second_order,
         }
         return details, multipliers
 
@@ -211,20 +212,5 @@ class Examiner(Judge):
         if "MFCQ" in holding and feasible and form.linear[form.equality].all():
             bare = StandardForm(replace(form.program, objective=sp.S.Zero))
             convex = partial(is_convex_with, bare, vector([1] * len(active)))
-            holding += ["Slater"] * self.step(convex, False)
+            holding += ["Slater"] * basic_proof(convex, False)
         return tuple(holding)
-
-
-def feasible_neighbours(
-    form: StandardForm, point: ExactPoint, here: Linearised, tol: float
-) -> Iterator[ExactPoint]:
-    """Of the point and one a little further inside, each put on the planes that it should keep."""
-    active = here.active(tol)
-    wanted = -here.values - 1e-4 * tol * here.size * ~here.equality
-    step = np.linalg.lstsq(here.jacobian[active].toarray(), wanted[active])[0]
-    inside = tuple(x + sp.Rational(move) for x, move in zip(point, step.tolist(), strict=True))
-    for start in (point, inside):
-        for held in (form.equality, active):
-            near = tuple(x.xreplace(form.by_symbol(start)) for x in form.on_planes(held).values())
-            if active_at(form, near) is not None:
-                yield near

@@ -1,8 +1,8 @@
-"""The second-order test on the critical cone, as a proof.
+"""Proofs from the feasible directions at a point: that one leads downhill, or how L curves.
 
-The cone holds the directions d with ∇c·d = 0 for binding constraints, and ∇c·d ≤ 0 for active ones
-whose multiplier is zero. If dᵀ∇²L·d > 0 for all of them, the point is a strict local minimum. If
-it is negative for one, and the constraints are linear or independent, the point is no minimum.
+The critical cone holds the directions d with ∇c·d = 0 for binding constraints, and ∇c·d ≤ 0 for
+active ones whose multiplier is zero. If dᵀ∇²L·d > 0 for all of them, the point is a strict local
+minimum. If it is negative for one, and the constraints are linear or independent, it is no minimum.
 """
 
 from collections.abc import Iterator
@@ -13,9 +13,10 @@ import sympy as sp
 from scipy import linalg, optimize
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas.budget import spend
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Undefined
+from tightfit.duality.formulas.domains import Expr
 from tightfit.duality.formulas.intervals import is_definite, iv, magnitude, middle, sign, tangent
-from tightfit.duality.formulas.program import Expr
 from tightfit.duality.formulas.standard_form import StandardForm
 from tightfit.duality.proofs.kkt_points import KKTPoint
 
@@ -30,12 +31,14 @@ def second_order(form: StandardForm, point: KKTPoint) -> str:
     if not np.isfinite(magnitude(H)).all():
         return "undetermined"
     # A variable that is in neither f nor a binding constraint cannot lead anywhere lower.
-    idle, stiffened = form.idle(point.binding), H.copy()
-    stiffened[idle, idle] = 1
-    if _definite_along(stiffened, rows[point.binding]):
+    unused, padded = form.unused(point.binding), H.copy()
+    padded[unused, unused] = 1
+    if _definite_along(padded, rows[point.binding]):
         return "sufficient"
     regular = tangent(rows[point.active], np.zeros(form.n)) is not None
-    if (regular or form.linear[point.active].all()) and _bends_down(form, point, H, rows):
+    if (regular or form.linear[point.active].all()) and _has_negative_curvature(
+        form, point, H, rows
+    ):
         return "fails"
     return "sufficient" if _positive_on_cone(form, point) else "undetermined"
 
@@ -60,7 +63,7 @@ def _faces(weak: Array) -> Iterator[list[int]]:
         yield index
 
 
-def _bends_down(form: StandardForm, point: KKTPoint, H: Array, rows: Array) -> bool:
+def _has_negative_curvature(form: StandardForm, point: KKTPoint, H: Array, rows: Array) -> bool:
     """The least curvature on the cone is along an eigenvector of one of its faces."""
     rough, slopes = middle(H), middle(rows)
     slopes /= magnitude(rows).max(axis=1, keepdims=True)
@@ -98,6 +101,7 @@ def _positive_on_cone(form: StandardForm, point: KKTPoint) -> bool:
     for face in _faces(np.ones(W.rows, dtype=bool)):
         A = W[face, :].col_join(sp.ones(1, W.rows) * W)
         system = H.row_join(A.T).col_join(A.row_join(sp.zeros(A.rows)))
+        spend(system.rows**3 * 3)
         if system.rank() < system.rows:
             continue
         d = -system.inv()[: H.rows, -1]
@@ -113,7 +117,8 @@ def _null_space(rows: Expr) -> Expr:
 def descends(form: StandardForm, box: Array, unit: Array) -> bool:
     """Whether one direction lowers f, keeps the equalities, and leaves every active constraint.
 
-    Linear inequalities may instead stay as they are. Each variable is measured in its `unit`.
+    If so, no point of the box is a minimum. Linear inequalities may stay as they are.
+    Each variable is measured in its `unit`.
     """
     try:
         here = form.at(INTERVALS, box, 1)

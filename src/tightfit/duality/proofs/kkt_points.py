@@ -1,32 +1,26 @@
 """Points that are proven to meet the KKT conditions: exactly, or somewhere in a tiny box."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
+from scipy import optimize
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas.algebra import derivative, expand, tidy_number
 from tightfit.duality.formulas.convexity import degree
-from tightfit.duality.formulas.derivatives import (
-    EXACT,
-    INTERVALS,
-    Undefined,
-    exact_sign,
-    is_manageable,
-)
+from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Undefined, enclosed, exact_sign
 from tightfit.duality.formulas.elimination import solutions
-from tightfit.duality.formulas.intervals import around, defect, iv, magnitude, middle, sign
-from tightfit.duality.formulas.program import Expr
-from tightfit.duality.formulas.regions import Unproven
-from tightfit.duality.formulas.standard_form import ExactPoint, StandardForm, box_of, scale_of
-from tightfit.duality.search.local import (
-    Guess,
-    fitted_multipliers,
-    kkt_equations,
-    kkt_matrix,
-    rough_inverse,
+from tightfit.duality.formulas.intervals import around, defect, iv, magnitude, middle, sign, vector
+from tightfit.duality.formulas.standard_form import (
+    Derivatives,
+    ExactPoint,
+    StandardForm,
+    box_of,
+    row_reduced,
+    scale_of,
     simple_point,
+    solved_linear,
 )
 
 
@@ -43,6 +37,72 @@ class KKTPoint:
     binding: Array
     exact: ExactPoint | None = None
     exact_multipliers: ExactPoint | None = None
+
+
+@dataclass(frozen=True)
+class Guess:
+    """x, and a multiplier for each constraint that is `held` at zero. It is not trusted."""
+
+    x: Array
+    held: Array
+    weights: Array
+
+    def multipliers(self) -> Array:
+        """One for every constraint."""
+        spread = vector([0] * len(self.held))
+        spread[self.held] = self.weights
+        return spread
+
+
+def fitted_multipliers(gradient: Array, jacobian: Array, equality: Array, usable: Array) -> Array:
+    """The multipliers on usable constraints that cancel most of the gradient, with λ ≥ 0.
+
+    Those that are not zero belong to independent gradients.
+    """
+    multipliers, norms = np.zeros(len(usable)), np.linalg.norm(jacobian, axis=1)
+    usable, steepness = usable & (norms > 0), float(np.abs(gradient).max())
+    if usable.any() and steepness:
+        rows, free = jacobian[usable] / norms[usable, None], equality[usable]
+        columns = np.vstack([rows, -rows[free]]).T
+        found = optimize.nnls(columns, -gradient / steepness, maxiter=100 * columns.shape[1])[0]
+        found[: len(rows)][free] -= found[len(rows) :]
+        multipliers[usable] = found[: len(rows)] * steepness / norms[usable]
+    return multipliers
+
+
+def kkt_equations(form: StandardForm, guess: Guess) -> Array:
+    """F = (∇L, the held constraints), in intervals."""
+    here = form.at(INTERVALS, guess.x, 1)
+    stationarity = here.gradient + here.jacobian[guess.held].T @ guess.weights
+    return np.concatenate([stationarity, here.values[guess.held]])
+
+
+def kkt_matrix(here: Derivatives, multipliers: Array, held: Array) -> Array:
+    """The Jacobian of F."""
+    A = here.jacobian[held]
+    return np.block([[here.hessian(multipliers), A.T], [A, np.zeros((len(A),) * 2, A.dtype)]])
+
+
+def rough_inverse(matrix: Array) -> Array:
+    """A pseudo-inverse of a symmetric matrix, balanced first so that units do not set its rank."""
+    scale = np.ones(len(matrix))
+    for _ in range(8):
+        largest = np.abs(matrix * scale * scale[:, None]).max(axis=1)
+        scale /= np.sqrt(np.where(largest > 1e-250, largest, 1.0))
+    outer = np.outer(scale, scale)
+    return np.asarray(np.linalg.pinv(matrix * outer, rcond=1e-14, hermitian=True) * outer)
+
+
+def recognised(x: Array) -> ExactPoint | None:
+    """The point, if each entry is to all appearances a fraction, or a fraction of π."""
+    found = []
+    for item in x:
+        for unit in (sp.S.One, sp.pi):
+            (share,) = simple_point([item / enclosed(unit)], 10**12)
+            if abs(enclosed(share * unit) - item).b < 1e-40:
+                found.append(share * unit)
+                break
+    return tuple(found) if len(found) == len(x) else None
 
 
 def active_at(form: StandardForm, point: ExactPoint) -> Array | None:
@@ -94,16 +154,11 @@ def _cancelling(gradient: Array, jacobian: Array, used: Array) -> ExactPoint:
     """Exact weights on the used rows that cancel the gradient, if any do."""
     weights = [sp.S.Zero] * len(used)
     table = sp.Matrix([*jacobian[used].tolist(), (-gradient).tolist()]).T
-    reduced, pivots = table.rref(iszerofunc=lambda entry: exact_sign(entry) == 0)
+    reduced, pivots = row_reduced(table)
     for row, column in enumerate(pivots):
         if column < used.sum():
-            weights[np.flatnonzero(used)[column]] = tidied(reduced[row, -1])
+            weights[np.flatnonzero(used)[column]] = tidy_number(reduced[row, -1])
     return tuple(weights)
-
-
-def tidied(number: Expr) -> Expr:
-    """An exact number in a short form."""
-    return sp.expand(sp.radsimp(number)) if is_manageable(number) else number
 
 
 def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
@@ -113,15 +168,15 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
     """
     z = np.concatenate([guess.x, guess.weights])
     widest = 1e-25 * scale_of(middle(z))
-    wide = _spread(guess, around(z, widest))
+    wide = _moved_to(guess, around(z, widest))
     try:
         F, here = kkt_equations(form, guess), form.at(INTERVALS, wide.x, 2)
     except Undefined:
         return None
     slopes = kkt_matrix(here, wide.multipliers(), guess.held)
     # A variable that is in no equation gets one of its own: it stays where it is.
-    idle = form.idle(guess.held)
-    slopes[idle, idle] = 1
+    unused = form.unused(guess.held)
+    slopes[unused, unused] = 1
     if not np.isfinite(magnitude(slopes)).all():
         return None
     Y = rough_inverse(middle(slopes))
@@ -132,56 +187,45 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
     # The factor 2 leaves room for the rounding of this line itself.
     if not ((2 * (shift + contraction @ radius) < radius) & (radius <= widest)).all():
         return None
-    box = _spread(guess, around(z, radius))
+    box = _moved_to(guess, around(z, radius))
     multipliers, values = box.multipliers(), form.at(INTERVALS, box.x, 0).values
-    loose = _absorbed(form, guess.held, here.jacobian)
-    binding, multipliers[loose] = form.equality | (guess.held & ~loose), iv.mpf(0)
+    zero = _with_own_variable(form, guess.held, here.jacobian)
+    binding, multipliers[zero] = form.equality | (guess.held & ~zero), iv.mpf(0)
     if any(sign(weight) != 1 for weight in multipliers[binding & ~form.equality]):
         return None
     active = guess.held | form.equality | np.array([sign(v) != -1 for v in values], dtype=bool)
     if (active & ~guess.held).any():
         planes = form.on_planes(guess.held)
         implied = (form.functions[i].xreplace(planes) for i in np.flatnonzero(active & ~guess.held))
-        if any(sp.expand(function) != 0 for function in implied):
+        if any(expand(function) != 0 for function in implied):
             return None
     return KKTPoint(box.x, multipliers, active, binding)
 
 
-def _absorbed(form: StandardForm, held: Array, jacobian: Array) -> Array:
+def _with_own_variable(form: StandardForm, held: Array, jacobian: Array) -> Array:
     """Held constraints with a variable to themselves. Its stationarity makes their multiplier 0."""
-    loose = np.zeros_like(held)
+    zero = np.zeros_like(held)
     for i in np.flatnonzero(held):
-        own = form.idle(held & (np.arange(len(held)) != i))
-        loose[i] = any(map(sign, jacobian[i, own]))
-    return loose
+        own = form.unused(held & (np.arange(len(held)) != i))
+        zero[i] = any(map(sign, jacobian[i, own]))
+    return zero
 
 
-def _spread(guess: Guess, z: Array) -> Guess:
+def _moved_to(guess: Guess, z: Array) -> Guess:
     return Guess(z[: len(guess.x)], guess.held, z[len(guess.x) :])
 
 
 def closed_form(form: StandardForm, guess: Guess) -> KKTPoint | None:
     """The exact KKT point next to a guess, by solving the equations of its active set."""
-    for point in _exact_solutions(form, guess):
-        if found := exact_kkt_point(form, point):
-            return found
-    return None
-
-
-def _exact_solutions(form: StandardForm, guess: Guess) -> Iterator[ExactPoint]:
     weights = [sp.Dummy(real=True) if held else sp.S.Zero for held in guess.held]
     unknowns = [*filter(None, weights), *form.variables]
     lagrangian = form.lagrangian(weights)
-    equations = [lagrangian.diff(x) for x in form.variables]
+    equations = [derivative(lagrangian, x) for x in form.variables]
     equations += [form.functions[i] for i in np.flatnonzero(guess.held)]
-    try:
-        if all(degree(equation, unknowns) <= 1 for equation in equations):
-            rows = sp.linsolve([sp.expand(equation) for equation in equations], unknowns)
-            families = [dict(zip(unknowns, row, strict=True)) for row in rows]
-        else:
-            families = [branch.values for branch in solutions(equations, unknowns)]
-    except Unproven:
-        return
+    if all(degree(equation, unknowns) <= 1 for equation in equations):
+        families = [solved_linear(equations, unknowns)]
+    else:
+        families = [branch.values for branch in solutions(equations, unknowns)]
     # What the equations leave free keeps the value that it has.
     rounded = simple_point(np.concatenate([guess.weights, guess.x]), 10**9)
     free, x = dict(zip(unknowns, rounded, strict=True)), middle(guess.x)
@@ -191,5 +235,7 @@ def _exact_solutions(form: StandardForm, guess: Guess) -> Iterator[ExactPoint]:
             close = (np.abs(middle(box_of(point)) - x) <= 1e-4 * scale_of(x)).all()
         except Undefined:
             continue
-        if close and not sp.Tuple(*point).has(sp.CRootOf):
-            yield tuple(map(tidied, point))
+        usable = close and not sp.Tuple(*point).has(sp.CRootOf)
+        if usable and (found := exact_kkt_point(form, tuple(map(tidy_number, point)))):
+            return found
+    return None

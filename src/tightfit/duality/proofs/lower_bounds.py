@@ -1,16 +1,18 @@
 """Proofs that no feasible point is lower. All rest on f ≥ L(·, λ, ν) over the feasible set."""
 
 import math
+from collections import Counter
 from itertools import product
 
 import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas.convexity import Bounds, Box, degree, is_convex
-from tightfit.duality.formulas.derivatives import INTERVALS, Undefined, exact_sign, is_manageable
+from tightfit.duality.formulas.algebra import derivative
+from tightfit.duality.formulas.convexity import OpenBox, Ranges, degree, is_convex
+from tightfit.duality.formulas.derivatives import INTERVALS, Undefined, exact_sign
+from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.intervals import is_definite, sign, vector
-from tightfit.duality.formulas.program import Expr, Symbol
 from tightfit.duality.formulas.standard_form import ExactPoint, StandardForm
 from tightfit.duality.proofs.kkt_points import KKTPoint
 
@@ -31,7 +33,7 @@ def has_convex_lagrangian(form: StandardForm, point: KKTPoint) -> bool:
     """If so, its stationary point minimises it, and the duality gap there is zero."""
     if is_convex_with(form, point.multipliers):
         return True
-    if all(degree(c, form.variables) <= 2 for c in (form.objective, *form.functions)):
+    if all(degree(c, form.variables) <= 2 for c in form.program.formulas):
         H = form.at(INTERVALS, point.x, 2).hessian(point.multipliers)
         if is_definite(H):
             return True
@@ -40,30 +42,28 @@ def has_convex_lagrangian(form: StandardForm, point: KKTPoint) -> bool:
     return _convex_on_planes(form, form.lagrangian(point.exact_multipliers), form.bounds)
 
 
-def _convex_on_planes(form: StandardForm, function: Expr, bounds: Bounds) -> bool:
+def _convex_on_planes(form: StandardForm, function: Expr, bounds: Ranges) -> bool:
     if is_convex(function, form.variables, bounds):
         return True
     within = function.xreplace(form.on_planes(form.equality))
     return within != function and is_convex(within, form.variables, bounds)
 
 
-def is_evidently_least(form: StandardForm, function: Expr, x: ExactPoint, bounds: Bounds) -> bool:
+def is_evidently_least(form: StandardForm, function: Expr, x: ExactPoint, bounds: Ranges) -> bool:
     """Whether a function's rise from x has an evident sign, as a sum of squares does."""
-    rise = function - function.xreplace(form.by_symbol(x))
-    region = Box(bounds)
-    if not is_manageable(rise):
-        return False
+    rise = function - form.exactly(function, x)
+    box = OpenBox(bounds)
     # Wherever a root has a real value, that is not negative.
     roots = {p: sp.Dummy(nonnegative=True) for p in rise.atoms(sp.Pow) if p.exp.is_integer is False}
     terms = sp.Add.make_args(rise.xreplace({p: s for p, s in roots.items() if p.free_symbols}))
-    return all(map(region.nonnegative, terms)) or region.nonnegative(rise)
+    return all(map(box.nonnegative, terms)) or box.nonnegative(rise)
 
 
 def is_locally_least(form: StandardForm, x: ExactPoint, multipliers: ExactPoint) -> bool:
     """Whether L has a local minimum at a KKT point at which second derivatives cannot tell."""
-    lagrangian, reach = form.lagrangian(multipliers), sp.Rational(1, 1000)
+    lagrangian, radius = form.lagrangian(multipliers), sp.Rational(1, 1000)
     near = {
-        v: (max(form.bounds[v][0], at - reach), min(form.bounds[v][1], at + reach))
+        v: (max(form.bounds[v][0], at - radius), min(form.bounds[v][1], at + radius))
         for v, at in form.by_symbol(x).items()
     }
     within = lagrangian.xreplace(form.on_planes(form.equality))
@@ -75,16 +75,17 @@ def is_locally_least(form: StandardForm, x: ExactPoint, multipliers: ExactPoint)
 
 
 def _even_powers_lead(function: Expr, at: dict[Symbol, Expr]) -> bool:
-    """Whether the Taylor series is Σcⱼxⱼ^dⱼ, with c > 0 and d even, and terms that are dwarfed.
+    """Whether the Taylor series is Σcⱼxⱼ^dⱼ, with c > 0 and d even, and terms that are negligible.
 
-    A monomial with exponents a is dwarfed if Σaⱼ/dⱼ > 1. Positive even ones do no harm.
+    A monomial with exponents a is negligible if Σaⱼ/dⱼ > 1. Positive even ones do no harm.
     """
     orders = {v: _first_order(function, v, at) for v in at if v in function.free_symbols}
     if not all(orders.values()) or math.prod(orders.values()) > _MOST_MIXED_DERIVATIVES:
         return False
     for powers in product(*map(range, orders.values())):
         if 0 < sum(map(sp.Rational, powers, orders.values())) <= 1:
-            side = exact_sign(function.diff(*zip(orders, powers, strict=True)).xreplace(at))
+            by = Counter(dict(zip(orders, powers, strict=True))).elements()
+            side = exact_sign(derivative(function, *by).xreplace(at))
             if side != 0 and (side != 1 or any(power % 2 for power in powers)):
                 return False
     return True
@@ -93,7 +94,7 @@ def _even_powers_lead(function: Expr, at: dict[Symbol, Expr]) -> bool:
 def _first_order(function: Expr, v: Symbol, at: dict[Symbol, Expr]) -> int:
     """The order of the first derivative that is not zero, if it is even and positive; else 0."""
     for order in range(1, _HIGHEST_DERIVATIVE + 1):
-        function = function.diff(v)
+        function = derivative(function, v)
         if (side := exact_sign(function.xreplace(at))) != 0:
             return order if side == 1 and order % 2 == 0 else 0
     return 0

@@ -1,32 +1,39 @@
 """Feasible paths x(t), t → ∞, that show a problem unbounded or a flat point to be no minimum."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, combinations, islice, product
 
 import numpy as np
 import sympy as sp
 
+from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas.budget import Unproven, spend
 from tightfit.duality.formulas.derivatives import (
     INTERVALS,
     Evaluation,
     Undefined,
     enclosed,
     exact_sign,
-    is_manageable,
 )
+from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol, domain_of
 from tightfit.duality.formulas.elimination import solutions
-from tightfit.duality.formulas.intervals import Interval, sign
-from tightfit.duality.formulas.program import Expr, Symbol
-from tightfit.duality.formulas.regions import Unproven, domain_of
-from tightfit.duality.formulas.standard_form import ExactPoint, StandardForm
+from tightfit.duality.formulas.intervals import Interval, middle, sign
+from tightfit.duality.formulas.standard_form import (
+    ExactPoint,
+    StandardForm,
+    box_of,
+    simple_direction,
+)
 
 t = sp.Symbol("t", positive=True)
 _MOST_DIRECTIONS = 100
 
 
-def path_below(form: StandardForm, x: ExactPoint, hints: Sequence[ExactPoint]) -> ExactPoint | None:
+def path_below(form: StandardForm, x: ExactPoint) -> ExactPoint | None:
     """A feasible path that tends to x, on which f stays below f(x)."""
-    rise = form.objective - form.objective.xreplace(form.by_symbol(x))
+    rise = form.objective - form.exactly(form.objective, x)
+    hints = [*_flat_directions(form, x)]
     for path in chain(_paths(form, [x], hints, [1 / t]), _parabolas(form, x, hints)):
         if _is_feasible_and_negative(form, rise, path) and all(
             exact_sign(_limit(part) - end) == 0 for part, end in zip(path, x, strict=True)
@@ -40,21 +47,24 @@ def path_to_minus_infinity(
 ) -> ExactPoint | None:
     """A feasible path on which f falls without limit: outward, or into a pole."""
     for path in _paths(form, bases, hints, [t, 1 / t]):
-        along = form.objective.xreplace(form.by_symbol(path))
+        along = form.exactly(form.objective, path)
         early, late = (_at(along, when) for when in (10**6, 10**30))
         falls = early is not None and late is not None and late.a <= early.b - 1
-        if (
-            falls
-            and is_manageable(along)
-            and _is_feasible_and_negative(form, -sp.S.One, path)
-            and _limit(along) is -sp.oo
-        ):
+        if falls and _is_feasible_and_negative(form, -sp.S.One, path) and _limit(along) is -sp.oo:
             return path
     return None
 
 
+def _flat_directions(form: StandardForm, x: ExactPoint) -> Iterator[ExactPoint]:
+    """Those in which f curves least."""
+    with suppress(Undefined):
+        H = form.at(INTERVALS, box_of(x), 2).hessian([0] * len(form.functions))
+        for way in np.linalg.eigh(np.nan_to_num(middle(H)))[1].T[:3]:
+            yield from (simple_direction(way), simple_direction(-way))
+
+
 def _paths(
-    form: StandardForm, bases: Sequence[ExactPoint], hints: Sequence[ExactPoint], paces: list[Expr]
+    form: StandardForm, bases: Sequence[ExactPoint], hints: Sequence[ExactPoint], scales: list[Expr]
 ) -> Iterator[ExactPoint]:
     """Straight in the variables that the equalities leave free."""
     for family in _families(form):
@@ -62,20 +72,22 @@ def _paths(
         given = ([hint[j] for j in free] for hint in hints)
         ways = [*islice(_simple_directions(len(free)), _MOST_DIRECTIONS)]
         ways[8:8] = given
-        for pace, way, base in product(paces, ways, bases):
-            line = {form.variables[j]: base[j] + d * pace for j, d in zip(free, way, strict=True)}
+        for scale, way, base in product(scales, ways, bases):
+            spend(20 * form.n)
+            line = {form.variables[j]: base[j] + d * scale for j, d in zip(free, way, strict=True)}
             yield tuple(sp.S(x.xreplace(family).xreplace(line)) for x in form.variables)
 
 
 def _parabolas(
     form: StandardForm, x: ExactPoint, ways: Sequence[ExactPoint]
 ) -> Iterator[ExactPoint]:
-    """x + d/t + e/t², with the e that keeps to the floor of a valley that begins along d."""
-    at, H = form.by_symbol(x), sp.hessian(form.objective, form.variables)
+    """x + d/t + e/t², with the e that minimises f's terms of fourth order along d."""
+    at, H = form.by_symbol(x), algebra.hessian(form.objective, form.variables)
     for way in map(sp.Matrix, ways):
-        twist = ((H * way).jacobian(form.variables) * way).xreplace(at)
-        if all(entry.is_Rational for entry in (*twist, *H.xreplace(at))):
-            yield tuple(sp.Matrix(x) + way / t - H.xreplace(at).pinv() * twist / (2 * t**2))
+        spend(50 * form.n**3)
+        third = ((H * way).jacobian(form.variables) * way).xreplace(at)
+        if all(entry.is_Rational for entry in (*third, *H.xreplace(at))):
+            yield tuple(sp.Matrix(x) + way / t - H.xreplace(at).pinv() * third / (2 * t**2))
 
 
 def _families(form: StandardForm) -> list[dict[Symbol, Expr]]:
@@ -101,13 +113,13 @@ def _is_feasible_and_negative(form: StandardForm, formula: Expr, path: ExactPoin
     wanted += [
         (c, {0} if e else {0, -1}) for c, e in zip(form.functions, form.equality, strict=True)
     ]
-    wanted += [(edge.formula, set(edge.allowed)) for edge in form.domain]
+    wanted += [(edge.formula, set(edge.allowed)) for edge in form.program.domain]
     at, along = form.by_symbol(path), []
     for expression, signs in wanted:
         along.append((expression.xreplace(at), signs))
         if not _seems(*along[-1]):
             return False
-    along += [(edge.formula, set(edge.allowed)) for edge in domain_of(sp.Tuple(*path))]
+    along += [(edge.formula, set(edge.allowed)) for edge in domain_of(*path)]
     real = all(_seems(part, {-1, 0, 1}) for part in path)
     return real and all(_final_sign(expression) in signs for expression, signs in along)
 
@@ -121,16 +133,16 @@ def _at(formula: Expr, when: int) -> Interval | None:
 
 def _seems(formula: Expr, signs: set[int]) -> bool:
     value = _at(formula, 10**20)
-    return value is not None and sign(value) in {*signs, None} and is_manageable(formula)
+    return value is not None and sign(value) in {*signs, None}
 
 
 def _final_sign(formula: Expr) -> int | None:
     """The sign for all large t, or None if it is not known to settle."""
     if formula.is_rational_function(t):
-        parts = (sp.Poly(part, t).LC() for part in sp.together(formula).as_numer_denom())
+        parts = (sp.Poly(algebra.expand(part), t).LC() for part in algebra.fraction(formula))
         above, below = map(exact_sign, parts)
         return above * below if above is not None and below else None
-    if sp.expand(formula) == 0:
+    if algebra.expand(formula) == 0:
         return 0
     for power in range(13):
         end = _limit(formula * t**power)
@@ -140,7 +152,15 @@ def _final_sign(formula: Expr) -> int | None:
 
 
 def _limit(formula: Expr) -> Expr:
-    try:
-        return sp.limit(formula, t, sp.oo)
-    except (NotImplementedError, ValueError, TypeError, sp.PoleError):
-        return sp.nan
+    def settled(base: Expr, exponent: Expr) -> Expr:
+        root, side = OddRoot(base, exponent), _final_sign(base)
+        return root.on_side(side) if side and isinstance(root, OddRoot) else root
+
+    return algebra.limit(formula.replace(OddRoot, settled), t)
+
+
+def path_text(variables: Sequence[Symbol], path: ExactPoint) -> str:
+    """A path, for the middle of a sentence. Variables that stand for kinks are left out."""
+    time = sp.Symbol("τ" if "t" in map(str, variables) else "t", positive=True)
+    pairs = zip(variables, (part.xreplace({t: time}) for part in path), strict=False)
+    return "".join(f"{x} = {part}, " for x, part in pairs if not x.is_Dummy) + f"as {time} → ∞,"

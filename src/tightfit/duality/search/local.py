@@ -1,10 +1,7 @@
-"""Candidates from SciPy's solvers, with exact derivatives. Nothing here is a proof."""
+"""Derivatives solutions by SLSQP, refined by Newton's method. Nothing here is a proof."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -13,37 +10,51 @@ import sympy as sp
 from scipy import linalg, optimize
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas.derivatives import FLOATS, INTERVALS, Undefined, enclosed
-from tightfit.duality.formulas.intervals import Interval, iv, middle, vector
-from tightfit.duality.formulas.standard_form import ExactPoint, Local, StandardForm, scale_of
+from tightfit.duality.formulas.budget import spend
+from tightfit.duality.formulas.derivatives import FLOATS, INTERVALS, Undefined
+from tightfit.duality.formulas.domains import OddRoot
+from tightfit.duality.formulas.intervals import middle, vector
+from tightfit.duality.formulas.standard_form import Derivatives, StandardForm, scale_of
+from tightfit.duality.numeric.linearised import BoundRows
+from tightfit.duality.proofs.kkt_points import (
+    Guess,
+    fitted_multipliers,
+    kkt_equations,
+    kkt_matrix,
+    rough_inverse,
+)
 
 # Outside a formula's domain, this makes a line search back off.
 _OUTSIDE = 1e30
 _FARTHEST = 1e100
+_NEWTON_STEPS = 60
+_CONVERGED = 1e-48
 
 
-class Search:
+class LocalSolver:
     """The problem in floats."""
 
     def __init__(self, form: StandardForm) -> None:
         self.form = form
-        edges, box = form.domain, form.bounds
-        lower, upper = np.array([box[x] for x in form.variables], dtype=np.float64).T
-        # A bound that is also the edge of a domain is kept at a distance.
-        fragile = np.array([any(edge.formula.has(x) for edge in edges) for x in form.variables])
-        self.lower = lower + fragile * 1e-14 * scale_of(np.nan_to_num(lower, neginf=0.0))
-        upper = upper - fragile * 1e-14 * scale_of(np.nan_to_num(upper, posinf=0.0))
+        lower, upper = np.array([form.bounds[x] for x in form.variables], dtype=np.float64).T
+        # The edge of a domain and the zero of a root have no gradient, so keep off such bounds.
+        edges = [item.formula for item in form.program.domain]
+        edges += sp.Tuple(*form.program.formulas).atoms(OddRoot)
+        singular = np.array([any(edge.has(x) for edge in edges) for x in form.variables])
+        self.lower = lower + singular * 1e-14 * scale_of(np.nan_to_num(lower, neginf=0.0))
+        upper = upper - singular * 1e-14 * scale_of(np.nan_to_num(upper, posinf=0.0))
         self.upper = np.maximum(self.lower, upper)
         self.equal = form.without_repeats(form.equality)
-        self._last: tuple[bytes, Local | None] = b"", None
+        self._last: tuple[bytes, Derivatives | None] = b"", None
 
-    def at(self, x: Array, order: int = 1) -> Local | None:
+    def at(self, x: Array) -> Derivatives | None:
         """None outside the domain, and where floats overflow."""
-        key = x.tobytes() + bytes([order])
+        key = x.tobytes()
         if key != self._last[0]:
             self._last = key, None
+            spend(10)
             with suppress(Undefined), np.errstate(all="ignore"):
-                here = self.form.at(FLOATS, x, order)
+                here = self.form.at(FLOATS, x, 1)
                 if all((np.abs(part) < _FARTHEST).all() for part in (x, *here[:4])):
                     self._last = key, here
         return self._last[1]
@@ -57,10 +68,7 @@ class Search:
         random, found = np.random.default_rng(0), 0
         for k in range(20 * count):
             spread = scale_of(centre) * (1.0, 3.0, 10.0, 0.1, 100.0)[k % 5]
-            low, high = (
-                np.maximum(self.lower, centre - spread),
-                np.minimum(self.upper, centre + spread),
-            )
+            low, high = np.clip([centre - spread, centre + spread], self.lower, self.upper)
             x = low + (high - low) * random.random(len(low)) if k else centre
             if found < count and self.at(x):
                 found += 1
@@ -78,66 +86,51 @@ class Search:
                 break
         return x
 
-    def _slsqp(self, x: Array, unit: Array, size: float, reach: Array) -> Array:
-        n, reach, last = len(x), np.where(reach > 0, reach, 1.0), [x]
+    def _slsqp(self, x: Array, unit: Array, size: float, row_size: Array) -> Array:
+        """In variables u = x/unit, with f and each constraint scaled to a slope of about 1."""
+        row_size, path = np.where(row_size > 0, row_size, 1.0), [x]
+
+        def point(u: Array) -> Array:
+            return np.asarray((u * unit).clip(self.lower, self.upper))
 
         def objective(u: Array) -> tuple[float, Array]:
-            here = self.at(u * unit)
-            return (
-                (here.objective / size, here.gradient * unit / size) if here else (_OUTSIDE, 0 * u)
-            )
+            if here := self.at(point(u)):
+                return here.objective / size, here.gradient * unit / size
+            return _OUTSIDE, 0 * u
 
-        def values(rows: Array, u: Array) -> Array:
-            here = self.at(u * unit)
-            return np.asarray(-here.values / reach if here else -_OUTSIDE * np.ones(len(rows)))[
-                rows
-            ]
+        def slacks(rows: Array, u: Array) -> Array:
+            here = self.at(point(u))
+            return -(here.values / row_size)[rows] if here else np.full(rows.sum(), -_OUTSIDE)
 
         def slopes(rows: Array, u: Array) -> Array:
-            here = self.at(u * unit)
-            jacobian = here.jacobian if here else np.zeros((len(rows), n))
-            return np.asarray(-jacobian * unit / reach[:, None])[rows]
+            here = self.at(point(u))
+            jacobian = here.jacobian if here else np.zeros((len(rows), len(x)))
+            return np.asarray(-jacobian * unit / row_size[:, None])[rows]
 
-        def note(u: Array) -> None:
-            last[0] = u * unit if self.at(u * unit) else last[0]
+        def remember(u: Array) -> None:
+            if self.at(point(u)):
+                path.append(point(u))
+            # SLSQP's own test never passes where the constraint qualification fails.
+            if len(path) > 5 and (np.ptp(path[-5:], axis=0) <= 1e-9 * unit).all():
+                raise StopIteration
 
-        constraints = [
-            {"type": kind, "fun": partial(values, rows), "jac": partial(slopes, rows)}
+        constraints: list[Any] = [
+            {"type": kind, "fun": partial(slacks, rows), "jac": partial(slopes, rows)}
             for kind, rows in (("eq", self.equal), ("ineq", ~self.form.equality))
             if rows.any()
         ]
-        found = _quietly(
-            objective, x / unit, method="SLSQP", constraints=constraints, callback=note,
-            bounds=optimize.Bounds(self.lower / unit, self.upper / unit),
-            options={"maxiter": 200 + 10 * n, "ftol": 1e-15},
-        )  # fmt: skip
-        note(found)
-        return last[0]
-
-    def second_opinion(self, start: Array) -> Array:
-        """A trust-region method with exact Hessians, which copes with dependent constraints."""
-
-        def local(x: Array) -> Local:
-            if (here := self.at(x, 2)) is None:
-                raise Undefined
-            return here
-
-        none = np.zeros(len(self.equal))
-        constraint = optimize.NonlinearConstraint(
-            lambda x: local(x).values,
-            np.where(self.form.equality, 0.0, -np.inf),
-            0.0,
-            lambda x: local(x).jacobian,
-            lambda x, weights: local(x).hessian(weights) - local(x).hessian(none),
-        )
-        try:
-            return _quietly(
-                lambda x: (local(x).objective, local(x).gradient), start, method="trust-constr",
-                hess=lambda x: local(x).hessian(none), constraints=[constraint] * bool(len(none)),
-                options={"maxiter": 300},
+        # Given as bounds, these would make SciPy warn whenever a step overshoots by a rounding.
+        limits = BoundRows.of(np.column_stack([self.lower, self.upper]) / unit[:, None], len(x))
+        G = limits.G.toarray()
+        constraints.append({"type": "ineq", "fun": lambda u: limits.h - G @ u, "jac": lambda _: -G})
+        options = {"maxiter": 200 + 10 * len(x), "ftol": 1e-15}
+        with np.errstate(all="ignore"), suppress(StopIteration):
+            found = optimize.minimize(
+                objective, x / unit, jac=True, method="SLSQP",
+                constraints=constraints, callback=remember, options=options,
             )  # fmt: skip
-        except (Undefined, ValueError):
-            return start
+            remember(found.x)
+        return path[-1]
 
     def rank(self, x: Array) -> tuple[bool, float]:
         """Feasible points come first, by value; then the others, by how far off they are."""
@@ -146,70 +139,6 @@ class Search:
         broken = np.where(self.form.equality, np.abs(here.values), here.values)
         worst = float((broken / (np.abs(here.jacobian) @ scale_of(x) + 1e-6)).max(initial=0.0))
         return (True, worst) if worst > 1e-5 else (False, float(here.objective))
-
-
-def _quietly(function: Any, start: Array, **options: Any) -> Array:
-    # The result is checked afresh, so SciPy's doubts about it tell the user nothing.
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        return np.asarray(optimize.minimize(function, start, jac=True, **options).x)
-
-
-_NEWTON_STEPS = 60
-_SETTLED = 1e-48
-
-
-@dataclass(frozen=True)
-class Guess:
-    """x, and a multiplier for each constraint that is `held` at zero."""
-
-    x: Array
-    held: Array
-    weights: Array
-
-    def multipliers(self) -> Array:
-        """One for every constraint."""
-        spread = vector([0] * len(self.held))
-        spread[self.held] = self.weights
-        return spread
-
-
-def fitted_multipliers(gradient: Array, jacobian: Array, equality: Array, usable: Array) -> Array:
-    """The multipliers on usable constraints that cancel most of the gradient, with λ ≥ 0.
-
-    Those that are not zero belong to independent gradients.
-    """
-    multipliers, norms = np.zeros(len(usable)), np.linalg.norm(jacobian, axis=1)
-    usable, steepness = usable & (norms > 0), float(np.abs(gradient).max())
-    if usable.any() and steepness:
-        rows, free = jacobian[usable] / norms[usable, None], equality[usable]
-        columns = np.vstack([rows, -rows[free]]).T
-        found = optimize.nnls(columns, -gradient / steepness, maxiter=100 * columns.shape[1])[0]
-        found[: len(rows)][free] -= found[len(rows) :]
-        multipliers[usable] = found[: len(rows)] * steepness / norms[usable]
-    return multipliers
-
-
-def kkt_equations(form: StandardForm, guess: Guess) -> Array:
-    """F = (∇L, the held constraints), in intervals."""
-    here = form.at(INTERVALS, guess.x, 1)
-    pull = here.jacobian[guess.held].T @ guess.weights
-    return np.concatenate([here.gradient + pull, here.values[guess.held]])
-
-
-def kkt_matrix(here: Local, multipliers: Array, held: Array) -> Array:
-    """The Jacobian of F."""
-    A = here.jacobian[held]
-    return np.block([[here.hessian(multipliers), A.T], [A, np.zeros((len(A),) * 2, A.dtype)]])
-
-
-def rough_inverse(matrix: Array) -> Array:
-    """A pseudo-inverse of a symmetric matrix, balanced first so that units do not set its rank."""
-    scale = np.ones(len(matrix))
-    for _ in range(8):
-        largest = np.abs(matrix * scale * scale[:, None]).max(axis=1)
-        scale /= np.sqrt(np.where(largest > 1e-250, largest, 1.0))
-    outer = np.outer(scale, scale)
-    return np.asarray(np.linalg.pinv(matrix * outer, rcond=1e-14, hermitian=True) * outer)
 
 
 def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
@@ -221,9 +150,9 @@ def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
     gradient, values, jacobian = map(middle, (here.gradient, here.values, here.jacobian))
     if not all(np.isfinite(part).all() for part in (gradient, values, jacobian)):
         return
-    reach, tried = np.abs(jacobian) @ scale_of(middle(x)), set[bytes]()
-    for nearness in (1e-6, 1e-3, 1e-12):
-        near = form.equality | (values >= -nearness * reach)
+    row_size, tried = np.abs(jacobian) @ scale_of(middle(x)), set[bytes]()
+    for closeness in (1e-6, 1e-3, 1e-12):
+        near = form.equality | (values >= -closeness * row_size)
         weights = fitted_multipliers(gradient, jacobian, form.equality, near)
         held = _independent(jacobian, form.equality)
         held |= ~form.equality & (weights > 0)
@@ -233,10 +162,25 @@ def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
             if guess is None:
                 break
             negative = ~form.equality & (middle(guess.multipliers()) < -1e-40)
-            crossed = middle(form.at(INTERVALS, guess.x, 0).values) > 1e-40 * (1 + reach)
+            crossed = middle(form.at(INTERVALS, guess.x, 0).values) > 1e-40 * (1 + row_size)
             if not (negative | (crossed & ~held)).any():
                 yield guess
             held = (held & ~negative) | crossed
+
+
+def along_flat_direction(form: StandardForm, guess: Guess) -> Array | None:
+    """Where a slope is left that has no curvature to end it, the first constraint downhill.
+
+    Nearly parallel constraints leave such a slope, too slight for SLSQP to follow.
+    """
+    downhill = -middle(kkt_equations(form, guess))[: form.n]
+    here = form.at(INTERVALS, guess.x, 1)
+    rates = middle(here.jacobian) @ downhill
+    ahead = ~guess.held & (rates > 0)
+    if not (np.abs(downhill).max() > 1e-30 and ahead.any()):
+        return None
+    length = (-middle(here.values)[ahead] / rates[ahead]).min()
+    return np.asarray(middle(guess.x) + length * downhill)
 
 
 def _independent(jacobian: Array, chosen: Array) -> Array:
@@ -265,33 +209,7 @@ def _newton(form: StandardForm, guess: Guess) -> Guess | None:
             return None
         reached, step = guess, rough_inverse(J) @ F
         length = (np.abs(step) / scale_of(middle(z))).max()
-        if not length > _SETTLED or (count > 8 and length >= last):
+        if not length > _CONVERGED or (count > 8 and length >= last):
             break
         z, last = vector((a - b).mid for a, b in zip(z, step.tolist(), strict=True)), length
     return reached
-
-
-def simple_point(x: Array, denominator: int) -> ExactPoint:
-    """The nearest point in fractions with at most this denominator."""
-    return tuple(sp.Rational(_fraction(item).limit_denominator(denominator)) for item in x)
-
-
-def recognised(x: Array) -> ExactPoint | None:
-    """The point, if each entry is to all appearances a fraction, or a fraction of π."""
-    found = []
-    for item in x:
-        for unit in (sp.S.One, sp.pi):
-            (share,) = simple_point(vector([item / enclosed(unit)]), 10**12)
-            if abs(enclosed(share * unit) - item).b < 1e-40:
-                found.append(share * unit)
-                break
-    return tuple(found) if len(found) == len(x) else None
-
-
-def simple_direction(way: Array) -> ExactPoint:
-    """A direction in small fractions."""
-    return simple_point(vector((way / (np.abs(way).max() or 1.0)).tolist()), 1000)
-
-
-def _fraction(item: Interval) -> Fraction:
-    return Fraction(int((item * iv.mpf(2) ** 200).mid), 2**200)

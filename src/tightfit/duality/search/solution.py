@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import sympy as sp
+
 from tightfit.duality.formulas.display import Line, Printable, line
-from tightfit.duality.formulas.program import Expr, Program, Symbol
+from tightfit.duality.formulas.domains import Expr, Symbol
+from tightfit.duality.formulas.program import Program
 from tightfit.proof.certificate import Certificate
 
 _LONGEST_SHOWN = 60
@@ -30,7 +33,8 @@ class Solution(Printable):
     status : str
         "global minimum", "local minimum", "infeasible", "unbounded" or "inconclusive".
     x : dict of float
-        By name. Empty where there is no point to give.
+        By name. Empty where there is no point to give. NaN for a variable that a Wolfe dual
+        leaves undetermined.
     value : float
         The objective as it was written. Infinite, or NaN, where there is no point.
     multipliers : tuple of float
@@ -57,12 +61,19 @@ class Solution(Printable):
         }
         return {
             "status": self.status,
-            "x": dict(self.x),
+            "x": {name: _finite(value) for name, value in self.x.items()},
             "value": _finite(self.value),
             "multipliers": [*map(_finite, self.multipliers)],
             "exact": exact,
             "certificate": self.certificate.to_dict(),
         }
+
+    def _without(self, names: list[str]) -> "Solution":
+        """A solution of a Wolfe dual that is none of its primal, with these variables left open."""
+        note = "Only the multipliers are the dual's answer: the rest need not solve the primal."
+        exact = self.exact and replace(self.exact, x=self.exact.x | dict.fromkeys(names, sp.nan))
+        x = self.x | dict.fromkeys(names, math.nan)
+        return replace(self, x=x, exact=exact, certificate=self.certificate._with(note=note))
 
     def _lines(self) -> list[Line]:
         program, exact = self._program, self.exact
@@ -90,6 +101,8 @@ def _named(names: Iterable[Symbol], values: Iterable[float], exact: Iterable[Exp
 
 
 def _shown(value: float, exact: Expr | None) -> list[Any]:
+    if math.isnan(value):
+        return ["undetermined"]
     if exact is None or len(str(exact)) > _LONGEST_SHOWN:
         return [f"{value:.10g}"]
     return [exact] if exact.is_Integer else [exact, f" ({value:.10g})"]
