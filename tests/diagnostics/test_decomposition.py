@@ -9,6 +9,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeRegressor
 
 from tightfit import bias_variance
@@ -134,3 +135,52 @@ def test_a_classifier_that_never_errs_has_an_error_of_exactly_zero():
     y = np.arange(60) % 2
     result = bias_variance(KNeighborsClassifier(1), y[:, None], y, n_rounds=20, random_state=0)
     assert result.error == result.variance == result.stderr["error"] == 0
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_the_test_rows_columns_are_matched_by_name(frame):
+    table = frame(dict(zip("abcde", X.T, strict=True)))
+
+    def error(X_test):
+        options = {"truth": lambda rows: np.asarray(rows)[:, 0], "n_rounds": 3, "random_state": 0}
+        return bias_variance(Ridge(), table, Y, X_test=X_test, y_test=Y, **options).error
+
+    assert error(table[list("edcba")]) == error(table)
+    with pytest.raises(ValueError, match="X_test has the columns"):
+        error(table[list("abcd")])
+
+
+@pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState])
+def test_a_generator_seeds_the_draws_and_is_advanced(source):
+    used = source(0)
+    first, second, again = (
+        bias_variance(Ridge(), X, Y, n_rounds=3, random_state=random).error
+        for random in (used, used, source(0))
+    )
+    assert first == again != second
+
+
+def test_a_sparse_matrix_with_an_index_out_of_range_is_refused():
+    broken = sparse.csc_array(X)
+    broken.indices[0] = 10**6
+    with pytest.raises(ValueError, match="out of range"):
+        bias_variance(Ridge(), broken, Y)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_copies_of_a_row_do_not_leak_between_an_estimators_own_folds(wrap):
+    seen = []
+
+    class Validating(DummyRegressor):
+        def __init__(self, cv=5):
+            super().__init__()
+            self.cv = cv
+
+        def fit(self, X, y, sample_weight=None):
+            seen.append((len(X) - len(np.unique(X, axis=0)), sample_weight.sum()))
+            return super().fit(X, y, sample_weight)
+
+    found = bias_variance(wrap(Validating()), X, Y, n_rounds=9, random_state=0)
+    assert seen == [(0, 45)] * 9
+    expected = bias_variance(DummyRegressor(), X, Y, n_rounds=9, random_state=0)
+    assert found.variance == pytest.approx(expected.variance)

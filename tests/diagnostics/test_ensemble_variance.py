@@ -92,3 +92,14 @@ def test_boosting_and_bad_arguments_are_refused(split):
             ensemble_variance(BaggingRegressor(), X, Y, **{name: value})
     with pytest.raises(ValueError, match="at least 1"):
         split.variance_at(0)
+
+
+@pytest.mark.parametrize("model", [RandomForestRegressor(3), ensemble.RandomForestRegressor(3)])
+def test_the_test_rows_columns_are_matched_by_name(model):
+    source = np.random.default_rng
+    table = pd.DataFrame(X, columns=list("abcd"))
+    first, second = (
+        ensemble_variance(model, table, Y, X_test=rows, n_rounds=3, random_state=source(0))
+        for rows in (table, table[list("dcba")])
+    )
+    assert first.variance == second.variance

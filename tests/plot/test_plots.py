@@ -34,6 +34,17 @@ def test_the_margins_lie_where_the_decision_function_is_one(ax):
     assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_boundary_matches_columns_by_name(ax, frame):
+    X, y = frame({"a": MOONS[0][:, 0], "b": MOONS[0][:, 1]}), MOONS[1]
+    model = SVC().fit(X, y)
+    plot.decision_boundary(model, X[["b", "a"]], y, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "b")
+    assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
+    with pytest.raises(ValueError, match="X has the columns"):
+        plot.decision_boundary(model, frame({"a": X["a"], "c": X["b"]}), y, ax=ax)
+
+
 def test_names_and_labels_stay_text(ax):
     X = pl.DataFrame(MOONS[0], schema=["$\\bad{$", "cost in $ or $"])
     y = np.array(["_hidden", "$x^$"])[MOONS[1]]

@@ -1,24 +1,33 @@
-"""`bias_variance`: what an estimator's prediction error is made of."""
+"""`bias_variance`: what an estimator's prediction error is made of.
 
+Squared loss, for a row with predictions p, true value f and target y = f + ε:
+
+    E(p − y)² = (Ep − f)² + Var p + Var ε
+
+0-1 loss, with the target's distribution q, the best label y*, the commonest prediction m and the
+predictions' distribution π:
+
+    1 − π·q = [q(y*) − q(m)] + [q(m) − π·q] + [1 − q(y*)]        bias + net variance + noise
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone, is_classifier
-from sklearn.utils import check_random_state
-from sklearn.utils.parallel import Parallel, delayed
 
-from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
+from tightfit.core.data import draw_seeds
+from tightfit.core.parameters import check_choice, check_flag, check_integer
+from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
-from tightfit.diagnostics.error_terms import Values, average_terms, squared_terms, zero_one_terms
-from tightfit.diagnostics.experiment import (
-    Experiment,
-    Sample,
-    choose_scheme,
-    classes_of,
-    hold_out,
-    is_pairwise,
-)
+from tightfit.diagnostics.experiment import Experiment, Observations, as_rows, classes_of
+
+_RESAMPLES = 100
+
+# Each term's value at every test row, when round r counts shares[r] of the whole.
+Terms = Callable[[Array], dict[str, Array]]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -47,13 +56,19 @@ class Decomposition:
         """The swept value with the least estimated error, or None without a sweep."""
         return None if self.param_range is None else self.param_range[int(np.argmin(self.error))]
 
-    def __repr__(self) -> str:
-        squared = self.loss == "squared"
-        bias = "bias²" if squared else "bias"
-        titles = {"error": "error", "bias_squared": bias, "noise": "noise"}
+    def _titles(self) -> dict[str, str]:
+        """The error and the terms that add up to it, each with its words."""
+        bias, net = ("bias²", "variance") if self.loss == "squared" else ("bias", "net variance")
+        known = {"bias_squared": bias, "noise": "noise"}
         if self.noise is None:
-            titles = {"error": "error", "bias_plus_noise": f"{bias} + noise"}
-        titles |= ({} if squared else {"net_variance": "net variance"}) | {"variance": "variance"}
+            known = {"bias_plus_noise": f"{bias} + noise"}
+        return {"error": "error", **known, "net_variance": net}
+
+    def __str__(self) -> str:
+        return printable(repr(self))
+
+    def __repr__(self) -> str:
+        titles = self._titles() | ({} if self.loss == "squared" else {"variance": "variance"})
         columns = [[title, *self._cells(name)] for name, title in titles.items()]
         if self.param_range is not None:
             shown = (f"{v:.4g}" if isinstance(v, float) else str(v) for v in self.param_range)
@@ -115,7 +130,7 @@ def bias_variance(
         The number of training sets.
     param_name, param_range : optional
         A parameter to sweep, and its values. Each gets the same training sets.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Seeds the draws, and each `random_state` of the estimator that is None.
     n_jobs : int, optional
         Processes for the refits. By default they run in turn.
@@ -123,80 +138,118 @@ def bias_variance(
     if check_choice("loss", loss, ("auto", "squared", "0-1")) == "auto":
         loss = "0-1" if is_classifier(estimator) else "squared"
     n_rounds = check_integer("n_rounds", n_rounds, at_least=2)
-    variants, param_range = _variants(estimator, param_name, param_range)
-    if noise_variance is not None:
-        noise_variance = check_number("noise_variance", noise_variance, at_least=0)
-        if truth is None or loss != "squared":
-            raise ValueError("noise_variance needs truth, and the squared loss.")
+    variants, swept = [estimator], param_name is not None or param_range is not None
+    if swept:
+        param_range = list(param_range) if np.iterable(param_range) else []
+        if param_name is None or not param_range:
+            raise ValueError("A sweep needs param_name, and a list of values in param_range.")
+        variants = [clone(estimator).set_params(**{param_name: value}) for value in param_range]
     reading = truth, check_flag("repeated", repeated), loss == "squared"
-    train, test = Sample.read(X, y, *reading), _read_test(X_test, y_test, *reading)
-    classes = None if loss == "squared" else classes_of(train, test)
-    resample, simulated = choose_scheme(resample, train, classes)
-    if resample == "targets" and not simulated:
-        n_rounds = min(n_rounds, train.Y.shape[1])
-    random = check_random_state(random_state)
-    if test is None:
-        train, test = (train, train) if simulated else hold_out(train, test_size, random)
-    target = test.values(noise_variance) if classes is None else test.labels(classes)
-    *seeds, last_seed = random.randint(2**31 - 1, size=n_rounds + 1).tolist()
+    samples = [Observations.read(X, y, *reading)]
+    if (X_test is None) != (y_test is None):
+        raise ValueError("X_test and y_test must be given together.")
+    if X_test is not None:
+        if not (truth is None or callable(truth)):
+            raise ValueError("With X_test, truth must be a function, so that it covers those rows.")
+        X_test = as_rows(X_test, like=X)
+        samples.append(Observations.read(X_test, y_test, *reading))
+    classes = None if loss == "squared" else classes_of(*samples)
+    seed, error_seed = draw_seeds(random_state, 2)
+    experiment = Experiment(samples[0], X_test, classes, resample, noise_variance, test_size, seed)
+    test = experiment.test if X_test is None else samples[1]
+    if experiment.resample == "targets" and not experiment.simulated:
+        n_rounds = min(n_rounds, samples[0].Y.shape[1])
     results = []
     for variant in variants:
-        experiment = Experiment(train, resample, classes, noise_variance, is_pairwise(variant, X))
-        jobs = (delayed(_refit)(variant, experiment, test.X, *one) for one in enumerate(seeds))
-        predictions = np.array(Parallel(n_jobs)(jobs))
-        if isinstance(target, Values):
-            terms = squared_terms(predictions.astype(np.float64), target)
+        predictions = np.array(experiment.run(variant, _predict, n_rounds, n_jobs))
+        if classes is None:
+            terms = _squared_terms(predictions.astype(np.float64), test, noise_variance)
         else:
-            terms = zero_one_terms(predictions, target)
-        results.append(average_terms(terms, n_rounds, test is not train, last_seed))
-    means, errors = (_gather(part, param_range is not None) for part in zip(*results, strict=True))
+            terms = _zero_one_terms(predictions, test, classes)
+        results.append(_average_terms(terms, n_rounds, test is not samples[0], error_seed))
+    means, errors = (
+        {name: np.array([each[name] for each in part]) for name in part[0]} if swept else part[0]
+        for part in zip(*results, strict=True)
+    )
+    about = {"loss": loss, "resample": experiment.resample, "n_rounds": n_rounds}
     return Decomposition(
-        **means,
-        stderr=errors,
-        loss=loss,
-        resample=resample,
-        n_rounds=n_rounds,
-        param_name=param_name,
-        param_range=param_range,
+        **means, stderr=errors, **about, param_name=param_name, param_range=param_range
     )
 
 
-def _variants(estimator: Any, name: str | None, values: Any) -> tuple[list[Any], list[Any] | None]:
-    if name is None and values is None:
-        return [clone(estimator)], None
-    values = list(values) if np.iterable(values) else []
-    if name is None or not values:
-        raise ValueError("A sweep needs param_name, and a list of values in param_range.")
-    return [clone(estimator).set_params(**{name: value}) for value in values], values
+def _predict(model: Any, X: Data) -> Array:
+    return np.ravel(model.predict(X))
 
 
-def _read_test(X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> Sample | None:
-    if X is None and y is None:
-        return None
-    if X is None or y is None:
-        raise ValueError("X_test and y_test must be given together.")
-    if not (truth is None or callable(truth)):
-        raise ValueError("With X_test, truth must be a function, so that it covers those rows.")
-    return Sample.read(X, y, truth, repeated, numeric)
+def _squared_terms(predictions: Array, test: Observations, noise_variance: float | None) -> Terms:
+    """`predictions` has a row for each round."""
+    # Bias is measured from the truth, or from the targets' mean, which has a variance of its own.
+    centre, centre_variance, noise = test.Y.mean(axis=1), 0.0, None
+    if test.truth is not None:
+        centre, noise = test.truth, ((test.Y - test.truth[:, None]) ** 2).mean(axis=1)
+        noise = noise if noise_variance is None else np.full(len(centre), noise_variance)
+    elif test.Y.shape[1] > 1:
+        noise = test.Y.var(axis=1, ddof=1)
+        centre_variance = noise / test.Y.shape[1]
+    rounds, middle = len(predictions), predictions.mean(axis=0)
+    deviations = predictions - middle
+    squares = deviations**2
+
+    def terms(shares: Array) -> dict[str, Array]:
+        mean = shares @ deviations
+        variance = (shares @ squares - mean**2) * rounds / (rounds - 1)
+        # A mean of finitely many rounds, or of repeats, adds its own variance to the square.
+        bias = (middle - centre + mean) ** 2 - variance / rounds - centre_variance
+        return _named(bias, noise, variance, variance)
+
+    return terms
 
 
-def _refit(estimator: Any, experiment: Experiment, X_test: Data, number: int, seed: int) -> Array:
-    unseeded = [
-        name
-        for name, value in estimator.get_params().items()
-        if name.split("__")[-1] == "random_state" and value is None
-    ]
-    model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
-    X, y, X_test = experiment.round(number, seed, X_test)
-    try:
-        model.fit(X, y)
-    except ValueError as error:
-        error.add_note(f"bias_variance was fitting its resampled training set {number + 1}.")
-        raise
-    return np.ravel(model.predict(X_test))
+def _zero_one_terms(predictions: Array, test: Observations, classes: Array) -> Terms:
+    """`predictions` has a row for each round."""
+    (rounds, n_rows), rows = predictions.shape, np.arange(len(test.Y))
+    if not np.isin(predictions, classes).all():
+        raise ValueError("The 0-1 loss needs predictions that are labels of y.")
+    q = (test.Y[:, :, None] == classes).mean(axis=1)
+    noise = 1 - q.max(axis=1) if test.Y.shape[1] > 1 else None
+    if test.truth is not None and test.truth.ndim == 2:
+        q, noise = test.truth, 1 - test.truth.max(axis=1)
+    elif test.truth is not None:
+        noise = 1 - q[rows, np.searchsorted(classes, test.truth)]
+    cells = np.searchsorted(classes, predictions) + rows * q.shape[1]
+    one_hot = sparse.csc_array(
+        (np.ones(cells.size), cells.ravel(), np.arange(rounds + 1) * n_rows), (q.size, rounds)
+    )
+
+    def terms(shares: Array) -> dict[str, Array]:
+        votes = (one_hot @ shares).reshape(q.shape)
+        votes /= votes.sum(axis=1, keepdims=True)  # or a unanimous vote could round above 1
+        main = votes.argmax(axis=1)
+        bias = 1 - q[rows, main] - (0.0 if noise is None else noise)
+        return _named(bias, noise, 1 - votes[rows, main], q[rows, main] - (votes * q).sum(axis=1))
+
+    return terms
 
 
-def _gather(records: tuple[dict[str, float], ...], swept: bool) -> dict[str, Any]:
-    if not swept:
-        return records[0]
-    return {name: np.array([record[name] for record in records]) for name in records[0]}
+def _named(bias: Array, noise: Array | None, variance: Array, net: Array) -> dict[str, Array]:
+    """Where the noise is unknown, `bias` includes it."""
+    both = bias if noise is None else bias + noise
+    known = {} if noise is None else {"bias_squared": bias, "noise": noise}
+    spread = {"variance": variance, "net_variance": net}
+    return {"error": both + net, "bias_plus_noise": both, **known, **spread}
+
+
+def _average_terms(
+    terms: Terms, rounds: int, rows_are_a_sample: bool, seed: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each term's mean over the test rows, and its standard error."""
+    even = np.full(rounds, 1 / rounds)
+    draws = np.random.default_rng(seed).multinomial(rounds, even, _RESAMPLES) / rounds
+    resampled = [[values.mean() for values in terms(shares).values()] for shares in draws]
+    means, errors = {}, {}
+    by_rounds = np.var(resampled, axis=0, ddof=1) * rounds / (rounds - 1)
+    for (name, values), variance in zip(terms(even).items(), by_rounds, strict=True):
+        if rows_are_a_sample and len(values) > 1:
+            variance += values.var(ddof=1) / len(values)
+        means[name], errors[name] = float(values.mean()), float(np.sqrt(variance))
+    return means, errors

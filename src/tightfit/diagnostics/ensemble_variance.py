@@ -9,25 +9,32 @@ and seeds, and ρ the correlation of two that share a training set, the mean of 
 the share that their finite number of members explains.
 """
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import ensemble
 from sklearn.base import clone, is_classifier
-from sklearn.utils import check_random_state
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array
 
-from tightfit.core.parameters import check_integer, check_number
+from tightfit.core.data import draw_seed
+from tightfit.core.parameters import check_integer
+from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
-from tightfit.diagnostics.ensemble_members import each_member_values, ensemble_in
-from tightfit.diagnostics.experiment import (
-    Experiment,
-    Sample,
-    choose_scheme,
-    classes_of,
-    hold_out,
-    is_pairwise,
+from tightfit.diagnostics.experiment import Experiment, Observations, as_rows, classes_of, named
+from tightfit.trees.ensembles.bagging import Bagging
+from tightfit.trees.ensembles.members import member_values
+from tightfit.trees.forest.estimator import Forest
+
+_THEIR_BAGGING = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
+_THEIR_FORESTS = (
+    ensemble.RandomForestClassifier,
+    ensemble.RandomForestRegressor,
+    ensemble.ExtraTreesClassifier,
+    ensemble.ExtraTreesRegressor,
 )
 
 
@@ -56,6 +63,9 @@ class EnsembleVariance:
             raise ValueError(f"n_estimators must be at least 1; got {n_estimators!r}.")
         predicted = self.floor + self.reducible * self.n_estimators / sizes
         return predicted if sizes.ndim else float(predicted)
+
+    def __str__(self) -> str:
+        return printable(repr(self))
 
     def __repr__(self) -> str:
         titles = {
@@ -111,64 +121,71 @@ def ensemble_variance(
         The number of training sets.
     n_members : int, optional
         Members in each refit. By default the ensemble's own number, and at least 10.
-    random_state : int or RandomState, optional
+    random_state : int, RandomState or Generator, optional
         Seeds the training sets and the members.
     n_jobs : int, optional
         Processes for the refits. By default they run in turn.
     """
-    size = check_integer("n_estimators", ensemble_in(estimator).n_estimators, at_least=1)
-    n_members = max(size, 10) if n_members is None else n_members
-    n_members = check_integer("n_members", n_members, at_least=2)
-    n_rounds, numeric = (
-        check_integer("n_rounds", n_rounds, at_least=3),
-        not is_classifier(estimator),
+    # A fixed seed would repeat the members' own noise in every round, and hide it from ρσ².
+    model = last = clone(estimator).set_params(**dict.fromkeys(named(estimator, "random_state")))
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    if not isinstance(last, (Forest, Bagging, *_THEIR_BAGGING, *_THEIR_FORESTS)):
+        raise TypeError(
+            f"ensemble_variance takes a random forest or bagging, tightfit's or scikit-learn's; "
+            f"got {type(last).__name__}. Boosted members depend on each other, so the formula "
+            "does not hold for them. bias_variance measures the variance of any estimator."
+        )
+    size = check_integer("n_estimators", last.n_estimators, at_least=1)
+    n_members = check_integer(
+        "n_members", max(size, 10) if n_members is None else n_members, at_least=2
     )
-    if noise_variance is not None:
-        noise_variance = check_number("noise_variance", noise_variance, at_least=0)
-        if truth is None or not numeric:
-            raise ValueError("noise_variance needs truth, and a regressor.")
-    train, random = Sample.read(X, y, truth, False, numeric), check_random_state(random_state)
-    classes = None if numeric else classes_of(train)
-    if classes is not None:
-        train.labels(classes)  # refuses a truth that does not fit the classes
-    resample, simulated = choose_scheme(resample, train, classes)
-    if X_test is None:
-        train, test = (train, train) if simulated else hold_out(train, test_size, random)
-        X_test = test.X
-    elif not hasattr(X_test, "shape"):
-        X_test = np.asarray(X_test)
-    experiment = Experiment(train, resample, classes, noise_variance, is_pairwise(estimator, X))
-    seeds = random.randint(2**31 - 1, size=n_rounds).tolist()
-    jobs = (delayed(_refit)(estimator, n_members, experiment, X_test, *s) for s in enumerate(seeds))
-    means, within = map(np.array, zip(*Parallel(n_jobs)(jobs), strict=True))
+    n_rounds = check_integer("n_rounds", n_rounds, at_least=3)
+    last.set_params(n_estimators=n_members, oob_score=False)
+    data = Observations.read(X, y, truth, False, not is_classifier(model))
+    classes, seed = classes_of(data) if is_classifier(model) else None, draw_seed(random_state)
+    X_test = None if X_test is None else as_rows(X_test, like=X)
+    experiment = Experiment(data, X_test, classes, resample, noise_variance, test_size, seed)
+    rounds = experiment.run(model, partial(_moments, classes), n_rounds, n_jobs)
+    means, within = map(np.array, zip(*rounds, strict=True))
     figures, errors = _estimates(means, within, n_members, size)
     return EnsembleVariance(
-        **figures, stderr=errors, n_estimators=size, resample=resample, n_rounds=n_rounds
+        **figures, stderr=errors, n_estimators=size, resample=experiment.resample, n_rounds=n_rounds
     )
 
 
-def _refit(
-    estimator: Any, n_members: int, experiment: Experiment, X_test: Data, number: int, seed: int
-) -> tuple[Array, float]:
+def _moments(classes: Array | None, model: Any, X: Data) -> tuple[Array, float]:
     """The members' mean prediction, and the variance among them averaged over the test rows."""
-    model = clone(estimator)
-    # A fixed seed would repeat the members' own noise in every round, and hide it from ρσ².
-    fresh = int(np.random.default_rng([seed, 1]).integers(2**31 - 1))
-    names = (name for name in model.get_params() if name.split("__")[-1] == "random_state")
-    model.set_params(**dict.fromkeys(names, fresh))
-    ensemble_in(model).set_params(n_estimators=n_members, oob_score=False)
-    X, y, X_test = experiment.round(number, seed, X_test)
-    model.fit(X, y)
     mean: Any = 0.0
     squares = 0.0
-    for count, values in enumerate(each_member_values(model, X_test), 1):
+    for count, values in enumerate(_member_values(model, X), 1):
         step = values - mean
         mean = mean + step / count
         squares += float((step * (values - mean)).sum())
-    if experiment.classes is not None:
-        seen, mean = mean, np.zeros((len(mean), len(experiment.classes)))
-        mean[:, np.searchsorted(experiment.classes, model.classes_)] = seen
-    return mean.ravel(), squares / (n_members - 1) / mean.size
+    if classes is not None:
+        # A training set may lack some of the classes.
+        mean = mean @ (model.classes_[:, None] == classes)
+    return mean.ravel(), squares / (count - 1) / mean.size
+
+
+def _member_values(model: Any, X: Data) -> Iterator[Array]:
+    """For each member a matrix: the target, or the probabilities of the ensemble's classes."""
+    while isinstance(model, Pipeline):
+        X = model[:-1].transform(X) if len(model) > 1 else X
+        model = model[-1]
+    if isinstance(model, Bagging):
+        return model._each_member_values(X)
+    classes = model.classes_ if is_classifier(model) else None
+    if isinstance(model, Forest):
+        return (member_values(tree, X, classes) for tree in model.estimators_)
+    # scikit-learn's members were fitted to arrays, and to the positions of the classes.
+    codes = None if classes is None else np.arange(len(classes))
+    if isinstance(model, _THEIR_FORESTS):
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=False)
+        return (member_values(tree, X, codes) for tree in model.estimators_)
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    members = zip(model.estimators_, model.estimators_features_, strict=True)
+    return (member_values(member, X[:, features], codes) for member, features in members)
 
 
 def _estimates(
@@ -179,8 +196,8 @@ def _estimates(
     squares = ((means - means.mean(axis=0)) ** 2).mean(axis=1)
     figures = _split(squares.sum() / (rounds - 1), within.mean(), n_members, size)
     between = (squares.sum() - squares * rounds / (rounds - 1)) / (rounds - 2)
-    partial = _split(between, (within.sum() - within) / (rounds - 1), n_members, size)
-    errors = {name: math.sqrt((rounds - 1) * values.var()) for name, values in partial.items()}
+    jackknife = _split(between, (within.sum() - within) / (rounds - 1), n_members, size)
+    errors = {name: float((rounds - 1) * values.var()) ** 0.5 for name, values in jackknife.items()}
     return {name: float(value) for name, value in figures.items()}, errors
 
 

@@ -1,38 +1,35 @@
-"""The training sets and test rows of a bias-variance experiment."""
+"""Refitting an estimator on many training sets, to see how its predictions vary."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, check_consistent_length, get_tags
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import unique_labels
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import has_fit_parameter
 
-from tightfit.core.parameters import check_choice, check_number, refuse
+from tightfit.core.data import check_sparse, draw_seeds
+from tightfit.core.parameters import NON_NEGATIVE, check_choice, check_number, refuse
 from tightfit.core.types import Array, Data
-from tightfit.diagnostics.error_terms import Labels, Values
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Rows, their targets with a column for each repeat, and the truth where it is known.
-
-    `positions` says which of the caller's rows these are.
-    """
+class Observations:
+    """Rows, their targets with a column for each repeat, and the truth where it is known."""
 
     X: Data
     Y: Array
     truth: Array | None
-    positions: Array
 
     @classmethod
-    def read(cls, X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> "Sample":
-        """Check the caller's data. Frames stay frames, since a Pipeline may need their names."""
-        if sparse.issparse(X):
-            X = X.tocsr()
-        elif not hasattr(X, "shape"):
-            X = np.asarray(X)
-        dtype = np.float64 if numeric else None
+    def read(cls, X: Data, y: Data, truth: Any, repeated: bool, numeric: bool) -> Self:
+        """Check the caller's data."""
+        X, dtype = as_rows(X), np.float64 if numeric else None
         Y = check_array(np.asarray(y), ensure_2d=False, dtype=dtype, input_name="y")
         Y = Y.reshape(len(Y), -1)
         if repeated != (Y.shape[1] > 1):
@@ -48,120 +45,138 @@ class Sample:
             if numeric and truth.ndim > 1:
                 raise ValueError(f"truth must give one value for each row; got {truth.shape}.")
         check_consistent_length(X, Y, truth)
-        return cls(X, Y, truth, np.arange(len(Y)))
+        return cls(X, Y, truth)
 
-    def take(self, rows: Array) -> "Sample":
+    def take(self, rows: Array) -> Self:
         truth = None if self.truth is None else self.truth[rows]
-        return Sample(_by_position(self.X)[rows], self.Y[rows], truth, self.positions[rows])
-
-    def values(self, noise_variance: float | None) -> Values:
-        """What a regressor is measured against on these rows."""
-        if self.truth is not None:
-            if noise_variance is not None:
-                return Values(self.truth, noise=np.full(len(self.Y), noise_variance))
-            return Values(self.truth, noise=((self.Y - self.truth[:, None]) ** 2).mean(axis=1))
-        if self.Y.shape[1] == 1:
-            return Values(self.Y[:, 0])
-        noise = self.Y.var(axis=1, ddof=1)
-        return Values(self.Y.mean(axis=1), noise / self.Y.shape[1], noise)
-
-    def labels(self, classes: Array) -> Labels:
-        """What a classifier is measured against on these rows."""
-        truth = self.truth
-        if truth is not None and truth.ndim == 2:
-            fits = truth.shape[1] == len(classes) and truth.min() >= 0
-            if not (fits and np.allclose(truth.sum(axis=1), 1)):
-                raise ValueError(f"truth must give a probability for each of {classes.tolist()}.")
-            return Labels(classes, truth, truth.argmax(axis=1))
-        seen = Labels(classes, (self.Y[:, :, None] == classes).mean(axis=1))
-        if truth is None:
-            return replace(seen, best=seen.chances.argmax(axis=1)) if self.Y.shape[1] > 1 else seen
-        if not np.isin(truth, classes).all():
-            raise ValueError(f"truth must give one of {classes.tolist()}, or their probabilities.")
-        return replace(seen, best=np.searchsorted(classes, truth))
+        return type(self)(_by_position(self.X)[rows], self.Y[rows], truth)
 
 
-@dataclass(frozen=True)
 class Experiment:
-    """Draws training sets. `classes` is None under squared loss.
+    """Draws training sets from the `data`. `classes` is None under the squared loss.
 
-    `pairwise` means that X is a precomputed kernel or distance, with a column for each row.
+    Without `X_test` it chooses the `test` rows: all if it can simulate new targets, else a share.
     """
 
-    train: Sample
-    resample: str
-    classes: Array | None
-    noise_variance: float | None
-    pairwise: bool
+    def __init__(
+        self,
+        data: Observations,
+        X_test: Data,
+        classes: Array | None,
+        resample: str,
+        noise_variance: float | None,
+        test_size: float,
+        seed: int,
+    ) -> None:
+        if noise_variance is not None:
+            NON_NEGATIVE.check("noise_variance", noise_variance)
+            if data.truth is None or classes is not None:
+                raise ValueError("noise_variance needs truth, and the squared loss.")
+        can_simulate = data.truth is not None and (classes is None or data.truth.ndim == 2)
+        if check_choice("resample", resample, ("auto", "rows", "targets")) == "auto":
+            resample = "targets" if can_simulate else "rows"
+        if resample == "targets" and not can_simulate and data.Y.shape[1] == 1:
+            raise ValueError("resample='targets' needs true values or probabilities, or repeats.")
+        self.resample, self.simulated = resample, can_simulate and resample == "targets"
+        self.classes, self._noise_variance, self._seed = classes, noise_variance, seed
+        self._data, self.test, self._train = data, data, np.arange(n_rows := len(data.Y))
+        if X_test is None and not self.simulated:
+            n_test = round(n_rows * check_number("test_size", test_size, above=0, at_most=1))
+            if not 2 <= n_test <= n_rows - 2:
+                refuse(
+                    "test_size", f"a share that leaves 2 of {n_rows} rows on each side", test_size
+                )
+            order = np.random.default_rng(seed).permutation(n_rows)
+            self._train, self.test = order[n_test:], data.take(order[:n_test])
+        self._X_test = self.test.X if X_test is None else X_test
 
-    def round(self, number: int, seed: int, X_test: Data) -> tuple[Data, Array, Data]:
-        """X and y to fit in one round, and the test rows as that fit must see them."""
-        random, (n_rows, repeats) = np.random.default_rng(seed), self.train.Y.shape
+    def run(
+        self, estimator: Any, measure: Callable[[Any, Data], Any], n_rounds: int, n_jobs: int | None
+    ) -> list[Any]:
+        """`measure(model, X_test)` of each refit. A `random_state` of None gets a new seed."""
+        shape = self._data.X.shape
+        if get_tags(estimator).input_tags.pairwise and shape[1:] != shape[:1]:
+            raise ValueError(f"A precomputed X must be square; its shape is {shape}.")
+        rounds = enumerate(draw_seeds(self._seed, n_rounds))
+        return list(Parallel(n_jobs)(delayed(self._refit)(estimator, measure, *r) for r in rounds))
+
+    def _refit(self, estimator: Any, measure: Callable[..., Any], number: int, seed: int) -> Any:
+        unseeded = [
+            name for name, value in named(estimator, "random_state").items() if value is None
+        ]
+        model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+        random, rows, weights = np.random.default_rng([seed, 1]), self._train, {}
         if self.resample == "targets":
-            drawn, y = self.train, self._fresh_targets(number, random)
+            y = self._fresh_targets(self._data.take(rows), number, random)
         else:
-            drawn = self.train.take(np.asarray(random.integers(n_rows, size=n_rows)))
-            y = drawn.Y[np.arange(n_rows), random.integers(repeats, size=n_rows)]
-        if not self.pairwise:
-            return drawn.X, y, X_test
-        X, X_test = (_by_position(rows)[:, drawn.positions] for rows in (drawn.X, X_test))
-        return X, y, X_test
+            rows = random.choice(rows, len(rows))
+            # An estimator that holds rows out itself must not find their copies among the rest.
+            if named(model, "cv", "alphas") or any(named(model, "early_stopping").values()):
+                rows, counts = np.unique(rows, return_counts=True)
+                weights = dict.fromkeys(_weight_parameters(model), counts)
+            y = self._data.Y[rows, random.integers(self._data.Y.shape[1], size=len(rows))]
+        X, X_test = self._data.take(rows).X, self._X_test
+        if get_tags(model).input_tags.pairwise:
+            X, X_test = _by_position(X)[:, rows], _by_position(X_test)[:, rows]
+        try:
+            model.fit(X, y, **weights)
+        except ValueError as error:
+            error.add_note(f"This was the resampled training set {number + 1}.")
+            raise
+        return measure(model, X_test)
 
-    def _fresh_targets(self, number: int, random: np.random.Generator) -> Array:
-        truth, Y = self.train.truth, self.train.Y
-        if not can_simulate(truth, self.classes):
-            return Y[:, number].copy()
-        assert truth is not None
+    def _fresh_targets(self, train: Observations, number: int, random: np.random.Generator) -> Any:
+        truth, Y = train.truth, train.Y
+        if truth is None or not self.simulated:
+            return Y[:, number]
         if self.classes is not None:
             passed = truth.cumsum(axis=1)[:, :-1] <= random.random((len(Y), 1))
-            return np.asarray(self.classes[passed.sum(axis=1)])
-        if self.noise_variance is not None:
-            return np.asarray(random.normal(truth, np.sqrt(self.noise_variance)))
+            return self.classes[passed.sum(axis=1)]
+        if self._noise_variance is not None:
+            return random.normal(truth, np.sqrt(self._noise_variance))
         # Each row keeps the size of its own noise, which may differ from row to row.
         observed = Y[np.arange(len(Y)), random.integers(Y.shape[1], size=len(Y))]
-        return np.asarray(truth + random.choice([-1.0, 1.0], len(Y)) * (observed - truth))
+        return truth + random.choice([-1.0, 1.0], len(Y)) * (observed - truth)
+
+
+def as_rows(X: Data, like: Data = None) -> Data:
+    """X in a form whose rows can be drawn. A frame stays one, with its columns as in `like`."""
+    check_sparse(X)
+    if hasattr(X, "columns") and hasattr(like, "columns") and list(X.columns) != list(like.columns):
+        if set(X.columns) != set(like.columns):
+            raise ValueError(
+                f"X_test has the columns {list(X.columns)}, and X {list(like.columns)}."
+            )
+        return X[list(like.columns)]
+    return X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+
+
+def classes_of(*samples: Observations) -> Array:
+    """The sorted labels of the samples, whose truth has to speak of the same ones."""
+    classes: Array = unique_labels(*(sample.Y.ravel() for sample in samples))
+    for truth in (sample.truth for sample in samples if sample.truth is not None):
+        shares = (
+            truth.shape[1:] == classes.shape and truth.min() >= 0 and np.allclose(truth.sum(1), 1)
+        )
+        if not (shares or (truth.ndim == 1 and np.isin(truth, classes).all())):
+            raise ValueError(
+                f"truth must give one of {classes.tolist()}, or a probability for each."
+            )
+    return classes
+
+
+def named(estimator: Any, *names: str) -> dict[str, Any]:
+    """The parameters of these names, the estimator's own and those of its parts."""
+    return {
+        key: value for key, value in estimator.get_params().items() if key.split("__")[-1] in names
+    }
+
+
+def _weight_parameters(model: Any) -> list[str]:
+    if isinstance(model, Pipeline):
+        return [f"{model.steps[-1][0]}__{name}" for name in _weight_parameters(model[-1])]
+    return ["sample_weight"] * has_fit_parameter(model, "sample_weight")
 
 
 def _by_position(X: Data) -> Any:
     return getattr(X, "iloc", X)
-
-
-def can_simulate(truth: Array | None, classes: Array | None) -> bool:
-    """Whether new targets can be drawn: from true values, or from true class probabilities."""
-    return truth is not None and (classes is None or truth.ndim == 2)
-
-
-def is_pairwise(estimator: Any, X: Data) -> bool:
-    """Whether the estimator takes X as a precomputed kernel or distance."""
-    if not get_tags(estimator).input_tags.pairwise:
-        return False
-    if np.shape(X)[1:] != np.shape(X)[:1]:
-        raise ValueError(f"A precomputed X must be square; its shape is {np.shape(X)}.")
-    return True
-
-
-def classes_of(*samples: Sample | None) -> Array:
-    """The sorted labels of all the samples."""
-    labels = np.concatenate([sample.Y.ravel() for sample in samples if sample is not None])
-    check_classification_targets(labels)
-    return np.unique(labels)
-
-
-def choose_scheme(resample: str, train: Sample, classes: Array | None) -> tuple[str, bool]:
-    """What is resampled, and whether targets are simulated from the truth."""
-    possible = can_simulate(train.truth, classes)
-    if check_choice("resample", resample, ("auto", "rows", "targets")) == "auto":
-        resample = "targets" if possible else "rows"
-    if resample == "targets" and not possible and train.Y.shape[1] == 1:
-        raise ValueError("resample='targets' needs true values or probabilities, or repeats.")
-    return resample, possible and resample == "targets"
-
-
-def hold_out(sample: Sample, share: float, random: Any) -> tuple[Sample, Sample]:
-    """The training rows and the test rows, parted at random."""
-    n_rows = len(sample.Y)
-    n_test = round(n_rows * check_number("test_size", share, above=0, at_most=1))
-    if not 2 <= n_test <= n_rows - 2:
-        refuse("test_size", f"a share that leaves two of the {n_rows} rows on each side", share)
-    order = random.permutation(n_rows)
-    return sample.take(order[n_test:]), sample.take(order[:n_test])

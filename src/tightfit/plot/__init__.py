@@ -1,11 +1,15 @@
 """Pictures of models and problems. Each function draws on `ax`, or a new figure, and returns it."""
 
-from tightfit.plot.boundary import decision_boundary
-from tightfit.plot.curves import bias_variance, learning_curve, losses
+from tightfit.plot.curves import (
+    bias_variance,
+    convergence,
+    learning_curve,
+    losses,
+    regularization_path,
+)
 from tightfit.plot.gridworld import gridworld
 from tightfit.plot.kkt_point import kkt
-from tightfit.plot.refits import convergence, regularization_path
-from tightfit.plot.scatter import embedding
+from tightfit.plot.scatter import decision_boundary, embedding
 
 __all__ = [
     "bias_variance",

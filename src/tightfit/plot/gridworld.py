@@ -36,13 +36,8 @@ def gridworld(mdp: Any, solution: Any, ax: Axes | None = None) -> Axes:
     if policy is not None and max(shape) <= _LONGEST_SIDE_WITH_ARROWS:
         headings = np.array([_HEADINGS.get(mark, (0, 0)) for mark in mdp.arrows])
         arrows = column[~blank], row[~blank], *headings[policy[~blank]].T
-        style: dict[str, Any] = {
-            "angles": "xy",
-            "scale_units": "xy",
-            "units": "xy",
-            "pivot": "middle",
-        }
-        ax.quiver(*arrows, color=ink[~blank], scale=2.5, width=0.04, **style)
+        style: dict[str, Any] = dict.fromkeys(("angles", "scale_units", "units"), "xy")
+        ax.quiver(*arrows, color=ink[~blank], scale=2.5, width=0.04, pivot="middle", **style)
     if max(shape) <= _LONGEST_SIDE_WITH_TEXT:
         for state, mark in enumerate(cells):
             x, y = column[state], row[state]

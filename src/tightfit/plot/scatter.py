@@ -1,16 +1,23 @@
-"""Rows as points in a plane."""
+"""Rows as points in a plane: an embedding, or two features under a classifier's regions."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.lines import Line2D
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.types import Array, Data
 from tightfit.plot import canvas
 
 _MOST_CLASSES = 20
 _GREY = "0.75"
+_GRID = 300
 
 
 def embedding(points: Data, color: Data = None, ax: Axes | None = None) -> Axes:
@@ -81,3 +88,72 @@ def _label(value: object) -> str | None:
         return None if np.isnan(value) else f"{value:.15g}"
     # The second is pandas' missing value.
     return None if value is None or repr(value) == "<NA>" else str(value)
+
+
+def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> Axes:
+    """A fitted classifier's regions, under the rows that it was fitted to.
+
+    A support vector machine also gets rings around its support vectors, and with two classes its
+    margins, where the decision function is ±1. `model` may be a Pipeline.
+    """
+    check_is_fitted(model)
+    if not is_classifier(model):
+        raise ValueError(f"{type(model).__name__} is no classifier, so it has no boundary.")
+    fitted_names = list(getattr(model, "feature_names_in_", ()))
+    if fitted_names and hasattr(X, "columns"):
+        if set(X.columns) != set(fitted_names):
+            raise ValueError(f"X has the columns {list(X.columns)}, and the model {fitted_names}.")
+        X = X[fitted_names]
+    points, labels = np.asarray(X, dtype=float), np.asarray(y)
+    if points.ndim != 2 or points.shape[1] != 2 or labels.shape != (len(points),):
+        raise ValueError(
+            "A boundary is drawn for two features and one label a row; "
+            f"X has shape {points.shape} and y {labels.shape}."
+        )
+    names, classes = canvas.column_names(X, 2), np.asarray(model.classes_)
+    grid = np.meshgrid(_span(points[:, 0]), _span(points[:, 1]))
+    cells: Data = np.column_stack([side.ravel() for side in grid])
+    if fitted_names:
+        cells = pl.DataFrame(cells, schema=fitted_names, orient="row")
+    answers = np.searchsorted(classes, model.predict(cells)).reshape(_GRID, _GRID)
+
+    ax, colours = canvas.axes(ax), canvas.colours(len(classes))
+    shades, top = ListedColormap(colours), len(classes) - 0.5
+    ax.pcolormesh(*grid, answers, cmap=shades, vmin=-0.5, vmax=top, alpha=0.15, rasterized=True)
+    area = marker_area(len(points))
+    entries: list[tuple[Any, object]] = [
+        (ax.scatter(*points[labels == label].T, color=colour, s=area, linewidths=0), label)
+        for label, colour in zip(classes, colours, strict=True)
+    ]
+    last = model[-1] if isinstance(model, Pipeline) else model
+    if len(classes) == 2 and hasattr(model, "decision_function"):
+        scores = model.decision_function(cells).reshape(_GRID, _GRID)
+        margins = hasattr(last, "support_") or getattr(last, "loss", "") in (
+            "hinge",
+            "squared_hinge",
+        )
+        entries += _contours(ax, grid, scores, margins=margins)
+    if hasattr(last, "support_"):
+        if last.support_.max(initial=0) >= len(points):
+            raise ValueError(
+                "X must be the rows that the model was fitted to, to mark its support."
+            )
+        rings = ax.scatter(*points[last.support_].T, s=4 * area, fc="none", ec="black", lw=0.7)
+        entries.append((rings, "support vector"))
+    canvas.legend(ax, entries)
+    canvas.write(ax.xaxis.label, names[0])
+    canvas.write(ax.yaxis.label, names[1])
+    return ax
+
+
+def _span(values: Array) -> Array:
+    low, high = np.nanmin(values), np.nanmax(values)
+    padding = 0.1 * (high - low) or 1.0
+    return np.linspace(low - padding, high + padding, _GRID)
+
+
+def _contours(ax: Axes, grid: Any, scores: Array, *, margins: bool) -> list[tuple[Any, object]]:
+    lines = [("boundary", [0], "solid"), *[("margin", [-1, 1], "dashed")] * margins]
+    for _, levels, style in lines:
+        ax.contour(*grid, scores, levels=levels, colors="black", linestyles=style, linewidths=1)
+    return [(Line2D([], [], color="black", ls=style, lw=1), name) for name, _, style in lines]
