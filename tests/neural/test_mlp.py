@@ -7,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
+from tightfit.neural.problem import NUMPY, Batch, Supervised, row_losses
 from tightfit.neural.training import steps
 
 # One shape throughout, so that few programs are compiled.
@@ -53,6 +54,14 @@ def test_steps_follow_scikit_learns_from_the_same_weights(name, y, settings):
         model.set_params(**{"solver": "adam", **settings, "max_iter": 5}).fit(X, y)
     np.testing.assert_allclose(weights(ours), weights(theirs), atol=2e-4)
     np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-3)
+
+
+@pytest.mark.parametrize("output", ["softmax", "logistic", "identity", "exp"])
+def test_the_training_loss_is_the_shared_one(output):
+    y = {"softmax": CODES[:, None], "logistic": 1.0 * (X_NEW > 0)}.get(output, np.floor(X_NEW**2))
+    batch = Batch(5 * X, y, counted=np.ones(3))
+    (found,) = Supervised("relu", output).terms(NUMPY, [np.eye(3), np.zeros(3)], batch)
+    np.testing.assert_allclose(found, row_losses(output, 5 * X, y), rtol=1e-12, atol=1e-12)
 
 
 def test_units_offsets_constants_and_sparsity_change_nothing():

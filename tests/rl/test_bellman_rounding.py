@@ -54,7 +54,11 @@ def test_the_sum_of_all_later_backups(discount, start):
 
 @pytest.mark.parametrize("discount", [0.999999, 1])
 def test_a_policys_values(discount):
-    mdp = random_mdp(3, discount, n_states=6)
+    # Episodes are long, and the rewards all but cancel.
+    P = np.random.default_rng(0).random((6, 1, 6)) * [1e-6, 1, 1, 1, 1, 1]
+    P /= P.sum(axis=2, keepdims=True)
+    R = np.arange(6.0)[:, None] - np.linalg.matrix_power(P[1:, 0, 1:], 50)[0] @ np.arange(1, 6)
+    mdp = rl.MDP(P, R, discount, terminal=[0])
     live = ~mdp.terminal
     chain = exact_rows(mdp.P.toarray()[:: mdp.n_actions])[np.ix_(live, live)]
     system = sympy.Matrix(exact(np.eye(len(chain))) - Fraction(discount) * chain)

@@ -1,7 +1,6 @@
 """What the classifiers by Bayes' rule share: a fit from sums over each class, and posteriors."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,18 +20,6 @@ from tightfit.proof.subject import Rows
 
 # Gives a block of rows a score for each class.
 Scorer = Callable[[Matrix], Array]
-
-
-@dataclass(frozen=True)
-class SeenRows:
-    """How many rows some sums cover, and their fingerprint. Those of several batches add up."""
-
-    n_rows: int
-    fingerprint: str
-
-    def __add__(self, other: Rows) -> "SeenRows":
-        total = (int(self.fingerprint, 16) + int(other.fingerprint, 16)) % 2**64
-        return SeenRows(self.n_rows + other.n_rows, f"{total:016x}")
 
 
 class BayesClassifier(ClassifierMixin, CertifiedEstimator):
@@ -149,12 +136,10 @@ def check_priors(name: str, given: Any, counts: Array) -> Array:
 
 
 def class_rows(data: TrainingData) -> list[Array]:
-    """For each class, its rows that have a weight above zero."""
-    absent = len(data.classes)
+    """The positions of each class's rows, none of which may have a weight of zero."""
     # NumPy sorts narrow integers by radix.
-    keys = np.where(data.weight > 0, data.y, absent).astype(np.min_scalar_type(absent))
-    ends = np.cumsum(np.bincount(keys, minlength=absent)[:absent])
-    return np.split(np.argsort(keys, kind="stable"), ends)[:absent]
+    order = np.argsort(data.y.astype(np.min_scalar_type(len(data.classes))), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(data.y, minlength=len(data.classes)))[:-1])
 
 
 def class_moments(data: TrainingData, workers: Workers, *, full: bool) -> Iterator[Moments]:

@@ -133,8 +133,8 @@ class BernoulliPosterior(ConjugatePosterior):
         return stats.betabinom(COUNT.check("n", n), ones, zeros)
 
     def _concentration(self) -> Array:
-        prior = self._prior()
-        return np.array([prior.prior_zeros, prior.prior_ones]) + getattr(self, "counts_", 0.0)
+        prior, counts = self._prior(), getattr(self, "counts_", 0.0)
+        return np.asarray(np.add([prior.prior_zeros, prior.prior_ones], counts))
 
     def _absorb(self, values: Array, weight: Array) -> None:
         labels, counts = _tally(values, weight)

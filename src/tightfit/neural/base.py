@@ -74,7 +74,6 @@ class Network(CertifiedEstimator):
     intercepts_: list[Array]
     activation_: str
     known_rows_: dict[str, Any]
-    caveat_: str
 
     _parameter_rules: ClassVar = {
         "hidden_layer_sizes": Rule(
@@ -106,7 +105,7 @@ class Network(CertifiedEstimator):
     def _estimate(self, data: TrainingData) -> Certificate:
         measured, source = KnownRows(**self.known_rows_).identify(data)
         note = {"note": self.caveat_} if self.caveat_ and source != "given" else {}
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             found = self._measure(measured, source, **note)
         layers = "-".join(str(len(part)) for part in (self.coefs_[0], *self.intercepts_))
         network = f"a {layers} {self.activation_} network, alpha={self.alpha:g}"
@@ -139,7 +138,8 @@ class Network(CertifiedEstimator):
     ) -> tuple[TrainingData, TrainingData | None]:
         """The rows to train on, and those to validate on, if any."""
         if given or not self.early_stopping:
-            self.known_rows_ = vars(KnownRows(data.fingerprint, given and given.fingerprint))
+            known = KnownRows(data.fingerprint, given.fingerprint if given else None)
+            self.known_rows_ = vars(known)
             return data, given
         held = data.held_out(self.validation_fraction, seed)
         training, validation = replace(data, weight=data.weight * ~held), data.select(held)
@@ -160,8 +160,7 @@ class Network(CertifiedEstimator):
         self.activation_, self.converged_ = self.activation, state.stopped and not rise
         self.n_iter_, self.gradient_norms_ = len(state.losses) - before, state.gradient_norms
         self.loss_curve_, self.loss_ = state.losses.tolist(), float(state.losses[-1])
-        validated = task.validate is not None
-        self.validation_scores_ = state.scores.tolist() if validated else None
+        self.validation_scores_ = state.scores.tolist() if task.validate else None
         self.best_validation_score_ = state.best[0] if settings.early_stopping else None
         caveats = {
             "The validation rows also chose the epoch, which flatters it.": settings.early_stopping,

@@ -14,6 +14,7 @@ import numpy as np
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.losses import LogLoss, SquaredError, TweedieDeviance
 
 # A NumPy or a JAX array.
 Tensor: TypeAlias = Any
@@ -110,25 +111,30 @@ class Supervised:
     output: str
 
     def terms(self, backend: Backend, weights: Sequence[Tensor], batch: Batch) -> list[Tensor]:
-        z = forward(backend.xp, weights, batch.X, self.activation, batch.noise)
-        return [row_losses(backend, self.output, z, batch.y, batch.counted)]
+        """`row_losses`, in a form that JAX can differentiate, and without the padded outputs."""
+        xp, y = backend.xp, batch.y
+        z = forward(xp, weights, batch.X, self.activation, batch.noise)
+        if self.output == "softmax":
+            z = xp.where(batch.counted, z, -xp.inf)
+            z = z - backend.constant(z.max(axis=1, keepdims=True))
+            chosen = xp.where(y[:, :1] == xp.arange(z.shape[1], dtype=y.dtype)[None], z, 0)
+            return [xp.log(xp.exp(z).sum(axis=1)) - chosen.sum(axis=1)]
+        if self.output == "logistic":
+            losses = xp.logaddexp(0, z) - y * z
+        elif self.output == "exp":
+            losses = y * (xp.log(xp.where(y > 0, y, 1)) - z) - y + xp.exp(z)
+        else:
+            losses = (z - y) ** 2 / 2
+        return [(losses * batch.counted).sum(axis=1)]
 
 
-def row_losses(backend: Backend, output: str, z: Tensor, y: Tensor, counted: Tensor = 1) -> Tensor:
-    """Log loss, half the squared error or half the Poisson deviance. Softmax takes class codes."""
-    xp = backend.xp
+def row_losses(output: str, z: Array, y: Array) -> Array:
+    """Log loss, half the squared error or half the Poisson deviance, summed over the targets."""
     if output == "softmax":
-        z = xp.where(counted, z, -xp.inf)
-        z = z - backend.constant(z.max(axis=1, keepdims=True))
-        chosen = xp.where(y[:, :1] == xp.arange(z.shape[1], dtype=y.dtype)[None], z, 0)
-        return xp.log(xp.exp(z).sum(axis=1)) - chosen.sum(axis=1)
-    if output == "logistic":
-        losses = xp.logaddexp(0, z) - y * z
-    elif output == "exp":
-        losses = y * (xp.log(xp.where(y > 0, y, 1)) - z) - y + xp.exp(z)
-    else:
-        losses = (z - y) ** 2 / 2
-    return (losses * counted).sum(axis=1)
+        return LogLoss(z.shape[1]).at(y.ravel(), z).value
+    loss = {"logistic": LogLoss(), "exp": TweedieDeviance(1), "identity": SquaredError()}[output]
+    targets = y.ravel().astype(np.intp if output == "logistic" else np.float64)
+    return np.asarray(loss.at(targets, z.reshape(-1, 1)).value.reshape(z.shape).sum(axis=1))
 
 
 def linear_outputs(weights: Sequence[Array], X: Matrix, activation: str) -> Array:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 from tightfit.core import names as _names
 
 if TYPE_CHECKING:
-    from tightfit.rl.agents.control import SARSA as SARSA
-    from tightfit.rl.agents.control import ExpectedSARSA as ExpectedSARSA
-    from tightfit.rl.agents.control import MonteCarloControl as MonteCarloControl
-    from tightfit.rl.agents.control import QLearning as QLearning
+    from tightfit.rl.agents.estimator import SARSA as SARSA
+    from tightfit.rl.agents.estimator import ExpectedSARSA as ExpectedSARSA
+    from tightfit.rl.agents.estimator import MonteCarloControl as MonteCarloControl
+    from tightfit.rl.agents.estimator import MonteCarloPrediction as MonteCarloPrediction
+    from tightfit.rl.agents.estimator import QLearning as QLearning
+    from tightfit.rl.agents.estimator import TDPrediction as TDPrediction
     from tightfit.rl.agents.observations import Bins as Bins
-    from tightfit.rl.agents.prediction import MonteCarloPrediction as MonteCarloPrediction
-    from tightfit.rl.agents.prediction import TDPrediction as TDPrediction
     from tightfit.rl.agents.schedules import ExponentialDecay as ExponentialDecay
     from tightfit.rl.agents.schedules import LinearDecay as LinearDecay
     from tightfit.rl.builders import gambler as gambler
@@ -30,16 +30,16 @@ if TYPE_CHECKING:
 _MODULES = {
     "Bins": "agents.observations",
     "DivergenceError": "problem.policy",
-    "ExpectedSARSA": "agents.control",
+    "ExpectedSARSA": "agents.estimator",
     "ExponentialDecay": "agents.schedules",
     "LinearDecay": "agents.schedules",
     "MDP": "mdp",
-    "MonteCarloControl": "agents.control",
-    "MonteCarloPrediction": "agents.prediction",
-    "QLearning": "agents.control",
-    "SARSA": "agents.control",
+    "MonteCarloControl": "agents.estimator",
+    "MonteCarloPrediction": "agents.estimator",
+    "QLearning": "agents.estimator",
+    "SARSA": "agents.estimator",
     "Solution": "planning",
-    "TDPrediction": "agents.prediction",
+    "TDPrediction": "agents.estimator",
     "certify": "planning",
     "evaluate_policy": "planning",
     "gambler": "builders",

@@ -69,7 +69,8 @@ def mdp_arguments(env: Any) -> dict[str, Any]:
     """The arguments of `MDP`, but for the discount."""
     inner = _unwrapped(env)
     if isinstance(inner, MDPEnv):
-        return inner.mdp.get_params() | {"max_steps": step_limit(env)}
+        parameters = inner.mdp.get_params() | {"max_steps": step_limit(env)}
+        return {name: value for name, value in parameters.items() if name != "discount"}
     name = type(inner).__name__
     if not hasattr(inner, "P"):
         raise ValueError(f"{name} has no table of transitions, P. An agent can learn without one.")
@@ -122,7 +123,7 @@ def _unwrapped(env: Any) -> Any:
 
 def _picture(env: Any) -> dict[str, Any]:
     if isinstance(env, FrozenLakeEnv):
-        return {"grid": ["".join(row) for row in env.desc.astype(str)], "arrows": "←↓→↑"}
+        return {"grid": list(map("".join, np.asarray(env.desc, str))), "arrows": "←↓→↑"}
     if isinstance(env, CliffWalkingEnv):
         return {"grid": [*["." * 12] * 3, "S" + "C" * 10 + "G"], "arrows": "↑→↓←"}
     return {}

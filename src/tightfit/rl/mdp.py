@@ -42,7 +42,7 @@ class MDP(DecisionProcess):
         require_extra("rl", "MDP.from_gymnasium")
         from tightfit.rl.environment import mdp_arguments
 
-        return cls(**mdp_arguments(env) | {"discount": discount})
+        return cls(discount=discount, **mdp_arguments(env))
 
     def as_env(self, max_steps: int | None = None) -> Any:
         """A Gymnasium environment that follows this model, truncated at `max_steps` or its own."""

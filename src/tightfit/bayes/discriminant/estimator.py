@@ -81,7 +81,7 @@ class Discriminant(BayesClassifier):
     def _estimate(self, problem: Any, workers: Workers) -> None:
         if self.priors is not None and abs(np.sum(self.priors) - 1) > 1e-5:
             warn("The priors do not sum to 1, and are rescaled so that they do.")
-        vars(self).pop("covariance_", None)
+        self.__dict__.pop("covariance_", None)
         self.priors_: Array = problem.data.priors
         self.means_ = np.array([rows.mean for rows in problem.data.moments])
 
@@ -327,7 +327,8 @@ class QuadraticDiscriminantAnalysis(Discriminant):
             moments.append(own)
             covariances.append(shrunk(covariance, self.reg_param, 1.0))
         shares = [own.weight / rows.total_weight for own in moments]
-        data = self._pooled(moments, sum(map(np.multiply, shares, covariances)), rows.n_rows)
+        pooled: Any = sum(map(np.multiply, shares, covariances))
+        data = self._pooled(moments, pooled, rows.n_rows)
         floor = self._as_fitted("tol")
         metrics = workers.map(lambda own: floored_metric(own, data.total, floor, None), covariances)
         return QuadraticProblem(data, covariances, metrics)

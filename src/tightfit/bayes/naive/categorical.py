@@ -133,15 +133,9 @@ class CategoricalNB(DiscreteNB):
         tables, priors = self._tables(), self.class_log_prior_[:, None]
         sizes = np.array([table.shape[1] for table in tables])
         gained, zeros = np.hstack(tables), np.column_stack([table[:, 0] for table in tables])
-
-        def features(block: Matrix) -> Matrix:
-            return self._one_hot(block, sizes)
-
-        for_dense = linear_scorer(features, priors, gained)
-        # A sparse row starts as all zeros, and each stored code replaces one.
+        # A row starts as all zeros, and each stored code replaces one.
         base, lost = np.hstack([priors, zeros]), zeros.repeat(sizes, axis=1)
-        for_sparse = linear_scorer(features, base, gained, lost)
-        return lambda block: (for_sparse if sparse.issparse(block) else for_dense)(block)
+        return linear_scorer(lambda block: self._one_hot(block, sizes), base, gained, lost)
 
     def _check_state(self) -> None:
         for name in ("category_count_", "feature_log_prob_"):

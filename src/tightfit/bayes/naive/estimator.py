@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from sklearn.utils import Tags
 
-from tightfit.bayes.base import BayesClassifier, Scorer, SeenRows, check_priors, class_moments
+from tightfit.bayes.base import BayesClassifier, Scorer, check_priors, class_moments
 from tightfit.bayes.naive.problem import GaussianProblem, prior_misfit, rounding_error
 from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.parameters import NON_NEGATIVE, number, refuse
@@ -18,7 +18,7 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, residual_certificate
-from tightfit.proof.subject import Rows, describe
+from tightfit.proof.subject import Rows, SeenRows, describe
 
 Sums = TypeVar("Sums")
 

@@ -11,7 +11,7 @@ from tightfit.core.data import TrainingData, check_rows, draw_seed
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, POSITIVE, choice, number
 from tightfit.core.types import Array, Data
 from tightfit.neural.base import FRACTION, Network
-from tightfit.neural.problem import NUMPY, Supervised, linear_outputs, row_losses, shapes
+from tightfit.neural.problem import Supervised, linear_outputs, row_losses, shapes
 from tightfit.neural.scaling import Scaling, column_moments, to_raw_units, to_scaled_units
 from tightfit.neural.training.batches import TrainingRows
 from tightfit.neural.training.state import Task, Training, TrainingSettings
@@ -204,16 +204,16 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
             return kept * np.float32(1 / (1 - dropout))
 
         def validate(rows: TrainingData, weights: list[Array]) -> tuple[float, float]:
-            with np.errstate(over="ignore", invalid="ignore"):
+            with np.errstate(all="ignore"):
                 z = linear_outputs(to_raw_units(weights, inputs, outputs), rows.X, self.activation)
-                losses = row_losses(NUMPY, output, outputs.apply(z), scaled(rows.y))
+                losses = row_losses(output, outputs.apply(z), scaled(rows.y))
                 return self._score(z, rows), float(np.average(losses, weights=rows.weight))
 
         return Task(
             Supervised(self.activation, output),
             TrainingRows(training.X, inputs, scaled(training.y), training.weight, counted),
             noise=masks if dropout else None,
-            validate=None if validation is None else partial(validate, validation),
+            validate=None if validation is None else partial(validate, validation.present()),
         )
 
     def _outputs(self, X: Data) -> Array:

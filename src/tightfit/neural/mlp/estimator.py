@@ -14,7 +14,7 @@ from tightfit.core.parameters import check_choice, choice
 from tightfit.core.state import LABELS
 from tightfit.core.types import Array, Data
 from tightfit.neural.mlp.base import MultilayerPerceptron, has_partial_fit
-from tightfit.neural.problem import NUMPY, linear_outputs, row_losses
+from tightfit.neural.problem import linear_outputs, row_losses
 from tightfit.neural.training.state import Training
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
@@ -118,7 +118,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
 
     def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
         z = linear_outputs(self._weights, data.X, self.activation_)
-        losses = row_losses(NUMPY, self.out_activation_, z, data.y.reshape(len(z), -1))
+        losses = row_losses(self.out_activation_, z, data.y)
         chances = np.exp(self._log_proba(z))
         if self._is_multilabel:
             useless = values_are_no_better(data.y, chances, data.weight)
@@ -189,7 +189,7 @@ class MLPRegressor(RegressorMixin, MultilayerPerceptron):
 
     def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
         z = linear_outputs(self._weights, data.X, self.activation_)
-        losses = 2 * row_losses(NUMPY, self.out_activation_, z, data.y) / self.n_outputs_
+        losses = 2 * row_losses(self.out_activation_, z, data.y) / self.n_outputs_
         metric = "Poisson deviance" if self.out_activation_ == "exp" else "mean squared error"
         useless = values_are_no_better(data.y, self._means(z), data.weight)
         details |= {"r2": self._score(z, data), "no_better_than_constant": useless}

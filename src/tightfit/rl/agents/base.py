@@ -1,4 +1,4 @@
-"""What the tabular agents share: their view of an environment, their record, and their checks."""
+"""What the tabular agents share: their view of an environment, their log, and their checks."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -24,7 +24,6 @@ from tightfit.rl.planning import DEFAULT_TOL
 from tightfit.rl.problem.process import policy_table
 
 _DEFAULT_DISCOUNT = 0.99
-_BYTES_PER_ENTRY = 56
 _BYTES_PER_EPISODE = 64
 _LAST_SHARE = 0.1
 
@@ -64,44 +63,38 @@ class Agent(CertifiedEstimator):
     ) -> Certificate:
         """An estimate of the return of `policy_` over fresh episodes, with its 95% interval."""
         check_is_fitted(self)
-        episodes, tabular = _check_episodes(episodes), TabularEnv(env, max_steps)
+        episodes = _check_episodes(episodes)
+        tabular = TabularEnv(env, max_steps, self._as_fitted("bins"))
         table = np.cumsum(self._policy_in(tabular), axis=1)
         memory = tabular.memory(table, np.zeros(1), random_state)
         # Other episodes than those of a fit with the same seed.
         np.invert(memory.stream, out=memory.stream)
-        method, progress = (
-            UpdateRule(NO_LEARNING, self.discount_),
-            Progress("evaluate", self.verbose),
-        )
-        rates = np.zeros(episodes), np.zeros(episodes)
-        record = tabular.run(method, memory, self._observations(), rates, progress)
-        return _return_estimate(tabular, record, episodes, "fresh")
+        method, zeros = UpdateRule(NO_LEARNING, self.discount_), np.zeros(episodes)
+        progress = Progress("evaluate", self.verbose)
+        log = tabular.run(method, memory, self._observations(), (zeros, zeros), progress)
+        return _return_estimate(tabular, log, episodes, "fresh")
 
     def _certify_on(self, env: Any, tol: float | None) -> Certificate:
         check_is_fitted(self)
         if not isinstance(env, MDP):
             return self.evaluate(env)
-        found = self._certify_model(env, self._policy_in(TabularEnv(env, None)), tol or DEFAULT_TOL)
+        policy = self._policy_in(TabularEnv(env, None, None))
+        found = self._certify_model(env, policy, tol or DEFAULT_TOL)
         note = f"The agent learned at discount {self.discount_}, and the MDP's is {env.discount}."
         return found._with(note=note if env.discount != self.discount_ else "")
 
     def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
         raise NotImplementedError
 
-    def _read_spaces(self, env: Any, max_steps: int | None) -> tuple[TabularEnv, Array]:
-        """Take note of the environment's spaces. Also returns which actions are available."""
-        tabular = TabularEnv(env, max_steps)
-        seen = _observations_of(tabular, self.bins)
-        require_memory(
-            _BYTES_PER_ENTRY * min(seen.n_states, 10**30) * tabular.n_actions,
-            f"A table over {len(seen.shape)} dimensions of up to {max(seen.shape):,} values",
-            "Use fewer bins, or fewer of the observations.",
-        )
+    def _read_spaces(self, env: Any, max_steps: int | None) -> TabularEnv:
+        """Take note of the environment's spaces."""
+        tabular = TabularEnv(env, max_steps, self.bins)
+        seen = tabular.observations
         inherited = _DEFAULT_DISCOUNT if tabular.mdp is None else tabular.mdp.discount
         self.discount_ = float(inherited if self.discount is None else self.discount)
         self.observation_shape_, self.first_action_ = seen.shape, tabular.first_action
         self._cells_ = np.array([seen.low, seen.width])
-        return tabular, _available(tabular, seen.n_states)
+        return tabular
 
     def _train(
         self, tabular: TabularEnv, method: UpdateRule, memory: LearnerState, episodes: int, ε: Any
@@ -110,11 +103,11 @@ class Agent(CertifiedEstimator):
         episodes = _check_episodes(episodes)
         rates = self._learning_rates(episodes), schedules.rates("epsilon", ε, episodes)
         progress = Progress(type(self).__name__, self.verbose)
-        record = tabular.run(method, memory, self._observations(), rates, progress)
+        log = tabular.run(method, memory, self._observations(), rates, progress)
         if not np.isfinite(memory.values[memory.visits > 0]).all():
             raise ValueError("The values diverged. Lower learning_rate.")
-        self.returns_, self.lengths_ = record.returns, record.lengths
-        found = _return_estimate(tabular, record, math.ceil(_LAST_SHARE * episodes), "training")
+        self.returns_, self.lengths_ = log.returns, log.lengths
+        found = _return_estimate(tabular, log, math.ceil(_LAST_SHARE * episodes), "training")
         return found._with(note="The agent was still exploring." if rates[1][-1] > 0 else "")
 
     def _learning_rates(self, episodes: int) -> Array:
@@ -128,14 +121,13 @@ class Agent(CertifiedEstimator):
 
     def _policy_in(self, tabular: TabularEnv) -> Array:
         """`policy_` as probabilities, if `tabular` has the spaces that it was learned in."""
-        own, n_actions = self._observations(), self._n_actions()
-        n_states = _observations_of(tabular, self._as_fitted("bins")).n_states
-        if (n_states, tabular.n_actions) != (own.n_states, n_actions):
+        own, given = (len(self.policy_), self._n_actions()), tabular.available.shape
+        if own != given:
             raise ValueError(
-                f"The agent knows {own.n_states:,} states and {n_actions} actions, but was given "
-                f"{n_states:,} states and {tabular.n_actions} actions."
+                f"The agent knows {own[0]:,} states and {own[1]} actions, but was given "
+                f"{given[0]:,} states and {given[1]} actions."
             )
-        return table_of(self.policy_, tabular, _available(tabular, n_states))
+        return policy_table(self.policy_, tabular.available, tabular.terminal)
 
     def _n_actions(self) -> int:
         raise NotImplementedError
@@ -150,38 +142,18 @@ class Agent(CertifiedEstimator):
             raise ValueError("first_action_ or discount_ is of the wrong type")
 
 
-def table_of(policy: Any, tabular: TabularEnv, available: Array) -> Array:
-    """A policy for this tabular, as checked probabilities."""
-    terminal = np.zeros(len(available), bool) if tabular.mdp is None else tabular.mdp.terminal
-    return policy_table(policy, available, terminal)
-
-
-def _observations_of(tabular: TabularEnv, bins: Bins | None) -> Observations:
-    if tabular.mdp is not None:
-        return Observations.numbered(tabular.mdp.n_states)
-    return Observations.of_space(tabular.env.observation_space, bins)
-
-
-def _available(tabular: TabularEnv, n_states: int) -> Array:
-    return (
-        np.ones((n_states, tabular.n_actions), bool)
-        if tabular.mdp is None
-        else tabular.mdp.available
-    )
-
-
 def _check_episodes(episodes: Any) -> int:
     count = check_integer("episodes", episodes, at_least=1)
     require_memory(_BYTES_PER_EPISODE * count, f"A record of {count:,} episodes", "Run fewer.")
     return count
 
 
-def _return_estimate(tabular: TabularEnv, record: EpisodeLog, count: int, kind: str) -> Certificate:
+def _return_estimate(tabular: TabularEnv, log: EpisodeLog, count: int, kind: str) -> Certificate:
     """The mean return of the last `count` episodes."""
-    returns = record.returns[-count:]
+    returns = log.returns[-count:]
     plain, interval = _mean(returns)
-    discounted, discounted_interval = _mean(record.discounted[-count:])
-    truncated = int((~record.terminated[-count:]).sum())
+    discounted, discounted_interval = _mean(log.discounted[-count:])
+    truncated = int((~log.terminated[-count:]).sum())
     extent = f" (95% interval {interval[0]:.4g} to {interval[1]:.4g})" if interval else ""
     episodes = f"{'the last ' * (kind == 'training')}{count:,} {kind} episode{'s' * (count != 1)}"
     note = f"Problem: {tabular.mdp or type(tabular.env.unwrapped).__name__}."

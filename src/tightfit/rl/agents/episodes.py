@@ -14,13 +14,14 @@ from tightfit.core.parameters import check_integer
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.rl.agents.learner import LearnerState, UpdateRule, act, draw, finish, observe
-from tightfit.rl.agents.observations import Observations
+from tightfit.rl.agents.observations import Bins, Observations
 from tightfit.rl.problem.process import DecisionProcess
 
 _DEFAULT_MAX_STEPS = 10_000
 _STEPS_PER_CALL = 200_000
 _STEPS_BETWEEN_REPORTS = 1024
 _RECENT = 100
+_BYTES_PER_ENTRY = 56
 # Numba would compile each function again for a literal 0, and again for an int32.
 _int64: Callable[[Any], Any] = np.int64
 
@@ -39,13 +40,22 @@ class EpisodeLog(NamedTuple):
 class TabularEnv:
     """An MDP or an environment, as the tables of an agent see it."""
 
-    def __init__(self, env: Any, max_steps: int | None) -> None:
+    def __init__(self, env: Any, max_steps: int | None, bins: Bins | None) -> None:
         self.env, self.first_action = env, 0
         self.mdp = env if isinstance(env, DecisionProcess) else None
-        if self.mdp is not None:
-            self.n_actions, limit = self.mdp.n_actions, self.mdp.max_steps
+        limit = self.mdp.max_steps if self.mdp else self._read_environment()
+        if self.mdp:
+            self.observations = Observations((self.mdp.n_states,), np.zeros(1), np.zeros(1))
+            self.available, self.terminal = self.mdp.available, self.mdp.terminal
         else:
-            limit = self._read_environment()
+            self.observations = seen = Observations.of_space(env.observation_space, bins)
+            require_memory(
+                _BYTES_PER_ENTRY * min(seen.n_states, 10**30) * int(env.action_space.n),
+                f"A table over {len(seen.shape)} dimensions of up to {max(seen.shape):,} values",
+                "Use fewer bins, or fewer of the observations.",
+            )
+            self.available = np.ones((seen.n_states, env.action_space.n), bool)
+            self.terminal = np.zeros(seen.n_states, bool)
         if max_steps is not None:
             limit = min(check_integer("max_steps", max_steps, at_least=1), limit or max_steps)
         self.max_steps = int(limit or _DEFAULT_MAX_STEPS)
@@ -61,7 +71,7 @@ class TabularEnv:
             raise TypeError(f"Expected an MDP, or one environment of Gymnasium; got {env!r:.60}.")
         if not isinstance(env.action_space, gymnasium.spaces.Discrete):
             raise ValueError(f"The actions must be Discrete; got {env.action_space}.")
-        self.n_actions, self.first_action = int(env.action_space.n), int(env.action_space.start)
+        self.first_action = int(env.action_space.start)
         inner = env.unwrapped
         if isinstance(inner, MDPEnv) and env.observation_space is inner.observation_space:
             self.mdp = inner.mdp if env.action_space is inner.action_space else None
@@ -87,9 +97,7 @@ class TabularEnv:
         """One episode for each pair of `rates`."""
         count = len(rates[0])
         returns, discounted = np.zeros((2, count))
-        record = EpisodeLog(
-            *rates, returns, discounted, np.zeros(count, int), np.zeros(count, bool)
-        )
+        log = EpisodeLog(*rates, returns, discounted, np.zeros(count, int), np.zeros(count, bool))
 
         def report(done: int) -> None:
             recent = returns[max(0, done - _RECENT) : done]
@@ -99,30 +107,31 @@ class TabularEnv:
         if isinstance(self.env, DecisionProcess):
             model, done = _model(self.env), 0
             while done < count:
-                done = _simulate(model, method, memory, record, done)
+                done = _simulate(model, method, memory, log, done)
                 report(done)
         else:
-            self._interact(method, memory, observations.state, record, report)
-        progress.say(f"{count:,} episodes, {record.lengths.sum():,} steps")
-        return record
+            self._interact(method, memory, observations.state, log, report)
+        progress.say(f"{count:,} episodes, {log.lengths.sum():,} steps")
+        return log
 
     def _interact(
         self,
         method: UpdateRule,
         memory: LearnerState,
         state_of: Callable[[Any], int],
-        record: EpisodeLog,
+        log: EpisodeLog,
         report: Callable[[int], None],
     ) -> None:
         table, values, visits, _, _, entries, rewards, stream = memory
+        n_actions = table.shape[1]
         rule, γ, steps, seed = method.rule, method.discount, 0, int(uniform(stream) * 2**53)
-        for episode, (α, ε) in enumerate(zip(record.α.tolist(), record.ε.tolist(), strict=True)):
+        for episode, (α, ε) in enumerate(zip(log.α.tolist(), log.ε.tolist(), strict=True)):
             state = state_of(self.env.reset(seed=None if episode else seed)[0])
             action = act(rule, table, state, ε, stream)
             for t in range(self.max_steps):
                 if (steps := steps + 1) % _STEPS_BETWEEN_REPORTS == 0:
                     report(episode)
-                entries[t] = entry = state * self.n_actions + action
+                entries[t] = entry = state * n_actions + action
                 seen, reward, ended, truncated, _ = self.env.step(self.first_action + action)
                 rewards[t] = reward = float(reward)
                 ended = bool(ended)
@@ -133,11 +142,11 @@ class TabularEnv:
                 )
                 if ended or truncated:
                     break
-            total, record.discounted[episode] = finish(method, memory, α, ε, t + 1, state, ended)
+            total, log.discounted[episode] = finish(method, memory, α, ε, t + 1, state, ended)
             if not np.isfinite(total):
                 raise ValueError(f"In episode {episode}, the environment's rewards sum to {total}.")
-            record.returns[episode], record.lengths[episode] = total, t + 1
-            record.terminated[episode] = ended
+            log.returns[episode], log.lengths[episode] = total, t + 1
+            log.terminated[episode] = ended
 
 
 def _model(mdp: DecisionProcess) -> tuple[Array, ...]:
@@ -160,14 +169,14 @@ def _add_up_rows(indptr: Array, data: Array) -> None:
 
 @jit
 def _simulate(
-    model: Any, method: UpdateRule, memory: LearnerState, record: EpisodeLog, episode: int
+    model: Any, method: UpdateRule, memory: LearnerState, log: EpisodeLog, episode: int
 ) -> int:
     """Run episodes from this one on, for a moment. Returns the number of the next."""
     indptr, targets, cumulative, payments, terminal, start = model
     table, values, visits, _, _, entries, rewards, stream = memory
     rule, γ, steps = method.rule, method.discount, 0
-    while episode < len(record.α) and steps < _STEPS_PER_CALL:
-        α, ε = record.α[episode], record.ε[episode]
+    while episode < len(log.α) and steps < _STEPS_PER_CALL:
+        α, ε = log.α[episode], log.ε[episode]
         state, t = draw(start, _int64(0), len(start), stream), _int64(0)
         action, ended = act(rule, table, state, ε, stream), terminal[state]
         while not ended and t < len(rewards):
@@ -180,7 +189,7 @@ def _simulate(
                 rule, γ, α, ε, table, values, visits, stream, entry, reward, state, ended
             )
         earned = finish(method, memory, α, ε, t, state, ended)
-        record.returns[episode], record.discounted[episode] = earned
-        record.lengths[episode], record.terminated[episode] = t, ended
+        log.returns[episode], log.discounted[episode] = earned
+        log.lengths[episode], log.terminated[episode] = t, ended
         episode, steps = episode + 1, steps + t + 1
     return episode

@@ -73,11 +73,6 @@ class Observations:
         self._axes = list(zip(shape, low.tolist(), width.tolist(), strict=True))
 
     @classmethod
-    def numbered(cls, n_states: int) -> "Observations":
-        """The states of an MDP."""
-        return cls((n_states,), np.zeros(1), np.zeros(1))
-
-    @classmethod
     def of_space(cls, space: Any, bins: Bins | None) -> "Observations":
         """Those of a Gymnasium space."""
         low, high, continuous = (np.array(part) for part in zip(*_dimensions(space), strict=True))

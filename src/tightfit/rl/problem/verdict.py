@@ -11,6 +11,12 @@ from tightfit.rl.problem.bellman import Interval
 from tightfit.rl.problem.policy import may_not_end
 from tightfit.rl.problem.process import DecisionProcess
 
+_SUBJECTS = {"value_error": "the values", "policy_loss": "the policy's returns"}
+_FAULTS = {
+    "value_error": "the value is off the optimal one",
+    "policy_loss": "the policy falls short of the best",
+}
+
 
 def in_every_state(
     mdp: DecisionProcess,
@@ -44,7 +50,7 @@ def in_every_state(
     if policy is not None and mdp.discount == 1:
         status = _require_ending(may_not_end(mdp, policy), status, details)
     reached, bound = _from_start(mdp, earned).low, _from_start(mdp, best).high
-    return _gap(mdp, status, value, tol, reached, bound, details)
+    return _gap(mdp, status, value=value, tol=tol, primal=reached, dual=bound, details=details)
 
 
 def from_start(
@@ -77,7 +83,8 @@ def from_start(
     }
     if mdp.discount == 1:
         status = _require_ending(may_not_end(mdp, policy) & (mdp.start > 0), status, details)
-    return _gap(mdp, status, loss, tol, reached.low, optimum.high, details)
+    primal, dual = reached.low, optimum.high
+    return _gap(mdp, status, value=loss, tol=tol, primal=primal, dual=dual, details=details)
 
 
 def of_predictions(mdp: DecisionProcess, values: Array, true: Interval, tol: float) -> Certificate:
@@ -91,14 +98,8 @@ def of_predictions(mdp: DecisionProcess, values: Array, true: Interval, tol: flo
         f"{state} (tolerance {tol:.2g}).",
     }
     status = _status(error.low.max(), value, tol)
-    return _gap(mdp, status, value, tol, mdp.start @ values, _from_start(mdp, true).high, details)
-
-
-_SUBJECTS = {"value_error": "the values", "policy_loss": "the policy's returns"}
-_FAULTS = {
-    "value_error": "the value is off the optimal one",
-    "policy_loss": "the policy falls short of the best",
-}
+    primal, dual = mdp.start @ values, _from_start(mdp, true).high
+    return _gap(mdp, status, value=value, tol=tol, primal=primal, dual=dual, details=details)
 
 
 def _distance(first: Interval, second: Interval) -> Interval:
@@ -133,15 +134,5 @@ def _require_ending(endless: Array, status: Status, details: dict[str, Any]) -> 
     return "undecided" if status == "certified" else status
 
 
-def _gap(
-    mdp: DecisionProcess,
-    status: Status,
-    value: float,
-    tol: float,
-    primal: Any,
-    dual: Any,
-    details: Any,
-) -> Certificate:
-    return Certificate(
-        kind="gap", status=status, value=value, tol=tol, primal=primal, dual=dual, details=details
-    )._with(note=f"Problem: {mdp!r}.")
+def _gap(mdp: DecisionProcess, status: Status, **figures: Any) -> Certificate:
+    return Certificate(kind="gap", status=status, **figures)._with(note=f"Problem: {mdp!r}.")
