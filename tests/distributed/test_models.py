@@ -46,6 +46,8 @@ def assert_as_on_one_machine(model, X, y, weight=None, cuts=FEW):
     assert rechecked.ok
     rival = verify(local, X, y, weight)
     assert rival.ok
+    for name in ("objective", "n_rows", "fingerprint"):
+        assert found.details[name] == wanted.details[name] == rival.details[name]
     if found.kind == "gap":
         assert found.primal == pytest.approx(rechecked.primal, rel=1e-9)
         assert found.primal == pytest.approx(wanted.primal, rel=found.tol)
@@ -67,6 +69,10 @@ CASES = [
     (tf.LogisticRegression(C=3, class_weight={"middle": 0, "low": 2}), X, labels),
     (tf.LogisticRegression(solver="liblinear"), SCALED, TWO),
     (tf.LogisticRegression(fit_intercept=False), SCALED, labels),
+    (tf.LogisticRegression(C=0.1, l1_ratio=1), X, labels),
+    (tf.PoissonRegressor(alpha=0), X, COUNTS[:, 3]),
+    (tf.GammaRegressor(alpha=0.01), X, np.exp(y / 2 - 50)),
+    (tf.TweedieRegressor(power=1.5, alpha=0.1, l1_ratio=0.5), X, COUNTS[:, 3]),
     (tf.LinearSVC(class_weight="balanced"), X, labels),
     (tf.LinearSVC(C=100, fit_intercept=False), SCALED, TWO),
     (tf.SVC(class_weight="balanced"), SCALED, labels),
@@ -111,8 +117,9 @@ def test_least_squares_finds_the_rank_and_the_standard_errors(blur):
     np.testing.assert_allclose(ours.summary().stderr, local.summary().stderr, rtol=1e-5)
 
 
-def test_logistic_summary_is_that_of_one_machine():
-    ours, local = assert_as_on_one_machine(tf.LogisticRegression(C=np.inf), X, labels)
+@pytest.mark.parametrize("weight", [None, weights() + (np.arange(N) == 0) / 3])
+def test_logistic_summary_is_that_of_one_machine(weight):
+    ours, local = assert_as_on_one_machine(tf.LogisticRegression(C=np.inf), X, labels, weight)
     np.testing.assert_allclose(ours.summary().stderr, local.summary().stderr, rtol=1e-4)
 
 
@@ -175,6 +182,18 @@ def test_separable_classes_have_no_unpenalised_optimum():
     with pytest.warns(tf.NotCertifiedWarning, match="separable"):
         model = fit(tf.LogisticRegression(C=np.inf), SCALED, SCALED[:, 0] > 0)
     assert model.certificate_.status == "refuted"
+
+
+def test_a_category_seen_in_one_class_has_no_unpenalised_optimum():
+    with pytest.warns(tf.NotCertifiedWarning, match="no optimum exists"):
+        fit(tf.LogisticRegression(C=np.inf), np.c_[SCALED, np.arange(N) < 3], TWO)
+
+
+def test_the_verifier_sets_the_tolerance():
+    model = tf.LogisticRegression().fit(SCALED, TWO).set_params(tol=1.0)
+    model.coef_ *= 1.1
+    assert verify(model, SCALED, TWO).status == "refuted"
+    assert verify(model, SCALED, TWO, tol=0.5).ok
 
 
 def test_only_some_rows_travel_for_svc_and_support_names_them(monkeypatch):

@@ -6,8 +6,9 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import check_columns
 from tightfit.core.estimator import all_or_nothing
 from tightfit.core.names import resolve
 from tightfit.core.parameters import check_tol
@@ -114,7 +115,7 @@ def _prepare(
     if target != "none" and y is None:
         raise ValueError(f"{name} needs y.")
     X = in_row_blocks(X)
-    validate_data(model, no_rows(X), reset=reset, skip_check_array=True)
+    check_columns(model, no_rows(X), reset=reset)
     progress = Progress(name, getattr(model, "verbose", False))
     table = BlockedTable(X, None if target == "none" else y, sample_weight, target, progress)
     rows = DaskRows(table)

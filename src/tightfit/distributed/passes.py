@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.blas import blas_threads
 from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Data
 from tightfit.distributed.blocks import (
     Block,

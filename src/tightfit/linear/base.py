@@ -1,4 +1,4 @@
-"""What linear estimators share: scores, absent rows and the shapes of their parameters."""
+"""What linear estimators share: scores, and the shapes of their parameters."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from tightfit.core.data import check_rows
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.threads import thread_pool
-from tightfit.core.types import Array, Data, Matrix
+from tightfit.core.types import Array, Data
 from tightfit.numerics.row_blocks import RowBlocks, dense
 
 
@@ -40,11 +40,3 @@ class LinearModel(CertifiedEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def present_rows(X: Matrix, y: Array, weight: Array) -> tuple[Matrix, Array, Array]:
-    """The rows with a weight above zero. The others must not even affect the scaling."""
-    if weight.all():
-        return X, y, weight
-    kept = np.flatnonzero(weight)
-    return X[kept], y[kept], weight[kept]

@@ -178,14 +178,21 @@ class LogLoss(Loss):
 
     def _evaluate(self, y: Array, scores: Array, low: Any) -> None:
         self._own = np.arange(len(y)), y
-        self._leads = self.margins(y, scores) + (self.margins(y, low) if np.ndim(low) else 0.0)
-        top = self._own[0], self._leads.argmin(axis=1)
-        odds = np.exp(self._leads[top][:, None] - self._leads)
-        odds[top] = 0.0
-        rest = row_sums(odds)
-        odds[top] = 1.0
-        self.value = np.log1p(rest) - self._leads[top]
-        self.probabilities = odds / (1 + rest)[:, None]
+        if self.n_classes == 2:
+            # The same sums as below, in a third of the time.
+            score = (scores + low)[:, 0]
+            self._leads = (2.0 * y - 1) * score
+            odds = np.exp(np.minimum([-score, score], 0.0)).T
+            rest, behind = odds[:, 0] * odds[:, 1], np.minimum(self._leads, 0.0)
+        else:
+            leads = self.margins(y, scores) + (self.margins(y, low) if np.ndim(low) else 0.0)
+            top = self._own[0], leads.argmin(axis=1)
+            behind = leads[top]
+            odds = np.exp(behind[:, None] - leads)
+            odds[top] = 0.0
+            rest = row_sums(odds)
+            odds[top], leads[self._own], self._leads = 1.0, np.inf, leads
+        self.value, self.probabilities = np.log1p(rest) - behind, odds / (1 + rest)[:, None]
 
     @cached_property
     def gradient(self) -> Array:  # type: ignore[override]
@@ -229,7 +236,7 @@ class LogLoss(Loss):
         return np.asarray((self.probabilities < level) & (self.y[:, None] != range(self.n_classes)))
 
     def least_margin(self) -> float:
-        return float(np.where(self.y[:, None] == range(self.n_classes), np.inf, self._leads).min())
+        return float(self._leads.min())
 
     def _less_labels(self, p: Array) -> Array:
         """p − the indicator of the row's class, in place, with 1 − p summed from the others."""

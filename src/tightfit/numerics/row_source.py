@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypeVar
 
 from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
-from tightfit.core.types import Array
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments, block_moments
 
@@ -73,8 +72,3 @@ class MemoryRows:
     def design(self, *, intercept: bool, centre: bool = True, weight_factor: float = 1) -> Design:
         X, y, weight = self.data.X, self.data.y, self.data.weight * weight_factor
         return Design(X, weight, self.workers, intercept=intercept, centre=centre, y=y)
-
-
-def rows_where(wanted: Array, part: TrainingData) -> TrainingData:
-    """Some rows of a part; the part itself if that is all of them."""
-    return part if wanted.all() else part.select(wanted.nonzero()[0])

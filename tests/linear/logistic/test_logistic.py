@@ -139,3 +139,13 @@ def test_a_class_without_weight_is_absent(by_class):
 def test_bad_or_unsupported_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         LogisticRegression(**bad).fit(*classification(0))
+
+
+@pytest.mark.parametrize(("alpha", "C"), [(4, 0.25), (0, np.inf)])
+def test_alpha_is_the_inverse_of_c(alpha, C):
+    X, y, _ = classification(0)
+    unset = dict.fromkeys(("C", "dual", "intercept_scaling"), "deprecated")
+    model = LogisticRegression(alpha=alpha, solver="auto", **unset).fit(X, y)
+    assert model.certificate_ == LogisticRegression(C=C).fit(X, y).certificate_
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegression(alpha=alpha, C=C).fit(X, y)

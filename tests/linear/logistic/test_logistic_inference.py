@@ -6,6 +6,7 @@ from scipy import sparse
 
 from tests.linear.oracles import classification
 from tightfit import LogisticRegression, NotCertifiedWarning, load, save
+from tightfit.storage.migrations import migrate_format_1
 
 
 def summary(X, y, weight=None, **options):
@@ -75,4 +76,56 @@ def test_penalised_and_separable_fits_are_refused():
     with pytest.warns(NotCertifiedWarning):
         model.set_params(C=np.inf).fit(X, X[:, 0] > 0)
     with pytest.raises(ValueError, match="no optimum exists"):
+        model.summary()
+
+
+def test_balanced_classes_on_noise_give_five_per_cent_of_small_p_values():
+    r, p_values = np.random.default_rng(0), []
+    for _ in range(100):
+        X, y = r.normal(size=(1000, 8)), r.random(1000) < 0.03
+        model = LogisticRegression(C=np.inf, class_weight="balanced").fit(X, y)
+        p_values.append(model.summary().p_value[1:])
+    assert 0.03 < np.mean(np.array(p_values) < 0.05) < 0.07
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_sandwich_sums_the_newton_steps_that_leave_each_row_out(classes):
+    X, y, weight = classification(0, n=120, d=1, classes=classes)
+    model = LogisticRegression(C=np.inf).fit(X, y, weight)
+    table, gradients, hessians = model.summary(), [], []
+    rows = sm.add_constant(X), np.eye(classes)[y, 1:], model.predict_proba(X)[:, 1:], weight
+    for x, label, p, w in zip(*rows, strict=True):
+        gradients.append(w * np.kron(p - label, x))
+        hessians.append(w * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)))
+    steps = np.linalg.solve(sum(hessians) - np.array(hessians), np.array(gradients)[..., None])
+    np.testing.assert_allclose(table.stderr, np.linalg.norm(steps[..., 0], axis=0), rtol=1e-7)
+    assert "likelihood_ratio" not in table.figures
+
+
+@pytest.mark.parametrize("equal", [False, True])
+def test_the_scale_of_the_weights_changes_nothing(equal):
+    X, y, weight = classification(0, classes=3)
+    weight = np.ones(len(y)) if equal else weight
+    one, ten = (LogisticRegression(C=np.inf).fit(X, y, k * weight).summary() for k in (1, 10))
+    np.testing.assert_allclose(ten.stderr, one.stderr)
+    assert (ten.n_rows, ten.bic, ten.figures) == (
+        90,
+        pytest.approx(one.bic),
+        pytest.approx(one.figures),
+    )
+
+
+def test_a_format_1_summary_is_never_silently_taken_for_a_robust_one():
+    X, y, _ = classification(0)
+    model = LogisticRegression(C=np.inf, class_weight="balanced").fit(X, y)
+    expected = model.summary(weights="counts").to_dict()
+    for name in ("robust_stderr", "weights_vary", "mean_weight"):
+        del model._likelihood_[name]
+    migrate_format_1(LogisticRegression, model.get_params(), vars(model))
+    model._check_state()
+    assert model.summary(weights="counts").to_dict() == expected
+    with pytest.raises(ValueError, match="format 1"):
+        model.summary()
+    model.class_weight, model._likelihood_["n_rows"] = None, 90.0
+    with pytest.warns(UserWarning, match="format 1"):
         model.summary()

@@ -139,3 +139,25 @@ def test_a_subnormal_objective_is_not_certified():
     X, y, _ = classification(0)
     with pytest.warns(NotCertifiedWarning):
         LogisticRegression(C=np.inf).fit(X, y, np.full(len(y), 1e-320))
+
+
+@pytest.mark.parametrize("options", [{}, {"C": np.inf}, {"l1_ratio": 1}])
+def test_huge_weights_on_rows_that_disagree_hide_no_bad_fit(options):
+    X, y, _ = classification(0, n=200)
+    X[:2], y[:2], weight = 0, (0, 1), np.r_[1e8, 1e8, np.ones(198)]
+    model = LogisticRegression(**options).fit(X, y, weight)
+    assert model.certificate_.ok
+    model.coef_[:] = 0
+    assert verify(model, X, y, sample_weight=weight).status == "refuted"
+
+
+def test_the_certificate_names_its_problem_and_a_useless_model():
+    X, y, _ = classification(0)
+    assert "log loss, L1 penalty with C=1e-06; 90 rows" in (
+        text := str(LogisticRegression(C=1e-6, l1_ratio=1).fit(X, y).certificate_)
+    )
+    assert text.startswith("The model does no better than a constant")
+    assert str(LogisticRegression().fit(X, y).certificate_).startswith("Certified")
+    assert "Not covered: the standard errors" in str(
+        verify(LogisticRegression(C=np.inf).fit(X, y), X, y)
+    )

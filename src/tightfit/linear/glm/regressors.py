@@ -21,7 +21,7 @@ from tightfit.numerics.row_source import RowSource
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DevianceRegressor(RegressorMixin, GeneralisedLinearModel):
-    """A regressor whose loss is the deviance of a Tweedie distribution, given by `_family`."""
+    """A regressor whose loss is the Tweedie deviance. A subclass has a `power` and `link`."""
 
     alpha: float = 1.0
     l1_ratio: float = 0.0
@@ -58,7 +58,8 @@ class DevianceRegressor(RegressorMixin, GeneralisedLinearModel):
 
     def _family(self) -> tuple[float, bool]:
         """The power, and whether the link is the logarithm."""
-        raise NotImplementedError
+        power, link = self._as_fitted("power"), self._as_fitted("link")
+        return float(power), bool(link == "log" or (link == "auto" and power > 0))
 
     def _loss(self) -> Loss:
         family = self._family()
@@ -107,6 +108,11 @@ class DevianceRegressor(RegressorMixin, GeneralisedLinearModel):
         if not isinstance(getattr(self, "intercept_", None), float):
             raise ValueError("intercept_ is missing or is not a number")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.power != 0 or self.link == "log"
+        return tags
+
 
 class PoissonRegressor(DevianceRegressor):
     """Regression for counts and rates, with a log link and a proven duality gap.
@@ -147,13 +153,7 @@ class PoissonRegressor(DevianceRegressor):
     certificate_ : Certificate
     """
 
-    def _family(self) -> tuple[float, bool]:
-        return 1.0, True
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags
+    power, link = 1.0, "log"
 
 
 class GammaRegressor(DevianceRegressor):
@@ -163,13 +163,7 @@ class GammaRegressor(DevianceRegressor):
     parameters, the attributes and the certificate are those of `PoissonRegressor`.
     """
 
-    def _family(self) -> tuple[float, bool]:
-        return 2.0, True
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags
+    power, link = 2.0, "log"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -198,12 +192,3 @@ class TweedieRegressor(DevianceRegressor):
         "link": choice("auto", "identity", "log"),
     }
     _prediction_parameters: ClassVar = ("power", "link")
-
-    def _family(self) -> tuple[float, bool]:
-        power, link = self._as_fitted("power"), self._as_fitted("link")
-        return float(power), bool(link == "log" or (link == "auto" and power > 0))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.link == "log" or self.power != 0
-        return tags

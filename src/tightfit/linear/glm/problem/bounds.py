@@ -122,6 +122,7 @@ def _dual_sums(problem: GLMObjective, point: EvaluatedModel, step: Array) -> _Du
 
     merge = merge_each(add_pairs, add, add, add, np.maximum, np.maximum)
     sums, mass, noise, chi_squared, *falls = design.over_parts(of_part, merge)
+    # V's error is that of the precise sums, of u (times |A| ≤ reach), and of the last roundings.
     moved, products = point.theta + step, design.rounded(sums)
     V = products - np.outer(origin, origin @ moved)
     error = design.transposed_error(mass[None]) + np.outer(design.reach, noise)
@@ -228,7 +229,9 @@ def hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
     whitened = inverse_root.T @ problem.to_whitened(negative_gradient)
     decrement = float(np.linalg.norm(whitened))
 
-    # Bounds on the relative error of H, and on the error of the whitened gradient.
+    # Rounding moves the whitened rows by 4ε·√width·condition, and H by its sums' error times its
+    # trace. `stretch` ≥ ‖H⁻¹‖^½ makes these shares of H, and a share h < 1/4 moves the decrement by
+    # under 2h of itself. An error in g is whitened and stretched likewise.
     basis_error = 4 * EPS * math.sqrt(design.width * max(steepest, problem.unit)) * white.condition
     terms = min(design.n_rows, 4096) + design.n_rows // 256 + len(H)
     h_error = basis_error * stretch + (sum_error(terms) + precision) * np.trace(H) * stretch**2

@@ -178,7 +178,9 @@ class GLMObjective:
 
     def _loss_sums(self, part: Design, at: Loss, score_error: float) -> LossSums:
         cost, error = part.weight, score_error + at.score_rounding
-        constant = self.loss.at(part.y, np.tile(self.constant, (len(cost), 1)))
+        y, totals = part.y, cost
+        if at.n_classes:
+            y, totals = np.arange(at.n_classes), np.bincount(y, cost, at.n_classes)
         curvature = cost[:, None] * at.curvature
         H = (
             np.zeros((1, 1))
@@ -189,10 +191,8 @@ class GLMObjective:
         return LossSums(
             loss=np.sum(cost * at.value),
             capped_loss=np.minimum(cost, _HEAVIEST * self._weight_cap) @ at.value,
-            constant_loss=cost @ constant.value,
-            mistakes=cost @ (at.margins(part.y, at.scores).min(axis=1) < 0)
-            if at.n_classes
-            else 0.0,
+            constant_loss=totals @ self.loss.at(y, np.tile(self.constant, (len(y), 1))).value,
+            mistakes=cost @ (row_sums(1.0 * (at.margins(part.y, at.scores) < 0)) > 0),
             first_order_error=cost @ row_sums(np.abs(at.gradient) * error),
             second_order_error=np.sum(curvature * error**2),
             intercept_gradient=column_sums(cost[:, None] * at.gradient),
