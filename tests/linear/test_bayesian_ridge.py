@@ -20,6 +20,7 @@ def test_matches_scikit_learn_run_to_convergence(form, intercept, shape):
     X, y, weight = regression(0, *shape)
     X[X < -0.2], X[:, 0] = 0, 3 * intercept
     options = {"fit_intercept": intercept, "compute_score": True, "alpha_1": 2, "alpha_2": 3}
+    options["lambda_2"] = 1e-6
     ours = BayesianRidge(**options).fit(form(X), y, weight)
     peer = linear_model.BayesianRidge(tol=1e-14, max_iter=5000, **options).fit(X, y, weight)
     for name in ["alpha_", "lambda_", "coef_", "intercept_", "sigma_", "X_offset_", "X_scale_"]:
@@ -65,10 +66,20 @@ def test_without_priors_it_notices_no_units_offsets_or_row_order(seed):
     close([found[0] - 1e7, found[1]], [mean, std], atol=1e-6)
 
 
-@pytest.mark.parametrize("unit", [1e4, 1e8, 1e12])
-def test_a_large_unit_of_y_does_not_flatten_the_fit(unit):
-    X, y, _ = regression(0)
-    close(BayesianRidge().fit(X, y * unit).coef_ / unit, BayesianRidge().fit(X, y).coef_, rtol=1e-5)
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1e-8), (1, 1e12), (1e8, 1), (1e-8, 1e-8)])
+@pytest.mark.parametrize("shape", [(60, 5), (15, 30)])
+def test_by_default_the_mean_and_the_spread_scale_with_y(x_unit, y_unit, shape):
+    X, y, _ = regression(0, *shape)
+    wanted = BayesianRidge().fit(X, y).predict(X[::-1] + 1, return_std=True)
+    model = BayesianRidge().fit(X * x_unit, y * y_unit)
+    found = model.predict((X[::-1] + 1) * x_unit, return_std=True)
+    close(np.array(found) / y_unit, wanted, rtol=1e-5)
+
+
+def test_the_default_priors_leave_small_noise_as_it_is():
+    X, _, _ = regression(0, 400)
+    y = 1e4 * X.sum(axis=1) + np.random.default_rng(1).normal(size=400)
+    close(BayesianRidge().fit(X, y).alpha_, BayesianRidge(**FLAT).fit(X, y).alpha_, rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(60, 5), (15, 30)])
@@ -113,7 +124,7 @@ def test_a_plateau_of_the_evidence_is_refuted():
 def test_nothing_to_learn_and_a_perfect_fit():
     X, y, _ = regression(0)
     assert (BayesianRidge().fit(X, np.full(60, 0.1)).predict(X) == 0.1).all()
-    close(BayesianRidge().fit(0 * X, y).sigma_, np.eye(5))
+    close(BayesianRidge().fit(0 * X, y).sigma_, y.var() * np.eye(5))
     close(BayesianRidge().fit(X, X[:, 0]).coef_, np.eye(5)[0], atol=1e-8)
 
 

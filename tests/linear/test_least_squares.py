@@ -12,6 +12,7 @@ from sklearn import linear_model
 
 from tests.linear.oracles import regression
 from tightfit import LinearRegression, NotCertifiedWarning, load, save, verify
+from tightfit.storage.migrations import migrate_format_1
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
 NIST += [f"Wampler{number}" for number in range(1, 6)]
@@ -56,8 +57,7 @@ def test_inference_matches_statsmodels_on_repeated_rows(intercept, form):
     A = sm.add_constant(X) if intercept else X
     peer = sm.OLS(y.repeat(counts), A.repeat(counts, axis=0)).fit()
     model = LinearRegression(fit_intercept=intercept).fit(form(X), y, counts)
-    ours = model.summary(0.9)
-    close(model.coef_stderr_, peer.bse[-5:], rtol=1e-10)
+    ours = model.summary(0.9, weights="counts")
     close(
         [ours.estimate, ours.stderr, ours.statistic, ours.p_value, ours.lower, ours.upper],
         [peer.params, peer.bse, peer.tvalues, peer.pvalues, *peer.conf_int(0.1).T],
@@ -71,7 +71,64 @@ def test_inference_matches_statsmodels_on_repeated_rows(intercept, form):
         rtol=1e-9,
     )
     interval = peer.get_prediction(A).conf_int(obs=True, alpha=0.2).T
-    close(model.predict_interval(form(X), 0.8), interval, rtol=1e-9)
+    close(model.predict_interval(form(X), 0.8, "counts"), interval, rtol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_varying_weights_get_the_hc3_errors_of_statsmodels(intercept, form):
+    X, y, weight = regression(0)
+    X[:, :2] = np.maximum(X[:, :2], 0.5) - 0.5
+    X[:, 2] += 30
+    peer = sm.WLS(y, sm.add_constant(X) if intercept else X, weight).fit(cov_type="HC3", use_t=True)
+    model = LinearRegression(fit_intercept=intercept).fit(form(X), np.c_[y**2, y], weight)
+    ours = model.summary(target=1)
+    close([ours.stderr, ours.p_value], [peer.bse, peer.pvalues], rtol=1e-8)
+    close(model.coef_stderr_[1], peer.bse[-5:], rtol=1e-10)
+    close(ours.figures["f_statistic"], peer.fvalue, rtol=1e-8)
+    assert "standard errors" in str(verify(model, form(X), np.c_[y**2, y], sample_weight=weight))
+
+
+@pytest.mark.parametrize("kind", ["precisions", "survey"])
+def test_noise_is_significant_one_time_in_twenty_under_weights(kind):
+    r = np.random.default_rng(0)
+    X, sigma = r.normal(size=(300, 3)), r.uniform(0.02, 0.2, 300)
+    Y, weight = r.normal(size=(300, 600)), r.integers(20, 2000, 300)
+    if kind == "precisions":
+        Y, weight = Y * sigma[:, None], sigma**-2
+    model = LinearRegression().fit(X, Y, weight)
+    p_values = np.array([model.summary(target=k).p_value for k in range(600)])
+    close(np.mean(p_values < 0.05), 0.05, atol=0.015)
+
+
+@pytest.mark.parametrize("vary", [True, False])
+def test_the_scale_of_the_weights_changes_no_figure(vary):
+    X, y, weight = regression(0)
+    first, second = (LinearRegression().fit(X, y, factor * weight**vary) for factor in (1, 10))
+    assert str(first.summary()) == str(second.summary())
+    close(first.predict_interval(X), second.predict_interval(X))
+    close(first.noise_variance_, second.noise_variance_)
+
+
+def test_a_category_of_one_row_is_not_known_exactly():
+    X, y, weight = regression(0)
+    model = LinearRegression().fit(np.c_[X, np.arange(60) == 0], y, weight)
+    assert model.noise_variance_**0.5 < model.coef_stderr_[-1] < 2
+
+
+def test_a_weighted_model_of_format_1_gives_no_figures_that_it_lacks():
+    X, y, _ = regression(0)
+    model = LinearRegression().fit(X, y, 1 + np.arange(60) % 3)
+    counted, noise, state = model.summary(weights="counts"), model.noise_variance_, vars(model)
+    del state["_wald_"], state["_stderr_source_"]
+    state.update(coef_stderr_=counted.stderr[1:], noise_variance_=counted.noise_variance)
+    migrate_format_1(LinearRegression, model.get_params(), state)
+    model._check_state()
+    assert np.isnan(model.coef_stderr_).all()
+    close(model.noise_variance_, noise)
+    assert model.summary(weights="counts").to_dict() == counted.to_dict()
+    with pytest.raises(ValueError, match="Fit it again"):
+        model.summary()
 
 
 def test_intervals_reach_their_coverage():
@@ -180,14 +237,14 @@ def test_a_near_copy_beside_an_exact_one_still_counts(difference):
     close(model.certificate_.primal, LinearRegression().fit(Z, y).certificate_.primal, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("n", "weight"), [(4, 1.0), (60, 1 / 60)])
-def test_without_degrees_of_freedom_the_noise_is_unknown(n, weight):
-    X, y, _ = regression(0, n)
-    model = LinearRegression().fit(X, y, weight)
-    assert np.isnan(model.coef_stderr_).all()
-    assert "No degrees of freedom" in str(model.summary())
-    with pytest.raises(ValueError, match="Weights count as repeated rows"):
-        model.predict_interval(X)
+def test_without_degrees_of_freedom_the_noise_is_unknown():
+    few = LinearRegression().fit(*regression(0, 4))
+    light = LinearRegression().fit(*regression(0)[:2], 1 / 60)
+    assert np.isnan(few.coef_stderr_).all()
+    for model, weights in ((few, "robust"), (light, "counts")):
+        assert "No degrees of freedom" in str(model.summary(weights=weights))
+        with pytest.raises(ValueError, match="No degrees of freedom"):
+            model.predict_interval(np.ones((1, 5)), weights=weights)
 
 
 def test_a_constrained_fit_has_no_t_tests():
@@ -240,3 +297,11 @@ def test_a_bad_level_is_named(level):
     X, y, _ = regression(0)
     with pytest.raises(ValueError, match="level must be"):
         LinearRegression().fit(X, y).predict_interval(X, level)
+
+
+@pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")
+@pytest.mark.parametrize("degree", [12, 16, 20, 30])
+def test_high_powers_are_never_worse_than_the_mean(degree):
+    t = np.arange(40.0)
+    X, y = t[:, None] ** np.arange(1, degree + 1), np.sin(t / 2.5)
+    assert LinearRegression().fit(X, y).score(X, y) > 0.99

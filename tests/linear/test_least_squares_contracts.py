@@ -1,6 +1,7 @@
 """What LinearRegression, RidgeCV and BayesianRidge all promise."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -23,8 +24,9 @@ def test_weights_are_repeats_and_zero_is_absent(kind):
     X, y, _ = regression(0)
     counts = np.random.default_rng(0).integers(4, size=len(y))
     wild = np.where(counts[:, None] > 0, X, 1e300)
-    repeated = kind().fit(X.repeat(counts, axis=0), y.repeat(counts))
-    np.testing.assert_allclose(kind().fit(wild, y, counts).coef_, repeated.coef_, rtol=1e-10)
+    make = partial(RidgeCV, [3.0]) if kind is RidgeCV else kind
+    repeated = make().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    np.testing.assert_allclose(make().fit(wild, y, counts).coef_, repeated.coef_, rtol=1e-10)
 
 
 @each_model

@@ -90,7 +90,7 @@ def wide_sparse(n, d):
     return sparse.hstack([X, stamps], format="csr"), X @ r.normal(size=d) + r.normal(size=n)
 
 
-@pytest.mark.parametrize(("positive", "method"), [(False, "cg"), (True, "lbfgs")])
+@pytest.mark.parametrize(("positive", "method"), [(False, "cg"), (True, "cd")])
 def test_large_sparse_data_is_solved_by_iteration(positive, method):
     X, y = wide_sparse(1200, 6000)
     model = Ridge(positive=positive).fit(X, y)

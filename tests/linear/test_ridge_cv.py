@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.datasets import load_diabetes
 from sklearn.model_selection import ShuffleSplit
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from tests.linear.oracles import regression
 from tightfit import Ridge, RidgeCV, verify
@@ -25,13 +27,13 @@ def exact_errors(X, y, alpha):
 @pytest.mark.parametrize("shape", [(14, 4), (9, 20)])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_equals_refitting_without_one_copy_of_each_row(shape, form, intercept):
+def test_equals_refitting_without_each_whole_row(shape, form, intercept):
     X, y, weight = regression(0, *shape)
     X[X < -0.2], weight[2] = 0, 0
     model = RidgeCV(ALPHAS[1:3], fit_intercept=intercept, store_cv_results=True)
     model.fit(form(X), y, weight)
     for row in range(len(y)):
-        less = np.maximum(weight - (np.arange(len(y)) == row), 0)
+        less = weight * (np.arange(len(y)) != row)
         for alpha, found in zip(model.alphas, model.cv_results_[row], strict=True):
             peer = linear_model.Ridge(alpha, fit_intercept=intercept).fit(X, y, less)
             close(found, weight[row] * (peer.predict(X)[row] - y[row]) ** 2, rtol=1e-9)
@@ -99,20 +101,21 @@ def test_weighted_folds_match_scikit_learn():
     close([ours.alpha_, ours.best_score_], [peer.alpha_, peer.best_score_])
 
 
-@pytest.mark.parametrize("shape", [(30, 5), (10, 40)])
-@pytest.mark.parametrize("scoring", [None, "r2"])
-def test_weights_are_repeated_rows(shape, scoring):
-    X, y, _ = regression(0, *shape)
-    counts = np.random.default_rng(0).integers(4, size=len(y))
-    weighted = RidgeCV(ALPHAS, scoring=scoring).fit(X, y, counts)
-    repeated = RidgeCV(ALPHAS, scoring=scoring).fit(X.repeat(counts, axis=0), y.repeat(counts))
-    close([weighted.alpha_, weighted.best_score_], [repeated.alpha_, repeated.best_score_])
+def test_a_weight_of_two_leaves_no_copy_in():
+    X, y = load_diabetes(return_X_y=True)
+    X = PolynomialFeatures(2, include_bias=False).fit_transform(X)
+    X = StandardScaler().fit(X[:100]).transform(X)
+    alphas = np.logspace(-3, 6, 19)
+    model = RidgeCV(alphas).fit(X[:100], y[:100], np.full(100, 2))
+    assert model.alpha_ == pytest.approx(2 * RidgeCV(alphas / 2).fit(X[:100], y[:100]).alpha_)
+    assert model.score(X[100:], y[100:]) > 0.35
 
 
 def test_the_certificate_is_that_of_the_chosen_alpha():
     X, y, _ = regression(0)
     model = RidgeCV(ALPHAS).fit(X, y)
-    assert model.certificate_ == Ridge(model.alpha_).fit(X, y).certificate_
+    plain = Ridge(model.alpha_).fit(X, y).certificate_
+    assert str(model.certificate_) == f"{plain} Not covered: the choice of alpha."
     model.alpha_ = 100.0
     assert verify(model, X, y).status == "refuted"
 

@@ -27,7 +27,7 @@ from tightfit.core.types import Array
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense, merge_each
-from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, rounding_level, whiten
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
 from tightfit.proof.compensated import Pair, add_pairs, affine
 from tightfit.proof.gap import Bounds
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, column_sums, perfect_fit_floor, sum_error
@@ -269,11 +269,10 @@ class LeastSquaresProblem:
         error = np.linalg.norm(error / white.lengths)
         distance = np.linalg.norm(white.basis.T @ g) + white.condition * error
         assumed = columns[white.dependent[: len(columns)]]
-        # If the dependence is exact, only the error of `null` gives g a part along it.
-        noise = len(g) * rounding_level(len(g)) * white.condition * distance + 2 * error
-        if white.doubtful or (
-            np.linalg.norm(white.null.T @ g) > noise and self._are_whole(assumed)
-        ):
+        # Whole numbers hold no rounding. If their dependence is not exact, it is off by about 1,
+        # and this is what a model could gain from that.
+        gain = (np.linalg.norm(white.null.T @ g) * design.scale[assumed].max(initial=0)) ** 2
+        if white.doubtful or (gain > 1e-8 * point.squares and self._are_whole(assumed)):
             self.findings["rank_in_doubt"] = True
             return math.inf, {}
         # A rank as high as the number of rows is proven.
@@ -283,8 +282,6 @@ class LeastSquaresProblem:
         } if is_assumed else {}
 
     def _are_whole(self, columns: Array) -> bool:
-        """Whole numbers hold no rounding, so a dependence among them is exact or is none."""
-
         def fractions(part: Design) -> Any:
             return part.blocks.sum(
                 lambda rows: np.count_nonzero(dense(part.X[rows][:, columns]) % 1)

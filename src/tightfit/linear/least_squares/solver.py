@@ -36,8 +36,8 @@ from tightfit.proof.subject import LEAST_GAIN
 
 ITERATION_LIMIT = 100_000
 _MOST_REFINEMENTS = 40
-# Refinement ends when a step gains less than this share of what the first one did.
-_LEAST_GAIN = 1e-20
+# Refinement ends when the next step should gain less than this share of what the first one did.
+_LAST_GAIN = 1e-38
 # Beyond this size, iteration on sparse data is cheaper than a dense factorisation.
 _WIDEST_SPARSE_DIRECT = 1000
 
@@ -142,7 +142,7 @@ def _refine(problem: LeastSquaresProblem, find_step: Step, name: str, progress: 
         coef_step, intercept_step = design.to_model(np.where(active, step, 0.0))
         coef, intercept = coef + coef_step, intercept + intercept_step
         if gains:
-            active &= (gain > _LEAST_GAIN * gains[0]) & (gain < 0.9 * gains[-1])
+            active &= (gain / gains[-1] * gain > _LAST_GAIN * gains[0]) & (gain < 0.9 * gains[-1])
         gains.append(gain)
         if not active.any():
             break
