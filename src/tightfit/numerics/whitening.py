@@ -25,8 +25,6 @@ _LARGEST_GRAM_ERROR = 0.01
 _DOUBT = 32
 # A column is tested for dependence if the others leave less than this share of its square.
 _SUSPECT = 1e-11
-# What the error of a flat direction may leave in a row, as a share of its terms.
-_ROW_MISFIT = 1e-7
 # Standard errors and leverages are wanted to about this precision.
 _WANTED_PRECISION = 1e-11
 
@@ -171,11 +169,16 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
     if not white.null.size:
         flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
-    v = flat[: design.n_features] / design.scale[:, None]
+    # A score may be off by the directions' error, times the row's terms in dependent columns.
+    d, error = design.n_features, min(100 * rounding_level(len(flat)) * white.condition, 1e-7)
+    errors = np.outer(white.dependent / white.lengths, error * np.linalg.norm(flat.T * white.lengths, axis=1))
+    v, errors = flat[:d] / design.scale[:, None], errors[:d] / design.scale[:, None]
 
     def limits(X: Matrix) -> Array:
         """The least constant that all rows' scores could equal, and minus the greatest."""
-        scores, slack = X @ v, _ROW_MISFIT * (abs(X) @ np.abs(v))
+        scores, slack = X @ v, abs(X) @ errors
+        # A row near zero may hold the rounding of larger values that it was computed from.
+        slack += np.median(slack, axis=0)
         return np.asarray(np.max([scores - slack, -scores - slack], axis=1))
 
     found = design.over_parts(

@@ -137,7 +137,7 @@ class LassoSolver:
                 return
             # A large set that is still changing is not worth solving to the end.
             rough = changed and isinstance(self._hessian, ColumnHessian)
-            goal = max(tol / 30, 0.03 * gap / objective * rough)
+            goal = max(tol / 30, 0.03 * gap / objective if rough and objective else 0.0)
             stalled = self._solve_on_set(l1[self._chosen], l2[self._chosen], goal)
             if (stalled and self._can_finish_exactly) or (not changed and round_ and not stalled):
                 return

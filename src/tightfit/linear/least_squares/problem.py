@@ -271,7 +271,8 @@ class LeastSquaresProblem:
         assumed = columns[white.dependent[: len(columns)]]
         # Whole numbers hold no rounding. If their dependence is not exact, it is off by about 1,
         # and this is what a model could gain from that.
-        gain = (np.linalg.norm(white.null.T @ g) * design.scale[assumed].max(initial=0)) ** 2
+        flat_slope = np.linalg.norm(white.null.T @ g) + 4 * EPS * np.linalg.norm(g / white.lengths)
+        gain = (flat_slope * design.scale[assumed].max(initial=0)) ** 2
         if white.doubtful or (gain > 1e-8 * point.squares and self._are_whole(assumed)):
             self.findings["rank_in_doubt"] = True
             return math.inf, {}
