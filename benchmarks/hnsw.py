@@ -17,7 +17,7 @@ from benchmarks.process import _peak_bytes, in_fresh_process
 from benchmarks.race import Attempt, Entrant, Quality, Race
 from tightfit.core.threads import spans, thread_count
 from tightfit.core.types import Array
-from tightfit.numerics.search.exact import nearest_rows
+from tightfit.numerics.search.exact import ExactSearch
 
 _K, _M, _EF_CONSTRUCTION, _RECALL = 10, 16, 200, 0.99
 # Builds are scored by their recall at this ef.
@@ -45,7 +45,7 @@ class Task:
 def fashion_task(scale: float) -> Task:
     images, _ = datasets.fashion(np.float32)
     X, Q = images[: math.ceil(60_000 * scale)].copy(), images[-math.ceil(5_000 * scale) :].copy()
-    return Task(X, Q, nearest_rows(Q, X, _K)[1])
+    return Task(X, Q, ExactSearch(X, 2.0).nearest(Q, _K, None)[1])
 
 
 def our_index(X: Array) -> Any:

@@ -13,8 +13,7 @@ from benchmarks.race import Attempt, Entrant, Quality, Race, first_and_last
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.reduction.robust.estimator import MAX_ITER
-from tightfit.reduction.robust.shrinkage import full_shrinkage
-from tightfit.reduction.robust.solver import pursue
+from tightfit.reduction.robust.solver import SVDFactors, pursue
 
 _RECOVERED = 1e-5
 
@@ -38,10 +37,14 @@ def _partial_svds(data: tuple[Array, Array]) -> Attempt:
     )
 
 
+def _full_shrinkage(M: Array, threshold: float) -> SVDFactors:
+    return SVDFactors(*np.linalg.svd(M, full_matrices=False)).shrunk(threshold)
+
+
 def _full_svds(data: tuple[Array, Array]) -> Attempt:
     X, L = data
     return Attempt(
-        lambda: pursue(X, len(X) ** -0.5, 1e-6, MAX_ITER, Progress(), full_shrinkage),
+        lambda: pursue(X, len(X) ** -0.5, 1e-6, MAX_ITER, Progress(), _full_shrinkage),
         lambda found: Quality(1 - _error(found.L, L), _RECOVERED / 2),
     )
 

@@ -43,10 +43,10 @@ SETTINGS = {
 # Options of a query, which may be changed between a fit and a prediction.
 LIVE = {"n_jobs", "verbose"}
 LIVE_IN = {
-    "KNeighborsClassifier": {"n_neighbors", "weights", "hnsw_params"},
-    "KNeighborsRegressor": {"n_neighbors", "weights", "hnsw_params"},
-    "KNeighborsTransformer": {"n_neighbors", "mode", "hnsw_params"},
-    "NearestNeighbors": {"n_neighbors", "radius", "hnsw_params"},
+    "KNeighborsClassifier": {"n_neighbors", "weights"},
+    "KNeighborsRegressor": {"n_neighbors", "weights"},
+    "KNeighborsTransformer": {"n_neighbors"},
+    "NearestNeighbors": {"n_neighbors", "radius"},
     "SVC": {"decision_function_shape", "break_ties"},
 }
 

@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import binomtest
 
-from tightfit import HNSWIndex
+from tightfit import HNSWIndex, load, save
 from tightfit.neighbors.hnsw import solver as hnsw_solver
 from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_interval
 from tightfit.neighbors.hnsw.state import check_graph
@@ -270,3 +270,16 @@ def test_tiny_repeated_and_missing_answers_are_not_hits(metric):
         assert truth.recalls(np.array([[0, other]])) == 0.5
     with pytest.raises(ValueError, match="no value above 1e-150"):
         built(X, metric)
+
+
+def test_frames_must_keep_the_order_of_their_columns(tmp_path):
+    frame = pd.DataFrame(normal(30, 3), columns=list("abc"))
+    save(HNSWIndex(3).add(frame), tmp_path / "index")
+    index, swapped = load(tmp_path / "index"), frame[list("cba")]
+    for rows in (frame[4:5], frame.iloc[4], frame.to_numpy()[4]):
+        assert index.search(rows, 1)[1].item() == 4
+    for rows in (swapped, swapped.iloc[4], pl.DataFrame(swapped.to_dict("list"))):
+        for method in (index.add, index.search, index.certify, index.tune):
+            with pytest.raises(ValueError, match="feature names"):
+                method(rows, None if method == index.add else 1)
+    assert len(index) == 30

@@ -258,3 +258,23 @@ def test_a_graph_is_rechecked_where_it_has_distances():
         NearestNeighbors(metric="precomputed").fit(graph)
     graph[1, 2] = 1
     assert NearestNeighbors(metric="precomputed").fit(graph).certificate_.details["queries"] == 1
+
+
+def test_a_covariance_with_its_columns_in_another_order_is_refused():
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = NearestNeighbors(metric="mahalanobis", metric_params={"V": frame.cov()})
+    assert model.fit(frame).certificate_.ok
+    with pytest.raises(ValueError, match="feature names"):
+        model.fit(frame[list("edcba")])
+
+
+def test_verify_uses_the_metric_of_the_fit():
+    model = NearestNeighbors(metric="mahalanobis").fit(X)
+    assert verify(model.set_params(metric="cosine", metric_params={"V": np.eye(5)}), X).ok
+
+
+def test_rows_that_changed_places_are_not_saved_as_certified(tmp_path):
+    model = KNeighborsRegressor().fit(X, Y)
+    model.rows_[[0, 1]] = model.rows_[[1, 0]]
+    save(model, tmp_path / "model")
+    assert "edited" in str(load(tmp_path / "model").certificate_)

@@ -1,12 +1,14 @@
 import cvxpy as cp
+import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_iris, load_wine
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tightfit import MMC, KNeighborsClassifier, NotCertifiedWarning, verify
+from tightfit import MMC, KNeighborsClassifier, NotCertifiedWarning, load, save, verify
 
 WINE, GRAPES = load_wine(return_X_y=True)
 rng = np.random.default_rng(0)
@@ -181,3 +183,51 @@ def test_a_metric_outside_float64_is_refused(unit):
     model = MMC().fit(X, y)
     model.components_, model.metric_ = model.components_ / unit, 0 * model.metric_
     assert verify(model, X * unit, y).status == "refuted"
+
+
+def test_pairs_of_named_rows_keep_their_columns_in_order(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    similar = [frame.iloc[[row, row + 3]] for row in range(20)]
+    dissimilar = [(frame.iloc[row], frame.iloc[row + 1]) for row in range(20)]
+    save(MMC().fit_pairs(similar, dissimilar), tmp_path / "model")
+    model, swapped = load(tmp_path / "model"), [pair[list("dcba")] for pair in similar]
+    assert model.certificate_.ok
+    assert verify(model, similar, dissimilar).ok
+    for call in (model.fit_pairs, lambda *pairs: verify(model, *pairs)):
+        with pytest.raises(ValueError, match="feature names"):
+            call(swapped, dissimilar)
+    assert model.feature_names_in_.tolist() == list("abcd")
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize("huge", ["entry", "weight"])
+def test_one_huge_row_lets_no_poor_metric_pass(huge, diagonal):
+    rows, weight = X.copy(), np.ones(24)
+    (rows if huge == "entry" else weight).flat[0] = 1e6
+    model = MMC(diagonal=diagonal).fit(rows, y, weight)
+    assert model.certificate_.ok
+    model.components_[:, 1] *= 1.1
+    model.metric_ = model.components_.T @ model.components_
+    assert verify(model, rows, y, sample_weight=weight).status == "refuted"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_bound_allows_for_rounding(seed):
+    """With one dissimilar pair z, the optimum is exactly 1 / zᵀS⁻¹z."""
+    mixing = [[1, 1], [0, 10.0**-seed]]
+    pairs = np.random.default_rng(seed).normal(size=(7, 2, 2)) @ mixing
+    pairs[:, 1] = 0
+    with mpmath.workdps(80):
+        near, z = mpmath.matrix(pairs[1:, 0].tolist()), mpmath.matrix(pairs[0, 0].tolist())
+        optimum = 1 / (z.T * (near.T * near) ** -1 * z)[0]
+        assert MMC().fit_pairs(pairs[1:], pairs[:1]).certificate_.dual <= optimum
+
+
+def test_dependence_that_is_assumed_is_in_the_claim():
+    found = MMC().fit(np.c_[X, X.sum(axis=1)], y).certificate_
+    assert "assuming" in found.details["claim"]
+
+
+def test_a_tolerance_below_rounding_does_not_prolong_the_fit():
+    with pytest.warns(NotCertifiedWarning):
+        assert MMC(tol=1e-18).fit(X, y).n_iter_ < 500

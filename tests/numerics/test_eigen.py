@@ -1,10 +1,17 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.solver import fix_signs, lanczos_eigenpairs, leading_eigenpairs
-from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, SparseSymmetric
+from tightfit.numerics.eigen.symmetric import (
+    DenseSymmetric,
+    RootSymmetric,
+    SparseSymmetric,
+    factor_error,
+)
 
 
 def planted(values):
@@ -96,3 +103,25 @@ def test_nan_is_refuted():
 def test_signs_ignore_rounding_between_equal_entries():
     V = np.array([[-1.0, 1.0], [1 + 1e-15, -3.0]])
     assert np.array_equal(np.sign(fix_signs(V)), [[1, -1], [-1, 1]])
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("first_pivot", [1.0, 1e-9])
+def test_the_error_of_sparse_factors_is_bounded(seed, first_pivot):
+    A = np.random.default_rng(seed).normal(size=(6, 6))
+    M = A + A.T - np.diag(2 * A.diagonal() - first_pivot)
+    factors = SparseSymmetric(-M).factorise(0.0)
+    exact, order = np.vectorize(Fraction), np.argsort(factors.perm_c)
+    L, D = exact(factors.L.toarray()), exact(factors.U.diagonal())
+    error = (L * D @ L.T - exact(M[order][:, order])).astype(float)
+    assert 0 < np.linalg.norm(error, 2) <= factor_error(factors.L, factors.U)
+
+
+@pytest.mark.parametrize("kind", [DenseSymmetric, SparseSymmetric])
+def test_the_claim_says_when_it_rests_on_the_usual_size_of_rounding(kind):
+    for gap, assumed in ((0.1, False), (1e-13, True)):
+        spectrum = np.r_[3 * gap, 2 * gap, gap, -np.ones(9)]
+        A, Q = planted(spectrum)
+        found = certify_eigenpairs(kind(A), spectrum[:2], Q[:, :2])
+        assert found.ok
+        assert ("assuming" in found.details["claim"]) == assumed

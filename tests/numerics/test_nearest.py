@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from tightfit.numerics.search.exact import ExactSearch, nearest_rows
+from tightfit.neighbors.exact.searches import sorted_pairs
+from tightfit.numerics.search.exact import ExactSearch
+from tightfit.numerics.search.keys import POWERS
 
 ORACLES = {
     "euclidean": cdist,
@@ -11,6 +13,10 @@ ORACLES = {
     "cosine": lambda Q, X: cdist(Q, X, "cosine"),
     "inner_product": lambda Q, X: 1 - Q @ X.T,
 }
+
+
+def nearest_rows(Q, X, k, metric="euclidean", n_jobs=None):
+    return ExactSearch(X, POWERS[metric]).nearest(None if Q is X else Q, k, n_jobs)
 
 
 def assert_exact(Q, X, k, metric="euclidean", **options):
@@ -71,7 +77,9 @@ def test_cosine_is_exact_for_tiny_angles_and_one_for_zero_rows():
 @pytest.mark.parametrize("width", [2, 8])
 def test_a_radius_includes_its_boundary(width):
     X = np.random.default_rng(0).integers(4, size=(600, width)).astype(float)
-    queries, distances, indices = ExactSearch(X, 2.0).within(None, np.sqrt(3), None)
+    queries, indices, distances = sorted_pairs(
+        ExactSearch(X, 2.0), None, np.full(600, 3**0.5), None
+    )
     every = cdist(X, X)
     assert len(indices) == np.count_nonzero(every <= np.sqrt(3))
     np.testing.assert_array_equal(distances, every[queries, indices])

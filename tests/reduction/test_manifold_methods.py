@@ -18,8 +18,8 @@ from tightfit import (
 )
 from tightfit.core import memory
 from tightfit.core.threads import Workers
-from tightfit.reduction.manifold.problem import smoothness as smooth_problem
-from tightfit.reduction.manifold.problem.paths import path_residual
+from tightfit.reduction.manifold import problem
+from tightfit.reduction.manifold.problem import path_residual
 
 X, NEW = np.split(np.random.default_rng(0).normal(size=(160, 4)) * [3, 2, 1, 0.5], [150])
 
@@ -86,7 +86,6 @@ def test_work_beyond_the_memory_is_refused_with_the_remedy(monkeypatch):
     [
         (Isomap(radius=1), "one of n_neighbors and radius"),
         (Isomap(n_landmarks=2), "n_landmarks"),
-        (Isomap(n_landmarks=20, path_method="FW"), "no n_landmarks"),
         (LocallyLinearEmbedding(method="ltsa"), "method"),
         (SpectralEmbedding(affinity="near"), "affinity"),
         (SpectralEmbedding(affinity="precomputed"), "square"),
@@ -142,7 +141,7 @@ def test_a_ring_has_both_of_its_tied_eigenvectors():
 
 
 def test_a_proof_that_costs_too_much_leaves_an_estimate(monkeypatch):
-    monkeypatch.setattr(smooth_problem, "_AFFORDABLE_STEPS", 0)
+    monkeypatch.setattr(problem, "_AFFORDABLE_STEPS", 0)
     rows = np.random.default_rng(0).normal(size=(500, 5))
     assert SpectralEmbedding(n_neighbors=8).fit(rows).certificate_.status == "estimate"
 

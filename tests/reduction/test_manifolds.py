@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial.distance import cdist
 from sklearn import manifold
 from sklearn.datasets import make_swiss_roll
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -118,6 +119,27 @@ def test_each_part_keeps_its_shape(kind, tmp_path):
         found, alone = model.transform(both), kind(n_neighbors=5).fit(part).transform(both)
         np.testing.assert_allclose(stats.zscore(found), stats.zscore(alone), atol=1e-6)
         assert found.std(axis=0).min() > 0.1 * model.embedding_.std(axis=0).max()
+
+
+@pytest.mark.filterwarnings("ignore:The graph falls", "ignore:.*groups of rows")
+@pytest.mark.parametrize("kind", CURVED)
+def test_far_apart_blobs_stay_apart(kind):
+    blob = np.arange(90) % 3
+    rows = np.random.default_rng(0).normal(size=(90, 2)) + 100 * np.eye(3, 2)[blob]
+    model = kind(n_components=2, n_neighbors=5).fit(rows)
+    distances, same = cdist(model.embedding_, model.embedding_), blob[:, None] == blob
+    assert distances[same].max() < distances[~same].min()
+    assert verify(model, rows).ok
+    assert "Not covered: the distances between parts" in str(model.certificate_)
+
+
+def test_the_pieces_of_one_blob_stand_next_to_each_other():
+    piece = np.random.default_rng(0).random((40, 2))
+    rows = np.vstack([piece, piece[:30] + 100, piece[:20] + 300, piece[:10] / 9 + [1.3, 0.5]])
+    with pytest.warns(UserWarning, match="falls into 4 parts"):
+        model = SpectralEmbedding(n_neighbors=8).fit(rows)
+    place = np.argsort(np.argsort(model.offsets_[:, 0]))
+    assert abs(place[0] - place[3]) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tightfit import PCA, ClassicalMDS, KernelPCA, RobustPCA, load, save, verify
 from tightfit.numerics.eigen.scatter_root import block_root
 from tightfit.numerics.moments import block_moments, merged
-from tightfit.reduction.pca import covariance as spread
+from tightfit.reduction.pca import problem
 
 
 def normal(n, d, seed=0):
@@ -162,7 +163,7 @@ def test_sparse_rows_give_the_dense_answer(shape):
 
 
 def test_past_the_size_of_a_proof_only_the_trace_certifies(monkeypatch):
-    monkeypatch.setattr(spread, "_LARGEST_GRAM", 10)
+    monkeypatch.setattr(problem, "_LARGEST_GRAM", 10)
     X = normal(100, 150)
     assert PCA(2).fit(X).certificate_.status == "estimate"
     assert PCA(2).fit(X + 9 * normal(100, 2, 1) @ normal(2, 150, 2)).certificate_.ok
@@ -178,6 +179,7 @@ def test_partial_fit_equals_one_fit(first, tmp_path):
         model.partial_fit(rows)
     np.testing.assert_allclose(model.components_, PCA(3).fit(X).components_, atol=1e-9)
     assert verify(model, X).ok
+    assert model.certificate_.details["fingerprint"] == verify(model, X).details["fingerprint"]
 
 
 def test_merged_summaries_are_enough_to_fit_and_certify():
@@ -185,7 +187,9 @@ def test_merged_summaries_are_enough_to_fit_and_certify():
     blocks = np.array_split(X, 5)
     moments = merged([block_moments(rows, np.ones(len(rows)), full=True) for rows in blocks])
     for summary in (moments, sum(map(block_root, blocks[1:]), block_root(blocks[0]))):
-        assert verify(PCA(2)._fit_summary(summary), X).ok
+        model = PCA(2)
+        assert model._fit_summary(summary).ok
+        assert verify(model, X).ok
 
 
 def test_an_unconverged_randomised_fit_is_refuted():
@@ -199,3 +203,14 @@ def test_an_unconverged_randomised_fit_is_refuted():
 def test_bad_counts_are_refused(wanted):
     with pytest.raises(ValueError, match="n_components"):
         PCA(wanted).fit(normal(10, 6))
+
+
+@pytest.mark.parametrize("model", [PCA(2), KernelPCA(2, fit_inverse_transform=True), RobustPCA(1)])
+def test_named_coordinates_in_another_order_are_refused(model):
+    placed = model.set_output(transform="pandas").fit_transform(mixed(20, 3))
+    expected = model.inverse_transform(placed)
+    with pytest.raises(ValueError, match="feature names"):
+        model.inverse_transform(placed[placed.columns[::-1]])
+    renamed = pd.DataFrame(placed.to_numpy()).add_prefix("mine")
+    model.set_params(**dict.fromkeys(model.get_params().keys() - {"n_jobs"}, "never read"))
+    np.testing.assert_allclose(model.inverse_transform(renamed), expected)

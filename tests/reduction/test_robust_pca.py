@@ -1,6 +1,8 @@
 import copy
+from fractions import Fraction
 
 import cvxpy as cp
+import mpmath
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
@@ -78,3 +80,33 @@ def test_degenerate_matrices(X):
 def test_an_offset_does_not_end_the_fit_before_the_errors_are_found():
     X, L = corrupted(140, 100)
     np.testing.assert_allclose(RobustPCA().fit(X + 1e7).low_rank_ - 1e7, L, atol=1e-3)
+
+
+@pytest.mark.parametrize("swell", ["entry", "offset", "row"])
+def test_a_swollen_objective_lets_no_poor_fit_pass(swell):
+    X, alpha = corrupted(40, 30)[0], 0.25
+    X[{"entry": (0, 0), "offset": slice(None), "row": 0}[swell]] += 1e9
+    model = RobustPCA(alpha).fit(X)
+    assert verify(model, X).ok
+    # Take a tenth of the errors into L, except for a huge one.
+    L = model.low_rank_ + model.sparse_.clip(-20, 20) / 10
+    _, model.singular_values_, model.components_ = np.linalg.svd(L, full_matrices=False)
+    model.low_rank_, model.sparse_ = L, X - L
+    found = verify(model, X)
+    assert found.primal < model.certificate_.primal * (1 + 1e-6)
+    assert not found.ok
+
+
+def test_a_tolerance_below_rounding_does_not_prolong_the_fit():
+    with pytest.warns(NotCertifiedWarning):
+        assert RobustPCA(tol=1e-18).fit(corrupted(60, 50)[0]).n_iter_ < 1000
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_bound_allows_for_rounding(seed):
+    X = np.random.default_rng(seed).normal(size=(6, 4))
+    Y = feasible(X, 9.0)
+    with mpmath.workdps(50):
+        assert max(mpmath.svd_r(mpmath.matrix(Y.tolist()), compute_uv=False)) <= 1
+    exact = sum(Fraction(x) * Fraction(y) for x, y in zip(X.flat, Y.flat, strict=True))
+    assert lower_bound(X, Y) <= exact

@@ -1,7 +1,6 @@
 """The audit of scikit-learn's PCA, restated as one of our models."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,13 +30,13 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
     twin.noise_variance_ = float(model.noise_variance_)
     found: Certificate = twin._certify(X, y, sample_weight, tol)
     finite = np.isfinite(twin.components_).all() and np.isfinite(twin.explained_variance_).all()
-    if found.status != "refuted" or not finite or not 0 < twin.n_components <= np.shape(X)[0]:
+    if found.status != "refuted" or not finite or not 0 < len(model.components_) <= np.shape(X)[0]:
         return found
     with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
         better = PCA(twin.n_components).fit(X)
     if not better.certificate_.ok:
         return found
-    return replace(found, details={**found.details, **_differences(twin, better)})
+    return found._with(**_differences(twin, better))
 
 
 def _differences(audited: PCA, better: PCA) -> dict[str, Any]:

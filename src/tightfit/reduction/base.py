@@ -1,78 +1,127 @@
-"""What the reducers share: names for their outputs, and matching rows to the training rows."""
+"""What the reducers share: reading, the steps of `fit` and `verify`, and their outputs."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
 
-from tightfit.core.data import canonical
+from tightfit.core.blas import blas_threads
+from tightfit.core.data import check_matrix, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.fingerprint import row_keys
+from tightfit.core.parameters import COUNT
+from tightfit.core.progress import Progress
+from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.definiteness import asymmetry
-from tightfit.numerics.distinct_rows import locate_rows
+from tightfit.neighbors.columns import column_names, require_columns
+from tightfit.neighbors.exact.problem import RowsSeen
+from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
+from tightfit.proof.subject import Rows, describe
+
+OTHER_ROWS = "these are not the rows that the model was fitted on."
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator):
-    """A certified transformer. Subclasses give `_n_features_out`; float32 rows stay float32."""
+    """A certified transformer. Its hooks get checked rows, which may be the caller's own."""
+
+    n_jobs: int | None = None
+    verbose: bool | int = False
+
+    _parameter_rules: ClassVar = {"n_components": COUNT}
+    _certifies_to_tol = False
+    _takes_sparse: ClassVar = False
+    # What to try if a fit is not certified.
+    _advice: ClassVar = "If the eigenvalues at the cut are close, keep one more or one fewer."
+
+    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
+        raise NotImplementedError
+
+    def _verify(self, X: Matrix, tol: float | None) -> Certificate:
+        raise NotImplementedError
+
+    def _transform(self, X: Matrix) -> Array:
+        raise NotImplementedError
+
+    def _objective(self) -> str:
+        raise NotImplementedError
+
+    def _training_output(self, X: Matrix) -> Array:
+        return self._transform(X)
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Fit the model to the rows of X."""
+        self._fit_and_record(read_training_data(self, X, reset=True).X)
+        return self
+
+    def fit_transform(self, X: Data, y: Data = None) -> Array:
+        """Fit the model, and return the coordinates that the fit gives the rows of X."""
+        X = read_training_data(self, X, reset=True).X
+        self._fit_and_record(X)
+        return np.asarray(self._training_output(X), X.dtype)
+
+    def transform(self, X: Data) -> Array:
+        """The coordinates of the rows of X. They are float32 if X is."""
+        X = check_rows(self, X)
+        return np.asarray(self._transform(X), X.dtype)
+
+    def _fit_and_record(self, X: Matrix) -> None:
+        progress = Progress(type(self).__name__, self.verbose)
+        with blas_threads(thread_count(self.n_jobs)):
+            found = self._fit(X, progress)
+        self._finish(found, self._rows_seen(X))
+
+    def _finish(self, found: Certificate, rows: Rows) -> None:
+        found = describe(found, self._objective(), rows)
+        Progress(type(self).__name__, self.verbose).say(found)
+        self._record(found, self._advice.format(model=self))
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        if sample_weight is not None:
+            raise ValueError(f"{type(self).__name__} is fitted without sample_weight.")
+        X = check_rows(self, X)
+        with blas_threads(thread_count(self.n_jobs)):
+            return describe(self._verify(X, tol), self._objective(), self._rows_seen(X))
+
+    def _rows_seen(self, X: Matrix) -> RowsSeen:
+        return RowsSeen.of(self._by_blocks(X, row_keys))
+
+    def _by_blocks(self, X: Matrix, function: Callable[[Matrix], Array], size: int = 0) -> Array:
+        """`function` of blocks of rows, by default of the usual size, side by side on threads."""
+        pieces = spans(X.shape[0], size) if size else None
+        with thread_pool(self.n_jobs) as workers:
+            return np.concatenate(RowBlocks(X, workers).map(lambda at: function(X[at]), pieces))
+
+    def _read_coordinates(self, X: Data) -> Array:
+        """For `inverse_transform`. Columns under names of the caller's own go by position."""
+        names = self.get_feature_names_out()
+        if set(column_names(X) or ()) & set(names):
+            require_columns(X, names, "X")
+        coordinates: Array = check_matrix(X, accept_sparse=False, ensure_min_features=0)
+        if coordinates.shape[1] != len(names):
+            raise ValueError(f"X has {coordinates.shape[1]} columns, for {len(names)} components.")
+        return coordinates
+
+    def _is_precomputed(self, parameter: Callable[[str], Any]) -> bool:
+        """Whether X is a square matrix of pairs, given a function that reads the parameters."""
+        values = map(parameter, {"kernel", "metric", "affinity"} & {*self._prediction_parameters})
+        return any(isinstance(value, str) and value.startswith("precomputed") for value in values)
+
+    @property
+    def _precomputed(self) -> bool:
+        return self._is_precomputed(self._as_fitted)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_ if hasattr(self, "components_") else self.eigenvalues_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.pairwise = self._is_precomputed(self.__getattribute__)
+        tags.input_tags.positive_only = tags.input_tags.pairwise and not hasattr(self, "kernel")
         return tags
-
-    def _read(self, X: Data, *, reset: bool, sample_weight: Data = None) -> Matrix:
-        """Checked rows, which may be the caller's own. They may be sparse if the tags say so."""
-        if sample_weight is not None:
-            raise ValueError(f"{type(self).__name__} is fitted without sample_weight.")
-        accepted = self.__sklearn_tags__().input_tags.sparse and "csr"
-        floats = (np.float64, np.float32)
-        return canonical(validate_data(self, X, reset=reset, dtype=floats, accept_sparse=accepted))
-
-
-def training_order(X: Matrix, training: Matrix) -> Array | None:
-    """The order with X[order] equal to `training`, or None if they are not the same rows."""
-    if X.shape != training.shape:
-        return None
-    given, own = locate_rows(X, training), locate_rows(training, training)
-    if not np.array_equal(np.sort(given), np.sort(own)) or given.min() < 0:
-        return None
-    order = np.empty(len(own), np.intp)
-    order[np.argsort(own, kind="stable")] = np.argsort(given, kind="stable")
-    return order
-
-
-def other_rows(tol: float | None) -> Certificate:
-    """The verdict on a model that holds a place for each training row, given other rows."""
-    claim = "these are not the rows that the model was fitted on."
-    return Certificate(
-        kind="residual",
-        status="refuted",
-        value=np.inf,
-        tol=tol or RESIDUAL_TOL,
-        details={"claim": claim},
-    )
-
-
-def must_be_zero(values: Array) -> Residual:
-    """The residual of components for which the data has no dimension left."""
-    return Residual(relative_misfit(values, 0.0))
-
-
-def symmetrised(M: Array, what: str) -> Array:
-    """A float64 copy of a square matrix, with the rounding between its triangles averaged out."""
-    if M.shape[0] != M.shape[1]:
-        raise ValueError(f"The {what} must be square; got shape {M.shape}.")
-    size, i, j = asymmetry(M)
-    if size > 1e-5 * max(M.max(), -M.min()):
-        raise ValueError(
-            f"The {what} must be symmetric, but entry [{i}, {j}] is {M[i, j]:.6g} and "
-            f"entry [{j}, {i}] is {M[j, i]:.6g}."
-        )
-    return (
-        np.add(M, M.T, dtype=np.float64, order="C") / 2
-        if size
-        else np.array(M, np.float64, order="C")
-    )

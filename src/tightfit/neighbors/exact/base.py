@@ -1,50 +1,66 @@
 """What the neighbour models share: the fitted rows, the search over them and its certificate."""
 
-from typing import Any, Protocol
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn import get_config
+from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from tightfit.core.data import canonical
+from tightfit.core.data import TrainingData, canonical, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.parameters import check_choice, check_integer
+from tightfit.core.fingerprint import row_keys
+from tightfit.core.parameters import COUNT, NONE, Rule, choice
+from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.neighbors.exact import graph_search, metrics
-from tightfit.neighbors.exact import problem as search_problem
-from tightfit.neighbors.exact.answers import as_graph, without_self
-from tightfit.neighbors.exact.precomputed import PrecomputedSearch, stored_counts
-from tightfit.numerics.row_blocks import dense
+from tightfit.neighbors.exact import metrics, problem, searches
+from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.numerics.search.exact import ExactSearch
-from tightfit.numerics.search.keys import COSINE
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import describe
 
-_ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree", "hnsw")
-
-
-class Search(Protocol):
-    """Queries of None are the fitted rows themselves."""
-
-    def nearest(
-        self, queries: Matrix | None, k: int, n_jobs: int | None
-    ) -> tuple[Array, Array]: ...
-
-    def within(
-        self, queries: Matrix | None, radius: float, n_jobs: int | None
-    ) -> tuple[Array, Array, Array]: ...
+MODES = choice("connectivity", "distance")
+ALGORITHMS = choice("auto", "brute", "kd_tree", "ball_tree", "hnsw")
+_HNSW_OPTIONS = ("M", "ef_construction", "ef", "random_state")
 
 
+class _SearchCache(dict[str, Any]):
+    """A shallow copy of a model shares it, while a pickle or a deep copy starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+@dataclass(eq=False, repr=False)
 class NeighborsBase(CertifiedEstimator):
     """Keeps a copy of the rows, and finds the nearest of them."""
 
-    n_neighbors: int
-    algorithm: str
-    metric: str
-    p: float
-    metric_params: dict[str, Any] | None
-    hnsw_params: dict[str, Any] | None
-    n_jobs: int | None
+    n_neighbors: int = 5
+    _: KW_ONLY
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    metric: str = "minkowski"
+    p: float = 2
+    metric_params: dict[str, Any] | None = None
+    hnsw_params: dict[str, Any] | None = None
+    n_jobs: int | None = None
+
+    _parameter_rules: ClassVar = {
+        "n_neighbors": COUNT | NONE,
+        "algorithm": ALGORITHMS,
+        "hnsw_params": Rule(
+            f"None or a dict with keys among {_HNSW_OPTIONS}",
+            lambda given: isinstance(given, dict | None) and {*(given or ())} <= {*_HNSW_OPTIONS},
+        ),
+    }
+    _prediction_parameters: ClassVar[tuple[str, ...]] = ("metric_params",)
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Keep the rows of X, ready to be searched."""
+        self._fit_rows(self._read(X, y, reset=True))
+        return self
 
     def kneighbors(
         self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -53,78 +69,95 @@ class NeighborsBase(CertifiedEstimator):
 
         With no X, the neighbours of the fitted rows; a row is then not its own neighbour.
         """
-        check_is_fitted(self)
-        k = check_integer(
-            "n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors, at_least=1
-        )
-        if k + (X is None) > self.n_samples_fit_:
-            raise ValueError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
-            )
-        distances, indices = self._search().nearest(self._queries(X), k + (X is None), self.n_jobs)
-        if X is None:
-            distances, indices = without_self(distances, indices, np.arange(len(indices)))
+        distances, indices = self._nearest(self._queries(X), self._check_k(n_neighbors, X))
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
         self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """A CSR matrix with each row's neighbours: ones, or with mode="distance" distances."""
-        check_choice("mode", mode, ("connectivity", "distance"))
-        distances, indices = self.kneighbors(X, n_neighbors)
-        return self._graph(distances, indices, mode)
+        return self._graph(MODES.check("mode", mode), *self.kneighbors(X, n_neighbors))
 
-    def _graph(self, distances: Array, indices: Array, mode: str) -> Any:
-        starts = np.arange(len(indices) + 1) * indices.shape[1]
-        return as_graph(distances.ravel(), indices.ravel(), starts, self.n_samples_fit_, mode)
+    def _check_k(self, n_neighbors: int | None, X: Data) -> int:
+        k = COUNT.check("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        if k + (X is None) > self.n_samples_fit_:
+            raise ValueError(
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
+            )
+        return int(k)
 
-    def _validated(self, X: Data, y: Data = "no_validation", **options: Any) -> Any:
-        fitting = options["reset"]
-        precomputed = (self.metric if fitting else self.effective_metric_) == metrics.PRECOMPUTED
-        options |= {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
-        checked = validate_data(self, X, y, order="C", **options)
-        if precomputed:
-            check_non_negative(checked[0] if isinstance(checked, tuple) else checked, "distances")
-        return checked
+    def _nearest(self, queries: Matrix | None, k: int) -> tuple[Array, Array]:
+        distances, indices = self._search().nearest(queries, k + (queries is None), self.n_jobs)
+        if queries is None:
+            return searches.without_self(distances, indices, np.arange(len(indices)))
+        return distances, indices
 
-    def _fit_rows(self, X: Matrix) -> None:
-        """Keep a copy of checked rows, since the search would not notice them changing."""
-        for stale in ("_searcher", "index_", "centre_", "whitening_"):
-            self.__dict__.pop(stale, None)
-        algorithm = check_choice("algorithm", self.algorithm, _ALGORITHMS)
-        k = 1 if self.n_neighbors is None else self.n_neighbors
-        check_integer("n_neighbors", k, at_least=1)
+    def _graph(self, mode: str, distances: Array, indices: Array, starts: Any = None) -> Any:
+        """A CSR array or matrix, as scikit-learn's `sparse_interface` asks. Zeros stay stored."""
+        starts = np.arange(len(indices) + 1) * indices.shape[1] if starts is None else starts
+        as_array = get_config().get("sparse_interface") == "sparray"
+        values = distances.ravel() if mode == "distance" else np.ones(indices.size)
+        # Several of SciPy's graph routines take only 32-bit indices.
+        whole = np.int32 if max(indices.size, self.n_samples_fit_) < 2**31 else np.int64
+        lists = values, indices.ravel().astype(whole), starts.astype(whole)
+        kind = sparse.csr_array if as_array else sparse.csr_matrix
+        return kind(lists, (len(starts) - 1, self.n_samples_fit_))
+
+    def _fit_rows(self, data: TrainingData) -> None:
+        for stale in ("_cache", "index_", "centre_", "whitening_"):
+            vars(self).pop(stale, None)
+        X = data.X
         name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
-        if name == metrics.PRECOMPUTED and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed distances must be square; got shape {X.shape}.")
-        self._check_sparse(X, name, algorithm == "hnsw")
-        self.rows_, self.n_samples_fit_ = canonical(X.copy()), X.shape[0]
+        metrics.check_support(X, name, self.algorithm == "hnsw")
+        self.rows_, keys = self._copy_with_keys(X, data.y)
+        self.n_samples_fit_ = X.shape[0]
         if name == "mahalanobis":
-            self.centre_, self.whitening_ = metrics.middle_row(X), metrics.whitening(X, options)
+            self.centre_ = metrics.middle_row(X)
+            self.whitening_ = metrics.whitening(X, options, vars(self).get("feature_names_in_"))
             with np.errstate(over="ignore"):
                 options = {"VI": self.whitening_ @ self.whitening_.T}
         self.effective_metric_, self.effective_metric_params_ = name, options
-        if algorithm == "hnsw":
-            graph_search.check_metric(name)
+        if self.algorithm == "hnsw":
             rows = self._embedded(self.rows_)
-            self.index_ = graph_search.build(rows, self._power(), self.hnsw_params, self.n_jobs)
-        self._record(self._recheck(None), "The search and the scan disagree; please report this.")
+            self.index_ = searches.build_index(rows, self._power(), self.hnsw_params, self.n_jobs)
+        found, self._unsealed_keys = self._described(self._spot_check(None), keys), keys
+        self._record(found, "The search and the scan disagree; please report this.")
 
-    @staticmethod
-    def _check_sparse(X: Matrix, metric: str, on_graph: bool) -> None:
-        if sparse.issparse(X) and (on_graph or metric == "mahalanobis"):
-            setting = "algorithm='hnsw'" if on_graph else "metric='mahalanobis'"
-            raise ValueError(f"{setting} takes no sparse rows. Make them dense, or reduce them.")
+    def _copy_with_keys(self, X: Matrix, targets: Array) -> tuple[Matrix, Array]:
+        """The search would not notice the caller's rows changing. Blocks are hashed in cache."""
+        if sparse.issparse(X):
+            return X.copy(), row_keys(X, targets if targets.size else None)
+        rows = np.empty(X.shape, X.dtype)
+
+        def copy(part: slice) -> Array:
+            rows[part] = X[part]
+            return row_keys(rows[part], targets[part] if targets.size else None)
+
+        with thread_pool(self.n_jobs) as workers:
+            return rows, RowBlocks(X, workers).stack(copy)
+
+    def _seal(self) -> None:
+        self._checksum = self._state_checksum(vars(self).pop("_unsealed_keys", None))
+
+    def _was_edited(self) -> bool:
+        return "_checksum" in vars(self) and self._checksum != self._state_checksum(None)
+
+    def _state_checksum(self, keys: Array | None) -> int:
+        """The rows count by the keys that a fit has for its fingerprint, which saves a pass."""
+        keys = row_keys(self.rows_, vars(self).get("targets_")) if keys is None else keys
+        return checksum(self._export_state() | {"rows_": keys})
 
     def _queries(self, X: Data) -> Matrix | None:
         """Checked, and dense or sparse as the fitted rows are."""
         if X is None:
+            check_is_fitted(self)
             return None
-        X = canonical(self._validated(X, reset=False))
-        if self.effective_metric_ != metrics.PRECOMPUTED:
-            X = sparse.csr_array(X) if sparse.issparse(self.rows_) else dense(X)
-        return self._embedded(X)
+        X = check_rows(self, X, accept_sparse=True)
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            check_non_negative(X, "distances")
+            return X
+        return self._embedded(sparse.csr_array(X) if sparse.issparse(self.rows_) else dense(X))
 
     def _embedded(self, X: Matrix) -> Matrix:
         if self.effective_metric_ != "mahalanobis":
@@ -135,100 +168,86 @@ class NeighborsBase(CertifiedEstimator):
     def _power(self) -> float:
         return metrics.power_of(self.effective_metric_, self.effective_metric_params_)
 
-    def _search(self) -> Search:
-        """Built on first use, and not saved."""
-        if "_searcher" not in vars(self):
-            self._searcher = self._new_search(self._embedded(self.rows_))
-        return self._searcher
+    def _search(self) -> Any:
+        """An `ExactSearch`, or one with its methods. It is built on first use, and not saved."""
+        cache = vars(self).setdefault("_cache", _SearchCache())
+        if (search := cache.get("search")) is None:
+            rows = canonical(self._embedded(self.rows_))
+            if self.effective_metric_ == metrics.PRECOMPUTED:
+                search = searches.PrecomputedSearch(rows)
+            elif hasattr(self, "index_"):
+                search = searches.GraphSearch(self.index_, rows, self._power())
+            else:
+                search = ExactSearch(rows, self._power())
+        return cache.setdefault("search", search)
 
-    def _new_search(self, rows: Matrix) -> Search:
-        if self.effective_metric_ == metrics.PRECOMPUTED:
-            return PrecomputedSearch(rows)
-        if hasattr(self, "index_"):
-            return graph_search.GraphSearch(self.index_, rows, self._power())
-        return ExactSearch(canonical(rows), self._power())
-
-    def _tables(self, X: Data, y: Data) -> tuple[list[Matrix], list[Matrix]]:
-        """What the model holds, and the caller's data in the same form."""
-        return [self.rows_], [canonical(self._validated(X, reset=False))]
+    def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
+        """The rows, with their targets in the form in which the model keeps them."""
+        return read_training_data(self, X, reset=reset, accept_sparse=True)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         if sample_weight is not None:
             raise ValueError(f"{type(self).__name__} takes no sample_weight.")
-        if unmatched := search_problem.unmatched_rows(*self._tables(X, y)):
-            return search_problem.other_rows_certificate(unmatched, tol)
-        if self.effective_metric_ == "mahalanobis" and not self._whitens_as_asked():
+        data = self._read(X, y, reset=False)
+        targets = [(vars(self)["targets_"], data.y)] if data.y.size else []
+        if unmatched := problem.unmatched_rows((self.rows_, data.X), *targets):
+            claim = f"the model's rows and targets differ from these in {unmatched:,} places."
+            found = problem.refutation(claim, tol)._with(unmatched_rows=unmatched)
+        elif self.effective_metric_ == "mahalanobis" and not self._whitens_as_asked():
             claim = "centre_ and whitening_ do not give the Mahalanobis distance asked for."
-            return search_problem.refutation(claim, tol)
-        # A search that was built before an edit of the model would still hold the old rows.
-        self.__dict__.pop("_searcher", None)
-        return self._recheck(tol)
+            found = problem.refutation(claim, tol)
+        else:
+            found = self._spot_check(tol)
+        return self._described(found, data.keys)
+
+    def _described(self, found: Certificate, keys: Array) -> Certificate:
+        power = f" with p={self._power():g}" if self.effective_metric_ == "minkowski" else ""
+        objective = f"nearest rows by the {self.effective_metric_} distance{power}"
+        rows = problem.RowsSeen.of(keys)
+        return describe(found, objective, rows, no_better_than_constant=self._is_constant())
+
+    def _is_constant(self) -> bool:
+        return False
 
     def _whitens_as_asked(self) -> bool:
-        options = metrics.resolve_metric("mahalanobis", 2, self.metric_params)[1]
-        fresh = metrics.whitening(self.rows_, options)
+        options = metrics.resolve_metric("mahalanobis", 2, self._as_fitted("metric_params"))[1]
+        fresh = metrics.whitening(self.rows_, options, None)
         return np.array_equal(self.centre_, metrics.middle_row(self.rows_)) and (
-            search_problem.same_whitening(self.rows_, self.centre_, self.whitening_, fresh)
+            problem.same_whitening(self.rows_, self.centre_, self.whitening_, fresh)
         )
 
-    def _recheck(self, tol: float | None) -> Certificate:
+    def _spot_check(self, tol: float | None) -> Certificate:
+        """Of a new search, which the model then uses: an older one may hold rows edited since."""
+        vars(self).get("_cache", {}).clear()
         rows, search = self.rows_, self._search()
         # A sampled row finds itself first.
         k = min((self.n_neighbors or 1) + 1, rows.shape[0])
-        if isinstance(search, graph_search.GraphSearch):
+        if isinstance(search, searches.GraphSearch):
             return search.certify(k, self.n_jobs)
-        picks = search_problem.sampled_queries(rows)
         if self.effective_metric_ == metrics.PRECOMPUTED:
-            counts = stored_counts(rows[picks])
-            if not counts.any():
-                picks = np.flatnonzero(stored_counts(rows))[: len(picks)]
-                counts = stored_counts(rows[picks])
-            if not len(picks):
-                raise ValueError("The precomputed graph holds no distances.")
-            k = min(k, counts.max())
-            picks = picks[counts >= k]
+            return problem.check_given(search.nearest, rows, searches.stored_counts(rows), k, tol)
+        picks = problem.sampled_queries(rows)
         answers = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
-        every, rounding = self._scan(picks, answers[0])
-        return search_problem.exact_certificate(every, *answers, rounding, tol)
-
-    def _scan(self, picks: Array, found: Array) -> tuple[Array, Array | float]:
-        """The checker's distances from these rows to all, and the absolute rounding in them."""
-        rows = self.rows_
-        rounding: Array | float = 0.0
-        if self._power() == COSINE:
-            # The distance is half a squared chord, whose ends are each rounded.
-            chord = 1e-15 * np.sqrt(rows.shape[1])
-            rounding = chord * (np.sqrt(2 * found.clip(0, 2)) + chord)
-        if self.effective_metric_ == metrics.PRECOMPUTED:
-            return search_problem.given_distances(rows[picks]), 0.0
-        if self.effective_metric_ == "mahalanobis":
-            sizes = np.abs(rows[picks] - self.centre_) @ np.abs(self.whitening_)
-            rounding = 1e-15 * rows.shape[1] * np.linalg.norm(sizes, axis=1, keepdims=True)
-            rows = (rows - self.centre_) @ self.whitening_
+        whitening = (self.centre_, self.whitening_) if hasattr(self, "whitening_") else None
         with thread_pool(self.n_jobs) as workers:
-            every = search_problem.scanned_distances(rows[picks], rows, self._power(), workers)
-        return every, rounding
+            scanned = problem.scan(rows, picks, self._power(), whitening, workers)
+        return problem.check_answers(*answers, scanned, tol)
 
     def _check_state(self) -> None:
-        name = check_choice("effective_metric_", self.effective_metric_, metrics.METRICS)
-        n, width = self.n_samples_fit_, self.n_features_in_
-        precomputed = name == metrics.PRECOMPUTED
-        rows = self._require_array("rows_", (n, n if precomputed else width), or_sparse=True)
-        self._check_sparse(rows, name, hasattr(self, "index_"))
+        name = choice(*metrics.METRICS).check("effective_metric_", self.effective_metric_)
+        width = self.n_features_in_
+        rows = self._require_array("rows_", (self.n_samples_fit_, width), or_sparse=True)
+        metrics.check_support(rows, name, hasattr(self, "index_"))
         if 0 in rows.shape or not np.isfinite(rows.data if sparse.issparse(rows) else rows).all():
             raise ValueError("rows_ is empty or not finite")
         if not isinstance(self.effective_metric_params_, dict):
             raise ValueError("effective_metric_params_ is not a dict")
-        self._power()
+        power = self._power()
         if name == "mahalanobis":
             self._require_array("centre_", (width,))
             self._require_array("whitening_", (width, width))
         if hasattr(self, "index_"):
-            graph_search.check_metric(name)
-            graph_search.check_index(self.index_, n, width, self._power())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_searcher"}
+            searches.check_index(self.index_, rows.shape, power)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

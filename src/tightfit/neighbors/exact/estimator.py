@@ -1,19 +1,18 @@
 """`NearestNeighbors` and `KNeighborsTransformer`."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.parameters import check_choice, check_number
+from tightfit.core.parameters import COUNT, check_number
 from tightfit.core.types import Array, Data
-from tightfit.neighbors.exact.answers import as_graph, as_lists
-from tightfit.neighbors.exact.base import NeighborsBase
-
-_MODES = ("connectivity", "distance")
+from tightfit.neighbors.exact.base import MODES, NeighborsBase
+from tightfit.neighbors.exact.searches import sorted_pairs
 
 
+@dataclass(eq=False, repr=False)
 class NearestNeighbors(NeighborsBase):
     """Finds the fitted rows nearest to a query. Of two equally far, the earlier comes first.
 
@@ -38,36 +37,11 @@ class NearestNeighbors(NeighborsBase):
     ----------
     rows_ : a copy of the fitted rows
     n_samples_fit_, effective_metric_, effective_metric_params_ : as in scikit-learn
-    certificate_ : a recheck of sampled queries, or for "hnsw" an estimate of recall
+    certificate_ : a spot check of sampled queries, or for "hnsw" an estimate of recall
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        hnsw_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.hnsw_params = hnsw_params
-        self.n_jobs = n_jobs
-
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Keep the rows of X, ready to be searched."""
-        self._fit_rows(self._validated(X, reset=True))
-        return self
+    _: KW_ONLY
+    radius: float = 1.0
 
     def radius_neighbors(
         self,
@@ -81,8 +55,8 @@ class NearestNeighbors(NeighborsBase):
         They are always exact and sorted. With no X, a row is not its own neighbour.
         """
         distances, indices, starts = self._within(X, radius)
-        lists = as_lists(indices, starts)
-        return (as_lists(distances, starts), lists) if return_distance else lists
+        lists = [np.fromiter(np.split(part, starts[1:-1]), object) for part in (distances, indices)]
+        return tuple(lists) if return_distance else lists[1]
 
     def radius_neighbors_graph(
         self,
@@ -92,21 +66,19 @@ class NearestNeighbors(NeighborsBase):
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a CSR matrix of ones or, with mode="distance", of distances."""
-        check_choice("mode", mode, _MODES)
-        return as_graph(*self._within(X, radius), self.n_samples_fit_, mode)
+        return self._graph(MODES.check("mode", mode), *self._within(X, radius))
 
     def _within(self, X: Data, radius: float | None) -> tuple[Array, Array, Array]:
-        check_is_fitted(self)
-        radius = self.radius if radius is None else radius
+        queries, radius = self._queries(X), self.radius if radius is None else radius
         radius = check_number("radius", radius, at_least=0, allow_inf=True)
-        queries = self._queries(X)
-        asking, distances, indices = self._search().within(queries, radius, self.n_jobs)
+        radii = np.full(self.n_samples_fit_ if queries is None else queries.shape[0], radius)
+        asking, indices, distances = sorted_pairs(self._search(), queries, radii, self.n_jobs)
         kept = asking != indices if queries is None else slice(None)
-        n_queries = self.n_samples_fit_ if queries is None else queries.shape[0]
-        starts = np.searchsorted(asking[kept], np.arange(n_queries + 1))
+        starts = np.searchsorted(asking[kept], np.arange(len(radii) + 1))
         return distances[kept], indices[kept], starts
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
     """Turns rows into a sparse graph of their nearest fitted rows.
 
@@ -115,45 +87,21 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     those of `NearestNeighbors`.
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        hnsw_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.mode = mode
-        self.n_neighbors = n_neighbors
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.hnsw_params = hnsw_params
-        self.n_jobs = n_jobs
+    _: KW_ONLY
+    mode: str = "distance"
 
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Keep the rows of X, ready to be searched."""
-        check_choice("mode", self.mode, _MODES)
-        self._fit_rows(self._validated(X, reset=True))
-        return self
+    _parameter_rules: ClassVar = {"mode": MODES, "n_neighbors": COUNT}
+    _prediction_parameters = (*NeighborsBase._prediction_parameters, "mode")
 
     def transform(self, X: Data) -> Any:
         """A CSR matrix with one column for each fitted row."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        mode = self._as_fitted("mode")
+        return self.kneighbors_graph(X, self.n_neighbors + (mode == "distance"), mode)
 
     def fit_transform(self, X: Data, y: Data = None) -> Any:
         """`fit(X).transform(X)`, measuring each pair of rows once."""
-        k = self.fit(X).n_neighbors + (self.mode == "distance")
-        if k > self.n_samples_fit_:
-            return self.transform(X)
-        return self._graph(*self._search().nearest(None, k, self.n_jobs), self.mode)
+        k = self.fit(X)._check_k(self.n_neighbors + (self.mode == "distance"), X)
+        return self._graph(self.mode, *self._search().nearest(None, k, self.n_jobs))
 
     @property
     def _n_features_out(self) -> int:

@@ -1,93 +1,152 @@
-"""`KNeighborsClassifier` and `KNeighborsRegressor`."""
+"""`KNeighborsClassifier` and `KNeighborsRegressor`.
+
+Rows tied at the k-th distance share the places left, so that the order of the rows decides nothing.
+"""
 
 from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.data import canonical
-from tightfit.core.parameters import check_choice
+from tightfit.core.compile import jit
+from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.fingerprint import row_keys
+from tightfit.core.parameters import FLAG, Rule, choice
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.neighbors.exact import metrics
 from tightfit.neighbors.exact.base import NeighborsBase
+from tightfit.neighbors.exact.searches import stored_counts
 from tightfit.numerics.row_blocks import dense
 
 
-class _Voters(MultiOutputMixin, NeighborsBase):
+class _Vote(NamedTuple):
+    """The weight and the row of each query's k places, and the ties of the queries in `tied`.
+
+    `shared` marks their places at the k-th distance. `counts` rows lie at that distance, and
+    `sums` adds up those rows' `_summands`.
+    """
+
+    weights: Array
+    rows: Array
+    tied: Array
+    shared: Array
+    counts: Array
+    sums: Array
+
+
+@dataclass(eq=False, repr=False)
+class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
     """Predicts from the neighbours' targets, which are kept in `targets_`."""
 
-    targets_: Array
+    _: KW_ONLY
+    weights: str | Callable[[Array], Array] | None = "uniform"
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: str | Callable[[Array], Array] | None = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: str = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        hnsw_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.hnsw_params = hnsw_params
-        self.n_jobs = n_jobs
+    _parameter_rules: ClassVar = {
+        "weights": choice("uniform", "distance", None) | Rule("a function", callable)
+    }
 
     def fit(self, X: Data, y: Data) -> Self:
         """Keep the rows of X and their targets. y may have several columns."""
-        if not callable(self.weights):
-            check_choice("weights", self.weights, ("uniform", "distance", None))
-        X, y = self._validated(X, y, reset=True, multi_output=True)
-        self.targets_ = self._encoded(self._learn_targets(dense(y)))
-        self._fit_rows(X)
+        data = self._read(X, y, reset=True)
+        self.targets_, self.shares_ties_ = data.y.copy(), self.algorithm != "hnsw"
+        self._fit_rows(data)
         return self
 
-    def _learn_targets(self, y: Array) -> Array:
-        return y
-
-    def _encoded(self, y: Array) -> Array:
+    def _summands(self) -> Matrix:
+        """A CSR row for each fitted row, with what it adds to a vote."""
         raise NotImplementedError
 
-    def _votes(self, X: Data) -> tuple[Array, Array]:
-        """The neighbours' weights and targets."""
-        distances, indices = self.kneighbors(X)
-        return _weights(distances, self.weights), self.targets_[indices]
+    def _is_constant(self) -> bool:
+        """Whether every vote is the same, as all rows take part in it or all are alike."""
+        everyone = self.n_neighbors == self.n_samples_fit_ and self.weights in ("uniform", None)
+        # The first and the last row nearly always settle it.
+        alike = not any(np.ptp(row_keys(self.rows_[rows])) for rows in ([0, -1], slice(None)))
+        return (everyone or alike) and bool((self.targets_ != self.targets_[0]).any())
 
-    def _tables(self, X: Data, y: Data) -> tuple[list[Matrix], list[Matrix]]:
-        X, y = self._validated(X, y, reset=False, multi_output=True)
-        held, given = _columns(self.targets_), _columns(dense(y))
-        if held.shape[1] != given.shape[1]:
-            raise ValueError(f"y has {given.shape[1]} columns; the model has {held.shape[1]}.")
-        return [self.rows_, held], [canonical(X), self._encoded(given)]
+    def _vote(self, X: Data) -> _Vote:
+        queries, k = self._queries(X), self._check_k(None, X)
+        available = self.n_samples_fit_
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            available = stored_counts(self.rows_ if X is None else queries).min()
+        # One neighbour more shows whether the last place is tied. Without it, any may be.
+        more = self.shares_ties_ and available > k + (X is None)
+        distances, rows = self._nearest(queries, k + more)
+        low, high = metrics.tie_range(distances[:, k - 1], self.effective_metric_)
+        tied = np.flatnonzero((distances[:, -1] <= high) & self.shares_ties_)
+        weights, shared = self._weights(distances[:, :k]), distances[tied, :k] >= low[tied, None]
+        sums = np.empty((0, 1))
+        if len(tied):
+            asking = self._embedded(self.rows_[tied]) if queries is None else queries[tied]
+            sums = self._sums_between(asking, low[tied], high[tied], tied if X is None else None)
+        return _Vote(weights, rows[:, :k], tied, shared, sums[:, :1], sums[:, 1:])
+
+    def _sums_between(self, queries: Matrix, low: Array, high: Array, own: Array | None) -> Array:
+        """For each query, the count and the summands of the rows in its range, but for its own.
+
+        Copies of a row are searched as one, and the pairs are never all held at once.
+        """
+        search, group = self._search().without_copies
+        ones = np.ones(len(group))
+        summands = sparse.hstack([sparse.csr_array(ones[:, None]), self._summands()], format="csr")
+        pooled = sparse.csr_array((ones, (group, np.arange(len(group))))) @ summands
+        lists = pooled.indptr.astype(np.int64), pooled.indices.astype(np.int64), pooled.data
+        sums, holds_own = np.zeros((len(low), pooled.shape[1])), np.zeros(len(low), bool)
+
+        def add(asking: Array, rows: Array, distances: Array) -> None:
+            inside = distances >= low[asking]
+            asking, rows = asking[inside], rows[inside]
+            _add_rows(*lists, rows, sums, asking)
+            if own is not None:
+                holds_own[asking[group[own[asking]] == rows]] = True
+
+        search.within(queries, high, add, self.n_jobs)
+        if own is not None:
+            sums[holds_own] -= summands[own[holds_own]].toarray()
+        return sums
+
+    def _weights(self, distances: Array) -> Array:
+        rule = self._rules()["weights"].check("weights", self.weights)
+        if not callable(rule):
+            ones, by_distance = np.ones(distances.shape), rule == "distance"
+            # Relative to the nearest, so that nothing overflows.
+            return np.divide(distances[:, :1], distances, ones, where=by_distance & (distances > 0))
+        weights = np.asarray(rule(distances.copy()), np.float64)
+        if weights.shape != distances.shape or not np.isfinite(weights).all():
+            raise ValueError("The weights function must return one finite weight per distance.")
+        if not (weights.sum(axis=1) > 0).all():
+            raise ValueError("The weights function gave no weight to any neighbour of some row.")
+        # A function may go by rank, so places at one distance get their mean weight.
+        nearer = np.c_[np.full(len(weights), -np.inf), distances[:, :-1]]
+        starts = nearer < metrics.tie_range(distances, self.effective_metric_)[0]
+        runs = np.cumsum(starts | (not self.shares_ties_)) - 1
+        return (np.bincount(runs, weights.ravel()) / np.bincount(runs))[runs].reshape(weights.shape)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if FLAG.check("shares_ties_", self.shares_ties_) and hasattr(self, "index_"):
+            raise ValueError("shares_ties_ needs an exact search")
 
 
-class KNeighborsClassifier(ClassifierMixin, _Voters):
+class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
     """Predicts the class with the most weight among a row's neighbours.
 
-    A tied vote goes to the class that is first in `classes_`. `weights` is "uniform", "distance"
-    (1/d; rows at distance zero take all the weight) or a function of the array of distances. The
-    other parameters are those of `NearestNeighbors`.
+    Rows tied at the k-th distance share the places left. A tied vote goes to the class that is
+    first in `classes_`. `weights` is "uniform", "distance" (1/d; rows at distance zero take all the
+    weight) or a function of the array of distances. The other parameters are those of
+    `NearestNeighbors`.
     """
 
     classes_: Any
 
     def predict(self, X: Data) -> Array:
         """The likeliest class of each row. X=None leaves each fitted row out of its own vote."""
-        shares = self._shares(X)
-        labels = [
-            classes[share.argmax(axis=1)]
-            for classes, share in zip(self._class_lists(), shares, strict=True)
-        ]
+        shares = zip(self._shares(X), self._class_lists(), strict=True)
+        labels = [classes[share.argmax(axis=1)] for share, classes in shares]
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 
     def predict_proba(self, X: Data) -> Any:
@@ -96,32 +155,47 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         return shares if self.outputs_2d_ else shares[0]
 
     def _shares(self, X: Data) -> list[Array]:
-        weights, codes = self._votes(X)
-        shares = []
-        for column, classes in enumerate(self._class_lists()):
-            cells = np.arange(len(codes))[:, None] * len(classes) + codes[:, :, column]
-            sums = np.bincount(cells.ravel(), weights.ravel(), len(codes) * len(classes))
-            shares.append(sums.reshape(len(codes), -1) / weights.sum(axis=1, keepdims=True))
-        return shares
+        weights, rows, tied, shared, counts, sums = self._vote(X)
+        pooled = (weights[tied] * shared).sum(axis=1, keepdims=True)
+        # Multiplying the other places by the count keeps a uniform vote in whole numbers.
+        weights[tied] *= ~shared * counts
+        starts = self._class_starts()
+        cells = self.targets_[rows] + starts[:-1] + starts[-1] * np.arange(len(rows))[:, None, None]
+        repeated = weights.repeat(len(starts) - 1)
+        votes = np.bincount(cells.ravel(), repeated, len(rows) * starts[-1]).reshape(len(rows), -1)
+        if len(tied):
+            votes[tied] += pooled * sums
+        return [part / part.sum(axis=1, keepdims=True) for part in np.hsplit(votes, starts[1:-1])]
+
+    def _summands(self) -> Matrix:
+        columns = (self.targets_ + self._class_starts()[:-1]).ravel()
+        rows = np.arange(len(self.targets_)).repeat(self.targets_.shape[1])
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)))
 
     def _class_lists(self) -> list[Array]:
         return list(self.classes_) if self.outputs_2d_ else [self.classes_]
 
-    def _learn_targets(self, y: Array) -> Array:
-        self.outputs_2d_ = y.ndim == 2 and y.shape[1] > 1
-        y = y if self.outputs_2d_ else column_or_1d(y, warn=True)
-        check_classification_targets(y)
-        self.classes_ = [np.unique(column) for column in y.T] if self.outputs_2d_ else np.unique(y)
-        return y
+    def _class_starts(self) -> Array:
+        """Where each target's classes start, when those of all targets stand in one row."""
+        return np.cumsum([0, *map(len, self._class_lists())])
 
-    def _encoded(self, y: Array) -> Array:
-        """Positions in `classes_`, a column for each target; −1 for an unknown label."""
-        columns = []
-        for column, classes in zip(_columns(y).T, self._class_lists(), strict=True):
+    def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
+        """y becomes positions in `classes_`, a column for each target; −1 for an unknown label."""
+        y = dense(y) if sparse.issparse(y) else y
+        data = read_training_data(self, X, y, reset=reset, target="raw", accept_sparse=True)
+        columns = data.y.reshape(len(data.y), -1).T
+        if reset:
+            self.outputs_2d_ = len(columns) > 1
+            check_classification_targets(data.y if self.outputs_2d_ else column_or_1d(y, warn=True))
+            self.classes_ = [*map(np.unique, columns)] if self.outputs_2d_ else np.unique(columns)
+        if len(columns) != (held := len(self._class_lists())):
+            raise ValueError(f"y has {len(columns)} columns; the model has {held}.")
+        codes = []
+        for column, classes in zip(columns, self._class_lists(), strict=True):
             position = {label: code for code, label in enumerate(classes.tolist())}
             labels, inverse = np.unique(column, return_inverse=True)
-            columns.append(np.array([position.get(one, -1) for one in labels.tolist()])[inverse])
-        return np.column_stack(columns)
+            codes.append(np.array([position.get(one, -1) for one in labels.tolist()])[inverse])
+        return replace(data, y=np.column_stack(codes))
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -138,22 +212,34 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         return tags
 
 
-class KNeighborsRegressor(RegressorMixin, _Voters):
+class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):
     """Predicts the weighted mean of the targets of a row's neighbours.
 
-    The parameters are those of `KNeighborsClassifier`.
+    The parameters, and the rule for ties, are those of `KNeighborsClassifier`.
     """
 
     def predict(self, X: Data) -> Array:
         """The mean for each row. X=None leaves each fitted row out of its own mean."""
-        weights, targets = self._votes(X)
+        weights, rows, tied, shared, counts, sums = self._vote(X)
+        targets = self.targets_[rows].reshape(*rows.shape, -1)
+        if len(tied):
+            means = self._origin() + sums / counts
+            targets[tied] = np.where(shared[:, :, None], means[:, None], targets[tied])
         shares = weights / weights.sum(axis=1, keepdims=True)
-        nearest = targets[:, 0]
         # About the nearest target, so that equal targets give exactly that value.
-        return np.asarray(nearest + np.einsum("ik,ik...->i...", shares, targets - nearest[:, None]))
+        means = targets[:, 0] + np.einsum("ik,ikt->it", shares, targets - targets[:, :1])
+        return np.asarray(means.reshape(-1, *self.targets_.shape[1:]))
 
-    def _encoded(self, y: Array) -> Array:
-        return np.array(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
+    def _origin(self) -> Array:
+        """The point of the targets' range nearest zero. Sums about it lose nothing to an offset."""
+        return np.asarray(np.clip(0, self.targets_.min(axis=0), self.targets_.max(axis=0)))
+
+    def _summands(self) -> Matrix:
+        return sparse.csr_array(self.targets_.reshape(len(self.targets_), -1) - self._origin())
+
+    def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
+        y = dense(y) if sparse.issparse(y) else y
+        return read_training_data(self, X, y, reset=reset, accept_sparse=True)
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -161,19 +247,11 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
         self._require_array("targets_", (self.n_samples_fit_, None)[: 1 + several])
 
 
-def _columns(y: Array) -> Array:
-    return y.reshape(len(y), -1)
-
-
-def _weights(distances: Array, rule: Any) -> Array:
-    if callable(rule):
-        weights = np.asarray(rule(distances), np.float64)
-        if weights.shape != distances.shape or not np.isfinite(weights).all():
-            raise ValueError("The weights function must return one finite weight per distance.")
-        if not (weights.sum(axis=1) > 0).all():
-            raise ValueError("The weights function gave no weight to any neighbour of some row.")
-        return weights
-    if rule != "distance":
-        return np.ones_like(distances)
-    # Relative to the nearest, so that nothing overflows.
-    return np.divide(distances[:, :1], distances, out=np.ones_like(distances), where=distances > 0)
+@jit(allocates=False)
+def _add_rows(
+    starts: Array, columns: Array, values: Array, rows: Array, sums: Array, places: Array
+) -> None:
+    """sums[places] += these rows of a CSR matrix, where places may repeat."""
+    for i in range(len(rows)):
+        for entry in range(starts[rows[i]], starts[rows[i] + 1]):
+            sums[places[i], columns[entry]] += values[entry]

@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
+from sklearn.utils.validation import check_non_negative
 
 from tightfit.core.compile import jit
 from tightfit.core.parameters import check_choice, check_number, refuse
 from tightfit.core.threads import Workers, spans
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Matrix
+from tightfit.neighbors.columns import require_columns
 from tightfit.numerics.search.keys import POWERS
 
 PRECOMPUTED = "precomputed"
@@ -34,6 +37,26 @@ def resolve_metric(metric: Any, p: Any, options: Any) -> tuple[str, dict[str, An
     return (_NAMED_POWERS[power], {}) if power in _NAMED_POWERS else (name, {"p": power})
 
 
+def check_support(X: Matrix, name: str, on_graph: bool) -> None:
+    """Refuse fitted rows that the metric, or the HNSW graph, cannot search."""
+    if sparse.issparse(X) and (on_graph or name == "mahalanobis"):
+        setting = "algorithm='hnsw'" if on_graph else "metric='mahalanobis'"
+        raise ValueError(f"{setting} takes no sparse rows. Make them dense, or reduce them.")
+    if on_graph and name not in (known := ("euclidean", "cosine", "mahalanobis")):
+        refuse("metric", f"one of {known} with algorithm='hnsw'", name)
+    if name == PRECOMPUTED:
+        check_non_negative(X, "distances")
+        if X.shape[0] != X.shape[1]:
+            raise ValueError(f"Precomputed distances must be square; got shape {X.shape}.")
+
+
+def tie_range(distances: Array, name: str) -> tuple[Array, Array]:
+    """The distances that count as equal to these. Three metrics round even for whole numbers."""
+    slack = 1e-9 * distances + 1e-30 * (name == "cosine")
+    slack *= name in ("cosine", "mahalanobis", "minkowski")
+    return distances - slack, distances + slack
+
+
 def power_of(name: str, options: dict[str, Any]) -> float:
     """The search's number for a resolved metric. Mahalanobis is Euclidean after whitening."""
     if name == "minkowski":
@@ -41,7 +64,7 @@ def power_of(name: str, options: dict[str, Any]) -> float:
     return POWERS.get(name, 2.0)
 
 
-def whitening(X: Array, options: dict[str, Any]) -> Array:
+def whitening(X: Array, options: dict[str, Any], columns: Any) -> Array:
     """L with LLᵀ = VI: given, or the inverse of V, or of the covariance of X.
 
     Directions in which a covariance has no spread are left out.
@@ -51,6 +74,7 @@ def whitening(X: Array, options: dict[str, Any]) -> Array:
     if not options:
         return _own_whitening(X)
     name, given = next(iter(options.items()))
+    require_columns(given, columns, name)
     matrix = check_array(given, dtype=np.float64, input_name=name)
     if matrix.shape != (X.shape[1],) * 2:
         raise ValueError(f"{name} has shape {matrix.shape}, but X has {X.shape[1]} columns.")
@@ -85,7 +109,7 @@ def middle_row(X: Array) -> Array:
 
 
 def _own_whitening(X: Array) -> Array:
-    """From a QR factor of the rows. In their covariance, one far row would drown all the others."""
+    """From a QR factor of the rows. In their covariance, one far row would hide all the others."""
     (n, width), centre = X.shape, middle_row(X)
     parts = spans(n, max(4096, 4 * width))
     shift = sum((X[part] - centre).sum(axis=0) for part in parts) / n

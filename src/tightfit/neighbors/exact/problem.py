@@ -1,15 +1,18 @@
 """The certificate of a neighbour search: its rows are the caller's, and its answers hold.
 
-The second part is a recheck of sampled queries by a plain scan, which shares no code with the
-search.
+The second part is a spot check: sampled queries are answered by a plain scan, which shares no code
+with the search.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from tightfit.core.fingerprint import fingerprint
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
@@ -17,10 +20,29 @@ from tightfit.numerics.row_blocks import scale_rows
 from tightfit.numerics.search.keys import COSINE
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
+from tightfit.proof.rounding import EPS, Rounded, sum_error
 
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24
 _SCIPY_NAMES = {1.0: "cityblock", 2.0: "euclidean", math.inf: "chebyshev"}
+
+
+class RowsSeen(NamedTuple):
+    """What `describe` needs to know of rows that have no weights."""
+
+    n_rows: int
+    fingerprint: str
+
+    @classmethod
+    def of(cls, keys: Array) -> "RowsSeen":
+        return cls(len(keys), fingerprint(keys, np.ones(len(keys))))
+
+    def after(self, n_rows: int, earlier: str | None) -> "RowsSeen":
+        """These rows and earlier ones. Fingerprints add up, but an old model may have none."""
+        if earlier is None or earlier == "unknown":
+            return RowsSeen(n_rows + self.n_rows, "unknown")
+        total = (int(earlier, 16) + int(self.fingerprint, 16)) % 2**64
+        return RowsSeen(n_rows + self.n_rows, f"{total:016x}")
 
 
 def sampled_queries(rows: Matrix, count: int | None = None) -> Array:
@@ -30,80 +52,88 @@ def sampled_queries(rows: Matrix, count: int | None = None) -> Array:
     return np.sort(np.random.default_rng(0).choice(n, min(n, count), replace=False))
 
 
-def unmatched_rows(held: list[Matrix], given: list[Matrix]) -> int:
-    """How many rows one table has that the other lacks. A table is its blocks, side by side."""
-    pairs = list(zip(held, given, strict=True))
+def unmatched_rows(*columns: tuple[Matrix, Matrix]) -> int:
+    """How many rows one table has that the other lacks, given pairs of their blocks of columns."""
+    n_held = columns[0][0].shape[0]
+    pairs = [[block.reshape(block.shape[0], -1) for block in pair] for pair in columns]
     if any(a.shape[1] != b.shape[1] for a, b in pairs):
-        return int(held[0].shape[0])
-    if all(a is b for a, b in pairs):
-        return 0
+        return int(n_held)
     groups = [distinct_rows(_stacked(a, b))[1] for a, b in pairs]
     kinds = np.unique(np.column_stack(groups), axis=0, return_inverse=True)[1].ravel()
-    surplus = np.bincount(kinds, np.where(np.arange(len(kinds)) < held[0].shape[0], 1, -1))
+    surplus = np.bincount(kinds, np.where(np.arange(len(kinds)) < n_held, 1, -1))
     return int(max(surplus.clip(min=0).sum(), -surplus.clip(max=0).sum()))
 
 
-def scanned_distances(queries: Matrix, rows: Matrix, power: float, workers: Workers) -> Array:
-    """The distance from each query to every row, in float64."""
+def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Workers) -> Rounded:
+    """The distances from the picked rows to all, and what normalising or whitening rounds off.
+
+    `whitening` is None, or Mahalanobis's centre and factor. The rounding of the sums is relative
+    to each distance, and far below any tolerance that is asked of it.
+    """
+    error: Any = 0.0
+    if whitening is not None:
+        centre, factor = whitening
+        # The search and the scan each whiten the query, and a row that is near it.
+        sizes = np.linalg.norm(np.abs(rows[picks] - centre) @ np.abs(factor), axis=1, keepdims=True)
+        rows, error = (rows - centre) @ factor, 4 * sum_error(len(centre) + 1) * sizes
+    queries = rows[picks].astype(np.float64)
+
+    def from_queries(part: slice) -> Array:
+        with np.errstate(all="ignore"):
+            return _distances(queries, rows[part].astype(np.float64), power)
 
     if sparse.issparse(rows):
-        return np.array(
-            [_sparse_distances(queries[[q]], rows, power) for q in range(queries.shape[0])]
-        )
-
-    def scan(part: slice) -> Array:
-        with np.errstate(all="ignore"):
-            return _distances(queries.astype(np.float64), rows[part].astype(np.float64), power)
-
-    return np.hstack(workers.map(scan, spans(len(rows), 2**16 // rows.shape[1])))
-
-
-def given_distances(block: Matrix) -> Array:
-    """Rows of a precomputed matrix. What a sparse one leaves out is infinitely far."""
-    if not sparse.issparse(block):
-        return np.asarray(block, np.float64)
-    entries, distances = block.tocoo(), np.full(block.shape, np.inf)
-    distances[entries.row, entries.col] = entries.data
-    return distances
+        every = np.array([_sparse_distances(queries[[q]], rows, power) for q in range(len(picks))])
+    else:
+        every = np.hstack(workers.map(from_queries, spans(len(rows), 2**16 // rows.shape[1])))
+    if power == COSINE:
+        # The distance is half a squared chord c, whose ends are each rounded: c·δ + δ² at most.
+        chord = 4 * EPS * math.sqrt(rows.shape[1])
+        error = chord * (np.sqrt(2 * every) + chord)
+    return Rounded(every, error)
 
 
-def exact_certificate(
-    every: Array, distances: Array, indices: Array, rounding: Array | float, tol: float | None
+def check_given(
+    nearest: Callable[..., Any], rows: Matrix, counts: Array, k: int, tol: float | None
 ) -> Certificate:
-    """Whether the answers name distinct rows, at the smallest distances that the scan found.
+    """The spot check of precomputed distances, of which each row holds `counts`."""
+    if not counts.any():
+        raise ValueError("The precomputed graph holds no distances.")
+    k = min(k, counts.max())
+    eligible = np.flatnonzero(counts >= k)
+    every = queries = rows[eligible[sampled_queries(eligible[:, None], _MOST_QUERIES)]]
+    if sparse.issparse(queries):
+        entries, every = queries.tocoo(), np.full(queries.shape, np.inf)
+        every[entries.row, entries.col] = entries.data
+    distances, indices = nearest(queries, k, None)
+    return check_answers(distances, indices, Rounded(every), tol)
 
-    `rounding` is the absolute error that normalising or whitening leaves in a distance.
-    """
-    nearest = np.sort(np.partition(every, indices.shape[1] - 1)[:, : indices.shape[1]])
+
+def check_answers(
+    distances: Array, indices: Array, scanned: Rounded, tol: float | None
+) -> Certificate:
+    """Whether the answers name distinct rows, at the smallest distances that the scan found."""
+    every, k = scanned.value, indices.shape[1]
+    nearest = np.sort(np.partition(every, k - 1)[:, :k])
     named = np.take_along_axis(every, indices, axis=1)
+    error = np.take_along_axis(np.broadcast_to(scanned.error, every.shape), indices, axis=1)
     misfit = np.maximum(np.abs(distances - nearest), np.abs(named - nearest))
     parts = {
-        "neighbour_distances": Residual(relative_misfit((misfit - rounding).clip(0), nearest)),
+        "neighbour_distances": Residual(relative_misfit((misfit - error).clip(0), nearest)),
         "repeated_neighbours": Residual(int(np.count_nonzero(np.diff(np.sort(indices)) == 0))),
     }
-    details: dict[str, object] = {"queries": len(every)}
-    verdict = residual_certificate(parts, tol, details)
-    if not verdict.ok:
-        return verdict
-    details["claim"] = (
-        f"the model holds these {every.shape[1]:,} rows, and for a sample of {len(every)} of them "
-        f"its neighbours match a plain scan to {verdict.value:.2g} (tolerance {verdict.tol:.2g})."
+    found = residual_certificate(parts, tol, {"queries": len(every)})
+    claim = (
+        f"the model holds these {every.shape[1]:,} rows, and in a spot check of {len(every)} of "
+        f"them, which proves nothing of other queries, its neighbours match a plain scan to "
+        f"{found.value:.2g} (tolerance {found.tol:.2g})."
     )
-    details["note"] = "That is a spot check, and no proof for other queries."
-    return residual_certificate(parts, tol, details)
-
-
-def other_rows_certificate(unmatched: int, tol: float | None) -> Certificate:
-    """The model was not fitted to the caller's rows and targets."""
-    claim = f"the model's rows and targets differ from these in {unmatched:,} places."
-    details = {"unmatched_rows": unmatched, "claim": claim}
-    return Certificate(kind="residual", status="refuted", value=unmatched, tol=tol, details=details)
+    return found._with(claim=claim) if found.ok else found
 
 
 def refutation(claim: str, tol: float | None) -> Certificate:
     """The model is not what it should be, in a way that has no size."""
-    details = {"claim": claim}
-    return Certificate(kind="residual", status="refuted", value=math.inf, tol=tol, details=details)
+    return residual_certificate({"model": Residual(math.inf)}, tol)._with(claim=claim)
 
 
 def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> bool:
@@ -154,7 +184,7 @@ def _sparse_distances(query: Matrix, rows: Matrix, power: float) -> Array:
 
 def _sparse_norms(A: Matrix, power: float) -> Array:
     A = abs(A)
-    largest: Array = A.max(axis=1).toarray()
+    largest: Array = A.max(axis=1).toarray().ravel()
     if power == math.inf:
         return largest
     A.data /= np.repeat(np.where(largest > 0, largest, 1), np.diff(A.indptr))

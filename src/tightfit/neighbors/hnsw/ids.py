@@ -16,45 +16,45 @@ FREE, WAITING, LINKED = range(3)
 _PROBES = 32
 
 
-class Roll(NamedTuple):
+class Labels(NamedTuple):
     """An entry is an id with its node. Entries lie in the order in which they were added."""
 
     ids: Array
     owners: Array
     nexts: Array  # joins the entries of a node in a ring
     lasts: Array  # each node's newest entry, or −1
-    tally: Array  # of the entries, in an array so that a kernel can update it
+    used: Array  # of the entries, in an array so that a kernel can update it
 
     @property
     def size(self) -> int:
-        return int(self.tally[0])
+        return int(self.used[0])
 
 
-def roll_of(ids: Array, owners: Array, room: int, n_nodes: int) -> Roll:
-    """A roll of these entries, with `room` for as many in all."""
-    roll = Roll(
+def labels_of(ids: Array, owners: Array, room: int, n_nodes: int) -> Labels:
+    """The labels of these entries, with `room` for as many in all."""
+    labels = Labels(
         np.zeros(room, np.int64),
         np.zeros(room, np.int32),
         np.zeros(room, np.int32),
         np.full(n_nodes, -1, np.int32),
         np.zeros(1, np.int64),
     )
-    enrol(roll, ids, owners)
-    return roll
+    add_labels(labels, ids, owners)
+    return labels
 
 
 @jit(fast=True, allocates=False)
-def enrol(roll: Roll, ids: Array, owners: Array) -> None:
+def add_labels(labels: Labels, ids: Array, owners: Array) -> None:
     for i in range(len(ids)):
-        entry, last = roll.tally[0], roll.lasts[owners[i]]
-        roll.ids[entry], roll.owners[entry], roll.nexts[entry] = ids[i], owners[i], entry
+        entry, last = labels.used[0], labels.lasts[owners[i]]
+        labels.ids[entry], labels.owners[entry], labels.nexts[entry] = ids[i], owners[i], entry
         if last >= 0:
-            roll.nexts[entry], roll.nexts[last] = roll.nexts[last], entry
-        roll.lasts[owners[i]] = entry
-        roll.tally[0] += 1
+            labels.nexts[entry], labels.nexts[last] = labels.nexts[last], entry
+        labels.lasts[owners[i]] = entry
+        labels.used[0] += 1
 
 
-def homes_of(rows: Array, measure: int, table: Array) -> Array:
+def first_slots(rows: Array, measure: int, table: Array) -> Array:
     """Where the search for each float64 row starts in `table`. For cosines, multiples agree."""
     if measure == COSINE:
         rows = np.rint(unit_rows(rows) * 2.0**40)
@@ -78,11 +78,11 @@ def _same(space: Space, node: int, other: int) -> bool:
 
 @jit(fast=True, allocates=False)
 def place_rows(
-    space: Space, status: Array, table: Array, cursor: int, rows: Array, homes: Array, nodes: Array
+    space: Space, status: Array, table: Array, cursor: int, rows: Array, slots: Array, nodes: Array
 ) -> int:
     """Find each row's node: that of a copy, or else the first free one from `cursor` on.
 
-    `table` is a hash table of nodes, searched from each row's home. It may forget a node, which
+    `table` is a hash table of nodes, searched from each row's slot. It may forget a node, which
     costs no more than one copy stored twice. Gives the new cursor.
     """
     for i in range(len(rows)):
@@ -93,7 +93,7 @@ def place_rows(
                 space.single[cursor, j] = rows[i, j]
             else:
                 space.double[cursor, j] = rows[i, j]
-        slot, node = homes[i], cursor
+        slot, node = slots[i], cursor
         for _ in range(_PROBES):
             slot = slot + 1 if slot + 1 < len(table) else 0
             other = as_int(table[slot])
@@ -109,10 +109,10 @@ def place_rows(
 
 
 @jit(fast=True, allocates=False)
-def list_nodes(table: Array, homes: Array, nodes: Array) -> None:
+def list_nodes(table: Array, slots: Array, nodes: Array) -> None:
     """Enter distinct nodes in the table of `place_rows`."""
     for i in range(len(nodes)):
-        slot = homes[i]
+        slot = slots[i]
         for _ in range(_PROBES):
             slot = slot + 1 if slot + 1 < len(table) else 0
             if table[slot] < 0:

@@ -1,38 +1,28 @@
 """`HNSWIndex`: approximate nearest neighbours in a layered graph."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
-from tightfit.core.parameters import check_choice, check_integer, check_number, refuse
+from tightfit.core.data import draw_seed
+from tightfit.core.parameters import COUNT, N_JOBS, SEED, check_number, choice, integer
 from tightfit.core.state import Storable
-from tightfit.core.threads import thread_count
+from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.neighbors.hnsw import solver, state
-from tightfit.neighbors.hnsw.ids import Roll, roll_of
-from tightfit.neighbors.hnsw.inputs import (
-    check_ids,
-    check_new_ids,
-    check_vectors,
-    refuse_any,
-    refuse_repeats,
-    refuse_tiny,
-)
-from tightfit.neighbors.hnsw.lock import SharedLock
+from tightfit.neighbors.columns import column_names, require_columns
+from tightfit.neighbors.hnsw import inputs, solver, state
+from tightfit.neighbors.hnsw.ids import Labels, labels_of
 from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_certificate, smallest_ef
 from tightfit.neighbors.hnsw.queries import search
 from tightfit.neighbors.hnsw.space import COSINE, EUCLIDEAN, INVERTED
-from tightfit.neighbors.hnsw.store import Store, new_store, with_room
+from tightfit.neighbors.hnsw.store import IndexArrays, new_store, with_room
 from tightfit.proof.certificate import Certificate
 
 _MEASURES = {"euclidean": EUCLIDEAN, "cosine": COSINE, "inner_product": INVERTED}
 _PARAMETERS = ("dim", "metric", "M", "ef_construction", "random_state", "n_jobs")
-# The dot product of longer codes could overflow 32 bits.
-_MAX_DIM = 100_000
-_MAX_M = 1024
 
 
 class HNSWIndex(Storable):
@@ -59,6 +49,8 @@ class HNSWIndex(Storable):
     ----------
     ef : int
         Candidates that `search` keeps unless told otherwise: 64, until `tune` or you set it.
+    columns_ : list of str or None
+        The column names of the first frame added. Later frames must have them, in that order.
     certificate_ : Certificate or None
         The recall that `tune` measured, until the next add or removal.
     """
@@ -73,63 +65,60 @@ class HNSWIndex(Storable):
         *,
         n_jobs: int | None = None,
     ) -> None:
-        self.dim = check_integer("dim", dim, at_least=1)
-        self.metric = check_choice("metric", metric, _MEASURES)
-        self.M = check_integer("M", M, at_least=2)
-        for name, value, most in (("dim", self.dim, _MAX_DIM), ("M", self.M, _MAX_M)):
-            if value > most:
-                refuse(name, f"at most {most:,}", value)
-        self.ef_construction = check_integer("ef_construction", ef_construction, at_least=1)
-        thread_count(n_jobs)
-        self.random_state, self.n_jobs = random_state, n_jobs
-        self.ef = 64
+        # The dot product of longer codes could overflow 32 bits.
+        self.dim = int(integer(at_least=1, at_most=100_000).check("dim", dim))
+        self.metric = choice(*_MEASURES).check("metric", metric)
+        self.M = int(integer(at_least=2, at_most=1024).check("M", M))
+        self.ef_construction = int(COUNT.check("ef_construction", ef_construction))
+        self.random_state = SEED.check("random_state", random_state)
+        self.n_jobs, self.ef = N_JOBS.check("n_jobs", n_jobs), 64
+        self.columns_: list[str] | None = None
         self.certificate_: Certificate | None = None
         nothing = np.empty((0, self.dim))
         self._store = new_store(nothing, np.zeros(self.dim), _MEASURES[self.metric], self.M, 0)
-        self._lock, self._unsettled = SharedLock(), False
-        if not isinstance(random_state, np.random.Generator):
-            check_random_state(random_state)
+        self._lock, self._needs_repair = _ReadWriteLock(), False
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in _PARAMETERS}
 
     def __len__(self) -> int:
-        return self._store.roll.size
+        return self._store.labels.size
 
     def __repr__(self) -> str:
         return f"<HNSWIndex of {len(self):,} vectors, dim={self.dim}, metric={self.metric!r}>"
 
     def add(self, X: Data, ids: Data = None) -> "HNSWIndex":
         """Add the rows of X. Without `ids`, they count on from the largest id ever used."""
-        X = check_vectors(X, self._store.dim, "X")
-        refuse_tiny(X, self.metric, "X")
-        with self._writing(), solver.workers_for(len(X), self.n_jobs) as workers:
-            roll = self._store.roll
-            ids = check_new_ids(ids, len(X), roll.ids[: roll.size], self._store.next_id)
+        names, X = column_names(X), self._vectors(X, "X")
+        inputs.refuse_tiny(X, self.metric, "X")
+        with self._writing(), self._workers(len(X)) as workers:
+            labels = self._store.labels
+            ids = inputs.check_new_ids(ids, len(X), labels.ids[: labels.size], self._store.next_id)
             if not len(X):
                 return self
             if not self._store.capacity:
-                self._store.seed = self._draw_seed()
+                self._store.seed = draw_seed(self.random_state) % state.SEEDS
             self._store = store = with_room(self._store, X)
-            self._unsettled, self.certificate_ = True, None
+            self.columns_ = self.columns_ or names
+            self._needs_repair, self.certificate_ = True, None
             solver.insert(store, X, ids, self.ef_construction, workers)
-            self._unsettled = False
+            self._needs_repair = False
         return self
 
     def remove(self, ids: Data) -> "HNSWIndex":
         """Erase these ids and their vectors, and repair the graph. Later adds reuse the space."""
-        ids = check_ids(ids, "ids")
-        refuse_repeats(ids)
+        ids = inputs.check_ids(ids, "ids")
+        inputs.refuse_repeats(ids)
         with self._writing():
-            roll = self._store.roll
-            known = roll.ids[: roll.size]
+            labels = self._store.labels
+            known = labels.ids[: labels.size]
             leaving = np.isin(known, ids)
-            refuse_any(ids[~np.isin(ids, known[leaving])], "unknown to the index")
+            inputs.refuse_any(ids[~np.isin(ids, known[leaving])], "unknown to the index")
             if len(ids):
-                self._unsettled, self.certificate_ = True, None
-                self._store.roll = _part_of(roll, ~leaving, len(roll.ids))
-                self._settle(len(ids))
+                self._needs_repair, self.certificate_ = True, None
+                self._store.labels = _part_of(labels, ~leaving, len(labels.ids))
+                self._repair(len(ids))
         return self
 
     def search(
@@ -140,16 +129,18 @@ class HNSWIndex(Storable):
         A larger `ef` misses fewer and takes longer. `allowed` lists the only ids that may be
         returned; those that the index does not hold are passed over.
         """
-        Q = check_vectors(Q, self._store.dim, "Q")
+        Q = self._vectors(Q, "Q")
         if self.metric == "cosine":
-            refuse_tiny(Q, self.metric, "Q")
-        allowed = None if allowed is None else check_ids(allowed, "allowed")
+            inputs.refuse_tiny(Q, self.metric, "Q")
+        allowed = None if allowed is None else inputs.check_ids(allowed, "allowed")
         with self._reading() as store:
-            roll = store.roll
+            labels = store.labels
             if allowed is not None:
-                roll = _part_of(roll, np.isin(roll.ids[: roll.size], allowed))
-            distances, entries = self._search(roll, Q, self._check_k(k, roll), self._check_ef(ef))
-            return distances, roll.ids[entries]
+                labels = _part_of(labels, np.isin(labels.ids[: labels.size], allowed))
+            distances, entries = self._search(
+                labels, Q, self._check_k(k, labels), self._check_ef(ef)
+            )
+            return distances, labels.ids[entries]
 
     def certify(self, Q: Data, k: int, ef: int | None = None) -> Certificate:
         """Measure the recall of `search` on the queries Q against exact search.
@@ -158,72 +149,75 @@ class HNSWIndex(Storable):
         """
         ef = self._check_ef(ef)
         with self._reading():
-            return self._examiner(Q, k)(ef)
+            return self._recall_at(Q, k)(ef)
 
     def tune(self, Q: Data, k: int, recall: float = 0.99) -> int:
         """Find the smallest `ef` that reaches `recall` on the queries Q, keep it, and return it."""
         recall = check_number("recall", recall, above=0, at_most=1)
         with self._reading():
             # At twice the size of the index, every vector is measured exactly.
-            measure, most = self._examiner(Q, k), 2 * len(self)
+            measure, most = self._recall_at(Q, k), 2 * len(self)
             self.ef, self.certificate_ = smallest_ef(measure, k, most, recall)
             return self.ef
 
     def _ids(self) -> Array:
         """In the order in which they were added."""
         with self._reading() as store:
-            return store.roll.ids[: store.roll.size].copy()
+            return store.labels.ids[: store.labels.size].copy()
 
-    def _examiner(self, Q: Data, k: int) -> Callable[[int], Certificate]:
+    def _recall_at(self, Q: Data, k: int) -> Callable[[int], Certificate]:
         """A function that measures the recall at a given `ef`."""
-        store, roll = self._store, self._store.roll
-        Q, k = check_vectors(Q, store.dim, "Q"), self._check_k(k, roll)
+        store, labels = self._store, self._store.labels
+        Q, k = self._vectors(Q, "Q"), self._check_k(k, labels)
         if not len(Q):
             raise ValueError("Q has no rows, and recall cannot be measured without queries.")
-        owners, vectors = roll.owners[: roll.size], store.space.vectors
-        in_order = np.array_equal(owners, np.arange(roll.size))
-        rows = vectors[: roll.size] if in_order else vectors[owners]
+        owners, vectors = labels.owners[: labels.size], store.space.vectors
+        in_order = np.array_equal(owners, np.arange(labels.size))
+        rows = vectors[: labels.size] if in_order else vectors[owners]
         truth = ExactAnswers(Q, rows, k, self.metric, self.n_jobs)
         return lambda ef: recall_certificate(
-            truth.recalls(self._search(roll, Q, k, ef)[1]), k, max(ef, k)
+            truth.recalls(self._search(labels, Q, k, ef)[1]), k, max(ef, k)
         )
 
-    def _search(self, roll: Roll, Q: Array, k: int, ef: int) -> tuple[Array, Array]:
-        with solver.workers_for(len(Q), self.n_jobs) as workers:
-            return search(self._store, roll, Q, k, ef, workers)
+    def _search(self, labels: Labels, Q: Array, k: int, ef: int) -> tuple[Array, Array]:
+        with self._workers(len(Q)) as workers:
+            return search(self._store, labels, Q, k, ef, workers)
 
-    def _check_k(self, k: int, roll: Roll) -> int:
-        if check_integer("k", k, at_least=1) > roll.size:
-            which = "vectors" if roll is self._store.roll else "of the allowed ids"
-            raise ValueError(f"k is {k}, but the index holds only {roll.size} {which}.")
+    def _check_k(self, k: int, labels: Labels) -> int:
+        if COUNT.check("k", k) > labels.size:
+            which = "vectors" if labels is self._store.labels else "of the allowed ids"
+            raise ValueError(f"k is {k}, but the index holds only {labels.size} {which}.")
         return int(k)
 
     def _check_ef(self, ef: int | None) -> int:
-        return check_integer("ef", self.ef if ef is None else ef, at_least=1)
+        return int(COUNT.check("ef", self.ef if ef is None else ef))
 
-    def _draw_seed(self) -> int:
-        if isinstance(self.random_state, np.random.Generator):
-            return int(self.random_state.integers(state.SEEDS))
-        return int(check_random_state(self.random_state).randint(state.SEEDS))
+    def _vectors(self, X: Data, name: str) -> Array:
+        require_columns(X, self.columns_, name)
+        return inputs.check_vectors(X, self._store.dim, name)
 
-    def _settle(self, n_rows: int) -> None:
-        with solver.workers_for(n_rows, self.n_jobs) as workers:
-            solver.settle(self._store, self.ef_construction, workers)
-        self._unsettled = False
+    def _workers(self, n_rows: int) -> Any:
+        """A few rows are done before threads could start."""
+        return nullcontext(Workers()) if n_rows <= 8 else thread_pool(self.n_jobs)
+
+    def _repair(self, n_rows: int) -> None:
+        with self._workers(n_rows) as workers:
+            solver.repair(self._store, self.ef_construction, workers)
+        self._needs_repair = False
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         """Sole access, once the work of an interrupted call is finished."""
         with self._lock.writing():
-            if self._unsettled:
-                self._settle(len(self))
+            if self._needs_repair:
+                self._repair(len(self))
             yield
 
     @contextmanager
-    def _reading(self) -> Iterator[Store]:
+    def _reading(self) -> Iterator[IndexArrays]:
         while True:
             with self._lock.reading():
-                if not self._unsettled:
+                if not self._needs_repair:
                     yield self._store
                     return
             with self._writing():
@@ -231,19 +225,20 @@ class HNSWIndex(Storable):
 
     def _export_state(self) -> dict[str, Any]:
         with self._reading() as store:
-            return {"ef": self.ef, "certificate_": self.certificate_, "graph": state.export(store)}
+            kept = {name: getattr(self, name) for name in ("ef", "columns_", "certificate_")}
+            return {**kept, "graph": state.export(store)}
 
     def _check_state(self) -> None:
         """Also turns the arrays that a file or a pickle left in `graph` into a working store."""
         self._check_ef(None)
-        if not isinstance(self.certificate_, Certificate | None):
-            raise ValueError("certificate_ is not a certificate")
+        for name, kind in (("certificate_", Certificate), ("columns_", list)):
+            if not isinstance(getattr(self, name), kind | None):
+                raise ValueError(f"{name} has the wrong type")
         measure = HNSWIndex(**self.get_params())._store.space.measure
         if "graph" in vars(self):
             self._store = state.restore(vars(self).pop("graph"), self.dim, measure, self.M)
-            self._lock, self._unsettled = SharedLock(), False
         with self._reading() as store:
-            if not isinstance(store, Store):
+            if not isinstance(store, IndexArrays):
                 raise ValueError("the graph is missing")
             if (store.dim, store.space.measure, store.degree) != (self.dim, measure, self.M):
                 raise ValueError("dim, metric and M cannot be changed")
@@ -257,6 +252,34 @@ class HNSWIndex(Storable):
         self._check_state()
 
 
-def _part_of(roll: Roll, wanted: Array, room: int = 0) -> Roll:
-    ids, owners = roll.ids[: roll.size][wanted], roll.owners[: roll.size][wanted]
-    return roll_of(ids, owners, max(room, len(ids)), len(roll.lasts))
+def _part_of(labels: Labels, wanted: Array, room: int = 0) -> Labels:
+    ids, owners = labels.ids[: labels.size][wanted], labels.owners[: labels.size][wanted]
+    return labels_of(ids, owners, max(room, len(ids)), len(labels.lasts))
+
+
+class _ReadWriteLock:
+    """Many readers or one writer. A waiting writer keeps new readers out. Not re-entrant."""
+
+    def __init__(self) -> None:
+        self._gate = threading.Lock()
+        self._readers: set[object] = set()
+        self._reader_left = threading.Condition()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        reader = object()
+        try:
+            with self._gate, self._reader_left:
+                self._readers.add(reader)
+            yield
+        finally:
+            with self._reader_left:
+                self._readers.discard(reader)
+                self._reader_left.notify_all()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._gate:
+            with self._reader_left:
+                self._reader_left.wait_for(lambda: not self._readers)
+            yield

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from numbers import Integral
 
 import numpy as np
-from sklearn.utils import check_array
 
+from tightfit.core.data import check_matrix
 from tightfit.core.types import Array, Data
 
 # Sums of squares of larger values overflow.
@@ -16,14 +16,8 @@ LARGEST_ID = 2**63 - 1
 def check_vectors(X: Data, dim: int, name: str) -> Array:
     """Finite rows of `dim` numbers, copied only if they are no array. One vector is one row."""
     if not (type(X) is np.ndarray and X.dtype.kind in "fiub" and X.dtype.itemsize <= 8):
-        X = check_array(
-            X,
-            dtype=(np.float64, np.float32),
-            ensure_2d=False,
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-            input_name=name,
-        )
+        lenient = {"ensure_2d": False, "ensure_all_finite": False, "ensure_min_samples": 0}
+        X = check_matrix(X, name, accept_sparse=False, **lenient)
     rows: Array = X[None] if X.shape == (dim,) else X
     if rows.ndim != 2 or rows.shape[1] != dim:
         raise ValueError(

@@ -4,7 +4,15 @@ from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_bool, as_int
 from tightfit.neighbors.hnsw.space import Space, score
-from tightfit.neighbors.hnsw.walk import Layers, Pool, admit, blurred, explore, new_stamp
+from tightfit.neighbors.hnsw.walk import (
+    Candidates,
+    Layers,
+    Walk,
+    codes_too_coarse,
+    explore,
+    merge_batch,
+    new_stamp,
+)
 
 # Places that the heuristic leaves open go to candidates that are hidden by less than this factor.
 # Were they chosen at once, short links would take the places of those that lead out of a cluster.
@@ -12,7 +20,7 @@ _SLACK = 1.1
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> int:
+def _select(space: Space, pool: Candidates, size: int, limit: int, slack: float) -> int:
     """The heuristic: take the pool's nodes in order, except those that an earlier choice hides.
 
     A choice hides the candidates that are nearer to it than to the node whose links these are.
@@ -41,7 +49,7 @@ def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> in
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
+def _refill(space: Space, pool: Candidates, size: int, links: Array, wanted: int) -> None:
     """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
     for i in range(size):
         pool.expanded[i] = 0
@@ -53,7 +61,7 @@ def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> N
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> None:
+def _choose(space: Space, pool: Candidates, size: int, node: int, links: Array) -> None:
     """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
     count = as_int(0)
     for i in range(size):
@@ -65,33 +73,25 @@ def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> Non
         links[j] = pool.nodes[j] if j < chosen else -1
     if chosen < len(links):
         score(space, node, space, pool.batch[:count], pool.batch_scores, as_bool(True))
-        _refill(space, pool, admit(pool, count, as_int(0), count, count)[0], links, len(links))
+        _refill(
+            space, pool, merge_batch(pool, count, as_int(0), count, count)[0], links, len(links)
+        )
 
 
 @jit(fast=True, allocates=False)
-def plan_links(
-    space: Space,
-    layers: Layers,
-    pool: Pool,
-    entry: int,
-    ef: int,
-    jobs: Array,
-    plans: Array,
-    first: int,
-    stride: int,
-) -> None:
+def plan_links(walk: Walk, entry: int, jobs: Array, plans: Array, first: int, stride: int) -> None:
     """Choose the neighbours of every `stride`-th job, a (node, layer), and change no link.
 
     The graph does not hold the batch yet, so each node also looks at the jobs before its own.
     """
-    crowd = ef // 2 + 1
+    space, layers, pool, ef, most_ties = walk
     for job in range(first, len(jobs), stride):
         node, layer = jobs[job, 0], jobs[job, 1]
         size, use_codes = as_int(0), as_bool(True)
         new_stamp(pool)
         while entry >= 0 and layers.levels[entry] >= layer:
-            size = explore(space, node, space, layers, pool, entry, layer, ef, crowd, use_codes)
-            if not (use_codes and blurred(space, node, space, pool, size, as_int(1), crowd)):
+            size = explore(space, node, walk, entry, layer, use_codes)
+            if not (use_codes and codes_too_coarse(space, node, walk, size, as_int(1))):
                 break
             use_codes = as_bool(False)
         count = as_int(0)
@@ -100,14 +100,16 @@ def plan_links(
                 pool.batch[count] = jobs[earlier, 0]
                 count += 1
         score(space, node, space, pool.batch[:count], pool.batch_scores, use_codes)
-        size = admit(pool, count, size, ef, crowd)[0]
+        size = merge_batch(pool, count, size, ef, most_ties)[0]
         _choose(space, pool, size, node, plans[job])
         if layer == 0:
             layers.anchors[node] = plans[job, 0]
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, layer: int) -> None:
+def _connect(
+    space: Space, layers: Layers, pool: Candidates, node: int, other: int, layer: int
+) -> None:
     """Link `node` to `other`. A list that overflows is chosen afresh."""
     links = layers.links[layers.starts[layer] + node // layers.runs[layer]]
     limit = len(links)
@@ -118,7 +120,7 @@ def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, la
         pool.batch[j] = links[j]
     pool.batch[limit] = other
     score(space, node, space, pool.batch[: limit + 1], pool.batch_scores, as_bool(True))
-    size = admit(pool, limit + 1, as_int(0), limit + 1, limit + 1)[0]
+    size = merge_batch(pool, limit + 1, as_int(0), limit + 1, limit + 1)[0]
     spare = limit // 2 if layer == 0 else 0
     for i in range(size - 1, -1, -1):
         pool.expanded[i] = spare > 0 and layers.anchors[pool.nodes[i]] == node
@@ -129,9 +131,7 @@ def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, la
 
 
 @jit(fast=True, allocates=False)
-def make_links(
-    space: Space, layers: Layers, pool: Pool, jobs: Array, plans: Array, share: int, shares: int
-) -> None:
+def make_links(walk: Walk, jobs: Array, plans: Array, share: int, shares: int) -> None:
     """Make the planned links, both ways, in the lists of the nodes that fall to this share."""
     for job in range(len(jobs)):
         for i in range(plans.shape[1]):
@@ -140,20 +140,18 @@ def make_links(
                 break
             for _ in range(2):
                 if node % shares == share:
-                    _connect(space, layers, pool, node, other, jobs[job, 1])
+                    _connect(walk.space, walk.layers, walk.pool, node, other, jobs[job, 1])
                 node, other = other, node
 
 
 @jit(fast=True, allocates=False)
-def bypass(
-    space: Space, layers: Layers, pool: Pool, gone: Array, nodes: Array, layer: int, queue: Array
-) -> None:
+def bypass(walk: Walk, gone: Array, nodes: Array, layer: int, queue: Array) -> None:
     """Replace the links of `nodes` to those that are `gone` by links to what lies behind them.
 
     It reads the lists of gone nodes, and writes only those of `nodes`.
     """
-    start, run, ef = layers.starts[layer], layers.runs[layer], len(pool.nodes) - 1
-    limit = layers.links.shape[1]
+    space, layers, pool, ef, _ = walk
+    start, run, limit = layers.starts[layer], layers.runs[layer], layers.links.shape[1]
     for job in range(len(nodes)):
         node, stamp = nodes[job], new_stamp(pool)
         own = layers.links[start + node // run]
@@ -174,7 +172,7 @@ def bypass(
                     tail += 1
                 pool.visits[other] = stamp
             score(space, node, space, pool.batch[:count], pool.batch_scores, as_bool(True))
-            size = admit(pool, count, size, ef, ef)[0]
+            size = merge_batch(pool, count, size, ef, ef)[0]
             if head == 0:
                 lost, kept = tail - 1, count
             head += 1

@@ -1,17 +1,20 @@
-"""Searching the graph: whether to walk or to scan, how widely, and in what order."""
+"""Answering queries: a walk or a scan by codes, then exact distances to the likely best."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw.ids import Roll
-from tightfit.neighbors.hnsw.search import answer
+from tightfit.neighbors.hnsw import space as spaces
+from tightfit.neighbors.hnsw.ids import Labels
+from tightfit.neighbors.hnsw.simd import as_bool, as_int
 from tightfit.neighbors.hnsw.solver import by_cell
-from tightfit.neighbors.hnsw.space import COSINE, INVERTED, PRODUCT, Space, encode, space_of
-from tightfit.neighbors.hnsw.store import Store, blocks
-from tightfit.neighbors.hnsw.walk import new_pool
+from tightfit.neighbors.hnsw.space import Space, exact, offset, score, score_error
+from tightfit.neighbors.hnsw.store import IndexArrays, blocks
+from tightfit.neighbors.hnsw.walk import Walk, codes_too_coarse, explore, merge_batch, new_walk
 
 # A walk scores about this many nodes for each that it keeps.
 _WALK_COST = 8
@@ -20,54 +23,142 @@ _ROUND_VALUES, _PIECE_BYTES = 1 << 22, 1 << 26
 
 
 def search(
-    store: Store, roll: Roll, Q: Array, k: int, ef: int, workers: Workers
+    store: IndexArrays, labels: Labels, Q: Array, k: int, ef: int, workers: Workers
 ) -> tuple[Array, Array]:
-    """The distances and entries of each query's k nearest among `roll`, which has k at least."""
+    """The distances and entries of each query's k nearest among `labels`, which has k at least."""
     best, at = np.empty((len(Q), k)), np.empty((len(Q), k), np.int64)
     for part in spans(len(Q), _ROUND_VALUES // store.dim):
         queries = _coded(store.space, Q[part], workers)
-        _search_round(store, roll, queries, max(ef, k), best[part], at[part], workers)
-    if store.space.measure == INVERTED:
+        _search_round(store, labels, queries, max(ef, k), best[part], at[part], workers)
+    if store.space.measure == spaces.INVERTED:
         return 1 + best, at
-    return (best / 2 if store.space.measure == COSINE else np.sqrt(best)), at
+    return (best / 2 if store.space.measure == spaces.COSINE else np.sqrt(best)), at
 
 
 def _coded(space: Space, Q: Array, workers: Workers) -> Space:
-    measure = PRODUCT if space.measure == INVERTED else space.measure
-    queries = space_of(np.empty(Q.shape), space.centre, measure)
+    measure = spaces.PRODUCT if space.measure == spaces.INVERTED else space.measure
+    queries = spaces.space_of(np.empty(Q.shape), space.centre, measure)
 
     def run(part: slice) -> None:
         queries.double[part] = Q[part]
-        encode(queries, np.arange(part.start, part.stop, dtype=np.int32), queries.double[part])
+        spaces.encode(
+            queries, np.arange(part.start, part.stop, dtype=np.int32), queries.double[part]
+        )
 
     workers.map(run, blocks(len(Q), 1 + Q.shape[1] // 8))
     return queries
 
 
 def _search_round(
-    store: Store, roll: Roll, queries: Space, ef: int, best: Array, at: Array, workers: Workers
+    store: IndexArrays,
+    labels: Labels,
+    queries: Space,
+    ef: int,
+    best: Array,
+    at: Array,
+    workers: Workers,
 ) -> None:
-    """Walk, and again more widely where too few nodes of the roll turn up, until a scan is less."""
-    filtered, k = roll is not store.roll, best.shape[1]
-    n_nodes = int(np.count_nonzero(roll.lasts >= 0)) if filtered else store.n_nodes
+    """Walk, and again more widely where too few labelled nodes turn up, until a scan is cheaper."""
+    filtered, k = labels is not store.labels, best.shape[1]
+    n_nodes = int(np.count_nonzero(labels.lasts >= 0)) if filtered else store.n_nodes
     eligible, sure = np.empty(len(best), np.int64), min(ef // 2, n_nodes)
 
     def attempt(rows: Array, width: int, scanned: Array) -> None:
         def run(part: slice) -> None:
-            graph = store.space, store.layers, roll, new_pool(store.layers, width), store.entry
-            answer(queries, rows[part], *graph, width, sure, scanned, best, at, eligible)
+            walk = new_walk(store.space, store.layers, width, max(k, width // 2 + 1))
+            out = best, at, eligible
+            _answer(queries, rows[part], walk, store.entry, labels, sure, scanned, out)
 
         per_query = (len(scanned) or width * _WALK_COST) * (store.dim + 256)
         size = min(_PIECE_BYTES // per_query, -(-len(rows) // workers.count))
         workers.map(run, spans(len(rows), size))
 
     todo = by_cell(store, queries, np.arange(len(best)), workers)
-    # Wide enough to hold `ef` nodes of the roll, if they are spread evenly.
+    # Wide enough to hold `ef` labelled nodes, if they are spread evenly.
     width = math.ceil(min(ef, n_nodes) * store.n_nodes / n_nodes)
     while len(todo) and width * _WALK_COST < n_nodes:
         attempt(todo, width, np.empty(0, np.int32))
         short = (at[todo, -1] < 0) | (filtered & (eligible[todo] < sure))
         todo, width = todo[short], 3 * width
     if len(todo):
-        everyone = np.flatnonzero(roll.lasts >= 0).astype(np.int32)
+        everyone = np.flatnonzero(labels.lasts >= 0).astype(np.int32)
         attempt(todo, min(max(ef, 2 * k), n_nodes), everyone)
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _rerank(
+    queries: Space,
+    row: int,
+    walk: Walk,
+    labels: Labels,
+    size: int,
+    sure: int,
+    best: Array,
+    at: Array,
+) -> int:
+    """Sort the pool's entries into `best` and `at`. Gives the number of nodes that had any.
+
+    The first `sure` of those are measured whatever their scores, since `score_error` is no bound.
+    """
+    space, pool, k, eligible, shift = walk.space, walk.pool, len(best), 0, offset(queries, row)
+    for j in range(k):
+        best[j], at[j] = np.inf, -1
+    for i in range(size):
+        node, guess = as_int(pool.nodes[i]), pool.scores[i]
+        entry = last = labels.lasts[node]
+        if last < 0:
+            continue
+        eligible += 1
+        least = guess - score_error(queries, row, space, node, guess)
+        if eligible > sure and least > best[k - 1] + shift:
+            continue
+        distance = exact(queries, row, space, node)
+        while True:
+            entry, j = labels.nexts[entry], k
+            while j and (distance < best[j - 1] or (distance == best[j - 1] and entry < at[j - 1])):
+                j -= 1
+                if j + 1 < k:
+                    best[j + 1], at[j + 1] = best[j], at[j]
+            if j < k:
+                best[j], at[j] = distance, entry
+            if j == k or entry == last:
+                break
+    return eligible
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _scan(queries: Space, row: int, walk: Walk, nodes: Array, use_codes: bool) -> int:
+    space, pool, ef, size = walk.space, walk.pool, walk.ef, as_int(0)
+    for start in range(0, len(nodes), len(pool.batch)):
+        part = nodes[start : start + len(pool.batch)]
+        for i in range(len(part)):
+            pool.batch[i] = part[i]
+        score(queries, row, space, part, pool.batch_scores, use_codes)
+        size = merge_batch(pool, len(part), size, ef, ef)[0]
+    return int(size)
+
+
+@jit(fast=True, allocates=False)
+def _answer(
+    queries: Space,
+    rows: Array,
+    walk: Walk,
+    top: int,
+    labels: Labels,
+    sure: int,
+    scan: Array,
+    out: Any,
+) -> None:
+    """Each query's nearest entries, by a walk from `top`, or among the nodes of `scan` if any."""
+    best, at, eligible = out
+    for i in range(len(rows)):
+        row, use_codes = rows[i], as_bool(True)
+        while True:
+            if len(scan):
+                size = _scan(queries, row, walk, scan, use_codes)
+            else:
+                size = explore(queries, row, walk, top, as_int(0), use_codes)
+            if not (use_codes and codes_too_coarse(queries, row, walk, size, best.shape[1])):
+                break
+            use_codes = as_bool(False)
+        eligible[row] = _rerank(queries, row, walk, labels, size, sure, best[row], at[row])

@@ -1,18 +1,16 @@
 """Building and repairing the graph: Python loops over the compiled steps."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
-from tightfit.core.threads import Workers, spans, thread_pool
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.ids import FREE, LINKED, WAITING
 from tightfit.neighbors.hnsw.links import bypass, make_links, plan_links
 from tightfit.neighbors.hnsw.space import Space
-from tightfit.neighbors.hnsw.store import N_LAYERS, Store, blocks, follow_centre, take_in
-from tightfit.neighbors.hnsw.walk import locate, new_pool
+from tightfit.neighbors.hnsw.store import N_LAYERS, IndexArrays, blocks, follow_centre, take_in
+from tightfit.neighbors.hnsw.walk import locate, new_walk
 
 # Nodes that are linked at once. It does not depend on the threads, so neither does the graph.
 _BATCH = 256
@@ -21,21 +19,9 @@ _BATCH = 256
 _ROUND, _ROWS_PER_CELL = 8192, 16
 _CACHE_BYTES = 1 << 22
 
-_FEW = 8
 
-
-@contextmanager
-def workers_for(n_rows: int, n_jobs: int | None) -> Iterator[Workers]:
-    """A few rows are done before threads could start."""
-    if n_rows <= _FEW:
-        yield Workers()
-    else:
-        with thread_pool(n_jobs) as workers:
-            yield workers
-
-
-def insert(store: Store, X: Array, ids: Array | range, ef: int, workers: Workers) -> None:
-    """Store and link rows, for which there is room."""
+def insert(store: IndexArrays, X: Array, ids: Array | range, ef: int, workers: Workers) -> None:
+    """IndexArrays and link rows, for which there is room."""
     follow_centre(store, X)
     start = 0
     while start < len(X):
@@ -46,15 +32,14 @@ def insert(store: Store, X: Array, ids: Array | range, ef: int, workers: Workers
         start = part.stop
 
 
-def _link_all(store: Store, nodes: Array, ef: int, workers: Workers) -> None:
+def _link_all(store: IndexArrays, nodes: Array, ef: int, workers: Workers) -> None:
     nodes = nodes[by_cell(store, store.space, nodes, workers)]
     for batch in spans(len(nodes), _BATCH):
         _link(store, nodes[batch], ef, workers)
 
 
-def by_cell(store: Store, source: Space, rows: Array, workers: Workers) -> Array:
+def by_cell(store: IndexArrays, source: Space, rows: Array, workers: Workers) -> Array:
     """An order of `rows` in which neighbours follow each other."""
-    layers = store.layers
     n_cells = len(rows) // _ROWS_PER_CELL
     if n_cells < store.degree or store.entry < 0 or store.n_nodes * store.dim < _CACHE_BYTES:
         return np.arange(len(rows))
@@ -62,14 +47,14 @@ def by_cell(store: Store, source: Space, rows: Array, workers: Workers) -> Array
     cells = np.empty((len(rows), 2), np.int64)
 
     def run(part: slice) -> None:
-        pool = new_pool(layers, 1)
-        locate(source, rows[part], store.space, layers, pool, store.entry, layer, cells[part])
+        walk = new_walk(store.space, store.layers, 1, 1)
+        locate(source, rows[part], walk, store.entry, layer, cells[part])
 
     workers.map(run, spans(len(rows), 4 * _BATCH))
     return np.lexsort(cells.T)
 
 
-def _link(store: Store, nodes: Array, ef: int, workers: Workers) -> None:
+def _link(store: IndexArrays, nodes: Array, ef: int, workers: Workers) -> None:
     """Give a batch of nodes their links: plan on the frozen graph, then write. May be repeated."""
     space, layers, shares = store.space, store.layers, workers.count
     ef = max(min(ef, store.n_nodes), store.degree)
@@ -77,22 +62,17 @@ def _link(store: Store, nodes: Array, ef: int, workers: Workers) -> None:
     which, layer = np.nonzero(np.arange(N_LAYERS) <= levels[:, None])
     jobs = np.column_stack([nodes[which], layer])
     plans = np.empty((len(jobs), store.degree), np.int32)
-    pools = [new_pool(layers, max(ef, 2 * store.degree + 1), len(jobs)) for _ in range(shares)]
-    workers.map(
-        lambda i: plan_links(space, layers, pools[i], store.entry, ef, jobs, plans, i, shares),
-        range(shares),
-    )
-    workers.map(
-        lambda i: make_links(space, layers, pools[i], jobs, plans, i, shares), range(shares)
-    )
+    walks = [new_walk(space, layers, ef, ef // 2 + 1, len(jobs)) for _ in range(shares)]
+    workers.map(lambda i: plan_links(walks[i], store.entry, jobs, plans, i, shares), range(shares))
+    workers.map(lambda i: make_links(walks[i], jobs, plans, i, shares), range(shares))
     if len(nodes) and (store.entry < 0 or levels.max() > layers.levels[store.entry]):
         store.entry = int(nodes[levels.argmax()])
     store.status[nodes] = LINKED
 
 
-def settle(store: Store, ef: int, workers: Workers) -> None:
+def repair(store: IndexArrays, ef: int, workers: Workers) -> None:
     """Take out the nodes that have no id, and link those that wait. May be repeated."""
-    live = store.roll.lasts >= 0
+    live = store.labels.lasts >= 0
     gone = (store.status != FREE) & ~live
     store.n_nodes, store.cursor = int(np.count_nonzero(live)), 0
     if np.count_nonzero(gone) > store.n_nodes:
@@ -111,33 +91,32 @@ def settle(store: Store, ef: int, workers: Workers) -> None:
         _link_all(store, waiting[part], ef, workers)
 
 
-def _route_around(store: Store, gone: Array, live: Array, workers: Workers) -> None:
+def _route_around(store: IndexArrays, gone: Array, live: Array, workers: Workers) -> None:
     layers = store.layers
     # The end of a list, −1, reads the last place.
     is_gone = np.append(gone, False)
     store.status[live & (is_gone[layers.anchors] | (layers.anchors < 0))] = WAITING
 
-    def repair(piece: tuple[int, Array]) -> None:
+    def reroute(piece: tuple[int, Array]) -> None:
         layer, nodes = piece
         nodes = nodes[is_gone[store.layer(layer)[nodes // layers.runs[layer]]].any(axis=1)]
-        pool = new_pool(layers, 8 * store.degree)
-        queue = np.empty(32 * store.degree, np.int64)
-        bypass(store.space, layers, pool, gone, nodes, layer, queue)
+        walk = new_walk(store.space, layers, 8 * store.degree, 8 * store.degree)
+        bypass(walk, gone, nodes, layer, np.empty(32 * store.degree, np.int64))
 
     for layer in range(int(layers.levels[live].max()) + 1):
         nodes = np.flatnonzero(live & (layers.levels >= layer))
-        workers.map(repair, [(layer, nodes[part]) for part in spans(len(nodes), 2048)])
+        workers.map(reroute, [(layer, nodes[part]) for part in spans(len(nodes), 2048)])
     if store.entry >= 0 and gone[store.entry]:
         store.entry = int(np.where(live, layers.levels, -1).argmax())
 
 
-def _erase(store: Store, nodes: Array) -> None:
+def _erase(store: IndexArrays, nodes: Array) -> None:
     layers = store.layers
     for layer in range(N_LAYERS):
         store.layer(layer)[nodes[layers.levels[nodes] >= layer] // layers.runs[layer]] = -1
-    store.space.vectors[nodes] = store.space.codes[nodes] = store.space.gauges[nodes] = 0
+    store.space.vectors[nodes] = store.space.codes[nodes] = store.space.scales[nodes] = 0
     layers.anchors[nodes] = -1
     for part in blocks(len(store.table), 1):
         table = store.table[part]
-        table[store.roll.lasts[table] < 0] = -1
+        table[store.labels.lasts[table] < 0] = -1
     store.status[nodes] = FREE

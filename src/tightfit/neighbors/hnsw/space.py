@@ -22,7 +22,7 @@ EUCLIDEAN, COSINE, PRODUCT, INVERTED = range(4)
 # Codes are trusted beyond √(2000 + 8·dim) steps, where rounding moves a distance by about 1%.
 _TRUSTED_SQUARE, _TRUSTED_PER_COLUMN = 2000.0, 8.0
 # Rounding has a deviation of 0.29 steps in any direction. This is four of them.
-_DOUBT_IN_STEPS = 1.15
+_ERROR_IN_STEPS = 1.15
 _BYTES_AHEAD = 2048
 
 
@@ -30,7 +30,7 @@ class Space(NamedTuple):
     single: Array  # the vectors, in one of these two; the other has no rows
     double: Array
     codes: Array
-    gauges: Array  # each row's step (NaN where it has no code) and its code's squared length
+    scales: Array  # each row's step (NaN where it has no code) and its code's squared length
     centre: Array
     measure: int
 
@@ -82,7 +82,7 @@ def encode(space: Space, places: Array, rows: Array) -> None:
             code = np.rint((x[j] * factor - shift * centre[j]) * scale)
             codes[place, j] = np.int8(code)
             square += code * code
-        space.gauges[place, 0], space.gauges[place, 1] = step, square
+        space.scales[place, 0], space.scales[place, 1] = step, square
 
 
 @jit(fast=True, internal=True, allocates=False)
@@ -125,21 +125,21 @@ def offset(source: Space, row: int) -> float:
 @jit(fast=True, internal=True, allocates=False)
 def score(source: Space, row: int, space: Space, nodes: Array, out: Array, use_codes: bool) -> None:
     """How far each of `nodes` is from source[row]: by codes where they are fine enough."""
-    codes, gauges, count = space.codes, space.gauges, len(nodes)
-    step = np.float64(source.gauges[row, 0]) if use_codes else np.nan
-    square = step * step * source.gauges[row, 1]
+    codes, scales, count = space.codes, space.scales, len(nodes)
+    step = np.float64(source.scales[row, 0]) if use_codes else np.nan
+    square = step * step * source.scales[row, 1]
     trusted = _TRUSTED_SQUARE + _TRUSTED_PER_COLUMN * len(space.centre)
     ahead = _BYTES_AHEAD // codes.shape[1] + 1
     for i in range(-ahead, count):
         if i + ahead < count:
-            prefetch_cell(gauges, nodes[i + ahead], 0)
+            prefetch_cell(scales, nodes[i + ahead], 0)
             for column in range(0, codes.shape[1], CACHE_LINE):
                 prefetch_cell(codes, nodes[i + ahead], column)
         if i < 0:
             continue
         node = as_int(nodes[i])
-        other_step = np.float64(gauges[node, 0])
-        other_square = other_step * other_step * gauges[node, 1]
+        other_step = np.float64(scales[node, 0])
+        other_square = other_step * other_step * scales[node, 1]
         product = step * other_step * code_dot(source.codes, row, codes, node)
         if source.measure == PRODUCT:
             distance, clear = -product, product == product
@@ -154,12 +154,12 @@ def score(source: Space, row: int, space: Space, nodes: Array, out: Array, use_c
 
 
 @jit(fast=True, internal=True, allocates=False)
-def doubt(source: Space, row: int, space: Space, node: int, distance: float) -> float:
+def score_error(source: Space, row: int, space: Space, node: int, distance: float) -> float:
     """How far from the truth rounding may have put a `score`. NaN where there is no code."""
-    a, b = np.float64(source.gauges[row, 0]), np.float64(space.gauges[node, 0])
+    a, b = np.float64(source.scales[row, 0]), np.float64(space.scales[node, 0])
     if source.measure == PRODUCT:
-        return _DOUBT_IN_STEPS * a * b * math.sqrt(source.gauges[row, 1] + space.gauges[node, 1])
+        return _ERROR_IN_STEPS * a * b * math.sqrt(source.scales[row, 1] + space.scales[node, 1])
     if source.measure == INVERTED:
         return 0.0
     steps = a * a + b * b
-    return 2 * _DOUBT_IN_STEPS * math.sqrt(distance * steps) + steps * len(space.centre) / 4
+    return 2 * _ERROR_IN_STEPS * math.sqrt(distance * steps) + steps * len(space.centre) / 4

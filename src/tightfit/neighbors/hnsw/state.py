@@ -6,41 +6,33 @@ import numpy as np
 
 from tightfit.core.parameters import check_integer
 from tightfit.core.types import Array
-from tightfit.neighbors.hnsw.ids import LINKED, roll_of
+from tightfit.neighbors.hnsw import store as stores
+from tightfit.neighbors.hnsw.ids import LINKED, labels_of
 from tightfit.neighbors.hnsw.inputs import LARGEST_ID, refuse_repeats, within_range
-from tightfit.neighbors.hnsw.store import (
-    MAX_NODES,
-    N_LAYERS,
-    Store,
-    blocks,
-    fill_table,
-    layer_runs,
-    new_store,
-    recode,
-)
+from tightfit.neighbors.hnsw.store import MAX_NODES, N_LAYERS, IndexArrays, blocks, layer_runs
 
 SEEDS = 2**30
 
 _COUNTS = ("seed", "entry", "next_id", "until_centring")
 
 
-def export(store: Store) -> dict[str, Any]:
+def export(store: IndexArrays) -> dict[str, Any]:
     """Copies of what cannot be worked out again, up to the last node in use."""
-    roll = store.roll
-    top = int(roll.owners[: roll.size].max(initial=-1)) + 1
+    labels = store.labels
+    top = int(labels.owners[: labels.size].max(initial=-1)) + 1
     rows = [store.layer(i)[: -(-top // run)] for i, run in enumerate(layer_runs(store.degree))]
     return {
         "vectors": store.space.vectors[:top].copy(),
         "centre": store.space.centre.copy(),
         "links": np.concatenate(rows),
         "anchors": store.layers.anchors[:top].copy(),
-        "ids": roll.ids[: roll.size].copy(),
-        "owners": roll.owners[: roll.size].copy(),
+        "ids": labels.ids[: labels.size].copy(),
+        "owners": labels.owners[: labels.size].copy(),
         **{name: getattr(store, name) for name in _COUNTS},
     }
 
 
-def restore(state: dict[str, Any], dim: int, measure: int, degree: int) -> Store:
+def restore(state: dict[str, Any], dim: int, measure: int, degree: int) -> IndexArrays:
     """The store that `export` described. Raises ValueError unless all of it fits together."""
     vectors = _array(state, "vectors", (None, dim), np.float32, np.float64)
     centre = _array(state, "centre", (dim,), np.float64)
@@ -53,28 +45,24 @@ def restore(state: dict[str, Any], dim: int, measure: int, degree: int) -> Store
     seed, entry, next_id, until = (check_integer(n, state.get(n), at_least=-1) for n in _COUNTS)
     _require(max(top, len(ids)) <= MAX_NODES and 0 <= seed < SEEDS, "a count is out of range")
     _require(within_range(vectors) and within_range(centre), "a vector is not finite")
-    for name, nodes, least in (
-        ("links", links, -1),
-        ("anchors", anchors, -1),
-        ("owners", owners, 0),
-    ):
-        _require(((least <= nodes) & (nodes < top)).all(), f"{name} names a node out of range")
+    for nodes, least in ((links, -1), (anchors, -1), (owners, 0)):
+        _require(((least <= nodes) & (nodes < top)).all(), "a node is out of range")
     _require(int(ids.max(initial=-1)) < next_id <= LARGEST_ID + 1, "next_id is in use")
     refuse_repeats(ids)
 
-    store = new_store(vectors, centre, measure, degree, seed)
+    store = stores.new_store(vectors, centre, measure, degree, seed)
     store.layers = store.layers._replace(links=links, anchors=anchors)
-    store.roll = roll_of(ids, owners, len(ids), top)
+    store.labels = labels_of(ids, owners, len(ids), top)
     store.status[owners] = LINKED
     store.n_nodes = int(np.count_nonzero(store.status))
     store.entry, store.next_id, store.until_centring = entry, next_id, until
     check_graph(store)
-    recode(store, centre)
-    fill_table(store)
+    stores.recode(store, centre)
+    stores.fill_table(store)
     return store
 
 
-def check_graph(store: Store) -> None:
+def check_graph(store: IndexArrays) -> None:
     """Raise ValueError unless links join only nodes in use, in layers that they belong to."""
     levels = np.where(store.status == LINKED, store.layers.levels, np.int8(-1))
     highest = levels.max(initial=-1)

@@ -8,10 +8,10 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import prefetch_cell
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_bool, as_int, shift_up
-from tightfit.neighbors.hnsw.space import Space, doubt, score
+from tightfit.neighbors.hnsw.space import Space, score, score_error
 
-# Scores within this share of each other are a crowd, such as near-copies seen from afar.
-_CROWD = 1e-2
+# Scores within this share of each other count as ties, such as near-copies seen from afar.
+_TIED = 1e-2
 
 
 class Layers(NamedTuple):
@@ -24,7 +24,7 @@ class Layers(NamedTuple):
     anchors: Array  # the neighbour that keeps a link to each node, so that it can be reached
 
 
-class Pool(NamedTuple):
+class Candidates(NamedTuple):
     """One thread's working arrays. The best nodes of a walk are kept sorted in the first three."""
 
     scores: Array
@@ -36,21 +36,27 @@ class Pool(NamedTuple):
     batch_scores: Array
 
 
-def new_pool(layers: Layers, size: int, batch: int = 0) -> Pool:
-    size, batch = size + 1, max(size, batch, layers.links.shape[1]) + 1
-    return Pool(
-        np.empty(size),
-        np.empty(size, np.int32),
-        np.empty(size, np.uint8),
-        np.zeros(len(layers.levels), np.uint8),
-        np.zeros(1, np.int64),
-        np.empty(batch, np.int32),
-        np.empty(batch),
-    )
+class Walk(NamedTuple):
+    """What one thread needs to search the graph."""
+
+    space: Space
+    layers: Layers
+    pool: Candidates
+    ef: int  # the nodes that it keeps
+    most_ties: int  # of which so many may have nearly one score
+
+
+def new_walk(space: Space, layers: Layers, ef: int, most_ties: int, batch: int = 0) -> Walk:
+    """Its pool also has room for a full list of links, and for a `batch` to be scored."""
+    size = max(ef, layers.links.shape[1] + 1) + 1
+    best = np.empty(size), np.empty(size, np.int32), np.empty(size, np.uint8)
+    visits = np.zeros(len(layers.levels), np.uint8), np.zeros(1, np.int64)
+    scored = np.empty(max(size, batch) + 1, np.int32), np.empty(max(size, batch) + 1)
+    return Walk(space, layers, Candidates(*best, *visits, *scored), int(ef), int(most_ties))
 
 
 @jit(fast=True, internal=True, allocates=False)
-def new_stamp(pool: Pool) -> int:
+def new_stamp(pool: Candidates) -> int:
     """Forget all visits."""
     if pool.stamp[0] == 255:
         for node in range(len(pool.visits)):
@@ -61,9 +67,9 @@ def new_stamp(pool: Pool) -> int:
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _crowded_out(scores: Array, size: int, place: int, value: float, crowd: int) -> int:
-    """The last place of the crowd that `value` would overfill at `place`, or else `size`."""
-    near, half = _CROWD * abs(value), (crowd + 1) // 2
+def _last_tie(scores: Array, size: int, place: int, value: float, most_ties: int) -> int:
+    """The last place of the run of ties that `value` would overfill at `place`, or else `size`."""
+    near, half = _TIED * abs(value), (most_ties + 1) // 2
     if not (
         (place >= half and value - scores[place - half] < near)
         or (place + half <= size and scores[place + half - 1] - value < near)
@@ -74,14 +80,16 @@ def _crowded_out(scores: Array, size: int, place: int, value: float, crowd: int)
         low -= 1
     while high < size and scores[high] - value < near:
         high += 1
-    return high - 1 if high - low >= crowd else size
+    return high - 1 if high - low >= most_ties else size
 
 
 @jit(fast=True, internal=True, allocates=False)
-def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, int]:
+def merge_batch(
+    pool: Candidates, count: int, size: int, ef: int, most_ties: int
+) -> tuple[int, int]:
     """Merge `count` of the batch into the best `ef`. Gives the new size and the first change.
 
-    At most `crowd` places go to nodes of nearly one score, lest they shut out every way onward.
+    At most `most_ties` places go to nodes of nearly one score, which could fill the pool.
     """
     scores, first = pool.scores, size
     for i in range(count):
@@ -94,7 +102,7 @@ def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, 
             span -= span // 2
         if span and scores[place] <= value:
             place += 1
-        last = _crowded_out(scores, size, place, value, crowd)
+        last = _last_tie(scores, size, place, value, most_ties)
         if last < place:
             continue
         if last == size == ef:
@@ -110,19 +118,10 @@ def admit(pool: Pool, count: int, size: int, ef: int, crowd: int) -> tuple[int, 
 
 @jit(fast=True, internal=True, allocates=False)
 def _walk_layer(
-    source: Space,
-    row: int,
-    space: Space,
-    layers: Layers,
-    pool: Pool,
-    layer: int,
-    size: int,
-    beam: int,
-    ef: int,
-    crowd: int,
-    use_codes: bool,
+    source: Space, row: int, walk: Walk, layer: int, size: int, beam: int, use_codes: bool
 ) -> int:
     """Visit the links of the pool's best `beam` nodes until none of them is new."""
+    space, layers, pool, ef, most_ties = walk
     links, visits, stamp = layers.links, pool.visits, pool.stamp[0]
     for i in range(size):
         pool.expanded[i] = 0
@@ -146,25 +145,15 @@ def _walk_layer(
             count += visits[node] != stamp
             visits[node] = stamp
         score(source, row, space, pool.batch[:count], pool.batch_scores, use_codes)
-        size, first = admit(pool, count, size, ef, crowd)
+        size, first = merge_batch(pool, count, size, ef, most_ties)
         at = first if first < at else at
     return size
 
 
 @jit(fast=True, internal=True, allocates=False)
-def explore(
-    source: Space,
-    row: int,
-    space: Space,
-    layers: Layers,
-    pool: Pool,
-    entry: int,
-    bottom: int,
-    ef: int,
-    crowd: int,
-    use_codes: bool,
-) -> int:
+def explore(source: Space, row: int, walk: Walk, entry: int, bottom: int, use_codes: bool) -> int:
     """Fill the pool with the `ef` nodes of layer `bottom` that seem nearest. Gives their number."""
+    space, layers, pool, ef, _ = walk
     pool.visits[entry] = new_stamp(pool)
     pool.nodes[0] = entry
     score(source, row, space, pool.nodes[:1], pool.scores, use_codes)
@@ -172,40 +161,28 @@ def explore(
     for layer in range(layers.levels[entry], bottom - 1, -1):
         # More than one way down, for data in clusters.
         beam = ef if layer == bottom else 1 + ef // 8
-        size = _walk_layer(
-            source, row, space, layers, pool, layer, size, beam, ef, crowd, use_codes
-        )
+        size = _walk_layer(source, row, walk, layer, size, beam, use_codes)
     return int(size)
 
 
 @jit(fast=True, internal=True, allocates=False)
-def blurred(source: Space, row: int, space: Space, pool: Pool, size: int, k: int, run: int) -> bool:
-    """Whether one of the best k starts a `run` that codes cannot tell apart, as from far off."""
-    run = run if run < size else size
+def codes_too_coarse(source: Space, row: int, walk: Walk, size: int, k: int) -> bool:
+    """Whether one of the best k starts a run of ties that codes cannot tell apart."""
+    space, pool, run = walk.space, walk.pool, walk.most_ties if walk.most_ties < size else size
     for i in range(k):
         if run < 2 or i + run > size:
             break
         spread = pool.scores[i + run - 1] - pool.scores[i]
-        if spread < doubt(source, row, space, as_int(pool.nodes[i]), pool.scores[i]):
+        if spread < score_error(source, row, space, as_int(pool.nodes[i]), pool.scores[i]):
             return True
     return False
 
 
 @jit(fast=True, allocates=False)
-def locate(
-    source: Space,
-    rows: Array,
-    space: Space,
-    layers: Layers,
-    pool: Pool,
-    entry: int,
-    layer: int,
-    cells: Array,
-) -> None:
+def locate(source: Space, rows: Array, walk: Walk, entry: int, layer: int, cells: Array) -> None:
     """For each row, a near node of `layer` and one of the layer above."""
-    one, use_codes = as_int(1), as_bool(True)
     for i in range(len(rows)):
         start = entry
         for j in range(1, -1, -1):
-            explore(source, rows[i], space, layers, pool, start, layer + j, one, one, use_codes)
-            cells[i, j] = start = as_int(pool.nodes[0])
+            explore(source, rows[i], walk, start, layer + j, as_bool(True))
+            cells[i, j] = start = as_int(walk.pool.nodes[0])

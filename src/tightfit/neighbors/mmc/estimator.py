@@ -1,26 +1,29 @@
 """`MMC`: Xing's metric learning."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array
 
-from tightfit.core.data import check_rows, check_training_data, encode_labels, find_classes
-from tightfit.core.estimator import CertifiedEstimator, warn
-from tightfit.core.parameters import check_flag, check_max_iter, check_tol
+from tightfit.core.data import TrainingData, check_matrix, check_rows, read_training_data
+from tightfit.core.estimator import CertifiedEstimator, all_or_nothing, warn
+from tightfit.core.parameters import FLAG, MAX_ITER, POSITIVE, check_max_iter
 from tightfit.core.progress import Progress
+from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.neighbors.mmc.problem.gap import Problem, certify
-from tightfit.neighbors.mmc.problem.pairs import LabelledPairs, ListedPairs, Pairs
+from tightfit.neighbors.columns import column_names, require_columns
+from tightfit.neighbors.mmc.problem import LabelledPairs, ListedPairs, MetricProblem, Pairs, certify
 from tightfit.neighbors.mmc.solver import solve
 from tightfit.numerics.row_blocks import row_products
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import describe
 
 _MAX_ITER = 20_000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator):
     """Learns the metric d_M(x, x') = √((x − x')ᵀM(x − x')) that keeps similar pairs close.
 
@@ -47,48 +50,42 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
     certificate_ : the duality gap
     """
 
-    def __init__(
-        self,
-        *,
-        diagonal: bool = False,
-        tol: float = 1e-6,
-        max_iter: int | None = _MAX_ITER,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.diagonal = diagonal
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    diagonal: bool = False
+    tol: float = 1e-6
+    max_iter: int | None = _MAX_ITER
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    _parameter_rules: ClassVar = {"diagonal": FLAG, "tol": POSITIVE, "max_iter": MAX_ITER}
+    _fitted_shapes: ClassVar = dict.fromkeys(
+        ("components_", "metric_"), Shape("features", "features")
+    )
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Learn from every pair of rows: those with one label are similar, the others not."""
-        return self._fit(self._labelled(X, y, sample_weight, reset=True))
+        return self._fit(*self._labelled(X, y, sample_weight, reset=True))
 
+    @all_or_nothing
     def fit_pairs(self, similar: Data, dissimilar: Data) -> Self:
-        """Learn from two arrays of shape (pairs, 2, features).
+        """Learn from two arrays of shape (pairs, 2, features), or two lists of pairs of rows.
 
         `verify(model, similar, dissimilar)` rechecks such a fit.
         """
-        self._fit(_listed(similar, dissimilar))
-        self.n_features_in_ = len(self.metric_)
-        self.__dict__.pop("feature_names_in_", None)
-        return self
+        return self._fit(*self._listed(similar, dissimilar, reset=True))
 
     def transform(self, X: Data) -> Array:
         """Rows whose Euclidean distances are the learnt ones."""
-        return row_products(check_rows(self, X, accept_sparse=False), self.components_.T)
+        return row_products(check_rows(self, X), self.components_.T)
 
-    def _fit(self, pairs: Pairs) -> Self:
-        tol, max_iter = check_tol(self.tol), check_max_iter(self.max_iter, _MAX_ITER)
+    def _fit(self, pairs: Pairs, data: TrainingData) -> Self:
+        tol, max_iter = self.tol, check_max_iter(self.max_iter, _MAX_ITER)
         with thread_pool(self.n_jobs) as workers:
-            problem = Problem(pairs, check_flag("diagonal", self.diagonal), workers)
+            problem = MetricProblem(pairs, self.diagonal, workers)
             components, passes = solve(problem, tol, max_iter, Progress("MMC", self.verbose))
             if not problem.fits_float64(components):
                 raise ValueError("The metric would leave the range of float64. Rescale X.")
             metric = components.T @ components
-            certificate = certify(problem, components, metric, tol)
+            found = self._described(certify(problem, components, metric, tol), data)
         if pairs.skipped:
             warn(
                 f"Skipped {pairs.skipped:,} of the dissimilar pairs: their two points are "
@@ -102,39 +99,70 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
             )
         self.components_, self.metric_, self.n_iter_ = components, metric, passes + 1
         remedy = "Remove nearly dependent columns and extreme rows."
-        self._record(certificate, "Raise max_iter." if passes == max_iter else remedy)
+        self._record(found, "Raise max_iter." if passes == max_iter else remedy)
         return self
 
-    def _labelled(self, X: Data, y: Data, sample_weight: Data, reset: bool) -> Pairs:
-        X, y, weight = check_training_data(
-            self, X, y, sample_weight, reset=reset, accept_sparse=False
-        )
-        codes = encode_labels(y, find_classes(y, weight), weight)
-        if (X[weight > 0] == X[weight.argmax()]).all():
+    def _labelled(
+        self, X: Data, y: Data, sample_weight: Data, *, reset: bool
+    ) -> tuple[Pairs, TrainingData]:
+        data = read_training_data(self, X, y, sample_weight, reset=reset, target="raw").present()
+        if (data.X[0] == data.X).all():
             raise ValueError("All rows are identical, so no metric can part the classes.")
-        if not 1e-50 < weight.max() < 1e50:
+        if not 1e-50 < data.weight.max() < 1e50:
             raise ValueError("The largest sample_weight must lie between 1e-50 and 1e50.")
-        return LabelledPairs(X, codes, weight)
+        # The model keeps no classes, so `verify` too finds them in y.
+        options: Any = {"reset": True, "target": "classes", "X_is_read": True}
+        data = read_training_data(self, data.X, data.y, data.weight, **options)
+        return LabelledPairs(data.X, data.y, data.weight), data
+
+    def _listed(
+        self, similar: Data, dissimilar: Data, *, reset: bool
+    ) -> tuple[Pairs, TrainingData]:
+        """Each pair counts as a row of twice the width, labelled by whether it is similar."""
+        near, far = _check_pairs(similar, "similar"), _check_pairs(dissimilar, "dissimilar")
+        if (width := near.shape[2]) != far.shape[2]:
+            raise ValueError(f"similar has {width} features, and dissimilar {far.shape[2]}.")
+        if (far[:, 0] == far[:, 1]).all():
+            raise ValueError("Every dissimilar pair is of identical points; no metric parts them.")
+        named = [*_named_parts(similar), *_named_parts(dissimilar)]
+        if reset:
+            self.n_features_in_ = width
+            vars(self).pop("feature_names_in_", None)
+            if named:
+                self.feature_names_in_ = np.array(column_names(named[0]), object)
+        if width != self.n_features_in_:
+            raise ValueError(
+                f"The pairs have {width} features, and the model {self.n_features_in_}."
+            )
+        for part in named:
+            require_columns(part, vars(self).get("feature_names_in_"), "A pair")
+        rows, ones = (
+            np.concatenate([near, far]).reshape(-1, 2 * width),
+            np.ones(len(near) + len(far)),
+        )
+        return ListedPairs(near, far), TrainingData(
+            rows, np.arange(len(rows)) < len(near), ones, ones
+        )
+
+    def _described(self, found: Certificate, data: TrainingData) -> Certificate:
+        shape = "diagonal" if self.diagonal else "full"
+        return describe(found, f"squared distances of similar pairs, under a {shape} metric", data)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         if np.ndim(X) != 3:
-            pairs = self._labelled(X, y, sample_weight, reset=False)
-        elif sample_weight is not None or np.shape(X)[2] != self.n_features_in_:
-            raise ValueError(f"Pairs need {self.n_features_in_} features and no sample_weight.")
+            pairs, data = self._labelled(X, y, sample_weight, reset=False)
+        elif sample_weight is None:
+            pairs, data = self._listed(X, y, reset=False)
         else:
-            pairs = _listed(X, y)
-        tol = tol or check_tol(self.tol)
+            raise ValueError("Pairs take no sample_weight.")
+        tol, model = tol or self.tol, (self.components_, self.metric_)
         with thread_pool(self.n_jobs) as workers:
-            problem = Problem(pairs, self.diagonal, workers)
-            certificate = certify(problem, self.components_, self.metric_, tol)
-            if certificate.status != "undecided":
-                return certificate
-            hint, _ = solve(problem, tol / 4, _MAX_ITER, Progress("MMC", self.verbose))
-            return certify(problem, self.components_, self.metric_, tol, hint)
-
-    def _check_state(self) -> None:
-        for name in ("components_", "metric_"):
-            self._require_array(name, (self.n_features_in_,) * 2)
+            problem = MetricProblem(pairs, self.diagonal, workers)
+            found = certify(problem, *model, tol)
+            if found.status == "undecided":
+                hint, _ = solve(problem, tol / 4, _MAX_ITER, Progress("MMC", self.verbose))
+                found = certify(problem, *model, tol, hint)
+        return self._described(found, data)
 
     @property
     def _n_features_out(self) -> int:
@@ -146,17 +174,17 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         return tags
 
 
-def _listed(similar: Data, dissimilar: Data) -> Pairs:
-    checked = []
-    for name, pairs in (("similar", similar), ("dissimilar", dissimilar)):
-        shape = np.shape(pairs)
-        if len(shape) != 3 or shape[1] != 2 or 0 in shape:
-            raise ValueError(f"{name} must have shape (pairs, 2, features); got {shape}.")
-        dtypes = np.float64, np.float32
-        checked.append(check_array(pairs, allow_nd=True, dtype=dtypes, input_name=name))
-    near, far = checked
-    if near.shape[2] != far.shape[2]:
-        raise ValueError(f"similar has {near.shape[2]} features, and dissimilar {far.shape[2]}.")
-    if (far[:, 0] == far[:, 1]).all():
-        raise ValueError("Every dissimilar pair is of identical points; no metric can part them.")
-    return ListedPairs(near, far)
+def _check_pairs(pairs: Data, name: str) -> Any:
+    shape = np.shape(pairs)
+    if len(shape) != 3 or shape[1] != 2 or 0 in shape:
+        raise ValueError(f"{name} must have shape (pairs, 2, features); got {shape}.")
+    return check_matrix(pairs, name, allow_nd=True)
+
+
+def _named_parts(pairs: Data) -> list[Data]:
+    """Among a list of pairs, those that are frames, and the rows of frames in the others."""
+    listed = pairs if isinstance(pairs, list | tuple) else ()
+    parts = (
+        part for pair in listed for part in (pair if isinstance(pair, list | tuple) else [pair])
+    )
+    return list(filter(column_names, parts))

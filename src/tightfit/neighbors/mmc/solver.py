@@ -8,17 +8,22 @@ import numpy as np
 
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.neighbors.mmc.problem.gap import Problem
+from tightfit.neighbors.mmc.problem import MetricProblem
 
 # Iterations without a smaller gap, after which rounding is taken to have stopped the descent.
 _PATIENCE = 1000
+# A gap below this is the rounding of the sums.
+_SMALLEST_GAP = 1e-13
 
 
-def solve(problem: Problem, tol: float, max_iter: int, progress: Progress) -> tuple[Array, int]:
+def solve(
+    problem: MetricProblem, tol: float, max_iter: int, progress: Progress
+) -> tuple[Array, int]:
     """Square components whose dissimilar distances add up to 1, and the iterations taken."""
     L = previous = _normalised(np.eye(problem.basis.shape[1]))
     best, best_gap, best_at, run = L, np.inf, 0, 0
-    target = (tol - problem.slack if problem.slack < tol else tol) / 2
+    rounding = problem.rounding_share
+    target = max((tol - rounding if rounding < tol else tol) / 2, _SMALLEST_GAP)
     for iteration in range(max_iter + 1):
         sums = problem.sums(problem.points @ _thin(L))
         gap = 1 - sums.distance**2 / (sums.weight * problem.largest(sums.H))
@@ -43,7 +48,7 @@ def _thin(L: Array) -> Array:
     return np.asarray((vectors * values)[:, values > 1e-11 * values[0]])
 
 
-def _components(problem: Problem, factor: Array) -> Array:
+def _components(problem: MetricProblem, factor: Array) -> Array:
     """One choice among the factors of M, the same for any order of the rows."""
     if problem.diagonal:
         return np.diag(np.abs(factor).sum(axis=1))

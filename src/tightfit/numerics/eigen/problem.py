@@ -11,20 +11,21 @@ the others. No scale is taken finer than rounding allows.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from tightfit.core.types import Array
-from tightfit.numerics.eigen.symmetric import Symmetric, frobenius, rounding
+from tightfit.numerics.eigen.symmetric import Symmetric, frobenius, usual_error
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
 
 _PROBE_STEPS = 30
+# The worst rounding of a sum of up to 10⁷ terms is within this factor of its `usual_error`.
+_WORST_CASE = 1e3
 
 
-class _Pairs:
+class _Eigenpairs:
     """The claimed eigenpairs, measured against the matrix."""
 
     def __init__(self, matrix: Symmetric, values: Array, V: Array, tol: float) -> None:
@@ -42,11 +43,11 @@ class _Pairs:
     def equations(self) -> dict[str, Residual]:
         roots = np.sqrt(self.scales)
         rises = np.diff(self.values).clip(min=0)
-        blur = self.matrix.error / self.matrix.size if self.matrix.size else 0.0
+        rounded = self.matrix.error / self.matrix.size if self.matrix.size else 0.0
         return {
             "orthogonality": Residual(relative_misfit(self.skew)),
             "eigenvalues": Residual(relative_misfit(self.inner, np.outer(roots, roots))),
-            "eigenvectors": Residual(relative_misfit(self.outer, self.scales), blur),
+            "eigenvectors": Residual(relative_misfit(self.outer, self.scales), rounded),
             "sorting": Residual(relative_misfit(rises, self.scales[1:])),
         }
 
@@ -60,39 +61,41 @@ class _Pairs:
         above = max(level - self.values[self.last], 0.0)
         return relative_misfit(np.float64(above), self.scales[self.last])
 
-    def tied(self, rival: float) -> Array:
-        return np.asarray(self.values - rival <= self.tol * self.scales)
+    def tied(self, left_out: float) -> Array:
+        return np.asarray(self.values - left_out <= self.tol * self.scales)
 
-    def leaks(self, ceiling: float) -> Array:
+    def outside(self, ceiling: float) -> Array:
         """Bounds on the part of each residual that lies outside the wanted subspace."""
         gaps, coupling = self.values - ceiling, np.abs(self.inner)
         whole = np.array([frobenius(column) for column in coupling.T])
-        leaks = self.outer + whole
+        bounds = self.outer + whole
         # A pair passes on to the others only as much as it lies outside itself.
         for _ in range(4):
-            sines = np.divide(leaks, gaps, out=np.ones(len(gaps)), where=gaps > leaks)
-            leaks = self.outer + np.minimum(whole, sines @ coupling)
-        return np.asarray(leaks)
+            sines = np.divide(bounds, gaps, out=np.ones(len(gaps)), where=gaps > bounds)
+            bounds = self.outer + np.minimum(whole, sines @ coupling)
+        return np.asarray(bounds)
 
-    def against_gap(self, ceiling: float, rival: float) -> float:
+    def against_gap(self, ceiling: float, left_out: float) -> float:
         """The worst residual over its eigengap, or over its eigenvalue where that is tied."""
         gaps = np.maximum(self.values - ceiling, self.noise / self.tol)
-        gaps = np.where(self.tied(rival), self.scales, gaps)
-        return max(relative_misfit(self.leaks(ceiling), gaps), self.excess(ceiling))
+        gaps = np.where(self.tied(left_out), self.scales, gaps)
+        return max(relative_misfit(self.outside(ceiling), gaps), self.excess(ceiling))
 
-    def ceiling(self, rival: float) -> float:
+    def ceiling(self, left_out: float) -> float:
         """A proven bound on λₖ₊₁, as low as is needed if one can be found."""
         last, margin = self.values[self.last], self.tol * self.scales[self.last]
         levels = [last + margin / 2]
-        if not self.tied(rival).any():
+        if not self.tied(left_out).any():
             needed = float(np.min(self.values - 2 * self.outer / self.tol))
-            levels = sorted({(last + rival) / 2, max(needed, (last + rival) / 2), *levels})
-        best = math.inf
-        for level in levels:
-            best = self.matrix.prove_ceiling(self.V, float(level))
-            if best < math.inf:
-                break
-        return best
+            levels = sorted({(last + left_out) / 2, max(needed, (last + left_out) / 2), *levels})
+        proofs = (self.matrix.prove_ceiling(self.V, at, abs(last - at) / 8) for at in levels)
+        return next((ceiling for ceiling in proofs if ceiling < math.inf), math.inf)
+
+    def assumes_usual_rounding(self, ceiling: float, left_out: float) -> bool:
+        """Whether the worst possible rounding could overturn the verdict."""
+        gaps = np.where(self.tied(left_out), self.scales, self.values - ceiling)
+        margins = self.tol * np.minimum(gaps, self.scales)
+        return self.matrix.ceiling_is_estimated or bool((_WORST_CASE * self.noise > margins).any())
 
 
 def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) -> float:
@@ -116,7 +119,7 @@ def _unit_outside(basis: Array, u: Array, rng: np.random.Generator) -> Array:
         before = frobenius(u)
         u = u - basis @ (basis.T @ u)
         after = frobenius(u)
-        if not after > rounding(len(u)) * before:
+        if not after > usual_error(len(u)) * before:
             u = rng.normal(size=len(u))
         elif after > 0.9 * before:
             return np.asarray((u - basis @ (basis.T @ u)) / after)
@@ -133,83 +136,80 @@ def certify_eigenpairs(
     subject: str = "the leading eigenvectors",
     hint: Array | None = None,
     parts: Mapping[str, Residual] | None = None,
-    details: Mapping[str, Any] | None = None,
 ) -> Certificate:
     """The certificate of `values`, in falling order, and the columns of V.
 
     `subject` names them in the claim. `hint` is an untrusted guess at the next eigenvector.
-    `parts` are the model's other equations. A "note" in `details` is kept.
+    `parts` are the model's other equations.
     """
     tol = tol or RESIDUAL_TOL
     values, V = np.asarray(values, np.float64), np.asarray(V, np.float64)
-    parts, details = dict(parts or {}), dict(details or {})
+    parts = dict(parts or {})
     if not len(values):
-        return residual_certificate({"orthogonality": Residual(0.0), **parts}, tol, details)
+        return residual_certificate({"orthogonality": Residual(0.0), **parts}, tol)
     with np.errstate(all="ignore"):
-        pairs = _Pairs(matrix, values, V, tol)
+        pairs = _Eigenpairs(matrix, values, V, tol)
         parts |= pairs.equations()
-    found = residual_certificate(parts, tol, details)
+    found = residual_certificate(parts, tol)
     if not found.ok:
         return found
     ceiling = matrix.quick_ceiling(pairs.lows()) if len(values) < matrix.order else -math.inf
-    rival = -math.inf
-    if pairs.against_gap(ceiling, rival) > tol or ceiling >= values.min():
-        rival = strongest_outside(matrix, V, hint)
-        if pairs.excess(rival) > tol:
-            return _beaten(found, pairs, rival, subject)
+    left_out = -math.inf
+    if pairs.against_gap(ceiling, left_out) > tol or ceiling >= values.min():
+        left_out = strongest_outside(matrix, V, hint)
+        if pairs.excess(left_out) > tol:
+            return _beaten(found, pairs, left_out, subject)
         if matrix.provable:
-            ceiling = min(ceiling, pairs.ceiling(rival))
-        elif pairs.against_gap(ceiling, rival) > tol:
-            return _estimate(found, pairs, rival, subject)
-    return _verdict(found, pairs, ceiling, rival, subject)
+            ceiling = min(ceiling, pairs.ceiling(left_out))
+        elif pairs.against_gap(ceiling, left_out) > tol:
+            return _estimate(found, pairs, left_out, subject)
+    return _verdict(found, pairs, ceiling, left_out, subject)
 
 
-def _beaten(found: Certificate, pairs: _Pairs, rival: float, subject: str) -> Certificate:
+def _beaten(found: Certificate, pairs: _Eigenpairs, left_out: float, subject: str) -> Certificate:
     claim = (
         f"these are eigenvectors, but not {subject}: a direction that was left out has "
-        f"{abs(rival):.8g}, and one that was kept has {abs(pairs.values[pairs.last]):.8g}."
+        f"{abs(left_out):.8g}, and one that was kept has {abs(pairs.values[pairs.last]):.8g}."
     )
-    details = {**found.details, "left_out": rival, "claim": claim}
-    return replace(found, status="refuted", value=pairs.excess(rival), details=details)
+    found = replace(found, status="refuted", value=pairs.excess(left_out))
+    return found._with(left_out=left_out, claim=claim)
 
 
-def _estimate(found: Certificate, pairs: _Pairs, rival: float, subject: str) -> Certificate:
-    value = max(found.value, pairs.against_gap(rival, rival))
+def _estimate(found: Certificate, pairs: _Eigenpairs, left_out: float, subject: str) -> Certificate:
+    value = max(found.value, pairs.against_gap(left_out, left_out))
     claim = (
         f"these appear to be {subject}. Their residual is {value:.2g} of the eigengap that a "
         "short search found; proving that it missed nothing would cost too much at this size."
     )
-    details = {**found.details, "left_out": rival, "claim": claim}
-    return replace(found, kind="estimate", status="estimate", value=value, details=details)
+    found = replace(found, kind="estimate", status="estimate", value=value)
+    return found._with(left_out=left_out, claim=claim)
 
 
 def _verdict(
-    found: Certificate, pairs: _Pairs, ceiling: float, rival: float, subject: str
+    found: Certificate, pairs: _Eigenpairs, ceiling: float, left_out: float, subject: str
 ) -> Certificate:
-    value, tol = max(found.value, pairs.against_gap(ceiling, rival)), pairs.tol
-    gaps, tied = pairs.values - ceiling, int(pairs.tied(rival).sum())
-    angle = min(relative_misfit(pairs.leaks(ceiling), gaps), 1.0) if gaps.min() > 0 else 1.0
-    notes = [found.details["note"]] if "note" in found.details else []
+    value, tol = max(found.value, pairs.against_gap(ceiling, left_out)), pairs.tol
+    gaps, tied = pairs.values - ceiling, int(pairs.tied(left_out).sum())
+    angle = min(relative_misfit(pairs.outside(ceiling), gaps), 1.0) if gaps.min() > 0 else 1.0
+    found = found._with(eigengap=float(max(gaps.min(), 0.0)), angle=angle, tied=tied)
     if not value <= tol:
         claim = (
             f"the equations hold to {found.value:.2g}, but the eigengap is too narrow to prove "
             f"that these are {subject} ({value:.2g}, tolerance {tol:.2g})."
         )
-    else:
-        claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})."
-        if tied and abs(pairs.values[pairs.last]) <= pairs.noise[pairs.last]:
-            notes.append(
-                "The cut falls inside a tie at zero: rounding hides the last eigenvalues, so "
-                "their directions are arbitrary."
-            )
-        elif tied:
-            notes.append(
-                f"The cut falls inside a tie: {tied} of them could be exchanged for others that "
-                "are as good, within the tolerance or rounding."
-            )
-        elif angle > tol:
-            notes.append(f"Rounding fixes the subspace only to an angle of {angle:.2g}.")
-    details = {**found.details, "eigengap": float(max(gaps.min(), 0.0)), "angle": angle}
-    details |= {"tied": tied, "claim": claim, **({"note": " ".join(notes)} if notes else {})}
-    status: Any = "certified" if value <= tol else "undecided"
-    return replace(found, status=status, value=value, details=details)
+        return replace(found, status="undecided", value=value)._with(claim=claim)
+    claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})"
+    if pairs.assumes_usual_rounding(ceiling, left_out):
+        claim += ", assuming that rounding is of its usual size, which is estimated and not bounded"
+    note = f"Rounding fixes the subspace only to an angle of {angle:.2g}." if angle > tol else ""
+    if tied and abs(pairs.values[pairs.last]) <= pairs.noise[pairs.last]:
+        note = (
+            "The cut falls inside a tie at zero: rounding hides the last eigenvalues, so "
+            "their directions are arbitrary."
+        )
+    elif tied:
+        note = (
+            f"The cut falls inside a tie: {tied} of them could be exchanged for others that "
+            "are as good, within the tolerance or rounding."
+        )
+    return replace(found, value=value)._with(claim=f"{claim}.", note=note)

@@ -38,11 +38,9 @@ def fix_signs(V: Array) -> Array:
 def leading_eigenpairs(
     matrix: Symmetric, k: int, progress: Progress | None = None
 ) -> tuple[Array, Array]:
-    """(values, vectors as columns), by the method that suits the matrix."""
+    """(values, vectors as columns), by the method that suits a matrix of this form and size."""
     if not (k and matrix.size):
         return np.zeros(k), np.eye(matrix.order, k)
-    if isinstance(matrix, SparseSymmetric) and is_few(k, matrix.order):
-        return lanczos_eigenpairs(matrix, k, progress=progress)
     if isinstance(matrix, SparseSymmetric):
         return dense_eigenpairs(matrix.A.toarray(), k)
     if not isinstance(matrix, DenseSymmetric):
@@ -127,9 +125,9 @@ def lanczos_eigenpairs(
 
     operator = LinearOperator(matrix.A.shape, matvec=step, dtype=np.float64)
     columns = min(matrix.order, max(2 * k + 1, 20 if above is not None else 48))
-    rng = np.random.default_rng(0)
+    start = np.random.default_rng(0).uniform(-1, 1, matrix.order)
     try:
-        V = eigsh(operator, k, which="LA", ncv=columns, tol=1e-15, maxiter=500, rng=rng)[1]
+        V = eigsh(operator, k, which="LA", ncv=columns, tol=1e-15, maxiter=500, v0=start)[1]
     except ArpackNoConvergence as stopped:
         return block_eigenpairs(matrix, k, stopped.eigenvectors)[:2]
     values, turn = dense_eigenpairs(V.T @ matrix.times(V), k)

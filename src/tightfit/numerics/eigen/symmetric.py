@@ -15,7 +15,7 @@ from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.cholesky import cholesky_in_place
 from tightfit.numerics.definiteness import LARGEST_CHECKED
-from tightfit.proof.rounding import EPS
+from tightfit.proof.rounding import EPS, sum_error
 
 # A larger factorisation would keep Ctrl-C waiting.
 _LARGEST_IN_ONE_CALL = 6000
@@ -26,8 +26,12 @@ SYMMETRIC_LU = {
 }
 
 
-def rounding(terms: float) -> float:
-    """The relative error allowed to a float64 product whose sums have this many terms."""
+def usual_error(terms: float) -> float:
+    """The relative error of a product whose sums have so many terms, if their errors are random.
+
+    It is the scale below which a figure counts as rounding. It is no bound: the worst case is up
+    to √terms / 4 times as large, and `eigen.problem` says so in its claim wherever that matters.
+    """
     return (64 + 4 * math.sqrt(terms)) * EPS
 
 
@@ -44,6 +48,8 @@ class Symmetric(ABC):
     error: float
     # Whether `prove_ceiling` is affordable.
     provable = False
+    # Whether the last `prove_ceiling` had to estimate its own rounding.
+    ceiling_is_estimated = False
 
     @abstractmethod
     def times(self, V: Array) -> Array:
@@ -61,8 +67,8 @@ class Symmetric(ABC):
         """A cheap upper bound on λₖ₊₁, given lower bounds on λ₁ … λₖ."""
         return self.size
 
-    def prove_ceiling(self, V: Array, level: float) -> float:
-        """About `level` if λₖ₊₁ lies below it, else ∞. The k columns of V are only a hint."""
+    def prove_ceiling(self, V: Array, level: float, room: float) -> float:
+        """About `level` if λₖ₊₁ is below it, else ∞. V is a hint, and `room` a harmless excess."""
         return math.inf
 
 
@@ -71,7 +77,7 @@ class DenseSymmetric(Symmetric):
 
     def __init__(self, A: Array, error: float = 0.0) -> None:
         self.A, self.order, self.size = A, len(A), frobenius(A)
-        self.error = error + rounding(len(A)) * self.size
+        self.error = error + usual_error(len(A)) * self.size
         self.provable = len(A) <= LARGEST_CHECKED
 
     def times(self, V: Array) -> Array:
@@ -85,7 +91,7 @@ class DenseSymmetric(Symmetric):
         left = 1 - np.sum((lows.clip(min=0) / self.size) ** 2) + 4 * self.error / self.size
         return self.size * math.sqrt(max(left, 0.0))
 
-    def prove_ceiling(self, V: Array, level: float) -> float:
+    def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         """If level·I − A + cVVᵀ is positive definite, at most k eigenvalues reach the level."""
         M = np.zeros(self.A.shape)
         lift = 2 * self.size * V
@@ -110,7 +116,7 @@ class SparseSymmetric(Symmetric):
     def __init__(self, A: Matrix, error: float = 0.0, *, provable: bool = True) -> None:
         self.A, self.order, self.provable = sparse.csr_array(A), A.shape[0], provable
         self.size = float(abs(self.A).sum(axis=1).max())
-        self.error = error + rounding(np.diff(self.A.indptr).max()) * self.size
+        self.error = error + usual_error(np.diff(self.A.indptr).max()) * self.size
 
     def times(self, V: Array) -> Array:
         return np.asarray(self.A @ V)
@@ -119,16 +125,21 @@ class SparseSymmetric(Symmetric):
         """SuperLU's factors of level·I − A, with pivots taken from the diagonal."""
         return splu(sparse.csc_array(level * sparse.eye_array(self.order) - self.A), **SYMMETRIC_LU)
 
-    def prove_ceiling(self, V: Array, level: float) -> float:
+    def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         """By Sylvester's law, level·I − A = LDLᵀ has a negative pivot per eigenvalue above it."""
         try:
             factors = self.factorise(level)
         except RuntimeError:
             return math.inf
-        L, pivots = factors.L, factors.U.diagonal()
+        L, U = factors.L, factors.U
+        pivots = U.diagonal()
         if (factors.perm_r != factors.perm_c).any() or np.sum(~(pivots > 0)) > V.shape[1]:
             return math.inf
-        # Without row exchanges the factors can grow, so a power iteration measures their error.
+        bound = factor_error(L, U) + self.error
+        self.ceiling_is_estimated = not bound <= room
+        if bound <= room:
+            return level + bound
+        # Eigenvalues near rounding, as LLE's are, leave no room for the worst case.
         place, probe = factors.perm_c, np.random.default_rng(0).normal(size=(self.order, 8))
         for _ in range(4):
             probe /= frobenius(probe) or 1.0
@@ -139,6 +150,19 @@ class SparseSymmetric(Symmetric):
         return level + 4 * distance if math.isfinite(distance) else math.inf
 
 
+def factor_error(L: Matrix, U: Matrix) -> float:
+    """A bound on ‖LDLᵀ − M‖₂, for the computed CSC factors M ≈ LU, where D is U's diagonal.
+
+    LDLᵀ − M = (LU − M) − L(U − DLᵀ). A row of LU − M is within `sum_error` of that row of |L||U|,
+    for as many terms as the row of L has, whatever their order (Higham, theorem 9.3). No eigenvalue
+    of a symmetric matrix exceeds its largest absolute row sum.
+    """
+    sizes, ones = abs(L), np.ones(L.shape[0])
+    skew = abs(U - sparse.diags_array(U.diagonal()) @ L.T)
+    elimination = sum_error(np.bincount(L.indices) + 4) * (sizes @ (abs(U) @ ones))
+    return float(np.max(elimination + sizes @ (skew @ ones)))
+
+
 class RootSymmetric(Symmetric):
     """A = FᵀF, never formed, so that eigenvalues down to ε²·‖A‖ keep their meaning."""
 
@@ -147,8 +171,8 @@ class RootSymmetric(Symmetric):
     def __init__(self, F: Array) -> None:
         self.F, self.order = F, F.shape[1]
         length = frobenius(F)
-        self._blur = rounding(max(F.shape)) * length
-        self.size, self.error = length**2, self._blur * length
+        self._root_error = usual_error(max(F.shape)) * length
+        self.size, self.error = length**2, self._root_error * length
 
     def times(self, V: Array) -> Array:
         return np.asarray(self.F.T @ (self.F @ V))
@@ -158,11 +182,13 @@ class RootSymmetric(Symmetric):
         return np.asarray(scores.T @ scores)
 
     def noise(self, values: Array, tol: float) -> Array:
-        return np.asarray(self._blur * np.maximum(np.sqrt(np.abs(values)), self._blur / tol))
+        return np.asarray(
+            self._root_error * np.maximum(np.sqrt(np.abs(values)), self._root_error / tol)
+        )
 
-    def prove_ceiling(self, V: Array, level: float) -> float:
+    def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         """No matrix of rank k is nearer to F than σₖ₊₁."""
         rest = self.F - (self.F @ V) @ V.T
         gram = rest @ rest.T if len(rest) < self.order else rest.T @ rest
         top = linalg.eigvalsh(gram, subset_by_index=(len(gram) - 1,) * 2, check_finite=False)[0]
-        return (math.sqrt(max(top, 0.0)) + self._blur / 8) ** 2
+        return (math.sqrt(max(top, 0.0)) + self._root_error / 8) ** 2

@@ -1,41 +1,38 @@
 """Exact nearest rows. Results are sorted, and of two rows equally far the lower index is first."""
 
+import copy
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_choice
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.search.heaps import sort_heaps
-from tightfit.numerics.search.keys import POWERS, Points, as_points, key_above, to_distances
+from tightfit.numerics.search.keys import (
+    Points,
+    Visit,
+    as_points,
+    key_above,
+    pair_keys,
+    to_distances,
+)
 from tightfit.numerics.search.sparse import SparseSearch, sparse_points
 from tightfit.numerics.search.tiles import TileSearch
 from tightfit.numerics.search.tree import TreeSearch
 
 
-def nearest_rows(
-    queries: Array, rows: Array, k: int, *, metric: str = "euclidean", n_jobs: int | None = None
-) -> tuple[Array, Array]:
-    """Float64 distances and int64 indices of each query's k nearest rows.
-
-    Both arrays must be finite. Passing one array as both halves the work. The distance of
-    "inner_product" is 1 − ⟨q, x⟩.
-    """
-    search = ExactSearch(rows, POWERS[check_choice("metric", metric, POWERS)])
-    return search.nearest(None if queries is rows else queries, k, n_jobs)
-
-
 class ExactSearch:
-    """Rows prepared for many searches. Queries of None are the rows themselves."""
+    """Rows prepared for many searches. Queries of None, the rows themselves, take half the work."""
 
     def __init__(self, rows: Matrix, power: float) -> None:
-        """Sparse rows and their queries must be CSR, with sorted indices and no repeats."""
-        self._shape, self._sparse = rows.shape, sparse.issparse(rows)
-        rows = _floats(rows)
+        """Rows and queries must be finite. Sparse ones are CSR, sorted and without repeats."""
+        self._given = rows = _floats(rows)
+        self._sparse = sparse.issparse(rows)
         self._power, self._unit = power, _safe_unit(rows) if power == 2 else 1.0
         self._rows = self._prepared(rows)
         n_rows, width = rows.shape
@@ -47,11 +44,9 @@ class ExactSearch:
     def nearest(self, queries: Matrix | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
         """Distances and indices, each of shape (queries, k)."""
         points = self._points(queries)
-        n_queries, n_rows = len(points.factors), self._shape[0]
+        n_queries, n_rows = len(points.factors), self._given.shape[0]
         if not 1 <= k <= n_rows:
             raise ValueError(f"k must be between 1 and the {n_rows} rows; got {k}.")
-        if n_queries == 0:
-            return np.empty((0, k)), np.empty((0, k), np.int64)
         if n_queries * k > 2**24:
             what = f"Finding {k:,} neighbours for each of {n_queries:,} rows"
             require_memory(32 * n_queries * k, what, "Ask for fewer, or in batches.")
@@ -63,23 +58,40 @@ class ExactSearch:
         return to_distances(keys, self._power) / self._unit, indices
 
     def within(
-        self, queries: Matrix | None, radius: float, n_jobs: int | None
-    ) -> tuple[Array, Array, Array]:
-        """(query, distance, index) of each pair at most `radius` apart, sorted in that order."""
-        limit = key_above(radius * self._unit, self._power)
+        self, queries: Matrix | None, radii: Array, visit: Visit, n_jobs: int | None
+    ) -> None:
+        """Visit, with their distances, the pairs that are at most their query's radius apart."""
+
+        def visit_near(asking: Array, rows: Array, keys: Array) -> None:
+            distances = to_distances(keys, self._power) / self._unit
+            near = distances <= radii[asking]
+            visit(asking[near], rows[near], distances[near])
+
+        with np.errstate(over="ignore"):
+            limits = key_above(radii * self._unit, self._power)
         with thread_pool(n_jobs) as workers:
-            batches = self._engine.within(self._points(queries), limit, workers)
-        asking, indices, keys = (np.concatenate(column) for column in zip(*batches, strict=True))
-        distances = to_distances(keys, self._power) / self._unit
-        order = np.lexsort((indices, keys, asking))
-        order = order[distances[order] <= radius]
-        return asking[order], distances[order], indices[order]
+            self._engine.within(self._points(queries), limits, visit_near, workers)
+
+    def keys_to(self, queries: Array, indices: Array) -> Array:
+        """The key of each dense query with each of the rows that `indices` lists for it."""
+        asking, keys = np.arange(len(queries)).repeat(indices.shape[1]), np.empty(indices.size)
+        pair_keys(self._points(queries), asking, self._rows, indices.ravel(), self._power, keys)
+        return keys.reshape(indices.shape)
+
+    @cached_property
+    def without_copies(self) -> tuple["ExactSearch", Array]:
+        """A search of the distinct rows, and each row's index in it."""
+        first, group = distinct_rows(self._given)
+        # A few copies of each row cost less than a second search.
+        if np.bincount(group).max() <= 32:
+            return copy.copy(self), np.arange(len(group))
+        return ExactSearch(self._given[first], self._power), group
 
     def _points(self, queries: Matrix | None) -> Points:
         if queries is None:
             return self._rows
         queries, rows = _floats(queries), self._rows.values
-        if queries.shape[1:] != self._shape[1:]:
+        if queries.shape[1:] != rows.shape[1:]:
             raise ValueError(f"Queries of shape {queries.shape} do not fit rows of {rows.shape}.")
         queries = queries.astype(np.result_type(queries.dtype, rows.dtype), copy=False)
         return self._prepared(queries)

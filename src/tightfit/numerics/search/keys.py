@@ -5,6 +5,7 @@ Minkowski's power, or one of the two codes below.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ POWERS = {
 }
 # Below this width sums run in order, so that a tree's box bounds round as its distances do.
 NARROW = 16
+
+# Takes a batch of pairs: their queries, their rows, and their keys or distances. Several threads
+# may call it at once, but never for the same query.
+Visit = Callable[[Array, Array, Array], None]
 
 
 class Points(NamedTuple):
@@ -51,10 +56,18 @@ def to_distances(keys: Array, power: float) -> Array:
     return 1 + keys / 2 if power == INNER_PRODUCT else keys
 
 
-def key_above(distance: float, power: float) -> float:
-    """A key that no pair within `distance` exceeds."""
+def key_above(distance: Array, power: float) -> Array:
+    """Keys that no pair within `distance` exceeds."""
     key = distance * distance if power == 2 else 2 * distance if power < 0 else distance
-    return key * (1 + 1e-15)
+    return np.asarray(key * (1 + 1e-15))
+
+
+@jit
+def pair_keys(A: Points, i: Array, B: Points, j: Array, power: float, out: Array) -> None:
+    """The key of each pair of rows A[i] and B[j]."""
+    for at in range(len(out)):
+        a, b = i[at], j[at]
+        out[at] = pair_key(A.values, a, A.factors[a], B.values, b, B.factors[b], power)
 
 
 @jit

@@ -17,7 +17,7 @@ from tightfit.core.types import Array
 from tightfit.numerics.search.keys import COSINE, INNER_PRODUCT, Points
 
 TILE = 512
-_EPS = float(np.finfo(np.float32).eps)
+_EPS32 = float(np.finfo(np.float32).eps)
 # Squared lengths outside this range could overflow or underflow in float32.
 _TINY, _HUGE = 1e-30, 1e30
 _SAMPLE, _PROBES = 1024, 64
@@ -77,9 +77,12 @@ class Sketcher:
         """Sketch `points`. A metric with no such bound gets floors that rule nothing out."""
         n, width = points.values.shape
         kept = width if self._basis is None else self._basis.shape[1]
-        slack = (kept + 32) * _EPS
+        # As shares of ‖q‖² + ‖x‖²: the float32 product is off by at most kept·ε/2, and rounding
+        # the rows, floors, limit and bound costs a few ε. A projection adds to each coordinate up
+        # to width·ε/2 of the row's length, which moves a squared distance by 2√kept·width·ε.
+        slack = (kept + 32) * _EPS32
         if self._basis is not None:
-            slack += 2.5 * math.sqrt(kept) * (width + 4) * _EPS
+            slack += 2.5 * math.sqrt(kept) * (width + 4) * _EPS32
         values = np.zeros((n, kept if self._bounded else 1), np.float32)
         floors = np.full(n, -np.inf, np.float32)
 

@@ -12,7 +12,8 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.search.heaps import empty_heaps, precedes, replace_worst
-from tightfit.numerics.search.keys import COSINE, Points, ordered_key
+from tightfit.numerics.search.keys import COSINE, Points, Visit, ordered_key
+from tightfit.proof.rounding import EPS
 
 _Lists = tuple[Array, Array, Array]
 
@@ -48,19 +49,17 @@ class SparseSearch:
         )
         return keys, indices
 
-    def within(self, queries: Points, limit: float, workers: Workers) -> list[tuple[Array, ...]]:
-        """Batches of (query, row, key), for the pairs whose key is at most `limit`."""
+    def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
+        """Visit the pairs whose key is at most their query's limit."""
 
-        def search(part: slice) -> tuple[Array, ...]:
-            size = part.stop - part.start
-            keys, indices = empty_heaps(size, 1)
-            keys[:] = limit
-            table = self._scan(queries.values[part], keys, indices, size)
-            asking, rows = np.nonzero(table <= limit)
-            return asking + part.start, rows, table[asking, rows]
+        def search(part: slice) -> None:
+            keys, indices = empty_heaps(part.stop - part.start, 1)
+            keys[:, 0] = limits[part]
+            table = self._scan(queries.values[part], keys, indices, len(keys))
+            asking, rows = np.nonzero(table <= keys)
+            visit(asking + part.start, rows, table[asking, rows])
 
-        piece = min(self._piece, 2**22 // len(self._lengths))
-        return workers.map(search, spans(len(queries.factors), piece))
+        workers.map(search, spans(len(limits), min(self._piece, 2**21 // len(self._lengths))))
 
     def _scan(self, queries: Matrix, keys: Array, indices: Array, listed: int) -> Array:
         table = np.full((listed, len(self._lengths)), np.nan)
@@ -96,7 +95,9 @@ def _scan(
     starts, places, values = queries
     column_starts, members, entries = columns
     bounded = power in (2.0, COSINE)
-    kept = 1 - (len(scratch) + 8) * 2.0**-51
+    # Both lengths, the product and the key are sums of at most len(scratch) / 2 terms, and neither
+    # twice the product nor half the key exceeds the two lengths together.
+    kept = 1 - 2 * (len(scratch) + 8) * EPS
     for q in range(len(keys)):
         for j in range(len(products)):
             products[j] = 0

@@ -11,14 +11,14 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.search.heaps import empty_heaps, precedes, replace_worst
-from tightfit.numerics.search.keys import COSINE, Points, pair_key
+from tightfit.numerics.search.keys import COSINE, Points, Visit, pair_key, pair_keys
 from tightfit.numerics.search.sketch import TILE, Sketch, Sketcher
 
 # Finding directions pays only from this many rows and columns.
 _MANY_ROWS, _MANY_COLUMNS = 2000, 96
 
 
-class _Side(NamedTuple):
+class _Tile(NamedTuple):
     """One tile's rows and heaps. A pair matters to a row unless its bound passes `limits`."""
 
     values: Array
@@ -30,18 +30,17 @@ class _Side(NamedTuple):
     indices: Array
 
 
-class _Party:
+class _Operand:
     """The queries or the rows of one search. With k = 0 they collect nothing."""
 
-    def __init__(self, points: Points, sketch: Sketch, k: int, limit: float) -> None:
+    def __init__(self, points: Points, sketch: Sketch, k: int) -> None:
         self.points, self.sketch = points, sketch
         self.keys, self.indices = empty_heaps(len(sketch.order), k)
-        with np.errstate(over="ignore"):
-            self.limits = np.full(len(sketch.order), limit).astype(np.float32)
+        self.limits = np.full(len(sketch.order), np.inf if k else -np.inf, np.float32)
 
-    def side(self, tile: slice) -> _Side:
+    def view(self, tile: slice) -> _Tile:
         parts = self.sketch.order, self.sketch.floors, self.limits, self.keys, self.indices
-        return _Side(*self.points, *(part[tile] for part in parts))
+        return _Tile(*self.points, *(part[tile] for part in parts))
 
     def heaps(self) -> tuple[Array, Array]:
         places = np.argsort(self.sketch.order)
@@ -60,63 +59,61 @@ class TileSearch:
         if queries is self._rows:
             return self._nearest_among_rows(k, workers)
         sketcher, sketch = self._sketched(k, workers)
-        asking = _Party(queries, sketcher.sketch(queries, workers), k, np.inf)
-        rows = _Party(self._rows, sketch, 0, -np.inf)
+        asking = _Operand(queries, sketcher.sketch(queries, workers), k)
+        rows = _Operand(self._rows, sketch, 0)
 
         def search(tile: slice) -> None:
             centre = asking.sketch.values[tile].mean(axis=0, dtype=float)
             for at in np.argsort(((sketch.centres - centre) ** 2).sum(axis=1)):
                 workers.checkpoint()
-                self._meet(asking, tile, rows, sketch.tiles[at], sketcher.unit, False)
+                self._compare(asking, tile, rows, sketch.tiles[at], sketcher.unit, False)
 
         share = max(32, -(-len(queries.values) // workers.count))
         workers.map(search, asking.sketch.tiles if share > TILE else spans(len(asking.keys), share))
         return asking.heaps()
 
-    def within(self, queries: Points, limit: float, workers: Workers) -> list[tuple[Array, ...]]:
-        """Batches of (query, row, key), for the pairs whose key is at most `limit`."""
-        sketcher, sketch = self._sketched(1, workers)
-        scaled = limit * sketcher.unit**2
-        asking = _Party(queries, sketcher.sketch(queries, workers), 0, scaled)
-        rows = _Party(self._rows, sketch, 0, -np.inf)
+    def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
+        """Visit the pairs whose key may be at most their query's limit."""
+        sketcher, rows = self._sketched(1, workers)
+        asking = sketcher.sketch(queries, workers)
+        with np.errstate(over="ignore"):
+            scaled = (limits[asking.order, None] * sketcher.unit**2).astype(np.float32)
 
-        def search(tile: slice) -> list[tuple[Array, ...]]:
-            size = (tile.stop - tile.start) * TILE
-            found = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size)
-            batches = []
-            for other in sketch.tiles:
+        def search(tile: slice) -> None:
+            for other in rows.tiles:
                 workers.checkpoint()
-                products = asking.sketch.values[tile] @ sketch.values[other].T
-                sides = asking.side(tile), rows.side(other)
-                count = _collect(*sides, products, self._power, limit, *found)
-                batches.append(tuple(column[:count].copy() for column in found))
-            return batches
+                products = asking.values[tile] @ rows.values[other].T
+                bounds = asking.floors[tile, None] + rows.floors[other] - 2 * products
+                i, j = np.divmod(np.flatnonzero(bounds <= scaled[tile]), bounds.shape[1])
+                i, j, keys = asking.order[tile][i], rows.order[other][j], np.empty(len(i))
+                pair_keys(queries, i, self._rows, j, self._power, keys)
+                visit(i, j, keys)
 
-        return [batch for part in workers.map(search, asking.sketch.tiles) for batch in part]
+        workers.map(search, asking.tiles)
 
     def _nearest_among_rows(self, k: int, workers: Workers) -> tuple[Array, Array]:
-        """Each pair of tiles meets once. In a round tile i meets i XOR step, so none is shared."""
+        """Each pair of tiles is compared once: in a round, i with i XOR step, so none is shared."""
         sketcher, sketch = self._sketched(k, workers)
-        rows, tiles = _Party(self._rows, sketch, k, np.inf), sketch.tiles
+        rows, tiles = _Operand(self._rows, sketch, k), sketch.tiles
 
-        def meet(pairs: list[tuple[int, int]]) -> None:
+        def compare(pairs: list[tuple[int, int]]) -> None:
             for i, j in pairs:
                 workers.checkpoint()
-                self._meet(rows, tiles[i], rows, tiles[j], sketcher.unit, i == j)
+                self._compare(rows, tiles[i], rows, tiles[j], sketcher.unit, i == j)
 
         for step in range(len(tiles)):
             pairs = [(i, i ^ step) for i in range(len(tiles)) if i <= i ^ step]
             size = max(1, len(pairs) // (4 * workers.count))
-            workers.map(meet, [pairs[part] for part in spans(len(pairs), size)])
+            workers.map(compare, [pairs[part] for part in spans(len(pairs), size)])
         return rows.heaps()
 
-    def _meet(
-        self, left: _Party, tile: slice, right: _Party, other: slice, unit: float, same: bool
+    def _compare(
+        self, left: _Operand, tile: slice, right: _Operand, other: slice, unit: float, same: bool
     ) -> None:
         products = left.sketch.values[tile] @ right.sketch.values[other].T
         marks = np.zeros(TILE // 8, np.uint64)
-        sides = left.side(tile), right.side(other)
-        _update(*sides, products, self._power, unit * unit, same, marks, marks.view(np.uint8))
+        tiles = left.view(tile), right.view(other)
+        _update(*tiles, products, self._power, unit * unit, same, marks, marks.view(np.uint8))
 
     def _sketched(self, k: int, workers: Workers) -> tuple[Sketcher, Sketch]:
         if self._kept is None:
@@ -130,8 +127,8 @@ class TileSearch:
 
 @jit
 def _update(
-    left: _Side,
-    right: _Side,
+    left: _Tile,
+    right: _Tile,
     products: Array,
     power: float,
     scale: float,
@@ -164,29 +161,3 @@ def _update(
                 if b_keys.shape[1] and a != b and precedes(key, a, b_keys[j, 0], b_indices[j, 0]):
                     replace_worst(b_keys, b_indices, j, k, key, a)
                     b_limits[j] = b_keys[j, 0] * scale
-
-
-@jit
-def _collect(
-    left: _Side,
-    right: _Side,
-    products: Array,
-    power: float,
-    limit: float,
-    queries: Array,
-    rows: Array,
-    keys: Array,
-) -> int:
-    A, a_factors, a_order, a_floors, a_limits, _, _ = left
-    B, b_factors, b_order, b_floors, _, _, _ = right
-    count = 0
-    for i in range(len(products)):
-        for j in range(products.shape[1]):
-            if a_floors[i] + b_floors[j] - np.float32(2) * products[i, j] > a_limits[i]:
-                continue
-            a, b = a_order[i], b_order[j]
-            key = pair_key(A, a, a_factors[a], B, b, b_factors[b], power)
-            if key <= limit:
-                queries[count], rows[count], keys[count] = a, b, key
-                count += 1
-    return count

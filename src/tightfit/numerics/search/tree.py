@@ -8,13 +8,13 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.search.heaps import empty_heaps, precedes, replace_worst
-from tightfit.numerics.search.keys import Points, ordered_key
+from tightfit.numerics.search.keys import Points, Visit, ordered_key
 
 _LEAF = 24
-_PIECE = 512
+_PIECE, _MOST_PAIRS = 512, 2**21
 
 
-class _Tree(NamedTuple):
+class _KDTree(NamedTuple):
     """Rows in tree order, and each node's span of them, its box and its lowest index."""
 
     values: Array
@@ -35,7 +35,7 @@ class TreeSearch:
         nodes = 2 ** ((-(-n // _LEAF) - 1).bit_length() + 1) - 1
         starts, stops, first = np.zeros((3, nodes), np.int64)
         low, high = np.empty((2, nodes, width), rows.values.dtype)
-        self._tree = _Tree(rows.values.copy(), np.arange(n), starts, stops, low, high, first)
+        self._tree = _KDTree(rows.values.copy(), np.arange(n), starts, stops, low, high, first)
         stops[0] = n
         # The top nodes one at a time, so that Ctrl-C answers.
         node = 0
@@ -53,43 +53,41 @@ class TreeSearch:
         def search(part: slice) -> None:
             picks = order[part]
             heaps = empty_heaps(len(picks), k)
-            self._walk(queries.values[picks], heaps, np.zeros(0, np.int64))
+            self._walk(queries.values[picks], heaps, np.zeros(0, np.int64), 0)
             keys[picks], indices[picks] = heaps
 
         workers.map(search, spans(len(keys), _PIECE))
         return keys, indices
 
-    def within(self, queries: Points, limit: float, workers: Workers) -> list[tuple[Array, ...]]:
-        """Batches of (query, row, key), for the pairs whose key is at most `limit`."""
+    def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
+        """Visit the pairs whose key is at most their query's limit."""
 
-        def search(part: slice) -> tuple[Array, ...]:
-            values = queries.values[part].copy()
-            heaps = empty_heaps(len(values), 1)
-            heaps[0][:] = limit
-            counts = np.zeros(len(values), np.int64)
-            # One walk to count, and one to fill.
-            self._walk(values, heaps, counts)
-            found = np.empty(counts.sum(), np.int64), np.empty(counts.sum())
-            self._walk(values, heaps, np.zeros_like(counts), found)
-            return np.repeat(np.arange(part.start, part.stop), counts), *found
+        def walk(picks: Array, room: int) -> tuple[Array, Array, Array]:
+            heaps, counts = empty_heaps(len(picks), 1), np.zeros(len(picks), np.int64)
+            heaps[0][:, 0] = limits[picks]
+            return counts, *self._walk(queries.values[picks], heaps, counts, room)
 
-        return workers.map(search, spans(len(queries.values), _PIECE))
+        def search(part: slice) -> None:
+            # One walk to count the pairs, and one to list them.
+            picks = np.arange(part.start, part.stop)
+            counts = walk(picks, 0)[0]
+            for some in spans(len(picks), _MOST_PAIRS // max(counts.max(), 1)):
+                visit(picks[some].repeat(counts[some]), *walk(picks[some], counts[some].sum())[1:])
+
+        workers.map(search, spans(len(limits), _PIECE))
 
     def _walk(
-        self,
-        queries: Array,
-        heaps: tuple[Array, Array],
-        counts: Array,
-        found: tuple[Array, Array] | None = None,
-    ) -> None:
-        found = found or (np.empty(0, np.int64), np.empty(0))
+        self, queries: Array, heaps: tuple[Array, Array], counts: Array, room: int
+    ) -> tuple[Array, Array]:
+        found = np.empty(room, np.int64), np.empty(room)
         queries = queries.astype(np.float64, copy=False)
         stack, corner = (np.empty(128, np.int64), np.empty(128)), np.empty((1, queries.shape[1]))
         _walk(self._tree, queries, self._power, heaps, counts, found, stack, corner)
+        return found
 
 
 @jit
-def _build(tree: _Tree, first_node: int, stop_node: int) -> None:
+def _build(tree: _KDTree, first_node: int, stop_node: int) -> None:
     values, order, starts, stops, low, high, first = tree
     for node in range(first_node, stop_node):
         start, stop = starts[node], stops[node]
@@ -132,7 +130,7 @@ def _select(values: Array, order: Array, column: int, left: int, right: int, mid
 
 @jit
 def _walk(  # noqa: C901
-    tree: _Tree,
+    tree: _KDTree,
     queries: Array,
     power: float,
     heaps: tuple[Array, Array],

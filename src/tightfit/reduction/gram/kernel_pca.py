@@ -1,34 +1,36 @@
 """Principal components in a kernel's feature space."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import linalg, sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
+from sklearn.metrics.pairwise import pairwise_kernels
 
-from tightfit.core.data import check_rows
+from tightfit.core.data import canonical
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choice, number
 from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads, spans, thread_count, thread_pool
+from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen.solver import is_few
-from tightfit.numerics.kernels.formulas import LinearKernel
-from tightfit.numerics.row_blocks import RowBlocks, dense
+from tightfit.numerics.kernels.formulas import NAMED_KERNELS, Kernel, LinearKernel, named_kernel
+from tightfit.numerics.kernels.gram import full_gram
+from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
-from tightfit.reduction.base import Reducer, other_rows, training_order
-from tightfit.reduction.gram.kernel_choice import KernelChoice
-from tightfit.reduction.gram.problem import CentredGram, coordinates, given_units, place
-from tightfit.reduction.gram.solver import principal_axes
+from tightfit.proof.rounding import EPS
+from tightfit.reduction.gram.base import GramEmbedding
+from tightfit.reduction.gram.problem import CentredGram, symmetrised, unless_lost_to_units
 
 # A negative eigenvalue smaller than this share of the largest may come of a float32 matrix.
 _NEGLIGIBLE = 1e-5
 
 
-class KernelPCA(Reducer):
+@dataclass(eq=False, repr=False)
+class KernelPCA(GramEmbedding):
     """The leading eigenvectors of the centred kernel matrix.
 
     Parameters
@@ -58,173 +60,148 @@ class KernelPCA(Reducer):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        kernel: Any = "linear",
-        gamma: float | None = None,
-        degree: float = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        alpha: float = 1.0,
-        fit_inverse_transform: bool = False,
-        eigen_solver: str = "auto",
-        tol: float = 0,
-        max_iter: int | None = None,
-        iterated_power: int | str = "auto",
-        remove_zero_eig: bool = False,
-        random_state: Any = None,
-        copy_X: bool = True,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.alpha = alpha
-        self.fit_inverse_transform = fit_inverse_transform
-        self.eigen_solver = eigen_solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.iterated_power = iterated_power
-        self.remove_zero_eig = remove_zero_eig
-        self.random_state = random_state
-        self.copy_X = copy_X
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    n_components: int | None = None
+    _: KW_ONLY
+    kernel: Any = "linear"
+    gamma: float | None = None
+    degree: float = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
+    alpha: float = 1.0
+    fit_inverse_transform: bool = False
+    eigen_solver: str = "auto"
+    tol: float = 0
+    max_iter: int | None = None
+    iterated_power: int | str = "auto"
+    remove_zero_eig: bool = False
+    random_state: Any = None
+    copy_X: bool = True
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        tags.input_tags.sparse = not self._precomputed
-        return tags
+    _parameter_rules: ClassVar = {
+        "n_components": COUNT | NONE,
+        "kernel": choice(*NAMED_KERNELS, "cosine", "precomputed") | Rule("a function", callable),
+        "gamma": NON_NEGATIVE | NONE,
+        "coef0": number(),
+        "kernel_params": Rule("a dict", lambda given: isinstance(given, dict)) | NONE,
+        "eigen_solver": choice("auto", "dense", "arpack", "randomized"),
+        **dict.fromkeys(("degree", "alpha"), NON_NEGATIVE),
+        **dict.fromkeys(("fit_inverse_transform", "remove_zero_eig"), FLAG),
+    }
+    _prediction_parameters = ("kernel", "degree", "coef0", "kernel_params")
+    _takes_sparse = True
+    _advice = "Centre and scale the columns, or choose another gamma."
 
-    @property
-    def _precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+    def inverse_transform(self, X: Data) -> Array:
+        """Approximate points of the original space that have these coordinates."""
+        X = self._read_coordinates(X)
+        if not hasattr(self, "dual_coef_"):
+            raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
+        kernel = self._against(self.X_transformed_fit_, np.asarray)
+        return self._finite_blocks(X, lambda rows: kernel(rows) @ self.dual_coef_).astype(X.dtype)
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.eigenvalues_)
-
-    def _choice(self) -> KernelChoice:
-        return KernelChoice.of(
-            self.kernel, self.gamma_, self.degree, self.coef0, self.kernel_params
-        )
-
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Find the components of the rows, or of the kernel matrix X."""
-        X = self._read(X, reset=True)
-        k, progress = self._prepare(*X.shape), Progress("KernelPCA", self.verbose)
-        gram = self._gram(X)
-        with blas_threads(thread_count(self.n_jobs)):
-            values, V = principal_axes(gram, k, progress)
-            if values[-1] < -_NEGLIGIBLE * values[0]:
-                warn(
-                    "The kernel is not positive semidefinite on these rows: it has an eigenvalue "
-                    f"of {values[-1]:.3g}. Only the {np.sum(values > 0)} components above zero "
-                    "give coordinates."
-                )
-            if self.n_components is None or check_flag("remove_zero_eig", self.remove_zero_eig):
-                values, V = values[values > 0], V[:, values > 0]
-            self.eigenvalues_, self.eigenvectors_, self.gram_means_ = values, V, gram.means
-            self.X_fit_ = np.empty((0, 0), X.dtype) if self._precomputed else X.copy()
-            found = self._check(gram, None)
-        del gram
-        self._fit_inverse(X)
-        progress.say(found)
-        self._record(found, "Centre and scale the columns, or choose another gamma.")
-        return self
-
-    def _prepare(self, n: int, d: int) -> int:
-        """Check the parameters and the memory, and return the number of eigenpairs to find."""
-        check_choice("eigen_solver", self.eigen_solver, ("auto", "dense", "arpack", "randomized"))
-        check_number("alpha", self.alpha, at_least=0)
-        if check_flag("fit_inverse_transform", self.fit_inverse_transform) and self._precomputed:
+    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
+        n, k = X.shape[0], min(self.n_components or X.shape[0], X.shape[0])
+        if self.fit_inverse_transform and self._precomputed:
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
-        self.gamma_ = 1 / d if self.gamma is None else check_number("gamma", self.gamma, at_least=0)
-        wanted = n if self.n_components is None else self.n_components
-        k = min(check_integer("n_components", wanted, at_least=1), n)
         require_memory(
             (16.0 if is_few(k, n) else 56.0) * n * n,
             f"Kernel PCA of {n:,} rows",
             "Fit a sample and transform the rest, and give n_components as a small integer.",
         )
-        return k
-
-    def _gram(self, X: Matrix) -> CentredGram:
-        with thread_pool(self.n_jobs) as workers:
-            return CentredGram.of_kernel(*self._choice().square(X, workers, centred=True))
+        for stale in ("X_transformed_fit_", "dual_coef_"):
+            vars(self).pop(stale, None)
+        self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
+        self.X_fit_ = np.empty((0, 0), X.dtype) if self._precomputed else X.copy()
+        gram, values = self._find_axes(X, k, progress), self.eigenvalues_
+        if values[-1] < -_NEGLIGIBLE * values[0]:
+            warn(
+                "The kernel is not positive semidefinite on these rows: it has an eigenvalue of "
+                f"{values[-1]:.3g}. Only the {np.sum(values > 0)} components above zero give "
+                "coordinates."
+            )
+        if self.n_components is None or self.remove_zero_eig:
+            self.eigenvalues_ = values[values > 0]
+            self.eigenvectors_ = self.eigenvectors_[:, values > 0]
+        if self.fit_inverse_transform:
+            self._fit_inverse(X)
+        return self._check(gram, None)
 
     def _fit_inverse(self, X: Matrix) -> None:
-        for name in ("X_transformed_fit_", "dual_coef_"):
-            self.__dict__.pop(name, None)
-        if not self.fit_inverse_transform:
-            return
-        self.X_transformed_fit_ = coordinates(self.eigenvalues_, self.eigenvectors_)
-        with thread_pool(self.n_jobs) as workers:
-            K = self._choice().square(self.X_transformed_fit_, workers, centred=False)[0]
+        self.X_transformed_fit_ = self._training_output(X)
+        K = self._square(self.X_transformed_fit_)[0]
         K[np.diag_indices(len(K))] += self.alpha
         self.dual_coef_ = linalg.solve(K, dense(X).astype(np.float64), overwrite_a=True)
 
-    def fit_transform(self, X: Data, y: Data = None) -> Array:
-        """Fit, and return the training rows' coordinates."""
-        self.fit(X)
-        return coordinates(self.eigenvalues_, self.eigenvectors_).astype(self.X_fit_.dtype)
+    def _kernel(self) -> tuple[Any, dict[str, Any]]:
+        """One of tightfit's kernels, or else a metric and its options for `pairwise_kernels`."""
+        kernel, degree, coef0, options = map(self._as_fitted, self._prediction_parameters)
+        if isinstance(kernel, Kernel):
+            kernel._check_state()
+        if callable(kernel) or kernel not in NAMED_KERNELS:
+            return kernel, (options or {}) if callable(kernel) else {}
+        options = {"gamma": self.gamma_, "coef0": coef0}
+        if kernel.startswith("poly") and degree != int(degree):
+            return kernel, {**options, "degree": degree}
+        return named_kernel(kernel, degree=int(degree), **options), {}
 
-    def transform(self, X: Data) -> Array:
-        """The rows' coordinates along the components."""
-        X = check_rows(self, X, accept_sparse=not self._precomputed)
-        model = self.gram_means_, self.eigenvalues_, self.eigenvectors_
-        kernel = self._choice().facing(self.X_fit_, centred=True)
-        return self._by_blocks(X, lambda rows: place(kernel(rows), *model))
+    def _shift(self) -> Callable[[Matrix], Matrix]:
+        """A centred linear kernel ignores an offset, which would cost it digits."""
+        if isinstance(self._kernel()[0], LinearKernel) and not sparse.issparse(self.X_fit_):
+            mean = self.X_fit_.mean(axis=0, dtype=np.float64)
+            return lambda X: X - mean
+        return canonical
 
-    def inverse_transform(self, X: Data) -> Array:
-        """Approximate points of the original space that have these coordinates."""
-        check_is_fitted(self)
-        if not hasattr(self, "dual_coef_"):
-            raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
-        X = check_array(X, dtype=(np.float64, np.float32))
-        if X.shape[1] != self._n_features_out:
-            raise ValueError(f"X has {X.shape[1]} columns, for {self._n_features_out} components.")
-        kernel = self._choice().facing(self.X_transformed_fit_, centred=False)
-        return self._by_blocks(X, lambda rows: kernel(rows) @ self.dual_coef_)
+    def _square(self, X: Matrix) -> tuple[Array, float]:
+        """A fresh matrix of the rows with themselves, and its relative error."""
+        if not isinstance(kernel := self._kernel()[0], Kernel):
+            return symmetrised(self._pairwise(X, X), "kernel matrix"), 4 * EPS
+        features = kernel._embed(X)
+        with thread_pool(self.n_jobs) as workers, np.errstate(over="ignore", invalid="ignore"):
+            return full_gram(features, workers), features.rounding
 
-    def _by_blocks(self, X: Matrix, function: Any) -> Array:
-        pieces = spans(X.shape[0], max(256, 2**20 // len(self.gram_means_)))
-        with thread_pool(self.n_jobs) as workers:
-            blocks = RowBlocks(X, workers).map(lambda rows: function(X[rows]), pieces)
-        if not all(np.isfinite(block).all() for block in blocks):
-            raise ValueError("The kernel overflows on these rows.")
-        return np.concatenate(blocks, dtype=X.dtype)
+    def _against(self, basis: Matrix, shift: Any) -> Callable[[Matrix], Array]:
+        """The function that gives other rows' kernel values with the basis."""
+        if not isinstance(kernel := self._kernel()[0], Kernel):
+            return lambda X: self._pairwise(X, basis)
+        features = kernel._embed(shift(basis))
+        return lambda X: features.alike(shift(X)).gram(features)
+
+    def _pairwise(self, X: Matrix, basis: Matrix) -> Array:
+        if self._precomputed:
+            return np.asarray(dense(X), np.float64)
+        kernel, options = self._kernel()
+        # Two copies, so that both triangles are computed and an asymmetric function is noticed.
+        with np.errstate(all="ignore"):
+            K: Array = pairwise_kernels(X.astype(float), basis.astype(float), kernel, **options)
+        if not np.isfinite(K).all():
+            raise ValueError(f"kernel={kernel!r} gives values that are not finite.")
+        return K
+
+    def _gram(self, X: Matrix) -> CentredGram:
+        return CentredGram.of_kernel(*self._square(self._shift()(X)))
+
+    def _products(self) -> Callable[[Matrix], Array]:
+        return self._against(self.X_fit_, self._shift())
+
+    def _objective(self) -> str:
+        kernel, options = self._kernel()
+        named = f"{getattr(kernel, '__name__', kernel)!a}{f' with {options!a}' if options else ''}"
+        return f"the variance along {self._n_features_out:,} directions, for the kernel {named}"
 
     def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
         subject = "the leading eigenvectors of the centred kernel matrix"
         found = gram.certify(self.eigenvalues_, self.eigenvectors_, self.gram_means_, tol, subject)
-        linear = isinstance(self._choice().kernel, LinearKernel)
-        return given_units(found, self.X_fit_, self.eigenvalues_) if linear else found
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X = self._read(X, reset=False, sample_weight=sample_weight)
-        if not self._precomputed and training_order(X, self.X_fit_) is None:
-            return other_rows(tol)
-        gram = self._gram(X if self._precomputed else self.X_fit_)
-        with blas_threads(thread_count(self.n_jobs)):
-            return self._check(gram, tol)
+        if isinstance(self._kernel()[0], LinearKernel):
+            found = unless_lost_to_units(found, self.X_fit_, self.eigenvalues_)
+        return found._with(not_covered=["inverse_transform"] * hasattr(self, "dual_coef_"))
 
     def _check_state(self) -> None:
-        check_number("gamma_", self.gamma_, at_least=0)
-        self._choice()
-        d, k = self.n_features_in_, len(self._require_array("eigenvalues_", (None,)))
-        n = len(self._require_array("gram_means_", (d if self._precomputed else None,)))
-        self._require_array("eigenvectors_", (n, k))
+        NON_NEGATIVE.check("gamma_", self.gamma_)
+        self._kernel()
+        d, (n, k) = self.n_features_in_, self.eigenvectors_.shape
+        self._require_array("gram_means_", (d if self._precomputed else n,))
         shape = (0, 0) if self._precomputed else (n, d)
-        if sparse.issparse(self._require_array("X_fit_", shape, or_sparse=True)):
-            self.X_fit_ = sparse.csr_array(self.X_fit_)
+        self.X_fit_ = canonical(self._require_array("X_fit_", shape, or_sparse=True))
         if hasattr(self, "dual_coef_"):
             self._require_array("dual_coef_", (n, d))
             self._require_array("X_transformed_fit_", (n, k))

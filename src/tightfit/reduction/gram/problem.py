@@ -7,13 +7,13 @@ where m holds the column means of K; for a training point that is its own place.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.definiteness import asymmetry
 from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, frobenius
 from tightfit.numerics.row_blocks import dense
@@ -64,19 +64,16 @@ class CentredGram:
         tol: float | None,
         subject: str,
         parts: Mapping[str, Residual] | None = None,
-        details: Mapping[str, Any] | None = None,
     ) -> Certificate:
         """The certificate of all that `place` uses."""
         kept = values[values > 0].min(initial=self.matrix.size)
         scale = max(kept, self.matrix.error / (tol or RESIDUAL_TOL))
         shift = np.float64(frobenius(means - self.means))
         parts = {"centring": Residual(relative_misfit(shift, scale)), **(parts or {})}
-        return certify_eigenpairs(
-            self.matrix, values, V, tol, subject=subject, parts=parts, details=details
-        )
+        return certify_eigenpairs(self.matrix, values, V, tol, subject=subject, parts=parts)
 
 
-def given_units(found: Certificate, rows: Matrix, values: Array) -> Certificate:
+def unless_lost_to_units(found: Certificate, rows: Matrix, values: Array) -> Certificate:
     """The certificate for B = ZZᵀ, unless squaring lost a dimension to a column in large units."""
     filled, (n, d) = int(np.sum(values > 0)), rows.shape
     if not found.ok or filled >= min(len(values), d) or (sparse.issparse(rows) and d > n):
@@ -93,6 +90,21 @@ def given_units(found: Certificate, rows: Matrix, values: Array) -> Certificate:
     )
     details = {name: figure for name, figure in found.details.items() if name != "note"}
     return replace(found, status="undecided", value=1.0, details={**details, "claim": claim})
+
+
+def symmetrised(M: Array, what: str) -> Array:
+    """A float64 copy of a square matrix, with the rounding between its triangles averaged out."""
+    if M.shape[0] != M.shape[1]:
+        raise ValueError(f"The {what} must be square; got shape {M.shape}.")
+    size, i, j = asymmetry(M)
+    if size > 1e-5 * max(M.max(), -M.min()):
+        raise ValueError(
+            f"The {what} must be symmetric, but entry [{i}, {j}] is {M[i, j]:.6g} and "
+            f"entry [{j}, {i}] is {M[j, i]:.6g}."
+        )
+    if not size:
+        return np.array(M, np.float64, order="C")
+    return np.asarray(np.add(M, M.T, dtype=np.float64, order="C") / 2)
 
 
 def inner_products(D: Array) -> Array:

@@ -1,67 +1,69 @@
 """What the embeddings of a graph share: a place for each node, found part by part."""
 
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
-from tightfit.core.data import check_rows
 from tightfit.core.estimator import warn
-from tightfit.core.parameters import check_integer
 from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads, spans, thread_count
-from tightfit.core.types import Array, Data, Matrix
+from tightfit.core.state import Shape
+from tightfit.core.threads import spans
+from tightfit.core.types import Array, Matrix
 from tightfit.neighbors.exact.estimator import NearestNeighbors
-from tightfit.numerics.distinct_rows import locate_rows
-from tightfit.proof.certificate import Certificate
+from tightfit.neighbors.exact.problem import refutation, unmatched_rows
+from tightfit.proof.certificate import Certificate, worst_status
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
-from tightfit.reduction.base import Reducer, other_rows
+from tightfit.reduction.base import OTHER_ROWS
 from tightfit.reduction.manifold import graph as graphs
+from tightfit.reduction.manifold.problem import Smoothness
+from tightfit.reduction.manifold.solver import smoothest
 
-# The space left between two parts, as a share of the widest.
-_GAP = 0.25
+# Where the stored eigenpairs put each node within its part, and the parts' certificates.
+Checked = tuple[Array, list[Certificate]]
 
 
-class GraphEmbedding(Reducer):
+class GraphEmbedding(graphs.GraphReducer):
     """Eigenvectors of a whole graph would only tell its parts apart, so each part gets its own.
 
     Subclasses build the graph, solve and check its parts, and place new rows.
     """
 
+    n_components: int
+    nbrs_: NearestNeighbors
+
+    _fitted_shapes: ClassVar = {
+        **dict.fromkeys(("part_eigenvalues_", "offsets_"), Shape("parts", "components")),
+        "nodes_": Shape("rows", kinds="i"),
+        "node_parts_": Shape("nodes", kinds="i"),
+        "embedding_": Shape("rows", "components"),
+    }
     _advice = "Try more neighbours, or one component more or fewer."
 
-    n_components: int
-    n_jobs: int | None
-    verbose: bool | int
-    nbrs_: NearestNeighbors
-    part_eigenvalues_: Array
-    eigenvectors_: Array
-
     def _fit_nodes(self, X: Matrix) -> Array:
-        """Check the parameters, keep the graph's nodes, and return the node of each row."""
+        """Keep the graph's nodes, and return the node of each row."""
         raise NotImplementedError
 
     def _graph(self) -> Matrix:
         raise NotImplementedError
 
-    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
-        """Set the eigenpairs, and return what `_check` does."""
+    def _solve(self, graph: Matrix, progress: Progress) -> Checked:
+        """Set `eigenvectors_`, fill `part_eigenvalues_`, and check them."""
         raise NotImplementedError
 
-    def _check(self, graph: Matrix, tol: float | None) -> tuple[Array, list[Certificate]]:
-        """Where the stored eigenpairs put each node within its part, and their certificates."""
+    def _check(self, graph: Matrix, tol: float | None) -> Checked:
         raise NotImplementedError
 
     def _place(self, X: Matrix) -> Array:
         raise NotImplementedError
 
     @property
-    def _rows(self) -> Matrix:
-        return self.nbrs_.rows_
+    def _searches(self) -> bool:
+        return True
 
     @property
-    def _n_features_out(self) -> int:
-        return int(self.embedding_.shape[1])
+    def _rows(self) -> Matrix:
+        return self.nbrs_.rows_ if self._searches else self.X_fit_
 
     @property
     def eigenvalues_(self) -> Array:
@@ -73,25 +75,18 @@ class GraphEmbedding(Reducer):
         """The connected part of each training row, where 0 is the largest."""
         return np.asarray(self.node_parts_[self.nodes_])
 
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Find a place for each row."""
-        X = self._read(X, reset=True)
-        k = check_integer("n_components", self.n_components, at_least=1)
-        if k >= X.shape[0]:
+    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
+        if (k := self.n_components) >= X.shape[0]:
             raise ValueError(f"n_components = {k} must be below n_samples = {X.shape[0]}.")
-        progress = Progress(type(self).__name__, self.verbose)
         progress.say("finding neighbours")
         self.nodes_ = self._fit_nodes(X)
         graph = self._graph()
         self.node_parts_ = graphs.find_parts(graph)
+        self.part_eigenvalues_ = np.zeros((self.node_parts_.max() + 1, k))
         progress.update(f"{graph.shape[0]:,} nodes, {graph.nnz:,} edges")
-        with blas_threads(thread_count(self.n_jobs)):
-            places, certificates = self._solve(graph, k, progress)
-        self.offsets_ = _side_by_side(places, self.node_parts_)
+        places, certificates = self._solve(graph, progress)
+        self.offsets_ = graphs.side_by_side(places, self.node_parts_, self._rows)
         self.embedding_ = (places + self.offsets_[self.node_parts_])[self.nodes_]
-        search = self.nbrs_.certificate_ if hasattr(self, "nbrs_") else None
-        found = self._verdict(places, certificates, search, None)
-        progress.say(found)
         if len(self.offsets_) > 1:
             warn(
                 f"The graph falls into {len(self.offsets_):,} parts, of which the largest has "
@@ -99,18 +94,16 @@ class GraphEmbedding(Reducer):
                 "embedded by itself, and the distances between them mean nothing. More "
                 "neighbours, or a wider kernel, may join them."
             )
-        self._record(found, self._advice)
-        return self
+        found = self._verdict(places, certificates, None)
+        return graphs.given_search(found, self.nbrs_.certificate_) if self._searches else found
 
-    def fit_transform(self, X: Data, y: Data = None) -> Array:
-        """Fit, and return `embedding_`."""
-        return np.array(self.fit(X).embedding_, self._rows.dtype)
+    def _training_output(self, X: Matrix) -> Array:
+        return np.array(self.embedding_)
 
-    def transform(self, X: Data) -> Array:
-        """Place rows in the part of their nearest node. A training row gets its own place."""
-        X = check_rows(self, X, accept_sparse=self.__sklearn_tags__().input_tags.sparse)
+    def _transform(self, X: Matrix) -> Array:
+        """A row joins the part of its nearest node. A training row gets its own place."""
         pieces = spans(X.shape[0], self._batch_size())
-        return np.concatenate([self._place(X[rows]) for rows in pieces], dtype=X.dtype)
+        return np.concatenate([self._place(X[rows]) for rows in pieces])
 
     def _batch_size(self) -> int:
         return 4096
@@ -120,63 +113,70 @@ class GraphEmbedding(Reducer):
         places[self.nodes_] = self.embedding_
         return places
 
-    def _verdict(
-        self,
-        places: Array,
-        certificates: list[Certificate],
-        search: Certificate | None,
-        tol: float | None,
-    ) -> Certificate:
-        offsets, sizes = _side_by_side(places, self.node_parts_), abs(places).max(axis=0)
-        expected = (places + offsets[self.node_parts_])[self.nodes_]
-        misfit = relative_misfit(
-            np.vstack([self.embedding_ - expected, self.offsets_ - offsets]), sizes
-        )
-        stored = residual_certificate({"embedding": Residual(misfit)}, tol)
-        found = graphs.weakest(certificates) if stored.ok else stored
-        details = {**found.details, "embedding": misfit, "parts": len(self.offsets_)}
-        if len(self.offsets_) > 1:
-            note = f"The graph has {len(self.offsets_):,} parts; this is the weakest result."
-            details["note"] = f"{note} {details.get('note', '')}".strip()
-        found = replace(found, details=details)
-        return found if search is None else graphs.given_search(found, search)
+    def _verdict(self, places: Array, parts: list[Certificate], tol: float | None) -> Certificate:
+        expected = (places + self.offsets_[self.node_parts_])[self.nodes_]
+        misfits = np.vstack([self.embedding_ - expected, self.offsets_[0]])
+        misfit, count = relative_misfit(misfits, abs(places).max(axis=0)), len(self.offsets_)
+        found = residual_certificate({"embedding": Residual(misfit)}, tol)
+        if found.ok:
+            status = worst_status(part.status for part in parts)
+            found = max((one for one in parts if one.status == status), key=lambda one: one.value)
+        if count > 1:
+            note = f"The graph has {count:,} parts; this is the weakest result."
+            found = found._with(note=note, not_covered=["the distances between parts"])
+        return found._with(embedding=misfit, parts=count)
 
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X, rows = self._read(X, reset=False, sample_weight=sample_weight), self._rows
-        given, own = locate_rows(X, rows), locate_rows(rows, rows)[self.nodes_]
-        if not np.array_equal(np.sort(given), np.sort(own)):
-            return other_rows(tol)
+    def _verify(self, X: Matrix, tol: float | None) -> Certificate:
+        if unmatched_rows((self._rows[self.nodes_], X)):
+            return refutation(OTHER_ROWS, tol)
+        search = self.nbrs_._spot_check(tol) if self._searches else None
         graph = self._graph()
         if not np.array_equal(graphs.find_parts(graph), self.node_parts_):
-            return residual_certificate({"connected_parts": Residual(np.inf)}, tol)
-        with blas_threads(thread_count(self.n_jobs)):
-            places, certificates = self._check(graph, tol)
-        search = self.nbrs_._recheck(tol) if hasattr(self, "nbrs_") else None
-        return self._verdict(places, certificates, search, tol)
-
-    def _check_search(self) -> None:
-        if not isinstance(getattr(self, "nbrs_", None), NearestNeighbors):
-            raise ValueError("nbrs_ is not a neighbour search")
+            return refutation("the graph has other connected parts than the model says.", tol)
+        found = self._verdict(*self._check(graph, tol), tol)
+        return found if search is None else graphs.given_search(found, search)
 
     def _check_state(self) -> None:
-        n_nodes, width = self._rows.shape
-        n_parts, k = self._require_array("part_eigenvalues_", (None, None)).shape
-        nodes = self._require_array("nodes_", (None,), "i")
-        parts = self._require_array("node_parts_", (n_nodes,), "i")
-        self._require_array("offsets_", (n_parts, k))
-        self._require_array("embedding_", (len(nodes), k))
-        for indices, count in ((nodes, n_nodes), (parts, n_parts)):
-            if not np.array_equal(np.unique(indices), np.arange(count)):
+        if self._searches and not isinstance(getattr(self, "nbrs_", None), NearestNeighbors):
+            raise ValueError("nbrs_ is not a neighbour search")
+        if np.shape(self._rows) != (len(self.node_parts_), self.n_features_in_):
+            raise ValueError("the stored rows do not fit node_parts_ and n_features_in_")
+        for indices, into in ((self.nodes_, self.node_parts_), (self.node_parts_, self.offsets_)):
+            if not np.array_equal(np.unique(indices), np.arange(len(into))):
                 raise ValueError("nodes_ or node_parts_ does not fit the graph")
-        if width != self.n_features_in_:
-            raise ValueError("the stored rows do not have n_features_in_ columns")
 
 
-def _side_by_side(places: Array, parts: Array) -> Array:
-    """Shifts that put the parts in a row along the first axis. The largest stays where it is."""
-    first: Any = [places[nodes, 0] for nodes in graphs.members(parts)]
-    lows, highs = np.array([(part.min(), part.max()) for part in first]).T
-    gap = _GAP * (highs - lows).max() or 1.0
-    offsets = np.zeros((len(first), places.shape[1]))
-    offsets[1:, 0] = np.cumsum(highs[:-1] + gap - lows[1:])
-    return offsets
+class SmoothEmbedding(GraphEmbedding):
+    """LLE and eigenmaps, whose coordinates are each part's smoothest functions."""
+
+    _fitted_shapes: ClassVar = {"eigenvectors_": Shape("nodes", "components")}
+    _subject: ClassVar[str]
+    # Whether the wanted eigenvalues lie close together near zero on any graph.
+    _clustered: ClassVar[bool]
+
+    def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
+        """Each part's nodes and problem."""
+        raise NotImplementedError
+
+    def _parts(self, graph: Matrix) -> Iterator[tuple[Array, Matrix]]:
+        for nodes in graphs.members(self.node_parts_):
+            yield nodes, graph if len(nodes) == graph.shape[0] else graph[nodes][:, nodes]
+
+    def _solve(self, graph: Matrix, progress: Progress) -> Checked:
+        self.eigenvectors_ = np.zeros((graph.shape[0], self.n_components))
+        return self._check(graph, None, progress)
+
+    def _check(self, graph: Matrix, tol: float | None, fitting: Progress | None = None) -> Checked:
+        """The solver finds one eigenpair more, which shows the checker where the eigengap ends."""
+        places, certificates, k = np.empty(self.eigenvectors_.shape), [], self._n_features_out
+        for (nodes, problem), held in zip(
+            self._problems(graph), self.part_eigenvalues_, strict=True
+        ):
+            values, hints = smoothest(problem, k + 1, self._clustered, fitting or Progress())
+            if fitting:
+                held[: len(values)] = values[:k]
+                self.eigenvectors_[nodes, : len(values)] = hints[:, :k]
+            V = self.eigenvectors_[nodes]
+            places[nodes] = V * problem.stretch[:, None]
+            certificates.append(problem.certify(held, V, hints, tol, self._subject))
+        return places, certificates

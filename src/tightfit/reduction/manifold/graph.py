@@ -1,21 +1,41 @@
 """The neighbour graph that Isomap, LLE, eigenmaps and LPP share, and its connected parts."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from sklearn.metrics.pairwise import euclidean_distances
 
-from tightfit.core.parameters import check_choice, check_integer
+from tightfit.core.parameters import check_integer
 from tightfit.core.types import Array, Matrix
+from tightfit.neighbors.exact.base import ALGORITHMS
 from tightfit.neighbors.exact.estimator import NearestNeighbors
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import TINY
+from tightfit.reduction.base import Reducer
 
-_ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree", "hnsw")
-# Sparse arithmetic drops zeros, and an edge of length zero is still an edge.
-_SHORTEST = np.finfo(np.float64).tiny
+# The space between two parts, as a multiple of the widest part's diameter.
+_GAP = 1.25
+# More parts than this are not sorted into clusters, which compares every pair.
+_MOST_CLUSTERED = 2000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GraphReducer(Reducer):
+    """A reducer that joins rows to their nearest neighbours."""
+
+    neighbors_algorithm: str = "auto"
+    hnsw_params: dict[str, Any] | None = None
+
+    _parameter_rules: ClassVar = {"neighbors_algorithm": ALGORITHMS}
+
+    def _search_of(self, nodes: Matrix, k: int, **options: Any) -> NearestNeighbors:
+        options |= {"algorithm": self.neighbors_algorithm, "hnsw_params": self.hnsw_params}
+        k = max(min(k, nodes.shape[0] - 1), 1)
+        return NearestNeighbors(k, n_jobs=self.n_jobs, **options).fit(nodes)
 
 
 def nodes_of(X: Matrix) -> tuple[Matrix, Array]:
@@ -38,17 +58,6 @@ def check_neighbors(n_neighbors: Any, n_rows: int, *, with_self: bool = False) -
     return others
 
 
-def build_search(model: Any, rows: Matrix, k: int, **options: Any) -> NearestNeighbors:
-    """The search that the model asks for, over these nodes."""
-    return NearestNeighbors(
-        max(min(k, rows.shape[0] - 1), 1),
-        algorithm=check_choice("neighbors_algorithm", model.neighbors_algorithm, _ALGORITHMS),
-        hnsw_params=model.hnsw_params,
-        n_jobs=model.n_jobs,
-        **options,
-    ).fit(rows)
-
-
 def nearest_graph(search: NearestNeighbors) -> Matrix:
     """Row i holds the distances from node i to its nearest other nodes."""
     if search.n_samples_fit_ == 1:
@@ -57,9 +66,9 @@ def nearest_graph(search: NearestNeighbors) -> Matrix:
 
 
 def as_edges(distances: Matrix) -> Matrix:
-    """A search's graph of distances, with every length above zero."""
+    """A search's graph of distances, above zero, since sparse arithmetic would drop zeros."""
     edges = sparse.csr_array(distances)
-    edges.data = np.maximum(edges.data, _SHORTEST)
+    edges.data = np.maximum(edges.data, TINY)
     return edges
 
 
@@ -79,26 +88,56 @@ def members(parts: Array) -> list[Array]:
     return np.split(np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))[:-1])
 
 
-def subgraph(graph: Matrix, nodes: Array) -> Matrix:
-    """The rows and columns of these nodes, which are in rising order."""
-    return graph if len(nodes) == graph.shape[0] else graph[nodes][:, nodes]
+def squared_distances(X: Matrix, rows: Matrix) -> Array:
+    """From products, of rows that are centred first if both are dense."""
+    X, rows = X.astype(np.float64), rows.astype(np.float64)
+    if not (sparse.issparse(X) or sparse.issparse(rows)):
+        centre = np.median(rows, axis=0)
+        X, rows = X - centre, rows - centre
+    return np.asarray(euclidean_distances(X, rows, squared=True))
 
 
-def weakest(certificates: list[Certificate]) -> Certificate:
-    """The certificate that says least. An estimate says less than a proof, and more than none."""
-    ranks = ("certified", "estimate", "undecided", "refuted")
-    return max(certificates, key=lambda found: (ranks.index(found.status), found.value))
+def side_by_side(places: Array, parts: Array, rows: Matrix) -> Array:
+    """Shifts that put the parts in a row along the first axis. The largest stays where it is.
+
+    No two points of one part are then as far apart as two of different parts. The same goes for
+    clusters of parts, such as a blob and the few rows at its edge that the graph has cut off.
+    """
+    shapes = [places[nodes] for nodes in members(parts)]
+    lows, highs = np.array([(shape[:, 0].min(), shape[:, 0].max()) for shape in shapes]).T
+    gap = _GAP * max(np.linalg.norm(np.ptp(shape, axis=0)) for shape in shapes) or 1.0
+    clusters = _clusters(parts, rows)
+    order = np.argsort(clusters, kind="stable")
+    widest = np.bincount(clusters, highs - lows + gap).max() - gap
+    gaps = np.where(np.diff(clusters[order]), np.hypot(widest, gap), gap)
+    offsets = np.zeros((len(shapes), places.shape[1]))
+    offsets[order[1:], 0] = np.cumsum(highs[order[:-1]] + gaps - lows[order[1:]])
+    return offsets
+
+
+def _clusters(parts: Array, rows: Matrix) -> Array:
+    """Parts are in one cluster if the balls around their rows nearly touch."""
+    if not 2 <= parts.max() < _MOST_CLUSTERED:
+        return np.zeros(parts.max() + 1, int)
+    rows = rows / (abs(rows).max() or 1.0)
+    means = sparse.csr_array((1 / np.bincount(parts)[parts], (parts, np.arange(len(parts))))) @ rows
+    own = (squared_distances(rows[nodes], means[[i]]) for i, nodes in enumerate(members(parts)))
+    radii = np.sqrt([squares.max() for squares in own])
+    near = np.sqrt(squared_distances(means, means)) <= 1.5 * (radii + radii[:, None])
+    return np.asarray(connected_components(near, directed=False)[1])
 
 
 def given_search(found: Certificate, search: Certificate) -> Certificate:
     """An embedding's certificate, in the light of that of the search behind its graph."""
-    if search.ok or found.status in ("refuted", "undecided"):
+    if found.status in ("refuted", "undecided"):
         return found
+    if search.ok:
+        return found._with(not_covered=["the graph's neighbours, beyond a spot check"])
     if search.status != "estimate":
         return search
     claim = (
         f"the graph is approximate, with about {search.value:.1%} of the true neighbours. "
         f"For that graph, {found.details['claim']}"
     )
-    details = {**found.details, "recall": search.value, "claim": claim}
-    return replace(found, kind="estimate", status="estimate", details=details)
+    found = replace(found, kind="estimate", status="estimate")
+    return found._with(recall=search.value, claim=claim)

@@ -1,28 +1,30 @@
 """Isomap: classical MDS of the shortest paths through a neighbour graph."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import draw_seed
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number
+from tightfit.core.parameters import FLAG, NONE, check_integer, choice, number
 from tightfit.core.progress import Progress
+from tightfit.core.state import Shape
 from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import residual_certificate
-from tightfit.reduction.base import must_be_zero
+from tightfit.reduction.gram.base import principal_axes
 from tightfit.reduction.gram.problem import CentredGram, coordinates, inner_products, place
-from tightfit.reduction.gram.solver import principal_axes
 from tightfit.reduction.manifold import graph as graphs
-from tightfit.reduction.manifold.base import GraphEmbedding
-from tightfit.reduction.manifold.problem.paths import path_residual
-from tightfit.reduction.manifold.shortest_paths import dijkstra, floyd_warshall
+from tightfit.reduction.manifold.base import Checked, GraphEmbedding
+from tightfit.reduction.manifold.problem import must_be_zero, path_residual
+from tightfit.reduction.manifold.solver import dijkstra
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Isomap(GraphEmbedding):
     """Points whose distances best match the shortest paths through a neighbour graph.
 
@@ -34,13 +36,11 @@ class Isomap(GraphEmbedding):
     n_components : int, default=2
     n_landmarks : int or None, default=None
         Measure paths from only this many rows, drawn by `random_state`. By default, from all.
-    path_method : "auto", "D" or "FW", default="auto"
-        Dijkstra's method, or with "FW" that of Floyd and Warshall.
     neighbors_algorithm : str, default="auto"
         "hnsw" finds neighbours approximately. The others are all the same exact search.
     metric, p, metric_params, hnsw_params
         As in `NearestNeighbors`.
-    eigen_solver, tol, max_iter
+    path_method, eigen_solver, tol, max_iter
         Accepted, and without effect.
 
     Attributes
@@ -54,48 +54,32 @@ class Isomap(GraphEmbedding):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int | None = 5,
-        radius: float | None = None,
-        n_components: int = 2,
-        n_landmarks: int | None = None,
-        eigen_solver: str = "auto",
-        tol: float = 0,
-        max_iter: int | None = None,
-        path_method: str = "auto",
-        neighbors_algorithm: str = "auto",
-        n_jobs: int | None = None,
-        metric: str = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        hnsw_params: dict[str, Any] | None = None,
-        random_state: Any = 0,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.n_components = n_components
-        self.n_landmarks = n_landmarks
-        self.eigen_solver = eigen_solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.path_method = path_method
-        self.neighbors_algorithm = neighbors_algorithm
-        self.n_jobs = n_jobs
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.hnsw_params = hnsw_params
-        self.random_state = random_state
-        self.verbose = verbose
+    n_neighbors: int | None = 5
+    radius: float | None = None
+    n_components: int = 2
+    n_landmarks: int | None = None
+    eigen_solver: str = "auto"
+    tol: float = 0
+    max_iter: int | None = None
+    path_method: str = "auto"
+    metric: str = "minkowski"
+    p: float = 2
+    metric_params: dict[str, Any] | None = None
+    random_state: Any = 0
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse = True
-        return tags
+    _parameter_rules: ClassVar = {
+        "radius": number(at_least=0, allow_inf=True) | NONE,
+        "eigen_solver": choice("auto", "arpack", "dense"),
+        "path_method": choice("auto", "D", "FW"),
+    }
+    _prediction_parameters = ("metric",)
+    _fitted_shapes: ClassVar = {
+        "landmarks_": Shape("landmarks", kinds="i"),
+        "dist_matrix_": Shape("nodes", "landmarks"),
+        "gram_means_": Shape("landmarks"),
+        "eigenvectors_": Shape("landmarks", "components"),
+    }
+    _takes_sparse = True
 
     def reconstruction_error(self) -> float:
         """‖B − YYᵀ‖_F over the number of landmarks, for their centred inner products B."""
@@ -108,24 +92,22 @@ class Isomap(GraphEmbedding):
 
     def _fit_nodes(self, X: Matrix) -> Array:
         n = X.shape[0]
-        check_choice("eigen_solver", self.eigen_solver, ("auto", "arpack", "dense"))
-        check_choice("path_method", self.path_method, ("auto", "D", "FW"))
         if (self.n_neighbors is None) == (self.radius is None):
             raise ValueError("Give one of n_neighbors and radius, and set the other to None.")
         if self.n_landmarks is not None:
             check_integer("n_landmarks", self.n_landmarks, at_least=self.n_components + 1)
-            if self.path_method == "FW":
-                raise ValueError("path_method='FW' finds all paths, so it takes no n_landmarks.")
         _require_room(n, min(self.n_landmarks or n, n))
         options = {"metric": self.metric, "p": self.p, "metric_params": self.metric_params}
-        self.by_radius_, k = self.radius is not None, 1
-        if self.by_radius_:
-            options["radius"] = check_number("radius", self.radius, at_least=0, allow_inf=True)
-        else:
-            k = graphs.check_neighbors(self.n_neighbors, n)
-        rows, nodes = (X, np.arange(n)) if self.metric == "precomputed" else graphs.nodes_of(X)
-        self.nbrs_ = graphs.build_search(self, rows, k, **options)
+        self.by_radius_ = self.radius is not None
+        k = 1 if self.by_radius_ else graphs.check_neighbors(self.n_neighbors, n)
+        rows, nodes = (X, np.arange(n)) if self._precomputed else graphs.nodes_of(X)
+        self.nbrs_ = self._search_of(rows, k, radius=self.radius or 0.0, **options)
         return nodes
+
+    def _objective(self) -> str:
+        nbrs = self.nbrs_
+        joined = f"radius {nbrs.radius:g}" if self.by_radius_ else f"{nbrs.n_neighbors} neighbours"
+        return f"classical scaling of shortest paths, {joined}, {nbrs.effective_metric_} distance"
 
     def _graph(self) -> Matrix:
         if not self.by_radius_:
@@ -138,24 +120,20 @@ class Isomap(GraphEmbedding):
         n = len(self.node_parts_)
         if self.n_landmarks is None or self.n_landmarks >= n:
             return np.arange(n)
-        rng, fewest = check_random_state(self.random_state), min(self.n_landmarks, 4 * (k + 1))
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        fewest = min(self.n_landmarks, 4 * (k + 1))
         drawn = [
             rng.permutation(nodes)[: max(self.n_landmarks * len(nodes) // n, fewest)]
             for nodes in graphs.members(self.node_parts_)
         ]
         return np.sort(np.concatenate(drawn))
 
-    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
-        self.landmarks_ = self._draw_landmarks(k)
+    def _solve(self, graph: Matrix, progress: Progress) -> Checked:
+        self.landmarks_ = self._draw_landmarks(k := self.n_components)
         count = len(self.landmarks_)
         _require_room(graph.shape[0], count)
         with thread_pool(self.n_jobs) as workers:
-            self.dist_matrix_ = (
-                floyd_warshall(graph, workers, progress)
-                if self.path_method == "FW"
-                else dijkstra(graph, self.landmarks_, workers, progress)
-            )
-        self.part_eigenvalues_ = np.zeros((self.node_parts_.max() + 1, k))
+            self.dist_matrix_ = dijkstra(graph, self.landmarks_, workers, progress)
         self.eigenvectors_, self.gram_means_ = np.zeros((count, k)), np.zeros(count)
         certificates = []
         for _, columns, values in self._pieces():
@@ -165,7 +143,7 @@ class Isomap(GraphEmbedding):
             certificates.append(self._certify_part(gram, columns, values, None))
         return self._places(), [*certificates, *self._faulty_paths(graph, None)]
 
-    def _check(self, graph: Matrix, tol: float | None) -> tuple[Array, list[Certificate]]:
+    def _check(self, graph: Matrix, tol: float | None) -> Checked:
         if faults := self._faulty_paths(graph, tol):
             return self._node_places() - self.offsets_[self.node_parts_], faults
         return self._places(), [
@@ -179,11 +157,8 @@ class Isomap(GraphEmbedding):
         return zip(nodes, columns, self.part_eigenvalues_, strict=True)
 
     def _gram(self, columns: Array) -> CentredGram:
-        D = self.dist_matrix_
-        whole = len(columns) == len(D)
-        return CentredGram.of_distances(
-            D if whole else D[np.ix_(self.landmarks_[columns], columns)]
-        )
+        D, between = self.dist_matrix_, np.ix_(self.landmarks_[columns], columns)
+        return CentredGram.of_distances(D if len(columns) == len(D) else D[between])
 
     def _faulty_paths(self, graph: Matrix, tol: float | None) -> list[Certificate]:
         with thread_pool(self.n_jobs) as workers:
@@ -236,17 +211,13 @@ class Isomap(GraphEmbedding):
         return places
 
     def _check_state(self) -> None:
-        self._check_search()
         super()._check_state()
-        n, landmarks = len(self.node_parts_), self._require_array("landmarks_", (None,), "i")
-        if not np.array_equal(landmarks, np.intersect1d(landmarks, np.arange(n))):
+        nodes, landmarks = np.arange(len(self.node_parts_)), self.landmarks_
+        if not np.array_equal(landmarks, np.intersect1d(landmarks, nodes)):
             raise ValueError("landmarks_ are not nodes in rising order")
         if len(np.unique(self.node_parts_[landmarks])) < len(self.offsets_):
             raise ValueError("a part has no landmark")
-        check_flag("by_radius_", self.by_radius_)
-        self._require_array("dist_matrix_", (n, len(landmarks)))
-        self._require_array("gram_means_", (len(landmarks),))
-        self._require_array("eigenvectors_", (len(landmarks), self._n_features_out))
+        FLAG.check("by_radius_", self.by_radius_)
 
 
 def _require_room(n: int, landmarks: int) -> None:

@@ -1,26 +1,22 @@
 """Locally linear embedding."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from tightfit.core.estimator import warn
-from tightfit.core.parameters import check_choice, check_number
+from tightfit.core.parameters import NON_NEGATIVE, choice
 from tightfit.core.progress import Progress
-from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
-from tightfit.proof.certificate import Certificate
 from tightfit.reduction.manifold import graph as graphs
-from tightfit.reduction.manifold.problem.smoothness import (
-    Smoothness,
-    barycentric_weights,
-    reconstruction,
-)
-from tightfit.reduction.manifold.smooth_base import SmoothEmbedding
+from tightfit.reduction.manifold.base import Checked, SmoothEmbedding
+from tightfit.reduction.manifold.problem import Smoothness, barycentric_weights, reconstruction
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LocallyLinearEmbedding(SmoothEmbedding):
     """Points that are the same weighted means of their neighbours as the rows are, or nearly.
 
@@ -52,42 +48,26 @@ class LocallyLinearEmbedding(SmoothEmbedding):
     certificate_ : Certificate
     """
 
-    _subject = "the coordinates that the neighbours' weights rebuild best"
-    _crowded = True
-    _advice = "The lowest eigenvalues are near rounding. A larger reg lifts them."
+    n_neighbors: int = 5
+    n_components: int = 2
+    reg: float = 1e-3
+    eigen_solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int = 100
+    method: str = "standard"
+    hessian_tol: float = 1e-4
+    modified_tol: float = 1e-12
+    random_state: Any = None
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        n_components: int = 2,
-        reg: float = 1e-3,
-        eigen_solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int = 100,
-        method: str = "standard",
-        hessian_tol: float = 1e-4,
-        modified_tol: float = 1e-12,
-        neighbors_algorithm: str = "auto",
-        hnsw_params: dict[str, Any] | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.n_components = n_components
-        self.reg = reg
-        self.eigen_solver = eigen_solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.method = method
-        self.hessian_tol = hessian_tol
-        self.modified_tol = modified_tol
-        self.neighbors_algorithm = neighbors_algorithm
-        self.hnsw_params = hnsw_params
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    _parameter_rules: ClassVar = {
+        "reg": NON_NEGATIVE,
+        "eigen_solver": choice("auto", "arpack", "dense"),
+        "method": choice("standard"),
+    }
+    _prediction_parameters = ("reg",)
+    _subject = "the coordinates that the neighbours' weights rebuild best"
+    _clustered = True
+    _advice = "The lowest eigenvalues are near rounding. A larger reg lifts them."
 
     @property
     def reconstruction_error_(self) -> float:
@@ -96,29 +76,28 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         return float(shares @ self.part_eigenvalues_.sum(axis=1))
 
     def _fit_nodes(self, X: Matrix) -> Array:
-        check_choice("method", self.method, ("standard",))
-        check_choice("eigen_solver", self.eigen_solver, ("auto", "arpack", "dense"))
-        check_number("reg", self.reg, at_least=0)
-        if self.n_components > X.shape[1]:
-            raise ValueError(
-                f"n_components = {self.n_components} cannot exceed n_features = {X.shape[1]}."
-            )
+        if (k := self.n_components) > X.shape[1]:
+            raise ValueError(f"n_components = {k} cannot exceed n_features = {X.shape[1]}.")
         k = graphs.check_neighbors(self.n_neighbors, len(X))
         rows, nodes = graphs.nodes_of(X)
-        self.nbrs_ = graphs.build_search(self, rows, k)
+        self.nbrs_ = self._search_of(rows, k)
         return nodes
+
+    def _objective(self) -> str:
+        k, reg = self.nbrs_.n_neighbors, self._as_fitted("reg")
+        return f"the error of rebuilding each point from {k} neighbours, reg={reg:g}"
 
     def _graph(self) -> Matrix:
         return graphs.nearest_graph(self.nbrs_)
 
     def _weights(self, X: Array, neighbours: Array) -> Array:
-        reg, k = check_number("reg", self.reg, at_least=0), neighbours.shape[1]
-        with thread_pool(self.n_jobs) as workers:
-            pieces = workers.map(
-                lambda some: barycentric_weights(X[some], self._rows, neighbours[some], reg),
-                spans(len(X), max(1, 2**17 // (k * max(k, X.shape[1])))),
-            )
-        return np.concatenate(pieces)
+        reg, k = self._as_fitted("reg"), neighbours.shape[1]
+
+        def weigh(some: Array) -> Array:
+            return barycentric_weights(X[some[:, 0]], self._rows, neighbours[some[:, 0]], reg)
+
+        size = max(1, 2**17 // (k * max(k, X.shape[1])))
+        return self._by_blocks(np.arange(len(X))[:, None], weigh, size)
 
     def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
         n, W = graph.shape[0], graph.copy()
@@ -126,14 +105,14 @@ class LocallyLinearEmbedding(SmoothEmbedding):
             W.data = self._weights(self._rows, W.indices.reshape(n, -1)).ravel()
         return ((nodes, reconstruction(part, len(nodes) / n)) for nodes, part in self._parts(W))
 
-    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
+    def _solve(self, graph: Matrix, progress: Progress) -> Checked:
         if (groups := _closed_groups(graph)) > self.node_parts_.max() + 1:
             warn(
                 f"{groups} groups of rows find all their neighbours among themselves. Shrinking "
                 "each to a point costs LLE nothing, so the first components may only tell them "
                 "apart. More neighbours would join them."
             )
-        return super()._solve(graph, k, progress)
+        return super()._solve(graph, progress)
 
     def _place(self, X: Matrix) -> Array:
         distances, neighbours = self.nbrs_.kneighbors(X)
@@ -143,10 +122,6 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         places = self._node_places()[neighbours]
         blend = np.einsum("ij,ijk->ik", self._weights(X, neighbours), places)
         return np.asarray(np.where(distances[:, :1] == 0, places[:, 0], blend))
-
-    def _check_state(self) -> None:
-        self._check_search()
-        super()._check_state()
 
 
 def _closed_groups(graph: Matrix) -> int:

@@ -1,25 +1,26 @@
 """Locality preserving projections."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from tightfit.core.data import check_rows
 from tightfit.core.estimator import warn
-from tightfit.core.parameters import check_choice, check_integer, check_number
+from tightfit.core.parameters import NON_NEGATIVE, NONE, choice
 from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads, thread_count
-from tightfit.core.types import Array, Data, Matrix
+from tightfit.core.state import Shape
+from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.eigen.solver import dense_eigenpairs, fix_signs
 from tightfit.proof.certificate import Certificate
-from tightfit.reduction.base import Reducer
+from tightfit.proof.rounding import TINY
 from tightfit.reduction.manifold import graph as graphs
-from tightfit.reduction.manifold.problem.locality import Locality
+from tightfit.reduction.manifold.problem import Locality
 
 
-class LocalityPreservingProjection(Reducer):
-    """The linear map that keeps neighbours closest.
+@dataclass(eq=False, repr=False)
+class LocalityPreservingProjection(graphs.GraphReducer):
+    """The linear map, (X − `mean_`) @ `components_`ᵀ, that keeps neighbours closest.
 
     With centred X, graph weights W and degrees D, it maximises aᵀXᵀWXa / aᵀ(XᵀDX + ridge·I)a.
 
@@ -48,70 +49,52 @@ class LocalityPreservingProjection(Reducer):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        n_neighbors: int = 5,
-        weight: str = "binary",
-        gamma: float | None = None,
-        ridge: float = 0.0,
-        neighbors_algorithm: str = "auto",
-        hnsw_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.weight = weight
-        self.gamma = gamma
-        self.ridge = ridge
-        self.neighbors_algorithm = neighbors_algorithm
-        self.hnsw_params = hnsw_params
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 5
+    weight: str = "binary"
+    gamma: float | None = None
+    ridge: float = 0.0
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
+    _parameter_rules: ClassVar = {
+        "weight": choice("binary", "heat"),
+        "gamma": NON_NEGATIVE | NONE,
+        "ridge": NON_NEGATIVE,
+    }
+    _fitted_shapes: ClassVar = {
+        "components_": Shape("components", "features"),
+        "eigenvalues_": Shape("components"),
+        "mean_": Shape("features"),
+    }
+    _advice = "Columns may be nearly collinear; a small ridge would help."
 
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Find the directions."""
-        X = self._read(X, reset=True)
-        k = check_integer("n_components", self.n_components, at_least=1)
-        if k > X.shape[1]:
+    def _fit(self, X: Array, progress: Progress) -> Certificate:
+        if (k := self.n_components) > X.shape[1]:
             raise ValueError(f"n_components = {k} cannot exceed n_features = {X.shape[1]}.")
-        progress = Progress("LocalityPreservingProjection", self.verbose)
-        with blas_threads(thread_count(self.n_jobs)):
-            problem, search = self._problem(X, progress)
-            values, V = dense_eigenpairs(problem.matrix.A, k)
-            self.mean_, spare = problem.mean, k - len(values)
-            self.eigenvalues_ = np.pad(values, (0, spare))
-            self.components_ = np.pad(fix_signs(problem.basis @ V).T, ((0, spare), (0, 0)))
-            found = self._check(problem, search, None)
-        progress.say(found)
-        if spare:
+        problem, search = self._problem(X, progress)
+        values, V = dense_eigenpairs(problem.matrix.A, k)
+        if spare := k - len(values):
             warn(f"The rows fill only {k - spare} of the {k} dimensions. The others are zero.")
-        self._record(found, "Columns may be nearly collinear; a small ridge would help.")
-        return self
+        self.mean_, self.eigenvalues_ = problem.mean, np.pad(values, (0, spare))
+        self.components_ = np.pad(fix_signs(problem.basis @ V).T, ((0, spare), (0, 0)))
+        return self._check(problem, search, None)
 
-    def transform(self, X: Data) -> Array:
-        """(X − `mean_`) @ `components_`ᵀ."""
-        X = check_rows(self, X, accept_sparse=False)
-        return np.asarray((X - self.mean_) @ self.components_.T, X.dtype)
+    def _transform(self, X: Array) -> Array:
+        return np.asarray((X - self.mean_) @ self.components_.T)
+
+    def _objective(self) -> str:
+        gamma = f", gamma={self.gamma:g}" if self.weight == "heat" and self.gamma else ""
+        graph = f"{self.n_neighbors} neighbours, {self.weight} weights{gamma}"
+        return f"a projection that keeps neighbours close, {graph}, ridge={self.ridge:g}"
 
     def _problem(self, X: Array, progress: Progress) -> tuple[Locality, Certificate]:
         """The rows are put in an order of their own, so that ties fall alike in any order."""
-        ridge = check_number("ridge", self.ridge, at_least=0)
-        check_choice("weight", self.weight, ("binary", "heat"))
-        if self.gamma is not None:
-            check_number("gamma", self.gamma, at_least=0)
         k = graphs.check_neighbors(self.n_neighbors, len(X))
         progress.say("finding neighbours")
-        search = graphs.build_search(self, X[distinct_rows(X)[0]], k)
+        search = self._search_of(X[distinct_rows(X)[0]], k)
         W = self._weights(graphs.undirected(graphs.nearest_graph(search)))
         progress.update("whitening")
-        return Locality.of(search.rows_, W, ridge), search.certificate_
+        return Locality.of(search.rows_, W, self.ridge), search.certificate_
 
     def _weights(self, edges: Matrix) -> Matrix:
         if self.weight == "binary" or not edges.nnz:
@@ -121,7 +104,7 @@ class LocalityPreservingProjection(Reducer):
             edges.data = np.exp(-squares / squares.mean())
         else:
             edges.data = np.exp(-self.gamma * edges.data**2)
-        if edges.data.max() < np.finfo(np.float64).tiny:
+        if edges.data.max() < TINY:
             raise ValueError(f"gamma={self.gamma!r} makes every weight zero. Lower it.")
         return edges
 
@@ -129,12 +112,5 @@ class LocalityPreservingProjection(Reducer):
         found = problem.certify(self.eigenvalues_, self.components_, self.mean_, tol)
         return graphs.given_search(found, search)
 
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X = self._read(X, reset=False, sample_weight=sample_weight)
-        with blas_threads(thread_count(self.n_jobs)):
-            return self._check(*self._problem(X, Progress()), tol)
-
-    def _check_state(self) -> None:
-        k = len(self._require_array("components_", (None, self.n_features_in_)))
-        self._require_array("eigenvalues_", (k,))
-        self._require_array("mean_", (self.n_features_in_,))
+    def _verify(self, X: Array, tol: float | None) -> Certificate:
+        return self._check(*self._problem(X, Progress()), tol)

@@ -1,30 +1,34 @@
 """Laplacian eigenmaps."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.validation import check_non_negative
 
+from tightfit.core.data import check_matrix
 from tightfit.core.estimator import warn
-from tightfit.core.parameters import check_choice, check_number, refuse
+from tightfit.core.memory import require_memory
+from tightfit.core.parameters import NON_NEGATIVE, NONE, Rule, choice
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import locate_rows
-from tightfit.proof.certificate import Certificate
-from tightfit.reduction.manifold import affinity as affinities
+from tightfit.numerics.row_blocks import dense
+from tightfit.proof.rounding import EPS, TINY
 from tightfit.reduction.manifold import graph as graphs
-from tightfit.reduction.manifold.problem.smoothness import Smoothness, laplacian
-from tightfit.reduction.manifold.smooth_base import SmoothEmbedding
+from tightfit.reduction.manifold.base import Checked, SmoothEmbedding
+from tightfit.reduction.manifold.problem import Smoothness, laplacian
 
 _SEARCHED = ("nearest_neighbors", "precomputed_nearest_neighbors")
-_NAMED = (*_SEARCHED, "rbf", "precomputed")
 # Nyström's formula divides by 1 − λ, which below this is rounding.
 _FLAT = 1e-8
 # A smaller eigenvalue stands for a cut that costs next to nothing.
 _APART = 1e-12
 
 
+@dataclass(eq=False, repr=False)
 class SpectralEmbedding(SmoothEmbedding):
     """Points that keep the ends of a graph's edges close (Laplacian eigenmaps).
 
@@ -58,96 +62,79 @@ class SpectralEmbedding(SmoothEmbedding):
     certificate_ : Certificate
     """
 
+    n_components: int = 2
+    _: KW_ONLY
+    affinity: Any = "nearest_neighbors"
+    gamma: float | None = None
+    random_state: Any = None
+    eigen_solver: str | None = None
+    eigen_tol: float | str = "auto"
+    n_neighbors: int | None = None
+
+    _parameter_rules: ClassVar = {
+        "affinity": choice(*_SEARCHED, "rbf", "precomputed") | Rule("a function", callable),
+        "gamma": NON_NEGATIVE | NONE,
+        "eigen_solver": choice(None, "arpack", "lobpcg", "amg"),
+    }
+    _prediction_parameters = ("affinity",)
+    _takes_sparse = True
     _subject = "the Laplacian's smoothest eigenvectors"
-    _crowded = False
-
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        affinity: Any = "nearest_neighbors",
-        gamma: float | None = None,
-        random_state: Any = None,
-        eigen_solver: str | None = None,
-        eigen_tol: float | str = "auto",
-        n_neighbors: int | None = None,
-        neighbors_algorithm: str = "auto",
-        hnsw_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_components = n_components
-        self.affinity = affinity
-        self.gamma = gamma
-        self.random_state = random_state
-        self.eigen_solver = eigen_solver
-        self.eigen_tol = eigen_tol
-        self.n_neighbors = n_neighbors
-        self.neighbors_algorithm = neighbors_algorithm
-        self.hnsw_params = hnsw_params
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self._given
-        tags.input_tags.sparse = True
-        return tags
-
-    @property
-    def _given(self) -> bool:
-        return isinstance(self.affinity, str) and self.affinity.startswith("precomputed")
-
-    @property
-    def _rows(self) -> Matrix:
-        return self.nbrs_.rows_ if hasattr(self, "nbrs_") else self.X_fit_
+    _clustered = False
 
     @property
     def affinity_matrix_(self) -> Matrix:
         """W, with a zero diagonal."""
         return self._graph()
 
+    @property
+    def _searches(self) -> bool:
+        return self._as_fitted("affinity") in _SEARCHED
+
     def _fit_nodes(self, X: Matrix) -> Array:
         n = X.shape[0]
-        if not (callable(self.affinity) or self.affinity in _NAMED):
-            refuse("affinity", f"a function or one of {_NAMED}", self.affinity)
-        check_choice("eigen_solver", self.eigen_solver, (None, "arpack", "lobpcg", "amg"))
         for stale in ("nbrs_", "n_neighbors_", "X_fit_", "gamma_"):
-            self.__dict__.pop(stale, None)
+            vars(self).pop(stale, None)
         if self.affinity == "rbf":
-            gamma = 1 / X.shape[1] if self.gamma is None else self.gamma
-            self.gamma_ = check_number("gamma", gamma, at_least=0)
-        if self.affinity not in _SEARCHED:
-            entries = X.nnz if self._given and sparse.issparse(X) else n * n
-            affinities.require_room(entries, "Use affinity='nearest_neighbors'.")
+            self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
+        if not self._searches:
+            entries = X.nnz if self._precomputed and sparse.issparse(X) else n * n
+            _require_room(entries, "Use affinity='nearest_neighbors'.")
             self.X_fit_ = X.copy()
             return np.arange(n)
         self.n_neighbors_ = max(n // 10, 2) if self.n_neighbors is None else self.n_neighbors
         k = graphs.check_neighbors(self.n_neighbors_, n, with_self=True)
-        affinities.require_room(2 * n * k, "Set n_neighbors, for example to 10.")
-        rows, nodes = (X, np.arange(n)) if self._given else graphs.nodes_of(X)
-        metric = "precomputed" if self._given else "euclidean"
-        self.nbrs_ = graphs.build_search(self, rows, k, metric=metric)
+        _require_room(2 * n * k, "Set n_neighbors, for example to 10.")
+        rows, nodes = (X, np.arange(n)) if self._precomputed else graphs.nodes_of(X)
+        metric = "precomputed" if self._precomputed else "euclidean"
+        self.nbrs_ = self._search_of(rows, k, metric=metric)
         return nodes
 
+    def _objective(self) -> str:
+        edges = f"RBF weights with gamma={self.gamma_:.6g}" if hasattr(self, "gamma_") else ""
+        edges = f"{self.n_neighbors_} neighbours" if self._searches else edges or "given weights"
+        return f"the squared lengths of the edges of a graph of {edges}"
+
     def _graph(self) -> Matrix:
-        if hasattr(self, "nbrs_"):
+        if self._searches:
             links = graphs.nearest_graph(self.nbrs_).sign()
             return sparse.csr_array(links + links.T) / 2
         X = self.X_fit_
-        if self.affinity == "rbf":
-            return affinities.as_graph(np.exp(-self.gamma_ * affinities.squared_distances(X, X)))
-        return affinities.as_graph(X if self._given else self._called(X))
+        if self._as_fitted("affinity") == "rbf":
+            return _as_graph(np.exp(-self.gamma_ * graphs.squared_distances(X, X)))
+        return _as_graph(X if self._precomputed else self._called(X))
 
     def _called(self, X: Matrix) -> Matrix:
-        return affinities.checked(self.affinity(X), X.shape[0])
+        W = check_matrix(self._as_fitted("affinity")(X), "affinity", dtype=np.float64)
+        if W.shape != (X.shape[0],) * 2:
+            raise ValueError(f"affinity returned shape {W.shape} for {X.shape[0]} rows.")
+        return W
 
     def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
         total = graph.sum() or 1.0
         return ((nodes, laplacian(W, W.sum() / total)) for nodes, W in self._parts(graph))
 
-    def _solve(self, graph: Matrix, k: int, progress: Progress) -> tuple[Array, list[Certificate]]:
-        solved = super()._solve(graph, k, progress)
+    def _solve(self, graph: Matrix, progress: Progress) -> Checked:
+        solved = super()._solve(graph, progress)
         lowest = self.part_eigenvalues_[np.bincount(self.node_parts_) > 1, 0]
         if (lowest < _APART).any():
             warn(
@@ -161,16 +148,22 @@ class SpectralEmbedding(SmoothEmbedding):
 
     def _edges(self, X: Matrix) -> tuple[Array, Array, Array]:
         """New rows' weights, the nodes that they lead to, and the node that a row is, or −1."""
-        if hasattr(self, "nbrs_"):
+        if self._searches:
             distances, ends = self.nbrs_.kneighbors(X)
             return np.ones(ends.shape), ends, np.where(distances[:, 0] == 0, ends[:, 0], -1)
-        if self.affinity == "rbf":
-            squares = affinities.squared_distances(X, self.X_fit_)
+        rows, n, W = self.X_fit_, len(self.node_parts_), X
+        if self._as_fitted("affinity") == "rbf":
+            squares = graphs.squared_distances(X, rows)
             # Only a row's ratios matter, and those of a far row would underflow.
             W = np.exp(-self.gamma_ * (squares - squares.min(axis=1, keepdims=True)))
-        else:
-            W = affinities.of_new_rows(X, self.X_fit_, None if self._given else self._called)
-        return W, np.broadcast_to(np.arange(W.shape[1]), W.shape), locate_rows(X, self.X_fit_)
+        elif not self._precomputed:
+            thin = sparse.issparse(rows)
+            both = sparse.vstack([rows, sparse.csr_array(X)]) if thin else np.r_[rows, dense(X)]
+            W = self._called(both)
+            W = (W[n:, :n] + W[:n, n:].T) / 2
+        check_non_negative(W, "SpectralEmbedding, as affinities")
+        ends = np.broadcast_to(np.arange(n), W.shape)
+        return np.asarray(dense(W), np.float64), ends, locate_rows(X, rows)
 
     def _place(self, X: Matrix) -> Array:
         """Nyström's formula: a node lies at the weighted mean of its neighbours, over 1 − λ."""
@@ -187,10 +180,30 @@ class SpectralEmbedding(SmoothEmbedding):
         return np.where(same[:, None] >= 0, places[same], sums / divisor + self.offsets_[parts])
 
     def _check_state(self) -> None:
-        if self.affinity in _SEARCHED:
-            self._check_search()
-        else:
+        if not self._searches:
             self._require_array("X_fit_", (None, None), or_sparse=True)
-        if self.affinity == "rbf":
-            check_number("gamma_", self.gamma_, at_least=0)
+        if self._as_fitted("affinity") == "rbf":
+            NON_NEGATIVE.check("gamma_", self.gamma_)
         super()._check_state()
+
+
+def _require_room(edges: int, remedy: str) -> None:
+    # The graph, its Laplacian and their temporaries.
+    require_memory(64.0 * edges, f"A graph with {edges:,} edges", remedy)
+
+
+def _as_graph(W: Matrix) -> Matrix:
+    """The sparse mean of W and Wᵀ, without the diagonal, which joins no two nodes."""
+    if W.shape[0] != W.shape[1]:
+        raise ValueError(f"The affinity matrix must be square; got shape {W.shape}.")
+    check_non_negative(W, "SpectralEmbedding, as affinities")
+    W = sparse.csr_array(W, dtype=np.float64)
+    W = W - sparse.diags_array(W.diagonal())
+    W = sparse.csr_array(W / 2 + W.T / 2)
+    # A smaller weight has lost its digits.
+    W.data[W.data < TINY] = 0
+    # An edge that is rounding to both its ends joins nothing: each side would shrink to a point.
+    floors = EPS * W.sum(axis=1)
+    W.data[(W.data < floors[W.indices]) & (W.data < floors.repeat(np.diff(W.indptr)))] = 0
+    W.eliminate_zeros()
+    return W

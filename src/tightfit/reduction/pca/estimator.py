@@ -1,33 +1,36 @@
 """Principal component analysis."""
 
-from dataclasses import astuple
-from numbers import Integral, Real
-from typing import Any, Self
+import math
+from dataclasses import KW_ONLY, astuple, dataclass
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import check_rows
-from tightfit.core.parameters import check_choice, check_flag, check_integer, check_number, refuse
+from tightfit.core.blas import blas_threads
+from tightfit.core.data import check_rows, read_training_data
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, choice, integer, number, refuse
 from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads, thread_count, thread_pool
-from tightfit.core.types import Array, Data
+from tightfit.core.state import Shape
+from tightfit.core.threads import Workers, thread_count, thread_pool
+from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen.scatter_root import ScatterRoot, scatter_root
-from tightfit.numerics.eigen.symmetric import rounding
+from tightfit.numerics.eigen.symmetric import usual_error
 from tightfit.numerics.moments import Moments
-from tightfit.numerics.row_blocks import RowBlocks, centred_product
+from tightfit.numerics.row_blocks import centred_product, dense
+from tightfit.numerics.row_source import RowSource
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import describe
 from tightfit.reduction.base import Reducer
-from tightfit.reduction.pca.covariance import Spread, Summary, row_moments
-from tightfit.reduction.pca.gaussian import GaussianMixin
-from tightfit.reduction.pca.problem import Components, certify_components
-from tightfit.reduction.pca.solver import Wanted, resolves, resolves_rest, solve, spreads
+from tightfit.reduction.pca import solver
+from tightfit.reduction.pca.problem import Components, Covariance, certify_components, row_moments
 
-_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
 
 
-class PCA(GaussianMixin, Reducer):
+@dataclass(eq=False, repr=False)
+class PCA(Reducer):
     """The orthogonal directions of most variance, which also reconstruct the rows best.
 
     Parameters
@@ -50,148 +53,166 @@ class PCA(GaussianMixin, Reducer):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        n_components: int | float | str | None = None,
-        *,
-        copy: bool = True,
-        whiten: bool = False,
-        svd_solver: str = "auto",
-        tol: float = 0.0,
-        iterated_power: int | str = "auto",
-        n_oversamples: int = 10,
-        power_iteration_normalizer: str = "auto",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_components = n_components
-        self.copy = copy
-        self.whiten = whiten
-        self.svd_solver = svd_solver
-        self.tol = tol
-        self.iterated_power = iterated_power
-        self.n_oversamples = n_oversamples
-        self.power_iteration_normalizer = power_iteration_normalizer
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    n_components: int | float | str | None = None
+    _: KW_ONLY
+    copy: bool = True
+    whiten: bool = False
+    svd_solver: str = "auto"
+    tol: float = 0.0
+    iterated_power: int | str = "auto"
+    n_oversamples: int = 10
+    power_iteration_normalizer: str = "auto"
+    random_state: Any = None
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Find the components of the rows, dense or sparse."""
-        X = self._read(X, reset=True)
-        wanted, progress = self._wanted(*X.shape), Progress("PCA", self.verbose)
-        with thread_pool(self.n_jobs) as workers:
-            for spread, summary in spreads(X, wanted, workers):
-                with blas_threads(1 if summary is None else workers.count):
-                    found = solve(spread, wanted, progress)
-                if resolves(spread, found.variances) and resolves_rest(spread, found):
-                    break
-            with blas_threads(1 if summary is None else workers.count):
-                return self._adopt(spread, summary, found, progress)
+    _parameter_rules: ClassVar = {
+        "n_components": integer(at_least=0) | number(above=0, below=1) | choice("mle", None),
+        "whiten": FLAG,
+        "svd_solver": choice("auto", "full", "covariance_eigh", "arpack", "randomized"),
+        "tol": NON_NEGATIVE,
+    }
+    _prediction_parameters = ("whiten",)
+    _fitted_shapes: ClassVar = {
+        "components_": Shape("components", "features"),
+        "mean_": Shape("features"),
+        "_columns": Shape(4, "features"),
+        **dict.fromkeys(_PER_COMPONENT, Shape("components")),
+    }
+    _takes_sparse = True
 
     def partial_fit(self, X: Data, y: Data = None) -> Self:
         """Add rows. The result is that of one fit on all rows so far, and so is the certificate."""
         fitted = hasattr(self, "components_")
-        X = self._read(X, reset=not fitted)
-        earlier: Any = self._summary() if fitted else None
+        X = read_training_data(self, X, reset=not fitted).X
+        earlier, rows = self._summary() if fitted else None, self._rows_seen(X)
         with thread_pool(self.n_jobs) as workers:
-            if isinstance(earlier, Moments):
-                summary: Summary = row_moments(X, workers, full=True)
-            else:
-                summary = scatter_root(X, workers)
-        return self._fit_summary(earlier + summary if fitted else summary, more_to_come=True)
-
-    def _fit_summary(self, summary: Summary, *, more_to_come: bool = False) -> Self:
-        """Fit and certify from merged moments or a merged root, without the rows."""
-        spread, progress = Spread.of(summary), Progress("PCA", self.verbose)
-        n, d = spread.n_rows, spread.matrix.order
-        self.n_features_in_ = d
-        wanted = self._wanted(max(n, d) if more_to_come else n, d)
-        if isinstance(wanted, int):
-            wanted = min(wanted, n)
-        with blas_threads(thread_count(self.n_jobs)):
-            found = solve(spread, None if wanted == "mle" and n < d else wanted, progress)
-            return self._adopt(spread, summary, found, progress)
-
-    def transform(self, X: Data) -> Array:
-        """The rows' coordinates along the components."""
-        X = check_rows(self, X)
-        axes = np.ascontiguousarray(self.components_.T / self._output_units(np.inf))
-
-        def project(rows: slice) -> Array:
-            return centred_product(X[rows], self.mean_, axes).astype(X.dtype, copy=False)
-
-        with thread_pool(self.n_jobs) as workers:
-            return RowBlocks(X, workers).stack(project)
+            squared = isinstance(earlier, Moments)
+            summary: Any = (
+                row_moments(X, workers, full=True) if squared else scatter_root(X, workers)
+            )
+        if earlier is not None:
+            summary = earlier + summary
+            rows = rows.after(self.n_samples_, self.certificate_.details.get("fingerprint"))
+        self._finish(self._fit_summary(summary, more_to_come=True), rows)
+        return self
 
     def inverse_transform(self, X: Data) -> Array:
         """The points of the original space that have these coordinates."""
+        X = self._read_coordinates(X)
+        return np.asarray((X * self._output_units(0.0)) @ self.components_ + self.mean_, X.dtype)
+
+    def get_covariance(self) -> Array:
+        """That of probabilistic PCA: `explained_variance_` along the components, noise across."""
         check_is_fitted(self)
-        X = check_array(X, dtype=(np.float64, np.float32), ensure_min_features=0)
-        if X.shape[1] != self.n_components_:
-            raise ValueError(f"X has {X.shape[1]} columns, for {self.n_components_} components.")
-        points = (X * self._output_units(0.0)) @ self.components_ + self.mean_
-        return np.asarray(points, X.dtype)
+        return self._with_eigenvalues(self.explained_variance_, self.noise_variance_)
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        across = self._variance_across()
+        return self._with_eigenvalues(1 / self.explained_variance_, 1 / across)
+
+    def score_samples(self, X: Data) -> Array:
+        """The log-likelihood of each row, under the Gaussian of `get_covariance`."""
+        X, across = check_rows(self, X), self._variance_across()
+        V, along, (k, d) = self.components_, self.explained_variance_, self.components_.shape
+
+        def squared_distances(block: Matrix) -> Array:
+            centred = dense(block) - self.mean_
+            scores = centred @ V.T
+            outside = np.square(centred - scores @ V).sum(axis=1) / across if k < d else 0.0
+            return np.asarray((scores**2 / along).sum(axis=1) + outside)
+
+        distances = self._by_blocks(X, squared_distances, max(2**19 // d, 64))
+        volume = np.log(along).sum() + ((d - k) * math.log(across) if k < d else 0.0)
+        return np.asarray(-(distances + volume + d * math.log(2 * math.pi)) / 2)
+
+    def score(self, X: Data, y: Data = None) -> float:
+        """The mean log-likelihood of the rows."""
+        return float(self.score_samples(X).mean())
+
+    def _with_eigenvalues(self, along: Array, across: float) -> Array:
+        V = self.components_
+        return np.asarray((V.T * (along - across)) @ V + across * np.eye(V.shape[1]))
+
+    def _variance_across(self) -> float:
+        """∞ where the components leave no direction."""
+        check_is_fitted(self)
+        k, d = self.components_.shape
+        across = self.noise_variance_ if k < d else math.inf
+        if not (across > 0 and self.explained_variance_.all()):
+            raise ValueError(
+                "The model has no variance in some direction, so it has no density. "
+                "Keep fewer components."
+            )
+        return across
+
+    def _transform(self, X: Matrix) -> Array:
+        axes = np.ascontiguousarray(self.components_.T / self._output_units(np.inf))
+        return self._by_blocks(
+            X, lambda block: centred_product(block, self.mean_, axes).astype(X.dtype, copy=False)
+        )
 
     def _output_units(self, lost: float) -> Array:
         """What whitening divides by; `lost` where a variance is mere rounding."""
-        if not self.whiten:
+        if not self._as_fitted("whiten"):
             return np.ones(self.n_components_)
         spreads = np.sqrt(self.explained_variance_)
-        least = rounding(self.n_features_in_) * spreads.max(initial=0.0)
+        least = usual_error(self.n_features_in_) * spreads.max(initial=0.0)
         if self.solver_ != "svd":
             least = np.sqrt(least) * np.sqrt(spreads.max(initial=0.0))
         return np.where(spreads > least, spreads, lost)
 
-    def _wanted(self, n: int, d: int) -> Wanted:
-        check_flag("whiten", self.whiten)
-        check_choice("svd_solver", self.svd_solver, _SOLVERS)
-        check_number("tol", self.tol, at_least=0)
-        value = self.n_components
-        if value is None:
-            return None
-        if isinstance(value, Integral):
-            if check_integer("n_components", value, at_least=0) > min(n, d):
-                refuse("n_components", f"at most min(n_samples={n}, n_features={d})", value)
-            return int(value)
-        if isinstance(value, Real) and 0 < float(value) < 1:
-            return float(value)
-        if not (isinstance(value, str) and value == "mle"):
-            refuse("n_components", "a count, a share between 0 and 1, 'mle' or None", value)
-        if n < d:
-            raise ValueError("n_components='mle' needs at least as many rows as columns.")
-        return "mle"
+    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
+        wanted = self._wanted(*X.shape)
+        with thread_pool(self.n_jobs) as workers:
+            for cov, summary in solver.covariances(X, wanted, workers):
+                with blas_threads(1 if summary is None else workers.count):
+                    found = solver.solve(cov, wanted, progress)
+                if solver.resolves(cov, found.variances) and solver.resolves_rest(cov, found):
+                    break
+            with blas_threads(1 if summary is None else workers.count):
+                return self._adopt(cov, summary, found)
 
-    def _adopt(
-        self, spread: Spread, summary: Summary | None, found: Components, progress: Progress
-    ) -> Self:
+    def _fit_rows(self, rows: RowSource) -> None:
+        """In one pass, by QR: a covariance that proved too coarse would cost a second."""
+        self._finish(self._fit_summary(rows.sum(_root_of)), rows)
+
+    def _fit_summary(self, summary: Any, *, more_to_come: bool = False) -> Certificate:
+        """Fit and certify from merged moments or a merged root, without the rows."""
+        cov = Covariance.of(summary)
+        n, d = cov.n_rows, cov.matrix.order
+        wanted = self._wanted(max(n, d) if more_to_come else n, d)
+        if isinstance(wanted, int):
+            wanted = min(wanted, n)
+        with blas_threads(thread_count(self.n_jobs)):
+            found = solver.solve(cov, None if wanted == "mle" and n < d else wanted, Progress())
+            return self._adopt(cov, summary, found)
+
+    def _wanted(self, n: int, d: int) -> Any:
+        """`n_components`, as the solver's `Wanted`."""
+        value = self.n_components
+        if value == "mle" and n < d:
+            raise ValueError("n_components='mle' needs at least as many rows as columns.")
+        if not isinstance(value, Integral):
+            return value if value is None or isinstance(value, str) else float(value)
+        if value > min(n, d):
+            refuse("n_components", f"at most min(n_samples={n}, n_features={d})", value)
+        return int(value)
+
+    def _adopt(self, cov: Covariance, summary: Any, found: Components) -> Certificate:
         self.mean_, self.components_ = found.mean.copy(), np.ascontiguousarray(found.axes.T)
         self.explained_variance_, self.explained_variance_ratio_ = found.variances, found.shares
         self.singular_values_, self.noise_variance_ = found.singular_values, found.noise_variance
-        self.n_components_, self.n_samples_ = len(found.variances), spread.n_rows
+        self.n_components_, self.n_samples_ = len(found.variances), cov.n_rows
         self.solver_: str = "randomized"
         self._scatter: Array | None = None
         if isinstance(summary, ScatterRoot):
             self.solver_, self._scatter = "svd", summary.factor
         elif summary is not None:
             self.solver_, self._scatter = "covariance", summary.covariance
-        self._columns = np.array(astuple(spread.columns)[1:], np.float64)
-        certificate = certify_components(spread, self._claimed(), None)
-        progress.say(certificate)
-        self._record(certificate, "The variances at the cut are close; keep one more or one fewer.")
-        return self
+        self._columns = np.array(astuple(cov.columns)[1:], np.float64)
+        return certify_components(cov, self._claimed(), None)
 
-    def _summary(self) -> Summary:
+    def _summary(self) -> Moments | ScatterRoot:
         if self._scatter is None:
             raise ValueError(
                 "partial_fit cannot continue this fit, whose randomised route kept no covariance. "
@@ -204,35 +225,35 @@ class PCA(GaussianMixin, Reducer):
         return ScatterRoot(columns, self._scatter)
 
     def _claimed(self) -> Components:
-        return Components(
-            self.mean_,
-            self.components_.T,
-            self.explained_variance_,
-            self.explained_variance_ratio_,
-            self.singular_values_,
-            self.noise_variance_,
-        )
+        figures = self.explained_variance_, self.explained_variance_ratio_, self.singular_values_
+        return Components(self.mean_, self.components_.T, *figures, self.noise_variance_)
 
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X, claimed = self._read(X, reset=False, sample_weight=sample_weight), self._claimed()
+    def _objective(self) -> str:
+        return f"the variance along {len(self.components_):,} orthonormal directions"
+
+    def _verify(self, X: Matrix, tol: float | None) -> Certificate:
         with thread_pool(self.n_jobs) as workers:
-            for spread, _ in spreads(X, len(claimed.variances), workers):
-                if resolves(spread, claimed.variances, tol):
+            for cov, _ in solver.covariances(X, len(self.components_), workers):
+                if solver.resolves(cov, self.explained_variance_, tol):
                     break
-            return certify_components(spread, claimed, tol)
+            return certify_components(cov, self._claimed(), tol)
+
+    def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
+        found = certify_components(Covariance.of(rows.sum(_root_of)), self._claimed(), tol)
+        return describe(found, self._objective(), rows)
 
     def _export_state(self) -> dict[str, Any]:
         return {**super()._export_state(), "_scatter": self._scatter, "_columns": self._columns}
 
     def _check_state(self) -> None:
-        k, d = check_integer("n_components_", self.n_components_, at_least=0), self.n_features_in_
-        check_integer("n_samples_", self.n_samples_, at_least=1)
-        check_number("noise_variance_", self.noise_variance_, at_least=0)
-        check_choice("solver_", self.solver_, ("covariance", "svd", "randomized"))
-        self._require_array("components_", (k, d))
-        self._require_array("mean_", (d,))
-        self._require_array("_columns", (4, d))
-        for name in ("explained_variance_", "explained_variance_ratio_", "singular_values_"):
-            self._require_array(name, (k,))
+        choice(len(self.components_)).check("n_components_", self.n_components_)
+        COUNT.check("n_samples_", self.n_samples_)
+        NON_NEGATIVE.check("noise_variance_", self.noise_variance_)
+        choice("covariance", "svd", "randomized").check("solver_", self.solver_)
         if self._scatter is not None:
+            d = self.n_features_in_
             self._require_array("_scatter", (d if self.solver_ == "covariance" else None, d))
+
+
+def _root_of(part: Any) -> ScatterRoot:
+    return scatter_root(part.X, Workers())

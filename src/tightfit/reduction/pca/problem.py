@@ -2,18 +2,161 @@
 
 For orthonormal A and centred Z, ‖Z − ZAAᵀ‖_F² = (n − 1)(tr C − tr AᵀCA). So the directions of most
 variance are those of least reconstruction error, and both are C's leading eigenvectors.
+
+C comes in three forms. `Moments` and `ScatterRoot` are sums over blocks of rows, so rows that never
+meet can be fitted and certified from either. `CentredRows` multiplies by the rows themselves.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from tightfit.core.types import Array
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen.problem import certify_eigenpairs
+from tightfit.numerics.eigen.scatter_root import ScatterRoot
+from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, Symmetric, usual_error
+from tightfit.numerics.moments import Moments, block_moments, row_pieces
+from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
-from tightfit.proof.rounding import EPS
-from tightfit.reduction.pca.covariance import Spread
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR
+
+ScatterSummary: TypeAlias = Moments | ScatterRoot
+
+# The largest Gram matrix that is formed only to prove a result, and the most work spent on it.
+_LARGEST_GRAM = 6000
+_MOST_WORK = 5e11
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The columns' moments, and the covariance matrix, divided by n − 1."""
+
+    columns: Moments
+    matrix: Symmetric
+
+    @classmethod
+    def of(cls, summary: ScatterSummary) -> "Covariance":
+        """From merged moments with a full covariance, or from a merged root."""
+        columns = summary.moments if isinstance(summary, ScatterRoot) else summary.diagonal()
+        columns.require_in_range()
+        freedom = max(columns.weight - 1, 1)
+        if isinstance(summary, ScatterRoot):
+            return cls(columns, RootSymmetric(summary.factor / math.sqrt(freedom)))
+        C = summary.covariance * (columns.weight / freedom)
+        return cls(columns, DenseSymmetric(C, 8 * EPS * float(C.trace())))
+
+    @classmethod
+    def of_rows(cls, X: Matrix, workers: Workers) -> "Covariance":
+        """Without forming the matrix. It can be used only while the workers last."""
+        columns = row_moments(X, workers, full=False)
+        columns.require_in_range()
+        return cls(columns, CentredRows(X, columns, workers))
+
+    @property
+    def n_rows(self) -> int:
+        return round(self.columns.weight)
+
+    @property
+    def rank(self) -> int:
+        """The most components that can be asked for."""
+        return min(self.n_rows, self.matrix.order)
+
+    @property
+    def total(self) -> float:
+        """The trace: the variance of all columns together."""
+        return _total(self.columns)
+
+
+def _total(columns: Moments) -> float:
+    return float(columns.variance.sum() * (columns.weight / max(columns.weight - 1, 1)))
+
+
+def row_moments(X: Matrix, workers: Workers, *, full: bool) -> Moments:
+    """The moments of all rows of X."""
+    return RowBlocks(X, workers).sum(
+        lambda rows: block_moments(X[rows], np.ones(rows.stop - rows.start), full=full),
+        pieces=row_pieces(X, X.shape[0], full=full),
+    )
+
+
+class CentredRows(Symmetric):
+    """ZᵀZ/(n − 1) for the centred rows Z, which are formed a block at a time, or never."""
+
+    def __init__(self, X: Matrix, columns: Moments, workers: Workers) -> None:
+        n, self.order = X.shape
+        self._freedom, self.size = max(n - 1, 1), _total(columns)
+        self.error = 2 * usual_error(max(X.shape)) * self.size
+        # Z = (X − near) − 1·restᵀ. Offsets cancel first, and sparse columns stay sparse.
+        self._near, self._rest = columns.mean, columns.remainder
+        work = float(n) * self.order * min(X.shape)
+        if sparse.issparse(X):
+            counts = np.bincount(X.indices, minlength=self.order)
+            near = columns.mean * (counts > n / 2)
+            self._rest = (columns.mean - near) + columns.remainder
+            X = X - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(near[None])
+            work = 50 * float(np.sum((counts if n < self.order else np.diff(X.indptr)) ** 2.0))
+        self.X, self._blocks = X, RowBlocks(X, workers)
+        self.provable = min(X.shape) <= _LARGEST_GRAM and work <= _MOST_WORK
+
+    def _part(self, rows: slice, columns: slice = slice(None)) -> Matrix:
+        block = self.X[rows, columns]
+        return block if sparse.issparse(block) else block - self._near[columns]
+
+    def times(self, V: Array) -> Array:
+        V, shift = np.ascontiguousarray(V), self._rest @ V
+
+        def product(rows: slice) -> Array:
+            block = self._part(rows)
+            scores = (block @ V - shift) / self._freedom
+            return np.asarray(np.vstack([block.T @ scores, scores.sum(axis=0)]))
+
+        total = self._blocks.sum(product)
+        return np.asarray(total[:-1] - np.outer(self._rest, total[-1]))
+
+    def scores(self, V: Array) -> Array:
+        """ZV."""
+        return np.asarray(self._blocks.stack(lambda rows: self._part(rows) @ V) - self._rest @ V)
+
+    def loadings(self, U: Array) -> Array:
+        """ZᵀU."""
+        total = self._blocks.sum(lambda rows: self._part(rows).T @ U[rows])
+        return np.asarray(total - np.outer(self._rest, U.sum(axis=0)))
+
+    @property
+    def wide(self) -> bool:
+        return bool(self.X.shape[0] < self.order)
+
+    @cached_property
+    def gram(self) -> DenseSymmetric:
+        """The smaller of ZᵀZ and ZZᵀ, over n − 1. Their eigenvalues above zero are the same."""
+        n, everything = self.X.shape[0], slice(None)
+        step = max(self.X.shape) if sparse.issparse(self.X) else 2048
+
+        def square(part: slice) -> Array:
+            block = self._part(everything, part).T if self.wide else self._part(part)
+            return dense(block.T @ block)
+
+        G = self._blocks.sum(square, pieces=spans(max(self.X.shape), step))
+        if self.wide:
+            G -= G.mean(axis=0)
+            G -= G.mean(axis=1)[:, None]
+        else:
+            G -= np.outer(n * self._rest, self._rest)
+        return DenseSymmetric(G / self._freedom)
+
+    def quick_ceiling(self, lows: Array) -> float:
+        """No eigenvalue is negative, and all add up to the trace."""
+        return float(self.size - lows.clip(min=0).sum() + self.error)
+
+    def prove_ceiling(self, V: Array, level: float, room: float) -> float:
+        hint = np.linalg.qr(self.scores(V))[0] if self.wide else V
+        return self.gram.prove_ceiling(hint, level, room) + self.error / 8
 
 
 @dataclass(frozen=True)
@@ -28,50 +171,45 @@ class Components:
     noise_variance: float
 
     @classmethod
-    def of(cls, spread: Spread, variances: Array, axes: Array, left: float) -> "Components":
+    def of(cls, cov: Covariance, variances: Array, axes: Array, left: float) -> "Components":
         """From eigenpairs, and the variance that they leave."""
-        spare = spread.rank - len(variances)
+        spare = cov.rank - len(variances)
         return cls(
-            spread.columns.mean,
+            cov.columns.mean,
             axes,
             variances,
-            variances / (spread.total or 1.0),
-            np.sqrt(variances) * np.sqrt(max(spread.n_rows - 1, 1)),
+            variances / (cov.total or 1.0),
+            np.sqrt(variances) * np.sqrt(max(cov.n_rows - 1, 1)),
             max(left, 0.0) / spare if spare > 0 else 0.0,
         )
 
 
-def certify_components(spread: Spread, claimed: Components, tol: float | None) -> Certificate:
-    """Whether these are the principal components of the rows that `spread` describes."""
-    tol, columns, variances = tol or RESIDUAL_TOL, spread.columns, claimed.variances
+def certify_components(cov: Covariance, claimed: Components, tol: float | None) -> Certificate:
+    """Whether these are the principal components of the rows that `cov` describes."""
+    tol, columns, variances = tol or RESIDUAL_TOL, cov.columns, claimed.variances
     with np.errstate(all="ignore"):
-        scales = np.maximum(variances, spread.matrix.noise(variances, tol) / tol)
-        left = spread.total - variances.sum()
-        implied = Components.of(spread, variances, claimed.axes, left)
+        scales = np.maximum(variances, cov.matrix.noise(variances, tol) / tol)
+        left = cov.total - variances.sum()
+        implied = Components.of(cov, variances, claimed.axes, left)
         # The mean's own rounding is excused, and the rest must be small beside the spread.
-        shift = np.abs(claimed.mean - columns.mean) - 64 * EPS * np.abs(columns.mean)
-        spreads = np.sqrt(np.maximum(columns.variance, scales.min(initial=spread.total)))
+        shift = np.abs(claimed.mean - columns.mean) - PAIRWISE_ERROR * np.abs(columns.mean)
+        deviations = np.sqrt(np.maximum(columns.variance, scales.min(initial=cov.total)))
         # Columns that nearly cancel leave a component far narrower than any of them.
         along = np.abs((claimed.mean - columns.mean) @ claimed.axes)
-        along -= (64 * EPS * (np.abs(columns.mean) + spreads)) @ np.abs(claimed.axes)
+        along -= (PAIRWISE_ERROR * (np.abs(columns.mean) + deviations)) @ np.abs(claimed.axes)
         misplaced = max(
-            relative_misfit(shift.clip(min=0), spreads),
+            relative_misfit(shift.clip(min=0), deviations),
             relative_misfit(along.clip(min=0), np.sqrt(scales)),
         )
-        spare = max(spread.rank - len(variances), 0)
-        lengths = claimed.singular_values / np.sqrt(max(spread.n_rows - 1, 1))
+        spare = max(cov.rank - len(variances), 0)
+        lengths = claimed.singular_values / np.sqrt(max(cov.n_rows - 1, 1))
         summaries = max(
             relative_misfit(claimed.shares - implied.shares),
             relative_misfit(lengths * abs(lengths) - variances, scales),
             relative_misfit(
-                np.float64(claimed.noise_variance - implied.noise_variance) * spare, spread.total
+                np.float64(claimed.noise_variance - implied.noise_variance) * spare, cov.total
             ),
         )
-    parts = {
-        "mean": Residual(misplaced),
-        "summaries": Residual(summaries),
-    }
-    subject = "the directions of most variance"
-    return certify_eigenpairs(
-        spread.matrix, variances, claimed.axes, tol, subject=subject, parts=parts
-    )
+    parts = {"mean": Residual(misplaced), "summaries": Residual(summaries)}
+    subject, C = "the directions of most variance", cov.matrix
+    return certify_eigenpairs(C, variances, claimed.axes, tol, subject=subject, parts=parts)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse, special
@@ -15,8 +15,8 @@ from tightfit.numerics.eigen.scatter_root import scatter_root
 from tightfit.numerics.eigen.solver import block_eigenpairs, fix_signs, leading_eigenpairs
 from tightfit.numerics.eigen.symmetric import RootSymmetric
 from tightfit.proof.residual import RESIDUAL_TOL
-from tightfit.reduction.pca.covariance import CentredRows, Spread, Summary, row_moments
-from tightfit.reduction.pca.problem import Components
+from tightfit.reduction.pca import problem
+from tightfit.reduction.pca.problem import CentredRows, Components, Covariance
 
 # A count, a share of the variance, Minka's choice, or every component.
 Wanted: TypeAlias = int | float | Literal["mle"] | None
@@ -25,8 +25,8 @@ _WIDEST_COVARIANCE = 2000
 _MOST_SPARSE_WORK = 2e9
 
 
-def spreads(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[Spread, Summary | None]]:
-    """The quickest form for this shape; then a root, for variances that the first cannot see."""
+def covariances(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[Covariance, Any]]:
+    """With their summaries: the quickest form, then a root, for variances that it cannot see."""
     n, d = X.shape
     few = isinstance(wanted, int) and 10 * (wanted + 6) < min(n, d)
     costly = d > min(n, _WIDEST_COVARIANCE) or (
@@ -34,7 +34,7 @@ def spreads(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[Sprea
     )
     needed = 64.0 * min(n, d) * d
     if few and costly:
-        yield Spread.of_rows(X, workers), None
+        yield Covariance.of_rows(X, workers), None
         if needed > machine_memory() / 4 or float(n) * d * min(n, d) > 1e12:
             return
     else:
@@ -42,48 +42,48 @@ def spreads(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[Sprea
             needed, f"A full PCA of {n:,} × {d:,} values", "Give n_components as a small integer."
         )
         if d <= n:
-            summary = row_moments(X, workers, full=True)
-            yield Spread.of(summary), summary
+            summary = problem.row_moments(X, workers, full=True)
+            yield Covariance.of(summary), summary
     root = scatter_root(X, workers)
-    yield Spread.of(root), root
+    yield Covariance.of(root), root
 
 
-def resolves(spread: Spread, variances: Array, tol: float | None = None) -> bool:
+def resolves(cov: Covariance, variances: Array, tol: float | None = None) -> bool:
     """Whether this form's rounding is negligible beside even the smallest of the variances."""
     # A constant column has exactly no variance in any form.
-    visible = variances[: np.count_nonzero(spread.columns.varies)]
-    return bool((visible * (tol or RESIDUAL_TOL) >= spread.matrix.error).all())
+    visible = variances[: np.count_nonzero(cov.columns.varies)]
+    return bool((visible * (tol or RESIDUAL_TOL) >= cov.matrix.error).all())
 
 
-def resolves_rest(spread: Spread, found: Components) -> bool:
+def resolves_rest(cov: Covariance, found: Components) -> bool:
     """Whether `noise_variance` is more than rounding. The randomised route is kept anyway."""
     k = len(found.variances)
-    if isinstance(spread.matrix, CentredRows) or k >= np.count_nonzero(spread.columns.varies):
+    if isinstance(cov.matrix, CentredRows) or k >= np.count_nonzero(cov.columns.varies):
         return True
-    return found.noise_variance * (spread.rank - k) * RESIDUAL_TOL >= spread.matrix.error
+    return found.noise_variance * (cov.rank - k) * RESIDUAL_TOL >= cov.matrix.error
 
 
-def solve(spread: Spread, wanted: Wanted, progress: Progress) -> Components:
+def solve(cov: Covariance, wanted: Wanted, progress: Progress) -> Components:
     """The components that are wanted."""
-    k = wanted if isinstance(wanted, int) else spread.rank
-    variances, axes = _eigenpairs(spread, k, progress)
+    k = wanted if isinstance(wanted, int) else cov.rank
+    variances, axes = _eigenpairs(cov, k, progress)
     variances = variances.clip(min=0)
     if wanted == "mle":
-        k = _minka_rank(variances, spread.n_rows)
+        k = _minka_rank(variances, cov.n_rows)
     elif isinstance(wanted, float):
-        passed = np.searchsorted(variances.cumsum(), wanted * spread.total, side="right")
-        k = min(int(passed) + 1, k) if spread.total else 1
-    complete = len(variances) >= spread.rank
-    left = variances[k:].sum() if complete else spread.total - variances[:k].sum()
-    return Components.of(spread, variances[:k], fix_signs(axes[:, :k]), float(left))
+        passed = np.searchsorted(variances.cumsum(), wanted * cov.total, side="right")
+        k = min(int(passed) + 1, k) if cov.total else 1
+    complete = len(variances) >= cov.rank
+    left = variances[k:].sum() if complete else cov.total - variances[:k].sum()
+    return Components.of(cov, variances[:k], fix_signs(axes[:, :k]), float(left))
 
 
-def _eigenpairs(spread: Spread, k: int, progress: Progress) -> tuple[Array, Array]:
+def _eigenpairs(cov: Covariance, k: int, progress: Progress) -> tuple[Array, Array]:
     """At least k."""
-    matrix = spread.matrix
+    matrix = cov.matrix
     if isinstance(matrix, RootSymmetric):
         axes, singular, _ = linalg.svd(matrix.F.T, full_matrices=False, check_finite=False)
-        return singular[: spread.rank] ** 2, axes
+        return singular[: cov.rank] ** 2, axes
     if isinstance(matrix, CentredRows) and matrix.provable and k and matrix.size:
         # The proof will need the Gram matrix, and iterating on that is cheaper than on the rows.
         start = leading_eigenpairs(matrix.gram, k, progress)[1]

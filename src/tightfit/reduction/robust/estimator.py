@@ -1,17 +1,16 @@
 """Robust PCA: a matrix as a low-rank part and sparse gross errors."""
 
 import math
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
-from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import check_rows
+from tightfit.core import parameters
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_integer, check_max_iter, check_number, check_tol
+from tightfit.core.parameters import NONE, POSITIVE, check_max_iter, choice
 from tightfit.core.progress import Progress
-from tightfit.core.threads import blas_threads, spans, thread_count, thread_pool
+from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data
 from tightfit.numerics.eigen.solver import fix_signs
 from tightfit.numerics.eigen.symmetric import frobenius
@@ -19,15 +18,19 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
 from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import Reducer
-from tightfit.reduction.robust.problem import bounds
+from tightfit.reduction.robust.problem import bounds, gross_size
 from tightfit.reduction.robust.projection import robust_coordinates
 from tightfit.reduction.robust.solver import pursue
 
 MAX_ITER = 20_000
 
 
+@dataclass(eq=False, repr=False)
 class RobustPCA(Reducer):
     """Principal component pursuit: the L that minimises ‖L‖_* + λ‖X − L‖₁.
+
+    X is not centred. `transform` sets a row's gross errors aside, and `fit_transform` gives the
+    coordinates of the rows of `low_rank_`.
 
     Parameters
     ----------
@@ -48,103 +51,71 @@ class RobustPCA(Reducer):
     certificate_ : Certificate
     """
 
-    def __init__(
-        self,
-        alpha: float | None = None,
-        *,
-        tol: float = 1e-6,
-        max_iter: int | None = MAX_ITER,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.alpha = alpha
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    alpha: float | None = None
+    _: KW_ONLY
+    tol: float = 1e-6
+    max_iter: int | None = MAX_ITER
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
+    _parameter_rules: ClassVar = {
+        "alpha": POSITIVE | NONE,
+        "tol": POSITIVE,
+        "max_iter": parameters.MAX_ITER,
+    }
+    _fitted_shapes: ClassVar = {
+        **dict.fromkeys(("low_rank_", "sparse_", "multipliers_"), Shape("rows", "features")),
+        "components_": Shape("components", "features"),
+        "singular_values_": Shape("components"),
+    }
+    _certifies_to_tol = True
+    _advice = "Put the columns on one scale, or raise tol or max_iter={model.max_iter}."
 
-    def fit(self, X: Data, y: Data = None) -> Self:
-        """Split X. It is not centred."""
-        X = self._matrix(X, reset=True)
-        tol, limit = check_tol(self.tol), check_max_iter(self.max_iter, MAX_ITER)
-        self.alpha_, progress = self._penalty(X), Progress("RobustPCA", self.verbose)
-        with blas_threads(thread_count(self.n_jobs)):
-            found = pursue(X, self.alpha_, tol, limit, progress)
+    def inverse_transform(self, X: Data) -> Array:
+        """The rows that have these coordinates, and no gross errors."""
+        X = self._read_coordinates(X)
+        return np.asarray(X @ self.components_, X.dtype)
+
+    def _fit(self, X: Array, progress: Progress) -> Certificate:
+        X, self.alpha_ = _in_range(X), self._penalty(X)
+        found = pursue(X, self.alpha_, self.tol, check_max_iter(self.max_iter, MAX_ITER), progress)
         self.low_rank_, self.sparse_, self.multipliers_ = found.L, X - found.L, found.Y
         self.components_ = np.ascontiguousarray(fix_signs(found.factors.axes.T).T)
         self.singular_values_ = found.factors.singular
         self.n_components_, self.n_iter_ = len(self.components_), found.steps
-        certificate = gap_certificate([found.bounds], tol, {"rank": self.n_components_})
-        progress.say(certificate)
-        self._record(
-            certificate,
-            f"The solver used all of max_iter={limit:,} steps. Raise it, or put the columns on "
-            "one scale.",
-        )
-        return self
+        return gap_certificate([found.bounds], self.tol, {"rank": self.n_components_})
 
-    def transform(self, X: Data) -> Array:
-        """The rows' coordinates along the components, with their gross errors set aside."""
-        X = check_rows(self, X, accept_sparse=False)
+    def _transform(self, X: Array) -> Array:
         if not self.n_components_:
-            return np.empty((len(X), 0), X.dtype)
+            return np.empty((len(X), 0))
         unit = frobenius(self.singular_values_) / math.sqrt(self.low_rank_.size)
         model = self.components_, self.singular_values_, self.alpha_, unit
-        pieces = spans(len(X), min(2**20 // self.components_.size, 2**15 // X.shape[1]))
-        with thread_pool(self.n_jobs) as workers:
-            found = workers.map(lambda rows: robust_coordinates(X[rows], *model, workers), pieces)
-        return np.concatenate(found, dtype=X.dtype)
+        size = max(min(2**20 // self.components_.size, 2**15 // X.shape[1]), 1)
+        return self._by_blocks(X, lambda rows: robust_coordinates(rows, *model), size)
 
-    def fit_transform(self, X: Data, y: Data = None) -> Array:
-        """Fit, and return the coordinates of the rows of `low_rank_`."""
-        kind = self.fit(X)._read(X, reset=False).dtype
-        return np.asarray(self.low_rank_ @ self.components_.T, kind)
-
-    def inverse_transform(self, X: Data) -> Array:
-        """The rows that have these coordinates, and no gross errors."""
-        check_is_fitted(self)
-        X = check_array(X, dtype=(np.float64, np.float32), ensure_min_features=0)
-        if X.shape[1] != self.n_components_:
-            raise ValueError(f"X has {X.shape[1]} columns, for {self.n_components_} components.")
-        return np.asarray(X @ self.components_, X.dtype)
-
-    def _matrix(self, X: Data, **options: Any) -> Array:
-        X = self._read(X, **options)
-        require_memory(
-            200.0 * X.size,
-            f"Robust PCA of {X.shape[0]:,} × {X.shape[1]:,} values",
-            "Fit a sample of the rows and transform the rest.",
-        )
-        largest = float(max(X.max(), -X.min()))
-        if largest and not 1e-280 < largest < 1e280:
-            raise ValueError("X is too near the ends of float64's range. Rescale it.")
-        return np.asarray(X, np.float64)
+    def _training_output(self, X: Array) -> Array:
+        return np.asarray(self.low_rank_ @ self.components_.T)
 
     def _penalty(self, X: Array) -> float:
-        if self.alpha is None:
-            return 1 / math.sqrt(max(X.shape))
-        return check_number("alpha", self.alpha, above=0)
+        return float(self.alpha or 1 / math.sqrt(max(X.shape)))
 
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        X, tol = self._matrix(X, reset=False, sample_weight=sample_weight), tol or self.tol
-        L, S, penalty = self.low_rank_, self.sparse_, self._penalty(X)
+    def _objective(self) -> str:
+        return f"nuclear norm plus {self._penalty(self.low_rank_):.6g} times the absolute errors"
+
+    def _verify(self, X: Array, tol: float | None) -> Certificate:
+        X, tol, L, S = _in_range(X), tol or self.tol, self.low_rank_, self.sparse_
         if X.shape != L.shape:
             return _refuted(tol, f"the model splits {len(L):,} rows, and these are {len(X):,}.")
-        with np.errstate(all="ignore"), blas_threads(thread_count(self.n_jobs)):
-            X = X if _add_up(L, S, X) else _in_order_of(L + S, X)
+        with np.errstate(all="ignore"):
+            X, penalty = X if _add_up(L, S, X) else _in_order_of(L + S, X), self._penalty(X)
             if not _add_up(L, S, X):
                 return _refuted(tol, "low_rank_ and sparse_ do not add up to these rows.")
             if not self._factors_agree(penalty, tol):
                 return _refuted(tol, "components_, singular_values_ or alpha_ do not fit the rest.")
-            proven = bounds(X, L, self.multipliers_, penalty, self.components_)
+            rest = penalty, self.components_, gross_size(X)
+            proven = bounds(X, L, self.multipliers_, *rest)
             if proven.status(tol) != "certified":
                 other = pursue(X, penalty, tol / 4, MAX_ITER, Progress())
-                dual = bounds(X, L, other.Y, penalty, self.components_).dual
-                proven = Bounds(proven.primal, max(proven.dual, dual), other.bounds.primal)
+                dual = max(proven.dual, bounds(X, L, other.Y, *rest).dual)
+                proven = Bounds(proven.primal, dual, other.bounds.primal)
         return gap_certificate([proven], tol, {"rank": self.n_components_})
 
     def _factors_agree(self, penalty: float, tol: float) -> bool:
@@ -161,13 +132,18 @@ class RobustPCA(Reducer):
         return penalty == self.alpha_ and all(frobenius(misfit) <= slack for misfit in misfits)
 
     def _check_state(self) -> None:
-        k, d = check_integer("n_components_", self.n_components_, at_least=0), self.n_features_in_
-        check_number("alpha_", self.alpha_, above=0)
-        shape = self._require_array("low_rank_", (None, d)).shape
-        self._require_array("sparse_", shape)
-        self._require_array("multipliers_", shape)
-        self._require_array("components_", (k, d))
-        self._require_array("singular_values_", (k,))
+        choice(len(self.components_)).check("n_components_", self.n_components_)
+        POSITIVE.check("alpha_", self.alpha_)
+
+
+def _in_range(X: Array) -> Array:
+    """X in float64, if the machine and that type can hold the work."""
+    what = f"Robust PCA of {X.shape[0]:,} × {X.shape[1]:,} values"
+    require_memory(200.0 * X.size, what, "Fit a sample of the rows and transform the rest.")
+    largest = float(max(X.max(), -X.min()))
+    if largest and not 1e-280 < largest < 1e280:
+        raise ValueError("X is too near the ends of float64's range. Rescale it.")
+    return np.asarray(X, np.float64)
 
 
 def _add_up(L: Array, S: Array, X: Array) -> bool:

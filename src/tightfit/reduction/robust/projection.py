@@ -9,7 +9,6 @@ p(λ − y) = q(λ + y) = 0. Each row takes its own steps, so the batch does not
 
 import numpy as np
 
-from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 
 _MOST_STEPS = 100
@@ -18,19 +17,16 @@ _PRECISION = 1e-10
 _LARGEST = 1e30
 
 
-def robust_coordinates(
-    X: Array, axes: Array, singular: Array, penalty: float, unit: float, workers: Workers
-) -> Array:
+def robust_coordinates(X: Array, V: Array, singular: Array, penalty: float, unit: float) -> Array:
     """c for each row of X. `unit` is the size of a typical entry of L."""
     roots = np.sqrt(singular / unit)
-    B, X = roots[:, None] * axes, (X.astype(np.float64) / unit).clip(-_LARGEST, _LARGEST)
+    B, X = roots[:, None] * V, (X.astype(np.float64) / unit).clip(-_LARGEST, _LARGEST)
     a = np.zeros((len(X), len(B)))
     # The positive and negative parts of the error, and y's distances from λ and from −λ.
     parts = np.stack([X.clip(min=0), (-X).clip(min=0)]) + np.abs(X).mean(axis=1)[:, None] + 1
     slacks = np.full(parts.shape, penalty)
     centring, live = np.full((len(X), 1), 0.3), np.arange(len(X))
     for _ in range(_MOST_STEPS):
-        workers.checkpoint()
         p, s = parts[:, live], slacks[:, live]
         level = (p * s).mean(axis=(0, 2))[:, None]
         da, dp, ds = _newton(X[live], B, a[live], p, s, centring[live] * level)

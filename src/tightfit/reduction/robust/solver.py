@@ -12,7 +12,7 @@ either way to keep L and Y changing alike; driving it to zero would freeze a sub
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,22 +20,82 @@ from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.numerics.eigen.symmetric import frobenius
 from tightfit.proof.gap import Bounds
-from tightfit.reduction.robust.problem import bounds, typical_size
-from tightfit.reduction.robust.shrinkage import Factors, PartialShrinkage
+from tightfit.reduction.robust.problem import PRECISION, bounds, gross_size, typical_size
 
 _MEMORY = 6
 _IMBALANCE = 2.0
 # After this many changes of t, each waits longer than the last, so that the iteration converges.
 _FREE_CHANGES = 8
+# Steps allowed for halving the gap, once one has been of the size of rounding.
+_PATIENCE = 300
+_SPARE = 10
 
 
-@dataclass(frozen=True)
-class Pursuit:
+class SVDFactors(NamedTuple):
+    """The matrix U·diag(singular)·axes."""
+
+    U: Array
+    singular: Array
+    axes: Array
+
+    def product(self) -> Array:
+        return np.asarray((self.U * self.singular) @ self.axes)
+
+    def shrunk(self, threshold: float) -> "SVDFactors":
+        k = np.count_nonzero(self.singular > threshold)
+        return SVDFactors(self.U[:, :k], self.singular[:k] - threshold, self.axes[:k])
+
+
+class PartialShrinkage:
+    """Lowers the singular values of each matrix of a sequence by a threshold.
+
+    Subspace iteration starts from the last matrix's axes, and converges along with the sequence.
+    M should be no wider than it is tall.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._rng = np.random.default_rng(0)
+        self._axes = self._rng.normal(size=(2 * _SPARE, width))
+
+    def __call__(self, M: Array, threshold: float) -> SVDFactors:
+        found = None
+        while 4 * len(self._axes) <= M.shape[1]:
+            found = self._iterate(M)
+            if found.singular[-_SPARE // 2] <= threshold:
+                break
+            self._keep(found.axes, 2 * len(found.axes))
+            found = None
+        found = found or _by_gram(M, threshold)
+        shrunk = found.shrunk(threshold)
+        self._keep(found.axes, len(shrunk.singular) + _SPARE + len(shrunk.singular) // 8)
+        return shrunk
+
+    def _keep(self, axes: Array, count: int) -> None:
+        extra = self._rng.normal(size=(max(count - len(axes), 0), axes.shape[1]))
+        self._axes = np.vstack([axes[:count], extra])
+
+    def _iterate(self, M: Array) -> SVDFactors:
+        Q = np.linalg.qr(M @ self._axes.T)[0]
+        V, singular, turn = np.linalg.svd((Q.T @ M).T, full_matrices=False)
+        return SVDFactors(Q @ turn.T, singular, V.T)
+
+
+def _by_gram(M: Array, threshold: float) -> SVDFactors:
+    """From the eigenvectors of MᵀM, unless squaring would lose those near the threshold."""
+    if frobenius(M) > 1e3 * threshold:
+        return SVDFactors(*np.linalg.svd(M, full_matrices=False))
+    squares, V = np.linalg.eigh(M.T @ M)
+    singular, V = np.sqrt(squares[::-1].clip(min=0)), V[:, ::-1]
+    k = np.count_nonzero(singular > threshold)
+    return SVDFactors(M @ (V[:, :k] / singular[:k]), singular, V.T)
+
+
+class Pursuit(NamedTuple):
     """A solution, its multipliers, and what the checker made of them."""
 
     L: Array
     Y: Array
-    factors: Factors
+    factors: SVDFactors
     bounds: Bounds
     steps: int
 
@@ -63,14 +123,16 @@ class _Anderson:
         return np.asarray((weights / weights.sum()) @ self._points[:held]).reshape(point.shape)
 
 
-class _Iteration:
+class _PursuitIteration:
     """The state between steps. `move` is the length of the last plain step of Z."""
 
-    def __init__(self, X: Array, penalty: float, shrink: Callable[[Array, float], Factors]) -> None:
+    def __init__(
+        self, X: Array, penalty: float, shrink: Callable[[Array, float], SVDFactors]
+    ) -> None:
         self.X, self.penalty, self.shrink = X, penalty, shrink
         self.t, self.move = 4 * math.sqrt(len(X)), math.inf
         self.Z = self.L = self.Y = np.zeros(X.shape)
-        self.factors = Factors(self.L[:, :0], np.zeros(0), self.L[:0])
+        self.factors = SVDFactors(self.L[:, :0], np.zeros(0), self.L[:0])
         self._anderson = _Anderson(X.size)
         self._plain: Array | None = None
         self._changes, self._wait = 0, 1
@@ -111,41 +173,36 @@ class _Iteration:
 
 
 def pursue(
-    X: Array,
-    penalty: float,
-    tol: float,
-    max_iter: int,
-    progress: Progress,
-    shrink: Callable[[Array, float], Factors] | None = None,
+    X: Array, penalty: float, tol: float, max_iter: int, progress: Progress, shrink: Any = None
 ) -> Pursuit:
-    """Iterate until L has settled and the duality gap is within `tol`."""
-    if len(X) < X.shape[1]:
-        found = pursue(X.T, penalty, tol, max_iter, progress, shrink)
-        factors = Factors(found.factors.axes.T, found.factors.singular, found.factors.U.T)
-        return Pursuit(found.L.T, found.Y.T, factors, found.bounds, found.steps)
-    unit = typical_size(X)
-    state = _Iteration(
-        np.divide(X, unit, order="C"), penalty, shrink or PartialShrinkage(X.shape[1])
-    )
-    steps, due, wanted = 0, 0, math.inf
+    """Iterate until L has settled and the gap is within `tol`. `shrink` replaces partial SVDs."""
+    wide, unit, gross = len(X) < X.shape[1], typical_size(X), gross_size(X)
+    tall = np.divide(X.T if wide else X, unit, order="C")
+    state = _PursuitIteration(tall, penalty, shrink or PartialShrinkage(tall.shape[1]))
+    steps, idle, due, wanted, best = 0, 0, 0, math.inf, math.inf
     while True:
         if steps < max_iter:
             state.step()
             steps += 1
-        progress.update(f"step {steps}, rank {len(state.factors.singular)}, move {state.move:.2g}")
+        U, singular, axes = state.factors
+        progress.update(f"step {steps}, rank {len(singular)}, move {state.move:.2g}")
+        idle += idle > 0 or state.move <= PRECISION * (frobenius(singular) + math.sqrt(X.size))
+        last = steps >= max_iter or idle > _PATIENCE
         settled = state.move <= _small_move(state.factors, tol)
-        if steps < max_iter and not (settled and (state.move <= wanted or steps >= due)):
+        if not last and not (settled and (state.move <= wanted or steps >= due)):
             continue
-        L, factors = state.L * unit, replace(state.factors, singular=state.factors.singular * unit)
-        proven = bounds(X, L, state.Y, penalty, factors.axes)
+        L, Y, U, axes = (state.L.T, state.Y.T, axes.T, U.T) if wide else (state.L, state.Y, U, axes)
+        proven = bounds(X, L := L * unit, Y, penalty, axes, gross)
         gap = proven.relative_gap(tol)
-        if gap <= tol or steps >= max_iter:
-            return Pursuit(L, state.Y, factors, proven, steps)
+        if gap < best / 2:
+            best, idle = gap, 0
+        if gap <= tol or steps >= max_iter or idle > _PATIENCE:
+            return Pursuit(L, Y, SVDFactors(U, singular * unit, axes), proven, steps)
         # The gap shrinks with the steps, which says when the next check is worth its cost.
         due, wanted = steps + 5 + steps // 8, state.move * tol / gap / 2
 
 
-def _small_move(L: Factors, tol: float) -> float:
+def _small_move(L: SVDFactors, tol: float) -> float:
     """A move that is small beside L's variation from row to row, or that is rounding.
 
     Huge errors or an offset swell the objective, so a small gap alone would leave L inexact.
@@ -153,4 +210,4 @@ def _small_move(L: Factors, tol: float) -> float:
     if not len(L.singular):
         return tol
     variation = frobenius((L.U - L.U.mean(axis=0)) * L.singular)
-    return max(tol * variation, 1e-13 * frobenius(L.singular))
+    return max(tol * variation, PRECISION * frobenius(L.singular))

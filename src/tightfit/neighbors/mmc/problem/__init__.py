@@ -1,1 +1,0 @@
-"""The checker of Xing's problem: sums over its pairs, and its duality gap."""

@@ -1,1 +1,0 @@
-"""The checkers of the graph embeddings."""
