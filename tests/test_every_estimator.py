@@ -36,6 +36,7 @@ SETTINGS = {
     "LocallyLinearEmbedding": {"n_neighbors": 35},
     "MLPClassifier": {"max_iter": 3},
     "MLPRegressor": {"max_iter": 3},
+    "SVC": {"gamma": "auto"},  # as in scikit-learn, "scale" ignores class weights
     "SpectralEmbedding": {"n_neighbors": 35},
     "VQVAE": {"max_iter": 3, "n_codes": 4},
     "VariationalAutoencoder": {"max_iter": 3},

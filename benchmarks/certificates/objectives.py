@@ -33,6 +33,9 @@ def parts_of(model: Any, X: Any, y: Any, weight: Any) -> list[Part]:
     if name == "LogisticRegression":
         return [_logistic(model, A, theta, penalised, y, weight)]
     if name == "LinearSVC":
+        if model.fit_intercept:
+            shift = np.append(_centre_of_the_bulk(A[:, :-1], weight), ZERO)
+            A, theta[-1] = A - shift, theta[-1] + shift @ theta
         l2 = np.where(penalised, penalised, ONE / Decimal(model.intercept_scaling) ** 2)
         positives = model.classes_[-theta.shape[1] :]
         return [
@@ -60,6 +63,20 @@ def _linear(model: Any, X: Exact, weight: Exact, intercept: bool) -> tuple[Exact
     mean = weight @ X / weight.sum()
     level = exact(np.broadcast_to(model.intercept_, coef.shape[1])) + mean @ coef
     return np.column_stack([X - mean, np.full(len(X), ONE)]), np.vstack([coef, level])
+
+
+def _centre_of_the_bulk(X: Exact, weight: Exact) -> Exact:
+    """Each column's mean, with wild values replaced by it for as long as the manual says."""
+    share, centres = weight / weight.sum(), []
+    for column in X.T:
+        centre = mean = share @ column
+        spread, before = (share @ (column - mean) ** 2).sqrt(), Decimal("inf")
+        while 3 < spread < before / 2:
+            cleaned = np.where(abs(column - centre) > 3 * spread, centre, column)
+            centre = share @ cleaned
+            spread, before = (share @ (cleaned - centre) ** 2).sqrt(), spread
+        centres.append(centre if abs(centre - mean) > max(spread, ONE) else mean)
+    return np.array(centres)
 
 
 def _l1(cost: Exact, positive: bool = False) -> Hinges | None:

@@ -3,11 +3,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import kernel_ridge
+from sklearn.datasets import load_diabetes
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tightfit import KernelRidge, KernelRidgeCV, LinearKernel, RBFKernel, Ridge, verify
+from tests.storage import sample_data
+from tests.storage.write_formats import FOLDER
+from tightfit import KernelRidge, KernelRidgeCV, LinearKernel, RBFKernel, Ridge, load, verify
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.threads import Workers
 from tightfit.diagnostics.audit_kernel_ridge import audit
@@ -15,6 +18,11 @@ from tightfit.kernel.ridge import leave_one_out as kernel_ridge_leave_one_out
 from tightfit.kernel.ridge import solver as kernel_ridge_solver
 from tightfit.numerics.kernels.gram import symmetric_dot
 from tightfit.numerics.kernels.pivoted_cholesky import pivoted_cholesky
+
+WHOLE_ROWS = {
+    f"check_sample_weight_equivalence_on_{form}_data": "Leave-one-out leaves out whole rows."
+    for form in ("dense", "sparse")
+}
 
 
 def wave(seed=0, n=40):
@@ -31,7 +39,8 @@ def iterative(monkeypatch):
 
 
 @parametrize_with_checks(
-    [KernelRidge(), KernelRidge(kernel="rbf", fit_intercept=True), KernelRidgeCV(kernel="rbf")]
+    [KernelRidge(), KernelRidge(kernel="rbf", fit_intercept=True), KernelRidgeCV(kernel="rbf")],
+    expected_failed_checks=lambda model: WHOLE_ROWS if isinstance(model, KernelRidgeCV) else {},
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
@@ -245,14 +254,21 @@ def test_bad_parameters_are_named(options):
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("cv", [None, KFold(3)])
 def test_held_out_errors_equal_refitting(kernel, intercept, cv):
-    X, y, _ = wave(10, 15)
+    X, y, weight = wave(10, 15)
+    weight = np.ceil(4 * weight)
     X[0], alphas, options = X[1], [0.01, 1.0], {"kernel": kernel, "fit_intercept": intercept}
-    model = KernelRidgeCV(alphas, cv=cv, store_cv_results=True, **options).fit(X, y)
+    model = KernelRidgeCV(alphas, cv=cv, store_cv_results=True, **options).fit(X, y, weight)
     refitted = [
-        cross_val_predict(KernelRidge(alpha, **options), X, y, cv=cv or LeaveOneOut())
+        cross_val_predict(
+            KernelRidge(alpha, **options),
+            X,
+            y,
+            cv=cv or LeaveOneOut(),
+            params={"sample_weight": weight},
+        )
         for alpha in alphas
     ]
-    squares = (y - np.array(refitted)).T ** 2
+    squares = weight[:, None] * (y - np.array(refitted)).T ** 2
     np.testing.assert_allclose(model.cv_results_, squares, rtol=1e-6)
     assert model.alpha_ == alphas[squares.mean(axis=0).argmin()]
     assert model.leave_one_out_ == (cv is None)
@@ -278,3 +294,48 @@ def test_low_rank_factor_and_half_tiles_agree_with_the_whole_matrix():
     left = np.linalg.eigvalsh(K * scale * scale[:, None] - F.T @ F)
     assert left.min() > -1e-7
     assert left.sum() < 1e-3
+
+
+def test_cross_validated_model_fits_an_intercept_unless_it_is_of_format_1():
+    X, y = load_diabetes(return_X_y=True)
+    assert cross_val_score(KernelRidgeCV(), X, y).mean() == pytest.approx(0.48, abs=0.01)
+    old, Y = (
+        load(FOLDER / "v1-kernel-ridge-cv.tightfit"),
+        np.c_[sample_data.CODES, sample_data.X[:, 0] ** 2],
+    )
+    assert not old.fit_intercept
+    assert verify(old, sample_data.X, Y).ok
+
+
+@pytest.mark.parametrize("edit", [0, 1e-9, 2e-4, 1])
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_the_linear_kernel_gets_the_verdict_of_ridge(edit, alpha):
+    X, y, _ = wave(13, 60)
+    y = X @ [1, 2, 0] + 1e9 + 1e-3 * y
+    models = [kind(alpha, fit_intercept=True).fit(X, y) for kind in (KernelRidge, Ridge)]
+    for model in models:
+        model.coef_[0] += edit
+    ours, ridges = (verify(model, X, y) for model in models)
+    assert ours == ridges
+    assert ours.ok == (edit < 1e-6)
+
+
+@pytest.mark.parametrize("fault", ["offset", "heavy rows that contradict"])
+def test_a_swollen_objective_lets_no_bad_fit_pass(fault):
+    X, y, _ = wave(14)
+    weight = np.ones(len(y))
+    if fault == "offset":
+        y += 1e4
+    else:
+        X[1], y[1], weight[:2] = X[0], y[0] + 1, 1e8
+    assert KernelRidge(kernel="rbf").fit(X, y, weight).certificate_.ok
+    bad = KernelRidge(kernel="rbf").fit(X, np.r_[y[:2], y[:1:-1]], weight)
+    assert not verify(bad, X, y, sample_weight=weight).ok
+
+
+@pytest.mark.parametrize("shape", [(30, 5), (5, 30), (5, 5100)])
+def test_without_a_penalty_the_rows_still_add_up_to_the_weights(shape):
+    r = np.random.default_rng(0)
+    X, y = r.normal(size=shape), r.normal(size=shape[0])
+    model = KernelRidge(0).fit(X, y)
+    np.testing.assert_allclose(model.dual_coef_ @ X, model.coef_, atol=1e-9)

@@ -7,17 +7,23 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.kernel.oracles import assert_brackets, minimum, noisy_classes
-from tightfit import SVC, LinearSVC, NotCertifiedWarning, verify
+from tests.storage import sample_data
+from tests.storage.write_formats import FOLDER
+from tightfit import SVC, LinearSVC, NotCertifiedWarning, load, verify
 
 LOSSES = ["hinge", "squared_hinge"]
 
 
 def optimum(X, y, cost, loss, intercept=True):
+    """The intercept is the weight of a column of ones, beside centred columns."""
+    if intercept:
+        X = np.c_[X - np.average(X, axis=0, weights=cost * np.ones(len(y))), np.ones(len(y))]
+
     def total(f):
         slack = cp.pos(1 - cp.multiply(2 * y - 1, f))
         return (cost * np.ones(len(y))) @ (slack if loss == "hinge" else cp.square(slack))
 
-    return minimum(X, total, intercept)
+    return minimum(X, total, intercept=False)
 
 
 @parametrize_with_checks([LinearSVC()])
@@ -63,9 +69,10 @@ def test_without_an_intercept_it_is_liblinears_model(loss, n_classes):
     np.testing.assert_allclose(LinearSVC(**shared).fit(X, y).coef_, theirs.coef_, atol=1e-4)
 
 
-def test_the_hinge_loss_is_svc_with_the_linear_kernel():
+def test_with_a_free_intercept_the_hinge_loss_is_svc_with_the_linear_kernel():
     X, y = noisy_classes(2)
-    ours, svc = LinearSVC(loss="hinge").fit(X + 50, y), SVC(kernel="linear").fit(X + 50, y)
+    ours = LinearSVC(loss="hinge", intercept_scaling=np.inf).fit(X + 50, y)
+    svc = SVC(kernel="linear").fit(X + 50, y)
     np.testing.assert_allclose(ours.coef_, svc.coef_, atol=1e-3)
     np.testing.assert_allclose(
         ours.margin_table(X + 50, y)["multiplier"],
@@ -112,3 +119,47 @@ def test_rows_whose_squares_overflow_are_refused():
     X, y = noisy_classes(0)
     with pytest.raises(ValueError, match="overflow"):
         LinearSVC().fit(X * 1e160, y)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("scaling", [0.1, 1])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_it_is_liblinears_model_of_centred_columns(loss, scaling, form):
+    X, y = noisy_classes(1, n_classes=3)
+    X -= X.mean(axis=0)
+    shared = {"loss": loss, "intercept_scaling": scaling, "tol": 1e-9}
+    theirs = svm.LinearSVC(**shared, max_iter=10**6, random_state=0).fit(X, y)
+    ours = LinearSVC(**shared).fit(form(X + 30), y)
+    np.testing.assert_allclose(
+        ours.decision_function(X + 30), theirs.decision_function(X), atol=1e-3
+    )
+
+
+def test_many_small_classes_score_as_in_scikit_learn_at_any_offset():
+    r, y = np.random.default_rng(0), np.arange(2400) % 120
+    X = r.normal(size=(120, 20))[y] + r.normal(size=(2400, 20))
+    expected = svm.LinearSVC().fit(X[:1200], y[:1200]).score(X[1200:], y[1200:])
+    model = LinearSVC().fit(X[:1200] + 1e6, y[:1200])
+    assert model.score(X[1200:] + 1e6, y[1200:]) == pytest.approx(expected, abs=0.015)
+
+
+def test_a_model_of_format_1_keeps_its_free_intercept():
+    model = load(FOLDER / "v1-linear-svc.tightfit")
+    found = verify(model, sample_data.X, sample_data.LABELS)
+    assert found.ok
+    assert found.primal == pytest.approx(model.certificate_.primal, rel=1e-9)
+
+
+def test_liblinears_class_of_weight_zero_still_counts_against_the_others():
+    X, y = noisy_classes(0, n_classes=3)
+    theirs = svm.LinearSVC(class_weight={1: 0}, tol=1e-9).fit(X, y)
+    assert verify(theirs, X, y).ok
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("wild", [[1e4], [999999999], [1e6, 1e8, 1e9]])
+def test_wild_values_on_the_right_side_do_not_silence_their_column(form, wild):
+    X, y = noisy_classes(6, n=200)
+    expected = LinearSVC().fit(X, y).coef_
+    X[np.argsort(X[:, 0])[-len(wild) :], 0] = wild
+    np.testing.assert_allclose(LinearSVC().fit(form(X), y).coef_, expected, atol=0.03)

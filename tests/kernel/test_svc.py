@@ -281,11 +281,38 @@ def test_hard_margin_holds_for_each_pair_when_a_third_class_is_far_off():
     assert table["margin"].min() >= 1
 
 
-@pytest.mark.parametrize("change", [{"gamma": 5.0}, {"kernel": "linear"}])
-def test_verify_asks_for_a_refit_after_the_kernel_is_changed(change):
+@pytest.mark.parametrize("change", [{"gamma": 5.0}, {"kernel": "linear"}, {"kernel": "poly"}])
+def test_a_kernel_set_after_the_fit_waits_for_the_next_one(change):
     X, y = noisy_classes(0)
-    with pytest.raises(ValueError, match="fit again"):
-        verify(SVC().fit(X, y).set_params(**change), X, y)
+    model = SVC().fit(X, y)
+    before = model.decision_function(X)
+    np.testing.assert_array_equal(model.set_params(**change).decision_function(X), before)
+    assert verify(model, X, y).ok
+    assert verify(model.set_params(C=100), X, y).status == "refuted"
+    assert abs(model.set_params(C=1).fit(X, y).decision_function(X) - before).max() > 0.1
+
+
+def test_a_kernel_object_edited_after_the_fit_changes_no_prediction():
+    X, y = noisy_classes(0)
+    model = SVC(kernel=RBFKernel(GAMMA)).fit(X, y)
+    before = model.decision_function(X)
+    np.testing.assert_array_equal(model.set_params(kernel__gamma=9).decision_function(X), before)
+
+
+def test_the_calibration_is_named_as_not_covered():
+    X, y = noisy_classes(0)
+    model = SVC(probability=True).fit(X, y)
+    model.probA_ *= 50
+    for found in (model.certificate_, verify(model, X, y)):
+        assert "Not covered: the probability calibration" in str(found)
+    assert "Not covered" not in str(model.set_params(probability=False).fit(X, y).certificate_)
+
+
+def test_the_calibration_does_not_take_weights_for_more_rows():
+    X, y = noisy_classes(0, n=30, noise=0)
+    plain = SVC(C=100, probability=True).fit(X, y)
+    heavy = SVC(C=0.1, probability=True).fit(X, y, np.full(30, 1000))
+    np.testing.assert_allclose(heavy.predict_proba(X), plain.predict_proba(X), atol=1e-3)
 
 
 def test_kernel_objects_can_be_searched_over():

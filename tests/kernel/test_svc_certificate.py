@@ -4,10 +4,11 @@ import copy
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_svmlight_file
 
 from tests.kernel.oracles import FORMULAS, GAMMA, assert_brackets, noisy_classes, svm_optimum
-from tightfit import SVC, NotCertifiedWarning, verify
+from tightfit import SVC, LinearSVC, NotCertifiedWarning, verify
 
 KKT = ("stationarity", "primal_feasibility", "dual_feasibility", "complementary_slackness")
 
@@ -188,3 +189,44 @@ def test_near_duplicate_rows_with_opposite_labels(kernel, C):
     found = svc(kernel, C=C).fit(X, y).certificate_
     assert found.ok
     assert_brackets(found, svm_optimum(FORMULAS[kernel](X, X), y, C), accuracy=1e-5)
+
+
+MODELS = [svc("rbf"), svc("linear"), LinearSVC(), LinearSVC(loss="hinge")]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("fault", ["heavy row", "heavy rows that contradict", "huge row"])
+def test_one_huge_row_or_weight_lets_no_bad_fit_pass(model, fault):
+    X, y = noisy_classes(19)
+    weight = np.ones(len(y))
+    if fault == "huge row":
+        X[0] *= 1e9
+    else:
+        weight[0] = 1e7
+    if fault == "heavy rows that contradict":
+        X[1], y[1], weight[1] = X[0], 1 - y[0], 1e7
+    good = clone(model).fit(X, y, weight)
+    assert verify(good, X, y, sample_weight=weight).ok
+    # The other rows have the wrong labels, and the extreme ones the right ones.
+    bad = clone(model).fit(X, np.r_[y[:2], 1 - y[2:]], weight)
+    assert verify(bad, X, y, sample_weight=weight).status == "refuted"
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("max_iter", [1, 2, 4])
+def test_a_fit_cut_short_is_no_worse_than_a_constant(model, max_iter):
+    X, y = noisy_classes(20, n=100, noise=3)
+    y[:30] = 0
+    flat = clone(model).set_params(C=1000).fit(0 * X, y).certificate_
+    with pytest.warns(NotCertifiedWarning):
+        found = clone(model).set_params(C=1000, max_iter=max_iter).fit(X, y).certificate_
+    assert found.primal <= flat.primal * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_a_tolerance_below_rounding_ends_soon(model):
+    X, y = noisy_classes(21)
+    with pytest.warns(NotCertifiedWarning, match="Rounding"):
+        model = clone(model).set_params(tol=1e-300).fit(X, y)
+    assert np.max(model.n_iter_) < (500 if hasattr(model, "coef_") else 100_000)
+    assert model.certificate_.value < 1e-9

@@ -121,3 +121,57 @@ def test_scale_takes_a_constant_target_and_no_other_word():
     assert SVR(C="scale", epsilon="scale").fit(X, 0 * y + 0.3).certificate_.ok
     with pytest.raises(ValueError, match="epsilon"):
         SVR(epsilon="auto").fit(X, y)
+
+
+LINE = np.linspace(-2, 2, 20)
+
+
+def r2_on_the_others(model, y):
+    others = y == LINE
+    return model.score(LINE[others, None], LINE[others])
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "laplacian"])
+@pytest.mark.parametrize("size", [1e3, 999999999, -1e15, 1e150, -1e300])
+@pytest.mark.parametrize("signs", [{10: 1}, {4: 1, 10: -1, 14: 1}])
+def test_wild_targets_leave_the_fit_of_the_other_rows_alone(kernel, size, signs):
+    X, y, mild = LINE[:, None], LINE.copy(), LINE.copy()
+    y[list(signs)] = size * np.array([*signs.values()])
+    mild[list(signs)] = 30 * np.sign(y[list(signs)])
+    model = SVR(kernel=kernel, coef0=1).fit(X, y)
+    expected = SVR(kernel=kernel, coef0=1, tol=1e-9).fit(X, mild).predict(X)
+    np.testing.assert_allclose(model.predict(X), expected, atol=0.02)
+    assert verify(model, X, y).ok
+    assert model.certificate_.primal == pytest.approx(len(signs) * abs(size), rel=1e-2)
+    assert "no better than a constant" not in str(model.certificate_)
+    model.intercept_ += 0.1
+    assert verify(model, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("options", [{}, {"C": "scale", "epsilon": "scale"}])
+def test_a_fill_value_among_the_targets(options):
+    y = np.where(np.arange(20) == 10, 999999999, LINE)
+    assert r2_on_the_others(SVR(**options).fit(LINE[:, None], y), y) > 0.98
+
+
+def test_a_wild_target_does_not_excuse_an_audited_model():
+    X, y = LINE[:, None], np.where(np.arange(20) == 10, 999999999, LINE)
+    assert verify(svm.SVR(tol=1e-6).fit(X, y), X, y).ok
+    flat = svm.SVR().fit(X, np.where(y == LINE, 0, y))
+    assert verify(flat, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("shift", [0, 3e4])
+def test_on_prices_it_says_first_that_it_has_learnt_nothing(shift):
+    X, y = wave(6)
+    y = 1e5 * np.exp(y / 2)
+    model = SVR(gamma=GAMMA).fit(X, y)
+    assert str(model.certificate_).startswith("The model does no better than a constant")
+    # Most of these targets are beyond any optimal model's reach, though not beyond this one's.
+    model.intercept_ += shift
+    found, coef = verify(model, X, y), model.dual_coef_[0]
+    norm = coef @ FORMULAS["rbf"](model.support_vectors_, model.support_vectors_) @ coef
+    loss = (abs(y - model.predict(X)) - 0.1).clip(min=0).sum()
+    assert found.primal == pytest.approx(norm / 2 + loss, rel=1e-12)
+    assert found.ok == (shift == 0)
+    assert 1 - 1e-4 < found.dual / model.certificate_.primal <= 1

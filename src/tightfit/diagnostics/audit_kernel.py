@@ -7,12 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
-from tightfit.core.data import (
-    check_training_data,
-    check_weights,
-    class_multipliers,
-    encode_labels,
-)
+from tightfit.core.data import canonical, check_weights
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.diagnostics.audit import (
@@ -33,12 +28,23 @@ DEFAULT_TOL = 1e-4
 _ROWS_COMPARED = 200
 
 
+class _Liblinear(LinearSVC):
+    """LIBLINEAR penalises b itself, which is f at the origin."""
+
+    _centre_in_words = "the origin"
+
+    def _centre(self, rows: Any) -> Array:
+        return np.zeros(self.n_features_in_)
+
+
 def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
     """The certificate of the objective that LIBSVM or LIBLINEAR was given."""
-    if kind == "LinearSVC":
-        twin, X = _liblinear_twin(model, X, y, sample_weight)
-    else:
-        twin = _libsvm_twin(model, X, y)
+    twin = _liblinear_twin(model) if kind == "LinearSVC" else _libsvm_twin(model, X)
+    return audit_twin(twin, X, y, sample_weight, tol)
+
+
+def audit_twin(twin: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
+    """The certificate of a model of ours that holds another library's fitted attributes."""
     found: Certificate = twin._certify(X, y, sample_weight, tol)
     weight = check_weights(sample_weight, len(y))
 
@@ -55,7 +61,7 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
     return with_excess(found, compare)
 
 
-def _libsvm_twin(model: Any, X: Data, y: Data) -> Any:
+def _libsvm_twin(model: Any, X: Data) -> Any:
     shared = {name: getattr(model, name) for name in ("C", "kernel", "degree", "coef0")}
     # No public attribute says what gamma="scale" came to. The comparison below guards this.
     shared["gamma"] = float(model._gamma)
@@ -64,6 +70,7 @@ def _libsvm_twin(model: Any, X: Data, y: Data) -> Any:
         twin = SVC(**shared, break_ties=model.break_ties)
         twin.class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
         twin.classes_, twin.n_support_ = model.classes_, model.n_support_
+        twin.probA_ = np.zeros(int(model.probability is True))  # to be named as not covered
         if len(model.n_support_) != len(model.classes_):
             refuse_audit(
                 model,
@@ -75,16 +82,13 @@ def _libsvm_twin(model: Any, X: Data, y: Data) -> Any:
     adopt_columns(twin, model)
     twin.gamma_, twin.support_, twin.intercept_ = twin.gamma, model.support_, model.intercept_
     twin.dual_coef_, twin.support_vectors_ = dense(model.dual_coef_), model.support_vectors_
-    if sparse.issparse(twin.support_vectors_):
-        twin.support_vectors_ = sparse.csr_array(twin.support_vectors_)
+    twin.support_vectors_ = canonical(twin.support_vectors_)
     if model.kernel == "linear":
         twin.coef_ = dense(model.coef_)
-    rows, _, _ = twin._read_training_data(X, y, None, reset=False)
+    rows = twin._checked_rows(X)
     if callable(model.kernel):
         if rows.shape[0] != model.shape_fit_[0]:
-            refuse_audit(
-                model, "with a callable kernel it needs the training rows, in their order."
-            )
+            refuse_audit(model, "a callable kernel needs the training rows, in their order.")
         twin.support_vectors_ = rows[model.support_]
     _require_same_function(model, twin, rows[:: 1 + rows.shape[0] // _ROWS_COMPARED])
     return twin
@@ -102,7 +106,7 @@ def _require_same_function(model: Any, twin: Any, rows: Matrix) -> None:
         else:
             theirs = model.predict(rows)
     with np.errstate(all="ignore"):
-        ours = twin._decisions(rows)
+        ours = twin._scores(rows) + twin.intercept_
     theirs = np.reshape(theirs, ours.shape)
     if not np.abs(ours - theirs).max() <= 1e-6 * (np.ptp(theirs) + 1e-6 * np.abs(theirs).max()):
         refuse_audit(
@@ -112,23 +116,11 @@ def _require_same_function(model: Any, twin: Any, rows: Matrix) -> None:
         )
 
 
-def _liblinear_twin(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[LinearSVC, Matrix]:
-    """LIBLINEAR's intercept is the weight of one more column, and is penalised like the others."""
+def _liblinear_twin(model: Any) -> Any:
     if model.penalty != "l2" or model.multi_class != "ovr":
         refuse_audit(model, "only penalty='l2' with multi_class='ovr' has a check.")
-    twin = LinearSVC(loss=model.loss, C=model.C, fit_intercept=False)
-    reader = adopt_columns(LinearSVC(), model)
-    X, y, weight = check_training_data(reader, X, y, sample_weight, reset=False)
-    codes = encode_labels(y, model.classes_, weight)
-    factors = class_multipliers(model.class_weight, model.classes_, codes, weight)
-    twin.class_weight = dict(zip(model.classes_.tolist(), factors, strict=True))
-    coef: Array = dense(model.coef_)
-    intercept = np.broadcast_to(model.intercept_, len(coef)).astype(np.float64)
-    if model.fit_intercept:
-        column = np.full((X.shape[0], 1), float(model.intercept_scaling))
-        X = sparse.hstack([X, column], "csr") if sparse.issparse(X) else np.hstack([X, column])
-        coef = np.column_stack([coef, intercept / model.intercept_scaling])
-        intercept = np.zeros(len(coef))
-    twin.classes_, twin.coef_, twin.intercept_ = model.classes_, coef, intercept
-    twin.n_features_in_ = X.shape[1]
-    return twin, X
+    shared = ("loss", "C", "fit_intercept", "intercept_scaling", "class_weight")
+    twin = adopt_columns(_Liblinear(**{name: getattr(model, name) for name in shared}), model)
+    twin.classes_, twin.coef_ = model.classes_, dense(model.coef_)
+    twin.intercept_ = np.resize(np.asarray(model.intercept_, np.float64), len(twin.coef_))
+    return twin

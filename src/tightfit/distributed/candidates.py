@@ -4,20 +4,21 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import add
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.distributed.blocks import Block
-from tightfit.distributed.rows import Rows
+from tightfit.distributed.rows import DaskRows
+from tightfit.kernel.data import stack_rows
 from tightfit.kernel.svm.one_vs_one import class_pairs
-from tightfit.kernel.svm.problem.checker import Machine, audit
+from tightfit.kernel.svm.problem.checker import Machine, check_machine
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.row_blocks import merge_each
+from tightfit.proof.rounding import PAIRWISE_ERROR
 
 # A row's name is its block's number times this, plus its place in the block.
 _BLOCK = 2**36
@@ -25,7 +26,7 @@ _BLOCK = 2**36
 
 @dataclass(frozen=True)
 class Candidates:
-    """Rows with their names. Where not all can travel, those of the highest `priority` do."""
+    """DaskRows with their names. Where not all can travel, those of the highest `priority` do."""
 
     names: Array
     X: Matrix
@@ -43,7 +44,7 @@ class Candidates:
 
     def __add__(self, other: Self) -> Self:
         columns = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(*(_stack(*pair) for pair in columns))
+        return type(self)(*(stack_rows(*pair) for pair in columns))
 
     def take(self, wanted: Array) -> Self:
         kept = np.flatnonzero(wanted)
@@ -62,19 +63,11 @@ class Candidates:
         return np.asarray(np.cumsum([0, *sizes])[numbers] + places)
 
 
-class Slack(NamedTuple):
-    """Each machine's loss over all rows, what rounding may add, and the worst outsider's ξ."""
+class CandidateSearch:
+    """Passes over rows whose y is a class code."""
 
-    loss: Array
-    allowance: Array
-    violation: Array
-
-
-class Search:
-    """Passes over rows whose y is a class code. `costs` is C times each class's weight."""
-
-    def __init__(self, rows: Rows, costs: Array) -> None:
-        self._rows, self._costs = rows, costs
+    def __init__(self, rows: DaskRows, C: float) -> None:
+        self._rows, self._C = rows, C
         self._checksums: list[int] = []
 
     def gather(self, priority: Callable[[Block], Array], each: int) -> Candidates:
@@ -89,24 +82,26 @@ class Search:
 
     def violators(
         self, kernel: Kernel, machines: list[Machine], known: Candidates, each: int
-    ) -> tuple[Slack, Candidates]:
-        """The machines' slack, and some rows inside a margin that are not `known` yet."""
-        costs, names = self._costs, known.names
+    ) -> tuple[Array, Array, Candidates]:
+        """Each machine's `_sums` and the worst ξ of a row that is not `known`; some such rows."""
+        C, names, pairs = self._C, known.names, class_pairs(len(self._rows.classes))
 
-        def search(block: Block) -> tuple[Array, Array, Array, Candidates, list[int]]:
+        def search(block: Block) -> tuple[Array, Array, Candidates, list[int]]:
             outside = ~np.isin(_names(block), names)
-            figures, short = np.zeros((3, len(machines))), np.zeros(len(outside), bool)
-            for k, pair in enumerate(class_pairs(len(costs))):
-                rows, *figures[:2, k], shortfall = _slack(block, kernel, machines[k], pair, costs)
-                figures[2, k] = shortfall[outside[rows]].max(initial=0.0)
-                short[rows] |= shortfall > 0
-            found = Candidates.of(block, at_random(block) * (short & outside)).best(each)
-            return figures[0], figures[1], figures[2], found, [_checksum(block)]
+            sums, shortfalls = np.zeros((len(pairs), 4)), np.zeros(len(outside))
+            worst = np.zeros(len(pairs))
+            for k, pair in enumerate(pairs):
+                if len(rows := np.flatnonzero(np.isin(block.y, pair))):
+                    sums[k], shortfall = _sums(block.select(rows), kernel, machines[k], pair[0], C)
+                    worst[k] = shortfall[outside[rows]].max(initial=0.0)
+                    shortfalls[rows] = np.fmax(shortfalls[rows], shortfall)
+            found = Candidates.of(block, at_random(block) * (shortfalls > 0) * outside).best(each)
+            return sums, worst, found, [_checksum(block)]
 
-        merge = merge_each(add, add, np.maximum, lambda a, b: (a + b).best(each), add)
-        loss, allowance, violation, found, checksums = self._rows.sum(search, merge)
+        merge = merge_each(add, np.maximum, lambda a, b: (a + b).best(each), add)
+        sums, worst, found, checksums = self._rows.sum(search, merge)
         self._require_unchanged(checksums)
-        return Slack(loss, allowance, violation), found
+        return sums, worst, found
 
     def _require_unchanged(self, checksums: list[int]) -> None:
         """A row that came twice under two names would raise the bound past the optimum."""
@@ -123,20 +118,20 @@ def at_random(block: Block) -> Array:
     return 1 - np.random.default_rng(block.number).random(len(block.places))
 
 
-def _slack(
-    block: Block, kernel: Kernel, machine: Machine, pair: tuple[int, int], costs: Array
-) -> tuple[Array, float, float, Array]:
-    """The block's rows of these two classes, their loss, its allowance, and each one's ξ."""
-    cost = costs[block.y] * block.weight
-    rows = np.flatnonzero(np.isin(block.y, pair) & (cost > 0))
-    if not len(rows):
-        return rows, 0.0, 0.0, np.empty(0)
-    sign = np.where(block.y[rows] == pair[0], 1.0, -1.0)
-    hinges = Hinges(np.arange(len(rows)), sign, sign, cost[rows])
-    found = audit(kernel, machine, block.X[rows], hinges, Workers())
-    shortfall = hinges.shortfall(found.scores + machine.intercept)
-    loss = hinges.loss(shortfall)
-    return rows, loss, hinges.loss(shortfall + found.score_error) - loss, shortfall
+def _sums(
+    block: Block, kernel: Kernel, machine: Machine, positive: int, C: float
+) -> tuple[Array, Array]:
+    """(the loss, its part in the gap's scale, its allowance, the weight misclassified), and ξ."""
+    sign = np.where(block.y == positive, 1.0, -1.0)
+    hinges = Hinges(np.arange(len(sign)), sign, sign, C * block.weight)
+    found = check_machine(kernel, machine, block.X, hinges, Workers())
+    f = found.scores + machine.intercept
+    loss, scale = hinges.objective(0.0, hinges.shortfall(f))
+    most, _ = hinges.objective(0.0, hinges.shortfall(f) + found.score_error)
+    # The blocks' sums are added pairwise too.
+    allowance = most * (1 + 2 * PAIRWISE_ERROR) - loss
+    wrong = block.weight @ ((f > 0) != (sign > 0))
+    return np.array([loss, scale, allowance, wrong]), hinges.shortfall(f)
 
 
 def _names(block: Block) -> Array:
@@ -144,17 +139,4 @@ def _names(block: Block) -> Array:
 
 
 def _checksum(block: Block) -> int:
-    X, total = block.X, 0
-    for values in (
-        *((X.data, X.indices, X.indptr) if sparse.issparse(X) else [X]),
-        block.y,
-        block.weight,
-    ):
-        total = zlib.crc32(np.ascontiguousarray(values).data, total)
-    return total
-
-
-def _stack(first: Matrix, second: Matrix) -> Matrix:
-    if sparse.issparse(first):
-        return sparse.vstack([first, second], format="csr")
-    return np.concatenate([first, second])
+    return zlib.crc32(block.keys.tobytes() + block.weight.tobytes())

@@ -33,7 +33,7 @@ _HANDLERS: dict[str, tuple[str | None, Target]] = {
     "PoissonRegressor": (None, "numbers"),
     "GammaRegressor": (None, "numbers"),
     "TweedieRegressor": (None, "numbers"),
-    "LinearSVC": ("linear_svc", "labels"),
+    "LinearSVC": (None, "labels"),
     "SVC": ("svc", "labels"),
     "PCA": ("pca", "none"),
     "LinearDiscriminantAnalysis": ("discriminant", "labels"),

@@ -7,25 +7,18 @@ import numpy as np
 from sklearn.metrics.pairwise import kernel_metrics
 from sklearn.utils import check_array
 
+from tightfit.core.data import check_matrix
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
-from tightfit.kernel.model import are_objects, call_kernel, count_rows
+from tightfit.kernel.data import are_objects
+from tightfit.kernel.model import WHOLE_KERNELS, call_kernel
 from tightfit.numerics.definiteness import asymmetry, negative_direction, unit_diagonal
-from tightfit.numerics.kernels import formulas as kernels
+from tightfit.numerics.kernels.formulas import NAMED_KERNELS
 from tightfit.proof.certificate import Certificate, Status
 from tightfit.proof.rounding import EPS
 
 _ONE_SAMPLE = "Passing on one sample does not prove the kernel valid everywhere."
-_NAMED = {
-    "linear": kernels.LinearKernel,
-    "poly": kernels.PolynomialKernel,
-    "polynomial": kernels.PolynomialKernel,
-    "rbf": kernels.RBFKernel,
-    "sigmoid": kernels.SigmoidKernel,
-    "laplacian": kernels.LaplacianKernel,
-}
-_OF_KERNEL_RIDGE = ("cosine", "chi2", "additive_chi2")
 _FLOATS = (np.float64, np.float32)
 
 
@@ -87,7 +80,7 @@ def _judge(K: Array, tol: float) -> Certificate:
         value = max(value, -form * length**2 / float(direction @ direction))
         if form < -2 * len(K) * EPS * float(np.abs(witness) @ np.abs(K) @ np.abs(witness)):
             details.update(witness=witness, quadratic_form=form)
-            faults.append(f"not positive semidefinite: the witness v has vᵀKv = {form:.3g}")
+            faults.append(f"not positive semidefinite: the witness v has v.K.v = {form:.3g}")
             status = "refuted"
         elif not faults:
             status = "undecided"
@@ -104,18 +97,18 @@ def _judge(K: Array, tol: float) -> Certificate:
 
 
 def _gram(kernel: Any, X: Data) -> Array:
-    n = count_rows(X)
+    dtype = _FLOATS if kernel == "precomputed" else np.float64
+    X = np.fromiter(X, object, len(X)) if are_objects(X) else check_matrix(X, dtype=dtype)
+    n = X.shape[0]
     require_memory(
         32.0 * n * n, f"Checking a Gram matrix of {n:,} points", "Pass a sample of them."
     )
     if not callable(kernel):
-        name = check_choice("kernel", kernel, (*_NAMED, *_OF_KERNEL_RIDGE, "precomputed"))
+        name = check_choice("kernel", kernel, (*NAMED_KERNELS, *WHOLE_KERNELS, "precomputed"))
         if name == "precomputed":
             K: Array = check_array(X, dtype=_FLOATS)
             if K.shape[0] != K.shape[1]:
                 raise ValueError(f"A precomputed Gram matrix must be square; got shape {K.shape}.")
             return K
-        kernel = _NAMED[name]() if name in _NAMED else kernel_metrics()[name]
-    if not are_objects(X):
-        X = check_array(X, accept_sparse="csr", dtype=np.float64)
+        kernel = NAMED_KERNELS[name]() if name in NAMED_KERNELS else kernel_metrics()[name]
     return call_kernel(kernel, X, X, _FLOATS)

@@ -1,11 +1,233 @@
-"""Kernel ridge regression."""
+"""Kernel ridge regression at given penalties: the fit, prediction and the check."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
-from tightfit.core.types import Data
-from tightfit.kernel.ridge.base import MAX_ITER, KernelRidgeModel
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from tightfit.core.data import canonical
+from tightfit.core.parameters import NON_NEGATIVE, NONE, Rule, choice, number, refuse
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.kernel.data import KernelData, KernelSettings, solving
+from tightfit.kernel.model import GAMMA, KERNEL, WHOLE_KERNELS, KernelModel
+from tightfit.kernel.problem import require_row_sum
+from tightfit.kernel.ridge.linear import InnerRidge, row_coefficients
+from tightfit.kernel.ridge.problem import (
+    Expansion,
+    RidgeCheck,
+    RidgeTargets,
+    check_expansion,
+    kernel_sums,
+    ridge_certificate,
+)
+from tightfit.kernel.ridge.solver import examine, solve
+from tightfit.numerics.kernels.formulas import Kernel
+from tightfit.numerics.row_blocks import take_rows
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import describe, values_are_no_better
+
+_ROUNDING_ADVICE = (
+    "Rounding hides the optimum, because alpha is too small beside the kernel's values. "
+    "Raise alpha, or centre and scale the columns."
+)
 
 
+def penalties(rule: Rule) -> Rule:
+    """A number that `rule` allows, or a sequence of them."""
+
+    def accepts(value: Any) -> bool:
+        values = np.asarray(value, dtype=object)
+        return values.ndim < 2 and values.size > 0 and all(map(rule.accepts, values.flat))
+
+    return Rule(f"{rule.allowed}, or a flat, non-empty sequence of such", accepts)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
+    """f(x) = Σ dual_coef_ᵢ·k(X_fit_ᵢ, x) + intercept_; the linear kernel uses coef_."""
+
+    kernel: Any = "linear"
+    gamma: float | str | None = None
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
+    fit_intercept: bool = False
+    tol: float = 1e-6
+    max_iter: int | None = 2000
+
+    _parameter_rules: ClassVar = {
+        "kernel": KERNEL | choice(*WHOLE_KERNELS),
+        "gamma": GAMMA | NONE,
+        "kernel_params": Rule("a dict or None", lambda value: isinstance(value, dict | None)),
+    }
+    _not_covered: ClassVar[tuple[str, ...]] = ()
+    _prediction_parameters = (*KernelModel._prediction_parameters, "kernel_params")
+
+    def predict(self, X: Data) -> Array:
+        """f(x), with a column for each target if y had columns."""
+        return self._values(self._checked_rows(X)).reshape(-1, *self.dual_coef_.shape[1:])
+
+    def _penalty(self) -> Any:
+        """The model's α: one for all targets, or one each."""
+        raise NotImplementedError
+
+    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
+        return kernel_sums(rows, kernel._embed(basis), self._coefficients()[1], workers)
+
+    def _coefficients(self) -> tuple[Array, Array]:
+        """The training rows that take part in f, and their coefficients as a matrix."""
+        coef = np.asarray(self.dual_coef_, np.float64).reshape(len(self.dual_coef_), -1)
+        used = np.flatnonzero(coef.any(axis=1))
+        return used, coef[used]
+
+    def _basis(self) -> tuple[Array, Matrix]:
+        used = self._coefficients()[0]
+        return used, self.X_fit_ if self._precomputed else take_rows(self.X_fit_, used)
+
+    def _function(self) -> Callable[[Any, Any], Any] | None:
+        """As in scikit-learn's KernelRidge, a callable takes two rows and returns a number."""
+        kernel, degree, coef0, options = map(self._as_fitted, self._prediction_parameters)
+        if super()._function():
+            return partial(_pair_by_pair, kernel, options or {})
+        fractional = kernel in ("poly", "polynomial") and not isinstance(degree, Integral)
+        if kernel not in WHOLE_KERNELS and not fractional:
+            return None
+        degree = NON_NEGATIVE.check("degree", degree)
+        options = {"gamma": self.gamma_, "degree": degree, "coef0": coef0}
+        return partial(_pair_by_pair, kernel, options)
+
+    def _read(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> KernelData:
+        # Solving for w gains nothing from merging rows, and needs no basis.
+        data, linear = self._checked(X, y, sample_weight, reset=reset), self._linear
+        if linear and not reset:
+            return KernelData.of(data, merge=False)
+        return self._prepare(data, fitted=not reset, merge=not linear)
+
+    def _targets(self, data: KernelData, penalty: Any) -> RidgeTargets:
+        Y, weight = data.y.reshape(len(data.y), -1)[data.counted], data.weight[data.counted]
+        with np.errstate(all="ignore"):
+            squares = weight @ Y**2
+        if (Y.any(axis=0) & ~((squares > 1e-280) & (squares < 1e280))).any():
+            raise ValueError(
+                "The weighted sum of y's squares must lie between 1e-280 and 1e280, for float64 to "
+                "hold the objective. Use another unit for y, or rescale sample_weight."
+            )
+        if np.size(penalty) not in (1, Y.shape[1]):
+            refuse("alpha", f"a number, or one for each of the {Y.shape[1]} targets", penalty)
+        alphas = np.resize(np.asarray(penalty, np.float64), Y.shape[1])
+        return RidgeTargets(Y, weight, data.point_of, alphas, bool(self.fit_intercept))
+
+    def _fit(self, data: KernelData) -> None:
+        """Fit at `_penalty()`, store the model and certify it."""
+        targets, shape = self._targets(data, self._penalty()), data.y.shape[1:]
+        self.X_fit_: Matrix = np.empty((0, 0)) if self._precomputed else data.X.copy()
+        self.__dict__.pop("coef_", None)
+        with solving(self, data) as settings:
+            fit = self._fit_linear if self._linear else self._fit_dual
+            coef, intercept, found, advice = fit(data, targets, settings)
+        self.dual_coef_: Array = np.zeros(data.y.shape)
+        self.dual_coef_[data.counted] = coef.reshape(len(coef), *shape)
+        self.intercept_: Any = intercept if shape else float(intercept[0])
+        settings.progress.say(found)
+        self._record(
+            found._with(not_covered=self._not_covered), settings.advice(self.n_iter_, advice)
+        )
+
+    def _fit_dual(
+        self, data: KernelData, targets: RidgeTargets, settings: KernelSettings
+    ) -> tuple[Array, Array, Certificate, str]:
+        merged, steps = solve(data.points, targets, settings)
+        self.n_iter_ = max(steps, 1)
+        coef = targets.share_out(merged.coef, data.kernel._lengths(data.points))
+        model = Expansion(data.points[data.point_of], data.point_of, coef, merged.intercept)
+        checks = check_expansion(data.kernel, model, data.points, targets, settings.workers)
+        found = self._certificate(checks, data, targets, self.tol)
+        return coef, model.intercept, found, _ROUNDING_ADVICE
+
+    def _ridge(self, targets: RidgeTargets, settings: KernelSettings) -> InnerRidge:
+        ridge = InnerRidge(targets.alphas, fit_intercept=targets.intercept, n_jobs=self.n_jobs)
+        ridge.tol, ridge.max_iter, ridge.verbose = settings.tol, settings.max_iter, self.verbose
+        return ridge
+
+    def _fit_linear(
+        self, data: KernelData, targets: RidgeTargets, settings: KernelSettings
+    ) -> tuple[Array, Array, Certificate, str]:
+        ridge = self._ridge(targets, settings).fit(data.points, targets.Y, targets.weight)
+        W, b = np.atleast_2d(ridge.coef_), np.resize(ridge.intercept_, len(targets.alphas))
+        self.coef_: Array = W.reshape(*data.y.shape[1:], -1)
+        self.n_iter_ = int(np.max(ridge.n_iter_))
+        coef: list[Any] = [
+            row_coefficients(data.points, targets, k, W[k], b[k], settings.workers)
+            for k in range(len(W))
+        ]
+        if any(column is None for column in coef):
+            coef = list(solve(data.points, targets, settings)[0].coef.T)
+        return np.transpose(coef), b, ridge.certificate_, ridge.advice
+
+    def _certificate(
+        self, checks: list[RidgeCheck], data: KernelData, targets: RidgeTargets, tol: float
+    ) -> Certificate:
+        alphas = ", ".join(f"{alpha:g}" for alpha in dict.fromkeys(targets.alphas))
+        intercept = "" if targets.intercept else ", no intercept"
+        objective = f"squared error, alpha={alphas}, {self._kernel_in_words()}{intercept}"
+        predicted = targets.Y - np.transpose([check.residual for check in checks])
+        no_better = values_are_no_better(targets.Y, predicted, targets.weight)
+        found = ridge_certificate(checks, data.definite, tol)
+        return describe(found, objective, data, no_better_than_constant=no_better)
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        data, n_targets = self._read(X, y, sample_weight, reset=False), self.dual_coef_[0].size
+        if data.y[0].size != n_targets:
+            raise ValueError(f"y has {data.y[0].size} targets, and the model has {n_targets}.")
+        targets, (_, coef) = self._targets(data, self._penalty()), self._coefficients()
+        intercept = np.resize(np.asarray(self.intercept_, np.float64), n_targets)
+        model = Expansion(data.basis, data.matches, coef, intercept)
+        with solving(self, data, tol or self.tol) as settings:
+            if self._linear:
+                found = self._certify_linear(data, targets, model, settings)
+            else:
+                checks = examine(model, data.points, targets, settings)
+                found = self._certificate(checks, data, targets, settings.tol)
+        return found._with(not_covered=self._not_covered)
+
+    def _certify_linear(
+        self, data: KernelData, targets: RidgeTargets, model: Expansion, settings: KernelSettings
+    ) -> Certificate:
+        ridge, W = self._ridge(targets, settings), np.atleast_2d(self.coef_)
+        ridge.coef_, ridge.intercept_, ridge.n_features_in_ = W, model.intercept, W.shape[1]
+        found = ridge._certify(data.points, targets.Y, targets.weight, settings.tol)
+        # α‖w − Xᵀa‖² is one of the terms of a gap.
+        gap, rows = max(found.value, self.tol) * (found.primal or 0.0), self._basis()[1]
+        for w, a, alpha in zip(W, model.coef.T, targets.alphas, strict=True):
+            if alpha:
+                found = require_row_sum(found, w, rows, a, gap / alpha, centre=targets.intercept)
+        return found
+
+    def _check_state(self) -> None:
+        NON_NEGATIVE.check("gamma_", self.gamma_)
+        several = np.ndim(getattr(self, "dual_coef_", 0)) == 2
+        n_rows, *targets = self._require_array("dual_coef_", (None,) * (1 + several)).shape
+        if not self.dual_coef_.size:
+            raise ValueError("dual_coef_ is empty")
+        if several:
+            self._require_array("intercept_", tuple(targets))
+        else:
+            number().check("intercept_", self.intercept_)
+        if self._precomputed:
+            self._require_array("dual_coef_", (self.n_features_in_, *targets))
+        shape = (0, 0) if self._precomputed else (n_rows, self.n_features_in_)
+        self.X_fit_ = canonical(self._require_array("X_fit_", shape, or_sparse=True))
+        self._formula()
+        if self._linear:
+            self._require_array("coef_", (*targets, self.n_features_in_))
+
+
+@dataclass(eq=False, repr=False)
 class KernelRidge(KernelRidgeModel):
     """Kernel ridge regression, with a proven duality gap.
 
@@ -50,38 +272,22 @@ class KernelRidge(KernelRidgeModel):
     n_iter_ : int
     """
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        kernel: Any = "linear",
-        gamma: float | str | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        fit_intercept: bool = False,
-        tol: float = 1e-6,
-        max_iter: int | None = MAX_ITER,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    alpha: Any = 1.0
+
+    _parameter_rules: ClassVar = {"alpha": penalties(NON_NEGATIVE)}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. A weight of zero makes a row absent, and an integer repeats it."""
-        X, y, weight = self._read(X, y, sample_weight, reset=True)
-        self._fit(X, y, weight, *self._prepare(X, weight))
+        self._fit(self._read(X, y, sample_weight, reset=True))
         return self
 
     def _penalty(self) -> Any:
         return self.alpha
+
+
+def _pair_by_pair(kernel: Any, options: dict[str, Any], A: Matrix, B: Matrix) -> Any:
+    if A.ndim == 1:
+        return [[kernel(a, b, **options) for b in B] for a in A]
+    # Two copies, so that both triangles are computed and an asymmetric function is noticed.
+    A, B = A.astype(np.float64), B.astype(np.float64)
+    return pairwise_kernels(A, B, metric=kernel, filter_params=True, **options)

@@ -4,85 +4,48 @@ The fit is ŷ = Hy. Without row i, its error would be (yᵢ − ŷᵢ) / (1 − 
 the kernel matrix with eigenvalue λ, I − H is α / (λ + α).
 """
 
-from collections.abc import Iterator
-
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Matrix
-from tightfit.kernel.ridge.problem import Targets
-from tightfit.kernel.ridge.solver import Settings, System
-from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
-from tightfit.numerics.row_blocks import dense
+from tightfit.kernel.data import KernelSettings
+from tightfit.kernel.ridge.problem import RidgeTargets
+from tightfit.kernel.ridge.solver import KernelSystem
+from tightfit.linear.least_squares.leave_one_out import leave_one_out_errors
+from tightfit.linear.least_squares.spectrum import decompose
+from tightfit.numerics.design import Design
+from tightfit.numerics.kernels.formulas import LinearKernel
 
+# Up to this size the decomposition takes seconds, and not many minutes.
 LARGEST_EXACT = 5000
-_MOST_ENTRIES = 100_000_000
 
 
-def can_leave_one_out(points: Matrix, kernel: Kernel) -> bool:
-    """Whether the decomposition takes seconds, and not many minutes."""
-    return points.shape[0] <= LARGEST_EXACT or _by_columns(points, kernel)
-
-
-def leave_one_out_errors(
-    points: Matrix, targets: Targets, alphas: Array, settings: Settings
-) -> Iterator[Array]:
-    """For each α, every row's error. A weight counts copies of a row, of which one is left out."""
-    system, at = System(points, targets, settings), targets.point_of
-    root, q = system.root[:, None], system.normal
+def left_out_errors(
+    points: Matrix, targets: RidgeTargets, alphas: Array, settings: KernelSettings
+) -> Array | None:
+    """By α, row and target, the error when that row is left out whole. None if it is too large."""
+    linear, workers = isinstance(settings.kernel, LinearKernel), settings.workers
+    if (min(points.shape) if linear else points.shape[0]) > LARGEST_EXACT:
+        return None
+    settings.progress.update(f"leaving out each row, for {len(alphas)} alphas")
+    if linear:
+        design = Design(points, targets.weight, workers, intercept=targets.intercept, y=targets.Y)
+        spectrum = decompose(design, "cv=5 scores on folds instead.")
+        return leave_one_out_errors(spectrum, alphas, settings.progress).transpose(2, 0, 1)
+    system, at = KernelSystem(points, targets, settings), targets.point_of
+    with blas_threads(workers.count):
+        values, V = linalg.eigh(system.matrix(), overwrite_a=True, check_finite=False, driver="evd")
+    values, V = values.clip(min=0) if settings.definite else values, system.project(V)
     Y = targets.Y - targets.centre() * targets.intercept
-    means = targets.means(Y)
-    T = system.project(root * means)
-    values, V = _spectrum(system)
-    along, squares = V.T @ T, V * V
-    # A thin V leaves directions that the fit does not touch.
-    thin = V.shape[1] < len(V) - targets.intercept
-    beyond, free = (T - V @ along) * thin, (1 - q * q - squares.sum(axis=1)).clip(min=0) * thin
-    share = np.minimum(targets.weight, 1.0) / targets.totals[at]
+    means, sqrt_weight = targets.means(Y), system.sqrt_weight[:, None]
+    along, squares = V.T @ (sqrt_weight * means), V * V
+    # A row holds this share of its point's weight, and so of the point's leverage.
+    share, errors = targets.weight / targets.totals[at], []
     for alpha in alphas:
         with np.errstate(all="ignore"):
             damping = alpha / (values + alpha)
-            residual = (beyond + V @ (damping[:, None] * along)) / root
-            room = 1 - share + share * (free + squares @ damping)[at]
-            errors = (Y - means[at] + residual[at]) / room[:, None]
-        yield errors
-
-
-def _by_columns(points: Matrix, kernel: Kernel) -> bool:
-    n, d = points.shape
-    narrow = d < min(n - 1, LARGEST_EXACT) and n * d <= _MOST_ENTRIES
-    return isinstance(kernel, LinearKernel) and narrow and not sparse.issparse(points)
-
-
-def _spectrum(system: System) -> tuple[Array, Array]:
-    """Eigenvalues and eigenvectors of M, on the plane that an intercept leaves."""
-    q, settings = system.normal, system.settings
-    if isinstance(settings.kernel, LinearKernel) and not sparse.issparse(system.points):
-        # From the rows themselves, since K would square their condition number.
-        X = dense(system.points).astype(np.float64)
-        A = _to_plane((X - X[0] * q.any()) * system.root[:, None], q)
-        A = A[:, np.argsort(-np.abs(A).max(axis=0, initial=0))]
-        with blas_threads(settings.workers.count):
-            V, singular, _ = linalg.svd(A, full_matrices=False, check_finite=False)
-        return singular**2, _from_plane(V, q)
-    M = _to_plane(_to_plane(system.matrix(), q).T, q)
-    with blas_threads(settings.workers.count):
-        values, V = linalg.eigh(M, overwrite_a=True, check_finite=False, driver="evd")
-    return values.clip(min=0) if settings.definite else values, _from_plane(V, q)
-
-
-def _to_plane(A: Array, q: Array) -> Array:
-    """The columns of A in an orthonormal basis of the plane at right angles to q."""
-    return _reflect(A, q)[1:] if q.any() else A
-
-
-def _from_plane(V: Array, q: Array) -> Array:
-    return _reflect(np.vstack([np.zeros(V.shape[1]), V]), q) if q.any() else V
-
-
-def _reflect(A: Array, q: Array) -> Array:
-    """Householder's reflection that swaps the positive unit vector q with −e₁."""
-    v = q.copy()
-    v[0] += 1
-    return np.asarray(A - np.outer(v, v @ A / v[0]))
+            residual = V @ (damping[:, None] * along) / sqrt_weight
+            remainder = 1 - share + share * (squares @ damping)[at]
+            errors.append((Y - means[at] + residual[at]) / remainder[:, None])
+    return np.array(errors)

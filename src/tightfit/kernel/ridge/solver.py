@@ -5,21 +5,22 @@ intercept asks for Σa = 0, so everything is projected on the plane at right ang
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from tightfit.core.memory import require_memory
-from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, blas_threads, spans
+from tightfit.core.threads import blas_threads, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.kernel.ridge.problem import Targets
+from tightfit.kernel.data import KernelSettings
+from tightfit.kernel.ridge.problem import Expansion, RidgeCheck, RidgeTargets, check_expansion
 from tightfit.numerics.cholesky import cholesky_in_place
-from tightfit.numerics.kernels.formulas import Kernel, MatrixKernel
+from tightfit.numerics.kernels.formulas import MatrixKernel
 from tightfit.numerics.kernels.gram import Features, full_gram, kernel_dot, symmetric_dot
 from tightfit.numerics.kernels.pivoted_cholesky import pivoted_cholesky
+from tightfit.proof.certificate import worst_status
 from tightfit.proof.rounding import EPS
 
 LARGEST_DIRECT = 3000
@@ -31,35 +32,14 @@ _MOST_REFINEMENTS = 12
 _PIECE = 2048
 
 
-@dataclass(frozen=True)
-class Settings:
-    """What a solve needs besides the data."""
-
-    kernel: Kernel
-    definite: bool
-    tol: float
-    max_iter: int
-    workers: Workers
-    progress: Progress
-
-
-@dataclass(frozen=True)
-class Solution:
-    """A coefficient for each point and target, an intercept for each target, and the steps."""
-
-    coef: Array
-    intercept: Array
-    steps: int
-
-
-class System:
+class KernelSystem:
     """M, and the projection that an intercept needs."""
 
-    def __init__(self, points: Matrix, targets: Targets, settings: Settings) -> None:
+    def __init__(self, points: Matrix, targets: RidgeTargets, settings: KernelSettings) -> None:
         self.points, self.settings = points, settings
         self.features = settings.kernel._embed(points)
-        self.root = np.sqrt(targets.totals)
-        self.normal = self.root / np.linalg.norm(self.root) * targets.intercept
+        self.sqrt_weight = np.sqrt(targets.totals)
+        self.normal = self.sqrt_weight / np.linalg.norm(self.sqrt_weight) * targets.intercept
 
     def project(self, Z: Array) -> Array:
         """Z without its part along √s, if there is an intercept."""
@@ -67,22 +47,24 @@ class System:
 
     def times(self, Z: Array, features: Features) -> Array:
         """MZ."""
-        root, workers = self.root[:, None], self.settings.workers
+        sqrt_weight, workers = self.sqrt_weight[:, None], self.settings.workers
         if not self.settings.definite:  # such a matrix may not be symmetric either
-            return np.asarray(root * kernel_dot(features, features, root * Z, workers))
-        return np.asarray(root * symmetric_dot(features, root * Z, workers))
+            return np.asarray(
+                sqrt_weight * kernel_dot(features, features, sqrt_weight * Z, workers)
+            )
+        return np.asarray(sqrt_weight * symmetric_dot(features, sqrt_weight * Z, workers))
 
     def matrix(self) -> Array:
         """The projected M, made regular along √s by an eigenvalue of typical size."""
-        n = len(self.root)
+        n = len(self.sqrt_weight)
         require_memory(
             (8.0 if self.settings.definite else 32.0) * n * n,
             f"The kernel matrix of {n:,} rows",
-            "The kernels 'rbf', 'laplacian', 'linear' and 'poly' (coef0 ≥ 0) never hold it.",
+            "The kernels 'rbf', 'laplacian', 'linear' and 'poly' (coef0 >= 0) never hold it.",
         )
         M, q = full_gram(self.features, self.settings.workers), self.normal
-        M *= self.root
-        M *= self.root[:, None]
+        M *= self.sqrt_weight
+        M *= self.sqrt_weight[:, None]
         filler = float(np.abs(M.diagonal()).mean()) or 1.0
         if q.any():
             right, left = M @ q, q @ M
@@ -92,36 +74,51 @@ class System:
         return M
 
 
-def solve(points: Matrix, targets: Targets, settings: Settings) -> Solution:
-    """Every target's coefficients. Targets share the passes over K."""
-    system, centre = System(points, targets, settings), targets.centre()
-    origin = centre * targets.intercept
-    T = system.root[:, None] * targets.means(targets.Y - origin)
-    # Without an intercept y's offset swells the objective, and must not loosen the goal.
-    variation = targets.weight @ (targets.Y - centre) ** 2
+def solve(points: Matrix, targets: RidgeTargets, settings: KernelSettings) -> tuple[Expansion, int]:
+    """Every target's coefficients, and the steps taken. All targets share the passes over K."""
+    system, origin = KernelSystem(points, targets, settings), targets.centre() * targets.intercept
+    T = system.sqrt_weight[:, None] * targets.means(targets.Y - origin)
     unit = np.ldexp(1.0, np.frexp(np.abs(T).max(axis=0))[1])
-    search = _Search(system, T / unit, targets.alphas, variation / unit / unit)
+    state = _Refinement(system, T / unit, targets.alphas, targets.squares[0] / unit / unit)
     n = len(T)
     held = not settings.definite or isinstance(settings.kernel, MatrixKernel)
     limit, direct = settings.max_iter, held or n <= LARGEST_DIRECT
     with np.errstate(all="ignore"):
         if not direct:
             rescue = n // _ROWS_PER_STEP_OF_RESCUE if n <= LARGEST_RESCUED else limit
-            search.iterate(min(limit, rescue))
-            direct = n <= LARGEST_RESCUED and search.steps < limit
+            state.iterate(min(limit, rescue))
+            direct = n <= LARGEST_RESCUED and state.steps < limit
         if direct:
-            search.factorise()
-    intercept = origin + unit * search.along / np.linalg.norm(system.root)
-    return Solution(system.root[:, None] * search.Z * unit, intercept, search.steps)
+            state.factorise()
+    intercept = origin + unit * state.along / np.linalg.norm(system.sqrt_weight)
+    coef = system.sqrt_weight[:, None] * state.Z * unit
+    return Expansion(points, np.arange(n), coef, intercept), state.steps
 
 
-class _Search:
+def examine(
+    model: Expansion, points: Matrix, targets: RidgeTargets, settings: KernelSettings
+) -> list[RidgeCheck]:
+    """Check a model. While its own coefficients prove too little, solve for better ones."""
+    tol, problem = settings.tol, (points, targets, settings.workers)
+    checks = check_expansion(settings.kernel, model, *problem)
+    # A model that is off by about tol takes a second, finer solve to decide.
+    for share in (0.25, 1e-3) if settings.definite else ():
+        if worst_status(check.bounds(tol).status(tol) for check in checks) != "undecided":
+            break
+        fresh, _ = solve(points, targets, replace(settings, tol=share * tol))
+        others = check_expansion(settings.kernel, fresh, *problem)
+        checks = [replace(own, other=other) for own, other in zip(checks, others, strict=True)]
+    return checks
+
+
+class _Refinement:
     """The best z so far. Each correction is judged by a fresh residual in float64."""
 
-    def __init__(self, system: System, T: Array, alphas: Array, variation: Array) -> None:
+    def __init__(self, system: KernelSystem, T: Array, alphas: Array, variation: Array) -> None:
         self.system, self.settings = system, system.settings
         self.T, self.alphas, self.variation = T, alphas, variation
         self.Z, self.residual, self.along = np.zeros_like(T), system.project(T), system.normal @ T
+        self.constant_objective = _dots(self.residual, self.residual)
         self.dual, self.steps = np.zeros(len(alphas)), 0
 
     def goal(self, dual: Array) -> Array:
@@ -139,7 +136,10 @@ class _Search:
         before, after = _dots(self.residual, self.residual), _dots(residual, residual)
         dual = self.alphas * _dots(Z, self.T + residual)
         # The objective is dual + gap, so a larger residual can still be the better model.
-        helped = (after < before) | (self.settings.definite & (dual + after < self.dual + before))
+        helped = after < before
+        if self.settings.definite:
+            helped &= dual + after <= (1 + 1e-12) * self.constant_objective
+            helped |= dual + after < self.dual + before
         self.Z[:, helped], self.residual[:, helped] = Z[:, helped], residual[:, helped]
         self.along[helped], self.dual[helped] = (system.normal @ full)[helped], dual[helped]
         return bool((after < before / 4).any())
@@ -165,14 +165,16 @@ class _Search:
         preconditioner = _Preconditioner(system, float(self.alphas.min()))
         quick = self.settings.kernel._embed_quickly(system.points)
         # The errors of float32 entries add up to a matrix of about this norm.
-        blur = 1e-6 * np.linalg.norm(system.root) * system.root.max()
-        stages = [quick] if quick is not None and blur < self.alphas.min() else []
+        error = 1e-6 * np.linalg.norm(system.sqrt_weight) * system.sqrt_weight.max()
+        stages = [quick] if quick is not None and error < self.alphas.min() else []
         for features in (*stages, system.features):
             while self.steps < limit and self.unfinished().any():
-                if not self.correct(self._descend(features, preconditioner, limit)):
+                if not self.correct(self._conjugate_gradients(features, preconditioner, limit)):
                     break
 
-    def _descend(self, features: Features, preconditioner: "_Preconditioner", limit: int) -> Array:
+    def _conjugate_gradients(
+        self, features: Features, preconditioner: "_Preconditioner", limit: int
+    ) -> Array:
         """One run of conjugate gradients for each target, side by side."""
         step, residual, dual = np.zeros_like(self.Z), self.residual.copy(), self.dual.copy()
         direction, size = np.zeros_like(step), np.ones(len(dual))
@@ -201,14 +203,16 @@ class _Search:
 class _Preconditioner:
     """(FᵀF + α)⁻¹ for any α, where FᵀF is a low-rank part of the projected M."""
 
-    def __init__(self, system: System, alpha: float) -> None:
-        n, settings = len(system.root), system.settings
+    def __init__(self, system: KernelSystem, alpha: float) -> None:
+        n, settings = len(system.sqrt_weight), system.settings
         self.workers, self.pieces = settings.workers, spans(n, _PIECE)
         # The factor costs n·rank² and a step n², so this keeps the two in proportion.
         rank = int(min(10 * np.sqrt(n), _FACTOR_BYTES / (8 * n), n))
         settings.progress.update(f"preconditioner of rank {rank:,} for {n:,} rows")
         diagonal = settings.kernel._lengths(system.points) ** 2
-        F = pivoted_cholesky(system.features, system.root, diagonal, rank, alpha, self.workers)
+        F = pivoted_cholesky(
+            system.features, system.sqrt_weight, diagonal, rank, alpha, self.workers
+        )
         self.F, along = F, F @ system.normal
         gram = np.zeros((len(F), len(F)))
         for start in range(0, len(self.pieces), 4):
@@ -231,7 +235,7 @@ class _Preconditioner:
         return np.asarray((R - np.concatenate(outer)) / shifts)
 
 
-def _inverse(system: System, alpha: float) -> Callable[[Array], Array]:
+def _inverse(system: KernelSystem, alpha: float) -> Callable[[Array], Array]:
     """R ↦ (M + α)⁻¹R; a least-squares solution, where that matrix is singular to rounding."""
 
     def shifted(shift: float) -> Array:

@@ -7,10 +7,11 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from tightfit.core.types import Array, Matrix
+from tightfit.kernel.data import KernelSettings
 from tightfit.kernel.svm.one_vs_one import class_pairs
 from tightfit.kernel.svm.problem.checker import Machine
 from tightfit.kernel.svm.problem.hinges import Hinges
-from tightfit.kernel.svm.solver.training import Settings, train
+from tightfit.kernel.svm.solver.training import train
 from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.row_blocks import row_products
 
@@ -18,23 +19,23 @@ _FOLDS = 5
 _LEAST_PROBABILITY = 1e-7
 
 
-def sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: Settings) -> float:
+def sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings) -> float:
     """The a > 0 for which 1/(1 + exp(−a·f)) best predicts rows that f was not fitted on.
 
     This is Platt's scaling without its offset, which would move ½ away from the boundary.
     """
     rough = replace(settings, tol=max(settings.tol, 1e-3))
+    # A hinge is a whole row, with its weight and its copies, so none is split between folds.
     # Hinges come by class and then in an order as good as random, so these folds are stratified.
     fold = np.arange(len(hinges)) % _FOLDS
     margins = np.zeros(len(hinges))
     for held_out in (fold == k for k in np.unique(fold)):
         machine = train(X, hinges.take(~held_out), rough).machine
-        decisions = _decisions(machine, X[hinges.row[held_out]], settings)
+        decisions = _decisions(machine, X, hinges.row[held_out], settings)
         margins[held_out] = hinges.sign[held_out] * decisions
-    # Platt's targets stop short of certainty, by less for a class with more rows.
+    # Platt's targets stop short of certainty, by less for a class with more distinct rows.
     positive = hinges.sign > 0
-    class_size = np.where(positive, weight[positive].sum(), weight[~positive].sum())
-    doubt = 1 / (class_size / weight.min(initial=1.0) + 2)
+    doubt = 1 / (np.where(positive, positive.sum(), (~positive).sum()) + 2)
 
     def log_loss(log_slope: float) -> float:
         logit = np.exp(log_slope) * margins
@@ -43,11 +44,11 @@ def sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: Settings) 
     return float(np.exp(minimize_scalar(log_loss, bounds=(-7, 14), method="bounded").x))
 
 
-def _decisions(machine: Machine, X: Matrix, settings: Settings) -> Array:
+def _decisions(machine: Machine, X: Matrix, rows: Array, settings: KernelSettings) -> Array:
     if machine.weights is not None:
-        return row_products(X, machine.weights) + machine.intercept
-    basis = settings.kernel._embed(machine.support)
-    return kernel_dot(X, basis, machine.coef, settings.workers) + machine.intercept
+        return row_products(X[rows], machine.weights) + machine.intercept
+    basis = settings.kernel._embed(X[machine.matches])
+    return kernel_dot(X[rows], basis, machine.coef, settings.workers) + machine.intercept
 
 
 def probabilities(logits: Array, winners: Array, n_classes: int) -> Array:

@@ -35,6 +35,21 @@ class NotSeparableError(ValueError):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.args[0], self.witness, self.distance)
 
+    def _explained(self, witness: Array, labels: Array, linear: bool) -> "NotSeparableError":
+        """The solver's error, with a message, and its witness moved to the caller's rows."""
+        (first, second), rows = labels.tolist(), np.flatnonzero(witness).tolist()
+        listed = ", ".join(map(str, rows[:8])) + (", ..." if len(rows) > 8 else "")
+        exact = linear or self.distance == 0
+        doubt = "" if exact else ", or only by a margin that float64 cannot resolve"
+        remedy = "" if exact else ", scale the columns or choose a more flexible kernel"
+        message = (
+            f"The classes {first!r} and {second!r} are not separable with this kernel{doubt}. "
+            f"A weighted mean of one class's rows lies within {self.distance:.1g} of one of the "
+            f"other's (rows {listed}; the weights are this error's `witness`). "
+            f"Use a finite C{remedy}."
+        )
+        return NotSeparableError(message, witness, self.distance)
+
 
 def refuse_contradictions(hinges: Hinges) -> None:
     """Raise if one point has both labels. Here the witness has a weight for each hinge."""

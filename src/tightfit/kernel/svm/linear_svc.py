@@ -1,48 +1,57 @@
 """The linear support vector classifier."""
 
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import (
-    check_rows,
-    check_training_data,
-    class_multipliers,
-    encode_labels,
-    find_classes,
-)
-from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.parameters import (
-    check_choice,
-    check_flag,
+    MAX_ITER,
+    POSITIVE,
+    Rule,
     check_max_iter,
-    check_number,
-    check_tol,
+    choice,
+    number,
     refuse,
 )
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers, thread_pool
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.kernel.model import Sample
+from tightfit.core.state import LABELS, Shape
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Data
+from tightfit.kernel.data import KernelData, solving, stack_rows
+from tightfit.kernel.svm.base import ROUNDING_ADVICE
 from tightfit.kernel.svm.margin_table import Side, classifier_table
 from tightfit.kernel.svm.one_vs_one import ClassRows
+from tightfit.kernel.svm.problem.centre import robust_centre
+from tightfit.kernel.svm.problem.checker import MachineCheck, machines_certificate
 from tightfit.kernel.svm.problem.hinges import Hinges
-from tightfit.kernel.svm.solver.training import Settings, Trained, train
-from tightfit.kernel.svm.verdict import Finding, certificate, conclude, examine
-from tightfit.numerics.kernels.formulas import LinearKernel
-from tightfit.numerics.row_blocks import row_products
+from tightfit.kernel.svm.solver.training import examine, train
+from tightfit.linear.base import LinearModel
+from tightfit.linear.glm import solver as glm
+from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
+from tightfit.linear.glm.problem.objective import GLMPenalty
+from tightfit.numerics.losses import SquaredHinge
+from tightfit.numerics.newton import History
+from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.gap import gap_certificate
+from tightfit.proof.subject import Rows, describe, labels_are_no_better
 
-MAX_ITER = 3000
+_MAX_ITER = 3000
 
 
-class LinearSVC(ClassifierMixin, CertifiedEstimator):
+@dataclass(eq=False, repr=False)
+class LinearSVC(ClassifierMixin, LinearModel):
     """Linear support vector classifier, one class against the rest, with a proven duality gap.
 
-    Minimises ‖w‖²/2 + C·Σ weightᵢ·max(0, 1 − yᵢ(w·xᵢ + b))ᵖ. The intercept b is not penalised.
+    Minimises ‖w‖²/2 + (f(x̄) / intercept_scaling)²/2 + C·Σ weightᵢ·max(0, 1 − yᵢf(xᵢ))ᵖ, where
+    f(x) = w·x + b and x̄ is the weighted mean row, in which wild values do not count. That is
+    scikit-learn's model of centred columns, so shifting a column changes only b.
 
     Parameters
     ----------
@@ -53,7 +62,9 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
     tol : float, default=1e-4
         The relative duality gap to reach.
     fit_intercept : bool, default=True
-        Whether there is a b.
+        Whether there is a b. Without it f(x̄) has no penalty.
+    intercept_scaling : float, default=1
+        A larger value weakens the penalty on the intercept, and `inf` removes it.
     class_weight : dict or "balanced", optional
         Multiplies C for each class. With more than two classes it acts, as in scikit-learn, only
         in the class's own machine.
@@ -63,7 +74,7 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
         As in `SVC`.
     penalty, multi_class
         Only "l2" and "ovr" are implemented.
-    dual, intercept_scaling, random_state
+    dual, random_state
         Accepted for scikit-learn's sake, and without effect.
 
     Attributes
@@ -74,66 +85,61 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
         A row, and a value, for each class; only one for two classes.
     """
 
-    def __init__(
-        self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        *,
-        dual: bool | str = "auto",
-        tol: float = 1e-4,
-        C: float = 1.0,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool | int = 0,
-        random_state: Any = None,
-        max_iter: int | None = MAX_ITER,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.tol = tol
-        self.C = C
-        self.multi_class = multi_class
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+    penalty: str = "l2"
+    loss: str = "squared_hinge"
+    _: KW_ONLY
+    dual: bool | str = "auto"
+    tol: float = 1e-4
+    C: float = 1.0
+    multi_class: str = "ovr"
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: dict[Any, float] | str | None = None
+    verbose: bool | int = 0
+    random_state: Any = None
+    max_iter: int | None = _MAX_ITER
+    n_jobs: int | None = None
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+    _centre_in_words = "the mean row"
+    _parameter_rules: ClassVar = {
+        "penalty": Rule("'l2' (for sparse weights, use LogisticRegression)", choice("l2").accepts),
+        "loss": choice("squared_hinge", "hinge"),
+        "tol": POSITIVE,
+        "C": POSITIVE,
+        "multi_class": choice("ovr"),
+        "intercept_scaling": number(above=0, allow_inf=True),
+        "max_iter": MAX_ITER,
+    }
+    _fitted_shapes: ClassVar = {
+        "classes_": Shape(None, kinds=LABELS),
+        "coef_": Shape("machines", "features"),
+        "intercept_": Shape("machines"),
+    }
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. A weight of zero makes a row absent, and an integer repeats it."""
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=True)
-        self.classes_ = find_classes(y, weight)
-        problems = _Problems(self, X, y, weight)
-        with thread_pool(self.n_jobs) as workers:
-            max_iter = check_max_iter(self.max_iter, MAX_ITER)
-            settings = self._settings(workers, check_tol(self.tol), max_iter)
-            results = workers.map(lambda k: problems.solve(k, settings), problems.machines)
-        self.coef_ = np.array([result.machine.weights for result in results])
-        self.intercept_ = np.array([result.machine.intercept for result in results])
-        self.n_iter_ = max(result.steps for result in results)
-        self._record(*conclude(results, settings))
+        data = self._prepare(X, y, sample_weight, reset=True)
+        self.classes_ = data.classes
+        with solving(self, data) as settings:
+            fits = settings.workers.map(
+                lambda k: train(data.points, self._hinges(data, k), settings), self._machines()
+            )
+        self.coef_ = np.array([fit.machine.weights for fit in fits])
+        self.intercept_ = np.array([fit.machine.intercept for fit in fits])
+        self.n_iter_ = max(fit.steps for fit in fits)
+        found = self._certificate([fit.check for fit in fits], data, self.tol)
+        settings.progress.say(found)
+        self._record(found, settings.advice(self.n_iter_, ROUNDING_ADVICE))
         return self
 
     def decision_function(self, X: Data) -> Array:
         """w·x + b: one value a row for two classes, and otherwise one for each class."""
-        decisions = self._decisions(check_rows(self, X))
+        decisions = self._scores(X)
         return decisions[:, 0] if len(self.classes_) == 2 else decisions
 
     def predict(self, X: Data) -> Array:
         """The class with the largest decision value."""
-        decisions = self.decision_function(X)
-        winners = (decisions > 0).astype(int) if decisions.ndim == 1 else decisions.argmax(axis=1)
+        winners = _winners(self._scores(X))
         return np.asarray(self.classes_[winners])
 
     def margin_table(self, X: Data, y: Data, sample_weight: Data = None) -> Any:
@@ -143,99 +149,155 @@ class LinearSVC(ClassifierMixin, CertifiedEstimator):
         store multipliers, so they are solved for on the rows given.
         """
         check_is_fitted(self)
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=False)
-        problems, decisions = _Problems(self, X, y, weight), self._decisions(X)
+        data = self._prepare(X, y, sample_weight, reset=False)
+        decisions = self._scores(X)
         lines: list[Side] = []
-        with thread_pool(self.n_jobs) as workers:
-            settings = self._settings(workers, check_tol(self.tol), MAX_ITER)
-            for k in problems.machines:
-                sides = problems.sides(k)
-                halves = np.split(problems.solve(k, settings).alpha, [len(sides[0].points)])
-                for side, half, sign in zip(sides, halves, (1, -1), strict=True):
+        with solving(self, data, self.tol) as settings:
+            for k in self._machines():
+                multipliers, start = train(data.points, self._hinges(data, k), settings).alpha, 0
+                for side, sign in zip(_sides(data, k), (1, -1), strict=True):
                     # Copies of a row share its multiplier by weight; squared hinges need that.
-                    alpha = (half / side.weight)[side.hinge_of] * side.row_weight
+                    share = side.row_weight / side.weight[side.hinge_of]
+                    alpha = multipliers[start + side.hinge_of] * share
                     cap = self.C * side.row_weight if self.loss == "hinge" else 0 * alpha
                     lines.append((side.rows, k, alpha, cap, sign * decisions[side.rows, k]))
+                    start += len(side.points)
         return classifier_table(lines, self.classes_, "machine")
 
-    def _decisions(self, X: Matrix) -> Array:
-        return np.asarray(row_products(X, self.coef_.T) + self.intercept_)
+    def _machines(self) -> range:
+        return range(1 if len(self.classes_) == 2 else len(self.classes_))
 
-    def _settings(self, workers: Workers, tol: float, max_iter: int) -> Settings:
-        progress = Progress(type(self).__name__, self.verbose)
-        return Settings(LinearKernel(), True, tol, max_iter, workers, progress)
+    @property
+    def _intercept_penalty(self) -> float:
+        return self.fit_intercept / self.intercept_scaling / self.intercept_scaling
 
-    def _check_parameters(self) -> None:
-        if self.penalty != "l2":
-            refuse("penalty", "'l2' (for sparse weights, use LogisticRegression)", self.penalty)
-        check_choice("multi_class", self.multi_class, ("ovr",))
-        check_choice("loss", self.loss, ("squared_hinge", "hinge"))
-        check_flag("fit_intercept", self.fit_intercept)
-        check_number("C", self.C, above=0)
+    def _centre(self, rows: RowSource) -> Array:
+        """The point at which f is penalised."""
+        return robust_centre(rows)
+
+    def _prepare(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> KernelData:
+        """The distinct rows, followed by the centre if the intercept has a penalty."""
+        given = read_training_data(self, X, y, sample_weight, reset=reset)
+        # LIBLINEAR and format 1 keep a class of weight zero, whose rows count against the others.
+        present = given.weight if given.class_factors.all() else given.sample_weight
+        data = replace(KernelData.of(replace(given, weight=present)), weight=given.weight)
+        if not self._intercept_penalty:
+            return data
+        # From the points, so that neither the rows' order nor their copies change a digit.
+        totals = np.bincount(data.point_of, present[data.counted])
+        points = MemoryRows(TrainingData(data.points, totals, totals, totals), Workers())
+        centre = self._centre(points).astype(data.X.dtype)
+        return replace(data, points=stack_rows(data.points, centre[None]))
+
+    def _hinges(self, data: KernelData, k: int) -> Hinges:
+        """Machine k's. The penalty on the intercept is two squared hinges with a target of 0."""
+        positive, negative = _sides(data, k)
+        row = np.concatenate([positive.points, negative.points])
+        sign = np.repeat([1.0, -1.0], [len(positive.points), len(negative.points)])
+        cost = self.C * np.concatenate([positive.weight, negative.weight])
+        columns: list[Any] = [
+            row,
+            sign,
+            sign,
+            cost,
+            np.full(len(row), self.loss == "squared_hinge"),
+        ]
+        if penalty := self._intercept_penalty:
+            last = data.points.shape[0] - 1
+            added = [last, last], [1, -1], [0, 0], [penalty / 2] * 2, [True, True]
+            columns = list(map(np.append, columns, added))
+        return replace(Hinges(*columns), intercept=bool(self.fit_intercept))
+
+    def _describe(self, found: Certificate, rows: Rows, no_better: bool) -> Certificate:
+        intercept = f"intercept_scaling={self.intercept_scaling:g} at {self._centre_in_words}"
+        intercept = intercept if self.fit_intercept else "no intercept"
+        objective = f"{self.loss.replace('_', ' ')} loss, C={self.C:g}, {intercept}"
+        return describe(found, objective, rows, no_better_than_constant=no_better)
+
+    def _certificate(self, checks: list[MachineCheck], data: KernelData, tol: float) -> Certificate:
+        decisions = np.column_stack([check.scores + check.intercept for check in checks])
+        predicted, rows = _winners(decisions)[data.point_of], data.counted
+        no_better = labels_are_no_better(data.y[rows], predicted, data.weight[rows])
+        return self._describe(machines_certificate(checks, True, tol), data, no_better)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        self._check_state()
-        X, y, weight = check_training_data(self, X, y, sample_weight, reset=False)
-        problems = _Problems(self, X, y, weight)
+        coef, intercept = self._parameters(len(self._machines()))
+        data = self._prepare(X, y, sample_weight, reset=False)
 
-        def examine_machine(k: int) -> Finding:
-            hinges, points = problems.hinges(k), problems.sample.points
-            rival = train(points, hinges, replace(settings, tol=settings.tol / 4))
-            weights, b = np.asarray(self.coef_[k], np.float64), float(self.intercept_[k])
-            own = replace(rival.machine, weights=weights, intercept=b)
-            return examine(own, points, hinges, settings, rival.audit)
+        def examine_machine(k: int) -> MachineCheck:
+            """The model stores no multipliers, so a fresh solve lends it some."""
+            hinges = self._hinges(data, k)
+            fresh = train(data.points, hinges, replace(settings, tol=settings.tol / 4))
+            own = replace(fresh.machine, weights=coef[k], intercept=float(intercept[k]))
+            return examine(own, data.points, hinges, settings, fresh.check)
 
-        with thread_pool(self.n_jobs) as workers:
-            settings = self._settings(workers, tol or check_tol(self.tol), MAX_ITER)
-            return certificate(workers.map(examine_machine, problems.machines), settings)
+        with solving(self, data, tol or self.tol) as settings:
+            checks = settings.workers.map(examine_machine, self._machines())
+        return self._certificate(checks, data, settings.tol)
+
+    def _problems(self, rows: RowSource) -> Iterator[GLMProblem]:
+        """Each machine as a generalised linear model, which needs only sums over the rows."""
+        if self.loss != "squared_hinge":
+            refuse(
+                "loss", "'squared_hinge' on Dask (SVC(kernel='linear') has the hinge)", self.loss
+            )
+        scaling, centre = self.intercept_scaling, None
+        if self._intercept_penalty:
+            centre = self._centre(rows)
+        penalty = GLMPenalty(l2=1.0, intercept_scaling=scaling, origin=centre)
+        for k in self._machines():
+            sides = rows.then(partial(_against_the_rest, k))
+            options: dict[str, Any] = {"intercept": self.fit_intercept, "weight_factor": self.C}
+            yield GLMProblem(sides, SquaredHinge(), penalty, **options)
+
+    def _fit_rows(self, rows: RowSource) -> None:
+        self.classes_, limit = rows.classes, check_max_iter(self.max_iter, _MAX_ITER)
+        histories = [History(Progress("LinearSVC", self.verbose)) for _ in self._machines()]
+        fits = [
+            glm.solve_glm(problem, self.tol, limit, history)
+            for problem, history in zip(self._problems(rows), histories, strict=True)
+        ]
+        self.coef_ = np.vstack([fit.model[0] for fit in fits])
+        self.intercept_ = np.hstack([fit.model[1] for fit in fits])
+        self.n_iter_ = max(history.iterations for history in histories)
+        advice = (
+            "It ran out of steps: raise max_iter." if self.n_iter_ >= limit else ROUNDING_ADVICE
+        )
+        self._record(self._from_glms(fits, rows, self.tol), advice)
+
+    def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
+        (coef, intercept), tol = self._parameters(len(self._machines())), tol or self.tol
+        fits = [
+            glm.examine(problem, (coef[[k]], intercept[[k]]), tol)[0]
+            for k, problem in enumerate(self._problems(rows))
+        ]
+        return self._from_glms(fits, rows, tol)
+
+    def _from_glms(self, fits: list[CheckedModel], rows: RowSource, tol: float) -> Certificate:
+        found = gap_certificate([fit.bounds for fit in fits], tol)
+        return self._describe(found, rows, all(fit.no_better_than_constant for fit in fits))
 
     def _check_state(self) -> None:
-        self._check_parameters()
-        n_classes = len(self._require_array("classes_", (None,), "biufUSOM"))
-        n_machines = 1 if n_classes == 2 else n_classes
-        if n_classes < 2:
-            raise ValueError("classes_ has fewer than two classes")
-        self._require_array("coef_", (n_machines, self.n_features_in_))
-        self._require_array("intercept_", (n_machines,))
+        if len(self.classes_) < 2 or len(self.coef_) != len(self._machines()):
+            raise ValueError("coef_ does not match classes_")
 
 
-class _Problems:
-    """Each class's problem against the rest, on the distinct rows."""
+def _against_the_rest(k: int, data: Any) -> Any:
+    """The rows of machine k. Of several classes, only the machine's own has its class weight."""
+    if len(data.classes) == 2:
+        return data
+    weight = np.where(data.y == k, data.weight, data.sample_weight)
+    return replace(data, y=(data.y == k).astype(np.intp), weight=weight)
 
-    def __init__(self, model: LinearSVC, X: Matrix, y: Array, weight: Array) -> None:
-        model._check_parameters()
-        self.model, self.sample = model, Sample.of(X, weight)
-        codes = encode_labels(y, model.classes_, weight)
-        self.factors = class_multipliers(model.class_weight, model.classes_, codes, weight)
-        if not self.factors.any():
-            raise ValueError("class_weight is zero for every class, which leaves no rows.")
-        self.codes, self.weight = codes[self.sample.present], weight[self.sample.present]
-        self.binary = len(model.classes_) == 2
-        self.machines = range(1 if self.binary else len(model.classes_))
 
-    def sides(self, k: int) -> list[ClassRows]:
-        """The positive and the negative rows of machine k."""
-        positive = self.codes == (1 if self.binary else k)
-        weight = self.weight * np.where(positive | self.binary, self.factors[self.codes], 1.0)
-        return [
-            ClassRows.merge(self.sample.present[own], self.sample.point_of[own], weight[own])
-            for own in (positive & (weight > 0), ~positive & (weight > 0))
-        ]
+def _sides(data: KernelData, k: int) -> list[ClassRows]:
+    """The positive and the negative rows of machine k."""
+    rows = _against_the_rest(k, data)
+    return [
+        ClassRows.of(data, (rows.y == side) & (rows.weight > 0), rows.weight) for side in (1, 0)
+    ]
 
-    def hinges(self, k: int) -> Hinges:
-        """The hinges of machine k, in the order of its sides."""
-        sides = self.sides(k)
-        sign = np.repeat([1.0, -1.0], [len(side.points) for side in sides])
-        return Hinges(
-            row=np.concatenate([side.points for side in sides]),
-            sign=sign,
-            target=sign,
-            cost=self.model.C * np.concatenate([side.weight for side in sides]),
-            squared=self.model.loss == "squared_hinge",
-            intercept=bool(self.model.fit_intercept),
-        )
 
-    def solve(self, k: int, settings: Settings) -> Trained:
-        """Machine k, less its copy of the support vectors."""
-        result = train(self.sample.points, self.hinges(k), settings)
-        return replace(result, machine=replace(result.machine, support=None))
+def _winners(decisions: Array) -> Array:
+    several = decisions.shape[1] > 1
+    return np.asarray(decisions.argmax(axis=1) if several else decisions[:, 0] > 0, np.intp)

@@ -11,6 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from tightfit.core.types import Array
+from tightfit.kernel.data import KernelData
 from tightfit.kernel.svm.problem.hinges import Hinges, share_out
 
 
@@ -35,10 +36,12 @@ class ClassRows:
     weight: Array
 
     @classmethod
-    def merge(cls, rows: Array, point_of: Array, weight: Array) -> "ClassRows":
-        """Copies of a point pool their weights."""
-        points, hinge_of = np.unique(point_of, return_inverse=True)
-        return cls(rows, weight, hinge_of, points, np.bincount(hinge_of, weight, len(points)))
+    def of(cls, data: KernelData, member: Array, weight: Array) -> "ClassRows":
+        """The rows that count where `member` is true. Copies of a point pool their weights."""
+        own = member[data.counted]
+        rows = data.counted[own]
+        points, hinge_of = np.unique(data.point_of[own], return_inverse=True)
+        return cls(rows, weight[rows], hinge_of, points, np.bincount(hinge_of, weight[rows]))
 
     def spread(self, alpha: Array, C: float) -> Array:
         """The hinges' multipliers, handed back to as few of the rows as can carry them."""
@@ -68,7 +71,7 @@ def pack(classes: list[ClassRows], alphas: list[Array], C: float) -> tuple[Array
     used = [block.any(axis=0) for block in blocks]
     support = np.concatenate([members.rows[u] for members, u in zip(classes, used, strict=True)])
     dual_coef = np.hstack([block[:, u] for block, u in zip(blocks, used, strict=True)])
-    return support.astype(np.int32), np.array([u.sum() for u in used], np.int32), dual_coef
+    return support, np.array([u.sum() for u in used], np.int32), dual_coef
 
 
 def unpack(dual_coef: Array, n_support: Array, i: int, j: int) -> tuple[Array, Array]:

@@ -239,7 +239,7 @@ NAMED_KERNELS: dict[str, Any] = {
 
 def named_kernel(name: str, **parameters: Any) -> Kernel:
     """The kernel of this name, with those of the parameters that it takes."""
-    kernel: Kernel = NAMED_KERNELS[name]()
-    vars(kernel).update({key: parameters[key] for key in vars(kernel).keys() & parameters.keys()})
+    kind = NAMED_KERNELS[name]
+    kernel: Kernel = kind(**{key: parameters[key] for key in vars(kind())})
     kernel._check_state()
     return kernel

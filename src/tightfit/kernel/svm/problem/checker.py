@@ -1,22 +1,28 @@
 """The checker of support vector machines: both objectives, worked out from the model and the rows.
 
-Every figure that rounding could flatter is moved against the model by an allowance for it.
+Every figure that rounding could flatter is moved against the model by an allowance for it. Sums
+over the hinges are pairwise, and have a proven allowance. Those for kernel values and matrix
+products are first-order figures: a few EPS of Σ|term|, as errors of either sign mostly cancel.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
+from tightfit.kernel.problem import estimate_only
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.row_blocks import absolute_product, column_sums, dense, row_products
+from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import weighted_row_sums
-from tightfit.proof.gap import Bounds
-from tightfit.proof.rounding import EPS
+from tightfit.proof.gap import Bounds, gap_certificate
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, TINY
 
 _MOST_COARSE_COLUMNS = 100
 
@@ -26,37 +32,46 @@ class Machine:
     """One decision function, f(x) = Σ coefⱼ·k(supportⱼ, x) + intercept.
 
     With `weights` it is f(x) = weights·x + intercept, and `coef` is only a hint for the dual.
-    `twins[j]` is the position of supportⱼ among the rows being checked, or −1.
+    `matches[j]` is the position of supportⱼ among the rows being checked, or −1.
     """
 
     support: Matrix
-    twins: Array
+    matches: Array
     coef: Array
     intercept: float
     weights: Array | None = None
 
 
 @dataclass(frozen=True)
-class Audit:
-    """What the checker found. The true objective lies within `allowance` of `primal`."""
+class MachineCheck:
+    """What the checker found. The true objective lies within `allowance` of `primal`.
+
+    `better` is at least the objective of some other machine. The objectives leave out `constant`.
+    """
 
     primal: float
     allowance: float
     dual: float
+    scale: float  # what the gap is relative to
+    constant: float
     hard: bool
     norm: float  # ‖w‖²
     mean_slack: float
-    scores: Array  # f − b at each hinge
+    scores: Array  # f − b at each point
+    intercept: float
     score_error: Array
     kkt: dict[str, float]
+    better: float = math.inf
 
-    def bounds(self, rival: "Audit | None" = None) -> Bounds:
-        """The verdict's figures, helped by the audit of another machine on the same problem."""
-        dual = self.dual if rival is None else max(self.dual, rival.dual)
-        better = math.inf if rival is None else rival.primal + rival.allowance + self.allowance
-        lowered = dual - self.allowance
-        # No objective is negative, so 0 is always a bound.
-        return Bounds(self.primal, lowered if lowered > 0 else 0.0, better)
+    def helped_by(self, other: "MachineCheck") -> Self:
+        """With what the check of another machine on the same problem has shown."""
+        better = min(self.better, other.primal + other.allowance)
+        return replace(self, dual=max(self.dual, other.dual), better=better)
+
+    def bounds(self) -> Bounds:
+        """The verdict's figures. No objective is negative, so 0 is always a bound."""
+        lowered, better = self.dual - self.allowance, self.better + self.allowance
+        return Bounds(self.primal, lowered if lowered > 0 else 0.0, better, scale=self.scale)
 
 
 @dataclass(frozen=True)
@@ -69,63 +84,99 @@ class _Measures:
     mismatch: float  # ‖w − Σβφ‖, or a bound on it
 
 
-def audit(kernel: Kernel, machine: Machine, X: Matrix, hinges: Hinges, workers: Workers) -> Audit:
+def machines_certificate(checks: Sequence[MachineCheck], definite: bool, tol: float) -> Certificate:
+    """A gap where the kernel is positive semidefinite, and otherwise an estimate."""
+    details: dict[str, Any] = {
+        name: float(np.max([check.kkt[name] for check in checks])) for name in checks[0].kkt
+    }
+    if not definite:
+        slack = float(np.mean([check.mean_slack for check in checks]))
+        worst = np.max(list(details.values()))
+        measured = f"The mean slack on these rows is {slack:.4g}, and the KKT conditions hold to"
+        return estimate_only(slack, f"{measured} {worst:.2g}.", details)
+    if any(check.primal == math.inf and check.hard for check in checks):
+        details["claim"] = "a hard margin needs every margin to be at least 1, and one is not."
+    found = gap_certificate([check.bounds() for check in checks], tol, details)
+    if constant := sum(check.constant for check in checks):
+        dual = sum(check.bounds().dual for check in checks) + constant * (1 - PAIRWISE_ERROR)
+        found = replace(found, primal=sum(check.primal for check in checks) + constant, dual=dual)
+        if "better" in found.details:
+            found = found._with(better=found.details["better"] + constant)
+    return found
+
+
+def check_machine(
+    kernel: Kernel, machine: Machine, X: Matrix, hinges: Hinges, workers: Workers
+) -> MachineCheck:
     """The machine's objective on the points X, and a lower bound on the optimum there."""
     # A damaged model may hold NaN or overflow; both end as a verdict, not as a warning.
     with np.errstate(all="ignore"):
-        placed = hinges.place(machine.twins, machine.coef)
-        alpha = hinges.feasible(placed)
-        beta = np.bincount(hinges.row, hinges.sign * alpha, X.shape[0])
+        stated = hinges.multipliers(machine.matches, machine.coef)
+        alpha = hinges.feasible(stated)
+        gains, squares = hinges.sign * hinges.centred_target * alpha, hinges.softness * alpha**2 / 2
+        # The allowance covers these sums, and scaling one side down by what is left of Σβ.
+        gain = (gains - squares).sum() - 2 * PAIRWISE_ERROR * (np.abs(gains) + squares).sum()
         if machine.weights is None:
-            found = _measure_expansion(kernel, machine, X, beta, workers)
+            found = _measure_expansion(kernel, machine, X, hinges, alpha, workers)
         else:
-            found = _measure_weights(machine.weights, X, beta, hinges, alpha)
+            found = _measure_weights(machine.weights, X, hinges, alpha, gain)
+        dual = gain - found.dual_norm / 2
 
-        scores = found.scores[hinges.row]
-        error = found.score_error[hinges.row] + EPS * abs(machine.intercept)
-        shortfall = hinges.shortfall(scores + machine.intercept)
-        loss = hinges.loss(shortfall)
+        error = found.score_error + EPS * abs(machine.intercept)
+        shortfall = hinges.shortfall(found.scores[hinges.row] + machine.intercept)
+        primal, scale = hinges.objective(found.norm, shortfall)
         if machine.intercept and not hinges.intercept:
-            loss = math.inf  # not a model of this problem
-        allowance = hinges.loss(shortfall + error) - loss if math.isfinite(loss) else 0.0
-        spread = np.abs(hinges.centred_target).max(initial=0.0)
-        dual = hinges.dual_gain(alpha) - found.dual_norm / 2 - 8 * EPS * spread * alpha.sum()
+            primal = math.inf  # not a model of this problem
+        # A point's loss is convex in f, and so is greatest at one end of f's interval.
+        moves = np.outer([1, -1], error[hinges.row] * hinges.sign)
+        ends = [np.bincount(hinges.row, hinges.losses(shortfall + move)) for move in moves]
+        most = (found.norm + found.norm_error) / 2 + np.maximum(*ends).sum()
+        allowance = most * (1 + PAIRWISE_ERROR) - primal if math.isfinite(primal) else 0.0
 
         mass = float(np.abs(machine.coef).sum()) or 1.0
         imbalance = abs(float(machine.coef.sum())) / mass if hinges.intercept else 0.0
         kkt = {
             "stationarity": max(imbalance, found.mismatch / (math.sqrt(abs(found.norm)) or 1.0)),
-            "dual_feasibility": max(0.0, 1 - float(placed.sum()) / mass) * bool(machine.coef.any()),
-            **hinges.kkt_residuals(placed, shortfall),
+            "dual_feasibility": max(0.0, 1 - float(stated.sum()) / mass) * bool(machine.coef.any()),
+            **hinges.kkt_residuals(stated, shortfall),
         }
-    return Audit(
-        primal=found.norm / 2 + loss,
-        allowance=allowance + found.norm_error / 2,
-        dual=float(dual) if math.isfinite(dual) else 0.0,
-        hard=hinges.hard,
-        norm=found.norm,
-        mean_slack=loss / (float(hinges.cost.sum()) or 1.0),
-        scores=scores,
-        score_error=error,
-        kkt=kkt,
-    )
+        return MachineCheck(
+            primal=float(primal),
+            allowance=float(allowance),
+            dual=float(dual) if math.isfinite(dual) else 0.0,
+            scale=float(scale),
+            constant=hinges.constant,
+            hard=hinges.hard,
+            norm=found.norm,
+            mean_slack=float(primal - found.norm / 2) / (float(hinges.cost.sum()) or 1.0),
+            scores=found.scores,
+            intercept=machine.intercept,
+            score_error=error,
+            kkt=kkt,
+        )
 
 
 def _measure_expansion(
-    kernel: Kernel, machine: Machine, X: Matrix, beta: Array, workers: Workers
+    kernel: Kernel, machine: Machine, X: Matrix, hinges: Hinges, alpha: Array, workers: Workers
 ) -> _Measures:
     """For w = Σ coefⱼφ(supportⱼ): one pass over K(X, support), if the multipliers fit the rows."""
-    basis, coef, twins = kernel._embed(machine.support), machine.coef, machine.twins
-    lengths = kernel._lengths(X)
+    basis, coef, matches = kernel._embed(machine.support), machine.coef, machine.matches
+    lengths, matched = kernel._lengths(X), matches >= 0
     scores = kernel_dot(X, basis, coef, workers)
-    at_support = scores[twins] if (twins >= 0).all() else kernel_dot(basis, basis, coef, workers)
+    elsewhere = kernel_dot(machine.support[~matched], basis, coef, workers)
+    # Copies of a point with opposite labels cancel, so they are added up first.
+    stored = np.bincount(matches[matched], coef[matched], len(scores))
+    norm = float(stored @ scores + coef[~matched] @ elsewhere)
+    # Each kernel value is off by `rounding` times the lengths of its two points.
     mass = np.abs(coef) * kernel._lengths(machine.support)
-    norm, norm_error = float(coef @ at_support), float(basis.rounding * mass.sum() ** 2)
+    error = (basis.rounding + EPS) * mass.sum()
+    norm_error = float(error * (np.abs(stored) @ lengths + mass[~matched].sum()))
 
-    # Making the multipliers feasible moved Σβφ by no more than this.
-    stored = np.bincount(twins[twins >= 0], coef[twins >= 0], len(beta))
-    moved = float(np.abs(beta - stored) @ lengths + mass[twins < 0].sum())
-    moved += 4 * EPS * float(np.abs(beta) @ lengths)
+    # Σβ is zero only to within PAIRWISE_ERROR of Σα. Scaling one side down by that share makes it
+    # exact, and moves Σβφ by at most `balancing`.
+    beta = np.bincount(hinges.row, hinges.sign * alpha, len(scores))
+    balancing = PAIRWISE_ERROR * float(alpha @ lengths[hinges.row])
+    moved = float(np.abs(beta - stored) @ lengths + mass[~matched].sum()) + balancing
     length = math.sqrt(abs(norm) + norm_error)
     if moved <= 1e-10 * mass.sum():
         dual_norm = (length + moved) * (length + moved)
@@ -133,32 +184,34 @@ def _measure_expansion(
         used = np.flatnonzero(beta)
         points = kernel._embed(X[used])
         dual_norm = abs(float(beta[used] @ kernel_dot(points, points, beta[used], workers)))
-        dual_norm += float(3 * points.rounding * (np.abs(beta) @ lengths) ** 2)
-    score_error = basis.rounding * mass.sum() * lengths
-    return _Measures(scores, score_error, norm, norm_error, dual_norm, moved)
+        dual_norm += float(points.rounding * (np.abs(beta) @ lengths) ** 2)
+        dual_norm = np.square(np.sqrt(dual_norm) + balancing)
+    return _Measures(scores, error * lengths, norm, norm_error, dual_norm, moved)
 
 
 def _measure_weights(
-    weights: Array, X: Matrix, beta: Array, hinges: Hinges, alpha: Array
+    weights: Array, X: Matrix, hinges: Hinges, alpha: Array, gain: float
 ) -> _Measures:
     """For an explicit w. With Σβ = 0, Xᵀβ may be taken about any origin, so offsets drop out."""
-    used = np.flatnonzero(beta)
-    dual_weights, magnitude = column_sums(X, used, beta[used], centre=hinges.intercept)
+    used = np.flatnonzero(alpha)
+    beta = hinges.sign[used] * alpha[used]
+    dual_weights, magnitude = column_sums(X, hinges.row[used], beta, centre=hinges.intercept)
     bound = np.abs(dual_weights) + 8 * EPS * magnitude
-    norm, dual_norm = float(weights @ weights), float(bound @ bound)
+    norm, dual_norm = float(np.sum(weights**2)), float(bound @ bound)
     # In a column with huge values, the last bit of β is enough to spoil Xᵀβ.
-    coarse = np.flatnonzero((8 * EPS * magnitude) ** 2 > 1e-12 * abs(hinges.dual_gain(alpha)))
+    coarse = np.flatnonzero((8 * EPS * magnitude) ** 2 > 1e-12 * abs(gain))
     if 0 < len(coarse) <= _MOST_COARSE_COLUMNS and len(used):
         refined, shift = _with_more_digits(X[:, coarse], weights[coarse], hinges, alpha)
+        # The change of β, of size `shift`, also moves the other columns' sums, and the gain.
         bound += 2 * shift * np.maximum(dense(X.max(axis=0)), -dense(X.min(axis=0)))
         bound[coarse] = refined
-        steepest = np.abs(hinges.centred_target) + (alpha / hinges.cost if hinges.squared else 0)
+        steepest = np.abs(hinges.centred_target) + 2 * hinges.softness * alpha
         dual_norm = min(dual_norm, float(bound @ bound) + 2 * shift * float(steepest.max()))
     return _Measures(
         scores=row_products(X, weights),
         score_error=4 * EPS * absolute_product(X, weights),
         norm=norm,
-        norm_error=4 * EPS * norm,
+        norm_error=0.0,  # a pairwise sum, like that of the losses
         dual_norm=dual_norm,
         mismatch=float(np.linalg.norm(weights - dual_weights)),
     )
@@ -181,7 +234,7 @@ def _with_more_digits(
 
     origin = np.append(A[room.argmax(), :-1], 0.0) * hinges.intercept
     directions = (A - origin) * room[:, None]
-    size = np.linalg.norm(directions, axis=0) + np.finfo(float).tiny
+    size = np.linalg.norm(directions, axis=0) + TINY
     delta = np.zeros(len(used))
     for _ in range(2):
         missing = np.append(wanted, 0.0) - sums(delta)
@@ -190,6 +243,7 @@ def _with_more_digits(
             return np.full(len(wanted), np.inf), np.inf
         delta += room * np.linalg.lstsq((directions / size).T, missing)[0]
     delta = delta.clip(-room / 2, room / 2)
+    # The bound of Ogita, Rump and Oishi on sums in twice the precision.
     error = (len(used) + 2) * EPS * (np.abs(A).T @ (EPS * len(used) * np.abs(beta) + np.abs(delta)))
     total = np.abs(sums(delta)) * (1 + EPS) + error
     # What is left of Σβ goes by scaling the heavier side down.

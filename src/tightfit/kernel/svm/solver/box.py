@@ -14,7 +14,7 @@ from tightfit.core.types import Array
 
 
 @dataclass(frozen=True)
-class Box:
+class BoxProgram:
     """Finite bounds with lower ≤ 0 ≤ upper, and the targets t."""
 
     lower: Array
@@ -53,7 +53,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Iterate:
+class DualIterate:
     """A solver's state: the multipliers, g at each of them, and the steps taken so far."""
 
     beta: Array

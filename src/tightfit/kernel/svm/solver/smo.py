@@ -9,7 +9,7 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import RANK_MASK, ranked
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.kernel.svm.solver.box import Box
+from tightfit.kernel.svm.solver.box import BoxProgram
 from tightfit.numerics.kernels.features import GaussianFeatures
 from tightfit.numerics.kernels.gram import Features, full_gram
 from tightfit.numerics.kernels.tiles import products_to_gaussian
@@ -48,7 +48,7 @@ class KernelRows(NamedTuple):
         return np.asarray(by_slot @ self.K[: len(by_slot)])
 
 
-class Goal(NamedTuple):
+class StoppingRule(NamedTuple):
     """Stop when the KKT violation has shrunk by `fraction`, or the gap is `gap` times the dual."""
 
     fraction: float
@@ -58,10 +58,10 @@ class Goal(NamedTuple):
 
 def smo(
     rows: KernelRows,
-    box: Box,
+    box: BoxProgram,
     beta: Array,
     gradient: Array,
-    goal: Goal,
+    stop: StoppingRule,
     max_steps: int,
     workers: Workers,
 ) -> tuple[Array, int]:
@@ -79,7 +79,7 @@ def smo(
     bars = np.empty((2, len(beta)), real)
     with workers.aside():
         steps = _steps(
-            tuple(rows), box.lower, box.upper, beta, g, bars, scalars, unit, *goal, max_steps
+            tuple(rows), box.lower, box.upper, beta, g, bars, scalars, unit, *stop, max_steps
         )
     return beta, steps
 
@@ -125,14 +125,16 @@ def _steps(
         row_j = K[slot[j]]
 
         slope = unit * (g[j] - g[i])
-        bend = max(float(diagonal[i]) + diagonal[j] - 2.0 * row_i[j], float(flat) / per_curvature)
+        curvature = max(
+            float(diagonal[i]) + diagonal[j] - 2.0 * row_i[j], float(flat) / per_curvature
+        )
         rise_room, fall_room = upper[i] - beta[i], beta[j] - lower[j]
-        move = min(slope / bend, rise_room, fall_room)
+        move = min(slope / curvature, rise_room, fall_room)
         beta[i] = upper[i] if move == rise_room else min(beta[i] + move, upper[i])
         beta[j] = lower[j] if move == fall_room else max(beta[j] - move, lower[j])
         _set_bars(bars, i, beta, lower, upper)
         _set_bars(bars, j, beta, lower, upper)
-        dual += move * (slope - move * bend / 2)
+        dual += move * (slope - move * curvature / 2)
         scalars[0] = move / unit
     return max_steps
 

@@ -8,64 +8,70 @@ from scipy import linalg
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.kernel.svm.solver.box import Box, Iterate
+from tightfit.kernel.svm.solver.box import BoxProgram, DualIterate
 from tightfit.kernel.svm.solver.newton import newton_iterates
-from tightfit.kernel.svm.solver.smo import Goal, KernelRows, smo
+from tightfit.kernel.svm.solver.smo import KernelRows, StoppingRule, smo
 from tightfit.numerics.kernels.gram import Features, kernel_dot
 from tightfit.proof.rounding import EPS
 
-Remedy = Literal["stop", "continue", "newton"]
+OnStall = Literal["stop", "continue", "newton"]
 
 _WORKING_SET = 1536
 # A problem of up to this size is one block, whose matrix is formed once.
 _WHOLE = 2560
-# SMO is crawling if a block takes more steps than this for each variable.
+# SMO has stalled if a block takes more steps than this for each variable.
 _PATIENCE = 200
 _ROUNDS_PER_SHRINK = 12
 _NEWTON_STEPS = 400
 
 
 class WorkingSetSolver:
-    """Solves a `Box` on the kernel matrix of `features`, from any feasible start.
+    """Solves a `BoxProgram` on the kernel matrix of `features`, from any feasible start.
 
-    `when_crawling` says what follows a block on which SMO crawls: "stop", "continue", or "newton",
+    `on_stall` says what follows a block on which SMO stalls: "stop", "continue", or "newton",
     which needs float64 and a positive semidefinite kernel.
     """
 
     def __init__(
-        self, features: Features, box: Box, workers: Workers, max_steps: int, when_crawling: Remedy
+        self,
+        features: Features,
+        box: BoxProgram,
+        workers: Workers,
+        max_steps: int,
+        on_stall: OnStall,
     ) -> None:
         self._features, self._box, self._workers = features, box, workers
-        self._max_steps, self._when_crawling = max_steps, when_crawling
+        self._max_steps, self._on_stall = max_steps, on_stall
         self._steps = 0
-        self.crawling = False
+        self.stalled = False
 
-    def iterates(self, beta: Array, gradient: Array, aim: float) -> Iterator[Iterate]:
+    def iterates(self, beta: Array, gradient: Array, aim: float) -> Iterator[DualIterate]:
         """Ever better solutions, until the steps run out. A relative gap of `aim` will do."""
         box, features = self._box, self._features
         beta, gradient = beta.copy(), gradient.copy()
         whole = KernelRows.of(features, self._workers) if len(beta) <= _WHOLE else None
-        while not self._spent():
+        while not self._must_stop():
             lowest, highest = box.violation(beta, gradient)
             if not highest > lowest:
                 return
             if whole is None:
                 self._solve_unshrunk(beta, gradient, lowest, highest)
             else:
-                goal = Goal(1e-5, aim / 2, float(beta @ (box.target - gradient)) / 2)
-                beta, gradient = self._solve_block(features, whole, box, beta, gradient, goal)
-            yield Iterate(beta.copy(), gradient.copy(), self._steps)
+                stop = StoppingRule(1e-5, aim / 2, float(beta @ (box.target - gradient)) / 2)
+                beta, gradient = self._solve_block(features, whole, box, beta, gradient, stop)
+                aim /= 30  # if the caller wants more, its gap has a smaller scale than the dual
+            yield DualIterate(beta.copy(), gradient.copy(), self._steps)
 
-    def _spent(self) -> bool:
-        return self._steps >= self._max_steps or (self.crawling and self._when_crawling == "stop")
+    def _must_stop(self) -> bool:
+        return self._steps >= self._max_steps or (self.stalled and self._on_stall == "stop")
 
     def _solve_unshrunk(self, beta: Array, gradient: Array, lowest: float, highest: float) -> None:
         """Work on the variables that might move; then bring the others up to date, once."""
         box = self._box
-        resting = ((beta == box.lower) & (gradient > highest)) | (
+        settled = ((beta == box.lower) & (gradient > highest)) | (
             (beta == box.upper) & (gradient < lowest)
         )
-        active, shrunk = np.flatnonzero(~resting), np.flatnonzero(resting)
+        active, shrunk = np.flatnonzero(~settled), np.flatnonzero(settled)
         features = self._features.take(active)
         solved, gradient[active] = self._rounds(
             features, box.take(active), beta[active], gradient[active], (highest - lowest) / 4
@@ -78,38 +84,44 @@ class WorkingSetSolver:
         beta[active] = solved
 
     def _rounds(
-        self, features: Features, box: Box, beta: Array, gradient: Array, goal: float
+        self, features: Features, box: BoxProgram, beta: Array, gradient: Array, target: float
     ) -> tuple[Array, Array]:
-        """Solve one working set after another, until the violation is down to `goal`."""
+        """Solve one working set after another, until the violation is down to `target`."""
         chosen, random = np.empty(0, np.intp), np.random.default_rng(self._steps)
         for _ in range(max(_ROUNDS_PER_SHRINK, len(beta) // (2 * _WORKING_SET))):
             chosen = _working_set(box, beta, gradient, chosen, random)
             block = features.take(chosen)
             rows = KernelRows.of(block, self._workers)
             solved, _ = self._solve_block(
-                block, rows, box.take(chosen), beta[chosen], gradient[chosen], Goal(0.1)
+                block, rows, box.take(chosen), beta[chosen], gradient[chosen], StoppingRule(0.1)
             )
             change = solved - beta[chosen]
             moved = np.flatnonzero(change)
             gradient += kernel_dot(features, block.take(moved), change[moved], self._workers)
             beta[chosen] = solved
             lowest, highest = box.violation(beta, gradient)
-            if highest - lowest <= goal or self._spent():
+            if highest - lowest <= target or self._must_stop():
                 break
         return beta, gradient
 
     def _solve_block(
-        self, block: Features, rows: KernelRows, box: Box, beta: Array, gradient: Array, goal: Goal
+        self,
+        block: Features,
+        rows: KernelRows,
+        box: BoxProgram,
+        beta: Array,
+        gradient: Array,
+        stop: StoppingRule,
     ) -> tuple[Array, Array]:
         """The block's new β and gradient."""
         self._workers.checkpoint()
         budget = min(_PATIENCE * max(len(beta), 50), self._max_steps - self._steps)
-        solved, steps = smo(rows, box, beta, gradient, goal, budget, self._workers)
+        solved, steps = smo(rows, box, beta, gradient, stop, budget, self._workers)
         gradient = gradient + rows.times(solved - beta)
         self._steps += max(steps, 1)
         if steps == budget and self._steps < self._max_steps:
-            self.crawling = True
-            if self._when_crawling == "newton":
+            self.stalled = True
+            if self._on_stall == "newton":
                 K = block.gram(block)
                 with self._workers.aside():
                     finished = _finish_by_newton(K, box, solved, gradient, self._workers)
@@ -117,7 +129,9 @@ class WorkingSetSolver:
         return solved, gradient
 
 
-def _finish_by_newton(K: Array, box: Box, beta: Array, gradient: Array, workers: Workers) -> Array:
+def _finish_by_newton(
+    K: Array, box: BoxProgram, beta: Array, gradient: Array, workers: Workers
+) -> Array:
     """Solve a block on explicit features, the columns of a pivoted Cholesky factor of K."""
     factor, pivots, rank, _ = linalg.lapack.dpstrf(K, lower=True, tol=1e-15 * K.max())
     X = np.tril(factor)[np.argsort(pivots), : max(rank, 1)]
@@ -127,7 +141,7 @@ def _finish_by_newton(K: Array, box: Box, beta: Array, gradient: Array, workers:
     local = box.about(start, gradient + K @ (start - beta))
     best, lowest, least_gap = beta, 0.0, _gap(box, beta, gradient)
     enough, patience = 1e-6 * least_gap, _NEWTON_STEPS
-    for iterate in newton_iterates(X, np.arange(len(X)), local):
+    for iterate in newton_iterates(X, np.arange(len(X)), local, softness=np.zeros(len(X))):
         workers.checkpoint()
         trial = _moved(box, local, start, iterate.beta)
         if trial is not None:
@@ -144,7 +158,7 @@ def _finish_by_newton(K: Array, box: Box, beta: Array, gradient: Array, workers:
     return best
 
 
-def _moved(box: Box, local: Box, start: Array, change: Array) -> Array | None:
+def _moved(box: BoxProgram, local: BoxProgram, start: Array, change: Array) -> Array | None:
     """start + change, exactly on its bounds and with the sum of `start`, if it is close to that."""
     trial = (start + change).clip(box.lower, box.upper)
     trial = np.where(change == local.lower, box.lower, trial)
@@ -156,12 +170,12 @@ def _moved(box: Box, local: Box, start: Array, change: Array) -> Array | None:
     return trial
 
 
-def _gap(box: Box, beta: Array, gradient: Array) -> float:
+def _gap(box: BoxProgram, beta: Array, gradient: Array) -> float:
     return box.gap(beta, gradient + box.best_intercept(beta, gradient))
 
 
 def _working_set(
-    box: Box, beta: Array, gradient: Array, previous: Array, random: np.random.Generator
+    box: BoxProgram, beta: Array, gradient: Array, previous: Array, random: np.random.Generator
 ) -> Array:
     """Bad violators in each direction, and the newer free variables of the previous set."""
     if len(beta) <= _WORKING_SET:
@@ -174,13 +188,13 @@ def _working_set(
     residual = gradient + box.take(sample).best_intercept(beta[sample], gradient[sample])
     # The very worst violators lie close together, and moving a few of them settles the rest.
     # Chance spreads the set out, so that more of it is put to use.
-    luck = np.square(np.square(random.random(len(beta))))
+    chance = np.square(np.square(random.random(len(beta))))
     half, fresh = (_WORKING_SET - len(kept)) // 2, []
-    for movable, pull in ((beta < box.upper, -residual), (beta > box.lower, residual)):
+    for movable, violation in ((beta < box.upper, -residual), (beta > box.lower, residual)):
         candidates = np.flatnonzero(movable & ~taken)
         if len(candidates) > half:
-            priority = np.minimum(pull * luck, pull)[candidates]
-            priority[pull[candidates].argmax()] = np.inf
+            priority = np.minimum(violation * chance, violation)[candidates]
+            priority[violation[candidates].argmax()] = np.inf
             candidates = candidates[np.argpartition(-priority, half)[:half]]
         taken[candidates] = True
         fresh.append(candidates)
