@@ -16,10 +16,9 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.columns import column_names, require_columns
-from tightfit.neighbors.exact.problem import RowsSeen
 from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.subject import Rows, describe
+from tightfit.proof.subject import Rows, SeenRows, describe
 
 OTHER_ROWS = "these are not the rows that the model was fitted on."
 
@@ -69,9 +68,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         return np.asarray(self._transform(X), X.dtype)
 
     def _fit_and_record(self, X: Matrix) -> None:
-        progress = Progress(type(self).__name__, self.verbose)
+        if isinstance(options := getattr(self, "metric_params", None), dict):
+            for name, value in options.items():
+                require_columns(value, vars(self).get("feature_names_in_"), name)
         with blas_threads(thread_count(self.n_jobs)):
-            found = self._fit(X, progress)
+            found = self._fit(X, Progress(type(self).__name__, self.verbose))
         self._finish(found, self._rows_seen(X))
 
     def _finish(self, found: Certificate, rows: Rows) -> None:
@@ -86,8 +87,8 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         with blas_threads(thread_count(self.n_jobs)):
             return describe(self._verify(X, tol), self._objective(), self._rows_seen(X))
 
-    def _rows_seen(self, X: Matrix) -> RowsSeen:
-        return RowsSeen.of(self._by_blocks(X, row_keys))
+    def _rows_seen(self, X: Matrix) -> SeenRows:
+        return SeenRows.of_keys(self._by_blocks(X, row_keys))
 
     def _by_blocks(self, X: Matrix, function: Callable[[Matrix], Array], size: int = 0) -> Array:
         """`function` of blocks of rows, by default of the usual size, side by side on threads."""

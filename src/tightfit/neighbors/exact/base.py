@@ -19,7 +19,7 @@ from tightfit.neighbors.exact import metrics, problem, searches
 from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.numerics.search.exact import ExactSearch
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.subject import describe
+from tightfit.proof.subject import SeenRows, describe
 
 MODES = choice("connectivity", "distance")
 ALGORITHMS = choice("auto", "brute", "kd_tree", "ball_tree", "hnsw")
@@ -203,7 +203,7 @@ class NeighborsBase(CertifiedEstimator):
     def _described(self, found: Certificate, keys: Array) -> Certificate:
         power = f" with p={self._power():g}" if self.effective_metric_ == "minkowski" else ""
         objective = f"nearest rows by the {self.effective_metric_} distance{power}"
-        rows = problem.RowsSeen.of(keys)
+        rows = SeenRows.of_keys(keys)
         return describe(found, objective, rows, no_better_than_constant=self._is_constant())
 
     def _is_constant(self) -> bool:

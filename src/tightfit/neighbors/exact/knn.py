@@ -14,7 +14,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from tightfit.core.compile import jit
-from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.data import TrainingData, encode_labels, read_training_data
 from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import FLAG, Rule, choice
 from tightfit.core.types import Array, Data, Matrix
@@ -180,7 +180,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
         return np.cumsum([0, *map(len, self._class_lists())])
 
     def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
-        """y becomes positions in `classes_`, a column for each target; −1 for an unknown label."""
+        """y becomes positions in `classes_`, a column for each target."""
         y = dense(y) if sparse.issparse(y) else y
         data = read_training_data(self, X, y, reset=reset, target="raw", accept_sparse=True)
         columns = data.y.reshape(len(data.y), -1).T
@@ -190,11 +190,8 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
             self.classes_ = [*map(np.unique, columns)] if self.outputs_2d_ else np.unique(columns)
         if len(columns) != (held := len(self._class_lists())):
             raise ValueError(f"y has {len(columns)} columns; the model has {held}.")
-        codes = []
-        for column, classes in zip(columns, self._class_lists(), strict=True):
-            position = {label: code for code, label in enumerate(classes.tolist())}
-            labels, inverse = np.unique(column, return_inverse=True)
-            codes.append(np.array([position.get(one, -1) for one in labels.tolist()])[inverse])
+        targets = zip(columns, self._class_lists(), strict=True)
+        codes = [encode_labels(column, classes, data.weight) for column, classes in targets]
         return replace(data, y=np.column_stack(codes))
 
     def _check_state(self) -> None:

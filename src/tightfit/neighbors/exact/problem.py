@@ -6,13 +6,12 @@ with the search.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from tightfit.core.fingerprint import fingerprint
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
@@ -25,24 +24,6 @@ from tightfit.proof.rounding import EPS, Rounded, sum_error
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24
 _SCIPY_NAMES = {1.0: "cityblock", 2.0: "euclidean", math.inf: "chebyshev"}
-
-
-class RowsSeen(NamedTuple):
-    """What `describe` needs to know of rows that have no weights."""
-
-    n_rows: int
-    fingerprint: str
-
-    @classmethod
-    def of(cls, keys: Array) -> "RowsSeen":
-        return cls(len(keys), fingerprint(keys, np.ones(len(keys))))
-
-    def after(self, n_rows: int, earlier: str | None) -> "RowsSeen":
-        """These rows and earlier ones. Fingerprints add up, but an old model may have none."""
-        if earlier is None or earlier == "unknown":
-            return RowsSeen(n_rows + self.n_rows, "unknown")
-        total = (int(earlier, 16) + int(self.fingerprint, 16)) % 2**64
-        return RowsSeen(n_rows + self.n_rows, f"{total:016x}")
 
 
 def sampled_queries(rows: Matrix, count: int | None = None) -> Array:

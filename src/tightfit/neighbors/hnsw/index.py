@@ -137,9 +137,8 @@ class HNSWIndex(Storable):
             labels = store.labels
             if allowed is not None:
                 labels = _part_of(labels, np.isin(labels.ids[: labels.size], allowed))
-            distances, entries = self._search(
-                labels, Q, self._check_k(k, labels), self._check_ef(ef)
-            )
+            k, ef = self._check_k(k, labels), self._check_ef(ef)
+            distances, entries = self._search(labels, Q, k, ef)
             return distances, labels.ids[entries]
 
     def certify(self, Q: Data, k: int, ef: int | None = None) -> Certificate:

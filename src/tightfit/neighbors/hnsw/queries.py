@@ -1,7 +1,7 @@
 """Answering queries: a walk or a scan by codes, then exact distances to the likely best."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,14 +22,26 @@ _WALK_COST = 8
 _ROUND_VALUES, _PIECE_BYTES = 1 << 22, 1 << 26
 
 
+class _QueryBatch(NamedTuple):
+    """Coded queries, the labels that may answer them, and the arrays for the answers."""
+
+    queries: Space
+    labels: Labels
+    sure: int  # labelled nodes that are measured whatever their scores: `score_error` is no bound
+    best: Array
+    at: Array
+    eligible: Array  # how many labelled nodes each query's pool held
+
+
 def search(
     store: IndexArrays, labels: Labels, Q: Array, k: int, ef: int, workers: Workers
 ) -> tuple[Array, Array]:
     """The distances and entries of each query's k nearest among `labels`, which has k at least."""
     best, at = np.empty((len(Q), k)), np.empty((len(Q), k), np.int64)
     for part in spans(len(Q), _ROUND_VALUES // store.dim):
-        queries = _coded(store.space, Q[part], workers)
-        _search_round(store, labels, queries, max(ef, k), best[part], at[part], workers)
+        queries, eligible = _coded(store.space, Q[part], workers), np.empty(len(at[part]), np.int64)
+        request = _QueryBatch(queries, labels, max(ef, k) // 2, best[part], at[part], eligible)
+        _search_round(store, request, max(ef, k), workers)
     if store.space.measure == spaces.INVERTED:
         return 1 + best, at
     return (best / 2 if store.space.measure == spaces.COSINE else np.sqrt(best)), at
@@ -41,33 +53,23 @@ def _coded(space: Space, Q: Array, workers: Workers) -> Space:
 
     def run(part: slice) -> None:
         queries.double[part] = Q[part]
-        spaces.encode(
-            queries, np.arange(part.start, part.stop, dtype=np.int32), queries.double[part]
-        )
+        places = np.arange(part.start, part.stop, dtype=np.int32)
+        spaces.encode(queries, places, queries.double[part])
 
     workers.map(run, blocks(len(Q), 1 + Q.shape[1] // 8))
     return queries
 
 
-def _search_round(
-    store: IndexArrays,
-    labels: Labels,
-    queries: Space,
-    ef: int,
-    best: Array,
-    at: Array,
-    workers: Workers,
-) -> None:
+def _search_round(store: IndexArrays, request: _QueryBatch, ef: int, workers: Workers) -> None:
     """Walk, and again more widely where too few labelled nodes turn up, until a scan is cheaper."""
+    queries, labels, sure, best, at, eligible = request
     filtered, k = labels is not store.labels, best.shape[1]
     n_nodes = int(np.count_nonzero(labels.lasts >= 0)) if filtered else store.n_nodes
-    eligible, sure = np.empty(len(best), np.int64), min(ef // 2, n_nodes)
 
     def attempt(rows: Array, width: int, scanned: Array) -> None:
         def run(part: slice) -> None:
             walk = new_walk(store.space, store.layers, width, max(k, width // 2 + 1))
-            out = best, at, eligible
-            _answer(queries, rows[part], walk, store.entry, labels, sure, scanned, out)
+            _answer(request, rows[part], walk, store.entry, scanned)
 
         per_query = (len(scanned) or width * _WALK_COST) * (store.dim + 256)
         size = min(_PIECE_BYTES // per_query, -(-len(rows) // workers.count))
@@ -78,7 +80,7 @@ def _search_round(
     width = math.ceil(min(ef, n_nodes) * store.n_nodes / n_nodes)
     while len(todo) and width * _WALK_COST < n_nodes:
         attempt(todo, width, np.empty(0, np.int32))
-        short = (at[todo, -1] < 0) | (filtered & (eligible[todo] < sure))
+        short = (at[todo, -1] < 0) | (filtered & (eligible[todo] < min(sure, n_nodes)))
         todo, width = todo[short], 3 * width
     if len(todo):
         everyone = np.flatnonzero(labels.lasts >= 0).astype(np.int32)
@@ -86,20 +88,9 @@ def _search_round(
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _rerank(
-    queries: Space,
-    row: int,
-    walk: Walk,
-    labels: Labels,
-    size: int,
-    sure: int,
-    best: Array,
-    at: Array,
-) -> int:
-    """Sort the pool's entries into `best` and `at`. Gives the number of nodes that had any.
-
-    The first `sure` of those are measured whatever their scores, since `score_error` is no bound.
-    """
+def _rerank(request: _QueryBatch, row: int, walk: Walk, size: int) -> int:
+    """Sort the pool's entries into the query's answer. Gives the number of nodes that had any."""
+    queries, labels, best, at = request.queries, request.labels, request.best[row], request.at[row]
     space, pool, k, eligible, shift = walk.space, walk.pool, len(best), 0, offset(queries, row)
     for j in range(k):
         best[j], at[j] = np.inf, -1
@@ -110,7 +101,7 @@ def _rerank(
             continue
         eligible += 1
         least = guess - score_error(queries, row, space, node, guess)
-        if eligible > sure and least > best[k - 1] + shift:
+        if eligible > request.sure and least > best[k - 1] + shift:
             continue
         distance = exact(queries, row, space, node)
         while True:
@@ -139,26 +130,17 @@ def _scan(queries: Space, row: int, walk: Walk, nodes: Array, use_codes: bool) -
 
 
 @jit(fast=True, allocates=False)
-def _answer(
-    queries: Space,
-    rows: Array,
-    walk: Walk,
-    top: int,
-    labels: Labels,
-    sure: int,
-    scan: Array,
-    out: Any,
-) -> None:
-    """Each query's nearest entries, by a walk from `top`, or among the nodes of `scan` if any."""
-    best, at, eligible = out
+def _answer(request: _QueryBatch, rows: Array, walk: Walk, entry: int, scan: Array) -> None:
+    """Each query's nearest entries, by a walk from `entry`, or among the nodes of `scan` if any."""
+    queries, k = request.queries, request.best.shape[1]
     for i in range(len(rows)):
         row, use_codes = rows[i], as_bool(True)
         while True:
             if len(scan):
                 size = _scan(queries, row, walk, scan, use_codes)
             else:
-                size = explore(queries, row, walk, top, as_int(0), use_codes)
-            if not (use_codes and codes_too_coarse(queries, row, walk, size, best.shape[1])):
+                size = explore(queries, row, walk, entry, as_int(0), use_codes)
+            if not (use_codes and codes_too_coarse(queries, row, walk, size, k)):
                 break
             use_codes = as_bool(False)
-        eligible[row] = _rerank(queries, row, walk, labels, size, sure, best[row], at[row])
+        request.eligible[row] = _rerank(request, row, walk, size)

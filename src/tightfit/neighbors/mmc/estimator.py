@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from tightfit.core.data import TrainingData, check_matrix, check_rows, read_training_data
+from tightfit.core.data import check_matrix, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator, all_or_nothing, warn
+from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import FLAG, MAX_ITER, POSITIVE, check_max_iter
 from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
@@ -18,9 +19,10 @@ from tightfit.neighbors.mmc.problem import LabelledPairs, ListedPairs, MetricPro
 from tightfit.neighbors.mmc.solver import solve
 from tightfit.numerics.row_blocks import row_products
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.subject import describe
+from tightfit.proof.subject import Rows, SeenRows, describe
 
 _MAX_ITER = 20_000
+_SQUARE = Shape("features", "features")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -57,9 +59,7 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
     verbose: bool = False
 
     _parameter_rules: ClassVar = {"diagonal": FLAG, "tol": POSITIVE, "max_iter": MAX_ITER}
-    _fitted_shapes: ClassVar = dict.fromkeys(
-        ("components_", "metric_"), Shape("features", "features")
-    )
+    _fitted_shapes: ClassVar = {"components_": _SQUARE, "metric_": _SQUARE}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Learn from every pair of rows: those with one label are similar, the others not."""
@@ -77,7 +77,7 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         """Rows whose Euclidean distances are the learnt ones."""
         return row_products(check_rows(self, X), self.components_.T)
 
-    def _fit(self, pairs: Pairs, data: TrainingData) -> Self:
+    def _fit(self, pairs: Pairs, data: Rows) -> Self:
         tol, max_iter = self.tol, check_max_iter(self.max_iter, _MAX_ITER)
         with thread_pool(self.n_jobs) as workers:
             problem = MetricProblem(pairs, self.diagonal, workers)
@@ -102,49 +102,40 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         self._record(found, "Raise max_iter." if passes == max_iter else remedy)
         return self
 
-    def _labelled(
-        self, X: Data, y: Data, sample_weight: Data, *, reset: bool
-    ) -> tuple[Pairs, TrainingData]:
-        data = read_training_data(self, X, y, sample_weight, reset=reset, target="raw").present()
-        if (data.X[0] == data.X).all():
+    def _labelled(self, X: Data, y: Data, weight: Data, *, reset: bool) -> tuple[Pairs, Rows]:
+        # The model keeps no classes, so `verify` too finds them in y.
+        X = X if reset else check_rows(self, X)
+        data = read_training_data(
+            self, X, y, weight, reset=True, target="classes", X_is_read=not reset
+        ).present()
+        if not np.ptp(data.X, axis=0).any():
             raise ValueError("All rows are identical, so no metric can part the classes.")
         if not 1e-50 < data.weight.max() < 1e50:
             raise ValueError("The largest sample_weight must lie between 1e-50 and 1e50.")
-        # The model keeps no classes, so `verify` too finds them in y.
-        options: Any = {"reset": True, "target": "classes", "X_is_read": True}
-        data = read_training_data(self, data.X, data.y, data.weight, **options)
         return LabelledPairs(data.X, data.y, data.weight), data
 
-    def _listed(
-        self, similar: Data, dissimilar: Data, *, reset: bool
-    ) -> tuple[Pairs, TrainingData]:
+    def _listed(self, similar: Data, dissimilar: Data, *, reset: bool) -> tuple[Pairs, Rows]:
         """Each pair counts as a row of twice the width, labelled by whether it is similar."""
         near, far = _check_pairs(similar, "similar"), _check_pairs(dissimilar, "dissimilar")
         if (width := near.shape[2]) != far.shape[2]:
             raise ValueError(f"similar has {width} features, and dissimilar {far.shape[2]}.")
         if (far[:, 0] == far[:, 1]).all():
             raise ValueError("Every dissimilar pair is of identical points; no metric parts them.")
-        named = [*_named_parts(similar), *_named_parts(dissimilar)]
+        named = _named_parts(similar) + _named_parts(dissimilar)
         if reset:
             self.n_features_in_ = width
             vars(self).pop("feature_names_in_", None)
             if named:
                 self.feature_names_in_ = np.array(column_names(named[0]), object)
         if width != self.n_features_in_:
-            raise ValueError(
-                f"The pairs have {width} features, and the model {self.n_features_in_}."
-            )
+            raise ValueError(f"The pairs need {self.n_features_in_} features, and have {width}.")
         for part in named:
             require_columns(part, vars(self).get("feature_names_in_"), "A pair")
-        rows, ones = (
-            np.concatenate([near, far]).reshape(-1, 2 * width),
-            np.ones(len(near) + len(far)),
-        )
-        return ListedPairs(near, far), TrainingData(
-            rows, np.arange(len(rows)) < len(near), ones, ones
-        )
+        rows = np.concatenate([near, far]).reshape(-1, 2 * width)
+        keys = row_keys(rows, np.arange(len(rows)) < len(near))
+        return ListedPairs(near, far), SeenRows.of_keys(keys)
 
-    def _described(self, found: Certificate, data: TrainingData) -> Certificate:
+    def _described(self, found: Certificate, data: Rows) -> Certificate:
         shape = "diagonal" if self.diagonal else "full"
         return describe(found, f"squared distances of similar pairs, under a {shape} metric", data)
 
@@ -183,8 +174,7 @@ def _check_pairs(pairs: Data, name: str) -> Any:
 
 def _named_parts(pairs: Data) -> list[Data]:
     """Among a list of pairs, those that are frames, and the rows of frames in the others."""
-    listed = pairs if isinstance(pairs, list | tuple) else ()
-    parts = (
-        part for pair in listed for part in (pair if isinstance(pair, list | tuple) else [pair])
-    )
-    return list(filter(column_names, parts))
+    if not isinstance(pairs, list | tuple):
+        return []
+    parts = (pair if isinstance(pair, list | tuple) else [pair] for pair in pairs)
+    return [part for pair in parts for part in pair if column_names(part)]

@@ -169,9 +169,8 @@ class SmoothEmbedding(GraphEmbedding):
     def _check(self, graph: Matrix, tol: float | None, fitting: Progress | None = None) -> Checked:
         """The solver finds one eigenpair more, which shows the checker where the eigengap ends."""
         places, certificates, k = np.empty(self.eigenvectors_.shape), [], self._n_features_out
-        for (nodes, problem), held in zip(
-            self._problems(graph), self.part_eigenvalues_, strict=True
-        ):
+        for part, (nodes, problem) in enumerate(self._problems(graph)):
+            held = self.part_eigenvalues_[part]
             values, hints = smoothest(problem, k + 1, self._clustered, fitting or Progress())
             if fitting:
                 held[: len(values)] = values[:k]

@@ -21,7 +21,7 @@ from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import centred_product, dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.subject import describe
+from tightfit.proof.subject import SeenRows, describe
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.pca import solver
 from tightfit.reduction.pca.problem import Components, Covariance, certify_components, row_moments
@@ -91,7 +91,10 @@ class PCA(Reducer):
             )
         if earlier is not None:
             summary = earlier + summary
-            rows = rows.after(self.n_samples_, self.certificate_.details.get("fingerprint"))
+            # A file of format 1 has no fingerprint of the earlier rows.
+            known = self.certificate_.details.get("fingerprint", "unknown")
+            before, total = SeenRows(self.n_samples_, known), self.n_samples_ + rows.n_rows
+            rows = SeenRows(total, known) if known == "unknown" else before + rows
         self._finish(self._fit_summary(summary, more_to_come=True), rows)
         return self
 

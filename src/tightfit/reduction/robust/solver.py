@@ -46,6 +46,9 @@ class SVDFactors(NamedTuple):
         return SVDFactors(self.U[:, :k], self.singular[:k] - threshold, self.axes[:k])
 
 
+Shrinkage = Callable[[Array, float], SVDFactors]
+
+
 class PartialShrinkage:
     """Lowers the singular values of each matrix of a sequence by a threshold.
 
@@ -126,9 +129,7 @@ class _Anderson:
 class _PursuitIteration:
     """The state between steps. `move` is the length of the last plain step of Z."""
 
-    def __init__(
-        self, X: Array, penalty: float, shrink: Callable[[Array, float], SVDFactors]
-    ) -> None:
+    def __init__(self, X: Array, penalty: float, shrink: Shrinkage) -> None:
         self.X, self.penalty, self.shrink = X, penalty, shrink
         self.t, self.move = 4 * math.sqrt(len(X)), math.inf
         self.Z = self.L = self.Y = np.zeros(X.shape)
@@ -192,7 +193,8 @@ def pursue(
         if not last and not (settled and (state.move <= wanted or steps >= due)):
             continue
         L, Y, U, axes = (state.L.T, state.Y.T, axes.T, U.T) if wide else (state.L, state.Y, U, axes)
-        proven = bounds(X, L := L * unit, Y, penalty, axes, gross)
+        L = L * unit
+        proven = bounds(X, L, Y, penalty, axes, gross)
         gap = proven.relative_gap(tol)
         if gap < best / 2:
             best, idle = gap, 0
