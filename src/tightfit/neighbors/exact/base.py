@@ -106,7 +106,7 @@ class NeighborsBase(CertifiedEstimator):
 
     def _fit_rows(self, data: TrainingData) -> None:
         for stale in ("_cache", "index_", "centre_", "whitening_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         X = data.X
         name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
         metrics.check_support(X, name, self.algorithm == "hnsw")
@@ -138,7 +138,7 @@ class NeighborsBase(CertifiedEstimator):
             return rows, RowBlocks(X, workers).stack(copy)
 
     def _seal(self) -> None:
-        self._checksum = self._state_checksum(vars(self).pop("_unsealed_keys", None))
+        self._checksum = self._state_checksum(self.__dict__.pop("_unsealed_keys", None))
 
     def _was_edited(self) -> bool:
         return "_checksum" in vars(self) and self._checksum != self._state_checksum(None)
@@ -170,7 +170,7 @@ class NeighborsBase(CertifiedEstimator):
 
     def _search(self) -> Any:
         """An `ExactSearch`, or one with its methods. It is built on first use, and not saved."""
-        cache = vars(self).setdefault("_cache", _SearchCache())
+        cache = self.__dict__.setdefault("_cache", _SearchCache())
         if (search := cache.get("search")) is None:
             rows = canonical(self._embedded(self.rows_))
             if self.effective_metric_ == metrics.PRECOMPUTED:
@@ -227,11 +227,11 @@ class NeighborsBase(CertifiedEstimator):
         if self.effective_metric_ == metrics.PRECOMPUTED:
             return problem.check_given(search.nearest, rows, searches.stored_counts(rows), k, tol)
         picks = problem.sampled_queries(rows)
-        answers = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
+        distances, indices = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
         whitening = (self.centre_, self.whitening_) if hasattr(self, "whitening_") else None
         with thread_pool(self.n_jobs) as workers:
             scanned = problem.scan(rows, picks, self._power(), whitening, workers)
-        return problem.check_answers(*answers, scanned, tol)
+        return problem.check_answers(distances, indices, scanned, tol)
 
     def _check_state(self) -> None:
         name = choice(*metrics.METRICS).check("effective_metric_", self.effective_metric_)

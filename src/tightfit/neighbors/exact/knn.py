@@ -50,7 +50,7 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         "weights": choice("uniform", "distance", None) | Rule("a function", callable)
     }
 
-    def fit(self, X: Data, y: Data) -> Self:
+    def fit(self, X: Data, y: Data) -> Self:  # type: ignore[override]
         """Keep the rows of X and their targets. y may have several columns."""
         data = self._read(X, y, reset=True)
         self.targets_, self.shares_ties_ = data.y.copy(), self.algorithm != "hnsw"
@@ -112,9 +112,10 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
     def _weights(self, distances: Array) -> Array:
         rule = self._rules()["weights"].check("weights", self.weights)
         if not callable(rule):
-            ones, by_distance = np.ones(distances.shape), rule == "distance"
+            weights, by_distance = np.ones(distances.shape), rule == "distance"
             # Relative to the nearest, so that nothing overflows.
-            return np.divide(distances[:, :1], distances, ones, where=by_distance & (distances > 0))
+            np.divide(distances[:, :1], distances, weights, where=by_distance & (distances > 0))
+            return weights
         weights = np.asarray(rule(distances.copy()), np.float64)
         if weights.shape != distances.shape or not np.isfinite(weights).all():
             raise ValueError("The weights function must return one finite weight per distance.")
@@ -124,7 +125,8 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         nearer = np.c_[np.full(len(weights), -np.inf), distances[:, :-1]]
         starts = nearer < metrics.tie_range(distances, self.effective_metric_)[0]
         runs = np.cumsum(starts | (not self.shares_ties_)) - 1
-        return (np.bincount(runs, weights.ravel()) / np.bincount(runs))[runs].reshape(weights.shape)
+        means: Array = np.bincount(runs, weights.ravel()) / np.bincount(runs)
+        return means[runs].reshape(weights.shape)
 
     def _check_state(self) -> None:
         super()._check_state()

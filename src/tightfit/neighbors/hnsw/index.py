@@ -235,7 +235,7 @@ class HNSWIndex(Storable):
                 raise ValueError(f"{name} has the wrong type")
         measure = HNSWIndex(**self.get_params())._store.space.measure
         if "graph" in vars(self):
-            self._store = state.restore(vars(self).pop("graph"), self.dim, measure, self.M)
+            self._store = state.restore(self.__dict__.pop("graph"), self.dim, measure, self.M)
         with self._reading() as store:
             if not isinstance(store, IndexArrays):
                 raise ValueError("the graph is missing")

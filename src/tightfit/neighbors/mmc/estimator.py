@@ -124,7 +124,7 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         named = _named_parts(similar) + _named_parts(dissimilar)
         if reset:
             self.n_features_in_ = width
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if named:
                 self.feature_names_in_ = np.array(column_names(named[0]), object)
         if width != self.n_features_in_:

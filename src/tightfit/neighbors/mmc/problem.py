@@ -304,5 +304,5 @@ def certify(
         "metric_ is not the metric that transform applies.": not consistent,
         "the metric is not diagonal.": problem.diagonal and np.triu(product, 1).any(),
     }
-    claim = next((claim for claim, is_fault in faults.items() if is_fault), None)
-    return replace(found, status="refuted")._with(claim=claim) if claim else found
+    fault = next((text for text, is_fault in faults.items() if is_fault), None)
+    return replace(found, status="refuted")._with(claim=fault) if fault else found

@@ -109,7 +109,7 @@ class KernelPCA(GramEmbedding):
             "Fit a sample and transform the rest, and give n_components as a small integer.",
         )
         for stale in ("X_transformed_fit_", "dual_coef_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
         self.X_fit_ = np.empty((0, 0), X.dtype) if self._precomputed else X.copy()
         gram, values = self._find_axes(X, k, progress), self.eigenvalues_

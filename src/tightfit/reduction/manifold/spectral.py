@@ -93,7 +93,7 @@ class SpectralEmbedding(SmoothEmbedding):
     def _fit_nodes(self, X: Matrix) -> Array:
         n = X.shape[0]
         for stale in ("nbrs_", "n_neighbors_", "X_fit_", "gamma_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if self.affinity == "rbf":
             self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
         if not self._searches:
