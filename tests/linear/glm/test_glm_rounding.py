@@ -67,10 +67,10 @@ def test_the_products_with_the_dual_point_lie_within_their_error():
 
 
 def test_a_dual_point_outside_the_conjugates_domain_gives_no_bound():
-    """Far out on a flat tail, Newton's step promises little and goes much too far."""
-    X, y = np.array([[1.0], [1.0], [1e-3]]), np.array([0.0, 0.0, 3.0])
+    """Far out on a flat tail, Newton's step promises little, and the optimum is far off."""
+    X, y = np.array([[1.0], [1.0], [-1e-6]]), np.array([0.0, 0.0, 3.0])
     model = PoissonRegressor(alpha=0, fit_intercept=False).fit(X, y)
     problem = problem_of(model, X, y)
-    for coef in (-2.0, 0.0, 5.0):
+    for coef in (-8.0, -5.0, 0.0):
         found = problem.check((np.array([[coef]]), np.zeros(1)), 1e-6)
         assert found.bounds.dual <= model.certificate_.primal
