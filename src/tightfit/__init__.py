@@ -90,7 +90,7 @@ if TYPE_CHECKING:
     )
     from tightfit.trees.cart.estimator import DecisionTreeClassifier as DecisionTreeClassifier
     from tightfit.trees.cart.estimator import DecisionTreeRegressor as DecisionTreeRegressor
-    from tightfit.trees.cart.estimator import export_text as export_text
+    from tightfit.trees.cart.text import export_text as export_text
     from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier as AdaBoostClassifier
     from tightfit.trees.ensembles.bagging import BaggingClassifier as BaggingClassifier
     from tightfit.trees.ensembles.bagging import BaggingRegressor as BaggingRegressor

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -205,3 +206,25 @@ def test_stumps_take_categories_and_gaps():
 def test_bad_parameters_are_refused_by_name(name, value):
     with pytest.raises(ValueError, match=name):
         AdaBoostClassifier(**{name: value}).fit(*rings())
+
+
+@may_be_undecided
+@pytest.mark.parametrize("scale", [1, 1e-300])
+def test_the_bound_is_never_below_the_exact_product(scale):
+    """Without its allowance for rounding, about half of these would be."""
+    X, y = rings(40)
+    for seed in range(10):
+        weight = scale * np.random.default_rng(seed).random(40)
+        model = AdaBoostClassifier(n_estimators=6, learning_rate=0.2 * seed + 0.2).fit(X, y, weight)
+        wrong = margins(model, X, y)[0]
+        with mpmath.workdps(60):
+            votes = [mpmath.mpf(vote) for vote in model.estimator_weights_[: len(wrong)]]
+            losses = [mpmath.exp(mpmath.fdot(votes, row - 0.5)) for row in wrong.T]
+            exact = mpmath.fdot(losses, weight) / mpmath.fsum(weight)
+            assert exact <= model.certificate_.value < exact * (1 + 1e-10)
+
+
+@may_be_undecided
+@pytest.mark.parametrize("rate", [1, 30])
+def test_the_certificate_is_ascii(rate):
+    assert repr(AdaBoostClassifier(learning_rate=rate).fit(*rings()).certificate_).isascii()

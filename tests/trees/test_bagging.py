@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.trees.expected_failures import DRAWS_ROWS
 from tightfit import (
+    AdaBoostClassifier,
     BaggingClassifier,
     BaggingRegressor,
     DecisionTreeRegressor,
@@ -193,3 +194,13 @@ def test_members_that_read_missing_columns_are_refused(columns):
 def test_bad_parameters_are_refused_by_name(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         BaggingRegressor(**settings).fit(*noisy())
+
+
+@pytest.mark.parametrize("kind", [BaggingClassifier, AdaBoostClassifier])
+def test_columns_in_another_order_are_refused_whatever_the_member(kind):
+    X, y = noisy()
+    table = pl.DataFrame(X, schema=list("abcd"))
+    model = kind(RidgeClassifier(), n_estimators=3, random_state=0).fit(table, y > 0)
+    for method in (model.predict, model.predict_proba, model.decision_function):
+        with pytest.raises(ValueError, match="feature names"):
+            method(table.select(*"dcba"))

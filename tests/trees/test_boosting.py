@@ -63,7 +63,7 @@ def test_the_targets_unit_goes_unnoticed(unit, offset):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("settings", [{}, {"max_bins": 8}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"max_bins": 8}, {"max_features": 0.5}], ids=str)
 def test_whole_weights_are_repeated_rows_in_the_objective(model, settings):
     X, y = table(model)
     X, times = np.nan_to_num(X), np.random.default_rng(1).integers(4, size=len(y))

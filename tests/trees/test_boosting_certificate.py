@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
@@ -126,5 +127,18 @@ def test_a_bad_validation_set_is_named():
         Regressor().fit(X, Y, X_val=X)
     with pytest.raises(ValueError, match="In the validation set"):
         Regressor().fit(X, Y, X_val=X[:, :2], y_val=Y)
+    with pytest.raises(ValueError, match=r"validation set.*feature names"):
+        Regressor().fit(
+            pd.DataFrame(X, columns=[*"abc"]), Y, X_val=pd.DataFrame(X, columns=[*"cba"]), y_val=Y
+        )
     with pytest.raises(ValueError, match="early_stopping is False"):
         Regressor(early_stopping=False).fit(X, Y, X_val=X, y_val=Y)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "quantile", "gamma"])
+def test_too_few_rows_to_split_are_said_first(loss):
+    model = Regressor(loss, quantile=0.9, max_iter=20)
+    text = str(model.fit(X[:39], Y[:39]).certificate_)
+    assert text.startswith("The model does no better than a constant")
+    assert "lower min_samples_leaf" in text
+    assert "constant" not in str(model.fit(X, Y).certificate_)

@@ -8,7 +8,9 @@ from sklearn import ensemble
 
 from tightfit import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.trees.boosting import grower, predictor
+from tightfit.numerics import losses
+from tightfit.trees.boosting import grower, predictor, problem
+from tightfit.trees.boosting.rows import STRIPE, differentiate, softmax, total_loss
 from tightfit.trees.nodes import Trees
 
 
@@ -174,3 +176,29 @@ def test_a_block_of_rows_gets_the_answers_of_a_walk(monkeypatch):
 def test_a_long_fit_honours_the_deadline():
     with pytest.raises(OutOfTimeError), time_limit(0.05):
         HistGradientBoostingRegressor(max_iter=10**7).fit(*table())
+
+
+@pytest.mark.parametrize(
+    ("kind", "shared"),
+    [
+        (problem.SQUARED, losses.SquaredError()),
+        (problem.POISSON, losses.TweedieDeviance(1)),
+        (problem.GAMMA, losses.TweedieDeviance(2)),
+        (problem.BINARY, losses.LogLoss(2)),
+        (problem.MULTICLASS, losses.LogLoss(3)),
+    ],
+)
+def test_the_compiled_losses_are_the_shared_ones(kind, shared):
+    rng = np.random.default_rng(0)
+    y = rng.integers(shared.n_classes or 4, size=50) + (kind == problem.GAMMA)
+    scores, weight = 4 * rng.normal(size=(shared.n_outputs, 50)), rng.random(50)
+    expected = shared.at(y, scores.T)
+    total = total_loss(kind, 0.5, 1.0, 1.0 * y, scores, weight)
+    assert total == pytest.approx(expected.value @ weight, rel=1e-12)
+    if kind == problem.MULTICLASS:
+        softmax(scores.copy(), 0, 1, scores, np.empty((2, STRIPE)))
+    for k, score in enumerate(scores):
+        found = np.empty(100)
+        differentiate(kind, float(k), 1.0 * y, score, weight, 0, 1, found, np.empty((1, 2)))
+        np.testing.assert_allclose(found[::2], expected.gradient[:, k], rtol=1e-9)
+        np.testing.assert_allclose(found[1::2], expected.curvature[:, k], rtol=1e-9)

@@ -5,7 +5,7 @@ import pytest
 
 from tightfit import DecisionTreeClassifier
 from tightfit.core.threads import Workers
-from tightfit.trees.binning import bin_columns
+from tightfit.trees.binning import bin_columns, thresholds_after
 
 COLOURS = ["red", "blue", "green", None, "red", "青", "blue", "red"]
 Y = [0, 1, 0, 1, 0, 1, 1, 0]
@@ -50,4 +50,4 @@ def test_bins_are_even_and_a_common_value_wastes_none():
     bins = bin_columns(column[:, None], np.ones(len(column)), np.array([-1]), 10, Workers())
     assert np.bincount(bins.codes[0]).tolist() == [5000, *[100] * 9, 1]
     below = np.array([0, 1, 9])
-    assert bins.thresholds(0 * below, below, below + 1).tolist() == [0.5, 100.5, np.inf]
+    assert thresholds_after(bins, 0 * below, below).tolist() == [0.5, 100.5, np.inf]

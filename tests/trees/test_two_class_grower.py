@@ -14,7 +14,7 @@ def table(seed, n_rows):
 def fit_both_ways(monkeypatch, model, *data):
     """The nodes of the two-class grower, and those of the general grower."""
     with monkeypatch.context() as patch:
-        patch.delattr(grower, "advance")
+        patch.delattr(grower.depth_first, "advance")
         fast = model.fit(*data).nodes_
     monkeypatch.setattr(grower.CartGrower, "_suits_two_class_grower", lambda *_: False)
     return fast, model.fit(*data).nodes_

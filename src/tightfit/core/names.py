@@ -81,7 +81,7 @@ PUBLIC_NAMES = {
     "bias_variance": "diagnostics.decomposition",
     "check_mercer": "kernel.mercer",
     "ensemble_variance": "diagnostics.ensemble_variance",
-    "export_text": "trees.cart.estimator",
+    "export_text": "trees.cart.text",
     "lasso_path": "linear.lasso.paths",
     "load": "storage.model_file",
     "load_word2vec_format": "storage.word_vectors",

@@ -26,7 +26,7 @@ from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.experiment import Experiment, Observations, as_rows, classes_of, named
 from tightfit.trees.ensembles.bagging import Bagging
-from tightfit.trees.ensembles.members import member_values
+from tightfit.trees.ensembles.base import member_values
 from tightfit.trees.forest.estimator import Forest
 
 _THEIR_BAGGING = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)

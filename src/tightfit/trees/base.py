@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, check_columns, check_matrix, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.parameters import Rule, number
+from tightfit.core.parameters import COUNT, NONE, Rule, choice, integer, number
 from tightfit.core.state import LABELS
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
@@ -41,6 +41,10 @@ class TableModel(CertifiedEstimator):
 
     _fewest_classes = 1
     _allows_infinity = False
+    _parameter_rules: ClassVar = {
+        "max_depth": COUNT | NONE,
+        "max_leaf_nodes": integer(at_least=2) | NONE,
+    }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -49,15 +53,10 @@ class TableModel(CertifiedEstimator):
 
     def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
         """The rows for `fit` (`reset=True`), or for `verify` and a warm start."""
-        X = self._checked_table(X, reset=reset)
+        X, model = self._checked_table(X, reset=reset), self._for_class_weights()
+        fewest = self._fewest_classes
         data = read_training_data(
-            self._for_class_weights(),
-            X,
-            y,
-            sample_weight,
-            reset=reset,
-            fewest_classes=self._fewest_classes,
-            X_is_read=True,
+            model, X, y, sample_weight, reset=reset, fewest_classes=fewest, X_is_read=True
         )
         if reset and data.classes is not None:
             self.classes_ = data.classes
@@ -96,6 +95,9 @@ class TableModel(CertifiedEstimator):
             assert_all_finite(X, allow_nan=True, input_name="X")
         return X
 
+    def _pool(self) -> Any:
+        return thread_pool(getattr(self, "n_jobs", None))
+
     def _categorical_features(self) -> Any:
         return vars(self)["categorical_features"]
 
@@ -122,15 +124,10 @@ class TableModel(CertifiedEstimator):
         if not isinstance(categories, list) or len(categories) != self.n_features_in_:
             raise ValueError("categories_ does not have one entry for each column")
         for known in (known for known in categories if known is not None):
-            if not (
-                isinstance(known, list) and all(isinstance(k, str | int | float) for k in known)
-            ):
+            if type(known) is not list or not all(isinstance(k, str | int | float) for k in known):
                 raise ValueError("categories_ holds something other than a list of categories")
-        chosen: Any = self._category_counts() >= 0
-        if not np.array_equal(
-            vars(self).get("is_categorical_", ()), chosen if chosen.any() else None
-        ):
-            raise ValueError("is_categorical_ does not match categories_")
+        # The mask follows from the lists, so the file's own need not be trusted.
+        self._set_categories(categories)
 
 
 class TreeModel(TableModel):
@@ -157,9 +154,6 @@ class TreeModel(TableModel):
     def _objective(self) -> str:
         """What was fitted, in the certificate's words."""
         raise NotImplementedError
-
-    def _pool(self) -> Any:
-        return thread_pool(getattr(self, "n_jobs", None))
 
     def _n_values(self) -> int:
         return len(self.classes_) if is_classifier(self) else self.n_outputs_
@@ -203,6 +197,8 @@ class TreeModel(TableModel):
 class MeanClassifier(ClassifierMixin, TreeModel):
     """Predicts by the mean of its members' class shares."""
 
+    _parameter_rules: ClassVar = {"criterion": choice("gini", "entropy", "log_loss")}
+
     def predict_proba(self, X: Data) -> Array:
         """Each class's share in the row's leaf, or its probability, averaged over the members."""
         return self._mean_values(self._rows(X))
@@ -219,6 +215,8 @@ class MeanClassifier(ClassifierMixin, TreeModel):
 
 class MeanRegressor(RegressorMixin, TreeModel):
     """Predicts the mean of its members' values."""
+
+    _parameter_rules: ClassVar = {"criterion": choice("squared_error", "friedman_mse", "poisson")}
 
     def predict(self, X: Data) -> Array:
         """The mean of y in the row's leaf, or the prediction, averaged over the members."""

@@ -38,20 +38,13 @@ class BinnedColumns(NamedTuple):
     high: Array
     by_row: Array = np.empty((0, 0), np.uint8)
 
-    def thresholds(self, feature: Array, below: Array, above: Array) -> Array:
-        """Float64 values t such that x ≤ t holds up to bin `below` and fails from bin `above`.
-
-        Where `above` is the missing bin, t is infinite: all the other values go left.
-        """
-        result = np.empty(len(feature))
-        places = (np.array(numbers, np.int64) for numbers in (feature, below, above))
-        _fill_thresholds(self._replace(codes=np.empty((0, 0), np.uint8)), result, *places)
-        return result
-
 
 @jit(internal=True, allocates=False)
 def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
-    """The midpoint between two bins, unless rounding would put that on the wrong side."""
+    """The midpoint between two bins, unless rounding would put that on the wrong side.
+
+    It is infinite before the missing bin, so that all other values go left.
+    """
     if above >= bins.n_bins[j]:
         return np.inf
     lower, upper = bins.high[bins.start[j] + below], bins.low[bins.start[j] + above]
@@ -59,12 +52,13 @@ def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
     return float(middle if lower <= middle < upper else lower)
 
 
-@jit(allocates=False)
-def _fill_thresholds(
-    bins: BinnedColumns, out: Array, feature: Array, below: Array, above: Array
-) -> None:
-    for i in range(len(out)):
-        out[i] = threshold_between(bins, feature[i], below[i], above[i])
+@jit
+def thresholds_after(bins: BinnedColumns, feature: Array, last_left: Array) -> Array:
+    """The threshold that follows each of these bins."""
+    found = np.empty(len(feature))
+    for i in range(len(found)):
+        found[i] = threshold_between(bins, feature[i], last_left[i], last_left[i] + 1)
+    return found
 
 
 def bin_columns(
@@ -104,11 +98,6 @@ def bin_columns(
     return BinnedColumns(
         codes, n_bins, n_categories >= 0, start, np.concatenate(low), np.concatenate(high)
     )
-
-
-def find_bins(values: Array, high: Array, codes: Array) -> None:
-    """Fill `codes` with the first bin whose greatest value is not below each of `values`."""
-    _bisect(np.require(values, np.float64, "CW"), high, codes, np.empty(_LANES, np.uint64))
 
 
 def canonical_order(codes: Iterable[Array], y: Array, weight: Array) -> Array:
@@ -163,9 +152,10 @@ def _equal_weight_ends(running: Array, ends: Array) -> None:
     ends[-1] = len(running) - 1
 
 
-@jit(allocates=False)
-def _bisect(values: Array, high: Array, codes: Array, found: Array) -> None:
-    """Without branches, and many searches at a time."""
+@jit
+def find_bins(values: Array, high: Array, codes: Array) -> None:
+    """The first bin whose greatest value is not below each value, by branch-free bisection."""
+    found = np.empty(_LANES, np.uint64)
     for first in range(0, len(values), _LANES):
         block, out = values[first : first + _LANES], codes[first : first + _LANES]
         for i in range(len(block)):

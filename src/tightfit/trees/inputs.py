@@ -99,10 +99,8 @@ def _fits_float32(column: Any) -> bool:
 
 def _as_numbers(column: Any, label: str) -> Array:
     """The column as float64, with NaN where it is missing."""
-    if _is_polars(column):
-        if column.dtype.is_numeric():
-            column = column.cast(float)
-        column = column.to_numpy()
+    if hasattr(type(column), "cast"):
+        column = (column.cast(float) if column.dtype.is_numeric() else column).to_numpy()
     try:
         if column.dtype.kind in "mMc":
             raise TypeError(f"its type is {column.dtype}")
@@ -131,7 +129,7 @@ def _as_levels(column: Any) -> tuple[list[Any], Array]:
         levels = distinct.tolist()
     else:
         seen: dict[Any, int] = {}
-        values = column.to_list() if _is_polars(column) else map(_plain, column)
+        values = map(_plain, column) if isinstance(column, np.ndarray) else column.to_list()
         positions = np.array([seen.setdefault(value, len(seen)) for value in values])
         levels = list(seen)
     return [*map(_plain, levels), None], positions
@@ -143,10 +141,6 @@ def _plain(value: Any) -> Any:
     if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
         return None
     return value if isinstance(value, str | Real) else str(value)
-
-
-def _is_polars(column: Any) -> bool:
-    return hasattr(column, "null_count")
 
 
 def _codes(levels: list[Any], known: list[Any], label: str) -> Array:

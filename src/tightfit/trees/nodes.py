@@ -1,5 +1,6 @@
 """Any number of trees as flat arrays, and the check that makes them safe to walk."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,7 +31,6 @@ class Trees(NamedTuple):
 
     @property
     def n_trees(self) -> int:
-        """How many trees there are."""
         return len(self.start) - 1
 
     def part(self, first: int, stop: int) -> "Trees":
@@ -54,7 +54,7 @@ _LAYOUT: dict[str, tuple[Any, ...]] = {
 
 def make_trees(**arrays: Any) -> Trees:
     """`Trees` from its fields, in the one set of types that the kernels are compiled for."""
-    return Trees(*(np.require(arrays[name], _LAYOUT[name][0], "CW") for name in Trees._fields))
+    return Trees(*(np.require(arrays[key], _LAYOUT[key][0], ["C", "W"]) for key in Trees._fields))
 
 
 def join(parts: Sequence[Trees]) -> Trees:
@@ -68,6 +68,11 @@ def join(parts: Sequence[Trees]) -> Trees:
             joined.threshold[first_node + np.flatnonzero(part.rule & BY_CATEGORY)] += first_subset
         first_node, first_subset = first_node + len(part.left), first_subset + len(part.subsets)
     return joined
+
+
+def power_of_two(largest: float) -> float:
+    """A unit for values up to `largest`. Dividing by it is exact, and keeps squares in range."""
+    return math.ldexp(1.0, math.frexp(largest)[1] - 1)
 
 
 def check_arrays(stored: Any, owner: str, layout: dict[str, Any], **lengths: int) -> None:
@@ -109,8 +114,6 @@ def check_trees(stored: Any, n_features: int, n_values: int, figures: Sequence[s
 def _check_links(left: Array) -> None:
     parents = np.flatnonzero(left)
     children = left[parents]
-    if (children <= parents).any() or not (
-        2 * len(parents) + 1 == len(left)
-        and np.array_equal(np.sort(children), np.arange(1, len(left), 2))
-    ):
+    paired = len(left) % 2 and np.array_equal(np.sort(children), np.arange(1, len(left), 2))
+    if not paired or (children <= parents).any():
         raise ValueError("the nodes' children do not form a tree")

@@ -1,8 +1,7 @@
 """Sending rows down trees. A block of rows moves a level at a time, so that its loads overlap."""
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.trees.categories import in_subset
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, power_of_two
 
 _BLOCK = 256
 _PIECE_ROWS = 4096
@@ -31,30 +30,27 @@ class Votes(NamedTuple):
     spread: Array
 
 
+class _Walk(NamedTuple):
+    """The work of one call: the trees first … stop − 1, on the `rows` whose values are `X`."""
+
+    first: int
+    stop: int
+    rows: Array
+    X: Array
+    moving: Array
+    at: Array
+
+
 def leaves(trees: Trees, X: Matrix, workers: Workers) -> Array:
     """Each row's leaf in each tree, counted from the tree's root."""
     found = np.empty((X.shape[0], trees.n_trees), np.int64)
-
-    def walk(rows: Array, block: Array, first: int, stop: int, part: Array) -> None:
-        _find_leaves(trees, first, stop, block, part, *_scratch())
-
-    _in_pieces(trees, X, workers, walk, found)
+    _in_pieces(_find_leaves, trees, X, workers, found)
     return found
 
 
-def add_values(
-    trees: Trees, X: Matrix, out: Array, workers: Workers, column: Array | None = None
-) -> None:
-    """Add the rows' leaf values to `out`, a C-ordered float64 matrix, in the order of the trees.
-
-    Tree t's values go to the columns from column[t] on; by default from 0.
-    """
-    column = np.zeros(trees.n_trees, np.int64) if column is None else column.astype(np.int64)
-
-    def walk(rows: Array, block: Array, first: int, stop: int, part: Array) -> None:
-        _add_values(trees, first, stop, block, column, part, *_scratch())
-
-    _in_pieces(trees, X, workers, walk, out)
+def add_values(trees: Trees, X: Matrix, out: Array, workers: Workers) -> None:
+    """Add the rows' leaf values to `out`. Trees with one value take its columns in turn."""
+    _in_pieces(_add_values, trees, X, workers, out)
 
 
 def vote(trees: Trees, X: Matrix, workers: Workers, in_bag: Array | None = None) -> Votes:
@@ -66,24 +62,17 @@ def vote(trees: Trees, X: Matrix, workers: Workers, in_bag: Array | None = None)
     # Sums are taken about each row's first vote, so that an offset in y costs no digits.
     sums = np.zeros((X.shape[0], 3, trees.value.shape[1]))
     bags = np.zeros((0, 0), np.uint8) if in_bag is None else np.require(in_bag, "u1", ["C", "W"])
-
     # Deviations are squared in this unit, so that they neither overflow nor vanish.
-    unit = math.ldexp(1.0, math.frexp(np.abs(trees.value[: trees.start[1]]).max())[1] - 1)
-
-    def walk(rows: Array, block: Array, first: int, stop: int, *parts: Array) -> None:
-        _vote(trees, first, stop, block, bags, rows, unit, parts[0], parts[1], *_scratch())
-
-    _in_pieces(trees, X, workers, walk, voters, sums)
+    unit = power_of_two(np.abs(trees.value[: trees.start[1]]).max())
+    _in_pieces(partial(_vote, bags, unit), trees, X, workers, voters, sums)
     with np.errstate(invalid="ignore"):
         shift, square = sums[:, 1] / voters[:, None], sums[:, 2] / voters[:, None]
         spread = unit * np.sqrt(np.maximum(square - (shift / unit) ** 2, 0))
         return Votes(voters, sums[:, 0] + shift, spread)
 
 
-def _in_pieces(
-    trees: Trees, X: Matrix, workers: Workers, walk: Callable[..., None], *outputs: Array
-) -> None:
-    """Call walk(row numbers, those rows, first tree, stop, their part of each output)."""
+def _in_pieces(kernel: Any, trees: Trees, X: Matrix, workers: Workers, *outputs: Array) -> None:
+    """Call the kernel with the trees, each piece of the work, and its rows of each output."""
     n_rows, order = X.shape[0], np.arange(X.shape[0])
     sorting = trees.n_trees > 4 and trees.start[1] > _NODES_IN_CACHE and n_rows > _NODES_IN_CACHE
     if sorting:
@@ -94,9 +83,10 @@ def _in_pieces(
         rows = order[piece] if sorting else piece
         block = np.array(dense(X[rows]), np.float64, order="C")
         parts = [output[rows] for output in outputs]
+        scratch = np.empty(2 * _BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
         for group in spans(trees.n_trees, _WALKS_PER_CALL // len(block)):
             workers.checkpoint()
-            walk(order[piece], block, group.start, group.stop, *parts)
+            kernel(trees, _Walk(group.start, group.stop, order[piece], block, *scratch), *parts)
         for output, part in zip(outputs, parts, strict=True):
             output[rows] = part
 
@@ -104,10 +94,6 @@ def _in_pieces(
     most = _SORTED_PIECE_ROWS if sorting else _PIECE_ROWS
     share = max(_BLOCK, -(-n_rows // workers.count))
     workers.map(walk_piece, spans(n_rows, min(share, most, _PIECE_ENTRIES // X.shape[1])))
-
-
-def _scratch() -> tuple[Array, Array]:
-    return np.empty(2 * _BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
 
 
 # Not `internal`: this loop runs faster for being optimised on its own first.
@@ -153,9 +139,8 @@ def _descend_all(trees: Trees, t: int, X: Array, moving: Array, at: Array) -> No
 
 
 @jit(allocates=False)
-def _find_leaves(
-    trees: Trees, first: int, stop: int, X: Array, found: Array, moving: Array, at: Array
-) -> None:
+def _find_leaves(trees: Trees, walk: _Walk, found: Array) -> None:
+    first, stop, _, X, moving, at = walk
     for t in range(first, stop):
         for top in range(0, len(X), _BLOCK):
             block = X[top : top + _BLOCK]
@@ -165,41 +150,24 @@ def _find_leaves(
 
 
 @jit(allocates=False)
-def _add_values(
-    trees: Trees,
-    first: int,
-    stop: int,
-    X: Array,
-    column: Array,
-    out: Array,
-    moving: Array,
-    at: Array,
-) -> None:
+def _add_values(trees: Trees, walk: _Walk, out: Array) -> None:
+    first, stop, _, X, moving, at = walk
     for t in range(first, stop):
         value = trees.value[trees.start[t] :]
         for top in range(0, len(X), _BLOCK):
             block, sums = X[top : top + _BLOCK], out[top : top + _BLOCK]
             _descend_all(trees, t, block, moving, at)
             for k in range(value.shape[1]):
-                target = np.uint64(column[t] + k)
+                target = np.uint64((t * value.shape[1] + k) % out.shape[1])
                 for row in range(len(block)):
                     sums[row, target] += value[at[row], k]
 
 
 @jit(allocates=False)
 def _vote(
-    trees: Trees,
-    first: int,
-    stop: int,
-    X: Array,
-    in_bag: Array,
-    rows: Array,
-    unit: float,
-    voters: Array,
-    sums: Array,
-    moving: Array,
-    at: Array,
+    in_bag: Array, unit: float, trees: Trees, walk: _Walk, voters: Array, sums: Array
 ) -> None:
+    first, stop, rows, X, moving, at = walk
     voting = moving[_BLOCK:]
     for t in range(first, stop):
         value = trees.value[trees.start[t] :]

@@ -3,7 +3,7 @@
 import math
 import time
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tightfit.core.memory import require_memory
 from tightfit.core.parameters import refuse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.trees.binning import BinnedColumns
+from tightfit.trees.binning import BinnedColumns, thresholds_after
 from tightfit.trees.boosting import state
 from tightfit.trees.boosting.parallel_grower import grow_together, new_counters
 from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT, SCRATCH_WORDS
@@ -25,37 +25,38 @@ _HISTOGRAM_BYTES = 1 << 28
 _MOST_HISTOGRAMS = 256
 # The least Hessian in a leaf, as a share of a typical row's weight.
 _MIN_HESSIAN = 1e-3
-_UNLIMITED = 2**40
 _DISTINCT_COLUMNS = {"no_interactions": 1, "pairwise": 2}
 
 
 class HistogramGrower:
-    """Grows tree after tree on the same rows."""
+    """Grows tree after tree on the same rows, within the limits that `model` sets."""
 
-    def __init__(
-        self, bins: BinnedColumns, weight: Array, limits: TreeLimits, workers: Workers
-    ) -> None:
+    def __init__(self, model: Any, bins: BinnedColumns, weight: Array, workers: Workers) -> None:
         n_columns, n_rows = bins.codes.shape
         n_shares = max(1, min(workers.count, n_rows * n_columns // _ENTRIES_PER_SHARE))
-        most_leaves = max(1, min(n_rows // limits.min_count, 2 ** min(limits.max_depth, 62)))
-        n_leaves = min(limits.max_leaves, most_leaves)
-        self.shares, self.limits, self._bins, self._workers = range(n_shares), limits, bins, workers
-        self.table = _table(bins, limits, n_shares, workers)
+        min_count, max_depth = (
+            int(min(size or n_rows, n_rows)) for size in (model.min_samples_leaf, model.max_depth)
+        )
+        most_leaves = min(n_rows // min_count, 2 ** min(max_depth, 62))
+        n_leaves = int(min(model.max_leaf_nodes or most_leaves, most_leaves))
+        self.shares, self._bins, self._workers = range(n_shares), bins, workers
+        self.table = _table(bins, _directions(model), n_shares, workers)
+        self._l2 = float(model.l2_regularization)
+        # Counted in the lightest rows, the least Hessian is what it would be for repeated rows.
+        self._min_hessian = _MIN_HESSIAN * max(weight.min() / weight.mean(), 0.01)
         self.rows = _rows(weight, n_shares, 2 * n_leaves)
-        self._bin_of_code = {
-            j: np.arange(bins.n_bins[j] + 1) for j in np.flatnonzero(bins.is_categorical)
-        }
+        categorical = np.flatnonzero(bins.is_categorical).tolist()
+        self._bin_of_code = {j: np.arange(bins.n_bins[j] + 1) for j in categorical}
         self._growth = _growth(self.table, n_shares, n_leaves)
-        ranking = bins.is_categorical.any()
-        self._scratch = [
-            np.empty(SCRATCH_WORDS, np.int64) if ranking else None for _ in self.shares
-        ]
-        limited = limits.max_distinct or len(limits.interactions) or limits.column_fraction < 1
-        self._interactions = limits.interactions if limited else None
+        size = SCRATCH_WORDS if self._bin_of_code else 0
+        self._scratch = [np.empty(size, np.int64) if size else None for _ in self.shares]
+        groups, max_distinct = _interactions(model.interaction_cst, n_columns)
+        limited = max_distinct or len(groups) or model.max_features < 1
+        self._interactions = groups if limited else None
         plan = self._plan = self._growth.plan[0]
         plan["max_leaves"], plan["best_first"] = n_leaves, n_leaves < most_leaves
-        for name in ("max_depth", "max_distinct", "min_count", "column_fraction"):
-            plan[name] = getattr(limits, name)
+        plan["max_depth"], plan["min_count"] = max_depth, min_count
+        plan["max_distinct"], plan["column_fraction"] = max_distinct, model.max_features
         plan["count_bits"] = n_rows.bit_length()
         # Summing by rows costs each share a histogram to clear and to merge.
         n_words = self._growth.partial.shape[1]
@@ -73,13 +74,13 @@ class HistogramGrower:
         `sizes` has the weighted sums of |gradient| and of the Hessian.
         """
         plan = self._plan
-        gradient_scale = _power_of_two(sizes[0], 61)
-        hessian_scale = _power_of_two(sizes[1], 62 - int(plan["count_bits"]))
+        gradient_scale = _integer_scale(sizes[0], 61)
+        hessian_scale = _integer_scale(sizes[1], 62 - int(plan["count_bits"]))
         plan["gradient_scale"], plan["hessian_scale"] = gradient_scale, hessian_scale
-        plan["l2"] = min(self.limits.l2 * hessian_scale, 1e100)
-        plan["min_hessian"] = _MIN_HESSIAN * row_hessian * hessian_scale
+        plan["l2"] = min(self._l2 * hessian_scale, 1e100)
+        plan["min_hessian"] = self._min_hessian * row_hessian * hessian_scale
         plan["smoothing"] = CATEGORY_SUPPORT * row_hessian * hessian_scale
-        plan["step"], plan["random"] = state.QUANTISE, seed
+        plan["step"], plan["seed"] = state.QUANTISE, seed
         counters = new_counters(len(self.shares))
 
         def join_in(share: int) -> None:
@@ -104,7 +105,7 @@ class HistogramGrower:
         column, last_bin = nodes["column"][inner], nodes["last_bin"][inner]
         goes_left, bins = nodes["goes_right"] == 0, self._bins
         feature, threshold, rule = np.zeros((3, len(nodes)))
-        feature[inner], threshold[inner] = column, bins.thresholds(column, last_bin, last_bin + 1)
+        feature[inner], threshold[inner] = column, thresholds_after(bins, column, last_bin)
         rule[inner] = MISSING_LEFT * goes_left[inner, bins.n_bins[column]]
         subsets = bytearray()
         for node in inner[bins.is_categorical[column]]:
@@ -123,13 +124,13 @@ class HistogramGrower:
         )
 
 
-def _power_of_two(total: float, bits: int) -> float:
+def _integer_scale(total: float, bits: int) -> float:
     """The scale that takes `total` under 2**bits. The odd factor keeps 1.0 off the boundary."""
     return math.ldexp(1.0, min(bits - math.frexp(total * 1.0123)[1], 1000))
 
 
 def _table(
-    bins: BinnedColumns, limits: TreeLimits, n_shares: int, workers: Workers
+    bins: BinnedColumns, direction: Array, n_shares: int, workers: Workers
 ) -> state.BinnedTable:
     n_columns, n_rows = bins.codes.shape
     padded = np.zeros(n_rows * n_columns + state.WORD_CODES, np.uint8)
@@ -143,7 +144,7 @@ def _table(
         first_word=np.append(0, np.cumsum(2 * (bins.n_bins + 1))),
         groups=np.arange(n_groups + 1) * n_columns // n_groups,
         is_categorical=bins.is_categorical,
-        direction=limits.direction,
+        direction=direction,
     )
 
 
@@ -176,28 +177,6 @@ def _growth(table: state.BinnedTable, n_shares: int, n_leaves: int) -> state.Gro
         candidates=np.zeros(2 * n_shares, state.NODE),
         allowed=np.ones((2, len(table.by_column)), bool),
     )
-
-
-class TreeLimits(NamedTuple):
-    """`max_distinct` counts a branch's columns, and 0 is no limit."""
-
-    max_leaves: int
-    max_depth: int
-    min_count: int
-    l2: float
-    column_fraction: float
-    direction: Array
-    interactions: Array
-    max_distinct: int
-
-
-def read_limits(model: Any) -> TreeLimits:
-    """For a model that has read its columns."""
-    sizes = model.max_leaf_nodes, model.max_depth, model.min_samples_leaf
-    max_leaves, max_depth, min_count = (int(min(size or _UNLIMITED, _UNLIMITED)) for size in sizes)
-    l2, fraction = float(model.l2_regularization), float(model.max_features)
-    groups = _interactions(model.interaction_cst, model.n_features_in_)
-    return TreeLimits(max_leaves, max_depth, min_count, l2, fraction, _directions(model), *groups)
 
 
 def _directions(model: Any) -> Array:

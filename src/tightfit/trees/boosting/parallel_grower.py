@@ -108,8 +108,8 @@ def _row_step(table: BinnedTable, rows: RowPartition, growth: GrowthState, share
 @jit(internal=True, allocates=False)
 def _sum_group(table: BinnedTable, rows: RowPartition, growth: GrowthState, span: Array) -> None:
     """Complete the histograms of `summed` and `sibling`, in one group of columns."""
-    plan, first_word, bounds = growth.plan[0], table.first_word, rows.bounds
-    sums = growth.histograms[growth.nodes[plan.summed].slot]
+    plan, first_word = growth.plan[0], table.first_word
+    sums, bounds = growth.histograms[growth.nodes[plan.summed].slot], rows.bounds[plan.summed]
     first, n_words = _U(first_word[span[0]]), first_word[span[1]] - first_word[span[0]]
     for word in range(n_words):
         sums[first + _U(word)] = 0
@@ -118,9 +118,7 @@ def _sum_group(table: BinnedTable, rows: RowPartition, growth: GrowthState, span
             for word in range(n_words):
                 sums[first + _U(word)] += growth.partial[share, first + _U(word)]
         else:
-            members = rows.order[share][
-                bounds[plan.summed, share, 0] : bounds[plan.summed, share, 1]
-            ]
+            members = rows.order[share][bounds[share, 0] : bounds[share, 1]]
             accumulate(members, rows.pairs, table.by_row, first_word, span, sums)
     if plan.sibling != NONE:
         remainder = growth.histograms[growth.nodes[plan.sibling].slot]
@@ -147,15 +145,8 @@ def _column_step(
             for j in range(span[0], span[1]):
                 if splittable & growth.allowed[side, j]:
                     sums = growth.histograms[candidate.slot][first_word[j] : first_word[j + 1]]
-                    search(
-                        sums,
-                        j,
-                        table.direction[j],
-                        table.is_categorical[j],
-                        candidate,
-                        plan,
-                        scratch,
-                    )
+                    direction, ranked = table.direction[j], table.is_categorical[j]
+                    search(sums, j, direction, ranked, candidate, plan, scratch)
 
 
 @jit(internal=True, allocates=False)
@@ -298,6 +289,6 @@ def _allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Arr
     wanted = np.ceil(plan.column_fraction * remaining)
     for j in range(len(allowed)):
         if allowed[j]:
-            plan.random += STRIDE
-            allowed[j] = below(mix(plan.random), remaining) < wanted
+            bits = mix(plan.seed + STRIDE * _U(node * len(allowed) + j))
+            allowed[j] = below(bits, remaining) < wanted
             wanted, remaining = wanted - allowed[j], remaining - 1

@@ -18,8 +18,6 @@ from tightfit.trees.predictor import add_values
 
 _BLOCK = 2048
 _FEWEST_ROWS = 1000
-# Coding one column costs about as much as walking this many trees.
-_TREES_PER_COLUMN = 1.0
 _NODES_PER_CALL = 1 << 20
 
 
@@ -42,12 +40,13 @@ def add_rounds(trees: Trees, X: Matrix, out: Array, workers: Workers) -> None:
     inner = np.flatnonzero(trees.left)
     if X.shape[0] >= _FEWEST_ROWS and not len(trees.subsets) and np.diff(trees.start).max() < 256:
         used, column = np.unique(trees.feature[inner], return_inverse=True)
-        if 0 < len(used) * _TREES_PER_COLUMN < trees.n_trees:
+        # Coding one column costs about as much as walking one tree.
+        if 0 < len(used) < trees.n_trees:
             nodes = np.split(inner[np.argsort(column)], np.cumsum(np.bincount(column))[:-1])
             edges = [np.unique(np.append(trees.threshold[own], np.inf)) for own in nodes]
             if max(map(len, edges)) <= BYTE_BINS:
                 return _sweep_rows(_as_bytes(trees, nodes, edges), X, used, edges, out, workers)
-    return add_values(trees, X, out, workers, np.arange(trees.n_trees) % out.shape[1])
+    return add_values(trees, X, out, workers)
 
 
 def _as_bytes(trees: Trees, nodes: list[Array], edges: list[Array]) -> _Splits:
@@ -69,7 +68,7 @@ def _sweep_rows(
         block, sums = X[rows], np.array(out[rows].T, order="C")
         codes = np.zeros((len(used), -(-block.shape[0] // _BLOCK) * _BLOCK), np.uint8)
         for j, values in enumerate(dense(block[:, used]).T):
-            find_bins(values, edges[j], codes[j])
+            find_bins(np.array(values, np.float64), edges[j], codes[j])
         for group in groups:
             workers.checkpoint()
             _sweep(splits, group.start, group.stop, codes, np.empty(_BLOCK, np.uint8), sums)

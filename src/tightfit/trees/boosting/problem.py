@@ -31,6 +31,10 @@ class BoostingLoss:
     unit: float = 1.0
     n_classes: int = 0
 
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes if self.kind == MULTICLASS else 1
+
     def in_range_for(self, y: Array) -> "BoostingLoss":
         """The same loss, but that of y over a power of ten if squares would overflow or vanish."""
         exponent = round(np.log10(max(y.max(), -y.min()) or 1))
@@ -39,7 +43,7 @@ class BoostingLoss:
         unit = 10.0**exponent
         return replace(self, metric=f"{self.metric} of y/{unit:.0e}", unit=unit)
 
-    def smooth_loss(self) -> Loss:
+    def _smooth_loss(self) -> Loss:
         """The same loss as the linear models have it. The pinball loss has none."""
         if self.n_classes:
             return LogLoss(self.n_classes)
@@ -54,7 +58,7 @@ class BoostingLoss:
             return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
         if self.unit != 1:
             y, scores = y / self.unit, scores / self.unit
-        return self.multiple * self.smooth_loss().at(y, scores).value
+        return self.multiple * self._smooth_loss().at(y, scores).value
 
     def best_constant(self, y: Array, weight: Array) -> Array:
         """The scores that boosting starts from."""
@@ -65,9 +69,8 @@ class BoostingLoss:
         else:
             # About a value of y, so that an offset costs no digits.
             mean = np.array([y.min() + np.average(y - y.min(), weights=weight)])
-        return self.smooth_loss().constant(
-            mean if self.kind == SQUARED or mean.all() else mean + _TINY
-        )
+        mean = mean if self.kind == SQUARED or mean.all() else mean + _TINY
+        return self._smooth_loss().constant(mean)
 
     def predictions(self, scores: Array) -> Array:
         """The targets, or each class's probability."""
@@ -88,6 +91,19 @@ class BoostingLoss:
             if own < (1 - LEAST_GAIN) * constant:
                 return False
         return values_are_no_better(y, predicted, weight)
+
+
+REGRESSION_LOSSES = {
+    "squared_error": BoostingLoss(SQUARED, "mean squared error", multiple=2),
+    "absolute_error": BoostingLoss(PINBALL, "mean absolute error", slope=2),
+    "quantile": BoostingLoss(PINBALL, "pinball loss"),
+    "poisson": BoostingLoss(POISSON, "Poisson deviance", multiple=2),
+    "gamma": BoostingLoss(GAMMA, "gamma deviance", multiple=2),
+}
+
+
+def log_loss(n_classes: int) -> BoostingLoss:
+    return BoostingLoss(BINARY if n_classes == 2 else MULTICLASS, "log loss", n_classes=n_classes)
 
 
 def weighted_quantile(values: Array, weight: Array, level: float) -> float:

@@ -1,23 +1,16 @@
 """Boosting's rounds: differentiate the loss, grow a tree on the result, add it to the scores."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns
-from tightfit.trees.boosting.derivatives import differentiate, softmax
-from tightfit.trees.boosting.grower import HistogramGrower, TreeLimits
-from tightfit.trees.boosting.problem import (
-    MULTICLASS,
-    PINBALL,
-    POISSON,
-    SQUARED,
-    BoostingLoss,
-    weighted_quantile,
-)
-from tightfit.trees.boosting.rows import add_steps
+from tightfit.trees.boosting.grower import HistogramGrower
+from tightfit.trees.boosting.problem import PINBALL, POISSON, SQUARED, weighted_quantile
+from tightfit.trees.boosting.rows import add_steps, differentiate, softmax
 from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT
 from tightfit.trees.boosting.state import STRIPE
 from tightfit.trees.categories import reliability
@@ -33,31 +26,29 @@ _RARE_ROWS_TO_IGNORE = 0.05
 class Booster:
     """Adds trees to `scores`, which has a row for each output. Every row has a weight above 0.
 
-    `categories` maps each categorical column to its rows' codes and its number of categories.
+    `codes` has each categorical column's own codes, which need not be its bins.
     """
 
     def __init__(
         self,
+        model: Any,
         bins: BinnedColumns,
-        categories: dict[int, tuple[Array, int]],
+        codes: dict[int, Array],
         y: Array,
         weight: Array,
         scores: Array,
-        loss: BoostingLoss,
-        limits: TreeLimits,
         workers: Workers,
     ) -> None:
-        self.scores, self._y, self._loss, self._workers = scores, y, loss, workers
-        self._grower, self._weight = HistogramGrower(bins, weight, limits, workers), weight
-        self._regrouped = {
-            j: one for j, one in categories.items() if _needs_regrouping(*one, limits.min_count)
-        }
-        # What a light row adds to a Hessian, so that the limits on those ignore the weights' scale.
-        self._row_hessian = float(max(weight.min(), weight.mean() / 100))
-        if loss.kind == POISSON:
-            self._row_hessian *= min(1.0, math.exp(loss.best_constant(y, weight)[0]))
+        self.scores, self._y, self._loss, self._workers = scores, y, model._loss(), workers
+        self._grower, self._weight = HistogramGrower(model, bins, weight, workers), weight
+        columns = ((j, own, len(model.categories_[j])) for j, own in codes.items())
+        self._regrouped = [c for c in columns if _needs_regrouping(*c[1:], model.min_samples_leaf)]
+        # What one row typically adds to a Hessian, so that its limits have no unit.
+        self._row_hessian = float(weight.mean())
+        if self._loss.kind == POISSON:
+            self._row_hessian *= min(1.0, math.exp(self._loss.best_constant(y, weight)[0]))
         self._sizes = np.zeros((math.ceil(len(y) / STRIPE), 2))
-        self._probabilities = np.empty_like(scores) if loss.kind == MULTICLASS else None
+        self._probabilities = np.empty_like(scores) if len(scores) > 1 else None
         workers.map(lambda share: self._differentiate(share, 0), self._grower.shares)
 
     def add_round(self, learning_rate: float, seeds: Array) -> Trees:
@@ -71,7 +62,7 @@ class Booster:
             raise ValueError(
                 "The loss's gradient overflowed. Lower learning_rate, or scale y and the weights."
             )
-        for j, (codes, size) in self._regrouped.items():
+        for j, codes, size in self._regrouped:
             gradient = grower.rows.derivatives[::2]
             grower.rebin(j, codes, _choose_bins(codes, size, gradient, self._weight, seed + j))
         nodes, newton = grower.grow(sizes, self._row_hessian, seed)
@@ -106,13 +97,11 @@ class Booster:
 
     def _residual_quantiles(self, nodes: Array) -> Array:
         """The pinball loss has no curvature, so each leaf gets its exact minimiser instead."""
-        direction, values = self._grower.limits.direction, np.zeros(len(nodes))
-        left, residual = nodes["left"], self._y - self.scores[0]
+        direction, values = self._grower.table.direction, np.zeros(len(nodes))
+        left, residual, level = nodes["left"], self._y - self.scores[0], self._loss.quantile
         for node in range(len(nodes)) if direction.any() else np.flatnonzero(left == 0).tolist():
             rows = self._grower.members(node)
-            values[node] = weighted_quantile(
-                residual[rows], self._weight[rows], self._loss.quantile
-            )
+            values[node] = weighted_quantile(residual[rows], self._weight[rows], level)
         return _monotonic(values, nodes, direction) if direction.any() else values
 
 
@@ -135,17 +124,15 @@ def _needs_regrouping(codes: Array, n_categories: int, min_count: int) -> bool:
     return bool(n_categories > BYTE_BINS or rare_rows > _RARE_ROWS_TO_IGNORE * len(codes))
 
 
-def _choose_bins(
-    codes: Array, n_categories: int, gradient: Array, weight: Array, seed: int
-) -> Array:
-    """For one tree, a bin for each code, the missing one last. No two categories stay merged.
+def _choose_bins(codes: Array, size: int, gradient: Array, weight: Array, seed: int) -> Array:
+    """For one tree, a bin for each of `size` categories and for missing values.
 
     While the categories' mean gradients differ by more than chance, those with like means share a
     bin. After that only interactions are left to find. For those a category needs a bin of its
-    own, so they take turns, and the common ones most often.
+    own, so they take turns, and the common ones most often. No two stay merged.
     """
-    n_bins, counts = min(n_categories, BYTE_BINS), np.bincount(codes, minlength=n_categories + 1)
-    bins, seen = np.full(n_categories + 1, n_bins, np.uint8), np.flatnonzero(counts[:-1])
+    n_bins, counts = min(size, BYTE_BINS), np.bincount(codes, minlength=size + 1)
+    bins, seen = np.full(size + 1, n_bins, np.uint8), np.flatnonzero(counts[:-1])
     weight = weight / weight.max()
     amount = weight * gradient / (np.abs(gradient).max() or 1)
     weights, amounts = np.bincount(codes, weight), np.bincount(codes, amount)
@@ -155,10 +142,11 @@ def _choose_bins(
         # Rounded, so that equal means do not go by the order of a sum.
         order = seen[np.argsort(smoothed[seen].round(12), kind="stable")]
         n_groups = min(n_bins, _MOST_GROUPS, 2 + len(codes) // _ROWS_PER_GROUP)
-        bins[order] = (
-            (np.cumsum(counts[order]) - counts[order] // 2 - 1) * n_groups // counts[order].sum()
-        )
+        middle_row = np.cumsum(counts[order]) - counts[order] // 2 - 1
+        bins[order] = middle_row * n_groups // counts[order].sum()
     else:
+        # A lone row has no interaction to show.
+        seen = seen[counts[seen] > 1]
         waits = np.random.default_rng(seed).exponential(1 / counts[seen])
         chosen = np.sort(seen[np.argsort(waits)[:n_bins]])
         bins[chosen] = np.arange(len(chosen))

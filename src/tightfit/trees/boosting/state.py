@@ -43,7 +43,7 @@ PLAN = _record(
     "max_leaves max_depth max_distinct min_count count_bits rows_per_sum best_first "
     "step splitting summed sibling waiting by_rows n_nodes n_open",
     "gradient_scale hessian_scale min_hessian l2 smoothing column_fraction",
-    ("random", "u8"),
+    ("seed", "u8"),
 )
 
 

@@ -13,9 +13,8 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns, bin_columns, canonical_order
-from tightfit.trees.boosting.derivatives import total_loss
-from tightfit.trees.boosting.grower import read_limits
 from tightfit.trees.boosting.predictor import add_rounds
+from tightfit.trees.boosting.rows import total_loss
 from tightfit.trees.boosting.solver import Booster
 from tightfit.trees.nodes import Trees, join
 
@@ -49,18 +48,14 @@ def compact(weight: Array) -> Array:
 class BoostingRun:
     """Gives `model` its trees and its lists of scores, or continues those that it has.
 
-    It validates on `validation`, or else on a `share` of the rows.
+    `validation` is the rows to validate on, or the share of `data` to set aside for that.
     """
 
     def __init__(
-        self,
-        model: Any,
-        data: TrainingData,
-        validation: TrainingData | None,
-        share: float,
-        workers: Workers,
+        self, model: Any, data: TrainingData, validation: TrainingData | float, workers: Workers
     ) -> None:
-        self._model, self._workers, limits = model, workers, read_limits(model)
+        self._model, self._workers = model, workers
+        given, share = (None, validation) if isinstance(validation, float) else (validation, 0.0)
         self._loss = model._loss().in_range_for(data.y[data.weight > 0])
         bins, codes, self._held = bin_and_hold_out(model, data, model.max_bins, share, workers)
         kept: Any = (data.weight > 0) & ~self._held
@@ -68,13 +63,13 @@ class BoostingRun:
             kept = slice(None)
         else:
             bins = bins._replace(codes=_keep(bins.codes, kept))
-        y, weight = np.require(data.y[kept], np.float64, "CW"), compact(data.weight[kept])
+        y, weight = np.require(data.y[kept], float, ["C", "W"]), compact(data.weight[kept])
         self._parts = [Trees(**model.nodes_)] if model.n_iter_ else []
         if not model.n_iter_:
             model.baseline_ = self._loss.best_constant(y, weight)
         scores = np.array(model._sum_trees(data.X, workers)[kept].T, order="C")
-        categories = {j: (codes[j][kept], len(model.categories_[j])) for j in codes}
-        self._booster = Booster(bins, categories, y, weight, scores, self._loss, limits, workers)
+        codes = {j: own[kept] for j, own in codes.items()}
+        self._booster = Booster(model, bins, codes, y, weight, scores, workers)
         # For "train" and "validation", a function that scores the model so far. More is better.
         self._measures: dict[str, Callable[[], float]] = {}
         if model.do_early_stopping_:
@@ -85,8 +80,8 @@ class BoostingRun:
                 X = data.X[np.arange(len(data.y))[kept][some]]
             self._measures["train"] = lambda: self._score(X, y[some], weight[some], scores.T[some])
         self._validation: tuple[Matrix, Array] | None = None
-        if validation is not None or share:
-            rows = validation.present() if validation else data.select(np.flatnonzero(self._held))
+        if given or share:
+            rows = given.present() if given else data.select(np.flatnonzero(self._held))
             self._validation = rows.X, (sums := model._sum_trees(rows.X, workers))
             self._measures["validation"] = lambda: self._score(rows.X, rows.y, rows.weight, sums)
 
@@ -136,7 +131,7 @@ class BoostingRun:
 
         def part_of_loss(rows: slice) -> float:
             parts = y[rows], scores[rows].T, weight[rows]
-            arrays = (np.require(part, np.float64, "CW") for part in parts)
+            arrays = (np.require(part, np.float64, ["C", "W"]) for part in parts)
             return total_loss(loss.kind, loss.quantile, loss.unit, *arrays)
 
         def scores_of(asked: Any) -> Array:

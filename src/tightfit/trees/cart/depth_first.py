@@ -13,7 +13,7 @@ from tightfit.trees.cart.histogram import (
     COUNT,
     FIRST_SUM,
     WEIGHT,
-    ColumnHistogram,
+    BinSums,
     NodeRows,
     clear,
     fill,
@@ -83,7 +83,7 @@ def advance(
     targets: Array | None,
     limits: CartLimits,
     node: NodeRows,
-    histogram: ColumnHistogram,
+    histogram: BinSums,
     search: SplitBuffers,
 ) -> None:
     """Work on pending nodes until none is left, `subsets` is full, or Ctrl-C is due a chance.
@@ -138,7 +138,7 @@ def _choose_split(
     limits: CartLimits,
     criterion: SplitCriterion,
     node: NodeRows,
-    histogram: ColumnHistogram,
+    histogram: BinSums,
     search: SplitBuffers,
 ) -> int:
     """Record the best split of `max_features` random columns that vary in this node.

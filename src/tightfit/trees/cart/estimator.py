@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -19,27 +18,13 @@ from tightfit.proof.estimate import Source
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor, TreeModel
 from tightfit.trees.binning import BinnedColumns, bin_columns
 from tightfit.trees.cart.grower import CartGrower
-from tightfit.trees.cart.structure import (
-    FIGURES,
-    FittedTrees,
-    TreeView,
-    from_state,
-    levels,
-    paths,
-    pruning_path,
-)
-from tightfit.trees.cart.text import write_rules
+from tightfit.trees.cart.structure import FittedTrees, TreeView, levels, paths, pruning_path
+from tightfit.trees.cart.text import export_text
 from tightfit.trees.nodes import check_trees
 from tightfit.trees.predictor import leaves
 
-CLASS_CRITERIA = {"gini": "Gini impurity", "entropy": "entropy", "log_loss": "entropy"}
-NUMBER_CRITERIA = {
-    "squared_error": "squared error",
-    "friedman_mse": "squared error",
-    "poisson": "Poisson deviance",
-}
 # What reading the training data teaches a tree.
-DATA_ATTRIBUTES = (
+_DATA_ATTRIBUTES = (
     "n_features_in_",
     "feature_names_in_",
     "is_categorical_",
@@ -77,12 +62,10 @@ class CartModel(TreeModel):
     _prediction_parameters: ClassVar[tuple[str, ...]] = ("criterion",)
     _parameter_rules: ClassVar = {
         "splitter": choice("best"),
-        "max_depth": COUNT | NONE,
         "min_samples_split": integer(at_least=2) | SHARE,
         "min_samples_leaf": COUNT | SHARE,
         "min_weight_fraction_leaf": number(at_least=0, at_most=0.5),
         "max_features": COUNT | SHARE | choice("sqrt", "log2", None),
-        "max_leaf_nodes": integer(at_least=2) | NONE,
         "min_impurity_decrease": NON_NEGATIVE,
         "ccp_alpha": NON_NEGATIVE,
         "monotonic_cst": Rule("None (gradient boosting takes constraints)", NONE.accepts),
@@ -96,12 +79,11 @@ class CartModel(TreeModel):
 
     def _fitted_trees(self) -> FittedTrees:
         check_is_fitted(self)
-        return from_state(self.nodes_)
+        return FittedTrees.from_state(self.nodes_)
 
     def _objective(self) -> str:
         n_trees = self._trees().n_trees
-        criterion = (CLASS_CRITERIA | NUMBER_CRITERIA)[self._as_fitted("criterion")]
-        return f"{criterion}, {n_trees:,} tree{'s' * (n_trees != 1)}"
+        return f"criterion={self._as_fitted('criterion')}, {n_trees:,} tree{'s' * (n_trees != 1)}"
 
     def _bins(self, data: TrainingData, max_bins: int | None, workers: Workers) -> BinnedColumns:
         return bin_columns(data.X, data.weight, self._category_counts(), max_bins, workers)
@@ -116,7 +98,8 @@ class CartModel(TreeModel):
         self._check_categories()
         if not isinstance(getattr(self, "fingerprint_", None), str):
             raise ValueError("fingerprint_ is missing")
-        check_trees(getattr(self, "nodes_", None), self.n_features_in_, self._n_values(), FIGURES)
+        nodes, figures = getattr(self, "nodes_", None), FittedTrees._fields[1:]
+        check_trees(nodes, self.n_features_in_, self._n_values(), figures)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -160,17 +143,16 @@ class _DecisionTree(CartModel):
         alphas, impurities = pruning_path(unpruned._fitted_trees())
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
-    def export_text(
-        self,
-        *,
-        feature_names: Sequence[str] | None = None,
-        class_names: Sequence[str] | None = None,
-        max_depth: int | None = 10,
-        decimals: int | None = None,
-        show_weights: bool = False,
-    ) -> str:
-        """The tree as indented rules. `export_text` describes the arguments."""
-        return write_rules(self, feature_names, class_names, max_depth, decimals, show_weights)
+    def export_text(self, **options: Any) -> str:
+        """The tree as indented rules. The function `export_text` describes the options."""
+        return export_text(self, **options)
+
+    def _as_member_of(self, ensemble: Any) -> Self:
+        """A copy of this unfitted tree that knows the ensemble's columns and classes."""
+        tree, known = copy.copy(self), vars(ensemble)
+        tree.__dict__.update({name: known[name] for name in _DATA_ATTRIBUTES if name in known})
+        tree.certificate_, tree.fingerprint_ = _UNMEASURED, ""
+        return tree
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = self._training_data(X, y, sample_weight, reset=False)
@@ -181,38 +163,6 @@ class _DecisionTree(CartModel):
         super()._check_state()
         if self._trees().n_trees != 1:
             raise ValueError("nodes_ holds more than one tree")
-
-
-def as_member(template: Any, ensemble: Any) -> Any:
-    """A copy of an unfitted tree that knows the ensemble's columns and classes."""
-    tree = copy.copy(template)
-    vars(tree).update(
-        {name: value for name, value in vars(ensemble).items() if name in DATA_ATTRIBUTES}
-    )
-    tree.certificate_, tree.fingerprint_ = _UNMEASURED, ""
-    return tree
-
-
-def export_text(decision_tree: Any, **options: Any) -> str:
-    """A fitted tree as indented rules.
-
-    Parameters
-    ----------
-    feature_names, class_names : list of str, optional
-        By default the names and labels seen in `fit`.
-    max_depth : int or None, default 10
-        Deeper branches are summarised in one line.
-    decimals : int, optional
-        Round to this many places. By default thresholds keep 15 digits, and values 6.
-    show_weights : bool
-        Give each leaf's weight of every class.
-    """
-    if not isinstance(decision_tree, _DecisionTree):
-        raise TypeError(
-            f"export_text takes one of tightfit's decision trees, such as a forest's "
-            f"estimators_[0]; got {type(decision_tree).__module__}.{type(decision_tree).__name__}."
-        )
-    return decision_tree.export_text(**options)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -232,8 +182,6 @@ class DecisionTreeClassifier(MeanClassifier, _DecisionTree):
 
     class_weight: Any = None
 
-    _parameter_rules: ClassVar = {"criterion": choice(*CLASS_CRITERIA)}
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DecisionTreeRegressor(MultiOutputMixin, MeanRegressor, _DecisionTree):
@@ -244,5 +192,3 @@ class DecisionTreeRegressor(MultiOutputMixin, MeanRegressor, _DecisionTree):
     """
 
     criterion: str = "squared_error"
-
-    _parameter_rules: ClassVar = {"criterion": choice(*NUMBER_CRITERIA)}

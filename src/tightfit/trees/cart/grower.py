@@ -12,19 +12,12 @@ from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.trees.binning import BinnedColumns
-from tightfit.trees.cart import two_class
-from tightfit.trees.cart.depth_first import (
-    NODES,
-    PENDING,
-    SUBSETS,
-    CartLimits,
-    TreeBuffers,
-    advance,
-)
+from tightfit.trees.cart import depth_first, two_class
+from tightfit.trees.cart.depth_first import NODES, PENDING, SUBSETS, CartLimits, TreeBuffers
 from tightfit.trees.cart.histogram import FIRST_SUM, empty_histogram, empty_node
 from tightfit.trees.cart.splitter import SplitBuffers
 from tightfit.trees.cart.structure import FittedTrees, keep_best_first, prune
-from tightfit.trees.nodes import make_trees
+from tightfit.trees.nodes import make_trees, power_of_two
 
 _UNLIMITED = 2**62
 _FIRST_SUBSETS = 1024
@@ -50,7 +43,7 @@ class CartGrower:
                 raise ValueError(
                     "criterion='poisson' needs y that is never negative, and not all zero."
                 )
-            self._unit = _power_of_two(float(np.abs(y).max()))
+            self._unit = power_of_two(float(np.abs(y).max()))
             self._targets = np.ascontiguousarray(y / self._unit)
             self._impurity_unit = self._unit * (1 if logarithmic else self._unit) / len(y)
         else:
@@ -66,8 +59,10 @@ class CartGrower:
     def grow(self, weight: Array, seed: int) -> FittedTrees:
         """A pruned tree on the rows with a weight. An array of integers counts a sample's draws."""
         model, counted = self._model, weight.dtype.kind == "i"
-        equal = not counted and self._is_two_class and np.ptp(weight[weight > 0]) == 0
-        weight_unit = 1.0 if counted else (float if equal else _power_of_two)(weight.max())
+        weight_unit = 1.0 if counted else power_of_two(weight.max())
+        if not counted and self._is_two_class and np.ptp(weight[weight > 0]) == 0:
+            # Equal weights are one draw of each row.
+            counted, weight_unit = True, weight.max()
         weight = weight / weight_unit
         total, decrease = float(weight.sum()), model.min_impurity_decrease
         with np.errstate(divide="ignore"):
@@ -76,14 +71,14 @@ class CartGrower:
         limits = self.limits._replace(leaf_weight=leaf_weight, least_gain=least_gain)
         tree, packed, *scratch = self._buffers()
         step: Any
-        if self._is_two_class and (counted or equal) and total <= two_class.MOST_DRAWS:
+        if self._is_two_class and counted and total <= two_class.MOST_DRAWS:
             n_rows = two_class.pack_rows(tree, packed, weight, self._label)
             step, arguments = two_class.advance, [limits, packed]
         else:
             n_rows = int(np.count_nonzero(weight))
             tree.rows[:n_rows] = np.flatnonzero(weight)
             categorical = self._columns.is_categorical if limits.subset_words else None
-            step = advance
+            step = depth_first.advance
             arguments = [categorical, weight, self._label, self._targets, limits, *scratch]
         _reset(tree, n_rows, seed)
         while tree.sizes[PENDING]:
@@ -111,15 +106,13 @@ class CartGrower:
     def _buffers(self) -> Any:
         if not hasattr(self._this_thread, "buffers"):
             n_rows, n_codes = len(self._columns.by_row), int(self._columns.n_bins.max()) + 1
-            n_sums, order = self._n_values, np.empty(n_codes, np.uint32)
+            n_sums, by_code = self._n_values, (np.empty(n_codes, np.uint32), np.empty(n_codes))
             self._this_thread.buffers = (
                 _empty_buffers(self._columns, n_sums, self.limits),
                 two_class.empty_packed_rows(self._columns) if self._is_two_class else None,
                 empty_node(n_rows, 1 if self._targets is None else n_sums, n_sums),
                 empty_histogram(n_codes, n_sums),
-                SplitBuffers(
-                    np.empty(FIRST_SUM + n_sums), order, np.empty(n_codes), np.empty(n_rows)
-                ),
+                SplitBuffers(np.empty(FIRST_SUM + n_sums), *by_code, np.empty(n_rows)),
             )
         return self._this_thread.buffers
 
@@ -158,11 +151,6 @@ def _read_limits(model: Any, n_rows: int, bins: BinnedColumns) -> CartLimits:
         leaf_count=leaf_count,
         subset_words=int((bins.n_bins // 64 + 1).max(where=bins.is_categorical, initial=0)),
     )
-
-
-def _power_of_two(largest: float) -> float:
-    """Dividing by it is exact, and keeps squares from overflowing or vanishing."""
-    return math.ldexp(1.0, math.frexp(largest)[1] - 1)
 
 
 def _empty_buffers(columns: BinnedColumns, n_values: int, limits: CartLimits) -> TreeBuffers:

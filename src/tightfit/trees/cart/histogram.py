@@ -32,7 +32,7 @@ class NodeRows(NamedTuple):
     slot_of_class: Array
 
 
-class ColumnHistogram(NamedTuple):
+class BinSums(NamedTuple):
     """`marks` has a bit for each occupied bin, and `marked_words` one for each word of `marks`."""
 
     sums: Array
@@ -42,7 +42,6 @@ class ColumnHistogram(NamedTuple):
 
 
 def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
-    """Room for a node of up to `n_rows` rows."""
     return NodeRows(
         code=np.empty(n_rows, np.uint32),
         weight=np.empty(n_rows),
@@ -53,9 +52,9 @@ def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
     )
 
 
-def empty_histogram(n_codes: int, n_sums: int) -> ColumnHistogram:
+def empty_histogram(n_codes: int, n_sums: int) -> BinSums:
     """Room for a column with this many codes, the missing bin included."""
-    return ColumnHistogram(
+    return BinSums(
         sums=np.zeros(n_codes * (FIRST_SUM + n_sums)),
         marks=np.zeros(n_codes // 64 + 1, np.uint64),
         marked_words=np.zeros(n_codes // 4096 + 1, np.uint64),
@@ -65,12 +64,7 @@ def empty_histogram(n_codes: int, n_sums: int) -> ColumnHistogram:
 
 @jit(internal=True, allocates=False)
 def fill(
-    histogram: ColumnHistogram,
-    node: NodeRows,
-    n_rows: int,
-    n_codes: int,
-    width: Any,
-    counting: bool,
+    histogram: BinSums, node: NodeRows, n_rows: int, n_codes: int, width: Any, counting: bool
 ) -> int:
     """Sum the fetched rows into bins of `width` numbers. Lists and counts the occupied bins."""
     sums, code = histogram.sums, node.code[:n_rows]
@@ -144,7 +138,7 @@ def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
 
 
 @jit(internal=True, allocates=False)
-def _list_by_weight(histogram: ColumnHistogram, n_codes: int, width: Any) -> int:
+def _list_by_weight(histogram: BinSums, n_codes: int, width: Any) -> int:
     found = 0
     for code in range(n_codes):
         histogram.occupied[np.uint64(found)] = code
@@ -153,7 +147,7 @@ def _list_by_weight(histogram: ColumnHistogram, n_codes: int, width: Any) -> int
 
 
 @jit(internal=True, allocates=False)
-def _list_by_marks(histogram: ColumnHistogram, n_codes: int) -> int:
+def _list_by_marks(histogram: BinSums, n_codes: int) -> int:
     found: Any = np.int64(0)
     for group in range((n_codes + 4095) >> 12):
         words, histogram.marked_words[group] = histogram.marked_words[group], 0
@@ -166,7 +160,7 @@ def _list_by_marks(histogram: ColumnHistogram, n_codes: int) -> int:
 
 
 @jit(internal=True, allocates=False)
-def clear(histogram: ColumnHistogram, n_occupied: int, width: Any) -> None:
+def clear(histogram: BinSums, n_occupied: int, width: Any) -> None:
     """Leave the sums at zero again."""
     sums = histogram.sums
     for i in range(n_occupied):

@@ -93,7 +93,7 @@ def cut_categories(
     of the categories sorted by their mean.
     """
     compile_small()
-    order, total, width = search.order[: len(occupied)], node.total, np.int64(criterion.width)
+    order, total, width = search.order[: len(occupied)], node.total, int(np.int64(criterion.width))
     rule, n_words, informative = 0, 0, False
     for k in range(1 if criterion.two_classes else min(width - FIRST_SUM, _MOST_ORDERINGS)):
         weights, amounts, credit = sums[::width], sums[FIRST_SUM + k :: width], 1.0

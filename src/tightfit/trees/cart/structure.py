@@ -9,7 +9,6 @@ from scipy import sparse
 from tightfit.core.types import Array
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
-FIGURES = ("impurity", "weight", "count")
 # scikit-learn's marks for a leaf's child, and for its feature and threshold.
 _NO_CHILD, _UNDEFINED = -1, -2
 # An α from the pruning path must prune its own link, whichever way the sums were rounded.
@@ -51,13 +50,12 @@ class FittedTrees(NamedTuple):
 
     def to_state(self) -> dict[str, Array]:
         """The arrays by name, as a model keeps them."""
-        return self.trees._asdict() | {name: getattr(self, name) for name in FIGURES}
+        return self.trees._asdict() | {name: getattr(self, name) for name in self._fields[1:]}
 
-
-def from_state(state: dict[str, Array]) -> FittedTrees:
-    """The inverse of `FittedTrees.to_state`."""
-    trees = Trees(*(state[name] for name in Trees._fields))
-    return FittedTrees(trees, *(state[name] for name in FIGURES))
+    @classmethod
+    def from_state(cls, state: dict[str, Array]) -> "FittedTrees":
+        trees = Trees(*(state[name] for name in Trees._fields))
+        return cls(trees, *(state[name] for name in cls._fields[1:]))
 
 
 def levels(left: Array) -> list[Array]:
@@ -68,16 +66,11 @@ def levels(left: Array) -> list[Array]:
     return found
 
 
-def parents_of(left: Array) -> Array:
-    """The parent of each node of one tree; −1 for the root."""
-    parent, splits = np.full(len(left), -1), np.flatnonzero(left)
-    parent[left[splits]] = parent[left[splits] + 1] = splits
-    return parent
-
-
 def paths(left: Array, leaves: Array) -> Any:
     """A sparse matrix that marks, for each row, the nodes from the root to its leaf."""
-    parent, rows, nodes = parents_of(left), [np.arange(len(leaves))], [leaves]
+    parent, splits = np.zeros(len(left), np.int64), np.flatnonzero(left)
+    parent[left[splits]] = parent[left[splits] + 1] = splits
+    rows, nodes = [np.arange(len(leaves))], [leaves]
     while (below_root := nodes[-1] > 0).any():
         rows.append(rows[-1][below_root])
         nodes.append(parent[nodes[-1][below_root]])

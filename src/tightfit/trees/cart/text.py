@@ -13,16 +13,34 @@ from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
 _OPTIONAL_COUNT = integer(at_least=0) | NONE
 
 
-def write_rules(
-    model: Any,
-    feature_names: Sequence[str] | None,
-    class_names: Sequence[str] | None,
-    max_depth: int | None,
-    decimals: int | None,
-    show_weights: bool,
+def export_text(
+    decision_tree: Any,
+    *,
+    feature_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | None = None,
+    max_depth: int | None = 10,
+    decimals: int | None = None,
+    show_weights: bool = False,
 ) -> str:
-    """One line for each side of a split, and one for each leaf."""
-    grown = model._fitted_trees()
+    """A fitted tree as indented rules.
+
+    Parameters
+    ----------
+    feature_names, class_names : list of str, optional
+        By default the names and labels seen in `fit`.
+    max_depth : int or None, default 10
+        Deeper branches are summarised in one line.
+    decimals : int, optional
+        Round to this many places. By default thresholds keep 15 digits, and values 6.
+    show_weights : bool
+        Give each leaf's weight of every class.
+    """
+    if not hasattr(decision_tree, "export_text"):
+        raise TypeError(
+            f"export_text takes one of tightfit's decision trees, such as a forest's "
+            f"estimators_[0]; got {type(decision_tree).__module__}.{type(decision_tree).__name__}."
+        )
+    model, grown = decision_tree, decision_tree._fitted_trees()
     trees, max_depth = grown.trees, _OPTIONAL_COUNT.check("max_depth", max_depth)
     places = None if _OPTIONAL_COUNT.check("decimals", decimals) is None else f".{decimals}f"
     numbered = [f"feature_{j}" for j in range(model.n_features_in_)]

@@ -107,7 +107,6 @@ def advance(
 
 @jit(internal=True, allocates=False, inline=True)
 def _write_leaf(tree: TreeBuffers, at: Any, counts: Any, count: int) -> None:
-    """Write the node as a leaf."""
     whole, part, node = counts & FIELD_MASK, counts >> FIELD & FIELD_MASK, np.uint64(at)
     first, second = (whole - part) / whole, part / whole
     tree.value[node, 0], tree.value[node, 1] = first, second
@@ -140,9 +139,9 @@ def _choose_split(
             continue
         varying += 1
         # By a mask, since a branch here is mispredicted, and late.
-        better = -int(scale * gain_of(key) > best + tie)
+        better = -int(scale * _gain_of(key) > best + tie)
         chosen, best_key = chosen ^ (chosen ^ j) & better, best_key ^ (best_key ^ key) & better
-        best = scale * gain_of(best_key)
+        best = scale * _gain_of(best_key)
     return chosen if best + tie >= limits.least_gain else -1, ~best_key & 255
 
 
@@ -174,7 +173,7 @@ def _best_cut(columns: BinnedColumns, j: int, rows: Array, total: int, packed: P
             differences |= code ^ first
         if not differences:
             return 0
-        return int(best_among_rows(packed.few_codes, rows, len(rows), total))
+        return int(_best_among_rows(packed.few_codes, rows, len(rows), total))
     for quartet in range(len(rows) >> 2):
         a, b, c, d = _four(rows, quartet)
         e, f, g, h = _code(column, a), _code(column, b), _code(column, c), _code(column, d)
@@ -184,7 +183,7 @@ def _best_cut(columns: BinnedColumns, j: int, rows: Array, total: int, packed: P
         bins[h] += d
     for row in rows[len(rows) & ~3 :]:
         bins[_code(column, row)] += row
-    return int(best_among_bins(bins, columns.n_bins[j], total))
+    return int(_best_among_bins(bins, columns.n_bins[j], total))
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -215,7 +214,7 @@ def _partition(
 
 
 @intrinsic
-def best_among_bins(_context: Any, bins: Any, _n_bins: Any, _total: Any) -> Any:
+def _best_among_bins(_context: Any, bins: Any, _n_bins: Any, _total: Any) -> Any:
     """The greatest key for a histogram, which is read up to a multiple of LANES and left zero."""
 
     def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
@@ -240,7 +239,7 @@ def best_among_bins(_context: Any, bins: Any, _n_bins: Any, _total: Any) -> Any:
 
 
 @intrinsic
-def best_among_rows(_context: Any, codes: Any, counts: Any, _n_rows: Any, _total: Any) -> Any:
+def _best_among_rows(_context: Any, codes: Any, counts: Any, _n_rows: Any, _total: Any) -> Any:
     """The greatest key for a few rows, each compared with each: no sorting and no histogram.
 
     `codes` is read up to a multiple of LANES. Any byte there is harmless: it cuts as the nearest
@@ -271,14 +270,10 @@ def best_among_rows(_context: Any, codes: Any, counts: Any, _n_rows: Any, _total
     return numba_types.int64(codes, counts, numba_types.int64, numba_types.int64), emit
 
 
-@intrinsic
-def gain_of(_context: Any, _key: Any) -> Any:
+@jit(internal=True, allocates=False, inline=True)
+def _gain_of(key: int) -> Any:
     """The cut's gain times half the node's weight, to 13 digits."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(builder.and_(arguments[0], _INT64(-256)), ir.DoubleType())
-
-    return numba_types.float64(numba_types.int64), emit
+    return np.int64(key & -256).view(np.float64)
 
 
 def _keys(builder: Any, left: Any, codes: Any, total: Any) -> Any:

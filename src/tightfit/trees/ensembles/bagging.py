@@ -1,6 +1,5 @@
 """Bagging, around any scikit-learn estimator."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -19,16 +18,15 @@ from tightfit.core.types import Array, Data
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor
 from tightfit.trees.binning import canonical_order
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.ensembles.base import Ensemble
-from tightfit.trees.ensembles.members import (
+from tightfit.trees.ensembles.base import (
+    Ensemble,
     TreeTrainer,
     member_values,
     take_columns,
     take_rows,
     train_other,
 )
-from tightfit.trees.forest.bootstrap import Bootstrap, check_bags, pack, sample_size
-from tightfit.trees.forest.out_of_bag import BaggedModel
+from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, check_bags, pack, sample_size
 from tightfit.trees.predictor import Votes
 
 _MOST_REDRAWS = 100
@@ -55,44 +53,38 @@ class Bagging(Ensemble, BaggedModel):
         return [np.arange(len(times)).repeat(times.astype(np.int64)) for times in self.draws_]
 
     def _objective(self) -> str:
-        return f"the mean of {len(self):,} of {type(self.estimator_).__name__}"
+        return f"the mean of {len(self):,} bagged {type(self.estimator_).__name__} models"
 
     def _add_members(
         self, data: TrainingData, n_kept: int, seeds: list[int], progress: Progress
     ) -> list[Array]:
-        train = self._train_trees if self._has_our_trees() else self._train_others
-        trained = train(data, seeds, progress)
+        if self._has_our_trees():
+            with self._pool() as workers:
+                trainer = TreeTrainer(self, data, workers)
+                sampler = _BagSampler(self, data, trainer.bins.codes)
+
+                def train(number: int) -> Trained:
+                    progress.update(f"member {number + 1} of {len(seeds)}")
+                    times, weight, features = sampler.draw(seeds[number])
+                    return trainer.train(weight, features, seeds[number]), features, times
+
+                trained = workers.map(train, range(len(seeds)))
+        else:
+            trained = self._train_others(data, seeds, progress)
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, _, _ in trained]
         self.estimators_features_ = self.estimators_features_ + [one[1] for one in trained]
         self.draws_: list[Array] = (self.draws_ if n_kept else []) + [one[2] for one in trained]
         return [pack(times > 0) for _, _, times in trained]
 
-    def _train_trees(
-        self, data: TrainingData, seeds: list[int], progress: Progress
-    ) -> list[Trained]:
-        with self._pool() as workers:
-            trainer, finished = TreeTrainer(self, data, workers), itertools.count(1)
-            sampler = _BagSampler(self, data, trainer.bins.codes)
-
-            def train(seed: int) -> Trained:
-                times, weight, features = sampler.draw(seed)
-                tree = trainer.train(weight, features, seed)
-                progress.update(f"{next(finished)} of {len(seeds)} members")
-                return tree, features, times
-
-            return workers.map(train, seeds)
-
-    def _train_others(
-        self, data: TrainingData, seeds: list[int], progress: Progress
-    ) -> list[Trained]:
+    def _train_others(self, data: TrainingData, seeds: list[int], progress: Progress) -> list[Any]:
         """In processes, if at all: other libraries' fits need not be safe in threads."""
         sampler, y, trained = _BagSampler(self, data, [data.keys]), self._as_given(data.y), []
-        jobs = (delayed(_train)(self.estimator_, data.X, y, *sampler.draw(s), s) for s in seeds)
+        jobs = (delayed(_train)(self.estimator_, data.X, y, sampler.draw(s), s) for s in seeds)
         n_processes = None if self.n_jobs is None else thread_count(self.n_jobs)
         for result in Parallel(n_processes, return_as="generator")(jobs):
             trained.append(result)
-            progress.update(f"{len(trained)} of {len(seeds)} members")
+            progress.update(f"member {len(trained)} of {len(seeds)}")
         return trained
 
     def _values_of(self, member: Any, features: Array, X: Data) -> Array:
@@ -140,6 +132,8 @@ class BaggingClassifier(MeanClassifier, Bagging):
     categorical columns. The certificate is the out-of-bag accuracy.
     """
 
+    _default_estimator = DecisionTreeClassifier()
+
     @available_if(lambda model: hasattr(model._member_kind(), "decision_function"))
     def decision_function(self, X: Data) -> Array:
         """The mean of the members' scores."""
@@ -152,9 +146,6 @@ class BaggingClassifier(MeanClassifier, Bagging):
         scores = (one.decision_function(take_columns(X, cols)) for one, cols in self._members())
         return np.asarray(sum(scores) / len(self.estimators_))
 
-    def _default_estimator(self) -> Any:
-        return DecisionTreeClassifier()
-
 
 class BaggingRegressor(MeanRegressor, Bagging):
     """The mean of regressors fitted to samples of the rows.
@@ -163,8 +154,7 @@ class BaggingRegressor(MeanRegressor, Bagging):
     categorical columns and several targets. The certificate is the out-of-bag R².
     """
 
-    def _default_estimator(self) -> Any:
-        return DecisionTreeRegressor()
+    _default_estimator = DecisionTreeRegressor()
 
 
 class _BagSampler:
@@ -200,7 +190,6 @@ class _BagSampler:
         return times.astype(np.min_scalar_type(times.max())), weight, np.sort(features)
 
 
-def _train(
-    template: Any, X: Data, y: Array, times: Array, weight: Array, features: Array, seed: int
-) -> Trained:
+def _train(template: Any, X: Data, y: Array, bag: tuple[Array, Array, Array], seed: int) -> Trained:
+    times, weight, features = bag
     return *train_other(template, X, y, weight, features, seed), times

@@ -1,6 +1,7 @@
 """Random forests."""
 
 import copy
+import math
 import threading
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
@@ -16,20 +17,13 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.row_blocks import dense
+from tightfit.proof.estimate import effective_rows
 from tightfit.trees.base import MeanClassifier, MeanRegressor
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
-from tightfit.trees.cart.estimator import (
-    CLASS_CRITERIA,
-    NUMBER_CRITERIA,
-    CartModel,
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    as_member,
-)
+from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.cart.grower import CartGrower
-from tightfit.trees.cart.structure import FittedTrees, from_state, paths
-from tightfit.trees.forest.bootstrap import Bootstrap, check_bags, pack
-from tightfit.trees.forest.out_of_bag import CALIBRATION_LAYOUT, BaggedModel, calibrate, half_widths
+from tightfit.trees.cart.structure import FittedTrees, paths
+from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, check_bags, pack
 from tightfit.trees.nodes import BY_CATEGORY, check_arrays
 from tightfit.trees.predictor import Votes, leaves
 
@@ -39,6 +33,11 @@ _ROWS_IN_CACHE = 40_000
 _PILOT_DEPTH = 14
 # Room is made for this many times the nodes that the trees so far lead one to expect.
 _HEADROOM = 1.25
+_CALIBRATION_LAYOUT = {
+    "floor": (np.float64, "targets"),
+    "errors": (np.float64, "rows", "targets"),
+    "ranks": (np.float64, "rows", "targets"),
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,7 +68,7 @@ class Forest(BaggedModel, CartModel):
     def estimators_(self) -> list[Any]:
         """The fitted trees. They share the forest's arrays."""
         grown, template = self._fitted_trees(), self.estimator_
-        members = [as_member(template, self) for _ in range(grown.trees.n_trees)]
+        members = [template._as_member_of(self) for _ in range(grown.trees.n_trees)]
         for t, member in enumerate(members):
             member.nodes_ = grown.part(t, t + 1).to_state()
         return members
@@ -145,7 +144,7 @@ class Forest(BaggedModel, CartModel):
                 progress.update(f"tree {n_kept + number + 1} of {self.n_estimators}")
                 return pack((sample > 0)[original])
 
-            drawn = workers.map(add_tree, range(len(seeds)))
+            drawn: list[Array] = workers.map(add_tree, range(len(seeds)))
         self.nodes_ = builder.result().to_state()
         return drawn
 
@@ -192,8 +191,6 @@ class RandomForestClassifier(MeanClassifier, Forest):
     max_features: float | str | None = "sqrt"
     class_weight: Any = None
 
-    _parameter_rules: ClassVar = {"criterion": choice(*CLASS_CRITERIA)}
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RandomForestRegressor(MultiOutputMixin, MeanRegressor, Forest):
@@ -206,8 +203,6 @@ class RandomForestRegressor(MultiOutputMixin, MeanRegressor, Forest):
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
 
-    _parameter_rules: ClassVar = {"criterion": choice(*NUMBER_CRITERIA)}
-
     def predict_interval(self, X: Data, level: float = 0.9) -> tuple[Array, Array]:
         """(lower, upper): bounds that hold the y of about a share `level` of new rows.
 
@@ -217,22 +212,50 @@ class RandomForestRegressor(MultiOutputMixin, MeanRegressor, Forest):
         votes = self._votes(self._rows(X), None)
         if not hasattr(self, "oob_calibration_"):
             raise ValueError("predict_interval needs out-of-bag rows. Fit with bootstrap=True.")
-        margin = half_widths(self.oob_calibration_, votes.spread, level)
+        margin = _half_widths(self.oob_calibration_, votes.spread, level)
         return self._as_given(votes.mean - margin), self._as_given(votes.mean + margin)
 
     def _keep_out_of_bag(self, data: TrainingData, votes: Votes, judged: Array) -> None:
         super()._keep_out_of_bag(data, votes, judged)
-        self.oob_calibration_ = calibrate(
-            data.y[judged], votes.mean[judged], votes.spread[judged], data.weight[judged]
-        )
+        figures = data.y, votes.mean, votes.spread, data.weight
+        self.oob_calibration_ = _calibrate(*(figure[judged] for figure in figures))
 
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "oob_calibration_"):
             stored = self.oob_calibration_
-            check_arrays(stored, "oob_calibration_", CALIBRATION_LAYOUT, targets=self.n_outputs_)
+            check_arrays(stored, "oob_calibration_", _CALIBRATION_LAYOUT, targets=self.n_outputs_)
             if not len(stored["errors"]):
                 raise ValueError("oob_calibration_ has no rows")
+
+
+def _calibrate(y: Array, mean: Array, spread: Array, weight: Array) -> dict[str, Array]:
+    """Out-of-bag errors in units of the trees' spread, sorted, with their running weight.
+
+    The floor under the spread keeps a row on which all trees agree from claiming certainty.
+    """
+    error, share = np.abs(y - mean), weight / weight.sum()
+    floor = share @ error / 4
+    scaled = np.divide(error, spread + floor, out=np.zeros_like(error), where=error > 0)
+    order = scaled.argsort(axis=0)
+    return {
+        "floor": floor,
+        "errors": np.take_along_axis(scaled, order, axis=0),
+        "ranks": np.cumsum(share[order], axis=0) * effective_rows(weight),
+    }
+
+
+def _half_widths(calibration: dict[str, Array], spread: Array, level: float) -> Array:
+    """The conformal rule: of n errors take that of rank ⌈(n + 1)·level⌉."""
+    errors, ranks = calibration["errors"], calibration["ranks"]
+    reached = ranks >= (ranks[-1] + 1) * level * (1 - 1e-9)
+    if not reached[-1].all():
+        raise ValueError(
+            f"An interval at level {level:g} needs {math.ceil(level / (1 - level) * (1 - 1e-9)):,} "
+            f"out-of-bag rows, and this forest has {ranks[-1, 0]:,.0f}."
+        )
+    multiple = errors[reached.argmax(axis=0), np.arange(errors.shape[1])]
+    return np.asarray(multiple * (spread + calibration["floor"]))
 
 
 class ForestBuilder:
@@ -260,7 +283,7 @@ class ForestBuilder:
         """All the trees."""
         state = {name: array[: self._start[-1]] for name, array in self._arrays.items()}
         whole = {"start": np.array(self._start, np.int64), "subsets": np.concatenate(self._subsets)}
-        return from_state(state | whole)
+        return FittedTrees.from_state(state | whole)
 
     def _append(self, part: FittedTrees) -> None:
         state, first = part.to_state(), self._start[-1]

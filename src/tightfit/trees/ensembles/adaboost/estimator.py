@@ -47,6 +47,7 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
     n_jobs: int | None = None
     verbose: int = 0
 
+    _default_estimator = DecisionTreeClassifier(max_depth=1)
     _fewest_classes = 2
     _parameter_rules: ClassVar = {
         "n_estimators": COUNT,
@@ -89,7 +90,7 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
 
     def staged_decision_function(self, X: Data) -> Iterator[Array]:
         """`decision_function` after each round."""
-        return map(_scores, self._staged_vote_totals(self._rows(X)))
+        return (_scores(totals) for totals in self._staged_vote_totals(self._rows(X)))
 
     def staged_predict_proba(self, X: Data) -> Iterator[Array]:
         """`predict_proba` after each round."""
@@ -97,7 +98,7 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
 
     def staged_predict(self, X: Data) -> Iterator[Array]:
         """`predict` after each round."""
-        return map(self._predictions, self._staged_vote_totals(self._rows(X)))
+        return (self._predictions(totals) for totals in self._staged_vote_totals(self._rows(X)))
 
     def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
         """The accuracy after each round."""
@@ -110,9 +111,6 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
         check_is_fitted(self)
         total = self._votes() @ np.array([one.feature_importances_ for one in self.estimators_])
         return np.asarray(total / (total.sum() or 1))
-
-    def _default_estimator(self) -> Any:
-        return DecisionTreeClassifier(max_depth=1)
 
     def _votes(self) -> Array:
         return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
@@ -146,14 +144,10 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
         mistakes = (answers != data.y for answers in self._predicted_codes(data.X))
         totals = self._vote_totals(data.X)
         predicted, probabilities = totals.argmax(axis=1), special.softmax(totals, axis=1)
-        return describe(
-            check(mistakes, self._votes(), predicted != data.y, data.weight, tol),
-            f"exponential loss, a weighted vote of {type(self.estimator_).__name__}",
-            data,
-            no_better_than_constant=labels_are_no_better(
-                data.y, predicted, data.weight, probabilities
-            ),
-        )
+        found = check(mistakes, self._votes(), predicted != data.y, data.weight, tol)
+        no_better = labels_are_no_better(data.y, predicted, data.weight, probabilities)
+        objective = f"exponential loss, a weighted vote of {type(self.estimator_).__name__}"
+        return describe(found, objective, data, no_better_than_constant=no_better)
 
     def _advice(self) -> str:
         if not self._votes().any():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
@@ -14,7 +14,7 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.estimate import effective_rows
 from tightfit.trees.binning import canonical_order
 from tightfit.trees.ensembles.adaboost.problem import RowWeights
-from tightfit.trees.ensembles.members import (
+from tightfit.trees.ensembles.base import (
     TreeTrainer,
     class_codes,
     is_our_tree,
@@ -35,15 +35,8 @@ _TIE = 1e-10
 
 # From weights and a seed: a fitted learner, its columns, and a mask of the rows that it gets wrong.
 Learn = Callable[[RowWeights, int], tuple[Any, Array, Array]]
-
-
-class Round(NamedTuple):
-    """A learner with its weighted error εₜ and its vote aₜ."""
-
-    member: Any
-    features: Array
-    error: float
-    vote: float
+# A learner and its columns, with its weighted error εₜ and its vote aₜ.
+Round = tuple[Any, Array, float, float]
 
 
 def boost(
@@ -57,12 +50,12 @@ def boost(
         log_error, lead = weights.log_share(wrong), _edge(weights, wrong, n_classes)
         if lead == math.inf:
             vote = total + _decisive_margin(data.weight, n_classes)
-            return [*rounds, Round(member, features, 0.0, vote)]
+            return [*rounds, (member, features, 0.0, vote)]
         if not lead > _LEAST_EDGE:
-            return rounds or [Round(member, features, math.exp(log_error), 0.0)]
+            return rounds or [(member, features, math.exp(log_error), 0.0)]
         vote = min(rate * lead, _MOST_VOTES)
-        rounds.append(Round(member, features, math.exp(log_error), vote))
-        progress.update(f"round {len(rounds)} of {len(seeds)}, error {rounds[-1].error:.4f}")
+        rounds.append((member, features, math.exp(log_error), vote))
+        progress.update(f"round {len(rounds)} of {len(seeds)}, error {math.exp(log_error):.4f}")
         if (total := total + vote) >= _MOST_VOTES:
             break
         weights.reweight(wrong, vote)
