@@ -13,7 +13,7 @@ from tightfit.core.data import read_training_data
 from tightfit.core.fingerprint import fingerprint
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.distributed.blocks import Block
+from tightfit.distributed.blocks import Block, Target
 from tightfit.distributed.passes import BlockedTable
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments, block_moments
@@ -32,11 +32,19 @@ class Survey:
     weight: float
     extent: Array
     depth: int
+    y_moments: Moments
+    y_shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, block: Block) -> Self:
+    def of(cls, target: Target, block: Block) -> Self:
         design = Design(block.X, block.weight, Workers(), intercept=False)
-        return cls(design.n_rows, design.total_weight, design.extent, design.depth)
+        Y = (
+            block.y.reshape(len(block.y), -1)
+            if target == "numbers"
+            else np.empty((design.n_rows, 0))
+        )
+        y = block_moments(Y, block.weight, full=False), block.y.shape[1:]
+        return cls(design.n_rows, design.total_weight, design.extent, design.depth, *y)
 
     def __add__(self, other: Self) -> Self:
         n_rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
@@ -47,7 +55,8 @@ class Survey:
             self.weight / weight * mine[2] + other.weight / weight * theirs[2],
             (self.n_rows * mine[3] + other.n_rows * theirs[3]) / n_rows,
         ]
-        return type(self)(n_rows, weight, np.array(extent), max(self.depth, other.depth) + 1)
+        depth, y_moments = max(self.depth, other.depth) + 1, self.y_moments + other.y_moments
+        return type(self)(n_rows, weight, np.array(extent), depth, y_moments, self.y_shape)
 
 
 @dataclass(eq=False)
@@ -90,7 +99,7 @@ class DaskRows:
         The arguments are those of `read_training_data`, which reads a table of the labels alone.
         """
         survey, (labels, totals) = self.sum(
-            lambda block: (Survey.of(block), _label_totals(block.y, block.weight)),
+            lambda block: (Survey.of("labels", block), _label_totals(block.y, block.weight)),
             merge_each(operator.add, lambda a, b: _label_totals(*map(np.append, a, b))),
         )
         # Twice over, or scikit-learn would warn that so many different labels look like numbers.
@@ -107,11 +116,7 @@ class DaskRows:
     @property
     def survey(self) -> Survey:
         if "survey" not in self.found:
-            numbers = self.table.target == "numbers"
-            self.found["survey"], self.found["y"] = self.sum(
-                lambda block: (Survey.of(block), _y_moments(block) if numbers else None),
-                merge_each(operator.add, lambda a, b: a and (a[0] + b[0], a[1])),
-            )
+            self.found["survey"] = self.sum(partial(Survey.of, self.table.target))
         survey: Survey = self.found["survey"]
         return survey
 
@@ -126,12 +131,11 @@ class DaskRows:
 
     @property
     def y_moments(self) -> Moments:
-        moments: Moments = self.survey and self.found["y"][0]
-        return moments
+        return self.survey.y_moments
 
     @property
     def y_shape(self) -> tuple[int, ...]:
-        return tuple(self.survey and self.found["y"][1])
+        return self.survey.y_shape
 
     @property
     def n_rows(self) -> int:
@@ -217,11 +221,6 @@ def _hashes(block: Block) -> Array:
     own, forced = int(block.fingerprint, 16), int(fingerprint(keys, weight), 16)
     as_numbers = (forced - int(fingerprint(keys[-1:], weight[-1:]), 16)) % 2**64
     return np.array([len(block.y), int(own == as_numbers), own, as_numbers], dtype=object)
-
-
-def _y_moments(block: Block) -> tuple[Moments, tuple[int, ...]]:
-    Y = block.y.reshape(len(block.y), -1)
-    return block_moments(Y, block.weight, full=False), block.y.shape[1:]
 
 
 def _label_totals(y: Array, weight: Array) -> tuple[Array, Array]:

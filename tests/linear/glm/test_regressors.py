@@ -2,6 +2,7 @@
 
 import warnings
 
+import cvxpy as cp
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -69,7 +70,6 @@ def test_rates_weighted_by_exposure_are_counts_with_an_offset():
 @pytest.mark.parametrize("ratio", [0, 0.5, 1])
 @pytest.mark.parametrize("power", [1, 1.5, 2])
 def test_bounds_bracket_cvxpy_from_any_point(power, ratio):
-    cp = pytest.importorskip("cvxpy")
     model = TweedieRegressor(power=power, alpha=0.1, l1_ratio=ratio)
     X, y, weight = amounts(model)
     w, b = cp.Variable(4), cp.Variable()
@@ -149,6 +149,20 @@ def test_other_families_are_estimates_and_can_be_refuted(power, link):
     assert verify(model, X, y + 2, sample_weight=weight).status == "refuted"
     with pytest.warns(NotCertifiedWarning, match="local minimum"):
         model.set_params(max_iter=0).fit(X, y + 2)
+
+
+def test_an_l1_term_is_estimated_too():
+    model = TweedieRegressor(power=3, alpha=0.1, l1_ratio=1).fit(*amounts(GammaRegressor()))
+    assert model.certificate_.value < 1e-6
+    assert not model.coef_.all()
+
+
+@pytest.mark.parametrize("model", CONVEX, ids=repr)
+def test_columns_that_float64_cannot_tell_apart_leave_no_worse_than_a_constant(model):
+    t = np.arange(40.0)
+    X, y = t[:, None] ** np.arange(1, 31), np.exp(np.sin(t / 2.5))
+    with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+        assert clone(model).set_params(alpha=0).fit(X, y).score(X, y) > -1e-12
 
 
 def test_the_link_stays_as_fitted_and_a_useless_model_says_so():

@@ -153,6 +153,8 @@ def test_huge_weights_on_rows_that_disagree_hide_no_bad_fit(options):
 
 def test_the_certificate_names_its_problem_and_a_useless_model():
     X, y, _ = classification(0)
+    tied = LogisticRegression(C=1e-6, l1_ratio=1, fit_intercept=False).fit(X, y)
+    assert tied.certificate_.details["no_better_than_constant"]
     assert "log loss, L1 penalty with C=1e-06; 90 rows" in (
         text := str(LogisticRegression(C=1e-6, l1_ratio=1).fit(X, y).certificate_)
     )

@@ -1,6 +1,5 @@
 """Proximal Newton for any loss, penalty and source of rows."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -37,7 +36,7 @@ def solve_glm(
             limit = min(max_iter, 2 * history.iterations + _ROUND)
             found, at = _solve_round(at, tol, limit, history)
             if found.is_final or history.iterations >= max_iter:
-                return found
+                break
             unfinished = history.iterations >= limit
             if rest := problem.without_confident_rows(problem.evaluate(found.model)):
                 attempt, first = History(), first_iterate(rest, found.model)
@@ -49,7 +48,11 @@ def solve_glm(
                     history.add(found.bounds.primal)
                     history.dual[-1] = found.bounds.dual
             if found.is_final or not unfinished:
-                return found
+                break
+        # Coefficients that cancel may lose everything when they are rounded to the units of X.
+        if not found.is_final and not found.bounds.primal <= history.primal[0]:
+            return problem.check(to_model(problem, first_iterate(problem, None).theta), tol)
+        return found
 
 
 def examine(problem: GLMProblem, model: Model, tol: float) -> tuple[CheckedModel, Model]:
@@ -74,7 +77,7 @@ def _solve_round(
                 found = problem.check(model, tol, ray=ray)
             if found.is_final and step is not None:
                 history.add(found.bounds.primal)
-            history.dual[-1] = found.bounds.dual if problem.loss.convex else math.nan
+            history.dual[-1] = found.bounds.dual
             if found.is_final:
                 return found, at
         if history.iterations >= max_iter:

@@ -196,10 +196,7 @@ def _independent(point: EvaluatedModel, rows: Array) -> Array:
 
 
 def hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
-    """P − gᵀH⁻¹g for a smooth objective, allowing for the rounding of g and H.
-
-    Where the loss is not convex, this only estimates the nearest local minimum.
-    """
+    """P − gᵀH⁻¹g for a smooth objective, allowing for the rounding of g and H."""
     if problem.has_l1 or not problem.can_factorise or problem.whitening.doubtful:
         return 0.0
     design, white, theta = problem.design, problem.whitening, point.theta
@@ -250,7 +247,7 @@ def hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
         slack = np.minimum(2 / np.sqrt(part.weight), longest) * stretch * error_bound
         return float(point.losses(part).fall(part.times(step), slack).max())
 
-    fall = design.over_parts(largest_fall, np.maximum) if problem.loss.convex else 0.0
+    fall = design.over_parts(largest_fall, np.maximum)
     if not (h_error < 0.25 and fall <= _LARGEST_FALL):
         return 0.0
     return _lowered(problem, point, objective, decrement + error_bound)

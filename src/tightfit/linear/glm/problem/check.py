@@ -59,16 +59,16 @@ class GLMProblem(GLMObjective):
                 certificate = _no_optimum(bounds, tol, "complete")
             elif not self.penalised and ray is not None and self._separates_some(ray):
                 certificate = _no_optimum(bounds, tol, "quasi-complete")
-            elif not self.loss.convex and bounds.status(tol) != "refuted":
-                certificate = _local_estimate(replace(bounds, dual=hessian_bound(self, own)), tol)
             else:
-                for dual in self._lower_bounds(points if self.loss.convex else []):
+                for dual in self._lower_bounds(points):
                     # Near the subnormal floats, allowances for rounding would round to nothing.
                     if dual > max(bounds.dual, TINY / EPS):
                         bounds = replace(bounds, dual=dual)
                     if bounds.status(tol) != "undecided":
                         break
                 certificate = self._with_details(gap_certificate([bounds], tol), model)
+                if not self.loss.convex:
+                    certificate, bounds = _local_estimate(bounds, tol), replace(bounds, dual=0.0)
             return CheckedModel(model, bounds, certificate, self._is_no_better(own), ray)
 
     def _lower_bounds(self, points: list[EvaluatedModel]) -> Iterator[float]:
@@ -127,12 +127,12 @@ class GLMProblem(GLMObjective):
     def margin_range(self, ray: Array) -> tuple[float, float]:
         """The least and the greatest margin that a direction of θ gives."""
 
-        def of_part(part: Design) -> Array:
+        def of_part(part: Design) -> Any:
             margins = self.loss.margins(part.y, part.times(ray))
             return np.array([-margins.min(), margins.max()])
 
-        harm, help_ = self.design.over_parts(of_part, np.maximum)
-        return -harm, help_
+        harm, gain = self.design.over_parts(of_part, np.maximum)
+        return -harm, gain
 
     def _separates_some(self, ray: Array) -> bool:
         """Whether moving along `ray` helps some rows and harms none."""
@@ -144,7 +144,7 @@ class GLMProblem(GLMObjective):
         coef, intercept = self.design.to_model(np.where(np.abs(ray) > noise, ray, 0.0))
         intercept[np.abs(intercept) <= noise] = 0.0
 
-        def of_part(part: Design) -> Array:
+        def of_part(part: Design) -> Any:
             margins = self.loss.margins(part.y, np.add(*part.precise_scores(coef, intercept)))
             terms = part.blocks.stack(lambda rows: abs(part.X[rows]) @ np.abs(coef).sum(axis=0))
             tie = TIE * (terms + np.abs(intercept).sum())[:, None]
@@ -170,10 +170,13 @@ def _no_optimum(bounds: Bounds, tol: float, separation: str) -> Certificate:
 
 
 def _local_estimate(bounds: Bounds, tol: float) -> Certificate:
-    gain = replace(bounds, better=math.inf).relative_gap(tol)
+    """Without convexity a better point still refutes, but `bounds.dual` is no bound."""
+    if bounds.status(tol) == "refuted":
+        return gap_certificate([replace(bounds, dual=0.0)], tol)
+    gain = bounds.relative_gap(tol)
     claim = (
         f"the objective is {bounds.primal:.8g}, and Newton's method expects to lower it by a share "
-        f"of at most {gain:.2g}. It is not convex, so a better model may lie elsewhere."
+        f"of at most {gain:.2g}. For this power and link, a better model may lie elsewhere."
     )
     found = Certificate(kind="estimate", status="estimate", value=gain, tol=tol)
     return replace(found, primal=bounds.primal)._with(claim=claim)

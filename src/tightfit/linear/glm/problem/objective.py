@@ -90,7 +90,7 @@ class GLMObjective:
         weight_factor: float = 1.0,
     ) -> None:
         self.rows, self.loss, self.n_outputs = rows, loss, loss.n_outputs
-        self._settings = {"penalty": penalty, "intercept": intercept}
+        self._settings: dict[str, Any] = {"penalty": penalty, "intercept": intercept}
         self.weight_factor, self.has_l1 = weight_factor, penalty.l1 > 0
         self.penalised = self.has_l1 or penalty.l2 > 0
         share = self.penalised / (penalty.intercept_scaling or math.inf) if intercept else 0.0
@@ -152,7 +152,7 @@ class GLMObjective:
     def penalty_gradient(self, theta: Array) -> Array:
         """That of the penalty's smooth part."""
         root = self.sqrt_penalty[:, None]
-        return root * (root * theta) + np.outer(self.origin_row, self.origin_row @ theta)
+        return np.add(root * (root * theta), np.outer(self.origin_row, self.origin_row @ theta))
 
     def origin_error(self, theta: Array) -> Array:
         """A bound on the rounding of origin_rowᵀθ."""
@@ -191,9 +191,13 @@ class GLMObjective:
         return LossSums(
             loss=np.sum(cost * at.value),
             capped_loss=np.minimum(cost, _HEAVIEST * self._weight_cap) @ at.value,
-            constant_loss=totals @ self.loss.at(y, np.tile(self.constant, (len(y), 1))).value,
-            mistakes=cost @ (row_sums(1.0 * (at.margins(part.y, at.scores) < 0)) > 0),
-            first_order_error=cost @ row_sums(np.abs(at.gradient) * error),
+            constant_loss=np.sum(
+                totals * self.loss.at(y, np.tile(self.constant, (len(y), 1))).value
+            ),
+            mistakes=np.sum(
+                cost[row_sums(1.0 * (at.margins(part.y, at.scores) > 0)) < at.n_classes - 1]
+            ),
+            first_order_error=np.sum(cost * row_sums(np.abs(at.gradient) * error)),
             second_order_error=np.sum(curvature * error**2),
             intercept_gradient=column_sums(cost[:, None] * at.gradient),
             intercept_hessian=H,
