@@ -1,3 +1,4 @@
+import io
 import os
 import shlex
 import subprocess
@@ -101,3 +102,21 @@ def test_a_closed_pipe_is_quiet(penguin_model, penguins):
     result = subprocess.run(command, stdout=writing_end, stderr=subprocess.PIPE, check=False)
     os.close(writing_end)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_no_command_fails_on_a_pipe_that_takes_only_cp1252(cli, write, tmp_path, monkeypatch):
+    table = write("体重,x,类", [(i, i * 7 % 9, "甲乙"[i % 2]) for i in range(12)])
+    model, pipe = tmp_path / "模型", io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    monkeypatch.setattr(sys, "stdout", pipe)
+    for command in (
+        ["--help"],
+        *([name, "--help"] for name in ("fit", "predict", "verify", "embed", "rl", "solve")),
+        ["inspect", table],
+        ["fit", table, "--target", "类", "--model", "LogisticRegression", "--out", model],
+        ["verify", model, table],
+        ["solve", "x^2", "--subject-to", "x >= 1", "--steps"],
+        ["predict", model, table],
+    ):
+        assert cli(*command).code == 0, command
+    assert b"\\u4f53\\u91cd  number" in pipe.buffer.getvalue()
+    assert "probability_甲".encode() in pipe.buffer.getvalue()

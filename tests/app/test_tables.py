@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from tightfit.auto.dataset import prepare
-from tightfit.tables.formats.files import read_cells
+from tightfit.tables.reader import read_cells
 
 DAYS = [date(2024, 1, 1) + timedelta(i) for i in range(60)]
 

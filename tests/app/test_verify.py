@@ -48,3 +48,34 @@ def test_an_estimate_passes_and_says_that_nothing_is_proven(
     outcome = cli("verify", penguin_model, penguins)
     assert outcome.code == 0
     assert "nothing is proven" in outcome.out
+
+
+@pytest.fixture
+def ridge(cli, write, tmp_path):
+    table, path = write("x,y", [(i, 1.5 * i + i % 3) for i in range(30)]), tmp_path / "model"
+    cli("fit", table, "--target", "y", "--model", "Ridge", "--out", path)
+    return path, table
+
+
+def test_the_verifier_sets_the_tolerance_and_not_the_model(cli, ridge):
+    model = tightfit.load(ridge[0])
+    model[-1].coef_ *= -1
+    tightfit.save(model.set_params(model__tol=1), ridge[0])
+    code, out, _ = cli("verify", *ridge)
+    assert code == 1
+    warning, verdict, *rest = out.splitlines()[1:]
+    assert "no better than a constant" in warning
+    assert verdict.startswith("Refuted")
+    assert "the model's own is 1." in rest[0]
+    assert any(line.startswith("Problem: ") for line in rest)
+
+
+def test_tol_is_what_the_gap_has_to_reach(cli, ridge):
+    model = tightfit.load(ridge[0])
+    model[-1].coef_ *= 1.001
+    tightfit.save(model, ridge[0])
+    assert cli("verify", *ridge).code == 1
+    code, out, _ = cli("verify", *ridge, "--tol", 0.01, "--json")
+    record = json.loads(out)
+    assert (code, list(record), record["certificate"]["tol"]) == (0, ["rows", "certificate"], 0.01)
+    assert [cli("verify", *ridge, "--tol", tol).code for tol in (0, "nan", "inf")] == [2] * 3

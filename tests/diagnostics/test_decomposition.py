@@ -146,7 +146,7 @@ def test_the_test_rows_columns_are_matched_by_name(frame):
         return bias_variance(Ridge(), table, Y, X_test=X_test, y_test=Y, **options).error
 
     assert error(table[list("edcba")]) == error(table)
-    with pytest.raises(ValueError, match="X_test has the columns"):
+    with pytest.raises(ValueError, match="Expected the columns"):
         error(table[list("abcd")])
 
 

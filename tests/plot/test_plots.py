@@ -41,7 +41,7 @@ def test_a_boundary_matches_columns_by_name(ax, frame):
     plot.decision_boundary(model, X[["b", "a"]], y, ax=ax)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "b")
     assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
-    with pytest.raises(ValueError, match="X has the columns"):
+    with pytest.raises(ValueError, match="Expected the columns"):
         plot.decision_boundary(model, frame({"a": X["a"], "c": X["b"]}), y, ax=ax)
 
 

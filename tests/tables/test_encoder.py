@@ -1,4 +1,5 @@
 import pickle
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -153,3 +154,39 @@ def test_each_output_form_on_gaps_and_unseen_values():
     assert raw.dtypes == [pl.Float64, pl.Enum(["A", "b"])]
     assert counts.tolist() == [[0, 0, 0, 0, 0], [0, 1, 0, 1, 0], [6, 0, 0, 0, 1]]
     assert codes.tolist() == [[1, 0], [0, 2], [3, 0]]
+
+
+def test_set_params_changes_no_answer_until_the_next_fit(tmp_path):
+    table = pl.DataFrame({**DATA, "text": ["1,5", "1.250", "-9", "2"]})
+    encoder = TableEncoder(missing=[-9]).fit(table)
+    features, names = encoder.transform(table), encoder.get_feature_names_out()
+    encoder.missing.append(7)
+    encoder.set_params(output="codes", decimal=".", drop=["mass"], categorical=["year"])
+    save(encoder, tmp_path / "encoder")
+    for copy in (encoder, load(tmp_path / "encoder")):
+        assert_array_equal(copy.transform(table), features)
+        assert_array_equal(copy.get_feature_names_out(), names)
+    assert encoder.fit_transform(table).shape == (4, 3)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, "arrow"])
+def test_any_table_with_names_may_come_in_another_order(form):
+    form = pytest.importorskip("pyarrow").table if form == "arrow" else form
+    encoder = TableEncoder().fit(form(DATA))
+    expected = TableEncoder().fit_transform(pl.DataFrame(DATA))
+    assert_array_equal(encoder.transform(form(dict(reversed(DATA.items())))), expected)
+
+
+def test_numbers_among_objects_take_no_thousands_mark():
+    encoder = TableEncoder(output="raw").fit(pl.DataFrame({"x": ["-1,5", "1,5"]}))
+    for rows in ([[1.234]], pd.DataFrame({"x": [1.234]}, dtype="Float64")):
+        assert encoder.transform(rows).item() == 1.234
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame])
+def test_markers_match_typed_cells_and_leave_the_callers_table_alone(form):
+    cells = {"x": np.array([1.0, -9.0, 3.0]), "day": [date(2024, 1, 1), date.max, date(2024, 1, 2)]}
+    table = form(cells)
+    encoded = TableEncoder(missing=[-9, "9999-12-31"], output="raw").fit_transform(table)
+    assert encoded.row(1) == (None, None)
+    assert (table["x"][1], table["day"][1]) == (-9, date.max)

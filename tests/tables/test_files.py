@@ -10,6 +10,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from tightfit import TableEncoder, read_table
 from tightfit.core import memory
+from tightfit.tables.reader import read_cells
 
 TABLE = pl.DataFrame(
     {
@@ -64,6 +65,18 @@ def test_parquet_is_read_exactly(tmp_path):
     TABLE.with_columns(tags=[1, 2]).write_parquet(path)
     with pytest.warns(UserWarning, match="Skipped 'tags'"):
         assert read_table(path).to_dict(as_series=False) == EXPECTED
+
+
+def test_typed_numbers_stay_numbers(tmp_path):
+    columns = {"x": [0.1, np.inf, 1 / 3], "key": [2**60 + i for i in range(3)], "y": [1, None, 2]}
+    pl.DataFrame(columns).write_parquet(tmp_path / "a.parquet")
+    (tmp_path / "a.svm").write_text("1 1:0.1\n-1 2:1.234\n")
+    assert read_cells(tmp_path / "a.parquet").frame.dtypes == [pl.Float64, pl.String, pl.Int64]
+    assert read_cells(tmp_path / "a.svm").frame.dtypes == [pl.Float64] * 3
+    with pytest.warns(UserWarning, match="'x', 1 cell .* 'inf'"):
+        table = read_table(tmp_path / "a.parquet")
+    assert table["x"].to_list() == [0.1, None, 1 / 3]
+    assert table["key"].to_list() == list(map(str, columns["key"]))
 
 
 def test_libsvm_is_read_exactly(tmp_path):

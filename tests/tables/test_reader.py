@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tightfit import read_table
 from tightfit.tables.formats import delimited
-from tightfit.tables.formats.files import read_cells
+from tightfit.tables.reader import read_cells
 from tightfit.tables.text import Text
 
 CLEAN = "city,price,count\nNew York,1250.5,3\nOslo,-2.25,\nLima,7,12000\nOslo,0.5,4\n"
@@ -201,6 +201,7 @@ def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
         (["R$ 5.5", "-R$ 2", "R$ (1)"], [5.5, -2, -1]),
         (["5.5 EUR", "EUR 2", "-1 EUR"], [5.5, 2, -1]),
         (["5.5元", "2元", "1元"], [5.5, 2, 1]),
+        (["- 5.5 €", "2 €-", "(1 €)"], [-5.5, -2, -1]),
         (["5 EUR", "2 USD", "1 USD"], ["5 EUR", "2 USD", "1 USD"]),
     ],
 )

@@ -63,7 +63,8 @@ def embed(
 
     from tightfit.app import embedding
     from tightfit.auto.dataset import read_features
-    from tightfit.tables.text import Text, find_column
+    from tightfit.tables.frames import find_column
+    from tightfit.tables.text import Text
 
     cells = read()
     model = embedding.build(METHODS[method], len(cells.lines), neighbors, seed)

@@ -53,7 +53,7 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
         given = {option.name: arguments.pop(option.name) for option in READING_OPTIONS}
 
         def read(*, keep_gaps: bool = False) -> Any:
-            from tightfit.tables.formats.files import read_cells
+            from tightfit.tables.reader import read_cells
 
             return read_cells(arguments["table"], **given, keep_gaps=keep_gaps)
 

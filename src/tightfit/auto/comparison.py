@@ -75,7 +75,10 @@ def set_up(data: Dataset, models: Sequence[Candidate], metric: Metric | None, se
     """Without `models` or a `metric`, the usual ones for the table's task and size."""
     task = data.target["task"]
     metric = metric or next(metric for metric in METRICS if metric.task == task)
-    for name, suited in ((choice.name, choice.task) for choice in (*models, metric)):
+    for name, suited in [
+        *((model.name, model.task) for model in models),
+        (metric.name, metric.task),
+    ]:
         if suited != task:
             raise ValueError(
                 f"{name} is for {suited}, but predicting {data.target['name']!r} is {task}. "

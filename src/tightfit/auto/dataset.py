@@ -11,10 +11,11 @@ from tightfit.core.types import Array
 from tightfit.tables import target as targets
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
+from tightfit.tables.frames import find_column
 from tightfit.tables.numbers import Numerals
 from tightfit.tables.reading import Conventions, Hints, Reading
 from tightfit.tables.target import Target
-from tightfit.tables.text import Text, find_column
+from tightfit.tables.text import Text
 from tightfit.tables.wording import counted, first_few, on_lines, quoted
 
 MIN_ROWS = 4
@@ -114,13 +115,12 @@ def _time_ranks(frame: pl.DataFrame, name: str, hints: Hints) -> Array:
     if not name:
         return np.arange(frame.height)
     name = find_column(name, frame.columns)
-    column = hints.column(name, frame[name])
     # Another column may be what shows whether the day or the month comes first.
-    others = frame.drop(name).head(_ROWS_THAT_SHOW_AN_ORDER)
-    times, _, _ = Conventions([column, *others], hints).read(name)
+    others = frame.head(_ROWS_THAT_SHOW_AN_ORDER).to_dict()
+    times, _, _ = Conventions(others | {name: frame[name]}, hints).read(name)
     if isinstance(times, Text):
         # Periods such as 01 to 12 are codes elsewhere.
-        times = Numerals(column).values(hints.decimal)
+        times = Numerals(hints.column(name, frame[name])).values(hints.decimal)
     if n_gaps := int(np.isnan(times).sum()):
         raise ValueError(
             f"--time-order needs a time in every row, but {quoted(name)} has no number or date "

@@ -109,8 +109,9 @@ def repeated_subjects(frame: pl.DataFrame) -> list[str]:
 def mixed_times(values: dict[str, Values]) -> list[str]:
     """A note, if rows have dates and yet the folds do not follow them."""
     for name, cells in values.items():
-        dated = not isinstance(cells, Text) and cells.dtype.kind == "M"
-        if dated and np.ptp(cells[~np.isnan(cells)].astype("datetime64[D]")):
+        if isinstance(cells, Text) or cells.dtype.kind != "M":
+            continue
+        if np.ptp(cells[~np.isnan(cells)].astype("datetime64[D]")):
             advice = f"To score as a forecast, add --time-order {quoted(name)}."
             return [f"The folds mix earlier and later rows. {advice}"]
     return []

@@ -151,7 +151,7 @@ def bias_variance(
     if X_test is not None:
         if not (truth is None or callable(truth)):
             raise ValueError("With X_test, truth must be a function, so that it covers those rows.")
-        X_test = as_rows(X_test, like=X)
+        X_test = as_rows(X_test, getattr(X, "columns", None))
         samples.append(Observations.read(X_test, y_test, *reading))
     classes = None if loss == "squared" else classes_of(*samples)
     seed, error_seed = draw_seeds(random_state, 2)
@@ -161,7 +161,8 @@ def bias_variance(
         n_rounds = min(n_rounds, samples[0].Y.shape[1])
     results = []
     for variant in variants:
-        predictions = np.array(experiment.run(variant, _predict, n_rounds, n_jobs))
+        answers = experiment.run(variant, lambda model, rows: model.predict(rows), n_rounds, n_jobs)
+        predictions = np.reshape(answers, (n_rounds, -1))
         if classes is None:
             terms = _squared_terms(predictions.astype(np.float64), test, noise_variance)
         else:
@@ -171,14 +172,9 @@ def bias_variance(
         {name: np.array([each[name] for each in part]) for name in part[0]} if swept else part[0]
         for part in zip(*results, strict=True)
     )
-    about = {"loss": loss, "resample": experiment.resample, "n_rounds": n_rounds}
-    return Decomposition(
-        **means, stderr=errors, **about, param_name=param_name, param_range=param_range
-    )
-
-
-def _predict(model: Any, X: Data) -> Array:
-    return np.ravel(model.predict(X))
+    about: dict[str, Any] = {"loss": loss, "resample": experiment.resample, "n_rounds": n_rounds}
+    about.update(param_name=param_name, param_range=param_range)
+    return Decomposition(**means, stderr=errors, **about)
 
 
 def _squared_terms(predictions: Array, test: Observations, noise_variance: float | None) -> Terms:

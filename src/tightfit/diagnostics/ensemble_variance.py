@@ -29,13 +29,9 @@ from tightfit.trees.ensembles.bagging import Bagging
 from tightfit.trees.ensembles.base import member_values
 from tightfit.trees.forest.estimator import Forest
 
-_THEIR_BAGGING = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
-_THEIR_FORESTS = (
-    ensemble.RandomForestClassifier,
-    ensemble.RandomForestRegressor,
-    ensemble.ExtraTreesClassifier,
-    ensemble.ExtraTreesRegressor,
-)
+_KINDS = ("Bagging", "RandomForest", "ExtraTrees")
+_THEIRS = [getattr(ensemble, k + task) for k in _KINDS for task in ("Classifier", "Regressor")]
+_ENSEMBLES: Any = (Forest, Bagging, *_THEIRS)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -130,21 +126,20 @@ def ensemble_variance(
     model = last = clone(estimator).set_params(**dict.fromkeys(named(estimator, "random_state")))
     while isinstance(last, Pipeline):
         last = last[-1]
-    if not isinstance(last, (Forest, Bagging, *_THEIR_BAGGING, *_THEIR_FORESTS)):
+    if not isinstance(last, _ENSEMBLES):
         raise TypeError(
             f"ensemble_variance takes a random forest or bagging, tightfit's or scikit-learn's; "
             f"got {type(last).__name__}. Boosted members depend on each other, so the formula "
             "does not hold for them. bias_variance measures the variance of any estimator."
         )
     size = check_integer("n_estimators", last.n_estimators, at_least=1)
-    n_members = check_integer(
-        "n_members", max(size, 10) if n_members is None else n_members, at_least=2
-    )
+    n_members = max(size, 10) if n_members is None else n_members
+    n_members = check_integer("n_members", n_members, at_least=2)
     n_rounds = check_integer("n_rounds", n_rounds, at_least=3)
     last.set_params(n_estimators=n_members, oob_score=False)
     data = Observations.read(X, y, truth, False, not is_classifier(model))
     classes, seed = classes_of(data) if is_classifier(model) else None, draw_seed(random_state)
-    X_test = None if X_test is None else as_rows(X_test, like=X)
+    X_test = None if X_test is None else as_rows(X_test, getattr(X, "columns", None))
     experiment = Experiment(data, X_test, classes, resample, noise_variance, test_size, seed)
     rounds = experiment.run(model, partial(_moments, classes), n_rounds, n_jobs)
     means, within = map(np.array, zip(*rounds, strict=True))
@@ -180,12 +175,10 @@ def _member_values(model: Any, X: Data) -> Iterator[Array]:
         return (member_values(tree, X, classes) for tree in model.estimators_)
     # scikit-learn's members were fitted to arrays, and to the positions of the classes.
     codes = None if classes is None else np.arange(len(classes))
-    if isinstance(model, _THEIR_FORESTS):
-        X = check_array(X, accept_sparse="csr", ensure_all_finite=False)
-        return (member_values(tree, X, codes) for tree in model.estimators_)
     X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    members = zip(model.estimators_, model.estimators_features_, strict=True)
-    return (member_values(member, X[:, features], codes) for member, features in members)
+    features = getattr(model, "estimators_features_", [slice(None)] * len(model))
+    members = zip(model.estimators_, features, strict=True)
+    return (member_values(member, X[:, own], codes) for member, own in members)
 
 
 def _estimates(

@@ -83,9 +83,7 @@ class Experiment:
         if X_test is None and not self.simulated:
             n_test = round(n_rows * check_number("test_size", test_size, above=0, at_most=1))
             if not 2 <= n_test <= n_rows - 2:
-                refuse(
-                    "test_size", f"a share that leaves 2 of {n_rows} rows on each side", test_size
-                )
+                refuse("test_size", f"a share that leaves 2 of {n_rows} rows a side", test_size)
             order = np.random.default_rng(seed).permutation(n_rows)
             self._train, self.test = order[n_test:], data.take(order[:n_test])
         self._X_test = self.test.X if X_test is None else X_test
@@ -101,9 +99,7 @@ class Experiment:
         return list(Parallel(n_jobs)(delayed(self._refit)(estimator, measure, *r) for r in rounds))
 
     def _refit(self, estimator: Any, measure: Callable[..., Any], number: int, seed: int) -> Any:
-        unseeded = [
-            name for name, value in named(estimator, "random_state").items() if value is None
-        ]
+        unseeded = [key for key, own in named(estimator, "random_state").items() if own is None]
         model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
         random, rows, weights = np.random.default_rng([seed, 1]), self._train, {}
         if self.resample == "targets":
@@ -139,15 +135,13 @@ class Experiment:
         return truth + random.choice([-1.0, 1.0], len(Y)) * (observed - truth)
 
 
-def as_rows(X: Data, like: Data = None) -> Data:
-    """X in a form whose rows can be drawn. A frame stays one, with its columns as in `like`."""
+def as_rows(X: Data, names: Any = None) -> Data:
+    """X in a form whose rows can be drawn. A frame stays one, in the order of these `names`."""
     check_sparse(X)
-    if hasattr(X, "columns") and hasattr(like, "columns") and list(X.columns) != list(like.columns):
-        if set(X.columns) != set(like.columns):
-            raise ValueError(
-                f"X_test has the columns {list(X.columns)}, and X {list(like.columns)}."
-            )
-        return X[list(like.columns)]
+    if names is not None and hasattr(X, "columns"):
+        if set(X.columns) != set(names):
+            raise ValueError(f"Expected the columns {list(names)}; got {list(X.columns)}.")
+        return X[list(names)]
     return X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
 
 
@@ -155,21 +149,16 @@ def classes_of(*samples: Observations) -> Array:
     """The sorted labels of the samples, whose truth has to speak of the same ones."""
     classes: Array = unique_labels(*(sample.Y.ravel() for sample in samples))
     for truth in (sample.truth for sample in samples if sample.truth is not None):
-        shares = (
-            truth.shape[1:] == classes.shape and truth.min() >= 0 and np.allclose(truth.sum(1), 1)
-        )
-        if not (shares or (truth.ndim == 1 and np.isin(truth, classes).all())):
-            raise ValueError(
-                f"truth must give one of {classes.tolist()}, or a probability for each."
-            )
+        shares = truth.shape[1:] == classes.shape and truth.min() >= 0
+        labels = truth.ndim == 1 and np.isin(truth, classes).all()
+        if not (labels or (shares and np.allclose(truth.sum(axis=1), 1))):
+            raise ValueError(f"truth must give one of {classes.tolist()}, or their probabilities.")
     return classes
 
 
-def named(estimator: Any, *names: str) -> dict[str, Any]:
-    """The parameters of these names, the estimator's own and those of its parts."""
-    return {
-        key: value for key, value in estimator.get_params().items() if key.split("__")[-1] in names
-    }
+def named(model: Any, *names: str) -> dict[str, Any]:
+    """The parameters of these names, the model's own and those of its parts."""
+    return {key: value for key, value in model.get_params().items() if key.split("__")[-1] in names}
 
 
 def _weight_parameters(model: Any) -> list[str]:

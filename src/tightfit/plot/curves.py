@@ -11,7 +11,6 @@ from sklearn.base import clone, is_classifier
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Array, Data
 from tightfit.plot import canvas
-from tightfit.proof.certificate import Certificate
 
 # What a model records while it learns: the attribute, and the words for the two axes.
 _RECORDS = (
@@ -110,7 +109,17 @@ def convergence(model: Any, X: Data, y: Data = None, ax: Axes | None = None) -> 
     """
     if "max_iter" not in model.get_params():
         raise ValueError(f"{type(model).__name__} has no max_iter, so it has no steps to show.")
-    certificates = _certificates(model, X, y)
+    certificates = []
+    for limit in _LIMITS:
+        with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+            fitted = clone(model).set_params(max_iter=limit).fit(X, y)
+        certificate = getattr(fitted, "certificate_", None)
+        if certificate is None or certificate.kind != "gap":
+            raise ValueError(f"This {type(model).__name__} has no duality gap to show.")
+        certificates.append(certificate)
+        stopped_by_itself = np.max(getattr(fitted, "n_iter_", limit)) < limit / 2
+        if certificate.ok or stopped_by_itself:
+            break
     limits = _LIMITS[: len(certificates)]
     primal, dual = np.array([(each.primal, each.dual) for each in certificates]).T
     ax = canvas.axes(ax)
@@ -122,21 +131,6 @@ def convergence(model: Any, X: Data, y: Data = None, ax: Axes | None = None) -> 
     ax.set_title(f"{last.status.capitalize()}, at a relative gap of {last.value:.2g}")
     ax.legend()
     return ax
-
-
-def _certificates(model: Any, X: Data, y: Data) -> list[Certificate]:
-    certificates: list[Certificate] = []
-    for limit in _LIMITS:
-        with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
-            fitted = clone(model).set_params(max_iter=limit).fit(X, y)
-        certificate = getattr(fitted, "certificate_", None)
-        if certificate is None or certificate.kind != "gap":
-            raise ValueError(f"This {type(model).__name__} has no duality gap to show.")
-        certificates.append(certificate)
-        stopped_by_itself = np.max(getattr(fitted, "n_iter_", limit)) < limit / 2
-        if certificate.ok or stopped_by_itself:
-            break
-    return certificates
 
 
 def regularization_path(

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.types import Array, Data
+from tightfit.diagnostics.experiment import as_rows
 from tightfit.plot import canvas
 
 _MOST_CLASSES = 20
@@ -99,11 +100,8 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     check_is_fitted(model)
     if not is_classifier(model):
         raise ValueError(f"{type(model).__name__} is no classifier, so it has no boundary.")
-    fitted_names = list(getattr(model, "feature_names_in_", ()))
-    if fitted_names and hasattr(X, "columns"):
-        if set(X.columns) != set(fitted_names):
-            raise ValueError(f"X has the columns {list(X.columns)}, and the model {fitted_names}.")
-        X = X[fitted_names]
+    fitted_names = getattr(model, "feature_names_in_", None)
+    X = as_rows(X, fitted_names)
     points, labels = np.asarray(X, dtype=float), np.asarray(y)
     if points.ndim != 2 or points.shape[1] != 2 or labels.shape != (len(points),):
         raise ValueError(
@@ -111,10 +109,11 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
             f"X has shape {points.shape} and y {labels.shape}."
         )
     names, classes = canvas.column_names(X, 2), np.asarray(model.classes_)
-    grid = np.meshgrid(_span(points[:, 0]), _span(points[:, 1]))
+    across, up = points.T
+    grid = np.meshgrid(_span(across), _span(up))
     cells: Data = np.column_stack([side.ravel() for side in grid])
-    if fitted_names:
-        cells = pl.DataFrame(cells, schema=fitted_names, orient="row")
+    if fitted_names is not None:
+        cells = pl.DataFrame(cells, schema=list(fitted_names), orient="row")
     answers = np.searchsorted(classes, model.predict(cells)).reshape(_GRID, _GRID)
 
     ax, colours = canvas.axes(ax), canvas.colours(len(classes))
@@ -122,23 +121,27 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     ax.pcolormesh(*grid, answers, cmap=shades, vmin=-0.5, vmax=top, alpha=0.15, rasterized=True)
     area = marker_area(len(points))
     entries: list[tuple[Any, object]] = [
-        (ax.scatter(*points[labels == label].T, color=colour, s=area, linewidths=0), label)
+        (
+            ax.scatter(across[labels == label], up[labels == label], color=colour, s=area, lw=0),
+            label,
+        )
         for label, colour in zip(classes, colours, strict=True)
     ]
     last = model[-1] if isinstance(model, Pipeline) else model
     if len(classes) == 2 and hasattr(model, "decision_function"):
         scores = model.decision_function(cells).reshape(_GRID, _GRID)
-        margins = hasattr(last, "support_") or getattr(last, "loss", "") in (
-            "hinge",
-            "squared_hinge",
-        )
-        entries += _contours(ax, grid, scores, margins=margins)
+        lines = {"boundary": ([0], "solid")}
+        if hasattr(last, "support_") or getattr(last, "loss", None) in ("hinge", "squared_hinge"):
+            lines["margin"] = [-1, 1], "dashed"
+        for name, (levels, style) in lines.items():
+            ax.contour(*grid, scores, levels=levels, colors="black", linestyles=style, linewidths=1)
+            entries.append((Line2D([], [], color="black", ls=style, lw=1), name))
     if hasattr(last, "support_"):
-        if last.support_.max(initial=0) >= len(points):
+        if (rows := last.support_).max(initial=0) >= len(points):
             raise ValueError(
                 "X must be the rows that the model was fitted to, to mark its support."
             )
-        rings = ax.scatter(*points[last.support_].T, s=4 * area, fc="none", ec="black", lw=0.7)
+        rings = ax.scatter(across[rows], up[rows], s=4 * area, fc="none", ec="black", lw=0.7)
         entries.append((rings, "support vector"))
     canvas.legend(ax, entries)
     canvas.write(ax.xaxis.label, names[0])
@@ -150,10 +153,3 @@ def _span(values: Array) -> Array:
     low, high = np.nanmin(values), np.nanmax(values)
     padding = 0.1 * (high - low) or 1.0
     return np.linspace(low - padding, high + padding, _GRID)
-
-
-def _contours(ax: Axes, grid: Any, scores: Array, *, margins: bool) -> list[tuple[Any, object]]:
-    lines = [("boundary", [0], "solid"), *[("margin", [-1, 1], "dashed")] * margins]
-    for _, levels, style in lines:
-        ax.contour(*grid, scores, levels=levels, colors="black", linestyles=style, linewidths=1)
-    return [(Line2D([], [], color="black", ls=style, lw=1), name) for name, _, style in lines]

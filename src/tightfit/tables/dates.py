@@ -9,7 +9,7 @@ import polars as pl
 from tightfit.core.types import Array
 from tightfit.tables.numbers import only
 from tightfit.tables.text import Text, fold, without_placeholders
-from tightfit.tables.wording import quoted
+from tightfit.tables.wording import quoted, unreadable
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_ORDERS = ("dmy", "mdy", "ymd")
 ORDER_NAMES = {DAY_FIRST: "day first", MONTH_FIRST: "month first", YEAR_FIRST: "year first"}
@@ -51,13 +51,12 @@ class Dates:
     """
 
     def __init__(self, column: pl.Series, text: Text | None = None) -> None:
-        self.name = column.name
-        self._typed = None
+        self.name, self._typed = column.name, None
         if column.dtype.is_temporal():
-            counts = column.cast(pl.Duration) if column.dtype == pl.Time else column
-            self._typed, column = counts.to_numpy(), column[:0]
-        self.text = Text.of(column) if text is None else text
-        self._readings = _read(self.text)
+            since = column.cast(pl.Duration) if column.dtype == pl.Time else column
+            self._typed, column = since.to_numpy(), column[:0]
+        self._text = Text.of(column) if text is None else text
+        self._readings = _read(self._text)
 
     @property
     def orders(self) -> set[str]:
@@ -76,19 +75,21 @@ class Dates:
         two_ways = apart > np.timedelta64(0, "us")
         if order or not two_ways.any():
             return order
+        example = self._text.spellings[int(two_ways.argmax())]
         mixed = ", and the column has dates of both kinds" if self.orders else ""
         raise ValueError(
-            f"In the column {quoted(self.name)}, {quoted(self.text.spellings[two_ways.argmax()])} "
-            f"could have the day or the month first{mixed}. Say which with --date-order dmy or "
-            "--date-order mdy."
+            f"In the column {quoted(self.name)}, {quoted(example)} could have the day or the "
+            f"month first{mixed}. Say which with --date-order dmy or --date-order mdy."
         )
 
-    def values(self, order: str | None) -> Array:
-        """The moments, in microseconds; NaT where a cell is missing or unreadable."""
+    def read(self, order: str | None) -> tuple[Array, list[str]]:
+        """The moments, in microseconds with NaT for a gap, and a note on unreadable cells."""
         if self._typed is not None:
             moments = EPOCH + self._typed if self._typed.dtype.kind == "m" else self._typed
-            return np.asarray(moments, EPOCH.dtype)
-        return self.text.expand(self._readings[order], np.datetime64("NaT", "us"))
+            return np.asarray(moments, EPOCH.dtype), []
+        values = self._text.expand(self._readings[order], np.datetime64("NaT", "us"))
+        words = without_placeholders(self._text[np.isnat(values)].counts())
+        return values, unreadable(self.name, words, "a date")
 
 
 def holds_dates(text: Text, given: str | None) -> bool:

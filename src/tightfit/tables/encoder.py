@@ -16,7 +16,7 @@ from tightfit.core.types import Array, Data
 from tightfit.tables import columns, features, target
 from tightfit.tables.columns import Column
 from tightfit.tables.frames import as_table
-from tightfit.tables.reading import Hints, Markers, Reading, decide, follow
+from tightfit.tables.reading import Hints, Markers, Reading, decide, follow, listed
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -96,12 +96,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         table = as_table(X)
         if not any(map(len, table.values())):
             raise ValueError(f"The table is empty: it has {len(table)} columns and no rows.")
-        drop, categorical = (
-            () if names is None else [names] if isinstance(names, str) else names
-            for names in (self.drop, self.categorical)
-        )
         hints = Hints(self.decimal, self.date_order, (), shown_decimal).with_markers(self.missing)
-        reading = decide(table, drop, categorical, hints)
+        reading = decide(table, listed(self.drop), listed(self.categorical), hints)
         if not reading.values:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
         return reading
@@ -134,11 +130,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         return follow(table, self._used(), hints.with_markers(self._markers_))
 
     def _encode(self, reading: Reading) -> Data:
-        pieces = [
-            piece
-            for column in self._used()
-            for piece in features.pieces(column, reading.values[column["name"]])
-        ]
+        pieces = features.pieces(self._used(), reading.values)
         if self._output_ == features.RAW:
             return pl.DataFrame([features.raw(*piece) for piece in pieces])
         widths = [len(features.names(column, self._output_)) for column, _ in pieces]

@@ -82,11 +82,13 @@ def _over(values: Array, divisor: float) -> Array:
     return values * (1 / divisor)
 
 
-def pieces(column: Column, values: Any) -> list[tuple[Column, Any]]:
-    """The numbers and categories that a used column consists of, each with its values."""
-    if column["kind"] != "date":
-        return [(column, values)]
-    return [(part, _part(part, values)) for part in column["parts"]]
+def pieces(used: list[Column], values: dict[str, Any]) -> list[tuple[Column, Any]]:
+    """The numbers and categories that the used columns consist of, each with its values."""
+    found = []
+    for column in used:
+        own, dated = values[column["name"]], column["kind"] == "date"
+        found += [(p, _part(p, own)) for p in column["parts"]] if dated else [(column, own)]
+    return found
 
 
 def _scaling(present: Array) -> dict[str, float]:

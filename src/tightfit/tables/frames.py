@@ -1,7 +1,7 @@
-"""Whatever table a user passes in Python, as named columns."""
+"""Whatever table a user passes in Python, as named columns, and finding a column by name."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,8 +9,8 @@ import polars as pl
 from scipy import sparse
 
 from tightfit.core.types import Data
-from tightfit.tables.text import literal_name
-from tightfit.tables.wording import quoted
+from tightfit.tables.text import fold
+from tightfit.tables.wording import first_few, quoted
 
 # Each column is a Polars or pandas Series, or an array.
 Table: TypeAlias = dict[str, Any]
@@ -65,7 +65,34 @@ def _converted(cells: Any, as_spelled: bool) -> pl.Series:
     if cells.dtype.kind == "M" and not as_spelled:
         return pl.Series(np.asarray(cells, "datetime64[us]"))
     if hasattr(cells, "isna"):
-        cells = np.where(cells.array.isna(), None, np.asarray(cells.array.astype(object)))
+        cells = np.where(cells.array.isna(), np.array(None), np.asarray(cells.array.astype(object)))
     if not as_spelled and set(map(type, cells)) <= {int, float, type(None)}:
         return pl.Series(cells.astype(float))
     return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)
+
+
+def literal_name(name: str) -> str:
+    """Polars takes the names * and ^...$ for patterns, so those get a space at the end."""
+    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
+
+
+def match_name(wanted: str, names: Collection[str]) -> str | None:
+    """The column called `wanted`, or else the only one that differs in case or spacing alone."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if _name_key(name) == _name_key(wanted)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def find_column(wanted: str, names: Collection[str]) -> str:
+    """As `match_name`, but a column that is not there is an error."""
+    found = match_name(wanted, names)
+    if found is None:
+        raise ValueError(
+            f"The table has no column {quoted(wanted)}. Its columns are {first_few(names, 25)}."
+        )
+    return found
+
+
+def _name_key(name: str) -> str:
+    return fold(name.replace("_", " ")).casefold()

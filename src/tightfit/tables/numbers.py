@@ -11,14 +11,14 @@ import polars as pl
 
 from tightfit.core.types import Array
 from tightfit.tables.text import Text, category_key, without_placeholders
-from tightfit.tables.wording import quoted
+from tightfit.tables.wording import quoted, unreadable
 
 DECIMAL_MARKS = (".", ",")
 # With this many different numbers a column is a measurement, whatever words are mixed in.
 _MANY_NUMBERS = 11
 
 _POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
-# As programs write numbers in much of Europe. It is parsed three times as fast by itself.
+# As programs write numbers in much of Europe. A pattern of its own halves the time.
 _PLAIN_COMMA = re.compile(r"-?[0-9]{1,300},(?![0-9]{3}$)[0-9]+")
 _UNIT = (
     r"(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[$¢-¥֏؋৲৳૱௹฿៛₠-⃀%元円]|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč"
@@ -30,17 +30,11 @@ _AMOUNT = re.compile(
 )
 _SIGNS = {"": 1, "+": 1, "-": -1, "−": -1, "–": -1, "()": -1}
 _ACCOUNTING_ZERO = re.compile(rf"({_UNIT}) *-|- +({_UNIT})")
-# Digits in threes, or in India's twos, with a decimal point and then with a decimal comma.
-_WITH_POINT, _WITH_COMMA = (
-    re.compile(
-        rf"(?=[{mark}]?[0-9])(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{thousands} '’][0-9]{{3}})+{indian})"
-        rf"(?:[{mark}][0-9]*)?(?:[eE].*)?"
-    )
-    for mark, thousands, indian in (
-        (".", ",", "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"),
-        (",", ".", ""),
-    )
-)
+# Digits may be grouped in threes, or as in India: 12,34,567.
+_THREES = "[1-9][0-9]{0,2}(?:[%s '’][0-9]{3})+"
+_INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+_WITH_POINT = re.compile(rf"(?=\.?\d)(?:\d*|{_THREES % ','}|{_INDIAN})(?:\.\d*)?(?:[eE].*)?")
+_WITH_COMMA = re.compile(rf"(?=,?\d)(?:\d*|{_THREES % '.'})(?:,\d*)?(?:[eE].*)?")
 _BARE_POINT, _BARE_COMMA = str.maketrans("", "", ", '’"), str.maketrans(",", ".", ". '’")
 
 
@@ -73,14 +67,18 @@ class Numerals:
         """The numbers, NaN where a cell has none. `mark` decides those with two readings."""
         first, second = (self._comma, self._point) if mark == "," else (self._point, self._comma)
         numbers: Array = self._cast.copy()
-        numbers[~self._plain] = self._others.expand(
-            np.where(np.isnan(first), second, first), np.nan
-        )
+        parsed = np.where(np.isnan(first), second, first)
+        numbers[~self._plain] = self._others.expand(parsed, np.nan)
         if mark == "," and not self._typed:
-            numbers[self._plain_with_thousands] = np.round(
-                1000 * numbers[self._plain_with_thousands]
-            )
+            # With a decimal comma, the plain cell 1.234 is a thousand and more.
+            rows = self._plain_fractions
+            rows = rows[[bool(_POINT_OR_THOUSANDS.fullmatch(cell)) for cell in self._cells[rows]]]
+            numbers[rows] = np.round(1000 * numbers[rows])
         return numbers
+
+    def read(self, mark: str | None) -> tuple[Array, list[str]]:
+        """The `values`, and a note if some cells are words and so count as missing."""
+        return self.values(mark), unreadable(self.name, self.words, "a number")
 
     def present(self, mark: str | None = None) -> Array:
         """The `values` without their gaps."""
@@ -147,12 +145,6 @@ class Numerals:
         """The rows of plain text that is more than digits, and so may hold a point."""
         whole = self._cells.cast(pl.Int64, strict=False).to_numpy()
         return np.flatnonzero(self._plain & np.isnan(whole))
-
-    @cached_property
-    def _plain_with_thousands(self) -> Array:
-        """The rows of plain text such as 1.234."""
-        found = map(_POINT_OR_THOUSANDS.fullmatch, self._cells[self._plain_fractions])
-        return self._plain_fractions[np.fromiter(map(bool, found), bool)]
 
     def _are_codes(self, numbers: Array) -> bool:
         """Digits of one width that start with a zero or are too long for a float: 007, 012."""

@@ -12,22 +12,16 @@ from tightfit.core.types import Array
 from tightfit.tables import columns
 from tightfit.tables.columns import Column
 from tightfit.tables.dates import DATE_ORDERS, ORDER_NAMES, YEAR_FIRST, Dates, holds_dates
-from tightfit.tables.frames import Table, plain_column
+from tightfit.tables.frames import Table, find_column, match_name, plain_column
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, only
-from tightfit.tables.text import (
-    Text,
-    category_codes,
-    find_column,
-    is_missing,
-    match_name,
-    trim,
-    without_placeholders,
-)
-from tightfit.tables.wording import counted, first_few, quoted, unreadable
+from tightfit.tables.text import Text, category_codes, is_missing, trim
+from tightfit.tables.wording import counted, first_few, quoted
 
 # A column that has been read: float64 with NaN, datetime64 with NaT, or text.
 Values: TypeAlias = Array | Text
 Markers: TypeAlias = str | float | Iterable[str | float] | None
+
+_READERS: dict[str, Any] = {"number": Numerals, "date": Dates, "category": Text.of}
 
 
 @dataclass(frozen=True)
@@ -48,8 +42,7 @@ class Hints:
 
     def with_markers(self, missing: Markers) -> Self:
         """These hints, with one or several more values that mean missing."""
-        more = [missing] if np.isscalar(missing) else () if missing is None else missing
-        return replace(self, missing=[*self.missing, *(trim(str(each)) for each in more)])  # type: ignore[union-attr]
+        return replace(self, missing=[*self.missing, *map(trim, listed(missing))])
 
     def following(self, record: Column) -> Self:
         """The hints for new rows of a column, given the record that was made of it in training."""
@@ -87,29 +80,26 @@ class Reading:
 class Conventions:
     """Which columns hold numbers or dates. One that leaves a convention open follows the others."""
 
-    def __init__(self, table: Iterable[pl.Series], hints: Hints) -> None:
+    def __init__(self, table: Table, hints: Hints, categorical: Collection[str] = ()) -> None:
         self._hints = hints
-        self._columns = {column.name: _interpret(column, hints.date_order) for column in table}
+        self._columns = {n: _interpret(n, table[n], hints, n in categorical) for n in table}
         # Each convention, with the first column that shows it.
         found = list(self._columns.values())[::-1]
         self._marks = {mark: c.name for c in found if isinstance(c, Numerals) for mark in c.marks}
         self._orders = {order: c.name for c in found if isinstance(c, Dates) for order in c.orders}
-        self.mark = only(self._marks) or hints.shown_decimal
 
-    def read(self, name: str) -> tuple[Values, dict[str, Any], list[str]]:
-        """A column's values, the conventions that it was read by, and a note on stray words."""
+    def read(self, name: str) -> tuple[Values, list[str], Column]:
+        """A column's values, a note on stray words, and the conventions that it was read by."""
         column, hints = self._columns[name], self._hints
         if isinstance(column, Text):
-            return column, {}, []
+            return column, [], {}
         if isinstance(column, Numerals):
-            mark = column.settle_mark(hints.decimal, self.mark)
-            record = {"decimal": mark, **fixed_mark(hints.decimal, self._marks)}
-            return column.values(mark), record, unreadable(name, column.words, "a number")
+            mark = column.settle_mark(hints.decimal, only(self._marks) or hints.shown_decimal)
+            return *column.read(mark), {"decimal": mark, **fixed_mark(hints.decimal, self._marks)}
         given = hints.date_order
         order = column.settle_order(given, only(self._orders))
         overruled = given == YEAR_FIRST or (given and column.orders - {given})
-        values, notes = _moments(column, order)
-        return values, {"order": order, **({"fixed_order": given} if overruled else {})}, notes
+        return *column.read(order), {"order": order} | ({"fixed_order": given} if overruled else {})
 
     def notes(self) -> list[str]:
         """The conventions that were inferred, where a reader might expect others."""
@@ -121,37 +111,30 @@ class Conventions:
         return notes
 
 
+def listed(values: Any) -> list[str]:
+    """None, one value or several, as text."""
+    return list(map(str, () if values is None else [values] if np.isscalar(values) else values))
+
+
 def decide(
     table: Table, drop: Collection[str], categorical: Collection[str], hints: Hints
 ) -> Reading:
     """Decide each column's kind from its own cells. The target plays no part in this."""
-    drop, categorical = (
-        {find_column(str(n), table) for n in names} for names in (drop, categorical)
-    )
-    kept = {
-        name: hints.column(name, cells, is_category=name in categorical)
-        for name, cells in table.items()
-        if name not in drop
-    }
-    conventions = Conventions((kept[name] for name in kept if name not in categorical), hints)
-    reading = Reading([], {}, [])
+    drop = {find_column(name, table) for name in drop}
+    categorical = {find_column(name, table) for name in categorical}
+    conventions = Conventions({n: table[n] for n in table if n not in drop}, hints, categorical)
+    records, used, notes = [], {}, []
     for name in table:
-        if name in drop:
-            reading.columns.append({"name": name, "kind": "dropped", "used": False})
-            continue
-        values, record, strays = (
-            (Text.of(kept[name]), {}, []) if name in categorical else conventions.read(name)
-        )
-        kind, remarks = columns.kind_of(name, values, name in categorical)
-        used, missing = kind not in columns.LEFT_OUT_BECAUSE, int(is_missing(values).sum())
-        reading.columns.append(
-            {"name": name, **record, "kind": kind, "used": used, "missing": missing}
-        )
-        reading.notes.extend(strays + remarks)
-        if used:
-            reading.values[name] = values
-    reading.notes.extend(conventions.notes())
-    return reading
+        record: Column = {"name": name, "kind": "dropped", "used": False}
+        if name not in drop:
+            values, strays, read_by = conventions.read(name)
+            kind, remarks = columns.kind_of(name, values, name in categorical)
+            record |= {"kind": kind, **read_by, "missing": int(is_missing(values).sum())}
+            notes += strays + remarks
+            if kind not in columns.LEFT_OUT_BECAUSE:
+                record["used"], used[name] = True, values
+        records.append(record)
+    return Reading(records, used, notes + conventions.notes())
 
 
 def follow(table: Table, used: list[Column], hints: Hints) -> Reading:
@@ -165,50 +148,34 @@ def follow(table: Table, used: list[Column], hints: Hints) -> Reading:
         found.append((column, own, _READERS[kind](cells)))
     # These rows may have been saved with another decimal mark than the training table.
     shown = only(mark for *_, cells in found if isinstance(cells, Numerals) for mark in cells.marks)
-    reading = Reading(used, {}, [])
+    read = Reading(used, {}, [])
     for column, own, cells in found:
-        name = column["name"]
+        name, trained = column["name"], column.get("order")
         if isinstance(cells, Numerals):
             mark = cells.settle_mark(own.decimal, shown or own.shown_decimal)
-            values, notes = cells.values(mark), unreadable(name, cells.words, "a number")
+            read.values[name], notes = cells.read(mark)
         elif isinstance(cells, Dates):
-            values, notes = _follow_dates(cells, own.date_order, column.get("order"))
+            order = cells.settle_order(own.date_order, trained)
+            read.values[name], notes = cells.read(order)
+            if order and trained and order != trained:
+                notes += [f"Read {quoted(name)} {ORDER_NAMES[order]}, unlike the training table."]
         else:
-            values, notes = cells, _unseen_categories(column, cells)
-        reading.values[name] = values
-        reading.notes.extend(notes)
-    return reading
+            read.values[name], notes = cells, _unseen_categories(column, cells)
+        read.notes.extend(notes)
+    return read
 
 
-_READERS = {"number": Numerals, "date": Dates, "category": Text.of}
-
-
-def _interpret(column: pl.Series, date_order: str | None) -> Numerals | Dates | Text:
+def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> Numerals | Dates | Text:
+    column = hints.column(name, cells, is_category=is_category)
+    if is_category:
+        return Text.of(column)
     if column.dtype.is_temporal():
         return Dates(column)
     numerals = Numerals(column)
     if numerals.are_numbers():
         return numerals
     text = numerals.text()
-    return Dates(column, text) if holds_dates(text, date_order) else text
-
-
-def _moments(dates: Dates, order: str | None) -> tuple[Array, list[str]]:
-    values = dates.values(order)
-    if not dates.text.spellings:
-        return values, []
-    words = without_placeholders(dates.text[np.isnat(values)].counts())
-    return values, unreadable(dates.name, words, "a date")
-
-
-def _follow_dates(dates: Dates, given: str | None, trained: str | None) -> tuple[Array, list[str]]:
-    order = dates.settle_order(given, trained)
-    values, notes = _moments(dates, order)
-    if order and trained and order != trained:
-        notes.insert(
-            0, f"Read {quoted(dates.name)} {ORDER_NAMES[order]}, unlike the training table."
-        )
-    return values, notes
+    return Dates(column, text) if holds_dates(text, hints.date_order) else text
 
 
 def _find(table: Table, wanted: list[str]) -> list[Any]:

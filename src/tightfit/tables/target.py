@@ -24,7 +24,7 @@ from tightfit.tables.text import (
     usual_spellings,
     without_placeholders,
 )
-from tightfit.tables.wording import first_few, quoted, unreadable
+from tightfit.tables.wording import first_few, quoted
 
 Target: TypeAlias = dict[str, Any]
 
@@ -45,7 +45,8 @@ def describe(
     if (task or _infer_task(numerals, preferred_task)) == CLASSIFICATION:
         return _describe_classes(numerals, task_was_given=bool(task))
     mark = numerals.settle_mark(hints.decimal, hints.shown_decimal)
-    numbers = numerals.present(mark)
+    values, notes = numerals.read(mark)
+    numbers = values[~np.isnan(values)]
     if len(numbers) <= numerals.words.total():
         examples = first_few(numerals.text().spellings, 3) or "nothing"
         raise ValueError(f"Regression needs numbers, but {name} holds {examples}.")
@@ -57,8 +58,7 @@ def describe(
             f"{_LARGEST_SIZE:g}. Use another unit."
         )
     fixed = fixed_mark(hints.decimal, [*numerals.marks, hints.shown_decimal])
-    target = {"name": cells.name, "task": REGRESSION, "decimal": mark, **fixed}
-    return target, unreadable(cells.name, numerals.words, "a number")
+    return {"name": cells.name, "task": REGRESSION, "decimal": mark, **fixed}, notes
 
 
 def read(target: Target, cells: pl.Series, hints: Hints) -> tuple[Array, Array]:

@@ -1,9 +1,9 @@
-"""What text means: which cells are missing, and which spellings name the same thing."""
+"""What text means: which cells are missing, and which spellings are one category."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -121,30 +121,3 @@ def category_codes(text: Text, categories: Sequence[str]) -> Array:
     return text.expand(
         np.array([position.get(category_key(s), -1) for s in text.spellings], int), -1
     )
-
-
-def literal_name(name: str) -> str:
-    """Polars takes the names * and ^...$ for patterns, so those get a space at the end."""
-    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
-
-
-def match_name(wanted: str, names: Collection[str]) -> str | None:
-    """The column called `wanted`, or else the only one that differs in case or spacing alone."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if _name_key(name) == _name_key(wanted)]
-    return alike[0] if len(alike) == 1 else None
-
-
-def find_column(wanted: str, names: Collection[str]) -> str:
-    """As `match_name`, but a column that is not there is an error."""
-    found = match_name(wanted, names)
-    if found is None:
-        raise ValueError(
-            f"The table has no column {quoted(wanted)}. Its columns are {first_few(names, 25)}."
-        )
-    return found
-
-
-def _name_key(name: str) -> str:
-    return fold(name.replace("_", " ")).casefold()

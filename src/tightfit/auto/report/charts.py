@@ -16,7 +16,7 @@ from tightfit.proof.estimate import wilson_interval
 _BINS = 10
 _BLUE = "#2b6a99"
 # A user's matplotlibrc, which may ask for LaTeX, has no say in the report.
-_STYLE = [
+_STYLE: list[Any] = [
     "default",
     {"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "fixed"},
 ]

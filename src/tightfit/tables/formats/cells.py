@@ -12,9 +12,10 @@ import polars as pl
 from tightfit.core.types import Array
 from tightfit.tables.formats import layout
 from tightfit.tables.formats.layout import Record
+from tightfit.tables.frames import literal_name
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
 from tightfit.tables.reading import Hints
-from tightfit.tables.text import Text, literal_name, trim
+from tightfit.tables.text import Text, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000
@@ -56,9 +57,8 @@ def from_rows(
     """
     top = layout.top_rows(rows_from(header_line or 1))
     if not top:
-        raise ValueError(
-            f"{source} is empty{f' from line {header_line} on' if header_line else ''}."
-        )
+        where = f" from line {header_line} on" if header_line else ""
+        raise ValueError(f"{source} is empty{where}.")
     check_width(max(len(row.cells) for row in top))
     header = top[0] if header_line else layout.find_header(top)
     notes = []
@@ -70,8 +70,8 @@ def from_rows(
         return Cells(pl.DataFrame(), np.empty(0), notes)
     batches = [batch.get_columns() for batch in in_bulk(header.cells, first)]
     lines = list(range(first, first + sum(len(batch[0]) for batch in batches)))
-    body = _Body(header, layout.usual_width(top), keep_gaps)
-    rows = body.rows(rows_from(first + len(lines)), notes)
+    records = rows_from(first + len(lines))
+    rows = _data_rows(records, header.cells, layout.usual_width(top), keep_gaps, notes)
     while batch := list(islice(rows, max(100, _CELLS_PER_BATCH // len(names)))):
         lines.extend(row.line for row in batch)
         batches.append(list(map(pl.Series, zip(*(row.cells for row in batch), strict=True))))
@@ -98,63 +98,45 @@ def check_width(n_columns: int) -> None:
         )
 
 
-class _Body:
-    """Sorts the rows below the header into data, empty rows, repeated headers and ragged rows."""
+def _data_rows(
+    records: Iterable[Record], names: list[str], usual_width: int, keep_gaps: bool, notes: list[str]
+) -> Iterator[Record]:
+    """The rows of data, each as wide as the header. What is skipped is added to `notes`."""
+    width = len(names)
+    # Some programs end only the header, or only the rows, with a separator.
+    widths = {width} if any(names[usual_width:]) else {width, usual_width}
+    could_repeat = width > 1 and not all(map(str.isdecimal, names))
+    gaps, repeats, ragged = [], [], {}
+    for line, cells in records:
+        if not any(map(str.strip, cells)):
+            gaps += [line] * (len(cells) > 1 or width == 1)
+        elif len(cells) not in widths or any(map(str.strip, cells[width:])):
+            ragged[line] = len(cells)
+        elif could_repeat and cells[-1].strip() == names[-1] and list(map(trim, cells)) == names:
+            repeats.append(line)
+        else:
+            if keep_gaps and gaps:
+                yield from (Record(gap, [""] * width) for gap in gaps)
+                gaps.clear()
+            yield Record(line, cells if len(cells) == width else (cells + [""] * width)[:width])
+    if ragged:
+        raise _ragged_error(ragged, width)
+    if gaps:
+        notes.append(f"Skipped {counted(len(gaps), 'empty row')} ({on_lines(gaps)}).")
+    if repeats:
+        notes.append(f"Skipped {on_lines(repeats)}, where the column names are repeated.")
 
-    def __init__(self, header: Record, usual_width: int, keep_gaps: bool) -> None:
-        self._names = header.cells
-        self._width = len(header.cells)
-        # Some programs end only the header, or only the rows, with a separator.
-        spare = header.cells[usual_width:]
-        self._widths = {self._width} if any(spare) else {self._width, usual_width}
-        self._keep_gaps = keep_gaps
 
-    def rows(self, records: Iterable[Record], notes: list[str]) -> Iterator[Record]:
-        """The data rows, all as wide as the header. What is skipped is added to `notes`."""
-        gaps: list[int] = []
-        ragged: list[tuple[int, int]] = []
-        repeats: list[int] = []
-        for line, cells in records:
-            if not any(map(str.strip, cells)):
-                if len(cells) > 1 or self._width == 1:
-                    gaps.append(line)
-            elif len(cells) not in self._widths or any(map(str.strip, cells[self._width :])):
-                ragged.append((line, len(cells)))
-            elif self._repeats_header(cells):
-                repeats.append(line)
-            else:
-                if self._keep_gaps and gaps:
-                    yield from (Record(gap, [""] * self._width) for gap in gaps)
-                    gaps.clear()
-                yield Record(line, self._fitted(cells))
-        if ragged:
-            raise self._ragged_error(ragged)
-        if gaps:
-            notes.append(f"Skipped {counted(len(gaps), 'empty row')} ({on_lines(gaps)}).")
-        if repeats:
-            notes.append(f"Skipped {on_lines(repeats)}, where the column names are repeated.")
-
-    def _repeats_header(self, cells: list[str]) -> bool:
-        return (
-            self._width > 1
-            and cells[-1].strip() == self._names[-1]
-            and list(map(trim, cells)) == self._names
-            and not all(name.isdecimal() for name in self._names)
-        )
-
-    def _fitted(self, cells: list[str]) -> list[str]:
-        return cells if len(cells) == self._width else (cells + [""] * self._width)[: self._width]
-
-    def _ragged_error(self, ragged: list[tuple[int, int]]) -> ValueError:
-        line, width = ragged[0]
-        others = f" (also {on_lines(line for line, _ in ragged[1:])})" if ragged[1:] else ""
-        fix = "Put quotes around text that holds the separator"
-        if width < self._width:
-            fix = "Complete or delete the row"
-        return ValueError(
-            f"Line {line} has {counted(width, 'cell')}, but the header has {self._width}{others}. "
-            f"{fix}, or pass --separator or --header-line if the header was misread."
-        )
+def _ragged_error(widths: dict[int, int], expected: int) -> ValueError:
+    line, *others = widths
+    also = f" (also {on_lines(others)})" if others else ""
+    fix = "Put quotes around text that holds the separator"
+    if widths[line] < expected:
+        fix = "Complete or delete the row"
+    return ValueError(
+        f"Line {line} has {counted(widths[line], 'cell')}, but the header has {expected}{also}. "
+        f"{fix}, or pass --separator or --header-line if the header was misread."
+    )
 
 
 def _column_names(header: Record) -> list[str]:
@@ -181,11 +163,12 @@ def _ends_with_totals(frame: pl.DataFrame) -> bool:
                 return False
             sums += 1
             continue
-        # A label that other rows have is a category.
-        if (labels := labels + 1) > 1 or last[0] in Text.of(column[:-1]).spellings:
-            return False
-        if place == 0 and _TOTAL.fullmatch(last[0]):
+        labels, above = labels + 1, Text.of(column[:-1]).spellings
+        if place == 0 and _TOTAL.fullmatch(last[0]) and not any(map(_TOTAL.fullmatch, above)):
             return True
+        # A label that other rows have is a category.
+        if labels > 1 or last[0] in above:
+            return False
     return sums > 0
 
 

@@ -11,8 +11,8 @@ import polars as pl
 
 from tightfit.core.memory import require_memory
 from tightfit.tables.formats.cells import Cells, check_width
-from tightfit.tables.frames import is_plain, plain_column
-from tightfit.tables.text import Text, literal_name, trim
+from tightfit.tables.frames import is_plain, literal_name, plain_column
+from tightfit.tables.text import Text, trim
 from tightfit.tables.wording import counted, on_lines, quoted, unreadable
 
 LARGEST_EXACT_INTEGER = 2**53

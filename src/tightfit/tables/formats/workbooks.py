@@ -16,7 +16,7 @@ from tightfit.core.memory import require_memory
 from tightfit.tables.formats.cells import Cells, from_rows
 from tightfit.tables.formats.layout import Record
 from tightfit.tables.formats.typed import require_cells
-from tightfit.tables.text import match_name
+from tightfit.tables.frames import match_name
 from tightfit.tables.wording import first_few, quoted
 
 _SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")

@@ -159,3 +159,10 @@ def test_a_class_that_only_the_last_rows_have(report, write, order):
     page, printed = report(write("x,y", rows), "--target", "y", *order)
     assert "flatters" in page.text
     assert "1.000" not in printed
+
+
+def test_a_model_that_is_no_better_than_a_constant_says_so_first(report, write, offer):
+    offer(Candidate("Ridge", "regression", settings={"alpha": 1e12}))
+    page, printed = report(write("x,y", [(i, 1.5 * i) for i in range(20)]), "--target", "y")
+    assert "The fitNo better than a constant" in page.text
+    assert "a constant on these rows.\nCertified: " in printed
