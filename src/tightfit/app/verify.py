@@ -47,7 +47,8 @@ def verify(
         console.show_json({"rows": len(y), "certificate": certificate.to_dict()})
     else:
         console.show(f"Checked on {counted(len(y), 'row')}.", *certificate._sentences())
-        if failed:
+        stored = saved.model.certificate_.details if hasattr(saved.model, "certificate_") else {}
+        if failed and stored.get("fingerprint", "") != certificate.details.get("fingerprint"):
             console.show("A model is optimal only for the rows that it was fitted to.")
     if failed:
         raise typer.Exit(NOT_CERTIFIED)

@@ -84,7 +84,7 @@ def _over(values: Array, divisor: float) -> Array:
 
 def pieces(used: list[Column], values: dict[str, Any]) -> list[tuple[Column, Any]]:
     """The numbers and categories that the used columns consist of, each with its values."""
-    found = []
+    found: list[tuple[Column, Any]] = []
     for column in used:
         own, dated = values[column["name"]], column["kind"] == "date"
         found += [(p, _part(p, own)) for p in column["parts"]] if dated else [(column, own)]
