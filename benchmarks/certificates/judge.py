@@ -169,11 +169,12 @@ class Objective:
             return value, gradient, hessian
         slope, cost = self.hinges.slope, self.hinges.cost
         z, t = slope @ theta.ravel() + self.hinges.offset, mu / cost
-        # ξ minimises cost·ξ − μ·log ξ − μ·log(ξ − z).
-        xi = z / 2 + t + np.sqrt(z * z / 4 + t * t)
-        value += cost @ xi - mu * _SHORT.ln((xi * (xi - z)).prod())
-        gradient = gradient + (mu / (xi - z)) @ slope
-        return value, gradient, hessian + (slope.T * (mu / (xi**2 + (xi - z) ** 2))) @ slope
+        # ξ minimises cost·ξ − μ·log ξ − μ·log(ξ − z). In this form nothing cancels.
+        margin = t + t * t / (np.sqrt(z * z / 4 + t * t) + abs(z) / 2)
+        xi, slack = margin + np.maximum(z, ZERO), margin + np.maximum(-z, ZERO)
+        value += cost @ xi - mu * _SHORT.ln((xi * slack).prod())
+        gradient = gradient + (mu / slack) @ slope
+        return value, gradient, hessian + (slope.T * (mu / (xi**2 + slack**2))) @ slope
 
 
 def cholesky(matrix: Exact) -> Exact:
