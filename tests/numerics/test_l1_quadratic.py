@@ -15,7 +15,11 @@ def test_reaches_the_optimum_on_correlated_columns(form, n_rows):
     At = (r.normal(size=(20, n_rows)) + 5 * r.normal(size=n_rows)) * (r.random(n_rows) < 0.9)
     # A last row of negative weight centres the columns.
     At, weight = np.c_[At, At.mean(axis=1)], np.r_[np.ones(n_rows), -n_rows]
-    ridge, l1, start = 0.01 * (np.arange(20) % 2), n_rows / 4 * (np.arange(20) % 5), r.normal(size=20)
+    ridge, l1, start = (
+        0.01 * (np.arange(20) % 2),
+        n_rows / 4 * (np.arange(20) % 5),
+        r.normal(size=20),
+    )
     H = At * weight @ At.T + np.diag(ridge)
     g = H @ r.normal(size=20)
     x = cp.Variable(20)

@@ -3,19 +3,19 @@
 import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from numbers import Real
+from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from tightfit.core.parameters import refuse
+from tightfit.core.parameters import check_number
+from tightfit.core.progress import printable
 from tightfit.core.types import Array
 from tightfit.proof.certificate import _plain
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class Summary:
     """A maximum-likelihood fit as a statistician reads it.
 
@@ -29,7 +29,7 @@ class Summary:
     level : float
         The intervals' coverage.
     n_rows : float
-        The rows fitted; with weights, their sum.
+        The rows fitted; with weights that are counts, their sum.
     residual_df : float or None
         The degrees of freedom of Student's t, or None where the statistic is taken as normal.
     log_likelihood, aic, bic : float
@@ -40,35 +40,47 @@ class Summary:
     """
 
     title: str
-    names: tuple[str, ...]
+    names: Sequence[str]
     estimate: Array
     stderr: Array
-    statistic: Array
-    p_value: Array
-    lower: Array
-    upper: Array
+    _: KW_ONLY
     level: float
     n_rows: float
-    residual_df: float | None
+    n_parameters: InitVar[int]
     log_likelihood: float
-    aic: float
-    bic: float
+    residual_df: float | None = None
     noise_variance: float | None = None
-    figures: Mapping[str, float] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    figures: Mapping[str, float]
+    notes: Sequence[str]
+
+    def __post_init__(self, n_parameters: int) -> None:
+        """Add Wald tests, intervals, AIC and BIC."""
+        self.names, self.notes, df = tuple(self.names), tuple(self.notes), self.residual_df
+        self.estimate, self.stderr = np.array([self.estimate, self.stderr], dtype=np.float64)
+        reach = critical_value(self.level, df) * self.stderr
+        self.lower, self.upper = self.estimate - reach, self.estimate + reach
+        with np.errstate(all="ignore"):
+            self.statistic = self.estimate / self.stderr
+        below = -np.abs(self.statistic)
+        self.p_value = 2 * (special.ndtr(below) if df is None else special.stdtr(df, below))
+        self.aic = 2 * n_parameters - 2 * self.log_likelihood
+        self.bic = math.log(self.n_rows) * n_parameters - 2 * self.log_likelihood
 
     def to_dict(self) -> dict[str, Any]:
         """The record as plain JSON values. NaN and infinities become None."""
-        return {item.name: _plain(getattr(self, item.name)) for item in fields(self)}
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+    def __str__(self) -> str:
+        return printable(repr(self))
 
     def __repr__(self) -> str:
-        table = [[_printable(cell) for cell in row] for row in self._table()]
+        table = [[_escaped(cell) for cell in row] for row in self._table()]
         first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
         rows = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table]
         figures = self._figures()
         width = max(map(len, figures))
         footer = [f"{name:<{width}}  {value}" for name, value in figures.items()]
-        return "\n".join([self.title, "", *rows, "", *footer, *map(_printable, self.notes)])
+        return "\n".join([self.title, "", *rows, "", *footer, *map(_escaped, self.notes)])
 
     def _repr_html_(self) -> str:
         header, *rows = self._table()
@@ -102,57 +114,10 @@ class Summary:
         return {name: _number(value, 8) for name, value in figures.items() if value is not None}
 
 
-def summarise(
-    title: str,
-    names: Iterable[str],
-    estimate: Array,
-    stderr: Array,
-    *,
-    level: float,
-    n_rows: float,
-    n_parameters: int,
-    log_likelihood: float,
-    residual_df: float | None = None,
-    noise_variance: float | None = None,
-    figures: Mapping[str, float] | None = None,
-    notes: Iterable[str] = (),
-) -> Summary:
-    """Add Wald tests, intervals, AIC and BIC. Student's t is used if `residual_df` is given."""
-    estimate, stderr = np.array(estimate, dtype=np.float64), np.array(stderr, dtype=np.float64)
-    reach = critical_value(level, residual_df) * stderr
-    with np.errstate(all="ignore"):
-        statistic = estimate / stderr
-    below = -np.abs(statistic)
-    tail = special.ndtr(below) if residual_df is None else special.stdtr(residual_df, below)
-    return Summary(
-        title=title,
-        names=tuple(names),
-        estimate=estimate,
-        stderr=stderr,
-        statistic=statistic,
-        p_value=2 * tail,
-        lower=estimate - reach,
-        upper=estimate + reach,
-        level=float(level),
-        n_rows=float(n_rows),
-        residual_df=residual_df,
-        log_likelihood=float(log_likelihood),
-        aic=float(2 * n_parameters - 2 * log_likelihood),
-        bic=float(math.log(n_rows) * n_parameters - 2 * log_likelihood),
-        noise_variance=noise_variance,
-        figures=dict(figures or {}),
-        notes=tuple(notes),
-    )
-
-
 def critical_value(level: Any, residual_df: float | None = None) -> float:
     """The standard errors on each side of an interval with this coverage."""
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        refuse("level", "a number between 0 and 1, such as 0.95", level)
-    tail = (1 - float(level)) / 2
-    return -float(
-        special.ndtri(tail) if residual_df is None else special.stdtrit(residual_df, tail)
-    )
+    tail, df = (1 - check_number("level", level, above=0, below=1)) / 2, residual_df
+    return -float(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
 
 
 def column_names(model: Any) -> list[str]:
@@ -166,7 +131,7 @@ def _number(value: float, digits: int) -> str:
     return "-" if math.isnan(value) else f"{value:.{digits}g}"
 
 
-def _printable(text: str) -> str:
+def _escaped(text: str) -> str:
     """Control characters are spelt out, so that a column's name cannot steer a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 

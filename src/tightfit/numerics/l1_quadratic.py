@@ -10,7 +10,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
+from scipy.sparse import issparse
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array, Matrix
@@ -48,9 +49,8 @@ def minimise_l1_quadratic(
         before, gain = gain, descent.fall + threshold @ (np.abs(start) - np.abs(descent.x))
         # A factorisation solves the face exactly, so only the zeros have anything left to give.
         zeros = (descent.x == 0) & (descent.diagonal > 0)
-        left = np.sum(
-            np.maximum(np.abs(descent.g) - threshold, 0)[zeros] ** 2 / descent.diagonal[zeros]
-        )
+        excess = np.maximum(np.abs(descent.g) - threshold, 0.0)[zeros]
+        left = np.sum(excess**2 / descent.diagonal[zeros])
         if not (gain - before if isinstance(H, ColumnHessian) else left) > precision * gain:
             break
     return descent.x
@@ -74,18 +74,14 @@ class L1Quadratic:
     def sweep(self, count: int = SWEEPS) -> None:
         """Coordinate descent, then Anderson's step: the mix of iterates whose moves cancel best."""
         H, iterates = self._H, np.tile(self.x, (count + 1, 1))
-        terms = self.diagonal, self._l1, self._positive
+        state = self.g, iterates, self.diagonal, self._l1, self._positive
         if isinstance(H, ColumnHessian):
             At, none = H.At, np.empty(0, np.int32)
-            parts = (
-                (At.data, At.indices, At.indptr)
-                if sparse.issparse(At)
-                else (At.ravel(), none, none)
-            )
-            scores = _sweep_columns(*parts, H.weight, H.ridge, self.g, iterates, *terms)
+            csr = (At.data, At.indices, At.indptr) if issparse(At) else (At.ravel(), none, none)
+            scores = _sweep_columns((*csr, H.weight, H.ridge), *state)
             self.g -= At @ scores + H.ridge * (iterates[-1] - self.x)
         else:
-            _sweep_matrix(H, self.g, iterates, *terms)
+            _sweep_matrix(H, *state)
         self.x, moves = iterates[-1], iterates[1:] - iterates[:-1]
         *_, mix, failed = linalg.lapack.dgesv(moves @ moves.T, np.ones(count))
         if not failed and mix.sum():
@@ -122,7 +118,8 @@ class L1Quadratic:
 
 def _reach(x: Array, step: Array, kinked: Array) -> Array:
     """The share of `step` at which each entry reaches zero, if it does."""
-    return np.divide(-x, step, out=np.full(len(x), np.inf), where=kinked & (x * (x + step) < 0))
+    crosses = kinked & (x * (x + step) < 0)
+    return np.where(crosses, -x / np.where(crosses, step, 1.0), np.inf)
 
 
 def _walk_face(R: Array, x: Array, g: Array, kinked: Array) -> Array:
@@ -133,7 +130,7 @@ def _walk_face(R: Array, x: Array, g: Array, kinked: Array) -> Array:
         length = reach.min(initial=1.0)
         x, g = x + length * step, g * (1 - length)
         if not length < 1:
-            return x
+            return np.asarray(x)
         for dropped in np.flatnonzero(reach <= length):
             x[dropped] = g[dropped] = 0.0
             _drop(R, int(dropped))
@@ -179,18 +176,10 @@ def _sweep_matrix(
 
 @jit(fast=True)
 def _sweep_columns(
-    values: Array,
-    rows: Array,
-    starts: Array,
-    weight: Array,
-    ridge: Array,
-    g: Array,
-    iterates: Array,
-    diagonal: Array,
-    l1: Array,
-    positive: bool,
+    H: tuple[Array, ...], g: Array, iterates: Array, diagonal: Array, l1: Array, positive: bool
 ) -> Array:
     """The same for a CSR At, or a dense one with no `starts`. Returns weight·Atᵀ(x − x₀)."""
+    values, rows, starts, weight, ridge = H
     n, scores = len(weight), np.zeros(len(weight))
     for sweep in range(1, len(iterates)):
         for j in range(len(g)):
@@ -198,9 +187,8 @@ def _sweep_columns(
             column, places, x = values[first:last], rows[first:last], iterates[sweep - 1, j]
             slope = g[j] - ridge[j] * (x - iterates[0, j])
             for at in range(len(column)):
-                slope -= (
-                    column[at] * scores[np.uint32(places[at]) if len(starts) else np.uint64(at)]
-                )
+                i = np.uint32(places[at]) if len(starts) else np.uint64(at)
+                slope -= column[at] * scores[i]
             iterates[sweep, j] = _coordinate_minimum(x, slope, diagonal[j], l1[j], positive)
             move = iterates[sweep, j] - x
             if move != 0:

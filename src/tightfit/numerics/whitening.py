@@ -171,7 +171,9 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
         flat -= white.basis @ (white.factor @ flat)
     # A score may be off by the directions' error, times the row's terms in dependent columns.
     d, error = design.n_features, min(100 * rounding_level(len(flat)) * white.condition, 1e-7)
-    errors = np.outer(white.dependent / white.lengths, error * np.linalg.norm(flat.T * white.lengths, axis=1))
+    errors = np.outer(
+        white.dependent / white.lengths, error * np.linalg.norm(flat.T * white.lengths, axis=1)
+    )
     v, errors = flat[:d] / design.scale[:, None], errors[:d] / design.scale[:, None]
 
     def limits(X: Matrix) -> Array:
@@ -182,7 +184,7 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
         return np.asarray(np.max([scores - slack, -scores - slack], axis=1))
 
     found = design.over_parts(
-        lambda part: part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum), np.maximum
+        lambda part: np.max(part.blocks.map(lambda rows: limits(part.X[rows])), axis=0), np.maximum
     )
     return bool(((found.sum(axis=0) if design.intercept else found) <= 0).all())
 

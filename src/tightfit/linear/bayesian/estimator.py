@@ -16,7 +16,6 @@ from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.bayesian.problem import GammaPriors, PosteriorProblem
 from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
-from tightfit.linear.lasso.columns import CentredColumns
 from tightfit.linear.least_squares.base import LeastSquaresModel, judge
 from tightfit.linear.least_squares.problem import LeastSquaresProblem
 from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, solve_ridge
@@ -27,6 +26,7 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe
 
 _CERTIFIED_TO = 1e-6
+_INTERPOLATES = "The fit passes through every row, so alpha_ is set by its prior, not by the noise."
 _USE_RIDGE = "Ridge and RidgeCV(cv=5) keep no covariance, and need no such memory."
 
 
@@ -160,7 +160,7 @@ class BayesianRidge(LeastSquaresModel):
         self._check_state()
         problem = PosteriorProblem(self._unpenalised(rows), self.alpha_, self.lambda_)
         tol = tol or _CERTIFIED_TO
-        fit = judge(problem.ridge, CentredColumns(problem.design), self._parameters(1), tol)
+        fit = judge(problem.ridge, self._parameters(1), tol)
         return self._check(rows, problem, fit, tol)
 
     def _check(
@@ -169,9 +169,7 @@ class BayesianRidge(LeastSquaresModel):
         priors, posterior = self._priors(problem.ridge), (self._spread_, self.X_offset_)
         certificate = problem.check(self._parameters(1), *posterior, fit.bounds[0], priors, tol)
         if rows.total_weight - self.fit_intercept - problem.gamma.value <= 0.5:
-            certificate = certificate._with(
-                note="The fit passes through every row, so alpha_ is set by its prior and not by the noise."
-            )
+            certificate = certificate._with(note=_INTERPOLATES)
         values = ", ".join(f"{name}={value:.3g}" for name, value in priors._asdict().items())
         return describe(
             certificate,

@@ -62,7 +62,7 @@ class PosteriorProblem:
     def check(
         self, model: Model, C: Array, centre: Array, mean: Bounds, priors: GammaPriors, tol: float
     ) -> Certificate:
-        """The posterior has the covariance CCᵀ about `centre`. `mean` is ridge's verdict on `model`."""
+        """Σ is given as CCᵀ, about `centre`. `mean` is the ridge checker's verdict on `model`."""
         T, gamma = self.whitening.basis, self.gamma
         # Newton's step gives the residuals of the exact mean, which a near-perfect fit needs.
         g = self.ridge.negative_gradient(self.ridge.evaluate(model))

@@ -63,7 +63,7 @@ class Evidence:
 def maximise_evidence(
     evidence: Evidence, start: float | None, max_iter: int
 ) -> tuple[float, float, list[float]]:
-    """α and λ at the highest maximum, or the one uphill from log t = `start`; and each step's score."""
+    """α and λ at the highest maximum, or that uphill from log t = `start`; and each score."""
     grid = evidence.grid()
     low, high = _bracket(evidence, grid, start)
     steps: list[_Profile] = []

@@ -19,12 +19,10 @@ class CentredColumns:
     """The columns of A without the ones, centred exactly if there is an intercept."""
 
     def __init__(self, design: Design) -> None:
-        self.design, self.varies = design, design.varies[: design.n_features]
+        self.design, d = design, design.n_features
+        self.varies = design.varies[:d]
+        self.means = design.means[:d] if design.intercept else np.zeros(d)
         self._triangle = np.zeros(0), np.zeros(0)
-
-    @cached_property
-    def means(self) -> Array:
-        return self.design.means[:-1] if self.design.intercept else np.zeros(len(self.varies))
 
     @cached_property
     def lengths(self) -> Array:
@@ -39,9 +37,8 @@ class CentredColumns:
         """The weighted products of these columns, in the form that has the cheaper sweeps."""
         design, size, means = self.design, len(chosen), self.means[chosen]
         if from_gram:
-            return design.gram[np.ix_(chosen, chosen)] - design.total_weight * np.outer(
-                means, means
-            )
+            gram = design.gram[np.ix_(chosen, chosen)]
+            return np.asarray(gram - design.total_weight * np.outer(means, means))
         if design.is_sparse:
             # Centring would fill the columns. A last row of negative weight has the same effect.
             At = sparse.hstack([self._by_column[chosen], sparse.csr_array(means[:, None])], "csr")

@@ -11,11 +11,10 @@ from sklearn.utils.metadata_routing import UNUSED
 from tightfit.core.parameters import NON_NEGATIVE, check_number, choice, number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.lasso.columns import CentredColumns
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.base import LeastSquaresModel
 from tightfit.linear.least_squares.problem import LeastSquaresProblem
-from tightfit.linear.least_squares.solver import ITERATION_LIMIT
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, centred_squares
 from tightfit.numerics.row_source import RowSource
 
 _LIGHT = 0.01
@@ -58,9 +57,7 @@ class ElasticNetModel(LeastSquaresModel):
             return np.ones(self.n_features_in_)
         factors = non_negative_list("penalty_factor", self.penalty_factor)
         if len(factors) != self.n_features_in_:
-            raise ValueError(
-                f"penalty_factor has {len(factors)} values, but X has {self.n_features_in_} columns."
-            )
+            refuse("penalty_factor", f"{self.n_features_in_} values, one for each column", factors)
         return factors
 
     def _unpenalised(self, rows: RowSource) -> LeastSquaresProblem:
@@ -78,9 +75,9 @@ class ElasticNetModel(LeastSquaresModel):
         factors = " times penalty_factor" * (self.penalty_factor is not None)
         return f"half the mean squared error, {penalty} alpha={alpha:g}{factors}"
 
-    def _largest_useful_alpha(self, problem: LeastSquaresProblem, columns: CentredColumns) -> float:
+    def _largest_useful_alpha(self, problem: LeastSquaresProblem) -> float:
         """The least α at which the lasso keeps every penalised coefficient at zero."""
-        solver = LassoSolver(problem, columns, ITERATION_LIMIT, Progress())
+        solver = LassoSolver(problem, ITERATION_LIMIT, Progress(), None)
         return solver.largest_useful_l1(self._factors()) / problem.design.total_weight
 
     def _fit_at_alpha(
@@ -89,9 +86,8 @@ class ElasticNetModel(LeastSquaresModel):
         fit = self._solve(whole, rows.y_shape, start)
         gaps = np.array([max(part.primal - part.dual, 0.0) for part in fit.bounds])
         counts = np.maximum(fit.iterations, 1).tolist()
-        self.dual_gap_, self.n_iter_ = (
-            (gaps, counts) if len(gaps) > 1 else (float(gaps[0]), counts[0])
-        )
+        self.dual_gap_: Any = gaps if len(gaps) > 1 else float(gaps[0])
+        self.n_iter_ = counts if len(counts) > 1 else counts[0]
         self._end_fit(rows, whole, fit)
 
     def _check_state(self) -> None:
@@ -158,25 +154,20 @@ class ElasticNet(MultiOutputMixin, ElasticNetModel):
         whole, start = self._unpenalised(rows), None
         if self.warm_start and hasattr(self, "coef_"):
             start = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64))
-            if start.shape != (len(whole.targets), self.n_features_in_):
-                raise ValueError(
-                    f"warm_start needs data like the last fit's: coef_ has shape {start.shape}, but "
-                    f"there are {len(whole.targets)} targets and {self.n_features_in_} columns."
-                )
+            if start.shape != (shape := (len(whole.targets), self.n_features_in_)):
+                raise ValueError(f"warm_start needs a coef_ of shape {shape}, not {start.shape}.")
         self.alpha_ = self._light_alpha(whole) if isinstance(self.alpha, str) else float(self.alpha)
         self._fit_at_alpha(rows, whole, start)
 
     def _light_alpha(self, whole: LeastSquaresProblem) -> float:
         design, factors, ratio, limits = whole.design, self._factors(), self.l1_ratio, []
-        columns = CentredColumns(design)
-        for targets in whole.targets[:, None] if ratio > 0 else ():
-            limits.append(
-                self._largest_useful_alpha(replace(whole, targets=targets), columns) / ratio
-            )
-        penalised = columns.varies & (factors > 0)
+        if ratio > 0:
+            each = (replace(whole, targets=targets) for targets in whole.targets[:, None])
+            limits = [self._largest_useful_alpha(problem) / ratio for problem in each]
+        penalised = design.varies[: len(factors)] & (factors > 0)
         if ratio < 1 and penalised.any():
-            variances = (columns.lengths * design.scale) ** 2 / design.total_weight / factors
-            limits.append(float(np.median(variances[penalised])) / (1 - ratio))
+            variances = centred_squares(design) * design.scale**2 / design.total_weight
+            limits.append(float(np.median((variances / factors)[penalised])) / (1 - ratio))
         return _LIGHT * min((limit for limit in limits if 0 < limit < np.inf), default=1.0)
 
 

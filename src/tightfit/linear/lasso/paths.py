@@ -12,7 +12,6 @@ from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import check_integer, check_number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.linear.lasso.columns import CentredColumns
 from tightfit.linear.lasso.estimator import ElasticNetModel, Lasso, non_negative_list
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.base import advice, folds
@@ -127,6 +126,8 @@ class LassoCV(ElasticNetModel):
     cv: Any = None
     precompute: Any = "auto"
 
+    _not_covered = ("the choice of alpha",)
+
     def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
         """Choose α, fit all rows with it, and certify. `groups` goes to the splitter."""
         progress, errors = Progress("LassoCV", self.verbose), []
@@ -144,9 +145,6 @@ class LassoCV(ElasticNetModel):
             path.warn("in LassoCV's folds")
         return self
 
-    def _not_covered(self) -> list[str]:
-        return ["the choice of alpha"]
-
 
 class _Path:
     """The alphas, largest first, and a count of the fits at them that were not certified."""
@@ -154,11 +152,7 @@ class _Path:
     def __init__(
         self, model: ElasticNetModel, whole: LeastSquaresProblem, alphas: Any, eps: Any
     ) -> None:
-        self._model, self._columns, eps = (
-            model,
-            CentredColumns(whole.design),
-            check_number("eps", eps, above=0),
-        )
+        self._model, self._design, eps = model, whole.design, check_number("eps", eps, above=0)
         self._total, self._most_iterations = 0, 0
         self._gaps: list[float] = []
         if not isinstance(alphas, Integral):
@@ -166,16 +160,14 @@ class _Path:
             return
         count = check_integer("alphas", alphas, at_least=1)
         self.alphas = np.full(count, np.finfo(np.float64).resolution)
-        if 0 < (largest := model._largest_useful_alpha(whole, self._columns)) < np.inf:
+        if 0 < (largest := model._largest_useful_alpha(whole)) < np.inf:
             self.alphas = np.geomspace(largest, largest * eps, count)
 
     def follow(
         self, problem: LeastSquaresProblem, progress: Progress, start: Array | None = None
     ) -> Iterator[LeastSquaresFit]:
         model, design = self._model, problem.design
-        solver = LassoSolver(
-            problem, CentredColumns(design), model._iteration_limit(), progress, start
-        )
+        solver = LassoSolver(problem, model._iteration_limit(), progress, start)
         for fit in solver.path(model._factors(), self.alphas * design.total_weight, model.tol):
             self._total += 1
             if not fit.is_certified(model.tol):
@@ -188,9 +180,7 @@ class _Path:
             warn(
                 f"{len(self._gaps)} of {self._total} fits {where} are not certified. The worst "
                 f"relative gap is {np.max(self._gaps):.2g} (tolerance {self._model.tol:.2g}). "
-                + advice(
-                    self._columns.design, self._most_iterations >= self._model._iteration_limit()
-                ),
+                + advice(self._design, self._most_iterations >= self._model._iteration_limit()),
                 NotCertifiedWarning,
             )
 

@@ -35,19 +35,17 @@ class LassoSolver:
     """Holds a point θ for one target, from which each solve starts."""
 
     def __init__(
-        self,
-        problem: LeastSquaresProblem,
-        columns: CentredColumns,
-        max_iter: int,
-        progress: Progress,
-        start: Array | None = None,
+        self, problem: LeastSquaresProblem, max_iter: int, progress: Progress, start: Array | None
     ) -> None:
-        self._problem, self._columns, self._design = problem, columns, problem.design
+        self._problem, self._design = problem, problem.design
+        self._columns = columns = CentredColumns(problem.design)
         self._max_iter, self._progress, self._iterations = max_iter, progress, 0
         design, y, [k] = problem.design, problem.y_moments, problem.targets
         self._precise = has_large_offsets(design) or y.mean[k] ** 2 > 1e8 * y.variance[k]
         # Slopes are known no better than this.
         self._noise = 1e-11 * math.sqrt(problem.variation[0]) * math.sqrt(design.total_weight)
+        self._least_gap = 1e-32 * problem.variation[0]
+        self._gap_settings = problem.positive, self._noise, design.total_weight
         self._narrow = design.n_features <= _NARROW or not design.in_one_place
         self._chosen = np.zeros(0, dtype=np.intp)
         zero = np.zeros(design.n_features)
@@ -70,6 +68,7 @@ class LassoSolver:
         """The optimum. With no L1 term, a small set is solved to the end, as a factor would be."""
         self._iterations, tol = 0, max(tol, _FINEST_GAP)
         to_the_end = not self._problem.l1.any() and self._design.n_features <= _NARROW_ON_PATH
+        self._narrow |= to_the_end
         self._descend(_FINEST_GAP if to_the_end else tol)
         return self._finish(tol)
 
@@ -118,15 +117,11 @@ class LassoSolver:
         l1, size, screened = self._problem.threshold, 0, ~self._columns.varies
         l2 = np.minimum(self._problem.sqrt_penalty[: len(l1)] ** 2, 1e300)
         for round_ in range(_MOST_ROUNDS):
-            gap, objective, shrink = self._gap(self._theta, self._slope, l1, l2, self._loss)
-            in_use = np.count_nonzero(self._theta)
-            self._progress.update(
-                f"relative gap {gap / (objective or 1):.2g}, {in_use:,} coefficients"
-            )
-            if (
-                not gap > tol / 10 * objective + 1e-32 * self._problem.variation[0]
-                or not self._left
-            ):
+            state = self._theta, self._slope, self._loss
+            gap, objective, shrink = _estimate_gap(*state, l1, l2, *self._gap_settings)
+            in_use = int(np.count_nonzero(self._theta))
+            self._progress.update(f"gap {gap / (objective or 1):.2g}, {in_use:,} coefficients")
+            if not (gap > tol / 10 * objective + self._least_gap and self._left):
                 return
             if not self._narrow and (l1 > self._noise).all():
                 # The optimal dual point is within √(2·gap) of this one.
@@ -150,20 +145,10 @@ class LassoSolver:
     def _can_finish_exactly(self) -> bool:
         return bool(np.count_nonzero(self._theta) < _LARGEST_EXACT)
 
-    def _gap(
-        self, theta: Array, slope: Array, l1: Array, l2: Array, loss: float
-    ) -> tuple[float, float, float]:
-        least_curvature = 1e-8 * self._design.total_weight
-        return _estimate_gap(
-            theta, slope, l1, l2, self._problem.positive, loss, self._noise, least_curvature
-        )
-
     def _room(self, shrink: float = 1.0) -> Array:
         """How far the dual point is from each column's constraint; −∞ for those in use."""
-        room, lengths = (
-            self._problem.threshold - shrink * self._signed(self._slope),
-            self._columns.lengths,
-        )
+        room = self._problem.threshold - shrink * self._signed(self._slope)
+        lengths = self._columns.lengths
         return np.where(self._theta != 0, -np.inf, np.where(lengths > 0, room / lengths, np.inf))
 
     def _nearest(self, size: int, screened: Array) -> Array:
@@ -178,9 +163,8 @@ class LassoSolver:
         """Renew the working set unless it holds every violator. Returns whether it changed."""
         needed = self._columns.varies
         if not self._narrow:
-            needed = (self._theta != 0) | (
-                ~screened & (self._signed(self._slope) > self._problem.threshold)
-            )
+            violates = self._signed(self._slope) > self._problem.threshold
+            needed = (self._theta != 0) | (violates & ~screened)
         if np.count_nonzero(needed[self._chosen]) == np.count_nonzero(needed):
             return False
         self._chosen = self._nearest(size, screened)
@@ -198,15 +182,14 @@ class LassoSolver:
             descent.sweep(count := min(SWEEPS, limit - sweeps))
             sweeps, since_newton = sweeps + count, since_newton + count
             # A Newton step is taken once the sweeps since the last have cost as much.
-            cost = np.count_nonzero(descent.x) ** 2 / (12 * len(start))
-            if sweeps < limit and since_newton >= (
-                CG_STEPS if isinstance(H, ColumnHessian) else cost
-            ):
+            cost = int(np.count_nonzero(descent.x)) ** 2 / (12 * len(start))
+            cost = CG_STEPS if isinstance(H, ColumnHessian) else cost
+            if sweeps < limit and since_newton >= cost:
                 descent.newton_step(1e-8)
                 since_newton = 0
             theta, slope = descent.x, descent.g + l2 * descent.x
             loss = max(self._loss - float((first_slope + slope) @ (theta - start)) / 2, 0.0)
-            gap, objective, _ = self._gap(theta, slope, l1, l2, loss)
+            gap, objective, _ = _estimate_gap(theta, slope, loss, l1, l2, *self._gap_settings)
             # Where even a Newton step lowers neither figure, rounding has ended all progress.
             stuck = not since_newton and gap >= least[0] and objective >= least[1]
             if stuck or not gap > tol * objective:
@@ -260,9 +243,8 @@ class LassoSolver:
         for moves_theta in (True, True, False, False):
             point = problem.evaluate(self._model(self._theta[:, None]), correction).target(0)
             (slope, mean), theta = columns.centre(point.slope), point.theta[chosen]
-            method = ActiveSet(
-                M, theta, slope[chosen] - root * (root * theta), l1, problem.positive
-            )
+            g = slope[chosen] - root * (root * theta)
+            method = ActiveSet(M, theta, g, l1, problem.positive)
             step, active, moves = method.solve(min(self._left, 20 * len(chosen) + 20))
             self._iterations += moves
             if moves_theta:
@@ -278,16 +260,17 @@ class LassoSolver:
 def _estimate_gap(
     theta: Array,
     slope: Array,
+    loss: float,
     l1: Array,
     l2: Array,
     positive: bool,
-    loss: float,
     noise: float,
-    least_curvature: float,
+    n: float,
 ) -> tuple[float, float, float]:
     """The duality gap, the objective, and the factor that made the residual a dual point.
 
     A column whose L1 term is below `noise` counts by its slope alone, so then this is a guess.
+    n is the rows' total weight.
     """
     t, penalty, overlap, weak, conjugates = 1.0, 0.0, 0.0, 0.0, 0.0
     for j in range(len(theta)):
@@ -297,7 +280,7 @@ def _estimate_gap(
         if l1[j] <= noise:
             if theta[j] != 0:
                 over = abs(slope[j] - l2[j] * theta[j] - math.copysign(l1[j], theta[j]))
-            weak += (over * over / (2 * l2[j] + least_curvature) if over > 0 else 0.0) - term
+            weak += (over * over / (2 * l2[j] + 1e-8 * n) if over > 0 else 0.0) - term
             continue
         overlap += theta[j] * slope[j]
         if over > 0:

@@ -15,7 +15,6 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearModel
-from tightfit.linear.lasso.columns import CentredColumns
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model
 from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, solve_ridge
@@ -28,6 +27,11 @@ from tightfit.proof.gap import gap_certificate
 from tightfit.proof.subject import describe
 
 _MOST_NAMED = 8
+_RANK = "The {} columns have rank {}. Constant or dependent, to within rounding: {}."
+_RANK_IN_DOUBT = (
+    "The rank is in doubt: columns are nearly dependent, or a few rows outweigh the rest."
+)
+_ASSUMPTION = "assuming that the dependence among {} is exact, which is shown only to rounding, {}"
 
 
 class GivenRows(MemoryRows):
@@ -51,6 +55,8 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         "copy_X": FLAG,
         "positive": FLAG,
     }
+    # What a model also reports, and its certificate does not check.
+    _not_covered: ClassVar[tuple[str, ...]] = ()
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. y has one value for each row, or a column for each target."""
@@ -86,13 +92,10 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         self, whole: LeastSquaresProblem, y_shape: tuple[int, ...], start: Array | None = None
     ) -> LeastSquaresFit:
         """Set `coef_` and `intercept_`, in scikit-learn's shapes."""
-        progress = Progress(type(self).__name__, self.verbose)
-
-        def solve(problem: LeastSquaresProblem, columns: CentredColumns) -> LeastSquaresFit:
-            first = None if start is None else start[problem.targets[0]]
-            return _minimise(problem, columns, self.tol, self._iteration_limit(), progress, first)
-
-        fit = self._for_each_problem(whole, solve)
+        limit, progress = self._iteration_limit(), Progress(type(self).__name__, self.verbose)
+        fit = self._each_problem(
+            whole, lambda one: _minimise(one, self.tol, limit, progress, start)
+        )
         coef, intercept = fit.model
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = intercept if y_shape and self.fit_intercept else float(intercept[0])
@@ -101,9 +104,8 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
     def _end_fit(self, rows: RowSource, whole: LeastSquaresProblem, fit: LeastSquaresFit) -> None:
         certificate = self._certificate(rows, whole, fit, self.tol)
         Progress(type(self).__name__, self.verbose).say(certificate)
-        self._record(
-            certificate, advice(whole.design, fit.iterations.max() >= self._iteration_limit())
-        )
+        ran_out = fit.iterations.max() >= self._iteration_limit()
+        self._record(certificate, advice(whole.design, ran_out))
 
     def _iteration_limit(self) -> int:
         return check_max_iter(getattr(self, "max_iter", None), ITERATION_LIMIT)
@@ -118,24 +120,18 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
 
     def _judge(self, whole: LeastSquaresProblem, tol: float) -> LeastSquaresFit:
         """The bounds of this model, with the best model that the checker was shown."""
-        coef, intercept = self._parameters(len(whole.targets))
-        return self._for_each_problem(
-            whole,
-            lambda one, columns: judge(
-                one, columns, (coef[one.targets], intercept[one.targets]), tol
-            ),
-        )
+        model = self._parameters(len(whole.targets))
+        return self._each_problem(whole, lambda one: judge(one, model, tol))
 
-    def _for_each_problem(
-        self,
-        whole: LeastSquaresProblem,
-        work: Callable[[LeastSquaresProblem, CentredColumns], LeastSquaresFit],
+    def _each_problem(
+        self, whole: LeastSquaresProblem, work: Callable[[LeastSquaresProblem], LeastSquaresFit]
     ) -> LeastSquaresFit:
-        problems, columns = [], CentredColumns(whole.design)
+        """The results of `work`, in the targets' order. Only ridge's solver takes several."""
+        problems = []
         for problem in self._problems(whole):
             groups = [problem.targets] if _is_ridge(problem) else problem.targets[:, None]
             problems += [replace(problem, targets=targets) for targets in groups]
-        fits = [work(problem, columns) for problem in problems]
+        fits = [work(problem) for problem in problems]
         order = np.argsort(np.concatenate([problem.targets for problem in problems]))
         parts = zip(*((*fit.model, fit.iterations, fit.bounds) for fit in fits), strict=True)
         coef, intercept, iterations, bounds = (np.concatenate(part)[order] for part in parts)
@@ -144,41 +140,29 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
     def _certificate(
         self, rows: RowSource, whole: LeastSquaresProblem, fit: LeastSquaresFit, tol: float
     ) -> Certificate:
-        certificate = gap_certificate(fit.bounds, tol)
-        if whole.design.width <= WIDEST_DIRECT and not all(
-            one.l1.any() or one.l2.any() for one in self._problems(whole)
-        ):
+        certificate, d = gap_certificate(fit.bounds, tol), self.n_features_in_
+        penalised = all(one.l1.any() or one.l2.any() for one in self._problems(whole))
+        if not penalised and whole.design.width <= WIDEST_DIRECT:
             rank = whole.whitening.rank - whole.design.intercept
-            note = (
-                f"The {self.n_features_in_} columns have rank {rank}. Constant or dependent, to "
-                f"within rounding: {self._listed(dependent_columns(whole))}."
-            )
-            certificate = certificate._with(rank=rank, note=note * (rank < self.n_features_in_))
+            note = _RANK.format(d, rank, self._listed(dependent_columns(whole))) if rank < d else ""
+            certificate = certificate._with(rank=rank, note=note)
         if "rank_in_doubt" in whole.findings and certificate.status == "undecided":
-            certificate = certificate._with(
-                note="The columns are so nearly dependent, or a few rows so outweigh the others, "
-                "that their rank is in doubt."
-            )
+            certificate = certificate._with(note=_RANK_IN_DOUBT)
         if "assumed" in whole.findings:
-            certificate = certificate._with(assumes_dependence=True)
-        if "assumed" in whole.findings and certificate.status != "refuted":
-            certificate = certificate._with(
-                claim=f"assuming that the dependence among {self._listed(whole.findings['assumed'])} "
-                f"is exact, which is shown only to within rounding, {certificate._claim()}"
+            claim = _ASSUMPTION.format(
+                self._listed(whole.findings["assumed"]), certificate._claim()
             )
-        constraints = ", coefficients >= 0" * whole.positive + ", no intercept" * (
-            not self.fit_intercept
-        )
+            # A refutation shows a better model, and rests on no bound.
+            wording = {} if certificate.status == "refuted" else {"claim": claim}
+            certificate = certificate._with(assumes_dependence=True, **wording)
+        objective = self._objective() + (", coefficients >= 0" if whole.positive else "")
         return describe(
             certificate,
-            self._objective() + constraints,
+            objective if self.fit_intercept else f"{objective}, no intercept",
             rows,
             no_better_than_constant=fit.is_no_better_than_constant,
-            not_covered=self._not_covered(),
+            not_covered=self._not_covered,
         )
-
-    def _not_covered(self) -> list[str]:
-        return []
 
     def _listed(self, columns: Array) -> str:
         names, rest = column_names(self), len(columns) - _MOST_NAMED
@@ -212,17 +196,14 @@ def unpenalised_problem(
     return LeastSquaresProblem(design, y, np.arange(len(y.mean)), zero, zero, bool(positive))
 
 
-def judge(
-    problem: LeastSquaresProblem, columns: CentredColumns, model: Model, tol: float
-) -> LeastSquaresFit:
-    """The model's bounds. Where they do not certify it, a solver offers a hint, which is returned."""
-    fit = LeastSquaresFit(model, problem.check(model, tol), "", np.zeros(len(model[1])))
-    for finer in (100,) if _is_ridge(problem) else (100, 10_000):
-        if fit.is_certified(tol) or (fit.method and fit.bounds[0].status(tol) == "refuted"):
-            break
-        hint = _minimise(problem, columns, tol / finer, ITERATION_LIMIT, Progress(), model[0][0])
-        fit = replace(hint, bounds=problem.check(model, tol, hint.model, hint.correction))
-    return fit
+def judge(problem: LeastSquaresProblem, model: Model, tol: float) -> LeastSquaresFit:
+    """The bounds of the problem's rows of `model`, with the solver's hint if one was needed."""
+    own = model[0][problem.targets], model[1][problem.targets]
+    fit = LeastSquaresFit(own, problem.check(own, tol), "none", np.zeros(len(own[1])))
+    if fit.is_certified(tol):
+        return fit
+    hint = _minimise(problem, tol / 1000, ITERATION_LIMIT, Progress(), model[0])
+    return replace(hint, bounds=problem.check(own, tol, hint.model, hint.correction))
 
 
 def folds(
@@ -250,9 +231,7 @@ def advice(design: Design, out_of_iterations: bool) -> str:
     if out_of_iterations:
         return "It ran out of iterations: raise max_iter."
     if design.is_sparse and design.width > WIDEST_DIRECT:
-        return (
-            "Sparse data this wide can be certified only with a penalty: raise alpha, or use Ridge."
-        )
+        return "Sparse data this wide can be certified only with a penalty, such as Ridge's."
     return (
         "Columns are nearly dependent, or values or offsets are too large for float64 to hold the "
         "optimum: drop such columns and any rows of fill values, centre and scale the data, or use "
@@ -265,23 +244,15 @@ def _is_ridge(problem: LeastSquaresProblem) -> bool:
 
 
 def _minimise(
-    problem: LeastSquaresProblem,
-    columns: CentredColumns,
-    tol: float,
-    max_iter: int,
-    progress: Progress,
-    start: Array | None,
+    problem: LeastSquaresProblem, tol: float, max_iter: int, progress: Progress, coef: Array | None
 ) -> LeastSquaresFit:
-    """The solver that suits the problem. What it returns is never worse than a constant."""
+    """The solver that suits the problem, from `coef` if it can. Never worse than a constant."""
     if _is_ridge(problem):
         fit = solve_ridge(problem, tol, max_iter, progress)
     else:
-        fit = LassoSolver(problem, columns, max_iter, progress, start).solve(tol)
-    if all(
-        part.primal <= limit
-        for part, limit in zip(fit.bounds, problem.unit * problem.variation, strict=True)
-    ):
+        start = None if coef is None else coef[problem.targets[0]]
+        fit = LassoSolver(problem, max_iter, progress, start).solve(tol)
+    if ([part.primal for part in fit.bounds] <= problem.unit * problem.variation).all():
         return fit
-    return fit.or_better(
-        replace(fit, model=problem.constant, bounds=problem.check(problem.constant, tol))
-    )
+    constant = problem.constant
+    return fit.or_better(replace(fit, model=constant, bounds=problem.check(constant, tol)))

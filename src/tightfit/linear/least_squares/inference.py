@@ -116,9 +116,8 @@ def sandwiches(
             A, weight = part.block(rows), part.weight[rows, None]
             Z = A @ T
             rest = 1 - weight * np.einsum("ij,ij->i", Z, Z)[:, None]
-            sizes = (weight * np.where(rest > 1e-8, residuals[rows] / rest, pooled[targets])).T[
-                ..., None
-            ]
+            left_out = np.where(rest > 1e-8, residuals[rows] / rest, pooled[targets])
+            sizes = (weight * left_out).T[..., None]
             if part.is_sparse:
                 return np.array([A.T @ (size * (size * Z)) for size in sizes])
             return np.array([(scaled := size * Z).T @ scaled for size in sizes])
@@ -126,16 +125,16 @@ def sandwiches(
         total = part.blocks.sum(block_sum, pieces=part.blocks.narrowed(len(T)))
         return T.T @ total if part.is_sparse else total
 
-    # In whitened coordinates, the fitted values less a constant, and the constant itself.
-    fitted, ones = white.factor[:, :d] @ (model[0] * design.scale).T, white.factor[:, d:]
+    # The fitted values in whitened coordinates, up to a constant, which the test leaves free.
+    fitted = model[0] * design.scale @ white.factor[:, :d].T
     for targets in spans(len(pooled), 2**20 // len(T) ** 2):
-        for M, z in zip(
-            design.over_parts(partial(part_sum, targets)), fitted.T[targets], strict=True
-        ):
+        matrices = design.over_parts(partial(part_sum, targets))
+        for M, z in zip(matrices, fitted[targets], strict=True):
             values, vectors = linalg.eigh(M)
             root = np.sqrt(np.maximum(values, 0.0))
-            z, constant = (vectors.T @ np.c_[z, ones] / root[:, None]).T[[0, -1]]
-            z = z - design.intercept * constant * (constant @ z) / (constant @ constant)
+            z, ones = z @ vectors / root, white.factor[:, -1] @ vectors / root
+            if design.intercept:
+                z -= ones * (ones @ z) / (ones @ ones)
             yield vectors * root, float(z @ z)
 
 

@@ -15,19 +15,18 @@ from tightfit.core.types import Array, Data
 from tightfit.linear.least_squares.base import LeastSquaresModel, dependent_columns
 from tightfit.linear.least_squares.inference import InverseHessian, goodness_of_fit, sandwiches
 from tightfit.linear.least_squares.problem import LeastSquaresProblem
-from tightfit.linear.summary import Summary, column_names, critical_value, summarise
+from tightfit.linear.summary import Summary, column_names, critical_value
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, sharpen
+from tightfit.proof.rounding import EPS
 
-_NO_FREEDOM = (
-    "No degrees of freedom are left to measure the noise: rows must outnumber coefficients."
-)
+_NO_FREEDOM = "No degrees of freedom are left for the noise: rows must outnumber coefficients."
 # Where `coef_stderr_` came from, and what the summary says of it. Format 1 did not record that.
 _SOURCES = {
     "classical": "",
     "sandwich": "The weights vary, so standard errors and the F test use the sandwich (HC3).",
-    "unrecorded": "These figures assume equal weights. The model's file does not say whether they were.",
+    "unrecorded": "These figures assume equal weights, which the model's file does not record.",
     "missing": "",
 }
 
@@ -76,6 +75,8 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     positive: bool = False
     verbose: bool | int = False
 
+    _not_covered = ("the standard errors and intervals",)
+
     def predict_interval(
         self, X: Data, level: float = 0.95, weights: str = "robust"
     ) -> tuple[Array, Array]:
@@ -112,42 +113,37 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
                 "again, or pass weights='counts' if its weights count repeated rows."
             )
         coef, intercept = self._parameters(len(self._squares_))
-        first, n_parameters = int(not inverse.has_intercept), inverse.basis.shape[1]
+        squares, rank = self._squares_[k], inverse.basis.shape[1] - inverse.has_intercept
         with np.errstate(all="ignore"):
-            squares, variance = self._squares_[k], self._squares_[k] / (df or math.nan)
+            variance, mean_square = squares / (df or math.nan), squares / self._total_weight_
             stderr = inverse.standard_errors() * np.sqrt(variance)
             wald = max(self._variation_[k] - squares, 0.0) / variance
             if source == "sandwich":
-                stderr = np.c_[
-                    np.ravel(self.intercept_stderr_) + 0 * intercept,
-                    np.atleast_2d(self.coef_stderr_),
-                ][k]
-                wald = self._wald_[k]
-            figures = goodness_of_fit(
-                squares / self._variation_[k], wald, n_parameters - 1 + first, df
-            )
-            mean_square = float(squares / self._total_weight_)
+                of_intercept = np.resize(self.intercept_stderr_, len(coef))[k]
+                stderr, wald = (
+                    np.r_[of_intercept, np.atleast_2d(self.coef_stderr_)[k]],
+                    self._wald_[k],
+                )
+            figures = goodness_of_fit(squares / self._variation_[k], wald, rank, df)
             log_likelihood = -n / 2 * (np.log(2 * math.pi * mean_square) + 1)
-        notes = [
-            "The fit is not certified." * (not self.certificate_.ok),
-            self.certificate_.details.get("note", ""),
-            "Their coefficients are one solution of many, and have no standard error."
-            * (self.rank_ != self.n_features_in_),
-            _SOURCES[source] if df else _NO_FREEDOM,
-        ]
-        return summarise(
+        notes = [] if self.certificate_.ok else ["The fit is not certified."]
+        notes.append(self.certificate_.details.get("note", ""))
+        if rank < self.n_features_in_:
+            notes.append("Their coefficients are one solution of many, and have no standard error.")
+        shown = slice(0 if inverse.has_intercept else 1, None)
+        return Summary(
             "Least squares",
-            ["(intercept)", *column_names(self)][first:],
-            np.r_[intercept[k], coef[k]][first:],
-            stderr[first:],
+            ["(intercept)", *column_names(self)][shown],
+            np.r_[intercept[k], coef[k]][shown],
+            stderr[shown],
             level=level,
             n_rows=n,
-            n_parameters=n_parameters,
-            log_likelihood=log_likelihood,
+            n_parameters=inverse.basis.shape[1],
+            log_likelihood=float(log_likelihood),
             residual_df=df,
             noise_variance=float(variance * n / self._total_weight_),
-            figures={"ml_noise_variance": mean_square, **figures},
-            notes=filter(None, notes),
+            figures={"ml_noise_variance": float(mean_square), **figures},
+            notes=[note for note in (*notes, _SOURCES[source] if df else _NO_FREEDOM) if note],
         )
 
     @property
@@ -179,10 +175,8 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             self.__dict__.pop(f"_{item.name}_", None)
         if can_whiten(design, penalised=False):
             white = sharpen(problem.whitening, design, problem.sqrt_penalty)
-            self.rank_, self.dependent_columns_ = (
-                white.rank - design.intercept,
-                dependent_columns(problem),
-            )
+            self.rank_ = white.rank - design.intercept
+            self.dependent_columns_ = dependent_columns(problem)
             for name, value in vars(InverseHessian.of(design, white)).items():
                 setattr(self, f"_{name}_", value)
         n, df = self._counts("robust") if self.rank_ is not None else (0, 0)
@@ -208,9 +202,6 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         df = n - self._inverse().basis.shape[1]
         # Weights scaled to add up to a whole number seldom do so exactly.
         return n, df if df > 1e-9 * n else 0.0
-
-    def _not_covered(self) -> list[str]:
-        return [] if self._obstacle() else ["the standard errors and intervals"]
 
     def _obstacle(self) -> str | None:
         """Why this fit has no standard errors, if it has none."""
@@ -263,7 +254,5 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
 
 
 def _weights_vary(design: Design) -> bool:
-    least, most = design.over_parts(
-        lambda part: np.r_[-part.weight.min(), part.weight.max()], np.maximum
-    )
-    return bool(most > -least * (1 + 1e-9))
+    ends = design.over_parts(lambda part: np.r_[part.weight.max(), -part.weight.min()], np.maximum)
+    return bool(ends.sum() > 4 * EPS * ends[0])

@@ -16,14 +16,14 @@ intercept alone gives the usual dual, with no factorisation. All columns give P 
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense, merge_each
@@ -41,7 +41,7 @@ NEGLIGIBLE = (0.0, 1e-14, 1e-10)
 _MARGINS = (1e-6, 1e-12)
 # Sums of squares below this have lost digits to underflow.
 _SMALLEST_SQUARE = 1e-290
-_ZERO = np.zeros(())
+_ZERO, _NO_COLUMNS = np.zeros(()), np.zeros(0, np.intp)
 
 
 class Evaluation(NamedTuple):
@@ -87,7 +87,7 @@ class LeastSquaresProblem:
     @cached_property
     def threshold(self) -> Array:
         """λ for θ. One that overflows is lowered, which keeps the bounds valid."""
-        return np.minimum(self.l1 / self.design.scale, 1e300)
+        return np.asarray(np.minimum(self.l1 / self.design.scale, 1e300))
 
     @cached_property
     def sqrt_penalty(self) -> Array:
@@ -97,10 +97,9 @@ class LeastSquaresProblem:
     @cached_property
     def variation(self) -> Array:
         """P at the `constant` model."""
-        y, targets = self.y_moments, self.targets
-        return np.asarray(
-            y.weight * (y.variance[targets] + (y.mean[targets] - self.constant[1]) ** 2)
-        )
+        y = self.y_moments
+        squares = y.variance if self.design.intercept else y.variance + y.mean**2
+        return np.asarray(y.weight * squares[self.targets])
 
     @property
     def constant(self) -> Model:
@@ -143,15 +142,13 @@ class LeastSquaresProblem:
             score_error = design.score_error(coef, intercept)
             slope_error = 4 * design.transposed_error(mass[None])
         else:
-            score_error = sum_error(np.count_nonzero(coef, axis=1) + 2) * self._largest_score(
-                *model
-            )
+            terms = np.count_nonzero(coef, axis=1) + 2
+            score_error = sum_error(terms) * self._largest_score(coef, intercept)
             size = design.extend(2 * design.largest / design.scale, 1.0) * design.varies
             slope_error = np.outer(size, sum_error(design.depth + 4) * mass)
         if correction is not None:
             theta = theta + correction[: design.n_features]
-            # No entry of A exceeds 1.
-            score_error += sum_error(design.width + 4) * np.abs(correction).sum(axis=0)
+            score_error += sum_error(design.width + 4) * (design.reach @ np.abs(correction))
         slope_error += EPS * np.abs(slope)
         error = score_error * math.sqrt(design.total_weight)
         return Evaluation(coef.T, intercept, theta, squares, inexact, error, slope, slope_error)
@@ -167,27 +164,27 @@ class LeastSquaresProblem:
     ) -> ResidualBounds:
         """The bounds of the first point of target k. `finer` points serve the dual alone."""
         reached = [self._objective(point) for point in points]
-        (primal, error), best = reached[0], min(value + error for value, error in reached)
-        feasible = [
-            one for one, (value, _) in zip(points, reached, strict=True) if value < math.inf
-        ]
+        (primal, error), best = reached[0], min(map(sum, reached))
+        points, own = [one for one in (*points, *finer) if self._is_feasible(one)], points[0]
         spread = self.y_moments.weight * self.y_moments.variance[self.targets[k]]
-        offset = self.variation[k] * (not self.design.intercept)
-        largest = min((self._largest_score(one.coef, one.intercept) for one in feasible), default=0)
+        offset = 0.0 if self.design.intercept else self.variation[k]
+        largest = min((self._largest_score(one.coef, one.intercept) for one in points), default=0)
         floor, dual = perfect_fit_floor(largest, self.design.total_weight, spread, offset), 0.0
-        inexact = points[0].inexact or points[0].coef[self.l1 + self.l2 > 0].any()
-        if inexact and max(primal, floor) < _SMALLEST_SQUARE:
+        charged = (own.coef * (self.l1 + self.l2 > 0)).any()
+        if max(primal, floor) < _SMALLEST_SQUARE and (own.inexact or charged):
             dual = math.nan
-        duals = itertools.chain.from_iterable(map(self._duals, [*finer, *reversed(feasible)]))
-        # Work ends once the best point is certified. Its own error counts against the model.
-        while dual < best - max(tol * best, floor) + error and (found := next(duals, None)):
+        # Work ends once the model is certified, or no bound could be much higher.
+        enough = min(primal * (1 - tol), best * (1 - tol / 50), primal - floor)
+        duals = itertools.chain.from_iterable(map(self._duals, reversed(points)))
+        while dual < enough and (found := next(duals, None)):
+            # What the model's objective may be understated by comes off the bound.
             if found[0] - error > dual:
                 dual = found[0] - error
-                self.findings.update(found[1])
-        figures = (float(value * self.unit) for value in (primal, dual, best + error, floor))
-        return ResidualBounds(
-            *figures, unexplained=points[0].squares / spread if spread else math.nan
-        )
+                if len(found[1]):
+                    self.findings["assumed"] = found[1]
+        primal, dual, better, floor = self.unit * np.array([primal, dual, best + error, floor])
+        unexplained = float(own.squares / (spread or math.nan))
+        return ResidualBounds(primal, dual, better, floor, unexplained=unexplained)
 
     def negligible(self, size: float, squares: float) -> tuple[Array, Array]:
         """The columns whose L1 term is under `size`, and those whose L2 term is too."""
@@ -198,17 +195,21 @@ class LeastSquaresProblem:
     def _largest_score(self, coef: Array, intercept: Array) -> Any:
         return np.abs(coef) @ self.design.largest + np.abs(intercept)
 
+    def _is_feasible(self, point: Evaluation) -> bool:
+        negative = self.positive and point.coef.min() < 0
+        stray_intercept = point.intercept and not self.design.intercept
+        return bool(point.squares < math.inf and not (negative or stray_intercept))
+
     def _objective(self, point: Evaluation) -> tuple[float, float]:
         """P, which is infinite off the constraints, and how far the residuals' errors move it."""
-        size, error = np.abs(point.coef), float(point.residual_error)
-        value = float(point.squares + np.sum((2 * self.l1 + self.l2 * size) * size))
-        negative = self.positive and point.coef.min() < 0
-        if negative or (point.intercept and not self.design.intercept) or not value < math.inf:
+        if not self._is_feasible(point):
             return math.inf, 0.0
+        size, error = np.abs(point.coef), float(point.residual_error)
+        value = float(point.squares + ((2 * self.l1 + self.l2 * size) * size).sum())
         return value, error * (2 * math.sqrt(point.squares) + error)
 
-    def _duals(self, point: Evaluation) -> Iterator[tuple[float, dict[str, Any]]]:
-        """Lower bounds for one F after another, cheapest first, each with what it assumed."""
+    def _duals(self, point: Evaluation) -> Iterator[tuple[float, Array]]:
+        """Lower bounds for one F after another, cheapest first, each with its `assumed`."""
         design, d, tried = self.design, self.design.n_features, set()
         largest_slope = math.sqrt(design.total_weight) * math.sqrt(point.squares)
         for size, margin in itertools.product(NEGLIGIBLE, _MARGINS[: 1 + self.positive]):
@@ -228,83 +229,87 @@ class LeastSquaresProblem:
         design, d = self.design, self.design.n_features
         c, error, theta = point.slope[:d], point.slope_error[:d], point.theta
         if face.any():
-            # No column of A is longer than √Σs, which limits what the projection does to a product.
-            error = error + distance * math.sqrt(design.total_weight) * design.varies[:d]
+            # The projection moves a product by no more than e times the column's length.
+            error = error + distance * math.sqrt(design.total_weight) * design.reach[:d]
         elif design.intercept:
             c = c - design.means[:d] * point.slope[d]
             moved = point.slope_error[d] + sum_error(design.depth + 4) * abs(point.slope[d])
-            error = error + moved * design.varies[:d]
+            error = error + moved * design.reach[:d]
         c, error = np.where(face, 0.0, c), np.where(face, 0.0, error)
         R = float(point.squares + np.sum((sqrt_l2 * theta) ** 2))
         overlap = np.sum(theta * c) - np.abs(theta) @ (error + PAIRWISE_ERROR * np.abs(c))
         # The factor covers the roundings of λ, of t and of t·|cⱼ|.
-        reach = ((c if self.positive else np.abs(c)) + error) * (1 + 4 * EPS)
-        over = np.flatnonzero(reach > self.threshold)
-        reach, l1, root = reach[over], self.threshold[over], self.sqrt_penalty[over]
+        size = ((c if self.positive else np.abs(c)) + error) * (1 + 4 * EPS)
+        over = np.flatnonzero(size > self.threshold)
+        size, l1, root = size[over], self.threshold[over], self.sqrt_penalty[over]
         # Shrink just enough for the columns with no L2 term, or also for all with an L1 term.
-        largest, best = np.min(l1 / reach, where=root == 0, initial=1.0), 0.0
-        for t in {largest, np.min(l1 / reach, where=l1 > 0, initial=largest)}:
+        largest, best = np.min(l1 / size, where=root == 0, initial=1.0), 0.0
+        for t in {largest, np.min(l1 / size, where=l1 > 0, initial=largest)}:
             lost = ((1 - t) * math.sqrt(R) + t * distance) ** 2
-            lost += np.sum((np.maximum(t * reach - l1, 0.0)[root > 0] / root[root > 0]) ** 2)
+            lost += np.sum((np.maximum(t * size - l1, 0.0)[root > 0] / root[root > 0]) ** 2)
             value = R * (1 - PAIRWISE_ERROR) - lost * (1 + PAIRWISE_ERROR) + 2 * t * overlap
             best = value if best < value < math.inf else best
         # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
         return float(np.fmax(math.sqrt(best) - point.residual_error, 0.0) ** 2)
 
-    def _distance(
-        self, point: Evaluation, face: Array, sqrt_l2: Array
-    ) -> tuple[float, dict[str, Any]]:
-        """A bound on e, and the columns that it takes for exactly dependent."""
+    def _distance(self, point: Evaluation, face: Array, sqrt_l2: Array) -> tuple[float, Array]:
+        """A bound on e, and `assumed`: the columns that it takes for exactly dependent."""
         design, d = self.design, self.design.n_features
         if not face.any():
             total = np.sum(np.abs(point.slope[d:]) + point.slope_error[d:])
-            return float(total / math.sqrt(design.total_weight)), {}
+            return float(total / math.sqrt(design.total_weight)), _NO_COLUMNS
         columns = np.flatnonzero(face if (face != design.varies[:d]).any() else np.ones(d))
         if len(columns) + design.intercept > WIDEST_DIRECT and (design.is_sparse or sqrt_l2.any()):
-            return math.inf, {}
+            return math.inf, _NO_COLUMNS
         white, places = self._whiten(columns, sqrt_l2), design.extend(columns, d)
         shrinkage = (sqrt_l2 * (sqrt_l2 * design.extend(point.theta, 0.0)))[places]
         g = point.slope[places] - shrinkage
         error = point.slope_error[places] + 4 * EPS * np.abs(shrinkage)
         error = np.linalg.norm(error / white.lengths)
         distance = np.linalg.norm(white.basis.T @ g) + white.condition * error
-        assumed = columns[white.dependent[: len(columns)]]
-        # Whole numbers hold no rounding. If their dependence is not exact, it is off by about 1,
-        # and this is what a model could gain from that.
-        flat_slope = np.linalg.norm(white.null.T @ g) + 4 * EPS * np.linalg.norm(g / white.lengths)
-        gain = (flat_slope * design.scale[assumed].max(initial=0)) ** 2
-        if white.doubtful or (gain > 1e-8 * point.squares and self._are_whole(assumed)):
-            self.findings["rank_in_doubt"] = True
-            return math.inf, {}
         # A rank as high as the number of rows is proven.
-        is_assumed = len(assumed) > 0 and white.rank < design.n_rows
-        return float(distance / math.sqrt(1 - white.error)), {
-            "assumed": assumed
-        } if is_assumed else {}
+        assumed = columns[white.dependent[: len(columns)] & (white.rank < design.n_rows)]
+        if white.doubtful or (len(assumed) and self._is_inexact(white, columns, g, point.squares)):
+            self.findings["rank_in_doubt"] = True
+            return math.inf, _NO_COLUMNS
+        return float(distance / math.sqrt(1 - white.error)), assumed
 
-    def _are_whole(self, columns: Array) -> bool:
-        def fractions(part: Design) -> Any:
-            return part.blocks.sum(
-                lambda rows: np.count_nonzero(dense(part.X[rows][:, columns]) % 1)
-            )
+    def _is_inexact(self, white: Whitening, columns: Array, g: Array, squares: Array) -> bool:
+        """Whether a dependence among whole numbers, which hold no rounding, may not be exact.
 
-        return self.design.largest[columns].max() <= 2**53 and not self.design.over_parts(fractions)
+        It is then off by about 1, and the slope along it says what a model could gain from that.
+        """
+        shares = np.linalg.norm(white.null * white.lengths[:, None], axis=1)
+        design, chosen = self.design, columns[shares[: len(columns)] > 1e-6]
+        slope = np.linalg.norm(white.null.T @ g) + 4 * EPS * np.linalg.norm(g / white.lengths)
+        gain = (slope * design.scale[chosen].max(initial=0)) ** 2
+        if not gain > 1e-8 * squares or design.largest[chosen].max() > 2**53:
+            return False
+
+        def has_fractions(part: Design) -> bool:
+            return any(part.blocks.map(lambda rows: (dense(part.X[rows][:, chosen]) % 1).any()))
+
+        return not design.over_parts(has_fractions)
 
     def _whiten(self, columns: Array, sqrt_l2: Array) -> Whitening:
         design, kept = self.design, self._factorisations
-        sqrt_l2 = (sqrt_l2 * design.varies)[design.extend(columns, design.n_features)]
+        places = design.extend(columns, design.n_features)
+        sqrt_l2 = (sqrt_l2 * design.varies)[places]
         if (key := (columns.tobytes(), sqrt_l2.tobytes())) not in kept:
             # Each holds several square matrices, so only the first and the latest are kept.
             if len(kept) > 1:
                 kept.popitem()
-            kept[key] = whiten(design.columns(columns), sqrt_l2)
+            part = design.columns(columns)
+            if "gram" in vars(design) and part is not design:
+                part.gram = design.gram[np.ix_(places, places)]
+            kept[key] = whiten(part, sqrt_l2)
         return kept[key]
 
 
 def precise_residuals(targets: Array, model: Model, part: Design) -> Pair:
     """y − Xw − b, as its nearest float64 and the rest."""
-    (coef, intercept), used = model, _columns_in_use(model[0])
-    scores = part.blocks.map(lambda rows: affine(part.X[rows][:, used], -coef[:, used], -intercept))
+    coef, block = _columns_in_use(model[0], part)
+    scores = part.blocks.map(lambda rows: affine(block(rows), -coef, -model[1]))
     high, low = map(np.concatenate, zip(*scores, strict=True))
     high, low = add_pairs((high, low), (part.y.reshape(len(high), -1)[:, targets], _ZERO))
     return add_pairs((high, _ZERO), (low, _ZERO))
@@ -322,8 +327,8 @@ def _precise_sums(
 
 
 def _plain_sums(targets: Array, model: Model, part: Design) -> tuple[Array, Pair]:
-    (coef, intercept), used, X = model, _columns_in_use(model[0]), part.X
-    scores = part.blocks.stack(lambda rows: X[rows][:, used] @ coef[:, used].T) + intercept
+    (coef, block), X = _columns_in_use(model[0], part), part.X
+    scores = part.blocks.stack(lambda rows: block(rows) @ coef.T) + model[1]
     residual, weight = part.y.reshape(len(scores), -1)[:, targets] - scores, part.weight[:, None]
     u = weight * residual
     total = column_sums(u)[:, None]
@@ -336,7 +341,9 @@ def _totals(u: Array, weight: Array, residual: Array) -> Array:
     return np.array([column_sums(terms) for terms in (u / weight * u, np.abs(u), residual != 0)])
 
 
-def _columns_in_use(coef: Array) -> Any:
-    """Picking columns copies them, which pays only if they are few."""
+def _columns_in_use(coef: Array, part: Design) -> tuple[Array, Callable[[slice], Matrix]]:
+    """coef, and the blocks of X to match. Only a few dense columns are worth picking out."""
     used = np.flatnonzero(coef.any(axis=0))
-    return used if 2 * len(used) < coef.shape[1] else slice(None)
+    if part.is_sparse or 2 * len(used) > coef.shape[1]:
+        return coef, lambda rows: part.X[rows]
+    return coef[:, used], lambda rows: part.X[rows][:, used]

@@ -13,7 +13,7 @@ from tightfit.numerics.row_source import RowSource
 
 
 class RidgeModel(MultiOutputMixin, LeastSquaresModel):
-    """A model with the penalty α‖w‖², where the attribute `_alpha_name` has one α or one per target."""
+    """A model with the penalty α‖w‖². The attribute `_alpha_name` has α, or one per target."""
 
     _alpha_name = "alpha"
 

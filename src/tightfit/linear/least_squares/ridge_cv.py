@@ -73,7 +73,7 @@ class RidgeCV(RidgeModel):
     n_jobs: int | None = None
     verbose: bool | int = False
 
-    _alpha_name = "alpha_"
+    _alpha_name, _not_covered = "alpha_", ("the choice of alpha",)
     _parameter_rules: ClassVar = {
         "scoring": NONE | Rule("a scorer or its name", lambda s: isinstance(s, str) or callable(s)),
         "gcv_mode": choice(None, "auto", "svd", "eigen"),
@@ -99,9 +99,8 @@ class RidgeCV(RidgeModel):
                     "in each fold; for smaller folds set scoring='neg_mean_squared_error'."
                 )
             alpha, best = alphas[np.nanargmax(scores, axis=-1)], np.nanmax(scores, axis=-1)
-            self.alpha_, self.best_score_ = (
-                (alpha, best) if best.ndim else (float(alpha), float(best))
-            )
+            self.alpha_: Any = alpha if best.ndim else float(alpha)
+            self.best_score_: Any = best if best.ndim else float(best)
             self._end_fit(rows, whole, self._solve(whole, rows.y_shape))
         return self
 
@@ -162,9 +161,6 @@ class RidgeCV(RidgeModel):
             model._solve(whole, train.y_shape)
             scores.append(scorer(model, test.X, test.y, **_weighted(test.weight)))
         return scores
-
-    def _not_covered(self) -> list[str]:
-        return ["the choice of alpha"]
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -98,7 +98,7 @@ def decompose(design: Design, remedy: str) -> Spectrum:
 
 
 def _by_rows(design: Design) -> tuple[Array, Array]:
-    """For wide data: from BBᵀ, or from a triangle of Bᵀ where that product loses too many digits."""
+    """For wide data: from BBᵀ, or from a triangle of Bᵀ if that product loses digits."""
     sqrt_weight = np.sqrt(design.weight)
 
     def centred(values: Array) -> Array:

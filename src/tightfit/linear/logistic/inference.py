@@ -10,7 +10,7 @@ from scipy import linalg, special
 from tightfit.core.types import Array
 from tightfit.linear.glm.problem.check import GLMProblem
 from tightfit.linear.glm.problem.objective import EvaluatedModel, Model, whitened_gram
-from tightfit.linear.summary import Summary, summarise
+from tightfit.linear.summary import Summary
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import class_scores
 from tightfit.numerics.whitening import inverse_cholesky
@@ -147,7 +147,7 @@ def logistic_summary(
         notes.append(
             "A dash marks a coefficient that the data leaves open, as dependent columns do."
         )
-    return summarise(
+    return Summary(
         "Logistic regression",
         names,
         estimate.ravel(),

@@ -141,10 +141,8 @@ class Perceptron(LinearClassifier):
                 self.coef_[k], self.intercept_[k] = run.best
                 self.mistakes_[k] += run.mistakes
             # Outputs that are still unfinished start afresh on rescaled columns.
-            unfinished = [k for k, run in runs.items() if run.errors and not run.stalled]
-            axes = dict.fromkeys(
-                unfinished if first < limit else [], Axes(self.shift_, self.scale_)
-            )
+            left = [k for k, run in runs.items() if run.errors and not run.stalled]
+            axes = dict.fromkeys(left, Axes(self.shift_, self.scale_)) if first < limit else {}
             zero = np.zeros_like(self.coef_), np.zeros_like(self.intercept_)
             retries = rule.run(axes, *zero, limit - first)
             for k, run in retries.items():
@@ -156,9 +154,8 @@ class Perceptron(LinearClassifier):
         self.n_iter_ = max(passes + [run.passes for run in runs.values()])
         self.t_ = 1.0 + self.n_iter_ * len(data.y)
         rule.progress.say(certificate)
-        self._record(
-            certificate, _advice(self.n_iter_, limit, any(r.stalled for r in runs.values()))
-        )
+        stalled = any(run.stalled for run in runs.values())
+        self._record(certificate, _advice(self.n_iter_, limit, stalled))
         return self
 
     def partial_fit(
@@ -179,9 +176,8 @@ class Perceptron(LinearClassifier):
             coef, intercept = self._parameters(len(problem.positives))
             rule = self._rule(problem, int(self.t_))
             runs = rule.run(dict(enumerate(self._axes())), coef, intercept, 1).values()
-            self.coef_, self.intercept_ = map(
-                np.array, zip(*(run.last for run in runs), strict=True)
-            )
+            self.coef_ = np.array([run.last[0] for run in runs])
+            self.intercept_ = np.array([run.last[1] for run in runs])
             self.mistakes_ = self.mistakes_ + [run.mistakes for run in runs]
             self.certificate_ = self._check(problem)
         self.n_iter_, self.t_ = 1, self.t_ + data.n_rows
@@ -214,13 +210,15 @@ class Perceptron(LinearClassifier):
     def _start(self, problem: SeparationProblem, coef: Data, intercept: Data, warm: bool) -> None:
         """Set the state that the rule starts from, in fresh arrays."""
         data, shape = problem.data, (len(problem.positives), self.n_features_in_)
-        if warm and coef is None and np.shape(getattr(self, "coef_", 0)) == shape:
+        if not warm or coef is not None or np.shape(getattr(self, "coef_", 0)) != shape:
+            design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
+            self.shift_: Array = design.shift
+            self.scale_: Array = design.scale
+            self.mistakes_: Array = np.zeros(shape[0])
+            self.rescaled_: Array = np.zeros(shape[0], dtype=bool)
+        else:
             coef, intercept = self.coef_, self.intercept_ if intercept is None else intercept
             self.mistakes_, self.rescaled_ = self.mistakes_.copy(), self.rescaled_.copy()
-        else:
-            design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
-            self.shift_, self.scale_ = design.shift, design.scale
-            self.mistakes_, self.rescaled_ = np.zeros(shape[0]), np.zeros(shape[0], dtype=bool)
         self.classes_, self.t_, self.shift_ = data.classes, 1.0, self.shift_ * problem.bias
         self.coef_ = _initial("coef_init", coef, shape)
         self.intercept_ = _initial("intercept_init", intercept, shape[:1]) * problem.bias

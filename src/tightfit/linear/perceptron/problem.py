@@ -64,10 +64,10 @@ class SeparationProblem:
     def check(
         self, coef: Array, intercept: Array, axes: list[Axes], mistakes: float
     ) -> Certificate:
-        """The certificate of these weights. `mistakes` is reported as given, and decides nothing."""
+        """The weights' certificate. `mistakes` is reported as given, and decides nothing."""
         data, blocks = self.data, self.blocks.map(lambda rows: self._margins(rows, coef, intercept))
         margins, predicted = map(np.concatenate, zip(*blocks, strict=True))
-        wrong, least = ~(margins > 0).all(axis=1), margins.min(axis=0)
+        wrong, least = ~(margins.min(axis=1) > 0), margins.min(axis=0)
         details: dict[str, Any] = {
             "mistakes": mistakes,
             "rows": len(wrong),

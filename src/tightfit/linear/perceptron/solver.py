@@ -55,18 +55,13 @@ class PerceptronRule:
             rows, theta = packed[axes[k]], axes[k].from_model(coef[k], intercept[k])
             signed = np.where(data.y == problem.positives[k], data.weight, -data.weight)
             figures = np.array([0.0, _errors(rows, signed, theta, math.inf), math.inf, 0.0])
-            best, order, random = (
-                theta.copy(),
-                np.arange(len(signed)),
-                np.array([self.seed], np.uint64),
-            )
+            best, order = theta.copy(), np.arange(len(signed))
+            state = theta, best, figures, order, np.array([self.seed], np.uint64)
             passes, per_call = 0, 1 + _ENTRIES_PER_CALL // (len(rows[0]) + len(order) + len(theta))
             while passes < max_passes and figures[_FEWEST_ERRORS] and figures[_STALLED] < patience:
                 workers.checkpoint()
                 count = min(per_call, max_passes - passes)
-                passes += _passes(
-                    rows, signed, theta, best, figures, order, random, self.settings, count
-                )
+                passes += _passes(rows, signed, *state, self.settings, count)
                 share = figures[_FEWEST_ERRORS] / data.weight.sum()
                 self.progress.update(f"pass {passes}: best error {share:.2%}")
             mistakes, errors, _, stalled = figures.tolist()
