@@ -120,7 +120,8 @@ def methods_on_rows(model):
 
 
 def plain(answer):
-    if inspect.isgenerator(answer) or isinstance(answer, tuple | list):
+    ragged = isinstance(answer, np.ndarray) and answer.dtype == object and answer.ndim == 1
+    if inspect.isgenerator(answer) or isinstance(answer, tuple | list) or ragged:
         return [plain(part) for part in answer]
     if hasattr(answer, "to_dict"):
         return repr(answer.to_dict())

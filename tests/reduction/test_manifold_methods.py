@@ -140,6 +140,13 @@ def test_a_ring_has_both_of_its_tied_eigenvectors():
     np.testing.assert_allclose(radii, radii[0])
 
 
+def test_the_sparse_proof_of_a_clear_gap_assumes_nothing():
+    rows = np.random.default_rng(0).normal(size=(500, 4)) * [4, 3, 2, 1]
+    found = SpectralEmbedding(n_neighbors=10).fit(rows).certificate_
+    assert found.ok
+    assert "assuming" not in str(found)
+
+
 def test_a_proof_that_costs_too_much_leaves_an_estimate(monkeypatch):
     monkeypatch.setattr(problem, "_AFFORDABLE_STEPS", 0)
     rows = np.random.default_rng(0).normal(size=(500, 5))

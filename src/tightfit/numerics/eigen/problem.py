@@ -94,7 +94,8 @@ class _Eigenpairs:
     def assumes_usual_rounding(self, ceiling: float, left_out: float) -> bool:
         """Whether the worst possible rounding could overturn the verdict."""
         gaps = np.where(self.tied(left_out), self.scales, self.values - ceiling)
-        margins = self.tol * np.minimum(gaps, self.scales)
+        # An eigenvalue of zero has no digits to lose.
+        margins = self.tol * np.where(self.values == 0, gaps, np.minimum(gaps, self.scales))
         return self.matrix.ceiling_is_estimated or bool((_WORST_CASE * self.noise > margins).any())
 
 

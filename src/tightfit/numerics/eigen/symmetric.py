@@ -157,10 +157,13 @@ def factor_error(L: Matrix, U: Matrix) -> float:
     for as many terms as the row of L has, whatever their order (Higham, theorem 9.3). No eigenvalue
     of a symmetric matrix exceeds its largest absolute row sum.
     """
-    sizes, ones = abs(L), np.ones(L.shape[0])
-    skew = abs(U - sparse.diags_array(U.diagonal()) @ L.T)
-    elimination = sum_error(np.bincount(L.indices) + 4) * (sizes @ (abs(U) @ ones))
-    return float(np.max(elimination + sizes @ (skew @ ones)))
+    scaled, ones = L.tocsr().T, np.ones(L.shape[0])
+    scaled.data *= U.diagonal()[scaled.indices]
+    # `abs` would sort each matrix first.
+    lists = ((abs(A.data), A.indices, A.indptr) for A in (L, U, U - scaled))
+    L, U, skew = (sparse.csc_array(entries, scaled.shape) for entries in lists)
+    elimination = sum_error(np.diff(scaled.indptr) + 4) * (L @ (U @ ones))
+    return float(np.max(elimination + L @ (skew @ ones)))
 
 
 class RootSymmetric(Symmetric):
