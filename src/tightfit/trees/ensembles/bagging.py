@@ -128,8 +128,8 @@ class Bagging(Ensemble, BaggedModel):
 class BaggingClassifier(MeanClassifier, Bagging):
     """The mean class probabilities, or else the votes, of classifiers fitted to samples of rows.
 
-    The parameters are scikit-learn's. The default member is tightfit's tree, which takes gaps and
-    categorical columns. The certificate is the out-of-bag accuracy.
+    The parameters are scikit-learn's. The default member is tightfit's tree, which takes missing
+    values and categories. The certificate is the out-of-bag accuracy.
     """
 
     _default_estimator = DecisionTreeClassifier()
@@ -150,8 +150,8 @@ class BaggingClassifier(MeanClassifier, Bagging):
 class BaggingRegressor(MeanRegressor, Bagging):
     """The mean of regressors fitted to samples of the rows.
 
-    The parameters are scikit-learn's. The default member is tightfit's tree, which takes gaps,
-    categorical columns and several targets. The certificate is the out-of-bag R².
+    The parameters are scikit-learn's. The default member is tightfit's tree, which takes missing
+    values, categories and several targets. The certificate is the out-of-bag R².
     """
 
     _default_estimator = DecisionTreeRegressor()
