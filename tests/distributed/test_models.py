@@ -161,10 +161,13 @@ def test_fewer_rows_than_columns_in_float32():
         np.testing.assert_allclose(ours.coef_, model.fit(wide, y[:12]).coef_, atol=1e-4)
 
 
-def test_a_far_outlier_does_not_stop_the_logistic_proof():
+@pytest.mark.parametrize(
+    ("model", "far"), [(tf.LogisticRegression(), 1e14), (tf.LinearSVC(), -1e6)]
+)
+def test_a_far_outlier_does_not_stop_the_proof(model, far):
     table = SCALED.copy()
-    table[0, 1] = 1e14
-    assert_as_on_one_machine(tf.LogisticRegression(), table, TWO)
+    table[0, 1] = far
+    assert assert_as_on_one_machine(model, table, TWO)[0].certificate_.details["passes"] < 100
 
 
 @pytest.mark.parametrize(("y", "absent"), [(labels, "low"), (TWO, True), (TWO, False)])

@@ -1,11 +1,12 @@
-"""`fit` and `verify`: which module handles each estimator, and what they all share."""
+"""`fit` and `verify`: which estimators they take, and how the rows reach them."""
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import check_columns
@@ -15,34 +16,35 @@ from tightfit.core.parameters import check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.types import Data
 from tightfit.diagnostics.verification import at_verifiers_bar
-from tightfit.distributed.blocks import Target, in_row_blocks, no_rows
+from tightfit.distributed.blocks import Block, Target, in_row_blocks, no_rows
 from tightfit.distributed.passes import BlockedTable
-from tightfit.distributed.rows import DaskRows
+from tightfit.distributed.rows import DaskRows, require_narrow
 from tightfit.proof.certificate import Certificate
 
 Estimator = TypeVar("Estimator")
 
-# What each estimator's y holds, and the module with its `fit` and `verify`. None stands for the
-# estimator's own `_fit_rows` and `_certify_rows`, which take any `RowSource`.
-_HANDLERS: dict[str, tuple[str | None, Target]] = {
-    "LinearRegression": (None, "numbers"),
-    "Ridge": (None, "numbers"),
-    "Lasso": (None, "numbers"),
-    "ElasticNet": (None, "numbers"),
-    "LogisticRegression": (None, "labels"),
-    "PoissonRegressor": (None, "numbers"),
-    "GammaRegressor": (None, "numbers"),
-    "TweedieRegressor": (None, "numbers"),
-    "LinearSVC": (None, "labels"),
-    "SVC": ("svc", "labels"),
-    "PCA": ("pca", "none"),
-    "LinearDiscriminantAnalysis": ("discriminant", "labels"),
-    "QuadraticDiscriminantAnalysis": ("discriminant", "labels"),
-    "GaussianNB": (None, "labels"),
-    "MultinomialNB": (None, "labels"),
-    "BernoulliNB": (None, "labels"),
-    "CategoricalNB": (None, "labels"),
+# What each estimator's y holds. All but SVC have `_fit_rows` and `_certify_rows` for any source.
+_TARGETS: dict[str, Target] = {
+    "LinearRegression": "numbers",
+    "Ridge": "numbers",
+    "Lasso": "numbers",
+    "ElasticNet": "numbers",
+    "LogisticRegression": "labels",
+    "PoissonRegressor": "numbers",
+    "GammaRegressor": "numbers",
+    "TweedieRegressor": "numbers",
+    "LinearSVC": "labels",
+    "SVC": "labels",
+    "PCA": "none",
+    "LinearDiscriminantAnalysis": "labels",
+    "QuadraticDiscriminantAnalysis": "labels",
+    "GaussianNB": "labels",
+    "MultinomialNB": "labels",
+    "BernoulliNB": "labels",
+    "CategoricalNB": "labels",
 }
+# These send a covariance from each block. A linear model's design matrix checks its own width.
+_BY_COVARIANCE = ("PCA", "LinearDiscriminantAnalysis", "QuadraticDiscriminantAnalysis")
 
 
 def fit(estimator: Estimator, X: Data, y: Data = None, *, sample_weight: Data = None) -> Estimator:
@@ -97,10 +99,10 @@ def _require_known(action: str, model: Any) -> None:
     kind = type(model)
     name = kind.__name__
     # A subclass may have another objective.
-    if name not in _HANDLERS or kind is not resolve(name):
+    if name not in _TARGETS or kind is not resolve(name):
         raise TypeError(
             f"distributed.{action} cannot take {kind.__module__.split('.')[0]}'s {name}. It takes "
-            f"tightfit's {', '.join(_HANDLERS)}."
+            f"tightfit's {', '.join(_TARGETS)}."
         )
 
 
@@ -109,7 +111,7 @@ def _prepare(
 ) -> tuple[Callable[..., Any], DaskRows]:
     """The function that fits (with `reset`) or verifies, and the rows to give it."""
     name = type(model).__name__
-    module, target = _HANDLERS[name]
+    target = _TARGETS[name]
     if target == "none" and sample_weight is not None:
         raise ValueError(f"{name} is fitted without sample_weight.")
     if target != "none" and y is None:
@@ -119,8 +121,19 @@ def _prepare(
     progress = Progress(name, getattr(model, "verbose", False))
     table = BlockedTable(X, None if target == "none" else y, sample_weight, target, progress)
     rows = DaskRows(table)
-    if module is not None:
-        handler = import_module(f"tightfit.distributed.{module}")
-        return partial(handler.fit if reset else handler.verify, model), rows
+    if name == "SVC":
+        from tightfit.distributed import svc
+
+        return partial(svc.fit if reset else svc.verify, model), rows
+    if name in _BY_COVARIANCE:
+        require_narrow(model.n_features_in_)
+    if not get_tags(model).input_tags.sparse:
+        rows = rows.then(partial(_require_dense, name))
     rows = rows.with_classes(model, reset=reset) if target == "labels" else rows
     return model._fit_rows if reset else model._certify_rows, rows
+
+
+def _require_dense(name: str, block: Block) -> Block:
+    if sparse.issparse(block.X):
+        raise TypeError(f"Sparse blocks were passed, but {name} needs dense rows.")
+    return block

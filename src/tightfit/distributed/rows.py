@@ -233,7 +233,3 @@ def _encode(labels: Array, codes: Array, factors: Array, classes: Array, block: 
     places = np.searchsorted(labels, block.y)
     weight = block.weight * factors[places]
     return replace(block, y=codes[places], weight=weight, classes=classes).present()
-
-
-Rows = DaskRows
-NoRowsError = ValueError

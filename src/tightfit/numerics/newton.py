@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -13,6 +14,8 @@ _MOST_RETREATS = 60
 _SUFFICIENT_DECREASE = 0.1
 # The gradient can still shrink for a few steps after the objective stops showing it.
 _MOST_STALLS = 4
+# A step that had to be cut short stalls too, if it gains less than this share.
+_LEAST_PROGRESS = 1e-6
 # Between two points that are offered, the gain of a step has to fall by this factor.
 _TIGHTENING = 1e-3
 
@@ -81,9 +84,18 @@ def newton_points(
         stalls += gain <= 6 * at.noise
         if (moved := _line_search(at, step, gain)) is None:
             break
+        if 6 * at.noise < gain > 1e3 * (at.objective - moved.objective):
+            moved = min(moved, _past_corner(at, step, propose), key=attrgetter("objective"))
+            stalls += moved.objective > (1 - _LEAST_PROGRESS) * at.objective
         at = moved
         history.add(at.objective)
     yield at, None
+
+
+def _past_corner(at: P, step: Array, propose: Callable[[P], tuple[Array, float]]) -> P:
+    """Two full steps. The second sees a sharp corner that a line search only creeps towards."""
+    beyond = at.along(step)(1.0)
+    return beyond.along(propose(beyond)[0])(1.0) if math.isfinite(beyond.objective) else at
 
 
 def _line_search(at: P, step: Array, gain: float) -> P | None:
@@ -93,7 +105,7 @@ def _line_search(at: P, step: Array, gain: float) -> P | None:
         moved, expected = point_at(length), length * gain
         achieved = at.objective - moved.objective
         if length == 1 and at.is_cheap and achieved > 0.55 * gain > 1e-3 * at.objective:
-            return min(moved, point_at(2.0), key=lambda point: point.objective)
+            return min(moved, point_at(2.0), key=attrgetter("objective"))
         if achieved + at.noise >= _SUFFICIENT_DECREASE * expected:
             return moved
         share = expected / (2 * (expected - achieved))

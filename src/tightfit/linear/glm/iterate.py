@@ -112,7 +112,7 @@ def least_penalty(problem: GLMProblem, theta: Array) -> Array:
 def to_model(problem: GLMProblem, theta: Array) -> Model:
     """θ in the units of X; without a penalty, the shortest coefficients with its scores."""
     design, theta = problem.design, least_penalty(problem, theta)
-    if not problem.penalised and problem.can_factorise:
+    if not problem.penalised and problem.can_factorise and not problem.whitening.doubtful:
         theta = problem.whitening.least_norm(theta, design.extend(1 / design.scale, 0.0))
     return design.to_model(theta)
 

@@ -33,11 +33,11 @@ def solve_glm(
         at = first_iterate(problem, start)
         history.add(at.objective)
         while True:
-            limit = min(max_iter, 2 * history.iterations + _ROUND)
+            limit, before = min(max_iter, 2 * history.iterations + _ROUND), history.primal[-1]
             found, at = _solve_round(at, tol, limit, history)
             if found.is_final or history.iterations >= max_iter:
                 break
-            unfinished = history.iterations >= limit
+            unfinished = history.iterations >= limit and at.objective < (1 - tol) * before
             if rest := problem.without_confident_rows(problem.evaluate(found.model)):
                 attempt, first = History(), first_iterate(rest, found.model)
                 attempt.add(first.objective)

@@ -102,9 +102,10 @@ class GLMObjective:
         # The penalty is Σ threshold·|θ| + ‖sqrt_penalty·θ‖²/2 + ‖origin_rowᵀθ‖²/2.
         to_coef = design.extend(1 / design.scale, on_intercept)
         self.threshold, self.sqrt_penalty = penalty.l1 * to_coef, math.sqrt(penalty.l2) * to_coef
-        self.origin_row = np.zeros(design.width)
+        self.origin, self.origin_row = np.empty(0), np.zeros(design.width)
         if penalty.origin is not None and share:
-            inside = (np.clip(penalty.origin, *design.extent[:2]) - design.shift) / design.scale
+            self.origin = np.clip(penalty.origin, *design.extent[:2])
+            inside = (self.origin - design.shift) / design.scale
             self.origin_row = math.sqrt(penalty.l2) * share * np.append(inside, 1.0)
         # Adding one vector to every class changes no probability, so steps stay orthogonal to that.
         ones = np.ones((1, self.n_outputs))
@@ -215,11 +216,12 @@ class GLMObjective:
             return np.flatnonzero(at.value > level * self.unit)
 
         count = self.design.over_parts(lambda part: len(uncertain(part)))
-        if self.origin_row.any() or not 0 < count < self.design.n_rows:
+        if not 0 < count < self.design.n_rows:
             return None
         rows = self.rows.then(lambda part: part.select(uncertain(part)))
         rest = type(self)(rows, self.loss, weight_factor=self.weight_factor, **self._settings)
-        if not 0 < rest.unit < math.inf:
+        # The rest must have the same penalty, and a constant to start from.
+        if not (np.array_equal(rest.origin, self.origin) and 0 < rest.unit < math.inf):
             return None
         # A direction that only confident rows hold may be one that separates them.
         same_rank = self.penalised or (
