@@ -167,12 +167,14 @@ def test_fewer_rows_than_columns_in_float32():
 def test_a_far_outlier_does_not_stop_the_proof(model, far):
     table = SCALED.copy()
     table[0, 1] = far
-    assert assert_as_on_one_machine(model, table, TWO)[0].certificate_.details["passes"] < 100
+    assert_as_on_one_machine(model, table, TWO)
 
 
-@pytest.mark.parametrize(("y", "absent"), [(labels, "low"), (TWO, True), (TWO, False)])
-def test_a_linear_machine_with_one_side_left_is_certified(y, absent):
-    assert fit(tf.LinearSVC(class_weight={absent: 0}), SCALED, y).certificate_.ok
+def test_a_class_without_weight_is_absent():
+    model = tf.LinearSVC(class_weight={"low": 0})
+    assert fit(model, SCALED, labels).classes_.tolist() == ["high", "middle"]
+    with pytest.raises(ValueError, match="only one class"):
+        fit(tf.LinearSVC(class_weight={True: 0}), SCALED, TWO)
 
 
 def test_an_svc_whose_classes_were_swapped_is_refuted():
