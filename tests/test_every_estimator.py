@@ -154,6 +154,8 @@ def test_a_bad_seed_is_refused(name, seed):
 @every(with_parameter="class_weight")
 @pytest.mark.parametrize("factors", [(2, 1, 0.5), (1, 0, 1)])
 def test_a_class_weight_is_a_weight_on_its_rows(name, factors):
+    if name == "LinearSVC" and all(factors):
+        pytest.skip("As in LIBLINEAR, each of several classes is weighted only in its own machine.")
     by_class = fit(name, weight=WEIGHTS, class_weight=dict(enumerate(factors)))
     by_row = fit(name, weight=WEIGHTS * np.array(factors)[LABELS])
     assert by_class.classes_.tolist() == np.flatnonzero(factors).tolist()

@@ -72,11 +72,8 @@ def _libsvm_twin(model: Any, X: Data) -> Any:
         twin.classes_, twin.n_support_ = model.classes_, model.n_support_
         twin.probA_ = np.zeros(int(model.probability is True))  # to be named as not covered
         if len(model.n_support_) != len(model.classes_):
-            refuse_audit(
-                model,
-                "LIBSVM dropped a class whose weights are all zero, and its labels no longer match "
-                "classes_. Remove those rows and fit again.",
-            )
+            fault = "LIBSVM dropped a class of weight zero, so its labels no longer match classes_."
+            refuse_audit(model, f"{fault} Remove those rows and fit again.")
     else:
         twin = SVR(**shared, epsilon=model.epsilon)
     adopt_columns(twin, model)
@@ -109,11 +106,9 @@ def _require_same_function(model: Any, twin: Any, rows: Matrix) -> None:
         ours = twin._scores(rows) + twin.intercept_
     theirs = np.reshape(theirs, ours.shape)
     if not np.abs(ours - theirs).max() <= 1e-6 * (np.ptp(theirs) + 1e-6 * np.abs(theirs).max()):
-        refuse_audit(
-            model,
-            "its own predictions do not follow from its public attributes. Either they were "
-            "edited, or LIBSVM lost its digits on these columns (centre and scale them).",
-        )
+        fault = "its own predictions do not follow from its public attributes."
+        causes = "They were edited, or LIBSVM lost its digits on columns that need scaling."
+        refuse_audit(model, f"{fault} {causes}")
 
 
 def _liblinear_twin(model: Any) -> Any:

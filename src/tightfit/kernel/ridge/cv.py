@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, check_cv
 
@@ -17,6 +16,7 @@ from tightfit.core.types import Array, Data
 from tightfit.kernel.data import KernelData, solving
 from tightfit.kernel.ridge.estimator import KernelRidge, KernelRidgeModel, penalties
 from tightfit.kernel.ridge.leave_one_out import left_out_errors
+from tightfit.linear.least_squares.ridge_cv import _GivenPredictions, _weighted
 
 
 @dataclass(eq=False, repr=False)
@@ -150,8 +150,8 @@ class KernelRidgeCV(KernelRidgeModel):
             return -float(np.average((errors**2).mean(axis=1), weights=weight))
         if Y.shape[1] == 1:
             Y, errors = Y[:, 0], errors[:, 0]
-        options = {} if (weight == 1).all() else {"sample_weight": weight}
-        return float(check_scoring(self, self.scoring)(_Echo(), Y - errors, Y, **options))
+        scorer = check_scoring(self, self.scoring)
+        return float(scorer(_GivenPredictions(), Y - errors, Y, **_weighted(weight)))
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -160,10 +160,3 @@ class KernelRidgeCV(KernelRidgeModel):
             self.dual_coef_[0].size,
         ):
             raise ValueError("alpha_ does not match the targets")
-
-
-class _Echo(RegressorMixin, BaseEstimator):
-    """Hands predictions that are already made to a scorer, which expects a model."""
-
-    def predict(self, X: Array) -> Array:
-        return X

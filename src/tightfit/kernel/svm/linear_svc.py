@@ -10,15 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, read_training_data
-from tightfit.core.parameters import (
-    MAX_ITER,
-    POSITIVE,
-    Rule,
-    check_max_iter,
-    choice,
-    number,
-    refuse,
-)
+from tightfit.core.parameters import MAX_ITER, POSITIVE, Rule, check_max_iter, choice, number
 from tightfit.core.progress import Progress
 from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import Workers
@@ -195,13 +187,8 @@ class LinearSVC(ClassifierMixin, LinearModel):
         row = np.concatenate([positive.points, negative.points])
         sign = np.repeat([1.0, -1.0], [len(positive.points), len(negative.points)])
         cost = self.C * np.concatenate([positive.weight, negative.weight])
-        columns: list[Any] = [
-            row,
-            sign,
-            sign,
-            cost,
-            np.full(len(row), self.loss == "squared_hinge"),
-        ]
+        squared = np.full(len(row), self.loss == "squared_hinge")
+        columns: list[Any] = [row, sign, sign, cost, squared]
         if penalty := self._intercept_penalty:
             last = data.points.shape[0] - 1
             added = [last, last], [1, -1], [0, 0], [penalty / 2] * 2, [True, True]
@@ -237,20 +224,17 @@ class LinearSVC(ClassifierMixin, LinearModel):
 
     def _problems(self, rows: RowSource) -> Iterator[GLMProblem]:
         """Each machine as a generalised linear model, which needs only sums over the rows."""
-        if self.loss != "squared_hinge":
-            refuse(
-                "loss", "'squared_hinge' on Dask (SVC(kernel='linear') has the hinge)", self.loss
-            )
-        scaling, centre = self.intercept_scaling, None
-        if self._intercept_penalty:
-            centre = self._centre(rows)
-        penalty = GLMPenalty(l2=1.0, intercept_scaling=scaling, origin=centre)
+        allowed = "'squared_hinge' on Dask, where SVC(kernel='linear') has the plain hinge"
+        Rule(allowed, choice("squared_hinge").accepts).check("loss", self.loss)
+        centre = self._centre(rows) if self._intercept_penalty else None
+        penalty = GLMPenalty(l2=1.0, intercept_scaling=self.intercept_scaling, origin=centre)
         for k in self._machines():
             sides = rows.then(partial(_against_the_rest, k))
             options: dict[str, Any] = {"intercept": self.fit_intercept, "weight_factor": self.C}
             yield GLMProblem(sides, SquaredHinge(), penalty, **options)
 
     def _fit_rows(self, rows: RowSource) -> None:
+        """For Dask. In memory the hinge's solver is quicker on wide rows and many classes."""
         self.classes_, limit = rows.classes, check_max_iter(self.max_iter, _MAX_ITER)
         histories = [History(Progress("LinearSVC", self.verbose)) for _ in self._machines()]
         fits = [
@@ -260,9 +244,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
         self.coef_ = np.vstack([fit.model[0] for fit in fits])
         self.intercept_ = np.hstack([fit.model[1] for fit in fits])
         self.n_iter_ = max(history.iterations for history in histories)
-        advice = (
-            "It ran out of steps: raise max_iter." if self.n_iter_ >= limit else ROUNDING_ADVICE
-        )
+        advice = ROUNDING_ADVICE if self.n_iter_ < limit else "Out of steps: raise max_iter."
         self._record(self._from_glms(fits, rows, self.tol), advice)
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
