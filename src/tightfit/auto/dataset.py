@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -103,6 +104,11 @@ def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:
     note = f"Left out {counted(len(lines), 'row')} with no {quoted(name)} ({on_lines(lines)})."
     frame, notes = cells.frame.drop(name).filter(has_target), cells.notes + [note] * bool(lines)
     return replace(cells, frame=frame, lines=cells.lines[has_target], notes=notes), y
+
+
+def labels_of(target: Target) -> dict[Any, str]:
+    """Each class as the table spelled it. A quantity has none."""
+    return dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
 
 
 def _group_codes(column: pl.Series) -> Array:

@@ -1,6 +1,7 @@
 """A model file, applied to a table's cells."""
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,14 @@ import polars as pl
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from tightfit.auto.dataset import labelled_rows
+from tightfit.auto.dataset import labelled_rows, labels_of
 from tightfit.core.types import Array, Data
 from tightfit.storage.model_file import load
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
-from tightfit.tables.formats.typed import is_libsvm_feature
 from tightfit.tables.frames import as_table
 from tightfit.tables.reading import follow
-from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target, labels_of
+from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
 
 
 class SavedModel:
@@ -45,7 +45,7 @@ class SavedModel:
         """The model's input, and notes on what was skipped or could not be used."""
         frame, names = cells.frame, (self._encoder or self.model).feature_names_in_
         if cells.sparse:
-            absent = set(filter(is_libsvm_feature, names)).difference(frame.columns)
+            absent = {name for name in names if re.fullmatch("x[0-9]+", name)} - set(frame.columns)
             frame = frame.with_columns(pl.lit(0).alias(name) for name in absent)
         if self._encoder is not None:
             reading = self._encoder._follow(frame, cells.hints)

@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 from tightfit.auto.comparison import Comparison
-from tightfit.auto.dataset import Dataset
+from tightfit.auto.dataset import Dataset, labels_of
 from tightfit.auto.metrics import CLASSIFICATION, Metric
-from tightfit.tables.target import labels_of
 from tightfit.tables.wording import counted, first_few, quoted
 
 _MOST_NAMED = 5

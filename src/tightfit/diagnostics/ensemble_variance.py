@@ -71,14 +71,10 @@ class EnsembleVariance:
             "reducible": "  reducible, (1 − ρ)σ²/N",
             "floor": "  floor, ρσ²",
         }
-        lines = [
-            f"Estimated variance ± standard error, from {self.n_rounds} refits on resampled "
-            f"{self.resample}.",
-            *(
-                f"{title:<27}{getattr(self, name):.4g} ± {self.stderr[name]:.2g}"
-                for name, title in titles.items()
-            ),
-        ]
+        source = f"{self.n_rounds} refits on resampled {self.resample}"
+        lines = [f"Estimated variance ± standard error, from {source}."]
+        for name, title in titles.items():
+            lines.append(f"{title:<27}{getattr(self, name):.4g} ± {self.stderr[name]:.2g}")
         if self.variance > 0:
             share = self.reducible / self.variance
             lines.append(

@@ -40,8 +40,7 @@ class Observations:
         if truth is not None:
             truth = np.asarray(truth(X) if callable(truth) else truth)
             truth = check_array(truth, ensure_2d=False, dtype=dtype, input_name="truth")
-            if truth.shape[1:] == (1,):
-                truth = truth[:, 0]
+            truth = truth[:, 0] if truth.shape[1:] == (1,) else truth
             if numeric and truth.ndim > 1:
                 raise ValueError(f"truth must give one value for each row; got {truth.shape}.")
         check_consistent_length(X, Y, truth)
@@ -49,7 +48,7 @@ class Observations:
 
     def take(self, rows: Array) -> Self:
         truth = None if self.truth is None else self.truth[rows]
-        return type(self)(_by_position(self.X)[rows], self.Y[rows], truth)
+        return type(self)(getattr(self.X, "iloc", self.X)[rows], self.Y[rows], truth)
 
 
 class Experiment:
@@ -113,7 +112,7 @@ class Experiment:
             y = self._data.Y[rows, random.integers(self._data.Y.shape[1], size=len(rows))]
         X, X_test = self._data.take(rows).X, self._X_test
         if get_tags(model).input_tags.pairwise:
-            X, X_test = _by_position(X)[:, rows], _by_position(X_test)[:, rows]
+            X, X_test = (getattr(each, "iloc", each)[:, rows] for each in (X, X_test))
         try:
             model.fit(X, y, **weights)
         except ValueError as error:
@@ -165,7 +164,3 @@ def _weight_parameters(model: Any) -> list[str]:
     if isinstance(model, Pipeline):
         return [f"{model.steps[-1][0]}__{name}" for name in _weight_parameters(model[-1])]
     return ["sample_weight"] * has_fit_parameter(model, "sample_weight")
-
-
-def _by_position(X: Data) -> Any:
-    return getattr(X, "iloc", X)

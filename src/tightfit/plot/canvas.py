@@ -1,5 +1,6 @@
 """What every picture shares: its axes, its colours, and labels that stay text."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -11,16 +12,7 @@ from matplotlib.text import Text
 
 _LONGEST_LABEL = 40
 # Matplotlib's own font has no Chinese, Japanese or Korean. These come with the usual systems.
-_EAST_ASIAN_FONTS = (
-    "Noto Sans CJK SC",
-    "Noto Sans CJK JP",
-    "Microsoft YaHei",
-    "PingFang SC",
-    "Hiragino Sans GB",
-    "WenQuanYi Zen Hei",
-    "WenQuanYi Micro Hei",
-    "Arial Unicode MS",
-)
+_CJK_FONTS = "Noto Sans CJK|Microsoft YaHei|PingFang|Hiragino Sans|WenQuanYi|Arial Unicode MS"
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -73,5 +65,4 @@ def column_names(X: Any, count: int) -> list[str]:
 
 @cache
 def _installed_fallbacks() -> list[str]:
-    installed = set(font_manager.get_font_names())
-    return [name for name in _EAST_ASIAN_FONTS if name in installed]
+    return sorted(name for name in font_manager.get_font_names() if re.match(_CJK_FONTS, name))

@@ -105,12 +105,10 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     def _learn(self, reading: Reading) -> Self:
         """Fit to rows that are already read, as a fold does."""
         output = check_choice("output", self.output, features.OUTPUTS)
-        self.columns_ = [
-            features.learn(column, reading.values[column["name"]], output)
-            if column["used"]
-            else column
-            for column in reading.columns
-        ]
+        learnt = {c["name"]: c for c in reading.columns}
+        for name, values in reading.values.items():
+            learnt[name] = features.learn(learnt[name], values, output)
+        self.columns_ = list(learnt.values())
         self.notes_ = list(reading.notes)
         self.target_: target.Target | None = None
         self._output_, self._markers_ = output, Hints().with_markers(self.missing).missing

@@ -19,11 +19,11 @@ Table: TypeAlias = dict[str, Any]
 def as_table(X: Data) -> Table:
     """A Polars, pandas or Arrow table, or a 2-D array, whose columns become x0, x1 and so on."""
     if isinstance(X, pl.DataFrame):
-        return _named(X.columns, X)
+        return named_columns(X.columns, X)
     if hasattr(X, "column_names"):
-        return _named(X.column_names, map(np.asarray, X.columns))
+        return named_columns(X.column_names, map(np.asarray, X.columns))
     if hasattr(X, "iloc") and X.ndim == 2:
-        return _named(X.columns, (column for _, column in X.items()))
+        return named_columns(X.columns, (column for _, column in X.items()))
     array = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
     if array.ndim != 2:
         found = "sparse input" if sparse.issparse(X) else f"{array.ndim} dimensions"
@@ -50,7 +50,8 @@ def plain_column(name: str, cells: Any, *, as_spelled: bool = False) -> pl.Serie
     return (column if typed else column.cast(pl.String)).alias(name)
 
 
-def _named(labels: Iterable[Any], columns: Iterable[Any]) -> Table:
+def named_columns(labels: Iterable[Any], columns: Iterable[Any]) -> Table:
+    """The columns under these labels, of which no two may be the same."""
     names = [literal_name(str(label)) for label in labels]
     for name, count in Counter(names).items():
         if count > 1:

@@ -1,6 +1,5 @@
 """Numbers as people write them: decimal commas, thousands marks, currency and percent signs."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -20,9 +19,8 @@ _MANY_NUMBERS = 11
 _POINT_OR_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # As programs write numbers in much of Europe. A pattern of its own halves the time.
 _PLAIN_COMMA = re.compile(r"-?[0-9]{1,300},(?![0-9]{3}$)[0-9]+")
-_UNIT = (
-    r"(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[$¢-¥֏؋৲৳૱௹฿៛₠-⃀%元円]|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč"
-)
+_CURRENCY = r"(?:[ACRS]|US|AU|CA|HK|NZ|NT)\$|[$¢-¥֏؋৲৳૱௹฿៛\u20a0-\u20cf元円]"
+_UNIT = f"{_CURRENCY}|%|USD|EUR|GBP|CHF|JPY|CNY|RMB|kr|zł|Kč"
 _AMOUNT = re.compile(
     rf"([-−–+(]?) ?(?:({_UNIT}) *([-+(]?))?"
     r"((?:[0-9.,'’]++| (?=[0-9]))++(?:[eE][-+]?[0-9]+)?)"
@@ -123,8 +121,7 @@ class Numerals:
             return "."
         raise ValueError(
             f"In the column {quoted(self.name)}, {quoted(two_ways[0].strip())} could have a "
-            "decimal mark or a thousands mark. Say which is the decimal mark with --decimal . or "
-            "--decimal ,"
+            "decimal mark or a thousands mark. Name the decimal mark: --decimal . or --decimal ,"
         )
 
     def matching(self, markers: Sequence[str], given: str | None, fallback: str | None) -> Array:
@@ -174,17 +171,17 @@ def fixed_mark(given: str | None, shown: Iterable[str | None]) -> dict[str, str]
 def _parse(cell: str) -> tuple[float, float, str | None]:
     """The number with a decimal point and with a decimal comma, NaN for none; and its unit."""
     if _PLAIN_COMMA.fullmatch(cell):
-        return math.nan, float(cell.replace(",", ".")), None
+        return np.nan, float(cell.replace(",", ".")), None
     # Normalising widens what counts as a digit, but would turn 10² into 102.
     if not (cell.isascii() or "No" in map(unicodedata.category, cell)):
         cell = unicodedata.normalize("NFKC", cell)
     if not (amount := _AMOUNT.fullmatch(cell)):
         zero = _ACCOUNTING_ZERO.fullmatch(cell)
-        return (0.0, 0.0, zero[1] or zero[2]) if zero else (math.nan, math.nan, None)
+        return (0.0, 0.0, zero[1] or zero[2]) if zero else (np.nan, np.nan, None)
     opening, unit, inner, digits, unit_after, closing = amount.groups("")
-    sign = _SIGNS.get(opening + inner + closing, math.nan)
-    point = float(digits.translate(_BARE_POINT)) if _WITH_POINT.fullmatch(digits) else math.nan
-    comma = float(digits.translate(_BARE_COMMA)) if _WITH_COMMA.fullmatch(digits) else math.nan
-    if math.inf in (point, comma) or math.isnan(sign):
-        return math.nan, math.nan, None
+    sign = _SIGNS.get(opening + inner + closing)
+    point = float(digits.translate(_BARE_POINT)) if _WITH_POINT.fullmatch(digits) else np.nan
+    comma = float(digits.translate(_BARE_COMMA)) if _WITH_COMMA.fullmatch(digits) else np.nan
+    if np.inf in (point, comma) or sign is None:
+        return np.nan, np.nan, None
     return sign * point, sign * comma, unit or unit_after

@@ -13,17 +13,10 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
+from tightfit.tables import text
 from tightfit.tables.columns import has_types, rarely_repeats
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark
 from tightfit.tables.reading import Hints
-from tightfit.tables.text import (
-    Text,
-    category_codes,
-    group_spellings,
-    merged_spellings,
-    usual_spellings,
-    without_placeholders,
-)
 from tightfit.tables.wording import first_few, quoted
 
 Target: TypeAlias = dict[str, Any]
@@ -69,19 +62,14 @@ def read(target: Target, cells: pl.Series, hints: Hints) -> tuple[Array, Array]:
         numerals = Numerals(column)
         numbers = numerals.values(numerals.settle_mark(hints.decimal, hints.shown_decimal))
         return ~np.isnan(numbers), numbers[~np.isnan(numbers)]
-    text = Text.of(column)
-    codes = category_codes(text, target["labels"])
-    if unknown := without_placeholders(text[codes < 0].counts()):
+    spelled = text.Text.of(column)
+    codes = text.category_codes(spelled, target["labels"])
+    if unknown := text.without_placeholders(spelled[codes < 0].counts()):
         raise ValueError(
             f"{quoted(cells.name)} has the label {quoted(next(iter(unknown)))}, which the model "
             f"was not fitted on; its labels are {first_few(target['labels'], 10)}."
         )
     return codes >= 0, np.array(target["classes"])[codes[codes >= 0]]
-
-
-def labels_of(target: Target) -> dict[Any, str]:
-    """Each class as the table spelled it. A quantity has none."""
-    return dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
 
 
 def is_valid(target: Any) -> bool:
@@ -121,8 +109,8 @@ def _describe_classes(numerals: Numerals, *, task_was_given: bool) -> tuple[Targ
         raise ValueError(f"The target column {name} is empty.")
     # Beside one number, a dash or "None" is the other class; beside several, it is a gap.
     several_numbers = numerals.are_numbers() and (numbers != numbers[0]).any()
-    groups = group_spellings(without_placeholders(cells) if several_numbers else cells)
-    labels, notes = usual_spellings(groups), merged_spellings(numerals.name, groups)
+    groups = text.group_spellings(text.without_placeholders(cells) if several_numbers else cells)
+    labels, notes = text.usual_spellings(groups), text.merged_spellings(numerals.name, groups)
     if len(labels) < 2:
         raise ValueError(
             f"{name} has only one class ({first_few(labels)}); a classifier needs at least two."

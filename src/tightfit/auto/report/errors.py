@@ -8,11 +8,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from tightfit.auto.comparison import Comparison
-from tightfit.auto.dataset import Dataset
+from tightfit.auto.dataset import Dataset, labels_of
 from tightfit.auto.folds import varies
 from tightfit.auto.report import charts
 from tightfit.core.types import Array
-from tightfit.tables.target import labels_of
 
 _MOST_CLASSES = 15
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from tightfit.core.memory import require_memory
 from tightfit.tables.formats.cells import Cells, check_width
-from tightfit.tables.frames import is_plain, literal_name, plain_column
+from tightfit.tables.frames import is_plain, named_columns, plain_column
 from tightfit.tables.text import Text, trim
 from tightfit.tables.wording import counted, on_lines, quoted, unreadable
 
@@ -43,11 +43,9 @@ def read_parquet(path: Path) -> Cells:
         frame = lazy.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise ValueError(f"{str(path)!r} cannot be read as Parquet: {error}") from None
+    names = (trim(name) or f"unnamed {place}" for place, name in enumerate(frame.columns, 1))
     columns, notes = {}, []
-    for place, column in enumerate(frame, 1):
-        name = literal_name(trim(column.name)) or f"unnamed {place}"
-        if name in columns:
-            raise ValueError(f"The table has two columns called {quoted(name)}.")
+    for name, column in named_columns(names, frame).items():
         if not is_plain(column):
             notes.append(f"Skipped {quoted(name)}: it holds {column.dtype}, not plain values.")
             continue
@@ -68,11 +66,6 @@ def is_libsvm(lines: Sequence[str]) -> bool:
     rows = list(islice(filter(None, map(_without_comment, lines)), _SAMPLED_LINES))
     first = next((row for row in rows if ":" in row), None)
     return first is not None and all(map(_LIBSVM_ROW.fullmatch, (rows[0], first)))
-
-
-def is_libsvm_feature(name: str) -> bool:
-    """Whether `read_libsvm` could give a feature this name."""
-    return re.fullmatch("x[0-9]+", name) is not None
 
 
 def read_libsvm(lines: Sequence[str]) -> Cells:
