@@ -69,7 +69,10 @@ class Decomposition:
 
     def __repr__(self) -> str:
         titles = self._titles() | ({} if self.loss == "squared" else {"variance": "variance"})
-        columns = [[title, *self._cells(name)] for name, title in titles.items()]
+        columns = []
+        for name, title in titles.items():
+            figures = np.ravel(getattr(self, name)), np.ravel(self.stderr[name])
+            columns.append([title, *map("{:.4g} ± {:.2g}".format, *figures)])
         if self.param_range is not None:
             shown = (f"{v:.4g}" if isinstance(v, float) else str(v) for v in self.param_range)
             columns.insert(0, [str(self.param_name), *shown])
@@ -82,10 +85,6 @@ class Decomposition:
         if self.noise is None:
             lines.append("Noise cannot be told from bias without the truth or repeated targets.")
         return "\n".join(lines)
-
-    def _cells(self, name: str) -> list[str]:
-        pairs = zip(np.ravel(getattr(self, name)), np.ravel(self.stderr[name]), strict=True)
-        return [f"{value:.4g} ± {error:.2g}" for value, error in pairs]
 
 
 def bias_variance(

@@ -48,7 +48,7 @@ class Observations:
 
     def take(self, rows: Array) -> Self:
         truth = None if self.truth is None else self.truth[rows]
-        return type(self)(getattr(self.X, "iloc", self.X)[rows], self.Y[rows], truth)
+        return type(self)(_by_position(self.X)[rows], self.Y[rows], truth)
 
 
 class Experiment:
@@ -112,7 +112,7 @@ class Experiment:
             y = self._data.Y[rows, random.integers(self._data.Y.shape[1], size=len(rows))]
         X, X_test = self._data.take(rows).X, self._X_test
         if get_tags(model).input_tags.pairwise:
-            X, X_test = (getattr(each, "iloc", each)[:, rows] for each in (X, X_test))
+            X, X_test = _by_position(X)[:, rows], _by_position(X_test)[:, rows]
         try:
             model.fit(X, y, **weights)
         except ValueError as error:
@@ -164,3 +164,7 @@ def _weight_parameters(model: Any) -> list[str]:
     if isinstance(model, Pipeline):
         return [f"{model.steps[-1][0]}__{name}" for name in _weight_parameters(model[-1])]
     return ["sample_weight"] * has_fit_parameter(model, "sample_weight")
+
+
+def _by_position(X: Data) -> Any:
+    return getattr(X, "iloc", X)
