@@ -184,6 +184,12 @@ def test_a_bad_target_is_named_beside_one_in_large_units():
     assert "number 1 has the widest gap, 0.9" in str(verify(model, X, Y))
 
 
+def test_an_audit_says_what_it_is_about():
+    text = str(verify(sk.LassoCV(alphas=[0.25], cv=2, **TIGHT).fit(X, VALUES), X, VALUES))
+    assert "L1 penalty with alpha=0.25; 120 rows, fingerprint" in text
+    assert "Not covered: the choice of alpha." in text
+
+
 def test_dependent_columns_keep_their_names():
     frame = pd.DataFrame({"metres": X[:, 0], "age": X[:, 1], "feet": X[:, 0] / 0.3048})
     assert "'metres', 'feet'" in str(

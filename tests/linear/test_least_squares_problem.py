@@ -1,5 +1,6 @@
 """The ways in which the certificate of least squares and its penalised forms could lie."""
 
+import itertools
 import warnings
 from fractions import Fraction
 
@@ -185,7 +186,12 @@ def test_no_bound_passes_the_exact_optimum(precise, l1, l2, offset, noise, slope
         for model in ((np.array([[w]]), np.array([b])), problem.constant):
             with np.errstate(all="ignore"):
                 point = problem.evaluate(model, precise=precise).target(0)
-                assert problem.bounds([point], 1e-17).dual <= optimum
+                bounds = problem.bounds([point], 1e-17)
+            assert bounds.dual <= optimum
+            coef, intercept = Fraction(model[0][0, 0]), Fraction(model[1][0])
+            reached = exact(weight) @ (exact(y) - exact(x) * coef - intercept) ** 2
+            reached += 2 * Fraction(l1) * abs(coef) + Fraction(l2) * coef**2
+            assert not bounds.dual or reached - optimum <= bounds.primal - bounds.dual
 
 
 @pytest.mark.parametrize("corrected", [False, True])
@@ -212,6 +218,25 @@ def test_digits_lost_even_in_double_precision_are_allowed_for(corrected):
             abs(point.squares**0.5 - (exact(weight) @ residual**2) ** 0.5) <= point.residual_error
         )
         assert max(dual for dual, _ in problem._duals(point)) <= optimum
+
+
+@pytest.mark.parametrize("l2", [0, 1])
+def test_each_product_is_allowed_to_move_with_the_projection(l2):
+    """The first column has no penalty, and is much like the second."""
+    for seed in range(12):
+        Z, y, _ = regression(seed, n=9, d=2)
+        X, ones = np.c_[Z[:, 0], Z[:, 0] + 0.5 * Z[:, 1]], np.ones(9)
+        z = exact(X[:, 0])
+        x_rest, y_rest = (v - z * (z @ v) / (z @ z) for v in (exact(X[:, 1]), exact(y)))
+        optimum, w, _ = one_column_optimum(x_rest, y_rest, ones, 0.2, l2, intercept=False)
+        problem = problem_of(X, y, ones, np.array([0, 0.2]), np.array([0, l2]), intercept=False)
+        free = X[:, 0] @ (y - w * X[:, 1]) / (X[:, 0] @ X[:, 0])
+        for error, share in itertools.product(np.linspace(-1, 1, 9) * w, (0, 1, 2)):
+            with np.errstate(all="ignore"):
+                [bounds] = problem.check(
+                    (np.array([[free + error, share * w]]), np.zeros(1)), 1e-17
+                )
+            assert bounds.dual <= optimum
 
 
 def test_the_error_of_the_factor_is_allowed_for():

@@ -85,10 +85,7 @@ class BayesianRidge(LeastSquaresModel):
     alpha_init: float | None = None
     lambda_init: float | None = None
     compute_score: bool = False
-    fit_intercept: bool = True
     copy_X: bool = True
-    verbose: bool | int = False
-    n_jobs: int | None = None
 
     _certifies_to_tol = False
     _parameter_rules: ClassVar = {

@@ -12,7 +12,7 @@ from tightfit.numerics.whitening import rounding_level
 from tightfit.proof.rounding import EPS
 
 
-class ActiveSet:
+class ActiveSetMethod:
     """Active columns are independent, and each keeps its sign until it reaches zero and leaves."""
 
     def __init__(self, M: Array, theta: Array, slope: Array, l1: Array, positive: bool) -> None:

@@ -24,17 +24,13 @@ _LIGHT = 0.01
 class ElasticNetModel(LeastSquaresModel):
     """A linear regressor with an elastic-net penalty, however its strength is chosen."""
 
-    fit_intercept: bool = True
     precompute: Any = False
     max_iter: int | None = ITERATION_LIMIT
     copy_X: bool = True
-    tol: float = 1e-6
     positive: bool = False
     random_state: Any = None
     selection: str = "cyclic"
     penalty_factor: Any = None
-    n_jobs: int | None = None
-    verbose: bool | int = False
 
     _parameter_rules: ClassVar = {
         "alpha": NON_NEGATIVE | choice("scale"),

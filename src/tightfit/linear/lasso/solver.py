@@ -13,7 +13,7 @@ from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.linear.lasso.active_set import ActiveSet
+from tightfit.linear.lasso.active_set import ActiveSetMethod
 from tightfit.linear.lasso.columns import CentredColumns
 from tightfit.linear.least_squares.problem import NEGLIGIBLE, LeastSquaresProblem, Model
 from tightfit.linear.least_squares.solver import LeastSquaresFit, has_large_offsets
@@ -244,7 +244,7 @@ class LassoSolver:
             point = problem.evaluate(self._model(self._theta[:, None]), correction).target(0)
             (slope, mean), theta = columns.centre(point.slope), point.theta[chosen]
             g = slope[chosen] - root * (root * theta)
-            method = ActiveSet(M, theta, g, l1, problem.positive)
+            method = ActiveSetMethod(M, theta, g, l1, problem.positive)
             step, active, moves = method.solve(min(self._left, 20 * len(chosen) + 20))
             self._iterations += moves
             if moves_theta:

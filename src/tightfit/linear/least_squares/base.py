@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -42,12 +42,14 @@ class GivenRows(MemoryRows):
         self.given = data
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LeastSquaresModel(RegressorMixin, LinearModel):
     """A model that solves a `LeastSquaresProblem` for each target."""
 
-    fit_intercept: bool
-    tol: float
-    verbose: bool | int
+    fit_intercept: bool = True
+    tol: float = 1e-6
+    n_jobs: int | None = None
+    verbose: bool | int = False
 
     _parameter_rules: ClassVar = {
         "tol": POSITIVE,

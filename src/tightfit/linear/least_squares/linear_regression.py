@@ -68,12 +68,8 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     certificate_ : Certificate
     """
 
-    fit_intercept: bool = True
     copy_X: bool = True
-    tol: float = 1e-6
-    n_jobs: int | None = None
     positive: bool = False
-    verbose: bool | int = False
 
     _not_covered = ("the standard errors and intervals",)
 

@@ -44,7 +44,7 @@ _SMALLEST_SQUARE = 1e-290
 _ZERO, _NO_COLUMNS = np.zeros(()), np.zeros(0, np.intp)
 
 
-class Evaluation(NamedTuple):
+class ResidualSums(NamedTuple):
     """A model's residuals r, summed over the rows. Targets run along the last axis."""
 
     coef: Array
@@ -56,8 +56,8 @@ class Evaluation(NamedTuple):
     slope: Array  # AᵀSr
     slope_error: Array
 
-    def target(self, k: int) -> "Evaluation":
-        return Evaluation(*(values[..., k] for values in self))
+    def target(self, k: int) -> "ResidualSums":
+        return ResidualSums(*(values[..., k] for values in self))
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class LeastSquaresProblem:
 
     def evaluate(
         self, model: Model, correction: Array | None = None, *, precise: bool = True
-    ) -> Evaluation:
+    ) -> ResidualSums:
         """Sums in twice the working precision, or else from two plain matrix products."""
         design, (coef, intercept) = self.design, model
         sums = partial(_precise_sums, correction) if precise else _plain_sums
@@ -149,18 +149,19 @@ class LeastSquaresProblem:
         if correction is not None:
             theta = theta + correction[: design.n_features]
             score_error += sum_error(design.width + 4) * (design.reach @ np.abs(correction))
+        # Each slope is rounded once more, to a single float64.
         slope_error += EPS * np.abs(slope)
         error = score_error * math.sqrt(design.total_weight)
-        return Evaluation(coef.T, intercept, theta, squares, inexact, error, slope, slope_error)
+        return ResidualSums(coef.T, intercept, theta, squares, inexact, error, slope, slope_error)
 
-    def negative_gradient(self, point: Evaluation) -> Array:
+    def negative_gradient(self, point: ResidualSums) -> Array:
         """−∇P/2 in θ, without the L1 term."""
         g, root = point.slope.copy(), self.sqrt_penalty[: len(point.theta), None]
         g[: len(root)] -= root * (root * point.theta)
         return g
 
     def bounds(
-        self, points: list[Evaluation], tol: float, k: int = 0, finer: Sequence[Evaluation] = ()
+        self, points: list[ResidualSums], tol: float, k: int = 0, finer: Sequence[ResidualSums] = ()
     ) -> ResidualBounds:
         """The bounds of the first point of target k. `finer` points serve the dual alone."""
         reached = [self._objective(point) for point in points]
@@ -195,12 +196,12 @@ class LeastSquaresProblem:
     def _largest_score(self, coef: Array, intercept: Array) -> Any:
         return np.abs(coef) @ self.design.largest + np.abs(intercept)
 
-    def _is_feasible(self, point: Evaluation) -> bool:
+    def _is_feasible(self, point: ResidualSums) -> bool:
         negative = self.positive and point.coef.min() < 0
         stray_intercept = point.intercept and not self.design.intercept
         return bool(point.squares < math.inf and not (negative or stray_intercept))
 
-    def _objective(self, point: Evaluation) -> tuple[float, float]:
+    def _objective(self, point: ResidualSums) -> tuple[float, float]:
         """P, which is infinite off the constraints, and how far the residuals' errors move it."""
         if not self._is_feasible(point):
             return math.inf, 0.0
@@ -208,7 +209,7 @@ class LeastSquaresProblem:
         value = float(point.squares + ((2 * self.l1 + self.l2 * size) * size).sum())
         return value, error * (2 * math.sqrt(point.squares) + error)
 
-    def _duals(self, point: Evaluation) -> Iterator[tuple[float, Array]]:
+    def _duals(self, point: ResidualSums) -> Iterator[tuple[float, Array]]:
         """Lower bounds for one F after another, cheapest first, each with its `assumed`."""
         design, d, tried = self.design, self.design.n_features, set()
         largest_slope = math.sqrt(design.total_weight) * math.sqrt(point.squares)
@@ -224,7 +225,7 @@ class LeastSquaresProblem:
                     distance, assumed = self._distance(point, face, sqrt_l2)
                     yield self._dual(point, face, sqrt_l2[:d], distance), assumed
 
-    def _dual(self, point: Evaluation, face: Array, sqrt_l2: Array, distance: float) -> float:
+    def _dual(self, point: ResidualSums, face: Array, sqrt_l2: Array, distance: float) -> float:
         """The formula above for F = `face` and e ≤ `distance`, less every rounding error."""
         design, d = self.design, self.design.n_features
         c, error, theta = point.slope[:d], point.slope_error[:d], point.theta
@@ -232,11 +233,13 @@ class LeastSquaresProblem:
             # The projection moves a product by no more than e times the column's length.
             error = error + distance * math.sqrt(design.total_weight) * design.reach[:d]
         elif design.intercept:
+            # Centring the residuals is the whole projection. Each mean is one rounded sum.
             c = c - design.means[:d] * point.slope[d]
             moved = point.slope_error[d] + sum_error(design.depth + 4) * abs(point.slope[d])
             error = error + moved * design.reach[:d]
         c, error = np.where(face, 0.0, c), np.where(face, 0.0, error)
         R = float(point.squares + np.sum((sqrt_l2 * theta) ** 2))
+        # Σθⱼcⱼ at its least, given each product's error and the rounding of the sum.
         overlap = np.sum(theta * c) - np.abs(theta) @ (error + PAIRWISE_ERROR * np.abs(c))
         # The factor covers the roundings of λ, of t and of t·|cⱼ|.
         size = ((c if self.positive else np.abs(c)) + error) * (1 + 4 * EPS)
@@ -252,7 +255,7 @@ class LeastSquaresProblem:
         # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
         return float(np.fmax(math.sqrt(best) - point.residual_error, 0.0) ** 2)
 
-    def _distance(self, point: Evaluation, face: Array, sqrt_l2: Array) -> tuple[float, Array]:
+    def _distance(self, point: ResidualSums, face: Array, sqrt_l2: Array) -> tuple[float, Array]:
         """A bound on e, and `assumed`: the columns that it takes for exactly dependent."""
         design, d = self.design, self.design.n_features
         if not face.any():
@@ -299,7 +302,7 @@ class LeastSquaresProblem:
             # Each holds several square matrices, so only the first and the latest are kept.
             if len(kept) > 1:
                 kept.popitem()
-            part = design.columns(columns)
+            part = design if len(columns) == design.n_features else design.columns(columns)
             if "gram" in vars(design) and part is not design:
                 part.gram = design.gram[np.ix_(places, places)]
             kept[key] = whiten(part, sqrt_l2)

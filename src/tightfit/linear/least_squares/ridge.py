@@ -74,15 +74,11 @@ class Ridge(RidgeModel):
 
     alpha: Any = 1.0
     _: KW_ONLY
-    fit_intercept: bool = True
     copy_X: bool = True
     max_iter: int | None = None
-    tol: float = 1e-6
     solver: str = "auto"
     positive: bool = False
     random_state: Any = None
-    n_jobs: int | None = None
-    verbose: bool | int = False
 
     _parameter_rules: ClassVar = {
         "solver": choice("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")

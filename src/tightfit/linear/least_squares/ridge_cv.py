@@ -63,15 +63,11 @@ class RidgeCV(RidgeModel):
 
     alphas: Any = (0.1, 1.0, 10.0)
     _: KW_ONLY
-    fit_intercept: bool = True
     scoring: Any = None
     cv: Any = None
     gcv_mode: str | None = None
     store_cv_results: bool = False
     alpha_per_target: bool = False
-    tol: float = 1e-6
-    n_jobs: int | None = None
-    verbose: bool | int = False
 
     _alpha_name, _not_covered = "alpha_", ("the choice of alpha",)
     _parameter_rules: ClassVar = {

@@ -15,10 +15,10 @@ from scipy import linalg
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.linear.least_squares.problem import (
-    Evaluation,
     LeastSquaresProblem,
     Model,
     ResidualBounds,
+    ResidualSums,
     precise_residuals,
 )
 from tightfit.linear.least_squares.spectrum import WeightedColumns
@@ -42,7 +42,7 @@ _LAST_GAIN = 1e-38
 _WIDEST_SPARSE_DIRECT = 1000
 
 # The correction to θ, from a point and −∇P/2 there.
-Step = Callable[[Evaluation, Array], Array]
+Step = Callable[[ResidualSums, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _refine(problem: LeastSquaresProblem, find_step: Step, name: str, progress: 
     return coef, intercept
 
 
-def _newton_step(white: Whitening, to_coef: Array | None, _: Evaluation, g: Array) -> Array:
+def _newton_step(white: Whitening, to_coef: Array | None, _: ResidualSums, g: Array) -> Array:
     step = white.basis @ (white.basis.T @ g)
     return step if to_coef is None else white.least_norm(step, to_coef)
 
@@ -171,7 +171,7 @@ class _DualForm:
         else:
             self.basis = factors[1]
 
-    def __call__(self, point: Evaluation, g: Array) -> Array:
+    def __call__(self, point: ResidualSums, g: Array) -> Array:
         design, d = self.design, self.design.n_features
         residual = precise_residuals(self.problem.targets, (point.coef.T, point.intercept), design)[
             0
@@ -201,7 +201,7 @@ class _ConjugateGradients:
     spent: Array
     progress: Progress
 
-    def __call__(self, point: Evaluation, g: Array) -> Array:
+    def __call__(self, point: ResidualSums, g: Array) -> Array:
         design, d = self.problem.design, self.problem.design.n_features
         means, l2 = design.means[:d] * design.intercept, self.problem.sqrt_penalty[:d] ** 2
         # Without a penalty, only steps in the units of X lead to the solution of least norm.
