@@ -18,7 +18,7 @@ GLOBAL = "global minimum"
     [
         ("x^(2/3) + x", ["-8 <= x <= 1"], -4),
         ("x^(1/3)", ["-8 <= x <= 1"], -2),
-        ("x^0.2", ["-32 <= x <= 1"], -2),
+        ("x^(1/5)", ["-32 <= x <= 1"], -2),
         ("x^(2/3)(x - 5)", ["-1 <= x <= 4"], -6),
         ("(x - 1)^(2/3) + x/9", ["-7 <= x <= 2"], 1 / 9),
         ("x^(-1/3)", ["-8 <= x <= -1"], -1),
@@ -46,6 +46,13 @@ def test_a_parameter_can_make_an_odd_root():
     assert problem.solve({"a": "1/3", "b": -27}).value == -5
 
 
+def test_a_decimal_exponent_is_no_odd_root():
+    for objective in ("x^0.4 y^0.6 + a", "x^a y^(1 - a) + a"):
+        utility = Problem(objective, ["2x + 3y <= 12"], parameters="a", maximize=True)
+        solution = utility.solve({"a": 0.4})
+        assert (solution.status, solution.value) == (GLOBAL, pytest.approx(2.8))
+
+
 def test_odd_roots_in_cases_and_conjugates():
     (case,) = Problem("x^(4/3) + 4x").cases()
     assert (case.x, case.value) == ({"x": -27}, -27)
@@ -71,6 +78,7 @@ def test_odd_roots_print_and_evaluate_as_written():
         ("x - log(x)", "x > 0"),
         ("sqrt(x - 1) + x", "x >= 1"),
         ("x^(1/4)", "x >= 0"),
+        ("x^0.4", "x >= 0"),
         ("x^2 + 1/x^2", "x != 0"),
         ("log(x)", "x > 0"),
         ("tan(x)^2", "cos(x) != 0"),

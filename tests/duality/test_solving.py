@@ -57,6 +57,11 @@ def test_global_minima(objective, constraints, start, optimum):
     assert problem.check(solution.x).ok
 
 
+def test_the_default_limit_covers_a_textbook_problem_in_three_variables():
+    solution = Problem("x*y*z", ["x^2 + 2y^2 + 3z^2 <= 1"], maximize=True).solve()
+    assert (solution.status, solution.exact.value) == ("global minimum", sp.sqrt(2) / 18)
+
+
 def test_a_saddle_is_left_with_no_time_for_exact_work():
     solution = Problem("-x^2", ["-1 <= x <= 1"]).solve(start=[0], time_limit=0)
     assert (abs(solution.x["x"]), solution.certificate.ok) == (1, True)

@@ -5,6 +5,7 @@ from typing import Any, Self
 import sympy as sp
 
 from tightfit.core.parameters import check_flag, check_number, check_tol
+from tightfit.duality.derive import duals
 from tightfit.duality.derive.cases import (
     Cases,
     KKTConditions,
@@ -12,19 +13,11 @@ from tightfit.duality.derive.cases import (
     is_convex_program,
     kkt_conditions,
 )
-from tightfit.duality.derive.duals import (
-    ExtendedFunction,
-    Steps,
-    dual_function,
-    lagrange_dual,
-    steps,
-    wolfe_dual,
-)
 from tightfit.duality.derive.gaps import DualityGap, lagrange_gap
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import derivation
 from tightfit.duality.formulas.building import build_program, values_for
 from tightfit.duality.formulas.display import Line, Printable, line, statement
-from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.program import CONVENTION, Program
 from tightfit.duality.search.solution import Solution
 from tightfit.duality.search.solver import check, solve
@@ -139,23 +132,23 @@ class Problem(Printable):
 
     def dual_function(
         self, parameters: Any = None, *, time_limit: float = 30.0
-    ) -> ExtendedFunction:
+    ) -> duals.ExtendedFunction:
         """q(λ, ν) = inf L over the variables, with the domain on which it is finite."""
         program = self._at(parameters, complete=False)
         with derivation("The dual function", time_limit):
-            return dual_function(program)
+            return duals.dual_function(program)
 
     def dual_problem(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
         """The Lagrange dual: maximise q over its domain. With `maximize`, it minimises −q."""
         program = self._at(parameters, complete=False)
         with derivation("The dual", time_limit):
-            return self._of(lagrange_dual(program, dual_function(program)))
+            return self._of(duals.lagrange_dual(program, duals.dual_function(program)))
 
     def wolfe_dual(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
         """Maximise L subject to ∇L = 0 and λ ≥ 0. It warns unless the problem is proven convex."""
         program = self._at(parameters, complete=False)
         with derivation("The Wolfe dual", time_limit):
-            dual, convex = wolfe_dual(program), is_convex_program(program)
+            dual, convex = duals.wolfe_dual(program), is_convex_program(program)
         if not convex:
             from tightfit.core.estimator import warn
 
@@ -171,10 +164,10 @@ class Problem(Printable):
         with derivation("The dual", time_limit):
             return lagrange_gap(program, tol)
 
-    def steps(self, parameters: Any = None, *, time_limit: float = 10.0) -> Steps:
+    def steps(self, parameters: Any = None, *, time_limit: float = 10.0) -> duals.Steps:
         """The derivation from the problem to its dual, as text, as LaTeX and for notebooks."""
         seconds = check_number("time_limit", time_limit, above=0)
-        return steps(self._at(parameters, complete=False), seconds)
+        return duals.steps(self._at(parameters, complete=False), seconds)
 
     def _lines(self) -> list[Line]:
         return [*statement(self._program), line(CONVENTION)]

@@ -11,6 +11,7 @@ from typing import Any
 
 import sympy as sp
 
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import derivative, tidy
 from tightfit.duality.formulas.budget import Unproven
 from tightfit.duality.formulas.building import values_for
@@ -25,7 +26,7 @@ from tightfit.duality.formulas.display import (
     listed,
     where,
 )
-from tightfit.duality.formulas.domains import POSITIVE, Expr, Region, Sign, Symbol, domain_of
+from tightfit.duality.formulas.domains import POSITIVE, Region, Sign, domain_of
 from tightfit.duality.formulas.elimination import Branch, solutions
 from tightfit.duality.formulas.program import CONVENTION, Program
 from tightfit.duality.formulas.regions import as_condition, simplified

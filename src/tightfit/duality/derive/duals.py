@@ -10,6 +10,7 @@ import sympy as sp
 from tightfit.duality.derive.cases import cases, kkt_conditions, require_smooth
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, closure, main_pieces
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import derivative, expand
 from tightfit.duality.formulas.budget import budget, derivation, seconds_left
 from tightfit.duality.formulas.building import build_program, fresh_symbols, program_of, values_for
@@ -23,7 +24,7 @@ from tightfit.duality.formulas.display import (
     statement,
     where,
 )
-from tightfit.duality.formulas.domains import NONNEGATIVE, ZERO, Expr, Region, Sign, Symbol
+from tightfit.duality.formulas.domains import NONNEGATIVE, ZERO, Region, Sign
 from tightfit.duality.formulas.program import Program
 from tightfit.duality.formulas.regions import contains, union
 

@@ -16,11 +16,12 @@ from tightfit.duality.derive.duals import supremum_program
 from tightfit.duality.derive.gaps import DualityGap, compare
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, main_pieces
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import Unproven, derivation, spend
 from tightfit.duality.formulas.building import values_for
 from tightfit.duality.formulas.convexity import is_convex
 from tightfit.duality.formulas.display import Line, Printable, indented, line, statement
-from tightfit.duality.formulas.domains import ZERO, Expr, Region, Sign, Symbol, domain_of
+from tightfit.duality.formulas.domains import ZERO, Region, Sign, domain_of
 from tightfit.duality.formulas.parsing import as_expression, as_relations, symbol
 from tightfit.duality.formulas.program import Constraint
 from tightfit.duality.interface import Problem

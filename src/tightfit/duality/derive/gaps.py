@@ -10,10 +10,10 @@ import sympy as sp
 from tightfit.duality.derive.cases import is_convex_program
 from tightfit.duality.derive.duals import ExtendedFunction, dual_function, supremum_program
 from tightfit.duality.derive.pieces import Piece, main_pieces
+from tightfit.duality.formulas import Expr
 from tightfit.duality.formulas.algebra import simplify
 from tightfit.duality.formulas.budget import seconds_left
 from tightfit.duality.formulas.display import Line, Printable, line
-from tightfit.duality.formulas.domains import Expr
 from tightfit.duality.formulas.program import Program
 from tightfit.duality.search.solution import Solution
 from tightfit.duality.search.solver import solve

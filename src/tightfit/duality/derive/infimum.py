@@ -11,20 +11,11 @@ import sympy as sp
 
 from tightfit.duality.derive.one_variable import SLOPE, tilted_infimum
 from tightfit.duality.derive.pieces import Piece
-from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra
 from tightfit.duality.formulas.algebra import derivative, expand, tidy
 from tightfit.duality.formulas.budget import Unproven
 from tightfit.duality.formulas.convexity import degree
-from tightfit.duality.formulas.domains import (
-    NONNEGATIVE,
-    POSITIVE,
-    ZERO,
-    Expr,
-    Region,
-    Sign,
-    Symbol,
-    has_sign,
-)
+from tightfit.duality.formulas.domains import NONNEGATIVE, POSITIVE, ZERO, Region, Sign, has_sign
 from tightfit.duality.formulas.regions import possible_signs
 
 _X = sp.Dummy("x", real=True)

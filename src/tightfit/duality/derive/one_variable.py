@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 import sympy as sp
 
 from tightfit.duality.derive.pieces import Piece, lower_envelope
-from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra
 from tightfit.duality.formulas.algebra import expand, factor, real_zeros, simplify
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.convexity import is_convex
@@ -17,11 +17,9 @@ from tightfit.duality.formulas.domains import (
     NONZERO,
     POSITIVE,
     ZERO,
-    Expr,
     OddRoot,
     Region,
     Sign,
-    Symbol,
 )
 from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.regions import between, contains, in_order, simplified

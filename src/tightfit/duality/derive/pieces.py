@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import expand, factor, simplify, tidy
 from tightfit.duality.formulas.domains import (
     ANY_SIGN,
@@ -12,10 +13,8 @@ from tightfit.duality.formulas.domains import (
     NONZERO,
     POSITIVE,
     ZERO,
-    Expr,
     Region,
     Sign,
-    Symbol,
     domain_of,
     has_sign,
 )

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import sympy as sp
 from sympy.polys.orderings import ReversedGradedLexOrder
 
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
-from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol
+from tightfit.duality.formulas.domains import OddRoot
 
 
 class Size(NamedTuple):
@@ -100,10 +101,11 @@ def expand(formula: Expr) -> Expr:
 @remembered
 def factor(formula: Expr) -> Expr:
     """The formula as a product, or as it is if it is too large."""
-    size = _size_as_fraction(formula)
-    if formula.is_Atom or formula.has(sp.CRootOf) or not size.within(2000, 64, 16):
+    parts = (p.base if p.is_Pow and p.exp.is_Integer else p for p in sp.Mul.make_args(formula))
+    sizes = [*map(_size_as_fraction, parts)]
+    if formula.is_Atom or formula.has(sp.CRootOf) or not all(s.within(1000, 64, 16) for s in sizes):
         return formula
-    spend(100 + size.products * len(size.generators) * (10 + size.degree))
+    spend(100 + sum(s.products * len(s.generators) * (10 + s.degree) for s in sizes))
     return sp.factor(formula)
 
 
@@ -161,7 +163,7 @@ def derivative(formula: Expr, *unknowns: Symbol) -> Expr:
     for x in unknowns:
         if not formula.has(x):
             return sp.S.Zero
-        spend(10 * sum(1 for _ in sp.preorder_traversal(formula)))
+        spend(20 * sum(1 for _ in sp.preorder_traversal(formula)))
         formula = formula.diff(x)
     return formula
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from tightfit.duality.formulas.domains import Expr, Symbol
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.parsing import as_expression, as_relations, symbol
 from tightfit.duality.formulas.program import Constraint, Program
 from tightfit.duality.formulas.tokens import NO_INFINITY, NO_VECTORS

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import sympy as sp
 
-from tightfit.duality.formulas import algebra
-from tightfit.duality.formulas.budget import spend
-from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol
+from tightfit.duality.formulas import Expr, Symbol, algebra
+from tightfit.duality.formulas.budget import attempt, remembered, spend
+from tightfit.duality.formulas.domains import OddRoot
 
 Ranges: TypeAlias = Mapping[Symbol, tuple[Expr, Expr]]
 
@@ -128,9 +128,15 @@ def is_convex(expr: Expr, variables: Sequence[Symbol], bounds: Ranges | None = N
     `bounds` restricts the claim to a box. Other symbols are constants of unknown sign, unless
     they carry assumptions. So −log x is convex, and 1/x is not until x ≥ 0 is given.
     """
-    box = {x: (bounds or {}).get(x, UNBOUNDED) for x in variables}
-    inside = OpenBox(box)
-    return _convex(sp.sympify(expr, strict=True).replace(OddRoot, inside.odd_root), inside)
+    ranges = tuple((x, (bounds or {}).get(x, UNBOUNDED)) for x in variables)
+    return _is_convex_in(sp.sympify(expr, strict=True), ranges)
+
+
+@remembered
+def _is_convex_in(expr: Expr, ranges: tuple[tuple[Symbol, tuple[Expr, Expr]], ...]) -> bool:
+    """Each candidate point asks this again, so a proof that gives up is remembered too."""
+    box = OpenBox(dict(ranges))
+    return attempt(lambda: _convex(expr.replace(OddRoot, box.odd_root), box), False, share=0.8)
 
 
 def is_semidefinite(matrix: Expr, box: OpenBox, strict: bool = False) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import algebra, intervals
+from tightfit.duality.formulas import Expr, Symbol, algebra, intervals
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
-from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol
+from tightfit.duality.formulas.domains import OddRoot
 from tightfit.duality.formulas.intervals import Interval, iv
 
 _LARGEST_EXPONENT = 100_000

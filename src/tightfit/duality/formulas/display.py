@@ -10,7 +10,7 @@ from sympy.printing.latex import LatexPrinter, greek_letters_set
 from sympy.printing.str import StrPrinter
 
 from tightfit.core.progress import printable
-from tightfit.duality.formulas.domains import Expr, Symbol
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.program import Program
 
 _IN_MATH = {

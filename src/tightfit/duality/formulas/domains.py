@@ -7,8 +7,7 @@ import numpy as np
 import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
 
-Expr: TypeAlias = Any
-Symbol: TypeAlias = Any
+from tightfit.duality.formulas import Expr, Symbol
 
 POSITIVE, NONNEGATIVE = frozenset({1}), frozenset({0, 1})
 ZERO, NONZERO, ANY_SIGN = frozenset({0}), frozenset({-1, 1}), frozenset({-1, 0, 1})

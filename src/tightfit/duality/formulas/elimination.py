@@ -10,18 +10,16 @@ from itertools import combinations
 
 import sympy as sp
 
-from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra
 from tightfit.duality.formulas.budget import Unproven, spend
 from tightfit.duality.formulas.domains import (
     NONNEGATIVE,
     NONZERO,
     POSITIVE,
     ZERO,
-    Expr,
     OddRoot,
     Region,
     Sign,
-    Symbol,
 )
 from tightfit.duality.formulas.regions import simplified
 

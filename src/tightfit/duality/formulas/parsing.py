@@ -15,16 +15,7 @@ from typing import Any, NoReturn
 
 import sympy as sp
 
-from tightfit.duality.formulas.domains import (
-    ANY_SIGN,
-    NONNEGATIVE,
-    Expr,
-    OddRoot,
-    Sign,
-    Symbol,
-    domain_of,
-    real_power,
-)
+from tightfit.duality.formulas import Expr, Symbol, domains
 from tightfit.duality.formulas.tokens import ParseError, Token, tokenize
 
 FUNCTIONS = {
@@ -76,21 +67,21 @@ def as_relations(constraint: Any) -> list[Expr]:
 
 
 def _adopt(expression: Expr) -> Expr:
-    allowed = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, OddRoot)
+    allowed = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, domains.OddRoot)
     for node in sp.preorder_traversal(expression):
         known = isinstance(node, allowed) or node.func in FUNCTIONS.values()
         if not known or node in _NOT_REAL:
             raise ValueError(f"{node} is not supported. The functions are {', '.join(FUNCTIONS)}.")
     exact = {number: sp.Rational(str(number)) for number in expression.atoms(sp.Float)}
-    real = expression.xreplace(exact | {s: symbol(s.name) for s in expression.free_symbols})
-    return real.replace(sp.Pow, real_power)
+    real = expression.xreplace({s: symbol(s.name) for s in expression.free_symbols})
+    return real.replace(sp.Pow, domains.real_power).xreplace(exact)
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.tokens, self.next = text, tokenize(text), 0
         self.depth, self.in_bars = 0, False
-        self.conditions: dict[Sign, Token] = {}
+        self.conditions: dict[domains.Sign, Token] = {}
         # x(1 − x) is a product, because x is used as a variable; f(x) is an unknown function.
         self.plain_names = {a.text for a, b in pairwise(self.tokens) if b.kind != "("}
 
@@ -115,15 +106,15 @@ class _Parser:
 
     def noted(self, value: Expr, token: Token) -> Expr:
         """A checked call or power, of which the domain is remembered."""
-        for condition in domain_of(self.checked(value, token)):
+        for condition in domains.domain_of(self.checked(value, token)):
             self.conditions.setdefault(condition, token)
         return value
 
     def require_domain_kept(self, formulas: list[Expr]) -> None:
         """SymPy turns sqrt(x)² and x²/x into x, which is defined at more points than they are."""
-        kept = domain_of(*formulas)
+        kept = domains.domain_of(*formulas)
         for (formula, allowed), token in self.conditions.items():
-            signs = NONNEGATIVE if formula.is_nonnegative else ANY_SIGN
+            signs = domains.NONNEGATIVE if formula.is_nonnegative else domains.ANY_SIGN
             signs = signs.intersection(*(item.allowed for item in kept if item.formula == formula))
             if not (signs <= allowed or formula.is_positive):
                 advice = f", and state {formula} >= 0 as a constraint" * (-1 in signs - allowed)
@@ -179,9 +170,11 @@ class _Parser:
         first = self.token
         value = self.atom()
         if sign := self.accept("^", "superscript"):
+            start = self.next
             exponent = self.signed() if sign.kind == "^" else self.number(sign)
             euler = first.text == "e" and value.is_Symbol and not exponent.is_number
-            value = self.raised(sp.E if euler else value, exponent, sign)
+            decimal = any("." in token.text for token in self.tokens[start : self.next])
+            value = self.raised(sp.E if euler else value, exponent, sign, decimal)
         self.depth -= 1
         return value
 
@@ -231,7 +224,7 @@ class _Parser:
             self.fail(f"a number may have {_MOST_DIGITS:,} digits.", token)
         return self.checked(as_expression(Fraction(token.text)), token)
 
-    def raised(self, base: Expr, exponent: Expr, token: Token) -> Expr:
+    def raised(self, base: Expr, exponent: Expr, token: Token, decimal: bool = False) -> Expr:
         """base^exponent, unless SymPy would have to write out a huge number for it."""
         numbers = exponent.atoms(sp.Rational) | ({exponent} if exponent.is_number else set())
         # exp(−10⁶x) is harmless, but exp(10⁶·log 9) is not.
@@ -242,7 +235,8 @@ class _Parser:
         factors = [f for f in sp.Mul.make_args(base) if f.is_number]
         if not harmless and numerator * _digits(sp.Mul(*factors)) > 100 * _MOST_DIGITS:
             self.fail("the power has too many digits to work out exactly.", token)
-        return self.noted(real_power(base, exponent), token)
+        # Nobody who writes x^0.4 means a fifth root of a negative number.
+        return self.noted(base**exponent if decimal else domains.real_power(base, exponent), token)
 
     def checked(self, value: Expr, token: Token) -> Expr:
         if value.has(*_NOT_REAL) or (value.is_number and value.is_real is False):
@@ -260,5 +254,5 @@ def _digits(expression: Expr) -> float:
 def _nested_exponent(expression: Expr) -> float:
     """The largest product of exponents that stand one inside another. Exact values grow by it."""
     inner = max(map(_nested_exponent, expression.args), default=1.0)
-    raised = isinstance(expression, sp.Pow | OddRoot) and expression.args[1].is_Rational
+    raised = isinstance(expression, sp.Pow | domains.OddRoot) and expression.args[1].is_Rational
     return inner * max(1.0, abs(float(expression.args[1]))) if raised else inner

@@ -11,16 +11,8 @@ from typing import Self
 
 import sympy as sp
 
-from tightfit.duality.formulas.domains import (
-    NONNEGATIVE,
-    ZERO,
-    Expr,
-    Region,
-    Sign,
-    Symbol,
-    domain_of,
-    real_power,
-)
+from tightfit.duality.formulas import Expr, Symbol
+from tightfit.duality.formulas.domains import NONNEGATIVE, ZERO, Region, Sign, domain_of, real_power
 
 CONVENTION = "L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0, h = 0 and λ ≥ 0"
 
@@ -113,13 +105,16 @@ class Program:
     def at(self, values: Mapping[Symbol, Expr]) -> Self:
         """The program with these parameters given exact values."""
 
+        def power(base: Expr, exponent: Expr) -> Expr:
+            """As in text, 1/3 makes an odd root and 0.4 does not."""
+            decimal = exponent.is_Rational and 10**30 % exponent.q == 0
+            return base**exponent if decimal else real_power(base, exponent)
+
         def put(formula: Expr) -> Expr:
-            # An exponent that becomes 1/3 makes an odd root.
-            powers = formula.replace(
+            return formula.replace(
                 lambda node: node.is_Pow and node.exp.has(*values),
-                lambda node: real_power(node.base, node.exp.xreplace(values)),
-            )
-            return powers.xreplace(values)
+                lambda node: power(node.base, node.exp.xreplace(values)),
+            ).xreplace(values)
 
         constraints = []
         for item in self.constraints:

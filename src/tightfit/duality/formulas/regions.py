@@ -9,6 +9,7 @@ from itertools import pairwise, product
 
 import sympy as sp
 
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import expand, real_zeros, size_of
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.derivatives import sign_of
@@ -18,10 +19,8 @@ from tightfit.duality.formulas.domains import (
     POSITIVE,
     RELATIONS,
     ZERO,
-    Expr,
     Region,
     Sign,
-    Symbol,
     domain_of,
     has_sign,
 )

@@ -11,20 +11,10 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra, derivatives
 from tightfit.duality.formulas.budget import spend
 from tightfit.duality.formulas.convexity import UNBOUNDED, Ranges, degree, narrowed
-from tightfit.duality.formulas.derivatives import (
-    FLOATS,
-    Arithmetic,
-    Evaluation,
-    Jet,
-    enclosed,
-    gradients,
-    sign_of,
-    weighted_hessian,
-)
-from tightfit.duality.formulas.domains import NONZERO, Expr, OddRoot, Symbol
+from tightfit.duality.formulas.domains import NONZERO, OddRoot
 from tightfit.duality.formulas.intervals import iv, vector
 from tightfit.duality.formulas.program import Constraint, Program, at_most_zero
 
@@ -38,12 +28,12 @@ class Derivatives(NamedTuple):
     gradient: Array
     values: Array
     jacobian: Array
-    jets: list[Jet]
+    jets: list[derivatives.Jet]
 
     def hessian(self, multipliers: Iterable[Any]) -> Array:
         """The Lagrangian's."""
         kind = object if self.gradient.dtype == object else float
-        return weighted_hessian(self.jets, [1, *multipliers], len(self.gradient), kind)
+        return derivatives.weighted_hessian(self.jets, [1, *multipliers], len(self.gradient), kind)
 
 
 class StandardForm:
@@ -56,12 +46,12 @@ class StandardForm:
         self.equality = np.array([item.equality for item in program.constraints], dtype=bool)
         self.linear = np.array([degree(c, self.variables) <= 1 for c in self.functions], dtype=bool)
 
-    def at(self, numbers: Arithmetic, point: Iterable[Any], order: int) -> Derivatives:
+    def at(self, numbers: derivatives.Arithmetic, point: Iterable[Any], order: int) -> Derivatives:
         """Everything up to derivatives of this order. Raises `Undefined`."""
-        evaluation = Evaluation(numbers, self.variables, point, order)
+        evaluation = derivatives.Evaluation(numbers, self.variables, point, order)
         jets = [evaluation.of(formula) for formula in self.program.formulas]
-        kind = float if numbers is FLOATS else object
-        rows = gradients(jets, self.n, kind)
+        kind = float if numbers is derivatives.FLOATS else object
+        rows = derivatives.gradients(jets, self.n, kind)
         values: Array = np.array([jet.value for jet in jets[1:]], dtype=kind)
         return Derivatives(jets[0].value, rows[0], values, rows[1:], jets)
 
@@ -84,7 +74,7 @@ class StandardForm:
     @cached_property
     def box(self) -> Array:
         """The same in intervals. Crossed bounds, which leave no point, are put in order."""
-        ends = ([enclosed(end) for end in self.bounds[x]] for x in self.variables)
+        ends = ([derivatives.enclosed(end) for end in self.bounds[x]] for x in self.variables)
         return vector(iv.mpf([min(low.a, high.a), max(low.b, high.b)]) for low, high in ends)
 
     def unused(self, chosen: Array) -> Array:
@@ -123,7 +113,9 @@ def row_reduced(matrix: Expr) -> tuple[Expr, tuple[int, ...]]:
     rows, pivots = matrix.tolist(), list[int]()
     for j in range(matrix.cols):
         top = len(pivots)
-        if (i := next((i for i in range(top, len(rows)) if sign_of(rows[i][j])), None)) is None:
+        if (
+            i := next((i for i in range(top, len(rows)) if derivatives.sign_of(rows[i][j])), None)
+        ) is None:
             continue
         pivot = rows.pop(i)
         pivot = [algebra.tidy_number(entry / pivot[j]) for entry in pivot]
@@ -166,7 +158,7 @@ def simple_direction(way: Array) -> ExactPoint:
 
 def box_of(point: Iterable[Expr]) -> Array:
     """A narrow box that holds an exact point."""
-    return vector(map(enclosed, point))
+    return vector(map(derivatives.enclosed, point))
 
 
 def scale_of(x: Array) -> Array:

@@ -6,25 +6,12 @@ from scipy import sparse
 from tightfit.core.data import check_sparse
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Data, Matrix
+from tightfit.duality.numeric import linearised, problem
 from tightfit.duality.numeric.hints import (
     best_step,
     constraints_conflict,
     curvature,
     nearest_kkt_point,
-)
-from tightfit.duality.numeric.linearised import (
-    BoundRows,
-    Linearised,
-    check_vector,
-    infeasible,
-    kkt_certificate,
-    variable_sizes,
-)
-from tightfit.duality.numeric.problem import (
-    LARGEST_DENSE,
-    QuadraticProgram,
-    certify_convex,
-    certify_local,
 )
 from tightfit.proof.certificate import Certificate
 
@@ -70,16 +57,16 @@ def check_quadratic_program(
         Its details are those of `Problem.check`, with `multipliers` for the rows of A_ub and then
         A_eq, and `lower_multipliers` and `upper_multipliers` for each variable.
     """
-    x, tol = check_vector("x", x), check_tol(tol)
-    limits = BoundRows.of(bounds, len(x))
+    x, tol = linearised.check_vector("x", x), check_tol(tol)
+    limits = linearised.BoundRows.of(bounds, len(x))
     program = _program(len(x), P, q, (A_ub, b_ub), (A_eq, b_eq), limits)
-    here = Linearised(
+    here = linearised.Linearised(
         x,
         program.P @ x + program.q,
         program.G @ x - program.h,
         program.G,
         program.equality,
-        abs(program.G) @ variable_sizes(x) + np.abs(program.h),
+        abs(program.G) @ linearised.variable_sizes(x) + np.abs(program.h),
     )
     step, rough = best_step(here, here.length)
     y, multipliers = nearest_kkt_point(program, here, rough)
@@ -91,24 +78,26 @@ def check_quadratic_program(
         "second_order": "not tested",
     }
     if details["primal_feasibility"] > tol:
-        return infeasible(details, tol)
+        return linearised.infeasible(details, tol)
     if constraints_conflict(program, here, y):
         claim = "the constraints seem to contradict each other, by less than the tolerance."
-        return kkt_certificate("inconclusive", claim, details, tol)
+        return linearised.kkt_certificate("inconclusive", claim, details, tol)
     directions = [step, y - x]
     if program.convexity != "unknown":
         # Where the KKT point is not next to x, the tangent plane at x may prove more.
         strayed = not np.abs(y - x).max() <= 1e-9 * np.abs(x).max()
         hints = [(y, multipliers), (x, rough)][: 1 + strayed]
-        return certify_convex(program, here, hints, directions, details, tol)
-    if len(x) ** 2 <= LARGEST_DENSE:
+        return problem.certify_convex(program, here, hints, directions, details, tol)
+    if len(x) ** 2 <= problem.LARGEST_DENSE:
         test, way = curvature(here, program.P.toarray(), multipliers, here.active(tol))
         details["second_order"] = test
         directions += [here.length * way, -here.length * way]
-    return certify_local(program, here, y, multipliers, directions, details, tol)
+    return problem.certify_local(program, here, y, multipliers, directions, details, tol)
 
 
-def _program(n: int, P: Data, q: Data, ub: Data, eq: Data, limits: BoundRows) -> QuadraticProgram:
+def _program(
+    n: int, P: Data, q: Data, ub: Data, eq: Data, limits: linearised.BoundRows
+) -> problem.QuadraticProgram:
     P = sparse.csr_array((n, n)) if P is None else _matrix("P", P, n)
     if P.shape[0] != n:
         raise ValueError(f"P must have shape {(n, n)}; got {P.shape}.")
@@ -117,12 +106,14 @@ def _program(n: int, P: Data, q: Data, ub: Data, eq: Data, limits: BoundRows) ->
         if (A is None) != (b is None):
             raise ValueError(f"A_{kind} and b_{kind} must be given together.")
         blocks.append(sparse.csr_array((0, n)) if A is None else _matrix(f"A_{kind}", A, n))
-        sides.append(check_vector(f"b_{kind}", () if b is None else b, blocks[-1].shape[0]))
+        sides.append(
+            linearised.check_vector(f"b_{kind}", () if b is None else b, blocks[-1].shape[0])
+        )
     if abs(P - P.T).max() > 1e-10 * abs(P).max():
         raise ValueError("P must be symmetric, with both triangles filled in.")
-    return QuadraticProgram(
+    return problem.QuadraticProgram(
         sparse.csr_array((P + P.T) / 2),
-        check_vector("the linear term", q, n),
+        linearised.check_vector("the linear term", q, n),
         sparse.vstack([*blocks, limits.G], format="csr"),
         np.concatenate([*sides, limits.h]),
         np.repeat([False, True, False], [*map(len, sides), len(limits.h)]),

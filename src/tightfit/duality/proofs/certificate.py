@@ -13,9 +13,9 @@ import sympy as sp
 from scipy import sparse
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluation, Undefined
 from tightfit.duality.formulas.display import domain_note
-from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.intervals import magnitude, middle, sign, vector
 from tightfit.duality.formulas.program import Program
 from tightfit.duality.formulas.standard_form import (

@@ -13,9 +13,9 @@ import sympy as sp
 from scipy import linalg, optimize
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import Expr
 from tightfit.duality.formulas.budget import spend
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Undefined
-from tightfit.duality.formulas.domains import Expr
 from tightfit.duality.formulas.intervals import is_definite, iv, magnitude, middle, sign, tangent
 from tightfit.duality.formulas.standard_form import StandardForm
 from tightfit.duality.proofs.kkt_points import KKTPoint

@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import derivative, expand, hessian, simplify, tidy_number
 from tightfit.duality.formulas.convexity import OpenBox, degree, is_semidefinite
 from tightfit.duality.formulas.derivatives import (
@@ -21,7 +22,7 @@ from tightfit.duality.formulas.derivatives import (
     enclosed,
     exact_sign,
 )
-from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol
+from tightfit.duality.formulas.domains import OddRoot
 from tightfit.duality.formulas.elimination import Branch, solutions
 from tightfit.duality.formulas.intervals import iv
 from tightfit.duality.formulas.program import Constraint

@@ -219,13 +219,16 @@ def closed_form(form: StandardForm, guess: Guess) -> KKTPoint | None:
     """The exact KKT point next to a guess, by solving the equations of its active set."""
     weights = [sp.Dummy(real=True) if held else sp.S.Zero for held in guess.held]
     unknowns = [*filter(None, weights), *form.variables]
-    lagrangian = form.lagrangian(weights)
-    equations = [derivative(lagrangian, x) for x in form.variables]
-    equations += [form.functions[i] for i in np.flatnonzero(guess.held)]
-    if all(degree(equation, unknowns) <= 1 for equation in equations):
+    equations = [form.functions[i] for i in np.flatnonzero(guess.held)]
+    if form.linear.all() and degree(form.objective, form.variables) <= 2:
+        # ∇L is linear, so its value and slopes at the origin give it far sooner than SymPy does.
+        origin = form.at(EXACT, [sp.S.Zero] * form.n, 2)
+        H = origin.hessian([0] * len(weights))
+        equations += map(sp.S, origin.gradient + H @ form.variables + origin.jacobian.T @ weights)
         families = [solved_linear(equations, unknowns)]
     else:
-        families = [branch.values for branch in solutions(equations, unknowns)]
+        gradient = [derivative(form.lagrangian(weights), x) for x in form.variables]
+        families = [branch.values for branch in solutions(gradient + equations, unknowns)]
     # What the equations leave free keeps the value that it has.
     rounded = simple_point(np.concatenate([guess.weights, guess.x]), 10**9)
     free, x = dict(zip(unknowns, rounded, strict=True)), middle(guess.x)

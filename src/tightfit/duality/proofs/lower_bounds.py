@@ -8,10 +8,10 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import derivative
 from tightfit.duality.formulas.convexity import OpenBox, Ranges, degree, is_convex
 from tightfit.duality.formulas.derivatives import INTERVALS, Undefined, exact_sign
-from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.intervals import is_definite, sign, vector
 from tightfit.duality.formulas.standard_form import ExactPoint, StandardForm
 from tightfit.duality.proofs.kkt_points import KKTPoint

@@ -7,7 +7,7 @@ from itertools import chain, combinations, islice, product
 import numpy as np
 import sympy as sp
 
-from tightfit.duality.formulas import algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra
 from tightfit.duality.formulas.budget import Unproven, spend
 from tightfit.duality.formulas.derivatives import (
     INTERVALS,
@@ -16,7 +16,7 @@ from tightfit.duality.formulas.derivatives import (
     enclosed,
     exact_sign,
 )
-from tightfit.duality.formulas.domains import Expr, OddRoot, Symbol, domain_of
+from tightfit.duality.formulas.domains import OddRoot, domain_of
 from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.intervals import Interval, middle, sign
 from tightfit.duality.formulas.standard_form import (

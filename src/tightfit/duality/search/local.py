@@ -16,13 +16,7 @@ from tightfit.duality.formulas.domains import OddRoot
 from tightfit.duality.formulas.intervals import middle, vector
 from tightfit.duality.formulas.standard_form import Derivatives, StandardForm, scale_of
 from tightfit.duality.numeric.linearised import BoundRows
-from tightfit.duality.proofs.kkt_points import (
-    Guess,
-    fitted_multipliers,
-    kkt_equations,
-    kkt_matrix,
-    rough_inverse,
-)
+from tightfit.duality.proofs import kkt_points
 
 # Outside a formula's domain, this makes a line search back off.
 _OUTSIDE = 1e30
@@ -44,6 +38,8 @@ class LocalSolver:
         self.lower = lower + singular * 1e-14 * scale_of(np.nan_to_num(lower, neginf=0.0))
         upper = upper - singular * 1e-14 * scale_of(np.nan_to_num(upper, posinf=0.0))
         self.upper = np.maximum(self.lower, upper)
+        # The other bounds follow from the constraints, and to repeat them would slow SLSQP.
+        self.limits = np.where(singular, [self.lower, self.upper], [[-np.inf], [np.inf]])
         self.equal = form.without_repeats(form.equality)
         self._last: tuple[bytes, Derivatives | None] = b"", None
 
@@ -91,7 +87,7 @@ class LocalSolver:
         row_size, path = np.where(row_size > 0, row_size, 1.0), [x]
 
         def point(u: Array) -> Array:
-            return np.asarray((u * unit).clip(self.lower, self.upper))
+            return np.asarray((u * unit).clip(*self.limits))
 
         def objective(u: Array) -> tuple[float, Array]:
             if here := self.at(point(u)):
@@ -111,7 +107,7 @@ class LocalSolver:
             if self.at(point(u)):
                 path.append(point(u))
             # SLSQP's own test never passes where the constraint qualification fails.
-            if len(path) > 5 and (np.ptp(path[-5:], axis=0) <= 1e-9 * unit).all():
+            if len(path) > 5 and (np.ptp(path[-5:], axis=0) <= 1e-7 * unit).all():
                 raise StopIteration
 
         constraints: list[Any] = [
@@ -120,7 +116,7 @@ class LocalSolver:
             if rows.any()
         ]
         # Given as bounds, these would make SciPy warn whenever a step overshoots by a rounding.
-        limits = BoundRows.of(np.column_stack([self.lower, self.upper]) / unit[:, None], len(x))
+        limits = BoundRows.of((self.limits / unit).T, len(x))
         G = limits.G.toarray()
         constraints.append({"type": "ineq", "fun": lambda u: limits.h - G @ u, "jac": lambda _: -G})
         options = {"maxiter": 200 + 10 * len(x), "ftol": 1e-15}
@@ -141,7 +137,7 @@ class LocalSolver:
         return (True, worst) if worst > 1e-5 else (False, float(here.objective))
 
 
-def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
+def guesses(form: StandardForm, x: Array) -> Iterator[kkt_points.Guess]:
     """Solutions next to x. Which constraints bind is not known, so several sets are tried."""
     try:
         here = form.at(INTERVALS, x, 1)
@@ -153,12 +149,12 @@ def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
     row_size, tried = np.abs(jacobian) @ scale_of(middle(x)), set[bytes]()
     for closeness in (1e-6, 1e-3, 1e-12):
         near = form.equality | (values >= -closeness * row_size)
-        weights = fitted_multipliers(gradient, jacobian, form.equality, near)
+        weights = kkt_points.fitted_multipliers(gradient, jacobian, form.equality, near)
         held = _independent(jacobian, form.equality)
         held |= ~form.equality & (weights > 0)
         while held.tobytes() not in tried and len(tried) < 8:
             tried.add(held.tobytes())
-            guess = _newton(form, Guess(x, held, vector(weights[held].tolist())))
+            guess = _newton(form, kkt_points.Guess(x, held, vector(weights[held].tolist())))
             if guess is None:
                 break
             negative = ~form.equality & (middle(guess.multipliers()) < -1e-40)
@@ -168,12 +164,12 @@ def guesses(form: StandardForm, x: Array) -> Iterator[Guess]:
             held = (held & ~negative) | crossed
 
 
-def along_flat_direction(form: StandardForm, guess: Guess) -> Array | None:
+def along_flat_direction(form: StandardForm, guess: kkt_points.Guess) -> Array | None:
     """Where a slope is left that has no curvature to end it, the first constraint downhill.
 
     Nearly parallel constraints leave such a slope, too slight for SLSQP to follow.
     """
-    downhill = -middle(kkt_equations(form, guess))[: form.n]
+    downhill = -middle(kkt_points.kkt_equations(form, guess))[: form.n]
     here = form.at(INTERVALS, guess.x, 1)
     rates = middle(here.jacobian) @ downhill
     ahead = ~guess.held & (rates > 0)
@@ -191,23 +187,23 @@ def _independent(jacobian: Array, chosen: Array) -> Array:
     return kept
 
 
-def _newton(form: StandardForm, guess: Guess) -> Guess | None:
+def _newton(form: StandardForm, guess: kkt_points.Guess) -> kkt_points.Guess | None:
     """None if the steps leave the neighbourhood. At a singular solution they end short of it."""
     start = middle(guess.x)
     z, reached, last = np.concatenate([guess.x, guess.weights]), None, np.inf
     for count in range(_NEWTON_STEPS):
-        guess = Guess(z[: form.n], guess.held, z[form.n :])
+        guess = kkt_points.Guess(z[: form.n], guess.held, z[form.n :])
         try:
-            F = middle(kkt_equations(form, guess))
+            F = middle(kkt_points.kkt_equations(form, guess))
             with np.errstate(all="ignore"):
                 here = form.at(FLOATS, middle(guess.x), 2)
-                J = kkt_matrix(here, middle(guess.multipliers()), guess.held)
+                J = kkt_points.kkt_matrix(here, middle(guess.multipliers()), guess.held)
         except Undefined:
             return reached
         strayed = (np.abs(middle(guess.x) - start) > 0.1 * scale_of(start)).any()
         if strayed or not (np.isfinite(F).all() and np.isfinite(J).all()):
             return None
-        reached, step = guess, rough_inverse(J) @ F
+        reached, step = guess, kkt_points.rough_inverse(J) @ F
         length = (np.abs(step) / scale_of(middle(z))).max()
         if not length > _CONVERGED or (count > 8 and length >= last):
             break

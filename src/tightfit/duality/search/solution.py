@@ -7,8 +7,8 @@ from typing import Any
 
 import sympy as sp
 
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.display import Line, Printable, line
-from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.program import Program
 from tightfit.proof.certificate import Certificate
 

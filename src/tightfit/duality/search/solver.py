@@ -12,11 +12,11 @@ import sympy as sp
 from scipy import optimize
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.algebra import derivative, tidy_number
 from tightfit.duality.formulas.budget import attempt, budget, seconds_left
 from tightfit.duality.formulas.convexity import degree
 from tightfit.duality.formulas.derivatives import INTERVALS, Undefined
-from tightfit.duality.formulas.domains import Expr, Symbol
 from tightfit.duality.formulas.intervals import middle, sign, vector
 from tightfit.duality.formulas.program import Program, at_most_zero
 from tightfit.duality.formulas.regions import simplified
