@@ -1,4 +1,3 @@
-import ast
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import tightfit
-from tightfit.core.names import NAMESPACES, PUBLIC_NAMES
+from tests.write_api_reference import NAMESPACES
+from tightfit.core.names import PUBLIC_NAMES
 
 ROOT = Path(__file__).parents[1]
 HEAVY = {"numba", "sklearn"}
@@ -25,13 +25,6 @@ def test_each_public_name_loads_and_is_documented(name):
     assert public.__doc__
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     assert any(f"`{name}" in page.read_text(encoding="utf-8") for page in pages)
-
-
-def test_type_checkers_see_the_same_names():
-    tree = ast.parse(Path(tightfit.__file__).read_text(encoding="utf-8"))
-    (block,) = [node for node in tree.body if isinstance(node, ast.If)]
-    declared = {alias.asname: node.module for node in block.body for alias in node.names}
-    assert declared == {name: f"tightfit.{module}" for name, module in PUBLIC_NAMES.items()}
 
 
 def test_nothing_else_is_offered():
@@ -66,3 +59,9 @@ def touch(name):
 assert list(ThreadPoolExecutor(len(names)).map(touch, names)) == names
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("namespace", NAMESPACES)
+def test_no_module_hides_a_name_of_its_namespace(namespace):
+    package = getattr(tightfit, namespace)
+    assert not {path.stem for path in Path(package.__file__).parent.iterdir()} & {*package.__all__}

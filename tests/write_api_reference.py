@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import Path
 
 import tightfit
-from tightfit.core.names import NAMESPACES
 
+NAMESPACES = ("distributed", "duality", "plot", "rl")
 DOCS = Path(__file__).parents[1] / "docs"
 # The names that each page explains. A namespace's own name stands for all of its names.
 PAGES = {

@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from tightfit import Ridge
 from tightfit.core import blas, threads
-from tightfit.core.threads import Workers, blas_threads, spans, thread_count, thread_pool
+from tightfit.core.blas import blas_threads
+from tightfit.core.threads import Workers, spans, thread_count, thread_pool
 
 # How long a test waits for what should happen at once.
 PATIENCE = 20

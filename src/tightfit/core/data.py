@@ -319,36 +319,3 @@ def _with_classes(
     factor_of = dict(zip(known, factors, strict=True))
     class_factors = np.array([factor_of[label] for label in classes.tolist()])
     return TrainingData(X, codes, weight, given, classes, class_factors)
-
-
-def check_training_data(
-    model: Any,
-    X: Data,
-    y: Data,
-    sample_weight: Data,
-    *,
-    reset: bool,
-    accept_sparse: bool = True,
-    **options: Any,
-) -> tuple[Matrix, Array, Array]:
-    """X, y and the weights. `read_training_data` replaces this.
-
-    X and y may be the caller's own arrays, so they must not be written to. `options` go to
-    scikit-learn's `check_X_y`.
-    """
-    X, y = validate_data(
-        model, X, y, reset=reset, dtype=_FLOATS, accept_sparse=accept_sparse and "csr", **options
-    )
-    return canonical(X), y, check_weights(sample_weight, X.shape[0])
-
-
-def find_classes(y: Array, weight: Array) -> Array:
-    """The sorted labels of the rows that count. `read_training_data` replaces this."""
-    check_classification_targets(y)
-    classes: Array = np.unique(y[weight > 0])
-    if len(classes) < 2:
-        rows = "y has" if weight.all() else "The rows with a weight above zero have"
-        raise ValueError(
-            f"{rows} only one class ({classes.tolist()[0]!r}); a classifier needs at least two."
-        )
-    return classes

@@ -1,96 +1,15 @@
-"""The table of public names. Lazy imports read it, and model files may name nothing else."""
+"""Public names, which load on first use. Model files may name nothing else.
 
+A package lists its names once, in the `__init__.pyi` that type checkers read too.
+"""
+
+import ast
 import os
 import threading
+from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
-
-# Areas that keep their names under their own module.
-NAMESPACES = ("distributed", "duality", "plot", "rl")
-
-PUBLIC_NAMES = {
-    "AdaBoostClassifier": "trees.ensembles.adaboost.estimator",
-    "Autoencoder": "neural.autoencoders.estimator",
-    "BaggingClassifier": "trees.ensembles.bagging",
-    "BaggingRegressor": "trees.ensembles.bagging",
-    "BayesianRidge": "linear.bayesian.estimator",
-    "BernoulliNB": "bayes.naive.discrete",
-    "BernoulliPosterior": "bayes.conjugate",
-    "CategoricalNB": "bayes.naive.categorical",
-    "CategoricalPosterior": "bayes.conjugate",
-    "Certificate": "proof.certificate",
-    "ClassicalMDS": "reduction.gram.mds",
-    "DecisionTreeClassifier": "trees.cart.estimator",
-    "DecisionTreeRegressor": "trees.cart.estimator",
-    "ElasticNet": "linear.lasso.estimator",
-    "GammaRegressor": "linear.glm.regressors",
-    "GaussianMeanPosterior": "bayes.conjugate",
-    "GaussianNB": "bayes.naive.estimator",
-    "GaussianPosterior": "bayes.conjugate",
-    "HNSWIndex": "neighbors.hnsw.index",
-    "HistGradientBoostingClassifier": "trees.boosting.estimator",
-    "HistGradientBoostingRegressor": "trees.boosting.estimator",
-    "Isomap": "reduction.manifold.isomap",
-    "KNeighborsClassifier": "neighbors.exact.knn",
-    "KNeighborsRegressor": "neighbors.exact.knn",
-    "KNeighborsTransformer": "neighbors.exact.estimator",
-    "KernelPCA": "reduction.gram.kernel_pca",
-    "KernelRidge": "kernel.ridge.estimator",
-    "KernelRidgeCV": "kernel.ridge.cv",
-    "LaplacianKernel": "numerics.kernels.formulas",
-    "Lasso": "linear.lasso.estimator",
-    "LassoCV": "linear.lasso.paths",
-    "LinearDiscriminantAnalysis": "bayes.discriminant.estimator",
-    "LinearKernel": "numerics.kernels.formulas",
-    "LinearRegression": "linear.least_squares.linear_regression",
-    "LinearSVC": "kernel.svm.linear_svc",
-    "LocalityPreservingProjection": "reduction.manifold.lpp",
-    "LocallyLinearEmbedding": "reduction.manifold.lle",
-    "LogisticRegression": "linear.logistic.estimator",
-    "MLPClassifier": "neural.mlp.estimator",
-    "MLPRegressor": "neural.mlp.estimator",
-    "MMC": "neighbors.mmc.estimator",
-    "MultinomialNB": "bayes.naive.discrete",
-    "NearestNeighbors": "neighbors.exact.estimator",
-    "NotCertifiedWarning": "core.estimator",
-    "NotSeparableError": "kernel.svm.hard_margin",
-    "PCA": "reduction.pca.estimator",
-    "Perceptron": "linear.perceptron.estimator",
-    "PoissonRegressor": "linear.glm.regressors",
-    "PolynomialKernel": "numerics.kernels.formulas",
-    "ProductKernel": "numerics.kernels.formulas",
-    "QuadraticDiscriminantAnalysis": "bayes.discriminant.estimator",
-    "RBFKernel": "numerics.kernels.formulas",
-    "RandomForestClassifier": "trees.forest.estimator",
-    "RandomForestRegressor": "trees.forest.estimator",
-    "Ridge": "linear.least_squares.ridge",
-    "RidgeCV": "linear.least_squares.ridge_cv",
-    "RobustPCA": "reduction.robust.estimator",
-    "SVC": "kernel.svm.svc",
-    "SVR": "kernel.svm.svr",
-    "ScaledKernel": "numerics.kernels.formulas",
-    "SigmoidKernel": "numerics.kernels.formulas",
-    "SpectralEmbedding": "reduction.manifold.spectral",
-    "SumKernel": "numerics.kernels.formulas",
-    "TableEncoder": "tables.encoder",
-    "TweedieRegressor": "linear.glm.regressors",
-    "VQVAE": "neural.autoencoders.vqvae",
-    "VariationalAutoencoder": "neural.autoencoders.variational",
-    "Word2Vec": "words.estimator",
-    "bayes_decision": "bayes.decision",
-    "bias_variance": "diagnostics.decomposition",
-    "check_mercer": "kernel.mercer",
-    "ensemble_variance": "diagnostics.ensemble_variance",
-    "export_text": "trees.cart.text",
-    "lasso_path": "linear.lasso.paths",
-    "load": "storage.model_file",
-    "load_word2vec_format": "storage.word_vectors",
-    "read_table": "tables.reader",
-    "save": "storage.model_file",
-    "save_word2vec_format": "storage.word_vectors",
-    "verify": "diagnostics.verification",
-}
-
 
 # scikit-learn's and SciPy's modules import each other in circles. Threads that enter a circle at
 # different places are shown each other's half-made modules, so first uses take turns.
@@ -112,13 +31,37 @@ def load_module(name: str) -> Any:
         return import_module(name)
 
 
+def lazy_names(
+    package: str, *others: str
+) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__all__`, `__getattr__` and `__dir__`. `others` are names that it defines."""
+    homes = _homes(package)
+
+    def look_up(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if homes[name] == package:
+            return load_module(f"{package}.{name}")
+        return getattr(load_module(homes[name]), name)
+
+    names = sorted(name for name, home in homes.items() if home != package)
+    return names, look_up, lambda: [*homes, *others]
+
+
 def resolve(name: str) -> Any:
     """Import and return the public object called `name`."""
-    return getattr(load_module(f"tightfit.{PUBLIC_NAMES[name]}"), name)
+    return getattr(load_module(PUBLIC_NAMES[name]), name)
 
 
-def resolve_in(package: str, modules: dict[str, str], name: str) -> Any:
-    """A lazy namespace's `__getattr__`. `modules` has the submodule of each of its names."""
-    if name not in modules:
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return getattr(load_module(f"{package}.{modules[name]}"), name)
+def _homes(package: str) -> dict[str, str]:
+    """The module that the package's stub imports each name from."""
+    stub = Path(__file__).parents[2].joinpath(*package.split("."), "__init__.pyi")
+    return {
+        alias.name: str(statement.module)
+        for statement in ast.parse(stub.read_bytes()).body
+        if isinstance(statement, ast.ImportFrom)
+        for alias in statement.names
+    }
+
+
+PUBLIC_NAMES = {name: home for name, home in _homes("tightfit").items() if home != "tightfit"}

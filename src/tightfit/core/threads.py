@@ -14,8 +14,6 @@ from tightfit.core.blas import blas_threads, confine_this_thread
 from tightfit.core.deadline import check_deadline, current_deadline
 from tightfit.core.parameters import N_JOBS
 
-__all__ = ["Workers", "blas_threads", "spans", "thread_count", "thread_pool"]
-
 T = TypeVar("T")
 R = TypeVar("R")
 

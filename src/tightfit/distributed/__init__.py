@@ -1,6 +1,5 @@
 """Certified fits on Dask arrays and frames, whose rows never meet in one place."""
 
-from tightfit.distributed.fitting import fit, verify
-from tightfit.distributed.lazy import predict, transform
+from tightfit.core import names as _names
 
-__all__ = ["fit", "predict", "transform", "verify"]
+__all__, __getattr__, __dir__ = _names.lazy_names(__name__)

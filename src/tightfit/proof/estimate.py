@@ -96,11 +96,6 @@ def estimate(
     return Certificate(kind="estimate", status="estimate", value=value, details=figures | details)
 
 
-def are_counts(weight: Array) -> bool:
-    """Whether the weights are whole numbers, and so stand for repeated rows."""
-    return bool(weight.max() < 2**53 and (weight == np.rint(weight)).all())
-
-
 def effective_rows(weight: Array) -> float:
     """Kish's figure: how many equal rows would say as much. It ignores the weights' scale."""
     relative = weight / weight.max()

@@ -7,7 +7,7 @@ the kernel matrix with eigenvalue λ, I − H is α / (λ + α).
 import numpy as np
 from scipy import linalg
 
-from tightfit.core.threads import blas_threads
+from tightfit.core.blas import blas_threads
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.data import KernelSettings
 from tightfit.kernel.ridge.problem import RidgeTargets

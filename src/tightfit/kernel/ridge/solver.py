@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
+from tightfit.core.blas import blas_threads
 from tightfit.core.memory import require_memory
-from tightfit.core.threads import blas_threads, spans
+from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.data import KernelSettings
 from tightfit.kernel.ridge.problem import Expansion, RidgeCheck, RidgeTargets, check_expansion

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import bicgstab, splu
 
+from tightfit.core.blas import blas_threads
 from tightfit.core.deadline import check_deadline, current_deadline
-from tightfit.core.threads import blas_threads
 from tightfit.core.types import Array, Matrix
 from tightfit.proof.rounding import EPS
 from tightfit.rl.problem.bellman import Interval, advantages
