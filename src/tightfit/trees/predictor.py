@@ -104,7 +104,7 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
     left, feature = trees.left[root:], trees.feature[root:]
     threshold, rule = trees.threshold[root:], trees.rule[root:]
     any_categories = len(trees.subsets) > 0
-    # The tail of `at` is scratch: each mover's node, and its place among those that move on.
+    # The tail of `at` is scratch: each moving row's node, and its place among those that go on.
     here, kept_at = at[_BLOCK:], at[2 * _BLOCK :]
     for k in range(n_moving):
         at[moving[k]] = here[k] = 0
@@ -125,9 +125,9 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
         # A loop of its own, because loads may wait for the addresses of earlier stores.
         if kept < n_moving:
             for k in range(n_moving):
-                mover, node, place = moving[k], here[k], kept_at[k]
-                at[mover] = here[place] = node
-                moving[place] = mover
+                row, node, place = moving[k], here[k], kept_at[k]
+                at[row] = here[place] = node
+                moving[place] = row
         n_moving = kept
 
 

@@ -1,4 +1,7 @@
-"""The compiled loop that grows a tree depth first, a bounded amount of work at a time."""
+"""The compiled loop that grows a tree depth first, a bounded amount of work at a time.
+
+The steps that run once for each column are inlined. As calls they make a forest a quarter slower.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -189,7 +192,7 @@ def _choose_split(
     return int(last_left)
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def draw_feature(features: Array, drawn: int, random: Array) -> int:
     """One step of a Fisher-Yates shuffle."""
     random[0] += STRIDE
@@ -198,7 +201,7 @@ def draw_feature(features: Array, drawn: int, random: Array) -> int:
     return int(features[drawn])
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _fetch(columns: BinnedColumns, j: int, rows: Array, code: Array) -> None:
     """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
     # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.

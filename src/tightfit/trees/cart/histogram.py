@@ -62,7 +62,7 @@ def empty_histogram(n_codes: int, n_sums: int) -> BinSums:
     )
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def fill(
     histogram: BinSums, node: NodeRows, n_rows: int, n_codes: int, width: Any, counting: bool
 ) -> int:
@@ -86,7 +86,7 @@ def fill(
     return _list_by_marks(histogram, n_codes)
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _add_rows(
     sums: Array, code: Array, width: Any, weight: Array, slot: Array, amount: Array
 ) -> None:
@@ -111,7 +111,7 @@ def _add_rows(
         sums[e] += amount[i]
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _list_bytes(code: Array, occupied: Array) -> int:
     """Up to 256 codes are marked in four registers."""
     first = second = third = fourth = np.uint64(0)
@@ -128,7 +128,7 @@ def _list_bytes(code: Array, occupied: Array) -> int:
     return int(found)
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
     while bits:
         occupied[np.uint64(found)] = (word << _SIX) + lowest_bit(bits)
@@ -137,7 +137,7 @@ def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
     return int(found)
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _list_by_weight(histogram: BinSums, n_codes: int, width: Any) -> int:
     found = 0
     for code in range(n_codes):
@@ -159,7 +159,7 @@ def _list_by_marks(histogram: BinSums, n_codes: int) -> int:
     return int(found)
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def clear(histogram: BinSums, n_occupied: int, width: Any) -> None:
     """Leave the sums at zero again."""
     sums = histogram.sums

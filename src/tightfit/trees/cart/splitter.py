@@ -48,7 +48,7 @@ class SplitBuffers(NamedTuple):
     amount: Array
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def cut_numbers(
     sums: Array,
     occupied: Array,
@@ -148,7 +148,7 @@ def _sort_by_mean(
             order[place] = code
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _scan(
     sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float, left: Array
 ) -> tuple[float, int, float]:
@@ -190,7 +190,7 @@ def _scan_one_sum(
     return best, chosen, chosen_weight
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _is_allowed(weight: float, count: float, total: Array, criterion: SplitCriterion) -> bool:
     lighter = min(weight, total[WEIGHT] - weight)
     fewer = min(count, total[COUNT] - count)
@@ -199,7 +199,7 @@ def _is_allowed(weight: float, count: float, total: Array, criterion: SplitCrite
     )
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _gain(left: Array, total: Array, criterion: SplitCriterion) -> float:
     whole, weight, gain = total[WEIGHT], left[WEIGHT], 0.0
     share = weight / whole

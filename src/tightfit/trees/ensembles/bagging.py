@@ -125,7 +125,7 @@ class Bagging(Ensemble, BaggedModel):
         )
 
 
-class BaggingClassifier(MeanClassifier, Bagging):
+class BaggingClassifier(Bagging, MeanClassifier):
     """The mean class probabilities, or else the votes, of classifiers fitted to samples of rows.
 
     The parameters are scikit-learn's. The default member is tightfit's tree, which takes missing
@@ -147,7 +147,7 @@ class BaggingClassifier(MeanClassifier, Bagging):
         return np.asarray(sum(scores) / len(self.estimators_))
 
 
-class BaggingRegressor(MeanRegressor, Bagging):
+class BaggingRegressor(Bagging, MeanRegressor):
     """The mean of regressors fitted to samples of the rows.
 
     The parameters are scikit-learn's. The default member is tightfit's tree, which takes missing
