@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tightfit import read_table
 from tightfit.tables.formats import delimited
 from tightfit.tables.reader import read_cells
-from tightfit.tables.text import Text
+from tightfit.tables.text import Strings
 
 CLEAN = "city,price,count\nNew York,1250.5,3\nOslo,-2.25,\nLima,7,12000\nOslo,0.5,4\n"
 EXPECTED = {
@@ -189,7 +189,11 @@ def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
                 cells = read_cells(path, separator=",", header_line=1, keep_gaps=True)
             except ValueError as error:
                 return str(error)
-        return [Text.of(c).cells(None).tolist() for c in cells.frame], [*cells.lines], cells.notes
+        return (
+            [Strings.of(c).cells(None).tolist() for c in cells.frame],
+            [*cells.lines],
+            cells.notes,
+        )
 
     assert read(2) == read(4) == read(1000)
 

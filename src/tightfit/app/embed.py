@@ -64,7 +64,7 @@ def embed(
     from tightfit.app import embedding
     from tightfit.auto.dataset import read_features
     from tightfit.tables.frames import find_column
-    from tightfit.tables.text import Text
+    from tightfit.tables.text import Strings
 
     cells = read()
     model = embedding.build(METHODS[method], len(cells.lines), neighbors, seed)
@@ -80,9 +80,9 @@ def embed(
 
     columns = {"line": cells.lines} | {f"component {i}": x for i, x in enumerate(points.T, 1)}
     if name:
-        columns[f"{name} (table)" if name in columns else name] = Text.of(cells.frame[name]).cells(
-            ""
-        )
+        columns[f"{name} (table)" if name in columns else name] = Strings.of(
+            cells.frame[name]
+        ).cells("")
     if plot is not None:
         embedding.draw(points, labels, name, METHODS[method], plot)
     if out is not None or plot is None:

@@ -13,7 +13,7 @@ from tightfit.core.types import Array
 from tightfit.storage.atomic import atomic_write
 from tightfit.tables import target as targets
 from tightfit.tables.reading import Hints
-from tightfit.tables.text import Text
+from tightfit.tables.text import Strings
 from tightfit.tables.wording import counted, quoted
 
 _NEIGHBOURS = 10
@@ -46,7 +46,7 @@ def colours(column: pl.Series, hints: Hints, needs_classes: bool) -> Array:
             column, hints, targets.CLASSIFICATION if needs_classes else None
         )
     except ValueError:
-        text = Text.of(hints.column(column.name, column))
+        text = Strings.of(hints.column(column.name, column))
         if needs_classes:
             raise ValueError(
                 f"--method lda needs classes, but {quoted(column.name)} has "

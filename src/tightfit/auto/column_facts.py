@@ -7,7 +7,7 @@ import numpy as np
 from tightfit.tables.columns import LEFT_OUT_BECAUSE
 from tightfit.tables.dates import narrowest
 from tightfit.tables.reading import Reading, Values
-from tightfit.tables.text import Text, group_spellings
+from tightfit.tables.text import Strings, group_spellings
 from tightfit.tables.wording import counted, first_few
 
 Fact: TypeAlias = dict[str, Any]
@@ -40,7 +40,7 @@ def summary_of(fact: Fact) -> str:
 
 
 def _of_values(values: Values) -> Fact:
-    if isinstance(values, Text):
+    if isinstance(values, Strings):
         spellings = [group[0] for group in group_spellings(values.counts())]
         return {"distinct": len(spellings), "commonest": spellings[:_COMMONEST]}
     present = values[~np.isnan(values)]

@@ -27,7 +27,7 @@ class Setup:
     data: Dataset
     candidates: Sequence[Candidate]
     metric: Metric
-    plan: folds.Plan
+    plan: folds.FoldPlan
     seed: int
     notes: list[str]
 

@@ -16,7 +16,7 @@ from tightfit.tables.frames import find_column
 from tightfit.tables.numbers import Numerals
 from tightfit.tables.reading import Conventions, Hints, Reading
 from tightfit.tables.target import Target
-from tightfit.tables.text import Text
+from tightfit.tables.text import Strings
 from tightfit.tables.wording import counted, first_few, on_lines, quoted
 
 MIN_ROWS = 4
@@ -113,7 +113,7 @@ def labels_of(target: Target) -> dict[Any, str]:
 
 def _group_codes(column: pl.Series) -> Array:
     """A row with no group is a group of its own."""
-    codes = leakage.sortable(Text.of(column))
+    codes = leakage.sortable(Strings.of(column))
     return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
 
 
@@ -124,7 +124,7 @@ def _time_ranks(frame: pl.DataFrame, name: str, hints: Hints) -> Array:
     # Another column may be what shows whether the day or the month comes first.
     others = frame.head(_ROWS_THAT_SHOW_AN_ORDER).to_dict()
     times, _, _ = Conventions(others | {name: frame[name]}, hints).read(name)
-    if isinstance(times, Text):
+    if isinstance(times, Strings):
         # Periods such as 01 to 12 are codes elsewhere.
         times = Numerals(hints.column(name, frame[name])).values(hints.decimal)
     if n_gaps := int(np.isnan(times).sum()):

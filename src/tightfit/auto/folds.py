@@ -25,7 +25,7 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class FoldPlan:
     """`folds` divide the training rows of `holdout`, or every row where there is none."""
 
     folds: list[Split]
@@ -34,7 +34,7 @@ class Plan:
     notes: list[str]
 
 
-def plan(data: Dataset, seed: int) -> Plan:
+def plan(data: Dataset, seed: int) -> FoldPlan:
     """Stratified folds; or folds that keep each group together, or that follow time."""
     random, n_rows = np.random.default_rng(seed), len(data.y)
     rows, notes = np.arange(n_rows), []
@@ -60,7 +60,7 @@ def plan(data: Dataset, seed: int) -> Plan:
             f"In folds {style}, the rows to learn from always have one and the same target, so "
             "no model can be compared with another."
         )
-    return Plan(folds, holdout, style, notes)
+    return FoldPlan(folds, holdout, style, notes)
 
 
 def varies(data: Dataset, rows: Array) -> bool:

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 from tightfit.core.types import Array
 from tightfit.tables.columns import is_named_like_id
 from tightfit.tables.reading import Values
-from tightfit.tables.text import Text, category_key
+from tightfit.tables.text import Strings, category_key
 from tightfit.tables.wording import counted, first_few, quoted
 
 _FEWEST_ROWS, _MOST_ROWS = 20, 20_000
@@ -24,7 +24,7 @@ _FEWEST_COPIES = _FEWEST_SUBJECTS = 5
 
 def sortable(values: Values) -> Array:
     """Numbers and moments as they are; text as the rank of its category, or -1 for a gap."""
-    if not isinstance(values, Text):
+    if not isinstance(values, Strings):
         return values
     keys = np.array(list(map(category_key, values.spellings)), object)
     return values.expand(np.unique(keys, return_inverse=True)[1], -1)
@@ -95,7 +95,7 @@ def _n_distinct(*columns: Array) -> int:
 def repeated_subjects(frame: pl.DataFrame) -> list[str]:
     """A warning, if a column such as `patient_id` shows that several rows share a subject."""
     for name in filter(is_named_like_id, frame.columns):
-        subjects = Text.of(frame[name]).counts()
+        subjects = Strings.of(frame[name]).counts()
         if _FEWEST_SUBJECTS <= len(subjects) <= 0.9 * subjects.total():
             return [
                 f"Warning: {quoted(name)} is named like an identifier, but has only "
@@ -109,7 +109,7 @@ def repeated_subjects(frame: pl.DataFrame) -> list[str]:
 def mixed_times(values: dict[str, Values]) -> list[str]:
     """A note, if rows have dates and yet the folds do not follow them."""
     for name, cells in values.items():
-        if isinstance(cells, Text) or cells.dtype.kind != "M":
+        if isinstance(cells, Strings) or cells.dtype.kind != "M":
             continue
         if np.ptp(cells[~np.isnan(cells)].astype("datetime64[D]")):
             advice = f"To score as a forecast, add --time-order {quoted(name)}."

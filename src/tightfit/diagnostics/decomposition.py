@@ -22,7 +22,7 @@ from tightfit.core.data import draw_seeds
 from tightfit.core.parameters import check_choice, check_flag, check_integer
 from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
-from tightfit.diagnostics.experiment import Experiment, Observations, as_rows, classes_of
+from tightfit.diagnostics.experiment import Experiment, ObservedRows, as_rows, classes_of
 
 _RESAMPLES = 100
 
@@ -144,14 +144,14 @@ def bias_variance(
             raise ValueError("A sweep needs param_name, and a list of values in param_range.")
         variants = [clone(estimator).set_params(**{param_name: value}) for value in param_range]
     reading = truth, check_flag("repeated", repeated), loss == "squared"
-    samples = [Observations.read(X, y, *reading)]
+    samples = [ObservedRows.read(X, y, *reading)]
     if (X_test is None) != (y_test is None):
         raise ValueError("X_test and y_test must be given together.")
     if X_test is not None:
         if not (truth is None or callable(truth)):
             raise ValueError("With X_test, truth must be a function, so that it covers those rows.")
         X_test = as_rows(X_test, getattr(X, "columns", None))
-        samples.append(Observations.read(X_test, y_test, *reading))
+        samples.append(ObservedRows.read(X_test, y_test, *reading))
     classes = None if loss == "squared" else classes_of(*samples)
     seed, error_seed = draw_seeds(random_state, 2)
     experiment = Experiment(samples[0], X_test, classes, resample, noise_variance, test_size, seed)
@@ -176,7 +176,7 @@ def bias_variance(
     return Decomposition(**means, stderr=errors, **about)
 
 
-def _squared_terms(predictions: Array, test: Observations, noise_variance: float | None) -> Terms:
+def _squared_terms(predictions: Array, test: ObservedRows, noise_variance: float | None) -> Terms:
     """`predictions` has a row for each round."""
     # Bias is measured from the truth, or from the targets' mean, which has a variance of its own.
     centre, centre_variance, noise = test.Y.mean(axis=1), 0.0, None
@@ -200,7 +200,7 @@ def _squared_terms(predictions: Array, test: Observations, noise_variance: float
     return terms
 
 
-def _zero_one_terms(predictions: Array, test: Observations, classes: Array) -> Terms:
+def _zero_one_terms(predictions: Array, test: ObservedRows, classes: Array) -> Terms:
     """`predictions` has a row for each round."""
     (rounds, n_rows), rows = predictions.shape, np.arange(len(test.Y))
     if not np.isin(predictions, classes).all():

@@ -24,7 +24,7 @@ from tightfit.core.data import draw_seed
 from tightfit.core.parameters import check_integer
 from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
-from tightfit.diagnostics.experiment import Experiment, Observations, as_rows, classes_of, named
+from tightfit.diagnostics.experiment import Experiment, ObservedRows, as_rows, classes_of, named
 from tightfit.trees.ensembles.bagging import Bagging
 from tightfit.trees.ensembles.base import member_values
 from tightfit.trees.forest.estimator import Forest
@@ -133,7 +133,7 @@ def ensemble_variance(
     n_members = check_integer("n_members", n_members, at_least=2)
     n_rounds = check_integer("n_rounds", n_rounds, at_least=3)
     last.set_params(n_estimators=n_members, oob_score=False)
-    data = Observations.read(X, y, truth, False, not is_classifier(model))
+    data = ObservedRows.read(X, y, truth, False, not is_classifier(model))
     classes, seed = classes_of(data) if is_classifier(model) else None, draw_seed(random_state)
     X_test = None if X_test is None else as_rows(X_test, getattr(X, "columns", None))
     experiment = Experiment(data, X_test, classes, resample, noise_variance, test_size, seed)

@@ -19,7 +19,7 @@ from tightfit.core.types import Array, Data
 
 
 @dataclass(frozen=True)
-class Observations:
+class ObservedRows:
     """Rows, their targets with a column for each repeat, and the truth where it is known."""
 
     X: Data
@@ -59,7 +59,7 @@ class Experiment:
 
     def __init__(
         self,
-        data: Observations,
+        data: ObservedRows,
         X_test: Data,
         classes: Array | None,
         resample: str,
@@ -120,7 +120,7 @@ class Experiment:
             raise
         return measure(model, X_test)
 
-    def _fresh_targets(self, train: Observations, number: int, random: np.random.Generator) -> Any:
+    def _fresh_targets(self, train: ObservedRows, number: int, random: np.random.Generator) -> Any:
         truth, Y = train.truth, train.Y
         if truth is None or not self.simulated:
             return Y[:, number]
@@ -144,7 +144,7 @@ def as_rows(X: Data, names: Any = None) -> Data:
     return X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
 
 
-def classes_of(*samples: Observations) -> Array:
+def classes_of(*samples: ObservedRows) -> Array:
     """The sorted labels of the samples, whose truth has to speak of the same ones."""
     classes: Array = unique_labels(*(sample.Y.ravel() for sample in samples))
     for truth in (sample.truth for sample in samples if sample.truth is not None):

@@ -18,7 +18,7 @@ import numpy as np
 from tightfit.core.types import Array
 from tightfit.tables.dates import DATE_ORDERS
 from tightfit.tables.numbers import DECIMAL_MARKS
-from tightfit.tables.text import Text, category_key, group_spellings, merged_spellings
+from tightfit.tables.text import Strings, category_key, group_spellings, merged_spellings
 from tightfit.tables.wording import quoted
 
 Column: TypeAlias = dict[str, Any]
@@ -41,15 +41,15 @@ def is_named_like_id(name: str) -> bool:
     return _ID_NAME.search(name) is not None
 
 
-def kind_of(name: str, values: Array | Text, is_category: bool) -> tuple[str, list[str]]:
+def kind_of(name: str, values: Array | Strings, is_category: bool) -> tuple[str, list[str]]:
     """A column's kind, and notes on what is left out or merged."""
-    if not isinstance(values, Text):
+    if not isinstance(values, Strings):
         kind = _kind_of_quantities(name, values)
     else:
         kind = "category" if is_category else _kind_of_text(values)
     if kind in LEFT_OUT_BECAUSE:
         return kind, [f"Left out {quoted(name)}: {LEFT_OUT_BECAUSE[kind]}."]
-    groups = group_spellings(values.counts()) if isinstance(values, Text) else []
+    groups = group_spellings(values.counts()) if isinstance(values, Strings) else []
     notes = merged_spellings(name, groups)
     if len(groups) > MAX_CATEGORIES:
         notes.append(
@@ -70,7 +70,7 @@ def _kind_of_quantities(name: str, values: Array) -> str:
     return "id" if could_be_id and len(np.unique(present)) > 0.9 * len(values) else "number"
 
 
-def _kind_of_text(text: Text) -> str:
+def _kind_of_text(text: Strings) -> str:
     """Text is a category where its values repeat enough to learn from."""
     cells = text.counts()
     n_categories, n_present = len(set(map(category_key, cells))), cells.total()

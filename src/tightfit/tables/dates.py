@@ -8,7 +8,7 @@ import polars as pl
 
 from tightfit.core.types import Array
 from tightfit.tables.numbers import only
-from tightfit.tables.text import Text, fold, without_placeholders
+from tightfit.tables.text import Strings, fold, without_placeholders
 from tightfit.tables.wording import quoted, unreadable
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -47,15 +47,15 @@ _VERSION = re.compile(r"([0-9]\.[0-9]+|[0-9]+\.[0-9])\.[0-9]{2}")
 class Dates:
     """A column of text, read in each order of day, month and year; or one of typed moments.
 
-    `text` is the column's `Text`, if the caller has it already.
+    `text` is the column's `Strings`, if the caller has it already.
     """
 
-    def __init__(self, column: pl.Series, text: Text | None = None) -> None:
+    def __init__(self, column: pl.Series, text: Strings | None = None) -> None:
         self.name, self._typed = column.name, None
         if column.dtype.is_temporal():
             since = column.cast(pl.Duration) if column.dtype == pl.Time else column
             self._typed, column = since.to_numpy(), column[:0]
-        self._text = Text.of(column) if text is None else text
+        self._text = Strings.of(column) if text is None else text
         self._readings = _read(self._text)
 
     @property
@@ -92,11 +92,11 @@ class Dates:
         return values, unreadable(self.name, words, "a date")
 
 
-def holds_dates(text: Text, given: str | None) -> bool:
+def holds_dates(text: Strings, given: str | None) -> bool:
     """Whether a sample of the cells are dates, perhaps with a few stray words."""
     present = text.codes[text.codes >= 0]
     cells = [text.spellings[code] for code in present[:: 1 + len(present) // _SAMPLED_CELLS]]
-    sample = Text.of(pl.Series(cells, dtype=pl.String))
+    sample = Strings.of(pl.Series(cells, dtype=pl.String))
     moments = _read(sample)[given if given == YEAR_FIRST else None]
     dated = np.count_nonzero(~np.isnat(moments)[sample.codes])
     return bool(dated and dated >= _SHARE_OF_DATES * without_placeholders(sample.counts()).total())
@@ -110,7 +110,7 @@ def narrowest(moments: Array) -> pl.Series:
     return pl.Series(moments).cast(kind)
 
 
-def _read(text: Text) -> dict[str | None, Array]:
+def _read(text: Strings) -> dict[str | None, Array]:
     """Each spelling's moment in each order, and under None in whichever order can read it."""
     # Timestamps seldom repeat, but their days do.
     days: dict[str, int] = {}

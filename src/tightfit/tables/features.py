@@ -14,7 +14,13 @@ import polars as pl
 from tightfit.core.types import Array
 from tightfit.tables.columns import MAX_CATEGORIES, Column, has_types
 from tightfit.tables.dates import EPOCH, MONTHS
-from tightfit.tables.text import Text, category_codes, group_spellings, is_missing, usual_spellings
+from tightfit.tables.text import (
+    Strings,
+    category_codes,
+    group_spellings,
+    is_missing,
+    usual_spellings,
+)
 
 SCALED, RAW, COUNTS, CODES = OUTPUTS = ("scaled", "raw", "counts", "codes")
 
@@ -73,7 +79,7 @@ def _part(part: Column, moments: Array) -> Any:
     if cycle == _TREND:
         return _over((moments - EPOCH) / np.timedelta64(1, "us"), 86_400e6)
     if part["kind"] == "category":
-        return Text(_CYCLES[cycle][-1], np.where(gaps, -1, _places(cycle, moments)))
+        return Strings(_CYCLES[cycle][-1], np.where(gaps, -1, _places(cycle, moments)))
     return np.where(gaps, np.nan, _places(cycle, moments) + (cycle != "hour"))
 
 

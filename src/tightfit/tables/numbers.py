@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
-from tightfit.tables.text import Text, category_key, without_placeholders
+from tightfit.tables.text import Strings, category_key, without_placeholders
 from tightfit.tables.wording import quoted, unreadable
 
 DECIMAL_MARKS = (".", ",")
@@ -50,16 +50,16 @@ class Numerals:
         if self._typed and np.isinf(self._cast).any():
             raise ValueError(f"The column {quoted(self.name)} holds an infinite value.")
         self._plain = np.isfinite(self._cast)
-        self._others = Text.of(self._cells[np.flatnonzero(~self._plain)])
+        self._others = Strings.of(self._cells[np.flatnonzero(~self._plain)])
         parsed = list(map(_parse, self._others.spellings))
         self._point, self._comma = (np.array([each[i] for each in parsed]) for i in (0, 1))
         self._units = {unit for _, _, unit in parsed if unit}
         unread = self._others.expand(np.isnan(self._point) & np.isnan(self._comma), False)
         self.words = without_placeholders(self._others[unread].counts())
 
-    def text(self) -> Text:
+    def text(self) -> Strings:
         """The cells as they are spelled."""
-        return Text.of(self._cells) if self._plain.any() else self._others
+        return Strings.of(self._cells) if self._plain.any() else self._others
 
     def values(self, mark: str | None) -> Array:
         """The numbers, NaN where a cell has none. `mark` decides those with two readings."""

@@ -17,7 +17,7 @@ from tightfit.tables.formats import delimited, typed, workbooks
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.numbers import Numerals, only
 from tightfit.tables.reading import Conventions, Hints, Markers, Values
-from tightfit.tables.text import Text
+from tightfit.tables.text import Strings
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -90,7 +90,7 @@ def read_table(
 
 
 def _narrowest(values: Values) -> pl.Series:
-    if isinstance(values, Text):
+    if isinstance(values, Strings):
         return pl.Series([None, *values.spellings], dtype=pl.String)[values.codes + 1]
     if values.dtype.kind == "M":
         return dates.narrowest(values)

@@ -14,14 +14,15 @@ from tightfit.tables.columns import Column
 from tightfit.tables.dates import DATE_ORDERS, ORDER_NAMES, YEAR_FIRST, Dates, holds_dates
 from tightfit.tables.frames import Table, find_column, match_name, plain_column
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, only
-from tightfit.tables.text import Text, category_codes, is_missing, trim
+from tightfit.tables.text import Strings, category_codes, is_missing, trim
 from tightfit.tables.wording import counted, first_few, quoted
 
 # A column that has been read: float64 with NaN, datetime64 with NaT, or text.
-Values: TypeAlias = Array | Text
+Values: TypeAlias = Array | Strings
 Markers: TypeAlias = str | float | Iterable[str | float] | None
 
-_READERS: dict[str, Any] = {"number": Numerals, "date": Dates, "category": Text.of}
+_Interpreted: TypeAlias = Numerals | Dates | Strings
+_READERS: dict[str, Any] = {"number": Numerals, "date": Dates, "category": Strings.of}
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Conventions:
     def read(self, name: str) -> tuple[Values, list[str], Column]:
         """A column's values, a note on stray words, and the conventions that it was read by."""
         column, hints = self._columns[name], self._hints
-        if isinstance(column, Text):
+        if isinstance(column, Strings):
             return column, [], {}
         if isinstance(column, Numerals):
             mark = column.settle_mark(hints.decimal, only(self._marks) or hints.shown_decimal)
@@ -165,10 +166,10 @@ def follow(table: Table, used: list[Column], hints: Hints) -> Reading:
     return read
 
 
-def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> Numerals | Dates | Text:
+def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Interpreted:
     column = hints.column(name, cells, is_category=is_category)
     if is_category:
-        return Text.of(column)
+        return Strings.of(column)
     if column.dtype.is_temporal():
         return Dates(column)
     numerals = Numerals(column)
@@ -189,7 +190,7 @@ def _find(table: Table, wanted: list[str]) -> list[Any]:
     return [table[str(source)] for source in sources.values()]
 
 
-def _unseen_categories(column: Column, text: Text) -> list[str]:
+def _unseen_categories(column: Column, text: Strings) -> list[str]:
     unseen = text[category_codes(text, column["categories"]) < 0].counts()
     if not unseen:
         return []

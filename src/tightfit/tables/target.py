@@ -62,7 +62,7 @@ def read(target: Target, cells: pl.Series, hints: Hints) -> tuple[Array, Array]:
         numerals = Numerals(column)
         numbers = numerals.values(numerals.settle_mark(hints.decimal, hints.shown_decimal))
         return ~np.isnan(numbers), numbers[~np.isnan(numbers)]
-    spelled = text.Text.of(column)
+    spelled = text.Strings.of(column)
     codes = text.category_codes(spelled, target["labels"])
     if unknown := text.without_placeholders(spelled[codes < 0].counts()):
         raise ValueError(

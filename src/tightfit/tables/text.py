@@ -25,7 +25,7 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 
 
 @dataclass(frozen=True)
-class Text:
+class Strings:
     """A dictionary-encoded column: each row's position among `spellings`, or -1 if missing."""
 
     spellings: Sequence[str]
@@ -62,9 +62,9 @@ class Text:
         return np.append(values, missing)[self.codes]
 
 
-def is_missing(values: Array | Text) -> Array:
+def is_missing(values: Array | Strings) -> Array:
     """Which rows of numbers, moments or text are gaps."""
-    return values.codes < 0 if isinstance(values, Text) else np.isnan(values)
+    return values.codes < 0 if isinstance(values, Strings) else np.isnan(values)
 
 
 def without_placeholders(cells: Counter[str]) -> Counter[str]:
@@ -111,7 +111,7 @@ def merged_spellings(name: str, groups: Sequence[list[str]]) -> list[str]:
     return [f"In {quoted(name)}, the spellings {first_few(merged[0])} count as one{others}."]
 
 
-def category_codes(text: Text, categories: Sequence[str]) -> Array:
+def category_codes(text: Strings, categories: Sequence[str]) -> Array:
     """Each row's position in `categories`; -1 if it is missing or is none of them."""
     position = {category_key(category): code for code, category in enumerate(categories)}
     # Spreadsheets and pandas turn the code 007 into the number 7.

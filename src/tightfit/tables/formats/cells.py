@@ -15,7 +15,7 @@ from tightfit.tables.formats.layout import Record
 from tightfit.tables.frames import literal_name
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
 from tightfit.tables.reading import Hints
-from tightfit.tables.text import Text, trim
+from tightfit.tables.text import Strings, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000
@@ -80,7 +80,7 @@ def from_rows(
         column = pl.Series(name, dtype=pl.String)
         for pieces in batches:
             column.append(pieces[place])
-        if header.cells[place] or Text.of(column).spellings:
+        if header.cells[place] or Strings.of(column).spellings:
             kept.append(column.rechunk())
     cells = Cells(pl.DataFrame(kept), np.array(lines), notes)
     if not _ends_with_totals(cells.frame):
@@ -156,14 +156,14 @@ def _ends_with_totals(frame: pl.DataFrame) -> bool:
         return False
     sums = labels = 0
     for place, column in enumerate(frame):
-        if not (last := Text.of(column[-1:]).spellings):
+        if not (last := Strings.of(column[-1:]).spellings):
             continue
         if len(Numerals(column[-1:]).present()):
             if not _ends_with_sum(Numerals(column)):
                 return False
             sums += 1
             continue
-        labels, above = labels + 1, Text.of(column[:-1]).spellings
+        labels, above = labels + 1, Strings.of(column[:-1]).spellings
         if place == 0 and _TOTAL.fullmatch(last[0]) and not any(map(_TOTAL.fullmatch, above)):
             return True
         # A label that other rows have is a category.

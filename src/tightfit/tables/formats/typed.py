@@ -12,7 +12,7 @@ import polars as pl
 from tightfit.core.memory import require_memory
 from tightfit.tables.formats.cells import Cells, check_width
 from tightfit.tables.frames import is_plain, named_columns, plain_column
-from tightfit.tables.text import Text, trim
+from tightfit.tables.text import Strings, trim
 from tightfit.tables.wording import counted, on_lines, quoted, unreadable
 
 LARGEST_EXACT_INTEGER = 2**53
@@ -51,7 +51,7 @@ def read_parquet(path: Path) -> Cells:
             continue
         column = plain_column(name, column)
         if column.dtype.is_float() and (infinite := column.is_infinite().fill_null(False)).any():
-            notes += unreadable(name, Text.of(column.filter(infinite)).counts(), "a number")
+            notes += unreadable(name, Strings.of(column.filter(infinite)).counts(), "a number")
             column = column.set(infinite, None)
         # Integers that a float cannot hold are identifiers or codes, and keep their digits.
         too_long = (
