@@ -66,7 +66,7 @@ _METHODS = {
 def solve(
     mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
-    """Optimal values and an optimal policy, by the fastest method here.
+    """Optimal values and an optimal policy, by modified policy iteration.
 
     Parameters
     ----------

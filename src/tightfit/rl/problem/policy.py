@@ -28,7 +28,7 @@ class DivergenceError(ValueError):
     """At discount 1, rewards go on for ever, so their sum has no finite value."""
 
 
-class Evaluation(NamedTuple):
+class PolicyEvaluation(NamedTuple):
     """`values` is 0, and means nothing, in the states from which the total `diverges`."""
 
     values: Array
@@ -38,7 +38,7 @@ class Evaluation(NamedTuple):
     residual: float
 
 
-def evaluate(mdp: DecisionProcess, policy: Array, rewards: Array | None = None) -> Evaluation:
+def evaluate(mdp: DecisionProcess, policy: Array, rewards: Array | None = None) -> PolicyEvaluation:
     """Solve for probabilities by state and action. A row of zeros stops, and is worth 0."""
     rewards = mdp.R if rewards is None else rewards
     chain, taken = mixture(mdp.P, policy), np.where(policy > 0, rewards, 0)
@@ -74,7 +74,7 @@ def evaluate(mdp: DecisionProcess, policy: Array, rewards: Array | None = None) 
     low, high = values - error, values + error
     low[diverges] = high[diverges] = -np.inf
     high[may_gain] = np.inf
-    return Evaluation(values, Interval(low, high), diverges, steps, residual)
+    return PolicyEvaluation(values, Interval(low, high), diverges, steps, residual)
 
 
 def as_probabilities(actions: Array, n_actions: int) -> Array:

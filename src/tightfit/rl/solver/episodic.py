@@ -17,7 +17,7 @@ from tightfit.rl.problem.bellman import advantages
 from tightfit.rl.problem.graph import can_reach, changes, end_components, mixture, steps_to
 from tightfit.rl.problem.policy import (
     DivergenceError,
-    Evaluation,
+    PolicyEvaluation,
     as_probabilities,
     endings,
     evaluate,
@@ -71,7 +71,7 @@ class EpisodicSolver:
 
     def _improve(
         self, policy: Array, rewards: Array, max_iter: int, max_steps: float = np.inf
-    ) -> tuple[Array, Evaluation, int]:
+    ) -> tuple[Array, PolicyEvaluation, int]:
         n_iter, seen = 0, set()
         while True:
             seen.add(hash(policy.tobytes()))
@@ -92,7 +92,7 @@ class EpisodicSolver:
             policy = better
 
     def _surely_better(
-        self, policy: Array, found: Evaluation, rewards: Array, noise: float
+        self, policy: Array, found: PolicyEvaluation, rewards: Array, noise: float
     ) -> Array:
         """Change only what rounding cannot explain. A loop that this closes gains on each round."""
         margin = 2 * (found.bounds.high - found.bounds.low).max() + 4 * noise
@@ -120,7 +120,7 @@ class EpisodicSolver:
         chain = mixture(self._mdp.P, as_probabilities(policy, self._stop))
         return ~can_reach(policy == self._stop, chain)
 
-    def _upper_bound(self, policy: Array, found: Evaluation, tol: float) -> Array:
+    def _upper_bound(self, policy: Array, found: PolicyEvaluation, tol: float) -> Array:
         """The lowest of the candidates, which are tried until one is low enough."""
         bound, excess = found.values, np.inf
         for candidate in self._candidates(policy, found, tol):
@@ -131,7 +131,7 @@ class EpisodicSolver:
                 break
         return bound
 
-    def _candidates(self, policy: Array, found: Evaluation, tol: float) -> Iterator[Array]:
+    def _candidates(self, policy: Array, found: PolicyEvaluation, tol: float) -> Iterator[Array]:
         mdp = self._mdp
         yield from self._with_bonus(policy, found, ~self._idle, tol)
         tried = {plateaus(mdp, self._idle, found.values, 0).max()}
@@ -149,7 +149,7 @@ class EpisodicSolver:
                     yield candidate[root]
 
     def _with_bonus(
-        self, policy: Array, found: Evaluation, paid: Array, tol: float
+        self, policy: Array, found: PolicyEvaluation, paid: Array, tol: float
     ) -> Iterator[Array]:
         """The optimal values when each `paid` action earns just enough more to outweigh noise."""
         for factor in _BONUSES:
@@ -170,7 +170,7 @@ class EpisodicSolver:
         return np.where(self._may_stop, tops[self._component], values)
 
 
-def _noise(found: Evaluation) -> float:
+def _noise(found: PolicyEvaluation) -> float:
     return float(2 * found.residual + 4 * EPS * abs(found.values).max())
 
 
