@@ -30,7 +30,7 @@ class Votes(NamedTuple):
     spread: Array
 
 
-class _Walk(NamedTuple):
+class _TreeWalk(NamedTuple):
     """The work of one call: the trees first … stop − 1, on the `rows` whose values are `X`."""
 
     first: int
@@ -86,7 +86,7 @@ def _in_pieces(kernel: Any, trees: Trees, X: Matrix, workers: Workers, *outputs:
         scratch = np.empty(2 * _BLOCK, np.uint32), np.empty(3 * _BLOCK, np.uint32)
         for group in spans(trees.n_trees, _WALKS_PER_CALL // len(block)):
             workers.checkpoint()
-            kernel(trees, _Walk(group.start, group.stop, order[piece], block, *scratch), *parts)
+            kernel(trees, _TreeWalk(group.start, group.stop, order[piece], block, *scratch), *parts)
         for output, part in zip(outputs, parts, strict=True):
             output[rows] = part
 
@@ -139,7 +139,7 @@ def _descend_all(trees: Trees, t: int, X: Array, moving: Array, at: Array) -> No
 
 
 @jit(allocates=False)
-def _find_leaves(trees: Trees, walk: _Walk, found: Array) -> None:
+def _find_leaves(trees: Trees, walk: _TreeWalk, found: Array) -> None:
     first, stop, _, X, moving, at = walk
     for t in range(first, stop):
         for top in range(0, len(X), _BLOCK):
@@ -150,7 +150,7 @@ def _find_leaves(trees: Trees, walk: _Walk, found: Array) -> None:
 
 
 @jit(allocates=False)
-def _add_values(trees: Trees, walk: _Walk, out: Array) -> None:
+def _add_values(trees: Trees, walk: _TreeWalk, out: Array) -> None:
     first, stop, _, X, moving, at = walk
     for t in range(first, stop):
         value = trees.value[trees.start[t] :]
@@ -165,7 +165,7 @@ def _add_values(trees: Trees, walk: _Walk, out: Array) -> None:
 
 @jit(allocates=False)
 def _vote(
-    in_bag: Array, unit: float, trees: Trees, walk: _Walk, voters: Array, sums: Array
+    in_bag: Array, unit: float, trees: Trees, walk: _TreeWalk, voters: Array, sums: Array
 ) -> None:
     first, stop, rows, X, moving, at = walk
     voting = moving[_BLOCK:]
