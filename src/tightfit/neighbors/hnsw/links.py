@@ -5,9 +5,9 @@ from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_bool, as_int
 from tightfit.neighbors.hnsw.space import Space, score
 from tightfit.neighbors.hnsw.walk import (
-    Candidates,
     Layers,
-    Walk,
+    Pool,
+    Walker,
     codes_too_coarse,
     explore,
     merge_batch,
@@ -20,7 +20,7 @@ _SLACK = 1.1
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _select(space: Space, pool: Candidates, size: int, limit: int, slack: float) -> int:
+def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> int:
     """The heuristic: take the pool's nodes in order, except those that an earlier choice hides.
 
     A choice hides the candidates that are nearer to it than to the node whose links these are.
@@ -49,7 +49,7 @@ def _select(space: Space, pool: Candidates, size: int, limit: int, slack: float)
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _refill(space: Space, pool: Candidates, size: int, links: Array, wanted: int) -> None:
+def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
     """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
     for i in range(size):
         pool.expanded[i] = 0
@@ -61,7 +61,7 @@ def _refill(space: Space, pool: Candidates, size: int, links: Array, wanted: int
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _choose(space: Space, pool: Candidates, size: int, node: int, links: Array) -> None:
+def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> None:
     """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
     count = as_int(0)
     for i in range(size):
@@ -79,7 +79,9 @@ def _choose(space: Space, pool: Candidates, size: int, node: int, links: Array) 
 
 
 @jit(fast=True, allocates=False)
-def plan_links(walk: Walk, entry: int, jobs: Array, plans: Array, first: int, stride: int) -> None:
+def plan_links(
+    walk: Walker, entry: int, jobs: Array, plans: Array, first: int, stride: int
+) -> None:
     """Choose the neighbours of every `stride`-th job, a (node, layer), and change no link.
 
     The graph does not hold the batch yet, so each node also looks at the jobs before its own.
@@ -107,9 +109,7 @@ def plan_links(walk: Walk, entry: int, jobs: Array, plans: Array, first: int, st
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _connect(
-    space: Space, layers: Layers, pool: Candidates, node: int, other: int, layer: int
-) -> None:
+def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, layer: int) -> None:
     """Link `node` to `other`. A list that overflows is chosen afresh."""
     links = layers.links[layers.starts[layer] + node // layers.runs[layer]]
     limit = len(links)
@@ -131,7 +131,7 @@ def _connect(
 
 
 @jit(fast=True, allocates=False)
-def make_links(walk: Walk, jobs: Array, plans: Array, share: int, shares: int) -> None:
+def make_links(walk: Walker, jobs: Array, plans: Array, share: int, shares: int) -> None:
     """Make the planned links, both ways, in the lists of the nodes that fall to this share."""
     for job in range(len(jobs)):
         for i in range(plans.shape[1]):
@@ -145,7 +145,7 @@ def make_links(walk: Walk, jobs: Array, plans: Array, share: int, shares: int) -
 
 
 @jit(fast=True, allocates=False)
-def bypass(walk: Walk, gone: Array, nodes: Array, layer: int, queue: Array) -> None:
+def bypass(walk: Walker, gone: Array, nodes: Array, layer: int, queue: Array) -> None:
     """Replace the links of `nodes` to those that are `gone` by links to what lies behind them.
 
     It reads the lists of gone nodes, and writes only those of `nodes`.

@@ -14,7 +14,7 @@ from tightfit.neighbors.hnsw.simd import as_bool, as_int
 from tightfit.neighbors.hnsw.solver import by_cell
 from tightfit.neighbors.hnsw.space import Space, exact, offset, score, score_error
 from tightfit.neighbors.hnsw.store import IndexArrays, blocks
-from tightfit.neighbors.hnsw.walk import Walk, codes_too_coarse, explore, merge_batch, new_walk
+from tightfit.neighbors.hnsw.walk import Walker, codes_too_coarse, explore, merge_batch, new_walk
 
 # A walk scores about this many nodes for each that it keeps.
 _WALK_COST = 8
@@ -88,7 +88,7 @@ def _search_round(store: IndexArrays, request: _QueryBatch, ef: int, workers: Wo
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _rerank(request: _QueryBatch, row: int, walk: Walk, size: int) -> int:
+def _rerank(request: _QueryBatch, row: int, walk: Walker, size: int) -> int:
     """Sort the pool's entries into the query's answer. Gives the number of nodes that had any."""
     queries, labels, best, at = request.queries, request.labels, request.best[row], request.at[row]
     space, pool, k, eligible, shift = walk.space, walk.pool, len(best), 0, offset(queries, row)
@@ -118,7 +118,7 @@ def _rerank(request: _QueryBatch, row: int, walk: Walk, size: int) -> int:
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _scan(queries: Space, row: int, walk: Walk, nodes: Array, use_codes: bool) -> int:
+def _scan(queries: Space, row: int, walk: Walker, nodes: Array, use_codes: bool) -> int:
     space, pool, ef, size = walk.space, walk.pool, walk.ef, as_int(0)
     for start in range(0, len(nodes), len(pool.batch)):
         part = nodes[start : start + len(pool.batch)]
@@ -130,7 +130,7 @@ def _scan(queries: Space, row: int, walk: Walk, nodes: Array, use_codes: bool) -
 
 
 @jit(fast=True, allocates=False)
-def _answer(request: _QueryBatch, rows: Array, walk: Walk, entry: int, scan: Array) -> None:
+def _answer(request: _QueryBatch, rows: Array, walk: Walker, entry: int, scan: Array) -> None:
     """Each query's nearest entries, by a walk from `entry`, or among the nodes of `scan` if any."""
     queries, k = request.queries, request.best.shape[1]
     for i in range(len(rows)):

@@ -24,7 +24,7 @@ class Layers(NamedTuple):
     anchors: Array  # the neighbour that keeps a link to each node, so that it can be reached
 
 
-class Candidates(NamedTuple):
+class Pool(NamedTuple):
     """One thread's working arrays. The best nodes of a walk are kept sorted in the first three."""
 
     scores: Array
@@ -36,27 +36,27 @@ class Candidates(NamedTuple):
     batch_scores: Array
 
 
-class Walk(NamedTuple):
+class Walker(NamedTuple):
     """What one thread needs to search the graph."""
 
     space: Space
     layers: Layers
-    pool: Candidates
+    pool: Pool
     ef: int  # the nodes that it keeps
     most_ties: int  # of which so many may have nearly one score
 
 
-def new_walk(space: Space, layers: Layers, ef: int, most_ties: int, batch: int = 0) -> Walk:
+def new_walk(space: Space, layers: Layers, ef: int, most_ties: int, batch: int = 0) -> Walker:
     """Its pool also has room for a full list of links, and for a `batch` to be scored."""
     size = max(ef, layers.links.shape[1] + 1) + 1
     best = np.empty(size), np.empty(size, np.int32), np.empty(size, np.uint8)
     visits = np.zeros(len(layers.levels), np.uint8), np.zeros(1, np.int64)
     scored = np.empty(max(size, batch) + 1, np.int32), np.empty(max(size, batch) + 1)
-    return Walk(space, layers, Candidates(*best, *visits, *scored), int(ef), int(most_ties))
+    return Walker(space, layers, Pool(*best, *visits, *scored), int(ef), int(most_ties))
 
 
 @jit(fast=True, internal=True, allocates=False)
-def new_stamp(pool: Candidates) -> int:
+def new_stamp(pool: Pool) -> int:
     """Forget all visits."""
     if pool.stamp[0] == 255:
         for node in range(len(pool.visits)):
@@ -84,9 +84,7 @@ def _last_tie(scores: Array, size: int, place: int, value: float, most_ties: int
 
 
 @jit(fast=True, internal=True, allocates=False)
-def merge_batch(
-    pool: Candidates, count: int, size: int, ef: int, most_ties: int
-) -> tuple[int, int]:
+def merge_batch(pool: Pool, count: int, size: int, ef: int, most_ties: int) -> tuple[int, int]:
     """Merge `count` of the batch into the best `ef`. Gives the new size and the first change.
 
     At most `most_ties` places go to nodes of nearly one score, which could fill the pool.
@@ -118,7 +116,7 @@ def merge_batch(
 
 @jit(fast=True, internal=True, allocates=False)
 def _walk_layer(
-    source: Space, row: int, walk: Walk, layer: int, size: int, beam: int, use_codes: bool
+    source: Space, row: int, walk: Walker, layer: int, size: int, beam: int, use_codes: bool
 ) -> int:
     """Visit the links of the pool's best `beam` nodes until none of them is new."""
     space, layers, pool, ef, most_ties = walk
@@ -151,7 +149,7 @@ def _walk_layer(
 
 
 @jit(fast=True, internal=True, allocates=False)
-def explore(source: Space, row: int, walk: Walk, entry: int, bottom: int, use_codes: bool) -> int:
+def explore(source: Space, row: int, walk: Walker, entry: int, bottom: int, use_codes: bool) -> int:
     """Fill the pool with the `ef` nodes of layer `bottom` that seem nearest. Gives their number."""
     space, layers, pool, ef, _ = walk
     pool.visits[entry] = new_stamp(pool)
@@ -166,7 +164,7 @@ def explore(source: Space, row: int, walk: Walk, entry: int, bottom: int, use_co
 
 
 @jit(fast=True, internal=True, allocates=False)
-def codes_too_coarse(source: Space, row: int, walk: Walk, size: int, k: int) -> bool:
+def codes_too_coarse(source: Space, row: int, walk: Walker, size: int, k: int) -> bool:
     """Whether one of the best k starts a run of ties that codes cannot tell apart."""
     space, pool, run = walk.space, walk.pool, walk.most_ties if walk.most_ties < size else size
     for i in range(k):
@@ -179,7 +177,7 @@ def codes_too_coarse(source: Space, row: int, walk: Walk, size: int, k: int) -> 
 
 
 @jit(fast=True, allocates=False)
-def locate(source: Space, rows: Array, walk: Walk, entry: int, layer: int, cells: Array) -> None:
+def locate(source: Space, rows: Array, walk: Walker, entry: int, layer: int, cells: Array) -> None:
     """For each row, a near node of `layer` and one of the layer above."""
     for i in range(len(rows)):
         start = entry

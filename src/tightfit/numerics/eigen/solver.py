@@ -130,5 +130,8 @@ def lanczos_eigenpairs(
         V = eigsh(operator, k, which="LA", ncv=columns, tol=1e-15, maxiter=500, v0=start)[1]
     except ArpackNoConvergence as stopped:
         return block_eigenpairs(matrix, k, stopped.eigenvectors)[:2]
+    if above is not None:
+        # ARPACK's error is relative to the inverse's largest eigenvalue. One more step damps it.
+        V = np.linalg.qr(apply(V[:, ::-1]))[0]
     values, turn = dense_eigenpairs(V.T @ matrix.times(V), k)
     return values, V @ turn
