@@ -38,7 +38,9 @@ def test_transposed_products_survive_cancellation(data):
     A = np.c_[(exact(X) - exact(design.shift)) / exact(design.scale), exact(np.ones(30))]
     wanted = (A.T @ (exact(u) + exact(u * 1e-17))).astype(float)
     assert len(design.blocks.spans) > 2
-    np.testing.assert_allclose(design.precise_transposed_times((u, u * 1e-17)), wanted, rtol=1e-15)
+    np.testing.assert_allclose(
+        design.rounded(design.precise_sums((u, u * 1e-17))), wanted, rtol=1e-15
+    )
     np.testing.assert_allclose(design.transposed_times(u), wanted, rtol=1e-12)
 
 

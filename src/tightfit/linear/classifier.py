@@ -24,11 +24,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def predict(self, X: Data) -> Array:
         """The class with the highest score."""
-        best = self._class_scores(X).argmax(axis=1)
+        best = class_scores(self._scores(X)).argmax(axis=1)
         return np.asarray(self.classes_[best])
-
-    def _class_scores(self, X: Data) -> Array:
-        return class_scores(self._scores(X))
 
     def _stored_shape(self) -> tuple[int, int]:
         """The shape that `coef_` must have in a loaded model."""

@@ -188,10 +188,6 @@ class Design:
         terms = np.count_nonzero(coef, axis=1) + 2
         return np.asarray((terms * EPS) ** 2 * (np.abs(coef) @ self.largest + np.abs(intercept)))
 
-    def precise_transposed_times(self, u: Pair) -> Array:
-        """Aᵀu from the raw data, rounded only at the end."""
-        return self.rounded(self.precise_sums(u))
-
     def precise_sums(self, u: Pair) -> Pair:
         """uᵀ[X − shift, 1]. Those of different rows are added by `add_pairs`."""
 

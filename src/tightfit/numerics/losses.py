@@ -164,7 +164,7 @@ class TweedieDeviance(Loss):
 def _power_difference(new: Array, old: Array, power: float, log_ratio: Array) -> Array:
     """(new − old)/power with no cancelling, where new = old·exp(power·log_ratio)."""
     if not power:
-        return old * log_ratio
+        return np.asarray(old * log_ratio)
     share = -np.expm1(-np.abs(power * log_ratio)) / abs(power)
     return np.asarray(np.maximum(new, old) * np.copysign(share, log_ratio))
 

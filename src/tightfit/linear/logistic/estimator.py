@@ -31,7 +31,7 @@ from tightfit.linear.glm.solver import MAX_ITER, solve_glm
 from tightfit.linear.logistic.descent import gradient_descent, solve_by_descent, stochastic_descent
 from tightfit.linear.logistic.inference import is_record, likelihood_record, logistic_summary
 from tightfit.linear.summary import Summary, column_names
-from tightfit.numerics.losses import LogLoss
+from tightfit.numerics.losses import LogLoss, class_scores
 from tightfit.numerics.newton import History
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
@@ -125,11 +125,11 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
 
     def predict_proba(self, X: Data) -> Array:
         """Probabilities, with a column for each of `classes_`."""
-        return np.asarray(special.softmax(self._class_scores(X), axis=1))
+        return np.asarray(special.softmax(class_scores(self._scores(X)), axis=1))
 
     def predict_log_proba(self, X: Data) -> Array:
         """Logarithms of the probabilities, finite even where those round to zero."""
-        return np.asarray(special.log_softmax(self._class_scores(X), axis=1))
+        return np.asarray(special.log_softmax(class_scores(self._scores(X)), axis=1))
 
     def summary(self, level: float = 0.95, weights: str = "robust") -> Summary:
         """Standard errors, tests, intervals and likelihood figures of an unpenalised fit.

@@ -152,8 +152,8 @@ class GLMObjective:
 
     def penalty_gradient(self, theta: Array) -> Array:
         """That of the penalty's smooth part."""
-        root = self.sqrt_penalty[:, None]
-        return np.add(root * (root * theta), np.outer(self.origin_row, self.origin_row @ theta))
+        root, origin = self.sqrt_penalty[:, None], self.origin_row
+        return np.asarray(root * (root * theta) + np.outer(origin, origin @ theta))
 
     def origin_error(self, theta: Array) -> Array:
         """A bound on the rounding of origin_rowᵀθ."""
