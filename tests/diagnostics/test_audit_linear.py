@@ -17,6 +17,10 @@ from sklearn.preprocessing import StandardScaler
 
 from tightfit import verify
 
+# scikit-learn 1.10 still takes C, dual and intercept_scaling, but warns of them.
+pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
+KNOWN = sk.LogisticRegression().get_params()
+
 _r = np.random.default_rng(0)
 X = _r.normal(size=(120, 5)) * (_r.random((120, 5)) < 0.7)
 VALUES = X @ [1, -2, 0.5, 0, 0] + 1.5 + _r.normal(size=120)
@@ -137,6 +141,19 @@ def test_parameters_that_are_not_numbers_are_refuted(model):
     assert verify(fitted, X, target(model)).status == "refuted"
 
 
+@pytest.mark.skipif("alpha" not in KNOWN, reason="alpha came with scikit-learn 1.10")
+def test_alpha_is_read_where_it_replaces_c():
+    search = {name: value for name, value in SEARCH.items() if name != "Cs"}
+    for model in (
+        sk.LogisticRegression(alpha=30, **TIGHT),
+        sk.LogisticRegression(alpha=0, **TIGHT),
+        sk.LogisticRegressionCV(alphas=[30, 3], l1_ratios=[0], **search, **TIGHT),
+        sk.PoissonRegressor(alpha=0.05, l1_ratio=0.5, **TIGHT),
+    ):
+        assert verify(model.fit(X, VALUES > 1), X, VALUES > 1).ok
+
+
+@pytest.mark.skipif("penalty" not in KNOWN, reason="scikit-learn 1.10 has no penalty")
 @pytest.mark.filterwarnings("ignore:'penalty' was deprecated", "ignore:Inconsistent values")
 @pytest.mark.parametrize("penalty", ["l1", None])
 def test_the_older_penalty_parameter_wins(penalty):
