@@ -12,15 +12,9 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
+from tightfit.tables import text
 from tightfit.tables.columns import MAX_CATEGORIES, Column, has_types
 from tightfit.tables.dates import EPOCH, MONTHS
-from tightfit.tables.text import (
-    Strings,
-    category_codes,
-    group_spellings,
-    is_missing,
-    usual_spellings,
-)
 
 SCALED, RAW, COUNTS, CODES = OUTPUTS = ("scaled", "raw", "counts", "codes")
 
@@ -39,11 +33,11 @@ def learn(column: Column, values: Any, output: str) -> Column:
     """The record of a used column, with its scaling or its categories taken from `values`."""
     if column["kind"] == "date":
         return {**column, "parts": _learn_parts(column["name"], values, output)}
-    gaps = is_missing(values)
+    gaps = text.is_missing(values)
     column = {**column, "flag_missing": bool(gaps.any()) and output in (SCALED, COUNTS)}
     if column["kind"] == "category":
-        commonest = group_spellings(values.counts())[:MAX_CATEGORIES]
-        return {**column, "categories": usual_spellings(commonest)}
+        commonest = text.group_spellings(values.counts())[:MAX_CATEGORIES]
+        return {**column, "categories": text.usual_spellings(commonest)}
     present = np.zeros(1) if gaps.all() else values[~gaps]
     column = {**column, **_scaling(present), "least": min(0.0, float(present.min()))}
     if output == CODES:
@@ -79,7 +73,7 @@ def _part(part: Column, moments: Array) -> Any:
     if cycle == _TREND:
         return _over((moments - EPOCH) / np.timedelta64(1, "us"), 86_400e6)
     if part["kind"] == "category":
-        return Strings(_CYCLES[cycle][-1], np.where(gaps, -1, _places(cycle, moments)))
+        return text.Strings(_CYCLES[cycle][-1], np.where(gaps, -1, _places(cycle, moments)))
     return np.where(gaps, np.nan, _places(cycle, moments) + (cycle != "hour"))
 
 
@@ -121,9 +115,9 @@ def write(column: Column, values: Any, output: str, out: Array) -> None:
 
     Among codes, 0 is a gap or an unknown category, and categories and bins count from 1.
     """
-    gaps = is_missing(values)
+    gaps = text.is_missing(values)
     if column["kind"] == "category":
-        codes = category_codes(values, column["categories"])
+        codes = text.category_codes(values, column["categories"])
         if output == CODES:
             out[:, 0] = 1 + codes
         else:
@@ -145,7 +139,7 @@ def raw(column: Column, values: Any) -> pl.Series:
         return pl.Series(column["name"], values, nan_to_null=True)
     categories = column["categories"]
     spellings = pl.Series(column["name"], [None, *categories], dtype=pl.Enum(categories))
-    return spellings[1 + category_codes(values, categories)]
+    return spellings[1 + text.category_codes(values, categories)]
 
 
 def is_learnt(column: Column, output: str) -> bool:
