@@ -18,7 +18,7 @@ from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, Rule, check_choi
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.neural.problem import ACTIVATIONS, initial_weights, shapes
-from tightfit.neural.training.state import Task, Training, TrainingSettings
+from tightfit.neural.training.state import FitState, Task, TrainingSettings
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
 from tightfit.proof.subject import describe
@@ -148,7 +148,7 @@ class Network(CertifiedEstimator):
         return training, validation
 
     def _train(
-        self, state: Training, task: Task, settings: TrainingSettings, max_iter: int
+        self, state: FitState, task: Task, settings: TrainingSettings, max_iter: int
     ) -> Progress:
         """Run the loop, and publish its curves."""
         # JAX is loaded here, so that a fitted model works without it.

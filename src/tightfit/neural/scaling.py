@@ -14,18 +14,18 @@ from tightfit.numerics.row_blocks import dense
 _ROUNDING = 1e-13
 
 
-class Scaling(NamedTuple):
+class Scaler(NamedTuple):
     """z = (x − offset) / scale. A constant column has a scale of 0, and its z is 0."""
 
     offset: Array
     scale: Array
 
     @classmethod
-    def identity(cls, width: int) -> "Scaling":
+    def identity(cls, width: int) -> "Scaler":
         return cls(np.zeros(width), np.ones(width))
 
     @classmethod
-    def standard(cls, seen: Moments) -> "Scaling":
+    def standard(cls, seen: Moments) -> "Scaler":
         """To a mean of 0 and a variance of 1."""
         spread = np.sqrt(seen.variance)
         return cls(seen.mean, np.where(spread > _ROUNDING * np.abs(seen.mean), spread, 0.0))
@@ -52,18 +52,18 @@ def column_moments(X: Matrix, weight: Array, name: str = "X") -> Moments:
     return found
 
 
-def unit_range(X: Matrix, weight: Array, *, each_column: bool) -> Scaling:
+def unit_range(X: Matrix, weight: Array, *, each_column: bool) -> Scaler:
     """To values between 0 and 1. A table that is there already stays, unless `each_column`."""
     X = X if weight.all() else X[np.flatnonzero(weight)]
     low, high = (dense(end).astype(np.float64) for end in (X.min(axis=0), X.max(axis=0)))
     if each_column:
-        return Scaling(low, high - low)
+        return Scaler(low, high - low)
     if low.min() >= 0 and high.max() <= 1:
-        return Scaling.identity(len(low))
-    return Scaling(np.full(len(low), low.min()), np.full(len(low), high.max() - low.min()))
+        return Scaler.identity(len(low))
+    return Scaler(np.full(len(low), low.min()), np.full(len(low), high.max() - low.min()))
 
 
-def to_raw_units(weights: Sequence[Array], inputs: Scaling, outputs: Scaling) -> list[Array]:
+def to_raw_units(weights: Sequence[Array], inputs: Scaler, outputs: Scaler) -> list[Array]:
     """The same network with both scalings folded into its outer layers, in float64."""
     raw = [np.array(array, np.float64) for array in weights]
     raw[0] *= inputs.factor[:, None]
@@ -73,7 +73,7 @@ def to_raw_units(weights: Sequence[Array], inputs: Scaling, outputs: Scaling) ->
     return raw
 
 
-def to_scaled_units(raw: Sequence[Array], inputs: Scaling, outputs: Scaling) -> list[Array]:
+def to_scaled_units(raw: Sequence[Array], inputs: Scaler, outputs: Scaler) -> list[Array]:
     """The inverse of `to_raw_units`, but for the weights of constant columns."""
     weights = [np.array(array, np.float64) for array in raw]
     weights[-1] = (weights[-1] - outputs.offset) * outputs.factor

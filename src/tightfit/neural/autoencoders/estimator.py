@@ -15,9 +15,9 @@ from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.base import Network
 from tightfit.neural.problem import NUMPY, Batch, Reconstruction, in_blocks, shapes
-from tightfit.neural.scaling import Scaling, column_moments
+from tightfit.neural.scaling import Scaler, column_moments
 from tightfit.neural.training.batches import TrainingRows
-from tightfit.neural.training.state import Task, Training
+from tightfit.neural.training.state import FitState, Task
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate
@@ -101,7 +101,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         training, validation = self._set_aside(data, given, seed)
         self.offset_, self.scale_ = scaling = self._find_scaling(training)
         layers = self._initial_weights(seed, *stacks)
-        state = Training(seed, layers + self._initial_extras())
+        state = FitState(seed, layers + self._initial_extras())
         task = self._task(TrainingRows(training.X, scaling, None, training.weight, self._counted))
         if validation is not None:
             task = replace(task, validate=partial(self._scores, task, validation.present()))
@@ -168,13 +168,13 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         """The random numbers with which each row is measured."""
         return np.empty((len(data.weight), 0))
 
-    def _find_scaling(self, data: TrainingData) -> Scaling:
+    def _find_scaling(self, data: TrainingData) -> Scaler:
         """One scale for all columns keeps their distances, and so what PCA would see."""
-        offset, scale = Scaling.standard(column_moments(data.X, data.weight))
+        offset, scale = Scaler.standard(column_moments(data.X, data.weight))
         if not self.standardize and scale.any():
             typical = scale.max() * np.sqrt(np.mean((scale / scale.max()) ** 2))
             scale = np.where(scale > 0, typical, 0.0)
-        return Scaling(offset, scale)
+        return Scaler(offset, scale)
 
     def _measure(self, data: TrainingData, source: Source, **details: Any) -> Certificate:
         errors = self._squared_errors(data.X)
@@ -197,7 +197,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
 
     def _terms(self, weights: list[Array], data: TrainingData) -> Array:
         """The objective's terms in scaled units, a column for each."""
-        scaling, noise = Scaling(self.offset_, self.scale_), self._noise(data)
+        scaling, noise = Scaler(self.offset_, self.scale_), self._noise(data)
 
         def terms(rows: slice) -> Array:
             batch = Batch(scaling.apply(data.X[rows]), noise=noise[rows], counted=self._counted)
@@ -206,7 +206,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         return in_blocks(terms, len(noise), max(max(array.shape) for array in weights))
 
     def _map_scaled(self, function: Callable[[Array], Array], X: Matrix) -> Array:
-        scaling = Scaling(self.offset_, self.scale_)
+        scaling = Scaler(self.offset_, self.scale_)
         return in_blocks(lambda rows: function(scaling.apply(X[rows])), X.shape[0], self._width)
 
     def _restored(self, Z: Array) -> Array:

@@ -12,7 +12,7 @@ from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, choice
 from tightfit.core.types import Array, Data
 from tightfit.neural.autoencoders.estimator import Autoencoder
 from tightfit.neural.problem import Variational, in_blocks, output_variance
-from tightfit.neural.scaling import Scaling, unit_range
+from tightfit.neural.scaling import Scaler, unit_range
 from tightfit.neural.training.batches import TrainingRows
 from tightfit.neural.training.state import Task
 from tightfit.numerics.row_blocks import dense
@@ -76,7 +76,7 @@ class VariationalAutoencoder(Autoencoder):
             return means
         if self.output_ == "gaussian":
             return rng.normal(means, np.sqrt(self.noise_variance_))
-        chances = Scaling(self.offset_, self.scale_).apply(means)
+        chances = Scaler(self.offset_, self.scale_).apply(means)
         return np.asarray(self.offset_ + self.scale_ * (rng.random(means.shape) < chances))
 
     @property
@@ -89,7 +89,7 @@ class VariationalAutoencoder(Autoencoder):
     def _objective(self) -> Variational:
         return Variational(self.activation_, self.output_)
 
-    def _find_scaling(self, data: TrainingData) -> Scaling:
+    def _find_scaling(self, data: TrainingData) -> Scaler:
         self.output_ = self.output
         if self.output_ == "gaussian":
             return super()._find_scaling(data)

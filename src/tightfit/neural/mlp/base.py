@@ -12,9 +12,9 @@ from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, POSITIVE, choice
 from tightfit.core.types import Array, Data
 from tightfit.neural.base import FRACTION, Network
 from tightfit.neural.problem import Supervised, linear_outputs, row_losses, shapes
-from tightfit.neural.scaling import Scaling, column_moments, to_raw_units, to_scaled_units
+from tightfit.neural.scaling import Scaler, column_moments, to_raw_units, to_scaled_units
 from tightfit.neural.training.batches import TrainingRows
-from tightfit.neural.training.state import Task, Training, TrainingSettings
+from tightfit.neural.training.state import FitState, Task, TrainingSettings
 from tightfit.numerics.moments import Moments
 
 _AUTO_BATCH_SIZE = 200
@@ -146,18 +146,18 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
             **{name: getattr(self, name) for name in _PASSED_ON},
         )
 
-    def _started(self, sizes: list[int]) -> Training:
+    def _started(self, sizes: list[int]) -> FitState:
         self.moments_, seed = {}, draw_seed(self.random_state)
-        return Training(seed, self._initial_weights(seed, sizes))
+        return FitState(seed, self._initial_weights(seed, sizes))
 
-    def _resumed(self, sizes: list[int]) -> Training:
+    def _resumed(self, sizes: list[int]) -> FitState:
         fitted = [array.shape for array in self._weights], self.activation_, bool(self.moments_)
         if fitted != (shapes(sizes), self.activation, self.standardize):
             raise ValueError(
                 "hidden_layer_sizes, activation and standardize cannot change once training has "
                 "begun. Fit afresh, with warm_start=False."
             )
-        state, scalings = Training(**self.training_), self._scalings()
+        state, scalings = FitState(**self.training_), self._scalings()
         published = to_raw_units(state.kept, *scalings)
         if not all(map(partial(np.allclose, rtol=1e-12, atol=0), published, self._weights)):
             # The caller has set coefs_ or intercepts_.
@@ -175,17 +175,17 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
             found[name] += Moments(**earlier)
         self.moments_ = {name: vars(moments) for name, moments in found.items()}
 
-    def _scalings(self) -> tuple[Scaling, Scaling]:
+    def _scalings(self) -> tuple[Scaler, Scaler]:
         """Of the inputs, and of the linear outputs."""
         seen = {name: Moments(**fields) for name, fields in self.moments_.items()}
-        inputs, outputs = Scaling.identity(self.n_features_in_), Scaling.identity(self.n_outputs_)
+        inputs, outputs = Scaler.identity(self.n_features_in_), Scaler.identity(self.n_outputs_)
         if "X" in seen:
-            inputs = Scaling.standard(seen["X"])
+            inputs = Scaler.standard(seen["X"])
         if "y" in seen and self.out_activation_ == "exp":
             mean = seen["y"].mean
             outputs = outputs._replace(offset=np.log(np.where(mean > 0, mean, 1)))
         elif "y" in seen:
-            outputs = Scaling.standard(seen["y"])
+            outputs = Scaler.standard(seen["y"])
         return inputs, outputs
 
     def _task(self, training: TrainingData, validation: TrainingData | None) -> Task:
@@ -223,7 +223,7 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     def _check_state(self) -> None:
         sizes = [self.n_features_in_, *map(len, self.intercepts_[:-1]), self.n_outputs_]
         self._check_layers(shapes(sizes))
-        state = Training(**self.training_)
+        state = FitState(**self.training_)
         for arrays in (state.weights, state.kept, *state.averages):
             if [array.shape for array in arrays] != shapes(sizes):
                 raise ValueError("training_ does not fit the network's layers")

@@ -15,7 +15,7 @@ from tightfit.core.state import LABELS
 from tightfit.core.types import Array, Data
 from tightfit.neural.mlp.base import MultilayerPerceptron, has_partial_fit
 from tightfit.neural.problem import linear_outputs, row_losses
-from tightfit.neural.training.state import Training
+from tightfit.neural.training.state import FitState
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate, r2_estimate
@@ -179,7 +179,7 @@ class MLPRegressor(RegressorMixin, MultilayerPerceptron):
             raise ValueError(f"loss='poisson' needs targets of at least 0; y has {least:g}.")
         return replace(data, y=y)
 
-    def _resumed(self, sizes: list[int]) -> Training:
+    def _resumed(self, sizes: list[int]) -> FitState:
         if self.out_activation_ != _OUTPUTS[self.loss]:
             raise ValueError("loss has changed since training began. Fit afresh.")
         return super()._resumed(sizes)

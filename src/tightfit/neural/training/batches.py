@@ -12,7 +12,7 @@ from scipy import sparse
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.neural.problem import Batch
-from tightfit.neural.scaling import Scaling
+from tightfit.neural.scaling import Scaler
 
 _COLUMN_STEP, _FEWEST_ROWS = 16, 256
 _INSPECTED_ROWS = 256
@@ -25,7 +25,7 @@ class TrainingRows:
     """The rows of positive weight, scaled to float32. Sparse ones are scaled chunk by chunk."""
 
     def __init__(
-        self, X: Matrix, scaling: Scaling, y: Array | None, weight: Array, counted: Array
+        self, X: Matrix, scaling: Scaler, y: Array | None, weight: Array, counted: Array
     ) -> None:
         present = np.flatnonzero(weight)
         self.count, self.width = len(present), X.shape[1]

@@ -12,7 +12,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.neural.problem import matrices
 from tightfit.neural.training import steps
-from tightfit.neural.training.state import Epoch, Task, Training, TrainingSettings
+from tightfit.neural.training.state import Epoch, FitState, Task, TrainingSettings
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _MOST_STEPS = 2**30
 
 
 def train(
-    state: Training, task: Task, settings: TrainingSettings, max_iter: int, progress: Progress
+    state: FitState, task: Task, settings: TrainingSettings, max_iter: int, progress: Progress
 ) -> None:
     """Advance `state` by `max_iter` epochs, or until it stops improving."""
     if settings.rule != state.rule:
@@ -39,7 +39,7 @@ def train(
         _lbfgs(state, task, settings, max_iter, progress)
 
 
-def _epoch(state: Training, task: Task, settings: TrainingSettings, progress: Progress) -> Epoch:
+def _epoch(state: FitState, task: Task, settings: TrainingSettings, progress: Progress) -> Epoch:
     # Each epoch has its own stream, so it does not matter where a fit was paused.
     rng, rows = np.random.default_rng([state.seed, 1 + len(state.losses)]), task.rows
     weights = state.weights if task.before_epoch is None else task.before_epoch(rng, state.weights)
@@ -67,7 +67,7 @@ def _epoch(state: Training, task: Task, settings: TrainingSettings, progress: Pr
 
 
 def _lbfgs(
-    state: Training, task: Task, settings: TrainingSettings, max_iter: int, progress: Progress
+    state: FitState, task: Task, settings: TrainingSettings, max_iter: int, progress: Progress
 ) -> None:
     """Each iteration counts as an epoch. `tol` bounds the gradient, as in scikit-learn."""
     rows, shapes = task.rows, [array.shape for array in state.weights]
@@ -113,14 +113,14 @@ def _lbfgs(
     state.stopped = result.status != 1
 
 
-def _reporting(chunks: Iterable[T], state: Training, progress: Progress) -> Iterator[T]:
+def _reporting(chunks: Iterable[T], state: FitState, progress: Progress) -> Iterator[T]:
     for chunk in chunks:
         latest = f", loss {state.losses[-1]:.5g}" if len(state.losses) else ""
         progress.update(f"epoch {len(state.losses) + 1}{latest}")
         yield chunk
 
 
-def _record(state: Training, epoch: Epoch, task: Task, settings: TrainingSettings) -> None:
+def _record(state: FitState, epoch: Epoch, task: Task, settings: TrainingSettings) -> None:
     """Add the epoch to `state`, or say when the loss was lost, and why."""
     if np.isfinite(epoch.loss) and all(np.isfinite(array).all() for array in state.weights):
         state.record(epoch, task, settings)

@@ -61,7 +61,7 @@ class Epoch(NamedTuple):
 
 
 @dataclass
-class Training:
+class FitState:
     """All that a later call needs to go on as if there had been no pause.
 
     Its lists and arrays are replaced and never changed, so a shallow copy is a snapshot.
