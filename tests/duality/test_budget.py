@@ -73,3 +73,9 @@ def test_formulas_that_sympy_would_never_finish_are_refused(f):
 def test_nested_powers_are_limited():
     with pytest.raises(ValueError, match="too large"):
         Problem("((x^1000 + 1)^1000 + 1)^1000")
+
+
+def test_a_power_that_is_too_long_to_write_out_is_left_to_intervals():
+    utility = Problem("x^0.123456789 y^0.876543211", ["2x + 3y <= 12"], maximize=True)
+    assert utility.solve().x["x"] == pytest.approx(6 * 0.123456789)
+    assert Problem("(x^100 + 1)^100").check([0.123456789012345]).status == "refuted"

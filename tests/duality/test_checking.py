@@ -11,7 +11,7 @@ from tightfit.duality.formulas.derivatives import (
     EXACT,
     FLOATS,
     INTERVALS,
-    Evaluation,
+    Evaluator,
     gradients,
     weighted_hessian,
 )
@@ -180,7 +180,7 @@ def test_derivatives_agree_with_sympys(text):
     wanted = sp.Matrix([f]).jacobian(variables).col_join(sp.hessian(f, variables)).subs(at)
     points = {FLOATS: [0.75, 2.5], INTERVALS: vector([0.75, 2.5]), EXACT: at.values()}
     for numbers, point in points.items():
-        jets = [Evaluation(numbers, variables, point, 2).of(f)]
+        jets = [Evaluator(numbers, variables, point, 2).of(f)]
         found = np.vstack([gradients(jets, 2), weighted_hessian(jets, [1], 2)])
         found = middle(found) if numbers is INTERVALS else found.astype(float)
         np.testing.assert_allclose(found, np.array(wanted, float), rtol=1e-10)

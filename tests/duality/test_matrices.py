@@ -145,7 +145,7 @@ def test_the_claim_names_what_it_assumes():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_dual_bound_never_passes_the_exact_optimum(seed):
-    """Without its allowances, rounding lifts the bound above the optimum in half of these."""
+    """Every seed fails if the allowances for rounding are taken out."""
     r = np.random.default_rng(seed)
     a, q = r.uniform(1, 2, 6), r.uniform(1, 2, 6)
     least = min(Fraction(c) / Fraction(w) for c, w in zip(q, a, strict=True))

@@ -71,6 +71,11 @@ def _size_as_fraction(formula: Expr) -> Size:
     return size_of(sp.Mul(formula, *_divisors(formula), evaluate=False))
 
 
+def digits(formula: Expr) -> float:
+    """About how many digits the longest number in it has."""
+    return max((math.log10(max(abs(n.p), n.q)) for n in formula.atoms(sp.Rational)), default=0)
+
+
 def algebraic_degree(formula: Expr) -> int:
     """A bound on the degree of the number field that the formula's constants lie in."""
     radicals = {

@@ -15,6 +15,7 @@ from tightfit.duality.formulas.domains import OddRoot
 from tightfit.duality.formulas.intervals import Interval, iv
 
 _LARGEST_EXPONENT = 100_000
+_MOST_DIGITS = 20_000
 
 
 class Undefined(ArithmeticError):
@@ -46,7 +47,7 @@ def _enclosed_atom(atom: Expr) -> Interval:
 
 def enclosed(number: Expr) -> Interval:
     """A narrow interval that holds an exact number."""
-    return Evaluation(INTERVALS, (), (), 0).of(sp.sympify(number, strict=True)).value
+    return Evaluator(INTERVALS, (), (), 0).of(sp.sympify(number, strict=True)).value
 
 
 @remembered
@@ -130,7 +131,7 @@ def _affine(
     return constant(offset), [(x, constant(factor)) for factor, x in terms]
 
 
-class Evaluation:
+class Evaluator:
     """Formulas at one point, or over one box, with derivatives up to `order`."""
 
     def __init__(
@@ -206,6 +207,9 @@ class Evaluation:
 
     def _power(self, u: Jet, power: Expr) -> Jet:
         v, p = u.value, int(power) if power.is_Integer else self.of(power).value
+        exact = self.numbers is EXACT and power.is_Rational
+        if exact and algebra.digits(v) * max(abs(power.p), power.q) > _MOST_DIGITS:
+            raise Undefined("the power is too large to write out")
         if not (power.is_Integer and p > 0):
             side = self.numbers.sign(v)
             if power.is_positive and not u.gradient and self._at_least_zero(v, side):

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import sympy as sp
 
 from tightfit.duality.formulas import Expr, Symbol, domains
+from tightfit.duality.formulas.algebra import digits
 from tightfit.duality.formulas.tokens import ParseError, Token, tokenize
 
 FUNCTIONS = {
@@ -233,7 +234,7 @@ class _Parser:
             self.fail(f"the power is too large: an exponent may be {_LARGEST_EXPONENT:,}.", token)
         numerator = max((abs(n.p) for n in exponent.atoms(sp.Rational)), default=1)
         factors = [f for f in sp.Mul.make_args(base) if f.is_number]
-        if not harmless and numerator * _digits(sp.Mul(*factors)) > 100 * _MOST_DIGITS:
+        if not harmless and numerator * digits(sp.Mul(*factors)) > 100 * _MOST_DIGITS:
             self.fail("the power has too many digits to work out exactly.", token)
         # Nobody who writes x^0.4 means a fifth root of a negative number.
         return self.noted(base**exponent if decimal else domains.real_power(base, exponent), token)
@@ -241,14 +242,9 @@ class _Parser:
     def checked(self, value: Expr, token: Token) -> Expr:
         if value.has(*_NOT_REAL) or (value.is_number and value.is_real is False):
             self.fail("this is not a finite real number.", token)
-        if _digits(value) > _MOST_DIGITS or _nested_exponent(value) > _LARGEST_NESTED_EXPONENT:
+        if digits(value) > _MOST_DIGITS or _nested_exponent(value) > _LARGEST_NESTED_EXPONENT:
             self.fail("the number is too large to work with exactly.", token)
         return value
-
-
-def _digits(expression: Expr) -> float:
-    """About how many digits the longest number in it has."""
-    return max((math.log10(max(abs(n.p), n.q)) for n in expression.atoms(sp.Rational)), default=0)
 
 
 def _nested_exponent(expression: Expr) -> float:

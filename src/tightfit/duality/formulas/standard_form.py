@@ -48,7 +48,7 @@ class StandardForm:
 
     def at(self, numbers: derivatives.Arithmetic, point: Iterable[Any], order: int) -> Derivatives:
         """Everything up to derivatives of this order. Raises `Undefined`."""
-        evaluation = derivatives.Evaluation(numbers, self.variables, point, order)
+        evaluation = derivatives.Evaluator(numbers, self.variables, point, order)
         jets = [evaluation.of(formula) for formula in self.program.formulas]
         kind = float if numbers is derivatives.FLOATS else object
         rows = derivatives.gradients(jets, self.n, kind)

@@ -102,6 +102,7 @@ class QuadraticProgram:
 
     def _rounded_bound(self, y: Array, lam: Array, general: Array) -> float:
         P, G, (lower, upper) = self.P, self.G, self.box
+        # No sum here has more terms than y and λ have entries, so each is right to gamma·Σ|term|.
         gamma = _rounding(len(y) + len(lam))
         r = P @ y + self.q + G.T @ lam
         error = gamma * (abs(P) @ np.abs(y) + np.abs(self.q) + abs(G).T @ np.abs(lam))

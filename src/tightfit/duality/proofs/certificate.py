@@ -14,7 +14,7 @@ from scipy import sparse
 
 from tightfit.core.types import Array
 from tightfit.duality.formulas import Expr, Symbol
-from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluation, Undefined
+from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluator, Undefined
 from tightfit.duality.formulas.display import domain_note
 from tightfit.duality.formulas.intervals import magnitude, middle, sign, vector
 from tightfit.duality.formulas.program import Program
@@ -71,7 +71,7 @@ class Certifier(Verifier):
         values = {x: as_exact(point[x]) for x in self.program.variables}
         _require_float_range(values.values())
         for t, kink in self.meanings.items():
-            values[t] = Evaluation(EXACT, list(values), values.values(), 0).of(kink).value
+            values[t] = Evaluator(EXACT, list(values), values.values(), 0).of(kink).value
         self._values(tuple(values.values()))
         return tuple(values.values())
 
@@ -92,7 +92,7 @@ class Certifier(Verifier):
         """The point to first order, and whether there are derivatives. Missing ones are zero."""
         form, box, values = self.form, box_of(point), self._values(point)[1]
         x, rows, smooth = middle(box), np.zeros((len(values) + 1, form.n)), True
-        evaluation = Evaluation(INTERVALS, form.variables, box, 1)
+        evaluation = Evaluator(INTERVALS, form.variables, box, 1)
         terms = np.zeros(len(rows))
         for i, formula in enumerate(form.program.formulas):
             try:

@@ -17,7 +17,7 @@ from tightfit.duality.formulas.algebra import derivative, expand, hessian, simpl
 from tightfit.duality.formulas.convexity import OpenBox, degree, is_semidefinite
 from tightfit.duality.formulas.derivatives import (
     INTERVALS,
-    Evaluation,
+    Evaluator,
     Undefined,
     enclosed,
     exact_sign,
@@ -61,7 +61,7 @@ def _without_odd_roots(form: StandardForm) -> tuple[StandardForm, Array]:
         root = min(roots, key=lambda root: (sp.count_ops(root), sp.default_sort_key(root)))
         (base, exponent), t = root.args, sp.Dummy(real=True)
         qth_root = OddRoot(base, sp.Rational(1, exponent.q))
-        box = np.append(box, Evaluation(INTERVALS, program.variables, box, 0).of(qth_root).value)
+        box = np.append(box, Evaluator(INTERVALS, program.variables, box, 0).of(qth_root).value)
         tie = Constraint.of(sp.Eq(t**exponent.q, base, evaluate=False))
         program = with_variable(program, t, {root: t**exponent.p}, [tie])
     return StandardForm(program), box
@@ -161,7 +161,7 @@ def _grows(form: StandardForm, function: Expr, unbounded: set[Symbol]) -> bool:
 
 
 def _is_bounded_below(form: StandardForm, term: Expr) -> bool:
-    return bool(Evaluation(INTERVALS, form.variables, form.box, 0).of(term).value.a > -iv.inf)
+    return bool(Evaluator(INTERVALS, form.variables, form.box, 0).of(term).value.a > -iv.inf)
 
 
 def _pure_powers_lead(form: StandardForm, polynomial: Expr) -> bool:

@@ -11,7 +11,7 @@ from tightfit.duality.formulas import Expr, Symbol, algebra
 from tightfit.duality.formulas.budget import Unproven, spend
 from tightfit.duality.formulas.derivatives import (
     INTERVALS,
-    Evaluation,
+    Evaluator,
     Undefined,
     enclosed,
     exact_sign,
@@ -28,6 +28,7 @@ from tightfit.duality.formulas.standard_form import (
 
 t = sp.Symbol("t", positive=True)
 _MOST_DIRECTIONS = 100
+_HIGHEST_DEGREE = 100_000
 
 
 def path_below(form: StandardForm, x: ExactPoint) -> ExactPoint | None:
@@ -67,6 +68,8 @@ def _paths(
     form: StandardForm, bases: Sequence[ExactPoint], hints: Sequence[ExactPoint], scales: list[Expr]
 ) -> Iterator[ExactPoint]:
     """Straight in the variables that the equalities leave free."""
+    if algebra.size_of(sp.Tuple(*form.program.formulas)).degree > _HIGHEST_DEGREE:
+        raise Unproven("the powers are too large to write out along a path")
     for family in _families(form):
         free = [j for j, x in enumerate(form.variables) if family.get(x, x) == x]
         given = ([hint[j] for j in free] for hint in hints)
@@ -126,7 +129,7 @@ def _is_feasible_and_negative(form: StandardForm, formula: Expr, path: ExactPoin
 
 def _at(formula: Expr, when: int) -> Interval | None:
     try:
-        return Evaluation(INTERVALS, [t], [enclosed(when)], 0).of(formula).value
+        return Evaluator(INTERVALS, [t], [enclosed(when)], 0).of(formula).value
     except Undefined:
         return None
 
