@@ -19,11 +19,6 @@ from tightfit.kernel.ridge import solver as kernel_ridge_solver
 from tightfit.numerics.kernels.gram import symmetric_dot
 from tightfit.numerics.kernels.pivoted_cholesky import pivoted_cholesky
 
-WHOLE_ROWS = {
-    f"check_sample_weight_equivalence_on_{form}_data": "Leave-one-out leaves out whole rows."
-    for form in ("dense", "sparse")
-}
-
 
 def wave(seed=0, n=40):
     r = np.random.default_rng(seed)
@@ -40,7 +35,6 @@ def iterative(monkeypatch):
 
 @parametrize_with_checks(
     [KernelRidge(), KernelRidge(kernel="rbf", fit_intercept=True), KernelRidgeCV(kernel="rbf")],
-    expected_failed_checks=lambda model: WHOLE_ROWS if isinstance(model, KernelRidgeCV) else {},
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

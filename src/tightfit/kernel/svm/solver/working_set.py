@@ -51,7 +51,7 @@ class WorkingSetSolver:
         beta, gradient = beta.copy(), gradient.copy()
         whole = KernelRows.of(features, self._workers) if len(beta) <= _WHOLE else None
         while not self._must_stop():
-            lowest, highest = box.violation(beta, gradient)
+            before, (lowest, highest) = self._steps, box.violation(beta, gradient)
             if not highest > lowest:
                 return
             if whole is None:
@@ -59,7 +59,8 @@ class WorkingSetSolver:
             else:
                 stop = StoppingRule(1e-5, aim / 2, float(beta @ (box.target - gradient)) / 2)
                 beta, gradient = self._solve_block(features, whole, box, beta, gradient, stop)
-                aim /= 30  # if the caller wants more, its gap has a smaller scale than the dual
+                # The caller's gap may have a smaller scale than the dual, and so need more steps.
+                aim /= 30 if self._steps <= before + 1 else 1
             yield DualIterate(beta.copy(), gradient.copy(), self._steps)
 
     def _must_stop(self) -> bool:
