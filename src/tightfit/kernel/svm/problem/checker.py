@@ -128,8 +128,8 @@ def check_machine(
         if machine.intercept and not hinges.intercept:
             primal = math.inf  # not a model of this problem
         # A point's loss is convex in f, and so is greatest at one end of f's interval.
-        moves = np.outer([1, -1], error[hinges.row] * hinges.sign)
-        ends = [np.bincount(hinges.row, hinges.losses(shortfall + move)) for move in moves]
+        move = error[hinges.row] * hinges.sign
+        ends = [np.bincount(hinges.row, hinges.losses(shortfall + m)) for m in (move, -move)]
         most = (found.norm + found.norm_error) / 2 + np.maximum(*ends).sum()
         allowance = most * (1 + PAIRWISE_ERROR) - primal if math.isfinite(primal) else 0.0
 

@@ -80,8 +80,9 @@ class Hinges:
     def losses(self, shortfall: Array) -> Array:
         """C·max(0, ξ), or with the square, for each hinge. NaN stays NaN."""
         slack = np.maximum(shortfall, 0.0)
-        slack = np.multiply(slack, slack, out=slack, where=self.squared)
-        return np.multiply(slack, self.cost, out=slack, where=slack > 0 if self.hard else True)
+        if self.squared is not False:
+            slack *= np.where(self.squared, slack, 1.0)
+        return np.where(slack == 0, 0.0, self.cost * slack) if self.hard else self.cost * slack
 
     def objective(self, norm: float, shortfall: Array) -> tuple[float, float]:
         """The primal for ‖w‖² = `norm`, and the part of it that a gap is relative to."""

@@ -139,13 +139,13 @@ def _steps(
     return max_steps
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _set_bars(bars: Array, t: int, beta: Array, lower: Array, upper: Array) -> None:
     bars[0, t] = 0.0 if beta[t] < upper[t] else np.inf
     bars[1, t] = 0.0 if beta[t] > lower[t] else np.inf
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _update(
     g: Array, step: float, row_i: Array, row_j: Array, rise_bar: Array, fall_bar: Array
 ) -> tuple[int, int]:
@@ -158,7 +158,7 @@ def _update(
     return int(rising) & RANK_MASK, int(falling) & RANK_MASK
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _partner(
     g: Array, i: int, row_i: Array, diagonal: Array, fall_bar: Array, scale: float, flat: float
 ) -> int:
@@ -172,7 +172,7 @@ def _partner(
     return int(best) & RANK_MASK
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _centre(g: Array, level: float, beta: Array, lower: Array, upper: Array) -> float:
     """Take `level` off g, which leaves the residuals for one b, and return the gap at that b."""
     gap = 0.0

@@ -199,8 +199,8 @@ class _Training:
             idle += 1
             if gap <= least:
                 best, least = iterate, gap
-            stuck = idle > patience or self._gap_below_rounding(iterate, primal - dual)
-            if gap <= aim * settings.tol or stuck:
+            done = gap <= aim * settings.tol or idle > patience
+            if done or self._gap_below_rounding(iterate, primal - dual):
                 break
         return replace(best, steps=steps)
 
