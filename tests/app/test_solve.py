@@ -55,3 +55,10 @@ def test_bad_input_is_exit_2(cli, arguments, cause):
     code, out, err = cli("solve", *arguments)
     assert (code, out) == (2, "")
     assert cause in err
+
+
+def test_e_is_a_variable_only_if_it_is_listed(cli):
+    formula = ("solve", "(x - e)^2 + (x - 2)^2")
+    assert cli(*formula)[0] == 2
+    listed = cli(*formula, "--variable", "x", "--variable", "e", "--json")
+    assert json.loads(listed.out)["x"] == {"x": 2, "e": 2}
