@@ -9,6 +9,7 @@ from scipy.sparse.linalg import splu
 from tightfit.core.types import Array
 from tightfit.duality.numeric.linearised import Linearised
 from tightfit.duality.numeric.problem import QuadraticProgram
+from tightfit.proof.rounding import sum_error
 
 
 def best_step(here: Linearised, radius: float) -> tuple[Array, Array]:
@@ -104,19 +105,20 @@ def _newton(
 
 
 def constraints_conflict(program: QuadraticProgram, here: Linearised, y: Array) -> bool:
-    """Whether no point next to x or y seems to meet the constraints, even allowing for rounding.
+    """Whether no point seems to meet the constraints, even allowing for rounding.
 
     A solver's tolerance would hide a small conflict, so the violations are magnified to about 1.
     """
-    for point in (y, here.x):
-        values = program.constraints(point)
-        excess = ((here.violations(values.value) - values.error) / here.row_norms).max(initial=0.0)
+    # A variable that should be 0 carries the rounding of the others, so `size` is the measure.
+    error = sum_error(np.diff(program.G.indptr) + 4) * here.size
+    for values in (program.G @ y.clip(*program.box) - program.h, here.values):
+        excess = ((here.violations(values) - error) / here.row_norms).max(initial=0.0)
         if excess <= 0:
             return False
     rows = sparse.diags_array(1 / here.row_norms) @ program.G
-    above, below = np.array([-values.low, values.high]) / here.row_norms / excess
-    room = np.concatenate([above, below[here.equality]]).clip(max=1e9)
-    found = optimize.linprog(
-        np.zeros(len(y)), sparse.vstack([rows, -rows[here.equality]]), room, bounds=(None, None)
-    )
+    lower, upper = np.array([-error - here.values, error - here.values]) / here.row_norms / excess
+    upper[upper > 1e9] = np.inf
+    limits = optimize.LinearConstraint(rows, np.where(here.equality, lower, -np.inf), upper)
+    # With no integers this is `linprog`, but it takes rows that are limited on both sides.
+    found = optimize.milp(np.zeros(len(y)), constraints=limits, bounds=optimize.Bounds())
     return bool(found.status == 2)
