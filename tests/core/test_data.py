@@ -104,15 +104,11 @@ def test_sparse_offsets_out_of_order_are_refused():
         inputs.check_matrix(X)
 
 
-def test_whole_rows_are_held_out_by_class_and_by_keys_in_any_order():
+def test_whole_rows_are_held_out_by_class():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(101, 2)), np.repeat([0, 1, 2], [80, 20, 1])
     data = Model().fit(X, y, random.integers(1, 2000, 101)).data_
     assert np.bincount(y[data.held_out(0.25, seed=1)], minlength=3).tolist() == [20, 5, 0]
-    order = random.permutation(101)
-    shuffled = data.select(order)
-    expected = data.held_out(0.25, 1, data.keys)[order]
-    assert (shuffled.held_out(0.25, 1, shuffled.keys) == expected).all()
 
 
 def test_balanced_weights_count_a_weight_as_repeated_rows():

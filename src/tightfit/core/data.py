@@ -12,13 +12,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import sklearn
-from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.parameters import SEED, refuse
+from tightfit.core.sparse import canonical, check_sparse
 from tightfit.core.types import Array, Data, Matrix
 
 Target = Literal["classes", "numbers", "raw", "none"]
@@ -67,17 +67,9 @@ class TrainingData:
         """The rows that count. The others must not even affect a scaling."""
         return self if self.weight.all() else self.select(np.flatnonzero(self.weight))
 
-    def held_out(self, fraction: float, seed: int, keys: Array | None = None) -> Array:
-        """A mask of whole rows to validate on. Each class gives its share, but not its last row.
-
-        The draw goes by position, or by the rows' `keys`, and then it ignores their order.
-        """
-        random, rows = np.random.default_rng([seed, 0, 1]), np.flatnonzero(self.weight)
-        if keys is None:
-            rows = random.permutation(rows)
-        else:
-            shuffled = keys[rows] * (random.integers(2**64, dtype=np.uint64) | np.uint64(1))
-            rows = rows[np.lexsort((self.weight[rows], shuffled))]
+    def held_out(self, fraction: float, seed: int) -> Array:
+        """A mask of whole rows to validate on. Each class gives its share, but not its last row."""
+        rows = np.random.default_rng([seed, 0, 1]).permutation(np.flatnonzero(self.weight))
         strata = np.zeros(len(self.y), np.intp) if self.classes is None else self.y
         rows = rows[np.argsort(strata[rows], kind="stable")]
         due = np.diff(np.floor(fraction * np.arange(len(rows) + 1) + 0.5)) > 0
@@ -150,37 +142,6 @@ def check_matrix(X: Data, name: str = "X", **options: Any) -> Matrix:
     check_sparse(X, name)
     options = {"dtype": _FLOATS, "accept_sparse": "csr", **options}
     return canonical(check_array(X, input_name=name, **options))
-
-
-def check_sparse(X: Data, name: str = "X") -> None:
-    """Refuse a sparse matrix whose indices point outside it. SciPy would follow them, and crash."""
-    if not sparse.issparse(X) or X.ndim != 2:
-        return
-    ranges = list(zip(X.coords, X.shape, strict=True)) if X.format == "coo" else []
-    if X.format in ("csr", "csc", "bsr"):
-        shape = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
-        lines, length = shape[::-1] if X.format == "csc" else shape
-        starts, stored = X.indptr, min(len(X.indices), len(X.data))
-        ordered = len(starts) == lines + 1 and starts[0] == 0 and (starts[1:] >= starts[:-1]).all()
-        if not ordered or starts[-1] > stored:
-            raise ValueError(
-                f"The sparse {name} has offsets (indptr) out of order or out of range."
-            )
-        ranges = [(X.indices[: starts[-1]], length)]
-    for indices, length in ranges:
-        if len(indices) and not 0 <= indices.min() <= indices.max() < length:
-            raise ValueError(f"The sparse {name} has indices out of range for its shape {X.shape}.")
-
-
-def canonical(X: Matrix) -> Matrix:
-    """Sparse X as a CSR array with sorted indices and no repeats. Dense X is left as it is."""
-    if not sparse.issparse(X):
-        return X
-    X = sparse.csr_array(X)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
 
 
 def check_weights(sample_weight: Data, n_rows: int) -> Array:
@@ -300,22 +261,23 @@ def _with_classes(
     X: Matrix, y: Array, given: Array, class_weight: Any, classes: Array | None, fewest: int
 ) -> TrainingData:
     check_classification_targets(y)
-    labels, inverse = np.unique(y, return_inverse=True)
+    labels = np.unique(y)
+    inverse = np.searchsorted(labels, y)
     # A batch may lack some of the model's classes, which `class_weight` is still free to name.
     known = dict.fromkeys([*labels.tolist(), *([] if classes is None else classes.tolist())])
     factors = class_multipliers(class_weight, np.array(list(known), object), inverse, given)
     weight = given if class_weight is None else given * factors[inverse]
     if not weight.any():
         raise ValueError("class_weight is zero for every class, which leaves no rows.")
+    totals = np.bincount(inverse, weight)
     if classes is None:
-        classes = labels[np.bincount(inverse, weight) > 0]
+        classes = labels[totals > 0]
         if len(classes) < fewest:
             rows = "y has" if weight.all() else "The rows with a weight above zero have"
             raise ValueError(
                 f"{rows} only one class ({classes.tolist()[0]!r}); a classifier needs at least two."
             )
-    counted = np.bincount(inverse, weight)
-    codes = encode_labels(labels, classes, counted)[inverse]
+    codes = encode_labels(labels, classes, totals)[inverse]
     factor_of = dict(zip(known, factors, strict=True))
     class_factors = np.array([factor_of[label] for label in classes.tolist()])
     return TrainingData(X, codes, weight, given, classes, class_factors)

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
-from tightfit.core.data import canonical, check_weights
+from tightfit.core.data import check_weights
 from tightfit.core.estimator import NotCertifiedWarning
+from tightfit.core.sparse import canonical
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.diagnostics.audit import (
     Changes,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.data import canonical
+from tightfit.core.sparse import canonical
 from tightfit.core.types import Data
 from tightfit.diagnostics.audit import DEFAULT_TOL as DEFAULT_TOL
 from tightfit.diagnostics.audit import adopt_columns

@@ -13,8 +13,9 @@ from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
-from tightfit.core.data import check_sparse, draw_seeds
+from tightfit.core.data import draw_seeds
 from tightfit.core.parameters import NON_NEGATIVE, check_choice, check_number, refuse
+from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Array, Data
 
 

@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils import check_array, check_X_y
 
-from tightfit.core.data import TrainingData, canonical, check_sparse, check_weights
+from tightfit.core.data import TrainingData, check_weights
 from tightfit.core.extras import require_extra
+from tightfit.core.sparse import canonical, check_sparse
 from tightfit.core.types import Array, Data
 
 Target = Literal["numbers", "labels", "none"]

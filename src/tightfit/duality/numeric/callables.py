@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from tightfit.core.data import check_sparse
 from tightfit.core.parameters import check_choice, check_tol
+from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Array, Data
 from tightfit.duality.numeric.hints import best_step, curvature
 from tightfit.duality.numeric.linearised import (

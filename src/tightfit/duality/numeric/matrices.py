@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.data import check_sparse
 from tightfit.core.parameters import check_tol
+from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Data, Matrix
 from tightfit.duality.numeric import linearised, problem
 from tightfit.duality.numeric.hints import (

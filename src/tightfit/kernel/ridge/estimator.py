@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from tightfit.core.data import canonical
 from tightfit.core.parameters import NON_NEGATIVE, NONE, Rule, choice, number, refuse
+from tightfit.core.sparse import canonical
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.data import KernelData, KernelSettings, solving

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import TrainingData, canonical
+from tightfit.core.data import TrainingData
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE
+from tightfit.core.sparse import canonical
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.data import KernelData, KernelSettings

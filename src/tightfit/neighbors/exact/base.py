@@ -8,10 +8,11 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from tightfit.core.data import TrainingData, canonical, check_rows, read_training_data
+from tightfit.core.data import TrainingData, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import COUNT, NONE, Rule, choice
+from tightfit.core.sparse import canonical
 from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix

@@ -9,11 +9,11 @@ from scipy import linalg, sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from tightfit.core.data import canonical
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choice, number
 from tightfit.core.progress import Progress
+from tightfit.core.sparse import canonical
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen.solver import is_few

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.data import check_sparse
 from tightfit.core.parameters import check_integer, check_number, refuse
+from tightfit.core.sparse import check_sparse
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.proof.rounding import EPS
