@@ -111,6 +111,12 @@ def test_precomputed_distances_give_the_same_model():
         pipeline.set_params(kneighborsregressor__n_neighbors=7).predict(Q)
 
 
+def test_precomputed_rows_that_changed_places_with_their_targets_are_refuted():
+    model = KNeighborsRegressor(metric="precomputed").fit(cdist(X, X), Y)
+    model.rows_, model.targets_ = model.rows_[::-1], model.targets_[::-1]
+    assert verify(model, cdist(X, X), Y).status == "refuted"
+
+
 def test_a_radius_graph_with_empty_rows_can_be_searched():
     graph = NearestNeighbors(radius=1).fit(X).radius_neighbors_graph(mode="distance")
     model = NearestNeighbors(metric="precomputed").fit(graph)

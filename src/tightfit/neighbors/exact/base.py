@@ -191,6 +191,9 @@ class NeighborsBase(CertifiedEstimator):
             raise ValueError(f"{type(self).__name__} takes no sample_weight.")
         data = self._read(X, y, reset=False)
         targets = [(vars(self)["targets_"], data.y)] if data.y.size else []
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            # Column j stands for row j, so here a row's position is part of it.
+            targets.append((np.arange(self.rows_.shape[0]), np.arange(data.X.shape[0])))
         if unmatched := problem.unmatched_rows((self.rows_, data.X), *targets):
             claim = f"the model's rows and targets differ from these in {unmatched:,} places."
             found = problem.refutation(claim, tol)._with(unmatched_rows=unmatched)
