@@ -28,7 +28,7 @@ from tightfit.storage.migrations import migrate_format_1
 ALL = NORMAL + DISCRETE
 seeds = st.integers(0, 10_000)
 USED = {
-    GaussianNB: ["theta_", "var_", "class_prior_"],
+    GaussianNB: ["theta_", "var_", "epsilon_", "class_prior_"],
     MultinomialNB: ["feature_log_prob_", "class_log_prior_"],
     BernoulliNB: ["feature_log_prob_", "class_log_prior_"],
     CategoricalNB: ["feature_log_prob_", "unseen_log_prob_", "class_log_prior_"],
@@ -220,6 +220,29 @@ def test_the_certificate_names_its_problem_and_a_model_that_learnt_nothing(kind)
     assert "likelihood" in text
     assert "150 rows" in text
     assert "no better than a constant" in str(kind().fit(0 * X + 2, y).certificate_)
+
+
+@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("n", [1500, 30_000])
+def test_a_model_of_noise_says_that_it_is_no_better_than_a_constant(kind, n):
+    r = np.random.default_rng(0)
+    X, y = r.integers(2, size=(n, 2)), r.random(n) < 0.2
+    model = kind().fit(X, y)
+    assert str(model.certificate_).startswith("The model does no better than a constant")
+    assert "no_better_than_constant" in verify(model, X[::-1], y[::-1]).details
+    if hasattr(model, "partial_fit"):
+        assert "no_better_than_constant" in model.partial_fit(X, y).certificate_.details
+    assert str(kind().fit(np.c_[X, y], y).certificate_).startswith("Certified")
+
+
+@pytest.mark.parametrize("priors", [None, [0.5, 0.5]])
+def test_a_weak_model_of_a_rare_class_is_better_than_a_constant(priors):
+    r = np.random.default_rng(0)
+    y = r.random(5000) < 0.05
+    X = (r.normal(size=5000) + 0.5 * y)[:, None]
+    model = GaussianNB(priors=priors).fit(X, y)
+    assert model.score(X, y) <= 1 - y.mean()
+    assert str(model.certificate_).startswith("Certified")
 
 
 @pytest.mark.parametrize("kind", [LDA, QDA])

@@ -100,6 +100,21 @@ def test_the_floor_leaves_tight_classes_beside_a_wide_one_alone():
     assert_array_equal(GaussianNB().fit(X, y).var_, GaussianNB(var_floor=0).fit(X, y).var_)
 
 
+def test_the_floor_does_not_blur_two_constant_classes_beside_a_wide_one():
+    y = np.repeat([0, 1, 2], [200, 50, 50])
+    fee = np.r_[np.zeros(200), np.full(50, 5), np.linspace(100, 9000, 50)][:, None]
+    assert GaussianNB().fit(fee, y).score(fee, y) == 1
+
+
+@pytest.mark.parametrize("kind", [BernoulliNB, CategoricalNB])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("huge", [1e12, 1e15])
+def test_a_huge_weight_does_not_swallow_the_count_of_zeros(kind, form, huge):
+    X, weight = form(1.0 * (np.arange(51) == 0)[:, None]), np.r_[huge, np.full(50, 0.1)]
+    model = kind().fit(X, np.zeros(51), weight)
+    assert_allclose(np.exp(model.predict_joint_log_proba([[0]])), 6 / (huge + 7), rtol=1e-9)
+
+
 def test_batches_cannot_be_counted_with_two_thresholds():
     X, y = rows_for(BernoulliNB)
     model = BernoulliNB().fit(X, y).set_params(binarize=1.5)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import bdtr
 from sklearn.base import ClassifierMixin
 
 from tightfit.core.data import TrainingData, check_rows, read_training_data
@@ -16,10 +17,13 @@ from tightfit.numerics.moments import Moments, moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.subject import Rows
+from tightfit.proof.subject import LEAST_GAIN, describe
 
 # Gives a block of rows a score for each class.
 Scorer = Callable[[Matrix], Array]
+
+# Rows that are scored first, to show that a model is of some use.
+_SAMPLE = 1000
 
 
 class BayesClassifier(ClassifierMixin, CertifiedEstimator):
@@ -59,7 +63,10 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         """Set the fitted attributes."""
         raise NotImplementedError
 
-    def _check(self, summary: Any, rows: Rows, tol: float | None, workers: Workers) -> Certificate:
+    def _check(self, summary: Any, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
+        raise NotImplementedError
+
+    def _objective(self) -> str:
         raise NotImplementedError
 
     def _fit_rows(self, rows: RowSource) -> Self:
@@ -67,7 +74,7 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
             summary = self._summarise(rows, workers)
             self._estimate(summary, workers)
-            self._record(self._check(summary, rows, None, workers), self._advice)
+            self._record(self._judge(summary, rows, None, workers), self._advice)
         return self
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
@@ -78,7 +85,40 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         self._check_shapes()
         self._check_state()
         with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            return self._check(self._summarise(rows, workers), rows, tol, workers)
+            return self._judge(self._summarise(rows, workers), rows, tol, workers)
+
+    def _judge(
+        self, summary: Any, rows: RowSource, tol: float | None, workers: Workers
+    ) -> Certificate:
+        found = self._check(summary, rows.n_rows, tol, workers)
+        no_better = self._is_no_better_than_constant(rows, workers)
+        return describe(found, self._objective(), rows, no_better_than_constant=no_better)
+
+    def _is_no_better_than_constant(self, rows: RowSource, workers: Workers) -> bool:
+        """As `labels_are_no_better`, from sums. Each class weighs as much as its prior."""
+        scorer, priors = self._scorer(), np.exp(self._log_priors())
+        if isinstance(rows, MemoryRows) and _sample_beats_constant(scorer, priors, rows.data):
+            return False
+        threads = workers if rows.in_one_place else None
+
+        def losses(part: TrainingData) -> Array:
+            def of_block(block: slice) -> Array:
+                P, y = np.exp(self._log_posterior(scorer(part.X[block]))), part.y[block]
+                brier = 1 - 2 * P[np.arange(len(y)), y] + np.einsum("ij,ij->i", P, P)
+                terms = part.weight[block] * [np.ones(len(y)), P.argmax(axis=1) != y, brier]
+                return np.array([np.bincount(y, term, len(priors)) for term in terms])
+
+            pieces = row_pieces(part.X, len(part.y), full=False)
+            return RowBlocks(part.X, threads or Workers()).sum(of_block, pieces=pieces)
+
+        sums = rows.sum(losses)
+        present = sums[0] * priors > 0
+        if np.count_nonzero(present) < 2:
+            return False
+        shares = priors[present] / priors[present].sum()
+        reached = sums[1:, present] / sums[0, present] @ shares
+        constant = np.array([1 - shares.max(), 1 - shares @ shares])
+        return not (reached < (1 - LEAST_GAIN) * constant).any()
 
     def _scorer(self) -> Scorer:
         raise NotImplementedError
@@ -119,6 +159,18 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         for array, shape in zip(arrays, shapes, strict=True):
             setattr(holder, name, array)
             holder._require_array(name, shape)
+
+
+def _sample_beats_constant(scorer: Scorer, priors: Array, data: TrainingData) -> bool:
+    """Whether random rows show so few errors that no other sample would say otherwise."""
+    if len(data.y) < 2 * _SAMPLE:
+        return False
+    totals = np.bincount(data.y, data.weight, len(priors))
+    ends = np.cumsum(data.weight / totals[data.y] * priors[data.y])
+    picks = np.searchsorted(ends[:-1], ends[-1] * np.random.default_rng(0).random(_SAMPLE))
+    errors = np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks])
+    constant = 1 - priors[totals > 0].max() / ends[-1]
+    return bool(bdtr(errors, _SAMPLE, (1 - LEAST_GAIN) * constant) < 1e-9)
 
 
 def check_priors(name: str, given: Any, counts: Array) -> Array:

@@ -23,16 +23,7 @@ from tightfit.bayes.naive.problem import prior_misfit, rounding_error
 from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import (
-    COUNT,
-    FLAG,
-    NON_NEGATIVE,
-    NONE,
-    Rule,
-    choice,
-    number,
-    refuse,
-)
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choice, number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
@@ -40,10 +31,11 @@ from tightfit.numerics.moments import Moments, merged
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
-from tightfit.proof.subject import Rows, describe
 
 _FRACTION = number(at_least=0, at_most=1)
 _AUTOMATIC = ("auto", "auto_counts")
+# A model's residuals, the number of directions that were floored, and what to say if any were.
+_Findings = tuple[dict[str, Residual], int, str]
 
 
 class Discriminant(BayesClassifier):
@@ -85,17 +77,20 @@ class Discriminant(BayesClassifier):
         self.priors_: Array = problem.data.priors
         self.means_ = np.array([rows.mean for rows in problem.data.moments])
 
-    def _certificate(
-        self, data: ClassSummary, parts: dict[str, Residual], tol: float | None
-    ) -> Certificate:
-        """The verdict on the model's own equations, and on the priors."""
+    def _check(self, problem: Any, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
+        data, (parts, floored, note) = problem.data, self._residuals(problem, workers)
         priors = Residual(prior_misfit(self.priors_, data.priors), data.sum_error)
         if not all(rows.weight for rows in data.moments):
             parts = {"means_of_classes_with_no_rows": Residual(math.inf)}
-        found = residual_certificate({"priors": priors, **parts}, tol, {"rank": data.metric.rank})
-        return found._with(not_covered=["covariance_"] * hasattr(self, "covariance_"))
+        details = {"rank": data.metric.rank, "floored_directions": floored}
+        found = residual_certificate({"priors": priors, **parts}, tol, details)
+        omitted = ["covariance_"] if hasattr(self, "covariance_") else []
+        return found._with(note=note if floored else "", not_covered=omitted)
 
-    def _settings(self) -> str:
+    def _residuals(self, problem: Any, workers: Workers) -> _Findings:
+        raise NotImplementedError
+
+    def _objective(self) -> str:
         return f"shrinkage={self.shrinkage}, tol={self._as_fitted('tol'):g}"
 
     def _log_priors(self) -> Array:
@@ -245,9 +240,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         if self.store_covariance or self.solver != "svd":
             self.covariance_ = problem.data.covariance
 
-    def _check(
-        self, problem: LinearProblem, rows: Rows, tol: float | None, workers: Workers
-    ) -> Certificate:
+    def _residuals(self, problem: LinearProblem, workers: Workers) -> _Findings:
         ratios = self.explained_variance_ratio_ - problem.variance_ratios()[: self._n_features_out]
         parts = {
             "means": problem.means(self.means_),
@@ -256,17 +249,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
             **problem.projection(self.scalings_, self.xbar_),
         }
         floored = problem.metric.floored
-        note = bool(floored) * (
+        note = (
             f"In {floored} of the directions the classes differ but have no spread, so these "
             "decide. If rows are few, set shrinkage or ridge."
         )
-        certificate = self._certificate(problem.data, parts, tol)
-        return describe(
-            certificate._with(note=note, floored_directions=floored),
-            f"normal likelihood, shared covariance, ridge={self.ridge:g}, {self._settings()}",
-            rows,
-            no_better_than_constant=not len(problem.roots),
-        )
+        return parts, floored, note
+
+    def _objective(self) -> str:
+        return f"normal likelihood, shared covariance, ridge={self.ridge:g}, {super()._objective()}"
 
     def _scorer(self) -> Scorer:
         def score(block: Matrix) -> Array:
@@ -341,23 +331,19 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         if self.store_covariance:
             self.covariance_ = problem.covariances
 
-    def _check(
-        self, problem: QuadraticProblem, rows: Rows, tol: float | None, workers: Workers
-    ) -> Certificate:
+    def _residuals(self, problem: QuadraticProblem, workers: Workers) -> _Findings:
         parts = problem.residuals(self.means_, self.rotations_, self.scalings_, workers)
         rank = problem.data.metric.rank
         floored = [max(own.floored - (own.rank - rank), 0) for own in problem.metrics]
-        note = any(floored) * (
+        note = (
             f"In {np.count_nonzero(floored)} of the classes some direction has no spread, so "
             "a new row that differs there is ruled out. reg_param or shrinkage softens that."
         )
-        certificate = self._certificate(problem.data, parts, tol)
-        return describe(
-            certificate._with(note=note, floored_directions=sum(floored)),
-            f"normal likelihood, own covariances, reg_param={self.reg_param:g}, {self._settings()}",
-            rows,
-            no_better_than_constant=not rank,
-        )
+        return parts, sum(floored), note
+
+    def _objective(self) -> str:
+        settings = f"reg_param={self.reg_param:g}, {super()._objective()}"
+        return f"normal likelihood, own covariances, {settings}"
 
     def _scorer(self) -> Scorer:
         means, rotations, scalings = self.means_, self.rotations_, self.scalings_

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.bayes.base import Scorer
-from tightfit.bayes.naive.discrete import Counts, DiscreteNB, class_sums, linear_scorer
-from tightfit.bayes.naive.problem import frequency_misfit, rest_of, smoothed_counts
+from tightfit.bayes.naive.discrete import Counts, DiscreteNB, class_sums, complement, linear_scorer
+from tightfit.bayes.naive.problem import frequency_misfit, smoothed_counts
 from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
@@ -86,9 +86,10 @@ class CategoricalNB(DiscreteNB):
         sums = class_sums(data, lambda block: self._one_hot(block, sizes), workers)
         tables = np.split(sums, np.cumsum(sizes)[:-1], axis=1)
         if sparse.issparse(data.X):
-            totals = np.bincount(data.y, data.weight, len(data.classes))
-            for table in tables:
-                table[:, 0] = rest_of(totals, table[:, 1:].sum(axis=1))
+            others = np.column_stack([table[:, 1:].sum(axis=1) for table in tables])
+            zeros = complement(data, lambda block: block >= 1, others)
+            for table, column in zip(tables, zeros.T, strict=True):
+                table[:, 0] = column
         return tables
 
     def _earlier(self) -> Counts:
@@ -120,9 +121,6 @@ class CategoricalNB(DiscreteNB):
             with_unseen = np.column_stack([smoothed, np.full(len(counts), alpha)])
             misfits.append(frequency_misfit(np.exp(table), with_unseen, totals))
         return max(misfits)
-
-    def _statistics(self, sums: Counts, k: int) -> Array:
-        return np.asarray(np.concatenate([table[k] for table in sums.outcomes]) / sums.classes[k])
 
     def _tables(self) -> list[Array]:
         """Each column's log-probabilities, with that of an unseen code last."""

@@ -1,30 +1,30 @@
 """Naive Bayes for counts and for yes-or-no columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tightfit.bayes.base import Scorer, check_priors
+from tightfit.bayes.base import Scorer, check_priors, class_rows
 from tightfit.bayes.naive.estimator import NaiveBayes
-from tightfit.bayes.naive.problem import frequency_misfit, prior_misfit, rest_of, smoothed_counts
+from tightfit.bayes.naive.problem import frequency_misfit, prior_misfit, smoothed_counts
 from tightfit.core.compile import jit
 from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, check_number, refuse
 from tightfit.core.state import Shape
-from tightfit.core.threads import Workers
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.numerics.row_blocks import RowBlocks, dense
 
 _SMALLEST_UNFORCED_ALPHA = 1e-10
 _TABLES = dict.fromkeys(["feature_count_", "feature_log_prob_"], Shape("classes", "features"))
 
 
 class Counts(NamedTuple):
-    """Each class's weight, and its counts: an array, or a list with an array for each column."""
+    """Each class's weight and counts: a table, one of "yes" and one of "no", or one a column."""
 
     classes: Array
     outcomes: Any
@@ -86,9 +86,6 @@ class DiscreteNB(NaiveBayes[Counts]):
     def _objective(self) -> str:
         alpha = "an alpha for each column" if np.ndim(self.alpha) else f"alpha={self.alpha:g}"
         return f"likelihood of {self._distribution}, smoothed by {alpha}"
-
-    def _statistics(self, sums: Counts, k: int) -> Array:
-        return np.asarray(sums.outcomes[k] / sums.classes[k])
 
     def _priors(self, sums: Counts) -> Array:
         counts = sums.classes if self.fit_prior else np.ones(len(sums.classes))
@@ -204,7 +201,14 @@ class BernoulliNB(DiscreteNB):
     def _earlier(self) -> Counts:
         if self.binarize != self._earlier_threshold:
             raise ValueError("binarize has changed since the earlier batches. Fit afresh.")
-        return super()._earlier()
+        totals, yes = super()._earlier()
+        no = totals[:, None] - yes
+        # Where only rounding parts the two sums, no row said "no".
+        return Counts(totals, np.stack([yes, np.where(no > 1e-12 * totals[:, None], no, 0.0)]))
+
+    def _count(self, data: TrainingData, workers: Workers) -> Array:
+        yes = super()._count(data, workers)
+        return np.stack([yes, complement(data, self._features, yes)])
 
     def _objective(self) -> str:
         return f"{super()._objective()}, binarize={self._as_fitted('binarize')}"
@@ -220,27 +224,24 @@ class BernoulliNB(DiscreteNB):
             raise ValueError("With binarize=None, X must lie between 0 and 1. Set a threshold.")
         return block
 
-    def _smoothed(self, weight: Array, yes: Array, alpha: Array) -> tuple[Array, Array, Array]:
-        """One class's smoothed counts of "yes" and of "no", and their sums."""
-        alpha = alpha if weight else np.where(alpha > 0, alpha, 1.0)
-        yes, no = yes + alpha, rest_of(weight, yes) + alpha
-        return yes, no, yes + no
+    def _smoothed(self, sums: Counts) -> Iterator[tuple[Array, Array]]:
+        """Each class's smoothed counts of "yes" and of "no"."""
+        alpha = self._alpha()
+        for weight, yes, no in zip(sums.classes, *sums.outcomes, strict=True):
+            added = alpha if weight else np.where(alpha > 0, alpha, 1.0)
+            yield yes + added, no + added
 
     def _estimate_frequencies(self, sums: Counts) -> None:
-        log_prob, alpha = np.empty_like(sums.outcomes), self._alpha()
-        for row, weight, counts in zip(log_prob, *sums, strict=True):
-            yes, no, _ = self._smoothed(weight, counts, alpha)
-            # In this form 1 − p can be recovered, even where p is all but 1.
-            row[:] = -np.log1p(no / yes)
-        self.feature_count_, self.feature_log_prob_ = sums.outcomes, log_prob
+        self.feature_count_ = sums.outcomes[0].copy()
+        # In this form 1 − p can be recovered, even where p is all but 1.
+        self.feature_log_prob_ = np.array([-np.log1p(no / yes) for yes, no in self._smoothed(sums)])
 
     def _frequency_misfit(self, sums: Counts) -> float:
-        misfits, alpha = [], self._alpha()
-        for row, weight, counts in zip(self.feature_log_prob_, *sums, strict=True):
-            yes, no, totals = self._smoothed(weight, counts, alpha)
-            misfits.append(frequency_misfit(np.exp(row), yes, totals))
-            misfits.append(frequency_misfit(-np.expm1(row), no, totals))
-        return max(misfits)
+        return max(
+            frequency_misfit(probabilities, counts, yes + no)
+            for row, (yes, no) in zip(self.feature_log_prob_, self._smoothed(sums), strict=True)
+            for probabilities, counts in ((np.exp(row), yes), (-np.expm1(row), no))
+        )
 
     def _scorer(self) -> Scorer:
         log_no = np.log(-np.expm1(self.feature_log_prob_))
@@ -264,6 +265,23 @@ def class_sums(data: TrainingData, features: Callable[[Matrix], Matrix], workers
     if sparse.issparse(X):
         return sums_of(X, slice(None))
     return RowBlocks(X, workers).sum(lambda rows: sums_of(X[rows], rows))
+
+
+def complement(data: TrainingData, features: Callable[[Matrix], Matrix], sums: Array) -> Array:
+    """Σ wᵢ·(1 − features(xᵢ)) over each class, given the `sums` of the features themselves.
+
+    Sums of ones are exact. With other weights a small difference has lost digits, and is recounted.
+    """
+    totals = np.bincount(data.y, data.weight, len(sums))
+    rest: Array = totals[:, None] - sums
+    for k, rows in enumerate([] if (data.weight == 1).all() else class_rows(data)):
+        if len(columns := np.flatnonzero(rest[k] < totals[k] / 100)):
+            parts = [rows[part] for part in spans(len(rows), 2**17 // len(columns))]
+            rest[k, columns] = sum(
+                data.weight[part] @ (1.0 - dense(features(data.X[np.ix_(part, columns)])))
+                for part in parts
+            )
+    return rest
 
 
 @jit

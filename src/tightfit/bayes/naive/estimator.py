@@ -18,7 +18,7 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, residual_certificate
-from tightfit.proof.subject import Rows, SeenRows, describe
+from tightfit.proof.subject import SeenRows, describe
 
 Sums = TypeVar("Sums")
 
@@ -68,8 +68,13 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
             sums = self._merged(self._earlier(), self._sum(data.present(), workers))
             self._estimate(sums, workers)
-            certificate = self._check(sums, rows, None, workers)
-        self._record(certificate._with(note=_FROM_RUNNING_SUMS), self._advice)
+            found = self._check(sums, rows.n_rows, None, workers)._with(note=_FROM_RUNNING_SUMS)
+            # Earlier rows cannot be scored again, so this needs every batch to have said so.
+            no_better = "no_better_than_constant" in details and self._is_no_better_than_constant(
+                MemoryRows(data, workers), workers
+            )
+        found = describe(found, self._objective(), rows, no_better_than_constant=no_better)
+        self._record(found, self._advice)
         return self
 
     def predict_joint_log_proba(self, X: Data) -> Array:
@@ -91,25 +96,14 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
     def _misfits(self, sums: Sums) -> dict[str, float]:
         raise NotImplementedError
 
-    def _objective(self) -> str:
-        raise NotImplementedError
-
-    def _statistics(self, sums: Sums, k: int) -> Array:
-        """What the rows say of class k. Where all classes agree, there is nothing to learn."""
-        raise NotImplementedError
-
     def _summarise(self, rows: RowSource, workers: Workers) -> Sums:
         threads = workers if rows.in_one_place else None
         return rows.sum(lambda part: self._sum(part, threads or Workers()), self._merged)
 
-    def _check(self, sums: Sums, rows: Rows, tol: float | None, workers: Workers) -> Certificate:
-        error = rounding_error(rows.n_rows, self.n_features_in_)
+    def _check(self, sums: Sums, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
+        error = rounding_error(n_rows, self.n_features_in_)
         parts = {name: Residual(value, error) for name, value in self._misfits(sums).items()}
-        first, others = self._statistics(sums, 0), range(1, len(self.classes_))
-        same = (np.allclose(self._statistics(sums, k), first, error, 0) for k in others)
-        alike = bool(others) and all(same)
-        certificate = residual_certificate(parts, tol)._with(not_covered=["the stored counts"])
-        return describe(certificate, self._objective(), rows, no_better_than_constant=alike)
+        return residual_certificate(parts, tol)._with(not_covered=["the stored counts"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -129,7 +123,8 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         The fraction of a column's own variance that is added to its variance in each class.
     var_floor : float, default=1e-4
         Where a column is constant within a class, its variance there is this fraction of its
-        least variance in the classes where it is not.
+        least variance in the classes where it is not, or of the squared gap between two such
+        constants if that is less.
     n_jobs : int, optional
         Threads; by default every usable core.
 
@@ -156,6 +151,7 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         **dict.fromkeys(["theta_", "var_", *_RUNNING.values()], Shape("classes", "features")),
         "_running_varies_": Shape("classes", "features", kinds="b"),
         "class_prior_": Shape("classes"),
+        "epsilon_": Shape("features"),
     }
 
     def _sum(self, data: TrainingData, workers: Workers) -> list[Moments]:
@@ -171,23 +167,19 @@ class GaussianNB(NaiveBayes[list[Moments]]):
 
     def _estimate(self, sums: list[Moments], workers: Workers) -> None:
         problem, self.class_prior_ = self._problem(sums)
-        self.theta_ = np.array([rows.mean for rows in problem.classes])
-        self.var_, self.epsilon_ = problem.variances, problem.epsilon
+        self.theta_, self.var_, self.epsilon_ = problem.means, problem.variances, problem.epsilon
         self.class_count_ = problem.counts
         for part, name in _RUNNING.items():
             setattr(self, name, np.array([getattr(rows, part) for rows in sums]))
 
     def _misfits(self, sums: list[Moments]) -> dict[str, float]:
         problem, priors = self._problem(sums)
-        misfits = problem.misfits(self.theta_, self.var_)
+        misfits = problem.misfits(self.theta_, self.var_, self.epsilon_)
         return {"priors": prior_misfit(self.class_prior_, priors), **misfits}
 
     def _objective(self) -> str:
         smoothing = f"var_smoothing={self.var_smoothing:g}, var_floor={self.var_floor:g}"
         return f"likelihood of independent normal columns, {smoothing}"
-
-    def _statistics(self, sums: list[Moments], k: int) -> Array:
-        return np.array([sums[k].beyond(sums[0]), sums[k].variance])
 
     def _problem(self, sums: list[Moments]) -> tuple[GaussianProblem, Array]:
         problem = GaussianProblem(sums, self.var_smoothing, self.var_floor)

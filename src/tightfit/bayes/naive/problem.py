@@ -16,9 +16,6 @@ from tightfit.numerics.moments import Moments, merged
 from tightfit.proof.residual import relative_misfit
 from tightfit.proof.rounding import EPS, sum_error
 
-# Two sums of the same weights that differ by less than this share count as equal.
-_SAME_SUM = 1e-12
-
 
 def rounding_error(n_rows: int, width: int) -> float:
     """A term goes through a sum over the rows, one over the columns, and a few more operations."""
@@ -45,21 +42,26 @@ class GaussianProblem:
         total.require_in_range()
         self.counts = np.array([rows.weight for rows in classes])
         self.classes = [rows if rows.weight else total for rows in classes]
+        self.means = np.array([rows.mean for rows in self.classes])
         variances = np.array([rows.variance for rows in self.classes])
         # Where a class is constant the likelihood has no maximum, and one stray value would rule
         # the class out. The tightest class that does vary shows what spread the column can have.
         varies = (variances > 0) & (self.counts > 0)[:, None]
         least = variances.min(axis=0, where=varies, initial=np.inf)
-        floor = var_floor * np.where(least < np.inf, least, 0.0)
+        # But a wide class must not blur two others that are constant at different values.
+        gaps = np.diff(np.sort(np.where(variances > 0, np.nan, self.means), axis=0), axis=0)
+        closest = gaps.min(axis=0, where=gaps > 0, initial=np.inf)
+        floor = var_floor * np.where(least < np.inf, np.minimum(least, closest**2), 0.0)
         # Each column's own variance sets its ε, or one in large units would drown the others.
         self.epsilon = max(var_smoothing, EPS**2) * total.variance
         self.variances = np.maximum(variances, floor) + self.epsilon
 
-    def misfits(self, theta: Array, var: Array) -> dict[str, float]:
+    def misfits(self, theta: Array, var: Array, epsilon: Array) -> dict[str, float]:
         means = np.array([mean_misfit(*pair) for pair in zip(theta, self.classes, strict=True)])
         return {
             "means": relative_misfit(means, np.sqrt(self.variances)),
             "variances": relative_misfit(var - self.variances, self.variances),
+            "smoothing": relative_misfit(epsilon - self.epsilon, self.epsilon),
         }
 
 
@@ -77,9 +79,3 @@ def smoothed_counts(counts: Array, alpha: Array | float) -> tuple[Array, Array]:
     if not np.isfinite(totals).all():
         raise ValueError("The counts add up to more than float64 can hold. Scale X down.")
     return smoothed, totals
-
-
-def rest_of(total: Array, part: Array) -> Array:
-    """total − part for two sums of weights, and exactly zero where only rounding parts them."""
-    rest = total - part
-    return np.where(rest > _SAME_SUM * total, rest, 0.0)
