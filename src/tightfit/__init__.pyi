@@ -2,19 +2,19 @@ from tightfit import distributed as distributed
 from tightfit import duality as duality
 from tightfit import plot as plot
 from tightfit import rl as rl
+from tightfit.bayes.base import bayes_decision as bayes_decision
 from tightfit.bayes.conjugate import BernoulliPosterior as BernoulliPosterior
 from tightfit.bayes.conjugate import CategoricalPosterior as CategoricalPosterior
 from tightfit.bayes.conjugate import GaussianMeanPosterior as GaussianMeanPosterior
 from tightfit.bayes.conjugate import GaussianPosterior as GaussianPosterior
-from tightfit.bayes.decision import bayes_decision as bayes_decision
 from tightfit.bayes.discriminant.estimator import (
     LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
 )
 from tightfit.bayes.discriminant.estimator import (
     QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
 )
-from tightfit.bayes.naive.categorical import CategoricalNB as CategoricalNB
 from tightfit.bayes.naive.discrete import BernoulliNB as BernoulliNB
+from tightfit.bayes.naive.discrete import CategoricalNB as CategoricalNB
 from tightfit.bayes.naive.discrete import MultinomialNB as MultinomialNB
 from tightfit.bayes.naive.estimator import GaussianNB as GaussianNB
 from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning

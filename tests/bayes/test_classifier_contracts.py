@@ -223,10 +223,9 @@ def test_the_certificate_names_its_problem_and_a_model_that_learnt_nothing(kind)
 
 
 @pytest.mark.parametrize("kind", ALL)
-@pytest.mark.parametrize("n", [1500, 30_000])
-def test_a_model_of_noise_says_that_it_is_no_better_than_a_constant(kind, n):
-    r = np.random.default_rng(0)
-    X, y = r.integers(2, size=(n, 2)), r.random(n) < 0.2
+@pytest.mark.parametrize("n", [1507, 30_007])
+def test_a_model_of_unrelated_columns_says_that_it_is_no_better_than_a_constant(kind, n):
+    X, y = np.arange(n)[:, None] // [1, 2] % 2, np.arange(n) % 5 == 0
     model = kind().fit(X, y)
     assert str(model.certificate_).startswith("The model does no better than a constant")
     assert "no_better_than_constant" in verify(model, X[::-1], y[::-1]).details

@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 from tightfit import HNSWIndex, load, save
 from tightfit.neighbors.hnsw import solver as hnsw_solver
 from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_interval
-from tightfit.neighbors.hnsw.state import check_graph
+from tightfit.neighbors.hnsw.store import check_graph
 
 METRICS = ["euclidean", "cosine", "inner_product"]
 

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import check_flag, check_integer, refuse
+from tightfit.core.parameters import COUNT, FLAG, refuse
 from tightfit.core.types import Array
 from tightfit.storage.atomic import atomic_write
 from tightfit.words.estimator import Word2Vec
@@ -41,8 +41,21 @@ def save_word2vec_format(
         raise TypeError(f"Expected a Word2Vec and then a path; got a {type(model).__name__} first.")
     check_is_fitted(model)
     model._check_state()
+    FLAG.check("binary", binary)
+    for word in model.words_:
+        if not word or _SEPARATOR.search(word):
+            raise ValueError(
+                f"The word2vec formats cannot hold the word {word!r:.60}, as it is empty or has "
+                "white space. Join phrases with _ before fitting, or use tightfit.save."
+            )
+    vectors = model.vectors_.astype(_FLOAT, copy=False)
+    # Nine digits give every float32 back exactly.
+    layout = b" ".join([b"%.9g"] * vectors.shape[1])
     with atomic_write(path) as file:
-        _write_vectors(file, model.words_, model.vectors_, check_flag("binary", binary))
+        file.write(b"%d %d\n" % vectors.shape)
+        for word, vector in zip(model.words_, vectors, strict=True):
+            numbers = vector.tobytes() if binary else layout % tuple(vector.tolist())
+            file.write(b"%s %s\n" % (word.encode(), numbers))
 
 
 def load_word2vec_format(
@@ -53,16 +66,23 @@ def load_word2vec_format(
     encoding: str = "utf-8",
 ) -> Word2Vec:
     """A `Word2Vec` with a file's vectors, or its first `limit`, for queries and `transform`."""
-    limit = None if limit is None else check_integer("limit", limit, at_least=1)
+    limit = None if limit is None else int(COUNT.check("limit", limit))
     try:
         codecs.lookup(encoding)
     except LookupError:
         refuse("encoding", "the name of a text encoding", encoding)
     with Path(path).open("rb") as file:
         try:
-            words, vectors = _read_vectors(file, check_flag("binary", binary), limit, encoding)
+            words, vectors = _read_vectors(file, FLAG.check("binary", binary), limit, encoding)
         except _VectorFileError as error:
             raise ValueError(f"{str(path)!r} {error}.") from None
+    rows: dict[str, int] = {}
+    if repeated := [word for row, word in enumerate(words) if rows.setdefault(word, row) != row]:
+        warn(
+            f"The file has words more than once, such as {repeated[0]!r:.60}. Each keeps its first "
+            f"vector; entries left out: {len(repeated):,}."
+        )
+        words, vectors = list(rows), vectors[list(rows.values())]
     return Word2Vec._from_vectors(words, vectors)
 
 
@@ -70,25 +90,10 @@ class _VectorFileError(ValueError):
     """The message continues the file's name."""
 
 
-def _write_vectors(file: IO[bytes], words: list[str], vectors: Array, binary: bool) -> None:
-    """Nine digits in text, which is enough to give every float32 back exactly."""
-    for word in words:
-        if not word or _SEPARATOR.search(word):
-            raise ValueError(
-                f"The word2vec formats cannot hold the word {word!r:.60}, as it is empty or has "
-                "white space. Join phrases with _ before fitting, or use tightfit.save."
-            )
-    file.write(b"%d %d\n" % vectors.shape)
-    layout = b" ".join([b"%.9g"] * vectors.shape[1])
-    for word, vector in zip(words, vectors.astype(_FLOAT, copy=False), strict=True):
-        numbers = vector.tobytes() if binary else layout % tuple(vector.tolist())
-        file.write(b"%s %s\n" % (word.encode(), numbers))
-
-
 def _read_vectors(
     file: IO[bytes], binary: bool, limit: int | None, encoding: str
 ) -> tuple[list[str], Array]:
-    """The first `limit` entries, or all. Of a repeated word, the first entry is kept."""
+    """The first `limit` entries, or all."""
     header = _HEADER.fullmatch(file.readline(_HEADER_BYTES).removeprefix(codecs.BOM_UTF8))
     if header is None:
         raise _VectorFileError(
@@ -101,7 +106,12 @@ def _read_vectors(
     entries = (_binary_entries if binary else _text_entries)(file, size)
     words, values = [], bytearray()
     for word, vector in islice(entries, wanted):
-        words.append(_decoded(word, encoding))
+        try:
+            words.append(word.decode(encoding))
+        except UnicodeDecodeError:
+            raise _VectorFileError(
+                f"has the word {word!r:.60}, which is not {encoding}. Name the file's encoding"
+            ) from None
         values += vector
     if len(words) < wanted:
         raise _VectorFileError(f"is cut short: it has {len(words):,} of its {count:,} words")
@@ -110,15 +120,14 @@ def _read_vectors(
     vectors = np.frombuffer(values, _FLOAT).astype(np.float32, copy=False).reshape(wanted, size)
     for row in np.flatnonzero(~np.isfinite(vectors).all(axis=1))[:1]:
         raise _VectorFileError(f"has a vector that is not finite, for {words[row]!r:.60}")
-    return _without_repeats(words, vectors)
+    return words, vectors
 
 
 def _text_entries(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bytes]]:
     for number, line in enumerate(file, start=2):
         if line.isspace():
             continue
-        entry = _parsed(line, size)
-        if entry is None:
+        if (entry := _parsed(line, size)) is None:
             advice = ". If the file is binary, pass binary=True" if number == 2 else ""
             raise _VectorFileError(
                 f"does not have a word and {size} numbers on line {number}{advice}"
@@ -154,24 +163,3 @@ def _binary_entries(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bytes]]
             raise _VectorFileError("is cut short, or is not in the binary format")
         else:
             return
-
-
-def _decoded(word: bytes, encoding: str) -> str:
-    try:
-        return word.decode(encoding)
-    except UnicodeDecodeError:
-        raise _VectorFileError(
-            f"has the word {word!r:.60}, which is not {encoding}. Name the file's encoding"
-        ) from None
-
-
-def _without_repeats(words: list[str], vectors: Array) -> tuple[list[str], Array]:
-    rows: dict[str, int] = {}
-    repeated = [word for row, word in enumerate(words) if rows.setdefault(word, row) != row]
-    if not repeated:
-        return words, vectors
-    warn(
-        f"The file has words more than once, such as {repeated[0]!r:.60}. Each keeps its first "
-        f"vector; entries left out: {len(repeated):,}."
-    )
-    return list(rows), vectors[list(rows.values())]

@@ -1,8 +1,8 @@
-"""Naive Bayes for counts and for yes-or-no columns."""
+"""Naive Bayes for counts, for yes-or-no columns and for columns of category codes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,7 @@ from tightfit.bayes.naive.problem import frequency_misfit, prior_misfit, smoothe
 from tightfit.core.compile import jit
 from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn
+from tightfit.core.memory import require_memory
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, check_number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, spans
@@ -23,15 +24,25 @@ _SMALLEST_UNFORCED_ALPHA = 1e-10
 _TABLES = dict.fromkeys(["feature_count_", "feature_log_prob_"], Shape("classes", "features"))
 
 
-class Counts(NamedTuple):
-    """Each class's weight and counts: a table, one of "yes" and one of "no", or one a column."""
+@dataclass(frozen=True)
+class Counts:
+    """Each class's weight, and tables of counts with a row for each class."""
 
     classes: Array
-    outcomes: Any
+    tables: list[Array]
+
+    def __add__(self, other: "Counts") -> "Counts":
+        tables = []
+        for pair in zip(self.tables, other.tables, strict=True):
+            # One batch may lack a column's last categories.
+            narrow, wide = sorted(pair, key=np.size)
+            tables.append(wide.copy())
+            tables[-1][:, : narrow.shape[1]] += narrow
+        return Counts(self.classes + other.classes, tables)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DiscreteNB(NaiveBayes[Counts]):
+class DiscreteNB(NaiveBayes):
     """Smoothed frequencies of outcomes in each class."""
 
     alpha: Any = 1.0
@@ -50,8 +61,8 @@ class DiscreteNB(NaiveBayes[Counts]):
         """What is counted in these rows. Raises ValueError for values that cannot be."""
         raise NotImplementedError
 
-    def _count(self, data: TrainingData, workers: Workers) -> Any:
-        return class_sums(data, self._features, workers)
+    def _count(self, data: TrainingData, workers: Workers) -> list[Array]:
+        return [class_sums(data, self._features, workers)]
 
     def _estimate_frequencies(self, sums: Counts) -> None:
         raise NotImplementedError
@@ -64,11 +75,7 @@ class DiscreteNB(NaiveBayes[Counts]):
         return Counts(weights, self._count(data, workers))
 
     def _earlier(self) -> Counts:
-        return Counts(self.class_count_, self.feature_count_)
-
-    @staticmethod
-    def _merged(first: Counts, second: Counts) -> Counts:
-        return Counts(first.classes + second.classes, first.outcomes + second.outcomes)
+        return Counts(self.class_count_, [self.feature_count_])
 
     def _estimate(self, sums: Counts, workers: Workers) -> None:
         if np.any(self._alpha() != self.alpha):
@@ -115,6 +122,7 @@ class DiscreteNB(NaiveBayes[Counts]):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True
+        tags.input_tags.positive_only = not isinstance(self, BernoulliNB)
         return tags
 
 
@@ -149,24 +157,19 @@ class MultinomialNB(DiscreteNB):
         return block
 
     def _estimate_frequencies(self, sums: Counts) -> None:
-        smoothed, totals = smoothed_counts(sums.outcomes, self._alpha())
+        smoothed, totals = smoothed_counts(sums.tables[0], self._alpha())
         smoothed /= totals
-        self.feature_count_, self.feature_log_prob_ = sums.outcomes, np.log(smoothed, smoothed)
+        self.feature_count_, self.feature_log_prob_ = sums.tables[0], np.log(smoothed, smoothed)
 
     def _frequency_misfit(self, sums: Counts) -> float:
         alpha = self._alpha()
         return max(
             frequency_misfit(np.exp(row), *smoothed_counts(counts, alpha))
-            for row, counts in zip(self.feature_log_prob_, sums.outcomes, strict=True)
+            for row, counts in zip(self.feature_log_prob_, sums.tables[0], strict=True)
         )
 
     def _scorer(self) -> Scorer:
         return linear_scorer(self._features, self.class_log_prior_[:, None], self.feature_log_prob_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
-        return tags
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -201,14 +204,14 @@ class BernoulliNB(DiscreteNB):
     def _earlier(self) -> Counts:
         if self.binarize != self._earlier_threshold:
             raise ValueError("binarize has changed since the earlier batches. Fit afresh.")
-        totals, yes = super()._earlier()
+        totals, yes = self.class_count_, self.feature_count_
         no = totals[:, None] - yes
         # Where only rounding parts the two sums, no row said "no".
-        return Counts(totals, np.stack([yes, np.where(no > 1e-12 * totals[:, None], no, 0.0)]))
+        return Counts(totals, [yes, np.where(no > 1e-12 * totals[:, None], no, 0.0)])
 
-    def _count(self, data: TrainingData, workers: Workers) -> Array:
-        yes = super()._count(data, workers)
-        return np.stack([yes, complement(data, self._features, yes)])
+    def _count(self, data: TrainingData, workers: Workers) -> list[Array]:
+        yes = class_sums(data, self._features, workers)
+        return [yes, complement(data, self._features, yes)]
 
     def _objective(self) -> str:
         return f"{super()._objective()}, binarize={self._as_fitted('binarize')}"
@@ -227,12 +230,12 @@ class BernoulliNB(DiscreteNB):
     def _smoothed(self, sums: Counts) -> Iterator[tuple[Array, Array]]:
         """Each class's smoothed counts of "yes" and of "no"."""
         alpha = self._alpha()
-        for weight, yes, no in zip(sums.classes, *sums.outcomes, strict=True):
+        for weight, yes, no in zip(sums.classes, *sums.tables, strict=True):
             added = alpha if weight else np.where(alpha > 0, alpha, 1.0)
             yield yes + added, no + added
 
     def _estimate_frequencies(self, sums: Counts) -> None:
-        self.feature_count_ = sums.outcomes[0].copy()
+        self.feature_count_ = sums.tables[0]
         # In this form 1 − p can be recovered, even where p is all but 1.
         self.feature_log_prob_ = np.array([-np.log1p(no / yes) for yes, no in self._smoothed(sums)])
 
@@ -247,6 +250,122 @@ class BernoulliNB(DiscreteNB):
         log_no = np.log(-np.expm1(self.feature_log_prob_))
         base = np.column_stack([self.class_log_prior_, log_no])
         return linear_scorer(self._features, base, self.feature_log_prob_, log_no)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CategoricalNB(DiscreteNB):
+    """Naive Bayes for codes 0, 1, 2, …: P(xⱼ = t | k) = (Nₖⱼₜ + α) / (Nₖ + α·n_categories_[j]).
+
+    A code that training never saw is a category with a count of zero.
+
+    Parameters
+    ----------
+    min_categories : int or array of shape (n_features,), optional
+        The fewest categories that a column has, whatever the training rows show.
+    alpha, force_alpha, fit_prior, class_prior, n_jobs
+        As in `MultinomialNB`.
+
+    Attributes
+    ----------
+    feature_log_prob_, category_count_ : list of arrays of shape (n_classes, n_categories_[j])
+    unseen_log_prob_ : array of shape (n_classes, n_features)
+        What a code beyond those gets.
+    n_categories_ : array of shape (n_features,)
+    class_log_prior_, class_count_, classes_ : array of shape (n_classes,)
+    certificate_ : Certificate
+    """
+
+    min_categories: Any = None
+
+    _fitted_shapes: ClassVar = {
+        "n_categories_": Shape("features", kinds="i"),
+        "unseen_log_prob_": Shape("classes", "features"),
+    }
+    _distribution = "independent columns of categories"
+
+    def _one_hot(self, block: Matrix, sizes: Array) -> Matrix:
+        """An indicator for each code, or each stored one. A column's last takes all beyond it."""
+        is_sparse = sparse.issparse(block)
+        values, columns = (block.data, block.indices) if is_sparse else (block, slice(None))
+        self._refuse_negative(values)
+        if (values != np.floor(values)).any():
+            warn(
+                "CategoricalNB needs whole-number codes, and rounds the others down. Bin "
+                "measurements first, or use GaussianNB."
+            )
+        slots = np.minimum(values, sizes[columns] - 1.0).astype(np.int64)
+        slots += (np.cumsum(sizes) - sizes)[columns]
+        starts = block.indptr if is_sparse else np.arange(len(block) + 1) * len(sizes)
+        return sparse.csr_array(
+            (np.ones(slots.size), slots.ravel(), starts), shape=(block.shape[0], sizes.sum())
+        )
+
+    def _sizes(self, X: Matrix, n_classes: int) -> Array:
+        least = np.asarray(1 if self.min_categories is None else self.min_categories)
+        if least.dtype.kind not in "iu" or least.shape not in ((), X.shape[1:]) or least.min() < 1:
+            allowed = f"None, an integer of at least 1, or {X.shape[1]} such integers"
+            refuse("min_categories", allowed, self.min_categories)
+        sizes = np.maximum(dense(X.max(axis=0)).ravel().astype(np.float64) + 1, least)
+        require_memory(
+            8.0 * 20 * n_classes * sizes.sum(),
+            f"Counting codes up to {sizes.max() - 1:g} (column {sizes.argmax()})",
+            "Number each column's categories 0, 1, 2 and so on.",
+        )
+        return np.asarray(sizes.astype(np.int64))
+
+    def _count(self, data: TrainingData, workers: Workers) -> list[Array]:
+        sizes = self._sizes(data.X, len(data.classes))
+        sums = class_sums(data, lambda block: self._one_hot(block, sizes), workers)
+        tables = np.split(sums, np.cumsum(sizes)[:-1], axis=1)
+        if sparse.issparse(data.X):
+            others = np.column_stack([table[:, 1:].sum(axis=1) for table in tables])
+            zeros = complement(data, lambda block: block >= 1, others)
+            for table, column in zip(tables, zeros.T, strict=True):
+                table[:, 0] = column
+        return tables
+
+    def _earlier(self) -> Counts:
+        return Counts(self.class_count_, self.category_count_)
+
+    def _estimate_frequencies(self, sums: Counts) -> None:
+        alphas = self._alpha()
+        smoothed = list(map(smoothed_counts, sums.tables, alphas))
+        self.category_count_ = sums.tables
+        self.n_categories_ = np.array([table.shape[1] for table in sums.tables])
+        self.feature_log_prob_ = [np.log(counts / totals) for counts, totals in smoothed]
+        self.unseen_log_prob_ = np.log(alphas / np.hstack([totals for _, totals in smoothed]))
+
+    def _frequency_misfit(self, sums: Counts) -> float:
+        misfits = []
+        for table, counts, alpha in zip(self._tables(), sums.tables, self._alpha(), strict=True):
+            if table.shape[1] != counts.shape[1] + 1:
+                return np.inf
+            smoothed, totals = smoothed_counts(counts, alpha)
+            with_unseen = np.column_stack([smoothed, np.full(len(counts), alpha)])
+            misfits.append(frequency_misfit(np.exp(table), with_unseen, totals))
+        return max(misfits)
+
+    def _tables(self) -> list[Array]:
+        """Each column's log-probabilities, with that of an unseen code last."""
+        pairs = zip(self.feature_log_prob_, self.unseen_log_prob_.T, strict=True)
+        return [np.column_stack(pair) for pair in pairs]
+
+    def _scorer(self) -> Scorer:
+        tables, priors = self._tables(), self.class_log_prior_[:, None]
+        sizes = np.array([table.shape[1] for table in tables])
+        gained, zeros = np.hstack(tables), np.column_stack([table[:, 0] for table in tables])
+        # A row starts as all zeros, and each stored code replaces one.
+        base, lost = np.hstack([priors, zeros]), zeros.repeat(sizes, axis=1)
+        return linear_scorer(lambda block: self._one_hot(block, sizes), base, gained, lost)
+
+    def _check_state(self) -> None:
+        for name in ("category_count_", "feature_log_prob_"):
+            self._check_arrays(name, [(len(self.classes_), size) for size in self.n_categories_])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
 
 
 def class_sums(data: TrainingData, features: Callable[[Matrix], Matrix], workers: Workers) -> Array:

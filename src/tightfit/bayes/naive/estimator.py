@@ -1,7 +1,7 @@
 """Naive Bayes from sums that merge across batches, and its Gaussian model."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -20,8 +20,6 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, residual_certificate
 from tightfit.proof.subject import SeenRows, describe
 
-Sums = TypeVar("Sums")
-
 _FROM_RUNNING_SUMS = (
     "Earlier batches were checked through the model's running sums, not their rows; "
     "verify(model, X, y) on all the rows trusts nothing stored."
@@ -31,8 +29,8 @@ _SAFE_TO_EXPAND = 1e6
 _RUNNING = {name: f"_running_{name}_" for name in ("mean", "remainder", "covariance", "varies")}
 
 
-class NaiveBayes(BayesClassifier, Generic[Sums]):
-    """A model whose parameters are functions of sums over each class's rows."""
+class NaiveBayes(BayesClassifier):
+    """A model whose parameters are functions of sums over each class's rows. `+` merges them."""
 
     class_count_: Array
     _fitted_shapes: ClassVar = {"class_count_": Shape("classes")}
@@ -66,7 +64,7 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         details = self.certificate_.details
         rows = SeenRows(details.get("n_rows", 0), details.get("fingerprint", "0")) + data
         with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
-            sums = self._merged(self._earlier(), self._sum(data.present(), workers))
+            sums = self._earlier() + self._sum(data.present(), workers)
             self._estimate(sums, workers)
             found = self._check(sums, rows.n_rows, None, workers)._with(note=_FROM_RUNNING_SUMS)
             # Earlier rows cannot be scored again, so this needs every batch to have said so.
@@ -81,26 +79,21 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
         """log P(class) + log p(x | class), with a column for each class."""
         return self._scores(X)
 
-    def _sum(self, data: TrainingData, workers: Workers) -> Sums:
+    def _sum(self, data: TrainingData, workers: Workers) -> Any:
         raise NotImplementedError
 
-    def _earlier(self) -> Sums:
+    def _earlier(self) -> Any:
         """The sums that the model holds."""
         raise NotImplementedError
 
-    @staticmethod
-    def _merged(first: Sums, second: Sums) -> Sums:
-        """The sums over two sets of rows together."""
+    def _misfits(self, sums: Any) -> dict[str, float]:
         raise NotImplementedError
 
-    def _misfits(self, sums: Sums) -> dict[str, float]:
-        raise NotImplementedError
-
-    def _summarise(self, rows: RowSource, workers: Workers) -> Sums:
+    def _summarise(self, rows: RowSource, workers: Workers) -> Any:
         threads = workers if rows.in_one_place else None
-        return rows.sum(lambda part: self._sum(part, threads or Workers()), self._merged)
+        return rows.sum(lambda part: self._sum(part, threads or Workers()))
 
-    def _check(self, sums: Sums, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
+    def _check(self, sums: Any, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
         error = rounding_error(n_rows, self.n_features_in_)
         parts = {name: Residual(value, error) for name, value in self._misfits(sums).items()}
         return residual_certificate(parts, tol)._with(not_covered=["the stored counts"])
@@ -112,7 +105,7 @@ class NaiveBayes(BayesClassifier, Generic[Sums]):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GaussianNB(NaiveBayes[list[Moments]]):
+class GaussianNB(NaiveBayes):
     """Naive Bayes with a normal distribution for each class and column.
 
     Parameters
@@ -154,25 +147,21 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         "epsilon_": Shape("features"),
     }
 
-    def _sum(self, data: TrainingData, workers: Workers) -> list[Moments]:
-        return list(class_moments(data, workers, full=False))
+    def _sum(self, data: TrainingData, workers: Workers) -> Array:
+        return np.array([*class_moments(data, workers, full=False)])
 
-    def _earlier(self) -> list[Moments]:
+    def _earlier(self) -> Array:
         parts = [getattr(self, name) for name in _RUNNING.values()]
-        return list(map(Moments, self.class_count_.tolist(), *parts))
+        return np.array([*map(Moments, self.class_count_.tolist(), *parts)])
 
-    @staticmethod
-    def _merged(first: list[Moments], second: list[Moments]) -> list[Moments]:
-        return [one + other for one, other in zip(first, second, strict=True)]
-
-    def _estimate(self, sums: list[Moments], workers: Workers) -> None:
+    def _estimate(self, sums: Array, workers: Workers) -> None:
         problem, self.class_prior_ = self._problem(sums)
         self.theta_, self.var_, self.epsilon_ = problem.means, problem.variances, problem.epsilon
         self.class_count_ = problem.counts
         for part, name in _RUNNING.items():
             setattr(self, name, np.array([getattr(rows, part) for rows in sums]))
 
-    def _misfits(self, sums: list[Moments]) -> dict[str, float]:
+    def _misfits(self, sums: Array) -> dict[str, float]:
         problem, priors = self._problem(sums)
         misfits = problem.misfits(self.theta_, self.var_, self.epsilon_)
         return {"priors": prior_misfit(self.class_prior_, priors), **misfits}
@@ -181,8 +170,8 @@ class GaussianNB(NaiveBayes[list[Moments]]):
         smoothing = f"var_smoothing={self.var_smoothing:g}, var_floor={self.var_floor:g}"
         return f"likelihood of independent normal columns, {smoothing}"
 
-    def _problem(self, sums: list[Moments]) -> tuple[GaussianProblem, Array]:
-        problem = GaussianProblem(sums, self.var_smoothing, self.var_floor)
+    def _problem(self, sums: Array) -> tuple[GaussianProblem, Array]:
+        problem = GaussianProblem(list(sums), self.var_smoothing, self.var_floor)
         priors = check_priors("priors", self.priors, problem.counts)
         if not np.isclose(priors.sum(), 1.0):
             refuse("priors", "probabilities whose sum is 1", self.priors)

@@ -1,15 +1,265 @@
-"""`NearestNeighbors` and `KNeighborsTransformer`."""
+"""`NearestNeighbors`, `KNeighborsTransformer`, and what all neighbour models share."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from tightfit.core.parameters import COUNT, check_number
-from tightfit.core.types import Array, Data
-from tightfit.neighbors.exact.base import MODES, NeighborsBase
-from tightfit.neighbors.exact.searches import sorted_pairs
+from tightfit.core.data import TrainingData, check_rows, read_training_data
+from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.fingerprint import row_keys
+from tightfit.core.parameters import COUNT, NONE, Rule, check_number, choice
+from tightfit.core.sparse import canonical
+from tightfit.core.state import checksum
+from tightfit.core.threads import thread_pool
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.neighbors.exact import metrics, problem, searches
+from tightfit.numerics.row_blocks import RowBlocks, dense
+from tightfit.numerics.search.exact import ExactSearch
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import SeenRows, describe
+
+MODES = choice("connectivity", "distance")
+ALGORITHMS = choice("auto", "brute", "kd_tree", "ball_tree", "hnsw")
+_HNSW_OPTIONS = ("M", "ef_construction", "ef", "random_state")
+
+
+class _SearchCache(dict[str, Any]):
+    """A shallow copy of a model shares it, while a pickle or a deep copy starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+@dataclass(eq=False, repr=False)
+class NeighborsBase(CertifiedEstimator):
+    """Keeps a copy of the rows, and finds the nearest of them."""
+
+    n_neighbors: int = 5
+    _: KW_ONLY
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    metric: str = "minkowski"
+    p: float = 2
+    metric_params: dict[str, Any] | None = None
+    hnsw_params: dict[str, Any] | None = None
+    n_jobs: int | None = None
+
+    _parameter_rules: ClassVar = {
+        "n_neighbors": COUNT | NONE,
+        "algorithm": ALGORITHMS,
+        "hnsw_params": Rule(
+            f"None or a dict with keys among {_HNSW_OPTIONS}",
+            lambda given: isinstance(given, dict | None) and {*(given or ())} <= {*_HNSW_OPTIONS},
+        ),
+    }
+    _prediction_parameters: ClassVar[tuple[str, ...]] = ("metric_params",)
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Keep the rows of X, ready to be searched."""
+        self._fit_rows(self._read(X, y, reset=True))
+        return self
+
+    def kneighbors(
+        self, X: Data = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Distances and indices of each row's neighbours, nearest first, ties to the lower index.
+
+        With no X, the neighbours of the fitted rows; a row is then not its own neighbour.
+        """
+        distances, indices = self._nearest(self._queries(X), self._check_k(n_neighbors, X))
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(
+        self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """A CSR matrix with each row's neighbours: ones, or with mode="distance" distances."""
+        return self._graph(MODES.check("mode", mode), *self.kneighbors(X, n_neighbors))
+
+    def _check_k(self, n_neighbors: int | None, X: Data) -> int:
+        k = COUNT.check("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        if k + (X is None) > self.n_samples_fit_:
+            raise ValueError(
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}."
+            )
+        return int(k)
+
+    def _nearest(self, queries: Matrix | None, k: int) -> tuple[Array, Array]:
+        distances, indices = self._search().nearest(queries, k + (queries is None), self.n_jobs)
+        if queries is None:
+            return searches.without_self(distances, indices, np.arange(len(indices)))
+        return distances, indices
+
+    def _graph(self, mode: str, distances: Array, indices: Array, starts: Any = None) -> Any:
+        """A CSR array or matrix, as scikit-learn's `sparse_interface` asks. Zeros stay stored."""
+        starts = np.arange(len(indices) + 1) * indices.shape[1] if starts is None else starts
+        as_array = get_config().get("sparse_interface") == "sparray"
+        values = distances.ravel() if mode == "distance" else np.ones(indices.size)
+        # Several of SciPy's graph routines take only 32-bit indices.
+        whole = np.int32 if max(indices.size, self.n_samples_fit_) < 2**31 else np.int64
+        lists = values, indices.ravel().astype(whole), starts.astype(whole)
+        kind = sparse.csr_array if as_array else sparse.csr_matrix
+        return kind(lists, (len(starts) - 1, self.n_samples_fit_))
+
+    def _fit_rows(self, data: TrainingData) -> None:
+        for stale in ("_cache", "index_", "centre_", "whitening_"):
+            self.__dict__.pop(stale, None)
+        X = data.X
+        name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
+        metrics.check_support(X, name, self.algorithm == "hnsw")
+        self.rows_, keys = self._copy_with_keys(X, data.y)
+        self.n_samples_fit_ = X.shape[0]
+        if name == "mahalanobis":
+            self.centre_ = metrics.middle_row(X)
+            self.whitening_ = metrics.whitening(X, options, vars(self).get("feature_names_in_"))
+            with np.errstate(over="ignore"):
+                options = {"VI": self.whitening_ @ self.whitening_.T}
+        self.effective_metric_, self.effective_metric_params_ = name, options
+        if self.algorithm == "hnsw":
+            rows = self._embedded(self.rows_)
+            self.index_ = searches.build_index(rows, self._power(), self.hnsw_params, self.n_jobs)
+        found, self._unsealed_keys = self._described(self._spot_check(None), keys), keys
+        self._record(found, "The search and the scan disagree; please report this.")
+
+    def _copy_with_keys(self, X: Matrix, targets: Array) -> tuple[Matrix, Array]:
+        """The search would not notice the caller's rows changing. Blocks are hashed in cache."""
+        if sparse.issparse(X):
+            return X.copy(), row_keys(X, targets if targets.size else None)
+        rows = np.empty(X.shape, X.dtype)
+
+        def copy(part: slice) -> Array:
+            rows[part] = X[part]
+            return row_keys(rows[part], targets[part] if targets.size else None)
+
+        with thread_pool(self.n_jobs) as workers:
+            return rows, RowBlocks(X, workers).stack(copy)
+
+    def _seal(self) -> None:
+        self._checksum = self._state_checksum(self.__dict__.pop("_unsealed_keys", None))
+
+    def _was_edited(self) -> bool:
+        return "_checksum" in vars(self) and self._checksum != self._state_checksum(None)
+
+    def _state_checksum(self, keys: Array | None) -> int:
+        """The rows count by the keys that a fit has for its fingerprint, which saves a pass."""
+        keys = row_keys(self.rows_, vars(self).get("targets_")) if keys is None else keys
+        return checksum(self._export_state() | {"rows_": keys})
+
+    def _queries(self, X: Data) -> Matrix | None:
+        """Checked, and dense or sparse as the fitted rows are."""
+        if X is None:
+            check_is_fitted(self)
+            return None
+        X = check_rows(self, X, accept_sparse=True)
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            check_non_negative(X, "distances")
+            return X
+        return self._embedded(sparse.csr_array(X) if sparse.issparse(self.rows_) else dense(X))
+
+    def _embedded(self, X: Matrix) -> Matrix:
+        if self.effective_metric_ != "mahalanobis":
+            return X
+        with thread_pool(self.n_jobs) as workers:
+            return metrics.whiten(X, self.centre_, self.whitening_, workers)
+
+    def _power(self) -> float:
+        return metrics.power_of(self.effective_metric_, self.effective_metric_params_)
+
+    def _search(self) -> Any:
+        """An `ExactSearch`, or one with its methods. It is built on first use, and not saved."""
+        cache = self.__dict__.setdefault("_cache", _SearchCache())
+        if (search := cache.get("search")) is None:
+            rows = canonical(self._embedded(self.rows_))
+            if self.effective_metric_ == metrics.PRECOMPUTED:
+                search = searches.PrecomputedSearch(rows)
+            elif hasattr(self, "index_"):
+                search = searches.GraphSearch(self.index_, rows, self._power())
+            else:
+                search = ExactSearch(rows, self._power())
+        return cache.setdefault("search", search)
+
+    def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
+        """The rows, with their targets in the form in which the model keeps them."""
+        return read_training_data(self, X, reset=reset, accept_sparse=True)
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        if sample_weight is not None:
+            raise ValueError(f"{type(self).__name__} takes no sample_weight.")
+        data = self._read(X, y, reset=False)
+        targets = [(vars(self)["targets_"], data.y)] if data.y.size else []
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            # Column j stands for row j, so here a row's position is part of it.
+            targets.append((np.arange(self.rows_.shape[0]), np.arange(data.X.shape[0])))
+        if unmatched := problem.unmatched_rows((self.rows_, data.X), *targets):
+            claim = f"the model's rows and targets differ from these in {unmatched:,} places."
+            found = problem.refutation(claim, tol)._with(unmatched_rows=unmatched)
+        elif self.effective_metric_ == "mahalanobis" and not self._whitens_as_asked():
+            claim = "centre_ and whitening_ do not give the Mahalanobis distance asked for."
+            found = problem.refutation(claim, tol)
+        else:
+            found = self._spot_check(tol)
+        return self._described(found, data.keys)
+
+    def _described(self, found: Certificate, keys: Array) -> Certificate:
+        power = f" with p={self._power():g}" if self.effective_metric_ == "minkowski" else ""
+        objective = f"nearest rows by the {self.effective_metric_} distance{power}"
+        rows = SeenRows.of_keys(keys)
+        return describe(found, objective, rows, no_better_than_constant=self._is_constant())
+
+    def _is_constant(self) -> bool:
+        return False
+
+    def _whitens_as_asked(self) -> bool:
+        options = metrics.resolve_metric("mahalanobis", 2, self._as_fitted("metric_params"))[1]
+        fresh = metrics.whitening(self.rows_, options, None)
+        return np.array_equal(self.centre_, metrics.middle_row(self.rows_)) and (
+            problem.same_whitening(self.rows_, self.centre_, self.whitening_, fresh)
+        )
+
+    def _spot_check(self, tol: float | None) -> Certificate:
+        """Of a new search, which the model then uses: an older one may hold rows edited since."""
+        vars(self).get("_cache", {}).clear()
+        rows, search = self.rows_, self._search()
+        # A sampled row finds itself first.
+        k = min((self.n_neighbors or 1) + 1, rows.shape[0])
+        if isinstance(search, searches.GraphSearch):
+            return search.certify(k, self.n_jobs)
+        if self.effective_metric_ == metrics.PRECOMPUTED:
+            return problem.check_given(search.nearest, rows, searches.stored_counts(rows), k, tol)
+        picks = problem.sampled_queries(rows)
+        distances, indices = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
+        whitening = (self.centre_, self.whitening_) if hasattr(self, "whitening_") else None
+        with thread_pool(self.n_jobs) as workers:
+            scanned = problem.scan(rows, picks, self._power(), whitening, workers)
+        return problem.check_answers(distances, indices, scanned, tol)
+
+    def _check_state(self) -> None:
+        name = choice(*metrics.METRICS).check("effective_metric_", self.effective_metric_)
+        width = self.n_features_in_
+        rows = self._require_array("rows_", (self.n_samples_fit_, width), or_sparse=True)
+        metrics.check_support(rows, name, hasattr(self, "index_"))
+        if 0 in rows.shape or not np.isfinite(rows.data if sparse.issparse(rows) else rows).all():
+            raise ValueError("rows_ is empty or not finite")
+        if not isinstance(self.effective_metric_params_, dict):
+            raise ValueError("effective_metric_params_ is not a dict")
+        power = self._power()
+        if name == "mahalanobis":
+            self._require_array("centre_", (width,))
+            self._require_array("whitening_", (width, width))
+        if hasattr(self, "index_"):
+            searches.check_index(self.index_, rows.shape, power)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        precomputed = self.metric == metrics.PRECOMPUTED
+        tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        tags.input_tags.sparse = self.algorithm != "hnsw" and self.metric != "mahalanobis"
+        return tags
 
 
 @dataclass(eq=False, repr=False)
@@ -72,7 +322,8 @@ class NearestNeighbors(NeighborsBase):
         queries, radius = self._queries(X), self.radius if radius is None else radius
         radius = check_number("radius", radius, at_least=0, allow_inf=True)
         radii = np.full(self.n_samples_fit_ if queries is None else queries.shape[0], radius)
-        asking, indices, distances = sorted_pairs(self._search(), queries, radii, self.n_jobs)
+        pairs = searches.sorted_pairs(self._search(), queries, radii, self.n_jobs)
+        asking, indices, distances = pairs
         kept = asking != indices if queries is None else slice(None)
         starts = np.searchsorted(asking[kept], np.arange(len(radii) + 1))
         return distances[kept], indices[kept], starts

@@ -19,7 +19,7 @@ from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import FLAG, Rule, choice
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact import metrics
-from tightfit.neighbors.exact.base import NeighborsBase
+from tightfit.neighbors.exact.estimator import NeighborsBase
 from tightfit.neighbors.exact.searches import stored_counts
 from tightfit.numerics.row_blocks import dense
 

@@ -1,24 +1,35 @@
 """`HNSWIndex`: approximate nearest neighbours in a layered graph."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from tightfit.core.data import draw_seed
+from tightfit.core.data import check_matrix, draw_seed
 from tightfit.core.parameters import COUNT, N_JOBS, SEED, check_number, choice, integer
 from tightfit.core.state import Storable
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.neighbors.columns import column_names, require_columns
-from tightfit.neighbors.hnsw import inputs, solver, state
+from tightfit.neighbors.hnsw import solver
 from tightfit.neighbors.hnsw.ids import Labels, labels_of
 from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_certificate, smallest_ef
 from tightfit.neighbors.hnsw.queries import search
 from tightfit.neighbors.hnsw.space import COSINE, EUCLIDEAN, INVERTED
-from tightfit.neighbors.hnsw.store import IndexArrays, new_store, with_room
+from tightfit.neighbors.hnsw.store import (
+    LARGEST_ID,
+    LARGEST_VALUE,
+    SEEDS,
+    IndexArrays,
+    export,
+    new_store,
+    restore,
+    with_room,
+    within_range,
+)
 from tightfit.proof.certificate import Certificate
 
 _MEASURES = {"euclidean": EUCLIDEAN, "cosine": COSINE, "inner_product": INVERTED}
@@ -91,14 +102,14 @@ class HNSWIndex(Storable):
     def add(self, X: Data, ids: Data = None) -> "HNSWIndex":
         """Add the rows of X. Without `ids`, they count on from the largest id ever used."""
         names, X = column_names(X), self._vectors(X, "X")
-        inputs.refuse_tiny(X, self.metric, "X")
+        _refuse_tiny(X, self.metric, "X")
         with self._writing(), self._workers(len(X)) as workers:
             labels = self._store.labels
-            ids = inputs.check_new_ids(ids, len(X), labels.ids[: labels.size], self._store.next_id)
+            ids = _check_new_ids(ids, len(X), labels.ids[: labels.size], self._store.next_id)
             if not len(X):
                 return self
             if not self._store.capacity:
-                self._store.seed = draw_seed(self.random_state) % state.SEEDS
+                self._store.seed = draw_seed(self.random_state) % SEEDS
             self._store = store = with_room(self._store, X)
             self.columns_ = self.columns_ or names
             self._needs_repair, self.certificate_ = True, None
@@ -108,13 +119,12 @@ class HNSWIndex(Storable):
 
     def remove(self, ids: Data) -> "HNSWIndex":
         """Erase these ids and their vectors, and repair the graph. Later adds reuse the space."""
-        ids = inputs.check_ids(ids, "ids")
-        inputs.refuse_repeats(ids)
+        ids = _check_ids(ids, "ids")
         with self._writing():
             labels = self._store.labels
             known = labels.ids[: labels.size]
             leaving = np.isin(known, ids)
-            inputs.refuse_any(ids[~np.isin(ids, known[leaving])], "unknown to the index")
+            _refuse_any(ids[~np.isin(ids, known[leaving])], "unknown to the index")
             if len(ids):
                 self._needs_repair, self.certificate_ = True, None
                 self._store.labels = _part_of(labels, ~leaving, len(labels.ids))
@@ -131,8 +141,8 @@ class HNSWIndex(Storable):
         """
         Q = self._vectors(Q, "Q")
         if self.metric == "cosine":
-            inputs.refuse_tiny(Q, self.metric, "Q")
-        allowed = None if allowed is None else inputs.check_ids(allowed, "allowed")
+            _refuse_tiny(Q, self.metric, "Q")
+        allowed = None if allowed is None else _check_ids(allowed, "allowed", distinct=False)
         with self._reading() as store:
             labels = store.labels
             if allowed is not None:
@@ -193,7 +203,7 @@ class HNSWIndex(Storable):
 
     def _vectors(self, X: Data, name: str) -> Array:
         require_columns(X, self.columns_, name)
-        return inputs.check_vectors(X, self._store.dim, name)
+        return _check_vectors(X, self._store.dim, name)
 
     def _workers(self, n_rows: int) -> Any:
         """A few rows are done before threads could start."""
@@ -225,7 +235,7 @@ class HNSWIndex(Storable):
     def _export_state(self) -> dict[str, Any]:
         with self._reading() as store:
             kept = {name: getattr(self, name) for name in ("ef", "columns_", "certificate_")}
-            return {**kept, "graph": state.export(store)}
+            return {**kept, "graph": export(store)}
 
     def _check_state(self) -> None:
         """Also turns the arrays that a file or a pickle left in `graph` into a working store."""
@@ -235,7 +245,7 @@ class HNSWIndex(Storable):
                 raise ValueError(f"{name} has the wrong type")
         measure = HNSWIndex(**self.get_params())._store.space.measure
         if "graph" in vars(self):
-            self._store = state.restore(self.__dict__.pop("graph"), self.dim, measure, self.M)
+            self._store = restore(self.__dict__.pop("graph"), self.dim, measure, self.M)
         with self._reading() as store:
             if not isinstance(store, IndexArrays):
                 raise ValueError("the graph is missing")
@@ -282,3 +292,70 @@ class _ReadWriteLock:
             with self._reader_left:
                 self._reader_left.wait_for(lambda: not self._readers)
             yield
+
+
+def _check_vectors(X: Data, dim: int, name: str) -> Array:
+    """Finite rows of `dim` numbers, copied only if they are no array. One vector is one row."""
+    if not (type(X) is np.ndarray and X.dtype.kind in "fiub" and X.dtype.itemsize <= 8):
+        lenient = {"ensure_2d": False, "ensure_all_finite": False, "ensure_min_samples": 0}
+        X = check_matrix(X, name, accept_sparse=False, **lenient)
+    rows: Array = X[None] if X.shape == (dim,) else X
+    if rows.ndim != 2 or rows.shape[1] != dim:
+        raise ValueError(
+            f"{name} has shape {X.shape}, but the index holds rows of dimension {dim}."
+        )
+    if not within_range(rows):
+        row = next(i for i in range(len(rows)) if not within_range(rows[i]))
+        what = "NaN" if np.isnan(rows[row]).any() else f"infinity or a value over {LARGEST_VALUE:g}"
+        raise ValueError(f"{name} contains {what}, in row {row}.")
+    return rows
+
+
+def _refuse_tiny(rows: Array, metric: str, name: str) -> None:
+    """Squares of such values vanish. A cosine needs each row's length; a distance, some scale."""
+    if rows.dtype != np.float64 or metric == "inner_product":
+        return
+    axis = 1 if metric == "cosine" else None
+    sizes = np.maximum(rows.max(axis, initial=0), -rows.min(axis, initial=0))
+    if ((sizes > 0) & (sizes < 1 / LARGEST_VALUE)).any():
+        raise ValueError(f"{name} has rows with no value above {1 / LARGEST_VALUE:g}. Rescale it.")
+
+
+def _check_ids(ids: Data, name: str, *, distinct: bool = True) -> Array:
+    """A fresh int64 array from one integer or any collection of them."""
+    if isinstance(ids, Iterable) and not hasattr(ids, "__array__") and not isinstance(ids, str):
+        ids = list(ids)
+    array = np.atleast_1d(ids)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be a flat list of ids; got shape {array.shape}.")
+    if array.dtype.kind == "b" and len(array):
+        raise ValueError(f"{name} must list ids, not booleans. For a mask, use np.flatnonzero.")
+    whole = array.dtype.kind in "iu" or all(isinstance(one, Integral) for one in array)
+    if len(array) and not (whole and -LARGEST_ID <= array.min() <= array.max() <= LARGEST_ID):
+        raise ValueError(f"{name} must be integers that fit in int64; got {array.dtype} values.")
+    if distinct:
+        ordered = np.sort(array)
+        _refuse_any(ordered[1:][ordered[1:] == ordered[:-1]], "repeated")
+    return array.astype(np.int64)
+
+
+def _refuse_any(ids: Array, fault: str) -> None:
+    """Raise, naming the first few, if there are any."""
+    if len(ids):
+        ids = np.unique(ids)
+        more = f" and {len(ids) - 5:,} more" if len(ids) > 5 else ""
+        raise ValueError(f"These ids are {fault}: {', '.join(map(str, ids[:5]))}{more}.")
+
+
+def _check_new_ids(ids: Data, n_rows: int, known: Array, next_id: int) -> Array | range:
+    """The ids for rows that are about to be added. All `known` ones are below `next_id`."""
+    if ids is None:
+        if next_id + n_rows > LARGEST_ID + 1:
+            raise ValueError("The running count of ids would pass the range of int64; pass ids.")
+        return range(next_id, next_id + n_rows)
+    new = _check_ids(ids, "ids")
+    if len(new) != n_rows:
+        raise ValueError(f"There are {len(new)} ids for {n_rows} rows.")
+    if len(new) and int(new.min()) < next_id:
+        _refuse_any(known[np.isin(known, new)], "already in the index")
+    return new

@@ -21,7 +21,7 @@ _CACHE_BYTES = 1 << 22
 
 
 def insert(store: IndexArrays, X: Array, ids: Array | range, ef: int, workers: Workers) -> None:
-    """IndexArrays and link rows, for which there is room."""
+    """Store and link rows, for which there is room."""
     follow_centre(store, X)
     start = 0
     while start < len(X):

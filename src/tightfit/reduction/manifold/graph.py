@@ -10,8 +10,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from tightfit.core.parameters import check_integer
 from tightfit.core.types import Array, Matrix
-from tightfit.neighbors.exact.base import ALGORITHMS
-from tightfit.neighbors.exact.estimator import NearestNeighbors
+from tightfit.neighbors.exact.estimator import ALGORITHMS, NearestNeighbors
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import TINY
