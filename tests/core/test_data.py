@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -126,3 +128,9 @@ def test_class_weights_by_label():
     for bad in ({"b": -1}, {"b": np.nan}, "even"):
         with pytest.raises(ValueError, match="class_weight"):
             inputs.class_multipliers(bad, *labelled)
+
+
+def test_a_large_table_hashed_in_pieces_has_the_keys_of_its_rows():
+    X, y = np.random.default_rng(0).random((3000, 1000), np.float32), np.arange(3000) % 2
+    data = replace(Model().fit(X, y).data_, n_jobs=2)
+    assert (data.keys[-3:] == Model().fit(X[-3:], y[-3:]).data_.keys).all()

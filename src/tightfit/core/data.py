@@ -19,12 +19,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.parameters import SEED, refuse
 from tightfit.core.sparse import canonical, check_sparse
+from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 
 Target = Literal["classes", "numbers", "raw", "none"]
 
 _FLOATS = (np.float64, np.float32)
 _SEEDS = 2**31 - 1
+_ENTRIES_PER_PIECE = 1 << 21
 _BEFORE_1_9 = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
 
 
@@ -42,6 +44,7 @@ class TrainingData:
     sample_weight: Array
     classes: Any = None
     class_factors: Any = None
+    n_jobs: int | None = 1
 
     @property
     def n_rows(self) -> int:
@@ -51,7 +54,13 @@ class TrainingData:
     @cached_property
     def keys(self) -> Array:
         """A hash of each row with its target."""
-        return row_keys(self.X, self.y if self.y.size else None)
+        X, y = self.X, self.y
+        if not isinstance(X, np.ndarray) or X.size <= _ENTRIES_PER_PIECE:
+            return row_keys(X, y if y.size else None)
+        pieces = spans(len(X), _ENTRIES_PER_PIECE // X.shape[1])
+        with thread_pool(self.n_jobs) as workers:
+            keys = workers.map(lambda rows: row_keys(X[rows], y[rows] if y.size else None), pieces)
+        return np.concatenate(keys)
 
     @property
     def fingerprint(self) -> str:
@@ -110,19 +119,19 @@ def read_training_data(
         target = targets.get(tags.estimator_type, "none")
     if not X_is_read:
         X = _validated(model, X, reset, tags, options)
-    n_rows = X.shape[0]
+    n_rows, n_jobs = X.shape[0], getattr(model, "n_jobs", 1)
     if target == "none":
         weight = check_weights(sample_weight, n_rows)
-        return TrainingData(X, np.empty((n_rows, 0)), weight, weight)
+        return TrainingData(X, np.empty((n_rows, 0)), weight, weight, n_jobs=n_jobs)
     y = _read_target(model, y, target, tags.target_tags.multi_output and target != "classes")
     check_consistent_length(X, y)
     given = check_weights(sample_weight, n_rows)
     if target != "classes":
-        return TrainingData(X, y, given, given)
+        return TrainingData(X, y, given, given, n_jobs=n_jobs)
     if classes is None and not reset:
         classes = model.classes_
     class_weight = getattr(model, "class_weight", None)
-    return _with_classes(X, y, given, class_weight, classes, fewest_classes)
+    return replace(_with_classes(X, y, given, class_weight, classes, fewest_classes), n_jobs=n_jobs)
 
 
 def check_rows(model: Any, X: Data, **options: Any) -> Matrix:
