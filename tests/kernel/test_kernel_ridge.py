@@ -14,10 +14,10 @@ from tightfit import KernelRidge, KernelRidgeCV, LinearKernel, RBFKernel, Ridge,
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.threads import Workers
 from tightfit.diagnostics.audit_kernel_ridge import audit
-from tightfit.kernel.ridge import leave_one_out as kernel_ridge_leave_one_out
+from tightfit.kernel.ridge import cv as kernel_ridge_cv
 from tightfit.kernel.ridge import solver as kernel_ridge_solver
+from tightfit.kernel.ridge.solver import pivoted_cholesky
 from tightfit.numerics.kernels.gram import symmetric_dot
-from tightfit.numerics.kernels.pivoted_cholesky import pivoted_cholesky
 
 
 def wave(seed=0, n=40):
@@ -270,7 +270,7 @@ def test_held_out_errors_equal_refitting(kernel, intercept, cv):
 
 @pytest.mark.parametrize("largest", [10, 5000])
 def test_each_target_gets_its_alpha(largest, monkeypatch):
-    monkeypatch.setattr(kernel_ridge_leave_one_out, "LARGEST_EXACT", largest)
+    monkeypatch.setattr(kernel_ridge_cv, "LARGEST_EXACT", largest)
     X, _, noise = wave(11, 120)
     Y = np.c_[np.sin(X[:, 0]), noise - noise.mean()]
     model = KernelRidgeCV([1e-3, 100], kernel="rbf", alpha_per_target=True, scoring="r2").fit(X, Y)

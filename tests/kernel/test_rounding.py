@@ -11,8 +11,7 @@ import pytest
 from tightfit import LinearKernel, PolynomialKernel
 from tightfit.core.threads import Workers
 from tightfit.kernel.ridge.problem import Expansion, RidgeTargets, check_expansion, kernel_sums
-from tightfit.kernel.svm.problem.checker import Machine, check_machine
-from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.svm.problem import Hinges, Machine, check_machine
 
 SQUARE = PolynomialKernel(degree=2)
 N = 8

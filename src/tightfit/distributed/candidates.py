@@ -12,10 +12,9 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.distributed.blocks import Block
 from tightfit.distributed.rows import DaskRows
-from tightfit.kernel.data import stack_rows
+from tightfit.kernel.model import stack_rows
 from tightfit.kernel.svm.one_vs_one import class_pairs
-from tightfit.kernel.svm.problem.checker import Machine, check_machine
-from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.svm.problem import Hinges, Machine, check_machine
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.proof.rounding import PAIRWISE_ERROR

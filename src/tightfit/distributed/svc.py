@@ -24,7 +24,7 @@ from tightfit.distributed.candidates import Candidates, CandidateSearch, at_rand
 from tightfit.distributed.rows import DaskRows
 from tightfit.kernel.svm.base import ROUNDING_ADVICE
 from tightfit.kernel.svm.one_vs_one import class_pairs
-from tightfit.kernel.svm.problem.checker import Machine, MachineCheck, machines_certificate
+from tightfit.kernel.svm.problem import Machine, MachineCheck, machines_certificate
 from tightfit.kernel.svm.svc import SVC
 from tightfit.numerics.distinct_rows import locate_rows
 from tightfit.numerics.moments import moments

@@ -11,8 +11,7 @@ from tightfit.core.data import check_matrix
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.types import Array, Data
-from tightfit.kernel.data import are_objects
-from tightfit.kernel.model import WHOLE_KERNELS, call_kernel
+from tightfit.kernel.model import WHOLE_KERNELS, are_objects, call_kernel
 from tightfit.numerics.definiteness import asymmetry, negative_direction, unit_diagonal
 from tightfit.numerics.kernels.formulas import NAMED_KERNELS
 from tightfit.proof.certificate import Certificate, Status

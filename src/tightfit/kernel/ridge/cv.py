@@ -6,17 +6,27 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import linalg
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, check_cv
 
+from tightfit.core.blas import blas_threads
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, refuse
 from tightfit.core.progress import Progress
-from tightfit.core.types import Array, Data
-from tightfit.kernel.data import KernelData, solving
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.kernel.model import KernelData, KernelSettings, solving
 from tightfit.kernel.ridge.estimator import KernelRidge, KernelRidgeModel, penalties
-from tightfit.kernel.ridge.leave_one_out import left_out_errors
+from tightfit.kernel.ridge.problem import RidgeTargets
+from tightfit.kernel.ridge.solver import KernelSystem
+from tightfit.linear.least_squares.leave_one_out import leave_one_out_errors
 from tightfit.linear.least_squares.ridge_cv import _GivenPredictions, _weighted
+from tightfit.linear.least_squares.spectrum import decompose
+from tightfit.numerics.design import Design
+from tightfit.numerics.kernels.formulas import LinearKernel
+
+# Up to this size leave-one-out's decomposition takes seconds, and not many minutes.
+LARGEST_EXACT = 5000
 
 
 @dataclass(eq=False, repr=False)
@@ -79,7 +89,7 @@ class KernelRidgeCV(KernelRidgeModel):
             raise ValueError("Cross-validation cannot hold a row out of 1 sample.")
         with solving(self, data) as settings:
             exact = self.cv is None
-            errors = left_out_errors(data.points, targets, alphas, settings) if exact else None
+            errors = _left_out_errors(data.points, targets, alphas, settings) if exact else None
         self.leave_one_out_ = errors is not None
         held_out = self._cross_validate(data, alphas) if errors is None else (data.counted, errors)
         self._choose(alphas, data, *held_out)
@@ -160,3 +170,37 @@ class KernelRidgeCV(KernelRidgeModel):
             self.dual_coef_[0].size,
         ):
             raise ValueError("alpha_ does not match the targets")
+
+
+def _left_out_errors(
+    points: Matrix, targets: RidgeTargets, alphas: Array, settings: KernelSettings
+) -> Array | None:
+    """By α, row and target, the error when that row is left out whole. None if it is too large.
+
+    The fit is ŷ = Hy. Without row i, its error would be (yᵢ − ŷᵢ) / (1 − Hᵢᵢ). Along an eigenvector
+    of the kernel matrix with eigenvalue λ, I − H is α / (λ + α).
+    """
+    linear, workers = isinstance(settings.kernel, LinearKernel), settings.workers
+    if (min(points.shape) if linear else points.shape[0]) > LARGEST_EXACT:
+        return None
+    settings.progress.update(f"leaving out each row, for {len(alphas)} alphas")
+    if linear:
+        design = Design(points, targets.weight, workers, intercept=targets.intercept, y=targets.Y)
+        spectrum = decompose(design, "cv=5 scores on folds instead.")
+        return leave_one_out_errors(spectrum, alphas, settings.progress).transpose(2, 0, 1)
+    system, at = KernelSystem(points, targets, settings), targets.point_of
+    with blas_threads(workers.count):
+        values, V = linalg.eigh(system.matrix(), overwrite_a=True, check_finite=False, driver="evd")
+    values, V = values.clip(min=0) if settings.definite else values, system.project(V)
+    Y = targets.Y - targets.centre() * targets.intercept
+    means, sqrt_weight = targets.means(Y), system.sqrt_weight[:, None]
+    along, squares = V.T @ (sqrt_weight * means), V * V
+    # A row holds this share of its point's weight, and so of the point's leverage.
+    share, errors = targets.weight / targets.totals[at], []
+    for alpha in alphas:
+        with np.errstate(all="ignore"):
+            damping = alpha / (values + alpha)
+            residual = V @ (damping[:, None] * along) / sqrt_weight
+            remainder = 1 - share + share * (squares @ damping)[at]
+            errors.append((Y - means[at] + residual[at]) / remainder[:, None])
+    return np.array(errors)

@@ -1,5 +1,6 @@
 """Kernel ridge regression at given penalties: the fit, prediction and the check."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +15,16 @@ from tightfit.core.parameters import NON_NEGATIVE, NONE, Rule, choice, number, r
 from tightfit.core.sparse import canonical
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.kernel.data import KernelData, KernelSettings, solving
-from tightfit.kernel.model import GAMMA, KERNEL, WHOLE_KERNELS, KernelModel
-from tightfit.kernel.problem import require_row_sum
-from tightfit.kernel.ridge.linear import InnerRidge, row_coefficients
+from tightfit.kernel.model import (
+    GAMMA,
+    KERNEL,
+    WHOLE_KERNELS,
+    KernelData,
+    KernelModel,
+    KernelSettings,
+    solving,
+)
+from tightfit.kernel.problem import is_row_sum, require_row_sum
 from tightfit.kernel.ridge.problem import (
     Expansion,
     RidgeCheck,
@@ -27,8 +34,11 @@ from tightfit.kernel.ridge.problem import (
     ridge_certificate,
 )
 from tightfit.kernel.ridge.solver import examine, solve
+from tightfit.linear.least_squares.ridge import Ridge
+from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.row_blocks import take_rows
+from tightfit.numerics.row_blocks import row_products, take_rows
+from tightfit.numerics.whitening import can_whiten, whiten
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, values_are_no_better
 
@@ -149,8 +159,8 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         found = self._certificate(checks, data, targets, self.tol)
         return coef, model.intercept, found, _ROUNDING_ADVICE
 
-    def _ridge(self, targets: RidgeTargets, settings: KernelSettings) -> InnerRidge:
-        ridge = InnerRidge(targets.alphas, fit_intercept=targets.intercept, n_jobs=self.n_jobs)
+    def _ridge(self, targets: RidgeTargets, settings: KernelSettings) -> "_InnerRidge":
+        ridge = _InnerRidge(targets.alphas, fit_intercept=targets.intercept, n_jobs=self.n_jobs)
         ridge.tol, ridge.max_iter, ridge.verbose = settings.tol, settings.max_iter, self.verbose
         return ridge
 
@@ -162,7 +172,7 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         self.coef_: Array = W.reshape(*data.y.shape[1:], -1)
         self.n_iter_ = int(np.max(ridge.n_iter_))
         coef: list[Any] = [
-            row_coefficients(data.points, targets, k, W[k], b[k], settings.workers)
+            _row_coefficients(data.points, targets, k, W[k], b[k], settings.workers)
             for k in range(len(W))
         ]
         if any(column is None for column in coef):
@@ -291,3 +301,30 @@ def _pair_by_pair(kernel: Any, options: dict[str, Any], A: Matrix, B: Matrix) ->
     # Two copies, so that both triangles are computed and an asymmetric function is noticed.
     A, B = A.astype(np.float64), B.astype(np.float64)
     return pairwise_kernels(A, B, metric=kernel, filter_params=True, **options)
+
+
+class _InnerRidge(Ridge):
+    """Fits and checks w = Xᵀa for the linear kernel, and leaves the warning to its caller.
+
+    K = XXᵀ would square the columns' units and offsets, and Σ aᵢ·xᵢ·x then cancels to nothing.
+    """
+
+    def _record(self, certificate: Certificate, advice: str = "") -> None:
+        self.certificate_, self.advice = certificate, advice
+
+
+def _row_coefficients(
+    X: Matrix, targets: RidgeTargets, k: int, w: Array, b: float, workers: Workers
+) -> Array | None:
+    """Target k's a, with α·a = weight·residual and Xᵀa = w. None if X is too wide to find it."""
+    alpha, weight = targets.alphas[k], targets.weight
+    a = weight * (targets.Y[:, k] - b - row_products(X, w)) / (alpha or np.inf)
+    if is_row_sum(w, X, a, 0.0, centre=targets.intercept):
+        return np.asarray(a)
+    # A small α magnifies the last bits of w. A Newton step gives the exact optimum's residuals.
+    design = Design(X, weight, workers, intercept=targets.intercept)
+    if not can_whiten(design, alpha > 0):
+        return a if alpha else None
+    basis = whiten(design, design.extend(math.sqrt(alpha) / design.scale, 0.0)).basis
+    missing = design.extend(w / design.scale, 0.0) - design.transposed_times(a)
+    return np.asarray(a + weight * design.times(basis @ (basis.T @ missing)))

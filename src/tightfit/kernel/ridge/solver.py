@@ -13,14 +13,13 @@ from scipy import linalg
 
 from tightfit.core.blas import blas_threads
 from tightfit.core.memory import require_memory
-from tightfit.core.threads import spans
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.kernel.data import KernelSettings
+from tightfit.kernel.model import KernelSettings
 from tightfit.kernel.ridge.problem import Expansion, RidgeCheck, RidgeTargets, check_expansion
 from tightfit.numerics.cholesky import cholesky_in_place
 from tightfit.numerics.kernels.formulas import MatrixKernel
 from tightfit.numerics.kernels.gram import Features, full_gram, kernel_dot, symmetric_dot
-from tightfit.numerics.kernels.pivoted_cholesky import pivoted_cholesky
 from tightfit.proof.certificate import worst_status
 from tightfit.proof.rounding import EPS
 
@@ -31,6 +30,10 @@ _ROWS_PER_STEP_OF_RESCUE = 100
 _FACTOR_BYTES = 1.5e9
 _MOST_REFINEMENTS = 12
 _PIECE = 2048
+_PIVOTS_AT_ONCE = 192
+_COLUMNS_AT_ONCE = 1024
+# A pivot that has kept less than this share of its diagonal entry is mostly rounding.
+_SMALLEST_PIVOT = 1e-10
 
 
 class KernelSystem:
@@ -270,3 +273,43 @@ def _solve_with(L: Array, R: Array) -> Array:
 
 def _dots(A: Array, B: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->j", A, B))
+
+
+def pivoted_cholesky(
+    points: Features, scale: Array, diagonal: Array, rank: int, enough: float, workers: Workers
+) -> Array:
+    """F with at most `rank` rows and FᵀF ⪯ M, for M = diag(scale)·K·diag(scale).
+
+    Randomly pivoted Cholesky (Chen, Epperly, Tropp and Webber): rows are drawn, from a fixed seed,
+    in proportion to what the factor so far leaves of K's `diagonal`. It stops early once the trace
+    of M − FᵀF is below `enough`.
+    """
+    random = np.random.default_rng(0)
+    whole = diagonal * scale**2
+    left, F, done = whole.copy(), np.empty((rank, len(points))), 0
+
+    def remainder(pivots: Array, columns: Array | slice) -> Array:
+        block = points.take(pivots).gram(points.take(columns))
+        block *= scale[pivots, None]
+        block *= scale[columns]
+        block -= F[:done, pivots].T @ F[:done, columns]
+        return block
+
+    def extend(pivots: Array, inverse: Array, columns: slice) -> None:
+        F[done : done + len(pivots), columns] = new = inverse @ remainder(pivots, columns)
+        left[columns] -= np.einsum("ij,ij->j", new, new)
+
+    while done < rank and left.sum() > enough:
+        drawn = np.unique(random.choice(len(left), _PIVOTS_AT_ONCE, p=left / left.sum()))
+        unit = 1 / np.sqrt(whole[drawn])
+        corner = remainder(drawn, drawn) * unit * unit[:, None]
+        L, order, count, _ = linalg.lapack.dpstrf(corner, tol=_SMALLEST_PIVOT, lower=True)
+        count = min(count, rank - done)
+        if not count:
+            break
+        kept = order[:count] - 1
+        inverse = linalg.solve_triangular(L[:count, :count], np.diag(unit[kept]), lower=True)
+        workers.map(partial(extend, drawn[kept], inverse), spans(len(left), _COLUMNS_AT_ONCE))
+        done += count
+        left[left < _SMALLEST_PIVOT * whole] = 0.0
+    return F[:done]

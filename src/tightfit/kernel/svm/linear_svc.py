@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,19 +16,17 @@ from tightfit.core.progress import Progress
 from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
-from tightfit.kernel.data import KernelData, solving, stack_rows
-from tightfit.kernel.svm.base import ROUNDING_ADVICE
-from tightfit.kernel.svm.margin_table import Side, classifier_table
+from tightfit.kernel.model import KernelData, solving, stack_rows
+from tightfit.kernel.svm.base import ROUNDING_ADVICE, Side, classifier_table
 from tightfit.kernel.svm.one_vs_one import ClassRows
-from tightfit.kernel.svm.problem.centre import robust_centre
-from tightfit.kernel.svm.problem.checker import MachineCheck, machines_certificate
-from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.svm.problem import Hinges, MachineCheck, machines_certificate
 from tightfit.kernel.svm.solver.training import examine, train
 from tightfit.linear.base import LinearModel
 from tightfit.linear.glm import solver as glm
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty
 from tightfit.numerics.losses import SquaredHinge
+from tightfit.numerics.moments import Moments, moments
 from tightfit.numerics.newton import History
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
@@ -165,7 +164,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
 
     def _centre(self, rows: RowSource) -> Array:
         """The point at which f is penalised."""
-        return robust_centre(rows)
+        return _robust_centre(rows)
 
     def _prepare(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> KernelData:
         """The distinct rows, followed by the centre if the intercept has a penalty."""
@@ -283,3 +282,35 @@ def _sides(data: KernelData, k: int) -> list[ClassRows]:
 def _winners(decisions: Array) -> Array:
     several = decisions.shape[1] > 1
     return np.asarray(decisions.argmax(axis=1) if several else decisions[:, 0] > 0, np.intp)
+
+
+def _robust_centre(rows: RowSource) -> Array:
+    """Each column's weighted mean, unless wild values have drawn it away from all the others.
+
+    A penalty out there would hold the column's weight at zero. So values beyond three standard
+    deviations are replaced by the mean, for as long as that halves the deviation. The new mean is
+    taken if it has moved by more than the new deviation, and by more than 1: a smaller move changes
+    f by less than the column's weight, which has a penalty anyway.
+    """
+    whole = rows.sum(_moments)
+    centre, spread = whole.mean, np.sqrt(whole.variance)
+    # Values beyond three deviations move a mean by less than a third of one.
+    active = spread > 3
+    while active.any():
+        found = rows.sum(
+            partial(_moments, centre=centre, radius=np.where(active, 3 * spread, np.inf))
+        )
+        narrower = np.where(active, np.sqrt(found.variance), spread)
+        centre = np.where(active, found.mean, centre)
+        spread, active = narrower, (narrower > 3) & (narrower < spread / 2)
+    return np.where(np.abs(centre - whole.mean) > np.maximum(spread, 1), centre, whole.mean)
+
+
+def _moments(part: TrainingData, centre: Any = None, radius: Any = None) -> Moments:
+    """Those of the columns, with each stored value beyond `radius` of the centre moved there."""
+    X = part.X if centre is None else part.X.copy()
+    if centre is not None:
+        values, at = (X.data, X.indices) if sparse.issparse(X) else (X, slice(None))
+        wild = (values < (centre - radius)[at]) | (values > (centre + radius)[at])
+        np.copyto(values, centre[at], where=wild)
+    return moments(X, part.weight, np.arange(len(part.weight)), Workers(), full=False)

@@ -11,8 +11,8 @@ from itertools import combinations
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.kernel.data import KernelData
-from tightfit.kernel.svm.problem.hinges import Hinges, share_out
+from tightfit.kernel.model import KernelData
+from tightfit.kernel.svm.problem import Hinges, share_out
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""The support vector classifier."""
+"""The support vector classifier, and probabilities that never contradict its predicted class."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
@@ -13,23 +15,23 @@ from tightfit.core.parameters import FLAG, choice, number
 from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.kernel.data import KernelData, KernelSettings, solving
-from tightfit.kernel.svm import calibration, one_vs_one
-from tightfit.kernel.svm.base import SupportVectorModel
-from tightfit.kernel.svm.hard_margin import NotSeparableError
-from tightfit.kernel.svm.margin_table import classifier_table
+from tightfit.kernel.model import KernelData, KernelSettings, solving
+from tightfit.kernel.svm import one_vs_one
+from tightfit.kernel.svm.base import SupportVectorModel, classifier_table
 from tightfit.kernel.svm.one_vs_one import ClassRows, class_pairs, pair_problem
-from tightfit.kernel.svm.problem.checker import Machine, MachineCheck, machines_certificate
-from tightfit.kernel.svm.solver.training import MachineFit, examine, train
+from tightfit.kernel.svm.problem import Hinges, Machine, MachineCheck, machines_certificate
+from tightfit.kernel.svm.solver.training import MachineFit, NotSeparableError, examine, train
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import grouped_kernel_dot, kernel_dot
-from tightfit.numerics.row_blocks import take_rows
+from tightfit.numerics.row_blocks import row_products, take_rows
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, describe, labels_are_no_better
 
 # Class pairs share kernel values in prediction, which rounds a little differently from the checker.
 # A larger C would magnify that.
 _LARGEST_SHARED_C = 1e4
+_FOLDS = 5
+_LEAST_PROBABILITY = 1e-7
 
 
 def _wants_probabilities(model: "SVC") -> bool:
@@ -157,7 +159,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         """Class probabilities. The largest is always that of the class that `predict` gives."""
         return self._values(
             self._checked_rows(X),
-            lambda decisions: calibration.probabilities(
+            lambda decisions: _probabilities(
                 -self.probA_ * decisions, self._winners(decisions), len(self.classes_)
             ),
         )
@@ -206,7 +208,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         if self.probability in ("deprecated", False):
             return fit, None
         weight = np.concatenate([side.weight for side in sides])
-        return fit, calibration.sigmoid_slope(X, hinges, weight, settings)
+        return fit, _sigmoid_slope(X, hinges, weight, settings)
 
     def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
         if len(self.classes_) > 2 and self._as_fitted("C") <= _LARGEST_SHARED_C:
@@ -295,3 +297,70 @@ def _no_better(classes: list[ClassRows], checks: Sequence[MachineCheck]) -> bool
         if not labels_are_no_better((hinges.sign > 0).astype(int), predicted, hinges.cost):
             return False
     return True
+
+
+def _sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings) -> float:
+    """The a > 0 for which 1/(1 + exp(−a·f)) best predicts rows that f was not fitted on.
+
+    This is Platt's scaling without its offset, which would move ½ away from the boundary.
+    """
+    rough = replace(settings, tol=max(settings.tol, 1e-3))
+    # A hinge is a whole row, with its weight and its copies, so none is split between folds.
+    # Hinges come by class and then in an order as good as random, so these folds are stratified.
+    fold = np.arange(len(hinges)) % _FOLDS
+    margins = np.zeros(len(hinges))
+    for held_out in (fold == k for k in np.unique(fold)):
+        machine = train(X, hinges.take(~held_out), rough).machine
+        decisions = _decisions(machine, X, hinges.row[held_out], settings)
+        margins[held_out] = hinges.sign[held_out] * decisions
+    # Platt's targets stop short of certainty, by less for a class with more distinct rows.
+    positive = hinges.sign > 0
+    doubt = 1 / (np.where(positive, positive.sum(), (~positive).sum()) + 2)
+
+    def log_loss(log_slope: float) -> float:
+        logit = np.exp(log_slope) * margins
+        return float(weight @ (np.logaddexp(0, -logit) + doubt * logit))
+
+    return float(np.exp(minimize_scalar(log_loss, bounds=(-7, 14), method="bounded").x))
+
+
+def _decisions(machine: Machine, X: Matrix, rows: Array, settings: KernelSettings) -> Array:
+    if machine.weights is not None:
+        return row_products(X[rows], machine.weights) + machine.intercept
+    basis = settings.kernel._embed(X[machine.matches])
+    return kernel_dot(X[rows], basis, machine.coef, settings.workers) + machine.intercept
+
+
+def _probabilities(logits: Array, winners: Array, n_classes: int) -> Array:
+    """Class probabilities from each pair's log-odds; `winners` get the largest."""
+    if n_classes == 2:
+        coupled = np.column_stack([expit(-logits[:, 0]), expit(logits[:, 0])])
+    else:
+        coupled = _couple(expit(logits).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY), n_classes)
+    beaten = np.flatnonzero(coupled.argmax(axis=1) != winners)
+    coupled[beaten] = _promote(coupled[beaten], winners[beaten])
+    return coupled
+
+
+def _couple(pairwise: Array, n_classes: int) -> Array:
+    """The p that minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² with Σp = 1: Wu, Lin and Weng's second method."""
+    first, second = np.array(class_pairs(n_classes)).T
+    r = np.zeros((len(pairwise), n_classes, n_classes))
+    r[:, first, second], r[:, second, first] = pairwise, 1 - pairwise
+    Q = -r * r.transpose(0, 2, 1)
+    Q[:, range(n_classes), range(n_classes)] = (r * r).sum(axis=1)
+    # Adding 11ᵀ changes nothing where Σp = 1, and makes Q invertible.
+    p = np.linalg.solve(Q + 1, np.ones((len(Q), n_classes, 1)))[..., 0].clip(min=1e-300)
+    return np.asarray(p / p.sum(axis=1, keepdims=True))
+
+
+def _promote(p: Array, winners: Array) -> Array:
+    """The nearest probabilities in which each row's winner leads: it pools with those above it."""
+    rows = np.arange(len(p))
+    others = p.copy()
+    others[rows, winners] = -np.inf
+    ranked = np.column_stack([p[rows, winners], -np.sort(-others, axis=1)[:, :-1]])
+    level = (ranked.cumsum(axis=1) / np.arange(1, p.shape[1] + 1)).max(axis=1)
+    pooled = np.minimum(p, level[:, None])
+    pooled[rows, winners] = level * (1 + 1e-6)
+    return np.asarray(pooled / pooled.sum(axis=1, keepdims=True))

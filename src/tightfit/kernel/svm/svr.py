@@ -10,11 +10,9 @@ from tightfit.core.data import TrainingData
 from tightfit.core.parameters import NON_NEGATIVE, POSITIVE, choice
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.kernel.data import KernelData, solving
-from tightfit.kernel.svm.base import SupportVectorModel
-from tightfit.kernel.svm.margin_table import regressor_table
-from tightfit.kernel.svm.problem.checker import MachineCheck, machines_certificate
-from tightfit.kernel.svm.problem.hinges import Hinges, share_out
+from tightfit.kernel.model import KernelData, solving
+from tightfit.kernel.svm.base import SupportVectorModel, regressor_table
+from tightfit.kernel.svm.problem import Hinges, MachineCheck, machines_certificate, share_out
 from tightfit.kernel.svm.solver.training import examine, train
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import kernel_dot

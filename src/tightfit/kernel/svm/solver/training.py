@@ -5,32 +5,95 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from tightfit.core.types import Array, Matrix
-from tightfit.kernel.data import KernelSettings
-from tightfit.kernel.svm.hard_margin import (
-    RESOLUTION,
-    NotSeparableError,
-    refuse_contradictions,
-    refuse_overlap,
-)
-from tightfit.kernel.svm.problem.checker import Machine, MachineCheck, check_machine
-from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.model import KernelSettings
+from tightfit.kernel.svm.problem import Hinges, Machine, MachineCheck, check_machine
 from tightfit.kernel.svm.solver.box import BoxProgram, DualIterate
 from tightfit.kernel.svm.solver.newton import newton_iterates
 from tightfit.kernel.svm.solver.working_set import OnStall, WorkingSetSolver
-from tightfit.numerics.kernels.formulas import LinearKernel
+from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
 from tightfit.numerics.kernels.gram import Features
-from tightfit.numerics.row_blocks import row_products, take_rows
+from tightfit.numerics.row_blocks import column_ranges, column_sums, row_products, take_rows
 from tightfit.proof.rounding import EPS
 
+# A squared distance found through a kernel is all rounding below this share of the kernel's size.
+_RESOLUTION = 1e-13
 # Iterates that together gain under 2%, after which rounding is taken to have stopped a solver.
 _KERNEL_PATIENCE = 10
 _NEWTON_PATIENCE = 300
+
+
+class NotSeparableError(ValueError):
+    """A hard margin was asked for, and the classes overlap, as far as float64 can tell.
+
+    Attributes
+    ----------
+    witness : ndarray of shape (n_samples,)
+        Weights on the training rows that sum to 1 over one class and to −1 over the other. The two
+        weighted means of φ(x) are the same point, so no hyperplane has them on opposite sides.
+    distance : float
+        How far apart the two means are. No margin can be wider, and a narrower one is
+        lost in rounding.
+    """
+
+    def __init__(self, message: str, witness: Array, distance: float) -> None:
+        super().__init__(message)
+        self.witness = witness
+        self.distance = distance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.witness, self.distance)
+
+    def _explained(self, witness: Array, labels: Array, linear: bool) -> "NotSeparableError":
+        """The solver's error, with a message, and its witness moved to the caller's rows."""
+        (first, second), rows = labels.tolist(), np.flatnonzero(witness).tolist()
+        listed = ", ".join(map(str, rows[:8])) + (", ..." if len(rows) > 8 else "")
+        exact = linear or self.distance == 0
+        doubt = "" if exact else ", or only by a margin that float64 cannot resolve"
+        remedy = "" if exact else ", scale the columns or choose a more flexible kernel"
+        message = (
+            f"The classes {first!r} and {second!r} are not separable with this kernel{doubt}. "
+            f"A weighted mean of one class's rows lies within {self.distance:.1g} of one of the "
+            f"other's (rows {listed}; the weights are this error's `witness`). "
+            f"Use a finite C{remedy}."
+        )
+        return NotSeparableError(message, witness, self.distance)
+
+
+def _refuse_contradictions(hinges: Hinges) -> None:
+    """Raise if one point has both labels. Here the witness has a weight for each hinge."""
+    shared = np.flatnonzero(np.bincount(hinges.row) > 1)
+    if len(shared):
+        raise NotSeparableError("", hinges.sign * (hinges.row == shared[0]), 0.0)
+
+
+def _refuse_overlap(kernel: Kernel, X: Matrix, hinges: Hinges, beta: Array, norm: float) -> None:
+    """Raise if these multipliers are a witness, as they become when they grow and ‖w‖² does not."""
+    alpha = hinges.feasible(np.abs(beta))
+    if not alpha.any():
+        return
+    half_mass = alpha.sum() / 2
+    witness = hinges.sign * alpha / half_mass
+    used = np.flatnonzero(witness)
+    rows, weights = hinges.row[used], witness[used]
+    if isinstance(kernel, LinearKernel):
+        # Column by column, so that a column in small units can still separate the classes.
+        difference, _ = column_sums(X, rows, weights, centre=True)
+        if (np.abs(difference) <= 1e-12 * column_ranges(X)).all():
+            raise NotSeparableError("", witness, float(np.linalg.norm(difference)))
+        return
+    resolution = _RESOLUTION * float(np.abs(weights) @ kernel._lengths(X[rows])) ** 2
+    if norm / half_mass**2 <= resolution:
+        points = kernel._embed(X[rows])
+        squared = float(weights @ points.dot(points, weights))
+        if squared <= resolution:
+            allowance = points.rounding * resolution / _RESOLUTION
+            raise NotSeparableError("", witness, math.sqrt(max(squared, 0.0) + allowance))
 
 
 @dataclass(frozen=True)
@@ -102,7 +165,7 @@ class _Training:
         """A finite stand-in for no cap, past the multipliers that float64 could resolve."""
         if self.linear or not self.hinges.hard:
             return 1e100
-        return 2 / (RESOLUTION * (float(self.lengths.max()) ** 2 or 1.0))
+        return 2 / (_RESOLUTION * (float(self.lengths.max()) ** 2 or 1.0))
 
     def run(self) -> MachineFit:
         hinges = self.hinges
@@ -111,7 +174,7 @@ class _Training:
             b = hinges.target[(hinges.sign * hinges.target).argmax()] if len(hinges) else 0.0
             return self._check(self.start, 1.0, float(b))
         if hinges.hard:
-            refuse_contradictions(hinges)
+            _refuse_contradictions(hinges)
         fit = self._by_newton() if self.linear else self._by_working_sets()
         if self._gap(fit) > self.settings.tol and self.settings.definite and not hinges.hard:
             flat = self._check(replace(self.start, steps=fit.steps), 1.0, self._best_constant())
@@ -191,7 +254,7 @@ class _Training:
             _, _, primal, scale = self._best_scaling(iterate)
             if self.hinges.hard and math.isinf(primal):
                 norm = self._norm(iterate)
-                refuse_overlap(settings.kernel, self.X, self.hinges, iterate.beta, norm)
+                _refuse_overlap(settings.kernel, self.X, self.hinges, iterate.beta, norm)
             gap = math.inf if math.isinf(primal) else (primal - dual) / (abs(scale) or 1.0)
             settings.progress.update(f"{steps:,} steps, relative gap about {gap:.1e}")
             if gap < 0.98 * milestone or dual > highest + 0.02 * min(abs(dual), primal - dual):
