@@ -10,8 +10,9 @@ import pytest
 
 from tightfit import LinearKernel, PolynomialKernel
 from tightfit.core.threads import Workers
-from tightfit.kernel.ridge.problem import Expansion, RidgeTargets, check_expansion, kernel_sums
+from tightfit.kernel.ridge.problem import Expansion, RidgeTargets, check_expansion
 from tightfit.kernel.svm.problem import Hinges, Machine, check_machine
+from tightfit.numerics.kernels.gram import kernel_dot
 
 SQUARE = PolynomialKernel(degree=2)
 N = 8
@@ -180,7 +181,7 @@ def test_kernel_ridge_bounds_hold_in_exact_arithmetic(case):
 def test_kernel_ridge_does_not_trust_residuals_that_round_to_zero(alpha):
     for r in draws():
         X, coef = np.c_[close_pairs(r, 1e3), close_pairs(r, 1e3)], balanced(r)[:, None]
-        K, y = exact_gram(X), kernel_sums(X, SQUARE._embed(X), coef, Workers())
+        K, y = exact_gram(X), kernel_dot(X, SQUARE._embed(X), coef, Workers())
         targets = RidgeTargets(y, np.ones(N), ROWS, np.array([alpha]), False)
         model = Expansion(X, ROWS, coef, np.zeros(1))
         (found,) = check_expansion(SQUARE, model, X, targets, Workers())

@@ -22,6 +22,7 @@ from tightfit.core.types import Array
 from tightfit.distributed.blocks import Block
 from tightfit.distributed.candidates import Candidates, CandidateSearch, at_random
 from tightfit.distributed.rows import DaskRows
+from tightfit.kernel.model import scale_gamma
 from tightfit.kernel.svm.base import ROUNDING_ADVICE
 from tightfit.kernel.svm.one_vs_one import class_pairs
 from tightfit.kernel.svm.problem import Machine, MachineCheck, machines_certificate
@@ -117,8 +118,7 @@ def _gamma(model: SVC, rows: DaskRows) -> Any:
     columns = rows.sum(
         lambda it: moments(it.X, it.sample_weight, np.arange(len(it.y)), Workers(), full=False)
     )
-    spread = (columns.variance.mean() + columns.mean.var()) * model.n_features_in_
-    return float(1 / spread) if spread > 0 else 1.0
+    return scale_gamma(columns)
 
 
 def _rounds(template: SVC, rows: DaskRows, search: CandidateSearch) -> Iterator[_Round]:

@@ -30,7 +30,9 @@ from tightfit.numerics.kernels.formulas import (
     MatrixKernel,
     named_kernel,
 )
-from tightfit.numerics.row_blocks import column_products, row_products, squared_row_norms, take_rows
+from tightfit.numerics.moments import Moments, moments
+from tightfit.numerics.row_blocks import row_products, take_rows
+from tightfit.proof.certificate import Certificate
 
 KERNEL = choice(*NAMED_KERNELS, "precomputed") | Rule("a kernel object or a function", callable)
 GAMMA = choice("scale", "auto") | NON_NEGATIVE
@@ -84,11 +86,12 @@ class KernelSettings:
     workers: Workers
     progress: Progress
 
-    def advice(self, steps: int, otherwise: str) -> str:
-        """The likely reason why a fit that took so many steps is not certified."""
-        if steps < self.max_iter:
-            return otherwise
-        return f"The solver used all of max_iter={self.max_iter:,} steps; raise max_iter."
+    def finish(self, model: Any, found: Certificate, steps: int, advice: str) -> None:
+        """Record a fit's certificate. `advice` is for a failure that had steps to spare."""
+        if steps >= self.max_iter:
+            advice = f"The solver used all of max_iter={self.max_iter:,} steps; raise max_iter."
+        self.progress.say(found)
+        model._record(found, advice)
 
 
 @contextmanager
@@ -222,7 +225,10 @@ class KernelModel(CertifiedEstimator):
             data, basis = replace(data, points=_numbered(data.counted)), _numbered(positions)
         matches = locate_rows(as_numbers(basis), as_numbers(data.points)) if fitted else positions
         if (kernel := self._formula()) is not None:
-            _refuse_overflow(kernel, data.points)
+            with np.errstate(over="ignore"):
+                if not kernel._lengths(data.points).max() < 1e100:
+                    advice = "Scale the columns, or lower gamma or degree."
+                    raise ValueError(f"{kernel} overflows on these rows. {advice}")
             definite = kernel.positive_semidefinite
         elif self._precomputed:
             K, used = data.X, np.union1d(data.counted, positions)
@@ -249,8 +255,8 @@ class KernelModel(CertifiedEstimator):
         if self.gamma == "auto":
             return 1 / int(data.X.shape[1])
         totals = np.bincount(data.point_of, data.sample_weight[data.counted])
-        spread = _total_variance(data.points, totals / totals.sum())
-        return 1 / spread if spread > 0 else 1.0
+        rows = np.arange(len(totals))
+        return scale_gamma(moments(data.points, totals, rows, Workers(), full=False))
 
     def _ignores_the_batch(self, pool: Matrix, K: Array) -> bool:
         """Whether the function gives other batches, as `predict` will pass, the same values."""
@@ -305,25 +311,11 @@ def call_kernel(function: Any, A: Data, B: Data, dtype: Any = np.float64) -> Arr
     return np.asarray(check_array(K, dtype=dtype, input_name="kernel(A, B)"))
 
 
-def _total_variance(X: Matrix, share: Array) -> float:
-    """The number of columns times the variance of all entries. Each row counts by its share."""
-    mean = np.float64(column_products(X, share).mean())
-    with np.errstate(over="ignore"):
-        if sparse.issparse(X):
-            stored = np.diff(X.indptr)
-            squares = np.repeat(share, stored) @ (X.data - mean) ** 2
-            return float(squares + share @ (X.shape[1] - stored) * mean * mean)
-        pieces = spans(len(X), 1 + (1 << 17) // X.shape[1])
-        return float(share @ np.concatenate([squared_row_norms(X[rows] - mean) for rows in pieces]))
-
-
-def _refuse_overflow(kernel: Kernel, X: Matrix) -> None:
-    with np.errstate(over="ignore"):
-        longest = kernel._lengths(X).max()
-    if not longest < 1e100:
-        raise ValueError(
-            f"{kernel} overflows on these rows. Scale the columns, or lower gamma or degree."
-        )
+def scale_gamma(columns: Moments) -> float:
+    """What gamma="scale" is: 1 / (the number of columns times the variance of all entries)."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        spread = float(columns.variance.sum() + len(columns.mean) * columns.mean.var())
+    return 1 / spread if spread > 0 else 1.0
 
 
 def _numbered(positions: Array) -> Array:

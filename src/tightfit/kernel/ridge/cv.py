@@ -73,7 +73,7 @@ class KernelRidgeCV(KernelRidgeModel):
     alpha_per_target: bool = False
     store_cv_results: bool = False
 
-    _not_covered = ("the choice of alpha",)
+    _alpha_name, _not_covered = "alpha_", ("the choice of alpha",)
     _parameter_rules: ClassVar = {
         "alphas": penalties(POSITIVE),
         "alpha_per_target": FLAG,
@@ -95,9 +95,6 @@ class KernelRidgeCV(KernelRidgeModel):
         self._choose(alphas, data, *held_out)
         self._fit(data)
         return self
-
-    def _penalty(self) -> Any:
-        return self.alpha_
 
     def _splits(self, data: KernelData) -> Iterator[tuple[Array, Array]]:
         if self.cv is None:
@@ -165,10 +162,8 @@ class KernelRidgeCV(KernelRidgeModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if np.size(penalties(NON_NEGATIVE).check("alpha_", self.alpha_)) not in (
-            1,
-            self.dual_coef_[0].size,
-        ):
+        n_alphas = np.size(penalties(NON_NEGATIVE).check("alpha_", self.alpha_))
+        if n_alphas not in (1, self.dual_coef_[0].size):
             raise ValueError("alpha_ does not match the targets")
 
 

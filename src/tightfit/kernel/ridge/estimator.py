@@ -30,13 +30,13 @@ from tightfit.kernel.ridge.problem import (
     RidgeCheck,
     RidgeTargets,
     check_expansion,
-    kernel_sums,
     ridge_certificate,
 )
 from tightfit.kernel.ridge.solver import examine, solve
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import Kernel
+from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.row_blocks import row_products, take_rows
 from tightfit.numerics.whitening import can_whiten, whiten
 from tightfit.proof.certificate import Certificate
@@ -75,6 +75,7 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         "gamma": GAMMA | NONE,
         "kernel_params": Rule("a dict or None", lambda value: isinstance(value, dict | None)),
     }
+    _alpha_name: ClassVar[str] = "alpha"
     _not_covered: ClassVar[tuple[str, ...]] = ()
     _prediction_parameters = (*KernelModel._prediction_parameters, "kernel_params")
 
@@ -82,12 +83,8 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         """f(x), with a column for each target if y had columns."""
         return self._values(self._checked_rows(X)).reshape(-1, *self.dual_coef_.shape[1:])
 
-    def _penalty(self) -> Any:
-        """The model's α: one for all targets, or one each."""
-        raise NotImplementedError
-
     def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
-        return kernel_sums(rows, kernel._embed(basis), self._coefficients()[1], workers)
+        return kernel_dot(rows, kernel._embed(basis), self._coefficients()[1], workers)
 
     def _coefficients(self) -> tuple[Array, Array]:
         """The training rows that take part in f, and their coefficients as a matrix."""
@@ -118,7 +115,8 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
             return KernelData.of(data, merge=False)
         return self._prepare(data, fitted=not reset, merge=not linear)
 
-    def _targets(self, data: KernelData, penalty: Any) -> RidgeTargets:
+    def _targets(self, data: KernelData, penalty: Any = None) -> RidgeTargets:
+        penalty = getattr(self, self._alpha_name) if penalty is None else penalty
         Y, weight = data.y.reshape(len(data.y), -1)[data.counted], data.weight[data.counted]
         with np.errstate(all="ignore"):
             squares = weight @ Y**2
@@ -133,8 +131,8 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         return RidgeTargets(Y, weight, data.point_of, alphas, bool(self.fit_intercept))
 
     def _fit(self, data: KernelData) -> None:
-        """Fit at `_penalty()`, store the model and certify it."""
-        targets, shape = self._targets(data, self._penalty()), data.y.shape[1:]
+        """Fit at the model's α, store the model and certify it."""
+        targets, shape = self._targets(data), data.y.shape[1:]
         self.X_fit_: Matrix = np.empty((0, 0)) if self._precomputed else data.X.copy()
         self.__dict__.pop("coef_", None)
         with solving(self, data) as settings:
@@ -143,10 +141,7 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         self.dual_coef_: Array = np.zeros(data.y.shape)
         self.dual_coef_[data.counted] = coef.reshape(len(coef), *shape)
         self.intercept_: Any = intercept if shape else float(intercept[0])
-        settings.progress.say(found)
-        self._record(
-            found._with(not_covered=self._not_covered), settings.advice(self.n_iter_, advice)
-        )
+        settings.finish(self, found._with(not_covered=self._not_covered), self.n_iter_, advice)
 
     def _fit_dual(
         self, data: KernelData, targets: RidgeTargets, settings: KernelSettings
@@ -194,7 +189,7 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         data, n_targets = self._read(X, y, sample_weight, reset=False), self.dual_coef_[0].size
         if data.y[0].size != n_targets:
             raise ValueError(f"y has {data.y[0].size} targets, and the model has {n_targets}.")
-        targets, (_, coef) = self._targets(data, self._penalty()), self._coefficients()
+        targets, coef = self._targets(data), self._coefficients()[1]
         intercept = np.resize(np.asarray(self.intercept_, np.float64), n_targets)
         model = Expansion(data.basis, data.matches, coef, intercept)
         with solving(self, data, tol or self.tol) as settings:
@@ -290,9 +285,6 @@ class KernelRidge(KernelRidgeModel):
         """Fit and certify. A weight of zero makes a row absent, and an integer repeats it."""
         self._fit(self._read(X, y, sample_weight, reset=True))
         return self
-
-    def _penalty(self) -> Any:
-        return self.alpha
 
 
 def _pair_by_pair(kernel: Any, options: dict[str, Any], A: Matrix, B: Matrix) -> Any:

@@ -22,7 +22,7 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.problem import estimate_only
 from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.kernels.gram import Features, kernel_dot
+from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, perfect_fit_floor
@@ -140,12 +140,6 @@ def ridge_certificate(checks: list[RidgeCheck], definite: bool, tol: float) -> C
     return gap_certificate([check.bounds(tol) for check in checks], tol, details)
 
 
-def kernel_sums(points: Features | Matrix, basis: Features, coef: Array, workers: Workers) -> Array:
-    """k(points, basis) @ coef, for a matrix `coef`. A single column has a quicker, fused loop."""
-    sums = kernel_dot(points, basis, coef[:, 0] if coef.shape[1] == 1 else coef, workers)
-    return sums.reshape(len(sums), coef.shape[1])
-
-
 def weighted_norm(values: Array, weight: Array) -> float:
     """√Σ weight·values²."""
     return np.sqrt(np.sum((np.sqrt(weight) * values) ** 2))  # type: ignore[no-any-return]
@@ -158,9 +152,9 @@ def check_expansion(
     # A damaged model may hold NaN or overflow; both end as a verdict, not as a warning.
     with np.errstate(all="ignore"):
         basis, matched = kernel._embed(model.basis), model.matches >= 0
-        scores = kernel_sums(points, basis, model.coef, workers)
+        scores = kernel_dot(points, basis, model.coef, workers)
         at_basis = scores[model.matches]
-        at_basis[~matched] = kernel_sums(model.basis[~matched], basis, model.coef, workers)
+        at_basis[~matched] = kernel_dot(model.basis[~matched], basis, model.coef, workers)
         lengths, totals = kernel._lengths(points), targets.totals
         masses = np.abs(model.coef) * kernel._lengths(model.basis)[:, None]
         shifted = targets.Y - model.intercept

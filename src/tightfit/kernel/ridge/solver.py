@@ -51,12 +51,10 @@ class KernelSystem:
 
     def times(self, Z: Array, features: Features) -> Array:
         """MZ."""
-        sqrt_weight, workers = self.sqrt_weight[:, None], self.settings.workers
-        if not self.settings.definite:  # such a matrix may not be symmetric either
-            return np.asarray(
-                sqrt_weight * kernel_dot(features, features, sqrt_weight * Z, workers)
-            )
-        return np.asarray(sqrt_weight * symmetric_dot(features, sqrt_weight * Z, workers))
+        scale, workers = self.sqrt_weight[:, None], self.settings.workers
+        if self.settings.definite:  # another matrix may not even be symmetric
+            return np.asarray(scale * symmetric_dot(features, scale * Z, workers))
+        return np.asarray(scale * kernel_dot(features, features, scale * Z, workers))
 
     def matrix(self) -> Array:
         """The projected M, made regular along √s by an eigenvalue of typical size."""

@@ -77,8 +77,7 @@ class SupportVectorModel(KernelModel):
             self.coef_ = np.array([fit.machine.weights for fit in fits])
         steps = max(fit.steps for fit in fits)
         self.fit_status_ = int(not found.ok and steps >= settings.max_iter)
-        settings.progress.say(found)
-        self._record(found, settings.advice(steps, ROUNDING_ADVICE))
+        settings.finish(self, found, steps, ROUNDING_ADVICE)
 
     def _machine(self, index: int, data: KernelData, which: Array, coef: Array) -> Machine:
         """The stored machine `index`, which has `coef` on the support vectors `which`."""

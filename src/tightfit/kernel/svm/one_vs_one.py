@@ -76,23 +76,10 @@ def pack(classes: list[ClassRows], alphas: list[Array], C: float) -> tuple[Array
 
 def unpack(dual_coef: Array, n_support: Array, i: int, j: int) -> tuple[Array, Array]:
     """Which support vectors the machine of classes i and j uses, and their coefficients."""
-    edges = class_edges(n_support)
+    edges = [0, *np.cumsum(n_support).tolist()]
     which = np.r_[edges[i] : edges[i + 1], edges[j] : edges[j + 1]]
     coef = dual_coef[np.repeat([slot(i, j), slot(j, i)], n_support[[i, j]]), which]
     return which[coef != 0], coef[coef != 0].astype(np.float64)
-
-
-def class_edges(n_support: Array) -> list[int]:
-    """Where each class's support vectors begin, and where the last ones end."""
-    return [0, *np.cumsum(n_support).tolist()]
-
-
-def pair_scores(by_class: Array) -> Array:
-    """Each machine's sum, from the sums over each class's support vectors, (class, row, slot)."""
-    pairs = class_pairs(len(by_class))
-    return np.column_stack(
-        [by_class[i, :, slot(i, j)] + by_class[j, :, slot(j, i)] for i, j in pairs]
-    )
 
 
 def tally(decisions: Array, n_classes: int) -> tuple[Array, Array]:

@@ -16,9 +16,16 @@ from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.model import KernelData, KernelSettings, solving
-from tightfit.kernel.svm import one_vs_one
 from tightfit.kernel.svm.base import SupportVectorModel, classifier_table
-from tightfit.kernel.svm.one_vs_one import ClassRows, class_pairs, pair_problem
+from tightfit.kernel.svm.one_vs_one import (
+    ClassRows,
+    class_pairs,
+    pack,
+    pair_problem,
+    slot,
+    tally,
+    unpack,
+)
 from tightfit.kernel.svm.problem import Hinges, Machine, MachineCheck, machines_certificate
 from tightfit.kernel.svm.solver.training import MachineFit, NotSeparableError, examine, train
 from tightfit.numerics.kernels.formulas import Kernel
@@ -130,9 +137,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
                 class_pairs(len(classes)),
             )
         fits, checks = [fit for fit, _ in results], [fit.check for fit, _ in results]
-        support, self.n_support_, self.dual_coef_ = one_vs_one.pack(
-            classes, [fit.alpha for fit in fits], self.C
-        )
+        alphas = [fit.alpha for fit in fits]
+        support, self.n_support_, self.dual_coef_ = pack(classes, alphas, self.C)
         self.n_iter_ = np.array([fit.steps for fit in fits])
         self.probA_ = np.array([-slope for _, slope in results if slope is not None])
         self.probB_ = np.zeros_like(self.probA_)
@@ -178,7 +184,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         data = self._training_rows(X, y, sample_weight)
         decisions, C, parts = self._values(data.X), self._as_fitted("C"), []
         for decision, pair in zip(decisions.T, class_pairs(len(self.classes_)), strict=True):
-            which, coef = one_vs_one.unpack(self.dual_coef_, self.n_support_, *pair)
+            which, coef = unpack(self.dual_coef_, self.n_support_, *pair)
             alpha = np.bincount(self.support_[which], np.abs(coef), len(data.y))
             for own, other, sign in ((*pair, 1), (*pair[::-1], -1)):
                 rows = np.flatnonzero((data.y == own) & (data.weight > 0))
@@ -211,14 +217,16 @@ class SVC(ClassifierMixin, SupportVectorModel):
         return fit, _sigmoid_slope(X, hinges, weight, settings)
 
     def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
-        if len(self.classes_) > 2 and self._as_fitted("C") <= _LARGEST_SHARED_C:
-            edges = one_vs_one.class_edges(self.n_support_)
+        pairs, sums = class_pairs(len(self.classes_)), []
+        if len(pairs) > 1 and self._as_fitted("C") <= _LARGEST_SHARED_C:
+            edges = [0, *np.cumsum(self.n_support_).tolist()]
             coef = np.ascontiguousarray(self.dual_coef_.T, np.float64)
             by_class = grouped_kernel_dot(rows, kernel._embed(basis), coef, edges, workers)
-            return one_vs_one.pair_scores(by_class)
-        sums = []
-        for pair in class_pairs(len(self.classes_)):
-            which, coef = one_vs_one.unpack(self.dual_coef_, self.n_support_, *pair)
+            return np.column_stack(
+                [by_class[i, :, slot(i, j)] + by_class[j, :, slot(j, i)] for i, j in pairs]
+            )
+        for pair in pairs:
+            which, coef = unpack(self.dual_coef_, self.n_support_, *pair)
             sums.append(kernel_dot(rows, kernel._embed(basis[which]), coef, workers))
         return np.column_stack(sums)
 
@@ -228,14 +236,14 @@ class SVC(ClassifierMixin, SupportVectorModel):
         return decisions if self.decision_function_shape == "ovo" else self._class_scores(decisions)
 
     def _class_scores(self, decisions: Array) -> Array:
-        votes, confidence = one_vs_one.tally(decisions, len(self.classes_))
+        votes, confidence = tally(decisions, len(self.classes_))
         # Within ±1/3, confidence breaks ties and never outweighs a vote.
         return np.asarray(votes + confidence / (3 * (np.abs(confidence) + 1)))
 
     def _winners(self, decisions: Array) -> Array:
         if self.break_ties:
             return np.asarray(self._class_scores(decisions).argmax(axis=1))
-        return np.asarray(one_vs_one.tally(decisions, len(self.classes_))[0].argmax(axis=1))
+        return np.asarray(tally(decisions, len(self.classes_))[0].argmax(axis=1))
 
     def _describe(self, found: Certificate, rows: Rows, no_better: bool) -> Certificate:
         objective = f"hinge loss, C={self.C:g}, {self._kernel_in_words()}"
@@ -253,7 +261,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
     def _machines(self, data: KernelData) -> Iterator[Machine]:
         for index, pair in enumerate(class_pairs(len(data.classes))):
-            which, coef = one_vs_one.unpack(self.dual_coef_, self.n_support_, *pair)
+            which, coef = unpack(self.dual_coef_, self.n_support_, *pair)
             yield self._machine(index, data, which, coef)
 
     def _examine(self, data: KernelData, tol: float) -> list[MachineCheck]:
@@ -265,7 +273,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
             points, hinges = pair_problem(classes[first], classes[second], self.C)
             place = np.full(data.points.shape[0] + 1, -1)  # the spare entry maps −1 to −1
             place[points] = np.arange(len(points))
-            which, coef = one_vs_one.unpack(self.dual_coef_, self.n_support_, first, second)
+            which, coef = unpack(self.dual_coef_, self.n_support_, first, second)
             machine = self._machine(index, data, which, coef)
             machine = replace(machine, matches=place[machine.matches])
             return examine(machine, take_rows(data.points, points), hinges, settings)
@@ -311,8 +319,12 @@ def _sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSet
     margins = np.zeros(len(hinges))
     for held_out in (fold == k for k in np.unique(fold)):
         machine = train(X, hinges.take(~held_out), rough).machine
-        decisions = _decisions(machine, X, hinges.row[held_out], settings)
-        margins[held_out] = hinges.sign[held_out] * decisions
+        if machine.weights is None:
+            basis = settings.kernel._embed(X[machine.matches])
+            scores = kernel_dot(X[hinges.row[held_out]], basis, machine.coef, settings.workers)
+        else:
+            scores = row_products(X[hinges.row[held_out]], machine.weights)
+        margins[held_out] = hinges.sign[held_out] * (scores + machine.intercept)
     # Platt's targets stop short of certainty, by less for a class with more distinct rows.
     positive = hinges.sign > 0
     doubt = 1 / (np.where(positive, positive.sum(), (~positive).sum()) + 2)
@@ -322,13 +334,6 @@ def _sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSet
         return float(weight @ (np.logaddexp(0, -logit) + doubt * logit))
 
     return float(np.exp(minimize_scalar(log_loss, bounds=(-7, 14), method="bounded").x))
-
-
-def _decisions(machine: Machine, X: Matrix, rows: Array, settings: KernelSettings) -> Array:
-    if machine.weights is not None:
-        return row_products(X[rows], machine.weights) + machine.intercept
-    basis = settings.kernel._embed(X[machine.matches])
-    return kernel_dot(X[rows], basis, machine.coef, settings.workers) + machine.intercept
 
 
 def _probabilities(logits: Array, winners: Array, n_classes: int) -> Array:

@@ -123,12 +123,11 @@ class GaussianFeatures(Features):
         return tile
 
     def dot(self, other: Self, coef: Array) -> Array:
-        if coef.ndim > 1 or sparse.issparse(self.Z) or sparse.issparse(other.Z):
+        if coef.size != len(other) or sparse.issparse(self.Z) or sparse.issparse(other.Z):
             return super().dot(other, coef)
-        out = np.zeros(len(self))
-        coef = coef.astype(self.Z.dtype)
-        tiles.gaussian_dot(self.Z, self.halves, other.Z, other.halves, coef, out)
-        return out
+        out, column = np.zeros(len(self)), coef.astype(self.Z.dtype).ravel()
+        tiles.gaussian_dot(self.Z, self.halves, other.Z, other.halves, column, out)
+        return out.reshape(len(out), *coef.shape[1:])
 
     @property
     def rounding(self) -> float:

@@ -28,12 +28,9 @@ class BoxProgram:
         """The bounds and targets of some variables."""
         return type(self)(self.lower[which], self.upper[which], self.target[which])
 
-    def about(self, beta: Array, gradient: Array) -> Self:
-        """The same kind of program for a change of `beta`."""
-        return type(self)(self.lower - beta, self.upper - beta, -gradient)
-
-    def gap(self, beta: Array, residual: Array) -> float:
+    def gap(self, beta: Array, gradient: Array) -> float:
         """The duality gap: each residual times the room that β has to move against it."""
+        residual = gradient + self.best_intercept(beta, gradient)
         return float(residual @ (beta - np.where(residual > 0, self.lower, self.upper)))
 
     def best_intercept(self, beta: Array, gradient: Array) -> float:

@@ -65,13 +65,6 @@ class NotSeparableError(ValueError):
         return NotSeparableError(message, witness, self.distance)
 
 
-def _refuse_contradictions(hinges: Hinges) -> None:
-    """Raise if one point has both labels. Here the witness has a weight for each hinge."""
-    shared = np.flatnonzero(np.bincount(hinges.row) > 1)
-    if len(shared):
-        raise NotSeparableError("", hinges.sign * (hinges.row == shared[0]), 0.0)
-
-
 def _refuse_overlap(kernel: Kernel, X: Matrix, hinges: Hinges, beta: Array, norm: float) -> None:
     """Raise if these multipliers are a witness, as they become when they grow and ‖w‖² does not."""
     alpha = hinges.feasible(np.abs(beta))
@@ -154,18 +147,16 @@ class _Training:
         classifier = np.array_equal(hinges.sign, hinges.target)
         self.squared = bool(np.any(hinges.squared))
         self.scalable = classifier and hinges.intercept and settings.definite and not self.squared
-        cap = np.minimum(hinges.cap, self._finite_cap())
+        # A finite stand-in for no cap, past the multipliers that float64 could resolve.
+        largest = 1e100
+        if hinges.hard and not self.linear:
+            largest = 2 / (_RESOLUTION * (float(self.lengths.max()) ** 2 or 1.0))
+        cap = np.minimum(hinges.cap, largest)
         self.box = BoxProgram(
             np.where(self.positive, 0.0, -cap), cap * self.positive, hinges.target
         )
         weights = np.zeros(X.shape[1]) if self.linear else None
         self.start = DualIterate(np.zeros(len(hinges)), -hinges.target, 0, weights)
-
-    def _finite_cap(self) -> float:
-        """A finite stand-in for no cap, past the multipliers that float64 could resolve."""
-        if self.linear or not self.hinges.hard:
-            return 1e100
-        return 2 / (_RESOLUTION * (float(self.lengths.max()) ** 2 or 1.0))
 
     def run(self) -> MachineFit:
         hinges = self.hinges
@@ -173,8 +164,9 @@ class _Training:
             # With hinges on one side only, the intercept alone clears them all.
             b = hinges.target[(hinges.sign * hinges.target).argmax()] if len(hinges) else 0.0
             return self._check(self.start, 1.0, float(b))
-        if hinges.hard:
-            _refuse_contradictions(hinges)
+        if hinges.hard and len(shared := np.flatnonzero(np.bincount(hinges.row) > 1)):
+            # One point has both labels. Here the witness has a weight for each hinge.
+            raise NotSeparableError("", hinges.sign * (hinges.row == shared[0]), 0.0)
         fit = self._by_newton() if self.linear else self._by_working_sets()
         if self._gap(fit) > self.settings.tol and self.settings.definite and not hinges.hard:
             flat = self._check(replace(self.start, steps=fit.steps), 1.0, self._best_constant())

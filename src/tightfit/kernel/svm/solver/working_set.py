@@ -1,6 +1,7 @@
 """The kernel solver: working sets of the worst violators, with shrinking, never holding K."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ _ROUNDS_PER_SHRINK = 12
 _NEWTON_STEPS = 400
 
 
+@dataclass
 class WorkingSetSolver:
     """Solves a `BoxProgram` on the kernel matrix of `features`, from any feasible start.
 
@@ -32,26 +34,21 @@ class WorkingSetSolver:
     which needs float64 and a positive semidefinite kernel.
     """
 
-    def __init__(
-        self,
-        features: Features,
-        box: BoxProgram,
-        workers: Workers,
-        max_steps: int,
-        on_stall: OnStall,
-    ) -> None:
-        self._features, self._box, self._workers = features, box, workers
-        self._max_steps, self._on_stall = max_steps, on_stall
-        self._steps = 0
-        self.stalled = False
+    features: Features
+    box: BoxProgram
+    workers: Workers
+    max_steps: int
+    on_stall: OnStall
+    steps: int = 0
+    stalled: bool = False
 
     def iterates(self, beta: Array, gradient: Array, aim: float) -> Iterator[DualIterate]:
         """Ever better solutions, until the steps run out. A relative gap of `aim` will do."""
-        box, features = self._box, self._features
+        box, features = self.box, self.features
         beta, gradient = beta.copy(), gradient.copy()
-        whole = KernelRows.of(features, self._workers) if len(beta) <= _WHOLE else None
+        whole = KernelRows.of(features, self.workers) if len(beta) <= _WHOLE else None
         while not self._must_stop():
-            before, (lowest, highest) = self._steps, box.violation(beta, gradient)
+            before, (lowest, highest) = self.steps, box.violation(beta, gradient)
             if not highest > lowest:
                 return
             if whole is None:
@@ -60,27 +57,27 @@ class WorkingSetSolver:
                 stop = StoppingRule(1e-5, aim / 2, float(beta @ (box.target - gradient)) / 2)
                 beta, gradient = self._solve_block(features, whole, box, beta, gradient, stop)
                 # The caller's gap may have a smaller scale than the dual, and so need more steps.
-                aim /= 30 if self._steps <= before + 1 else 1
-            yield DualIterate(beta.copy(), gradient.copy(), self._steps)
+                aim /= 30 if self.steps <= before + 1 else 1
+            yield DualIterate(beta.copy(), gradient.copy(), self.steps)
 
     def _must_stop(self) -> bool:
-        return self._steps >= self._max_steps or (self.stalled and self._on_stall == "stop")
+        return self.steps >= self.max_steps or (self.stalled and self.on_stall == "stop")
 
     def _solve_unshrunk(self, beta: Array, gradient: Array, lowest: float, highest: float) -> None:
         """Work on the variables that might move; then bring the others up to date, once."""
-        box = self._box
+        box = self.box
         settled = ((beta == box.lower) & (gradient > highest)) | (
             (beta == box.upper) & (gradient < lowest)
         )
         active, shrunk = np.flatnonzero(~settled), np.flatnonzero(settled)
-        features = self._features.take(active)
+        features = self.features.take(active)
         solved, gradient[active] = self._rounds(
             features, box.take(active), beta[active], gradient[active], (highest - lowest) / 4
         )
         change = solved - beta[active]
         moved = np.flatnonzero(change)
         gradient[shrunk] += kernel_dot(
-            self._features.take(shrunk), features.take(moved), change[moved], self._workers
+            self.features.take(shrunk), features.take(moved), change[moved], self.workers
         )
         beta[active] = solved
 
@@ -88,17 +85,17 @@ class WorkingSetSolver:
         self, features: Features, box: BoxProgram, beta: Array, gradient: Array, target: float
     ) -> tuple[Array, Array]:
         """Solve one working set after another, until the violation is down to `target`."""
-        chosen, random = np.empty(0, np.intp), np.random.default_rng(self._steps)
+        chosen, random = np.empty(0, np.intp), np.random.default_rng(self.steps)
         for _ in range(max(_ROUNDS_PER_SHRINK, len(beta) // (2 * _WORKING_SET))):
             chosen = _working_set(box, beta, gradient, chosen, random)
             block = features.take(chosen)
-            rows = KernelRows.of(block, self._workers)
+            rows = KernelRows.of(block, self.workers)
             solved, _ = self._solve_block(
                 block, rows, box.take(chosen), beta[chosen], gradient[chosen], StoppingRule(0.1)
             )
             change = solved - beta[chosen]
             moved = np.flatnonzero(change)
-            gradient += kernel_dot(features, block.take(moved), change[moved], self._workers)
+            gradient += kernel_dot(features, block.take(moved), change[moved], self.workers)
             beta[chosen] = solved
             lowest, highest = box.violation(beta, gradient)
             if highest - lowest <= target or self._must_stop():
@@ -115,17 +112,17 @@ class WorkingSetSolver:
         stop: StoppingRule,
     ) -> tuple[Array, Array]:
         """The block's new β and gradient."""
-        self._workers.checkpoint()
-        budget = min(_PATIENCE * max(len(beta), 50), self._max_steps - self._steps)
-        solved, steps = smo(rows, box, beta, gradient, stop, budget, self._workers)
+        self.workers.checkpoint()
+        budget = min(_PATIENCE * max(len(beta), 50), self.max_steps - self.steps)
+        solved, steps = smo(rows, box, beta, gradient, stop, budget, self.workers)
         gradient = gradient + rows.times(solved - beta)
-        self._steps += max(steps, 1)
-        if steps == budget and self._steps < self._max_steps:
+        self.steps += max(steps, 1)
+        if steps == budget and self.steps < self.max_steps:
             self.stalled = True
-            if self._on_stall == "newton":
+            if self.on_stall == "newton":
                 K = block.gram(block)
-                with self._workers.aside():
-                    finished = _finish_by_newton(K, box, solved, gradient, self._workers)
+                with self.workers.aside():
+                    finished = _finish_by_newton(K, box, solved, gradient, self.workers)
                 return finished, gradient + K @ (finished - solved)
         return solved, gradient
 
@@ -139,8 +136,8 @@ def _finish_by_newton(
     # Newton's method wants Σβ = 0. It starts from the least part of β that has the block's sum.
     heavy = beta * beta.sum() > 0
     start = np.where(heavy, beta * (beta.sum() / (beta[heavy].sum() or 1.0)), 0.0)
-    local = box.about(start, gradient + K @ (start - beta))
-    best, lowest, least_gap = beta, 0.0, _gap(box, beta, gradient)
+    local = BoxProgram(box.lower - start, box.upper - start, -gradient - K @ (start - beta))
+    best, lowest, least_gap = beta, 0.0, box.gap(beta, gradient)
     enough, patience = 1e-6 * least_gap, _NEWTON_STEPS
     for iterate in newton_iterates(X, np.arange(len(X)), local, softness=np.zeros(len(X))):
         workers.checkpoint()
@@ -150,7 +147,7 @@ def _finish_by_newton(
             effect = K @ change
             objective = float(change @ (gradient + effect / 2))
             noise = EPS * K.max() * float(np.abs(change).sum()) ** 2
-            gap = _gap(box, trial, gradient + effect)
+            gap = box.gap(trial, gradient + effect)
             if objective < lowest - noise or (objective < lowest + noise and gap < least_gap):
                 best, lowest, least_gap = trial, min(objective, lowest), gap
                 patience = iterate.steps + _NEWTON_STEPS // 4
@@ -169,10 +166,6 @@ def _moved(box: BoxProgram, local: BoxProgram, start: Array, change: Array) -> A
         return None
     trial[room.argmax()] -= excess if abs(excess) < room.max() else 0.0
     return trial
-
-
-def _gap(box: BoxProgram, beta: Array, gradient: Array) -> float:
-    return box.gap(beta, gradient + box.best_intercept(beta, gradient))
 
 
 def _working_set(
