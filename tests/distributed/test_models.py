@@ -247,3 +247,26 @@ def test_running_out_of_steps_warns_once(model):
     with pytest.warns(tf.NotCertifiedWarning, match="raise max_iter") as caught:
         assert not fit(model, SCALED, TWO).certificate_.ok
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("case", ["plain", "classes", "offset", "wild value", "heavy", "sparse"])
+@pytest.mark.parametrize("options", [{}, {"intercept_scaling": np.inf, "class_weight": "balanced"}])
+def test_both_checkers_of_the_squared_hinge_give_one_verdict(case, options):
+    rows, classes, weight = SCALED.copy(), labels if case == "classes" else TWO.copy(), np.ones(N)
+    if case == "offset":
+        rows += 1e4
+    elif case == "wild value":
+        rows[0, 0] = 999999999
+    elif case == "heavy":
+        rows[1], classes[1], weight[:2] = rows[0], not classes[0], 1e6
+    elif case == "sparse":
+        rows[2:] += 2000
+        rows[:2] = 0
+    model = tf.LinearSVC(**options, tol=1e-7).fit(rows, classes, weight)
+    rows = sparse.csr_array(rows) if case == "sparse" else rows
+    for factor, status in ((1.0, "certified"), (1 + 1e-7, "certified"), (1.3, "refuted")):
+        model.coef_, model.intercept_ = factor * model.coef_, factor * model.intercept_
+        here = tf.verify(model, rows, classes, sample_weight=weight)
+        there = verify(model, rows, classes, weight)
+        assert here.status == there.status == status
+        assert here.primal == pytest.approx(there.primal, rel=1e-8)

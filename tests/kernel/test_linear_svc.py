@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tests.kernel.oracles import assert_brackets, minimum, noisy_classes
 from tests.storage import sample_data
 from tests.storage.write_formats import FOLDER
-from tightfit import SVC, LinearSVC, NotCertifiedWarning, load, verify
+from tightfit import SVC, LinearSVC, NotCertifiedWarning, load, save, verify
 
 LOSSES = ["hinge", "squared_hinge"]
 
@@ -163,3 +163,27 @@ def test_wild_values_on_the_right_side_do_not_silence_their_column(form, wild):
     expected = LinearSVC().fit(X, y).coef_
     X[np.argsort(X[:, 0])[-len(wild) :], 0] = wild
     np.testing.assert_allclose(LinearSVC().fit(form(X), y).coef_, expected, atol=0.03)
+
+
+def test_a_wild_zero_is_wild_in_a_sparse_matrix_too():
+    X, y = noisy_classes(6, n=200)
+    X[:, 0] += 2000
+    X[np.argsort(X[:, 0])[:2], 0] = 0
+    model = LinearSVC().fit(X, y)
+    found = verify(model, sparse.csr_array(X), y)
+    assert found.ok
+    assert found.primal == pytest.approx(model.certificate_.primal, rel=1e-9)
+
+
+def test_the_margin_table_is_that_of_the_fit_whatever_is_set_since(tmp_path):
+    X, y = noisy_classes(3)
+    model = LinearSVC(class_weight={0: 2}).fit(X, y)
+    table = model.margin_table(X, y)
+    model.set_params(C=50, loss="hinge", class_weight=None, intercept_scaling=9)
+    save(model, tmp_path / "model.tightfit")
+    assert load(tmp_path / "model.tightfit").margin_table(X, y).equals(table)
+
+
+@pytest.mark.parametrize("scaling", [1e-8, 1e8, 1e20, 1e100])
+def test_extreme_intercept_scalings_certify(scaling):
+    assert LinearSVC(intercept_scaling=scaling).fit(*noisy_classes(3)).certificate_.ok

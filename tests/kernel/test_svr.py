@@ -175,3 +175,25 @@ def test_on_prices_it_says_first_that_it_has_learnt_nothing(shift):
     assert found.primal == pytest.approx(norm / 2 + loss, rel=1e-12)
     assert found.ok == (shift == 0)
     assert 1 - 1e-4 < found.dual / model.certificate_.primal <= 1
+
+
+def mostly_zeros_and_a_fill_value(threshold, unit=1.0):
+    X, _ = wave(0, 200)
+    return X, np.r_[999999999, unit * (X[1:, 0] - threshold).clip(min=0)]
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_a_fill_value_among_mostly_zeros_excuses_no_edit_in_any_unit(unit):
+    X, y = mostly_zeros_and_a_fill_value(0.2, unit)
+    model = SVR(kernel="linear", epsilon=0).fit(X, y)
+    assert verify(model, X, y).ok
+    model.coef_ *= 0.8
+    model.dual_coef_ *= 0.8
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_scale_ignores_a_fill_value_among_mostly_zeros():
+    X, y = mostly_zeros_and_a_fill_value(1.0)
+    model = SVR(C="scale", epsilon="scale").fit(X, y)
+    np.testing.assert_allclose(model.C_, y[1:].std())
+    assert model.score(X[1:], y[1:]) > 0.5

@@ -1,13 +1,13 @@
 """The linear support vector classifier."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, read_training_data
@@ -21,11 +21,11 @@ from tightfit.kernel.svm.base import ROUNDING_ADVICE, Side, classifier_table
 from tightfit.kernel.svm.one_vs_one import ClassRows
 from tightfit.kernel.svm.problem import Hinges, MachineCheck, machines_certificate
 from tightfit.kernel.svm.solver.training import examine, train
-from tightfit.linear.base import LinearModel
+from tightfit.linear.classifier import LinearClassifier
 from tightfit.linear.glm import solver as glm
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty
-from tightfit.numerics.losses import SquaredHinge
+from tightfit.numerics.losses import SquaredHinge, class_scores
 from tightfit.numerics.moments import Moments, moments
 from tightfit.numerics.newton import History
 from tightfit.numerics.row_source import MemoryRows, RowSource
@@ -37,7 +37,7 @@ _MAX_ITER = 3000
 
 
 @dataclass(eq=False, repr=False)
-class LinearSVC(ClassifierMixin, LinearModel):
+class LinearSVC(LinearClassifier):
     """Linear support vector classifier, one class against the rest, with a proven duality gap.
 
     Minimises ‖w‖²/2 + (f(x̄) / intercept_scaling)²/2 + C·Σ weightᵢ·max(0, 1 − yᵢf(xᵢ))ᵖ, where
@@ -55,7 +55,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
     fit_intercept : bool, default=True
         Whether there is a b. Without it f(x̄) has no penalty.
     intercept_scaling : float, default=1
-        A larger value weakens the penalty on the intercept, and `inf` removes it.
+        A larger value weakens the penalty on the intercept, and `inf` removes it. At least 1e-8.
     class_weight : dict or "balanced", optional
         Multiplies C for each class. With more than two classes it acts, as in scikit-learn, only
         in the class's own machine.
@@ -98,9 +98,10 @@ class LinearSVC(ClassifierMixin, LinearModel):
         "tol": POSITIVE,
         "C": POSITIVE,
         "multi_class": choice("ovr"),
-        "intercept_scaling": number(above=0, allow_inf=True),
+        "intercept_scaling": number(at_least=1e-8, allow_inf=True),
         "max_iter": MAX_ITER,
     }
+    _prediction_parameters = ("loss", "C", "fit_intercept", "intercept_scaling", "class_weight")
     _fitted_shapes: ClassVar = {
         "classes_": Shape(None, kinds=LABELS),
         "coef_": Shape("machines", "features"),
@@ -119,19 +120,8 @@ class LinearSVC(ClassifierMixin, LinearModel):
         self.intercept_ = np.array([fit.machine.intercept for fit in fits])
         self.n_iter_ = max(fit.steps for fit in fits)
         found = self._certificate([fit.check for fit in fits], data, self.tol)
-        settings.progress.say(found)
-        self._record(found, settings.advice(self.n_iter_, ROUNDING_ADVICE))
+        settings.finish(self, found, self.n_iter_, ROUNDING_ADVICE)
         return self
-
-    def decision_function(self, X: Data) -> Array:
-        """w·x + b: one value a row for two classes, and otherwise one for each class."""
-        decisions = self._scores(X)
-        return decisions[:, 0] if len(self.classes_) == 2 else decisions
-
-    def predict(self, X: Data) -> Array:
-        """The class with the largest decision value."""
-        winners = _winners(self._scores(X))
-        return np.asarray(self.classes_[winners])
 
     def margin_table(self, X: Data, y: Data, sample_weight: Data = None) -> Any:
         """Each training row's multiplier, margin, slack and role, as a Polars frame.
@@ -140,17 +130,18 @@ class LinearSVC(ClassifierMixin, LinearModel):
         store multipliers, so they are solved for on the rows given.
         """
         check_is_fitted(self)
-        data = self._prepare(X, y, sample_weight, reset=False)
-        decisions = self._scores(X)
+        fitted = {name: self._as_fitted(name) for name in self._prediction_parameters}
+        model = copy(self).set_params(**fitted)
+        data, decisions = model._prepare(X, y, sample_weight, reset=False), self._scores(X)
         lines: list[Side] = []
         with solving(self, data, self.tol) as settings:
             for k in self._machines():
-                multipliers, start = train(data.points, self._hinges(data, k), settings).alpha, 0
+                multipliers, start = train(data.points, model._hinges(data, k), settings).alpha, 0
                 for side, sign in zip(_sides(data, k), (1, -1), strict=True):
                     # Copies of a row share its multiplier by weight; squared hinges need that.
                     share = side.row_weight / side.weight[side.hinge_of]
                     alpha = multipliers[start + side.hinge_of] * share
-                    cap = self.C * side.row_weight if self.loss == "hinge" else 0 * alpha
+                    cap = model.C * side.row_weight if model.loss == "hinge" else 0 * alpha
                     lines.append((side.rows, k, alpha, cap, sign * decisions[side.rows, k]))
                     start += len(side.points)
         return classifier_table(lines, self.classes_, "machine")
@@ -163,8 +154,24 @@ class LinearSVC(ClassifierMixin, LinearModel):
         return self.fit_intercept / self.intercept_scaling / self.intercept_scaling
 
     def _centre(self, rows: RowSource) -> Array:
-        """The point at which f is penalised."""
-        return _robust_centre(rows)
+        """Where f is penalised: at the weighted mean, unless wild values have drawn that away.
+
+        A penalty out there would hold the column's weight at zero. So values beyond three standard
+        deviations are replaced by the mean, for as long as that halves the deviation. The new mean
+        is taken if it has moved by more than the new deviation, and by more than 1: a smaller move
+        changes f by less than the column's weight, which has a penalty anyway.
+        """
+        whole = rows.sum(_moments)
+        centre, spread = whole.mean, np.sqrt(whole.variance)
+        # Values beyond three deviations move a mean by less than a third of one.
+        active = spread > 3
+        while active.any():
+            radius = np.where(active, 3 * spread, np.inf)
+            found = rows.sum(partial(_moments, centre=centre, radius=radius))
+            narrower = np.where(active, np.sqrt(found.variance), spread)
+            centre = np.where(active, found.mean, centre)
+            spread, active = narrower, (narrower > 3) & (narrower < spread / 2)
+        return np.where(np.abs(centre - whole.mean) > np.maximum(spread, 1), centre, whole.mean)
 
     def _prepare(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> KernelData:
         """The distinct rows, followed by the centre if the intercept has a penalty."""
@@ -202,7 +209,7 @@ class LinearSVC(ClassifierMixin, LinearModel):
 
     def _certificate(self, checks: list[MachineCheck], data: KernelData, tol: float) -> Certificate:
         decisions = np.column_stack([check.scores + check.intercept for check in checks])
-        predicted, rows = _winners(decisions)[data.point_of], data.counted
+        predicted, rows = class_scores(decisions).argmax(axis=1)[data.point_of], data.counted
         no_better = labels_are_no_better(data.y[rows], predicted, data.weight[rows])
         return self._describe(machines_certificate(checks, True, tol), data, no_better)
 
@@ -279,38 +286,18 @@ def _sides(data: KernelData, k: int) -> list[ClassRows]:
     ]
 
 
-def _winners(decisions: Array) -> Array:
-    several = decisions.shape[1] > 1
-    return np.asarray(decisions.argmax(axis=1) if several else decisions[:, 0] > 0, np.intp)
-
-
-def _robust_centre(rows: RowSource) -> Array:
-    """Each column's weighted mean, unless wild values have drawn it away from all the others.
-
-    A penalty out there would hold the column's weight at zero. So values beyond three standard
-    deviations are replaced by the mean, for as long as that halves the deviation. The new mean is
-    taken if it has moved by more than the new deviation, and by more than 1: a smaller move changes
-    f by less than the column's weight, which has a penalty anyway.
-    """
-    whole = rows.sum(_moments)
-    centre, spread = whole.mean, np.sqrt(whole.variance)
-    # Values beyond three deviations move a mean by less than a third of one.
-    active = spread > 3
-    while active.any():
-        found = rows.sum(
-            partial(_moments, centre=centre, radius=np.where(active, 3 * spread, np.inf))
-        )
-        narrower = np.where(active, np.sqrt(found.variance), spread)
-        centre = np.where(active, found.mean, centre)
-        spread, active = narrower, (narrower > 3) & (narrower < spread / 2)
-    return np.where(np.abs(centre - whole.mean) > np.maximum(spread, 1), centre, whole.mean)
-
-
 def _moments(part: TrainingData, centre: Any = None, radius: Any = None) -> Moments:
-    """Those of the columns, with each stored value beyond `radius` of the centre moved there."""
-    X = part.X if centre is None else part.X.copy()
+    """Those of the columns, with each value beyond `radius` of the centre moved there."""
+    X, shift = part.X, 0.0
     if centre is not None:
+        X = X.copy()
+        if sparse.issparse(X):
+            # Where a zero is wild it has to be stored. Such a column is all but full anyway.
+            shift = centre * (np.abs(centre) > radius)
+            X = X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(shift[None])
         values, at = (X.data, X.indices) if sparse.issparse(X) else (X, slice(None))
-        wild = (values < (centre - radius)[at]) | (values > (centre + radius)[at])
-        np.copyto(values, centre[at], where=wild)
-    return moments(X, part.weight, np.arange(len(part.weight)), Workers(), full=False)
+        moved = centre - shift
+        wild = (values < (moved - radius)[at]) | (values > (moved + radius)[at])
+        np.copyto(values, moved[at], where=wild)
+    found = moments(X, part.weight, np.arange(len(part.weight)), Workers(), full=False)
+    return replace(found, mean=found.mean + shift)

@@ -86,7 +86,9 @@ class Hinges:
         The loss is linear, so a wild target, or two heavy rows that contradict each other, add as
         much as they like to the objective. Against that sum any model's gap would look small.
         """
-        spread = _quantile(np.abs(self.centred_target), 0.5) or 1.0
+        distance = np.abs(self.centred_target)
+        # Where most targets are equal the others give the unit, but they may all be wild.
+        spread = _quantile(distance, 0.5) or min(_quantile(distance[distance > 0], 0.5) or 1.0, 1.0)
         return _LARGEST_SHARE * _quantile(self.cost, 0.75) * spread
 
     def shortfall(self, f: Any) -> Array:

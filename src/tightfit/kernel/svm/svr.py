@@ -148,7 +148,10 @@ class SVR(RegressorMixin, SupportVectorModel):
 def _spread(data: TrainingData) -> float:
     """The weighted standard deviation of the targets that are not wild; 0 for a constant."""
     low, high = np.quantile(data.y, [0.25, 0.75], weights=data.weight, method="inverted_cdf")
-    kept = (np.abs(data.y - low) <= (_WILD * (high - low) or np.inf)) & (data.weight > 0)
+    # If the quartiles are equal, as with mostly zeros, the other values give the unit.
+    others = np.unique(np.abs(data.y - low)[data.weight > 0])[1:]
+    unit = high - low or others[(len(others) - 1) // 2 :].min(initial=np.inf)
+    kept = (np.abs(data.y - low) <= _WILD * unit) & (data.weight > 0)
     share, apart = data.weight[kept] / data.weight[kept].sum(), data.y[kept] - low
     with np.errstate(over="ignore"):
         return float(np.sqrt(share @ (apart - share @ apart) ** 2))
