@@ -26,6 +26,7 @@ GLOBAL = "global minimum"
         ("x", ["x^(1/3) >= -2", "-20 <= x <= 0"], -8),
         ("-x^(1/3) y^(2/3)", ["x + y <= 3", "x >= 0", "y >= 0"], -(4 ** (1 / 3))),
         ("x^2 + (-8)^(1/3)", [], -2),
+        ("x^2 + (-8)^(-1/3)", [], -0.5),
         (sp.cbrt(sp.Symbol("x")), ["-27 <= x <= 1"], -3),
     ],
     ids=str,
@@ -44,6 +45,41 @@ def test_the_cusp_of_an_odd_root_is_not_the_edge_of_a_domain():
 def test_a_parameter_can_make_an_odd_root():
     problem = Problem("x^a + b^a", ["-8 <= x <= 1"], parameters="a b")
     assert problem.solve({"a": "1/3", "b": -27}).value == -5
+    assert Problem("x^(1/n)", ["-32 <= x <= 1"], parameters="n").solve({"n": 5}).value == -2
+
+
+def test_a_negative_odd_root_stays_exact():
+    assert Problem("x^(-2/3)", ["-27 <= x <= -1"]).solve().exact.value == sp.Rational(1, 9)
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints", "value", "cause"),
+    [
+        ("sqrt(x) x^a", ["x >= -4"], 0.5, "domain would be lost"),
+        ("x^2/(x - a)", ["x >= 0"], 0, "domain would be lost"),
+        ("x", ["a sqrt(x) <= sqrt(x) + x + 4"], 1, "domain would be lost"),
+        ("x^2 + sqrt(a) sqrt(a - 3)", [], -1, "not a real function"),
+        ("x^2 + 3^a", [], 10**12, "may be 10,000"),
+    ],
+)
+def test_a_parameter_may_not_do_what_text_may_not(objective, constraints, value, cause):
+    with pytest.raises(ValueError, match=cause):
+        Problem(objective, constraints, parameters="a").solve([value])
+
+
+def test_a_term_that_zero_multiplies_is_absent():
+    assert Problem("(x + 1)^2 + a log(x)", parameters="a").solve([0]).x == {"x": -1}
+
+
+@pytest.mark.parametrize(
+    ("objective", "x"), [("max(exp(x), 1)", 200_000), ("|exp(1/x)| + x", 1), ("|1/x| + x^2", 1)]
+)
+def test_a_point_of_the_domain_is_never_called_infeasible(objective, x):
+    assert Problem(objective).check([x], time_limit=0).details["verdict"] != "infeasible"
+
+
+def test_a_tangent_that_sympy_makes_a_cotangent():
+    assert Problem("tan(pi/2 - x) + 2x").check(["pi/4"], time_limit=0).ok
 
 
 def test_a_decimal_exponent_is_no_odd_root():

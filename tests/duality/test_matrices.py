@@ -143,6 +143,12 @@ def test_the_claim_names_what_it_assumes():
     assert "within the rounding of the objective's terms" in str(cancelling)
 
 
+def test_cancelling_terms_do_not_excuse_a_point_that_is_plainly_beaten():
+    P = 1e6 * np.array([[1, -1], [-1, 1]])
+    assert check_quadratic_program([1e4, 1e4 + 0.005], P, [0, 0]).status == "refuted"  # 12.5, not 0
+    assert check_quadratic_program([1e4, 1e4], P, [0, 0]).ok
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_dual_bound_never_passes_the_exact_optimum(seed):
     """Every seed fails if the allowances for rounding are taken out."""

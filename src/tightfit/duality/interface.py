@@ -2,8 +2,6 @@
 
 from typing import Any, Self
 
-import sympy as sp
-
 from tightfit.core.parameters import check_flag, check_number, check_tol
 from tightfit.duality.derive import duals
 from tightfit.duality.derive.cases import (
@@ -174,11 +172,7 @@ class Problem(Printable):
 
     def _at(self, parameters: Any, *, complete: bool = True) -> Program:
         values = values_for(self.parameters, parameters, "parameter", complete=complete)
-        program = self._program.at(values)
-        for formula in program.formulas:
-            if formula.has(sp.zoo, sp.nan, sp.I):
-                raise ValueError(f"At these parameter values, {formula} is not a real function.")
-        return program
+        return self._program.at(values)
 
     def __repr__(self) -> str:
         sense = "maximise" if self._program.maximize else "minimise"

@@ -20,6 +20,7 @@ from tightfit.duality.formulas.domains import (
     OddRoot,
     Region,
     Sign,
+    root_on_side,
 )
 from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.regions import between, contains, in_order, simplified
@@ -97,7 +98,7 @@ def _without_kinks(segment: Segment) -> Iterator[Segment]:
     innermost = min(kinks, key=lambda kink: (len(str(kink)), str(kink)))
     difference = innermost.args[0]
     if innermost.func is OddRoot:
-        first, second = innermost.on_side(1), innermost.on_side(-1)
+        first, second = (root_on_side(*innermost.args, side) for side in (1, -1))
     elif innermost.func is sp.Abs:
         first, second = difference, -difference
     else:

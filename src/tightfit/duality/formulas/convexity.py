@@ -7,7 +7,7 @@ import sympy as sp
 
 from tightfit.duality.formulas import Expr, Symbol, algebra
 from tightfit.duality.formulas.budget import attempt, remembered, spend
-from tightfit.duality.formulas.domains import OddRoot
+from tightfit.duality.formulas.domains import OddRoot, root_on_side
 
 Ranges: TypeAlias = Mapping[Symbol, tuple[Expr, Expr]]
 
@@ -70,7 +70,7 @@ class OpenBox:
         """An odd root as an ordinary power, where that is the same throughout the box."""
         for side in (1, -1):
             if self.nonnegative(side * base):
-                return sp.S(side) ** exponent.p * (side * base) ** exponent
+                return root_on_side(base, exponent, side)
         even = exponent.p % 2 == 0 and exponent > 1
         return abs(base) ** exponent if even else OddRoot(base, exponent)
 

@@ -1,6 +1,7 @@
 """Where a formula is real. Odd roots are real everywhere; the rest is said by sign conditions."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,12 +52,7 @@ class OddRoot(sp.Function):
     def eval(cls, base: Expr, exponent: Expr) -> Expr | None:
         if exponent.is_Integer or base.is_extended_nonnegative:
             return base**exponent
-        return (-1) ** exponent.p * (-base) ** exponent if base.is_extended_nonpositive else None
-
-    def on_side(self, side: int) -> Expr:
-        """The same value as an ordinary power, where the base has this sign or is zero."""
-        base, exponent = self.args
-        return sp.S(side) ** exponent.p * (side * base) ** exponent
+        return root_on_side(base, exponent, -1) if base.is_extended_nonpositive else None
 
     def fdiff(self, argindex: int = 1) -> Expr:
         base, exponent = self.args
@@ -78,7 +74,13 @@ class OddRoot(sp.Function):
     @staticmethod
     def _imp_(base: Any, exponent: float) -> Any:
         """What `lambdify` calls."""
-        return np.sign(base) ** (sp.nsimplify(exponent).p % 2) * np.abs(base) ** exponent
+        odd = Fraction(exponent).limit_denominator().numerator % 2
+        return np.sign(base) ** odd * np.abs(base) ** exponent
+
+
+def root_on_side(base: Expr, exponent: Expr, side: int) -> Expr:
+    """An odd root as an ordinary power, where the base has this sign or is zero."""
+    return sp.S(side) ** exponent.p * (side * base) ** exponent
 
 
 def real_power(base: Expr, exponent: Expr) -> Expr:
@@ -94,7 +96,23 @@ def domain_of(*formulas: Expr) -> Region:
     for power in whole.atoms(sp.Pow, OddRoot):
         base, exponent = power.args
         if power.is_Pow and not exponent.is_integer:
-            found.add(Sign(base, NONNEGATIVE if exponent.is_positive else POSITIVE))
+            root = exponent.is_number and exponent.is_positive
+            found.add(Sign(base, NONNEGATIVE if root else POSITIVE))
         elif exponent.is_negative:
             found.add(Sign(base, NONZERO))
     return tuple(sorted((item for item in found if item.formula.free_symbols), key=str))
+
+
+def lost_signs(condition: Sign, kept: Region) -> frozenset[int]:
+    """The signs that a condition rules out, and that those `kept` no longer do.
+
+    SymPy turns sqrt(x)² and x²/x into x, which is defined at more points than they are.
+    """
+    formula = condition.formula
+    signs = POSITIVE if formula.is_positive else NONNEGATIVE if formula.is_nonnegative else ANY_SIGN
+    for item in kept:
+        if item.formula == formula:
+            signs &= item.allowed
+        elif item.formula == sp.Abs(formula, evaluate=False) and 0 not in item.allowed:
+            signs &= NONZERO
+    return signs - condition.allowed

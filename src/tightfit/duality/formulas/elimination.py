@@ -20,6 +20,7 @@ from tightfit.duality.formulas.domains import (
     OddRoot,
     Region,
     Sign,
+    root_on_side,
 )
 from tightfit.duality.formulas.regions import simplified
 
@@ -99,15 +100,15 @@ class _Elimination:
 
     def split_odd_root(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         """An odd root is an ordinary power on either side of its base's zero."""
-        roots = [root for root in sp.Tuple(*equations).atoms(OddRoot) if root.has(*self.unknowns)]
-        if not roots:
+        system = sp.Tuple(*equations)
+        if not (roots := [root for root in system.atoms(OddRoot) if root.has(*self.unknowns)]):
             return None
         base, found = min((root.args[0] for root in roots), key=sp.default_sort_key), list[Branch]()
         alike = [root for root in roots if root.args[0] == base]
         for side in (1, -1):
-            plain = sp.Tuple(*equations).xreplace({root: root.on_side(side) for root in alike})
+            plain = system.xreplace({root: root_on_side(*root.args, side) for root in alike})
             found += self.solve([*plain], branch.given(Sign(side * base, POSITIVE)))
-        at_zero = sp.Tuple(*equations).xreplace({root: 0 ** root.args[1] for root in alike})
+        at_zero = system.xreplace({root: 0 ** root.args[1] for root in alike})
         return [*found, *self.solve([base, *at_zero], branch)]
 
     def substitute(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:

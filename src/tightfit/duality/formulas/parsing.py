@@ -29,7 +29,7 @@ _RELATIONS = {"<=": sp.Le, ">=": sp.Ge, "==": sp.Eq}
 
 _DEEPEST = 50
 _LARGEST_EXPONENT = 1000
-_LARGEST_NESTED_EXPONENT = 10_000
+LARGEST_NESTED_EXPONENT = 10_000
 _MOST_DIGITS = 1000
 _NOT_REAL = (sp.zoo, sp.nan, sp.oo, -sp.oo, sp.I)
 
@@ -112,13 +112,10 @@ class _Parser:
         return value
 
     def require_domain_kept(self, formulas: list[Expr]) -> None:
-        """SymPy turns sqrt(x)² and x²/x into x, which is defined at more points than they are."""
         kept = domains.domain_of(*formulas)
-        for (formula, allowed), token in self.conditions.items():
-            signs = domains.NONNEGATIVE if formula.is_nonnegative else domains.ANY_SIGN
-            signs = signs.intersection(*(item.allowed for item in kept if item.formula == formula))
-            if not (signs <= allowed or formula.is_positive):
-                advice = f", and state {formula} >= 0 as a constraint" * (-1 in signs - allowed)
+        for condition, token in self.conditions.items():
+            if lost := domains.lost_signs(condition, kept):
+                advice = f", and state {condition.formula} >= 0 as a constraint" * (-1 in lost)
                 cause = "this cancels, and its domain would be lost. Write the formula without it"
                 self.fail(f"{cause}{advice}.", token)
 
@@ -217,7 +214,9 @@ class _Parser:
             return self.raised(sp.E, arguments[0], name)
         if function in (sp.sinh, sp.cosh):
             self.raised(sp.E, arguments[0], name)
-        return self.noted(function(*arguments), name)
+        # SymPy turns tan(π/2 − u) into cot(u), which nothing else here knows.
+        value = function(*arguments).replace(sp.cot, lambda u: sp.cos(u) / sp.sin(u))
+        return self.noted(value, name)
 
     def number(self, token: Token) -> Expr:
         digits, _, exponent = token.text.lower().partition("e")
@@ -242,7 +241,7 @@ class _Parser:
     def checked(self, value: Expr, token: Token) -> Expr:
         if value.has(*_NOT_REAL) or (value.is_number and value.is_real is False):
             self.fail("this is not a finite real number.", token)
-        if digits(value) > _MOST_DIGITS or _nested_exponent(value) > _LARGEST_NESTED_EXPONENT:
+        if digits(value) > _MOST_DIGITS or _nested_exponent(value) > LARGEST_NESTED_EXPONENT:
             self.fail("the number is too large to work with exactly.", token)
         return value
 

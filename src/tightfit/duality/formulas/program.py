@@ -12,7 +12,16 @@ from typing import Self
 import sympy as sp
 
 from tightfit.duality.formulas import Expr, Symbol
-from tightfit.duality.formulas.domains import NONNEGATIVE, ZERO, Region, Sign, domain_of, real_power
+from tightfit.duality.formulas.domains import (
+    NONNEGATIVE,
+    ZERO,
+    Region,
+    Sign,
+    domain_of,
+    lost_signs,
+    real_power,
+)
+from tightfit.duality.formulas.parsing import LARGEST_NESTED_EXPONENT
 
 CONVENTION = "L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0, h = 0 and λ ≥ 0"
 
@@ -104,26 +113,35 @@ class Program:
 
     def at(self, values: Mapping[Symbol, Expr]) -> Self:
         """The program with these parameters given exact values."""
-
-        def power(base: Expr, exponent: Expr) -> Expr:
-            """As in text, 1/3 makes an odd root and 0.4 does not."""
-            decimal = exponent.is_Rational and 10**30 % exponent.q == 0
-            return base**exponent if decimal else real_power(base, exponent)
-
-        def put(formula: Expr) -> Expr:
-            return formula.replace(
-                lambda node: node.is_Pow and node.exp.has(*values),
-                lambda node: power(node.base, node.exp.xreplace(values)),
-            ).xreplace(values)
-
         constraints = []
         for item in self.constraints:
-            written = item.written.func(*map(put, item.written.args), evaluate=False)
-            constraints.append(Constraint.of(written, item.multiplier))
+            sides = (_put(side, values) for side in item.written.args)
+            written = item.written.func(*sides, evaluate=False)
+            constraints.append(replace(item, function=_put(item.function, values), written=written))
         return replace(
             self,
-            objective=put(self.objective),
+            objective=_put(self.objective, values),
             constraints=tuple(constraints),
             parameters=tuple(symbol for symbol in self.parameters if symbol not in values),
             primal=self.primal and self.primal.at(values),
         )
+
+
+def _put(formula: Expr, values: Mapping[Symbol, Expr]) -> Expr:
+    """The formula with values for parameters. What would be refused as text is refused here."""
+    if formula.is_Atom or not formula.has(*values):
+        return values.get(formula, formula)
+    parts, operation = [_put(part, values) for part in formula.args], formula.func
+    if formula.is_Pow and parts[1].is_Rational and formula.exp.has(*values):
+        if abs(parts[1]) > LARGEST_NESTED_EXPONENT:
+            raise ValueError(f"The exponent of {formula} may be {LARGEST_NESTED_EXPONENT:,}.")
+        # x^a at 1/3 and x^(1/n) at 5 are odd roots, and x^a at 0.4 is not.
+        whole = all(values[name].is_Integer for name in formula.exp.free_symbols & values.keys())
+        operation = real_power if whole or 10**30 % parts[1].q else sp.Pow
+    result = operation(*parts)
+    if result.has(sp.zoo, sp.nan, sp.I) or (result.is_number and result.is_real is False):
+        raise ValueError(f"At these parameter values, {formula} is not a real function.")
+    absent, kept = formula.is_Mul and result == 0, domain_of(result)
+    if not absent and any(lost_signs(condition, kept) for condition in domain_of(*parts)):
+        raise ValueError(f"At these values {formula} cancels, and its domain would be lost.")
+    return result

@@ -215,7 +215,7 @@ class _CallableProblem:
     def downhill(
         self, here: Linearised, multipliers: Array, direction: Array, tol: float
     ) -> float | None:
-        """The lowest value on a feasible path from x, if it lower_values at three scales."""
+        """The lowest value on a feasible path from x, if it falls at three scales."""
         if not direction.any():
             return None
         direction = direction * here.length / np.abs(direction).max()

@@ -8,7 +8,7 @@ Where the box is open, r has to be exactly zero or of the right sign. A small r 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal
@@ -188,12 +188,14 @@ def certify_convex(
     tol: float,
 ) -> Certificate:
     """The duality gap of a feasible x. Each hint is a point and its multipliers."""
-    (primal, floor), multipliers = _objective_and_floor(program, here.x), hints[0][1]
+    multipliers = hints[0][1]
+    reached = _reached(program, here, multipliers, directions, tol)
+    primal = reached.primal
     bound = max(program.dual_bound(*hint) for hint in hints)
     # A point just outside the region can undercut the optimum. That counts as a distance too.
     gain = float(np.abs(multipliers) @ here.violations(here.values))
     dual = min(primal - abs(primal - bound), primal - gain, bound)
-    bounds = Bounds(primal, dual, _best_along(program, here, multipliers, directions), floor)
+    bounds = replace(reached, dual=dual)
     names = {"certified": "global minimum", "refuted": "not a minimum", "undecided": "inconclusive"}
     details = {**details, "second_order": "convex", "verdict": names[bounds.status(tol)]}
     if bounds.status(tol) == "certified":
@@ -234,19 +236,22 @@ def certify_local(
         distance = float(distances.max())
         claim = f"a strict local minimum lies within {distance:.2g}. P is not known to be convex."
         return kkt_certificate("local minimum", claim, {**details, "distance": distance}, tol)
-    primal, floor = _objective_and_floor(program, here.x)
-    better = _best_along(program, here, multipliers, directions)
-    if Bounds(primal, -math.inf, better, floor).status(tol) == "refuted":
-        claim = f"a feasible path leads downhill from {primal:.8g} to {better:.8g}."
-        return kkt_certificate("not a minimum", claim, {**details, "better": better}, tol)
+    reached = _reached(program, here, multipliers, directions, tol)
+    if reached.status(tol) == "refuted":
+        claim = f"a feasible path leads downhill from {reached.primal:.8g} to {reached.better:.8g}."
+        return kkt_certificate("not a minimum", claim, {**details, "better": reached.better}, tol)
     claim = "P is not known to be convex, and no strict local minimum was found next to the point."
     return kkt_certificate("inconclusive", claim, details, tol)
 
 
-def _best_along(
-    program: QuadraticProgram, here: Linearised, multipliers: Array, directions: list[Array]
-) -> float:
-    """The least objective that is reached from x by an exact line search inside the region."""
+def _reached(
+    program: QuadraticProgram,
+    here: Linearised,
+    multipliers: Array,
+    directions: list[Array],
+    tol: float,
+) -> Bounds:
+    """The objective at x, and the least that an exact line search reaches inside the region."""
     best = math.inf
     for direction in directions:
         slope, curvature = here.gradient @ direction, direction @ (program.P @ direction)
@@ -257,16 +262,11 @@ def _best_along(
         broken = here.violations(program.G @ point - program.h)
         if slope <= 0 and (broken <= here.violations(here.values) + 1e-12 * here.size).all():
             best = min(best, program.objective(point).high + float(np.abs(multipliers) @ broken))
-    return best
-
-
-def _objective_and_floor(program: QuadraticProgram, x: Array) -> tuple[float, float]:
-    """The objective, and the gap that rounding alone can leave where the optimum is near zero.
-
-    No gap is measured against less than floor/tol, so the objective's own error is 1% of `tol`.
-    """
-    objective = program.objective(x)
-    return objective.value, 100 * objective.error
+    # No gap is measured against less than floor/tol, so the objective's own error is 1% of `tol`.
+    # That margin is for an optimum near zero. It does not excuse a point that is plainly beaten.
+    objective = program.objective(here.x)
+    margin = 1 if best < objective.low - tol else 100
+    return Bounds(objective.value, -math.inf, best, margin * objective.error)
 
 
 def _rounding(terms: Any) -> Any:

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -14,7 +15,7 @@ from scipy import sparse
 
 from tightfit.core.types import Array
 from tightfit.duality.formulas import Expr, Symbol
-from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluator, Undefined
+from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluator, Undefined, exact_sign
 from tightfit.duality.formulas.display import domain_note
 from tightfit.duality.formulas.intervals import magnitude, middle, sign, vector
 from tightfit.duality.formulas.program import Program
@@ -65,6 +66,16 @@ class Certifier(Verifier):
         return kkt_certificate(
             name, f"{claim} {domain_note(self.program)}".strip(), details, self.tol
         )
+
+    def without_value(self, point: Mapping[Symbol, Any]) -> Certificate:
+        """For a point that could not be evaluated. It is infeasible only if that is proven."""
+        evaluation = Evaluator(EXACT, list(point), map(as_exact, point.values()), 0)
+        for formula, allowed in self.program.domain:
+            with suppress(Undefined):
+                if exact_sign(evaluation.of(formula).value) not in {*allowed, None}:
+                    claim = "a formula has no real value at the point."
+                    return self.without_point("infeasible", claim)
+        return self.without_point(INCONCLUSIVE, "a formula could not be evaluated at the point.")
 
     def completed(self, point: Mapping[Symbol, Any]) -> ExactPoint:
         """The exact point, with each kink's value. Raises `Undefined` outside the domain."""

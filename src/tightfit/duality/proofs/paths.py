@@ -16,7 +16,7 @@ from tightfit.duality.formulas.derivatives import (
     enclosed,
     exact_sign,
 )
-from tightfit.duality.formulas.domains import OddRoot, domain_of
+from tightfit.duality.formulas.domains import OddRoot, domain_of, root_on_side
 from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.intervals import Interval, middle, sign
 from tightfit.duality.formulas.standard_form import (
@@ -156,8 +156,8 @@ def _final_sign(formula: Expr) -> int | None:
 
 def _limit(formula: Expr) -> Expr:
     def settled(base: Expr, exponent: Expr) -> Expr:
-        root, side = OddRoot(base, exponent), _final_sign(base)
-        return root.on_side(side) if side and isinstance(root, OddRoot) else root
+        side = _final_sign(base)
+        return root_on_side(base, exponent, side) if side else OddRoot(base, exponent)
 
     return algebra.limit(formula.replace(OddRoot, settled), t)
 

@@ -1,4 +1,4 @@
-"""Derivatives solutions by SLSQP, refined by Newton's method. Nothing here is a proof."""
+"""Local solutions by SLSQP, refined by Newton's method. Nothing here is a proof."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -51,9 +51,7 @@ def check(
         try:
             x = certifier.completed(point)
         except Undefined:
-            return certifier.without_point(
-                "infeasible", "a formula has no real value at the point."
-            )
+            return certifier.without_value(point)
         rounded = any(value.is_Float for value in point.values())
         return certifier.certificate(x, certifier.examine(x, rounded))
 
