@@ -7,16 +7,10 @@ import sympy as sp
 from scipy import optimize
 
 from tightfit.duality import Problem
-from tightfit.duality.formulas.derivatives import (
-    EXACT,
-    FLOATS,
-    INTERVALS,
-    Evaluator,
-    gradients,
-    weighted_hessian,
-)
+from tightfit.duality.formulas.derivatives import EXACT, FLOATS, INTERVALS
 from tightfit.duality.formulas.intervals import middle, vector
 from tightfit.duality.formulas.parsing import as_expression, symbol
+from tightfit.duality.formulas.standard_form import StandardForm
 
 GLOBAL, LOCAL, NONE = "global minimum", "local minimum", "not a minimum"
 QUADRANT = ["x >= 0", "y >= 0"]
@@ -180,7 +174,7 @@ def test_derivatives_agree_with_sympys(text):
     wanted = sp.Matrix([f]).jacobian(variables).col_join(sp.hessian(f, variables)).subs(at)
     points = {FLOATS: [0.75, 2.5], INTERVALS: vector([0.75, 2.5]), EXACT: at.values()}
     for numbers, point in points.items():
-        jets = [Evaluator(numbers, variables, point, 2).of(f)]
-        found = np.vstack([gradients(jets, 2), weighted_hessian(jets, [1], 2)])
+        here = StandardForm(Problem(text)._program).at(numbers, point, 2)
+        found = np.vstack([here.gradient, here.hessian([])])
         found = middle(found) if numbers is INTERVALS else found.astype(float)
         np.testing.assert_allclose(found, np.array(wanted, float), rtol=1e-10)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tightfit.duality import ParseError, Problem
-from tightfit.duality.formulas.building import values_for
 from tightfit.duality.formulas.parsing import as_expression, symbol
+from tightfit.duality.formulas.program import values_for
 
 x, y, x1 = map(symbol, ("x", "y", "x1"))
 

@@ -8,7 +8,7 @@ import sympy as sp
 
 from tightfit.duality import Problem
 from tightfit.duality.formulas.standard_form import StandardForm
-from tightfit.duality.proofs.enumeration import _is_coercive
+from tightfit.duality.proofs.lower_bounds import _is_coercive
 from tightfit.duality.search.solver import Multistart
 
 

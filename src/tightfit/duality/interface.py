@@ -11,14 +11,12 @@ from tightfit.duality.derive.cases import (
     is_convex_program,
     kkt_conditions,
 )
-from tightfit.duality.derive.gaps import DualityGap, lagrange_gap
+from tightfit.duality.derive.duals import DualityGap, lagrange_gap
 from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import derivation
-from tightfit.duality.formulas.building import build_program, values_for
 from tightfit.duality.formulas.display import Line, Printable, line, statement
-from tightfit.duality.formulas.program import CONVENTION, Program
-from tightfit.duality.search.solution import Solution
-from tightfit.duality.search.solver import check, solve
+from tightfit.duality.formulas.program import CONVENTION, Program, build_program, values_for
+from tightfit.duality.search.solver import Solution, check, solve
 from tightfit.proof.certificate import Certificate
 
 

@@ -4,17 +4,15 @@ Complementary slackness leaves each inequality two choices: λ = 0 and g ≤ 0, 
 The cases are therefore disjoint, and together they hold every KKT point.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from typing import Any
 
 import sympy as sp
 
-from tightfit.duality.formulas import Expr, Symbol
+from tightfit.duality.formulas import Expr, Symbol, subsets
 from tightfit.duality.formulas.algebra import derivative, tidy
 from tightfit.duality.formulas.budget import Unproven
-from tightfit.duality.formulas.building import values_for
 from tightfit.duality.formulas.convexity import degree, is_convex
 from tightfit.duality.formulas.display import (
     Line,
@@ -28,7 +26,7 @@ from tightfit.duality.formulas.display import (
 )
 from tightfit.duality.formulas.domains import POSITIVE, Region, Sign, domain_of
 from tightfit.duality.formulas.elimination import Branch, solutions
-from tightfit.duality.formulas.program import CONVENTION, Program
+from tightfit.duality.formulas.program import CONVENTION, Program, values_for
 from tightfit.duality.formulas.regions import as_condition, simplified
 
 MOST_INEQUALITIES = 12
@@ -65,15 +63,9 @@ def is_convex_program(program: Program) -> bool:
     return affine and all(is_convex(item, program.variables) for item in functions)
 
 
-def kinks(program: Program) -> list[Expr]:
-    """The parts of a program that have no derivative somewhere."""
-    found = program.lagrangian.atoms(sp.Abs, sp.Max, sp.Min, sp.Piecewise)
-    return sorted((item for item in found if item.has(*program.variables)), key=str)
-
-
 def require_smooth(program: Program, purpose: str) -> None:
     """Refuse a program whose minimum may lie where there is no gradient."""
-    if found := kinks(program):
+    if found := program.kinks:
         raise ValueError(
             f"{purpose} needs derivatives, and {found[0]} has a kink. Give it a variable of its "
             "own: to minimise max(a, b), minimise t subject to t >= a and t >= b."
@@ -83,14 +75,12 @@ def require_smooth(program: Program, purpose: str) -> None:
 def kkt_conditions(program: Program) -> KKTConditions:
     """What a minimum satisfies, if the constraints are regular there."""
     notes = ["To maximise, f is minus the objective."] * program.maximize
-    notes += [f"At the kink of {item}, stationarity does not apply." for item in kinks(program)]
+    notes += [f"At the kink of {item}, stationarity does not apply." for item in program.kinks]
+    kind = {True: sp.Eq, False: sp.Le}
     return KKTConditions(
         program.lagrangian,
         tuple(equation(derivative(program.lagrangian, x), 0) for x in program.variables),
-        tuple(
-            (sp.Eq if item.equality else sp.Le)(item.function, 0, evaluate=False)
-            for item in program.constraints
-        ),
+        tuple(kind[c.equality](c.function, 0, evaluate=False) for c in program.constraints),
         tuple(sp.Ge(item.multiplier, 0) for item in program.inequalities),
         tuple(equation(item.multiplier * item.function, 0) for item in program.inequalities),
         tuple(filter(None, [*notes, domain_note(program)])),
@@ -204,16 +194,15 @@ def cases(program: Program) -> Cases:
     result = Cases(program, is_convex_program(program))
     gradient = sp.Tuple(*(derivative(program.lagrangian, x) for x in program.variables))
     domain = (*program.domain, *domain_of(gradient))
-    for size in range(len(inequalities) + 1):
-        for binding in combinations(inequalities, size):
-            choice = _ActiveSet(program, binding, domain)
-            try:
-                found = list(choice.outcomes(gradient))
-            except Unproven as error:
-                result.unsolved.append(choice.rejected(str(error)))
-                continue
-            result._held.extend(item for item in found if isinstance(item, Case))
-            result.rejected.extend(item for item in found if isinstance(item, Rejected))
+    for binding in subsets(inequalities):
+        choice = _ActiveSet(program, binding, domain)
+        try:
+            found = choice.outcomes(gradient)
+        except Unproven as error:
+            result.unsolved.append(choice.rejected(str(error)))
+            continue
+        result._held.extend(item for item in found if isinstance(item, Case))
+        result.rejected.extend(item for item in found if isinstance(item, Rejected))
     return result
 
 
@@ -225,13 +214,12 @@ class _ActiveSet:
         self.zeros = {item.multiplier: sp.S.Zero for item in self.slack}
         self.unknowns = (*program.variables, *program.multipliers)
 
-    def outcomes(self, gradient: Expr) -> Iterator[Case | Rejected]:
+    def outcomes(self, gradient: Expr) -> list[Case | Rejected]:
         equations = [item.function for item in (*self.tight, *self.program.equalities)]
         equations += gradient.xreplace(self.zeros)
         branches = solutions(equations, [s for s in self.unknowns if s not in self.zeros])
-        if not branches:
-            yield self.rejected("the equations have no real solution")
-        yield from map(self.classified, branches)
+        found = [*map(self.classified, branches)]
+        return found or [self.rejected("the equations have no real solution")]
 
     def classified(self, branch: Branch) -> Case | Rejected:
         values = {name: tidy(value) for name, value in branch.values.items()} | self.zeros
@@ -241,7 +229,15 @@ class _ActiveSet:
         needs = [Sign(tidy(test.formula.xreplace(values)), test.allowed) for test, _ in tests]
         region = simplified((*branch.region, *needs))
         if region is not None:
-            return self.case(values, region)
+            return Case(
+                self.binding,
+                {x.name: values.get(x, x) for x in self.program.variables},
+                tuple(values.get(s, s) for s in self.program.multipliers),
+                tidy(self.program.sense * self.program.objective.xreplace(values)),
+                tuple(s for s in self.unknowns if s not in values),
+                region,
+                self.unknowns,
+            )
         point = listed(equation(s, values[s]) for s in self.unknowns if s in branch.values)
         start = [*point, *where(as_condition(branch.region)), " "]
         for need, (_, rule) in zip(needs, tests, strict=True):
@@ -249,18 +245,6 @@ class _ActiveSet:
                 return self.rejected(*start, *rule)
         clash = listed(need.relation() for need in needs if need.formula.free_symbols)
         return self.rejected(*start, "needs ", *clash, ", which cannot all hold")
-
-    def case(self, values: dict[Symbol, Expr], region: Region) -> Case:
-        program = self.program
-        return Case(
-            self.binding,
-            {x.name: values.get(x, x) for x in program.variables},
-            tuple(values.get(s, s) for s in program.multipliers),
-            tidy(program.sense * program.objective.xreplace(values)),
-            tuple(s for s in self.unknowns if s not in values),
-            region,
-            self.unknowns,
-        )
 
     def rejected(self, *reason: Any) -> Rejected:
         choice = listed(

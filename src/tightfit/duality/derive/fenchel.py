@@ -4,6 +4,7 @@ minimise f(w) + g(Aw)        maximise −f*(Aᵀu) − g*(−u)
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -12,18 +13,16 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.parameters import check_flag, check_tol
-from tightfit.duality.derive.duals import supremum_program
-from tightfit.duality.derive.gaps import DualityGap, compare
+from tightfit.duality.derive.duals import DualityGap, compare, supremum_program
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, main_pieces
 from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import Unproven, derivation, spend
-from tightfit.duality.formulas.building import values_for
 from tightfit.duality.formulas.convexity import is_convex
 from tightfit.duality.formulas.display import Line, Printable, indented, line, statement
 from tightfit.duality.formulas.domains import ZERO, Region, Sign, domain_of
 from tightfit.duality.formulas.parsing import as_expression, as_relations, symbol
-from tightfit.duality.formulas.program import Constraint
+from tightfit.duality.formulas.program import Constraint, values_for
 from tightfit.duality.interface import Problem
 
 MOST_ENTRIES = 1000
@@ -72,29 +71,27 @@ class Term:
         everything = sp.Tuple(self.formula, *(item.formula for item in self.limits))
         return set(everything.free_symbols) - {self.x}
 
-    def at(self, target: Expr) -> "Term":
-        """The loss for one target."""
-        piece = Piece(self.formula, self.limits).at({Y: target})
-        return Term(piece.value, piece.region, self.x)
+    @property
+    def positive(self) -> dict[Symbol, Symbol]:
+        """Each parameter as a symbol that is known to be positive."""
+        return {name: sp.Symbol(name.name, positive=True) for name in self.parameters}
 
     def tilted(self, slope: Expr) -> list[Piece]:
         """The main pieces of inf term(x) + slope·x, for positive parameters."""
-        positive = {name: sp.Symbol(name.name, positive=True) for name in self.parameters}
         region = (*self.limits, *domain_of(self.formula))
-        start = Piece(self.formula + _SLOPE * self.x, region).at(positive)
+        start = Piece(self.formula + _SLOPE * self.x, region).at(self.positive)
         pieces = infimum(start.value, [self.x], start.region)
         # A column of zeros gives a fixed slope, which may lie on the edge of the main piece.
         if slope.is_number:
             pieces = [kept for piece in pieces for kept in piece.at({_SLOPE: slope}).given()]
-        back = {new: old for old, new in positive.items()} | {_SLOPE: slope}
+        back = {new: old for old, new in self.positive.items()} | {_SLOPE: slope}
         return [piece.at(back) for piece in main_pieces(pieces, [_SLOPE])]
 
     def parts(self) -> list["Term"]:
         """Convex terms that add up to this one, or only itself if there are none."""
-        positive = {name: sp.Symbol(name.name, positive=True) for name in self.parameters}
         weight, core = self.formula.as_independent(self.x, as_Add=False)
         formulas = [weight * item for item in sp.Add.make_args(core)]
-        if not all(is_convex(item.xreplace(positive), [self.x]) for item in formulas):
+        if not all(is_convex(item.xreplace(self.positive), [self.x]) for item in formulas):
             return [self]
         indicators = [replace(self, formula=sp.S.Zero, limits=(item,)) for item in self.limits]
         return [Term(item, (), self.x) for item in formulas if item != 0] + indicators
@@ -180,21 +177,17 @@ def fenchel_dual(
         The work allowed, in seconds of an ordinary processor. More raises TimeoutError.
     """
     penalty, loss = _term_of(f, PENALTIES, W, "alpha", alpha), _term_of(g, LOSSES, Z, "C", C)
-    rows = _rows(A)
-    targets = _targets(y, len(rows), loss, labels=isinstance(g, str) and g in LABELLED)
-    intercept = check_flag("intercept", intercept)
-    losses = [loss.at(target) for target in targets]
-    with derivation("The Fenchel dual", time_limit):
-        return _derive(penalty, losses, rows, intercept)
-
-
-def _rows(A: Any) -> list[list[Expr]]:
     table = np.asarray(A, dtype=object)
     if table.ndim != 2 or not 0 < table.size <= MOST_ENTRIES:
-        raise ValueError(
-            f"A must be a dense matrix of 1 to {MOST_ENTRIES:,} numbers; got shape {table.shape}."
-        )
-    return [[_number("A", entry) for entry in row] for row in table]
+        wanted = f"a dense matrix of 1 to {MOST_ENTRIES:,} numbers"
+        raise ValueError(f"A must be {wanted}; got shape {table.shape}.")
+    matrix = sp.Matrix([[_number("A", entry) for entry in row] for row in table])
+    targets = _targets(y, len(table), loss, labels=isinstance(g, str) and g in LABELLED)
+    intercept = check_flag("intercept", intercept)
+    pieces = (Piece(loss.formula, loss.limits).at({Y: target}) for target in targets)
+    losses = [Term(piece.value, piece.region, Z) for piece in pieces]
+    with derivation("The Fenchel dual", time_limit):
+        return _derive(penalty, losses, matrix, intercept)
 
 
 def _targets(y: Any, n_rows: int, loss: Term, labels: bool) -> list[Expr]:
@@ -209,19 +202,13 @@ def _targets(y: Any, n_rows: int, loss: Term, labels: bool) -> list[Expr]:
 
 
 def _number(name: str, entry: Any) -> Expr:
-    try:
-        number = as_expression(entry)
-    except ValueError:
-        number = None
-    if number is None or not number.is_number:
-        raise ValueError(f"{name} must hold finite numbers; got {entry!r}.")
-    return number
+    with suppress(ValueError):
+        if (number := as_expression(entry)).is_number:
+            return number
+    raise ValueError(f"{name} must hold finite numbers; got {entry!r}.")
 
 
-def _derive(
-    penalty: Term, losses: list[Term], rows: list[list[Expr]], intercept: bool
-) -> FenchelDual:
-    A = sp.Matrix(rows)
+def _derive(penalty: Term, losses: list[Term], A: Expr, intercept: bool) -> FenchelDual:
     w = [symbol(f"w{j + 1}") for j in range(A.cols)]
     u = [symbol(f"u{i + 1}") for i in range(A.rows)]
     b = [symbol("b")] * intercept
@@ -263,9 +250,5 @@ def _tilted_pieces(
         raise Unproven(f"the conjugate of {term.formula} has several formulas; see conjugate()")
     shares = [next(spare) for _ in parts[1:]]
     auxiliary += shares
-    slopes = [slope - sum(shares), *shares]
-    return [
-        p
-        for pair in zip(parts, slopes, strict=True)
-        for p in _tilted_pieces(*pair, spare, auxiliary)
-    ]
+    pairs = zip(parts, [slope - sum(shares), *shares], strict=True)
+    return [piece for pair in pairs for piece in _tilted_pieces(*pair, spare, auxiliary)]

@@ -77,9 +77,8 @@ def lower_envelope(candidates: Sequence[Piece]) -> list[Piece]:
         parts = [candidate]
         for j, rival in enumerate(candidates):
             if i != j:
-                higher = Sign(
-                    tidy(candidate.value - rival.value), NONNEGATIVE if j < i else POSITIVE
-                )
+                excess = tidy(candidate.value - rival.value)
+                higher = Sign(excess, NONNEGATIVE if j < i else POSITIVE)
                 parts = [rest for part in parts for rest in _outside(part, (*rival.region, higher))]
         found += parts
     return found

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from tightfit.core.types import Array
 from tightfit.duality.formulas import Expr, Symbol, algebra, intervals
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.domains import OddRoot
@@ -111,14 +110,6 @@ def _combined(terms: Iterable[tuple[Any, dict[Any, Any]]]) -> dict[Any, Any]:
     return total
 
 
-def _sum(parts: Sequence[Jet]) -> Jet:
-    return Jet(
-        sum(part.value for part in parts),
-        _combined((None, part.gradient) for part in parts),
-        _combined((None, part.hessian) for part in parts),
-    )
-
-
 @lru_cache(maxsize=4096)
 def _affine(
     total: Expr, constant: Callable[[Expr], Any]
@@ -148,21 +139,23 @@ class Evaluator:
         """The formula's jet. With an order above 0, success proves it smooth there."""
         if formula not in self.known:
             jet = self.known[formula] = self._new(formula)
-            spend(
-                self.numbers.cost * (5 + len(formula.args) + len(jet.gradient) + len(jet.hessian))
-            )
+            entries = len(formula.args) + len(jet.gradient) + len(jet.hessian)
+            spend(self.numbers.cost * (5 + entries))
         return self.known[formula]
 
     def _new(self, node: Expr) -> Jet:
         if node.is_Atom or isinstance(node, sp.CRootOf):
             return Jet(self.numbers.constant(node), {}, {})
         if node.is_Add and (affine := _affine(node, self.numbers.constant)):
-            return self._affine_jet(*affine)
+            jets = [(self.known[x], factor) for x, factor in affine[1]]
+            value = sum((factor * jet.value for jet, factor in jets), affine[0])
+            return Jet(value, {j: factor for jet, factor in jets for j in jet.gradient}, {})
         return self._operation(node, [self.of(part) for part in node.args])
 
     def _operation(self, node: Expr, parts: list[Jet]) -> Jet:
         if node.is_Add:
-            return _sum(parts)
+            values, *entries = zip(*parts, strict=True)
+            return Jet(sum(values), *(_combined((None, item) for item in kind) for kind in entries))
         if node.is_Mul:
             return reduce(self._product, parts)
         if node.is_Pow and node.exp.is_number:
@@ -178,11 +171,6 @@ class Evaluator:
         if isinstance(node, sp.Min):
             return self._negated(reduce(self._larger, map(self._negated, parts)))
         return self._call(node.func.__name__, parts[0])
-
-    def _affine_jet(self, offset: Any, terms: list[tuple[Symbol, Any]]) -> Jet:
-        jets = [(self.known[x], factor) for x, factor in terms]
-        value = sum((factor * jet.value for jet, factor in jets), offset)
-        return Jet(value, {j: factor for jet, factor in jets for j in jet.gradient}, {})
 
     def _outer(self, a: Jet, b: Jet) -> dict[tuple[int, int], Any]:
         if self.order < 2:
@@ -212,8 +200,10 @@ class Evaluator:
             raise Undefined("the power is too large to write out")
         if not (power.is_Integer and p > 0):
             side = self.numbers.sign(v)
-            if power.is_positive and not u.gradient and self._at_least_zero(v, side):
-                return Jet(v**p if side else self._edge_power(v, p), {}, {})
+            from_zero = side is None and self.numbers is INTERVALS and v.a >= 0
+            if power.is_positive and not u.gradient and (side in (0, 1) or from_zero):
+                edge = iv.mpf([0, (v.b**p).b]) if from_zero else 0 * self.one
+                return Jet(v**p if side else edge, {}, {})
             if not (side == 1 or (side == -1 and power.is_Integer)):
                 raise Undefined("a power's base may be zero or negative")
         return self._chain(u, v**p, p * v ** (p - 1), p * (p - 1) * v ** (p - 2))
@@ -229,13 +219,6 @@ class Evaluator:
         above, below = (self._power(Jet(half, {}, {}), power) for half in halves)
         below = mirror(below)
         return Jet(iv.mpf([below.value.a, max(above.value.b, below.value.b)]), {}, {})
-
-    def _at_least_zero(self, v: Any, side: int | None) -> bool:
-        return side in (0, 1) or (self.numbers is INTERVALS and bool(v.a >= 0))
-
-    def _edge_power(self, v: Any, p: Any) -> Any:
-        """v^p for p > 0, where v is zero or an interval that begins at zero."""
-        return iv.mpf([0, (v.b**p).b]) if self.numbers is INTERVALS and v.b > 0 else 0 * self.one
 
     def _larger(self, a: Jet, b: Jet) -> Jet:
         side = self.numbers.sign(a.value - b.value)
@@ -268,22 +251,3 @@ class Evaluator:
             above, below = (self._call(stem + name[3:], u) for stem in ("sin", "cos"))
             return self._product(above, self._power(below, sp.S.NegativeOne))
         raise Undefined(f"{name} may have no real value")
-
-
-def gradients(jets: Sequence[Jet], n: int, dtype: type = object) -> Array:
-    """A row for each jet."""
-    rows: Array = np.zeros((len(jets), n), dtype)
-    for i, jet in enumerate(jets):
-        for j, entry in jet.gradient.items():
-            rows[i, j] = entry
-    return rows
-
-
-def weighted_hessian(
-    jets: Sequence[Jet], weights: Iterable[Any], n: int, dtype: type = object
-) -> Array:
-    """The Hessian of a weighted sum."""
-    matrix: Array = np.zeros((n, n), dtype)
-    for place, entry in _combined(zip(weights, (jet.hessian for jet in jets), strict=True)).items():
-        matrix[place] = entry
-    return matrix

@@ -111,9 +111,8 @@ def where(condition: Expr) -> list[Any]:
 def statement(program: Program) -> list[Line]:
     """A problem as its author wrote it."""
     verb = "maximise " if program.maximize else "minimise "
-    over = ["  over ", *listed(program.variables)] if program.variables else []
     return [
-        line(verb, program.sense * program.objective, *over),
+        line(verb, program.sense * program.objective, "  over ", *listed(program.variables)),
         *(line("subject to ", item.written) for item in program.constraints),
     ]
 
@@ -146,8 +145,5 @@ def domain_note(program: Program) -> str:
         for item in program.domain
         if not (item.formula.is_positive or (item.formula.is_nonnegative and 0 in item.allowed))
     ]
-    if not conditions:
-        return ""
-    return (
-        f"Domain: only points with {' and '.join(conditions)} count, as others have no real value."
-    )
+    note = f"Domain: only points with {' and '.join(conditions)} count"
+    return f"{note}, as others have no real value." if conditions else ""

@@ -39,10 +39,7 @@ def as_condition(region: Iterable[Sign]) -> Expr:
     parts = []
     for symbols, group in _by_symbols(region).items():
         exact = on_line(group) if len(symbols) == 1 else None
-        if exact is None:
-            parts += [item.relation() for item in group]
-        else:
-            parts.append(_describe(exact, *symbols))
+        parts += [s.relation() for s in group] if exact is None else [_describe(exact, *symbols)]
     return sp.And(*parts)
 
 
@@ -78,14 +75,13 @@ def _merged(region: Iterable[Sign]) -> list[Sign]:
     allowed: dict[Expr, frozenset[int]] = {}
     for formula, signs in region:
         if -formula in allowed and formula != 0:
-            formula, signs = -formula, frozenset(-sign for sign in signs)
+            formula, signs = -formula, _negated(signs)
         allowed[formula] = allowed.get(formula, ANY_SIGN) & signs
-    return [
-        Sign(formula, signs)
-        if signs in RELATIONS
-        else Sign(-formula, frozenset(-sign for sign in signs))
-        for formula, signs in allowed.items()
-    ]
+    return [Sign(f, s) if s in RELATIONS else Sign(-f, _negated(s)) for f, s in allowed.items()]
+
+
+def _negated(signs: frozenset[int]) -> frozenset[int]:
+    return frozenset(-sign for sign in signs)
 
 
 def possible_signs(formula: Expr, region: Iterable[Sign]) -> frozenset[int]:

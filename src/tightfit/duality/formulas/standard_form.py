@@ -11,14 +11,12 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import Expr, Symbol, algebra, derivatives
+from tightfit.duality.formulas import ExactPoint, Expr, Symbol, algebra, derivatives
 from tightfit.duality.formulas.budget import spend
 from tightfit.duality.formulas.convexity import UNBOUNDED, Ranges, degree, narrowed
 from tightfit.duality.formulas.domains import NONZERO, OddRoot
 from tightfit.duality.formulas.intervals import iv, vector
 from tightfit.duality.formulas.program import Constraint, Program, at_most_zero
-
-ExactPoint = tuple[Expr, ...]
 
 
 class Derivatives(NamedTuple):
@@ -32,8 +30,11 @@ class Derivatives(NamedTuple):
 
     def hessian(self, multipliers: Iterable[Any]) -> Array:
         """The Lagrangian's."""
-        kind = object if self.gradient.dtype == object else float
-        return derivatives.weighted_hessian(self.jets, [1, *multipliers], len(self.gradient), kind)
+        matrix: Array = np.zeros((len(self.gradient),) * 2, self.gradient.dtype)
+        for weight, jet in zip([1, *multipliers], self.jets, strict=True):
+            for place, entry in jet.hessian.items():
+                matrix[place] += weight * entry
+        return matrix
 
 
 class StandardForm:
@@ -44,6 +45,8 @@ class StandardForm:
         self.objective = program.objective
         self.functions = tuple(item.function for item in program.constraints)
         self.equality = np.array([item.equality for item in program.constraints], dtype=bool)
+        # Every constraint as c ≤ 0, so that an equality comes twice.
+        self.one_sided = (*self.functions, *(-item.function for item in program.equalities))
         self.linear = np.array([degree(c, self.variables) <= 1 for c in self.functions], dtype=bool)
 
     def at(self, numbers: derivatives.Arithmetic, point: Iterable[Any], order: int) -> Derivatives:
@@ -51,7 +54,10 @@ class StandardForm:
         evaluation = derivatives.Evaluator(numbers, self.variables, point, order)
         jets = [evaluation.of(formula) for formula in self.program.formulas]
         kind = float if numbers is derivatives.FLOATS else object
-        rows = derivatives.gradients(jets, self.n, kind)
+        rows: Array = np.zeros((len(jets), self.n), kind)
+        for i, jet in enumerate(jets):
+            for j, entry in jet.gradient.items():
+                rows[i, j] = entry
         values: Array = np.array([jet.value for jet in jets[1:]], dtype=kind)
         return Derivatives(jets[0].value, rows[0], values, rows[1:], jets)
 
@@ -67,9 +73,8 @@ class StandardForm:
     @cached_property
     def bounds(self) -> Ranges:
         """A box that holds every feasible point, from the linear constraints and the domain."""
-        rows = [*self.functions, *(-item.function for item in self.program.equalities)]
         inside = [-edge.formula for edge in self.program.domain if edge.allowed != NONZERO]
-        return narrowed(narrowed(dict.fromkeys(self.variables, UNBOUNDED), rows), inside)
+        return narrowed(narrowed(dict.fromkeys(self.variables, UNBOUNDED), self.one_sided), inside)
 
     @cached_property
     def box(self) -> Array:
@@ -113,9 +118,8 @@ def row_reduced(matrix: Expr) -> tuple[Expr, tuple[int, ...]]:
     rows, pivots = matrix.tolist(), list[int]()
     for j in range(matrix.cols):
         top = len(pivots)
-        if (
-            i := next((i for i in range(top, len(rows)) if derivatives.sign_of(rows[i][j])), None)
-        ) is None:
+        i = next((i for i in range(top, len(rows)) if derivatives.sign_of(rows[i][j])), None)
+        if i is None:
             continue
         pivot = rows.pop(i)
         pivot = [algebra.tidy_number(entry / pivot[j]) for entry in pivot]
@@ -131,9 +135,8 @@ def row_reduced(matrix: Expr) -> tuple[Expr, tuple[int, ...]]:
 def solved_linear(equations: Sequence[Expr], unknowns: Sequence[Symbol]) -> dict[Symbol, Expr]:
     """Each unknown in terms of those that stay free. All stay free if there is no solution."""
     values = dict(zip(unknowns, unknowns, strict=True))
-    rows, pivots = row_reduced(
-        sp.Matrix([algebra.linear_row(item, tuple(unknowns)) for item in equations])
-    )
+    table = sp.Matrix([algebra.linear_row(item, tuple(unknowns)) for item in equations])
+    rows, pivots = row_reduced(table)
     if len(unknowns) not in pivots:
         for i, j in enumerate(pivots):
             values[unknowns[j]] = -rows[i, j + 1 :].dot([*unknowns[j + 1 :], 1])
@@ -173,7 +176,7 @@ def without_kinks(program: Program) -> tuple[Program, dict[Symbol, Expr]]:
     and constraints follow the old ones.
     """
     meanings: dict[Symbol, Expr] = {}
-    while kink := next((k for k in _outermost_first(program) if _is_monotone(program, k)), None):
+    while kink := _monotone_kink(program):
         t, side = sp.Dummy("t", real=True), -1 if isinstance(kink, sp.Min) else 1
         meanings[t] = kink
         pieces = [kink.args[0], -kink.args[0]] if isinstance(kink, sp.Abs) else kink.args
@@ -190,10 +193,10 @@ def with_variable(
     return Program(program.objective.xreplace(change), (*kept, *added), (*program.variables, t))
 
 
-def _outermost_first(program: Program) -> list[Expr]:
-    formulas = sp.Tuple(*program.formulas)
-    found = [kink for kink in formulas.atoms(sp.Abs, sp.Max, sp.Min) if kink.free_symbols]
-    return sorted(found, key=lambda kink: (-sp.count_ops(kink), str(kink)))
+def _monotone_kink(program: Program) -> Expr | None:
+    """The outermost one that can only hurt by growing."""
+    kinks = sorted(program.kinks, key=lambda kink: -sp.count_ops(kink))
+    return next((kink for kink in kinks if _is_monotone(program, kink)), None)
 
 
 def _is_monotone(program: Program, kink: Expr) -> bool:

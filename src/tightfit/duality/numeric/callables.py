@@ -10,7 +10,6 @@ from scipy import optimize, sparse
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Array, Data
-from tightfit.duality.numeric.hints import best_step, curvature
 from tightfit.duality.numeric.linearised import (
     RESIDUALS,
     BoundRows,
@@ -20,6 +19,7 @@ from tightfit.duality.numeric.linearised import (
     kkt_certificate,
     variable_sizes,
 )
+from tightfit.duality.numeric.matrices import best_step, curvature
 from tightfit.proof.certificate import Certificate
 
 Function = Callable[[Array], Any]
@@ -230,11 +230,8 @@ class _CallableProblem:
             if not (feasible and close and value <= start + 1e-14 * abs(start)):
                 break
             lower_values.append(value)
-        return (
-            min(lower_values)
-            if len(lower_values) >= 3 and start - min(lower_values) > tol * abs(start)
-            else None
-        )
+        falls = len(lower_values) >= 3 and start - min(lower_values) > tol * abs(start)
+        return min(lower_values) if falls else None
 
     def _restore(self, here: Linearised, point: Array) -> Array:
         """Gauss–Newton steps back onto the constraints that a straight step has left."""

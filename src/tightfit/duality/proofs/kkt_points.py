@@ -47,6 +47,10 @@ class Guess:
     held: Array
     weights: Array
 
+    def moved_to(self, z: Array) -> "Guess":
+        """The guess at z = (x, weights)."""
+        return Guess(z[: len(self.x)], self.held, z[len(self.x) :])
+
     def multipliers(self) -> Array:
         """One for every constraint."""
         spread = vector([0] * len(self.held))
@@ -168,7 +172,7 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
     """
     z = np.concatenate([guess.x, guess.weights])
     widest = 1e-25 * scale_of(middle(z))
-    wide = _moved_to(guess, around(z, widest))
+    wide = guess.moved_to(around(z, widest))
     try:
         F, here = kkt_equations(form, guess), form.at(INTERVALS, wide.x, 2)
     except Undefined:
@@ -187,7 +191,7 @@ def enclosed_kkt_point(form: StandardForm, guess: Guess) -> KKTPoint | None:
     # The factor 2 leaves room for the rounding of this line itself.
     if not ((2 * (shift + contraction @ radius) < radius) & (radius <= widest)).all():
         return None
-    box = _moved_to(guess, around(z, radius))
+    box = guess.moved_to(around(z, radius))
     multipliers, values = box.multipliers(), form.at(INTERVALS, box.x, 0).values
     zero = _with_own_variable(form, guess.held, here.jacobian)
     binding, multipliers[zero] = form.equality | (guess.held & ~zero), iv.mpf(0)
@@ -209,10 +213,6 @@ def _with_own_variable(form: StandardForm, held: Array, jacobian: Array) -> Arra
         own = form.unused(held & (np.arange(len(held)) != i))
         zero[i] = any(map(sign, jacobian[i, own]))
     return zero
-
-
-def _moved_to(guess: Guess, z: Array) -> Guess:
-    return Guess(z[: len(guess.x)], guess.held, z[len(guess.x) :])
 
 
 def closed_form(form: StandardForm, guess: Guess) -> KKTPoint | None:

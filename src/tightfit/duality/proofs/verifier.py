@@ -1,25 +1,35 @@
-"""What can be proven about one point: the order in which the proofs are tried."""
+"""What can be proven about one point: the order of the proofs, and the certificate."""
 
-from collections.abc import Callable, Iterator
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeVar
+from itertools import product
+from typing import Any, TypeVar
 
 import numpy as np
+import sympy as sp
+from scipy import sparse
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import ExactPoint, Expr, Symbol
 from tightfit.duality.formulas.budget import attempt
-from tightfit.duality.formulas.derivatives import INTERVALS, Undefined, exact_sign
-from tightfit.duality.formulas.intervals import around, magnitude, middle, sign
+from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluator, Undefined, exact_sign
+from tightfit.duality.formulas.display import domain_note
+from tightfit.duality.formulas.intervals import around, magnitude, middle, sign, vector
+from tightfit.duality.formulas.program import Program
 from tightfit.duality.formulas.standard_form import (
-    ExactPoint,
     StandardForm,
+    as_exact,
     box_of,
     scale_of,
     simple_point,
+    without_kinks,
 )
-from tightfit.duality.proofs.directions import descends, second_order
-from tightfit.duality.proofs.enumeration import Optimum, global_optimum
+from tightfit.duality.numeric.linearised import RESIDUALS, Linearised, kkt_certificate
+from tightfit.duality.proofs.directions import descends, path_below, path_text, second_order
 from tightfit.duality.proofs.kkt_points import (
     Guess,
     KKTPoint,
@@ -27,14 +37,19 @@ from tightfit.duality.proofs.kkt_points import (
     closed_form,
     enclosed_kkt_point,
     exact_kkt_point,
+    fitted_multipliers,
     recognised,
 )
 from tightfit.duality.proofs.lower_bounds import (
+    Optimum,
+    dual_bound,
+    global_optimum,
     has_convex_lagrangian,
+    is_convex_with,
     is_evidently_least,
     is_locally_least,
 )
-from tightfit.duality.proofs.paths import path_below, path_text
+from tightfit.proof.certificate import Certificate
 
 T = TypeVar("T")
 
@@ -63,13 +78,18 @@ class Verdict:
     second_order: str = "not tested"
 
 
-@dataclass
 class Verifier:
-    """Examines points of one problem. `refine` proposes KKT points near a point, untrusted."""
+    """Examines points of one problem. `refine` proposes KKT points near a point, untrusted.
 
-    form: StandardForm
-    tol: float
-    refine: Callable[[StandardForm, Array], Iterator[Guess]]
+    Kinks get variables of their own, which it does not report.
+    """
+
+    def __init__(
+        self, program: Program, tol: float, refine: Callable[[StandardForm, Array], Iterator[Guess]]
+    ) -> None:
+        _require_float_range(program.formulas)
+        smooth, self.meanings = without_kinks(program)
+        self.program, self.form, self.tol, self.refine = program, StandardForm(smooth), tol, refine
 
     @cached_property
     def optimum(self) -> Optimum | None:
@@ -91,8 +111,11 @@ class Verifier:
         return min(max(distance, gap / max(1.0, size)), relative)
 
     def examine(self, point: ExactPoint, rounded: bool) -> Verdict:
-        """The verdict on a point that is feasible to the tolerance."""
-        x, located = box_of(point), False
+        """The verdict on any point of the domain."""
+        x, located, broken = box_of(point), False, self.linearised(point)[0].infeasibility
+        if not (broken <= self.tol).all():
+            worst = self.form.program.constraints[int(broken.argmax())]
+            return Verdict("infeasible", f"it breaks {worst}", x)
         if itself := self._exact(point):
             return self._classify(itself)
         for found in self._kkt_points(x):
@@ -187,3 +210,167 @@ class Verifier:
             if self.error(x, box := box_of(best)) <= self.tol:
                 return Verdict(GLOBAL, _ALL_CASES, box, best)
         return None
+
+    def without_point(self, name: str, claim: str) -> Certificate:
+        """A certificate where there is nothing to measure."""
+        details: dict[str, Any] = dict.fromkeys(RESIDUALS, math.nan)
+        details |= {"multipliers": (), "active": ()}
+        details |= dict.fromkeys(("qualification", "second_order"), "not tested")
+        claim = f"{claim} {domain_note(self.program)}".strip()
+        return kkt_certificate(name, claim, details, self.tol)
+
+    def without_value(self, point: Mapping[Symbol, Any]) -> Certificate:
+        """For a point that could not be evaluated. It is infeasible only if that is proven."""
+        evaluation = Evaluator(EXACT, list(point), map(as_exact, point.values()), 0)
+        for formula, allowed in self.program.domain:
+            with suppress(Undefined):
+                if exact_sign(evaluation.of(formula).value) not in {*allowed, None}:
+                    claim = "a formula has no real value at the point."
+                    return self.without_point("infeasible", claim)
+        return self.without_point(INCONCLUSIVE, "a formula could not be evaluated at the point.")
+
+    def completed(self, point: Mapping[Symbol, Any]) -> ExactPoint:
+        """The exact point, with each kink's value. Raises `Undefined` outside the domain."""
+        values = {x: as_exact(point[x]) for x in self.program.variables}
+        _require_float_range(values.values())
+        for t, kink in self.meanings.items():
+            values[t] = Evaluator(EXACT, list(values), values.values(), 0).of(kink).value
+        self._values(tuple(values.values()))
+        return tuple(values.values())
+
+    def _values(self, point: ExactPoint) -> tuple[float, Array]:
+        try:
+            here = self.form.at(INTERVALS, box_of(point), 0)
+            figures = vector(v if sign(v) else 0 for v in (here.objective, *here.values))
+            return float(figures[0].mid), middle(figures[1:])
+        except Undefined:  # on the edge of a domain, only exact arithmetic can tell
+            here = self.form.at(EXACT, point, 0)
+            return float(here.objective), here.values.astype(float)
+
+    def value(self, point: ExactPoint) -> float:
+        """f at a point."""
+        return self._values(point)[0]
+
+    def linearised(self, point: ExactPoint) -> tuple[Linearised, bool]:
+        """The point to first order, and whether there are derivatives. Missing ones are zero."""
+        form, box, values = self.form, box_of(point), self._values(point)[1]
+        x, rows, smooth = middle(box), np.zeros((len(values) + 1, form.n)), True
+        evaluation = Evaluator(INTERVALS, form.variables, box, 1)
+        terms = np.zeros(len(rows))
+        for i, formula in enumerate(form.program.formulas):
+            try:
+                slope = evaluation.of(formula).gradient
+            except Undefined:
+                smooth = False
+                continue
+            rows[i, list(slope)] = middle(vector(slope.values()))
+            parts = vector(evaluation.of(term).value for term in sp.Add.make_args(formula))
+            terms[i] = magnitude(parts).sum()
+        smooth = smooth and bool(np.abs(rows).max() < 1e150)
+        rows = rows.clip(-1e150, 1e150)
+        # A violation is measured as a distance, unless the constraint is too steep for that.
+        size = np.minimum(np.abs(rows[1:]) @ scale_of(x), np.maximum(1.0, terms[1:]))
+        size = np.where(size > 0, size, terms[1:].clip(max=1.0))
+        jacobian = sparse.csr_array(rows[1:])
+        return Linearised(x, rows[0], values, jacobian, form.equality, size), smooth
+
+    def certificate(self, point: ExactPoint, verdict: Verdict) -> Certificate:
+        """The verdict in words and figures. Where it is inconclusive, a dual bound may decide."""
+        details, multipliers = self._figures(point, verdict)
+        x, primal = box_of(point), self.value(point)
+        distance = details["distance"] = float(np.abs(middle(x - verdict.x)).max().round(45))
+        name, reason, error, dual = verdict.name, verdict.reason, math.nan, -math.inf
+        if name in (GLOBAL, LOCAL):
+            error = self.error(x, verdict.x)
+            dual = float(self.form.at(INTERVALS, verdict.x, 0).objective.a)
+        elif name == INCONCLUSIVE and verdict.kkt is None:
+            dual = basic_proof(partial(dual_bound, self.form, x, multipliers), dual)
+            gap = abs(primal - dual)
+            if gap < self.tol * abs(primal):
+                # A point that is feasible only to the tolerance can be far below the optimum.
+                gap = max(gap, basic_proof(partial(self._reached_near, point), math.inf) - dual)
+            if gap < self.tol * abs(primal):
+                name, reason = GLOBAL, f"L is convex, and bounds the optimum by {dual:.10g}"
+                error = gap / abs(primal)
+        claim = self._claim(name, reason, distance, primal, details["qualification"])
+        if name not in (GLOBAL, LOCAL):
+            return kkt_certificate(name, claim, details, self.tol)
+        result = kkt_certificate(name, claim, details, self.tol, error)
+        if name == LOCAL:
+            return result
+        return replace(result, kind="gap", primal=primal, dual=min(dual, primal))
+
+    def _reached_near(self, point: ExactPoint) -> float:
+        """f at an exactly feasible point next to this one, or ∞ if none is found."""
+        here, form = self.linearised(point)[0], self.form
+        active = here.active(self.tol)
+        # Try the point and one a little further inside, each put on the planes that it should keep.
+        wanted = -here.values - 1e-4 * self.tol * here.size * ~here.equality
+        step = np.linalg.lstsq(here.jacobian[active].toarray(), wanted[active])[0]
+        inside = tuple(x + sp.Rational(move) for x, move in zip(point, step.tolist(), strict=True))
+        for start, held in product((point, inside), (form.equality, active)):
+            near = tuple(form.exactly(x, start) for x in form.on_planes(held).values())
+            feasible = active_at(form, near) is not None
+            if feasible and self.error(box_of(point), box_of(near)) <= self.tol:
+                return self.value(near)
+        return math.inf
+
+    def _claim(self, name: str, reason: str, distance: float, f: float, qualification: str) -> str:
+        subject = f"the point is within {distance:.2g} of" if distance else "the point is"
+        if name in (GLOBAL, LOCAL):
+            value = self.program.sense * f + 0.0
+            claim = f"{subject} a {name}, with value {value:.10g}"
+        elif name == INCONCLUSIVE:
+            claim = "nothing is proven about the point"
+        else:
+            claim = f"{subject} one that is {name}" if distance else f"{subject} {name}"
+        claim = f"{claim}: {reason}. {domain_note(self.program)}".strip()
+        if qualification == "fails":
+            claim += " The constraint qualification fails, so multipliers need not exist."
+        if self.program.maximize:
+            return claim.replace("a minimum", "a maximum").replace("al minimum", "al maximum")
+        return claim
+
+    def _figures(self, point: ExactPoint, verdict: Verdict) -> tuple[dict[str, Any], Array]:
+        here, smooth = self.linearised(point)
+        # Gradients that vanish at the true point are merely small beside it.
+        true, regular = self.linearised(verdict.exact) if verdict.exact else (here, smooth)
+        if verdict.kkt:
+            active, multipliers = verdict.kkt.active, middle(verdict.kkt.multipliers)
+        else:
+            active, rows = true.active(self.tol), true.jacobian.toarray()
+            multipliers = fitted_multipliers(true.gradient, rows, true.equality, active)
+        with np.errstate(all="ignore"):
+            gradient_size = max(1.0, float(np.abs(here.gradient).max()))
+            residuals = here.residuals(multipliers, gradient_size)
+            holding = self._qualifications(true, active) if regular else ("not tested",)
+        if not smooth:
+            residuals["stationarity"] = math.nan
+        exist = verdict.kkt or (regular and (holding or residuals["stationarity"] <= self.tol))
+        own = len(self.program.constraints)
+        details = {
+            **residuals,
+            "multipliers": tuple((multipliers + (0.0 if exist else math.nan))[:own].tolist()),
+            "active": tuple(np.flatnonzero(active[:own]).tolist()),
+            "qualification": holding[0] if holding else "fails",
+            "qualifications": holding if regular else (),
+            "second_order": verdict.second_order,
+        }
+        return details, multipliers
+
+    def _qualifications(self, here: Linearised, active: Array) -> tuple[str, ...]:
+        form = self.form
+        holding = ["linear constraints"] * bool(form.linear[active].all())
+        holding += {"LICQ": ["LICQ", "MFCQ"], "MFCQ": ["MFCQ"]}.get(here.qualification(active), [])
+        # Among convex constraints, MFCQ at a feasible point gives a point strictly inside.
+        feasible = (here.infeasibility <= self.tol).all()
+        if "MFCQ" in holding and feasible and form.linear[form.equality].all():
+            bare = StandardForm(replace(form.program, objective=sp.S.Zero))
+            convex = partial(is_convex_with, bare, vector([1] * len(active)))
+            holding += ["Slater"] * basic_proof(convex, False)
+        return tuple(holding)
+
+
+def _require_float_range(formulas: Iterable[Expr]) -> None:
+    if any(abs(n) > sys.float_info.max for n in sp.Tuple(*formulas).atoms(sp.Rational)):
+        raise ValueError("A number is beyond 1.8e308, the range of floats. Rescale the problem.")

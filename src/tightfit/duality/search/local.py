@@ -192,7 +192,7 @@ def _newton(form: StandardForm, guess: kkt_points.Guess) -> kkt_points.Guess | N
     start = middle(guess.x)
     z, reached, last = np.concatenate([guess.x, guess.weights]), None, np.inf
     for count in range(_NEWTON_STEPS):
-        guess = kkt_points.Guess(z[: form.n], guess.held, z[form.n :])
+        guess = guess.moved_to(z)
         try:
             F = middle(kkt_points.kkt_equations(form, guess))
             with np.errstate(all="ignore"):

@@ -1,27 +1,28 @@
 """Find a minimum: by numbers first, as that is quick, and then as exactly as the budget allows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 from scipy import optimize
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import Expr, Symbol
+from tightfit.duality.formulas import ExactPoint, Expr, Symbol
 from tightfit.duality.formulas.algebra import derivative, tidy_number
 from tightfit.duality.formulas.budget import attempt, budget, seconds_left
 from tightfit.duality.formulas.convexity import degree
-from tightfit.duality.formulas.derivatives import INTERVALS, Undefined
+from tightfit.duality.formulas.derivatives import Undefined
+from tightfit.duality.formulas.display import Line, Printable, line
 from tightfit.duality.formulas.intervals import middle, sign, vector
 from tightfit.duality.formulas.program import Program, at_most_zero
 from tightfit.duality.formulas.regions import simplified
 from tightfit.duality.formulas.standard_form import (
-    ExactPoint,
     StandardForm,
     as_exact,
     box_of,
@@ -29,17 +30,102 @@ from tightfit.duality.formulas.standard_form import (
     simple_direction,
     simple_point,
 )
-from tightfit.duality.proofs.certificate import Certifier
+from tightfit.duality.proofs.directions import path_text, path_to_minus_infinity
 from tightfit.duality.proofs.kkt_points import Guess, closed_form
-from tightfit.duality.proofs.paths import path_text, path_to_minus_infinity
-from tightfit.duality.proofs.verifier import GLOBAL, INCONCLUSIVE, LOCAL, Verdict
+from tightfit.duality.proofs.verifier import GLOBAL, INCONCLUSIVE, LOCAL, Verdict, Verifier
 from tightfit.duality.search.local import LocalSolver, along_flat_direction, guesses
-from tightfit.duality.search.solution import ExactSolution, Solution
 from tightfit.proof.certificate import Certificate
 
+_LONGEST_SHOWN = 60
 _STARTS = 12
 _MOST_EXAMINED = 4
 _RANK = {GLOBAL: 0, LOCAL: 1, INCONCLUSIVE: 2}
+
+
+@dataclass(frozen=True)
+class ExactSolution:
+    """The same figures as SymPy numbers. `multipliers` is None where there are none."""
+
+    x: dict[str, Expr]
+    value: Expr
+    multipliers: tuple[Expr, ...] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Solution(Printable):
+    """The best point that was found, and what is proven about it.
+
+    Attributes
+    ----------
+    status : str
+        "global minimum", "local minimum", "infeasible", "unbounded" or "inconclusive".
+    x : dict of float
+        By name. Empty where there is no point to give. NaN for a variable that a Wolfe dual
+        leaves undetermined.
+    value : float
+        The objective as it was written. Infinite, or NaN, where there is no point.
+    multipliers : tuple of float
+        In the order of the constraints. NaN where none exist.
+    certificate : Certificate
+    exact : ExactSolution or None
+        `x`, `value` and `multipliers` in closed form, where that was found.
+    """
+
+    status: str
+    x: dict[str, float]
+    value: float
+    multipliers: tuple[float, ...]
+    certificate: Certificate
+    exact: ExactSolution | None
+    _program: Program = field(compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values. NaN and infinities become None, and exact numbers text."""
+        exact = self.exact and {
+            "x": {name: str(value) for name, value in self.exact.x.items()},
+            "value": str(self.exact.value),
+            "multipliers": self.exact.multipliers and [*map(str, self.exact.multipliers)],
+        }
+        return {
+            "status": self.status,
+            "x": {name: _finite(value) for name, value in self.x.items()},
+            "value": _finite(self.value),
+            "multipliers": [*map(_finite, self.multipliers)],
+            "exact": exact,
+            "certificate": self.certificate.to_dict(),
+        }
+
+    def _lines(self) -> list[Line]:
+        program, exact = self._program, self.exact
+        status = self.status.replace("minimum", "maximum") if program.maximize else self.status
+        lines = [line(status.capitalize())]
+        if self.x:
+            point = _named(program.variables, self.x.values(), exact.x.values() if exact else None)
+            lines += [point, line("value ", *_shown(self.value, exact.value if exact else None))]
+        if self.multipliers and not any(map(math.isnan, self.multipliers)):
+            weights = exact.multipliers if exact else None
+            lines.append(_named(program.multipliers, self.multipliers, weights))
+        return [*lines, line(repr(self.certificate))]
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _named(names: Iterable[Symbol], values: Iterable[float], exact: Iterable[Expr] | None) -> Line:
+    parts: list[Any] = []
+    closed = iter(exact or ())
+    for name, value in zip(names, values, strict=True):
+        parts += [", ", name, " = ", *_shown(value, next(closed, None))]
+    return line(*parts[1:])
+
+
+def _shown(value: float, exact: Expr | None) -> list[Any]:
+    if math.isnan(value):
+        return ["undetermined"]
+    if exact is None or len(str(exact)) > _LONGEST_SHOWN:
+        return [f"{value:.10g}"]
+    return [exact] if exact.is_Integer else [exact, f" ({value:.10g})"]
 
 
 def check(
@@ -47,13 +133,13 @@ def check(
 ) -> Certificate:
     """What can be proven about a point of a program that has no parameters."""
     with budget(seconds, raises=False):
-        certifier = Certifier(program, tol, guesses)
+        verifier = Verifier(program, tol, guesses)
         try:
-            x = certifier.completed(point)
+            x = verifier.completed(point)
         except Undefined:
-            return certifier.without_value(point)
+            return verifier.without_value(point)
         rounded = any(value.is_Float for value in point.values())
-        return certifier.certificate(x, certifier.examine(x, rounded))
+        return verifier.certificate(x, verifier.examine(x, rounded))
 
 
 def solve(
@@ -73,7 +159,7 @@ def _solve_wolfe_dual(
 
     A KKT point of a convex primal is among the dual's optima, so that one is reported.
     """
-    known = Multistart(primal, search.certifier.tol).solve(None)
+    known = Multistart(primal, search.verifier.tol).solve(None)
     if known.certificate.ok and np.isfinite(known.multipliers).all():
         figures = known.exact or known
         values = [*figures.x.values(), *(figures.multipliers or known.multipliers)]
@@ -82,7 +168,11 @@ def _solve_wolfe_dual(
     if not found.x or (known.x and all(np.isclose(found.x[x], known.x[x]) for x in known.x)):
         return found
     tied = sp.Tuple(*search.program.formulas[1:]).free_symbols
-    return found._without([x.name for x in primal.variables if x not in tied])
+    left_open = [x.name for x in primal.variables if x not in tied]
+    note = "Only the multipliers are the dual's answer: the rest need not solve the primal."
+    exact = found.exact and replace(found.exact, x=found.exact.x | dict.fromkeys(left_open, sp.nan))
+    x = found.x | dict.fromkeys(left_open, math.nan)
+    return replace(found, x=x, exact=exact, certificate=found.certificate._with(note=note))
 
 
 class _Minimiser(NamedTuple):
@@ -97,8 +187,8 @@ class Multistart:
     """Descends from several starts, and verifies the best local solutions."""
 
     def __init__(self, program: Program, tol: float) -> None:
-        self.program, self.certifier = program, Certifier(program, tol, guesses)
-        self.form, self.local = self.certifier.form, LocalSolver(self.certifier.form)
+        self.program, self.verifier = program, Verifier(program, tol, guesses)
+        self.form, self.local = self.verifier.form, LocalSolver(self.verifier.form)
         self.local_solutions: list[Array] = []
         self.candidates: list[_Minimiser] = []
         self._examined: list[Array] = []
@@ -109,13 +199,11 @@ class Multistart:
         if not self._has(GLOBAL):
             self.descend(starts[:1])
         if not self._has(LOCAL) and (cause := self._why_infeasible()):
-            return self._without_point(
-                "infeasible", f"the problem is infeasible: {cause}", math.inf
-            )
-        if not self._has(GLOBAL) and (optimum := self.certifier.optimum):
+            return self._without_point("infeasible", f"the problem is infeasible: {cause}")
+        if not self._has(GLOBAL) and (optimum := self.verifier.optimum):
             if not optimum.points:
                 claim = "the problem is infeasible: no case has a feasible point."
-                return self._without_point("infeasible", claim, math.inf)
+                return self._without_point("infeasible", claim)
             self.consider(min(optimum.points, key=self._distance_from_first))
         if not self._has(GLOBAL):
             self.descend(starts[1:])
@@ -146,10 +234,10 @@ class Multistart:
             point = tuple(map(as_exact, middle(box_of(point)).tolist()))
         with suppress(Undefined):
             # A kink's variable may have been left above the kink, where the problem is another.
-            point = self.certifier.completed(self.form.by_symbol(point))
-            verdict = self.certifier.examine(point, rounded=True)
+            point = self.verifier.completed(self.form.by_symbol(point))
+            verdict = self.verifier.examine(point, rounded=True)
             if verdict.name in _RANK:
-                self.candidates.append(_Minimiser(point, verdict, self.certifier.value(point)))
+                self.candidates.append(_Minimiser(point, verdict, self.verifier.value(point)))
             return verdict.name in (GLOBAL, LOCAL)
         return False
 
@@ -160,7 +248,7 @@ class Multistart:
         if start is None:
             return None
         try:
-            return middle(box_of(self.certifier.completed(start)))
+            return middle(box_of(self.verifier.completed(start)))
         except Undefined:
             given = np.array([start[x] for x in self.program.variables], dtype=np.float64)
             return np.pad(given, (0, self.form.n - len(given)))
@@ -192,17 +280,12 @@ class Multistart:
         if self._feasible_solutions():
             return None
         slack = sp.Dummy("s", real=True)
-        sides = [*self.form.functions, *(-c.function for c in program.equalities), sp.S.Zero]
-        relaxed = tuple(at_most_zero(side - slack) for side in sides)
-        phase_one = Multistart(
-            Program(slack, relaxed, (*program.variables, slack)), self.certifier.tol
-        )
+        relaxed = tuple(at_most_zero(side - slack) for side in (*self.form.one_sided, sp.S.Zero))
+        least_violation = Program(slack, relaxed, (*program.variables, slack))
+        phase_one = Multistart(least_violation, self.verifier.tol)
         phase_one.descend(list(phase_one.local.starts(None, 3)))
         for _, verdict, value in phase_one.candidates:
-            if (
-                verdict.name == GLOBAL
-                and phase_one.form.at(INTERVALS, verdict.x, 0).objective.a > 0
-            ):
+            if verdict.name == GLOBAL and sign(verdict.x[-1]) == 1:
                 return f"every point breaks some constraint by about {value:.6g} or more."
         return None
 
@@ -218,14 +301,12 @@ class Multistart:
         return path_to_minus_infinity(form, [*points], [*hints])
 
     def _unbounded(self, path: ExactPoint) -> Solution:
-        way, limit = (
-            path_text(self.program.variables, path),
-            "+∞" if self.program.maximize else "−∞",
-        )
+        way = path_text(self.program.variables, path)
+        limit = "+∞" if self.program.maximize else "−∞"
         claim = f"the problem is unbounded: along {way} the objective tends to {limit}."
         if self._has(LOCAL):
             return replace(self._best(f"But {claim}"), status="unbounded")
-        return self._without_point("unbounded", claim, -math.inf)
+        return self._without_point("unbounded", claim)
 
     def _best_found(self) -> Solution:
         feasible = self._feasible_solutions()
@@ -238,13 +319,13 @@ class Multistart:
         claim = "no feasible point was found, nor a proof that there is none."
         if feasible:
             claim = f"the {reached}, but no optimum. There may be none."
-        return self._without_point(INCONCLUSIVE, claim, math.nan)
+        return self._without_point(INCONCLUSIVE, claim)
 
     def _merit(self, item: _Minimiser) -> tuple[int, bool, float]:
         """The best proven comes first, and then the lowest."""
         # Near a cusp, a point can gain much by breaking a constraint very little.
         doubtful = item.verdict.name == INCONCLUSIVE
-        broken = doubtful and self.certifier.linearised(item.point)[0].infeasibility.any()
+        broken = doubtful and self.verifier.linearised(item.point)[0].infeasibility.any()
         return _RANK[item.verdict.name], bool(broken), float(f"{item.value:.12g}")
 
     def _best(self, note: str = "") -> Solution:
@@ -258,14 +339,14 @@ class Multistart:
                 tidy_number(program.sense * self.form.exactly(self.form.objective, point)),
                 weights and weights[: len(program.constraints)],
             )
-        certificate = self.certifier.certificate(point, verdict)._with(note=note)
+        certificate = self.verifier.certificate(point, verdict)._with(note=note)
         for x in program.variables:
             if not (program.primal or sp.Tuple(*program.formulas).has(x)):
                 certificate = certificate._with(note=f"Any other value of {x} would do as well.")
         return Solution(
             certificate.details["verdict"],
             dict(zip(names, middle(box_of(point)).tolist(), strict=False)),
-            program.sense * self.certifier.value(point) + 0.0,
+            program.sense * self.verifier.value(point) + 0.0,
             certificate.details["multipliers"],
             certificate,
             exact,
@@ -282,8 +363,9 @@ class Multistart:
             return replace(verdict, x=found.x, exact=found.exact, kkt=found)
         return verdict
 
-    def _without_point(self, status: str, claim: str, value: float) -> Solution:
-        certificate = self.certifier.without_point(status, claim)
+    def _without_point(self, status: str, claim: str) -> Solution:
+        value = {"infeasible": math.inf, "unbounded": -math.inf}.get(status, math.nan)
+        certificate = self.verifier.without_point(status, claim)
         return Solution(status, {}, self.program.sense * value, (), certificate, None, self.program)
 
 
@@ -293,14 +375,9 @@ def _recession(form: StandardForm) -> Iterator[ExactPoint]:
         return
     origin = dict.fromkeys(form.variables, sp.S.Zero)
     gradient = [derivative(form.objective, x) for x in form.variables]
-    falling, level = (
-        [form.functions[i] for i in np.flatnonzero(form.linear & kind)]
-        for kind in (~form.equality, form.equality)
-    )
-    A, E = (
-        np.array(form.slopes(rows), float).reshape(-1, form.n)
-        for rows in (falling, level + gradient)
-    )
+    falling = [*compress(form.functions, form.linear & ~form.equality)]
+    level = [*compress(form.functions, form.linear & form.equality), *gradient]
+    A, E = (np.array(form.slopes(rows), float).reshape(-1, form.n) for rows in (falling, level))
     cost = np.array([entry.xreplace(origin) for entry in gradient], float)
     found = optimize.linprog(cost, A, np.zeros(len(A)), E, np.zeros(len(E)), bounds=(-1, 1))
     if found.success and found.fun < 0:
