@@ -230,7 +230,7 @@ def _without_kinks(segment: Segment) -> Iterator[Segment]:
     innermost = min(kinks, key=lambda kink: (len(str(kink)), str(kink)))
     difference = innermost.args[0]
     if innermost.func is OddRoot:
-        first, second = (root_on_side(*innermost.args, side) for side in (1, -1))
+        first, second = (root_on_side(side, *innermost.args) for side in (1, -1))
     elif innermost.func is sp.Abs:
         first, second = difference, -difference
     else:

@@ -70,7 +70,7 @@ class OpenBox:
         """An odd root as an ordinary power, where that is the same throughout the box."""
         for side in (1, -1):
             if self.nonnegative(side * base):
-                return root_on_side(base, exponent, side)
+                return root_on_side(side, base, exponent)
         even = exponent.p % 2 == 0 and exponent > 1
         return abs(base) ** exponent if even else OddRoot(base, exponent)
 

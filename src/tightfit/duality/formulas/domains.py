@@ -52,7 +52,7 @@ class OddRoot(sp.Function):
     def eval(cls, base: Expr, exponent: Expr) -> Expr | None:
         if exponent.is_Integer or base.is_extended_nonnegative:
             return base**exponent
-        return root_on_side(base, exponent, -1) if base.is_extended_nonpositive else None
+        return root_on_side(-1, base, exponent) if base.is_extended_nonpositive else None
 
     def fdiff(self, argindex: int = 1) -> Expr:
         base, exponent = self.args
@@ -78,7 +78,7 @@ class OddRoot(sp.Function):
         return np.sign(base) ** odd * np.abs(base) ** exponent
 
 
-def root_on_side(base: Expr, exponent: Expr, side: int) -> Expr:
+def root_on_side(side: int, base: Expr, exponent: Expr) -> Expr:
     """An odd root as an ordinary power, where the base has this sign or is zero."""
     return sp.S(side) ** exponent.p * (side * base) ** exponent
 

@@ -106,7 +106,7 @@ class _Elimination:
         base, found = min((root.args[0] for root in roots), key=sp.default_sort_key), list[Branch]()
         alike = [root for root in roots if root.args[0] == base]
         for side in (1, -1):
-            plain = system.xreplace({root: root_on_side(*root.args, side) for root in alike})
+            plain = system.xreplace({root: root_on_side(side, *root.args) for root in alike})
             found += self.solve([*plain], branch.given(Sign(side * base, POSITIVE)))
         at_zero = system.xreplace({root: 0 ** root.args[1] for root in alike})
         return [*found, *self.solve([base, *at_zero], branch)]

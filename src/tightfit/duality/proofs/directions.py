@@ -296,7 +296,7 @@ def _final_sign(formula: Expr) -> int | None:
 def _limit(formula: Expr) -> Expr:
     def settled(base: Expr, exponent: Expr) -> Expr:
         side = _final_sign(base)
-        return root_on_side(base, exponent, side) if side else OddRoot(base, exponent)
+        return root_on_side(side, base, exponent) if side else OddRoot(base, exponent)
 
     return algebra.limit(formula.replace(OddRoot, settled), t)
 

@@ -7,6 +7,7 @@ import sympy as sp
 from scipy import optimize
 
 from tightfit.core.types import Array
+from tightfit.duality.formulas import ExactPoint
 from tightfit.duality.formulas.algebra import derivative, expand, tidy_number
 from tightfit.duality.formulas.convexity import degree
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Undefined, enclosed, exact_sign
@@ -14,7 +15,6 @@ from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.intervals import around, defect, iv, magnitude, middle, sign, vector
 from tightfit.duality.formulas.standard_form import (
     Derivatives,
-    ExactPoint,
     StandardForm,
     box_of,
     row_reduced,
