@@ -34,11 +34,11 @@ from tightfit.linear.glm.regressors import PoissonRegressor as PoissonRegressor
 from tightfit.linear.glm.regressors import TweedieRegressor as TweedieRegressor
 from tightfit.linear.lasso.estimator import ElasticNet as ElasticNet
 from tightfit.linear.lasso.estimator import Lasso as Lasso
-from tightfit.linear.lasso.paths import LassoCV as LassoCV
-from tightfit.linear.lasso.paths import lasso_path as lasso_path
+from tightfit.linear.lasso.estimator import LassoCV as LassoCV
+from tightfit.linear.lasso.estimator import lasso_path as lasso_path
 from tightfit.linear.least_squares.linear_regression import LinearRegression as LinearRegression
 from tightfit.linear.least_squares.ridge import Ridge as Ridge
-from tightfit.linear.least_squares.ridge_cv import RidgeCV as RidgeCV
+from tightfit.linear.least_squares.ridge import RidgeCV as RidgeCV
 from tightfit.linear.logistic.estimator import LogisticRegression as LogisticRegression
 from tightfit.linear.perceptron.estimator import Perceptron as Perceptron
 from tightfit.neighbors.exact.estimator import KNeighborsTransformer as KNeighborsTransformer

@@ -68,6 +68,10 @@ class Whitening:
         seen = np.einsum("jk,kj->j", self.basis, self.factor)
         return np.asarray((seen < 1 - 1e-9) & (self.rank < self.basis.any(axis=1).sum()))
 
+    def solve(self, g: Array) -> Array:
+        """H⁻¹g, with no part along a flat direction."""
+        return np.asarray(self.basis @ (self.basis.T @ g))
+
     def least_norm(self, theta: Array, to_coef: Array) -> Array:
         """The θ with the same scores that has the least ‖to_coef·θ‖."""
         if not self.null.size:

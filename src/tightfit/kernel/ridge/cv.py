@@ -19,9 +19,8 @@ from tightfit.kernel.model import KernelData, KernelSettings, solving
 from tightfit.kernel.ridge.estimator import KernelRidge, KernelRidgeModel, penalties
 from tightfit.kernel.ridge.problem import RidgeTargets
 from tightfit.kernel.ridge.solver import KernelSystem
-from tightfit.linear.least_squares.leave_one_out import leave_one_out_errors
-from tightfit.linear.least_squares.ridge_cv import _GivenPredictions, _weighted
-from tightfit.linear.least_squares.spectrum import decompose
+from tightfit.linear.least_squares.ridge import _GivenPredictions, _weighted
+from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
 from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import LinearKernel
 

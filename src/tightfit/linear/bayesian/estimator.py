@@ -18,7 +18,7 @@ from tightfit.linear.bayesian.problem import GammaPriors, PosteriorProblem
 from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
 from tightfit.linear.least_squares.base import LeastSquaresModel, judge
 from tightfit.linear.least_squares.problem import LeastSquaresProblem
-from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, solve_ridge
+from tightfit.linear.least_squares.solver import LeastSquaresFit, solve_ridge
 from tightfit.linear.least_squares.spectrum import decompose
 from tightfit.numerics.row_blocks import RowBlocks, centred_product
 from tightfit.numerics.row_source import RowSource
@@ -140,12 +140,10 @@ class BayesianRidge(LeastSquaresModel):
                 "above 0, and scale X and y."
             )
         progress.update(f"log evidence {scores[-1]:.10g}")
-        self.n_iter_, self.scores_ = (
-            max(1, len(scores) - 1),
-            np.array(scores if self.compute_score else []),
-        )
+        self.n_iter_ = max(1, len(scores) - 1)
+        self.scores_ = np.array(scores if self.compute_score else [])
         problem = PosteriorProblem(whole, self.alpha_, self.lambda_)
-        fit = solve_ridge(problem.ridge, _CERTIFIED_TO, ITERATION_LIMIT, Progress())
+        fit = solve_ridge(problem.ridge, _CERTIFIED_TO, Progress())
         self.coef_, self.intercept_ = fit.model[0][0], float(fit.model[1][0])
         self._spread_, self.X_offset_ = problem.covariance_factor(), problem.centre
         self.X_scale_ = np.ones(self.n_features_in_)

@@ -63,10 +63,9 @@ class PosteriorProblem:
         self, model: Model, C: Array, centre: Array, mean: Bounds, priors: GammaPriors, tol: float
     ) -> Certificate:
         """Σ is given as CCᵀ, about `centre`. `mean` is the ridge checker's verdict on `model`."""
-        T, gamma = self.whitening.basis, self.gamma
         # Newton's step gives the residuals of the exact mean, which a near-perfect fit needs.
-        g = self.ridge.negative_gradient(self.ridge.evaluate(model))
-        squares = self.ridge.evaluate(model, T @ (T.T @ g)).squares[0]
+        gamma, g = self.gamma, self.ridge.negative_gradient(self.ridge.evaluate(model))
+        squares = self.ridge.evaluate(model, self.whitening.solve(g)).squares[0]
         parts = {
             "covariance": Rounded(self._covariance_residual(C, centre), self._rounding),
             "noise_precision": _ratio_residual(
@@ -107,10 +106,8 @@ class PosteriorProblem:
         """‖RΣRᵀ − I‖ for RᵀR = Σ⁻¹, which bounds the relative error of every row's variance."""
         design, d, C = self.design, self.design.n_features, C * math.sqrt(self.alpha)
         R = np.vstack([self.whitening.factor, self._constant_axes.T * self.ridge.sqrt_penalty])
-        M = (R[:, :d] - R[:, d:] @ self.means[None][: design.intercept]) @ (
-            C * design.scale[:, None]
-        )
-        M = np.hstack([M, R[:, d:] / math.sqrt(design.total_weight)])
+        centred = R[:, :d] - R[:, d:] @ self.means[None][: design.intercept]
+        M = np.c_[centred @ (C * design.scale[:, None]), R[:, d:] / math.sqrt(design.total_weight)]
         moved = centre - self.centre
         moved[np.abs(moved) <= 8 * EPS * design.largest] = 0.0
         return float(np.linalg.norm(M @ M.T - np.eye(len(M))) + np.linalg.norm(moved @ C))

@@ -250,7 +250,7 @@ def _minimise(
 ) -> LeastSquaresFit:
     """The solver that suits the problem, from `coef` if it can. Never worse than a constant."""
     if _is_ridge(problem):
-        fit = solve_ridge(problem, tol, max_iter, progress)
+        fit = solve_ridge(problem, tol, progress, max_iter)
     else:
         start = None if coef is None else coef[problem.targets[0]]
         fit = LassoSolver(problem, max_iter, progress, start).solve(tol)

@@ -1,26 +1,36 @@
-"""The ordinary least squares estimator."""
+"""Ordinary least squares, with its standard errors and tests.
+
+With T whitening H = AᵀSA, the estimate of aᵀθ has the variance aᵀT·M·Tᵀa. Under equal weights or
+counts, M = σ²I. Under other weights M is estimated from the residuals (the sandwich, HC3). Where a
+has a part along a flat direction of H, the rows say nothing of aᵀθ, and the variance is infinite.
+"""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from scipy import linalg, special
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import check_rows
 from tightfit.core.parameters import check_choice, check_integer, refuse
-from tightfit.core.threads import thread_pool
-from tightfit.core.types import Array, Data
+from tightfit.core.threads import Workers, spans, thread_pool
+from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.least_squares.base import LeastSquaresModel, dependent_columns
-from tightfit.linear.least_squares.inference import InverseHessian, goodness_of_fit, sandwiches
-from tightfit.linear.least_squares.problem import LeastSquaresProblem
+from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model, precise_residuals
 from tightfit.linear.summary import Summary, column_names, critical_value
 from tightfit.numerics.design import Design
+from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
-from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, sharpen
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, can_whiten, sharpen
 from tightfit.proof.rounding import EPS
 
+# A row may stray this far from the training rows' span, as one rounded to float32 does.
+_STRAY = 1e-6
 _NO_FREEDOM = "No degrees of freedom are left for the noise: rows must outnumber coefficients."
 # Where `coef_stderr_` came from, and what the summary says of it. Format 1 did not record that.
 _SOURCES = {
@@ -116,12 +126,15 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             wald = max(self._variation_[k] - squares, 0.0) / variance
             if source == "sandwich":
                 of_intercept = np.resize(self.intercept_stderr_, len(coef))[k]
-                stderr, wald = (
-                    np.r_[of_intercept, np.atleast_2d(self.coef_stderr_)[k]],
-                    self._wald_[k],
-                )
-            figures = goodness_of_fit(squares / self._variation_[k], wald, rank, df)
+                stderr = np.r_[of_intercept, np.atleast_2d(self.coef_stderr_)[k]]
+                wald = self._wald_[k]
+            unexplained = squares / self._variation_[k]
             log_likelihood = -n / 2 * (np.log(2 * math.pi * mean_square) + 1)
+        figures = {"ml_noise_variance": float(mean_square), "r_squared": float(1 - unexplained)}
+        if df > 0 and rank > 0:
+            figures["adjusted_r_squared"] = float(1 - unexplained * (df + rank) / df)
+            figures["f_statistic"] = float(wald / rank)
+            figures["f_p_value"] = float(special.fdtrc(rank, df, wald / rank))
         notes = [] if self.certificate_.ok else ["The fit is not certified."]
         notes.append(self.certificate_.details.get("note", ""))
         if rank < self.n_features_in_:
@@ -138,7 +151,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             log_likelihood=float(log_likelihood),
             residual_df=df,
             noise_variance=float(variance * n / self._total_weight_),
-            figures={"ml_noise_variance": float(mean_square), **figures},
+            figures=figures,
             notes=[note for note in (*notes, _SOURCES[source] if df else _NO_FREEDOM) if note],
         )
 
@@ -158,12 +171,10 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         self._squares_ = np.array([part.primal for part in fit.bounds])
         self._variation_, self._constrained_ = whole.variation, whole.positive
         self._n_rows_, self._total_weight_ = design.n_rows, design.total_weight
-        self._keep_inference(whole, fit.model, rows.y_shape)
+        self._keep_inference(whole, fit.model, bool(rows.y_shape))
         self._end_fit(rows, whole, fit)
 
-    def _keep_inference(
-        self, problem: LeastSquaresProblem, model: tuple[Array, Array], y_shape: tuple[int, ...]
-    ) -> None:
+    def _keep_inference(self, problem: LeastSquaresProblem, model: Model, y_is_2d: bool) -> None:
         design = problem.design
         self.rank_: int | None = None
         self.dependent_columns_: Array | None = None
@@ -184,11 +195,11 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             stderr = np.outer(np.sqrt(self._squares_ / df), inverse.standard_errors())
             if white.rank and _weights_vary(design):
                 self._stderr_source_ = "sandwich"
-                for k, (root, wald) in enumerate(sandwiches(design, white, model, np.sqrt(noise))):
+                for k, (root, wald) in enumerate(_sandwiches(design, white, model, np.sqrt(noise))):
                     stderr[k], self._wald_[k] = inverse.standard_errors(root), wald
         self.coef_stderr_ = stderr[:, 1:].reshape(self.coef_.shape)
-        self.noise_variance_: Any = noise if y_shape else float(noise[0])
-        of_intercept = stderr[:, 0] if y_shape else float(stderr[0, 0])
+        self.noise_variance_: Any = noise if y_is_2d else float(noise[0])
+        of_intercept = stderr[:, 0] if y_is_2d else float(stderr[0, 0])
         self.intercept_stderr_: Any = of_intercept if design.intercept else 0.0
 
     def _counts(self, weights: str) -> tuple[float, float]:
@@ -209,13 +220,13 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             return f"Above {WIDEST_DIRECT:,} columns they need dense X with more rows than columns."
         return None
 
-    def _checked_inverse(self) -> InverseHessian:
+    def _checked_inverse(self) -> "InverseHessian":
         check_is_fitted(self)
         if obstacle := self._obstacle():
             raise ValueError(f"This fit has no standard errors. {obstacle}")
         return self._inverse()
 
-    def _inverse(self) -> InverseHessian:
+    def _inverse(self) -> "InverseHessian":
         return InverseHessian(*(getattr(self, f"_{item.name}_") for item in fields(InverseHessian)))
 
     def _target(self, target: int | None) -> int:
@@ -252,3 +263,112 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
 def _weights_vary(design: Design) -> bool:
     ends = design.over_parts(lambda part: np.r_[part.weight.max(), -part.weight.min()], np.maximum)
     return bool(ends.sum() > 4 * EPS * ends[0])
+
+
+@dataclass(frozen=True)
+class InverseHessian:
+    """H⁺ for the rows a = (x − shift, 1), which lack the 1 if there is no intercept.
+
+    `null` has a column for each flat direction, and `lengths` gives each entry of a its unit.
+    `constant` marks the columns where x − shift was always 0.
+    """
+
+    shift: Array
+    basis: Array
+    null: Array
+    lengths: Array
+    constant: Array
+
+    @classmethod
+    def of(cls, design: Design, white: Whitening) -> Self:
+        """In the units of X."""
+        scale = design.extend(design.scale, 1.0)
+        basis, null = white.basis / scale[:, None], white.null / scale[:, None]
+        constant = ~design.varies[: design.n_features]
+        return cls(design.shift, basis, null, white.lengths * scale, constant)
+
+    @property
+    def has_intercept(self) -> bool:
+        return len(self.basis) > len(self.shift)
+
+    def standard_errors(self, root_of_M: Array | None = None) -> Array:
+        """The intercept's, then each coefficient's; NaN if not determined. By default M = I."""
+        d = len(self.shift)
+        # Squares in the units of X could overflow.
+        units, origin = np.r_[1.0, self.lengths[:d]], np.zeros((1, d))
+        rows = np.vstack([self._times(origin, self.basis), self.basis[:d]]) * units[:, None]
+        errors = np.linalg.norm(rows if root_of_M is None else rows @ root_of_M, axis=1) / units
+        unknown = np.r_[np.isinf(self._of_block(origin)), self.constant | self.null[:d].any(axis=1)]
+        return np.where(unknown, np.nan, errors)
+
+    def of_scores(self, X: Matrix, workers: Workers) -> Array:
+        """The standard deviation of each row's fitted value, for noise of variance 1."""
+        blocks = RowBlocks(X, workers)
+        pieces = blocks.narrowed(len(self.basis))
+        return np.concatenate(blocks.map(lambda rows: self._of_block(X[rows]), pieces))
+
+    def singular_values(self) -> Array:
+        """Those of the centred, weighted X that are not zero, largest first."""
+        d = len(self.shift)
+        if self.basis.shape[1] == self.has_intercept:
+            return np.zeros(0)
+        R = linalg.pinv(self.basis * self.lengths[:, None], rtol=0) * self.lengths
+        # Elimination of the intercept's column centres the others.
+        [centred] = linalg.qr(np.c_[R[:, d:], R[:, :d]], mode="r")
+        skip = int(self.has_intercept)
+        return np.asarray(linalg.svdvals(centred[skip:, skip:]))
+
+    def _of_block(self, X: Matrix) -> Array:
+        spread: Array = np.linalg.norm(self._times(X, self.basis), axis=1)
+        if self.null.size:
+            reach = np.linalg.norm(self._times(X, self.null), axis=1)
+            spread[reach > _STRAY * spread] = np.inf
+        if self.constant.any():
+            values = dense(X[:, np.flatnonzero(self.constant)])
+            same = np.isclose(values, self.shift[self.constant], rtol=_STRAY, atol=0)
+            spread[~same.all(axis=1)] = np.inf
+        return spread
+
+    def _times(self, X: Matrix, directions: Array) -> Array:
+        d = len(self.shift)
+        products = centred_product(X, self.shift, directions[:d])
+        return np.asarray(products + directions[d:].sum(axis=0))
+
+
+def _sandwiches(
+    design: Design, white: Whitening, model: Model, pooled: Array
+) -> Iterator[tuple[Array, float]]:
+    """For each target, a root of M, and Wald's statistic for all coefficients being zero.
+
+    A row of leverage 1 shows nothing of its noise, and gets the standard deviation `pooled`.
+    """
+    T, d = white.basis, design.n_features
+
+    def part_sum(targets: slice, part: Design) -> Array:
+        own = model[0][targets], model[1][targets]
+        residuals = precise_residuals(np.arange(len(pooled))[targets], own, part)[0]
+
+        def block_sum(rows: slice) -> Array:
+            A, weight = part.block(rows), part.weight[rows, None]
+            Z = A @ T
+            rest = 1 - weight * np.einsum("ij,ij->i", Z, Z)[:, None]
+            left_out = np.where(rest > 1e-8, residuals[rows] / rest, pooled[targets])
+            sizes = (weight * left_out).T[..., None]
+            if part.is_sparse:
+                return np.array([A.T @ (size * (size * Z)) for size in sizes])
+            return np.array([(scaled := size * Z).T @ scaled for size in sizes])
+
+        total = part.blocks.sum(block_sum, pieces=part.blocks.narrowed(len(T)))
+        return T.T @ total if part.is_sparse else total
+
+    # The fitted values in whitened coordinates, up to a constant, which the test leaves free.
+    fitted = model[0] * design.scale @ white.factor[:, :d].T
+    for targets in spans(len(pooled), 2**20 // len(T) ** 2):
+        matrices = design.over_parts(partial(part_sum, targets))
+        for M, z in zip(matrices, fitted[targets], strict=True):
+            values, vectors = linalg.eigh(M)
+            root = np.sqrt(np.maximum(values, 0.0))
+            z, ones = z @ vectors / root, white.factor[:, -1] @ vectors / root
+            if design.intercept:
+                z -= ones * (ones @ z) / (ones @ ones)
+            yield vectors * root, float(z @ z)

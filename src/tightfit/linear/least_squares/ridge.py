@@ -1,15 +1,24 @@
-"""The ridge regression estimator."""
+"""Ridge regression, with a penalty that is given or chosen by cross-validation."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import check_scoring
 
-from tightfit.core.parameters import check_number, choice
-from tightfit.linear.least_squares.base import LeastSquaresModel
+from tightfit.core.data import TrainingData
+from tightfit.core.memory import require_memory
+from tightfit.core.parameters import FLAG, NONE, Rule, check_number, choice, refuse
+from tightfit.core.progress import Progress
+from tightfit.core.types import Array, Data
+from tightfit.linear.least_squares.base import LeastSquaresModel, folds
 from tightfit.linear.least_squares.problem import LeastSquaresProblem
-from tightfit.numerics.row_source import RowSource
+from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
+from tightfit.numerics.design import Design
+from tightfit.numerics.row_source import MemoryRows, RowSource
+
+_USE_FOLDS = "cv=5 scores on folds instead, and needs no such memory."
 
 
 class RidgeModel(MultiOutputMixin, LeastSquaresModel):
@@ -89,3 +98,156 @@ class Ridge(RidgeModel):
         fit = self._solve(whole, rows.y_shape)
         self.n_iter_, self.solver_ = np.maximum(fit.iterations, 1).astype(np.int32), fit.method
         self._end_fit(rows, whole, fit)
+
+
+@dataclass(eq=False, repr=False)
+class RidgeCV(RidgeModel):
+    """Ridge regression with the alpha that predicts held-out rows best.
+
+    The certificate is that of the final fit, at `alpha_`.
+
+    Parameters
+    ----------
+    alphas : array of shape (n_alphas,), default=(0.1, 1.0, 10.0)
+        The penalties to try: above zero, or at least zero with `cv`. The first wins a tie.
+    fit_intercept : bool, default=True
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default the negated mean squared error, or R² with `cv`.
+    cv : int, splitter or iterable of splits, optional
+        By default exact leave-one-out, for about the cost of three fits. Each row is left out
+        whole, whatever its weight.
+    gcv_mode : {"auto", "svd", "eigen"}, optional
+        Accepted as in scikit-learn, with no effect.
+    store_cv_results : bool, default=False
+        Whether to keep `cv_results_`. Only for leave-one-out.
+    alpha_per_target : bool, default=False
+        Whether each target gets its own alpha. Only for leave-one-out.
+    tol : float, default=1e-6
+        The relative duality gap that the certificate has to reach.
+    n_jobs : int, optional
+        Threads; by default every usable core.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float or array of shape (n_targets,)
+    cv_results_ : array of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+        Each row's weight times its squared leave-one-out error; with `scoring`, its prediction.
+    coef_ : array of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or array of shape (n_targets,)
+    certificate_ : Certificate
+    """
+
+    alphas: Any = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    scoring: Any = None
+    cv: Any = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+
+    _alpha_name, _not_covered = "alpha_", ("the choice of alpha",)
+    _parameter_rules: ClassVar = {
+        "scoring": NONE | Rule("a scorer or its name", lambda s: isinstance(s, str) or callable(s)),
+        "gcv_mode": choice(None, "auto", "svd", "eigen"),
+        **dict.fromkeys(["store_cv_results", "alpha_per_target"], FLAG),
+    }
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Score each alpha, then fit all rows with the best and certify that."""
+        alphas, progress = self._candidates(), Progress("RidgeCV", self.verbose)
+        self.__dict__.pop("cv_results_", None)
+        with self._rows(X, y, sample_weight, reset=True) as rows:
+            whole = self._unpenalised(rows)
+            if self.cv is None:
+                scores = self._leave_one_out(whole.design, rows.given.weight > 0, alphas, progress)
+            else:
+                splits = folds(rows, self.cv)
+                scores = np.mean(
+                    [self._score_fold(*one, alphas, progress) for one in splits], axis=0
+                )
+            if np.isnan(scores).all(axis=-1).any():
+                raise ValueError(
+                    "Every alpha's score is NaN, so none can be chosen. R² needs two rows or more "
+                    "in each fold; for smaller folds set scoring='neg_mean_squared_error'."
+                )
+            alpha, best = alphas[np.nanargmax(scores, axis=-1)], np.nanmax(scores, axis=-1)
+            self.alpha_: Any = alpha if best.ndim else float(alpha)
+            self.best_score_: Any = best if best.ndim else float(best)
+            self._end_fit(rows, whole, self._solve(whole, rows.y_shape))
+        return self
+
+    def _candidates(self) -> Array:
+        for name in ("store_cv_results", "alpha_per_target"):
+            if getattr(self, name) and self.cv is not None:
+                raise ValueError(f"{name}=True works only with leave-one-out, that is cv=None.")
+        given = np.atleast_1d(np.asarray(self.alphas, dtype=object))
+        if given.ndim != 1 or not len(given):
+            refuse("alphas", "a number or a list of at least one", self.alphas)
+        limit: dict[str, Any] = {"above": 0} if self.cv is None else {"at_least": 0}
+        return np.array([check_number("each of alphas", alpha, **limit) for alpha in given])
+
+    def _leave_one_out(
+        self, design: Design, present: Array, alphas: Array, progress: Progress
+    ) -> Array:
+        """The score of each alpha, or a row of them for each target."""
+        if design.n_rows < 2:
+            raise ValueError("Leave-one-out needs at least two rows, but there is only 1 sample.")
+        y, Y, weight = design.y, design.y.reshape(design.n_rows, -1), design.weight
+        require_memory(24.0 * Y.size * len(alphas), "Scoring every row for each alpha", _USE_FOLDS)
+        progress.update(f"leaving out each row, for {len(alphas)} alphas")
+        errors = leave_one_out_errors(decompose(design, _USE_FOLDS), alphas, progress)
+        apart = self.alpha_per_target and Y.shape[1] > 1
+        if self.scoring is None:
+            results = weight[:, None, None] * errors**2
+            scores = -results.sum(axis=0) / design.total_weight
+            scores = scores if apart else scores.mean(axis=0)
+        else:
+            results = Y[:, :, None] - errors
+            if apart:
+                by_target = zip(results.swapaxes(0, 1), Y.T, strict=True)
+                scores = np.array([self._score_each(*pair, weight) for pair in by_target])
+            else:
+                scores = self._score_each(results.reshape(*y.shape, -1), y, weight)
+        if self.store_cv_results:
+            absent = 0.0 if self.scoring is None else np.nan
+            self.cv_results_ = np.full((len(present), *y.shape[1:], len(alphas)), absent)
+            self.cv_results_[present] = results.reshape(*y.shape, -1)
+        return np.asarray(scores)
+
+    def _score_each(self, predictions: Array, y: Array, weight: Array) -> Array:
+        scorer, options = check_scoring(self, self.scoring), _weighted(weight)
+        by_alpha = np.moveaxis(predictions, -1, 0)
+        return np.array(
+            [scorer(_GivenPredictions(), predicted, y, **options) for predicted in by_alpha]
+        )
+
+    def _score_fold(
+        self, train: MemoryRows, test: TrainingData, alphas: Array, progress: Progress
+    ) -> list[float]:
+        """Each alpha's score. They share the Gram matrix."""
+        scorer, whole, scores = check_scoring(self, self.scoring), self._unpenalised(train), []
+        model = Ridge(fit_intercept=self.fit_intercept, tol=self.tol, n_jobs=self.n_jobs)
+        model.n_features_in_ = self.n_features_in_
+        for model.alpha in alphas:
+            progress.update(f"scoring alpha {model.alpha:g} on a fold")
+            model._solve(whole, train.y_shape)
+            scores.append(scorer(model, test.X, test.y, **_weighted(test.weight)))
+        return scores
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        self._check_per_target("alpha_")
+
+
+class _GivenPredictions(RegressorMixin, BaseEstimator):
+    """Lets a scorer, which wants a model and rows, score predictions that are already made."""
+
+    def predict(self, predictions: Array) -> Array:
+        return predictions
+
+
+def _weighted(weight: Array) -> dict[str, Array]:
+    """A user's scorer need not take weights where there are none."""
+    return {"sample_weight": weight} if (weight != 1).any() else {}

@@ -7,13 +7,13 @@ correction in ordinary precision, and repeat. They differ in how they find the c
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from tightfit.core.progress import Progress
-from tightfit.core.types import Array
+from tightfit.core.threads import spans
+from tightfit.core.types import Array, Matrix
 from tightfit.linear.least_squares.problem import (
     LeastSquaresProblem,
     Model,
@@ -21,16 +21,10 @@ from tightfit.linear.least_squares.problem import (
     ResidualSums,
     precise_residuals,
 )
-from tightfit.linear.least_squares.spectrum import WeightedColumns
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import Design
-from tightfit.numerics.whitening import (
-    WIDEST_DIRECT,
-    Whitening,
-    can_whiten,
-    inverse_cholesky,
-    whiten,
-)
+from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, inverse_cholesky, whiten
 from tightfit.proof.rounding import EPS
 from tightfit.proof.subject import LEAST_GAIN
 
@@ -78,13 +72,12 @@ class LeastSquaresFit:
 
 
 def solve_ridge(
-    problem: LeastSquaresProblem, tol: float, max_iter: int, progress: Progress
+    problem: LeastSquaresProblem, tol: float, progress: Progress, max_iter: int = ITERATION_LIMIT
 ) -> LeastSquaresFit:
     """For one μ and no λ or signs. Try the methods, cheapest first, until one is certified."""
     spent, best = np.zeros(len(problem.targets), np.int32), None
-    for method, step in _methods(
-        problem, _ConjugateGradients(problem, tol, max_iter, spent, progress)
-    ):
+    iteration = _ConjugateGradients(problem, tol, max_iter, spent, progress)
+    for method, step in _methods(problem, iteration):
         model = _refine(problem, step, method, progress)
         fit = LeastSquaresFit(model, problem.check(model, tol), method, np.maximum(spent, 1))
         best = fit if best is None or fit.is_certified(tol) else best.or_better(fit)
@@ -107,6 +100,23 @@ def centred_squares(design: Design) -> Array:
     return np.asarray(squares[: design.n_features])
 
 
+def shifted_columns(design: Design) -> Callable[[slice], Matrix]:
+    """X − shift, a block of columns at a time."""
+    if not design.is_sparse:
+        return lambda columns: design.X[:, columns] - design.shift[columns]
+    A = sparse.vstack(design.blocks.map(design.block), format="csc")
+    shifted = A[:, : design.n_features] @ sparse.diags_array(design.scale)
+    return lambda columns: shifted[:, columns]
+
+
+def row_gram(design: Design) -> Array:
+    """BBᵀ, for B = √s·(X − shift)."""
+    block, sqrt_weight = shifted_columns(design), np.sqrt(design.weight)
+    pieces = spans(design.n_features, 2**16 if design.is_sparse else 1024)
+    total = design.blocks.sum(lambda part: dense((B := block(part)) @ B.T), pieces=pieces)
+    return np.asarray(sqrt_weight[:, None] * total * sqrt_weight)
+
+
 def _methods(problem: LeastSquaresProblem, iteration: Step) -> Iterator[tuple[str, Step]]:
     design, penalised = problem.design, bool(problem.l2.any())
     limit = _WIDEST_SPARSE_DIRECT if design.is_sparse and penalised else WIDEST_DIRECT
@@ -117,13 +127,13 @@ def _methods(problem: LeastSquaresProblem, iteration: Step) -> Iterator[tuple[st
     if not can_whiten(design, penalised) or (penalised and design.width > limit):
         yield "cg", iteration
     if can_whiten(design, penalised):
-        white = problem.whitening
-        yield "primal", partial(_newton_step, white, design.extend(1 / design.scale, 0.0))
+        white, to_coef = problem.whitening, design.extend(1 / design.scale, 0.0)
+        yield "primal", lambda _, g: white.least_norm(white.solve(g), to_coef)
         if white.null.size:
             # Where columns are only nearly dependent, seeking the least norm can ruin the fit.
-            yield "primal", partial(_newton_step, white, None)
-            white = whiten(design, problem.sqrt_penalty, truncate=False)
-            yield "primal", partial(_newton_step, white, None)
+            yield "primal", lambda _, g: white.solve(g)
+            untruncated = whiten(design, problem.sqrt_penalty, truncate=False)
+            yield "primal", lambda _, g: untruncated.solve(g)
 
 
 def _refine(problem: LeastSquaresProblem, find_step: Step, name: str, progress: Progress) -> Model:
@@ -149,11 +159,6 @@ def _refine(problem: LeastSquaresProblem, find_step: Step, name: str, progress: 
     return coef, intercept
 
 
-def _newton_step(white: Whitening, to_coef: Array | None, _: ResidualSums, g: Array) -> Array:
-    step = white.basis @ (white.basis.T @ g)
-    return step if to_coef is None else white.least_norm(step, to_coef)
-
-
 class _DualForm:
     """For fewer rows than columns: w = Bᵀa with (BBᵀ + μI)a = √s·y, B being √s·X centred."""
 
@@ -161,7 +166,7 @@ class _DualForm:
         self.problem, self.design, self.mu = problem, problem.design, problem.l2[0]
         self.sqrt_weight = np.sqrt(self.design.weight)[:, None]
         self.a = np.zeros((self.design.n_rows, len(problem.targets)))
-        K = self._centre(self._centre(WeightedColumns(self.design).row_products()).T)
+        K = self._centre(self._centre(row_gram(self.design)).T)
         K[np.diag_indices_from(K)] += self.mu
         factors = inverse_cholesky(K) if self.mu > EPS * np.trace(K) else None
         if factors is None:
@@ -172,10 +177,8 @@ class _DualForm:
             self.basis = factors[1]
 
     def __call__(self, point: ResidualSums, g: Array) -> Array:
-        design, d = self.design, self.design.n_features
-        residual = precise_residuals(self.problem.targets, (point.coef.T, point.intercept), design)[
-            0
-        ]
+        design, d, model = self.design, self.design.n_features, (point.coef.T, point.intercept)
+        residual = precise_residuals(self.problem.targets, model, design)[0]
         misfit = self._centre(self.sqrt_weight * residual) - self.mu * self.a
         change = self.basis @ (self.basis.T @ misfit)
         self.a += change

@@ -4,29 +4,40 @@ With B = √s·X centred = UΣVᵀ and z = Uᵀ√s·y, the ridge fit at α leav
 
     e(α) = e(0) + U·diag(α / (σ² + α))·z
 
+Leaving out row i turns its residual eᵢ into eᵢ / (1 − hᵢ), with the leverage hᵢ = sᵢ·aᵢᵀH⁻¹aᵢ.
 The penalty acts in the units of X, so columns cannot be rescaled. Where their sizes differ widely,
 Jacobi's method is used, which finds small singular values as precisely as large ones.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
+from tightfit.core.data import TrainingData
 from tightfit.core.memory import require_memory
+from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
-from tightfit.core.types import Array, Matrix
+from tightfit.core.types import Array
+from tightfit.linear.least_squares.base import unpenalised_problem
+from tightfit.linear.least_squares.solver import row_gram, shifted_columns, solve_ridge
 from tightfit.numerics.design import Design
-from tightfit.numerics.row_blocks import dense, scale_rows
+from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.row_source import MemoryRows
 from tightfit.numerics.whitening import sharpen, whiten
-from tightfit.proof.rounding import EPS
+from tightfit.proof.compensated import affine
+from tightfit.proof.rounding import EPS, TINY
 
 # The eigenvalues of a product FFᵀ are good to nine digits while they span less than this.
 _WIDEST_RANGE = 1e7
 # If A·directions is further than this from orthonormal, U is stored and made so.
 _LARGEST_ERROR = 1e-10
+# Nearer to 1 than this, a leverage is not subtracted from 1.
+_NEARLY_ALONE = 1e-4
+# A row is really left out if a generous estimate of its error passes this share of y's spread.
+_LARGEST_NOISE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -104,44 +115,23 @@ def _by_rows(design: Design) -> tuple[Array, Array]:
     def centred(values: Array) -> Array:
         return _without(sqrt_weight, values) if design.intercept else values
 
-    columns = WeightedColumns(design)
-    products = centred(centred(columns.row_products()).T)
-    squares, U = _eigen(products) or _jacobi(columns.triangle(centred))
+    products = centred(centred(row_gram(design)).T)
+    squares, U = _eigen(products) or _jacobi(_row_triangle(design, centred))
     if design.intercept:
         U = _reflect(sqrt_weight, np.vstack([np.zeros(U.shape[1]), U]))
     return squares, U / sqrt_weight[:, None]
 
 
-class WeightedColumns:
-    """B = √s·(X − shift), a block of columns at a time."""
-
-    def __init__(self, design: Design) -> None:
-        self.design, self.sqrt_weight = design, np.sqrt(design.weight)
-        if design.is_sparse:
-            A = sparse.vstack(design.blocks.map(design.block), format="csc")
-            self.shifted = A[:, : design.n_features] @ sparse.diags_array(design.scale)
-
-    def block(self, columns: slice) -> Matrix:
-        if self.design.is_sparse:
-            return scale_rows(self.shifted[:, columns], self.sqrt_weight)
-        return scale_rows(self.design.X[:, columns] - self.design.shift[columns], self.sqrt_weight)
-
-    def row_products(self) -> Array:
-        """BBᵀ."""
-        pieces = spans(self.design.n_features, 2**16 if self.design.is_sparse else 1024)
-        return self.design.blocks.sum(
-            lambda part: dense((B := self.block(part)) @ B.T), pieces=pieces
-        )
-
-    def triangle(self, centred: Callable[[Array], Array]) -> Array:
-        """F with FFᵀ = BBᵀ. Sorting and pivoting keep each column's error relative to itself."""
-        F = centred(np.zeros((self.design.n_rows, 0)))
-        for columns in spans(self.design.n_features, max(1024, 2 * len(F))):
-            both = np.hstack([F, centred(dense(self.block(columns)))])
-            largest_first = np.argsort(-np.abs(both).max(axis=0, initial=0.0))
-            R, order = linalg.qr(both[:, largest_first].T, mode="r", pivoting=True)
-            F = R[: len(F), np.argsort(order)].T
-        return F
+def _row_triangle(design: Design, centred: Callable[[Array], Array]) -> Array:
+    """F with FFᵀ = BBᵀ. Sorting and pivoting keep each column's error relative to itself."""
+    block, sqrt_weight = shifted_columns(design), np.sqrt(design.weight)[:, None]
+    F = centred(np.zeros((design.n_rows, 0)))
+    for columns in spans(design.n_features, max(1024, 2 * len(F))):
+        both = np.hstack([F, centred(sqrt_weight * dense(block(columns)))])
+        largest_first = np.argsort(-np.abs(both).max(axis=0, initial=0.0))
+        R, order = linalg.qr(both[:, largest_first].T, mode="r", pivoting=True)
+        F = R[: len(F), np.argsort(order)].T
+    return F
 
 
 def _eigen(products: Array) -> tuple[Array, Array] | None:
@@ -174,3 +164,78 @@ def _reflect(direction: Array, values: Array) -> Array:
     v = direction / np.linalg.norm(direction)
     v[0] += np.copysign(1.0, v[0])
     return np.asarray(values - np.outer(v, v @ values / abs(v[0])))
+
+
+def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) -> Array:
+    """y less its prediction from the other rows, of shape (rows, targets, alphas)."""
+    design, (z, rest) = spectrum.design, spectrum.projection
+    shrinkage = alphas / (spectrum.squares[:, None] + alphas)
+    shrunk = (z[:, :, None] * shrinkage[:, None, :]).reshape(len(z), z.shape[1] * len(alphas))
+    errors = np.empty((*rest.shape, len(alphas)))
+    slack, added = np.empty(design.n_rows), np.empty((design.n_rows, len(alphas)))
+
+    def fill(rows: slice) -> None:
+        U = spectrum.vectors(rows)
+        errors[rows] = (U @ shrunk).reshape(errors[rows].shape)
+        U = design.weight[rows, None] * U**2
+        added[rows] = U @ shrinkage
+        slack[rows] = 1 - U.sum(axis=1)
+
+    design.blocks.map(fill, design.blocks.narrowed(len(z)))
+    slack -= design.intercept * design.weight / design.total_weight
+    slack, rest = (0 * slack, rest) if spectrum.interpolates else _refined(spectrum, slack, rest)
+    remainder = slack[:, None] + added
+    errors += rest[:, :, None]
+    errors /= remainder[:, None, :]
+    unsure = _lost_to_rounding(spectrum, shrinkage, slack, remainder)
+    for row in np.flatnonzero(unsure.any(axis=1)).tolist():
+        progress.update(f"fitting without row {row}")
+        errors[row][:, unsure[row]] = _by_refitting(spectrum, row, alphas[unsure[row]])
+    return errors
+
+
+def _lost_to_rounding(
+    spectrum: Spectrum, shrinkage: Array, slack: Array, remainder: Array
+) -> Array:
+    """For each row and alpha, whether 1 − h is so small that rounding in e would show."""
+    (z, rest), weight = spectrum.projection, spectrum.design.weight
+    unexplained = weight @ rest**2
+    variation = np.fmax(unexplained + (z**2).sum(axis=0), TINY)
+    shrunk = np.sqrt((shrinkage.T**2 @ z**2 / variation).max(axis=1))
+    size = shrunk + (slack > 0)[:, None] * np.sqrt((unexplained / variation).max())
+    noise = spectrum.precision * size * np.sqrt(weight.sum() / weight)[:, None]
+    return np.asarray((remainder < _NEARLY_ALONE) & ~(noise < _LARGEST_NOISE * remainder))
+
+
+def _by_refitting(spectrum: Spectrum, row: int, alphas: Array) -> Array:
+    """One row's errors, with a column for each alpha."""
+    design, errors = spectrum.design, []
+    weight = design.weight * (np.arange(design.n_rows) != row)
+    others = MemoryRows(TrainingData(design.X, design.y, weight, weight), design.blocks.workers)
+    problem = unpenalised_problem(others, design.intercept)
+    for alpha in alphas:
+        fit = solve_ridge(replace(problem, l2=problem.l2 + alpha), 1e-12, Progress())
+        high, low = affine(design.X[row : row + 1], *fit.model)
+        errors.append(design.y[row] - high[0] - low[0])
+    return np.column_stack(errors)
+
+
+def _refined(spectrum: Spectrum, slack: Array, rest: Array) -> tuple[Array, Array]:
+    """1 − Pᵢᵢ and e(0), P being the hat matrix without a penalty, for rows where both cancel.
+
+    Such a row is an outlier, or the only one of its category. P² = P and Pe = 0 give both figures
+    from the other rows: Pᵢᵢ(1 − Pᵢᵢ) = ΣPᵢⱼ² and Pᵢᵢeᵢ = −ΣPᵢⱼeⱼ, over j ≠ i.
+    """
+    design, alone = spectrum.design, np.flatnonzero(slack < _NEARLY_ALONE)
+    weight, precise = design.weight, rest.copy()
+    for part in spans(len(alone), 2**23 // design.n_rows) if len(alone) else ():
+        rows = alone[part]
+        U = np.vstack([spectrum.vectors(slice(row, row + 1)) for row in rows.tolist()])
+        hat = spectrum.times(U.T) + design.intercept / design.total_weight
+        hat[rows, np.arange(len(rows))] = 0.0
+        leverage = 1 - slack[rows]
+        slack[rows] = weight[rows] * (weight @ hat**2) / leverage
+        precise[rows] = -hat.T @ (weight[:, None] * rest) / leverage[:, None]
+    exact = slack < (32 * spectrum.precision) ** 2
+    slack[exact], precise[exact] = 0.0, 0.0
+    return slack, precise
