@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import linear_model
 
 from tests.linear.oracles import brackets, exact_ridge, regression, ridge_optimum
 from tightfit import ElasticNet, Lasso, LinearRegression, NotCertifiedWarning, Ridge, verify
@@ -139,6 +140,29 @@ def test_one_dominant_row_does_not_make_columns_dependent(form, intercept, value
     with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
         model = Ridge(0, fit_intercept=intercept).fit(form(X), y, np.r_[weight, np.ones(59)])
     assert model.certificate_.dual <= reachable
+
+
+@quiet
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(), Lasso(0.01), linear_model.Ridge()])
+@pytest.mark.parametrize("fill", [1e17, 1e20, 9.97e36])
+def test_the_rounding_of_a_row_of_fill_values_excuses_no_other_errors(model, fill):
+    """Both (1, 0, 0) and (1, 2, -2) fit that row exactly."""
+    r = np.random.default_rng(0)
+    X = r.normal(size=(200, 3))
+    y = X @ [1, 2, -2] + 0.1 * r.normal(size=200)
+    model.fit(X, y)
+    X[0], y[0] = fill, fill
+    model.coef_, model.intercept_ = np.array([1.0, 0, 0]), 0.0
+    assert not verify(model, X, y).ok
+
+
+@quiet
+def test_the_rounding_of_heavy_rows_excuses_no_other_errors():
+    X, y, _ = regression(0)
+    X[:2], y[:2], weight = np.eye(5)[:2], [1, 2], np.r_[1e36, 1e36, np.ones(58)]
+    model = LinearRegression(fit_intercept=False).fit(X, y, weight)
+    model.coef_ = np.array([1.0, 2, 9, 9, 9])
+    assert not verify(model, X, y, sample_weight=weight).ok
 
 
 def test_an_offset_of_y_does_not_raise_the_floor_without_an_intercept():
@@ -306,6 +330,19 @@ def test_whole_numbers_that_differ_are_not_taken_for_dependent(model, largest, n
     certificate = model.fit(X, length).certificate_
     assert certificate.dual == 0
     assert model.score(X, length) == 1 or (largest > 1e15 and certificate.status == "undecided")
+
+
+@quiet
+def test_another_dependence_does_not_hide_whole_numbers_that_differ():
+    r = np.random.default_rng(0)
+    start, length, Z = r.integers(1e15, size=200), r.integers(3, size=200), r.normal(size=(200, 2))
+    X = np.c_[start, start + length, Z, Z.sum(axis=1)]
+    assert LinearRegression().fit(X, length).certificate_.dual == 0
+
+
+def test_a_penalty_beyond_float64_is_refused():
+    with pytest.raises(ValueError, match="alpha must be small enough"):
+        Lasso(1e308).fit(*regression(0))
 
 
 def test_a_dependence_that_is_assumed_is_part_of_the_claim():

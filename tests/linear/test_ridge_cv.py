@@ -108,7 +108,7 @@ def test_a_weight_of_two_leaves_no_copy_in():
     alphas = np.logspace(-3, 6, 19)
     model = RidgeCV(alphas).fit(X[:100], y[:100], np.full(100, 2))
     assert model.alpha_ == pytest.approx(2 * RidgeCV(alphas / 2).fit(X[:100], y[:100]).alpha_)
-    assert model.score(X[100:], y[100:]) > 0.35
+    assert model.score(X[100:], y[100:]) == pytest.approx(0.4214, abs=1e-4)
 
 
 def test_the_certificate_is_that_of_the_chosen_alpha():

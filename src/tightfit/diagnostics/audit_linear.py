@@ -31,7 +31,7 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
         fit = twin._judge(whole, tol)
         # Our solver polishes a perfect fit to the last bit, which is no case against another's.
         squares = moments.weight * np.where(moments.varies, moments.variance, moments.mean**2)
-        floors = _PERFECT_FIT**2 * squares * whole.unit
+        floors = np.minimum(_PERFECT_FIT**2 * squares, whole.floor_limit) * whole.unit
         bounds = [
             replace(part, floor=max(part.floor, floor))
             for part, floor in zip(fit.bounds, floors, strict=True)

@@ -167,7 +167,7 @@ class BayesianRidge(LeastSquaresModel):
             certificate = certificate._with(note=_INTERPOLATES)
         values = ", ".join(f"{name}={value:.3g}" for name, value in priors._asdict().items())
         return describe(
-            certificate,
+            self._with_assumption(certificate, problem.ridge),
             f"a stationary point of Bayesian ridge regression's evidence, with {values}",
             rows,
             no_better_than_constant=fit.is_no_better_than_constant,

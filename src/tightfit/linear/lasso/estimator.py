@@ -67,6 +67,8 @@ class ElasticNetModel(LeastSquaresModel):
     def _problems(self, problem: LeastSquaresProblem) -> list[LeastSquaresProblem]:
         alpha, ratio = self._strength()
         strengths = alpha * problem.design.total_weight * self._factors()
+        if not np.isfinite(2 * strengths).all():
+            refuse("alpha", "small enough for float64 to hold it times the total weight", alpha)
         return [replace(problem, l1=strengths * ratio, l2=strengths * (1 - ratio))]
 
     def _objective(self) -> str:
@@ -234,7 +236,8 @@ def lasso_path(
     alphas : array of shape (n_alphas,), largest first
     coefs : array of shape (n_features, n_alphas)
     dual_gaps : array of shape (n_alphas,)
-        Proven bounds on each objective's distance from its optimum.
+        Proven bounds on each objective's distance from its optimum. Where α is 0 or all but, they
+        take columns that are dependent to within rounding for exactly so.
     n_iters : list of int, if asked for
     """
     model = Lasso(fit_intercept=False, positive=positive, penalty_factor=penalty_factor, tol=tol)

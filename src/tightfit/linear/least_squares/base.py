@@ -150,21 +150,23 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
             certificate = certificate._with(rank=rank, note=note)
         if "rank_in_doubt" in whole.findings and certificate.status == "undecided":
             certificate = certificate._with(note=_RANK_IN_DOUBT)
-        if "assumed" in whole.findings:
-            claim = _ASSUMPTION.format(
-                self._listed(whole.findings["assumed"]), certificate._claim()
-            )
-            # A refutation shows a better model, and rests on no bound.
-            wording = {} if certificate.status == "refuted" else {"claim": claim}
-            certificate = certificate._with(assumes_dependence=True, **wording)
         objective = self._objective() + (", coefficients >= 0" if whole.positive else "")
         return describe(
-            certificate,
+            self._with_assumption(certificate, whole),
             objective if self.fit_intercept else f"{objective}, no intercept",
             rows,
             no_better_than_constant=fit.is_no_better_than_constant,
             not_covered=self._not_covered,
         )
+
+    def _with_assumption(self, found: Certificate, problem: LeastSquaresProblem) -> Certificate:
+        """The certificate, whose claim names any dependence that its bound took for exact."""
+        if "assumed" not in problem.findings:
+            return found
+        claim = _ASSUMPTION.format(self._listed(problem.findings["assumed"]), found._claim())
+        # A refutation shows a better model, and rests on no bound.
+        wording = {} if found.status == "refuted" else {"claim": claim}
+        return found._with(assumes_dependence=True, **wording)
 
     def _listed(self, columns: Array) -> str:
         names, rest = column_names(self), len(columns) - _MOST_NAMED

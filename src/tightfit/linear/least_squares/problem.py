@@ -41,6 +41,8 @@ NEGLIGIBLE = (0.0, 1e-14, 1e-10)
 _MARGINS = (1e-6, 1e-12)
 # Sums of squares below this have lost digits to underflow.
 _SMALLEST_SQUARE = 1e-290
+# A gap above this share of a typical row's squared y, in every row, is never put down to rounding.
+_TYPICAL_FLOOR = 1e-11
 _ZERO, _NO_COLUMNS = np.zeros(()), np.zeros(0, np.intp)
 
 
@@ -100,6 +102,15 @@ class LeastSquaresProblem:
         y = self.y_moments
         squares = y.variance if self.design.intercept else y.variance + y.mean**2
         return np.asarray(y.weight * squares[self.targets])
+
+    @cached_property
+    def floor_limit(self) -> Array:
+        """The highest floor. It goes by a geometric mean, which a huge row or weight hardly moves.
+
+        The rounding of such a row would otherwise excuse any errors in all the others.
+        """
+        logs, count = self.design.over_parts(partial(_log_squares, self.targets))
+        return np.asarray(_TYPICAL_FLOOR * count * np.exp(logs / np.maximum(count, 1)))
 
     @property
     def constant(self) -> Model:
@@ -171,6 +182,8 @@ class LeastSquaresProblem:
         offset = 0.0 if self.design.intercept else self.variation[k]
         largest = min((self._largest_score(one.coef, one.intercept) for one in points), default=0)
         floor, dual = perfect_fit_floor(largest, self.design.total_weight, spread, offset), 0.0
+        if floor > tol * primal:
+            floor = min(floor, self.floor_limit[k])
         charged = (own.coef * (self.l1 + self.l2 > 0)).any()
         if max(primal, floor) < _SMALLEST_SQUARE and (own.inexact or charged):
             dual = math.nan
@@ -285,14 +298,17 @@ class LeastSquaresProblem:
         shares = np.linalg.norm(white.null * white.lengths[:, None], axis=1)
         design, chosen = self.design, columns[shares[: len(columns)] > 1e-6]
         slope = np.linalg.norm(white.null.T @ g) + 4 * EPS * np.linalg.norm(g / white.lengths)
-        gain = (slope * design.scale[chosen].max(initial=0)) ** 2
-        if not gain > 1e-8 * squares or design.largest[chosen].max() > 2**53:
+        gains = (slope * design.scale[chosen]) ** 2
+        suspects = (gains > 1e-8 * squares) & (design.largest[chosen] <= 2**53)
+        if not suspects.any():
             return False
 
-        def has_fractions(part: Design) -> bool:
-            return any(part.blocks.map(lambda rows: (dense(part.X[rows][:, chosen]) % 1).any()))
+        def count_fractions(part: Design) -> Array:
+            return part.blocks.sum(lambda rows: (dense(part.X[rows][:, chosen]) % 1 > 0).sum(0))
 
-        return not design.over_parts(has_fractions)
+        # Other columns may have a dependence of their own, which says nothing of this one.
+        whole = design.over_parts(count_fractions) == 0
+        return bool(whole.sum() > 1 and (whole & suspects).any())
 
     def _whiten(self, columns: Array, sqrt_l2: Array) -> Whitening:
         design, kept = self.design, self._factorisations
@@ -337,6 +353,13 @@ def _plain_sums(targets: Array, model: Model, part: Design) -> tuple[Array, Pair
     total = column_sums(u)[:, None]
     products = part.blocks.sum(lambda rows: np.asarray(u[rows].T @ X[rows])) - total * part.shift
     return _totals(u, weight, residual), (np.hstack([products, total]), _ZERO)
+
+
+def _log_squares(targets: Array, part: Design) -> Array:
+    """Σ log(sy²) over the rows where y ≠ 0, and their number."""
+    y = part.y.reshape(part.n_rows, -1)[:, targets]
+    logs = np.log(part.weight[:, None]) + 2 * np.log(np.where(y == 0, 1.0, np.abs(y)))
+    return np.array([logs.sum(axis=0, where=y != 0), np.count_nonzero(y, axis=0)])
 
 
 def _totals(u: Array, weight: Array, residual: Array) -> Array:
