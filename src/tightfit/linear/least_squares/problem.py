@@ -303,7 +303,7 @@ class LeastSquaresProblem:
         if not suspects.any():
             return False
 
-        def count_fractions(part: Design) -> Array:
+        def count_fractions(part: Design) -> Any:
             return part.blocks.sum(lambda rows: (dense(part.X[rows][:, chosen]) % 1 > 0).sum(0))
 
         # Other columns may have a dependence of their own, which says nothing of this one.

@@ -178,7 +178,7 @@ class Perceptron(LinearClassifier):
             runs = rule.run(dict(enumerate(self._axes())), coef, intercept, 1).values()
             self.coef_ = np.array([run.last[0] for run in runs])
             self.intercept_ = np.array([run.last[1] for run in runs])
-            self.mistakes_ = self.mistakes_ + [run.mistakes for run in runs]
+            self.mistakes_: Array = self.mistakes_ + [run.mistakes for run in runs]
             self.certificate_ = self._check(problem)
         self.n_iter_, self.t_ = 1, self.t_ + data.n_rows
         self._seal()
@@ -214,7 +214,7 @@ class Perceptron(LinearClassifier):
             design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
             self.shift_: Array = design.shift
             self.scale_: Array = design.scale
-            self.mistakes_: Array = np.zeros(shape[0])
+            self.mistakes_ = np.zeros(shape[0])
             self.rescaled_: Array = np.zeros(shape[0], dtype=bool)
         else:
             coef, intercept = self.coef_, self.intercept_ if intercept is None else intercept
