@@ -84,6 +84,13 @@ def test_bad_data_is_named_and_leaves_the_model_as_it_was(X, y, weight, message)
     assert pickle.dumps(model) == before
 
 
+def test_a_model_of_one_target_takes_a_table_of_one_column_and_no_more():
+    model = distributed.fit(tf.PoissonRegressor(), cut(X), cut(y[:, None]))
+    assert tf.verify(model, X, y).ok
+    with pytest.raises(ValueError, match="y should be a 1d array"):
+        distributed.fit(model, cut(X), cut(np.column_stack([y, y])))
+
+
 def test_bad_labels_are_named():
     with pytest.raises(ValueError, match="only one class"):
         distributed.fit(tf.LogisticRegression(), cut(X), np.ones(N))

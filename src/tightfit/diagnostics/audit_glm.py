@@ -31,6 +31,8 @@ _OBJECTIVE |= {"class_weight", "solver", "power", "link"}
 
 def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
     """The certificate of a fitted model of scikit-learn's class `kind`."""
+    if _has_another_objective(model):
+        refuse_audit(model, "one-against-rest fits and two-class softmax fits have no check.")
     settings = {name: getattr(model, name) for name in _OBJECTIVE if hasattr(model, name)}
     if kind.endswith("CV"):
         settings |= _chosen_by_search(model)
@@ -52,6 +54,12 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
         return changed_labels(before, after, data.sample_weight)
 
     return with_excess(certificate, compare)
+
+
+def _has_another_objective(model: Any) -> bool:
+    """Before 1.8, scikit-learn's `multi_class` and liblinear could select other objectives."""
+    form, n_classes = getattr(model, "multi_class", None), len(getattr(model, "classes_", ()))
+    return form == "multinomial" if n_classes <= 2 else form == "ovr" or model.solver == "liblinear"
 
 
 def _chosen_by_search(model: Any) -> dict[str, Any]:

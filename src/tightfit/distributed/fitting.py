@@ -1,12 +1,13 @@
 """`fit` and `verify`: which estimators they take, and how the rows reach them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import get_tags
+from sklearn.utils import column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import check_columns
@@ -127,8 +128,11 @@ def _prepare(
         return partial(svc.fit if reset else svc.verify, model), rows
     if name in _BY_COVARIANCE:
         require_narrow(model.n_features_in_)
-    if not get_tags(model).input_tags.sparse:
+    tags = get_tags(model)
+    if not tags.input_tags.sparse:
         rows = rows.then(partial(_require_dense, name))
+    if target == "numbers" and not tags.target_tags.multi_output:
+        rows = rows.then(lambda block: replace(block, y=column_or_1d(block.y)))
     rows = rows.with_classes(model, reset=reset) if target == "labels" else rows
     return model._fit_rows if reset else model._certify_rows, rows
 

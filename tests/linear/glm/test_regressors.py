@@ -117,6 +117,23 @@ def test_a_perfect_fit_is_certified(model, slope):
     np.testing.assert_allclose(clone(model).set_params(alpha=0).fit(X, y).predict(X), y, 1e-10)
 
 
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+@pytest.mark.parametrize("group", [2, 20])
+def test_a_wild_count_in_one_category_hides_no_bad_fit_to_the_others(alpha, group):
+    X, y, _ = amounts(PoissonRegressor())
+    X[:group], y[0] = 0, 999999999
+    X = np.c_[X, np.arange(len(y)) < group]
+    model = PoissonRegressor(alpha=alpha).fit(X, y)
+    assert model.certificate_.ok
+    model.coef_[:-1] = 0
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_tiny_values_in_place_of_zeros_cost_no_certificate():
+    X, y, _ = amounts(PoissonRegressor())
+    assert PoissonRegressor(alpha=0).fit(X, y * (y > 2) + 1e-30).certificate_.ok
+
+
 def test_power_zero_has_the_verdict_of_least_squares():
     r = np.random.default_rng(0)
     X = r.normal(size=(60, 2))

@@ -126,6 +126,7 @@ def test_a_format_1_summary_is_never_silently_taken_for_a_robust_one():
     assert model.summary(weights="counts").to_dict() == expected
     with pytest.raises(ValueError, match="format 1"):
         model.summary()
+    assert "far too small" in str(model.summary(weights="counts"))
     model.class_weight, model._likelihood_["n_rows"] = None, 90.0
     with pytest.warns(UserWarning, match="format 1"):
-        model.summary()
+        assert "assume no weights" in str(model.summary())

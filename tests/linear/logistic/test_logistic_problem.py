@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from sklearn import linear_model
 
 from tests.linear.glm.problems import problem_of
 from tests.linear.oracles import brackets, classification, logistic_optimum
@@ -125,6 +126,30 @@ def test_an_intercept_that_is_not_allowed_shows_no_separation():
 def test_a_reduced_rank_is_said():
     X, y, _ = classification(0, d=2)
     assert "rank 2" in str(LogisticRegression(C=np.inf).fit(X[:, [0, 1, 1]], y).certificate_)
+
+
+def test_a_rank_that_is_assumed_without_a_far_row_is_said():
+    """The last column is no copy of the one before it, and the difference tells the class."""
+    r = np.random.default_rng(0)
+    x, start = r.normal(size=60), np.rint(r.random(60) * 1e15)
+    y = x + r.normal(size=60) > 0
+    X = np.r_[np.c_[x, start, start + y], [[1e30, 1e30, 1e30]]]
+    model = LogisticRegression(C=np.inf).fit(X[:-1], y)
+    for certificate in (model.certificate_, verify(model, X, np.r_[y, True])):
+        assert certificate.details["assumes_dependence"]
+        assert "if the 3 columns have rank 2" in str(certificate)
+
+
+@pytest.mark.parametrize(
+    ("classes", "name", "value"),
+    [(3, "multi_class", "ovr"), (3, "solver", "liblinear"), (2, "multi_class", "multinomial")],
+)
+def test_the_other_objectives_of_an_older_scikit_learn_are_not_judged(classes, name, value):
+    X, y, _ = classification(0, classes=classes)
+    peer = linear_model.LogisticRegression().fit(X, y)
+    setattr(peer, name, value)
+    with pytest.raises(ValueError, match="cannot audit"):
+        verify(peer, X, y)
 
 
 def test_two_huge_rows_hide_no_column():

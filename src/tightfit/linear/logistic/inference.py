@@ -143,6 +143,13 @@ def logistic_summary(
         ratio = max(2 * (full - null), 0.0)
         figures["likelihood_ratio"] = ratio
         figures["likelihood_ratio_p_value"] = float(special.chdtrc(freedom, ratio))
+    if counts and record["weights_vary"] is not False:
+        notes.append(
+            "Any sample or class weight is taken as that many repeated rows. If it is not one, the "
+            "standard errors may be far too small."
+        )
+    elif record["weights_vary"] is None:
+        notes.append("These figures assume no weights, which the model's file does not record.")
     if np.isnan(stderr).any():
         notes.append(
             "A dash marks a coefficient that the data leaves open, as dependent columns do."

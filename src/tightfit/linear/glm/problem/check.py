@@ -60,26 +60,27 @@ class GLMProblem(GLMObjective):
             elif not self.penalised and ray is not None and self._separates_some(ray):
                 certificate = _no_optimum(bounds, tol, "quasi-complete")
             else:
-                for dual in self._lower_bounds(points):
+                proven_on: GLMObjective = self
+                for problem, dual in self._lower_bounds(points):
                     # Near the subnormal floats, allowances for rounding would round to nothing.
                     if dual > max(bounds.dual, TINY / EPS):
-                        bounds = replace(bounds, dual=dual)
+                        bounds, proven_on = replace(bounds, dual=dual), problem
                     if bounds.status(tol) != "undecided":
                         break
-                certificate = self._with_details(gap_certificate([bounds], tol), model)
+                certificate = self._with_details(gap_certificate([bounds], tol), model, proven_on)
                 if not self.loss.convex:
                     certificate, bounds = _local_estimate(bounds, tol), replace(bounds, dual=0.0)
             return CheckedModel(model, bounds, certificate, self._is_no_better(own), ray)
 
-    def _lower_bounds(self, points: list[EvaluatedModel]) -> Iterator[float]:
-        """Bounds on the optimum, cheapest first, from points of which the first is the best."""
+    def _lower_bounds(self, points: list[EvaluatedModel]) -> Iterator[tuple[GLMObjective, float]]:
+        """Bounds, cheapest first, each with the problem that gave it. The first point is best."""
         for point in points[:1] if self.has_l1 else points:
-            yield from penalty_bounds(self, point)
-        yield from (hessian_bound(self, point) for point in points)
+            yield from ((self, bound) for bound in penalty_bounds(self, point))
+        yield from ((self, hessian_bound(self, point)) for point in points)
         if points and (rest := self.without_confident_rows(points[0])):
             point = rest.evaluate(points[0].model)
-            yield from penalty_bounds(rest, point)
-            yield hessian_bound(rest, point)
+            yield from ((rest, bound) for bound in penalty_bounds(rest, point))
+            yield rest, hessian_bound(rest, point)
 
     def _floor(self, point: EvaluatedModel) -> float:
         """What rounding can leave of a regressor's perfect fit."""
@@ -101,12 +102,15 @@ class GLMProblem(GLMObjective):
         learnable = errors > 0 if self.loss.n_classes else self.rows.y_moments.varies.any()
         return bool(learnable and not useful)
 
-    def _with_details(self, certificate: Certificate, model: Model) -> Certificate:
-        design, details = self.design, dict[str, Any]()
+    def _with_details(
+        self, certificate: Certificate, model: Model, proven_on: GLMObjective
+    ) -> Certificate:
+        """The rank is that of the rows which gave the bound, since the bound rests on it."""
+        design, details = proven_on.design, dict[str, Any]()
         if self.has_l1:
             details["nonzero"] = int(np.count_nonzero(model[0]))
         if not self.penalised and self.can_factorise:
-            white = self.whitening
+            white = proven_on.whitening
             details["rank"] = white.rank - design.intercept
             if white.doubtful:
                 details["note"] = "The columns are so nearly dependent that their rank is in doubt."

@@ -32,8 +32,10 @@ Losses = Callable[[Design], Loss]
 # Some entries of θ: their rows, and their outputs in rising order.
 Entries = tuple[Array, Array]
 
-# In the gap's denominator no row weighs more than this many times the geometric mean of them all.
+# In the gap's denominator no row's weight or curvature counts for more than this many typical ones.
 _HEAVIEST = 100
+# A typical y is the geometric mean of those above 0, but at least this share of their plain mean.
+_LEAST_TYPICAL = 1e-6
 _TILE_ENTRIES = 2**22
 # Sparse columns with more than this share of their entries multiply faster as dense tiles.
 _FILLED = 0.05
@@ -124,7 +126,9 @@ class GLMObjective:
         loss, design = self.loss, self.design
         totals, logs, extremes = design.over_parts(
             lambda part: (
-                np.bincount(part.y, part.weight, loss.n_classes) if loss.n_classes else 0,
+                np.bincount(part.y, part.weight, loss.n_classes)
+                if loss.n_classes
+                else _logs(part.y),
                 np.log(part.weight).sum(),
                 np.array([part.weight.max(), -part.weight.min()]),
             ),
@@ -133,9 +137,12 @@ class GLMObjective:
         self.weights_vary = bool(extremes.sum() > 4 * EPS * extremes[0])
         self.mean = totals / totals.sum() if loss.n_classes else self.rows.y_moments.mean
         self.constant, self._weight_cap = loss.constant(self.mean), np.exp(logs / design.n_rows)
-        self.unit = 1.0
+        self.unit = self._typical_curvature = 1.0
         if not loss.n_classes:
-            self.unit = loss.at(self.mean, self.constant[None]).curvature.item()
+            typical = np.exp(totals[0] / max(totals[1], 1))
+            y = np.append(self.mean, np.maximum(typical, _LEAST_TYPICAL * self.mean))
+            at = loss.at(y, loss.constant(y)[:, None])
+            self.unit, self._typical_curvature = at.curvature[:, 0].tolist()
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask task that refers to the problem is sent it without the rows."""
@@ -189,9 +196,11 @@ class GLMObjective:
             else -(cost * at.probabilities.T) @ at.probabilities
         )
         np.fill_diagonal(H, column_sums(curvature))
+        # Poisson's loss grows in proportion to y and μ, so a huge count acts like a huge weight.
+        excess = np.maximum(at.curvature[:, 0] / (_HEAVIEST * self._typical_curvature), 1.0)
         return LossSums(
             loss=np.sum(cost * at.value),
-            capped_loss=np.minimum(cost, _HEAVIEST * self._weight_cap) @ at.value,
+            capped_loss=np.minimum(cost, _HEAVIEST * self._weight_cap) @ (at.value / excess),
             constant_loss=np.sum(
                 totals * self.loss.at(y, np.tile(self.constant, (len(y), 1))).value
             ),
@@ -256,6 +265,12 @@ class GLMObjective:
     def entry_hessian(self, losses: Losses, entries: Entries) -> Array:
         """∇² Σ cᵢ·loss in a few entries of θ."""
         return self.design.over_parts(lambda part: _entry_hessian(part, losses(part), entries))
+
+
+def _logs(y: Array) -> Array:
+    """The sum of the logarithms of the values above 0, and their number."""
+    positive = y[y > 0]
+    return np.array([np.log(positive).sum(), len(positive)])
 
 
 def entries_of(chosen: Array) -> Entries:
