@@ -29,9 +29,9 @@ from tightfit.kernel.svm.solver.training import NotSeparableError as NotSeparabl
 from tightfit.kernel.svm.svc import SVC as SVC
 from tightfit.kernel.svm.svr import SVR as SVR
 from tightfit.linear.bayesian.estimator import BayesianRidge as BayesianRidge
-from tightfit.linear.glm.regressors import GammaRegressor as GammaRegressor
-from tightfit.linear.glm.regressors import PoissonRegressor as PoissonRegressor
-from tightfit.linear.glm.regressors import TweedieRegressor as TweedieRegressor
+from tightfit.linear.glm.estimator import GammaRegressor as GammaRegressor
+from tightfit.linear.glm.estimator import PoissonRegressor as PoissonRegressor
+from tightfit.linear.glm.estimator import TweedieRegressor as TweedieRegressor
 from tightfit.linear.lasso.estimator import ElasticNet as ElasticNet
 from tightfit.linear.lasso.estimator import Lasso as Lasso
 from tightfit.linear.lasso.estimator import LassoCV as LassoCV

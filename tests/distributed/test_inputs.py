@@ -16,7 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import tightfit as tf
 from tests.distributed.tables import CUTS, N, cut, raw_table
 from tightfit import distributed
-from tightfit.distributed import passes
+from tightfit.distributed import blocks
 
 X, y, labels = raw_table()
 FRAME = pd.DataFrame(X, columns=list("abcde"))
@@ -171,14 +171,14 @@ def test_chunks_may_split_columns_differ_or_be_unknown():
     ids=repr,
 )
 def test_what_leaves_a_block_is_far_smaller_than_one_number_a_row(model, monkeypatch):
-    sizes, run_on_block = [], passes._run_on_block
+    sizes, run_on_block = [], blocks._run_on_block
 
     def measured(*arguments):
         result = run_on_block(*arguments)
         sizes.append(len(pickle.dumps(result)))
         return result
 
-    monkeypatch.setattr(passes, "_run_on_block", measured)
+    monkeypatch.setattr(blocks, "_run_on_block", measured)
     table = np.random.default_rng(0).normal(size=(10_000, 3))
     distributed.fit(model, cut(table[:, :2], (5000, 5000)), 1.0 * (table.sum(axis=1) > 0))
     assert len(sizes) == 2 * model.certificate_.details["passes"]

@@ -56,7 +56,7 @@ def test_a_moved_gradient_leaves_a_gap_below_the_quadratic_form(loss, formula, t
         conjugate = -optimize.minimize_scalar(tilted, bounds=(-50, 50)).fun
         assert conjugate + tilted(0.2) <= quadratic + 1e-9
         if not step:
-            assert at.conjugate()[0] == pytest.approx(conjugate, abs=1e-8)
+            assert 0.2 * gradient - at.value[0] == pytest.approx(conjugate, abs=1e-8)
 
 
 @pytest.mark.parametrize("power", [-1, 0, 1, 1.5, 3])

@@ -1,4 +1,4 @@
-from tightfit.distributed.fitting import fit as fit
-from tightfit.distributed.fitting import verify as verify
-from tightfit.distributed.lazy import predict as predict
-from tightfit.distributed.lazy import transform as transform
+from tightfit.distributed.functions import fit as fit
+from tightfit.distributed.functions import predict as predict
+from tightfit.distributed.functions import transform as transform
+from tightfit.distributed.functions import verify as verify

@@ -1,13 +1,22 @@
-"""Dask's arrays and frames as lists of matching row blocks, and the check of one block."""
+"""Dask's arrays and frames as matching blocks of rows, and one pass over them.
 
+A pass takes a function of each block, and merges the results pairwise. Tasks keep nothing between
+passes, so Dask can redo a lost worker's share from the data's own graph.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from functools import partial
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array, check_X_y
 
+from tightfit.core.blas import blas_threads
 from tightfit.core.data import TrainingData, check_weights
 from tightfit.core.extras import require_extra
+from tightfit.core.progress import Progress
 from tightfit.core.sparse import canonical, check_sparse
 from tightfit.core.types import Array, Data
 
@@ -15,6 +24,12 @@ Target = Literal["numbers", "labels", "none"]
 
 _FLOATS = (np.float64, np.float32)
 _CUT_ALIKE = "Take them from one frame, or give them the same chunks."
+# The sizes of some blocks, their checksums, and the result over those with rows that count.
+_Partial = tuple[list[int], Array | float, Any]
+
+_FAN_IN = 8
+# Sums of a block's positive terms, taken in two orders, differ by far less than this share.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,12 +88,11 @@ def require_columns(name: str, block: Data, declared: Any) -> None:
 def lazy_blocks(X: Data) -> list[Any]:
     """One delayed value for each block of rows."""
     # Optimising would join a frame's partitions by its width, and so differently for X and for y.
-    return list(
-        np.ravel(X.to_delayed(optimize_graph=False)) if _is_array(X) else X.to_delayed(False)
-    )
+    blocks = X.to_delayed(optimize_graph=False)
+    return list(blocks.ravel() if _is_array(X) else blocks)
 
 
-def matching_blocks(X: Data, other: Data, name: str) -> list[Any]:
+def _matching_blocks(X: Data, other: Data, name: str) -> list[Any]:
     """The blocks of y or of the weights, cut as those of X are."""
     if other is None:
         return [None] * X.npartitions
@@ -92,7 +106,7 @@ def matching_blocks(X: Data, other: Data, name: str) -> list[Any]:
     return lazy_blocks(other)
 
 
-def read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> Block | None:
+def _read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> Block | None:
     """A block's rows that count, if it has any."""
     n_rows = X.shape[0]
     for name, other in (("y", y), ("sample_weight", weight)):
@@ -143,3 +157,96 @@ def _cut_like(X: Data, other: Data, name: str) -> Data:
     if other.shape[0] != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]:,} rows, and {name} has {other.shape[0]:,}.")
     return other.rechunk({0: X.chunks[0]})
+
+
+class BlockedTable:
+    """X, y and weights in matching blocks. `sizes` are the blocks' rows, once a pass has run."""
+
+    def __init__(self, X: Data, y: Data, weight: Data, target: Target, progress: Progress) -> None:
+        others = _matching_blocks(X, y, "y"), _matching_blocks(X, weight, "sample_weight")
+        self._sources = list(zip(lazy_blocks(X), *others, strict=True))
+        self._columns, self._progress = (columns_of(X), columns_of(y)), progress
+        self._checksums: Array | float = 0.0
+        self.target, self.passes = target, 0
+        self.sizes: list[int] = []
+
+    def run(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """The blocks' results, merged in order. None stands for no result."""
+        from dask.delayed import delayed
+
+        self.passes += 1
+        self._progress.update(f"pass {self.passes} over {len(self._sources):,} blocks")
+        # One task holds the job, so that its arrays are sent once to each worker.
+        job = delayed(_Job(self.target, self._columns, function), traverse=False, pure=False)
+        run, join = delayed(_run_on_block, pure=False), delayed(partial(_join, merge), pure=False)
+        tasks = [run(job, number, *source) for number, source in enumerate(self._sources)]
+        while len(tasks) > 1:
+            tasks = [join(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
+        sizes, checksums, result = tasks[0].compute()
+        if not self.sizes:
+            self.sizes, self._checksums = sizes, checksums
+        same = np.allclose(self._checksums, checksums, rtol=_ROUNDING, atol=1e-290, equal_nan=True)
+        if sizes != self.sizes or not same:
+            raise ValueError(
+                f"The blocks changed {'their values' if sizes == self.sizes else 'size'} between "
+                "two passes, so no certificate could speak of them. Leave the files alone during "
+                "a fit, and seed or persist whatever is random."
+            )
+        return result
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A task must not carry the graph of all rows.")
+
+
+@dataclass(frozen=True)
+class _Job:
+    target: Target
+    columns: tuple[Any, Any]
+    function: Callable[[Block], Any]
+
+
+def _run_on_block(job: _Job, number: int, X: Data, y: Data, weight: Data) -> _Partial:
+    # Dask runs a task on each core. Overflow is left to show in the certificate.
+    with blas_threads(1), np.errstate(all="ignore"):
+        try:
+            if X.shape[0]:
+                require_columns("X", X, job.columns[0])
+                require_columns("y", y, job.columns[1])
+            block = _read_block(number, X, y, weight, job.target)
+        except ValueError as error:
+            error.add_note(f"This is in block {number}, counting from 0.")
+            raise
+        if block is None:
+            return [X.shape[0]], 0.0, None
+        return [X.shape[0]], _checksums(block), job.function(block)
+
+
+def _checksums(block: Block) -> Array:
+    """The sum of the weights, and the weighted squares of each column of X and of a numeric y.
+
+    These are sums, and no hash: a shuffle may order a block's rows differently each time, and
+    another worker may round a derived column differently.
+    """
+    X, weight = block.X, block.weight
+    if sparse.issparse(X):
+        squares = weight @ X.astype(np.float64).power(2)
+    else:
+        squares = np.einsum("i,ij,ij->j", weight, X, X)
+    y = np.square(block.y, dtype=np.float64) if block.y.dtype.kind in "biuf" else weight
+    return np.hstack([weight.sum(), squares, weight @ y])
+
+
+def _join(merge: Callable[[Any, Any], Any], *parts: _Partial) -> _Partial:
+    results = [result for *_, result in parts if result is not None]
+    with blas_threads(1), np.errstate(all="ignore"):
+        total = _pairwise(merge, results) if results else None
+        checksums = sum((part[1] for part in parts), 0.0)
+    return [size for sizes, *_ in parts for size in sizes], checksums, total
+
+
+def _pairwise(merge: Callable[[Any, Any], Any], results: Sequence[Any]) -> Any:
+    """Rounding then grows only with the logarithm of the number of blocks."""
+    half = len(results) // 2
+    if not half:
+        return results[0]
+    return merge(_pairwise(merge, results[:half]), _pairwise(merge, results[half:]))

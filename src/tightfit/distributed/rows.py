@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -13,12 +13,11 @@ from tightfit.core.data import read_training_data
 from tightfit.core.fingerprint import fingerprint
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.distributed.blocks import Block, Target
-from tightfit.distributed.passes import BlockedTable
+from tightfit.distributed.blocks import Block, BlockedTable, Target
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments, block_moments
 from tightfit.numerics.row_blocks import merge_each
-from tightfit.numerics.whitening import WIDEST_DIRECT
+from tightfit.numerics.row_source import require_narrow
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
@@ -38,11 +37,8 @@ class Survey:
     @classmethod
     def of(cls, target: Target, block: Block) -> Self:
         design = Design(block.X, block.weight, Workers(), intercept=False)
-        Y = (
-            block.y.reshape(len(block.y), -1)
-            if target == "numbers"
-            else np.empty((design.n_rows, 0))
-        )
+        Y = block.y.reshape(design.n_rows, -1)
+        Y = Y if target == "numbers" else np.empty((design.n_rows, 0))
         y = block_moments(Y, block.weight, full=False), block.y.shape[1:]
         return cls(design.n_rows, design.total_weight, design.extent, design.depth, *y)
 
@@ -61,33 +57,30 @@ class Survey:
 
 @dataclass(eq=False)
 class DaskRows:
-    """Rows that are read block by block in each pass, and changed by `steps` as they are.
-
-    `found` keeps what passes have shown of these rows, so that none is made for it twice.
-    """
+    """Rows that are read block by block in each pass, and changed by `steps` as they are."""
 
     table: BlockedTable
     steps: tuple[Step, ...] = ()
     classes: Any = None
     class_factors: Any = None
     class_totals: Any = None
-    found: dict[str, Any] = field(default_factory=dict)
+    hashes: Any = None
     in_one_place = False
 
     def sum(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """One pass: `function` of each block that has rows, merged in the blocks' order."""
         # The first pass also hashes the rows, once labels have become class codes.
-        if "hashes" in self.found or (self.table.target == "labels" and self.classes is None):
+        if self.hashes is not None or (self.table.target == "labels" and self.classes is None):
             return self._run(function, merge)
         total: T
-        total, self.found["hashes"] = self._run(
+        total, self.hashes = self._run(
             lambda block: (function(block), _hashes(block)), merge_each(merge, operator.add)
         )
         return total
 
     def then(self, step: Step) -> Self:
         """These rows, with each block changed by `step` whenever it is read."""
-        return replace(self, steps=(*self.steps, step), found={})
+        return replace(self, steps=(*self.steps, step), hashes=None)
 
     def design(self, *, intercept: bool, centre: bool = True, weight_factor: float = 1) -> Design:
         """The design matrix of these rows, with each weight multiplied by `weight_factor`."""
@@ -110,22 +103,14 @@ class DaskRows:
         rows.classes, rows.class_factors = read.classes, read.class_factors
         rows.class_totals = np.bincount(read.y, read.weight, len(read.classes))
         if factors.all():
-            rows.found["survey"] = replace(survey, weight=float(read.weight.sum()))
+            rows.survey = replace(survey, weight=float(read.weight.sum()))
         return rows
 
-    @property
+    @cached_property
     def survey(self) -> Survey:
-        if "survey" not in self.found:
-            self.found["survey"] = self.sum(partial(Survey.of, self.table.target))
-        survey: Survey = self.found["survey"]
-        return survey
+        return self.sum(partial(Survey.of, self.table.target))
 
-    @property
-    def sizes(self) -> list[int]:
-        """The rows in each block, once a pass has counted them."""
-        return self.table.sizes
-
-    @property
+    @cached_property
     def total_weight(self) -> float:
         return self.survey.weight
 
@@ -133,20 +118,20 @@ class DaskRows:
     def y_moments(self) -> Moments:
         return self.survey.y_moments
 
-    @property
+    @cached_property
     def y_shape(self) -> tuple[int, ...]:
         return self.survey.y_shape
 
     @property
     def n_rows(self) -> int:
-        return self.survey.n_rows if "hashes" not in self.found else int(self.found["hashes"][0])
+        return self.survey.n_rows if self.hashes is None else int(self.hashes[0])
 
     @property
     def fingerprint(self) -> str:
         """That of the same rows in memory."""
-        if "hashes" not in self.found:
+        if self.hashes is None:
             self.sum(lambda _: 0)
-        _, fractional, as_counts, as_numbers = self.found["hashes"]
+        _, fractional, as_counts, as_numbers = self.hashes
         return f"{(as_numbers if fractional else as_counts) % 2**64:016x}"
 
     def _run(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
@@ -195,15 +180,6 @@ class DaskDesign(Design):
     def __getstate__(self) -> dict[str, Any]:
         """A task that refers to the design is sent its coordinates alone."""
         return {name: value for name, value in vars(self).items() if name not in ("rows", "gram")}
-
-
-def require_narrow(unknowns: int) -> None:
-    """Refuse a problem whose square matrix is too large to send from every block."""
-    if unknowns > WIDEST_DIRECT:
-        raise ValueError(
-            f"On Dask, this model works with a square matrix of at most {WIDEST_DIRECT:,} "
-            f"unknowns, and this problem has {unknowns:,}. Use fewer columns."
-        )
 
 
 def _after_steps(steps: tuple[Step, ...], function: Callable[[Block], T], block: Block) -> T | None:

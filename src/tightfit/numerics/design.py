@@ -106,12 +106,11 @@ class Design:
 
     def block(self, rows: slice) -> Matrix:
         """These rows of A. Sparse blocks are kept, and must not be written to."""
-        if self.is_sparse:
-            key = (rows.start, rows.stop)
-            if key not in self._sparse_blocks:
-                self._sparse_blocks[key] = self.sparse_block(rows)
-            return self._sparse_blocks[key]
-        return self.dense_block(rows)
+        if not self.is_sparse:
+            return self.dense_block(rows)
+        if (key := (rows.start, rows.stop)) not in self._sparse_blocks:
+            self._sparse_blocks[key] = self.sparse_block(rows)
+        return self._sparse_blocks[key]
 
     def dense_block(self, rows: slice | Array) -> Array:
         """Any rows of a dense A."""

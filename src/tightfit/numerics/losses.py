@@ -1,4 +1,4 @@
-"""Losses of a row's scores, with their gradients, curvatures and conjugates.
+"""Losses of a row's scores, with their gradients and curvatures.
 
 `loss.at(y, scores)` evaluates one. Scores have a row for each row of y, and a column for each
 output. No loss is negative, and each stays accurate where it is nearly zero.
@@ -51,10 +51,6 @@ class Loss:
     def constant(self, mean: Array) -> Array:
         """The best scores that ignore X, for this mean of y or these shares of the classes."""
         return mean
-
-    def conjugate(self) -> Array:
-        """Each row's convex conjugate at its gradient, where Fenchel's inequality is tight."""
-        return np.asarray(row_sums(self.gradient * self.scores) - self.value)
 
     def moved(self, change: Array) -> tuple[Array, Array]:
         """The gradient after the scores change by δ, to first order; and each row's δᵀHδ."""

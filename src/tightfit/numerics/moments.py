@@ -36,12 +36,6 @@ class Moments:
     covariance: Array
     varies: Array
 
-    @classmethod
-    def of_nothing(cls, width: int, *, full: bool) -> "Moments":
-        """The moments of no rows, which change nothing when merged."""
-        covariance = np.zeros((width, width) if full else width)
-        return cls(0.0, np.zeros(width), np.zeros(width), covariance, np.zeros(width, bool))
-
     @property
     def variance(self) -> Array:
         return self.covariance if self.covariance.ndim == 1 else self.covariance.diagonal().copy()
@@ -85,9 +79,9 @@ class Moments:
 
 def block_moments(block: Matrix, weight: Array, *, full: bool) -> Moments:
     """The moments of one block of rows, each with a weight above zero."""
-    total = float(weight.sum())
+    total, zeros = float(weight.sum()), np.zeros(block.shape[1])
     if not total:
-        return Moments.of_nothing(block.shape[1], full=full)
+        return Moments(0.0, zeros, zeros, np.diag(zeros) if full else zeros, zeros != 0)
     share = weight / total
     heaviest = int(weight.argmax())
     origin = dense(block[heaviest : heaviest + 1])[0].astype(np.float64)

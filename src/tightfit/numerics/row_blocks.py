@@ -153,7 +153,4 @@ def column_sums(X: Matrix, rows: Array, coef: Array, *, centre: bool) -> tuple[A
 
 def column_ranges(X: Matrix) -> Array:
     """Each column's largest value less its smallest."""
-    highest, lowest = X.max(axis=0), X.min(axis=0)
-    if sparse.issparse(X):
-        highest, lowest = highest.toarray(), lowest.toarray()
-    return np.asarray(np.subtract(highest, lowest, dtype=np.float64))
+    return np.asarray(np.subtract(dense(X.max(axis=0)), dense(X.min(axis=0)), dtype=np.float64))

@@ -12,25 +12,21 @@ from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments, block_moments
+from tightfit.numerics.whitening import WIDEST_DIRECT
+from tightfit.proof.subject import Rows
 
 T = TypeVar("T")
 
 
-class RowSource(Protocol):
+class RowSource(Rows, Protocol):
     """The rows with a weight above zero, in one or more parts that are each `TrainingData`."""
 
     in_one_place: bool
     classes: Any
     class_factors: Any
+    total_weight: float
+    y_shape: tuple[int, ...]
 
-    @property
-    def n_rows(self) -> int: ...
-    @property
-    def total_weight(self) -> float: ...
-    @property
-    def fingerprint(self) -> str: ...
-    @property
-    def y_shape(self) -> tuple[int, ...]: ...
     @property
     def y_moments(self) -> Moments: ...
 
@@ -72,3 +68,12 @@ class MemoryRows:
     def design(self, *, intercept: bool, centre: bool = True, weight_factor: float = 1) -> Design:
         X, y, weight = self.data.X, self.data.y, self.data.weight * weight_factor
         return Design(X, weight, self.workers, intercept=intercept, centre=centre, y=y)
+
+
+def require_narrow(unknowns: int) -> None:
+    """Refuse a problem whose square matrix is too large to send from every block."""
+    if unknowns > WIDEST_DIRECT:
+        raise ValueError(
+            f"On Dask, this model works with a square matrix of at most {WIDEST_DIRECT:,} "
+            f"unknowns, and this problem has {unknowns:,}. Use fewer columns."
+        )

@@ -93,7 +93,7 @@ def test_sparse_data_and_the_route_without_a_hessian(classes, ratio, monkeypatch
     y, model = r.integers(classes, size=200), LogisticRegression(C=10, l1_ratio=ratio)
     expected = model.fit(X.toarray(), y).certificate_.primal
     assert model.fit(X, y).certificate_.primal == pytest.approx(expected)
-    monkeypatch.setattr("tightfit.linear.glm.steps._MOST_DIRECT_SPARSE", 0)
+    monkeypatch.setattr("tightfit.linear.glm.solver._MOST_DIRECT_SPARSE", 0)
     assert model.fit(X, y).certificate_.primal == pytest.approx(expected)
 
 

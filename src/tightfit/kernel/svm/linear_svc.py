@@ -21,13 +21,13 @@ from tightfit.kernel.svm.base import ROUNDING_ADVICE, Side, classifier_table
 from tightfit.kernel.svm.one_vs_one import ClassRows
 from tightfit.kernel.svm.problem import Hinges, MachineCheck, machines_certificate
 from tightfit.kernel.svm.solver.training import examine, train
-from tightfit.linear.classifier import LinearClassifier
+from tightfit.linear.base import LinearClassifier
 from tightfit.linear.glm import solver as glm
+from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty
 from tightfit.numerics.losses import SquaredHinge, class_scores
 from tightfit.numerics.moments import Moments, moments
-from tightfit.numerics.newton import History
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import gap_certificate

@@ -1,20 +1,33 @@
-"""Proximal Newton for any loss, penalty and source of rows."""
+"""Proximal Newton for any loss, penalty and source of rows.
+
+A step is exact, proximal on a working set, or by conjugate gradients. Each kind gives the step and
+its gain to first order, and adds its work to the history.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from tightfit.core.types import Array
-from tightfit.linear.glm.iterate import GLMIterate, first_iterate, to_model
+from tightfit.core.types import Array, Matrix
+from tightfit.linear.glm.newton import (
+    GLMIterate,
+    History,
+    Proposer,
+    first_iterate,
+    newton_points,
+    to_model,
+)
 from tightfit.linear.glm.problem.check import TIE, CheckedModel, GLMProblem
-from tightfit.linear.glm.problem.objective import Model, whitened_gram
-from tightfit.linear.glm.steps import TruncatedSteps, exact_step, proximal_step
+from tightfit.linear.glm.problem.objective import Entries, Model, entries_of, whitened_gram
+from tightfit.numerics.cholesky import damped_cholesky, damped_solve
+from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import Design
-from tightfit.numerics.newton import History, newton_points
-
-Proposer = Callable[[GLMIterate], tuple[Array, float]]
+from tightfit.numerics.l1_quadratic import ColumnHessian, minimise_l1_quadratic
+from tightfit.numerics.losses import relative_change
+from tightfit.numerics.row_blocks import dense, scale_rows
 
 MAX_ITER = 1000
 # Up to this many unknowns, forming the whole Hessian is the quickest way to a step.
@@ -23,6 +36,19 @@ _MOST_EXACT_UNKNOWNS = 150
 _VANISHING = 1e-7
 # Ordinary data needs fewer steps than this. Each further round is about twice as long.
 _ROUND = 40
+# The working set holds the nonzero entries, and as many of the worst violators or this many.
+_FEWEST_NEW = 50
+# The most entries for which a dense Hessian is formed.
+_MOST_DIRECT_DENSE = 3000
+_MOST_DIRECT_SPARSE = 1000
+_MOST_CG_STEPS = 1000
+# Limits on the preconditioner that keeps a dense block for each class.
+_WIDEST_BLOCK = 2500
+_MOST_BLOCK_ENTRIES = 2**26
+# It is rebuilt once a step has needed this many products.
+_STALE_AFTER = 12
+# Rows that together carry this share of a class's curvature are left out of its block.
+_NEGLECTED_SHARE = 0.02
 
 
 def solve_glm(
@@ -145,3 +171,207 @@ def _ray(at: GLMIterate) -> Array | None:
             break
         rejected.append((ray, TIE * greatest))
     return None
+
+
+def exact_step(history: History, at: GLMIterate) -> tuple[Array, float]:
+    """Factorise the whole Hessian, in a basis where the columns are orthonormal."""
+    if at.separates:
+        return at.theta, 0.0
+    history.passes += 1 + _hessian_passes(at.problem, len(at.hessian))
+    step = -at.problem.from_whitened(damped_solve(at.hessian, at.problem.to_whitened(at.gradient)))
+    return step, -float(np.vdot(step, at.gradient))
+
+
+def proximal_step(history: History, at: GLMIterate) -> tuple[Array, float]:
+    """The step to the minimum of Newton's model plus the L1 term."""
+    problem, design, step = at.problem, at.problem.design, np.zeros_like(at.theta)
+    entries = entries_of(_working_set(at))
+    g, start, threshold = -at.gradient[entries], at.theta[entries], problem.threshold[entries[0]]
+    ridge = problem.sqrt_penalty[entries[0]] ** 2
+    if not len(g):
+        return step, 0.0
+    most = _MOST_DIRECT_SPARSE if design.is_sparse else _MOST_DIRECT_DENSE
+    if len(g) <= most or not design.in_one_place:
+        H = problem.entry_hessian(at.losses, entries)
+        H[np.diag_indices_from(H)] += ridge
+        x = minimise_l1_quadratic(H, g, start, threshold)
+    else:
+        x = minimise_l1_quadratic(_column_hessian(at, entries, ridge), g, start, threshold, 0.01)
+    history.passes += 1 + _hessian_passes(problem, min(len(g), most))
+    step[entries] = x - start
+    return step, float(np.sum(g * (x - start) - threshold * (np.abs(x) - np.abs(start))))
+
+
+def _working_set(at: GLMIterate) -> Array:
+    problem, chosen = at.problem, at.theta != 0
+    excess = np.where(chosen, 0.0, np.abs(at.gradient) - problem.threshold[:, None]).ravel()
+    violators = np.flatnonzero(excess > 0)
+    count = max(_FEWEST_NEW, np.count_nonzero(chosen))
+    chosen.flat[violators[np.argsort(-excess[violators], kind="stable")[:count]]] = True
+    if problem.free_intercept:
+        # Of several intercepts one stays put, since moving them all changes nothing.
+        chosen[-1] = np.arange(problem.n_outputs) >= (problem.n_outputs > 1)
+    return np.asarray(chosen)
+
+
+def _column_hessian(at: GLMIterate, entries: Entries, ridge: Array) -> ColumnHessian:
+    """The softmax's diag(p) − ppᵀ takes a copy of the rows for each class, and one more for ppᵀ."""
+    design, (used, positions) = at.problem.design, np.unique(entries[0], return_inverse=True)
+    blocks = design.blocks.map(lambda rows: sparse.csr_array(design.block(rows)[:, used]))
+    At, loss = sparse.vstack(blocks, format="csr").T.tocsr()[positions], at.losses(design)
+    if loss.n_outputs == 1:
+        return ColumnHessian(At, design.weight * loss.curvature[:, 0], ridge)
+    p, by_class = loss.probabilities.T, [At[entries[1] == k] for k in range(loss.n_outputs)]
+    shared = sparse.vstack([part * p[k] for k, part in enumerate(by_class)])
+    At = sparse.hstack([sparse.block_diag(by_class), shared], format="csr")
+    return ColumnHessian(At, np.append(design.weight * p, -design.weight), ridge)
+
+
+def _hessian_passes(problem: GLMProblem, unknowns: int) -> float:
+    """The arithmetic of a Hessian in so many unknowns, in gradients over all rows."""
+    design = problem.design
+    return float(design.extent[3].mean() * unknowns**2 / (4 * design.width * problem.n_outputs))
+
+
+class TruncatedSteps:
+    """Conjugate gradients on products with the Hessian, which may be taken in float32.
+
+    Gradients stay in float64, so the precision of the products sets the pace and not the result.
+    """
+
+    def __init__(self, problem: GLMProblem, tol: float, dtype: Any, history: History) -> None:
+        design = self.design = problem.design
+        self.problem, self.tol, self.dtype, self.history = problem, tol, dtype, history
+        self.kept: dict[int, Array] = {}
+        if dtype != np.float64:
+            blocks = design.blocks.map(lambda rows: design.block(rows).astype(dtype))
+            self.kept = {rows.start: A for rows, A in zip(design.blocks.spans, blocks, strict=True)}
+        # Products use costs and curvatures of about 1, which float32 can hold whatever the units.
+        self.unit = float(design.weight.mean()) * problem.unit
+        self.cost = (design.weight / design.weight.mean()).astype(dtype)[:, None]
+        self.penalty = np.minimum(problem.sqrt_penalty**2 / self.unit, 1e300)
+        self.by_blocks = (
+            not design.is_sparse
+            and design.width <= min(_WIDEST_BLOCK, 2 * design.n_rows)
+            and problem.n_outputs * design.width**2 <= _MOST_BLOCK_ENTRIES
+        )
+        self.precondition: Callable[[Array], Array] | None = None
+        self.last_count, self.last_gain = 0, np.inf
+
+    def __call__(self, at: GLMIterate) -> tuple[Array, float]:
+        shortfall, gained = self._shortfall(at), self.last_gain / np.float64(at.objective)
+        penalised, loss = self.problem.penalised, at.losses(self.design)
+        close = shortfall >= 1 and gained <= 100 * self.tol
+        if at.separates or (close if penalised else gained <= 1e-3 * self.tol):
+            return at.theta, 0.0
+        curvature = loss.curvature / self.problem.unit
+        if self.precondition is None or not self.by_blocks or self.last_count > _STALE_AFTER:
+            build = self._class_blocks if self.by_blocks else self._diagonal
+            self.precondition = build(self.cost * curvature)
+            self.history.passes += self.design.width / 4 if self.by_blocks else 1.0
+        precondition = self.precondition
+        factor = curvature if loss.n_outputs == 1 else loss.probabilities
+        # Tiny factors would become subnormal floats, which are slow.
+        factor = np.where(factor > 1e-20, factor, 0.0).astype(self.dtype) if self.kept else factor
+        step, self.last_count = conjugate_gradients(
+            lambda v: self._hessian_times(factor, v),
+            self._balanced(-at.gradient) / self.unit,
+            lambda residual: self._balanced(precondition(residual)),
+            # Rough steps far from the optimum, and no finer near it than the gap needs.
+            max(np.clip(gained**0.25, 0.03, 0.3), min(0.3 * shortfall, 0.3)),
+            _MOST_CG_STEPS,
+        )
+        self.history.passes += 1 + self.last_count
+        self.last_gain = -float(np.vdot(step, at.gradient))
+        return step, self.last_gain
+
+    def _shortfall(self, at: GLMIterate) -> float:
+        """The factor by which the gradient must still shrink for the gap to be within tol."""
+        root = self.problem.sqrt_penalty
+        if not root.any():
+            return 0.0
+        gap = np.sum((at.gradient[root > 0] / root[root > 0, None]) ** 2) / 2
+        return float(np.sqrt(0.25 * self.tol * at.objective / gap))
+
+    def _block(self, rows: slice) -> Matrix:
+        return self.kept[rows.start] if self.kept else self.design.block(rows)
+
+    def _balanced(self, theta: Array) -> Array:
+        """θ without the part that all classes share, which changes no probability."""
+        return theta - theta.mean(axis=1, keepdims=True) if theta.shape[1] > 1 else theta
+
+    def _hessian_times(self, factor: Array, v: Array) -> Array:
+        """`factor` holds the curvatures of one output, or the probabilities of several."""
+        size = np.abs(v).max()
+        rounded = (v / size).astype(self.dtype)
+
+        def block_product(rows: slice) -> Array:
+            A = self._block(rows)
+            change = A @ rounded
+            change = change if v.shape[1] == 1 else relative_change(factor[rows], change)
+            return np.asarray(A.T @ (self.cost[rows] * (factor[rows] * change)))
+
+        product = size * self.design.blocks.sum(block_product).astype(np.float64)
+        origin = self.problem.origin_row
+        product += self.penalty[:, None] * v + np.outer(origin, origin @ v / self.unit)
+        return self._balanced(product)
+
+    def _diagonal(self, curvature: Array) -> Callable[[Array], Array]:
+        """Divide by the Hessian's diagonal, as it is once each class has centred the columns."""
+        design, free = self.design, self.problem.free_intercept
+        squares = design.squares(curvature)
+        means = np.zeros_like(squares)
+        if free:
+            means[:-1] = design.transposed_times(curvature)[:-1] / np.maximum(squares[-1], 1e-300)
+        diagonal = np.maximum(squares - means**2 * squares[-1], 1e-8 * squares)
+        diagonal += self.penalty[:, None]
+        diagonal[diagonal == 0] = 1.0
+
+        def solve(residual: Array) -> Array:
+            step: Array = (residual - means * residual[-1]) / diagonal
+            step[-1] -= np.sum(means * step, axis=0)
+            return step
+
+        return solve
+
+    def _class_blocks(self, curvature: Array) -> Callable[[Array], Array]:
+        """Solve with the Hessian's diagonal blocks, one for each class."""
+        workers = self.design.blocks.workers
+        alike = np.ptp(curvature / self.cost, axis=0).max() == 0 and np.ptp(curvature[0]) == 0
+        with np.errstate(all="ignore"):
+            inverses = workers.map(self._inverse_block, curvature.T[: 1 if alike else None])
+        inverses *= curvature.shape[1] // len(inverses)
+
+        def solve(residual: Array) -> Array:
+            step = np.empty_like(residual)
+            for k, (lengths, inverse) in enumerate(inverses):
+                scaled = residual[:, k] / lengths
+                size = np.abs(scaled).max() or 1.0
+                step[:, k] = size * (inverse @ (scaled / size).astype(self.dtype)) / lengths
+            return step
+
+        return solve
+
+    def _inverse_block(self, curvature: Array) -> tuple[Array, Array]:
+        """√diag of one class's block, and the inverse of the block scaled by it."""
+        ordered = np.sort(curvature)
+        running = np.cumsum(ordered)
+        least = ordered[np.searchsorted(running, _NEGLECTED_SHARE * running[-1])]
+
+        def block_gram(rows: slice) -> Array:
+            kept = np.flatnonzero(curvature[rows] >= least)
+            roots = np.sqrt(curvature[rows][kept], dtype=self.dtype)
+            A = scale_rows(self._block(rows)[kept], roots)
+            return dense(A.T @ A)
+
+        H = self.design.blocks.sum(block_gram)
+        lengths = np.sqrt(np.diag(H) + self.penalty)
+        lengths[lengths == 0] = 1.0
+        shrink = (1 / np.maximum(lengths, 1e-18)).astype(self.dtype)
+        H *= shrink
+        H *= shrink[:, None]
+        np.fill_diagonal(H, 1.0)
+        if (R := damped_cholesky(H)) is None:
+            return lengths, np.eye(len(H), dtype=self.dtype)
+        inverse = linalg.get_lapack_funcs("trtri", (R,))(R.T, lower=True)[0]
+        return lengths, inverse.T @ inverse

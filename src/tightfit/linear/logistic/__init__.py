@@ -1,1 +1,1 @@
-"""Logistic regression: its estimator, and the standard errors of its summary."""
+"""Logistic regression: its estimator, and the gradient methods that it offers for study."""

@@ -11,12 +11,10 @@ from itertools import islice
 import numpy as np
 from scipy import sparse, special
 
-from tightfit.core.types import Array, Matrix
-from tightfit.linear.glm.iterate import GLMIterate, first_iterate, to_model
+from tightfit.core.types import Array
+from tightfit.linear.glm.newton import GLMIterate, History, first_iterate, to_model
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import Model
-from tightfit.numerics.design import Design
-from tightfit.numerics.newton import History
 from tightfit.proof.rounding import EPS
 
 _MOST_HALVINGS = 60
@@ -71,10 +69,8 @@ def gradient_descent(at: GLMIterate, diagonal: Array, history: History) -> Itera
             history.passes += 0.5
             change = moved.theta - at.theta
             distance = float(np.sum(diagonal * change**2))
-            if (
-                moved.objective
-                <= at.objective + at.noise - _SUFFICIENT_DECREASE * distance / length
-            ):
+            required = _SUFFICIENT_DECREASE * distance / length
+            if moved.objective <= at.objective + at.noise - required:
                 break
             length /= 2
         else:
@@ -100,20 +96,20 @@ def stochastic_descent(
     size = min(size or math.isqrt(design.n_rows), design.n_rows)
     norms = design.blocks.stack(lambda rows: design.block(rows) ** 2 @ (1 / diagonal[:, 0]))
     shares = design.weight * (norms + (norms.mean() or 1.0))
-    running, take = np.cumsum(shares), _row_reader(design)
+    running = np.cumsum(shares)
+    stacked = sparse.vstack(design.blocks.map(design.block), "csr") if design.is_sparse else None
     weight, length = design.weight * (running[-1] / shares) / size, 1 / design.width
     while length > EPS / design.width:
         theta = at.theta
         for _ in range(-(-design.n_rows // size)):
             rows = np.searchsorted(running, running[-1] * random.random(size))
-            A = take(rows)
+            A = design.dense_block(rows) if stacked is None else stacked[rows]
             change = weight[rows, None] * (_probabilities(A @ theta) - _probabilities(A @ at.theta))
             gradient = at.gradient + A.T @ change + problem.penalty_gradient(theta - at.theta)
             theta = _step(problem, theta, gradient, length / diagonal)
         moved = GLMIterate(problem, theta)
-        at, length = (
-            (moved, length * _GROWTH) if moved.objective < at.objective else (at, length / 2)
-        )
+        improved = moved.objective < at.objective
+        at, length = (moved, length * _GROWTH) if improved else (at, length / 2)
         history.passes += 2.5
         yield at
 
@@ -127,11 +123,3 @@ def _step(problem: GLMProblem, theta: Array, gradient: Array, rate: Array) -> Ar
 def _probabilities(scores: Array) -> Array:
     several = scores.shape[1] > 1
     return np.asarray(special.softmax(scores, axis=1) if several else special.expit(scores))
-
-
-def _row_reader(design: Design) -> Callable[[Array], Matrix]:
-    """A function that gives any rows of A."""
-    if not design.is_sparse:
-        return design.dense_block
-    A = sparse.vstack(design.blocks.map(design.block), format="csr")
-    return lambda rows: A[rows]

@@ -24,7 +24,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.classifier import LinearClassifier
+from tightfit.linear.base import LinearClassifier
 from tightfit.linear.perceptron.problem import Axes, SeparationProblem
 from tightfit.linear.perceptron.solver import PerceptronRule
 from tightfit.numerics.design import Design

@@ -21,7 +21,7 @@ from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import Loss, row_sums
 from tightfit.numerics.row_blocks import dense, merge_each, scale_rows
-from tightfit.numerics.row_source import RowSource
+from tightfit.numerics.row_source import RowSource, require_narrow
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
 from tightfit.proof.rounding import EPS, column_sums, sum_error
 
@@ -114,11 +114,8 @@ class GLMObjective:
         self.contrasts = ones if self.n_outputs == 1 else linalg.null_space(ones)
         self.n_unknowns = design.width * self.contrasts.shape[1]
         self.can_factorise = self.n_unknowns <= WIDEST_DIRECT
-        if not (self.can_factorise or rows.in_one_place):
-            raise ValueError(
-                f"On Dask, this model takes at most {WIDEST_DIRECT:,} unknowns, and this problem "
-                f"has {self.n_unknowns:,}. Use fewer columns."
-            )
+        if not rows.in_one_place:
+            require_narrow(self.n_unknowns)
         self._summarise_targets()
 
     def _summarise_targets(self) -> None:
@@ -136,7 +133,7 @@ class GLMObjective:
         )
         self.weights_vary = bool(extremes.sum() > 4 * EPS * extremes[0])
         self.mean = totals / totals.sum() if loss.n_classes else self.rows.y_moments.mean
-        self.constant, self._weight_cap = loss.constant(self.mean), np.exp(logs / design.n_rows)
+        self.constant, self._typical_weight = loss.constant(self.mean), np.exp(logs / design.n_rows)
         self.unit = self._typical_curvature = 1.0
         if not loss.n_classes:
             typical = np.exp(totals[0] / max(totals[1], 1))
@@ -190,23 +187,19 @@ class GLMObjective:
         if at.n_classes:
             y, totals = np.arange(at.n_classes), np.bincount(y, cost, at.n_classes)
         curvature = cost[:, None] * at.curvature
-        H = (
-            np.zeros((1, 1))
-            if self.n_outputs == 1
-            else -(cost * at.probabilities.T) @ at.probabilities
-        )
+        H = np.zeros((1, 1))
+        if self.n_outputs > 1:
+            H = -(cost * at.probabilities.T) @ at.probabilities
         np.fill_diagonal(H, column_sums(curvature))
         # Poisson's loss grows in proportion to y and μ, so a huge count acts like a huge weight.
         excess = np.maximum(at.curvature[:, 0] / (_HEAVIEST * self._typical_curvature), 1.0)
+        at_constant = self.loss.at(y, np.tile(self.constant, (len(y), 1)))
+        classes_beaten = row_sums(1.0 * (at.margins(part.y, at.scores) > 0))
         return LossSums(
             loss=np.sum(cost * at.value),
-            capped_loss=np.minimum(cost, _HEAVIEST * self._weight_cap) @ (at.value / excess),
-            constant_loss=np.sum(
-                totals * self.loss.at(y, np.tile(self.constant, (len(y), 1))).value
-            ),
-            mistakes=np.sum(
-                cost[row_sums(1.0 * (at.margins(part.y, at.scores) > 0)) < at.n_classes - 1]
-            ),
+            capped_loss=np.minimum(cost, _HEAVIEST * self._typical_weight) @ (at.value / excess),
+            constant_loss=np.sum(totals * at_constant.value),
+            mistakes=np.sum(cost[classes_beaten < at.n_classes - 1]),
             first_order_error=np.sum(cost * row_sums(np.abs(at.gradient) * error)),
             second_order_error=np.sum(curvature * error**2),
             intercept_gradient=column_sums(cost[:, None] * at.gradient),

@@ -1,13 +1,14 @@
-"""The points that a solver visits, in the design's coordinates and in plain float64."""
+"""Newton's loop, its points in the design's coordinates, and the record of an iterative fit."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from operator import add
-from typing import Any, Self
+from operator import add, attrgetter
+from typing import Any
 
 import numpy as np
 
+from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.linear.glm.problem.check import GLMProblem
 from tightfit.linear.glm.problem.objective import Model
@@ -16,12 +17,50 @@ from tightfit.numerics.losses import Loss
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.proof.rounding import EPS
 
+_MOST_RETREATS = 60
+_SUFFICIENT_DECREASE = 0.1
+# The gradient can still shrink for a few steps after the objective stops showing it.
+_MOST_STALLS = 4
+# A step that had to be cut short stalls too, if it gains less than this share.
+_LEAST_PROGRESS = 1e-6
+# Between two points that are offered, the gain of a step has to fall by this factor.
+_TIGHTENING = 1e-3
 # On separable data, stop once every row's class leads by this much: odds of about 150 to 1.
 _CLEAR_MARGIN = 5.0
 
 
+class History:
+    """The start and each iteration: its objective, a proven bound if known, and the work so far.
+
+    Work is counted in `passes`: the arithmetic of one gradient over all rows.
+    """
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.primal: list[float] = []
+        self.dual: list[float] = []
+        self._passes_at: list[float] = []
+        self.passes, self._progress = 0.0, progress or Progress()
+
+    @property
+    def iterations(self) -> int:
+        return len(self.primal) - 1
+
+    def add(self, objective: float) -> None:
+        """Record the start, or the end of an iteration."""
+        self.primal.append(objective)
+        self.dual.append(math.nan)
+        self._passes_at.append(self.passes)
+        self._progress.update(f"iteration {self.iterations}: objective {objective:.10g}")
+
+    def columns(self) -> dict[str, Array]:
+        """The record as arrays of one length."""
+        columns = {"passes": self._passes_at, "primal": self.primal, "dual": self.dual}
+        arrays = {name: np.array(values, float) for name, values in columns.items()}
+        return {"iteration": np.arange(len(self.primal)), **arrays}
+
+
 class GLMIterate:
-    """θ with its objective. `scores` is Aθ, if that is at hand.
+    """θ with its objective, whose rounding is `noise`. `scores` is Aθ, if that is at hand.
 
     In memory the derivatives wait until they are needed. On Dask reading the rows is the cost, so
     they come from the same pass.
@@ -70,13 +109,13 @@ class GLMIterate:
     def hessian(self) -> Array:
         return self.problem.hessian(self.losses)
 
-    def along(self, step: Array) -> Callable[[float], Self]:
+    def along(self, step: Array) -> Callable[[float], "GLMIterate"]:
         """The points at each length of a step from here."""
-        kind, problem, design = type(self), self.problem, self.problem.design
+        problem, theta = self.problem, self.theta
         if not self.is_cheap:
-            return lambda length: kind(problem, self.theta + length * step)
-        scores, change = self.losses(design).scores, design.times(step)
-        return lambda length: kind(problem, self.theta + length * step, scores + length * change)
+            return lambda length: GLMIterate(problem, theta + length * step)
+        scores, change = self.losses(problem.design).scores, problem.design.times(step)
+        return lambda length: GLMIterate(problem, theta + length * step, scores + length * change)
 
 
 def first_iterate(problem: GLMProblem, start: Model | None) -> GLMIterate:
@@ -119,3 +158,55 @@ def to_model(problem: GLMProblem, theta: Array) -> Model:
 
 def _loss_gradient(part: Design, at: Loss) -> Array:
     return part.transposed_times(part.weight[:, None] * at.gradient)
+
+
+# Gives a step, proximal or plain, and its gain to first order.
+Proposer = Callable[[GLMIterate], tuple[Array, float]]
+
+
+def newton_points(
+    at: GLMIterate, propose: Proposer, goal: float, max_iter: int, history: History
+) -> Iterator[tuple[GLMIterate, Array | None]]:
+    """Ever better points that are worth checking, of which the last is the best that was tried.
+
+    A proposed gain of 0 ends the search. A step that gains less than the share `goal` comes with
+    its start and untried, since the checker is about to evaluate it.
+    """
+    stalls = 0
+    while history.iterations < max_iter and stalls < _MOST_STALLS:
+        step, gain = propose(at)
+        if not 0 < gain < math.inf:
+            break
+        if gain <= goal * at.objective:
+            yield at, step
+            goal = _TIGHTENING * gain / at.objective
+        stalls += gain <= 6 * at.noise
+        if (moved := _line_search(at, step, gain)) is None:
+            break
+        if 6 * at.noise < gain > 1e3 * (at.objective - moved.objective):
+            moved = min(moved, _past_corner(at, step, propose), key=attrgetter("objective"))
+            stalls += moved.objective > (1 - _LEAST_PROGRESS) * at.objective
+        at = moved
+        history.add(at.objective)
+    yield at, None
+
+
+def _past_corner(at: GLMIterate, step: Array, propose: Proposer) -> GLMIterate:
+    """Two full steps. The second sees a sharp corner that a line search only creeps towards."""
+    beyond = at.along(step)(1.0)
+    return beyond.along(propose(beyond)[0])(1.0) if math.isfinite(beyond.objective) else at
+
+
+def _line_search(at: GLMIterate, step: Array, gain: float) -> GLMIterate | None:
+    """Retreat to the minimum of a parabola, or double the step where Newton's model falls short."""
+    point_at, length = at.along(step), 1.0
+    for _ in range(_MOST_RETREATS):
+        moved, expected = point_at(length), length * gain
+        achieved = at.objective - moved.objective
+        if length == 1 and at.is_cheap and achieved > 0.55 * gain > 1e-3 * at.objective:
+            return min(moved, point_at(2.0), key=attrgetter("objective"))
+        if achieved + at.noise >= _SUFFICIENT_DECREASE * expected:
+            return moved
+        share = expected / (2 * (expected - achieved))
+        length *= min(share, 0.5) if share > 0.05 else 0.05
+    return None
