@@ -70,8 +70,11 @@ def log_loss(codes: Any, weight: Exact) -> Loss:
         total = odds.sum(axis=1)
         value = weight @ (np.array([_log1p(x - 1) for x in total]) - scores[rows, codes])
         p, identity = odds / total[:, None], np.eye(scores.shape[1], dtype=int)
-        gradient = weight[:, None] * (p - identity[codes])
-        hessian = weight[:, None, None] * p[:, :, None] * (identity - p[:, None, :])
+        # 1 − p is summed from the other classes. Subtracting would leave a confident row's Hessian
+        # indefinite by more than the damping, and Newton's step would then be nonsense.
+        deviations = np.where(identity, (p @ (1 - identity))[:, None, :], -p[:, None, :])
+        gradient = -weight[:, None] * deviations[rows, codes]
+        hessian = weight[:, None, None] * p[:, :, None] * deviations
         return value, gradient[:, -outputs:], hessian[:, -outputs:, -outputs:]
 
     return loss
@@ -154,6 +157,7 @@ class Objective:
                     break
                 step, decrement = step / 3, decrement / 3
             theta = theta + step
+            best = best if mu else min(best, state[0])
         return min(best, self.value(theta))
 
     def _smoothed(self, theta: Exact, mu: Decimal) -> tuple[Decimal, Exact, Exact]:
