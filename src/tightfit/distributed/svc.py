@@ -8,6 +8,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import add
 from typing import Any, Self, TypeVar
 
@@ -100,10 +101,8 @@ class CandidateSearch:
 
     def gather(self, priority: Callable[[Block], Array], each: int) -> Candidates:
         """The rows of highest priority in each class."""
-        return self._sum(
-            lambda block: Candidates.of(block, priority(block)).best(each),
-            lambda a, b: (a + b).best(each),
-        )
+        merge = partial(_best_of, each)
+        return self._sum(lambda block: Candidates.of(block, priority(block)).best(each), merge)
 
     def violators(
         self, kernel: Kernel, machines: list[Machine], known: Candidates, each: int
@@ -123,7 +122,8 @@ class CandidateSearch:
             found = Candidates.of(block, _at_random(block) * (shortfalls > 0) * outside).best(each)
             return sums, worst, found
 
-        return self._sum(search, merge_each(add, np.maximum, lambda a, b: (a + b).best(each)))
+        sums, worst, found = self._sum(search, merge_each(add, np.maximum, partial(_best_of, each)))
+        return sums, worst, found
 
     def _sum(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """One pass. A row that came twice under two names would lift the bound past the optimum."""
@@ -131,6 +131,7 @@ class CandidateSearch:
         def with_checksum(block: Block) -> tuple[T, list[int]]:
             return function(block), [zlib.crc32(block.keys.tobytes() + block.weight.tobytes())]
 
+        total: T
         total, checksums = self._rows.sum(with_checksum, merge_each(merge, add))
         if self._checksums not in ([], checksums):
             raise ValueError(
@@ -139,6 +140,10 @@ class CandidateSearch:
             )
         self._checksums = checksums
         return total
+
+
+def _best_of(each: int, first: Candidates, second: Candidates) -> Candidates:
+    return (first + second).best(each)
 
 
 def _at_random(block: Block) -> Array:

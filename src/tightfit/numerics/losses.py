@@ -154,7 +154,7 @@ class TweedieDeviance(Loss):
         return np.hstack([-change, change * (y > 0)[:, None]])
 
     def vanishing(self, level: float) -> Array:
-        return ((self.y == 0) & (self.curvature[:, 0] < level))[:, None] & np.array([True, False])
+        return np.outer((self.y == 0) & (self.curvature[:, 0] < level), [True, False])
 
 
 def _power_difference(new: Array, old: Array, power: float, log_ratio: Array) -> Array:
