@@ -125,8 +125,8 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         nearer = np.c_[np.full(len(weights), -np.inf), distances[:, :-1]]
         starts = nearer < metrics.tie_range(distances, self.effective_metric_)[0]
         runs = np.cumsum(starts | (not self.shares_ties_)) - 1
-        means: Array = np.bincount(runs, weights.ravel()) / np.bincount(runs)
-        return means[runs].reshape(weights.shape)
+        means = np.bincount(runs, weights.ravel()) / np.bincount(runs)
+        return np.asarray(means[runs].reshape(weights.shape))
 
     def _check_state(self) -> None:
         super()._check_state()
