@@ -79,10 +79,12 @@ def inherited_table(owner: type, name: str) -> dict[str, Any]:
 def checksum(value: Any, running: int = 0) -> int:
     """A number that changes when the arrays or plain values in a fitted state are edited."""
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
-        flat = (value.T if value.flags.f_contiguous else value).ravel()
-        return zlib.crc32(flat.view(np.uint8).data, running)
+        # In the order of the indices, since a transpose has the same bytes in memory.
+        return zlib.crc32(value.ravel().view(np.uint8).data, running)
     if isinstance(value, str | int | float | np.generic):
-        return zlib.crc32(ascii(value).encode(), running)
+        # The text of a NumPy scalar depends on the print options.
+        plain = value.item() if isinstance(value, np.generic) else value
+        return zlib.crc32(ascii(plain).encode(), running)
     for part in _parts(value):
         running = checksum(part, running)
     return running
