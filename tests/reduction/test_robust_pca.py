@@ -89,9 +89,7 @@ def test_a_swollen_objective_lets_no_poor_fit_pass(swell):
     model = RobustPCA(alpha).fit(X)
     assert verify(model, X).ok
     # Take a tenth of the errors into L, except for a huge one.
-    L = model.low_rank_ + model.sparse_.clip(-20, 20) / 10
-    _, model.singular_values_, model.components_ = np.linalg.svd(L, full_matrices=False)
-    model.low_rank_, model.sparse_ = L, X - L
+    replace_low_rank(model, X, model.low_rank_ + model.sparse_.clip(-20, 20) / 10)
     found = verify(model, X)
     assert found.primal < model.certificate_.primal * (1 + 1e-6)
     assert not found.ok
@@ -110,3 +108,55 @@ def test_the_bound_allows_for_rounding(seed):
         assert max(mpmath.svd_r(mpmath.matrix(Y.tolist()), compute_uv=False)) <= 1
     exact = sum(Fraction(x) * Fraction(y) for x, y in zip(X.flat, Y.flat, strict=True))
     assert lower_bound(X, Y) <= exact
+
+
+def replace_low_rank(model, X, L):
+    _, model.singular_values_, model.components_ = np.linalg.svd(L, full_matrices=False)
+    model.low_rank_, model.sparse_ = L, X - L
+
+
+@pytest.mark.parametrize("huge", [1e15, 1e30])
+def test_the_rounding_of_a_huge_row_does_not_excuse_the_other_rows(huge):
+    X = corrupted(20, 40)[0]
+    X[0] *= huge
+    with pytest.warns(NotCertifiedWarning):
+        model = RobustPCA(0.3).fit(X)
+    assert model.n_iter_ < 5000
+    replace_low_rank(model, X, X * (np.arange(20) == 0)[:, None])
+    assert not verify(model, X).ok
+
+
+def test_a_share_of_a_fill_value_in_the_low_rank_part_excuses_nothing():
+    X, L = corrupted(40, 30)
+    X[0, 0] = 1e37
+    model = RobustPCA().fit(X)
+    assert model.certificate_.ok
+    np.testing.assert_allclose(model.low_rank_, L, atol=1e-3)
+    replace_low_rank(model, X, np.where(X == 1e37, 1e29, 0.0))
+    assert not verify(model, X).ok
+
+
+def test_an_offset_does_not_hide_the_entries_of_a_mostly_constant_matrix():
+    X = np.full((30, 20), 1e9)
+    X[:12, :8] += 1
+    model = RobustPCA(0.4).fit(X)
+    assert verify(model, X).ok
+    replace_low_rank(model, X, np.full(X.shape, 1e9))
+    assert not verify(model, X).ok
+
+
+def test_an_offset_does_not_hide_faults_in_the_later_components():
+    X = corrupted(40, 30)[0] + 1e8
+    model = RobustPCA().fit(X)
+    assert verify(model, X).ok
+    for kept in ([0], [0, 2, 1, *range(3, model.n_components_)]):
+        edited = copy.deepcopy(model)
+        edited.components_ = model.components_[kept]
+        edited.singular_values_ = model.singular_values_[: len(kept)]
+        assert verify(edited, X).status == "refuted"
+
+
+def test_rows_that_share_a_fill_value_are_recognised_in_any_order():
+    X = corrupted(40, 30)[0]
+    X[:3, 0] = 1e30
+    assert verify(RobustPCA().fit(X), X[::-1]).ok

@@ -18,7 +18,7 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
 from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import Reducer
-from tightfit.reduction.robust.problem import bounds, gross_size
+from tightfit.reduction.robust.problem import PRECISION, bounds, gross_size
 from tightfit.reduction.robust.projection import robust_coordinates
 from tightfit.reduction.robust.solver import pursue
 
@@ -67,7 +67,7 @@ class RobustPCA(Reducer):
         "singular_values_": Shape("components"),
     }
     _certifies_to_tol = True
-    _advice = "Put the columns on one scale, or raise tol or max_iter={model.max_iter}."
+    _advice = "Remove huge rows and offsets, scale the columns, or raise max_iter={model.max_iter}."
 
     def inverse_transform(self, X: Data) -> Array:
         """The rows that have these coordinates, and no gross errors."""
@@ -105,12 +105,13 @@ class RobustPCA(Reducer):
         if X.shape != L.shape:
             return _refuted(tol, f"the model splits {len(L):,} rows, and these are {len(X):,}.")
         with np.errstate(all="ignore"):
-            X, penalty = X if _add_up(L, S, X) else _in_order_of(L + S, X), self._penalty(X)
+            penalty, gross = self._penalty(X), gross_size(X)
+            X = X if _add_up(L, S, X) else _in_order_of(L + S, X, gross)
             if not _add_up(L, S, X):
                 return _refuted(tol, "low_rank_ and sparse_ do not add up to these rows.")
-            if not self._factors_agree(penalty, tol):
+            if not self._factors_agree(penalty, tol, gross):
                 return _refuted(tol, "components_, singular_values_ or alpha_ do not fit the rest.")
-            rest = penalty, self.components_, gross_size(X)
+            rest = penalty, self.components_, gross
             proven = bounds(X, L, self.multipliers_, *rest)
             if proven.status(tol) != "certified":
                 other = pursue(X, penalty, tol / 4, MAX_ITER, Progress())
@@ -118,18 +119,20 @@ class RobustPCA(Reducer):
                 proven = Bounds(proven.primal, dual, other.bounds.primal)
         return gap_certificate([proven], tol, {"rank": self.n_components_})
 
-    def _factors_agree(self, penalty: float, tol: float) -> bool:
+    def _factors_agree(self, penalty: float, tol: float, gross: float) -> bool:
         """Whether what `transform` uses is the SVD of `low_rank_`."""
         V, slack = self.components_, max(tol, 1e-9)
         size = frobenius(self.low_rank_) or 1.0
         scores, singular = self.low_rank_ @ V.T / size, self.singular_values_ / size
         misfits = (
-            V @ V.T - np.eye(len(V)),
             scores @ V - self.low_rank_ / size,
-            scores.T @ scores - np.diag(singular**2),
+            (scores.T @ scores - np.diag(singular**2)) / (singular + singular[:, None] + EPS),
             np.linalg.norm(scores, axis=0) - singular,
         )
-        return penalty == self.alpha_ and all(frobenius(misfit) <= slack for misfit in misfits)
+        # A huge row or an offset must not hide the later components, as in `bounds`.
+        allowed = slack * min(gross * math.sqrt(self.low_rank_.size) / size, 1.0) + PRECISION
+        agree = all(frobenius(misfit) <= allowed for misfit in misfits)
+        return agree and frobenius(V @ V.T - np.eye(len(V))) <= slack and penalty == self.alpha_
 
     def _check_state(self) -> None:
         choice(len(self.components_)).check("n_components_", self.n_components_)
@@ -150,11 +153,13 @@ def _add_up(L: Array, S: Array, X: Array) -> bool:
     return bool((np.abs(X - L - S) <= 4 * EPS * (np.abs(L) + np.abs(S))).all())
 
 
-def _in_order_of(own: Array, X: Array) -> Array:
+def _in_order_of(own: Array, X: Array, gross: float) -> Array:
     """The rows of X, each at the place of the row of `own` that it equals but for rounding."""
     direction = np.random.default_rng(0).normal(size=X.shape[1])
-    ordered = np.empty_like(X)
-    ordered[np.argsort(own @ direction)] = X[np.argsort(X @ direction)]
+    ordered, centre = np.empty_like(X), np.median(X, axis=0)
+    # Huge entries are compressed, or rows that share one could not be told apart.
+    places, rows = (np.argsort(np.arcsinh((M - centre) / gross) @ direction) for M in (own, X))
+    ordered[places] = X[rows]
     return ordered
 
 

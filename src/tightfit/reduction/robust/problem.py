@@ -22,6 +22,8 @@ from tightfit.proof.rounding import PAIRWISE_ERROR, sum_error
 _GROSS = 100.0
 # The share of L's size below which its entries are the rounding of an SVD.
 PRECISION = 1e-13
+# However large L is, a second gap above this is never put down to its rounding.
+_LARGEST_FLOOR = 1e-5
 
 
 def _singular_values(L: Array, axes: Array) -> Array:
@@ -45,8 +47,10 @@ def typical_size(X: Array) -> float:
 def gross_size(X: Array) -> float:
     """Where the second gap cuts. Neither the columns' offsets nor the model can raise it."""
     deviations = X - np.median(X, axis=0)
-    # Where most entries equal their column's median, the others may all be errors.
-    return _GROSS * (float(np.median(np.abs(deviations))) or typical_size(X))
+    if usual := float(np.median(np.abs(deviations))):
+        return _GROSS * usual
+    # Most entries equal their column's median. That may be an offset, or the others all errors.
+    return _GROSS * min(typical_size(X), typical_size(deviations) if deviations.any() else math.inf)
 
 
 def feasible(Y: Array, penalty: float) -> Array:
@@ -80,4 +84,5 @@ def bounds(X: Array, L: Array, Y: Array, penalty: float, axes: Array, gross: flo
         L = (U * singular.clip(max=widest)) @ V
     errors = errors.clip(-gross, gross)
     cut = float(singular.clip(max=widest).sum() + penalty * np.abs(errors).sum())
-    return Bounds(primal, min(dual, primal * ((lower_bound(L + errors, Y) + floor) / cut)))
+    share = lower_bound(L + errors, Y) / cut + min(floor / cut, _LARGEST_FLOOR)
+    return Bounds(primal, min(dual, primal * share))
