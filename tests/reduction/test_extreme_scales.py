@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.linalg import block_diag
+from scipy.spatial.distance import pdist, squareform
 
 from tightfit import (
     PCA,
@@ -116,3 +118,42 @@ def test_lle_refuses_factors_that_do_not_fit(monkeypatch):
         monkeypatch.setattr(module, "machine_memory", lambda: 300_000)
     with pytest.raises(MemoryError, match="Factorising the graph of 900 rows"):
         LocallyLinearEmbedding().fit(X)
+
+
+def test_a_projection_says_when_it_takes_columns_to_be_dependent():
+    rng = np.random.default_rng(0)
+    start = rng.integers(10**15, size=120).astype(float)
+    X = np.c_[start, start + rng.integers(3, size=120)]
+    found = LocalityPreservingProjection(1).fit(X).certificate_
+    assert found.details["assumes_dependence"]
+    assert "Certified: if the rows have rank 1" in str(found)
+    plain = LocalityPreservingProjection(1).fit(np.c_[Z, np.ones(120)]).certificate_
+    assert "rank" not in str(plain)
+
+
+def test_eigenvalues_lost_in_rounding_are_named_though_all_are_kept():
+    assert "tie at zero" in str(PCA().fit(Z * [1e15, 2, 1]).certificate_)
+    assert "tie at zero" not in str(PCA().fit(Z * [1e6, 2, 1]).certificate_)
+
+
+def test_a_huge_offset_cannot_shrink_a_part_to_a_point():
+    X = np.vstack([Z, Z[:40] + 100])
+    with pytest.warns(UserWarning, match="falls into 2 parts"):
+        model = Isomap(n_neighbors=8).fit(X)
+    model.offsets_[1, 0] = model.embedding_[120:, 0] = 1e30
+    assert verify(model, X).status == "refuted"
+
+
+def test_what_one_part_assumes_or_leaves_open_is_not_lost_among_the_others():
+    # Each end of the weak join is a complete graph, all of whose eigenvalues but one are tied.
+    weak = np.kron(np.eye(2), np.ones((5, 5))) + 1e-11
+    others = [np.exp(-squareform(pdist(rows))) for rows in np.split(Z, 4)]
+    with pytest.warns(UserWarning, match="falls into 5 parts"):
+        model = SpectralEmbedding(affinity="precomputed").fit(W := block_diag(*others, weak))
+    # A slight error makes a part that assumes nothing the weakest.
+    model.part_eigenvalues_[0] *= 1 + 9e-7
+    found = verify(model, W)
+    assert found.ok
+    assert "assuming that rounding" in found.details["claim"]
+    assert "a tie in 1 of the 5 parts" in str(found)
+    assert found.details["angle"] == 1

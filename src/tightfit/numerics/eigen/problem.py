@@ -9,7 +9,7 @@ the others. No scale is taken finer than rounding allows.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,12 +17,13 @@ from scipy import linalg
 
 from tightfit.core.types import Array
 from tightfit.numerics.eigen.symmetric import Symmetric, frobenius, usual_error
-from tightfit.proof.certificate import Certificate
+from tightfit.proof.certificate import Certificate, worst_status
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
 
 _PROBE_STEPS = 30
 # The worst rounding of a sum of up to 10⁷ terms is within this factor of its `usual_error`.
 _WORST_CASE = 1e3
+_ASSUMPTION = ", assuming that rounding is of its usual size, which is estimated and not bounded"
 
 
 class _Eigenpairs:
@@ -201,12 +202,12 @@ def _verdict(
         return replace(found, status="undecided", value=value)._with(claim=claim)
     claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})"
     if pairs.assumes_usual_rounding(ceiling, left_out):
-        claim += ", assuming that rounding is of its usual size, which is estimated and not bounded"
+        claim += _ASSUMPTION
     note = f"Rounding fixes the subspace only to an angle of {angle:.2g}." if angle > tol else ""
-    if tied and abs(pairs.values[pairs.last]) <= pairs.noise[pairs.last]:
+    hidden = np.abs(pairs.values) <= pairs.noise
+    if hidden[pairs.last] and (tied or hidden.sum() > 1):
         note = (
-            "The cut falls inside a tie at zero: rounding hides the last eigenvalues, so "
-            "their directions are arbitrary."
+            "Rounding puts the last eigenvalues in a tie at zero, whose directions are arbitrary."
         )
     elif tied:
         note = (
@@ -214,3 +215,18 @@ def _verdict(
             "are as good, within the tolerance or rounding."
         )
     return replace(found, value=value)._with(claim=f"{claim}.", note=note)
+
+
+def weakest(parts: Sequence[Certificate]) -> Certificate:
+    """One certificate for separate eigenproblems, with all that any assumes or leaves open."""
+    status = worst_status(part.status for part in parts)
+    found = max((part for part in parts if part.status == status), key=lambda part: part.value)
+    if not found.ok or len(parts) == 1:
+        return found
+    names = "claim", "eigengap", "angle", "tied"
+    claims, gaps, angles, ties = ([part.details[name] for part in parts] for name in names)
+    claim = found.details["claim"].removesuffix(".").removesuffix(_ASSUMPTION)
+    claim += _ASSUMPTION * any(_ASSUMPTION in other for other in claims) + "."
+    note = f"The cut falls inside a tie in {np.count_nonzero(ties):,} of the {len(parts):,} parts."
+    figures = {"eigengap": min(gaps), "angle": max(angles), "tied": max(ties)}
+    return found._with(claim=claim, note=note * any(ties), **figures)

@@ -12,7 +12,8 @@ from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.neighbors.exact.estimator import NearestNeighbors
 from tightfit.neighbors.exact.problem import refutation, unmatched_rows
-from tightfit.proof.certificate import Certificate, worst_status
+from tightfit.numerics.eigen.problem import weakest
+from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
 from tightfit.reduction.base import OTHER_ROWS
 from tightfit.reduction.manifold import graph as graphs
@@ -114,13 +115,13 @@ class GraphEmbedding(graphs.GraphReducer):
         return places
 
     def _verdict(self, places: Array, parts: list[Certificate], tol: float | None) -> Certificate:
-        expected = (places + self.offsets_[self.node_parts_])[self.nodes_]
-        misfits = np.vstack([self.embedding_ - expected, self.offsets_[0]])
+        # The offsets go first, since adding a huge one would round the places away.
+        stored = self.embedding_ - self.offsets_[self.parts_]
+        misfits = np.vstack([stored - places[self.nodes_], self.offsets_[0]])
         misfit, count = relative_misfit(misfits, abs(places).max(axis=0)), len(self.offsets_)
         found = residual_certificate({"embedding": Residual(misfit)}, tol)
         if found.ok:
-            status = worst_status(part.status for part in parts)
-            found = max((one for one in parts if one.status == status), key=lambda one: one.value)
+            found = weakest(parts)
         if count > 1:
             note = f"The graph has {count:,} parts; this is the weakest result."
             found = found._with(note=note, not_covered=["the distances between parts"])

@@ -83,7 +83,7 @@ class LocalityPreservingProjection(graphs.GraphReducer):
         return np.asarray((X - self.mean_) @ self.components_.T)
 
     def _objective(self) -> str:
-        gamma = f", gamma={self.gamma:g}" if self.weight == "heat" and self.gamma else ""
+        gamma = "" if self.weight == "binary" or self.gamma is None else f", gamma={self.gamma:g}"
         graph = f"{self.n_neighbors} neighbours, {self.weight} weights{gamma}"
         return f"a projection that keeps neighbours close, {graph}, ridge={self.ridge:g}"
 

@@ -178,7 +178,8 @@ class Locality:
 
     A `basis` T with Tᵀ(XᵀDX + λI)T = I turns this into the eigenproblem of the `matrix`
     C = (XT)ᵀW(XT), with a = Tv. T and its left `inverse` come from a QR factorisation of D^½X, so
-    the data is never squared. `spreads` are the columns' largest deviations.
+    the data is never squared. `spreads` are the columns' largest deviations. T is narrower than
+    `full_rank` if it leaves out directions whose spread may be only rounding.
     """
 
     matrix: DenseSymmetric
@@ -186,6 +187,7 @@ class Locality:
     inverse: Array
     mean: Array
     spreads: Array
+    full_rank: int
 
     @classmethod
     def of(cls, rows: Array, W: Matrix, ridge: float) -> "Locality":
@@ -200,7 +202,9 @@ class Locality:
         matrix = DenseSymmetric(
             (C + C.T) / 2, usual_error(len(X)) * (scores**2).T.dot(W.sum(1)).sum()
         )
-        return cls(matrix, basis, inverse, rows[0] + shift, abs(X).max(axis=0))
+        spreads = abs(X).max(axis=0)
+        full_rank = min(int(np.count_nonzero(spreads)), len(X) - 1)
+        return cls(matrix, basis, inverse, rows[0] + shift, spreads, full_rank)
 
     def certify(self, values: Array, A: Array, mean: Array, tol: float | None) -> Certificate:
         """The rows of A are the directions. Those beyond the rank of the data have to be zero."""
@@ -215,9 +219,14 @@ class Locality:
             "spare_components": must_be_zero(np.append(A[k:], values[k:])),
         }
         subject = "the directions that keep neighbours closest"
-        details: Any = {"rank": self.matrix.order, "claim": "no direction has any spread."}
         found = certify_eigenpairs(self.matrix, values[:k], V, tol, subject=subject, parts=parts)
-        return found if k or not found.ok else found._with(**details)
+        if not found.ok:
+            return found
+        rank, claim = self.matrix.order, found.details.get("claim", "no direction has any spread.")
+        if rank < self.full_rank:
+            claim = f"if the rows have rank {rank}, as they do to within rounding, then {claim}"
+            found = found._with(assumes_dependence=True)
+        return found._with(rank=rank, claim=claim)
 
 
 def _whitening(X: Array, roots: Array, ridge: float, mean: Array) -> tuple[Array, Array]:

@@ -111,8 +111,8 @@ class SpectralEmbedding(SmoothEmbedding):
 
     def _objective(self) -> str:
         edges = f"RBF weights with gamma={self.gamma_:.6g}" if hasattr(self, "gamma_") else ""
-        edges = f"{self.n_neighbors_} neighbours" if self._searches else edges or "given weights"
-        return f"the squared lengths of the edges of a graph of {edges}"
+        edges = f"{self.nbrs_.n_neighbors + 1} neighbours" if self._searches else edges
+        return f"the squared lengths of the edges of a graph of {edges or 'given weights'}"
 
     def _graph(self) -> Matrix:
         if self._searches:
