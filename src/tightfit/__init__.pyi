@@ -63,14 +63,14 @@ from tightfit.numerics.kernels.formulas import ScaledKernel as ScaledKernel
 from tightfit.numerics.kernels.formulas import SigmoidKernel as SigmoidKernel
 from tightfit.numerics.kernels.formulas import SumKernel as SumKernel
 from tightfit.proof.certificate import Certificate as Certificate
-from tightfit.reduction.gram.kernel_pca import KernelPCA as KernelPCA
-from tightfit.reduction.gram.mds import ClassicalMDS as ClassicalMDS
+from tightfit.reduction.gram.estimator import ClassicalMDS as ClassicalMDS
+from tightfit.reduction.gram.estimator import KernelPCA as KernelPCA
 from tightfit.reduction.manifold.isomap import Isomap as Isomap
-from tightfit.reduction.manifold.lle import LocallyLinearEmbedding as LocallyLinearEmbedding
 from tightfit.reduction.manifold.lpp import (
     LocalityPreservingProjection as LocalityPreservingProjection,
 )
-from tightfit.reduction.manifold.spectral import SpectralEmbedding as SpectralEmbedding
+from tightfit.reduction.manifold.smooth import LocallyLinearEmbedding as LocallyLinearEmbedding
+from tightfit.reduction.manifold.smooth import SpectralEmbedding as SpectralEmbedding
 from tightfit.reduction.pca.estimator import PCA as PCA
 from tightfit.reduction.robust.estimator import RobustPCA as RobustPCA
 from tightfit.storage.model_file import load as load

@@ -19,7 +19,7 @@ from tightfit import (
     verify,
 )
 from tightfit.core import memory
-from tightfit.numerics.eigen.fill import factor_entries
+from tightfit.numerics.eigen.solver import factor_entries
 from tightfit.numerics.eigen.symmetric import SparseSymmetric
 from tightfit.reduction.manifold import solver as smooth_solver
 

@@ -11,9 +11,9 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tightfit import PCA, ClassicalMDS, KernelPCA, RobustPCA, load, save, verify
-from tightfit.numerics.eigen.scatter_root import block_root
 from tightfit.numerics.moments import block_moments, merged
 from tightfit.reduction.pca import problem
+from tightfit.reduction.pca.problem import block_root
 
 
 def normal(n, d, seed=0):

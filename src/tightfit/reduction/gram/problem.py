@@ -51,11 +51,6 @@ class CentredGram:
             means += step
         return cls(DenseSymmetric(K, rounding * size), means)
 
-    @classmethod
-    def of_distances(cls, D: Array) -> "CentredGram":
-        """From symmetric distances, which are not changed."""
-        return cls.of_kernel(inner_products(D))
-
     def certify(
         self,
         values: Array,

@@ -16,10 +16,10 @@ from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import residual_certificate
-from tightfit.reduction.gram.base import principal_axes
+from tightfit.reduction.gram.estimator import principal_axes
 from tightfit.reduction.gram.problem import CentredGram, coordinates, inner_products, place
 from tightfit.reduction.manifold import graph as graphs
-from tightfit.reduction.manifold.base import Checked, GraphEmbedding
+from tightfit.reduction.manifold.graph import Checked, GraphEmbedding
 from tightfit.reduction.manifold.problem import must_be_zero, path_residual
 from tightfit.reduction.manifold.solver import dijkstra
 
@@ -158,7 +158,7 @@ class Isomap(GraphEmbedding):
 
     def _gram(self, columns: Array) -> CentredGram:
         D, between = self.dist_matrix_, np.ix_(self.landmarks_[columns], columns)
-        return CentredGram.of_distances(D if len(columns) == len(D) else D[between])
+        return CentredGram.of_kernel(inner_products(D if len(columns) == len(D) else D[between]))
 
     def _faulty_paths(self, graph: Matrix, tol: float | None) -> list[Certificate]:
         with thread_pool(self.n_jobs) as workers:

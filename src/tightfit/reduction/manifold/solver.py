@@ -14,7 +14,6 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen import solver as eigen
-from tightfit.numerics.eigen.fill import BYTES_PER_ENTRY, factor_entries
 from tightfit.numerics.eigen.symmetric import SparseSymmetric
 from tightfit.reduction.manifold.problem import LIGHT, Smoothness
 
@@ -105,10 +104,10 @@ def smoothest(
 
 def _require_room(matrix: SparseSymmetric, band: float, progress: Progress) -> None:
     """The factors are about as large as the band or smaller. Only near the limit is it counted."""
-    if 4 * BYTES_PER_ENTRY * matrix.order * band > machine_memory():
+    if 4 * eigen.BYTES_PER_ENTRY * matrix.order * band > machine_memory():
         progress.say("measuring the factors")
         require_memory(
-            BYTES_PER_ENTRY * factor_entries(matrix.A),
+            eigen.BYTES_PER_ENTRY * eigen.factor_entries(matrix.A),
             f"Factorising the graph of {matrix.order:,} rows",
             "Fit a sample and transform the rest, or use Isomap with n_landmarks.",
         )

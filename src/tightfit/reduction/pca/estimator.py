@@ -15,7 +15,6 @@ from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.eigen.scatter_root import ScatterRoot, scatter_root
 from tightfit.numerics.eigen.symmetric import usual_error
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import centred_product, dense
@@ -23,8 +22,8 @@ from tightfit.numerics.row_source import RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import SeenRows, describe
 from tightfit.reduction.base import Reducer
-from tightfit.reduction.pca import solver
-from tightfit.reduction.pca.problem import Components, Covariance, certify_components, row_moments
+from tightfit.reduction.pca import problem, solver
+from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot, certify_components
 
 _PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
 
@@ -85,10 +84,10 @@ class PCA(Reducer):
         X = read_training_data(self, X, reset=not fitted).X
         earlier, rows = self._summary() if fitted else None, self._rows_seen(X)
         with thread_pool(self.n_jobs) as workers:
-            squared = isinstance(earlier, Moments)
-            summary: Any = (
-                row_moments(X, workers, full=True) if squared else scatter_root(X, workers)
-            )
+            if isinstance(earlier, Moments):
+                summary: Any = problem.row_moments(X, workers, full=True)
+            else:
+                summary = problem.scatter_root(X, workers)
         if earlier is not None:
             summary = earlier + summary
             # A file of format 1 has no fingerprint of the earlier rows.
@@ -259,4 +258,4 @@ class PCA(Reducer):
 
 
 def _root_of(part: Any) -> ScatterRoot:
-    return scatter_root(part.X, Workers())
+    return problem.scatter_root(part.X, Workers())

@@ -10,7 +10,6 @@ meet can be fitted and certified from either. `CentredRows` multiplies by the ro
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +17,6 @@ from scipy import sparse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen.problem import certify_eigenpairs
-from tightfit.numerics.eigen.scatter_root import ScatterRoot
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, Symmetric, usual_error
 from tightfit.numerics.moments import Moments, block_moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks, dense
@@ -26,11 +24,48 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR
 
-ScatterSummary: TypeAlias = Moments | ScatterRoot
-
 # The largest Gram matrix that is formed only to prove a result, and the most work spent on it.
 _LARGEST_GRAM = 6000
 _MOST_WORK = 5e11
+
+
+@dataclass(frozen=True)
+class ScatterRoot:
+    """Column moments, and F with FᵀF = Σ(x − mean)(x − mean)ᵀ. F is never taller than wide.
+
+    It merges across blocks, as a tall-skinny QR. Squaring the data loses every variance below ε
+    times the largest, and this keeps them down to ε².
+    """
+
+    moments: Moments
+    factor: Array
+
+    def __add__(self, other: "ScatterRoot") -> "ScatterRoot":
+        mine, theirs = self.moments, other.moments
+        if not (mine.weight and theirs.weight):
+            return self if mine.weight else other
+        balance = mine.weight * theirs.weight / (mine.weight + theirs.weight)
+        stacked = np.vstack([self.factor, other.factor, np.sqrt(balance) * theirs.beyond(mine)])
+        return ScatterRoot(mine + theirs, _shortened(stacked))
+
+
+def block_root(block: Matrix) -> ScatterRoot:
+    """The root of one block of rows."""
+    moments = block_moments(block, np.ones(block.shape[0]), full=False)
+    centred = dense(block) - moments.mean
+    centred -= moments.remainder
+    return ScatterRoot(moments, _shortened(centred))
+
+
+def scatter_root(X: Matrix, workers: Workers) -> ScatterRoot:
+    """The root of all rows. Only blocks of X are copied."""
+    # Each merge costs as much as a block of about twice as many rows as columns.
+    pieces = spans(X.shape[0], max(8 * X.shape[1], 2**17 // X.shape[1]))
+    return RowBlocks(X, workers).sum(lambda rows: block_root(X[rows]), pieces=pieces)
+
+
+def _shortened(F: Array) -> Array:
+    return F if len(F) <= F.shape[1] else np.asarray(np.linalg.qr(F, mode="r"))
 
 
 @dataclass(frozen=True)
@@ -41,7 +76,7 @@ class Covariance:
     matrix: Symmetric
 
     @classmethod
-    def of(cls, summary: ScatterSummary) -> "Covariance":
+    def of(cls, summary: Moments | ScatterRoot) -> "Covariance":
         """From merged moments with a full covariance, or from a merged root."""
         columns = summary.moments if isinstance(summary, ScatterRoot) else summary.diagonal()
         columns.require_in_range()
@@ -50,13 +85,6 @@ class Covariance:
             return cls(columns, RootSymmetric(summary.factor / math.sqrt(freedom)))
         C = summary.covariance * (columns.weight / freedom)
         return cls(columns, DenseSymmetric(C, 8 * EPS * float(C.trace())))
-
-    @classmethod
-    def of_rows(cls, X: Matrix, workers: Workers) -> "Covariance":
-        """Without forming the matrix. It can be used only while the workers last."""
-        columns = row_moments(X, workers, full=False)
-        columns.require_in_range()
-        return cls(columns, CentredRows(X, columns, workers))
 
     @property
     def n_rows(self) -> int:
@@ -86,9 +114,13 @@ def row_moments(X: Matrix, workers: Workers, *, full: bool) -> Moments:
 
 
 class CentredRows(Symmetric):
-    """ZᵀZ/(n − 1) for the centred rows Z, which are formed a block at a time, or never."""
+    """ZᵀZ/(n − 1) for the centred rows Z, which are formed a block at a time, or never.
+
+    It can be used only while the workers last.
+    """
 
     def __init__(self, X: Matrix, columns: Moments, workers: Workers) -> None:
+        columns.require_in_range()
         n, self.order = X.shape
         self._freedom, self.size = max(n - 1, 1), _total(columns)
         self.error = 2 * usual_error(max(X.shape)) * self.size

@@ -11,7 +11,6 @@ from tightfit.core.memory import machine_memory, require_memory
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.eigen.scatter_root import scatter_root
 from tightfit.numerics.eigen.solver import block_eigenpairs, fix_signs, leading_eigenpairs
 from tightfit.numerics.eigen.symmetric import RootSymmetric
 from tightfit.proof.residual import RESIDUAL_TOL
@@ -34,7 +33,8 @@ def covariances(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[C
     )
     needed = 64.0 * min(n, d) * d
     if few and costly:
-        yield Covariance.of_rows(X, workers), None
+        columns = problem.row_moments(X, workers, full=False)
+        yield Covariance(columns, CentredRows(X, columns, workers)), None
         if needed > machine_memory() / 4 or float(n) * d * min(n, d) > 1e12:
             return
     else:
@@ -44,7 +44,7 @@ def covariances(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[C
         if d <= n:
             summary = problem.row_moments(X, workers, full=True)
             yield Covariance.of(summary), summary
-    root = scatter_root(X, workers)
+    root = problem.scatter_root(X, workers)
     yield Covariance.of(root), root
 
 

@@ -19,8 +19,7 @@ from tightfit.proof.gap import Bounds, gap_certificate
 from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.robust.problem import PRECISION, bounds, gross_size
-from tightfit.reduction.robust.projection import robust_coordinates
-from tightfit.reduction.robust.solver import pursue
+from tightfit.reduction.robust.solver import pursue, robust_coordinates
 
 MAX_ITER = 20_000
 

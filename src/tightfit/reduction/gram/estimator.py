@@ -1,0 +1,397 @@
+"""Kernel PCA and classical MDS, which differ in where their inner products come from."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.spatial.distance import cdist
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import pairwise_distances
+from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.utils.validation import check_non_negative
+
+from tightfit.core.estimator import warn
+from tightfit.core.memory import require_memory
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choice, number
+from tightfit.core.progress import Progress
+from tightfit.core.sparse import canonical
+from tightfit.core.state import Shape
+from tightfit.core.threads import thread_pool
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.neighbors.exact.problem import refutation, unmatched_rows
+from tightfit.numerics.eigen.problem import strongest_outside
+from tightfit.numerics.eigen.solver import fix_signs, is_few, leading_eigenpairs
+from tightfit.numerics.eigen.symmetric import DenseSymmetric
+from tightfit.numerics.kernels.formulas import NAMED_KERNELS, Kernel, LinearKernel, named_kernel
+from tightfit.numerics.kernels.gram import full_gram
+from tightfit.numerics.row_blocks import dense
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import Residual, relative_misfit
+from tightfit.proof.rounding import EPS
+from tightfit.reduction.base import OTHER_ROWS, Reducer
+from tightfit.reduction.gram import problem
+from tightfit.reduction.gram.problem import CentredGram
+
+# A negative eigenvalue below this share of the largest may come of a float32 kernel or distances.
+_KERNEL_ROUNDING, _DISTANCE_ROUNDING = 1e-5, 1e-6
+_OPTIONS = Rule("a dict", lambda given: isinstance(given, dict)) | NONE
+
+
+class GramEmbedding(Reducer):
+    """The leading eigenvectors of the centred inner products of the training rows."""
+
+    X_fit_: Matrix
+    _fitted_shapes: ClassVar = {
+        "eigenvalues_": Shape("components"),
+        "eigenvectors_": Shape("rows", "components"),
+        "gram_means_": Shape("rows"),
+    }
+
+    def _gram(self, X: Matrix) -> CentredGram:
+        raise NotImplementedError
+
+    def _products(self) -> Callable[[Matrix], Array]:
+        """The function that gives new rows' inner products with the training rows."""
+        raise NotImplementedError
+
+    def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
+        raise NotImplementedError
+
+    def _find_axes(self, X: Matrix, k: int, progress: Progress) -> CentredGram:
+        gram = self._gram(X)
+        self.eigenvalues_, self.eigenvectors_ = principal_axes(gram, k, progress)
+        self.gram_means_ = gram.means
+        return gram
+
+    def _training_output(self, X: Matrix) -> Array:
+        return problem.coordinates(self.eigenvalues_, self.eigenvectors_)
+
+    def _transform(self, X: Matrix) -> Array:
+        products, axes = self._products(), (self.gram_means_, self.eigenvalues_, self.eigenvectors_)
+        return self._finite_blocks(X, lambda rows: problem.place(products(rows), *axes))
+
+    def _finite_blocks(self, X: Matrix, function: Callable[[Matrix], Array]) -> Array:
+        found = self._by_blocks(X, function, max(256, 2**20 // len(self.gram_means_)))
+        if not np.isfinite(found).all():
+            raise ValueError("The kernel or the squared distance overflows on these rows.")
+        return found
+
+    def _verify(self, X: Matrix, tol: float | None) -> Certificate:
+        if not self._precomputed and unmatched_rows((self.X_fit_, X)):
+            return refutation(OTHER_ROWS, tol)
+        return self._check(self._gram(X if self._precomputed else self.X_fit_), tol)
+
+
+def principal_axes(gram: CentredGram, k: int, progress: Progress) -> tuple[Array, Array]:
+    """The k leading eigenpairs, with fixed signs. Eigenvalues lost in rounding become zero."""
+    values, V = leading_eigenpairs(gram.matrix, k, progress)
+    return np.where(np.abs(values) <= gram.matrix.error / 4, 0.0, values), fix_signs(V)
+
+
+@dataclass(eq=False, repr=False)
+class KernelPCA(GramEmbedding):
+    """The leading eigenvectors of the centred kernel matrix.
+
+    Parameters
+    ----------
+    n_components : int or None, default=None
+        None keeps every component whose eigenvalue is above zero.
+    kernel : str, kernel object or callable, default="linear"
+        "linear", "poly", "rbf", "laplacian", "sigmoid", "cosine" or "precomputed". A callable
+        takes two rows and `kernel_params`, and returns a number.
+    gamma : float or None, default=None
+        None is 1 / n_features.
+    degree, coef0, kernel_params : the kernel's other parameters
+    fit_inverse_transform : bool, default=False
+        Learn `inverse_transform`, by kernel ridge regression with the penalty `alpha`.
+    remove_zero_eig : bool, default=False
+        Drop the components whose eigenvalue is not above zero.
+    n_jobs : int or None, default=None
+    verbose : bool, default=False
+    eigen_solver, tol, max_iter, iterated_power, random_state, copy_X
+        Accepted as in scikit-learn, with no effect.
+
+    Attributes
+    ----------
+    eigenvalues_ : array of shape (n_components,)
+    eigenvectors_ : array of shape (n_samples, n_components)
+    X_fit_, gamma_, and with `fit_inverse_transform`, dual_coef_ and X_transformed_fit_
+    certificate_ : Certificate
+    """
+
+    n_components: int | None = None
+    _: KW_ONLY
+    kernel: Any = "linear"
+    gamma: float | None = None
+    degree: float = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
+    alpha: float = 1.0
+    fit_inverse_transform: bool = False
+    eigen_solver: str = "auto"
+    tol: float = 0
+    max_iter: int | None = None
+    iterated_power: int | str = "auto"
+    remove_zero_eig: bool = False
+    random_state: Any = None
+    copy_X: bool = True
+
+    _parameter_rules: ClassVar = {
+        "n_components": COUNT | NONE,
+        "kernel": choice(*NAMED_KERNELS, "cosine", "precomputed") | Rule("a function", callable),
+        "gamma": NON_NEGATIVE | NONE,
+        "coef0": number(),
+        "kernel_params": _OPTIONS,
+        "eigen_solver": choice("auto", "dense", "arpack", "randomized"),
+        **dict.fromkeys(("degree", "alpha"), NON_NEGATIVE),
+        **dict.fromkeys(("fit_inverse_transform", "remove_zero_eig"), FLAG),
+    }
+    _prediction_parameters = ("kernel", "degree", "coef0", "kernel_params")
+    _takes_sparse = True
+    _advice = "Centre and scale the columns, or choose another gamma."
+
+    def inverse_transform(self, X: Data) -> Array:
+        """Approximate points of the original space that have these coordinates."""
+        X = self._read_coordinates(X)
+        if not hasattr(self, "dual_coef_"):
+            raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
+        kernel = self._against(self.X_transformed_fit_, np.asarray)
+        return self._finite_blocks(X, lambda rows: kernel(rows) @ self.dual_coef_).astype(X.dtype)
+
+    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
+        n, k = X.shape[0], min(self.n_components or X.shape[0], X.shape[0])
+        if self.fit_inverse_transform and self._precomputed:
+            raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
+        require_memory(
+            (16.0 if is_few(k, n) else 56.0) * n * n,
+            f"Kernel PCA of {n:,} rows",
+            "Fit a sample and transform the rest, and give n_components as a small integer.",
+        )
+        for stale in ("X_transformed_fit_", "dual_coef_"):
+            self.__dict__.pop(stale, None)
+        self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
+        self.X_fit_ = np.empty((0, 0), X.dtype) if self._precomputed else X.copy()
+        gram, values = self._find_axes(X, k, progress), self.eigenvalues_
+        if values[-1] < -_KERNEL_ROUNDING * values[0]:
+            warn(
+                "The kernel is not positive semidefinite on these rows: it has an eigenvalue of "
+                f"{values[-1]:.3g}. Only the {np.sum(values > 0)} components above zero give "
+                "coordinates."
+            )
+        if self.n_components is None or self.remove_zero_eig:
+            self.eigenvalues_ = values[values > 0]
+            self.eigenvectors_ = self.eigenvectors_[:, values > 0]
+        if self.fit_inverse_transform:
+            self._fit_inverse(X)
+        return self._check(gram, None)
+
+    def _fit_inverse(self, X: Matrix) -> None:
+        self.X_transformed_fit_ = self._training_output(X)
+        K = self._square(self.X_transformed_fit_)[0]
+        K[np.diag_indices(len(K))] += self.alpha
+        self.dual_coef_ = linalg.solve(K, dense(X).astype(np.float64), overwrite_a=True)
+
+    def _kernel(self) -> tuple[Any, dict[str, Any]]:
+        """One of tightfit's kernels, or else a metric and its options for `pairwise_kernels`."""
+        kernel, degree, coef0, options = map(self._as_fitted, self._prediction_parameters)
+        if isinstance(kernel, Kernel):
+            kernel._check_state()
+        if callable(kernel) or kernel not in NAMED_KERNELS:
+            return kernel, (options or {}) if callable(kernel) else {}
+        options = {"gamma": self.gamma_, "coef0": coef0}
+        if kernel.startswith("poly") and degree != int(degree):
+            return kernel, {**options, "degree": degree}
+        return named_kernel(kernel, degree=int(degree), **options), {}
+
+    def _shift(self) -> Callable[[Matrix], Matrix]:
+        """A centred linear kernel ignores an offset, which would cost it digits."""
+        if isinstance(self._kernel()[0], LinearKernel) and not sparse.issparse(self.X_fit_):
+            mean = self.X_fit_.mean(axis=0, dtype=np.float64)
+            return lambda X: X - mean
+        return canonical
+
+    def _square(self, X: Matrix) -> tuple[Array, float]:
+        """A fresh matrix of the rows with themselves, and its relative error."""
+        if not isinstance(kernel := self._kernel()[0], Kernel):
+            return problem.symmetrised(self._pairwise(X, X), "kernel matrix"), 4 * EPS
+        features = kernel._embed(X)
+        with thread_pool(self.n_jobs) as workers, np.errstate(over="ignore", invalid="ignore"):
+            return full_gram(features, workers), features.rounding
+
+    def _against(self, basis: Matrix, shift: Any) -> Callable[[Matrix], Array]:
+        """The function that gives other rows' kernel values with the basis."""
+        if not isinstance(kernel := self._kernel()[0], Kernel):
+            return lambda X: self._pairwise(X, basis)
+        features = kernel._embed(shift(basis))
+        return lambda X: features.alike(shift(X)).gram(features)
+
+    def _pairwise(self, X: Matrix, basis: Matrix) -> Array:
+        if self._precomputed:
+            return np.asarray(dense(X), np.float64)
+        kernel, options = self._kernel()
+        # Two copies, so that both triangles are computed and an asymmetric function is noticed.
+        with np.errstate(all="ignore"):
+            K: Array = pairwise_kernels(X.astype(float), basis.astype(float), kernel, **options)
+        if not np.isfinite(K).all():
+            raise ValueError(f"kernel={kernel!r} gives values that are not finite.")
+        return K
+
+    def _gram(self, X: Matrix) -> CentredGram:
+        return CentredGram.of_kernel(*self._square(self._shift()(X)))
+
+    def _products(self) -> Callable[[Matrix], Array]:
+        return self._against(self.X_fit_, self._shift())
+
+    def _objective(self) -> str:
+        kernel, options = self._kernel()
+        named = f"{getattr(kernel, '__name__', kernel)!a}{f' with {options!a}' if options else ''}"
+        return f"the variance along {self._n_features_out:,} directions, for the kernel {named}"
+
+    def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
+        subject = "the leading eigenvectors of the centred kernel matrix"
+        found = gram.certify(self.eigenvalues_, self.eigenvectors_, self.gram_means_, tol, subject)
+        if isinstance(self._kernel()[0], LinearKernel):
+            found = problem.unless_lost_to_units(found, self.X_fit_, self.eigenvalues_)
+        return found._with(not_covered=["inverse_transform"] * hasattr(self, "dual_coef_"))
+
+    def _check_state(self) -> None:
+        NON_NEGATIVE.check("gamma_", self.gamma_)
+        self._kernel()
+        d, (n, k) = self.n_features_in_, self.eigenvectors_.shape
+        self._require_array("gram_means_", (d if self._precomputed else n,))
+        shape = (0, 0) if self._precomputed else (n, d)
+        self.X_fit_ = canonical(self._require_array("X_fit_", shape, or_sparse=True))
+        if hasattr(self, "dual_coef_"):
+            self._require_array("dual_coef_", (n, d))
+            self._require_array("X_transformed_fit_", (n, k))
+
+
+@dataclass(eq=False, repr=False)
+class ClassicalMDS(GramEmbedding):
+    """Points whose inner products best match B = −½JD²J, for distances D.
+
+    `transform` places new points by their distances to the training points (Gower's formula).
+
+    Parameters
+    ----------
+    n_components : int, default=2
+    metric : str or callable, default="euclidean"
+        A metric of scikit-learn's `pairwise_distances`. With "precomputed", `fit` takes D, and
+        `transform` takes each new point's distances to the training points.
+    metric_params : dict or None, default=None
+    n_jobs : int or None, default=None
+    verbose : bool, default=False
+
+    Attributes
+    ----------
+    embedding_ : array of shape (n_samples, n_components)
+    eigenvalues_, eigenvectors_ : those of B
+    negative_eigenvalue_ : float
+        B has an eigenvalue at or below this. It is 0 if no negative one was found.
+    dissimilarity_matrix_ : array of shape (n_samples, n_samples)
+    certificate_ : Certificate
+    """
+
+    n_components: int = 2
+    _: KW_ONLY
+    metric: Any = "euclidean"
+    metric_params: dict[str, Any] | None = None
+
+    _parameter_rules: ClassVar = {"metric_params": _OPTIONS}
+    _prediction_parameters = ("metric", "metric_params")
+    _fitted_shapes: ClassVar = {
+        "X_fit_": Shape("rows", "features"),
+        "embedding_": Shape("rows", "components"),
+    }
+
+    @property
+    def dissimilarity_matrix_(self) -> Array:
+        """The distances between the training points, worked out when asked for."""
+        return self._distances(self.X_fit_)
+
+    @property
+    def _euclidean(self) -> bool:
+        metric, options = map(self._as_fitted, self._prediction_parameters)
+        return metric in ("euclidean", "l2") and not options
+
+    def _fit(self, X: Array, progress: Progress) -> Certificate:
+        require_memory(
+            32.0 * len(X) ** 2,
+            f"Classical MDS of {len(X):,} points",
+            "Fit a sample and transform the rest, or use PCA if the distances are Euclidean.",
+        )
+        self.X_fit_ = X.copy()
+        gram = self._find_axes(X, min(self.n_components, len(X)), progress)
+        values = self.eigenvalues_
+        if values[-1] < -_DISTANCE_ROUNDING * values[0]:
+            warn(
+                f"These distances are not Euclidean, and fill only {np.sum(values > 0)} of the "
+                f"{len(values)} dimensions. The other coordinates are zero."
+            )
+        self.embedding_ = self._training_output(X)
+        found = self._check(gram, None)
+        self.negative_eigenvalue_ = float(found.details["negative_eigenvalue"])
+        return found
+
+    def _products(self) -> Callable[[Array], Array]:
+        """−D²/2, or what is the same after centring."""
+        if not self._euclidean:
+            return lambda X: problem.inner_products(self._distances(X))
+        mean = self.X_fit_.mean(axis=0, dtype=np.float64)
+        centred = self.X_fit_ - mean
+        return lambda X: (X - mean) @ centred.T
+
+    def _distances(self, X: Array) -> Array:
+        if self._precomputed:
+            check_non_negative(X, "ClassicalMDS, as distances")
+            return X
+        X, own = X.astype(np.float64), self.X_fit_.astype(np.float64)
+        metric, options = self._as_fitted("metric"), dict(self._as_fitted("metric_params") or {})
+        if metric in ("euclidean", "l2", "sqeuclidean"):
+            # From differences, since scikit-learn's products cancel on rows with an offset.
+            return np.asarray(cdist(X, own, metric.replace("l2", "euclidean"), **options))
+        # These two would otherwise take their units from each batch of new rows.
+        if metric == "seuclidean" and "V" not in options:
+            options["V"] = own.var(axis=0, ddof=1)
+        if metric == "mahalanobis" and "VI" not in options:
+            options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(own.T)))
+        D: Array = pairwise_distances(X, own, metric=metric, **options)
+        if not np.isfinite(D).all():
+            raise ValueError(f"metric={metric!r} gives distances that are not finite.")
+        return D
+
+    def _gram(self, X: Array) -> CentredGram:
+        if self._euclidean:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return CentredGram.of_kernel(self._products()(X))
+        D = problem.symmetrised(self._distances(X), "distance matrix")
+        if np.abs(D.diagonal()).max() > _DISTANCE_ROUNDING * D.max():
+            i = np.abs(D.diagonal()).argmax()
+            raise ValueError(
+                f"Point {i} is {D[i, i]:.6g} away from itself. Distances need a zero diagonal; "
+                "are these similarities?"
+            )
+        return CentredGram.of_kernel(problem.inner_products(D))
+
+    def _objective(self) -> str:
+        name = getattr(metric := self._as_fitted("metric"), "__name__", metric)
+        return f"classical scaling of {name!a} distances in {self._n_features_out:,} dimensions"
+
+    def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
+        values, V = self.eigenvalues_, self.eigenvectors_
+        places, subject = problem.coordinates(values, V), "the leading eigenvectors of B"
+        stored = Residual(relative_misfit(self.embedding_ - places, abs(places).max(axis=0)))
+        found = gram.certify(values, V, self.gram_means_, tol, subject, {"embedding": stored})
+        found = found._with(negative_eigenvalue=0.0)
+        if self._euclidean:
+            return problem.unless_lost_to_units(found, self.X_fit_, values)
+        lowest = -strongest_outside(DenseSymmetric(-gram.matrix.A), V[:, :0])
+        if lowest < -max(_DISTANCE_ROUNDING * values[0], gram.matrix.error):
+            note = (
+                f"These distances are not Euclidean: B has an eigenvalue of {lowest:.3g} or less, "
+                f"beside a largest of {values[0]:.3g}."
+            )
+            found = found._with(negative_eigenvalue=lowest, note=note)
+        return found._with(not_covered=["negative_eigenvalue_"])
