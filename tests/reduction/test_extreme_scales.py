@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.spatial.distance import pdist, squareform
+from sklearn.pipeline import Pipeline
 
 from tightfit import (
     PCA,
@@ -157,3 +158,11 @@ def test_what_one_part_assumes_or_leaves_open_is_not_lost_among_the_others():
     assert "assuming that rounding" in found.details["claim"]
     assert "a tie in 1 of the 5 parts" in str(found)
     assert found.details["angle"] == 1
+
+
+def test_a_pipeline_names_a_step_whose_certificate_assumes_something():
+    for X, assumes in ((Z, False), (np.c_[Z, Z.sum(axis=1)], True)):
+        steps = [("first", LocalityPreservingProjection()), ("last", PCA())]
+        found = verify(Pipeline(steps).fit(X), X)
+        assert found.ok
+        assert ("what the certificate of 'first' assumes" in str(found)) == assumes

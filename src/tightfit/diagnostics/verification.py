@@ -116,6 +116,8 @@ def _verify_pipeline(
         else:
             earlier[name] = found
             not_covered += [f"{part} of {name!r}" for part in found.details.get("not_covered", ())]
+            if found.ok and any(key.startswith("assumes_") for key in found.details):
+                not_covered.append(f"what the certificate of {name!r} assumes")
         X = step.transform(X)
     name, last = steps[-1]
     overall = verify(last, X, y, sample_weight=sample_weight, tol=tol)

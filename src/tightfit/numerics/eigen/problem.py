@@ -202,7 +202,7 @@ def _verdict(
         return replace(found, status="undecided", value=value)._with(claim=claim)
     claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})"
     if pairs.assumes_usual_rounding(ceiling, left_out):
-        claim += _ASSUMPTION
+        found, claim = found._with(assumes_usual_rounding=True), claim + _ASSUMPTION
     note = f"Rounding fixes the subspace only to an angle of {angle:.2g}." if angle > tol else ""
     hidden = np.abs(pairs.values) <= pairs.noise
     if hidden[pairs.last] and (tied or hidden.sum() > 1):
@@ -223,10 +223,10 @@ def weakest(parts: Sequence[Certificate]) -> Certificate:
     found = max((part for part in parts if part.status == status), key=lambda part: part.value)
     if not found.ok or len(parts) == 1:
         return found
-    names = "claim", "eigengap", "angle", "tied"
-    claims, gaps, angles, ties = ([part.details[name] for part in parts] for name in names)
-    claim = found.details["claim"].removesuffix(".").removesuffix(_ASSUMPTION)
-    claim += _ASSUMPTION * any(_ASSUMPTION in other for other in claims) + "."
+    if any("assumes_usual_rounding" in part.details for part in parts):
+        claim = found.details["claim"].removesuffix(".").removesuffix(_ASSUMPTION)
+        found = found._with(assumes_usual_rounding=True, claim=f"{claim}{_ASSUMPTION}.")
+    names = "eigengap", "angle", "tied"
+    gaps, angles, ties = ([part.details[name] for part in parts] for name in names)
     note = f"The cut falls inside a tie in {np.count_nonzero(ties):,} of the {len(parts):,} parts."
-    figures = {"eigengap": min(gaps), "angle": max(angles), "tied": max(ties)}
-    return found._with(claim=claim, note=note * any(ties), **figures)
+    return found._with(note=note * any(ties), eigengap=min(gaps), angle=max(angles), tied=max(ties))
