@@ -121,7 +121,7 @@ def test_the_rounding_of_a_huge_row_does_not_excuse_the_other_rows(huge):
     X[0] *= huge
     with pytest.warns(NotCertifiedWarning):
         model = RobustPCA(0.3).fit(X)
-    assert model.n_iter_ < 5000
+    assert model.n_iter_ < model.max_iter
     replace_low_rank(model, X, X * (np.arange(20) == 0)[:, None])
     assert not verify(model, X).ok
 

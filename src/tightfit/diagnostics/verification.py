@@ -127,7 +127,8 @@ def _verify_pipeline(
         culprit = next(name for name in earlier if statuses[name] == status)
         note = f"This is the step {culprit!r}. On its output, the last step is {overall.status}."
         overall = earlier[culprit]._with(note=note)
-    return overall._with(not_covered=not_covered, **({"steps": statuses} if earlier else {}))
+    overall = overall._with(not_covered=not_covered)
+    return overall._with(steps=statuses) if earlier else overall
 
 
 def _steps(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
