@@ -254,3 +254,23 @@ def test_set_params_after_a_fit_changes_no_answer():
     before = agent.predict([0.0] * 4), agent.evaluate(env, 3)
     agent.set_params(bins=rl.Bins(4, -2, 2), discount=0.1, epsilon=1.0)
     assert (agent.predict([0.0] * 4), agent.evaluate(env, 3)) == before
+
+
+@pytest.mark.parametrize(("discount", "reward"), [(0.5, 1), (0.99, 1e-9)])
+def test_a_distant_or_tiny_reward_lets_no_idle_agent_pass(discount, reward):
+    corridor = rl.gridworld("S" + "." * 25 + "G", discount, step_reward=0, rewards={"G": reward})
+    agent = rl.QLearning(random_state=0).fit(corridor, 1, max_steps=1)
+    assert verify(agent, corridor).status == "refuted"
+    assert verify(agent, corridor, tol=1e-6).ok
+    agent.policy_[:] = 1
+    assert verify(agent, corridor).ok
+
+
+def test_an_agent_is_certified_where_the_best_return_is_nothing():
+    lake = rl.gridworld(["S.", ".H"], 0.999, step_reward=0, rewards={"H": -1})
+    assert verify(rl.QLearning(random_state=0).fit(lake, 50, max_steps=20), lake).ok
+
+
+def test_the_unit_of_the_rewards_lets_no_prediction_pass():
+    walk = rl.gridworld("S..G", 0.9, step_reward=-1e-9)
+    assert verify(rl.TDPrediction(random_state=0).fit(walk, episodes=1), walk).status == "refuted"

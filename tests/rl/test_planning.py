@@ -231,3 +231,18 @@ def test_certificates_name_their_problem_in_ascii():
     ):
         assert "Problem: MDP(4 states, 4 actions, discount 1.0)." in repr(shown)
         assert repr(shown).isascii()
+
+
+@each_solver
+@pytest.mark.parametrize("discount", [0.9, 1])
+@pytest.mark.parametrize("unit", [1e-9, 1e-30])
+def test_the_unit_of_the_rewards_lets_no_policy_pass(solver, discount, unit):
+    mdp = rl.gridworld(["S...", "...G"], discount, step_reward=-unit, slip=0.1)
+    optimum = linear_program(rl.gridworld(["S...", "...G"], discount, slip=0.1))
+    solution = solver(mdp)
+    assert solution.certificate.ok
+    assert verify(solution, mdp).ok
+    assert_allclose(solution.values / unit, optimum, atol=1e-4)
+    assert rl.certify(mdp, policy=np.full((8, 4), 0.25)).status == "refuted"
+    assert rl.certify(mdp, np.zeros(8)).status == "refuted"
+    assert rl.certify(mdp, np.zeros(8), tol=1e-6).ok

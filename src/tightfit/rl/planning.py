@@ -20,7 +20,9 @@ from tightfit.rl.problem.process import policy_table
 from tightfit.rl.solver import discounted
 from tightfit.rl.solver.episodic import EpisodicSolver
 
-DEFAULT_TOL = 1e-6
+_DEFAULT_TOL = 1e-6
+# The default tolerance is at most this share of what there is to earn.
+_RELATIVE_TOL = 1e-4
 _MAX_ITER = 1_000_000
 
 
@@ -49,7 +51,7 @@ class Solution:
         return f"Solution for {len(self.values):,} states. {self.certificate}"
 
     def _certify_on(self, mdp: MDP, tol: float | None) -> Certificate:
-        found = certify(mdp, self.values, self.policy, tol=tol or DEFAULT_TOL)
+        found = certify(mdp, self.values, self.policy, tol=tol)
         if (own := self.certificate.tol) not in (None, found.tol):
             found = found._with(note=f"The solution's own tolerance is {own:.2g}.", model_tol=own)
         return found._with(not_covered=["the action values q"])
@@ -64,14 +66,15 @@ _METHODS = {
 
 
 def solve(
-    mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
+    mdp: MDP, tol: float | None = None, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
     """Optimal values and an optimal policy, by modified policy iteration.
 
     Parameters
     ----------
-    tol : float
+    tol : float, optional
         An absolute bound on the error of any state's value, and on what the policy loses there.
+        By default 1e-6, or 1e-4 of the largest reward if that is less.
     max_iter : int
         The most backups; a million by default.
 
@@ -84,14 +87,14 @@ def solve(
 
 
 def value_iteration(
-    mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
+    mdp: MDP, tol: float | None = None, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
     """Repeat v(s) ← maxₐ r(s, a) + γ·Σ p(s′|s, a)·v(s′). Arguments as for `solve`."""
     return _solution("value_iteration", mdp, tol, max_iter, verbose)
 
 
 def policy_iteration(
-    mdp: MDP, tol: float = DEFAULT_TOL, *, max_iter: int | None = None, verbose: bool = False
+    mdp: MDP, tol: float | None = None, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
     """Evaluate a policy exactly and improve it, keeping tied actions. Arguments as for `solve`."""
     return _solution("policy_iteration", mdp, tol, max_iter, verbose)
@@ -116,17 +119,17 @@ def evaluate_policy(mdp: MDP, policy: Data, *, sweeps: int | None = None) -> Arr
             "while its rewards go on. Use a policy that ends, or a discount below 1."
         )
     error = (found.bounds.high - found.bounds.low).max() / 2
-    if not error <= DEFAULT_TOL * max(abs(found.values).max(), abs(mdp.R).max()):
+    if not error <= _DEFAULT_TOL * max(abs(found.values).max(), abs(mdp.R).max()):
         message = f"The policy runs so long that rounding may put its values off by {error:.2g}."
         warn(message, NotCertifiedWarning)
     return found.values
 
 
 def certify(
-    mdp: MDP, values: Data = None, policy: Data = None, *, tol: float = DEFAULT_TOL
+    mdp: MDP, values: Data = None, policy: Data = None, *, tol: float | None = None
 ) -> Certificate:
     """Whether values, a policy or both, from any source, are within `tol` of optimal everywhere."""
-    mdp, tol = check_mdp(mdp), check_tol(tol)
+    tol = tolerance(check_mdp(mdp), tol)
     if values is None and policy is None:
         raise ValueError("certify needs values, a policy or both.")
     if values is not None:
@@ -135,15 +138,34 @@ def certify(
             raise ValueError(f"values must have the shape ({mdp.n_states},); got {values.shape}.")
     if policy is not None:
         policy = policy_table(policy, mdp.available, mdp.terminal)
-    best = optimum_bounds(mdp, tol)
+    best = _optimum_bounds(mdp, tol)
     earned = best if policy is None else evaluate(mdp, policy).bounds
     return verdict.in_every_state(mdp, best, tol, values, policy, earned)
 
 
-def optimum_bounds(mdp: MDP, tol: float) -> Interval:
+def certify_from_start(mdp: MDP, policy: Array, tol: float | None) -> Certificate:
+    """Whether a table of probabilities is within `tol` of optimal from where episodes begin."""
+    earned, bar = evaluate(mdp, policy).bounds, tolerance(mdp, tol)
+    found = verdict.from_start(mdp, _optimum_bounds(mdp, bar), bar, policy, earned)
+    # A distant reward is discounted to almost nothing, and then any policy is within the default.
+    finer = max(_RELATIVE_TOL * abs(found.dual or 0), _DEFAULT_TOL * bar)
+    if tol is not None or not found.ok or finer >= bar:
+        return found
+    closer = verdict.from_start(mdp, _optimum_bounds(mdp, finer), finer, policy, earned)
+    return found if closer.status == "undecided" else closer
+
+
+def tolerance(mdp: MDP, tol: float | None) -> float:
+    """`tol`, or a default that falls with tiny rewards, so that their unit lets no policy pass."""
+    if tol is not None:
+        return check_tol(tol)
+    return min(_DEFAULT_TOL, _RELATIVE_TOL * float(abs(mdp.R).max())) or _DEFAULT_TOL
+
+
+def _optimum_bounds(mdp: MDP, tol: float) -> Interval:
     """Proven bounds on the optimal values, tight enough to judge by `tol` if rounding allows."""
     share = 0.01 if mdp.discount < 1 else 0.5
-    return _plan("solve", mdp, share * min(tol, DEFAULT_TOL), _MAX_ITER, Progress()).best
+    return _plan("solve", mdp, share * min(tol, _DEFAULT_TOL), _MAX_ITER, Progress()).best
 
 
 class _Plan(NamedTuple):
@@ -175,8 +197,10 @@ def _plan(method: str, mdp: MDP, tol: float, max_iter: int, progress: Progress) 
     return _Plan(values, values[:, None] + backup.value, policy, earned, best, n_iter)
 
 
-def _solution(method: str, mdp: MDP, tol: float, max_iter: int | None, verbose: bool) -> Solution:
-    mdp, tol, max_iter = check_mdp(mdp), check_tol(tol), check_max_iter(max_iter, _MAX_ITER)
+def _solution(
+    method: str, mdp: MDP, tol: float | None, max_iter: int | None, verbose: bool
+) -> Solution:
+    tol, max_iter = tolerance(check_mdp(mdp), tol), check_max_iter(max_iter, _MAX_ITER)
     progress = Progress(method, verbose)
     plan = _plan(method, mdp, tol, max_iter, progress)
     table = as_probabilities(plan.policy, mdp.n_actions)

@@ -20,7 +20,6 @@ from tightfit.rl.agents.episodes import EpisodeLog, TabularEnv
 from tightfit.rl.agents.learner import NO_LEARNING, LearnerState, UpdateRule
 from tightfit.rl.agents.observations import Bins, Observations
 from tightfit.rl.mdp import MDP
-from tightfit.rl.planning import DEFAULT_TOL
 from tightfit.rl.problem.process import policy_table
 
 _DEFAULT_DISCOUNT = 0.99
@@ -79,11 +78,11 @@ class Agent(CertifiedEstimator):
         if not isinstance(env, MDP):
             return self.evaluate(env)
         policy = self._policy_in(TabularEnv(env, None, None))
-        found = self._certify_model(env, policy, tol or DEFAULT_TOL)
+        found = self._certify_model(env, policy, tol)
         note = f"The agent learned at discount {self.discount_}, and the MDP's is {env.discount}."
         return found._with(note=note if env.discount != self.discount_ else "")
 
-    def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
+    def _certify_model(self, mdp: MDP, policy: Array, tol: float | None) -> Certificate:
         raise NotImplementedError
 
     def _read_spaces(self, env: Any, max_steps: int | None) -> TabularEnv:

@@ -13,7 +13,7 @@ from tightfit.rl.agents import learner, rules
 from tightfit.rl.agents.base import Agent
 from tightfit.rl.agents.schedules import ExponentialDecay, LinearDecay
 from tightfit.rl.mdp import MDP
-from tightfit.rl.planning import optimum_bounds
+from tightfit.rl.planning import certify_from_start, tolerance
 from tightfit.rl.problem import verdict
 from tightfit.rl.problem.policy import evaluate
 from tightfit.rl.problem.process import policy_table
@@ -78,10 +78,8 @@ class ControlAgent(Agent):
     def _method(self) -> learner.UpdateRule:
         return learner.UpdateRule(self._rule, self.discount_)
 
-    def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
-        best, earned = optimum_bounds(mdp, tol), evaluate(mdp, policy).bounds
-        found = verdict.from_start(mdp, best, tol, policy, earned)
-        return found._with(not_covered=["the action values q_"])
+    def _certify_model(self, mdp: MDP, policy: Array, tol: float | None) -> Certificate:
+        return certify_from_start(mdp, policy, tol)._with(not_covered=["the action values q_"])
 
     def _n_actions(self) -> int:
         return int(self.q_.shape[1])
@@ -173,9 +171,10 @@ class PredictionAgent(Agent):
     def _method(self) -> learner.UpdateRule:
         raise NotImplementedError
 
-    def _certify_model(self, mdp: MDP, policy: Array, tol: float) -> Certificate:
+    def _certify_model(self, mdp: MDP, policy: Array, tol: float | None) -> Certificate:
         self._check_state()
-        found = verdict.of_predictions(mdp, self.values_, evaluate(mdp, policy).bounds, tol)
+        true = evaluate(mdp, policy).bounds
+        found = verdict.of_predictions(mdp, self.values_, true, tolerance(mdp, tol))
         unseen = np.count_nonzero((self.visits_ == 0) & ~mdp.terminal)
         note = f"The agent never visited {unseen:,} of the states, which count too."
         return found._with(note=note if unseen else "")
