@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 
 import pytest
 
@@ -43,3 +45,11 @@ def test_bad_input(cli, arguments, message):
     code, out, err = cli("rl", *arguments)
     assert (code, out) == (2, "")
     assert message in err
+
+
+def test_a_pipe_that_has_no_arrows_gets_ascii(cli, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", pipe)
+    assert cli("rl", "FrozenLake-v1").code == 0
+    assert b"< ^ ^ ^" in pipe.buffer.getvalue()
+    assert b"\\u" not in pipe.buffer.getvalue()

@@ -10,9 +10,11 @@ import typer
 
 from tightfit.app import console, options
 from tightfit.core.extras import require_extra
+from tightfit.core.progress import printable
 
 _STATES_SHOWN = 600
 _STATES_PER_LINE = 25
+_ASCII_ARROWS = str.maketrans("↑→↓←", "^>v<")
 
 AgentName = Literal["QLearning", "SARSA", "ExpectedSARSA", "MonteCarloControl"]
 Rate = Annotated[
@@ -135,8 +137,10 @@ def _numbers(option: str, text: str | None, kind: type = float) -> list[Any] | N
 def _policy_lines(actions: list[int], mdp: Any) -> list[str]:
     if mdp is not None and mdp.grid is not None:
         cells, width = "".join(mdp.grid), len(mdp.grid[0])
-        marks = [cells[s] if mdp.terminal[s] else mdp.arrows[a] for s, a in enumerate(actions)]
-        marks = [cell if cell == "C" else mark for cell, mark in zip(cells, marks, strict=True)]
+        arrows = mdp.arrows.translate({} if printable(mdp.arrows) == mdp.arrows else _ASCII_ARROWS)
+        # Gymnasium's cliff is not terminal, but nobody ever stands on it.
+        states = zip(cells, mdp.terminal, actions, strict=True)
+        marks = [cell if ends or cell == "C" else arrows[action] for cell, ends, action in states]
         return [" ".join(marks[first : first + width]) for first in range(0, len(marks), width)]
     lines, shown = ["state  actions, from that state on"], actions[:_STATES_SHOWN]
     for first in range(0, len(shown), _STATES_PER_LINE):
