@@ -79,3 +79,12 @@ def test_tol_is_what_the_gap_has_to_reach(cli, ridge):
     record = json.loads(out)
     assert (code, list(record), record["certificate"]["tol"]) == (0, ["rows", "certificate"], 0.01)
     assert [cli("verify", *ridge, "--tol", tol).code for tol in (0, "nan", "inf")] == [2] * 3
+
+
+def test_edited_intervals_are_named_as_not_covered(cli, ridge):
+    model = tightfit.load(ridge[0])
+    model[0].target_["errors"] = [0.0] * 30
+    tightfit.save(model, ridge[0])
+    last = cli("verify", *ridge).out.splitlines()[-1]
+    assert last.startswith("Not covered: ")
+    assert "the encoding of the columns; the intervals" in last

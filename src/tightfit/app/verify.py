@@ -40,6 +40,7 @@ def verify(
     cells, y = saved.labelled(read(), target)
     X, notes = saved.features(cells)
     certificate = verification.verify(saved.model, X, y, tol=tol)
+    certificate = certificate._with(not_covered=saved.not_covered())
 
     console.tell(*notes)
     failed = certificate.status in ("refuted", "undecided")

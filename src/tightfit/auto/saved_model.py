@@ -95,6 +95,11 @@ class SavedModel:
             columns["lower"], columns["upper"] = self.model.predict_interval(X, level)
         return columns, []
 
+    def not_covered(self) -> list[str]:
+        """What `answers` relies on besides `model`, whose certificate says nothing of it."""
+        encoding = ["the encoding of the columns"] * (self._encoder is not None)
+        return encoding + ["the intervals that predict writes"] * ("errors" in self._target)
+
     def _spell(self, predictions: Array) -> list[Any]:
         labels = labels_of(self._target)
         return [labels.get(value, value) for value in predictions.tolist()]
