@@ -14,7 +14,7 @@ import polars as pl
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.process import in_fresh_process
 from tightfit.app.main import run
-from tightfit.auto.trial import Trial
+from tightfit.auto.search import Trial
 
 _ROWS = 1_000_000
 _BUDGET_SECONDS = 60

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from tightfit.app.embed import METHODS
 from tightfit.app.embedding import build
+from tightfit.app.table_commands import METHODS
 from tightfit.core import extras
 
 X = np.random.default_rng(0).normal(size=(40, 3)) @ [[2, 1, 0], [0, 1, 1], [0, 0, 1]]

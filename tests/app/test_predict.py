@@ -7,7 +7,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 import tightfit
-from tightfit.app import csv_output
+from tightfit.app import console
 
 
 def predictions(text):
@@ -112,7 +112,7 @@ def test_too_few_rows_give_no_interval_and_say_so(cli, write, tmp_path):
 @pytest.mark.parametrize("label", ["a;=1+1;", "a\t@x", "a\r=1+1", "a\n -1+1"])
 @pytest.mark.parametrize("separator", ",;\t")
 def test_no_formula_starts_inside_a_header_however_it_is_split(label, separator):
-    text = csv_output.table({"prediction": [label], f"probability_{label}": ["0.5"]})
+    text = console.as_csv({"prediction": [label], f"probability_{label}": ["0.5"]})
     cells = [
         c for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator) for c in row
     ]

@@ -9,9 +9,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
 from tightfit.auto.candidates import CANDIDATES, Candidate
-from tightfit.auto.report import importance
-from tightfit.auto.report.charts import calibration
-from tightfit.auto.report.errors import confusion
+from tightfit.auto.report import calibration, confusion
 
 
 class Page(HTMLParser):
@@ -139,7 +137,7 @@ def test_a_column_of_several_features_is_shuffled_as_one(report, write, offer, c
 
 
 def test_columns_that_there_was_no_time_to_shuffle_are_counted(report, penguins, monkeypatch):
-    monkeypatch.setattr(importance, "_MOST_SECONDS", 0)
+    monkeypatch.setattr("tightfit.auto.report._MOST_SECONDS", 0)
     page, _ = report(penguins, "--target", "body_mass_g")
     assert "last 6 columns could be shuffled" in page.text
 

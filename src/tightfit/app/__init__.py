@@ -1,5 +1,5 @@
 """The command line: thin commands over `auto`.
 
-The commands' files load for `--help`, with `auto`'s `candidates`, `metrics` and `messages`. So
-these import NumPy, Polars, scikit-learn and the models only inside functions.
+The commands' files load for `--help`, with `auto.candidates`, `auto.metrics` and `tables.wording`.
+So these import NumPy, Polars, scikit-learn and the models only inside functions.
 """

@@ -1,22 +1,30 @@
-"""Writing to the terminal. Lines are plain text, so nothing in a user's table acts as markup."""
+"""The commands' output. It is plain text, so nothing in a user's table acts as markup or code."""
 
+import csv
+import io
 import json
 import re
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len
 
-from tightfit.auto.messages import escape_controls, one_line
 from tightfit.core.progress import on_compiling, printable
+from tightfit.tables.wording import escape_controls, one_line
 
 _SECONDS_BETWEEN_LINES = 2.0
 _BAR_WIDTH = 20
+_SIGNS = r"\s*[=+\-@＝＋－＠]"
+_FORMULA = re.compile(f"{_SIGNS}.", re.DOTALL)
+# Where spreadsheets split at semicolons or tabs, quotes no longer hold a cell together.
+_INNER_FORMULA = re.compile(rf'([;\t\r\n])(?=[\s"]*{_SIGNS})')
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def show(*lines: object) -> None:
@@ -96,3 +104,39 @@ def notices() -> Iterator[None]:
     with warnings.catch_warnings(), on_compiling(lambda: once(compiling)):
         warnings.showwarning = lambda message, *_, **__: once(f"Warning: {one_line(message)}")
         yield
+
+
+def as_csv(columns: Mapping[str, Iterable[object]]) -> str:
+    """CSV that a spreadsheet shows and does not run: a formula gets an apostrophe in front."""
+    rows = [
+        list(map(_without_formula, row)) for row in (columns, *zip(*columns.values(), strict=True))
+    ]
+    splits = any(";" in cell or not cell.isprintable() for row in rows for cell in row)
+    if splits:
+        rows = [[_INNER_FORMULA.sub(r"\1'", cell) for cell in row] for row in rows]
+    text = io.StringIO()
+    writer = csv.writer(
+        text, lineterminator="\n", quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL
+    )
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def write_csv(columns: Mapping[str, Iterable[object]], out: Path | None) -> None:
+    """`as_csv` as UTF-8 in any locale, in the file `out` or else on standard output."""
+    from tightfit.storage.atomic import atomic_write
+
+    if out is not None:
+        with atomic_write(out) as file:
+            file.write(as_csv(columns).encode())
+        return
+    # A pipe may take only part of a write, when its reader leaves.
+    remaining = memoryview(escape_controls(as_csv(columns)).encode())
+    while remaining:
+        remaining = remaining[sys.stdout.buffer.write(remaining) :]
+    sys.stdout.buffer.flush()
+
+
+def _without_formula(value: object) -> str:
+    cell = str(value)
+    return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell

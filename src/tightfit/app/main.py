@@ -10,15 +10,11 @@ import typer
 
 from tightfit import __version__
 from tightfit.app import console
-from tightfit.app.embed import embed
-from tightfit.app.fit import complete_time_order, fit
-from tightfit.app.inspect import inspect
-from tightfit.app.predict import predict
 from tightfit.app.rl import rl
 from tightfit.app.solve import solve
-from tightfit.app.verify import verify
+from tightfit.app.table_commands import complete_time_order, embed, fit, inspect, predict, verify
 from tightfit.app.words import words
-from tightfit.auto.messages import one_line
+from tightfit.tables.wording import one_line
 
 BAD_INPUT = 2
 # Python's own code for a crash is 1, which `verify` gives to a refuted model.

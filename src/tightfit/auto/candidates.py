@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, Literal, TypeAlias
 
-from tightfit.auto.messages import look_up
 from tightfit.auto.metrics import CLASSIFICATION, REGRESSION
 from tightfit.core.names import resolve
+from tightfit.tables.wording import look_up
 
 Params: TypeAlias = Mapping[str, Any]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import Split
-from tightfit.auto.trial import Fold, Outcome, Runner, Trial
+from tightfit.auto.search import Fold, Outcome, Runner, Trial
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.core.extras import require_extra
 

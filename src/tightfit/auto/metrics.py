@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from tightfit.auto.messages import look_up
+from tightfit.tables.wording import look_up
 
 # As in `tables.target`, which `--help` must not wait for.
 CLASSIFICATION, REGRESSION = "classification", "regression"

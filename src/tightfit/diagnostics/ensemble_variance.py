@@ -24,7 +24,7 @@ from tightfit.core.data import draw_seed
 from tightfit.core.parameters import check_integer
 from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
-from tightfit.diagnostics.experiment import Experiment, ObservedRows, as_rows, classes_of, named
+from tightfit.diagnostics.decomposition import Experiment, ObservedRows, as_rows, classes_of, named
 from tightfit.trees.ensembles.bagging import Bagging
 from tightfit.trees.ensembles.base import member_values
 from tightfit.trees.forest.estimator import Forest

@@ -3,7 +3,7 @@ from tightfit.plot.curves import convergence as convergence
 from tightfit.plot.curves import learning_curve as learning_curve
 from tightfit.plot.curves import losses as losses
 from tightfit.plot.curves import regularization_path as regularization_path
-from tightfit.plot.grid import gridworld as gridworld
 from tightfit.plot.kkt_point import kkt as kkt
-from tightfit.plot.scatter import decision_boundary as decision_boundary
-from tightfit.plot.scatter import embedding as embedding
+from tightfit.plot.plane import decision_boundary as decision_boundary
+from tightfit.plot.plane import embedding as embedding
+from tightfit.plot.plane import gridworld as gridworld

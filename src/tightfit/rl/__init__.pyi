@@ -7,10 +7,10 @@ from tightfit.rl.agents.estimator import TDPrediction as TDPrediction
 from tightfit.rl.agents.observations import Bins as Bins
 from tightfit.rl.agents.schedules import ExponentialDecay as ExponentialDecay
 from tightfit.rl.agents.schedules import LinearDecay as LinearDecay
-from tightfit.rl.builders import gambler as gambler
-from tightfit.rl.builders import gridworld as gridworld
-from tightfit.rl.builders import random_walk as random_walk
 from tightfit.rl.mdp import MDP as MDP
+from tightfit.rl.mdp import gambler as gambler
+from tightfit.rl.mdp import gridworld as gridworld
+from tightfit.rl.mdp import random_walk as random_walk
 from tightfit.rl.planning import Solution as Solution
 from tightfit.rl.planning import certify as certify
 from tightfit.rl.planning import evaluate_policy as evaluate_policy

@@ -13,7 +13,7 @@ from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
-from tightfit.tables import columns, features, target
+from tightfit.tables import columns, target
 from tightfit.tables.columns import Column
 from tightfit.tables.frames import as_table
 from tightfit.tables.reading import Hints, Markers, Reading, decide, follow, listed
@@ -63,7 +63,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     decimal: str | None = None
     date_order: str | None = None
     missing: Markers = None
-    output: str = features.SCALED
+    output: str = columns.SCALED
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide what each column is, and learn its scaling or its categories. y is not used."""
@@ -76,7 +76,9 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "mass", "mass is missing" and "island=Dream"."""
         check_is_fitted(self)
-        names = [name for column in self._used() for name in features.names(column, self._output_)]
+        names = [
+            name for column in self._used() for name in columns.feature_names(column, self._output_)
+        ]
         return np.array(names, dtype=object)
 
     @property
@@ -104,10 +106,10 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
 
     def _learn(self, reading: Reading) -> Self:
         """Fit to rows that are already read, as a fold does."""
-        output = check_choice("output", self.output, features.OUTPUTS)
+        output = check_choice("output", self.output, columns.OUTPUTS)
         learnt = {c["name"]: c for c in reading.columns}
         for name, values in reading.values.items():
-            learnt[name] = features.learn(learnt[name], values, output)
+            learnt[name] = columns.learn(learnt[name], values, output)
         self.columns_ = list(learnt.values())
         self.notes_ = list(reading.notes)
         self.target_: target.Target | None = None
@@ -128,10 +130,10 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         return follow(table, self._used(), hints.with_markers(self._markers_))
 
     def _encode(self, reading: Reading) -> Data:
-        pieces = features.pieces(self._used(), reading.values)
-        if self._output_ == features.RAW:
-            return pl.DataFrame([features.raw(*piece) for piece in pieces])
-        widths = [len(features.names(column, self._output_)) for column, _ in pieces]
+        pieces = columns.pieces(self._used(), reading.values)
+        if self._output_ == columns.RAW:
+            return pl.DataFrame([columns.raw(*piece) for piece in pieces])
+        widths = [len(columns.feature_names(column, self._output_)) for column, _ in pieces]
         n_rows, n_features = len(pieces[0][1]), sum(widths)
         require_memory(
             8 * n_rows * n_features,
@@ -140,7 +142,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         )
         matrix = np.zeros((n_rows, n_features))
         for (column, cells), width, end in zip(pieces, widths, np.cumsum(widths), strict=True):
-            features.write(column, cells, self._output_, matrix[:, end - width : end])
+            columns.write_features(column, cells, self._output_, matrix[:, end - width : end])
         return matrix
 
     def _used(self) -> list[Column]:
@@ -153,8 +155,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             raise ValueError("columns_ does not describe a table's columns")
         if len(set(self.feature_names_in_)) < len(self.columns_) or not self._used():
             raise ValueError("columns_ repeats a name or uses no column")
-        check_choice("output", self._output_, features.OUTPUTS)
-        if not all(features.is_learnt(column, self._output_) for column in self._used()):
+        check_choice("output", self._output_, columns.OUTPUTS)
+        if not all(columns.is_learnt(column, self._output_) for column in self._used()):
             raise ValueError("columns_ lacks a column's scaling or categories")
         if (record := getattr(self, "target_", {})) is not None and not target.is_valid(record):
             raise ValueError("target_ does not describe a target column")

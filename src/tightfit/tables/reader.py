@@ -13,7 +13,7 @@ from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
 from tightfit.tables import dates
-from tightfit.tables.formats import delimited, typed, workbooks
+from tightfit.tables.formats import delimited, typed
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.numbers import Numerals, only
 from tightfit.tables.reading import Conventions, Hints, Markers, Values
@@ -118,7 +118,7 @@ def read_cells(
     size, source = path.stat().st_size, f"The table {str(path)!r}"
     require_memory(_MEMORY_PER_BYTE * size, f"Reading {str(path)!r}", "Use a sample of its rows.")
     if path.suffix.lower() in _WORKBOOKS:
-        cells = workbooks.read_sheet(path, sheet, header_line, keep_gaps)
+        cells = typed.read_sheet(path, sheet, header_line, keep_gaps)
     elif sheet is not None:
         raise ValueError(f"--sheet is for workbooks, and {str(path)!r} is not named like one.")
     elif path.suffix.lower() in _PARQUET:

@@ -9,12 +9,18 @@ import polars as pl
 
 from tightfit.core.parameters import choice
 from tightfit.core.types import Array
-from tightfit.tables import columns
-from tightfit.tables.columns import Column
-from tightfit.tables.dates import DATE_ORDERS, ORDER_NAMES, YEAR_FIRST, Dates, holds_dates
+from tightfit.tables.columns import LEFT_OUT_BECAUSE, Column, kind_of
+from tightfit.tables.dates import (
+    DATE_ORDERS,
+    ORDER_NAMES,
+    YEAR_FIRST,
+    Dates,
+    holds_dates,
+    narrowest,
+)
 from tightfit.tables.frames import Table, find_column, match_name, plain_column
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, only
-from tightfit.tables.text import Strings, category_codes, is_missing, trim
+from tightfit.tables.text import Strings, category_codes, group_spellings, is_missing, trim
 from tightfit.tables.wording import counted, first_few, quoted
 
 # A column that has been read: float64 with NaN, datetime64 with NaT, or text.
@@ -23,6 +29,9 @@ Markers: TypeAlias = str | float | Iterable[str | float] | None
 
 _Interpreted: TypeAlias = Numerals | Dates | Strings
 _READERS: dict[str, Any] = {"number": Numerals, "date": Dates, "category": Strings.of}
+Fact: TypeAlias = dict[str, Any]
+
+_COMMONEST = 5
 
 
 @dataclass(frozen=True)
@@ -129,10 +138,10 @@ def decide(
         record: Column = {"name": name, "kind": "dropped", "used": False}
         if name not in drop:
             values, strays, read_by = conventions.read(name)
-            kind, remarks = columns.kind_of(name, values, name in categorical)
+            kind, remarks = kind_of(name, values, name in categorical)
             record |= {"kind": kind, **read_by, "missing": int(is_missing(values).sum())}
             notes += strays + remarks
-            if kind not in columns.LEFT_OUT_BECAUSE:
+            if kind not in LEFT_OUT_BECAUSE:
                 record["used"], used[name] = True, values
         records.append(record)
     return Reading(records, used, notes + conventions.notes())
@@ -198,3 +207,41 @@ def _unseen_categories(column: Column, text: Strings) -> list[str]:
         f"In {quoted(column['name'])}, {counted(unseen.total(), 'cell')} had a category that the "
         f"model does not know: {first_few(unseen)}."
     ]
+
+
+def column_facts(reading: Reading) -> list[Fact]:
+    """Plain values for each column: `name`, `kind`, `used`, `missing`, and more by its kind."""
+    facts = []
+    for column in reading.columns:
+        fact = {key: column.get(key) for key in ("name", "kind", "used", "missing")}
+        if column["used"]:
+            fact |= _of_values(reading.values[column["name"]])
+        else:
+            fact["reason"] = LEFT_OUT_BECAUSE.get(column["kind"], "an option says so")
+        facts.append(fact)
+    return facts
+
+
+def summary_of(fact: Fact) -> str:
+    """A column's range, its commonest categories, or why it is left out."""
+    if not fact["used"]:
+        return f"left out: {fact['reason']}"
+    if fact["kind"] == "category":
+        count = counted(fact["distinct"], "category", "categories")
+        return f"{count}: {first_few(fact['commonest'], 3)}"
+    style = ".7g" if fact["kind"] == "number" else ""
+    return f"{fact['min']:{style}} to {fact['max']:{style}}"
+
+
+def _of_values(values: Values) -> Fact:
+    if isinstance(values, Strings):
+        spellings = [group[0] for group in group_spellings(values.counts())]
+        return {"distinct": len(spellings), "commonest": spellings[:_COMMONEST]}
+    present = values[~np.isnan(values)]
+    distinct = np.unique(present)
+    if values.dtype.kind == "M":
+        moments = narrowest(distinct)
+        return {"distinct": len(distinct), "min": str(moments[0]), "max": str(moments[-1])}
+    # Dividing first keeps the sum of very large numbers in range.
+    (least, most), mean = distinct[[0, -1]].tolist(), float(np.sum(present / len(present)))
+    return {"distinct": len(distinct), "min": least, "max": most, "mean": mean}

@@ -1,10 +1,16 @@
-"""Phrases that messages about tables share."""
+"""Phrases that messages about tables share, and users' text made safe to show."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
+from typing import TypeVar
 
 _LONGEST_QUOTE = 60
+T = TypeVar("T")
+
+# Control characters, and the marks that reverse the direction of the text after them.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -39,3 +45,21 @@ def unreadable(name: str, cells: Counter[str], wanted: str) -> list[str]:
         f"In {quoted(name)}, {counted(cells.total(), 'cell')} could not be read as {wanted} "
         f"and counted as missing: {first_few(cells)}."
     ]
+
+
+def escape_controls(text: str) -> str:
+    """`text` with whatever a terminal or a browser would obey spelled out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(message: object) -> str:
+    """A message with its line breaks closed up."""
+    return re.sub(r"\s*\n\s*", " ", str(message)).strip()
+
+
+def look_up(name: str, choices: Mapping[str, T], noun: str) -> T:
+    """The choice of this name, in any letter case, with hyphens or underscores."""
+    for key, choice in choices.items():
+        if key.lower().replace("-", "_") == name.lower().replace("-", "_"):
+            return choice
+    raise ValueError(f"There is no {noun} called {name!r}. Choose from {', '.join(choices)}.")

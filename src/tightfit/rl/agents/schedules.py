@@ -57,7 +57,7 @@ class ExponentialDecay(Schedule):
         return np.asarray(self.start ** (1 - progress) * self.end**progress)
 
 
-def rates(name: str, rate: Any, episodes: int) -> Array:
+def episode_rates(name: str, rate: Any, episodes: int) -> Array:
     """A rate for each episode, from a number, a schedule or a function of its number."""
     if isinstance(rate, Schedule):
         return rate.rates(episodes)

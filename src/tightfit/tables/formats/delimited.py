@@ -8,9 +8,19 @@ from functools import partial
 
 import polars as pl
 
-from tightfit.tables.formats import layout
-from tightfit.tables.formats.cells import Cells, from_rows
-from tightfit.tables.formats.layout import SPACES, Record, is_number, names_below_remarks
+from tightfit.tables.formats.cells import (
+    SAMPLE_ROWS,
+    SPACES,
+    Cells,
+    Record,
+    from_rows,
+    is_number,
+    names_below_remarks,
+    number_places,
+    records,
+    top_rows,
+    usual_width,
+)
 
 # In a tie the earlier wins: commas inside cells are far commoner than the others.
 _SEPARATORS = ("\t", ";", "|", ",")
@@ -32,18 +42,18 @@ def read_delimited(
     character = _SEPARATOR_NAMES.get(separator, separator)
     if len(character) != 1 or character in '"\r\n':
         raise ValueError(f"The separator must be one character, tab or space; got {separator!r}.")
-    rows_from = partial(layout.records, lines, character)
+    rows_from = partial(records, lines, character)
     in_bulk = partial(_regular_batches, lines, character)
     return from_rows(source, rows_from, header_line, keep_gaps, in_bulk)
 
 
 def _find_separator(lines: Sequence[str], first_line: int) -> str:
     """The separator that gives the most rows one and the same number of cells."""
-    head = lines[first_line - 1 : first_line + 2 * layout.SAMPLE_ROWS]
+    head = lines[first_line - 1 : first_line + 2 * SAMPLE_ROWS]
     agreeing = {separator: _agreeing_rows(head, separator) for separator in _SEPARATORS}
     best = max(_SEPARATORS, key=agreeing.__getitem__)
     if _agreeing_rows(head, SPACES) >= max(1, agreeing[best] + (best == "\t")):
-        rows = layout.top_rows(_readable_records(head, SPACES))
+        rows = top_rows(_readable_records(head, SPACES))
         cells = (cell for row in rows for cell in row.cells)
         no_rival = best == "\t" or not agreeing[best] or (best == "," and _commas_are_marks(cells))
         if no_rival and _is_spaced_table(rows):
@@ -57,7 +67,7 @@ def _find_separator(lines: Sequence[str], first_line: int) -> str:
 def _readable_records(head: Sequence[str], separator: str) -> Iterator[Record]:
     # The head may end inside a quoted cell, and a wrong separator leaves quotes unpaired.
     with suppress(ValueError):
-        yield from layout.records(head, separator)
+        yield from records(head, separator)
 
 
 def _agreeing_rows(head: Sequence[str], separator: str) -> int:
@@ -74,8 +84,8 @@ def _commas_are_marks(cells: Iterable[str]) -> bool:
 
 def _is_spaced_table(rows: Sequence[Record]) -> bool:
     """Without columns of numbers it is more likely one column of phrases."""
-    width = layout.usual_width(rows)
-    numeric = layout.number_places([row for row in rows if len(row.cells) == width][1:])
+    width = usual_width(rows)
+    numeric = number_places([row for row in rows if len(row.cells) == width][1:])
     if len(rows[0].cells) == width:
         return bool(numeric) or any(map(is_number, rows[-1].cells)) or names_below_remarks(rows) > 0
     return names_below_remarks(rows) > 0 or (len(rows[0].cells) > 1 and len(numeric) > 1)
