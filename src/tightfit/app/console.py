@@ -3,20 +3,25 @@
 import csv
 import io
 import json
+import os
 import re
 import sys
+import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Final
 
-from rich.cells import cell_len
+import typer
+from rich.cells import cell_len, set_cell_size
 
 from tightfit.core.progress import on_compiling, printable
 from tightfit.tables.wording import escape_controls, one_line
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 _SECONDS_BETWEEN_LINES = 2.0
 _BAR_WIDTH = 20
@@ -51,11 +56,7 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
     cells = [[printable(escape_controls(re.sub(r"\s", " ", cell))) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        show(
-            "  ".join(
-                c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)
-            ).rstrip()
-        )
+        show("  ".join(map(set_cell_size, row, widths)).rstrip())
 
 
 @contextmanager
@@ -115,10 +116,8 @@ def as_csv(columns: Mapping[str, Iterable[object]]) -> str:
     if splits:
         rows = [[_INNER_FORMULA.sub(r"\1'", cell) for cell in row] for row in rows]
     text = io.StringIO()
-    writer = csv.writer(
-        text, lineterminator="\n", quoting=csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL
-    )
-    writer.writerows(rows)
+    quoting: Final = csv.QUOTE_ALL if splits else csv.QUOTE_MINIMAL
+    csv.writer(text, lineterminator="\n", quoting=quoting).writerows(rows)
     return text.getvalue()
 
 
@@ -140,3 +139,28 @@ def write_csv(columns: Mapping[str, Iterable[object]], out: Path | None) -> None
 def _without_formula(value: object) -> str:
     cell = str(value)
     return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
+
+
+def check_outputs(*inputs: Path, **outputs: Path | None) -> None:
+    """Refuse, before any work is done, files to write that clash or cannot be written."""
+    options: dict[Path, str] = {}
+    for option, path in outputs.items():
+        if path is not None:
+            _check_output(f"--{option} {str(path)!r}", path, inputs)
+            if (other := options.setdefault(path.resolve(), option)) != option:
+                raise ValueError(f"--{other} and --{option} name the same file. Give each its own.")
+
+
+def _check_output(named: str, out: Path, inputs: tuple[Path, ...]) -> None:
+    if out.is_file() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise ValueError(f"{named} is an input of this command. Choose another name.")
+    if out.is_dir():
+        raise ValueError(f"{named} is a folder. Add a file name.")
+    if out.exists() and not os.access(out, os.W_OK):
+        raise ValueError(f"Cannot write {named}: it is read-only.")
+    try:
+        # A device or a pipe is written to directly, and a file through another beside it.
+        if out.is_file() or not out.exists():
+            tempfile.TemporaryFile(dir=out.resolve().parent).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write in the folder of {named}: {error.strerror}.") from None

@@ -26,9 +26,8 @@ app = typer.Typer(add_completion=False, context_settings={"help_option_names": [
 for command in (fit, predict, verify, inspect, words, rl, embed):
     app.command()(command)
 # A formula may begin with a minus sign.
-app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})(
-    solve
-)
+_FORMULA_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+app.command(context_settings=_FORMULA_SETTINGS)(solve)
 
 
 def _show_version(wanted: bool) -> None:
@@ -49,9 +48,7 @@ def _program(
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit code."""
     try:
-        code = _dispatch(
-            complete_time_order(list(sys.argv[1:] if arguments is None else arguments))
-        )
+        code = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -69,12 +66,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    program = typer.main.get_command(app)
+    program, given = typer.main.get_command(app), complete_time_order(arguments or ["--help"])
     try:
-        with (
-            program.make_context("tightfit", arguments or ["--help"]) as context,
-            console.notices(),
-        ):
+        with program.make_context("tightfit", given) as context, console.notices():
             program.invoke(context)
     except typer.Exit as ending:
         return ending.exit_code

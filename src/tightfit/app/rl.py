@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from tightfit.app import console, options
+from tightfit.app import console
 from tightfit.core.extras import require_extra
 from tightfit.core.progress import printable
 
@@ -44,7 +44,7 @@ def rl(
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the agent.")] = None,
-    as_json: options.AsJson = False,
+    as_json: console.AsJson = False,
     bins: PerDimension = None,
     low: PerDimension = None,
     high: PerDimension = None,
@@ -56,8 +56,9 @@ def rl(
     """
     from tightfit import rl as library
     from tightfit import save, verify
+    from tightfit.rl.agents.observations import NeedsBinsError
 
-    options.check_outputs(out=out)
+    console.check_outputs(out=out)
     if bins is None and (low or high):
         raise ValueError("--low and --high are the limits of the bins, so they need --bins.")
     cut = _numbers("--bins", bins, int), _numbers("--low", low), _numbers("--high", high)
@@ -74,7 +75,10 @@ def rl(
             mdp = library.MDP.from_gymnasium(env, discount)
         except ValueError:
             mdp = None
-        _fit(learner, mdp or env, episodes, max_steps)
+        try:
+            learner.fit(mdp or env, episodes, max_steps=max_steps)
+        except NeedsBinsError as error:
+            raise ValueError(f"{error.args[0]} Give --bins, with --low and --high.") from None
         learner.verbose = False
         fresh = learner.evaluate(mdp or env, max_steps=max_steps, random_state=seed)
     if out is not None:
@@ -104,15 +108,6 @@ def _make(name: str, settings: list[str]) -> Any:
         # Gymnasium writes its warnings in colour.
         warnings.warn(re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)), stacklevel=1)
     return env
-
-
-def _fit(learner: Any, env: Any, episodes: int, max_steps: int | None) -> None:
-    from tightfit.rl.agents.observations import NeedsBinsError
-
-    try:
-        learner.fit(env, episodes, max_steps=max_steps)
-    except NeedsBinsError as error:
-        raise ValueError(f"{error.cause} Give --bins, with --low and --high.") from None
 
 
 def _setting(item: str) -> tuple[str, Any]:

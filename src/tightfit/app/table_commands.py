@@ -1,20 +1,35 @@
 """The commands that read a table: `inspect`, `fit`, `predict`, `verify` and `embed`."""
 
+import functools
 import math
 import shlex
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from inspect import Parameter, Signature, signature
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from tightfit.app import console, options
+from tightfit.app import console
 from tightfit.auto import candidates, metrics
 from tightfit.core.extras import require_extra
 from tightfit.tables.wording import counted, look_up
 
+TablePath = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="CSV or other text, xlsx, Parquet or LIBSVM.")
+]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'fit --out'.")]
+Drop = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Leave out; may be repeated.")
+]
+Categorical = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories; may be repeated.")
+]
+CsvPath = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
+]
 _MODELS = ", ".join(candidate.name for candidate in candidates.CANDIDATES)
 _METRICS = ", ".join(metric.name for metric in metrics.METRICS)
 NOT_CERTIFIED = 1
@@ -35,11 +50,48 @@ _NETWORKS = ("autoencoder", "vae", "vqvae")
 _PICTURES = (".png", ".svg", ".pdf")
 
 
-@options.reads_a_table
+def _reading(name: str, kind: Any, metavar: str, text: str, default: Any = None) -> Any:
+    option = typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the table")
+    annotation = Annotated[kind | None, option]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+_READING_OPTIONS = (
+    _reading("encoding", str, "NAME", "Such as cp1252 or gbk.", "utf-8"),
+    _reading("separator", str, "CHAR", "One character, tab or space; by default it is found."),
+    _reading("decimal", str, "MARK", "The decimal mark, . or , where the table does not show it."),
+    _reading("header_line", int, "N", "The line of names; by default the first below any titles."),
+    _reading("sheet", str, "NAME", "A sheet's name or number; by default the first with a table."),
+    _reading("date_order", str, "ORDER", "dmy, mdy or ymd, where 01/02/03 is ambiguous."),
+    _reading("missing", list[str], "VALUE", "Also means missing, such as -200; may be repeated."),
+)
+
+
+def _reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for reading. The command's last parameter, `read`, reads TABLE by them."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {option.name: arguments.pop(option.name) for option in _READING_OPTIONS}
+
+        def read(*, keep_gaps: bool = False) -> Any:
+            from tightfit.tables.reader import read_cells
+
+            return read_cells(arguments["table"], **given, keep_gaps=keep_gaps)
+
+        command(**arguments, read=read)
+
+    own = list(signature(command).parameters.values())[:-1]
+    with_options.__signature__ = Signature([*own, *_READING_OPTIONS])  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in (*own, *_READING_OPTIONS)}
+    return with_options
+
+
+@_reads_a_table
 def inspect(
-    table: options.TablePath,
-    as_json: options.AsJson = False,
-    categorical: options.Categorical = None,
+    table: TablePath,
+    as_json: console.AsJson = False,
+    categorical: Categorical = None,
     read: Any = None,
 ) -> None:
     """Show how a table is read: each column's kind, its gaps, and what is left out."""
@@ -59,10 +111,10 @@ def inspect(
         console.show("", *notes)
 
 
-@options.reads_a_table
+@_reads_a_table
 def fit(
     context: typer.Context,
-    table: options.TablePath,
+    table: TablePath,
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
     model: Annotated[
         list[str] | None,
@@ -79,8 +131,8 @@ def fit(
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"The score to compare by: {_METRICS}.")
     ] = None,
-    drop: options.Drop = None,
-    categorical: options.Categorical = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="For reading the table and comparing models.")
     ] = 60.0,
@@ -100,7 +152,7 @@ def fit(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Compare the models on a Dask cluster.")
     ] = None,
-    as_json: options.AsJson = False,
+    as_json: console.AsJson = False,
     read: Any = None,
 ) -> None:
     """Compare models on a table, refit the best, and certify it."""
@@ -110,7 +162,7 @@ def fit(
     if group is not None and time_order is not None:
         raise ValueError("--group and --time-order make different folds. Give one of them.")
     models, measure = candidates.named(model or []), metrics.named(metric) if metric else None
-    options.check_outputs(table, out=out, report=report)
+    console.check_outputs(table, out=out, report=report)
 
     from tightfit.auto import comparison, dataset
     from tightfit.storage.model_file import save
@@ -149,7 +201,7 @@ def fit(
         from tightfit.auto.report import write_report
 
         repeat = _command_line(context, "fit", [table], context.params)
-        reading = [option.name for option in options.READING_OPTIONS]
+        reading = [option.name for option in _READING_OPTIONS]
         recheck = _command_line(context, "verify", [out, table], reading) if out else None
         write_report(report, result, table, (repeat, recheck))
         note(f"Wrote the report to {report}.")
@@ -181,11 +233,11 @@ def _command_line(
     return shlex.join(words)
 
 
-@options.reads_a_table
+@_reads_a_table
 def predict(
-    model: options.ModelPath,
-    table: options.TablePath,
-    out: options.CsvPath = None,
+    model: ModelPath,
+    table: TablePath,
+    out: CsvPath = None,
     level: Annotated[
         float, typer.Option(metavar="SHARE", help="How often an interval should hold the truth.")
     ] = 0.9,
@@ -194,7 +246,7 @@ def predict(
     """Write CSV with each row's prediction, and its probabilities or interval."""
     if not 0 < level < 1:
         raise ValueError(f"--level must be between 0 and 1, such as 0.9; got {level:g}.")
-    options.check_outputs(model, table, out=out)
+    console.check_outputs(model, table, out=out)
 
     from tightfit.auto.saved_model import SavedModel
 
@@ -205,10 +257,10 @@ def predict(
     console.tell(*notes, *remarks)
 
 
-@options.reads_a_table
+@_reads_a_table
 def verify(
-    model: options.ModelPath,
-    table: options.TablePath,
+    model: ModelPath,
+    table: TablePath,
     target: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="The target column, if not the model's own."),
@@ -217,7 +269,7 @@ def verify(
         float | None,
         typer.Option(metavar="GAP", help="What to reach; by default, the default of its class."),
     ] = None,
-    as_json: options.AsJson = False,
+    as_json: console.AsJson = False,
     read: Any = None,
 ) -> None:
     """Work a model's certificate out afresh on its training table.
@@ -249,15 +301,15 @@ def verify(
         raise typer.Exit(NOT_CERTIFIED)
 
 
-@options.reads_a_table
+@_reads_a_table
 def embed(
-    table: options.TablePath,
+    table: TablePath,
     method: Annotated[str, typer.Option(metavar="NAME", help=", ".join(METHODS) + ".")] = "pca",
     color: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="Labels the rows, and is not used as a feature."),
     ] = None,
-    out: options.CsvPath = None,
+    out: CsvPath = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the rows, as .png, .svg or .pdf.")
     ] = None,
@@ -266,11 +318,11 @@ def embed(
         int | None,
         typer.Option(min=2, metavar="N", help="For methods with a graph; 10 by default."),
     ] = None,
-    drop: options.Drop = None,
+    drop: Drop = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For landmarks and networks.")
     ] = 0,
-    categorical: options.Categorical = None,
+    categorical: Categorical = None,
     read: Any = None,
 ) -> None:
     """Give each row a few coordinates that keep the table's shape, as CSV or a picture."""
@@ -280,7 +332,7 @@ def embed(
         require_extra("neural", f"--method {method}")
     if method == "lda" and color is None:
         raise ValueError("--method lda needs the classes: name them with --color.")
-    options.check_outputs(table, out=out, plot=plot)
+    console.check_outputs(table, out=out, plot=plot)
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot {str(plot)!r} must end in one of {', '.join(_PICTURES)}.")
 
@@ -292,20 +344,17 @@ def embed(
     cells = read()
     model = embedding.build(METHODS[method], len(cells.lines), neighbors, seed)
     name = color and find_column(color, cells.frame.columns)
-    encoder, reading = read_features(
-        cells, [*(drop or []), *filter(None, [name])], categorical or []
-    )
+    unused = [*(drop or []), *filter(None, [name])]
+    encoder, reading = read_features(cells, unused, categorical or [])
     labels = embedding.colours(cells.frame[name], cells.hints, method == "lda") if name else None
     console.tell(*cells.notes, *reading.notes)
-    points = embedding.embed_rows(
-        model, encoder._learn(reading)._encode(reading), labels, components
-    )
+    X = encoder._learn(reading)._encode(reading)
+    points = embedding.embed_rows(model, X, labels, components)
 
     columns = {"line": cells.lines} | {f"component {i}": x for i, x in enumerate(points.T, 1)}
     if name:
-        columns[f"{name} (table)" if name in columns else name] = Strings.of(
-            cells.frame[name]
-        ).cells("")
+        heading = f"{name} (table)" if name in columns else name
+        columns[heading] = Strings.of(cells.frame[name]).cells("")
     if plot is not None:
         embedding.draw(points, labels, name, METHODS[method], plot)
     if out is not None or plot is None:

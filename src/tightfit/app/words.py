@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tightfit.app import console, options
+from tightfit.app import console
 
 _NEIGHBOURS = 5
 _FORMATS = {".bin": "binary", ".tightfit": "model"}
@@ -45,7 +45,7 @@ def words(
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252 or gbk.")] = "utf-8",
 ) -> None:
     """Learn word vectors from a text file, with Word2Vec."""
-    options.check_outputs(corpus, out=out)
+    console.check_outputs(corpus, out=out)
 
     from tightfit.storage.model_file import save
     from tightfit.storage.word_vectors import save_word2vec_format

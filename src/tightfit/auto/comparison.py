@@ -78,10 +78,7 @@ def set_up(data: Dataset, models: Sequence[Candidate], metric: Metric | None, se
     """Without `models` or a `metric`, the usual ones for the table's task and size."""
     task = data.target["task"]
     metric = metric or next(metric for metric in METRICS if metric.task == task)
-    for name, suited in [
-        *((model.name, model.task) for model in models),
-        (metric.name, metric.task),
-    ]:
+    for name, suited in [(m.name, m.task) for m in models] + [(metric.name, metric.task)]:
         if suited != task:
             raise ValueError(
                 f"{name} is for {suited}, but predicting {data.target['name']!r} is {task}. "

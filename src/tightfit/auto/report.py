@@ -70,7 +70,8 @@ def write_report(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=_without_controls,
+        # HTML's escaping leaves the marks that would reverse the rest of a line.
+        finalize=lambda value: escape_controls(value) if type(value) is str else value,
     )
     templates.filters.update(counted=counted, summary=summary_of, figure=figure)
     templates.tests["warning"] = lambda note: note.startswith("Warning")
@@ -103,11 +104,6 @@ def _digest(table: Path) -> str | None:
         return None
     with table.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _without_controls(value: Any) -> Any:
-    """HTML's escaping leaves the marks that would reverse the rest of a line."""
-    return escape_controls(value) if type(value) is str else value
 
 
 @dataclass(frozen=True)

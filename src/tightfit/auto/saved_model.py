@@ -61,11 +61,7 @@ class SavedModel:
         target = {"task": REGRESSION, **self._target, "name": name or self._target["name"]}
         if not self._target and is_classifier(self.model):
             classes = self.model.classes_.tolist()
-            target |= {
-                "task": CLASSIFICATION,
-                "labels": list(map(str, classes)),
-                "classes": classes,
-            }
+            target.update(task=CLASSIFICATION, labels=list(map(str, classes)), classes=classes)
         hints = cells.hints.with_markers(getattr(self._encoder, "_markers_", None))
         cells, y = labelled_rows(replace(cells, hints=hints), target)
         if len(y) == 0:

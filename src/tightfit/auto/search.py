@@ -67,17 +67,15 @@ class Trial:
         with warnings.catch_warnings(action="ignore"):
             model = self.candidate.build(self.changes, self.seed, X, y).fit(X, y)
             predictions = scoring.predictions(model, X_test, self.metric)
-        uncertified = model.certificate_.status in ("refuted", "undecided")
-        return Outcome(predictions, uncertified)
+        return Outcome(predictions, model.certificate_.status in ("refuted", "undecided"))
 
     def fit(self, data: Dataset, rows: Array | None = None) -> Pipeline:
         """The model as it is kept, behind the encoding that it needs."""
         encoder, X = _learn_encoder(data, self.candidate.columns, rows)
         encoder.target_, y = data.target, data.y if rows is None else data.y[rows]
-        model = self.candidate.build(
-            {**self.changes, **self.candidate.refit_params}, self.seed, X, y
-        )
-        return Pipeline([("encoder", encoder), ("model", model.fit(X, y))])
+        changes = {**self.changes, **self.candidate.refit_params}
+        model = self.candidate.build(changes, self.seed, X, y).fit(X, y)
+        return Pipeline([("encoder", encoder), ("model", model)])
 
 
 class Runner:
@@ -128,21 +126,21 @@ class TrialSearch:
         self, runner: Runner, truth: list[Array], metric: Metric, show: OnProgress
     ) -> None:
         self.trials: list[Trial] = []
+        self._by_candidate: list[list[Trial]] = []
         self._runner, self._truth, self._metric, self._show = runner, truth, metric, show
         self._finished, self._end = 0, math.inf
 
     def run(self, candidates: Sequence[Candidate], seconds: float, seed: int) -> None:
         """Try what `seconds` allow, and at least until one trial has a score."""
         self._end = time.monotonic() + _SEARCH_SHARE * seconds
-        first, others = [], {}
         for candidate in candidates:
             changes = candidate.changes(self._metric.balances)
             trials = [Trial(candidate, one, self._metric, seed) for one in changes]
-            first.append(trials[0])
-            others[trials[0]] = trials[1:]
+            self._by_candidate.append(trials)
             self.trials += trials
+        others = {trials[0]: trials[1:] for trials in self._by_candidate}
         # Models that scale go first, so that a slow one cannot crowd them out.
-        first.sort(key=lambda trial: -(trial.candidate.max_rows or math.inf))
+        first = sorted(others, key=lambda trial: -(trial.candidate.max_rows or math.inf))
         self._run(first)
         self._run([more for trial in self.ranked(first) for more in others[trial]])
 
@@ -157,12 +155,12 @@ class TrialSearch:
 
     def best_of_each(self) -> list[Trial]:
         """Each candidate's best trial, in the candidates' order."""
-        return [best for trials in self._by_candidate() for best in self.ranked(trials)[:1]]
+        return [best for trials in self._by_candidate for best in self.ranked(trials)[:1]]
 
     def notes(self) -> list[str]:
         """What failed, was not certified, or was left out for want of time."""
         notes, untried, cut_short = [], [], []
-        for trials in self._by_candidate():
+        for trials in self._by_candidate:
             name, first = trials[0].candidate.name, trials[0]
             late = sum(isinstance(trial.failure, OutOfTimeError) for trial in trials)
             if best := self.ranked(trials)[:1]:
@@ -203,12 +201,6 @@ class TrialSearch:
             return math.inf
         left = self._end - time.monotonic()
         return left if self._finished == len(self.trials) - 1 else left / 2
-
-    def _by_candidate(self) -> list[list[Trial]]:
-        grouped: dict[str, list[Trial]] = {}
-        for trial in self.trials:
-            grouped.setdefault(trial.candidate.name, []).append(trial)
-        return list(grouped.values())
 
 
 def _skipped(name: str, failure: Exception | None) -> str:

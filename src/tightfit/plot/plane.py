@@ -124,13 +124,10 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     shades, top = ListedColormap(colours), len(classes) - 0.5
     ax.pcolormesh(*grid, answers, cmap=shades, vmin=-0.5, vmax=top, alpha=0.15, rasterized=True)
     area = marker_area(len(points))
-    entries: list[tuple[Any, object]] = [
-        (
-            ax.scatter(across[labels == label], up[labels == label], color=colour, s=area, lw=0),
-            label,
-        )
-        for label, colour in zip(classes, colours, strict=True)
-    ]
+    entries: list[tuple[Any, object]] = []
+    for label, colour in zip(classes, colours, strict=True):
+        own = labels == label
+        entries.append((ax.scatter(across[own], up[own], color=colour, s=area, lw=0), label))
     last = model[-1] if isinstance(model, Pipeline) else model
     if len(classes) == 2 and hasattr(model, "decision_function"):
         scores = model.decision_function(cells).reshape(_GRID, _GRID)

@@ -24,13 +24,11 @@ class MDPEnv(Env[int, int]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
-        """Begin an episode."""
         super().reset(seed=seed)
         self._state, self._steps = self._draw(self._cumulative_start), 0
         return self._state, self._info()
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        """Take an action."""
         mdp, state = self.mdp, self._state
         if state is None:
             raise error.ResetNeeded("Call reset before step.")

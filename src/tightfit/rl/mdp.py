@@ -61,7 +61,6 @@ class MDP(DecisionProcess):
 
 
 def check_mdp(mdp: Any) -> MDP:
-    """`mdp`, if it is one."""
     if not isinstance(mdp, MDP):
         raise TypeError(
             f"Expected an MDP; got {type(mdp).__name__}. For an environment, use "

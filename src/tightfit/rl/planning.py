@@ -165,7 +165,7 @@ def tolerance(mdp: MDP, tol: float | None) -> float:
 def _optimum_bounds(mdp: MDP, tol: float) -> Interval:
     """Proven bounds on the optimal values, tight enough to judge by `tol` if rounding allows."""
     share = 0.01 if mdp.discount < 1 else 0.5
-    return _plan("solve", mdp, share * min(tol, _DEFAULT_TOL), _MAX_ITER, Progress()).best
+    return _plan("solve", mdp, share * min(tol, tolerance(mdp, None)), _MAX_ITER, Progress()).best
 
 
 class _Plan(NamedTuple):

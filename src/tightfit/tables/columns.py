@@ -101,9 +101,8 @@ def _kind_of_text(text: Strings) -> str:
     if n_categories + (n_present < len(text)) <= 1:
         return "constant"
     if rarely_repeats(n_categories, n_present):
-        return (
-            "text" if 2 * sum(n for cell, n in cells.items() if " " in cell) > n_present else "id"
-        )
+        n_phrases = sum(n for cell, n in cells.items() if " " in cell)
+        return "text" if 2 * n_phrases > n_present else "id"
     return "category"
 
 

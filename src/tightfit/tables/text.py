@@ -118,6 +118,5 @@ def category_codes(text: Strings, categories: Sequence[str]) -> Array:
     for key, code in list(position.items()):
         if key.isdecimal():
             position.setdefault(key.lstrip("0") or "0", code)
-    return text.expand(
-        np.array([position.get(category_key(s), -1) for s in text.spellings], int), -1
-    )
+    codes = [position.get(category_key(spelling), -1) for spelling in text.spellings]
+    return text.expand(np.array(codes, int), -1)

@@ -55,6 +55,7 @@ class Agent(CertifiedEstimator):
         "returns_": Shape("episodes"),
         "lengths_": Shape("episodes", kinds="i"),
     }
+    _rule: ClassVar[int]
     _default_learning_rate: ClassVar[Any] = ExponentialDecay(0.5, 0.01)
 
     def evaluate(
@@ -91,7 +92,6 @@ class Agent(CertifiedEstimator):
         raise NotImplementedError
 
     def _read_spaces(self, env: Any, max_steps: int | None) -> TabularEnv:
-        """Take note of the environment's spaces."""
         tabular = TabularEnv(env, max_steps, self.bins)
         seen = tabular.observations
         inherited = _DEFAULT_DISCOUNT if tabular.mdp is None else tabular.mdp.discount
@@ -101,13 +101,13 @@ class Agent(CertifiedEstimator):
         return tabular
 
     def _train(
-        self, tabular: TabularEnv, method: UpdateRule, memory: LearnerState, episodes: int, ε: Any
+        self, tabular: TabularEnv, memory: LearnerState, episodes: int, ε: Any
     ) -> Certificate:
         """Run the episodes, and estimate the return from the last of them."""
         episodes = _check_episodes(episodes)
         rates = self._learning_rates(episodes), episode_rates("epsilon", ε, episodes)
         progress = Progress(type(self).__name__, self.verbose)
-        log = tabular.run(method, memory, self._observations(), rates, progress)
+        log = tabular.run(self._method(), memory, self._observations(), rates, progress)
         if not np.isfinite(memory.values[memory.visits > 0]).all():
             raise ValueError("The values diverged. Lower learning_rate.")
         self.returns_, self.lengths_ = log.returns, log.lengths
@@ -125,7 +125,7 @@ class Agent(CertifiedEstimator):
 
     def _policy_in(self, tabular: TabularEnv) -> Array:
         """`policy_` as probabilities, if `tabular` has the spaces that it was learned in."""
-        own, given = (len(self.policy_), self._n_actions()), tabular.available.shape
+        own, given = getattr(self, "q_", self.policy_).shape, tabular.available.shape
         if own != given:
             raise ValueError(
                 f"The agent knows {own[0]:,} states and {own[1]} actions, but was given "
@@ -133,8 +133,8 @@ class Agent(CertifiedEstimator):
             )
         return policy_table(self.policy_, tabular.available, tabular.terminal)
 
-    def _n_actions(self) -> int:
-        raise NotImplementedError
+    def _method(self) -> UpdateRule:
+        return UpdateRule(self._rule, self.discount_, bool(getattr(self, "first_visit", False)))
 
     def _check_state(self) -> None:
         shape = self.observation_shape_
@@ -222,8 +222,6 @@ class ControlAgent(Agent):
 
     epsilon: Any = None
 
-    _rule: ClassVar[int]
-
     def fit(self, env: Any, episodes: int = 1000, *, max_steps: int | None = None) -> Self:
         """Learn afresh, in an MDP or a Gymnasium environment.
 
@@ -234,7 +232,7 @@ class ControlAgent(Agent):
         q[tabular.terminal] = 0
         memory = tabular.memory(q, q, self.random_state)
         epsilon = _DEFAULT_EPSILON if self.epsilon is None else self.epsilon
-        certificate = self._train(tabular, self._method(), memory, episodes, epsilon)
+        certificate = self._train(tabular, memory, episodes, epsilon)
         tie_breaks = 1 + np.random.default_rng(memory.stream).random(q.shape)
         self.q_, self.visits_ = q, memory.visits.reshape(q.shape)
         self.policy_ = (tie_breaks * (q == q.max(axis=1, keepdims=True))).argmax(axis=1)
@@ -247,14 +245,8 @@ class ControlAgent(Agent):
         actions = self.first_action_ + self.policy_[self._observations().states(observation)]
         return actions if actions.ndim else int(actions)
 
-    def _method(self) -> UpdateRule:
-        return UpdateRule(self._rule, self.discount_)
-
     def _certify_model(self, mdp: MDP, policy: Array, tol: float | None) -> Certificate:
         return certify_from_start(mdp, policy, tol)._with(not_covered=["the action values q_"])
-
-    def _n_actions(self) -> int:
-        return int(self.q_.shape[1])
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -298,13 +290,12 @@ class MonteCarloControl(ControlAgent):
 
     first_visit: bool = True
 
+    _rule = learner.MONTE_CARLO_CONTROL
+
     def _learning_rates(self, episodes: int) -> Array:
         if self.learning_rate is None:
             return rules.AVERAGE * np.arange(1.0, episodes + 1) ** 3
         return super()._learning_rates(episodes)
-
-    def _method(self) -> UpdateRule:
-        return UpdateRule(learner.MONTE_CARLO_CONTROL, self.discount_, bool(self.first_visit))
 
 
 class PredictionAgent(Agent):
@@ -328,7 +319,7 @@ class PredictionAgent(Agent):
         values = np.where(tabular.terminal, 0.0, self.initial_value)
         table = np.cumsum(self.policy_, axis=1)
         memory = tabular.memory(table, values, self.random_state)
-        certificate = self._train(tabular, self._method(), memory, episodes, 0.0)
+        certificate = self._train(tabular, memory, episodes, 0.0)
         self.values_, self.visits_ = values, memory.visits
         self._record(certificate)
         return self
@@ -338,9 +329,6 @@ class PredictionAgent(Agent):
         check_is_fitted(self)
         return self.values_[self._observations().states(observation)]
 
-    def _method(self) -> UpdateRule:
-        raise NotImplementedError
-
     def _certify_model(self, mdp: MDP, policy: Array, tol: float | None) -> Certificate:
         self._check_state()
         true = evaluate(mdp, policy).bounds
@@ -348,9 +336,6 @@ class PredictionAgent(Agent):
         unseen = np.count_nonzero((self.visits_ == 0) & ~mdp.terminal)
         note = f"The agent never visited {unseen:,} of the states, which count too."
         return found._with(note=note if unseen else "")
-
-    def _n_actions(self) -> int:
-        return int(self.policy_.shape[1])
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -384,9 +369,7 @@ class MonteCarloPrediction(PredictionAgent):
     first_visit: bool = True
 
     _default_learning_rate = "average"
-
-    def _method(self) -> UpdateRule:
-        return UpdateRule(learner.MONTE_CARLO, self.discount_, bool(self.first_visit))
+    _rule = learner.MONTE_CARLO
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -17,12 +17,8 @@ _UNBOUNDED = 1e30
 class NeedsBinsError(ValueError):
     """Continuous observations lack bins, or limits for them."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
-
     def __str__(self) -> str:
-        return f"{self.cause} Pass bins=Bins(count, low, high)."
+        return f"{self.args[0]} Pass bins=Bins(count, low, high)."
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The arrays of an MDP, and the checks of what describes one. Errors name state and action."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -19,52 +19,40 @@ _SUM_TOLERANCE = 1e-6
 _LARGEST_REWARD = 1e100
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class DecisionProcess(Storable):
     """What the checkers know of an `MDP`, which documents the arguments."""
 
     P: Matrix
-    R: Array
+    R: Data
     discount: float
-    terminal: Array
-    available: Array
-    start: Array
-    max_steps: int | None
-    grid: tuple[str, ...] | None
-    arrows: str | None
+    _: KW_ONLY
+    terminal: Data = None
+    available: Data = None
+    start: Data = None
+    max_steps: int | None = None
+    grid: Sequence[str] | None = None
+    arrows: str | None = None
     # One for each stored entry of P, or empty where rewards depend on state and action alone.
-    _transition_rewards: Array
+    _transition_rewards: Array = field(init=False)
 
-    def __init__(
-        self,
-        P: Data,
-        R: Data,
-        discount: float,
-        *,
-        terminal: Data = None,
-        available: Data = None,
-        start: Data = None,
-        max_steps: int | None = None,
-        grid: Sequence[str] | None = None,
-        arrows: str | None = None,
-    ) -> None:
-        discount = check_number("discount", discount, at_least=0, at_most=1)
-        check_sparse(P, "P")
-        check_sparse(R, "R")
-        P = _transition_matrix(P)
-        terminal = _terminal_mask(terminal, P.shape[1])
-        available = _available_mask(available, terminal, P.shape[0] // P.shape[1])
+    def __post_init__(self) -> None:
+        """Replace each argument by a checked copy."""
+        discount = check_number("discount", self.discount, at_least=0, at_most=1)
+        check_sparse(self.P, "P")
+        check_sparse(self.R, "R")
+        P = _transition_matrix(self.P)
+        terminal = _terminal_mask(self.terminal, P.shape[1])
+        available = _available_mask(self.available, terminal, P.shape[0] // P.shape[1])
         live = available & ~terminal[:, None]
         P = _stochastic(P, live)
-        R, each = _rewards_of(R, P, live)
-        start = _start_distribution(start, terminal)
-        if max_steps is not None:
-            max_steps = check_integer("max_steps", max_steps, at_least=1)
-        if grid is not None:
-            grid = _check_picture(grid, arrows, *live.shape)
+        R, each = _rewards_of(self.R, P, live)
         vars(self).update(P=P, R=R, discount=discount, terminal=terminal, available=available)
-        vars(self).update(start=start, max_steps=max_steps, grid=grid, arrows=arrows)
-        vars(self).update(_transition_rewards=each)
+        vars(self).update(start=_start_distribution(self.start, terminal), _transition_rewards=each)
+        if self.max_steps is not None:
+            vars(self).update(max_steps=check_integer("max_steps", self.max_steps, at_least=1))
+        if self.grid is not None:
+            vars(self).update(grid=_check_picture(self.grid, self.arrows, *live.shape))
         self._lock()
 
     @property
@@ -79,8 +67,7 @@ class DecisionProcess(Storable):
 
     def get_params(self, deep: bool = False) -> dict[str, Any]:
         """The arguments that build this MDP again."""
-        names = (item.name for item in fields(self) if item.name[0] != "_")
-        parameters = {name: getattr(self, name) for name in names}
+        parameters = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
         if len(self._transition_rewards):
             parts = self._transition_rewards, self.P.indices, self.P.indptr
             parameters["R"] = sparse.csr_array(parts, shape=self.P.shape)
@@ -195,7 +182,8 @@ def _terminal_mask(terminal: Data, n_states: int) -> Array:
         return given
     mask = np.zeros(n_states, bool)
     if given.size:
-        if given.ndim > 1 or given.dtype.kind not in "iu" or not _within(given, n_states).all():
+        listed_states = given.ndim == 1 and given.dtype.kind in "iu"
+        if not (listed_states and 0 <= given.min() <= given.max() < n_states):
             raise ValueError(
                 f"terminal must list states from 0 to {n_states - 1}, or hold a boolean for each "
                 f"state; got {given}."
@@ -223,7 +211,7 @@ def _start_distribution(start: Data, terminal: Array) -> Array:
         candidates = terminal if terminal.all() else ~terminal
         return np.asarray(candidates / candidates.sum())
     given = np.asarray(start)
-    if given.ndim == 0 and given.dtype.kind in "iu" and _within(given, n_states):
+    if given.ndim == 0 and given.dtype.kind in "iu" and 0 <= given < n_states:
         return np.asarray(np.arange(n_states) == given, np.float64)
     if given.shape != (n_states,) or given.dtype.kind not in "biuf" or not _sums_to_one(given):
         raise ValueError(
@@ -268,10 +256,6 @@ def entry_rows(P: Matrix) -> Array:
 
 def _pair(row: Any, n_actions: int) -> str:
     return f"state {row // n_actions}, action {row % n_actions}"
-
-
-def _within(indices: Array, count: int) -> Array:
-    return (indices >= 0) & (indices < count)
 
 
 def _sums_to_one(table: Array) -> Any:

@@ -101,7 +101,6 @@ def from_rows(
 
 
 def check_width(n_columns: int) -> None:
-    """Refuse a table that has too many columns."""
     if n_columns > MAX_COLUMNS:
         raise ValueError(
             f"The table has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. From Python, "
