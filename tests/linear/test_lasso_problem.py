@@ -41,6 +41,12 @@ def test_the_optimum_lies_between_the_bounds(alpha, l1_ratio, options):
         assert certificate.dual - 1e-9 <= best <= certificate.primal + 1e-9
 
 
+def test_a_wide_path_is_the_same_in_either_memory_order():
+    X, y, _ = regression(d=7000)
+    by_rows, by_columns = (lasso_path(np.array(X, order=one), y, alphas=3, eps=0.3) for one in "CF")
+    np.testing.assert_allclose(by_columns[1], by_rows[1], atol=1e-6)
+
+
 def test_the_paths_gaps_hold_when_it_stops_early():
     X, y, _ = regression()
     X, y = X - X.mean(axis=0), y - y.mean()
@@ -52,7 +58,7 @@ def test_the_paths_gaps_hold_when_it_stops_early():
 
 @pytest.mark.parametrize("alpha", [0.1, 1e-6, 1e-12])
 @pytest.mark.parametrize("d", [12, 150])
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
 def test_raw_data_is_certified(alpha, d, form):
     X, y, weight = regression(d=d)
     r = np.random.default_rng(1)

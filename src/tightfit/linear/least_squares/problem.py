@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
@@ -156,7 +157,9 @@ class LeastSquaresProblem:
             terms = np.count_nonzero(coef, axis=1) + 2
             score_error = sum_error(terms) * self._largest_score(coef, intercept)
             size = design.extend(2 * design.largest / design.scale, 1.0) * design.varies
-            slope_error = np.outer(size, sum_error(design.depth + 4) * mass)
+            # A part with fewer rows than columns may be summed in one piece.
+            depth = design.depth + min(design.n_rows, design.n_features)
+            slope_error = np.outer(size, sum_error(depth + 4) * mass)
         if correction is not None:
             theta = theta + correction[: design.n_features]
             score_error += sum_error(design.width + 4) * (design.reach @ np.abs(correction))
@@ -350,9 +353,14 @@ def _plain_sums(targets: Array, model: Model, part: Design) -> tuple[Array, Pair
     scores = part.blocks.stack(lambda rows: block(rows) @ coef.T) + model[1]
     residual, weight = part.y.reshape(len(scores), -1)[:, targets] - scores, part.weight[:, None]
     u = weight * residual
-    total = column_sums(u)[:, None]
-    products = part.blocks.sum(lambda rows: np.asarray(u[rows].T @ X[rows])) - total * part.shift
-    return _totals(u, weight, residual), (np.hstack([products, total]), _ZERO)
+    total, (n, d) = column_sums(u)[:, None], X.shape
+    if n < d and not part.is_sparse and X.flags.f_contiguous:
+        # Whole columns lie together in memory, and are read twice as fast as blocks of rows.
+        pieces = spans(d, 2**19 // n)
+        products = np.hstack(part.blocks.map(lambda columns: u.T @ X[:, columns], pieces))
+    else:
+        products = part.blocks.sum(lambda rows: np.asarray(u[rows].T @ X[rows]))
+    return _totals(u, weight, residual), (np.hstack([products - total * part.shift, total]), _ZERO)
 
 
 def _log_squares(targets: Array, part: Design) -> Array:
