@@ -100,6 +100,11 @@ def test_odd_roots_in_cases_and_conjugates():
         assert float(star(slope)) == pytest.approx(np.max(slope * grid - np.cbrt(grid) ** 2))
 
 
+def test_a_conjugate_whose_conditions_sympy_cannot_solve():
+    star = conjugate("x^(-1/3)", "-8 <= x <= -1")
+    assert (star(-1), star(1)) == (sp.Rational(17, 2), 0)
+
+
 def test_odd_roots_print_and_evaluate_as_written():
     problem = Problem("(x^(1/3))^2 + (x + 1)^(1/5)")
     assert Problem(str(problem.objective)).objective == problem.objective

@@ -11,19 +11,11 @@ import sympy as sp
 from tightfit.duality.derive.cases import cases, is_convex_program, kkt_conditions, require_smooth
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, closure, main_pieces
-from tightfit.duality.formulas import Expr, Symbol
+from tightfit.duality.formulas import Expr, Symbol, display
 from tightfit.duality.formulas.algebra import derivative, expand, simplify
 from tightfit.duality.formulas.budget import budget, derivation, seconds_left
 from tightfit.duality.formulas.convexity import degree
-from tightfit.duality.formulas.display import (
-    Line,
-    Printable,
-    indented,
-    line,
-    listed,
-    statement,
-    where,
-)
+from tightfit.duality.formulas.display import Line, Printable, line
 from tightfit.duality.formulas.domains import NONNEGATIVE, ZERO, Region, Sign
 from tightfit.duality.formulas.program import (
     Program,
@@ -83,13 +75,13 @@ class ExtendedFunction(Printable):
         return self.expression
 
     def _lines(self) -> list[Line]:
-        head = [f"{self._name}(", *listed(self.variables), ") = "]
-        rows = [line(value, *where(condition)) for value, condition in self.pieces]
+        head = [f"{self._name}(", *display.listed(self.variables), ") = "]
+        rows = [line(value, *display.where(condition)) for value, condition in self.pieces]
         outside = "∞" if self._outside is sp.oo else "−∞"
         if not rows:
             return [line(*head, f"{outside} everywhere")]
         rest = [] if self.domain is sp.true else [line(f"{outside} elsewhere")]
-        return [line(*head, *rows[0].parts), *indented([*rows[1:], *rest])]
+        return [line(*head, *rows[0].parts), *display.indented([*rows[1:], *rest])]
 
 
 def dual_function(program: Program) -> ExtendedFunction:
@@ -189,13 +181,13 @@ class Steps(Printable):
         return [
             row
             for number, (title, lines) in enumerate(self._sections.items(), start=1)
-            for row in (line(f"{number}. {title}"), *indented(lines))
+            for row in (line(f"{number}. {title}"), *display.indented(lines))
         ]
 
 
 def steps(program: Program, seconds: float) -> Steps:
     """Every section that the budget allows. The others say why they are missing."""
-    sections = {"The problem": statement(program)}
+    sections = {"The problem": display.statement(program)}
     with budget(seconds):
         for title, derive, share in (
             ("The Lagrangian and the KKT conditions", lambda p: kkt_conditions(p)._lines(), 0.5),
@@ -214,7 +206,7 @@ def steps(program: Program, seconds: float) -> Steps:
 def _dual_section(program: Program) -> list[Line]:
     function = dual_function(program)
     try:
-        dual = statement(lagrange_dual(program, function))
+        dual = display.statement(lagrange_dual(program, function))
     except ValueError:
         dual = []
     bound = "q bounds the minimum from below"

@@ -336,10 +336,7 @@ def _stationary(part: Segment, s: Expr, region: Region) -> list[Piece]:
 
 
 def _shortest(value: Expr) -> Expr:
-    def inside(call: Expr) -> Expr:
-        return sp.expand_log(sp.log(factor(call.args[0])))
-
-    value = value.replace(lambda node: isinstance(node, sp.log), inside)
+    value = value.replace(sp.log, lambda u: sp.expand_log(sp.log(factor(u))))
     return min((expand(value), simplify(value), value), key=sp.count_ops)
 
 

@@ -6,6 +6,7 @@ too large is left as it is where that is still right, and otherwise raises `Unpr
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -211,9 +212,11 @@ def real_zeros(formula: Expr, x: Symbol) -> list[Expr]:
     if small and not numerator.has(sp.sin, sp.cos, sp.tan, OddRoot):
         spend(1000 * size.products * len(size.generators))
         plain = sp.Dummy(real=True)
-        zeros = sp.solveset(numerator.xreplace({x: plain}), plain, sp.Reals)
-        if zeros is sp.EmptySet or isinstance(zeros, sp.FiniteSet):
-            return list(zeros)
+        # SymPy raises these where it cannot tell whether a solution is real.
+        with suppress(TypeError, NotImplementedError):
+            zeros = sp.solveset(numerator.xreplace({x: plain}), plain, sp.Reals)
+            if zeros is sp.EmptySet or isinstance(zeros, sp.FiniteSet):
+                return list(zeros)
     raise Unproven(f"SymPy could not list the solutions of {numerator} = 0")
 
 

@@ -147,9 +147,7 @@ def is_semidefinite(matrix: Expr, box: OpenBox, strict: bool = False) -> bool:
         if pivot == 0 and not strict and all(entry == 0 for entry in edge):
             rows = [row[1:] for row in rows[1:]]
             continue
-        if not (
-            box.positive(pivot) or (not strict and _positive_almost_everywhere(pivot, edge, box))
-        ):
+        if not box.positive(pivot) and (strict or not _usable_pivot(pivot, edge, box)):
             return False
         spend(3 * len(rows) ** 2)
         rows = [
@@ -159,7 +157,7 @@ def is_semidefinite(matrix: Expr, box: OpenBox, strict: bool = False) -> bool:
     return True
 
 
-def _positive_almost_everywhere(pivot: Expr, edge: Sequence[Expr], box: OpenBox) -> bool:
+def _usable_pivot(pivot: Expr, edge: Sequence[Expr], box: OpenBox) -> bool:
     """An analytic pivot that is not zero throughout may be divided by: its zeros are limits."""
     if not box.nonnegative(pivot):
         return False
@@ -278,8 +276,6 @@ def _smooth_region(expr: Expr, box: OpenBox) -> OpenBox | None:
         elif not isinstance(part, (sp.Symbol, sp.Add, sp.Mul, sp.Pow, *_ENTIRE)):
             return None
     inside = OpenBox(narrowed(box.bounds, [-part for part in must_be_positive]))
-    if all(degree(u, box.variables) == 1 or inside.positive(u) for u in must_be_positive) and all(
-        inside.positive(u) or inside.positive(-u) for u in must_not_vanish
-    ):
-        return inside
-    return None
+    positive = all(degree(u, box.variables) == 1 or inside.positive(u) for u in must_be_positive)
+    nonzero = (inside.positive(u) or inside.positive(-u) for u in must_not_vanish)
+    return inside if positive and all(nonzero) else None

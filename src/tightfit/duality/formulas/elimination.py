@@ -41,7 +41,7 @@ class Branch:
 
 def solutions(equations: Sequence[Expr], unknowns: Sequence[Symbol]) -> list[Branch]:
     """Disjoint branches that hold all real zeros. Earlier unknowns are solved for first."""
-    return list(_Elimination(tuple(unknowns)).solve(list(equations), Branch({}, ())))
+    return _Elimination(tuple(unknowns)).solve(list(equations), Branch({}, ()))
 
 
 def _numerator(formula: Expr) -> Expr:
@@ -55,27 +55,25 @@ def _numerator(formula: Expr) -> Expr:
 class _Elimination:
     unknowns: tuple[Symbol, ...]
 
-    def solve(self, equations: list[Expr], branch: Branch) -> Iterator[Branch]:
+    def solve(self, equations: list[Expr], branch: Branch) -> list[Branch]:
         if any(item.has(sp.nan, sp.zoo) for item in equations):
-            return
+            return []
         equations = [item for item in dict.fromkeys(map(_numerator, equations)) if item != 0]
         constants = [Sign(item, ZERO) for item in equations if item.is_number]
         region = simplified((*constants, *branch.region))
         if region is None:
-            return
+            return []
         branch = Branch(branch.values, region)
         equations = sorted((item for item in equations if not item.is_number), key=sp.count_ops)
         if not equations:
-            yield branch
-            return
+            return [branch]
         spend(sum(50 + 20 * algebra.size_of(item).terms for item in equations))
         # The simpler rules come first, as they keep the answer short.
         rules = [self.split_odd_root, self.substitute, self.factor, self.restrict, self.roots]
         rules += [self.triangulate, self.divide, self.quadratic, self.pure_power]
         for rule in (*rules, self.invert, self.rewrite):
             if (found := rule(equations, branch)) is not None:
-                yield from found
-                return
+                return found
         raise Unproven(f"SymPy could not solve {', '.join(f'{e} = 0' for e in equations)}")
 
     def assign(self, x: Symbol, value: Expr, rest: list[Expr], branch: Branch) -> list[Branch]:
@@ -86,7 +84,7 @@ class _Elimination:
             # A parameter's value stays a condition; putting it in only simplifies the rest.
             del values[x]
             region = (*region, Sign(x - value, ZERO))
-        return list(self.solve([item.xreplace(change) for item in rest], Branch(values, region)))
+        return self.solve([item.xreplace(change) for item in rest], Branch(values, region))
 
     def polynomials(
         self, equations: list[Expr], degree: int
@@ -140,7 +138,7 @@ class _Elimination:
             for name in sorted(item.free_symbols, key=str):
                 if item.diff(name).is_Rational:
                     return self.assign(name, name - item / item.diff(name), rest, branch)
-            return list(self.solve(rest, branch.given(Sign(item, ZERO))))
+            return self.solve(rest, branch.given(Sign(item, ZERO)))
         return None
 
     def roots(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
@@ -160,7 +158,7 @@ class _Elimination:
         if len(equations) < 2 or not symbols <= set(self.unknowns):
             return None
         basis = algebra.triangular(equations, [x for x in self.unknowns if x in symbols])
-        return None if basis is None else list(self.solve(basis, branch))
+        return None if basis is None else self.solve(basis, branch)
 
     def divide(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         options = list(self.polynomials(equations, 1))
@@ -220,7 +218,7 @@ class _Elimination:
             if joined := _joined_logarithms(item):
                 equation, *conditions = joined
                 rest = [e for e in equations if e is not item]
-                return list(self.solve([equation, *rest], branch.given(*conditions)))
+                return self.solve([equation, *rest], branch.given(*conditions))
         present = [x for x in self.unknowns if equations[0].has(x)]
         if len(equations) > 1 or len(present) > 1:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +114,8 @@ def _finite(value: float) -> float | None:
 
 def _named(names: Iterable[Symbol], values: Iterable[float], exact: Iterable[Expr] | None) -> Line:
     parts: list[Any] = []
-    closed = iter(exact or ())
-    for name, value in zip(names, values, strict=True):
-        parts += [", ", name, " = ", *_shown(value, next(closed, None))]
+    for name, value, closed in zip_longest(names, values, exact or ()):
+        parts += [", ", name, " = ", *_shown(value, closed)]
     return line(*parts[1:])
 
 
@@ -204,7 +203,8 @@ class Multistart:
             if not optimum.points:
                 claim = "the problem is infeasible: no case has a feasible point."
                 return self._without_point("infeasible", claim)
-            self.consider(min(optimum.points, key=self._distance_from_first))
+            first = self.local_solutions[0] if self.local_solutions else 0.0
+            self.consider(min(optimum.points, key=lambda x: abs(middle(box_of(x)) - first).max()))
         if not self._has(GLOBAL):
             self.descend(starts[1:])
         if self._has(GLOBAL):
@@ -252,10 +252,6 @@ class Multistart:
         except Undefined:
             given = np.array([start[x] for x in self.program.variables], dtype=np.float64)
             return np.pad(given, (0, self.form.n - len(given)))
-
-    def _distance_from_first(self, point: ExactPoint) -> float:
-        first = self.local_solutions[0] if self.local_solutions else 0.0
-        return float(np.abs(middle(box_of(point)) - first).max())
 
     def _feasible_solutions(self) -> list[Array]:
         """From the lowest up."""
