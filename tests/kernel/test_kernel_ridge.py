@@ -333,3 +333,13 @@ def test_without_a_penalty_the_rows_still_add_up_to_the_weights(shape):
     X, y = r.normal(size=shape), r.normal(size=shape[0])
     model = KernelRidge(0).fit(X, y)
     np.testing.assert_allclose(model.dual_coef_ @ X, model.coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_row_of_fill_values_does_not_pass_for_rounding(degree):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    y = X @ [1.0, 2.0, -2.0]
+    X[0] = y[0] = 1e20
+    with pytest.warns(NotCertifiedWarning):
+        model = KernelRidge(kernel="poly", degree=degree).fit(X, y)
+    assert not verify(model, X, y).ok

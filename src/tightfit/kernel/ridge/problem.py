@@ -65,6 +65,12 @@ class RidgeTargets:
         moved = self.Y - self.Y[0]
         return weight @ (moved - weight @ moved / weight.sum()) ** 2, weight @ self.Y**2
 
+    def floor_limit(self, target: int) -> float:
+        """The largest gap to put down to rounding. One wild row cannot swell a geometric mean."""
+        squares = self.weight * self.Y[:, target] ** 2
+        logs = np.log(squares[squares > 0])
+        return float(1e-11 * len(logs) * np.exp(logs.mean())) if len(logs) else 0.0
+
     def share_out(self, coef: Array, lengths: Array) -> Array:
         """Each row's part of its point's coefficient, so that α·a = weight·residual row by row.
 
@@ -185,11 +191,12 @@ def check_expansion(
             feasible = targets.intercept or model.intercept[target] == 0
             variation, squares = (sums[target] for sums in targets.squares)
             offset = 0.0 if targets.intercept else squares
+            floor = perfect_fit_floor(4 * error / EPS, 1.0, variation, offset)
             return RidgeCheck(
                 primal=float(primal) if feasible else math.inf,
                 allowance=float(allowance + PAIRWISE_ERROR * abs(primal)),
                 excess=float((apart**2 + alpha * moved * moved) * (1 + PAIRWISE_ERROR)),
-                floor=float(perfect_fit_floor(4 * error / EPS, 1.0, variation, offset)),
+                floor=float(np.fmin(floor, targets.floor_limit(target))),
                 variation=float(variation),
                 residual=residuals[:, target],
                 loss=float(misfit**2 / totals.sum()),
