@@ -5,9 +5,10 @@ from being certified. Each test asks for half of the exact misfit.
 from fractions import Fraction
 
 import numpy as np
+import pytest
 
 from tests.bayes.labelled_rows import LDA, QDA, blobs
-from tightfit import MultinomialNB, verify
+from tightfit import BernoulliNB, MultinomialNB, verify
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -52,3 +53,9 @@ def test_a_long_sum_of_weights():
     misfit = abs(np.exp(model.class_log_prior_[1]) / 0.25 - 1)
     assert model.certificate_.value < 1e-12 < misfit / 2
     assert verify(model, X, y, sample_weight=weight, tol=misfit / 2).status == "undecided"
+
+
+def test_a_later_batch_keeps_the_count_of_zeros_beside_a_huge_weight():
+    X, y, weight = np.array([[1], [0], [1], [0]]), np.array([0, 0, 1, 1]), [1e15, 5, 1, 1]
+    model = BernoulliNB().fit(X, y, weight).partial_fit(X[2:], y[2:])
+    assert -np.expm1(model.feature_log_prob_[0, 0]) == pytest.approx(6e-15, rel=1e-9, abs=0)

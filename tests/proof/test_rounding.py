@@ -3,7 +3,9 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 
+from tightfit import KernelRidge, Lasso, Ridge, TweedieRegressor
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, column_sums, sum_error
 
 # Added one by one to the first, each of the others is rounded away.
@@ -20,3 +22,17 @@ def test_columns_are_summed_pairwise():
     table = np.column_stack([TERMS, TERMS])
     assert abs(Fraction(table.sum(axis=0)[0]) - EXACT) > PAIRWISE_ERROR
     assert abs(Fraction(column_sums(table)[0]) - EXACT) <= PAIRWISE_ERROR / 2
+
+
+@pytest.mark.parametrize(
+    "model",
+    [Ridge(), Lasso(0.01), TweedieRegressor(alpha=0.01), KernelRidge(kernel="poly", degree=1)],
+)
+@pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")
+def test_the_rounding_of_a_row_of_fill_values_excuses_no_error_in_the_others(model):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 10))
+    y = X @ random.normal(size=10) + 0.1 * random.normal(size=600)
+    X[0] = y[0] = 1e20
+    model.fit(X, y)
+    assert model.score(X[1:], y[1:]) > 0.5 or not model.certificate_.ok

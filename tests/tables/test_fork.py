@@ -58,6 +58,7 @@ def predict_in_a_child(folder):
     models = [
         make_pipeline(tightfit.TableEncoder(missing="unknown"), tightfit.Ridge()),
         make_pipeline(tightfit.TableEncoder(output="raw"), tightfit.DecisionTreeRegressor()),
+        make_pipeline(tightfit.TableEncoder().set_output(transform="polars"), tightfit.Ridge()),
     ]
     for model in models:
         tightfit.save(model.fit(polars, np.arange(n_rows) % 7), f"{folder}/model")

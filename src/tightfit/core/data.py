@@ -142,7 +142,7 @@ def check_rows(model: Any, X: Data, **options: Any) -> Matrix:
 
 def check_columns(model: Any, X: Data, *, reset: bool) -> None:
     """Note X's width and names, or refuse others than the fit's, where a model reads X itself."""
-    named = _ColumnNames(X) if _hides_its_names(X) else X
+    named = _ColumnNames(X) if _BEFORE_1_9 and _is_polars(X) else X
     validate_data(model, named, reset=reset, skip_check_array=True)
 
 
@@ -234,19 +234,21 @@ def _validated(model: Any, X: Data, reset: bool, tags: Any, options: dict[str, A
     finite = "allow-nan" if tags.input_tags.allow_nan else True
     options = {"dtype": _FLOATS, "ensure_all_finite": finite, **options}
     accepted = options.pop("accept_sparse", tags.input_tags.sparse) and "csr"
-    if not _hides_its_names(X):
+    if not _is_polars(X):
         return canonical(validate_data(model, X, reset=reset, accept_sparse=accepted, **options))
     check_columns(model, X, reset=reset)
+    # Converting a whole frame uses Polars' threads, which hang in a forked child.
+    if X.width and not any(kind.is_temporal() or kind.is_nested() for kind in X.dtypes):
+        X = np.array([column.to_numpy() for column in X.get_columns()]).T
     return check_array(X, input_name="X", estimator=model, **options)
 
 
-def _hides_its_names(X: Data) -> bool:
-    """Before 1.9, scikit-learn reads a Polars frame's names by a protocol that Polars 2 lacks."""
-    return _BEFORE_1_9 and isinstance(getattr(X, "columns", None), list)
+def _is_polars(X: Data) -> bool:
+    return hasattr(type(X), "get_columns")
 
 
 class _ColumnNames:
-    """As much of that protocol as scikit-learn asks for."""
+    """Before 1.9, scikit-learn reads a Polars frame's names by a protocol that Polars 2 lacks."""
 
     def __init__(self, frame: Any) -> None:
         self.shape, self.column_names = frame.shape, lambda: frame.columns

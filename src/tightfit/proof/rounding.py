@@ -22,6 +22,8 @@ PAIRWISE_ERROR = 64 * EPS
 
 # However large the parameters, a gap above this share of y's variation is never put down to them.
 _LARGEST_FLOOR = 1e-12
+# Nor is a gap above this share of a typical row's squared y, in every row.
+_TYPICAL_FLOOR = 1e-11
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,21 @@ def perfect_fit_floor(largest_score: Any, total_weight: float, spread: Any, offs
     """
     added = total_weight * (EPS * largest_score) ** 2
     return np.fmin(added, _LARGEST_FLOOR * spread + (2 * EPS) ** 2 * offset)
+
+
+def log_sizes(y: Array, weight: Array, exponent: float = 2) -> Array:
+    """Σ log(weight·|y|^exponent) down each column of y where y ≠ 0, and the number of terms."""
+    counts = (y != 0) & (weight[:, None] > 0)
+    with np.errstate(all="ignore"):
+        logs = np.log(weight[:, None]) + exponent * np.log(np.abs(y))
+    return np.array([logs.sum(axis=0, where=counts), counts.sum(axis=0)])
+
+
+def floor_limit(sizes: Array) -> Array:
+    """The highest `perfect_fit_floor`, from the `log_sizes` of all rows.
+
+    The rounding of one huge row or weight would otherwise excuse any errors in all the others. It
+    hardly moves a geometric mean.
+    """
+    logs, count = sizes
+    return np.asarray(_TYPICAL_FLOOR * count * np.exp(logs / np.maximum(count, 1)))

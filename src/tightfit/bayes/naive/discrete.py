@@ -205,9 +205,12 @@ class BernoulliNB(DiscreteNB):
         if self.binarize != self._earlier_threshold:
             raise ValueError("binarize has changed since the earlier batches. Fit afresh.")
         totals, yes = self.class_count_, self.feature_count_
-        no = totals[:, None] - yes
-        # Where only rounding parts the two sums, no row said "no".
-        return Counts(totals, [yes, np.where(no > 1e-12 * totals[:, None], no, 0.0)])
+        no, rounding = totals[:, None] - yes, 1e-12 * totals[:, None]
+        no = np.where(no > rounding, no, 0.0)
+        # Beside a huge weight the difference has lost its digits, which the odds still have.
+        with np.errstate(all="ignore"):
+            exact = (yes + self._alpha()) * np.expm1(-self.feature_log_prob_) - self._alpha()
+        return Counts(totals, [yes, np.where(abs(exact - no) <= rounding, exact.clip(0), no)])
 
     def _count(self, data: TrainingData, workers: Workers) -> list[Array]:
         yes = class_sums(data, self._features, workers)

@@ -25,7 +25,7 @@ from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
-from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, perfect_fit_floor
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, floor_limit, log_sizes, perfect_fit_floor
 
 # Sums of squares below this have lost digits to underflow.
 _SMALLEST_SQUARE = 1e-290
@@ -64,12 +64,6 @@ class RidgeTargets:
         weight = np.minimum(self.weight, 20 * np.quantile(self.weight, 0.75, method="lower"))
         moved = self.Y - self.Y[0]
         return weight @ (moved - weight @ moved / weight.sum()) ** 2, weight @ self.Y**2
-
-    def floor_limit(self, target: int) -> float:
-        """The largest gap to put down to rounding. One wild row cannot swell a geometric mean."""
-        squares = self.weight * self.Y[:, target] ** 2
-        logs = np.log(squares[squares > 0])
-        return float(1e-11 * len(logs) * np.exp(logs.mean())) if len(logs) else 0.0
 
     def share_out(self, coef: Array, lengths: Array) -> Array:
         """Each row's part of its point's coefficient, so that α·a = weight·residual row by row.
@@ -192,11 +186,12 @@ def check_expansion(
             variation, squares = (sums[target] for sums in targets.squares)
             offset = 0.0 if targets.intercept else squares
             floor = perfect_fit_floor(4 * error / EPS, 1.0, variation, offset)
+            limit = floor_limit(log_sizes(targets.Y[:, [target]], targets.weight)).item()
             return RidgeCheck(
                 primal=float(primal) if feasible else math.inf,
                 allowance=float(allowance + PAIRWISE_ERROR * abs(primal)),
                 excess=float((apart**2 + alpha * moved * moved) * (1 + PAIRWISE_ERROR)),
-                floor=float(np.fmin(floor, targets.floor_limit(target))),
+                floor=float(min(floor, limit)),
                 variation=float(variation),
                 residual=residuals[:, target],
                 loss=float(misfit**2 / totals.sum()),

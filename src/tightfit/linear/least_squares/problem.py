@@ -31,7 +31,15 @@ from tightfit.numerics.row_blocks import dense, merge_each
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
 from tightfit.proof.compensated import Pair, add_pairs, affine
 from tightfit.proof.gap import Bounds
-from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, column_sums, perfect_fit_floor, sum_error
+from tightfit.proof.rounding import (
+    EPS,
+    PAIRWISE_ERROR,
+    column_sums,
+    floor_limit,
+    log_sizes,
+    perfect_fit_floor,
+    sum_error,
+)
 
 # coef, with a row for each target, and intercept.
 Model = tuple[Array, Array]
@@ -42,8 +50,6 @@ NEGLIGIBLE = (0.0, 1e-14, 1e-10)
 _MARGINS = (1e-6, 1e-12)
 # Sums of squares below this have lost digits to underflow.
 _SMALLEST_SQUARE = 1e-290
-# A gap above this share of a typical row's squared y, in every row, is never put down to rounding.
-_TYPICAL_FLOOR = 1e-11
 _ZERO, _NO_COLUMNS = np.zeros(()), np.zeros(0, np.intp)
 
 
@@ -106,12 +112,8 @@ class LeastSquaresProblem:
 
     @cached_property
     def floor_limit(self) -> Array:
-        """The highest floor. It goes by a geometric mean, which a huge row or weight hardly moves.
-
-        The rounding of such a row would otherwise excuse any errors in all the others.
-        """
-        logs, count = self.design.over_parts(partial(_log_squares, self.targets))
-        return np.asarray(_TYPICAL_FLOOR * count * np.exp(logs / np.maximum(count, 1)))
+        """The highest floor of each target."""
+        return floor_limit(self.design.over_parts(partial(_log_squares, self.targets)))
 
     @property
     def constant(self) -> Model:
@@ -364,10 +366,7 @@ def _plain_sums(targets: Array, model: Model, part: Design) -> tuple[Array, Pair
 
 
 def _log_squares(targets: Array, part: Design) -> Array:
-    """Σ log(sy²) over the rows where y ≠ 0, and their number."""
-    y = part.y.reshape(part.n_rows, -1)[:, targets]
-    logs = np.log(part.weight[:, None]) + 2 * np.log(np.where(y == 0, 1.0, np.abs(y)))
-    return np.array([logs.sum(axis=0, where=y != 0), np.count_nonzero(y, axis=0)])
+    return log_sizes(part.y.reshape(part.n_rows, -1)[:, targets], part.weight)
 
 
 def _totals(u: Array, weight: Array, residual: Array) -> Array:

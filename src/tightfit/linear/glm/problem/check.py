@@ -28,7 +28,15 @@ from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import Pair, add_pairs
 from tightfit.proof.gap import Bounds, gap_certificate
-from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, TINY, perfect_fit_floor, sum_error
+from tightfit.proof.rounding import (
+    EPS,
+    PAIRWISE_ERROR,
+    TINY,
+    floor_limit,
+    log_sizes,
+    perfect_fit_floor,
+    sum_error,
+)
 from tightfit.proof.subject import LEAST_GAIN
 
 # Margins this small, against a separating direction's largest, count as rows on its boundary.
@@ -76,7 +84,7 @@ class GLMProblem(GLMObjective):
             points.sort(key=attrgetter("objective"))
             better = points[0].objective if points else math.inf
             scale = own.sums.capped_loss + self.penalty(own.theta)
-            bounds = Bounds(own.objective, 0.0, better, self._floor(own), scale)
+            bounds = Bounds(own.objective, 0.0, better, self._floor(own, tol), scale)
             if any(point.separates for point in points):
                 certificate = _no_optimum(bounds, tol, "complete")
             elif not self.penalised and ray is not None and self._separates_some(ray):
@@ -104,7 +112,7 @@ class GLMProblem(GLMObjective):
             yield from ((rest, bound) for bound in _penalty_bounds(rest, point))
             yield rest, _hessian_bound(rest, point)
 
-    def _floor(self, point: EvaluatedModel) -> float:
+    def _floor(self, point: EvaluatedModel, tol: float) -> float:
         """What rounding can leave of a regressor's perfect fit."""
         if self.loss.n_classes:
             return 0.0
@@ -114,7 +122,13 @@ class GLMProblem(GLMObjective):
         largest = (np.abs(coef) @ design.largest + np.abs(intercept)).item() + rounding
         weight = design.total_weight * self.unit
         offset = 0.0 if design.intercept else weight * self.constant.item() ** 2 / 2
-        return float(perfect_fit_floor(largest, weight, sums.constant_loss, offset))
+        floor = float(perfect_fit_floor(largest, weight, sums.constant_loss, offset))
+        if floor <= tol * min(point.objective, sums.capped_loss):
+            return floor
+        # A relative error δ in a prediction adds about δ²·y^(2 − power) to the deviance.
+        exponent = 2 - getattr(self.loss, "power", 0)
+        sizes = design.over_parts(lambda part: log_sizes(part.y[:, None], part.weight, exponent))
+        return min(floor, floor_limit(sizes).item())
 
     def _is_no_better(self, point: EvaluatedModel) -> bool:
         """Whether neither the loss nor, for a classifier, the errors are below a constant's."""
