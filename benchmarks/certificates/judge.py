@@ -67,8 +67,9 @@ def log_loss(codes: Any, weight: Exact) -> Loss:
         scores = np.hstack([scores * 0, scores]) if outputs == 1 else scores
         scores = scores - scores.max(axis=1, keepdims=True)
         odds = exp(scores)
-        total = odds.sum(axis=1)
-        value = weight @ (np.array([_log1p(x - 1) for x in total]) - scores[rows, codes])
+        # The largest odds are 1. Summed apart from them, the rest keep their digits however small.
+        total, rest = odds.sum(axis=1), np.sort(odds, axis=1)[:, :-1].sum(axis=1)
+        value = weight @ (np.array([_log1p(x) for x in rest]) - scores[rows, codes])
         p, identity = odds / total[:, None], np.eye(scores.shape[1], dtype=int)
         # 1 − p is summed from the other classes. Subtracting would leave a confident row's Hessian
         # indefinite by more than the damping, and Newton's step would then be nonsense.

@@ -101,7 +101,7 @@ class CandidateSearch:
 
     def gather(self, priority: Callable[[Block], Array], each: int) -> Candidates:
         """The rows of highest priority in each class."""
-        merge = partial(_best_of, each)
+        merge: Callable[[Candidates, Candidates], Candidates] = partial(_best_of, each)
         return self._sum(lambda block: Candidates.of(block, priority(block)).best(each), merge)
 
     def violators(

@@ -188,3 +188,12 @@ def test_the_certificate_names_its_problem_and_a_useless_model():
     assert "Not covered: the standard errors" in str(
         verify(LogisticRegression(C=np.inf).fit(X, y), X, y)
     )
+
+
+def test_a_separating_model_keeps_a_loss_that_floats_can_hold():
+    X, y = np.array([[-2.0], [-1], [1], [2]]), np.array([0, 0, 1, 1])
+    model = LogisticRegression(C=np.inf, warm_start=True)
+    model.coef_, model.intercept_ = np.array([[1e30]]), np.zeros(1)
+    with pytest.warns(NotCertifiedWarning, match="separable"):
+        assert model.fit(X, y).certificate_.primal > 0
+    assert model.score(X, y) == 1

@@ -99,6 +99,8 @@ def _solve_round(
         for at, step in newton_points(start, propose, goal, max_iter, history):
             model = to_model(problem, at.theta if step is None else at.theta + step)
             found = problem.check(model, tol)
+            if "separation" in found.certificate.details and not found.bounds.primal:
+                found = problem.check(_scaled_back(problem, model), tol)
             if not (found.is_final or problem.penalised) and (ray := _ray(at)) is not None:
                 found = problem.check(model, tol, ray=ray)
             if found.is_final and step is not None:
@@ -110,6 +112,15 @@ def _solve_round(
             break
         start = at
     return found, at
+
+
+def _scaled_back(problem: GLMProblem, model: Model) -> Model:
+    """For a model whose loss underflows. A power of two keeps it separating the rows exactly."""
+    losses = problem.evaluate(model).losses
+    least = problem.design.over_parts(lambda part: losses(part).least_margin(), min)
+    # The least margin ends up between 32 and 64.
+    exponent = 6 - np.frexp(least)[1]
+    return np.ldexp(model[0], exponent), np.ldexp(model[1], exponent)
 
 
 def _kinds_of_step(
