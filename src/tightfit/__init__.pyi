@@ -52,8 +52,8 @@ from tightfit.neural.autoencoders.variational import (
     VariationalAutoencoder as VariationalAutoencoder,
 )
 from tightfit.neural.autoencoders.vqvae import VQVAE as VQVAE
-from tightfit.neural.mlp.estimator import MLPClassifier as MLPClassifier
-from tightfit.neural.mlp.estimator import MLPRegressor as MLPRegressor
+from tightfit.neural.mlp import MLPClassifier as MLPClassifier
+from tightfit.neural.mlp import MLPRegressor as MLPRegressor
 from tightfit.numerics.kernels.formulas import LaplacianKernel as LaplacianKernel
 from tightfit.numerics.kernels.formulas import LinearKernel as LinearKernel
 from tightfit.numerics.kernels.formulas import PolynomialKernel as PolynomialKernel
@@ -87,7 +87,7 @@ from tightfit.trees.boosting.estimator import (
 )
 from tightfit.trees.cart.estimator import DecisionTreeClassifier as DecisionTreeClassifier
 from tightfit.trees.cart.estimator import DecisionTreeRegressor as DecisionTreeRegressor
-from tightfit.trees.cart.text import export_text as export_text
+from tightfit.trees.cart.estimator import export_text as export_text
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier as AdaBoostClassifier
 from tightfit.trees.ensembles.bagging import BaggingClassifier as BaggingClassifier
 from tightfit.trees.ensembles.bagging import BaggingRegressor as BaggingRegressor

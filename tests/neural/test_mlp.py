@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.neural.problem import NUMPY, Batch, Supervised, row_losses
-from tightfit.neural.training import steps
+from tightfit.neural import solver
 
 # One shape throughout, so that few programs are compiled.
 _r = np.random.default_rng(0)
@@ -132,7 +132,7 @@ def test_early_stopping_keeps_the_best_epoch_on_the_users_rows():
 def test_folds_that_differ_by_a_row_a_column_or_a_class_compile_once(settings):
     def programs_after(rows, y):
         classifier(max_iter=1, **settings).fit(rows, y)
-        return steps._descend._cache_size() + steps._gradient._cache_size()
+        return solver._descend._cache_size() + solver._gradient._cache_size()
 
     rows, codes = np.r_[X, X_NEW], np.r_[CODES, CODES_NEW]
     first = programs_after(rows, codes)

@@ -18,7 +18,7 @@ from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, Rule, check_choi
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.neural.problem import ACTIVATIONS, initial_weights, shapes
-from tightfit.neural.training.state import FitState, Task, TrainingSettings
+from tightfit.neural.training import FitState, Task, TrainingSettings
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
 from tightfit.proof.subject import describe
@@ -152,7 +152,7 @@ class Network(CertifiedEstimator):
     ) -> Progress:
         """Run the loop, and publish its curves."""
         # JAX is loaded here, so that a fitted model works without it.
-        from tightfit.neural.training.loop import train
+        from tightfit.neural.solver import train
 
         progress, before = Progress(type(self).__name__, self.verbose), len(state.losses)
         train(state, task, settings, max_iter, progress)

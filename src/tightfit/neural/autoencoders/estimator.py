@@ -16,8 +16,7 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.base import Network
 from tightfit.neural.problem import NUMPY, Batch, Reconstruction, in_blocks, shapes
 from tightfit.neural.scaling import Scaler, column_moments
-from tightfit.neural.training.batches import TrainingRows
-from tightfit.neural.training.state import FitState, Task
+from tightfit.neural.training import FitState, Task, TrainingRows
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate

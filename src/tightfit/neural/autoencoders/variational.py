@@ -13,8 +13,7 @@ from tightfit.core.types import Array, Data
 from tightfit.neural.autoencoders.estimator import Autoencoder
 from tightfit.neural.problem import Variational, in_blocks, output_variance
 from tightfit.neural.scaling import Scaler, unit_range
-from tightfit.neural.training.batches import TrainingRows
-from tightfit.neural.training.state import Task
+from tightfit.neural.training import Task, TrainingRows
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate

@@ -15,8 +15,7 @@ from tightfit.core.parameters import COUNT, NON_NEGATIVE, refuse
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.autoencoders.estimator import Autoencoder
 from tightfit.neural.problem import Quantised, in_blocks, nearest_codes
-from tightfit.neural.training.batches import TrainingRows
-from tightfit.neural.training.state import Task
+from tightfit.neural.training import Task, TrainingRows
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
 

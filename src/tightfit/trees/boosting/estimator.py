@@ -22,7 +22,7 @@ from tightfit.trees.base import SHARE, TableModel
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting.predictor import add_rounds
 from tightfit.trees.boosting.problem import REGRESSION_LOSSES, BoostingLoss, log_loss
-from tightfit.trees.boosting.training import BoostingRun, bin_and_hold_out, compact
+from tightfit.trees.boosting.solver import BoostingRun, bin_and_hold_out, compact
 from tightfit.trees.nodes import Trees, check_trees
 
 _ROWS_TO_STOP_EARLY = 10_000

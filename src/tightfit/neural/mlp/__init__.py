@@ -1,1 +1,0 @@
-"""Multilayer perceptrons for classes and for numbers."""
