@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,7 +14,7 @@ from tightfit.core.estimator import CertifiedEstimator, warn
 from tightfit.core.extras import require_extra
 from tightfit.core.fingerprint import fingerprint
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, Rule, check_choice, choice, number
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, Rule, choice, number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.neural.problem import ACTIVATIONS, initial_weights, shapes
@@ -55,25 +55,27 @@ class KnownRows:
         return data, "validation" if found == self.validation else "given"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Network(CertifiedEstimator):
     """A model that the shared loop trains."""
 
-    hidden_layer_sizes: Any
-    activation: str
-    alpha: float
-    batch_size: int | str
-    max_iter: int
-    tol: float
-    n_iter_no_change: float
-    early_stopping: bool
-    validation_fraction: float
-    random_state: Any
-    verbose: bool | int
+    alpha: float = 1e-4
+    batch_size: int | str = "auto"
+    max_iter: int = 200
+    tol: float = 1e-4
+    n_iter_no_change: float = 10
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    random_state: Any = None
+    verbose: bool | int = False
 
-    coefs_: list[Array]
-    intercepts_: list[Array]
-    activation_: str
-    known_rows_: dict[str, Any]
+    # Not fields here: a subclass gives the first two their place among its positional arguments.
+    if TYPE_CHECKING:
+        hidden_layer_sizes: Any
+        activation: str
+        coefs_: list[Array]
+        intercepts_: list[Array]
+        known_rows_: dict[str, Any]
 
     _parameter_rules: ClassVar = {
         "hidden_layer_sizes": Rule(
@@ -217,7 +219,7 @@ class Network(CertifiedEstimator):
         return [array for pair in zip(self.coefs_, self.intercepts_, strict=True) for array in pair]
 
     def _check_layers(self, expected: Sequence[tuple[int, ...]]) -> None:
-        check_choice("activation_", self.activation_, ACTIVATIONS)
+        choice(*ACTIVATIONS).check("activation_", self.activation_)
         KnownRows(**self.known_rows_)
         found = [array.shape if array.dtype.kind == "f" else None for array in self._weights]
         if found != list(expected):

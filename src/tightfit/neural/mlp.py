@@ -34,25 +34,16 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     """`coefs_` apply to raw columns. `training_` has the same network in scaled units."""
 
     solver: str = "adam"
-    alpha: float = 1e-4
-    batch_size: int | str = "auto"
     learning_rate: str = "constant"
     learning_rate_init: float = 1e-3
     power_t: float = 0.5
-    max_iter: int = 200
     shuffle: bool = True
-    random_state: Any = None
-    tol: float = 1e-4
-    verbose: bool | int = False
     warm_start: bool = False
     momentum: float = 0.9
     nesterovs_momentum: bool = True
-    early_stopping: bool = False
-    validation_fraction: float = 0.1
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-8
-    n_iter_no_change: float = 10
     max_fun: int = 15000
     dropout: float = 0.0
     standardize: bool = True
@@ -118,7 +109,11 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     ) -> Self:
         settings = self._solver_settings()
         sizes = [self.n_features_in_, *self._hidden_sizes(), self.n_outputs_]
-        state = self._resumed(sizes) if resume else self._started(sizes)
+        if resume:
+            state = self._resumed(sizes)
+        else:
+            self.moments_, seed = {}, draw_seed(self.random_state)
+            state = FitState(seed, self._initial_weights(seed, sizes))
         trained_on = self.known_rows_["training"] if resume else None
         training, validation = self._set_aside(data, given, state.seed)
         if trained_on != self.known_rows_["training"]:
@@ -153,10 +148,6 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
             beta_1=self.momentum if sgd else self.beta_1,
             **{name: getattr(self, name) for name in _PASSED_ON},
         )
-
-    def _started(self, sizes: list[int]) -> FitState:
-        self.moments_, seed = {}, draw_seed(self.random_state)
-        return FitState(seed, self._initial_weights(seed, sizes))
 
     def _resumed(self, sizes: list[int]) -> FitState:
         fitted = [array.shape for array in self._weights], self.activation_, bool(self.moments_)

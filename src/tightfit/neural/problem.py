@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -54,13 +54,6 @@ class Batch(NamedTuple):
     share: Tensor = None
     noise: Tensor = None
     counted: Tensor = None
-
-
-class Objective(Protocol):
-    """What a network minimises. Equal objectives share their compiled code."""
-
-    def terms(self, backend: Backend, weights: Sequence[Tensor], batch: Batch) -> list[Tensor]:
-        """Each term of the loss, with one figure per row."""
 
 
 def forward(
@@ -204,6 +197,10 @@ class Quantised(Reconstruction):
         decoded = self.decode(xp, weights, Z + constant(snapped - Z))
         gaps = snapped - constant(Z), Z - constant(snapped)
         return [_squared_error(decoded, batch), *((gap**2).mean(axis=1) for gap in gaps)]
+
+
+# Its `terms` are those of the loss, with a figure per row. Equal ones share their compiled code.
+Objective = Supervised | Reconstruction
 
 
 def output_variance(xp: Any, weight: Tensor) -> Tensor:

@@ -211,8 +211,9 @@ class FitState:
         """Add an epoch to the curves, and decide whether it was the last."""
         self.rows_seen += task.rows.count
         self.losses = np.append(self.losses, epoch.loss)
-        self.terms = _with_row(self.terms, epoch.terms)
-        self.gradient_norms = _with_row(self.gradient_norms, epoch.gradient_norms)
+        shape = len(self.losses), -1
+        self.terms = np.append(self.terms, epoch.terms).reshape(shape)
+        self.gradient_norms = np.append(self.gradient_norms, epoch.gradient_norms).reshape(shape)
         loss, improved = float(self._stopping_curve(task)[-1]), False
         if task.validate is not None:
             score, validation_loss = task.validate(self.weights)
@@ -237,7 +238,3 @@ class FitState:
 
     def _stopping_curve(self, task: Task) -> Array:
         return self.terms @ task.stopping_strengths if task.stopping_strengths else self.losses
-
-
-def _with_row(table: Array, row: Array) -> Array:
-    return np.append(table, row).reshape(-1, len(row))

@@ -116,8 +116,7 @@ class TableModel(CertifiedEstimator):
     def _check_state(self) -> None:
         if is_classifier(self):
             n_classes = len(self._require_array("classes_", (None,), LABELS))
-            if n_classes < self._fewest_classes:
-                raise ValueError("classes_ has too few classes")
+            integer(at_least=self._fewest_classes).check("the length of classes_", n_classes)
 
     def _check_categories(self) -> None:
         categories = getattr(self, "categories_", None)
@@ -190,8 +189,7 @@ class TreeModel(TableModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if not isinstance(getattr(self, "n_outputs_", None), int) or self.n_outputs_ < 1:
-            raise ValueError("n_outputs_ is not a count")
+        COUNT.check("n_outputs_", self.n_outputs_)
 
 
 class MeanClassifier(ClassifierMixin, TreeModel):

@@ -60,16 +60,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     hidden_layer_sizes: Any = (256, 64)
     activation: str = "relu"
     standardize: bool = False
-    alpha: float = 1e-4
-    batch_size: int | str = "auto"
     learning_rate_init: float | str = "auto"
-    max_iter: int = 200
-    tol: float = 1e-4
-    n_iter_no_change: float = 10
-    early_stopping: bool = False
-    validation_fraction: float = 0.1
-    random_state: Any = None
-    verbose: bool | int = False
 
     _parameter_rules: ClassVar = {
         "n_components": COUNT,

@@ -21,7 +21,7 @@ from tightfit.proof.subject import describe
 from tightfit.trees.base import SHARE, TableModel
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting.predictor import add_rounds
-from tightfit.trees.boosting.problem import REGRESSION_LOSSES, BoostingLoss, log_loss
+from tightfit.trees.boosting.problem import BINARY, MULTICLASS, REGRESSION_LOSSES, BoostingLoss
 from tightfit.trees.boosting.solver import BoostingRun, bin_and_hold_out, compact
 from tightfit.trees.nodes import Trees, check_trees
 
@@ -416,7 +416,8 @@ class HistGradientBoostingClassifier(ClassifierMixin, BoostedModel):
         return np.asarray(self.classes_[codes])
 
     def _loss(self) -> BoostingLoss:
-        return log_loss(len(self.classes_))
+        count = len(self.classes_)
+        return BoostingLoss(BINARY if count == 2 else MULTICLASS, "log loss", n_classes=count)
 
 
 def _squeezed(scores: Array) -> Array:

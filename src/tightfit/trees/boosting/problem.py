@@ -102,10 +102,6 @@ REGRESSION_LOSSES = {
 }
 
 
-def log_loss(n_classes: int) -> BoostingLoss:
-    return BoostingLoss(BINARY if n_classes == 2 else MULTICLASS, "log loss", n_classes=n_classes)
-
-
 def weighted_quantile(values: Array, weight: Array, level: float) -> float:
     """The middle of the values that minimise the weighted pinball loss."""
     if weight.min() == weight.max():

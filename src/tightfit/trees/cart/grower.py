@@ -80,7 +80,11 @@ class CartGrower:
             categorical = self._columns.is_categorical if limits.subset_words else None
             step = depth_first.advance
             arguments = [categorical, weight, self._label, self._targets, limits, *scratch]
-        _reset(tree, n_rows, seed)
+        # Start afresh, with one pending node that has all the rows.
+        tree.pending[0] = 0, 0, n_rows, 0, 0
+        tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
+        tree.features[:] = np.arange(len(tree.features))
+        tree.random[:] = seed
         while tree.sizes[PENDING]:
             self._workers.checkpoint()
             if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
@@ -175,11 +179,3 @@ def _empty_buffers(columns: BinnedColumns, n_values: int, limits: CartLimits) ->
         features=np.empty(n_columns, np.int64),
         random=np.empty(1, np.uint64),
     )
-
-
-def _reset(tree: TreeBuffers, n_rows: int, seed: int) -> None:
-    """Start afresh, with one pending node that has all the rows."""
-    tree.pending[0] = 0, 0, n_rows, 0, 0
-    tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
-    tree.features[:] = np.arange(len(tree.features))
-    tree.random[:] = seed

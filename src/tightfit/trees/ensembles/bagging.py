@@ -26,7 +26,7 @@ from tightfit.trees.ensembles.base import (
     take_rows,
     train_other,
 )
-from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, check_bags, pack, sample_size
+from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, pack, sample_size
 from tightfit.trees.predictor import Votes
 
 _MOST_REDRAWS = 100
@@ -116,13 +116,9 @@ class Bagging(Ensemble, BaggedModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        check_bags(getattr(self, "bags_", None), len(self))
-        match vars(self):
-            case {"fingerprint_": str(), "draws_": list(draws)} if len(draws) == len(self):
-                return
-        raise ValueError(
-            "fingerprint_ is missing, or draws_ does not have an entry for each member"
-        )
+        self._check_bags(len(self))
+        if not isinstance(self.draws_, list) or len(self.draws_) != len(self):
+            raise ValueError("draws_ does not have an entry for each member")
 
 
 class BaggingClassifier(Bagging, MeanClassifier):

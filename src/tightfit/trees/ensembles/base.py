@@ -72,17 +72,14 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
 
     def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
         if reset:
-            self._forget_members()
+            template, task = self._template(), get_tags(self).estimator_type
+            if not _is_estimator(template) or get_tags(template).estimator_type not in (task, None):
+                refuse("estimator", f"None or a scikit-learn {task}", template)
+            for name in ("categories_", "is_categorical_"):
+                self.__dict__.pop(name, None)
+            self.estimator_, self.estimators_, self.estimators_features_ = clone(template), [], []
         data = super()._training_data(X, y, sample_weight, reset=reset)
         return data if self._has_our_trees() else UnencodedData(**vars(data))
-
-    def _forget_members(self) -> None:
-        template, task = self._template(), get_tags(self).estimator_type
-        if not _is_estimator(template) or get_tags(template).estimator_type not in (task, None):
-            refuse("estimator", f"None or a scikit-learn {task}", template)
-        for name in ("categories_", "is_categorical_"):
-            self.__dict__.pop(name, None)
-        self.estimator_, self.estimators_, self.estimators_features_ = clone(template), [], []
 
     def _array_dtype(self, X: Data, reset: bool) -> Any:
         return super()._array_dtype(X, reset) if self._has_our_trees() else None
@@ -102,13 +99,11 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
         return join([part._replace(feature=columns[part.feature]) for part, columns in parts])
 
     def _check_state(self) -> None:
-        members, features = (vars(self).get(f"estimators_{end}") for end in ("", "features_"))
-        if not (isinstance(members, list) and isinstance(features, list)):
-            raise ValueError("estimators_ or estimators_features_ is missing")
-        if not members or len(members) != len(features):
+        members, features = self.estimators_, self.estimators_features_
+        if not (type(members) is type(features) is list and 0 < len(members) == len(features)):
             raise ValueError("estimators_features_ does not have one entry for each member")
-        if not _is_estimator(getattr(self, "estimator_", None)):
-            raise ValueError("estimator_ is missing")
+        if not _is_estimator(self.estimator_):
+            raise ValueError("estimator_ is no estimator")
         super()._check_state()
         if self._has_our_trees():
             self._check_categories()

@@ -20,6 +20,12 @@ from tightfit.trees.predictor import Votes, vote
 # Past this many draws for each row, it is faster to draw each row's count.
 _MOST_DRAWS = 16
 _COPIES_TO_MENTION = 0.01
+_BAGS_LAYOUT = {
+    "keys": (np.uint64, "rows"),
+    "weight": (np.float64, "rows"),
+    "bits": (np.uint8, "trees", "bytes"),
+    "forgot": (np.bool_, "trees"),
+}
 
 
 class Bootstrap:
@@ -95,19 +101,6 @@ class Bags(NamedTuple):
 def pack(drawn: Array) -> Array:
     """One bit for each row."""
     return np.packbits(drawn, bitorder="little")
-
-
-def check_bags(stored: Any, n_trees: int) -> None:
-    """Raise ValueError unless a loaded `Bags._asdict()` has a bit for each tree and row."""
-    layout = {
-        "keys": (np.uint64, "rows"),
-        "weight": (np.float64, "rows"),
-        "bits": (np.uint8, "trees", "bytes"),
-        "forgot": (np.bool_, "trees"),
-    }
-    check_arrays(stored, "bags_", layout, trees=n_trees)
-    if stored["bits"].shape[1] != -(-len(stored["keys"]) // 8) or not (stored["weight"] > 0).any():
-        raise ValueError("bags_ does not have a bit for each training row")
 
 
 def _in_key_order(keys: Array, weight: Array) -> Array:
@@ -213,3 +206,11 @@ class BaggedModel(TreeModel):
         if callable(self.oob_score):
             truth = self._as_given(data.y[judged])
             self.oob_score_ = self.oob_score(truth, self._predictions(votes.mean[judged]))
+
+    def _check_bags(self, n_members: int) -> None:
+        check_arrays(self.bags_, "bags_", _BAGS_LAYOUT, trees=n_members)
+        keys, weight, bits, _ = Bags(**self.bags_)
+        if bits.shape[1] != -(-len(keys) // 8) or not (weight > 0).any():
+            raise ValueError("bags_ does not have a bit for each training row")
+        if not isinstance(self.fingerprint_, str):
+            raise ValueError("fingerprint_ is not text")

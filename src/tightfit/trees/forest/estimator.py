@@ -23,7 +23,7 @@ from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.cart.grower import CartGrower
 from tightfit.trees.cart.structure import FittedTrees, paths
-from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, check_bags, pack
+from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, pack
 from tightfit.trees.nodes import BY_CATEGORY, check_arrays
 from tightfit.trees.predictor import Votes, leaves
 
@@ -169,7 +169,7 @@ class Forest(BaggedModel, CartModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        check_bags(getattr(self, "bags_", None), self._trees().n_trees)
+        self._check_bags(self._trees().n_trees)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

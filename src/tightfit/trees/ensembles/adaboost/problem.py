@@ -63,29 +63,23 @@ def check(
         return Certificate(
             kind="bound", status="undecided", value=math.inf, tol=tol, details=details
         )
-    log_errors, log_normalisers = _replay(mistakes, votes, weight)
-    # No logarithm in the replay is larger than L = Σaₜ + 2·max|ln w| + ln n. A round takes each
-    # through at most 8 operations, the final sum included, and has two sums of n exponentials.
-    # So ln ΠZₜ is off by under (8L + 2n + 4)·EPS/2 a round, and that is below 8·EPS·sizes.
-    sizes = len(weight) + votes.sum() + np.abs(np.log(weight[weight > 0])).max()
-    rounding = 8 * EPS * len(votes) * sizes
-    with np.errstate(over="ignore"):
-        bound = max(float(np.exp(log_normalisers.sum() + rounding)), math.ulp(0))
-        details["normalisers"] = tuple(np.exp(log_normalisers).tolist())
-    details["errors"] = tuple(np.exp(log_errors).tolist())
-    status, details["claim"] = _verdict(bound, error, tol, len(votes))
-    return Certificate(kind="bound", status=status, value=bound, tol=tol, details=details)
-
-
-def _replay(mistakes: Iterable[Array], votes: Array, weight: Array) -> tuple[Array, Array]:
-    """ln εₜ and ln Zₜ."""
     weights, log_errors, log_normalisers = RowWeights(weight), [], []
     for wrong, vote in zip(mistakes, votes.tolist(), strict=True):
         log_wrong, log_right = weights.log_share(wrong), weights.log_share(~wrong)
         log_errors.append(log_wrong)
         log_normalisers.append(np.logaddexp(log_right - vote / 2, log_wrong + vote / 2))
         weights.reweight(wrong, vote)
-    return np.array(log_errors), np.array(log_normalisers)
+    # No logarithm in the replay is larger than L = Σaₜ + 2·max|ln w| + ln n. A round takes each
+    # through at most 8 operations, the final sum included, and has two sums of n exponentials.
+    # So ln ΠZₜ is off by under (8L + 2n + 4)·EPS/2 a round, and that is below 8·EPS·sizes.
+    sizes = len(weight) + votes.sum() + np.abs(np.log(weight[weight > 0])).max()
+    rounding = 8 * EPS * len(votes) * sizes
+    with np.errstate(over="ignore"):
+        bound = max(float(np.exp(np.sum(log_normalisers) + rounding)), math.ulp(0))
+        details["normalisers"] = tuple(np.exp(log_normalisers).tolist())
+    details["errors"] = tuple(np.exp(log_errors).tolist())
+    status, details["claim"] = _verdict(bound, error, tol, len(votes))
+    return Certificate(kind="bound", status=status, value=bound, tol=tol, details=details)
 
 
 def _verdict(bound: float, error: float, tol: float, n_rounds: int) -> tuple[Status, str]:

@@ -49,8 +49,9 @@ def boost(
         member, features, wrong = learn(weights, seed)
         log_error, lead = weights.log_share(wrong), _edge(weights, wrong, n_classes)
         if lead == math.inf:
-            vote = total + _decisive_margin(data.weight, n_classes)
-            return [*rounds, (member, features, 0.0, vote)]
+            # In place of an infinite vote: winning by this margin makes ΠZₜ ≤ 1/2n.
+            margin = 2 * math.log(2 * effective_rows(data.weight)) + math.log(n_classes - 1)
+            return [*rounds, (member, features, 0.0, total + margin)]
         if not lead > _LEAST_EDGE:
             return rounds or [(member, features, math.exp(log_error), 0.0)]
         vote = min(rate * lead, _MOST_VOTES)
@@ -113,8 +114,3 @@ def predicted_codes(
 def _edge(weights: RowWeights, wrong: Array, n_classes: int) -> float:
     """ln((1 − ε)/ε) + ln(K − 1): zero at chance, and infinite with no mistakes."""
     return weights.log_share(~wrong) - weights.log_share(wrong) + math.log(n_classes - 1)
-
-
-def _decisive_margin(weight: Array, n_classes: int) -> float:
-    """Stands in for a perfect learner's infinite vote: winning by this makes ΠZₜ ≤ 1/2n."""
-    return 2 * (math.log(2) + math.log(effective_rows(weight))) + math.log(n_classes - 1)
