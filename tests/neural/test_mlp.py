@@ -7,8 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.neural.problem import NUMPY, Batch, Supervised, row_losses
 from tightfit.neural import solver
+from tightfit.neural.problem import NUMPY, Batch, Supervised, row_losses
 
 # One shape throughout, so that few programs are compiled.
 _r = np.random.default_rng(0)

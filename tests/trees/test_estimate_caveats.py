@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import recall_score
 
 from tightfit import (
+    AdaBoostClassifier,
     BaggingRegressor,
     HistGradientBoostingRegressor,
+    RandomForestClassifier,
     RandomForestRegressor,
     verify,
 )
@@ -23,6 +26,41 @@ def test_rows_that_return_after_a_warm_start_are_not_out_of_bag_again(kind):
         model.set_params(n_estimators=size).fit(X[rows], NOISE[rows])
     assert model.oob_score_ < 0.05
     assert verify(model, X[:200], NOISE[:200]).value == model.oob_score_
+
+
+@ENSEMBLES
+def test_rows_that_were_rounded_before_a_warm_start_are_not_out_of_bag_again(kind):
+    model = kind(n_estimators=40, warm_start=True, random_state=0).fit(X, NOISE)
+    assert model.set_params(n_estimators=50).fit(X, NOISE.round(6)).oob_score_ < 0.05
+
+
+@ENSEMBLES
+def test_heavy_rows_are_out_of_bag_too(kind):
+    heavy = np.arange(400) < 40
+    y, weight = np.where(heavy, 3 * NOISE, SIGNAL), np.where(heavy, 100, 1)
+    model = kind(n_estimators=40, random_state=0).fit(X, y, weight)
+    assert model.certificate_.details["rows"] == 400
+    assert model.oob_score_ < 0.3
+
+
+def test_a_rare_class_is_judged_under_balanced_weights():
+    rare = NOISE > 2
+    model = RandomForestClassifier(40, class_weight="balanced", random_state=0).fit(X, rare)
+    assert model.certificate_.details["rows"] == 400
+    assert recall_score(rare, model.oob_decision_function_.argmax(axis=1)) < 0.5
+
+
+@ENSEMBLES
+def test_training_rows_among_those_given_are_counted(kind):
+    model = kind(n_estimators=5, random_state=0).fit(X[:300], NOISE[:300])
+    assert "50% of them also occur" in str(verify(model, X[200:], NOISE[200:]))
+    assert "also occur" not in str(verify(model, X[300:], NOISE[300:]))
+
+
+def test_adaboost_says_when_its_error_is_weighted():
+    model = AdaBoostClassifier(n_estimators=3)
+    assert "the weighted training error" in str(model.fit(X, SIGNAL > 0, NOISE**2).certificate_)
+    assert "the training error" in str(model.fit(X, SIGNAL > 0, np.full(400, 3)).certificate_)
 
 
 @ENSEMBLES

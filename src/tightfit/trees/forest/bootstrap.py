@@ -29,14 +29,25 @@ _BAGS_LAYOUT = {
 
 
 class Bootstrap:
-    """Draws from the rows in `order` with replacement, with chances in proportion to `weight`."""
+    """Draws from the rows in `order` with replacement, with chances in proportion to `weight`.
 
-    def __init__(self, order: Array, weight: Array, max_samples: float | None) -> None:
+    A row of r times the mean weight is missed by a share e^(−r) of the samples, so a heavy one
+    would never be out of bag. With `withhold` it is kept out of as many more samples as make up an
+    average row's share, and is drawn more often in the rest.
+    """
+
+    def __init__(
+        self, order: Array, weight: Array, max_samples: float | None, *, withhold: bool = True
+    ) -> None:
         self._order, self._n_rows = order, len(weight)
         self._n_draws = sample_size(max_samples, len(order))
         relative = weight[order] / weight.max()
         one_by_one = relative.min() == 1 and self._n_draws <= _MOST_DRAWS * len(order)
-        self._chance = None if one_by_one else relative / relative.sum()
+        self._chance = None
+        if not one_by_one:
+            shortfall = np.maximum(np.exp(-1) - np.exp(-relative / relative.mean()), 0)
+            self._withheld = withhold * shortfall
+            self._chance = relative / (1 - self._withheld)
 
     def draw(self, seed: int) -> Array:
         """How often each row is drawn, as integers."""
@@ -44,7 +55,8 @@ class Bootstrap:
         if self._chance is None:
             _count(self._order, random.integers(len(self._order), size=self._n_draws), times)
         else:
-            times[self._order] = random.multinomial(self._n_draws, self._chance)
+            chance = self._chance * (random.random(len(self._order)) >= self._withheld)
+            times[self._order] = random.multinomial(self._n_draws, chance / chance.sum())
         return times
 
 
@@ -84,14 +96,14 @@ class Bags(NamedTuple):
         return np.array([pack(self._unpacked(bits)[source]) for bits in self.bits])
 
     def carried_over(self, keys: Array, weight: Array) -> "Bags":
-        """For any rows. One that equals a row that a tree may have drawn counts as drawn."""
+        """For any rows. One that may be a row that a tree drew, edited or not, counts as drawn."""
         if np.array_equal(keys, self.keys):
             return self._replace(weight=weight)
         new, dropped = ~np.isin(keys, self.keys), ~np.isin(self.keys, keys)
         bits, forgot = [], self.forgot.copy()
         for t, drawn in enumerate(map(self._unpacked, self.bits)):
-            bits.append(pack(np.isin(keys, self.keys[drawn]) | (new & forgot[t])))
             forgot[t] |= (drawn & dropped).any()
+            bits.append(pack(np.isin(keys, self.keys[drawn]) | (new & forgot[t])))
         return Bags(keys, weight, np.array(bits), forgot)
 
     def _unpacked(self, bits: Array) -> Array:
@@ -172,9 +184,13 @@ class BaggedModel(TreeModel):
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = self._training_data(X, y, sample_weight, reset=False)
-        if data.fingerprint != self.fingerprint_:
-            return self._measure(data, self._mean_values(data.X), "given")
-        return self._measure_training_rows(data, self._votes(data.X, self._in_bag(data)))
+        if data.fingerprint == self.fingerprint_:
+            return self._measure_training_rows(data, self._votes(data.X, self._in_bag(data)))
+        learnt = np.isin(data.keys, self.bags_["keys"][self.bags_["weight"] > 0])
+        share = np.average(learnt, weights=data.sample_weight)
+        note = f"{share:.0%} of them also occur in training: unless by chance, that flatters it."
+        found = self._measure(data, self._mean_values(data.X), "given")
+        return found._with(note=note) if share >= _COPIES_TO_MENTION else found
 
     def _in_bag(self, data: TrainingData) -> Array:
         """Which of the training rows, in this order, each member drew."""
@@ -187,8 +203,7 @@ class BaggedModel(TreeModel):
         if unjudged := np.count_nonzero(data.weight[~judged]):
             sentences.append(
                 f"It leaves out {unjudged:,} of {data.n_rows:,} rows, which every {self._member} "
-                f"drew. That happens with few {self._member}s, and to rows or classes of great "
-                "weight."
+                f"drew or may have drawn. More {self._member}s would leave out fewer."
             )
         keys = np.sort(self.bags_["keys"][self.bags_["weight"] > 0])
         repeats = np.pad(keys[1:] == keys[:-1], 1)

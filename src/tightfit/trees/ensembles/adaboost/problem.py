@@ -78,21 +78,20 @@ def check(
         bound = max(float(np.exp(np.sum(log_normalisers) + rounding)), math.ulp(0))
         details["normalisers"] = tuple(np.exp(log_normalisers).tolist())
     details["errors"] = tuple(np.exp(log_errors).tolist())
-    status, details["claim"] = _verdict(bound, error, tol, len(votes))
+    name = "weighted training error" if np.ptp(weight[weight > 0]) else "training error"
+    status, details["claim"] = _verdict(name, bound, error, tol, len(votes))
     return Certificate(kind="bound", status=status, value=bound, tol=tol, details=details)
 
 
-def _verdict(bound: float, error: float, tol: float, n_rounds: int) -> tuple[Status, str]:
-    product = f"{bound:.4g}, the product of Z over {n_rounds:,} round{'s' * (n_rounds != 1)}"
+def _verdict(name: str, bound: float, error: float, tol: float, rounds: int) -> tuple[Status, str]:
+    product = f"{bound:.4g}, the product of Z over {rounds:,} round{'s' * (rounds != 1)}"
     counted = f"The error counted on these rows is {error:.4g}."
     if error > bound:
-        return (
-            "refuted",
-            f"the predictions do not follow the votes, which give {product}. {counted}",
-        )
+        cause = "the predictions do not follow the votes"
+        return "refuted", f"{cause}, which give {product}. {counted}"
     if bound < 1 and bound <= tol:
-        return "certified", f"the training error is at most {product}. {counted}"
+        return "certified", f"the {name} is at most {product}. {counted}"
     if error > tol:
-        return "refuted", f"the training error is {error:.4g}, which is above {tol:.2g}."
+        return "refuted", f"the {name} is {error:.4g}, which is above {tol:.2g}."
     shortfall = "a bound of 1 or more says nothing" if bound >= 1 else f"that is above {tol:.2g}"
     return "undecided", f"the bound is {product}, and {shortfall}. {counted}"

@@ -85,7 +85,8 @@ def learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
     order = canonical_order([data.keys], data.y, data.weight)
 
     def fit_to_sample(weights: RowWeights, seed: int) -> tuple[Any, Array, Array]:
-        sampler, attempts = Bootstrap(order, weights.shares, None), draw_seeds(seed, _MOST_SAMPLES)
+        sampler = Bootstrap(order, weights.shares, None, withhold=False)
+        attempts = draw_seeds(seed, _MOST_SAMPLES)
         for attempt in attempts:
             times = sampler.draw(attempt)
             if np.ptp(data.y[times > 0]) or attempt == attempts[-1]:
