@@ -38,14 +38,14 @@ def test_rows_that_were_rounded_before_a_warm_start_are_not_out_of_bag_again(kin
 def test_heavy_rows_are_out_of_bag_too(kind):
     heavy = np.arange(400) < 40
     y, weight = np.where(heavy, 3 * NOISE, SIGNAL), np.where(heavy, 100, 1)
-    model = kind(n_estimators=40, random_state=0).fit(X, y, weight)
+    model = kind(n_estimators=100, random_state=0).fit(X, y, weight)
     assert model.certificate_.details["rows"] == 400
     assert model.oob_score_ < 0.3
 
 
 def test_a_rare_class_is_judged_under_balanced_weights():
     rare = NOISE > 2
-    model = RandomForestClassifier(40, class_weight="balanced", random_state=0).fit(X, rare)
+    model = RandomForestClassifier(100, class_weight="balanced", random_state=0).fit(X, rare)
     assert model.certificate_.details["rows"] == 400
     assert recall_score(rare, model.oob_decision_function_.argmax(axis=1)) < 0.5
 

@@ -26,14 +26,16 @@ _BAGS_LAYOUT = {
     "bits": (np.uint8, "trees", "bytes"),
     "forgot": (np.bool_, "trees"),
 }
+# A larger share would judge heavy rows by more members, but cost a rare class some recall.
+_LEAST_OUT_OF_BAG = 0.1
 
 
 class Bootstrap:
     """Draws from the rows in `order` with replacement, with chances in proportion to `weight`.
 
     A row of r times the mean weight is missed by a share e^(−r) of the samples, so a heavy one
-    would never be out of bag. With `withhold` it is kept out of as many more samples as make up an
-    average row's share, and is drawn more often in the rest.
+    would never be out of bag. With `withhold` it is kept out of as many more samples as make up a
+    tenth of them, and is drawn more often in the rest.
     """
 
     def __init__(
@@ -45,7 +47,7 @@ class Bootstrap:
         one_by_one = relative.min() == 1 and self._n_draws <= _MOST_DRAWS * len(order)
         self._chance = None
         if not one_by_one:
-            shortfall = np.maximum(np.exp(-1) - np.exp(-relative / relative.mean()), 0)
+            shortfall = np.maximum(_LEAST_OUT_OF_BAG - np.exp(-relative / relative.mean()), 0)
             self._withheld = withhold * shortfall
             self._chance = relative / (1 - self._withheld)
 
