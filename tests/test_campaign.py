@@ -35,3 +35,8 @@ def test_the_judge_notices_a_stale_certificate_and_a_high_bound(name):
     (model.coef_ if hasattr(model, "coef_") else model.dual_coef_)[..., 0] += 0.3
     (fault,) = faults_in(problem, [(model, honest)])
     assert "certified, yet" in fault
+
+
+@pytest.mark.parametrize("seed", [1655, 3324, 3687, 4561])
+def test_a_heavy_row_does_not_pass_off_a_real_difference_as_rounding(seed):
+    assert try_problem(seed).faults == []

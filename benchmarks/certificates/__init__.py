@@ -55,7 +55,7 @@ def faults_in(problem: Problem, verdicts: list[tuple[Any, Any]]) -> list[str]:
             # A claim that says it takes a rounded sum for an exact one is held to that problem.
             assumed = problem.rounded_sum and bool(certificate.details.get("assumes_dependence"))
             if assumed not in optima:
-                optima[assumed] = _optima(_without_last(problem.model), X[:, :-1], y, weight)
+                optima[assumed] = _optima_of_exact_sum(problem)
             found = _faults(certificate, parts_of(model, X, y, weight), optima[assumed], assumed)
             faults += [f"{fault} (model {place})" for fault in found]
     return faults
@@ -65,10 +65,14 @@ def _optima(model: Any, X: Any, y: Any, weight: Any) -> list[Decimal]:
     return [part.objective.minimum(part.theta) for part in parts_of(model, X, y, weight)]
 
 
-def _without_last(model: Any) -> Any:
-    narrower = copy.copy(model)
-    narrower.coef_ = model.coef_[..., :-1]
-    return narrower
+def _optima_of_exact_sum(problem: Problem) -> list[Decimal]:
+    """Any of the three columns could hold the rounding, and the claim does not say which."""
+    found = []
+    for column in (0, -2, -1):
+        model, X = copy.copy(problem.model), np.delete(problem.X, column, axis=1)
+        model.coef_ = np.delete(model.coef_, column, axis=-1)
+        found.append(_optima(model, X, problem.y, problem.weight))
+    return [max(optima) for optima in zip(*found, strict=True)]
 
 
 def _faults(

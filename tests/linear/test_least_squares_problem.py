@@ -329,7 +329,7 @@ def test_whole_numbers_that_differ_are_not_taken_for_dependent(model, largest, n
     X = np.c_[start, start + length].astype(float)
     certificate = model.fit(X, length).certificate_
     assert certificate.dual == 0
-    assert model.score(X, length) == 1 or (largest > 1e15 and certificate.status == "undecided")
+    assert model.score(X, length) == 1 or (largest > 1e14 and certificate.status == "undecided")
 
 
 @quiet

@@ -30,12 +30,11 @@ def is_row_sum(w: Array, rows: Matrix, coef: Array, slack: float, *, centre: boo
     return bool(apart <= 1e-3 * np.linalg.norm(w) + math.sqrt(slack))
 
 
-def require_row_sum(found: Certificate, *model: Any, centre: bool) -> Certificate:
-    """Refute a linear model whose `dual_coef_` does not describe the w that it predicts with.
-
-    `model` goes to `is_row_sum`.
-    """
-    if not found.ok or is_row_sum(*model, centre=centre):
+def require_row_sum(
+    found: Certificate, w: Array, rows: Matrix, coef: Array, slack: float, *, centre: bool
+) -> Certificate:
+    """Refute a linear model whose `dual_coef_` does not describe the w that it predicts with."""
+    if not found.ok or is_row_sum(w, rows, coef, slack, centre=centre):
         return found
     claim = "coef_ is not the sum of the stored rows weighted by dual_coef_."
     return replace(found, status="refuted")._with(claim=claim)

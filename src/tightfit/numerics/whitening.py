@@ -173,8 +173,9 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
     if not white.null.size:
         flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
-    # A score may be off by the directions' error, times the row's terms in dependent columns.
-    d, error = design.n_features, min(100 * rounding_level(len(flat)) * white.condition, 1e-7)
+    # A score may be off by some roundings of the row's terms in dependent columns. Allowing more
+    # for a poor condition would let uneven weights pass off real differences as rounding.
+    d, error = design.n_features, 8 * rounding_level(len(flat))
     errors = np.outer(
         white.dependent / white.lengths, error * np.linalg.norm(flat.T * white.lengths, axis=1)
     )

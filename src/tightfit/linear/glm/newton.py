@@ -167,10 +167,10 @@ Proposer = Callable[[GLMIterate], tuple[Array, float]]
 def newton_points(
     at: GLMIterate, propose: Proposer, goal: float, max_iter: int, history: History
 ) -> Iterator[tuple[GLMIterate, Array | None]]:
-    """Ever better points that are worth checking, of which the last is the best that was tried.
+    """Run Newton's method, and yield each point that is close enough for the checker to try.
 
-    A proposed gain of 0 ends the search. A step that gains less than the share `goal` comes with
-    its start and untried, since the checker is about to evaluate it.
+    That is when the next step should lower the objective by less than the share `goal`. The step
+    is yielded too, untried, since the checker evaluates it anyway. The final point comes with None.
     """
     stalls = 0
     while history.iterations < max_iter and stalls < _MOST_STALLS:
@@ -192,7 +192,7 @@ def newton_points(
 
 
 def _past_corner(at: GLMIterate, step: Array, propose: Proposer) -> GLMIterate:
-    """Two full steps. The second sees a sharp corner that a line search only creeps towards."""
+    """Two full steps, for a hinge whose kink makes the line search take ever shorter ones."""
     beyond = at.along(step)(1.0)
     return beyond.along(propose(beyond)[0])(1.0) if math.isfinite(beyond.objective) else at
 

@@ -163,6 +163,9 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         """The certificate, whose claim names any dependence that its bound took for exact."""
         if "assumed" not in problem.findings:
             return found
+        if found.status == "undecided":
+            # An assumption that certifies nothing is not worth making, and 0 needs none.
+            return replace(found, dual=0.0, value=1.0)
         claim = _ASSUMPTION.format(self._listed(problem.findings["assumed"]), found._claim())
         # A refutation shows a better model, and rests on no bound.
         wording = {} if found.status == "refuted" else {"claim": claim}
