@@ -118,7 +118,7 @@ def whiten(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whi
     factor = _embed(used, white.factor.T, 1 / white.lengths).T
     white = replace(white, basis=basis, factor=factor, null=null, lengths=lengths)
     if white.rank < min(used.sum(), design.n_rows) and not white.doubtful:
-        return replace(white, doubtful=not _flat_on_every_row(design, white))
+        return replace(white, doubtful=not _is_dependent(design, white))
     return white
 
 
@@ -162,7 +162,22 @@ def _triangle_of(*blocks: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
-def _flat_on_every_row(design: Design, white: Whitening) -> bool:
+def _is_dependent(design: Design, white: Whitening) -> bool:
+    """Whether the flat directions are flat on every row, as far as their own error allows.
+
+    That error grows with the condition number. The part of it that uneven weights may have caused
+    does not count, or they could pass off real differences as rounding.
+    """
+    if _flat_on_every_row(design, white, 1.0):
+        return True
+    heaviest, minus_lightest = design.over_parts(
+        lambda part: np.array([part.weight.max(), -part.weight.min()]), np.maximum
+    )
+    condition = white.condition * float(np.sqrt(-minus_lightest / heaviest))
+    return condition > 1 and _flat_on_every_row(design, white, condition)
+
+
+def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bool:
     """Whether each raw row keeps the dependencies, measured against that row's own size.
 
     One huge or heavily weighted row makes any columns look dependent. Random mixtures of the flat
@@ -173,9 +188,8 @@ def _flat_on_every_row(design: Design, white: Whitening) -> bool:
     if not white.null.size:
         flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
-    # A score may be off by some roundings of the row's terms in dependent columns. Allowing more
-    # for a poor condition would let uneven weights pass off real differences as rounding.
-    d, error = design.n_features, 8 * rounding_level(len(flat))
+    # A score may be off by the directions' error, times the row's terms in dependent columns.
+    d, error = design.n_features, min(8 * rounding_level(len(flat)) * condition, 1e-7)
     errors = np.outer(
         white.dependent / white.lengths, error * np.linalg.norm(flat.T * white.lengths, axis=1)
     )
