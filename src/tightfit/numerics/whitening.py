@@ -170,9 +170,11 @@ def _is_dependent(design: Design, white: Whitening) -> bool:
     """
     if _flat_on_every_row(design, white, 1.0):
         return True
-    heaviest, minus_lightest = design.over_parts(
-        lambda part: np.array([part.weight.max(), -part.weight.min()]), np.maximum
-    )
+
+    def extremes(part: Design) -> Array:
+        return np.array([part.weight.max(), -part.weight.min()])
+
+    heaviest, minus_lightest = design.over_parts(extremes, np.maximum)
     condition = white.condition * float(np.sqrt(-minus_lightest / heaviest))
     return condition > 1 and _flat_on_every_row(design, white, condition)
 

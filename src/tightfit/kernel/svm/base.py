@@ -91,7 +91,8 @@ class SupportVectorModel(KernelModel):
         """Refute a linear model whose `dual_coef_` does not describe the same w as its `coef_`."""
         slack = 2 * max(found.value, self.tol) * scale
         for one in machines if self._linear else ():
-            found = require_row_sum(found, one.weights, one.support, one.coef, slack, centre=True)
+            w = np.asarray(one.weights)
+            found = require_row_sum(found, w, one.support, one.coef, slack, centre=True)
         return found
 
     def _check_support(self, n_machines: int, n_slots: int) -> None:
