@@ -174,7 +174,7 @@ def _is_dependent(design: Design, white: Whitening) -> bool:
     def extremes(part: Design) -> Array:
         return np.array([part.weight.max(), -part.weight.min()])
 
-    heaviest, minus_lightest = design.over_parts(extremes, np.maximum)
+    heaviest, minus_lightest = design.over_parts(extremes, lambda a, b: np.maximum(a, b))
     condition = white.condition * float(np.sqrt(-minus_lightest / heaviest))
     return condition > 1 and _flat_on_every_row(design, white, condition)
 
