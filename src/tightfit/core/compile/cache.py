@@ -12,17 +12,42 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 
 from tightfit.core.progress import announce_compiling
 
 
+class _FirstChoice:
+    """Locates `NUMBA_CACHE_DIR`, or else the module's `__pycache__`, be it writable or not."""
+
+    @staticmethod
+    def from_function(function: Any, path: str) -> Any:
+        given, in_tree = CompileResultCacheImpl._locator_classes[:2]
+        locator = given if numba.config.CACHE_DIR else in_tree
+        return locator(function, path) if Path(path).exists() else None
+
+
+class _AlsoReadOnly(CompileResultCacheImpl):
+    """Numba gives up where it can write to no folder, although one may hold compiled code."""
+
+    _locator_classes = (*CompileResultCacheImpl._locator_classes, _FirstChoice)
+
+
 class SourceKeyedCache(FunctionCache):
-    """Numba's cache watches only a kernel's own file; this one also watches what it calls."""
+    """Numba's cache watches only a kernel's own file; this one also watches what it calls.
+
+    It writes to the first folder that it can, and also reads what another user left in a read-only
+    install.
+    """
+
+    _impl_class = _AlsoReadOnly
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self._cache_file = _FilePerSignature(self._cache_path, self._impl.filename_base, None)
+        name = self._impl.filename_base
+        self._cache_file = _FilePerSignature(self._cache_path, name, None)
+        if first := _FirstChoice.from_function(function, function.__code__.co_filename):
+            self._cache_file.other_folder = first.get_cache_path()
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[str, str]:
         """What the code is for, and a digest of all that it was made from."""
@@ -55,16 +80,19 @@ class _FilePerSignature(IndexDataCacheFile):
     parallel search, can take the same number, and one signature then gets the other's code.
     """
 
+    other_folder = ""
+
     def save(self, key: tuple[str, str], data: Any) -> None:
         with self._open_for_write(self._path(key)) as file:
             file.write(key[1].encode() + self._dump(data))
 
     def load(self, key: tuple[str, str]) -> Any:
-        sources = key[1].encode()
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            content = Path(self._path(key)).read_bytes()
-            if content.startswith(sources):
-                return pickle.loads(content[len(sources) :])
+        sources, own = key[1].encode(), Path(self._path(key))
+        for folder in (own.parent, Path(self.other_folder or own.parent)):
+            with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+                content = (folder / own.name).read_bytes()
+                if content.startswith(sources):
+                    return pickle.loads(content[len(sources) :])
         return None
 
     def _path(self, key: tuple[str, str]) -> str:

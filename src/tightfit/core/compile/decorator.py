@@ -64,7 +64,7 @@ def jit(
         **({} if allocates else {"_nrt": False}),
     )
     file_digest(function.__code__.co_filename)
-    # Numba raises RuntimeError where no folder is writable; the kernel then compiles per process.
+    # Numba raises RuntimeError for a function with no file, which then compiles per process.
     with contextlib.suppress(RuntimeError):
         kernel._cache = SourceKeyedCache(function)
     return kernel
