@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.row_blocks import column_sums
+from tightfit.numerics.row_blocks import combine_rows
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS
 
@@ -25,7 +25,7 @@ def is_row_sum(w: Array, rows: Matrix, coef: Array, slack: float, *, centre: boo
     With `centre` the coefficients add up to zero, so that the columns' offsets drop out.
     """
     with np.errstate(all="ignore"):
-        total, size = column_sums(rows, np.arange(len(coef)), coef, centre=centre)
+        total, size = combine_rows(rows, np.arange(len(coef)), coef, centre=centre)
         apart = np.linalg.norm((np.abs(total - w) - 1e4 * EPS * size).clip(min=0))
     return bool(apart <= 1e-3 * np.linalg.norm(w) + math.sqrt(slack))
 

@@ -120,7 +120,7 @@ def critical_value(level: Any, residual_df: float | None = None) -> float:
     return -float(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
 
 
-def column_names(model: Any) -> list[str]:
+def feature_names(model: Any) -> list[str]:
     """The names that the model was fitted with; else x0, x1 and so on."""
     if hasattr(model, "feature_names_in_"):
         return [str(name) for name in model.feature_names_in_]

@@ -140,7 +140,7 @@ def column_products(X: Matrix, coef: Array) -> Array:
     return np.asarray(sum(block.T @ coef[part] for part, block in _float64_blocks(X)))
 
 
-def column_sums(X: Matrix, rows: Array, coef: Array, *, centre: bool) -> tuple[Array, Array]:
+def combine_rows(X: Matrix, rows: Array, coef: Array, *, centre: bool) -> tuple[Array, Array]:
     """Σ coefᵢ·xᵢ over `rows`, and Σ|coefᵢ|·|xᵢ|. `centre` takes dense rows about the first."""
     total, magnitude = np.zeros(X.shape[1]), np.zeros(X.shape[1])
     origin = X[rows[0]] if centre and len(rows) and not sparse.issparse(X) else None

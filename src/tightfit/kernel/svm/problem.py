@@ -25,7 +25,7 @@ from tightfit.core.types import Array, Matrix
 from tightfit.kernel.problem import estimate_only
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import kernel_dot
-from tightfit.numerics.row_blocks import absolute_product, column_sums, dense, row_products
+from tightfit.numerics.row_blocks import absolute_product, combine_rows, dense, row_products
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import weighted_row_sums
 from tightfit.proof.gap import Bounds, gap_certificate
@@ -354,7 +354,7 @@ def _measure_weights(
     """For an explicit w. With Σβ = 0, Xᵀβ may be taken about any origin, so offsets drop out."""
     used = np.flatnonzero(alpha)
     beta = hinges.sign[used] * alpha[used]
-    dual_weights, magnitude = column_sums(X, hinges.row[used], beta, centre=hinges.intercept)
+    dual_weights, magnitude = combine_rows(X, hinges.row[used], beta, centre=hinges.intercept)
     bound = np.abs(dual_weights) + 8 * EPS * magnitude
     norm, dual_norm = float(np.sum(weights**2)), float(bound @ bound)
     # In a column with huge values, the last bit of β is enough to spoil Xᵀβ.

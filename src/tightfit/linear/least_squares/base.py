@@ -18,7 +18,7 @@ from tightfit.linear.base import LinearModel
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model
 from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, solve_ridge
-from tightfit.linear.summary import column_names
+from tightfit.linear.summary import feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT
@@ -172,7 +172,7 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         return found._with(assumes_dependence=True, **wording)
 
     def _listed(self, columns: Array) -> str:
-        names, rest = column_names(self), len(columns) - _MOST_NAMED
+        names, rest = feature_names(self), len(columns) - _MOST_NAMED
         shown = ", ".join(ascii(names[j]) for j in columns[:_MOST_NAMED])
         return shown + f" and {rest:,} more" * (rest > 0)
 

@@ -22,7 +22,7 @@ from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.least_squares.base import LeastSquaresModel, dependent_columns
 from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model, precise_residuals
-from tightfit.linear.summary import Summary, column_names, critical_value
+from tightfit.linear.summary import Summary, critical_value, feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
@@ -142,7 +142,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         shown = slice(0 if inverse.has_intercept else 1, None)
         return Summary(
             "Least squares",
-            ["(intercept)", *column_names(self)][shown],
+            ["(intercept)", *feature_names(self)][shown],
             np.r_[intercept[k], coef[k]][shown],
             stderr[shown],
             level=level,

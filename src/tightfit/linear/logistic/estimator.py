@@ -30,7 +30,7 @@ from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMPenalty, Model, whitened_gram
 from tightfit.linear.glm.solver import MAX_ITER, solve_glm
 from tightfit.linear.logistic.descent import gradient_descent, solve_by_descent, stochastic_descent
-from tightfit.linear.summary import Summary, column_names
+from tightfit.linear.summary import Summary, feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss, class_scores
 from tightfit.numerics.row_blocks import dense
@@ -163,7 +163,7 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
             if self.class_weight is not None or record["n_rows"] % 1:
                 raise ValueError(problem)
             warn(f"{problem} They are right if the fit had no sample_weight.")
-        return _logistic_summary(record, column_names(self), self.classes_, level, counts)
+        return _logistic_summary(record, feature_names(self), self.classes_, level, counts)
 
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix, which is smaller where most of it is zero."""

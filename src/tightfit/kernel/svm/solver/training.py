@@ -18,7 +18,7 @@ from tightfit.kernel.svm.solver.newton import newton_iterates
 from tightfit.kernel.svm.solver.working_set import OnStall, WorkingSetSolver
 from tightfit.numerics.kernels.formulas import Kernel, LinearKernel
 from tightfit.numerics.kernels.gram import Features
-from tightfit.numerics.row_blocks import column_ranges, column_sums, row_products, take_rows
+from tightfit.numerics.row_blocks import column_ranges, combine_rows, row_products, take_rows
 from tightfit.proof.rounding import EPS
 
 # A squared distance found through a kernel is all rounding below this share of the kernel's size.
@@ -76,7 +76,7 @@ def _refuse_overlap(kernel: Kernel, X: Matrix, hinges: Hinges, beta: Array, norm
     rows, weights = hinges.row[used], witness[used]
     if isinstance(kernel, LinearKernel):
         # Column by column, so that a column in small units can still separate the classes.
-        difference, _ = column_sums(X, rows, weights, centre=True)
+        difference, _ = combine_rows(X, rows, weights, centre=True)
         if (np.abs(difference) <= 1e-12 * column_ranges(X)).all():
             raise NotSeparableError("", witness, float(np.linalg.norm(difference)))
         return
