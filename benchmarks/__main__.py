@@ -22,6 +22,7 @@ from benchmarks import (
     pca,
     rl,
     startup,
+    sweep,
     words,
     workbench,
 )
@@ -30,7 +31,8 @@ from benchmarks.datasets import MissingSourceError
 from benchmarks.race import Race
 from benchmarks.report import Options, machine, say, tables
 
-BENCHMARKS: list[Race | Budget] = [
+BENCHMARKS: list[Race | Budget | sweep.Sweep] = [
+    *sweep.BENCHMARKS,
     *kernel.BENCHMARKS,
     *linear.BENCHMARKS,
     *lasso.BENCHMARKS,

@@ -13,7 +13,7 @@ import numpy as np
 import tightfit
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.datasets import bench_module
-from benchmarks.process import _peak_bytes
+from benchmarks.process import peak_bytes
 from benchmarks.report import say
 
 _WORKERS = 2
@@ -73,7 +73,7 @@ def beyond_memory(scale: float) -> Measurement:
         client.gather(client.map(write_file, [folder] * n_files, range(n_files)))
         workers, frame = set(client.nthreads()), dd.read_parquet(folder)
         fits = [timed_fit(model, frame[_COLUMNS], frame[y]) for y, model in models.items()]
-        peaks = client.run(_peak_bytes)
+        peaks = client.run(peak_bytes)
     n_rows = n_files * _ROWS_PER_FILE
     size = 8 * len(_COLUMNS) * n_rows
     faults = {

@@ -13,7 +13,7 @@ import psutil
 import tightfit
 from benchmarks import datasets
 from benchmarks.budget import Budget, Measurement, broken
-from benchmarks.process import _peak_bytes, in_fresh_process
+from benchmarks.process import peak_bytes, in_fresh_process
 from benchmarks.race import Attempt, Entrant, Quality, Race
 from tightfit.core.threads import spans, thread_count
 from tightfit.core.types import Array
@@ -137,7 +137,7 @@ def build_a_million(scale: float) -> tuple[float, float, int]:
     our_index(X[:300])
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
     index = our_index(X)
-    seconds, growth = time.perf_counter() - start, _peak_bytes() - before
+    seconds, growth = time.perf_counter() - start, peak_bytes() - before
     return growth / X.nbytes, seconds, index.tune(Q, min(_K, len(X)), _RECALL)
 
 

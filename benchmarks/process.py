@@ -55,10 +55,11 @@ def _serve(exchange: Path) -> None:
     with event.install_timer("numba:compile", compile_times.append):
         function, arguments = pickle.loads(exchange.read_bytes())
         result = function(*arguments)
-    exchange.write_bytes(pickle.dumps((result, sum(compile_times), _peak_bytes())))
+    exchange.write_bytes(pickle.dumps((result, sum(compile_times), peak_bytes())))
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
+    """The largest that this process has been."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Linux's ru_maxrss would start from the parent's size.

@@ -154,7 +154,7 @@ def fitting(make_model: Callable[[], Any]) -> Entrant:
     """An entrant whose `fit` is timed."""
     return lambda data: Attempt(
         run=lambda: make_model().fit(data.X, data.y),
-        judge=lambda model: _quality(model, model.predict(data.X_test), data.y_test),
+        judge=lambda model: quality_of(model, model.predict(data.X_test), data.y_test),
     )
 
 
@@ -165,13 +165,13 @@ def predicting(make_model: Callable[[], Any]) -> Entrant:
         model = make_model().fit(data.X, data.y)
         return Attempt(
             run=lambda: model.predict(data.X_test),
-            judge=lambda predicted: _quality(model, predicted, data.y_test),
+            judge=lambda predicted: quality_of(model, predicted, data.y_test),
         )
 
     return set_up
 
 
-def _quality(model: Any, predicted: Array, y: Array) -> Quality:
+def quality_of(model: Any, predicted: Array, y: Array) -> Quality:
     """Accuracy or R², each a mean over rows."""
     per_row = predicted == y if is_classifier(model) else 1 - (predicted - y) ** 2 / y.var()
     status = model.certificate_.status if hasattr(model, "certificate_") else None
