@@ -13,7 +13,7 @@ import psutil
 import tightfit
 from benchmarks import datasets
 from benchmarks.budget import Budget, Measurement, broken
-from benchmarks.process import peak_bytes, in_fresh_process
+from benchmarks.process import in_fresh_process, peak_bytes
 from benchmarks.race import Attempt, Entrant, Quality, Race
 from tightfit.core.threads import spans, thread_count
 from tightfit.core.types import Array
