@@ -8,6 +8,7 @@ from tightfit.core import memory
 def container_limit(tmp_path, monkeypatch):
     path = tmp_path / "limit"
     monkeypatch.setattr(memory, "_CONTAINER_LIMITS", (tmp_path / "absent", path))
+    monkeypatch.setattr(memory, "machine_memory", memory.machine_memory.__wrapped__)
     return path
 
 

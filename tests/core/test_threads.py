@@ -130,7 +130,8 @@ def test_ctrl_c_stops_running_and_waiting_pieces():
             workers.map(piece, range(50))
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert outcomes == ["cancelled"] * 2
+    # The caller runs the other piece, which the signal itself stops.
+    assert outcomes == ["cancelled"]
 
 
 @pytest.mark.usefixtures("three_blas_threads")

@@ -37,7 +37,8 @@ def confine_this_thread() -> None:
 
 
 class _Libraries(NamedTuple):
-    controller: Any
+    # A controller of no library, whose `limit` changes nothing.
+    empty: Any
     per_thread: list[Any]
     shared: list[Any]
 
@@ -52,7 +53,7 @@ def _libraries() -> _Libraries:
         or (library.internal_api == "openblas" and library.threading_layer == "openmp")
     ]
     shared = [library for library in controller.lib_controllers if library not in per_thread]
-    return _Libraries(controller, per_thread, shared)
+    return _Libraries(controller.select(user_api=[]), per_thread, shared)
 
 
 def _set_counts(libraries: list[Any], counts: list[int]) -> bool:
@@ -104,7 +105,7 @@ class _SharedLimit:
         if _set_counts(_libraries().shared, counts):
             # threadpoolctl ignores every thread but the one that last set OpenBLAS's count, until
             # that thread leaves a `with` block. An empty one hands the control back.
-            with _libraries().controller.limit():
+            with _libraries().empty.limit():
                 pass
         if not self._requests:
             self._original = None

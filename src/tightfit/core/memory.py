@@ -1,5 +1,6 @@
 """Refusing, before it starts, work that cannot fit in memory."""
 
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ _CONTAINER_LIMITS = (
 )
 
 
+@cache
 def machine_memory() -> int:
     """Bytes that this process could use at most: the machine's, or its container's."""
     total = int(psutil.virtual_memory().total)

@@ -1,12 +1,14 @@
 """The one home of threads: how many, and the pool that runs kernels."""
 
+import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from joblib import cpu_count
 
@@ -16,6 +18,11 @@ from tightfit.core.parameters import N_JOBS
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Multiply-adds that take about as long as it takes to start a thread and wait for it.
+_WORTH_A_THREAD = 2e6
+# BLAS does not split less work than this among its own threads.
+_WORTH_LIMITING_BLAS = 8000
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -53,40 +60,50 @@ class Workers:
     def __init__(self, count: int = 1) -> None:
         self.count = count
         self._executor: ThreadPoolExecutor | None = None
-        self._cancelled = threading.Event()
+        self._cancelled = False
         self._this_thread = threading.local()
         self._turn = threading.Lock()
         self._deadline = current_deadline()
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Results in the order of `items`. Called from inside a piece, it runs serially."""
-        pieces = list(items)
-        if self.count == 1 or len(pieces) < 2 or hasattr(self._this_thread, "in_pool"):
-            with self.aside():
-                return [self._run(function, piece) for piece in pieces]
+        pieces, this_thread = list(items), vars(self._this_thread)
+        if self.count > 1 and len(pieces) > 1 and not this_thread.get("in_pool"):
+            return self._side_by_side(function, pieces)
+        with self.aside() if this_thread.get("has_turn") else nullcontext():
+            return [self._run(function, piece) for piece in pieces]
 
+    def _side_by_side(self, function: Callable[[T], R], pieces: list[T]) -> list[R]:
+        """Each thread, the caller's too, takes the next piece until none is left."""
+        waiting = deque(enumerate(pieces))
+        results: list[Any] = [None] * len(pieces)
         failures: list[BaseException] = []
 
-        def run_in_pool(piece: T) -> R:
+        def work() -> None:
             self._this_thread.in_pool = True
             try:
-                return self._run(function, piece)
+                while True:
+                    try:
+                        place, piece = waiting.popleft()
+                    except IndexError:
+                        return
+                    results[place] = self._run(function, piece)
             except BaseException as error:
                 failures.append(error)
-                self._cancelled.set()
-                raise
+                self._cancelled = True
+            finally:
+                self._this_thread.in_pool = False
 
         if self._executor is None:
-            self._executor = ThreadPoolExecutor(self.count, "tightfit", confine_this_thread)
-        futures = [self._executor.submit(run_in_pool, piece) for piece in pieces]
-        try:
-            return [future.result() for future in futures]
-        except Exception as error:
-            self._abandon(futures)
-            # Earlier pieces may have been cancelled by the one that really failed.
-            if not failures or error is failures[0]:
-                raise
-        raise failures[0]
+            self._executor = ThreadPoolExecutor(self.count - 1, "tightfit", confine_this_thread)
+        others = [self._executor.submit(work) for _ in range(min(self.count, len(pieces)) - 1)]
+        work()
+        wait([other for other in others if not other.cancel()])
+        self._cancelled = False
+        if failures:
+            # Later ones were only cancelled by the first. But Ctrl-C is never dropped.
+            raise min(failures, key=lambda error: isinstance(error, Exception))
+        return results
 
     @contextmanager
     def taking_turns(self, wanted: bool = True) -> Iterator[None]:
@@ -119,30 +136,27 @@ class Workers:
     def checkpoint(self) -> None:
         """Abandon the current piece after an interruption, a failed piece or the deadline."""
         check_deadline(self._deadline)
-        if self._cancelled.is_set():
+        if self._cancelled:
             raise CancelledError
 
     def _run(self, function: Callable[[T], R], piece: T) -> R:
         self.checkpoint()
         return function(piece)
 
-    def _abandon(self, futures: list[Future[R]]) -> None:
-        """Stop these pieces, and leave the workers ready for more."""
-        self._cancelled.set()
-        wait([future for future in futures if not future.cancel()])
-        self._cancelled.clear()
-
     def _close(self) -> None:
-        self._cancelled.set()
+        self._cancelled = True
         if self._executor is not None:
             self._executor.shutdown(cancel_futures=True)
 
 
 @contextmanager
-def thread_pool(n_jobs: int | None) -> Iterator[Workers]:
-    """Workers for one call. BLAS is held to one thread meanwhile, and no thread outlives it."""
-    workers = Workers(thread_count(n_jobs))
-    with blas_threads(1):
+def thread_pool(n_jobs: int | None, work: float = math.inf) -> Iterator[Workers]:
+    """Workers for one call. BLAS is held to one thread meanwhile, and no thread outlives it.
+
+    `work` is about the number of multiply-adds in the call. Little work gets no threads.
+    """
+    workers = Workers(thread_count(n_jobs) if work > _WORTH_A_THREAD else 1)
+    with blas_threads(1) if work > _WORTH_LIMITING_BLAS else nullcontext():
         try:
             yield workers
         finally:
