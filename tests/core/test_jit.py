@@ -209,6 +209,22 @@ def test_kernels_run_where_no_cache_folder_can_be_made(toy, monkeypatch):
     assert not list(toy.parent.rglob("*.nbc"))
 
 
+@pytest.mark.parametrize("has_home", [True, False])
+def test_code_in_a_read_only_install_is_used(toy, monkeypatch, tmp_path, has_home):
+    assert fresh("deep")() == 1
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    make_file = caching.tempfile.TemporaryFile
+
+    # Permissions would not stop root.
+    def refusing(dir):
+        if not (has_home and "home" in Path(dir).parts):
+            raise PermissionError(dir)
+        return make_file(dir=dir)
+
+    monkeypatch.setattr(caching.tempfile, "TemporaryFile", refusing)
+    assert count_compilations(fresh("deep")) == 0
+
+
 def test_a_full_disk_does_not_stop_a_kernel(toy, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
