@@ -6,12 +6,14 @@ whether the weights are whole numbers. A weight of zero, be it a row's or its cl
 row absent.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import sklearn
+from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -19,14 +21,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tightfit.core.fingerprint import fingerprint, row_keys
 from tightfit.core.parameters import SEED, refuse
 from tightfit.core.sparse import canonical, check_sparse
-from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 
 Target = Literal["classes", "numbers", "raw", "none"]
 
 _FLOATS = (np.float64, np.float32)
 _SEEDS = 2**31 - 1
-_ENTRIES_PER_PIECE = 1 << 21
+_FEW_ENTRIES = 1 << 16
 _BEFORE_1_9 = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
 
 
@@ -54,18 +55,13 @@ class TrainingData:
     @cached_property
     def keys(self) -> Array:
         """A hash of each row with its target."""
-        X, y = self.X, self.y
-        if not isinstance(X, np.ndarray) or X.size <= _ENTRIES_PER_PIECE:
-            return row_keys(X, y if y.size else None)
-        pieces = spans(len(X), _ENTRIES_PER_PIECE // X.shape[1])
-        with thread_pool(self.n_jobs) as workers:
-            keys = workers.map(lambda rows: row_keys(X[rows], y[rows] if y.size else None), pieces)
-        return np.concatenate(keys)
+        return row_keys(self.X, self.y if self.y.size else None, self.n_jobs)
 
     @property
     def fingerprint(self) -> str:
         """A name for the rows that count, whatever their order."""
-        return fingerprint(self.keys, np.where(self.weight > 0, self.sample_weight, 0.0))
+        given = self.sample_weight
+        return fingerprint(self.keys, given if given is self.weight else given * (self.weight > 0))
 
     def select(self, rows: Array) -> Self:
         """A copy of these rows."""
@@ -118,26 +114,29 @@ def read_training_data(
         targets: dict[str, Target] = {"classifier": "classes", "regressor": "numbers"}
         target = targets.get(tags.estimator_type, "none")
     if not X_is_read:
-        X = _validated(model, X, reset, tags, options)
+        X = _validated(model, X, reset, options)
     n_rows, n_jobs = X.shape[0], getattr(model, "n_jobs", 1)
     if target == "none":
         weight = check_weights(sample_weight, n_rows)
         return TrainingData(X, np.empty((n_rows, 0)), weight, weight, n_jobs=n_jobs)
     y = _read_target(model, y, target, tags.target_tags.multi_output and target != "classes")
-    check_consistent_length(X, y)
+    if len(y) != n_rows:
+        check_consistent_length(X, y)
     given = check_weights(sample_weight, n_rows)
     if target != "classes":
         return TrainingData(X, y, given, given, n_jobs=n_jobs)
     if classes is None and not reset:
         classes = model.classes_
     class_weight = getattr(model, "class_weight", None)
-    return replace(_with_classes(X, y, given, class_weight, classes, fewest_classes), n_jobs=n_jobs)
+    codes, weight, classes, factors = _read_classes(y, given, class_weight, classes, fewest_classes)
+    return TrainingData(X, codes, weight, given, classes, factors, n_jobs)
 
 
 def check_rows(model: Any, X: Data, **options: Any) -> Matrix:
     """Rows for a fitted model, as float64 or float32, dense or CSR, under the fit's names."""
-    check_is_fitted(model)
-    return _validated(model, X, False, get_tags(model), options)
+    if "certificate_" not in vars(model):
+        check_is_fitted(model)
+    return _validated(model, X, False, options)
 
 
 def check_columns(model: Any, X: Data, *, reset: bool) -> None:
@@ -159,9 +158,12 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    weight: Array = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
-    )
+    weight = _plain_vector(sample_weight, np.float64)
+    if weight is None:
+        weight = check_array(
+            sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+    weight = np.array(weight)
     if weight.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but there are {n_rows} rows.")
     if weight.min() < 0:
@@ -229,8 +231,11 @@ def draw_seed(random_state: Any) -> int:
     return draw_seeds(random_state, 1)[0]
 
 
-def _validated(model: Any, X: Data, reset: bool, tags: Any, options: dict[str, Any]) -> Matrix:
+def _validated(model: Any, X: Data, reset: bool, options: dict[str, Any]) -> Matrix:
     check_sparse(X)
+    if (plain := _plain(model, X, reset, **options)) is not None:
+        return plain
+    tags = get_tags(model)
     finite = "allow-nan" if tags.input_tags.allow_nan else True
     options = {"dtype": _FLOATS, "ensure_all_finite": finite, **options}
     accepted = options.pop("accept_sparse", tags.input_tags.sparse) and "csr"
@@ -241,6 +246,80 @@ def _validated(model: Any, X: Data, reset: bool, tags: Any, options: dict[str, A
     if X.width and not any(kind.is_temporal() or kind.is_nested() for kind in X.dtypes):
         X = np.array([column.to_numpy() for column in X.get_columns()]).T
     return check_array(X, input_name="X", estimator=model, **options)
+
+
+def _plain(
+    model: Any,
+    X: Data,
+    reset: bool,
+    dtype: Any = _FLOATS,
+    accept_sparse: bool | None = None,
+    ensure_all_finite: bool | str = True,
+    **others: Any,
+) -> Matrix | None:
+    """X, if it is plainly in order. scikit-learn's checks cost more than a small fit.
+
+    Anything doubtful is left to them, with None, so that every error and warning is theirs.
+    """
+    found, names = _type_and_names(X)
+    wanted = dtype if isinstance(dtype, tuple | list) else (dtype,)
+    if others or found is None or found.kind not in "fiub" or wanted[0] not in _FLOATS:
+        return None
+    if X.ndim != 2 or 0 in X.shape or not (reset or _has_fitted_columns(model, X, names)):
+        return None
+    dtype = found if found in wanted else wanted[0]
+    if dtype != found and np.dtype(dtype).itemsize < found.itemsize:
+        return None
+    if sparse.issparse(X):
+        if not (get_tags(model).input_tags.sparse if accept_sparse is None else accept_sparse):
+            return None
+        X = canonical(X.astype(dtype, copy=False))
+        values = X.data
+    else:
+        X = values = X.astype(dtype, copy=False) if names is None else X.to_numpy(dtype)
+    if ensure_all_finite and found.kind == "f" and not _is_finite(values):
+        return None
+    if reset:
+        vars(model).pop("feature_names_in_", None)
+        if names is not None:
+            model.feature_names_in_ = np.array(names, object)
+        model.n_features_in_ = X.shape[1]
+    return X
+
+
+def _plain_vector(values: Data, dtype: Any) -> Array | None:
+    """As `_plain`, for targets and weights."""
+    found = getattr(values, "dtype", None)
+    if not isinstance(found, np.dtype) or found.kind not in "fiub" or sparse.issparse(values):
+        return None
+    vector = np.asarray(values, dtype, order="C")
+    return vector if vector.ndim == 1 and len(vector) and _is_finite(vector) else None
+
+
+def _type_and_names(X: Data) -> tuple[Any, list[str] | None]:
+    """Of an array, a CSR matrix, or a pandas frame of NumPy columns with distinct names."""
+    if type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix):
+        return X.dtype, None
+    if type(X).__name__ == "DataFrame" and type(X).__module__.startswith("pandas"):
+        kinds, names = set(X.dtypes.tolist()), X.columns.tolist()
+        numeric = all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds)
+        if numeric and set(map(type, names)) == {str} and len(set(names)) == len(names):
+            return np.result_type(*kinds), names
+    return None, None
+
+
+def _has_fitted_columns(model: Any, X: Data, names: list[str] | None) -> bool:
+    fitted = getattr(model, "feature_names_in_", None)
+    same_names = names == (None if fitted is None else list(fitted))
+    return same_names and X.shape[1] == getattr(model, "n_features_in_", None)
+
+
+def _is_finite(values: Array) -> bool:
+    """It may say no for values whose sum overflows."""
+    if values.size <= _FEW_ENTRIES:
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+    with np.errstate(all="ignore"):
+        return math.isfinite(values.sum())
 
 
 def _is_polars(X: Data) -> bool:
@@ -263,17 +342,42 @@ def _read_target(model: Any, y: Data, target: Target, several: bool) -> Array:
             f"{type(model).__name__} requires y to be passed, but the target y is None."
         )
     dtype = np.float64 if target == "numbers" else None
+    if (plain := _plain_vector(y, dtype)) is not None:
+        return plain
     y = y if several else column_or_1d(y, warn=True)
     checked: Array = check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=model)
     return checked
 
 
-def _with_classes(
-    X: Matrix, y: Array, given: Array, class_weight: Any, classes: Array | None, fewest: int
-) -> TrainingData:
-    check_classification_targets(y)
-    labels = np.unique(y)
-    inverse = np.searchsorted(labels, y)
+def _distinct_labels(y: Array) -> tuple[Array, Array]:
+    """The labels in order, and each row's position among them. They must be fit for classes."""
+    if y.dtype.kind in "iub" and y.min() >= 0 and y.max() < len(y):
+        small = y.astype(np.intp, copy=False)
+        occurs = np.bincount(small) > 0
+        labels, inverse = occurs.nonzero()[0].astype(y.dtype), (occurs.cumsum() - 1)[small]
+    elif y.dtype.kind == "O" and set(map(type, words := y.tolist())) == {str}:
+        position = {word: place for place, word in enumerate(sorted(set(words)))}
+        labels = np.array(list(position), object)
+        inverse = np.fromiter(map(position.__getitem__, words), np.intp, len(words))
+    else:
+        if y.dtype.kind not in "iuUf":
+            check_classification_targets(y)
+        labels = np.unique(y)
+        inverse = np.searchsorted(labels, y)
+    # It refuses fractions, and warns of more classes than half of the rows.
+    fractions = y.dtype.kind == "f" and (float(np.abs(labels).max()) > 2**53 or (labels % 1).any())
+    if fractions or 2 * len(labels) > len(y):
+        check_classification_targets(y)
+    return labels, inverse
+
+
+def _read_classes(
+    y: Array, given: Array, class_weight: Any, classes: Array | None, fewest: int
+) -> tuple[Array, Array, Array, Array]:
+    """Each row's class and weight, the classes, and their factors."""
+    labels, inverse = _distinct_labels(y)
+    if classes is None and class_weight is None and len(labels) >= fewest and given.all():
+        return inverse, given, labels, np.ones(len(labels))
     # A batch may lack some of the model's classes, which `class_weight` is still free to name.
     known = dict.fromkeys([*labels.tolist(), *([] if classes is None else classes.tolist())])
     factors = class_multipliers(class_weight, np.array(list(known), object), inverse, given)
@@ -291,4 +395,4 @@ def _with_classes(
     codes = encode_labels(labels, classes, totals)[inverse]
     factor_of = dict(zip(known, factors, strict=True))
     class_factors = np.array([factor_of[label] for label in classes.tolist()])
-    return TrainingData(X, codes, weight, given, classes, class_factors)
+    return codes, weight, classes, class_factors

@@ -3,6 +3,7 @@
 Model files hold these fingerprints, so their values must never change.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,26 +11,30 @@ from scipy import sparse
 
 from tightfit.core.compile import jit
 from tightfit.core.compile.random import STRIDE
-from tightfit.core.threads import spans
+from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
 
 _BLOCK_ENTRIES = 1 << 16
+_PIECE_ENTRIES = 1 << 19
 _NAN_BITS = np.uint64(0x7FF8000000000000)
 
 
-def row_keys(X: Matrix, y: Array | None = None) -> Array:
+def row_keys(X: Matrix, y: Array | None = None, n_jobs: int | None = 1) -> Array:
     """A 64-bit hash of each row with its numeric target or class code.
 
     Dense or CSR, float32 or float64: equal values give equal keys.
     """
     keys = np.zeros(X.shape[0], np.uint64)
-    parts: list[Matrix] = [X] if y is None else [X, y.reshape(len(keys), -1)]
-    for part in parts:
-        if sparse.issparse(part):
-            _absorb_sparse(_floats(part.data), part.indices, part.indptr, part.shape[1], keys)
-            continue
-        for rows in spans(len(keys), _BLOCK_ENTRIES // max(part.shape[1], 1)):
-            _absorb(_floats(part[rows]), keys[rows])
+    if sparse.issparse(X):
+        _absorb_sparse(_floats(X.data), X.indices, X.indptr, _key_of_zeros(X.shape[1]), keys)
+    elif n_jobs == 1 or X.size <= _PIECE_ENTRIES:
+        _absorb_dense(X, keys)
+    else:
+        pieces = spans(len(keys), _PIECE_ENTRIES // X.shape[1])
+        with thread_pool(n_jobs) as workers:
+            workers.map(lambda rows: _absorb_dense(X[rows], keys[rows]), pieces)
+    if y is not None:
+        _absorb_dense(y.reshape(len(keys), -1), keys)
     return keys
 
 
@@ -38,12 +43,29 @@ def fingerprint(keys: Array, weight: Array) -> str:
 
     Whole weights and repeated rows state the same objective, so they get the same name.
     """
-    if weight.max() < 2**53 and (weight == np.rint(weight)).all():
-        terms = keys * weight.astype(np.uint64)
-    else:
-        terms = keys[weight > 0]
-        _absorb(_floats(weight[weight > 0, None]), terms)
-    return f"{int(terms.sum()):016x}"
+    return f"{_weighted_total(keys, np.ascontiguousarray(weight, float)):016x}"
+
+
+def digest(content: Array) -> int:
+    """A hash of these bytes, as fast as they can be read. It is never stored."""
+    whole = len(content) // 8 * 8
+    words = content[:whole].view(np.uint64)
+    words.flags.writeable = False
+    return int(_mixed_total(words)) ^ int.from_bytes(content[whole:].tobytes())
+
+
+def _absorb_dense(X: Array, keys: Array) -> None:
+    # In blocks, as another type or order has to be copied.
+    if X.size <= _BLOCK_ENTRIES:
+        _absorb(_floats(X), keys)
+        return
+    for rows in spans(len(keys), _BLOCK_ENTRIES // X.shape[1]):
+        _absorb(_floats(X[rows]), keys[rows])
+
+
+@lru_cache(maxsize=8)
+def _key_of_zeros(width: int) -> np.uint64:
+    return np.uint64(_zeros_total(width))
 
 
 def _floats(values: Array) -> Array:
@@ -63,10 +85,40 @@ def _absorb(values: Array, keys: Array) -> None:
 
 
 @jit(allocates=False)
-def _absorb_sparse(values: Array, columns: Array, starts: Array, width: int, keys: Array) -> None:
-    zeros = np.uint64(0)
+def _weighted_total(keys: Array, weight: Array) -> Any:
+    total, whole = np.uint64(0), True
+    for row in range(len(keys)):
+        whole &= (weight[row] == np.rint(weight[row])) & (weight[row] < 2.0**53)
+    if whole:
+        for row in range(len(keys)):
+            total += keys[row] * np.uint64(weight[row])
+        return total
+    for row in range(len(keys)):
+        if weight[row] > 0:
+            total += _scramble(keys[row] + _entry_key(weight[row], 0))
+    return total
+
+
+@jit(allocates=False)
+def _mixed_total(words: Array) -> Any:
+    total, factor = np.uint64(0), STRIDE
+    for place in range(len(words)):
+        # The factor is odd, so a change to any one word changes the total.
+        total += (words[place] ^ (words[place] >> np.uint64(32))) * factor
+        factor += STRIDE + STRIDE
+    return total
+
+
+@jit(allocates=False)
+def _zeros_total(width: int) -> Any:
+    total = np.uint64(0)
     for column in range(width):
-        zeros += _entry_key(0.0, column)
+        total += _entry_key(0.0, column)
+    return total
+
+
+@jit(allocates=False)
+def _absorb_sparse(values: Array, columns: Array, starts: Array, zeros: Any, keys: Array) -> None:
     for row in range(len(keys)):
         total = keys[row] + zeros
         for place in range(starts[row], starts[row + 1]):

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.fingerprint import digest
+
 
 class Shape:
     """An array's lengths and NumPy dtype kinds.
@@ -20,6 +22,7 @@ class Shape:
 
 # The kinds that class labels come in.
 LABELS = "biufUSOMm"
+_FEW_BYTES = 1 << 15
 
 
 class Storable:
@@ -80,7 +83,10 @@ def checksum(value: Any, running: int = 0) -> int:
     """A number that changes when the arrays or plain values in a fitted state are edited."""
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
         # In the order of the indices, since a transpose has the same bytes in memory.
-        return zlib.crc32(value.ravel().view(np.uint8).data, running)
+        content = value.ravel().view(np.uint8)
+        if len(content) > _FEW_BYTES:
+            return zlib.crc32(digest(content).to_bytes(8), running)
+        return zlib.crc32(content.data, running)
     if isinstance(value, str | int | float | np.generic):
         # The text of a NumPy scalar depends on the print options.
         plain = value.item() if isinstance(value, np.generic) else value

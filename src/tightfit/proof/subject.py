@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.fingerprint import fingerprint
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
@@ -66,21 +67,49 @@ def values_are_no_better(y: Array, predicted: Array, weight: Array) -> bool:
     One wild target decides the squared error alone, so halving the median error counts as better.
     A constant y leaves nothing to learn, and is not held against the model.
     """
-    present = weight > 0
-    y, predicted = (values.reshape(len(weight), -1)[present] for values in (y, predicted))
-    share = weight[present] / weight.max()
-    judged = []
-    with np.errstate(all="ignore"):
-        for target, guess in zip(y.T, predicted.T, strict=True):
-            centred = target - np.average(target - target[0], weights=share) - target[0]
-            if (unit := np.ptp(target)) == 0:
-                continue
-            error = (target - guess) / unit
-            judged.append(
-                not share @ error**2 < (1 - LEAST_GAIN) * (share @ (centred / unit) ** 2)
-                and not 2 * _median_size(error) < _median_size((target - np.median(target)) / unit)
-            )
-    return bool(judged) and all(judged)
+    y, predicted = (values.reshape(len(weight), -1) for values in (y, predicted))
+    judged = False
+    for target, guess in zip(y.T, predicted.T, strict=True):
+        left = _share_of_error_left(*map(_own_floats, (target, guess, weight)))
+        if left < 0:
+            continue
+        present, judged = weight > 0, True
+        if left < 1 - LEAST_GAIN or _halves_median_error(target[present], guess[present]):
+            return False
+    return judged
+
+
+def _own_floats(values: Array) -> Array:
+    """One type of array, so that the kernel compiles once."""
+    plain = values.dtype == np.float64 and values.flags.carray
+    return values if plain else np.array(values, np.float64)
+
+
+@jit(allocates=False)
+def _share_of_error_left(y: Array, predicted: Array, weight: Array) -> float:
+    """The squared error over that of the mean, or −1 if y is constant."""
+    first = 0
+    while first < len(y) - 1 and weight[first] == 0:
+        first += 1
+    unit = heaviest = total = mean = error = spread = 0.0
+    for row in range(len(y)):
+        unit = max(unit, abs(y[row] - y[first]) if weight[row] > 0 else 0.0)
+        heaviest = max(heaviest, weight[row])
+    if unit == 0:
+        return -1.0
+    # Scaled so that no square overflows.
+    per_unit, per_weight = 1 / max(unit, 1e-300), 1 / max(heaviest, 1e-300)
+    for row in range(len(y)):
+        if weight[row] > 0:
+            total += weight[row] * per_weight
+            mean += weight[row] * per_weight * ((y[row] - y[first]) * per_unit)
+    mean /= total
+    for row in range(len(y)):
+        if weight[row] > 0:
+            share = weight[row] * per_weight
+            error += share * ((y[row] - predicted[row]) * per_unit) ** 2
+            spread += share * ((y[row] - y[first]) * per_unit - mean) ** 2
+    return error / spread
 
 
 def labels_are_no_better(
@@ -104,5 +133,6 @@ def labels_are_no_better(
     return not brier < (1 - LEAST_GAIN) * (1 - prior @ prior)
 
 
-def _median_size(values: Array) -> float:
-    return float(np.median(np.abs(values)))
+def _halves_median_error(y: Array, predicted: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(2 * np.median(np.abs(y - predicted)) < np.median(np.abs(y - np.median(y))))
