@@ -6,7 +6,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 from tightfit.app.embedding import build
-from tightfit.app.table_commands import METHODS
+from tightfit.app.table.embed import METHODS
 from tightfit.core import extras
 
 X = np.random.default_rng(0).normal(size=(40, 3)) @ [[2, 1, 0], [0, 1, 1], [0, 0, 1]]

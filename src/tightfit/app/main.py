@@ -12,7 +12,11 @@ from tightfit import __version__
 from tightfit.app import console
 from tightfit.app.rl import rl
 from tightfit.app.solve import solve
-from tightfit.app.table_commands import complete_time_order, embed, fit, inspect, predict, verify
+from tightfit.app.table.embed import embed
+from tightfit.app.table.fit import complete_time_order, fit
+from tightfit.app.table.inspect import inspect
+from tightfit.app.table.predict import predict
+from tightfit.app.table.verify import verify
 from tightfit.app.words import words
 from tightfit.tables.wording import one_line
 

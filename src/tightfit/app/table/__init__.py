@@ -1,0 +1,1 @@
+"""The commands that read a table, one in each file."""

@@ -1,0 +1,56 @@
+"""`tightfit verify`: a saved model's certificate, worked out afresh."""
+
+import math
+from typing import Annotated, Any
+
+import typer
+
+from tightfit.app import console
+from tightfit.app.table.options import ModelPath, TablePath, reads_a_table
+from tightfit.tables.wording import counted
+
+NOT_CERTIFIED = 1
+
+
+@reads_a_table
+def verify(
+    model: ModelPath,
+    table: TablePath,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The target column, if not the model's own."),
+    ] = None,
+    tol: Annotated[
+        float | None,
+        typer.Option(metavar="GAP", help="What to reach; by default, the default of its class."),
+    ] = None,
+    as_json: console.AsJson = False,
+    read: Any = None,
+) -> None:
+    """Work a model's certificate out afresh on its training table.
+
+    Exit 0: certified, or an estimate. Exit 1: refuted or undecided. Exit 2: bad input.
+    """
+    if tol is not None and not 0 < tol < math.inf:
+        raise ValueError(f"--tol must be a finite number above 0, such as 1e-6; got {tol:g}.")
+
+    from tightfit.auto.saved_model import SavedModel
+    from tightfit.diagnostics import verification
+
+    saved = SavedModel(model)
+    cells, y = saved.labelled(read(), target)
+    X, notes = saved.features(cells)
+    certificate = verification.verify(saved.model, X, y, tol=tol)
+    certificate = certificate._with(not_covered=saved.not_covered())
+
+    console.tell(*notes)
+    failed = certificate.status in ("refuted", "undecided")
+    if as_json:
+        console.show_json({"rows": len(y), "certificate": certificate.to_dict()})
+    else:
+        console.show(f"Checked on {counted(len(y), 'row')}.", *certificate._sentences())
+        stored = saved.model.certificate_.details if hasattr(saved.model, "certificate_") else {}
+        if failed and stored.get("fingerprint", "") != certificate.details.get("fingerprint"):
+            console.show("A model is optimal only for the rows that it was fitted to.")
+    if failed:
+        raise typer.Exit(NOT_CERTIFIED)
