@@ -47,6 +47,7 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize("early_stopping", [False, True])
 def test_row_order_units_and_offsets_go_unnoticed(model, early_stopping):
     X, y = table(model)
+    model.set_params(subsample=0.7 if early_stopping else 1)
     expected = output(model.set_params(early_stopping=early_stopping).fit(X, y), X + 0.0013)
     order = np.random.default_rng(1).permutation(len(y))
     scale, shift = [1e-9, 1, 1e12, 1], [0, 1.7e9, 0, -5]
@@ -123,7 +124,7 @@ def test_an_unseen_category_follows_the_gaps():
 
 def test_stages_and_warm_starts_are_shorter_fits(model):
     X, y = table(model)
-    model.set_params(max_features=0.5)
+    model.set_params(max_features=0.5, subsample=0.7)
     short = clone(model).set_params(max_iter=2, warm_start=True).fit(X, y)
     model.fit(X, y)
     stages = list(
@@ -144,6 +145,7 @@ def test_stages_and_warm_starts_are_shorter_fits(model):
         ("max_iter", 0),
         ("max_bins", 256),
         ("max_features", 2),
+        ("subsample", 0),
         ("monotonic_cst", [1, 0]),
         ("monotonic_cst", {"age": 1}),
         ("interaction_cst", [[0, 4]]),

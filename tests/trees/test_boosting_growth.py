@@ -10,7 +10,7 @@ from tightfit import HistGradientBoostingClassifier, HistGradientBoostingRegress
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.numerics import losses
 from tightfit.trees.boosting import grower, predictor, problem
-from tightfit.trees.boosting.rows import STRIPE, differentiate, softmax, total_loss
+from tightfit.trees.boosting.derivatives import differentiate, row_losses, softmax
 from tightfit.trees.nodes import Trees
 
 
@@ -142,19 +142,52 @@ def test_column_sampling_gives_each_column_a_turn():
         assert (nodes["feature"][nodes["start"][:-1]] == 0).sum() == pytest.approx(turns, abs=20)
 
 
+def test_a_round_learns_from_its_sample_and_moves_every_row():
+    # Each y is a power of two, so the sum in the only leaf names the rows that were drawn.
+    X, y = np.zeros((30, 1)), 2.0 ** np.arange(30)
+    model = HistGradientBoostingRegressor(max_iter=200, learning_rate=1.0, subsample=0.3)
+    drawn = []
+    for stage in model.set_params(random_state=0).fit(X, y).staged_predict(X[:1]):
+        sums = {n: round(stage[0] * n) for n in range(1, 31)}
+        exact = (s for n, s in sums.items() if abs(stage[0] * n - s) < 1e-3 and s.bit_count() == n)
+        drawn.append(next(exact))
+    drawn = np.array(drawn)[:, None] >> np.arange(30) & 1
+    assert drawn.mean() == pytest.approx(0.3, abs=0.03)
+    assert 0.15 < drawn.mean(axis=0).min() < drawn.mean(axis=0).max() < 0.45
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+def test_the_scores_that_stop_a_fit_are_those_of_its_predictions(loss):
+    X, y = table(2500)
+    X[:, 0] = np.random.default_rng(1).normal(size=2500)
+    X[:, 4] = np.arange(2500) % 300
+    model = HistGradientBoostingRegressor(
+        loss, learning_rate=0.4, subsample=0.5, categorical_features=[4], random_state=0
+    ).fit(X[:1500], y[:1500], X_val=X[1500:], y_val=y[1500:])
+    errors = np.array(list(model.staged_predict(X))) - y
+    scores = -(errors**2) / 2 if loss == "squared_error" else -np.abs(errors)
+    np.testing.assert_allclose(model.train_score_[1:], scores[:, :1500].mean(axis=1))
+    np.testing.assert_allclose(model.validation_score_[1:], scores[:, 1500:].mean(axis=1))
+    found = model.validation_score_
+    stalls = [t for t in range(10, len(found)) if found[t - 9 : t + 1].max() <= found[t - 10]]
+    assert stalls == [model.n_iter_]
+
+
 @pytest.mark.parametrize(
     "limits",
     [
         {"_ENTRIES_PER_SHARE": 1},
         {"_ENTRIES_PER_SHARE": 1, "_PARTIAL_WORDS": 0},
         {"_MOST_HISTOGRAMS": 2},
+        {"_CACHED_BYTES": 0, "_KEPT_NODES": 1},
     ],
-    ids=["shares of rows", "shares of columns", "few histograms"],
+    ids=["shares of rows", "shares of columns", "few histograms", "few kept"],
 )
 def test_how_the_work_is_shared_goes_unnoticed(limits, monkeypatch):
     X, y = table(5003, 19)
     y = np.digitize(y, [-0.5, 0.5])
     model = HistGradientBoostingClassifier(max_iter=3, categorical_features=[4], n_jobs=1)
+    model.set_params(subsample=0.8, early_stopping=True, random_state=0)
     expected = model.fit(X, y).decision_function(X)
     for name, value in limits.items():
         monkeypatch.setattr(grower, name, value)
@@ -193,12 +226,13 @@ def test_the_compiled_losses_are_the_shared_ones(kind, shared):
     y = rng.integers(shared.n_classes or 4, size=50) + (kind == problem.GAMMA)
     scores, weight = 4 * rng.normal(size=(shared.n_outputs, 50)), rng.random(50)
     expected = shared.at(y, scores.T)
-    total = total_loss(kind, 0.5, 1.0, 1.0 * y, scores, weight)
-    assert total == pytest.approx(expected.value @ weight, rel=1e-12)
+    y, found = 1.0 * y, np.empty(100)
     if kind == problem.MULTICLASS:
-        softmax(scores.copy(), 0, 1, scores, np.empty((2, STRIPE)))
+        softmax(y, scores.copy(), 0, scores, found)
+    else:
+        row_losses(kind, 0.5, 1.0, y, scores[0], found)
+    np.testing.assert_allclose(found[:50], expected.value, rtol=1e-11, atol=1e-14)
     for k, score in enumerate(scores):
-        found = np.empty(100)
-        differentiate(kind, float(k), 1.0 * y, score, weight, 0, 1, found, np.empty((1, 2)))
-        np.testing.assert_allclose(found[::2], expected.gradient[:, k], rtol=1e-9)
-        np.testing.assert_allclose(found[1::2], expected.curvature[:, k], rtol=1e-9)
+        differentiate(kind, float(k), y, score, weight, found)
+        np.testing.assert_allclose(found[::2], weight * expected.gradient[:, k], rtol=1e-9)
+        np.testing.assert_allclose(found[1::2], weight * expected.curvature[:, k], rtol=1e-9)

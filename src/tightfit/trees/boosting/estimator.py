@@ -11,7 +11,16 @@ from sklearn.metrics import get_scorer_names
 
 from tightfit.core.data import TrainingData, draw_seed
 from tightfit.core.fingerprint import fingerprint
-from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, POSITIVE, Rule, choice, integer
+from tightfit.core.parameters import (
+    COUNT,
+    FLAG,
+    NON_NEGATIVE,
+    POSITIVE,
+    Rule,
+    choice,
+    integer,
+    number,
+)
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
@@ -47,6 +56,7 @@ class BoostedModel(TableModel):
     min_samples_leaf: int = 20
     l2_regularization: float = 0.0
     max_features: float = 1.0
+    subsample: float = 1.0
     max_bins: int = 255
     categorical_features: Any = "from_dtype"
     monotonic_cst: Any = None
@@ -71,6 +81,7 @@ class BoostedModel(TableModel):
         "min_samples_leaf": COUNT,
         "l2_regularization": NON_NEGATIVE,
         "max_features": SHARE,
+        "subsample": number(above=0, at_most=1),
         "max_bins": integer(at_least=2, at_most=BYTE_BINS),
         "early_stopping": FLAG | choice("auto"),
         "scoring": Rule(
@@ -183,7 +194,7 @@ class BoostedModel(TableModel):
         source = source_of(data.keys, data.sample_weight, self.fingerprints_)
         with self._pool() as workers:
             if source == "in-sample" and self.holdout_:
-                held = bin_and_hold_out(self, data, self.holdout_[1], self.holdout_[0], workers)[2]
+                held = bin_and_hold_out(self, data, self.holdout_[1], self.holdout_[0], workers)[1]
             return self._measure(data, source, workers, held)
 
     def _measure(
@@ -297,6 +308,8 @@ class HistGradientBoostingRegressor(RegressorMixin, BoostedModel):
         Added to each leaf's Hessian.
     max_features : float
         The share of the columns that is drawn for each node.
+    subsample : float
+        Each row's chance of being drawn for a round. The trees of that round see only those rows.
     max_bins : int
         The most bins for a numeric column, up to 255.
     categorical_features : "from_dtype", None, or a mask, positions or names

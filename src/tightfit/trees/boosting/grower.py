@@ -2,19 +2,20 @@
 
 import math
 import time
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import refuse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.trees.binning import BinnedColumns, thresholds_after
 from tightfit.trees.boosting import state
+from tightfit.trees.boosting.constraints import directions, interactions
 from tightfit.trees.boosting.parallel_grower import grow_together, new_counters
-from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT, SCRATCH_WORDS
+from tightfit.trees.boosting.problem import POISSON, BoostingLoss
+from tightfit.trees.boosting.splitter import RANKING_WORDS, SCAN_WORDS
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
 # With less to do than this, a share costs more than it saves.
@@ -23,110 +24,205 @@ _ENTRIES_PER_SHARE = 60_000
 _PARTIAL_WORDS = 1 << 16
 _HISTOGRAM_BYTES = 1 << 28
 _MOST_HISTOGRAMS = 256
+# Histograms that are out of the cache are kept only for nodes with this many rows for each bin.
+_CACHED_BYTES, _ROWS_PER_BIN = 1 << 23, 4
+_KEPT_NODES = 4096
 # The least Hessian in a leaf, as a share of a typical row's weight.
 _MIN_HESSIAN = 1e-3
-_DISTINCT_COLUMNS = {"no_interactions": 1, "pairwise": 2}
 
 
 class HistogramGrower:
-    """Grows tree after tree on the same rows, within the limits that `model` sets."""
+    """Grows tree after tree on the same rows, within the limits that `model` sets.
 
-    def __init__(self, model: Any, bins: BinnedColumns, weight: Array, workers: Workers) -> None:
-        n_columns, n_rows = bins.codes.shape
-        n_shares = max(1, min(workers.count, n_rows * n_columns // _ENTRIES_PER_SHARE))
-        min_count, max_depth = (
-            int(min(size or n_rows, n_rows)) for size in (model.min_samples_leaf, model.max_depth)
+    `weight` is that of the training rows, which come first in `bins` and in `rows`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        loss: BoostingLoss,
+        bins: BinnedColumns,
+        rows: state.ScoredRows,
+        weight: Array,
+        workers: Workers,
+    ) -> None:
+        n_columns, n_rows = len(bins.n_bins), len(weight)
+        n_words = 2 * int(bins.n_bins.sum() + n_columns)
+        n_shares = max(
+            1, min(workers.count, (n_rows * n_columns + 4 * n_words) // _ENTRIES_PER_SHARE)
         )
-        most_leaves = min(n_rows // min_count, 2 ** min(max_depth, 62))
-        n_leaves = int(min(model.max_leaf_nodes or most_leaves, most_leaves))
-        self.shares, self._bins, self._workers = range(n_shares), bins, workers
-        self.table = _table(bins, _directions(model), n_shares, workers)
-        self._l2 = float(model.l2_regularization)
-        # Counted in the lightest rows, the least Hessian is what it would be for repeated rows.
-        self._min_hessian = _MIN_HESSIAN * max(weight.min() / weight.mean(), 0.01)
-        self.rows = _rows(weight, n_shares, 2 * n_leaves)
+        self.rows, self._bins, self._workers = rows, bins, workers
+        self.table = _table(bins, directions(model), n_shares, workers)
+        plan = new_plan(model, loss, n_rows)
+        self.plan = plan[0]
+        self._describe_rows(loss, weight)
+        n_leaves = int(self.plan["max_leaves"])
+        self.plan["n_shares"] = n_shares
+        # Summing by rows costs each share a histogram to clear and to merge.
+        by_rows = n_shares > 1 and n_words <= _PARTIAL_WORDS
+        self.plan["rows_per_sum"] = n_shares * n_words // n_columns if by_rows else n_rows
+        if 8 * n_words * n_leaves > _CACHED_BYTES:
+            self.plan["rows_to_keep"] = _ROWS_PER_BIN * n_words // (2 * n_columns)
+        self._parts = _partition(len(rows.y), n_shares, 2 * n_leaves)
+        self._growth = _growth(self.table, plan, by_rows)
         categorical = np.flatnonzero(bins.is_categorical).tolist()
         self._bin_of_code = {j: np.arange(bins.n_bins[j] + 1) for j in categorical}
-        self._growth = _growth(self.table, n_shares, n_leaves)
-        size = SCRATCH_WORDS if self._bin_of_code else 0
-        self._scratch = [np.empty(size, np.int64) if size else None for _ in self.shares]
-        groups, max_distinct = _interactions(model.interaction_cst, n_columns)
-        limited = max_distinct or len(groups) or model.max_features < 1
+        self._rankings = [
+            np.empty(RANKING_WORDS, np.int64) if categorical else None for _ in range(n_shares)
+        ]
+        groups, self.plan["max_distinct"] = interactions(model.interaction_cst, n_columns)
+        limited = self.plan["max_distinct"] or len(groups) or self.plan["column_fraction"] < 1
         self._interactions = groups if limited else None
-        plan = self._plan = self._growth.plan[0]
-        plan["max_leaves"], plan["best_first"] = n_leaves, n_leaves < most_leaves
-        plan["max_depth"], plan["min_count"] = max_depth, min_count
-        plan["max_distinct"], plan["column_fraction"] = max_distinct, model.max_features
-        plan["count_bits"] = n_rows.bit_length()
-        # Summing by rows costs each share a histogram to clear and to merge.
-        n_words = self._growth.partial.shape[1]
-        plan["rows_per_sum"] = n_shares * n_words // n_columns if n_words else n_rows
+        self._trees: list[Trees] = []
+
+    def _describe_rows(self, loss: BoostingLoss, weight: Array) -> None:
+        # What one row typically adds to a Hessian, so that its limits have no unit.
+        row_hessian = float(weight.mean())
+        if loss.kind == POISSON:
+            y = self.rows.y[: len(weight)]
+            row_hessian *= min(1.0, math.exp(loss.best_constant(y, weight)[0]))
+        # Counted in the lightest rows, the least Hessian is what it would be for repeated rows.
+        least = _MIN_HESSIAN * max(weight.min() / weight.mean(), 0.01)
+        self.plan["row_hessian"], self.plan["least_hessian"] = row_hessian, least * row_hessian
 
     def rebin(self, column: int, codes: Array, bin_of_code: Array) -> None:
         """Give a categorical column other bins."""
+        self._take_trees()
         by_column, self._bin_of_code[column] = self.table.by_column, bin_of_code
         by_column[column] = bin_of_code[codes]
         self.table.by_row[column : by_column.size : len(by_column)] = by_column[column]
 
-    def grow(self, sizes: Array, row_hessian: float, seed: int) -> tuple[Array, Array]:
-        """The nodes of a tree for `rows.derivatives`, and each node's Newton step.
+    @property
+    def capacity(self) -> int:
+        """The most trees for one call of `grow`."""
+        return len(self._growth.start) - 1
 
-        `sizes` has the weighted sums of |gradient| and of the Hessian.
+    def grow(self, n_trees: int, set_steps: Callable[[Array], None] | None = None) -> Array:
+        """Add trees. Returns the summed training and validation loss before each, and at the end.
+
+        A loss is up to date only between rounds. `set_steps` may edit the nodes of each tree.
         """
-        plan = self._plan
-        gradient_scale = _integer_scale(sizes[0], 61)
-        hessian_scale = _integer_scale(sizes[1], 62 - int(plan["count_bits"]))
-        plan["gradient_scale"], plan["hessian_scale"] = gradient_scale, hessian_scale
-        plan["l2"] = min(self._l2 * hessian_scale, 1e100)
-        plan["min_hessian"] = self._min_hessian * row_hessian * hessian_scale
-        plan["smoothing"] = CATEGORY_SUPPORT * row_hessian * hessian_scale
-        plan["step"], plan["seed"] = state.QUANTISE, seed
-        counters = new_counters(len(self.shares))
+        plan = self.plan
+        if plan["n_kept"] + n_trees > self.capacity:
+            self._take_trees()
+        first = int(plan["n_kept"])
+        plan["last_tree"], plan["sets_steps"] = plan["n_trees"] + n_trees, set_steps is not None
+        self._run_threads()
+        while set_steps and plan["n_nodes"]:
+            set_steps(self._growth.nodes[: plan["n_nodes"]])
+            self._run_threads()
+        if plan["step"] != state.QUANTISE:
+            raise ValueError(
+                "The loss's gradient overflowed. Lower learning_rate, or scale y and the weights."
+            )
+        return self._growth.losses[first : first + n_trees + 1]
+
+    def _run_threads(self) -> None:
+        counters = new_counters(len(self._rankings))
+        shared = self.table, self.rows, self._parts, self._growth, counters
 
         def join_in(share: int) -> None:
-            extras = self._scratch[share], self._interactions
-            while not grow_together(self.table, self.rows, self._growth, counters, share, *extras):
+            while not grow_together(*shared, share, self._rankings[share], self._interactions):
                 self._workers.checkpoint()
                 time.sleep(0)
 
-        self._workers.map(join_in, self.shares)
-        nodes = self._growth.nodes[: plan["n_nodes"]]
-        enough_hessian = nodes["packed"] >> plan["count_bits"] >= plan["min_hessian"]
-        return nodes, nodes["value"] * enough_hessian * hessian_scale / gradient_scale
+        self._workers.map(join_in, range(len(self._rankings)))
 
     def members(self, node: int) -> Array:
-        """The rows in a node of the latest tree."""
-        parts = zip(self.rows.order, self.rows.bounds[node].tolist(), strict=True)
+        """The rows that shape a node of the latest tree."""
+        parts = zip(self._parts.order, self._parts.bounds[:, node, :2].tolist(), strict=True)
         return np.concatenate([order[first:stop] for order, (first, stop) in parts])
 
-    def tree(self, nodes: Array, step: Array) -> Trees:
-        """The nodes as a tree for raw values."""
-        inner = np.flatnonzero(nodes["left"])
-        column, last_bin = nodes["column"][inner], nodes["last_bin"][inner]
-        goes_left, bins = nodes["goes_right"] == 0, self._bins
-        feature, threshold, rule = np.zeros((3, len(nodes)))
-        feature[inner], threshold[inner] = column, thresholds_after(bins, column, last_bin)
-        rule[inner] = MISSING_LEFT * goes_left[inner, bins.n_bins[column]]
-        subsets = bytearray()
-        for node in inner[bins.is_categorical[column]]:
-            threshold[node], rule[node] = len(subsets) // 8, rule[node] + BY_CATEGORY
-            sides = goes_left[node, self._bin_of_code[nodes["column"][node]]]
-            subsets += np.packbits(sides, bitorder="little").tobytes()
-            subsets += bytes(-len(subsets) % 8)
-        return make_trees(
-            start=[0, len(nodes)],
-            left=nodes["left"],
-            feature=feature,
-            threshold=threshold,
-            rule=rule,
-            subsets=np.frombuffer(subsets, "<u8"),
-            value=step[:, None],
-        )
+    def trees(self) -> list[Trees]:
+        """All that have been grown, in parts."""
+        self._take_trees()
+        return self._trees
+
+    def _take_trees(self) -> None:
+        start = self._growth.start[: self.plan["n_kept"] + 1].copy()
+        if len(start) > 1:
+            nodes = self._growth.kept[: start[-1]]
+            self._trees.append(as_trees(nodes, start, self._bins, self._bin_of_code))
+            self.plan["n_kept"] = 0
 
 
-def _integer_scale(total: float, bits: int) -> float:
-    """The scale that takes `total` under 2**bits. The odd factor keeps 1.0 off the boundary."""
-    return math.ldexp(1.0, min(bits - math.frexp(total * 1.0123)[1], 1000))
+def new_plan(model: Any, loss: BoostingLoss, n_rows: int) -> Array:
+    """One `PLAN` record with the model's settings, for so many training rows."""
+    plan = np.zeros(1, state.PLAN)
+    min_count, max_depth = (
+        int(min(size or n_rows, n_rows)) for size in (model.min_samples_leaf, model.max_depth)
+    )
+    most_leaves = min(n_rows // min_count, 2 ** min(max_depth, 62))
+    n_leaves = int(min(model.max_leaf_nodes or most_leaves, most_leaves))
+    settings = {
+        "kind": loss.kind,
+        "quantile": loss.quantile,
+        "unit": loss.unit,
+        "n_training": n_rows,
+        "count_bits": n_rows.bit_length(),
+        "max_leaves": n_leaves,
+        "best_first": n_leaves < most_leaves,
+        "max_depth": max_depth,
+        "min_count": min_count,
+        "min_split": 2 * min_count,
+        "row_fraction": model.subsample,
+        "column_fraction": model.max_features,
+        "learning_rate": model.learning_rate,
+        "penalty": model.l2_regularization,
+        "scored": model.do_early_stopping_ and model.scoring == "loss",
+        "seed": model.seed_,
+        "n_trees": model.n_iter_ * loss.n_outputs,
+    }
+    for name, value in settings.items():
+        plan[name] = value
+    return plan
+
+
+def as_trees(
+    nodes: Array, start: Array, bins: BinnedColumns, bin_of_code: dict[int, Array]
+) -> Trees:
+    """Grown nodes as trees for raw values. `bin_of_code` has each categorical column's bins."""
+    inner = np.flatnonzero(nodes["left"])
+    column, goes_right = nodes["column"][inner], nodes["goes_right"]
+    feature, threshold, rule = np.zeros((3, len(nodes)))
+    feature[inner] = column
+    threshold[inner] = thresholds_after(bins, column, nodes["last_bin"][inner])
+    rule[inner] = MISSING_LEFT * (goes_right[inner, bins.n_bins[column]] == 0)
+    by_category = inner[bins.is_categorical[column]]
+    n_words = np.zeros(len(bins.n_bins), np.intp)
+    n_words[list(bin_of_code)] = [-(-len(codes) // 64) for codes in bin_of_code.values()]
+    sizes = n_words[nodes["column"][by_category]]
+    threshold[by_category], subsets = np.cumsum(sizes) - sizes, np.zeros(8 * sizes.sum(), np.uint8)
+    rule[by_category] += BY_CATEGORY
+    for j in set(nodes["column"][by_category].tolist()):
+        own = by_category[feature[by_category] == j]
+        bits = np.packbits(goes_right[own][:, bin_of_code[j]] == 0, axis=1, bitorder="little")
+        subsets[8 * threshold[own, None].astype(np.intp) + np.arange(bits.shape[1])] = bits
+    return make_trees(
+        start=start,
+        left=nodes["left"],
+        feature=feature,
+        threshold=threshold,
+        rule=rule,
+        subsets=subsets.view("<u8"),
+        value=nodes["step"][:, None].copy(),
+    )
+
+
+def scored_rows(y: Array, weight: Array, scores: Array, rank: Array) -> state.ScoredRows:
+    """The rows with room for their derivatives. `scores` has a row for each output."""
+    derivatives, even = np.empty(2 * len(y)), weight.min() == weight.max()
+    return state.ScoredRows(
+        y=np.require(y, float, ["C", "W"]),
+        weight=np.full(state.STRIPE, weight[0]) if even else np.require(weight, float, ["C", "W"]),
+        scores=scores,
+        probabilities=np.empty(scores.shape if len(scores) > 1 else (0, 0)),
+        derivatives=derivatives,
+        pairs=derivatives.view(np.int64),
+        totals=np.zeros((math.ceil(len(y) / state.STRIPE), 4)),
+        rank=rank.astype(np.uint32),
+        is_passive=np.zeros(len(rank), np.uint8),
+    )
 
 
 def _table(
@@ -148,70 +244,37 @@ def _table(
     )
 
 
-def _rows(weight: Array, n_shares: int, n_nodes: int) -> state.RowPartition:
-    derivatives = np.empty(2 * len(weight))
-    room = n_shares, state.STRIPE * math.ceil(len(weight) / (n_shares * state.STRIPE))
+def _partition(n_rows: int, n_shares: int, n_nodes: int) -> state.RowPartition:
+    room = n_shares, state.STRIPE * math.ceil(n_rows / (n_shares * state.STRIPE))
     return state.RowPartition(
-        derivatives=derivatives,
-        pairs=derivatives.view(np.int64),
-        weight=np.empty(0) if (weight == 1).all() else np.ascontiguousarray(weight),
         order=np.empty(room, np.uint32),
         spare=np.empty(room, np.uint32),
-        bounds=np.empty((n_nodes, n_shares, 2), np.int64),
+        bounds=np.empty((n_shares, n_nodes, 4), np.int64),
+        sides=np.arange(2, dtype=np.uint8),
     )
 
 
-def _growth(table: state.BinnedTable, n_shares: int, n_leaves: int) -> state.GrowthState:
-    n_words = int(table.first_word[-1])
-    n_slots = max(2, min(n_leaves, _MOST_HISTOGRAMS, _HISTOGRAM_BYTES // (8 * n_words)))
-    needed = 8 * n_words * n_slots + 2 * n_leaves * state.NODE.itemsize
+def _growth(table: state.BinnedTable, plan: Array, by_rows: bool) -> state.GrowthState:
+    n_shares, n_leaves, n_rows, rows_to_keep = (
+        int(plan[name][0]) for name in ("n_shares", "max_leaves", "n_training", "rows_to_keep")
+    )
+    n_words, n_trees = int(table.first_word[-1]), max(1, _KEPT_NODES // (2 * n_leaves))
+    most = min(n_leaves, _MOST_HISTOGRAMS, _HISTOGRAM_BYTES // (8 * n_words))
+    n_slots = max(2, min(most, 1 + n_rows // max(1, rows_to_keep))) * (n_rows >= rows_to_keep)
+    needed = 8 * n_words * n_slots + 4 * n_leaves * state.NODE.itemsize
     require_memory(needed, "Growing a tree", "Lower max_leaf_nodes or max_bins.")
-    by_rows = n_shares > 1 and n_words <= _PARTIAL_WORDS
+    group_words = np.diff(table.first_word[table.groups]).max()
     return state.GrowthState(
-        plan=np.zeros(1, state.PLAN),
+        plan=plan,
         nodes=np.zeros(2 * n_leaves, state.NODE),
         open_nodes=np.empty(n_leaves, np.int64),
         histograms=np.empty((n_slots, n_words), np.int64),
         owner=np.empty(n_slots, np.int64),
         partial=np.empty((n_shares, n_words * by_rows), np.int64),
+        scratch=np.zeros((n_shares, SCAN_WORDS + group_words + 8), np.int64),
         candidates=np.zeros(2 * n_shares, state.NODE),
-        allowed=np.ones((2, len(table.by_column)), bool),
+        allowed=np.ones((2, len(table.is_categorical)), bool),
+        kept=np.empty(2 * n_leaves * n_trees, state.NODE),
+        start=np.zeros(n_trees + 1, np.int64),
+        losses=np.zeros((n_trees + 1, 2)),
     )
-
-
-def _directions(model: Any) -> Array:
-    wanted, width = model.monotonic_cst, model.n_features_in_
-    if wanted is None:
-        return np.zeros(width, np.int64)
-    if model.n_trees_per_iteration_ > 1:
-        raise ValueError("monotonic_cst is not supported for multiclass classification.")
-    if isinstance(wanted, dict):
-        names = list(getattr(model, "feature_names_in_", ()))
-        if unknown := [name for name in wanted if name not in names]:
-            raise ValueError(f"monotonic_cst names {unknown}, which are not column names of X.")
-        wanted = [wanted.get(name, 0) for name in names] or [0] * width
-    direction = np.asarray(wanted)
-    if direction.shape != (width,) or not np.isin(direction, (-1, 0, 1)).all():
-        refuse("monotonic_cst", f"-1, 0 or 1 for each of X's {width} columns", model.monotonic_cst)
-    if model.is_categorical_ is not None and direction[model.is_categorical_].any():
-        raise ValueError("monotonic_cst cannot constrain a categorical column, which has no order.")
-    return direction.astype(np.int64)
-
-
-def _interactions(wanted: Any, width: int) -> tuple[Array, int]:
-    """Groups of columns that may meet in a branch, or else a limit on a branch's columns."""
-    if wanted is None or (isinstance(wanted, str) and wanted in _DISTINCT_COLUMNS):
-        return np.zeros((0, width), bool), _DISTINCT_COLUMNS[wanted] if wanted else 0
-    if not isinstance(wanted, list | tuple) or not all(
-        isinstance(group, list | tuple | set | frozenset | range | np.ndarray)
-        and all(isinstance(column, Integral) and column in range(width) for column in group)
-        for group in wanted
-    ):
-        allowed = f"None, 'pairwise', 'no_interactions' or lists of positions below {width}"
-        refuse("interaction_cst", allowed, wanted)
-    groups = np.zeros((len(wanted) + 1, width), bool)
-    for marks, group in zip(groups, wanted, strict=False):
-        marks[[int(column) for column in group]] = True
-    # The columns that are not named make one more group.
-    groups[-1] = ~groups.any(axis=0)
-    return groups, 0

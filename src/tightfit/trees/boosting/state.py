@@ -1,11 +1,12 @@
-"""What the threads that grow one boosted tree have in common.
+"""What the threads that grow boosted trees have in common.
 
 Sums are pairs of integers, so they are exact in any order. The first is the gradient. The second,
 called `packed`, has the Hessian in its high bits and the count of rows in its low `count_bits`.
 Gains and values are in the same integer units.
 
 The work is cut into shares. Share s owns every n-th stripe of rows and every n-th group of
-columns, from the s-th on.
+columns, from the s-th on. A passive row follows the splits and gets its score, but has no say in
+the tree: it is there to validate on, or is left out of this round's sample.
 """
 
 from typing import Any, NamedTuple
@@ -14,13 +15,18 @@ import numpy as np
 
 from tightfit.core.types import Array
 
-STRIPE = 2048
+STRIPE = 1024
 CODES = 256
 # One load fetches this many of a row's codes, so `by_row` ends in as many spare bytes.
 WORD_CODES = 8
+# Gradients and Hessians sum to less than 2 to this power. Up to twice that, adding `ROUNDER` turns
+# a float into an integer and back, in steps that vectorise.
+SUM_BITS = 50
+ROUNDER = 1.5 * 2.0**52
+ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 NONE = -1
 # What the shares do next.
-QUANTISE, ROWS, COLUMNS = 0, 1, 2
+DIFFERENTIATE, QUANTISE, ROWS, COLUMNS = range(4)
 
 
 def _record(whole: str, real: str, other: tuple[Any, ...]) -> np.dtype[np.void]:
@@ -29,20 +35,24 @@ def _record(whole: str, real: str, other: tuple[Any, ...]) -> np.dtype[np.void]:
 
 
 # Monotonic constraints hold `value` between `low` and `high`. The best split found has a `gain`,
-# a `column`, a `last_bin` on the left, the left side's sums, and a side for each code.
+# a `column`, a `last_bin` on the left, the left side's sums, and a side for each code. To beat
+# it, a cut's spread must pass `bar`. A leaf of a complete tree adds `step` to its rows' scores.
 NODE = _record(
     "parent left depth gradient packed slot column last_bin left_gradient left_packed",
-    "value low high gain",
+    "value low high gain bar step",
     ("goes_right", "u1", CODES),
 )
 
-# The limits on a tree, and the step in hand: node `splitting` hands its rows to its children, the
+# The settings, and the step in hand: node `splitting` hands its rows to its children, the
 # histogram of `summed` is added up, and that of its `sibling` follows by subtraction. A node whose
-# parent's histogram is gone is `waiting` for a step of its own.
+# parent has no histogram is `waiting` for a step of its own. The threads stop when `n_trees`
+# reaches `last_tree`, and with `sets_steps` also to let Python set the leaves' steps.
 PLAN = _record(
-    "max_leaves max_depth max_distinct min_count count_bits rows_per_sum best_first "
-    "step splitting summed sibling waiting by_rows n_nodes n_open",
-    "gradient_scale hessian_scale min_hessian l2 smoothing column_fraction",
+    "kind n_training scored sets_steps max_leaves max_depth max_distinct min_count min_split "
+    "n_shares count_bits rows_per_sum rows_to_keep best_first "
+    "n_trees last_tree n_kept step splitting summed sibling waiting by_rows n_nodes n_open",
+    "quantile unit learning_rate row_fraction column_fraction row_hessian penalty least_hessian "
+    "gradient_scale hessian_scale min_hessian l2 smoothing",
     ("seed", "u8"),
 )
 
@@ -62,19 +72,36 @@ class BinnedTable(NamedTuple):
     direction: Array
 
 
-class RowPartition(NamedTuple):
-    """In share s, a node has the rows order[s, bounds[node, s, 0] : bounds[node, s, 1]].
+class ScoredRows(NamedTuple):
+    """The training rows, and then the validation rows. Equal weights fill only one stripe.
 
-    `derivatives` holds each row's gradient and Hessian, until `pairs`, the same memory, gets them
-    as integers. An empty `weight` means ones.
+    `scores` and `probabilities` have a row for each output. `derivatives` holds each training row's
+    weighted gradient and Hessian, until `pairs`, the same memory, gets them as integers. For each
+    stripe, `totals` has the sums of |gradient|, the Hessian, the training loss and the validation
+    loss. `rank` is empty, or for sampling has each training row's place in the canonical order.
     """
 
+    y: Array
+    weight: Array
+    scores: Array
+    probabilities: Array
     derivatives: Array
     pairs: Array
-    weight: Array
+    totals: Array
+    rank: Array
+    is_passive: Array
+
+
+class RowPartition(NamedTuple):
+    """In share s, a node has the rows order[s, bounds[s, node, 0] : bounds[s, node, 1]].
+
+    The next two bounds are those of its passive rows. `sides` is 0 and 1.
+    """
+
     order: Array
     spare: Array
     bounds: Array
+    sides: Array
 
 
 class GrowthState(NamedTuple):
@@ -82,7 +109,8 @@ class GrowthState(NamedTuple):
 
     Histogram h belongs to node owner[h]; `partial` has one more for each share. Share s searches
     on candidates[2s] and candidates[2s + 1], its copies of `summed` and `sibling`, among the
-    columns that `allowed` marks for each.
+    columns that `allowed` marks for each. Complete trees are `kept` until Python takes them: tree
+    t begins at start[t], and losses[t] is the training and validation loss before it.
     """
 
     plan: Array
@@ -91,5 +119,9 @@ class GrowthState(NamedTuple):
     histograms: Array
     owner: Array
     partial: Array
+    scratch: Array
     candidates: Array
     allowed: Array
+    kept: Array
+    start: Array
+    losses: Array
