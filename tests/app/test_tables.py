@@ -80,7 +80,7 @@ def test_features_that_a_libsvm_file_omits_are_zero(cli, write, tmp_path):
         ("Telco-Customer-Churn.csv", ["churn", "--model", "LogisticRegression"], 7043, 7043),
         ("bank-additional.csv", ["y", "--model", "LogisticRegression"], 4119, 4119),
         ("Auto.data", ["mpg"], 397, 397),
-        ("AirQualityUCI.csv", ["C6H6(GT)", "--missing", "-200"], 9357, 8991),
+        ("AirQualityUCI.csv", ["C6H6(GT)"], 9357, 8991),
     ],
 )
 def test_published_tables(cli, reference, tmp_path, name, options, rows, with_target):

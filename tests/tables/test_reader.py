@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tightfit import read_table
-from tightfit.tables.formats import delimited
+from tightfit.tables.formats import bulk
 from tightfit.tables.reader import read_cells
 from tightfit.tables.text import Strings
 
@@ -50,6 +50,16 @@ SAME_AS_CLEAN = {
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "separator after rows only": CLEAN.replace("\n", ",\n").replace("count,", "count"),
     "separator after header only": CLEAN.replace("count", "count,"),
+    "units": CLEAN.replace("count\n", "count\n,EUR,pieces\n"),
+    "one unit": CLEAN.replace("count\n", "count\n-,$,\n"),
+    "survey": CLEAN.replace("count\n", "count\nResponse,,Response\n"),
+    "questions and keys": CLEAN.replace(
+        "count\n", "count\nWhere?,Cost?,How many?\nQID1,QID2,QID3\n"
+    ),
+    "notes": CLEAN + "-----\nSource: Office, May, 2024\n1 Provisional\n2) Revised\n(a) Rounded\n",
+    "padded notes": CLEAN + ",,\nFigures are rounded,,\nFootnotes:,,\n1,Revised in May,\n",
+    "notes below semicolons": SEMICOLONS + "\nStand: Mai, Juni\n" + "* see, too\n" * 5,
+    "row count": CLEAN + "(4 rows)\n",
     "title": "Sales\n\n" + CLEAN,
     "padded title": "Sales,,\n,,\n" + CLEAN,
     "sep line": "sep=;\n" + SEMICOLONS,
@@ -85,11 +95,12 @@ def test_reads_like_the_clean_file(read, content):
         ('a,b\n1,"x\n2,y\n3,z\n', "Line 2 .* quote"),
         ('a,b\n"x\ny",1\n2\n', "Line 4 has 1 cell"),
         ("x\n1,5\n2,5\n", "--separator ';'"),
-        ('"x" "y"\n"a" 1 2\n"b" 3 4\n"c" 5 6\n', "Line 2 has 3 cells"),
+        ("name age\nAda King 5 1\nAl Lee 6 2\n", "Line 2 has 4 cells"),
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
-        ("5.1,3.5,x\n4.9,3.0,y\n", "Line 1 holds numbers"),
-        ("a,b\nkg,cm\n1,2\n3,4\n5,6\n", "Line 2 looks like a second line"),
-        ("a,b,c\n-,$,\nx,1,2\ny,3,4\n", "Line 2 looks like a second line"),
+        ("2019,2020\n5,7\n6,8\n", "--header-line 1 .* --no-header"),
+        ('a,b\n1,"x\n2,y\n3,5"\n', "Line 2 .* quote"),
+        ("a;b\n850;x\n2.155;y\n", "'2.155'.*--decimal"),
+        ("a,b\n850,x\n2.155,y\n12.300,z\n", "'2.155'.*--decimal"),
         ('a,b\n"1,234",x\n"2,500",y\n', "column 'a', '1,234'.*--decimal"),
         ("a,b\n1,x\n2,é\n".encode("cp1252"), "line 3.*--encoding cp1252"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
@@ -161,9 +172,10 @@ def test_reads_back_what_the_csv_module_writes(tmp_path_factory, rows, separator
         ("Telco-Customer-Churn.csv", (7043, 21), "TotalCharges", 29.85, 11),
         ("bank-additional.csv", (4119, 21), "cons.price.idx", 92.893, 0),
         ("Auto.data", (397, 9), "horsepower", 130, 5),
-        ("AirQualityUCI.csv", (9357, 15), "C6H6(GT)", 11.9, 0),
+        ("AirQualityUCI.csv", (9357, 15), "C6H6(GT)", 11.9, 366),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Read -200 as missing")
 def test_published_tables(reference, name, shape, column, first, missing):
     table = read_table(reference / "tables" / name)
     assert table.shape == shape
@@ -183,8 +195,8 @@ def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
     lines = ["a,b", *["1,2"] * 3, *map(",".join, rows), *["3,4"] * 3]
     path.write_bytes(end.join(lines).encode())
 
-    def read(cells_per_batch):
-        with mock.patch.object(delimited, "_CELLS_PER_BATCH", cells_per_batch):
+    def read(size):
+        with mock.patch.multiple(bulk, BATCH_BYTES=size, SAMPLE_ROWS=1):
             try:
                 cells = read_cells(path, separator=",", header_line=1, keep_gaps=True)
             except ValueError as error:
@@ -195,7 +207,7 @@ def test_splitting_in_bulk_changes_nothing(tmp_path_factory, rows, end):
             cells.notes,
         )
 
-    assert read(2) == read(4) == read(1000)
+    assert read(2) == read(9) == read(1000)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def read_features(
         date_order=cells.hints.date_order,
         missing=list(cells.hints.missing) or None,
     )
-    return encoder, encoder._decide(cells.frame, cells.hints.shown_decimal)
+    return encoder, encoder._decide(cells.frame, cells.hints)
 
 
 def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:

@@ -16,6 +16,7 @@ from tightfit.storage.model_file import load
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.frames import as_table
+from tightfit.tables.reader import number_records
 from tightfit.tables.reading import follow
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
 
@@ -23,11 +24,12 @@ from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
 class SavedModel:
     """A model from `tightfit fit`, or one that was fitted to a data frame in Python.
 
-    `model` is the part that takes what `features` returns.
+    `model` is the part that takes what `features` returns, and `whole` is all of it.
     """
 
     def __init__(self, path: Path) -> None:
         self.model: Any = load(path)
+        self.whole = self.model
         self._encoder: TableEncoder | None = None
         if not hasattr(self.model, "predict"):
             raise ValueError(f"{str(path)!r} holds no model that predicts.")
@@ -50,8 +52,7 @@ class SavedModel:
         if self._encoder is not None:
             reading = self._encoder._follow(frame, cells.hints)
             return self._encoder._encode(reading), cells.notes + reading.notes
-        columns = [{"name": str(name), "kind": "number"} for name in names]
-        reading = follow(as_table(frame), columns, cells.hints)
+        reading = follow(as_table(frame), number_records(self.model), cells.hints)
         return pl.DataFrame(reading.values), cells.notes + reading.notes
 
     def labelled(self, cells: Cells, name: str | None) -> tuple[Cells, Array]:
@@ -59,6 +60,8 @@ class SavedModel:
         if not (self._target or name):
             raise ValueError("This model does not record its target column. Name it with --target.")
         target = {"task": REGRESSION, **self._target, "name": name or self._target["name"]}
+        if not self._target:
+            target["percent_points"] = hasattr(self.model, "_percent_points_")
         if not self._target and is_classifier(self.model):
             classes = self.model.classes_.tolist()
             target.update(task=CLASSIFICATION, labels=list(map(str, classes)), classes=classes)

@@ -113,6 +113,9 @@ def read_training_data(
     if target is None:
         targets: dict[str, Target] = {"classifier": "classes", "regressor": "numbers"}
         target = targets.get(tags.estimator_type, "none")
+    if reset:
+        # How a format-1 model's table was read says nothing of a new one.
+        vars(model).pop("_percent_points_", None)
     if not X_is_read:
         X = _validated(model, X, reset, options)
     n_rows, n_jobs = X.shape[0], getattr(model, "n_jobs", 1)

@@ -21,6 +21,9 @@ def migrate_format_1(model_class: type, parameters: Fields, state: Fields) -> No
     """Edit what a format-1 file says of one model."""
     if model_class.__name__ in _FROM_FORMAT_1:
         _FROM_FORMAT_1[model_class.__name__](parameters, state)
+    if "feature_names_in_" in state:
+        # If the frame came from `read_table`, 5% was 5 in it.
+        state["_percent_points_"] = True
     names = [n for n in getattr(model_class, "_prediction_parameters", ()) if n in parameters]
     if state and names:
         state["_parameters_at_fit"] = {name: deepcopy(parameters[name]) for name in names}
@@ -83,6 +86,12 @@ def _keep_fitted_parameters(parameters: Fields, state: Fields) -> None:
         state["_output_"] = parameters.get("output", "scaled")
         hints = load_module("tightfit.tables.reading").Hints()
         state["_markers_"] = hints.with_markers(parameters.get("missing")).missing
+        for record in filter(None, [*state["columns_"], state.get("target_")]):
+            if "decimal" in record:
+                record["percent_points"] = True
+            elif record.get("parts") and -25_568 <= record["parts"][0]["center"] < -25_400:
+                # A workbook's durations of over a day were moments from the end of 1899 on.
+                record["from_day_zero"] = True
 
 
 def _flatten_subsets(parameters: Fields, state: Fields) -> None:

@@ -5,8 +5,11 @@ A column's record is a dict of plain values, which is how model files store it:
 - every column: `name`, `kind`, `used`, which is false if it is left out, and unless it was
   dropped the count of cells that are `missing`;
 - a number: `decimal` (its mark, if the table showed one), and `fixed_decimal` if the user's mark
-  overruled the table's;
-- a date: `order` (of day and month, if it mattered), and `fixed_order` likewise.
+  overruled the table's; perhaps the `gap_code` that means missing in it;
+- a date: `order` (of day and month, if it mattered), `fixed_order` likewise, and the `first_year`
+  that two digits can stand for;
+- from a format-1 file: `percent_points`, as 5% was 5 then; and `from_day_zero` for a workbook's
+  durations, which were moments.
 
 `learn` adds to a used column's record: `flag_missing`; for a category, `categories`; for a number,
 `center` and `scale`, its `least` value if that is negative, and for codes the `edges` of its bins.
@@ -45,8 +48,14 @@ LEFT_OUT_BECAUSE = {
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)$|^(index|no\.?|#|row[\W_]?(number|names)?|unnamed:? [01])$)"
-    r"|[a-z](Id|ID)$|^__index_level_0__$"
+    r"|[a-z](Id|ID)$|^(?i:id)([\W_]|(?<=d)[A-Z])|^ID[A-Z][a-z]|^__index_level_0__$"
 )
+# What may well be counted off row by row, and still say something.
+_QUANTITY_NAME = re.compile(
+    r"(?i:^.$|time|(\b|_)(sec(ond)?|min(ute)?|hour|day|week|month|quarter|year|period|trend|step"
+    r"|age|dose|rank|size|count)s?(\b|_))"
+)
+_FEWEST_ROW_NUMBERS = 20
 SCALED, RAW, COUNTS, CODES = OUTPUTS = ("scaled", "raw", "counts", "codes")
 
 _BINS = 10
@@ -89,9 +98,18 @@ def _kind_of_quantities(name: str, values: Array) -> str:
         return "constant"
     if values.dtype.kind == "M":
         return "date"
-    # A counter is a number too (a year, a dose), so an identifier must also be named like one.
-    could_be_id = is_named_like_id(name) and not (present % 1).any()
-    return "id" if could_be_id and len(np.unique(present)) > 0.9 * len(values) else "number"
+    if is_named_like_id(name):
+        is_id = len(np.unique(present)) > 0.9 * len(values)
+    else:
+        is_id = _count_the_rows(values) and not _QUANTITY_NAME.search(name)
+    return "id" if is_id and not (present % 1).any() else "number"
+
+
+def _count_the_rows(values: Array) -> bool:
+    """Whether they rise from 0, 1 or past any year, one a row. A few rows may have been dropped."""
+    start = values[0] if values[0] > 2100 or values[0] in (1000, 1001) else 0
+    close = values[0] >= 0 and _FEWEST_ROW_NUMBERS <= len(values) >= 0.8 * (values[-1] - start)
+    return bool(close and (np.diff(values) > 0).all())
 
 
 def _kind_of_text(text: Strings) -> str:
@@ -123,6 +141,8 @@ def is_valid(column: Any) -> bool:
         return False
     if not column["used"] or column["kind"] == "category":
         return True
+    if not has_types({"gap_code": 0.0, "first_year": 0} | column, gap_code=float, first_year=int):
+        return False
     if column["kind"] == "date":
         return all(column.get(key) in (None, *DATE_ORDERS) for key in ("order", "fixed_order"))
     return column["kind"] == "number" and column.get("decimal", "") in (None, *DECIMAL_MARKS)

@@ -1,13 +1,14 @@
 """Dates and times as people write them, and whether the day or the month comes first."""
 
 import re
+from contextlib import suppress
 from datetime import date
 
 import numpy as np
 import polars as pl
 
 from tightfit.core.types import Array
-from tightfit.tables.numbers import only
+from tightfit.tables.numbers import duration, only
 from tightfit.tables.text import Strings, fold, without_placeholders
 from tightfit.tables.wording import quoted, unreadable
 
@@ -17,6 +18,12 @@ MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", 
 # A time with no date is put on this day.
 EPOCH = np.datetime64("1970-01-01", "us")
 
+# As in POSIX, two digits stand for a year from 1969 to 2068 where a record says nothing else.
+POSIX_FIRST_YEAR = 1969
+
+# Years of two digits wait here for their century. Like 2000, it is a leap year.
+_NO_CENTURY = 8000
+_YEARS_AHEAD = 10
 _SHARE_OF_DATES = 0.8
 _SAMPLED_CELLS = 200
 _MONTH = (
@@ -38,6 +45,9 @@ _ONE_WAY = (
     f"{_MONTH},?[-/ ](?P<y>[0-9]{{4}})(?P<d>)",
     "(?P<y>(?:19|20)[0-9]{2})[-/年](?P<m>[0-9]{1,2})月?(?P<d>)",
     "(?P<m>[0-9]{2})/(?P<y>(?:19|20)[0-9]{2})(?P<d>)",
+)
+_ISO_MOMENT = re.compile(
+    "[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\\.[0-9]{1,6})?"
 )
 _THREE_NUMBERS = re.compile(f"([0-9]{{1,2}})[-/.] ?([0-9]{{1,2}})[-/.] ?{_YEAR}")
 # 1.2.10 is more likely a version than a date.
@@ -82,14 +92,47 @@ class Dates:
             f"month first{mixed}. Say which with --date-order dmy or --date-order mdy."
         )
 
-    def read(self, order: str | None) -> tuple[Array, list[str]]:
-        """The moments, in microseconds with NaT for a gap, and a note on unreadable cells."""
+    def first_year(self, order: str | None) -> int:
+        """Where the hundred years start that keep these dates together, in their middle."""
+        moments = self._readings[order] if self._typed is None else self.read(order)[0]
+        years = _years(moments[~np.isnat(moments)])
+        short = years // 100 == _NO_CENTURY // 100
+        if not short.all():
+            return int(np.median(years[~short])) - 49
+        if not len(years):
+            return POSIX_FIRST_YEAR
+        # On a circle of a hundred years, the dates start after the longest stretch without any.
+        years = np.unique(years)
+        stretches = np.diff(years, prepend=years[-1] - 100)
+        middle = int(years[stretches.argmax()]) + (100 - int(stretches.max())) // 2
+        latest = date.today().year + _YEARS_AHEAD
+        return latest - (latest - middle) % 100 - 49
+
+    def read(
+        self, order: str | None, first_year: int = POSIX_FIRST_YEAR, *, any_hours: bool = False
+    ) -> tuple[Array, list[str]]:
+        """The moments, in microseconds with NaT for a gap, and a note on unreadable cells.
+
+        With `any_hours` the column is known to hold times, and they may run past a day.
+        """
         if self._typed is not None:
             moments = EPOCH + self._typed if self._typed.dtype.kind == "m" else self._typed
             return np.asarray(moments, EPOCH.dtype), []
-        values = self._text.expand(self._readings[order], np.datetime64("NaT", "us"))
+        moments = self._readings[order].copy()
+        short = _years(moments) // 100 == _NO_CENTURY // 100
+        years, months = _years(moments[short]), moments[short].astype("datetime64[M]")
+        shift = 12 * (first_year + (years - first_year) % 100 - years)
+        moments[short] = months + shift.astype("timedelta64[M]") + (moments[short] - months)
+        for place in np.flatnonzero(np.isnat(moments) & any_hours):
+            if (seconds := duration(self._text.spellings[place])) is not None:
+                moments[place] = EPOCH + np.timedelta64(round(1e6 * seconds), "us")
+        values = self._text.expand(moments, np.datetime64("NaT", "us"))
         words = without_placeholders(self._text[np.isnat(values)].counts())
         return values, unreadable(self.name, words, "a date")
+
+
+def _years(moments: Array) -> Array:
+    return moments.astype("datetime64[Y]").astype(np.int64) + 1970
 
 
 def holds_dates(text: Strings, given: str | None) -> bool:
@@ -112,6 +155,9 @@ def narrowest(moments: Array) -> pl.Series:
 
 def _read(text: Strings) -> dict[str | None, Array]:
     """Each spelling's moment in each order, and under None in whichever order can read it."""
+    if all(map(_ISO_MOMENT.fullmatch, text.spellings)):
+        with suppress(ValueError):
+            return dict.fromkeys((*DATE_ORDERS, None), np.array(text.spellings, EPOCH.dtype))
     # Timestamps seldom repeat, but their days do.
     days: dict[str, int] = {}
     places, clocks = np.empty((2, len(text.spellings)), np.int64)
@@ -135,8 +181,7 @@ def _read_day(text: str) -> list[date | None]:
 
 
 def _date(year: str, month: str, day: str) -> date | None:
-    # As in POSIX, two digits stand for a year from 1969 to 2068.
-    full_year = 1969 + (int(year) - 69) % 100 if len(year) == 2 else int(year)
+    full_year = int(year) + _NO_CENTURY * (len(year) == 2)
     number = int(month) if month.isdigit() else 1 + MONTHS.index(month[:3].title())
     try:
         return date(full_year, number, int(day))

@@ -1,7 +1,7 @@
 """`TableEncoder`: a table of numbers, text and empty cells as a matrix that models can use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -94,11 +94,12 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _decide(self, X: Data, shown_decimal: str | None = None) -> Reading:
+    def _decide(self, X: Data, shown: Hints | None = None) -> Reading:
         table = as_table(X)
         if not any(map(len, table.values())):
             raise ValueError(f"The table is empty: it has {len(table)} columns and no rows.")
-        hints = Hints(self.decimal, self.date_order, (), shown_decimal).with_markers(self.missing)
+        given: dict[str, Any] = {"decimal": self.decimal, "date_order": self.date_order}
+        hints = replace(shown or Hints(), **given, missing=()).with_markers(self.missing)
         reading = decide(table, listed(self.drop), listed(self.categorical), hints)
         if not reading.values:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))

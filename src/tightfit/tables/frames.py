@@ -96,4 +96,4 @@ def find_column(wanted: str, names: Collection[str]) -> str:
 
 
 def _name_key(name: str) -> str:
-    return fold(name.replace("_", " ")).casefold()
+    return fold(name.removeprefix("# ").replace("_", " ")).casefold()

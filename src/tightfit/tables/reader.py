@@ -1,30 +1,26 @@
 """Opening a table's file in any format: as its cells, or by `read_table` as a Polars frame."""
 
-import codecs
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tightfit.core.estimator import warn
-from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer
 from tightfit.tables import dates
-from tightfit.tables.formats import delimited, typed
+from tightfit.tables.columns import Column
+from tightfit.tables.formats import delimited, files, typed, workbook
 from tightfit.tables.formats.cells import Cells
-from tightfit.tables.numbers import Numerals, only
-from tightfit.tables.reading import Conventions, Hints, Markers, Values
+from tightfit.tables.formats.layout import Layout
+from tightfit.tables.frames import match_name
+from tightfit.tables.numbers import Numerals
+from tightfit.tables.reading import Conventions, Hints, Markers, Values, follow, surveyed
 from tightfit.tables.text import Strings
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-_NOT_TEXT = (".zip", ".gz", ".bz2", ".xz", ".tightfit")
-_MEMORY_PER_BYTE = 10
-_ROWS_THAT_SHOW_A_MARK, _COLUMNS_THAT_SHOW_A_MARK = 1000, 200
 
 
 def read_table(
@@ -37,14 +33,17 @@ def read_table(
     sheet: str | int | None = None,
     date_order: str | None = None,
     missing: Markers = None,
+    no_header: bool = False,
+    like: Any = None,
 ) -> pl.DataFrame:
-    """Read delimited text, a workbook, Parquet or LIBSVM by the same rules as the command line.
+    """Read text, a workbook, Parquet, JSON Lines or LIBSVM by the same rules as the command line.
 
     Messages name the command line's options: `--header-line 3` is `header_line=3` here.
 
     Parameters
     ----------
     path : str or path
+        A file, which may be compressed, or a folder of Parquet parts.
     encoding : str
         Never guessed. A byte-order mark is allowed.
     separator : str, optional
@@ -60,6 +59,11 @@ def read_table(
         Needed only where the file does not show whether 01/02/2024 is in January.
     missing : value or list of values, optional
         More values that mean "missing", such as -200 or "unknown", in any column.
+    no_header : bool
+        The first row is data, and the columns are called x1, x2 and so on. Needed only where the
+        file does not show it.
+    like : fitted model, optional
+        Read the model's columns as they were read in training, whatever these rows look like.
 
     Returns
     -------
@@ -77,16 +81,63 @@ def read_table(
         If stray words among numbers or dates became null, or something that could be data was
         skipped, such as a row of totals or another sheet.
     """
-    cells = read_cells(path, encoding, separator, decimal, header_line, sheet, date_order, missing)
-    conventions = Conventions(cells.frame.to_dict(), cells.hints)
-    columns, notes = {}, list(cells.losses)
-    for name in cells.frame.columns:
-        values, strays, _ = conventions.read(name)
-        columns[name] = _narrowest(values)
-        notes += strays
-    for note in notes:
+    records, markers = _records_of(like)
+    hints = Hints(decimal, date_order, markers).with_markers(missing)
+    layout = _layout(header_line, no_header, False, records)
+    cells = _open(Path(path), encoding, separator, sheet, layout, hints)
+    table, notes = cells.frame.to_dict(), list(cells.losses)
+    if cells.sparse:
+        absent = [name for name in layout.known if name not in table and name[1:].isdigit()]
+        table |= dict.fromkeys(absent, pl.zeros(len(cells.lines), eager=True))
+    kept = {match_name(record["name"], table): record for record in records if record["used"]}
+    kept.pop(None, None)
+    reading = follow(table, list(kept.values()), cells.hints)
+    columns = {name: _narrowest(reading.values[record["name"]]) for name, record in kept.items()}
+    conventions = Conventions({n: table[n] for n in table if n not in kept}, cells.hints)
+    for name in (name for name in table if name not in kept):
+        if numerals := conventions.typed(name):
+            columns[name] = _narrowest_typed(numerals)
+        else:
+            values, strays, _ = conventions.read(name)
+            columns[name] = _narrowest(values)
+            notes += strays
+    for note in (*notes, *reading.notes, *conventions.losses()):
         warn(note)
-    return pl.DataFrame(columns)
+    return pl.DataFrame({name: columns[name] for name in table})
+
+
+def _records_of(model: Any) -> tuple[list[Column], list[str]]:
+    """What a model keeps of its columns and a numeric target, and its markers of missing values."""
+    if model is None:
+        return [], []
+    first = getattr(model, "pipeline_", model)
+    first = first[0] if hasattr(first, "steps") else getattr(first, "encoder_", first)
+    if hasattr(first, "columns_"):
+        target = getattr(first, "target_", None) or {}
+        numeric = [{**target, "kind": "number", "used": True}] * ("decimal" in target)
+        return [*first.columns_, *numeric], first._markers_
+    if not hasattr(first, "feature_names_in_"):
+        raise ValueError(f"like must be a model that was fitted to a table; got {model!r:.60}.")
+    return number_records(first), []
+
+
+def number_records(model: Any) -> list[Column]:
+    """The records of a model that was fitted to a frame with no `TableEncoder`."""
+    first = model[0] if hasattr(model, "steps") else model
+    categories = getattr(first, "categories_", None) or [None] * len(first.feature_names_in_)
+    shared = {"kind": "number", "percent_points": hasattr(first, "_percent_points_")}
+    pairs = zip(first.feature_names_in_, categories, strict=True)
+    return [{"name": str(name), "used": kinds is None, **shared} for name, kinds in pairs]
+
+
+def _narrowest_typed(numerals: Numerals) -> pl.Series:
+    column = numerals.cells
+    if column.dtype.is_integer():
+        return column.cast(pl.Int64)
+    # A fraction near the top shows that not all are whole, and the sum is NaN if any cell is.
+    if (column[:100].cast(float).to_numpy() % 1 > 0).any() and not np.isnan(float(column.sum())):
+        return column.cast(pl.Float64)
+    return _narrowest(numerals.values(None))
 
 
 def _narrowest(values: Values) -> pl.Series:
@@ -109,52 +160,55 @@ def read_cells(
     date_order: str | None = None,
     missing: Markers = None,
     *,
+    no_header: bool = False,
+    like: Any = None,
     keep_gaps: bool = False,
 ) -> Cells:
     """A file's cells, by `read_table`'s options. `keep_gaps` keeps empty rows between others."""
-    path, hints = Path(path), Hints(decimal, date_order).with_markers(missing)
+    hints = Hints(decimal, date_order).with_markers(missing)
+    layout = _layout(header_line, no_header, keep_gaps, _records_of(like)[0])
+    cells = _open(Path(path), encoding, separator, sheet, layout, hints)
+    return replace(cells, hints=surveyed(cells.frame, cells.hints))
+
+
+def _layout(
+    header_line: int | None, no_header: bool, keep_gaps: bool, records: list[Column]
+) -> Layout:
     if header_line is not None:
         header_line = check_integer("header_line", header_line, at_least=1)
-    size, source = path.stat().st_size, f"The table {str(path)!r}"
-    require_memory(_MEMORY_PER_BYTE * size, f"Reading {str(path)!r}", "Use a sample of its rows.")
-    if path.suffix.lower() in _WORKBOOKS:
-        cells = typed.read_sheet(path, sheet, header_line, keep_gaps)
+        if no_header:
+            raise ValueError("--header-line and --no-header contradict each other. Give one.")
+    with_na = [record["name"] for record in records if "NA" in record.get("categories", ())]
+    return Layout(header_line, no_header, keep_gaps, [r["name"] for r in records], with_na)
+
+
+def _open(
+    path: Path,
+    encoding: str,
+    separator: str | None,
+    sheet: str | int | None,
+    layout: Layout,
+    hints: Hints,
+) -> Cells:
+    files.require_bytes(path, path.stat().st_size)
+    source, is_parquet = repr(str(path)), path.is_dir() or path.suffix.lower() in typed.PARQUET
+    data, suffix = (b"", typed.PARQUET[0]) if is_parquet else files.unpacked(path)
+    if suffix in _WORKBOOKS:
+        cells = replace(workbook.read_sheet(source, data, sheet, layout), hints=hints)
     elif sheet is not None:
-        raise ValueError(f"--sheet is for workbooks, and {str(path)!r} is not named like one.")
-    elif path.suffix.lower() in _PARQUET:
-        cells = typed.read_parquet(path)
+        raise ValueError(f"--sheet is for workbooks, and {source} is not named like one.")
+    elif suffix in typed.PARQUET:
+        content = typed.parquet_parts(path) if path.is_dir() else data or path
+        cells = replace(typed.read_parquet(source, content), hints=hints)
     else:
-        lines = _LINE.findall(_read_text(path, encoding))
-        if separator is None and header_line is None and typed.is_libsvm(lines):
-            cells = typed.read_libsvm(lines)
+        data = files.as_utf8(source, data, encoding, suffix)
+        free = separator is None and layout.header_line is None
+        if free and typed.JSON_START.match(data):
+            cells = replace(typed.read_json(source, data), hints=hints)
+        elif free and typed.is_libsvm(delimited.lines_of(data)):
+            cells = replace(typed.read_libsvm(delimited.lines_of(data)), hints=hints)
         else:
-            cells = delimited.read_delimited(source, lines, separator, header_line, keep_gaps)
+            cells = delimited.read_delimited(f"The table {source}", data, separator, layout, hints)
     if cells.frame.is_empty():
-        raise ValueError(f"{source} has column names but no rows.")
-    first_columns = cells.frame.get_columns()[:_COLUMNS_THAT_SHOW_A_MARK]
-    head = (Numerals(column[:_ROWS_THAT_SHOW_A_MARK]) for column in first_columns)
-    shown = only(mark for column in head if column.are_numbers() for mark in column.marks)
-    return replace(cells, hints=replace(hints, shown_decimal=shown))
-
-
-def _read_text(path: Path, encoding: str) -> str:
-    data = path.read_bytes()
-    try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise ValueError(f"There is no text encoding called {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise _not_text(path, encoding, f"line {line} cannot be decoded") from None
-    if "\0" in text[:4]:
-        raise _not_text(path, encoding, "it starts with zero bytes")
-    return text.removeprefix("\ufeff")
-
-
-def _not_text(path: Path, encoding: str, reason: str) -> ValueError:
-    if path.suffix.lower() in _NOT_TEXT:
-        return ValueError(f"{str(path)!r} is not a table. If it holds one, unpack it first.")
-    return ValueError(
-        f"{str(path)!r} is not {codecs.lookup(encoding).name.upper()} text: {reason}. Name its "
-        "encoding, such as --encoding cp1252, --encoding gbk or --encoding utf-16."
-    )
+        raise ValueError(f"The table {source} has column names but no rows.")
+    return cells

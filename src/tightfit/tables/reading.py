@@ -2,23 +2,27 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
+from tightfit.core.estimator import warn
 from tightfit.core.parameters import choice
 from tightfit.core.types import Array
 from tightfit.tables.columns import LEFT_OUT_BECAUSE, Column, kind_of
 from tightfit.tables.dates import (
     DATE_ORDERS,
+    EPOCH,
     ORDER_NAMES,
+    POSIX_FIRST_YEAR,
     YEAR_FIRST,
     Dates,
     holds_dates,
     narrowest,
 )
 from tightfit.tables.frames import Table, find_column, match_name, plain_column
+from tightfit.tables.gaps import find_gap_code, is_out_of_place
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, only
 from tightfit.tables.text import Strings, category_codes, group_spellings, is_missing, trim
 from tightfit.tables.wording import counted, first_few, quoted
@@ -28,23 +32,28 @@ Values: TypeAlias = Array | Strings
 Markers: TypeAlias = str | float | Iterable[str | float] | None
 
 _Interpreted: TypeAlias = Numerals | Dates | Strings
-_READERS: dict[str, Any] = {"number": Numerals, "date": Dates, "category": Strings.of}
 Fact: TypeAlias = dict[str, Any]
 
 _COMMONEST = 5
+_SURVEYED_ROWS, _SURVEYED_COLUMNS = 5000, 200
+# Spreadsheets count their durations from 31 December 1899.
+_DAY_ZERO = np.datetime64("1899-12-31", "us")
 
 
 @dataclass(frozen=True)
 class Hints:
     """What the user says of the cells: decimal mark, order of dates, values that mean missing.
 
-    `shown_decimal` is the mark that the table shows, for columns that do not show one themselves.
+    The rest is what the whole table shows, for columns that do not show it themselves: its decimal
+    mark, the number that marks its gaps, and the `separator` of a text file.
     """
 
     decimal: str | None = None
     date_order: str | None = None
     missing: Sequence[str] = ()
     shown_decimal: str | None = None
+    shown_gap: float | None = None
+    separator: str | None = None
 
     def __post_init__(self) -> None:
         choice(*DECIMAL_MARKS, None).check("The decimal mark", self.decimal)
@@ -62,6 +71,32 @@ class Hints:
             date_order=self.date_order or record.get("fixed_order"),
             shown_decimal=self.shown_decimal or record.get("decimal"),
         )
+
+    def holds_numbers(self, column: Numerals) -> bool:
+        """Whether this is a column of quantities. Where commas separate, 1,2 may be two answers."""
+        commas_are_marks = "," in (self.decimal, self.shown_decimal)
+        lists_are_likely = self.separator in (None, ",") and not commas_are_marks
+        return column.are_numbers(lists_are_likely=lists_are_likely)
+
+    def mark_of(self, column: Numerals) -> str | None:
+        """A column's decimal mark. Semicolons are used where 1.234 is often above a thousand."""
+        return column.settle_mark(self.decimal, self.shown_decimal, self.separator == ";")
+
+    def numbers(self, column: Numerals) -> tuple[Array, list[str], Column]:
+        """A column's values, notes on what counts as missing, and the record of how it was read."""
+        mark, code = self.mark_of(column), self.shown_gap
+        values, notes = column.read(mark)
+        record = {"decimal": mark, **fixed_mark(self.decimal, [*column.marks, self.shown_decimal])}
+        if code is None or not is_out_of_place(values, code):
+            return values, notes, record
+        return np.where(values == code, np.nan, values), notes, {**record, "gap_code": code}
+
+    def numbers_like(self, record: Column, column: Numerals) -> tuple[Array, list[str]]:
+        """The values and notes of a column of new rows, by its record from training."""
+        values, notes = column.read(self.mark_of(column))
+        if "gap_code" in record:
+            values = np.where(values == record["gap_code"], np.nan, values)
+        return values, notes
 
     def column(self, name: str, cells: Any, *, is_category: bool = False) -> pl.Series:
         """A column of a `Table`, with null for the values that mean missing."""
@@ -91,34 +126,71 @@ class Conventions:
     """Which columns hold numbers or dates. One that leaves a convention open follows the others."""
 
     def __init__(self, table: Table, hints: Hints, categorical: Collection[str] = ()) -> None:
-        self._hints = hints
         self._columns = {n: _interpret(n, table[n], hints, n in categorical) for n in table}
         # Each convention, with the first column that shows it.
         found = list(self._columns.values())[::-1]
-        self._marks = {mark: c.name for c in found if isinstance(c, Numerals) for mark in c.marks}
         self._orders = {order: c.name for c in found if isinstance(c, Dates) for order in c.orders}
+        numerals = [c for c in found if isinstance(c, Numerals)]
+        sure = {c.name for c in numerals if "," not in c.marks or hints.holds_numbers(c)}
+        self._marks = {mark: c.name for c in numerals if c.name in sure for mark in c.marks}
+        shown = only([*self._marks, *filter(None, [hints.shown_decimal])])
+        hints = replace(hints, shown_decimal=shown)
+        for column in numerals:
+            if column.name not in sure and not hints.holds_numbers(column):
+                self._columns[column.name] = column.text()
+        if hints.shown_gap is None and "nan" not in map(str.lower, hints.missing):
+            hints = replace(hints, shown_gap=find_gap_code(numerals, hints.decimal or shown))
+        self.hints = hints
+
+    def typed(self, name: str) -> Numerals | None:
+        """A column of typed numbers in which nothing needs reading."""
+        column = self._columns[name]
+        as_it_is = isinstance(column, Numerals) and column.typed and self.hints.shown_gap is None
+        return cast(Numerals, column) if as_it_is else None
 
     def read(self, name: str) -> tuple[Values, list[str], Column]:
         """A column's values, a note on stray words, and the conventions that it was read by."""
-        column, hints = self._columns[name], self._hints
+        column, given = self._columns[name], self.hints.date_order
         if isinstance(column, Strings):
             return column, [], {}
         if isinstance(column, Numerals):
-            mark = column.settle_mark(hints.decimal, only(self._marks) or hints.shown_decimal)
-            return *column.read(mark), {"decimal": mark, **fixed_mark(hints.decimal, self._marks)}
-        given = hints.date_order
+            values, notes, record = self.hints.numbers(column)
+            return values, notes, record | fixed_mark(self.hints.decimal, self._marks)
         order = column.settle_order(given, only(self._orders))
-        overruled = given == YEAR_FIRST or (given and column.orders - {given})
-        return *column.read(order), {"order": order} | ({"fixed_order": given} if overruled else {})
+        record = {"order": order, "first_year": column.first_year(order)}
+        if given == YEAR_FIRST or (given and column.orders - {given}):
+            record["fixed_order"] = given
+        return *column.read(order, record["first_year"]), record
+
+    def losses(self) -> list[str]:
+        """A note, if a number was taken for the mark of gaps."""
+        if (code := self.hints.shown_gap) is None:
+            return []
+        return [
+            f"Read {code:.15g} as missing in each column where it lies apart from the other "
+            "values. If it is a value, pass --missing NaN."
+        ]
 
     def notes(self) -> list[str]:
         """The conventions that were inferred, where a reader might expect others."""
-        notes = []
+        notes = self.losses()
         if "," in self._marks:
             notes.append(f"Read the comma as the decimal mark, as in {quoted(self._marks[','])}.")
-        if (order := only(self._orders)) and not self._hints.date_order:
+        if (order := only(self._orders)) and not self.hints.date_order:
             notes.append(f"Read dates {ORDER_NAMES[order]}, as in {quoted(self._orders[order])}.")
         return notes
+
+
+def surveyed(table: pl.DataFrame, hints: Hints) -> Hints:
+    """The hints, with what a sample of a Polars frame shows. A target needs it of the others."""
+    step = 1 + table.height // _SURVEYED_ROWS
+    columns = table.get_columns()[:_SURVEYED_COLUMNS]
+    sample = {c.name: c if c.dtype.is_numeric() else _every(c, step) for c in columns}
+    return Conventions(sample, hints).hints
+
+
+def _every(column: pl.Series, step: int) -> pl.Series:
+    return column[np.arange(0, len(column), step)]
 
 
 def listed(values: Any) -> list[str]:
@@ -151,28 +223,81 @@ def follow(table: Table, used: list[Column], hints: Hints) -> Reading:
     """Read new rows by the records of the `used` columns, which are found by name."""
     sources = _find(table, [column["name"] for column in used])
     hints = replace(hints, shown_decimal=None)
-    found: list[tuple[Column, Hints, Any]] = []
+    found: list[tuple[Column, _Interpreted]] = []
     for column, source in zip(used, sources, strict=True):
-        own, kind = hints.following(column), column["kind"]
-        cells = own.column(column["name"], source, is_category=kind == "category")
-        found.append((column, own, _READERS[kind](cells)))
-    # These rows may have been saved with another decimal mark than the training table.
-    shown = only(mark for *_, cells in found if isinstance(cells, Numerals) for mark in cells.marks)
-    read = Reading(used, {}, [])
-    for column, own, cells in found:
-        name, trained = column["name"], column.get("order")
-        if isinstance(cells, Numerals):
-            mark = cells.settle_mark(own.decimal, shown or own.shown_decimal)
-            read.values[name], notes = cells.read(mark)
-        elif isinstance(cells, Dates):
-            order = cells.settle_order(own.date_order, trained)
-            read.values[name], notes = cells.read(order)
-            if order and trained and order != trained:
-                notes += [f"Read {quoted(name)} {ORDER_NAMES[order]}, unlike the training table."]
+        kind = column["kind"]
+        own = hints.following(column) if hints.missing else hints
+        cells = own.column(column["name"], source, is_category=kind not in ("number", "date"))
+        if kind == "number":
+            found.append((column, numerals_like(column, cells)))
         else:
-            read.values[name], notes = cells, _unseen_categories(column, cells)
+            found.append((column, Dates(cells) if kind == "date" else Strings.of(cells)))
+    # These rows may have been saved with another decimal mark than the training table.
+    shown = only(mark for _, cells in found if isinstance(cells, Numerals) for mark in cells.marks)
+    hints, read = replace(hints, shown_decimal=shown), Reading(used, {}, [])
+    for column, parsed in found:
+        values: Values
+        if isinstance(parsed, Numerals):
+            own = hints if parsed.typed else hints.following(column)
+            values, notes = own.numbers_like(column, parsed)
+            if column.get("percent_points") and "scale" in column:
+                _warn_of_percent(column, parsed, values)
+        elif isinstance(parsed, Dates):
+            values, notes = _dates_like(column, parsed, hints.following(column))
+        else:
+            values, notes = _text_like(column, parsed)
+        read.values[column["name"]] = values
         read.notes.extend(notes)
     return read
+
+
+def numerals_like(record: Column, cells: pl.Series) -> Numerals:
+    """New cells of a column of numbers. Times of day in it are durations that end within a day."""
+    if cells.dtype == pl.Time:
+        cells = plain_column(cells.name, cells.cast(pl.Duration))
+    return Numerals(cells, percent_points=record.get("percent_points", False))
+
+
+def _warn_of_percent(record: Column, column: Numerals, values: Array) -> None:
+    """A format-1 file does not say whether its 5 was spelled 5%, so only the sizes can tell."""
+    usual, sizes = np.hypot(record["center"], record["scale"]), abs(values[abs(values) > 0])
+    # One small value is no surprise in a column that reaches down to zero.
+    telling = len(sizes) >= (1 if abs(record["center"]) > record["scale"] else 3)
+    if not telling or usual > 1000:
+        return
+    if "%" in column.units and sizes.mean() > 20 * usual:
+        advice = "If it was fitted on 0.05 for 5%, write the column that way"
+    elif column.typed and sizes.mean() < usual / 20 and (sizes % 1).any():
+        advice = "If it was fitted on text such as 5%, use read_table(path, like=model)"
+    else:
+        return
+    warn(
+        f"The values of {quoted(column.name)} are far from the size that they had in training. "
+        f"This model is from a version that read 5% as 5, not 0.05. {advice}, or fit it again."
+    )
+
+
+def _dates_like(record: Column, column: Dates, hints: Hints) -> tuple[Array, list[str]]:
+    trained, first_year = record.get("order"), record.get("first_year", POSIX_FIRST_YEAR)
+    order = column.settle_order(hints.date_order, trained)
+    values, notes = column.read(order, first_year, any_hours=_were_times(record))
+    if order and trained and order != trained:
+        notes += [f"Read {quoted(column.name)} {ORDER_NAMES[order]}, unlike the training table."]
+    if record.get("from_day_zero"):
+        values = np.where(values >= EPOCH, _DAY_ZERO + (values - EPOCH), values)
+    return values, notes
+
+
+def _were_times(record: Column) -> bool:
+    """Whether the trend of a date column, in days from the epoch, lay within its first day."""
+    days = record["parts"][0].get("center", -1) if record.get("parts") else -1
+    return 0 <= days < 1 or "from_day_zero" in record
+
+
+def _text_like(record: Column, text: Strings) -> tuple[Strings, list[str]]:
+    if "NA" in text.spellings and "NA" not in record.get("categories", ()):
+        text = Strings(text.spellings, np.where(text.rows_of("NA"), -1, text.codes))
+    return text, _unseen_categories(record, text) if record["kind"] == "category" else []
 
 
 def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Interpreted:
@@ -181,11 +306,19 @@ def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Inter
         return Strings.of(column)
     if column.dtype.is_temporal():
         return Dates(column)
-    numerals = Numerals(column)
-    if numerals.are_numbers():
+    if len(column) > _SURVEYED_ROWS and column.dtype == pl.String and _is_wordy(column):
+        text = Strings.of(column)
+    elif (numerals := Numerals(column)).are_numbers():
         return numerals
-    text = numerals.text()
+    else:
+        text = numerals.text()
     return Dates(column, text) if holds_dates(text, hints.date_order) else text
+
+
+def _is_wordy(column: pl.Series) -> bool:
+    """Whether a sample has too many words for a column of numbers, which saves parsing it all."""
+    sample = Numerals(_every(column, len(column) // 200))
+    return len(sample.words) > 3 and sample.words.total() > len(sample.present())
 
 
 def _find(table: Table, wanted: list[str]) -> list[Any]:

@@ -15,8 +15,9 @@ import polars as pl
 from tightfit.core.types import Array
 from tightfit.tables import text
 from tightfit.tables.columns import has_types, rarely_repeats
-from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark
-from tightfit.tables.reading import Hints
+from tightfit.tables.gaps import is_out_of_place
+from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
+from tightfit.tables.reading import Hints, numerals_like
 from tightfit.tables.wording import first_few, quoted
 
 Target: TypeAlias = dict[str, Any]
@@ -26,6 +27,7 @@ REGRESSION = "regression"
 
 _MAX_NUMBERED_CLASSES = 10
 _MAX_CLASSES = 500
+_LONGEST_SHORT_LABEL = 24
 # Beyond these, sums of squared errors underflow or overflow.
 _SMALLEST_SIZE, _LARGEST_SIZE = 1e-100, 1e100
 
@@ -35,10 +37,15 @@ def describe(
 ) -> tuple[Target, list[str]]:
     """The target's record, and notes. `preferred_task` decides where either would do."""
     name, numerals = quoted(cells.name), Numerals(hints.column(cells.name, cells))
-    if (task or _infer_task(numerals, preferred_task)) == CLASSIFICATION:
-        return _describe_classes(numerals, task_was_given=bool(task))
-    mark = numerals.settle_mark(hints.decimal, hints.shown_decimal)
-    values, notes = numerals.read(mark)
+    coded: Target = {}
+    code = hints.shown_gap
+    if code is not None and numerals.are_numbers() and is_out_of_place(numerals.present(), code):
+        coded = {"gap_code": code}
+        numerals = Numerals(hints.with_markers(code).column(cells.name, cells))
+    if (task or _infer_task(numerals, hints, preferred_task)) == CLASSIFICATION:
+        record, notes = _describe_classes(numerals, task_was_given=bool(task))
+        return record | coded, notes
+    values, notes, read_by = hints.numbers(numerals)
     numbers = values[~np.isnan(values)]
     if len(numbers) <= numerals.words.total():
         examples = first_few(numerals.text().spellings, 3) or "nothing"
@@ -50,17 +57,15 @@ def describe(
             f"The largest value in {name} has size {size:g}, outside {_SMALLEST_SIZE:g} to "
             f"{_LARGEST_SIZE:g}. Use another unit."
         )
-    fixed = fixed_mark(hints.decimal, [*numerals.marks, hints.shown_decimal])
-    return {"name": cells.name, "task": REGRESSION, "decimal": mark, **fixed}, notes
+    return {"name": cells.name, "task": REGRESSION, **read_by}, notes
 
 
 def read(target: Target, cells: pl.Series, hints: Hints) -> tuple[Array, Array]:
     """Which rows have a target, and the y of those rows."""
-    hints = hints.following(target)
+    hints = hints.following(target).with_markers(target.get("gap_code"))
     column = hints.column(cells.name, cells)
     if target["task"] == REGRESSION:
-        numerals = Numerals(column)
-        numbers = numerals.values(numerals.settle_mark(hints.decimal, hints.shown_decimal))
+        numbers, _ = hints.numbers_like(target, numerals_like(target, column))
         return ~np.isnan(numbers), numbers[~np.isnan(numbers)]
     spelled = text.Strings.of(column)
     codes = text.category_codes(spelled, target["labels"])
@@ -69,7 +74,9 @@ def read(target: Target, cells: pl.Series, hints: Hints) -> tuple[Array, Array]:
             f"{quoted(cells.name)} has the label {quoted(next(iter(unknown)))}, which the model "
             f"was not fitted on; its labels are {first_few(target['labels'], 10)}."
         )
-    return codes >= 0, np.array(target["classes"])[codes[codes >= 0]]
+    # In an array of text every row takes the room of the longest label.
+    long = max(map(len, target["labels"])) > _LONGEST_SHORT_LABEL
+    return codes >= 0, np.array(target["classes"], object if long else None)[codes[codes >= 0]]
 
 
 def is_valid(target: Any) -> bool:
@@ -92,8 +99,8 @@ def is_valid(target: Any) -> bool:
     )
 
 
-def _infer_task(numerals: Numerals, preferred: str | None) -> str:
-    if not numerals.are_numbers():
+def _infer_task(numerals: Numerals, hints: Hints, preferred: str | None) -> str:
+    if not hints.holds_numbers(numerals):
         return CLASSIFICATION
     numbers = numerals.present()
     distinct = np.unique(numbers)

@@ -13,14 +13,16 @@ import polars as pl
 from tightfit.core.types import Array
 from tightfit.tables.wording import first_few, quoted
 
-# Letter case counts: "Na" is sodium.
+# Letter case counts: "Na" is sodium. NA may be North America, so `gaps.py` decides on it.
 MISSING = {
-    *("", "?", "NA", "na", "N/A", "n/a", "N/a", "NaN", "nan", "NAN", "NULL", "null", "Null"),
+    *("", "?", "na", "N/A", "n/a", "N/a", "NaN", "nan", "NAN", "NULL", "null", "Null"),
     *("<NA>", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 }
 # These are gaps among numbers or dates, but often real categories among words.
-_PLACEHOLDERS = {"-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a."}
+_PLACEHOLDERS = {"-", "--", "---", "–", "—", ".", "..", "none", "nil", "missing", "n.a.", "na"}
 _PADDING = " \t\r\n\0\u00a0\u2007\u202f\u3000\u200b\ufeff"
+# From this many rows on, Polars finds the distinct cells faster than a dict does.
+_LONG_COLUMN = 2000
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 
 
@@ -34,19 +36,30 @@ class Strings:
     @classmethod
     def of(cls, column: pl.Series) -> Self:
         """Any column's cells without their padding. The number 7.0 is spelled 7."""
-        cells, suffix = column.cast(pl.String).to_list(), ".0" if column.dtype.is_float() else ""
+        text, suffix = column.cast(pl.String), ".0" if column.dtype.is_float() else ""
+        rows: Any = slice(None)
+        if len(text) >= _LONG_COLUMN:
+            distinct = pl.Categories.random()
+            rows = text.cast(pl.Categorical(distinct))
+            text = pl.Series([None], dtype=pl.String).append(distinct.to_series())
+            rows = np.fmax(rows.to_physical().to_numpy() + 1, 0).astype(np.int32)
+        cells = text.to_list()
         positions: dict[str, int] = {}
         codes = dict.fromkeys(cells, -1)
         for cell in codes:
             if (spelling := (cell or "").strip(_PADDING).removesuffix(suffix)) not in MISSING:
                 codes[cell] = positions.setdefault(spelling, len(positions))
-        return cls(list(positions), np.fromiter(map(codes.get, cells), np.int32, len(cells)))
+        return cls(list(positions), np.fromiter(map(codes.get, cells), np.int32, len(cells))[rows])
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.spellings, self.codes[rows])
+
+    def rows_of(self, spelling: str) -> Array:
+        """Which rows are spelled so."""
+        return self.expand([cell == spelling for cell in self.spellings], False).astype(bool)
 
     def counts(self) -> Counter[str]:
         """How many rows have each spelling that occurs."""
@@ -67,9 +80,14 @@ def is_missing(values: Array | Strings) -> Array:
     return values.codes < 0 if isinstance(values, Strings) else np.isnan(values)
 
 
+def is_gap(cell: str) -> bool:
+    """Whether a trimmed cell would be missing among numbers."""
+    return cell in MISSING or cell.lower() in _PLACEHOLDERS
+
+
 def without_placeholders(cells: Counter[str]) -> Counter[str]:
     """The cells other than those, such as a dash, that stand for a missing number."""
-    return Counter({cell: n for cell, n in cells.items() if cell.lower() not in _PLACEHOLDERS})
+    return Counter({cell: n for cell, n in cells.items() if not is_gap(cell)})
 
 
 def trim(cell: str) -> str:

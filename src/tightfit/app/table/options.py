@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 TablePath = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="CSV or other text, xlsx, Parquet or LIBSVM.")
+    Path, typer.Argument(metavar="TABLE", help="Text, xlsx, Parquet, JSON Lines or LIBSVM.")
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'fit --out'.")]
 Drop = Annotated[
@@ -24,7 +24,8 @@ CsvPath = Annotated[
 
 
 def _reading(name: str, kind: Any, metavar: str, text: str, default: Any = None) -> Any:
-    option = typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the table")
+    flag = f"--{name.replace('_', '-')}"
+    option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the table")
     annotation = Annotated[kind | None, option]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
@@ -34,6 +35,7 @@ READING_OPTIONS = (
     _reading("separator", str, "CHAR", "One character, tab or space; by default it is found."),
     _reading("decimal", str, "MARK", "The decimal mark, . or , where the table does not show it."),
     _reading("header_line", int, "N", "The line of names; by default the first below any titles."),
+    _reading("no_header", bool, "", "The first row is data; the columns are x1, x2, ...", False),
     _reading("sheet", str, "NAME", "A sheet's name or number; by default the first with a table."),
     _reading("date_order", str, "ORDER", "dmy, mdy or ymd, where 01/02/03 is ambiguous."),
     _reading("missing", list[str], "VALUE", "Also means missing, such as -200; may be repeated."),
@@ -47,12 +49,20 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**arguments: Any) -> None:
         given = {option.name: arguments.pop(option.name) for option in READING_OPTIONS}
 
-        def read(*, keep_gaps: bool = False) -> Any:
+        losses: list[str] = []
+
+        def read(*, keep_gaps: bool = False, like: Any = None) -> Any:
             from tightfit.tables.reader import read_cells
 
-            return read_cells(arguments["table"], **given, keep_gaps=keep_gaps)
+            cells = read_cells(arguments["table"], **given, keep_gaps=keep_gaps, like=like)
+            losses.extend(cells.losses)
+            return cells
 
-        command(**arguments, read=read)
+        try:
+            command(**arguments, read=read)
+        except ValueError as error:
+            # A column may be absent or empty because of the sheet, or of formulas with no result.
+            raise ValueError(" ".join([str(error), *losses])) from None
 
     own = list(signature(command).parameters.values())[:-1]
     with_options.__signature__ = Signature([*own, *READING_OPTIONS])  # type: ignore[attr-defined]

@@ -26,7 +26,7 @@ def predict(
     from tightfit.auto.saved_model import SavedModel
 
     saved = SavedModel(model)
-    X, notes = saved.features(read(keep_gaps=True))
+    X, notes = saved.features(read(keep_gaps=True, like=saved.whole))
     columns, remarks = saved.answers(X, level)
     console.write_csv(columns, out)
     console.tell(*notes, *remarks)

@@ -38,7 +38,7 @@ def verify(
     from tightfit.diagnostics import verification
 
     saved = SavedModel(model)
-    cells, y = saved.labelled(read(), target)
+    cells, y = saved.labelled(read(like=saved.whole), target)
     X, notes = saved.features(cells)
     certificate = verification.verify(saved.model, X, y, tol=tol)
     certificate = certificate._with(not_covered=saved.not_covered())

@@ -1,62 +1,165 @@
-"""Delimited text: which character separates the cells, and splitting long files quickly."""
+"""Delimited text: which character separates the cells, and how lines split into rows."""
 
-import os
-from collections import Counter
+import csv
+import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from itertools import islice, tee
 
 import polars as pl
 
+from tightfit.core.memory import machine_memory
+from tightfit.tables.formats import bulk
 from tightfit.tables.formats.cells import (
-    SAMPLE_ROWS,
-    SPACES,
+    MEMORY_PER_CELL,
+    QUOTED_NA,
     Cells,
-    Record,
+    RowSource,
     from_rows,
+    require_cells,
+)
+from tightfit.tables.formats.layout import (
+    SAMPLE_ROWS,
+    Header,
+    Layout,
+    Record,
     is_number,
     names_below_remarks,
     number_places,
-    records,
     top_rows,
     usual_width,
 )
+from tightfit.tables.reading import Hints
+
+SPACES = " "
 
 # In a tie the earlier wins: commas inside cells are far commoner than the others.
 _SEPARATORS = ("\t", ";", "|", ",")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _ONE_COLUMN = "\x1f"
-_CELLS_PER_BATCH = 400_000
-# The pattern of a line grows with its cells.
-_MOST_COLUMNS = 500
-# A process forked from this one would wait for ever for Polars' threads.
-_PROCESS_WITH_THREADS = os.getpid()
+
+
+def lines_of(data: bytes, offset: int = 0) -> Iterator[str]:
+    """The lines of UTF-8 text from this byte on, each with its ending."""
+    buffer = io.BytesIO(data)
+    buffer.seek(offset)
+    with io.TextIOWrapper(buffer, "utf-8", newline="") as lines:
+        yield from lines
 
 
 def read_delimited(
-    source: str, lines: list[str], separator: str | None, header_line: int | None, keep_gaps: bool
+    name: str, data: bytes, separator: str | None, layout: Layout, hints: Hints
 ) -> Cells:
-    """The table in these lines. Without a `separator`, it is found from the first rows."""
+    """The table in this UTF-8 text. Without a `separator`, it is found from the first rows."""
     if separator is None:
-        separator = _find_separator(lines, header_line or 1)
+        skipped = (layout.header_line or 1) - 1
+        separator = _find_separator(
+            list(islice(lines_of(data), skipped, skipped + 2 * SAMPLE_ROWS))
+        )
     character = _SEPARATOR_NAMES.get(separator, separator)
     if len(character) != 1 or character in '"\r\n':
         raise ValueError(f"The separator must be one character, tab or space; got {separator!r}.")
-    rows_from = partial(records, lines, character)
-    in_bulk = partial(_regular_batches, lines, character)
-    return from_rows(source, rows_from, header_line, keep_gaps, in_bulk)
+    cells = from_rows(_Text(name, data, character, hints.decimal), layout)
+    # Only a column that showed its decimal point has been parsed.
+    shown = "." if pl.Float64 in cells.frame.dtypes else None
+    return replace(cells, hints=replace(hints, shown_decimal=shown, separator=character))
 
 
-def _find_separator(lines: Sequence[str], first_line: int) -> str:
+class _Text(RowSource):
+    def __init__(self, name: str, data: bytes, separator: str, decimal: str | None) -> None:
+        super().__init__(name, self._rows_from)
+        if b'"' in data:
+            edge = rb"[^ \r\n%s]" % re.escape(separator.encode())
+            in_quotes = rb'"NA"(?<!%s"NA")(?!%s)' % (edge, edge)
+            data = re.sub(in_quotes, f'"{QUOTED_NA}"'.encode(), data)
+        self._data, self._separator, self._decimal = data, separator, decimal
+        # A line whose first byte is known, so that those above it need not be read again.
+        self._line, self._offset = 1, 0
+
+    def _rows_from(self, line: int) -> Iterator[Record]:
+        lines = islice(lines_of(self._data, self._offset), line - self._line, None)
+        return _records(lines, self._separator, line)
+
+    def quotes(self, text: str) -> bool:
+        return f'"{text}"'.encode() in self._data
+
+    def has_row_names(self, header: Header) -> bool:
+        """As R's `write.table` gives. Unquoted text could hold a stray comma or space instead."""
+        rows = [cells for _, cells in header.body if len(cells) == len(header.names) + 1]
+        firsts = {cells[0] for cells in rows}
+        if len(firsts) < len(header.body) or not any(cells[-1] for cells in rows):
+            return False
+        numbered = firsts == {str(row) for row in range(1, len(rows) + 1)}
+        return numbered or self._separator not in ", " or self.quotes(rows[0][0])
+
+    def in_bulk(
+        self, header: Header, line: int
+    ) -> tuple[list[bulk.Storage], list[list[pl.Series]]]:
+        data, width = self._data, len(header.names)
+        if len(data) < bulk.BATCH_BYTES:
+            return super().in_bulk(header, line)
+        # A cell takes a byte or more, so only then is it worth counting the lines.
+        if MEMORY_PER_CELL * len(data) > machine_memory():
+            require_cells(data.count(b"\n") or data.count(b"\r"), width)
+        kinds = bulk.storages(header.body, width, with_points=self._decimal != ",")
+        start = sum(len(text.encode()) for text in islice(lines_of(data), line - 1))
+        batches = []
+        if self._separator != SPACES:
+            names = header.rows[0].cells if header.rows else []
+            for batch, end in bulk.regular_batches(data, start, self._separator, kinds, names):
+                batches.append(batch)
+                self._line, self._offset = (line := line + len(batch[0])), end
+        return kinds, batches
+
+
+def _records(lines: Iterable[str], separator: str, line: int = 1) -> Iterator[Record]:
+    """Split lines into rows of cells. A cell in quotes may hold separators and line breaks."""
+    if separator == SPACES:
+        lines = (text.replace("\t", " ").strip() + "\n" for text in lines)
+    lines, behind = tee(lines)
+    reader, first = csv.reader(lines, delimiter=separator, skipinitialspace=True), line
+    try:
+        for cells in reader:
+            span = list(islice(behind, first + reader.line_num - line))
+            rows = [cells] if len(span) == 1 else _rows_in_quotes(span, separator) or [cells]
+            for place, row in enumerate(rows):
+                yield Record(line + place, row)
+            line += len(span)
+    except csv.Error as error:
+        raise ValueError(
+            f"Line {line} cannot be split into cells ({error}). Look for a quote that is not "
+            "closed."
+        ) from None
+
+
+def _rows_in_quotes(span: list[str], separator: str) -> list[list[str]]:
+    """The rows that a stray quote would swallow in silence, or none if these lines are one row.
+
+    Many programs write tab-separated text with no quoting, so there such a quote is a character.
+    """
+    rows = [line.rstrip("\r\n").split(separator) for line in span if line.strip()]
+    if len(rows) > 1 and len(rows[0]) > 1 and len(set(map(len, rows))) == 1:
+        numbered = any(all(map(is_number, cells)) for cells in zip(*rows, strict=True))
+        many_tabs = (len(rows) - 1) * (len(rows[0]) - 1) > 1 and all(row[-1] for row in rows)
+        if separator == "\t" and (numbered or many_tabs):
+            return [line.rstrip("\r\n").split(separator) for line in span]
+        if numbered and separator != SPACES:
+            raise csv.Error("a quote that opens there takes in the rows below it")
+    next(csv.reader(span, delimiter=separator, skipinitialspace=True, strict=True))
+    return []
+
+
+def _find_separator(head: Sequence[str]) -> str:
     """The separator that gives the most rows one and the same number of cells."""
-    head = lines[first_line - 1 : first_line + 2 * SAMPLE_ROWS]
     agreeing = {separator: _agreeing_rows(head, separator) for separator in _SEPARATORS}
     best = max(_SEPARATORS, key=agreeing.__getitem__)
     if _agreeing_rows(head, SPACES) >= max(1, agreeing[best] + (best == "\t")):
         rows = top_rows(_readable_records(head, SPACES))
         cells = (cell for row in rows for cell in row.cells)
         no_rival = best == "\t" or not agreeing[best] or (best == "," and _commas_are_marks(cells))
-        if no_rival and _is_spaced_table(rows):
+        if no_rival and _is_spaced_table(rows, head[0].startswith('"')):
             return SPACES
     if agreeing[best]:
         return best
@@ -67,55 +170,25 @@ def _find_separator(lines: Sequence[str], first_line: int) -> str:
 def _readable_records(head: Sequence[str], separator: str) -> Iterator[Record]:
     # The head may end inside a quoted cell, and a wrong separator leaves quotes unpaired.
     with suppress(ValueError):
-        yield from records(head, separator)
+        yield from _records(head, separator)
 
 
 def _agreeing_rows(head: Sequence[str], separator: str) -> int:
-    widths: Counter[int] = Counter()
-    for _, cells in _readable_records(head, separator):
-        widths[len(cells)] += any(map(str.strip, cells))
-    width, count = widths.most_common(1)[0] if widths else (0, 0)
-    return count if width > 1 else 0
+    rows = [row for row in _readable_records(head, separator) if any(map(str.strip, row.cells))]
+    width = usual_width(rows)
+    return sum(len(row.cells) == width for row in rows) if width > 1 else 0
 
 
 def _commas_are_marks(cells: Iterable[str]) -> bool:
     return all(is_number(cell) and cell == cell.strip(",") for cell in cells if "," in cell)
 
 
-def _is_spaced_table(rows: Sequence[Record]) -> bool:
+def _is_spaced_table(rows: Sequence[Record], quoted_names: bool) -> bool:
     """Without columns of numbers it is more likely one column of phrases."""
     width = usual_width(rows)
     numeric = number_places([row for row in rows if len(row.cells) == width][1:])
     if len(rows[0].cells) == width:
         return bool(numeric) or any(map(is_number, rows[-1].cells)) or names_below_remarks(rows) > 0
+    if quoted_names and len(rows[0].cells) == width - 1 > 1:
+        return True
     return names_below_remarks(rows) > 0 or (len(rows[0].cells) > 1 and len(numeric) > 1)
-
-
-def _regular_batches(
-    lines: Sequence[str], separator: str, names: Sequence[str], first_line: int
-) -> Iterator[pl.DataFrame]:
-    """The rows from `first_line` on, a line each, up to the first batch that needs a closer look.
-
-    Polars splits them several times faster than `csv` does. It pads a short row in silence, so each
-    line is first matched against the one shape that leaves nothing to skip or report.
-    """
-    splittable = separator != SPACES and separator.isascii() and 1 < len(names) <= _MOST_COLUMNS
-    if not splittable or os.getpid() != _PROCESS_WITH_THREADS:
-        return
-    mark = rf"\x{ord(separator):02x}"
-    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{mark}\r\n]*)'
-    regular = rf"^{cell}(?:{mark}{cell}){{{len(names) - 1}}}\r?\n$"
-    empty = rf'^[\s"\x1c-\x1f{mark}]*$'
-    place, name = max((place, name) for place, name in enumerate(names) if name)
-    size = _CELLS_PER_BATCH // len(names)
-    for first in range(first_line - 1, len(lines) - size, size):
-        batch = lines[first : first + size]
-        text = pl.Series(batch, dtype=pl.String)
-        if not text.str.contains(regular).all() or text.str.contains(empty).any():
-            return
-        data = "".join(batch).encode()
-        frame = pl.read_csv(data, has_header=False, separator=separator, infer_schema=False)
-        frame = frame.select(pl.all().str.strip_chars(" "))
-        if (frame.to_series(place).str.strip_chars().str.normalize("NFC") == name).any():
-            return
-        yield frame

@@ -1,0 +1,204 @@
+"""Workbooks. A sheet's cells are spelled out as text, and then read as a text file's are."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from tightfit.core.memory import require_memory
+from tightfit.tables.formats.cells import Cells, RowSource, from_rows, require_cells
+from tightfit.tables.formats.layout import Layout, Record
+from tightfit.tables.frames import match_name
+from tightfit.tables.numbers import DAY_SECONDS
+from tightfit.tables.wording import counted, first_few, quoted
+
+_SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})([0-9]{1,7})"[^>/]*>')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
+_FORMULA = re.compile(_FILLED_CELL.pattern + rb"<f[^>]*(?:/>|>[^<]*</f>)(?:<v[^>/]*>([^<]*))?")
+_MEMORY_PER_SHEET_CELL = 32
+# A spreadsheet counts times and durations from its day zero, and fastexcel spells them as dates.
+_NEAR_DAY_ZERO = r"^(1899|190[0-4])-\d\d-\d\d "
+
+
+class _Marks(NamedTuple):
+    """What fastexcel does not tell of an xlsx sheet. Rows count from 1, and columns from 0."""
+
+    merged: list[tuple[int, int, int]]
+    unsaved: list[tuple[bytes, int]]
+
+
+def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout) -> Cells:
+    """The table on the sheet of this name or number, or else on the first that holds one."""
+    _check_extent(source, data)
+    try:
+        book = fastexcel.read_excel(data)
+        name = _first_table(book) if sheet is None else _find_sheet(book.sheet_names, sheet)
+        marks = _marks(data, name)
+        grid = _grid(book, name, marks, open_document=b"opendocument" in data[:200])
+    except fastexcel.FastExcelError as error:
+        raise ValueError(
+            f"{source} cannot be read as a workbook ({str(error).splitlines()[0]}). If it has "
+            "a password, save it without; if it is text, name it .csv."
+        ) from None
+
+    def rows_from(first: int) -> Iterator[Record]:
+        rows = enumerate(grid[first - 1 :].iter_rows(), first)
+        return (Record(line, list(cells)) for line, cells in rows)
+
+    losses = []
+    if unsaved := [f"{letters.decode()}{row}" for letters, row in marks.unsaved]:
+        losses.append(
+            f"The sheet has {counted(len(unsaved), 'formula')} with no saved result, counted as "
+            f"missing: {first_few(unsaved)}. Open the workbook in a spreadsheet and save it again."
+        )
+    if sheet is None and (others := [other for other in book.sheet_names if other != name]):
+        losses.append(f"Read the sheet {quoted(name)}; --sheet picks another: {first_few(others)}.")
+    cells = from_rows(RowSource(f"The sheet {quoted(name)} of {source}", rows_from), layout)
+    return replace(cells, notes=losses + cells.notes, losses=(*losses, *cells.losses))
+
+
+def _place(letters: bytes) -> int:
+    return reduce(lambda count, letter: 26 * count + letter - ord("A") + 1, letters, 0) - 1
+
+
+def _check_extent(source: str, data: bytes) -> None:
+    """Refuse an xlsx file for which fastexcel would ask too much memory, and end the process."""
+    # What cannot be unpacked is left for fastexcel to read or to refuse.
+    with suppress(zipfile.BadZipFile, zlib.error, RuntimeError):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        unpacked = sum(part.file_size for part in archive.infolist())
+        require_memory(2 * unpacked, f"Reading {source}", "Use a sample of its rows.")
+        for part in filter(_SHEET_PART.fullmatch, archive.namelist()):
+            letters, row = set(), 0
+            for cell in _FILLED_CELL.finditer(archive.read(part)):
+                letters.add(cell[1])
+                row = max(row, int(cell[2]))
+            last = max(letters, key=_place, default=b"A")
+            require_memory(
+                _MEMORY_PER_SHEET_CELL * row * (_place(last) + 1),
+                f"A sheet of {source} reaches cell {last.decode()}{row}, so reading it",
+                "Delete any stray cell far from the table, or use a sample of the rows.",
+            )
+
+
+def _marks(data: bytes, name: str) -> _Marks:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        book = archive.read("xl/workbook.xml")
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        sheets = ElementTree.fromstring(book).iterfind(".//{*}sheet")
+        entry = {sheet.get("name"): sheet.attrib for sheet in sheets}[name]
+        key = next(value for label, value in entry.items() if label.endswith("}id"))
+        part = {link.get("Id"): link.attrib for link in links}[key]["Target"]
+        xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
+    except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
+        return _Marks([], [])
+    merged = [(_place(left), int(top), int(end)) for left, top, end in _MERGED.findall(xml)]
+    formulas = list(_FORMULA.finditer(xml)) if b"<f" in xml else []
+    # XlsxWriter saves 0 for every result, and asks the spreadsheet to work them out.
+    to_do = b'fullCalcOnLoad="1"' in book and all(f[3] in (None, b"", b"0") for f in formulas)
+    unsaved = [f for f in formulas if to_do or not (f[3] or b't="str"' in f[0])]
+    return _Marks(merged, [(f[1], int(f[2])) for f in unsaved])
+
+
+def _find_sheet(names: list[str], wanted: str | int) -> str:
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    by_name = match_name(wanted, names) if isinstance(wanted, str) else None
+    if found := by_name or by_number.get(str(wanted)):
+        return found
+    raise ValueError(
+        f"The workbook has no sheet {quoted(wanted)}. Its sheets are {first_few(names, 25)}."
+    )
+
+
+def _first_table(book: fastexcel.ExcelReader) -> str:
+    """A sheet of one column is more likely a cover page than the table."""
+    if not book.sheet_names:
+        raise ValueError("The workbook has no sheets.")
+    filled = []
+    for name in book.sheet_names if len(book.sheet_names) > 1 else ():
+        sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        if sheet.visible == "visible" and sheet.height > 1:
+            if sheet.width > 1:
+                return name
+            filled.append(name)
+    return (filled or book.sheet_names)[0]
+
+
+def _grid(
+    book: fastexcel.ExcelReader, name: str, marks: _Marks, *, open_document: bool
+) -> pl.DataFrame:
+    """Every cell from the sheet's first row on, as text."""
+
+    def load(dtypes: Any, skip_rows: int = 0, **options: Any) -> Any:
+        return book.load_sheet(name, header_row=None, skip_rows=skip_rows, dtypes=dtypes, **options)
+
+    texts = load("string")
+    require_cells(texts.height, texts.width)
+    places = [column.absolute_index for column in texts.selected_columns]
+    columns = dict(
+        zip(places, map(_exact, texts.to_polars(), load("float").to_polars()), strict=True)
+    )
+    early = {place: text.str.contains(_NEAR_DAY_ZERO) for place, text in columns.items()}
+    if open_document or any(rows.any() for rows in early.values()):
+        for place, spans in zip(places, load("duration").to_polars(), strict=True):
+            text, seconds = columns[place], spans.to_numpy() / np.timedelta64(1, "s")
+            # OpenDocument keeps a time as a duration, for which fastexcel gives no text.
+            timed = (text == "" if open_document else early[place]).to_numpy()
+            if not len(rows := np.flatnonzero(timed & ~np.isnan(seconds))):
+                continue
+            cell = load(
+                None,
+                int(rows[0]),
+                n_rows=1,
+                schema_sample_rows=1,
+                use_columns=lambda c, p=place: c.absolute_index == p,
+            )
+            elapsed = not open_document and cell.selected_columns[0].dtype == "duration"
+            # Dates around 1900 have later ones beside them, or none on day zero.
+            only_times = len(rows) == spans.count() and seconds[rows].min() < DAY_SECONDS
+            if elapsed or open_document or only_times:
+                text.scatter(rows, [_clock(span, elapsed) for span in seconds[rows]])
+    sources = {place: np.arange(texts.height) for place in columns}
+    for place, top, end in marks.merged:
+        if place in columns and top <= texts.height:
+            sources[place][top:end] = top - 1
+    for letters, row in marks.unsaved:
+        if _place(letters) in columns:
+            sources[_place(letters)][row - 1 : row] = texts.height
+    blank = pl.Series([""])
+    return pl.DataFrame([text.append(blank)[sources[place]] for place, text in columns.items()])
+
+
+def _clock(seconds: float, elapsed: bool) -> str:
+    """A duration gets a sign, which tells it from a time of day."""
+    minutes, rest = divmod(round(abs(seconds), 3), 60)
+    sign = "-" if seconds < 0 else "+" * elapsed
+    return f"{sign}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{rest:06.3f}".removesuffix(".000")
+
+
+def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    # fastexcel's text has at most nine decimals, so 1e-12 comes as 0.
+    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    # It writes 1e20 out in full, which looks like a code. A code has digits that a float lacks.
+    long = (numbers.abs() >= 1e16).fill_null(False)
+    pairs = zip(text.filter(long), numbers.filter(long), strict=True)
+    if all(cell == f"{number:.0f}" for cell, number in pairs):
+        rounded |= long
+    text = numbers.cast(pl.String).str.strip_suffix(".0").zip_with(rounded, text)
+    # Below a cell such as 2.345,5 the numbers were typed as text, and 1.234 may be a thousand.
+    if not text.str.contains(r"^[^\p{L}]*[0-9],[0-9][^\p{L}]*$").any():
+        # In 1.2340 the point cannot be a thousands mark.
+        text = text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+    return text.fill_null("")
