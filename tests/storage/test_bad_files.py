@@ -192,11 +192,11 @@ def test_forged_descriptions(saved, edit, message):
 @pytest.mark.parametrize(
     ("indices", "indptr", "message"),
     [
-        ([0, 1, 3], [0, 1, 2, 3], "column indices"),
-        ([0, -1, 2], [0, 1, 2, 3], "column indices"),
-        ([0, 1, 2], [0, 99, 2, 3], "row offsets"),
-        ([0, 1, 2], [0, 99, 0, 0], "row offsets"),
-        ([0, 1, 2], [-1, 1, 2, 3], "row offsets"),
+        ([0, 1, 3], [0, 1, 2, 3], "indices out of range"),
+        ([0, -1, 2], [0, 1, 2, 3], "indices out of range"),
+        ([0, 1, 2], [0, 99, 2, 3], "offsets"),
+        ([0, 1, 2], [0, 99, 0, 0], "offsets"),
+        ([0, 1, 2], [-1, 1, 2, 3], "offsets"),
         ([0, 1, 2], [0, 1, 3], "do not fit"),
         ([0, 1], [0, 1, 2, 2], "do not fit"),
         ([0, 1, np.nan], [0, 1, 2, 3], "do not fit"),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PowerTransformer
 
 from tests.storage.toys import Box, Setting, members_of
 from tightfit import Certificate, load, save
@@ -159,8 +159,11 @@ def holding_itself():
     [
         (Box(np.dot).fit(0), r"Box\.option: it is the callable dot"),
         (Box().fit([0, lambda: 0]), r"Box\.content_\[1\]: it is the callable <lambda>"),
-        (StandardScaler(), "sklearn.*StandardScaler"),
-        (make_pipeline(StandardScaler(), Box()), r"Pipeline\['standardscaler'\].*StandardScaler"),
+        (PowerTransformer(), "sklearn.*PowerTransformer"),
+        (
+            make_pipeline(PowerTransformer(), Box()),
+            r"Pipeline\['powertransformer'\].*PowerTransformer",
+        ),
         (Derived().fit(0), "Derived"),
         (type("Box", (Box,), {})().fit(0), "of the class"),
         (Box().fit(np.zeros(1, "i4,i4")), "an array of type"),

@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.state import Storable
+from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
-from tightfit.storage import rules
+from tightfit.storage import rules, scikit_learn
 from tightfit.storage.archive import RefusedFileError
 from tightfit.storage.migrations import migrate_format_1
 
@@ -22,7 +22,7 @@ Node = dict[str, Any]
 def decode(tree: Any, arrays: dict[str, Array], version: int) -> Any:
     """The fitted model or Pipeline that `tree` describes."""
     model = _Decoder(arrays, version).value(tree)
-    if not isinstance(model, Storable | Pipeline) or not rules.is_fitted(model):
+    if not rules.is_model(model) or not rules.is_fitted(model):
         raise ValueError("it holds no fitted model")
     return model
 
@@ -35,6 +35,7 @@ class _Decoder:
         self._readers: dict[str, Callable[[Node], Any]] = {
             "array": self._array,
             "certificate": self._certificate,
+            "constant": lambda node: rules.CONSTANTS[node["name"]],
             "csr_array": lambda node: self._csr(node, sparse.csr_array),
             "csr_matrix": lambda node: self._csr(node, sparse.csr_matrix),
             "dict": self._dict,
@@ -45,6 +46,8 @@ class _Decoder:
             "pipeline": self._pipeline,
             "random_state": self._random_state,
             "scalar": self._scalar,
+            "scikit-learn": self._of_scikit_learn,
+            "slice": lambda node: slice(*self._items(node["items"])),
             "tuple": lambda node: tuple(self._items(node["items"])),
         }
 
@@ -87,7 +90,9 @@ class _Decoder:
     def _csr(self, node: Node, container: Any) -> Any:
         data, indices, indptr = (self.value(node[name]) for name in ("data", "indices", "indptr"))
         _check_csr(data, indices, indptr, node["shape"])
-        return container((data, indices, indptr), shape=tuple(node["shape"]))
+        matrix = container((data, indices, indptr), shape=tuple(node["shape"]))
+        check_sparse(matrix, "matrix")
+        return matrix
 
     def _generator(self, node: Node) -> np.random.Generator:
         state = self.value(node["state"])
@@ -112,6 +117,13 @@ class _Decoder:
         rules.check_steps(steps)
         options = {name: self.value(node[name]) for name in ("transform_input", "verbose")}
         return Pipeline(steps, **options)
+
+    def _of_scikit_learn(self, node: Node) -> Any:
+        if scikit_learn.listed_class(node["class"]) is None:
+            raise _unknown(f"the class {node['class']!r:.60}")
+        parameters, state = self._named(node["parameters"]), self._named(node["state"])
+        value = scikit_learn.put_together(node["class"], parameters, state)
+        return value if node["output"] is None else value.set_output(transform=node["output"])
 
     def _model(self, node: Node) -> Any:
         model_class = rules.storable_class(node["class"])
@@ -142,20 +154,17 @@ def _unknown(what: str) -> RefusedFileError:
 
 
 def _check_csr(data: Array, indices: Array, indptr: Array, shape: list[int]) -> None:
-    """SciPy's constructor checks no index, and its full check skips matrices that look empty."""
-    n_rows, n_columns = shape
+    """SciPy's constructor would convert or cut arrays that do not fit."""
+    n_rows, _ = shape
     if not (
         data.dtype.kind in "biuf"
         and indices.dtype.kind == indptr.dtype.kind == "i"
         and data.shape == indices.shape == (indices.size,)
         and n_rows >= 0
         and indptr.shape == (n_rows + 1,)
+        and (indptr[0], indptr[-1]) == (0, len(indices))
     ):
-        raise ValueError("a sparse matrix's arrays do not fit its shape")
-    if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
-        raise ValueError("a sparse matrix's row offsets are out of order or out of range")
-    if len(indices) and not 0 <= int(indices.min()) <= int(indices.max()) < n_columns:
-        raise ValueError("a sparse matrix's column indices are out of range")
+        raise ValueError("a sparse matrix's arrays or offsets do not fit its shape")
 
 
 def _bit_generator(state: dict[str, Any]) -> Any:

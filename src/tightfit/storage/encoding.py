@@ -1,6 +1,7 @@
 """A model taken apart into plain JSON and arrays. `decoding` puts it together again."""
 
 import math
+from collections import UserList
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -12,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
-from tightfit.storage import rules
+from tightfit.storage import rules, scikit_learn
 from tightfit.storage.archive import ARRAY_KINDS
 
 _EDITED = "the model was edited after it was last checked. Run verify to check it again."
@@ -64,7 +65,30 @@ class _Encoder:
             return self._pipeline(value)
         if type(value) is rules.storable_class(rules.stored_name(type(value))):
             return self._model(value)
-        raise self._refusal(_describe(value))
+        return self._of_scikit_learn(value)
+
+    def _of_scikit_learn(self, value: Any) -> Any:
+        """One of its listed classes, or a value that their parameters take."""
+        if type(value) is slice:
+            return {"type": "slice", "items": self._items([value.start, value.stop, value.step])}
+        if type(value).__module__.startswith("pandas") and type(value).__name__.endswith("Index"):
+            return self._items(value.tolist())
+        # Before 1.7, a ColumnTransformer keeps its remaining columns in a list that warns.
+        if isinstance(value, UserList):
+            return self._items(value.data)
+        for name, constant in rules.CONSTANTS.items():
+            if value is constant:
+                return {"type": "constant", "name": name}
+        if (listed := scikit_learn.listed_name(value)) is None:
+            raise self._refusal(_describe(value))
+        parameters, state = scikit_learn.take_apart(value, listed)
+        node = {"parameters": self._named(parameters), "state": self._named(state)}
+        try:
+            # A file that could not be loaded must not replace one that can.
+            scikit_learn.put_together(listed, parameters, state)
+        except (ValueError, TypeError, KeyError) as error:
+            raise UnstorableError(f"Cannot save {''.join(self._path)}: {error}.") from error
+        return {"type": "scikit-learn", "class": listed, "output": _chosen_output(value), **node}
 
     def _scalar(self, scalar: Any) -> Any:
         dtype = "str" if scalar.dtype.kind == "U" else scalar.dtype.name
@@ -105,8 +129,7 @@ class _Encoder:
             "type": "model",
             "class": rules.stored_name(type(model)),
             "parameters": self._named(model.get_params(deep=False)),
-            # scikit-learn has no public way to read what `set_output` chose.
-            "output": getattr(model, "_sklearn_output_config", {}).get("transform"),
+            "output": _chosen_output(model),
         }
         if not rules.is_fitted(model):
             return {**node, "state": {}}
@@ -144,9 +167,14 @@ class _Encoder:
     def _refusal(self, what: str) -> UnstorableError:
         return UnstorableError(
             f"Cannot save {''.join(self._path)}: it is {what}. A model file holds only tightfit's "
-            "own models and plain data, so that opening one runs no code. For anything else, use "
-            "pickle or joblib."
+            "own models, scikit-learn's common transformers and plain data, so that opening one "
+            "runs no code. For anything else, use pickle or joblib."
         )
+
+
+def _chosen_output(model: Any) -> Any:
+    # scikit-learn has no public way to read what `set_output` chose.
+    return getattr(model, "_sklearn_output_config", {}).get("transform")
 
 
 def _describe(value: Any) -> str:

@@ -6,14 +6,12 @@ from typing import Any
 from zipfile import BadZipFile
 
 from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import Pipeline
 
-from tightfit.core.state import Storable
 from tightfit.storage.archive import RefusedFileError, read_archive, write_archive
 from tightfit.storage.atomic import atomic_write
 from tightfit.storage.decoding import decode
 from tightfit.storage.encoding import UnstorableError, encode
-from tightfit.storage.rules import is_fitted
+from tightfit.storage.rules import is_fitted, is_model
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -22,17 +20,18 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator or Pipeline
-        One of tightfit's models, or a scikit-learn Pipeline of them.
+        One of tightfit's models, or a scikit-learn Pipeline of them. That may also hold
+        scikit-learn's common scalers, encoders and imputers, and a ColumnTransformer.
     path : str or path
         Where to write. A file that is already there stays whole until the new one is complete.
 
     Raises
     ------
     ValueError
-        The model is not fitted, or it holds a callable or another library's estimator.
+        The model is not fitted, or it holds a callable or another kind of estimator.
     """
     tree, arrays = encode(model)
-    if not isinstance(model, Storable | Pipeline):
+    if not is_model(model):
         raise UnstorableError(f"save takes a model and then a path; got {type(model).__name__}.")
     if not is_fitted(model):
         raise NotFittedError(f"This {type(model).__name__} is not fitted. Call fit before save.")

@@ -13,6 +13,7 @@ from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.names import PUBLIC_NAMES, resolve
 from tightfit.core.state import Storable
 from tightfit.proof.certificate import Certificate
+from tightfit.storage.scikit_learn import listed_name
 
 MAX_DEPTH = 50
 
@@ -38,6 +39,16 @@ SCALAR_TYPES: dict[str, type[np.generic]] = {
     **{f"float{bits}": np.dtype(f"float{bits}").type for bits in (16, 32, 64)},
 }
 
+# The types and functions that a transformer's parameter may be.
+CONSTANTS: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (bool, float, int, object, str)},
+    **{f"numpy.{name}": kind for name, kind in SCALAR_TYPES.items()},
+    **{
+        f"numpy.{name}": getattr(np, name)
+        for name in ("abs", "exp", "expm1", "log", "log1p", "number", "sqrt", "square")
+    },
+}
+
 BIT_GENERATORS: dict[str, Any] = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -57,6 +68,12 @@ def stored_name(model_class: type) -> str:
     package = model_class.__module__.removeprefix("tightfit.").partition(".")[0]
     qualified = f"{package}.{model_class.__name__}"
     return qualified if qualified in NAMESPACE_CLASSES else model_class.__name__
+
+
+def is_model(value: Any) -> bool:
+    """Whether `value` may stand alone in a file, or be a step of a Pipeline."""
+    is_transformer = hasattr(value, "transform") and listed_name(value) is not None
+    return is_transformer or isinstance(value, Storable | Pipeline)
 
 
 def is_fitted(model: Any) -> bool:
@@ -106,5 +123,5 @@ def check_steps(steps: Any) -> None:
         raise ValueError("a Pipeline has no steps")
     for name, step in steps:
         skipped = step is None or (isinstance(step, str) and step == "passthrough")
-        if not isinstance(name, str) or not (skipped or isinstance(step, Storable | Pipeline)):
+        if not isinstance(name, str) or not (skipped or is_model(step)):
             raise ValueError(f"the Pipeline's step {name!r:.60} is not a model")
