@@ -26,6 +26,7 @@ PAGES = {
     ),
     "deriving-duals": "duality.conjugate duality.fenchel_dual",
     "distributed": "distributed",
+    "exporting": "to_onnx to_sklearn",
     "generalised-linear-models": "GammaRegressor PoissonRegressor TweedieRegressor",
     "hnsw": "HNSWIndex",
     "kernel-ridge": "KernelRidge KernelRidgeCV",

@@ -17,6 +17,8 @@ from tightfit.bayes.naive.discrete import BernoulliNB as BernoulliNB
 from tightfit.bayes.naive.discrete import CategoricalNB as CategoricalNB
 from tightfit.bayes.naive.discrete import MultinomialNB as MultinomialNB
 from tightfit.bayes.naive.estimator import GaussianNB as GaussianNB
+from tightfit.convert.onnx_models import to_onnx as to_onnx
+from tightfit.convert.sklearn_models import to_sklearn as to_sklearn
 from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
 from tightfit.diagnostics.decomposition import bias_variance as bias_variance
 from tightfit.diagnostics.ensemble_variance import ensemble_variance as ensemble_variance

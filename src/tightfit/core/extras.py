@@ -5,6 +5,7 @@ from importlib.util import find_spec
 _PACKAGES = {
     "distributed": ("dask", "distributed"),
     "neural": ("jax", "optax"),
+    "onnx": ("onnx",),
     "rl": ("gymnasium",),
 }
 

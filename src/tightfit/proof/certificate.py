@@ -82,6 +82,13 @@ class Certificate:
         record = {item.name: _plain(getattr(self, item.name)) for item in fields(self)}
         return {**record, "ok": self.ok}
 
+    def __getstate__(self) -> dict[str, Any]:
+        # skops fills a dict item by item, which the read-only one refuses.
+        return {**vars(self), "details": dict(self.details)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, details=_ReadOnlyDict(state["details"]))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Certificate) and self.to_dict() == other.to_dict()
 

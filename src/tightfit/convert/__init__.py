@@ -1,0 +1,1 @@
+"""Fitted models in other libraries' forms: scikit-learn's estimators, and ONNX."""
