@@ -13,7 +13,8 @@ from sklearn import ensemble
 import tightfit
 from benchmarks import datasets
 from benchmarks.budget import Budget, Measurement, broken
-from benchmarks.race import Entrant, Race, first_and_last, fitting, predicting
+from benchmarks.limits import Work
+from benchmarks.race import Entrant, Race, Split, first_and_last, fitting, predicting
 from tightfit.core.types import Array
 
 _LEAVES, _RATE = 31, 0.1
@@ -51,7 +52,16 @@ def race(
 ) -> Race:
     peers = {"XGBoost": xgboost, "LightGBM": lightgbm, "scikit-learn": scikit_learn}
     entrants = {peer: timing(partial(make, rounds)) for peer, make in peers.items()}
-    return Race(name, work, data, timing(partial(ours, rounds)), entrants, target)
+    least = histogram_bytes if timing is fitting else None
+    return Race(name, work, data, timing(partial(ours, rounds)), entrants, target, least)
+
+
+def histogram_bytes(data: Split, model: Any) -> Work:
+    """A byte a column and 8 of gradients, for the rows of each root and each smaller child."""
+    start, left, counts = model.nodes_["start"], model.nodes_["left"], model.node_counts_
+    children = (np.repeat(start[:-1], np.diff(start)) + left)[left > 0]
+    rows = counts[start[:-1]].sum() + np.minimum(counts[children], counts[children + 1]).sum()
+    return Work(rows * (data.X.shape[1] + 8), "memory")
 
 
 def synthetic(n_rows: int) -> tuple[Array, Array]:

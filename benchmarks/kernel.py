@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn import svm
 
 import tightfit
 from benchmarks import datasets
 from benchmarks.budget import Budget, Measurement, memory_budget
-from benchmarks.race import Entrant, Race, first_and_last, fitting, predicting
+from benchmarks.limits import Work
+from benchmarks.race import Entrant, Race, Split, first_and_last, fitting, predicting
 
 
 def _svc_race(
@@ -24,7 +26,18 @@ def _svc_race(
         "oneDAL": timed(lambda: datasets.bench_module("sklearnex.svm").SVC(C=C)),
         "scikit-learn": timed(lambda: svm.SVC(C=C)),
     }
-    return Race(name, f"{work}, C={C:g}", data, timed(lambda: tightfit.SVC(C=C)), peers, target)
+    ours, least = timed(lambda: tightfit.SVC(C=C)), _kernel_products if timed is fitting else None
+    return Race(name, f"{work}, C={C:g}", data, ours, peers, target, least)
+
+
+def _kernel_products(data: Split, model: Any) -> Work:
+    """Each support vector with the rows of its own class, and of those that it is used against."""
+    sizes = np.bincount(data.y)
+    own = np.repeat(np.arange(len(sizes)), model.n_support_)
+    slots = np.arange(len(sizes) - 1)[:, None]
+    others = sizes[slots + (slots >= own)]
+    pairs = sizes[own].sum() + others[model.dual_coef_ != 0].sum()
+    return Work(2.0 * pairs * data.X.shape[1], "float64")
 
 
 def _fit_linear_svc(scale: float) -> Measurement:

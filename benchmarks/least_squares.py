@@ -5,6 +5,7 @@ from sklearn import linear_model
 
 import tightfit
 from benchmarks import datasets
+from benchmarks.limits import Work
 from benchmarks.race import Race, first_and_last, fitting
 
 _FASHION = first_and_last(datasets.fashion, 60_000, 10_000)
@@ -18,6 +19,8 @@ def _race(name: str, work: str, model: str, target: float, **settings: object) -
         ours=fitting(lambda: getattr(tightfit, model)(**settings)),
         peers={"scikit-learn": fitting(lambda: getattr(linear_model, model)(**settings))},
         target=target,
+        # One triangle of XᵀX.
+        least_work=lambda data, _: Work(data.X.size * data.X.shape[1], "float64"),
     )
 
 

@@ -10,6 +10,7 @@ from sklearn import neighbors
 
 import tightfit
 from benchmarks import datasets
+from benchmarks.limits import Work
 from benchmarks.race import Attempt, Entrant, Quality, Race, Split, first_and_last
 from tightfit.core.types import Array
 
@@ -54,6 +55,11 @@ def noise() -> datasets.Dataset:
     return np.random.default_rng(0).standard_normal((65_000, 256), np.float32), np.zeros(65_000)
 
 
+def _every_product(data: Split, _result: Any) -> Work:
+    """A search that rules rows out without their products can pass 100% of the limit."""
+    return Work(2.0 * data.X.size * len(data.X_test), "float32")
+
+
 _FLAT = {"faiss": searching(with_faiss), "scikit-learn": searching(with_scikit_learn)}
 
 BENCHMARKS = [
@@ -64,6 +70,7 @@ BENCHMARKS = [
         ours=searching(with_tightfit),
         peers=_FLAT,
         target=0.9,
+        least_work=_every_product,
     ),
     Race(
         "exact-search-noise",
@@ -72,6 +79,7 @@ BENCHMARKS = [
         ours=searching(with_tightfit),
         peers=_FLAT,
         target=0.9,
+        least_work=_every_product,
     ),
     Race(
         "exact-search-flights",

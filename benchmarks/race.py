@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from benchmarks.datasets import Dataset, MissingSourceError
+from benchmarks.limits import Work
 from benchmarks.report import Options, Row, say
 from tightfit.core.progress import on_compiling
 from tightfit.core.types import Array
@@ -50,6 +51,7 @@ class Attempt:
 class Finish:
     seconds: float
     quality: Quality
+    result: Any
 
     def __str__(self) -> str:
         status = f", {self.quality.status}" if self.quality.status else ""
@@ -62,7 +64,10 @@ Entrant = Callable[[Any], Attempt]
 
 @dataclass(frozen=True)
 class Race:
-    """`data` takes the fraction of the rows to use. `target` is the peer's time over ours."""
+    """`data` takes the fraction of the rows to use. `target` is the peer's time over ours.
+
+    `least_work` takes the data and our result. With it, our share of the machine's limit is shown.
+    """
 
     name: str
     work: str
@@ -70,6 +75,7 @@ class Race:
     ours: Entrant
     peers: Mapping[str, Entrant]
     target: float
+    least_work: Callable[[Any, Any], Work] | None = None
 
     def run(self, options: Options) -> Row:
         """Time every entrant, and hold ours against the fastest peer."""
@@ -87,7 +93,11 @@ class Race:
                 continue
             finishes[name] = best_run(entrant(data))
             say(f"{self.name}: {name} {finishes[name]}")
-        return self._row(finishes.pop("tightfit"), finishes, absent)
+        ours = finishes.pop("tightfit")
+        row = self._row(ours, finishes, absent)
+        if self.least_work:
+            row.cells["tightfit"] += f"; {self.least_work(data, ours.result).share(ours.seconds)}"
+        return row
 
     def _row(self, ours: Finish, peers: dict[str, Finish], absent: list[str]) -> Row:
         ranked = sorted(peers.items(), key=lambda item: item[1].seconds)
@@ -126,7 +136,7 @@ def best_run(attempt: Attempt) -> Finish:
     while len(times) < _RUNS and min(times, default=0) < _SLOW_SECONDS:
         seconds, result = _timed(attempt.run)
         times.append(seconds)
-    return Finish(min(times), attempt.judge(result))
+    return Finish(min(times), attempt.judge(result), result)
 
 
 def _timed(run: Callable[[], Any]) -> tuple[float, Any]:

@@ -59,7 +59,8 @@ def _speed(kind: str, table: Callable[[int], pl.DataFrame], limit: float) -> Bud
             options = {"try_parse_dates": True} if kind == "csv" else {}
             reads = (lambda: read_table(path), lambda: getattr(pl, f"read_{kind}")(path, **options))
             ours, polars = (
-                best_run(Attempt(read, lambda found: Quality(found.equals(frame)))) for read in reads
+                best_run(Attempt(read, lambda found: Quality(found.equals(frame))))
+                for read in reads
             )
         ratio = ours.seconds / polars.seconds
         measured = f"{ours.seconds:.2f} s, {ratio:.1f} times Polars' {polars.seconds:.2f} s"
