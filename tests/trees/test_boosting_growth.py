@@ -142,16 +142,24 @@ def test_column_sampling_gives_each_column_a_turn():
         assert (nodes["feature"][nodes["start"][:-1]] == 0).sum() == pytest.approx(turns, abs=20)
 
 
+def test_random_cuts_fall_evenly_among_the_rows_that_the_limits_allow():
+    x = np.arange(100.0)
+    model = HistGradientBoostingRegressor(
+        max_iter=900, max_leaf_nodes=2, learning_rate=1e-4, splitter="random", random_state=0
+    )
+    nodes = model.fit(np.exp(x)[:, None], x).nodes_
+    n_left = np.searchsorted(np.exp(x), nodes["threshold"][nodes["start"][:-1]])
+    assert np.unique(n_left).tolist() == list(range(20, 81))
+    assert n_left.mean() == pytest.approx(50, abs=2)
+
+
 def test_a_round_learns_from_its_sample_and_moves_every_row():
     # Each y is a power of two, so the sum in the only leaf names the rows that were drawn.
     X, y = np.zeros((30, 1)), 2.0 ** np.arange(30)
     model = HistGradientBoostingRegressor(max_iter=200, learning_rate=1.0, subsample=0.3)
-    drawn = []
-    for stage in model.set_params(random_state=0).fit(X, y).staged_predict(X[:1]):
-        sums = {n: round(stage[0] * n) for n in range(1, 31)}
-        exact = (s for n, s in sums.items() if abs(stage[0] * n - s) < 1e-3 and s.bit_count() == n)
-        drawn.append(next(exact))
-    drawn = np.array(drawn)[:, None] >> np.arange(30) & 1
+    means = np.ravel(list(model.set_params(random_state=0).fit(X, y).staged_predict(X[:1])))
+    drawn = np.rint(means * model.node_counts_).astype(int)[:, None] >> np.arange(30) & 1
+    assert (model.node_counts_ == drawn.sum(axis=1)).all()
     assert drawn.mean() == pytest.approx(0.3, abs=0.03)
     assert 0.15 < drawn.mean(axis=0).min() < drawn.mean(axis=0).max() < 0.45
 

@@ -57,6 +57,7 @@ class BoostedModel(TableModel):
     l2_regularization: float = 0.0
     max_features: float = 1.0
     subsample: float = 1.0
+    splitter: str = "best"
     max_bins: int = 255
     categorical_features: Any = "from_dtype"
     monotonic_cst: Any = None
@@ -82,6 +83,7 @@ class BoostedModel(TableModel):
         "l2_regularization": NON_NEGATIVE,
         "max_features": SHARE,
         "subsample": number(above=0, at_most=1),
+        "splitter": choice("best", "random"),
         "max_bins": integer(at_least=2, at_most=BYTE_BINS),
         "early_stopping": FLAG | choice("auto"),
         "scoring": Rule(
@@ -128,7 +130,7 @@ class BoostedModel(TableModel):
             wanted = "quantile", float(_QUANTILE.check("quantile", vars(self)["quantile"]))
         if not warm:
             self.loss_, self.seed_, self.n_iter_ = wanted, draw_seed(self.random_state), 0
-            self.train_score_ = self.validation_score_ = np.empty(0)
+            self.train_score_ = self.validation_score_ = self.node_counts_ = np.empty(0)
         elif wanted != self.loss_:
             raise ValueError(f"warm_start cannot change the loss from {self.loss_} to {wanted}.")
         elif self.max_iter < self.n_iter_:
@@ -278,6 +280,8 @@ class BoostedModel(TableModel):
             raise ValueError("baseline_ is not float64")
         if self.n_trees_per_iteration_ != width or trees.n_trees != self.n_iter_ * width:
             raise ValueError("the trees do not make up n_iter_ rounds")
+        if hasattr(self, "node_counts_"):
+            self._require_array("node_counts_", trees.left.shape)
         if np.isnan(trees.threshold).any():
             raise ValueError("a threshold is NaN")
 
@@ -310,6 +314,8 @@ class HistGradientBoostingRegressor(RegressorMixin, BoostedModel):
         The share of the columns that is drawn for each node.
     subsample : float
         Each row's chance of being drawn for a round. The trees of that round see only those rows.
+    splitter : "best" or "random"
+        "random" tries one cut of each column in a node, at a random one of its rows.
     max_bins : int
         The most bins for a numeric column, up to 255.
     categorical_features : "from_dtype", None, or a mask, positions or names
@@ -336,6 +342,8 @@ class HistGradientBoostingRegressor(RegressorMixin, BoostedModel):
     train_score_, validation_score_ : array
         With early stopping, the score before the first round and after each. A loss is negated.
     is_categorical_ : array or None
+    node_counts_ : array
+        How many rows of its round's sample reached each node. A file of format 1 lacks it.
     certificate_ : Certificate
     """
 

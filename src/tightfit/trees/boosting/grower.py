@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tightfit.core.compile.histograms import MOST_COLUMNS
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
@@ -15,7 +16,7 @@ from tightfit.trees.boosting import state
 from tightfit.trees.boosting.constraints import directions, interactions
 from tightfit.trees.boosting.parallel_grower import grow_together, new_counters
 from tightfit.trees.boosting.problem import POISSON, BoostingLoss
-from tightfit.trees.boosting.splitter import RANKING_WORDS, SCAN_WORDS
+from tightfit.trees.boosting.splitter import RANKING_WORDS
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
 # With less to do than this, a share costs more than it saves.
@@ -74,6 +75,7 @@ class HistogramGrower:
         limited = self.plan["max_distinct"] or len(groups) or self.plan["column_fraction"] < 1
         self._interactions = groups if limited else None
         self._trees: list[Trees] = []
+        self._counts: list[Array] = []
 
     def _describe_rows(self, loss: BoostingLoss, weight: Array) -> None:
         # What one row typically adds to a Hessian, so that its limits have no unit.
@@ -90,7 +92,7 @@ class HistogramGrower:
         self._take_trees()
         by_column, self._bin_of_code[column] = self.table.by_column, bin_of_code
         by_column[column] = bin_of_code[codes]
-        self.table.by_row[column : by_column.size : len(by_column)] = by_column[column]
+        self.table.by_row[column :: len(by_column)] = by_column[column]
 
     @property
     def capacity(self) -> int:
@@ -133,16 +135,17 @@ class HistogramGrower:
         parts = zip(self._parts.order, self._parts.bounds[:, node, :2].tolist(), strict=True)
         return np.concatenate([order[first:stop] for order, (first, stop) in parts])
 
-    def trees(self) -> list[Trees]:
-        """All that have been grown, in parts."""
+    def trees(self) -> tuple[list[Trees], list[Array]]:
+        """All that have been grown, in parts, and the number of rows that shaped each node."""
         self._take_trees()
-        return self._trees
+        return self._trees, self._counts
 
     def _take_trees(self) -> None:
         start = self._growth.start[: self.plan["n_kept"] + 1].copy()
         if len(start) > 1:
             nodes = self._growth.kept[: start[-1]]
             self._trees.append(as_trees(nodes, start, self._bins, self._bin_of_code))
+            self._counts.append(nodes["packed"] & (1 << self.plan["count_bits"]) - 1)
             self.plan["n_kept"] = 0
 
 
@@ -164,6 +167,7 @@ def new_plan(model: Any, loss: BoostingLoss, n_rows: int) -> Array:
         "best_first": n_leaves < most_leaves,
         "max_depth": max_depth,
         "min_count": min_count,
+        "random_cuts": model.splitter == "random",
         "min_split": 2 * min_count,
         "row_fraction": model.subsample,
         "column_fraction": model.max_features,
@@ -229,14 +233,13 @@ def _table(
     bins: BinnedColumns, direction: Array, n_shares: int, workers: Workers
 ) -> state.BinnedTable:
     n_columns, n_rows = bins.codes.shape
-    padded = np.zeros(n_rows * n_columns + state.WORD_CODES, np.uint8)
-    by_row = padded[: n_rows * n_columns].reshape(n_rows, n_columns)
+    by_row = np.empty((n_rows, n_columns), np.uint8)
     blocks = spans(n_rows, max(64, (1 << 18) // n_columns))
     workers.map(lambda rows: np.copyto(by_row[rows], bins.codes[:, rows].T), blocks)
-    n_groups = min(n_columns, n_shares * math.ceil(n_columns / (n_shares * state.WORD_CODES)))
+    n_groups = min(n_columns, n_shares * math.ceil(n_columns / (n_shares * MOST_COLUMNS)))
     return state.BinnedTable(
         by_column=bins.codes,
-        by_row=padded,
+        by_row=by_row.ravel(),
         first_word=np.append(0, np.cumsum(2 * (bins.n_bins + 1))),
         groups=np.arange(n_groups + 1) * n_columns // n_groups,
         is_categorical=bins.is_categorical,
@@ -271,7 +274,7 @@ def _growth(table: state.BinnedTable, plan: Array, by_rows: bool) -> state.Growt
         histograms=np.empty((n_slots, n_words), np.int64),
         owner=np.empty(n_slots, np.int64),
         partial=np.empty((n_shares, n_words * by_rows), np.int64),
-        scratch=np.zeros((n_shares, SCAN_WORDS + group_words + 8), np.int64),
+        unkept=np.empty((n_shares, group_words + 8), np.int64),
         candidates=np.zeros(2 * n_shares, state.NODE),
         allowed=np.ones((2, len(table.is_categorical)), bool),
         kept=np.empty(2 * n_leaves * n_trees, state.NODE),

@@ -14,7 +14,7 @@ from tightfit.core.types import Array
 from tightfit.trees.boosting.planner import plan_next_step
 from tightfit.trees.boosting.rounds import quantise, update_scores
 from tightfit.trees.boosting.rows import accumulate, partition
-from tightfit.trees.boosting.splitter import SCAN_WORDS, search
+from tightfit.trees.boosting.splitter import search
 from tightfit.trees.boosting.state import (
     DIFFERENTIATE,
     NONE,
@@ -126,14 +126,14 @@ def _column_step(
     ranking: Array | None,
 ) -> None:
     """Sum the share's columns, and search each group while it is in the cache."""
-    plan, first_word, scratch = growth.plan[0], table.first_word, growth.scratch[share]
+    plan, first_word = growth.plan[0], table.first_word
     n_sides, slot = 1 + (plan.sibling != NONE), growth.nodes[plan.summed].slot
     for side in range(n_sides):
         growth.candidates[2 * share + side] = growth.nodes[plan.sibling if side else plan.summed]
     for group in range(share, len(table.groups) - 1, plan.n_shares):
         span = table.groups[group : group + 2]
         first, n_words = first_word[span[0]], first_word[span[1]] - first_word[span[0]]
-        sums = scratch[SCAN_WORDS:] if slot == NONE else growth.histograms[slot][first:]
+        sums = growth.unkept[share] if slot == NONE else growth.histograms[slot][first:]
         _clear(sums, n_words)
         for other in range(plan.n_shares):
             if plan.by_rows:
@@ -151,4 +151,4 @@ def _column_step(
                 for word in range(n_words):
                     sums[word] -= smaller[word]
             if candidate.packed & ((1 << plan.count_bits) - 1) >= plan.min_split:
-                search(table, sums, span, growth.allowed[side], candidate, plan, scratch, ranking)
+                search(table, sums, span, growth.allowed[side], candidate, plan, ranking)

@@ -81,7 +81,8 @@ def _between_trees(
 @jit(internal=True, allocates=False)
 def _reset(root: Any, candidates: Array, owner: Array, plan: Any) -> None:
     compile_small()
-    root.parent, root.left, root.depth, root.gain, root.bar = NONE, 0, 0, 0.0, 0.0
+    root.parent, root.left, root.depth, root.gain = NONE, 0, 0, 0.0
+    root.seed = np.int64(mix(plan.seed + STRIDE * _U(plan.n_trees)))
     root.gradient, root.packed, root.low, root.high = 0, 0, -np.inf, np.inf
     for candidate in range(0, len(candidates), 2):
         root.gradient += candidates[candidate].gradient
@@ -135,7 +136,8 @@ def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
     for index in range(first, first + 2):
         child = nodes[index]
         child.parent, child.left, child.depth, child.gain = plan.splitting, 0, parent.depth + 1, 0.0
-        child.low, child.high, child.slot, child.bar = parent.low, parent.high, parent.slot, 0.0
+        child.low, child.high, child.slot = parent.low, parent.high, parent.slot
+        child.seed = np.int64(mix(_U(parent.seed + index)))
         child.value = value_and_loss_reduction(child.gradient, child.packed, child, plan)[0]
     if direction[parent.column] > 0:
         left.high = right.low = (left.value + right.value) / 2
@@ -193,12 +195,9 @@ def _allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Arr
     for j in range(len(allowed)):
         allowed[j] |= any_column
         remaining += allowed[j]
-    wanted, seed = (
-        np.ceil(plan.column_fraction * remaining),
-        mix(plan.seed + STRIDE * _U(plan.n_trees)),
-    )
+    wanted = np.ceil(plan.column_fraction * remaining)
     for j in range(len(allowed)):
         if allowed[j]:
-            bits = mix(seed + STRIDE * _U(node * len(allowed) + j))
+            bits = mix(_U(nodes[node].seed) + STRIDE * _U(j + 1))
             allowed[j] = below(bits, remaining) < wanted
             wanted, remaining = wanted - allowed[j], remaining - 1

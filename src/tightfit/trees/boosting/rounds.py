@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.histograms import ROUNDER, ROUNDER_BITS
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, mix
 from tightfit.core.types import Array
@@ -20,8 +21,6 @@ from tightfit.trees.boosting.problem import MULTICLASS, SQUARED
 from tightfit.trees.boosting.rows import partition
 from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT
 from tightfit.trees.boosting.state import (
-    ROUNDER,
-    ROUNDER_BITS,
     STRIPE,
     SUM_BITS,
     RowPartition,

@@ -134,11 +134,13 @@ class BoostingRun:
             patience = self._patience_left(histories)
         progress.say(f"ended after {model.n_iter_} rounds")
         model.nodes_ = self._nodes()
+        if hasattr(model, "node_counts_"):
+            model.node_counts_ = np.concatenate([model.node_counts_, *self._grower.trees()[1]])
         model.train_score_, model.validation_score_ = map(np.array, [*histories, [], []][:2])
         return self._held
 
     def _nodes(self) -> Any:
-        parts = self._earlier + self._grower.trees()
+        parts = self._earlier + self._grower.trees()[0]
         return join(parts)._asdict() if parts else None
 
     def _add_rounds(self, n_rounds: int) -> Array:

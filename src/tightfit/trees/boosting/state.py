@@ -17,13 +17,8 @@ from tightfit.core.types import Array
 
 STRIPE = 1024
 CODES = 256
-# One load fetches this many of a row's codes, so `by_row` ends in as many spare bytes.
-WORD_CODES = 8
-# Gradients and Hessians sum to less than 2 to this power. Up to twice that, adding `ROUNDER` turns
-# a float into an integer and back, in steps that vectorise.
+# Gradients and Hessians sum to less than 2 to this power, which leaves room for their rounding.
 SUM_BITS = 50
-ROUNDER = 1.5 * 2.0**52
-ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 NONE = -1
 # What the shares do next.
 DIFFERENTIATE, QUANTISE, ROWS, COLUMNS = range(4)
@@ -35,11 +30,11 @@ def _record(whole: str, real: str, other: tuple[Any, ...]) -> np.dtype[np.void]:
 
 
 # Monotonic constraints hold `value` between `low` and `high`. The best split found has a `gain`,
-# a `column`, a `last_bin` on the left, the left side's sums, and a side for each code. To beat
-# it, a cut's spread must pass `bar`. A leaf of a complete tree adds `step` to its rows' scores.
+# a `column`, a `last_bin` on the left, the left side's sums, and a side for each code. A leaf of a
+# complete tree adds `step` to its rows' scores.
 NODE = _record(
-    "parent left depth gradient packed slot column last_bin left_gradient left_packed",
-    "value low high gain bar step",
+    "seed parent left depth gradient packed slot column last_bin left_gradient left_packed",
+    "value low high gain step",
     ("goes_right", "u1", CODES),
 )
 
@@ -49,7 +44,7 @@ NODE = _record(
 # reaches `last_tree`, and with `sets_steps` also to let Python set the leaves' steps.
 PLAN = _record(
     "kind n_training scored sets_steps max_leaves max_depth max_distinct min_count min_split "
-    "n_shares count_bits rows_per_sum rows_to_keep best_first "
+    "n_shares count_bits rows_per_sum rows_to_keep best_first random_cuts "
     "n_trees last_tree n_kept step splitting summed sibling waiting by_rows n_nodes n_open",
     "quantile unit learning_rate row_fraction column_fraction row_hessian penalty least_hessian "
     "gradient_scale hessian_scale min_hessian l2 smoothing",
@@ -107,7 +102,8 @@ class RowPartition(NamedTuple):
 class GrowthState(NamedTuple):
     """The tree so far. `open_nodes` lists the leaves that have a split to offer.
 
-    Histogram h belongs to node owner[h]; `partial` has one more for each share. Share s searches
+    Histogram h belongs to node owner[h]; `partial` has one more for each share, and `unkept` one
+    group of columns of a node that owns none. Share s searches
     on candidates[2s] and candidates[2s + 1], its copies of `summed` and `sibling`, among the
     columns that `allowed` marks for each. Complete trees are `kept` until Python takes them: tree
     t begins at start[t], and losses[t] is the training and validation loss before it.
@@ -119,7 +115,7 @@ class GrowthState(NamedTuple):
     histograms: Array
     owner: Array
     partial: Array
-    scratch: Array
+    unkept: Array
     candidates: Array
     allowed: Array
     kept: Array
