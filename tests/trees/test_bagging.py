@@ -173,7 +173,7 @@ def test_our_own_members_are_saved_and_others_refused(tmp_path):
 @pytest.mark.parametrize("columns", [[0, 1, 2, 4], [-1, 1, 2, 3], [0], [0.0, 1, 2, 3]])
 def test_members_that_read_missing_columns_are_refused(columns):
     model = BaggingRegressor(None, 2).fit(*noisy())
-    model.estimators_features_[1] = np.array(columns)
+    model._columns_[1] = np.array(columns)
     with pytest.raises(ValueError, match="columns"):
         model._check_state()
 

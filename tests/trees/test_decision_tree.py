@@ -6,6 +6,7 @@ from scipy.special import xlogy
 from sklearn import tree as reference
 
 from tightfit import DecisionTreeClassifier, DecisionTreeRegressor, export_text
+from tightfit.trees.cart import grower
 
 
 def risk(criterion, y, weight):
@@ -139,3 +140,17 @@ def test_text_gives_the_rules_in_the_users_terms():
     ]
     assert "truncated branch of 4 rows" in model.export_text(max_depth=0)
     assert "\x1b" not in model.export_text(feature_names=["\x1b[2J", "kind"])
+
+
+@pytest.mark.parametrize("leaf", [1, 4])
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+def test_many_classes_get_the_splits_that_a_histogram_gives(monkeypatch, criterion, leaf):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3)) * [1, 10, 1000] // 0.1
+    X[:, 1:][rng.random((400, 2)) < 0.15] = np.nan
+    y, weight = rng.integers(30, size=400), rng.random(400)
+    model = DecisionTreeClassifier(criterion=criterion, min_samples_leaf=leaf, random_state=0)
+    by_sorting = model.fit(X, y, weight).nodes_
+    monkeypatch.setattr(grower, "SUMS_PER_ROW", 30)
+    for name, array in model.fit(X, y, weight).nodes_.items():
+        np.testing.assert_allclose(by_sorting[name], array, err_msg=name)

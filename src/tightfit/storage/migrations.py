@@ -109,12 +109,19 @@ def _boosting(parameters: Fields, state: Fields) -> None:
         state["holdout_"] = None
 
 
+def _member_columns(parameters: Fields, state: Fields) -> None:
+    if state:
+        state["_columns_"] = state.pop("estimators_features_")
+
+
 def _bagging(parameters: Fields, state: Fields) -> None:
+    _member_columns(parameters, state)
     if state:
         state["fingerprint_"] = fingerprint(state["bags_"]["keys"], state["bags_"]["weight"])
 
 
 _FROM_FORMAT_1 = {
+    "AdaBoostClassifier": _member_columns,
     "BaggingClassifier": _bagging,
     "BaggingRegressor": _bagging,
     "BernoulliPosterior": _keep_prior,

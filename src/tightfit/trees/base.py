@@ -1,15 +1,22 @@
 """What the models of this family share: reading rows, and turning values into an estimate."""
 
+import math
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import assert_all_finite
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import TrainingData, check_columns, check_matrix, read_training_data
+from tightfit.core.data import (
+    TrainingData,
+    check_columns,
+    check_matrix,
+    check_rows,
+    read_training_data,
+)
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import COUNT, NONE, Rule, choice, integer, number
 from tightfit.core.state import LABELS
@@ -18,10 +25,18 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, accuracy_estimate, r2_estimate
 from tightfit.proof.subject import describe, labels_are_no_better, values_are_no_better
-from tightfit.trees.inputs import categorical_mask, encode, is_frame
+from tightfit.trees.inputs import (
+    categorical_mask,
+    encode,
+    is_frame,
+    is_numeric_frame,
+    refuse_infinity,
+)
 from tightfit.trees.nodes import Trees
 from tightfit.trees.predictor import add_values
 
+_FLOATS = np.float64, np.float32
+_FEW_STEPS = 30_000
 SHARE = Rule(
     "a float above 0 and at most 1",
     lambda value: not isinstance(value, Integral) and number(above=0, at_most=1).accepts(value),
@@ -37,6 +52,7 @@ class TableModel(CertifiedEstimator):
 
     nodes_: dict[str, Array]
     categories_: list[Any]
+    is_categorical_: Array | None
     classes_: Array
 
     _fewest_classes = 1
@@ -45,6 +61,19 @@ class TableModel(CertifiedEstimator):
         "max_depth": COUNT | NONE,
         "max_leaf_nodes": integer(at_least=2) | NONE,
     }
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # A list of nothing is made on request, since X may have millions of columns.
+            if name == "categories_" and "is_categorical_" in vars(self):
+                return [None] * self.n_features_in_
+            return object.__getattribute__(self, name)
+
+    @property
+    def _classifies(self) -> bool:
+        """`is_classifier` builds all the tags, which takes as long as predicting a row."""
+        return isinstance(self, ClassifierMixin)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -66,22 +95,28 @@ class TableModel(CertifiedEstimator):
 
     def _rows(self, X: Data) -> Data:
         """Rows to predict. A category that the fit did not see counts as missing."""
-        check_is_fitted(self)
+        if "certificate_" not in vars(self):
+            check_is_fitted(self)
         return self._encoded(self._checked_table(X, reset=False), None)
 
     def _checked_table(self, X: Data, *, reset: bool) -> Data:
         """A frame, a 2-D array or a CSR matrix, with the fit's number and names of columns."""
-        if not is_frame(X):
-            X = check_matrix(X, dtype=self._array_dtype(X, reset), ensure_all_finite=False)
-        elif 0 in X.shape:
+        dtype, options = self._array_dtype(X, reset), dict[str, Any](ensure_all_finite=False)
+        if is_frame(X) and 0 in X.shape:
             raise ValueError(f"X has shape {X.shape}; at least one row and column are required.")
+        if dtype is _FLOATS and (not is_frame(X) or is_numeric_frame(X)):
+            if reset:
+                return read_training_data(self, X, reset=True, target="none", **options).X
+            return check_rows(self, X, **options)
+        if not is_frame(X):
+            X = check_matrix(X, dtype=dtype, **options)
         check_columns(self, X, reset=reset)
         return X
 
     def _array_dtype(self, X: Data, reset: bool) -> Any:
         declared = self._categorical_features() if reset else self.is_categorical_
         if declared is None or isinstance(declared, str):
-            return np.float64, np.float32
+            return _FLOATS
         return object if isinstance(X, list | tuple) else None
 
     def _encoded(self, X: Data, weight: Array | None) -> Data:
@@ -89,14 +124,18 @@ class TableModel(CertifiedEstimator):
         if weight is not None:
             names = list(getattr(self, "feature_names_in_", ()))
             chosen = categorical_mask(self._categorical_features(), X, names)
-            self._set_categories([[] if is_chosen else None for is_chosen in chosen])
-        X = encode(X, self.categories_, weight)
+            self._set_categories([] if chosen is None else [[] if one else None for one in chosen])
+        if is_frame(X) or self.is_categorical_ is not None:
+            X = encode(X, self.categories_, weight)
+        elif X.dtype not in _FLOATS:
+            X = X.astype(np.float64)
         if not self._allows_infinity:
-            assert_all_finite(X, allow_nan=True, input_name="X")
+            refuse_infinity(X.data if sparse.issparse(X) else X)
         return X
 
-    def _pool(self) -> Any:
-        return thread_pool(getattr(self, "n_jobs", None))
+    def _pool(self, steps: float = math.inf) -> Any:
+        """A step is one row's walk down one tree, or as much other work. None of it uses BLAS."""
+        return thread_pool(getattr(self, "n_jobs", None), math.inf if steps > _FEW_STEPS else 0)
 
     def _categorical_features(self) -> Any:
         return vars(self)["categorical_features"]
@@ -108,19 +147,24 @@ class TableModel(CertifiedEstimator):
     def _set_categories(self, categories: list[Any]) -> None:
         chosen = np.array([known is not None for known in categories])
         self.categories_, self.is_categorical_ = categories, chosen if chosen.any() else None
+        if self.is_categorical_ is None:
+            del self.categories_
 
     def _category_counts(self) -> Array:
         """For each column its number of categories, or −1 if it is numeric."""
+        if self.is_categorical_ is None:
+            return np.full(self.n_features_in_, -1)
         return np.array([-1 if known is None else len(known) for known in self.categories_])
 
     def _check_state(self) -> None:
-        if is_classifier(self):
+        if self._classifies:
             n_classes = len(self._require_array("classes_", (None,), LABELS))
             integer(at_least=self._fewest_classes).check("the length of classes_", n_classes)
 
     def _check_categories(self) -> None:
-        categories = getattr(self, "categories_", None)
-        if not isinstance(categories, list) or len(categories) != self.n_features_in_:
+        categories, width = vars(self).get("categories_", []), self.n_features_in_
+        needed = getattr(self, "is_categorical_", True) is not None
+        if not isinstance(categories, list) or len(categories) not in (width, width * needed):
             raise ValueError("categories_ does not have one entry for each column")
         for known in (known for known in categories if known is not None):
             if type(known) is not list or not all(isinstance(k, str | int | float) for k in known):
@@ -148,29 +192,30 @@ class TreeModel(TableModel):
         return data
 
     def _trees(self) -> Trees:
-        return Trees(*(self.nodes_[name] for name in Trees._fields))
+        return Trees._make(map(self.nodes_.__getitem__, Trees._fields))
 
     def _objective(self) -> str:
         """What was fitted, in the certificate's words."""
         raise NotImplementedError
 
     def _n_values(self) -> int:
-        return len(self.classes_) if is_classifier(self) else self.n_outputs_
+        return len(self.classes_) if self._classifies else self.n_outputs_
 
     def _mean_values(self, X: Data) -> Array:
         trees, total = self._trees(), np.zeros((X.shape[0], self._n_values()))
-        with self._pool() as workers:
+        with self._pool(X.shape[0] * trees.n_trees) as workers:
             add_values(trees, X, total, workers)
-        return total / trees.n_trees
+        total /= trees.n_trees
+        return total
 
     def _as_given(self, y: Array) -> Array:
         """Class codes as labels, or a single column of targets as a vector."""
-        if is_classifier(self):
+        if self._classifies:
             return np.asarray(self.classes_[y])
         return y[:, 0] if self.n_outputs_ == 1 else y
 
     def _predictions(self, values: Array) -> Array:
-        return self._as_given(values.argmax(axis=1) if is_classifier(self) else values)
+        return self._as_given(values.argmax(axis=1) if self._classifies else values)
 
     def _measure(
         self, data: TrainingData, values: Array, source: Source, judged: Any = True
@@ -178,7 +223,7 @@ class TreeModel(TableModel):
         """The accuracy or R² of these values, on the rows that are `judged`."""
         rows = judged & (data.weight > 0)
         y, values, weight = data.y[rows], values[rows], data.sample_weight[rows]
-        if is_classifier(self):
+        if self._classifies:
             predicted = values.argmax(axis=1)
             found = accuracy_estimate(predicted == y, weight, source)
             no_better = labels_are_no_better(y, predicted, data.weight[rows], values)

@@ -17,7 +17,8 @@ from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import dense
 
 BYTE_BINS = 255
-_GROUP_ENTRIES = 1 << 19
+# Columns are binned in groups, of between these numbers of entries if the columns allow.
+_FEW_ENTRIES, _MANY_ENTRIES = 1 << 16, 1 << 19
 # Searches that advance together, so that none waits for its own loads.
 _LANES = 64
 
@@ -69,87 +70,107 @@ def bin_columns(
     `n_categories` is −1 for a numeric column. Rows of weight zero get codes, but shape no bin.
     """
     n_rows, n_columns = X.shape
-    most_bins = max(max_bins or np.inf, n_categories.max())
-    dtype = np.dtype(np.uint8 if most_bins <= BYTE_BINS else np.uint32)
+    most = min(max_bins or n_rows, n_rows)
+    room = np.where(n_categories >= 0, n_categories, most)
+    dtype = np.dtype(np.uint8 if room.max() <= BYTE_BINS else np.uint32)
     require_memory(n_rows * n_columns * dtype.itemsize, "Binning X", "Use fewer columns.")
-    codes = np.empty((n_columns, n_rows), dtype)
+    codes, n_bins = np.empty((n_columns, n_rows), dtype), n_categories.astype(np.int64)
     X = X.tocsc() if sparse.issparse(X) else X
-    uneven = None if weight.min() == weight.max() else weight
+    even = weight.min() == weight.max()
 
-    def bin_group(group: slice) -> list[tuple[Array, Array]]:
-        ranges = []
+    def bin_group(group: slice) -> tuple[Array, Array]:
         # Cut out first and transposed after, so that X is read along its rows.
-        for j, column in enumerate(np.array(dense(X[:, group])).T, group.start):
-            values = np.array(column, np.float64)
-            if n_categories[j] >= 0:
-                low = high = np.arange(n_categories[j], dtype=np.float64)
-            else:
-                low, high = _ranges(values, uneven, max_bins)
-            find_bins(values, high, codes[j])
-            ranges.append((low, high))
-        return ranges
+        values = np.array(np.array(dense(X[:, group])).T, np.float64, order="C")
+        if even:
+            ordered, weights = np.sort(values), np.empty((len(values), 0))
+        else:
+            order = np.argsort(values)
+            ordered, weights = np.take_along_axis(values, order, 1), weight[order]
+        low, high = np.empty(room[group].sum()), np.empty(room[group].sum())
+        used = _bin_group(values, ordered, weights, most, low, high, n_bins[group], codes[group])
+        return low[:used].copy(), high[:used].copy() if max_bins else high[:0].copy()
 
-    groups = workers.map(bin_group, spans(n_columns, min(32, _GROUP_ENTRIES // n_rows)))
-    low, high = zip(*(pair for group in groups for pair in group), strict=True)
-    n_bins = np.array([len(part) for part in low], np.int64)
+    size = max(_FEW_ENTRIES // n_rows, min(32, _MANY_ENTRIES // n_rows))
+    low, high = map(
+        np.concatenate, zip(*workers.map(bin_group, spans(n_columns, size)), strict=True)
+    )
     if n_bins.max() <= BYTE_BINS:
         codes = codes.astype(np.uint8, copy=False)
     start = np.cumsum(n_bins) - n_bins
-    return BinnedColumns(
-        codes, n_bins, n_categories >= 0, start, np.concatenate(low), np.concatenate(high)
-    )
+    return BinnedColumns(codes, n_bins, n_categories >= 0, start, low, high if max_bins else low)
 
 
 def canonical_order(codes: Iterable[Array], y: Array, weight: Array) -> Array:
     """The rows that count, sorted by their codes, targets and weights.
 
     Random draws go by this order, so that they ignore the rows' own order and the columns' units.
+    Each item of `codes` is a column, or a matrix with a row for each column.
     """
     hashes = np.zeros(len(weight), np.uint64)
-    for column in codes:
-        hashes += column
-        hashes *= STRIDE
-        hashes ^= hashes >> np.uint64(29)
+    for columns in codes:
+        _hash_rows(np.atleast_2d(columns), hashes)
     order = np.lexsort((weight, *y.reshape(len(y), -1).T, hashes))
     return np.asarray(order[weight[order] > 0])
 
 
-def _ranges(values: Array, weight: Array | None, max_bins: int | None) -> tuple[Array, Array]:
-    """The least and the greatest value of each bin."""
-    if weight is None:
-        ordered = np.sort(values)
-    else:
-        order = np.argsort(values)
-        order = order[weight[order] > 0]
-        ordered, weight = values[order], weight[order]
-    ordered = ordered[: np.searchsorted(ordered, np.nan)]
-    if not len(ordered):
-        return ordered.copy(), ordered.copy()
-    last = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], True))
-    if max_bins is not None and len(last) > max_bins:
-        running = last + 1.0 if weight is None else np.cumsum(weight)[last]
-        ends = np.empty(max_bins, np.int64)
-        _equal_weight_ends(running, ends)
-        last = last[ends]
-    return ordered[np.append(0, last[:-1] + 1)], ordered[last]
-
-
 @jit(allocates=False)
-def _equal_weight_ends(running: Array, ends: Array) -> None:
-    """Choose each bin's last value, given the running weight of more values than there are bins.
+def _hash_rows(columns: Array, hashes: Array) -> None:
+    for j in range(len(columns)):
+        for i in range(len(hashes)):
+            bits = (hashes[i] + np.uint64(columns[j, i])) * STRIDE
+            hashes[i] = bits ^ (bits >> np.uint64(29))
 
-    A bin takes an equal share of what is left, so a very common value wastes no bins.
+
+@jit
+def _bin_group(
+    values: Array,
+    ordered: Array,
+    weights: Array,
+    max_bins: int,
+    low: Array,
+    high: Array,
+    n_bins: Array,
+    codes: Array,
+) -> int:
+    """Bin some columns, and return their number of bins. `n_bins` comes as `n_categories`."""
+    running, used = np.empty(values.shape[1]), 0
+    for j in range(len(values)):
+        for code in range(n_bins[j]):
+            low[used + code] = high[used + code] = code
+        if n_bins[j] < 0:
+            n_bins[j] = choose_bins(
+                ordered[j], weights[j], max_bins, running, low[used:], high[used:]
+            )
+        find_bins(values[j], high[used : used + n_bins[j]], codes[j])
+        used += n_bins[j]
+    return used
+
+
+@jit(internal=True, allocates=False)
+def choose_bins(
+    ordered: Array, weight: Array, max_bins: int, running: Array, low: Array, high: Array
+) -> int:
+    """Write each bin's least and greatest value, and return how many bins there are.
+
+    A bin takes an equal share of the weight that is left, so a very common value wastes no bins.
+    `weight` is empty if all are equal. `ordered` and `running` are overwritten.
     """
+    count, total, previous = 0, 0.0, np.nan
+    for i in range(len(ordered)):
+        value, own = ordered[i], weight[i] if len(weight) else 1.0
+        if own > 0 and not np.isnan(value):
+            count, total, previous = count + (value != previous), total + own, value
+            ordered[np.uint64(count - 1)], running[np.uint64(count - 1)] = value, total
     first, used = 0, 0.0
-    for b in range(len(ends) - 1):
-        bins_left = len(ends) - b
-        # The slack keeps a tie from hanging on how the weights were rounded.
-        goal = used + (running[-1] - used) / bins_left * (1 + 1e-9)
-        last = first
-        while last < len(running) - bins_left and running[last] + running[last + 1] <= 2 * goal:
-            last += 1
-        ends[b], used, first = last, running[last], last + 1
-    ends[-1] = len(running) - 1
+    for b in range(min(count, max_bins)):
+        last, bins_left = first, max_bins - b
+        if count - first > bins_left:
+            # The slack keeps a tie from hanging on how the weights were rounded.
+            goal = used + (total - used) / bins_left * (1 + 1e-9)
+            while last < count - bins_left and running[last] + running[last + 1] <= 2 * goal:
+                last += 1
+        low[b], high[b], used, first = ordered[first], ordered[last], running[last], last + 1
+    return min(count, max_bins)
 
 
 @jit

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import assert_all_finite
 
+from tightfit.core.compile import jit
 from tightfit.core.parameters import refuse
 from tightfit.core.types import Array, Data, Matrix
 
@@ -14,14 +16,14 @@ from tightfit.core.types import Array, Data, Matrix
 _FLOAT32_CODES = 2**24
 
 
-def categorical_mask(wanted: Any, X: Data, names: list[str]) -> Array:
-    """The mask that `categorical_features` stands for."""
-    width = X.shape[1]
-    if isinstance(wanted, str) and wanted == "from_dtype":
-        if is_frame(X):
-            return np.array([_holds_categories(one) for one in columns_of(X)])
-        wanted = None
-    listed = np.asarray([] if wanted is None else wanted)
+def categorical_mask(wanted: Any, X: Data, names: list[str]) -> Array | None:
+    """The mask that `categorical_features` stands for. It may be None if it has no column."""
+    width, by_type = X.shape[1], isinstance(wanted, str) and wanted == "from_dtype"
+    if by_type and is_frame(X):
+        return np.array([_holds_categories(one) for one in columns_of(X)])
+    if by_type or wanted is None:
+        return None
+    listed = np.asarray(wanted)
     if listed.dtype.kind == "b" and listed.shape == (width,):
         return listed.copy()
     choices = names if listed.dtype.kind in "OU" else list(range(width))
@@ -35,10 +37,8 @@ def encode(X: Data, categories: list[Any], weight: Array | None = None) -> Matri
     """X as floats, with a category as its place in `categories`, or NaN if it is not there.
 
     That has a list for each categorical column, and else None. Given the rows' weights, the lists
-    are first filled from the rows that count. A float array with no categories is not copied.
+    are first filled from the rows that count.
     """
-    if not is_frame(X) and all(known is None for known in categories):
-        return X if X.dtype in (np.float64, np.float32) else X.astype(np.float64)
     if sparse.issparse(X):
         raise ValueError("Sparse X cannot have categorical columns; pass it as a dense array.")
     columns = list(zip(columns_of(X), categories, strict=True))
@@ -60,6 +60,24 @@ def encode(X: Data, categories: list[Any], weight: Array | None = None) -> Matri
     return table
 
 
+def refuse_infinity(values: Array) -> None:
+    """Raise scikit-learn's error. Its own check would take longer than a tree's predictions."""
+    if values.flags.forc:
+        flat = values.ravel("K").view()
+        flat.flags.writeable = False
+        if not _has_infinity(flat):
+            return
+    assert_all_finite(values, allow_nan=True, input_name="X")
+
+
+@jit(allocates=False)
+def _has_infinity(values: Array) -> bool:
+    count = 0
+    for i in range(len(values)):
+        count += abs(values[i]) == np.inf
+    return count > 0
+
+
 def as_hashable_numbers(column: Any) -> Array:
     """A column of numbers, text, dates or other objects, as numbers that tell its values apart."""
     try:
@@ -72,6 +90,12 @@ def as_hashable_numbers(column: Any) -> Array:
 def is_frame(X: Data) -> bool:
     """Whether X is a pandas or Polars frame."""
     return hasattr(X, "columns") and hasattr(X, "dtypes")
+
+
+def is_numeric_frame(X: Data) -> bool:
+    """Whether a frame is pandas', and all its columns are NumPy's numbers."""
+    kinds = set(X.dtypes.tolist()) if hasattr(X, "iloc") else {None}
+    return all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds)
 
 
 def columns_of(X: Data) -> list[Any]:

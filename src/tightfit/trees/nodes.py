@@ -59,7 +59,7 @@ def make_trees(**arrays: Any) -> Trees:
 
 def join(parts: Sequence[Trees]) -> Trees:
     """The trees of all the parts, in order."""
-    sizes = np.concatenate([[0], *(np.diff(part.start) for part in parts)])
+    sizes = np.concatenate([[0], *(part.start[1:] - part.start[:-1] for part in parts)])
     arrays = dict(zip(Trees._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
     joined = make_trees(**arrays | {"start": np.cumsum(sizes)})
     first_node = first_subset = 0

@@ -22,7 +22,9 @@ from tightfit.trees.cart.histogram import (
     fill,
     gather_labels,
     gather_targets,
+    list_codes,
 )
+from tightfit.trees.cart.sorted_rows import SortBuffers, cut_sorted, sorting_pays
 from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_categories, cut_numbers
 from tightfit.trees.categories import in_subset
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT
@@ -81,6 +83,7 @@ def advance(
     tree: TreeBuffers,
     columns: BinnedColumns,
     categorical: Array | None,
+    sorting: SortBuffers | None,
     weight: Array,
     label: Array | None,
     targets: Array | None,
@@ -91,44 +94,74 @@ def advance(
 ) -> None:
     """Work on pending nodes until none is left, `subsets` is full, or Ctrl-C is due a chance.
 
-    One of `label` and `targets` (a row per target) is None, as is `categorical` if no column is.
-    Numba does not compile the branches that an argument of None rules out.
+    One of `label` and `targets` (a row per target) is None, as are `categorical` and `sorting` if
+    they are not needed. Numba does not compile the branches that an argument of None rules out.
     """
-    work, counting, classifying = 0, limits.leaf_count > 1, label is not None
+    work = 0
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
         if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
             return
         tree.sizes[PENDING] -= 1
         task = tree.pending[tree.sizes[PENDING]]
         at, first, stop, depth = task[0], task[1], task[2], task[3]
-        rows, value, tree.sizes[CONSTANT] = tree.rows[first:stop], tree.value[at], task[4]
-        count = node.total[COUNT] = len(rows)
-        if label is not None:
-            n_sums, impurity = gather_labels(weight, label, rows, node, value, limits.logarithmic)
-        if targets is not None:
-            n_sums, impurity = gather_targets(
-                weight, targets, rows, node, value, limits.logarithmic
-            )
-        tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
-        tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
-        if impurity <= 0 or depth >= limits.max_depth or count < limits.split_count:
+        rows, tree.sizes[CONSTANT] = tree.rows[first:stop], task[4]
+        criterion = write_leaf(tree, at, rows, weight, label, targets, limits, node)
+        if not may_split(tree, at, depth, limits):
             continue
-        criterion = SplitCriterion(
-            np.uint64(FIRST_SUM + n_sums),
-            classifying and n_sums == 2,
-            limits.logarithmic,
-            limits.logarithmic and not classifying,
-            limits.leaf_count if counting else 0.0,
-            limits.leaf_weight,
-            TIE * impurity * node.total[WEIGHT],
-        )
         work += len(rows) * limits.max_features
         last_left = _choose_split(
-            tree, at, columns, categorical, rows, limits, criterion, node, histogram, search
+            tree,
+            at,
+            columns,
+            categorical,
+            sorting,
+            rows,
+            limits,
+            criterion,
+            node,
+            histogram,
+            search,
         )
         if last_left >= 0:
             middle = first + _partition(tree, at, last_left, columns, rows, node.code)
             add_children(tree, at, first, middle, stop, depth + 1)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def write_leaf(
+    tree: TreeBuffers,
+    at: int,
+    rows: Array,
+    weight: Array,
+    label: Array | None,
+    targets: Array | None,
+    limits: CartLimits,
+    node: NodeRows,
+) -> SplitCriterion:
+    """Gather the rows into `node`, and make them a leaf. Returns what would judge its cuts."""
+    value, classifying = tree.value[at], label is not None
+    count = node.total[COUNT] = len(rows)
+    if label is not None:
+        n_sums, impurity = gather_labels(weight, label, rows, node, value, limits.logarithmic)
+    if targets is not None:
+        n_sums, impurity = gather_targets(weight, targets, rows, node, value, limits.logarithmic)
+    tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
+    tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
+    return SplitCriterion(
+        np.uint64(FIRST_SUM + n_sums),
+        classifying and n_sums == 2,
+        limits.logarithmic,
+        limits.logarithmic and not classifying,
+        limits.leaf_count if limits.leaf_count > 1 else 0.0,
+        limits.leaf_weight,
+        TIE * impurity * node.total[WEIGHT],
+    )
+
+
+@jit(internal=True, allocates=False, inline=True)
+def may_split(tree: TreeBuffers, at: int, depth: int, limits: CartLimits) -> bool:
+    large = tree.count[at] >= limits.split_count
+    return bool(tree.impurity[at] > 0 and depth < limits.max_depth and large)
 
 
 @jit(internal=True, allocates=False)
@@ -137,6 +170,7 @@ def _choose_split(
     at: int,
     columns: BinnedColumns,
     categorical: Array | None,
+    sorting: SortBuffers | None,
     rows: Array,
     limits: CartLimits,
     criterion: SplitCriterion,
@@ -153,34 +187,44 @@ def _choose_split(
     zero: Any = np.int64(0)
     chosen = last_left = first_right = rule = n_words = zero
     subset, counting = tree.subsets[tree.sizes[SUBSETS] :], criterion.least_count > 0
+    # No cut beats one that leaves no impurity. But two classes draw as `two_class` does.
+    perfect = math.inf if criterion.two_classes else criterion.tie / TIE - criterion.tie
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
-        if varying == limits.max_features:
+        if varying == limits.max_features or best >= perfect:
             break
         j = draw_feature(tree.features, drawn, tree.random)
         missing_bin, sums = columns.n_bins[j], histogram.sums
         _fetch(columns, j, rows, node.code)
-        found = fill(histogram, node, len(rows), missing_bin + 1, criterion.width, counting)
-        occupied = histogram.occupied[:found]
-        varying += found > 1
-        if found == 1:
-            known = tree.sizes[CONSTANT]
-            tree.features[drawn], tree.features[known] = tree.features[known], j
-            tree.sizes[CONSTANT] += 1
-        elif categorical is not None and categorical[j]:
-            best, its_rule, its_words, informative = cut_categories(
-                sums, occupied, missing_bin, node, criterion, best, search, subset
+        is_categorical, low = categorical is not None and categorical[j], -1
+        if (
+            sorting is not None
+            and not is_categorical
+            and sorting_pays(node, missing_bin, criterion)
+        ):
+            found = list_codes(histogram, node.code[: len(rows)], missing_bin + 1)
+            best, low, high, missing_left = cut_sorted(
+                histogram.occupied[:found], missing_bin, node, criterion, best, sorting
             )
-            # A column of identifiers uses up no draw, and so is split only as a last resort.
-            varying -= not informative
-            if its_rule:
-                chosen, rule, n_words = j, its_rule, its_words
         else:
-            best, low, high, missing_left = cut_numbers(
-                sums, occupied, missing_bin, node.total, criterion, best, search
-            )
-            if low >= 0:
-                chosen, last_left, first_right, rule = j, low, high, MISSING_LEFT * missing_left
-        clear(histogram, found, criterion.width)
+            found = fill(histogram, node, len(rows), missing_bin + 1, criterion.width, counting)
+            occupied = histogram.occupied[:found]
+            if categorical is not None and is_categorical and found > 1:
+                best, its_rule, its_words, informative = cut_categories(
+                    sums, occupied, missing_bin, node, criterion, best, search, subset
+                )
+                # A column of identifiers uses up no draw, and so is split only as a last resort.
+                varying -= not informative
+                if its_rule:
+                    chosen, rule, n_words = j, its_rule, its_words
+            elif found > 1:
+                best, low, high, missing_left = cut_numbers(
+                    sums, occupied, missing_bin, node.total, criterion, best, search
+                )
+            clear(histogram, found, criterion.width)
+        if low >= 0:
+            chosen, last_left, first_right, rule = j, low, high, MISSING_LEFT * missing_left
+        varying += found > 1
+        _set_aside(tree, drawn, found == 1)
     if not best + criterion.tie >= limits.least_gain:
         return -1
     tree.feature[at], tree.rule[at] = chosen, rule
@@ -199,6 +243,14 @@ def draw_feature(features: Array, drawn: int, random: Array) -> int:
     other = drawn + below(mix(random[0]), len(features) - drawn)
     features[drawn], features[other] = features[other], features[drawn]
     return int(features[drawn])
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _set_aside(tree: TreeBuffers, drawn: int, constant: bool) -> None:
+    if constant:
+        known = tree.sizes[CONSTANT]
+        tree.features[drawn], tree.features[known] = tree.features[known], tree.features[drawn]
+        tree.sizes[CONSTANT] += 1
 
 
 @jit(internal=True, allocates=False, inline=True)

@@ -10,15 +10,12 @@ from sklearn.base import MultiOutputMixin, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import TrainingData, draw_seed
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, Rule, choice, integer, number
-from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor, TreeModel
-from tightfit.trees.binning import BinnedColumns, bin_columns
-from tightfit.trees.cart.grower import CartGrower
+from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
 from tightfit.trees.cart.structure import FittedTrees, TreeView, levels, paths, pruning_path
 from tightfit.trees.categories import codes_against_missing
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, check_trees
@@ -87,13 +84,10 @@ class CartModel(TreeModel):
         n_trees = self._trees().n_trees
         return f"criterion={self._as_fitted('criterion')}, {n_trees:,} tree{'s' * (n_trees != 1)}"
 
-    def _bins(self, data: TrainingData, max_bins: int | None, workers: Workers) -> BinnedColumns:
-        return bin_columns(data.X, data.weight, self._category_counts(), max_bins, workers)
-
     def _leaves(self, X: Data) -> Array:
-        X = self._rows(X)
-        with self._pool() as workers:
-            return leaves(self._trees(), X, workers)
+        X, trees = self._rows(X), self._trees()
+        with self._pool(X.shape[0] * trees.n_trees) as workers:
+            return leaves(trees, X, workers)
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -111,10 +105,11 @@ class _DecisionTree(CartModel):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Grow the tree. X may have missing values and categorical columns."""
         data = self._training_data(X, y, sample_weight, reset=True)
-        with self._pool() as workers:
-            grower = CartGrower(self, self._bins(data, self.max_bins, workers), data, workers)
-            self.nodes_ = grower.grow(data.weight, draw_seed(self.random_state)).to_state()
+        with self._pool(data.X.size) as workers:
+            grower = CartGrower(self, bin_table(self, data, self.max_bins, workers), data, workers)
+            self.nodes_ = grower.grow(data.weight, tree_seed(self.random_state)).to_state()
         self.max_features_, self.fingerprint_ = grower.limits.max_features, data.fingerprint
+        del grower
         self._record(self._measure(data, self._mean_values(data.X), "in-sample"))
         return self
 

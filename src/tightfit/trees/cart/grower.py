@@ -3,24 +3,49 @@
 import math
 import threading
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from tightfit.core.data import TrainingData
+from tightfit.core.data import TrainingData, draw_seed
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
-from tightfit.trees.binning import BinnedColumns
-from tightfit.trees.cart import depth_first, two_class
+from tightfit.trees.binning import BinnedColumns, bin_columns
+from tightfit.trees.cart import depth_first, sparse, two_class
 from tightfit.trees.cart.depth_first import NODES, PENDING, SUBSETS, CartLimits, TreeBuffers
 from tightfit.trees.cart.histogram import FIRST_SUM, empty_histogram, empty_node
+from tightfit.trees.cart.sorted_rows import SUMS_PER_ROW, empty_sort_buffers
 from tightfit.trees.cart.splitter import SplitBuffers
 from tightfit.trees.cart.structure import FittedTrees, keep_best_first, prune
-from tightfit.trees.nodes import make_trees, power_of_two
+from tightfit.trees.nodes import Trees, power_of_two
+from tightfit.trees.sparse_binning import BinnedEntries, bin_entries, is_mostly_zero, row_hashes
 
 _UNLIMITED = 2**62
 _FIRST_SUBSETS = 1024
+# One pending node, one node, and no subsets or constant columns.
+_FIRST_SIZES = np.array([1, 1, 0, 0])
+
+Bins = BinnedColumns | BinnedEntries
+
+
+def bin_table(model: Any, data: TrainingData, max_bins: int | None, workers: Workers) -> Bins:
+    """The bins of the training rows, in the form that suits them."""
+    if model.is_categorical_ is None and is_mostly_zero(data.X, data.weight):
+        return bin_entries(data.X, data.weight, max_bins)
+    return bin_columns(data.X, data.weight, model._category_counts(), max_bins, workers)
+
+
+def row_codes(bins: Bins) -> list[Array]:
+    """What `canonical_order` tells the rows apart by."""
+    return [bins.codes if isinstance(bins, BinnedColumns) else row_hashes(bins)]
+
+
+def tree_seed(random_state: Any) -> int:
+    """A number serves as it is, since seeding a generator takes longer than growing a stump."""
+    return (
+        int(random_state) % 2**64 if isinstance(random_state, Integral) else draw_seed(random_state)
+    )
 
 
 class CartGrower:
@@ -29,9 +54,12 @@ class CartGrower:
     The kernels get class codes, or a row of values for each target in multiples of `_unit`.
     """
 
-    def __init__(self, model: Any, bins: BinnedColumns, data: TrainingData, workers: Workers):
+    def __init__(self, model: Any, bins: Bins, data: TrainingData, workers: Workers):
         self._model, self._workers, self._this_thread = model, workers, threading.local()
-        self._columns = bins._replace(by_row=np.ascontiguousarray(bins.codes.T))
+        if isinstance(bins, BinnedColumns):
+            bins = bins._replace(by_row=np.ascontiguousarray(bins.codes.T))
+        self._bins, self._n_rows = bins, len(data.y)
+        self._n_codes = int(bins.n_bins.max(initial=0)) + 1
         self.limits = _read_limits(model, data.n_rows, bins)
         self._n_values, logarithmic = model._n_values(), self.limits.logarithmic
         self._label: Any = None
@@ -51,8 +79,8 @@ class CartGrower:
             self._impurity_unit = 1 / math.log(2) if logarithmic else 1.0
         self._is_two_class = self._suits_two_class_grower()
         require_memory(
-            8.0 * workers.count * (bins.n_bins.max() + 1) * (FIRST_SUM + self._n_values),
-            f"Splitting on {bins.n_bins.max():,} values with {self._n_values:,} classes or targets",
+            8.0 * workers.count * self._n_codes * (FIRST_SUM + self._n_values),
+            f"Splitting on {self._n_codes:,} values with {self._n_values:,} classes or targets",
             "Set max_bins.",
         )
 
@@ -65,40 +93,42 @@ class CartGrower:
             counted, weight_unit = True, weight.max()
         weight = weight / weight_unit
         total, decrease = float(weight.sum()), model.min_impurity_decrease
-        with np.errstate(divide="ignore"):
-            least_gain = float(decrease and np.divide(decrease * total, self._impurity_unit))
+        least_gain = float(decrease * total) / max(self._impurity_unit, math.ulp(0))
         leaf_weight = float(model.min_weight_fraction_leaf * total)
         limits = self.limits._replace(leaf_weight=leaf_weight, least_gain=least_gain)
-        tree, packed, *scratch = self._buffers()
+        tree, packed, lists, *scratch = self._buffers()
+        # Start afresh, with one pending node that has all the rows.
+        tree.pending[0], tree.sizes[:], tree.random[0] = 0, _FIRST_SIZES, seed
+        tree.features[:] = np.arange(len(tree.features))
+        bins, general = self._bins, [weight, self._label, self._targets, limits, *scratch]
         step: Any
         if self._is_two_class and counted and total <= two_class.MOST_DRAWS:
-            n_rows = two_class.pack_rows(tree, packed, weight, self._label)
+            tree.pending[0, 2] = two_class.pack_rows(tree, packed, weight, self._label)
             step, arguments = two_class.advance, [limits, packed]
         else:
-            n_rows = int(np.count_nonzero(weight))
-            tree.rows[:n_rows] = np.flatnonzero(weight)
-            categorical = self._columns.is_categorical if limits.subset_words else None
-            step = depth_first.advance
-            arguments = [categorical, weight, self._label, self._targets, limits, *scratch]
-        # Start afresh, with one pending node that has all the rows.
-        tree.pending[0] = 0, 0, n_rows, 0, 0
-        tree.sizes[[PENDING, NODES, SUBSETS]] = 1, 1, 0
-        tree.features[:] = np.arange(len(tree.features))
-        tree.random[:] = seed
+            rows = weight.nonzero()[0]
+            tree.rows[: len(rows)], tree.pending[0, 2] = rows, len(rows)
+            if isinstance(bins, BinnedEntries):
+                sparse.begin(tree, bins, lists, rows)
+                step, arguments = sparse.advance, [lists, *general]
+            else:
+                categorical = bins.is_categorical if limits.subset_words else None
+                step, arguments = depth_first.advance, [categorical, lists, *general]
         while tree.sizes[PENDING]:
             self._workers.checkpoint()
             if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
                 tree = tree._replace(subsets=np.tile(tree.subsets, 2))
-            step(tree, self._columns, *arguments)
+            step(tree, bins, *arguments)
         grown = self._to_tree(tree, weight_unit)
         if model.max_leaf_nodes is not None:
             grown = keep_best_first(grown, model.max_leaf_nodes)
         return prune(grown, model.ccp_alpha) if model.ccp_alpha > 0 else grown
 
     def _suits_two_class_grower(self) -> bool:
-        bins, limits = self._columns, self.limits
+        bins, limits = self._bins, self.limits
         return bool(
-            self._label is not None
+            isinstance(bins, BinnedColumns)
+            and self._label is not None
             and self._n_values == 2
             and len(self._label) <= two_class.MOST_ROWS
             and not (limits.logarithmic or limits.subset_words or limits.leaf_count > 1)
@@ -109,25 +139,33 @@ class CartGrower:
 
     def _buffers(self) -> Any:
         if not hasattr(self._this_thread, "buffers"):
-            n_rows, n_codes = len(self._columns.by_row), int(self._columns.n_bins.max()) + 1
-            n_sums, by_code = self._n_values, (np.empty(n_codes, np.uint32), np.empty(n_codes))
+            bins, n_rows, n_codes, n_sums = self._bins, self._n_rows, self._n_codes, self._n_values
+            lists: Any = None
+            if isinstance(bins, BinnedEntries):
+                lists, n_columns, n_marks = sparse.empty_lists(bins, n_sums), 0, len(bins.by_row)
+            else:
+                n_columns, n_marks = len(bins.codes), n_codes
+                if self._label is not None and n_sums > SUMS_PER_ROW:
+                    lists = empty_sort_buffers(n_rows, n_codes, n_sums)
+            by_code = np.empty(n_codes, np.uint32), np.empty(n_codes)
             self._this_thread.buffers = (
-                _empty_buffers(self._columns, n_sums, self.limits),
-                two_class.empty_packed_rows(self._columns) if self._is_two_class else None,
-                empty_node(n_rows, 1 if self._targets is None else n_sums, n_sums),
-                empty_histogram(n_codes, n_sums),
+                _empty_buffers(n_rows, n_columns, n_sums, self.limits),
+                two_class.empty_packed_rows(cast(Any, bins)) if self._is_two_class else None,
+                lists,
+                empty_node(n_rows + 1, 1 if self._targets is None else n_sums, n_sums),
+                empty_histogram(n_codes, n_sums, n_marks),
                 SplitBuffers(np.empty(FIRST_SUM + n_sums), *by_code, np.empty(n_rows)),
             )
         return self._this_thread.buffers
 
     def _to_tree(self, tree: TreeBuffers, weight_unit: float) -> FittedTrees:
         """A copy of the finished tree, in the caller's units."""
-        size, names = tree.sizes[NODES], ("left", "feature", "threshold", "rule")
-        trees = make_trees(
-            start=[0, size],
-            subsets=tree.subsets[: tree.sizes[SUBSETS]].copy(),
-            value=tree.value[:size] * self._unit,
-            **{name: getattr(tree, name)[:size].copy() for name in names},
+        size = tree.sizes[NODES]
+        trees = Trees(
+            np.array([0, size], np.int64),
+            *(part[:size].copy() for part in (tree.left, tree.feature, tree.threshold, tree.rule)),
+            tree.subsets[: tree.sizes[SUBSETS]].copy(),
+            tree.value[:size] * self._unit,
         )
         with np.errstate(over="ignore", invalid="ignore"):
             impurity = tree.impurity[:size] * self._impurity_unit
@@ -135,13 +173,18 @@ class CartGrower:
         return FittedTrees(trees, impurity, weight, count)
 
 
-def _read_limits(model: Any, n_rows: int, bins: BinnedColumns) -> CartLimits:
+def _read_limits(model: Any, n_rows: int, bins: Bins) -> CartLimits:
     """The model's parameters, with shares of the rows or columns turned into counts."""
     split_count, leaf_count = (
         float(size if isinstance(size, Integral) else math.ceil(size * n_rows))
         for size in (model.min_samples_split, model.min_samples_leaf)
     )
-    n_columns, wanted = len(bins.codes), model.max_features
+    if isinstance(bins, BinnedEntries):
+        n_columns, subset_words = bins.width, 0
+    else:
+        n_columns = len(bins.codes)
+        subset_words = int((bins.n_bins // 64 + 1).max(where=bins.is_categorical, initial=0))
+    wanted = model.max_features
     if isinstance(wanted, str):
         wanted = int(math.sqrt(n_columns) if wanted == "sqrt" else math.log2(n_columns))
     elif not isinstance(wanted, Integral):
@@ -153,13 +196,12 @@ def _read_limits(model: Any, n_rows: int, bins: BinnedColumns) -> CartLimits:
         max_features=int(max(1, min(wanted, n_columns))),
         split_count=max(split_count, 2 * leaf_count),
         leaf_count=leaf_count,
-        subset_words=int((bins.n_bins // 64 + 1).max(where=bins.is_categorical, initial=0)),
+        subset_words=subset_words,
     )
 
 
-def _empty_buffers(columns: BinnedColumns, n_values: int, limits: CartLimits) -> TreeBuffers:
+def _empty_buffers(n_rows: int, n_columns: int, n_values: int, limits: CartLimits) -> TreeBuffers:
     """Room for the most nodes that a tree could get. Pages that are never written cost nothing."""
-    n_rows, n_columns = columns.by_row.shape
     n_leaves = min(n_rows, 2 ** min(limits.max_depth, 40))
     size = 2 * n_leaves - 1
     return TreeBuffers(

@@ -52,12 +52,12 @@ def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
     )
 
 
-def empty_histogram(n_codes: int, n_sums: int) -> BinSums:
+def empty_histogram(n_codes: int, n_sums: int, n_marks: int) -> BinSums:
     """Room for a column with this many codes, the missing bin included."""
     return BinSums(
         sums=np.zeros(n_codes * (FIRST_SUM + n_sums)),
-        marks=np.zeros(n_codes // 64 + 1, np.uint64),
-        marked_words=np.zeros(n_codes // 4096 + 1, np.uint64),
+        marks=np.zeros(n_marks // 64 + 1, np.uint64),
+        marked_words=np.zeros(n_marks // 4096 + 1, np.uint64),
         occupied=np.empty(n_codes + 1, np.uint32),
     )
 
@@ -77,13 +77,24 @@ def fill(
             sums[code[i] * width + np.uint64(FIRST_SUM + t)] += node.amount[t, i]
     if n_rows >= n_codes:
         return _list_by_weight(histogram, n_codes, width)
+    return list_codes(histogram, code, n_codes)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def list_codes(histogram: BinSums, code: Array, n_codes: int) -> int:
+    """List the distinct codes in order, and count them."""
     if n_codes <= 256:
         return _list_bytes(code, histogram.occupied)
-    for i in range(n_rows):
-        word = np.uint64(code[i]) >> _SIX
-        histogram.marks[word] |= _ONE << (code[i] & _LOW_SIX)
+    mark(histogram, code)
+    return list_marks(histogram, n_codes, histogram.occupied)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def mark(histogram: BinSums, numbers: Array) -> None:
+    for i in range(len(numbers)):
+        word = np.uint64(numbers[i]) >> _SIX
+        histogram.marks[word] |= _ONE << (numbers[i] & _LOW_SIX)
         histogram.marked_words[word >> _SIX] |= _ONE << (word & _LOW_SIX)
-    return _list_by_marks(histogram, n_codes)
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -147,14 +158,15 @@ def _list_by_weight(histogram: BinSums, n_codes: int, width: Any) -> int:
 
 
 @jit(internal=True, allocates=False)
-def _list_by_marks(histogram: BinSums, n_codes: int) -> int:
+def list_marks(histogram: BinSums, limit: int, out: Array) -> int:
+    """Move the marked numbers, which are below `limit`, to `out` in order, and count them."""
     found: Any = np.int64(0)
-    for group in range((n_codes + 4095) >> 12):
+    for group in range((limit + 4095) >> 12):
         words, histogram.marked_words[group] = histogram.marked_words[group], 0
         while words:
             word = (np.uint64(group) << _SIX) + lowest_bit(words)
             bits, histogram.marks[word] = histogram.marks[word], 0
-            found = _list_bits(bits, word, histogram.occupied, found)
+            found = _list_bits(bits, word, out, found)
             words &= words - _ONE
     return int(found)
 

@@ -162,7 +162,7 @@ def _scan(
         first = order[place] * criterion.width
         for k in range(criterion.width):
             left[k] += sums[first + np.uint64(k)]
-        if _is_allowed(left[WEIGHT], left[COUNT], total, criterion):
+        if is_allowed(left[WEIGHT], left[COUNT], total, criterion):
             gain = _gain(left, total, criterion)
             if gain > best + criterion.tie:
                 best, chosen, chosen_weight = gain, place, left[WEIGHT]
@@ -177,21 +177,23 @@ def _scan_one_sum(
     whole, mean = total[WEIGHT], total[FIRST_SUM] / total[WEIGHT]
     factor = 2 * whole if criterion.two_classes else whole
     weight = count = amount = chosen_weight = 0.0
-    chosen = -1
+    chosen, scale, bar = -1, 1 / whole, best / factor
     for place in range(len(order) - 1):
         first = order[place] * criterion.width
         weight += sums[first]
         count += sums[first + np.uint64(COUNT)]
         amount += sums[first + np.uint64(FIRST_SUM)]
         excess = amount - weight * mean
-        gain = factor * (excess / weight) * (excess / (whole - weight))
-        if gain > best + criterion.tie and _is_allowed(weight, count, total, criterion):
-            best, chosen, chosen_weight = gain, place, weight
+        # Most cuts are turned down with no division.
+        if (excess * scale) ** 2 >= bar * (weight * scale) * ((whole - weight) * scale):
+            gain = factor * (excess / weight) * (excess / (whole - weight))
+            if gain > best + criterion.tie and is_allowed(weight, count, total, criterion):
+                best, bar, chosen, chosen_weight = gain, gain / factor, place, weight
     return best, chosen, chosen_weight
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _is_allowed(weight: float, count: float, total: Array, criterion: SplitCriterion) -> bool:
+def is_allowed(weight: float, count: float, total: Array, criterion: SplitCriterion) -> bool:
     lighter = min(weight, total[WEIGHT] - weight)
     fewer = min(count, total[COUNT] - count)
     return bool(

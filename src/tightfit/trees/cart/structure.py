@@ -44,8 +44,8 @@ class FittedTrees(NamedTuple):
         shares = np.zeros(n_features)
         for t in range(self.trees.n_trees):
             one = self.part(t, t + 1)
-            removed = np.bincount(one.trees.feature, one.decrease(), n_features)
-            shares += removed / (removed.sum() or 1)
+            removed = one.decrease()
+            np.add.at(shares, one.trees.feature, removed / (removed.sum() or 1))
         return np.asarray(shares / (shares.sum() or 1))
 
     def to_state(self) -> dict[str, Array]:

@@ -18,7 +18,9 @@ from tightfit.core.types import Array, Data
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor
 from tightfit.trees.binning import canonical_order
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
+from tightfit.trees.cart.grower import row_codes
 from tightfit.trees.ensembles.base import (
+    Columns,
     Ensemble,
     TreeTrainer,
     member_values,
@@ -31,7 +33,7 @@ from tightfit.trees.predictor import Votes
 
 _MOST_REDRAWS = 100
 # A fitted member, its columns, and how often it drew each row.
-Trained = tuple[Any, Array, Array]
+Trained = tuple[Any, Columns, Array]
 
 
 @dataclass(eq=False, repr=False)
@@ -61,7 +63,7 @@ class Bagging(Ensemble, BaggedModel):
         if self._has_our_trees():
             with self._pool() as workers:
                 trainer = TreeTrainer(self, data, workers)
-                sampler = _BagSampler(self, data, trainer.bins.codes)
+                sampler = _BagSampler(self, data, row_codes(trainer.bins))
 
                 def train(number: int) -> Trained:
                     progress.update(f"member {number + 1} of {len(seeds)}")
@@ -73,7 +75,7 @@ class Bagging(Ensemble, BaggedModel):
             trained = self._train_others(data, seeds, progress)
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, _, _ in trained]
-        self.estimators_features_ = self.estimators_features_ + [one[1] for one in trained]
+        self._columns_ = self._columns_ + [one[1] for one in trained]
         self.draws_: list[Array] = (self.draws_ if n_kept else []) + [one[2] for one in trained]
         return [pack(times > 0) for _, _, times in trained]
 
@@ -87,7 +89,7 @@ class Bagging(Ensemble, BaggedModel):
             progress.update(f"member {len(trained)} of {len(seeds)}")
         return trained
 
-    def _values_of(self, member: Any, features: Array, X: Data) -> Array:
+    def _values_of(self, member: Any, features: Columns, X: Data) -> Array:
         """A member's targets or class probabilities."""
         if self._has_our_trees():
             return np.asarray(member._mean_values(take_columns(X, features)))
@@ -98,7 +100,7 @@ class Bagging(Ensemble, BaggedModel):
         return (self._values_of(*member, X) for member in self._members())
 
     def _mean_values(self, X: Data) -> Array:
-        if self._has_our_trees():
+        if self._joining_pays(X):
             return super()._mean_values(X)
         return np.asarray(sum(self._values_of(*one, X) for one in self._members()) / len(self))
 
@@ -169,10 +171,12 @@ class _BagSampler:
             allowed = f"at most all {data.n_rows} rows unless bootstrap"
             refuse("max_samples", allowed, model.max_samples)
 
-    def draw(self, seed: int) -> tuple[Array, Array, Array]:
+    def draw(self, seed: int) -> tuple[Array, Array, Columns]:
         """How often each row was drawn, the weights to fit with, and the columns."""
         random, model, data = np.random.default_rng([seed, 1]), self._model, self._data
-        features = random.choice(data.X.shape[1], self._n_features, model.bootstrap_features)
+        width, features = data.X.shape[1], None
+        if self._n_features < width or model.bootstrap_features:
+            features = np.sort(random.choice(width, self._n_features, model.bootstrap_features))
         # Most classifiers refuse a single class, which a rare class makes likely.
         for _ in range(_MOST_REDRAWS if is_classifier(model) and not model._has_our_trees() else 1):
             if model.bootstrap:
@@ -183,9 +187,9 @@ class _BagSampler:
                 weight = times * data.weight
             if np.ptp(data.y[times > 0]):
                 break
-        return times.astype(np.min_scalar_type(times.max())), weight, np.sort(features)
+        return times.astype(np.min_scalar_type(times.max())), weight, features
 
 
-def _train(template: Any, X: Data, y: Array, bag: tuple[Array, Array, Array], seed: int) -> Trained:
+def _train(template: Any, X: Data, y: Array, bag: tuple[Any, ...], seed: int) -> Trained:
     times, weight, features = bag
     return *train_other(template, X, y, weight, features, seed), times

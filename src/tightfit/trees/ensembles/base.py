@@ -3,28 +3,34 @@
 Our own trees share one binned table. Any other estimator gets the caller's columns as they are.
 """
 
-import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from tightfit.core.data import TrainingData, class_multipliers, draw_seed, encode_labels
+from tightfit.core.data import TrainingData, class_multipliers, encode_labels
 from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import refuse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import TreeModel
+from tightfit.trees.binning import BinnedColumns
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.cart.grower import CartGrower
+from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
 from tightfit.trees.inputs import as_hashable_numbers, columns_of, is_frame
 from tightfit.trees.nodes import Trees, join
 
 _PROTOCOL = ("fit", "predict", "get_params", "__sklearn_tags__")
+# Joining this many nodes takes as long as one more call, and as one more row's walk down a tree.
+_NODES_PER_CALL, _NODES_PER_WALK = 2000, 4
+
+# A member's columns, or None for all of them in order.
+Columns = Array | None
 
 
 class Ensemble(MetaEstimatorMixin, TreeModel):
@@ -34,7 +40,14 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
     estimator: Any
     estimator_: Any
     estimators_: list[Any]
-    estimators_features_: list[Array]
+    _columns_: list[Columns]
+
+    @property
+    def estimators_features_(self) -> list[Array]:
+        """For each member the columns that it reads."""
+        check_is_fitted(self)
+        everything = np.arange(self.n_features_in_)
+        return [everything if columns is None else columns for columns in self._columns_]
 
     def __len__(self) -> int:
         return len(self.estimators_)
@@ -65,7 +78,7 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
 
     def _member_kind(self) -> Any:
         """The estimator that the members were copied from, or before a fit will be."""
-        return getattr(self, "estimator_", self._template())
+        return vars(self).get("estimator_", self._template())
 
     def _has_our_trees(self) -> bool:
         return is_our_tree(self.estimator_)
@@ -77,7 +90,7 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
                 refuse("estimator", f"None or a scikit-learn {task}", template)
             for name in ("categories_", "is_categorical_"):
                 self.__dict__.pop(name, None)
-            self.estimator_, self.estimators_, self.estimators_features_ = clone(template), [], []
+            self.estimator_, self.estimators_, self._columns_ = clone(template), [], []
         data = super()._training_data(X, y, sample_weight, reset=reset)
         return data if self._has_our_trees() else UnencodedData(**vars(data))
 
@@ -90,16 +103,21 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
     def _categorical_features(self) -> Any:
         return self.estimator_.categorical_features
 
-    def _members(self) -> Iterator[tuple[Any, Array]]:
-        return zip(self.estimators_, self.estimators_features_, strict=True)
+    def _members(self) -> Iterator[tuple[Any, Columns]]:
+        return zip(self.estimators_, self._columns_, strict=True)
 
     def _trees(self) -> Trees:
         """The members' trees, with their splits naming the ensemble's columns."""
         parts = ((member._trees(), columns) for member, columns in self._members())
-        return join([part._replace(feature=columns[part.feature]) for part, columns in parts])
+        return join([t if own is None else t._replace(feature=own[t.feature]) for t, own in parts])
+
+    def _joining_pays(self, X: Data) -> bool:
+        """Whether to walk all the members as one. A few rows do not repay the copy."""
+        most = len(self) * (_NODES_PER_CALL + _NODES_PER_WALK * X.shape[0])
+        return self._has_our_trees() and sum(len(one.nodes_["left"]) for one in self) < most
 
     def _check_state(self) -> None:
-        members, features = self.estimators_, self.estimators_features_
+        members, features = self.estimators_, self._columns_
         if not (type(members) is type(features) is list and 0 < len(members) == len(features)):
             raise ValueError("estimators_features_ does not have one entry for each member")
         if not _is_estimator(self.estimator_):
@@ -112,7 +130,7 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
 
     def _check_member(self, member: Any, columns: Any) -> None:
         """A member has checked its own state; here it must fit the ensemble's."""
-        if not (
+        if columns is not None and not (
             isinstance(columns, np.ndarray)
             and (columns.ndim, columns.dtype.kind) == (1, "i")
             and columns.size
@@ -121,9 +139,10 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
             raise ValueError("estimators_features_ names columns that do not exist")
         if type(member) is not type(self.estimator_):
             raise ValueError("a member is not of the kind of estimator_")
+        width = self.n_features_in_ if columns is None else len(columns)
         if self._has_our_trees() and not (
             hasattr(member, "nodes_")
-            and (member.n_features_in_, member._n_values()) == (len(columns), self._n_values())
+            and (member.n_features_in_, member._n_values()) == (width, self._n_values())
         ):
             raise ValueError("a member does not fit the ensemble's columns, classes or targets")
 
@@ -144,18 +163,24 @@ class TreeTrainer:
         self._blank = ensemble.estimator_._as_member_of(ensemble)
         self._blank._check_rules()
         self._data, self._workers = data, workers
-        self.bins = self._blank._bins(data, self._blank.max_bins, workers)
+        self.bins = bin_table(self._blank, data, self._blank.max_bins, workers)
         self._on_every_column = CartGrower(self._blank, self.bins, data, workers)
 
-    def train(self, weight: Array, features: Array, seed: int) -> Any:
+    def train(self, weight: Array, features: Columns, seed: int) -> Any:
         """A fitted tree."""
-        tree, grower, data = copy.copy(self._blank), self._on_every_column, self._data
-        if not is_everything(features, tree.n_features_in_):
-            per_column = ("codes", "n_bins", "is_categorical", "start")
-            chosen = {name: getattr(self.bins, name)[features] for name in per_column}
-            grower = CartGrower(tree, self.bins._replace(**chosen), data, self._workers)
-            tree.n_features_in_ = len(features)
-            tree._set_categories([tree.categories_[j] for j in features])
+        tree, grower, data = object.__new__(type(self._blank)), self._on_every_column, self._data
+        vars(tree).update(vars(self._blank))
+        if features is not None:
+            tree.n_features_in_, bins = len(features), self.bins
+            if tree.is_categorical_ is not None:
+                tree._set_categories([tree.categories_[j] for j in features])
+            if isinstance(bins, BinnedColumns):
+                per_column = ("codes", "n_bins", "is_categorical", "start")
+                bins = bins._replace(**{name: getattr(bins, name)[features] for name in per_column})
+            else:
+                own = replace(data, X=data.X[:, features])
+                bins = bin_table(tree, own, tree.max_bins, self._workers)
+            grower = CartGrower(tree, bins, data, self._workers)
             if hasattr(tree, "feature_names_in_"):
                 tree.feature_names_in_ = tree.feature_names_in_[features]
         if (class_weight := getattr(tree, "class_weight", None)) is not None:
@@ -163,7 +188,7 @@ class TreeTrainer:
             if not weight.any():
                 raise ValueError("class_weight is zero for every class, which leaves no rows.")
         # Seeded as a lone tree is, so that a clone of the member grows the same.
-        tree.nodes_ = grower.grow(weight, draw_seed(seed)).to_state()
+        tree.nodes_ = grower.grow(weight, tree_seed(seed)).to_state()
         tree.random_state, tree.max_features_ = seed, grower.limits.max_features
         return tree
 
@@ -180,8 +205,8 @@ class UnencodedData(TrainingData):
 
 
 def train_other(
-    template: Any, X: Data, y: Array, weight: Array, features: Array, seed: int
-) -> tuple[Any, Array]:
+    template: Any, X: Data, y: Array, weight: Array, features: Columns, seed: int
+) -> tuple[Any, Columns]:
     """A fitted clone, and the columns that it reads. An array of integers counts a sample's draws.
 
     It never sees a row of weight zero, which some estimators would still learn from.
@@ -198,16 +223,11 @@ def train_other(
             f"{type(member).__name__} takes no sample_weight, so weights need bootstrap=True."
         )
     if get_tags(member).input_tags.pairwise:
-        if X.shape[0] != X.shape[1] or not is_everything(features, X.shape[1]):
+        if X.shape[0] != X.shape[1] or features is not None:
             raise ValueError("A precomputed X must be square, and its columns cannot be sampled.")
         features = chosen
     member.fit(take_columns(take_rows(X, chosen), features), y[chosen], **options)
     return member, features
-
-
-def is_everything(features: Array, width: int) -> bool:
-    """Whether these are all the columns, in order."""
-    return np.array_equal(features, np.arange(width))
 
 
 def take_rows(X: Data, rows: Array) -> Data:
@@ -215,9 +235,9 @@ def take_rows(X: Data, rows: Array) -> Data:
     return (X.iloc if hasattr(X, "iloc") else X)[rows]
 
 
-def take_columns(X: Data, features: Array) -> Data:
+def take_columns(X: Data, features: Columns) -> Data:
     """These columns, by position. A frame cannot repeat a name, so then it becomes an array."""
-    if is_everything(features, X.shape[1]):
+    if features is None:
         return X
     if is_frame(X) and len(np.unique(features)) < len(features):
         X = X.to_numpy()

@@ -181,8 +181,9 @@ class BaggedModel(TreeModel):
         raise NotImplementedError
 
     def _votes(self, X: Data, in_bag: Array | None) -> Votes:
-        with self._pool() as workers:
-            return vote(self._trees(), X, workers, in_bag)
+        trees = self._trees()
+        with self._pool(X.shape[0] * trees.n_trees) as workers:
+            return vote(trees, X, workers, in_bag)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = self._training_data(X, y, sample_weight, reset=False)

@@ -21,7 +21,7 @@ from tightfit.proof.estimate import effective_rows
 from tightfit.trees.base import MeanClassifier, MeanRegressor
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.cart.grower import CartGrower
+from tightfit.trees.cart.grower import CartGrower, bin_table, row_codes
 from tightfit.trees.cart.structure import FittedTrees, paths
 from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, pack
 from tightfit.trees.nodes import BY_CATEGORY, check_arrays
@@ -112,7 +112,7 @@ class Forest(BaggedModel, CartModel):
 
         intact = score(data.X)
         for j in np.unique(trees.feature[trees.left > 0]).tolist():
-            falls[j] = [intact - score(_ShuffledColumn(data.X, j, data.weight, s)) for s in seeds]
+            falls[j] = [intact - score(_shuffled(data.X, j, data.weight, s)) for s in seeds]
         mean, spread = falls.mean(axis=1), falls.std(axis=1)
         return Bunch(importances=falls, importances_mean=mean, importances_std=spread)
 
@@ -128,13 +128,17 @@ class Forest(BaggedModel, CartModel):
         if max_bins == "auto":
             max_bins = None if data.n_rows <= _EXACT_ROWS else BYTE_BINS
         with self._pool() as workers:
-            bins = self._bins(data, max_bins, workers)
-            order = self._cache_friendly_order(data, bins, workers)
-            # From here on the rows are in that order, and X itself is not read.
-            bins, original = bins._replace(codes=bins.codes.take(order, axis=1)), np.argsort(order)
-            y, weight = data.y[order], data.weight[order]
+            bins, y, weight = bin_table(self, data, max_bins, workers), data.y, data.weight
+            original: Any = slice(None)
+            if isinstance(bins, BinnedColumns) and len(y) >= _ROWS_IN_CACHE:
+                order = self._cache_friendly_order(data, bins, workers)
+                # From here on the rows are in that order, and X itself is not read.
+                bins = bins._replace(codes=bins.codes.take(order, axis=1))
+                y, weight, original = y[order], weight[order], np.argsort(order)
             grower = CartGrower(self, bins, replace(data, y=y, weight=weight), workers)
-            sampler = Bootstrap(canonical_order(bins.codes, y, weight), weight, self.max_samples)
+            sampler = Bootstrap(
+                canonical_order(row_codes(bins), y, weight), weight, self.max_samples
+            )
 
             def add_tree(number: int) -> Array:
                 sample = sampler.draw(seeds[number]) if self.bootstrap else weight
@@ -152,8 +156,6 @@ class Forest(BaggedModel, CartModel):
         self, data: TrainingData, bins: BinnedColumns, workers: Workers
     ) -> Array:
         """Rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
-        if len(data.y) < _ROWS_IN_CACHE:
-            return np.arange(len(data.y))
         shallow = copy.copy(self).set_params(max_depth=_PILOT_DEPTH)
         pilot = CartGrower(shallow, bins, data, workers).grow(data.weight, 0)
         return np.argsort(leaves(pilot.trees, data.X, workers)[:, 0], kind="stable")
@@ -302,16 +304,22 @@ class ForestBuilder:
         self._subsets.append(subsets)
 
 
-class _ShuffledColumn:
-    """X with one column shuffled among the rows with a weight, read some rows at a time."""
+def _shuffled(X: Matrix, column: int, weight: Array, seed: int) -> Any:
+    """X with one column shuffled among the rows with a weight."""
+    values, present = np.array(dense(X[:, [column]])), weight > 0
+    values[present] = np.random.default_rng(seed).permutation(values[present])
+    if not sparse.issparse(X):
+        return _ReplacedColumn(X, column, values[:, 0])
+    return sparse.hstack([X[:, :column], sparse.csr_array(values), X[:, column + 1 :]], "csr")
 
-    def __init__(self, X: Matrix, column: int, weight: Array, seed: int) -> None:
-        self.shape, self._X, self._column = X.shape, X, column
-        self._values = dense(X[:, [column]]).ravel()
-        present = weight > 0
-        self._values[present] = np.random.default_rng(seed).permutation(self._values[present])
+
+class _ReplacedColumn:
+    """Dense X with other values in one column, read some rows at a time."""
+
+    def __init__(self, X: Array, column: int, values: Array) -> None:
+        self.shape, self._X, self._column, self._values = X.shape, X, column, values
 
     def __getitem__(self, rows: slice | Array) -> Array:
-        block = np.array(dense(self._X[rows]))
+        block = np.array(self._X[rows])
         block[:, self._column] = self._values[rows]
         return block

@@ -1,7 +1,6 @@
 """AdaBoost for two classes or more."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -61,11 +60,9 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
         seeds = draw_seeds(self.random_state, self.n_estimators)
         progress = Progress("AdaBoost", self.verbose)
         # Another library's learner keeps its BLAS threads, which a pool would take away.
-        with self._pool() if self._has_our_trees() else nullcontext(Workers()) as workers:
+        with self._pool(data.X.size if self._has_our_trees() else 0) as workers:
             rounds = boost(learner(self, data, workers), data, self.learning_rate, seeds, progress)
-        self.estimators_, self.estimators_features_, errors, votes = map(
-            list, zip(*rounds, strict=True)
-        )
+        self.estimators_, self._columns_, errors, votes = map(list, zip(*rounds, strict=True))
         self.estimator_weights_ = np.pad(votes, (0, len(seeds) - len(rounds)))
         self.estimator_errors_ = np.pad(errors, (0, len(seeds) - len(rounds)), constant_values=1)
         self._record(self._check(data, None), self._advice())
@@ -126,14 +123,14 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
             yield totals
 
     def _vote_totals(self, X: Data) -> Array:
-        if not self._has_our_trees():
+        if not self._joining_pays(X):
             *_, totals = self._staged_vote_totals(X)
             return totals
         trees = self._trees()
         totals, cast = np.zeros((X.shape[0], len(self.classes_))), np.zeros_like(trees.value)
         winners = np.arange(len(cast)), trees.value.argmax(axis=1)
         cast[winners] = self._votes().repeat(np.diff(trees.start))
-        with self._pool() as workers:
+        with self._pool(X.shape[0] * trees.n_trees) as workers:
             add_values(trees._replace(value=cast), X, totals, workers)
         return totals
 

@@ -15,6 +15,7 @@ from tightfit.proof.estimate import effective_rows
 from tightfit.trees.binning import canonical_order
 from tightfit.trees.ensembles.adaboost.problem import RowWeights
 from tightfit.trees.ensembles.base import (
+    Columns,
     TreeTrainer,
     class_codes,
     is_our_tree,
@@ -34,9 +35,9 @@ _MOST_SAMPLES = 10
 _TIE = 1e-10
 
 # From weights and a seed: a fitted learner, its columns, and a mask of the rows that it gets wrong.
-Learn = Callable[[RowWeights, int], tuple[Any, Array, Array]]
+Learn = Callable[[RowWeights, int], tuple[Any, Columns, Array]]
 # A learner and its columns, with its weighted error εₜ and its vote aₜ.
-Round = tuple[Any, Array, float, float]
+Round = tuple[Any, Columns, float, float]
 
 
 def boost(
@@ -65,14 +66,14 @@ def boost(
 
 def learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
     """How `estimator_` learns from weights: directly, or from a sample drawn by them."""
-    template, labels, columns = model.estimator_, data.classes[data.y], np.arange(data.X.shape[1])
+    template, labels = model.estimator_, data.classes[data.y]
     trainer = TreeTrainer(model, data, workers) if is_our_tree(template) else None
 
-    def fit(weight: Array, seed: int) -> tuple[Any, Array, Array]:
+    def fit(weight: Array, seed: int) -> tuple[Any, Columns, Array]:
         if trainer is None:
-            member, features = train_other(template, data.X, labels, weight, columns, seed)
+            member, features = train_other(template, data.X, labels, weight, None, seed)
         else:
-            member, features = trainer.train(weight, columns, seed), columns
+            member, features = trainer.train(weight, None, seed), None
             # Reweighting makes exact ties common. Level them, so that the first class wins.
             shares = member.nodes_["value"]
             most = shares.max(axis=1, keepdims=True)
@@ -84,7 +85,7 @@ def learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
         return lambda weights, seed: fit(weights.shares, seed)
     order = canonical_order([data.keys], data.y, data.weight)
 
-    def fit_to_sample(weights: RowWeights, seed: int) -> tuple[Any, Array, Array]:
+    def fit_to_sample(weights: RowWeights, seed: int) -> tuple[Any, Columns, Array]:
         sampler = Bootstrap(order, weights.shares, None, withhold=False)
         attempts = draw_seeds(seed, _MOST_SAMPLES)
         for attempt in attempts:
@@ -99,17 +100,19 @@ def learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
 
 
 def predicted_codes(
-    member: Any, features: Array, X: Data, classes: Array, workers: Workers
+    member: Any, features: Columns, X: Data, classes: Array, workers: Workers
 ) -> Array:
     """The position in `classes` of the member's answer for each row."""
     if not is_our_tree(member):
         return class_codes(member.predict(take_columns(X, features)), classes)
-    # A stump needs only one column, so the others are not read.
-    tree = member._trees()
-    used = np.unique(tree.feature[tree.left > 0]) if tree.left[0] else tree.feature
-    places = np.searchsorted(used, tree.feature).astype(np.uint32)
-    found = leaves(tree._replace(feature=places), X[:, features[used]], workers)
-    return np.asarray(tree.value.argmax(axis=1)[found[:, 0]])
+    tree, X = member._trees(), take_columns(X, features)
+    if isinstance(X, np.ndarray) and not X.flags.c_contiguous:
+        # Such rows are copied to be walked, and a stump needs only one column.
+        used, places = np.unique(tree.feature, return_inverse=True)
+        tree, X = tree._replace(feature=places.astype(np.uint32)), X[:, used]
+    found = leaves(tree, X, workers)[:, 0]
+    few = len(found) < len(tree.left)
+    return np.asarray(tree.value[found].argmax(axis=1) if few else tree.value.argmax(axis=1)[found])
 
 
 def _edge(weights: RowWeights, wrong: Array, n_classes: int) -> float:
