@@ -7,10 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tightfit import MLPClassifier, MLPRegressor, load, save, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.neural import solver
-from tightfit.neural.problem import NUMPY, Batch, Supervised, row_losses
 
-# One shape throughout, so that few programs are compiled.
 _r = np.random.default_rng(0)
 X, X_NEW = _r.normal(size=(2, 200, 3))
 Y, Y_NEW = (np.abs(rows[:, 0]) + rows[:, 1] for rows in (X, X_NEW))
@@ -56,12 +53,39 @@ def test_steps_follow_scikit_learns_from_the_same_weights(name, y, settings):
     np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-3)
 
 
-@pytest.mark.parametrize("output", ["softmax", "logistic", "identity", "exp"])
-def test_the_training_loss_is_the_shared_one(output):
-    y = {"softmax": CODES[:, None], "logistic": 1.0 * (X_NEW > 0)}.get(output, np.floor(X_NEW**2))
-    batch = Batch(5 * X, y, counted=np.ones(3))
-    (found,) = Supervised("relu", output).terms(NUMPY, [np.eye(3), np.zeros(3)], batch)
-    np.testing.assert_allclose(found, row_losses(output, 5 * X, y), rtol=1e-12, atol=1e-12)
+@pytest.mark.parametrize(
+    ("kind", "y", "settings", "share"),
+    [
+        (classifier, CODES, {"activation": "tanh"}, 1),
+        (classifier, np.c_[Y > 0, Y > 1], {"activation": "logistic"}, 1),
+        (regressor, Y, {}, 0.5),
+        (regressor, CODES, {"loss": "poisson"}, 0.5),
+    ],
+)
+def test_the_training_loss_is_the_certificates(kind, y, settings, share):
+    still = {"learning_rate_init": 1e-12, "alpha": 0, "standardize": False, "max_iter": 1}
+    model = kind(**still, **settings, hidden_layer_sizes=(8, 5), batch_size=64)
+    model.fit(X, y, 1 + np.arange(200) % 3)
+    assert model.loss_ == pytest.approx(share * model.certificate_.value, rel=1e-5)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "logistic"])
+def test_a_step_with_dropout_follows_the_slope_of_its_loss(activation):
+    def after_a_step(rate, nudge):
+        model = regressor(solver="sgd", momentum=0, alpha=0, standardize=False, dropout=0.4)
+        model.set_params(hidden_layer_sizes=(8, 5), activation=activation, batch_size=200)
+        model.set_params(learning_rate_init=1e-12).partial_fit(X, Y).coefs_[0][1] += nudge
+        return model.coefs_[0][1].sum(), model.set_params(learning_rate_init=rate).partial_fit(X, Y)
+
+    start, moved = after_a_step(0.1, 0)
+    slope = (after_a_step(0.1, 1e-3)[1].loss_ - after_a_step(0.1, -1e-3)[1].loss_) / 2e-3
+    assert (start - moved.coefs_[0][1].sum()) / 0.1 == pytest.approx(slope, rel=0.03, abs=1e-4)
+
+
+def test_sparse_rows_with_a_full_column_far_from_zero_train_as_dense_ones():
+    rows = np.c_[X * (X_NEW > 0.5), X[:, 1] + 1e8]
+    thin, plain = (regressor().fit(form(rows), Y) for form in (sparse.csr_array, np.array))
+    np.testing.assert_allclose(thin.predict(rows), plain.predict(rows), atol=1e-3)
 
 
 def test_units_offsets_constants_and_sparsity_change_nothing():
@@ -126,17 +150,6 @@ def test_early_stopping_keeps_the_best_epoch_on_the_users_rows():
     assert "training rows include 30 of the validation rows" in str(leaky.certificate_)
     copies = regressor(max_iter=1, early_stopping=True).fit(X[:2].repeat(100, 0), Y[:2].repeat(100))
     assert "training rows include 20 of the validation rows" in str(copies.certificate_)
-
-
-@pytest.mark.parametrize("settings", [{}, {"batch_size": 10**6}, {"solver": "lbfgs"}])
-def test_folds_that_differ_by_a_row_a_column_or_a_class_compile_once(settings):
-    def programs_after(rows, y):
-        classifier(max_iter=1, **settings).fit(rows, y)
-        return solver._descend._cache_size() + solver._gradient._cache_size()
-
-    rows, codes = np.r_[X, X_NEW], np.r_[CODES, CODES_NEW]
-    first = programs_after(rows, codes)
-    assert programs_after(np.c_[rows, rows[:, 0] > 2][1:], np.r_[3, codes[2:]]) == first
 
 
 def test_early_stopping_holds_out_whole_rows_however_heavy():

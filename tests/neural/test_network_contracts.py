@@ -8,7 +8,6 @@ from sklearn.utils.estimator_checks import estimator_checks_generator, parametri
 import tightfit
 from tests.neural.stored_samples import SAMPLES
 from tests.storage.samples import outputs
-from tightfit.app.main import run
 
 _TINY = {"hidden_layer_sizes": (), "max_iter": 1, "random_state": 0}
 _LINEAR = {"hidden_layer_sizes": (), "max_iter": 10, "learning_rate_init": 0.1}
@@ -76,10 +75,8 @@ def test_layers_that_do_not_fit_together_are_refused(name, models, tmp_path, mon
         tightfit.save(model, tmp_path / name)
 
 
-def test_the_command_line_names_a_missing_extra_in_one_line(monkeypatch, tmp_path, capsys):
+def test_only_fitting_an_autoencoder_needs_jax(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
-    table = tmp_path / "table.csv"
-    table.write_text("x,y\n" + "".join(f"{i},{1.5 * i}\n" for i in range(20)))
-    assert run(["fit", str(table), "--target", "y", "--model", "MLPRegressor"]) == 2
-    (line,) = [line for line in capsys.readouterr().err.splitlines() if "jax" in line]
-    assert line.endswith('pip install "tightfit[neural]"')
+    assert tightfit.MLPRegressor(**_TINY).fit(np.eye(3), [0, 1, 2]).n_iter_ == 1
+    with pytest.raises(ImportError, match=r"tightfit\[neural\]"):
+        tightfit.Autoencoder(**_TINY).fit(np.eye(3))

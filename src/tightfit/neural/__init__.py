@@ -1,1 +1,1 @@
-"""Neural networks. JAX is imported only to fit them; everything else needs NumPy alone."""
+"""Neural networks. JAX is imported only to fit an autoencoder."""

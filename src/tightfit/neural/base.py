@@ -11,13 +11,13 @@ from sklearn.utils import Tags
 
 from tightfit.core.data import TrainingData
 from tightfit.core.estimator import CertifiedEstimator, warn
-from tightfit.core.extras import require_extra
 from tightfit.core.fingerprint import fingerprint
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, Rule, choice, number
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.neural.problem import ACTIVATIONS, initial_weights, shapes
+from tightfit.neural.solver import train
 from tightfit.neural.training import FitState, Task, TrainingSettings
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
@@ -117,7 +117,6 @@ class Network(CertifiedEstimator):
         return [int(size) for size in _listed(self.hidden_layer_sizes)]
 
     def _settings(self, auto_batch_size: int, rate: Any, **others: Any) -> TrainingSettings:
-        require_extra("neural", f"Fitting {type(self).__name__}")
         return TrainingSettings(
             rate=float(rate),
             alpha=float(self.alpha),
@@ -153,9 +152,6 @@ class Network(CertifiedEstimator):
         self, state: FitState, task: Task, settings: TrainingSettings, max_iter: int
     ) -> Progress:
         """Run the loop, and publish its curves."""
-        # JAX is loaded here, so that a fitted model works without it.
-        from tightfit.neural.solver import train
-
         progress, before = Progress(type(self).__name__, self.verbose), len(state.losses)
         train(state, task, settings, max_iter, progress)
         rise = None if settings.early_stopping else state.rise(task, before)

@@ -190,7 +190,6 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     def _task(self, training: TrainingData, validation: TrainingData | None) -> Task:
         (inputs, outputs), output = self._scalings(), self.out_activation_
         n_hidden, dropout = sum(self._hidden_sizes()), self.dropout
-        counted = np.ones(self.n_outputs_)
 
         def scaled(y: Array) -> Array:
             y = y.reshape(len(y), -1)
@@ -210,7 +209,7 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
 
         return Task(
             Supervised(self.activation, output),
-            TrainingRows(training.X, inputs, scaled(training.y), training.weight, counted),
+            TrainingRows(training.X, inputs, scaled(training.y), training.weight),
             noise=masks if dropout else None,
             validate=None if validation is None else partial(validate, validation.present()),
         )
@@ -241,8 +240,8 @@ def _has_partial_fit(model: MultilayerPerceptron) -> bool:
 class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     """A network that minimises each batch's mean log loss plus α‖W‖²/2 over its rows.
 
-    y holds labels, or a column of 0 and 1 for each of several labels. Fitting needs the extra
-    `neural`. The parameters are scikit-learn's, and two more:
+    y holds labels, or a column of 0 and 1 for each of several labels. The parameters are
+    scikit-learn's, and two more:
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""The networks and what they minimise, written once for NumPy and JAX.
+"""The networks and what they minimise. The autoencoders are written once for NumPy and JAX.
 
 A network's `weights` are the flat list W₁, b₁, W₂, b₂, ... An autoencoder's are the encoder's
 layers, as many of the decoder's, and at most one array more.
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.losses import LogLoss, SquaredError, TweedieDeviance
@@ -19,7 +21,7 @@ from tightfit.numerics.losses import LogLoss, SquaredError, TweedieDeviance
 # A NumPy or a JAX array.
 Tensor: TypeAlias = Any
 
-_BLOCK_ENTRIES = 2**20
+_BLOCK_ENTRIES = 2**17
 # A perfect reconstruction would otherwise drive the Gaussian's variance to 0 and its loss to −∞.
 _LEAST_VARIANCE = 1e-4
 # Adam moves every weight at about one speed, and this one has much further to go than the rest.
@@ -31,6 +33,8 @@ ACTIVATIONS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "tanh": lambda xp, z: xp.tanh(z),
     "relu": lambda xp, z: xp.maximum(z, 0),
 }
+IDENTITY, LOGISTIC, TANH, RELU = range(4)
+ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 
 
 class Backend(NamedTuple):
@@ -50,23 +54,34 @@ class Batch(NamedTuple):
     """
 
     X: Tensor
-    y: Tensor = None
     share: Tensor = None
     noise: Tensor = None
     counted: Tensor = None
 
 
-def forward(
-    xp: Any, weights: Sequence[Tensor], X: Tensor, activation: str, masks: Tensor = None
-) -> Tensor:
-    """The last layer's linear output. `masks` has a dropout factor for every hidden unit."""
-    start = 0
+def forward(xp: Any, weights: Sequence[Tensor], X: Tensor, activation: str) -> Tensor:
+    """The last layer's linear output."""
     for W, b in zip(weights[:-2:2], weights[1:-2:2], strict=True):
         X = ACTIVATIONS[activation](xp, X @ W + b)
-        if masks is not None:
-            X = X * masks[:, start : start + len(b)]
-            start += len(b)
     return X @ weights[-2] + weights[-1]
+
+
+@jit(allocates=False)
+def activate(z: Array, bias: Array, activation: int) -> None:
+    """z becomes the activation of z + bias."""
+    one = z.dtype.type(1)
+    for i in range(len(z)):
+        if activation in (IDENTITY, RELU):
+            floor = one - one if activation == RELU else z.dtype.type(-np.inf)
+            for j in range(len(bias)):
+                value = z[i, j] + bias[j]
+                z[i, j] = floor if value < floor else value
+            continue
+        for j in range(len(bias)):
+            value = z[i, j] + bias[j]
+            small = exp_nonpositive(-abs(value if activation == LOGISTIC else value + value))
+            above, below = (one, small) if activation == LOGISTIC else (one - small, small - one)
+            z[i, j] = (above if value > 0 else below) / (one + small)
 
 
 def initial_weights(rng: np.random.Generator, sizes: Sequence[int], activation: str) -> list[Array]:
@@ -92,7 +107,7 @@ def matrices(weights: Sequence[Tensor]) -> Sequence[Tensor]:
 
 def in_blocks(function: Callable[[slice], Array], n_rows: int, width: int) -> Array:
     """`function` of the rows, a block at a time, so that no layer's output is held for all."""
-    size = max(64, _BLOCK_ENTRIES // width)
+    size = max(256, _BLOCK_ENTRIES // width)
     return np.concatenate([function(rows) for rows in spans(n_rows, size)])
 
 
@@ -102,23 +117,6 @@ class Supervised:
 
     activation: str
     output: str
-
-    def terms(self, backend: Backend, weights: Sequence[Tensor], batch: Batch) -> list[Tensor]:
-        """`row_losses`, in a form that JAX can differentiate, and without the padded outputs."""
-        xp, y = backend.xp, batch.y
-        z = forward(xp, weights, batch.X, self.activation, batch.noise)
-        if self.output == "softmax":
-            z = xp.where(batch.counted, z, -xp.inf)
-            z = z - backend.constant(z.max(axis=1, keepdims=True))
-            chosen = xp.where(y[:, :1] == xp.arange(z.shape[1], dtype=y.dtype)[None], z, 0)
-            return [xp.log(xp.exp(z).sum(axis=1)) - chosen.sum(axis=1)]
-        if self.output == "logistic":
-            losses = xp.logaddexp(0, z) - y * z
-        elif self.output == "exp":
-            losses = y * (xp.log(xp.where(y > 0, y, 1)) - z) - y + xp.exp(z)
-        else:
-            losses = (z - y) ** 2 / 2
-        return [(losses * batch.counted).sum(axis=1)]
 
 
 def row_losses(output: str, z: Array, y: Array) -> Array:
@@ -132,8 +130,19 @@ def row_losses(output: str, z: Array, y: Array) -> Array:
 
 def linear_outputs(weights: Sequence[Array], X: Matrix, activation: str) -> Array:
     """The last layer's linear output z for every row, in float64."""
-    width = max(max(W.shape) for W in weights)
-    return in_blocks(lambda rows: forward(np, weights, X[rows], activation), X.shape[0], width)
+    biases = [np.array(b, np.float64) for b in weights[1::2]]
+    codes = [ACTIVATION_CODES[activation]] * (len(biases) - 1) + [IDENTITY]
+
+    def outputs(rows: slice) -> Array:
+        z = X if rows.stop - rows.start == X.shape[0] else X[rows]
+        for W, bias, code in zip(weights[::2], biases, codes, strict=True):
+            z = np.ascontiguousarray(z @ W, np.float64)
+            if bias.shape != z.shape[1:]:
+                raise ValueError("coefs_ and intercepts_ do not fit each other.")
+            activate(z, bias, code)
+        return np.asarray(z)
+
+    return in_blocks(outputs, X.shape[0], max(map(len, biases)))
 
 
 @dataclass(frozen=True)
@@ -199,7 +208,8 @@ class Quantised(Reconstruction):
         return [_squared_error(decoded, batch), *((gap**2).mean(axis=1) for gap in gaps)]
 
 
-# Its `terms` are those of the loss, with a figure per row. Equal ones share their compiled code.
+# An autoencoder's `terms` are those of its loss, with a figure per row. Equal objectives share
+# their compiled code.
 Objective = Supervised | Reconstruction
 
 

@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, check_matrix, check_rows, draw_seed, read_training_data
+from tightfit.core.extras import require_extra
 from tightfit.core.parameters import COUNT, POSITIVE, choice
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
@@ -85,6 +86,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         if rate == "auto":
             rate = np.clip(_RATE_TIMES_WIDTH / max(stacks[0]), *_RATES)
         batch_size = _SMALL_BATCH if data.n_rows < _FEW_ROWS else _LARGE_BATCH
+        require_extra("neural", f"Fitting {type(self).__name__}")
         settings = self._settings(batch_size, rate, schedule="adaptive")
         seed = draw_seed(self.random_state)
 

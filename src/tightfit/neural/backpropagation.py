@@ -1,0 +1,353 @@
+"""The compiled gradient and steps of a multilayer perceptron.
+
+They see the weights as one flat array, W₁, b₁, W₂, b₂, ..., and a batch's units likewise, layer
+after layer. Steps run in float32, and the gradient for L-BFGS in float64.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tightfit.core.blas import blas_threads
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import exp_nonpositive
+from tightfit.core.threads import thread_count
+from tightfit.core.types import Array
+from tightfit.neural.problem import (
+    ACTIVATION_CODES,
+    IDENTITY,
+    LOGISTIC,
+    RELU,
+    Supervised,
+    activate,
+    matrices,
+)
+from tightfit.neural.training import Pass, Rates, TrainingRows
+
+_OUTPUTS = ("softmax", "logistic", "identity", "exp")
+_SOFTMAX, _BERNOULLI, _GAUSSIAN, _POISSON = range(4)
+# Multiply-adds in one call of compiled code, and in a step that is worth BLAS's threads.
+_CALL_WORK, _THREADED_WORK = 2**29, 2**22
+_CALL_BATCHES = 64
+# Smaller values count as zero. Their products would be subnormal, which is slow on some machines.
+_NEGLIGIBLE = np.float32(1e-18)
+
+
+class _Layout(NamedTuple):
+    """The widths of the layers, the kinds of their units, and room for one batch."""
+
+    sizes: Array
+    activation: int
+    output: int
+    units: Array
+    slopes: Array
+    gradient: Array
+
+
+class Backpropagation:
+    """One network on one set of rows."""
+
+    def __init__(
+        self, objective: Supervised, rows: TrainingRows, weights: Sequence[Array], batch_size: int
+    ) -> None:
+        self._objective, self._data = objective, (*rows.inputs(), rows.y, rows.weight)
+        self._shapes = [array.shape for array in weights]
+        self._ends = list(accumulate(array.size for array in weights))
+        self._batch_size = min(batch_size, rows.count)
+        self._sizes = np.array([len(weights[0]), *map(len, weights[1::2])])
+        self._layers = len(matrices(weights))
+        self._work = self._batch_size * self._ends[-1]
+        self._layouts: dict[type, _Layout] = {}
+
+    def threads(self) -> AbstractContextManager[None]:
+        """For the whole fit."""
+        return blas_threads(thread_count(None) if self._work > _THREADED_WORK else 1)
+
+    def descend(self, rule: str, rates: Rates, todo: Pass) -> tuple[Any, Any, Array]:
+        """One step for each batch. Gives the new weights, the new averages, and the totals."""
+        arrays = [array for part in (todo.weights, *todo.averages) for array in part]
+        state = np.concatenate(arrays, axis=None, dtype=np.float32).reshape(-1, self._ends[-1])
+        totals, size = np.zeros(2 + self._layers), self._batch_size
+        numbers, layout = tuple(map(float, rates[:5])), self._layout(np.float32)
+        stride = size * min(max(_CALL_WORK // self._work, 1), _CALL_BATCHES)
+        for start in range(0, len(todo.order), stride):
+            todo.report()
+            rows = todo.order[start : start + stride]
+            masks = np.empty((0, 0), np.float32) if todo.noise is None else todo.noise(len(rows))
+            steps = todo.steps + start // size
+            batches = self._data, rows, masks, size
+            _descend(layout, *batches, state, rule == "nesterov", numbers, steps, totals)
+        weights, *averages = map(self.unpack, state)
+        return weights, averages, totals
+
+    def loss_and_gradient(self, flat: Array, report: Callable[[], None]) -> tuple[float, Array]:
+        """The mean loss over all rows, with no penalty."""
+        layout, count, loss = self._layout(np.float64), len(self._data[-1]), 0.0
+        total, masks, flat = np.zeros(len(flat)), np.empty((0, 0), np.float32), np.array(flat)
+        for start in range(0, count, self._batch_size):
+            report()
+            rows = np.arange(start, min(start + self._batch_size, count))
+            loss += _gradient(layout, self._data, rows, masks, 1 / count, flat)
+            total += layout.gradient
+        return loss, total
+
+    def unpack(self, flat: Array) -> list[Array]:
+        """Views of a flat array, in the shapes of the weights."""
+        parts = zip([0, *self._ends[:-1]], self._ends, self._shapes, strict=True)
+        return [flat[start:stop].reshape(shape) for start, stop, shape in parts]
+
+    def _layout(self, kind: type) -> _Layout:
+        if kind not in self._layouts:
+            # Sparse inputs are never laid out.
+            room = self._batch_size * self._sizes[0 if len(self._data[0]) else 1 :].sum()
+            codes = (
+                ACTIVATION_CODES[self._objective.activation],
+                _OUTPUTS.index(self._objective.output),
+            )
+            arrays = (np.empty(length, kind) for length in (room, room, self._ends[-1]))
+            self._layouts[kind] = _Layout(self._sizes, *codes, *arrays)
+        return self._layouts[kind]
+
+
+@jit(fast=True)
+def _descend(
+    layout: _Layout,
+    data: Any,
+    order: Array,
+    masks: Array,
+    size: int,
+    state: Array,
+    nesterov: bool,
+    rates: tuple[float, ...],
+    steps: int,
+    totals: Array,
+) -> None:
+    """The rows of `state` are the weights, and then Adam's two averages or SGD's velocity.
+
+    A short last batch takes a short step, so that every row counts the same.
+    """
+    (rate, decay, beta_1, beta_2, epsilon), sizes, weight = rates, layout.sizes, data[-1]
+    for start in range(0, len(order), size):
+        rows, share, steps = order[start : start + size], 0.0, steps + 1
+        totals[0] += _gradient(layout, data, rows, masks[start : start + size], 1 / size, state[0])
+        for row in rows:
+            share += weight[row] / size
+        first = 0
+        for layer in range(len(sizes) - 1):
+            last = first + sizes[layer] * sizes[layer + 1]
+            squares = _penalise(state[0][first:last], layout.gradient[first:last], share * decay)
+            totals[1] += share * squares[0]
+            totals[2 + layer] += squares[1]
+            first = last + sizes[layer + 1]
+        if len(state) == 3:
+            root = math.sqrt(1 - beta_2 ** float(steps))
+            length = rate * root / (1 - beta_1 ** float(steps))
+            _adam(state, layout.gradient, length, beta_1, beta_2, epsilon * root)
+        else:
+            _momentum(state, layout.gradient, rate, beta_1, nesterov)
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _penalise(W: Array, gradient: Array, decay: float) -> tuple[Any, Any]:
+    """Add the penalty's gradient. Gives ‖W‖², and the squared gradient without the penalty's."""
+    size = slope = np.float32(0)
+    for i in range(len(W)):
+        size, slope = size + W[i] * W[i], slope + gradient[i] * gradient[i]
+        gradient[i] += np.float32(decay) * W[i]
+    return size, slope
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _adam(
+    state: Array, gradient: Array, rate: float, beta_1: float, beta_2: float, epsilon: float
+) -> None:
+    weights, means, squares, single = state[0], state[1], state[2], np.float32
+    for i in range(len(weights)):
+        slope = _flushed(gradient[i])
+        mean = _flushed(single(beta_1) * means[i] + single(1 - beta_1) * slope)
+        square = single(beta_2) * squares[i] + single(1 - beta_2) * slope * slope
+        means[i], squares[i] = mean, single(0) if square < _NEGLIGIBLE * _NEGLIGIBLE else square
+        move = single(rate) * mean / (np.sqrt(square) + single(epsilon))
+        weights[i] = _flushed(weights[i] - move)
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _momentum(state: Array, gradient: Array, rate: float, kept: float, nesterov: bool) -> None:
+    weights, velocity = state[0], state[1]
+    for i in range(len(weights)):
+        velocity[i] = speed = _flushed(gradient[i] + np.float32(kept) * velocity[i])
+        move = gradient[i] + np.float32(kept) * speed if nesterov else speed
+        weights[i] = _flushed(weights[i] - np.float32(rate) * move)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _flushed(value: Any) -> Any:
+    return np.float32(0) if abs(value) < _NEGLIGIBLE else value
+
+
+@jit(fast=True)
+def _gradient(
+    layout: _Layout, data: Any, rows: Array, masks: Array, factor: float, weights: Array
+) -> float:
+    """A batch's loss, each row's times its weight and `factor`. Its gradient goes to the layout."""
+    sizes, activation, output, units, slopes, gradient = layout
+    X, lists, y, weight = data
+    n, depth, is_dense = len(rows), len(sizes) - 1, len(X) > 0
+    # Where the present layer starts among the weights, the units and the masks' columns.
+    at, unit, hidden = 0, n * sizes[0] * is_dense, 0
+    _gather(X, rows, units)
+    for layer in range(depth):
+        n_in, n_out = sizes[layer], sizes[layer + 1]
+        W, out = _matrix(weights, at, n_in, n_out), _matrix(units, unit, n, n_out)
+        if layer or is_dense:
+            np.dot(_matrix(units, unit - n * n_in, n, n_in), W, out)
+        else:
+            _sparse_product(lists, rows, W, out)
+        at, unit = at + (n_in + 1) * n_out, unit + n * n_out
+        activate(out, weights[at - n_out : at], activation if layer < depth - 1 else IDENTITY)
+        if len(masks) and layer < depth - 1:
+            _multiply(out, masks, hidden)
+            hidden += n_out
+    unit -= n * sizes[depth]
+    z, delta = _matrix(units, unit, n, sizes[depth]), _matrix(slopes, unit, n, sizes[depth])
+    loss = _output_loss(output, z, y, weight, rows, factor, delta)
+    for layer in range(depth - 1, -1, -1):
+        n_in, n_out = sizes[layer], sizes[layer + 1]
+        delta, of_bias = _matrix(slopes, unit, n, n_out), gradient[at - n_out : at]
+        _column_sums(delta, of_bias)
+        at, unit, hidden = at - (n_in + 1) * n_out, unit - n * n_in, hidden - n_in
+        if not (layer or is_dense):
+            _sparse_gradient(lists, rows, delta, of_bias, _matrix(gradient, at, n_in, n_out))
+            break
+        inputs = _matrix(units, unit, n, n_in)
+        np.dot(inputs.T, delta, _matrix(gradient, at, n_in, n_out))
+        if layer:
+            before = _matrix(slopes, unit, n, n_in)
+            np.dot(delta, _matrix(weights, at, n_in, n_out).T, before)
+            _through_units(before, inputs, activation, masks, hidden)
+    return loss
+
+
+@jit(internal=True)
+def _matrix(flat: Array, start: int, height: int, width: int) -> Array:
+    return flat[start : start + height * width].reshape(height, width)
+
+
+@jit(internal=True, allocates=False)
+def _gather(X: Array, rows: Array, units: Array) -> None:
+    for i in range(len(rows) if len(X) else 0):
+        row, out = X[rows[i]], units[i * X.shape[1] :]
+        for c in range(len(row)):
+            out[c] = row[c]
+
+
+@jit(internal=True, allocates=False)
+def _multiply(values: Array, masks: Array, first: int) -> None:
+    for i in range(len(values)):
+        own = masks[i][first:]
+        for j in range(values.shape[1]):
+            values[i, j] *= own[j]
+
+
+@jit(internal=True, allocates=False)
+def _column_sums(values: Array, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] = 0
+    for i in range(len(values)):
+        for j in range(len(out)):
+            out[j] += values[i, j]
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _through_units(delta: Array, units: Array, activation: int, masks: Array, first: int) -> None:
+    """Multiply by the slope of each unit, which its output tells."""
+    one = delta.dtype.type(1)
+    if len(masks):
+        _multiply(delta, masks, first)
+    for i in range(len(delta) if activation != IDENTITY else 0):
+        if activation == RELU:
+            for j in range(delta.shape[1]):
+                delta[i, j] *= one if units[i, j] > 0 else one - one
+            continue
+        # Dropout scales all the units that it keeps alike.
+        scale = one
+        for j in range(delta.shape[1] if len(masks) else 0):
+            scale = max(scale, masks[i, first + j])
+        for j in range(delta.shape[1]):
+            a = units[i, j] / scale
+            delta[i, j] *= a * (one - a) if activation == LOGISTIC else one - a * a
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _output_loss(
+    output: int, z: Array, y: Array, weight: Array, rows: Array, factor: float, delta: Array
+) -> float:
+    """The sum of `row_losses` times the rows' shares. Its gradient goes to `delta`."""
+    total, real = 0.0, z.dtype.type
+    for i in range(len(z)):
+        row, loss = rows[i], 0.0
+        share = real(weight[row] * factor)
+        if output == _SOFTMAX:
+            top, mass, label = z[i, 0], real(0), int(y[row, 0])
+            for j in range(z.shape[1]):
+                top = z[i, j] if z[i, j] > top else top
+            for j in range(z.shape[1]):
+                delta[i, j] = exp_nonpositive(z[i, j] - top)
+                mass += delta[i, j]
+            for j in range(z.shape[1]):
+                delta[i, j] *= share / mass
+            delta[i, label] -= share
+            loss = math.log(mass) + (top - z[i, label])
+        for j in range(z.shape[1] if output != _SOFTMAX else 0):
+            score, target = z[i, j], real(y[row, j])
+            if output == _BERNOULLI:
+                odds = exp_nonpositive(-abs(score))
+                mean = (real(1) if score > 0 else odds) / (real(1) + odds)
+                loss += max(score, 0) + math.log(1.0 + odds) - target * score
+            elif output == _POISSON:
+                mean = np.exp(score)
+                loss += target * ((math.log(target) if target > 0 else 0.0) - score - 1) + mean
+            else:
+                mean = score
+                loss += (score - target) * (score - target) / 2
+            delta[i, j] = share * (mean - target)
+        total += share * loss
+    return total
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _sparse_product(lists: Any, rows: Array, W: Array, out: Array) -> None:
+    """(X[rows] − shift) @ W."""
+    starts, columns, values, shift = lists
+    for j in range(W.shape[1]):
+        out[0, j] = 0
+    for c in range(len(W)):
+        _add_multiple(out[0], -shift[c], W[c])
+    for i in range(len(rows) - 1, -1, -1):
+        for j in range(W.shape[1]):
+            out[i, j] = out[0, j]
+        for entry in range(starts[rows[i]], starts[rows[i] + 1]):
+            _add_multiple(out[i], values[entry], W[columns[entry]])
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _sparse_gradient(lists: Any, rows: Array, delta: Array, sums: Array, out: Array) -> None:
+    """(X[rows] − shift)ᵀ @ delta, whose column `sums` are given."""
+    starts, columns, values, shift = lists
+    for c in range(len(out)):
+        factor = -shift[c]
+        for j in range(len(sums)):
+            out[c, j] = factor * sums[j]
+    for i in range(len(rows)):
+        for entry in range(starts[rows[i]], starts[rows[i] + 1]):
+            _add_multiple(out[columns[entry]], values[entry], delta[i])
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _add_multiple(total: Array, factor: Any, values: Array) -> None:
+    for j in range(len(total)):
+        total[j] += factor * values[j]
