@@ -82,7 +82,9 @@ def _serve(sender: Any, model: Model, shape: str, ours: bool, scale: float) -> N
     parallel = make.__module__.startswith(families) and "n_jobs" in make().get_params()
     try:
         settings = [{"n_jobs": -1}, {"n_jobs": None}] if parallel else [{}]
-        sender.send(_costs(partial(make, **seeded), settings, data))
+        sender.send(
+            _costs(partial(make, **seeded, **model.settings.get(shape, {})), settings, data)
+        )
     except (ValueError, TypeError, MemoryError, np.linalg.LinAlgError) as error:
         sender.send(Costs(error=f"{type(error).__name__}: {error}"[:200]))
 

@@ -13,12 +13,16 @@ _FEW_FOR_TREES = {"sparse": 5000}
 
 @dataclass(frozen=True)
 class Model:
-    """`most_rows` cuts a shape down. `values` is "any", "positive" or "codes"."""
+    """`most_rows` cuts a shape down. `values` is "any", "positive" or "codes".
+
+    `settings` are for a shape on which the defaults are impossible.
+    """
 
     name: str
     shapes: str
     most_rows: Mapping[str, int] = field(default_factory=dict)
     values: str = "any"
+    settings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
 
 MODELS = [
@@ -50,7 +54,7 @@ MODELS = [
     Model("KNeighborsClassifier", f"{_ANY} classes"),
     Model("KNeighborsRegressor", _NOT_TALL),
     # Reduction
-    Model("PCA", f"{_DENSE} sparse"),
+    Model("PCA", f"{_DENSE} sparse", settings={"sparse": {"n_components": 10}}),
     Model("KernelPCA", "small wide"),
     Model("ClassicalMDS", "small wide"),
     Model("Isomap", "small wide"),

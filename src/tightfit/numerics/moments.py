@@ -10,6 +10,7 @@ from functools import reduce
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import RowBlocks, dense
@@ -17,6 +18,8 @@ from tightfit.numerics.row_blocks import RowBlocks, dense
 _CACHED_ENTRIES = 2**17
 # Thinner blocks would spend longer on merging their products than on forming them.
 _ROWS_FOR_PRODUCTS = 2048
+# Sums are taken over runs of this many rows first, so that their rounding grows slowly.
+_RUN = 128
 # Below this a variance, or the millionths of it that a model may need, has lost digits.
 _SMALLEST_VARIANCE = 1e-260
 
@@ -61,7 +64,8 @@ class Moments:
             covariance = np.outer(spread, spread) if self.covariance.ndim == 2 else spread**2
             covariance += mine * self.covariance
             covariance += theirs * other.covariance
-            mean = _two_sum(self.mean, self.remainder + theirs * step)
+            mean = self.mean.astype(np.float64), self.remainder + theirs * step
+        _add_exactly(*mean)
         return Moments(weight, *mean, covariance, self.varies | other.varies | (step != 0))
 
     def require_in_range(self) -> None:
@@ -79,27 +83,30 @@ class Moments:
 
 def block_moments(block: Matrix, weight: Array, *, full: bool) -> Moments:
     """The moments of one block of rows, each with a weight above zero."""
-    total, zeros = float(weight.sum()), np.zeros(block.shape[1])
+    total, width = float(weight.sum()), block.shape[1]
     if not total:
+        zeros = np.zeros(width)
         return Moments(0.0, zeros, zeros, np.diag(zeros) if full else zeros, zeros != 0)
-    share = weight / total
-    heaviest = int(weight.argmax())
-    origin = dense(block[heaviest : heaviest + 1])[0].astype(np.float64)
+    share, heaviest = np.divide(weight, total, dtype=np.float64), int(weight.argmax())
+    mean, remainder, covariance = (np.zeros(width) for _ in range(3))
+    found = mean, remainder, covariance, np.zeros(width, bool)
     if sparse.issparse(block) and not full:
-        return _sparse_moments(block, share, origin, total)
-    deviations = dense(block) - origin
-    shift = share @ deviations
-    deviations -= shift
-    if full:
-        deviations *= np.sqrt(share)[:, None]
-        covariance = deviations.T @ deviations
-        varies = covariance.diagonal() > 0
+        lists = block.indptr.astype(np.int64), block.indices.astype(np.int64)
+        scratch = np.zeros(width), np.zeros(width, np.int64)
+        _sparse_moments(*lists, block.data.astype(np.float64), share, heaviest, *found, *scratch)
     else:
-        covariance = share @ np.square(deviations, out=deviations)
-        varies = covariance > 0
-    # A spread can be so small that its square is zero.
-    varies[~varies] = (dense(block)[:, ~varies] != origin[~varies]).any(axis=0)
-    return Moments(total, *_two_sum(origin, shift), covariance, varies)
+        rows = read_only_floats(dense(block))
+        deviations = np.empty((len(rows) * full, width))
+        _dense_moments(rows, share, heaviest, *found, deviations, np.zeros(width))
+        covariance = deviations.T @ deviations if full else covariance
+    return Moments(total, mean, remainder, covariance, found[3])
+
+
+def read_only_floats(rows: Array) -> Array:
+    """A contiguous view or copy in float32 or float64, so that a kernel compiles at most twice."""
+    view = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else float).view()
+    view.flags.writeable = False
+    return view
 
 
 def moments(X: Matrix, weight: Array, rows: Array, workers: Workers, *, full: bool) -> Moments:
@@ -115,7 +122,9 @@ def row_pieces(X: Matrix, n_rows: int, *, full: bool) -> list[slice]:
     width = X.shape[1]
     if sparse.issparse(X) and not full:
         return spans(n_rows, X.shape[0] * max(4 * _CACHED_ENTRIES, 4 * width) // max(X.nnz, 1))
-    return spans(n_rows, max(_CACHED_ENTRIES // width, _ROWS_FOR_PRODUCTS if full else 32))
+    return spans(
+        n_rows, max((1 + full) * _CACHED_ENTRIES // width, _ROWS_FOR_PRODUCTS if full else 32)
+    )
 
 
 def merged(parts: list[Moments]) -> Moments:
@@ -123,22 +132,95 @@ def merged(parts: list[Moments]) -> Moments:
     return reduce(Moments.__add__, parts)
 
 
-def _sparse_moments(block: Matrix, share: Array, origin: Array, total: float) -> Moments:
-    columns, width = block.indices, block.shape[1]
-    shares = share.repeat(np.diff(block.indptr))
-    has_zeros = np.bincount(columns, minlength=width) < len(share)
-    zeros = np.where(has_zeros, np.maximum(1 - np.bincount(columns, shares, width), 0.0), 0.0)
-    deviations = block.data - origin[columns]
-    varies = has_zeros & (origin != 0)
-    varies[columns[deviations != 0]] = True
-    shift = np.bincount(columns, shares * deviations, width) - zeros * origin
-    deviations -= shift[columns]
-    variance = np.bincount(columns, shares * deviations**2, width)
-    variance = variance + (np.sqrt(zeros) * (origin + shift)) ** 2
-    return Moments(total, *_two_sum(origin, shift), variance, varies)
+@jit(allocates=False)
+def _dense_moments(  # noqa: C901
+    X: Array,
+    share: Array,
+    heaviest: int,
+    origin: Array,
+    shift: Array,
+    variance: Array,
+    varies: Array,
+    deviations: Array,
+    run: Array,
+) -> None:
+    """The mean and its remainder end up in `origin` and `shift`. All outputs start as zeros.
+
+    Where `deviations` has rows, they are filled in place of the variance, scaled by √share.
+    """
+    n, width = X.shape
+    for c in range(width):
+        origin[c] = X[heaviest, c]
+    for start in range(0, n, _RUN):
+        for i in range(start, min(start + _RUN, n)):
+            own = share[i]
+            for c in range(width):
+                run[c] += own * (X[i, c] - origin[c])
+        _empty_into(run, shift)
+    for c in range(width):
+        # A spread can be so small that its square is zero, so the values are compared.
+        varies[c], i = shift[c] != 0, 0
+        while i < n and not varies[c]:
+            varies[c], i = X[i, c] != origin[c], i + 1
+    for i in range(len(deviations)):
+        root = np.sqrt(share[i])
+        for c in range(width):
+            deviations[i, c] = (X[i, c] - origin[c] - shift[c]) * root
+    for start in range(len(deviations), n, _RUN):
+        for i in range(start, min(start + _RUN, n)):
+            own = share[i]
+            for c in range(width):
+                deviation = X[i, c] - origin[c] - shift[c]
+                run[c] += own * (deviation * deviation)
+        _empty_into(run, variance)
+    _add_exactly(origin, shift)
 
 
-def _two_sum(first: Array, second: Array) -> tuple[Array, Array]:
-    total = first + second
-    part = total - first
-    return total, (first - (total - part)) + (second - part)
+@jit(allocates=False)
+def _sparse_moments(
+    starts: Array,
+    columns: Array,
+    values: Array,
+    share: Array,
+    heaviest: int,
+    origin: Array,
+    shift: Array,
+    variance: Array,
+    varies: Array,
+    zeros: Array,
+    counts: Array,
+) -> None:
+    """The same for CSR rows. `zeros` comes to hold each column's share of entries not stored."""
+    for entry in range(starts[heaviest], starts[heaviest + 1]):
+        origin[columns[entry]] = values[entry]
+    for i in range(len(share)):
+        for entry in range(starts[i], starts[i + 1]):
+            c = columns[entry]
+            counts[c], zeros[c] = counts[c] + 1, zeros[c] + share[i]
+            shift[c] += share[i] * (values[entry] - origin[c])
+            varies[c] |= values[entry] != origin[c]
+    for c in range(len(origin)):
+        zeros[c] = max(1 - zeros[c], 0.0) if counts[c] < len(share) else 0.0
+        varies[c] |= counts[c] < len(share) and origin[c] != 0
+        shift[c] -= zeros[c] * origin[c]
+        variance[c] = (np.sqrt(zeros[c]) * (origin[c] + shift[c])) ** 2
+    for i in range(len(share)):
+        for entry in range(starts[i], starts[i + 1]):
+            c = columns[entry]
+            variance[c] += share[i] * (values[entry] - origin[c] - shift[c]) ** 2
+    _add_exactly(origin, shift)
+
+
+@jit(internal=True, allocates=False)
+def _empty_into(run: Array, total: Array) -> None:
+    for c in range(len(run)):
+        total[c], run[c] = total[c] + run[c], 0.0
+
+
+@jit(allocates=False)
+def _add_exactly(first: Array, second: Array) -> None:
+    """`first` becomes the rounded sum, and `second` what the rounding took (Knuth's two-sum)."""
+    for c in range(len(first)):
+        total = first[c] + second[c]
+        part = total - first[c]
+        first[c], second[c] = total, (first[c] - (total - part)) + (second[c] - part)

@@ -1,6 +1,7 @@
 """What the reducers share: reading, the steps of `fit` and `verify`, and their outputs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -15,12 +16,13 @@ from tightfit.core.parameters import COUNT
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.neighbors.columns import column_names, require_columns
+from tightfit.neighbors.columns import frame_names, require_columns
 from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
 OTHER_ROWS = "these are not the rows that the model was fitted on."
+_SMALL_ORDER = 512
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -71,7 +73,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         if isinstance(options := getattr(self, "metric_params", None), dict):
             for name, value in options.items():
                 require_columns(value, vars(self).get("feature_names_in_"), name)
-        with blas_threads(thread_count(self.n_jobs)):
+        with self._blas_for(X):
             found = self._fit(X, Progress(type(self).__name__, self.verbose))
         self._finish(found, self._rows_seen(X))
 
@@ -84,22 +86,39 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         if sample_weight is not None:
             raise ValueError(f"{type(self).__name__} is fitted without sample_weight.")
         X = check_rows(self, X)
-        with blas_threads(thread_count(self.n_jobs)):
+        with self._blas_for(X):
             return describe(self._verify(X, tol), self._objective(), self._rows_seen(X))
 
-    def _rows_seen(self, X: Matrix) -> SeenRows:
-        return SeenRows.of_keys(self._by_blocks(X, row_keys))
+    def _blas_for(self, X: Matrix) -> AbstractContextManager[None]:
+        """On small matrices, BLAS's threads cost more than they save."""
+        small = X.shape[0] <= _SMALL_ORDER and X.size <= _SMALL_ORDER**2
+        return blas_threads(1 if small else thread_count(self.n_jobs))
 
-    def _by_blocks(self, X: Matrix, function: Callable[[Matrix], Array], size: int = 0) -> Array:
-        """`function` of blocks of rows, by default of the usual size, side by side on threads."""
-        pieces = spans(X.shape[0], size) if size else None
-        with thread_pool(self.n_jobs) as workers:
+    def _rows_seen(self, X: Matrix) -> SeenRows:
+        return SeenRows.of_keys(row_keys(X, None, self.n_jobs))
+
+    def _by_blocks(
+        self, X: Matrix, function: Callable[[Matrix], Array], size: int, row_work: float
+    ) -> Array:
+        """`function` of blocks of `size` rows, side by side. A row costs `row_work` products."""
+        n = X.shape[0]
+        if n <= size:
+            return self._in_one_block(X, function, n * row_work)
+        with thread_pool(self.n_jobs, n * row_work) as workers:
+            pieces = spans(n, size)
             return np.concatenate(RowBlocks(X, workers).map(lambda at: function(X[at]), pieces))
+
+    def _in_one_block(self, X: Matrix, function: Callable[[Matrix], Array], work: float) -> Array:
+        with thread_pool(self.n_jobs, work) as workers, np.errstate(all="ignore"):
+            if workers.count == 1:
+                return function(X)
+            with blas_threads(workers.count):
+                return function(X)
 
     def _read_coordinates(self, X: Data) -> Array:
         """For `inverse_transform`. Columns under names of the caller's own go by position."""
         names = self.get_feature_names_out()
-        if set(column_names(X) or ()) & set(names):
+        if set(frame_names(X) or ()) & set(names):
             require_columns(X, names, "X")
         coordinates: Array = check_matrix(X, accept_sparse=False, ensure_min_features=0)
         if coordinates.shape[1] != len(names):

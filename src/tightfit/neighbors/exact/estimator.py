@@ -1,6 +1,6 @@
 """`NearestNeighbors`, `KNeighborsTransformer`, and what all neighbour models share."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact import metrics, problem, searches
-from tightfit.numerics.row_blocks import RowBlocks, dense
+from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.search.exact import ExactSearch
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import SeenRows, describe
@@ -112,7 +112,9 @@ class NeighborsBase(CertifiedEstimator):
         X = data.X
         name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
         metrics.check_support(X, name, self.algorithm == "hnsw")
-        self.rows_, keys = self._copy_with_keys(X, data.y)
+        # The search would not notice the caller's rows changing.
+        self.rows_ = X.copy()
+        keys = replace(data, X=self.rows_).keys
         self.n_samples_fit_ = X.shape[0]
         if name == "mahalanobis":
             self.centre_ = metrics.middle_row(X)
@@ -126,19 +128,6 @@ class NeighborsBase(CertifiedEstimator):
         found, self._unsealed_keys = self._described(self._spot_check(None), keys), keys
         self._record(found, "The search and the scan disagree; please report this.")
 
-    def _copy_with_keys(self, X: Matrix, targets: Array) -> tuple[Matrix, Array]:
-        """The search would not notice the caller's rows changing. Blocks are hashed in cache."""
-        if sparse.issparse(X):
-            return X.copy(), row_keys(X, targets if targets.size else None)
-        rows = np.empty(X.shape, X.dtype)
-
-        def copy(part: slice) -> Array:
-            rows[part] = X[part]
-            return row_keys(rows[part], targets[part] if targets.size else None)
-
-        with thread_pool(self.n_jobs) as workers:
-            return rows, RowBlocks(X, workers).stack(copy)
-
     def _seal(self) -> None:
         self._checksum = self._state_checksum(self.__dict__.pop("_unsealed_keys", None))
 
@@ -147,7 +136,9 @@ class NeighborsBase(CertifiedEstimator):
 
     def _state_checksum(self, keys: Array | None) -> int:
         """The rows count by the keys that a fit has for its fingerprint, which saves a pass."""
-        keys = row_keys(self.rows_, vars(self).get("targets_")) if keys is None else keys
+        keys = (
+            row_keys(self.rows_, vars(self).get("targets_"), self.n_jobs) if keys is None else keys
+        )
         return checksum(self._export_state() | {"rows_": keys})
 
     def _queries(self, X: Data) -> Matrix | None:
@@ -164,7 +155,7 @@ class NeighborsBase(CertifiedEstimator):
     def _embedded(self, X: Matrix) -> Matrix:
         if self.effective_metric_ != "mahalanobis":
             return X
-        with thread_pool(self.n_jobs) as workers:
+        with thread_pool(self.n_jobs, float(X.size) * X.shape[1]) as workers:
             return metrics.whiten(X, self.centre_, self.whitening_, workers)
 
     def _power(self) -> float:
@@ -224,7 +215,7 @@ class NeighborsBase(CertifiedEstimator):
     def _spot_check(self, tol: float | None) -> Certificate:
         """Of a new search, which the model then uses: an older one may hold rows edited since."""
         vars(self).get("_cache", {}).clear()
-        rows, search = self.rows_, self._search()
+        rows, search = canonical(self.rows_), self._search()
         # A sampled row finds itself first.
         k = min((self.n_neighbors or 1) + 1, rows.shape[0])
         if isinstance(search, searches.GraphSearch):
@@ -234,7 +225,7 @@ class NeighborsBase(CertifiedEstimator):
         picks = problem.sampled_queries(rows)
         distances, indices = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
         whitening = (self.centre_, self.whitening_) if hasattr(self, "whitening_") else None
-        with thread_pool(self.n_jobs) as workers:
+        with thread_pool(self.n_jobs, 2.0 * len(picks) * rows.size) as workers:
             scanned = problem.scan(rows, picks, self._power(), whitening, workers)
         return problem.check_answers(distances, indices, scanned, tol)
 

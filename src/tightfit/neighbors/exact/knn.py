@@ -5,7 +5,8 @@ Rows tied at the k-th distance share the places left, so that the order of the r
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,8 @@ from tightfit.neighbors.exact import metrics
 from tightfit.neighbors.exact.estimator import NeighborsBase
 from tightfit.neighbors.exact.searches import stored_counts
 from tightfit.numerics.row_blocks import dense
+
+_Lists = tuple[Array, Array, Array]
 
 
 class _Vote(NamedTuple):
@@ -57,8 +60,8 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         self._fit_rows(data)
         return self
 
-    def _summands(self) -> Matrix:
-        """A CSR row for each fitted row, with what it adds to a vote."""
+    def _summands(self) -> tuple[Array, Array, int]:
+        """What each fitted row adds to a vote, in which of its columns, and how many it has."""
         raise NotImplementedError
 
     def _is_constant(self) -> bool:
@@ -91,23 +94,43 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         Copies of a row are searched as one, and the pairs are never all held at once.
         """
         search, group = self._search().without_copies
-        ones = np.ones(len(group))
-        summands = sparse.hstack([sparse.csr_array(ones[:, None]), self._summands()], format="csr")
-        pooled = sparse.csr_array((ones, (group, np.arange(len(group))))) @ summands
-        lists = pooled.indptr.astype(np.int64), pooled.indices.astype(np.int64), pooled.data
-        sums, holds_own = np.zeros((len(low), pooled.shape[1])), np.zeros(len(low), bool)
+        each, pooled, width = self._pooled(group)
+        sums, holds_own = np.zeros((len(low), width)), np.zeros(len(low), bool)
 
         def add(asking: Array, rows: Array, distances: Array) -> None:
             inside = distances >= low[asking]
             asking, rows = asking[inside], rows[inside]
-            _add_rows(*lists, rows, sums, asking)
+            _add_rows(*pooled, rows, sums, asking)
             if own is not None:
                 holds_own[asking[group[own[asking]] == rows]] = True
 
         search.within(queries, high, add, self.n_jobs)
         if own is not None:
-            sums[holds_own] -= summands[own[holds_own]].toarray()
+            _add_rows(*each[:2], -each[2], own[holds_own], sums, np.flatnonzero(holds_own))
         return sums
+
+    def _pooled(self, group: Array) -> tuple[_Lists, _Lists, int]:
+        """CSR lists of a 1 and the summands, for each row and for each group; and their width."""
+        cache = vars(self)["_cache"]
+        if "pooled" not in cache:
+            values, columns, width = self._summands()
+            ones, rows = np.ones(len(group)), np.arange(len(group) + 1)
+            pooled = each = (
+                rows * (1 + values.shape[1]),
+                np.column_stack([np.zeros(len(group), np.int64), 1 + columns]).ravel(),
+                np.column_stack([ones, values]).ravel(),
+            )
+            if group.max() + 1 < len(group):
+                summed = (
+                    sparse.csc_array((ones, group, rows)) @ sparse.csr_array(each[::-1])
+                ).tocsr()
+                pooled = (
+                    summed.indptr.astype(np.int64),
+                    summed.indices.astype(np.int64),
+                    summed.data,
+                )
+            cache["pooled"] = each, pooled, 1 + width
+        return cast(tuple[_Lists, _Lists, int], cache["pooled"])
 
     def _weights(self, distances: Array) -> Array:
         rule = self._rules()["weights"].check("weights", self.weights)
@@ -167,12 +190,12 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
         votes = np.bincount(cells.ravel(), repeated, len(rows) * starts[-1]).reshape(len(rows), -1)
         if len(tied):
             votes[tied] += pooled * sums
-        return [part / part.sum(axis=1, keepdims=True) for part in np.hsplit(votes, starts[1:-1])]
+        parts = (votes[:, start:stop] for start, stop in pairwise(starts))
+        return [part / part.sum(axis=1, keepdims=True) for part in parts]
 
-    def _summands(self) -> Matrix:
-        columns = (self.targets_ + self._class_starts()[:-1]).ravel()
-        rows = np.arange(len(self.targets_)).repeat(self.targets_.shape[1])
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns)))
+    def _summands(self) -> tuple[Array, Array, int]:
+        starts = self._class_starts()
+        return np.ones(self.targets_.shape), self.targets_ + starts[:-1], int(starts[-1])
 
     def _class_lists(self) -> list[Array]:
         return list(self.classes_) if self.outputs_2d_ else [self.classes_]
@@ -184,6 +207,10 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
     def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
         """y becomes positions in `classes_`, a column for each target."""
         y = dense(y) if sparse.issparse(y) else y
+        if reset and getattr(y, "ndim", None) == 1:
+            data = read_training_data(self, X, y, reset=True, fewest_classes=1, accept_sparse=True)
+            self.outputs_2d_, self.classes_ = False, data.classes
+            return replace(data, y=data.y[:, None])
         data = read_training_data(self, X, y, reset=reset, target="raw", accept_sparse=True)
         columns = data.y.reshape(len(data.y), -1).T
         if reset:
@@ -233,8 +260,9 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):
         """The point of the targets' range nearest zero. Sums about it lose nothing to an offset."""
         return np.asarray(np.clip(0, self.targets_.min(axis=0), self.targets_.max(axis=0)))
 
-    def _summands(self) -> Matrix:
-        return sparse.csr_array(self.targets_.reshape(len(self.targets_), -1) - self._origin())
+    def _summands(self) -> tuple[Array, Array, int]:
+        values = self.targets_.reshape(len(self.targets_), -1) - self._origin()
+        return values, np.broadcast_to(np.arange(values.shape[1]), values.shape), values.shape[1]
 
     def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
         y = dense(y) if sparse.issparse(y) else y

@@ -6,16 +6,17 @@ with the search.
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
+from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
-from tightfit.numerics.row_blocks import scale_rows
+from tightfit.numerics.moments import read_only_floats
 from tightfit.numerics.search.keys import COSINE
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
@@ -23,14 +24,21 @@ from tightfit.proof.rounding import EPS, Rounded, sum_error
 
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24
-_SCIPY_NAMES = {1.0: "cityblock", 2.0: "euclidean", math.inf: "chebyshev"}
+# Rows that a scan takes side by side.
+_BLOCK = 128
 
 
 def sampled_queries(rows: Matrix, count: int | None = None) -> Array:
     """Positions of the rows to recheck: by default as many as can be scanned in a moment."""
     n, width = rows.shape
     count = count or min(max(_SCANNED_ENTRIES // (n * width), _FEWEST_QUERIES), _MOST_QUERIES)
-    return np.sort(np.random.default_rng(0).choice(n, min(n, count), replace=False))
+    return _sample(n, min(n, count)).copy()
+
+
+@lru_cache(maxsize=16)
+def _sample(n: int, count: int) -> Array:
+    """Making a generator costs as much as scanning a small table."""
+    return np.sort(np.random.default_rng(0).choice(n, count, replace=False))
 
 
 def unmatched_rows(*columns: tuple[Matrix, Matrix]) -> int:
@@ -57,17 +65,30 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
         # The search and the scan each whiten the query, and a row that is near it.
         sizes = np.linalg.norm(np.abs(rows[picks] - centre) @ np.abs(factor), axis=1, keepdims=True)
         rows, error = (rows - centre) @ factor, 4 * sum_error(len(centre) + 1) * sizes
-    queries = rows[picks].astype(np.float64)
-
-    def from_queries(part: slice) -> Array:
-        with np.errstate(all="ignore"):
-            return _distances(queries, rows[part].astype(np.float64), power)
-
+    every, own_power = np.empty((len(picks), rows.shape[0])), 2.0 if power == COSINE else power
     if sparse.issparse(rows):
-        every = np.array([_sparse_distances(queries[[q]], rows, power) for q in range(len(picks))])
+        values = _unit_entries(rows) if power == COSINE else rows.data.astype(np.float64)
+        lists = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), values
+        room = 2 * int(np.diff(rows.indptr).max())
+        workers.map(
+            lambda q: _scan_sparse(*lists, picks[q], own_power, np.empty(room), every[q]),
+            range(len(picks)),
+        )
     else:
-        every = np.hstack(workers.map(from_queries, spans(len(rows), 2**16 // rows.shape[1])))
+        prepared = _unit_rows if power == COSINE else read_only_floats
+        queries = prepared(rows[picks]).astype(np.float64)
+
+        def from_queries(part: slice) -> None:
+            block = prepared(rows[part])
+            found, gaps = np.zeros((len(picks), len(block))), np.empty(max(block.shape[1], _BLOCK))
+            _scan_dense(queries, block, own_power, gaps, found)
+            every[:, part] = found
+
+        workers.map(from_queries, spans(len(rows), max(2**17 // rows.shape[1], _BLOCK)))
     if power == COSINE:
+        # A row of zeros is at right angles to everything.
+        filled = np.asarray((rows != 0).sum(axis=1) > 0)
+        every = np.where(filled[picks, None] & filled, every**2 / 2, 1.0)
         # The distance is half a squared chord c, whose ends are each rounded: c·δ + δ² at most.
         chord = 4 * EPS * math.sqrt(rows.shape[1])
         error = chord * (np.sqrt(2 * every) + chord)
@@ -96,8 +117,8 @@ def check_answers(
     """Whether the answers name distinct rows, at the smallest distances that the scan found."""
     every, k = scanned.value, indices.shape[1]
     nearest = np.sort(np.partition(every, k - 1)[:, :k])
-    named = np.take_along_axis(every, indices, axis=1)
-    error = np.take_along_axis(np.broadcast_to(scanned.error, every.shape), indices, axis=1)
+    cells = np.arange(len(every))[:, None], indices
+    named, error = every[cells], np.broadcast_to(scanned.error, every.shape)[cells]
     misfit = np.maximum(np.abs(distances - nearest), np.abs(named - nearest))
     parts = {
         "neighbour_distances": Residual(relative_misfit((misfit - error).clip(0), nearest)),
@@ -131,50 +152,92 @@ def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> boo
     return bool((misfit <= 1e-9 * np.linalg.norm(b, axis=1)).all())
 
 
-def _distances(queries: Array, block: Array, power: float) -> Array:
-    if power == COSINE:
-        chords = cdist(_unit_rows(queries), _unit_rows(block), "sqeuclidean") / 2
-        return np.where(queries.any(axis=1, keepdims=True) & block.any(axis=1), chords, 1.0)
-    if power in _SCIPY_NAMES:
-        distances: Array = cdist(queries, block, _SCIPY_NAMES[power])
-    else:
-        distances = np.zeros((len(queries), len(block)))
-    # Where a power may have left float64's range, divide by the largest difference first.
-    doubtful = np.asarray((distances < 1e-140) | (distances > 1e140))
-    for at in np.flatnonzero(doubtful.any(axis=1)):
-        gaps = np.abs(block[doubtful[at]] - queries[at])
-        largest = gaps.max(axis=1, keepdims=True)
-        shares = np.divide(gaps, largest, out=np.zeros_like(gaps), where=largest > 0)
-        distances[at, doubtful[at]] = largest[:, 0] * np.linalg.norm(shares, power, axis=1)
-    return distances
+@jit(allocates=False)
+def _scan_dense(queries: Array, rows: Array, power: float, gaps: Array, out: Array) -> None:  # noqa: C901
+    """The distances, where `out` holds zeros.
+
+    One sum has to run in order, so many go side by side: of rows, or of the parts of a wide row.
+    """
+    wide = power == 2 and rows.shape[1] >= 4 * _BLOCK
+    for i in range(len(rows) if wide else 0):
+        for q in range(len(queries)):
+            for c in range(_BLOCK):
+                gaps[c] = 0
+            for start in range(0, rows.shape[1], _BLOCK):
+                own, other = rows[i][start : start + _BLOCK], queries[q][start : start + _BLOCK]
+                for c in range(len(own)):
+                    gaps[c] += (own[c] - other[c]) * (own[c] - other[c])
+            for c in range(_BLOCK):
+                out[q, i] += gaps[c]
+    for start in range(0, len(rows) if power in (1.0, 2.0, math.inf) and not wide else 0, _BLOCK):
+        block = rows[start : start + _BLOCK]
+        for c in range(rows.shape[1]):
+            for i in range(len(block)):
+                gaps[i] = block[i, c]
+            for q in range(len(queries)):
+                value, totals = queries[q, c], out[q][start : start + _BLOCK]
+                if power == 2:
+                    for i in range(len(totals)):
+                        totals[i] += (gaps[i] - value) * (gaps[i] - value)
+                else:
+                    for i in range(len(totals)):
+                        gap, total = abs(gaps[i] - value), totals[i]
+                        totals[i] = total + gap if power == 1 else gap if gap > total else total
+    for q in range(len(queries)):
+        for i in range(len(rows)):
+            out[q, i] = math.sqrt(out[q, i]) if power == 2 else out[q, i]
+            # For the other powers, and where a square may have left float64's range.
+            if not 1e-140 < out[q, i] < 1e140:
+                for c in range(rows.shape[1]):
+                    gaps[c] = abs(rows[i, c] - queries[q, c])
+                out[q, i] = _norm(gaps, rows.shape[1], power)
 
 
-def _sparse_distances(query: Matrix, rows: Matrix, power: float) -> Array:
-    def from_query(block: Matrix) -> Array:
-        copies = query[np.zeros(block.shape[0], int)].astype(np.float64)
-        if power != COSINE:
-            return _sparse_norms(block - copies, power)
-        lengths = [_sparse_norms(A, 2.0) for A in (block, copies)]
-        with np.errstate(all="ignore"):
-            chords = scale_rows(block, 1 / lengths[0]) - scale_rows(copies, 1 / lengths[1])
-            return np.where(np.minimum(*lengths) > 0, _sparse_norms(chords, 2.0) ** 2 / 2, 1.0)
+@jit(allocates=False)
+def _scan_sparse(
+    starts: Array, columns: Array, values: Array, query: int, power: float, gaps: Array, out: Array
+) -> None:
+    """The distances from one row of a canonical CSR matrix to all."""
+    for i in range(len(out)):
+        at, stop, count = starts[query], starts[query + 1], 0
+        for entry in range(starts[i], starts[i + 1]):
+            while at < stop and columns[at] < columns[entry]:
+                gaps[count], count, at = abs(values[at]), count + 1, at + 1
+            shared = at < stop and columns[at] == columns[entry]
+            gaps[count] = abs(values[entry] - (values[at] if shared else 0.0))
+            count, at = count + 1, at + shared
+        for rest in range(at, stop):
+            gaps[count], count = abs(values[rest]), count + 1
+        out[i] = _norm(gaps, count, power)
 
-    parts = spans(rows.shape[0], 2**20 // (query.nnz + 1))
-    return np.concatenate([from_query(rows[part].astype(np.float64)) for part in parts])
 
-
-def _sparse_norms(A: Matrix, power: float) -> Array:
-    A = abs(A)
-    largest: Array = A.max(axis=1).toarray().ravel()
-    if power == math.inf:
+@jit(internal=True, allocates=False)
+def _norm(gaps: Array, count: int, power: float) -> float:
+    """Of the first `count` gaps. Dividing by the largest keeps their powers within range."""
+    largest = total = 0.0
+    for c in range(count):
+        largest = gaps[c] if gaps[c] > largest else largest
+    if power == math.inf or largest == 0:
         return largest
-    A.data /= np.repeat(np.where(largest > 0, largest, 1), np.diff(A.indptr))
-    return np.asarray(largest * A.power(power).sum(axis=1) ** (1 / power))
+    for c in range(count):
+        share = gaps[c] / largest
+        total += share * share if power == 2 else share if power == 1 else share**power
+    return float(largest * (math.sqrt(total) if power == 2 else total ** (1 / power)))
 
 
 def _unit_rows(block: Array) -> Array:
-    block = block / np.abs(block).max(axis=1, keepdims=True)
-    return np.asarray(block / np.linalg.norm(block, axis=1, keepdims=True))
+    """A row of zeros stays as it is."""
+    block = block / np.abs(block).max(axis=1, keepdims=True).astype(np.float64).clip(min=5e-324)
+    return read_only_floats(block / np.linalg.norm(block, axis=1, keepdims=True).clip(min=1))
+
+
+def _unit_entries(rows: Matrix) -> Array:
+    """The stored entries of the same."""
+    owners = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
+    largest = np.full(rows.shape[0], 5e-324)
+    np.maximum.at(largest, owners, np.abs(rows.data))
+    values = rows.data / largest[owners]
+    return np.asarray(values / np.sqrt(np.bincount(owners, values**2).clip(min=1))[owners])
 
 
 def _stacked(a: Matrix, b: Matrix) -> Matrix:

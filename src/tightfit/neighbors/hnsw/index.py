@@ -13,7 +13,7 @@ from tightfit.core.parameters import COUNT, N_JOBS, SEED, check_number, choice, 
 from tightfit.core.state import Storable
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.neighbors.columns import column_names, require_columns
+from tightfit.neighbors.columns import frame_names, require_columns
 from tightfit.neighbors.hnsw import solver
 from tightfit.neighbors.hnsw.ids import Labels, labels_of
 from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_certificate, smallest_ef
@@ -101,7 +101,7 @@ class HNSWIndex(Storable):
 
     def add(self, X: Data, ids: Data = None) -> "HNSWIndex":
         """Add the rows of X. Without `ids`, they count on from the largest id ever used."""
-        names, X = column_names(X), self._vectors(X, "X")
+        names, X = frame_names(X), self._vectors(X, "X")
         _refuse_tiny(X, self.metric, "X")
         with self._writing(), self._workers(len(X)) as workers:
             labels = self._store.labels

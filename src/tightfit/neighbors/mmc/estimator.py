@@ -14,7 +14,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.neighbors.columns import column_names, require_columns
+from tightfit.neighbors.columns import frame_names, require_columns
 from tightfit.neighbors.mmc.problem import LabelledPairs, ListedPairs, MetricProblem, Pairs, certify
 from tightfit.neighbors.mmc.solver import solve
 from tightfit.numerics.row_blocks import row_products
@@ -126,7 +126,7 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
             self.n_features_in_ = width
             self.__dict__.pop("feature_names_in_", None)
             if named:
-                self.feature_names_in_ = np.array(column_names(named[0]), object)
+                self.feature_names_in_ = np.array(frame_names(named[0]), object)
         if width != self.n_features_in_:
             raise ValueError(f"The pairs need {self.n_features_in_} features, and have {width}.")
         for part in named:
@@ -177,4 +177,4 @@ def _named_parts(pairs: Data) -> list[Data]:
     if not isinstance(pairs, list | tuple):
         return []
     parts = (pair if isinstance(pair, list | tuple) else [pair] for pair in pairs)
-    return [part for pair in parts for part in pair if column_names(part)]
+    return [part for pair in parts for part in pair if frame_names(part)]

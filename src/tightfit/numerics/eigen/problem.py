@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg
 
 from tightfit.core.types import Array
-from tightfit.numerics.eigen.symmetric import Symmetric, frobenius, usual_error
+from tightfit.numerics.eigen.symmetric import Symmetric, column_norms, frobenius, usual_error
 from tightfit.proof.certificate import Certificate, worst_status
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
 
@@ -34,12 +34,13 @@ class _Eigenpairs:
         self.noise = matrix.noise(values, tol)
         self.scales = np.maximum(np.abs(values), self.noise / tol)
         self.last = int(values.argmin())
-        product = matrix.times(V)
+        outer, projected = matrix.times_and_projected(V)
         self.skew = V.T @ V - np.eye(len(values))
-        self.inner = matrix.project(V, product) - np.diag(values)
-        outer = product - V * values
-        outer -= V @ (V.T @ outer)
-        self.outer = np.array([frobenius(column) for column in outer.T])
+        self.inner = projected - np.diag(values)
+        outer = outer - V * values
+        outer -= ((outer.T @ V) @ V.T).T
+        self.outer = column_norms(outer)
+        self._outside: dict[float, Array] = {}
 
     def equations(self) -> dict[str, Residual]:
         roots = np.sqrt(self.scales)
@@ -67,14 +68,16 @@ class _Eigenpairs:
 
     def outside(self, ceiling: float) -> Array:
         """Bounds on the part of each residual that lies outside the wanted subspace."""
-        gaps, coupling = self.values - ceiling, np.abs(self.inner)
-        whole = np.array([frobenius(column) for column in coupling.T])
-        bounds = self.outer + whole
-        # A pair passes on to the others only as much as it lies outside itself.
-        for _ in range(4):
-            sines = np.divide(bounds, gaps, out=np.ones(len(gaps)), where=gaps > bounds)
-            bounds = self.outer + np.minimum(whole, sines @ coupling)
-        return np.asarray(bounds)
+        if ceiling not in self._outside:
+            gaps, coupling = self.values - ceiling, np.abs(self.inner)
+            whole = column_norms(coupling)
+            bounds = self.outer + whole
+            # A pair passes on to the others only as much as it lies outside itself.
+            for _ in range(4):
+                sines = np.divide(bounds, gaps, out=np.ones(len(gaps)), where=gaps > bounds)
+                bounds = self.outer + np.minimum(whole, sines @ coupling)
+            self._outside[ceiling] = bounds
+        return self._outside[ceiling]
 
     def against_gap(self, ceiling: float, left_out: float) -> float:
         """The worst residual over its eigengap, or over its eigenvalue where that is tied."""
@@ -102,7 +105,8 @@ class _Eigenpairs:
 
 def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) -> float:
     """The largest uᵀAu that a short Lanczos run finds among unit vectors u orthogonal to V."""
-    k, rng = V.shape[1], np.random.default_rng(0)
+    # Not the solvers' seed, whose vector has no part in the repeated eigenvectors they missed.
+    k, rng = V.shape[1], np.random.default_rng(1)
     steps = min(_PROBE_STEPS, matrix.order - k)
     basis = np.empty((matrix.order, k + steps), order="F")
     basis[:, :k], products = V, np.empty((matrix.order, steps), order="F")
@@ -110,6 +114,10 @@ def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) ->
     for step in range(steps):
         if hint is not None and step == steps - 1 and np.isfinite(hint).all():
             u = hint
+        elif step:
+            # In exact arithmetic this is all that there is to take away.
+            latest = basis[:, k + max(step - 2, 0) : k + step]
+            u = u - latest @ (u @ latest)
         basis[:, k + step] = _unit_outside(basis[:, : k + step], u, rng)
         u = products[:, step] = matrix.times(basis[:, k + step, None])[:, 0]
     return float(linalg.eigvalsh(matrix.project(basis[:, k:], products))[-1])
@@ -124,7 +132,7 @@ def _unit_outside(basis: Array, u: Array, rng: np.random.Generator) -> Array:
         if not after > usual_error(len(u)) * before:
             u = rng.normal(size=len(u))
         elif after > 0.9 * before:
-            return np.asarray((u - basis @ (basis.T @ u)) / after)
+            return np.asarray(u / after)
         else:
             u = u / after
 
@@ -157,7 +165,7 @@ def certify_eigenpairs(
         return found
     ceiling = matrix.quick_ceiling(pairs.lows()) if len(values) < matrix.order else -math.inf
     left_out = -math.inf
-    if pairs.against_gap(ceiling, left_out) > tol or ceiling >= values.min():
+    if ceiling >= values.min() or pairs.against_gap(ceiling, left_out) > tol:
         left_out = strongest_outside(matrix, V, hint)
         if pairs.excess(left_out) > tol:
             return _beaten(found, pairs, left_out, subject)

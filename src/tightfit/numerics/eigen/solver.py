@@ -1,14 +1,15 @@
 """The leading eigenpairs of a symmetric matrix, to rounding, in falling order.
 
 For the smallest, pass −A. Starting vectors have a fixed seed, so results are repeatable.
-The loops keep to NumPy's LAPACK: SciPy's has its own threads, and the two would compete.
+Loops keep to NumPy's LAPACK: SciPy's has its own threads, and the two would compete.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, spilu
 
 from tightfit.core.compile import jit
@@ -19,10 +20,14 @@ from tightfit.numerics.eigen.symmetric import (
     DenseSymmetric,
     SparseSymmetric,
     Symmetric,
+    column_norms,
+    usual_error,
 )
+from tightfit.proof.rounding import EPS
 
 _MOST_STEPS = 300
 _SPARE_COLUMNS = 6
+_QUICKER_BY_LAPACK = 640
 # Of sparse factors: a value and an index in each of L and U, and SuperLU's room to grow.
 BYTES_PER_ENTRY = 32.0
 
@@ -54,19 +59,63 @@ def leading_eigenpairs(
         return dense_eigenpairs(matrix.A.toarray(), k)
     if not isinstance(matrix, DenseSymmetric):
         return block_eigenpairs(matrix, k, progress=progress)[:2]
-    if is_few(k, matrix.order):
+    if is_few(k, matrix.order) and matrix.order > _QUICKER_BY_LAPACK:
         # Past this many steps the dense method would have been quicker.
         steps = max(20, matrix.order // (k + _SPARE_COLUMNS) // 2)
         values, V, converged = block_eigenpairs(matrix, k, steps=steps, progress=progress)
         if converged:
             return values, V
+    if 8 * k <= matrix.order and matrix.order >= 32:
+        # LAPACK's driver for a subset is quicker, but loses orthogonality, or pairs, in large ties.
+        wanted = matrix.order - k, matrix.order - 1
+        with contextlib.suppress(linalg.LinAlgError):
+            values, V = linalg.eigh(matrix.A, subset_by_index=wanted, check_finite=False)
+            if len(values) == k and _are_eigenpairs(matrix, values, V):
+                return values[::-1].copy(), V[:, ::-1].copy()
     return dense_eigenpairs(matrix.A, k)
 
 
+def _are_eigenpairs(matrix: Symmetric, values: Array, V: Array) -> bool:
+    orthogonal = np.abs(V.T @ V - np.eye(len(values))).max() <= usual_error(len(V))
+    return bool(orthogonal and column_norms(matrix.times(V) - V * values).max() <= matrix.error / 8)
+
+
 def dense_eigenpairs(A: Array, k: int) -> tuple[Array, Array]:
-    """By LAPACK. Its drivers for a subset lose orthogonality, or pairs, in large ties."""
+    """The leading k, out of all that LAPACK finds."""
     values, V = np.linalg.eigh(A)
     return values[::-1][:k].copy(), V[:, ::-1][:, :k].copy()
+
+
+def right_singular_vectors(F: Array) -> tuple[Array, Array]:
+    """(singular values, vectors as columns) of F, which is no taller than wide.
+
+    For a wide F, products are several times quicker than LAPACK's reflections. The eigenvectors of
+    FFᵀ make its rows nearly orthogonal, and Cholesky's factor finishes that. Only rows that the
+    squaring has lost need reflections.
+    """
+    n, d = F.shape
+    if d > 4 * n > 64:
+        values, U = np.linalg.eigh(F @ F.T)
+        if 2 * (lost := int(np.sum(~(values > 1e-10 * values[-1])))) < n:
+            W = U.T @ F
+            weak, strong = W[:lost], W[lost:]
+            gram = strong @ strong.T
+            lengths = np.sqrt(gram.diagonal())
+            L = np.linalg.cholesky(gram / lengths / lengths[:, None])
+            # The rows of turn @ strong are orthonormal.
+            turn = np.linalg.inv(L) / lengths
+            # Rounding alone might not lead out of the strong rows' span.
+            rest = weak + np.random.default_rng(0).normal(0, EPS * lengths[-1] / d**0.5, weak.shape)
+            for _ in range(2):
+                rest = np.linalg.qr((rest - rest @ strong.T @ turn.T @ turn @ strong).T)[0].T
+            small = np.zeros((n, n))
+            small[:lost] = np.hstack([weak @ rest.T, weak @ strong.T @ turn.T])
+            small[lost:, lost:], W[:lost] = lengths[:, None] * L, rest
+            _, singular, mixture = np.linalg.svd(small)
+            mixture[:, lost:] = mixture[:, lost:] @ turn
+            return singular, (mixture @ W).T
+    axes, singular, _ = np.linalg.svd(F.T, full_matrices=False)
+    return singular, axes
 
 
 def block_eigenpairs(
@@ -113,17 +162,18 @@ def _orthonormal_outside(basis: Array, block: Array) -> Array:
 
 
 def lanczos_eigenpairs(
-    matrix: SparseSymmetric, k: int, above: float | None = None, progress: Progress | None = None
+    matrix: Symmetric, k: int, above: float | None = None, progress: Progress | None = None
 ) -> tuple[Array, Array]:
     """By ARPACK. Given a level just `above` every eigenvalue, it iterates with the inverse.
 
-    That costs a factorisation, and separates eigenvalues that crowd at the end of the spectrum.
+    That costs a sparse factorisation, and separates eigenvalues that crowd at the end of the
+    spectrum. It works on one vector, so it may miss copies of a repeated eigenvalue.
     """
     # The shift keeps the eigenvalues away from zero, where ARPACK's test cannot be met.
     apply: Callable[[Array], Array] = (
-        (lambda v: matrix.A @ v / matrix.size + 2 * v)
-        if above is None
-        else matrix.factorise(above).solve
+        matrix.factorise(above).solve
+        if above is not None and isinstance(matrix, SparseSymmetric)
+        else lambda v: matrix.times(v[:, None])[:, 0] / matrix.size + 2 * v
     )
     steps = itertools.count(1)
 
@@ -132,11 +182,12 @@ def lanczos_eigenpairs(
             progress.update(f"Lanczos step {next(steps)}")
         return apply(v)
 
-    operator = LinearOperator(matrix.A.shape, matvec=step, dtype=np.float64)
+    operator = LinearOperator((matrix.order,) * 2, matvec=step, dtype=np.float64)
     columns = min(matrix.order, max(2 * k + 1, 20 if above is not None else 48))
     start = np.random.default_rng(0).uniform(-1, 1, matrix.order)
+    tol = 1e-15 if above is not None else max(matrix.error / matrix.size / 64, 1e-15)
     try:
-        V = eigsh(operator, k, which="LA", ncv=columns, tol=1e-15, maxiter=500, v0=start)[1]
+        V = eigsh(operator, k, which="LA", ncv=columns, tol=tol, maxiter=500, v0=start)[1]
     except ArpackNoConvergence as stopped:
         return block_eigenpairs(matrix, k, stopped.eigenvectors)[:2]
     if above is not None:

@@ -19,6 +19,8 @@ from tightfit.proof.rounding import EPS, sum_error
 
 # A larger factorisation would keep Ctrl-C waiting.
 _LARGEST_IN_ONE_CALL = 6000
+# Squares that underflow are nothing beside a norm above this.
+_LEAST_SQUARED = 1e-140
 SYMMETRIC_LU = {
     "permc_spec": "MMD_AT_PLUS_A",
     "diag_pivot_thresh": 0.0,
@@ -37,7 +39,22 @@ def usual_error(terms: float) -> float:
 
 def frobenius(A: Array) -> float:
     """‖A‖_F, whose square may be beyond float64."""
-    return float(linalg.norm(A.ravel(order="K"), check_finite=False)) if A.size else 0.0
+    if A.size > 4096:
+        # Much quicker, and by rows so that no sum is long.
+        rows = A.T if A.flags.f_contiguous else A
+        with np.errstate(all="ignore"):
+            norm = math.sqrt(np.vecdot(rows, rows).sum())
+        if _LEAST_SQUARED < norm < math.inf:
+            return norm
+    return float(linalg.blas.dnrm2(A.ravel(order="K"))) if A.size else 0.0
+
+
+def column_norms(A: Array) -> Array:
+    """`frobenius` of each column."""
+    norms: Array = np.sqrt(np.einsum("ij,ij->j", A, A))
+    for column in np.flatnonzero((norms <= _LEAST_SQUARED) | (norms == math.inf)):
+        norms[column] = frobenius(A[:, column])
+    return norms
 
 
 class Symmetric(ABC):
@@ -59,6 +76,11 @@ class Symmetric(ABC):
         """VᵀAV, given AV."""
         return np.asarray(V.T @ product)
 
+    def times_and_projected(self, V: Array) -> tuple[Array, Array]:
+        """AV and VᵀAV."""
+        product = self.times(V)
+        return product, self.project(V, product)
+
     def noise(self, values: Array, tol: float) -> Array:
         """How far rounding may move each of these eigenvalues, or its residual."""
         return np.full(len(values), self.error)
@@ -68,15 +90,22 @@ class Symmetric(ABC):
         return self.size
 
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
-        """About `level` if λₖ₊₁ is below it, else ∞. V is a hint, and `room` a harmless excess."""
+        """About `level` if no eigenvalue but those of V's columns lies above it, else ∞.
+
+        `room` is a harmless excess.
+        """
         return math.inf
+
+    def count_above(self, V: Array, level: float) -> int:
+        """How many eigenvalues above `level` V accounts for. In a tie, that is fewer than all."""
+        return int(np.sum(np.linalg.eigvalsh(self.times_and_projected(V)[1]) > level + self.error))
 
 
 class DenseSymmetric(Symmetric):
-    """A float64 array, which is not changed. `error` is what forming it has cost."""
+    """A float64 array, which is not changed. `error` is what forming it has cost; `size`, ‖A‖_F."""
 
-    def __init__(self, A: Array, error: float = 0.0) -> None:
-        self.A, self.order, self.size = A, len(A), frobenius(A)
+    def __init__(self, A: Array, error: float = 0.0, size: float | None = None) -> None:
+        self.A, self.order, self.size = A, len(A), frobenius(A) if size is None else size
         self.error = error + usual_error(len(A)) * self.size
         self.provable = len(A) <= LARGEST_CHECKED
 
@@ -133,7 +162,8 @@ class SparseSymmetric(Symmetric):
             return math.inf
         L, U = factors.L, factors.U
         pivots = U.diagonal()
-        if (factors.perm_r != factors.perm_c).any() or np.sum(~(pivots > 0)) > V.shape[1]:
+        above = np.sum(~(pivots > 0))
+        if (factors.perm_r != factors.perm_c).any() or above > self.count_above(V, level):
             return math.inf
         bound = factor_error(L, U) + self.error
         self.ceiling_is_estimated = not bound <= room
@@ -183,6 +213,10 @@ class RootSymmetric(Symmetric):
     def project(self, V: Array, product: Array) -> Array:
         scores = self.F @ V
         return np.asarray(scores.T @ scores)
+
+    def times_and_projected(self, V: Array) -> tuple[Array, Array]:
+        scores = self.F @ V
+        return (scores.T @ self.F).T, scores.T @ scores
 
     def noise(self, values: Array, tol: float) -> Array:
         return np.asarray(

@@ -50,7 +50,7 @@ class ExactSearch:
         if n_queries * k > 2**24:
             what = f"Finding {k:,} neighbours for each of {n_queries:,} rows"
             require_memory(32 * n_queries * k, what, "Ask for fewer, or in batches.")
-        with thread_pool(n_jobs) as workers:
+        with thread_pool(n_jobs, self._work(n_queries)) as workers:
             keys, indices = self._engine.nearest(points, k, workers)
         sort_heaps(keys, indices)
         if not np.isfinite(keys).all():
@@ -69,7 +69,7 @@ class ExactSearch:
 
         with np.errstate(over="ignore"):
             limits = key_above(radii * self._unit, self._power)
-        with thread_pool(n_jobs) as workers:
+        with thread_pool(n_jobs, self._work(len(radii))) as workers:
             self._engine.within(self._points(queries), limits, visit_near, workers)
 
     def keys_to(self, queries: Array, indices: Array) -> Array:
@@ -81,11 +81,16 @@ class ExactSearch:
     @cached_property
     def without_copies(self) -> tuple["ExactSearch", Array]:
         """A search of the distinct rows, and each row's index in it."""
-        first, group = distinct_rows(self._given)
-        # A few copies of each row cost less than a second search.
-        if np.bincount(group).max() <= 32:
-            return copy.copy(self), np.arange(len(group))
-        return ExactSearch(self._given[first], self._power), group
+        # A few rows, or a few copies of each, cost less than a second search.
+        if (n_rows := self._given.shape[0]) > 1024:
+            first, group = distinct_rows(self._given)
+            if np.bincount(group).max() > 32:
+                return ExactSearch(self._given[first], self._power), group
+        return copy.copy(self), np.arange(n_rows)
+
+    def _work(self, n_queries: int) -> float:
+        """About the multiply-adds of a search. A pair costs some beside those of its columns."""
+        return n_queries * (self._given.size / 4 + 8.0 * self._given.shape[0])
 
     def _points(self, queries: Matrix | None) -> Points:
         if queries is None:
@@ -109,5 +114,10 @@ def _safe_unit(rows: Matrix) -> float:
     """A power of two that keeps squared differences within float64's range."""
     if rows.dtype == np.float32:
         return 1.0
-    exponent = math.frexp(max(rows.max(), -rows.min()))[1]
+    values = (rows.data if sparse.issparse(rows) else rows).ravel(order="K")
+    # One quick pass settles it for all but extreme rows.
+    with np.errstate(all="ignore"):
+        if 1e-200 < values @ values < 1e200:
+            return 1.0
+    exponent = math.frexp(np.abs(values).max(initial=0.0))[1]
     return 1.0 if abs(exponent) < 400 else 2.0 ** min(400 - exponent, 1000)

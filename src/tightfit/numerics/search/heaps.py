@@ -5,19 +5,27 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
+# The queries, the rows and the keys of some pairs.
+Pairs = tuple[Array, Array, Array]
+
+
+def empty_pairs(room: int) -> Pairs:
+    """For a search to list pairs in. With no room, it fills heaps."""
+    return np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+
 
 def empty_heaps(n_queries: int, k: int) -> tuple[Array, Array]:
     """Keys and indices that any real pair displaces."""
-    return np.full((n_queries, k), np.inf), np.full((n_queries, k), np.iinfo(np.int64).max)
+    return np.full((n_queries, k), np.inf), np.full((n_queries, k), 2**63 - 1)
 
 
-@jit
+@jit(internal=True, allocates=False, inline=True)
 def precedes(key: float, index: int, other_key: float, other_index: int) -> bool:
     """The rule for ties: the lower index comes first."""
     return key < other_key or (key == other_key and index < other_index)
 
 
-@jit
+@jit(internal=True, allocates=False)
 def replace_worst(keys: Array, indices: Array, row: int, size: int, key: float, index: int) -> None:
     """Put the pair in place of the worst of the row's first `size` entries."""
     at = 0
@@ -34,7 +42,7 @@ def replace_worst(keys: Array, indices: Array, row: int, size: int, key: float, 
     keys[row, at], indices[row, at] = key, index
 
 
-@jit
+@jit(allocates=False)
 def sort_heaps(keys: Array, indices: Array) -> None:
     """Turn each heap into a list, nearest first."""
     for row in range(len(keys)):

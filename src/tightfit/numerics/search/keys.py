@@ -70,14 +70,14 @@ def pair_keys(A: Points, i: Array, B: Points, j: Array, power: float, out: Array
         out[at] = pair_key(A.values, a, A.factors[a], B.values, b, B.factors[b], power)
 
 
-@jit
+@jit(internal=True, allocates=False)
 def pair_key(A: Array, i: int, a: float, B: Array, j: int, b: float, power: float) -> float:
     """The key of A[i] and B[j], whose factors are `a` and `b`."""
     if power == COSINE:
         # A row of zeros is at right angles to everything.
         return _squared_chord(A, i, a, B, j, b) if a != 0 and b != 0 else 2.0
     if power == INNER_PRODUCT:
-        return -2 * _dot(A, i, B, j)
+        return -2 * dot(A, i, B, j)
     if A.shape[1] >= NARROW and power == 2:
         return _squared_distance(A, i, B, j)
     if A.shape[1] >= NARROW and power == 1:
@@ -85,7 +85,7 @@ def pair_key(A: Array, i: int, a: float, B: Array, j: int, b: float, power: floa
     return ordered_key(A, i, B, j, power)
 
 
-@jit
+@jit(internal=True, allocates=False)
 def ordered_key(A: Array, i: int, B: Array, j: int, power: float) -> float:
     """Minkowski's key, summed column by column."""
     total = 0.0
@@ -109,13 +109,13 @@ def ordered_key(A: Array, i: int, B: Array, j: int, power: float) -> float:
     return float(largest * total ** (1 / power))
 
 
-@jit
+@jit(internal=True, allocates=False)
 def _difference(x: float, a: float, y: float, b: float) -> float:
     """Kept strict: a fused multiply-add would leave a row at some distance from itself."""
     return float(np.float64(x) * a - np.float64(y) * b)
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _squared_chord(A: Array, i: int, a: float, B: Array, j: int, b: float) -> float:
     total = 0.0
     for c in range(A.shape[1]):
@@ -124,7 +124,7 @@ def _squared_chord(A: Array, i: int, a: float, B: Array, j: int, b: float) -> fl
     return total
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _squared_distance(A: Array, i: int, B: Array, j: int) -> float:
     total = 0.0
     for c in range(A.shape[1]):
@@ -133,7 +133,7 @@ def _squared_distance(A: Array, i: int, B: Array, j: int) -> float:
     return total
 
 
-@jit(fast=True)
+@jit(fast=True, internal=True, allocates=False)
 def _absolute_distance(A: Array, i: int, B: Array, j: int) -> float:
     total = 0.0
     for c in range(A.shape[1]):
@@ -141,8 +141,9 @@ def _absolute_distance(A: Array, i: int, B: Array, j: int) -> float:
     return total
 
 
-@jit(fast=True)
-def _dot(A: Array, i: int, B: Array, j: int) -> float:
+@jit(fast=True, internal=True, allocates=False)
+def dot(A: Array, i: int, B: Array, j: int) -> float:
+    """A[i] · B[j], in float64."""
     total = 0.0
     for c in range(A.shape[1]):
         total += np.float64(A[i, c]) * np.float64(B[j, c])

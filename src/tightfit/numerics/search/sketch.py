@@ -14,7 +14,7 @@ from scipy import linalg
 from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.numerics.search.keys import COSINE, INNER_PRODUCT, Points
+from tightfit.numerics.search.keys import COSINE, INNER_PRODUCT, Points, dot
 
 TILE = 512
 _EPS32 = float(np.finfo(np.float32).eps)
@@ -28,12 +28,15 @@ _EXACT_COST = 10
 
 @dataclass(frozen=True)
 class Sketch:
-    """Sketches and floors in `order`, which puts close rows in one of a power of two of tiles."""
+    """Sketches and floors in `order`, which puts close rows in one of a power of two of tiles.
+
+    Each row of `tiles` holds a start and a stop.
+    """
 
     values: Array
     floors: Array
     order: Array
-    tiles: list[slice]
+    tiles: Array
     centres: Array
 
 
@@ -43,18 +46,20 @@ class Sketcher:
     def __init__(self, rows: Points, power: float) -> None:
         self._bounded = power in (2, COSINE, INNER_PRODUCT)
         self._has_lengths = power != INNER_PRODUCT
-        picks = _spread(len(rows.values), 128)
+        picks = _spread(len(rows.values), 31 if rows.values.shape[1] < 1024 else 7)
         sample = rows.values[picks] * rows.factors[picks, None]
         centre = np.sort(sample, axis=0)[len(sample) // 2]
         self._centre = centre * (power != INNER_PRODUCT)
-        sizes = np.abs(sample - self._centre).max(axis=1)
-        exponent = math.frexp(np.median(sizes[sizes > 0]))[1] if sizes.any() else 0
+        sizes = np.sort(np.abs(sample - self._centre).max(axis=1))
+        exponent = math.frexp(sizes[-(np.count_nonzero(sizes) + 1) // 2])[1]
         self.unit = 2.0 ** -min(max(exponent, -500), 500)
         self._basis: Array | None = None
 
     def learn_directions(self, rows: Points, k: int) -> None:
         """Project from now on, if a trial on a sample shows that to be cheaper."""
-        sample, _ = self._centred(rows, _spread(len(rows.values), _SAMPLE))
+        picks = _spread(len(rows.values), _SAMPLE)
+        sample = np.empty((len(picks), rows.values.shape[1]), np.float32)
+        _centre_rows(*rows, picks, self._centre, self.unit, sample, np.empty(len(picks)))
         sample = sample[np.abs(sample).max(axis=1) < 1e4]
         if len(sample) < 4 * _PROBES:
             return
@@ -83,35 +88,32 @@ class Sketcher:
         slack = (kept + 32) * _EPS32
         if self._basis is not None:
             slack += 2.5 * math.sqrt(kept) * (width + 4) * _EPS32
-        values = np.zeros((n, kept if self._bounded else 1), np.float32)
-        floors = np.full(n, -np.inf, np.float32)
+        values = np.empty((n, kept), np.float32) if self._bounded else np.zeros((n, 1), np.float32)
+        floors, rows = np.full(n, -np.inf, np.float32), np.arange(n)
 
         def fill(part: slice) -> None:
-            with np.errstate(all="ignore"):
-                block, lengths = self._centred(points, np.arange(part.start, part.stop))
-                usable = lengths < _HUGE
-                block[~usable] = 0
-                values[part] = block if self._basis is None else block @ self._basis
+            picks, basis = rows[part], self._basis
+            own = lengths = np.empty(len(picks))
+            block = values[part] if basis is None else np.empty((len(picks), width), np.float32)
+            _centre_rows(*points, picks, self._centre, self.unit, block, lengths)
+            if basis is not None:
+                values[part] = block @ basis
                 own = np.einsum("ij,ij->i", values[part], values[part], dtype=np.float64)
-                floor = own * self._has_lengths - slack * lengths - _TINY
-                floors[part] = np.where(usable & (slack < 0.1), floor, -np.inf)
+            _fill_floors(own, self._has_lengths, lengths, slack, floors[part])
 
         if self._bounded:
-            workers.map(fill, spans(n, TILE))
+            workers.map(fill, spans(n, max(2**19 // width, 32)))
+        if n <= TILE:
+            return Sketch(values, floors, rows, np.array([[0, n]]), values[:1])
         order, tiles = _tiled(values)
         values = values.take(order, axis=0)
         centres = np.array([values[tile][::16].mean(axis=0) for tile in tiles])
-        return Sketch(values, floors[order], order, tiles, centres)
-
-    def _centred(self, points: Points, picks: Array) -> tuple[Array, Array]:
-        block = np.empty((len(picks), points.values.shape[1]), np.float32)
-        _centre_rows(points.values, points.factors, picks, self._centre, self.unit, block)
-        # Float32 is close enough: the lengths only size the allowance for rounding.
-        return block, np.einsum("ij,ij->i", block, block)
+        ends = np.array([(tile.start, tile.stop) for tile in tiles])
+        return Sketch(values, floors[order], order, ends, centres)
 
 
 def _spread(n: int, count: int) -> Array:
-    return np.linspace(0, n - 1, min(n, count)).astype(np.int64)
+    return np.arange(count := min(n, count)) * (n - 1) // max(count - 1, 1)
 
 
 def _leading_directions(sample: Array, count: int) -> Array:
@@ -145,12 +147,30 @@ def _tiled(values: Array) -> tuple[Array, list[slice]]:
     return order, parts
 
 
-@jit
+@jit(allocates=False)
 def _centre_rows(
-    values: Array, factors: Array, picks: Array, centre: Array, unit: float, out: Array
+    values: Array,
+    factors: Array,
+    picks: Array,
+    centre: Array,
+    unit: float,
+    out: Array,
+    lengths: Array,
 ) -> None:
+    """With their squared lengths. A row that is too long for float32 is left zero."""
     for at in range(len(picks)):
         i = picks[at]
         factor = factors[i]
         for c in range(values.shape[1]):
             out[at, c] = (values[i, c] * factor - centre[c]) * unit
+        lengths[at] = dot(out, at, out, at)
+        if not lengths[at] < _HUGE:
+            for c in range(values.shape[1]):
+                out[at, c] = 0
+
+
+@jit(allocates=False)
+def _fill_floors(own: Array, has_lengths: bool, lengths: Array, slack: float, out: Array) -> None:
+    for i in range(len(out)):
+        if lengths[i] < _HUGE and slack < 0.1:
+            out[i] = own[i] * has_lengths - slack * lengths[i] - _TINY

@@ -5,22 +5,29 @@ measured on the columns where either row has a value.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.search.heaps import empty_heaps, precedes, replace_worst
+from tightfit.numerics.search.heaps import Pairs, empty_heaps, empty_pairs, precedes, replace_worst
 from tightfit.numerics.search.keys import COSINE, Points, Visit, ordered_key
+from tightfit.numerics.sparse_columns import used_columns
 from tightfit.proof.rounding import EPS
 
 _Lists = tuple[Array, Array, Array]
+# Rows are ruled out this many at a time.
+_RUN = 64
+_MOST_PAIRS = 2**16
 
 
 def sparse_points(values: Matrix, power: float) -> Points:
     """A float64 copy. For the cosine its rows have length 1, and a row of zeros has factor 0."""
-    values, factors = values.astype(np.float64), np.ones(values.shape[0])
+    lists = values.data.astype(np.float64), values.indices.copy(), values.indptr.copy()
+    values, factors = sparse.csr_array(lists, values.shape), np.ones(values.shape[0])
     values.eliminate_zeros()
     if power == COSINE:
         counts = np.diff(values.indptr)
@@ -35,7 +42,8 @@ class SparseSearch:
 
     def __init__(self, rows: Points, power: float) -> None:
         matrix: Matrix = rows.values
-        self._rows, self._columns, self._power = _lists(matrix), _lists(matrix.tocsc()), power
+        self._used, narrow = used_columns(matrix)
+        self._rows, self._columns, self._power = _lists(matrix), _lists(narrow.tocsc()), power
         self._lengths = _squared_lengths(matrix)
         self._longest = int(np.diff(matrix.indptr).max())
         self._piece = min(256, max(1, 2**25 // (matrix.nnz + matrix.shape[0])))
@@ -43,95 +51,131 @@ class SparseSearch:
     def nearest(self, queries: Points, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each query's heap of keys and indices."""
         keys, indices = empty_heaps(len(queries.factors), k)
+        scan = self._scanner(queries, (keys, indices))
         workers.map(
-            lambda part: self._scan(queries.values[part], keys[part], indices[part], 0),
-            spans(len(keys), self._piece),
+            lambda part: scan(part.start, part.stop, empty_pairs(0)), spans(len(keys), self._piece)
         )
         return keys, indices
 
     def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
         """Visit the pairs whose key is at most their query's limit."""
+        heaps = empty_heaps(len(limits), 1)
+        heaps[0][:, 0] = limits
+        scan = self._scanner(queries, heaps)
 
         def search(part: slice) -> None:
-            keys, indices = empty_heaps(part.stop - part.start, 1)
-            keys[:, 0] = limits[part]
-            table = self._scan(queries.values[part], keys, indices, len(keys))
-            asking, rows = np.nonzero(table <= keys)
-            visit(asking + part.start, rows, table[asking, rows])
+            first, found = part.start, empty_pairs(len(self._lengths) + _MOST_PAIRS)
+            while first < part.stop:
+                first, count = scan(first, part.stop, found)
+                visit(*(column[:count] for column in found))
 
-        workers.map(search, spans(len(limits), min(self._piece, 2**21 // len(self._lengths))))
+        workers.map(search, spans(len(limits), self._piece))
 
-    def _scan(self, queries: Matrix, keys: Array, indices: Array, listed: int) -> Array:
-        table = np.full((listed, len(self._lengths)), np.nan)
-        room = self._longest + int(np.diff(queries.indptr).max())
-        scratch = np.empty(len(self._lengths)), np.empty(2 * room)
-        data = self._rows, self._columns, self._lengths, self._power
-        _scan(_lists(queries), *data, keys, indices, table, *scratch)
-        return table
+    def _scanner(
+        self, queries: Points, heaps: tuple[Array, Array]
+    ) -> Callable[[int, int, Pairs], tuple[int, int]]:
+        """`_scan` for a range of these queries."""
+        matrix: Matrix = queries.values
+        lists, room = _lists(matrix), self._longest + int(np.diff(matrix.indptr).max())
+        # Where each entry's column is among those that the rows use, or −1.
+        places = np.searchsorted(self._used, matrix.indices)
+        places[np.append(self._used, -1)[places] != matrix.indices] = -1
+        data = lists, places, self._rows, self._columns, self._lengths, self._power, heaps
+        return lambda first, last, found: _scan(
+            *data, first, last, found, np.zeros(len(self._lengths)), np.empty((2, room))
+        )
 
 
 def _lists(matrix: Matrix) -> _Lists:
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+    """Unsigned indices spare compiled code the test for negative ones."""
+    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint64), matrix.data
 
 
 def _squared_lengths(matrix: Matrix) -> Array:
-    return np.asarray(matrix.power(2).sum(axis=1)).ravel()
+    rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+    with np.errstate(over="ignore"):
+        return np.bincount(rows, matrix.data**2, matrix.shape[0]).astype(np.float64)
 
 
-@jit
-def _scan(
+@jit(allocates=False)
+def _scan(  # noqa: C901
     queries: _Lists,
+    places: Array,
     rows: _Lists,
     columns: _Lists,
     lengths: Array,
     power: float,
-    keys: Array,
-    indices: Array,
-    table: Array,
+    heaps: tuple[Array, Array],
+    first: int,
+    last: int,
+    found: Pairs,
     products: Array,
     scratch: Array,
-) -> None:
-    """Fill the heaps or, given a `table`, write there the keys that would enter them."""
-    starts, places, values = queries
-    column_starts, members, entries = columns
-    bounded = power in (2.0, COSINE)
-    # Both lengths, the product and the key are sums of at most len(scratch) / 2 terms, and neither
-    # twice the product nor half the key exceeds the two lengths together.
-    kept = 1 - 2 * (len(scratch) + 8) * EPS
-    for q in range(len(keys)):
-        for j in range(len(products)):
-            products[j] = 0
+) -> tuple[int, int]:
+    """Fill the heaps or, while `found` has room, list there the pairs that would enter them.
+
+    Gives the query at which it stopped, and the number of pairs listed.
+    """
+    (starts, _, values), (column_starts, members, entries), (keys, indices) = (
+        queries,
+        columns,
+        heaps,
+    )
+    bounded, total = power in (2.0, COSINE), 0
+    # Both lengths, the product and the key are sums of at most as many terms as `scratch` has
+    # columns, and neither twice the product nor half the key exceeds the two lengths together.
+    kept = 1 - 4 * (scratch.shape[1] + 4) * EPS
+    for q in range(first, last):
+        if total and total + len(lengths) > len(found[0]):
+            return q, total
         length = 0.0
         for at in range(starts[q], starts[q + 1]):
-            length += values[at] * values[at]
-            for entry in range(column_starts[places[at]], column_starts[places[at] + bounded]):
-                products[members[entry]] += values[at] * entries[entry]
-        for j in range(len(products)):
-            bound = (length + lengths[j]) * kept - 2 * products[j] - 1e-300
-            if bounded and keys[q, 0] < bound < math.inf:
-                continue
-            if power == COSINE and products[j] == 0:
-                # At right angles, as a row of zeros is to everything.
-                key = 2.0
-            else:
-                key = _key(queries, q, rows, j, 2.0 if bounded else power, scratch)
-            if not precedes(key, j, keys[q, 0], indices[q, 0]):
-                continue
-            if len(table):
-                table[q, j] = key
-            else:
-                replace_worst(keys, indices, q, keys.shape[1], key, j)
+            value = values[at]
+            length += value * value
+            if bounded and places[at] >= 0:
+                for entry in range(column_starts[places[at]], column_starts[places[at] + 1]):
+                    products[members[entry]] += value * entries[entry]
+        for start in range(0, len(products), _RUN):
+            run, own = products[start : start + _RUN], lengths[start : start + _RUN]
+            limit, open_rows = keys[q, 0] if bounded else math.inf, 0
+            for j in range(len(run)):
+                open_rows += _may_be_within(limit, (length + own[j]) * kept, run[j])
+            for j in range(len(run) if open_rows else 0):
+                if not _may_be_within(limit, (length + own[j]) * kept, run[j]):
+                    continue
+                if bounded and run[j] == 0:
+                    # At right angles, as a row of zeros is to everything.
+                    key = 2.0 if power == COSINE else length + own[j]
+                else:
+                    key = _key(queries, q, rows, start + j, 2.0 if bounded else power, scratch)
+                if not precedes(key, start + j, keys[q, 0], indices[q, 0]):
+                    continue
+                if len(found[0]):
+                    found[0][total], found[1][total], found[2][total] = q, start + j, key
+                    total += 1
+                else:
+                    replace_worst(keys, indices, q, keys.shape[1], key, start + j)
+                    limit = keys[q, 0] if bounded else math.inf
+            for j in range(len(run)):
+                run[j] = 0
+    return last, total
 
 
-@jit
+@jit(internal=True, allocates=False, inline=True)
+def _may_be_within(limit: float, lengths: float, product: float) -> bool:
+    bound = lengths - 2 * product - 1e-300
+    return not ((limit < bound) & (bound < math.inf))
+
+
+@jit(internal=True, allocates=False)
 def _key(left: _Lists, i: int, right: _Lists, j: int, power: float, scratch: Array) -> float:
     """Lay the two rows side by side on the columns that either uses, and measure them there."""
     a, a_stop, b, b_stop, count = left[0][i], left[0][i + 1], right[0][j], right[0][j + 1], 0
     while a < a_stop or b < b_stop:
         in_a = a < a_stop and (b == b_stop or left[1][a] <= right[1][b])
         in_b = b < b_stop and (a == a_stop or right[1][b] <= left[1][a])
-        scratch[2 * count] = left[2][a] if in_a else 0.0
-        scratch[2 * count + 1] = right[2][b] if in_b else 0.0
-        a, b, count = a + in_a, b + in_b, count + 1
-    pair = scratch[: 2 * count].reshape(count, 2).T
+        scratch[0, count] = left[2][a] if in_a else 0.0
+        scratch[1, count] = right[2][b] if in_b else 0.0
+        a, b, count = a + np.uint64(in_a), b + np.uint64(in_b), count + 1
+    pair = scratch[:, :count]
     return ordered_key(pair, 0, pair, 1, power)

@@ -8,42 +8,44 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import lowest_bit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.numerics.search.heaps import empty_heaps, precedes, replace_worst
-from tightfit.numerics.search.keys import COSINE, Points, Visit, pair_key, pair_keys
+from tightfit.numerics.search.heaps import Pairs, empty_heaps, empty_pairs, precedes, replace_worst
+from tightfit.numerics.search.keys import COSINE, Points, Visit, pair_key
 from tightfit.numerics.search.sketch import TILE, Sketch, Sketcher
 
 # Finding directions pays only from this many rows and columns.
 _MANY_ROWS, _MANY_COLUMNS = 2000, 96
+# Multiply-adds in one call of compiled code. Ctrl-C is answered between two.
+_CALL_WORK = 2**25
+# The pivots of `_near_kth` lie this far apart, so that sorted rows do not make them creep.
+_PIVOT_STRIDE, _MOST_PIVOTS = 97, 24
 
 
-class _Tile(NamedTuple):
-    """One tile's rows and heaps. A pair matters to a row unless its bound passes `limits`."""
+class _Side(NamedTuple):
+    """The queries or the rows of a search. A pair matters to one unless its bound passes `limits`.
+
+    All after `order` are in that order. Heaps with no columns collect nothing.
+    """
 
     values: Array
     factors: Array
     order: Array
+    sketches: Array
     floors: Array
     limits: Array
     keys: Array
     indices: Array
 
-
-class _Operand:
-    """The queries or the rows of one search. With k = 0 they collect nothing."""
-
-    def __init__(self, points: Points, sketch: Sketch, k: int) -> None:
-        self.points, self.sketch = points, sketch
-        self.keys, self.indices = empty_heaps(len(sketch.order), k)
-        self.limits = np.full(len(sketch.order), np.inf if k else -np.inf, np.float32)
-
-    def view(self, tile: slice) -> _Tile:
-        parts = self.sketch.order, self.sketch.floors, self.limits, self.keys, self.indices
-        return _Tile(*self.points, *(part[tile] for part in parts))
+    @classmethod
+    def of(cls, points: Points, sketch: Sketch, k: int) -> "_Side":
+        limits = np.full(len(sketch.order), np.inf if k else -np.inf, np.float32)
+        heaps = empty_heaps(len(limits), k)
+        return cls(*points, sketch.order, sketch.values, sketch.floors, limits, *heaps)
 
     def heaps(self) -> tuple[Array, Array]:
-        places = np.argsort(self.sketch.order)
+        places = np.argsort(self.order)
         return self.keys[places], self.indices[places]
 
 
@@ -52,54 +54,59 @@ class TileSearch:
 
     def __init__(self, rows: Points, power: float) -> None:
         self._rows, self._power = rows, power
-        self._kept: tuple[Sketcher, Sketch] | None = None
+        self._kept: tuple[Sketcher, Sketch, _Side] | None = None
 
     def nearest(self, queries: Points, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each query's heap of keys and indices."""
         if queries is self._rows:
             return self._nearest_among_rows(k, workers)
-        sketcher, sketch = self._sketched(k, workers)
-        asking = _Operand(queries, sketcher.sketch(queries, workers), k)
-        rows = _Operand(self._rows, sketch, 0)
+        sketcher, sketch, rows = self._sketched(k, workers)
+        own = sketcher.sketch(queries, workers)
+        asking = _Side.of(queries, own, k)
 
         def search(tile: slice) -> None:
-            centre = asking.sketch.values[tile].mean(axis=0, dtype=float)
-            for at in np.argsort(((sketch.centres - centre) ** 2).sum(axis=1)):
+            others = sketch.tiles
+            if len(others) > 1:
+                centre = own.values[tile].mean(axis=0, dtype=float)
+                others = others[np.argsort(((sketch.centres - centre) ** 2).sum(axis=1))]
+            for part in self._calls(tile, others):
                 workers.checkpoint()
-                self._compare(asking, tile, rows, sketch.tiles[at], sketcher.unit, False)
+                self._compare(asking, tile, rows, others[part], sketcher, empty_pairs(0))
 
-        share = max(32, -(-len(queries.values) // workers.count))
-        workers.map(search, asking.sketch.tiles if share > TILE else spans(len(asking.keys), share))
+        workers.map(search, _pieces(own, workers))
         return asking.heaps()
 
     def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
-        """Visit the pairs whose key may be at most their query's limit."""
-        sketcher, rows = self._sketched(1, workers)
-        asking = sketcher.sketch(queries, workers)
+        """Visit the pairs whose key is at most their query's limit."""
+        sketcher, sketch, rows = self._sketched(1, workers)
+        own = sketcher.sketch(queries, workers)
+        asking = _Side.of(queries, own, 1)
+        asking.keys[:, 0] = limits[own.order]
         with np.errstate(over="ignore"):
-            scaled = (limits[asking.order, None] * sketcher.unit**2).astype(np.float32)
+            asking.limits[:] = asking.keys[:, 0] * sketcher.unit**2
 
         def search(tile: slice) -> None:
-            for other in rows.tiles:
+            calls = self._calls(tile, sketch.tiles)
+            found = empty_pairs((tile.stop - tile.start) * TILE * (calls[0].stop + 1))
+            for part in calls:
                 workers.checkpoint()
-                products = asking.values[tile] @ rows.values[other].T
-                bounds = asking.floors[tile, None] + rows.floors[other] - 2 * products
-                i, j = np.divmod(np.flatnonzero(bounds <= scaled[tile]), bounds.shape[1])
-                i, j, keys = asking.order[tile][i], rows.order[other][j], np.empty(len(i))
-                pair_keys(queries, i, self._rows, j, self._power, keys)
-                visit(i, j, keys)
+                count = self._compare(asking, tile, rows, sketch.tiles[part], sketcher, found)
+                visit(*(column[:count] for column in found))
 
-        workers.map(search, asking.tiles)
+        workers.map(search, _pieces(own, workers))
 
     def _nearest_among_rows(self, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each pair of tiles is compared once: in a round, i with i XOR step, so none is shared."""
-        sketcher, sketch = self._sketched(k, workers)
-        rows, tiles = _Operand(self._rows, sketch, k), sketch.tiles
+        sketcher, sketch, passive = self._sketched(k, workers)
+        rows, tiles = _Side.of(self._rows, sketch, k), sketch.tiles
 
         def compare(pairs: list[tuple[int, int]]) -> None:
             for i, j in pairs:
                 workers.checkpoint()
-                self._compare(rows, tiles[i], rows, tiles[j], sketcher.unit, i == j)
+                other = passive if i == j else rows
+                self._compare(
+                    rows, slice(*tiles[i]), other, tiles[j : j + 1], sketcher, empty_pairs(0)
+                )
 
         for step in range(len(tiles)):
             pairs = [(i, i ^ step) for i in range(len(tiles)) if i <= i ^ step]
@@ -107,57 +114,121 @@ class TileSearch:
             workers.map(compare, [pairs[part] for part in spans(len(pairs), size)])
         return rows.heaps()
 
-    def _compare(
-        self, left: _Operand, tile: slice, right: _Operand, other: slice, unit: float, same: bool
-    ) -> None:
-        products = left.sketch.values[tile] @ right.sketch.values[other].T
-        marks = np.zeros(TILE // 8, np.uint64)
-        tiles = left.view(tile), right.view(other)
-        _update(*tiles, products, self._power, unit * unit, same, marks, marks.view(np.uint8))
+    def _calls(self, tile: slice, others: Array) -> list[slice]:
+        width = max(self._rows.values.shape[1], 64)
+        return spans(len(others), _CALL_WORK // ((tile.stop - tile.start) * TILE * width))
 
-    def _sketched(self, k: int, workers: Workers) -> tuple[Sketcher, Sketch]:
+    def _compare(
+        self, left: _Side, tile: slice, right: _Side, others: Array, unit: Sketcher, found: Pairs
+    ) -> int:
+        products = np.empty((tile.stop - tile.start) * TILE, np.float32)
+        marks = np.empty(TILE // 8, np.uint64)
+        scratch, metric = (products, marks, marks.view(np.uint8)), (self._power, unit.unit**2)
+        return _compare(left, tile.start, tile.stop, right, others, *metric, found, *scratch)
+
+    def _sketched(self, k: int, workers: Workers) -> tuple[Sketcher, Sketch, _Side]:
         if self._kept is None:
             n_rows, width = self._rows.values.shape
             sketcher = Sketcher(self._rows, self._power)
             if self._power in (2, COSINE) and n_rows >= _MANY_ROWS and width >= _MANY_COLUMNS:
                 sketcher.learn_directions(self._rows, k)
-            self._kept = sketcher, sketcher.sketch(self._rows, workers)
+            sketch = sketcher.sketch(self._rows, workers)
+            self._kept = sketcher, sketch, _Side.of(self._rows, sketch, 0)
         return self._kept
 
 
+def _pieces(queries: Sketch, workers: Workers) -> list[slice]:
+    """The queries' own tiles, or smaller pieces if there are too few for the threads."""
+    share = max(32, -(-len(queries.order) // workers.count))
+    if share > TILE:
+        return [slice(*ends) for ends in queries.tiles.tolist()]
+    return spans(len(queries.order), share)
+
+
 @jit
-def _update(
-    left: _Tile,
-    right: _Tile,
-    products: Array,
+def _compare(  # noqa: C901
+    left: _Side,
+    top: int,
+    bottom: int,
+    right: _Side,
+    tiles: Array,
     power: float,
     scale: float,
-    same: bool,
+    found: Pairs,
+    room: Array,
     words: Array,
     marks: Array,
-) -> None:
-    """Offer each pair that may matter to both its rows. `words` reads `marks` eight at a time."""
-    A, a_factors, a_order, a_floors, a_limits, a_keys, a_indices = left
-    B, b_factors, b_order, b_floors, b_limits, b_keys, b_indices = right
-    k, two = a_keys.shape[1], np.float32(2)
-    for i in range(len(products)):
-        floor, limit, a = a_floors[i], a_limits[i], a_order[i]
-        count = i + 1 if same else products.shape[1]
+) -> int:
+    """Offer each pair that may matter to both its rows. `words` reads `marks` eight at a time.
+
+    Given room in `found`, it lists there the pairs that would enter a heap, and counts them.
+    """
+    A, a_factors, a_order, a_sketches, a_floors, a_limits, a_keys, a_indices = left
+    B, b_factors, b_order, b_sketches, _, _, b_keys, b_indices = right
+    k, two, total = a_keys.shape[1], np.float32(2), 0
+    listing, mutual = len(found[0]) > 0, b_keys.shape[1] > 0
+    for tile in range(len(tiles)):
+        first, last = tiles[tile, 0], tiles[tile, 1]
+        count, floors, limits = last - first, right.floors[first:last], right.limits[first:last]
+        products = room[: (bottom - top) * count].reshape(bottom - top, count)
+        np.dot(a_sketches[top:bottom], b_sketches[first:last].T, products)
+        words[(count - 1) // 8] = 0
+        for i in range(top, bottom):
+            row, floor, a = i - top, a_floors[i], a_order[i]
+            # An empty heap takes the likeliest rows first, so that few others need measuring.
+            done = cut = np.float32(np.nan)
+            if a_limits[i] == np.inf and 4 * k < count and not (listing or mutual):
+                cut = _near_kth(floor, floors, products, row, k)
+            while True:
+                limit = cut if cut == cut else a_limits[i]
+                for j in range(count):
+                    bound = floor + floors[j] - two * products[row, j]
+                    marks[j] = not (((bound > limit) & (bound > limits[j])) | (bound <= done))
+                for word in range((count + 7) // 8):
+                    bits = words[word]
+                    while bits:
+                        j = 8 * word + np.int64(lowest_bit(bits)) // 8
+                        bits &= bits - np.uint64(1)
+                        bound = floor + floors[j] - two * products[row, j]
+                        if (bound > a_limits[i]) & (bound > limits[j]):
+                            continue
+                        at, b = first + j, b_order[first + j]
+                        key = pair_key(A, a, a_factors[a], B, b, b_factors[b], power)
+                        enters = precedes(key, b, a_keys[i, 0], a_indices[i, 0])
+                        if enters and listing:
+                            found[0][total], found[1][total], found[2][total] = a, b, key
+                            total += 1
+                        elif enters:
+                            replace_worst(a_keys, a_indices, i, k, key, b)
+                            a_limits[i] = a_keys[i, 0] * scale
+                        if mutual and precedes(key, a, b_keys[at, 0], b_indices[at, 0]):
+                            replace_worst(b_keys, b_indices, at, k, key, a)
+                            limits[j] = b_keys[at, 0] * scale
+                if cut != cut:
+                    break
+                done, cut = cut, np.float32(np.nan)
+    return total
+
+
+@jit(internal=True, allocates=False)
+def _near_kth(floor: np.float32, floors: Array, products: Array, row: int, k: int) -> np.float32:
+    """A value that at least k of a query's bounds do not exceed, and few more."""
+    low, high, two = np.float32(-np.inf), np.float32(np.inf), np.float32(2)
+    count, at, pivots = len(floors), 0, 0
+    stride = _PIVOT_STRIDE % count
+    for _ in range(count):
+        at += stride if at + stride < count else stride - count
+        pivot = floor + floors[at] - two * products[row, at]
+        if not low < pivot < high:
+            continue
+        below = np.int32(0)
         for j in range(count):
-            bound = floor + b_floors[j] - two * products[i, j]
-            marks[j] = not ((bound > limit) & (bound > b_limits[j]))
-        for word in range((count + 7) // 8):
-            if words[word] == 0:
-                continue
-            for j in range(8 * word, min(8 * word + 8, count)):
-                bound = floor + b_floors[j] - two * products[i, j]
-                if (bound > a_limits[i]) & (bound > b_limits[j]):
-                    continue
-                b = b_order[j]
-                key = pair_key(A, a, a_factors[a], B, b, b_factors[b], power)
-                if precedes(key, b, a_keys[i, 0], a_indices[i, 0]):
-                    replace_worst(a_keys, a_indices, i, k, key, b)
-                    a_limits[i] = a_keys[i, 0] * scale
-                if b_keys.shape[1] and a != b and precedes(key, a, b_keys[j, 0], b_indices[j, 0]):
-                    replace_worst(b_keys, b_indices, j, k, key, a)
-                    b_limits[j] = b_keys[j, 0] * scale
+            below = np.int32(below + (floor + floors[j] - two * products[row, j] <= pivot))
+        low, high, pivots = (
+            (pivot if below < k else low),
+            (high if below < k else pivot),
+            pivots + 1,
+        )
+        if k <= below <= k + 1 + k // 4 or pivots == _MOST_PIVOTS:
+            break
+    return high

@@ -7,11 +7,11 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.numerics.search.heaps import empty_heaps, precedes, replace_worst
+from tightfit.numerics.search.heaps import Pairs, empty_heaps, empty_pairs, precedes, replace_worst
 from tightfit.numerics.search.keys import Points, Visit, ordered_key
 
 _LEAF = 24
-_PIECE, _MOST_PAIRS = 512, 2**21
+_PIECE, _MOST_PAIRS = 512, 2**15
 
 
 class _KDTree(NamedTuple):
@@ -53,7 +53,7 @@ class TreeSearch:
         def search(part: slice) -> None:
             picks = order[part]
             heaps = empty_heaps(len(picks), k)
-            self._walk(queries.values[picks], heaps, np.zeros(0, np.int64), 0)
+            self._walk(queries.values[picks], heaps, empty_pairs(0))
             keys[picks], indices[picks] = heaps
 
         workers.map(search, spans(len(keys), _PIECE))
@@ -62,31 +62,25 @@ class TreeSearch:
     def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
         """Visit the pairs whose key is at most their query's limit."""
 
-        def walk(picks: Array, room: int) -> tuple[Array, Array, Array]:
-            heaps, counts = empty_heaps(len(picks), 1), np.zeros(len(picks), np.int64)
-            heaps[0][:, 0] = limits[picks]
-            return counts, *self._walk(queries.values[picks], heaps, counts, room)
-
         def search(part: slice) -> None:
-            # One walk to count the pairs, and one to list them.
-            picks = np.arange(part.start, part.stop)
-            counts = walk(picks, 0)[0]
-            for some in spans(len(picks), _MOST_PAIRS // max(counts.max(), 1)):
-                visit(picks[some].repeat(counts[some]), *walk(picks[some], counts[some].sum())[1:])
+            first, found = part.start, empty_pairs(len(self._tree.order) + _MOST_PAIRS)
+            while first < part.stop:
+                workers.checkpoint()
+                heaps = empty_heaps(part.stop - first, 1)
+                heaps[0][:, 0] = limits[first : part.stop]
+                done, count = self._walk(queries.values[first : part.stop], heaps, found)
+                visit(first + found[0][:count], found[1][:count], found[2][:count])
+                first += done
 
         workers.map(search, spans(len(limits), _PIECE))
 
-    def _walk(
-        self, queries: Array, heaps: tuple[Array, Array], counts: Array, room: int
-    ) -> tuple[Array, Array]:
-        found = np.empty(room, np.int64), np.empty(room)
-        queries = queries.astype(np.float64, copy=False)
+    def _walk(self, queries: Array, heaps: tuple[Array, Array], found: Pairs) -> tuple[int, int]:
+        queries = queries.astype(np.float64)
         stack, corner = (np.empty(128, np.int64), np.empty(128)), np.empty((1, queries.shape[1]))
-        _walk(self._tree, queries, self._power, heaps, counts, found, stack, corner)
-        return found
+        return _walk(self._tree, queries, self._power, heaps, found, stack, corner)
 
 
-@jit
+@jit(allocates=False)
 def _build(tree: _KDTree, first_node: int, stop_node: int) -> None:
     values, order, starts, stops, low, high, first = tree
     for node in range(first_node, stop_node):
@@ -107,7 +101,7 @@ def _build(tree: _KDTree, first_node: int, stop_node: int) -> None:
             starts[2 * node + 2], stops[2 * node + 2] = middle, stop
 
 
-@jit
+@jit(internal=True, allocates=False)
 def _select(values: Array, order: Array, column: int, left: int, right: int, middle: int) -> None:
     """Hoare's selection by (value, index), which also sorts copies of a row into nodes by index."""
     state = 1
@@ -128,22 +122,26 @@ def _select(values: Array, order: Array, column: int, left: int, right: int, mid
         left, right = (i if j < middle else left), (j if middle < i else right)
 
 
-@jit
+@jit(allocates=False)
 def _walk(  # noqa: C901
     tree: _KDTree,
     queries: Array,
     power: float,
     heaps: tuple[Array, Array],
-    counts: Array,
-    found: tuple[Array, Array],
+    found: Pairs,
     stack: tuple[Array, Array],
     corner: Array,
-) -> None:
-    """Fill the heaps or, given `counts`, count and list the rows that would enter them."""
+) -> tuple[int, int]:
+    """Fill the heaps or, while `found` has room, list there the pairs that would enter them.
+
+    Gives the number of queries done, and of pairs listed.
+    """
     values, order, starts, stops, low, high, first = tree
-    (keys, indices), (found_rows, found_keys), (nodes, bounds) = heaps, found, stack
+    (keys, indices), (found_queries, found_rows, found_keys), (nodes, bounds) = heaps, found, stack
     total = 0
     for q in range(len(queries)):
+        if total and total + len(order) > len(found_rows):
+            return q, total
         nodes[0], bounds[0], top = 0, 0.0, 1
         while top:
             top -= 1
@@ -164,10 +162,9 @@ def _walk(  # noqa: C901
                 key = ordered_key(queries, q, values, i, power)
                 if not precedes(key, order[i], keys[q, 0], indices[q, 0]):
                     continue
-                if len(counts) == 0:
-                    replace_worst(keys, indices, q, keys.shape[1], key, order[i])
-                    continue
-                counts[q] += 1
-                if total < len(found_rows):
-                    found_rows[total], found_keys[total] = order[i], key
+                if len(found_rows):
+                    found_queries[total], found_rows[total], found_keys[total] = q, order[i], key
                     total += 1
+                else:
+                    replace_worst(keys, indices, q, keys.shape[1], key, order[i])
+    return len(queries), total

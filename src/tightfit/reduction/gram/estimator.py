@@ -1,6 +1,7 @@
 """Kernel PCA and classical MDS, which differ in where their inner products come from."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -18,11 +19,16 @@ from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choi
 from tightfit.core.progress import Progress
 from tightfit.core.sparse import canonical
 from tightfit.core.state import Shape
-from tightfit.core.threads import thread_pool
+from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact.problem import refutation, unmatched_rows
 from tightfit.numerics.eigen.problem import strongest_outside
-from tightfit.numerics.eigen.solver import fix_signs, is_few, leading_eigenpairs
+from tightfit.numerics.eigen.solver import (
+    fix_signs,
+    is_few,
+    leading_eigenpairs,
+    right_singular_vectors,
+)
 from tightfit.numerics.eigen.symmetric import DenseSymmetric
 from tightfit.numerics.kernels.formulas import NAMED_KERNELS, Kernel, LinearKernel, named_kernel
 from tightfit.numerics.kernels.gram import full_gram
@@ -49,6 +55,11 @@ class GramEmbedding(Reducer):
         "gram_means_": Shape("rows"),
     }
 
+    @property
+    def _is_linear(self) -> bool:
+        """Whether the inner products are those of the rows themselves."""
+        raise NotImplementedError
+
     def _gram(self, X: Matrix) -> CentredGram:
         raise NotImplementedError
 
@@ -59,9 +70,16 @@ class GramEmbedding(Reducer):
     def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
         raise NotImplementedError
 
+    def _pool(self, X: Matrix) -> AbstractContextManager[Workers]:
+        """For work on the matrix of all pairs of these rows."""
+        return thread_pool(self.n_jobs, float(X.shape[0]) * (X.size + 8 * X.shape[0]))
+
     def _find_axes(self, X: Matrix, k: int, progress: Progress) -> CentredGram:
-        gram = self._gram(X)
-        self.eigenvalues_, self.eigenvectors_ = principal_axes(gram, k, progress)
+        gram, (n, d) = self._gram(X), X.shape
+        # Linear products have no more dimensions than the rows, whose SVD is then far quicker.
+        thin = self._is_linear and k <= d < n / 2 and (d < 64 or not is_few(k, n))
+        root = dense(X) - X.mean(axis=0, dtype=np.float64) if thin else None
+        self.eigenvalues_, self.eigenvectors_ = principal_axes(gram, k, progress, root)
         self.gram_means_ = gram.means
         return gram
 
@@ -73,7 +91,8 @@ class GramEmbedding(Reducer):
         return self._finite_blocks(X, lambda rows: problem.place(products(rows), *axes))
 
     def _finite_blocks(self, X: Matrix, function: Callable[[Matrix], Array]) -> Array:
-        found = self._by_blocks(X, function, max(256, 2**20 // len(self.gram_means_)))
+        n, width = len(self.gram_means_), X.size / X.shape[0] + len(self.eigenvalues_)
+        found = self._by_blocks(X, function, max(256, 2**20 // n), n * width)
         if not np.isfinite(found).all():
             raise ValueError("The kernel or the squared distance overflows on these rows.")
         return found
@@ -84,9 +103,18 @@ class GramEmbedding(Reducer):
         return self._check(self._gram(X if self._precomputed else self.X_fit_), tol)
 
 
-def principal_axes(gram: CentredGram, k: int, progress: Progress) -> tuple[Array, Array]:
-    """The k leading eigenpairs, with fixed signs. Eigenvalues lost in rounding become zero."""
-    values, V = leading_eigenpairs(gram.matrix, k, progress)
+def principal_axes(
+    gram: CentredGram, k: int, progress: Progress, root: Array | None = None
+) -> tuple[Array, Array]:
+    """The k leading eigenpairs, with fixed signs. Eigenvalues lost in rounding become zero.
+
+    `root` is a Z with B = ZZᵀ, but for the rounding of its mean, and with at least k columns.
+    """
+    if root is None:
+        values, V = leading_eigenpairs(gram.matrix, k, progress)
+    else:
+        singular, V = right_singular_vectors((root - root.mean(axis=0)).T)
+        values, V = singular[:k] ** 2, V[:, :k]
     return np.where(np.abs(values) <= gram.matrix.error / 4, 0.0, values), fix_signs(V)
 
 
@@ -162,6 +190,8 @@ class KernelPCA(GramEmbedding):
 
     def _fit(self, X: Matrix, progress: Progress) -> Certificate:
         n, k = X.shape[0], min(self.n_components or X.shape[0], X.shape[0])
+        if self.n_components is None and self._is_linear:
+            k = min(k, X.shape[1])
         if self.fit_inverse_transform and self._precomputed:
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
         require_memory(
@@ -205,9 +235,14 @@ class KernelPCA(GramEmbedding):
             return kernel, {**options, "degree": degree}
         return named_kernel(kernel, degree=int(degree), **options), {}
 
+    @property
+    def _is_linear(self) -> bool:
+        kernel = self._as_fitted("kernel")
+        return isinstance(kernel, LinearKernel) or (isinstance(kernel, str) and kernel == "linear")
+
     def _shift(self) -> Callable[[Matrix], Matrix]:
         """A centred linear kernel ignores an offset, which would cost it digits."""
-        if isinstance(self._kernel()[0], LinearKernel) and not sparse.issparse(self.X_fit_):
+        if self._is_linear and not sparse.issparse(self.X_fit_):
             mean = self.X_fit_.mean(axis=0, dtype=np.float64)
             return lambda X: X - mean
         return canonical
@@ -217,7 +252,7 @@ class KernelPCA(GramEmbedding):
         if not isinstance(kernel := self._kernel()[0], Kernel):
             return problem.symmetrised(self._pairwise(X, X), "kernel matrix"), 4 * EPS
         features = kernel._embed(X)
-        with thread_pool(self.n_jobs) as workers, np.errstate(over="ignore", invalid="ignore"):
+        with self._pool(X) as workers, np.errstate(over="ignore", invalid="ignore"):
             return full_gram(features, workers), features.rounding
 
     def _against(self, basis: Matrix, shift: Any) -> Callable[[Matrix], Array]:
@@ -239,7 +274,9 @@ class KernelPCA(GramEmbedding):
         return K
 
     def _gram(self, X: Matrix) -> CentredGram:
-        return CentredGram.of_kernel(*self._square(self._shift()(X)))
+        K, rounding = self._square(self._shift()(X))
+        with self._pool(X) as workers:
+            return CentredGram.of_kernel(K, rounding, workers)
 
     def _products(self) -> Callable[[Matrix], Array]:
         return self._against(self.X_fit_, self._shift())
@@ -252,7 +289,7 @@ class KernelPCA(GramEmbedding):
     def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
         subject = "the leading eigenvectors of the centred kernel matrix"
         found = gram.certify(self.eigenvalues_, self.eigenvectors_, self.gram_means_, tol, subject)
-        if isinstance(self._kernel()[0], LinearKernel):
+        if self._is_linear:
             found = problem.unless_lost_to_units(found, self.X_fit_, self.eigenvalues_)
         return found._with(not_covered=["inverse_transform"] * hasattr(self, "dual_coef_"))
 
@@ -312,7 +349,7 @@ class ClassicalMDS(GramEmbedding):
         return self._distances(self.X_fit_)
 
     @property
-    def _euclidean(self) -> bool:
+    def _is_linear(self) -> bool:
         metric, options = map(self._as_fitted, self._prediction_parameters)
         return metric in ("euclidean", "l2") and not options
 
@@ -337,7 +374,7 @@ class ClassicalMDS(GramEmbedding):
 
     def _products(self) -> Callable[[Array], Array]:
         """−D²/2, or what is the same after centring."""
-        if not self._euclidean:
+        if not self._is_linear:
             return lambda X: problem.inner_products(self._distances(X))
         mean = self.X_fit_.mean(axis=0, dtype=np.float64)
         centred = self.X_fit_ - mean
@@ -363,9 +400,10 @@ class ClassicalMDS(GramEmbedding):
         return D
 
     def _gram(self, X: Array) -> CentredGram:
-        if self._euclidean:
+        if self._is_linear:
             with np.errstate(over="ignore", invalid="ignore"):
-                return CentredGram.of_kernel(self._products()(X))
+                centred = X - X.mean(axis=0, dtype=np.float64)
+                return CentredGram.of_kernel(centred @ centred.T)
         D = problem.symmetrised(self._distances(X), "distance matrix")
         if np.abs(D.diagonal()).max() > _DISTANCE_ROUNDING * D.max():
             i = np.abs(D.diagonal()).argmax()
@@ -385,7 +423,7 @@ class ClassicalMDS(GramEmbedding):
         stored = Residual(relative_misfit(self.embedding_ - places, abs(places).max(axis=0)))
         found = gram.certify(values, V, self.gram_means_, tol, subject, {"embedding": stored})
         found = found._with(negative_eigenvalue=0.0)
-        if self._euclidean:
+        if self._is_linear:
             return problem.unless_lost_to_units(found, self.X_fit_, values)
         lowest = -strongest_outside(DenseSymmetric(-gram.matrix.A), V[:, :0])
         if lowest < -max(_DISTANCE_ROUNDING * values[0], gram.matrix.error):

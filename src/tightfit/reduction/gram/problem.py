@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.threads import spans
+from tightfit.core.compile import jit
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.definiteness import asymmetry
 from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, frobenius
-from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.row_blocks import RowBlocks, dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.proof.rounding import EPS
@@ -33,23 +34,34 @@ class CentredGram:
     means: Array
 
     @classmethod
-    def of_kernel(cls, K: Array, rounding: float = EPS) -> "CentredGram":
+    def of_kernel(
+        cls, K: Array, rounding: float = EPS, workers: Workers | None = None
+    ) -> "CentredGram":
         """From a symmetric float64 K with this relative error. K is overwritten."""
-        size = frobenius(K)
+        K = np.ascontiguousarray(K)
+        blocks, pieces = RowBlocks(K, workers or Workers()), spans(len(K), 2**18 // len(K))
+
+        def measure(half: Array | None) -> tuple[Array, float]:
+            """The means and the norm, once halfᵢ + halfⱼ is taken away, while rows are in cache."""
+
+            def piece(rows: slice) -> tuple[Array, float]:
+                if half is not None:
+                    _subtract_outer_sum(K[rows], half[rows], half)
+                return K[rows].mean(axis=1), frobenius(K[rows])
+
+            means, norms = zip(*blocks.map(piece, pieces), strict=True)
+            return np.concatenate(means), frobenius(np.array(norms))
+
+        means, size = measure(None)
         if not (size == 0 or 1e-280 < size < 1e280):
             raise ValueError(
                 "The inner products or squared distances are beyond the range of float64. "
                 "Rescale the data."
             )
-        means = np.zeros(len(K))
         # The second pass removes what rounding left of the means in the first.
-        for _ in range(2):
-            step = K.mean(axis=1)
-            half = step - step.mean() / 2
-            for rows in spans(len(K), 2**16 // len(K)):
-                K[rows] -= half[rows, None] + half
-            means += step
-        return cls(DenseSymmetric(K, rounding * size), means)
+        left = measure(means - means.mean() / 2)[0]
+        centred_size = measure(left - left.mean() / 2)[1]
+        return cls(DenseSymmetric(K, rounding * size, centred_size), means + left)
 
     def certify(
         self,
@@ -66,6 +78,14 @@ class CentredGram:
         shift = np.float64(frobenius(means - self.means))
         parts = {"centring": Residual(relative_misfit(shift, scale)), **(parts or {})}
         return certify_eigenpairs(self.matrix, values, V, tol, subject=subject, parts=parts)
+
+
+@jit(allocates=False)
+def _subtract_outer_sum(block: Array, own: Array, others: Array) -> None:
+    for i in range(len(own)):
+        value = own[i]
+        for j in range(len(others)):
+            block[i, j] -= value + others[j]
 
 
 def unless_lost_to_units(found: Certificate, rows: Matrix, values: Array) -> Certificate:
@@ -119,4 +139,4 @@ def place(K: Array, means: Array, values: Array, V: Array) -> Array:
     """Where points lie whose inner products with the training points are the rows of K."""
     centred = K - means
     centred -= centred.mean(axis=1, keepdims=True)
-    return np.asarray(centred @ (V / np.sqrt(np.where(values > 0, values, np.inf))))
+    return np.asarray(centred @ V / np.sqrt(np.where(values > 0, values, np.inf)))

@@ -1,14 +1,17 @@
 """Principal component analysis."""
 
 import math
-from dataclasses import KW_ONLY, astuple, dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.blas import blas_threads
+from tightfit.core.compile import jit
 from tightfit.core.data import check_rows, read_training_data
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, choice, integer, number, refuse
 from tightfit.core.progress import Progress
@@ -16,9 +19,10 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen.symmetric import usual_error
-from tightfit.numerics.moments import Moments
-from tightfit.numerics.row_blocks import centred_product, dense
+from tightfit.numerics.moments import Moments, read_only_floats
+from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
+from tightfit.numerics.sparse_columns import sparse_scores, without_offsets
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import SeenRows, describe
 from tightfit.reduction.base import Reducer
@@ -26,6 +30,7 @@ from tightfit.reduction.pca import problem, solver
 from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot, certify_components
 
 _PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
+_WORTH_THREADS = 200**2
 
 
 @dataclass(eq=False, repr=False)
@@ -123,7 +128,7 @@ class PCA(Reducer):
             outside = np.square(centred - scores @ V).sum(axis=1) / across if k < d else 0.0
             return np.asarray((scores**2 / along).sum(axis=1) + outside)
 
-        distances = self._by_blocks(X, squared_distances, max(2**19 // d, 64))
+        distances = self._by_blocks(X, squared_distances, max(2**19 // d, 64), 2.0 * V.size)
         volume = np.log(along).sum() + ((d - k) * math.log(across) if k < d else 0.0)
         return np.asarray(-(distances + volume + d * math.log(2 * math.pi)) / 2)
 
@@ -148,10 +153,22 @@ class PCA(Reducer):
         return across
 
     def _transform(self, X: Matrix) -> Array:
-        axes = np.ascontiguousarray(self.components_.T / self._output_units(np.inf))
-        return self._by_blocks(
-            X, lambda block: centred_product(block, self.mean_, axes).astype(X.dtype, copy=False)
-        )
+        scores = self._scores(X)
+        return scores / self._output_units(np.inf) if self._as_fitted("whiten") else scores
+
+    def _scores(self, X: Matrix) -> Array:
+        V, d = self.components_, X.shape[1]
+        if sparse.issparse(X):
+            X, left = without_offsets(X, self.mean_, self._columns[2])
+            return sparse_scores(X, V) - V @ left
+        mean = np.array(self.mean_, np.float64)
+
+        def scores(block: Array) -> Array:
+            centred = np.empty(block.shape)
+            _subtract(read_only_floats(block), mean, centred)
+            return np.asarray(centred @ V.T)
+
+        return self._by_blocks(X, scores, max(2**16 // d, 512), float(V.size))
 
     def _output_units(self, lost: float) -> Array:
         """What whitening divides by; `lost` where a variance is mere rounding."""
@@ -165,14 +182,18 @@ class PCA(Reducer):
 
     def _fit(self, X: Matrix, progress: Progress) -> Certificate:
         wanted = self._wanted(*X.shape)
-        with thread_pool(self.n_jobs) as workers:
+        with thread_pool(self.n_jobs, float(X.size) * min(X.shape)) as workers:
             for cov, summary in solver.covariances(X, wanted, workers):
-                with blas_threads(1 if summary is None else workers.count):
-                    found = solver.solve(cov, wanted, progress)
+                quick = summary is None and sparse.issparse(X)
+                with _blas_for(cov, summary, workers):
+                    found = solver.solve(cov, wanted, progress, quick=quick)
                 if solver.resolves(cov, found.variances) and solver.resolves_rest(cov, found):
                     break
-            with blas_threads(1 if summary is None else workers.count):
-                return self._adopt(cov, summary, found)
+            with _blas_for(cov, summary, workers):
+                certificate = self._adopt(cov, summary, found)
+                if quick and certificate.status in ("refuted", "undecided"):
+                    certificate = self._adopt(cov, summary, solver.solve(cov, wanted, progress))
+        return certificate
 
     def _fit_rows(self, rows: RowSource) -> None:
         """In one pass, by QR: a covariance that proved too coarse would cost a second."""
@@ -201,7 +222,7 @@ class PCA(Reducer):
         return int(value)
 
     def _adopt(self, cov: Covariance, summary: Any, found: Components) -> Certificate:
-        self.mean_, self.components_ = found.mean.copy(), np.ascontiguousarray(found.axes.T)
+        self.mean_, self.components_ = cov.widened(found.mean.copy()), cov.widened(found.axes.T)
         self.explained_variance_, self.explained_variance_ratio_ = found.variances, found.shares
         self.singular_values_, self.noise_variance_ = found.singular_values, found.noise_variance
         self.n_components_, self.n_samples_ = len(found.variances), cov.n_rows
@@ -211,7 +232,7 @@ class PCA(Reducer):
             self.solver_, self._scatter = "svd", summary.factor
         elif summary is not None:
             self.solver_, self._scatter = "covariance", summary.covariance
-        self._columns = np.array(astuple(cov.columns)[1:], np.float64)
+        self._columns = cov.widened(np.array([*vars(cov.columns).values()][1:], np.float64))
         return certify_components(cov, self._claimed(), None)
 
     def _summary(self) -> Moments | ScatterRoot:
@@ -234,8 +255,9 @@ class PCA(Reducer):
         return f"the variance along {len(self.components_):,} orthonormal directions"
 
     def _verify(self, X: Matrix, tol: float | None) -> Certificate:
+        needed = np.flatnonzero(self.components_.any(axis=0) | (self.mean_ != 0))
         with thread_pool(self.n_jobs) as workers:
-            for cov, _ in solver.covariances(X, len(self.components_), workers):
+            for cov, _ in solver.covariances(X, len(self.components_), workers, needed):
                 if solver.resolves(cov, self.explained_variance_, tol):
                     break
             return certify_components(cov, self._claimed(), tol)
@@ -255,6 +277,19 @@ class PCA(Reducer):
         if self._scatter is not None:
             d = self.n_features_in_
             self._require_array("_scatter", (d if self.solver_ == "covariance" else None, d))
+
+
+def _blas_for(cov: Covariance, summary: Any, workers: Workers) -> AbstractContextManager[None]:
+    """Threads for factorising a large summary. Products with the rows have the workers'."""
+    large = summary is not None and cov.matrix.order * cov.rank > _WORTH_THREADS
+    return blas_threads(workers.count) if large else nullcontext()
+
+
+@jit(allocates=False)
+def _subtract(X: Array, mean: Array, out: Array) -> None:
+    for i in range(len(X)):
+        for c in range(len(mean)):
+            out[i, c] = X[i, c] - mean[c]
 
 
 def _root_of(part: Any) -> ScatterRoot:

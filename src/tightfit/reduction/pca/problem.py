@@ -8,7 +8,7 @@ meet can be fitted and certified from either. `CentredRows` multiplies by the ro
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,14 +19,17 @@ from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, Symmetric, usual_error
 from tightfit.numerics.moments import Moments, block_moments, row_pieces
-from tightfit.numerics.row_blocks import RowBlocks, dense
+from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each
+from tightfit.numerics.sparse_columns import without_offsets
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
-from tightfit.proof.rounding import EPS, PAIRWISE_ERROR
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, sum_error
 
 # The largest Gram matrix that is formed only to prove a result, and the most work spent on it.
 _LARGEST_GRAM = 6000
 _MOST_WORK = 5e11
+# Before that, so many columns of a sparse matrix are tried in its place.
+_HEAVY_COLUMNS = (128, 384, 1024)
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,14 @@ def _shortened(F: Array) -> Array:
 
 @dataclass(frozen=True)
 class Covariance:
-    """The columns' moments, and the covariance matrix, divided by n − 1."""
+    """The columns' moments, and the covariance matrix, divided by n − 1.
+
+    Both may leave out columns that hold only zeros. `kept` then marks the others.
+    """
 
     columns: Moments
     matrix: Symmetric
+    kept: Array | None = None
 
     @classmethod
     def of(cls, summary: Moments | ScatterRoot) -> "Covariance":
@@ -93,12 +100,20 @@ class Covariance:
     @property
     def rank(self) -> int:
         """The most components that can be asked for."""
-        return min(self.n_rows, self.matrix.order)
+        return min(self.n_rows, self.matrix.order if self.kept is None else len(self.kept))
 
     @property
     def total(self) -> float:
         """The trace: the variance of all columns together."""
         return _total(self.columns)
+
+    def widened(self, values: Array) -> Array:
+        """`values` for each column along their last axis, with zeros for those left out."""
+        if self.kept is None:
+            return np.ascontiguousarray(values)
+        whole = np.zeros((*values.shape[:-1], len(self.kept)))
+        whole[..., np.flatnonzero(self.kept)] = values
+        return whole
 
 
 def _total(columns: Moments) -> float:
@@ -108,9 +123,14 @@ def _total(columns: Moments) -> float:
 def row_moments(X: Matrix, workers: Workers, *, full: bool) -> Moments:
     """The moments of all rows of X."""
     return RowBlocks(X, workers).sum(
-        lambda rows: block_moments(X[rows], np.ones(rows.stop - rows.start), full=full),
+        lambda rows: block_moments(_block(X, rows), np.ones(rows.stop - rows.start), full=full),
         pieces=row_pieces(X, X.shape[0], full=full),
     )
+
+
+def _block(X: Matrix, rows: slice) -> Matrix:
+    """Slicing would copy a sparse matrix."""
+    return X if rows.stop - rows.start == X.shape[0] else X[rows]
 
 
 class CentredRows(Symmetric):
@@ -122,43 +142,48 @@ class CentredRows(Symmetric):
     def __init__(self, X: Matrix, columns: Moments, workers: Workers) -> None:
         columns.require_in_range()
         n, self.order = X.shape
-        self._freedom, self.size = max(n - 1, 1), _total(columns)
+        self.freedom, self.size = max(n - 1, 1), _total(columns)
         self.error = 2 * usual_error(max(X.shape)) * self.size
         # Z = (X − near) − 1·restᵀ. Offsets cancel first, and sparse columns stay sparse.
         self._near, self._rest = columns.mean, columns.remainder
         work = float(n) * self.order * min(X.shape)
         if sparse.issparse(X):
-            counts = np.bincount(X.indices, minlength=self.order)
-            near = columns.mean * (counts > n / 2)
-            self._rest = (columns.mean - near) + columns.remainder
-            X = X - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(near[None])
-            work = 50 * float(np.sum((counts if n < self.order else np.diff(X.indptr)) ** 2.0))
+            X, left = without_offsets(X.astype(float, copy=False), columns.mean, columns.variance)
+            self._rest = left + columns.remainder
+            counts = np.bincount(X.indices) if n < self.order else np.diff(X.indptr)
+            work = 50 * float(np.sum(counts**2.0))
         self.X, self._blocks = X, RowBlocks(X, workers)
         self.provable = min(X.shape) <= _LARGEST_GRAM and work <= _MOST_WORK
+        parts = [_block(X, rows) for rows in self._blocks.spans] if sparse.issparse(X) else []
+        self._sparse = {rows.start: (A, A.T) for rows, A in zip(self._blocks.spans, parts)}  # noqa: B905
 
-    def _part(self, rows: slice, columns: slice = slice(None)) -> Matrix:
-        block = self.X[rows, columns]
-        return block if sparse.issparse(block) else block - self._near[columns]
+    def _part(self, rows: slice) -> tuple[Matrix, Matrix]:
+        """A block of X − near, and its transpose."""
+        if self._sparse:
+            return self._sparse[rows.start]
+        block = self.X[rows] - self._near
+        return block, block.T
 
     def times(self, V: Array) -> Array:
         V, shift = np.ascontiguousarray(V), self._rest @ V
 
-        def product(rows: slice) -> Array:
-            block = self._part(rows)
-            scores = (block @ V - shift) / self._freedom
-            return np.asarray(np.vstack([block.T @ scores, scores.sum(axis=0)]))
+        def product(rows: slice) -> tuple[Array, Array]:
+            block, transposed = self._part(rows)
+            scores = (block @ V - shift) / self.freedom
+            return transposed @ scores, scores.sum(axis=0)
 
-        total = self._blocks.sum(product)
-        return np.asarray(total[:-1] - np.outer(self._rest, total[-1]))
+        total, sums = self._blocks.sum(product, merge_each(np.add, np.add))
+        return np.asarray(total - self._rest[:, None] * sums)
 
     def scores(self, V: Array) -> Array:
         """ZV."""
-        return np.asarray(self._blocks.stack(lambda rows: self._part(rows) @ V) - self._rest @ V)
+        V = np.ascontiguousarray(V)
+        return np.asarray(self._blocks.stack(lambda rows: self._part(rows)[0] @ V) - self._rest @ V)
 
     def loadings(self, U: Array) -> Array:
         """ZᵀU."""
-        total = self._blocks.sum(lambda rows: self._part(rows).T @ U[rows])
-        return np.asarray(total - np.outer(self._rest, U.sum(axis=0)))
+        total = self._blocks.sum(lambda rows: self._part(rows)[1] @ U[rows])
+        return np.asarray(total - self._rest[:, None] * U.sum(axis=0))
 
     @property
     def wide(self) -> bool:
@@ -167,28 +192,75 @@ class CentredRows(Symmetric):
     @cached_property
     def gram(self) -> DenseSymmetric:
         """The smaller of ZᵀZ and ZZᵀ, over n − 1. Their eigenvalues above zero are the same."""
-        n, everything = self.X.shape[0], slice(None)
-        step = max(self.X.shape) if sparse.issparse(self.X) else 2048
+        X, rest = self.X, self._rest
 
         def square(part: slice) -> Array:
-            block = self._part(everything, part).T if self.wide else self._part(part)
-            return dense(block.T @ block)
+            block = (X[:, part] - self._near[part]).T if self.wide else X[part] - self._near
+            return np.asarray(block.T @ block)
 
-        G = self._blocks.sum(square, pieces=spans(max(self.X.shape), step))
-        if self.wide:
-            G -= G.mean(axis=0)
-            G -= G.mean(axis=1)[:, None]
+        if sparse.issparse(X):
+            G = dense(X @ X.T if self.wide else X.T @ X)
         else:
-            G -= np.outer(n * self._rest, self._rest)
-        return DenseSymmetric(G / self._freedom)
+            G = self._blocks.sum(square, pieces=spans(max(X.shape), 2048))
+        if self.wide:
+            along = self.scores(rest[:, None])[:, 0] + rest @ rest / 2
+            G -= along
+            G -= along[:, None]
+        else:
+            G -= np.outer(X.shape[0] * rest, rest)
+        G /= self.freedom
+        return DenseSymmetric(G)
 
     def quick_ceiling(self, lows: Array) -> float:
         """No eigenvalue is negative, and all add up to the trace."""
         return float(self.size - lows.clip(min=0).sum() + self.error)
 
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
+        for count in _HEAVY_COLUMNS if self._sparse else ():
+            if 4 * V.shape[1] < count < min(self.X.shape) / 3 and self._is_ceiling(V, level, count):
+                return level + self.error / 8
         hint = np.linalg.qr(self.scores(V))[0] if self.wide else V
         return self.gram.prove_ceiling(hint, level, room) + self.error / 8
+
+    def _is_ceiling(self, V: Array, level: float, count: int) -> bool:
+        """Whether `count` heavy columns F of Z, and a bound on the rest R, prove the ceiling.
+
+        With ℓ = (n − 1)·level, let E = RRᵀ/ℓ have a norm of at most δ < 1. Then ZZᵀ has as many
+        eigenvalues from ℓ up as Fᵀ(I − E)⁻¹F has, and (I − E)⁻¹ ⪯ I + E + E²/(1 − δ).
+        """
+        X, (n, d), scale = self.X, self.X.shape, level * self.freedom
+        heavy = np.zeros(d, bool)
+        heavy[np.argpartition(np.bincount(X.indices, X.data**2, d), -count)[-count:]] = True
+        R, rest = X[:, ~heavy], self._rest[~heavy]
+        # `rest` is either zero or the mean, and taking that away lengthens no vector.
+        slack = 16 * usual_error(max(n, d)) * (1 + self.size / level) if level > 0 else math.inf
+        δ = _squared_norm_bound(R) / scale + slack
+        if not δ < 0.9:
+            return False
+        F = X[:, heavy].toarray(order="C") - self._rest[heavy]
+        M = F.T @ F
+        # EF, in strips that stay in the cache. Fᵀ1 and Rᵀ1 are zero where `rest` is not.
+        T = np.empty_like(F)
+        for strip in spans(count, 32):
+            loadings = R.T @ np.ascontiguousarray(F[:, strip])
+            T[:, strip] = R @ loadings - rest @ loadings
+        T /= scale
+        coupling = F.T @ T
+        M += (coupling + coupling.T) / 2 + T.T @ T / (1 - δ)
+        values = np.linalg.eigvalsh(M / scale)
+        return bool(
+            values[-1 - self.count_above(V, level)] + slack * (1 + values[-1]) / (1 - δ) < 1
+        )
+
+
+def _squared_norm_bound(A: Matrix) -> float:
+    """‖A‖₂² is at most the largest (|A||A|ᵀu)ᵢ/uᵢ, for any u > 0 (Collatz and Wielandt)."""
+    A, u = abs(A), np.ones(A.shape[0])
+    for _ in range(8):
+        image = A @ (A.T @ u)
+        bound = float((image / u).max())
+        u = image / (image.max() or 1.0) + 1e-9
+    return bound * (1 + float(sum_error(sum(A.shape))))
 
 
 @dataclass(frozen=True)
@@ -219,6 +291,10 @@ class Components:
 def certify_components(cov: Covariance, claimed: Components, tol: float | None) -> Certificate:
     """Whether these are the principal components of the rows that `cov` describes."""
     tol, columns, variances = tol or RESIDUAL_TOL, cov.columns, claimed.variances
+    if cov.kept is not None:
+        if claimed.mean[~cov.kept].any() or claimed.axes[~cov.kept].any():
+            raise ValueError("The components use columns that the covariance leaves out.")
+        claimed = replace(claimed, mean=claimed.mean[cov.kept], axes=claimed.axes[cov.kept])
     with np.errstate(all="ignore"):
         scales = np.maximum(variances, cov.matrix.noise(variances, tol) / tol)
         left = cov.total - variances.sum()

@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 
 from tightfit.core.memory import machine_memory, require_memory
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.eigen.solver import block_eigenpairs, fix_signs, leading_eigenpairs
-from tightfit.numerics.eigen.symmetric import RootSymmetric
+from tightfit.numerics.eigen.solver import (
+    block_eigenpairs,
+    fix_signs,
+    lanczos_eigenpairs,
+    leading_eigenpairs,
+    right_singular_vectors,
+)
+from tightfit.numerics.eigen.symmetric import RootSymmetric, Symmetric
+from tightfit.numerics.sparse_columns import used_columns
 from tightfit.proof.residual import RESIDUAL_TOL
 from tightfit.reduction.pca import problem
 from tightfit.reduction.pca.problem import CentredRows, Components, Covariance
@@ -24,8 +31,13 @@ _WIDEST_COVARIANCE = 2000
 _MOST_SPARSE_WORK = 2e9
 
 
-def covariances(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[Covariance, Any]]:
-    """With their summaries: the quickest form, then a root, for variances that it cannot see."""
+def covariances(
+    X: Matrix, wanted: Wanted, workers: Workers, needed_columns: Array | None = None
+) -> Iterator[tuple[Covariance, Any]]:
+    """With their summaries: the quickest form, then a root, for variances that it cannot see.
+
+    Empty columns may be left out, unless they are among the `needed_columns`.
+    """
     n, d = X.shape
     few = isinstance(wanted, int) and 10 * (wanted + 6) < min(n, d)
     costly = d > min(n, _WIDEST_COVARIANCE) or (
@@ -33,8 +45,9 @@ def covariances(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[C
     )
     needed = 64.0 * min(n, d) * d
     if few and costly:
-        columns = problem.row_moments(X, workers, full=False)
-        yield Covariance(columns, CentredRows(X, columns, workers)), None
+        rows, kept = narrowed(X, wanted, needed_columns)
+        columns = problem.row_moments(rows, workers, full=False)
+        yield Covariance(columns, CentredRows(rows, columns, workers), kept), None
         if needed > machine_memory() / 4 or float(n) * d * min(n, d) > 1e12:
             return
     else:
@@ -46,6 +59,17 @@ def covariances(X: Matrix, wanted: Wanted, workers: Workers) -> Iterator[tuple[C
             yield Covariance.of(summary), summary
     root = problem.scatter_root(X, workers)
     yield Covariance.of(root), root
+
+
+def narrowed(X: Matrix, k: Any, needed_columns: Array | None) -> tuple[Matrix, Array | None]:
+    """X without its empty columns, and the mask of the others; or X and None."""
+    if sparse.issparse(X):
+        used, rows = used_columns(X, needed_columns)
+        if 2 * (k + 6) < len(used) < X.shape[1]:
+            kept = np.zeros(X.shape[1], bool)
+            kept[used] = True
+            return rows, kept
+    return X, None
 
 
 def resolves(cov: Covariance, variances: Array, tol: float | None = None) -> bool:
@@ -63,10 +87,12 @@ def resolves_rest(cov: Covariance, found: Components) -> bool:
     return found.noise_variance * (cov.rank - k) * RESIDUAL_TOL >= cov.matrix.error
 
 
-def solve(cov: Covariance, wanted: Wanted, progress: Progress) -> Components:
-    """The components that are wanted."""
+def solve(
+    cov: Covariance, wanted: Wanted, progress: Progress, *, quick: bool = False
+) -> Components:
+    """The components that are wanted. The `quick` way may miss copies of a repeated variance."""
     k = wanted if isinstance(wanted, int) else cov.rank
-    variances, axes = _eigenpairs(cov, k, progress)
+    variances, axes = _eigenpairs(cov, k, progress, quick)
     variances = variances.clip(min=0)
     if wanted == "mle":
         k = _minka_rank(variances, cov.n_rows)
@@ -78,18 +104,34 @@ def solve(cov: Covariance, wanted: Wanted, progress: Progress) -> Components:
     return Components.of(cov, variances[:k], fix_signs(axes[:, :k]), float(left))
 
 
-def _eigenpairs(cov: Covariance, k: int, progress: Progress) -> tuple[Array, Array]:
+def _eigenpairs(cov: Covariance, k: int, progress: Progress, quick: bool) -> tuple[Array, Array]:
     """At least k."""
     matrix = cov.matrix
     if isinstance(matrix, RootSymmetric):
-        axes, singular, _ = linalg.svd(matrix.F.T, full_matrices=False, check_finite=False)
+        singular, axes = right_singular_vectors(matrix.F)
         return singular[: cov.rank] ** 2, axes
+    if isinstance(matrix, CentredRows) and quick and k and matrix.size:
+        if not matrix.wide:
+            return lanczos_eigenpairs(matrix, k, progress=progress)
+        U = lanczos_eigenpairs(_RowProducts(matrix), k, progress=progress)[1]
+        singular, axes = right_singular_vectors(matrix.loadings(U).T)
+        return singular**2 / matrix.freedom, axes
     if isinstance(matrix, CentredRows) and matrix.provable and k and matrix.size:
         # The proof will need the Gram matrix, and iterating on that is cheaper than on the rows.
         start = leading_eigenpairs(matrix.gram, k, progress)[1]
         start = matrix.loadings(start) if matrix.wide else start
         return block_eigenpairs(matrix, k, start, progress=progress)[:2]
     return leading_eigenpairs(matrix, k, progress)
+
+
+class _RowProducts(Symmetric):
+    """ZZᵀ/(n − 1), whose vectors are the shorter ones if Z is wide."""
+
+    def __init__(self, rows: CentredRows) -> None:
+        self._rows, self.order, self.size, self.error = rows, rows.X.shape[0], rows.size, rows.error
+
+    def times(self, V: Array) -> Array:
+        return self._rows.scores(self._rows.loadings(V)) / self._rows.freedom
 
 
 def _minka_rank(variances: Array, n: int) -> int:

@@ -16,6 +16,7 @@ from tightfit.rl.problem.process import DecisionProcess
 # The rest of the tolerance is left for the checker's allowance for rounding.
 _SHARE_OF_TOL = 0.5
 _SWEEPS = 10
+_FIRST_GAIN = 0.1
 _SWEEPS_IN_PLACE = 50
 # Where more sweeps than this are still to come, solving the linear systems is quicker.
 _SWEEPS_WORTH_A_FACTORISATION = 10_000
@@ -86,7 +87,7 @@ def modified_policy_iteration(
 ) -> tuple[Array, int]:
     """After each backup, some cheap sweeps under the greedy policy."""
     state, γ = _Iterate(mdp, tol, progress), mdp.discount
-    chain, in_place = _Chain(mdp), False
+    chain, in_place, first_span = _Chain(mdp), False, state.span
     while state.goes_on(max_iter):
         span = state.span
         chain.follow(state.policy, state.rewards, in_place)
@@ -97,9 +98,13 @@ def modified_policy_iteration(
             for _ in range(_SWEEPS_IN_PLACE):
                 sweep(*chain.arrays, state.values)
         else:
+            # Sweeps gain nothing past the goal, or while the policy is far from settled.
+            enough = max(state.goal / 2, span * min(span / first_span, _FIRST_GAIN) / 2)
             for _ in range(_SWEEPS):
-                _sweep(*chain.arrays, state.values, state.backed_up)
+                change = _sweep(*chain.arrays, state.values, state.backed_up)
                 state.advance()
+                if change <= enough:
+                    break
         state.back_up()
         if in_place or state.span <= max(span / 2 * γ**_SWEEPS, state.goal) or state.n_iter < 3:
             continue
@@ -190,9 +195,13 @@ def _gather(
 
 
 @jit
-def _sweep(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, out: Array) -> None:
+def _sweep(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, out: Array) -> float:
+    """Gives the span of the changes."""
+    low, high = np.inf, -np.inf
     for s in range(len(v)):
-        out[s] = _one_state(offsets, targets, weights, r, v, s)
+        out[s] = value = _one_state(offsets, targets, weights, r, v, s)
+        low, high = min(low, value - v[s]), max(high, value - v[s])
+    return high - low
 
 
 @jit
