@@ -12,13 +12,21 @@ from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_integer
 from tightfit.tables import dates
 from tightfit.tables.columns import Column
-from tightfit.tables.formats import delimited, files, typed, workbook
+from tightfit.tables.formats import bulk, delimited, files, typed, workbook
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.formats.layout import Layout
 from tightfit.tables.frames import match_name
 from tightfit.tables.numbers import Numerals
-from tightfit.tables.reading import Conventions, Hints, Markers, Values, follow, surveyed
-from tightfit.tables.text import Strings
+from tightfit.tables.reading import (
+    Conventions,
+    Hints,
+    Markers,
+    Values,
+    follow,
+    is_long_text,
+    surveyed,
+)
+from tightfit.tables.text import Strings, trimmed
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -93,8 +101,10 @@ def read_table(
     kept.pop(None, None)
     reading = follow(table, list(kept.values()), cells.hints)
     columns = {name: _narrowest(reading.values[record["name"]]) for name, record in kept.items()}
-    conventions = Conventions({n: table[n] for n in table if n not in kept}, cells.hints)
-    for name in (name for name in table if name not in kept):
+    if not hints.missing:
+        columns = _as_they_are(cells) | columns
+    conventions = Conventions({n: table[n] for n in table if n not in columns}, cells.hints)
+    for name in [name for name in table if name not in columns]:
         if numerals := conventions.typed(name):
             columns[name] = _narrowest_typed(numerals)
         else:
@@ -128,6 +138,13 @@ def number_records(model: Any) -> list[Column]:
     shared = {"kind": "number", "percent_points": hasattr(first, "_percent_points_")}
     pairs = zip(first.feature_names_in_, categories, strict=True)
     return [{"name": str(name), "used": kinds is None, **shared} for name, kinds in pairs]
+
+
+def _as_they_are(cells: Cells) -> dict[str, pl.Series]:
+    """Typed days and long columns of text, which need no rule cell by cell."""
+    days = {column.name: column for column in cells.frame if column.dtype == pl.Date}
+    texts = [trimmed(column.name) for column in cells.frame if is_long_text(column, cells.hints)]
+    return days | (cells.frame.select(texts).to_dict() if texts and bulk.has_threads() else {})
 
 
 def _narrowest_typed(numerals: Numerals) -> pl.Series:

@@ -306,7 +306,7 @@ def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Inter
         return Strings.of(column)
     if column.dtype.is_temporal():
         return Dates(column)
-    if len(column) > _SURVEYED_ROWS and column.dtype == pl.String and _is_wordy(column):
+    if _wordy_sample(column):
         text = Strings.of(column)
     elif (numerals := Numerals(column)).are_numbers():
         return numerals
@@ -315,10 +315,19 @@ def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Inter
     return Dates(column, text) if holds_dates(text, hints.date_order) else text
 
 
-def _is_wordy(column: pl.Series) -> bool:
-    """Whether a sample has too many words for a column of numbers, which saves parsing it all."""
-    sample = Numerals(_every(column, len(column) // 200))
-    return len(sample.words) > 3 and sample.words.total() > len(sample.present())
+def _wordy_sample(column: pl.Series) -> Strings | None:
+    """A sample of a long column, if it has too many words for numbers. That saves parsing all."""
+    if len(column) <= _SURVEYED_ROWS or column.dtype != pl.String:
+        return None
+    sample = Numerals(_every(column, len(column) // 500))
+    words, n_numbers = sample.words, len(sample.present())
+    wordy = len(words) > (3 if n_numbers else 1) and words.total() > n_numbers
+    return sample.text() if wordy else None
+
+
+def is_long_text(column: pl.Series, hints: Hints) -> bool:
+    """Whether a sample shows that a long column is text."""
+    return bool((sample := _wordy_sample(column)) and not holds_dates(sample, hints.date_order))
 
 
 def _find(table: Table, wanted: list[str]) -> list[Any]:

@@ -75,6 +75,12 @@ class Strings:
         return np.append(values, missing)[self.codes]
 
 
+def trimmed(name: str) -> pl.Expr:
+    """The cells that `Strings.of` finds, for long columns and where Polars has its threads."""
+    cells = pl.col(name).str.strip_chars(_PADDING)
+    return pl.when(~cells.is_in(list(MISSING))).then(cells)
+
+
 def is_missing(values: Array | Strings) -> Array:
     """Which rows of numbers, moments or text are gaps."""
     return values.codes < 0 if isinstance(values, Strings) else np.isnan(values)

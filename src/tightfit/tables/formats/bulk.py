@@ -24,6 +24,11 @@ _QUOTE, _CR, _LF = b'"\r\n'
 _PROCESS_WITH_THREADS = os.getpid()
 
 
+def has_threads() -> bool:
+    """Whether Polars' expressions and readers can be used."""
+    return os.getpid() == _PROCESS_WITH_THREADS
+
+
 class Storage(NamedTuple):
     """A column's type, and how it spells a gap. Below `least`, it may be a code such as 01234."""
 
@@ -68,7 +73,7 @@ def regular_batches(
 
     The last lines always do, as they may be notes.
     """
-    if not separator.isascii() or len(kinds) < 2 or os.getpid() != _PROCESS_WITH_THREADS:
+    if not separator.isascii() or len(kinds) < 2 or not has_threads():
         return
     stop = len(data)
     for _ in range(SAMPLE_ROWS):
@@ -91,18 +96,18 @@ def regular_batches(
 def _is_regular(batch: bytes, separator: int, width: int) -> bool:
     """Whether each line is one row of this many cells. Polars would pad a short one in silence."""
     text = np.frombuffer(batch, np.uint8)
-    ends, marks = np.flatnonzero(text == _LF), text == separator
-    if b"\r" in batch and np.count_nonzero(text == _CR) != np.count_nonzero(text[ends - 1] == _CR):
+    ends, marks = text == _LF, text == separator
+    if b"\r" in batch and ((text[:-1] == _CR) > ends[1:]).any():
         return False
     if b'"' in batch:
         quotes = text == _QUOTE
         inside, places = np.logical_xor.accumulate(quotes), np.flatnonzero(quotes)
         outer = np.r_[text[places[::2] - 1], text[places[1::2] + 1]]
-        if inside[ends].any() or not np.isin(outer, (separator, _QUOTE, _CR, _LF)).all():
+        if (inside & ends).any() or not np.isin(outer, (separator, _QUOTE, _CR, _LF)).all():
             return False
         marks &= ~inside
     # Polars refuses a line with too many cells, so with the right total none has too few.
-    return np.count_nonzero(marks) == len(ends) * (width - 1)
+    return np.count_nonzero(marks) == np.count_nonzero(ends) * (width - 1)
 
 
 def _split(batch: bytes, separator: str, kinds: list[Storage]) -> pl.DataFrame:

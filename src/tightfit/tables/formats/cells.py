@@ -259,7 +259,7 @@ def _ends_with_totals(frame: pl.DataFrame) -> bool:
 
 
 def _ends_with_sum(numerals: Numerals) -> bool:
-    for values in map(numerals.present, DECIMAL_MARKS):
+    for values in map(numerals.present, DECIMAL_MARKS[: 1 if numerals.typed else 2]):
         terms, last = values[:-1][values[:-1] != 0], values[-1]
         # Centred values add up to about nothing, and one huge value is about its column's sum.
         stands_out = len(terms) >= _FEWEST_TERMS and abs(last) / 1.1 > abs(terms).max()

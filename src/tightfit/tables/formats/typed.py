@@ -66,14 +66,13 @@ def _plain_cells(frame: pl.DataFrame) -> Cells:
             notes.append(f"Skipped {quoted(name)}: it holds {column.dtype}, not plain values.")
             continue
         column = plain_column(name, column)
-        ends: list[Any] = [column.min(), column.max()] if column.dtype.is_numeric() else []
-        size = max(abs(end or 0) for end in (0, *ends))
-        if size == np.inf:
+        if column.dtype.is_float() and not np.isfinite(column.sum()):
             infinite = column.is_infinite().fill_null(False)
             notes += unreadable(name, Strings.of(column.filter(infinite)).counts(), "a number")
             column = column.set(infinite, None)
         # Integers that a float cannot hold are identifiers or codes, and keep their digits.
-        too_long = column.dtype.is_integer() and size > LARGEST_EXACT_INTEGER
+        ends: list[Any] = [column.min(), column.max()] if column.dtype.is_integer() else []
+        too_long = any(abs(end or 0) > LARGEST_EXACT_INTEGER for end in ends)
         columns[name] = column.cast(pl.String) if too_long else column
     return Cells(pl.DataFrame(columns), np.arange(1, frame.height + 1), notes, tuple(notes))
 
