@@ -2,11 +2,13 @@
 
 import json
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
+import tightfit
 from tightfit.auto.dataset import prepare
 from tightfit.tables.reader import read_cells
 
@@ -64,6 +66,17 @@ def test_every_format_gives_the_same_model(cli, penguins, penguin_model, tmp_pat
     for name, *options in (("a.xlsx", "--sheet", "birds"), ("a.parquet",)):
         assert cli("predict", penguin_model, tmp_path / name, *options).out == expected
         assert cli("verify", penguin_model, tmp_path / name, *options).code == 0
+
+
+def test_a_format_1_model_still_reads_five_percent_as_five(cli, write):
+    # Fitted by the first release on the rates 1% to 40%, with y = 3 * 5 for 5%.
+    path = Path(__file__).with_name("percent_in_format_1.tightfit")
+    table, model = write("rate", ["5%", "12.5%", "30%"]), tightfit.load(path)
+    lines = cli("predict", path, table).out.splitlines()[1:]
+    assert [float(line.split(",")[0]) for line in lines] == pytest.approx([15, 37.5, 90])
+    assert model.predict(tightfit.read_table(table, like=model)) == pytest.approx([15, 37.5, 90])
+    with pytest.warns(UserWarning, match=r"'rate'.*like=model"):
+        model.predict(tightfit.read_table(table))
 
 
 def test_features_that_a_libsvm_file_omits_are_zero(cli, write, tmp_path):

@@ -188,6 +188,15 @@ def test_row_numbers_are_left_out_by_their_values():
     numbers = {"Jahr": rows + 1980, "hours": rows, "place": shuffled, "width": 2 * rows, "t": rows}
     encoder = TableEncoder().fit(pl.DataFrame(ids | numbers))
     assert [column["name"] for column in encoder.columns_ if column["used"]] == list(numbers)
+    assert TableEncoder().fit(pl.DataFrame({"Kunde": rows})).columns_[0]["used"]
+
+
+def test_a_long_column_of_text_reads_as_a_short_one_does(tmp_path):
+    cells = [" north", "south\u00a0", "?", None, "NA", "east"]
+    for times in (1, 500, 1000):
+        pl.DataFrame({"x": cells * times}).write_parquet(tmp_path / "t.parquet")
+        found = read_table(tmp_path / "t.parquet")["x"].to_list()
+        assert found == ["north", "south", None, None, "NA", "east"] * times
 
 
 def test_one_long_label_does_not_widen_every_row():

@@ -53,7 +53,7 @@ _ID_NAME = re.compile(
 # What may well be counted off row by row, and still say something.
 _QUANTITY_NAME = re.compile(
     r"(?i:^.$|time|(\b|_)(sec(ond)?|min(ute)?|hour|day|week|month|quarter|year|period|trend|step"
-    r"|age|dose|rank|size|count)s?(\b|_))"
+    r"|age|dose|rank|size|count|round|trial|cycle|epoch|lag|level)s?(\b|_))|^n[A-Z_]"
 )
 _FEWEST_ROW_NUMBERS = 20
 SCALED, RAW, COUNTS, CODES = OUTPUTS = ("scaled", "raw", "counts", "codes")

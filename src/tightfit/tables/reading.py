@@ -10,7 +10,7 @@ import polars as pl
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import choice
 from tightfit.core.types import Array
-from tightfit.tables.columns import LEFT_OUT_BECAUSE, Column, kind_of
+from tightfit.tables.columns import LEFT_OUT_BECAUSE, Column, is_named_like_id, kind_of
 from tightfit.tables.dates import (
     DATE_ORDERS,
     EPOCH,
@@ -211,6 +211,9 @@ def decide(
         if name not in drop:
             values, strays, read_by = conventions.read(name)
             kind, remarks = kind_of(name, values, name in categorical)
+            if kind == "id" and len(table) == len(drop) + 1 and not isinstance(values, Strings):
+                # A counter that is all there is to learn from was meant as a quantity.
+                kind, remarks = (kind, remarks) if is_named_like_id(name) else ("number", [])
             record |= {"kind": kind, **read_by, "missing": int(is_missing(values).sum())}
             notes += strays + remarks
             if kind not in LEFT_OUT_BECAUSE:

@@ -44,10 +44,18 @@ class Storage(NamedTuple):
     def convert(self, text: pl.Series) -> pl.Series:
         """These cells in this type, or else still as text."""
         column = text.cast(self.dtype, strict=False)
-        if self.dtype == pl.String or not self.holds(column):
+        if self.dtype == pl.String:
             return text
-        unread = Strings.of(text[np.flatnonzero(np.isnan(column.to_numpy()))])
-        return column if _GAPS.issuperset(unread.spellings) else text
+        numbers = column.to_numpy()
+        unread = Strings.of(text[np.flatnonzero(~np.isfinite(numbers))]).spellings
+        small = Strings.of(text[np.flatnonzero(numbers < self.least)]).spellings
+        return column if _GAPS.issuperset(unread) and all(map(_WHOLE.fullmatch, small)) else text
+
+    def after(self, column: pl.Series) -> "Storage":
+        """What stayed text once is text in the end, and one short number rules out codes."""
+        if column.dtype == pl.String:
+            return Storage()
+        return self if self.holds(column) else Storage(self.dtype, self.gap)
 
 
 def storages(sample: Sequence[Record], width: int, *, with_points: bool) -> list[Storage]:
@@ -122,8 +130,7 @@ def _split(batch: bytes, separator: str, kinds: list[Storage]) -> pl.DataFrame:
             return frame.with_columns(pl.col(pl.String).str.strip_chars(" ")) if spaced else frame
     frame = pl.read_csv(batch, schema=dict.fromkeys(schema, pl.String), **options)
     columns = list(map(Storage.convert, kinds, frame.select(pl.all().str.strip_chars(" "))))
-    # What stayed text once is text in the end, so it is not tried again.
-    kinds[:] = [k if c.dtype == k.dtype else Storage() for k, c in zip(kinds, columns, strict=True)]
+    kinds[:] = list(map(Storage.after, kinds, columns))
     return pl.DataFrame(columns)
 
 
