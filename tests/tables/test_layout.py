@@ -52,6 +52,8 @@ def read(tmp_path):
         (",2019,,2020,|at,m,f,m,f|N,1,2,3,4|S,5,6,7,8", "at,2019 m,2019 f,2020 m,2020 f", 2),
         ("at,Sales,|,2019,2020|N,1,2|S,5,6", "at,Sales 2019,Sales 2020", 2),
         ("id,Happy?,Why?|,Response,Open-Ended Response|7,Yes,sun|9,No,rain", "id,Happy?,Why?", 2),
+        ("Bird,Bill,|kind,length,depth|a,1,2|b,3,4", "kind,length,depth", 2),
+        ('{"a": NaN, "b": "x"}|{"a": 1.5}', "a,b", 2),
         ("a,b|kg,kg|1,2|3,4", "a,b", 2),
         ('"x" "y"|"a" 1 2|"b" 3 4', "unnamed 1,x,y", 2),
         ("x\ty|1\tu\t2.5|2\tv\t4", "unnamed 1,x,y", 2),

@@ -87,6 +87,11 @@ def test_values_of_a_sheet(sheet, values, style, read):
     assert read_table(sheet(values, style))["x"].to_list() == (read or values)
 
 
+def test_a_number_typed_as_text_may_have_a_thousands_mark(sheet):
+    path = sheet(["3.525", "4.100"], edit=lambda page: page.write_column("B2", ["1,5", "2,25"]))
+    assert read_table(path)["x"].to_list() == [3525, 4100]
+
+
 def test_merged_cells_are_filled_down_and_notes_skipped(sheet):
     def edit(page):
         page.merge_range("C2:C4", "north")

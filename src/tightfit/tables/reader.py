@@ -89,19 +89,17 @@ def read_table(
         If stray words among numbers or dates became null, or something that could be data was
         skipped, such as a row of totals or another sheet.
     """
-    records, markers = _records_of(like)
-    hints = Hints(decimal, date_order, markers).with_markers(missing)
-    layout = _layout(header_line, no_header, False, records)
-    cells = _open(Path(path), encoding, separator, sheet, layout, hints)
+    options = (encoding, separator, decimal, header_line, sheet, date_order, missing, no_header)
+    cells, records = read_cells(path, *options, like, survey=False), _records_of(like)[0]
     table, notes = cells.frame.to_dict(), list(cells.losses)
     if cells.sparse:
-        absent = [name for name in layout.known if name not in table and name[1:].isdigit()]
+        absent = [r["name"] for r in records if r["name"] not in table and r["name"][1:].isdigit()]
         table |= dict.fromkeys(absent, pl.zeros(len(cells.lines), eager=True))
     kept = {match_name(record["name"], table): record for record in records if record["used"]}
     kept.pop(None, None)
     reading = follow(table, list(kept.values()), cells.hints)
     columns = {name: _narrowest(reading.values[record["name"]]) for name, record in kept.items()}
-    if not hints.missing:
+    if not cells.hints.missing:
         columns = _as_they_are(cells) | columns
     conventions = Conventions({n: table[n] for n in table if n not in columns}, cells.hints)
     for name in [name for name in table if name not in columns]:
@@ -176,37 +174,23 @@ def read_cells(
     sheet: str | int | None = None,
     date_order: str | None = None,
     missing: Markers = None,
-    *,
     no_header: bool = False,
     like: Any = None,
+    *,
     keep_gaps: bool = False,
+    survey: bool = True,
 ) -> Cells:
-    """A file's cells, by `read_table`'s options. `keep_gaps` keeps empty rows between others."""
-    hints = Hints(decimal, date_order).with_markers(missing)
-    layout = _layout(header_line, no_header, keep_gaps, _records_of(like)[0])
-    cells = _open(Path(path), encoding, separator, sheet, layout, hints)
-    return replace(cells, hints=surveyed(cells.frame, cells.hints))
+    """A file's cells, by `read_table`'s options. `keep_gaps` keeps empty rows between others.
 
-
-def _layout(
-    header_line: int | None, no_header: bool, keep_gaps: bool, records: list[Column]
-) -> Layout:
+    With `survey` the hints hold what the whole table shows, for columns that are read alone.
+    """
+    path, (records, markers) = Path(path), _records_of(like)
+    hints = Hints(decimal, date_order, markers).with_markers(missing)
     if header_line is not None:
         header_line = check_integer("header_line", header_line, at_least=1)
         if no_header:
             raise ValueError("--header-line and --no-header contradict each other. Give one.")
-    with_na = [record["name"] for record in records if "NA" in record.get("categories", ())]
-    return Layout(header_line, no_header, keep_gaps, [r["name"] for r in records], with_na)
-
-
-def _open(
-    path: Path,
-    encoding: str,
-    separator: str | None,
-    sheet: str | int | None,
-    layout: Layout,
-    hints: Hints,
-) -> Cells:
+    layout = Layout(header_line, no_header, keep_gaps, {r["name"]: r for r in records})
     files.require_bytes(path, path.stat().st_size)
     source, is_parquet = repr(str(path)), path.is_dir() or path.suffix.lower() in typed.PARQUET
     data, suffix = (b"", typed.PARQUET[0]) if is_parquet else files.unpacked(path)
@@ -228,4 +212,4 @@ def _open(
             cells = delimited.read_delimited(f"The table {source}", data, separator, layout, hints)
     if cells.frame.is_empty():
         raise ValueError(f"The table {source} has column names but no rows.")
-    return cells
+    return replace(cells, hints=surveyed(cells.frame, cells.hints)) if survey else cells

@@ -141,7 +141,8 @@ def _settle_na(column: pl.Series, source: RowSource, layout: Layout, notes: list
         return column
     text = Strings.of(column)
     others, gaps = [cell for cell in text.spellings if cell != "NA"], text.rows_of("NA")
-    if match_name(column.name, layout.with_na) or are_capital_codes(others):
+    trained = layout.known.get(match_name(column.name, layout.known) or "", {})
+    if "NA" in trained.get("categories", ()) or are_capital_codes(others):
         in_quotes = source.quotes(others[0] if others else column.name)
         values = gaps & ((column == QUOTED_NA).to_numpy().astype(bool) | (not in_quotes))
         if values.any() and not layout.known:

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice, takewhile, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.tables.columns import Column
 from tightfit.tables.frames import match_name
 from tightfit.tables.text import is_gap, trim
 
@@ -23,7 +24,7 @@ _YEAR = re.compile(r"(18|19|20)\d\d")
 _REMARK = re.compile(
     r"(?i)(data )?(sources?|(foot)?notes?|quelle|fuente|fonte) ?[:：]|[^:]{2,30}:$"
 )
-_FOOTNOTE = re.compile(r"[-_=]{3}|[*†‡#©(\[¹²³]|(\d+[).]?|[a-z]\)) +[^\W\d]|\w[\w ]*: \S")
+_FOOTNOTE = re.compile(r"[-_=`]{3}|[*†‡#©(\[¹²³]|(\d+[).]?|[a-z]\)) +[^\W\d]|\w[\w ]*: \S")
 
 
 class Record(NamedTuple):
@@ -37,15 +38,13 @@ class Record(NamedTuple):
 class Layout:
     """What the user says of a file's rows. `keep_gaps` keeps empty rows between others.
 
-    `known` has the columns of the model that the rows are read for, and `with_na` those of them
-    in which NA is a category.
+    `known` has the record of each column of the model that the rows are read for.
     """
 
     header_line: int | None = None
     no_header: bool = False
     keep_gaps: bool = False
-    known: Collection[str] = ()
-    with_na: Collection[str] = ()
+    known: Mapping[str, Column] = field(default_factory=dict)
 
 
 class Header(NamedTuple):
@@ -128,7 +127,7 @@ def find_header(rows: Sequence[Record], layout: Layout) -> Header:
                 f"Line {top.line} has {width} cells of data, and line {rows[first - 1].line} does "
                 "not name them all. Give each column a name, or pass --no-header if it is a title."
             )
-        return Header([f"x{i}" for i in range(1, max(width, 1) + 1)], [], rows[first:])
+        return Header([f"x{i}" for i in range(1, width + 1)], [], rows[first:])
     # Names that repeat are told apart by the groups above them, which look like a title.
     named = list(filter(None, top.cells))
     if first and len(set(named)) < len(named) and len(rows[first - 1].cells) == len(top.cells):
@@ -194,6 +193,9 @@ def _joined_names(rows: Sequence[Record]) -> list[str]:
     """The top line's names. Where one is absent or spans columns, the next line is added to it."""
     names = rows[0].cells
     for _, lower in rows[1:]:
+        if "" in names[1:] and not any(map(is_gap, lower)) and len(set(lower)) == len(names):
+            # Names that are whole and distinct need no groups.
+            names = lower
         spread: list[str] = []
         for name, part in zip_longest(names, lower, fillvalue=""):
             spread.append(name or (spread[-1] if spread and part else ""))
@@ -283,12 +285,10 @@ def first_note(last: Sequence[Record], top: Sequence[Record]) -> int:
         full = any(map(_is_value, filled[1:])) if valued else 2 * len(filled) > width
         if full and len(cells) == width and not remark:
             return start
-        words = " ".join(filled).split()
-        apart = len(words) > 1 and not any(map(str.strip, last[position - 1].cells))
+        phrase = " ".join(filled)
+        apart = " " in phrase and _is_word(phrase) and not "".join(last[position - 1].cells).strip()
         styled = _is_note(filled) or len(filled[0].split()) > 3
-        if (apart and _is_word(" ".join(words))) or (
-            styled and not (prose and len(cells) == width)
-        ):
+        if apart or (styled and not (prose and len(cells) == width)):
             start = position
     # The first row has not been looked at: it is data, unless it is the top of the file.
     return start if last and last[0].line > top[0].line else len(last)

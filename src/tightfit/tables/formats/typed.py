@@ -17,10 +17,12 @@ from tightfit.tables.wording import on_lines, quoted, unreadable
 
 LARGEST_EXACT_INTEGER = 2**53
 PARQUET = (".parquet", ".pq")
-JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+JSON_START = re.compile(rb'(//.*)?\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 _NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*+")
+# Python writes these, though JSON has no such numbers.
+_NOT_FINITE = re.compile(rb'": ?(?:NaN|-?Infinity)(?=[,}])')
 _SAMPLED_LINES = 200
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
@@ -50,7 +52,7 @@ def read_json(source: str, data: bytes) -> Cells:
     """An object for each row: on a line each, or in one list."""
     read = pl.read_json if data[:1000].lstrip().startswith(b"[") else pl.read_ndjson
     try:
-        frame = read(data, infer_schema_length=None)
+        frame = read(_NOT_FINITE.sub(b'":null', data), infer_schema_length=None)
     except _POLARS_ERRORS as error:
         raise ValueError(f"{source} cannot be read as JSON Lines: {error}") from None
     check_width(frame.width)

@@ -147,9 +147,8 @@ def _grid(
     texts = load("string")
     require_cells(texts.height, texts.width)
     places = [column.absolute_index for column in texts.selected_columns]
-    columns = dict(
-        zip(places, map(_exact, texts.to_polars(), load("float").to_polars()), strict=True)
-    )
+    views = (sheet.to_polars() for sheet in (texts, load("float"), load("boolean")))
+    columns = dict(zip(places, map(_exact, *views), strict=True))
     early = {place: text.str.contains(_NEAR_DAY_ZERO) for place, text in columns.items()}
     if open_document or any(rows.any() for rows in early.values()):
         for place, spans in zip(places, load("duration").to_polars(), strict=True):
@@ -158,14 +157,8 @@ def _grid(
             timed = (text == "" if open_document else early[place]).to_numpy()
             if not len(rows := np.flatnonzero(timed & ~np.isnan(seconds))):
                 continue
-            cell = load(
-                None,
-                int(rows[0]),
-                n_rows=1,
-                schema_sample_rows=1,
-                use_columns=lambda c, p=place: c.absolute_index == p,
-            )
-            elapsed = not open_document and cell.selected_columns[0].dtype == "duration"
+            row = load(None, int(rows[0]), n_rows=1, schema_sample_rows=1).selected_columns
+            elapsed = not open_document and row[places.index(place)].dtype == "duration"
             # Dates around 1900 have later ones beside them, or none on day zero.
             only_times = len(rows) == spans.count() and seconds[rows].min() < DAY_SECONDS
             if elapsed or open_document or only_times:
@@ -188,17 +181,12 @@ def _clock(seconds: float, elapsed: bool) -> str:
     return f"{sign}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{rest:06.3f}".removesuffix(".000")
 
 
-def _exact(text: pl.Series, numbers: pl.Series) -> pl.Series:
-    # fastexcel's text has at most nine decimals, so 1e-12 comes as 0.
-    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    # It writes 1e20 out in full, which looks like a code. A code has digits that a float lacks.
-    long = (numbers.abs() >= 1e16).fill_null(False)
-    pairs = zip(text.filter(long), numbers.filter(long), strict=True)
-    if all(cell == f"{number:.0f}" for cell, number in pairs):
-        rounded |= long
-    text = numbers.cast(pl.String).str.strip_suffix(".0").zip_with(rounded, text)
-    # Below a cell such as 2.345,5 the numbers were typed as text, and 1.234 may be a thousand.
-    if not text.str.contains(r"^[^\p{L}]*[0-9],[0-9][^\p{L}]*$").any():
-        # In 1.2340 the point cannot be a thousands mark.
-        text = text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
-    return text.fill_null("")
+def _exact(text: pl.Series, numbers: pl.Series, truths: pl.Series) -> pl.Series:
+    """Numeric cells, which alone have a truth value, spelled so that they read back exactly.
+
+    fastexcel's text has at most nine decimals, and writes 1e20 out in full like a code.
+    """
+    # In 1.2340 the point cannot be a thousands mark.
+    exact = numbers.cast(pl.String).str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+    numeric = truths.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
+    return exact.str.strip_suffix(".0").zip_with(numeric, text).fill_null("")
