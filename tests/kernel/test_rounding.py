@@ -11,7 +11,8 @@ import pytest
 from tightfit import LinearKernel, PolynomialKernel
 from tightfit.core.threads import Workers
 from tightfit.kernel.ridge.problem import Expansion, RidgeTargets, check_expansion
-from tightfit.kernel.svm.problem import Hinges, Machine, check_machine
+from tightfit.kernel.svm.problem.check import Machine, check_machine
+from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.kernels.gram import kernel_dot
 
 SQUARE = PolynomialKernel(degree=2)

@@ -219,7 +219,9 @@ def test_a_fit_cut_short_is_no_worse_than_a_constant(model, max_iter):
     y[:30] = 0
     flat = clone(model).set_params(C=1000).fit(0 * X, y).certificate_
     with pytest.warns(NotCertifiedWarning):
-        found = clone(model).set_params(C=1000, max_iter=max_iter).fit(X, y).certificate_
+        found = (
+            clone(model).set_params(C=1000, max_iter=max_iter, tol=1e-300).fit(X, y).certificate_
+        )
     assert found.primal <= flat.primal * (1 + 1e-9)
 
 

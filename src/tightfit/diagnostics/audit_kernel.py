@@ -35,7 +35,7 @@ class _Liblinear(LinearSVC):
     _centre_in_words = "the origin"
 
     def _centre(self, rows: Any) -> Array:
-        return np.zeros(self.n_features_in_)
+        return np.zeros(rows.data.X.shape[1])
 
 
 def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:

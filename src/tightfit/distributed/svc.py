@@ -27,13 +27,14 @@ from tightfit.distributed.rows import DaskRows
 from tightfit.kernel.model import scale_gamma, stack_rows
 from tightfit.kernel.svm.base import ROUNDING_ADVICE
 from tightfit.kernel.svm.one_vs_one import class_pairs
-from tightfit.kernel.svm.problem import (
-    Hinges,
+from tightfit.kernel.svm.problem.check import (
     Machine,
     MachineCheck,
     check_machine,
     machines_certificate,
+    tabulate,
 )
+from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.svc import SVC
 from tightfit.numerics.distinct_rows import locate_rows
 from tightfit.numerics.kernels.formulas import Kernel
@@ -191,7 +192,7 @@ def fit(model: SVC, rows: DaskRows) -> None:
     template = clone(model).set_params(gamma=_gamma(model, rows), tol=model.tol / 2)
     steps: Any = 0
     for last in _rounds(template, rows, CandidateSearch(rows, model.C)):
-        found = machines_certificate(last.checks, True, model.tol)
+        found = machines_certificate(tabulate(last.checks), True, model.tol)
         steps += last.model.n_iter_
         progress.say(f"{len(last.candidates):,} candidates, relative gap {found.value:.2g}")
         if found.ok:
@@ -223,12 +224,12 @@ def verify(model: SVC, rows: DaskRows, tol: float | None) -> Certificate:
 
     candidates = search.gather(support_first, 2 * int(model.n_support_.max()) + 1)
     own = _examine(model, candidates, rows, search, tol)
-    found = machines_certificate(own.checks, True, tol)
+    found = machines_certificate(tabulate(own.checks), True, tol)
     # A model that is off by about tol takes a second, finer solve to decide.
     for share in (0.25, 1e-3):
         template.tol = share * tol
         for fresh in _rounds(template, rows, search) if found.status == "undecided" else ():
-            checks = list(map(MachineCheck.helped_by, own.checks, fresh.checks))
+            checks = tabulate(list(map(MachineCheck.helped_by, own.checks, fresh.checks)))
             if (found := machines_certificate(checks, True, tol)).status != "undecided":
                 break
     found = model._require_row_sums(found, own.machines, sum(one.scale for one in own.checks))
@@ -292,12 +293,12 @@ def _examine(
 def _over_all_rows(check: MachineCheck, sums: Array, worst: float) -> MachineCheck:
     """A better machine on the candidates lends its bound, but may be worse on the other rows."""
     loss, scale, allowance, _ = sums.tolist()
-    violation = float(np.maximum(check.kkt["primal_feasibility"], worst))
+    violation = float(np.maximum(check.primal_feasibility, worst))
     return replace(
         check,
         primal=check.norm / 2 + loss,
         scale=check.norm / 2 + scale,
         allowance=check.allowance + allowance,
         better=np.inf,
-        kkt={**check.kkt, "primal_feasibility": violation},
+        primal_feasibility=violation,
     )

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -30,6 +30,7 @@ from tightfit.numerics.kernels.formulas import (
     MatrixKernel,
     named_kernel,
 )
+from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.moments import Moments, moments
 from tightfit.numerics.row_blocks import row_products, take_rows
 from tightfit.proof.certificate import Certificate
@@ -40,6 +41,10 @@ GAMMA = choice("scale", "auto") | NON_NEGATIVE
 WHOLE_KERNELS = ("cosine", "chi2", "additive_chi2")
 # Prediction holds about this many values of f at a time.
 _VALUES_AT_ONCE = 2_000_000
+# For so few rows, preparing the basis would take longer than the kernel's values themselves.
+_FEW_ROWS = 4
+
+Finish = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +64,8 @@ class KernelData(TrainingData):
     definite: bool = True
     basis: Matrix = None
     matches: Any = None
+    # Those of X's columns that the points have.
+    columns: Any = field(default_factory=lambda: slice(None))
 
     @classmethod
     def of(cls, data: TrainingData, *, merge: bool = True) -> Self:
@@ -125,7 +132,8 @@ def as_numbers(X: Matrix) -> Matrix:
 def stack_rows(A: Matrix, B: Matrix) -> Matrix:
     """The rows of A and then those of B; sparse if either is."""
     if sparse.issparse(A) or sparse.issparse(B):
-        return sparse.vstack([sparse.csr_array(A), sparse.csr_array(B)], format="csr")
+        A, B = (M if sparse.issparse(M) else sparse.csr_array(M) for M in (A, B))
+        return sparse.vstack([A, B], format="csr")
     return np.concatenate([A, B])
 
 
@@ -160,9 +168,19 @@ class KernelModel(CertifiedEstimator):
         """The positions among the training rows of the model's own points, and those points."""
         raise NotImplementedError
 
-    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
-        """Σ coef·k(basis, x), with a column for each function."""
+    def _basis_coef(self) -> Array:
+        """Their coefficients, with a column for each function."""
         raise NotImplementedError
+
+    def _kernel_sums(
+        self, kernel: Kernel, rows: Matrix, basis: Matrix, finish: Finish, workers: Workers
+    ) -> Array:
+        """`finish` of Σ coef·k(basis, x), which has a column for each function."""
+        return finish(kernel_dot(rows, kernel._embed(basis), self._basis_coef(), workers))
+
+    def _sums_of(self, K: Array) -> Array:
+        """Those sums, from the kernel's values."""
+        return np.asarray(K @ self._basis_coef())
 
     @property
     def _precomputed(self) -> bool:
@@ -170,7 +188,8 @@ class KernelModel(CertifiedEstimator):
 
     @property
     def _linear(self) -> bool:
-        return self._as_fitted("kernel") in ("linear", LinearKernel())
+        kernel = self._as_fitted("kernel")
+        return kernel == "linear" or isinstance(kernel, LinearKernel)
 
     def _function(self) -> Callable[[Any, Any], Any] | None:
         """The kernel as a function of two sets of rows, if that is all that is known of it."""
@@ -210,10 +229,10 @@ class KernelModel(CertifiedEstimator):
         return data
 
     def _checked_rows(self, X: Data) -> Matrix:
+        if (objects := self._as_objects(X)) is None:
+            return check_rows(self, X, accept_sparse=not self._precomputed)
         check_is_fitted(self)
-        objects = self._as_objects(X)
-        sparse_too = not self._precomputed
-        return check_rows(self, X, accept_sparse=sparse_too) if objects is None else objects
+        return objects
 
     def _prepare(self, given: TrainingData, *, fitted: bool, merge: bool = True) -> KernelData:
         """For `fit`, which this gives `gamma_`; or, with the model's own points, for `verify`."""
@@ -255,6 +274,8 @@ class KernelModel(CertifiedEstimator):
         if self.gamma == "auto":
             return 1 / int(data.X.shape[1])
         totals = np.bincount(data.point_of, data.sample_weight[data.counted])
+        if sparse.issparse(X := data.points):
+            return _sparse_scale_gamma(X, totals / totals.sum())
         rows = np.arange(len(totals))
         return scale_gamma(moments(data.points, totals, rows, Workers(), full=False))
 
@@ -272,33 +293,40 @@ class KernelModel(CertifiedEstimator):
         )
         return call_kernel(self._function(), A, B)
 
-    def _values(self, X: Matrix, finish: Callable[[Array], Array] = np.asarray) -> Array:
+    def _values(self, X: Matrix, finish: Finish = np.asarray) -> Array:
         """`finish` of f on checked rows, with a column for each function, some rows at a time."""
-        size = 1024 if self._function() else _VALUES_AT_ONCE // np.size(self.intercept_)
-        finished = []
-        for rows in spans(X.shape[0], size):
-            with np.errstate(over="ignore", invalid="ignore"):
-                values = self._scores(X[rows]) + self.intercept_
+
+        def checked(values: Array) -> Array:
+            values += self.intercept_
             if not np.isfinite(values).all():
                 raise ValueError(
                     "The model's values are not finite on these rows: the rows are too large for "
                     "the kernel, or the model's coefficients are damaged."
                 )
-            finished.append(finish(values))
-        return np.concatenate(finished)
+            return finish(values)
 
-    def _scores(self, X: Matrix) -> Array:
-        """f(x) − b."""
+        size = 1024 if self._function() else _VALUES_AT_ONCE // np.size(self.intercept_)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if X.shape[0] <= size:
+                return self._scores(X, checked)
+            return np.concatenate(
+                [self._scores(X[rows], checked) for rows in spans(X.shape[0], size)]
+            )
+
+    def _scores(self, X: Matrix, finish: Finish = np.asarray) -> Array:
+        """`finish` of f(x) − b."""
         if self._linear:
-            return row_products(X, np.atleast_2d(self.coef_).T)
+            return finish(row_products(X, np.atleast_2d(self.coef_).T))
         (positions, basis), kernel = self._basis(), self._formula()
         if kernel is None:
             if not self._precomputed:
                 X = self._matrix(X, basis) if len(positions) else np.empty((X.shape[0], 0))
                 positions = np.arange(len(positions))
             kernel, X, basis = MatrixKernel(X), _numbered(np.arange(len(X))), _numbered(positions)
+        elif X.shape[0] <= _FEW_ROWS and len(positions):
+            return finish(self._sums_of(kernel._between(X, basis)))
         with thread_pool(self.n_jobs) as workers:
-            return self._kernel_sums(kernel, X, basis, workers)
+            return self._kernel_sums(kernel, X, basis, finish, workers)
 
 
 def call_kernel(function: Any, A: Data, B: Data, dtype: Any = np.float64) -> Array:
@@ -316,6 +344,17 @@ def scale_gamma(columns: Moments) -> float:
     with np.errstate(over="ignore", invalid="ignore"):
         spread = float(columns.variance.sum() + len(columns.mean) * columns.mean.var())
     return 1 / spread if spread > 0 else 1.0
+
+
+def _sparse_scale_gamma(X: Matrix, share: Array) -> float:
+    """`scale_gamma`, in a time that follows the stored entries."""
+    stored = np.diff(X.indptr)
+    shares = share.repeat(stored)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = shares @ X.data / X.shape[1] if X.nnz else 0.0
+        varies = X.nnz < np.prod(X.shape, dtype=float) or np.ptp(X.data) > 0
+        spread = float(shares @ (X.data - mean) ** 2 + share @ (X.shape[1] - stored) * mean**2)
+    return 1 / spread if varies and spread > 0 else 1.0
 
 
 def _numbered(positions: Array) -> Array:

@@ -3,9 +3,11 @@
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.compile import jit
 from tightfit.core.fingerprint import row_keys
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.flat_rows import FlatRows, flat_rows
 
 _BLOCK_ENTRIES = 1 << 16
 
@@ -15,7 +17,15 @@ def distinct_rows(X: Matrix) -> tuple[Array, Array]:
 
     Shuffling or repeating the rows of X leaves X[first] as it is.
     """
-    _, first, group = np.unique(row_keys(X), return_index=True, return_inverse=True)
+    keys = row_keys(X)
+    order = np.argsort(keys)
+    fresh, group = np.ones(len(keys), bool), np.empty(len(keys), np.intp)
+    keys = keys[order]
+    fresh[1:] = keys[1:] != keys[:-1]
+    group[order] = np.cumsum(fresh) - 1
+    if fresh.all():
+        return order, group
+    first = np.minimum.reduceat(order, np.flatnonzero(fresh))
     copies = np.flatnonzero(first[group] != np.arange(len(group)))
     impostors = copies[~_equal(X, copies, X, first[group[copies]])]
     group[impostors] = len(first) + np.arange(len(impostors))
@@ -32,7 +42,31 @@ def locate_rows(wanted: Matrix, X: Matrix) -> Array:
 
 def _equal(A: Matrix, a_rows: Array, B: Matrix, b_rows: Array) -> Array:
     if sparse.issparse(A) or sparse.issparse(B):
-        differences = sparse.csr_array(A[a_rows]) != sparse.csr_array(B[b_rows])
-        return np.asarray(np.diff(differences.indptr) == 0)
+        equal = np.empty(len(a_rows), bool)
+        A, B = (flat_rows(M if sparse.issparse(M) else sparse.csr_array(M)) for M in (A, B))
+        _compare(A, a_rows, B, b_rows, equal)
+        return equal
     parts = spans(len(a_rows), _BLOCK_ENTRIES // A.shape[1])
     return np.concatenate([(A[a_rows[part]] == B[b_rows[part]]).all(axis=1) for part in parts])
+
+
+@jit(allocates=False)
+def _compare(A: FlatRows, a_rows: Array, B: FlatRows, b_rows: Array, equal: Array) -> None:
+    """Sparse rows are equal if they list the same entries in order, leaving stored zeros aside."""
+    for k in range(len(equal)):
+        p, p_end, q, q_end = (
+            A[2][a_rows[k]],
+            A[2][a_rows[k] + 1],
+            B[2][b_rows[k]],
+            B[2][b_rows[k] + 1],
+        )
+        while True:
+            if p < p_end and A[0][p] == 0:
+                p += 1
+            elif q < q_end and B[0][q] == 0:
+                q += 1
+            elif p < p_end and q < q_end and A[1][p] == B[1][q] and A[0][p] == B[0][q]:
+                p, q = p + 1, q + 1
+            else:
+                break
+        equal[k] = p == p_end and q == q_end

@@ -35,8 +35,6 @@ from tightfit.kernel.ridge.problem import (
 from tightfit.kernel.ridge.solver import examine, solve
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.design import Design
-from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.row_blocks import row_products, take_rows
 from tightfit.numerics.whitening import can_whiten, whiten
 from tightfit.proof.certificate import Certificate
@@ -83,8 +81,8 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         """f(x), with a column for each target if y had columns."""
         return self._values(self._checked_rows(X)).reshape(-1, *self.dual_coef_.shape[1:])
 
-    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
-        return kernel_dot(rows, kernel._embed(basis), self._coefficients()[1], workers)
+    def _basis_coef(self) -> Array:
+        return self._coefficients()[1]
 
     def _coefficients(self) -> tuple[Array, Array]:
         """The training rows that take part in f, and their coefficients as a matrix."""

@@ -1,8 +1,8 @@
 """What the SVMs share: parameters, stored support vectors, and the table of each row's role."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,8 +14,7 @@ from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.model import KernelData, KernelModel, KernelSettings
 from tightfit.kernel.problem import require_row_sum
-from tightfit.kernel.svm.problem import Machine
-from tightfit.kernel.svm.solver.training import MachineFit
+from tightfit.kernel.svm.problem.check import Machine
 from tightfit.proof.certificate import Certificate
 
 ROUNDING_ADVICE = (
@@ -24,6 +23,30 @@ ROUNDING_ADVICE = (
 )
 # One side of one machine: its rows, the class that names it, and their α, cap on α and y·f(x).
 Side = tuple[Array, int, Array, Array, Array]
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The distinct pairs of a point and a target's code, in that order, and each row's case."""
+
+    point: Array
+    code: Array
+    of_row: Array
+
+    @classmethod
+    def of(cls, data: KernelData, codes: Array) -> Self:
+        """`codes` has an entry for each row that counts."""
+        if data.point_of.max() + 1 == len(codes):  # no row has a copy
+            code = np.empty_like(codes)
+            code[data.point_of] = codes
+            return cls(np.arange(len(codes)), code, data.point_of)
+        count = codes.max() + 1
+        keys, of_row = np.unique(data.point_of * count + codes, return_inverse=True)
+        return cls(*np.divmod(keys, count), of_row)
+
+    def pooled(self, weight: Array) -> Array:
+        """Each case's weight, from those of the rows that count."""
+        return np.bincount(self.of_row, weight)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -38,6 +61,9 @@ class SupportVectorModel(KernelModel):
     shrinking: bool = True
     cache_size: float = 200
 
+    intercept_: Array = field(init=False)
+    n_iter_: Any = field(init=False)
+
     _parameter_rules: ClassVar = {"shrinking": FLAG, "cache_size": POSITIVE}
     _fitted_shapes: ClassVar = {
         "support_": Shape("support", kinds="i"),
@@ -47,6 +73,9 @@ class SupportVectorModel(KernelModel):
 
     def _basis(self) -> tuple[Array, Matrix]:
         return self.support_, self.support_vectors_
+
+    def _basis_coef(self) -> Array:
+        return np.asarray(self.dual_coef_.T, np.float64)
 
     def _training_rows(self, X: Data, y: Data, sample_weight: Data) -> TrainingData:
         """Multipliers are stored by position, so they speak only of the rows as `fit` saw them."""
@@ -63,7 +92,7 @@ class SupportVectorModel(KernelModel):
         self,
         X: Matrix,
         support: Array,
-        fits: Sequence[MachineFit],
+        weights: Array | None,
         found: Certificate,
         settings: KernelSettings,
     ) -> None:
@@ -71,11 +100,10 @@ class SupportVectorModel(KernelModel):
         self.support_: Array = support.astype(np.int32)
         self.support_vectors_: Matrix = np.empty((0, 0)) if self._precomputed else X[support]
         self.shape_fit_: tuple[int, ...] = X.shape
-        self.intercept_ = np.array([fit.machine.intercept for fit in fits])
         self.__dict__.pop("coef_", None)
-        if self._linear:
-            self.coef_ = np.array([fit.machine.weights for fit in fits])
-        steps = max(fit.steps for fit in fits)
+        if weights is not None:
+            self.coef_ = weights
+        steps = int(np.max(self.n_iter_))
         self.fit_status_ = int(not found.ok and steps >= settings.max_iter)
         settings.finish(self, found, steps, ROUNDING_ADVICE)
 

@@ -1,34 +1,32 @@
 """The linear support vector classifier."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.data import TrainingData, read_training_data
-from tightfit.core.parameters import MAX_ITER, POSITIVE, Rule, check_max_iter, choice, number
+from tightfit.core.parameters import Rule, check_max_iter, choice
 from tightfit.core.progress import Progress
 from tightfit.core.state import LABELS, Shape
-from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
-from tightfit.kernel.model import KernelData, solving, stack_rows
-from tightfit.kernel.svm.base import ROUNDING_ADVICE, Side, classifier_table
-from tightfit.kernel.svm.one_vs_one import ClassRows
-from tightfit.kernel.svm.problem import Hinges, MachineCheck, machines_certificate
-from tightfit.kernel.svm.solver.training import examine, train
+from tightfit.kernel.model import KernelData, solving
+from tightfit.kernel.svm.base import ROUNDING_ADVICE, Cases, Side, classifier_table
+from tightfit.kernel.svm.linear_base import LinearSVM
+from tightfit.kernel.svm.problem.check import machines_certificate
+from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.svm.solver.batch import Fits
 from tightfit.linear.base import LinearClassifier
 from tightfit.linear.glm import solver as glm
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty
-from tightfit.numerics.losses import SquaredHinge, class_scores
-from tightfit.numerics.moments import Moments, moments
-from tightfit.numerics.row_source import MemoryRows, RowSource
+from tightfit.numerics.losses import SquaredHinge
+from tightfit.numerics.row_blocks import row_products
+from tightfit.numerics.row_source import RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import gap_certificate
 from tightfit.proof.subject import Rows, describe, labels_are_no_better
@@ -37,7 +35,7 @@ _MAX_ITER = 3000
 
 
 @dataclass(eq=False, repr=False)
-class LinearSVC(LinearClassifier):
+class LinearSVC(LinearClassifier, LinearSVM):
     """Linear support vector classifier, one class against the rest, with a proven duality gap.
 
     Minimises ‖w‖²/2 + (f(x̄) / intercept_scaling)²/2 + C·Σ weightᵢ·max(0, 1 − yᵢf(xᵢ))ᵖ, where
@@ -91,15 +89,10 @@ class LinearSVC(LinearClassifier):
     max_iter: int | None = _MAX_ITER
     n_jobs: int | None = None
 
-    _centre_in_words = "the mean row"
     _parameter_rules: ClassVar = {
         "penalty": Rule("'l2' (for sparse weights, use LogisticRegression)", choice("l2").accepts),
         "loss": choice("squared_hinge", "hinge"),
-        "tol": POSITIVE,
-        "C": POSITIVE,
         "multi_class": choice("ovr"),
-        "intercept_scaling": number(at_least=1e-8, allow_inf=True),
-        "max_iter": MAX_ITER,
     }
     _prediction_parameters = ("loss", "C", "fit_intercept", "intercept_scaling", "class_weight")
     _fitted_shapes: ClassVar = {
@@ -110,17 +103,7 @@ class LinearSVC(LinearClassifier):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. A weight of zero makes a row absent, and an integer repeats it."""
-        data = self._prepare(X, y, sample_weight, reset=True)
-        self.classes_ = data.classes
-        with solving(self, data) as settings:
-            fits = settings.workers.map(
-                lambda k: train(data.points, self._hinges(data, k), settings), self._machines()
-            )
-        self.coef_ = np.array([fit.machine.weights for fit in fits])
-        self.intercept_ = np.array([fit.machine.intercept for fit in fits])
-        self.n_iter_ = max(fit.steps for fit in fits)
-        found = self._certificate([fit.check for fit in fits], data, self.tol)
-        settings.finish(self, found, self.n_iter_, ROUNDING_ADVICE)
+        self._fit(X, y, sample_weight)
         return self
 
     def margin_table(self, X: Data, y: Data, sample_weight: Data = None) -> Any:
@@ -133,100 +116,59 @@ class LinearSVC(LinearClassifier):
         fitted = {name: self._as_fitted(name) for name in self._prediction_parameters}
         model = copy(self).set_params(**fitted)
         data, decisions = model._prepare(X, y, sample_weight, reset=False), self._scores(X)
+        cases = Cases.of(data, data.y[data.counted])
         lines: list[Side] = []
+
+        def describe_machines(machines: slice, hinges: Hinges, fits: Fits) -> None:
+            for m, k in enumerate(range(machines.start, machines.stop)):
+                own = _against_the_rest(k, data)
+                weight, sign = own.weight[data.counted], 2 * own.y[data.counted] - 1
+                pooled, kept = cases.pooled(weight), weight > 0
+                # Copies of a row share its multiplier by weight; squared hinges need that.
+                hinge = (np.cumsum(pooled > 0) - 1)[cases.of_row[kept]]
+                alpha = np.abs(fits.coef[hinges.stretch(m)][hinge])
+                alpha *= weight[kept] / pooled[cases.of_row[kept]]
+                cap, rows = model.C * weight[kept] * (model.loss == "hinge"), data.counted[kept]
+                lines.append((rows, k, alpha, cap, sign[kept] * decisions[rows, k]))
+
         with solving(self, data, self.tol) as settings:
-            for k in self._machines():
-                multipliers, start = train(data.points, model._hinges(data, k), settings).alpha, 0
-                for side, sign in zip(_sides(data, k), (1, -1), strict=True):
-                    # Copies of a row share its multiplier by weight; squared hinges need that.
-                    share = side.row_weight / side.weight[side.hinge_of]
-                    alpha = multipliers[start + side.hinge_of] * share
-                    cap = model.C * side.row_weight if model.loss == "hinge" else 0 * alpha
-                    lines.append((side.rows, k, alpha, cap, sign * decisions[side.rows, k]))
-                    start += len(side.points)
+            model._each(
+                data, self._n_machines(), replace(settings, tol=self.tol / 100), describe_machines
+            )
         return classifier_table(lines, self.classes_, "machine")
 
-    def _machines(self) -> range:
-        return range(1 if len(self.classes_) == 2 else len(self.classes_))
+    def _n_machines(self) -> int:
+        return 1 if len(self.classes_) == 2 else len(self.classes_)
 
-    @property
-    def _intercept_penalty(self) -> float:
-        return self.fit_intercept / self.intercept_scaling / self.intercept_scaling
+    def _hinges(self, data: KernelData) -> Callable[[slice], Hinges]:
+        cases, binary = Cases.of(data, data.y[data.counted]), len(data.classes) == 2
+        own = self.C * cases.pooled(data.weight[data.counted])
+        rest = own if binary else self.C * cases.pooled(data.sample_weight[data.counted])
+        squared = self.loss == "squared_hinge"
 
-    def _centre(self, rows: RowSource) -> Array:
-        """Where f is penalised: at the weighted mean, unless wild values have drawn that away.
+        def of_machines(machines: slice) -> Hinges:
+            positive = cases.code == np.arange(machines.start, machines.stop)[:, None] + binary
+            sign, cost = 2.0 * positive - 1, own if binary else np.where(positive, own, rest)
+            return self._anchored(data, 0.0, cases.point, sign, sign, cost, squared=squared)
 
-        A penalty out there would hold the column's weight at zero. So values beyond three standard
-        deviations are replaced by the mean, for as long as that halves the deviation. The new mean
-        is taken if it has moved by more than the new deviation, and by more than 1: a smaller move
-        changes f by less than the column's weight, which has a penalty anyway.
-        """
-        whole = rows.sum(_moments)
-        centre, spread = whole.mean, np.sqrt(whole.variance)
-        # Values beyond three deviations move a mean by less than a third of one.
-        active = spread > 3
-        while active.any():
-            radius = np.where(active, 3 * spread, np.inf)
-            found = rows.sum(partial(_moments, centre=centre, radius=radius))
-            narrower = np.where(active, np.sqrt(found.variance), spread)
-            centre = np.where(active, found.mean, centre)
-            spread, active = narrower, (narrower > 3) & (narrower < spread / 2)
-        return np.where(np.abs(centre - whole.mean) > np.maximum(spread, 1), centre, whole.mean)
-
-    def _prepare(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> KernelData:
-        """The distinct rows, followed by the centre if the intercept has a penalty."""
-        given = read_training_data(self, X, y, sample_weight, reset=reset)
-        # LIBLINEAR and format 1 keep a class of weight zero, whose rows count against the others.
-        present = given.weight if given.class_factors.all() else given.sample_weight
-        data = replace(KernelData.of(replace(given, weight=present)), weight=given.weight)
-        if not self._intercept_penalty:
-            return data
-        # From the points, so that neither the rows' order nor their copies change a digit.
-        totals = np.bincount(data.point_of, present[data.counted])
-        points = MemoryRows(TrainingData(data.points, totals, totals, totals), Workers())
-        centre = self._centre(points).astype(data.X.dtype)
-        return replace(data, points=stack_rows(data.points, centre[None]))
-
-    def _hinges(self, data: KernelData, k: int) -> Hinges:
-        """Machine k's. The penalty on the intercept is two squared hinges with a target of 0."""
-        positive, negative = _sides(data, k)
-        row = np.concatenate([positive.points, negative.points])
-        sign = np.repeat([1.0, -1.0], [len(positive.points), len(negative.points)])
-        cost = self.C * np.concatenate([positive.weight, negative.weight])
-        squared = np.full(len(row), self.loss == "squared_hinge")
-        columns: list[Any] = [row, sign, sign, cost, squared]
-        if penalty := self._intercept_penalty:
-            last = data.points.shape[0] - 1
-            added = [last, last], [1, -1], [0, 0], [penalty / 2] * 2, [True, True]
-            columns = list(map(np.append, columns, added))
-        return replace(Hinges(*columns), intercept=bool(self.fit_intercept))
+        return of_machines
 
     def _describe(self, found: Certificate, rows: Rows, no_better: bool) -> Certificate:
-        intercept = f"intercept_scaling={self.intercept_scaling:g} at {self._centre_in_words}"
-        intercept = intercept if self.fit_intercept else "no intercept"
-        objective = f"{self.loss.replace('_', ' ')} loss, C={self.C:g}, {intercept}"
+        loss = self.loss.replace("_", " ")
+        objective = f"{loss} loss, C={self.C:g}, {self._intercept_in_words()}"
         return describe(found, objective, rows, no_better_than_constant=no_better)
 
-    def _certificate(self, checks: list[MachineCheck], data: KernelData, tol: float) -> Certificate:
-        decisions = np.column_stack([check.scores + check.intercept for check in checks])
-        predicted, rows = class_scores(decisions).argmax(axis=1)[data.point_of], data.counted
-        no_better = labels_are_no_better(data.y[rows], predicted, data.weight[rows])
-        return self._describe(machines_certificate(checks, True, tol), data, no_better)
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        coef, intercept = self._parameters(len(self._machines()))
-        data = self._prepare(X, y, sample_weight, reset=False)
-
-        def examine_machine(k: int) -> MachineCheck:
-            """The model stores no multipliers, so a fresh solve lends it some."""
-            hinges = self._hinges(data, k)
-            fresh = train(data.points, hinges, replace(settings, tol=settings.tol / 4))
-            own = replace(fresh.machine, weights=coef[k], intercept=float(intercept[k]))
-            return examine(own, data.points, hinges, settings, fresh.check)
-
-        with solving(self, data, tol or self.tol) as settings:
-            checks = settings.workers.map(examine_machine, self._machines())
-        return self._certificate(checks, data, settings.tol)
+    def _certificate(
+        self, table: Array, data: KernelData, coef: Array, intercept: Array, tol: float
+    ) -> Certificate:
+        no_better, rows = bool(table["no_better"][0]), data.counted
+        if len(table) > 1:
+            with np.errstate(all="ignore"):
+                predicted = (row_products(data.points, coef.T) + intercept).argmax(axis=1)
+            no_better = labels_are_no_better(
+                data.y[rows], predicted[data.point_of], data.weight[rows]
+            )
+        return self._describe(machines_certificate(table, True, tol), data, no_better)
 
     def _problems(self, rows: RowSource) -> Iterator[GLMProblem]:
         """Each machine as a generalised linear model, which needs only sums over the rows."""
@@ -234,7 +176,7 @@ class LinearSVC(LinearClassifier):
         Rule(allowed, choice("squared_hinge").accepts).check("loss", self.loss)
         centre = self._centre(rows) if self._intercept_penalty else None
         penalty = GLMPenalty(l2=1.0, intercept_scaling=self.intercept_scaling, origin=centre)
-        for k in self._machines():
+        for k in range(self._n_machines()):
             sides = rows.then(partial(_against_the_rest, k))
             options: dict[str, Any] = {"intercept": self.fit_intercept, "weight_factor": self.C}
             yield GLMProblem(sides, SquaredHinge(), penalty, **options)
@@ -242,7 +184,9 @@ class LinearSVC(LinearClassifier):
     def _fit_rows(self, rows: RowSource) -> None:
         """For Dask. In memory the hinge's solver is quicker on wide rows and many classes."""
         self.classes_, limit = rows.classes, check_max_iter(self.max_iter, _MAX_ITER)
-        histories = [History(Progress("LinearSVC", self.verbose)) for _ in self._machines()]
+        histories = [
+            History(Progress("LinearSVC", self.verbose)) for _ in range(self._n_machines())
+        ]
         fits = [
             glm.solve_glm(problem, self.tol, limit, history)
             for problem, history in zip(self._problems(rows), histories, strict=True)
@@ -254,7 +198,7 @@ class LinearSVC(LinearClassifier):
         self._record(self._from_glms(fits, rows, self.tol), advice)
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
-        (coef, intercept), tol = self._parameters(len(self._machines())), tol or self.tol
+        (coef, intercept), tol = self._parameters(self._n_machines()), tol or self.tol
         fits = [
             glm.examine(problem, (coef[[k]], intercept[[k]]), tol)[0]
             for k, problem in enumerate(self._problems(rows))
@@ -266,7 +210,7 @@ class LinearSVC(LinearClassifier):
         return self._describe(found, rows, all(fit.no_better_than_constant for fit in fits))
 
     def _check_state(self) -> None:
-        if len(self.classes_) < 2 or len(self.coef_) != len(self._machines()):
+        if len(self.classes_) < 2 or len(self.coef_) != self._n_machines():
             raise ValueError("coef_ does not match classes_")
 
 
@@ -276,28 +220,3 @@ def _against_the_rest(k: int, data: Any) -> Any:
         return data
     weight = np.where(data.y == k, data.weight, data.sample_weight)
     return replace(data, y=(data.y == k).astype(np.intp), weight=weight)
-
-
-def _sides(data: KernelData, k: int) -> list[ClassRows]:
-    """The positive and the negative rows of machine k."""
-    rows = _against_the_rest(k, data)
-    return [
-        ClassRows.of(data, (rows.y == side) & (rows.weight > 0), rows.weight) for side in (1, 0)
-    ]
-
-
-def _moments(part: TrainingData, centre: Any = None, radius: Any = None) -> Moments:
-    """Those of the columns, with each value beyond `radius` of the centre moved there."""
-    X, shift = part.X, 0.0
-    if centre is not None:
-        X = X.copy()
-        if sparse.issparse(X):
-            # Where a zero is wild it has to be stored. Such a column is all but full anyway.
-            shift = centre * (np.abs(centre) > radius)
-            X = X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(shift[None])
-        values, at = (X.data, X.indices) if sparse.issparse(X) else (X, slice(None))
-        moved = centre - shift
-        wild = (values < (moved - radius)[at]) | (values > (moved + radius)[at])
-        np.copyto(values, moved[at], where=wild)
-    found = moments(X, part.weight, np.arange(len(part.weight)), Workers(), full=False)
-    return replace(found, mean=found.mean + shift)

@@ -1,13 +1,11 @@
-"""The support vector classifier, and probabilities that never contradict its predicted class."""
+"""The support vector classifier."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
@@ -15,30 +13,27 @@ from tightfit.core.parameters import FLAG, choice, number
 from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.kernel.model import KernelData, KernelSettings, solving
+from tightfit.kernel.model import Finish, KernelData, KernelSettings, solving
 from tightfit.kernel.svm.base import SupportVectorModel, classifier_table
-from tightfit.kernel.svm.one_vs_one import (
-    ClassRows,
-    class_pairs,
-    pack,
-    pair_problem,
-    slot,
-    tally,
-    unpack,
+from tightfit.kernel.svm.calibration import probabilities, sigmoid_slopes
+from tightfit.kernel.svm.one_vs_one import PairProblems, PairSums, class_pairs, tally, unpack
+from tightfit.kernel.svm.problem.check import (
+    FINDINGS,
+    HeldKernel,
+    Machine,
+    MachineCheck,
+    check_machines,
+    machines_certificate,
+    plain_gaps,
+    tabulate,
 )
-from tightfit.kernel.svm.problem import Hinges, Machine, MachineCheck, machines_certificate
-from tightfit.kernel.svm.solver.training import MachineFit, NotSeparableError, examine, train
+from tightfit.kernel.svm.solver.batch import train_all
+from tightfit.kernel.svm.solver.training import NotSeparableError, examine
 from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.kernels.gram import grouped_kernel_dot, kernel_dot
-from tightfit.numerics.row_blocks import row_products, take_rows
+from tightfit.numerics.kernels.gram import kernel_dot
+from tightfit.numerics.row_blocks import take_rows
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.subject import Rows, describe, labels_are_no_better
-
-# Class pairs share kernel values in prediction, which rounds a little differently from the checker.
-# A larger C would magnify that.
-_LARGEST_SHARED_C = 1e4
-_FOLDS = 5
-_LEAST_PROBABILITY = 1e-7
+from tightfit.proof.subject import Rows, describe
 
 
 def _wants_probabilities(model: "SVC") -> bool:
@@ -130,25 +125,41 @@ class SVC(ClassifierMixin, SupportVectorModel):
                 "known to be. Use a finite C."
             )
         self.classes_, self.class_weight_ = data.classes, data.class_factors
-        classes = _class_rows(data)
-        with solving(self, data) as settings:
-            results = settings.workers.map(
-                lambda pair: self._fit_pair(pair, classes, data, settings),
-                class_pairs(len(classes)),
-            )
-        fits, checks = [fit for fit, _ in results], [fit.check for fit, _ in results]
-        alphas = [fit.alpha for fit in fits]
-        support, self.n_support_, self.dual_coef_ = pack(classes, alphas, self.C)
-        self.n_iter_ = np.array([fit.steps for fit in fits])
-        self.probA_ = np.array([-slope for _, slope in results if slope is not None])
+        problems = PairProblems(data, self.C)
+        coef = np.zeros((problems.n_classes - 1, len(problems.weight)))
+        table, count = np.empty(problems.n_pairs, FINDINGS), problems.n_pairs
+        self.intercept_, self.n_iter_ = np.empty(count), np.empty(count, int)
+        self.probA_ = np.zeros(0 if self.probability in ("deprecated", False) else count)
         self.probB_ = np.zeros_like(self.probA_)
+        weights = np.zeros((count, data.X.shape[1])) if self._linear else None
+
+        def fit_pairs(pairs: Array) -> None:
+            batch = problems.batch(pairs)
+            X, machines = take_rows(data.points, batch.points), batch.machines
+            try:
+                fits = train_all(X, batch.hinges, settings)
+            except NotSeparableError as overlap:
+                on_cases = np.bincount(batch.case, overlap.witness, coef.shape[1])
+                witness, labels = np.zeros(len(data.y)), data.classes[np.sort(pairs[0])]
+                witness[data.counted] = problems.spread(on_cases[None])[0]
+                raise overlap._explained(witness, labels, self._linear) from None
+            coef[batch.slot, batch.case], table[machines] = fits.coef, fits.table
+            self.intercept_[machines], self.n_iter_[machines] = fits.intercepts, fits.steps
+            if weights is not None:
+                weights[machines] = fits.weights
+            if len(self.probA_):
+                self.probA_[machines] = -sigmoid_slopes(X, batch.hinges, batch.weight, settings)
+
+        with solving(self, data) as settings:
+            settings.workers.map(fit_pairs, problems.groups())
+        support, self.n_support_, self.dual_coef_ = problems.pack(coef)
         self.__dict__.pop("margin_", None)
-        if len(fits) == 1:
-            norm = checks[0].norm
+        if count == 1:
+            norm = float(table["norm"][0])
             self.margin_ = 2 / math.sqrt(norm) if norm > 0 else math.inf if norm == 0 else math.nan
-        found = machines_certificate(checks, data.definite, self.tol)
-        found = self._describe(found, data, _no_better(classes, checks))
-        self._keep(data.X, support, fits, found, settings)
+        found = machines_certificate(table, data.definite, self.tol, hard=math.isinf(self.C))
+        found = self._describe(found, data, bool(table["no_better"].all()))
+        self._keep(data.X, support, weights, found, settings)
         return self
 
     def decision_function(self, X: Data) -> Array:
@@ -165,7 +176,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         """Class probabilities. The largest is always that of the class that `predict` gives."""
         return self._values(
             self._checked_rows(X),
-            lambda decisions: _probabilities(
+            lambda decisions: probabilities(
                 -self.probA_ * decisions, self._winners(decisions), len(self.classes_)
             ),
         )
@@ -192,43 +203,26 @@ class SVC(ClassifierMixin, SupportVectorModel):
                 parts.append((rows, other, alpha[rows], cap, sign * decision[rows]))
         return classifier_table(parts, self.classes_, "versus")
 
-    def _fit_pair(
-        self,
-        pair: tuple[int, int],
-        classes: list[ClassRows],
-        data: KernelData,
-        settings: KernelSettings,
-    ) -> tuple[MachineFit, float | None]:
-        """The pair's machine, and the slope of its sigmoid if probabilities are wanted."""
-        sides = classes[pair[0]], classes[pair[1]]
-        points, hinges = pair_problem(*sides, self.C)
-        X = take_rows(data.points, points)
-        try:
-            fit = train(X, hinges, settings)
-        except NotSeparableError as overlap:
-            witness = np.zeros(len(data.y))
-            halves = np.split(np.abs(overlap.witness), [len(sides[0].points)])
-            for side, half, sign in zip(sides, halves, (1, -1), strict=True):
-                witness[side.rows] += sign * side.spread(half, math.inf)
-            raise overlap._explained(witness, data.classes[sorted(pair)], self._linear) from None
-        if self.probability in ("deprecated", False):
-            return fit, None
-        weight = np.concatenate([side.weight for side in sides])
-        return fit, _sigmoid_slope(X, hinges, weight, settings)
+    def _sums_of(self, K: Array) -> Array:
+        if len(self.classes_) == 2:
+            return super()._sums_of(K)
+        return PairSums(self.dual_coef_, self.n_support_).of_matrix(K.T).T
 
-    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
-        pairs, sums = class_pairs(len(self.classes_)), []
-        if len(pairs) > 1 and self._as_fitted("C") <= _LARGEST_SHARED_C:
-            edges = [0, *np.cumsum(self.n_support_).tolist()]
-            coef = np.ascontiguousarray(self.dual_coef_.T, np.float64)
-            by_class = grouped_kernel_dot(rows, kernel._embed(basis), coef, edges, workers)
-            return np.column_stack(
-                [by_class[i, :, slot(i, j)] + by_class[j, :, slot(j, i)] for i, j in pairs]
-            )
-        for pair in pairs:
+    def _kernel_sums(
+        self, kernel: Kernel, rows: Matrix, basis: Matrix, finish: Finish, workers: Workers
+    ) -> Array:
+        if len(self.classes_) == 2:
+            return super()._kernel_sums(kernel, rows, basis, finish, workers)
+        if self._as_fitted("C") < math.inf:
+            shared = PairSums(self.dual_coef_, self.n_support_)
+            return shared.of_rows(rows, kernel._embed(basis), finish, workers)
+        # Kernel values that pairs share round otherwise than the checker's, which a hard margin
+        # would notice.
+        sums = []
+        for pair in class_pairs(len(self.classes_)):
             which, coef = unpack(self.dual_coef_, self.n_support_, *pair)
             sums.append(kernel_dot(rows, kernel._embed(basis[which]), coef, workers))
-        return np.column_stack(sums)
+        return finish(np.transpose(sums))
 
     def _shape_decisions(self, decisions: Array) -> Array:
         if len(self.classes_) == 2:
@@ -241,6 +235,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
         return np.asarray(votes + confidence / (3 * (np.abs(confidence) + 1)))
 
     def _winners(self, decisions: Array) -> Array:
+        if len(self.classes_) == 2:
+            return (decisions[:, 0] > 0).astype(np.intp)
         if self.break_ties:
             return np.asarray(self._class_scores(decisions).argmax(axis=1))
         return np.asarray(tally(decisions, len(self.classes_))[0].argmax(axis=1))
@@ -254,32 +250,59 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = self._prepare(self._checked(X, y, sample_weight, reset=False), fitted=True)
-        checks = self._examine(data, tol or self.tol)
-        found = machines_certificate(checks, data.definite, tol or self.tol)
-        found = self._require_row_sums(found, self._machines(data), sum(c.scale for c in checks))
-        return self._describe(found, data, _no_better(_class_rows(data), checks))
+        problems, tol = PairProblems(data, self.C), tol or self.tol
+        with solving(self, data, tol) as settings:
+            table = self._check_together(problems, settings)
+        left = np.flatnonzero(np.isnan(plain_gaps(table, tol)))
+        table[left] = tabulate(self._examine(data, tol, left))
+        found = machines_certificate(table, data.definite, tol, hard=math.isinf(self.C))
+        found = self._require_row_sums(found, self._machines(data), table["scale"].sum())
+        return self._describe(found, data, bool(table["no_better"].all()))
+
+    def _check_together(self, problems: PairProblems, settings: KernelSettings) -> Array:
+        """The findings on the machines that can share a kernel matrix, and zeros for the rest."""
+        table, data = np.zeros(problems.n_pairs, FINDINGS), problems.data
+        self._require_array("intercept_", (problems.n_pairs,))
+        if self._linear:
+            self._require_array("coef_", (problems.n_pairs, data.X.shape[1]))
+        coef = problems.on_cases(self.dual_coef_, self.n_support_)
+        if coef is None:
+            return table
+
+        def check(pairs: Array) -> None:
+            batch = problems.batch(pairs)
+            X, machines = take_rows(data.points, batch.points), batch.machines
+            given = self.coef_[machines] if self._linear else HeldKernel(data.kernel, X)
+            own = coef[batch.slot, batch.case], self.intercept_[machines].astype(np.float64)
+            table[machines], _ = check_machines(X, batch.hinges, *own, given)
+
+        settings.workers.map(check, [pairs for pairs in problems.groups() if len(pairs) > 1])
+        return table
 
     def _machines(self, data: KernelData) -> Iterator[Machine]:
         for index, pair in enumerate(class_pairs(len(data.classes))):
             which, coef = unpack(self.dual_coef_, self.n_support_, *pair)
             yield self._machine(index, data, which, coef)
 
-    def _examine(self, data: KernelData, tol: float) -> list[MachineCheck]:
-        """The checker's findings on each stored machine."""
-        classes, pairs = _class_rows(data), class_pairs(len(data.classes))
+    def _examine(
+        self, data: KernelData, tol: float, machines: Iterable[int] | None = None
+    ) -> list[MachineCheck]:
+        """The checker's findings on these stored machines, or on all, one by one."""
+        problems, pairs = PairProblems(data, self.C), class_pairs(len(data.classes))
 
         def examine_pair(index: int) -> MachineCheck:
-            first, second = pairs[index]
-            points, hinges = pair_problem(classes[first], classes[second], self.C)
+            (first, second), batch = pairs[index], problems.batch(np.array([pairs[index]]))
             place = np.full(data.points.shape[0] + 1, -1)  # the spare entry maps −1 to −1
-            place[points] = np.arange(len(points))
+            place[batch.points] = np.arange(len(batch.points))
             which, coef = unpack(self.dual_coef_, self.n_support_, first, second)
             machine = self._machine(index, data, which, coef)
             machine = replace(machine, matches=place[machine.matches])
-            return examine(machine, take_rows(data.points, points), hinges, settings)
+            return examine(machine, take_rows(data.points, batch.points), batch.hinges, settings)
 
         with solving(self, data, tol) as settings:
-            return settings.workers.map(examine_pair, range(len(pairs)))
+            return settings.workers.map(
+                examine_pair, range(len(pairs)) if machines is None else machines
+            )
 
     def _check_state(self) -> None:
         n_classes, counts = len(self.classes_), self.n_support_
@@ -291,81 +314,3 @@ class SVC(ClassifierMixin, SupportVectorModel):
             raise ValueError("n_support_ does not add up to the number of support vectors")
         if len(self._require_array("probA_", (None,))) not in (0, n_pairs):
             raise ValueError("probA_ needs a value for each pair of classes")
-
-
-def _class_rows(data: KernelData) -> list[ClassRows]:
-    return [ClassRows.of(data, data.y == code, data.weight) for code in range(len(data.classes))]
-
-
-def _no_better(classes: list[ClassRows], checks: Sequence[MachineCheck]) -> bool:
-    """Whether no machine tells its two classes apart better than naming the larger does."""
-    for (first, second), check in zip(class_pairs(len(classes)), checks, strict=True):
-        _, hinges = pair_problem(classes[first], classes[second], 1.0)
-        predicted = check.scores[hinges.row] + check.intercept > 0
-        if not labels_are_no_better((hinges.sign > 0).astype(int), predicted, hinges.cost):
-            return False
-    return True
-
-
-def _sigmoid_slope(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings) -> float:
-    """The a > 0 for which 1/(1 + exp(−a·f)) best predicts rows that f was not fitted on.
-
-    This is Platt's scaling without its offset, which would move ½ away from the boundary.
-    """
-    rough = replace(settings, tol=max(settings.tol, 1e-3))
-    # A hinge is a whole row, with its weight and its copies, so none is split between folds.
-    # Hinges come by class and then in an order as good as random, so these folds are stratified.
-    fold = np.arange(len(hinges)) % _FOLDS
-    margins = np.zeros(len(hinges))
-    for held_out in (fold == k for k in np.unique(fold)):
-        machine = train(X, hinges.take(~held_out), rough).machine
-        if machine.weights is None:
-            basis = settings.kernel._embed(X[machine.matches])
-            scores = kernel_dot(X[hinges.row[held_out]], basis, machine.coef, settings.workers)
-        else:
-            scores = row_products(X[hinges.row[held_out]], machine.weights)
-        margins[held_out] = hinges.sign[held_out] * (scores + machine.intercept)
-    # Platt's targets stop short of certainty, by less for a class with more distinct rows.
-    positive = hinges.sign > 0
-    doubt = 1 / (np.where(positive, positive.sum(), (~positive).sum()) + 2)
-
-    def log_loss(log_slope: float) -> float:
-        logit = np.exp(log_slope) * margins
-        return float(weight @ (np.logaddexp(0, -logit) + doubt * logit))
-
-    return float(np.exp(minimize_scalar(log_loss, bounds=(-7, 14), method="bounded").x))
-
-
-def _probabilities(logits: Array, winners: Array, n_classes: int) -> Array:
-    """Class probabilities from each pair's log-odds; `winners` get the largest."""
-    if n_classes == 2:
-        coupled = np.column_stack([expit(-logits[:, 0]), expit(logits[:, 0])])
-    else:
-        coupled = _couple(expit(logits).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY), n_classes)
-    beaten = np.flatnonzero(coupled.argmax(axis=1) != winners)
-    coupled[beaten] = _promote(coupled[beaten], winners[beaten])
-    return coupled
-
-
-def _couple(pairwise: Array, n_classes: int) -> Array:
-    """The p that minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)² with Σp = 1: Wu, Lin and Weng's second method."""
-    first, second = np.array(class_pairs(n_classes)).T
-    r = np.zeros((len(pairwise), n_classes, n_classes))
-    r[:, first, second], r[:, second, first] = pairwise, 1 - pairwise
-    Q = -r * r.transpose(0, 2, 1)
-    Q[:, range(n_classes), range(n_classes)] = (r * r).sum(axis=1)
-    # Adding 11ᵀ changes nothing where Σp = 1, and makes Q invertible.
-    p = np.linalg.solve(Q + 1, np.ones((len(Q), n_classes, 1)))[..., 0].clip(min=1e-300)
-    return np.asarray(p / p.sum(axis=1, keepdims=True))
-
-
-def _promote(p: Array, winners: Array) -> Array:
-    """The nearest probabilities in which each row's winner leads: it pools with those above it."""
-    rows = np.arange(len(p))
-    others = p.copy()
-    others[rows, winners] = -np.inf
-    ranked = np.column_stack([p[rows, winners], -np.sort(-others, axis=1)[:, :-1]])
-    level = (ranked.cumsum(axis=1) / np.arange(1, p.shape[1] + 1)).max(axis=1)
-    pooled = np.minimum(p, level[:, None])
-    pooled[rows, winners] = level * (1 + 1e-6)
-    return np.asarray(pooled / pooled.sum(axis=1, keepdims=True))

@@ -8,14 +8,13 @@ from sklearn.base import RegressorMixin
 
 from tightfit.core.data import TrainingData
 from tightfit.core.parameters import NON_NEGATIVE, POSITIVE, choice
-from tightfit.core.threads import Workers
-from tightfit.core.types import Array, Data, Matrix
+from tightfit.core.types import Array, Data
 from tightfit.kernel.model import KernelData, solving
-from tightfit.kernel.svm.base import SupportVectorModel, regressor_table
-from tightfit.kernel.svm.problem import Hinges, MachineCheck, machines_certificate, share_out
-from tightfit.kernel.svm.solver.training import examine, train
-from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.kernels.gram import kernel_dot
+from tightfit.kernel.svm.base import Cases, SupportVectorModel, regressor_table
+from tightfit.kernel.svm.problem.check import machines_certificate, tabulate
+from tightfit.kernel.svm.problem.hinges import Hinges, share_out
+from tightfit.kernel.svm.solver.batch import train_all
+from tightfit.kernel.svm.solver.training import examine
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, values_are_no_better
 
@@ -67,15 +66,15 @@ class SVR(RegressorMixin, SupportVectorModel):
         self.epsilon_ = spread / 10 if self.epsilon == "scale" else float(self.epsilon)
         hinges, case_of = self._hinges(data)
         with solving(self, data) as settings:
-            fit = train(data.points, hinges, settings)
-        beta = np.subtract(*np.split(fit.alpha, 2))
+            fit = train_all(data.points, hinges, settings)
+        beta = fit.coef.reshape(2, -1).sum(axis=0)
         shares = share_out(np.abs(beta), case_of, self.C_ * data.weight[data.counted])
         coef = shares * np.sign(beta)[case_of]
         self.dual_coef_ = coef[None, coef != 0]
         self.n_support_ = np.array([self.dual_coef_.size], np.int32)
-        self.n_iter_ = fit.steps
-        found = self._certificate(fit.check, data, self.tol)
-        self._keep(data.X, data.counted[coef != 0], [fit], found, settings)
+        self.intercept_, self.n_iter_ = fit.intercepts, int(fit.steps[0])
+        found = self._certificate(fit.table, hinges, fit.scores[case_of], data, self.tol)
+        self._keep(data.X, data.counted[coef != 0], fit.weights, found, settings)
         return self
 
     def predict(self, X: Data) -> Array:
@@ -100,30 +99,21 @@ class SVR(RegressorMixin, SupportVectorModel):
         return C, self.epsilon_ if isinstance(self.epsilon, str) else self.epsilon
 
     def _hinges(self, data: KernelData, values: Any = np.nan) -> tuple[Hinges, Array]:
-        """Two hinges for each distinct (point, y), and which of those cases each row is."""
-        C, epsilon = self._cost_and_tube()
-        targets, target_of = np.unique(data.y[data.counted], return_inverse=True)
-        cases, case_of = np.unique(data.point_of * len(targets) + target_of, return_inverse=True)
-        row, target = cases // len(targets), targets[cases % len(targets)]
-        hinges = Hinges(
-            row=np.tile(row, 2),
-            sign=np.repeat([1.0, -1.0], len(cases)),
-            target=np.concatenate([target - epsilon, target + epsilon]),
-            cost=np.tile(C * np.bincount(case_of, data.weight[data.counted]), 2),
-        )
+        """The `tube_hinges`, with targets that neither the optimum nor `values` reach moved in."""
+        hinges, case_of = tube_hinges(data, *self._cost_and_tube())
         if data.definite:
             hinges = hinges.within_reach(data.kernel._lengths(data.points), values)
         return hinges, case_of
 
-    def _kernel_sums(self, kernel: Kernel, rows: Matrix, basis: Matrix, workers: Workers) -> Array:
-        return kernel_dot(rows, kernel._embed(basis), self.dual_coef_[0], workers)[:, None]
-
-    def _certificate(self, check: MachineCheck, data: KernelData, tol: float) -> Certificate:
+    def _certificate(
+        self, table: Array, hinges: Hinges, scores: Array, data: KernelData, tol: float
+    ) -> Certificate:
+        """`scores` has f − b for each row that counts."""
         C, epsilon = self._cost_and_tube()
-        predicted = check.scores[data.point_of] + check.intercept
+        predicted = scores + self.intercept_[0]
         no_better = values_are_no_better(data.y[data.counted], predicted, data.weight[data.counted])
         objective = f"absolute error beyond epsilon={epsilon:g}, C={C:g}, {self._kernel_in_words()}"
-        found = machines_certificate([check], data.definite, tol)
+        found = machines_certificate(table, data.definite, tol, constant=hinges.constant)
         return describe(found, objective, data, no_better_than_constant=no_better)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
@@ -136,13 +126,28 @@ class SVR(RegressorMixin, SupportVectorModel):
                 hinges, _ = self._hinges(data, self._scores(data.X[data.counted]) + self.intercept_)
         with solving(self, data, tol or self.tol) as settings:
             check = examine(machine, data.points, hinges, settings)
-        found = self._certificate(check, data, settings.tol)
+        scores = check.scores[data.point_of]
+        found = self._certificate(tabulate([check]), hinges, scores, data, settings.tol)
         return self._require_row_sums(found, [machine], check.scale)
 
     def _check_state(self) -> None:
         self._check_support(1, 1)
         POSITIVE.check("C_", getattr(self, "C_", None))
         NON_NEGATIVE.check("epsilon_", getattr(self, "epsilon_", None))
+
+
+def tube_hinges(data: KernelData, C: float, epsilon: float) -> tuple[Hinges, Array]:
+    """Two hinges for each distinct (point, y), and which of those cases each row is."""
+    targets, codes = np.unique(data.y[data.counted], return_inverse=True)
+    cases = Cases.of(data, codes)
+    target, cost = targets[cases.code], C * cases.pooled(data.weight[data.counted])
+    hinges = Hinges(
+        row=np.concatenate([cases.point, cases.point]),
+        sign=np.repeat([1.0, -1.0], len(cost)),
+        target=np.concatenate([target - epsilon, target + epsilon]),
+        cost=np.concatenate([cost, cost]),
+    )
+    return hinges, cases.of_row
 
 
 def _spread(data: TrainingData) -> float:

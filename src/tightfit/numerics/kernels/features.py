@@ -1,5 +1,6 @@
 """How each kind of kernel prepares its points and fills a tile."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,23 +8,31 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.flat_rows import flat_rows, read_only
 from tightfit.numerics.kernels import tiles
 from tightfit.numerics.kernels.gram import Features, as_float64
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.rounding import EPS
 
+_THIN = 100
+
 
 def _products(A: Matrix, B: Matrix) -> Array:
+    if sparse.issparse(A) and sparse.issparse(B):
+        if A.nnz < B.nnz / 4:
+            return np.ascontiguousarray(_products(B, A).T)
+        out = np.zeros((A.shape[0], B.shape[0]), np.result_type(A.dtype, B.dtype))
+        slots = 1 << int(min(4 * B.nnz + 1024, 2 * B.shape[1])).bit_length()
+        index = np.full(slots, -1), np.zeros(slots + 2, np.uint32), np.empty((2, B.nnz), np.uint32)
+        tiles.sparse_products(flat_rows(A), flat_rows(B), *index, np.empty(B.nnz, B.dtype), out)
+        return out
     # NumPy mirrors half of A @ A.T, which takes far longer than a thin product itself.
-    products = A @ (B.T.copy() if A is B and not sparse.issparse(B) else B.T)
-    if sparse.issparse(products):
-        return np.asarray(products.toarray(order="C"))
-    return np.ascontiguousarray(products)
+    return np.ascontiguousarray(A @ (B.T.copy() if A is B and B.shape[1] < _THIN else B.T))
 
 
 def _product_work(X: Matrix) -> float:
-    # A sparse multiply-add costs about as much as a hundred dense ones.
-    return float(300 + 100 * X.nnz / max(1, X.shape[0]) if sparse.issparse(X) else 30 + X.shape[1])
+    # Of two sparse rows' entries only a few meet, but each such product is slow.
+    return float(100 + 5 * X.nnz / max(1, X.shape[0]) if sparse.issparse(X) else 30 + X.shape[1])
 
 
 @dataclass(frozen=True)
@@ -107,14 +116,16 @@ class GaussianFeatures(Features):
         return replace(self, Z=self.Z[rows], halves=self.halves[rows])
 
     def alike(self, X: Matrix) -> Self:
-        if self.origin is None:
+        if self.origin is None and sparse.issparse(X):
+            Z, halves = copy(X), np.empty(X.shape[0], self.Z.dtype)
+            Z.data = np.empty(X.nnz, self.Z.dtype)
+            tiles.scale_rows(flat_rows(X), self.scale, Z.data, halves)
+        elif self.origin is None:
             Z = (as_float64(X) * self.scale).astype(self.Z.dtype, copy=False)
             halves = np.asarray((Z * Z).sum(axis=1) / 2)
         else:
             Z, halves = np.empty(X.shape, self.Z.dtype), np.empty(X.shape[0], self.Z.dtype)
-            rows = np.ascontiguousarray(dense(X)).view()
-            rows.flags.writeable = False  # one kind of array, so that the loop compiles once
-            tiles.centre_rows(rows, self.origin, self.scale, Z, halves)
+            tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z, halves)
         return replace(self, Z=Z, halves=halves)
 
     def gram(self, other: Self) -> Array:
@@ -158,7 +169,7 @@ class DistanceFeatures(_RawFeatures):
 
     @property
     def work(self) -> float:
-        return 8 * _product_work(self.X)
+        return (100 if sparse.issparse(self.X) else 8) * _product_work(self.X)
 
 
 def _csr_parts(X: Matrix) -> tuple[Array, Array, Array]:
@@ -175,6 +186,9 @@ class MatrixFeatures(_RawFeatures):
 
     def gram(self, other: Self) -> Array:
         return np.asarray(self.K[self.X.astype(np.intp), other.X.T.astype(np.intp)], np.float64)
+
+    def transposed_gram(self, other: Self) -> Array:
+        return np.ascontiguousarray(self.gram(other).T)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tightfit.core.data import check_matrix
 from tightfit.core.parameters import NON_NEGATIVE, Rule, integer, number
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.kernels.features import (
     CombinedFeatures,
     DistanceFeatures,
@@ -20,6 +21,7 @@ from tightfit.numerics.kernels.features import (
     ProductFeatures,
 )
 from tightfit.numerics.kernels.gram import Features
+from tightfit.numerics.kernels.tiles import row_distances
 from tightfit.numerics.row_blocks import squared_row_norms
 
 # Past these values of γ‖x‖², matrix products lose too much of the Gaussian's exponent.
@@ -68,8 +70,7 @@ class Kernel(Storable, BaseEstimator, ABC):
         B = A if B is None else check_matrix(B, "B", dtype=np.float64)
         if A.shape[1] != B.shape[1]:
             raise ValueError(f"A has {A.shape[1]} columns and B has {B.shape[1]}.")
-        basis = self._embed(B)
-        return basis.alike(A).gram(basis)
+        return Kernel._between(self, A, B)
 
     @property
     def positive_semidefinite(self) -> bool:
@@ -83,6 +84,11 @@ class Kernel(Storable, BaseEstimator, ABC):
     def _embed_quickly(self, X: Matrix) -> Features | None:
         """The same in float32, for a solver's first stage, where about four digits survive."""
         return None
+
+    def _between(self, A: Matrix, B: Matrix) -> Array:
+        """The matrix of two sets of rows, by the quickest way where A has only a few."""
+        basis = self._embed(B)
+        return basis.alike(A).gram(basis)
 
     def _lengths(self, X: Matrix) -> Array:
         """Figures with |k(a, b)| ≤ length(a)·length(b): ‖φ(x)‖, where the kernel has a φ."""
@@ -154,6 +160,11 @@ class RBFKernel(Kernel):
         features = GaussianFeatures.around(X, self.gamma, np.float32)
         return features if features.largest_half <= _FLOAT32_EXPONENT else None
 
+    def _between(self, A: Matrix, B: Matrix) -> Array:
+        if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
+            return _of_distances(A, B, self.gamma, squared=True)
+        return super()._between(A, B)
+
 
 @dataclass(eq=False, repr=False)
 class LaplacianKernel(Kernel):
@@ -163,6 +174,20 @@ class LaplacianKernel(Kernel):
 
     def _embed(self, X: Matrix) -> Features:
         return DistanceFeatures(X, float(self.gamma), squared=False)
+
+    def _between(self, A: Matrix, B: Matrix) -> Array:
+        if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
+            return _of_distances(A, B, self.gamma, squared=False)
+        return super()._between(A, B)
+
+
+def _of_distances(A: Array, B: Array, gamma: float, *, squared: bool) -> Array:
+    if A.shape[1] != B.shape[1]:
+        raise ValueError(f"The rows have {A.shape[1]} columns, and the model's have {B.shape[1]}.")
+    out = np.empty((len(A), len(B)))
+    row_distances(np.array(A, np.float64, order="C"), read_only(B), squared, out)
+    out *= -gamma
+    return np.exp(out, out=out)
 
 
 @dataclass(eq=False, repr=False)

@@ -1,8 +1,6 @@
 """Points as a kernel sees them: the vectors φ(x), known only through their inner products."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -40,6 +38,10 @@ class Features(ABC):
     def gram(self, other: Self) -> Array:
         """A fresh array of k(self[i], other[j])."""
 
+    def transposed_gram(self, other: Self) -> Array:
+        """The transpose of `gram`, in rows."""
+        return other.gram(self)
+
     @property
     def rounding(self) -> float:
         """The float64 error of k(a, b), as a fraction of ‖φ(a)‖·‖φ(b)‖."""
@@ -50,44 +52,42 @@ class Features(ABC):
     def work(self) -> float:
         """The cost of an entry, in multiply-adds of a dense matrix product."""
 
+    def cut(self, size: int) -> list[tuple[slice, Self]]:
+        """These points in pieces of at most `size`, each with its place."""
+        parts = spans(len(self), size)
+        return [(part, self.take(part) if len(parts) > 1 else self) for part in parts]
+
     def dot(self, other: Self, coef: Array) -> Array:
         """gram(other) @ coef in float64, without holding the matrix."""
         out = np.zeros((len(self), *coef.shape[1:]))
-        blocks = [(rows, self.take(rows)) for rows in spans(len(self), _TILE)]
-        for columns in spans(len(other), _TILE):
-            partners = other.take(columns)
+        blocks = self.cut(_TILE)
+        for columns, partners in other.cut(_TILE):
             for rows, points in blocks:
                 tile = points.gram(partners)
                 out[rows] += tile @ coef[columns].astype(tile.dtype, copy=False)
         return out
 
 
+def row_span(X: Matrix, rows: slice) -> Matrix:
+    """X[rows]. A sparse matrix would be copied, even for all of its rows."""
+    return X if rows.stop - rows.start == X.shape[0] else X[rows]
+
+
 def kernel_dot(points: Features | Matrix, basis: Features, coef: Array, workers: Workers) -> Array:
     """k(points, basis) @ coef on all threads. Raw rows are prepared a piece at a time."""
-    return np.asarray(grouped_kernel_dot(points, basis, coef, [0, len(basis)], workers)[0])
-
-
-def grouped_kernel_dot(
-    points: Features | Matrix, basis: Features, coef: Array, edges: Sequence[int], workers: Workers
-) -> Array:
-    """The same, with a separate sum for each stretch of the basis between two `edges`."""
     n_rows = len(points) if isinstance(points, Features) else points.shape[0]
-    out = np.zeros((len(edges) - 1, n_rows, *coef.shape[1:]))
+    out = np.zeros((n_rows, *coef.shape[1:]))
     if not (len(basis) and n_rows):
         return out
     width = max(_TILE, int(_STRIP_WORK / (_PIECE_ROWS * basis.work)))
-    strips = [
-        (group, basis.take(columns), coef[columns])
-        for group, (start, stop) in enumerate(pairwise(edges))
-        for part in (spans(stop - start, width) if stop > start else [])
-        for columns in [slice(start + part.start, start + part.stop)]
-    ]
+    strips = [(strip, coef[columns]) for columns, strip in basis.cut(width)]
 
     def fill(rows: slice) -> None:
-        piece = points.take(rows) if isinstance(points, Features) else basis.alike(points[rows])
-        for group, strip, strip_coef in strips:
+        prepared = isinstance(points, Features)
+        piece = points.take(rows) if prepared else basis.alike(row_span(points, rows))
+        for strip, strip_coef in strips:
             workers.checkpoint()
-            out[group, rows] += piece.dot(strip, strip_coef)
+            out[rows] += piece.dot(strip, strip_coef)
 
     worthwhile = int(_LEAST_PIECE_WORK / (len(basis) * basis.work))
     workers.map(fill, spans(n_rows, min(_PIECE_ROWS, max(worthwhile, -(-n_rows // 8), _TILE))))
@@ -96,7 +96,7 @@ def grouped_kernel_dot(
 
 def full_gram(points: Features, workers: Workers) -> Array:
     """The whole kernel matrix of `points`, from the tiles on and below its diagonal."""
-    blocks = [(rows, points.take(rows)) for rows in spans(len(points), _TILE)]
+    blocks = points.cut(_TILE)
     corner = blocks[0][1].gram(blocks[0][1])
     if len(blocks) == 1:
         return corner
@@ -121,7 +121,7 @@ def as_float64(X: Matrix) -> Matrix:
 
 def symmetric_dot(points: Features, coef: Array, workers: Workers) -> Array:
     """k(points, points) @ coef in float64. Each tile below the diagonal also serves its mirror."""
-    blocks = [(rows, points.take(rows)) for rows in spans(len(points), _SYMMETRIC_TILE)]
+    blocks = points.cut(_SYMMETRIC_TILE)
     corner = points.take(slice(1))
     coef = np.ascontiguousarray(coef, corner.gram(corner).dtype)
 

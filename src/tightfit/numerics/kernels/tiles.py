@@ -5,6 +5,7 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
+from tightfit.numerics.flat_rows import FlatRows
 
 # A tile of this shape stays in the second-level cache between its three passes.
 _TILE_ROWS = 96
@@ -19,6 +20,72 @@ def centre_rows(X: Array, origin: Array, scale: float, Z: Array, halves: Array) 
         for k in range(len(z)):
             z[k] = scale * (x[k] - origin[k])
         halves[i] = np.dot(z, z) / 2
+
+
+@jit(allocates=False)
+def scale_rows(rows: FlatRows, scale: float, Z: Array, halves: Array) -> None:
+    """The same for the stored entries of sparse rows, about zero."""
+    values, _, starts = rows
+    for i in range(len(halves)):
+        x, z, total = values[starts[i] : starts[i + 1]], Z[starts[i] : starts[i + 1]], 0.0
+        for k in range(len(z)):
+            z[k] = scale * x[k]
+            total += np.float64(z[k]) * z[k]
+        halves[i] = total / 2
+
+
+@jit(allocates=False)
+def sparse_products(
+    A: FlatRows, B: FlatRows, keys: Array, ends: Array, lists: Array, entries: Array, out: Array
+) -> None:
+    """Add A·Bᵀ to `out`, in a time that does not depend on the width.
+
+    B's entries are first listed by column. `keys` is a hash table of its columns, and the column in
+    slot s has the `entries` from ends[s] to ends[s + 1].
+    """
+    (a_values, a_columns, a_starts), (b_values, b_columns, b_starts) = A, B
+    slots, owners = lists[0], lists[1]
+    for at in range(len(entries)):
+        slots[at] = slot = _slot(keys, b_columns[at])
+        keys[slot] = b_columns[at]
+        ends[slot + 2] += 1
+    for slot in range(2, len(ends)):
+        ends[slot] += ends[slot - 1]
+    for j in range(out.shape[1]):
+        for at in range(b_starts[j], b_starts[j + 1]):
+            place = ends[slots[at] + 1]
+            owners[place], entries[place], ends[slots[at] + 1] = j, b_values[at], place + 1
+    for i in range(out.shape[0]):
+        line, own = out[i], slice(a_starts[i], a_starts[i + 1])
+        values, columns = a_values[own], a_columns[own]
+        for k in range(len(values)):
+            slot = _slot(keys, columns[k])
+            for place in range(ends[slot], ends[slot + 1]):
+                line[owners[place]] += values[k] * entries[place]
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _slot(keys: Array, column: int) -> int:
+    """Where the column is, or belongs, in a table whose length is a power of two."""
+    slot = (np.int64(column) * 0x9E3779B1 >> 16) & (len(keys) - 1)
+    while keys[slot] != column and keys[slot] >= 0:
+        slot = (slot + 1) & (len(keys) - 1)
+    return slot
+
+
+@jit(fast=True, allocates=False)
+def row_distances(A: Array, B: Array, squared: bool, out: Array) -> None:
+    """Σ|a − b|, or with squares, for a few rows A. Only predictions use it."""
+    for j in range(len(B)):
+        for i in range(len(A)):
+            total = 0.0
+            if squared:
+                for k in range(A.shape[1]):
+                    total += (A[i, k] - B[j, k]) ** 2
+            else:
+                for k in range(A.shape[1]):
+                    total += abs(A[i, k] - B[j, k])
+            out[i, j] = total
 
 
 @jit

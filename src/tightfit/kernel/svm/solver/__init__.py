@@ -1,1 +1,1 @@
-"""The solvers: SMO on working sets for kernels, and Newton's method for explicit features."""
+"""The solvers: SMO for kernels; Newton's method and coordinate descent for explicit features."""

@@ -6,7 +6,7 @@ Its gradient is g = Kβ − t. With b the multiplier of Σβ = 0, g + b is a row
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -60,3 +60,12 @@ class DualIterate:
     weights: Array | None = None
     intercept: float | None = None
     mismatch: float = 0.0
+
+
+class Solution(NamedTuple):
+    """A linear machine, with its β on each hinge."""
+
+    beta: Array
+    intercept: float
+    weights: Array
+    steps: int

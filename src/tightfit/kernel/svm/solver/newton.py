@@ -116,7 +116,7 @@ class _AugmentedLagrangian:
             return True, 0.0
         df = row_products(self.X, dw)[self.rows] + db
         bounds = self.box.lower, self.box.upper
-        length = _line_minimum(self.unclipped, self.slope, *bounds, df, decrement, float(dw @ dw))
+        length = line_minimum(self.unclipped, self.slope, *bounds, df, decrement, float(dw @ dw))
         self.w = self.w + length * dw
         self.b += length * db
         self.residual = self.residual + length * df
@@ -156,8 +156,8 @@ class _AugmentedLagrangian:
         return self.gap() < 1e-3 * abs(float(self.beta @ (self.box.target - self.b)))
 
 
-@jit(fast=True)
-def _line_minimum(
+@jit(fast=True, allocates=False)
+def line_minimum(
     unclipped: Array,
     slope: Array,
     lower: Array,

@@ -12,7 +12,8 @@ from scipy.optimize import minimize_scalar
 
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.model import KernelSettings
-from tightfit.kernel.svm.problem import Hinges, Machine, MachineCheck, check_machine
+from tightfit.kernel.svm.problem.check import Machine, MachineCheck, check_machine
+from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.solver.box import BoxProgram, DualIterate
 from tightfit.kernel.svm.solver.newton import newton_iterates
 from tightfit.kernel.svm.solver.working_set import OnStall, WorkingSetSolver
@@ -67,7 +68,7 @@ class NotSeparableError(ValueError):
 
 def _refuse_overlap(kernel: Kernel, X: Matrix, hinges: Hinges, beta: Array, norm: float) -> None:
     """Raise if these multipliers are a witness, as they become when they grow and ‖w‖² does not."""
-    alpha = hinges.feasible(np.abs(beta))
+    alpha, _ = hinges.feasible(np.abs(beta))
     if not alpha.any():
         return
     half_mass = alpha.sum() / 2
@@ -178,8 +179,8 @@ class _Training:
         hinges = self.hinges
         if not (self.squared and hinges.intercept):
             return self._best_intercept(self.start)
-        # Only classifiers square their hinges, so the targets lie in [−1, 1].
-        return float(minimize_scalar(lambda b: hinges.losses(hinges.shortfall(b)).sum(), (-1, 1)).x)
+        ends = hinges.target.min() - 1, hinges.target.max() + 1
+        return float(minimize_scalar(lambda b: hinges.losses(hinges.shortfall(b)).sum(), ends).x)
 
     def _by_newton(self) -> MachineFit:
         hinges = self.hinges

@@ -1,0 +1,155 @@
+"""Fitting all the machines of some `Hinges`, with no work in Python for a small one.
+
+Compiled solvers go first, and the checker judges all their machines at once. Any that it does not
+pass goes to the general solver of `training.py`, as do those that no compiled solver suits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from tightfit.core.types import Array, Matrix
+from tightfit.kernel.model import KernelSettings
+from tightfit.kernel.svm.problem.check import (
+    FINDINGS,
+    HeldKernel,
+    check_machines,
+    plain_gaps,
+    tabulate,
+)
+from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.svm.solver import dense_newton
+from tightfit.kernel.svm.solver.box import Solution
+from tightfit.kernel.svm.solver.descent import DualDescent
+from tightfit.kernel.svm.solver.smo import solve_held
+from tightfit.kernel.svm.solver.training import train
+from tightfit.numerics.kernels.formulas import LinearKernel
+from tightfit.numerics.row_blocks import take_rows
+from tightfit.numerics.sparse_columns import used_columns
+
+# The most points whose kernel matrix is held, for one machine and for several.
+HELD_FOR_ONE, HELD_FOR_MANY = 640, 1600
+
+LinearSolver = Callable[[Hinges, float, int], Solution]
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Machines with their checks: β and f − b at each hinge, and the rest for each machine."""
+
+    coef: Array
+    intercepts: Array
+    weights: Array | None
+    steps: Array
+    table: Array
+    scores: Array
+
+
+def train_all(
+    X: Matrix, hinges: Hinges, settings: KernelSettings, solver: LinearSolver | None = None
+) -> Fits:
+    """The best machines that can be found on the points X. `solver` is a `linear_solver` of X."""
+    linear, count = isinstance(settings.kernel, LinearKernel), hinges.n_machines
+    if linear and not solver and sparse.issparse(X) and X.shape[1] > X.nnz > 0:
+        kept, narrow = used_columns(X)
+        fits, weights = train_all(narrow, hinges, settings), np.zeros((count, X.shape[1]))
+        weights[:, kept] = fits.weights
+        return replace(fits, weights=weights)
+    with np.errstate(all="ignore"):
+        if linear and not (solver or count > 1 or sparse.issparse(X) or hinges.hard):
+            solver = linear_solver(X, hinges.intercept, settings)
+        if solver:
+            fits, done = _by_linear_solver(X, hinges, settings, solver)
+        elif can_hold(X, hinges):
+            fits, done = _by_held_kernel(X, hinges, settings)
+        else:
+            weights = np.empty((count, X.shape[1])) if linear else None
+            table, done = np.empty(count, FINDINGS), np.zeros(count, bool)
+            coef, scores = np.empty((2, len(hinges)))
+            fits = Fits(coef, np.empty(count), weights, np.empty(count, int), table, scores)
+    for m in np.flatnonzero(~done):
+        points, own = alone(X, hinges, m)
+        fit, stretch = train(points, own, settings), hinges.stretch(m)
+        fits.coef[stretch], fits.scores[stretch] = own.sign * fit.alpha, fit.check.scores[own.row]
+        fits.intercepts[m], fits.steps[m] = fit.machine.intercept, fit.steps
+        fits.table[m] = tabulate([fit.check])[0]
+        if fits.weights is not None:
+            fits.weights[m] = fit.machine.weights
+    return fits
+
+
+def alone(X: Matrix, hinges: Hinges, m: int) -> tuple[Matrix, Hinges]:
+    """Machine m's own points, and its hinges on those."""
+    own = hinges.machine(m)
+    if hinges.n_machines == 1 or not len(own):
+        return X, own
+    points, row = np.unique(own.row, return_inverse=True)
+    return take_rows(X, points), replace(own, row=row)
+
+
+def can_hold(X: Matrix, hinges: Hinges) -> bool:
+    """Whether these machines are small enough to share a `HeldKernel`."""
+    most = HELD_FOR_MANY if hinges.n_machines > 1 else HELD_FOR_ONE
+    plain = hinges.intercept and not (hinges.hard or np.any(hinges.squared))
+    return bool(plain and X.shape[0] <= most)
+
+
+def linear_solver(X: Matrix, intercept: bool, settings: KernelSettings) -> LinearSolver | None:
+    """The compiled solver that suits X. On sparse rows an intercept needs an anchor."""
+    with np.errstate(all="ignore"):
+        if sparse.issparse(X):
+            return DualDescent(X, intercept, settings.workers).solve
+        return dense_newton.DenseNewton(X, intercept).solve if dense_newton.suits(X.shape) else None
+
+
+def _by_linear_solver(
+    X: Matrix, hinges: Hinges, settings: KernelSettings, solver: LinearSolver
+) -> tuple[Fits, Array]:
+    # Newton's last steps are cheap in digits, and so is a pass over few rows.
+    rough = sparse.issparse(X) and len(hinges) >= 500
+    solve = partial(
+        solver, aim=settings.tol * (0.7 if rough else 1e-3), max_steps=settings.max_iter
+    )
+    coef, *others = zip(*(solve(hinges.machine(m)) for m in range(hinges.n_machines)), strict=True)
+    intercepts, weights, steps = map(np.array, others)
+    return _checked(X, hinges, settings, np.concatenate(coef), intercepts, weights, steps)
+
+
+def _by_held_kernel(X: Matrix, hinges: Hinges, settings: KernelSettings) -> tuple[Fits, Array]:
+    linear, origin = isinstance(settings.kernel, LinearKernel), np.zeros(X.shape[1])
+    if linear and not sparse.issparse(X):
+        origin = dense_newton.central_row(X)
+    centred = X - origin if origin.any() else X
+    held, aim = HeldKernel(settings.kernel, centred), 0.01 if hinges.n_machines == 1 else 0.3
+    coef, intercepts, steps = solve_held(held.matrix, hinges, aim * settings.tol, settings.max_iter)
+    if not linear:
+        return _checked(X, hinges, settings, coef, intercepts, held, steps)
+    shape = hinges.n_machines, X.shape[0]
+    weights = sparse.csr_array((coef, hinges.row, hinges.stretches), shape=shape) @ centred
+    weights = weights.toarray() if sparse.issparse(weights) else weights
+    return _checked(X, hinges, settings, coef, intercepts - weights @ origin, weights, steps)
+
+
+def _checked(
+    X: Matrix,
+    hinges: Hinges,
+    settings: KernelSettings,
+    coef: Array,
+    intercepts: Array,
+    given: HeldKernel | Array,
+    steps: Array,
+) -> tuple[Fits, Array]:
+    """The machines, and which of them have passed."""
+    table, scores = check_machines(X, hinges, coef, intercepts, given)
+    gaps = plain_gaps(table, settings.tol)
+    if not settings.definite:  # ‖w‖² may be negative, so only the KKT conditions can tell
+        gaps = np.maximum(table["primal_feasibility"], table["complementary_slackness"]) / 10
+    # On one small machine spare digits are cheap, so the general solver is asked for them.
+    done = gaps <= settings.tol * (0.03 if len(table) == 1 and len(hinges) < 500 else 1)
+    worst = np.max(gaps, where=done, initial=0.0)
+    settings.progress.update(f"{done.sum():,} machines, relative gap about {worst:.1e}")
+    weights = None if isinstance(given, HeldKernel) else given
+    return Fits(coef, intercepts, weights, steps, table, scores), done

@@ -1,0 +1,130 @@
+"""Coordinate descent on the dual, for a linear machine on sparse rows (Hsieh and others, 2008).
+
+A step costs one row's stored entries. It needs Σβ to be free: either there is no intercept, or the
+last two hinges penalise f at a point x̄, the anchor. Their multiplier is then −Σβ, so that
+w = Σβ(x − x̄), which is kept as u − Σβ·x̄ with a sparse update of u.
+"""
+
+import numpy as np
+
+from tightfit.core.compile import jit
+from tightfit.core.compile.random import STRIDE, below, mix
+from tightfit.core.threads import Workers
+from tightfit.core.types import Array, Matrix
+from tightfit.kernel.svm.problem.hinges import Hinges
+from tightfit.kernel.svm.problem.loops import HingeArrays
+from tightfit.kernel.svm.solver.box import Solution
+from tightfit.numerics.flat_rows import FlatRows, flat_rows
+
+# Newton's method is quicker on a problem that needs more visits to each row than this.
+_MOST_VISITS = 300
+# Rows are shuffled in runs of this length, which memory delivers far sooner than single rows.
+_RUN = 16
+
+
+class DualDescent:
+    """Solves machines on the points X, of which the last is the anchor if there is an intercept."""
+
+    def __init__(self, X: Matrix, intercept: bool, workers: Workers) -> None:
+        self.rows, self.workers, self.anchor = flat_rows(X), workers, np.zeros(X.shape[1])
+        if intercept:
+            self.anchor[X.indices[X.indptr[-2] :]] = X.data[X.indptr[-2] :]
+        self.products = np.empty((X.shape[0], 2))
+        _products(self.rows, self.anchor, self.products)
+
+    def solve(self, hinges: Hinges, aim: float, max_steps: int) -> Solution:
+        """One machine, to a relative gap of `aim`. A step is a pass over all the rows."""
+        n = len(hinges) - 2 * hinges.intercept
+        level, give = (hinges.target[-1], 0.5 / hinges.cost[-1]) if hinges.intercept else (0.0, 0.0)
+        beta, u, awake = np.zeros(len(hinges)), np.zeros(len(self.anchor)), np.ones(n, bool)
+        square, order = self.anchor @ self.anchor, np.arange(0, n, _RUN)
+        problem = self.rows, self.products, square, hinges.arrays, level, give
+        # Σβ, u·x̄, and the violation beyond which a settled row is set aside.
+        state, active, visits, steps, enough = np.array([0.0, 0.0, np.inf]), n, 0, 0, 0.0
+        while steps < max_steps and visits < _MOST_VISITS * (n + 500):
+            self.workers.checkpoint()
+            whole, visits, steps = (
+                active == n,
+                visits + active + n // 20 + 100,
+                steps + (active == n),
+            )
+            active, gap, loss = _pass(*problem, visits, order, awake, beta, u, state)
+            if whole:
+                wanted = aim * (
+                    loss + (u @ u - 2 * state[0] * state[1] + state[0] ** 2 * square) / 2
+                )
+                if not gap > wanted:
+                    break
+                enough = max(wanted / 2, gap / 100)
+            if not gap > enough:
+                awake[:], active = True, n
+        w = u - state[0] * self.anchor
+        if hinges.intercept:
+            beta[-2:] = max(-state[0], 0.0), min(-state[0], 0.0)
+        return Solution(beta, level + give * state[0] - w @ self.anchor, w, steps)
+
+
+@jit(fast=True, allocates=False)
+def _products(rows: FlatRows, anchor: Array, products: Array) -> None:
+    """x·x̄ and x·x for each point."""
+    values, columns, starts = rows
+    for i in range(len(products)):
+        along = square = 0.0
+        for at in range(starts[i], starts[i + 1]):
+            along, square = along + values[at] * anchor[columns[at]], square + values[at] ** 2
+        products[i, 0], products[i, 1] = along, square
+
+
+@jit(fast=True, allocates=False)
+def _pass(
+    rows: FlatRows,
+    products: Array,
+    anchor_square: float,
+    hinges: HingeArrays,
+    level: float,
+    give: float,
+    seed: int,
+    order: Array,
+    awake: Array,
+    beta: Array,
+    u: Array,
+    state: Array,
+) -> tuple[int, float, float]:
+    """Visit the hinges that are `awake`, run by run in a new `order`.
+
+    f(x̄) is level + give·Σβ. Returns how many stay awake, and the gap and the loss that were met.
+    """
+    values, columns, starts = rows
+    row, sign, target, cost, squared, _ = hinges
+    turn = below(mix(np.uint64(seed)), _RUN)
+    for i in range(len(order)):
+        j = below(mix(np.uint64(seed + i) * STRIDE), i + 1)
+        order[i], order[j] = order[j], order[i]
+    total, along, kept, gap, loss, worst = state[0], state[1], 0, 0.0, 0.0, 0.0
+    for place in range(len(order) * _RUN):
+        # Each pass also has its own order within a run.
+        k = order[place // _RUN] + ((place ^ turn) & (_RUN - 1))
+        if k >= len(awake) or not awake[k]:
+            continue
+        own, shared = slice(starts[row[k]], starts[row[k] + 1]), products[row[k], 0]
+        x, at = values[own], columns[own]
+        f = level - along + total * (give + anchor_square - shared)
+        for j in range(len(x)):
+            f += x[j] * u[at[j]]
+        shortfall, alpha = sign[k] * (target[k] - f), sign[k] * beta[k]
+        softness, cap = (0.5 / cost[k], np.inf) if squared[k] else (0.0, cost[k])
+        slack, pull = max(shortfall, 0.0), shortfall - softness * alpha
+        term = cost[k] * slack * (slack if squared[k] else 1.0)
+        loss, gap = loss + term, gap + term - alpha * (shortfall - softness * alpha / 2)
+        if (alpha == 0 and pull <= 0) or (alpha == cap and pull >= 0):
+            awake[k] = abs(pull) <= state[2]
+        else:
+            curvature = max(products[row[k], 1] - 2 * shared + anchor_square, 0.0) + give + softness
+            moved = sign[k] * min(max(alpha + pull / (curvature + 1e-300), 0.0), cap)
+            change, beta[k], worst = moved - beta[k], moved, max(worst, abs(pull))
+            total, along = total + change, along + change * shared
+            for j in range(len(x)):
+                u[at[j]] += change * x[j]
+        kept += awake[k]
+    state[0], state[1], state[2] = total, along, worst
+    return kept, gap, loss
