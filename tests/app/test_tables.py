@@ -68,6 +68,18 @@ def test_every_format_gives_the_same_model(cli, penguins, penguin_model, tmp_pat
         assert cli("verify", penguin_model, tmp_path / name, *options).code == 0
 
 
+def test_a_workbook_and_its_export_give_the_same_predictions(cli, write, tmp_path):
+    hours, rates = np.arange(1, 61), np.arange(60) % 7 / 100
+    table = pl.DataFrame({"worked": hours / 24, "rate": rates, "pay": 20 * hours + 1000 * rates})
+    book, model = tmp_path / "pay.xlsx", tmp_path / "model"
+    table.write_excel(book, column_formats={"worked": "[h]:mm", "rate": "0%"})
+    fitted = cli("fit", book, "--target", "pay", "--model", "LinearRegression", "--out", model)
+    assert fitted.code == 0
+    lines = cli("predict", model, write("worked,rate", ["2:00,0%", "10:00,0%", "20:00,5%"])).out
+    found = [float(line.split(",")[0]) for line in lines.splitlines()[1:]]
+    assert found == pytest.approx([40, 200, 450])
+
+
 def test_a_format_1_model_still_reads_five_percent_as_five(cli, write):
     # Fitted by the first release on the rates 1% to 40%, with y = 3 * 5 for 5%.
     path = Path(__file__).with_name("percent_in_format_1.tightfit")

@@ -96,6 +96,7 @@ def test_reads_like_the_clean_file(read, content):
         ('a,b\n"x\ny",1\n2\n', "Line 4 has 1 cell"),
         ("x\n1,5\n2,5\n", "--separator ';'"),
         ("name age\nAda King 5 1\nAl Lee 6 2\n", "Line 2 has 4 cells"),
+        ("a,b\n1,2\n3,4\n\nc,d,e\n1,2,3\n", "Line 5 has 3 cells"),
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
         ("2019,2020\n5,7\n6,8\n", "--header-line 1 .* --no-header"),
         ('a,b\n1,"x\n2,y\n3,5"\n', "Line 2 .* quote"),

@@ -123,7 +123,7 @@ class Dates:
         years, months = _years(moments[short]), moments[short].astype("datetime64[M]")
         shift = 12 * (first_year + (years - first_year) % 100 - years)
         moments[short] = months + shift.astype("timedelta64[M]") + (moments[short] - months)
-        for place in np.flatnonzero(np.isnat(moments) & any_hours):
+        for place in np.flatnonzero(np.isnat(moments) & any_hours).tolist():
             if (seconds := duration(self._text.spellings[place])) is not None:
                 moments[place] = EPOCH + np.timedelta64(round(1e6 * seconds), "us")
         values = self._text.expand(moments, np.datetime64("NaT", "us"))

@@ -115,7 +115,7 @@ def _is_regular(batch: bytes, separator: int, width: int) -> bool:
             return False
         marks &= ~inside
     # Polars refuses a line with too many cells, so with the right total none has too few.
-    return np.count_nonzero(marks) == np.count_nonzero(ends) * (width - 1)
+    return bool(np.count_nonzero(marks) == np.count_nonzero(ends) * (width - 1))
 
 
 def _split(batch: bytes, separator: str, kinds: list[Storage]) -> pl.DataFrame:

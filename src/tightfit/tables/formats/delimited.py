@@ -186,9 +186,9 @@ def _commas_are_marks(cells: Iterable[str]) -> bool:
 def _is_spaced_table(rows: Sequence[Record], quoted_names: bool) -> bool:
     """Without columns of numbers it is more likely one column of phrases."""
     width = usual_width(rows)
-    numeric = number_places([row for row in rows if len(row.cells) == width][1:])
+    numeric = number_places([row for row in rows if row.cells[0][:1] != "#"][1:])
     if len(rows[0].cells) == width:
         return bool(numeric) or any(map(is_number, rows[-1].cells)) or names_below_remarks(rows) > 0
-    if quoted_names and len(rows[0].cells) == width - 1 > 1:
+    if quoted_names and len(rows[0].cells) == width - 1 and (numeric or width > 2):
         return True
     return names_below_remarks(rows) > 0 or (len(rows[0].cells) > 1 and len(numeric) > 1)

@@ -45,7 +45,7 @@ def unpacked(path: Path) -> tuple[bytes, str]:
     suffix = path.suffix.lower()
     if suffix not in _UNPACKERS:
         return path.read_bytes(), suffix
-    pieces = []
+    pieces: list[bytes] = []
     try:
         with _UNPACKERS[suffix](path) as file:
             name = file.name if suffix == ".zip" else path.stem

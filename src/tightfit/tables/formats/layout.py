@@ -164,8 +164,8 @@ def _commented_names(rows: Sequence[Record], first: int, width: int) -> list[str
 def _more_header_lines(top: list[str], below: Sequence[Record]) -> int:
     """How many rows under the names hold units, questions or more names, and no data."""
     has_groups = len(set(top)) < len(top) or "" in top
-    for count in range(min(_MOST_HEADER_LINES, len(below)) - 1, 0, -1):
-        if any(_is_value(c) and not _YEAR.fullmatch(c) for r in below[:count] for c in r.cells):
+    for count in range(min(_MOST_HEADER_LINES, len(below)) - 1, 0, -1) if top[1:] else ():
+        if any(is_number(c) and not _YEAR.fullmatch(c) for r in below[:count] for c in r.cells):
             continue
         columns = _columns(below[count:], len(top))
         if all(_heads(row.cells, columns, has_groups) for row in below[:count]):
@@ -176,6 +176,8 @@ def _more_header_lines(top: list[str], below: Sequence[Record]) -> int:
 def _heads(cells: list[str], columns: list[list[str]], has_groups: bool) -> bool:
     """Whether no cell is like those below it, and enough of them are unlike to rule out a stray."""
     filled = [(c, below) for c, below in zip(cells, columns, strict=False) if not is_gap(c)]
+    if any(cell in _SURVEY_LABELS and cell not in below for cell, below in filled):
+        return not any(map(is_number, cells))
     over_values = []
     for cell, below in filled:
         values = bool(below) and all(map(_is_value, below))
@@ -183,8 +185,6 @@ def _heads(cells: list[str], columns: list[list[str]], has_groups: bool) -> bool
         if cell in below or (_is_value(cell) and not a_year):
             return False
         over_values += [cell] * values
-    if len(cells) < 2 or not _SURVEY_LABELS.isdisjoint(cells):
-        return len(cells) > 1
     in_brackets = any(cell[0] + cell[-1] in ("()", "[]") for cell in over_values)
     return len(set(over_values)) > 1 or 0 < len(over_values) == len(filled) or in_brackets
 
@@ -281,12 +281,13 @@ def first_note(last: Sequence[Record], top: Sequence[Record]) -> int:
         cells = last[position].cells
         if not (filled := list(filter(None, map(trim, cells)))):
             continue
-        remark = not prose and _REMARK.match(filled[0])
-        full = any(map(_is_value, filled[1:])) if valued else 2 * len(filled) > width
-        if full and len(cells) == width and not remark:
-            return start
         phrase = " ".join(filled)
         apart = " " in phrase and _is_word(phrase) and not "".join(last[position - 1].cells).strip()
+        remark = not prose and (_REMARK.match(filled[0]) or (apart and filled[0].count(" ") > 4))
+        full = any(map(_is_value, filled[1:])) if valued else 2 * len(filled) > width
+        # Numbers in a row of another width are a second table, which is not to be lost unsaid.
+        if (full and len(cells) == width and not remark) or sum(map(is_number, filled[1:])) > 1:
+            return start
         styled = _is_note(filled) or len(filled[0].split()) > 3
         if apart or (styled and not (prose and len(cells) == width)):
             start = position

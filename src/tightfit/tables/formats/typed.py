@@ -68,7 +68,7 @@ def _plain_cells(frame: pl.DataFrame) -> Cells:
             notes.append(f"Skipped {quoted(name)}: it holds {column.dtype}, not plain values.")
             continue
         column = plain_column(name, column)
-        if column.dtype.is_float() and not np.isfinite(column.sum()):
+        if column.dtype.is_float() and not np.isfinite(float(column.sum())):
             infinite = column.is_infinite().fill_null(False)
             notes += unreadable(name, Strings.of(column.filter(infinite)).counts(), "a number")
             column = column.set(infinite, None)

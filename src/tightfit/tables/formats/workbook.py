@@ -157,7 +157,9 @@ def _grid(
             timed = (text == "" if open_document else early[place]).to_numpy()
             if not len(rows := np.flatnonzero(timed & ~np.isnan(seconds))):
                 continue
-            row = load(None, int(rows[0]), n_rows=1, schema_sample_rows=1).selected_columns
+            # Only a type that fastexcel infers tells the format [h]:mm from h:mm.
+            rest = {c.name: "string" for c in texts.selected_columns if c.absolute_index != place}
+            row = load(rest, int(rows[0]), n_rows=1, schema_sample_rows=1).selected_columns
             elapsed = not open_document and row[places.index(place)].dtype == "duration"
             # Dates around 1900 have later ones beside them, or none on day zero.
             only_times = len(rows) == spans.count() and seconds[rows].min() < DAY_SECONDS
