@@ -270,8 +270,10 @@ def _warn_of_percent(record: Column, column: Numerals, values: Array) -> None:
         return
     if "%" in column.units and sizes.mean() > 20 * usual:
         advice = "If it was fitted on 0.05 for 5%, write the column that way"
-    elif column.typed and sizes.mean() < usual / 20 and (sizes % 1).any():
-        advice = "If it was fitted on text such as 5%, use read_table(path, like=model)"
+    elif "%" not in column.units and sizes.mean() < usual / 20 and (sizes % 1).any():
+        advice = (
+            "If it was fitted on text such as 5%, give it that, by read_table(path, like=model)"
+        )
     else:
         return
     warn(
