@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.pipeline import make_pipeline
 
 import tightfit
 from tightfit.auto.dataset import prepare
@@ -73,11 +74,12 @@ def test_a_workbook_and_its_export_give_the_same_predictions(cli, write, tmp_pat
     table = pl.DataFrame({"worked": hours / 24, "rate": rates, "pay": 20 * hours + 1000 * rates})
     book, model = tmp_path / "pay.xlsx", tmp_path / "model"
     table.write_excel(book, column_formats={"worked": "[h]:mm", "rate": "0%"})
-    fitted = cli("fit", book, "--target", "pay", "--model", "Ridge", "--out", model)
-    assert fitted.code == 0
+    rows = tightfit.read_table(book)
+    pipeline = make_pipeline(tightfit.TableEncoder(), tightfit.LinearRegression())
+    tightfit.save(pipeline.fit(rows.drop("pay"), rows["pay"]), model)
     lines = cli("predict", model, write("worked,rate", ["2:00,0%", "10:00,0%", "20:00,5%"])).out
     found = [float(line.split(",")[0]) for line in lines.splitlines()[1:]]
-    assert found == pytest.approx([40, 200, 450], abs=2)
+    assert found == pytest.approx([40, 200, 450])
 
 
 def test_a_format_1_model_still_reads_five_percent_as_five(cli, write):

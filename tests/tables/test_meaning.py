@@ -134,7 +134,8 @@ def test_times_of_day_and_durations_can_stand_for_each_other():
     durations = TableEncoder(output="raw").fit(pl.DataFrame({"x": ["1:00:00", "60:00:00"]}))
     assert durations.transform(pl.DataFrame({"x": [time(2)]})).item() == 7200
     times = TableEncoder(output="raw").fit(pl.DataFrame({"x": ["1:00", "20:00"]}))
-    assert_allclose(times.transform(pl.DataFrame({"x": ["36:00"]}))["x"], 1.5)
+    for cell in ("36:00", 129_600):
+        assert_allclose(times.transform(pl.DataFrame({"x": [cell]}))["x"], 1.5)
 
 
 def test_one_row_with_no_header_is_known_by_its_model(write):

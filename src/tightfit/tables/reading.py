@@ -233,6 +233,10 @@ def follow(table: Table, used: list[Column], hints: Hints) -> Reading:
         cells = own.column(column["name"], source, is_category=kind not in ("number", "date"))
         if kind == "number":
             found.append((column, numerals_like(column, cells)))
+        elif kind == "date" and cells.dtype.is_numeric() and _were_times(column):
+            # Durations have become seconds by now.
+            spans = pl.Series(cells.name, 1e6 * cells.cast(float).to_numpy(), nan_to_null=True)
+            found.append((column, Dates(spans.cast(pl.Int64).cast(pl.Duration))))
         else:
             found.append((column, Dates(cells) if kind == "date" else Strings.of(cells)))
     # These rows may have been saved with another decimal mark than the training table.
