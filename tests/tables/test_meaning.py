@@ -203,6 +203,8 @@ def test_a_long_column_of_text_reads_as_a_short_one_does(tmp_path):
         pl.DataFrame({"x": cells * times}).write_parquet(tmp_path / "t.parquet")
         found = read_table(tmp_path / "t.parquet")["x"].to_list()
         assert found == ["north", "south", None, None, "NA", "east"] * times
+    pl.DataFrame({"x": found}).write_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet")["x"].to_list() == found
 
 
 def test_one_long_label_does_not_widen_every_row():

@@ -141,8 +141,8 @@ def number_records(model: Any) -> list[Column]:
 def _as_they_are(cells: Cells) -> dict[str, pl.Series]:
     """Typed days and long columns of text, which need no rule cell by cell."""
     days = {column.name: column for column in cells.frame if column.dtype == pl.Date}
-    texts = [trimmed(column.name) for column in cells.frame if is_long_text(column, cells.hints)]
-    return days | (cells.frame.select(texts).to_dict() if texts and bulk.has_threads() else {})
+    texts = (c for c in cells.frame if bulk.has_threads() and is_long_text(c, cells.hints))
+    return days | {column.name: trimmed(column) for column in texts}
 
 
 def _narrowest_typed(numerals: Numerals) -> pl.Series:

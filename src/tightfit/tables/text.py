@@ -75,10 +75,15 @@ class Strings:
         return np.append(values, missing)[self.codes]
 
 
-def trimmed(name: str) -> pl.Expr:
+def trimmed(column: pl.Series) -> pl.Series:
     """The cells that `Strings.of` finds, for long columns and where Polars has its threads."""
-    cells = pl.col(name).str.strip_chars(_PADDING)
-    return pl.when(~cells.is_in(list(MISSING))).then(cells)
+    if column[:_LONG_COLUMN].n_unique() < _LONG_COLUMN // 10:
+        # Categories are mostly clean already, which their few spellings show at less cost.
+        distinct = column.unique().drop_nulls()
+        if Strings.of(distinct).spellings == distinct.to_list():
+            return column
+    cells = column.str.strip_chars(_PADDING)
+    return cells.set(cells.is_in(list(MISSING)).fill_null(False), None)
 
 
 def is_missing(values: Array | Strings) -> Array:
