@@ -38,6 +38,8 @@ class Storage(NamedTuple):
 
     def holds(self, column: pl.Series) -> bool:
         """Whether these parsed cells have lost nothing that their text would show."""
+        if self.least == -np.inf and np.isfinite(float(column.sum())):
+            return True
         least: Any = column.min()
         return least is None or not (least < self.least or np.inf in (-least, column.max()))
 
