@@ -20,6 +20,7 @@ from benchmarks import (
     neighbors,
     neural,
     pca,
+    quality,
     reading,
     rl,
     startup,
@@ -52,6 +53,7 @@ BENCHMARKS: list[Race | Budget | sweep.Sweep] = [
     *distributed.BENCHMARKS,
     *reading.BENCHMARKS,
     *workbench.BENCHMARKS,
+    *quality.BENCHMARKS,
     *startup.BENCHMARKS,
     *certificates.BENCHMARKS,
 ]

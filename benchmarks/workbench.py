@@ -14,7 +14,7 @@ import polars as pl
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.process import in_fresh_process
 from tightfit.app.main import run
-from tightfit.auto.search import Trial
+from tightfit.auto.choice import Choice
 
 _ROWS = 1_000_000
 _BUDGET_SECONDS = 60
@@ -38,7 +38,7 @@ def _write_table(path: Path, n_rows: int, task: str) -> None:
 
 def _fit(table: str) -> tuple[str, float]:
     """The winner, and the seconds of its fit to every row."""
-    fit, seconds = Trial.fit, []
+    fit, seconds = Choice.fit, []
 
     def timed(*arguments):
         start = time.perf_counter()
@@ -46,7 +46,7 @@ def _fit(table: str) -> tuple[str, float]:
         seconds.append(time.perf_counter() - start)
         return pipeline
 
-    Trial.fit = timed
+    Choice.fit = timed
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         if code := run(["fit", table, "--target", "y", "--json", "--out", f"{table}.tightfit"]):
             sys.exit(code)

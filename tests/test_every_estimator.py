@@ -16,13 +16,14 @@ import tightfit
 from tightfit import load, save, verify
 from tightfit.core.estimator import CertifiedEstimator
 
-# Word2Vec reads sentences and not rows.
+# Word2Vec reads sentences and not rows. The estimators of `auto` read tables, or wrap others.
 CLASSES = {
     name: kind
     for name in tightfit.__all__
     if inspect.isclass(kind := getattr(tightfit, name))
     and issubclass(kind, CertifiedEstimator)
     and name != "Word2Vec"
+    and not kind.__module__.startswith("tightfit.auto")
 }
 SMALL = {"n_estimators": 4, "hidden_layer_sizes": (4,), "min_samples_leaf": 3}
 SETTINGS = {

@@ -18,6 +18,7 @@ PAGES = {
         "BernoulliNB CategoricalNB GaussianNB LinearDiscriminantAnalysis MultinomialNB "
         "QuadraticDiscriminantAnalysis bayes_decision"
     ),
+    "best-model": "AutoClassifier AutoRegressor BlendClassifier BlendRegressor ThresholdClassifier",
     "bias-variance": "bias_variance",
     "boosting": "HistGradientBoostingClassifier HistGradientBoostingRegressor",
     "certificates": "Certificate NotCertifiedWarning verify",

@@ -2,6 +2,11 @@ from tightfit import distributed as distributed
 from tightfit import duality as duality
 from tightfit import plot as plot
 from tightfit import rl as rl
+from tightfit.auto.blend.estimator import BlendClassifier as BlendClassifier
+from tightfit.auto.blend.estimator import BlendRegressor as BlendRegressor
+from tightfit.auto.decision import ThresholdClassifier as ThresholdClassifier
+from tightfit.auto.estimator import AutoClassifier as AutoClassifier
+from tightfit.auto.estimator import AutoRegressor as AutoRegressor
 from tightfit.bayes.base import bayes_decision as bayes_decision
 from tightfit.bayes.conjugate import BernoulliPosterior as BernoulliPosterior
 from tightfit.bayes.conjugate import CategoricalPosterior as CategoricalPosterior

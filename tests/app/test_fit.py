@@ -10,7 +10,7 @@ LOGISTIC = ("--model", "LogisticRegression")
 
 
 def test_json_has_exactly_the_documented_shape(cli, penguins):
-    outcome = cli("fit", penguins, "--target", "SPECIES", "--json")
+    outcome = cli("fit", penguins, "--target", "SPECIES", "--json", "--single")
     result = json.loads(outcome.out)
     assert outcome.code == 0
     assert list(result) == ["rows", "task", "metric", "best", "models", "certificate"]

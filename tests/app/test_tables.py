@@ -10,7 +10,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 import tightfit
-from tightfit.auto.dataset import prepare
+from tightfit.auto.dataset import from_cells, prepare
 from tightfit.tables.reader import read_cells
 
 DAYS = [date(2024, 1, 1) + timedelta(i) for i in range(60)]
@@ -54,9 +54,8 @@ def test_the_model_keeps_markers_and_the_order_of_dates(cli, write, tmp_path):
 def test_time_order_follows_dates_not_their_spelling(write):
     order = np.random.default_rng(0).permutation(60)
     table = write("when,y", [(f"{DAYS[i]:%d %b %Y}", i / 7) for i in order])
-    data = prepare(read_cells(table), "y", time_order="WHEN")
+    data = prepare(from_cells(read_cells(table), "y", None, None), time_order="WHEN")
     assert data.times.tolist() == order.tolist()
-    assert "Warning: 'when' alone all but gives 'y' away" in data.notes[-1]
 
 
 def test_every_format_gives_the_same_model(cli, penguins, penguin_model, tmp_path):

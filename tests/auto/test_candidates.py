@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tightfit
-from tightfit.auto.candidates import CANDIDATES, Candidate, Relative, each
+from tightfit.auto.candidates import CANDIDATES, Candidate, Relative, each, nameable
 from tightfit.core.names import PUBLIC_NAMES
 
 N_ROWS = 20
@@ -65,11 +65,11 @@ def test_a_failing_candidate_is_skipped_unless_it_is_the_only_one(
 def test_each_candidate_is_a_public_name_with_one_task():
     names = [candidate.name for candidate in CANDIDATES]
     assert len(set(names)) == len(names)
-    assert set(names) <= set(PUBLIC_NAMES)
+    assert {one.estimator or one.name for one in CANDIDATES} <= set(PUBLIC_NAMES)
     assert {candidate.task for candidate in CANDIDATES} == {"classification", "regression"}
 
 
-@pytest.mark.parametrize("candidate", CANDIDATES, ids=lambda candidate: candidate.name)
+@pytest.mark.parametrize("candidate", nameable().values(), ids=lambda candidate: candidate.name)
 def test_each_candidate_fits_predicts_and_verifies(cli, offer, write, tmp_path, candidate):
     offer(replace(candidate, search=candidate.search[-1:]))
     r = np.random.default_rng(0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 from sklearn import linear_model, metrics
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -13,19 +14,20 @@ from tightfit.auto import folds, scoring
 from tightfit.auto.candidates import Candidate, each
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.metrics import named
+from tightfit.core.compile.clock import WorkClock
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.core.progress import Progress
 
 
 def plan_for(y, seed=0, **columns):
-    return folds.plan(Dataset({}, np.asarray(y), None, None, [], **columns), seed)
+    target = {"task": "regression" if y.dtype.kind == "f" else "classification"}
+    return folds.plan(Dataset(target, y, None, None, [], **columns), seed)
 
 
 def fit_json(cli, table, *options):
     return json.loads(cli("fit", table, "--target", "y", "--json", *options).out)
 
 
-@pytest.mark.parametrize("n_rows", [20, 80])
 @pytest.mark.parametrize(
     ("name", "function"),
     [
@@ -34,35 +36,31 @@ def fit_json(cli, table, *options):
         ("mae", metrics.mean_absolute_error),
     ],
 )
-def test_scores_match_scaling_inside_each_split(cli, write, name, function, n_rows):
+def test_scores_match_scaling_inside_each_split(cli, write, name, function):
     r = np.random.default_rng(0)
-    X = r.standard_cauchy((n_rows, 2))
-    y = X.sum(axis=1) + r.normal(size=n_rows)
+    X = r.standard_cauchy((40, 2))
+    y = X.sum(axis=1) + r.normal(size=40)
     result = fit_json(cli, write("a,b,y", np.c_[X, y].tolist()), "--metric", name, "--seed", 3)
     plan, peer = plan_for(y, 3), make_pipeline(StandardScaler(), linear_model.Ridge())
-    assert (plan.holdout is None) == (n_rows == 20)
-    splits = plan.folds if plan.holdout is None else [plan.holdout]
+    splits = plan.folds
     answers = np.concatenate([peer.fit(X[a], y[a]).predict(X[b]) for a, b in splits])
     truth = np.concatenate([y[test] for _, test in splits])
     assert result["models"][0]["score"] == pytest.approx(function(truth, answers), rel=1e-6)
 
 
-@pytest.mark.parametrize("column", [None, "groups", "times"])
-def test_the_rows_set_aside_are_in_no_fold(column):
+@pytest.mark.parametrize("columns", ["", "groups", "copies", "times", "groups times"])
+def test_folds_hold_out_what_they_should_and_no_row_twice(columns):
     r = np.random.default_rng(0)
-    y, keys = r.integers(3, size=400), r.integers(40, size=400)
-    plan = plan_for(y, **({column: keys} if column else {}))
-    assert sorted([*plan.holdout.train, *plan.holdout.test]) == list(range(400))
-    assert len(plan.folds) == 5
+    y, keys = r.integers(3, size=400), {name: r.integers(40, size=400) for name in columns.split()}
+    plan = plan_for(y, **keys)
+    held = np.concatenate([test for _, test in plan.folds])
+    assert len(held) == len(set(held)) >= (200 if "times" in keys else 400)
     for train, test in plan.folds:
-        assert not {*train, *test} & {*plan.holdout.test}
-    for train, test in [*plan.folds, plan.holdout]:
         assert not {*train} & {*test}
-        if column == "groups":
-            assert not {*keys[train]} & {*keys[test]}
-        elif column == "times":
-            assert keys[train].max() < keys[test].min()
-        else:
+        for name, key in keys.items():
+            assert not {*key[train]} & {*key[test]}
+            assert name != "times" or key[train].max() < key[test].min()
+        if not keys:
             assert np.bincount(y[test]) / len(test) == pytest.approx(np.bincount(y) / 400, abs=0.03)
 
 
@@ -78,16 +76,17 @@ def test_few_or_uneven_groups_leave_no_split_empty(column, sizes):
 def test_a_large_table_is_compared_on_a_sample(monkeypatch):
     monkeypatch.setattr(folds, "MOST_ROWS", 100)
     plan = plan_for(np.arange(1000) % 2)
-    assert sum(map(len, plan.holdout)) == 100
-    assert "on 100 rows" in plan.notes[0]
+    assert sum(map(len, plan.folds[0])) == len(plan.rows) == 100
+    assert not plan.covers
 
 
 def test_groups_stop_a_model_from_recognising_its_subjects(cli, write, offer):
     offer(Candidate("SVC", "classification", settings={"gamma": 50.0, "C": 10.0}))
     r = np.random.default_rng(0)
     subjects = np.c_[np.arange(60), r.normal(size=(60, 2)), np.arange(60) % 2].repeat(5, axis=0)
+    subjects[:, 1:3] += 1e-3 * r.normal(size=(300, 2))
     table = write("who,a,b,y", subjects.tolist())
-    assert fit_json(cli, table, "--drop", "who")["models"][0]["score"] > 0.95
+    assert fit_json(cli, table, "--drop", "who", "--trust", "who")["models"][0]["score"] > 0.95
     assert fit_json(cli, table, "--group", "who")["models"][0]["score"] < 0.8
 
 
@@ -101,18 +100,16 @@ def test_time_order_scores_on_the_future(cli, write, order):
 @pytest.mark.parametrize(("curved", "best"), [(False, "LogisticRegression"), (True, "SVC")])
 def test_the_simpler_model_wins_unless_it_is_clearly_worse(cli, write, curved, best):
     X = np.random.default_rng(0).normal(size=(200, 2))
-    y = (X**2).sum(axis=1) > 1.4 if curved else X[:, 0] > 0
-    assert fit_json(cli, write("a,b,y", np.c_[X, y].tolist()))["best"] == best
+    y = (X**2).sum(axis=1) > 1.4 if curved else X[:, 0] > X[::-1, 1]
+    assert fit_json(cli, write("a,b,y", np.c_[X, y].tolist()), "--single")["best"] == best
 
 
-def test_a_lead_counts_only_beyond_the_noise_between_folds():
-    def score(*by_fold):
-        return scoring.Score(np.mean(by_fold), np.array(by_fold))
-
-    simple, accuracy = score(0.7, 0.8, 0.9), named("accuracy")
-    assert scoring.within_noise(simple, score(0.8, 0.75, 0.88), accuracy)
-    assert not scoring.within_noise(simple, score(0.71, 0.81, 0.91), accuracy)
-    assert not scoring.within_noise(simple, score(0.69, 0.79, 0.89), named("rmse"))
+def test_the_error_of_a_lead_counts_rows_that_depend_on_each_other_once():
+    differences = np.random.default_rng(0).normal(size=50)
+    expected = differences.mean(), differences.std() / np.sqrt(50)
+    assert scoring.lead(0 * differences, differences, None) == pytest.approx(expected)
+    copied = differences.repeat(4)
+    assert scoring.lead(0 * copied, copied, np.arange(200) // 4) == pytest.approx(expected)
 
 
 def test_the_search_finds_the_better_setting(cli, write, offer, tmp_path):
@@ -123,7 +120,7 @@ def test_the_search_finds_the_better_setting(cli, write, offer, tmp_path):
     assert tightfit.load(tmp_path / "m")[-1].alpha == 0.01
 
 
-def test_rare_classes_bring_a_warning_and_a_balanced_metric_finds_them(cli, write):
+def test_rare_classes_bring_a_note_and_a_balanced_metric_finds_them(cli, write):
     x = np.random.default_rng(0).normal(size=600)
     y = np.arange(600) % 20 == 0
     table = write("x,y", zip(x + 1.5 * y, y, strict=True))
@@ -131,7 +128,7 @@ def test_rare_classes_bring_a_warning_and_a_balanced_metric_finds_them(cli, writ
     assert "accuracy may mislead" in cli(*options).out
     balanced = cli(*options, "--metric", "balanced_accuracy").out
     assert "mislead" not in balanced
-    assert "class_weight='balanced'" in balanced
+    assert "It answers 'True' above a probability of 0.05," in balanced
 
 
 @dataclass(frozen=True)
@@ -148,6 +145,35 @@ def test_a_fit_is_stopped_when_time_runs_out_and_is_listed(cli, write, offer):
     out = cli("fit", table, "--target", "y", "--time-budget", 0.3).out
     assert "Skipped for want of time: Endless." in out
     assert "Best: Ridge" in out
+
+
+@dataclass(frozen=True)
+class EndlessOnManyRows(Candidate):
+    def build(self, changes, seed, X, y):
+        return (Endless if len(y) > 1000 else Candidate).build(self, changes, seed, X, y)
+
+
+def test_the_budget_holds_for_the_first_trial_and_its_last_fit(cli, write, offer, monkeypatch):
+    monkeypatch.setattr("tightfit.auto.comparison._LEAST_LAST_FIT_SECONDS", 0)
+    offer(EndlessOnManyRows("Ridge", "regression"))
+    table = write("x,y", [(i * 7 % 1500, i * 7 % 1500 + i % 9) for i in range(1500)])
+    out = cli("fit", table, "--target", "y", "--model", "Ridge", "--time-budget", 0.1).out
+    assert "compared and scored on 1,000 rows" in out
+    assert "knows only those 1,000 rows" in out
+
+
+def test_compiling_does_not_count_against_a_limit():
+    def compile_and_work():
+        if not attempts:
+            with global_compiler_lock:
+                time.sleep(0.6)
+        attempts.append(1)
+        Progress().update("")
+
+    attempts = []
+    with WorkClock() as clock:
+        clock.run_until(0.5, compile_and_work)
+    assert len(attempts) == 2
 
 
 def test_a_deadline_reaches_the_threads_of_a_real_solver():

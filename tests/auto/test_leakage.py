@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from tightfit import TableEncoder
-from tightfit.auto.dataset import target_leaks
+from tightfit.auto.guards.signs import target_leaks
 
 
 def leaks(table, y):

@@ -75,7 +75,6 @@ def test_the_column_that_decides_comes_first(report, write, n_rows):
     table = write("noise,signal,y", zip(noise, signal, 3 * signal + 0.1 * noise, strict=True))
     page, _ = report(table, "--target", "y")
     assert [row[0] for row in page.tables[1][1:]] == ["signal", "noise"]
-    assert ("flatters" in page.text) == (n_rows < 40)
 
 
 def test_a_users_words_stay_words(report, write):
@@ -148,14 +147,17 @@ def test_columns_that_there_was_no_time_to_shuffle_are_counted(report, penguins,
 )
 def test_the_page_says_what_the_certificate_leaves_out(report, penguins, offer, model, words):
     offer(*(row for row in CANDIDATES if row.name == model))
-    assert words in report(penguins, "--target", "sex", "--time-budget", 0.01)[0].text
+    assert (
+        words
+        in report(penguins, "--target", "sex", "--time-budget", 0.01, "--model", model)[0].text
+    )
 
 
 @pytest.mark.parametrize("order", [(), ("--time-order",)])
 def test_a_class_that_only_the_last_rows_have(report, write, order):
     rows = [(i * 7 % 60, "b" if i >= (45 if order else 59) else "a") for i in range(60)]
     page, printed = report(write("x,y", rows), "--target", "y", *order)
-    assert "flatters" in page.text
+    assert "Where it goes wrong" in page.text
     assert "1.000" not in printed
 
 

@@ -1,7 +1,7 @@
 """The models that are compared, simplest first, and the settings that each is tried with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal, TypeAlias
 
@@ -11,36 +11,55 @@ from tightfit.tables.wording import look_up
 
 Params: TypeAlias = Mapping[str, Any]
 
+LATE = 5
+
 
 @dataclass(frozen=True)
 class Relative:
-    """A setting that is `factor` times the target's spread, or over the number of features."""
+    """A setting that is `factor` times the target's spread, or over the number of features.
+
+    A learning rate is relative to "rows": past a few thousand it grows, to keep the rounds few.
+    """
 
     factor: float
-    to: Literal["target", "features"]
+    to: Literal["target", "features", "rows"]
 
     def value(self, X: Any, y: Any) -> float:
-        exact = self.factor * y.std() if self.to == "target" else self.factor / X.shape[1]
+        if self.to == "rows":
+            trees = 1 if y.dtype.kind == "f" else max(1, int(y.max()))
+            exact = min(0.2, self.factor * max(1, trees * len(y) / 5000) ** 0.4)
+        else:
+            exact = self.factor * y.std() if self.to == "target" else self.factor / X.shape[1]
         return float(f"{exact:.2g}")
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A public estimator and its task.
+    """A public estimator, which is its `name` unless an `estimator` is given, and its task.
 
-    It runs unasked if it is `usual` and the table has at most `max_rows`. `columns` is the
-    `TableEncoder` output that it takes. It is tried with `settings`, and then with each change
-    in `search`; the winner also gets `refit_params`, which must not change its predictions.
+    It runs unasked if it is `usual` and the table has at most `max_rows`: in the order of `turn`,
+    and from LATE on only while the search gains. `columns` is the `TableEncoder` output, or the
+    blend's view, that it takes. It is tried with `settings`, and then with each change in `search`;
+    a winner also gets `refit_params`, which must not change its predictions.
+
+    One that is `only_blended` cannot be saved alone. One that is `boosted` stops early on each
+    fold's held-out rows, and a blend keeps the folds' models. With `log`, it learns the logarithm
+    of a skewed target.
     """
 
     name: str
     task: str
     max_rows: int | None = None
     usual: bool = True
-    columns: str = "scaled"
+    columns: str = "full"
     settings: Params = field(default_factory=dict)
     search: tuple[Params, ...] = ()
     refit_params: Params = field(default_factory=dict)
+    estimator: str = ""
+    turn: int = 0
+    only_blended: bool = False
+    boosted: bool = False
+    log: bool = False
 
     def build(self, changes: Params, seed: int, X: Any, y: Any) -> Any:
         """A new, unfitted model for these rows."""
@@ -48,17 +67,10 @@ class Candidate:
             name: value.value(X, y) if isinstance(value, Relative) else value
             for name, value in {**self.settings, **changes}.items()
         }
-        model = resolve(self.name)(**settings)
+        model = resolve(self.estimator or self.name)(**settings)
         if "random_state" in model.get_params():
             model.set_params(random_state=seed)
         return model
-
-    def changes(self, balance: bool) -> list[Params]:
-        """Every change to try, none first. To `balance` is to try equal class weights too."""
-        tried: list[Params] = [{}, *self.search]
-        if balance and "class_weight" in resolve(self.name)().get_params():
-            return [{**one, **more} for one in tried for more in ({}, {"class_weight": "balanced"})]
-        return tried
 
 
 def each(**values: Sequence[Any]) -> tuple[Params, ...]:
@@ -71,6 +83,27 @@ def _for_both_tasks(stem: str, **fields: Any) -> list[Candidate]:
     return [Candidate(stem + ending, task, **fields) for ending, task in tasks.items()]
 
 
+def _boosting(style: str, turn: int, rate: float, log: bool, **settings: Any) -> list[Candidate]:
+    columns = settings.pop("columns", "means")
+    settings |= {"learning_rate": Relative(rate, "rows"), "max_iter": 4000, "early_stopping": True}
+    settings |= {"n_iter_no_change": round(1.5 / rate)}
+    return [
+        replace(
+            one,
+            name=f"{one.name} ({style})",
+            estimator=one.name,
+            columns=columns,
+            settings=settings,
+            turn=turn,
+        )
+        for one in _for_both_tasks("HistGradientBoosting", only_blended=True, boosted=True, log=log)
+    ]
+
+
+def _when_named(name: str, task: str = CLASSIFICATION, **fields: Any) -> Candidate:
+    return Candidate(name, task, usual=False, **fields)
+
+
 _WIDE_KERNEL = (Relative(0.1, "features"),)
 _LASSO: dict[str, Any] = {
     "settings": {"alpha": "scale"},
@@ -78,32 +111,53 @@ _LASSO: dict[str, Any] = {
 }
 _RIDGE_ALPHAS = tuple(10.0**power for power in range(-3, 6))
 _KERNEL_RIDGE = {"kernel": "rbf", "fit_intercept": True}
+_ADDITIVE: dict[str, Any] = {"columns": "splines", "turn": 1}
+_ADDITIVE_RIDGE = {
+    **_ADDITIVE,
+    "estimator": "Ridge",
+    "settings": {"alpha": 10.0},
+    "search": each(alpha=(100.0, 1.0, 1000.0, 0.03)),
+}
+_DENSE = "scaled"
 
 CANDIDATES = (
-    Candidate("LogisticRegression", CLASSIFICATION, search=each(C=(0.03, 30.0))),
+    Candidate("LogisticRegression", CLASSIFICATION, search=each(C=(0.1, 0.01, 30.0))),
     Candidate("Ridge", REGRESSION, search=each(alpha=(30.0, 1000.0, 0.01))),
-    Candidate("LinearRegression", REGRESSION),
+    _when_named("LinearRegression", REGRESSION),
     Candidate("Lasso", REGRESSION, **_LASSO),
-    Candidate("ElasticNet", REGRESSION, usual=False, **_LASSO),
-    Candidate("LassoCV", REGRESSION, settings={"alphas": 30}, usual=False),
-    Candidate("RidgeCV", REGRESSION, settings={"alphas": _RIDGE_ALPHAS}, usual=False),
-    Candidate("BayesianRidge", REGRESSION, usual=False),
-    Candidate("LinearDiscriminantAnalysis", CLASSIFICATION, search=each(ridge=(10.0,))),
-    Candidate("GaussianNB", CLASSIFICATION, search=each(var_smoothing=(0.1,))),
-    Candidate("BernoulliNB", CLASSIFICATION, usual=False),
-    Candidate("MultinomialNB", CLASSIFICATION, columns="counts", usual=False),
-    Candidate("CategoricalNB", CLASSIFICATION, columns="codes", usual=False),
-    Candidate("Perceptron", CLASSIFICATION, usual=False),
-    Candidate("LinearSVC", CLASSIFICATION, search=each(C=(0.01,)), usual=False),
+    _when_named("ElasticNet", REGRESSION, **_LASSO),
+    _when_named("LassoCV", REGRESSION, settings={"alphas": 30}),
+    _when_named("RidgeCV", REGRESSION, columns=_DENSE, settings={"alphas": _RIDGE_ALPHAS}),
+    _when_named("BayesianRidge", REGRESSION, columns=_DENSE),
+    Candidate(
+        "AdditiveClassifier",
+        CLASSIFICATION,
+        **_ADDITIVE,
+        estimator="LogisticRegression",
+        settings={"C": 0.1},
+        search=each(C=(0.01, 1.0, 0.001)),
+    ),
+    Candidate("AdditiveRegressor", REGRESSION, **_ADDITIVE_RIDGE),
+    Candidate(
+        "AdditiveRegressor (log)", REGRESSION, **_ADDITIVE_RIDGE, only_blended=True, log=True
+    ),
+    _when_named("LinearDiscriminantAnalysis", columns=_DENSE, search=each(ridge=(10.0,))),
+    _when_named("GaussianNB", columns=_DENSE, search=each(var_smoothing=(0.1,))),
+    _when_named("BernoulliNB"),
+    _when_named("MultinomialNB", columns="counts"),
+    _when_named("CategoricalNB", columns="codes"),
+    _when_named("Perceptron"),
+    _when_named("LinearSVC", search=each(C=(0.01,))),
     *_for_both_tasks(
         "DecisionTree",
+        usual=False,
         columns="raw",
         settings={"min_samples_leaf": 5},
         search=each(max_depth=(3, 6)),
     ),
-    Candidate(
+    _when_named(
         "QuadraticDiscriminantAnalysis",
-        CLASSIFICATION,
+        columns=_DENSE,
         settings={"reg_param": 0.01},
         search=each(reg_param=(0.3,)),
     ),
@@ -113,6 +167,7 @@ CANDIDATES = (
         max_rows=20_000,
         search=each(C=(10.0, 0.1)) + each(C=(10.0,), gamma=_WIDE_KERNEL),
         refit_params={"probability": True},
+        turn=6,
     ),
     Candidate(
         "KernelRidge",
@@ -120,57 +175,41 @@ CANDIDATES = (
         max_rows=20_000,
         settings=_KERNEL_RIDGE,
         search=each(alpha=(0.1, 0.001)) + each(alpha=(0.01,), gamma=_WIDE_KERNEL),
+        turn=6,
     ),
-    Candidate("KernelRidgeCV", REGRESSION, settings=_KERNEL_RIDGE, usual=False),
-    Candidate(
+    _when_named("KernelRidgeCV", REGRESSION, settings=_KERNEL_RIDGE),
+    _when_named(
         "SVR",
         REGRESSION,
-        max_rows=20_000,
         settings={"C": "scale", "epsilon": "scale"},
         search=each(C=(Relative(10.0, "target"),), epsilon=(Relative(0.03, "target"),)),
     ),
-    Candidate(
-        "KNeighborsClassifier",
-        CLASSIFICATION,
-        max_rows=100_000,
-        search=each(n_neighbors=(15, 45), weights=("distance",)),
-    ),
-    Candidate(
+    _when_named("KNeighborsClassifier", search=each(n_neighbors=(15, 45), weights=("distance",))),
+    _when_named(
         "KNeighborsRegressor",
         REGRESSION,
-        max_rows=100_000,
         search=each(n_neighbors=(5, 15, 45), weights=("distance",)),
     ),
-    Candidate(
-        "RandomForestClassifier",
-        CLASSIFICATION,
-        max_rows=500_000,
-        columns="raw",
-        search=each(min_samples_leaf=(5,)),
-    ),
-    Candidate(
+    _when_named("RandomForestClassifier", columns="raw", search=each(min_samples_leaf=(5,))),
+    _when_named(
         "RandomForestRegressor",
         REGRESSION,
-        max_rows=500_000,
         columns="raw",
         search=each(max_features=(0.33,), min_samples_leaf=(3,)),
     ),
     *_for_both_tasks(
         "HistGradientBoosting",
+        usual=False,
         columns="raw",
         search=each(max_leaf_nodes=(4,), min_samples_leaf=(5,))
         + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
     ),
+    *_boosting("shallow", 2, 0.05, True, max_leaf_nodes=8, max_features=0.3, min_samples_leaf=5),
     *_for_both_tasks("Bagging", columns="raw", settings={"n_estimators": 50}, usual=False),
-    Candidate(
-        "AdaBoostClassifier",
-        CLASSIFICATION,
-        columns="raw",
-        search=each(n_estimators=(300,)),
-        usual=False,
-    ),
+    _when_named("AdaBoostClassifier", columns="raw", search=each(n_estimators=(300,))),
     *_for_both_tasks(
         "MLP",
+        columns=_DENSE,
         settings={"alpha": 1.0, "learning_rate_init": 0.005},
         search=each(alpha=(10.0, 0.01))
         + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
@@ -179,10 +218,14 @@ CANDIDATES = (
 )
 
 
+def nameable() -> dict[str, Candidate]:
+    """The candidates that can be saved alone."""
+    return {candidate.name: candidate for candidate in CANDIDATES if not candidate.only_blended}
+
+
 def named(names: Sequence[str]) -> list[Candidate]:
     """The candidates that `--model` names, simplest first."""
-    known = {candidate.name: candidate for candidate in CANDIDATES}
-    wanted = [look_up(name, known, "model") for name in names]
+    wanted = [look_up(name, nameable(), "model") for name in names]
     return [candidate for candidate in CANDIDATES if candidate in wanted]
 
 
@@ -194,5 +237,6 @@ def defaults(task: str, n_rows: int) -> tuple[list[Candidate], list[str]]:
         f"Skipped {candidate.name}, which is slow past {candidate.max_rows:,} rows. "
         f"--model {candidate.name} runs it all the same."
         for candidate in slow
+        if not candidate.only_blended
     ]
     return [candidate for candidate in usual if candidate not in slow], notes

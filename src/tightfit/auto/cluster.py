@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from tightfit.auto.dataset import Dataset
-from tightfit.auto.folds import Split
 from tightfit.auto.search import Fold, Outcome, Runner, Trial
-from tightfit.core.deadline import OutOfTimeError, time_limit
+from tightfit.core.compile.clock import WorkClock
+from tightfit.core.deadline import OutOfTimeError
 from tightfit.core.extras import require_extra
 
 # The seconds that a scheduler may take to answer, and may be without workers.
@@ -21,10 +21,10 @@ PATIENCE = 10.0
 
 
 @contextmanager
-def runner_at(address: str | None, data: Dataset, splits: Sequence[Split]) -> Iterator[Runner]:
-    """A runner on the cluster whose scheduler has this address; without one, on this machine."""
+def runners_at(address: str | None) -> Iterator[Callable[..., Runner]]:
+    """What makes runners on the cluster whose scheduler has this address, or on this machine."""
     if address is None:
-        yield Runner(data, splits)
+        yield Runner
         return
     require_extra("distributed", "--scheduler")
     from distributed import Client
@@ -40,7 +40,7 @@ def runner_at(address: str | None, data: Dataset, splits: Sequence[Split]) -> It
             "address that 'dask scheduler' printed, or leave --scheduler out."
         ) from None
     with client:
-        yield ClusterRunner(data, splits, client)
+        yield partial(ClusterRunner, client)
 
 
 class ClusterRunner(Runner):
@@ -49,9 +49,9 @@ class ClusterRunner(Runner):
     A fold is sent only when a thread is free, so that its time limit needs no shared clock.
     """
 
-    def __init__(self, data: Dataset, splits: Sequence[Split], client: Any) -> None:
-        super().__init__(data, splits)
-        self._client, self._n_folds, self._any_succeeded = client, len(splits), False
+    def __init__(self, client: Any, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._client, self._n_folds = client, len(self.plan.folds)
 
     def run(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
         waiting = deque((trial, k) for trial in trials for k in range(self._n_folds))
@@ -63,8 +63,8 @@ class ClusterRunner(Runner):
             while waiting and len(running) < threads:
                 trial, k = waiting[0]
                 if k == 0:
-                    # Until a trial has a score there is no limit, which only one at a time may use.
-                    if started and not self._any_succeeded:
+                    # The first trial may have no limit, which only one at a time may use.
+                    if started and seconds() == math.inf:
                         break
                     deadline, started[trial] = time.monotonic() + seconds(), []
                 waiting.popleft()
@@ -91,16 +91,15 @@ class ClusterRunner(Runner):
         try:
             if trial.failure is None:
                 trial.outcomes = [future.result() for future in futures]
-                self._any_succeeded = True
         except Exception as error:
             trial.failure = error
         return trial
 
-    def _encode(self, split: Split, columns: str) -> Any:
+    def _encode(self, k: int, columns: str) -> Any:
         """As a task, which the scheduler keeps: scattered data would be lost with its worker."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(Fold, *super()._encode(split, columns), pure=False)
+            return self._client.submit(Fold, *super()._encode(k, columns), pure=False)
 
     def _threads(self) -> int:
         try:
@@ -124,5 +123,5 @@ def _unfinished(running: set[Any]) -> set[Any]:
 
 
 def _run_fold(trial: Trial, fold: Fold, seconds: float) -> Outcome:
-    with time_limit(seconds):
-        return trial.run_fold(fold)
+    with WorkClock() as clock, warnings.catch_warnings(action="ignore"):
+        return clock.run_until(seconds, lambda: trial.run_fold(fold, None))

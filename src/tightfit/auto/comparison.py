@@ -1,245 +1,271 @@
-"""Choosing the winner, scoring it on rows that had no part in that, refitting and describing it."""
+"""One run from start to end: the guards, the search, the choice, and the last fit."""
 
-import re
-import time
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from tightfit.auto import candidates, folds, scoring
+from tightfit.auto import candidates, decision, folds
 from tightfit.auto.candidates import Candidate
-from tightfit.auto.cluster import runner_at
-from tightfit.auto.dataset import Dataset, labels_of
-from tightfit.auto.metrics import CLASSIFICATION, METRICS, REGRESSION, Metric
-from tightfit.auto.search import OnProgress, Trial, TrialSearch
+from tightfit.auto.choice import Choice, best_single, choose
+from tightfit.auto.cluster import runners_at
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.folds import FoldPlan
+from tightfit.auto.guards import signs
+from tightfit.auto.guards.checks import SUBJECTS, Condition, Guards, is_worse
+from tightfit.auto.metrics import METRICS, Metric
+from tightfit.auto.search import FEWEST_ROWS, OnProgress, Runner, Trial, TrialSearch, best_of_each
+from tightfit.core.compile.clock import WorkClock
+from tightfit.core.deadline import OutOfTimeError
 from tightfit.core.types import Array
-from tightfit.tables.wording import counted, first_few, quoted
+from tightfit.tables.frames import find_column
+from tightfit.tables.wording import counted, quoted
 
-_MOST_STORED_ERRORS = 999
-_MOST_NAMED = 5
+# The shares of the time left for the search, without and with a second score to work out after it.
+_SEARCH_SHARE, _SHARE_BEFORE_RESCORING = 0.85, 0.55
+_PROBE_SHARE, _LEAST_PROBE_SECONDS = 0.04, 1.0
+_LEAST_LAST_FIT_SECONDS = 5.0
+_SHARE_OF_COPIES_TO_MENTION = 0.05
+# With one class this many times as common as another, accuracy barely sees the rarer.
+_IMBALANCE = 4
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What is compared, by which score, on which folds. `notes` say what that leaves out."""
+    """What is compared, and how it is scored. `named` candidates are all tried, and not blended."""
 
     data: Dataset
     candidates: Sequence[Candidate]
     metric: Metric
-    plan: folds.FoldPlan
-    seed: int
     notes: list[str]
-
-
-@dataclass(frozen=True)
-class Holdout:
-    """The winner on the rows set aside. `pipeline` was fitted without them."""
-
-    rows: Array
-    pipeline: Pipeline
-    predictions: Array
-    value: float
-    interval: tuple[float, float] | None
-    baseline: float
+    named: bool = False
+    single: bool = False
+    costs: decision.Costs | None = None
+    trusted: Sequence[str] = ()
+    seed: int = 0
+    n_jobs: int | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each candidate's score in the folds, best first, beside a model that ignores the features.
+    """The `chosen` model, which `pipeline` is, and the best `single` one, which may be the same.
 
-    `pipeline` is the winner, fitted to every row.
+    `setup.data` is the table as the guards left it, and `plan` has the folds of the `trials`: each
+    candidate's best. `chosen.outputs` are for `chosen.held.rows`, under the `conditions`.
     """
 
     setup: Setup
-    scores: dict[str, scoring.Score]
-    baseline: scoring.Score
-    winner: Trial
-    holdout: Holdout | None
+    plan: FoldPlan
+    trials: list[Trial]
+    chosen: Choice
+    single: Choice | None
+    conditions: list[Condition]
     pipeline: Pipeline
+    n_fitted: int
     notes: list[str]
+    # The folds of the headline, and the search's own held-out rows, where those differ.
+    scored_by: FoldPlan
+    searched: Choice = field(repr=False)
 
-    @property
-    def best(self) -> str:
-        return self.winner.candidate.name
+    @cached_property
+    def shifts(self) -> Any:
+        """What the decision rule adds to each held-out row's outputs."""
+        return self.shifts_of(self.chosen)
 
-    @property
-    def headline(self) -> tuple[float, float]:
-        """The winner's score and the baseline's: on the rows set aside, if there are any."""
-        if self.holdout is None:
-            return self.scores[self.best].value, self.baseline.value
-        return self.holdout.value, self.holdout.baseline
+    def shifts_of(self, choice: Choice) -> Any:
+        if choice.outputs.ndim == 1:
+            return 0.0
+        setup = self.setup
+        return decision.crossed_shifts(setup.metric, setup.costs, choice.held, choice.outputs)
+
+    def refit(self, rows: Array) -> Pipeline:
+        """The chosen model and its rule, fitted to these rows alone."""
+        with warnings.catch_warnings(action="ignore"):
+            return _fit(self.setup, self.plan, self.chosen, rows)
 
 
-def set_up(data: Dataset, models: Sequence[Candidate], metric: Metric | None, seed: int) -> Setup:
+def set_up(data: Dataset, models: Sequence[Candidate], metric: Metric | None, **more: Any) -> Setup:
     """Without `models` or a `metric`, the usual ones for the table's task and size."""
-    task = data.target["task"]
+    task, name = data.target["task"], data.target["name"]
     metric = metric or next(metric for metric in METRICS if metric.task == task)
-    for name, suited in [(m.name, m.task) for m in models] + [(metric.name, metric.task)]:
+    for one, suited in [(m.name, m.task) for m in models] + [(metric.name, metric.task)]:
         if suited != task:
             raise ValueError(
-                f"{name} is for {suited}, but predicting {data.target['name']!r} is {task}. "
+                f"{one} is for {suited}, but predicting {name!r} is {task}. "
                 "Choose another, or change the task with --task."
             )
-    chosen, skipped = (models, []) if models else candidates.defaults(task, len(data.y))
-    cautions, plan = scoring.check_metric(metric, data.y), folds.plan(data, seed)
-    return Setup(data, chosen, metric, plan, seed, [*plan.notes, *skipped, *cautions])
-
-
-def compare(setup: Setup, deadline: float, show: OnProgress, scheduler: str | None) -> Comparison:
-    """Score each candidate on the same folds, and refit the winner. Those that fail are skipped.
-
-    `deadline` is by `time.monotonic`. `scheduler` is the address of a Dask cluster to search on.
-    """
-    data, plan, metric = setup.data, setup.plan, setup.metric
-    truth = [data.y[fold.test] for fold in plan.folds]
-    constant = [scoring.baseline_predictions(data.y[a], len(b), metric) for a, b in plan.folds]
-    baseline = scoring.score(metric, truth, constant)
-    with runner_at(scheduler, data, plan.folds) as runner:
-        search = TrialSearch(runner, truth, metric, show)
-        search.run(setup.candidates, deadline - time.monotonic(), setup.seed)
-    while finalists := search.best_of_each():
-        scores = {t.candidate.name: t.score for t in search.ranked(finalists) if t.score}
-        top = next(iter(scores.values()))
-        winner = next(
-            t for t in finalists if t.score and scoring.within_noise(t.score, top, metric)
-        )
-        search.report(f"fitting {winner.candidate.name} to every row")
-        try:
-            holdout = plan.holdout and _score_holdout(winner, data, plan.holdout)
-            pipeline = winner.fit(data)
-        except Exception as error:
-            for trial in search.trials:
-                if trial.candidate is winner.candidate:
-                    trial.score, trial.failure = None, error
-            continue
-        if metric.task == REGRESSION:
-            pipeline[0].target_ = {**data.target, "errors": _errors(winner, truth, holdout, data)}
-        return Comparison(setup, scores, baseline, winner, holdout, pipeline, search.notes())
-    raise search.error()
-
-
-def _score_holdout(winner: Trial, data: Dataset, split: folds.Split) -> Holdout | None:
-    """None where a rare class leaves nothing to score."""
-    metric, y_train, y = winner.metric, data.y[split.train], data.y[split.test]
-    if (metric.balances and (y == y[0]).all()) or not scoring.is_defined(metric, y):
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        pipeline = winner.fit(data, split.train)
-    X = pipeline[0]._encode(data.reading.rows(split.test))
-    predictions = scoring.predictions(pipeline[-1], X, metric)
-    value, baseline = (
-        scoring.score(metric, [y], [answers]).value
-        for answers in (predictions, scoring.baseline_predictions(y_train, len(y), metric))
+    chosen, notes = (models, []) if models else candidates.defaults(task, len(data.y))
+    data, names = (
+        replace(data, copies=signs.copies(data)),
+        [c["name"] for c in data.reading.columns],
     )
-    groups = None if data.groups is None else data.groups[split.test]
-    interval = scoring.interval(metric, y, predictions, groups, winner.seed)
-    return Holdout(split.test, pipeline, predictions, value, interval, baseline)
+    more["trusted"] = [find_column(column, names) for column in more.get("trusted", ())]
+    # Folds that cannot be made are refused before anything is printed.
+    folds.plan(data, 0)
+    notes += _on_copies(data) + _on_metric(metric, data, more.get("costs"))
+    return Setup(data, chosen, metric, notes, named=bool(models), **more)
 
 
-def _errors(
-    winner: Trial, truth: list[Array], holdout: Holdout | None, data: Dataset
-) -> list[float]:
-    """The sizes of the errors on unseen rows, rising, from which `predict` makes intervals."""
-    errors = [y - outcome.predictions for y, outcome in zip(truth, winner.outcomes, strict=True)]
-    if holdout is not None:
-        errors.append(data.y[holdout.rows] - holdout.predictions)
-    sizes = np.abs(np.concatenate(errors))
-    if len(sizes) > _MOST_STORED_ERRORS:
-        shares = np.arange(1, _MOST_STORED_ERRORS + 1) / (_MOST_STORED_ERRORS + 1)
-        sizes = np.quantile(sizes, shares, method="higher")
-    return sorted(sizes.tolist())
-
-
-def describe_task(data: Dataset) -> str:
-    """What is predicted, from how much."""
-    task = "regression"
-    if labels := data.target.get("labels"):
-        named = first_few(labels) if len(labels) <= _MOST_NAMED else f"{len(labels)} classes"
-        task = f"classification into {named}"
-    return f"Predicting {quoted(data.target['name'])} from {size(data)}: {task}."
-
-
-def size(data: Dataset) -> str:
-    """The rows and columns that are learnt from."""
-    return f"{counted(len(data.y), 'row')} and {counted(len(data.reading.values), 'column')}"
-
-
-def figure(value: float, metric: Metric) -> str:
-    """A score to three decimals, or an error in the target's unit to five digits."""
-    return format(value, "z.3f" if metric.higher_is_better else ".5g")
-
-
-def score_table(comparison: Comparison) -> list[tuple[str, str]]:
-    """A heading, and then each model's name and score, best first, and the baseline's."""
-    metric, plan = comparison.setup.metric, comparison.setup.plan
-    heading = f"{metric.name} ± spread over {counted(len(plan.folds), 'fold')} ({plan.style})"
-    constant = "commonest class" if metric.task == CLASSIFICATION else "mean"
-    scores = {**comparison.scores, f"baseline ({constant})": comparison.baseline}
-    width = max(len(figure(score.value, metric)) for score in scores.values())
-    return [("model", heading + ", lower is better" * (not metric.higher_is_better))] + [
-        (name, f"{figure(score.value, metric):>{width}} ± {figure(score.spread, metric)}")
-        for name, score in scores.items()
-    ]
-
-
-def choice(comparison: Comparison) -> list[str]:
-    """The winner, why it won, and how well it predicts."""
-    name, top, winner = comparison.best, next(iter(comparison.scores)), comparison.winner
-    chosen = {**winner.candidate.settings, **winner.changes}
-    settings = ", ".join(f"{key}={getattr(comparison.pipeline[-1], key)!r}" for key in chosen)
-    reason = "" if top == name else f" It is simpler than {top}, whose lead is within the noise."
-    lines = [f"Best: {name}({settings}), refitted on every row.{reason}"]
-    data, metric, holdout = comparison.setup.data, winner.metric, comparison.holdout
-    value, baseline = comparison.headline
-    if holdout is None:
-        lines.append(
-            "Too few rows, groups or rows of a class to set some aside: the folds chose it, so "
-            "its score flatters it."
-        )
-    else:
-        interval = "too few groups or rows for an interval"
-        if holdout.interval is not None:
-            interval = "95% interval " + " to ".join(figure(x, metric) for x in holdout.interval)
-        lines.append(
-            f"On {counted(len(holdout.rows), 'row')} that had no part in choosing it: "
-            f"{metric.name} {figure(value, metric)} ({interval}; baseline "
-            f"{figure(baseline, metric)})."
-        )
-        scored = set(data.y[holdout.rows].tolist())
-        if absent := [label for y, label in labels_of(data.target).items() if y not in scored]:
-            lines.append(f"The score leaves out classes that those rows lack: {first_few(absent)}.")
-    if metric.gain(value - baseline) <= 0:
-        lines.append(
-            "It did not beat the baseline, so these columns may say nothing of the target."
-        )
-    return lines
-
-
-def certificate_lines(comparison: Comparison) -> list[str]:
-    """The winner's certificate, a sentence a line, in the names of the table's columns."""
-    encoder, model = comparison.pipeline[0], comparison.pipeline[-1]
-    # Given a bare matrix, a model calls its features x0, x1 and so on.
-    features = [] if hasattr(model, "feature_names_in_") else encoder.get_feature_names_out()
-    names = {f"x{i}": quoted(name) for i, name in enumerate(features)}
+def _on_copies(data: Dataset) -> list[str]:
+    count = 0 if data.copies is None else len(data.y) - data.copies.max() - 1
     return [
-        re.sub(r"\bx[0-9]+\b", lambda found: names.get(found[0], found[0]), sentence)
-        for sentence in model.certificate_._sentences()
+        f"{count:,} of the {len(data.y):,} rows repeat another in every column that is used. "
+        "Each stays in one fold with its copies."
+    ] * bool(count >= _SHARE_OF_COPIES_TO_MENTION * len(data.y))
+
+
+def _on_metric(metric: Metric, data: Dataset, costs: decision.Costs | None) -> list[str]:
+    """Refuse a metric that these targets do not define, and remark on one that would mislead."""
+    if not len(data.classes):
+        return []
+    counts = np.bincount(data.places)
+    if metric.ranks and (len(counts) != 2 or counts.min() < 2):
+        raise ValueError(f"--metric {metric.name} needs two classes, of two rows or more each.")
+    has_costs = costs is not None and costs.of_missing is not None
+    if metric.name != "accuracy" or counts.max() < _IMBALANCE * counts.min() or has_costs:
+        return []
+    common, rare = (quoted(data.classes[i]) for i in (counts.argmax(), counts.argmin()))
+    return [
+        f"With so few rows of {rare}, accuracy may mislead: always answering {common} scores "
+        f"{counts.max() / len(data.y):.3f}. AUC shows how well the rows are ranked, and --metric "
+        "balanced_accuracy counts each class the same."
     ]
 
 
-def as_json(comparison: Comparison) -> dict[str, Any]:
-    """What `--json` prints. The winner is first, with its score on the rows set aside."""
-    others = {name: s.value for name, s in comparison.scores.items() if name != comparison.best}
-    scores = {comparison.best: comparison.headline[0], **others}
-    return {
-        "rows": len(comparison.setup.data.y),
-        "task": comparison.setup.metric.task,
-        "metric": comparison.setup.metric.name,
-        "best": comparison.best,
-        "models": [{"name": name, "score": score} for name, score in scores.items()],
-        "certificate": comparison.pipeline[-1].certificate_.to_dict(),
-    }
+def compare(
+    setup: Setup, budget: float, spent: float, show: OnProgress, scheduler: Any
+) -> Comparison:
+    """Use what is left of the `budget`, in seconds. `scheduler` is a Dask cluster's address."""
+    with WorkClock() as clock, runners_at(scheduler) as make:
+
+        def runner(data: Dataset, plan: FoldPlan) -> Runner:
+            return make(data, plan, setup.seed, clock, setup.n_jobs)
+
+        seconds = max(_PROBE_SHARE * budget, _LEAST_PROBE_SECONDS)
+        guards = Guards(runner, setup.candidates, setup.trusted, setup.seed, seconds)
+        data, conditions = guards.drop_marks(setup.data)
+        subjects = None
+        if data.groups is None and data.times is None:
+            subjects = signs.subjects(data, folds.sample(data, setup.seed), setup.trusted)
+            data, timed = guards.follow_time(data)
+            conditions += timed
+        share = _SEARCH_SHARE if subjects is None else _SHARE_BEFORE_RESCORING
+        end = clock.now() + share * (budget - spent - clock.now())
+        run = _Run(replace(setup, data=data), runner, clock, budget)
+        result = run.finish(run.search(end, show), conditions)
+        return result if subjects is None else run.for_new_subjects(result, subjects)
+
+
+class _Run:
+    """`_most` is the number of rows that the search fell back on, if all were too many."""
+
+    def __init__(
+        self, setup: Setup, runner: Callable[..., Runner], clock: WorkClock, budget: float
+    ) -> None:
+        self._setup, self._make, self._clock, self._budget = setup, runner, clock, budget
+        self._most: int | None = None
+
+    def search(self, end: float, show: OnProgress) -> TrialSearch:
+        setup, data = self._setup, self._setup.data
+        while True:
+            self._runner = self._make(data, folds.plan(data, setup.seed, self._most))
+            search = TrialSearch(self._runner, setup.candidates, show)
+            search.run(end, exhaustive=setup.named)
+            n_rows = len(self._runner.plan.rows)
+            if search.succeeded() or not search.ran_out_of_time() or n_rows <= FEWEST_ROWS:
+                return search
+            self._most = max(FEWEST_ROWS, n_rows // 5)
+
+    def finish(self, search: TrialSearch, conditions: list[Condition]) -> Comparison:
+        """Choose, and fit to every row. A model whose last fit fails gives way to the next."""
+        setup, plan, held = self._setup, self._runner.plan, self._runner.held
+        alone = setup.named or setup.single
+        while trials := search.succeeded():
+            single = best_single(trials, held)
+            if (chosen := single if alone else choose(trials, held, single)) is None:
+                break
+            search.report(f"fitting {chosen.name} to every row")
+            try:
+                pipeline, n_fitted = self._last_fit(chosen)
+            except Exception as error:
+                if chosen.weights is None:
+                    search.discard(chosen.trials[0].candidate, error)
+                elif single is None or not isinstance(error, ValueError | MemoryError):
+                    raise
+                alone = alone or chosen.weights is not None
+                continue
+            notes = [note for note in pipeline[0].notes_ if note not in setup.data.notes]
+            notes += self._notes(n_fitted) + search.notes()
+            found = best_of_each(trials), chosen, single, conditions, pipeline, n_fitted, notes
+            return Comparison(setup, plan, *found, scored_by=plan, searched=chosen)
+        raise search.error()
+
+    def _last_fit(self, chosen: Choice) -> tuple[Pipeline, int]:
+        """It comes on top of the budget. But a model that was too slow to compare gets a limit."""
+        setup, plan = self._setup, self._runner.plan
+        if self._most is None:
+            return _fit(setup, plan, chosen, None), len(setup.data.y)
+        with suppress(OutOfTimeError):
+            end = self._clock.now() + max(self._budget, _LEAST_LAST_FIT_SECONDS)
+            fitted = self._clock.run_until(end, lambda: _fit(setup, plan, chosen, None))
+            return fitted, len(setup.data.y)
+        return _fit(setup, plan, chosen, plan.rows), len(plan.rows)
+
+    def _notes(self, n_fitted: int) -> list[str]:
+        data, rows = self._setup.data, self._runner.plan.rows
+        notes = signs.target_leaks(
+            {
+                name: own
+                for name, own in data.reading.values.items()
+                if name not in self._setup.trusted
+            },
+            data.places,
+            data.target["name"],
+        )
+        if len(rows) < len(data.y):
+            cause = " A larger --time-budget uses more." * (self._most is not None)
+            notes.append(
+                f"Models are compared and scored on {len(rows):,} rows, drawn at random.{cause}"
+            )
+        if n_fitted < len(data.y):
+            notes.append(
+                f"Warning: there was no time to fit the model to every row, so it knows only those "
+                f"{counted(n_fitted, 'row')}."
+            )
+        return notes
+
+    def for_new_subjects(self, result: Comparison, subjects: signs.Subjects) -> Comparison:
+        """The same model, with the score for subjects that it has not seen if that is worse."""
+        data = replace(self._setup.data, groups=subjects.codes)
+        try:
+            runner = self._make(data, folds.plan(data, self._setup.seed, self._most))
+        except ValueError:
+            return result
+        unseen = result.chosen.scored_in(runner)
+        if not is_worse(unseen, result.chosen):
+            return result
+        single = result.single
+        if single is not None:
+            single = unseen if single is result.chosen else single.scored_in(runner)
+        condition = Condition(SUBJECTS, [subjects.column], result.chosen, subjects.attributes)
+        conditions = [*result.conditions, condition]
+        return replace(
+            result, chosen=unseen, single=single, conditions=conditions, scored_by=runner.plan
+        )
+
+
+def _fit(setup: Setup, plan: FoldPlan, chosen: Choice, rows: Array | None) -> Pipeline:
+    data = setup.data
+    pipeline = chosen.fit(data, plan, rows, setup.n_jobs)
+    if len(data.classes):
+        shifts = decision.shifts(setup.metric, setup.costs, chosen.held.y, chosen.outputs)
+        if shifts is not None:
+            own = shifts[np.isin(data.classes, pipeline[-1].classes_)]
+            ruled = decision.with_rule(pipeline[-1], own, chosen.trials[0].factor)
+            pipeline.steps[-1] = "model", ruled
+    return pipeline

@@ -1,45 +1,51 @@
-"""A table's cells as rows to learn from, with warnings where a score on them would flatter."""
+"""A table as rows to learn from."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Data
 from tightfit.tables import target as targets
-from tightfit.tables.columns import is_named_like_id
+from tightfit.tables.columns import rarely_repeats
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
-from tightfit.tables.frames import find_column
+from tightfit.tables.frames import Table, as_table, find_column, plain_column
 from tightfit.tables.numbers import Numerals
-from tightfit.tables.reading import Conventions, Hints, Reading, Values
-from tightfit.tables.target import Target
+from tightfit.tables.reading import Conventions, Hints, Reading, Values, listed, surveyed
+from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
 from tightfit.tables.text import Strings, category_key
 from tightfit.tables.wording import counted, first_few, on_lines, quoted
 
 MIN_ROWS = 4
 _RARE_CLASS = 5
 _ROWS_THAT_SHOW_AN_ORDER = 1000
-_FEWEST_ROWS, _MOST_ROWS = 20, 20_000
-# With fewer changes of class to explain, a column of noise could sort the classes by luck.
-_FEWEST_CHANGES = 8
-# The share of the target's variation that a column may leave unexplained and still be named.
-_LEFT_OF_CLASSES, _LEFT_OF_QUANTITIES = 0.05, 0.02
-_SHARE_OF_COPIES = 0.05
-# Rows of a few categories often agree by chance. Copies outnumber those by far.
-_TIMES_CHANCE = 10
-_VALUES_OF_A_MEASUREMENT = 15
-_FEWEST_COPIES = _FEWEST_SUBJECTS = 5
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows of a table that have a target, and notes on those that have none."""
+
+    X: Data
+    y: Array
+    target: Target
+    hints: Hints
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class Dataset:
     """The rows that have a target. `encoder` is unfitted, and `reading` is its view of them.
 
-    `groups` and `times`, where the user named them, have a code for each row.
+    `groups` and `times`, where the folds follow them, have a code for each row; so has `copies`,
+    where rows repeat. `left_out` has the cells of the columns that are no features.
     """
 
     target: Target
@@ -49,62 +55,166 @@ class Dataset:
     notes: list[str]
     groups: Array | None = None
     times: Array | None = None
+    copies: Array | None = None
+    left_out: Table = field(default_factory=dict)
+
+    @cached_property
+    def classes(self) -> Array:
+        """The labels in order, or nothing for quantities."""
+        return np.unique(self.y) if self.target["task"] == CLASSIFICATION else np.empty(0)
+
+    @cached_property
+    def places(self) -> Array:
+        """Each row's place among the `classes`, or its quantity."""
+        return np.searchsorted(self.classes, self.y) if len(self.classes) else self.y
+
+    def without(self, names: Sequence[str]) -> Self:
+        """As if `--drop` had named these columns too."""
+        encoder = clone(self.encoder).set_params(drop=[*listed(self.encoder.drop), *names])
+        columns = [
+            {"name": c["name"], "kind": "dropped", "used": False} if c["name"] in names else c
+            for c in self.reading.columns
+        ]
+        values = {name: cells for name, cells in self.reading.values.items() if name not in names}
+        reading = replace(self.reading, columns=columns, values=values)
+        return replace(self, encoder=encoder, reading=reading)
+
+
+def from_cells(cells: Cells, name: str, task: str | None, preferred_task: str | None) -> Labelled:
+    """A file's rows. The target's own cells decide the task, unless one is given."""
+    name = find_column(name, cells.frame.columns)
+    if cells.frame.width == 1:
+        raise ValueError(f"The table has no column but the target, {quoted(name)}.")
+    target, notes = targets.describe(cells.frame[name], cells.hints, task, preferred_task)
+    cells, y = labelled_rows(cells, target)
+    return Labelled(cells.frame, y, target, cells.hints, [*cells.notes, *notes])
+
+
+def from_frame(X: Data, y: Data, name: str | None, task: str, hints: Hints) -> Labelled:
+    """A caller's rows. Without y, the target is the column `name`. Labels keep their own types."""
+    table = as_table(X)
+    if y is None and name is None:
+        raise ValueError("fit requires y to be passed, but the target y is None. Or set target=.")
+    y = table[name := find_column(str(name), table)] if y is None else y
+    if not hasattr(y, "to_list"):
+        name = name or next(iter(map(str, getattr(y, "columns", ()))), None)
+        y = column_or_1d(y, warn=True)
+    check_consistent_length(X, y)
+    name = name or str(getattr(y, "name", None) or "")
+    cells = hints.column(name or "y", y)
+    if task == REGRESSION:
+        if cells.dtype.is_numeric() and cells.len():
+            # The other columns may show that a number such as -200 marks gaps.
+            numbers = [c for c in map(_if_numbers, table.values()) if c is not None]
+            sample = pl.DataFrame({str(j): c for j, c in enumerate([cells, *numbers])})
+            hints = surveyed(sample, hints)
+        target, notes = targets.describe(cells, hints, task)
+        present, y = targets.read(target, cells, hints)
+    else:
+        present = np.array([cell == cell and cell is not None for cell in cells.to_list()], bool)
+        y = _own_labels(y, present)
+        target, notes = _describe_labels(cells.name, y), []
+    if n_absent := int((~present).sum()):
+        X = _safe_indexing(X, np.flatnonzero(present))
+        notes.append(f"Left out {counted(n_absent, 'row')} with no {quoted(cells.name)}.")
+    return Labelled(X, y, {**target, "named": bool(name)}, hints, notes)
+
+
+def _if_numbers(column: Any) -> pl.Series | None:
+    if isinstance(column, pl.Series):
+        return column if column.dtype.is_numeric() else None
+    return plain_column("", column) if column.dtype.kind in "iuf" else None
+
+
+def _own_labels(y: Data, present: Array) -> Array:
+    if isinstance(y, np.ndarray) and y.dtype != object:
+        return np.asarray(y[present])
+    labels = np.array(y.to_list() if hasattr(y, "to_list") else y, object)[present]
+    is_text = any(isinstance(label, str) for label in set(labels))
+    return labels if is_text else np.array(labels.tolist())
+
+
+def _describe_labels(name: str, y: Array) -> Target:
+    check_classification_targets(y)
+    classes = np.unique(y).tolist()
+    if len(classes) < 2:
+        raise ValueError(
+            f"{quoted(name)} has only one class ({first_few(classes)}); a classifier needs at "
+            "least two."
+        )
+    if rarely_repeats(len(classes), len(y)):
+        raise ValueError(
+            f"{quoted(name)} has {len(classes):,} different values in {len(y):,} rows, too many to "
+            "be classes. If they are quantities, use AutoRegressor."
+        )
+    labels = list(map(str, classes))
+    return {"name": name, "task": CLASSIFICATION, "labels": labels, "classes": classes}
 
 
 def prepare(
-    cells: Cells,
-    target_name: str,
+    rows: Labelled,
     *,
-    task: str | None = None,
-    preferred_task: str | None = None,
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
     group: str | None = None,
     time_order: str | None = None,
 ) -> Dataset:
-    """Read the target, keep the rows that have one, and decide what the other columns are.
-
-    `time_order` names a column, or is empty where the rows are in order already.
-    """
-    names, hints = cells.frame.columns, cells.hints
-    name, group = find_column(target_name, names), group and find_column(group, names)
+    """Decide what the columns are. `time_order` is empty where the rows are in order already."""
+    table, hints, target, y = as_table(rows.X), rows.hints, dict(rows.target), rows.y
+    name = target["name"] if target.pop("named", True) else None
+    names = list(dict.fromkeys([*table, target["name"]]))
+    group = group and find_column(group, names)
     dropped = [find_column(column, names) for column in (*drop, *filter(None, [group]))]
-    categories = [find_column(column, names) for column in categorical]
+    categories = [c for column in categorical if (c := find_column(column, names)) != name]
     if name in dropped:
         raise ValueError(f"{quoted(name)} is the target, so --drop or --group cannot name it.")
-    if len(names) == 1:
-        raise ValueError(f"The table has no column but the target, {quoted(name)}.")
-    task = task or (targets.CLASSIFICATION if name in categories else None)
-    target, notes = targets.describe(cells.frame[name], hints, task, preferred_task)
-    labelled, y = labelled_rows(cells, target)
     if len(y) < MIN_ROWS:
         raise ValueError(
             f"The table has {counted(len(y), 'row')} with a target; comparing models needs at "
             f"least {MIN_ROWS}."
         )
-    groups = _group_codes(hints.column(group, labelled.frame[group])) if group else None
-    times = None if time_order is None else _time_ranks(labelled.frame, time_order, hints)
-    encoder, reading = read_features(labelled, dropped, [c for c in categories if c != name])
-    notes = [*labelled.notes, *notes, *reading.notes, *_rare_classes(y)]
-    notes += target_leaks(reading.values, y, name)
-    notes += copied_rows(reading.values, y, groups if times is None else times)
-    if groups is None and times is None:
-        notes += repeated_subjects(labelled.frame) + mixed_times(reading.values)
-    return Dataset(target, y, encoder, reading, notes, groups, times)
+    encoder, reading = read_features(rows.X, hints, dropped, categories, name)
+    if name is None and (name := _copy_of(y, reading)):
+        target["name"] = name
+        encoder, reading = read_features(rows.X, hints, dropped, categories, name)
+    notes = [*rows.notes, *reading.notes, *_rare_classes(target, y)]
+    if name in table:
+        notes.append(f"Left out {quoted(name)}: it is the target.")
+    groups = group_codes(hints.column(group, table[group])) if group else None
+    times = None if time_order is None else _time_ranks(table, time_order, hints)
+    left_out = {n: cells for n, cells in table.items() if n not in reading.values and n != name}
+    return Dataset(target, y, encoder, reading, notes, groups, times, left_out=left_out)
+
+
+def _copy_of(y: Array, reading: Reading) -> str | None:
+    """The column, of several, that an unnamed y was taken from."""
+    for name, values in reading.values.items() if len(reading.values) > 1 else ():
+        if isinstance(values, Strings):
+            is_copy = all(a == str(b).strip() for a, b in zip(values.cells(""), y, strict=True))
+        else:
+            is_copy = values.dtype.kind == "f" and y.dtype.kind in "biuf" and (values == y).all()
+        if is_copy:
+            return name
+    return None
 
 
 def read_features(
-    cells: Cells, drop: Sequence[str], categorical: Sequence[str]
+    X: Data,
+    hints: Hints,
+    drop: Sequence[str],
+    categorical: Sequence[str],
+    target: str | None = None,
 ) -> tuple[TableEncoder, Reading]:
     """An unfitted encoder with these options and the user's hints, and its view of the cells."""
     encoder = TableEncoder(
         drop=list(drop) or None,
         categorical=list(categorical) or None,
-        decimal=cells.hints.decimal,
-        date_order=cells.hints.date_order,
-        missing=list(cells.hints.missing) or None,
+        decimal=hints.decimal,
+        date_order=hints.date_order,
+        missing=list(hints.missing) or None,
+        target=target,
     )
-    return encoder, encoder._decide(cells.frame, cells.hints)
+    return encoder, encoder._decide(X, hints)
 
 
 def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:
@@ -122,22 +232,22 @@ def labels_of(target: Target) -> dict[Any, str]:
     return dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
 
 
-def _group_codes(column: pl.Series) -> Array:
+def group_codes(column: pl.Series) -> Array:
     """A row with no group is a group of its own."""
     codes = sortable(Strings.of(column))
     return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
 
 
-def _time_ranks(frame: pl.DataFrame, name: str, hints: Hints) -> Array:
+def _time_ranks(table: Table, name: str, hints: Hints) -> Array:
     if not name:
-        return np.arange(frame.height)
-    name = find_column(name, frame.columns)
+        return np.arange(len(next(iter(table.values()))))
+    name = find_column(name, table)
     # Another column may be what shows whether the day or the month comes first.
-    others = frame.head(_ROWS_THAT_SHOW_AN_ORDER).to_dict()
-    times, _, _ = Conventions(others | {name: frame[name]}, hints).read(name)
+    others = {n: _safe_indexing(c, slice(_ROWS_THAT_SHOW_AN_ORDER)) for n, c in table.items()}
+    times, _, _ = Conventions(others | {name: table[name]}, hints).read(name)
     if isinstance(times, Strings):
         # Periods such as 01 to 12 are codes elsewhere.
-        times = Numerals(hints.column(name, frame[name])).values(hints.decimal)
+        times = Numerals(hints.column(name, table[name])).values(hints.decimal)
     if n_gaps := int(np.isnan(times).sum()):
         raise ValueError(
             f"--time-order needs a time in every row, but {quoted(name)} has no number or date "
@@ -146,9 +256,11 @@ def _time_ranks(frame: pl.DataFrame, name: str, hints: Hints) -> Array:
     return np.unique(times, return_inverse=True)[1]
 
 
-def _rare_classes(y: Array) -> list[str]:
-    classes, counts = np.unique(y, return_counts=True)
-    if y.dtype.kind == "f" or not (rare := classes[counts < _RARE_CLASS].tolist()):
+def _rare_classes(target: Target, y: Array) -> list[str]:
+    if target["task"] == REGRESSION:
+        return []
+    counts = Counter(y.tolist())
+    if not (rare := sorted(label for label, count in counts.items() if count < _RARE_CLASS)):
         return []
     return [
         f"{counted(len(rare), 'class has', 'classes have')} fewer than {_RARE_CLASS} rows, too few "
@@ -162,90 +274,3 @@ def sortable(values: Values) -> Array:
         return values
     keys = np.array(list(map(category_key, values.spellings)), object)
     return values.expand(np.unique(keys, return_inverse=True)[1], -1)
-
-
-def target_leaks(values: dict[str, Values], y: Array, target: str) -> list[str]:
-    """A warning of the columns by which rows can be sorted so that neighbours have about one y.
-
-    That finds any function of one column, monotone or not, and a telltale gap too.
-    """
-    if len(y) < _FEWEST_ROWS:
-        return []
-    # Shuffled, so that ties do not inherit the order of a file that is sorted by its target.
-    rows = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]
-    ranks = rankdata(np.unique(y[rows], return_inverse=True)[1])
-    is_sorted = _sorts_quantities if y.dtype.kind == "f" else _sorts_classes
-    orders = {
-        name: np.argsort(sortable(cells[rows]), kind="stable") for name, cells in values.items()
-    }
-    if not (names := [name for name, order in orders.items() if is_sorted(ranks[order])]):
-        return []
-    subject = first_few(names) + (" alone" if len(names) == 1 else " each")
-    return [
-        f"Warning: {subject} all but gives {quoted(target)} away. If it is not known at the time "
-        "of predicting, the scores are too good: leave it out with --drop."
-    ]
-
-
-def _sorts_classes(codes: Array) -> bool:
-    counts = np.unique(codes, return_counts=True)[1]
-    unavoidable = len(counts) - 1
-    by_chance = len(codes) - (counts**2).sum() / len(codes) - unavoidable
-    changes = np.count_nonzero(codes[1:] != codes[:-1]) - unavoidable
-    return bool(by_chance >= _FEWEST_CHANGES and changes <= _LEFT_OF_CLASSES * by_chance)
-
-
-def _sorts_quantities(ranks: Array) -> bool:
-    return bool(np.mean(np.diff(ranks) ** 2) < _LEFT_OF_QUANTITIES * 2 * ranks.var())
-
-
-def copied_rows(values: dict[str, Values], y: Array, kept_together: Array | None) -> list[str]:
-    """A warning, if many rows have a copy that the folds may put on the other side.
-
-    Rows with the same code in `kept_together` always share a side.
-    """
-    columns = list(map(sortable, values.values()))
-    apart = len(y) if kept_together is None else _n_distinct(*columns, y, kept_together)
-    copies = apart - _n_distinct(*columns, y)
-    if copies < max(_FEWEST_COPIES, _SHARE_OF_COPIES * len(y)):
-        return []
-    # y may follow from the columns, so it stays out of the count by chance.
-    by_chance = len(y) - _n_distinct(*map(np.random.default_rng(0).permutation, columns))
-    if (
-        max(map(_n_distinct, columns)) < _VALUES_OF_A_MEASUREMENT
-        or copies < _TIMES_CHANCE * by_chance
-    ):
-        return []
-    return [
-        f"Warning: {copies:,} of the {len(y):,} rows repeat another in every column that is used. "
-        "If they are copies, the scores are too good, as a model can recognise them: delete them."
-    ]
-
-
-def _n_distinct(*columns: Array) -> int:
-    return pl.DataFrame(list(map(pl.Series, columns))).hash_rows().n_unique()
-
-
-def repeated_subjects(frame: pl.DataFrame) -> list[str]:
-    """A warning, if a column such as `patient_id` shows that several rows share a subject."""
-    for name in filter(is_named_like_id, frame.columns):
-        subjects = Strings.of(frame[name]).counts()
-        if _FEWEST_SUBJECTS <= len(subjects) <= 0.9 * subjects.total():
-            return [
-                f"Warning: {quoted(name)} is named like an identifier, but has only "
-                f"{counted(len(subjects), 'value')} in {subjects.total():,} rows. If new rows will "
-                f"have new ones, the scores are too good: --group {quoted(name)} scores on unseen "
-                "ones."
-            ]
-    return []
-
-
-def mixed_times(values: dict[str, Values]) -> list[str]:
-    """A note, if rows have dates and yet the folds do not follow them."""
-    for name, cells in values.items():
-        if isinstance(cells, Strings) or cells.dtype.kind != "M":
-            continue
-        if np.ptp(cells[~np.isnan(cells)].astype("datetime64[D]")):
-            advice = f"To score as a forecast, add --time-order {quoted(name)}."
-            return [f"The folds mix earlier and later rows. {advice}"]
-    return []

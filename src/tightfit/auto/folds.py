@@ -1,20 +1,22 @@
-"""Which rows choose the winner, in which folds, and which are set aside to score it."""
+"""The folds in which models are fitted, and the rows that each fold holds out."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from tightfit.auto.dataset import Dataset
 from tightfit.core.types import Array
 
 FOLDS = 5
-# One part in this many is set aside.
-_PARTS = 4
-# Below this, so few rows would be set aside that their score would say nothing.
-FEWEST_TO_SET_ASIDE = 40
 # More rows than this would slow the search far more than they would sharpen it.
 MOST_ROWS = 80_000
+_MOST_PROBABILITIES = 2_000_000
+# In time order, the first periods are only learnt from: a model of so few rows would mislead.
+_PERIODS_SCORED = 3
+_STRETCHES = 15
 
 
 class Split(NamedTuple):
@@ -26,85 +28,116 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class FoldPlan:
-    """`folds` divide the training rows of `holdout`, or every row where there is none."""
+    """`rows` are those that take part. No row is held out twice.
+
+    Rows with one code in `together` share a fold, and those with one in `units` are taken to depend
+    on each other. If it `covers` the table, every row is held out once and learnt in all other
+    folds.
+    """
 
     folds: list[Split]
-    holdout: Split | None
+    rows: Array
     style: str
-    notes: list[str]
+    together: Array | None = None
+    units: Array | None = None
+    covers: bool = False
 
 
-def plan(data: Dataset, seed: int) -> FoldPlan:
-    """Stratified folds; or folds that keep each group together, or that follow time."""
-    random, n_rows = np.random.default_rng(seed), len(data.y)
-    rows, notes = np.arange(n_rows), []
-    if n_rows > MOST_ROWS:
-        rows = np.sort(random.choice(n_rows, MOST_ROWS, replace=False))
-        notes.append(f"Models are compared and scored on {MOST_ROWS:,} rows, drawn at random.")
-    style, divide = "stratified", _stratified
-    if data.times is not None:
-        style, divide = "in time order", _by_time
-    elif data.groups is not None:
-        style, divide = "by group", _by_group
-    holdout = None
-    if len(rows) >= FEWEST_TO_SET_ASIDE and _units(data, rows) > _PARTS:
-        last = divide(data, rows, _PARTS, random)[-1]
-        if _units(data, last.train) > 1 and varies(data, last.train):
-            holdout, rows = last, last.train
-    count = min(FOLDS, len(rows) // 2, _units(data, rows))
-    if count < 2:
+def sample(data: Dataset, seed: int, most: int | None = None) -> Array:
+    """Every row, or as many as are worth comparing models on."""
+    most = most or min(MOST_ROWS, _MOST_PROBABILITIES // max(1, len(data.classes)))
+    if len(data.y) <= most:
+        return np.arange(len(data.y))
+    return np.sort(np.random.default_rng(seed).choice(len(data.y), most, replace=False))
+
+
+def plan(data: Dataset, seed: int, most: int | None = None) -> FoldPlan:
+    """Stratified folds; or folds that keep each group together, that follow time, or both."""
+    random, rows = np.random.default_rng(seed), sample(data, seed, most)
+    together, units = _joined(data.groups, data.copies), None
+    keys = [key for key in (data.times, data.groups) if key is not None]
+    styles = ["in time order"] * (data.times is not None) + ["by group"] * (data.groups is not None)
+    style = " and ".join(styles) or "stratified"
+    if any(np.ptp(key[rows]) == 0 for key in keys):
         raise ValueError(f"Folds {style} need at least two different values in that column.")
-    folds = divide(data, rows, count + (data.times is not None), random)
+    if data.times is not None:
+        folds = _by_time(data.times, rows)
+        units = np.searchsorted(_starts(data.times[rows], _STRETCHES), data.times, side="right")
+        if together is not None and data.groups is not None:
+            folds = _crossed(folds, _by_group(data, together, rows, _PERIODS_SCORED, random))
+    elif together is not None and np.ptp(together[rows]):
+        folds, units = _by_group(data, together, rows, FOLDS, random), together
+    else:
+        folds = _stratified(data, rows, min(FOLDS, len(rows) // 2), random)
     if not any(varies(data, fold.train) for fold in folds):
         raise ValueError(
             f"In folds {style}, the rows to learn from always have one and the same target, so "
             "no model can be compared with another."
         )
-    return FoldPlan(folds, holdout, style, notes)
+    covers = data.times is None and len(rows) == len(data.y)
+    return FoldPlan(folds, rows, style, together, units, covers)
+
+
+def _joined(groups: Array | None, copies: Array | None) -> Array | None:
+    """Groups, merged where they hold copies of one row. A few merges must not join them all."""
+    if groups is None or copies is None:
+        return copies if groups is None else groups
+    groups = np.unique(groups, return_inverse=True)[1]
+    size = groups.max() + 1
+    first = np.unique(copies, return_index=True)[1][copies]
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[first])), (size, size))
+    merged = connected_components(links, directed=False)[1][groups]
+    largest = max(np.bincount(groups).max(), len(groups) / FOLDS)
+    return np.asarray(merged if np.bincount(merged).max() <= largest else groups)
 
 
 def varies(data: Dataset, rows: Array) -> bool:
     """Whether these rows have more than one value of the target."""
-    return bool((data.y[rows] != data.y[rows[0]]).any())
-
-
-def _units(data: Dataset, rows: Array) -> int:
-    """How many pieces these rows can be cut into."""
-    keys = data.groups if data.times is None else data.times
-    return len(rows) if keys is None else len(np.unique(keys[rows]))
+    return bool((data.places[rows] != data.places[rows[0]]).any())
 
 
 def _stratified(data: Dataset, rows: Array, count: int, random: np.random.Generator) -> list[Split]:
     """Rows are dealt out in the order of the target, so a class of any size is spread."""
     rows = random.permutation(rows)
-    rows = rows[np.argsort(data.y[rows], kind="stable")]
+    rows = rows[np.argsort(data.places[rows], kind="stable")]
     rounds = np.tile(np.arange(count), (-(-len(rows) // count), 1))
     # Quantities have no ties to shuffle, and one fold would get the largest of every round.
-    dealt = random.permuted(rounds, axis=1) if data.y.dtype.kind == "f" else rounds
+    dealt = rounds if len(data.classes) else random.permuted(rounds, axis=1)
     return _splits(rows, dealt.ravel()[: len(rows)], count)
 
 
-def _by_group(data: Dataset, rows: Array, count: int, random: np.random.Generator) -> list[Split]:
-    """Each group, largest first, joins the fold that has the fewest rows."""
-    assert data.groups is not None
-    _, group_of, sizes = np.unique(data.groups[rows], return_inverse=True, return_counts=True)
-    order = random.permutation(len(sizes))
+def _by_group(
+    data: Dataset, groups: Array, rows: Array, count: int, random: np.random.Generator
+) -> list[Split]:
+    """Each group joins the fold that has the fewest rows: the largest first, and then by target."""
+    _, group_of, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    means, count = np.bincount(group_of, data.places[rows]) / sizes, min(count, len(sizes))
+    if not len(data.classes):
+        means = means.argsort().argsort() // count
     fold_of, filled = np.empty(len(sizes), dtype=np.intp), [0] * count
-    for group in order[np.argsort(-sizes[order], kind="stable")]:
+    for group in np.lexsort([random.permutation(len(sizes)), means, -sizes]).tolist():
         fold_of[group] = fold = filled.index(min(filled))
         filled[fold] += sizes[group]
     return _splits(rows, fold_of[group_of], count)
 
 
-def _by_time(data: Dataset, rows: Array, count: int, random: np.random.Generator) -> list[Split]:
-    """Each period but the first is predicted from all before it. Equal times stay together."""
-    assert data.times is not None
-    times = data.times[rows]
-    moments = np.unique(times)
-    even = np.sort(times)[np.arange(1, count) * len(rows) // count]
-    starts = np.unique(np.maximum(even, moments[1]))
-    period = np.searchsorted(starts, times, side="right")
+def _by_time(times: Array, rows: Array) -> list[Split]:
+    """Each of the last periods is predicted from all before it. Equal times stay together."""
+    starts = _starts(times[rows], FOLDS)[-_PERIODS_SCORED:]
+    period = np.searchsorted(starts, times[rows], side="right")
     return [Split(rows[period < p], rows[period == p]) for p in range(1, len(starts) + 1)]
+
+
+def _starts(times: Array, count: int) -> Array:
+    """Where each of up to `count` periods of about equal rows begins, but for the first."""
+    even = np.sort(times)[np.arange(1, count) * len(times) // count]
+    return np.unique(np.maximum(even, np.unique(times)[1]))
+
+
+def _crossed(by_time: list[Split], by_group: list[Split]) -> list[Split]:
+    """Later rows of some groups, from the earlier rows of the others."""
+    folds = [Split(*map(np.intersect1d, first, other)) for first in by_time for other in by_group]
+    return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
 
 def _splits(rows: Array, fold_of: Array, count: int) -> list[Split]:

@@ -1,4 +1,4 @@
-"""The scores by which `tightfit fit` can compare models."""
+"""The scores that can head a model's results."""
 
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,9 +12,10 @@ CLASSIFICATION, REGRESSION = "classification", "regression"
 
 @dataclass(frozen=True)
 class Metric:
-    """A function of `sklearn.metrics`. One that `ranks` reads scores instead of labels.
+    """A function of `sklearn.metrics`. One that `ranks` reads probabilities instead of labels.
 
-    One that `balances` counts each class the same, however rare.
+    One that `balances` counts each class the same, however rare. One with no `function` is the mean
+    of the rows' losses, which it is given.
     """
 
     name: str
@@ -25,6 +26,8 @@ class Metric:
     balances: bool = False
 
     def __call__(self, y: Any, predicted: Any) -> float:
+        if not self.function:
+            return float(predicted.mean())
         options: dict[str, Any] = {}
         if self.balances:
             # A fold may lack a rare class, which should not then count as a failure.
@@ -43,6 +46,7 @@ METRICS = (
     Metric("balanced_accuracy", CLASSIFICATION, "recall_score", balances=True),
     Metric("f1_macro", CLASSIFICATION, "f1_score", balances=True),
     Metric("roc_auc", CLASSIFICATION, "roc_auc_score", ranks=True),
+    Metric("log_loss", CLASSIFICATION, "", higher_is_better=False),
     Metric("r2", REGRESSION, "r2_score"),
     Metric("rmse", REGRESSION, "root_mean_squared_error", higher_is_better=False),
     Metric("mae", REGRESSION, "mean_absolute_error", higher_is_better=False),

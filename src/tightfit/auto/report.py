@@ -4,47 +4,32 @@ import base64
 import hashlib
 import io
 import time
-import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import Any, TypeAlias
+from typing import Any
 
 import jinja2
 import numpy as np
-import polars as pl
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.pipeline import Pipeline
+from scipy import special
 
 from tightfit import __version__
-from tightfit.auto import scoring
-from tightfit.auto.comparison import (
-    Comparison,
-    certificate_lines,
-    choice,
-    figure,
-    score_table,
-    size,
-)
-from tightfit.auto.dataset import Dataset, labels_of
+from tightfit.auto import metrics, scoring, summary
+from tightfit.auto.comparison import Comparison
+from tightfit.auto.dataset import labels_of
 from tightfit.auto.folds import varies
-from tightfit.auto.metrics import Metric
-from tightfit.core.types import Array, Data
+from tightfit.core.types import Array
 from tightfit.plot.plane import marker_area
 from tightfit.proof.estimate import wilson_interval
 from tightfit.storage.atomic import atomic_write
-from tightfit.tables.columns import feature_names
-from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.reading import column_facts, summary_of
 from tightfit.tables.wording import counted, escape_controls
 
 _MOST_CLASSES = 15
 
-# Fitted pipelines, each with rows that it has not seen.
-Unseen: TypeAlias = list[tuple[Pipeline, Array]]
 _ROWS = 2000
 _ROUNDS = 5
 # No further round is begun after the first of these, and none goes on past the second.
@@ -59,12 +44,11 @@ _STYLE: list[Any] = [
 
 
 def write_report(
-    path: Path, comparison: Comparison, table: Path, commands: tuple[str, str | None]
+    path: Path, comparison: Comparison, table: Path | None, commands: tuple[str, str | None] | None
 ) -> None:
     """`commands` repeat the run on the file `table`, and recheck its model if that was saved."""
-    setup, unseen = comparison.setup, unseen_rows(comparison)
-    data, metric = setup.data, setup.metric
-    scores = [*comparison.scores.values(), comparison.baseline]
+    data, metric = comparison.setup.data, comparison.setup.metric
+    record = comparison.pipeline[0].record_
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("tightfit.auto", ""),
         autoescape=True,
@@ -73,24 +57,25 @@ def write_report(
         # HTML's escaping leaves the marks that would reverse the rest of a line.
         finalize=lambda value: escape_controls(value) if type(value) is str else value,
     )
-    templates.filters.update(counted=counted, summary=summary_of, figure=figure)
+    templates.filters.update(counted=counted, summary=summary_of, figure=summary.figure)
     templates.tests["warning"] = lambda note: note.startswith("Warning")
     page = templates.get_template("report.html").render(
-        describe_errors(data, unseen),
+        describe_errors(comparison),
+        record=record,
         comparison=comparison,
         data=data,
         metric=metric,
-        size=size(data),
-        choice=choice(comparison),
+        size=summary.size(data),
+        choice=summary.findings(record),
         certificate=comparison.pipeline[-1].certificate_,
-        certificate_lines=certificate_lines(comparison),
-        scores=score_table(comparison),
-        leads=[metric.gain(score.value - comparison.baseline.value) for score in scores],
-        n_unseen=sum(len(rows) for _, rows in unseen),
-        importances=importances(data, unseen, metric, setup.seed),
+        certificate_lines=summary.certificate_lines(comparison.pipeline),
+        scores=summary.score_table(record),
+        leads=[metric.gain(row["score"] - record["baseline"]) for row in record["leaderboard"]],
+        shuffled=_shuffled_metric(comparison),
+        importances=importances(comparison),
         columns=column_facts(data.reading),
-        table=table.name,
-        digest=_digest(table),
+        table=table.name if table else "a table",
+        digest=table and _digest(table),
         commands=commands,
         version=__version__,
     )
@@ -116,38 +101,20 @@ class Confusion:
     pooled: bool
 
 
-def unseen_rows(comparison: Comparison) -> Unseen:
-    """The rows set aside, or where there are none, each fold's own."""
-    if comparison.holdout is not None:
-        return [(comparison.holdout.pipeline, comparison.holdout.rows)]
-    data, folds = comparison.setup.data, comparison.setup.plan.folds
-    with warnings.catch_warnings(action="ignore"):
-        return [(comparison.winner.fit(data, a), b) for a, b in folds if varies(data, a)]
-
-
-def describe_errors(data: Dataset, unseen: Unseen) -> dict[str, Any]:
-    """The report's facts about the errors on these rows."""
-    inputs = [(pipe[-1], pipe[0]._encode(data.reading.rows(rows))) for pipe, rows in unseen]
-    y = np.concatenate([data.y[rows] for _, rows in unseen])
-    predicted = np.concatenate([model.predict(X) for model, X in inputs])
+def describe_errors(comparison: Comparison) -> dict[str, Any]:
+    """The report's facts about the errors on the held-out rows."""
+    data, y, outputs = comparison.setup.data, comparison.chosen.held.y, comparison.chosen.outputs
     if not (labels := labels_of(data.target)):
-        half, most = np.quantile(np.abs(y - predicted), [0.5, 0.9], method="higher")
-        return {"residuals": residual_charts(y, predicted), "half": half, "most": most}
-    classes = np.array(sorted(labels))
-    names = [labels[value] for value in classes.tolist()]
-    truth, given = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
-    facts: dict[str, Any] = {"confusion": confusion(truth, given, names), "calibration": None}
-    if hasattr(inputs[0][0], "predict_proba"):
-        # A fold may lack some of the table's classes.
-        shares = np.vstack(
-            [m.predict_proba(X) @ (m.classes_[:, None] == classes) for m, X in inputs]
-        )
-        # With two classes, the rarer is usually the one that is looked for.
-        rarer = int(np.bincount(truth, minlength=2).argmin()) if len(classes) == 2 else None
-        about = given if rarer is None else np.full(len(truth), rarer)
-        bins = calibration(shares[np.arange(len(truth)), about], truth == about)
-        facts["calibration"] = calibration_chart(*bins)
-        facts["calibrated_class"] = None if rarer is None else names[rarer]
+        half, most = np.quantile(np.abs(y - outputs), [0.5, 0.9], method="higher")
+        return {"residuals": residual_charts(y, outputs), "half": half, "most": most}
+    names = [labels[value] for value in data.classes.tolist()]
+    given, costs = (outputs + comparison.shifts).argmax(axis=1), comparison.setup.costs
+    facts: dict[str, Any] = {"confusion": confusion(y, given, names), "calibration": None}
+    if hasattr(comparison.pipeline[-1], "predict_proba"):
+        about = given if costs is None else np.full(len(y), costs.positive)
+        stated = special.softmax(outputs, axis=1)[np.arange(len(y)), about]
+        facts["calibration"] = calibration_chart(*calibration(stated, y == about))
+        facts["calibrated_class"] = costs and names[costs.positive]
     return facts
 
 
@@ -166,54 +133,37 @@ def confusion(truth: Array, given: Array, names: list[str]) -> Confusion:
     return Confusion(names, counts.reshape(len(names), -1).tolist(), found.tolist(), pooled)
 
 
-def importances(
-    data: Dataset, unseen: Unseen, metric: Metric, seed: int
-) -> list[tuple[str, float, float]]:
-    """Permutation importance: each column, as time allows, with its loss of score and spread."""
-    random, start = np.random.default_rng(seed), time.monotonic()
-    pipelines = [pipeline for pipeline, _ in unseen]
-    samples = [random.permutation(rows)[: _ROWS // len(pipelines)] for _, rows in unseen]
-    rows, reading = np.concatenate(samples), data.reading
-    y, ends = data.y[rows], np.cumsum([len(own) for own in samples])[:-1]
+def _shuffled_metric(comparison: Comparison) -> metrics.Metric:
+    metric = comparison.setup.metric
+    return metrics.named("accuracy") if metric.ranks or not metric.function else metric
+
+
+def importances(comparison: Comparison) -> list[tuple[str, float, float]]:
+    """Permutation importance in one fold: each column, as time allows, with its loss and spread."""
+    data, metric = comparison.setup.data, _shuffled_metric(comparison)
+    random, start = np.random.default_rng(comparison.setup.seed), time.monotonic()
+    train, test = [fold for fold in comparison.scored_by.folds if varies(data, fold.train)][-1]
+    pipeline, rows = comparison.refit(train), random.permutation(test)[:_ROWS]
+    y, reading = data.places[rows], data.reading.rows(rows)
     if not scoring.is_defined(metric, y):
         return []
 
-    def gain(inputs: Data) -> float:
-        pairs = zip(pipelines, inputs, strict=True)
-        answers = [scoring.predictions(pipeline[-1], X, metric) for pipeline, X in pairs]
-        return float(metric.gain(scoring.score(metric, [y], [np.concatenate(answers)]).value))
+    def gain(values: dict[str, Any]) -> float:
+        answers = pipeline[-1].predict(pipeline[0]._encode(replace(reading, values=values)))
+        answers = np.searchsorted(data.classes, answers) if len(data.classes) else answers
+        return float(metric.gain(metric(y, answers)))
 
-    def encoded(parts: list[Data]) -> list[Data]:
-        return [
-            pipe[0]._encode(reading.rows(own)) for pipe, own in zip(pipelines, parts, strict=True)
-        ]
-
-    intact = encoded(samples)
-    whole, losses = gain(intact), dict[str, list[float]]()
+    whole, losses = gain(reading.values), dict[str, list[float]]()
     for round_number in range(_ROUNDS):
         if round_number and time.monotonic() > start + _SECONDS_FOR_ROUNDS:
             break
-        shuffled = encoded(np.split(random.permutation(rows), ends))
-        swaps = map(_column_by_column, (pipe[0] for pipe in pipelines), intact, shuffled)
-        for name, *inputs in zip(reading.values, *swaps, strict=True):
-            losses.setdefault(name, []).append(whole - gain(inputs))
+        order = random.permutation(len(y))
+        for name, cells in reading.values.items():
+            losses.setdefault(name, []).append(whole - gain(reading.values | {name: cells[order]}))
             if time.monotonic() > start + _MOST_SECONDS:
                 break
     found = [(name, fmean(own), pstdev(own)) for name, own in losses.items()]
     return sorted(found, key=lambda column: -column[1])
-
-
-def _column_by_column(encoder: TableEncoder, intact: Data, shuffled: Data) -> Iterator[Data]:
-    """The intact features with one column's taken from `shuffled`. Each lasts until the next."""
-    X, end = intact if isinstance(intact, pl.DataFrame) else intact.copy(), 0
-    for column in encoder._used():
-        own = slice(end, end := end + len(feature_names(column, encoder._output_)))
-        if isinstance(X, pl.DataFrame):
-            yield X.with_columns(shuffled[:, own])
-        else:
-            X[:, own] = shuffled[:, own]
-            yield X
-            X[:, own] = intact[:, own]
 
 
 def calibration(probability: Array, happened: Array) -> tuple[Array, Array, Array]:

@@ -29,7 +29,7 @@ class SavedModel:
 
     def __init__(self, path: Path) -> None:
         self.model: Any = load(path)
-        self.whole = self.model
+        self.whole = self.model = getattr(self.model, "pipeline_", self.model)
         self._encoder: TableEncoder | None = None
         if not hasattr(self.model, "predict"):
             raise ValueError(f"{str(path)!r} holds no model that predicts.")

@@ -1,21 +1,26 @@
-"""Predictions as scores, with their spread between folds or their interval."""
+"""Outputs for held-out rows as losses and scores, with their spread or their interval.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+An output is a number, or a row of the classes' log-probabilities up to a constant. Where there are
+classes, y holds their places.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy.stats import norm, t
+from scipy import special
+from scipy.stats import norm, rankdata, t
 
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.folds import FoldPlan
 from tightfit.auto.metrics import CLASSIFICATION, Metric
-from tightfit.core.types import Array, Data
+from tightfit.core.types import Array
 from tightfit.proof.estimate import wilson_interval
-from tightfit.tables.wording import quoted
 
 _RESAMPLES = 200
 _FEWEST_UNITS = 5
-# With one class this many times as common as another, accuracy barely sees the rarer.
-_IMBALANCE = 4
 
 
 @dataclass(frozen=True)
@@ -30,72 +35,112 @@ class Score:
         return float(np.std(self.by_fold))
 
 
-def check_metric(metric: Metric, y: Array) -> list[str]:
-    """Refuse a metric that these targets do not define, and warn of one that would mislead."""
-    if metric.task != CLASSIFICATION:
-        return []
-    classes, counts = np.unique(y, return_counts=True)
-    if metric.ranks and (len(counts) != 2 or counts.min() < 2):
-        raise ValueError(f"--metric {metric.name} needs two classes, of two rows or more each.")
-    if metric.name != "accuracy" or counts.max() < _IMBALANCE * counts.min():
-        return []
-    common, rare = (quoted(str(classes[i])) for i in (counts.argmax(), counts.argmin()))
-    return [
-        f"Warning: accuracy may mislead here. Always answering {common} scores "
-        f"{counts.max() / len(y):.3f}, and never finding {rare} costs only "
-        f"{counts.min() / len(y):.2g}. --metric balanced_accuracy counts each class the same."
-    ]
+@dataclass(frozen=True)
+class HeldOut:
+    """The `rows` that the folds hold out, fold after fold, each with its y and its `fold`.
 
-
-def predictions(model: Any, X: Data, metric: Metric) -> Array:
-    """What `metric` reads of a model: its answers, or its ranking of the rows."""
-    if not metric.ranks:
-        return np.asarray(model.predict(X))
-    if hasattr(model, "decision_function"):
-        return np.asarray(model.decision_function(X))
-    return np.asarray(model.predict_proba(X)[:, 1])
-
-
-def baseline_predictions(y_train: Array, n_rows: int, metric: Metric) -> Array:
-    """What a model that ignores the features predicts: the commonest class, or the mean."""
-    if metric.ranks:
-        return np.zeros(n_rows)
-    if metric.task != CLASSIFICATION:
-        return np.full(n_rows, y_train.mean())
-    classes, counts = np.unique(y_train, return_counts=True)
-    return np.full(n_rows, classes[counts.argmax()])
-
-
-def score(metric: Metric, truth: Sequence[Array], predicted: Sequence[Array]) -> Score:
-    """Pooled over all rows, which stays meaningful when a fold has two rows or lacks a class.
-
-    Two models' rankings cannot be pooled, so those are averaged over the folds.
+    `baseline` has the outputs of a model that ignores the features. Rows with one code in `units`
+    depend on each other. Quantities are measured from `origins`: in time order their period's mean,
+    so that R² gives no credit for telling one period from another.
     """
-    pairs = [_as_numbers(y, answers, metric) for y, answers in zip(truth, predicted, strict=True)]
-    with np.errstate(all="ignore"):
-        by_fold = np.array([metric(*pair) for pair in pairs if is_defined(metric, pair[0])])
-        if not len(by_fold):
+
+    rows: Array
+    y: Array
+    fold: Array
+    units: Array | None
+    baseline: Array
+    origins: Array | float = 0.0
+
+    @classmethod
+    def of(cls, data: Dataset, plan: FoldPlan) -> Self:
+        sizes = [len(fold.test) for fold in plan.folds]
+        rows = np.concatenate([fold.test for fold in plan.folds])
+        constants = [constant_output(data.places[a], len(data.classes)) for a, _ in plan.folds]
+        units = None if plan.units is None else np.unique(plan.units[rows], return_inverse=True)[1]
+        fold = np.repeat(np.arange(len(sizes)), sizes)
+        held = cls(rows, data.places[rows], fold, units, np.array(constants)[fold])
+        if data.times is None or len(data.classes) or min(sizes) < _FEWEST_UNITS:
+            return held
+        return replace(held, origins=(np.bincount(fold, held.y) / sizes)[fold])
+
+    @cached_property
+    def by_fold(self) -> list[Array]:
+        """A mask for each fold."""
+        return [self.fold == k for k in range(self.fold[-1] + 1)]
+
+    @cached_property
+    def baseline_loss(self) -> float:
+        return self.loss(self.baseline)
+
+    def loss(self, outputs: Array) -> float:
+        """The log loss or the mean squared error."""
+        return float(row_losses(self.y, outputs).mean())
+
+    def crossed(self, answer: Callable[[Array, Array], Array]) -> Array:
+        """`answer(others, own)` for each fold, so that no row judges what it helped choose."""
+        alone = len(self.by_fold) == 1
+        return np.concatenate([answer(own if alone else ~own, own) for own in self.by_fold])
+
+    def compared(
+        self, metric: Metric, outputs: Array, shifts: Array | float = 0.0
+    ) -> tuple[Array, Array]:
+        """What `metric` compares. `shifts` are added to the outputs before a class is chosen."""
+        if metric.task != CLASSIFICATION:
+            return self.y - self.origins, outputs - self.origins
+        if not metric.function:
+            return self.y, row_losses(self.y, outputs)
+        odds = outputs[:, 1] - outputs[:, 0]
+        return self.y, odds if metric.ranks else (outputs + shifts).argmax(axis=1)
+
+    def score(self, metric: Metric, outputs: Array, shifts: Array | float = 0.0) -> Score:
+        """Pooled over all rows, which stays meaningful when a fold has two rows or lacks a class.
+
+        Two models' rankings cannot be pooled, so those are averaged over the folds.
+        """
+        y, predicted = self.compared(metric, outputs, shifts)
+        folds = [own for own in self.by_fold if is_defined(metric, y[own])]
+        if not folds:
             raise ValueError(f"No fold has enough different rows to define {metric.name}.")
-        pooled = _as_numbers(np.concatenate(truth), np.concatenate(predicted), metric)
-        value = float(by_fold.mean()) if metric.ranks else metric(*pooled)
-        if not (np.isfinite(value) and np.isfinite(by_fold.std())):
-            raise ValueError("Its predictions are too large to score. Look for an extreme cell.")
-    return Score(value, by_fold)
+        by_fold = np.array([metric(y[own], predicted[own]) for own in folds])
+        return Score(float(by_fold.mean()) if metric.ranks else metric(y, predicted), by_fold)
+
+    def auc(self, outputs: Array) -> float | None:
+        """Each class against the rest, averaged over the classes and the folds that allow it."""
+        found, logs = [], special.log_softmax(outputs, axis=1)
+        for own in self.by_fold:
+            y, ranks = self.y[own], rankdata(logs[own], axis=0)
+            sizes, sums = np.bincount(y), np.bincount(y, ranks[np.arange(len(y)), y])
+            pairs = sizes * (len(y) - sizes)
+            found += ((sums - sizes * (sizes + 1) / 2)[pairs > 0] / pairs[pairs > 0]).tolist()
+        return float(np.mean(found)) if found else None
+
+
+def constant_output(y: Array, n_classes: int) -> Array:
+    """The mean, or the logarithms of the classes' shares."""
+    if not n_classes:
+        return np.asarray(y.mean())
+    return np.asarray(np.log((np.bincount(y, minlength=n_classes) + 0.01) / len(y)))
+
+
+def row_losses(y: Array, outputs: Array) -> Array:
+    """Each row's squared error or log loss."""
+    if outputs.ndim == 1:
+        return np.asarray((y - outputs) ** 2)
+    return np.asarray(-special.log_softmax(outputs, axis=1)[np.arange(len(y)), y])
+
+
+def lead(better: Array, worse: Array, units: Array | None) -> tuple[float, float]:
+    """By how much the mean of the `better` losses is lower, and the standard error of that."""
+    differences = worse - better
+    mean, scale = float(differences.mean()), float(np.abs(differences).max()) or 1.0
+    totals = (differences - mean) / scale
+    totals = totals if units is None else np.bincount(units, totals)
+    return mean, scale * float(np.linalg.norm(totals)) / len(differences)
 
 
 def is_defined(metric: Metric, y: Array) -> bool:
     """A ranking needs both classes, and R² two rows."""
     return bool((y != y[0]).any()) if metric.ranks else len(y) > 1 or metric.name != "r2"
-
-
-def within_noise(simpler: Score, best: Score, metric: Metric) -> bool:
-    """Whether `best` leads by at most one standard error of the difference between folds.
-
-    Folds share training rows, so the usual variance is too small; this is Nadeau and Bengio's.
-    """
-    differences, count = best.by_fold - simpler.by_fold, len(best.by_fold)
-    error = np.std(differences, ddof=1) * np.sqrt(1 / count + 1 / (count - 1)) if count > 1 else 0
-    return bool(metric.gain(best.value - simpler.value) <= error)
 
 
 def interval(
@@ -105,7 +150,6 @@ def interval(
 
     None where there are too few groups to show how they differ.
     """
-    y, predicted = _as_numbers(y, predicted, metric)
     value = metric(y, predicted)
     if metric.name == "accuracy" and groups is None:
         return wilson_interval(value, len(y))
@@ -122,7 +166,7 @@ def interval(
     # Plain percentiles are too narrow for few units, as z is in place of Student's t.
     tail = norm.cdf(t.ppf(0.025, n_units - 1) * np.sqrt(n_units / (n_units - 1)))
     low, high = np.quantile(values, [tail, 1 - tail])
-    if metric.task == CLASSIFICATION:
+    if metric.task == CLASSIFICATION and metric.function:
         # If a rare class's few rows are all right, so is every resample of them.
         least, most = wilson_interval(value, _effective_rows(metric, y))
         low, high = min(low, least), max(high, most)
@@ -135,13 +179,3 @@ def _effective_rows(metric: Metric, y: Array) -> float:
     if metric.ranks:
         return float(counts.min())
     return float(len(counts) ** 2 / (1 / counts).sum()) if metric.balances else len(y)
-
-
-def _as_numbers(y: Array, predicted: Array, metric: Metric) -> tuple[Array, Array]:
-    """Labels as codes, which scikit-learn's metrics read many times faster than text."""
-    if metric.task != CLASSIFICATION:
-        return y, predicted
-    if metric.ranks:
-        return np.unique(y, return_inverse=True)[1], predicted
-    codes = np.unique(np.concatenate([y, predicted]), return_inverse=True)[1]
-    return codes[: len(y)], codes[len(y) :]

@@ -1,29 +1,38 @@
-"""Spending the time budget: every candidate once, and then other settings, best model first."""
+"""Trials, and how the time budget is spent on them: the likeliest winners first."""
 
 import math
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
-from tightfit.auto import scoring
-from tightfit.auto.candidates import Candidate, Params
+from tightfit.auto.blend import members, views
+from tightfit.auto.blend.weights import combine, fit_weights
+from tightfit.auto.candidates import LATE, Candidate, Params
 from tightfit.auto.dataset import Dataset
-from tightfit.auto.folds import Split
-from tightfit.auto.metrics import Metric
-from tightfit.core.deadline import OutOfTimeError, check_deadline, current_deadline, time_limit
+from tightfit.auto.folds import FoldPlan
+from tightfit.auto.scoring import HeldOut, constant_output, row_losses
+from tightfit.core.compile.clock import WorkClock
+from tightfit.core.deadline import OutOfTimeError, check_deadline, current_deadline
+from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.features.forms import CodedTable
+from tightfit.tables.features.learning import CODED
 from tightfit.tables.wording import one_line
 
 # How a model declines a table, or says that an extra is not installed. Anything else is a bug.
 _REFUSALS = (ValueError, MemoryError, ImportError)
-# The rest of the budget is for scoring the winner on the rows set aside.
-_SEARCH_SHARE = 0.85
+# On so few rows the first trial finishes, whatever the budget.
+FEWEST_ROWS = 1000
+# Up to this many cells the folds run side by side, as one fit cannot keep several cores busy.
+_SMALL_TABLE = 600_000
+# The search ends when this many late candidates in a row lower the loss by less than this share.
+_STALLS, _LEAST_GAIN = 2, 0.002
 
 # Is told how many trials are done, of how many, and what is going on.
 OnProgress = Callable[[int, int, str], None]
@@ -35,127 +44,235 @@ class Fold(NamedTuple):
     X_train: Data
     y_train: Array
     X_test: Data
+    y_test: Array
+    view: views.View
 
 
 class Outcome(NamedTuple):
-    """One fold's predictions for its held-out rows, and whether its fit missed a certificate."""
+    """A fold's outputs for its held-out rows, and an unfitted model that would repeat its fit.
 
-    predictions: Array
-    uncertified: bool = False
+    `kept` is the model itself with its view, where a blend keeps those.
+    """
+
+    outputs: Array
+    recipe: Any = None
+    status: str = "estimate"
+    kept: tuple[Any, views.View] | None = None
 
 
 @dataclass(eq=False)
 class Trial:
-    """It ends with a `score`, or with the `failure` that prevented one."""
+    """It ends with `outputs` and their `losses`, or with the `failure` that prevented them.
+
+    The outputs have been multiplied by `factor`, where that calibrates them. Given a `recipe`, it
+    fits copies of that model in place of the candidate's.
+    """
 
     candidate: Candidate
     changes: Params
-    metric: Metric
     seed: int
+    n_classes: int
+    log: members.LogScale | None = None
+    recipe: Any = None
+    factor: float = 1.0
     outcomes: list[Outcome] = field(default_factory=list)
-    score: scoring.Score | None = None
+    outputs: Array = field(default_factory=lambda: np.empty(0))
+    losses: Array = field(default_factory=lambda: np.empty(0))
     failure: Exception | None = None
 
-    def run_fold(self, fold: Fold) -> Outcome:
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    def run_fold(self, fold: Fold, n_jobs: int | None) -> Outcome:
         """Fit to a fold's training rows and predict its others."""
         check_deadline(current_deadline())
-        X, y, X_test = fold
+        X, y, X_test, y_test, view = fold
         if (y == y[0]).all():
             # The only row of another class is being held out.
-            return Outcome(scoring.baseline_predictions(y, len(X_test), self.metric))
-        # Only the final fit's warnings concern the user.
-        with warnings.catch_warnings(action="ignore"):
-            model = self.candidate.build(self.changes, self.seed, X, y).fit(X, y)
-            predictions = scoring.predictions(model, X_test, self.metric)
-        return Outcome(predictions, model.certificate_.status in ("refuted", "undecided"))
+            return Outcome(np.array([constant_output(y, self.n_classes)] * len(y_test)))
+        if self.recipe is None:
+            recipe = self.candidate.build(self.changes, self.seed, X, y)
+        else:
+            recipe = clone(self.recipe)
+        model, validation = with_threads(clone(recipe), n_jobs), None
+        if stops := self.candidate.boosted and self.recipe is None:
+            known = np.isin(y_test, y) if self.n_classes else np.ones(len(y_test), bool)
+            validation = (X_test[known], y_test[known]) if known.any() else (X, y)
+        members.fit_model(model, (X, y), self.n_classes, self.log, validation)
+        outputs = members.outputs_of(model, X_test, self.n_classes, self.log)
+        if stops:
+            recipe.set_params(max_iter=model.n_iter_, early_stopping=False)
+        kept = (model, view) if stops else None
+        return Outcome(outputs, recipe, model.certificate_.status, kept)
 
-    def fit(self, data: Dataset, rows: Array | None = None) -> Pipeline:
-        """The model as it is kept, behind the encoding that it needs."""
-        encoder, X = _learn_encoder(data, self.candidate.columns, rows)
-        encoder.target_, y = data.target, data.y if rows is None else data.y[rows]
-        changes = {**self.changes, **self.candidate.refit_params}
-        model = self.candidate.build(changes, self.seed, X, y).fit(X, y)
-        return Pipeline([("encoder", encoder), ("model", model)])
+    def collect(self, held: HeldOut) -> None:
+        """Join the folds' outputs, and calibrate those that are no probabilities or means."""
+        outputs = np.concatenate([outcome.outputs for outcome in self.outcomes])
+        with np.errstate(all="ignore"):
+            if not np.isfinite(row_losses(held.y, outputs).sum()):
+                raise ValueError(
+                    "Its predictions are NaN, or too large to score. Look for an extreme cell."
+                )
+        recipe = next(outcome.recipe for outcome in self.outcomes if outcome.recipe is not None)
+        if self.recipe is None and self.log is not None and outputs.sum() > 0:
+            # The exponential of a mean logarithm is below the mean.
+            self.factor = float(np.clip(held.y.sum() / outputs.sum(), 0.9, 2.0))
+        elif self.recipe is None and _gives_margins(recipe):
+            found = fit_weights(outputs[None], held.y, np.zeros(self.n_classes), penalised=False)
+            self.factor = max(float(found.values[0]), 1e-3)
+        self.outputs = self.factor * outputs
+        self.losses = row_losses(held.y, self.outputs)
+
+
+def _gives_margins(model: Any) -> bool:
+    return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
+
+
+def with_threads(model: Any, n_jobs: int | None) -> Any:
+    """The model, with this `n_jobs` if it has the parameter."""
+    return model.set_params(n_jobs=n_jobs) if "n_jobs" in model.get_params() else model
+
+
+def learn_encoder(data: Dataset, output: str, rows: Array | None) -> tuple[TableEncoder, Data]:
+    """The table's encoder with this `output`, fitted to these rows, and their features."""
+    reading = data.reading.rows(rows)
+    encoder: TableEncoder = clone(data.encoder).set_params(output=output)._learn(reading)
+    return encoder, encoder._encode(reading)
 
 
 class Runner:
-    """Runs trials on this machine: one fit at a time, each on all the cores."""
+    """Runs trials on this machine, one at a time."""
 
-    def __init__(self, data: Dataset, splits: Sequence[Split]) -> None:
-        self._data, self._splits = data, splits
+    def __init__(
+        self, data: Dataset, plan: FoldPlan, seed: int, clock: WorkClock, n_jobs: int | None
+    ) -> None:
+        self.data, self.plan, self.held = data, plan, HeldOut.of(data, plan)
+        self.seed, self.clock, self._n_jobs = seed, clock, n_jobs
+        self._is_small = len(plan.rows) * len(data.reading.values) <= _SMALL_TABLE
         self._folds: dict[str, list[Fold]] = {}
 
-    def run(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
-        """Give each trial its `outcomes` or its `failure`, and yield it when it has them.
+    def trial(self, candidate: Candidate, changes: Params) -> Trial:
+        log = members.log_scale(self.data.places) if candidate.log else None
+        return Trial(candidate, changes, self.seed, len(self.data.classes), log)
+
+    def finish(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
+        """Yield each trial when it has its outputs or its failure.
 
         `seconds()` is how long a trial that starts now may take.
         """
-        for trial in trials:
+        for trial in self.run(trials, seconds):
             try:
-                with time_limit(seconds()):
-                    check_deadline(current_deadline())
-                    folds = self.folds(trial.candidate.columns)
-                    trial.outcomes = [trial.run_fold(fold) for fold in folds]
+                if trial.failure is None:
+                    trial.collect(self.held)
+            except ValueError as error:
+                trial.failure = error
+            yield trial
+
+    def run(self, trials: Sequence[Trial], seconds: Callable[[], float]) -> Iterator[Trial]:
+        """Give each trial its `outcomes` or its `failure`."""
+        for trial in trials:
+            end = self.clock.now() + seconds()
+            try:
+                # Only the final fit's warnings concern the user.
+                with warnings.catch_warnings(action="ignore"):
+                    folds = self.clock.run_until(end, partial(self.folds, trial.candidate.columns))
+                    trial.outcomes = self._for_each(partial(self._run_fold, trial, end), folds)
             except Exception as error:
                 trial.failure = error
             yield trial
 
+    def _run_fold(self, trial: Trial, end: float, fold: Fold) -> Outcome:
+        n_jobs = 1 if self._is_small else self._n_jobs
+        return self.clock.run_until(end, lambda: trial.run_fold(fold, n_jobs))
+
+    def _for_each(self, work: Callable[[Any], Any], folds: Sequence[Any]) -> list[Any]:
+        if not self._is_small:
+            return list(map(work, folds))
+        with thread_pool(self._n_jobs) as workers:
+            return workers.map(work, folds)
+
     def folds(self, columns: str) -> list[Fold]:
         """Every split in this form, encoded once for all the trials that take it."""
         if columns not in self._folds:
-            self._folds[columns] = [self._encode(split, columns) for split in self._splits]
+            if not self._is_small:
+                self._folds.clear()
+            self._folds[columns] = [self._encode(k, columns) for k in range(len(self.plan.folds))]
         return self._folds[columns]
 
-    def _encode(self, split: Split, columns: str) -> Fold:
-        encoder, X = _learn_encoder(self._data, columns, split.train)
-        X_test = encoder._encode(self._data.reading.rows(split.test))
-        return Fold(X, self._data.y[split.train], X_test)
+    @cached_property
+    def _coded(self) -> CodedTable:
+        """Every fold has the same codes, so that their models can serve behind one encoder."""
+        table: CodedTable = learn_encoder(self.data, CODED, self.plan.rows)[1]
+        return table
 
-
-def _learn_encoder(data: Dataset, columns: str, rows: Array | None) -> tuple[TableEncoder, Data]:
-    """The table's encoder in the form `columns`, fitted to these rows, and their features."""
-    reading = data.reading.rows(rows)
-    encoder: TableEncoder = clone(data.encoder).set_params(output=columns)._learn(reading)
-    return encoder, encoder._encode(reading)
+    def _encode(self, k: int, columns: str) -> Fold:
+        check_deadline(current_deadline())
+        (train, test), y, together = self.plan.folds[k], self.data.places, self.plan.together
+        if columns in views.LEARNT:
+            own, other = (self._coded[np.searchsorted(self.plan.rows, r)] for r in (train, test))
+            units = None if together is None else together[train]
+            view, X = views.learn_view(columns, own, y[train], units, self.seed + k)
+            return Fold(X, y[train], views.apply_view(view, other), y[test], view)
+        encoder, X = learn_encoder(self.data, columns, train)
+        return Fold(X, y[train], encoder._encode(self.data.reading.rows(test)), y[test], {})
 
 
 class TrialSearch:
-    """The trials of one run. `truth` is y for each fold's held-out rows."""
+    """The trials of one run, for `candidates` that are listed simplest first."""
 
-    def __init__(
-        self, runner: Runner, truth: list[Array], metric: Metric, show: OnProgress
-    ) -> None:
-        self.trials: list[Trial] = []
-        self._by_candidate: list[list[Trial]] = []
-        self._runner, self._truth, self._metric, self._show = runner, truth, metric, show
-        self._finished, self._end = 0, math.inf
+    def __init__(self, runner: Runner, candidates: Sequence[Candidate], show: OnProgress) -> None:
+        self._by_candidate = [[runner.trial(c, one) for one in ({}, *c.search)] for c in candidates]
+        # The logarithm is of use only for a skewed target.
+        self._by_candidate = [
+            trials for trials in self._by_candidate if trials[0].log or not _only_logs(trials[0])
+        ]
+        self._runner, self._show, self._end = runner, show, math.inf
+        self._finished: list[Trial] = []
 
-    def run(self, candidates: Sequence[Candidate], seconds: float, seed: int) -> None:
-        """Try what `seconds` allow, and at least until one trial has a score."""
-        self._end = time.monotonic() + _SEARCH_SHARE * seconds
-        for candidate in candidates:
-            changes = candidate.changes(self._metric.balances)
-            trials = [Trial(candidate, one, self._metric, seed) for one in changes]
-            self._by_candidate.append(trials)
-            self.trials += trials
-        others = {trials[0]: trials[1:] for trials in self._by_candidate}
-        # Models that scale go first, so that a slow one cannot crowd them out.
-        first = sorted(others, key=lambda trial: -(trial.candidate.max_rows or math.inf))
-        self._run(first)
-        self._run([more for trial in self.ranked(first) for more in others[trial]])
+    def run(self, end: float, exhaustive: bool) -> None:
+        """Try what there is time for. It ends at once if the first trial finds too many rows.
+
+        Unless it is `exhaustive`, it tries only what still promises a gain.
+        """
+        self._end, stalls, loss = end, 0, math.inf
+        waiting = sorted(self._by_candidate, key=lambda own: _turn(own[0].candidate))
+        for first, *others in waiting:
+            is_late = first.candidate.turn >= LATE and not exhaustive
+            if is_late and stalls >= _STALLS:
+                break
+            self._run([first])
+            if isinstance(first.failure, OutOfTimeError) and not self.succeeded():
+                return
+            if exhaustive:
+                continue
+            if not is_late or self._blend_loss() < (1 - _LEAST_GAIN) * loss:
+                self._run(others if first.failure is None else [])
+            loss, before = self._blend_loss(), loss
+            stalls = stalls + is_late if loss >= (1 - _LEAST_GAIN) * before else 0
+        if exhaustive:
+            ranked = sorted(self.succeeded(), key=lambda trial: trial.loss)
+            self._run([more for t in ranked for own in waiting if own[0] is t for more in own[1:]])
 
     def report(self, state: str) -> None:
         """Tell the caller how far the search is."""
-        self._show(self._finished, len(self.trials), state)
+        self._show(len(self._finished), sum(map(len, self._by_candidate)), state)
 
-    def ranked(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Those that have a score, best first. A tie goes to the earlier."""
-        gains = {t: self._metric.gain(t.score.value) for t in trials if t.score is not None}
-        return sorted(gains, key=lambda trial: -gains[trial])
+    def succeeded(self) -> list[Trial]:
+        """The trials that have outputs, in the candidates' order."""
+        return [t for trials in self._by_candidate for t in trials if self._has_outputs(t)]
 
-    def best_of_each(self) -> list[Trial]:
-        """Each candidate's best trial, in the candidates' order."""
-        return [best for trials in self._by_candidate for best in self.ranked(trials)[:1]]
+    def _has_outputs(self, trial: Trial) -> bool:
+        return trial in self._finished and trial.failure is None
+
+    def ran_out_of_time(self) -> bool:
+        return any(isinstance(trial.failure, OutOfTimeError) for trial in self._finished)
+
+    def discard(self, candidate: Candidate, failure: Exception) -> None:
+        """Withdraw a candidate whose last fit failed."""
+        for trial in self._finished:
+            if trial.candidate is candidate:
+                trial.failure = failure
 
     def notes(self) -> list[str]:
         """What failed, was not certified, or was left out for want of time."""
@@ -163,13 +280,13 @@ class TrialSearch:
         for trials in self._by_candidate:
             name, first = trials[0].candidate.name, trials[0]
             late = sum(isinstance(trial.failure, OutOfTimeError) for trial in trials)
-            if best := self.ranked(trials)[:1]:
-                if count := sum(outcome.uncertified for outcome in best[0].outcomes):
+            if best := best_of_each(list(filter(self._has_outputs, trials))):
+                if count := sum(o.status in ("refuted", "undecided") for o in best[0].outcomes):
                     notes.append(f"{name} was not certified in {count} of the folds.")
                 cut_short += [f"{late} of {name}'s {len(trials)}"] * bool(late)
             elif isinstance(first.failure, OutOfTimeError):
                 untried.append(name)
-            else:
+            elif first.failure is not None:
                 notes.append(_skipped(name, first.failure))
         if untried:
             notes.append(f"Skipped for want of time: {', '.join(untried)}.")
@@ -179,34 +296,49 @@ class TrialSearch:
 
     def error(self) -> Exception:
         """The error for a run in which every trial failed: bad input, unless one met a bug."""
-        for trial in self.trials:
+        for trial in self._finished:
             if trial.failure and not isinstance(trial.failure, (*_REFUSALS, OutOfTimeError)):
                 return trial.failure
         return ValueError(" ".join(["No model could be fitted.", *self.notes()]))
 
     def _run(self, trials: Sequence[Trial]) -> None:
-        for trial in self._runner.run(trials, self._time_limit):
-            if trial.failure is None:
-                predicted = [outcome.predictions for outcome in trial.outcomes]
-                try:
-                    trial.score = scoring.score(self._metric, self._truth, predicted)
-                except ValueError as error:
-                    trial.failure = error
-            self._finished += 1
+        for trial in self._runner.finish(trials, self._time_limit):
+            self._finished.append(trial)
             self.report(f"tried {trial.candidate.name}")
 
     def _time_limit(self) -> float:
-        """Half of what is left, so that one slow model leaves time for the next."""
-        if not self.ranked(self.trials):
+        """Most of what is left, so that one slow model leaves time for the next."""
+        left = self._end - self._runner.clock.now()
+        if self.succeeded():
+            return 0.7 * left
+        return math.inf if len(self._runner.plan.rows) <= FEWEST_ROWS else left / 2
+
+    def _blend_loss(self) -> float:
+        if not (trials := best_of_each(self.succeeded())):
             return math.inf
-        left = self._end - time.monotonic()
-        return left if self._finished == len(self.trials) - 1 else left / 2
+        held, outputs = self._runner.held, np.array([trial.outputs for trial in trials])
+        constant = constant_output(held.y, trials[0].n_classes)
+        return held.loss(combine(outputs, fit_weights(outputs, held.y, constant).values, constant))
 
 
-def _skipped(name: str, failure: Exception | None) -> str:
+def best_of_each(trials: Sequence[Trial], rows: Any = slice(None)) -> list[Trial]:
+    """Each candidate's best trial on these rows, in the order given. A tie goes to the earlier."""
+    by_name: dict[str, list[Trial]] = {}
+    for trial in trials:
+        by_name.setdefault(trial.candidate.name, []).append(trial)
+    return [min(own, key=lambda trial: trial.losses[rows].mean()) for own in by_name.values()]
+
+
+def _only_logs(trial: Trial) -> bool:
+    return trial.candidate.name.endswith("(log)")
+
+
+def _turn(candidate: Candidate) -> tuple[float, float]:
+    """Within a turn, models that scale go first, so that a slow one cannot crowd them out."""
+    return candidate.turn, -(candidate.max_rows or math.inf)
+
+
+def _skipped(name: str, failure: Exception) -> str:
     if isinstance(failure, _REFUSALS):
         return f"Skipped {name}: {one_line(failure) or type(failure).__name__}"
-    return (
-        f"Skipped {name}, which met a bug: {one_line(repr(failure))}. "
-        f"--model {name} shows the traceback."
-    )
+    return f"Skipped {name}, which met a bug: {one_line(repr(failure))}."

@@ -83,6 +83,7 @@ def _rename_setup(parameters: Fields, state: Fields) -> None:
 
 def _keep_fitted_parameters(parameters: Fields, state: Fields) -> None:
     if state:
+        parameters["target"] = (state.get("target_") or {}).get("name")
         state["_output_"] = parameters.get("output", "scaled")
         hints = load_module("tightfit.tables.reading").Hints()
         state["_markers_"] = hints.with_markers(parameters.get("missing")).missing

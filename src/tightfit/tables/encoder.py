@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_choice
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
-from tightfit.tables import columns, target
+from tightfit.tables import columns
+from tightfit.tables import target as targets
 from tightfit.tables.columns import Column
-from tightfit.tables.frames import as_table
+from tightfit.tables.features import learning
+from tightfit.tables.features.forms import CodedTable, Coder
+from tightfit.tables.frames import as_table, match_name
 from tightfit.tables.reading import Hints, Markers, Reading, decide, follow, listed
+from tightfit.tables.wording import quoted
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -26,8 +28,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     Numbers are standardised, and a missing one gets the mean. A category becomes one 0/1 feature
     for each of its 100 commonest values; any other value gets zeros. A column that had missing
     values in training gets one more feature that marks them. A date becomes a trend, and its
-    month, weekday and hour where those recur. Identifiers, free text and constant columns are left
-    out. `transform` finds columns by name and ignores extra ones.
+    month, weekday and hour where those recur. Identifiers, constant columns and free text are left
+    out. `output` has other forms. `transform` finds columns by name and ignores extra ones.
 
     Parameters
     ----------
@@ -41,10 +43,15 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         How to read 01/02/03, where the training table does not show it.
     missing : value or list of values, optional
         More values that mean "missing", such as -200 or "unknown", in any column.
-    output : "scaled", "raw", "counts" or "codes", default="scaled"
-        "scaled" is the form above. "raw" is a Polars frame of numbers and Enum columns, gaps kept,
-        for trees. "counts" leaves numbers unscaled, shifted if need be so that none is negative.
-        "codes" gives each column a whole number: its category, or its tenth of the training rows.
+    output : "scaled", "full", "splines", "raw", "counts", "codes" or "coded", default="scaled"
+        "scaled" is the form above. "full" has every category, and the words and pairs of words of
+        free text; it is sparse if there is text or a column has over 100 categories. "splines" adds
+        to that a piecewise linear basis for each number. "raw" is a Polars frame of numbers and
+        Enum columns, gaps kept, for trees. "counts" leaves numbers unscaled, shifted if need be so
+        that none is negative. "codes" gives each column a whole number: its category, or its tenth
+        of the training rows. "coded" is what a blend takes, and is of use to no other model.
+    target : str, optional
+        The column to predict. If the table has it, it is left out.
 
     Attributes
     ----------
@@ -56,6 +63,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         What was left out, merged or unreadable, in sentences.
     target_ : dict or None
         In a model from `tightfit fit`, the target column's `name` and `task`, and its `labels`.
+    record_ : dict or None
+        In such a model, its scores, their conditions and the models that it was compared with.
     """
 
     drop: Sequence[str] | None = None
@@ -63,7 +72,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     decimal: str | None = None
     date_order: str | None = None
     missing: Markers = None
-    output: str = columns.SCALED
+    output: str = learning.SCALED
+    target: str | None = None
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide what each column is, and learn its scaling or its categories. y is not used."""
@@ -76,10 +86,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "mass", "mass is missing" and "island=Dream"."""
         check_is_fitted(self)
-        names = [
-            name for column in self._used() for name in columns.feature_names(column, self._output_)
-        ]
-        return np.array(names, dtype=object)
+        return np.array(self._coder.form(self._output_).names, dtype=object)
 
     @property
     def feature_names_in_(self) -> Array:
@@ -100,20 +107,33 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             raise ValueError(f"The table is empty: it has {len(table)} columns and no rows.")
         given: dict[str, Any] = {"decimal": self.decimal, "date_order": self.date_order}
         hints = replace(shown or Hints(), **given, missing=()).with_markers(self.missing)
-        reading = decide(table, listed(self.drop), listed(self.categorical), hints)
+        drop = [*listed(self.drop), *listed(self.target and match_name(self.target, table))]
+        reading = decide(table, drop, listed(self.categorical), hints)
         if not reading.values:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
         return reading
 
     def _learn(self, reading: Reading) -> Self:
         """Fit to rows that are already read, as a fold does."""
-        output = check_choice("output", self.output, columns.OUTPUTS)
-        learnt = {c["name"]: c for c in reading.columns}
-        for name, values in reading.values.items():
-            learnt[name] = columns.learn(learnt[name], values, output)
-        self.columns_ = list(learnt.values())
-        self.notes_ = list(reading.notes)
-        self.target_: target.Target | None = None
+        output, notes = check_choice("output", self.output, learning.OUTPUTS), list(reading.notes)
+        records = {column["name"]: column for column in reading.columns}
+        for name, column in records.items():
+            if column["kind"] == "text" and output not in learning.WITH_TEXT:
+                records[name] = {**column, "used": False}
+                notes.append(f"Left out {quoted(name)}: it looks like free text.")
+        if not (used := [column for column in records.values() if column["used"]]):
+            raise ValueError(" ".join(["No column is left to learn from.", *notes[:5]]))
+        used = learning.learn_columns(used, reading.values, output)
+        notes += [
+            f"{quoted(column['name'])} has {count:,} categories; only the commonest "
+            f"{learning.MAX_CATEGORIES} are told apart."
+            for column in used
+            if (count := column.get("all_categories", 0))
+        ]
+        self.columns_ = list((records | {column["name"]: column for column in used}).values())
+        self.notes_, self._coder = notes, Coder(used)
+        self.target_: targets.Target | None = None
+        self.record_: dict[str, Any] | None = None
         self._output_, self._markers_ = output, Hints().with_markers(self.missing).missing
         return self
 
@@ -131,20 +151,10 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         return follow(table, self._used(), hints.with_markers(self._markers_))
 
     def _encode(self, reading: Reading) -> Data:
-        pieces = columns.pieces(self._used(), reading.values)
-        if self._output_ == columns.RAW:
-            return pl.DataFrame([columns.raw(*piece) for piece in pieces])
-        widths = [len(columns.feature_names(column, self._output_)) for column, _ in pieces]
-        n_rows, n_features = len(pieces[0][1]), sum(widths)
-        require_memory(
-            8 * n_rows * n_features,
-            f"Encoding {n_rows:,} rows as {n_features:,} features",
-            "Drop columns with many categories, or use fewer rows.",
-        )
-        matrix = np.zeros((n_rows, n_features))
-        for (column, cells), width, end in zip(pieces, widths, np.cumsum(widths), strict=True):
-            columns.write_features(column, cells, self._output_, matrix[:, end - width : end])
-        return matrix
+        return self._code(reading).features(self._output_)
+
+    def _code(self, reading: Reading) -> CodedTable:
+        return self._coder.code(reading.values)
 
     def _used(self) -> list[Column]:
         return [column for column in self.columns_ if column["used"]]
@@ -156,8 +166,11 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             raise ValueError("columns_ does not describe a table's columns")
         if len(set(self.feature_names_in_)) < len(self.columns_) or not self._used():
             raise ValueError("columns_ repeats a name or uses no column")
-        check_choice("output", self._output_, columns.OUTPUTS)
-        if not all(columns.is_learnt(column, self._output_) for column in self._used()):
+        check_choice("output", self._output_, learning.OUTPUTS)
+        if not all(learning.is_learnt(column, self._output_) for column in self._used()):
             raise ValueError("columns_ lacks a column's scaling or categories")
-        if (record := getattr(self, "target_", {})) is not None and not target.is_valid(record):
+        if (record := getattr(self, "target_", {})) is not None and not targets.is_valid(record):
             raise ValueError("target_ does not describe a target column")
+        if not isinstance(getattr(self, "record_", None), dict | None):
+            raise ValueError("record_ does not describe a comparison of models")
+        self._coder = Coder(self._used())

@@ -377,6 +377,8 @@ def summary_of(fact: Fact) -> str:
     """A column's range, its commonest categories, or why it is left out."""
     if not fact["used"]:
         return f"left out: {fact['reason']}"
+    if fact["kind"] == "text":
+        return f"free text: {first_few(fact['commonest'], 2)}"
     if fact["kind"] == "category":
         count = counted(fact["distinct"], "category", "categories")
         return f"{count}: {first_few(fact['commonest'], 3)}"

@@ -95,7 +95,7 @@ def is_valid(target: Any) -> bool:
         and has_types(target, labels=list, classes=list)
         and len(target["labels"]) == len(target["classes"])
         and all(isinstance(label, str) for label in target["labels"])
-        and all(isinstance(value, int | str) for value in target["classes"])
+        and all(isinstance(value, int | float | str) for value in target["classes"])
     )
 
 

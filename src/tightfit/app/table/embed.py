@@ -71,10 +71,10 @@ def embed(
     model = embedding.build(METHODS[method], len(cells.lines), neighbors, seed)
     name = color and find_column(color, cells.frame.columns)
     unused = [*(drop or []), *filter(None, [name])]
-    encoder, reading = read_features(cells, unused, categorical or [])
+    encoder, reading = read_features(cells.frame, cells.hints, unused, categorical or [])
     labels = embedding.colours(cells.frame[name], cells.hints, method == "lda") if name else None
-    console.tell(*cells.notes, *reading.notes)
     X = encoder._learn(reading)._encode(reading)
+    console.tell(*cells.notes, *encoder.notes_)
     points = embedding.embed_rows(model, X, labels, components)
 
     columns = {"line": cells.lines} | {f"component {i}": x for i, x in enumerate(points.T, 1)}

@@ -1,0 +1,166 @@
+"""From the trials to a model: the best single one, the blend, and which of the two is kept.
+
+Each fold's outputs come from the choice that the other folds would make, so the loss of a choice
+is not flattered by the choosing.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from tightfit.auto.blend.estimator import BlendClassifier, BlendRegressor, Member
+from tightfit.auto.blend.weights import Weights, combine, fit_weights
+from tightfit.auto.dataset import Dataset
+from tightfit.auto.folds import FoldPlan
+from tightfit.auto.scoring import HeldOut, constant_output, lead, row_losses
+from tightfit.auto.search import Runner, Trial, best_of_each, learn_encoder, with_threads
+from tightfit.core.types import Array
+from tightfit.tables.features.learning import CODED
+
+# A member with less of the weight is not worth its time in each prediction.
+_LEAST_WEIGHT = 0.02
+_FEWEST_ROWS_TO_BLEND = 50
+# A lead counts if it is beyond the noise and this share of the loss, or that of the baseline's.
+_LEAST_LEAD, _SURE_LEAD = 0.002, 0.01
+# Boosting can use more rounds on more rows: about this power of their ratio.
+_ROUNDS_POWER = 0.4
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One trial, or with `weights` a blend of several, and its outputs for the held-out rows."""
+
+    trials: list[Trial]
+    held: HeldOut
+    outputs: Array
+    weights: Weights | None = None
+
+    @property
+    def name(self) -> str:
+        if self.weights is None:
+            return self.trials[0].candidate.name
+        return "BlendClassifier" if self.trials[0].n_classes else "BlendRegressor"
+
+    @property
+    def losses(self) -> Array:
+        return row_losses(self.held.y, self.outputs)
+
+    def scored_in(self, runner: Runner) -> "Choice":
+        """The same models, settings and weights, with their outputs in other folds."""
+        trials = [replace(t, recipe=_recipe(t, 1.0), outcomes=[]) for t in self.trials]
+        for trial in runner.finish(trials, lambda: math.inf):
+            if trial.failure is not None:
+                raise trial.failure
+        outputs = np.array([trial.outputs for trial in trials])
+        weights = np.ones(1) if self.weights is None else self.weights.values
+        constant = constant_output(runner.held.y, trials[0].n_classes)
+        return replace(self, held=runner.held, outputs=combine(outputs, weights, constant))
+
+    def fit(
+        self, data: Dataset, plan: FoldPlan, rows: Array | None, n_jobs: int | None
+    ) -> Pipeline:
+        """The model of these rows, or of all, behind its encoder. `plan` is that of the trials."""
+        first, y = self.trials[0], data.y if rows is None else data.y[rows]
+        candidate = first.candidate
+        encoder, X = learn_encoder(data, candidate.columns if self.weights is None else CODED, rows)
+        if self.weights is None:
+            places = data.places if rows is None else data.places[rows]
+            changes = {**first.changes, **candidate.refit_params}
+            model = with_threads(candidate.build(changes, first.seed, X, places), n_jobs).fit(X, y)
+        else:
+            growth = len(y) / np.mean([len(fold.train) for fold in plan.folds])
+            members = [
+                _member(trial, weight, with_threads(_recipe(trial, growth), n_jobs))
+                for trial, weight in zip(self.trials, self.weights.values, strict=True)
+            ]
+            kind = BlendClassifier if first.n_classes else BlendRegressor
+            model = kind(members=members, random_state=first.seed)
+            kept = {
+                trial.candidate.name: [outcome.kept for outcome in trial.outcomes if outcome.kept]
+                for trial in self.trials
+                if trial.candidate.boosted and plan.covers and rows is None
+            }
+            units = plan.together if plan.together is None or rows is None else plan.together[rows]
+            model._fit_members(X, y, units, kept)
+            model._record_folds(X, y, self.losses, self.weights.gap)
+        encoder.target_ = data.target
+        return Pipeline([("encoder", encoder), ("model", model)])
+
+
+def _recipe(trial: Trial, growth: float) -> Any:
+    """An unfitted model for `growth` times the folds' rows."""
+    recipes = [outcome.recipe for outcome in trial.outcomes if outcome.recipe is not None]
+    recipe = clone(recipes[-1])
+    if trial.candidate.boosted:
+        rounds = np.mean([one.max_iter for one in recipes]) * growth**_ROUNDS_POWER
+        recipe.set_params(max_iter=math.ceil(rounds))
+    return recipe
+
+
+def _member(trial: Trial, weight: float, estimator: Any) -> Member:
+    return {
+        "name": trial.candidate.name,
+        "estimator": estimator,
+        "columns": trial.candidate.columns,
+        "log": trial.log and tuple(trial.log),
+        "factor": trial.factor,
+        "weight": float(weight),
+    }
+
+
+def best_single(trials: Sequence[Trial], held: HeldOut) -> Choice | None:
+    """Of the models that can be saved alone, the simplest that the best does not clearly beat."""
+    if not (trials := [trial for trial in trials if not trial.candidate.only_blended]):
+        return None
+
+    def pick(rows: Any) -> Trial:
+        finalists = best_of_each(trials, rows)
+        top = min((trial.losses for trial in finalists), key=lambda losses: losses[rows].mean())
+        return next(t for t in finalists if not gains(top, t.losses, held, rows))
+
+    outputs = held.crossed(lambda others, own: pick(others).outputs[own])
+    return Choice([pick(slice(None))], held, outputs)
+
+
+def best_blend(trials: Sequence[Trial], held: HeldOut) -> Choice:
+    """Each candidate's best trial, with the weights that suit the held-out rows best."""
+    n_classes = trials[0].n_classes
+
+    def weigh(chosen: list[Trial], rows: Any) -> tuple[list[Trial], Weights]:
+        constant = constant_output(held.y[rows], n_classes)
+        weights = fit_weights(np.array([t.outputs[rows] for t in chosen]), held.y[rows], constant)
+        worthy = weights.values >= min(_LEAST_WEIGHT, weights.values.max())
+        kept = [trial for trial, is_worthy in zip(chosen, worthy, strict=True) if is_worthy]
+        return (chosen, weights) if worthy.all() else weigh(kept, rows)
+
+    def answer(others: Array, own: Array) -> Array:
+        chosen, weights = weigh(best_of_each(trials, others), others)
+        outputs = np.array([trial.outputs[own] for trial in chosen])
+        return combine(outputs, weights.values, constant_output(held.y[others], n_classes))
+
+    by_view = sorted(best_of_each(trials), key=lambda trial: trial.candidate.columns)
+    chosen, weights = weigh(by_view, slice(None))
+    return Choice(chosen, held, held.crossed(answer), weights)
+
+
+def choose(trials: Sequence[Trial], held: HeldOut, single: Choice | None) -> Choice:
+    """The blend where it gains on the `single` model, and otherwise that."""
+    if single is not None and len(held.y) < _FEWEST_ROWS_TO_BLEND:
+        return single
+    blend = best_blend(trials, held)
+    if single is None:
+        return blend
+    is_one = len(blend.trials) == 1 and not blend.trials[0].candidate.only_blended
+    return single if is_one or not gains(blend.losses, single.losses, held) else blend
+
+
+def gains(better: Array, worse: Array, held: HeldOut, rows: Any = slice(None)) -> bool:
+    """Whether the `better` losses are so by enough to give up the simpler model."""
+    units = None if held.units is None else held.units[rows]
+    mean, error = lead(better[rows], worse[rows], units)
+    return bool(mean > max(min(error, _SURE_LEAD * held.baseline_loss), _LEAST_LEAD * worse.mean()))

@@ -1,0 +1,353 @@
+"""`AutoClassifier` and `AutoRegressor`: from a table to a model, as `tightfit fit` does it."""
+
+import html
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from tightfit.auto import candidates, comparison, dataset, decision, metrics, summary
+from tightfit.auto.metrics import CLASSIFICATION, REGRESSION
+from tightfit.auto.search import OnProgress
+from tightfit.core.data import draw_seed
+from tightfit.core.estimator import CertifiedEstimator, warn
+from tightfit.core.parameters import FLAG, NONE, POSITIVE, Rule, check_number, number
+from tightfit.core.progress import Progress
+from tightfit.core.types import Array, Data
+from tightfit.diagnostics.verification import verify
+from tightfit.proof.certificate import Certificate
+from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.reading import Hints, Markers, listed
+from tightfit.tables.wording import escape_controls
+
+Names = str | Sequence[str] | None
+
+_NAME = Rule("a name or None", lambda value: isinstance(value, str | None))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoModel(CertifiedEstimator):
+    """All that a fit leaves is `pipeline_`, so a file from the command line holds as much."""
+
+    target: str | None = None
+    model: Names = None
+    single: bool = False
+    metric: str | None = None
+    time_budget: float = 60.0
+    drop: Names = None
+    categorical: Names = None
+    group: str | None = None
+    time_order: str | bool | None = None
+    trust: Names = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Markers = None
+    scheduler: str | None = None
+    random_state: Any = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    _task: ClassVar[str]
+    _parameter_rules: ClassVar = {
+        "target": _NAME,
+        "single": FLAG,
+        "metric": _NAME,
+        "time_budget": number(above=0, allow_inf=True),
+        "group": _NAME,
+        "time_order": _NAME | FLAG,
+        "scheduler": _NAME,
+    }
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Compare models, and keep the best or a blend. Without y, it is the column `target`."""
+        started, progress = time.monotonic(), Progress(type(self).__name__, self.verbose)
+        hints = Hints(self.decimal, self.date_order).with_markers(self.missing)
+        setup = self._set_up(dataset.from_frame(X, y, self.target, self._task, hints))
+        self._compare(setup, started, lambda done, total, state: progress.say(state))
+        for line in summary.condition_lines(self._kept) + self.notes_:
+            if line not in self.notes_ or line.startswith("Warning: "):
+                warn(line.removeprefix("Warning: "))
+        return self
+
+    def _set_up(self, rows: dataset.Labelled) -> comparison.Setup:
+        order = {True: "", False: None}.get(self.time_order, self.time_order)  # type: ignore[arg-type]
+        data = dataset.prepare(
+            rows,
+            drop=listed(self.drop),
+            categorical=listed(self.categorical),
+            group=self.group,
+            time_order=order,  # type: ignore[arg-type]
+        )
+        seed = self.random_state
+        return comparison.set_up(
+            data,
+            candidates.named(listed(self.model)),
+            metrics.named(self.metric) if self.metric else None,
+            single=bool(self.single),
+            costs=self._costs(data),
+            trusted=listed(self.trust),
+            seed=seed if type(seed) is int and seed < 2**32 else draw_seed(seed),
+            n_jobs=self.n_jobs,
+        )
+
+    def _costs(self, data: dataset.Dataset) -> decision.Costs | None:
+        return None
+
+    def _compare(self, setup: comparison.Setup, started: float, show: OnProgress) -> None:
+        """`started` is when the budget began, by `time.monotonic`."""
+        spent = time.monotonic() - started
+        self._comparison = comparison.compare(setup, self.time_budget, spent, show, self.scheduler)
+        summary.keep(self._comparison)
+        self._adopt(self._comparison.pipeline)
+
+    def _adopt(self, pipeline: Pipeline) -> Self:
+        self.pipeline_, self.certificate_ = pipeline, pipeline[-1].certificate_
+        self._seal()
+        return self
+
+    @classmethod
+    def from_pipeline(cls, pipeline: Pipeline) -> Self:
+        """The estimator around a model that `tightfit fit --out` saved and `load` read."""
+        encoder = pipeline[0] if isinstance(pipeline, Pipeline) else None
+        if not isinstance(encoder, TableEncoder) or not getattr(encoder, "record_", None):
+            raise ValueError("This model records no comparison. Make it with 'tightfit fit'.")
+        if (task := (encoder.target_ or {}).get("task")) != cls._task:
+            raise ValueError(f"This model is for {task}, and {cls.__name__} is not.")
+        shared = ("target", "drop", "categorical", "decimal", "date_order", "missing")
+        options = {name: getattr(encoder, name) for name in shared}
+        return cls(**options, metric=pipeline[0].record_["metric"])._adopt(pipeline)
+
+    def predict(self, X: Data) -> Array:
+        """Each row's class, by the decision rule, or its expected value."""
+        return np.asarray(self[-1].predict(self[0].transform(X)))
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write an HTML page about the fit, which needs no other file."""
+        check_is_fitted(self)
+        if not hasattr(self, "_comparison"):
+            raise ValueError(
+                "A report needs the rows of the fit, which a model file does not hold."
+            )
+        from tightfit.auto.report import write_report
+
+        write_report(Path(path), self._comparison, None, None)
+
+    def __getitem__(self, step: Any) -> Any:
+        check_is_fitted(self)
+        return self.pipeline_[step]
+
+    @property
+    def _kept(self) -> summary.Record:
+        record: summary.Record = self[0].record_
+        return record
+
+    @property
+    def score_(self) -> float:
+        return float(self._kept["score"])
+
+    @property
+    def scores_(self) -> dict[str, float]:
+        return dict(self._kept["scores"])
+
+    @property
+    def conditions_(self) -> list[dict[str, Any]]:
+        return list(self._kept["conditions"])
+
+    @property
+    def leaderboard_(self) -> pl.DataFrame:
+        return pl.DataFrame(self._kept["leaderboard"], schema_overrides={"weight": pl.Float64})
+
+    @property
+    def notes_(self) -> list[str]:
+        return list(self._kept["notes"])
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return np.asarray(self[0].feature_names_in_)
+
+    @property
+    def n_features_in_(self) -> int:  # type: ignore[override]
+        return int(self[0].n_features_in_)
+
+    def summary(self) -> str:
+        """The leaderboard and the findings, as `tightfit fit` prints them."""
+        rows = summary.score_table(self._kept)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return escape_controls("\n".join([*table, "", *self._lines()]))
+
+    def _lines(self) -> list[str]:
+        lines = *summary.findings(self._kept), *summary.certificate_lines(self.pipeline_)
+        return [*lines, *self.notes_]
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f"<{tag}>{html.escape(escape_controls(t))}</{tag}>" for t in texts)
+
+        title = tagged("code", [repr(self)])
+        if "pipeline_" not in vars(self):
+            return f"<div>{title}</div>"
+        heading, *rows = summary.score_table(self._kept)
+        cells = [tagged("th", heading), *(tagged("td", row) for row in rows)]
+        table = "".join(f"<tr>{row}</tr>" for row in cells)
+        return f"<div>{title}<table>{table}</table>{tagged('p', self._lines())}</div>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        return verify(self.pipeline_, X, y, sample_weight=sample_weight, tol=tol)
+
+    def _was_edited(self) -> bool:
+        return bool(self[-1]._was_edited())
+
+    def _check_state(self) -> None:
+        self.from_pipeline(vars(self).get("pipeline_"))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoRegressor(RegressorMixin, AutoModel):
+    """Compares regressors on a table by squared error, and keeps the best or a blend of them.
+
+    X is a pandas, Polars or Arrow table of numbers, text, dates and gaps, or a 2-D array. This is
+    what `tightfit fit` runs, and messages name its options: `--time-order` is `time_order=` here.
+
+    Parameters
+    ----------
+    target : str, optional
+        The column of X to predict. It is never a feature, and `fit` then needs no y.
+    model : str or list of str, optional
+        Try only these models, and keep the best of them alone.
+    single : bool, default=False
+        Whether to keep the best single certified model, even where a blend gains.
+    metric : str, optional
+        What `score_` measures: "r2" (the default), "rmse" or "mae".
+    time_budget : float, default=60
+        Seconds for comparing models. Compiling does not count, and the last fit comes on top.
+    drop, categorical : str or list of str, optional
+        Columns to leave out, and columns to read as categories.
+    group : str, optional
+        Choose and score the model for new values of this column, which is then no feature.
+    time_order : str or bool, optional
+        Choose and score the model for later rows: by this column, or with True in X's own order.
+    trust : str or list of str, optional
+        Columns that are known at the time of predicting, with values like the table's. They put no
+        condition on the score.
+    decimal, date_order, missing
+        How to read text, as in `TableEncoder`.
+    scheduler : str, optional
+        The address of a Dask cluster to compare the models on.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the folds and the models.
+    n_jobs : int, optional
+        Threads; by default every usable core.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+
+    Attributes
+    ----------
+    score_ : float
+        The metric on held-out rows, under the `conditions_`.
+    scores_ : dict
+        That score and those beside it, by name.
+    conditions_ : list of dict
+        What makes `score_` the cautious figure: each has a `kind` ("subjects", "time" or "mark"),
+        its `columns`, and the score `otherwise`.
+    leaderboard_ : polars.DataFrame
+        Each model's `name`, `score`, `spread` between folds, `loss` and `weight`.
+    notes_ : list of str
+        What was left out or skipped, in sentences.
+    pipeline_ : Pipeline
+        A `TableEncoder` and the predictor, which are also `model[0]` and `model[-1]`.
+    certificate_ : Certificate
+        The predictor's. That of a blend is an estimate.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> from tightfit import AutoRegressor
+    >>> table = pl.DataFrame({"hours": [i % 7 for i in range(40)], "grade": ["a", "b"] * 20})
+    >>> pay = 20 * table["hours"] + 50 * (table["grade"] == "b")
+    >>> AutoRegressor(model="Ridge").fit(table, pay.alias("pay")).score_ > 0.99
+    True
+    """
+
+    _task = REGRESSION
+
+    def predict_interval(self, X: Data, level: float = 0.9) -> tuple[Array, Array]:
+        """Lower and upper bounds that hold the truth in about `level` of the rows."""
+        check_number("level", level, above=0, below=1)
+        errors, predictions = self[0].target_["errors"], self.predict(X)
+        rank = math.ceil(round(level * (len(errors) + 1), 9))
+        width = errors[rank - 1] if rank <= len(errors) else math.inf
+        return predictions - width, predictions + width
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoClassifier(ClassifierMixin, AutoModel):
+    """Compares classifiers on a table by log loss, and keeps the best or a blend of them.
+
+    Its other parameters and attributes are those of `AutoRegressor`. A metric or costs change only
+    the class that `predict` names, and never the probabilities.
+
+    Parameters
+    ----------
+    metric : str, optional
+        What `score_` measures: "accuracy" (the default), "balanced_accuracy", "f1_macro",
+        "roc_auc" or "log_loss".
+    cost_false_positive, cost_false_negative : float, optional
+        For two classes, what each kind of error costs. `predict` gives the cheaper answer.
+    positive : label, optional
+        The class that the costs call positive; by default the rarer.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, in their own type.
+
+    Examples
+    --------
+    >>> from tightfit import AutoClassifier, read_table
+    >>> table = read_table("examples/penguins.csv")
+    >>> model = AutoClassifier(target="species", model="LogisticRegression").fit(table)
+    >>> model.predict(table[:1]).tolist()
+    ['Adelie']
+    """
+
+    cost_false_positive: float | None = None
+    cost_false_negative: float | None = None
+    positive: Any = None
+
+    _task = CLASSIFICATION
+    _parameter_rules: ClassVar = {
+        "cost_false_positive": POSITIVE | NONE,
+        "cost_false_negative": POSITIVE | NONE,
+    }
+
+    @property
+    def classes_(self) -> Array:
+        return np.asarray(self[-1].classes_)
+
+    @available_if(lambda self: "pipeline_" not in vars(self) or hasattr(self[-1], "predict_proba"))
+    def predict_proba(self, X: Data) -> Array:
+        """Probabilities, with a column for each of `classes_`."""
+        return np.asarray(self[-1].predict_proba(self[0].transform(X)))
+
+    def _costs(self, data: dataset.Dataset) -> decision.Costs | None:
+        costs = self.cost_false_positive, self.cost_false_negative
+        return decision.read_costs(data, *costs, self.positive)

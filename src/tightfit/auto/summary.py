@@ -1,0 +1,347 @@
+"""What a model file records of its comparison, in plain values, and that record in words.
+
+The record is `record_` of the model's `TableEncoder`:
+
+- `rows`, `columns`, `fingerprint`: the rows that it was fitted to, whatever their order;
+- `metric`, `score`, `interval`, `baseline`: the headline, on `scored_rows` held-out rows;
+- `scores`, `baselines`: the headline and the figures beside it, by name;
+- `conditions`: for each its `kind`, `columns`, `attributes`, and the score `otherwise`;
+- `best`, `settings`, `single`, `leaderboard`, `folds`, `style`: the comparison;
+- `positive`, `costs`, `threshold`: the decision, where there are two classes;
+- `informative`, `unscored`, `notes`: what else a reader should know.
+"""
+
+import math
+import re
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import special
+from sklearn.pipeline import Pipeline
+
+from tightfit.auto import decision, metrics, scoring
+from tightfit.auto.choice import Choice
+from tightfit.auto.comparison import Comparison
+from tightfit.auto.dataset import Dataset, labels_of
+from tightfit.auto.guards.checks import MARK, SUBJECTS
+from tightfit.auto.metrics import Metric
+from tightfit.core.types import Array
+from tightfit.proof.subject import SeenRows
+from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.reading import Reading
+from tightfit.tables.wording import counted, first_few, quoted
+
+Record: TypeAlias = dict[str, Any]
+
+_MOST_STORED_ERRORS = 999
+_MOST_NAMED = 5
+_WORDS = {"log_loss": "log loss", "roc_auc": "AUC", "cost": "cost per row"}
+
+
+def keep(comparison: Comparison) -> None:
+    """Give the model's encoder its `record_`, and for quantities the sizes of the errors."""
+    encoder, chosen = comparison.pipeline[0], comparison.chosen
+    encoder.record_ = _record(comparison)
+    if chosen.outputs.ndim == 1:
+        sizes = np.abs(chosen.held.y - chosen.outputs)
+        if len(sizes) > _MOST_STORED_ERRORS:
+            shares = np.arange(1, _MOST_STORED_ERRORS + 1) / (_MOST_STORED_ERRORS + 1)
+            sizes = np.quantile(sizes, shares, method="higher")
+        encoder.target_ = {**encoder.target_, "errors": sorted(sizes.tolist())}
+
+
+def fingerprint(encoder: TableEncoder, reading: Reading, places: Array) -> str:
+    """A name for these rows with their quantities, or their places among the sorted classes."""
+    return SeenRows.of_keys(encoder._code(reading).keys(places)).fingerprint
+
+
+def _record(comparison: Comparison) -> Record:
+    setup, chosen, single = comparison.setup, comparison.chosen, comparison.single
+    data, metric, held = setup.data, setup.metric, chosen.held
+    rows = None if comparison.n_fitted == len(data.y) else comparison.plan.rows
+    places = data.places if rows is None else data.places[rows]
+    scores = _scores(comparison, chosen, comparison.shifts)
+    baselines = _scores(comparison, _baseline(chosen), _baseline_shifts(comparison))
+    pair = held.compared(metric, chosen.outputs, comparison.shifts)
+    interval = scoring.interval(metric, *pair, held.units, setup.seed)
+    value, labels = scores[metric.name], [labels_of(data.target)[c] for c in data.classes.tolist()]
+    gain, error = scoring.lead(chosen.losses, _baseline(chosen).losses, held.units)
+    return {
+        "rows": comparison.n_fitted,
+        "columns": len(data.reading.values),
+        "fingerprint": fingerprint(comparison.pipeline[0], data.reading.rows(rows), places),
+        "metric": metric.name,
+        "score": value,
+        "interval": interval and [min(interval[0], value), max(interval[1], value)],
+        "baseline": baselines[metric.name],
+        "scored_rows": len(held.y),
+        "scores": scores,
+        "baselines": baselines,
+        "conditions": [
+            {
+                "kind": one.kind,
+                "columns": one.columns,
+                "attributes": list(one.attributes),
+                "otherwise": one.otherwise and _headline(comparison, one.otherwise),
+            }
+            for one in comparison.conditions
+        ],
+        "best": chosen.name,
+        "settings": _settings(comparison),
+        "single": single
+        and {
+            "name": single.name,
+            "scores": _scores(comparison, single, comparison.shifts_of(single)),
+        },
+        "leaderboard": _leaderboard(comparison),
+        "folds": len(comparison.plan.folds),
+        "style": comparison.plan.style,
+        **_decision(comparison, labels),
+        "informative": gain > error,
+        "unscored": [label for place, label in enumerate(labels) if place not in held.y],
+        "notes": [*data.notes, *setup.notes, *comparison.notes],
+    }
+
+
+def _baseline(choice: Choice) -> Choice:
+    return Choice([], choice.held, choice.held.baseline)
+
+
+def _baseline_shifts(comparison: Comparison) -> Any:
+    """With costs, a model that ignores the features gives the cheaper answer."""
+    costs = comparison.setup.costs
+    return 0.0 if costs is None or costs.of_missing is None else np.log(costs.of_missing)
+
+
+def _headline(comparison: Comparison, choice: Choice) -> float:
+    metric = comparison.setup.metric
+    return choice.held.score(metric, choice.outputs, comparison.shifts_of(choice)).value
+
+
+def _scores(comparison: Comparison, choice: Choice, shifts: Any) -> dict[str, float]:
+    setup, held, outputs = comparison.setup, choice.held, choice.outputs
+    scores = {setup.metric.name: held.score(setup.metric, outputs, shifts).value}
+    if outputs.ndim == 1:
+        others = [metric for metric in metrics.METRICS if metric.task == metrics.REGRESSION]
+        return scores | {one.name: one(*held.compared(one, outputs)) for one in others}
+    scores["log_loss"] = held.loss(outputs)
+    if (auc := held.auc(outputs)) is not None:
+        scores.setdefault("roc_auc", auc)
+    if setup.costs is not None and (missing := setup.costs.of_missing) is not None:
+        scores["cost"] = float(np.mean(missing[held.y] * ((outputs + shifts).argmax(1) != held.y)))
+    return scores
+
+
+def _settings(comparison: Comparison) -> dict[str, Any]:
+    if comparison.chosen.weights is not None:
+        return {}
+    trial, model = comparison.chosen.trials[0], decision.without_rule(comparison.pipeline[-1])
+    return {key: getattr(model, key) for key in {**trial.candidate.settings, **trial.changes}}
+
+
+def _leaderboard(comparison: Comparison) -> list[Record]:
+    """The blend if it was chosen, each candidate by its loss, and the baseline."""
+    searched, metric = comparison.searched, comparison.setup.metric
+    held, blended = searched.held, searched.weights is not None
+    weights = [1.0] if searched.weights is None else searched.weights.values.tolist()
+    shares = dict(zip(searched.trials, weights, strict=True))
+
+    def row(name: str, choice: Choice, shifts: Any, weight: float | None) -> Record:
+        score, loss = held.score(metric, choice.outputs, shifts), held.loss(choice.outputs)
+        loss = loss if choice.outputs.ndim > 1 else math.sqrt(loss)
+        figures = {"score": score.value, "spread": score.spread, "loss": loss}
+        return {"name": name, **figures, "weight": weight}
+
+    rows = [row(searched.name, searched, comparison.shifts_of(searched), None)] * blended
+    for trial in sorted(comparison.trials, key=lambda trial: trial.loss):
+        own = Choice([trial], held, trial.outputs)
+        rows.append(row(own.name, own, comparison.shifts_of(own), shares.get(trial, 0.0)))
+    return [*rows, row("baseline", _baseline(searched), _baseline_shifts(comparison), None)]
+
+
+def _decision(comparison: Comparison, labels: list[str]) -> Record:
+    costs, model = comparison.setup.costs, comparison.pipeline[-1]
+    if costs is None:
+        return {"positive": None, "costs": None, "threshold": None}
+    shifts = getattr(model, "shifts_", np.zeros(2))
+    threshold = float(special.softmax(shifts)[1 - costs.positive])
+    return {
+        "positive": labels[costs.positive],
+        "costs": costs.false_positive and [costs.false_positive, costs.false_negative],
+        "threshold": threshold if hasattr(model, "predict_proba") else None,
+    }
+
+
+def describe_task(data: Dataset) -> str:
+    """What is predicted, from how much."""
+    task = "regression"
+    if labels := data.target.get("labels"):
+        named = first_few(labels) if len(labels) <= _MOST_NAMED else f"{len(labels)} classes"
+        task = f"classification into {named}"
+    return f"Predicting {quoted(data.target['name'])} from {size(data)}: {task}."
+
+
+def size(data: Dataset) -> str:
+    """The rows and columns that are learnt from."""
+    return f"{counted(len(data.y), 'row')} and {counted(len(data.reading.values), 'column')}"
+
+
+def figure(value: float, metric: Metric | str) -> str:
+    """A score to three decimals, or an amount in the target's unit to five digits."""
+    name = metric if isinstance(metric, str) else metric.name
+    return format(value, ".5g" if name in ("rmse", "mae", "cost") else "z.3f")
+
+
+def _loss_name(record: Record) -> str:
+    return "log_loss" if "log_loss" in record["scores"] else "rmse"
+
+
+def score_table(record: Record) -> list[tuple[str, ...]]:
+    """A heading, and then each row of the leaderboard."""
+    metric, loss, rows = record["metric"], _loss_name(record), record["leaderboard"]
+    blended = rows[0]["weight"] is None
+    constant = "baseline (commonest class)" if loss == "log_loss" else "baseline (mean)"
+    width = max(len(figure(row["score"], metric)) for row in rows)
+    heading = f"{metric} ± spread over {counted(record['folds'], 'fold')} ({record['style']})"
+    table = [("model", heading, _WORDS.get(loss, loss), "weight")] + [
+        (
+            constant if row is rows[-1] else row["name"],
+            f"{figure(row['score'], metric):>{width}} ± {figure(row['spread'], metric)}",
+            format(row["loss"], ".4f" if loss == "log_loss" else ".5g"),
+            f"{row['weight']:.2f}" if row["weight"] else "",
+        )
+        for row in rows
+    ]
+    return [row[: 3 + blended] for row in table]
+
+
+def findings(record: Record) -> list[str]:
+    """The model, its score with its conditions, its decision rule, and the best single model."""
+    return [_best(record), *score_lines(record), *decision_lines(record), *single_lines(record)]
+
+
+def _best(record: Record) -> str:
+    rows, name = record["leaderboard"], record["best"]
+    if rows[0]["weight"] is None:
+        count = sum(bool(row["weight"]) for row in rows)
+        return f"Best: {name}, of the {counted(count, 'model')} with a weight."
+    settings = ", ".join(f"{key}={value!r}" for key, value in record["settings"].items())
+    return f"Best: {name}({settings}), refitted on {counted(record['rows'], 'row')}."
+
+
+def _figures(scores: dict[str, float]) -> list[str]:
+    return [f"{_WORDS.get(name, name)} {figure(value, name)}" for name, value in scores.items()]
+
+
+def score_lines(record: Record) -> list[str]:
+    """The headline, the figures beside it, and what it does and does not hold for."""
+    metric, interval = record["metric"], "too few groups or rows for an interval"
+    if record["interval"] is not None:
+        interval = "95% interval " + " to ".join(figure(x, metric) for x in record["interval"])
+    conditions = "".join(f", {_cautious(one)}" for one in record["conditions"])
+    lines = [
+        f"On {counted(record['scored_rows'], 'row')} held out in the folds{conditions}: "
+        f"{metric} {figure(record['score'], metric)} ({interval}; baseline "
+        f"{figure(record['baseline'], metric)}), {', '.join(_figures(record['scores'])[1:])}.",
+        *condition_lines(record),
+    ]
+    if record["unscored"]:
+        lines.append(
+            f"The score leaves out classes that those rows lack: {first_few(record['unscored'])}."
+        )
+    if not record["informative"]:
+        under = "under that condition" if conditions else "of the target"
+        lines.append(
+            f"It did not clearly beat the baseline, so these columns may say nothing {under}."
+        )
+    return lines
+
+
+def _cautious(condition: Record) -> str:
+    names = first_few(condition["columns"])
+    if condition["kind"] == SUBJECTS:
+        return f"for new values of {names}"
+    return f"without {names}" if condition["kind"] == MARK else f"for later rows by {names}"
+
+
+def condition_lines(record: Record) -> list[str]:
+    """For each condition: what was seen, both figures, and the option that settles it."""
+    lines, metric = [], record["metric"]
+    for one in record["conditions"]:
+        names, first = first_few(one["columns"]), quoted(one["columns"][0])
+        other = "higher" if one["otherwise"] is None else figure(one["otherwise"], metric)
+        both = f"{metric} is {figure(record['score'], metric)} {_cautious(one)}, and {other}"
+        if one["kind"] == SUBJECTS:
+            lines.append(
+                f"Rows with one value of {names} share their {first_few(one['attributes'], 3)}, as "
+                f"one subject's rows do: {both} for more rows of these subjects, as in the table "
+                f"of models. --group {first} chooses the model for new ones, and --trust {first} "
+                "scores for these."
+            )
+        elif one["kind"] == MARK:
+            lines.append(
+                f"The mere presence of {names} marks the target, so the model leaves it out: "
+                f"{both} with it. If it is known at the time of predicting, --trust {first} keeps "
+                "it."
+            )
+        else:
+            lines.append(
+                f"Errors grow on later rows, so the model was chosen for those: {both} for rows "
+                f"from the table's own period. --trust {first} chooses and scores for that."
+            )
+    return lines
+
+
+def decision_lines(record: Record) -> list[str]:
+    """The threshold, where it is not one half."""
+    if (threshold := record["threshold"]) in (None, 0.5):
+        return []
+    line = f"It answers {quoted(record['positive'])} above a probability of {threshold:.3g}"
+    if record["costs"] is None:
+        return [f"{line}, which suits {record['metric']}."]
+    return [
+        f"{line}, as a false positive costs {record['costs'][0]:g} and a false negative "
+        f"{record['costs'][1]:g}. The cheaper fixed answer costs "
+        f"{figure(record['baselines']['cost'], 'cost')} per row."
+    ]
+
+
+def single_lines(record: Record) -> list[str]:
+    """The best single model beside a blend, and what it gives up."""
+    single, loss = record["single"], _loss_name(record)
+    if single is None or single["name"] == record["best"]:
+        return []
+    excess = single["scores"][loss] / (record["scores"][loss] or math.nan) - 1
+    shown = {name: single["scores"][name] for name in (record["metric"], loss)}
+    return [
+        f"The best single certified model is {single['name']}: {', '.join(_figures(shown))}, which "
+        f"is {abs(excess):.1%} {'more' if excess >= 0 else 'less'} than the blend's. --single "
+        "saves that one."
+    ]
+
+
+def certificate_lines(pipeline: Pipeline) -> list[str]:
+    """The model's certificate, a sentence a line, in the names of the table's columns."""
+    encoder, model = pipeline[0], pipeline[-1]
+    # Given a bare matrix, a model calls its features x0, x1 and so on.
+    features = [] if hasattr(model, "feature_names_in_") else encoder.get_feature_names_out()
+    names = {f"x{i}": quoted(name) for i, name in enumerate(features)}
+    return [
+        re.sub(r"\bx[0-9]+\b", lambda found: names.get(found[0], found[0]), sentence)
+        for sentence in model.certificate_._sentences()
+    ]
+
+
+def as_json(pipeline: Pipeline, n_rows: int) -> dict[str, Any]:
+    """What `--json` prints. The chosen model is first, with the headline as its score."""
+    record = pipeline[0].record_
+    others = {row["name"]: row["score"] for row in record["leaderboard"][:-1]}
+    scores = {record["best"]: None, **others} | {record["best"]: record["score"]}
+    return {
+        "rows": n_rows,
+        "task": pipeline[0].target_["task"],
+        "metric": record["metric"],
+        "best": record["best"],
+        "models": [{"name": name, "score": score} for name, score in scores.items()],
+        "certificate": pipeline[-1].certificate_.to_dict(),
+    }

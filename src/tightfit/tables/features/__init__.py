@@ -1,0 +1,1 @@
+"""How the columns that have been read become features."""
