@@ -9,8 +9,10 @@ from sklearn import ensemble
 from tightfit import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from tightfit.core.deadline import OutOfTimeError, time_limit
 from tightfit.numerics import losses
-from tightfit.trees.boosting import grower, predictor, problem
-from tightfit.trees.boosting.derivatives import differentiate, row_losses, softmax
+from tightfit.trees.boosting import predictor, problem
+from tightfit.trees.boosting.growth import grower
+from tightfit.trees.boosting.growth import table as codes
+from tightfit.trees.boosting.growth.derivatives import differentiate, row_losses, softmax
 from tightfit.trees.nodes import Trees
 
 
@@ -200,6 +202,25 @@ def test_how_the_work_is_shared_goes_unnoticed(limits, monkeypatch):
     for name, value in limits.items():
         monkeypatch.setattr(grower, name, value)
     assert (model.set_params(n_jobs=2).fit(X, y).decision_function(X) == expected).all()
+
+
+@pytest.mark.parametrize("layout", ["shared fields", "sparse"])
+def test_how_the_codes_are_stored_goes_unnoticed(layout, monkeypatch):
+    X, y = table(3000, 30, gaps=0.02)
+    X[:, 3:20] = np.clip(X[:, 3:20].round(), 0, np.arange(17) % 3)
+    X = np.column_stack([X[:, 4], X * (np.abs(X) > 0.7), np.zeros((3000, 200))])
+    y = y + X[:, 5].clip(0, 1).round() > 0
+    model = HistGradientBoostingClassifier(max_iter=4, monotonic_cst=[0, 1] + [0] * 229)
+    monkeypatch.setattr(grower, "_ENTRIES_PER_SHARE", 1)
+
+    def fit(narrow, rows_per_code):
+        monkeypatch.setattr(codes, "_NARROW", narrow)
+        monkeypatch.setattr(codes, "_ROWS_PER_CODE", rows_per_code)
+        model.fit(X[:2500], y[:2500], X_val=X[2500:] * 1.03, y_val=y[2500:])
+        return [*model.nodes_.values(), model.validation_score_]
+
+    found = fit(0, 10**6) if layout == "sparse" else fit(1000, 1)
+    np.testing.assert_equal(found, fit(1000, 10**6))
 
 
 def test_a_block_of_rows_gets_the_answers_of_a_walk(monkeypatch):

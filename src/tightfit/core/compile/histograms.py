@@ -1,4 +1,4 @@
-"""The two inner loops of boosting, which the compiler neither unrolls nor vectorises by itself.
+"""The inner loops of boosting, which the compiler neither unrolls nor vectorises by itself.
 
 A histogram is a run of pairs of int64: a gradient, and a Hessian above a count of rows.
 """
@@ -134,3 +134,13 @@ def largest_spread(_context: Any, sums: Any, _wholes: Any, _reals: Any) -> Any:
 
     wholes = numba_types.UniTuple(numba_types.int64, 6)
     return numba_types.float64(sums, wholes, numba_types.UniTuple(numba_types.float64, 4)), emit
+
+
+@intrinsic
+def copy_record(_context: Any, target: Any, source: Any) -> Any:
+    """Assigning a record spells out each of its bytes, which is slow to compile and to run."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        cgutils.raw_memcpy(builder, *arguments, _WORD(1), source.size)
+
+    return numba_types.void(target, source), emit

@@ -29,6 +29,7 @@ from tightfit.proof.estimate import Source, mean_estimate, source_of
 from tightfit.proof.subject import describe
 from tightfit.trees.base import SHARE, TableModel
 from tightfit.trees.binning import BYTE_BINS
+from tightfit.trees.boosting.growth.settings import BoostingSettings
 from tightfit.trees.boosting.predictor import add_rounds
 from tightfit.trees.boosting.problem import BINARY, MULTICLASS, REGRESSION_LOSSES, BoostingLoss
 from tightfit.trees.boosting.solver import BoostingRun, bin_and_hold_out, compact
@@ -135,6 +136,12 @@ class BoostedModel(TableModel):
             raise ValueError(f"warm_start cannot change the loss from {self.loss_} to {wanted}.")
         elif self.max_iter < self.n_iter_:
             raise ValueError(f"max_iter is {self.max_iter}, but warm_start keeps {self.n_iter_}.")
+
+    def _settings(self, n_rows: int) -> BoostingSettings:
+        return BoostingSettings.of(self)
+
+    def _fit_start(self, data: TrainingData, trains: Array) -> None:
+        """Replace `baseline_`, if the scores are to start from something else."""
 
     def _validation_data(
         self, X: Data, y: Data, weight: Data, training: TrainingData

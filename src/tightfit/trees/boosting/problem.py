@@ -13,7 +13,7 @@ from tightfit.core.types import Array
 from tightfit.numerics.losses import LogLoss, Loss, SquaredError, TweedieDeviance
 from tightfit.proof.subject import LEAST_GAIN, labels_are_no_better, values_are_no_better
 
-SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS = range(6)
+SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS, HUBER, EXPONENTIAL = range(8)
 _TINY = 1e-15
 # Errors whose exponent of ten is past this are not safe to square and sum.
 _SAFE_EXPONENT = 100

@@ -4,6 +4,7 @@ A round differentiates the loss, grows a tree on the result, and adds it to the 
 """
 
 import copy
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +15,11 @@ from tightfit.core.data import TrainingData
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.row_blocks import dense
-from tightfit.trees.binning import (
-    BYTE_BINS,
-    BinnedColumns,
-    bin_columns,
-    canonical_order,
-    find_bins,
-    thresholds_after,
-)
-from tightfit.trees.boosting.grower import HistogramGrower, scored_rows
+from tightfit.trees.binning import canonical_order
+from tightfit.trees.boosting.growth.grower import HistogramGrower, scored_rows
+from tightfit.trees.boosting.growth.regrouping import choose_bins, needs_regrouping
+from tightfit.trees.boosting.growth.table import DenseCodes, SparseCodes, bin_rows
 from tightfit.trees.boosting.problem import PINBALL, weighted_quantile
-from tightfit.trees.boosting.regrouping import choose_bins, needs_regrouping
 from tightfit.trees.nodes import Trees, join
 
 # A scorer is slow, so it sees only this many of the training rows.
@@ -36,24 +30,26 @@ _ENTRIES_PER_BATCH = 1 << 28
 
 def bin_and_hold_out(
     model: Any, data: TrainingData, max_bins: int, share: float, workers: Workers
-) -> tuple[BinnedColumns, Array, Array]:
-    """The bins, a mask of the rows to validate on, and the rows' order if a draw needs it."""
-    sizes, held = model._category_counts(), np.zeros(len(data.y), bool)
-    bins = bin_columns(data.X, data.weight, np.minimum(sizes, BYTE_BINS), max_bins, workers)
-    order = np.empty(0, np.intp)
+) -> tuple[DenseCodes | SparseCodes, Array, Array]:
+    """The codes, a mask of the rows to validate on, and the rows' order if a draw needs it."""
+    sizes = None if model.is_categorical_ is None else model._category_counts()
+    codes = bin_rows(data.X, data.weight, sizes, max_bins, workers)
+    held, order = np.zeros(len(data.y), bool), np.empty(0, np.intp)
     if share or model.subsample < 1:
-        codes = _category_codes(data.X, sizes).values()
-        order = canonical_order([*bins.codes, *codes], data.y, data.weight)
+        own = _category_codes(model, data.X).values()
+        order = canonical_order([codes.identity, *own], data.y, data.weight)
     if share:
         ordered = replace(data, y=data.y[order], weight=data.weight[order])
         held[order] = ordered.held_out(share, model.seed_)
-    return bins, held, order
+    return codes, held, order
 
 
-def _category_codes(X: Matrix, sizes: Array) -> dict[int, Array]:
+def _category_codes(model: Any, X: Matrix) -> dict[int, Array]:
     """Each categorical column's own codes, which need not be its bins."""
-    columns = np.flatnonzero(sizes >= 0).tolist()
-    return {j: np.nan_to_num(X[:, j], nan=sizes[j]).astype(np.uint32) for j in columns}
+    columns = (
+        [] if model.is_categorical_ is None else np.flatnonzero(model.is_categorical_).tolist()
+    )
+    return {j: np.nan_to_num(X[:, j], nan=len(model.categories_[j])).astype("u4") for j in columns}
 
 
 def compact(weight: Array) -> Array:
@@ -72,72 +68,85 @@ class BoostingRun:
     ) -> None:
         given, share = (None, validation) if isinstance(validation, float) else (validation, 0.0)
         self._model, self._loss = model, model._loss().in_range_for(data.y[data.weight > 0])
-        bins, self._held, order = bin_and_hold_out(model, data, model.max_bins, share, workers)
-        trains, sizes = (data.weight > 0) & ~self._held, model._category_counts()
-        n_training = self._n_training = int(trains.sum())
-        chosen: Any = slice(None)
-        if not trains.all():
-            chosen = np.append(np.flatnonzero(trains), np.flatnonzero(self._held))
-            bins = bins._replace(codes=_choose_rows(bins.codes, chosen))
-        sets = [(data, chosen)]
+        settings = self._settings = model._settings(data.n_rows)
+        codes, self._held, order = bin_and_hold_out(model, data, settings.max_bins, share, workers)
+        trains = (data.weight > 0) & ~self._held
+        n_training = self._n_training = int(np.count_nonzero(trains))
+        # Which rows of each set take part, in their order.
+        sets: list[tuple[TrainingData, Any]] = [(data, slice(None))]
+        if n_training < len(trains):
+            sets = [(data, np.append(np.flatnonzero(trains), np.flatnonzero(self._held)))]
+            codes.keep(sets[0][1])
         if given:
             sets.append((given.present(), slice(None)))
-            bins = bins._replace(codes=np.hstack([bins.codes, _codes_of(sets[1][0].X, bins)]))
+            codes.append(sets[1][0].X)
         y = np.concatenate([rows.y[some] for rows, some in sets], dtype=float)
         self._weight = compact(np.concatenate([rows.weight[some] for rows, some in sets]))
         weight = self._weight[:n_training]
         self._earlier = [Trees(**model.nodes_)] if model.n_iter_ else []
         if not model.n_iter_:
             model.baseline_ = self._loss.best_constant(y[:n_training], weight)
-        scores = np.vstack([model._sum_trees(rows.X, workers)[some] for rows, some in sets])
-        rank = np.empty(0)
-        if model.subsample < 1:
-            rank = np.argsort(order[trains[order]])
-        rows = scored_rows(y, self._weight, np.ascontiguousarray(scores.T), rank)
-        self._grower = HistogramGrower(model, self._loss, bins, rows, weight, workers)
-        self._batch = max(1, _ENTRIES_PER_BATCH // (bins.codes.size * self._loss.n_outputs))
-        self._regrouped = []
-        codes = [(_category_codes(rows.X, sizes), some) for rows, some in sets]
-        for j in codes[0][0]:
-            own = np.concatenate([columns[j][some] for columns, some in codes])
-            if needs_regrouping(own[:n_training], sizes[j], model.min_samples_leaf):
-                self._regrouped.append((j, own, int(sizes[j])))
+            model._fit_start(data, trains)
+        scores = np.hstack([model._sum_trees(rows.X, workers)[some].T for rows, some in sets])
+        rank = np.argsort(order[trains[order]]) if settings.subsample < 1 else np.empty(0)
+        rows = scored_rows(y, self._weight, np.ascontiguousarray(scores), rank)
+        plan = settings.plan(model, self._loss, n_training, weight.min(), weight.mean())
+        self._direction = settings.directions(model, codes.feature)
+        interactions = settings.interactions(model.n_features_in_, codes.feature)
+        self._grower = HistogramGrower(plan, codes, rows, self._direction, interactions, workers)
+        self._batch = max(1, int(_ENTRIES_PER_BATCH // (scores.size * codes.row_size)))
+        self._regrouped = list(self._columns_to_regroup(sets))
         # The rows that are scored after each round, and for a scorer their X.
         self._scored: list[tuple[Any, Matrix]] = []
-        if model.do_early_stopping_:
+        if model.do_early_stopping_ or settings.first_order:
             self._scored = [(slice(n_training), None), (slice(n_training, None), None)]
-            if model.scoring != "loss":
+            if settings.scoring != "loss":
                 some = np.random.default_rng(model.seed_).permutation(n_training)[:_SCORED_ROWS]
-                self._scored[0] = some, data.X[np.flatnonzero(trains)[some]]
                 X = sets[1][0].X if given else data.X[np.flatnonzero(self._held)]
-                self._scored[1] = slice(n_training, None), X
+                self._scored = [
+                    (some, data.X[np.flatnonzero(trains)[some]]),
+                    (self._scored[1][0], X),
+                ]
+                self._batch = 1
             del self._scored[1 + (len(y) > n_training) :]
+            plan["scored"] = settings.scoring == "loss"
         self._totals = np.array([self._weight[some].sum() for some, _ in self._scored])
+
+    def _columns_to_regroup(self, sets: list[tuple[TrainingData, Any]]) -> Iterator[Any]:
+        codes = [(_category_codes(self._model, rows.X), some) for rows, some in sets]
+        for j in codes[0][0]:
+            own = np.concatenate([columns[j][some] for columns, some in codes])
+            size = len(self._model.categories_[j])
+            if needs_regrouping(own[: self._n_training], size, self._settings.min_samples_leaf):
+                yield j, own, size
 
     def run(self) -> Array:
         """Add rounds up to `max_iter`, or until the score stalls. Returns the rows held out."""
-        model, progress = self._model, Progress(type(self._model).__name__, self._model.verbose)
-        names, first = ("train", "validation")[: len(self._scored)], self._grower.grow(0)
-        histories = [
-            getattr(model, f"{name}_score_").tolist() or scores
-            for name, scores in zip(names, self._scores(first), strict=True)
-        ]
+        model, max_iter = self._model, self._settings.max_iter
+        progress = Progress(type(model).__name__, model.verbose)
+        names, histories = ("train", "validation")[: len(self._scored)], self._first_scores()
         patience = max(1, self._patience_left(histories))
-        while patience and model.n_iter_ < model.max_iter:
-            most = self._batch if model.scoring == "loss" or not histories else 1
-            losses = self._add_rounds(min(most, patience, model.max_iter - model.n_iter_))
+        while patience and model.n_iter_ < max_iter:
+            losses = self._add_rounds(min(self._batch, patience, max_iter - model.n_iter_))
             for history, scores in zip(histories, self._scores(losses), strict=True):
                 history += scores
             latest = zip(names, histories, strict=True)
             words = "".join(f", {name} score {history[-1]:.6g}" for name, history in latest)
-            progress.update(f"round {model.n_iter_} of {model.max_iter}{words}")
+            progress.update(f"round {model.n_iter_} of {max_iter}{words}")
             patience = self._patience_left(histories)
         progress.say(f"ended after {model.n_iter_} rounds")
         model.nodes_ = self._nodes()
         if hasattr(model, "node_counts_"):
-            model.node_counts_ = np.concatenate([model.node_counts_, *self._grower.trees()[1]])
+            counts = (figures[0] for figures in self._grower.trees()[1])
+            model.node_counts_ = np.concatenate([model.node_counts_, *counts])
         model.train_score_, model.validation_score_ = map(np.array, [*histories, [], []][:2])
         return self._held
+
+    def _first_scores(self) -> list[list[float]]:
+        """The lists of scores so far, or else the scores before the first round."""
+        earlier = self._model.train_score_, self._model.validation_score_
+        now = self._scores(self._grower.grow(0))
+        return [old.tolist() or new for old, new in zip(earlier, now, strict=False)]
 
     def _nodes(self) -> Any:
         parts = self._earlier + self._grower.trees()[0]
@@ -146,7 +155,6 @@ class BoostingRun:
     def _add_rounds(self, n_rounds: int) -> Array:
         """Returns the summed training and validation loss after each."""
         grower, width = self._grower, self._loss.n_outputs
-        set_steps = self._set_quantiles if self._loss.kind == PINBALL else None
         n_trees, losses = n_rounds * width, []
         while n_trees:
             for j, codes, size in self._regrouped:
@@ -155,10 +163,14 @@ class BoostingRun:
                 bins = choose_bins(codes[:n], size, gradient, self._weight[:n], seed)
                 grower.rebin(j, codes, bins)
             some = 1 if self._regrouped else min(n_trees, grower.capacity)
-            losses.append(grower.grow(some, set_steps)[1:].copy())
+            losses.append(grower.grow(some, self._step_rule())[1:].copy())
             n_trees -= some
         self._model.n_iter_ += n_rounds
         return np.concatenate(losses)[width - 1 :: width]
+
+    def _step_rule(self) -> Any:
+        """The function that sets the leaves' steps, or None for Newton's."""
+        return self._set_quantiles if self._loss.kind == PINBALL else None
 
     def _patience_left(self, histories: list[list[float]]) -> int:
         """The fewest more rounds after which `n_iter_no_change` may have passed with no gain.
@@ -167,7 +179,7 @@ class BoostingRun:
         """
         model, patience = self._model, self._model.n_iter_no_change
         if not histories:
-            return int(model.max_iter)
+            return int(self._settings.max_iter)
         # A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit.
         tol = model.tol * (min(1.0, abs(histories[-1][0])) if model.scoring == "loss" else 1.0)
         latest_first = np.array(histories[-1][: -patience - 2 : -1])
@@ -176,7 +188,7 @@ class BoostingRun:
 
     def _scores(self, losses: Array) -> list[list[float]]:
         """For each set of rows its negated mean losses, or what the scorer says. More is better."""
-        if self._model.scoring == "loss":
+        if self._settings.scoring == "loss":
             return list(
                 (-self._loss.slope * losses[:, : len(self._totals)] / self._totals).T.tolist()
             )
@@ -200,7 +212,7 @@ class BoostingRun:
 
     def _set_quantiles(self, nodes: Array) -> None:
         """The pinball loss has no curvature, so each leaf gets its exact minimiser instead."""
-        direction, values = self._grower.table.direction, np.zeros(len(nodes))
+        direction, values = self._direction, np.zeros(len(nodes))
         residual, is_leaf = self._grower.rows.y - self._grower.rows.scores[0], nodes["left"] == 0
         for node in np.flatnonzero((is_leaf | direction.any()) & (nodes["packed"] > 0)).tolist():
             rows = self._grower.members(node)
@@ -210,23 +222,6 @@ class BoostingRun:
         values = _monotonic(values, nodes, direction) if direction.any() else values
         with np.errstate(over="ignore"):
             nodes["step"] = self._model.learning_rate * (values * is_leaf)
-
-
-def _choose_rows(codes: Array, rows: Array) -> Array:
-    """The codes of these rows, in the memory that held them all."""
-    fewer = codes.ravel()[: len(codes) * len(rows)].reshape(len(codes), len(rows))
-    for target, column in zip(fewer, codes, strict=True):
-        target[:] = column.take(rows)
-    return fewer
-
-
-def _codes_of(X: Matrix, bins: BinnedColumns) -> Array:
-    """Codes for other rows, which send them the way that the thresholds do."""
-    codes = np.empty(X.shape[::-1], np.uint8)
-    for j, n_bins in enumerate(bins.n_bins.tolist()):
-        edges = thresholds_after(bins, np.full(n_bins, j), np.arange(n_bins))
-        find_bins(np.array(dense(X[:, j : j + 1])[:, 0], np.float64), edges, codes[j])
-    return codes
 
 
 def _monotonic(values: Array, nodes: Array, direction: Array) -> Array:

@@ -10,22 +10,22 @@ from tightfit.core.compile.histograms import ROUNDER, ROUNDER_BITS
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, mix
 from tightfit.core.types import Array
-from tightfit.trees.boosting.derivatives import (
+from tightfit.trees.boosting.growth.derivatives import (
     absolute_sums,
     differentiate,
     row_losses,
     softmax,
     weighted_sum,
 )
-from tightfit.trees.boosting.problem import MULTICLASS, SQUARED
-from tightfit.trees.boosting.rows import partition
-from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT
-from tightfit.trees.boosting.state import (
+from tightfit.trees.boosting.growth.rows import partition
+from tightfit.trees.boosting.growth.splitter import CATEGORY_SUPPORT
+from tightfit.trees.boosting.growth.state import (
     STRIPE,
     SUM_BITS,
     RowPartition,
     ScoredRows,
 )
+from tightfit.trees.boosting.problem import MULTICLASS, SQUARED
 
 # A step in log-odds or in a log mean that is always taken as it is.
 _SAFE_STEP = 3.0
@@ -48,7 +48,7 @@ def update_scores(
     for first in range(share * STRIPE, len(rows.y), plan.n_shares * STRIPE):
         y, weight = rows.y[first : first + STRIPE], rows.weight[first % len(rows.weight) :]
         scores, out = rows.scores[0][first:], rows.derivatives[2 * first :]
-        n_training, parameter = max(0, min(plan.n_training - first, STRIPE)), plan.quantile
+        n_training, parameter = max(0, min(plan.n_training - first, STRIPE)), plan.parameter
         totals = rows.totals[first // STRIPE]
         if plan.kind == MULTICLASS:
             if output == 0:
@@ -60,6 +60,8 @@ def update_scores(
             totals[2] = weighted_sum(out[:n_training], weight)
             totals[3] = weighted_sum(out[n_training : len(y)], weight[n_training:])
         differentiate(plan.kind, parameter, y[:n_training], scores, weight, out)
+        for i in range(n_training * plan.first_order):
+            out[_U(2 * i + 1)] = weight[i]
         totals[0], totals[1] = absolute_sums(out[: 2 * n_training])
 
 
@@ -104,7 +106,10 @@ def quantise(rows: ScoredRows, parts: RowPartition, plan: Any, share: int, total
             places[i] = first + i
         listed, training = listed + min(STRIPE, n_rows - first), training + n_training
     if len(rows.rank):
-        training = partition(order[:training], parts.spare[share], rows.is_passive, parts.sides)
+        total.goes_right[0], total.goes_right[1] = 0, 1
+        training = partition(
+            order[:training], parts.spare[share], rows.is_passive, total.goes_right
+        )
     total.gradient, total.packed = gradient_sum, packed_sum
     root[0], root[1], root[2], root[3] = 0, training, training, listed
 
@@ -121,10 +126,18 @@ def set_steps(nodes: Array, plan: Any) -> None:
     compile_small()
     for index in range(len(nodes)):
         node = nodes[index]
-        counts = node.left == 0 and node.packed >> plan.count_bits >= plan.min_hessian
-        newton = node.value * plan.hessian_scale / plan.gradient_scale if counts else 0.0
-        step = plan.learning_rate * newton
-        if plan.kind != SQUARED and abs(step) > _SAFE_STEP:
-            # Where the loss is exponential, a Newton step v overshoots the best one, log(1 + v).
-            step = math.copysign(min(abs(step), max(_SAFE_STEP, math.log1p(abs(newton)))), step)
-        node.step = step
+        hessian = node.packed >> plan.count_bits
+        node.value *= plan.hessian_scale / plan.gradient_scale
+        node.value = node.value if hessian >= plan.min_hessian else 0.0
+        node.hessian, node.step = hessian / plan.hessian_scale, 0.0
+        if node.left == 0:
+            node.step = newton_step(node.value, plan.learning_rate, plan.kind)
+
+
+@jit
+def newton_step(newton: float, learning_rate: float, kind: int) -> float:
+    """Where the loss is exponential, a Newton step v overshoots the best one, log(1 + v)."""
+    step = learning_rate * newton
+    if kind == SQUARED or abs(step) <= _SAFE_STEP:
+        return step
+    return math.copysign(min(abs(step), max(_SAFE_STEP, math.log1p(abs(newton)))), step)

@@ -7,7 +7,16 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small, exp_nonpositive
 from tightfit.core.types import Array
-from tightfit.trees.boosting.problem import BINARY, GAMMA, MULTICLASS, PINBALL, POISSON, SQUARED
+from tightfit.trees.boosting.problem import (
+    BINARY,
+    EXPONENTIAL,
+    GAMMA,
+    HUBER,
+    MULTICLASS,
+    PINBALL,
+    POISSON,
+    SQUARED,
+)
 
 # Terms of the series of atanh that give the last bit at 1/3.
 _TERMS = 16
@@ -20,7 +29,7 @@ def differentiate(
 ) -> None:
     """Write each row's weighted gradient and Hessian side by side.
 
-    `parameter` is the quantile, or the class whose probabilities are given as `scores`.
+    `parameter` is the quantile, Huber's δ, or the class whose probabilities are given as `scores`.
     """
     if kind == BINARY:
         for i in range(len(y)):
@@ -41,6 +50,11 @@ def differentiate(
             # A row that is met exactly has no gradient. Otherwise a y that is mostly its own
             # minimum would give every row the same gradient, and no tree would split.
             gradient = (score > y[i]) * (1 - parameter) - (score < y[i]) * parameter
+        elif kind == HUBER:
+            gradient = math.copysign(min(abs(score - y[i]), parameter), score - y[i])
+        elif kind == EXPONENTIAL:
+            hessian = np.exp((1 - 2 * y[i]) * score)
+            gradient = (1 - 2 * y[i]) * hessian
         elif kind == POISSON:
             hessian = np.exp(score)
             gradient = hessian - y[i]
@@ -52,7 +66,7 @@ def differentiate(
 
 @jit(allocates=False)
 def row_losses(
-    kind: int, quantile: float, unit: float, y: Array, scores: Array, out: Array
+    kind: int, parameter: float, unit: float, y: Array, scores: Array, out: Array
 ) -> None:
     """Write each row's loss. With several classes, `softmax` does that."""
     if kind == BINARY:
@@ -71,7 +85,12 @@ def row_losses(
         elif kind == GAMMA:
             out[i] = score - math.log(y[i]) + y[i] * math.exp(-score) - 1
         elif kind == PINBALL:
-            out[i] = (y[i] - score) * (quantile - (y[i] < score))
+            out[i] = (y[i] - score) * (parameter - (y[i] < score))
+        elif kind == HUBER:
+            held = min(abs(y[i] - score), parameter)
+            out[i] = held * (abs(y[i] - score) - held / 2)
+        elif kind == EXPONENTIAL:
+            out[i] = math.exp((1 - 2 * y[i]) * score)
         else:
             error = (y[i] - score) / unit
             out[i] = error * error / 2

@@ -6,16 +6,26 @@ the last share plans the next step. No thread waits for another to arrive, and a
 grow all the trees alone.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.histograms import copy_record
 from tightfit.core.compile.intrinsics import atomic_add, atomic_max, atomic_read
 from tightfit.core.types import Array
-from tightfit.trees.boosting.planner import plan_next_step
-from tightfit.trees.boosting.rounds import quantise, update_scores
-from tightfit.trees.boosting.rows import accumulate, partition
-from tightfit.trees.boosting.splitter import search
-from tightfit.trees.boosting.state import (
+from tightfit.trees.boosting.growth.planner import plan_next_step
+from tightfit.trees.boosting.growth.rounds import quantise, update_scores
+from tightfit.trees.boosting.growth.rows import (
+    accumulate,
+    accumulate_entries,
+    fill_zero_bins,
+    partition,
+    split_fields,
+    write_column,
+)
+from tightfit.trees.boosting.growth.splitter import search
+from tightfit.trees.boosting.growth.state import (
     DIFFERENTIATE,
     NONE,
     QUANTISE,
@@ -24,6 +34,7 @@ from tightfit.trees.boosting.state import (
     GrowthState,
     RowPartition,
     ScoredRows,
+    SparseTable,
 )
 
 # Each counter has a cache line of its own. A claim holds the last step for which it was made.
@@ -48,6 +59,7 @@ def new_counters(n_shares: int) -> Array:
 @jit(allocates=False)
 def grow_together(
     table: BinnedTable,
+    entries: SparseTable | None,
     rows: ScoredRows,
     parts: RowPartition,
     growth: GrowthState,
@@ -62,8 +74,8 @@ def grow_together(
     use every column, and `ranking` is None without categories: their code is then not compiled.
     """
     plan, n_shares = growth.plan[0], len(parts.order)
-    seen = polls = entries = 0
-    while polls < _MOST_POLLS and entries < _WORK_PER_CALL:
+    seen = polls = work = 0
+    while polls < _MOST_POLLS and work < _WORK_PER_CALL:
         step = atomic_read(counters, _STEP)
         if step == _COMPLETE:
             return True
@@ -73,31 +85,41 @@ def grow_together(
             if atomic_max(counters, _CLAIMS + _LINE * share, step) >= step:
                 continue
             if plan.step == DIFFERENTIATE:
-                entries += _ENTRIES_PER_ROW * parts.order.shape[1]
+                work += _ENTRIES_PER_ROW * parts.order.shape[1]
                 update_scores(rows, parts, growth.nodes, plan, share)
             elif plan.step == QUANTISE:
                 quantise(rows, parts, plan, share, growth.candidates[2 * share])
             elif plan.step == ROWS:
-                _row_step(table, rows.pairs, parts, growth, share)
+                _row_step(table, entries, rows.pairs, parts, growth, share)
             else:
-                _column_step(table, rows.pairs, parts, growth, share, ranking)
+                _column_step(table, entries, rows.pairs, parts, growth, share, ranking)
                 count = growth.candidates[2 * share].packed & ((1 << plan.count_bits) - 1)
-                entries += table.first_word[-1] + count * len(table.is_categorical)
+                work += table.field_word[-1] + count * (1 + table.by_row.shape[1])
             if atomic_add(counters, _FINISHED, 1) + 1 == step * n_shares:
-                more = plan_next_step(growth, rows.totals, table.direction, interactions)
+                more = plan_next_step(growth, rows.totals, interactions)
                 atomic_max(counters, _STEP, step + 1 if more else _COMPLETE)
     return False
 
 
 @jit(internal=True, allocates=False)
 def _row_step(
-    table: BinnedTable, pairs: Array, parts: RowPartition, growth: GrowthState, share: int
+    table: BinnedTable,
+    entries: SparseTable | None,
+    pairs: Array,
+    parts: RowPartition,
+    growth: GrowthState,
+    share: int,
 ) -> None:
     """Partition the share's rows, and in a large node sum them."""
     plan, order, bounds = growth.plan[0], parts.order[share], parts.bounds[share]
     if plan.splitting != NONE:
         node = growth.nodes[plan.splitting]
-        codes, spare = table.by_column[node.column], parts.spare[share]
+        codes, spare = (
+            table.by_column[node.column if entries is None else share],
+            parts.spare[share],
+        )
+        if entries is not None:
+            write_column(entries, table.columns[node.column], codes)
         for side in range(0, 4, 2):
             first, stop = bounds[plan.splitting, side], bounds[plan.splitting, side + 1]
             middle = first + partition(order[first:stop], spare, codes, node.goes_right)
@@ -107,7 +129,10 @@ def _row_step(
         sums = growth.partial[share]
         _clear(sums, len(sums))
         members = order[bounds[plan.summed, 0] : bounds[plan.summed, 1]]
-        accumulate(members, pairs, table.by_row, table.first_word, table.groups, sums)
+        if entries is None:
+            accumulate(members, pairs, table.by_row, table.field_word, table.groups, sums)
+        else:
+            accumulate_entries(members, pairs, entries, sums)
 
 
 @jit(internal=True, allocates=False)
@@ -119,6 +144,7 @@ def _clear(sums: Array, n_words: int) -> None:
 @jit(internal=True, allocates=False)
 def _column_step(
     table: BinnedTable,
+    entries: SparseTable | None,
     pairs: Array,
     parts: RowPartition,
     growth: GrowthState,
@@ -126,29 +152,38 @@ def _column_step(
     ranking: Array | None,
 ) -> None:
     """Sum the share's columns, and search each group while it is in the cache."""
-    plan, first_word = growth.plan[0], table.first_word
-    n_sides, slot = 1 + (plan.sibling != NONE), growth.nodes[plan.summed].slot
+    plan, field_word = growth.plan[0], table.field_word
+    n_sides, node = 1 + (plan.sibling != NONE), growth.nodes[plan.summed]
     for side in range(n_sides):
-        growth.candidates[2 * share + side] = growth.nodes[plan.sibling if side else plan.summed]
+        searched = growth.nodes[plan.sibling if side else plan.summed]
+        copy_record(growth.candidates[2 * share + side], searched)
     for group in range(share, len(table.groups) - 1, plan.n_shares):
         span = table.groups[group : group + 2]
-        first, n_words = first_word[span[0]], first_word[span[1]] - first_word[span[0]]
-        sums = growth.unkept[share] if slot == NONE else growth.histograms[slot][first:]
+        first, n_words = field_word[span[0]], field_word[span[1]] - field_word[span[0]]
+        columns = table.columns[table.first_column[span[0]] : table.first_column[span[1]]]
+        sums = growth.unkept[share] if node.slot == NONE else growth.histograms[node.slot][first:]
         _clear(sums, n_words)
         for other in range(plan.n_shares):
             if plan.by_rows:
-                part = growth.partial[other][first:]
-                for word in range(n_words):
-                    sums[word] += part[word]
+                _add(sums, growth.partial[other][first:], n_words, np.int64(1))
             else:
                 bounds = parts.bounds[other, plan.summed]
                 members = parts.order[other][bounds[0] : bounds[1]]
-                accumulate(members, pairs, table.by_row, first_word, span, sums)
+                accumulate(members, pairs, table.by_row, field_word, span, sums)
+        if entries is None:
+            split_fields(columns, field_word, first, sums)
+        else:
+            fill_zero_bins(columns, first, node, sums)
         for side in range(n_sides):
             candidate = growth.candidates[2 * share + side]
             if side:
                 smaller, sums = sums, growth.histograms[candidate.slot][first:]
-                for word in range(n_words):
-                    sums[word] -= smaller[word]
+                _add(sums, smaller, n_words, np.int64(-1))
             if candidate.packed & ((1 << plan.count_bits) - 1) >= plan.min_split:
-                search(table, sums, span, growth.allowed[side], candidate, plan, ranking)
+                search(columns, sums, first, growth.allowed[side], candidate, plan, ranking)
+
+
+@jit(internal=True, allocates=False)
+def _add(sums: Array, other: Array, n_words: int, sign: Any) -> None:
+    for word in range(n_words):
+        sums[word] += other[word] if sign > 0 else -other[word]

@@ -3,20 +3,17 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from tightfit.core.compile.histograms import MOST_COLUMNS
 from tightfit.core.memory import require_memory
-from tightfit.core.threads import Workers, spans
+from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.trees.binning import BinnedColumns, thresholds_after
-from tightfit.trees.boosting import state
-from tightfit.trees.boosting.constraints import directions, interactions
-from tightfit.trees.boosting.parallel_grower import grow_together, new_counters
-from tightfit.trees.boosting.problem import POISSON, BoostingLoss
-from tightfit.trees.boosting.splitter import RANKING_WORDS
+from tightfit.trees.boosting.growth import state
+from tightfit.trees.boosting.growth.parallel_grower import grow_together, new_counters
+from tightfit.trees.boosting.growth.splitter import RANKING_WORDS
+from tightfit.trees.boosting.growth.table import DenseCodes, SparseCodes
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
 # With less to do than this, a share costs more than it saves.
@@ -28,71 +25,58 @@ _MOST_HISTOGRAMS = 256
 # Histograms that are out of the cache are kept only for nodes with this many rows for each bin.
 _CACHED_BYTES, _ROWS_PER_BIN = 1 << 23, 4
 _KEPT_NODES = 4096
-# The least Hessian in a leaf, as a share of a typical row's weight.
-_MIN_HESSIAN = 1e-3
 
 
 class HistogramGrower:
-    """Grows tree after tree on the same rows, within the limits that `model` sets.
+    """Grows tree after tree on the same rows, as `plan` says.
 
-    `weight` is that of the training rows, which come first in `bins` and in `rows`.
+    The training rows come first in `codes` and in `rows`.
     """
 
     def __init__(
         self,
-        model: Any,
-        loss: BoostingLoss,
-        bins: BinnedColumns,
+        plan: Array,
+        codes: DenseCodes | SparseCodes,
         rows: state.ScoredRows,
-        weight: Array,
+        direction: Array,
+        interactions: Array | None,
         workers: Workers,
     ) -> None:
-        n_columns, n_rows = len(bins.n_bins), len(weight)
-        n_words = 2 * int(bins.n_bins.sum() + n_columns)
-        n_shares = max(
-            1, min(workers.count, (n_rows * n_columns + 4 * n_words) // _ENTRIES_PER_SHARE)
+        self.plan, self.rows, self._workers = plan[0], rows, workers
+        self._bins, self._feature, self._interactions = codes.bins, codes.feature, interactions
+        n_rows, n_leaves = int(self.plan["n_training"]), int(self.plan["max_leaves"])
+        work = n_rows * codes.row_size + 8 * codes.bins.n_bins.sum()
+        n_shares = self.plan["n_shares"] = int(
+            max(1, min(workers.count, work // _ENTRIES_PER_SHARE))
         )
-        self.rows, self._bins, self._workers = rows, bins, workers
-        self.table = _table(bins, directions(model), n_shares, workers)
-        plan = new_plan(model, loss, n_rows)
-        self.plan = plan[0]
-        self._describe_rows(loss, weight)
-        n_leaves = int(self.plan["max_leaves"])
-        self.plan["n_shares"] = n_shares
+        self._table, self._entries = codes.tables(direction, n_shares, workers)
+        n_words, row_size = (
+            self._table.field_word[-1],
+            self._table.by_row.shape[1] or codes.row_size,
+        )
         # Summing by rows costs each share a histogram to clear and to merge.
         by_rows = n_shares > 1 and n_words <= _PARTIAL_WORDS
-        self.plan["rows_per_sum"] = n_shares * n_words // n_columns if by_rows else n_rows
-        if 8 * n_words * n_leaves > _CACHED_BYTES:
-            self.plan["rows_to_keep"] = _ROWS_PER_BIN * n_words // (2 * n_columns)
+        self.plan["rows_per_sum"] = n_shares * n_words // row_size if by_rows else n_rows
+        if self._entries:
+            self.plan["rows_per_sum"], by_rows = -1, True
+        elif 8 * n_words * n_leaves > _CACHED_BYTES:
+            self.plan["rows_to_keep"] = _ROWS_PER_BIN * n_words // (2 * row_size)
         self._parts = _partition(len(rows.y), n_shares, 2 * n_leaves)
-        self._growth = _growth(self.table, plan, by_rows)
-        categorical = np.flatnonzero(bins.is_categorical).tolist()
-        self._bin_of_code = {j: np.arange(bins.n_bins[j] + 1) for j in categorical}
+        self._growth = _growth(self._table, plan, by_rows)
+        categorical = np.flatnonzero(codes.bins.is_categorical).tolist()
+        self._bin_of_code = {j: np.arange(codes.bins.n_bins[j] + 1) for j in categorical}
         self._rankings = [
             np.empty(RANKING_WORDS, np.int64) if categorical else None for _ in range(n_shares)
         ]
-        groups, self.plan["max_distinct"] = interactions(model.interaction_cst, n_columns)
-        limited = self.plan["max_distinct"] or len(groups) or self.plan["column_fraction"] < 1
-        self._interactions = groups if limited else None
         self._trees: list[Trees] = []
-        self._counts: list[Array] = []
-
-    def _describe_rows(self, loss: BoostingLoss, weight: Array) -> None:
-        # What one row typically adds to a Hessian, so that its limits have no unit.
-        row_hessian = float(weight.mean())
-        if loss.kind == POISSON:
-            y = self.rows.y[: len(weight)]
-            row_hessian *= min(1.0, math.exp(loss.best_constant(y, weight)[0]))
-        # Counted in the lightest rows, the least Hessian is what it would be for repeated rows.
-        least = _MIN_HESSIAN * max(weight.min() / weight.mean(), 0.01)
-        self.plan["row_hessian"], self.plan["least_hessian"] = row_hessian, least * row_hessian
+        self._figures: list[Array] = []
 
     def rebin(self, column: int, codes: Array, bin_of_code: Array) -> None:
         """Give a categorical column other bins."""
         self._take_trees()
-        by_column, self._bin_of_code[column] = self.table.by_column, bin_of_code
-        by_column[column] = bin_of_code[codes]
-        self.table.by_row[column :: len(by_column)] = by_column[column]
+        table, self._bin_of_code[column] = self._table, bin_of_code
+        field = table.columns["field"][table.columns["index"] == column][0]
+        table.by_row[:, field] = table.by_column[column] = bin_of_code[codes]
 
     @property
     def capacity(self) -> int:
@@ -103,11 +87,12 @@ class HistogramGrower:
         """Add trees. Returns the summed training and validation loss before each, and at the end.
 
         A loss is up to date only between rounds. `set_steps` may edit the nodes of each tree.
+        With no trees to add, it differentiates the loss afresh.
         """
         plan = self.plan
         if plan["n_kept"] + n_trees > self.capacity:
             self._take_trees()
-        first = int(plan["n_kept"])
+        first, plan["step"] = int(plan["n_kept"]), plan["step"] if n_trees else state.DIFFERENTIATE
         plan["last_tree"], plan["sets_steps"] = plan["n_trees"] + n_trees, set_steps is not None
         self._run_threads()
         while set_steps and plan["n_nodes"]:
@@ -121,7 +106,7 @@ class HistogramGrower:
 
     def _run_threads(self) -> None:
         counters = new_counters(len(self._rankings))
-        shared = self.table, self.rows, self._parts, self._growth, counters
+        shared = self._table, self._entries, self.rows, self._parts, self._growth, counters
 
         def join_in(share: int) -> None:
             while not grow_together(*shared, share, self._rankings[share], self._interactions):
@@ -135,61 +120,39 @@ class HistogramGrower:
         parts = zip(self._parts.order, self._parts.bounds[:, node, :2].tolist(), strict=True)
         return np.concatenate([order[first:stop] for order, (first, stop) in parts])
 
+    def keep_nodes(self, kept: Array) -> None:
+        """Drop the latest tree's other nodes. No node that is kept may have one as a child."""
+        nodes, bounds = self._growth.nodes, self._parts.bounds
+        nodes["left"][kept] = np.searchsorted(kept, nodes["left"][kept])
+        nodes[: len(kept)], bounds[:, : len(kept)] = nodes[kept], bounds[:, kept]
+        self.plan["n_nodes"] = len(kept)
+
     def trees(self) -> tuple[list[Trees], list[Array]]:
-        """All that have been grown, in parts, and the number of rows that shaped each node."""
+        """All that have been grown, in parts. Each node also has its rows, Hessian and value."""
         self._take_trees()
-        return self._trees, self._counts
+        return self._trees, self._figures
 
     def _take_trees(self) -> None:
         start = self._growth.start[: self.plan["n_kept"] + 1].copy()
         if len(start) > 1:
             nodes = self._growth.kept[: start[-1]]
-            self._trees.append(as_trees(nodes, start, self._bins, self._bin_of_code))
-            self._counts.append(nodes["packed"] & (1 << self.plan["count_bits"]) - 1)
+            self._trees.append(as_trees(nodes, start, self._bins, self._feature, self._bin_of_code))
+            counts = nodes["packed"] & (1 << self.plan["count_bits"]) - 1
+            self._figures.append(np.array([counts, nodes["hessian"], nodes["value"]]))
             self.plan["n_kept"] = 0
 
 
-def new_plan(model: Any, loss: BoostingLoss, n_rows: int) -> Array:
-    """One `PLAN` record with the model's settings, for so many training rows."""
-    plan = np.zeros(1, state.PLAN)
-    min_count, max_depth = (
-        int(min(size or n_rows, n_rows)) for size in (model.min_samples_leaf, model.max_depth)
-    )
-    most_leaves = min(n_rows // min_count, 2 ** min(max_depth, 62))
-    n_leaves = int(min(model.max_leaf_nodes or most_leaves, most_leaves))
-    settings = {
-        "kind": loss.kind,
-        "quantile": loss.quantile,
-        "unit": loss.unit,
-        "n_training": n_rows,
-        "count_bits": n_rows.bit_length(),
-        "max_leaves": n_leaves,
-        "best_first": n_leaves < most_leaves,
-        "max_depth": max_depth,
-        "min_count": min_count,
-        "random_cuts": model.splitter == "random",
-        "min_split": 2 * min_count,
-        "row_fraction": model.subsample,
-        "column_fraction": model.max_features,
-        "learning_rate": model.learning_rate,
-        "penalty": model.l2_regularization,
-        "scored": model.do_early_stopping_ and model.scoring == "loss",
-        "seed": model.seed_,
-        "n_trees": model.n_iter_ * loss.n_outputs,
-    }
-    for name, value in settings.items():
-        plan[name] = value
-    return plan
-
-
 def as_trees(
-    nodes: Array, start: Array, bins: BinnedColumns, bin_of_code: dict[int, Array]
+    nodes: Array, start: Array, bins: BinnedColumns, features: Array, bin_of_code: dict[int, Array]
 ) -> Trees:
-    """Grown nodes as trees for raw values. `bin_of_code` has each categorical column's bins."""
+    """Grown nodes as trees for raw values.
+
+    The columns of `bins` are the `features` of X. `bin_of_code` has each categorical one's bins.
+    """
     inner = np.flatnonzero(nodes["left"])
     column, goes_right = nodes["column"][inner], nodes["goes_right"]
     feature, threshold, rule = np.zeros((3, len(nodes)))
-    feature[inner] = column
+    feature[inner] = features[column]
     threshold[inner] = thresholds_after(bins, column, nodes["last_bin"][inner])
     rule[inner] = MISSING_LEFT * (goes_right[inner, bins.n_bins[column]] == 0)
     by_category = inner[bins.is_categorical[column]]
@@ -229,31 +192,12 @@ def scored_rows(y: Array, weight: Array, scores: Array, rank: Array) -> state.Sc
     )
 
 
-def _table(
-    bins: BinnedColumns, direction: Array, n_shares: int, workers: Workers
-) -> state.BinnedTable:
-    n_columns, n_rows = bins.codes.shape
-    by_row = np.empty((n_rows, n_columns), np.uint8)
-    blocks = spans(n_rows, max(64, (1 << 18) // n_columns))
-    workers.map(lambda rows: np.copyto(by_row[rows], bins.codes[:, rows].T), blocks)
-    n_groups = min(n_columns, n_shares * math.ceil(n_columns / (n_shares * MOST_COLUMNS)))
-    return state.BinnedTable(
-        by_column=bins.codes,
-        by_row=by_row.ravel(),
-        first_word=np.append(0, np.cumsum(2 * (bins.n_bins + 1))),
-        groups=np.arange(n_groups + 1) * n_columns // n_groups,
-        is_categorical=bins.is_categorical,
-        direction=direction,
-    )
-
-
 def _partition(n_rows: int, n_shares: int, n_nodes: int) -> state.RowPartition:
     room = n_shares, state.STRIPE * math.ceil(n_rows / (n_shares * state.STRIPE))
     return state.RowPartition(
         order=np.empty(room, np.uint32),
         spare=np.empty(room, np.uint32),
         bounds=np.empty((n_shares, n_nodes, 4), np.int64),
-        sides=np.arange(2, dtype=np.uint8),
     )
 
 
@@ -261,12 +205,12 @@ def _growth(table: state.BinnedTable, plan: Array, by_rows: bool) -> state.Growt
     n_shares, n_leaves, n_rows, rows_to_keep = (
         int(plan[name][0]) for name in ("n_shares", "max_leaves", "n_training", "rows_to_keep")
     )
-    n_words, n_trees = int(table.first_word[-1]), max(1, _KEPT_NODES // (2 * n_leaves))
+    n_words, n_trees = int(table.field_word[-1]), max(1, _KEPT_NODES // (2 * n_leaves))
     most = min(n_leaves, _MOST_HISTOGRAMS, _HISTOGRAM_BYTES // (8 * n_words))
     n_slots = max(2, min(most, 1 + n_rows // max(1, rows_to_keep))) * (n_rows >= rows_to_keep)
     needed = 8 * n_words * n_slots + 4 * n_leaves * state.NODE.itemsize
     require_memory(needed, "Growing a tree", "Lower max_leaf_nodes or max_bins.")
-    group_words = np.diff(table.first_word[table.groups]).max()
+    group_words = np.diff(table.field_word[table.groups]).max()
     return state.GrowthState(
         plan=plan,
         nodes=np.zeros(2 * n_leaves, state.NODE),
@@ -276,7 +220,7 @@ def _growth(table: state.BinnedTable, plan: Array, by_rows: bool) -> state.Growt
         partial=np.empty((n_shares, n_words * by_rows), np.int64),
         unkept=np.empty((n_shares, group_words + 8), np.int64),
         candidates=np.zeros(2 * n_shares, state.NODE),
-        allowed=np.ones((2, len(table.is_categorical)), bool),
+        allowed=np.ones((2, len(table.columns)), bool),
         kept=np.empty(2 * n_leaves * n_trees, state.NODE),
         start=np.zeros(n_trees + 1, np.int64),
         losses=np.zeros((n_trees + 1, 2)),

@@ -17,7 +17,7 @@ from tightfit.core.compile.histograms import largest_spread
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
-from tightfit.trees.boosting.state import CODES, NONE, BinnedTable
+from tightfit.trees.boosting.growth.state import CODES, NONE
 
 # In a node, bins with fewer rows have too noisy a mean to be ranked, and move as one.
 CATEGORY_SUPPORT = 10
@@ -43,54 +43,51 @@ def value_and_loss_reduction(
 
 @jit(internal=True, allocates=False)
 def search(
-    table: BinnedTable,
+    columns: Array,
     histogram: Array,
-    span: Array,
+    base: int,
     allowed: Array,
     candidate: Any,
     plan: Any,
     ranking: Array | None,
 ) -> None:
-    """Write into `candidate` any better split on the columns span[0] … span[-1] − 1.
+    """Write into `candidate` any better split on these columns. `histogram` begins at word `base`.
 
-    `histogram` begins at the first of them. Bins are cut in their order, or for categories in that
-    of their mean. Missing values and rare categories try both sides; if there are none, they get
-    the side with more rows.
+    Bins are cut in their order, or for categories in that of their mean. Missing values and rare
+    categories try both sides; if there are none, they get the side with more rows.
     """
-    bits, fewest, base = plan.count_bits, plan.min_count, table.first_word[span[0]]
+    bits, fewest = plan.count_bits, plan.min_count
     mask, total = (1 << bits) - 1, (candidate.packed >> bits) + 2 * plan.l2
     most, mean = (candidate.packed & mask) - fewest, candidate.gradient / total
     least = (plan.min_hessian + plan.l2) * (total - plan.min_hessian - plan.l2)
     reduction = value_and_loss_reduction(candidate.gradient, candidate.packed, candidate, plan)[1]
     unbounded, inverse = (candidate.low == -np.inf) & (candidate.high == np.inf), 1 / total
-    for j in range(span[0], span[-1]):
-        if not allowed[_U(j)]:
+    for k in range(len(columns)):
+        column = columns[k]
+        if not allowed[_U(column.index)]:
             continue
-        sums = histogram[_U(table.first_word[_U(j)] - base) :]
-        n_bins = ((table.first_word[_U(j + 1)] - table.first_word[_U(j)]) >> 1) - 1
-        if ranking is not None and table.is_categorical[j]:
+        sums, n_bins = histogram[_U(column.first_word - base) :], column.n_bins
+        if ranking is not None and column.is_categorical:
             sums, n_bins = ranking, _rank(sums, n_bins, candidate, plan, ranking)
         rest_gradient, rest_packed = sums[_U(2 * n_bins)], sums[_U(2 * n_bins + 1)]
         for rest_left in range(1 + (rest_packed != 0)):
             gradient, packed = rest_gradient * rest_left, rest_packed * rest_left
-            bar = max(0.0, (reduction + candidate.gain) * (1 - 1e-10) * inverse - mean * mean)
+            bar = (reduction * (1 - 1e-10) + candidate.gain * (1 - 1e-8)) * inverse - mean * mean
             low, high = fewest, most
             if plan.random_cuts:
-                drawn = mix(_U(candidate.seed) - STRIDE * _U(j + 1))
+                drawn = mix(_U(candidate.seed) - STRIDE * _U(column.index + 1))
                 high = _left_count(sums, n_bins, packed, mask, fewest, most, drawn)
                 low = max(fewest, high)
             else:
                 wholes = n_bins + 1 - rest_left, gradient, packed, bits, fewest, most
                 top = largest_spread(sums, wholes, (plan.l2, mean, total, least))
-                if top <= bar:
+                if top <= bar or top == 0:
                     continue
-                bar = top * (1 - 1e-7) if unbounded & (table.direction[j] == 0) else bar
-            limits = n_bins, low, high, table.direction[j]
-            if _scan(sums, gradient, packed, limits, bar, candidate, plan):
+                bar = top * (1 - 1e-7) if unbounded & (column.direction == 0) else bar
+            if _scan(sums, (n_bins, gradient, packed, low, high), bar, column, candidate, plan):
                 fewer_left = 2 * (candidate.left_packed & mask) <= candidate.packed & mask
-                candidate.column = j
                 _set_sides(candidate, n_bins, rest_left == 0 if rest_packed else fewer_left)
-                if ranking is not None and table.is_categorical[j]:
+                if ranking is not None and column.is_categorical:
                     _unrank(candidate.goes_right, ranking, n_bins, candidate.last_bin)
 
 
@@ -109,11 +106,9 @@ def _left_count(
 
 
 @jit(internal=True, allocates=False)
-def _scan(
-    sums: Array, gradient: int, packed: int, limits: Any, bar: float, candidate: Any, plan: Any
-) -> bool:
-    """Try each cut with a spread above `bar`. `gradient` and `packed` begin on the left."""
-    n_bins, fewest, most, direction = limits
+def _scan(sums: Array, wholes: Any, bar: float, column: Any, candidate: Any, plan: Any) -> bool:
+    """Try each cut with a spread above `bar`, and between `fewest` and `most` rows on the left."""
+    n_bins, gradient, packed, fewest, most = wholes
     all_gradient, all_packed, bits = candidate.gradient, candidate.packed, plan.count_bits
     mask, l2, total = (1 << bits) - 1, plan.l2, (all_packed >> bits) + 2 * plan.l2
     reduction = value_and_loss_reduction(all_gradient, all_packed, candidate, plan)[1]
@@ -137,9 +132,11 @@ def _scan(
         gain = left_reduction + right_reduction - reduction
         gain = gain * _DROP_LOW_BITS - (gain * _DROP_LOW_BITS - gain)
         enough_hessian = min(packed, all_packed - packed) >> bits >= plan.min_hessian
-        better = (gain > candidate.gain) & (gain > _NOISE * abs(reduction))
-        if enough_hessian & better & (direction * (right - left) >= 0):
+        tie = (gain == candidate.gain) & (column.index < candidate.column)
+        better = ((gain > candidate.gain) | tie) & (gain > _NOISE * abs(reduction))
+        if enough_hessian & better & (column.direction * (right - left) >= 0):
             candidate.gain, candidate.last_bin, found = gain, b, b
+            candidate.column, candidate.direction = column.index, column.direction
             candidate.left_gradient, candidate.left_packed = gradient, packed
     return found != NONE
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tightfit.core.types import Array
 from tightfit.trees.binning import BYTE_BINS
-from tightfit.trees.boosting.splitter import CATEGORY_SUPPORT
+from tightfit.trees.boosting.growth.splitter import CATEGORY_SUPPORT
 from tightfit.trees.categories import reliability
 
 _MOST_GROUPS = 64

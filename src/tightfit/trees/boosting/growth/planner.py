@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.histograms import copy_record
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
-from tightfit.trees.boosting.rounds import set_scales, set_steps
-from tightfit.trees.boosting.splitter import value_and_loss_reduction
-from tightfit.trees.boosting.state import (
+from tightfit.trees.boosting.growth.rounds import set_scales, set_steps
+from tightfit.trees.boosting.growth.splitter import value_and_loss_reduction
+from tightfit.trees.boosting.growth.state import (
     COLUMNS,
     DIFFERENTIATE,
     NONE,
@@ -23,9 +24,7 @@ _U = np.uint64
 
 
 @jit(internal=True, allocates=False)
-def plan_next_step(
-    growth: GrowthState, totals: Array, direction: Array, interactions: Array | None
-) -> bool:
+def plan_next_step(growth: GrowthState, totals: Array, interactions: Array | None) -> bool:
     """Take in what the shares found, and set their next step. False if it is Python's turn."""
     compile_small()
     plan, nodes, candidates = growth.plan[0], growth.nodes, growth.candidates
@@ -45,14 +44,15 @@ def plan_next_step(
             plan.step, plan.n_trees = DIFFERENTIATE, plan.n_trees + 1
             return not plan.sets_steps
         plan.splitting = _pop(growth.open_nodes, nodes, plan)
-        _branch(nodes, growth.owner, direction, plan)
+        add_children(nodes, plan)
+        _plan_children(nodes, growth.owner, plan)
     if plan.summed != NONE:
         _assign_histogram(nodes, growth.owner, plan)
         plan.step = COLUMNS if plan.splitting == NONE and not plan.by_rows else ROWS
         if interactions is not None:
             for side in range(1 + (plan.sibling != NONE)):
                 node = plan.sibling if side else plan.summed
-                _allow(nodes, node, interactions, plan, growth.allowed[side])
+                allow(nodes, node, interactions, plan, growth.allowed[side])
     return True
 
 
@@ -64,7 +64,7 @@ def _between_trees(
     compile_small()
     if plan.n_nodes:
         for node in range(plan.n_nodes):
-            kept[start[plan.n_kept] + node] = nodes[node]
+            copy_record(kept[start[plan.n_kept] + node], nodes[node])
         start[plan.n_kept + 1] = start[plan.n_kept] + plan.n_nodes
         plan.n_kept, plan.n_nodes = plan.n_kept + 1, 0
     gradients = hessians = training = validation = 0.0
@@ -81,16 +81,26 @@ def _between_trees(
 @jit(internal=True, allocates=False)
 def _reset(root: Any, candidates: Array, owner: Array, plan: Any) -> None:
     compile_small()
-    root.parent, root.left, root.depth, root.gain = NONE, 0, 0, 0.0
-    root.seed = np.int64(mix(plan.seed + STRIDE * _U(plan.n_trees)))
-    root.gradient, root.packed, root.low, root.high = 0, 0, -np.inf, np.inf
-    for candidate in range(0, len(candidates), 2):
-        root.gradient += candidates[candidate].gradient
-        root.packed += candidates[candidate].packed
-    root.value = value_and_loss_reduction(root.gradient, root.packed, root, plan)[0]
+    root.gradient = root.packed = 0
+    for share in range(plan.n_shares):
+        root.gradient += candidates[2 * share].gradient
+        root.packed += candidates[2 * share].packed
+    begin_root(root, plan)
     for slot in range(len(owner)):
         owner[slot] = NONE
-    plan.n_nodes, plan.n_open, plan.waiting = 1, 0, 0
+    plan.n_open, plan.waiting = 0, 0
+
+
+@jit(internal=True, allocates=False)
+def begin_root(root: Any, plan: Any) -> None:
+    """Make a tree of one node, which has its sums, and set the limits that are shares of those."""
+    root.parent, root.left, root.depth, root.gain, plan.n_nodes = NONE, 0, 0, 0.0, 1
+    root.low, root.high = -np.inf, np.inf
+    root.seed = np.int64(mix(plan.seed + STRIDE * _U(plan.n_trees)))
+    root.value = value_and_loss_reduction(root.gradient, root.packed, root, plan)[0]
+    hessian, ratio = root.packed >> plan.count_bits, plan.gradient_scale / plan.hessian_scale
+    plan.min_hessian = max(plan.min_hessian, plan.least_share * (1 - 1e-9) * hessian)
+    plan.min_gain = plan.least_decrease * ratio * ratio * hessian
 
 
 @jit(internal=True, allocates=False)
@@ -105,9 +115,9 @@ def _collect(candidates: Array, nodes: Array, open_nodes: Array, plan: Any) -> N
                 (candidate.gain == best.gain) & (candidate.column < best.column)
             ):
                 best = candidate
-        if best.gain > 0:
-            nodes[node], open_nodes[plan.n_open] = best, node
-            plan.n_open += 1
+        if best.gain > 0 and best.gain >= plan.min_gain:
+            copy_record(nodes[node], best)
+            open_nodes[plan.n_open], plan.n_open = node, plan.n_open + 1
 
 
 @jit(internal=True, allocates=False)
@@ -125,10 +135,10 @@ def _pop(open_nodes: Array, nodes: Array, plan: Any) -> int:
 
 
 @jit(internal=True, allocates=False)
-def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
-    """Give the node `splitting` its children, and say how they get their histograms."""
+def add_children(nodes: Array, plan: Any) -> None:
+    """Split the node `splitting`."""
     compile_small()
-    parent, first, mask = nodes[plan.splitting], plan.n_nodes, (1 << plan.count_bits) - 1
+    parent, first = nodes[plan.splitting], plan.n_nodes
     left, right = nodes[first], nodes[first + 1]
     parent.left, parent.gain, plan.n_nodes = first, 0.0, first + 2
     left.gradient, right.gradient = parent.left_gradient, parent.gradient - parent.left_gradient
@@ -137,16 +147,22 @@ def _branch(nodes: Array, owner: Array, direction: Array, plan: Any) -> None:
         child = nodes[index]
         child.parent, child.left, child.depth, child.gain = plan.splitting, 0, parent.depth + 1, 0.0
         child.low, child.high, child.slot = parent.low, parent.high, parent.slot
-        child.seed = np.int64(mix(_U(parent.seed + index)))
+        child.seed = np.int64(mix(_U(parent.seed) + _U(1 + index - first)))
         child.value = value_and_loss_reduction(child.gradient, child.packed, child, plan)[0]
-    if direction[parent.column] > 0:
+    if parent.direction > 0:
         left.high = right.low = (left.value + right.value) / 2
-    elif direction[parent.column] < 0:
+    elif parent.direction < 0:
         left.low = right.high = (left.value + right.value) / 2
 
-    smaller = first + (right.packed & mask < left.packed & mask)
+
+@jit(internal=True, allocates=False)
+def _plan_children(nodes: Array, owner: Array, plan: Any) -> None:
+    """Say how the children of `splitting` get their histograms, if they need any."""
+    compile_small()
+    parent, first, mask = nodes[plan.splitting], plan.n_nodes - 2, (1 << plan.count_bits) - 1
+    smaller = first + (nodes[first + 1].packed & mask < nodes[first].packed & mask)
     larger = 2 * first + 1 - smaller
-    has_room = (left.depth < plan.max_depth) & (plan.n_nodes + 1 < 2 * plan.max_leaves)
+    has_room = (parent.depth + 1 < plan.max_depth) & (plan.n_nodes + 1 < 2 * plan.max_leaves)
     if has_room & (nodes[larger].packed & mask >= plan.min_split):
         plan.summed = smaller
         if parent.slot != NONE and owner[parent.slot] == plan.splitting:
@@ -175,7 +191,7 @@ def _assign_histogram(nodes: Array, owner: Array, plan: Any) -> None:
 
 
 @jit(internal=True, allocates=False)
-def _allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Array) -> None:
+def allow(nodes: Array, node: int, interactions: Array, plan: Any, allowed: Array) -> None:
     """Mark the columns that may join the node's branch, and keep a random share of them."""
     compile_small()
     for j in range(len(allowed)):

@@ -5,7 +5,7 @@ called `packed`, has the Hessian in its high bits and the count of rows in its l
 Gains and values are in the same integer units.
 
 The work is cut into shares. Share s owns every n-th stripe of rows and every n-th group of
-columns, from the s-th on. A passive row follows the splits and gets its score, but has no say in
+fields, from the s-th on. A passive row follows the splits and gets its score, but has no say in
 the tree: it is there to validate on, or is left out of this round's sample.
 """
 
@@ -24,47 +24,71 @@ NONE = -1
 DIFFERENTIATE, QUANTISE, ROWS, COLUMNS = range(4)
 
 
-def _record(whole: str, real: str, other: tuple[Any, ...]) -> np.dtype[np.void]:
+def _record(whole: str, real: str = "", *others: tuple[Any, ...]) -> np.dtype[np.void]:
     kinds = [(name, "i8") for name in whole.split()] + [(name, "f8") for name in real.split()]
-    return np.dtype([*kinds, other], align=True)
+    return np.dtype([*kinds, *others], align=True)
 
+
+# Column `index` has `n_bins` bins and then one for missing values, from `first_word` on in a
+# histogram. If it shares its `field`, it adds `stride` times one of its `n_codes` codes to the
+# field's. In a sparse table, `zero` is the code of the cells that have no entry.
+COLUMN = _record("index n_bins first_word is_categorical direction field stride n_codes zero")
 
 # Monotonic constraints hold `value` between `low` and `high`. The best split found has a `gain`,
-# a `column`, a `last_bin` on the left, the left side's sums, and a side for each code. A leaf of a
-# complete tree adds `step` to its rows' scores.
+# a `column` with its `direction`, a `last_bin` on the left, the left side's sums, and a side for
+# each code. In a complete tree, `value` and `hessian` are in the loss's own units, and a leaf adds
+# `step` to its rows' scores.
 NODE = _record(
-    "seed parent left depth gradient packed slot column last_bin left_gradient left_packed",
-    "value low high gain step",
+    "seed parent left depth gradient packed slot "
+    "column direction last_bin left_gradient left_packed",
+    "value low high gain hessian step",
     ("goes_right", "u1", CODES),
 )
 
 # The settings, and the step in hand: node `splitting` hands its rows to its children, the
 # histogram of `summed` is added up, and that of its `sibling` follows by subtraction. A node whose
 # parent has no histogram is `waiting` for a step of its own. The threads stop when `n_trees`
-# reaches `last_tree`, and with `sets_steps` also to let Python set the leaves' steps.
+# reaches `last_tree`, and with `sets_steps` also to let Python set the leaves' steps. A
+# `first_order` tree takes each row's weight for its Hessian.
 PLAN = _record(
-    "kind n_training scored sets_steps max_leaves max_depth max_distinct min_count min_split "
-    "n_shares count_bits rows_per_sum rows_to_keep best_first random_cuts "
+    "kind first_order n_training scored sets_steps random_cuts best_first "
+    "max_leaves max_depth max_distinct min_count min_split "
+    "n_shares count_bits rows_per_sum rows_to_keep "
     "n_trees last_tree n_kept step splitting summed sibling waiting by_rows n_nodes n_open",
-    "quantile unit learning_rate row_fraction column_fraction row_hessian penalty least_hessian "
-    "gradient_scale hessian_scale min_hessian l2 smoothing",
+    "parameter unit learning_rate row_fraction column_fraction "
+    "row_hessian penalty least_hessian least_share least_decrease "
+    "gradient_scale hessian_scale min_hessian min_gain l2 smoothing",
     ("seed", "u8"),
 )
 
 
 class BinnedTable(NamedTuple):
-    """The binned rows in both layouts, and what is known of each column.
+    """The codes of each column, and of each row's fields. A field is one byte for some columns.
 
-    Column j's sums fill words first_word[j] … first_word[j + 1] − 1 of a histogram, the missing
-    bin last. Group g has the columns groups[g] … groups[g + 1] − 1.
+    Field f has columns[first_column[f] : first_column[f + 1]]. Its sums, and then those of the
+    columns that share it, fill the words field_word[f] … field_word[f + 1] − 1 of a histogram.
+    Group g has the fields groups[g] … groups[g + 1] − 1.
     """
 
     by_column: Array
     by_row: Array
-    first_word: Array
+    columns: Array
+    first_column: Array
+    field_word: Array
     groups: Array
-    is_categorical: Array
-    direction: Array
+
+
+class SparseTable(NamedTuple):
+    """Each row's entries as words of a histogram, and each column's as rows and codes.
+
+    It takes the place of `by_row`, and each share writes the column in hand into `by_column`.
+    """
+
+    row_start: Array
+    word: Array
+    column_start: Array
+    row: Array
+    code: Array
 
 
 class ScoredRows(NamedTuple):
@@ -90,13 +114,12 @@ class ScoredRows(NamedTuple):
 class RowPartition(NamedTuple):
     """In share s, a node has the rows order[s, bounds[s, node, 0] : bounds[s, node, 1]].
 
-    The next two bounds are those of its passive rows. `sides` is 0 and 1.
+    The next two bounds are those of its passive rows.
     """
 
     order: Array
     spare: Array
     bounds: Array
-    sides: Array
 
 
 class GrowthState(NamedTuple):

@@ -1,0 +1,1 @@
+"""Growing the trees of a boosted model, on histograms and with several threads."""
