@@ -18,8 +18,8 @@ from tightfit.bayes.discriminant.estimator import (
 from tightfit.bayes.discriminant.estimator import (
     QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
 )
+from tightfit.bayes.naive.categorical import CategoricalNB as CategoricalNB
 from tightfit.bayes.naive.discrete import BernoulliNB as BernoulliNB
-from tightfit.bayes.naive.discrete import CategoricalNB as CategoricalNB
 from tightfit.bayes.naive.discrete import MultinomialNB as MultinomialNB
 from tightfit.bayes.naive.estimator import GaussianNB as GaussianNB
 from tightfit.convert.onnx_models import to_onnx as to_onnx

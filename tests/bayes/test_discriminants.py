@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +9,7 @@ from sklearn.covariance import OAS
 from sklearn.datasets import load_breast_cancer, load_digits
 
 from tests.bayes.labelled_rows import LDA, QDA, blobs
-from tightfit import verify
+from tightfit import NotCertifiedWarning, verify
 
 PRIORS = [0.6, 0.3, 0.1]
 
@@ -160,6 +162,27 @@ def test_more_columns_than_rows_and_a_class_of_one(kind, shrinkage):
     assert verify(model, X[::-1], y[::-1]).ok
 
 
+@pytest.mark.parametrize("settings", [{}, {"ridge": 3.0}, {"shrinkage": 0.2}, {"priors": PRIORS}])
+@pytest.mark.parametrize("twin", [0, 1e-3])
+def test_wide_rows_give_the_model_of_the_whole_covariance(settings, twin):
+    X, y = blobs(n=30, d=80)
+    X[:, 0], X[:, 1], X[:, 2:] = 7, 1e-3 * y, X[:, 2:] + 1e3
+    # A row that all but repeats another leaves a direction with very little spread.
+    X, y = np.r_[X, X[:1] + twin * np.eye(80)[5]], np.r_[y, y[0]]
+    weight = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    wide = LDA(**settings).fit(X, y, weight)
+    with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+        whole = LDA(**settings, store_covariance=True).fit(X, y, weight)
+    assert_allclose(wide.coef_, whole.coef_, atol=1e-6 * abs(whole.coef_).max())
+    assert wide.certificate_.details["rank"] == whole.certificate_.details["rank"]
+    assert verify(wide, X[::-1], y[::-1], sample_weight=weight[::-1]).ok
+    # No row has any spread along this direction, so only new rows could show the edit.
+    unseen = linalg.null_space(np.r_[X - X[0], np.eye(80)[:1]])[:, 0]
+    wide.coef_ += 1e-3 * abs(wide.coef_).max() * unseen
+    wide.intercept_ -= 1e-3 * abs(wide.coef_).max() * unseen @ X[0]
+    assert verify(wide, X, y, sample_weight=weight).details["coefficients"] > 1e-6
+
+
 def test_a_class_far_tighter_than_the_rest_keeps_its_own_variance():
     X, y = blobs()
     X[y == 0] *= 1e-7
@@ -212,7 +235,7 @@ def test_priors_are_rescaled_with_a_warning():
 
 def test_too_many_columns_are_refused_at_once():
     with pytest.raises(MemoryError, match="GaussianNB"):
-        LDA().fit(np.eye(4, 1_000_000), [0, 0, 1, 1])
+        LDA(store_covariance=True).fit(np.eye(4, 1_000_000), [0, 0, 1, 1])
 
 
 @pytest.mark.parametrize("edit", ["intercept", "slope"])

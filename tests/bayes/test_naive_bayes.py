@@ -46,7 +46,7 @@ def test_agrees_with_scikit_learn(kind, settings, form):
 def test_batches_give_the_fit_of_all_rows(kind, tmp_path):
     X, y = rows_for(kind)
     order = np.lexsort([X[:, 0], y])
-    X, y = X[order] + (1e9 if kind is GaussianNB else 0), y[order]
+    X, y = X[order] + (2e9 if kind is GaussianNB else 0), y[order]
     model = kind().partial_fit(X[:1], y[:1], classes=[2, 0, 1])
     assert_array_equal(model.predict_proba(X[:1]), [[1, 0, 0]])
     assert "running sums" not in str(model.certificate_)

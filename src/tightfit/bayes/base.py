@@ -1,6 +1,7 @@
 """Bayes' rule: a fit from sums over each class, posteriors, and the action of least risk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,14 +9,16 @@ from scipy.special import bdtr
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array
 
-from tightfit.core.data import TrainingData, check_rows, read_training_data
+from tightfit.bayes.scores import add_losses, best_classes, normalise
+from tightfit.core.data import TrainingData, check_matrix, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS, Shape, Storable
-from tightfit.core.threads import Workers, spans, thread_pool
+from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.moments import Moments, moments, row_pieces
-from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.numerics.flat_rows import read_only
+from tightfit.numerics.moments import row_pieces
+from tightfit.numerics.row_blocks import RowBlocks, row_span
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import LEAST_GAIN, describe
@@ -24,7 +27,7 @@ from tightfit.proof.subject import LEAST_GAIN, describe
 Scorer = Callable[[Matrix], Array]
 
 # Rows that are scored first, to show that a model is of some use.
-_SAMPLE = 1000
+_SAMPLES = (100, 1000)
 # Wide enough for float32, and for probabilities that were printed to a few decimals.
 _SUM_SLACK = 1e-3
 
@@ -38,6 +41,8 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
     _fewest_classes: ClassVar[int]
     # What to do about a fit that is not certified.
     _advice: ClassVar[str]
+    # Whether a NaN or an infinity in a row always reaches its scores, so that X needs no own pass.
+    _scores_show_gaps: ClassVar[bool] = False
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify, forgetting any earlier rows."""
@@ -47,16 +52,16 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
     def predict(self, X: Data) -> Array:
         """The most probable class of each row."""
-        codes = self._scores(X, lambda scores: self._decidable(scores).argmax(axis=1))
+        codes = self._scores(X, self._best)
         return np.asarray(self.classes_[codes])
 
     def predict_log_proba(self, X: Data) -> Array:
         """log P(class | x), with a column for each class."""
-        return self._scores(X, self._log_posterior)
+        return self._scores(X, lambda scores: self._posterior(scores, logs=True)[0])
 
     def predict_proba(self, X: Data) -> Array:
         """P(class | x), with a column for each class."""
-        return self._scores(X, lambda scores: np.exp(self._log_posterior(scores)))
+        return self._scores(X, lambda scores: self._posterior(scores, logs=False)[0])
 
     def _summarise(self, rows: RowSource, workers: Workers) -> Any:
         """All that the estimates and their check need of the rows."""
@@ -106,10 +111,10 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
         def losses(part: TrainingData) -> Array:
             def of_block(block: slice) -> Array:
-                P, y = np.exp(self._log_posterior(scorer(part.X[block]))), part.y[block]
-                brier = 1 - 2 * P[np.arange(len(y)), y] + np.einsum("ij,ij->i", P, P)
-                terms = part.weight[block] * [np.ones(len(y)), P.argmax(axis=1) != y, brier]
-                return np.array([np.bincount(y, term, len(priors)) for term in terms])
+                sums, rows = np.zeros((3, len(priors))), row_span(part.X, block)
+                codes, weight = read_only(part.y[block]), read_only(part.weight[block])
+                add_losses(*self._posterior(scorer(rows), logs=False), codes, weight, sums)
+                return sums
 
             pieces = row_pieces(part.X, len(part.y), full=False)
             return RowBlocks(part.X, threads or Workers()).sum(of_block, pieces=pieces)
@@ -130,28 +135,41 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         raise NotImplementedError
 
     def _scores(self, X: Data, finish: Callable[[Array], Array] = np.asarray) -> Array:
-        X = check_rows(self, X)
+        rows = check_rows(self, X, ensure_all_finite=not self._scores_show_gaps)
+
+        def of_block(block: Matrix) -> Array:
+            scores = scorer(block)
+            if self._scores_show_gaps and not np.isfinite(scores).all():
+                check_matrix(block, estimator=self)
+            return finish(scores)
+
         with np.errstate(all="ignore"):
             scorer = self._scorer()
-        return self._by_blocks(X, lambda block: finish(scorer(block)))
+            return self._by_blocks(rows, of_block)
 
     def _by_blocks(self, X: Matrix, function: Scorer) -> Array:
-        pieces = row_pieces(X, X.shape[0], full=False)
-        with thread_pool(self.n_jobs) as workers:
+        pieces, work = row_pieces(X, X.shape[0], full=False), X.size * self._work_per_entry()
+        with thread_pool(self.n_jobs, work) as workers:
+            if len(pieces) == 1:
+                return function(X)
             blocks = RowBlocks(X, workers)
             return np.concatenate(blocks.map(lambda rows: function(X[rows]), pieces))
 
-    def _decidable(self, scores: Array) -> Array:
-        """A row that is impossible in every class says nothing, and gets the priors."""
-        if not np.isfinite(scores).all():
-            scores[~(scores > -np.inf).any(axis=1)] = self._log_priors()
-        return scores
+    def _work_per_entry(self) -> int:
+        return len(self.classes_)
 
-    def _log_posterior(self, scores: Array) -> Array:
-        scores = self._decidable(scores)
-        top = scores.max(axis=1, keepdims=True)
-        below = np.where(scores == top, 0.0, scores - top)
-        return np.asarray(below - np.log(np.exp(below).sum(axis=1, keepdims=True)))
+    def _best(self, scores: Array) -> Array:
+        best, log_priors = np.empty(len(scores), np.intp), np.array(self._log_priors(), np.float64)
+        if log_priors.shape != scores.shape[1:]:
+            raise ValueError("The model does not have a prior for each class.")
+        best_classes(scores, log_priors, best)
+        return best
+
+    def _posterior(self, scores: Array, *, logs: bool) -> tuple[Array, Array]:
+        """The probabilities, which overwrite the scores, and each row's most probable class."""
+        best = self._best(scores)
+        normalise(scores, best, logs)
+        return scores, best
 
     def _check_arrays(self, name: str, shapes: list[tuple[int | None, ...]]) -> None:
         """Raise ValueError unless `name` is a list of float arrays with these shapes."""
@@ -166,14 +184,22 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
 def _sample_beats_constant(scorer: Scorer, priors: Array, data: TrainingData) -> bool:
     """Whether random rows show so few errors that no other sample would say otherwise."""
-    if len(data.y) < 2 * _SAMPLE:
+    if len(data.y) < 2 * _SAMPLES[0]:
         return False
     totals = np.bincount(data.y, data.weight, len(priors))
-    ends = np.cumsum(data.weight / totals[data.y] * priors[data.y])
-    picks = np.searchsorted(ends[:-1], ends[-1] * np.random.default_rng(0).random(_SAMPLE))
-    errors = np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks])
-    constant = 1 - priors[totals > 0].max() / ends[-1]
-    return bool(bdtr(errors, _SAMPLE, (1 - LEAST_GAIN) * constant) < 1e-9)
+    ends = np.cumsum(data.weight * (priors / totals)[data.y])
+    constant = (1 - LEAST_GAIN) * (1 - priors[totals > 0].max() / ends[-1])
+    for size in (size for size in _SAMPLES if 2 * size <= len(data.y)):
+        picks = np.searchsorted(ends[:-1], ends[-1] * _draws(size))
+        errors = np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks])
+        if bdtr(errors, size, constant) < 5e-10:
+            return True
+    return False
+
+
+@cache
+def _draws(size: int) -> Array:
+    return np.sort(np.random.default_rng(0).random(size))
 
 
 def check_priors(name: str, given: Any, counts: Array) -> Array:
@@ -188,24 +214,6 @@ def check_priors(name: str, given: Any, counts: Array) -> Array:
     if priors.shape != counts.shape or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
         refuse(name, allowed, given)
     return priors
-
-
-def class_rows(data: TrainingData) -> list[Array]:
-    """The positions of each class's rows, none of which may have a weight of zero."""
-    # NumPy sorts narrow integers by radix.
-    order = np.argsort(data.y.astype(np.min_scalar_type(len(data.classes))), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(data.y, minlength=len(data.classes)))[:-1])
-
-
-def class_moments(data: TrainingData, workers: Workers, *, full: bool) -> Iterator[Moments]:
-    """The moments of each class in turn. Only a few classes' are held at once."""
-    groups = class_rows(data)
-    # A few classes share the threads block by block; many take a thread each.
-    size = 2 * workers.count if len(groups) > 2 * workers.count else 1
-    for part in spans(len(groups), size):
-        yield from workers.map(
-            lambda rows: moments(data.X, data.weight, rows, workers, full=full), groups[part]
-        )
 
 
 def bayes_decision(probabilities: Data, costs: Data) -> Array | int:

@@ -112,6 +112,11 @@ def _float64_blocks(X: Matrix, rows: Array | None = None) -> Iterator[tuple[slic
         yield part, np.asarray(X[part if rows is None else rows[part]], np.float64)
 
 
+def row_span(X: Matrix, rows: slice) -> Matrix:
+    """X[rows]. A sparse matrix would be copied, even for all of its rows."""
+    return X if rows.stop - rows.start == X.shape[0] else X[rows]
+
+
 def take_rows(X: Matrix, rows: Array) -> Matrix:
     """X[rows]; X itself if that is every row in order."""
     if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):

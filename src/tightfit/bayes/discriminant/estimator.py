@@ -1,33 +1,41 @@
 """Linear and quadratic discriminant analysis."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from tightfit.bayes.base import BayesClassifier, Scorer, check_priors, class_moments, class_rows
-from tightfit.bayes.discriminant.problem import (
+from tightfit.bayes.base import BayesClassifier, Scorer, check_priors
+from tightfit.bayes.discriminant.problem.check import (
     ClassSummary,
     LinearProblem,
     QuadraticProblem,
-    floored_metric,
     ledoit_wolf,
     sampling_sums,
     shrunk,
 )
+from tightfit.bayes.discriminant.problem.metric import (
+    FlooredCovariance,
+    Metric,
+    floored_metric,
+    low_rank_metric,
+)
 from tightfit.bayes.discriminant.solver import fisher_directions, linear_classifier, principal_axes
 from tightfit.bayes.naive.problem import prior_misfit, rounding_error
+from tightfit.bayes.problem import ClassMoments, class_rows
+from tightfit.bayes.scores import linear_scores
 from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choice, number, refuse
 from tightfit.core.state import Shape
-from tightfit.core.threads import Workers
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.moments import Moments, merged
+from tightfit.numerics.moments import Moments, moments
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
@@ -75,12 +83,12 @@ class Discriminant(BayesClassifier):
             warn("The priors do not sum to 1, and are rescaled so that they do.")
         self.__dict__.pop("covariance_", None)
         self.priors_: Array = problem.data.priors
-        self.means_ = np.array([rows.mean for rows in problem.data.moments])
+        self.means_ = problem.data.moments.mean
 
     def _check(self, problem: Any, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
         data, (parts, floored, note) = problem.data, self._residuals(problem, workers)
         priors = Residual(prior_misfit(self.priors_, data.priors), data.sum_error)
-        if not all(rows.weight for rows in data.moments):
+        if not data.moments.weight.all():
             parts = {"means_of_classes_with_no_rows": Residual(math.inf)}
         details = {"rank": data.metric.rank, "floored_directions": floored}
         found = residual_certificate({"priors": priors, **parts}, tol, details)
@@ -96,30 +104,34 @@ class Discriminant(BayesClassifier):
     def _log_priors(self) -> Array:
         return np.asarray(np.log(self.priors_))
 
-    def _covariances(
-        self, rows: RowSource, workers: Workers, held: int
-    ) -> Iterator[tuple[Moments, Array]]:
-        """Each class's moments by column, and its shrunk covariance. `held` matrices must fit."""
+    def _require_matrices(self, held: int, workers: Workers) -> None:
         require_memory(
             8.0 * (held + 6 * workers.count) * self.n_features_in_**2,
             f"The covariance of {self.n_features_in_:,} columns",
             "Use fewer columns, or GaussianNB, which needs none.",
         )
+
+    def _covariances(
+        self, rows: RowSource, workers: Workers, held: int
+    ) -> Iterator[tuple[Moments, Array]]:
+        """Each class's moments by column, and its shrunk covariance. `held` matrices must fit."""
+        self._require_matrices(held, workers)
         # Rows in memory are read class by class, so that few matrices are held at once.
         classes: Iterable[Moments]
-        columns: Iterable[Moments]
         if isinstance(rows, MemoryRows):
-            classes = class_moments(rows.data, workers, full=True)
-            columns = class_moments(rows.data, workers, full=False)
+            classes = _full_moments(rows.data, workers)
         else:
-            classes = rows.sum(lambda part: np.array([*class_moments(part, Workers(), full=True)]))
-            columns = map(Moments.diagonal, classes)
+            classes = rows.sum(lambda part: np.array([*_full_moments(part, Workers())]))
         if self.shrinkage not in _AUTOMATIC:
             for own in classes:
                 yield own.diagonal(), shrunk(own.covariance, self.shrinkage, own.variance.mean())
             return
-        diagonals, threads = list(columns), workers if rows.in_one_place else None
-        total = merged(diagonals).variance
+        if isinstance(rows, MemoryRows):
+            columns = ClassMoments.of(rows.data, workers)
+        else:
+            columns = ClassMoments.stack(classes)
+        diagonals, threads = columns.each(), workers if rows.in_one_place else None
+        total = columns.merged(columns.weight).variance
 
         def sums(part: TrainingData) -> Array:
             pairs = zip(class_rows(part), diagonals, strict=True)
@@ -132,19 +144,35 @@ class Discriminant(BayesClassifier):
             n_rows = 1 / squared_shares if self.shrinkage == "auto" else own.weight
             yield own.diagonal(), ledoit_wolf(own, fourth, n_rows, total)
 
-    def _pooled(self, moments: list[Moments], covariance: Array, n_rows: int) -> ClassSummary:
-        overall, counts = merged(moments), np.array([rows.weight for rows in moments])
+    def _pooled(
+        self,
+        classes: ClassMoments,
+        covariance: Array | None,
+        n_rows: int,
+        wide: tuple[Array, Callable[[Array, float, Array], Metric]] | None = None,
+    ) -> ClassSummary:
+        """For `wide` rows, the covariance's diagonal and what gives its metric stand in for it."""
+        overall, counts = classes.merged(classes.weight), classes.weight
         overall.require_in_range()
         priors = check_priors("priors", self.priors, counts)
         priors /= priors.sum()
-        shares = np.sqrt(counts / counts.sum())[:, None]
-        means = shares * np.array([rows.beyond(overall) for rows in moments])
-        total = covariance.diagonal() + (means**2).sum(axis=0)
-        weighted = zip(moments, priors, strict=True)
-        centre = merged([replace(rows, weight=float(prior)) for rows, prior in weighted])
-        metric = floored_metric(covariance, total, self._as_fitted("tol"), means)
-        error = rounding_error(n_rows, len(total))
-        return ClassSummary(moments, priors, centre, total, covariance, metric, error)
+        means = np.sqrt(counts / counts.sum())[:, None] * classes.beyond(overall)
+        variance, metric = wide or (np.diagonal(covariance), partial(floored_metric, covariance))
+        total, error = variance + (means**2).sum(axis=0), rounding_error(n_rows, len(variance))
+        centre = overall if self.priors is None else classes.merged(priors)
+        found = metric(total, self._as_fitted("tol"), means)
+        return ClassSummary(classes, priors, centre, total, covariance, found, error)
+
+
+def _full_moments(data: TrainingData, workers: Workers) -> Iterator[Moments]:
+    """The moments of each class in turn. Only a few classes' are held at once."""
+    groups = class_rows(data)
+    # A few classes share the threads block by block; many take a thread each.
+    size = 2 * workers.count if len(groups) > 2 * workers.count else 1
+    for part in spans(len(groups), size):
+        yield from workers.map(
+            lambda rows: moments(data.X, data.weight, rows, workers, full=True), groups[part]
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -205,6 +233,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         "ridge": NON_NEGATIVE,
     }
     _fitted_shapes: ClassVar = {"xbar_": Shape("features")}
+    _scores_show_gaps = True
 
     def transform(self, X: Data) -> Array:
         """(X − xbar_) on the first `n_components` of Fisher's directions."""
@@ -223,13 +252,40 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
             refuse("n_components", allowed, self.n_components)
         priors = check_priors("priors", self.priors, np.ones(n_classes))
         by_size, n = self.solver == "svd" or self.priors is None, rows.total_weight
-        moments = []
+        priors /= priors.sum()
+        if isinstance(rows, MemoryRows) and self.shrinkage not in _AUTOMATIC:
+            classes = ClassMoments.of(rows.data, workers)
+            shares = classes.weight / n if by_size else priors
+            return LinearProblem(self._within(rows, classes, shares, workers))
+        each = []
         pooled: Any = 0.0
         for k, (own, covariance) in enumerate(self._covariances(rows, workers, held=6)):
-            moments.append(own)
-            pooled += (own.weight / n if by_size else priors[k] / priors.sum()) * covariance
+            each.append(own)
+            pooled += (own.weight / n if by_size else priors[k]) * covariance
         pooled[np.diag_indices(width)] += self.ridge / n
-        return LinearProblem(self._pooled(moments, pooled, rows.n_rows))
+        return LinearProblem(self._pooled(ClassMoments.stack(each), pooled, rows.n_rows))
+
+    def _within(
+        self, rows: MemoryRows, classes: ClassMoments, shares: Array, workers: Workers
+    ) -> ClassSummary:
+        """From each row's deviation from its class's mean, with no matrix for each class."""
+        kept, variance = 1 - (self.shrinkage or 0), shares @ classes.variance
+        added = (1 - kept) * variance.mean() + self.ridge / rows.total_weight
+        factors, variance = kept * shares / classes.weight, kept * variance + added
+        unfloored = added > max(self._as_fitted("tol") ** 2, 1e-6) * variance.max()
+        few_rows = rows.n_rows + len(shares) < len(variance)
+        if few_rows and (unfloored or not added) and not self._keeps_covariance:
+            Z = classes.deviations(rows.data, factors, slice(None))
+            wide = variance, partial(low_rank_metric, Z, variance, added)
+            return self._pooled(classes, None, rows.n_rows, wide)
+        self._require_matrices(6, workers)
+        covariance = classes.scatter(rows.data, factors, workers)
+        covariance.flat[:: len(covariance) + 1] += added
+        return self._pooled(classes, covariance, rows.n_rows)
+
+    @property
+    def _keeps_covariance(self) -> bool:
+        return self.store_covariance or self.solver != "svd"
 
     def _estimate(self, problem: LinearProblem, workers: Workers) -> None:
         super()._estimate(problem, workers)
@@ -237,7 +293,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.scalings_ = fisher_directions(problem)
         self.explained_variance_ratio_ = problem.variance_ratios()[: self.n_components]
         self.xbar_ = problem.data.centre.mean
-        if self.store_covariance or self.solver != "svd":
+        if self._keeps_covariance:
             self.covariance_ = problem.data.covariance
 
     def _residuals(self, problem: LinearProblem, workers: Workers) -> _Findings:
@@ -260,8 +316,12 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _scorer(self) -> Scorer:
         def score(block: Matrix) -> Array:
-            scores: Array = block @ self.coef_.T + self.intercept_
-            return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
+            scores, _ = linear_scores(block, self.intercept_, self.coef_)
+            if scores.shape[1] > 1:
+                return scores
+            both = np.zeros((len(scores), 2))
+            both[:, 1] = scores[:, 0]
+            return both
 
         return score
 
@@ -312,16 +372,17 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     _parameter_rules: ClassVar = {"solver": choice("svd", "eigen"), "reg_param": _FRACTION}
 
     def _summarise(self, rows: RowSource, workers: Workers) -> QuadraticProblem:
-        moments, covariances = [], []
+        each, covariances = [], []
         for own, covariance in self._covariances(rows, workers, held=4 * len(self.classes_) + 6):
-            moments.append(own)
+            each.append(own)
             covariances.append(shrunk(covariance, self.reg_param, 1.0))
-        shares = [own.weight / rows.total_weight for own in moments]
+        shares = [own.weight / rows.total_weight for own in each]
         pooled: Any = sum(map(np.multiply, shares, covariances))
-        data = self._pooled(moments, pooled, rows.n_rows)
+        data = self._pooled(ClassMoments.stack(each), pooled, rows.n_rows)
+        assert isinstance(data.metric, FlooredCovariance)
         floor = self._as_fitted("tol")
         metrics = workers.map(lambda own: floored_metric(own, data.total, floor, None), covariances)
-        return QuadraticProblem(data, covariances, metrics)
+        return QuadraticProblem(data, covariances, data.metric, metrics)
 
     def _estimate(self, problem: QuadraticProblem, workers: Workers) -> None:
         super()._estimate(problem, workers)
@@ -344,6 +405,9 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     def _objective(self) -> str:
         settings = f"reg_param={self.reg_param:g}, {super()._objective()}"
         return f"normal likelihood, own covariances, {settings}"
+
+    def _work_per_entry(self) -> int:
+        return len(self.classes_) * self.n_features_in_
 
     def _scorer(self) -> Scorer:
         means, rotations, scalings = self.means_, self.rotations_, self.scalings_

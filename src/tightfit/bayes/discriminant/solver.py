@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from tightfit.bayes.discriminant.problem import LinearProblem, QuadraticProblem
+from tightfit.bayes.discriminant.problem.check import LinearProblem, QuadraticProblem
 from tightfit.core.types import Array
 from tightfit.proof.compensated import affine
 
@@ -15,7 +15,7 @@ _RANGE_FOR_SVD = 1e13
 def linear_classifier(problem: LinearProblem) -> tuple[Array, Array]:
     """The coefficients and intercepts of the scores."""
     centre, at_centre = problem.data.centre, problem.per_score(problem.at_centre)
-    coef = problem.per_score(problem.targets) @ problem.metric.W.T
+    coef = problem.metric.weights(problem.per_score(problem.targets))
     high, low = affine(centre.mean[None], coef, np.zeros(len(coef)))
     return coef, (at_centre - (low[0] + coef @ centre.remainder)) - high[0]
 
@@ -23,7 +23,7 @@ def linear_classifier(problem: LinearProblem) -> tuple[Array, Array]:
 def fisher_directions(problem: LinearProblem) -> Array:
     """The directions, best first. Spare ones are zero."""
     found, scalings = len(problem.roots), np.zeros((len(problem.data.total), problem.n_directions))
-    scalings[:, :found] = problem.metric.W @ problem.directions
+    scalings[:, :found] = problem.metric.weights(problem.directions.T).T
     # Each points to the second of two classes, or else to the farthest out, whatever the units.
     positions = problem.per_score(problem.targets @ problem.directions)[::-1]
     farthest = (np.abs(positions) >= (1 - 1e-6) * np.abs(positions).max(axis=0)).argmax(axis=0)
@@ -33,7 +33,7 @@ def fisher_directions(problem: LinearProblem) -> Array:
 
 def principal_axes(problem: QuadraticProblem, k: int) -> tuple[Array, Array]:
     """The eigenvectors and eigenvalues of class k's covariance, in the directions that count."""
-    pooled, own, used = problem.data.metric, problem.metrics[k], problem.data.total > 0
+    pooled, own, used = problem.pooled, problem.metrics[k], problem.data.total > 0
     rotation = np.zeros((len(used), pooled.rank))
     if not pooled.rank:
         return rotation, np.zeros(0)

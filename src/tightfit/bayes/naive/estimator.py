@@ -6,14 +6,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from tightfit.bayes.base import BayesClassifier, Scorer, check_priors, class_moments
+from tightfit.bayes.base import BayesClassifier, Scorer, check_priors
 from tightfit.bayes.naive.problem import GaussianProblem, prior_misfit, rounding_error
+from tightfit.bayes.problem import ClassMoments
+from tightfit.bayes.scores import normal_scores
 from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.parameters import NON_NEGATIVE, number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.moments import Moments
+from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
@@ -26,7 +28,8 @@ _FROM_RUNNING_SUMS = (
 )
 # Up to this θ²/var, expanding (x − θ)²/var costs a score no more than about 1e-10.
 _SAFE_TO_EXPAND = 1e6
-_RUNNING = {name: f"_running_{name}_" for name in ("mean", "remainder", "covariance", "varies")}
+_RUNNING = {name: f"_running_{name}_" for name in ("mean", "remainder", "variance", "varies")}
+_RUNNING["variance"] = "_running_covariance_"
 
 
 class NaiveBayes(BayesClassifier):
@@ -147,21 +150,20 @@ class GaussianNB(NaiveBayes):
         "epsilon_": Shape("features"),
     }
 
-    def _sum(self, data: TrainingData, workers: Workers) -> Array:
-        return np.array([*class_moments(data, workers, full=False)])
+    def _sum(self, data: TrainingData, workers: Workers) -> ClassMoments:
+        return ClassMoments.of(data, workers)
 
-    def _earlier(self) -> Array:
-        parts = [getattr(self, name) for name in _RUNNING.values()]
-        return np.array([*map(Moments, self.class_count_.tolist(), *parts)])
+    def _earlier(self) -> ClassMoments:
+        return ClassMoments(self.class_count_, *(getattr(self, name) for name in _RUNNING.values()))
 
-    def _estimate(self, sums: Array, workers: Workers) -> None:
+    def _estimate(self, sums: ClassMoments, workers: Workers) -> None:
         problem, self.class_prior_ = self._problem(sums)
         self.theta_, self.var_, self.epsilon_ = problem.means, problem.variances, problem.epsilon
         self.class_count_ = problem.counts
         for part, name in _RUNNING.items():
-            setattr(self, name, np.array([getattr(rows, part) for rows in sums]))
+            setattr(self, name, getattr(sums, part))
 
-    def _misfits(self, sums: Array) -> dict[str, float]:
+    def _misfits(self, sums: ClassMoments) -> dict[str, float]:
         problem, priors = self._problem(sums)
         misfits = problem.misfits(self.theta_, self.var_, self.epsilon_)
         return {"priors": prior_misfit(self.class_prior_, priors), **misfits}
@@ -170,10 +172,10 @@ class GaussianNB(NaiveBayes):
         smoothing = f"var_smoothing={self.var_smoothing:g}, var_floor={self.var_floor:g}"
         return f"likelihood of independent normal columns, {smoothing}"
 
-    def _problem(self, sums: Array) -> tuple[GaussianProblem, Array]:
-        problem = GaussianProblem(list(sums), self.var_smoothing, self.var_floor)
+    def _problem(self, sums: ClassMoments) -> tuple[GaussianProblem, Array]:
+        problem = GaussianProblem(sums, self.var_smoothing, self.var_floor)
         priors = check_priors("priors", self.priors, problem.counts)
-        if not np.isclose(priors.sum(), 1.0):
+        if not abs(priors.sum() - 1) <= 1e-5:
             refuse("priors", "probabilities whose sum is 1", self.priors)
         return problem, priors
 
@@ -181,26 +183,27 @@ class GaussianNB(NaiveBayes):
         return np.asarray(np.log(self.class_prior_))
 
     def _scorer(self) -> Scorer:
-        used = np.asarray(self.var_.any(axis=0))
-        theta, precision = self.theta_ * used, np.where(used, 1 / self.var_, 0.0)
-        base = self._log_priors() - np.log(2 * np.pi * self.var_[:, used]).sum(axis=1) / 2
-        # Expanded squares are two matrix products, and leave sparse rows sparse. Columns with a
-        # mean far from zero would cancel in them, and are subtracted first instead.
-        far = (theta**2 * precision > _SAFE_TO_EXPAND).any(axis=0)
-        near = np.flatnonzero(used & ~far)
-        square, linear = (
-            np.ascontiguousarray(a[:, near].T) for a in (precision, theta * precision)
-        )
-        base -= (theta[:, near].T * linear).sum(axis=0) / 2
-        far_theta, far_precision = theta[:, far], precision[:, far]
+        used, theta = self.var_.any(axis=0), read_only(np.asarray(self.theta_, np.float64))
+        variances = np.ascontiguousarray(np.where(used, self.var_, 1 / (2 * np.pi)), np.float64)
+        precision, base = used / variances, np.log(2 * np.pi * variances).sum(axis=1)
+        base = self._log_priors() - base / 2
+        if not theta.shape == precision.shape == (len(base), self.n_features_in_):
+            raise ValueError("theta_ and var_ need an entry for each class and column.")
 
-        def score(block: Matrix) -> Array:
-            x = (block if len(near) == len(used) else block[:, near]).astype(np.float64, copy=False)
-            scores: Array = base + x @ linear - (x * x) @ square / 2
-            if far.any():
-                x = dense(block[:, np.flatnonzero(far)])
-                for k in range(len(base)):
-                    scores[:, k] -= (x - far_theta[k]) ** 2 @ far_precision[k] / 2
+        def of_dense(block: Array, columns: Any = slice(None), start: Array = base) -> Array:
+            scores = np.empty((len(block), len(base)))
+            parts = read_only(theta[:, columns]), np.ascontiguousarray(precision[:, columns])
+            normal_scores(read_only(block), start, *parts, scores)
             return scores
 
-        return score
+        def of_sparse(block: Matrix) -> Array:
+            # Expanded squares are two matrix products, and leave the rows sparse. Columns with a
+            # mean far from zero would cancel in them, and are subtracted first instead.
+            far = (theta**2 * precision > _SAFE_TO_EXPAND).any(axis=0)
+            square, x = precision * ~far, block.astype(np.float64, copy=False)
+            linear, columns = theta * square, np.flatnonzero(far)
+            start = base - (theta * linear).sum(axis=1) / 2
+            scores = of_dense(dense(x[:, columns]), columns, start)
+            return np.asarray(scores + x @ linear.T - (x * x) @ square.T / 2)
+
+        return lambda block: of_dense(block) if isinstance(block, np.ndarray) else of_sparse(block)

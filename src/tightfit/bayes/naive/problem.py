@@ -9,10 +9,15 @@ A mean is measured in its class's standard deviations, and everything else again
 So each misfit is a ratio of sums over the rows, and `rounding_error` bounds what they lose.
 """
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
+from tightfit.bayes.problem import ClassMoments
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
-from tightfit.numerics.moments import Moments, merged
+from tightfit.numerics.moments import Moments
 from tightfit.proof.residual import relative_misfit
 from tightfit.proof.rounding import EPS, sum_error
 
@@ -22,7 +27,7 @@ def rounding_error(n_rows: int, width: int) -> float:
     return float(sum_error(n_rows + width + 16))
 
 
-def mean_misfit(stated: Array, rows: Moments) -> Array:
+def mean_misfit(stated: Array, rows: Moments | ClassMoments) -> Array:
     """stated − mean, less the half step between floats that even the best value is off by."""
     misfit = (stated - rows.mean) - rows.remainder
     excess = np.maximum(np.abs(misfit) - np.spacing(np.abs(rows.mean)) / 2, 0.0)
@@ -37,27 +42,34 @@ def prior_misfit(stated: Array, wanted: Array) -> float:
 class GaussianProblem:
     """Each class's moments, column by column. A class with no rows yet takes those of all rows."""
 
-    def __init__(self, classes: list[Moments], var_smoothing: float, var_floor: float) -> None:
-        total = merged(classes)
+    def __init__(self, classes: ClassMoments, var_smoothing: float, var_floor: float) -> None:
+        total, self.counts = classes.merged(classes.weight), classes.weight
         total.require_in_range()
-        self.counts = np.array([rows.weight for rows in classes])
-        self.classes = [rows if rows.weight else total for rows in classes]
-        self.means = np.array([rows.mean for rows in self.classes])
-        variances = np.array([rows.variance for rows in self.classes])
+        if not self.counts.all():
+            seen, names = self.counts[:, None] > 0, ("mean", "remainder", "variance")
+            parts = {it: np.where(seen, getattr(classes, it), getattr(total, it)) for it in names}
+            classes = replace(classes, **parts)
+        self.classes, self.means = classes, classes.mean.copy()
+        # Each column's own variance sets its ε, or one in large units would drown the others.
+        self.epsilon = max(var_smoothing, EPS**2) * total.variance
+        self.variances = classes.variance + self.epsilon
+        if len(flat := np.flatnonzero((classes.variance == 0).any(axis=0))):
+            variances = classes.variance[:, flat]
+            floor = var_floor * self._least_spread(variances, self.means[:, flat])
+            self.variances[:, flat] = np.maximum(variances, floor) + self.epsilon[flat]
+
+    def _least_spread(self, variances: Array, means: Array) -> Array:
         # Where a class is constant the likelihood has no maximum, and one stray value would rule
         # the class out. The tightest class that does vary shows what spread the column can have.
         varies = (variances > 0) & (self.counts > 0)[:, None]
         least = variances.min(axis=0, where=varies, initial=np.inf)
         # But a wide class must not blur two others that are constant at different values.
-        gaps = np.diff(np.sort(np.where(variances > 0, np.nan, self.means), axis=0), axis=0)
+        gaps = np.diff(np.sort(np.where(variances > 0, np.nan, means), axis=0), axis=0)
         closest = gaps.min(axis=0, where=gaps > 0, initial=np.inf)
-        floor = var_floor * np.where(least < np.inf, np.minimum(least, closest**2), 0.0)
-        # Each column's own variance sets its ε, or one in large units would drown the others.
-        self.epsilon = max(var_smoothing, EPS**2) * total.variance
-        self.variances = np.maximum(variances, floor) + self.epsilon
+        return np.where(least < np.inf, np.minimum(least, closest**2), 0.0)
 
     def misfits(self, theta: Array, var: Array, epsilon: Array) -> dict[str, float]:
-        means = np.array([mean_misfit(*pair) for pair in zip(theta, self.classes, strict=True)])
+        means = mean_misfit(theta, self.classes)
         return {
             "means": relative_misfit(means, np.sqrt(self.variances)),
             "variances": relative_misfit(var - self.variances, self.variances),
@@ -70,12 +82,47 @@ def frequency_misfit(probabilities: Array, smoothed: Array, totals: Array) -> fl
     return relative_misfit(probabilities * totals - smoothed, smoothed)
 
 
-def smoothed_counts(counts: Array, alpha: Array | float) -> tuple[Array, Array]:
-    """Counts plus α, and their totals along the last axis. No counts and no α mean uniform."""
-    smoothed = counts + alpha
-    totals = smoothed.sum(axis=-1, keepdims=True)
-    if not totals.all():
-        return smoothed_counts(smoothed, 1.0 * (totals == 0))
+@jit(allocates=False)
+def multinomial_misfit(log_p: Array, counts: Array, alpha: Array, total: float) -> float:
+    """`frequency_misfit` for one class. `alpha` has one entry, or one for each column."""
+    worst, last = 0.0, (np.nan, np.nan)
+    for j in range(len(counts)):
+        smoothed = counts[j] + alpha[min(j, len(alpha) - 1)]
+        # A hashed vocabulary leaves long runs of equal columns.
+        if log_p[j] != last[0] or smoothed != last[1]:
+            worst, last = _worse(worst, math.exp(log_p[j]) * total, smoothed), (log_p[j], smoothed)
+    return worst
+
+
+@jit(allocates=False)
+def bernoulli_misfit(log_p: Array, yes: Array, no: Array, weight: float, alpha: Array) -> float:
+    """The same for both outcomes. Where `no` is empty, it is the class's weight less `yes`."""
+    worst, last = 0.0, (np.nan, np.nan, np.nan)
+    for j in range(len(yes)):
+        added = alpha[min(j, len(alpha) - 1)]
+        stated, ones, zeros = (
+            log_p[j],
+            yes[j] + added,
+            (no[j] if len(no) else weight - yes[j]) + added,
+        )
+        if stated != last[0] or ones != last[1] or zeros != last[2]:
+            p, last = math.exp(stated), (stated, ones, zeros)
+            worst = _worse(worst, p * (ones + zeros), ones)
+            worst = _worse(
+                worst, (1 - p if p < 0.5 else -math.expm1(stated)) * (ones + zeros), zeros
+            )
+    return worst
+
+
+@jit(internal=True, allocates=False)
+def _worse(worst: float, found: float, wanted: float) -> float:
+    """As in `relative_misfit`, zero allows no misfit, and NaN counts as ∞."""
+    misfit = 0.0 if found - wanted == 0 else abs(found - wanted) / wanted
+    return max(worst, misfit) if misfit == misfit else np.inf
+
+
+def require_finite(totals: Array) -> Array:
+    """The totals of smoothed counts, if float64 could hold them."""
     if not np.isfinite(totals).all():
         raise ValueError("The counts add up to more than float64 can hold. Scale X down.")
-    return smoothed, totals
+    return totals

@@ -20,7 +20,8 @@ from tightfit.kernel.svm.base import Cases
 from tightfit.kernel.svm.problem.hinges import Hinges, share_out
 from tightfit.kernel.svm.solver.batch import HELD_FOR_MANY
 from tightfit.numerics.flat_rows import read_only
-from tightfit.numerics.kernels.gram import Features, row_span
+from tightfit.numerics.kernels.gram import Features
+from tightfit.numerics.row_blocks import row_span
 
 # Small classes are put in groups of about so many points, and two groups share a kernel matrix.
 _GROUP = 320

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.row_blocks import row_span
 from tightfit.proof.rounding import EPS
 
 _TILE = 512
@@ -66,11 +67,6 @@ class Features(ABC):
                 tile = points.gram(partners)
                 out[rows] += tile @ coef[columns].astype(tile.dtype, copy=False)
         return out
-
-
-def row_span(X: Matrix, rows: slice) -> Matrix:
-    """X[rows]. A sparse matrix would be copied, even for all of its rows."""
-    return X if rows.stop - rows.start == X.shape[0] else X[rows]
 
 
 def kernel_dot(points: Features | Matrix, basis: Features, coef: Array, workers: Workers) -> Array:
