@@ -13,6 +13,7 @@ from scipy import sparse
 from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.row_blocks import RowBlocks, dense
 
 _CACHED_ENTRIES = 2**17
@@ -96,17 +97,27 @@ def block_moments(block: Matrix, weight: Array, *, full: bool) -> Moments:
         _sparse_moments(*lists, block.data.astype(np.float64), share, heaviest, *found, *scratch)
     else:
         rows = read_only_floats(dense(block))
-        deviations = np.empty((len(rows) * full, width))
-        _dense_moments(rows, share, heaviest, *found, deviations, np.zeros(width))
-        covariance = deviations.T @ deviations if full else covariance
+        _dense_moments(rows, share, heaviest, *found, np.zeros(width), not full)
+        covariance = _covariance(rows, share, mean, remainder) if full else covariance
     return Moments(total, mean, remainder, covariance, found[3])
+
+
+def _covariance(rows: Array, share: Array, mean: Array, remainder: Array) -> Array:
+    """By strips, whose one buffer stays in the cache and needs no fresh memory."""
+    width = len(mean)
+    strips = spans(len(rows), max(2**15 // width, min(4 * width, _ROWS_FOR_PRODUCTS)))
+    room, total = np.empty((strips[0].stop + 1, width)), None
+    for strip in strips:
+        deviations = room[: strip.stop - strip.start]
+        _deviations(rows[strip], share[strip], mean, remainder, deviations)
+        product = deviations.T @ deviations
+        total = product if total is None else np.add(total, product, out=total)
+    return np.asarray(total)
 
 
 def read_only_floats(rows: Array) -> Array:
     """A contiguous view or copy in float32 or float64, so that a kernel compiles at most twice."""
-    view = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else float).view()
-    view.flags.writeable = False
-    return view
+    return read_only(np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else float))
 
 
 def moments(X: Matrix, weight: Array, rows: Array, workers: Workers, *, full: bool) -> Moments:
@@ -122,9 +133,12 @@ def row_pieces(X: Matrix, n_rows: int, *, full: bool) -> list[slice]:
     width = X.shape[1]
     if sparse.issparse(X) and not full:
         return spans(n_rows, X.shape[0] * max(4 * _CACHED_ENTRIES, 4 * width) // max(X.nnz, 1))
-    return spans(
-        n_rows, max((1 + full) * _CACHED_ENTRIES // width, _ROWS_FOR_PRODUCTS if full else 32)
-    )
+    if full and not sparse.issparse(X):
+        return spans(
+            n_rows,
+            max(2 * _CACHED_ENTRIES // width, min(16 * width, n_rows // 8 + 1), _ROWS_FOR_PRODUCTS),
+        )
+    return spans(n_rows, max(_CACHED_ENTRIES // width, _ROWS_FOR_PRODUCTS if full else 32))
 
 
 def merged(parts: list[Moments]) -> Moments:
@@ -133,7 +147,7 @@ def merged(parts: list[Moments]) -> Moments:
 
 
 @jit(allocates=False)
-def _dense_moments(  # noqa: C901
+def _dense_moments(
     X: Array,
     share: Array,
     heaviest: int,
@@ -141,13 +155,10 @@ def _dense_moments(  # noqa: C901
     shift: Array,
     variance: Array,
     varies: Array,
-    deviations: Array,
     run: Array,
+    with_variance: bool,
 ) -> None:
-    """The mean and its remainder end up in `origin` and `shift`. All outputs start as zeros.
-
-    Where `deviations` has rows, they are filled in place of the variance, scaled by √share.
-    """
+    """The mean and its remainder end up in `origin` and `shift`. All outputs start as zeros."""
     n, width = X.shape
     for c in range(width):
         origin[c] = X[heaviest, c]
@@ -162,11 +173,7 @@ def _dense_moments(  # noqa: C901
         varies[c], i = shift[c] != 0, 0
         while i < n and not varies[c]:
             varies[c], i = X[i, c] != origin[c], i + 1
-    for i in range(len(deviations)):
-        root = np.sqrt(share[i])
-        for c in range(width):
-            deviations[i, c] = (X[i, c] - origin[c] - shift[c]) * root
-    for start in range(len(deviations), n, _RUN):
+    for start in range(0, n if with_variance else 0, _RUN):
         for i in range(start, min(start + _RUN, n)):
             own = share[i]
             for c in range(width):
@@ -174,6 +181,14 @@ def _dense_moments(  # noqa: C901
                 run[c] += own * (deviation * deviation)
         _empty_into(run, variance)
     _add_exactly(origin, shift)
+
+
+@jit(allocates=False)
+def _deviations(X: Array, share: Array, mean: Array, remainder: Array, out: Array) -> None:
+    for i in range(len(X)):
+        root = np.sqrt(share[i])
+        for c in range(len(mean)):
+            out[i, c] = (X[i, c] - mean[c] - remainder[c]) * root
 
 
 @jit(allocates=False)

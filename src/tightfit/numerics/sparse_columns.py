@@ -24,12 +24,6 @@ def used_columns(X: Matrix, also: Array | None = None) -> tuple[Array, Matrix]:
     return used, sparse.csr_array((X.data, places, X.indptr), (X.shape[0], len(used)))
 
 
-def sparse_scores(X: Matrix, directions: Array) -> Array:
-    """X @ directions.T. SciPy would copy all of the transpose, and this only what X uses."""
-    used, narrow = used_columns(X)
-    return np.asarray(narrow @ directions.take(used, axis=1).T)
-
-
 def without_offsets(X: Matrix, mean: Array, variance: Array) -> tuple[Matrix, Array]:
     """Sparse X less the means that exceed their column's spread, and the means that are left.
 

@@ -5,7 +5,7 @@ Rows tied at the k-th distance share the places left, so that the order of the r
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
@@ -67,8 +67,9 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
     def _is_constant(self) -> bool:
         """Whether every vote is the same, as all rows take part in it or all are alike."""
         everyone = self.n_neighbors == self.n_samples_fit_ and self.weights in ("uniform", None)
-        # The first and the last row nearly always settle it.
-        alike = not any(np.ptp(row_keys(self.rows_[rows])) for rows in ([0, -1], slice(None)))
+        # The first and the last value of a column nearly always settle it.
+        rows = self.rows_
+        alike = (sparse.issparse(rows) or rows[0, 0] == rows[-1, 0]) and not np.ptp(row_keys(rows))
         return (everyone or alike) and bool((self.targets_ != self.targets_[0]).any())
 
     def _vote(self, X: Data) -> _Vote:
@@ -202,7 +203,7 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
 
     def _class_starts(self) -> Array:
         """Where each target's classes start, when those of all targets stand in one row."""
-        return np.cumsum([0, *map(len, self._class_lists())])
+        return np.array([0, *accumulate(map(len, self._class_lists()))])
 
     def _read(self, X: Data, y: Data, *, reset: bool) -> TrainingData:
         """y becomes positions in `classes_`, a column for each target."""

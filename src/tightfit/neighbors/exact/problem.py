@@ -65,7 +65,7 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
         # The search and the scan each whiten the query, and a row that is near it.
         sizes = np.linalg.norm(np.abs(rows[picks] - centre) @ np.abs(factor), axis=1, keepdims=True)
         rows, error = (rows - centre) @ factor, 4 * sum_error(len(centre) + 1) * sizes
-    every, own_power = np.empty((len(picks), rows.shape[0])), 2.0 if power == COSINE else power
+    every, own_power = np.zeros((len(picks), rows.shape[0])), 2.0 if power == COSINE else power
     if sparse.issparse(rows):
         values = _unit_entries(rows) if power == COSINE else rows.data.astype(np.float64)
         lists = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), values
@@ -79,12 +79,10 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
         queries = prepared(rows[picks]).astype(np.float64)
 
         def from_queries(part: slice) -> None:
-            block = prepared(rows[part])
-            found, gaps = np.zeros((len(picks), len(block))), np.empty(max(block.shape[1], _BLOCK))
-            _scan_dense(queries, block, own_power, gaps, found)
-            every[:, part] = found
+            gaps = np.empty(max(rows.shape[1], 4 * _BLOCK))
+            _scan_dense(queries, prepared(rows[part]), own_power, gaps, every, part.start)
 
-        workers.map(from_queries, spans(len(rows), max(2**17 // rows.shape[1], _BLOCK)))
+        workers.map(from_queries, spans(len(rows), max(2**18 // rows.shape[1], 32)))
     if power == COSINE:
         # A row of zeros is at right angles to everything.
         filled = np.asarray((rows != 0).sum(axis=1) > 0)
@@ -118,7 +116,8 @@ def check_answers(
     every, k = scanned.value, indices.shape[1]
     nearest = np.sort(np.partition(every, k - 1)[:, :k])
     cells = np.arange(len(every))[:, None], indices
-    named, error = every[cells], np.broadcast_to(scanned.error, every.shape)[cells]
+    named, error = every[cells], scanned.error
+    error = error[cells] if np.shape(error) == every.shape else error
     misfit = np.maximum(np.abs(distances - nearest), np.abs(named - nearest))
     parts = {
         "neighbour_distances": Residual(relative_misfit((misfit - error).clip(0), nearest)),
@@ -153,44 +152,78 @@ def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> boo
 
 
 @jit(allocates=False)
-def _scan_dense(queries: Array, rows: Array, power: float, gaps: Array, out: Array) -> None:  # noqa: C901
-    """The distances, where `out` holds zeros.
+def _scan_dense(  # noqa: C901
+    queries: Array, rows: Array, power: float, gaps: Array, out: Array, first: int
+) -> None:
+    """The distances, in the columns of `out` from `first` on, which hold zeros.
 
     One sum has to run in order, so many go side by side: of rows, or of the parts of a wide row.
     """
-    wide = power == 2 and rows.shape[1] >= 4 * _BLOCK
-    for i in range(len(rows) if wide else 0):
-        for q in range(len(queries)):
-            for c in range(_BLOCK):
-                gaps[c] = 0
-            for start in range(0, rows.shape[1], _BLOCK):
-                own, other = rows[i][start : start + _BLOCK], queries[q][start : start + _BLOCK]
-                for c in range(len(own)):
-                    gaps[c] += (own[c] - other[c]) * (own[c] - other[c])
-            for c in range(_BLOCK):
-                out[q, i] += gaps[c]
-    for start in range(0, len(rows) if power in (1.0, 2.0, math.inf) and not wide else 0, _BLOCK):
-        block = rows[start : start + _BLOCK]
-        for c in range(rows.shape[1]):
-            for i in range(len(block)):
-                gaps[i] = block[i, c]
-            for q in range(len(queries)):
-                value, totals = queries[q, c], out[q][start : start + _BLOCK]
-                if power == 2:
-                    for i in range(len(totals)):
-                        totals[i] += (gaps[i] - value) * (gaps[i] - value)
-                else:
-                    for i in range(len(totals)):
-                        gap, total = abs(gaps[i] - value), totals[i]
-                        totals[i] = total + gap if power == 1 else gap if gap > total else total
-    for q in range(len(queries)):
+    if power == 2 and rows.shape[1] >= 4 * _BLOCK:
         for i in range(len(rows)):
-            out[q, i] = math.sqrt(out[q, i]) if power == 2 else out[q, i]
+            for q in range(len(queries)):
+                out[q, first + i] = _wide_squares(rows[i], queries[q], gaps[:_BLOCK])
+    elif power in (1.0, 2.0, math.inf):
+        for start in range(0, len(rows), _BLOCK):
+            _add_columns(queries, rows[start : start + _BLOCK], power, gaps, out, first + start)
+    for q in range(len(queries)):
+        found = out[q][first : first + len(rows)]
+        for i in range(len(found) if power == 2 else 0):
+            found[i] = math.sqrt(found[i])
+        for i in range(len(found)):
             # For the other powers, and where a square may have left float64's range.
-            if not 1e-140 < out[q, i] < 1e140:
+            if not 1e-140 < found[i] < 1e140:
                 for c in range(rows.shape[1]):
                     gaps[c] = abs(rows[i, c] - queries[q, c])
-                out[q, i] = _norm(gaps, rows.shape[1], power)
+                found[i] = _norm(gaps, rows.shape[1], power)
+
+
+@jit(internal=True, allocates=False)
+def _wide_squares(row: Array, query: Array, parts: Array) -> float:
+    for c in range(len(parts)):
+        parts[c] = 0
+    for start in range(0, len(row), len(parts)):
+        own, other = row[start : start + len(parts)], query[start : start + len(parts)]
+        for c in range(len(own)):
+            parts[c] += (own[c] - other[c]) ** 2
+    total = 0.0
+    for part in parts:
+        total += part
+    return total
+
+
+@jit(internal=True, allocates=False)
+def _add_columns(
+    queries: Array, block: Array, power: float, room: Array, out: Array, first: int
+) -> None:
+    """Four columns at a time. Those past the last count as zeros."""
+    width, n = block.shape[1], len(block)
+    a, b, c, d = room[:n], room[n : 2 * n], room[2 * n : 3 * n], room[3 * n : 4 * n]
+    for left in range(0, width, 4):
+        for i in range(n):
+            a[i], b[i], c[i], d[i] = _four(block, i, left)
+        for q in range(len(queries)):
+            (w, x, y, z), totals = _four(queries, q, left), out[q][first : first + n]
+            if power == 2:
+                for i in range(n):
+                    totals[i] += (
+                        (a[i] - w) ** 2 + (b[i] - x) ** 2 + (c[i] - y) ** 2 + (d[i] - z) ** 2
+                    )
+                continue
+            for i in range(n):
+                e, f, g, h = abs(a[i] - w), abs(b[i] - x), abs(c[i] - y), abs(d[i] - z)
+                totals[i] = totals[i] + e + f + g + h if power == 1 else max(totals[i], e, f, g, h)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _four(rows: Array, i: int, left: int) -> tuple[Any, ...]:
+    spare = rows.shape[1] - left
+    return (
+        np.float64(rows[i, left]),
+        np.float64(rows[i, left + 1]) if spare > 1 else 0.0,
+        np.float64(rows[i, left + 2]) if spare > 2 else 0.0,
+        np.float64(rows[i, left + 3]) if spare > 3 else 0.0,
+    )
 
 
 @jit(allocates=False)

@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from tightfit.core.types import Array
 from tightfit.numerics.eigen.symmetric import Symmetric, column_norms, frobenius, usual_error
@@ -107,20 +106,21 @@ def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) ->
     """The largest uᵀAu that a short Lanczos run finds among unit vectors u orthogonal to V."""
     # Not the solvers' seed, whose vector has no part in the repeated eigenvectors they missed.
     k, rng = V.shape[1], np.random.default_rng(1)
-    steps = min(_PROBE_STEPS, matrix.order - k)
-    basis = np.empty((matrix.order, k + steps), order="F")
-    basis[:, :k], products = V, np.empty((matrix.order, steps), order="F")
-    u = rng.normal(size=matrix.order)
+    steps = int(min(_PROBE_STEPS, matrix.order - k, max(matrix.rank - k, 0) + 3))
+    basis, T = np.empty((matrix.order, k + steps + 1), order="F"), np.zeros((steps, steps))
+    basis[:, :k], u = V, rng.normal(size=matrix.order)
     for step in range(steps):
-        if hint is not None and step == steps - 1 and np.isfinite(hint).all():
-            u = hint
-        elif step:
-            # In exact arithmetic this is all that there is to take away.
-            latest = basis[:, k + max(step - 2, 0) : k + step]
-            u = u - latest @ (u @ latest)
         basis[:, k + step] = _unit_outside(basis[:, : k + step], u, rng)
-        u = products[:, step] = matrix.times(basis[:, k + step, None])[:, 0]
-    return float(linalg.eigvalsh(matrix.project(basis[:, k:], products))[-1])
+        u, recent = matrix.times(basis[:, k + step, None])[:, 0], slice(max(step - 1, 0), step + 1)
+        # In exact arithmetic this is all that there is to take away.
+        T[step, recent] = u @ basis[:, k:][:, recent]
+        u = u - basis[:, k:][:, recent] @ T[step, recent]
+    # The recurrence only picks the vector, which is then measured.
+    basis[:, k] = basis[:, k:-1] @ np.linalg.eigh(T)[1][:, -1]
+    stop = k + 1
+    if hint is not None and stop < matrix.order and np.isfinite(hint).all():
+        basis[:, stop], stop = _unit_outside(basis[:, :stop], hint, rng), stop + 1
+    return float(np.linalg.eigvalsh(matrix.times_and_projected(basis[:, k:stop])[1])[-1])
 
 
 def _unit_outside(basis: Array, u: Array, rng: np.random.Generator) -> Array:

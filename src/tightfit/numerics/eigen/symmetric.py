@@ -63,6 +63,8 @@ class Symmetric(ABC):
     order: int
     size: float
     error: float
+    # No more eigenvalues than this are other than zero.
+    rank: float = math.inf
     # Whether `prove_ceiling` is affordable.
     provable = False
     # Whether the last `prove_ceiling` had to estimate its own rounding.
@@ -202,7 +204,7 @@ class RootSymmetric(Symmetric):
     provable = True
 
     def __init__(self, F: Array) -> None:
-        self.F, self.order = F, F.shape[1]
+        self.F, (self.rank, self.order) = F, F.shape
         length = frobenius(F)
         self._root_error = usual_error(max(F.shape)) * length
         self.size, self.error = length**2, self._root_error * length
@@ -226,6 +228,10 @@ class RootSymmetric(Symmetric):
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         """No matrix of rank k is nearer to F than σₖ₊₁."""
         rest = self.F - (self.F @ V) @ V.T
+        if (bound := (frobenius(rest) + self._root_error / 8) ** 2) <= level and len(
+            rest
+        ) <= V.shape[1]:
+            return bound
         gram = rest @ rest.T if len(rest) < self.order else rest.T @ rest
         top = linalg.eigvalsh(gram, subset_by_index=(len(gram) - 1,) * 2, check_finite=False)[0]
         return (math.sqrt(max(top, 0.0)) + self._root_error / 8) ** 2

@@ -12,6 +12,7 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
+from tightfit.numerics.flat_rows import read_only
 
 COSINE = -1.0
 INNER_PRODUCT = -2.0
@@ -39,9 +40,7 @@ class Points(NamedTuple):
 
 def as_points(values: Array, power: float) -> Points:
     """A read-only view, so that read-only input needs no kernels of its own."""
-    values = np.ascontiguousarray(values).view()
-    values.flags.writeable = False
-    factors = np.ones(len(values))
+    values, factors = read_only(values), np.ones(len(values))
     if power == COSINE:
         _inverse_lengths(values, factors)
     return Points(values, factors)

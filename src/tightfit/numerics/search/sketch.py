@@ -22,6 +22,8 @@ _EPS32 = float(np.finfo(np.float32).eps)
 _TINY, _HUGE = 1e-30, 1e30
 _SAMPLE, _PROBES = 1024, 64
 _MOST_DIRECTIONS = 192
+# Fewer values than this are searched in less time than sorting their rows into tiles saves.
+_WORTH_SORTING = 2**17
 # What one exact distance costs, in pairs of a full-width matrix product.
 _EXACT_COST = 10
 
@@ -30,14 +32,14 @@ _EXACT_COST = 10
 class Sketch:
     """Sketches and floors in `order`, which puts close rows in one of a power of two of tiles.
 
-    Each row of `tiles` holds a start and a stop.
+    Each row of `tiles` holds a start and a stop. Few rows keep their order, and get no `centres`.
     """
 
     values: Array
     floors: Array
     order: Array
     tiles: Array
-    centres: Array
+    centres: Array | None
 
 
 class Sketcher:
@@ -103,8 +105,10 @@ class Sketcher:
 
         if self._bounded:
             workers.map(fill, spans(n, max(2**19 // width, 32)))
-        if n <= TILE:
-            return Sketch(values, floors, rows, np.array([[0, n]]), values[:1])
+        count = 1 << (-(-n // TILE) - 1).bit_length()
+        if count == 1 or n * width <= _WORTH_SORTING:
+            edges = np.arange(count + 1) * n // count
+            return Sketch(values, floors, rows, np.column_stack([edges[:-1], edges[1:]]), None)
         order, tiles = _tiled(values)
         values = values.take(order, axis=0)
         centres = np.array([values[tile][::16].mean(axis=0) for tile in tiles])

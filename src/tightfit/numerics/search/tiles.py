@@ -19,6 +19,8 @@ from tightfit.numerics.search.sketch import TILE, Sketch, Sketcher
 _MANY_ROWS, _MANY_COLUMNS = 2000, 96
 # Multiply-adds in one call of compiled code. Ctrl-C is answered between two.
 _CALL_WORK = 2**25
+# Thin products are formed for so many queries at a time, and are then still in the cache.
+_FEWEST_ROWS = 128
 # The pivots of `_near_kth` lie this far apart, so that sorted rows do not make them creep.
 _PIVOT_STRIDE, _MOST_PIVOTS = 97, 24
 
@@ -45,8 +47,9 @@ class _Side(NamedTuple):
         return cls(*points, sketch.order, sketch.values, sketch.floors, limits, *heaps)
 
     def heaps(self) -> tuple[Array, Array]:
-        places = np.argsort(self.order)
-        return self.keys[places], self.indices[places]
+        keys, indices = np.empty_like(self.keys), np.empty_like(self.indices)
+        keys[self.order], indices[self.order] = self.keys, self.indices
+        return keys, indices
 
 
 class TileSearch:
@@ -66,7 +69,7 @@ class TileSearch:
 
         def search(tile: slice) -> None:
             others = sketch.tiles
-            if len(others) > 1:
+            if sketch.centres is not None:
                 centre = own.values[tile].mean(axis=0, dtype=float)
                 others = others[np.argsort(((sketch.centres - centre) ** 2).sum(axis=1))]
             for part in self._calls(tile, others):
@@ -119,11 +122,18 @@ class TileSearch:
         return spans(len(others), _CALL_WORK // ((tile.stop - tile.start) * TILE * width))
 
     def _compare(
-        self, left: _Side, tile: slice, right: _Side, others: Array, unit: Sketcher, found: Pairs
+        self,
+        left: _Side,
+        tile: slice,
+        right: _Side,
+        others: Array,
+        sketcher: Sketcher,
+        found: Pairs,
     ) -> int:
-        products = np.empty((tile.stop - tile.start) * TILE, np.float32)
+        height = min(tile.stop - tile.start, max(_FEWEST_ROWS, 2 * left.sketches.shape[1]))
+        products = np.empty(height * TILE, np.float32)
         marks = np.empty(TILE // 8, np.uint64)
-        scratch, metric = (products, marks, marks.view(np.uint8)), (self._power, unit.unit**2)
+        scratch, metric = (products, marks, marks.view(np.uint8)), (self._power, sketcher.unit**2)
         return _compare(left, tile.start, tile.stop, right, others, *metric, found, *scratch)
 
     def _sketched(self, k: int, workers: Workers) -> tuple[Sketcher, Sketch, _Side]:
@@ -148,8 +158,8 @@ def _pieces(queries: Sketch, workers: Workers) -> list[slice]:
 @jit
 def _compare(  # noqa: C901
     left: _Side,
-    top: int,
-    bottom: int,
+    start: int,
+    stop: int,
     right: _Side,
     tiles: Array,
     power: float,
@@ -167,8 +177,10 @@ def _compare(  # noqa: C901
     B, b_factors, b_order, b_sketches, _, _, b_keys, b_indices = right
     k, two, total = a_keys.shape[1], np.float32(2), 0
     listing, mutual = len(found[0]) > 0, b_keys.shape[1] > 0
-    for tile in range(len(tiles)):
-        first, last = tiles[tile, 0], tiles[tile, 1]
+    height = len(room) // TILE
+    for step in range(len(tiles) * ((stop - start + height - 1) // height)):
+        top, tile = start + step // len(tiles) * height, step % len(tiles)
+        bottom, first, last = min(top + height, stop), tiles[tile, 0], tiles[tile, 1]
         count, floors, limits = last - first, right.floors[first:last], right.limits[first:last]
         products = room[: (bottom - top) * count].reshape(bottom - top, count)
         np.dot(a_sketches[top:bottom], b_sketches[first:last].T, products)

@@ -129,6 +129,8 @@ class Smoothness:
     def _light_residual(self, values: Array, V: Array) -> Residual:
         """A node of little weight hardly counts in a norm, so its equation is checked by itself."""
         light = np.flatnonzero(self.trivial < LIGHT)
+        if not len(light):
+            return Residual(0.0)
         # The weighted mean square of each column of places is 1.
         walk, places = self.walk(light), V / self.trivial[:, None]
         with np.errstate(all="ignore"):

@@ -22,7 +22,7 @@ from tightfit.numerics.eigen.symmetric import usual_error
 from tightfit.numerics.moments import Moments, read_only_floats
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
-from tightfit.numerics.sparse_columns import sparse_scores, without_offsets
+from tightfit.numerics.sparse_columns import used_columns, without_offsets
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import SeenRows, describe
 from tightfit.reduction.base import Reducer
@@ -30,7 +30,8 @@ from tightfit.reduction.pca import problem, solver
 from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot, certify_components
 
 _PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
-_WORTH_THREADS = 200**2
+# BLAS's threads spin after their work, and slow what follows by more than they save below this.
+_WORTH_THREADS = 1000**2
 
 
 @dataclass(eq=False, repr=False)
@@ -159,8 +160,10 @@ class PCA(Reducer):
     def _scores(self, X: Matrix) -> Array:
         V, d = self.components_, X.shape[1]
         if sparse.issparse(X):
-            X, left = without_offsets(X, self.mean_, self._columns[2])
-            return sparse_scores(X, V) - V @ left
+            (used, X), left = used_columns(X), self.mean_.copy()
+            # A mean within 16 deviations of zero costs the product few digits.
+            X, left[used] = without_offsets(X, left[used], 256 * self._columns[2, used])
+            return np.asarray(X @ V.take(used, axis=1).T - V @ left)
         mean = np.array(self.mean_, np.float64)
 
         def scores(block: Array) -> Array:

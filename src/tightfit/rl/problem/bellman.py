@@ -4,6 +4,7 @@ With d = Tv − v, the fixed point of T lies between Tv + γ·min(d)/(1 − γ) 
 That holds for any v, and whether T takes the best action or follows a policy.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Advantages(Rounded):
 
     def of_best(self) -> Interval:
         """Tv − v."""
-        return Interval(self.low.max(axis=1), self.high.max(axis=1))
+        return Interval(_row_maxima(self.low), _row_maxima(self.high))
 
     def of_policy(self, policy: Array) -> Interval:
         """T_π v − v, for probabilities by state and action."""
@@ -36,6 +37,11 @@ class Advantages(Rounded):
         margins = self.error + 2 * sum_error(policy.shape[1] + 1) * abs(taken)
         error = np.einsum("sa,sa->s", policy, margins)
         return Interval(mean - error, mean + error)
+
+
+def _row_maxima(table: Array) -> Array:
+    """NumPy's reduction along a short axis is slow."""
+    return reduce(np.maximum, table.T) if 1 < table.shape[1] <= 16 else table.max(axis=1)
 
 
 def advantages(mdp: DecisionProcess, values: Array, rewards: Array | None = None) -> Advantages:

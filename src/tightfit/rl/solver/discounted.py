@@ -147,7 +147,7 @@ class _Chain:
         _gather(P.indptr, P.indices, P.data, rewards, γ, policy, solve_loops, self.arrays)
 
 
-@jit(fast=True)
+@jit(allocates=False)
 def _back_up(
     indptr: Array, indices: Array, p: Array, r: Array, γ: float, v: Array, Tv: Array, policy: Array
 ) -> tuple[float, float, float]:
@@ -167,7 +167,7 @@ def _back_up(
     return low, high, size
 
 
-@jit
+@jit(allocates=False)
 def _gather(
     indptr: Array,
     indices: Array,
@@ -194,7 +194,7 @@ def _gather(
         offsets[s + 1], rewards[s] = filled, scale * r[row]
 
 
-@jit
+@jit(allocates=False)
 def _sweep(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, out: Array) -> float:
     """Gives the span of the changes."""
     low, high = np.inf, -np.inf
@@ -204,19 +204,19 @@ def _sweep(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, o
     return high - low
 
 
-@jit
+@jit(allocates=False)
 def _sweep_forwards(offsets: Array, targets: Array, weights: Array, r: Array, v: Array) -> None:
     for s in range(len(v)):
         v[s] = _one_state(offsets, targets, weights, r, v, s)
 
 
-@jit
+@jit(allocates=False)
 def _sweep_backwards(offsets: Array, targets: Array, weights: Array, r: Array, v: Array) -> None:
     for s in range(len(v) - 1, -1, -1):
         v[s] = _one_state(offsets, targets, weights, r, v, s)
 
 
-@jit(fast=True)
+@jit(internal=True, allocates=False, inline=True)
 def _one_state(offsets: Array, targets: Array, weights: Array, r: Array, v: Array, s: int) -> Any:
     total = r[np.uint32(s)]
     for entry in range(offsets[np.uint32(s)], offsets[np.uint32(s + 1)]):
