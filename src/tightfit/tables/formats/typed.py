@@ -17,7 +17,7 @@ from tightfit.tables.wording import on_lines, quoted, unreadable
 
 LARGEST_EXACT_INTEGER = 2**53
 PARQUET = (".parquet", ".pq")
-JSON_START = re.compile(rb'(//.*)?\s*(\[\s*)?\{\s*"[^"]*"\s*:')
+JSON_START = re.compile(rb'(//.*|```.*)?\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 _NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*+")
