@@ -132,9 +132,21 @@ def as_numbers(X: Matrix) -> Matrix:
 def stack_rows(A: Matrix, B: Matrix) -> Matrix:
     """The rows of A and then those of B; sparse if either is."""
     if sparse.issparse(A) or sparse.issparse(B):
-        A, B = (M if sparse.issparse(M) else sparse.csr_array(M) for M in (A, B))
-        return sparse.vstack([A, B], format="csr")
+        first, second = map(_csr_parts, (A, B))
+        values, columns, counts = map(np.concatenate, zip(first, second, strict=True))
+        starts = np.append(0, counts.cumsum())
+        kind = np.int32 if max(starts[-1], A.shape[1]) < 2**31 else np.int64
+        parts = values, columns.astype(kind, copy=False), starts.astype(kind)
+        return sparse.csr_array(parts, shape=(len(counts), A.shape[1]))
     return np.concatenate([A, B])
+
+
+def _csr_parts(X: Matrix) -> tuple[Array, Array, Array]:
+    """The stored values, their columns, and how many each row has."""
+    if sparse.issparse(X):
+        return X.data[: X.nnz], X.indices[: X.nnz], np.diff(X.indptr)
+    rows, columns = np.nonzero(X)
+    return X[rows, columns], columns.astype(np.int32), np.bincount(rows, minlength=len(X))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

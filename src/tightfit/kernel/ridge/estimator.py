@@ -35,7 +35,7 @@ from tightfit.kernel.ridge.problem import (
 from tightfit.kernel.ridge.solver import examine, solve
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.design import Design
-from tightfit.numerics.row_blocks import row_products, take_rows
+from tightfit.numerics.row_blocks import column_products, row_products, take_rows
 from tightfit.numerics.whitening import can_whiten, whiten
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, values_are_no_better
@@ -309,7 +309,8 @@ def _row_coefficients(
     """Target k's a, with α·a = weight·residual and Xᵀa = w. None if X is too wide to find it."""
     alpha, weight = targets.alphas[k], targets.weight
     a = weight * (targets.Y[:, k] - b - row_products(X, w)) / (alpha or np.inf)
-    if is_row_sum(w, X, a, 0.0, centre=targets.intercept):
+    plainly = np.linalg.norm(column_products(X, a) - w) <= 1e-4 * np.linalg.norm(w)
+    if (plainly and not targets.intercept) or is_row_sum(w, X, a, 0.0, centre=targets.intercept):
         return np.asarray(a)
     # A small α magnifies the last bits of w. A Newton step gives the exact optimum's residuals.
     design = Design(X, weight, workers, intercept=targets.intercept)

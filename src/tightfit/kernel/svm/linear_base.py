@@ -11,7 +11,7 @@ from scipy import sparse
 from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.parameters import MAX_ITER, POSITIVE, number
 from tightfit.core.threads import Workers, spans
-from tightfit.core.types import Array, Data
+from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.model import KernelData, KernelSettings, solving, stack_rows
 from tightfit.kernel.svm.base import ROUNDING_ADVICE
 from tightfit.kernel.svm.problem.check import Machine, check_machines, plain_gaps, tabulate
@@ -59,6 +59,8 @@ class LinearSVM(LinearModel):
         is taken if it has moved by more than the new deviation, and by more than 1: a smaller move
         changes f by less than the column's weight, which has a penalty anyway.
         """
+        if isinstance(rows, MemoryRows) and _is_tame(X := rows.data.X):
+            return np.asarray(rows.data.weight / rows.total_weight @ X)
         whole = rows.sum(_moments)
         centre, spread = whole.mean, np.sqrt(whole.variance)
         # Values beyond three deviations move a mean by less than a third of one.
@@ -190,6 +192,11 @@ class LinearSVM(LinearModel):
     ) -> Certificate:
         """`coef` has the columns of `data.points`."""
         raise NotImplementedError
+
+
+def _is_tame(X: Matrix) -> bool:
+    """Whether X is sparse, with values too small for any column to have a wild one."""
+    return sparse.issparse(X) and bool(np.abs(X.data).max(initial=0) <= 3)
 
 
 def _moments(part: TrainingData, centre: Any = None, radius: Any = None) -> Moments:

@@ -108,11 +108,12 @@ def linear_solver(X: Matrix, intercept: bool, settings: KernelSettings) -> Linea
 def _by_linear_solver(
     X: Matrix, hinges: Hinges, settings: KernelSettings, solver: LinearSolver
 ) -> tuple[Fits, Array]:
-    # Newton's last steps are cheap in digits, and so is a pass over few rows.
-    rough = sparse.issparse(X) and len(hinges) >= 500
-    solve = partial(
-        solver, aim=settings.tol * (0.7 if rough else 1e-3), max_steps=settings.max_iter
-    )
+    # A gap says little of a rare column's weight, so the solvers aim far below it. Their last
+    # digits are cheap, except for coordinate descent on plain hinges.
+    aim = 1e-3
+    if sparse.issparse(X) and len(hinges) >= 500:
+        aim = 0.02 if np.all(hinges.squared) else 0.2
+    solve = partial(solver, aim=aim * settings.tol, max_steps=settings.max_iter)
     coef, *others = zip(*(solve(hinges.machine(m)) for m in range(hinges.n_machines)), strict=True)
     intercepts, weights, steps = map(np.array, others)
     return _checked(X, hinges, settings, np.concatenate(coef), intercepts, weights, steps)

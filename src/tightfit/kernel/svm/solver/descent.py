@@ -2,7 +2,8 @@
 
 A step costs one row's stored entries. It needs Σβ to be free: either there is no intercept, or the
 last two hinges penalise f at a point x̄, the anchor. Their multiplier is then −Σβ, so that
-w = Σβ(x − x̄), which is kept as u − Σβ·x̄ with a sparse update of u.
+w = Σβ(x − x̄), which is kept as u − Σβ·x̄ with a sparse update of u. The penalty makes
+f(x̄) follow Σβ, which would hold every step back. A proximal term on f(x̄) loosens that tie.
 """
 
 import numpy as np
@@ -20,6 +21,8 @@ from tightfit.numerics.flat_rows import FlatRows, flat_rows
 _MOST_VISITS = 300
 # Rows are shuffled in runs of this length, which memory delivers far sooner than single rows.
 _RUN = 16
+# The proximal term lets f(x̄) move this many times as far as the rows would answer in a pass.
+_LOOSENESS = 20.0
 
 
 class DualDescent:
@@ -38,30 +41,32 @@ class DualDescent:
         level, give = (hinges.target[-1], 0.5 / hinges.cost[-1]) if hinges.intercept else (0.0, 0.0)
         beta, u, awake = np.zeros(len(hinges)), np.zeros(len(self.anchor)), np.ones(n, bool)
         square, order = self.anchor @ self.anchor, np.arange(0, n, _RUN)
-        problem = self.rows, self.products, square, hinges.arrays, level, give
+        problem = self.rows, self.products, square, hinges.arrays
+        curvature = self.products[:, 1].mean() + hinges.softness[:n].mean() + 1e-300
         # Σβ, u·x̄, and the violation beyond which a settled row is set aside.
-        state, active, visits, steps, enough = np.array([0.0, 0.0, np.inf]), n, 0, 0, 0.0
+        state, at_anchor = np.array([0.0, 0.0, np.inf]), level
+        active, visits, steps, enough = n, 0, 0, 0.0
         while steps < max_steps and visits < _MOST_VISITS * (n + 500):
             self.workers.checkpoint()
-            whole, visits, steps = (
-                active == n,
-                visits + active + n // 20 + 100,
-                steps + (active == n),
-            )
-            active, gap, loss = _pass(*problem, visits, order, awake, beta, u, state)
+            whole, visits = active == n, visits + active + n // 20 + 100
+            loose = _LOOSENESS * curvature / (active + 1)
+            share = loose / (give + loose)
+            pulled = at_anchor + share * (level - at_anchor), share * give
+            active, gap, loss = _pass(*problem, *pulled, visits, order, awake, beta, u, state)
+            total, along, _ = state
+            at_anchor = pulled[0] + pulled[1] * total
+            gap += (at_anchor - level - give * total) ** 2 / (2 * give) if give else 0.0
             if whole:
-                wanted = aim * (
-                    loss + (u @ u - 2 * state[0] * state[1] + state[0] ** 2 * square) / 2
-                )
+                wanted = aim * (loss + (u @ u - 2 * total * along + total**2 * square) / 2)
+                steps, enough = steps + 1, max(wanted / 2, gap / 100)
                 if not gap > wanted:
                     break
-                enough = max(wanted / 2, gap / 100)
             if not gap > enough:
                 awake[:], active = True, n
         w = u - state[0] * self.anchor
         if hinges.intercept:
             beta[-2:] = max(-state[0], 0.0), min(-state[0], 0.0)
-        return Solution(beta, level + give * state[0] - w @ self.anchor, w, steps)
+        return Solution(beta, at_anchor - w @ self.anchor, w, steps)
 
 
 @jit(fast=True, allocates=False)
