@@ -195,22 +195,23 @@ def _descend(trees: Trees, t: int, X: Array, moving: Array, n_moving: int, at: A
         for k in range(n_moving):
             node = here[k]
             x = X[moving[k], feature[node]]
-            right = np.uint64(x > threshold[node])
+            right = np.uint32(x > threshold[node])
             if np.isnan(x):
-                right = np.uint64(rule[node] & MISSING_LEFT == 0)
+                right = np.uint32(rule[node] & MISSING_LEFT == 0)
             elif any_categories and rule[node] & BY_CATEGORY:
                 first, code = np.uint64(threshold[node]), np.uint64(np.int64(x))
-                right = np.uint64(not in_subset(trees.subsets, first, rule[node], code))
-            here[k] = child = left[node] + right
+                right = np.uint32(not in_subset(trees.subsets, first, rule[node], code))
+            here[k] = child = max(np.uint32(left[node] + right), node)
             kept_at[k] = kept
             kept += left[child] != 0
-        # A loop of its own, because loads may wait for the addresses of earlier stores.
-        if kept < n_moving:
+        # Rows wait in their leaves until it pays to drop them. That has a loop of its own, because
+        # loads may wait for the addresses of earlier stores.
+        if 4 * kept < 3 * n_moving:
             for k in range(n_moving):
                 row, node, place = moving[k], here[k], kept_at[k]
                 at[row] = here[place] = node
                 moving[place] = row
-        n_moving = kept
+            n_moving = kept
 
 
 @jit(internal=True, allocates=False)
