@@ -14,6 +14,7 @@ from tightfit.core.types import Array, Data, Matrix
 
 # Past this many categories, float32 cannot tell their codes apart.
 _FLOAT32_CODES = 2**24
+_CHEAP_COPY = 1 << 16
 
 
 def categorical_mask(wanted: Any, X: Data, names: list[str]) -> Array | None:
@@ -62,7 +63,7 @@ def encode(X: Data, categories: list[Any], weight: Array | None = None) -> Matri
 
 def refuse_infinity(values: Array) -> None:
     """Raise scikit-learn's error. Its own check would take longer than a tree's predictions."""
-    if values.flags.forc:
+    if values.flags.forc or values.size <= _CHEAP_COPY:
         flat = values.ravel("K").view()
         flat.flags.writeable = False
         if not _has_infinity(flat):
