@@ -13,7 +13,7 @@ from tests.linear.oracles import brackets, exact_ridge, regression, ridge_optimu
 from tightfit import ElasticNet, Lasso, LinearRegression, NotCertifiedWarning, Ridge, verify
 from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
-from tightfit.linear.least_squares.problem import LeastSquaresProblem
+from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.numerics.row_source import MemoryRows
 
 quiet = pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")

@@ -29,7 +29,7 @@ def test_scores_survive_cancellation(data):
     coef, intercept = np.array([[0.1, 1e8, 3.0]]), np.array([-1e11])
     high, low = design.precise_scores(coef, intercept)
     error = exact(high) + exact(low) - (exact(X) @ exact(coef.T) + exact(intercept))
-    assert np.abs(error).max() <= design.score_error(coef, intercept)[0] < 1e-18
+    assert np.abs(error).max() <= design.score_sizes(coef, intercept)[0][0] < 1e-18
 
 
 def test_transposed_products_survive_cancellation(data):

@@ -17,7 +17,7 @@ from tightfit.distributed.blocks import Block, BlockedTable, Target
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments, block_moments
 from tightfit.numerics.row_blocks import merge_each
-from tightfit.numerics.row_source import require_narrow
+from tightfit.numerics.row_source import KeptColumns, require_narrow
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
@@ -65,7 +65,7 @@ class DaskRows:
     class_factors: Any = None
     class_totals: Any = None
     hashes: Any = None
-    in_one_place = False
+    in_one_place, columns = False, KeptColumns()
 
     def sum(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """One pass: `function` of each block that has rows, merged in the blocks' order."""

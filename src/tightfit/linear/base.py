@@ -1,17 +1,36 @@
 """What linear estimators share: scores, labels, and the shapes of their parameters."""
 
+import math
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
-from tightfit.core.data import check_rows
+from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.state import LABELS
 from tightfit.core.threads import thread_pool
-from tightfit.core.types import Array, Data
-from tightfit.numerics.losses import class_scores
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.numerics.flat_rows import flat_rows, read_only
+from tightfit.numerics.passes import sparse_row_products
 from tightfit.numerics.row_blocks import RowBlocks, dense
+
+# Up to this many entries, X is multiplied in one piece.
+_ONE_PRODUCT = 2**17
+
+
+def fit_work(data: TrainingData) -> float:
+    """About the multiply-adds of a short fit, for `thread_pool`."""
+    entries = data.X.size if isinstance(data.X, np.ndarray) else 8 * data.X.nnz
+    return float(16 * entries)
+
+
+def is_vector_like(y: Data, other: Array, kinds: str) -> bool:
+    """Whether y is an array or series of this shape, whose NumPy type is of one of `kinds`."""
+    found = getattr(y, "dtype", None)
+    return isinstance(found, np.dtype) and found.kind in kinds and y.shape == other.shape
 
 
 class LinearModel(CertifiedEstimator):
@@ -22,11 +41,37 @@ class LinearModel(CertifiedEstimator):
     n_jobs: int | None
 
     def _scores(self, X: Data) -> Array:
-        X = check_rows(self, X)
+        if "coef_" not in vars(self) or (scores := self._sparse_products(X)) is None:
+            scores = self._products(check_rows(self, X, ensure_all_finite=False))
+        # A value of X that is not finite shows in its row's scores, which are far fewer.
+        if not math.isfinite(np.vdot(scores, scores)):
+            check_rows(self, X)
+        return np.asarray(scores + self.intercept_)
+
+    def _products(self, X: Matrix) -> Array:
         coef = np.asarray(dense(self.coef_), dtype=np.float64).T
-        with thread_pool(self.n_jobs) as workers:
-            products = RowBlocks(X, workers).stack(lambda rows: X[rows] @ coef)
-        return np.asarray(products + self.intercept_)
+        with thread_pool(self.n_jobs, X.size * (coef.size // len(coef))) as workers:
+            if X.size > _ONE_PRODUCT and isinstance(X, np.ndarray):
+                return RowBlocks(X, workers).stack(lambda rows: X[rows] @ coef)
+            with np.errstate(all="ignore"):
+                return np.asarray(X @ coef)
+
+    def _sparse_products(self, X: Data) -> Array | None:
+        """Those of a plain CSR matrix, which is checked as it is read. Any doubt gives None."""
+        coef = self.coef_
+        if type(X) not in (sparse.csr_array, sparse.csr_matrix) or type(coef) is not np.ndarray:
+            return None
+        n_rows = len(X.indptr) - 1
+        plain = X.data.dtype.char in "fd" and coef.dtype.char == "d" and X.indices.itemsize == 4
+        if not (plain and n_rows > 0 and X.shape == (n_rows, self.n_features_in_)):
+            return None
+        if "feature_names_in_" in vars(self) or X.indptr[0]:
+            return None
+        coef = read_only(coef.reshape(-1, coef.shape[-1]))
+        scores = np.empty((n_rows, len(coef)))
+        if coef.shape[1] != X.shape[1] or not sparse_row_products(flat_rows(X), coef, scores):
+            return None
+        return scores if self.coef_.ndim > 1 else scores[:, 0]
 
     def _parameters(self, n_outputs: int) -> tuple[Array, Array]:
         """`coef_` and `intercept_` as they are now, with a row and an entry for each output."""
@@ -37,7 +82,7 @@ class LinearModel(CertifiedEstimator):
                 f"coef_ has shape {coef.shape} and intercept_ has {len(intercept)} values, but the "
                 f"data needs {n_outputs} outputs of {self.n_features_in_} columns each."
             )
-        return coef, np.broadcast_to(intercept, n_outputs).copy()
+        return coef, intercept.repeat(n_outputs // len(intercept))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -58,8 +103,18 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def predict(self, X: Data) -> Array:
         """The class with the highest score."""
-        best = class_scores(self._scores(X)).argmax(axis=1)
-        return np.asarray(self.classes_[best])
+        scores = self._scores(X)
+        best = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).view(np.uint8)
+        return np.asarray(self.classes_.take(best))
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The share of rows whose class is predicted."""
+        predicted = self.predict(X)
+        # scikit-learn's checks of a plain vector cost as much as a small fit.
+        kinds = "U" if predicted.dtype.kind == "U" else "biu" * (predicted.dtype.kind in "biu")
+        if sample_weight is None and predicted.ndim == 1 and is_vector_like(y, predicted, kinds):
+            return np.count_nonzero(np.asarray(y) == predicted) / len(predicted)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def _stored_shape(self) -> tuple[int, int]:
         """The shape that `coef_` must have in a loaded model."""

@@ -120,11 +120,11 @@ def critical_value(level: Any, residual_df: float | None = None) -> float:
     return -float(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
 
 
-def feature_names(model: Any) -> list[str]:
-    """The names that the model was fitted with; else x0, x1 and so on."""
-    if hasattr(model, "feature_names_in_"):
-        return [str(name) for name in model.feature_names_in_]
-    return [f"x{column}" for column in range(model.n_features_in_)]
+def feature_names(model: Any, columns: Iterable[int] | None = None) -> list[str]:
+    """The names that the model was fitted with, else x0, x1 and so on; by default all of them."""
+    given = getattr(model, "feature_names_in_", None)
+    columns = range(model.n_features_in_) if columns is None else columns
+    return [f"x{column}" if given is None else str(given[column]) for column in columns]
 
 
 def _number(value: float, digits: int) -> str:

@@ -1,5 +1,7 @@
 """Cholesky factorisations: damped for a solver's steps, or in panels that Ctrl-C can stop."""
 
+import math
+
 import numpy as np
 from scipy import linalg
 
@@ -11,13 +13,13 @@ _PANEL = 512
 
 def damped_cholesky(H: Array) -> Array | None:
     """Upper-triangular R, stored by rows, with RᵀR = H and as little more diagonal as it needs."""
-    diagonal = np.where(np.diag(H) > 0, np.diag(H), 1.0)
-    factorise = linalg.get_lapack_funcs("potrf", (H,))
-    for damping in float(np.finfo(H.dtype).eps) * 30.0 ** np.arange(1, 8):
-        damped = np.array(H, order="C")
-        np.fill_diagonal(damped, diagonal * (1 + damping))
+    diagonal, factorise = H.diagonal(), linalg.get_lapack_funcs("potrf", (H,))
+    diagonal, damping = np.where(diagonal > 0, diagonal, 1.0), float(np.finfo(H.dtype).eps)
+    for _ in range(7):
+        damped, damping = np.array(H, order="C"), 30 * damping
+        damped.ravel()[:: len(H) + 1] = diagonal * (1 + damping)
         L, failed = factorise(damped.T, lower=True, overwrite_a=True)
-        if not failed and np.isfinite(np.diag(L)).all():
+        if not failed and math.isfinite(L.trace()):
             return np.ascontiguousarray(L.T)
     return None
 
@@ -27,7 +29,8 @@ def damped_solve(H: Array, right_side: Array) -> Array:
     R = damped_cholesky(H) if H.size else None
     if R is None:
         return np.zeros_like(right_side)
-    return np.asarray(linalg.cho_solve((R.T, True), right_side, check_finite=False))
+    solve = linalg.get_lapack_funcs("potrs", (R, right_side))
+    return np.asarray(solve(R.T, right_side, lower=True)[0])
 
 
 def cholesky_in_place(A: Array) -> bool:

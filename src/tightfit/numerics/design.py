@@ -2,9 +2,11 @@
 
     A = [(X − shift) / scale, 1]        Xw + b = Aθ        θ = (scale·w, b + shift·w)
 
-The column of ones is there only with an intercept. A is formed a block of rows at a time.
+The column of ones is there only with an intercept. A is formed a block of rows at a time. Checkers
+multiply with X itself: by plain matrix products, or `precise` ones in twice the working precision.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import cached_property
@@ -13,13 +15,21 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.threads import Workers
+from tightfit.core.compile import jit
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.row_blocks import RowBlocks, dense, scale_rows
-from tightfit.proof.compensated import Pair, add_pairs, affine, weighted_row_sums
-from tightfit.proof.rounding import EPS
+from tightfit.numerics import passes
+from tightfit.numerics.flat_rows import FlatRows, flat_rows, read_only
+from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, scale_rows
+from tightfit.proof.compensated import Pair, _add_product, add_pairs, affine, weighted_row_sums
+from tightfit.proof.rounding import EPS, column_sums, sum_error
 
 T = TypeVar("T")
+
+# Plain products with the raw columns may cancel this many times over: in a checker, which bounds
+# their error, and in a solver, which does not.
+_LARGEST_OFFSET, _QUICK_OFFSET = 1e4, 100.0
+_NO_FACTORS, _ZERO = np.empty(0), np.zeros(())
 
 
 class Design:
@@ -45,11 +55,13 @@ class Design:
     ) -> None:
         self.X, self.y, self.weight = X, y, weight
         self.n_rows, self.n_features = X.shape
-        self.is_sparse = sparse.issparse(X)
+        self.is_sparse = not isinstance(X, np.ndarray)
         self.total_weight = float(weight.sum())
         self.blocks = RowBlocks(X, workers)
         self.depth = self.blocks.depth
-        self._sparse_blocks: dict[tuple[int, int], Matrix] = {}
+        # What solvers have worked out from these rows, and would otherwise do again.
+        self.derived: dict[str, Array] = {}
+        self._kept_blocks: dict[tuple[int, int], Matrix] = {}
 
         if extent is None:
             extent = self.blocks.sum(self._summarise, _merge_summaries)
@@ -61,17 +73,46 @@ class Design:
         self.width = self.n_features + intercept
         # Each column's least, greatest and mean value, and the share of its entries that is stored.
         self.extent: Array = extent
-        low, high, mean, filled = extent
-        # Shifting a column that is mostly zeros would fill it, and its mean is small anyway.
-        shifted = (filled > 0.5) & intercept & centre
-        self.shift = np.where(shifted, np.clip(mean, low, high), 0.0)
-        self.largest = np.maximum(-low, high)
-        reach = np.maximum(high - self.shift, self.shift - low)
-        self.scale = np.ldexp(1.0, np.clip(np.frexp(reach)[1], -1000, 1000))
-        # Columns of A that are not all zero.
-        self.varies = self.extend(reach > 0, True)
+        d, found = self.n_features, np.ones((5, self.width))
+        offset = _coordinates(np.ascontiguousarray(extent), bool(intercept and centre), found)
+        self.shift, self.largest, self.scale = found[0, :d], found[1, :d], found[2, :d]
+        # The scale of each column of A, the ones included.
+        self.scales, self.inverse_scale = found[2], 1 / self.scale
         # A bound on |A| in each column: at most 1, unless the scale was too large to represent.
-        self.reach = self.extend(reach / self.scale * (1 + EPS), 1.0)
+        self.reach = found[3]
+        # The same for X / scale, and whether the column of A is other than all zeros.
+        self._raw_reach, self.varies = found[4], self.reach > 0
+        self._offset, self.has_large_offsets = offset, offset > _LARGEST_OFFSET
+
+    @property
+    def plain_tolerance(self) -> float:
+        """The share of an objective that plain products may get wrong, by their worst case.
+
+        The less data there is, the less it costs to turn to precise ones.
+        """
+        return min(1e-15 * max(self.n_rows * self.n_features, 300), 1e-8)
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return bool(np.count_nonzero(self.weight != 1))
+
+    @cached_property
+    def weight_range(self) -> tuple[float, float]:
+        """The least and the greatest weight."""
+        ends = self.over_parts(
+            lambda part: (-part.weight.min(), part.weight.max()), merge_each(max, max)
+        )
+        return -float(ends[0]), float(ends[1])
+
+    @property
+    def weights_vary(self) -> bool:
+        least, greatest = self.weight_range
+        return greatest - least > 4 * EPS * greatest
+
+    @cached_property
+    def Y(self) -> Array:
+        """y, with a column for each target."""
+        return read_only(self.y.reshape(self.n_rows, -1))
 
     def over_parts(
         self, function: Callable[["Design"], T], merge: Callable[[T, T], T] = operator.add
@@ -102,31 +143,44 @@ class Design:
 
     def extend(self, per_feature: Array, for_intercept: float) -> Array:
         """One value for each column of A."""
-        return np.append(per_feature, for_intercept) if self.intercept else per_feature
+        return np.concatenate((per_feature, [for_intercept])) if self.intercept else per_feature
 
     def block(self, rows: slice) -> Matrix:
-        """These rows of A. Sparse blocks are kept, and must not be written to."""
-        if not self.is_sparse:
+        """These rows of A. Sparse blocks and a sole one are kept, and must not be written to."""
+        if not self.is_sparse and self.blocks.spans != [rows]:
             return self.dense_block(rows)
-        if (key := (rows.start, rows.stop)) not in self._sparse_blocks:
-            self._sparse_blocks[key] = self.sparse_block(rows)
-        return self._sparse_blocks[key]
+        if (key := (rows.start, rows.stop)) not in self._kept_blocks:
+            build = self.sparse_block if self.is_sparse else self.dense_block
+            self._kept_blocks[key] = build(rows)
+        return self._kept_blocks[key]
 
-    def dense_block(self, rows: slice | Array) -> Array:
-        """Any rows of a dense A."""
-        X = self.X[rows]
+    def weighted_block(self, rows: slice, weight: Array | None = None) -> Matrix:
+        """These rows of √weight·A, not to be written to. By default the weights are the rows'."""
+        if weight is None and not self.is_weighted:
+            return self.block(rows)
+        roots = np.sqrt((self.weight if weight is None else weight)[rows])
+        return (
+            scale_rows(self.block(rows), roots) if self.is_sparse else self.dense_block(rows, roots)
+        )
+
+    def dense_block(self, rows: slice | Array, factors: Array = _NO_FACTORS) -> Array:
+        """Any rows of a dense A, each times its factor."""
+        X = read_only(self.X[rows])
         A = np.empty((len(X), self.width))
-        A[:, self.n_features :] = 1.0
-        np.subtract(X, self.shift, out=A[:, : self.n_features])
-        A *= self.extend(1 / self.scale, 1.0)
+        passes.fill_dense(X, self.shift, self.inverse_scale, factors, A)
         return A
 
     def sparse_block(self, rows: slice) -> Matrix:
         """A fresh copy of these rows of a sparse A."""
-        ones = sparse.csr_array(np.ones((rows.stop - rows.start, 1)))
-        A = self.X[rows].astype(np.float64) - ones @ sparse.csr_array(self.shift[None])
-        A.data /= self.scale[A.indices]
-        return sparse.hstack([A, ones], format="csr") if self.intercept else A
+        X, n = self._flat(rows), rows.stop - rows.start
+        if self.shift.any():
+            shifts = sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(self.shift[None])
+            X = flat_rows(self.X[rows].astype(np.float64) - shifts)
+        size = X[2][-1] - X[2][0] + n * self.intercept
+        index = np.int32 if max(size, self.width) < 2**31 else np.int64
+        A = np.empty(size), np.empty(size, index), np.zeros(n + 1, index)
+        passes.fill_sparse(X, self.inverse_scale, bool(self.intercept), A)
+        return sparse.csr_array(A, shape=(n, self.width))
 
     def times(self, theta: Array) -> Array:
         """Aθ."""
@@ -136,9 +190,42 @@ class Design:
         """Aᵀu."""
         return self.blocks.sum(lambda rows: np.asarray(self.block(rows).T @ u[rows]))
 
+    def quick_times(self, theta: Array) -> Array:
+        """Aθ for a solver: from X itself, if few digits cancel in that."""
+        if not self._is_quick_raw(theta):
+            return self.times(theta)
+        coef = theta[: self.n_features].T * self.inverse_scale
+        scores = self.plain_scores(coef)
+        if self.intercept:
+            scores += theta[-1] - coef @ self.shift
+        return scores
+
+    def quick_transposed_times(self, u: Array) -> Array:
+        """Aᵀu, likewise."""
+        if not self._is_quick_raw(u):
+            return self.transposed_times(u)
+        return (self.plain_sums(u)[0][:, : self.width] * self._per_scale).T
+
+    def _is_quick_raw(self, factors: Array) -> bool:
+        """A kept block is quicker if it is dense, or for many columns of `factors`."""
+        by_block = factors.shape[1] > 2 if self.is_sparse else len(self.blocks.spans) == 1
+        return not by_block and self._offset <= _QUICK_OFFSET
+
+    @cached_property
+    def _per_scale(self) -> Array:
+        return np.asarray(self.varies / self.scales)
+
     def squares(self, weight: Array) -> Array:
         """The diagonal of Aᵀ·diag(weight)·A, for each column of `weight` if it has several."""
-        return self.blocks.sum(lambda rows: np.asarray((self.block(rows) ** 2).T @ weight[rows]))
+
+        def block_squares(rows: slice) -> Array:
+            if self.is_sparse:
+                factors = weight[rows].reshape(rows.stop - rows.start, -1)
+                found = _sparse_products(flat_rows(self.block(rows)), factors, self.width, 2)
+                return found.T.reshape(self.width, *weight.shape[1:])
+            return np.asarray(np.square(A := self.dense_block(rows), out=A).T @ weight[rows])
+
+        return self.blocks.sum(block_squares)
 
     @cached_property
     def means(self) -> Array:
@@ -152,40 +239,75 @@ class Design:
     @cached_property
     def gram(self) -> Array:
         """Aᵀ·diag(weight)·A."""
+        return self.weighted_gram(None)
 
-        def block_gram(rows: slice) -> Array:
-            A, weight = self.block(rows), self.weight[rows]
-            if (weight != 1).any():
-                A = scale_rows(A, np.sqrt(weight))
-            return dense(A.T @ A)
-
-        return self.blocks.sum(block_gram)
+    def weighted_gram(self, weight: Array | None) -> Array:
+        """The same for other weights, of which none is negative."""
+        return self.blocks.sum(lambda rows: dense((A := self.weighted_block(rows, weight)).T @ A))
 
     def to_model(self, theta: Array) -> tuple[Array, Array]:
         """(coef, intercept) in the units of X, with a row of coef for each column of θ."""
         coef = np.ascontiguousarray(theta[: self.n_features].T / self.scale)
         if not self.intercept:
             return coef, np.zeros(len(coef))
-        high, low = affine(-self.shift[None], coef, theta[-1])
-        return coef, (high + low)[0]
+        return coef, _shifted(theta[-1].copy(), -self.shift, coef)
 
     def from_model(self, coef: Array, intercept: Array) -> Array:
         """θ for a model in the units of X."""
         theta: Array = (coef * self.scale).T
         if not self.intercept:
             return theta
-        high, low = affine(self.shift[None], coef, intercept)
-        return np.vstack([theta, high + low])
+        level = _shifted(intercept.astype(np.float64), self.shift, np.ascontiguousarray(coef))
+        return np.vstack([theta, level])
+
+    def plain_scores(self, coef: Array) -> Array:
+        """X·coefᵀ."""
+        X, scores, used = self.X, np.zeros((self.n_rows, len(coef))), np.count_nonzero(coef)
+        if not used:
+            return scores
+        if self.is_sparse:
+            coef = read_only(coef)
+            self.blocks.map(
+                lambda rows: passes.sparse_row_products(self._flat(rows), coef, scores[rows])
+            )
+            return scores
+        columns: Any = slice(None)
+        # Only a few of many columns are worth picking out.
+        if self.n_features > 64 and 2 * used < coef.size:
+            picked, cost = np.flatnonzero(coef.any(axis=0)), 8 if X.flags.c_contiguous else 2
+            columns = picked if cost * len(picked) < self.n_features else columns
+        weights = coef[:, columns].T
+        self.blocks.map(lambda rows: np.matmul(X[rows][:, columns], weights, out=scores[rows]))
+        return scores
+
+    def plain_products(self, u: Array) -> Array:
+        """uᵀX."""
+        X, (n, d) = self.X, self.X.shape
+        if self.is_sparse:
+            return self.blocks.sum(lambda rows: _sparse_products(self._flat(rows), u[rows], d))
+        if n < d and X.flags.f_contiguous:
+            # Whole columns lie together in memory, and are read twice as fast as blocks of rows.
+            pieces = spans(d, 2**19 // n)
+            return np.hstack(self.blocks.map(lambda columns: u.T @ X[:, columns], pieces))
+        return self.blocks.sum(lambda rows: np.asarray(u[rows].T @ X[rows]))
+
+    def plain_sums(self, u: Array, total: Array | None = None) -> Pair:
+        """uᵀ[X − shift, 1], in the form of `precise_sums`. `total` is Σu, if that is at hand."""
+        total = (column_sums(u) if total is None else total)[:, None]
+        return np.concatenate((self.plain_products(u) - total * self.shift, total), axis=1), _ZERO
 
     def precise_scores(self, coef: Array, intercept: Array) -> Pair:
         """X·coefᵀ + intercept from the raw data, in twice the working precision."""
         both = self.blocks.stack(lambda rows: np.hstack(affine(self.X[rows], coef, intercept)))
         return both[:, : len(coef)], both[:, len(coef) :]
 
-    def score_error(self, coef: Array, intercept: Array) -> Array:
-        """A bound on the error of any one precise score, for each row of `coef`."""
-        terms = np.count_nonzero(coef, axis=1) + 2
-        return np.asarray((terms * EPS) ** 2 * (np.abs(coef) @ self.largest + np.abs(intercept)))
+    def score_sizes(
+        self, coef: Array, intercept: Array, precise: bool = True
+    ) -> tuple[Array, Array]:
+        """For each row of `coef`, bounds on the error of any one score, and on Σ|wⱼxⱼ| + |b|."""
+        found = np.empty((2, len(coef)))
+        _score_sizes(read_only(coef), read_only(intercept), self.largest, precise, found)
+        return found[0], found[1]
 
     def precise_sums(self, u: Pair) -> Pair:
         """uᵀ[X − shift, 1]. Those of different rows are added by `add_pairs`."""
@@ -203,23 +325,84 @@ class Design:
         return np.hstack([high, total[0]]), np.hstack([low, total[1]])
 
     def rounded(self, sums: Pair) -> Array:
-        """Aᵀu, from the precise sums of u over all rows."""
-        return np.ascontiguousarray((np.add(*sums)[:, : self.width] / self.extend(self.scale, 1)).T)
+        """Aᵀu, from the sums of u over all rows."""
+        return np.asarray(np.add(*sums)[:, : self.width] / self.scales).T
 
-    def transposed_error(self, u: Array) -> Array:
-        """A bound on the error of a precise Aᵀu, before its last rounding. Only Σ|u| matters."""
-        size = self.extend(self.largest / self.scale, 1.0) * self.varies
-        return np.outer((self.depth * EPS) ** 2 * size, np.abs(u).sum(axis=0))
+    def transposed_error(self, mass: Array, precise: bool = True) -> Array:
+        """A bound on the error of Aᵀu before its last rounding, from Σ|u| in each column of u."""
+        # A part with fewer rows than columns may be summed in one piece, and Σu goes through up to
+        # 64 additions. Both X and its shift enter, and neither exceeds the largest value.
+        depth = self.depth + (0 if self.is_sparse else min(self.n_rows, self.n_features)) + 68
+        share = (self.depth * EPS) ** 2 if precise else 2 * sum_error(depth)
+        return np.asarray((share * mass)[:, None] * self._raw_reach).T
+
+    def _flat(self, rows: slice) -> FlatRows:
+        values, columns, starts = self._flat_rows
+        return values, columns, starts[rows.start : rows.stop + 1]
+
+    @cached_property
+    def _flat_rows(self) -> FlatRows:
+        return flat_rows(self.X)
 
     def _summarise(self, rows: slice) -> Array:
         """Each column's least and greatest value, share of the mean and count of stored values."""
-        X, share = self.X[rows], self.weight[rows] / self.total_weight
+        weight = np.ascontiguousarray(self.weight[rows]), self.total_weight
         if self.is_sparse:
-            filled = np.bincount(X.indices, minlength=self.n_features)
-        else:
-            filled = np.full(self.n_features, len(X))
-        low, high = dense(X.min(axis=0)).ravel(), dense(X.max(axis=0)).ravel()
-        return np.array([low, high, share @ X, filled], dtype=np.float64)
+            passes.summarise_sparse(
+                self._flat(rows), *weight, found := np.zeros((self.n_features, 4))
+            )
+            return found.T
+        passes.summarise_dense(
+            read_only(self.X[rows]), *weight, found := np.zeros((4, self.n_features))
+        )
+        return found
+
+
+def _sparse_products(X: FlatRows, u: Array, width: int, power: int = 1) -> Array:
+    products = np.zeros((u.shape[1], width))
+    passes.sparse_products(X, read_only(u), power, products)
+    return products
+
+
+@jit(allocates=False)
+def _coordinates(extent: Array, centred: bool, found: Array) -> float:
+    """Fill in each column's shift, largest size, scale, and reach in A and in X / scale.
+
+    Returns the largest of the last, or infinity for units in which products might leave float64.
+    """
+    offset = 0.0
+    for j in range(extent.shape[1]):
+        low, high, mean, filled = extent[0, j], extent[1, j], extent[2, j], extent[3, j]
+        # Shifting a column that is mostly zeros would fill it, and its mean is small anyway.
+        shift = min(max(mean, low), high) if centred and filled > 0.5 else 0.0
+        largest, reach = max(-low, high), max(high - shift, shift - low)
+        scale = math.ldexp(1.0, min(max(math.frexp(reach)[1], -1000), 1000))
+        found[0, j], found[1, j], found[2, j] = shift, largest, scale
+        found[3, j], found[4, j] = reach / scale * (1 + EPS), largest / scale if reach else 0.0
+        offset = max(offset, found[4, j] if 1e-100 < scale < 1e100 and largest < 1e100 else np.inf)
+    return offset
+
+
+@jit(allocates=False)
+def _score_sizes(
+    coef: Array, intercept: Array, largest: Array, precise: bool, found: Array
+) -> None:
+    for k in range(len(coef)):
+        terms, size = 2, abs(intercept[k])
+        for j in range(len(largest)):
+            terms, size = terms + (coef[k, j] != 0), size + abs(coef[k, j]) * largest[j]
+        found[0, k], found[1, k] = (terms * EPS) ** (2 if precise else 1) * size, size
+
+
+@jit
+def _shifted(intercept: Array, shift: Array, coef: Array) -> Array:
+    """intercept + coef·shift, in place, rounded once."""
+    for k in range(len(coef)):
+        high, low = intercept[k], 0.0
+        for j in range(len(shift)):
+            high, low = _add_product(high, low, shift[j], coef[k, j])
+        intercept[k] = high + low
+    return intercept
 
 
 def _merge_summaries(first: Array, second: Array) -> Array:

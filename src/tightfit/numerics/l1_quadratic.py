@@ -81,7 +81,7 @@ class L1Quadratic:
             scores = _sweep_columns((*csr, H.weight, H.ridge), *state)
             self.g -= At @ scores + H.ridge * (iterates[-1] - self.x)
         else:
-            _sweep_matrix(H, *state)
+            sweep_matrix(H, *state)
         self.x, moves = iterates[-1], iterates[1:] - iterates[:-1]
         *_, mix, failed = linalg.lapack.dgesv(moves @ moves.T, np.ones(count))
         if not failed and mix.sum():
@@ -103,8 +103,9 @@ class L1Quadratic:
                 x[face] = np.where(reach <= length, 0.0, z + length * step)
                 if self._move_if_better(x):
                     break
-        elif len(face) and (R := damped_cholesky(H[face][:, face])) is not None:
-            x[face] = _walk_face(R, z, g, kinked[face])
+        elif len(face) and (R := damped_cholesky(H.take(face, 0).take(face, 1))) is not None:
+            face_step(R, z, g, kinked[face] * 1.0)
+            x[face] = z
             self._move_if_better(x)
 
     def _move_if_better(self, x: Array) -> bool:
@@ -122,26 +123,70 @@ def _reach(x: Array, step: Array, kinked: Array) -> Array:
     return np.where(crosses, -x / np.where(crosses, step, 1.0), np.inf)
 
 
-def _walk_face(R: Array, x: Array, g: Array, kinked: Array) -> Array:
-    """Go towards the minimum for the Hessian RᵀR, dropping each entry that reaches zero."""
-    while True:
-        step = linalg.lapack.dpotrs(R.T, g, lower=True)[0]
-        reach = _reach(x, step, kinked)
-        length = reach.min(initial=1.0)
-        x, g = x + length * step, g * (1 - length)
-        if not length < 1:
-            return np.asarray(x)
-        for dropped in np.flatnonzero(reach <= length):
-            x[dropped] = g[dropped] = 0.0
-            _drop(R, int(dropped))
+@jit(fast=True, internal=True, allocates=False)
+def small_cholesky(R: Array, damping: float) -> float:
+    """Factorise the upper triangle in place. Returns the least pivot, as a share of its entry.
+
+    Each pivot is raised by the share `damping`, and is at least that.
+    """
+    least = 1.0
+    for i in range(len(R)):
+        row, entry = R[i, i:], R[i, i]
+        for k in range(i):
+            above, factor = R[k, i:], R[k, i]
+            for j in range(len(row)):
+                row[j] -= factor * above[j]
+        least = min(least, row[0] / entry)
+        row[0] = max(row[0], 0.0) + damping * entry
+        inverse = 1 / math.sqrt(row[0])
+        for j in range(len(row)):
+            row[j] *= inverse
+    return least
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _solve_factored(R: Array, g: Array, step: Array) -> None:
+    """step = (RᵀR)⁻¹g."""
+    for i in range(len(g)):
+        step[i] = g[i]
+    for i in range(len(g)):
+        row, rest = R[i, i + 1 :], step[i + 1 :]
+        step[i] = solved = step[i] / R[i, i]
+        for j in range(len(row)):
+            rest[j] -= solved * row[j]
+    for i in range(len(g) - 1, -1, -1):
+        row, rest, total = R[i, i + 1 :], step[i + 1 :], step[i]
+        for j in range(len(row)):
+            total -= row[j] * rest[j]
+        step[i] = total / R[i, i]
 
 
 @jit(fast=True)
+def face_step(R: Array, x: Array, g: Array, kinked: Array) -> None:
+    """Move x towards the minimum for the Hessian RᵀR, dropping each entry that reaches zero."""
+    n, step = len(x), np.zeros(len(x))
+    while True:
+        _solve_factored(R, g, step)
+        length, first = 1.0, -1
+        for i in range(n):
+            if kinked[i] and x[i] * (x[i] + length * step[i]) < 0:
+                length, first = -x[i] / step[i], i
+        for i in range(n):
+            moved = x[i] + length * step[i]
+            crossed = i == first or (kinked[i] and x[i] != 0 and not moved * x[i] > 0)
+            x[i], g[i] = 0.0 if crossed else moved, 0.0 if crossed else g[i] * (1 - length)
+            if crossed:
+                _drop(R, i)
+        if first < 0:
+            return
+
+
+@jit(fast=True, internal=True)
 def _drop(R: Array, k: int) -> None:
     """Make R the factor of the matrix whose row and column k are the identity's."""
-    spare = R[k].copy()
+    spare = np.zeros(len(R))
     for i in range(len(R)):
-        R[k, i] = R[i, k] = 0.0
+        spare[i], R[k, i], R[i, k] = R[k, i], 0.0, 0.0
     R[k, k] = 1.0
     for i in range(k + 1, len(R)):
         row, rest = R[i, i:], spare[i:]
@@ -160,7 +205,7 @@ def _coordinate_minimum(x: float, g: float, curvature: float, l1: float, positiv
 
 
 @jit(fast=True)
-def _sweep_matrix(
+def sweep_matrix(
     H: Array, g: Array, iterates: Array, diagonal: Array, l1: Array, positive: bool
 ) -> None:
     """Each row of `iterates` becomes one sweep's result from the row before. g is kept current."""

@@ -4,14 +4,17 @@
 output. No loss is negative, and each stays accurate where it is nearly zero.
 """
 
-import copy
 import math
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
+from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
+from tightfit.numerics.flat_rows import read_only
 from tightfit.proof.rounding import EPS
 
 # A hinge this close to its corner counts as flat, so that no step can push its multiplier below 0.
@@ -34,13 +37,13 @@ class Loss:
     value: Array
     gradient: Array
     curvature: Array
-    # The classes' probabilities, in a loss that has them.
+    # The probabilities of three classes or more.
     probabilities: Array
 
     def at(self, y: Array, scores: Array, low: Any = 0.0) -> Self:
         """The loss at `scores + low`, where `low` may hold digits beyond float64's."""
-        found = copy.copy(self)
-        found.y, found.scores = y, scores
+        found = object.__new__(type(self))
+        vars(found).update(vars(self), y=y, scores=scores)
         with np.errstate(all="ignore"):
             found._evaluate(y, scores, low)
         return found
@@ -63,6 +66,10 @@ class Loss:
         inequality between the moved gradient and the present scores is at most δᵀHδ.
         """
         return np.zeros(len(change))
+
+    def largest_fall(self, change: Array, slack: float = 0.0) -> float:
+        """A bound on every row's `fall`. One row of `change` may stand for all."""
+        return float(self.fall(np.broadcast_to(change, self.scores.shape), slack).max())
 
     def hessians(self, contrasts: Array, rows: slice) -> Array:
         """BᵀHB for each of these rows, with B = `contrasts`."""
@@ -124,24 +131,11 @@ class TweedieDeviance(Loss):
         self.convex = log_link and 1 <= power <= 2
 
     def _evaluate(self, y: Array, scores: Array, low: Any) -> None:
-        a, b, y, scores = 2 - self.power, 1 - self.power, y[:, None], scores + low
-        log_mean, log_y = scores if self.log_link else np.log(scores), np.log(np.maximum(y, 0))
-        ratio, positive = log_mean - log_y, y > 0
-        # The terms μ^a, y·μ^b and y^a.
-        first, cross, own = np.exp(a * log_mean), np.exp(b * log_mean + log_y), np.exp(a * log_y)
-        value = _power_difference(first, own, a, ratio) - _power_difference(cross, own, b, ratio)
-        value = np.where(positive, np.maximum(value, 0.0), first / a)
-        gradient = _power_difference(first, cross, 1, ratio)
-        if self.power <= 0:
-            negative = np.minimum(y, 0.0)
-            value += negative**2 / 2 * (self.power == 0) - negative * np.exp(b * log_mean) / b
-            gradient -= negative * np.exp(b * log_mean)
-        slope = 1.0 if self.log_link else 1 / scores
-        self.value = np.where(np.isnan(value) | (slope <= 0), np.inf, value)[:, 0]
-        self.gradient = gradient * slope
-        self.curvature = a * first - b * cross if self.convex else first * slope**2
-        logs = np.abs(log_mean) + np.abs(np.where(positive, log_y, 0.0))
-        self.score_rounding = self.precision = EPS * (8 + 4 * logs)
+        found = np.empty((4, len(y), 1))
+        family = float(self.power), bool(self.log_link), bool(self.convex)
+        _tweedie(read_only(y.astype(np.float64, copy=False)), _summed(scores, low), family, found)
+        self.value, self.gradient, self.curvature = found[0, :, 0], found[1], found[2]
+        self.score_rounding = self.precision = found[3]
 
     def constant(self, mean: Array) -> Array:
         return np.log(mean) if self.log_link else mean
@@ -157,12 +151,70 @@ class TweedieDeviance(Loss):
         return np.outer((self.y == 0) & (self.curvature[:, 0] < level), [True, False])
 
 
-def _power_difference(new: Array, old: Array, power: float, log_ratio: Array) -> Array:
+@jit(allocates=False)
+def _tweedie(targets: Array, scores: Array, family: tuple[float, bool, bool], found: Array) -> None:
+    """Each row's value, gradient, curvature and rounding."""
+    power, log_link, convex = family
+    a, b = 2 - power, 1 - power
+    for i in range(len(targets)):
+        y, score = targets[i], scores[i]
+        log_mean = score if log_link else np.log(score)
+        log_y = np.log(y) if y > 0 else -np.inf
+        ratio = log_mean - log_y
+        # The terms μ^a, y·μ^b and y^a.
+        first = np.exp(a * log_mean) if a else 1.0
+        cross = np.exp(b * log_mean + log_y) if b else y
+        own = np.exp(a * log_y) if a and b else y if a else 1.0
+        gradient = _power_difference(first, cross, 1.0, ratio)
+        rise = _power_difference(first, own, a, ratio) if b else gradient
+        drop = _power_difference(cross, own, b, ratio) if a else gradient
+        value = rise - drop
+        value = (0.0 if value < 0 else value) if y > 0 else first / a
+        if y < 0 and power <= 0:
+            value += y * y / 2 * (power == 0) - y * np.exp(b * log_mean) / b
+            gradient -= y * np.exp(b * log_mean)
+        slope = 1.0 if log_link else 1 / score
+        found[0, i, 0] = np.inf if np.isnan(value) or np.isnan(log_mean) or slope <= 0 else value
+        found[1, i, 0] = gradient * slope
+        found[2, i, 0] = a * first - b * cross if convex else first * slope * slope
+        found[3, i, 0] = EPS * (8 + 4 * (abs(log_mean) + (abs(log_y) if y > 0 else 0.0)))
+
+
+@jit(internal=True, allocates=False)
+def _power_difference(new: float, old: float, power: float, log_ratio: float) -> float:
     """(new − old)/power with no cancelling, where new = old·exp(power·log_ratio)."""
     if not power:
-        return np.asarray(old * log_ratio)
-    share = -np.expm1(-np.abs(power * log_ratio)) / abs(power)
-    return np.asarray(np.maximum(new, old) * np.copysign(share, log_ratio))
+        return old * log_ratio
+    share = -math.expm1(-abs(power * log_ratio)) / abs(power)
+    return max(new, old) * math.copysign(share, log_ratio)
+
+
+def _summed(scores: Array, low: Any) -> Array:
+    """One output's scores, as a plain vector."""
+    total = scores + low if isinstance(low, np.ndarray) else scores
+    return read_only(total[:, 0].astype(np.float64, copy=False))
+
+
+@jit(allocates=False)
+def _logistic(y: Array, scores: Array, value: Array, gradient: Array, curvature: Array) -> None:
+    """With the odds e = exp(−|score|), the loss is log(1 + e) plus any shortfall of the score."""
+    for i in range(len(y)):
+        value[i] = exp_nonpositive(-abs(scores[i]))
+    for i in range(len(y)):
+        # The vectorised exp gives up early.
+        if not value[i] > 0:
+            value[i] = math.exp(-abs(scores[i]))
+    for i in range(len(y)):
+        odds, sign = value[i], 1.0 if y[i] else -1.0
+        lead, likelier = sign * scores[i], 1 / (1 + odds)
+        gradient[i] = -sign * likelier * (odds if lead > 0 else 1.0)
+        curvature[i] = odds * likelier * likelier
+        # log(1 + e) = 2·artanh z, whose series has only positive terms. As z ≤ 1/3, 18 are enough.
+        z, series = odds / (2 + odds), 0.0
+        square = z * z if z > 1e-100 else 0.0
+        for k in range(17, -1, -1):
+            series = series * square + 2 / (2 * k + 1)
+        value[i] = z * series - (0.0 if lead > 0 else lead)
 
 
 class LogLoss(Loss):
@@ -173,22 +225,25 @@ class LogLoss(Loss):
         self.precision = (n_classes + 6) * EPS
 
     def _evaluate(self, y: Array, scores: Array, low: Any) -> None:
-        self._own = np.arange(len(y)), y
         if self.n_classes == 2:
-            # The same sums as below, in a third of the time.
-            score = (scores + low)[:, 0]
-            self._leads = (2.0 * y - 1) * score
-            odds = np.exp(np.minimum([-score, score], 0.0)).T
-            rest, behind = odds[:, 0] * odds[:, 1], np.minimum(self._leads, 0.0)
-        else:
-            leads = self.margins(y, scores) + (self.margins(y, low) if np.ndim(low) else 0.0)
-            top = self._own[0], leads.argmin(axis=1)
-            behind = leads[top]
-            odds = np.exp(behind[:, None] - leads)
-            odds[top] = 0.0
-            rest = row_sums(odds)
-            odds[top], leads[self._own], self._leads = 1.0, np.inf, leads
-        self.value, self.probabilities = np.log1p(rest) - behind, odds / (1 + rest)[:, None]
+            value, gradient, curvature = np.empty(len(y)), np.empty(len(y)), np.empty(len(y))
+            codes = read_only(y.astype(np.intp, copy=False))
+            _logistic(codes, score := _summed(scores, low), value, gradient, curvature)
+            self._score, self.value = score, value
+            self.gradient, self.curvature = gradient[:, None], curvature[:, None]
+            return
+        self._own = np.arange(len(y)), y
+        leads = self.margins(y, scores)
+        if np.ndim(low):
+            leads += self.margins(y, low)
+        top = self._own[0], leads.argmin(axis=1)
+        behind = leads[top]
+        odds = behind[:, None] - leads
+        np.exp(odds, out=odds)[top] = 0.0
+        rest = row_sums(odds)
+        odds[top], leads[self._own], self._leads = 1.0, np.inf, leads
+        odds /= (1 + rest)[:, None]
+        self.value, self.probabilities = np.log1p(rest) - behind, odds
 
     @cached_property
     def gradient(self) -> Array:  # type: ignore[override]
@@ -198,8 +253,6 @@ class LogLoss(Loss):
     def curvature(self) -> Array:  # type: ignore[override]
         """p(1 − p), with 1 − p summed from the other classes where p is nearly 1."""
         p = self.probabilities
-        if self.n_classes == 2:
-            return np.asarray(p[:, :1] * p[:, 1:])
         top = p > 0.75
         return np.asarray(p * np.where(top, row_sums(np.where(top, 0.0, p))[:, None], 1 - p))
 
@@ -208,13 +261,23 @@ class LogLoss(Loss):
         return np.asarray(logs[1:] - logs[0] if self.n_classes == 2 else logs - logs.mean())
 
     def moved(self, change: Array) -> tuple[Array, Array]:
+        if self.n_classes == 2:
+            return super().moved(change)
         p = self.probabilities
-        shares = relative_change(p, class_scores(change))
+        shares = relative_change(p, change)
         return self._less_labels(p * (1 + shares)), row_sums(p * shares**2)
 
     def fall(self, change: Array, slack: Any = 0.0) -> Array:
-        shares = relative_change(self.probabilities, class_scores(change))
-        return np.asarray(2 * slack - shares.min(axis=1))
+        if self.n_classes == 2:
+            # One class's probability falls by the change times the other's probability.
+            rising = np.where(change[:, 0] < 0, -1, 1) * self._score
+            return np.asarray(2 * slack + np.abs(change[:, 0]) * special.expit(rising))
+        return np.asarray(2 * slack - relative_change(self.probabilities, change).min(axis=1))
+
+    def largest_fall(self, change: Array, slack: float = 0.0) -> float:
+        # No probability is above 1, which settles it for a small change.
+        quick = 2 * slack + 2 * float(np.abs(change).max())
+        return quick if quick < 0.01 or not change.any() else super().largest_fall(change, slack)
 
     def hessians(self, contrasts: Array, rows: slice) -> Array:
         if self.n_classes == 2:
@@ -229,16 +292,17 @@ class LogLoss(Loss):
         return np.asarray(every[np.arange(len(y)), y][:, None] - every)
 
     def vanishing(self, level: float) -> Array:
-        return np.asarray((self.probabilities < level) & (self.y[:, None] != range(self.n_classes)))
+        p = np.abs(self.gradient) if self.n_classes == 2 else self.probabilities
+        return np.asarray((p < level) & (self.y[:, None] != range(self.n_classes)))
 
     def least_margin(self) -> float:
-        return float(self._leads.min())
+        return float(((2 * self.y - 1) * self._score if self.n_classes == 2 else self._leads).min())
 
     def _less_labels(self, p: Array) -> Array:
         """p − the indicator of the row's class, in place, with 1 − p summed from the others."""
         p[self._own] = 0.0
         p[self._own] = -row_sums(p)
-        return p[:, -self.n_outputs :]
+        return p
 
 
 def class_scores(scores: Array) -> Array:
@@ -253,4 +317,6 @@ def relative_change(probabilities: Array, change: Array) -> Array:
 
 def row_sums(values: Array) -> Array:
     """Sums along short rows, which a product does many times faster than `sum`."""
+    if values.shape[1] == 1:
+        return values[:, 0]
     return np.asarray(values @ np.ones(values.shape[1], dtype=values.dtype))

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 _ENTRIES_PER_BLOCK = 2**19
 # Thinner blocks would starve matrix products.
-_FEWEST_ROWS = 256
+_FEWEST_ROWS, _ENOUGH_ROWS = 256, 2**12
 _MOST_ROWS = 2**14
 # Blocks whose results are held at once, per thread.
 _WAVE = 8
@@ -28,12 +28,14 @@ class RowBlocks:
 
     def __init__(self, X: Matrix, workers: Workers) -> None:
         n_rows, n_columns = X.shape
-        if sparse.issparse(X):
+        if not isinstance(X, np.ndarray):
             # Each block returns sums as long as a row, so it must hold more entries than that.
             size = n_rows * max(_ENTRIES_PER_BLOCK, n_columns) // max(X.nnz, 1)
         else:
             fewest = min(_FEWEST_ROWS, 16 * _ENTRIES_PER_BLOCK // n_columns)
-            size = min(max(_ENTRIES_PER_BLOCK // n_columns, fewest), _MOST_ROWS)
+            # Narrow blocks have rows enough for a product even where they stay in the cache.
+            cached = max(_CACHED_ENTRIES // n_columns, _ENOUGH_ROWS)
+            size = min(max(_ENTRIES_PER_BLOCK // n_columns, fewest), cached, _MOST_ROWS)
         self.spans = spans(n_rows, size)
         self.workers = workers
         # The most additions that one term of a sum over all rows goes through.
@@ -46,7 +48,8 @@ class RowBlocks:
 
     def stack(self, function: Callable[[slice], Array]) -> Array:
         """The blocks' results, one below the other."""
-        return np.concatenate(self.map(function))
+        parts = self.map(function)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def map(self, function: Callable[[slice], T], pieces: list[slice] | None = None) -> list[T]:
         """The blocks' results, in order. Overflow is left to show in them as inf or NaN."""
@@ -55,7 +58,8 @@ class RowBlocks:
             with np.errstate(all="ignore"):
                 return function(rows)
 
-        return self.workers.map(quietly, self.spans if pieces is None else pieces)
+        pieces = self.spans if pieces is None else pieces
+        return [quietly(pieces[0])] if len(pieces) == 1 else self.workers.map(quietly, pieces)
 
     def sum(
         self,

@@ -5,23 +5,49 @@ A solver or checker that reaches its rows only in this way runs in memory and on
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
+from tightfit.core.types import Array
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments, block_moments
+from tightfit.numerics.sparse_columns import used_columns
 from tightfit.numerics.whitening import WIDEST_DIRECT
 from tightfit.proof.subject import Rows
 
 T = TypeVar("T")
 
 
+class KeptColumns(NamedTuple):
+    """Which of X's `width` columns the rows have kept; by default all. The others are empty."""
+
+    places: Array | None = None
+    width: int = 0
+
+    def narrow(self, values: Array) -> Array:
+        """Of values for every column along the last axis, those of the kept ones."""
+        return values if self.places is None else values.take(self.places, axis=-1)
+
+    def widen(self, values: Array, fill: float = 0.0) -> Array:
+        """The reverse, with `fill` for the others."""
+        if self.places is None:
+            return values
+        shape = *values.shape[:-1], self.width
+        wide = np.full(shape, fill) if fill else np.zeros(shape)
+        wide[..., self.places] = values
+        return wide
+
+
 class RowSource(Rows, Protocol):
     """The rows with a weight above zero, in one or more parts that are each `TrainingData`."""
 
     in_one_place: bool
+    columns: KeptColumns
     classes: Any
     class_factors: Any
     total_weight: float
@@ -43,7 +69,7 @@ class RowSource(Rows, Protocol):
 class MemoryRows:
     """The `RowSource` of rows that are at hand. They are its only part."""
 
-    in_one_place = True
+    in_one_place, columns = True, KeptColumns()
 
     def __init__(self, data: TrainingData, workers: Workers) -> None:
         self.data, self.workers = data.present(), workers
@@ -66,8 +92,38 @@ class MemoryRows:
         return MemoryRows(step(self.data), self.workers)
 
     def design(self, *, intercept: bool, centre: bool = True, weight_factor: float = 1) -> Design:
-        X, y, weight = self.data.X, self.data.y, self.data.weight * weight_factor
+        X, y, weight = self.data.X, self.data.y, self.data.weight
+        weight = weight if weight_factor == 1 else weight * weight_factor
         return Design(X, weight, self.workers, intercept=intercept, centre=centre, y=y)
+
+
+class GivenRows(MemoryRows):
+    """The rows of one call to a linear model. `given` also has those of weight zero, for splitters.
+
+    A very wide sparse X loses its empty columns, where the best coefficients are zero, unless
+    `coef` uses them. It stays too wide to factorise, so what is said of its rank does not change.
+    """
+
+    def __init__(
+        self, data: TrainingData, workers: Workers, coef: Any = None, narrow: bool = True
+    ) -> None:
+        self._whole, width = data, data.X.shape[1]
+        if (
+            narrow
+            and not isinstance(data.X, np.ndarray)
+            and width > max(data.X.nnz // 4, 2 * WIDEST_DIRECT)
+        ):
+            also = np.arange(WIDEST_DIRECT + 1)
+            if np.shape(coef)[-1:] == (width,):
+                also = np.append(also, coef.nonzero()[-1])
+            places, X = used_columns(data.X, also)
+            data, self.columns = replace(data, X=X), KeptColumns(places, width)
+        super().__init__(data, workers)
+        self.given = data
+
+    @property
+    def fingerprint(self) -> str:
+        return self._whole.fingerprint
 
 
 def require_narrow(unknowns: int) -> None:

@@ -5,17 +5,20 @@ columns that the rows show to be dependent. Elsewhere the rows go through QR, wh
 the condition number.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import linalg
 
+from tightfit.core.compile import jit
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
-from tightfit.numerics.row_blocks import dense, scale_rows
+from tightfit.numerics.row_blocks import dense
 from tightfit.proof.rounding import EPS, sum_error
 
 # The widest matrix that is factorised by choice: it takes about a second.
@@ -27,6 +30,8 @@ _DOUBT = 32
 _SUSPECT = 1e-11
 # Standard errors and leverages are wanted to about this precision.
 _WANTED_PRECISION = 1e-11
+# Above this width, a basis of the flat directions of wide data is too costly to find unasked.
+_WIDEST_NULL = 200
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Whitening:
     """TᵀHT = I to within `error`, for T = `basis`, and H = RᵀR for R = `factor`.
 
     `lengths` is √diag(H). `null` spans the directions that H maps to zero, as far as rounding can
-    tell; it is orthonormal once multiplied by `lengths`, and is left empty for very wide data.
+    tell; it is orthonormal once multiplied by `lengths`, and may be left empty for wide data.
     """
 
     basis: Array
@@ -49,21 +54,23 @@ class Whitening:
     def rank(self) -> int:
         return int(self.basis.shape[1])
 
-    @property
+    @cached_property
     def condition(self) -> float:
         """A bound on how far the basis stretches a vector, once columns have unit length."""
-        return float(np.linalg.norm(self.basis * self.lengths[:, None]))
+        return norm(self.basis * self.lengths[:, None])
 
     @property
     def precision(self) -> float:
         """An estimate of how far TᵀHT really is from I. `error` is a bound, and far larger."""
         return EPS * max(self.condition, 1.0) ** (2 if self.from_gram else 1)
 
-    @property
+    @cached_property
     def dependent(self) -> Array:
         """Whether each column takes part in a dependency."""
         if self.null.size:
             return np.asarray(self.null.any(axis=1))
+        if self.rank == len(self.basis):
+            return np.zeros(self.rank, bool)
         # The diagonal of the projection on the row space, which needs no basis of the rest.
         seen = np.einsum("jk,kj->j", self.basis, self.factor)
         return np.asarray((seen < 1 - 1e-9) & (self.rank < self.basis.any(axis=1).sum()))
@@ -78,18 +85,24 @@ class Whitening:
             return theta
         moves = self.null * to_coef[:, None]
         sizes = np.abs(moves).max(axis=0)
+        moves /= sizes
         # Rows of very different size need Householder QR with the largest first.
-        order = np.argsort(-np.abs(moves / sizes).max(axis=1))
-        target = (theta * to_coef[:, None])[order]
-        amounts = linalg.lstsq(
-            (moves / sizes)[order], target, cond=0, lapack_driver="gelsy", check_finite=False
-        )[0]
+        order, count = (-np.abs(moves).max(axis=1)).argsort(), len(sizes)
+        target, pivots = (theta * to_coef[:, None])[order], np.zeros(count, np.int32)
+        space = 34 * (count + 1 + theta.shape[1])
+        amounts = linalg.lapack.dgelsy(moves[order], target, pivots, 0.0, space)[1][:count]
         return np.asarray(theta - self.null @ (amounts / sizes[:, None]))
+
+
+def norm(values: Array) -> float:
+    """The root of the sum of all squares, at a fraction of the cost of NumPy's call."""
+    flat = values.ravel("K")
+    return math.sqrt(flat @ flat)
 
 
 def rounding_level(width: int) -> float:
     """The singular value, of columns of unit length, that QR cannot tell from zero."""
-    return 8 * EPS * float(np.sqrt(width))
+    return 8 * EPS * math.sqrt(width)
 
 
 def can_whiten(design: Design, penalised: bool) -> bool:
@@ -97,34 +110,53 @@ def can_whiten(design: Design, penalised: bool) -> bool:
     return design.width <= WIDEST_DIRECT or not (penalised or design.is_sparse)
 
 
-def whiten(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:
+def is_wide(design: Design) -> bool:
+    """Whether the rows' products are a much cheaper way to the rank than the columns'."""
+    return design.in_one_place and design.width > max(design.n_rows, _WIDEST_NULL)
+
+
+def whiten(
+    design: Design, sqrt_penalty: Array, *, truncate: bool = True, with_null: bool = True
+) -> Whitening:
+    """`factorise`, and doubt a rank that single rows do not bear out."""
+    white = factorise(design, sqrt_penalty, truncate=truncate, with_null=with_null)
+    full_rank = min(np.count_nonzero(design.varies), design.n_rows)
+    if white.rank < full_rank and not (white.doubtful or _is_dependent(design, white)):
+        return replace(white, doubtful=True)
+    return white
+
+
+def factorise(
+    design: Design, sqrt_penalty: Array, *, truncate: bool = True, with_null: bool = True
+) -> Whitening:
     """Factorise H. Without `truncate`, even directions at the rounding level are kept."""
-    used, penalised = design.varies, bool(sqrt_penalty.any())
+    used, penalised = design.varies, bool(np.count_nonzero(sqrt_penalty))
     square = design.n_rows >= design.width or penalised or design.width <= WIDEST_DIRECT
     require_memory(
         48.0 * design.width * (design.width if square else design.n_rows),
         f"Factorising {design.n_features:,} columns",
         "With a penalty, wide data is solved by iteration and needs no factorisation.",
     )
-    if not used.any():
+    if not np.count_nonzero(used):
         nothing = np.zeros((design.width, 0))
         return Whitening(nothing, nothing.T, nothing, np.ones(design.width), 0.0)
+    by_rows = is_wide(design) and not (penalised or (with_null and square))
+    if by_rows and truncate and (white := _by_rows(design)):
+        return white
     white = _by_cholesky(design, sqrt_penalty[used]) if square and truncate else None
     white = white or _by_qr(design, sqrt_penalty[used], square, truncate)
     # So far it speaks of the columns that are not all zero, at unit length.
-    lengths = np.ones(design.width)
+    basis, null = _embed(used, white.basis, white.lengths), _embed(used, white.null, white.lengths)
+    factor, lengths = _embed(used, white.factor.T, 1 / white.lengths).T, np.ones(design.width)
     lengths[used] = white.lengths
-    basis, null = (_embed(used, part, white.lengths) for part in (white.basis, white.null))
-    factor = _embed(used, white.factor.T, 1 / white.lengths).T
-    white = replace(white, basis=basis, factor=factor, null=null, lengths=lengths)
-    if white.rank < min(used.sum(), design.n_rows) and not white.doubtful:
-        return replace(white, doubtful=not _is_dependent(design, white))
-    return white
+    return Whitening(basis, factor, null, lengths, white.error, white.doubtful, white.from_gram)
 
 
-def sharpen(white: Whitening, design: Design, sqrt_penalty: Array) -> Whitening:
+def sharpen(
+    white: Whitening, design: Design, sqrt_penalty: Array, wanted: float = _WANTED_PRECISION
+) -> Whitening:
     """As accurate as QR would have made it: whiten the whitened rows once more, if need be."""
-    if not white.from_gram or white.precision < _WANTED_PRECISION:
+    if not white.from_gram or white.precision < wanted:
         return white
     penalty = sqrt_penalty[:, None] * white.basis
     factors = inverse_cholesky(_gram_along(design, white.basis) + penalty.T @ penalty)
@@ -136,9 +168,10 @@ def sharpen(white: Whitening, design: Design, sqrt_penalty: Array) -> Whitening:
 
 def inverse_cholesky(matrix: Array) -> tuple[Array, Array] | None:
     """Upper-triangular R with RᵀR = `matrix`, and R⁻¹. None unless it is positive definite."""
-    factorise, invert = linalg.get_lapack_funcs(("potrf", "trtri"), (matrix,))
-    R, failed = factorise(matrix)
-    if failed or not np.isfinite(R).all():
+    cholesky, invert = linalg.get_lapack_funcs(("potrf", "trtri"), (matrix,))
+    R, failed = cholesky(matrix)
+    # Any entry that is not finite spreads to the diagonal.
+    if failed or not math.isfinite(R.trace()):
         return None
     return R, invert(R)[0]
 
@@ -170,12 +203,8 @@ def _is_dependent(design: Design, white: Whitening) -> bool:
     """
     if _flat_on_every_row(design, white, 1.0):
         return True
-
-    def extremes(part: Design) -> Array:
-        return np.array([part.weight.max(), -part.weight.min()])
-
-    heaviest, minus_lightest = design.over_parts(extremes, lambda a, b: np.maximum(a, b))
-    condition = white.condition * float(np.sqrt(-minus_lightest / heaviest))
+    lightest, heaviest = design.weight_range
+    condition = white.condition * math.sqrt(lightest / heaviest)
     return condition > 1 and _flat_on_every_row(design, white, condition)
 
 
@@ -185,42 +214,78 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
     One huge or heavily weighted row makes any columns look dependent. Random mixtures of the flat
     directions stand for all of them.
     """
-    rng = np.random.default_rng(0)
-    flat = white.null @ rng.normal(size=(white.null.shape[1], 2))
+    flat = white.null @ _mixtures(white.null.shape[1])
     if not white.null.size:
-        flat = rng.normal(size=(design.width, 2)) * (design.varies / white.lengths)[:, None]
+        flat = _mixtures(design.width) * (design.varies / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
     # A score may be off by the directions' error, times the row's terms in dependent columns.
     d, error = design.n_features, min(8 * rounding_level(len(flat)) * condition, 1e-7)
-    errors = np.outer(
-        white.dependent / white.lengths, error * np.linalg.norm(flat.T * white.lengths, axis=1)
-    )
-    v, errors = flat[:d] / design.scale[:, None], errors[:d] / design.scale[:, None]
+    errors = (white.dependent / white.lengths)[:d] / design.scale
+    v, sizes = flat[:d].T / design.scale, error * np.sqrt(flat.T**2 @ white.lengths**2)
 
     def limits(X: Matrix) -> Array:
         """The least constant that all rows' scores could equal, and minus the greatest."""
-        scores, slack = X @ v, abs(X) @ errors
+        scores, terms = v @ X.T, abs(X) @ errors
         # A row near zero may hold the rounding of larger values that it was computed from.
-        slack += np.median(slack, axis=0)
-        return np.asarray(np.max([scores - slack, -scores - slack], axis=1))
+        middle = (len(terms) - 1) // 2
+        slack = sizes[:, None] * (terms + np.partition(terms, middle)[middle])
+        return np.concatenate((scores - slack, -scores - slack)).max(axis=1)
 
     found = design.over_parts(
-        lambda part: np.max(part.blocks.map(lambda rows: limits(part.X[rows])), axis=0), np.maximum
+        lambda part: part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum), np.maximum
     )
-    return bool(((found.sum(axis=0) if design.intercept else found) <= 0).all())
+    return bool((found[:2] + found[2:] if design.intercept else found).max() <= 0)
+
+
+@lru_cache(8)
+def _mixtures(count: int) -> Array:
+    return np.random.default_rng(0).normal(size=(count, 2))
+
+
+def _by_rows(design: Design) -> Whitening | None:
+    """For fewer rows than columns, if BBᵀ proves them independent. Then T = Bᵀ(BBᵀ)⁻¹ and R = B."""
+    everything = slice(0, design.n_rows)
+    B = dense(design.weighted_block(everything, design.weight))
+    lengths = np.where(design.varies, np.sqrt(np.einsum("ij,ij->j", B, B)), 1.0)
+    B /= lengths
+    pieces = spans(design.width, 2048)
+    factors = inverse_cholesky(design.blocks.sum(lambda at: B[:, at] @ B[:, at].T, pieces=pieces))
+    if factors is None:
+        return None
+    # BBᵀ has a trace of at most `width`. Forming, factorising and inverting it, and the product
+    # with B, each move T by a share of one sum's error times that, and T enters TᵀHT twice.
+    terms = design.width + design.n_rows + 8
+    error = 8 * sum_error(terms) * design.width * norm(factors[1]) ** 2
+    if not error <= _LARGEST_GRAM_ERROR:
+        return None
+    T, inverse = np.empty(B.shape[::-1]), factors[1] @ factors[1].T
+    design.blocks.map(lambda at: np.matmul(B[:, at].T, inverse, out=T[at]), pieces)
+    T /= lengths[:, None]
+    B *= lengths
+    return Whitening(T, B, T[:, :0], lengths, error)
 
 
 def _by_cholesky(design: Design, sqrt_penalty: Array) -> Whitening | None:
-    gram = design.gram[np.ix_(design.varies, design.varies)]
-    lengths = np.hypot(np.sqrt(np.diag(gram)), sqrt_penalty)
-    gram /= np.outer(lengths, lengths)
-    np.fill_diagonal(gram, 1.0)
+    used = design.varies.nonzero()[0]
+    gram, lengths = np.empty((len(used), len(used))), np.empty(len(used))
+    _unit_diagonal(np.ascontiguousarray(design.gram), used, sqrt_penalty, gram, lengths)
     if found := _safe_cholesky(design, gram):
         R, T, error = found
         return Whitening(T, R, T[:, :0], lengths, error, from_gram=True)
-    if sqrt_penalty.any() or design.n_rows < len(gram) or not np.isfinite(gram).all():
+    if np.count_nonzero(sqrt_penalty) or design.n_rows < len(gram) or not math.isfinite(gram.sum()):
         return None
     return _without_dependent_columns(design, gram, lengths)
+
+
+@jit(allocates=False)
+def _unit_diagonal(gram: Array, used: Array, sqrt_penalty: Array, H: Array, lengths: Array) -> None:
+    """Fill in √diag(H), and H in the `used` columns divided by that on both sides."""
+    for i in range(len(used)):
+        lengths[i] = math.hypot(math.sqrt(gram[used[i], used[i]]), sqrt_penalty[i])
+    for i in range(len(used)):
+        for j in range(len(used)):
+            H[i, j] = gram[used[i], used[j]] / (lengths[i] * lengths[j])
+        H[i, i] = 1.0
 
 
 def _safe_cholesky(design: Design, gram: Array) -> tuple[Array, Array, float] | None:
@@ -230,7 +295,8 @@ def _safe_cholesky(design: Design, gram: Array) -> tuple[Array, Array, float] | 
     R, T = factors
     # Forming and factorising moves each entry by one sum's error, so the matrix by len(R) times
     # that in norm. T multiplies it on both sides.
-    error = sum_error(design.depth + len(R) + 8) * len(R) * float(np.sum(T * T))
+    stretch = norm(T)
+    error = sum_error(design.depth + len(R) + 8) * len(R) * stretch * stretch
     return (R, T, error) if error <= _LARGEST_GRAM_ERROR else None
 
 
@@ -241,24 +307,31 @@ def _without_dependent_columns(design: Design, gram: Array, lengths: Array) -> W
     of them, are below the rounding level: then as many singular values are.
     """
     _, pivots, rank, _ = linalg.lapack.dpstrf(gram, tol=_SUSPECT)
-    kept, rest = pivots[:rank] - 1, pivots[rank:] - 1
-    found = _safe_cholesky(design, gram[np.ix_(kept, kept)]) if len(rest) else None
+    pivots = pivots.astype(np.intp) - 1
+    kept, rest = pivots[:rank], pivots[rank:]
+    found = _safe_cholesky(design, gram.take(kept, 0).take(kept, 1)) if len(rest) else None
     if found is None:
         return None
-    R, T = np.zeros((rank, len(gram))), np.zeros((len(gram), rank))
-    R[:, kept], T[kept], error = found
-    null = np.eye(len(gram))[:, rest] - T @ (T.T @ gram[:, rest])
+    Rt, T = np.zeros((2, len(gram), rank))
+    Rt[kept], T[kept], error = found[0].T, found[1], found[2]
+    null = T @ (T.T @ -gram.take(rest, 1))
+    null[rest, np.arange(len(rest))] = 1.0
     # One refinement from the rows wins back the digits that the Gram matrix lost.
     flat = _embed(design.varies, null, lengths)
     image = _sum_weighted(design, lambda B: B.T @ (B @ flat), len(rest))[design.varies]
     null -= T @ (T.T @ (image / lengths[:, None]))
-    R[:, rest] = -R @ null
-    null, level = np.linalg.qr(null)[0], rounding_level(len(gram))
-    if not np.linalg.norm(_gram_along(design, _embed(design.varies, null, lengths)), 2) <= level**2:
+    Rt[rest] = -null.T @ Rt
+    null, level = (
+        linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(null)[:2])[0],
+        rounding_level(len(gram)),
+    )
+    along = _gram_along(design, _embed(design.varies, null, lengths))
+    if not (along.trace() <= level**2 or np.linalg.norm(along, 2) <= level**2):
         return None
-    noise = level * float(np.linalg.norm(T))
+    noise = level * norm(T)
     T -= null @ (null.T @ T)
-    return Whitening(T, R, _without_noise(null, noise), lengths, error + 4 * noise, from_gram=True)
+    null = _without_noise(null, noise)
+    return Whitening(T, Rt.T, null, lengths, error + 4 * noise, from_gram=True)
 
 
 def _by_qr(design: Design, sqrt_penalty: Array, square: bool, truncate: bool) -> Whitening:
@@ -284,21 +357,21 @@ def _sum_weighted(design: Design, function: Callable[[Matrix], Array], width: in
     """`function` of each block of √weight·A, added up. It forms products `width` wide."""
 
     def of_part(part: Design) -> Array:
-        def of_block(rows: slice) -> Array:
-            return function(scale_rows(part.block(rows), np.sqrt(part.weight[rows])))
-
-        return part.blocks.sum(of_block, pieces=part.blocks.narrowed(width))
+        pieces = part.blocks.narrowed(width)
+        return part.blocks.sum(lambda rows: function(part.weighted_block(rows)), pieces=pieces)
 
     return design.over_parts(of_part)
 
 
 def _without_noise(null: Array, noise: float) -> Array:
     """Noise in a column that takes no part in a dependency would be blown up by its unit."""
-    return np.where(np.linalg.norm(null, axis=1, keepdims=True) < min(noise, 1e-8), 0.0, null)
+    return np.where((null * null).sum(axis=1, keepdims=True) < min(noise, 1e-8) ** 2, 0.0, null)
 
 
 def _embed(used: Array, directions: Array, lengths: Array) -> Array:
     """Directions in the used columns at unit length, as directions in all columns of A."""
+    if len(used) == len(lengths):
+        return np.asarray(directions / lengths[:, None])
     full = np.zeros((len(used), directions.shape[1]))
     full[used] = directions / lengths[:, None]
     return full

@@ -14,19 +14,28 @@ from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.bayesian.problem import GammaPriors, PosteriorProblem
+from tightfit.linear.bayesian.problem import (
+    GammaPriors,
+    PosteriorProblem,
+    WidePosteriorProblem,
+    unseen_part,
+)
 from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
-from tightfit.linear.least_squares.base import LeastSquaresModel, judge
-from tightfit.linear.least_squares.problem import LeastSquaresProblem
-from tightfit.linear.least_squares.solver import LeastSquaresFit, solve_ridge
+from tightfit.linear.least_squares.base import LeastSquaresModel, judge, minimise
+from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, centred_squares
 from tightfit.linear.least_squares.spectrum import decompose
-from tightfit.numerics.row_blocks import RowBlocks, centred_product
+from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
+from tightfit.numerics.whitening import WIDEST_DIRECT
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe
 
 _CERTIFIED_TO = 1e-6
 _INTERPOLATES = "The fit passes through every row, so alpha_ is set by its prior, not by the noise."
+_USE_STD = "predict(X, return_std=True) needs no such memory."
+# Above this many columns, and twice the rows, only the rows' span is factorised.
+_WIDEST_WHOLE = 200
 _USE_RIDGE = "Ridge and RidgeCV(cv=5) keep no covariance, and need no such memory."
 
 
@@ -87,7 +96,7 @@ class BayesianRidge(LeastSquaresModel):
     compute_score: bool = False
     copy_X: bool = True
 
-    _certifies_to_tol = False
+    _certifies_to_tol, _drops_empty_columns = False, False
     _parameter_rules: ClassVar = {
         "max_iter": COUNT,
         "compute_score": FLAG,
@@ -109,7 +118,11 @@ class BayesianRidge(LeastSquaresModel):
 
         def block_spread(rows: slice) -> Array:
             along = centred_product(X[rows], self.X_offset_, self._spread_)
-            return np.asarray(np.linalg.norm(along, axis=1))
+            spread = np.linalg.norm(along, axis=1)
+            if self._is_wide:
+                rest = unseen_part(dense(X[rows]) - self.X_offset_, self._spread_)
+                spread = np.hypot(spread, np.linalg.norm(rest, axis=1) / math.sqrt(self.lambda_))
+            return np.asarray(spread)
 
         with thread_pool(self.n_jobs) as workers:
             blocks = RowBlocks(X, workers)
@@ -120,20 +133,32 @@ class BayesianRidge(LeastSquaresModel):
     def sigma_(self) -> Array:
         """The posterior covariance of the coefficients."""
         check_is_fitted(self)
-        return np.asarray(self._spread_ @ self._spread_.T)
+        C, d = self._spread_, self.n_features_in_
+        if not self._is_wide:
+            return np.asarray(C @ C.T)
+        require_memory(32.0 * d**2, f"The posterior covariance of {d:,} columns", _USE_STD)
+        return np.asarray(C @ C.T + unseen_part(np.eye(d), C) / self.lambda_)
 
-    def _unpenalised(self, rows: RowSource) -> LeastSquaresProblem:
-        d = self.n_features_in_
-        require_memory(80.0 * d**2, f"The posterior covariance of {d:,} columns", _USE_RIDGE)
-        return super()._unpenalised(rows)
+    @property
+    def _is_wide(self) -> bool:
+        """Whether the factor leaves out the directions that keep their prior."""
+        d, rank = self._spread_.shape
+        return bool(d > max(2 * rank, _WIDEST_WHOLE))
 
     def _fit_rows(self, rows: RowSource) -> None:
         whole, progress = self._unpenalised(rows), Progress("BayesianRidge", self.verbose)
-        priors = self._priors(whole)
-        evidence = Evidence(decompose(whole.design, _USE_RIDGE), priors)
-        self.alpha_, self.lambda_, scores = maximise_evidence(
-            evidence, self._start(whole), self.max_iter
+        n, d = whole.design.n_rows, whole.design.n_features
+        require_memory(
+            80.0 * d * min(d, 2 * n), f"The posterior covariance of {d:,} columns", _USE_RIDGE
         )
+        for least_ratio in (math.inf, 0.0):
+            spectrum = decompose(whole.design, _USE_RIDGE, least_ratio)
+            priors = self._priors(whole)
+            self.alpha_, self.lambda_, scores = maximise_evidence(
+                Evidence(spectrum, priors), self._start(whole), self.max_iter
+            )
+            if spectrum.serves(np.divide(self.lambda_, self.alpha_)):
+                break
         if not (0 < self.alpha_ < math.inf and 0 < self.lambda_ / self.alpha_ < math.inf):
             raise ValueError(
                 "The evidence has no maximum that float64 can hold. Keep alpha_2 and lambda_2 "
@@ -142,26 +167,45 @@ class BayesianRidge(LeastSquaresModel):
         progress.update(f"log evidence {scores[-1]:.10g}")
         self.n_iter_ = max(1, len(scores) - 1)
         self.scores_ = np.array(scores if self.compute_score else [])
-        problem = PosteriorProblem(whole, self.alpha_, self.lambda_)
-        fit = solve_ridge(problem.ridge, _CERTIFIED_TO, Progress())
-        self.coef_, self.intercept_ = fit.model[0][0], float(fit.model[1][0])
-        self._spread_, self.X_offset_ = problem.covariance_factor(), problem.centre
-        self.X_scale_ = np.ones(self.n_features_in_)
-        certificate = self._check(rows, problem, fit, _CERTIFIED_TO)
+        self.X_scale_ = np.ones(d)
+        if d > max(2 * n, _WIDEST_WHOLE):
+            wide = WidePosteriorProblem(whole, self.alpha_, self.lambda_)
+            self._spread_ = wide.factor_from(
+                np.sqrt(whole.design.weight)[:, None] * spectrum.directions
+            )
+            certificate = self._keep(rows, wide, priors)
+        # Columns of very different sizes need the factor of all directions.
+        if d <= max(2 * n, _WIDEST_WHOLE) or (not certificate.ok and d <= WIDEST_DIRECT):
+            problem = PosteriorProblem(whole, self.alpha_, self.lambda_)
+            self._spread_ = problem.covariance_factor()
+            certificate = self._keep(rows, problem, priors)
         progress.say(certificate)
         self._record(certificate, self._advice(priors))
 
+    def _keep(self, rows: RowSource, problem: PosteriorProblem, priors: GammaPriors) -> Certificate:
+        """Set the posterior's mean, and check the whole."""
+        fit = minimise(problem.ridge, _CERTIFIED_TO, ITERATION_LIMIT, Progress(), None)
+        self.coef_, self.intercept_ = fit.model[0][0], float(fit.model[1][0])
+        self.X_offset_ = problem.centre
+        return self._check(rows, problem, fit, priors, _CERTIFIED_TO)
+
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
         self._check_state()
-        problem = PosteriorProblem(self._unpenalised(rows), self.alpha_, self.lambda_)
+        kind = WidePosteriorProblem if self._is_wide else PosteriorProblem
+        problem = kind(self._unpenalised(rows), self.alpha_, self.lambda_)
         tol = tol or _CERTIFIED_TO
         fit = judge(problem.ridge, self._parameters(1), tol)
-        return self._check(rows, problem, fit, tol)
+        return self._check(rows, problem, fit, self._priors(problem.ridge), tol)
 
     def _check(
-        self, rows: RowSource, problem: PosteriorProblem, fit: LeastSquaresFit, tol: float
+        self,
+        rows: RowSource,
+        problem: PosteriorProblem,
+        fit: LeastSquaresFit,
+        priors: GammaPriors,
+        tol: float,
     ) -> Certificate:
-        priors, posterior = self._priors(problem.ridge), (self._spread_, self.X_offset_)
+        posterior = self._spread_, self.X_offset_
         certificate = problem.check(self._parameters(1), *posterior, fit.bounds[0], priors, tol)
         if rows.total_weight - self.fit_intercept - problem.gamma.value <= 0.5:
             certificate = certificate._with(note=_INTERPOLATES)
@@ -174,10 +218,8 @@ class BayesianRidge(LeastSquaresModel):
         )
 
     def _priors(self, problem: LeastSquaresProblem) -> GammaPriors:
-        design, y, d = problem.design, problem.y_moments, self.n_features_in_
-        squares = design.gram.diagonal()[:d] / design.total_weight
-        if design.intercept:
-            squares = squares - (design.gram[d, :d] / design.total_weight) ** 2
+        design, y = problem.design, problem.y_moments
+        squares = centred_squares(design) / design.total_weight
         of_y, of_X = y.variance[0] or y.mean[0] ** 2 or 1.0, squares @ design.scale**2 or 1.0
         alpha_2 = 1e-12 * of_y if isinstance(self.alpha_2, str) else self.alpha_2
         lambda_2 = 1e-6 * of_y / of_X if isinstance(self.lambda_2, str) else self.lambda_2

@@ -11,21 +11,23 @@ Each is checked as a ratio, since far from a maximum both sides of one can be ti
 """
 
 import math
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model
-from tightfit.numerics.whitening import sharpen
+from tightfit.linear.least_squares.problem.check import LeastSquaresProblem, Model
+from tightfit.numerics.row_blocks import dense
+from tightfit.numerics.whitening import Whitening, norm, sharpen
 from tightfit.proof.certificate import Certificate, Status, worst_status
 from tightfit.proof.gap import Bounds
 from tightfit.proof.rounding import EPS, Rounded
 
 # Σsᵢ − γ is a difference of two counts, so its equation is never measured against less than this.
 _FEWEST_ROWS = 1e-3
+_WANTED_PRECISION = 1e-9
 
 
 class GammaPriors(NamedTuple):
@@ -38,36 +40,36 @@ class GammaPriors(NamedTuple):
 
 
 class PosteriorProblem:
-    """The posterior for given precisions."""
+    """The posterior for given precisions, with Σ = CCᵀ."""
 
     def __init__(self, unpenalised: LeastSquaresProblem, alpha: float, lambda_: float) -> None:
         self.design = design = unpenalised.design
         self.alpha, self.lambda_ = alpha, lambda_
-        self.ridge = replace(unpenalised, l2=unpenalised.l2 + lambda_ / alpha)
-        self.whitening = white = sharpen(self.ridge.whitening, design, self.ridge.sqrt_penalty)
+        self.ridge = unpenalised.but(l2=unpenalised.l2 + lambda_ / alpha)
         self.means = design.means[: design.n_features] * design.intercept
         self.centre = design.shift + self.means * design.scale
-        # An estimate, and no bound, of the relative error of what is taken from the factor.
-        self._rounding = math.inf if white.doubtful else 16 * white.precision
-        self._constant_axes = np.equal.outer(
-            np.arange(design.width), np.flatnonzero(~design.varies)
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        return sharpen(
+            self.ridge.whitening, self.design, self.ridge.sqrt_penalty, _WANTED_PRECISION
         )
 
     def covariance_factor(self) -> Array:
-        """C with CCᵀ = Σ. A constant column keeps its prior."""
-        d = self.design.n_features
-        learnt = self.whitening.basis[:d] / self.design.scale[:, None] / math.sqrt(self.alpha)
-        return np.hstack([learnt, self._constant_axes[:d] / math.sqrt(self.lambda_)])
+        """C. A constant column keeps its prior."""
+        design, d = self.design, self.design.n_features
+        learnt = self.whitening.basis[:d] / (design.scale[:, None] * math.sqrt(self.alpha))
+        return np.concatenate((learnt, self._constant_axes[:d] / math.sqrt(self.lambda_)), axis=1)
 
     def check(
         self, model: Model, C: Array, centre: Array, mean: Bounds, priors: GammaPriors, tol: float
     ) -> Certificate:
-        """Σ is given as CCᵀ, about `centre`. `mean` is the ridge checker's verdict on `model`."""
-        # Newton's step gives the residuals of the exact mean, which a near-perfect fit needs.
-        gamma, g = self.gamma, self.ridge.negative_gradient(self.ridge.evaluate(model))
-        squares = self.ridge.evaluate(model, self.whitening.solve(g)).squares[0]
+        """Σ is given by C, about `centre`. `mean` is the ridge checker's verdict on `model`."""
+        covariance, moved = self._covariance_residual(C), centre - self.centre
+        moved[np.abs(moved) <= 8 * EPS * self.design.largest] = 0.0
+        gamma, squares = self.gamma, self._exact_squares(model)
         parts = {
-            "covariance": Rounded(self._covariance_residual(C, centre), self._rounding),
+            "covariance": Rounded(covariance + self._spread_of(moved, C), self._rounding),
             "noise_precision": _ratio_residual(
                 self.alpha * (squares + 2 * priors.alpha_2),
                 self.design.total_weight - gamma.value + 2 * priors.alpha_1,
@@ -75,7 +77,7 @@ class PosteriorProblem:
                 _FEWEST_ROWS,
             ),
             "weight_precision": _ratio_residual(
-                self.lambda_ * (np.sum(model[0] ** 2) + 2 * priors.lambda_2),
+                self.lambda_ * ((model[0] ** 2).sum() + 2 * priors.lambda_2),
                 gamma.value + 2 * priors.lambda_1,
                 gamma.error,
             ),
@@ -84,7 +86,7 @@ class PosteriorProblem:
         return Certificate(
             kind="residual",
             status=worst_status([mean.status(tol), *(_status(one, tol) for one in parts.values())]),
-            value=np.max(list(figures.values())),
+            value=np.array(list(figures.values())).max(),
             tol=tol,
             details={**figures, "effective_parameters": gamma.value},
         )
@@ -93,8 +95,8 @@ class PosteriorProblem:
     def gamma(self) -> Rounded:
         """γ, the number of directions that the data determines."""
         design, white, d = self.design, self.whitening, self.design.n_features
-        T, count = white.basis[:d], int(design.varies[:d].sum())
-        from_prior = float(np.sum((self.ridge.sqrt_penalty[:d, None] * T) ** 2))
+        T, count = white.basis[:d], np.count_nonzero(design.varies[:d])
+        from_prior = float(((self.ridge.sqrt_penalty[:d, None] * T) ** 2).sum())
         if count - from_prior > 0.5:
             return Rounded(count - from_prior, self._rounding + 4 * EPS * count)
         # Where the prior dominates, that difference has cancelled.
@@ -102,15 +104,118 @@ class PosteriorProblem:
         gamma = float(np.sum(T * (scatter @ T)))
         return Rounded(gamma, self._rounding * gamma)
 
-    def _covariance_residual(self, C: Array, centre: Array) -> float:
+    @cached_property
+    def _rounding(self) -> float:
+        """An estimate, and no bound, of the relative error of what is taken from the factor."""
+        return math.inf if self.whitening.doubtful else 16 * self.whitening.precision
+
+    @cached_property
+    def _constant_axes(self) -> Array:
+        return np.asarray(
+            np.arange(self.design.width)[:, None] == (~self.design.varies).nonzero()[0]
+        )
+
+    def _exact_squares(self, model: Model) -> float:
+        """Σsᵢeᵢ² at the exact mean, which Newton's step gives. A near-perfect fit needs that."""
+        ridge, point = self.ridge, self.ridge.evaluate(model, precise=False)
+        if point.residual_error[0] < _WANTED_PRECISION * math.sqrt(point.squares[0]):
+            step = self._newton_step(g := ridge.negative_gradient(point))
+            if abs(np.vdot(step, g)) < _WANTED_PRECISION * point.squares[0]:
+                return float(point.squares[0] - 2 * np.vdot(step, point.slope))
+        step = self._newton_step(ridge.negative_gradient(ridge.evaluate(model)))
+        return float(ridge.evaluate(model, step).squares[0])
+
+    def _newton_step(self, g: Array) -> Array:
+        return self.whitening.solve(g)
+
+    def _spread_of(self, x: Array, C: Array) -> float:
+        return norm(x @ C)
+
+    def _covariance_residual(self, C: Array) -> float:
         """‖RΣRᵀ − I‖ for RᵀR = Σ⁻¹, which bounds the relative error of every row's variance."""
-        design, d, C = self.design, self.design.n_features, C * math.sqrt(self.alpha)
-        R = np.vstack([self.whitening.factor, self._constant_axes.T * self.ridge.sqrt_penalty])
+        design, d = self.design, self.design.n_features
+        R = np.concatenate((self.whitening.factor, self._constant_axes.T * self.ridge.sqrt_penalty))
         centred = R[:, :d] - R[:, d:] @ self.means[None][: design.intercept]
-        M = np.c_[centred @ (C * design.scale[:, None]), R[:, d:] / math.sqrt(design.total_weight)]
-        moved = centre - self.centre
-        moved[np.abs(moved) <= 8 * EPS * design.largest] = 0.0
-        return float(np.linalg.norm(M @ M.T - np.eye(len(M))) + np.linalg.norm(moved @ C))
+        M = centred @ (C * (math.sqrt(self.alpha) * design.scale[:, None]))
+        M = np.concatenate((M, R[:, d:] / math.sqrt(design.total_weight)), axis=1)
+        return _distance_from_identity(M @ M.T)
+
+
+class WidePosteriorProblem(PosteriorProblem):
+    """For far more columns than rows, where Σ = CCᵀ + PPᵀ/λ.
+
+    C's columns are orthogonal, and P = I − VVᵀ for V, which is C with columns of unit length. So
+    the directions that no row has seen keep their prior, and need no basis.
+    """
+
+    def factor_from(self, U: Array) -> Array:
+        """C, from the left singular vectors of B = √s·X centred."""
+        V = np.concatenate(self.design.blocks.map(lambda at: self._columns(at).T @ U, self._pieces))
+        singular = column_lengths(V)
+        V /= singular * np.sqrt(self.lambda_ + self.alpha * singular**2)
+        return V[:, singular > 0]
+
+    def _covariance_residual(self, C: Array) -> float:
+        """A bound on the same, from the blocks of FᵀΣ⁻¹F for F = [C, P/√λ]."""
+        blocks, lengths, self._factor = self.design.blocks, column_lengths(C), C
+        BC = blocks.sum(lambda at: self._columns(at) @ C[at], pieces=self._pieces)
+        overlaps = blocks.sum(lambda at: C[at].T @ C[at], pieces=self._pieces)
+        back = BC / lengths**2
+
+        def unseen(at: slice) -> float:
+            return norm(self._columns(at) - back @ C[at].T) ** 2
+
+        # √(α/λ)·‖BP‖, and how far V is from orthonormal.
+        stray = math.sqrt(self.alpha / self.lambda_ * blocks.sum(unseen, pieces=self._pieces))
+        skew = _distance_from_identity(overlaps / lengths / lengths[:, None])
+        seen = self.alpha * BC.T @ BC
+        self._rounding = (
+            16
+            * EPS
+            * math.sqrt(len(C))
+            * float(lengths.max(initial=0) / lengths.min(initial=np.inf))
+        )
+        gamma = float(seen.trace()) + stray**2
+        self.gamma = Rounded(gamma, self._rounding * gamma)
+        inside = _distance_from_identity(seen + self.lambda_ * overlaps)
+        return (inside + 2 * stray + 4 * skew) * (1 + inside + stray + skew)
+
+    def _newton_step(self, g: Array) -> Array:
+        """αΣg, with the Σ that is being checked, and the intercept eliminated."""
+        design, d, C = self.design, self.design.n_features, self._factor
+        total = g[-1] * design.intercept
+        slope = ((g[:d] - self.means[:, None] * total) * design.scale[:, None]).T
+        step = self.alpha * (C @ (slope @ C).T + unseen_part(slope, C).T / self.lambda_)
+        step *= design.scale[:, None]
+        level = total / design.total_weight - self.means @ step
+        return np.vstack([step, level]) if design.intercept else np.asarray(step)
+
+    def _spread_of(self, x: Array, C: Array) -> float:
+        return math.hypot(norm(x @ C), norm(x) / math.sqrt(self.lambda_))
+
+    @cached_property
+    def _pieces(self) -> list[slice]:
+        return spans(self.design.n_features, 1024)
+
+    def _columns(self, at: slice) -> Array:
+        """These columns of B."""
+        design = self.design
+        B = dense(design.X[:, at]) - design.shift[at] - self.means[at] * design.scale[at]
+        return np.asarray(B * np.sqrt(design.weight)[:, None] if design.is_weighted else B)
+
+
+def column_lengths(C: Array) -> Array:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->j", C, C)))
+
+
+def unseen_part(rows: Array, C: Array) -> Array:
+    """rows·P."""
+    return np.asarray(rows - (rows @ C / column_lengths(C) ** 2) @ C.T)
+
+
+def _distance_from_identity(M: Array) -> float:
+    M.ravel("K")[:: len(M) + 1] -= 1.0
+    return norm(M)
 
 
 def _ratio_residual(left: float, right: float, error: float, least: float = 0.0) -> Rounded:

@@ -6,18 +6,19 @@ whole range is scanned, and Brent's method then finds where the slope is zero.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.linear.bayesian.problem import GammaPriors
 from tightfit.linear.least_squares.spectrum import Spectrum
 
 # Steps in log t. Near the spectrum, a singular value's share changes over about four units.
 _FINE_STEP, _FINE_MARGIN = 0.25, 12.0
-_COARSE_STEP, _COARSE_MARGIN = 2.0, 300.0
+_FAR = np.arange(2.0, 300.0, 2.0)
 
 
 class _Profile(NamedTuple):
@@ -32,32 +33,48 @@ class Evidence:
     def __init__(self, spectrum: Spectrum, priors: GammaPriors) -> None:
         z, rest = spectrum.projection
         self.priors, self.interpolates = priors, spectrum.interpolates
-        self.log_squares = np.log(spectrum.squares)
+        self.squares = np.ascontiguousarray(spectrum.squares)
         self.explained = z[:, 0] ** 2
         self.unexplained = float(spectrum.design.weight @ rest[:, 0] ** 2)
         self.n_rows, self.has_intercept = spectrum.design.total_weight, spectrum.design.intercept
-        self.variance = (self.explained.sum() + self.unexplained) / self.n_rows
 
     def at(self, log_t: Array) -> _Profile:
         """The best α for each ratio, the log evidence there, and its slope in log t."""
-        p, t = self.priors, np.exp(log_t)
-        excess = self.log_squares - log_t[:, None]
-        fitted, shrinkage = special.expit(excess), special.expit(-excess)
-        shape = self.n_rows / 2 + p.alpha_1 + p.lambda_1
-        rate = (self.unexplained + shrinkage @ self.explained) / 2 + p.alpha_2 + p.lambda_2 * t
-        alpha = shape / rate
-        score = shape * (np.log(alpha) - 1) + p.lambda_1 * log_t
-        score -= (np.logaddexp(0, excess).sum(axis=1) + self.n_rows * math.log(2 * math.pi)) / 2
-        cost = alpha * ((fitted * shrinkage) @ self.explained / 2 + p.lambda_2 * t)
-        return _Profile(alpha, score, p.lambda_1 + fitted.sum(axis=1) / 2 - cost)
+        found = np.empty((3, len(log_t)))
+        sums = self.unexplained, self.n_rows, *map(float, self.priors)
+        _profile(log_t, self.squares, self.explained, sums, found)
+        return _Profile(found[0], found[1], found[2])
 
     def grid(self) -> Array:
         """Values of log t: close together around the spectrum, and wider apart far beyond it."""
-        finite = self.log_squares[np.isfinite(self.log_squares)]
-        low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+        logs = np.log(self.squares[self.squares > 0])
+        low, high = (logs.min(), logs.max()) if len(logs) else (0.0, 0.0)
         near = np.arange(low - _FINE_MARGIN, high + _FINE_MARGIN, _FINE_STEP)
-        far = np.arange(_COARSE_STEP, _COARSE_MARGIN, _COARSE_STEP)
-        return np.unique(np.r_[near[0] - far, near, near[-1] + far].clip(-650, 650))
+        grid = np.concatenate((near[0] - _FAR[::-1], near, near[-1] + _FAR))
+        return np.asarray(np.minimum(np.maximum(grid, -650), 650))
+
+
+@jit(fast=True, allocates=False)
+def _profile(log_t: Array, squares: Array, explained: Array, sums: Any, found: Array) -> None:
+    unexplained, n_rows, alpha_1, alpha_2, lambda_1, lambda_2 = sums
+    shape = n_rows / 2 + alpha_1 + lambda_1
+    for i in range(len(log_t)):
+        t, left, gamma, bend, logs, product = math.exp(log_t[i]), unexplained, 0.0, 0.0, 0.0, 1.0
+        for j in range(len(squares)):
+            fitted, shrinkage = squares[j] / (squares[j] + t), t / (squares[j] + t)
+            left, gamma = left + shrinkage * explained[j], gamma + fitted
+            bend += fitted * shrinkage * explained[j]
+            # One logarithm does for as many factors as float64 can hold.
+            if product * shrinkage > 1e-290:
+                product *= shrinkage
+            else:
+                logs += math.log(product) + log_t[i] - math.log(squares[j] + t)
+                product = 1.0
+        alpha = shape / (left / 2 + alpha_2 + lambda_2 * t)
+        score = shape * (math.log(alpha) - 1) + lambda_1 * log_t[i]
+        found[0, i] = alpha
+        found[1, i] = score + (logs + math.log(product) - n_rows * math.log(2 * math.pi)) / 2
+        found[2, i] = lambda_1 + gamma / 2 - alpha * (bend / 2 + lambda_2 * t)
 
 
 def maximise_evidence(

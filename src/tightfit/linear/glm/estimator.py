@@ -8,20 +8,20 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from tightfit.core import parameters
-from tightfit.core.data import read_training_data
+from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import NON_NEGATIVE, choice, number
 from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.base import LinearModel
+from tightfit.linear.base import LinearModel, fit_work
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty, Model
 from tightfit.linear.glm.solver import MAX_ITER, examine, solve_glm
 from tightfit.numerics.losses import Loss, SquaredError, TweedieDeviance
-from tightfit.numerics.row_source import MemoryRows, RowSource
+from tightfit.numerics.row_source import GivenRows, RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe
@@ -42,9 +42,13 @@ class GeneralisedLinearModel(LinearModel):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify."""
         data = read_training_data(self, X, y, sample_weight, reset=True)
-        with thread_pool(self.n_jobs) as workers:
-            self._fit_rows(MemoryRows(data, workers))
+        with thread_pool(self.n_jobs, self._work(data)) as workers:
+            self._fit_rows(GivenRows(data, workers))
         return self
+
+    @staticmethod
+    def _work(data: TrainingData) -> float:
+        return fit_work(data) * (1 if data.classes is None else max(len(data.classes) - 1, 1))
 
     def _problem(self, rows: RowSource) -> GLMProblem:
         raise NotImplementedError
@@ -77,7 +81,11 @@ class GeneralisedLinearModel(LinearModel):
     def _start(self, problem: GLMProblem) -> Model | None:
         shape = np.shape(getattr(self, "coef_", 0))
         fits = (1, *shape)[-2:] == (problem.n_outputs, self.n_features_in_)
-        return self._parameters(problem.n_outputs) if self.warm_start and fits else None
+        return self._model(problem) if self.warm_start and fits else None
+
+    def _model(self, problem: GLMProblem) -> Model:
+        coef, intercept = self._parameters(problem.n_outputs)
+        return problem.rows.columns.narrow(coef), intercept
 
     def _advice(self, problem: GLMProblem, found: CheckedModel, exhausted: bool) -> str:
         if "separation" in found.certificate.details:
@@ -94,8 +102,8 @@ class GeneralisedLinearModel(LinearModel):
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = read_training_data(self, X, y, sample_weight, reset=False)
-        with thread_pool(self.n_jobs) as workers:
-            return self._certify_rows(MemoryRows(data, workers), tol)
+        with thread_pool(self.n_jobs, self._work(data)) as workers:
+            return self._certify_rows(GivenRows(data, workers, self.coef_), tol)
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
         return self._examine(rows, tol or self.tol)[0]
@@ -103,8 +111,8 @@ class GeneralisedLinearModel(LinearModel):
     def _examine(self, rows: RowSource, tol: float) -> tuple[Certificate, Model]:
         """The certificate, and the best model that the checker was shown."""
         problem = self._problem(rows)
-        found, best = examine(problem, self._parameters(problem.n_outputs), tol)
-        return self._described(found, rows), best
+        found, best = examine(problem, self._model(problem), tol)
+        return self._described(found, rows), (rows.columns.widen(best[0]), best[1])
 
     def _described(self, found: CheckedModel, rows: RowSource) -> Certificate:
         return describe(
@@ -198,7 +206,8 @@ class DevianceRegressor(RegressorMixin, GeneralisedLinearModel):
         )
 
     def _keep(self, problem: GLMProblem, found: CheckedModel, history: History) -> None:
-        self.coef_, self.intercept_ = found.model[0][0], float(found.model[1][0])
+        self.coef_ = problem.rows.columns.widen(found.model[0][0])
+        self.intercept_ = float(found.model[1][0])
         self.n_iter_, self.history_ = history.iterations, history.columns()
         if found.certificate.status == "estimate" and not found.is_final:
             warn(

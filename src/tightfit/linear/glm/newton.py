@@ -71,7 +71,7 @@ class GLMIterate:
         self.problem, self.is_cheap = problem, design.in_one_place
         self.theta = theta = least_penalty(problem, theta) if problem.has_l1 else theta
         self.losses = losses = design.per_part(
-            lambda part: loss.at(part.y, part.times(theta) if scores is None else scores)
+            lambda part: loss.at(part.y, part.quick_times(theta) if scores is None else scores)
         )
         with_gradient = not self.is_cheap
         basis = problem.whitening.basis if with_gradient and not problem.has_l1 else None
@@ -79,7 +79,7 @@ class GLMIterate:
         def of_part(part: Design) -> tuple[float, bool, Any, Any]:
             at = losses(part)
             return (
-                float(np.sum(part.weight * at.value)),
+                float((part.weight * at.value).sum()),
                 not problem.penalised and at.least_margin() >= _CLEAR_MARGIN,
                 _loss_gradient(part, at) if with_gradient else 0,
                 0 if basis is None else problem.loss_hessian(basis, part, at),
@@ -114,8 +114,10 @@ class GLMIterate:
         problem, theta = self.problem, self.theta
         if not self.is_cheap:
             return lambda length: GLMIterate(problem, theta + length * step)
-        scores, change = self.losses(problem.design).scores, problem.design.times(step)
-        return lambda length: GLMIterate(problem, theta + length * step, scores + length * change)
+        scores, change = self.losses(problem.design).scores, problem.design.quick_times(step)
+        return lambda length: GLMIterate(
+            problem, theta + length * step, scores + (change if length == 1 else length * change)
+        )
 
 
 def first_iterate(problem: GLMProblem, start: Model | None) -> GLMIterate:
@@ -123,7 +125,7 @@ def first_iterate(problem: GLMProblem, start: Model | None) -> GLMIterate:
     design = problem.design
     theta = np.zeros((design.width, problem.n_outputs))
     theta[-1] = problem.constant if problem.free_intercept else 0.0
-    scores = np.tile(theta[-1], (design.n_rows, 1)) if design.in_one_place else None
+    scores = np.full((design.n_rows, problem.n_outputs), theta[-1]) if design.in_one_place else None
     cold = GLMIterate(problem, theta, scores)
     if start is None:
         return cold
@@ -157,7 +159,8 @@ def to_model(problem: GLMProblem, theta: Array) -> Model:
 
 
 def _loss_gradient(part: Design, at: Loss) -> Array:
-    return part.transposed_times(part.weight[:, None] * at.gradient)
+    u = part.weight[:, None] * at.gradient if part.is_weighted else at.gradient
+    return part.quick_transposed_times(u)
 
 
 # Gives a step, proximal or plain, and its gain to first order.

@@ -32,6 +32,8 @@ from tightfit.numerics.row_blocks import dense, scale_rows
 MAX_ITER = 1000
 # Up to this many unknowns, forming the whole Hessian is the quickest way to a step.
 _MOST_EXACT_UNKNOWNS = 150
+# A column of which the others leave less than this share needs a whitened basis.
+_LEAST_PIVOT = 1e-9
 # A part of a row's loss that is smaller than this may be on its way to zero.
 _VANISHING = 1e-7
 # Ordinary data needs fewer steps than this. Each further round is about twice as long.
@@ -43,7 +45,7 @@ _MOST_DIRECT_DENSE = 3000
 _MOST_DIRECT_SPARSE = 1000
 _MOST_CG_STEPS = 1000
 # Limits on the preconditioner that keeps a dense block for each class.
-_WIDEST_BLOCK = 2500
+_WIDEST_BLOCK, _NARROW_BLOCK = 2500, 48
 _MOST_BLOCK_ENTRIES = 2**26
 # It is rebuilt once a step has needed this many products.
 _STALE_AFTER = 12
@@ -135,6 +137,8 @@ def _kinds_of_step(
         return
     if design.in_one_place:
         large = problem.n_unknowns > _MOST_EXACT_UNKNOWNS and problem.penalised
+        if problem.penalised and problem.n_outputs == 1 and not large:
+            yield partial(plain_step, history), goal
         if large and not design.is_sparse:
             yield TruncatedSteps(problem, tol, np.float32, history), 0.0
         if not problem.can_factorise or (large and design.is_sparse):
@@ -182,6 +186,24 @@ def _ray(at: GLMIterate) -> Array | None:
             break
         rejected.append((ray, TIE * greatest))
     return None
+
+
+def plain_step(history: History, at: GLMIterate) -> tuple[Array, float]:
+    """Factorise the Hessian of one output in the columns as they are, at a third of the cost.
+
+    It gives up where they are too nearly dependent for that.
+    """
+    problem, design = at.problem, at.problem.design
+    H = design.weighted_gram(design.weight * at.losses(design).curvature[:, 0])
+    diagonal = H.ravel("K")[:: len(H) + 1]
+    diagonal += problem.sqrt_penalty**2
+    if problem.origin.size:
+        H += np.outer(problem.origin_row, problem.origin_row)
+    history.passes += 1 + _hessian_passes(problem, len(H))
+    R, step, failed = linalg.lapack.dposv(H, -at.gradient, lower=True)
+    if failed or not (R.diagonal() ** 2 / diagonal).min() > _LEAST_PIVOT:
+        return at.theta, 0.0
+    return step, -float(np.vdot(step, at.gradient))
 
 
 def exact_step(history: History, at: GLMIterate) -> tuple[Array, float]:
@@ -313,18 +335,25 @@ class TruncatedSteps:
 
     def _hessian_times(self, factor: Array, v: Array) -> Array:
         """`factor` holds the curvatures of one output, or the probabilities of several."""
-        size = np.abs(v).max()
-        rounded = (v / size).astype(self.dtype)
 
         def block_product(rows: slice) -> Array:
             A = self._block(rows)
             change = A @ rounded
             change = change if v.shape[1] == 1 else relative_change(factor[rows], change)
-            return np.asarray(A.T @ (self.cost[rows] * (factor[rows] * change)))
+            change *= factor[rows]
+            change *= self.cost[rows]
+            return np.asarray(A.T @ change)
 
-        product = size * self.design.blocks.sum(block_product).astype(np.float64)
-        origin = self.problem.origin_row
-        product += self.penalty[:, None] * v + np.outer(origin, origin @ v / self.unit)
+        design, origin = self.design, self.problem.origin_row
+        if design.is_sparse and v.shape[1] == 1:
+            product = design.quick_transposed_times(self.cost * factor * design.quick_times(v))
+        else:
+            size = np.abs(v).max()
+            rounded = (v / size).astype(self.dtype)
+            product = size * design.blocks.sum(block_product).astype(np.float64)
+        product += self.penalty[:, None] * v
+        if self.problem.origin.size:
+            product += np.outer(origin, origin @ v / self.unit)
         return self._balanced(product)
 
     def _diagonal(self, curvature: Array) -> Callable[[Array], Array]:
@@ -333,7 +362,9 @@ class TruncatedSteps:
         squares = design.squares(curvature)
         means = np.zeros_like(squares)
         if free:
-            means[:-1] = design.transposed_times(curvature)[:-1] / np.maximum(squares[-1], 1e-300)
+            means[:-1] = design.quick_transposed_times(curvature)[:-1] / np.maximum(
+                squares[-1], 1e-300
+            )
         diagonal = np.maximum(squares - means**2 * squares[-1], 1e-8 * squares)
         diagonal += self.penalty[:, None]
         diagonal[diagonal == 0] = 1.0
@@ -347,21 +378,42 @@ class TruncatedSteps:
 
     def _class_blocks(self, curvature: Array) -> Callable[[Array], Array]:
         """Solve with the Hessian's diagonal blocks, one for each class."""
-        workers = self.design.blocks.workers
-        alike = np.ptp(curvature / self.cost, axis=0).max() == 0 and np.ptp(curvature[0]) == 0
-        with np.errstate(all="ignore"):
-            inverses = workers.map(self._inverse_block, curvature.T[: 1 if alike else None])
-        inverses *= curvature.shape[1] // len(inverses)
+        if self.design.width <= min(_NARROW_BLOCK, 2 * curvature.shape[1]):
+            lengths, inverses = self._narrow_inverses(curvature)
+        else:
+            alike = np.ptp(curvature / self.cost, axis=0).max() == 0 and np.ptp(curvature[0]) == 0
+            lengths = np.empty((1 if alike else curvature.shape[1], self.design.width))
+            inverses = np.empty((*lengths.shape, self.design.width), self.dtype)
+
+            def fill(k: int) -> None:
+                with np.errstate(all="ignore"):
+                    lengths[k], inverses[k] = self._inverse_block(curvature[:, k])
+
+            self.design.blocks.workers.map(fill, range(len(lengths)))
 
         def solve(residual: Array) -> Array:
-            step = np.empty_like(residual)
-            for k, (lengths, inverse) in enumerate(inverses):
-                scaled = residual[:, k] / lengths
-                size = np.abs(scaled).max() or 1.0
-                step[:, k] = size * (inverse @ (scaled / size).astype(self.dtype)) / lengths
-            return step
+            scaled = residual.T / lengths
+            size = np.maximum(np.abs(scaled).max(axis=1, keepdims=True), 1e-300)
+            step = inverses @ (scaled / size).astype(self.dtype)[:, :, None]
+            return np.asarray(size * step[:, :, 0] / lengths).T
 
         return solve
+
+    def _narrow_inverses(self, curvature: Array) -> tuple[Array, Array]:
+        """As `_inverse_block`, for all classes in a few calls."""
+        design, diagonal = self.design, np.arange(self.design.width)
+
+        def block_grams(rows: slice) -> Array:
+            A = design.block(rows)
+            return np.asarray(curvature[rows].T @ (A[:, :, None] * A[:, None]).reshape(len(A), -1))
+
+        H = design.blocks.sum(block_grams, pieces=design.blocks.narrowed(4 * design.width**2))
+        H = H.reshape(-1, design.width, design.width)
+        lengths = np.sqrt(H[:, diagonal, diagonal] + self.penalty)
+        lengths[lengths == 0] = 1.0
+        H /= lengths[:, :, None] * lengths[:, None]
+        H[:, diagonal, diagonal] = 1 + 1e-5
+        return lengths, np.linalg.inv(np.nan_to_num(H)).astype(self.dtype)
 
     def _inverse_block(self, curvature: Array) -> tuple[Array, Array]:
         """√diag of one class's block, and the inverse of the block scaled by it."""

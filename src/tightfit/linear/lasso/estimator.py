@@ -1,7 +1,9 @@
 """The elastic net and the lasso: for one penalty, along a path of them, or cross-validated."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -14,14 +16,24 @@ from tightfit.core.data import TrainingData, check_matrix
 from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, check_number, choice, number, refuse
 from tightfit.core.progress import Progress
+from tightfit.core.threads import spans
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.base import LeastSquaresModel, advice, folds
-from tightfit.linear.least_squares.problem import LeastSquaresProblem
-from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, centred_squares
+from tightfit.linear.least_squares.gram_solver import suits_gram
+from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
+from tightfit.linear.least_squares.solver import (
+    ITERATION_LIMIT,
+    LeastSquaresFit,
+    centred_squares,
+    quick_fits,
+)
+from tightfit.numerics.row_blocks import row_products
 from tightfit.numerics.row_source import RowSource
 
 _LIGHT = 0.01
+# Fits of a path are checked together, as many as have this many scores or coefficients.
+_ENTRIES_PER_CHECK = 2**20
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -62,14 +74,14 @@ class ElasticNetModel(LeastSquaresModel):
 
     def _unpenalised(self, rows: RowSource) -> LeastSquaresProblem:
         """The loss is half the mean square, so P is 2n times the objective."""
-        return replace(super()._unpenalised(rows), unit=0.5 / rows.total_weight)
+        return super()._unpenalised(rows).but(unit=0.5 / rows.total_weight)
 
     def _problems(self, problem: LeastSquaresProblem) -> list[LeastSquaresProblem]:
         alpha, ratio = self._strength()
-        strengths = alpha * problem.design.total_weight * self._factors()
-        if not np.isfinite(2 * strengths).all():
+        strengths = alpha * problem.design.total_weight * problem.columns.narrow(self._factors())
+        if not math.isfinite(2 * strengths.max()):
             refuse("alpha", "small enough for float64 to hold it times the total weight", alpha)
-        return [replace(problem, l1=strengths * ratio, l2=strengths * (1 - ratio))]
+        return [problem.but(l1=strengths * ratio, l2=strengths * (1 - ratio))]
 
     def _objective(self) -> str:
         alpha, ratio = self._strength()
@@ -80,7 +92,8 @@ class ElasticNetModel(LeastSquaresModel):
     def _largest_useful_alpha(self, problem: LeastSquaresProblem) -> float:
         """The least α at which the lasso keeps every penalised coefficient at zero."""
         solver = LassoSolver(problem, ITERATION_LIMIT, Progress(), None)
-        return solver.largest_useful_l1(self._factors()) / problem.design.total_weight
+        factors = problem.columns.narrow(self._factors())
+        return solver.largest_useful_l1(factors) / problem.design.total_weight
 
     def _fit_at_alpha(
         self, rows: RowSource, whole: LeastSquaresProblem, start: Array | None
@@ -149,7 +162,7 @@ class ElasticNet(MultiOutputMixin, ElasticNetModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, check_input: bool = True) -> Self:
         """Fit each target on its own, and certify. Input is checked whatever `check_input` is."""
-        return super().fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight)
 
     def _fit_rows(self, rows: RowSource) -> None:
         whole, start = self._unpenalised(rows), None
@@ -161,9 +174,10 @@ class ElasticNet(MultiOutputMixin, ElasticNetModel):
         self._fit_at_alpha(rows, whole, start)
 
     def _light_alpha(self, whole: LeastSquaresProblem) -> float:
-        design, factors, ratio, limits = whole.design, self._factors(), self.l1_ratio, []
+        design, ratio, limits = whole.design, self.l1_ratio, []
+        factors = whole.columns.narrow(self._factors())
         if ratio > 0:
-            each = (replace(whole, targets=targets) for targets in whole.targets[:, None])
+            each = (whole.but(targets=targets) for targets in whole.targets[:, None])
             limits = [self._largest_useful_alpha(problem) / ratio for problem in each]
         penalised = design.varies[: len(factors)] & (factors > 0)
         if ratio < 1 and penalised.any():
@@ -253,10 +267,11 @@ def lasso_path(
             coef_init = check_matrix(coef_init, "coef_init", ensure_2d=False).ravel()
             if len(coef_init) != d:
                 raise ValueError(f"coef_init has {len(coef_init)} values, but X has {d} columns.")
+            coef_init = rows.columns.narrow(coef_init)
         path = _Path(model, problem, n_alphas if alphas is None else alphas, eps)
         coefs, gaps, counts = np.zeros((d, len(path.alphas))), np.empty(len(path.alphas)), []
         for k, fit in enumerate(path.follow(problem, Progress("lasso_path", verbose), coef_init)):
-            coefs[:, k], gaps[k] = fit.model[0][0], _absolute_gaps(fit)[0]
+            coefs[:, k], gaps[k] = rows.columns.widen(fit.model[0][0]), _absolute_gaps(fit)[0]
             counts.append(int(fit.iterations[0]))
     path.warn("on the lasso path")
     results = path.alphas, coefs[None] if rows.y_shape else coefs, gaps
@@ -306,7 +321,7 @@ class LassoCV(ElasticNetModel):
             for fold, (train, test) in enumerate(folds(rows, self.cv, groups), 1):
                 progress.say(f"fold {fold}")
                 fits = path.follow(self._unpenalised(train), progress)
-                errors.append([_mean_squared_error(fit, test) for fit in fits])
+                errors.append(_mean_squared_errors(fits, test))
             self.alphas_, self.mse_path_ = path.alphas, np.column_stack(errors)
             self.alpha_ = float(self.alphas_[self.mse_path_.mean(axis=1).argmin()])
             self._fit_at_alpha(rows, whole, None)
@@ -322,7 +337,11 @@ class _Path:
         self, model: ElasticNetModel, whole: LeastSquaresProblem, alphas: Any, eps: Any
     ) -> None:
         self._model, self._design, eps = model, whole.design, check_number("eps", eps, above=0)
-        self._total, self._most_iterations = 0, 0
+        self._factors, self._total, self._most_iterations = (
+            whole.columns.narrow(model._factors()),
+            0,
+            0,
+        )
         self._gaps: list[float] = []
         if not isinstance(alphas, Integral):
             self.alphas = np.sort(_non_negative_list("alphas", alphas))[::-1].copy()
@@ -335,14 +354,23 @@ class _Path:
     def follow(
         self, problem: LeastSquaresProblem, progress: Progress, start: Array | None = None
     ) -> Iterator[LeastSquaresFit]:
-        model, design = self._model, problem.design
-        solver = LassoSolver(problem, model._iteration_limit(), progress, start)
-        for fit in solver.path(model._factors(), self.alphas * design.total_weight, model.tol):
-            self._total += 1
-            if not fit.is_certified(model.tol):
-                self._gaps.append(fit.bounds[0].relative_gap(model.tol))
-                self._most_iterations = max(self._most_iterations, fit.iterations[0])
-            yield fit
+        model, design, solver = self._model, problem.design, None
+        tol, limit = model.tol, model._iteration_limit()
+        for run in spans(len(self.alphas), _ENTRIES_PER_CHECK // max(design.X.shape)):
+            progress.update(f"alpha {self.alphas[run.start]:.3g}")
+            strengths = np.outer(self.alphas[run] * design.total_weight, self._factors)
+            l1, l2, fits = strengths, np.zeros_like(strengths), []
+            if solver is None and strengths.all() and suits_gram(problem):
+                fits = [fit for fit in quick_fits(problem, l1, l2, tol, limit, start) if fit]
+            if len(fits) < len(l1):
+                solver = solver or LassoSolver(problem, limit, progress, start)
+                fits = list(solver.path(l1, l2, tol))
+                failed = [fit for fit in fits if not fit.is_certified(tol)]
+                self._gaps += [fit.bounds[0].relative_gap(tol) for fit in failed]
+                counts = [fit.iterations[0] for fit in failed]
+                self._most_iterations = max([self._most_iterations, *counts])
+            self._total, start = self._total + len(fits), fits[-1].model[0][0]
+            yield from fits
 
     def warn(self, where: str) -> None:
         if self._gaps:
@@ -358,6 +386,12 @@ def _absolute_gaps(fit: LeastSquaresFit) -> Array:
     return np.array([max(part.primal - part.dual, 0.0) for part in fit.bounds])
 
 
-def _mean_squared_error(fit: LeastSquaresFit, test: TrainingData) -> float:
-    [coef], [intercept] = fit.model
-    return float(test.weight @ (test.y - test.X @ coef - intercept) ** 2 / test.weight.sum())
+def _mean_squared_errors(fits: Iterator[LeastSquaresFit], test: TrainingData) -> Array:
+    errors = []
+    while run := list(islice(fits, max(1, _ENTRIES_PER_CHECK // max(test.X.shape)))):
+        coef, intercept = map(np.concatenate, zip(*(fit.model for fit in run), strict=True))
+        residuals = row_products(test.X, coef.T)
+        residuals += intercept
+        residuals -= test.y[:, None]
+        errors.append(test.weight @ np.square(residuals, out=residuals))
+    return np.asarray(np.concatenate(errors) / test.weight.sum())

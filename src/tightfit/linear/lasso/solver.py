@@ -11,13 +11,12 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.compile import jit
 from tightfit.core.progress import Progress
-from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.linear.lasso.active_set import ActiveSetMethod
-from tightfit.linear.least_squares.problem import NEGLIGIBLE, LeastSquaresProblem, Model
-from tightfit.linear.least_squares.solver import LeastSquaresFit, centred_squares, has_large_offsets
+from tightfit.linear.least_squares.gram_solver import PATIENCE, estimate_gap
+from tightfit.linear.least_squares.problem.check import NEGLIGIBLE, LeastSquaresProblem, Model
+from tightfit.linear.least_squares.solver import LeastSquaresFit, centred_squares
 from tightfit.numerics.design import Design
 from tightfit.numerics.l1_quadratic import CG_STEPS, SWEEPS, ColumnHessian, L1Quadratic
 from tightfit.numerics.row_blocks import dense
@@ -28,10 +27,7 @@ _SMALLEST_SET = 128
 # Up to this many columns all stay in the set, and the rows are read once for a whole path.
 _NARROW, _NARROW_ON_PATH = 128, 1000
 _LARGEST_EXACT = 3000
-# Sweeps of one working set, after which the exact method is likely to be quicker.
-_PATIENCE = 500
 _MOST_ROUNDS, _EXACT_ROUNDS = 40, 9
-_ENTRIES_PER_CHECK = 2**20
 # The checker's allowances for rounding add up to nearly this, so no work can prove a smaller gap.
 _FINEST_GAP = 2e-13
 
@@ -42,8 +38,12 @@ class CentredColumns:
     def __init__(self, design: Design) -> None:
         self.design, d = design, design.n_features
         self.varies = design.varies[:d]
-        self.means = design.means[:d] if design.intercept else np.zeros(d)
         self._triangle = np.zeros(0), np.zeros(0)
+
+    @cached_property
+    def means(self) -> Array:
+        d = len(self.varies)
+        return self.design.means[:d] if self.design.intercept else np.zeros(d)
 
     @cached_property
     def lengths(self) -> Array:
@@ -100,7 +100,7 @@ class LassoSolver:
         self._columns = columns = CentredColumns(problem.design)
         self._max_iter, self._progress, self._iterations = max_iter, progress, 0
         design, y, [k] = problem.design, problem.y_moments, problem.targets
-        self._precise = has_large_offsets(design) or y.mean[k] ** 2 > 1e8 * y.variance[k]
+        self._precise = design.has_large_offsets or y.mean[k] ** 2 > 1e8 * y.variance[k]
         # Slopes are known no better than this.
         self._noise = 1e-11 * math.sqrt(problem.variation[0]) * math.sqrt(design.total_weight)
         self._least_gap = 1e-32 * problem.variation[0]
@@ -118,7 +118,7 @@ class LassoSolver:
         if not factors.all():
             # No slope is longer than y times a column of A.
             prohibitive = 2e11 * self._noise * self._design.scale * (factors > 0)
-            self._problem = replace(self._problem, l1=prohibitive, l2=np.zeros_like(factors))
+            self._problem = self._problem.but(l1=prohibitive, l2=np.zeros_like(factors))
             self.solve(1e-9)
         slope = self._signed(self._slope) * self._design.scale
         return float(np.max(slope[factors > 0] / factors[factors > 0], initial=0.0))
@@ -131,26 +131,25 @@ class LassoSolver:
         self._descend(_FINEST_GAP if to_the_end else tol)
         return self._finish(tol)
 
-    def path(self, factors: Array, strengths: Array, tol: float) -> Iterator[LeastSquaresFit]:
-        """The optimum for each λ = strength·factors. Runs of them are checked together."""
-        design, tol = self._design, max(tol, _FINEST_GAP)
+    def path(self, l1: Array, l2: Array, tol: float) -> Iterator[LeastSquaresFit]:
+        """The optimum for each row of λ and μ. They are checked together."""
+        design, tol, solved = self._design, max(tol, _FINEST_GAP), []
         self._narrow |= design.n_features <= min(_NARROW_ON_PATH, design.n_rows)
-        for run in spans(len(strengths), _ENTRIES_PER_CHECK // max(design.X.shape)):
-            solved = []
-            for strength in strengths[run]:
-                self._problem, self._iterations = replace(self._problem, l1=strength * factors), 0
-                self._descend(tol)
-                solved.append((self._problem, self._theta.copy(), self._iterations))
-            coef, intercept = self._model(np.column_stack([theta for _, theta, _ in solved]))
-            points = self._problem.evaluate((coef, intercept), precise=False)
-            for k, (self._problem, theta, self._iterations) in enumerate(solved):
-                bounds = self._problem.bounds([points.target(k)], tol)
-                if bounds.status(tol) == "certified":
-                    model = coef[k : k + 1], intercept[k : k + 1]
-                    yield LeastSquaresFit(model, [bounds], "cd", np.array([self._iterations]))
-                else:
-                    self._move_to(theta)
-                    yield self._finish(tol)
+        for penalties in zip(l1, l2, strict=True):
+            self._problem, self._iterations = self._problem.but(l1=penalties[0], l2=penalties[1]), 0
+            self._descend(tol)
+            solved.append((self._problem, self._theta.copy(), self._iterations))
+        coef, intercept = self._model(np.column_stack([theta for _, theta, _ in solved]))
+        points = self._problem.evaluate((coef, intercept), precise=False)
+        found = self._problem.usual_bounds(points, l1, l2, tol)
+        for k, (self._problem, theta, self._iterations) in enumerate(solved):
+            bounds = found[k] or self._problem.bounds([points.target(k)], tol)
+            if bounds.status(tol) == "certified":
+                model = coef[k : k + 1], intercept[k : k + 1]
+                yield LeastSquaresFit(model, [bounds], "cd", np.array([self._iterations]))
+            else:
+                self._move_to(theta)
+                yield self._finish(tol)
 
     def _signed(self, slope: Array) -> Array:
         """What the L1 term has to withstand."""
@@ -177,7 +176,7 @@ class LassoSolver:
         l2 = np.minimum(self._problem.sqrt_penalty[: len(l1)] ** 2, 1e300)
         for round_ in range(_MOST_ROUNDS):
             state = self._theta, self._slope, self._loss
-            gap, objective, shrink = _estimate_gap(*state, l1, l2, *self._gap_settings)
+            gap, objective, shrink = estimate_gap(*state, l1, l2, *self._gap_settings)
             in_use = int(np.count_nonzero(self._theta))
             self._progress.update(f"gap {gap / (objective or 1):.2g}, {in_use:,} coefficients")
             if not (gap > tol / 10 * objective + self._least_gap and self._left):
@@ -236,7 +235,7 @@ class LassoSolver:
         if l2.any():
             H = H._replace(ridge=l2) if isinstance(H, ColumnHessian) else H + np.diag(l2)
         descent = L1Quadratic(H, first_slope - l2 * start, start, l1, self._problem.positive)
-        sweeps, since_newton, limit, least = 0, 0, min(_PATIENCE, self._left), (math.inf, math.inf)
+        sweeps, since_newton, limit, least = 0, 0, min(PATIENCE, self._left), (math.inf, math.inf)
         while sweeps < limit:
             descent.sweep(count := min(SWEEPS, limit - sweeps))
             sweeps, since_newton = sweeps + count, since_newton + count
@@ -248,7 +247,7 @@ class LassoSolver:
                 since_newton = 0
             theta, slope = descent.x, descent.g + l2 * descent.x
             loss = max(self._loss - float((first_slope + slope) @ (theta - start)) / 2, 0.0)
-            gap, objective, _ = _estimate_gap(theta, slope, loss, l1, l2, *self._gap_settings)
+            gap, objective, _ = estimate_gap(theta, slope, loss, l1, l2, *self._gap_settings)
             # Where even a Newton step lowers neither figure, rounding has ended all progress.
             stuck = not since_newton and gap >= least[0] and objective >= least[1]
             if stuck or not gap > tol * objective:
@@ -260,7 +259,7 @@ class LassoSolver:
             self._slope[self._chosen], self._loss = slope, loss
         else:
             self._move_to(self._theta)
-        return sweeps >= _PATIENCE
+        return sweeps >= PATIENCE
 
     def _checked(self, tol: float, correction: Array | None = None) -> LeastSquaresFit:
         model = self._model(self._theta[:, None])
@@ -313,37 +312,3 @@ class LassoSolver:
                 correction[chosen, 0] += step
                 correction[design.n_features :] += mean - columns.means[chosen] @ step
         return correction
-
-
-@jit(fast=True)
-def _estimate_gap(
-    theta: Array,
-    slope: Array,
-    loss: float,
-    l1: Array,
-    l2: Array,
-    positive: bool,
-    noise: float,
-    n: float,
-) -> tuple[float, float, float]:
-    """The duality gap, the objective, and the factor that made the residual a dual point.
-
-    A column whose L1 term is below `noise` counts by its slope alone, so then this is a guess.
-    n is the rows' total weight.
-    """
-    t, penalty, overlap, weak, conjugates = 1.0, 0.0, 0.0, 0.0, 0.0
-    for j in range(len(theta)):
-        term = (l1[j] + l2[j] * abs(theta[j]) / 2) * abs(theta[j])
-        penalty += term
-        over = (slope[j] if positive else abs(slope[j])) - l1[j]
-        if l1[j] <= noise:
-            if theta[j] != 0:
-                over = abs(slope[j] - l2[j] * theta[j] - math.copysign(l1[j], theta[j]))
-            weak += (over * over / (2 * l2[j] + 1e-8 * n) if over > 0 else 0.0) - term
-            continue
-        overlap += theta[j] * slope[j]
-        if over > 0:
-            t = min(t, l1[j] / (l1[j] + over))
-            conjugates += over * over / (2 * l2[j])
-    shrunk, whole = (1 - t) * (1 - t) * loss - t * overlap, conjugates - overlap
-    return min(shrunk, whole) + penalty + weak, loss + penalty, t if shrunk <= whole else 1.0

@@ -21,13 +21,12 @@ from tightfit.core.parameters import check_choice, check_integer, refuse
 from tightfit.core.threads import Workers, spans, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.least_squares.base import LeastSquaresModel, dependent_columns
-from tightfit.linear.least_squares.problem import LeastSquaresProblem, Model, precise_residuals
+from tightfit.linear.least_squares.problem.check import LeastSquaresProblem, Model, residuals_of
 from tightfit.linear.summary import Summary, critical_value, feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, can_whiten, sharpen
-from tightfit.proof.rounding import EPS
 
 # A row may stray this far from the training rows' span, as one rounded to float32 does.
 _STRAY = 1e-6
@@ -192,8 +191,8 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         self._stderr_source_, self._wald_ = "classical", noise * np.nan
         if df and self._obstacle() is None:
             inverse = self._inverse()
-            stderr = np.outer(np.sqrt(self._squares_ / df), inverse.standard_errors())
-            if white.rank and _weights_vary(design):
+            stderr = np.sqrt(self._squares_ / df)[:, None] * inverse.standard_errors()
+            if white.rank and design.weights_vary:
                 self._stderr_source_ = "sandwich"
                 for k, (root, wald) in enumerate(_sandwiches(design, white, model, np.sqrt(noise))):
                     stderr[k], self._wald_[k] = inverse.standard_errors(root), wald
@@ -206,7 +205,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         """The number of observations, and the residuals' degrees of freedom."""
         as_counts = check_choice("weights", weights, ("robust", "counts")) == "counts"
         n = self._total_weight_ if as_counts else float(self._n_rows_)
-        df = n - self._inverse().basis.shape[1]
+        df = n - vars(self)["_basis_"].shape[1]
         # Weights scaled to add up to a whole number seldom do so exactly.
         return n, df if df > 1e-9 * n else 0.0
 
@@ -260,11 +259,6 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         self._require_array("dependent_columns_", (None,), "i")
 
 
-def _weights_vary(design: Design) -> bool:
-    ends = design.over_parts(lambda part: np.r_[part.weight.max(), -part.weight.min()], np.maximum)
-    return bool(ends.sum() > 4 * EPS * ends[0])
-
-
 @dataclass(frozen=True)
 class InverseHessian:
     """H⁺ for the rows a = (x − shift, 1), which lack the 1 if there is no intercept.
@@ -282,7 +276,7 @@ class InverseHessian:
     @classmethod
     def of(cls, design: Design, white: Whitening) -> Self:
         """In the units of X."""
-        scale = design.extend(design.scale, 1.0)
+        scale = design.scales
         basis, null = white.basis / scale[:, None], white.null / scale[:, None]
         constant = ~design.varies[: design.n_features]
         return cls(design.shift, basis, null, white.lengths * scale, constant)
@@ -295,11 +289,17 @@ class InverseHessian:
         """The intercept's, then each coefficient's; NaN if not determined. By default M = I."""
         d = len(self.shift)
         # Squares in the units of X could overflow.
-        units, origin = np.r_[1.0, self.lengths[:d]], np.zeros((1, d))
-        rows = np.vstack([self._times(origin, self.basis), self.basis[:d]]) * units[:, None]
-        errors = np.linalg.norm(rows if root_of_M is None else rows @ root_of_M, axis=1) / units
-        unknown = np.r_[np.isinf(self._of_block(origin)), self.constant | self.null[:d].any(axis=1)]
-        return np.where(unknown, np.nan, errors)
+        units, at_origin = np.ones(d + 1), np.concatenate((-self.shift, [1.0]))[: len(self.basis)]
+        units[1:] = self.lengths[:d]
+        rows = np.concatenate(([at_origin @ self.basis], self.basis[:d])) * units[:, None]
+        spread = math.hypot(*rows[0].tolist())
+        rows = rows if root_of_M is None else rows @ root_of_M
+        errors = np.sqrt((rows * rows).sum(axis=1)) / units
+        errors[1:][self.constant | self.null[:d].any(axis=1)] = np.nan
+        # The intercept is the fitted value at the origin, which may break a dependency.
+        stray = math.hypot(*(at_origin @ self.null).tolist()) > _STRAY * spread
+        errors[0] = np.nan if stray or np.count_nonzero(self.shift[self.constant]) else errors[0]
+        return np.asarray(errors)
 
     def of_scores(self, X: Matrix, workers: Workers) -> Array:
         """The standard deviation of each row's fitted value, for noise of variance 1."""
@@ -343,10 +343,14 @@ def _sandwiches(
     A row of leverage 1 shows nothing of its noise, and gets the standard deviation `pooled`.
     """
     T, d = white.basis, design.n_features
+    errors = design.score_sizes(*model, precise=False)[0] * math.sqrt(
+        design.total_weight / design.n_rows
+    )
+    plain = (errors < design.plain_tolerance * pooled).all()
 
     def part_sum(targets: slice, part: Design) -> Array:
         own = model[0][targets], model[1][targets]
-        residuals = precise_residuals(np.arange(len(pooled))[targets], own, part)[0]
+        residuals = residuals_of(np.arange(len(pooled))[targets], own, part, not plain)
 
         def block_sum(rows: slice) -> Array:
             A, weight = part.block(rows), part.weight[rows, None]
@@ -356,7 +360,8 @@ def _sandwiches(
             sizes = (weight * left_out).T[..., None]
             if part.is_sparse:
                 return np.array([A.T @ (size * (size * Z)) for size in sizes])
-            return np.array([(scaled := size * Z).T @ scaled for size in sizes])
+            scaled = (np.multiply(size, Z, out=Z if len(sizes) == 1 else None) for size in sizes)
+            return np.array([M.T @ M for M in scaled])
 
         total = part.blocks.sum(block_sum, pieces=part.blocks.narrowed(len(T)))
         return T.T @ total if part.is_sparse else total
@@ -366,7 +371,7 @@ def _sandwiches(
     for targets in spans(len(pooled), 2**20 // len(T) ** 2):
         matrices = design.over_parts(partial(part_sum, targets))
         for M, z in zip(matrices, fitted[targets], strict=True):
-            values, vectors = linalg.eigh(M)
+            values, vectors = linalg.eigh(M, driver="evd")
             root = np.sqrt(np.maximum(values, 0.0))
             z, ones = z @ vectors / root, white.factor[:, -1] @ vectors / root
             if design.intercept:

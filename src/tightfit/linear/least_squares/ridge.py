@@ -1,6 +1,6 @@
 """Ridge regression, with a penalty that is given or chosen by cross-validation."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,11 +9,11 @@ from sklearn.metrics import check_scoring
 
 from tightfit.core.data import TrainingData
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import FLAG, NONE, Rule, check_number, choice, refuse
+from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, POSITIVE, Rule, choice, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.linear.least_squares.base import LeastSquaresModel, folds
-from tightfit.linear.least_squares.problem import LeastSquaresProblem
+from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import MemoryRows, RowSource
@@ -27,8 +27,9 @@ class RidgeModel(MultiOutputMixin, LeastSquaresModel):
     _alpha_name = "alpha"
 
     def _alphas(self) -> list[float]:
-        given = np.asarray(getattr(self, self._alpha_name), dtype=object).ravel()
-        return [check_number(self._alpha_name, alpha, at_least=0) for alpha in given]
+        given = getattr(self, self._alpha_name)
+        each = [given] if isinstance(given, float) else np.asarray(given, dtype=object).ravel()
+        return [float(NON_NEGATIVE.check(self._alpha_name, alpha)) for alpha in each]
 
     def _problems(self, problem: LeastSquaresProblem) -> list[LeastSquaresProblem]:
         alphas, n_targets = self._alphas(), len(problem.targets)
@@ -36,14 +37,16 @@ class RidgeModel(MultiOutputMixin, LeastSquaresModel):
             raise ValueError(
                 f"{self._alpha_name} has {len(alphas)} values, but y has {n_targets} targets."
             )
-        each = np.resize(alphas, n_targets)
+        if len(alphas) == 1:
+            return [problem.but(l2=problem.l2 + alphas[0])]
+        each = np.array(alphas)
         return [
-            replace(problem, targets=np.flatnonzero(each == alpha), l2=problem.l2 + alpha)
+            problem.but(targets=np.flatnonzero(each == alpha), l2=problem.l2 + alpha)
             for alpha in np.unique(each)
         ]
 
     def _objective(self) -> str:
-        low, high = min(self._alphas()), max(self._alphas())
+        low, high = min(alphas := self._alphas()), max(alphas)
         return f"squared error, L2 penalty with alpha={low:g}" + f" to {high:g}" * (low < high)
 
 
@@ -167,12 +170,13 @@ class RidgeCV(RidgeModel):
                 scores = np.mean(
                     [self._score_fold(*one, alphas, progress) for one in splits], axis=0
                 )
+            ranked = np.fmax(scores, -np.inf)
             if np.isnan(scores).all(axis=-1).any():
                 raise ValueError(
                     "Every alpha's score is NaN, so none can be chosen. R² needs two rows or more "
                     "in each fold; for smaller folds set scoring='neg_mean_squared_error'."
                 )
-            alpha, best = alphas[np.nanargmax(scores, axis=-1)], np.nanmax(scores, axis=-1)
+            alpha, best = alphas[ranked.argmax(axis=-1)], ranked.max(axis=-1)
             self.alpha_: Any = alpha if best.ndim else float(alpha)
             self.best_score_: Any = best if best.ndim else float(best)
             self._end_fit(rows, whole, self._solve(whole, rows.y_shape))
@@ -185,8 +189,8 @@ class RidgeCV(RidgeModel):
         given = np.atleast_1d(np.asarray(self.alphas, dtype=object))
         if given.ndim != 1 or not len(given):
             refuse("alphas", "a number or a list of at least one", self.alphas)
-        limit: dict[str, Any] = {"above": 0} if self.cv is None else {"at_least": 0}
-        return np.array([check_number("each of alphas", alpha, **limit) for alpha in given])
+        rule = POSITIVE if self.cv is None else NON_NEGATIVE
+        return np.array([rule.check("each of alphas", alpha) for alpha in given], np.float64)
 
     def _leave_one_out(
         self, design: Design, present: Array, alphas: Array, progress: Progress
@@ -197,7 +201,7 @@ class RidgeCV(RidgeModel):
         y, Y, weight = design.y, design.y.reshape(design.n_rows, -1), design.weight
         require_memory(24.0 * Y.size * len(alphas), "Scoring every row for each alpha", _USE_FOLDS)
         progress.update(f"leaving out each row, for {len(alphas)} alphas")
-        errors = leave_one_out_errors(decompose(design, _USE_FOLDS), alphas, progress)
+        errors = leave_one_out_errors(decompose(design, _USE_FOLDS, alphas.min()), alphas, progress)
         apart = self.alpha_per_target and Y.shape[1] > 1
         if self.scoring is None:
             results = weight[:, None, None] * errors**2
@@ -229,7 +233,7 @@ class RidgeCV(RidgeModel):
         """Each alpha's score. They share the Gram matrix."""
         scorer, whole, scores = check_scoring(self, self.scoring), self._unpenalised(train), []
         model = Ridge(fit_intercept=self.fit_intercept, tol=self.tol, n_jobs=self.n_jobs)
-        model.n_features_in_ = self.n_features_in_
+        model.n_features_in_ = whole.design.n_features
         for model.alpha in alphas:
             progress.update(f"scoring alpha {model.alpha:g} on a fold")
             model._solve(whole, train.y_shape)

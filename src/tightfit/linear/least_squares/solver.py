@@ -1,12 +1,14 @@
 """Solvers for ridge regression and least squares.
 
-All are iterative refinement: evaluate the model in twice the working precision, solve for a
-correction in ordinary precision, and repeat. They differ in how they find the correction.
+All are iterative refinement: evaluate the model, solve for a correction, and repeat. They differ in
+how they find the correction. Where plain products cannot certify the result, evaluation goes on in
+twice the working precision.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy import linalg, sparse
@@ -14,17 +16,18 @@ from scipy import linalg, sparse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
-from tightfit.linear.least_squares.problem import (
+from tightfit.linear.least_squares.gram_solver import solve_on_gram
+from tightfit.linear.least_squares.problem.check import (
     LeastSquaresProblem,
     Model,
     ResidualBounds,
     ResidualSums,
-    precise_residuals,
+    residuals_of,
 )
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense
-from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, inverse_cholesky, whiten
+from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, inverse_cholesky, is_wide, whiten
 from tightfit.proof.rounding import EPS
 from tightfit.proof.subject import LEAST_GAIN
 
@@ -32,11 +35,13 @@ ITERATION_LIMIT = 100_000
 _MOST_REFINEMENTS = 40
 # Refinement ends when the next step should gain less than this share of what the first one did.
 _LAST_GAIN = 1e-38
+# With plain products it ends at this share, or once it no longer gains much on the last step.
+_LAST_PLAIN_GAIN, _SLOWEST_PLAIN = 1e-24, 1e-6
 # Beyond this size, iteration on sparse data is cheaper than a dense factorisation.
 _WIDEST_SPARSE_DIRECT = 1000
 
-# The correction to θ, from a point and −∇P/2 there.
-Step = Callable[[ResidualSums, Array], Array]
+# The correction to θ, from a point, −∇P/2 there, and whether they are precise.
+Step = Callable[[ResidualSums, Array, bool], Array]
 
 
 @dataclass(frozen=True)
@@ -78,23 +83,41 @@ def solve_ridge(
     spent, best = np.zeros(len(problem.targets), np.int32), None
     iteration = _ConjugateGradients(problem, tol, max_iter, spent, progress)
     for method, step in _methods(problem, iteration):
-        model = _refine(problem, step, method, progress)
-        fit = LeastSquaresFit(model, problem.check(model, tol), method, np.maximum(spent, 1))
-        best = fit if best is None or fit.is_certified(tol) else best.or_better(fit)
+        model, bounds = _refine(problem, step, tol, method, progress)
+        fit = LeastSquaresFit(model, bounds, method, np.maximum(spent, 1))
+        if fit.is_certified(tol):
+            return fit
+        best = fit if best is None else best.or_better(fit)
         if best.is_certified(tol):
             break
     assert best is not None
     return best
 
 
-def has_large_offsets(design: Design) -> bool:
-    """Whether plain products with the raw columns would cancel over four digits."""
-    return bool((design.largest > 1e4 * design.scale)[design.varies[: design.n_features]].any())
+def quick_fits(
+    problem: LeastSquaresProblem, l1: Array, l2: Array, tol: float, limit: int, start: Array | None
+) -> list[LeastSquaresFit | None]:
+    """For each row of λ and μ, the fit from the Gram matrix alone, if that is certified."""
+    has_l1 = np.count_nonzero(l1) > 0
+    goal = tol / 30 if has_l1 else 1e-13
+    (coef, intercept), sweeps = solve_on_gram(problem, l1, l2, goal, limit, start)
+    point = problem.evaluate((coef, intercept), precise=False)
+    method, sweeps = "cd" if has_l1 or problem.positive else "primal", np.maximum(sweeps, 1)
+    return [
+        found
+        and LeastSquaresFit(
+            (coef[k : k + 1], intercept[k : k + 1]), [found], method, sweeps[k : k + 1]
+        )
+        for k, found in enumerate(problem.usual_bounds(point, l1, l2, tol))
+    ]
 
 
 def centred_squares(design: Design) -> Array:
     """Each column's weighted sum of squares; about its mean if there is an intercept."""
-    squares = design.over_parts(lambda part: part.squares(part.weight))
+    if "gram" in vars(design):
+        squares = design.gram.diagonal()
+    else:
+        squares = design.over_parts(lambda part: part.squares(part.weight))
     if design.intercept:
         squares = np.maximum(squares - design.total_weight * design.means**2, 0.0)
     return np.asarray(squares[: design.n_features])
@@ -111,52 +134,73 @@ def shifted_columns(design: Design) -> Callable[[slice], Matrix]:
 
 def row_gram(design: Design) -> Array:
     """BBᵀ, for B = √s·(X − shift)."""
-    block, sqrt_weight = shifted_columns(design), np.sqrt(design.weight)
-    pieces = spans(design.n_features, 2**16 if design.is_sparse else 1024)
-    total = design.blocks.sum(lambda part: dense((B := block(part)) @ B.T), pieces=pieces)
-    return np.asarray(sqrt_weight[:, None] * total * sqrt_weight)
+    if "row_gram" not in design.derived:
+        block, sqrt_weight = shifted_columns(design), np.sqrt(design.weight)
+        pieces = spans(design.n_features, 2**16 if design.is_sparse else 1024)
+        total = design.blocks.sum(lambda part: dense((B := block(part)) @ B.T), pieces=pieces)
+        design.derived["row_gram"] = sqrt_weight[:, None] * total * sqrt_weight
+    return design.derived["row_gram"].copy()
 
 
 def _methods(problem: LeastSquaresProblem, iteration: Step) -> Iterator[tuple[str, Step]]:
-    design, penalised = problem.design, bool(problem.l2.any())
+    design, penalised = problem.design, bool(np.count_nonzero(problem.l2))
     limit = _WIDEST_SPARSE_DIRECT if design.is_sparse and penalised else WIDEST_DIRECT
     few_rows = design.in_one_place and design.n_rows < design.n_features and design.n_rows <= limit
     # Only the primal form decides the rank on scaled columns.
-    if few_rows and (penalised or design.width > WIDEST_DIRECT):
+    if few_rows and (penalised or design.width > WIDEST_DIRECT or _interpolates(problem)):
         yield "dual", _DualForm(problem)
     if not can_whiten(design, penalised) or (penalised and design.width > limit):
         yield "cg", iteration
     if can_whiten(design, penalised):
-        white, to_coef = problem.whitening, design.extend(1 / design.scale, 0.0)
-        yield "primal", lambda _, g: white.least_norm(white.solve(g), to_coef)
+        white, to_coef = problem.whitening, design.extend(design.inverse_scale, 0.0)
+        if not (penalised or white.null.size) and is_wide(design) and design.width <= WIDEST_DIRECT:
+            white = whiten(design, problem.sqrt_penalty)
+        yield "primal", lambda _, g, __: white.least_norm(white.solve(g), to_coef)
         if white.null.size:
             # Where columns are only nearly dependent, seeking the least norm can ruin the fit.
-            yield "primal", lambda _, g: white.solve(g)
+            yield "primal", lambda _, g, __: white.solve(g)
             untruncated = whiten(design, problem.sqrt_penalty, truncate=False)
-            yield "primal", lambda _, g: untruncated.solve(g)
+            yield "primal", lambda _, g, __: untruncated.solve(g)
 
 
-def _refine(problem: LeastSquaresProblem, find_step: Step, name: str, progress: Progress) -> Model:
+def _interpolates(problem: LeastSquaresProblem) -> bool:
+    return is_wide(problem.design) and problem.whitening.rank == problem.design.n_rows
+
+
+def _refine(
+    problem: LeastSquaresProblem, find_step: Step, tol: float, name: str, progress: Progress
+) -> tuple[Model, list[ResidualBounds]]:
     design, (coef, intercept) = problem.design, problem.constant
     gains: list[Array] = []
-    active = np.ones(len(coef), dtype=bool)
-    # Plain products do for the first step, unless offsets would cancel in them.
-    precise = has_large_offsets(design)
+    active, precise = np.ones(len(coef), dtype=bool), design.has_large_offsets
     for _ in range(_MOST_REFINEMENTS):
-        point = problem.evaluate((coef, intercept), precise=precise or bool(gains))
-        progress.update(f"{name}: objective {np.sum(point.squares + coef**2 @ problem.l2):.10g}")
+        point = problem.evaluate((coef, intercept), precise=precise)
+        progress.update(f"{name}: objective {(point.squares + coef**2 @ problem.l2).sum():.10g}")
         g = problem.negative_gradient(point)
-        step = find_step(point, g)
-        gain = np.abs(np.sum(step * g, axis=0))
+        step = find_step(point, g, precise)
+        gain = np.abs((step * g).sum(axis=0))
         active &= np.isfinite(gain)
-        coef_step, intercept_step = design.to_model(np.where(active, step, 0.0))
-        coef, intercept = coef + coef_step, intercept + intercept_step
-        if gains:
+        step = np.where(active, step, 0.0)
+        if gains and not precise:
+            unsettled = gain > _LAST_PLAIN_GAIN * gains[0]
+            if len(gains) > 1:
+                unsettled &= gain < _SLOWEST_PLAIN * gains[-1]
+            precise = not np.count_nonzero(unsettled)
+            accurate = (
+                precise and abs(step).max() <= design.plain_tolerance * abs(point.theta).max()
+            )
+            if accurate and (bounds := problem.plain_bounds(point, tol)):
+                return (coef, intercept), bounds
+            # Gains that the rounding of plain products decided say nothing of convergence.
+            gain = gains[0] if precise else gain
+        elif gains:
             active &= (gain / gains[-1] * gain > _LAST_GAIN * gains[0]) & (gain < 0.9 * gains[-1])
+        coef_step, intercept_step = design.to_model(step)
+        coef, intercept = coef + coef_step, intercept + intercept_step
         gains.append(gain)
-        if not active.any():
+        if not np.count_nonzero(active):
             break
-    return coef, intercept
+    return (coef, intercept), problem.check((coef, intercept), tol)
 
 
 class _DualForm:
@@ -168,7 +212,18 @@ class _DualForm:
         self.a = np.zeros((self.design.n_rows, len(problem.targets)))
         K = self._centre(self._centre(row_gram(self.design)).T)
         K[np.diag_indices_from(K)] += self.mu
-        factors = inverse_cholesky(K) if self.mu > EPS * np.trace(K) else None
+        # Centring leaves √s flat. It is never asked about, so any curvature will do for it.
+        level = np.trace(K) / len(K)
+        K += (
+            self.design.intercept
+            * level
+            / self.design.total_weight
+            * self.sqrt_weight
+            * self.sqrt_weight.T
+        )
+        factors = inverse_cholesky(K)
+        if factors is not None and not len(K) * EPS * level * np.sum(factors[1] ** 2) < 1:
+            factors = None
         if factors is None:
             values, vectors = linalg.eigh(np.nan_to_num(K, posinf=0.0, neginf=0.0))
             kept = values > len(K) * EPS * values[-1]
@@ -176,13 +231,13 @@ class _DualForm:
         else:
             self.basis = factors[1]
 
-    def __call__(self, point: ResidualSums, g: Array) -> Array:
+    def __call__(self, point: ResidualSums, g: Array, precise: bool) -> Array:
         design, d, model = self.design, self.design.n_features, (point.coef.T, point.intercept)
-        residual = precise_residuals(self.problem.targets, model, design)[0]
+        residual = residuals_of(self.problem.targets, model, design, precise)
         misfit = self._centre(self.sqrt_weight * residual) - self.mu * self.a
         change = self.basis @ (self.basis.T @ misfit)
         self.a += change
-        step = design.transposed_times(self.sqrt_weight * self._centre(change))
+        step = design.quick_transposed_times(self.sqrt_weight * self._centre(change))
         step[:d] *= design.scale[:, None] ** 2
         if design.intercept:
             step[d] = g[d] / design.total_weight - design.means[:d] @ step[:d]
@@ -204,20 +259,22 @@ class _ConjugateGradients:
     spent: Array
     progress: Progress
 
-    def __call__(self, point: ResidualSums, g: Array) -> Array:
+    def __call__(self, point: ResidualSums, g: Array, _precise: bool) -> Array:
         design, d = self.problem.design, self.problem.design.n_features
         means, l2 = design.means[:d] * design.intercept, self.problem.sqrt_penalty[:d] ** 2
-        # Without a penalty, only steps in the units of X lead to the solution of least norm.
-        metric = centred_squares(design) + l2 if l2.any() else design.scale**-2.0
-        metric[metric == 0] = 1.0
+
+        @cache
+        def metric() -> Array:
+            # Without a penalty, only steps in the units of X lead to the solution of least norm.
+            squares = centred_squares(design) + l2 if l2.any() else design.scale**-2.0
+            return np.where(squares == 0, 1.0, squares)
 
         def hessian_times(v: Array) -> Array:
             self.progress.update("cg: iterating")
-            theta, A = design.extend(v, -means @ v), design.block
-            image = design.blocks.sum(
-                lambda rows: (B := A(rows)).T @ (design.weight[rows] * (B @ theta))
+            scores = design.quick_times(design.extend(v, -means @ v)[:, None])
+            return np.asarray(
+                design.quick_transposed_times(design.weight[:, None] * scores)[:d, 0] + l2 * v
             )
-            return np.asarray(image[:d] + l2 * v)
 
         steps = np.zeros_like(g)
         for k, total in enumerate(g[-1] * design.intercept):
@@ -228,7 +285,7 @@ class _ConjugateGradients:
             if factor < 1:
                 limits = max(0.1 * factor, 1e-10), self.max_iter - self.spent[k]
                 steps[:d, k], count = conjugate_gradients(
-                    hessian_times, slope, lambda r: r / metric, *limits
+                    hessian_times, slope, lambda r: r / metric(), *limits
                 )
                 self.spent[k] += count
             steps[d:, k] = total / design.total_weight - means @ steps[:d, k]

@@ -9,8 +9,9 @@ The penalty acts in the units of X, so columns cannot be rescaled. Where their s
 Jacobi's method is used, which finds small singular values as precisely as large ones.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,14 +27,16 @@ from tightfit.linear.least_squares.solver import row_gram, shifted_columns, solv
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import MemoryRows
-from tightfit.numerics.whitening import sharpen, whiten
+from tightfit.numerics.whitening import factorise, norm, sharpen
 from tightfit.proof.compensated import affine
 from tightfit.proof.rounding import EPS, TINY
 
 # The eigenvalues of a product FFᵀ are good to nine digits while they span less than this.
 _WIDEST_RANGE = 1e7
 # If A·directions is further than this from orthonormal, U is stored and made so.
-_LARGEST_ERROR = 1e-10
+_WANTED_ERROR, _LARGEST_ERROR = 1e-11, 1e-10
+# A direction whose σ² is below this share of the penalty has no effect to speak of.
+_NEGLIGIBLE = 1e-6
 # Nearer to 1 than this, a leverage is not subtracted from 1.
 _NEARLY_ALONE = 1e-4
 # A row is really left out if a generous estimate of its error passes this share of y's spread.
@@ -44,7 +47,7 @@ _LARGEST_NOISE = 1e-5
 class Spectrum:
     """σ² in `squares`, and U/√s: `directions` itself if `is_stored`, else A·`directions`.
 
-    `precision` estimates how far U is from orthonormal.
+    `precision` estimates how far U is from orthonormal. A σ² below `neglected` may be left out.
     """
 
     design: Design
@@ -52,6 +55,11 @@ class Spectrum:
     directions: Array
     is_stored: bool
     precision: float
+    neglected: float = 0.0
+
+    def serves(self, alpha: float) -> bool:
+        """Whether this penalty silences all that was left out."""
+        return self.neglected <= _NEGLIGIBLE * alpha
 
     @property
     def interpolates(self) -> bool:
@@ -66,7 +74,9 @@ class Spectrum:
 
     def times(self, z: Array) -> Array:
         """U·z/√s."""
-        return self.directions @ z if self.is_stored else self.design.times(self.directions @ z)
+        return (
+            self.directions @ z if self.is_stored else self.design.quick_times(self.directions @ z)
+        )
 
     @cached_property
     def projection(self) -> tuple[Array, Array]:
@@ -74,25 +84,31 @@ class Spectrum:
         design, weight = self.design, self.design.weight[:, None]
         rest = design.y.reshape(design.n_rows, -1)
         z = np.zeros((len(self.squares), rest.shape[1]))
-        # The second round takes out what rounding left in the first.
+        # Where the first round cancels many digits, a second takes out what rounding left.
         for _ in range(2):
             if design.intercept:
-                mean = design.weight @ rest / design.total_weight
-                rest = rest - np.clip(mean, rest.min(axis=0), rest.max(axis=0))
-            u = weight * rest if self.is_stored else design.transposed_times(weight * rest)
+                # About the heaviest row, so that a constant leaves exactly nothing.
+                rest = rest - rest[design.weight.argmax()]
+                rest -= design.weight @ rest / design.total_weight
+            u = weight * rest if self.is_stored else design.quick_transposed_times(weight * rest)
             part = self.directions.T @ u
             z, rest = z + part, rest - self.times(part)
+            left = design.weight @ rest**2
+            if self.precision < 1e-12 and (left > 1e-4 * (z * z).sum(axis=0)).all():
+                break
         return z, np.zeros_like(rest) if self.interpolates else rest
 
 
-def decompose(design: Design, remedy: str) -> Spectrum:
+def decompose(design: Design, remedy: str, least_alpha: float = 0.0) -> Spectrum:
     """The spectrum, through the shorter side of X. `remedy` is offered if memory is lacking."""
     side = min(design.n_rows, design.width)
     require_memory(64.0 * side**2, f"Decomposing {design.n_rows:,} × {design.n_features:,}", remedy)
     if design.n_rows < design.width:
         return Spectrum(design, *_by_rows(design), True, EPS * side)
+    if (found := _by_gram(design)) and found.serves(least_alpha):
+        return found
     nothing = np.zeros(design.width)
-    white = sharpen(whiten(design, nothing), design, nothing)
+    white = sharpen(factorise(design, nothing), design, nothing)
     R, T, d = white.factor, white.basis, design.n_features
     if design.intercept:
         R, T = _without(R[:, d], R), _without(R[:, d], T.T).T
@@ -106,6 +122,28 @@ def decompose(design: Design, remedy: str) -> Spectrum:
     ones = np.ones((design.n_rows, int(design.intercept)))
     U = np.linalg.qr(sqrt_weight * np.hstack([ones, design.times(T @ rotation[:, order])]))[0]
     return Spectrum(design, squares[order], U[:, ones.shape[1] :] / sqrt_weight, True, EPS * side)
+
+
+def _by_gram(design: Design) -> Spectrum | None:
+    """From BᵀB itself, if each eigenvalue is either good to many digits or lost in rounding."""
+    varying, gram = design.varies[: design.n_features].nonzero()[0], design.gram
+    means, scale = design.means[varying] * design.intercept, design.scale[varying, None]
+    centred = gram.take(varying, 0).take(varying, 1) - design.total_weight * means[:, None] * means
+    products = centred * scale * scale.T
+    if not (len(varying) and 1e-200 < products.trace() < 1e200):
+        return None
+    values, vectors, failed = linalg.lapack.dsyevd(products, lower=True, overwrite_a=True)
+    # Centring may have cancelled, so the rounding is that of the largest square before it.
+    noise = EPS * max(values[-1], (gram.diagonal()[varying] * scale[:, 0] ** 2).max())
+    lost = int(values.searchsorted(level := (len(values) + 4) * noise))
+    if failed or lost == len(values) or not noise < _WANTED_ERROR * values[lost]:
+        return None
+    directions = np.zeros((design.width, len(values) - lost))
+    directions[varying] = kept = vectors[:, lost:] * scale / np.sqrt(values[lost:])
+    directions[design.n_features :] = -means @ kept
+    return Spectrum(
+        design, values[lost:], directions, False, noise / values[lost], level * (lost > 0)
+    )
 
 
 def _by_rows(design: Design) -> tuple[Array, Array]:
@@ -138,10 +176,10 @@ def _eigen(products: Array) -> tuple[Array, Array] | None:
     """The eigenvalues and vectors of FFᵀ, if forming it lost none of them."""
     if not len(products):
         return np.zeros(0), products
-    if not np.isfinite(products).all():
+    if not math.isfinite(products.sum()):
         return None
-    values, vectors = linalg.eigh(products, driver="evd")
-    return (values, vectors) if values[-1] < _WIDEST_RANGE * values[0] else None
+    values, vectors, failed = linalg.lapack.dsyevd(products, lower=True)
+    return (values, vectors) if not failed and values[-1] < _WIDEST_RANGE * values[0] else None
 
 
 def _jacobi(F: Array) -> tuple[Array, Array]:
@@ -161,9 +199,9 @@ def _without(direction: Array, values: Array) -> Array:
 
 def _reflect(direction: Array, values: Array) -> Array:
     """Householder's reflection, which swaps `direction` with the first axis."""
-    v = direction / np.linalg.norm(direction)
-    v[0] += np.copysign(1.0, v[0])
-    return np.asarray(values - np.outer(v, v @ values / abs(v[0])))
+    v = direction / norm(direction)
+    v[0] += math.copysign(1.0, v[0])
+    return np.asarray(values - v[:, None] * (v @ values / abs(v[0])))
 
 
 def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) -> Array:
@@ -171,23 +209,31 @@ def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) 
     design, (z, rest) = spectrum.design, spectrum.projection
     shrinkage = alphas / (spectrum.squares[:, None] + alphas)
     shrunk = (z[:, :, None] * shrinkage[:, None, :]).reshape(len(z), z.shape[1] * len(alphas))
-    errors = np.empty((*rest.shape, len(alphas)))
-    slack, added = np.empty(design.n_rows), np.empty((design.n_rows, len(alphas)))
+    # Rows run along the last axis for now, where NumPy's loops are long.
+    errors = np.empty((rest.shape[1], len(alphas), design.n_rows))
+    # The leverage without a penalty, then what each alpha takes from it.
+    shares, leverages = (
+        np.ones((len(z), 1 + len(alphas))),
+        np.empty((1 + len(alphas), design.n_rows)),
+    )
+    shares[:, 1:] = shrinkage
 
     def fill(rows: slice) -> None:
         U = spectrum.vectors(rows)
-        errors[rows] = (U @ shrunk).reshape(errors[rows].shape)
-        U = design.weight[rows, None] * U**2
-        added[rows] = U @ shrinkage
-        slack[rows] = 1 - U.sum(axis=1)
+        errors[:, :, rows] = (shrunk.T @ U.T).reshape(*errors.shape[:2], len(U))
+        leverages[:, rows] = shares.T @ np.square(U, out=None if spectrum.is_stored else U).T
 
     design.blocks.map(fill, design.blocks.narrowed(len(z)))
-    slack -= design.intercept * design.weight / design.total_weight
+    leverages *= design.weight
+    slack = 1 - leverages[0] - design.intercept * design.weight / design.total_weight
     slack, rest = (0 * slack, rest) if spectrum.interpolates else _refined(spectrum, slack, rest)
-    remainder = slack[:, None] + added
-    errors += rest[:, :, None]
-    errors /= remainder[:, None, :]
-    unsure = _lost_to_rounding(spectrum, shrinkage, slack, remainder)
+    remainder = slack + leverages[1:]
+    errors += rest.T[:, None, :]
+    errors /= remainder
+    errors = errors.transpose(2, 0, 1)
+    if not remainder.min() < _NEARLY_ALONE:
+        return errors
+    unsure = _lost_to_rounding(spectrum, shrinkage, slack, remainder.T)
     for row in np.flatnonzero(unsure.any(axis=1)).tolist():
         progress.update(f"fitting without row {row}")
         errors[row][:, unsure[row]] = _by_refitting(spectrum, row, alphas[unsure[row]])
@@ -214,7 +260,7 @@ def _by_refitting(spectrum: Spectrum, row: int, alphas: Array) -> Array:
     others = MemoryRows(TrainingData(design.X, design.y, weight, weight), design.blocks.workers)
     problem = unpenalised_problem(others, design.intercept)
     for alpha in alphas:
-        fit = solve_ridge(replace(problem, l2=problem.l2 + alpha), 1e-12, Progress())
+        fit = solve_ridge(problem.but(l2=problem.l2 + alpha), 1e-12, Progress())
         high, low = affine(design.X[row : row + 1], *fit.model)
         errors.append(design.y[row] - high[0] - low[0])
     return np.column_stack(errors)
@@ -227,8 +273,10 @@ def _refined(spectrum: Spectrum, slack: Array, rest: Array) -> tuple[Array, Arra
     from the other rows: Pᵢᵢ(1 − Pᵢᵢ) = ΣPᵢⱼ² and Pᵢᵢeᵢ = −ΣPᵢⱼeⱼ, over j ≠ i.
     """
     design, alone = spectrum.design, np.flatnonzero(slack < _NEARLY_ALONE)
+    if not len(alone):
+        return slack, rest
     weight, precise = design.weight, rest.copy()
-    for part in spans(len(alone), 2**23 // design.n_rows) if len(alone) else ():
+    for part in spans(len(alone), 2**23 // design.n_rows):
         rows = alone[part]
         U = np.vstack([spectrum.vectors(slice(row, row + 1)) for row in rows.tolist()])
         hat = spectrum.times(U.T) + design.intercept / design.total_weight

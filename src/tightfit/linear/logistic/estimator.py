@@ -32,7 +32,7 @@ from tightfit.linear.glm.solver import MAX_ITER, solve_glm
 from tightfit.linear.logistic.descent import gradient_descent, solve_by_descent, stochastic_descent
 from tightfit.linear.summary import Summary, feature_names
 from tightfit.numerics.design import Design
-from tightfit.numerics.losses import LogLoss, class_scores
+from tightfit.numerics.losses import LogLoss, class_scores, row_sums
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import inverse_cholesky
@@ -133,7 +133,18 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
 
     def predict_proba(self, X: Data) -> Array:
         """Probabilities, with a column for each of `classes_`."""
-        return np.asarray(special.softmax(class_scores(self._scores(X)), axis=1))
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            odds = np.exp(-np.abs(scores[:, 0]))
+            likelier, is_second = 1 / (1 + odds), scores[:, 0] > 0
+            odds *= likelier
+            return np.stack(
+                (np.where(is_second, odds, likelier), np.where(is_second, likelier, odds)), 1
+            )
+        scores -= scores.max(axis=1, keepdims=True)
+        np.exp(scores, out=scores)
+        scores /= row_sums(scores)[:, None]
+        return scores
 
     def predict_log_proba(self, X: Data) -> Array:
         """Logarithms of the probabilities, finite even where those round to zero."""
@@ -235,7 +246,8 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
     def _keep(self, problem: GLMProblem, found: CheckedModel, history: History) -> None:
         at_maximum = found.certificate.ok and not problem.penalised
         self._likelihood_ = _likelihood_record(problem, found.model) if at_maximum else None
-        self.classes_, (self.coef_, self.intercept_) = problem.rows.classes, found.model
+        self.classes_, self.intercept_ = problem.rows.classes, found.model[1]
+        self.coef_ = problem.rows.columns.widen(found.model[0])
         self.n_iter_, self.history_ = np.array([history.iterations], np.int32), history.columns()
 
     def _advice(self, problem: GLMProblem, found: CheckedModel, exhausted: bool) -> str:
@@ -277,7 +289,7 @@ def _likelihood_record(problem: GLMProblem, model: Model) -> dict[str, Any]:
         "estimate": parameters if len(parameters) == 1 else parameters[1:] - parameters[0],
         "stderr": errors[0],
         "robust_stderr": errors[1],
-        "weights_vary": problem.weights_vary,
+        "weights_vary": design.weights_vary,
         "mean_weight": mean_weight,
         "n_rows": design.total_weight,
         "n_parameters": problem.whitening.rank * problem.contrasts.shape[1],
@@ -304,7 +316,7 @@ def _standard_errors(problem: GLMProblem, point: EvaluatedModel) -> Array:
     if factors is None or EPS * np.abs(H).max() * np.sum(factors[1] ** 2) > _LARGEST_ERROR:
         return np.full((2, m, design.width), np.nan)
     roots = [factors[1], factors[1] * math.sqrt(design.total_weight / design.n_rows)]
-    if problem.weights_vary:
+    if design.weights_vary:
         roots[1] = _sandwich_root(problem, point, factors[1] @ factors[1].T)
     # Rows for b and for scale·w: dividing by the scale comes last, lest squares overflow.
     basis = white.basis[: design.n_features]

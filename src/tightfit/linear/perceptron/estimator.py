@@ -23,11 +23,12 @@ from tightfit.core.parameters import (
 from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
-from tightfit.core.types import Array, Data
-from tightfit.linear.base import LinearClassifier
+from tightfit.core.types import Array, Data, Matrix
+from tightfit.linear.base import LinearClassifier, fit_work
 from tightfit.linear.perceptron.problem import Axes, SeparationProblem
 from tightfit.linear.perceptron.solver import PerceptronRule
 from tightfit.numerics.design import Design
+from tightfit.numerics.row_source import GivenRows, MemoryRows
 from tightfit.proof.certificate import Certificate
 
 # The default limit is as many passes as visit this many entries, within the range below.
@@ -44,7 +45,8 @@ class Perceptron(LinearClassifier):
     fit_intercept : bool, default=True
         Whether to learn a bias.
     max_iter : int, optional
-        The limit on passes over the rows; by default 10,000, falling to 100 for large data.
+        The limit on passes over the rows. By default it is 10,000, falling to 100 for large data,
+        and the fit stops early where the classes seem to overlap.
     tol : float, optional
         If given, stop once the loss of `n_iter_no_change` passes in a row has not fallen by this
         much. That can happen on rows that more passes would separate.
@@ -127,35 +129,41 @@ class Perceptron(LinearClassifier):
         sample_weight: Data = None,
     ) -> Self:
         """Fit and certify. If the rows are not separated, keep the best weights seen, and warn."""
-        data = read_training_data(self, X, y, sample_weight, reset=True).present()
+        data = read_training_data(self, X, y, sample_weight, reset=True)
         entries = data.X.nnz + len(data.y) if sparse.issparse(data.X) else data.X.size
         usual = min(max(_DEFAULT_ENTRIES // entries, _FEWEST_PASSES), _MOST_PASSES)
         limit = check_max_iter(self.max_iter, usual)
         first = min(limit, usual // 2) if self.rescale == "auto" else limit
-        with thread_pool(self.n_jobs) as workers:
-            problem = SeparationProblem(data, workers, self.fit_intercept)
+        with thread_pool(self.n_jobs, fit_work(data) * (len(data.classes) - 1)) as workers:
+            from_zero = coef_init is None and not self.warm_start
+            rows = (GivenRows if from_zero else MemoryRows)(data, workers)
+            problem = SeparationProblem(rows, self.fit_intercept)
             self._start(problem, coef_init, intercept_init, self.warm_start)
-            rule = self._rule(problem)
+            rule = replace(self._rule(problem), watchful=self.max_iter in (None, -1))
             runs = rule.run(dict(enumerate(self._axes())), self.coef_, self.intercept_, first)
             for k, run in runs.items():
                 self.coef_[k], self.intercept_[k] = run.best
                 self.mistakes_[k] += run.mistakes
             # Outputs that are still unfinished start afresh on rescaled columns.
-            left = [k for k, run in runs.items() if run.errors and not run.stalled]
-            axes = dict.fromkeys(left, Axes(self.shift_, self.scale_)) if first < limit else {}
+            again = first < limit and not (rule.overlap and self._has_plain_units(rows.data.X))
+            left = [k for k, run in runs.items() if run.is_open and again]
             zero = np.zeros_like(self.coef_), np.zeros_like(self.intercept_)
-            retries = rule.run(axes, *zero, limit - first)
+            retries = rule.run(
+                dict.fromkeys(left, Axes(self.shift_, self.scale_)), *zero, limit - first
+            )
             for k, run in retries.items():
                 if run.errors < runs[k].errors:
                     self.coef_[k], self.intercept_[k] = run.best
                     self.mistakes_[k], self.rescaled_[k] = run.mistakes, True
-            certificate = self._check(problem)
+            certificate = self._check(problem, (self.coef_, self.intercept_))
+        self.coef_, self.shift_ = map(rows.columns.widen, (self.coef_, self.shift_))
+        self.scale_ = rows.columns.widen(self.scale_, 1.0)
         passes = [run.passes + runs[k].passes for k, run in retries.items()]
         self.n_iter_ = max(passes + [run.passes for run in runs.values()])
-        self.t_ = 1.0 + self.n_iter_ * len(data.y)
+        self.t_ = 1.0 + self.n_iter_ * rows.n_rows
         rule.progress.say(certificate)
         stalled = any(run.stalled for run in runs.values())
-        self._record(certificate, _advice(self.n_iter_, limit, stalled))
+        self._record(certificate, _advice(self.n_iter_, limit, stalled, rule.overlap))
         return self
 
     def partial_fit(
@@ -169,8 +177,8 @@ class Perceptron(LinearClassifier):
             refuse("class_weight", "None or a dict in partial_fit", self.class_weight)
         is_first, classes = not hasattr(self, "classes_"), self._declared_classes(classes)
         data = read_training_data(self, X, y, sample_weight, reset=is_first, classes=classes)
-        with thread_pool(self.n_jobs) as workers:
-            problem = SeparationProblem(data.present(), workers, self.fit_intercept)
+        with thread_pool(self.n_jobs, fit_work(data)) as workers:
+            problem = SeparationProblem(MemoryRows(data, workers), self.fit_intercept)
             if is_first:
                 self._start(problem, None, None, False)
             coef, intercept = self._parameters(len(problem.positives))
@@ -185,12 +193,14 @@ class Perceptron(LinearClassifier):
         return self
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        data = read_training_data(self, X, y, sample_weight, reset=False).present()
-        with thread_pool(self.n_jobs) as workers:
-            return self._check(SeparationProblem(data, workers, self.fit_intercept))
+        data = read_training_data(self, X, y, sample_weight, reset=False)
+        with thread_pool(self.n_jobs, fit_work(data)) as workers:
+            return self._check(SeparationProblem(MemoryRows(data, workers), self.fit_intercept))
 
-    def _check(self, problem: SeparationProblem) -> Certificate:
-        coef, intercept = self._parameters(len(problem.positives))
+    def _check(
+        self, problem: SeparationProblem, model: tuple[Array, Array] | None = None
+    ) -> Certificate:
+        coef, intercept = model or self._parameters(len(problem.positives))
         certificate = problem.check(coef, intercept, self._axes(), float(self.mistakes_.sum()))
         note = "Where rescaled_ is set, these figures are for centred and scaled columns."
         return certificate._with(note=note if certificate.ok and self.rescaled_.any() else "")
@@ -201,6 +211,11 @@ class Perceptron(LinearClassifier):
         seed = draw_seed(self.random_state) + rows_seen
         return PerceptronRule(problem, settings, seed, Progress("Perceptron", self.verbose))
 
+    def _has_plain_units(self, X: Matrix) -> bool:
+        """Whether the columns are near the origin, and of about the size of the bias's 1."""
+        sized = self.scale_.max() <= 128 and (sparse.issparse(X) or self.scale_.min() >= 1 / 4)
+        return bool(sized and (np.abs(self.shift_) <= self.scale_).all())
+
     def _axes(self) -> list[Axes]:
         """Each output's coordinates."""
         raw = Axes(np.zeros_like(self.shift_), np.ones_like(self.scale_))
@@ -209,11 +224,11 @@ class Perceptron(LinearClassifier):
 
     def _start(self, problem: SeparationProblem, coef: Data, intercept: Data, warm: bool) -> None:
         """Set the state that the rule starts from, in fresh arrays."""
-        data, shape = problem.data, (len(problem.positives), self.n_features_in_)
+        data, shape = problem.data, (len(problem.positives), problem.data.X.shape[1])
         if not warm or coef is not None or np.shape(getattr(self, "coef_", 0)) != shape:
             design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
             self.shift_: Array = design.shift
-            self.scale_: Array = design.scale
+            self.scale_: Array = design.scale.copy()
             self.mistakes_ = np.zeros(shape[0])
             self.rescaled_: Array = np.zeros(shape[0], dtype=bool)
         else:
@@ -249,9 +264,14 @@ def _initial(name: str, values: Data, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def _advice(passes: int, limit: int, stalled: bool) -> str:
+def _advice(passes: int, limit: int, stalled: bool, overlap: bool) -> str:
     if stalled:
         return f"tol stopped it after {passes:,} passes: set tol=None to go on."
+    if overlap:
+        return (
+            f"The classes seem to overlap, so it kept the best weights of {passes:,} passes. "
+            "Use LogisticRegression or SVC, or set max_iter to go on."
+        )
     if passes < limit:
         return "Offsets are too large for float64 to hold the boundary: centre the columns."
     return (

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.data import TrainingData
-from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.numerics.row_source import MemoryRows
 from tightfit.proof.certificate import Certificate, Status
 from tightfit.proof.compensated import affine
 from tightfit.proof.rounding import TINY, sum_error
@@ -40,7 +39,7 @@ class Axes:
 
     def from_model(self, coef: Array, intercept: float) -> Array:
         """θ for a model in the units of X."""
-        return np.append(coef * self.scale, _shifted(intercept, self.shift, coef))
+        return np.concatenate((coef * self.scale, [_shifted(intercept, self.shift, coef)]))
 
     def to_model(self, theta: Array) -> tuple[Array, float]:
         """(coef, intercept) in the units of X."""
@@ -49,7 +48,7 @@ class Axes:
 
 
 def _shifted(intercept: float, shift: Array, coef: Array) -> float:
-    if not shift.any():
+    if not np.count_nonzero(shift):
         return float(intercept)
     return float(np.add(*affine(shift[None], coef[None], np.array([intercept])))[0, 0])
 
@@ -57,8 +56,9 @@ def _shifted(intercept: float, shift: Array, coef: Array) -> float:
 class SeparationProblem:
     """Rows with positive weights. Two classes have one output; more have one against the rest."""
 
-    def __init__(self, data: TrainingData, workers: Workers, bias: bool) -> None:
-        self.data, self.bias, self.blocks = data, bias, RowBlocks(data.X, workers)
+    def __init__(self, rows: MemoryRows, bias: bool) -> None:
+        self.rows, self.data, self.bias = rows, (data := rows.data), bool(bias)
+        self.blocks = RowBlocks(data.X, rows.workers)
         self.positives = np.arange(len(data.classes))[1 if len(data.classes) == 2 else 0 :]
 
     def check(
@@ -91,13 +91,14 @@ class SeparationProblem:
         return describe(
             Certificate(kind="bound", status=status, value=value, tol=0.0, details=details),
             "linear separation" + ", each class from the rest" * (len(coef) > 1),
-            data,
+            self.rows,
             no_better_than_constant=labels_are_no_better(data.y, predicted, data.weight),
         )
 
     def _margins(self, rows: slice, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Lower bounds on y·score, both exactly and as `predict` may round it, and the classes."""
-        X = self.data.X[rows].astype(np.float64, copy=False)
+        X = self.data.X if len(self.blocks.spans) == 1 else self.data.X[rows]
+        X = X.astype(np.float64, copy=False)
         scores, size = X @ coef.T + intercept, abs(X) @ np.abs(coef).T + np.abs(intercept)
         # Two sums of d + 1 terms are off by (d + 1)·u·size each. A product may also underflow.
         error = sum_error(X.shape[1] + 3) * size + (X.shape[1] + 3) * TINY

@@ -1,23 +1,36 @@
 """The perceptron rule, θ ← θ + η·y·a wherever y·θ·a ≤ 0, with a pocket for the best weights."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import prefetch
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
+from tightfit.linear.perceptron.overlap import (
+    WIDEST_SOLVED,
+    has_conflicting_copies,
+    seems_to_overlap,
+)
 from tightfit.linear.perceptron.problem import Axes, SeparationProblem
+from tightfit.numerics.flat_rows import flat_rows
+from tightfit.numerics.row_blocks import row_products
 from tightfit.proof.rounding import EPS
 
 # Entries that one compiled call visits, so that Ctrl-C and progress get their turn.
 _ENTRIES_PER_CALL = 2**25
-# Positions in the array of figures that a run carries from one call to the next.
-_MISTAKES, _FEWEST_ERRORS, _LEAST_LOSS, _STALLED = range(4)
+# Positions in the array of figures that a run carries from one call to the next. The last three
+# are the passes since the errors last fell, the same for a notable fall, and the errors after that.
+_MISTAKES, _FEWEST_ERRORS, _LEAST_LOSS, _STALLED, _IDLE, _SLOW, _NOTED = range(7)
+# A fall is notable if it is this share of the smaller class's weight.
+_NOTABLE = 0.02
+# Where nothing tells whether the classes overlap, so many passes without a fall are taken for that.
+_MOST_IDLE = 100
 
 # (values, their columns, where each row starts, bias). Dense rows list no columns.
 PackedRows = tuple[Array, Array, Array, float]
@@ -25,71 +38,150 @@ PackedRows = tuple[Array, Array, Array, float]
 RuleSettings = tuple[float, bool, float, int]
 
 
-class PerceptronRun(NamedTuple):
-    """(coef, intercept) with the least weight of errors at the end of a pass, and at the last."""
+class PerceptronRun:
+    """One output's run, which keeps the θ with the least weight of errors at the end of a pass."""
 
-    best: tuple[Array, float]
-    last: tuple[Array, float]
-    errors: float
-    mistakes: float
-    passes: int
-    stalled: bool
+    def __init__(
+        self, rule: "PerceptronRule", k: int, axes: Axes, rows: PackedRows, theta: Array
+    ) -> None:
+        data, self._rule, self._axes, self._rows = rule.problem.data, rule, axes, rows
+        self.positive = data.y == rule.problem.positives[k]
+        self._signed, share = (
+            np.where(self.positive, data.weight, -data.weight),
+            data.weight @ self.positive,
+        )
+        self._notable = _NOTABLE * min(share, rule.total_weight - share)
+        errors = _errors(rows, self._signed, theta, math.inf) if theta.any() else rule.total_weight
+        self._figures = np.array([0.0, errors, math.inf, 0.0, 0.0, 0.0, errors])
+        self._theta, self._best, self.passes = theta, theta.copy(), 0
+        self._order = np.arange(len(data.y)), np.array([rule.seed], np.uint64)
+
+    @property
+    def best(self) -> tuple[Array, float]:
+        return self._axes.to_model(self._best)
+
+    @property
+    def last(self) -> tuple[Array, float]:
+        return self._axes.to_model(self._theta)
+
+    @property
+    def errors(self) -> float:
+        return float(self._figures[_FEWEST_ERRORS])
+
+    @property
+    def mistakes(self) -> float:
+        return float(self._figures[_MISTAKES])
+
+    @property
+    def stalled(self) -> bool:
+        """Whether `tol` has stopped it."""
+        return bool(self._figures[_STALLED] >= self._rule.settings[-1])
+
+    @property
+    def is_open(self) -> bool:
+        return self.errors > 0 and not self.stalled
+
+    def advance(self, max_passes: int, most_idle: float, most_slow: float) -> None:
+        """Go on for so many passes in all, or so many with no fall or no notable one."""
+        rule, figures, limits = self._rule, self._figures, (most_idle, most_slow, self._notable)
+        per_call = 1 + _ENTRIES_PER_CALL // (
+            len(self._rows[0]) + len(self._signed) + len(self._theta)
+        )
+        state = self._rows, self._signed, self._theta, self._best, figures, *self._order
+        while self.is_open and self.passes < max_passes:
+            if figures[_IDLE] >= most_idle or figures[_SLOW] >= most_slow:
+                return
+            rule.problem.blocks.workers.checkpoint()
+            self.passes += _passes(
+                *state, rule.settings, limits, min(per_call, max_passes - self.passes)
+            )
+            rule.progress.update(
+                f"pass {self.passes}: best error {self.errors / rule.total_weight:.2%}"
+            )
 
 
-@dataclass(frozen=True)
+@dataclass
 class PerceptronRule:
+    """If `watchful`, it looks for signs that the classes overlap, and notes them in `overlap`."""
+
     problem: SeparationProblem
     settings: RuleSettings
     seed: int
     progress: Progress
+    watchful: bool = False
+    overlap: bool = False
+
+    def __post_init__(self) -> None:
+        self.total_weight = float(self.problem.data.weight.sum())
 
     def run(
         self, axes: dict[int, Axes], coef: Array, intercept: Array, max_passes: int
     ) -> dict[int, PerceptronRun]:
-        """Run the outputs in `axes` side by side, until each separates the rows or stalls."""
-        problem, patience = self.problem, self.settings[-1]
-        data, workers = problem.data, problem.blocks.workers
+        """Run the outputs in `axes` side by side, until each separates the rows or gives up."""
         packed = {one: self._pack(one) for one in set(axes.values())}
+        runs = {
+            k: PerceptronRun(self, k, one, packed[one], one.from_model(coef[k], intercept[k]))
+            for k, one in axes.items()
+        }
+        if self.watchful and not self.overlap:
+            self._watch(list(runs.values()), max_passes)
+        if self.overlap or not self.watchful:
+            self._advance(
+                runs.values(), max_passes, slow=self.settings[-1] if self.overlap else math.inf
+            )
+        return runs
 
-        def run_one(k: int) -> PerceptronRun:
-            rows, theta = packed[axes[k]], axes[k].from_model(coef[k], intercept[k])
-            signed = np.where(data.y == problem.positives[k], data.weight, -data.weight)
-            figures = np.array([0.0, _errors(rows, signed, theta, math.inf), math.inf, 0.0])
-            best, order = theta.copy(), np.arange(len(signed))
-            state = theta, best, figures, order, np.array([self.seed], np.uint64)
-            passes, per_call = 0, 1 + _ENTRIES_PER_CALL // (len(rows[0]) + len(order) + len(theta))
-            while passes < max_passes and figures[_FEWEST_ERRORS] and figures[_STALLED] < patience:
-                workers.checkpoint()
-                count = min(per_call, max_passes - passes)
-                passes += _passes(rows, signed, *state, self.settings, count)
-                share = figures[_FEWEST_ERRORS] / data.weight.sum()
-                self.progress.update(f"pass {passes}: best error {share:.2%}")
-            mistakes, errors, _, stalled = figures.tolist()
-            models = axes[k].to_model(best), axes[k].to_model(theta)
-            return PerceptronRun(*models, errors, mistakes, passes, stalled >= patience)
+    def _advance(
+        self,
+        runs: Iterable[PerceptronRun],
+        passes: int,
+        idle: float = math.inf,
+        slow: float = math.inf,
+    ) -> None:
+        limits = passes, float(idle), float(slow)
+        self.problem.blocks.workers.map(lambda run: run.advance(*limits), runs)
 
-        return dict(zip(axes, workers.map(run_one, axes), strict=True))
+    def _watch(self, runs: list[PerceptronRun], max_passes: int) -> None:
+        """Advance, and look for an overlap each time that the passes have grown fourfold."""
+        X, y = self.problem.data.X, self.problem.data.y
+        solvable = X.shape[1] <= WIDEST_SOLVED
+        # The first look comes once the passes have cost about as much as it does.
+        passes = max(5, X.shape[1] // 16 * solvable)
+        while True:
+            self._advance(runs, min(passes, max_passes))
+            runs = sorted((run for run in runs if run.is_open), key=lambda run: -run.errors)
+            if not runs or passes >= max_passes:
+                return
+            if not solvable:
+                break
+            if any(map(self._seems_to_overlap, runs)):
+                self.overlap = True
+                return
+            passes *= 4
+        self.overlap = has_conflicting_copies(X, y)
+        if not self.overlap:
+            self._advance(runs, max_passes, idle=_MOST_IDLE)
+            self.overlap = any(run.is_open and run.passes < max_passes for run in runs)
+
+    def _seems_to_overlap(self, run: PerceptronRun) -> bool:
+        X, (coef, intercept) = self.problem.data.X, run.best
+        with np.errstate(all="ignore"):
+            wrong = (row_products(X, coef) + intercept > 0) != run.positive
+            return seems_to_overlap(X, run.positive, wrong, self.problem.bias)
 
     def _pack(self, axes: Axes) -> PackedRows:
         """X as the compiled steps read it: a copy only if it has to be rescaled."""
         X = given = self.problem.data.X
-        is_raw = not axes.shift.any() and (axes.scale == 1).all()
-        if sparse.issparse(X):
-            X = X if is_raw else axes.rows(X)
-            values, columns, starts = X.data, X.indices, X.indptr
-        else:
-            if not is_raw:
+        if np.count_nonzero(axes.shift) or np.count_nonzero(axes.scale != 1):
+            if sparse.issparse(X):
+                X = axes.rows(X)
+            else:
                 X = np.empty(X.shape, X.dtype)
                 self.problem.blocks.map(lambda rows: np.copyto(X[rows], axes.rows(given[rows])))
-            values, columns, starts = X.reshape(-1), np.empty(0), np.arange(len(X) + 1) * X.shape[1]
-        # One array type for read-only and writable input, so that the steps compile once.
-        values = np.ascontiguousarray(values).view()
-        values.flags.writeable = False
-        columns = np.require(columns, np.int32, ["C", "W"])
-        return values, columns, starts.astype(np.int64), float(self.problem.bias)
+        return *flat_rows(X), float(self.problem.bias)
 
 
-@jit
+@jit(allocates=False)
 def _passes(
     rows: PackedRows,
     signed_weight: Array,
@@ -99,9 +191,10 @@ def _passes(
     order: Array,
     random: Array,
     settings: RuleSettings,
+    limits: tuple[float, float, float],
     count: int,
 ) -> int:
-    rate, shuffle, tol, patience = settings
+    (rate, shuffle, tol, patience), (most_idle, most_slow, notable) = settings, limits
     for done in range(count):
         if shuffle:
             for i in range(len(order) - 1, 0, -1):
@@ -111,24 +204,38 @@ def _passes(
         mistakes, loss = _one_pass(rows, signed_weight, theta, order, rate)
         figures[_MISTAKES] += mistakes
         errors = _errors(rows, signed_weight, theta, figures[_FEWEST_ERRORS])
+        figures[_IDLE] = 0 if errors < figures[_FEWEST_ERRORS] else figures[_IDLE] + 1
+        figures[_SLOW] += 1
+        if errors < figures[_NOTED] - notable:
+            figures[_SLOW], figures[_NOTED] = 0, errors
         if errors <= figures[_FEWEST_ERRORS] and math.isfinite(loss + mistakes):
             figures[_FEWEST_ERRORS] = errors
             for j in range(len(theta)):
                 best[j] = theta[j]
         figures[_STALLED] = figures[_STALLED] + 1 if loss > figures[_LEAST_LOSS] - tol else 0
         figures[_LEAST_LOSS] = min(figures[_LEAST_LOSS], loss)
-        if errors == 0 or figures[_STALLED] >= patience:
+        tired = figures[_IDLE] >= most_idle or figures[_SLOW] >= most_slow
+        if errors == 0 or tired or figures[_STALLED] >= patience:
             return done + 1
     return count
 
 
-@jit(internal=True)
+@jit(internal=True, allocates=False)
 def _one_pass(
     rows: PackedRows, signed_weight: Array, theta: Array, order: Array, rate: float
 ) -> tuple[float, float]:
     """The mistakes of one pass, and its mean loss max(0, −y·score)."""
     mistakes, loss, total = 0.0, 0.0, 0.0
-    for i in order:
+    for place in range(len(order)):
+        i = order[place]
+        if place + 8 < len(order):
+            # Shuffled rows would each wait for memory.
+            later, first = order[place + 8], rows[2][order[place + 4]]
+            prefetch(rows[2], later)
+            prefetch(signed_weight, later)
+            for ahead in range(first, first + 32, 8):
+                prefetch(rows[0], ahead)
+            prefetch(rows[1], first)
         sign, weight = math.copysign(1.0, signed_weight[i]), abs(signed_weight[i])
         total += weight
         shortfall = _shortfall(rows, i, sign, theta)
@@ -148,7 +255,7 @@ def _one_pass(
     return mistakes, loss / total
 
 
-@jit
+@jit(allocates=False)
 def _errors(rows: PackedRows, signed_weight: Array, theta: Array, enough: float) -> float:
     """The weight of the rows that θ gets wrong. Counting stops once it passes `enough`."""
     errors = 0.0
@@ -160,7 +267,7 @@ def _errors(rows: PackedRows, signed_weight: Array, theta: Array, enough: float)
     return errors
 
 
-@jit(fast=True, internal=True)
+@jit(fast=True, internal=True, allocates=False, inline=True)
 def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
     """−y·θ·a, plus an allowance: a margin that rounding could have made counts as zero."""
     values, columns, starts, _ = rows
@@ -169,7 +276,7 @@ def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
     size = abs(score)
     if len(columns):
         for at in range(first, first + length):
-            term = values[at] * theta[np.uint32(columns[at])]
+            term = values[at] * theta[columns[at]]
             score, size = score + term, size + abs(term)
     else:
         for j in range(length):
@@ -178,13 +285,13 @@ def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
     return 4 * (len(theta) + 2) * EPS * size - sign * score  # type: ignore[no-any-return]
 
 
-@jit(internal=True)
+@jit(internal=True, allocates=False, inline=True)
 def _add_row(rows: PackedRows, i: int, step: float, theta: Array) -> None:
     values, columns, starts, bias = rows
     first, length = np.uint64(starts[i]), np.uint64(starts[i + 1] - starts[i])
     if len(columns):
         for at in range(first, first + length):
-            theta[np.uint32(columns[at])] += step * values[at]
+            theta[columns[at]] += step * values[at]
     else:
         for j in range(length):
             theta[j] += step * values[first + j]

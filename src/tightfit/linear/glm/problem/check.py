@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMObjective, Model, entries_of
 from tightfit.numerics.cholesky import damped_solve
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss
 from tightfit.numerics.row_blocks import merge_each
-from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky
+from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky, norm
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import Pair, add_pairs
 from tightfit.proof.gap import Bounds, gap_certificate
@@ -43,6 +44,8 @@ from tightfit.proof.subject import LEAST_GAIN
 TIE = 1e-11
 # exp magnifies the rounding of its argument, which is at most 745 where the result is a float.
 _LOSS_ERROR = 745 * EPS + PAIRWISE_ERROR
+# An error in the scores must leave each row's gradient and curvature all but the same.
+_LARGEST_SCORE_ERROR = 1e-8
 # Staying clear of a fall of 1 proves that an optimum exists: a separating direction has exactly 1.
 _LARGEST_FALL = 0.75
 # A step in a few entries is tried before one in all that can be factorised.
@@ -78,6 +81,8 @@ class GLMProblem(GLMObjective):
     ) -> CheckedModel:
         """`hint` may be nearer the optimum, and `ray` may separate rows. Neither is trusted."""
         with np.errstate(all="ignore"):
+            if hint is None and ray is None and (found := self._plain_check(model, tol)):
+                return found
             own = self.evaluate(model)
             points = [own, self.evaluate(hint)] if hint else [own]
             points = [point for point in points if math.isfinite(point.objective)]
@@ -101,6 +106,23 @@ class GLMProblem(GLMObjective):
                 if not self.loss.convex:
                     certificate, bounds = _local_estimate(bounds, tol), replace(bounds, dual=0.0)
             return CheckedModel(model, bounds, certificate, self._is_no_better(own), ray)
+
+    def _plain_check(self, model: Model, tol: float) -> CheckedModel | None:
+        """The verdict from plain products, if they are accurate and the penalty's bound serves."""
+        design = self.design
+        if design.has_large_offsets or not (self.penalised and self.loss.convex):
+            return None
+        own = self.evaluate(model, precise=False)
+        scale = own.sums.capped_loss + self.penalty(own.theta)
+        accurate = own.sums.first_order_error <= design.plain_tolerance * min(scale, own.objective)
+        if not (accurate and design.score_sizes(*model, False)[0].max() < _LARGEST_SCORE_ERROR):
+            return None
+        for dual in _penalty_bounds(self, own) if math.isfinite(own.objective) else ():
+            bounds = Bounds(own.objective, dual, own.objective, 0.0, scale)
+            if dual > TINY / EPS and bounds.status(tol) == "certified":
+                certificate = self._with_details(gap_certificate([bounds], tol), model, self)
+                return CheckedModel(model, bounds, certificate, self._is_no_better(own))
+        return None
 
     def _lower_bounds(self, points: list[EvaluatedModel]) -> Iterator[tuple[GLMObjective, float]]:
         """Bounds, cheapest first, each with the problem that gave it. The first point is best."""
@@ -162,7 +184,7 @@ class GLMProblem(GLMObjective):
                 "A class has no rows with a weight above zero, so its intercept can fall for ever "
                 "and no optimum exists."
             )
-        return certificate._with(**details)
+        return certificate._with(**details) if details else certificate
 
     def margin_range(self, ray: Array) -> tuple[float, float]:
         """The least and the greatest margin that a direction of θ gives."""
@@ -239,8 +261,8 @@ def _penalty_bounds(problem: GLMObjective, point: EvaluatedModel) -> Iterator[fl
     free = problem.design.extend(np.zeros(problem.design.n_features, bool), problem.free_intercept)
     step, (gradient, H) = np.zeros_like(point.theta), _intercept_derivatives(problem, point)
     if problem.free_intercept:
-        kept = _independent(point, free)[-1]
-        step[-1, kept] = -damped_solve(H[np.ix_(kept, kept)], gradient[kept])
+        kept = _independent(point, free[-1:])[0]
+        step[-1, kept] = -damped_solve(H[kept][:, kept], gradient[kept])
     dual = _dual_sums(problem, point, step)
     if not problem.has_l1:
         yield _dual_objective(problem, point, dual, free)
@@ -290,30 +312,37 @@ def _dual_sums(problem: GLMObjective, point: EvaluatedModel, step: Array) -> _Du
     design, origin = problem.design, problem.origin_row
 
     def of_part(part: Design) -> tuple[Pair, Array, Array, float, float, float]:
-        at, shape = point.losses(part), (part.n_rows, problem.n_outputs)
-        in_columns = step[: part.n_features].any()
-        change = part.times(step) if in_columns else np.broadcast_to(step[-1], shape)
+        at, weight = point.losses(part), part.weight
+        change = part.times(step) if np.count_nonzero(step[: part.n_features]) else step[-1:]
         gradient, quadratic = at.moved(change)
-        u = -part.weight[:, None] * gradient
+        u = gradient * -weight[:, None]
         # The dual point is the exact moved gradient, which u misses by a share of these terms.
-        terms = np.abs(gradient) + np.abs(at.gradient) * (1 + 4 * np.abs(change).max())
+        terms = np.abs(gradient, out=gradient)
+        mass = weight @ terms
+        terms += np.abs(at.gradient) * (1 + 4 * np.abs(change).max())
+        terms *= at.precision
         return (
-            part.precise_sums((u, np.zeros(shape))),
-            np.abs(u).sum(axis=0),
-            part.weight @ (at.precision * terms),
-            np.sum(part.weight * quadratic),
-            at.fall(change).max(),
-            at.fall(np.zeros(shape), 1.0).max(),
+            part.precise_sums((u, np.zeros_like(u))) if point.precise else part.plain_sums(u),
+            mass,
+            weight @ terms,
+            (weight * quadratic).sum(),
+            at.largest_fall(change),
+            at.largest_fall(np.zeros_like(step[-1:]), 1.0),
         )
 
     merge = merge_each(add_pairs, add, add, add, np.maximum, np.maximum)
     sums, mass, noise, chi_squared, *falls = design.over_parts(of_part, merge)
     # V's error is that of the precise sums, of u (times |A| ≤ reach), and of the last roundings.
     moved, products = point.theta + step, design.rounded(sums)
-    V = products - np.outer(origin, origin @ moved)
-    error = design.transposed_error(mass[None]) + np.outer(design.reach, noise)
-    error += EPS * (abs(products) + abs(V)) + np.outer(abs(origin), problem.origin_error(moved))
-    chi_squared += np.sum((origin @ step) ** 2)
+    V, error = (
+        products,
+        design.transposed_error(mass, point.precise) + design.reach[:, None] * noise,
+    )
+    if problem.origin.size:
+        V = products - np.outer(origin, origin @ moved)
+        error += np.outer(abs(origin), problem.origin_error(moved))
+        chi_squared += np.sum((origin @ step) ** 2)
+    error += EPS * (abs(products) + abs(V))
     varies = design.varies[:, None]
     return _DualSums(V * varies, error * varies, chi_squared, *falls)
 
@@ -326,22 +355,39 @@ def _dual_objective(
     if not dual.fall + dual.fall_rate * largest_change <= _LARGEST_FALL:
         return 0.0
     # By Cauchy and Schwarz, the correction moves an entry of V by at most its length times √Hⱼⱼ.
-    curvature = np.diag(point.sums.intercept_hessian)
-    diagonal = np.outer(problem.design.reach**2, curvature) + problem.origin_row[:, None] ** 2
-    error = (dual.error + length * np.sqrt(diagonal))[~free]
-    ends, theta = dual.V[~free] + np.array([-error, error]), point.theta[~free]
-    threshold, root = problem.threshold[~free, None], problem.sqrt_penalty[~free, None]
-    loss = point.sums.loss + np.sum((problem.origin_row @ point.theta) ** 2) / 2
+    curvature = point.sums.intercept_hessian.diagonal()
+    diagonal = problem.design.reach[:, None] ** 2 * curvature + problem.origin_row[:, None] ** 2
+    loss = point.sums.loss + ((problem.origin_row @ point.theta) ** 2).sum() / 2
     base = _lowered(problem, point, loss, math.sqrt(dual.chi_squared) + length)
-    feasible = (1 - 4 * EPS) * np.min(threshold / np.abs(ends), initial=1.0, where=ends != 0)
-    best = 0.0
-    for share in (1.0, feasible) if problem.has_l1 else (1.0,):
-        beyond = np.maximum(share * np.abs(ends) * (1 + EPS) - threshold, 0.0)
-        linear, conjugate = share * ends * theta, np.where(beyond == 0, 0, (beyond / root) ** 2 / 2)
-        # Each term is concave in V, and so is least at one end of V's interval.
-        terms = linear - conjugate - PAIRWISE_ERROR * (np.abs(linear) + conjugate)
-        best = np.fmax(best, share * base + np.sum(terms.min(axis=0)))
+    error, shares, best = dual.error + length * np.sqrt(diagonal), [1.0], 0.0
+    if problem.has_l1:
+        ends = (np.abs(dual.V) + error)[~free]
+        least = np.min(problem.threshold[~free, None] / ends, initial=1.0, where=ends != 0)
+        shares.append((1 - 4 * EPS) * least)
+    for share in shares:
+        sides = map(np.ascontiguousarray, (dual.V, error, point.theta))
+        terms = _least_terms(share, *sides, problem.threshold, problem.sqrt_penalty, free)
+        best = np.fmax(best, share * base + terms.sum())
     return float(best)
+
+
+@jit
+def _least_terms(
+    share: float, V: Array, error: Array, theta: Array, threshold: Array, root: Array, free: Array
+) -> Array:
+    """Each entry's sV·θ − R*(sV). It is concave, and so is least at one end of V's interval."""
+    terms = np.zeros(V.shape)
+    for j in range(len(V)):
+        for k in range(0 if free[j] else V.shape[1]):
+            least = np.inf
+            for end in (V[j, k] - error[j, k], V[j, k] + error[j, k]):
+                beyond = share * abs(end) * (1 + EPS) - threshold[j]
+                linear = share * end * theta[j, k]
+                conjugate = 0.0 if beyond <= 0 else (beyond / root[j]) ** 2 / 2
+                term = linear - conjugate - PAIRWISE_ERROR * (abs(linear) + conjugate)
+                least = term if term < least or np.isnan(term) else least
+            terms[j, k] = least
+    return terms
 
 
 def _correction(
@@ -356,16 +402,16 @@ def _correction(
     if free[: design.n_features].any():
         H = problem.entry_hessian(point.losses, entries)
     else:
-        H = _intercept_derivatives(problem, point)[1][np.ix_(entries[1], entries[1])]
-    lengths = np.sqrt(np.diag(H))
-    factors = inverse_cholesky(H / np.outer(lengths, lengths))
-    stretch = math.inf if factors is None else float(np.linalg.norm(factors[1]))
+        H = _intercept_derivatives(problem, point)[1][entries[1]][:, entries[1]]
+    lengths = np.sqrt(H.diagonal())
+    factors = inverse_cholesky(H / (lengths[:, None] * lengths))
+    stretch = math.inf if factors is None else norm(factors[1])
     # While H's rounding changes its inverse by under a quarter, a factor of 2 covers it.
-    h_error = (sum_error(design.n_rows + len(H)) + 8 * _LOSS_ERROR) * len(H) * stretch**2
+    h_error = (sum_error(design.n_rows + len(H)) + 8 * _LOSS_ERROR) * len(H) * stretch * stretch
     if factors is None or not h_error < 0.25:
         return math.inf, math.inf
-    length = 2 * float(np.linalg.norm(np.abs(factors[1]).T @ (size[entries] / lengths)))
-    return length, length * stretch * float(np.linalg.norm(design.reach[entries[0]] / lengths))
+    length = 2 * norm(np.abs(factors[1]).T @ (size[entries] / lengths))
+    return length, length * stretch * norm(design.reach[entries[0]] / lengths)
 
 
 def _intercept_derivatives(problem: GLMObjective, point: EvaluatedModel) -> tuple[Array, Array]:
@@ -376,9 +422,9 @@ def _intercept_derivatives(problem: GLMObjective, point: EvaluatedModel) -> tupl
 
 def _independent(point: EvaluatedModel, rows: Array) -> Array:
     """These rows' entries. A row of V sums to zero, so of several classes one is left out."""
-    curvature = np.diag(point.sums.intercept_hessian)
+    curvature = point.sums.intercept_hessian.diagonal()
     kept = np.arange(len(curvature)) != curvature.argmax()
-    return np.outer(rows, kept | (len(kept) == 1))
+    return np.asarray(rows[:, None] & (kept | (len(kept) == 1)))
 
 
 def _hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
@@ -418,7 +464,7 @@ def _hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
     basis_error = 4 * EPS * math.sqrt(design.width * max(steepest, problem.unit)) * white.condition
     terms = min(design.n_rows, 4096) + design.n_rows // 256 + len(H)
     h_error = basis_error * stretch + (sum_error(terms) + precision) * np.trace(H) * stretch**2
-    error = design.transposed_error(mass[None])
+    error = design.transposed_error(mass)
     error += 2 * EPS * (abs(shrinkage) + abs(negative_gradient))
     error += np.outer(np.abs(problem.origin_row), problem.origin_error(theta))
     g_error = white.condition * np.linalg.norm(error / white.lengths[:, None]) + 2 * noise
@@ -443,7 +489,8 @@ def _lowered(problem: GLMObjective, point: EvaluatedModel, value: float, chi: fl
 
     An error e in the scores costs each of the two Σ|gradient|·e, and adds √(2·ΣHe²) to χ.
     """
-    sums, origin = point.sums, np.abs(problem.origin_row @ point.theta)
-    first_order = sums.first_order_error + origin @ problem.origin_error(point.theta)
+    sums, first_order = point.sums, point.sums.first_order_error
+    if problem.origin.size:
+        first_order += np.abs(problem.origin_row @ point.theta) @ problem.origin_error(point.theta)
     chi += math.sqrt(2 * sums.second_order_error)
     return float(value - _LOSS_ERROR * point.objective - 2 * first_order - chi * chi * (1 + 1e-9))

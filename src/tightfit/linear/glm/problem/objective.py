@@ -19,11 +19,11 @@ from scipy import linalg, sparse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
-from tightfit.numerics.losses import Loss, row_sums
+from tightfit.numerics.losses import Loss
 from tightfit.numerics.row_blocks import dense, merge_each, scale_rows
 from tightfit.numerics.row_source import RowSource, require_narrow
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
-from tightfit.proof.rounding import EPS, column_sums, sum_error
+from tightfit.proof.rounding import column_sums, sum_error
 
 # The coefficients, with a row for each output, and the intercepts.
 Model = tuple[Array, Array]
@@ -69,7 +69,7 @@ class LossSums(NamedTuple):
 
 @dataclass(frozen=True)
 class EvaluatedModel:
-    """A model, evaluated on the raw rows in twice the working precision."""
+    """A model, evaluated on the raw rows; if `precise`, in twice the working precision."""
 
     model: Model
     theta: Array
@@ -77,6 +77,7 @@ class EvaluatedModel:
     losses: Losses
     sums: LossSums
     separates: bool
+    precise: bool
 
 
 class GLMObjective:
@@ -110,8 +111,7 @@ class GLMObjective:
             inside = (self.origin - design.shift) / design.scale
             self.origin_row = math.sqrt(penalty.l2) * share * np.append(inside, 1.0)
         # Adding one vector to every class changes no probability, so steps stay orthogonal to that.
-        ones = np.ones((1, self.n_outputs))
-        self.contrasts = ones if self.n_outputs == 1 else linalg.null_space(ones)
+        self.contrasts = _contrasts(self.n_outputs)
         self.n_unknowns = design.width * self.contrasts.shape[1]
         self.can_factorise = self.n_unknowns <= WIDEST_DIRECT
         if not rows.in_one_place:
@@ -121,17 +121,17 @@ class GLMObjective:
     def _summarise_targets(self) -> None:
         """Set the mean of y or the classes' shares, the best constant, and its curvature."""
         loss, design = self.loss, self.design
-        totals, logs, extremes = design.over_parts(
+        totals, logs = design.over_parts(
             lambda part: (
                 np.bincount(part.y, part.weight, loss.n_classes)
                 if loss.n_classes
                 else _logs(part.y),
-                np.log(part.weight).sum(),
-                np.array([part.weight.max(), -part.weight.min()]),
+                np.log(part.weight).sum()
+                if part.weights_vary
+                else part.n_rows * np.log(part.weight[0]),
             ),
-            merge_each(add, add, np.maximum),
+            merge_each(add, add),
         )
-        self.weights_vary = bool(extremes.sum() > 4 * EPS * extremes[0])
         self.mean = totals / totals.sum() if loss.n_classes else self.rows.y_moments.mean
         self.constant, self._typical_weight = loss.constant(self.mean), np.exp(logs / design.n_rows)
         self.unit = self._typical_curvature = 1.0
@@ -150,24 +150,33 @@ class GLMObjective:
         return whiten(self.design, self.sqrt_penalty / math.sqrt(self.unit))
 
     def penalty(self, theta: Array) -> float:
-        squares = np.sum((self.sqrt_penalty[:, None] * theta) ** 2)
-        squares += np.sum((self.origin_row @ theta) ** 2)
-        return float(squares / 2 + np.sum(self.threshold @ np.abs(theta)))
+        terms = self.sqrt_penalty[:, None] * theta
+        total = (terms * terms).sum() / 2
+        if self.origin.size:
+            total += np.sum((self.origin_row @ theta) ** 2) / 2
+        return float(total + (self.threshold @ np.abs(theta)).sum() if self.has_l1 else total)
 
     def penalty_gradient(self, theta: Array) -> Array:
         """That of the penalty's smooth part."""
         root, origin = self.sqrt_penalty[:, None], self.origin_row
-        return np.asarray(root * (root * theta) + np.outer(origin, origin @ theta))
+        gradient: Array = root * (root * theta)
+        return gradient + np.outer(origin, origin @ theta) if self.origin.size else gradient
 
     def origin_error(self, theta: Array) -> Array:
         """A bound on the rounding of origin_rowᵀθ."""
         return np.asarray(sum_error(len(theta) + 4) * np.abs(self.origin_row) @ np.abs(theta))
 
-    def evaluate(self, model: Model) -> EvaluatedModel:
+    def evaluate(self, model: Model, precise: bool = True) -> EvaluatedModel:
         """One pass."""
         design, theta = self.design, self.design.from_model(*model)
-        error = design.score_error(*model).max()
-        losses = design.per_part(lambda part: self.loss.at(part.y, *part.precise_scores(*model)))
+        error = design.score_sizes(*model, precise)[0].max()
+
+        def losses_of(part: Design) -> Loss:
+            if precise:
+                return self.loss.at(part.y, *part.precise_scores(*model))
+            return self.loss.at(part.y, part.plain_scores(model[0]) + model[1])
+
+        losses = design.per_part(losses_of)
 
         def of_part(part: Design) -> tuple[Any, ...]:
             at = losses(part)
@@ -179,30 +188,36 @@ class GLMObjective:
         )
         sums, allowed = LossSums(*found), design.intercept or not model[1].any()
         objective = sums.loss + self.penalty(theta) if allowed else math.inf
-        return EvaluatedModel(model, theta, objective, losses, sums, separates)
+        return EvaluatedModel(model, theta, objective, losses, sums, separates, precise)
 
     def _loss_sums(self, part: Design, at: Loss, score_error: float) -> LossSums:
         cost, error = part.weight, score_error + at.score_rounding
-        y, totals = part.y, cost
+        y, totals, mistakes, capped = part.y, cost, 0.0, at.value
         if at.n_classes:
             y, totals = np.arange(at.n_classes), np.bincount(y, cost, at.n_classes)
+            mistakes = cost @ _is_mistaken(at)
+        else:
+            # Poisson's loss grows with y and μ, so a huge count acts like a huge weight.
+            capped = capped / np.maximum(
+                at.curvature[:, 0] / (_HEAVIEST * self._typical_curvature), 1.0
+            )
         curvature = cost[:, None] * at.curvature
         H = np.zeros((1, 1))
         if self.n_outputs > 1:
             H = -(cost * at.probabilities.T) @ at.probabilities
-        np.fill_diagonal(H, column_sums(curvature))
-        # Poisson's loss grows in proportion to y and μ, so a huge count acts like a huge weight.
-        excess = np.maximum(at.curvature[:, 0] / (_HEAVIEST * self._typical_curvature), 1.0)
-        at_constant = self.loss.at(y, np.tile(self.constant, (len(y), 1)))
-        classes_beaten = row_sums(1.0 * (at.margins(part.y, at.scores) > 0))
+        H.ravel("K")[:: len(H) + 1] = column_sums(curvature)
+        at_constant = self.loss.at(y, self.constant[None].repeat(len(y), axis=0))
+        gradient, is_one = cost[:, None] * at.gradient, not np.ndim(error)
         return LossSums(
-            loss=np.sum(cost * at.value),
-            capped_loss=np.minimum(cost, _HEAVIEST * self._typical_weight) @ (at.value / excess),
-            constant_loss=np.sum(totals * at_constant.value),
-            mistakes=np.sum(cost[classes_beaten < at.n_classes - 1]),
-            first_order_error=np.sum(cost * row_sums(np.abs(at.gradient) * error)),
-            second_order_error=np.sum(curvature * error**2),
-            intercept_gradient=column_sums(cost[:, None] * at.gradient),
+            loss=(cost * at.value).sum(),
+            capped_loss=np.minimum(cost, _HEAVIEST * self._typical_weight) @ capped,
+            constant_loss=(totals * at_constant.value).sum(),
+            mistakes=mistakes,
+            first_order_error=np.abs(gradient).sum() * error
+            if is_one
+            else np.vdot(np.abs(gradient), error),
+            second_order_error=H.trace() * error**2 if is_one else np.vdot(curvature, error**2),
+            intercept_gradient=column_sums(gradient),
             intercept_hessian=H,
         )
 
@@ -244,7 +259,8 @@ class GLMObjective:
     def penalty_hessian(self) -> Array:
         basis = self.whitening.basis
         root = np.vstack([self.sqrt_penalty[:, None] * basis, self.origin_row @ basis])
-        return np.kron(np.eye(self.contrasts.shape[1]), root.T @ root)
+        H: Array = root.T @ root
+        return np.kron(np.eye(self.contrasts.shape[1]), H) if self.n_outputs > 1 else H
 
     def to_whitened(self, gradient: Array) -> Array:
         """A gradient in θ, in the Hessian's coordinates."""
@@ -258,6 +274,18 @@ class GLMObjective:
     def entry_hessian(self, losses: Losses, entries: Entries) -> Array:
         """∇² Σ cᵢ·loss in a few entries of θ."""
         return self.design.over_parts(lambda part: _entry_hessian(part, losses(part), entries))
+
+
+def _contrasts(count: int) -> Array:
+    """Helmert's, which are orthonormal."""
+    return np.ones((1, 1)) if count == 1 else np.ascontiguousarray(linalg.helmert(count).T)
+
+
+def _is_mistaken(at: Loss) -> Array:
+    """Whether each row's own class fails to lead every other."""
+    if at.n_outputs == 1:
+        return np.asarray(~((2 * at.y - 1) * at.scores[:, 0] > 0))
+    return np.asarray(np.count_nonzero(at.margins(at.y, at.scores) > 0, axis=1) < at.n_classes - 1)
 
 
 def _logs(y: Array) -> Array:

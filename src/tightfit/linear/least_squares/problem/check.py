@@ -19,21 +19,26 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
+from tightfit.linear.least_squares.problem.sums import (
+    dual_value,
+    penalty_value,
+    usual_bounds,
+    weigh_residuals,
+)
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense, merge_each
-from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
+from tightfit.numerics.row_source import KeptColumns
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, norm, whiten
 from tightfit.proof.compensated import Pair, add_pairs, affine
 from tightfit.proof.gap import Bounds
 from tightfit.proof.rounding import (
     EPS,
-    PAIRWISE_ERROR,
     column_sums,
     floor_limit,
     log_sizes,
@@ -62,11 +67,12 @@ class ResidualSums(NamedTuple):
     squares: Array  # Σ sᵢrᵢ²
     inexact: Array  # the number of residuals that are not zero
     residual_error: Array  # bounds √Σ sᵢ(error in rᵢ)², apart from a few roundings of rᵢ itself
+    largest_score: Array
     slope: Array  # AᵀSr
     slope_error: Array
 
     def target(self, k: int) -> "ResidualSums":
-        return ResidualSums(*(values[..., k] for values in self))
+        return ResidualSums(*[values.T[k] for values in self])
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ class ResidualBounds(Bounds):
 class LeastSquaresProblem:
     """The columns `targets` of y, which share a penalty. Bounds are reported times `unit`.
 
-    Copies made by `replace` share the factorisations, and the `findings` about the columns.
+    Copies made by `but` share the factorisations, and the `findings` about the columns.
     """
 
     design: Design
@@ -90,8 +96,16 @@ class LeastSquaresProblem:
     l2: Array
     positive: bool = False
     unit: float = 1.0
+    columns: KeptColumns = field(default_factory=KeptColumns)
     findings: dict[str, Any] = field(default_factory=dict)
     _factorisations: dict[tuple[bytes, bytes], Whitening] = field(default_factory=dict)
+
+    def but(self, **changes: Any) -> "LeastSquaresProblem":
+        """As `replace`, at a fraction of its cost."""
+        own = vars(self)
+        copy = object.__new__(LeastSquaresProblem)
+        vars(copy).update({name: own[name] for name in self.__dataclass_fields__}, **changes)
+        return copy
 
     @cached_property
     def threshold(self) -> Array:
@@ -116,6 +130,11 @@ class LeastSquaresProblem:
         return floor_limit(self.design.over_parts(partial(_log_squares, self.targets)))
 
     @property
+    def is_penalised(self) -> bool:
+        """Whether every column is."""
+        return len(self.l1) in (np.count_nonzero(self.l1), np.count_nonzero(self.l2))
+
+    @property
     def constant(self) -> Model:
         """The best model without coefficients."""
         level = self.y_moments.mean[self.targets] * self.design.intercept
@@ -134,6 +153,9 @@ class LeastSquaresProblem:
         `hint` is an untrusted point that may be nearer the optimum. `correction` adds digits to the
         θ of the hint, or else of the model, where a tiny λ needs cⱼ finer than float64 can give.
         """
+        plain = hint is None and correction is None and not self.design.has_large_offsets
+        if plain and (found := self.plain_bounds(self.evaluate(model, precise=False), tol)):
+            return found
         points = [self.evaluate(one) for one in (model, hint) if one]
         finer = [] if correction is None else [self.evaluate(hint or model, correction)]
         return [
@@ -141,34 +163,73 @@ class LeastSquaresProblem:
             for k in range(len(self.targets))
         ]
 
+    def plain_bounds(self, point: ResidualSums, tol: float) -> list[ResidualBounds] | None:
+        """Each target's bounds from plain products, if those are accurate and certify them all."""
+        if self.is_penalised:
+            quick = self.usual_bounds(point, self.l1[None], self.l2[None], tol)
+            if all(quick):
+                return cast(list[ResidualBounds], quick)
+        findings, found = dict(self.findings), []
+        for k in range(len(self.targets)):
+            primal, error = self._objective(own := point.target(k))
+            if error <= self.design.plain_tolerance * primal:
+                found.append(self.bounds([own], tol, k))
+            if len(found) <= k or found[k].status(tol) != "certified":
+                self.findings.clear()
+                self.findings.update(findings)
+                return None
+        return found
+
+    def usual_bounds(
+        self, point: ResidualSums, l1: Array, l2: Array, tol: float
+    ) -> list[ResidualBounds | None]:
+        """The bounds that need no factorisation, for each model that they certify.
+
+        The penalties are given, in one row for all models or in a row for each.
+        """
+        design, y, found = self.design, self.y_moments, list[ResidualBounds | None]()
+        sums = point.coef.T, point.squares, point.residual_error, point.slope.T, point.slope_error.T
+        figures = usual_bounds(
+            sums, l1, l2, design.scale, design.reach, design.total_weight, self.positive
+        )
+        spreads, unit = itertools.cycle((y.weight * y.variance[self.targets]).tolist()), self.unit
+        each = zip(
+            figures.tolist(),
+            point.squares.tolist(),
+            point.intercept.tolist(),
+            spreads,
+            strict=False,
+        )
+        for (primal, error, dual), squares, intercept, spread in each:
+            scaled = unit * primal, unit * dual, unit * (primal + error)
+            bounds = ResidualBounds(*scaled, unexplained=squares / (spread or math.nan))
+            sound = error <= design.plain_tolerance * primal and primal > _SMALLEST_SQUARE
+            sound &= design.intercept or not intercept
+            found.append(bounds if sound and bounds.status(tol) == "certified" else None)
+        return found
+
     def evaluate(
         self, model: Model, correction: Array | None = None, *, precise: bool = True
     ) -> ResidualSums:
         """Sums in twice the working precision, or else from two plain matrix products."""
-        design, (coef, intercept) = self.design, model
+        design, coef, intercept = self.design, np.ascontiguousarray(model[0]), model[1]
         sums = partial(_precise_sums, correction) if precise else _plain_sums
-        (squares, mass, inexact), products = design.over_parts(
-            partial(sums, self.targets, model), merge_each(np.add, add_pairs)
+        totals, products = design.over_parts(
+            partial(sums, self.targets, (coef, intercept)), _merge_sums
         )
-        theta, slope = (coef * design.scale).T, design.rounded(products) * design.varies[:, None]
-        # Both X and its shift enter a slope, and neither exceeds the column's largest value.
-        if precise:
-            score_error = design.score_error(coef, intercept)
-            slope_error = 4 * design.transposed_error(mass[None])
-        else:
-            terms = np.count_nonzero(coef, axis=1) + 2
-            score_error = sum_error(terms) * self._largest_score(coef, intercept)
-            size = design.extend(2 * design.largest / design.scale, 1.0) * design.varies
-            # A part with fewer rows than columns may be summed in one piece.
-            depth = design.depth + min(design.n_rows, design.n_features)
-            slope_error = np.outer(size, sum_error(depth + 4) * mass)
-        if correction is not None:
-            theta = theta + correction[: design.n_features]
-            score_error += sum_error(design.width + 4) * (design.reach @ np.abs(correction))
+        theta = (coef * design.scale).T
+        slope = np.ascontiguousarray(design.rounded(products).T * design.varies).T
         # Each slope is rounded once more, to a single float64.
+        slope_error = design.transposed_error(totals[1] * (4 if precise else 1), precise)
         slope_error += EPS * np.abs(slope)
-        error = score_error * math.sqrt(design.total_weight)
-        return ResidualSums(coef.T, intercept, theta, squares, inexact, error, slope, slope_error)
+        score_error, largest = design.score_sizes(coef, intercept, precise)
+        if correction is not None:
+            theta = np.asfortranarray(theta + correction[: design.n_features])
+            score_error += sum_error(design.width + 4) * (design.reach @ np.abs(correction))
+        errors = score_error * math.sqrt(design.total_weight), largest
+        return ResidualSums(
+            coef.T, intercept, theta, totals[0], totals[2], *errors, slope, slope_error
+        )
 
     def negative_gradient(self, point: ResidualSums) -> Array:
         """−∇P/2 in θ, without the L1 term."""
@@ -185,12 +246,12 @@ class LeastSquaresProblem:
         points, own = [one for one in (*points, *finer) if self._is_feasible(one)], points[0]
         spread = self.y_moments.weight * self.y_moments.variance[self.targets[k]]
         offset = 0.0 if self.design.intercept else self.variation[k]
-        largest = min((self._largest_score(one.coef, one.intercept) for one in points), default=0)
+        largest = min([one.largest_score for one in points], default=0)
         floor, dual = perfect_fit_floor(largest, self.design.total_weight, spread, offset), 0.0
         if floor > tol * primal:
             floor = min(floor, self.floor_limit[k])
-        charged = (own.coef * (self.l1 + self.l2 > 0)).any()
-        if max(primal, floor) < _SMALLEST_SQUARE and (own.inexact or charged):
+        tiny = max(primal, floor) < _SMALLEST_SQUARE
+        if tiny and (own.inexact or (own.coef * (self.l1 + self.l2 > 0)).any()):
             dual = math.nan
         # Work ends once the model is certified, or no bound could be much higher.
         enough = min(primal * (1 - tol), best * (1 - tol / 50), primal - floor)
@@ -201,18 +262,15 @@ class LeastSquaresProblem:
                 dual = found[0] - error
                 if len(found[1]):
                     self.findings["assumed"] = found[1]
-        primal, dual, better, floor = self.unit * np.array([primal, dual, best + error, floor])
+        figures = [float(self.unit * value) for value in (primal, dual, best + error, floor)]
         unexplained = float(own.squares / (spread or math.nan))
-        return ResidualBounds(primal, dual, better, floor, unexplained=unexplained)
+        return ResidualBounds(*figures, unexplained=unexplained)
 
     def negligible(self, size: float, squares: float) -> tuple[Array, Array]:
         """The columns whose L1 term is under `size`, and those whose L2 term is too."""
         length = math.sqrt(self.design.total_weight)
         l1 = self.threshold <= size * length * math.sqrt(squares)
         return l1, l1 & (self.sqrt_penalty[: len(l1)] <= size * length)
-
-    def _largest_score(self, coef: Array, intercept: Array) -> Any:
-        return np.abs(coef) @ self.design.largest + np.abs(intercept)
 
     def _is_feasible(self, point: ResidualSums) -> bool:
         negative = self.positive and point.coef.min() < 0
@@ -223,8 +281,8 @@ class LeastSquaresProblem:
         """P, which is infinite off the constraints, and how far the residuals' errors move it."""
         if not self._is_feasible(point):
             return math.inf, 0.0
-        size, error = np.abs(point.coef), float(point.residual_error)
-        value = float(point.squares + ((2 * self.l1 + self.l2 * size) * size).sum())
+        error = float(point.residual_error)
+        value = float(point.squares) + penalty_value(point.coef, self.l1, self.l2)
         return value, error * (2 * math.sqrt(point.squares) + error)
 
     def _duals(self, point: ResidualSums) -> Iterator[tuple[float, Array]]:
@@ -238,71 +296,62 @@ class LeastSquaresProblem:
             no_l1, no_penalty = self.negligible(size, float(point.squares))
             for face, keeps_l2 in ((free & no_penalty, False), (free & no_l1, True)):
                 sqrt_l2 = self.sqrt_penalty * design.extend(face & keeps_l2, False)
-                if (key := (face.tobytes(), sqrt_l2.any())) not in tried:
+                if (key := (face.tobytes(), np.count_nonzero(sqrt_l2) > 0)) not in tried:
                     tried.add(key)
                     distance, assumed = self._distance(point, face, sqrt_l2)
-                    yield self._dual(point, face, sqrt_l2[:d], distance), assumed
+                    yield self._dual(point, face, sqrt_l2, distance), assumed
 
     def _dual(self, point: ResidualSums, face: Array, sqrt_l2: Array, distance: float) -> float:
         """The formula above for F = `face` and e ≤ `distance`, less every rounding error."""
         design, d = self.design, self.design.n_features
-        c, error, theta = point.slope[:d], point.slope_error[:d], point.theta
-        if face.any():
-            # The projection moves a product by no more than e times the column's length.
-            error = error + distance * math.sqrt(design.total_weight) * design.reach[:d]
-        elif design.intercept:
+        # The projection moves a product by no more than e times the column's length.
+        means, total, moved = design.reach, 0.0, distance * math.sqrt(design.total_weight)
+        if design.intercept and not np.count_nonzero(face):
             # Centring the residuals is the whole projection. Each mean is one rounded sum.
-            c = c - design.means[:d] * point.slope[d]
-            moved = point.slope_error[d] + sum_error(design.depth + 4) * abs(point.slope[d])
-            error = error + moved * design.reach[:d]
-        c, error = np.where(face, 0.0, c), np.where(face, 0.0, error)
-        R = float(point.squares + np.sum((sqrt_l2 * theta) ** 2))
-        # Σθⱼcⱼ at its least, given each product's error and the rounding of the sum.
-        overlap = np.sum(theta * c) - np.abs(theta) @ (error + PAIRWISE_ERROR * np.abs(c))
-        # The factor covers the roundings of λ, of t and of t·|cⱼ|.
-        size = ((c if self.positive else np.abs(c)) + error) * (1 + 4 * EPS)
-        over = np.flatnonzero(size > self.threshold)
-        size, l1, root = size[over], self.threshold[over], self.sqrt_penalty[over]
-        # Shrink just enough for the columns with no L2 term, or also for all with an L1 term.
-        largest, best = np.min(l1 / size, where=root == 0, initial=1.0), 0.0
-        for t in {largest, np.min(l1 / size, where=l1 > 0, initial=largest)}:
-            lost = ((1 - t) * math.sqrt(R) + t * distance) ** 2
-            lost += np.sum((np.maximum(t * size - l1, 0.0)[root > 0] / root[root > 0]) ** 2)
-            value = R * (1 - PAIRWISE_ERROR) - lost * (1 + PAIRWISE_ERROR) + 2 * t * overlap
-            best = value if best < value < math.inf else best
+            means, total = design.means, point.slope[d]
+            moved = point.slope_error[d] + sum_error(design.depth + 4) * abs(total)
+        products = point.slope - means * total, point.slope_error + moved * design.reach
+        penalties = self.threshold, self.sqrt_penalty, sqrt_l2, self.positive
+        best = dual_value(point.theta, *products, face, *penalties, point.squares, distance)
         # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
-        return float(np.fmax(math.sqrt(best) - point.residual_error, 0.0) ** 2)
+        return max(0.0, math.sqrt(best) - float(point.residual_error)) ** 2
 
     def _distance(self, point: ResidualSums, face: Array, sqrt_l2: Array) -> tuple[float, Array]:
         """A bound on e, and `assumed`: the columns that it takes for exactly dependent."""
         design, d = self.design, self.design.n_features
-        if not face.any():
-            total = np.sum(np.abs(point.slope[d:]) + point.slope_error[d:])
+        if not np.count_nonzero(face):
+            total = abs(point.slope[d]) + point.slope_error[d] if design.intercept else 0.0
             return float(total / math.sqrt(design.total_weight)), _NO_COLUMNS
-        columns = np.flatnonzero(face if (face != design.varies[:d]).any() else np.ones(d))
+        columns = face.nonzero()[0] if np.count_nonzero(face != design.varies[:d]) else np.arange(d)
         if len(columns) + design.intercept > WIDEST_DIRECT and (design.is_sparse or sqrt_l2.any()):
             return math.inf, _NO_COLUMNS
         white, places = self._whiten(columns, sqrt_l2), design.extend(columns, d)
         shrinkage = (sqrt_l2 * (sqrt_l2 * design.extend(point.theta, 0.0)))[places]
         g = point.slope[places] - shrinkage
         error = point.slope_error[places] + 4 * EPS * np.abs(shrinkage)
-        error = np.linalg.norm(error / white.lengths)
-        distance = np.linalg.norm(white.basis.T @ g) + white.condition * error
+        error = norm(error / white.lengths)
+        distance = norm(white.basis.T @ g) + white.condition * error
         # A rank as high as the number of rows is proven.
         assumed = columns[white.dependent[: len(columns)] & (white.rank < design.n_rows)]
-        if white.doubtful or (len(assumed) and self._is_inexact(white, columns, g, point.squares)):
+        inexact = len(assumed) and self._is_inexact(white, columns, g, error, point.squares)
+        if white.doubtful or inexact:
             self.findings["rank_in_doubt"] = True
             return math.inf, _NO_COLUMNS
         return float(distance / math.sqrt(1 - white.error)), assumed
 
-    def _is_inexact(self, white: Whitening, columns: Array, g: Array, squares: Array) -> bool:
+    def _is_inexact(
+        self, white: Whitening, columns: Array, g: Array, error: float, squares: Array
+    ) -> bool:
         """Whether a dependence among whole numbers, which hold no rounding, may not be exact.
 
         It is then off by about 1, and the slope along it says what a model could gain from that.
         """
+        design, slope = self.design, norm(white.null.T @ g) + error
+        slope += 4 * EPS * norm(g / white.lengths)
+        if not slope * design.scale.max() > math.sqrt(1e-8 * squares):
+            return False
         shares = np.linalg.norm(white.null * white.lengths[:, None], axis=1)
-        design, chosen = self.design, columns[shares[: len(columns)] > 1e-6]
-        slope = np.linalg.norm(white.null.T @ g) + 4 * EPS * np.linalg.norm(g / white.lengths)
+        chosen = columns[shares[: len(columns)] > 1e-6]
         gains = (slope * design.scale[chosen]) ** 2
         suspects = (gains > 1e-8 * squares) & (design.largest[chosen] <= 2**53)
         if not suspects.any():
@@ -326,52 +375,50 @@ class LeastSquaresProblem:
             part = design if len(columns) == design.n_features else design.columns(columns)
             if "gram" in vars(design) and part is not design:
                 part.gram = design.gram[np.ix_(places, places)]
-            kept[key] = whiten(part, sqrt_l2)
+            kept[key] = whiten(part, sqrt_l2, with_null=False)
         return kept[key]
 
 
-def precise_residuals(targets: Array, model: Model, part: Design) -> Pair:
+def residuals_of(targets: Array, model: Model, part: Design, precise: bool) -> Array:
+    """y − Xw − b."""
+    if precise:
+        return _precise_residuals(targets, model, part)[0]
+    return np.asarray(part.Y[:, targets] - (part.plain_scores(model[0]) + model[1]))
+
+
+def _precise_residuals(targets: Array, model: Model, part: Design) -> Pair:
     """y − Xw − b, as its nearest float64 and the rest."""
     coef, block = _columns_in_use(model[0], part)
     scores = part.blocks.map(lambda rows: affine(block(rows), -coef, -model[1]))
     high, low = map(np.concatenate, zip(*scores, strict=True))
-    high, low = add_pairs((high, low), (part.y.reshape(len(high), -1)[:, targets], _ZERO))
+    high, low = add_pairs((high, low), (part.Y[:, targets], _ZERO))
     return add_pairs((high, _ZERO), (low, _ZERO))
 
 
 def _precise_sums(
     correction: Array | None, targets: Array, model: Model, part: Design
 ) -> tuple[Array, Pair]:
-    (high, low), weight = precise_residuals(targets, model, part), part.weight[:, None]
+    (high, low), weight = _precise_residuals(targets, model, part), part.weight[:, None]
     # The first product is rounded alike for every correction, so a correction can make up for it.
     u = weight * high, weight * low
     if correction is not None:
         u = add_pairs((u[0], _ZERO), (u[1] - weight * part.times(correction), _ZERO))
-    return _totals(u[0], weight, high), part.precise_sums(u)
+    terms = u[0] / weight * u[0], np.abs(u[0]), high != 0
+    return np.array([column_sums(values) for values in terms]), part.precise_sums(u)
 
 
 def _plain_sums(targets: Array, model: Model, part: Design) -> tuple[Array, Pair]:
-    (coef, block), X = _columns_in_use(model[0], part), part.X
-    scores = part.blocks.stack(lambda rows: block(rows) @ coef.T) + model[1]
-    residual, weight = part.y.reshape(len(scores), -1)[:, targets] - scores, part.weight[:, None]
-    u = weight * residual
-    total, (n, d) = column_sums(u)[:, None], X.shape
-    if n < d and not part.is_sparse and X.flags.f_contiguous:
-        # Whole columns lie together in memory, and are read twice as fast as blocks of rows.
-        pieces = spans(d, 2**19 // n)
-        products = np.hstack(part.blocks.map(lambda columns: u.T @ X[:, columns], pieces))
-    else:
-        products = part.blocks.sum(lambda rows: np.asarray(u[rows].T @ X[rows]))
-    return _totals(u, weight, residual), (np.hstack([products - total * part.shift, total]), _ZERO)
+    u, totals = part.plain_scores(model[0]), np.zeros((6, len(model[1])))
+    weigh_residuals(u, np.ascontiguousarray(model[1]), part.Y, targets, part.weight, totals)
+    return totals[:3], part.plain_sums(u, totals[3])
+
+
+# Both kinds of sums come with Σsr², Σs|r| and the number of r ≠ 0.
+_merge_sums = merge_each(np.add, add_pairs)
 
 
 def _log_squares(targets: Array, part: Design) -> Array:
-    return log_sizes(part.y.reshape(part.n_rows, -1)[:, targets], part.weight)
-
-
-def _totals(u: Array, weight: Array, residual: Array) -> Array:
-    """Σsr², Σs|r| and the number of r ≠ 0, for u = s·r."""
-    return np.array([column_sums(terms) for terms in (u / weight * u, np.abs(u), residual != 0)])
+    return log_sizes(part.Y[:, targets], part.weight)
 
 
 def _columns_in_use(coef: Array, part: Design) -> tuple[Array, Callable[[slice], Matrix]]:

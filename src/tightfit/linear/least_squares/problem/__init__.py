@@ -1,0 +1,1 @@
+"""The checker of least squares, ridge regression, the lasso and the elastic net."""
