@@ -22,6 +22,7 @@ _KERNELS = {
 }
 _REMEDIES = {
     "Blend": "Fit with --single for the best single model, or with --model NAME",
+    "Threshold": "It is a rule on the probabilities of its estimator_, which you can convert",
     "TableEncoder": "Convert the model after it, model[-1], and give that model[:-1].transform(X)",
 }
 

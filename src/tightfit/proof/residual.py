@@ -29,17 +29,17 @@ class Residual(Rounded):
 def relative_misfit(misfit: Any, scale: Any = 1.0) -> float:
     """The largest |misfit| / scale. A scale of zero allows no misfit, and NaN counts as ∞."""
     with np.errstate(all="ignore"):
-        ratios = np.where(misfit == 0, 0.0, np.abs(misfit) / scale)
-    largest = float(np.max(ratios, initial=0.0))
+        ratios = np.abs(misfit) / scale
+    largest = float(np.maximum.reduce(ratios, axis=None, initial=0.0))
+    if math.isnan(largest):
+        largest = float(np.max(np.where(misfit == 0, 0.0, ratios), initial=0.0))
     return math.inf if math.isnan(largest) else largest
 
 
 def worst(residuals: Iterable[Residual]) -> Residual:
     """One residual for several, such as those of each class. It never reads better than any."""
-    parts = list(residuals)
-    return Residual(
-        float(np.max([part.value for part in parts])), float(np.max([part.error for part in parts]))
-    )
+    value, error = np.array([(part.value, part.error) for part in residuals], float).max(axis=0)
+    return Residual(float(value), float(error))
 
 
 def residual_certificate(
