@@ -22,7 +22,7 @@ from tightfit.core.parameters import (
     number,
 )
 from tightfit.core.state import Shape
-from tightfit.core.threads import Workers, spans, thread_pool
+from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate, source_of
@@ -178,14 +178,14 @@ class BoostedModel(TableModel):
         self, data: TrainingData, given: TrainingData | None, held: Array, share: float, warm: bool
     ) -> None:
         """Record whose rows these are. Those that earlier rounds learnt validate nothing."""
-        training, overlap, learnt = data.fingerprint, 0.0, data.keys[(data.weight > 0) & ~held]
-        validation, holdout = None, None
+        training, overlap, validation, holdout = data.fingerprint, 0.0, None, None
+        learnt = (data.weight > 0) & ~held
         if given is not None:
             validation = given.fingerprint
-            overlap = np.average(np.isin(given.keys, learnt), weights=given.sample_weight)
+            overlap = _share_among(given.keys, given.sample_weight, data.keys[learnt])
         elif share:
             holdout = share, int(self.max_bins), fingerprint(data.keys, data.sample_weight * held)
-            overlap = np.average(np.isin(data.keys[held], learnt), weights=data.sample_weight[held])
+            overlap = _share_among(data.keys[held], data.sample_weight[held], data.keys[learnt])
         earlier = self.fingerprints_["in-sample"] if warm else training
         if earlier != training or (warm and np.isnan(self.overlap_)):
             overlap = np.nan
@@ -241,8 +241,12 @@ class BoostedModel(TableModel):
             note += f" {share} also occur in training: unless by chance, that flatters it more."
         return note
 
+    def _start(self, X: Matrix) -> Array:
+        """The scores before the first round."""
+        return self.baseline_[None].repeat(X.shape[0], axis=0)
+
     def _sum_trees(self, X: Matrix, workers: Workers) -> Array:
-        scores = np.tile(self.baseline_, (X.shape[0], 1))
+        scores = self._start(X)
         if self.n_iter_:
             add_rounds(Trees(**self.nodes_), X, scores, workers)
         return scores
@@ -250,17 +254,17 @@ class BoostedModel(TableModel):
     def _scores(self, X: Data) -> Array:
         """A row for each of X's, and a column for each output."""
         X = self._rows(X)
-        with self._pool() as workers:
+        with self._pool(X.shape[0] * len(self.nodes_["start"])) as workers:
             return self._sum_trees(X, workers)
 
     def _staged_scores(self, X: Data) -> Iterator[Array]:
         X = self._rows(X)
         trees, width = Trees(**self.nodes_), self.n_trees_per_iteration_
-        scores = np.tile(self.baseline_, (X.shape[0], 1))
+        scores = self._start(X)
 
         def add_round(first: int) -> Array:
             # No pool stays open while the caller has control.
-            with thread_pool(self.n_jobs if scores.size > 20_000 else 1) as workers:
+            with self._pool(scores.size) as workers:
                 add_rounds(trees.part(first, first + width), X, scores, workers)
             return scores.copy()
 
@@ -446,6 +450,12 @@ class HistGradientBoostingClassifier(ClassifierMixin, BoostedModel):
     def _loss(self) -> BoostingLoss:
         count = len(self.classes_)
         return BoostingLoss(BINARY if count == 2 else MULTICLASS, "log loss", n_classes=count)
+
+
+def _share_among(keys: Array, weight: Array, known: Array) -> float:
+    """Of the weight, that on keys which are `known`. One sort is far quicker than `np.isin`."""
+    known = np.sort(known)
+    return float(weight @ (known.take(known.searchsorted(keys), mode="clip") == keys) / weight.sum())
 
 
 def _squeezed(scores: Array) -> Array:

@@ -37,8 +37,9 @@ class _Splits(NamedTuple):
 
 def add_rounds(trees: Trees, X: Matrix, out: Array, workers: Workers) -> None:
     """Add each tree's leaf values to `out`. The trees take its columns in turn."""
-    inner = np.flatnonzero(trees.left)
-    if X.shape[0] >= _FEWEST_ROWS and not len(trees.subsets) and np.diff(trees.start).max() < 256:
+    many = X.shape[0] >= _FEWEST_ROWS and isinstance(X, np.ndarray)
+    if many and not len(trees.subsets) and np.diff(trees.start).max() < 256:
+        inner = np.flatnonzero(trees.left)
         used, column = np.unique(trees.feature[inner], return_inverse=True)
         # Coding one column costs about as much as walking one tree.
         if 0 < len(used) < trees.n_trees:

@@ -150,7 +150,7 @@ class BoostingRun:
 
     def _nodes(self) -> Any:
         parts = self._earlier + self._grower.trees()[0]
-        return join(parts)._asdict() if parts else None
+        return join(parts)._asdict() if parts else {"start": np.zeros(1, np.int64)}
 
     def _add_rounds(self, n_rounds: int) -> Array:
         """Returns the summed training and validation loss after each."""
@@ -212,16 +212,21 @@ class BoostingRun:
 
     def _set_quantiles(self, nodes: Array) -> None:
         """The pinball loss has no curvature, so each leaf gets its exact minimiser instead."""
-        direction, values = self._direction, np.zeros(len(nodes))
-        residual, is_leaf = self._grower.rows.y - self._grower.rows.scores[0], nodes["left"] == 0
-        for node in np.flatnonzero((is_leaf | direction.any()) & (nodes["packed"] > 0)).tolist():
-            rows = self._grower.members(node)
-            values[node] = weighted_quantile(
-                residual[rows], self._weight[rows], self._loss.quantile
-            )
-        values = _monotonic(values, nodes, direction) if direction.any() else values
+        rows, values, members = self._grower.rows, np.zeros(len(nodes)), {}
+        residual, constrained = rows.y - rows.scores[0], self._direction.any()
+        for node, left in reversed(list(enumerate(nodes["left"].tolist()))):
+            if constrained and left:
+                members[node] = np.append(members[left], members[left + 1])
+            else:
+                members[node] = [] if left else self._grower.members(node)
+            if len(own := members[node]):
+                values[node] = self._best_shift(residual[own], self._weight[own])
+        values = _monotonic(values, nodes, self._direction) if constrained else values
         with np.errstate(over="ignore"):
-            nodes["step"] = self._model.learning_rate * (values * is_leaf)
+            nodes["step"] = self._settings.learning_rate * (values * (nodes["left"] == 0))
+
+    def _best_shift(self, residual: Array, weight: Array) -> float:
+        return weighted_quantile(residual, weight, self._loss.quantile)
 
 
 def _monotonic(values: Array, nodes: Array, direction: Array) -> Array:

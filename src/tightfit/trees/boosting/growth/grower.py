@@ -115,17 +115,27 @@ class HistogramGrower:
 
         self._workers.map(join_in, range(len(self._rankings)))
 
-    def members(self, node: int) -> Array:
-        """The rows that shape a node of the latest tree."""
-        parts = zip(self._parts.order, self._parts.bounds[:, node, :2].tolist(), strict=True)
-        return np.concatenate([order[first:stop] for order, (first, stop) in parts])
+    def members(self, leaf: int) -> Array:
+        """The rows that shape a leaf of the latest tree."""
+        order = self._parts.order[:, self._growth.nodes["depth"][leaf] & 1]
+        parts = zip(order, self._parts.bounds[:, leaf, :2].tolist(), strict=True)
+        return np.concatenate([own[first:stop] for own, (first, stop) in parts])
 
-    def keep_nodes(self, kept: Array) -> None:
-        """Drop the latest tree's other nodes. No node that is kept may have one as a child."""
-        nodes, bounds = self._growth.nodes, self._parts.bounds
-        nodes["left"][kept] = np.searchsorted(kept, nodes["left"][kept])
+    def prune(self, top: Array) -> Array:
+        """Merge each node of the latest tree into its ancestor `top`, and return those that stay."""
+        nodes, (order, bounds, _) = self._growth.nodes[: len(top)], self._parts
+        merged = top != np.arange(len(top))
+        for leaf in np.flatnonzero(merged & (nodes["left"] == 0)):
+            own, new = nodes["depth"][[leaf, top[leaf]]] & 1
+            for share, limits in enumerate(bounds[:, leaf].tolist()):
+                for rows in (slice(*limits[:2]), slice(*limits[2:])):
+                    order[share, new, rows] = order[share, own, rows]
+        kept = np.flatnonzero(~merged)
+        nodes["left"][top[merged]] = 0
+        nodes["left"] = np.searchsorted(kept, nodes["left"])
         nodes[: len(kept)], bounds[:, : len(kept)] = nodes[kept], bounds[:, kept]
         self.plan["n_nodes"] = len(kept)
+        return nodes[: len(kept)]
 
     def trees(self) -> tuple[list[Trees], list[Array]]:
         """All that have been grown, in parts. Each node also has its rows, Hessian and value."""
@@ -188,16 +198,16 @@ def scored_rows(y: Array, weight: Array, scores: Array, rank: Array) -> state.Sc
         pairs=derivatives.view(np.int64),
         totals=np.zeros((math.ceil(len(y) / state.STRIPE), 4)),
         rank=rank.astype(np.uint32),
-        is_passive=np.zeros(len(rank), np.uint8),
+        is_passive=np.ones(len(y) if len(rank) else 0, np.uint8),
     )
 
 
 def _partition(n_rows: int, n_shares: int, n_nodes: int) -> state.RowPartition:
-    room = n_shares, state.STRIPE * math.ceil(n_rows / (n_shares * state.STRIPE))
+    room = n_shares, 2, state.STRIPE * math.ceil(n_rows / (n_shares * state.STRIPE))
     return state.RowPartition(
         order=np.empty(room, np.uint32),
-        spare=np.empty(room, np.uint32),
         bounds=np.empty((n_shares, n_nodes, 4), np.int64),
+        leaf=np.empty(n_rows, np.uint16 if n_nodes <= 1 << 16 else np.uint32),
     )
 
 

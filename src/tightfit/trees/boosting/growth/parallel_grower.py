@@ -85,7 +85,7 @@ def grow_together(
             if atomic_max(counters, _CLAIMS + _LINE * share, step) >= step:
                 continue
             if plan.step == DIFFERENTIATE:
-                work += _ENTRIES_PER_ROW * parts.order.shape[1]
+                work += _ENTRIES_PER_ROW * parts.order.shape[2]
                 update_scores(rows, parts, growth.nodes, plan, share)
             elif plan.step == QUANTISE:
                 quantise(rows, parts, plan, share, growth.candidates[2 * share])
@@ -114,21 +114,20 @@ def _row_step(
     plan, order, bounds = growth.plan[0], parts.order[share], parts.bounds[share]
     if plan.splitting != NONE:
         node = growth.nodes[plan.splitting]
-        codes, spare = (
-            table.by_column[node.column if entries is None else share],
-            parts.spare[share],
-        )
+        codes = table.by_column[node.column if entries is None else share]
+        own, out = order[node.depth & 1], order[1 - (node.depth & 1)]
         if entries is not None:
             write_column(entries, table.columns[node.column], codes)
         for side in range(0, 4, 2):
             first, stop = bounds[plan.splitting, side], bounds[plan.splitting, side + 1]
-            middle = first + partition(order[first:stop], spare, codes, node.goes_right)
+            middle = first + partition(own[first:stop], out[first:], codes, node.goes_right)
             bounds[node.left, side], bounds[node.left, side + 1] = first, middle
             bounds[node.left + 1, side], bounds[node.left + 1, side + 1] = middle, stop
     if plan.summed != NONE and plan.by_rows:
         sums = growth.partial[share]
         _clear(sums, len(sums))
-        members = order[bounds[plan.summed, 0] : bounds[plan.summed, 1]]
+        own = order[growth.nodes[plan.summed].depth & 1]
+        members = own[bounds[plan.summed, 0] : bounds[plan.summed, 1]]
         if entries is None:
             accumulate(members, pairs, table.by_row, table.field_word, table.groups, sums)
         else:
@@ -168,7 +167,7 @@ def _column_step(
                 _add(sums, growth.partial[other][first:], n_words, np.int64(1))
             else:
                 bounds = parts.bounds[other, plan.summed]
-                members = parts.order[other][bounds[0] : bounds[1]]
+                members = parts.order[other, node.depth & 1][bounds[0] : bounds[1]]
                 accumulate(members, pairs, table.by_row, field_word, span, sums)
         if entries is None:
             split_fields(columns, field_word, first, sums)

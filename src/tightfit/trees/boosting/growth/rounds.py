@@ -37,15 +37,16 @@ def update_scores(
     rows: ScoredRows, parts: RowPartition, nodes: Array, plan: Any, share: int
 ) -> None:
     """Add the last tree to the scores of the share's rows, and differentiate the loss there."""
-    order, bounds = parts.order[share], parts.bounds[share]
-    scores = rows.scores[(plan.n_trees - 1) % len(rows.scores)]
+    bounds, output = parts.bounds[share], plan.n_trees % len(rows.scores)
     for node in range(plan.n_nodes):
-        step = nodes[node].step
+        order = parts.order[share, nodes[node].depth & 1]
         for side in range(0, 4 * (nodes[node].left == 0), 2):
             for i in range(bounds[node, side], bounds[node, side + 1]):
-                scores[order[_U(i)]] += step
-    output = plan.n_trees % len(rows.scores)
+                parts.leaf[order[_U(i)]] = node
     for first in range(share * STRIPE, len(rows.y), plan.n_shares * STRIPE):
+        leaf, moved = parts.leaf[first : first + STRIPE], rows.scores[output - 1][first:]
+        for i in range(len(leaf) * (plan.n_nodes > 0)):
+            moved[i] += nodes[leaf[i]].step
         y, weight = rows.y[first : first + STRIPE], rows.weight[first % len(rows.weight) :]
         scores, out = rows.scores[0][first:], rows.derivatives[2 * first :]
         n_training, parameter = max(0, min(plan.n_training - first, STRIPE)), plan.parameter
@@ -83,7 +84,7 @@ def set_scales(plan: Any, gradients: float, hessians: float) -> bool:
 @jit(internal=True, allocates=False)
 def quantise(rows: ScoredRows, parts: RowPartition, plan: Any, share: int, total: Any) -> None:
     """Round the share's derivatives, draw its rows for the root, and add those up in `total`."""
-    order, root = parts.order[share], parts.bounds[share, 0]
+    order, root = parts.order[share, min(1, len(rows.rank))], parts.bounds[share, 0]
     gradient_scale, hessian_scale, bits = plan.gradient_scale, plan.hessian_scale, plan.count_bits
     seed = mix(plan.seed - STRIDE * _U(1 + plan.n_trees // len(rows.scores)))
     limit, n_rows = _U(plan.row_fraction * 2.0**53), len(rows.y)
@@ -107,9 +108,8 @@ def quantise(rows: ScoredRows, parts: RowPartition, plan: Any, share: int, total
         listed, training = listed + min(STRIPE, n_rows - first), training + n_training
     if len(rows.rank):
         total.goes_right[0], total.goes_right[1] = 0, 1
-        training = partition(
-            order[:training], parts.spare[share], rows.is_passive, total.goes_right
-        )
+        drawn = parts.order[share, 0]
+        training = partition(order[:listed], drawn, rows.is_passive, total.goes_right)
     total.gradient, total.packed = gradient_sum, packed_sum
     root[0], root[1], root[2], root[3] = 0, training, training, listed
 

@@ -17,17 +17,19 @@ _U = np.uint64
 
 
 @jit(internal=True, allocates=False)
-def partition(members: Array, spare: Array, codes: Array, goes_right: Array) -> int:
-    """Move the rows that go left to the front, keeping their order. Returns their number."""
-    n_left = n_right = _U(0)
+def partition(members: Array, out: Array, codes: Array, goes_right: Array) -> int:
+    """Fill `out` from the front with the rows that go left, and from the back with the others.
+
+    Returns the number that go left.
+    """
+    n_left = 0
     for i in range(len(members)):
         row = members[i]
-        right = _U(goes_right[codes[row]])
-        members[n_left] = spare[n_right] = row
-        n_left, n_right = n_left + _U(1) - right, n_right + right
-    for i in range(np.int64(n_right)):
-        members[n_left + _U(i)] = spare[i]
-    return np.int64(n_left)  # type: ignore[return-value]
+        left = np.int64(goes_right[codes[row]]) - 1
+        # With no branch, which would be mispredicted: `left` is −1 or 0.
+        out[_U(n_left + (~left & (len(members) - 1 - i)))] = row
+        n_left -= left
+    return n_left
 
 
 @jit(internal=True, allocates=False)

@@ -112,14 +112,14 @@ class ScoredRows(NamedTuple):
 
 
 class RowPartition(NamedTuple):
-    """In share s, a node has the rows order[s, bounds[s, node, 0] : bounds[s, node, 1]].
+    """In share s, a node has the rows order[s, depth % 2, bounds[s, node, 0] : bounds[s, node, 1]].
 
-    The next two bounds are those of its passive rows.
+    The next two bounds are those of its passive rows. `leaf` is each row's in the last tree.
     """
 
     order: Array
-    spare: Array
     bounds: Array
+    leaf: Array
 
 
 class GrowthState(NamedTuple):
