@@ -5,6 +5,7 @@ from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_bool, as_int
 from tightfit.neighbors.hnsw.space import Space, score
 from tightfit.neighbors.hnsw.walk import (
+    WINDOW,
     Layers,
     Pool,
     Walker,
@@ -30,21 +31,30 @@ def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> in
     reserved = 0
     for i in range(size):
         reserved += pool.expanded[i]
-    chosen = 0
-    while chosen < size and chosen < limit:
-        reserved -= pool.expanded[chosen]
-        node, chosen = as_int(pool.nodes[chosen]), chosen + 1
+    # The open candidates stand between `chosen` and `end`, and have met `applied` of the choices.
+    chosen = end = applied = waiting = 0
+    while chosen < limit and (chosen < end or waiting < size):
+        if chosen == end:
+            for i in range(waiting, waiting + WINDOW if waiting + WINDOW < size else size):
+                pool.scores[end], pool.nodes[end] = pool.scores[i], pool.nodes[i]
+                pool.expanded[end] = pool.expanded[i]
+                end += 1
+            applied, waiting = 0, waiting + WINDOW
+        if applied == chosen:
+            reserved -= pool.expanded[chosen]
+            chosen += 1
+        node, applied = as_int(pool.nodes[applied]), applied + 1
         full = chosen + reserved >= limit
         if not full:
-            score(space, node, space, pool.nodes[chosen:size], pool.batch_scores, as_bool(True))
+            score(space, node, space, pool.nodes[chosen:end], pool.batch_scores, as_bool(True))
         kept = chosen
-        for i in range(chosen, size):
+        for i in range(chosen, end):
             value, marked = pool.scores[i], pool.expanded[i]
             if marked or not (full or slack * pool.batch_scores[i - chosen] < value):
                 pool.scores[kept], pool.nodes[kept] = value, pool.nodes[i]
                 pool.expanded[kept] = marked
                 kept += 1
-        size = kept
+        end = kept
     return chosen
 
 
@@ -65,17 +75,17 @@ def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> Non
     """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
     count = as_int(0)
     for i in range(size):
-        pool.scores[count], pool.expanded[count] = pool.scores[i], 0
+        pool.batch_scores[WINDOW + count] = pool.scores[count] = pool.scores[i]
+        pool.expanded[count] = 0
         pool.batch[count] = pool.nodes[count] = pool.nodes[i]
         count += pool.nodes[i] != node
     chosen = _select(space, pool, count, len(links), 1.0)
     for j in range(len(links)):
         links[j] = pool.nodes[j] if j < chosen else -1
     if chosen < len(links):
-        score(space, node, space, pool.batch[:count], pool.batch_scores, as_bool(True))
-        _refill(
-            space, pool, merge_batch(pool, count, as_int(0), count, count)[0], links, len(links)
-        )
+        for i in range(count):
+            pool.nodes[i], pool.scores[i] = pool.batch[i], pool.batch_scores[WINDOW + i]
+        _refill(space, pool, count, links, len(links))
 
 
 @jit(fast=True, allocates=False)

@@ -12,6 +12,8 @@ from tightfit.neighbors.hnsw.space import Space, score, score_error
 
 # Scores within this share of each other count as ties, such as near-copies seen from afar.
 _TIED = 1e-2
+# Candidates for links are taken up this many at a time, as the later ones are often not needed.
+WINDOW = 32
 
 
 class Layers(NamedTuple):
@@ -51,7 +53,7 @@ def new_walk(space: Space, layers: Layers, ef: int, most_ties: int, batch: int =
     size = max(ef, layers.links.shape[1] + 1) + 1
     best = np.empty(size), np.empty(size, np.int32), np.empty(size, np.uint8)
     visits = np.zeros(len(layers.levels), np.uint8), np.zeros(1, np.int64)
-    scored = np.empty(max(size, batch) + 1, np.int32), np.empty(max(size, batch) + 1)
+    scored = np.empty(max(size, batch) + 1, np.int32), np.empty(max(size, batch) + WINDOW)
     return Walker(space, layers, Pool(*best, *visits, *scored), int(ef), int(most_ties))
 
 
@@ -66,7 +68,7 @@ def new_stamp(pool: Pool) -> int:
     return int(pool.stamp[0])
 
 
-@jit(fast=True, internal=True, allocates=False)
+@jit(fast=True, internal=True, allocates=False, inline=True)
 def _last_tie(scores: Array, size: int, place: int, value: float, most_ties: int) -> int:
     """The last place of the run of ties that `value` would overfill at `place`, or else `size`."""
     near, half = _TIED * abs(value), (most_ties + 1) // 2
@@ -83,7 +85,7 @@ def _last_tie(scores: Array, size: int, place: int, value: float, most_ties: int
     return high - 1 if high - low >= most_ties else size
 
 
-@jit(fast=True, internal=True, allocates=False)
+@jit(fast=True, internal=True, allocates=False, inline=True)
 def merge_batch(pool: Pool, count: int, size: int, ef: int, most_ties: int) -> tuple[int, int]:
     """Merge `count` of the batch into the best `ef`. Gives the new size and the first change.
 
