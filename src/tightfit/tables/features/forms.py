@@ -26,6 +26,8 @@ UNKNOWN = -1
 _BLOCK_CELLS = 1 << 18
 # A column's ramps share this length. Under an L2 penalty it sets how far a curve may bend.
 _RISE = 4.0
+# Beside them its line levels off at this many standard deviations, unless it is a date's trend.
+_REACH = 3.0
 
 
 @dataclass(frozen=True)
@@ -221,8 +223,9 @@ def _lines(piece: Column, output: str) -> list[tuple[Any, ...]]:
     name, center, scale = piece["name"], piece["center"], piece["scale"]
     if output == COUNTS:
         return [(name, 1.0, piece["least"], 0.0, math.inf, 0.0)]
-    lines = [(name, 1 / scale, center / scale, -math.inf, math.inf, 0.0)]
     knots = piece.get("knots", []) if output == SPLINES else []
+    reach = _REACH if knots and "part" not in piece else math.inf
+    lines = [(name, 1 / scale, center / scale, -reach, reach, 0.0)]
     for low, high in pairwise(knots):
         height = _RISE / math.sqrt(len(knots) - 1)
         slope = height / (high - low)
