@@ -49,7 +49,7 @@ PAGES = {
         "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer NearestNeighbors"
     ),
     "networks": "MLPClassifier MLPRegressor",
-    "pca": "ClassicalMDS KernelPCA PCA",
+    "pca": "ClassicalMDS KernelPCA PCA TruncatedSVD",
     "perceptron": "Perceptron",
     "planning": (
         "rl.DivergenceError rl.MDP rl.Solution rl.certify rl.evaluate_policy rl.gambler "

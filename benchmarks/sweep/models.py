@@ -55,6 +55,7 @@ MODELS = [
     Model("KNeighborsRegressor", _NOT_TALL),
     # Reduction
     Model("PCA", f"{_DENSE} sparse", settings={"sparse": {"n_components": 10}}),
+    Model("TruncatedSVD", _ANY),
     Model("KernelPCA", "small wide"),
     Model("ClassicalMDS", "small wide"),
     Model("Isomap", "small wide"),

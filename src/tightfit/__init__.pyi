@@ -79,6 +79,7 @@ from tightfit.reduction.manifold.lpp import (
 from tightfit.reduction.manifold.smooth import LocallyLinearEmbedding as LocallyLinearEmbedding
 from tightfit.reduction.manifold.smooth import SpectralEmbedding as SpectralEmbedding
 from tightfit.reduction.pca.estimator import PCA as PCA
+from tightfit.reduction.pca.truncated_svd import TruncatedSVD as TruncatedSVD
 from tightfit.reduction.robust.estimator import RobustPCA as RobustPCA
 from tightfit.storage.model_file import load as load
 from tightfit.storage.model_file import save as save

@@ -193,8 +193,8 @@ def test_the_model_keeps_its_own_rows_and_column_names():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"metric": "hamming"}, "metric must be"),
-        ({"metric_params": {"w": np.ones(5)}}, "metric_params must be"),
+        ({"metric": "nearby"}, "metric must be"),
+        ({"metric_params": {"V": np.ones(5)}}, "metric_params must be"),
         ({"metric": "mahalanobis", "metric_params": {"VI": -np.eye(5)}}, "semidefinite"),
         ({"metric": "mahalanobis", "metric_params": {"V": np.eye(4)}}, "5 columns"),
         ({"metric": "precomputed"}, "Negative"),

@@ -66,6 +66,13 @@ def test_an_eigenvalue_that_the_search_misses_is_still_not_certified(kind):
     assert not certify_eigenpairs(kind(A), spectrum[1:2], Q[:, 1:2]).ok
 
 
+@pytest.mark.parametrize("kind", [DenseSymmetric, SparseSymmetric])
+def test_a_kept_eigenvalue_below_the_level_excuses_none_above_it(kind):
+    A, Q = planted(np.array([2.0, 1.0, 0.5, 0.0]))
+    assert kind(A).prove_ceiling(Q[:, 1:2], 1.1, 0.01) == np.inf
+    assert kind(A).prove_ceiling(Q[:, :2], 1.1, 0.01) == pytest.approx(1.1)
+
+
 def test_a_small_residual_is_not_enough_beside_a_narrow_gap():
     spectrum = np.r_[1.0001, 1.0, np.zeros(8)]
     A, Q = planted(spectrum)

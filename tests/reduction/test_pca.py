@@ -11,6 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tightfit import PCA, ClassicalMDS, KernelPCA, RobustPCA, load, save, verify
+from tightfit.core.threads import Workers
 from tightfit.numerics.moments import block_moments, merged
 from tightfit.reduction.pca import problem
 from tightfit.reduction.pca.problem import block_root
@@ -160,6 +161,27 @@ def test_sparse_rows_give_the_dense_answer(shape):
     X = sparse.random_array(shape, density=0.05, rng=0, format="csr") * 0.99 ** np.arange(shape[1])
     model, twin = PCA(3).fit(X), PCA(3).fit(X.toarray())
     np.testing.assert_allclose(model.transform(X), twin.transform(X.toarray()), atol=1e-8)
+
+
+def test_heavy_columns_prove_no_ceiling_that_is_false():
+    rng, n, d = np.random.default_rng(0), 400, 1500
+    cells = np.arange(n).repeat(12), (d ** rng.random(12 * n)).astype(int) - 1
+    X = sparse.csr_array((rng.normal(1, 1, 12 * n), cells), (n, d))
+    rows = problem.CentredRows(X, problem.row_moments(X, Workers(), full=False), Workers())
+    _, singular, axes = np.linalg.svd(X.toarray() - X.mean(axis=0), full_matrices=False)
+    values = singular**2 / (n - 1)
+    for k in (1, 3, 6):
+        assert rows._is_ceiling(axes[:k].T, 1.02 * values[k], 128)
+        assert not rows._is_ceiling(axes[:k].T, (1 - 1e-9) * values[k], 128)
+        assert not rows._is_ceiling(axes[1 : k + 1].T, 1.001 * values[k], 128)
+
+
+@pytest.mark.parametrize("copies", [0, 10])
+def test_wide_rows_of_graded_sizes_agree_with_lapack(copies):
+    X = normal(30, 200) * np.logspace(0, -7, 30)[:, None]
+    X = np.r_[X, X[:copies]]
+    singular = np.linalg.svdvals(X - X.mean(axis=0))
+    np.testing.assert_allclose(PCA().fit(X).singular_values_, singular, atol=1e-13)
 
 
 def test_past_the_size_of_a_proof_only_the_trace_certifies(monkeypatch):

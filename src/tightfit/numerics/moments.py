@@ -48,6 +48,15 @@ class Moments:
         """The same, without the covariances between columns."""
         return Moments(self.weight, self.mean, self.remainder, self.variance, self.varies)
 
+    def about_zero(self) -> "Moments":
+        """The mean squares and products, as if the mean were zero."""
+        mean, zeros = self.mean, np.zeros(len(self.mean))
+        with np.errstate(over="ignore"):
+            squares = self.covariance + (
+                np.outer(mean, mean) if self.covariance.ndim == 2 else mean**2
+            )
+        return Moments(self.weight, zeros, zeros, squares, self.varies | (mean != 0))
+
     def beyond(self, other: "Moments") -> Array:
         """This mean less the other's, to full precision even where both share a large offset."""
         return np.asarray((self.mean - other.mean) + (self.remainder - other.remainder))

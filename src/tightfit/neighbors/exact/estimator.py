@@ -1,6 +1,8 @@
 """`NearestNeighbors`, `KNeighborsTransformer`, and what all neighbour models share."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +23,7 @@ from tightfit.neighbors.exact import metrics, problem, searches
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.search.exact import ExactSearch
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import EPS, Rounded
 from tightfit.proof.subject import SeenRows, describe
 
 MODES = choice("connectivity", "distance")
@@ -43,7 +46,7 @@ class NeighborsBase(CertifiedEstimator):
     _: KW_ONLY
     algorithm: str = "auto"
     leaf_size: int = 30
-    metric: str = "minkowski"
+    metric: Any = "minkowski"
     p: float = 2
     metric_params: dict[str, Any] | None = None
     hnsw_params: dict[str, Any] | None = None
@@ -111,7 +114,7 @@ class NeighborsBase(CertifiedEstimator):
             self.__dict__.pop(stale, None)
         X = data.X
         name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
-        metrics.check_support(X, name, self.algorithm == "hnsw")
+        metrics.check_support(X, name, options, self.algorithm == "hnsw")
         # The search would not notice the caller's rows changing.
         self.rows_ = X.copy()
         keys = replace(data, X=self.rows_).keys
@@ -161,13 +164,22 @@ class NeighborsBase(CertifiedEstimator):
     def _power(self) -> float:
         return metrics.power_of(self.effective_metric_, self.effective_metric_params_)
 
+    def _measure(self) -> Callable[[Matrix, Matrix], Array]:
+        return partial(
+            problem.pair_distances, self.effective_metric_, self.effective_metric_params_
+        )
+
     def _search(self) -> Any:
         """An `ExactSearch`, or one with its methods. It is built on first use, and not saved."""
         cache = self.__dict__.setdefault("_cache", _SearchCache())
         if (search := cache.get("search")) is None:
             rows = canonical(self._embedded(self.rows_))
             if self.effective_metric_ == metrics.PRECOMPUTED:
-                search = searches.PrecomputedSearch(rows)
+                search = searches.ScanSearch(rows)
+            elif self.effective_metric_ == metrics.HAVERSINE:
+                search = searches.SphereSearch.of(rows)
+            elif metrics.is_scanned(self.effective_metric_, self.effective_metric_params_):
+                search = searches.ScanSearch(rows, self._measure())
             elif hasattr(self, "index_"):
                 search = searches.GraphSearch(self.index_, rows, self._power())
             else:
@@ -198,7 +210,9 @@ class NeighborsBase(CertifiedEstimator):
 
     def _described(self, found: Certificate, keys: Array) -> Certificate:
         power = f" with p={self._power():g}" if self.effective_metric_ == "minkowski" else ""
-        objective = f"nearest rows by the {self.effective_metric_} distance{power}"
+        name = getattr(self.effective_metric_, "__name__", self.effective_metric_)
+        weighted = "weighted " * (name == "minkowski" and "w" in self.effective_metric_params_)
+        objective = f"nearest rows by the {weighted}{name} distance{power}"
         rows = SeenRows.of_keys(keys)
         return describe(found, objective, rows, no_better_than_constant=self._is_constant())
 
@@ -222,8 +236,15 @@ class NeighborsBase(CertifiedEstimator):
             return search.certify(k, self.n_jobs)
         if self.effective_metric_ == metrics.PRECOMPUTED:
             return problem.check_given(search.nearest, rows, searches.stored_counts(rows), k, tol)
-        picks = problem.sampled_queries(rows)
+        # A function in Python is slow, so it gets few queries.
+        picks = problem.sampled_queries(rows, 4 * callable(self.effective_metric_))
         distances, indices = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
+        if not isinstance(search, ExactSearch):
+            scanned = Rounded(
+                self._measure()(rows[picks], rows),
+                16 * EPS * isinstance(search, searches.SphereSearch),
+            )
+            return problem.check_answers(distances, indices, scanned, tol)
         whitening = (self.centre_, self.whitening_) if hasattr(self, "whitening_") else None
         with thread_pool(self.n_jobs, 2.0 * len(picks) * rows.size) as workers:
             scanned = problem.scan(rows, picks, self._power(), whitening, workers)
@@ -233,12 +254,15 @@ class NeighborsBase(CertifiedEstimator):
         name = choice(*metrics.METRICS).check("effective_metric_", self.effective_metric_)
         width = self.n_features_in_
         rows = self._require_array("rows_", (self.n_samples_fit_, width), or_sparse=True)
-        metrics.check_support(rows, name, hasattr(self, "index_"))
         if 0 in rows.shape or not np.isfinite(rows.data if sparse.issparse(rows) else rows).all():
             raise ValueError("rows_ is empty or not finite")
         if not isinstance(self.effective_metric_params_, dict):
             raise ValueError("effective_metric_params_ is not a dict")
-        power = self._power()
+        options, power = self.effective_metric_params_, self._power()
+        metrics.check_support(rows, name, options, hasattr(self, "index_"))
+        if metrics.is_scanned(name, options):
+            # SciPy would take other options as its own, such as an array to write to.
+            metrics.resolve_metric(name, 2, options)
         if name == "mahalanobis":
             self._require_array("centre_", (width,))
             self._require_array("whitening_", (width, width))
@@ -249,7 +273,7 @@ class NeighborsBase(CertifiedEstimator):
         tags = super().__sklearn_tags__()
         precomputed = self.metric == metrics.PRECOMPUTED
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
-        tags.input_tags.sparse = self.algorithm != "hnsw" and self.metric != "mahalanobis"
+        tags.input_tags.sparse = self.algorithm != "hnsw" and metrics.takes_sparse(self.metric)
         return tags
 
 
@@ -264,11 +288,13 @@ class NearestNeighbors(NeighborsBase):
     algorithm : str
         "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
         "ball_tree" all give the same exact search, and `leaf_size` has no effect.
-    metric : str
+    metric : str or callable
         "minkowski" with the power `p`, "euclidean", "manhattan", "chebyshev", "cosine",
-        "mahalanobis" or "precomputed".
+        "mahalanobis", "haversine", "jaccard", most other names of SciPy's, "precomputed", or a
+        function of two rows.
     metric_params : dict, optional
-        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows.
+        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
+        "minkowski", the columns' weights "w". For a function, its further arguments.
     hnsw_params : dict, optional
         "M", "ef_construction", "ef" and "random_state" (0 by default) of the graph.
     n_jobs : int, optional

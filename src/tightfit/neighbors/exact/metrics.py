@@ -15,33 +15,62 @@ from tightfit.neighbors.columns import require_columns
 from tightfit.numerics.search.keys import POWERS
 
 PRECOMPUTED = "precomputed"
-METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "mahalanobis", PRECOMPUTED)
+HAVERSINE = "haversine"
+# Metrics that no search knows, so that every pair is measured.
+_SCANNED = (
+    *("jaccard", "hamming", "canberra", "braycurtis", "correlation", "sqeuclidean", "seuclidean"),
+    *("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"),
+)
+METRICS = (
+    *("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "mahalanobis", HAVERSINE),
+    *_SCANNED,
+    PRECOMPUTED,
+)
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
+_OPTIONS = {"minkowski": ("p", "w"), "mahalanobis": ("V", "VI"), "seuclidean": ("V",)}
 _NAMED_POWERS = {POWERS[name]: name for name in ("euclidean", "manhattan", "chebyshev")}
 # An eigenvalue of a matrix with a unit diagonal is rounding below this.
 _ROUNDING = 1e-12
 
 
-def resolve_metric(metric: Any, p: Any, options: Any) -> tuple[str, dict[str, Any]]:
-    """The metric's usual name, and its parameters."""
+def resolve_metric(metric: Any, p: Any, options: Any) -> tuple[Any, dict[str, Any]]:
+    """The metric's usual name or its function, and its parameters."""
+    if callable(metric):
+        return metric, dict(options or {})
     name = check_choice("metric", metric, (*METRICS, *_ALIASES))
     name = _ALIASES.get(name, name)
-    known = {"minkowski": ("p",), "mahalanobis": ("V", "VI")}.get(name, ())
+    known = _OPTIONS.get(name, ())
     if options is not None and not (isinstance(options, dict) and options.keys() <= set(known)):
         allowed = f"None or a dict of {' or '.join(known)}" if known else "None"
         refuse("metric_params", f"{allowed} for metric={metric!r}", options)
     options = dict(options or {})
+    if name == "seuclidean" and not options:
+        raise ValueError("metric='seuclidean' needs the columns' variances, as metric_params V.")
     if name != "minkowski":
         return name, options
     power = check_number("p", options.get("p", p), above=0, allow_inf=True)
+    if options.get("w") is not None:
+        return name, {"p": power, "w": np.array(options["w"], np.float64)}
     return (_NAMED_POWERS[power], {}) if power in _NAMED_POWERS else (name, {"p": power})
 
 
-def check_support(X: Matrix, name: str, on_graph: bool) -> None:
+def is_scanned(name: Any, options: dict[str, Any]) -> bool:
+    """Whether a resolved metric has to measure every pair."""
+    return callable(name) or name in _SCANNED or "w" in options
+
+
+def takes_sparse(name: Any) -> bool:
+    """Whether the metric can measure sparse rows."""
+    return bool(name == "jaccard" or name not in (*_SCANNED, "mahalanobis", HAVERSINE))
+
+
+def check_support(X: Matrix, name: Any, options: dict[str, Any], on_graph: bool) -> None:
     """Refuse fitted rows that the metric, or the HNSW graph, cannot search."""
-    if sparse.issparse(X) and (on_graph or name == "mahalanobis"):
-        setting = "algorithm='hnsw'" if on_graph else "metric='mahalanobis'"
+    if sparse.issparse(X) and (on_graph or not takes_sparse(name) or "w" in options):
+        setting = "algorithm='hnsw'" if on_graph else f"metric={name!r}"
         raise ValueError(f"{setting} takes no sparse rows. Make them dense, or reduce them.")
+    if name == HAVERSINE and X.shape[1] != 2:
+        raise ValueError(f"Haversine needs 2 columns, latitude and longitude; got {X.shape[1]}.")
     if on_graph and name not in (known := ("euclidean", "cosine", "mahalanobis")):
         refuse("metric", f"one of {known} with algorithm='hnsw'", name)
     if name == PRECOMPUTED:
@@ -50,18 +79,19 @@ def check_support(X: Matrix, name: str, on_graph: bool) -> None:
             raise ValueError(f"Precomputed distances must be square; got shape {X.shape}.")
 
 
-def tie_range(distances: Array, name: str) -> tuple[Array, Array]:
-    """The distances that count as equal to these. Three metrics round even for whole numbers."""
-    slack = 1e-9 * distances + 1e-30 * (name == "cosine")
-    slack *= name in ("cosine", "mahalanobis", "minkowski")
+def tie_range(distances: Array, name: Any) -> tuple[Array, Array]:
+    """The distances that count as equal to these. Most metrics round even for whole numbers."""
+    if name in ("euclidean", "manhattan", "chebyshev", PRECOMPUTED):
+        return distances, distances
+    slack = 1e-9 * abs(distances) + (1e-30 if name == "cosine" else 1e-15 * (name == HAVERSINE))
     return distances - slack, distances + slack
 
 
-def power_of(name: str, options: dict[str, Any]) -> float:
+def power_of(name: Any, options: dict[str, Any]) -> float:
     """The search's number for a resolved metric. Mahalanobis is Euclidean after whitening."""
     if name == "minkowski":
-        return check_number("p", options.get("p"), above=0)
-    return POWERS.get(name, 2.0)
+        return check_number("p", options.get("p"), above=0, allow_inf=True)
+    return 2.0 if callable(name) else POWERS.get(name, 2.0)
 
 
 def whitening(X: Array, options: dict[str, Any], columns: Any) -> Array:

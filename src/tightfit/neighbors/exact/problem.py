@@ -1,7 +1,7 @@
 """The certificate of a neighbour search: its rows are the caller's, and its answers hold.
 
 The second part is a spot check: sampled queries are answered by a plain scan, which shares no code
-with the search.
+with the search. Where a search itself has to measure every pair, both use `pair_distances`.
 """
 
 import math
@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.moments import read_only_floats
+from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.search.keys import COSINE
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
@@ -93,6 +95,32 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
     return Rounded(every, error)
 
 
+def pair_distances(metric: Any, options: dict[str, Any], queries: Matrix, rows: Matrix) -> Array:
+    """The definition of a metric that is no norm: one of SciPy's, the haversine or a function."""
+    if metric == "jaccard":
+        a, b = ((A != 0).astype(np.float64) for A in (queries, rows))
+        shared = dense(a @ b.T)
+        either = a.sum(axis=1)[:, None] + b.sum(axis=1) - shared
+        return np.asarray((either - shared) / np.maximum(either, 1))
+    if metric == "haversine":
+        (north, east), (lat, lon) = queries.T[:, :, None].astype(float), rows.T.astype(float)
+        across = np.cos(north) * np.cos(lat) * np.sin((east - lon) / 2) ** 2
+        return np.asarray(
+            2 * np.arcsin(np.sqrt((np.sin((north - lat) / 2) ** 2 + across).clip(0, 1)))
+        )
+    if sparse.issparse(rows):
+        a, b = (
+            [A[[i]] for i in range(A.shape[0])] for A in map(sparse.csr_matrix, (queries, rows))
+        )
+        found = np.array([[metric(query, row, **options) for row in b] for query in a], np.float64)
+    else:
+        flags = metric in ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+        found = cdist(*(A != 0 if flags else A for A in (queries, rows)), metric, **options)
+    if not np.isfinite(found).all():
+        raise ValueError(f"metric={metric!r} gives distances that are not finite.")
+    return found
+
+
 def check_given(
     nearest: Callable[..., Any], rows: Matrix, counts: Array, k: int, tol: float | None
 ) -> Certificate:
@@ -120,7 +148,7 @@ def check_answers(
     error = error[cells] if np.shape(error) == every.shape else error
     misfit = np.maximum(np.abs(distances - nearest), np.abs(named - nearest))
     parts = {
-        "neighbour_distances": Residual(relative_misfit((misfit - error).clip(0), nearest)),
+        "neighbour_distances": Residual(relative_misfit((misfit - error).clip(0), abs(nearest))),
         "repeated_neighbours": Residual(int(np.count_nonzero(np.diff(np.sort(indices)) == 0))),
     }
     found = residual_certificate(parts, tol, {"queries": len(every)})

@@ -1,13 +1,15 @@
-"""The searches that stand in for `ExactSearch`: in an HNSW graph, and among given distances."""
+"""The searches that stand in for `ExactSearch`: in a graph, on a sphere, or of all pairs."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.blas import blas_threads
 from tightfit.core.parameters import COUNT
-from tightfit.core.threads import spans
+from tightfit.core.threads import spans, thread_count
 from tightfit.core.types import Array, Matrix
 from tightfit.neighbors.exact.problem import sampled_queries
 from tightfit.neighbors.hnsw.index import HNSWIndex
@@ -94,46 +96,104 @@ class GraphSearch:
         return recall._with(note="The queries are fitted rows.")
 
 
-class PrecomputedSearch:
-    """A query is its distances to the fitted rows. Those that a sparse one lacks are infinite."""
+class SphereSearch:
+    """The haversine distance grows with the chord, which a tree in three dimensions can search."""
 
-    def __init__(self, distances: Matrix) -> None:
-        self._distances = distances
+    def __init__(self, chords: ExactSearch) -> None:
+        self._chords = chords
+
+    @classmethod
+    def of(cls, rows: Array) -> "SphereSearch":
+        return cls(ExactSearch(_on_sphere(rows), 2.0))
 
     @property
-    def without_copies(self) -> tuple["PrecomputedSearch", Array]:
-        return self, np.arange(self._distances.shape[0])
+    def without_copies(self) -> tuple["SphereSearch", Array]:
+        chords, group = self._chords.without_copies
+        return SphereSearch(chords), group
+
+    def nearest(self, queries: Array | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
+        chords, indices = self._chords.nearest(_on_sphere(queries), k, n_jobs)
+        return _arcs(chords), indices
+
+    def within(self, queries: Array | None, radii: Array, visit: Visit, n_jobs: int | None) -> None:
+        def visit_near(asking: Array, rows: Array, chords: Array) -> None:
+            near = (arcs := _arcs(chords)) <= radii[asking]
+            visit(asking[near], rows[near], arcs[near])
+
+        reach = 2 * np.sin(np.minimum(radii, np.pi) / 2) * (1 + 1e-12)
+        self._chords.within(_on_sphere(queries), reach, visit_near, n_jobs)
+
+
+def _on_sphere(angles: Array | None) -> Any:
+    if angles is None:
+        return None
+    north, east = np.array(angles.T, np.float64, order="C")
+    across = np.cos(north)
+    return np.column_stack([across * np.cos(east), across * np.sin(east), np.sin(north)])
+
+
+def _arcs(chords: Array) -> Array:
+    return np.asarray(2 * np.arcsin(np.minimum(chords / 2, 1)))
+
+
+class ScanSearch:
+    """Looks at every distance, which `measure` gives for some queries and all the rows.
+
+    Without it, a query is its distances. Those that a sparse one lacks are infinite.
+    """
+
+    def __init__(self, rows: Matrix, measure: Callable[..., Array] | None = None) -> None:
+        self._rows, self._measure = rows, measure
+
+    @property
+    def without_copies(self) -> tuple["ScanSearch", Array]:
+        return self, np.arange(self._rows.shape[0])
 
     def nearest(self, queries: Matrix | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
-        queries = self._distances if queries is None else queries
-        if (fewest := stored_counts(queries).min()) < k:
+        queries = self._rows if queries is None else queries
+        if self._measure is None and (fewest := stored_counts(queries).min()) < k:
             raise ValueError(
                 f"{k} neighbours of each row are needed, but the graph holds only "
                 f"{fewest} for some. Build it with more."
             )
         distances, indices = (np.empty((queries.shape[0], k), kind) for kind in (float, np.int64))
-
-        def keep_nearest(asking: Array, rows: Array, lengths: Array) -> None:
-            own, starts = np.unique(asking, return_index=True)
+        for part, block in self._blocks(queries, n_jobs):
+            radii = np.full(block.shape[0], np.inf)
+            radii = radii if sparse.issparse(block) else np.partition(block, k - 1)[:, k - 1]
+            asking, rows, lengths = _pairs_within(block, radii)
+            starts = np.searchsorted(asking, np.arange(len(radii)))
             picks = np.lexsort((rows, lengths, asking))[starts[:, None] + np.arange(k)]
-            distances[own], indices[own] = lengths[picks], rows[picks]
-
-        self.within(queries, np.full(len(distances), np.inf), keep_nearest, n_jobs)
+            distances[part], indices[part] = lengths[picks], rows[picks]
         return distances, indices
 
     def within(
         self, queries: Matrix | None, radii: Array, visit: Visit, n_jobs: int | None
     ) -> None:
-        queries = self._distances if queries is None else queries
-        for part in spans(len(radii), 2**20 * len(radii) // max(queries.size, 1)):
-            if sparse.issparse(queries):
-                entries = queries[part].tocoo()
-                near = entries.data <= radii[part][entries.row]
-                asking, rows, distances = entries.row[near], entries.col[near], entries.data[near]
-            else:
-                asking, rows = np.nonzero(queries[part] <= radii[part, None])
-                distances = queries[part][asking, rows]
-            visit(part.start + asking.astype(int), rows.astype(int), distances.astype(float))
+        for part, block in self._blocks(self._rows if queries is None else queries, n_jobs):
+            asking, rows, distances = _pairs_within(block, radii[part])
+            visit(part.start + asking, rows, distances)
+
+    def _blocks(self, queries: Matrix, n_jobs: int | None) -> Iterator[tuple[slice, Matrix]]:
+        n, measure = queries.shape[0], self._measure
+        pairs = queries.size if measure is None else n * self._rows.shape[0]
+        for part in spans(n, 2**20 * n // max(pairs, 1)):
+            with blas_threads(thread_count(n_jobs)):
+                block = queries[part] if measure is None else measure(queries[part], self._rows)
+            yield part, block
+
+
+def _pairs_within(distances: Matrix, radii: Array) -> tuple[Array, Array, Array]:
+    """(query, row, distance), in the order of the queries."""
+    if not sparse.issparse(distances):
+        asking, rows = np.nonzero(distances <= radii[:, None])
+        return asking, rows, distances[asking, rows].astype(float)
+    entries = distances.tocoo()
+    near = entries.data <= radii[entries.row]
+    return (
+        entries.row[near].astype(int),
+        entries.col[near].astype(int),
+        entries.data[near].astype(float),
+    )
 
 
 def stored_counts(distances: Matrix) -> Array:

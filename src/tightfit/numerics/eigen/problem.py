@@ -105,9 +105,19 @@ class _Eigenpairs:
 def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) -> float:
     """The largest uᵀAu that a short Lanczos run finds among unit vectors u orthogonal to V."""
     # Not the solvers' seed, whose vector has no part in the repeated eigenvectors they missed.
-    k, rng = V.shape[1], np.random.default_rng(1)
+    rng = np.random.default_rng(1)
+    twin, known, back = matrix.quicker_twin(V)
+    basis = V
+    for guess in (back(_lanczos_vector(twin, known, rng)[:, None])[:, 0], hint):
+        if guess is not None and basis.shape[1] < matrix.order and np.isfinite(guess).all():
+            basis = np.column_stack([basis, _unit_outside(basis, guess, rng)])
+    return float(np.linalg.eigvalsh(matrix.times_and_projected(basis[:, V.shape[1] :])[1])[-1])
+
+
+def _lanczos_vector(matrix: Symmetric, V: Array, rng: np.random.Generator) -> Array:
+    k = V.shape[1]
     steps = int(min(_PROBE_STEPS, matrix.order - k, max(matrix.rank - k, 0) + 3))
-    basis, T = np.empty((matrix.order, k + steps + 1), order="F"), np.zeros((steps, steps))
+    basis, T = np.empty((matrix.order, k + steps), order="F"), np.zeros((steps, steps))
     basis[:, :k], u = V, rng.normal(size=matrix.order)
     for step in range(steps):
         basis[:, k + step] = _unit_outside(basis[:, : k + step], u, rng)
@@ -115,12 +125,7 @@ def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) ->
         # In exact arithmetic this is all that there is to take away.
         T[step, recent] = u @ basis[:, k:][:, recent]
         u = u - basis[:, k:][:, recent] @ T[step, recent]
-    # The recurrence only picks the vector, which is then measured.
-    basis[:, k] = basis[:, k:-1] @ np.linalg.eigh(T)[1][:, -1]
-    stop = k + 1
-    if hint is not None and stop < matrix.order and np.isfinite(hint).all():
-        basis[:, stop], stop = _unit_outside(basis[:, :stop], hint, rng), stop + 1
-    return float(np.linalg.eigvalsh(matrix.times_and_projected(basis[:, k:stop])[1])[-1])
+    return np.asarray(basis[:, k:] @ np.linalg.eigh(T)[1][:, -1])
 
 
 def _unit_outside(basis: Array, u: Array, rng: np.random.Generator) -> Array:

@@ -6,6 +6,7 @@ eigenvalues lie above a level.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, sparse
@@ -97,6 +98,10 @@ class Symmetric(ABC):
         `room` is a harmless excess.
         """
         return math.inf
+
+    def quicker_twin(self, V: Array) -> tuple["Symmetric", Array, Callable[[Array], Array]]:
+        """A matrix to search in place of this one, V in its terms, and the way back for vectors."""
+        return self, V, np.asarray
 
     def count_above(self, V: Array, level: float) -> int:
         """How many eigenvalues above `level` V accounts for. In a tie, that is fewer than all."""

@@ -62,7 +62,7 @@ class Isomap(GraphEmbedding):
     tol: float = 0
     max_iter: int | None = None
     path_method: str = "auto"
-    metric: str = "minkowski"
+    metric: Any = "minkowski"
     p: float = 2
     metric_params: dict[str, Any] | None = None
     random_state: Any = 0
@@ -107,7 +107,8 @@ class Isomap(GraphEmbedding):
     def _objective(self) -> str:
         nbrs = self.nbrs_
         joined = f"radius {nbrs.radius:g}" if self.by_radius_ else f"{nbrs.n_neighbors} neighbours"
-        return f"classical scaling of shortest paths, {joined}, {nbrs.effective_metric_} distance"
+        metric = getattr(nbrs.effective_metric_, "__name__", nbrs.effective_metric_)
+        return f"classical scaling of shortest paths, {joined}, {metric} distance"
 
     def _graph(self) -> Matrix:
         if not self.by_radius_:

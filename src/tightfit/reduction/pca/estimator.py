@@ -29,13 +29,59 @@ from tightfit.reduction.base import Reducer
 from tightfit.reduction.pca import problem, solver
 from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot, certify_components
 
-_PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
+PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
 # BLAS's threads spin after their work, and slow what follows by more than they save below this.
 _WORTH_THREADS = 1000**2
 
 
+class PrincipalAxes(Reducer):
+    """The leading eigenvectors of the rows' covariance, taken about their mean or about zero."""
+
+    components_: Array
+    _takes_sparse = True
+    _centred: ClassVar = True
+
+    def _wanted(self, n: int, d: int) -> Any:
+        """`n_components`, as the solver's `Wanted`."""
+        raise NotImplementedError
+
+    def _keep(self, X: Matrix, cov: Covariance, summary: Any, found: Components) -> Certificate:
+        """Set the fitted attributes, and check them."""
+        raise NotImplementedError
+
+    def _check(self, X: Matrix, cov: Covariance, tol: float | None) -> Certificate:
+        raise NotImplementedError
+
+    def _eigenvalues(self, cov: Covariance) -> Array:
+        raise NotImplementedError
+
+    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
+        wanted = self._wanted(*X.shape)
+        with thread_pool(self.n_jobs, float(X.size) * min(X.shape)) as workers:
+            for cov, summary in solver.covariances(X, wanted, workers, self._centred):
+                quick = summary is None and sparse.issparse(X)
+                with _blas_for(cov, summary, workers):
+                    found = solver.solve(cov, wanted, progress, quick=quick)
+                if solver.resolves(cov, found.variances) and solver.resolves_rest(cov, found):
+                    break
+            with _blas_for(cov, summary, workers):
+                certificate = self._keep(X, cov, summary, found)
+                if quick and certificate.status in ("refuted", "undecided"):
+                    certificate = self._keep(X, cov, summary, solver.solve(cov, wanted, progress))
+        return certificate
+
+    def _verify(self, X: Matrix, tol: float | None) -> Certificate:
+        V = self.components_
+        needed = np.flatnonzero(V.any(axis=0) | (getattr(self, "mean_", 0) != 0))
+        with thread_pool(self.n_jobs) as workers:
+            for cov, _ in solver.covariances(X, len(V), workers, self._centred, needed):
+                if solver.resolves(cov, self._eigenvalues(cov), tol):
+                    break
+            return self._check(X, cov, tol)
+
+
 @dataclass(eq=False, repr=False)
-class PCA(Reducer):
+class PCA(PrincipalAxes):
     """The orthogonal directions of most variance, which also reconstruct the rows best.
 
     Parameters
@@ -80,9 +126,8 @@ class PCA(Reducer):
         "components_": Shape("components", "features"),
         "mean_": Shape("features"),
         "_columns": Shape(4, "features"),
-        **dict.fromkeys(_PER_COMPONENT, Shape("components")),
+        **dict.fromkeys(PER_COMPONENT, Shape("components")),
     }
-    _takes_sparse = True
 
     def partial_fit(self, X: Data, y: Data = None) -> Self:
         """Add rows. The result is that of one fit on all rows so far, and so is the certificate."""
@@ -183,20 +228,8 @@ class PCA(Reducer):
             least = np.sqrt(least) * np.sqrt(spreads.max(initial=0.0))
         return np.where(spreads > least, spreads, lost)
 
-    def _fit(self, X: Matrix, progress: Progress) -> Certificate:
-        wanted = self._wanted(*X.shape)
-        with thread_pool(self.n_jobs, float(X.size) * min(X.shape)) as workers:
-            for cov, summary in solver.covariances(X, wanted, workers):
-                quick = summary is None and sparse.issparse(X)
-                with _blas_for(cov, summary, workers):
-                    found = solver.solve(cov, wanted, progress, quick=quick)
-                if solver.resolves(cov, found.variances) and solver.resolves_rest(cov, found):
-                    break
-            with _blas_for(cov, summary, workers):
-                certificate = self._adopt(cov, summary, found)
-                if quick and certificate.status in ("refuted", "undecided"):
-                    certificate = self._adopt(cov, summary, solver.solve(cov, wanted, progress))
-        return certificate
+    def _keep(self, X: Matrix, cov: Covariance, summary: Any, found: Components) -> Certificate:
+        return self._adopt(cov, summary, found)
 
     def _fit_rows(self, rows: RowSource) -> None:
         """In one pass, by QR: a covariance that proved too coarse would cost a second."""
@@ -214,7 +247,6 @@ class PCA(Reducer):
             return self._adopt(cov, summary, found)
 
     def _wanted(self, n: int, d: int) -> Any:
-        """`n_components`, as the solver's `Wanted`."""
         value = self.n_components
         if value == "mle" and n < d:
             raise ValueError("n_components='mle' needs at least as many rows as columns.")
@@ -257,13 +289,11 @@ class PCA(Reducer):
     def _objective(self) -> str:
         return f"the variance along {len(self.components_):,} orthonormal directions"
 
-    def _verify(self, X: Matrix, tol: float | None) -> Certificate:
-        needed = np.flatnonzero(self.components_.any(axis=0) | (self.mean_ != 0))
-        with thread_pool(self.n_jobs) as workers:
-            for cov, _ in solver.covariances(X, len(self.components_), workers, needed):
-                if solver.resolves(cov, self.explained_variance_, tol):
-                    break
-            return certify_components(cov, self._claimed(), tol)
+    def _check(self, X: Matrix, cov: Covariance, tol: float | None) -> Certificate:
+        return certify_components(cov, self._claimed(), tol)
+
+    def _eigenvalues(self, cov: Covariance) -> Array:
+        return self.explained_variance_
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
         found = certify_components(Covariance.of(rows.sum(_root_of)), self._claimed(), tol)

@@ -8,8 +8,10 @@ meet can be fitted and certified from either. `CentredRows` multiplies by the ro
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +22,7 @@ from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, Symmetric, usual_error
 from tightfit.numerics.moments import Moments, block_moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each
-from tightfit.numerics.sparse_columns import without_offsets
+from tightfit.numerics.sparse_columns import used_columns, without_offsets
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, sum_error
@@ -50,6 +52,11 @@ class ScatterRoot:
         balance = mine.weight * theirs.weight / (mine.weight + theirs.weight)
         stacked = np.vstack([self.factor, other.factor, np.sqrt(balance) * theirs.beyond(mine)])
         return ScatterRoot(mine + theirs, _shortened(stacked))
+
+    def about_zero(self) -> "ScatterRoot":
+        """The same for Σxxᵀ."""
+        stacked = np.vstack([np.sqrt(self.moments.weight) * self.moments.mean, self.factor])
+        return ScatterRoot(self.moments.about_zero(), _shortened(stacked))
 
 
 def block_root(block: Matrix) -> ScatterRoot:
@@ -92,6 +99,15 @@ class Covariance:
             return cls(columns, RootSymmetric(summary.factor / math.sqrt(freedom)))
         C = summary.covariance * (columns.weight / freedom)
         return cls(columns, DenseSymmetric(C, 8 * EPS * float(C.trace())))
+
+    def narrowed(self, values: Array) -> Array:
+        """The inverse of `widened`, along the first axis."""
+        if self.kept is None:
+            return values
+        inside = values[self.kept]
+        if np.count_nonzero(inside) < np.count_nonzero(values):
+            raise ValueError("The components use columns that the covariance leaves out.")
+        return np.asarray(inside)
 
     @property
     def n_rows(self) -> int:
@@ -161,8 +177,12 @@ class CentredRows(Symmetric):
         """A block of X − near, and its transpose."""
         if self._sparse:
             return self._sparse[rows.start]
-        block = self.X[rows] - self._near
+        block = self._centred(rows, slice(None))
         return block, block.T
+
+    def _centred(self, rows: slice, columns: slice) -> Array:
+        block, near = self.X[rows, columns], self._near[columns]
+        return np.asarray(block - near if near.any() else block, np.float64)
 
     def times(self, V: Array) -> Array:
         V, shift = np.ascontiguousarray(V), self._rest @ V
@@ -192,10 +212,12 @@ class CentredRows(Symmetric):
     @cached_property
     def gram(self) -> DenseSymmetric:
         """The smaller of ZᵀZ and ZZᵀ, over n − 1. Their eigenvalues above zero are the same."""
-        X, rest = self.X, self._rest
+        X, rest, everything = self.X, self._rest, slice(None)
 
         def square(part: slice) -> Array:
-            block = (X[:, part] - self._near[part]).T if self.wide else X[part] - self._near
+            block = (
+                self._centred(everything, part).T if self.wide else self._centred(part, everything)
+            )
             return np.asarray(block.T @ block)
 
         if sparse.issparse(X):
@@ -215,12 +237,20 @@ class CentredRows(Symmetric):
         """No eigenvalue is negative, and all add up to the trace."""
         return float(self.size - lows.clip(min=0).sum() + self.error)
 
+    def quicker_twin(self, V: Array) -> tuple[Symmetric, Array, Callable[[Array], Array]]:
+        """The Gram matrix of dense rows, which the proof will need anyway."""
+        if self._sparse or not self.provable or V.shape[1] >= min(self.X.shape):
+            return super().quicker_twin(V)
+        return self.gram, self._in_gram(V), self.loadings if self.wide else np.asarray
+
+    def _in_gram(self, V: Array) -> Array:
+        return np.asarray(np.linalg.qr(self.scores(V))[0]) if self.wide else V
+
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         for count in _HEAVY_COLUMNS if self._sparse else ():
             if 4 * V.shape[1] < count < min(self.X.shape) / 3 and self._is_ceiling(V, level, count):
                 return level + self.error / 8
-        hint = np.linalg.qr(self.scores(V))[0] if self.wide else V
-        return self.gram.prove_ceiling(hint, level, room) + self.error / 8
+        return self.gram.prove_ceiling(self._in_gram(V), level, room) + self.error / 8
 
     def _is_ceiling(self, V: Array, level: float, count: int) -> bool:
         """Whether `count` heavy columns F of Z, and a bound on the rest R, prove the ceiling.
@@ -291,10 +321,7 @@ class Components:
 def certify_components(cov: Covariance, claimed: Components, tol: float | None) -> Certificate:
     """Whether these are the principal components of the rows that `cov` describes."""
     tol, columns, variances = tol or RESIDUAL_TOL, cov.columns, claimed.variances
-    if cov.kept is not None:
-        if claimed.mean[~cov.kept].any() or claimed.axes[~cov.kept].any():
-            raise ValueError("The components use columns that the covariance leaves out.")
-        claimed = replace(claimed, mean=claimed.mean[cov.kept], axes=claimed.axes[cov.kept])
+    claimed = replace(claimed, mean=cov.narrowed(claimed.mean), axes=cov.narrowed(claimed.axes))
     with np.errstate(all="ignore"):
         scales = np.maximum(variances, cov.matrix.noise(variances, tol) / tol)
         left = cov.total - variances.sum()
@@ -321,3 +348,41 @@ def certify_components(cov: Covariance, claimed: Components, tol: float | None) 
     parts = {"mean": Residual(misplaced), "summaries": Residual(summaries)}
     subject, C = "the directions of most variance", cov.matrix
     return certify_eigenpairs(C, variances, claimed.axes, tol, subject=subject, parts=parts)
+
+
+class OutputVariances(NamedTuple):
+    """The variance along each of some directions, and its share of that of all columns."""
+
+    along: Array
+    shares: Array
+
+
+def output_variances(X: Matrix, directions: Array, workers: Workers) -> OutputVariances:
+    """From centred rows, so that an offset costs no digits. Each direction is a row."""
+    if sparse.issparse(X):
+        used, X = used_columns(X, np.zeros(1, X.indices.dtype))
+        directions = directions[:, used]
+    columns = row_moments(X, workers, full=False)
+    along = CentredRows(X, columns, workers).scores(directions.T).var(axis=0)
+    return OutputVariances(along, along / (columns.variance.sum() or 1.0))
+
+
+def certify_singular_vectors(
+    cov: Covariance,
+    values: Array,
+    V: Array,
+    claimed: OutputVariances,
+    found: OutputVariances,
+    tol: float | None,
+) -> Certificate:
+    """Whether these are the leading eigenpairs of `cov`, taken about zero, with such variances."""
+    # A variance that is rounding beside all the others has no digits of its own.
+    least = max(1e6 * EPS * found.along.max(), EPS * cov.matrix.error)
+    misfit = max(
+        relative_misfit(claimed.along - found.along, np.maximum(found.along, least)),
+        relative_misfit(claimed.shares - found.shares),
+    )
+    parts, subject = {"summaries": Residual(misfit)}, "the leading singular vectors"
+    return certify_eigenpairs(
+        cov.matrix, values, cov.narrowed(V), tol, subject=subject, parts=parts
+    )

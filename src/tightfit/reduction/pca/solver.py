@@ -32,36 +32,42 @@ _MOST_SPARSE_WORK = 2e9
 
 
 def covariances(
-    X: Matrix, wanted: Wanted, workers: Workers, needed_columns: Array | None = None
+    X: Matrix, wanted: Wanted, workers: Workers, centred: bool, needed_columns: Array | None = None
 ) -> Iterator[tuple[Covariance, Any]]:
     """With their summaries: the quickest form, then a root, for variances that it cannot see.
 
     Empty columns may be left out, unless they are among the `needed_columns`.
     """
     n, d = X.shape
+
+    def placed(summary: Any) -> Any:
+        return summary if centred else summary.about_zero()
+
     few = isinstance(wanted, int) and 10 * (wanted + 6) < min(n, d)
     costly = d > min(n, _WIDEST_COVARIANCE) or (
         sparse.issparse(X) and float(n) * d * d > _MOST_SPARSE_WORK
     )
     needed = 64.0 * min(n, d) * d
     if few and costly:
-        rows, kept = narrowed(X, wanted, needed_columns)
-        columns = problem.row_moments(rows, workers, full=False)
+        rows, kept = _narrowed(X, wanted, needed_columns)
+        columns = placed(problem.row_moments(rows, workers, full=False))
         yield Covariance(columns, CentredRows(rows, columns, workers), kept), None
         if needed > machine_memory() / 4 or float(n) * d * min(n, d) > 1e12:
             return
     else:
         require_memory(
-            needed, f"A full PCA of {n:,} × {d:,} values", "Give n_components as a small integer."
+            needed,
+            f"A full decomposition of {n:,} × {d:,} values",
+            "Give n_components as a small integer.",
         )
         if d <= n:
-            summary = problem.row_moments(X, workers, full=True)
+            summary = placed(problem.row_moments(X, workers, full=True))
             yield Covariance.of(summary), summary
-    root = problem.scatter_root(X, workers)
+    root = placed(problem.scatter_root(X, workers))
     yield Covariance.of(root), root
 
 
-def narrowed(X: Matrix, k: Any, needed_columns: Array | None) -> tuple[Matrix, Array | None]:
+def _narrowed(X: Matrix, k: Any, needed_columns: Array | None) -> tuple[Matrix, Array | None]:
     """X without its empty columns, and the mask of the others; or X and None."""
     if sparse.issparse(X):
         used, rows = used_columns(X, needed_columns)

@@ -455,7 +455,9 @@ class HistGradientBoostingClassifier(ClassifierMixin, BoostedModel):
 def _share_among(keys: Array, weight: Array, known: Array) -> float:
     """Of the weight, that on keys which are `known`. One sort is far quicker than `np.isin`."""
     known = np.sort(known)
-    return float(weight @ (known.take(known.searchsorted(keys), mode="clip") == keys) / weight.sum())
+    return float(
+        weight @ (known.take(known.searchsorted(keys), mode="clip") == keys) / weight.sum()
+    )
 
 
 def _squeezed(scores: Array) -> Array:
