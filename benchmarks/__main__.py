@@ -20,6 +20,7 @@ from benchmarks import (
     neighbors,
     neural,
     pca,
+    proofs,
     quality,
     reading,
     rl,
@@ -55,6 +56,7 @@ BENCHMARKS: list[Race | Budget | sweep.Sweep] = [
     *workbench.BENCHMARKS,
     *quality.BENCHMARKS,
     *startup.BENCHMARKS,
+    *proofs.BENCHMARKS,
     *certificates.BENCHMARKS,
 ]
 

@@ -67,6 +67,7 @@ PAGES = {
         "DecisionTreeClassifier DecisionTreeRegressor RandomForestClassifier "
         "RandomForestRegressor export_text"
     ),
+    "validating": "check_monotonic export_proof optimum_bounds output_range",
     "word-vectors": "Word2Vec",
 }
 PAGE_OF = {name: page for page, names in PAGES.items() for name in names.split()}

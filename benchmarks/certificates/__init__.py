@@ -1,20 +1,22 @@
 """A search for false certificates among small, hard problems.
 
 Each problem is fitted, and its model is then verified with errors of several sizes added. Every
-verdict is compared with the optimum that `judge` finds in high precision.
+verdict is compared with the optimum that `judge` finds in high precision. So are those of the
+exported `check.py`, on the same models.
 """
 
 import copy
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal, localcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
 
-from benchmarks.budget import Budget, Measurement
+from benchmarks.budget import Budget, Measurement, broken
+from benchmarks.certificates.exported import accepted
 from benchmarks.certificates.judge import PRECISION, ZERO
 from benchmarks.certificates.objectives import Part, parts_of
 from benchmarks.certificates.problems import Problem, draw_problem
@@ -26,11 +28,15 @@ _SLACK = Decimal("1e-11")
 
 
 class Outcome(NamedTuple):
-    """The status of the fit, those of its altered copies, and what was false among them."""
+    """The status of the fit, those of its altered copies, and what was false among them.
+
+    `rechecked` says whether check.py accepts a certified fit, or is None if it is not covered.
+    """
 
     status: str
     altered: list[str]
     faults: list[str]
+    rechecked: bool | None
 
 
 def try_problem(seed: int) -> Outcome:
@@ -42,12 +48,22 @@ def try_problem(seed: int) -> Outcome:
     verdicts = [(model, model.certificate_)] + [
         (other, verify(other, X, y, sample_weight=weight)) for other in _altered(model, seed)
     ]
-    faults = [f"problem {seed}, {model!r}: {fault}" for fault in faults_in(problem, verdicts)]
-    return Outcome(model.certificate_.status, [found.status for _, found in verdicts[1:]], faults)
+    passes = accepted(problem, [other for other, _ in verdicts])
+    faults = faults_in(problem, verdicts, passes)
+    faults = [f"problem {seed}, {model!r}: {fault}" for fault in faults]
+    # check.py assumes nothing, so it does not cover a claim that a rounded sum is exact.
+    own = model.certificate_
+    covered = (
+        own.ok and passes and not (problem.rounded_sum and "assumes_dependence" in own.details)
+    )
+    altered = [found.status for _, found in verdicts[1:]]
+    return Outcome(own.status, altered, faults, passes[0] if covered else None)
 
 
-def faults_in(problem: Problem, verdicts: list[tuple[Any, Any]]) -> list[str]:
-    """What is false in these pairs of a model and its certificate."""
+def faults_in(
+    problem: Problem, verdicts: list[tuple[Any, Any]], passes: Sequence[bool] = ()
+) -> list[str]:
+    """What is false in these pairs of a model and its certificate, or in check.py's `passes`."""
     X, y, weight, faults = problem.X, problem.y, problem.weight, []
     with localcontext(PRECISION):
         optima = {False: _optima(problem.model, X, y, weight)}
@@ -56,7 +72,10 @@ def faults_in(problem: Problem, verdicts: list[tuple[Any, Any]]) -> list[str]:
             assumed = problem.rounded_sum and bool(certificate.details.get("assumes_dependence"))
             if assumed not in optima:
                 optima[assumed] = _optima_of_exact_sum(problem)
-            found = _faults(certificate, parts_of(model, X, y, weight), optima[assumed], assumed)
+            parts = parts_of(model, X, y, weight)
+            found = list(_faults(certificate, parts, optima[assumed], assumed))
+            if passes and passes[place] and _beyond(certificate.tol, parts, optima[False]):
+                found.append("check.py accepts a model that is beyond the tolerance")
             faults += [f"{fault} (model {place})" for fault in found]
     return faults
 
@@ -75,14 +94,21 @@ def _optima_of_exact_sum(problem: Problem) -> list[Decimal]:
     return [max(optima) for optima in zip(*found, strict=True)]
 
 
+def _beyond(tol: float, parts: list[Part], optima: list[Decimal]) -> bool:
+    values = [part.objective.value(part.theta) for part in parts]
+    return any(
+        value - optimum > (Decimal(tol) + _SLACK) * value + part.floor
+        for value, optimum, part in zip(values, optima, parts, strict=True)
+    )
+
+
 def _faults(
     certificate: Any, parts: list[Part], optima: list[Decimal], assumed: bool
 ) -> Iterator[str]:
     values = [part.objective.value(part.theta) for part in parts]
-    tol, floor = Decimal(certificate.tol), sum(part.floor for part in parts)
+    floor = sum(part.floor for part in parts)
     excess = [value - optimum for value, optimum in zip(values, optima, strict=True)]
-    allowed = [(tol + _SLACK) * v + part.floor for v, part in zip(values, parts, strict=True)]
-    if certificate.ok and any(found > limit for found, limit in zip(excess, allowed, strict=True)):
+    if certificate.ok and _beyond(certificate.tol, parts, optima):
         yield f"certified, yet {sum(values):.10g} can be lowered to {sum(optima):.10g}"
     if Decimal(certificate.dual) > (1 + _SLACK) * sum(optima, ZERO) + floor:
         yield f"the bound is {certificate.dual:.12g}, yet {sum(optima):.12g} can be reached"
@@ -115,7 +141,13 @@ def _campaign(scale: float) -> Measurement:
     fits = Counter(outcome.status for outcome in outcomes)
     altered = Counter(status for outcome in outcomes for status in outcome.altered)
     faults = [fault for outcome in outcomes for fault in outcome.faults]
-    return f"fits: {_tally(fits)}; altered: {_tally(altered)}; {len(faults)} false", faults
+    rechecked = [outcome.rechecked for outcome in outcomes if outcome.rechecked is not None]
+    measured = (
+        f"fits: {_tally(fits)}; altered: {_tally(altered)}; {len(faults)} false; check.py accepts "
+        f"{sum(rechecked):,} of the {len(rechecked):,} certified fits that it covers"
+    )
+    too_few = sum(rechecked) < 0.99 * len(rechecked)
+    return measured, faults + broken({"check.py accepts under 99%": too_few})
 
 
 def _tally(statuses: Counter[str]) -> str:

@@ -22,6 +22,8 @@ from tightfit.bayes.naive.categorical import CategoricalNB as CategoricalNB
 from tightfit.bayes.naive.discrete import BernoulliNB as BernoulliNB
 from tightfit.bayes.naive.discrete import MultinomialNB as MultinomialNB
 from tightfit.bayes.naive.estimator import GaussianNB as GaussianNB
+from tightfit.boxes.questions import check_monotonic as check_monotonic
+from tightfit.boxes.questions import output_range as output_range
 from tightfit.convert.onnx_models import to_onnx as to_onnx
 from tightfit.convert.sklearn_models import to_sklearn as to_sklearn
 from tightfit.core.estimator import NotCertifiedWarning as NotCertifiedWarning
@@ -69,6 +71,8 @@ from tightfit.numerics.kernels.formulas import RBFKernel as RBFKernel
 from tightfit.numerics.kernels.formulas import ScaledKernel as ScaledKernel
 from tightfit.numerics.kernels.formulas import SigmoidKernel as SigmoidKernel
 from tightfit.numerics.kernels.formulas import SumKernel as SumKernel
+from tightfit.optimum.bounds import optimum_bounds as optimum_bounds
+from tightfit.optimum.export import export_proof as export_proof
 from tightfit.proof.certificate import Certificate as Certificate
 from tightfit.reduction.gram.estimator import ClassicalMDS as ClassicalMDS
 from tightfit.reduction.gram.estimator import KernelPCA as KernelPCA

@@ -1,10 +1,12 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 
 import tightfit
 from tightfit.diagnostics import verification
+from tightfit.optimum import check
 
 
 @pytest.mark.parametrize(
@@ -88,3 +90,16 @@ def test_edited_intervals_are_named_as_not_covered(cli, ridge):
     last = cli("verify", *ridge).out.splitlines()[-1]
     assert last.startswith("Not covered: ")
     assert "the encoding of the columns; the intervals" in last
+
+
+def test_writes_a_proof_and_keeps_its_inputs(cli, ridge, tmp_path):
+    folder = tmp_path / "proof"
+    assert cli("verify", *ridge, "--proof", folder).code == 0
+    assert check.main([str(folder)]) == 0
+    (folder / "data.csv").write_bytes(table := ridge[1].read_bytes())
+    assert cli("verify", ridge[0], folder / "data.csv", "--proof", folder).code == 2
+    assert (folder / "data.csv").read_bytes() == table
+    frame = pl.read_csv(ridge[1])
+    tightfit.save(tightfit.DecisionTreeRegressor().fit(frame[["x"]], frame["y"]), ridge[0])
+    code, _, error = cli("verify", *ridge, "--target", "y", "--proof", tmp_path / "other")
+    assert (code, "no proof" in error) == (2, True)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import decomposition
+from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
@@ -52,3 +53,23 @@ def test_a_model_cannot_set_its_own_bar(tmp_path):
     assert (found.status, found.tol) == ("refuted", 1e-6)
     assert "1e-06, the class's default; the model's own is 1" in str(found)
     assert "0.01, as asked; the model's own is 1" in str(verify(model, X, Y > 0, tol=0.01))
+
+
+class HalfSampler(BaseEstimator):
+    """Has the methods of imbalanced-learn's samplers."""
+
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+
+    def fit_resample(self, X, y):
+        kept = np.random.default_rng(self.random_state).random(len(y)) < 0.5
+        return X[kept], y[kept]
+
+
+def test_a_sampler_draws_the_training_rows_again_if_it_has_a_seed():
+    model = Ridge().fit(*HalfSampler(0).fit_resample(X, Y))
+    found = verify(Pipeline([("half", HalfSampler(0)), ("ridge", model)]), X, Y)
+    assert found.ok
+    assert "the step 'half' (HalfSampler)" in found.details["not_covered"]
+    with pytest.raises(TypeError, match=r"HalfSampler.*random_state"):
+        verify(Pipeline([("half", HalfSampler()), ("ridge", model)]), X, Y)

@@ -31,15 +31,7 @@ _OBJECTIVE |= {"class_weight", "solver", "power", "link"}
 
 def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
     """The certificate of a fitted model of scikit-learn's class `kind`."""
-    if _has_another_objective(model):
-        refuse_audit(model, "one-against-rest fits and two-class softmax fits have no check.")
-    settings = {name: getattr(model, name) for name in _OBJECTIVE if hasattr(model, name)}
-    if kind.endswith("CV"):
-        settings |= _chosen_by_search(model)
-    twin = adopt_columns(resolve(kind.removesuffix("CV"))(**settings), model)
-    twin._check_rules()
-    for name in {"coef_", "intercept_", "classes_"} & vars(model).keys():
-        setattr(twin, name, getattr(model, name))
+    twin = twin_of(kind, model)
     data = read_training_data(twin, X, y, sample_weight, reset=False)
     with thread_pool(None) as workers:
         certificate, best = twin._examine(MemoryRows(data, workers), tol)
@@ -54,6 +46,20 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
         return changed_labels(before, after, data.sample_weight)
 
     return with_excess(certificate, compare)
+
+
+def twin_of(kind: str, model: Any) -> Any:
+    """Our estimator with the same objective and parameters."""
+    if _has_another_objective(model):
+        refuse_audit(model, "one-against-rest fits and two-class softmax fits have no check.")
+    settings = {name: getattr(model, name) for name in _OBJECTIVE if hasattr(model, name)}
+    if kind.endswith("CV"):
+        settings |= _chosen_by_search(model)
+    twin = adopt_columns(resolve(kind.removesuffix("CV"))(**settings), model)
+    twin._check_rules()
+    for name in {"coef_", "intercept_", "classes_"} & vars(model).keys():
+        setattr(twin, name, getattr(model, name))
+    return twin
 
 
 def _has_another_objective(model: Any) -> bool:

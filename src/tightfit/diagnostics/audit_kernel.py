@@ -40,7 +40,7 @@ class _Liblinear(LinearSVC):
 
 def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
     """The certificate of the objective that LIBSVM or LIBLINEAR was given."""
-    twin = _liblinear_twin(model) if kind == "LinearSVC" else _libsvm_twin(model, X)
+    twin = _liblinear_twin(model) if kind == "LinearSVC" else libsvm_twin(model, X)
     return audit_twin(twin, X, y, sample_weight, tol)
 
 
@@ -62,7 +62,8 @@ def audit_twin(twin: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> 
     return with_excess(found, compare)
 
 
-def _libsvm_twin(model: Any, X: Data) -> Any:
+def libsvm_twin(model: Any, X: Data) -> Any:
+    """Our SVC or SVR with the same objective and parameters."""
     shared = {name: getattr(model, name) for name in ("C", "kernel", "degree", "coef0")}
     # No public attribute says what gamma="scale" came to. The comparison below guards this.
     shared["gamma"] = float(model._gamma)

@@ -25,7 +25,7 @@ _PERFECT_FIT = 1e-12
 
 def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: float) -> Certificate:
     """The certificate of a fitted model of scikit-learn's class `kind`."""
-    twin = _twin(kind, model)
+    twin = twin_of(kind, model)
     with twin._rows(X, y, sample_weight, reset=False) as rows:
         whole, moments = twin._unpenalised(rows), rows.y_moments
         fit = twin._judge(whole, tol)
@@ -49,7 +49,8 @@ def audit(kind: str, model: Any, X: Data, y: Data, sample_weight: Data, tol: flo
     return with_excess(certificate, compare)
 
 
-def _twin(kind: str, model: Any) -> Ridge | ElasticNet:
+def twin_of(kind: str, model: Any) -> Ridge | ElasticNet:
+    """Our estimator with the same objective and parameters."""
     # Cross-validation keeps its choices under these names with an underscore added.
     ending = "_" * kind.endswith("CV")
     alpha, ratio = getattr(model, f"alpha{ending}", 0.0), getattr(model, f"l1_ratio{ending}", 1.0)

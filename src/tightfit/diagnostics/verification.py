@@ -2,10 +2,11 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
-from numbers import Real
+from collections.abc import Callable, Collection, Iterator
+from numbers import Integral, Real
 from typing import Any
 
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -73,7 +74,7 @@ def verify(
         return at_verifiers_bar(
             model, tol, lambda judged: judged._certify(X, y, sample_weight, tol)
         )
-    kind = _audited_kind(model)
+    kind = audited_kind(model)
     check_is_fitted(model)
     module = load_module(f"tightfit.diagnostics.{AUDITS[kind]}")
     tol = tol or module.DEFAULT_TOL
@@ -104,12 +105,9 @@ def _verify_pipeline(
     pipeline: Any, X: Data, y: Data, sample_weight: Data, tol: float | None
 ) -> Certificate:
     """The last step's certificate, unless an earlier step's is worse."""
-    steps = list(_steps(pipeline))
-    if not steps:
-        raise TypeError("verify has nothing to check: every step of this Pipeline is skipped.")
+    steps = _working_steps(pipeline)
     earlier, not_covered = {}, []
     for name, step in steps[:-1]:
-        _check_repeatable(step)
         found = _verify_step(step, X, y, sample_weight, tol)
         if found is None or found.status == "estimate":
             not_covered.append(f"the step {name!r} ({type(step).__name__})")
@@ -118,7 +116,7 @@ def _verify_pipeline(
             not_covered += [f"{part} of {name!r}" for part in found.details.get("not_covered", ())]
             if found.ok and any(key.startswith("assumes_") for key in found.details):
                 not_covered.append(f"what the certificate of {name!r} assumes")
-        X = step.transform(X)
+        X, y = _as_in_training(step, X, y, sample_weight)
     name, last = steps[-1]
     overall = verify(last, X, y, sample_weight=sample_weight, tol=tol)
     statuses = {name: found.status for name, found in {**earlier, name: overall}.items()}
@@ -129,6 +127,21 @@ def _verify_pipeline(
         overall = earlier[culprit]._with(note=note)
     overall = overall._with(not_covered=not_covered)
     return overall._with(steps=statuses) if earlier else overall
+
+
+def last_step(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Any, Any, Data, Data]:
+    """The steps that transform new rows, the last step, and the X and y that it was fitted to."""
+    model = getattr(model, "pipeline_", model)
+    steps = [step for _, step in _working_steps(model)] if isinstance(model, Pipeline) else [model]
+    for step in steps[:-1]:
+        X, y = _as_in_training(step, X, y, sample_weight)
+    return [step for step in steps[:-1] if not hasattr(step, "fit_resample")], steps[-1], X, y
+
+
+def _working_steps(pipeline: Any) -> list[tuple[str, Any]]:
+    if steps := list(_steps(pipeline)):
+        return steps
+    raise TypeError("There is nothing to check: every step of this Pipeline is skipped.")
 
 
 def _steps(pipeline: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -146,7 +159,7 @@ def _verify_step(
     """The certificate of a transformer, or None if it has no check."""
     if not isinstance(step, CertifiedEstimator):
         try:
-            _audited_kind(step)
+            audited_kind(step)
         except TypeError:
             return None
     found = verify(step, X, y, tol=tol)
@@ -157,27 +170,40 @@ def _verify_step(
     return found
 
 
-def _check_repeatable(step: Any) -> None:
-    """A sound model would be refuted on other values than it was fitted to."""
+def _as_in_training(step: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Data, Data]:
+    """What the step handed on. A sound model would be refuted on any other values."""
     parts = step.get_params().values() if hasattr(step, "get_params") else ()
     if any(isinstance(part, TargetEncoder) for part in (step, *parts)):
         raise TypeError(
             "verify cannot rebuild the rows that the last step was fitted to, as TargetEncoder "
             "gives other values while fitting. Pass that step alone, with fit_transform's result."
         )
+    if not hasattr(step, "fit_resample"):
+        return step.transform(X), y
+    # A sampler of imbalanced-learn keeps no rows, but its seed draws the same ones again.
+    if sample_weight is not None or not isinstance(getattr(step, "random_state", 0), Integral):
+        raise TypeError(
+            f"verify can rebuild the rows that {type(step).__name__} drew only if its random_state "
+            "is a whole number and there are no weights. Give it one and fit again, or pass the "
+            "last step alone, with the resampled rows."
+        )
+    resampled: tuple[Data, Data] = clone(step).fit_resample(X, y)
+    return resampled
 
 
-def _audited_kind(model: Any) -> str:
+def audited_kind(model: Any, known: Collection[str] = AUDITS, refusal: str = "") -> str:
     """The name of the scikit-learn class whose behaviour `model` has, unchanged."""
     ancestors = type(model).__mro__
-    refusal = f"verify has no check for {type(model).__module__}.{type(model).__name__}"
+    refusal = refusal or f"verify has no check for {type(model).__module__}.{type(model).__name__}"
     # Only the nearest counts: MultiTaskLasso descends from Lasso, and has another objective.
     base = next((one for one in ancestors if one.__module__.startswith("sklearn.")), object)
-    if base.__name__ not in AUDITS:
+    if base.__name__ not in known:
         if hasattr(model, "best_estimator_"):
             raise TypeError(f"{refusal}. Pass its best_estimator_.")
         raise TypeError(
-            f"{refusal}. It checks tightfit's models, and scikit-learn's {', '.join(AUDITS)}."
+            f"{refusal}. It checks tightfit's models, and scikit-learn's {', '.join(known)}."
+            if known is AUDITS
+            else f"{refusal}. These are covered: {', '.join(known)}."
         )
     added = [model, *(one for one in ancestors if one not in base.__mro__)]
     overridden = {name for owner in added for name in vars(owner) if _is_behaviour(base, name)}

@@ -1,6 +1,7 @@
 """`tightfit verify`: a saved model's certificate, worked out afresh."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,10 @@ def verify(
         float | None,
         typer.Option(metavar="GAP", help="What to reach; by default, the default of its class."),
     ] = None,
+    proof: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Also write a proof that needs only Python to check."),
+    ] = None,
     as_json: console.AsJson = False,
     read: Any = None,
 ) -> None:
@@ -42,6 +47,8 @@ def verify(
     X, notes = saved.features(cells)
     certificate = verification.verify(saved.model, X, y, tol=tol)
     certificate = certificate._with(not_covered=saved.not_covered())
+    if proof is not None:
+        notes = [*notes, _export(saved.model, X, y, proof, (model, table))]
 
     console.tell(*notes)
     failed = certificate.status in ("refuted", "undecided")
@@ -54,3 +61,16 @@ def verify(
             console.show("A model is optimal only for the rows that it was fitted to.")
     if failed:
         raise typer.Exit(NOT_CERTIFIED)
+
+
+def _export(model: Any, X: Any, y: Any, folder: Path, inputs: tuple[Path, ...]) -> str:
+    from tightfit.optimum.export import FILES, export_proof
+
+    if folder.is_dir():
+        for name in FILES:
+            console.check_outputs(*inputs, proof=folder / name)
+    try:
+        export_proof(model, X, y, folder)
+    except TypeError as error:
+        raise ValueError(f"{error} 'tightfit fit --model NAME' saves one such model.") from None
+    return f"Wrote the proof. To check it, run: python -I -S {folder / 'check.py'}"

@@ -1,0 +1,1 @@
+"""Proofs about what trees predict over a box of rows."""
