@@ -22,9 +22,13 @@ _ONE_PRODUCT = 2**17
 
 
 def fit_work(data: TrainingData) -> float:
-    """About the multiply-adds of a short fit, for `thread_pool`."""
-    entries = data.X.size if isinstance(data.X, np.ndarray) else 8 * data.X.nnz
-    return float(16 * entries)
+    """What `thread_pool` is told of a fit, which shares out each pass over the rows by itself.
+
+    A pass over narrow rows is so quick that threads pay only for millions of entries.
+    """
+    X = data.X
+    entries = X.size * (8 + X.shape[1] / 8) / 32 if isinstance(X, np.ndarray) else 2 * X.nnz
+    return float(max(entries, min(8 * X.size, 1e6)))
 
 
 def is_vector_like(y: Data, other: Array, kinds: str) -> bool:

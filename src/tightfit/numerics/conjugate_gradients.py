@@ -32,5 +32,6 @@ def conjugate_gradients(
         residual -= size / curvature * image
         smoothed = precondition(residual)
         size, last_size = np.vdot(residual, smoothed), size
-        direction = smoothed + size / last_size * direction
+        direction = size / last_size * direction
+        direction += smoothed
     return x, max_steps

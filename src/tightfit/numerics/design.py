@@ -206,6 +206,27 @@ class Design:
             return self.transposed_times(u)
         return (self.plain_sums(u)[0][:, : self.width] * self._per_scale).T
 
+    def curvature_times(self, c: Array, theta: Array) -> Array:
+        """Aᵀ·diag(c)·Aθ for one θ, likewise."""
+        if not (self.is_sparse and self._offset <= _QUICK_OFFSET):
+            return self.blocks.sum(lambda rows: (A := self.block(rows)).T @ (c[rows] * (A @ theta)))
+        d, coef = self.n_features, theta[: self.n_features] * self.inverse_scale
+        shifted = self._shifted_columns
+        level = float(theta[d:].sum() - coef[shifted] @ self.shift[shifted])
+
+        def block_product(rows: slice) -> Array:
+            sums = np.zeros(d + 1)
+            sums[d] = passes.sparse_curvature(self._flat(rows), coef, level, c[rows], sums)
+            return sums
+
+        sums = self.blocks.sum(block_product)
+        sums[shifted] -= sums[d] * self.shift[shifted]
+        return np.asarray(sums[: self.width] * self._per_scale)
+
+    @cached_property
+    def _shifted_columns(self) -> Array:
+        return self.shift.nonzero()[0]
+
     def _is_quick_raw(self, factors: Array) -> bool:
         """A kept block is quicker if it is dense, or for many columns of `factors`."""
         by_block = factors.shape[1] > 2 if self.is_sparse else len(self.blocks.spans) == 1
@@ -221,7 +242,12 @@ class Design:
         def block_squares(rows: slice) -> Array:
             if self.is_sparse:
                 factors = weight[rows].reshape(rows.stop - rows.start, -1)
-                found = _sparse_products(flat_rows(self.block(rows)), factors, self.width, 2)
+                if self._offset <= _QUICK_OFFSET and not len(self._shifted_columns):
+                    found = _sparse_products(self._flat(rows), factors, self.width, 2)
+                    found[:, self.n_features :] = factors.sum(axis=0)[:, None]
+                    found *= self._per_scale**2
+                else:
+                    found = _sparse_products(flat_rows(self.block(rows)), factors, self.width, 2)
                 return found.T.reshape(self.width, *weight.shape[1:])
             return np.asarray(np.square(A := self.dense_block(rows), out=A).T @ weight[rows])
 
@@ -233,6 +259,10 @@ class Design:
         # On Dask a fit needs the Gram matrix anyway.
         if self.intercept and ("gram" in vars(self) or not self.in_one_place):
             return np.asarray(self.gram[-1] / self.total_weight)
+        if self.is_sparse and self._offset <= _QUICK_OFFSET and not len(self._shifted_columns):
+            return np.asarray(
+                self.rounded(self.plain_sums(self.weight[:, None]))[:, 0] / self.total_weight
+            )
         sums: Array = self.over_parts(lambda part: part.transposed_times(part.weight))
         return sums / self.total_weight
 

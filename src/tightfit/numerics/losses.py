@@ -5,7 +5,6 @@ output. No loss is negative, and each stays accurate where it is nearly zero.
 """
 
 import math
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -195,15 +194,25 @@ def _summed(scores: Array, low: Any) -> Array:
     return read_only(total[:, 0].astype(np.float64, copy=False))
 
 
+@jit(internal=True, allocates=False, inline=True)
+def _exponentials(least: float, values: Array, found: Array) -> None:
+    """exp(least − values)."""
+    lost = 0
+    for k in range(len(values)):
+        found[k] = result = exp_nonpositive(least - values[k])
+        lost += not result > 0
+    # The vectorised exp gives up before float64 does.
+    for k in range(len(values) if lost else 0):
+        if not found[k] > 0:
+            found[k] = math.exp(least - values[k])
+
+
 @jit(allocates=False)
 def _logistic(y: Array, scores: Array, value: Array, gradient: Array, curvature: Array) -> None:
     """With the odds e = exp(−|score|), the loss is log(1 + e) plus any shortfall of the score."""
     for i in range(len(y)):
-        value[i] = exp_nonpositive(-abs(scores[i]))
-    for i in range(len(y)):
-        # The vectorised exp gives up early.
-        if not value[i] > 0:
-            value[i] = math.exp(-abs(scores[i]))
+        curvature[i] = abs(scores[i])
+    _exponentials(0.0, curvature, value)
     for i in range(len(y)):
         odds, sign = value[i], 1.0 if y[i] else -1.0
         lead, likelier = sign * scores[i], 1 / (1 + odds)
@@ -215,6 +224,35 @@ def _logistic(y: Array, scores: Array, value: Array, gradient: Array, curvature:
         for k in range(17, -1, -1):
             series = series * square + 2 / (2 * k + 1)
         value[i] = z * series - (0.0 if lead > 0 else lead)
+
+
+@jit(allocates=False)
+def _softmax(
+    y: Array, scores: Array, low: Array, value: Array, p: Array, gradient: Array, curvature: Array
+) -> None:
+    """The largest p's 1 − p is a sum of others."""
+    count = scores.shape[1]
+    for i in range(len(y)):
+        own, top, leads, odds, behind, rest = y[i], y[i], gradient[i], p[i], 0.0, 0.0
+        own_score = scores[i, own]
+        for k in range(count):
+            leads[k] = own_score - scores[i, k]
+        for k in range(count if len(low) else 0):
+            leads[k] += low[i, own] - low[i, k]
+        for k in range(count):
+            if leads[k] < behind:
+                top, behind = k, leads[k]
+        _exponentials(behind, leads, odds)
+        odds[top] -= 1.0
+        for k in range(count):
+            rest += odds[k]
+        odds[top] += 1.0
+        value[i], share = math.log1p(rest) - behind, 1 / (1 + rest)
+        for k in range(count):
+            leads[k] = odds[k] = odds[k] * share
+            curvature[i, k] = odds[k] * (1 - odds[k])
+        curvature[i, top] = share * (rest * share)
+        gradient[i, own] = -rest * share if own == top else odds[own] - 1
 
 
 class LogLoss(Loss):
@@ -232,29 +270,11 @@ class LogLoss(Loss):
             self._score, self.value = score, value
             self.gradient, self.curvature = gradient[:, None], curvature[:, None]
             return
-        self._own = np.arange(len(y)), y
-        leads = self.margins(y, scores)
-        if np.ndim(low):
-            leads += self.margins(y, low)
-        top = self._own[0], leads.argmin(axis=1)
-        behind = leads[top]
-        odds = behind[:, None] - leads
-        np.exp(odds, out=odds)[top] = 0.0
-        rest = row_sums(odds)
-        odds[top], leads[self._own], self._leads = 1.0, np.inf, leads
-        odds /= (1 + rest)[:, None]
-        self.value, self.probabilities = np.log1p(rest) - behind, odds
-
-    @cached_property
-    def gradient(self) -> Array:  # type: ignore[override]
-        return self._less_labels(self.probabilities.copy())
-
-    @cached_property
-    def curvature(self) -> Array:  # type: ignore[override]
-        """p(1 − p), with 1 − p summed from the other classes where p is nearly 1."""
-        p = self.probabilities
-        top = p > 0.75
-        return np.asarray(p * np.where(top, row_sums(np.where(top, 0.0, p))[:, None], 1 - p))
+        self.value, found = np.empty(len(y)), [np.empty(scores.shape) for _ in range(3)]
+        self._low = low = read_only(low if np.ndim(low) else np.empty((0, 0)))
+        codes, scores = y.astype(np.intp, copy=False), scores.astype(np.float64, copy=False)
+        _softmax(read_only(codes), read_only(scores), low, self.value, *found)
+        self.probabilities, self.gradient, self.curvature = found
 
     def constant(self, mean: Array) -> Array:
         logs = np.log(mean if mean.all() else np.ones_like(mean))
@@ -296,12 +316,18 @@ class LogLoss(Loss):
         return np.asarray((p < level) & (self.y[:, None] != range(self.n_classes)))
 
     def least_margin(self) -> float:
-        return float(((2 * self.y - 1) * self._score if self.n_classes == 2 else self._leads).min())
+        if self.n_classes == 2:
+            return float(((2 * self.y - 1) * self._score).min())
+        leads = self.margins(self.y, self.scores)
+        leads += self.margins(self.y, self._low) if self._low.size else 0.0
+        leads[np.arange(len(leads)), self.y] = np.inf
+        return float(leads.min())
 
     def _less_labels(self, p: Array) -> Array:
         """p − the indicator of the row's class, in place, with 1 − p summed from the others."""
-        p[self._own] = 0.0
-        p[self._own] = -row_sums(p)
+        own = np.arange(len(p)), self.y
+        p[own] = 0.0
+        p[own] = -row_sums(p)
         return p
 
 

@@ -83,6 +83,21 @@ def sparse_row_products(X: FlatRows, coef: Array, scores: Array) -> bool:
 
 
 @jit(allocates=False)
+def sparse_curvature(X: FlatRows, coef: Array, level: float, c: Array, products: Array) -> float:
+    """Add uᵀX to `products` and return Σu, for u = c·(X·coef + level). Each row is read once."""
+    (values, columns, starts), total = X, 0.0
+    for i in range(len(c)):
+        row, score = range(np.uint64(starts[i]), np.uint64(starts[i + 1])), level
+        for at in row:
+            score += values[at] * coef[columns[at]]
+        score *= c[i]
+        for at in row:
+            products[columns[at]] += score * values[at]
+        total += score
+    return total
+
+
+@jit(allocates=False)
 def sparse_products(X: FlatRows, u: Array, power: int, products: Array) -> None:
     """Add uᵀX to `products`, with each entry of X raised to `power`, which is 1 or 2."""
     values, columns, starts = X

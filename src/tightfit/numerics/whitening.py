@@ -32,6 +32,7 @@ _SUSPECT = 1e-11
 _WANTED_PRECISION = 1e-11
 # Above this width, a basis of the flat directions of wide data is too costly to find unasked.
 _WIDEST_NULL = 200
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -225,10 +226,10 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
 
     def limits(X: Matrix) -> Array:
         """The least constant that all rows' scores could equal, and minus the greatest."""
-        scores, terms = v @ X.T, abs(X) @ errors
+        scores, terms = np.ascontiguousarray((X @ v.T).T), abs(X) @ errors
         # A row near zero may hold the rounding of larger values that it was computed from.
-        middle = (len(terms) - 1) // 2
-        slack = sizes[:, None] * (terms + np.partition(terms, middle)[middle])
+        some = np.sort(terms[:: 1 + len(terms) // 256])
+        slack = sizes[:, None] * (terms + some[(len(some) - 1) // 2])
         return np.concatenate((scores - slack, -scores - slack)).max(axis=1)
 
     found = design.over_parts(
@@ -312,22 +313,24 @@ def _without_dependent_columns(design: Design, gram: Array, lengths: Array) -> W
     found = _safe_cholesky(design, gram.take(kept, 0).take(kept, 1)) if len(rest) else None
     if found is None:
         return None
-    Rt, T = np.zeros((2, len(gram), rank))
+    (Rt, T), level = np.zeros((2, len(gram), rank)), rounding_level(len(gram))
     Rt[kept], T[kept], error = found[0].T, found[1], found[2]
     null = T @ (T.T @ -gram.take(rest, 1))
     null[rest, np.arange(len(rest))] = 1.0
-    # One refinement from the rows wins back the digits that the Gram matrix lost.
-    flat = _embed(design.varies, null, lengths)
-    image = _sum_weighted(design, lambda B: B.T @ (B @ flat), len(rest))[design.varies]
-    null -= T @ (T.T @ (image / lengths[:, None]))
-    Rt[rest] = -null.T @ Rt
-    null, level = (
-        linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(null)[:2])[0],
-        rounding_level(len(gram)),
-    )
-    along = _gram_along(design, _embed(design.varies, null, lengths))
-    if not (along.trace() <= level**2 or np.linalg.norm(along, 2) <= level**2):
+    # Over many rows the Gram matrix's errors average out, and a pass is worth saving.
+    for refined in (False, True)[design.n_rows < _MANY_ROWS :]:
+        if refined:
+            # One refinement from the rows wins back the digits that the Gram matrix lost.
+            flat = _embed(design.varies, null, lengths)
+            image = _sum_weighted(design, lambda B, v=flat: B.T @ (B @ v), len(rest))[design.varies]
+            null -= T @ (T.T @ (image / lengths[:, None]))
+        orthonormal = linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(null)[:2])[0]
+        along = _gram_along(design, _embed(design.varies, orthonormal, lengths))
+        if along.trace() <= level**2 or (refined and np.linalg.norm(along, 2) <= level**2):
+            break
+    else:
         return None
+    Rt[rest], null = -null.T @ Rt, orthonormal
     noise = level * norm(T)
     T -= null @ (null.T @ T)
     null = _without_noise(null, noise)

@@ -167,26 +167,24 @@ class BayesianRidge(LeastSquaresModel):
         progress.update(f"log evidence {scores[-1]:.10g}")
         self.n_iter_ = max(1, len(scores) - 1)
         self.scores_ = np.array(scores if self.compute_score else [])
-        self.X_scale_ = np.ones(d)
-        if d > max(2 * n, _WIDEST_WHOLE):
-            wide = WidePosteriorProblem(whole, self.alpha_, self.lambda_)
-            self._spread_ = wide.factor_from(
-                np.sqrt(whole.design.weight)[:, None] * spectrum.directions
+        self.X_scale_, wide = np.ones(d), d > max(2 * n, _WIDEST_WHOLE)
+        if wide:
+            certificate = self._keep(
+                rows, WidePosteriorProblem(whole, self.alpha_, self.lambda_), priors
             )
-            certificate = self._keep(rows, wide, priors)
         # Columns of very different sizes need the factor of all directions.
-        if d <= max(2 * n, _WIDEST_WHOLE) or (not certificate.ok and d <= WIDEST_DIRECT):
-            problem = PosteriorProblem(whole, self.alpha_, self.lambda_)
-            self._spread_ = problem.covariance_factor()
-            certificate = self._keep(rows, problem, priors)
+        if not wide or (not certificate.ok and d <= WIDEST_DIRECT):
+            certificate = self._keep(
+                rows, PosteriorProblem(whole, self.alpha_, self.lambda_), priors
+            )
         progress.say(certificate)
         self._record(certificate, self._advice(priors))
 
     def _keep(self, rows: RowSource, problem: PosteriorProblem, priors: GammaPriors) -> Certificate:
-        """Set the posterior's mean, and check the whole."""
+        """Set the posterior, and check it."""
         fit = minimise(problem.ridge, _CERTIFIED_TO, ITERATION_LIMIT, Progress(), None)
         self.coef_, self.intercept_ = fit.model[0][0], float(fit.model[1][0])
-        self.X_offset_ = problem.centre
+        self._spread_, self.X_offset_ = problem.covariance_factor(), problem.centre
         return self._check(rows, problem, fit, priors, _CERTIFIED_TO)
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:

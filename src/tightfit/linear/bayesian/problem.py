@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
@@ -148,12 +149,12 @@ class WidePosteriorProblem(PosteriorProblem):
     the directions that no row has seen keep their prior, and need no basis.
     """
 
-    def factor_from(self, U: Array) -> Array:
-        """C, from the left singular vectors of B = √s·X centred."""
-        V = np.concatenate(self.design.blocks.map(lambda at: self._columns(at).T @ U, self._pieces))
-        singular = column_lengths(V)
-        V /= singular * np.sqrt(self.lambda_ + self.alpha * singular**2)
-        return V[:, singular > 0]
+    def covariance_factor(self) -> Array:
+        """C, from the singular vectors of B = √s·X centred."""
+        B = self._columns(slice(None))
+        V, singular, _ = linalg.svd(B.T, full_matrices=False, overwrite_a=True, check_finite=False)
+        V /= np.sqrt(self.lambda_ + self.alpha * singular**2)
+        return np.ascontiguousarray(V)
 
     def _covariance_residual(self, C: Array) -> float:
         """A bound on the same, from the blocks of FᵀΣ⁻¹F for F = [C, P/√λ]."""

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from tightfit.core.compile import jit
+from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.linear.glm.newton import (
     GLMIterate,
@@ -26,7 +28,6 @@ from tightfit.numerics.cholesky import damped_cholesky, damped_solve
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import Design
 from tightfit.numerics.l1_quadratic import ColumnHessian, minimise_l1_quadratic
-from tightfit.numerics.losses import relative_change
 from tightfit.numerics.row_blocks import dense, scale_rows
 
 MAX_ITER = 1000
@@ -266,6 +267,17 @@ def _hessian_passes(problem: GLMProblem, unknowns: int) -> float:
     return float(design.extent[3].mean() * unknowns**2 / (4 * design.width * problem.n_outputs))
 
 
+@jit(fast=True, allocates=False)
+def _times_curvature(change: Array, factor: Array, cost: Array) -> None:
+    """Multiply each row's change by its Hessian, which for several classes is diag(p) − ppᵀ."""
+    for i in range(len(change)):
+        mean = change[i, 0] - change[i, 0]
+        for k in range(change.shape[1] if change.shape[1] > 1 else 0):
+            mean += factor[i, k] * change[i, k]
+        for k in range(change.shape[1]):
+            change[i, k] = (change[i, k] - mean) * factor[i, k] * cost[i, 0]
+
+
 class TruncatedSteps:
     """Conjugate gradients on products with the Hessian, which may be taken in float32.
 
@@ -283,6 +295,7 @@ class TruncatedSteps:
         self.unit = float(design.weight.mean()) * problem.unit
         self.cost = (design.weight / design.weight.mean()).astype(dtype)[:, None]
         self.penalty = np.minimum(problem.sqrt_penalty**2 / self.unit, 1e300)
+        self.per_root = np.where(problem.sqrt_penalty > 0, 1 / problem.sqrt_penalty, 0.0)[:, None]
         self.by_blocks = (
             not design.is_sparse
             and design.width <= min(_WIDEST_BLOCK, 2 * design.n_rows)
@@ -297,7 +310,7 @@ class TruncatedSteps:
         close = shortfall >= 1 and gained <= 100 * self.tol
         if at.separates or (close if penalised else gained <= 1e-3 * self.tol):
             return at.theta, 0.0
-        curvature = loss.curvature / self.problem.unit
+        curvature = loss.curvature if self.problem.unit == 1 else loss.curvature / self.problem.unit
         if self.precondition is None or not self.by_blocks or self.last_count > _STALE_AFTER:
             build = self._class_blocks if self.by_blocks else self._diagonal
             self.precondition = build(self.cost * curvature)
@@ -305,7 +318,7 @@ class TruncatedSteps:
         precondition = self.precondition
         factor = curvature if loss.n_outputs == 1 else loss.probabilities
         # Tiny factors would become subnormal floats, which are slow.
-        factor = np.where(factor > 1e-20, factor, 0.0).astype(self.dtype) if self.kept else factor
+        factor = factor.astype(self.dtype) + self.dtype(1e-20) if self.kept else factor
         step, self.last_count = conjugate_gradients(
             lambda v: self._hessian_times(factor, v),
             self._balanced(-at.gradient) / self.unit,
@@ -320,10 +333,9 @@ class TruncatedSteps:
 
     def _shortfall(self, at: GLMIterate) -> float:
         """The factor by which the gradient must still shrink for the gap to be within tol."""
-        root = self.problem.sqrt_penalty
-        if not root.any():
+        if not self.problem.penalised:
             return 0.0
-        gap = np.sum((at.gradient[root > 0] / root[root > 0, None]) ** 2) / 2
+        gap = np.sum((at.gradient * self.per_root) ** 2) / 2
         return float(np.sqrt(0.25 * self.tol * at.objective / gap))
 
     def _block(self, rows: slice) -> Matrix:
@@ -331,7 +343,8 @@ class TruncatedSteps:
 
     def _balanced(self, theta: Array) -> Array:
         """θ without the part that all classes share, which changes no probability."""
-        return theta - theta.mean(axis=1, keepdims=True) if theta.shape[1] > 1 else theta
+        count = theta.shape[1]
+        return theta - theta.sum(axis=1, keepdims=True) / count if count > 1 else theta
 
     def _hessian_times(self, factor: Array, v: Array) -> Array:
         """`factor` holds the curvatures of one output, or the probabilities of several."""
@@ -339,14 +352,12 @@ class TruncatedSteps:
         def block_product(rows: slice) -> Array:
             A = self._block(rows)
             change = A @ rounded
-            change = change if v.shape[1] == 1 else relative_change(factor[rows], change)
-            change *= factor[rows]
-            change *= self.cost[rows]
+            _times_curvature(change, factor[rows], self.cost[rows])
             return np.asarray(A.T @ change)
 
         design, origin = self.design, self.problem.origin_row
         if design.is_sparse and v.shape[1] == 1:
-            product = design.quick_transposed_times(self.cost * factor * design.quick_times(v))
+            product = design.curvature_times((self.cost * factor)[:, 0], v[:, 0])[:, None]
         else:
             size = np.abs(v).max()
             rounded = (v / size).astype(self.dtype)
@@ -359,13 +370,21 @@ class TruncatedSteps:
     def _diagonal(self, curvature: Array) -> Callable[[Array], Array]:
         """Divide by the Hessian's diagonal, as it is once each class has centred the columns."""
         design, free = self.design, self.problem.free_intercept
-        squares = design.squares(curvature)
-        means = np.zeros_like(squares)
-        if free:
-            means[:-1] = design.quick_transposed_times(curvature)[:-1] / np.maximum(
-                squares[-1], 1e-300
-            )
-        diagonal = np.maximum(squares - means**2 * squares[-1], 1e-8 * squares)
+
+        def block_sums(rows: slice) -> Array:
+            A, c = self._block(rows), curvature[rows].T.astype(self.dtype)
+            parts = spans(len(A), 2**17 // design.width)
+            return np.array([sum(c[:, at] @ np.square(A[at]) for at in parts).T, (c @ A).T], float)
+
+        if self.kept:
+            squares, sums = design.blocks.sum(block_sums)
+        else:
+            squares, sums = design.squares(curvature), design.quick_transposed_times(curvature)
+        means = sums * (free / np.maximum(squares[-1], 1e-300))
+        means[-1] = 0.0
+        diagonal = np.maximum(
+            squares - means**2 * squares[-1], (1e-5 if self.kept else 1e-8) * squares
+        )
         diagonal += self.penalty[:, None]
         diagonal[diagonal == 0] = 1.0
 
@@ -378,10 +397,10 @@ class TruncatedSteps:
 
     def _class_blocks(self, curvature: Array) -> Callable[[Array], Array]:
         """Solve with the Hessian's diagonal blocks, one for each class."""
-        if self.design.width <= min(_NARROW_BLOCK, 2 * curvature.shape[1]):
+        alike = np.ptp(curvature[0]) == 0 and np.ptp(curvature / self.cost) == 0
+        if self.design.width <= min(_NARROW_BLOCK, 2 * curvature.shape[1]) and not alike:
             lengths, inverses = self._narrow_inverses(curvature)
         else:
-            alike = np.ptp(curvature / self.cost, axis=0).max() == 0 and np.ptp(curvature[0]) == 0
             lengths = np.empty((1 if alike else curvature.shape[1], self.design.width))
             inverses = np.empty((*lengths.shape, self.design.width), self.dtype)
 
@@ -402,13 +421,16 @@ class TruncatedSteps:
     def _narrow_inverses(self, curvature: Array) -> tuple[Array, Array]:
         """As `_inverse_block`, for all classes in a few calls."""
         design, diagonal = self.design, np.arange(self.design.width)
+        upper = np.triu_indices(design.width)
 
         def block_grams(rows: slice) -> Array:
-            A = design.block(rows)
-            return np.asarray(curvature[rows].T @ (A[:, :, None] * A[:, None]).reshape(len(A), -1))
+            At = np.ascontiguousarray(design.block(rows).T)
+            return np.asarray((At[upper[0]] * At[upper[1]]) @ curvature[rows])
 
-        H = design.blocks.sum(block_grams, pieces=design.blocks.narrowed(4 * design.width**2))
-        H = H.reshape(-1, design.width, design.width)
+        H = np.empty((curvature.shape[1], design.width, design.width))
+        H[:, *upper] = H[:, *upper[::-1]] = design.blocks.sum(
+            block_grams, pieces=design.blocks.narrowed(4 * design.width**2)
+        ).T
         lengths = np.sqrt(H[:, diagonal, diagonal] + self.penalty)
         lengths[lengths == 0] = 1.0
         H /= lengths[:, :, None] * lengths[:, None]

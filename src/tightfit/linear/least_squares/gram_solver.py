@@ -48,9 +48,25 @@ def solve_on_gram(
     if start is not None or not _leaves_nothing(slope, l1, design.scale):
         theta[0, : design.n_features] = 0.0 if start is None else start * design.scale
         settings = problem.variation[0] / 2, tol, min(limit, PATIENCE), problem.positive
-        _follow(design.gram, slope, l1, l2, design.scale, settings, theta, sweeps)
+        _follow(_rough_gram(design), slope, l1, l2, design.scale, settings, theta, sweeps)
     coef, intercept = design.to_model(theta.T)
     return (coef, intercept + level), sweeps
+
+
+def _rough_gram(design: Design) -> Array:
+    """The Gram matrix; from XᵀX, which needs no copy of the rows, if the means are small."""
+    if "gram" in vars(design) or not design.in_one_place or len(design.blocks.spans) == 1:
+        return design.gram
+    X, n, d = design.X, design.n_rows, design.n_features
+    if design.is_sparse or X.dtype != np.float64 or design.is_weighted:
+        return design.gram
+    first = X[:256]
+    if not (design.shift**2 <= 100 * np.square(first - design.shift).mean(axis=0)).all():
+        return design.gram
+    gram = np.diag(np.full(design.width, float(n)))
+    gram[:d, :d] = design.blocks.sum(lambda rows: (B := X[rows]).T @ B)
+    gram[:d, :d] -= n * design.shift[:, None] * design.shift
+    return np.asarray(gram / design.scales / design.scales[:, None])
 
 
 @jit(allocates=False)

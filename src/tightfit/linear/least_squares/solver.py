@@ -124,8 +124,10 @@ def centred_squares(design: Design) -> Array:
 
 
 def shifted_columns(design: Design) -> Callable[[slice], Matrix]:
-    """X − shift, a block of columns at a time."""
+    """X less an offset for each column, which centring makes up for, a block of columns at a time."""
     if not design.is_sparse:
+        if design.X.dtype == np.float64 and (np.abs(design.shift) <= 2 * design.scale).all():
+            return lambda columns: design.X[:, columns]
         return lambda columns: design.X[:, columns] - design.shift[columns]
     A = sparse.vstack(design.blocks.map(design.block), format="csc")
     shifted = A[:, : design.n_features] @ sparse.diags_array(design.scale)
@@ -133,7 +135,7 @@ def shifted_columns(design: Design) -> Callable[[slice], Matrix]:
 
 
 def row_gram(design: Design) -> Array:
-    """BBᵀ, for B = √s·(X − shift)."""
+    """BBᵀ, for B = √s·`shifted_columns`."""
     if "row_gram" not in design.derived:
         block, sqrt_weight = shifted_columns(design), np.sqrt(design.weight)
         pieces = spans(design.n_features, 2**16 if design.is_sparse else 1024)
@@ -210,6 +212,7 @@ class _DualForm:
         self.problem, self.design, self.mu = problem, problem.design, problem.l2[0]
         self.sqrt_weight = np.sqrt(self.design.weight)[:, None]
         self.a = np.zeros((self.design.n_rows, len(problem.targets)))
+        self.totals = self.design.quick_transposed_times(self.design.weight[:, None])
         K = self._centre(self._centre(row_gram(self.design)).T)
         K[np.diag_indices_from(K)] += self.mu
         # Centring leaves √s flat. It is never asked about, so any curvature will do for it.
@@ -240,7 +243,7 @@ class _DualForm:
         step = design.quick_transposed_times(self.sqrt_weight * self._centre(change))
         step[:d] *= design.scale[:, None] ** 2
         if design.intercept:
-            step[d] = g[d] / design.total_weight - design.means[:d] @ step[:d]
+            step[d] = (g[d] - self.totals[:d, 0] @ step[:d]) / design.total_weight
         return step
 
     def _centre(self, values: Array) -> Array:
@@ -271,22 +274,23 @@ class _ConjugateGradients:
 
         def hessian_times(v: Array) -> Array:
             self.progress.update("cg: iterating")
-            scores = design.quick_times(design.extend(v, -means @ v)[:, None])
-            return np.asarray(
-                design.quick_transposed_times(design.weight[:, None] * scores)[:d, 0] + l2 * v
-            )
+            image = design.curvature_times(design.weight, design.extend(v, -(means @ v)))[:d]
+            image += l2 * v
+            return image
 
         steps = np.zeros_like(g)
         for k, total in enumerate(g[-1] * design.intercept):
             slope = g[:d, k] - means * total
             # The factor by which the slope must still shrink for the gap to be well within tol.
             wanted = 0.01 * self.tol * (point.squares[k] + l2 @ point.theta[:, k] ** 2)
-            factor = math.sqrt(wanted / np.sum(slope**2 / l2)) if l2.any() else 1e-6
+            factor = math.sqrt(wanted / np.sum(slope**2 / l2)) if l2.any() else 2e-7
             if factor < 1:
-                limits = max(0.1 * factor, 1e-10), self.max_iter - self.spent[k]
+                limits = max(0.5 * factor, 1e-10), self.max_iter - self.spent[k]
                 steps[:d, k], count = conjugate_gradients(
                     hessian_times, slope, lambda r: r / metric(), *limits
                 )
                 self.spent[k] += count
-            steps[d:, k] = total / design.total_weight - means @ steps[:d, k]
+                steps[d:, k] = total / design.total_weight - means @ steps[:d, k]
+            elif total**2 > wanted * design.total_weight:
+                steps[d:, k] = total / design.total_weight
         return steps

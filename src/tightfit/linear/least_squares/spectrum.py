@@ -47,7 +47,7 @@ _LARGEST_NOISE = 1e-5
 class Spectrum:
     """σ² in `squares`, and U/√s: `directions` itself if `is_stored`, else A·`directions`.
 
-    `precision` estimates how far U is from orthonormal. A σ² below `neglected` may be left out.
+    `precision` estimates how far U is from orthonormal. Each σ² may be off by `neglected`.
     """
 
     design: Design
@@ -58,7 +58,7 @@ class Spectrum:
     neglected: float = 0.0
 
     def serves(self, alpha: float) -> bool:
-        """Whether this penalty silences all that was left out."""
+        """Whether this penalty drowns what was neglected."""
         return self.neglected <= _NEGLIGIBLE * alpha
 
     @property
@@ -104,7 +104,7 @@ def decompose(design: Design, remedy: str, least_alpha: float = 0.0) -> Spectrum
     side = min(design.n_rows, design.width)
     require_memory(64.0 * side**2, f"Decomposing {design.n_rows:,} × {design.n_features:,}", remedy)
     if design.n_rows < design.width:
-        return Spectrum(design, *_by_rows(design), True, EPS * side)
+        return _by_rows(design, least_alpha)
     if (found := _by_gram(design)) and found.serves(least_alpha):
         return found
     nothing = np.zeros(design.width)
@@ -146,18 +146,22 @@ def _by_gram(design: Design) -> Spectrum | None:
     )
 
 
-def _by_rows(design: Design) -> tuple[Array, Array]:
+def _by_rows(design: Design, least_alpha: float) -> Spectrum:
     """For wide data: from BBᵀ, or from a triangle of Bᵀ if that product loses digits."""
     sqrt_weight = np.sqrt(design.weight)
 
     def centred(values: Array) -> Array:
         return _without(sqrt_weight, values) if design.intercept else values
 
-    products = centred(centred(row_gram(design)).T)
-    squares, U = _eigen(products) or _jacobi(_row_triangle(design, centred))
+    products = row_gram(design)
+    # Centring may cancel, so the rounding is that of the squares before it.
+    noise = 4 * EPS * norm(products)
+    found = _eigen(centred(centred(products).T), noise, _NEGLIGIBLE * least_alpha)
+    squares, U = found or _jacobi(_row_triangle(design, centred))
     if design.intercept:
         U = _reflect(sqrt_weight, np.vstack([np.zeros(U.shape[1]), U]))
-    return squares, U / sqrt_weight[:, None]
+    neglected = noise if found and len(squares) and not _is_sharp(squares, noise) else 0.0
+    return Spectrum(design, squares, U / sqrt_weight[:, None], True, EPS * design.n_rows, neglected)
 
 
 def _row_triangle(design: Design, centred: Callable[[Array], Array]) -> Array:
@@ -172,14 +176,22 @@ def _row_triangle(design: Design, centred: Callable[[Array], Array]) -> Array:
     return F
 
 
-def _eigen(products: Array) -> tuple[Array, Array] | None:
-    """The eigenvalues and vectors of FFᵀ, if forming it lost none of them."""
+def _eigen(
+    products: Array, noise: float = 0.0, harmless: float = -1.0
+) -> tuple[Array, Array] | None:
+    """The eigenvalues and vectors of FFᵀ, if its `noise` is harmless or has lost none of them."""
     if not len(products):
         return np.zeros(0), products
     if not math.isfinite(products.sum()):
         return None
     values, vectors, failed = linalg.lapack.dsyevd(products, lower=True)
-    return (values, vectors) if not failed and values[-1] < _WIDEST_RANGE * values[0] else None
+    if failed or not (noise <= harmless or _is_sharp(values, noise)):
+        return None
+    return np.maximum(values, noise), vectors
+
+
+def _is_sharp(values: Array, noise: float) -> bool:
+    return bool(max(values[-1], noise / (64 * EPS)) < _WIDEST_RANGE * values[0])
 
 
 def _jacobi(F: Array) -> tuple[Array, Array]:

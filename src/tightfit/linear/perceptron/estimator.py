@@ -26,7 +26,7 @@ from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearClassifier, fit_work
 from tightfit.linear.perceptron.problem import Axes, SeparationProblem
-from tightfit.linear.perceptron.solver import PerceptronRule
+from tightfit.linear.perceptron.solver import PerceptronRule, PerceptronRun
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import GivenRows, MemoryRows
 from tightfit.proof.certificate import Certificate
@@ -141,20 +141,18 @@ class Perceptron(LinearClassifier):
             self._start(problem, coef_init, intercept_init, self.warm_start)
             rule = replace(self._rule(problem), watchful=self.max_iter in (None, -1))
             runs = rule.run(dict(enumerate(self._axes())), self.coef_, self.intercept_, first)
+            retries = self._retry(rule, runs, first, limit)
             for k, run in runs.items():
                 self.coef_[k], self.intercept_[k] = run.best
                 self.mistakes_[k] += run.mistakes
-            # Outputs that are still unfinished start afresh on rescaled columns.
-            again = first < limit and not (rule.overlap and self._has_plain_units(rows.data.X))
-            left = [k for k, run in runs.items() if run.is_open and again]
-            zero = np.zeros_like(self.coef_), np.zeros_like(self.intercept_)
-            retries = rule.run(
-                dict.fromkeys(left, Axes(self.shift_, self.scale_)), *zero, limit - first
-            )
-            for k, run in retries.items():
-                if run.errors < runs[k].errors:
-                    self.coef_[k], self.intercept_[k] = run.best
-                    self.mistakes_[k], self.rescaled_[k] = run.mistakes, True
+            better = [k for k, run in retries.items() if run.errors < runs[k].errors]
+            if rule.overlap and len(retries) == len(runs):
+                # Scores are compared between classes, so all keep the same kind of columns.
+                gain = sum(runs[k].errors - run.errors for k, run in retries.items())
+                better = list(retries) if gain > 0 else []
+            for k in better:
+                self.coef_[k], self.intercept_[k] = retries[k].best
+                self.mistakes_[k], self.rescaled_[k] = retries[k].mistakes, True
             certificate = self._check(problem, (self.coef_, self.intercept_))
         self.coef_, self.shift_ = map(rows.columns.widen, (self.coef_, self.shift_))
         self.scale_ = rows.columns.widen(self.scale_, 1.0)
@@ -211,10 +209,19 @@ class Perceptron(LinearClassifier):
         seed = draw_seed(self.random_state) + rows_seen
         return PerceptronRule(problem, settings, seed, Progress("Perceptron", self.verbose))
 
-    def _has_plain_units(self, X: Matrix) -> bool:
-        """Whether the columns are near the origin, and of about the size of the bias's 1."""
-        sized = self.scale_.max() <= 128 and (sparse.issparse(X) or self.scale_.min() >= 1 / 4)
-        return bool(sized and (np.abs(self.shift_) <= self.scale_).all())
+    def _retry(
+        self, rule: PerceptronRule, runs: dict[int, PerceptronRun], first: int, limit: int
+    ) -> dict[int, PerceptronRun]:
+        """Outputs that are still unfinished start afresh on rescaled columns, if that could help."""
+        left = [k for k, run in runs.items() if run.is_open and first < limit]
+        if rule.overlap:
+            left = list(runs) if left and not _has_plain_units(rule.problem.data.X) else []
+        zero = np.zeros_like(self.coef_), np.zeros_like(self.intercept_)
+        retries = rule.run(
+            dict.fromkeys(left, Axes(self.shift_, self.scale_)), *zero, limit - first
+        )
+        rule.settle(*((retries, limit - first) if retries else (runs, first)))
+        return retries
 
     def _axes(self) -> list[Axes]:
         """Each output's coordinates."""
@@ -255,6 +262,14 @@ class Perceptron(LinearClassifier):
         if not (self.scale_ > 0).all():
             raise ValueError("scale_ must be positive")
         check_number("t_", getattr(self, "t_", None), at_least=1, at_most=2.0**62)
+
+
+def _has_plain_units(X: Matrix) -> bool:
+    """Whether the columns are about the size of the bias's 1, as far as some of the rows tell."""
+    if sparse.issparse(X):
+        return bool(0.1 <= np.abs(X.data).max(initial=0.0) <= 10)
+    sizes = np.abs(X[:: 1 + len(X) // 1000]).mean(axis=0)
+    return bool(sizes.max() <= 2 and np.sort(sizes)[len(sizes) // 2] >= 0.1)
 
 
 def _initial(name: str, values: Data, shape: tuple[int, ...]) -> Array:

@@ -28,6 +28,10 @@ class Axes:
     shift: Array
     scale: Array
 
+    @property
+    def is_raw(self) -> bool:
+        return not (np.count_nonzero(self.shift) or np.count_nonzero(self.scale != 1))
+
     def rows(self, X: Matrix) -> Matrix:
         """A float64 copy of X in these coordinates."""
         if not sparse.issparse(X):
@@ -95,10 +99,13 @@ class SeparationProblem:
             no_better_than_constant=labels_are_no_better(data.y, predicted, data.weight),
         )
 
+    def _block(self, rows: slice) -> Matrix:
+        X = self.data.X if len(self.blocks.spans) == 1 else self.data.X[rows]
+        return X.astype(np.float64, copy=False)
+
     def _margins(self, rows: slice, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Lower bounds on y·score, both exactly and as `predict` may round it, and the classes."""
-        X = self.data.X if len(self.blocks.spans) == 1 else self.data.X[rows]
-        X = X.astype(np.float64, copy=False)
+        X = self._block(rows)
         scores, size = X @ coef.T + intercept, abs(X) @ np.abs(coef).T + np.abs(intercept)
         # Two sums of d + 1 terms are off by (d + 1)·u·size each. A product may also underflow.
         error = sum_error(X.shape[1] + 3) * size + (X.shape[1] + 3) * TINY
@@ -106,9 +113,13 @@ class SeparationProblem:
         return margins, scores.argmax(axis=1) if len(coef) > 1 else (scores[:, 0] > 0).astype(int)
 
     def _radius(self, axes: Axes) -> float:
-        lengths = self.blocks.map(
-            lambda rows: (axes.rows(self.data.X[rows]) ** 2).sum(axis=1).max()
-        )
+        def longest(rows: slice) -> float:
+            X = self._block(rows)
+            A = X if axes.is_raw else axes.rows(X)
+            squares = A.power(2).sum(axis=1) if sparse.issparse(A) else np.einsum("ij,ij->i", A, A)
+            return float(squares.max())
+
+        lengths = self.blocks.map(longest)
         return float(np.sqrt(max(lengths) + self.bias))
 
     def _novikoff(

@@ -26,7 +26,7 @@ from tightfit.proof.rounding import EPS
 _ENTRIES_PER_CALL = 2**25
 # Positions in the array of figures that a run carries from one call to the next. The last three
 # are the passes since the errors last fell, the same for a notable fall, and the errors after that.
-_MISTAKES, _FEWEST_ERRORS, _LEAST_LOSS, _STALLED, _IDLE, _SLOW, _NOTED = range(7)
+_MISTAKES, _LAST_MISTAKES, _FEWEST_ERRORS, _LEAST_LOSS, _STALLED, _IDLE, _SLOW, _NOTED = range(8)
 # A fall is notable if it is this share of the smaller class's weight.
 _NOTABLE = 0.02
 # Where nothing tells whether the classes overlap, so many passes without a fall are taken for that.
@@ -52,7 +52,7 @@ class PerceptronRun:
         )
         self._notable = _NOTABLE * min(share, rule.total_weight - share)
         errors = _errors(rows, self._signed, theta, math.inf) if theta.any() else rule.total_weight
-        self._figures = np.array([0.0, errors, math.inf, 0.0, 0.0, 0.0, errors])
+        self._figures = np.array([0.0, math.inf, errors, math.inf, 0.0, 0.0, 0.0, errors])
         self._theta, self._best, self.passes = theta, theta.copy(), 0
         self._order = np.arange(len(data.y)), np.array([rule.seed], np.uint64)
 
@@ -83,7 +83,11 @@ class PerceptronRun:
 
     def advance(self, max_passes: int, most_idle: float, most_slow: float) -> None:
         """Go on for so many passes in all, or so many with no fall or no notable one."""
-        rule, figures, limits = self._rule, self._figures, (most_idle, most_slow, self._notable)
+        rule, figures, limits = (
+            self._rule,
+            self._figures,
+            (most_idle, most_slow, self._notable, self._rule.watchful),
+        )
         per_call = 1 + _ENTRIES_PER_CALL // (
             len(self._rows[0]) + len(self._signed) + len(self._theta)
         )
@@ -125,11 +129,14 @@ class PerceptronRule:
         }
         if self.watchful and not self.overlap:
             self._watch(list(runs.values()), max_passes)
-        if self.overlap or not self.watchful:
-            self._advance(
-                runs.values(), max_passes, slow=self.settings[-1] if self.overlap else math.inf
-            )
+        elif not self.watchful:
+            self._advance(runs.values(), max_passes)
         return runs
+
+    def settle(self, runs: dict[int, PerceptronRun], max_passes: int) -> None:
+        """Where the classes overlap, go on for as long as the errors fall notably."""
+        if self.overlap:
+            self._advance(runs.values(), max_passes, slow=self.settings[-1])
 
     def _advance(
         self,
@@ -146,7 +153,7 @@ class PerceptronRule:
         X, y = self.problem.data.X, self.problem.data.y
         solvable = X.shape[1] <= WIDEST_SOLVED
         # The first look comes once the passes have cost about as much as it does.
-        passes = max(5, X.shape[1] // 16 * solvable)
+        passes = max(5, X.shape[1] // 16) if solvable else 16
         while True:
             self._advance(runs, min(passes, max_passes))
             runs = sorted((run for run in runs if run.is_open), key=lambda run: -run.errors)
@@ -172,7 +179,7 @@ class PerceptronRule:
     def _pack(self, axes: Axes) -> PackedRows:
         """X as the compiled steps read it: a copy only if it has to be rescaled."""
         X = given = self.problem.data.X
-        if np.count_nonzero(axes.shift) or np.count_nonzero(axes.scale != 1):
+        if not axes.is_raw:
             if sparse.issparse(X):
                 X = axes.rows(X)
             else:
@@ -191,10 +198,10 @@ def _passes(
     order: Array,
     random: Array,
     settings: RuleSettings,
-    limits: tuple[float, float, float],
+    limits: tuple[float, float, float, bool],
     count: int,
 ) -> int:
-    (rate, shuffle, tol, patience), (most_idle, most_slow, notable) = settings, limits
+    (rate, shuffle, tol, patience), (most_idle, most_slow, notable, hasty) = settings, limits
     for done in range(count):
         if shuffle:
             for i in range(len(order) - 1, 0, -1):
@@ -203,6 +210,11 @@ def _passes(
                 order[i], order[j] = order[j], order[i]
         mistakes, loss = _one_pass(rows, signed_weight, theta, order, rate)
         figures[_MISTAKES] += mistakes
+        falling, figures[_LAST_MISTAKES] = mistakes < 0.8 * figures[_LAST_MISTAKES], mistakes
+        if hasty and falling and mistakes and done + 1 < count and tol == -math.inf:
+            # The next pass will most likely do better, so counting errors would be wasted.
+            figures[_IDLE] = 0
+            continue
         errors = _errors(rows, signed_weight, theta, figures[_FEWEST_ERRORS])
         figures[_IDLE] = 0 if errors < figures[_FEWEST_ERRORS] else figures[_IDLE] + 1
         figures[_SLOW] += 1
