@@ -41,6 +41,8 @@ class Design:
 
     # Whether X and the weights are at hand. If not, they are reached only through `over_parts`.
     in_one_place = True
+    # The most entries that a row stores.
+    _longest_row = 2**62
 
     def __init__(
         self,
@@ -59,6 +61,8 @@ class Design:
         self.total_weight = float(weight.sum())
         self.blocks = RowBlocks(X, workers)
         self.depth = self.blocks.depth
+        if self.is_sparse:
+            self._longest_row = int(np.diff(X.indptr).max())
         # What solvers have worked out from these rows, and would otherwise do again.
         self.derived: dict[str, Array] = {}
         self._kept_blocks: dict[tuple[int, int], Matrix] = {}
@@ -163,10 +167,12 @@ class Design:
             scale_rows(self.block(rows), roots) if self.is_sparse else self.dense_block(rows, roots)
         )
 
-    def dense_block(self, rows: slice | Array, factors: Array = _NO_FACTORS) -> Array:
+    def dense_block(
+        self, rows: slice | Array, factors: Array = _NO_FACTORS, dtype: Any = float
+    ) -> Array:
         """Any rows of a dense A, each times its factor."""
         X = read_only(self.X[rows])
-        A = np.empty((len(X), self.width))
+        A = np.empty((len(X), self.width), dtype)
         passes.fill_dense(X, self.shift, self.inverse_scale, factors, A)
         return A
 
@@ -336,7 +342,9 @@ class Design:
     ) -> tuple[Array, Array]:
         """For each row of `coef`, bounds on the error of any one score, and on Σ|wⱼxⱼ| + |b|."""
         found = np.empty((2, len(coef)))
-        _score_sizes(read_only(coef), read_only(intercept), self.largest, precise, found)
+        _score_sizes(
+            read_only(coef), read_only(intercept), self.largest, self._longest_row, precise, found
+        )
         return found[0], found[1]
 
     def precise_sums(self, u: Pair) -> Pair:
@@ -415,13 +423,16 @@ def _coordinates(extent: Array, centred: bool, found: Array) -> float:
 
 @jit(allocates=False)
 def _score_sizes(
-    coef: Array, intercept: Array, largest: Array, precise: bool, found: Array
+    coef: Array, intercept: Array, largest: Array, longest: int, precise: bool, found: Array
 ) -> None:
     for k in range(len(coef)):
-        terms, size = 2, abs(intercept[k])
+        terms, size = 0, abs(intercept[k])
         for j in range(len(largest)):
             terms, size = terms + (coef[k, j] != 0), size + abs(coef[k, j]) * largest[j]
-        found[0, k], found[1, k] = (terms * EPS) ** (2 if precise else 1) * size, size
+        found[0, k], found[1, k] = (
+            ((min(terms, longest) + 2) * EPS) ** (2 if precise else 1) * size,
+            size,
+        )
 
 
 @jit

@@ -289,7 +289,7 @@ class TruncatedSteps:
         self.problem, self.tol, self.dtype, self.history = problem, tol, dtype, history
         self.kept: dict[int, Array] = {}
         if dtype != np.float64:
-            blocks = design.blocks.map(lambda rows: design.block(rows).astype(dtype))
+            blocks = design.blocks.map(lambda rows: design.dense_block(rows, dtype=dtype))
             self.kept = {rows.start: A for rows, A in zip(design.blocks.spans, blocks, strict=True)}
         # Products use costs and curvatures of about 1, which float32 can hold whatever the units.
         self.unit = float(design.weight.mean()) * problem.unit

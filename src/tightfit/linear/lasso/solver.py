@@ -42,8 +42,12 @@ class CentredColumns:
 
     @cached_property
     def means(self) -> Array:
-        d = len(self.varies)
-        return self.design.means[:d] if self.design.intercept else np.zeros(d)
+        design, d = self.design, len(self.varies)
+        if design.intercept and design.in_one_place and d > _NARROW_ON_PATH:
+            return (
+                design.quick_transposed_times(design.weight[:, None])[:d, 0] / design.total_weight
+            )
+        return design.means[:d] if design.intercept else np.zeros(d)
 
     @cached_property
     def lengths(self) -> Array:

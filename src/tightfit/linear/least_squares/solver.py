@@ -35,7 +35,7 @@ ITERATION_LIMIT = 100_000
 _MOST_REFINEMENTS = 40
 # Refinement ends when the next step should gain less than this share of what the first one did.
 _LAST_GAIN = 1e-38
-# With plain products it ends at this share, or once it no longer gains much on the last step.
+# With plain products it ends at this share or more, or once it gains little on the last step.
 _LAST_PLAIN_GAIN, _SLOWEST_PLAIN = 1e-24, 1e-6
 # Beyond this size, iteration on sparse data is cheaper than a dense factorisation.
 _WIDEST_SPARSE_DIRECT = 1000
@@ -124,7 +124,7 @@ def centred_squares(design: Design) -> Array:
 
 
 def shifted_columns(design: Design) -> Callable[[slice], Matrix]:
-    """X less an offset for each column, which centring makes up for, a block of columns at a time."""
+    """X less any large offsets, which centring makes up for, a block of columns at a time."""
     if not design.is_sparse:
         if design.X.dtype == np.float64 and (np.abs(design.shift) <= 2 * design.scale).all():
             return lambda columns: design.X[:, columns]
@@ -184,7 +184,7 @@ def _refine(
         active &= np.isfinite(gain)
         step = np.where(active, step, 0.0)
         if gains and not precise:
-            unsettled = gain > _LAST_PLAIN_GAIN * gains[0]
+            unsettled = gain > max(_LAST_PLAIN_GAIN, design.plain_tolerance**2 / 100) * gains[0]
             if len(gains) > 1:
                 unsettled &= gain < _SLOWEST_PLAIN * gains[-1]
             precise = not np.count_nonzero(unsettled)

@@ -212,7 +212,7 @@ class Perceptron(LinearClassifier):
     def _retry(
         self, rule: PerceptronRule, runs: dict[int, PerceptronRun], first: int, limit: int
     ) -> dict[int, PerceptronRun]:
-        """Outputs that are still unfinished start afresh on rescaled columns, if that could help."""
+        """Unfinished outputs start afresh on rescaled columns, if that could help."""
         left = [k for k, run in runs.items() if run.is_open and first < limit]
         if rule.overlap:
             left = list(runs) if left and not _has_plain_units(rule.problem.data.X) else []

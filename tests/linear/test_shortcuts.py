@@ -1,0 +1,209 @@
+"""Each quicker route gives what the long one does, and its certificate is as sound."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, special
+from sklearn import linear_model, metrics
+from sklearn.base import clone
+
+from tests.linear.oracles import classification, exact_ridge, regression
+from tightfit import (
+    BayesianRidge,
+    ElasticNet,
+    Lasso,
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    NotCertifiedWarning,
+    Perceptron,
+    PoissonRegressor,
+    Ridge,
+    RidgeCV,
+    load,
+    save,
+    verify,
+)
+from tightfit.core.threads import Workers
+from tightfit.numerics.design import Design
+
+close = np.testing.assert_allclose
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
+def test_plain_products_lie_within_their_stated_errors(form):
+    r = np.random.default_rng(0)
+    X = r.normal([0, 1e3, 0, 0], size=(300, 4)) * (r.random((300, 4)) < [1, 1, 0.3, 0.9])
+    design = Design(form(X), np.ones(300), Workers(), intercept=True)
+    coef, intercept, u = r.normal(size=(2, 4)), r.normal(size=2), r.normal(size=(300, 2))
+    high, low = design.precise_scores(coef, intercept)
+    error = np.abs(design.plain_scores(coef) + intercept - high - low).max(axis=0)
+    assert (error > 0).all()
+    assert (error <= design.score_sizes(coef, intercept, precise=False)[0]).all()
+    exact = design.rounded(design.precise_sums((u, 0 * u)))
+    allowed = design.transposed_error(np.abs(u).sum(axis=0), precise=False)
+    assert (np.abs(design.rounded(design.plain_sums(u)) - exact) <= allowed).all()
+    close(
+        design.curvature_times(u[:, 0], exact[:, 0]),
+        design.transposed_times(u[:, 0] * design.times(exact[:, 0])),
+    )
+
+
+@pytest.mark.parametrize("offset", [0, 30])
+def test_the_plain_bound_stays_below_the_exact_optimum(offset):
+    for seed in range(5):
+        X, y, _ = regression(seed, 200, 3)
+        model = Ridge(2.0, tol=1e-9).fit(X + offset, y)
+        optimum, reached = exact_ridge(X + offset, y, 2.0, model)
+        assert model.certificate_.dual <= optimum
+        assert model.certificate_.primal == pytest.approx(reached, rel=1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("offset", [0, 3, 1e3])
+def test_tall_data_matches_scikit_learn(order, offset):
+    X, y, _ = regression(0, 20_000, 8)
+    X = np.asarray(X + offset, order=order)
+    close(Ridge().fit(X, y).coef_, linear_model.Ridge().fit(X, y).coef_, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(),
+        RidgeCV(cv=3),
+        ElasticNet(0.01, warm_start=True),
+        LassoCV(alphas=3, eps=0.1, cv=2),
+        LogisticRegression(),
+        PoissonRegressor(alpha=0.1),
+        Perceptron(),
+    ],
+)
+def test_empty_columns_change_nothing_and_cost_little(model):
+    r = np.random.default_rng(0)
+    X, places = (
+        sparse.random_array((40, 120), density=0.1, rng=r, format="csr"),
+        8000 * np.arange(120),
+    )
+    wide = sparse.csr_array((X.data, places.astype(np.int32)[X.indices], X.indptr), (40, 2**20))
+    y, narrow = np.arange(40) % 2, clone(model)
+    narrow.fit(X, y)
+    tracemalloc.start()
+    try:
+        model = clone(model).fit(wide, y)
+        assert tracemalloc.get_traced_memory()[1] < 6 * 8 * 2**20
+    finally:
+        tracemalloc.stop()
+    close(model.coef_[..., places], narrow.coef_, atol=2e-3)
+    assert np.count_nonzero(model.coef_) == np.count_nonzero(model.coef_[..., places])
+    assert (
+        verify(model, wide, y).details["fingerprint"] == model.certificate_.details["fingerprint"]
+    )
+    model.coef_[..., -1] = 10.0
+    assert verify(model, wide, y).ok == isinstance(model, Perceptron)
+
+
+def test_a_penalty_factor_follows_its_column_past_empty_ones():
+    X, y, _ = regression(0, d=2)
+    wide, factors = sparse.hstack([sparse.csr_array((60, 20_000)), X], "csr"), np.ones(20_002)
+    factors[-1] = 0
+    assert np.flatnonzero(Lasso(1e3, penalty_factor=factors).fit(wide, y).coef_).tolist() == [
+        20_001
+    ]
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_least_squares_has_the_least_norm_and_the_rank(intercept):
+    X, y, _ = regression(0, 20, 300)
+    X *= np.geomspace(0.1, 10, 300)
+    model = LinearRegression(fit_intercept=intercept).fit(X, y)
+    centred = X - X.mean(axis=0) * intercept
+    close(model.coef_, np.linalg.pinv(centred, rcond=1e-10) @ y, atol=1e-12)
+    close(model.singular_, np.linalg.svd(centred, compute_uv=False), atol=1e-9)
+    assert model.rank_ == 20 - intercept
+
+
+def test_a_wide_posterior_is_the_textbook_one_and_is_checked(tmp_path):
+    r = np.random.default_rng(0)
+    Z, new = r.normal(size=(40, 3)), r.normal(size=(4, 210))
+    X, y = Z @ r.normal(size=(3, 210)) + 0.1 * r.normal(size=(40, 210)), Z[:, 0] + r.normal(size=40)
+    X[1], weight = X[0], r.uniform(1, 2, 40)
+    save(BayesianRidge().fit(X, y, weight), tmp_path / "model")
+    model = load(tmp_path / "model")
+    B = np.sqrt(weight)[:, None] * (X - model.X_offset_)
+    sigma = np.linalg.inv(model.lambda_ * np.eye(210) + model.alpha_ * B.T @ B)
+    assert model._spread_.shape == (210, 40)
+    close(model.sigma_, sigma, atol=1e-9 * sigma.max())
+    variance = np.einsum("ij,jk,ik->i", new - model.X_offset_, sigma, new - model.X_offset_)
+    close(model.predict(new, return_std=True)[1] ** 2, variance + 1 / model.alpha_)
+    assert verify(model, X, y, sample_weight=weight).ok
+    sound = model._spread_
+    for edited in (sound * 1.001, sound[:, 1:], sound + 1e-4 * sound[::-1]):
+        model._spread_ = edited
+        assert verify(model, X, y, sample_weight=weight).status == "refuted"
+
+
+def test_many_classes_reach_scikit_learns_optimum():
+    X, y, _ = classification(0, n=400, d=8, classes=25)
+    peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-9).fit(X, y)
+    close(
+        LogisticRegression(tol=1e-10).fit(X, y).predict_proba(X), peer.predict_proba(X), atol=1e-4
+    )
+
+
+def test_two_classes_get_probabilities_with_all_their_digits():
+    model = LogisticRegression().fit(*classification(0)[:2])
+    X = 100 * classification(1)[0]
+    scores = model.decision_function(X)
+    close(model.predict_proba(X), special.expit(np.c_[-scores, scores]), rtol=1e-14)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_bad_value_is_refused_even_where_its_coefficient_is_zero(form, value):
+    X, y, _ = regression(0)
+    model = Lasso(1e9).fit(X, y)
+    X[3, 2] = value
+    with pytest.raises(ValueError, match="Input X contains"):
+        model.predict(form(X))
+
+
+@pytest.mark.parametrize(("part", "value"), [("indices", 5), ("indices", -1), ("indptr", 10**6)])
+def test_a_damaged_sparse_matrix_is_refused(part, value):
+    X, y, _ = regression(0)
+    damaged = sparse.csr_array(X)
+    getattr(damaged, part)[7] = value
+    with pytest.raises(ValueError, match="out of"):
+        Ridge().fit(X, y).predict(damaged)
+
+
+@pytest.mark.parametrize("form", [np.asarray, list, pd.Series])
+def test_scores_are_scikit_learns(form):
+    X, codes, _ = classification(0, classes=3)
+    for y in (codes, np.array(list("abc"))[codes]):
+        model = LogisticRegression().fit(X, y)
+        assert model.score(X, form(y)) == metrics.accuracy_score(y, model.predict(X))
+    model = Ridge().fit(X, codes)
+    for y in (codes, 0 * codes):
+        assert model.score(X, form(y)) == pytest.approx(metrics.r2_score(y, model.predict(X)))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_perceptron_gives_up_on_overlap_but_not_on_a_narrow_margin(seed):
+    r = np.random.default_rng(seed)
+    Z = r.normal(size=(300, 4))
+    X, y = Z @ (np.eye(4) + r.normal(size=(4, 4)) / 2), Z[:, 0] > 0.5
+    kept = np.abs(Z[:, 0] - 0.5) > 0.02
+    model = Perceptron().fit(X[kept], y[kept])
+    assert model.certificate_.ok
+    assert model.n_iter_ > 5
+    with pytest.warns(NotCertifiedWarning, match="seem to overlap"):
+        assert Perceptron().fit(X, y ^ (r.random(300) < 0.05)).n_iter_ < 50
+
+
+def test_the_perceptron_gives_up_on_equal_rows_of_different_classes():
+    X = sparse.eye_array(2000, format="csr")[[0, 0, 1, 2]]
+    with pytest.warns(NotCertifiedWarning, match="seem to overlap"):
+        assert Perceptron().fit(X, [0, 1, 0, 1]).n_iter_ < 30
