@@ -30,6 +30,8 @@ SETTINGS = {
     "AdaBoostClassifier": {"n_estimators": 50},
     "Autoencoder": {"max_iter": 3},
     "BernoulliNB": {"binarize": 4.0},
+    "GradientBoostingClassifier": {"n_estimators": 4},
+    "GradientBoostingRegressor": {"n_estimators": 4},
     "HistGradientBoostingClassifier": {"max_iter": 4},
     "HistGradientBoostingRegressor": {"max_iter": 4},
     "Isomap": {"n_neighbors": 35},

@@ -20,7 +20,10 @@ PAGES = {
     ),
     "best-model": "AutoClassifier AutoRegressor BlendClassifier BlendRegressor ThresholdClassifier",
     "bias-variance": "bias_variance",
-    "boosting": "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+    "boosting": (
+        "GradientBoostingClassifier GradientBoostingRegressor HistGradientBoostingClassifier "
+        "HistGradientBoostingRegressor"
+    ),
     "certificates": "Certificate NotCertifiedWarning verify",
     "conjugate-priors": (
         "BernoulliPosterior CategoricalPosterior GaussianMeanPosterior GaussianPosterior"

@@ -9,6 +9,9 @@ _DENSE = "small medium tall wide"
 _ANY = f"{_DENSE} sparse hashed"
 _NOT_TALL = "small medium wide sparse"
 _FEW_FOR_TREES = {"sparse": 5000}
+# scikit-learn's exact boosting would take minutes.
+_FEW_FOR_BOOSTING = {"sparse": 5000, "tall": 62_500}
+_FEW_ROUNDS = {shape: {"n_estimators": 5} for shape in ("wide", "hashed", "classes")}
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ MODELS = [
     Model("BaggingRegressor", "small medium tall"),
     Model("AdaBoostClassifier", f"{_DENSE} sparse classes", _FEW_FOR_TREES),
     # Boosting
+    Model("GradientBoostingClassifier", f"{_ANY} classes", _FEW_FOR_BOOSTING, settings=_FEW_ROUNDS),
+    Model("GradientBoostingRegressor", _ANY, _FEW_FOR_BOOSTING, settings=_FEW_ROUNDS),
     Model("HistGradientBoostingClassifier", f"{_DENSE} classes"),
     Model("HistGradientBoostingRegressor", _DENSE),
 ]

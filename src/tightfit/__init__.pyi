@@ -97,6 +97,12 @@ from tightfit.trees.boosting.estimator import (
 from tightfit.trees.boosting.estimator import (
     HistGradientBoostingRegressor as HistGradientBoostingRegressor,
 )
+from tightfit.trees.boosting.textbook.estimator import (
+    GradientBoostingClassifier as GradientBoostingClassifier,
+)
+from tightfit.trees.boosting.textbook.estimator import (
+    GradientBoostingRegressor as GradientBoostingRegressor,
+)
 from tightfit.trees.cart.estimator import DecisionTreeClassifier as DecisionTreeClassifier
 from tightfit.trees.cart.estimator import DecisionTreeRegressor as DecisionTreeRegressor
 from tightfit.trees.cart.estimator import export_text as export_text

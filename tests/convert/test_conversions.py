@@ -41,6 +41,7 @@ CLASSIFIERS = [
     tf.DecisionTreeClassifier(min_samples_split=1000),
     tf.RandomForestClassifier(**FEW, class_weight="balanced"),
     tf.HistGradientBoostingClassifier(**ROUNDS),
+    tf.GradientBoostingClassifier(n_estimators=4, learning_rate=0.3),
     make_pipeline(preprocessing.StandardScaler(), tf.PCA(3, whiten=True), tf.SVC()),
     make_pipeline(preprocessing.MinMaxScaler(clip=True), "passthrough", tf.MultinomialNB()),
 ]
@@ -59,6 +60,8 @@ REGRESSORS = [
     tf.DecisionTreeRegressor(),
     tf.HistGradientBoostingRegressor(**ROUNDS),
     tf.HistGradientBoostingRegressor("poisson", **ROUNDS),
+    tf.GradientBoostingRegressor(n_estimators=4, loss="huber"),
+    tf.GradientBoostingRegressor(n_estimators=4, init="zero"),
     tf.HistGradientBoostingRegressor("quantile", quantile=0.2, **ROUNDS),
     make_pipeline(preprocessing.RobustScaler(), preprocessing.MaxAbsScaler(), tf.Ridge()),
     tf.PCA(2),

@@ -162,6 +162,8 @@ def _trees(graph: "Graph", X: str, model: Any) -> str:
 
     if hasattr(model, "baseline_"):
         scores = graph("Add", sum_of_trees(graph, X, model, len(model.baseline_)), model.baseline_)
+        if model.loss_[0] == "exponential":
+            scores = graph("Mul", scores, 2.0)
         return _for_each_class(graph, scores, model)
     total = sum_of_trees(graph, X, model, model.nodes_["value"].shape[1])
     return graph("Div", total, len(model.nodes_["start"]) - 1.0)

@@ -42,7 +42,10 @@ def cannot(model: Any, reason: str = "") -> NoReturn:
 def unwrapped(model: Any) -> Any:
     """The fitted model itself, if `model` is a search for it."""
     check_is_fitted(model)
-    return getattr(model, "best_estimator_", getattr(model, "pipeline_", model))
+    model = getattr(model, "best_estimator_", getattr(model, "pipeline_", model))
+    if getattr(model, "init_estimator_", None) is not None:
+        cannot(model, "Its scores start from those of its init. Fit it with init=None")
+    return model
 
 
 def steps_of(model: Any) -> list[Any]:

@@ -5,13 +5,11 @@ in-sample, out-of-bag or validation only if the rows given have that fingerprint
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 from scipy import special
 
-from tightfit.core.fingerprint import fingerprint
 from tightfit.core.types import Array
 from tightfit.proof.certificate import Certificate
 
@@ -113,9 +111,3 @@ def _margin(deviations: Array, weight: Array) -> float:
         return math.inf
     variance = _mean((deviations / (unit or 1)) ** 2, (weight / weight.max()) ** 2)
     return float(special.stdtrit(n - 1, (1 + _LEVEL) / 2) * unit * math.sqrt(variance / (n - 1)))
-
-
-def source_of(keys: Array, weight: Array, known: Mapping[Source, str | None]) -> Source:
-    """Which of the model's `known` fingerprints these rows have, or else "given"."""
-    found = fingerprint(keys, weight)
-    return next((source for source, stored in known.items() if stored == found), "given")

@@ -1,54 +1,25 @@
-"""Gradient-boosted trees, for a numeric target and for classes."""
+"""Boosting by Newton steps, under the name that scikit-learn gives it for its histograms."""
 
-from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn import ensemble
 from sklearn.metrics import get_scorer_names
 
-from tightfit.core.data import TrainingData, draw_seed
-from tightfit.core.fingerprint import fingerprint
-from tightfit.core.parameters import (
-    COUNT,
-    FLAG,
-    NON_NEGATIVE,
-    POSITIVE,
-    Rule,
-    choice,
-    integer,
-    number,
-)
-from tightfit.core.state import Shape
-from tightfit.core.threads import Workers, spans
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.proof.certificate import Certificate
-from tightfit.proof.estimate import Source, mean_estimate, source_of
-from tightfit.proof.subject import describe
-from tightfit.trees.base import SHARE, TableModel
-from tightfit.trees.binning import BYTE_BINS
+from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, POSITIVE, Rule, choice
+from tightfit.core.types import Data
+from tightfit.trees.base import SHARE
+from tightfit.trees.boosting.base import BoostedClassifier, BoostedModel, BoostedRegressor
+from tightfit.trees.boosting.dependence import count_as
 from tightfit.trees.boosting.growth.settings import BoostingSettings
-from tightfit.trees.boosting.predictor import add_rounds
-from tightfit.trees.boosting.problem import BINARY, MULTICLASS, REGRESSION_LOSSES, BoostingLoss
-from tightfit.trees.boosting.solver import BoostingRun, bin_and_hold_out, compact
-from tightfit.trees.nodes import Trees, check_trees
+from tightfit.trees.boosting.solver import BoostingRun
 
 _ROWS_TO_STOP_EARLY = 10_000
-_OVERLAP_TO_MENTION = 0.01
-_MEASURED_ROWS = 1 << 14
-_QUANTILE = Rule("above 0 and below 1", lambda value: SHARE.accepts(value) and value < 1)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BoostedModel(TableModel):
-    """A constant plus a sum of trees, for each output.
-
-    `holdout_` is None, or the share and the number of bins with which `seed_` picks the training
-    rows that no tree has seen, and those rows' fingerprint. `overlap_` is the share of the
-    validation rows that equal a row in training, or NaN if a warm start changed the training rows.
-    """
+class NewtonBoosting(BoostedModel):
+    """The gradient and the Hessian choose both the splits and the steps."""
 
     learning_rate: float = 0.1
     max_iter: int = 100
@@ -73,9 +44,7 @@ class BoostedModel(TableModel):
     random_state: Any = None
     n_jobs: int | None = None
 
-    _fitted_shapes: ClassVar = {"train_score_": Shape(None), "validation_score_": Shape(None)}
-    _allows_infinity = True
-    _certifies_to_tol = False
+    _round_limit, _quantile = "max_iter", "quantile"
     _prediction_parameters = ("l2_regularization",)
     _parameter_rules: ClassVar = {
         "learning_rate": POSITIVE,
@@ -83,9 +52,7 @@ class BoostedModel(TableModel):
         "min_samples_leaf": COUNT,
         "l2_regularization": NON_NEGATIVE,
         "max_features": SHARE,
-        "subsample": number(above=0, at_most=1),
         "splitter": choice("best", "random"),
-        "max_bins": integer(at_least=2, at_most=BYTE_BINS),
         "early_stopping": FLAG | choice("auto"),
         "scoring": Rule(
             "'loss', None, a scorer's name or a callable",
@@ -93,7 +60,6 @@ class BoostedModel(TableModel):
         ),
         "validation_fraction": COUNT | SHARE | choice(None),
         "n_iter_no_change": COUNT,
-        "tol": NON_NEGATIVE,
     }
 
     def fit(
@@ -107,201 +73,19 @@ class BoostedModel(TableModel):
         sample_weight_val: Data = None,
     ) -> Self:
         """Fit the trees. Given `X_val` and `y_val`, it stops early on those rows."""
-        warm = self.warm_start and hasattr(self, "nodes_")
-        self._begin_rounds(warm)
-        data = self._training_data(X, y, sample_weight, reset=not warm)
-        data = replace(data, weight=compact(data.weight), sample_weight=compact(data.sample_weight))
-        self.n_trees_per_iteration_ = self._loss().n_outputs
-        given = self._validation_data(X_val, y_val, sample_weight_val, data)
-        share = self._plan_early_stopping(data.n_rows, given is not None)
-        with self._pool() as workers:
-            held = BoostingRun(self, data, given or share, workers).run()
-            self._remember_rows(data, given, held, share, warm)
-            if given is not None and self.fingerprints_["validation"]:
-                certificate = self._measure(given, "validation", workers)
-            else:
-                certificate = self._measure(data, "in-sample", workers, held)
-        self._record(certificate)
-        return self
+        return self._fit(X, y, sample_weight, (X_val, y_val, sample_weight_val), BoostingRun)
 
-    def _begin_rounds(self, warm: bool) -> None:
-        """Keep the loss as `loss_`, so that `set_params` cannot change what the scores mean."""
-        wanted: Any = vars(self)["loss"], None
-        if wanted[0] == "quantile":
-            wanted = "quantile", float(_QUANTILE.check("quantile", vars(self)["quantile"]))
-        if not warm:
-            self.loss_, self.seed_, self.n_iter_ = wanted, draw_seed(self.random_state), 0
-            self.train_score_ = self.validation_score_ = self.node_counts_ = np.empty(0)
-        elif wanted != self.loss_:
-            raise ValueError(f"warm_start cannot change the loss from {self.loss_} to {wanted}.")
-        elif self.max_iter < self.n_iter_:
-            raise ValueError(f"max_iter is {self.max_iter}, but warm_start keeps {self.n_iter_}.")
+    def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
+        if self.early_stopping == "auto":
+            return has_validation or n_rows > _ROWS_TO_STOP_EARLY
+        return bool(self.early_stopping)
 
     def _settings(self, n_rows: int) -> BoostingSettings:
         return BoostingSettings.of(self)
 
-    def _fit_start(self, data: TrainingData, trains: Array) -> None:
-        """Replace `baseline_`, if the scores are to start from something else."""
-
-    def _validation_data(
-        self, X: Data, y: Data, weight: Data, training: TrainingData
-    ) -> TrainingData | None:
-        if X is None and y is None and weight is None:
-            return None
-        if X is None or y is None:
-            raise ValueError("A validation set needs both X_val and y_val.")
-        try:
-            data = self._training_data(X, y, weight, reset=False)
-        except ValueError as error:
-            raise ValueError(f"In the validation set: {error}") from None
-        # "balanced" goes by the classes' shares in training.
-        factors = 1 if data.classes is None else training.class_factors[data.y]
-        return replace(data, weight=data.sample_weight * factors)
-
-    def _plan_early_stopping(self, n_rows: int, has_validation: bool) -> float:
-        """Decide on `do_early_stopping_`, and return the share of the rows to set aside."""
-        stops, wanted = self.early_stopping, self.validation_fraction
-        stops = has_validation or n_rows > _ROWS_TO_STOP_EARLY if stops == "auto" else stops
-        self.do_early_stopping_ = bool(stops)
-        if has_validation and not stops:
-            raise ValueError("X_val is passed while early_stopping is False. Use 'auto' or True.")
-        if has_validation or not stops or wanted is None:
-            return 0.0
-        n_held = max(2, wanted if isinstance(wanted, Integral) else wanted * n_rows)
-        if n_held > n_rows - 1:
-            raise ValueError(
-                f"validation_fraction={wanted!r} leaves none of n_samples={n_rows} to train on."
-            )
-        return float(n_held / n_rows)
-
-    def _remember_rows(
-        self, data: TrainingData, given: TrainingData | None, held: Array, share: float, warm: bool
-    ) -> None:
-        """Record whose rows these are. Those that earlier rounds learnt validate nothing."""
-        training, overlap, validation, holdout = data.fingerprint, 0.0, None, None
-        learnt = (data.weight > 0) & ~held
-        if given is not None:
-            validation = given.fingerprint
-            overlap = _share_among(given.keys, given.sample_weight, data.keys[learnt])
-        elif share:
-            holdout = share, int(self.max_bins), fingerprint(data.keys, data.sample_weight * held)
-            overlap = _share_among(data.keys[held], data.sample_weight[held], data.keys[learnt])
-        earlier = self.fingerprints_["in-sample"] if warm else training
-        if earlier != training or (warm and np.isnan(self.overlap_)):
-            overlap = np.nan
-        if earlier != training or (warm and holdout != self.holdout_):
-            holdout = None
-        self.holdout_: tuple[float, int, str] | None = holdout
-        self.overlap_: float = float(overlap)
-        self.fingerprints_: dict[Source, str | None] = {
-            "in-sample": training,
-            "validation": None if validation in (training, earlier) else validation,
-        }
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        data, held = self._training_data(X, y, sample_weight, reset=False), None
-        source = source_of(data.keys, data.sample_weight, self.fingerprints_)
-        with self._pool() as workers:
-            if source == "in-sample" and self.holdout_:
-                held = bin_and_hold_out(self, data, self.holdout_[1], self.holdout_[0], workers)[1]
-            return self._measure(data, source, workers, held)
-
-    def _measure(
-        self, data: TrainingData, source: Source, workers: Workers, held: Array | None = None
-    ) -> Certificate:
-        """The mean loss. It is that of the `held` rows, if they are those that no tree has seen."""
-        unseen = self.holdout_ and self.holdout_[2]
-        if held is not None and unseen == fingerprint(data.keys, data.sample_weight * held):
-            rows, source = data.select(np.flatnonzero(held)), "validation"
-        else:
-            rows = data.present()
-        loss, scores = self._loss().in_range_for(rows.y), self._sum_trees(rows.X, workers)
-        pieces = spans(len(scores), _MEASURED_ROWS)
-        losses = workers.map(lambda piece: loss.per_row(rows.y[piece], scores[piece]), pieces)
-        found = mean_estimate(np.concatenate(losses), rows.sample_weight, loss.metric, source)
-        level = "" if self.loss_[1] is None else f" at quantile {loss.quantile:g}"
-        penalty = f"l2_regularization={self._as_fitted('l2_regularization'):g}"
-        return describe(
-            found._with(note=self._note(source)),
-            f"{loss.metric}{level}, {penalty}, {self.n_iter_:,} round{'s' * (self.n_iter_ != 1)}",
-            data,
-            no_better_than_constant=loss.is_no_better_than_constant(rows, scores),
-        )
-
-    def _note(self, source: Source) -> str:
-        if not self.nodes_["left"].any():
-            return "No tree found a split. With few rows, lower min_samples_leaf."
-        if source != "validation":
-            return ""
-        note = "These rows also chose when to stop, which flatters the figure a little."
-        if np.isnan(self.overlap_):
-            note += " Earlier rounds learnt other rows, which may have included these."
-        elif self.overlap_ >= _OVERLAP_TO_MENTION:
-            share = f"{self.overlap_:.0%} of them"
-            note += f" {share} also occur in training: unless by chance, that flatters it more."
-        return note
-
-    def _start(self, X: Matrix) -> Array:
-        """The scores before the first round."""
-        return self.baseline_[None].repeat(X.shape[0], axis=0)
-
-    def _sum_trees(self, X: Matrix, workers: Workers) -> Array:
-        scores = self._start(X)
-        if self.n_iter_:
-            add_rounds(Trees(**self.nodes_), X, scores, workers)
-        return scores
-
-    def _scores(self, X: Data) -> Array:
-        """A row for each of X's, and a column for each output."""
-        X = self._rows(X)
-        with self._pool(X.shape[0] * len(self.nodes_["start"])) as workers:
-            return self._sum_trees(X, workers)
-
-    def _staged_scores(self, X: Data) -> Iterator[Array]:
-        X = self._rows(X)
-        trees, width = Trees(**self.nodes_), self.n_trees_per_iteration_
-        scores = self._start(X)
-
-        def add_round(first: int) -> Array:
-            # No pool stays open while the caller has control.
-            with self._pool(scores.size) as workers:
-                add_rounds(trees.part(first, first + width), X, scores, workers)
-            return scores.copy()
-
-        return (add_round(first) for first in range(0, trees.n_trees, width))
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        self._check_categories()
-        match vars(self):
-            case {
-                "seed_": int(),
-                "n_iter_": int(),
-                "n_trees_per_iteration_": int(),
-                "overlap_": float(),
-                "loss_": (str(), float() | None),
-                "fingerprints_": {"in-sample": str(), "validation": str() | None},
-                "holdout_": None | (float(), int(), str()) as holdout,
-            } if holdout is None or (0 < holdout[0] < 1 and 2 <= holdout[1] <= BYTE_BINS):
-                width = self._loss().n_outputs
-            case _:
-                raise ValueError("a count, overlap_, loss_, fingerprints_ or holdout_ is wrong")
-        trees = check_trees(getattr(self, "nodes_", None), self.n_features_in_, 1)
-        if self._require_array("baseline_", (width,)).dtype != np.float64:
-            raise ValueError("baseline_ is not float64")
-        if self.n_trees_per_iteration_ != width or trees.n_trees != self.n_iter_ * width:
-            raise ValueError("the trees do not make up n_iter_ rounds")
-        if hasattr(self, "node_counts_"):
-            self._require_array("node_counts_", trees.left.shape)
-        if np.isnan(trees.threshold).any():
-            raise ValueError("a threshold is NaN")
-
-    def _loss(self) -> BoostingLoss:
-        raise NotImplementedError
-
 
 @dataclass(eq=False, repr=False)
-class HistGradientBoostingRegressor(RegressorMixin, BoostedModel):
+class HistGradientBoostingRegressor(BoostedRegressor, NewtonBoosting):
     """Trees that are added one round at a time, each a step down the loss.
 
     The certificate is the loss on validation rows, or else in-sample: an estimate, which proves
@@ -362,34 +146,13 @@ class HistGradientBoostingRegressor(RegressorMixin, BoostedModel):
     _: KW_ONLY
     quantile: float | None = None
 
-    _parameter_rules: ClassVar = {"loss": choice(*REGRESSION_LOSSES)}
-
-    def predict(self, X: Data) -> Array:
-        """The mean, median or quantile of y, as the loss has it."""
-        scores = self._scores(X)
-        return self._loss().predictions(scores)
-
-    def staged_predict(self, X: Data) -> Iterator[Array]:
-        """`predict` after each round."""
-        return (self._loss().predictions(scores) for scores in self._staged_scores(X))
-
-    def _loss(self) -> BoostingLoss:
-        name, quantile = self.loss_
-        loss = REGRESSION_LOSSES[choice(*REGRESSION_LOSSES).check("loss_", name)]
-        return loss if quantile is None else replace(loss, quantile=quantile)
-
-    def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
-        data = super()._training_data(X, y, sample_weight, reset=reset)
-        present, loss = data.y[data.weight > 0], self.loss_[0]
-        if loss == "poisson" and (present.min() < 0 or (reset and not present.any())):
-            raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
-        if loss == "gamma" and present.min() <= 0:
-            raise ValueError("loss='gamma' requires strictly positive y.")
-        return data
+    _parameter_rules: ClassVar = {
+        "loss": choice("squared_error", "absolute_error", "quantile", "poisson", "gamma")
+    }
 
 
 @dataclass(eq=False, repr=False)
-class HistGradientBoostingClassifier(ClassifierMixin, BoostedModel):
+class HistGradientBoostingClassifier(BoostedClassifier, NewtonBoosting):
     """Trees that are added one round at a time, each a Newton step on the log loss.
 
     Two classes take one tree a round, and more take one for each class. The certificate is the
@@ -415,50 +178,7 @@ class HistGradientBoostingClassifier(ClassifierMixin, BoostedModel):
     _: KW_ONLY
     class_weight: Any = None
 
-    _fewest_classes = 2
     _parameter_rules: ClassVar = {"loss": choice("log_loss")}
 
-    def decision_function(self, X: Data) -> Array:
-        """The log-odds of the second class, or with more classes a score for each."""
-        return _squeezed(self._scores(X))
 
-    def predict_proba(self, X: Data) -> Array:
-        """Each class's probability."""
-        scores = self._scores(X)
-        return self._loss().predictions(scores)
-
-    def predict(self, X: Data) -> Array:
-        """The most probable class."""
-        return self._decide(self._scores(X))
-
-    def staged_decision_function(self, X: Data) -> Iterator[Array]:
-        """`decision_function` after each round."""
-        return (_squeezed(scores) for scores in self._staged_scores(X))
-
-    def staged_predict_proba(self, X: Data) -> Iterator[Array]:
-        """`predict_proba` after each round."""
-        return (self._loss().predictions(scores) for scores in self._staged_scores(X))
-
-    def staged_predict(self, X: Data) -> Iterator[Array]:
-        """`predict` after each round."""
-        return (self._decide(scores) for scores in self._staged_scores(X))
-
-    def _decide(self, scores: Array) -> Array:
-        codes = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
-        return np.asarray(self.classes_[codes])
-
-    def _loss(self) -> BoostingLoss:
-        count = len(self.classes_)
-        return BoostingLoss(BINARY if count == 2 else MULTICLASS, "log loss", n_classes=count)
-
-
-def _share_among(keys: Array, weight: Array, known: Array) -> float:
-    """Of the weight, that on keys which are `known`. One sort is far quicker than `np.isin`."""
-    known = np.sort(known)
-    return float(
-        weight @ (known.take(known.searchsorted(keys), mode="clip") == keys) / weight.sum()
-    )
-
-
-def _squeezed(scores: Array) -> Array:
-    return scores[:, 0] if scores.shape[1] == 1 else scores
+count_as(ensemble.HistGradientBoostingRegressor, NewtonBoosting)

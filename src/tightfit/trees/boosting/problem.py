@@ -15,6 +15,7 @@ from tightfit.proof.subject import LEAST_GAIN, labels_are_no_better, values_are_
 
 SQUARED, PINBALL, POISSON, GAMMA, BINARY, MULTICLASS, HUBER, EXPONENTIAL = range(8)
 _TINY = 1e-15
+_SIGNS = np.array([-1.0, 1.0])
 # Errors whose exponent of ten is past this are not safe to square and sum.
 _SAFE_EXPONENT = 100
 
@@ -53,31 +54,48 @@ class BoostingLoss:
 
     def per_row(self, y: Array, scores: Array) -> Array:
         """The metric of each row of scores. A classifier's y holds the codes of its classes."""
+        if self.kind == HUBER:
+            # Its δ differs from round to round, so its own value says little.
+            return np.abs(y - scores[:, 0])
         if self.kind == PINBALL:
             residual = y - scores[:, 0]
             return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
+        if self.kind == EXPONENTIAL:
+            return np.exp((1 - 2 * y) * scores[:, 0])
         if self.unit != 1:
             y, scores = y / self.unit, scores / self.unit
         return self.multiple * self._smooth_loss().at(y, scores).value
 
     def best_constant(self, y: Array, weight: Array) -> Array:
         """The scores that boosting starts from."""
-        if self.kind == PINBALL:
-            return np.array([weighted_quantile(y, weight, self.quantile)])
+        if self.kind in (PINBALL, HUBER):
+            level = self.quantile if self.kind == PINBALL else 0.5
+            return np.array([weighted_quantile(y, weight, level)])
         if self.n_classes:
             mean = np.bincount(y.astype(np.intp), weight, self.n_classes) / weight.sum()
         else:
             # About a value of y, so that an offset costs no digits.
             mean = np.array([y.min() + np.average(y - y.min(), weights=weight)])
+        return self.constant(mean)
+
+    def constant(self, mean: Array) -> Array:
+        """The scores that predict this mean of y, or these shares of the classes."""
         mean = mean if self.kind == SQUARED or mean.all() else mean + _TINY
-        return self._smooth_loss().constant(mean)
+        return self._smooth_loss().constant(mean) / (1 + (self.kind == EXPONENTIAL))
+
+    def scores_of(self, probabilities: Array) -> Array:
+        """The inverse of `predictions`, for classes."""
+        logs = np.log(probabilities)
+        if self.kind == MULTICLASS:
+            return np.asarray(logs - logs.mean(axis=1, keepdims=True))
+        return np.diff(logs) / (1 + (self.kind == EXPONENTIAL))
 
     def predictions(self, scores: Array) -> Array:
         """The targets, or each class's probability."""
         if self.kind == MULTICLASS:
             return np.asarray(special.softmax(scores, axis=1))
-        if self.kind == BINARY:
-            return np.asarray(special.expit(np.hstack([-scores, scores])))
+        if self.n_classes:
+            return np.asarray(special.expit(scores * _SIGNS * (1 + (self.kind == EXPONENTIAL))))
         return np.exp(scores[:, 0]) if self.kind in (POISSON, GAMMA) else scores[:, 0].copy()
 
     def is_no_better_than_constant(self, rows: TrainingData, scores: Array) -> bool:
@@ -85,7 +103,7 @@ class BoostingLoss:
         y, weight, predicted = rows.y, rows.weight, self.predictions(scores)
         if self.n_classes:
             return labels_are_no_better(y, predicted.argmax(axis=1), weight, predicted)
-        if self.kind == PINBALL:
+        if self.kind in (PINBALL, HUBER):
             both = scores, self.best_constant(y, weight)[None]
             own, constant = (np.average(self.per_row(y, one), weights=weight) for one in both)
             if own < (1 - LEAST_GAIN) * constant:
@@ -97,6 +115,7 @@ REGRESSION_LOSSES = {
     "squared_error": BoostingLoss(SQUARED, "mean squared error", multiple=2),
     "absolute_error": BoostingLoss(PINBALL, "mean absolute error", slope=2),
     "quantile": BoostingLoss(PINBALL, "pinball loss"),
+    "huber": BoostingLoss(HUBER, "mean absolute error"),
     "poisson": BoostingLoss(POISSON, "Poisson deviance", multiple=2),
     "gamma": BoostingLoss(GAMMA, "gamma deviance", multiple=2),
 }

@@ -173,18 +173,8 @@ class BoostingRun:
         return self._set_quantiles if self._loss.kind == PINBALL else None
 
     def _patience_left(self, histories: list[list[float]]) -> int:
-        """The fewest more rounds after which `n_iter_no_change` may have passed with no gain.
-
-        A gain is a score that beats the one before those rounds by `tol`.
-        """
-        model, patience = self._model, self._model.n_iter_no_change
-        if not histories:
-            return int(self._settings.max_iter)
-        # A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit.
-        tol = model.tol * (min(1.0, abs(histories[-1][0])) if model.scoring == "loss" else 1.0)
-        latest_first = np.array(histories[-1][: -patience - 2 : -1])
-        beaten = np.fmax.accumulate(latest_first)[:-1] > latest_first[1:] + tol
-        return int(patience - np.flatnonzero(np.append(True, ~beaten))[-1])
+        """How many more rounds there are at least, unless they pass `max_iter`."""
+        return patience_left(self._model, histories[-1]) if histories else self._settings.max_iter
 
     def _scores(self, losses: Array) -> list[list[float]]:
         """For each set of rows its negated mean losses, or what the scorer says. More is better."""
@@ -227,6 +217,18 @@ class BoostingRun:
 
     def _best_shift(self, residual: Array, weight: Array) -> float:
         return weighted_quantile(residual, weight, self._loss.quantile)
+
+
+def patience_left(model: Any, history: list[float]) -> int:
+    """The fewest more rounds after which `n_iter_no_change` may have passed with no gain.
+
+    A gain is a score that beats the one before those rounds by `tol`.
+    """
+    # A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit.
+    tol = model.tol * (min(1.0, abs(history[0])) if model.scoring == "loss" else 1.0)
+    latest_first = np.array(history[: -model.n_iter_no_change - 2 : -1])
+    beaten = np.fmax.accumulate(latest_first)[:-1] > latest_first[1:] + tol
+    return int(model.n_iter_no_change - np.flatnonzero(np.append(True, ~beaten))[-1])
 
 
 def _monotonic(values: Array, nodes: Array, direction: Array) -> Array:

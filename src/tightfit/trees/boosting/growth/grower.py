@@ -61,7 +61,7 @@ class HistogramGrower:
             self.plan["rows_per_sum"], by_rows = -1, True
         elif 8 * n_words * n_leaves > _CACHED_BYTES:
             self.plan["rows_to_keep"] = _ROWS_PER_BIN * n_words // (2 * row_size)
-        self._parts = _partition(len(rows.y), n_shares, 2 * n_leaves)
+        self._parts = new_partition(len(rows.y), n_shares, 2 * n_leaves)
         self._growth = _growth(self._table, plan, by_rows)
         categorical = np.flatnonzero(codes.bins.is_categorical).tolist()
         self._bin_of_code = {j: np.arange(codes.bins.n_bins[j] + 1) for j in categorical}
@@ -122,7 +122,7 @@ class HistogramGrower:
         return np.concatenate([own[first:stop] for own, (first, stop) in parts])
 
     def prune(self, top: Array) -> Array:
-        """Merge each node of the latest tree into its ancestor `top`, and return those that stay."""
+        """Merge each node of the latest tree into its ancestor `top`, and return what stays."""
         nodes, (order, bounds, _) = self._growth.nodes[: len(top)], self._parts
         merged = top != np.arange(len(top))
         for leaf in np.flatnonzero(merged & (nodes["left"] == 0)):
@@ -202,7 +202,8 @@ def scored_rows(y: Array, weight: Array, scores: Array, rank: Array) -> state.Sc
     )
 
 
-def _partition(n_rows: int, n_shares: int, n_nodes: int) -> state.RowPartition:
+def new_partition(n_rows: int, n_shares: int, n_nodes: int) -> state.RowPartition:
+    """Room for the rows of a tree with so many nodes."""
     room = n_shares, 2, state.STRIPE * math.ceil(n_rows / (n_shares * state.STRIPE))
     return state.RowPartition(
         order=np.empty(room, np.uint32),

@@ -20,8 +20,8 @@ from tightfit.trees.boosting.growth.rows import (
     accumulate,
     accumulate_entries,
     fill_zero_bins,
-    partition,
     split_fields,
+    split_rows,
     write_column,
 )
 from tightfit.trees.boosting.growth.splitter import search
@@ -115,14 +115,9 @@ def _row_step(
     if plan.splitting != NONE:
         node = growth.nodes[plan.splitting]
         codes = table.by_column[node.column if entries is None else share]
-        own, out = order[node.depth & 1], order[1 - (node.depth & 1)]
         if entries is not None:
             write_column(entries, table.columns[node.column], codes)
-        for side in range(0, 4, 2):
-            first, stop = bounds[plan.splitting, side], bounds[plan.splitting, side + 1]
-            middle = first + partition(own[first:stop], out[first:], codes, node.goes_right)
-            bounds[node.left, side], bounds[node.left, side + 1] = first, middle
-            bounds[node.left + 1, side], bounds[node.left + 1, side + 1] = middle, stop
+        split_rows(order, bounds, plan.splitting, node, codes)
     if plan.summed != NONE and plan.by_rows:
         sums = growth.partial[share]
         _clear(sums, len(sums))

@@ -37,12 +37,8 @@ def update_scores(
     rows: ScoredRows, parts: RowPartition, nodes: Array, plan: Any, share: int
 ) -> None:
     """Add the last tree to the scores of the share's rows, and differentiate the loss there."""
-    bounds, output = parts.bounds[share], plan.n_trees % len(rows.scores)
-    for node in range(plan.n_nodes):
-        order = parts.order[share, nodes[node].depth & 1]
-        for side in range(0, 4 * (nodes[node].left == 0), 2):
-            for i in range(bounds[node, side], bounds[node, side + 1]):
-                parts.leaf[order[_U(i)]] = node
+    output = plan.n_trees % len(rows.scores)
+    _note_leaves(parts.order[share], parts.bounds[share], nodes[: plan.n_nodes], parts.leaf)
     for first in range(share * STRIPE, len(rows.y), plan.n_shares * STRIPE):
         leaf, moved = parts.leaf[first : first + STRIPE], rows.scores[output - 1][first:]
         for i in range(len(leaf) * (plan.n_nodes > 0)):
@@ -64,6 +60,16 @@ def update_scores(
         for i in range(n_training * plan.first_order):
             out[_U(2 * i + 1)] = weight[i]
         totals[0], totals[1] = absolute_sums(out[: 2 * n_training])
+
+
+@jit(internal=True, allocates=False)
+def _note_leaves(order: Array, bounds: Array, nodes: Array, leaf: Array) -> None:
+    """These small numbers stay in the cache. Adding to the scores leaf by leaf would not."""
+    for node in range(len(nodes)):
+        own = order[nodes[node].depth & 1]
+        for side in range(0, 4 * (nodes[node].left == 0), 2):
+            for i in range(bounds[node, side], bounds[node, side + 1]):
+                leaf[own[_U(i)]] = node
 
 
 @jit(allocates=False)

@@ -33,6 +33,17 @@ def partition(members: Array, out: Array, codes: Array, goes_right: Array) -> in
 
 
 @jit(internal=True, allocates=False)
+def split_rows(order: Array, bounds: Array, index: int, node: Any, codes: Array) -> None:
+    """Hand one share's rows in a node, the passive ones too, to its children."""
+    own, out = order[node.depth & 1], order[1 - (node.depth & 1)]
+    for side in range(0, 4, 2):
+        first, stop = bounds[index, side], bounds[index, side + 1]
+        middle = first + partition(own[first:stop], out[first:], codes, node.goes_right)
+        bounds[node.left, side], bounds[node.left, side + 1] = first, middle
+        bounds[node.left + 1, side], bounds[node.left + 1, side + 1] = middle, stop
+
+
+@jit(internal=True, allocates=False)
 def accumulate(
     members: Array, pairs: Array, by_row: Array, field_word: Array, span: Array, sums: Array
 ) -> None:

@@ -1,0 +1,1 @@
+"""Friedman's gradient boosting: least-squares trees, with a line search in each leaf."""
