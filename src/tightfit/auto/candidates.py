@@ -11,8 +11,6 @@ from tightfit.tables.wording import look_up
 
 Params: TypeAlias = Mapping[str, Any]
 
-LATE = 5
-
 
 @dataclass(frozen=True)
 class Relative:
@@ -37,14 +35,17 @@ class Relative:
 class Candidate:
     """A public estimator, which is its `name` unless an `estimator` is given, and its task.
 
-    It runs unasked if it is `usual` and the table has at most `max_rows`: in the order of `turn`,
-    and from LATE on only while the search gains. `columns` is the `TableEncoder` output, or the
-    blend's view, that it takes. It is tried with `settings`, and then with each change in `search`;
-    a winner also gets `refit_params`, which must not change its predictions.
+    `columns` is the `TableEncoder` output, or the blend's view, that it takes. It is tried with
+    `settings`, and then with each change in `search`; a winner also gets `refit_params`, which must
+    not change its predictions.
+
+    It runs unasked, in the order of `turn`, if it is `usual` and the table has at most `max_rows`.
+    One that `follows` another's style runs only if that has earned some weight in the blend so far,
+    or if the table has at most `cheap_rows`.
 
     One that is `only_blended` cannot be saved alone. One that is `boosted` stops early on each
-    fold's held-out rows, and a blend keeps the folds' models. With `log`, it learns the logarithm
-    of a skewed target.
+    fold's held-out rows, and a blend keeps the folds' models. Where the target is skewed, one with
+    `log` learns its logarithm; one that `needs_log` runs nowhere else.
     """
 
     name: str
@@ -57,9 +58,12 @@ class Candidate:
     refit_params: Params = field(default_factory=dict)
     estimator: str = ""
     turn: int = 0
+    follows: str = ""
+    cheap_rows: int = 0
     only_blended: bool = False
     boosted: bool = False
     log: bool = False
+    needs_log: bool = False
 
     def build(self, changes: Params, seed: int, X: Any, y: Any) -> Any:
         """A new, unfitted model for these rows."""
@@ -83,21 +87,34 @@ def _for_both_tasks(stem: str, **fields: Any) -> list[Candidate]:
     return [Candidate(stem + ending, task, **fields) for ending, task in tasks.items()]
 
 
-def _boosting(style: str, turn: int, rate: float, log: bool, **settings: Any) -> list[Candidate]:
-    columns = settings.pop("columns", "means")
-    settings |= {"learning_rate": Relative(rate, "rows"), "max_iter": 4000, "early_stopping": True}
-    settings |= {"n_iter_no_change": round(1.5 / rate)}
+def _styled(style: str, candidates: list[Candidate]) -> list[Candidate]:
+    """Candidates for blends alone, which have their style after their class's name."""
     return [
-        replace(
-            one,
-            name=f"{one.name} ({style})",
-            estimator=one.name,
-            columns=columns,
-            settings=settings,
-            turn=turn,
-        )
-        for one in _for_both_tasks("HistGradientBoosting", only_blended=True, boosted=True, log=log)
+        replace(one, name=f"{one.name} ({style})", estimator=one.name, only_blended=True)
+        for one in candidates
     ]
+
+
+def _boosting(style: str, rate: float, settings: Params, **fields: Any) -> list[Candidate]:
+    shared = {"learning_rate": Relative(rate, "rows"), "max_iter": 4000, "early_stopping": True}
+    shared |= {"n_iter_no_change": round(1.3 / rate), "l2_regularization": 1.0, "subsample": 0.8}
+    fields = {"columns": "means", "log": True, "settings": {**shared, **settings}, **fields}
+    return _styled(style, _for_both_tasks("HistGradientBoosting", boosted=True, **fields))
+
+
+def _trees(leaves: int, rows: int, columns: float, splitter: str = "random") -> Params:
+    names = ("max_leaf_nodes", "min_samples_leaf", "max_features", "splitter")
+    return dict(zip(names, (leaves, rows, columns, splitter), strict=True))
+
+
+def _kernel(style: str, settings: Params, **fields: Any) -> list[Candidate]:
+    """For classes it learns their indicators."""
+    settings = {**settings, "alpha": 0.1, "fit_intercept": True, "tol": 1e-4}
+    fields |= {"columns": "relevance", "log": True, "search": each(alpha=(0.01, 1.0))}
+    tasks = CLASSIFICATION, REGRESSION
+    return _styled(
+        style, [Candidate("KernelRidge", t, 12_000, settings=settings, **fields) for t in tasks]
+    )
 
 
 def _when_named(name: str, task: str = CLASSIFICATION, **fields: Any) -> Candidate:
@@ -111,20 +128,21 @@ _LASSO: dict[str, Any] = {
 }
 _RIDGE_ALPHAS = tuple(10.0**power for power in range(-3, 6))
 _KERNEL_RIDGE = {"kernel": "rbf", "fit_intercept": True}
-_ADDITIVE: dict[str, Any] = {"columns": "splines", "turn": 1}
+_ADDITIVE: dict[str, Any] = {"columns": "splines", "turn": 3}
 _ADDITIVE_RIDGE = {
     **_ADDITIVE,
     "estimator": "Ridge",
     "settings": {"alpha": 10.0},
     "search": each(alpha=(100.0, 1.0, 1000.0, 0.03)),
 }
+_AFTER_INTERACTIONS: dict[str, Any] = {"turn": 12, "follows": "random", "cheap_rows": 2000}
 _DENSE = "scaled"
 
 CANDIDATES = (
     Candidate("LogisticRegression", CLASSIFICATION, search=each(C=(0.1, 0.01, 30.0))),
     Candidate("Ridge", REGRESSION, search=each(alpha=(30.0, 1000.0, 0.01))),
     _when_named("LinearRegression", REGRESSION),
-    Candidate("Lasso", REGRESSION, **_LASSO),
+    Candidate("Lasso", REGRESSION, **_LASSO, turn=4),
     _when_named("ElasticNet", REGRESSION, **_LASSO),
     _when_named("LassoCV", REGRESSION, settings={"alphas": 30}),
     _when_named("RidgeCV", REGRESSION, columns=_DENSE, settings={"alphas": _RIDGE_ALPHAS}),
@@ -139,7 +157,12 @@ CANDIDATES = (
     ),
     Candidate("AdditiveRegressor", REGRESSION, **_ADDITIVE_RIDGE),
     Candidate(
-        "AdditiveRegressor (log)", REGRESSION, **_ADDITIVE_RIDGE, only_blended=True, log=True
+        "AdditiveRegressor (log)",
+        REGRESSION,
+        **_ADDITIVE_RIDGE,
+        only_blended=True,
+        log=True,
+        needs_log=True,
     ),
     _when_named("LinearDiscriminantAnalysis", columns=_DENSE, search=each(ridge=(10.0,))),
     _when_named("GaussianNB", columns=_DENSE, search=each(var_smoothing=(0.1,))),
@@ -167,7 +190,7 @@ CANDIDATES = (
         max_rows=20_000,
         search=each(C=(10.0, 0.1)) + each(C=(10.0,), gamma=_WIDE_KERNEL),
         refit_params={"probability": True},
-        turn=6,
+        **_AFTER_INTERACTIONS,
     ),
     Candidate(
         "KernelRidge",
@@ -175,7 +198,7 @@ CANDIDATES = (
         max_rows=20_000,
         settings=_KERNEL_RIDGE,
         search=each(alpha=(0.1, 0.001)) + each(alpha=(0.01,), gamma=_WIDE_KERNEL),
-        turn=6,
+        **_AFTER_INTERACTIONS,
     ),
     _when_named("KernelRidgeCV", REGRESSION, settings=_KERNEL_RIDGE),
     _when_named(
@@ -204,7 +227,31 @@ CANDIDATES = (
         search=each(max_leaf_nodes=(4,), min_samples_leaf=(5,))
         + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
     ),
-    *_boosting("shallow", 2, 0.05, True, max_leaf_nodes=8, max_features=0.3, min_samples_leaf=5),
+    *_boosting("shallow", 0.03, _trees(8, 5, 0.3, "best"), turn=1),
+    *_boosting("random", 0.04, {**_trees(24, 3, 0.5), "subsample": 1.0}, turn=2, log=False),
+    *_boosting("stacked", 0.03, _trees(12, 5, 0.4), turn=5, columns="stacked"),
+    *_boosting("small", 0.04, _trees(4, 5, 0.3), turn=6, follows="shallow"),
+    *_boosting("deep", 0.03, _trees(40, 3, 0.3, "best"), turn=7, follows="random", log=False),
+    *_boosting("deep random", 0.03, _trees(64, 2, 1.0), turn=10, follows="random"),
+    *_styled(
+        "means",
+        _for_both_tasks(
+            "RandomForest",
+            max_rows=50_000,
+            columns="means",
+            settings={"n_estimators": 100, "max_features": 0.4, "min_samples_leaf": 2},
+            turn=8,
+            follows="random",
+        ),
+    ),
+    *_kernel(
+        "Laplacian",
+        {"kernel": "laplacian", "gamma": 1.0},
+        turn=9,
+        follows="random",
+        cheap_rows=2000,
+    ),
+    *_kernel("Gaussian", {"kernel": "rbf", "gamma": "scale"}, turn=11, follows="Laplacian"),
     *_for_both_tasks("Bagging", columns="raw", settings={"n_estimators": 50}, usual=False),
     _when_named("AdaBoostClassifier", columns="raw", search=each(n_estimators=(300,))),
     *_for_both_tasks(

@@ -22,8 +22,9 @@ from tightfit.auto.search import Runner, Trial, best_of_each, learn_encoder, wit
 from tightfit.core.types import Array
 from tightfit.tables.features.learning import CODED
 
-# A member with less of the weight is not worth its time in each prediction.
-_LEAST_WEIGHT = 0.02
+# Members cost time in each prediction. So those with less weight go, and then the lightest, as long
+# as the loss rises by less than this share.
+_LEAST_WEIGHT, _LOSS_FOR_FEWER = 0.02, 0.001
 _FEWEST_ROWS_TO_BLEND = 50
 # A lead counts if it is beyond the noise and this share of the loss, or that of the baseline's.
 _LEAST_LEAD, _SURE_LEAD = 0.002, 0.01
@@ -143,8 +144,20 @@ def best_blend(trials: Sequence[Trial], held: HeldOut) -> Choice:
         outputs = np.array([trial.outputs[own] for trial in chosen])
         return combine(outputs, weights.values, constant_output(held.y[others], n_classes))
 
+    def loss(chosen: list[Trial], weights: Weights) -> float:
+        outputs = np.array([trial.outputs for trial in chosen])
+        return held.loss(combine(outputs, weights.values, constant_output(held.y, n_classes)))
+
     by_view = sorted(best_of_each(trials), key=lambda trial: trial.candidate.columns)
     chosen, weights = weigh(by_view, slice(None))
+    limit = (1 + _LOSS_FOR_FEWER) * loss(chosen, weights)
+    while len(chosen) > 1:
+        fewer = weigh(
+            [t for k, t in enumerate(chosen) if k != weights.values.argmin()], slice(None)
+        )
+        if loss(*fewer) > limit:
+            break
+        chosen, weights = fewer
     return Choice(chosen, held, held.crossed(answer), weights)
 
 

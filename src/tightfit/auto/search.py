@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.base import clone
 
 from tightfit.auto.blend import members, views
-from tightfit.auto.blend.weights import combine, fit_weights
-from tightfit.auto.candidates import LATE, Candidate, Params
+from tightfit.auto.blend.weights import fit_weights
+from tightfit.auto.candidates import Candidate, Params
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import FoldPlan
 from tightfit.auto.scoring import HeldOut, constant_output, row_losses
@@ -31,8 +31,8 @@ _REFUSALS = (ValueError, MemoryError, ImportError)
 FEWEST_ROWS = 1000
 # Up to this many cells the folds run side by side, as one fit cannot keep several cores busy.
 _SMALL_TABLE = 600_000
-# The search ends when this many late candidates in a row lower the loss by less than this share.
-_STALLS, _LEAST_GAIN = 2, 0.002
+# With this much of the blend's weight, a model is worth more settings, and more of its kind.
+_PROMISING = 0.1
 
 # Is told how many trials are done, of how many, and what is going on.
 OnProgress = Callable[[int, int, str], None]
@@ -222,37 +222,37 @@ class TrialSearch:
     """The trials of one run, for `candidates` that are listed simplest first."""
 
     def __init__(self, runner: Runner, candidates: Sequence[Candidate], show: OnProgress) -> None:
-        self._by_candidate = [[runner.trial(c, one) for one in ({}, *c.search)] for c in candidates]
-        # The logarithm is of use only for a skewed target.
-        self._by_candidate = [
-            trials for trials in self._by_candidate if trials[0].log or not _only_logs(trials[0])
-        ]
+        tried = (
+            [runner.trial(one, changes) for changes in ({}, *one.search)] for one in candidates
+        )
+        self._by_candidate = [own for own in tried if own[0].log or not own[0].candidate.needs_log]
         self._runner, self._show, self._end = runner, show, math.inf
         self._finished: list[Trial] = []
+        self._earned: set[str] = set()
 
     def run(self, end: float, exhaustive: bool) -> None:
         """Try what there is time for. It ends at once if the first trial finds too many rows.
 
         Unless it is `exhaustive`, it tries only what still promises a gain.
         """
-        self._end, stalls, loss = end, 0, math.inf
+        self._end = end
         waiting = sorted(self._by_candidate, key=lambda own: _turn(own[0].candidate))
-        for first, *others in waiting:
-            is_late = first.candidate.turn >= LATE and not exhaustive
-            if is_late and stalls >= _STALLS:
-                break
+        sure = [own for own in waiting if exhaustive or not own[0].candidate.follows]
+        for first, *_ in sure:
             self._run([first])
             if isinstance(first.failure, OutOfTimeError) and not self.succeeded():
                 return
-            if exhaustive:
-                continue
-            if not is_late or self._blend_loss() < (1 - _LEAST_GAIN) * loss:
-                self._run(others if first.failure is None else [])
-            loss, before = self._blend_loss(), loss
-            stalls = stalls + is_late if loss >= (1 - _LEAST_GAIN) * before else 0
-        if exhaustive:
-            ranked = sorted(self.succeeded(), key=lambda trial: trial.loss)
-            self._run([more for t in ranked for own in waiting if own[0] is t for more in own[1:]])
+        for own in sorted(
+            filter(lambda own: not own[0].failure, sure), key=lambda own: own[0].loss
+        ):
+            self._run(own[1:])
+        if len(sure) < len(waiting):
+            self._weigh()
+        for first, *others in (own for own in waiting if own not in sure):
+            is_cheap = len(self._runner.plan.rows) <= first.candidate.cheap_rows
+            if is_cheap or any(f"({first.candidate.follows})" in name for name in self._earned):
+                self._run([first])
+                self._run(others if first.candidate.name in self._weigh() else [])
 
     def report(self, state: str) -> None:
         """Tell the caller how far the search is."""
@@ -313,12 +313,16 @@ class TrialSearch:
             return 0.7 * left
         return math.inf if len(self._runner.plan.rows) <= FEWEST_ROWS else left / 2
 
-    def _blend_loss(self) -> float:
-        if not (trials := best_of_each(self.succeeded())):
-            return math.inf
-        held, outputs = self._runner.held, np.array([trial.outputs for trial in trials])
-        constant = constant_output(held.y, trials[0].n_classes)
-        return held.loss(combine(outputs, fit_weights(outputs, held.y, constant).values, constant))
+    def _weigh(self) -> set[str]:
+        """The candidates that have had some weight so far, or have been the best single model."""
+        if trials := best_of_each(self.succeeded()):
+            y, outputs = self._runner.held.y, np.array([trial.outputs for trial in trials])
+            weights = fit_weights(outputs, y, constant_output(y, trials[0].n_classes)).values
+            earned = [trial for trial, w in zip(trials, weights, strict=True) if w >= _PROMISING]
+            singles = (trial for trial in trials if not trial.candidate.only_blended)
+            earned += sorted(singles, key=lambda trial: trial.loss)[:1]
+            self._earned |= {trial.candidate.name for trial in earned}
+        return self._earned
 
 
 def best_of_each(trials: Sequence[Trial], rows: Any = slice(None)) -> list[Trial]:
@@ -327,10 +331,6 @@ def best_of_each(trials: Sequence[Trial], rows: Any = slice(None)) -> list[Trial
     for trial in trials:
         by_name.setdefault(trial.candidate.name, []).append(trial)
     return [min(own, key=lambda trial: trial.losses[rows].mean()) for own in by_name.values()]
-
-
-def _only_logs(trial: Trial) -> bool:
-    return trial.candidate.name.endswith("(log)")
 
 
 def _turn(candidate: Candidate) -> tuple[float, float]:

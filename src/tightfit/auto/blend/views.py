@@ -3,6 +3,7 @@
 - MEANS, for trees: numbers as they are, a category as the mean target of its rows, and text as what
   a ridge regression makes of it.
 - STACKED adds an additive model's answer, which gives the trees a direction across the columns.
+- PAIRS adds the most useful sums, differences, products and ratios of two influential numbers.
 - RELEVANCE, for kernels: those features, each as long as it matters to a few boosted trees.
 
 A training row gets its means and its ridge's answer from other rows, so that they are no more
@@ -10,6 +11,7 @@ telling in training than they will be later.
 """
 
 from collections.abc import Callable
+from itertools import combinations, islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +22,7 @@ from tightfit.core.types import Array, Data
 from tightfit.tables.features.forms import CodedTable
 from tightfit.tables.features.learning import FULL, SPLINES
 
-MEANS, STACKED, RELEVANCE = LEARNT = ("means", "stacked", "relevance")
+MEANS, STACKED, PAIRS, RELEVANCE = LEARNT = ("means", "stacked", "pairs", "relevance")
 
 # The `name` of a form, and the arrays that were learnt for it.
 View: TypeAlias = dict[str, Any]
@@ -33,6 +35,7 @@ _EXTRA_LEVELS = 2
 _FEW_LEVELS, _MANY_ROWS = 6, 200
 _LEVELS_TO_COUNT = 30
 _PENALTIES = (30.0, 3.0, 300.0)
+_ROWS_TO_RANK, _MOST_PAIRED, _MOST_PAIRS = 10_000, 8, 12
 _KNOTS, _SHUFFLED_ROWS, _MOST_RELEVANT = 32, 400, 48
 
 
@@ -52,8 +55,9 @@ def learn_view(
         X = np.hstack([X, _learn_ridge(view, table.features(view["form"]), Y, fold)])
     if name == RELEVANCE:
         _learn_relevance(view, X, Y, random)
-        X = _stretched(view, X)
-    return view, X
+    elif name == PAIRS:
+        _learn_pairs(view, X, Y, random)
+    return view, _finished(view, X)
 
 
 def apply_view(view: View, table: CodedTable) -> Data:
@@ -64,6 +68,12 @@ def apply_view(view: View, table: CodedTable) -> Data:
     X = _assembled(view, table, view["means"][levels], view["counts"][levels])
     if "form" in view:
         X = np.hstack([X, table.features(view["form"]) @ view["coef"] + view["intercept"]])
+    return _finished(view, X)
+
+
+def _finished(view: View, X: Array) -> Array:
+    if view["name"] == PAIRS:
+        return np.hstack([X, _paired(X, view["pairs"], view["scales"])])
     return _stretched(view, X) if view["name"] == RELEVANCE else X
 
 
@@ -147,9 +157,43 @@ def _learn_ridge(view: View, X: Data, Y: Array, fold: Array) -> Array:
     return crossed
 
 
+def _learn_pairs(view: View, X: Array, Y: Array, random: np.random.Generator) -> None:
+    rows = random.permutation(len(X))[:_ROWS_TO_RANK]
+    X, Y = X[rows], Y[rows]
+    ranked = (j for j in np.argsort(-_influence(X, Y, random)) if j < len(view["plain"]))
+    numbers = list(
+        islice((j for j in ranked if len(np.unique(X[:, j])) > _FEW_LEVELS), _MOST_PAIRED)
+    )
+    scales = view["scales"] = np.ones(X.shape[1])
+    scales[numbers] = np.nanstd(X[:, numbers], axis=0)
+    signed = {j for j in numbers if np.nanmin(X[:, j]) < 0}
+    tried = [
+        (a, b, way)
+        for a, b in combinations(numbers, 2)
+        for way in range(3 if {a, b} & signed else 4)
+    ]
+    pairs = np.array(tried, np.intp).reshape(-1, 3)
+    moves = _influence(np.hstack([X, _paired(X, pairs, scales)]), Y, random)[X.shape[1] :]
+    view["pairs"] = pairs[np.argsort(-moves, kind="stable")[:_MOST_PAIRS]]
+
+
+def _paired(X: Array, pairs: Array, scales: Array) -> Array:
+    """For each pair of columns its way: the sum, the difference, the product or the first's share."""
+    a, b = (X[:, columns] / scales[columns] for columns in pairs.T[:2])
+    with np.errstate(all="ignore"):
+        values = np.choose(pairs[:, 2], [a + b, a - b, a * b, a / (a + b)])
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _influence(X: Array, Y: Array, random: np.random.Generator) -> Array:
+    """How far each column moves the answers of a few boosted trees."""
+    rows = random.permutation(len(X))[:_ROWS_TO_RANK]
+    fits = (_few_trees(X[rows], y[rows], random) for y in Y.T[:4])
+    return np.sqrt(sum(_sensitivity(predict, X, random) for predict in fits))
+
+
 def _learn_relevance(view: View, X: Array, Y: Array, random: np.random.Generator) -> None:
-    moves = sum(_sensitivity(_few_trees(X, one, random), X, random) for one in Y.T[:4])
-    lengths = np.sqrt(moves) + 1e-12
+    lengths = _influence(X, Y, random) + 1e-12
     kept = view["kept"] = np.argsort(-lengths, kind="stable")[:_MOST_RELEVANT]
     knots, places = np.zeros((2, len(kept), _KNOTS + 1))
     for j, column in enumerate(X[:, kept].T):
@@ -159,6 +203,7 @@ def _learn_relevance(view: View, X: Array, Y: Array, random: np.random.Generator
             # Half rank and half value, so that a long tail is neither flattened nor all there is.
             span = np.ptp(knots[j]) or 1.0
             places[j] = ranks / (2 * len(present)) + (knots[j] - knots[j, 0]) / span
+            places[j] -= places[j].mean()
     view["knots"], view["places"] = knots, places
     view["lengths"] = np.ones(len(kept))
     Z = _stretched(view, X)
@@ -189,4 +234,4 @@ def _sensitivity(predict: Callable[[Array], Array], X: Array, random: np.random.
 def _stretched(view: View, X: Array) -> Array:
     columns = zip(X[:, view["kept"]].T, view["knots"], view["places"], strict=True)
     Z = np.array([np.interp(*column) for column in columns]).T
-    return np.asarray(np.where(np.isnan(Z), -0.5, Z) * view["lengths"])
+    return np.asarray(np.where(np.isnan(Z), -1.5, Z) * view["lengths"])

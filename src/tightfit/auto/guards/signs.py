@@ -39,11 +39,12 @@ _MARKED, _STRAYS, _FEWEST_MARKED = 0.6, 0.03, 10
 
 
 def copies(data: Dataset) -> Array | None:
-    """A code that rows share if they agree in every used column, unless chance explains that."""
+    """A code that rows share if they agree in y and every used column, unless that is chance."""
     columns = [_as_floats(values) for values in data.reading.values.values()]
-    codes = np.unique(row_keys(np.column_stack(columns)), return_inverse=True)[1]
+    codes = np.unique(row_keys(np.column_stack(columns), data.places), return_inverse=True)[1]
     if not (n_copies := len(codes) - codes.max() - 1) or len(columns) == 1:
         return None
+    # y may follow from the columns, so it stays out of the count by chance.
     shuffled = np.column_stack(list(map(np.random.default_rng(0).permutation, columns)))
     by_chance = len(codes) - len(np.unique(row_keys(shuffled)))
     # Columns that depend on each other agree more often than shuffled ones, but in large groups.
