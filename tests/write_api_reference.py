@@ -64,7 +64,7 @@ PAGES = {
         "rl.MonteCarloPrediction rl.QLearning rl.SARSA rl.TDPrediction"
     ),
     "robust-pca": "RobustPCA",
-    "support-vector-machines": "LinearSVC NotSeparableError SVC SVR",
+    "support-vector-machines": "LinearSVC LinearSVR NotSeparableError SVC SVR",
     "tables": "TableEncoder read_table",
     "trees-and-forests": (
         "DecisionTreeClassifier DecisionTreeRegressor RandomForestClassifier "

@@ -43,6 +43,7 @@ MODELS = [
     Model("TweedieRegressor", "small medium tall"),
     # Kernel machines
     Model("LinearSVC", f"{_ANY} classes"),
+    Model("LinearSVR", _ANY),
     Model("SVC", f"{_NOT_TALL} hashed classes", {"sparse": 5000}),
     Model("SVR", _NOT_TALL, {"sparse": 5000}),
     Model("KernelRidge", _NOT_TALL, {"sparse": 5000}),

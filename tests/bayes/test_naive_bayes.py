@@ -145,6 +145,20 @@ def test_sparse_input_is_never_made_dense(kind):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("kind", [MultinomialNB, BernoulliNB])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_hashed_columns_agree_with_scikit_learn_and_an_empty_one_is_checked(kind, classes):
+    r, y = np.random.default_rng(0), np.arange(300) % classes
+    X = sparse.csr_array(
+        (r.random(900), r.integers(60, size=900) * 4000, 3 * np.arange(301)), (300, 2**18)
+    )
+    X.sum_duplicates()
+    ours, theirs = kind().fit(X, y), getattr(naive_bayes, kind.__name__)().fit(X, y)
+    assert_allclose(ours.predict_joint_log_proba(X), theirs.predict_joint_log_proba(X), 1e-10)
+    ours.feature_log_prob_[1, 12345] += 1e-3
+    assert verify(ours, X, y).status == "refuted"
+
+
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_an_unseen_code_is_a_category_with_no_count(form):
     model = CategoricalNB().fit([[0], [1], [1], [0]], [0, 0, 0, 1])

@@ -11,6 +11,8 @@ COMBINED = (
 
 SAMPLES = {
     "linear-svc": lambda: (tightfit.LinearSVC().fit(X, LABELS), X.tolist()),
+    "linear-svc-l1": lambda: (tightfit.LinearSVC(penalty="l1").fit(X, LABELS), X.tolist()),
+    "linear-svr": lambda: (tightfit.LinearSVR(epsilon=0.1).fit(X, CODES), X.tolist()),
     "svr": lambda: (tightfit.SVR(kernel=COMBINED).fit(X, CODES), X.tolist()),
     "svr-sigmoid": lambda: (
         tightfit.SVR(kernel=tightfit.SigmoidKernel(0.1)).fit(X, CODES),

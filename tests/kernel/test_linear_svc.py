@@ -26,7 +26,7 @@ def optimum(X, y, cost, loss, intercept=True):
     return minimum(X, total, intercept=False)
 
 
-@parametrize_with_checks([LinearSVC()])
+@parametrize_with_checks([LinearSVC(), LinearSVC(penalty="l1", tol=1e-10)])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
@@ -109,7 +109,9 @@ def test_an_intercept_cannot_be_slipped_into_a_model_without_one():
     assert verify(model, X + 3, y).status == "refuted"
 
 
-@pytest.mark.parametrize("parameter", [{"penalty": "l1"}, {"multi_class": "crammer_singer"}])
+@pytest.mark.parametrize(
+    "parameter", [{"loss": "hinge", "penalty": "l1"}, {"multi_class": "crammer_singer"}]
+)
 def test_what_is_not_implemented_is_refused_by_name(parameter):
     with pytest.raises(ValueError, match=next(iter(parameter))):
         LinearSVC(**parameter).fit(*noisy_classes(0))
@@ -187,3 +189,47 @@ def test_the_margin_table_is_that_of_the_fit_whatever_is_set_since(tmp_path):
 @pytest.mark.parametrize("scaling", [1e-8, 1e8, 1e20, 1e100])
 def test_extreme_intercept_scalings_certify(scaling):
     assert LinearSVC(intercept_scaling=scaling).fit(*noisy_classes(3)).certificate_.ok
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_l1_penalty_brackets_its_optimum_and_drops_columns(form, intercept):
+    X, y = noisy_classes(7, d=12)
+    X, w, b = X + 1, cp.Variable(12), cp.Variable()
+    slack = cp.pos(1 - cp.multiply(2 * y - 1, X @ w + b * intercept))
+    objective = cp.norm1(w) + cp.abs(b) / 2 + 0.1 * cp.sum_squares(slack)
+    model = LinearSVC("l1", C=0.1, fit_intercept=intercept, intercept_scaling=2).fit(form(X), y)
+    assert_brackets(model.certificate_, cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL))
+    np.testing.assert_array_equal(model.coef_[0] == 0, abs(w.value) < 1e-6)
+    assert verify(model, X[::-1], y[::-1]).ok
+    table = model.margin_table(X, y)
+    np.testing.assert_allclose(table["multiplier"], 0.2 * table["slack"])
+    assert verify(model.set_params(penalty="l2"), X, y).status == "refuted"
+
+
+def test_the_l1_penalty_is_liblinears_with_several_classes():
+    X, y = noisy_classes(1, d=6, n_classes=3)
+    shared = {"penalty": "l1", "C": 0.3, "class_weight": {0: 3}, "tol": 1e-9}
+    theirs = svm.LinearSVC(**shared, max_iter=10**5, random_state=0).fit(X, y)
+    np.testing.assert_allclose(LinearSVC(**shared).fit(X, y).coef_, theirs.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_empty_columns_change_nothing_and_may_have_no_weight(loss):
+    X, y = noisy_classes(8, n=600, d=8, n_classes=3)
+    X[abs(X) < 1] = 0
+    narrow = sparse.csr_array(X)
+    hashed = sparse.csr_array((narrow.data, 1000 * narrow.indices, narrow.indptr), (600, 2**20))
+    model, expected = LinearSVC(loss=loss).fit(hashed, y), LinearSVC(loss=loss).fit(X, y)
+    assert model.certificate_.primal == pytest.approx(expected.certificate_.primal, rel=1e-4)
+    assert np.flatnonzero(model.coef_.any(axis=0)).tolist() == list(range(0, 8000, 1000))
+    assert verify(model, hashed, y).ok
+    model.coef_[1, 7] = 1
+    assert verify(model, hashed, y).status == "refuted"
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_wide_rows_bracket_the_optimum(loss):
+    X, y = noisy_classes(9, n=20, d=50)
+    X, y = np.r_[X, X[:2] + X[2:4]] + 5, np.r_[y, 0, 1]
+    assert_brackets(LinearSVC(loss=loss).fit(X, y).certificate_, optimum(X, y, 1, loss))

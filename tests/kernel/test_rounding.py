@@ -11,7 +11,7 @@ import pytest
 from tightfit import LinearKernel, PolynomialKernel
 from tightfit.core.threads import Workers
 from tightfit.kernel.ridge.problem import Expansion, RidgeTargets, check_expansion
-from tightfit.kernel.svm.problem.check import Machine, check_machine
+from tightfit.kernel.svm.problem.check import HeldKernel, Machine, check_machine, check_machines
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.kernels.gram import kernel_dot
 
@@ -114,6 +114,20 @@ def test_svm_bound_allows_for_clipping_that_lengthens_w():
         cost[(coef * (SQUARE(X) @ coef)).argmin()] *= 1 - 5e-11
         hinges = Hinges(ROWS, SIGN, SIGN, cost, intercept=False)
         assert check_svm(X, hinges, coef)[0].dual <= exact_dual(exact_gram(X), hinges, coef)
+
+
+@pytest.mark.parametrize(("cost", "excess"), [(1e6, 0), (1e-9, 0), (None, 1e-11), (None, 1e-3)])
+def test_machines_that_are_checked_together_keep_both_allowances(cost, excess):
+    for r in draws():
+        X, coefs = close_pairs(r, 1e3), [balanced(r), balanced(r)]
+        each = [Hinges(ROWS, SIGN, SIGN, abs(c) * (cost or 1 - excess)) for c in coefs]
+        parts = [np.concatenate([one.arrays[k] for one in each]) for k in range(4)]
+        both = Hinges(*parts, edges=[0, N, 2 * N])
+        table, _ = check_machines(X, both, np.ravel(coefs), np.zeros(2), HeldKernel(SQUARE, X))
+        for found, hinges, coef in zip(table, each, coefs, strict=True):
+            primal = check_svm(X, hinges, coef)[1]
+            assert abs(primal - Fraction(found["primal"])) <= found["allowance"]
+            assert found["dual"] <= exact_dual(exact_gram(X), hinges, coef)
 
 
 @pytest.mark.parametrize("offset", [1e6, 1e15])

@@ -343,3 +343,24 @@ def test_margin_table_has_a_line_against_each_class_and_needs_the_training_rows(
     assert (table["versus"].to_numpy() != y[table["row"]]).all()
     with pytest.raises(ValueError, match="training rows"):
         model.margin_table(X[::-1], y[::-1])
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_many_classes_of_unequal_sizes_match_libsvm_and_each_pair_is_checked(kernel):
+    r = np.random.default_rng(0)
+    y = np.repeat(np.arange(30), [340, 1, *r.integers(2, 25, 28)])
+    X = 2 * r.normal(size=(30, 4))[y] + r.normal(size=(len(y), 4))
+    X, y = np.r_[X, X[-20:]], np.r_[y, y[-20:-5], [3] * 5]
+    shared = {"kernel": kernel, "tol": 1e-9, "decision_function_shape": "ovo"}
+    ours, theirs = SVC(**shared).fit(X, y), svm.SVC(**shared).fit(X, y)
+    for Q in (X[::9], X[:1]):
+        np.testing.assert_allclose(
+            ours.decision_function(Q), theirs.decision_function(Q), atol=2e-3
+        )
+    found = verify(ours, X[::-1], y[::-1])
+    assert found.ok
+    assert found.primal == pytest.approx(ours.certificate_.primal, rel=1e-12)
+    ours.intercept_[300] += 0.5
+    found = verify(ours, X, y)
+    assert found.status == "refuted"
+    assert np.flatnonzero(np.array(found.details["gaps"]) > 1e-4).tolist() == [300]

@@ -41,6 +41,23 @@ def test_tiles_match_the_formula(kernel, twin, form):
     assert (abs(gram) <= np.outer(lengths, lengths) * (1 + 1e-12)).all()
 
 
+@pytest.mark.parametrize(("kernel", "twin"), TWINS)
+def test_few_rows_and_hashed_columns_match_the_formula(kernel, twin):
+    r = np.random.default_rng(0)
+    A, B = (r.normal(size=(n, 300)) * (r.random((n, 300)) > 0.9) / 4 for n in (3, 40))
+    spread = sparse.csr_array((np.ones(300), r.permutation(300) * 4096, np.arange(301)))
+    hashed = [(sparse.csr_array(M) @ spread).sorted_indices() for M in (A, B)]
+    for pair in ((A, B), hashed):
+        np.testing.assert_allclose(kernel._between(*pair), twin(A, B), rtol=1e-12, atol=1e-13)
+
+
+def test_the_gaussian_matrix_of_wide_rows_is_within_its_rounding():
+    X = np.random.default_rng(0).normal(size=(12, 200_000)) + 1e3
+    K, rounding = kernels.RBFKernel(1e-6)._own_matrix(X)
+    exact = np.exp(-1e-6 * ((X[:, None] - X[:3]) ** 2).sum(axis=2))
+    assert abs(K[:, :3] - exact).max() <= rounding < 1e-14
+
+
 @pytest.mark.parametrize(("dtype", "lowest"), [(np.float64, -590), (np.float32, -59)])
 def test_vectorised_exp_is_right_to_the_last_bits(dtype, lowest):
     x = np.linspace(lowest, 0.01, 100_000, dtype=dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,7 +28,7 @@ from tightfit.proof.subject import LEAST_GAIN, describe
 Scorer = Callable[[Matrix], Array]
 
 # Rows that are scored first, to show that a model is of some use.
-_SAMPLES = (100, 1000)
+_SAMPLES = (0, 100, 200, 400, 1000)
 # Wide enough for float32, and for probabilities that were printed to a few decimals.
 _SUM_SLACK = 1e-3
 
@@ -41,19 +42,25 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
     _fewest_classes: ClassVar[int]
     # What to do about a fit that is not certified.
     _advice: ClassVar[str]
-    # Whether a NaN or an infinity in a row always reaches its scores, so that X needs no own pass.
-    _scores_show_gaps: ClassVar[bool] = False
+    # Whether a NaN or an infinity always reaches the scores and fails a fit, which saves a pass.
+    _shows_gaps: ClassVar[bool] = False
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify, forgetting any earlier rows."""
-        fewest = self._fewest_classes
-        data = read_training_data(self, X, y, sample_weight, reset=True, fewest_classes=fewest)
-        return self._fit_rows(MemoryRows(data, Workers()))
+        # A row of weight zero reaches no sum.
+        unchecked = self._shows_gaps and sample_weight is None
+        options = {"fewest_classes": self._fewest_classes, "ensure_all_finite": not unchecked}
+        data = read_training_data(self, X, y, sample_weight, reset=True, **options)
+        try:
+            return self._fit_rows(MemoryRows(data, Workers()))
+        except ValueError:
+            check_matrix(data.X, estimator=self)
+            raise
 
     def predict(self, X: Data) -> Array:
         """The most probable class of each row."""
         codes = self._scores(X, self._best)
-        return np.asarray(self.classes_[codes])
+        return np.asarray(self.classes_.take(codes))
 
     def predict_log_proba(self, X: Data) -> Array:
         """log P(class | x), with a column for each class."""
@@ -79,7 +86,8 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
     def _fit_rows(self, rows: RowSource) -> Self:
         self.classes_ = rows.classes
-        with thread_pool(self.n_jobs) as workers, np.errstate(all="ignore"):
+        work = rows.n_rows * self.n_features_in_ * self._work_per_entry(fitting=True)
+        with thread_pool(self.n_jobs, work) as workers, np.errstate(all="ignore"):
             summary = self._summarise(rows, workers)
             self._estimate(summary, workers)
             self._record(self._judge(summary, rows, None, workers), self._advice)
@@ -135,11 +143,11 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         raise NotImplementedError
 
     def _scores(self, X: Data, finish: Callable[[Array], Array] = np.asarray) -> Array:
-        rows = check_rows(self, X, ensure_all_finite=not self._scores_show_gaps)
+        rows = check_rows(self, X, ensure_all_finite=not self._shows_gaps)
 
         def of_block(block: Matrix) -> Array:
             scores = scorer(block)
-            if self._scores_show_gaps and not np.isfinite(scores).all():
+            if self._shows_gaps and not np.isfinite(scores).all():
                 check_matrix(block, estimator=self)
             return finish(scores)
 
@@ -149,13 +157,13 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
     def _by_blocks(self, X: Matrix, function: Scorer) -> Array:
         pieces, work = row_pieces(X, X.shape[0], full=False), X.size * self._work_per_entry()
-        with thread_pool(self.n_jobs, work) as workers:
+        with thread_pool(self.n_jobs, work * (X.shape[0] > 1)) as workers:
             if len(pieces) == 1:
                 return function(X)
             blocks = RowBlocks(X, workers)
             return np.concatenate(blocks.map(lambda rows: function(X[rows]), pieces))
 
-    def _work_per_entry(self) -> int:
+    def _work_per_entry(self, *, fitting: bool = False) -> int:
         return len(self.classes_)
 
     def _best(self, scores: Array) -> Array:
@@ -184,22 +192,25 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
 def _sample_beats_constant(scorer: Scorer, priors: Array, data: TrainingData) -> bool:
     """Whether random rows show so few errors that no other sample would say otherwise."""
-    if len(data.y) < 2 * _SAMPLES[0]:
+    if len(data.y) < 2 * _SAMPLES[1]:
         return False
     totals = np.bincount(data.y, data.weight, len(priors))
     ends = np.cumsum(data.weight * (priors / totals)[data.y])
     constant = (1 - LEAST_GAIN) * (1 - priors[totals > 0].max() / ends[-1])
-    for size in (size for size in _SAMPLES if 2 * size <= len(data.y)):
-        picks = np.searchsorted(ends[:-1], ends[-1] * _draws(size))
-        errors = np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks])
-        if bdtr(errors, size, constant) < 5e-10:
+    errors = 0
+    for done, size in pairwise(size for size in _SAMPLES if 2 * size <= len(data.y)):
+        picks = np.searchsorted(ends[:-1], ends[-1] * _draws()[done:size])
+        errors += np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks])
+        if bdtr(errors, size, constant) < 1e-9 / len(_SAMPLES):
             return True
+        if errors > 0.9 * constant * size:  # more rows are unlikely to settle it
+            break
     return False
 
 
 @cache
-def _draws(size: int) -> Array:
-    return np.sort(np.random.default_rng(0).random(size))
+def _draws() -> Array:
+    return np.random.default_rng(0).random(_SAMPLES[-1])
 
 
 def check_priors(name: str, given: Any, counts: Array) -> Array:

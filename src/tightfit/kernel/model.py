@@ -68,13 +68,13 @@ class KernelData(TrainingData):
     columns: Any = field(default_factory=lambda: slice(None))
 
     @classmethod
-    def of(cls, data: TrainingData, *, merge: bool = True) -> Self:
-        """The points of a matrix, or of a plain sequence of objects."""
+    def of(cls, data: TrainingData, *, merge: bool = True, spare: bool = False) -> Self:
+        """The points of a matrix, or of a plain sequence of objects. A `spare` one may follow."""
         counted = np.flatnonzero(data.weight)
         points, point_of = take_rows(data.X, counted), np.arange(len(counted))
         if merge:
             first, point_of = distinct_rows(as_numbers(points))
-            points = take_rows(points, first)
+            points = take_rows(points, np.append(first, 0) if spare else first)
         return cls(**vars(data), counted=counted, points=points, point_of=point_of)
 
     @cached_property

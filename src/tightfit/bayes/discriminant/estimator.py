@@ -27,7 +27,6 @@ from tightfit.bayes.discriminant.problem.metric import (
 from tightfit.bayes.discriminant.solver import fisher_directions, linear_classifier, principal_axes
 from tightfit.bayes.naive.problem import prior_misfit, rounding_error
 from tightfit.bayes.problem import ClassMoments, class_rows
-from tightfit.bayes.scores import linear_scores
 from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
@@ -233,7 +232,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         "ridge": NON_NEGATIVE,
     }
     _fitted_shapes: ClassVar = {"xbar_": Shape("features")}
-    _scores_show_gaps = True
+    _shows_gaps = True
 
     def transform(self, X: Data) -> Array:
         """(X − xbar_) on the first `n_components` of Fisher's directions."""
@@ -283,6 +282,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         covariance.flat[:: len(covariance) + 1] += added
         return self._pooled(classes, covariance, rows.n_rows)
 
+    def _work_per_entry(self, *, fitting: bool = False) -> int:
+        return self.n_features_in_ if fitting else len(self.coef_)
+
     @property
     def _keeps_covariance(self) -> bool:
         return self.store_covariance or self.solver != "svd"
@@ -316,7 +318,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _scorer(self) -> Scorer:
         def score(block: Matrix) -> Array:
-            scores, _ = linear_scores(block, self.intercept_, self.coef_)
+            scores: Array = block @ self.coef_.T
+            scores += self.intercept_
             if scores.shape[1] > 1:
                 return scores
             both = np.zeros((len(scores), 2))
@@ -406,7 +409,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         settings = f"reg_param={self.reg_param:g}, {super()._objective()}"
         return f"normal likelihood, own covariances, {settings}"
 
-    def _work_per_entry(self) -> int:
+    def _work_per_entry(self, *, fitting: bool = False) -> int:
         return len(self.classes_) * self.n_features_in_
 
     def _scorer(self) -> Scorer:

@@ -7,6 +7,7 @@ from operator import add
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from tightfit.bayes.base import Scorer, check_priors
 from tightfit.bayes.naive import tables
@@ -27,8 +28,10 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import flat_rows, read_only
 from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, row_span
+from tightfit.numerics.sparse_columns import used_columns
 
 _SMALLEST_UNFORCED_ALPHA = 1e-10
+_HASHED = 2**18
 _TABLES = dict.fromkeys(["feature_count_", "feature_log_prob_"], Shape("classes", "features"))
 
 
@@ -164,7 +167,7 @@ class MultinomialNB(DiscreteNB):
 
     _fitted_shapes: ClassVar = _TABLES
     _distribution = "multinomial counts"
-    _scores_show_gaps = True
+    _shows_gaps = True
 
     def _count(self, data: TrainingData, workers: Workers) -> list[Array]:
         sums, negative = class_sums(data, math.nan, workers)
@@ -270,8 +273,9 @@ class BernoulliNB(DiscreteNB):
 
     def _estimate_frequencies(self, sums: Counts) -> None:
         self.feature_count_, self.feature_log_prob_ = sums.tables[0], np.empty_like(sums.tables[0])
+        seen = tables.memo()
         for own, out in zip(self._smoothing(sums), self.feature_log_prob_, strict=True):
-            tables.log_yes(*own, out)
+            tables.log_yes(*own, seen, out)
 
     def _frequency_misfit(self, sums: Counts) -> float:
         pairs = zip(self._log_probabilities(), self._smoothing(sums), strict=True)
@@ -279,12 +283,17 @@ class BernoulliNB(DiscreteNB):
 
     def _scorer(self) -> Scorer:
         log_p = self._log_probabilities()
-        odds, log_none = np.empty(log_p.shape), np.empty(len(log_p))
-        tables.log_odds(log_p, odds, log_none)
+        # Of a hashed vocabulary's columns, rows use few.
+        hashed = log_p.shape[1] >= _HASHED
+        log_none, whole = _log_odds(log_p, wanted=not hashed)
 
         def score(block: Matrix) -> Array:
             start, threshold = self.class_log_prior_ + log_none, self._threshold(block)
-            scores, _ = linear_scores(block, start, odds, threshold)
+            rows, odds = block, whole
+            if hashed:
+                used, rows = used_columns(sparse.csr_array(block))
+                odds = _log_odds(read_only(log_p.take(used, axis=1)), wanted=True)[1]
+            scores, _ = linear_scores(rows, start, odds, threshold)
             if np.isnan(scores.sum()) or not np.isfinite(log_none).all():
                 log_no = np.log(-np.expm1(log_p))
                 base = np.column_stack([self.class_log_prior_, log_no])
@@ -292,6 +301,12 @@ class BernoulliNB(DiscreteNB):
             return scores
 
         return score
+
+
+def _log_odds(log_p: Array, *, wanted: bool) -> tuple[Array, Array]:
+    found = np.empty(len(log_p)), np.empty((len(log_p) * wanted, log_p.shape[1]))
+    tables.log_odds(log_p, tables.memo(), *found)
+    return found
 
 
 def class_sums(data: TrainingData, threshold: float, workers: Workers) -> tuple[Array, int]:

@@ -5,10 +5,12 @@ as its inputs repeat. `alpha` has one entry, or one for each column.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.random import STRIDE
 from tightfit.core.types import Array
 from tightfit.numerics.flat_rows import FlatRows
 
@@ -42,33 +44,49 @@ def log_frequencies(counts: Array, alpha: Array, total: float, out: Array) -> No
         out[j] = value
 
 
+def memo() -> Array:
+    """Room for recent results. Counts of "yes" are mostly the same few small numbers."""
+    return np.full((256, 3), np.nan)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _line_of(value: float) -> Any:
+    return (np.float64(value).view(np.uint64) * STRIDE) >> np.uint64(56)
+
+
 @jit(allocates=False)
-def log_yes(yes: Array, no: Array, weight: float, alpha: Array, out: Array) -> None:
+def log_yes(yes: Array, no: Array, weight: float, alpha: Array, seen: Array, out: Array) -> None:
     """log P(yes), for one class. Where `no` is empty, it is the class's weight less `yes`."""
     last, value = (np.nan, np.nan), np.nan
     for j in range(len(out)):
         added = alpha[min(j, len(alpha) - 1)]
-        pair = yes[j] + added, (no[j] if len(no) else weight - yes[j]) + added
-        if pair[0] != last[0] or pair[1] != last[1]:
-            # In the second form 1 − p can be recovered, even where p is all but 1.
-            rare = pair[0] < pair[1]
-            value = (
-                math.log(pair[0] / (pair[0] + pair[1])) if rare else -math.log1p(pair[1] / pair[0])
-            )
-            last = pair
+        ones, zeros = yes[j] + added, (no[j] if len(no) else weight - yes[j]) + added
+        if ones != last[0] or zeros != last[1]:
+            at, last = _line_of(ones), (ones, zeros)
+            if seen[at, 0] != ones or seen[at, 1] != zeros:
+                # In the second form 1 − p can be recovered, even where p is all but 1.
+                value = (
+                    math.log(ones / (ones + zeros)) if ones < zeros else -math.log1p(zeros / ones)
+                )
+                seen[at, 0], seen[at, 1], seen[at, 2] = ones, zeros, value
+            value = seen[at, 2]
         out[j] = value
 
 
 @jit(allocates=False)
-def log_odds(log_p: Array, out: Array, log_none: Array) -> None:
-    """log(p / (1 − p)), and for each class Σ log(1 − p)."""
-    for k in range(len(out)):
+def log_odds(log_p: Array, seen: Array, log_none: Array, out: Array) -> None:
+    """Each class's Σ log(1 − p); and log(p / (1 − p)), if `out` has rows."""
+    for k in range(len(log_p)):
         last, log_no, total = np.nan, np.nan, 0.0
-        for j in range(out.shape[1]):
+        for j in range(log_p.shape[1]):
             if log_p[k, j] != last:
-                last = log_p[k, j]
-                log_no = math.log(1 - math.exp(last) if last < -1 else -math.expm1(last))
-            out[k, j], total = last - log_no, total + log_no
+                last, at = log_p[k, j], _line_of(log_p[k, j])
+                if seen[at, 0] != last:
+                    seen[at, 0], seen[at, 1] = last, math.log(-math.expm1(last))
+                log_no = seen[at, 1]
+            total += log_no
+            if len(out):
+                out[k, j] = last - log_no
         log_none[k] = total
 
 

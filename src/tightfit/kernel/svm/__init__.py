@@ -1,1 +1,1 @@
-"""Support vector machines: SVC, SVR and LinearSVC."""
+"""Support vector machines: SVC, SVR, LinearSVC and LinearSVR."""

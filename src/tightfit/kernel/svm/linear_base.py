@@ -86,20 +86,26 @@ class LinearSVM(LinearModel):
         """
         given = read_training_data(self, X, y, sample_weight, reset=reset)
         # LIBLINEAR and format 1 keep a class of weight zero, whose rows count against the others.
-        if given.classes is None or given.class_factors.all():
-            data, present = KernelData.of(given), given.weight
-        else:
-            present = given.sample_weight
-            data = replace(KernelData.of(replace(given, weight=present)), weight=given.weight)
+        plain = given.classes is None or given.class_factors.all()
+        present, is_sparse = (
+            given.weight if plain else given.sample_weight,
+            sparse.issparse(given.X),
+        )
+        spare = bool(self._intercept_penalty) and not is_sparse
+        data = KernelData.of(replace(given, weight=present), spare=spare)
         points, columns = data.points, data.columns
-        if needed is not None and sparse.issparse(points) and points.shape[1] > points.nnz / 4 > 0:
+        if needed is not None and is_sparse and points.shape[1] > points.nnz / 4 > 0:
             columns, points = used_columns(points, needed)
         if self._intercept_penalty:
             # From the points, so that neither the rows' order nor their copies change a digit.
             totals = np.bincount(data.point_of, present[data.counted])
-            rows = MemoryRows(TrainingData(points, totals, totals, totals), Workers())
-            points = stack_rows(points, self._centre(rows).astype(data.X.dtype)[None])
-        return replace(data, points=points, columns=columns)
+            distinct = TrainingData(points[:-1] if spare else points, totals, totals, totals)
+            anchor = self._centre(MemoryRows(distinct, Workers())).astype(data.X.dtype)
+            if spare:
+                points[-1] = anchor
+            else:
+                points = stack_rows(points, anchor[None])
+        return replace(data, weight=given.weight, points=points, columns=columns)
 
     def _anchored(self, data: KernelData, level: float, *lines: Array, squared: bool) -> Hinges:
         """Hinges from their row, sign, target and cost, which have a line for each machine.

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.data import read_training_data
 from tightfit.core.parameters import Rule, check_max_iter, choice
 from tightfit.core.progress import Progress
 from tightfit.core.state import LABELS, Shape
+from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.kernel.model import KernelData, solving
 from tightfit.kernel.svm.base import ROUNDING_ADVICE, Cases, Side, classifier_table
@@ -26,7 +28,7 @@ from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty
 from tightfit.numerics.losses import SquaredHinge
 from tightfit.numerics.row_blocks import row_products
-from tightfit.numerics.row_source import RowSource
+from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import gap_certificate
 from tightfit.proof.subject import Rows, describe, labels_are_no_better
@@ -44,6 +46,9 @@ class LinearSVC(LinearClassifier, LinearSVM):
 
     Parameters
     ----------
+    penalty : "l2" or "l1", default="l2"
+        "l1" puts ‖w‖₁ + |b| / intercept_scaling in place of the first two terms, as scikit-learn
+        does, and gives weights of exactly zero. It needs the squared hinge.
     loss : "squared_hinge" or "hinge", default="squared_hinge"
         p = 2, or p = 1.
     C : float, default=1.0
@@ -58,11 +63,11 @@ class LinearSVC(LinearClassifier, LinearSVM):
         Multiplies C for each class. With more than two classes it acts, as in scikit-learn, only
         in the class's own machine.
     max_iter : int, default=3000
-        The limit on Newton steps for each machine. -1 and None mean the default.
+        The limit on solver steps for each machine. -1 and None mean the default.
     verbose, n_jobs
         As in `SVC`.
-    penalty, multi_class
-        Only "l2" and "ovr" are implemented.
+    multi_class : "ovr"
+        Any other value is refused.
     dual, random_state
         Accepted for scikit-learn's sake, and without effect.
 
@@ -90,11 +95,18 @@ class LinearSVC(LinearClassifier, LinearSVM):
     n_jobs: int | None = None
 
     _parameter_rules: ClassVar = {
-        "penalty": Rule("'l2' (for sparse weights, use LogisticRegression)", choice("l2").accepts),
+        "penalty": choice("l2", "l1"),
         "loss": choice("squared_hinge", "hinge"),
         "multi_class": choice("ovr"),
     }
-    _prediction_parameters = ("loss", "C", "fit_intercept", "intercept_scaling", "class_weight")
+    _prediction_parameters = (
+        "penalty",
+        "loss",
+        "C",
+        "fit_intercept",
+        "intercept_scaling",
+        "class_weight",
+    )
     _fitted_shapes: ClassVar = {
         "classes_": Shape(None, kinds=LABELS),
         "coef_": Shape("machines", "features"),
@@ -103,8 +115,20 @@ class LinearSVC(LinearClassifier, LinearSVM):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. A weight of zero makes a row absent, and an integer repeats it."""
-        self._fit(X, y, sample_weight)
+        if self.penalty == "l2":
+            self._fit(X, y, sample_weight)
+            return self
+        data = read_training_data(self, X, y, sample_weight, reset=True)
+        with thread_pool(self.n_jobs) as workers:
+            self._fit_rows(MemoryRows(data, workers))
         return self
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        if self.penalty == "l2":
+            return super()._certify(X, y, sample_weight, tol)
+        data = read_training_data(self, X, y, sample_weight, reset=False)
+        with thread_pool(self.n_jobs) as workers:
+            return self._certify_rows(MemoryRows(data, workers), tol)
 
     def margin_table(self, X: Data, y: Data, sample_weight: Data = None) -> Any:
         """Each training row's multiplier, margin, slack and role, as a Polars frame.
@@ -131,6 +155,8 @@ class LinearSVC(LinearClassifier, LinearSVM):
                 cap, rows = model.C * weight[kept] * (model.loss == "hinge"), data.counted[kept]
                 lines.append((rows, k, alpha, cap, sign[kept] * decisions[rows, k]))
 
+        if model.penalty == "l1":
+            return classifier_table(_by_slack(data, decisions, model.C), self.classes_, "machine")
         with solving(self, data, self.tol) as settings:
             model._each(
                 data, self._n_machines(), replace(settings, tol=self.tol / 100), describe_machines
@@ -156,6 +182,8 @@ class LinearSVC(LinearClassifier, LinearSVM):
     def _describe(self, found: Certificate, rows: Rows, no_better: bool) -> Certificate:
         loss = self.loss.replace("_", " ")
         objective = f"{loss} loss, C={self.C:g}, {self._intercept_in_words()}"
+        if self.penalty == "l1":
+            objective = f"L1 penalty, {objective.replace(self._centre_in_words, 'the origin')}"
         return describe(found, objective, rows, no_better_than_constant=no_better)
 
     def _certificate(
@@ -172,17 +200,20 @@ class LinearSVC(LinearClassifier, LinearSVM):
 
     def _problems(self, rows: RowSource) -> Iterator[GLMProblem]:
         """Each machine as a generalised linear model, which needs only sums over the rows."""
-        allowed = "'squared_hinge' on Dask, where SVC(kernel='linear') has the plain hinge"
-        Rule(allowed, choice("squared_hinge").accepts).check("loss", self.loss)
-        centre = self._centre(rows) if self._intercept_penalty else None
-        penalty = GLMPenalty(l2=1.0, intercept_scaling=self.intercept_scaling, origin=centre)
+        where = "on Dask, where SVC(kernel='linear') has the plain hinge"
+        where = "with penalty='l1'" if self.penalty == "l1" else where
+        Rule(f"'squared_hinge' {where}", choice("squared_hinge").accepts).check("loss", self.loss)
+        penalty = GLMPenalty(l1=1.0, intercept_scaling=self.intercept_scaling)
+        if self.penalty == "l2":
+            centre = self._centre(rows) if self._intercept_penalty else None
+            penalty = replace(penalty, l1=0.0, l2=1.0, origin=centre)
         for k in range(self._n_machines()):
             sides = rows.then(partial(_against_the_rest, k))
             options: dict[str, Any] = {"intercept": self.fit_intercept, "weight_factor": self.C}
             yield GLMProblem(sides, SquaredHinge(), penalty, **options)
 
     def _fit_rows(self, rows: RowSource) -> None:
-        """For Dask. In memory the hinge's solver is quicker on wide rows and many classes."""
+        """For Dask and the L1 penalty. The hinge's own solvers are quicker where they apply."""
         self.classes_, limit = rows.classes, check_max_iter(self.max_iter, _MAX_ITER)
         histories = [
             History(Progress("LinearSVC", self.verbose)) for _ in range(self._n_machines())
@@ -212,6 +243,17 @@ class LinearSVC(LinearClassifier, LinearSVM):
     def _check_state(self) -> None:
         if len(self.classes_) < 2 or len(self.coef_) != self._n_machines():
             raise ValueError("coef_ does not match classes_")
+
+
+def _by_slack(data: KernelData, decisions: Array, C: float) -> list[Side]:
+    """The margin table's lines for squared hinges, whose multiplier is 2C times their slack."""
+    lines, rows = [], data.counted
+    for k in range(decisions.shape[1]):
+        own = _against_the_rest(k, data)
+        margin = (2 * own.y[rows] - 1) * decisions[rows, k]
+        alpha = 2 * C * own.weight[rows] * (1 - margin).clip(min=0)
+        lines.append((rows, k, alpha, 0 * alpha, margin))
+    return lines
 
 
 def _against_the_rest(k: int, data: Any) -> Any:

@@ -20,9 +20,10 @@ from tightfit.numerics.kernels.features import (
     MatrixFeatures,
     ProductFeatures,
 )
-from tightfit.numerics.kernels.gram import Features
+from tightfit.numerics.kernels.gram import Features, column_spans
 from tightfit.numerics.kernels.tiles import row_distances
 from tightfit.numerics.row_blocks import squared_row_norms
+from tightfit.proof.rounding import EPS
 
 # Past these values of γ‖x‖², matrix products lose too much of the Gaussian's exponent.
 _FLOAT32_EXPONENT = 200.0
@@ -84,6 +85,11 @@ class Kernel(Storable, BaseEstimator, ABC):
     def _embed_quickly(self, X: Matrix) -> Features | None:
         """The same in float32, for a solver's first stage, where about four digits survive."""
         return None
+
+    def _own_matrix(self, X: Matrix) -> tuple[Array, float]:
+        """The matrix of a few points with themselves, by columns, and its `Features.rounding`."""
+        points = self._embed(X)
+        return points.transposed_gram(points), points.rounding
 
     def _between(self, A: Matrix, B: Matrix) -> Array:
         """The matrix of two sets of rows, by the quickest way where A has only a few."""
@@ -159,6 +165,17 @@ class RBFKernel(Kernel):
     def _embed_quickly(self, X: Matrix) -> Features | None:
         features = GaussianFeatures.around(X, self.gamma, np.float32)
         return features if features.largest_half <= _FLOAT32_EXPONENT else None
+
+    def _own_matrix(self, X: Matrix) -> tuple[Array, float]:
+        if not isinstance(X, np.ndarray):
+            return super()._own_matrix(X)
+        # The kernel is a product over the columns, so wide rows need not be copied whole.
+        first, *others = column_spans(X)
+        K, rounding = super()._own_matrix(X[:, first])
+        for columns in others:
+            factor, error = super()._own_matrix(X[:, columns])
+            K, rounding = np.multiply(K, factor, out=K), rounding + error + EPS
+        return K, rounding
 
     def _between(self, A: Matrix, B: Matrix) -> Array:
         if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):

@@ -108,6 +108,11 @@ def full_gram(points: Features, workers: Workers) -> Array:
     return K
 
 
+def column_spans(X: Array) -> list[slice]:
+    """A cut of wide rows' columns into blocks that are small to copy."""
+    return spans(X.shape[1], max(2**20 // len(X), len(X)))
+
+
 def as_float64(X: Matrix) -> Matrix:
     """X in float64, contiguous if dense. It may be X itself."""
     if sparse.issparse(X):

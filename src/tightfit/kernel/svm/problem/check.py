@@ -152,8 +152,7 @@ class HeldKernel:
     """The kernel matrix of a few points, by columns, formed once for all the machines on them."""
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
-        points = kernel._embed(X)
-        self.matrix, self.rounding = points.transposed_gram(points), points.rounding
+        self.matrix, self.rounding = kernel._own_matrix(X)
         self.lengths = kernel._lengths(X)
 
 

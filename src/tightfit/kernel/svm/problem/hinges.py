@@ -99,6 +99,7 @@ class Hinges:
             apart = np.abs(self.target - self.middle)
             # Where most targets are equal the others give the unit, but they may all be wild.
             spread = _quantile(apart, 0.5) or min(_quantile(apart[apart > 0], 0.5) or 1.0, 1.0)
+            spread *= spread if np.all(self.squared) else 1.0
         if self.n_machines == 1 or self.cost.min() == self.cost.max():
             return np.full(self.n_machines, _LARGEST_SHARE * _quantile(self.cost, 0.75) * spread)
         sizes = np.diff(edges)

@@ -105,14 +105,19 @@ def linear_solver(X: Matrix, intercept: bool, settings: KernelSettings) -> Linea
         return dense_newton.DenseNewton(X, intercept).solve if dense_newton.suits(X.shape) else None
 
 
+def _is_small(hinges: Hinges) -> bool:
+    """On one small machine spare digits are cheap, so they are asked for."""
+    return hinges.n_machines == 1 and len(hinges) < 500
+
+
 def _by_linear_solver(
     X: Matrix, hinges: Hinges, settings: KernelSettings, solver: LinearSolver
 ) -> tuple[Fits, Array]:
     # A gap says little of a rare column's weight, so the solvers aim far below it. Their last
     # digits are cheap, except for coordinate descent on plain hinges.
     aim = 1e-3
-    if sparse.issparse(X) and len(hinges) >= 500:
-        aim = 0.02 if np.all(hinges.squared) else 0.2
+    if sparse.issparse(X) and not _is_small(hinges):
+        aim = 0.02 if np.all(hinges.squared) else 0.5
     solve = partial(solver, aim=aim * settings.tol, max_steps=settings.max_iter)
     coef, *others = zip(*(solve(hinges.machine(m)) for m in range(hinges.n_machines)), strict=True)
     intercepts, weights, steps = map(np.array, others)
@@ -124,7 +129,7 @@ def _by_held_kernel(X: Matrix, hinges: Hinges, settings: KernelSettings) -> tupl
     if linear and not sparse.issparse(X):
         origin = dense_newton.central_row(X)
     centred = X - origin if origin.any() else X
-    held, aim = HeldKernel(settings.kernel, centred), 0.01 if hinges.n_machines == 1 else 0.3
+    held, aim = HeldKernel(settings.kernel, centred), 0.01 if _is_small(hinges) else 0.3
     coef, intercepts, steps = solve_held(held.matrix, hinges, aim * settings.tol, settings.max_iter)
     if not linear:
         return _checked(X, hinges, settings, coef, intercepts, held, steps)
@@ -148,8 +153,7 @@ def _checked(
     gaps = plain_gaps(table, settings.tol)
     if not settings.definite:  # ‖w‖² may be negative, so only the KKT conditions can tell
         gaps = np.maximum(table["primal_feasibility"], table["complementary_slackness"]) / 10
-    # On one small machine spare digits are cheap, so the general solver is asked for them.
-    done = gaps <= settings.tol * (0.03 if len(table) == 1 and len(hinges) < 500 else 1)
+    done = gaps <= settings.tol * (0.03 if _is_small(hinges) else 1)
     worst = np.max(gaps, where=done, initial=0.0)
     settings.progress.update(f"{done.sum():,} machines, relative gap about {worst:.1e}")
     weights = None if isinstance(given, HeldKernel) else given

@@ -5,6 +5,8 @@ hinges are round already, and get no proximal term. Nothing here guards against 
 machine that fails its check goes to the general solver.
 """
 
+from functools import reduce
+
 import numpy as np
 from scipy import linalg
 
@@ -15,6 +17,8 @@ from tightfit.kernel.svm.problem.loops import HingeArrays
 from tightfit.kernel.svm.solver.box import Solution
 from tightfit.kernel.svm.solver.newton import line_minimum
 from tightfit.numerics.flat_rows import read_only
+from tightfit.numerics.kernels.gram import column_spans
+from tightfit.numerics.row_blocks import column_products
 
 _MOST_STEPS = 200
 _BLOCK = 256
@@ -37,13 +41,13 @@ class DenseNewton:
         self.origin = central_row(X) if intercept else np.zeros(X.shape[1])
         self.rows, self.shift, self.span = X, self.origin, None
         if X.shape[1] > len(X):
-            Z = X - self.origin
-            K = Z @ Z.T
+            blocks = (X[:, columns] - self.origin[columns] for columns in column_spans(X))
+            K = reduce(np.add, (Z @ Z.T for Z in blocks))
             L, pivots, rank, _ = linalg.lapack.dpstrf(K, lower=True, tol=1e-13 * K.max())
             if rank:
                 L = np.tril(L[:, :rank])
                 self.rows, self.shift = L[np.argsort(pivots)], np.zeros(rank)
-                self.span = Z, L[:rank], pivots[:rank] - 1
+                self.span = X, L[:rank], pivots[:rank] - 1
         self.rows = read_only(self.rows)
 
     def solve(self, hinges: Hinges, aim: float, max_steps: int) -> Solution:
@@ -53,10 +57,10 @@ class DenseNewton:
         problem = self.rows, self.shift, hinges.arrays, bool(hinges.intercept)
         steps, w = _solve(*problem, aim, limit, beta, model), model[:-1]
         if self.span is not None:
-            Z, corner, pivots = self.span
-            by_row = np.zeros(len(Z))
+            X, corner, pivots = self.span
+            by_row = np.zeros(len(X))
             by_row[pivots] = linalg.solve_triangular(corner, w, 1, True, check_finite=False)
-            w = by_row @ Z
+            w = column_products(X, by_row) - by_row.sum() * self.origin
         return Solution(beta, model[-1] - w @ self.origin, w, steps)
 
 

@@ -37,11 +37,12 @@ class DualDescent:
 
     def solve(self, hinges: Hinges, aim: float, max_steps: int) -> Solution:
         """One machine, to a relative gap of `aim`. A step is a pass over all the rows."""
-        n = len(hinges) - 2 * hinges.intercept
+        # A regressor's two hinges on a row are one variable, so only its first half is visited.
+        n = (len(hinges) - 2 * hinges.intercept) // (1 if hinges.classifies else 2)
         level, give = (hinges.target[-1], 0.5 / hinges.cost[-1]) if hinges.intercept else (0.0, 0.0)
         beta, u, awake = np.zeros(len(hinges)), np.zeros(len(self.anchor)), np.ones(n, bool)
         square, order = self.anchor @ self.anchor, np.arange(0, n, _RUN)
-        problem = self.rows, self.products, square, hinges.arrays
+        problem = self.rows, self.products, square, hinges.arrays, 0 if hinges.classifies else n
         curvature = self.products[:, 1].mean() + hinges.softness[:n].mean() + 1e-300
         # Σβ, u·x̄, and the violation beyond which a settled row is set aside.
         state, at_anchor = np.array([0.0, 0.0, np.inf]), level
@@ -86,6 +87,7 @@ def _pass(
     products: Array,
     anchor_square: float,
     hinges: HingeArrays,
+    twin: int,
     level: float,
     give: float,
     seed: int,
@@ -97,7 +99,8 @@ def _pass(
 ) -> tuple[int, float, float]:
     """Visit the hinges that are `awake`, run by run in a new `order`.
 
-    f(x̄) is level + give·Σβ. Returns how many stay awake, and the gap and the loss that were met.
+    f(x̄) is level + give·Σβ. A row's other hinge, if it has one, lies `twin` places further on.
+    Returns how many stay awake, and the gap and the loss that were met.
     """
     values, columns, starts = rows
     row, sign, target, cost, squared, _ = hinges
@@ -108,7 +111,7 @@ def _pass(
     total, along, kept, gap, loss, worst = state[0], state[1], 0, 0.0, 0.0, 0.0
     for place in range(len(order) * _RUN):
         # Each pass also has its own order within a run.
-        k = order[place // _RUN] + ((place ^ turn) & (_RUN - 1))
+        k = first = order[place // _RUN] + ((place ^ turn) & (_RUN - 1))
         if k >= len(awake) or not awake[k]:
             continue
         own, shared = slice(starts[row[k]], starts[row[k] + 1]), products[row[k], 0]
@@ -116,13 +119,19 @@ def _pass(
         f = level - along + total * (give + anchor_square - shared)
         for j in range(len(x)):
             f += x[j] * u[at[j]]
+        if twin:
+            above = beta[k] == 0 and (beta[k + twin] != 0 or 2 * f > target[k] + target[k + twin])
+            k, other = (k + twin, k) if above else (k, k + twin)
+            slack = max(sign[other] * (target[other] - f), 0.0)
+            term = cost[other] * slack * (slack if squared[other] else 1.0)
+            loss, gap = loss + term, gap + term
         shortfall, alpha = sign[k] * (target[k] - f), sign[k] * beta[k]
         softness, cap = (0.5 / cost[k], np.inf) if squared[k] else (0.0, cost[k])
         slack, pull = max(shortfall, 0.0), shortfall - softness * alpha
         term = cost[k] * slack * (slack if squared[k] else 1.0)
         loss, gap = loss + term, gap + term - alpha * (shortfall - softness * alpha / 2)
         if (alpha == 0 and pull <= 0) or (alpha == cap and pull >= 0):
-            awake[k] = abs(pull) <= state[2]
+            awake[first] = abs(pull) <= state[2]
         else:
             curvature = max(products[row[k], 1] - 2 * shared + anchor_square, 0.0) + give + softness
             moved = sign[k] * min(max(alpha + pull / (curvature + 1e-300), 0.0), cap)
@@ -130,6 +139,6 @@ def _pass(
             total, along = total + change, along + change * shared
             for j in range(len(x)):
                 u[at[j]] += change * x[j]
-        kept += awake[k]
+        kept += awake[first]
     state[0], state[1], state[2] = total, along, worst
     return kept, gap, loss
