@@ -101,8 +101,8 @@ _FLIGHTS = first_and_last(datasets.flights, 260_000, 60_000)
 _FASHION = first_and_last(partial(datasets.fashion, np.float32), 20_000, 10_000)
 
 BENCHMARKS = [
-    race("boosting-flights", "260,000 rows, 300 rounds of 31 leaves", _FLIGHTS, fitting, 300, 1.1),
-    race("boosting-fashion", "20,000 rows, 10 rounds of 10 trees", _FASHION, fitting, 10, 1.1),
+    race("boosting-flights", "260,000 rows, 300 rounds of 31 leaves", _FLIGHTS, fitting, 300, 2.5),
+    race("boosting-fashion", "20,000 rows, 10 rounds of 10 trees", _FASHION, fitting, 10, 2),
     race("boosting-predict", "the flights model, 60,000 rows", _FLIGHTS, predicting, 300, 1),
     Budget(
         "boosting-scaling",

@@ -158,6 +158,24 @@ def test_a_worker_that_dies_mid_fit_costs_only_time(client, tmp_path):
     assert np.array_equal(model.coef_, calm.coef_)
 
 
+def test_boosting_outlives_the_codes_and_scores_that_a_worker_kept(client, monkeypatch):
+    model = tf.HistGradientBoostingRegressor(max_iter=3, max_depth=2, subsample=0.8, random_state=0)
+    blocks = cut(X, (100,) * 4), cut(y, (100,) * 4)
+    with dask.config.set(scheduler="synchronous"):
+        calm = distributed.fit(clone(model), *blocks)
+    lost = []
+
+    def restart_after_two_rounds(_, state):
+        if state.startswith("round 2"):
+            held = client.has_what()
+            lost.extend(held[fullest := max(held, key=lambda worker: len(held[worker]))])
+            client.restart_workers([fullest])
+
+    monkeypatch.setattr("tightfit.core.progress.Progress.update", restart_after_two_rounds)
+    assert np.array_equal(distributed.fit(model, *blocks).predict(X), calm.predict(X))
+    assert lost
+
+
 def test_a_scheduler_that_cannot_work_is_named(table, capsys, monkeypatch):
     monkeypatch.setattr("tightfit.auto.cluster.PATIENCE", 0.2)
     with LocalCluster(n_workers=0, **LOOPBACK) as idle:

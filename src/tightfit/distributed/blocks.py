@@ -1,7 +1,7 @@
 """Dask's arrays and frames as matching blocks of rows, and one pass over them.
 
-A pass takes a function of each block, and merges the results pairwise. Tasks keep nothing between
-passes, so Dask can redo a lost worker's share from the data's own graph.
+A pass takes a function of each block, and merges the results pairwise. What is kept between
+passes is a task's result, so Dask can redo a lost worker's share from the data's own graph.
 """
 
 from collections.abc import Callable, Sequence
@@ -106,9 +106,9 @@ def _matching_blocks(X: Data, other: Data, name: str) -> list[Any]:
     return lazy_blocks(other)
 
 
-def _read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> Block | None:
+def _read_block(number: int, X: Data, y: Data, weight: Data, job: "_Job") -> Block | None:
     """A block's rows that count, if it has any."""
-    n_rows = X.shape[0]
+    n_rows, target = X.shape[0], job.target
     for name, other in (("y", y), ("sample_weight", weight)):
         if other is not None and other.shape[0] != n_rows:
             raise ValueError(
@@ -128,7 +128,9 @@ def _read_block(number: int, X: Data, y: Data, weight: Data, target: Target) -> 
         X = check_array(X, "csr", dtype=_FLOATS, order="C", input_name="X")
         y = np.empty((n_rows, 0))
     else:
-        X, y = check_X_y(X, y, "csr", dtype=_FLOATS, order="C", multi_output=target == "numbers")
+        options = {"multi_output": target == "numbers", "ensure_all_finite": not job.reader}
+        X = job.reader(X) if job.reader else X
+        X, y = check_X_y(X, y, "csr", dtype=_FLOATS, order=None if job.reader else "C", **options)
     if target == "numbers":
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     weight = check_weights(weight, n_rows)
@@ -160,9 +162,15 @@ def _cut_like(X: Data, other: Data, name: str) -> Data:
 
 
 class BlockedTable:
-    """X, y and weights in matching blocks. `sizes` are the blocks' rows, once a pass has run."""
+    """X, y and weights in matching blocks. `sizes` are the blocks' rows, once a pass has run.
 
-    def __init__(self, X: Data, y: Data, weight: Data, target: Target, progress: Progress) -> None:
+    A `reader` turns a block of X into floats, which then need not be finite.
+    """
+
+    def __init__(
+        self, X: Data, y: Data, weight: Data, target: Target, progress: Progress, reader: Any = None
+    ) -> None:
+        self._reader = reader
         others = _matching_blocks(X, y, "y"), _matching_blocks(X, weight, "sample_weight")
         self._sources = list(zip(lazy_blocks(X), *others, strict=True))
         self._columns, self._progress = (columns_of(X), columns_of(y)), progress
@@ -172,14 +180,37 @@ class BlockedTable:
 
     def run(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
         """The blocks' results, merged in order. None stands for no result."""
+        return self.total(self.lazily(function), merge)
+
+    def lazily(self, function: Callable[[Block], Any]) -> list[Any]:
+        """A task for each block, which reads it. Together they count as a pass."""
         from dask.delayed import delayed
 
         self.passes += 1
         self._progress.update(f"pass {self.passes} over {len(self._sources):,} blocks")
         # One task holds the job, so that its arrays are sent once to each worker.
-        job = delayed(_Job(self.target, self._columns, function), traverse=False, pure=False)
-        run, join = delayed(_run_on_block, pure=False), delayed(partial(_join, merge), pure=False)
-        tasks = [run(job, number, *source) for number, source in enumerate(self._sources)]
+        job = _Job(self.target, self._columns, self._reader, function)
+        held, run = delayed(job, traverse=False, pure=False), delayed(_run_on_block, pure=False)
+        return [run(held, number, *source) for number, source in enumerate(self._sources)]
+
+    def then(self, function: Callable[..., Any], *earlier: list[Any]) -> list[Any]:
+        """A task for each block, on the results of its earlier tasks."""
+        from dask.delayed import delayed
+
+        held, run = delayed([function], traverse=False, pure=False), delayed(_go_on, pure=False)
+        return [run(held, *parts) for parts in zip(*earlier, strict=True)]
+
+    def kept(self, tasks: list[Any]) -> list[Any]:
+        """The same tasks, whose results stay with their workers, in memory or on disk."""
+        import dask
+
+        return list(dask.persist(*tasks))
+
+    def total(self, tasks: list[Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """The tasks' results, merged in order, if their blocks are as they first were."""
+        from dask.delayed import delayed
+
+        join = delayed(partial(_join, merge), pure=False)
         while len(tasks) > 1:
             tasks = [join(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
         sizes, checksums, result = tasks[0].compute()
@@ -202,6 +233,7 @@ class BlockedTable:
 class _Job:
     target: Target
     columns: tuple[Any, Any]
+    reader: Any
     function: Callable[[Block], Any]
 
 
@@ -212,13 +244,19 @@ def _run_on_block(job: _Job, number: int, X: Data, y: Data, weight: Data) -> _Pa
             if X.shape[0]:
                 require_columns("X", X, job.columns[0])
                 require_columns("y", y, job.columns[1])
-            block = _read_block(number, X, y, weight, job.target)
+            block = _read_block(number, X, y, weight, job)
         except ValueError as error:
             error.add_note(f"This is in block {number}, counting from 0.")
             raise
         if block is None:
             return [X.shape[0]], 0.0, None
         return [X.shape[0]], _checksums(block), job.function(block)
+
+
+def _go_on(held: list[Any], *parts: _Partial) -> _Partial:
+    sizes, checksums, first = parts[0]
+    with np.errstate(all="ignore"):
+        return sizes, checksums, None if first is None else held[0](*(part[2] for part in parts))
 
 
 def _checksums(block: Block) -> Array:

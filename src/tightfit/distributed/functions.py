@@ -36,7 +36,7 @@ from tightfit.proof.certificate import Certificate
 
 Estimator = TypeVar("Estimator")
 
-# What each estimator's y holds. All but SVC have `_fit_rows` and `_certify_rows` for any source.
+# What each estimator's y holds. All but SVC and boosting have `_fit_rows` and `_certify_rows`.
 _TARGETS: dict[str, Target] = {
     "LinearRegression": "numbers",
     "Ridge": "numbers",
@@ -55,6 +55,8 @@ _TARGETS: dict[str, Target] = {
     "MultinomialNB": "labels",
     "BernoulliNB": "labels",
     "CategoricalNB": "labels",
+    "HistGradientBoostingClassifier": "labels",
+    "HistGradientBoostingRegressor": "numbers",
 }
 # These send a covariance from each block. A linear model's design matrix checks its own width.
 _BY_COVARIANCE = ("PCA", "LinearDiscriminantAnalysis", "QuadraticDiscriminantAnalysis")
@@ -69,8 +71,8 @@ def fit(estimator: Estimator, X: Data, y: Data = None, *, sample_weight: Data = 
     Parameters
     ----------
     estimator : estimator
-        One of tightfit's linear models, SVC, PCA, a discriminant or naive Bayes. It is fitted in
-        place and returned. A fit that fails leaves it as it was.
+        One of tightfit's linear models, SVC, PCA, a discriminant, naive Bayes or histogram
+        boosting. It is fitted in place and returned. A fit that fails leaves it as it was.
     X : Dask array or frame
         It is read once for each pass, unless it has been persisted.
     y, sample_weight : Dask array, series or frame
@@ -106,7 +108,9 @@ def _fit(model: Any, X: Data, y: Data, sample_weight: Data) -> None:
 
 
 def _stamped(certificate: Certificate, rows: DaskRows) -> Certificate:
-    return certificate._with(rows=sum(rows.table.sizes), passes=rows.table.passes)
+    some_rows = certificate.details.get("source") == "validation"
+    n_rows = certificate.details["rows"] if some_rows else sum(rows.table.sizes)
+    return certificate._with(rows=n_rows, passes=rows.table.passes)
 
 
 def _require_known(action: str, model: Any) -> None:
@@ -133,8 +137,14 @@ def _prepare(
     X = in_row_blocks(X)
     check_columns(model, no_rows(X), reset=reset)
     progress = Progress(name, getattr(model, "verbose", False))
-    table = BlockedTable(X, None if target == "none" else y, sample_weight, target, progress)
-    rows = DaskRows(table)
+    boosted = name.startswith("HistGradientBoosting")
+    if boosted:
+        from tightfit.distributed import boosting
+    reader, y = (
+        boosting.reader(model, X, reset) if boosted else None,
+        None if target == "none" else y,
+    )
+    rows = DaskRows(BlockedTable(X, y, sample_weight, target, progress, reader))
     if name == "SVC":
         from tightfit.distributed import svc
 
@@ -147,6 +157,8 @@ def _prepare(
     if target == "numbers" and not tags.target_tags.multi_output:
         rows = rows.then(lambda block: replace(block, y=column_or_1d(block.y)))
     rows = rows.with_classes(model, reset=reset) if target == "labels" else rows
+    if boosted:
+        return partial(boosting.fit if reset else boosting.verify, model), rows
     return model._fit_rows if reset else model._certify_rows, rows
 
 

@@ -78,6 +78,10 @@ class DaskRows:
         )
         return total
 
+    def lazily(self, function: Callable[[Block], Any]) -> list[Any]:
+        """As `BlockedTable.lazily`."""
+        return self.table.lazily(partial(_after_steps, self.steps, function))
+
     def then(self, step: Step) -> Self:
         """These rows, with each block changed by `step` whenever it is read."""
         return replace(self, steps=(*self.steps, step), hashes=None)

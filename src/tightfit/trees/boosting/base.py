@@ -144,10 +144,10 @@ class BoostedModel(TableModel):
         learnt = (data.weight > 0) & ~held
         if given is not None:
             validation = given.fingerprint
-            overlap = _share_among(given.keys, given.sample_weight, data.keys[learnt])
+            overlap = share_among(given.keys, given.sample_weight, data.keys[learnt])
         elif share:
             holdout = share, int(self.max_bins), fingerprint(data.keys, data.sample_weight * held)
-            overlap = _share_among(data.keys[held], data.sample_weight[held], data.keys[learnt])
+            overlap = share_among(data.keys[held], data.sample_weight[held], data.keys[learnt])
         earlier = self.fingerprints_["in-sample"] if warm else training
         if earlier != training or (warm and np.isnan(self.overlap_)):
             overlap = np.nan
@@ -347,7 +347,7 @@ class BoostedClassifier(ClassifierMixin, BoostedModel):
         return BoostingLoss(BINARY if count == 2 else MULTICLASS, "log loss", n_classes=count)
 
 
-def _share_among(keys: Array, weight: Array, known: Array) -> float:
+def share_among(keys: Array, weight: Array, known: Array) -> float:
     """Of the weight, that on keys which are `known`. One sort is far quicker than `np.isin`."""
     known = np.sort(known)
     return float(

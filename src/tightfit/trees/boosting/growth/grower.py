@@ -25,6 +25,7 @@ _MOST_HISTOGRAMS = 256
 # Histograms that are out of the cache are kept only for nodes with this many rows for each bin.
 _CACHED_BYTES, _ROWS_PER_BIN = 1 << 23, 4
 _KEPT_NODES = 4096
+OVERFLOW = "The loss's gradient overflowed. Lower learning_rate, or scale y and the weights."
 
 
 class HistogramGrower:
@@ -99,9 +100,7 @@ class HistogramGrower:
             set_steps(self._growth.nodes[: plan["n_nodes"]])
             self._run_threads()
         if plan["step"] != state.QUANTISE:
-            raise ValueError(
-                "The loss's gradient overflowed. Lower learning_rate, or scale y and the weights."
-            )
+            raise ValueError(OVERFLOW)
         return self._growth.losses[first : first + n_trees + 1]
 
     def _run_threads(self) -> None:
