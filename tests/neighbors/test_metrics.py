@@ -3,6 +3,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
+from sklearn.neighbors import KDTree
 
 from tightfit import KNeighborsRegressor, NearestNeighbors, load, save, verify
 
@@ -89,3 +90,16 @@ def test_what_a_metric_cannot_measure_is_refused(X, metric, message):
 def test_wide_rows_are_certified(p):
     X = rng.normal(size=(20, 515))
     assert NearestNeighbors(p=p).fit(X).certificate_.ok
+
+
+def test_each_query_may_have_its_own_radius():
+    search, radii = NearestNeighbors().fit(REALS), np.array([0, 1, 2.5])
+    graph = search.radius_neighbors_graph(REALS[:3], radii).toarray()
+    np.testing.assert_array_equal(graph, cdist(REALS[:3], REALS) <= radii[:, None])
+    with pytest.raises(ValueError, match="one for each of the 2 rows"):
+        search.radius_neighbors(REALS[:2], radii)
+
+
+def test_a_fitted_search_stands_for_its_rows():
+    for given in (NearestNeighbors().fit(REALS), KDTree(REALS)):
+        np.testing.assert_array_equal(NearestNeighbors().fit(given).rows_, REALS)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative
 from tightfit.core.data import TrainingData, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.fingerprint import row_keys
-from tightfit.core.parameters import COUNT, NONE, Rule, check_number, choice
+from tightfit.core.parameters import COUNT, NONE, Rule, check_number, choice, refuse
 from tightfit.core.sparse import canonical
 from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
@@ -36,6 +36,14 @@ class _SearchCache(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
+
+
+def rows_of(X: Data) -> Data:
+    """X, or the rows of a fitted neighbour model or of one of scikit-learn's search trees."""
+    if isinstance(X, NeighborsBase):
+        check_is_fitted(X)
+        return X.rows_
+    return np.asarray(X.data) if hasattr(type(X), "query_radius") else X
 
 
 @dataclass(eq=False, repr=False)
@@ -64,7 +72,7 @@ class NeighborsBase(CertifiedEstimator):
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Keep the rows of X, ready to be searched."""
-        self._fit_rows(self._read(X, y, reset=True))
+        self._fit_rows(self._read(rows_of(X), y, reset=True))
         return self
 
     def kneighbors(
@@ -313,13 +321,14 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors(
         self,
         X: Data = None,
-        radius: float | None = None,
+        radius: float | Array | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
         """For each row, arrays of the distances and indices of all rows at most `radius` away.
 
-        They are always exact and sorted. With no X, a row is not its own neighbour.
+        They are always exact and sorted. With no X, a row is not its own neighbour. `radius` may
+        hold a number for each row.
         """
         distances, indices, starts = self._within(X, radius)
         lists = [np.fromiter(np.split(part, starts[1:-1]), object) for part in (distances, indices)]
@@ -328,17 +337,21 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors_graph(
         self,
         X: Data = None,
-        radius: float | None = None,
+        radius: float | Array | None = None,
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a CSR matrix of ones or, with mode="distance", of distances."""
         return self._graph(MODES.check("mode", mode), *self._within(X, radius))
 
-    def _within(self, X: Data, radius: float | None) -> tuple[Array, Array, Array]:
+    def _within(self, X: Data, radius: Any) -> tuple[Array, Array, Array]:
         queries, radius = self._queries(X), self.radius if radius is None else radius
-        radius = check_number("radius", radius, at_least=0, allow_inf=True)
-        radii = np.full(self.n_samples_fit_ if queries is None else queries.shape[0], radius)
+        count = self.n_samples_fit_ if queries is None else queries.shape[0]
+        if not np.ndim(radius):
+            radius = np.full(count, check_number("radius", radius, at_least=0, allow_inf=True))
+        radii = np.array(radius, np.float64)
+        if radii.shape != (count,) or not (radii >= 0).all():
+            refuse("radius", f"a number at least 0, or one for each of the {count} rows", radius)
         pairs = searches.sorted_pairs(self._search(), queries, radii, self.n_jobs)
         asking, indices, distances = pairs
         kept = asking != indices if queries is None else slice(None)

@@ -20,7 +20,7 @@ from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import FLAG, Rule, choice
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact import metrics
-from tightfit.neighbors.exact.estimator import NeighborsBase
+from tightfit.neighbors.exact.estimator import NeighborsBase, rows_of
 from tightfit.neighbors.exact.searches import stored_counts
 from tightfit.numerics.row_blocks import dense
 
@@ -55,7 +55,7 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
 
     def fit(self, X: Data, y: Data) -> Self:  # type: ignore[override]
         """Keep the rows of X and their targets. y may have several columns."""
-        data = self._read(X, y, reset=True)
+        data = self._read(rows_of(X), y, reset=True)
         self.targets_, self.shares_ties_ = data.y.copy(), self.algorithm != "hnsw"
         self._fit_rows(data)
         return self
