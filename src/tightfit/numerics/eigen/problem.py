@@ -13,13 +13,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from tightfit.core.types import Array
-from tightfit.numerics.eigen.symmetric import Symmetric, column_norms, frobenius, usual_error
+from tightfit.numerics.eigen.symmetric import (
+    DenseSymmetric,
+    Symmetric,
+    column_norms,
+    frobenius,
+    usual_error,
+)
 from tightfit.proof.certificate import Certificate, worst_status
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
 
-_PROBE_STEPS = 30
+_PROBE_STEPS, _SOLVED_OUTRIGHT = 30, 128
 # The worst rounding of a sum of up to 10⁷ terms is within this factor of its `usual_error`.
 _WORST_CASE = 1e3
 _ASSUMPTION = ", assuming that rounding is of its usual size, which is estimated and not bounded"
@@ -116,6 +123,10 @@ def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) ->
 
 def _lanczos_vector(matrix: Symmetric, V: Array, rng: np.random.Generator) -> Array:
     k = V.shape[1]
+    if isinstance(matrix, DenseSymmetric) and matrix.order <= _SOLVED_OUTRIGHT:
+        # Quicker than the steps.
+        lowered, last = matrix.A / (matrix.size or 1.0) - 3 * V @ V.T, matrix.order
+        return np.asarray(lapack.dsyevr(lowered, range="I", il=last, iu=last)[1][:, 0])
     steps = int(min(_PROBE_STEPS, matrix.order - k, max(matrix.rank - k, 0) + 3))
     basis, T = np.empty((matrix.order, k + steps), order="F"), np.zeros((steps, steps))
     basis[:, :k], u = V, rng.normal(size=matrix.order)

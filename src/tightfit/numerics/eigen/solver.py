@@ -183,7 +183,9 @@ def lanczos_eigenpairs(
         return apply(v)
 
     operator = LinearOperator((matrix.order,) * 2, matvec=step, dtype=np.float64)
-    columns = min(matrix.order, max(2 * k + 1, 20 if above is not None else 48))
+    # The eigenvalues of a graph crowd together, which calls for a longer basis.
+    crowded = above is None and isinstance(matrix, SparseSymmetric)
+    columns = min(matrix.order, max(2 * k + 1, k + 16, 48 if crowded else 20))
     start = np.random.default_rng(0).uniform(-1, 1, matrix.order)
     tol = 1e-15 if above is not None else max(matrix.error / matrix.size / 64, 1e-15)
     try:

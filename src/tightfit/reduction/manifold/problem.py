@@ -164,11 +164,17 @@ def _band(M: Matrix) -> float:
 def barycentric_weights(queries: Array, rows: Array, neighbours: Array, reg: float) -> Array:
     """The w that sum to 1 and minimise ‖x − Σwⱼxⱼ‖² + reg·Σ‖x − xⱼ‖²·‖w‖², for each query x."""
     k = neighbours.shape[1]
-    steps = np.subtract(rows[neighbours], queries[:, None], dtype=np.float64)
-    sizes = np.maximum(steps.max(axis=(1, 2)), -steps.min(axis=(1, 2)))
-    steps /= np.where(sizes > 0, sizes, 1.0)[:, None, None]
-    grams = steps @ steps.mT
-    traces = np.maximum(np.trace(grams, axis1=1, axis2=2), 1.0)
+    steps = rows.take(neighbours, axis=0).astype(np.float64, copy=False)
+    steps -= queries[:, None]
+    with np.errstate(all="ignore"):
+        grams = steps @ steps.mT
+        traces = np.trace(grams, axis1=1, axis2=2)
+    # Where squares may have left float64's range, divide by the largest step first.
+    if (extreme := ~((traces > 1e-200) & (traces < 1e200))).any():
+        own = steps[extreme]
+        own /= np.maximum(abs(own).max(axis=(1, 2), keepdims=True), 5e-324)
+        grams[extreme] = own @ own.mT
+        traces[extreme] = np.maximum(np.square(own).sum(axis=(1, 2)), 1.0)
     grams += max(reg, usual_error(k)) * traces[:, None, None] * np.eye(k)
     weights = np.linalg.solve(grams, np.ones(k))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
