@@ -22,7 +22,7 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
 OTHER_ROWS = "these are not the rows that the model was fitted on."
-_SMALL_ORDER = 512
+_SMALL_ORDER = 640
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -91,8 +91,12 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
 
     def _blas_for(self, X: Matrix) -> AbstractContextManager[None]:
         """On small matrices, BLAS's threads cost more than they save."""
-        small = X.shape[0] <= _SMALL_ORDER and X.size <= _SMALL_ORDER**2
+        small = self._largest_matrix(X) <= _SMALL_ORDER**2
         return blas_threads(1 if small else thread_count(self.n_jobs))
+
+    def _largest_matrix(self, X: Matrix) -> int:
+        """The most entries that a fit hands to BLAS outside its own workers."""
+        return int(max(X.shape[0] ** 2, X.size))
 
     def _rows_seen(self, X: Matrix) -> SeenRows:
         return SeenRows.of_keys(row_keys(X, None, self.n_jobs))

@@ -90,7 +90,7 @@ class ExactSearch:
 
     def _work(self, n_queries: int) -> float:
         """About the multiply-adds of a search. A pair costs some beside those of its columns."""
-        return n_queries * (self._given.size / 4 + 8.0 * self._given.shape[0])
+        return n_queries * float(self._given.size / 4 + 8 * self._given.shape[0])
 
     def _points(self, queries: Matrix | None) -> Points:
         if queries is None:

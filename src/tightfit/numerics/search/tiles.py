@@ -61,10 +61,10 @@ class TileSearch:
 
     def nearest(self, queries: Points, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each query's heap of keys and indices."""
-        if queries is self._rows:
-            return self._nearest_among_rows(k, workers)
         sketcher, sketch, rows = self._sketched(k, workers)
-        own = sketcher.sketch(queries, workers)
+        if queries is self._rows and len(sketch.tiles) > 2:
+            return self._nearest_among_rows(k, workers)
+        own = sketch if queries is self._rows else sketcher.sketch(queries, workers)
         asking = _Side.of(queries, own, k)
 
         def search(tile: slice) -> None:
@@ -199,7 +199,7 @@ def _compare(  # noqa: C901
                 for word in range((count + 7) // 8):
                     bits = words[word]
                     while bits:
-                        j = 8 * word + np.int64(lowest_bit(bits)) // 8
+                        j = 8 * word + int(np.int64(lowest_bit(bits))) // 8
                         bits &= bits - np.uint64(1)
                         bound = floor + floors[j] - two * products[row, j]
                         if (bound > a_limits[i]) & (bound > limits[j]):

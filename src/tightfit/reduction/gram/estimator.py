@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -185,7 +186,7 @@ class KernelPCA(GramEmbedding):
         X = self._read_coordinates(X)
         if not hasattr(self, "dual_coef_"):
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
-        kernel = self._against(self.X_transformed_fit_, np.asarray)
+        kernel = self._against(self.X_transformed_fit_)
         return self._finite_blocks(X, lambda rows: kernel(rows) @ self.dual_coef_).astype(X.dtype)
 
     def _fit(self, X: Matrix, progress: Progress) -> Certificate:
@@ -240,12 +241,9 @@ class KernelPCA(GramEmbedding):
         kernel = self._as_fitted("kernel")
         return isinstance(kernel, LinearKernel) or (isinstance(kernel, str) and kernel == "linear")
 
-    def _shift(self) -> Callable[[Matrix], Matrix]:
-        """A centred linear kernel ignores an offset, which would cost it digits."""
-        if self._is_linear and not sparse.issparse(self.X_fit_):
-            mean = self.X_fit_.mean(axis=0, dtype=np.float64)
-            return lambda X: X - mean
-        return canonical
+    @property
+    def _centres_rows(self) -> bool:
+        return self._is_linear and not sparse.issparse(self.X_fit_)
 
     def _square(self, X: Matrix) -> tuple[Array, float]:
         """A fresh matrix of the rows with themselves, and its relative error."""
@@ -255,12 +253,12 @@ class KernelPCA(GramEmbedding):
         with self._pool(X) as workers, np.errstate(over="ignore", invalid="ignore"):
             return full_gram(features, workers), features.rounding
 
-    def _against(self, basis: Matrix, shift: Any) -> Callable[[Matrix], Array]:
+    def _against(self, basis: Matrix) -> Callable[[Matrix], Array]:
         """The function that gives other rows' kernel values with the basis."""
         if not isinstance(kernel := self._kernel()[0], Kernel):
             return lambda X: self._pairwise(X, basis)
-        features = kernel._embed(shift(basis))
-        return lambda X: features.alike(shift(X)).gram(features)
+        features = kernel._embed(canonical(basis))
+        return lambda X: features.alike(X).gram(features)
 
     def _pairwise(self, X: Matrix, basis: Matrix) -> Array:
         if self._precomputed:
@@ -274,12 +272,17 @@ class KernelPCA(GramEmbedding):
         return K
 
     def _gram(self, X: Matrix) -> CentredGram:
-        K, rounding = self._square(self._shift()(X))
+        centres = self._centres_rows
+        K, rounding = (
+            (problem.centred_products(X, X), 4 * EPS) if centres else self._square(canonical(X))
+        )
         with self._pool(X) as workers:
             return CentredGram.of_kernel(K, rounding, workers)
 
     def _products(self) -> Callable[[Matrix], Array]:
-        return self._against(self.X_fit_, self._shift())
+        if self._centres_rows:
+            return partial(problem.centred_products, basis=self.X_fit_)
+        return self._against(self.X_fit_)
 
     def _objective(self) -> str:
         kernel, options = self._kernel()
@@ -376,9 +379,7 @@ class ClassicalMDS(GramEmbedding):
         """−D²/2, or what is the same after centring."""
         if not self._is_linear:
             return lambda X: problem.inner_products(self._distances(X))
-        mean = self.X_fit_.mean(axis=0, dtype=np.float64)
-        centred = self.X_fit_ - mean
-        return lambda X: (X - mean) @ centred.T
+        return partial(problem.centred_products, basis=self.X_fit_)
 
     def _distances(self, X: Array) -> Array:
         if self._precomputed:
@@ -401,9 +402,7 @@ class ClassicalMDS(GramEmbedding):
 
     def _gram(self, X: Array) -> CentredGram:
         if self._is_linear:
-            with np.errstate(over="ignore", invalid="ignore"):
-                centred = X - X.mean(axis=0, dtype=np.float64)
-                return CentredGram.of_kernel(centred @ centred.T)
+            return CentredGram.of_kernel(problem.centred_products(X, X))
         D = problem.symmetrised(self._distances(X), "distance matrix")
         if np.abs(D.diagonal()).max() > _DISTANCE_ROUNDING * D.max():
             i = np.abs(D.diagonal()).argmax()

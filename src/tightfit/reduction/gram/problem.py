@@ -7,6 +7,7 @@ where m holds the column means of K; for a training point that is its own place.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -120,6 +121,21 @@ def symmetrised(M: Array, what: str) -> Array:
     if not size:
         return np.array(M, np.float64, order="C")
     return np.asarray(np.add(M, M.T, dtype=np.float64, order="C") / 2)
+
+
+def centred_products(X: Matrix, basis: Array) -> Array:
+    """Inner products about the mean of `basis`. Centring ignores an offset, which costs digits.
+
+    Wide rows go by strips, so that they are not copied whole.
+    """
+    total: Any = None
+    for strip in spans(basis.shape[1], max(512, 2 * len(basis), 4 * X.shape[0])):
+        mean = basis[:, strip].mean(axis=0, dtype=np.float64)
+        centred = basis[:, strip] - mean
+        with np.errstate(over="ignore", invalid="ignore"):
+            products = (centred if X is basis else dense(X[:, strip]) - mean) @ centred.T
+            total = products if total is None else np.add(total, products, out=total)
+    return np.asarray(total)
 
 
 def inner_products(D: Array) -> Array:

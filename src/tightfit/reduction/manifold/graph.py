@@ -233,6 +233,9 @@ class GraphEmbedding(GraphReducer):
         pieces = spans(X.shape[0], self._batch_size())
         return np.concatenate([self._place(X[rows]) for rows in pieces])
 
+    def _largest_matrix(self, X: Matrix) -> int:
+        return int(X.shape[0] ** 2) if self._searches else super()._largest_matrix(X)
+
     def _batch_size(self) -> int:
         return 4096
 

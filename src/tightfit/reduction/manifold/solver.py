@@ -33,8 +33,7 @@ def dijkstra(graph: Matrix, sources: Array, workers: Workers, progress: Progress
     def search(piece: slice) -> None:
         found = np.full((piece.stop - piece.start, n), np.inf)
         heap = np.empty(n + 1), np.empty(n + 1, np.uint32), np.empty(n, np.uint32)
-        for source, row in zip(sources[piece].tolist(), found, strict=True):
-            _search_from(edges, source, row, heap)
+        _search_from_each(edges, sources[piece].astype(np.int64), found, heap)
         lengths[:, piece] = found.T
         progress.update(f"shortest paths from {piece.stop:,} of {len(sources):,} nodes")
 
@@ -42,7 +41,13 @@ def dijkstra(graph: Matrix, sources: Array, workers: Workers, progress: Progress
     return lengths
 
 
-@jit
+@jit(allocates=False)
+def _search_from_each(edges: Any, sources: Array, lengths: Array, heap: Any) -> None:
+    for i in range(len(sources)):
+        _search_from(edges, sources[i], lengths[i], heap)
+
+
+@jit(internal=True, allocates=False)
 def _search_from(edges: Any, source: int, lengths: Array, heap: Any) -> None:
     """A binary heap that counts from 1 holds the frontier; `slots` says where a node is in it."""
     (starts, ends, weights), (keys, nodes, slots), one = edges, heap, np.uint64(1)

@@ -70,6 +70,9 @@ class PrincipalAxes(Reducer):
                     certificate = self._keep(X, cov, summary, solver.solve(cov, wanted, progress))
         return certificate
 
+    def _largest_matrix(self, X: Matrix) -> int:
+        return 0
+
     def _verify(self, X: Matrix, tol: float | None) -> Certificate:
         V = self.components_
         needed = np.flatnonzero(V.any(axis=0) | (getattr(self, "mean_", 0) != 0))

@@ -83,6 +83,9 @@ class TruncatedSVD(PrincipalAxes):
     def _transform(self, X: Matrix) -> Array:
         V = self.components_
         if sparse.issparse(X):
+            # SciPy copies the transpose, which for few entries is most of the work.
+            if V.size < 4 * X.nnz:
+                return np.asarray(X @ V.T)
             used, narrow = used_columns(X)
             return np.asarray(narrow @ V.take(used, axis=1).T)
         return self._by_blocks(X, lambda rows: rows @ V.T, max(2**18 // X.shape[1], 512), V.size)

@@ -41,7 +41,8 @@ class Advantages(Rounded):
 
 def _row_maxima(table: Array) -> Array:
     """NumPy's reduction along a short axis is slow."""
-    return reduce(np.maximum, table.T) if 1 < table.shape[1] <= 16 else table.max(axis=1)
+    short = 1 < table.shape[1] <= 16
+    return np.asarray(reduce(np.maximum, table.T) if short else table.max(axis=1))
 
 
 def advantages(mdp: DecisionProcess, values: Array, rewards: Array | None = None) -> Advantages:
