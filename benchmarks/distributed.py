@@ -122,7 +122,9 @@ def fit_and_kill_a_worker(client: Any, frame: Any) -> tuple[Any, bool]:
 
 def xgboost_on_dask(client: Any, frame: Any) -> Any:
     xgboost, interface = bench_module("xgboost"), bench_module("xgboost.dask")
-    rows = interface.DaskQuantileDMatrix(client, frame[_COLUMNS].astype("f4"), frame["label"])
+    # Read apart, X and y would be cut into different partitions.
+    frame = frame.astype("f4").persist()
+    rows = interface.DaskQuantileDMatrix(client, frame[_COLUMNS], frame["label"])
     settings = {"objective": "binary:logistic", "tree_method": "hist", **_BOOSTING}
     loopback = xgboost.collective.Config(tracker_host_ip="127.0.0.1")
     return interface.train(client, settings, rows, _ROUNDS, coll_cfg=loopback)["booster"]
@@ -161,10 +163,10 @@ def boosting_beyond_memory(scale: float) -> Measurement:
         "too little data": size < _TIMES_MEMORY * _WORKERS * _MEMORY_LIMIT * scale,
     }
     words = (
-        f"{size / 1e9:.1f} GB of rows in {seconds:.0f} s with one worker killed, at a worker's peak "
-        f"of {peak / 1e9:.2f} GB; test log loss {ours.mean():.4f}, and {single.mean():.4f} on one "
-        f"machine; XGBoost on Dask with no memory limit took {peer_seconds:.0f} s, at a peak of "
-        f"{peer_peak / 1e9:.2f} GB, for {theirs.mean():.4f}"
+        f"{size / 1e9:.1f} GB of rows in {seconds:.0f} s with one worker killed, at a worker's "
+        f"peak of {peak / 1e9:.2f} GB; test log loss {ours.mean():.4f}, and {single.mean():.4f} on "
+        f"one machine; XGBoost on Dask with no memory limit took {peer_seconds:.0f} s, at a peak "
+        f"of {peer_peak / 1e9:.2f} GB, for {theirs.mean():.4f}"
     )
     return words, broken(faults)
 
