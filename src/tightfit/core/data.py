@@ -8,7 +8,7 @@ row absent.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -225,8 +225,15 @@ def draw_seeds(random_state: Any, count: int) -> list[int]:
     if source is None:
         source = np.random
     elif not isinstance(source, np.random.RandomState):
-        source = np.random.RandomState(source if source < 2**32 else np.random.MT19937(source))
+        return list(_seeds_of(int(source), count))
     return list(source.randint(_SEEDS, size=count).tolist())
+
+
+@lru_cache(maxsize=64)
+def _seeds_of(seed: int, count: int) -> tuple[int, ...]:
+    """Starting a generator takes as long as a small fit, and a search repeats one seed."""
+    source = np.random.RandomState(seed if seed < 2**32 else np.random.MT19937(seed))
+    return tuple(source.randint(_SEEDS, size=count).tolist())
 
 
 def draw_seed(random_state: Any) -> int:

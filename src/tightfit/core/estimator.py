@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +22,7 @@ from tightfit.core.types import Data
 if TYPE_CHECKING:
     from tightfit.proof.certificate import Certificate
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class NotCertifiedWarning(ConvergenceWarning):
@@ -138,6 +139,6 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the caller's own line, however deep inside the package the cause lies."""
     level = 1
     frame: FrameType | None = _getframe()
-    while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

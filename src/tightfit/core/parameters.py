@@ -77,16 +77,19 @@ def integer(*, at_least: int, at_most: float = math.inf) -> Rule:
 def choice(*choices: Any) -> Rule:
     """One of these values, and of its type: 1 does not stand for True."""
 
-    def matches(value: Any, option: Any) -> bool:
-        alike = _is_integer(value) if _is_integer(option) else isinstance(value, type(option))
-        return alike and bool(value == option)
+    def accepts(value: Any) -> bool:
+        for option in choices:
+            alike = _is_integer(value) if type(option) is int else isinstance(value, type(option))
+            if alike and value == option:
+                return True
+        return False
 
     words = "one of " * (len(choices) > 1) + ", ".join(map(repr, choices))
-    return Rule(words, lambda value: any(matches(value, option) for option in choices))
+    return Rule(words, accepts)
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
 NONE = choice(None)
