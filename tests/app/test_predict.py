@@ -117,3 +117,15 @@ def test_no_formula_starts_inside_a_header_however_it_is_split(label, separator)
         c for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator) for c in row
     ]
     assert not [cell for cell in cells if cell.strip().startswith(("=", "@", "-"))]
+
+
+@pytest.mark.parametrize("n_rows", [30, 6000])
+def test_ids_and_kept_columns_come_last_as_they_were_spelled(cli, write, tmp_path, n_rows):
+    rows = [(f"{i:05}", f"C-{i}", 10**19 + i, "=A1", i % 7, 1.5 * (i % 7)) for i in range(n_rows)]
+    header, model = "id,account,batch_id,prediction,x,y", tmp_path / "model"
+    cli("fit", write(header, rows[:30]), "--target", "y", "--drop", "batch_id", "--out", model)
+    outcome = cli("predict", model, write(header, rows), "--keep", "prediction", "--keep", "ID")
+    names, *written = csv.reader(io.StringIO(outcome.out))
+    assert names[3:] == ["id", "account", "batch_id", "prediction (table)"]
+    assert [row[3:] for row in written] == [[*map(str, row[:3]), "'=A1"] for row in rows]
+    assert cli("predict", model, write(header, rows[:3]), "--keep", "absent").code == 2

@@ -85,7 +85,7 @@ def test_tol_is_what_the_gap_has_to_reach(cli, ridge):
 
 def test_edited_intervals_are_named_as_not_covered(cli, ridge):
     model = tightfit.load(ridge[0])
-    model[0].target_["errors"] = [0.0] * 30
+    model[0].record_["intervals"]["reach"] *= 0
     tightfit.save(model, ridge[0])
     last = cli("verify", *ridge).out.splitlines()[-1]
     assert last.startswith("Not covered: ")

@@ -4,30 +4,32 @@ import shlex
 from html.parser import HTMLParser
 
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
+from tightfit import AutoRegressor
 from tightfit.auto.candidates import CANDIDATES, Candidate
-from tightfit.auto.report import calibration, confusion
+from tightfit.auto.report.errors import calibration, confusion
 
 
 class Page(HTMLParser):
-    """A report's tags, its text, the cells of its tables, and its commands."""
+    """A report's tags, its text, the cells of its tables by id, and its commands."""
 
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text, self.tables, self.commands, self._open = [], "", [], [], None
+        self.tags, self.text, self.tables, self.commands, self._open = [], "", {}, [], None
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
         if tag == "table":
-            self.tables.append([])
+            self._table = self.tables[dict(attributes).get("id")] = []
         elif tag == "tr":
-            self.tables[-1].append([])
+            self._table.append([])
         elif tag in ("td", "th", "pre"):
-            self._open = self.commands if tag == "pre" else self.tables[-1][-1]
+            self._open = self.commands if tag == "pre" else self._table[-1]
             self._open.append("")
 
     def handle_endtag(self, tag):
@@ -54,7 +56,7 @@ def test_the_page_agrees_with_the_terminal_and_needs_no_other_file(report, pengu
     page, printed = report(penguins, "--target", "species", "--model", "LogisticRegression")
     assert re.search("Certified: .*", printed)[0] in page.text
     assert hashlib.sha256(penguins.read_bytes()).hexdigest() in page.text
-    counts = np.array([row[1:-1] for row in page.tables[1][1:]], dtype=int)
+    counts = np.array([row[1:-1] for row in page.tables["confusion"][1:]], dtype=int)
     rows, accuracy = re.search(r"On (\d+) rows .* accuracy ([\d.]+) \(", printed).groups()
     assert (counts.sum(), f"{counts.trace() / counts.sum():.3f}") == (int(rows), accuracy)
     addresses = [found[key] for _, found in page.tags for key in ("src", "href") if key in found]
@@ -74,7 +76,8 @@ def test_the_column_that_decides_comes_first(report, write, n_rows):
     noise, signal = np.random.default_rng(0).normal(size=(2, n_rows))
     table = write("noise,signal,y", zip(noise, signal, 3 * signal + 0.1 * noise, strict=True))
     page, _ = report(table, "--target", "y")
-    assert [row[0] for row in page.tables[1][1:]] == ["signal", "noise"]
+    assert [row[0] for row in page.tables["sizes"][1:]] == ["signal", "noise"]
+    assert "signal rises" in page.text
 
 
 def test_a_users_words_stay_words(report, write):
@@ -83,8 +86,8 @@ def test_a_users_words_stay_words(report, write):
     rows = [(a, b, "<img src=x>" if a + b > 0 else "$\\frac$") for a, b in x]
     page, _ = report(write(",".join(names), rows), "--target", names[2], "--metric", "roc_auc")
     assert "script" not in {tag for tag, _ in page.tags}
-    assert [row[0] for row in page.tables[3][1:]] == names[:2]
-    assert page.tables[1][0][1:3] == ["$\\frac$", "<img src=x>"]
+    assert [row[0] for row in page.tables["columns"][1:]] == names[:2]
+    assert page.tables["confusion"][0][1:3] == ["$\\frac$", "<img src=x>"]
     assert "\u202e" not in page.text
 
 
@@ -121,29 +124,49 @@ def test_one_rare_class_taken_for_another_is_not_found():
     assert (table.found[-1], sum(table.counts[-1])) == (26, 141)
 
 
-@pytest.mark.parametrize("columns", ["scaled", "raw"])
-def test_a_column_of_several_features_is_shuffled_as_one(report, write, offer, columns):
-    model = "Ridge" if columns == "scaled" else "DecisionTreeRegressor"
-    offer(Candidate(model, "regression", columns=columns))
+def test_effects_have_their_shape_and_a_missed_segment_is_marked(report, write, offer):
+    offer(Candidate("Ridge", "regression", columns="splines"))
     r = np.random.default_rng(0)
-    days = np.datetime64("2020-01-01") + r.integers(900, size=200)
-    shops, sizes = r.integers(3, size=200), r.normal(size=200)
-    rows = zip(days, np.array(["a", "b", "c"])[shops], sizes, 3 * shops + sizes, strict=True)
-    page, _ = report(write("day,shop,size,y", rows), "--target", "y")
-    losses = {row[0]: float(row[1].split()[0]) for row in page.tables[1][1:]}
-    # Shuffling a term of variance v adds 2v to the squared error; y's variance is 6 + 1.
-    assert losses == pytest.approx({"shop": 12 / 7, "size": 2 / 7, "day": 0}, rel=0.3, abs=0.1)
+    shops, (size, noise) = r.integers(3, size=600), r.normal(size=(2, 600))
+    days, late = np.datetime64("2020-01-01") + r.integers(900, size=600), r.uniform(size=600) < 0.2
+    y = 3 * shops - size**2 + noise * np.where(late, 2, 0.2)
+    rows = zip(days, np.array(["a", "b", "c"])[shops], size, late, y, strict=True)
+    page, _ = report(write("day,shop,size,late,y", rows), "--target", "y")
+    shape = {row[0]: float(row[2].replace("−", "-")) for row in page.tables["effect-1"]}
+    assert shape == pytest.approx({"a": -3, "b": 0, "c": 3}, abs=0.3)
+    assert "size rises, then falls" in page.text
+    heading, *segments = page.tables["segments-3"]
+    # The mean size of a normal error is 0.8 of its deviation.
+    assert (heading[0], float(segments[1][4])) == ("late", pytest.approx(1.6, rel=0.2))
 
 
-def test_columns_that_there_was_no_time_to_shuffle_are_counted(report, penguins, monkeypatch):
-    monkeypatch.setattr("tightfit.auto.report._MOST_SECONDS", 0)
-    page, _ = report(penguins, "--target", "body_mass_g")
-    assert "last 6 columns could be shuffled" in page.text
+def test_the_decision_comes_first_and_its_tables_count_the_held_out_rows(report, write):
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    table = write("x,y", zip(x, np.where(x + noise > 1, "bad", "good"), strict=True))
+    page, _ = report(table, "--target", "y", "--cost-false-positive=1", "--cost-false-negative=3")
+    (found, missed), (alarms, _) = (map(int, row[1:3]) for row in page.tables["confusion"][1:])
+    shares = (found + alarms) / 500, found / (found + alarms), found / (found + missed)
+    used = ["0.25", *(f"{share:.1%}" for share in shares), str(alarms + 3 * missed)]
+    assert used in page.tables["thresholds"]
+    top = next(row for row in page.tables["lift"] if row[0] == "20%")
+    assert float(top[1][:-1]) == pytest.approx(
+        100 * (x + noise > 1)[np.argsort(-x)[:100]].mean(), abs=4
+    )
+    assert page.text.index("Acting on it") < page.text.index("Certified")
+
+
+def test_a_notebook_shows_the_score_and_keeps_text_as_text(offer):
+    offer(Candidate("Ridge", "regression"))
+    model = AutoRegressor(target="<b>y")
+    assert "not fitted" in model._repr_html_()
+    x = np.random.default_rng(0).normal(size=30)
+    card = model.fit(pl.DataFrame({"x": x, "<b>y": x + np.sin(9 * x)}))._repr_html_()
+    assert (f"<b>{model.score_:.3f}</b>" in card, "<b>y" in card) == (True, False)
 
 
 @pytest.mark.parametrize(
     ("model", "words"),
-    [("KNeighborsClassifier", "The fitSpot-checked"), ("SVC", "Not covered: ")],
+    [("KNeighborsClassifier", "spot-checked"), ("SVC", "Not covered: ")],
 )
 def test_the_page_says_what_the_certificate_leaves_out(report, penguins, offer, model, words):
     offer(*(row for row in CANDIDATES if row.name == model))
@@ -164,5 +187,5 @@ def test_a_class_that_only_the_last_rows_have(report, write, order):
 def test_a_model_that_is_no_better_than_a_constant_says_so_first(report, write, offer):
     offer(Candidate("Ridge", "regression", settings={"alpha": 1e12}))
     page, printed = report(write("x,y", [(i, 1.5 * i) for i in range(20)]), "--target", "y")
-    assert "The fitNo better than a constant" in page.text
+    assert page.text.index("no better than a constant") < page.text.index("Acting on it")
     assert "a constant on these rows.\nCertified: " in printed

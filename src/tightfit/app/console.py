@@ -121,12 +121,24 @@ def as_csv(columns: Mapping[str, Iterable[object]]) -> str:
     return text.getvalue()
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error, which a full disk's does not."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or str(error).removesuffix(".")
+        raise ValueError(f"Could not save {str(path)!r}: {cause}.") from None
+
+
 def write_csv(columns: Mapping[str, Iterable[object]], out: Path | None) -> None:
     """`as_csv` as UTF-8 in any locale, in the file `out` or else on standard output."""
     from tightfit.storage.atomic import atomic_write
 
     if out is not None:
-        with atomic_write(out) as file:
+        with writing(out), atomic_write(out) as file:
             file.write(as_csv(columns).encode())
         return
     # A pipe may take only part of a write, when its reader leaves.

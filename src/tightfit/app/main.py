@@ -13,6 +13,7 @@ from tightfit.app import console
 from tightfit.app.rl import rl
 from tightfit.app.solve import solve
 from tightfit.app.table.embed import embed
+from tightfit.app.table.evaluate import evaluate
 from tightfit.app.table.fit import complete_time_order, fit
 from tightfit.app.table.inspect import inspect
 from tightfit.app.table.predict import predict
@@ -27,7 +28,7 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (fit, predict, verify, inspect, words, rl, embed):
+for command in (fit, predict, evaluate, verify, inspect, words, rl, embed):
     app.command()(command)
 # A formula may begin with a minus sign.
 _FORMULA_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}

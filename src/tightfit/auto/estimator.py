@@ -1,7 +1,5 @@
 """`AutoClassifier` and `AutoRegressor`: from a table to a model, as `tightfit fit` does it."""
 
-import html
-import math
 import os
 import time
 from collections.abc import Sequence
@@ -17,7 +15,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.auto import candidates, comparison, dataset, decision, metrics, summary
+from tightfit.auto.explain.contributions import Explainer
 from tightfit.auto.metrics import CLASSIFICATION, REGRESSION
+from tightfit.auto.saved import intervals
 from tightfit.auto.search import OnProgress
 from tightfit.core.data import draw_seed
 from tightfit.core.estimator import CertifiedEstimator, warn
@@ -27,6 +27,7 @@ from tightfit.core.types import Array, Data
 from tightfit.diagnostics.verification import verify
 from tightfit.proof.certificate import Certificate
 from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.frames import free_name
 from tightfit.tables.reading import Hints, Markers, listed
 from tightfit.tables.wording import escape_controls
 
@@ -131,6 +132,40 @@ class AutoModel(CertifiedEstimator):
         """Each row's class, by the decision rule, or its expected value."""
         return np.asarray(self[-1].predict(self[0].transform(X)))
 
+    def explain(self, X: Data, label: Any = None) -> Any:
+        """Each column's contribution to each row's output, and the `baseline` that they add to.
+
+        They are Shapley values: exact for one linear or tree model, and approximate for a blend or
+        any other model.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain.
+        label : class, optional
+            The class to explain: by default the positive one of two, or else the predicted one.
+
+        Returns
+        -------
+        DataFrame
+            Of pandas if X is, and otherwise of Polars. Its `attrs` name the `scale` on which a row
+            adds up, such as the log-odds of a class, the `method`, and whether that is `exact`.
+        """
+        explainer, name = Explainer(self[:]), self[0].target_["name"]
+        found = explainer.explain(self[0]._watched(X), label)
+        names = [one for one in self.feature_names_in_ if one != name or one in found.columns]
+        columns = dict.fromkeys(names, np.zeros(len(found.baseline)))
+        columns |= zip(found.columns, found.contributions.T, strict=True)
+        columns = {free_name(one, ["baseline"]): own for one, own in columns.items()}
+        columns["baseline"] = found.baseline
+        frame: Any = type(X)(columns, X.index) if hasattr(X, "iloc") else pl.DataFrame(columns)
+        frame.attrs = {
+            "scale": found.scale,
+            "exact": explainer.is_exact,
+            "method": explainer.method,
+        }
+        return frame
+
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write an HTML page about the fit, which needs no other file."""
         check_is_fitted(self)
@@ -138,7 +173,7 @@ class AutoModel(CertifiedEstimator):
             raise ValueError(
                 "A report needs the rows of the fit, which a model file does not hold."
             )
-        from tightfit.auto.report import write_report
+        from tightfit.auto.report.page import write_report
 
         write_report(Path(path), self._comparison, None, None)
 
@@ -191,16 +226,9 @@ class AutoModel(CertifiedEstimator):
         return [*lines, *self.notes_]
 
     def _repr_html_(self) -> str:
-        def tagged(tag: str, texts: Sequence[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(escape_controls(t))}</{tag}>" for t in texts)
+        from tightfit.auto.report.page import notebook_card
 
-        title = tagged("code", [repr(self)])
-        if "pipeline_" not in vars(self):
-            return f"<div>{title}</div>"
-        heading, *rows = summary.score_table(self._kept)
-        cells = [tagged("th", heading), *(tagged("td", row) for row in rows)]
-        table = "".join(f"<tr>{row}</tr>" for row in cells)
-        return f"<div>{title}<table>{table}</table>{tagged('p', self._lines())}</div>"
+        return notebook_card(repr(self), vars(self).get("pipeline_"))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
@@ -290,12 +318,14 @@ class AutoRegressor(RegressorMixin, AutoModel):
     _task = REGRESSION
 
     def predict_interval(self, X: Data, level: float = 0.9) -> tuple[Array, Array]:
-        """Lower and upper bounds that hold the truth in about `level` of the rows."""
+        """Lower and upper bounds that hold the truth in about `level` of the rows.
+
+        They are conformal, and wider for rows like those that had larger errors in the folds.
+        """
         check_number("level", level, above=0, below=1)
-        errors, predictions = self[0].target_["errors"], self.predict(X)
-        rank = math.ceil(round(level * (len(errors) + 1), 9))
-        width = errors[rank - 1] if rank <= len(errors) else math.inf
-        return predictions - width, predictions + width
+        table = self[0]._watched(X)
+        predictions = self[-1].predict(table.features(self[0]._output_))
+        return intervals.bounds(self[0], table, predictions, level)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

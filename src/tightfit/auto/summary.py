@@ -8,11 +8,14 @@ The record is `record_` of the model's `TableEncoder`:
 - `conditions`: for each its `kind`, `columns`, `attributes`, and the score `otherwise`;
 - `best`, `settings`, `single`, `leaderboard`, `folds`, `style`: the comparison;
 - `positive`, `costs`, `threshold`: the decision, where there are two classes;
-- `informative`, `unscored`, `notes`: what else a reader should know.
+- `informative`, `unscored`, `notes`: what else a reader should know;
+- `facts`, `profiles`: the training columns, for a reader and for `tables.drift`;
+- `reference`, `feature_means`, `intervals`: what `explain` and `saved.intervals` start from.
 """
 
 import math
 import re
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,39 +26,48 @@ from tightfit.auto import decision, metrics, scoring
 from tightfit.auto.choice import Choice
 from tightfit.auto.comparison import Comparison
 from tightfit.auto.dataset import Dataset, labels_of
+from tightfit.auto.explain.contributions import learn_reference
 from tightfit.auto.guards.checks import MARK, SUBJECTS
 from tightfit.auto.metrics import Metric
+from tightfit.auto.saved import intervals
 from tightfit.core.types import Array
 from tightfit.proof.subject import SeenRows
-from tightfit.tables.encoder import TableEncoder
-from tightfit.tables.reading import Reading
+from tightfit.tables import drift
+from tightfit.tables.features.forms import CodedTable
+from tightfit.tables.reading import column_facts
 from tightfit.tables.wording import counted, first_few, quoted
 
 Record: TypeAlias = dict[str, Any]
 
-_MOST_STORED_ERRORS = 999
 _MOST_NAMED = 5
 _WORDS = {"log_loss": "log loss", "roc_auc": "AUC", "cost": "cost per row"}
 
 
 def keep(comparison: Comparison) -> None:
-    """Give the model's encoder its `record_`, and for quantities the sizes of the errors."""
-    encoder, chosen = comparison.pipeline[0], comparison.chosen
-    encoder.record_ = _record(comparison)
+    """Give the model's encoder its `record_`."""
+    pipeline, data, chosen = comparison.pipeline, comparison.setup.data, comparison.chosen
+    table, held = pipeline[0]._code(data.reading), chosen.held
+    subjects = [one.columns[0] for one in comparison.conditions if one.kind == SUBJECTS]
+    facts = column_facts(replace(data.reading, columns=pipeline[0].columns_))
+    record = _record(comparison, table) | learn_reference(
+        pipeline, table, held.rows, chosen.outputs
+    )
+    record["profiles"] = drift.profile(table, subjects)
+    # Whole cells of free text are somebody's words, and a model needs none of them.
+    record["facts"] = [
+        fact | {"commonest": []} if fact["kind"] == "text" else fact for fact in facts
+    ]
     if chosen.outputs.ndim == 1:
-        sizes = np.abs(chosen.held.y - chosen.outputs)
-        if len(sizes) > _MOST_STORED_ERRORS:
-            shares = np.arange(1, _MOST_STORED_ERRORS + 1) / (_MOST_STORED_ERRORS + 1)
-            sizes = np.quantile(sizes, shares, method="higher")
-        encoder.target_ = {**encoder.target_, "errors": sorted(sizes.tolist())}
+        record["intervals"] = intervals.calibrate(table[held.rows], held.y, chosen.outputs)
+    pipeline[0].record_ = record
 
 
-def fingerprint(encoder: TableEncoder, reading: Reading, places: Array) -> str:
+def fingerprint(table: CodedTable, places: Array) -> str:
     """A name for these rows with their quantities, or their places among the sorted classes."""
-    return SeenRows.of_keys(encoder._code(reading).keys(places)).fingerprint
+    return SeenRows.of_keys(table.keys(places)).fingerprint
 
 
-def _record(comparison: Comparison) -> Record:
+def _record(comparison: Comparison, table: CodedTable) -> Record:
     setup, chosen, single = comparison.setup, comparison.chosen, comparison.single
     data, metric, held = setup.data, setup.metric, chosen.held
     rows = None if comparison.n_fitted == len(data.y) else comparison.plan.rows
@@ -69,7 +81,7 @@ def _record(comparison: Comparison) -> Record:
     return {
         "rows": comparison.n_fitted,
         "columns": len(data.reading.values),
-        "fingerprint": fingerprint(comparison.pipeline[0], data.reading.rows(rows), places),
+        "fingerprint": fingerprint(table if rows is None else table[rows], places),
         "metric": metric.name,
         "score": value,
         "interval": interval and [min(interval[0], value), max(interval[1], value)],
@@ -227,6 +239,11 @@ def _best(record: Record) -> str:
         return f"Best: {name}, of the {counted(count, 'model')} with a weight."
     settings = ", ".join(f"{key}={value!r}" for key, value in record["settings"].items())
     return f"Best: {name}({settings}), refitted on {counted(record['rows'], 'row')}."
+
+
+def metric_name(name: str) -> str:
+    """As a reader knows it."""
+    return _WORDS.get(name, name)
 
 
 def _figures(scores: dict[str, float]) -> list[str]:

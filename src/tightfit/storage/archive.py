@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
 
@@ -22,6 +23,8 @@ ARRAY_KINDS = "biufUSMm"
 _FORMAT = "tightfit model"
 _MANIFEST = "manifest.json"
 _MODEL = "model.json"
+# Where a zip has its first member's name.
+_NAME_OFFSET = 30
 _MAX_JSON_BYTES = 128_000_000
 # Members are written uncompressed. A file that was zipped again may grow this much, no more.
 _MAX_EXPANSION = 20
@@ -71,6 +74,16 @@ def read_archive(file: IO[bytes]) -> tuple[Any, dict[str, Array], int]:
         _check_members(archive, checksums)
         arrays = {name: _read_array(archive, name) for name in checksums if name != _MODEL}
         return _read_json(archive, _MODEL), arrays, manifest["version"]
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a file begins as a model file does, whole or not. A workbook is a zip too."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_NAME_OFFSET + len(_MANIFEST))
+    names = _MODEL.encode(), _MANIFEST.encode(), b"arrays/"
+    return start.startswith(b"PK") and start[_NAME_OFFSET:].startswith(names)
 
 
 def _entry(name: str) -> ZipInfo:

@@ -8,10 +8,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_choice
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
-from tightfit.tables import columns
+from tightfit.tables import columns, drift
 from tightfit.tables import target as targets
 from tightfit.tables.columns import Column
 from tightfit.tables.features import learning
@@ -80,8 +81,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         return self._learn(self._decide(X))
 
     def transform(self, X: Data) -> Data:
-        """The features of these rows."""
-        return self._encode(self._follow(X, Hints()))
+        """The features of these rows. With a `record_`, it warns of columns that have drifted."""
+        return self._watched(X).features(self._output_)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "mass", "mass is missing" and "island=Dream"."""
@@ -156,6 +157,18 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
     def _code(self, reading: Reading) -> CodedTable:
         return self._coder.code(reading.values)
 
+    def _drifts(self, reading: Reading, table: CodedTable) -> list[drift.Drift]:
+        profiles = (getattr(self, "record_", None) or {}).get("profiles")
+        return [] if profiles is None else drift.drifts(reading, table, profiles)
+
+    def _watched(self, X: Data) -> CodedTable:
+        """A caller's rows as codes, with one warning for all the columns that have drifted."""
+        reading = self._follow(X, Hints())
+        table = self._code(reading)
+        if found := self._drifts(reading, table):
+            warn(" ".join(one.sentence for one in found))
+        return table
+
     def _used(self) -> list[Column]:
         return [column for column in self.columns_ if column["used"]]
 
@@ -174,3 +187,6 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         if not isinstance(getattr(self, "record_", None), dict | None):
             raise ValueError("record_ does not describe a comparison of models")
         self._coder = Coder(self._used())
+        profiles = (getattr(self, "record_", None) or {}).get("profiles")
+        if profiles is not None and not drift.is_valid(profiles, len(self._coder.pieces)):
+            raise ValueError("record_ does not have a profile of each column")

@@ -95,5 +95,10 @@ def find_column(wanted: str, names: Collection[str]) -> str:
     return found
 
 
+def free_name(name: str, taken: Collection[str]) -> str:
+    """The heading for one of the user's columns, beside columns of tightfit's own."""
+    return free_name(f"{name} (table)", taken) if name in taken else name
+
+
 def _name_key(name: str) -> str:
     return fold(name.removeprefix("# ").replace("_", " ")).casefold()

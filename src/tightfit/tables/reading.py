@@ -378,7 +378,7 @@ def summary_of(fact: Fact) -> str:
     if not fact["used"]:
         return f"left out: {fact['reason']}"
     if fact["kind"] == "text":
-        return f"free text: {first_few(fact['commonest'], 2)}"
+        return f"free text: {first_few(fact['commonest'], 2)}".removesuffix(": ")
     if fact["kind"] == "category":
         count = counted(fact["distinct"], "category", "categories")
         return f"{count}: {first_few(fact['commonest'], 3)}"

@@ -1,8 +1,8 @@
 """The column to predict: whether it holds classes or quantities, and how its cells become y.
 
 Its record is a dict of plain values, which is how model files store it: `name` and `task`; for
-regression `decimal` and perhaps `fixed_decimal`, as for any column of numbers, and perhaps
-`errors`, the rising sizes of a model's errors on rows that it had not seen; for classification
+regression `decimal` and perhaps `fixed_decimal`, as for any column of numbers, and in a file
+of format 1 `errors`, the rising sizes of a model's errors on unseen rows; for classification
 `labels`, as the user spelled them, and `classes`, the values that stand for them in the model.
 """
 

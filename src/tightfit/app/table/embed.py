@@ -64,7 +64,7 @@ def embed(
 
     from tightfit.app import embedding
     from tightfit.auto.dataset import read_features
-    from tightfit.tables.frames import find_column
+    from tightfit.tables.frames import find_column, free_name
     from tightfit.tables.text import Strings
 
     cells = read()
@@ -79,8 +79,7 @@ def embed(
 
     columns = {"line": cells.lines} | {f"component {i}": x for i, x in enumerate(points.T, 1)}
     if name:
-        heading = f"{name} (table)" if name in columns else name
-        columns[heading] = Strings.of(cells.frame[name]).cells("")
+        columns[free_name(name, columns)] = Strings.of(cells.frame[name]).cells("")
     if plot is not None:
         embedding.draw(points, labels, name, METHODS[method], plot)
     if out is not None or plot is None:

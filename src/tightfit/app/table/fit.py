@@ -129,19 +129,18 @@ def fit(
                 "That is about the fit, not its accuracy on new rows: the score estimates that."
             )
     if out is not None:
-        try:
+        with console.writing(out):
             save(pipeline, out)
-        except OSError as error:
-            raise ValueError(f"Could not save {str(out)!r}: {error.strerror or error}.") from None
     if not as_json:
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
     if report is not None:
-        from tightfit.auto.report import write_report
+        from tightfit.auto.report.page import write_report
 
         repeat = _command_line(context, "fit", [table], context.params)
         reading = [option.name for option in READING_OPTIONS]
         recheck = _command_line(context, "verify", [out, table], reading) if out else None
-        write_report(report, result, table, (repeat, recheck))
+        with console.writing(report):
+            write_report(report, result, table, (repeat, recheck))
         note(f"Wrote the report to {report}.")
 
 

@@ -18,6 +18,9 @@ Drop = Annotated[
 Categorical = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories; may be repeated.")
 ]
+TargetColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The target column, if not the model's own.")
+]
 CsvPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
 ]

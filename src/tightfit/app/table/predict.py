@@ -16,17 +16,51 @@ def predict(
     level: Annotated[
         float, typer.Option(metavar="SHARE", help="How often an interval should hold the truth.")
     ] = 0.9,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy it through, as IDs are; may be repeated."),
+    ] = None,
+    explain: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Add each row's N strongest reasons.")
+    ] = None,
+    explain_class: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="By default the positive, or else the predicted one."),
+    ] = None,
+    allow_drift: Annotated[
+        bool, typer.Option("--allow-drift", help="Predict even where the file looks broken.")
+    ] = False,
     read: Any = None,
 ) -> None:
     """Write CSV with each row's prediction, and its probabilities or interval."""
     if not 0 < level < 1:
         raise ValueError(f"--level must be between 0 and 1, such as 0.9; got {level:g}.")
+    if explain_class is not None and explain is None:
+        raise ValueError("--explain-class goes with --explain N.")
     console.check_outputs(model, table, out=out)
 
-    from tightfit.auto.saved_model import SavedModel
+    from tightfit.auto.saved.model import SavedModel
+    from tightfit.tables.formats.cells import QUOTED_NA
+    from tightfit.tables.frames import find_column, free_name
 
     saved = SavedModel(model)
-    X, notes = saved.features(read(keep_gaps=True, like=saved.whole))
-    columns, remarks = saved.answers(X, level)
-    console.write_csv(columns, out)
-    console.tell(*notes, *remarks)
+    cells = read(keep_gaps=True, like=saved.whole)
+    names, rows = cells.frame.columns, saved.read(cells)
+    kept = [*saved.identifiers(names), *(find_column(name, names) for name in keep or ())]
+    if not allow_drift and saved.broken_columns(rows):
+        raise ValueError(
+            f"{' '.join(one.sentence for one in rows.drifts)} The predictions would be wrong, so "
+            "none were written. Correct the file, or pass --allow-drift."
+        )
+    columns, remarks = saved.answers(rows, level)
+    reasons: dict[str, Any] = {}
+    if explain is not None:
+        reasons, remark = saved.reasons(rows, explain, explain_class)
+        remarks.append(remark)
+    for name in dict.fromkeys(kept):
+        spelled = cells.frame[name].cast(str).to_list()
+        columns[free_name(name, [*columns, *reasons])] = [
+            "NA" if cell == QUOTED_NA else cell or "" for cell in spelled
+        ]
+    console.write_csv(columns | reasons, out)
+    console.tell(*rows.notes, *rows.warnings, *remarks)

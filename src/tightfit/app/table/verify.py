@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tightfit.app import console
-from tightfit.app.table.options import ModelPath, TablePath, reads_a_table
+from tightfit.app.table.options import ModelPath, TablePath, TargetColumn, reads_a_table
 from tightfit.tables.wording import counted
 
 NOT_CERTIFIED = 1
@@ -17,10 +17,7 @@ NOT_CERTIFIED = 1
 def verify(
     model: ModelPath,
     table: TablePath,
-    target: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="The target column, if not the model's own."),
-    ] = None,
+    target: TargetColumn = None,
     tol: Annotated[
         float | None,
         typer.Option(metavar="GAP", help="What to reach; by default, the default of its class."),
@@ -34,32 +31,36 @@ def verify(
 ) -> None:
     """Work a model's certificate out afresh on its training table.
 
-    Exit 0: certified, or an estimate. Exit 1: refuted or undecided. Exit 2: bad input.
+    Exit 0: certified, or an estimate. Exit 1: refuted, undecided, or not its table.
+    Exit 2: bad input.
     """
     if tol is not None and not 0 < tol < math.inf:
         raise ValueError(f"--tol must be a finite number above 0, such as 1e-6; got {tol:g}.")
 
-    from tightfit.auto.saved_model import SavedModel
+    from tightfit.auto.saved.model import SavedModel
     from tightfit.diagnostics import verification
 
     saved = SavedModel(model)
     cells, y = saved.labelled(read(like=saved.whole), target)
-    X, notes = saved.features(cells)
-    certificate = verification.verify(saved.model, X, y, tol=tol)
+    rows = saved.read(cells)
+    certificate = verification.verify(saved.model, rows.X, y, tol=tol)
     certificate = certificate._with(not_covered=saved.not_covered())
+    is_other, notes = saved.was_fitted_to(rows, y, certificate) is False, rows.notes
     if proof is not None:
-        notes = [*notes, _export(saved.model, X, y, proof, (model, table))]
+        notes = [*notes, _export(saved.model, rows.X, y, proof, (model, table))]
 
     console.tell(*notes)
-    failed = certificate.status in ("refuted", "undecided")
     if as_json:
         console.show_json({"rows": len(y), "certificate": certificate.to_dict()})
     else:
         console.show(f"Checked on {counted(len(y), 'row')}.", *certificate._sentences())
-        stored = saved.model.certificate_.details if hasattr(saved.model, "certificate_") else {}
-        if failed and stored.get("fingerprint", "") != certificate.details.get("fingerprint"):
-            console.show("A model is optimal only for the rows that it was fitted to.")
-    if failed:
+    if is_other:
+        fitted = f"the {counted(saved.record['rows'], 'row')}" if saved.record else "the rows"
+        (console.tell if as_json else console.show)(
+            f"Failed: these are not {fitted} that the model was fitted to, and its certificate is "
+            "about those. 'tightfit evaluate MODEL TABLE' scores it on new rows."
+        )
+    if is_other or certificate.status in ("refuted", "undecided"):
         raise typer.Exit(NOT_CERTIFIED)
 
 

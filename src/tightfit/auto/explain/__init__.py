@@ -1,0 +1,1 @@
+"""Each prediction as a baseline plus one contribution from each column."""

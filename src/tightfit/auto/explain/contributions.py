@@ -1,0 +1,221 @@
+"""Contributions of the table's columns to a model's output, by the method that suits the model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from tightfit.auto.blend.estimator import BlendModel
+from tightfit.auto.dataset import labels_of
+from tightfit.auto.decision import without_rule
+from tightfit.auto.explain.sampling import (
+    players_of,
+    reference_rows,
+    sampled_shapley,
+    without_words,
+)
+from tightfit.auto.explain.tree_shap import tree_shap
+from tightfit.core.threads import spans
+from tightfit.core.types import Array
+from tightfit.tables.features.forms import CodedTable
+from tightfit.tables.text import category_key
+from tightfit.tables.wording import first_few, quoted
+from tightfit.trees.boosting.estimator import BoostedModel
+from tightfit.trees.cart.estimator import CartModel
+from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier
+from tightfit.trees.ensembles.base import Ensemble
+from tightfit.trees.nodes import Trees, join
+
+_ROWS_PER_BLOCK, _VALUES_PER_BLOCK = 20_000, 20_000_000
+# Changing an influential column moves the outputs by this share of their spread, or more.
+_INFLUENTIAL = 0.1
+
+
+def is_linear(model: Any) -> bool:
+    """Whether the model's outputs are its features times `coef_`, plus `intercept_`."""
+    scores = not is_classifier(model) or hasattr(model, "decision_function")
+    return scores and hasattr(model, "coef_")
+
+
+def learn_reference(pipeline: Pipeline, table: CodedTable, held: Array, outputs: Array) -> Any:
+    """What the record needs for explaining: typical rows, and a linear model's mean features."""
+    found = {"reference": reference_rows(table[held], outputs)}
+    if is_linear(without_rule(pipeline[-1])):
+        blocks = (table[rows] for rows in spans(len(table), _ROWS_PER_BLOCK))
+        sums = sum(block.features(pipeline[0]._output_).sum(axis=0) for block in blocks)
+        found["feature_means"] = np.ravel(sums) / len(table)
+    return found
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """For each row, `baseline` and the `contributions` of the `columns` add up to its output."""
+
+    columns: list[str]
+    contributions: Array
+    baseline: Array
+    scale: str
+
+
+class Explainer:
+    """There is one output for a quantity or the second of two classes, and else one a class."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        encoder = pipeline[0] if isinstance(pipeline, Pipeline) else None
+        self._kept: dict[str, Any] = getattr(encoder, "record_", None) or {}
+        if "reference" not in self._kept:
+            raise ValueError(
+                "This model holds no profile of its training rows, which an explanation starts "
+                "from. Fit it again with 'tightfit fit', AutoClassifier or AutoRegressor."
+            )
+        self._encoder, self._predictor = pipeline[0], pipeline[-1]
+        self._model = without_rule(self._predictor)
+        self.columns = list(dict.fromkeys(self._encoder._coder.sources))
+        self._classes = getattr(self._model, "classes_", np.empty(0)).tolist()
+        self.labels = [labels_of(self._encoder.target_)[one] for one in self._classes]
+        self._has_trees = isinstance(self._model, BoostedModel | CartModel | Ensemble)
+        self.is_exact = self._has_trees or is_linear(self._model)
+
+    @property
+    def method(self) -> str:
+        """How the contributions are found, and whether that is exact."""
+        if self.is_exact:
+            return "exact, by TreeSHAP" if self._has_trees else "exact, from the coefficients"
+        kind = "a blend" if isinstance(self._model, BlendModel) else type(self._model).__name__
+        return f"approximate, from sampled orders of the columns, as the model is {kind}"
+
+    @cached_property
+    def _kind(self) -> str:
+        model, two = self._model, len(self._classes) == 2
+        if not hasattr(model, "predict_proba"):
+            return "decision value"
+        if is_linear(model) or isinstance(model, BoostedModel | BlendModel | AdaBoostClassifier):
+            return "log-odds" if two else "score (the log-probability plus a constant for the row)"
+        return "probability"
+
+    def scale(self, place: int | None) -> str:
+        """What a row adds up to, for the class at this place, or for None the predicted one."""
+        if not self._classes:
+            return f"the predicted {quoted(self._encoder.target_['name'])}"
+        which = "the predicted class" if place is None else quoted(self.labels[place])
+        return f"the {self._kind} of {which}"
+
+    def place_of(self, label: Any = None) -> int | None:
+        """That of a class. By default the positive one of two, and None for each row's own."""
+        if label is None:
+            positive = self._kept["positive"]
+            return self.labels.index(positive) if positive in self.labels else None
+        if not self._classes:
+            raise ValueError(f"This model predicts a quantity, so it has no class {label!r}.")
+        if label in self._classes:
+            return int(self._classes.index(label))
+        if (key := category_key(str(label))) not in (keys := list(map(category_key, self.labels))):
+            raise ValueError(
+                f"The class must be one of {first_few(self.labels, 10)}; got {label!r}."
+            )
+        return keys.index(key)
+
+    def explain(self, table: CodedTable, label: Any = None) -> Explanation:
+        """For the class `label`, or by default as in `place_of`."""
+        place, parts, baselines = self.place_of(label), [], []
+        size = _VALUES_PER_BLOCK // (len(self.columns) * max(1, len(self._classes)))
+        for rows in spans(len(table), min(size, _ROWS_PER_BLOCK)):
+            block = table[rows]
+            own = np.full(len(block), place or 0)
+            if place is None and self._classes:
+                predicted = self._predictor.predict(block.features(self._encoder._output_))
+                own = np.searchsorted(self._model.classes_, predicted)
+            contributions, baseline = self.by_class(block)
+            parts.append(contributions[np.arange(len(block)), :, own])
+            baselines.append(baseline[own])
+        found = np.concatenate(parts), np.concatenate(baselines)
+        return Explanation(self.columns, *found, self.scale(place))
+
+    def by_class(self, table: CodedTable) -> tuple[Array, Array]:
+        """Contributions as rows × columns × classes, and each class's baseline."""
+        if self.is_exact:
+            players = players_of(table.coder, table.coder.form(self._encoder._output_).sources)
+            X = table.features(self._encoder._output_)
+            parts, baseline = (self._of_trees if self._has_trees else self._of_line)(X, players)
+        else:
+            parts, baseline = sampled_shapley(self._outputs, table, self._kept["reference"])
+        if len(self._classes) == 2:
+            first = (self._kind == "probability") - baseline
+            return np.concatenate([-parts, parts], axis=2), np.append(first, baseline)
+        return parts, baseline
+
+    def is_influential(self, column: str, table: CodedTable) -> bool:
+        """Whether typical rows' outputs move when this column is shuffled, or has these cells."""
+        rows, random = self._kept["reference"], np.random.default_rng(0)
+        own = np.array(table.coder.sources) == column
+        if any(
+            piece.get("terms")
+            for piece, is_own in zip(table.coder.pieces, own, strict=True)
+            if is_own
+        ):
+            return True
+        donors = random.permutation(rows), table.matrix[random.integers(len(table), size=len(rows))]
+        changed = np.vstack([rows, *(np.where(own, cells, rows) for cells in donors)])
+        intact, *others = np.split(self._outputs(without_words(table, changed)), 3)
+        moved = max(np.linalg.norm(other - intact) for other in others)
+        return bool(moved > _INFLUENTIAL * np.linalg.norm(intact - intact.mean(axis=0)))
+
+    def _outputs(self, table: CodedTable) -> Array:
+        model, X = self._model, table.features(self._encoder._output_)
+        if not self._classes:
+            return np.asarray(model.predict(X), float)[:, None]
+        if isinstance(model, BlendModel):
+            scores = model._outputs(X)
+            scores = scores - scores.mean(axis=1, keepdims=True)
+            return np.asarray(2 * scores[:, 1:] if len(self._classes) == 2 else scores)
+        if self._kind == "probability":
+            return np.asarray(model.predict_proba(X)[:, int(len(self._classes) == 2) :])
+        return np.asarray(model.decision_function(X).reshape(len(table), -1))
+
+    def _of_line(self, X: Any, players: Array) -> tuple[Array, Array]:
+        coef, means = self._model.coef_, self._kept["feature_means"]
+        coef = np.atleast_2d(coef.toarray() if sparse.issparse(coef) else coef)
+        parts = np.empty((X.shape[0], len(self.columns), len(coef)))
+        for k, own in enumerate(coef):
+            shape = len(own), len(self.columns)
+            by_column = sparse.csr_array((own, players, np.arange(len(own) + 1)), shape)
+            terms = X @ by_column
+            parts[:, :, k] = (
+                terms.toarray() if sparse.issparse(terms) else terms
+            ) - means @ by_column
+        return parts, coef @ means + np.ravel(self._model.intercept_)
+
+    def _of_trees(self, X: Any, players: Array) -> tuple[Array, Array]:
+        model = self._model
+        X, start = model._rows(X), getattr(model, "baseline_", 0.0)
+        found = [tree_shap(*one, X, players, getattr(model, "n_jobs", None)) for one in self._sums]
+        parts, means = zip(*found, strict=True)
+        return np.stack(parts, axis=2), start + np.array(means)
+
+    @cached_property
+    def _sums(self) -> list[tuple[Trees, Array, Array]]:
+        """For each output, the trees that add up to it, and their nodes' covers and values."""
+        model = self._model
+        if isinstance(model, BoostedModel):
+            trees, width, sums = Trees(**model.nodes_), model.n_trees_per_iteration_, []
+            output = np.repeat(np.arange(trees.n_trees) % width, np.diff(trees.start))
+            for k in range(width):
+                # Every part has all the sets of categories, so `join` would copy them each time.
+                parts = [trees.part(t, t + 1) for t in range(k, trees.n_trees, width)]
+                own = join([one._replace(subsets=trees.subsets[:0]) for one in parts])
+                own = own._replace(subsets=trees.subsets)
+                sums.append((own, model.node_counts_[output == k], own.value[:, 0]))
+            return sums
+        trees, members = model._trees(), model if isinstance(model, Ensemble) else [model]
+        cover, values = np.concatenate([one.nodes_["weight"] for one in members]), trees.value
+        if isinstance(model, AdaBoostClassifier):
+            votes = model._votes().repeat(np.diff(trees.start))
+            values = np.eye(values.shape[1])[values.argmax(axis=1)] * votes[:, None]
+            values = values[:, 1:] - values[:, :1] if len(self._classes) == 2 else values
+        else:
+            values = values[:, int(len(self._classes) == 2) :] / trees.n_trees
+        return [(trees, cover, own) for own in values.T]

@@ -1,0 +1,1 @@
+"""The report on a comparison: one HTML page that needs no other file."""

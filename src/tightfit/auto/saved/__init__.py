@@ -1,0 +1,1 @@
+"""A model after its fit: predictions with their intervals, and its score on new rows."""

@@ -1,0 +1,85 @@
+"""A model's scores on new labelled rows, beside those that its file records."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tightfit.auto import metrics, scoring
+from tightfit.auto.blend.members import class_scores
+from tightfit.auto.metrics import CLASSIFICATION, Metric
+from tightfit.core.types import Array, Data
+
+# Half of a 95% interval, times this, is passed by chance in one direction once in 400 times.
+_CAUTION = 2.8 / 1.96
+_COST = Metric("cost", CLASSIFICATION, "", higher_is_better=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One metric: its `score` now with a 95% `interval`, and the `recorded` one if there is one."""
+
+    metric: str
+    score: float
+    interval: tuple[float, float] | None
+    recorded: float | None
+    fallen: bool
+
+
+def evaluate(
+    model: Any, X: Data, y: Array, record: dict[str, Any], labels: list[str]
+) -> list[Result]:
+    """The headline first. It can have `fallen`, and so can AUC and the cost, which it may hide."""
+    compared = _compared(model, X, y, record, labels)
+    headline, results = record.get("metric", next(iter(compared)).name), []
+    for metric in sorted(compared, key=lambda metric: metric.name != headline):
+        truth, answers = compared[metric]
+        if not scoring.is_defined(metric, truth):
+            continue
+        score, recorded = metric(truth, answers), record.get("scores", {}).get(metric.name)
+        interval, fallen = scoring.interval(metric, truth, answers, None, 0), False
+        if recorded is not None and metric.name in (headline, "roc_auc", "cost"):
+            noise = _noise(metric, score, interval, len(y), record)
+            fallen = bool(metric.gain(recorded - score) > _CAUTION * noise + 1e-9 * abs(recorded))
+        results.append(Result(metric.name, score, interval, recorded, fallen))
+    return results
+
+
+def _compared(
+    model: Any, X: Data, y: Array, record: dict[str, Any], labels: list[str]
+) -> dict[Metric, Any]:
+    """What each metric compares. `labels` spell the model's classes."""
+    predicted = model.predict(X)
+    if predicted.ndim != 1:
+        raise ValueError("This model predicts several targets at once; use it from Python.")
+    if not hasattr(model, "classes_"):
+        return {one: (y, predicted) for one in metrics.METRICS if one.task != CLASSIFICATION}
+    y, predicted = (np.searchsorted(model.classes_, own) for own in (y, predicted))
+    headline = metrics.named(record.get("metric", "accuracy"))
+    of_labels = headline if headline.function and not headline.ranks else metrics.named("accuracy")
+    found = {of_labels: (y, predicted)}
+    if hasattr(model, "predict_proba") or hasattr(model, "decision_function"):
+        scores = class_scores(model, X, 0.5 / getattr(model, "n_estimators", 5e6))
+        if hasattr(model, "predict_proba"):
+            found[metrics.named("log_loss")] = y, scoring.row_losses(y, scores)
+        if len(model.classes_) == 2:
+            found[metrics.named("roc_auc")] = y, scores[:, 1] - scores[:, 0]
+    if record.get("costs"):
+        false_positive, false_negative = record["costs"]
+        is_positive = y == labels.index(record["positive"])
+        found[_COST] = y, np.where(is_positive, false_negative, false_positive) * (y != predicted)
+    return found
+
+
+def _noise(metric: Metric, score: float, interval: Any, n_rows: int, record: Any) -> float:
+    """Half of a 95% interval of the fall, from the sides of the two intervals that face each other.
+
+    The new rows are taken to vary no less than as many recorded rows, which may come in groups.
+    """
+    ratio = math.sqrt(record["scored_rows"] / n_rows)
+    new = None if interval is None else max(metric.gain(end - score) for end in interval)
+    if metric.name == record["metric"] and record["interval"] is not None:
+        old = max(metric.gain(record["score"] - end) for end in record["interval"])
+        return math.hypot(old, max(new or 0.0, old * ratio))
+    return math.inf if new is None else math.hypot(new, new / ratio)

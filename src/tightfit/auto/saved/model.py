@@ -1,0 +1,191 @@
+"""A model file, applied to a table's cells."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from tightfit.auto.dataset import labelled_rows, labels_of
+from tightfit.auto.explain.contributions import Explainer
+from tightfit.auto.guards.checks import SUBJECTS
+from tightfit.auto.saved import intervals
+from tightfit.auto.summary import Record, fingerprint
+from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.storage.model_file import load
+from tightfit.tables.columns import is_named_like_id
+from tightfit.tables.drift import Drift
+from tightfit.tables.encoder import TableEncoder
+from tightfit.tables.formats.cells import Cells
+from tightfit.tables.frames import as_table, find_column, match_name
+from tightfit.tables.reader import number_records
+from tightfit.tables.reading import follow
+from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
+from tightfit.tables.text import Strings
+
+_LONGEST_CELL = 60
+
+
+@dataclass(frozen=True)
+class NewTable:
+    """A table's cells, the model's input X, and notes on what could not be used.
+
+    Behind a `TableEncoder` it also has the `coded` rows, and the columns that have drifted.
+    """
+
+    frame: pl.DataFrame
+    X: Data
+    notes: list[str]
+    coded: Any = None
+    drifts: Sequence[Drift] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"Warning: {one.sentence}" for one in self.drifts]
+
+
+class SavedModel:
+    """A model from `tightfit fit`, or one that was fitted to a data frame in Python.
+
+    `model` is the part that takes a `NewTable`'s X, and `whole` is all of it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.model: Any = load(path)
+        self.whole = self.model = getattr(self.model, "pipeline_", self.model)
+        self.encoder: TableEncoder | None = None
+        if not hasattr(self.model, "predict"):
+            raise ValueError(f"{str(path)!r} holds no model that predicts.")
+        if isinstance(self.model, Pipeline) and isinstance(self.model[0], TableEncoder):
+            self.encoder, rest = self.model[0], self.model[1:]
+            self.model = rest[0] if len(rest) == 1 else rest
+        elif not hasattr(self.model, "feature_names_in_"):
+            raise ValueError(
+                f"The model in {str(path)!r} knows no column names. Make it with 'tightfit fit', "
+                "or fit it to a data frame."
+            )
+        self._target: Target = getattr(self.encoder, "target_", None) or {}
+        self.record: Record = getattr(self.encoder, "record_", None) or {}
+
+    def read(self, cells: Cells) -> NewTable:
+        """A table's rows as the model takes them."""
+        frame, names = cells.frame, (self.encoder or self.model).feature_names_in_
+        if cells.sparse:
+            absent = {name for name in names if re.fullmatch("x[0-9]+", name)} - set(frame.columns)
+            frame = frame.with_columns(pl.lit(0).alias(name) for name in absent)
+        if self.encoder is None:
+            reading = follow(as_table(frame), number_records(self.model), cells.hints)
+            return NewTable(frame, pl.DataFrame(reading.values), cells.notes + reading.notes)
+        reading = self.encoder._follow(frame, cells.hints)
+        table = self.encoder._code(reading)
+        X, drifts = table.features(self.encoder._output_), self.encoder._drifts(reading, table)
+        return NewTable(frame, X, cells.notes + reading.notes, table, drifts)
+
+    def broken_columns(self, rows: NewTable) -> list[str]:
+        """The influential columns in which the file is plainly at fault."""
+        broken = [one.column for one in rows.drifts if one.broken]
+        return [name for name in broken if Explainer(self.whole).is_influential(name, rows.coded)]
+
+    def labelled(self, cells: Cells, name: str | None) -> tuple[Cells, Array]:
+        """The rows that have a target, in the column `name` or else the one it was fitted to."""
+        if not (self._target or name):
+            raise ValueError("This model does not record its target column. Name it with --target.")
+        target = {"task": REGRESSION, **self._target, "name": name or self._target["name"]}
+        if not self._target:
+            target["percent_points"] = hasattr(self.model, "_percent_points_")
+        if not self._target and is_classifier(self.model):
+            classes = self.model.classes_.tolist()
+            target.update(task=CLASSIFICATION, labels=list(map(str, classes)), classes=classes)
+        hints = cells.hints.with_markers(getattr(self.encoder, "_markers_", None))
+        cells, y = labelled_rows(replace(cells, hints=hints), target)
+        if len(y) == 0:
+            raise ValueError(f"No row has a usable value in the target column {target['name']!r}.")
+        return cells, y
+
+    def was_fitted_to(self, rows: NewTable, y: Array, found: Certificate | None) -> bool | None:
+        """None if the model cannot tell. `found` is its certificate on these rows."""
+        if "fingerprint" in self.record:
+            places = np.searchsorted(sorted(labels_of(self._target)), y) if self.labels else y
+            return bool(fingerprint(rows.coded, places) == self.record["fingerprint"])
+        if found is None or not hasattr(self.model, "certificate_"):
+            return None
+        if stored := self.model.certificate_.details.get("fingerprint"):
+            return bool(stored == found.details.get("fingerprint"))
+        return found.details["source"] != "given" if "source" in found.details else None
+
+    @property
+    def labels(self) -> list[str]:
+        """The model's classes, as the training table spelled them."""
+        return list(map(str, self._spell(getattr(self.model, "classes_", np.empty(0)))))
+
+    @property
+    def _has_intervals(self) -> bool:
+        return self.encoder is not None and intervals.has_intervals(self.encoder)
+
+    def answers(self, rows: NewTable, level: float) -> tuple[dict[str, Any], list[str]]:
+        """`prediction`, with probabilities or an interval where the model has them; and notes."""
+        predictions = self.model.predict(rows.X)
+        if predictions.ndim != 1:
+            raise ValueError("This model predicts several targets at once; use it from Python.")
+        columns: dict[str, Any] = {"prediction": self._spell(predictions)}
+        if hasattr(self.model, "predict_proba"):
+            names = (f"probability_{label}" for label in self.labels)
+            columns.update(zip(names, self.model.predict_proba(rows.X).T, strict=True))
+        elif self._has_intervals:
+            lower, upper = intervals.bounds(self.whole[0], rows.coded, predictions, level)
+            if np.isinf(upper - lower).any():
+                return columns, [
+                    f"The model saw too few rows to give an interval at --level {level:g}."
+                ]
+            columns.update(lower=lower, upper=upper)
+        elif hasattr(self.model, "predict_interval"):
+            columns["lower"], columns["upper"] = self.model.predict_interval(rows.X, level)
+        return columns, []
+
+    def identifiers(self, names: list[str]) -> list[str]:
+        """Those of a table's columns that say whose row it is."""
+        known = [c["name"] for c in getattr(self.encoder, "columns_", ()) if c["kind"] == "id"]
+        for condition in self.record.get("conditions", ()):
+            known += condition["columns"] * (condition["kind"] == SUBJECTS)
+        found = {match_name(name, names) for name in known}
+        target = self._target and match_name(self._target["name"], names)
+        return [
+            name for name in names if (name in found or is_named_like_id(name)) and name != target
+        ]
+
+    def reasons(self, rows: NewTable, count: int, label: str | None) -> tuple[dict[str, Any], str]:
+        """Each row's largest contributions, with the cells that they are for; and a note."""
+        explainer = Explainer(self.whole)
+        found = explainer.explain(rows.coded, label)
+        order = np.argsort(-np.abs(found.contributions), axis=1, kind="stable")[:, :count]
+        reasons = np.empty(order.shape, object)
+        for j in np.unique(order).tolist():
+            name, (own, ranks) = found.columns[j], np.nonzero(order == j)
+            cells = Strings.of(rows.frame[find_column(name, rows.frame.columns)])[own].cells("")
+            reasons[own, ranks] = [_reason(name, cell) for cell in cells]
+        sizes, columns = np.take_along_axis(found.contributions, order, axis=1), {}
+        reasons[sizes == 0] = ""
+        for k in range(order.shape[1]):
+            columns[f"reason_{k + 1}"] = reasons[:, k]
+            columns[f"contribution_{k + 1}"] = [f"{size:z.6g}" for size in sizes[:, k].tolist()]
+        return columns, f"Contributions are to {found.scale}. They are {explainer.method}."
+
+    def not_covered(self) -> list[str]:
+        """What `answers` relies on besides `model`, whose certificate says nothing of it."""
+        encoding = ["the encoding of the columns"] * (self.encoder is not None)
+        return encoding + ["the intervals that predict writes"] * self._has_intervals
+
+    def _spell(self, predictions: Array) -> list[Any]:
+        labels = labels_of(self._target)
+        return [labels.get(value, value) for value in predictions.tolist()]
+
+
+def _reason(name: str, cell: str) -> str:
+    cell = cell if len(cell) <= _LONGEST_CELL else cell[:_LONGEST_CELL] + "..."
+    return f"{name} = {cell}" if cell else f"{name} is missing"
