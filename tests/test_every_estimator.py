@@ -30,6 +30,7 @@ SETTINGS = {
     "AdaBoostClassifier": {"n_estimators": 50},
     "Autoencoder": {"max_iter": 3},
     "BernoulliNB": {"binarize": 4.0},
+    "ExtraTreesRegressor": {"bootstrap": True},  # or it has no intervals
     "GradientBoostingClassifier": {"n_estimators": 4},
     "GradientBoostingRegressor": {"n_estimators": 4},
     "HistGradientBoostingClassifier": {"max_iter": 4},

@@ -12,7 +12,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
     "autoencoders": "Autoencoder VQVAE VariationalAutoencoder",
     "bagging-and-adaboost": (
-        "AdaBoostClassifier BaggingClassifier BaggingRegressor ensemble_variance"
+        "AdaBoostClassifier AdaBoostRegressor BaggingClassifier BaggingRegressor ensemble_variance"
     ),
     "bayes": (
         "BernoulliNB CategoricalNB GaussianNB LinearDiscriminantAnalysis MultinomialNB "
@@ -67,8 +67,8 @@ PAGES = {
     "support-vector-machines": "LinearSVC LinearSVR NotSeparableError SVC SVR",
     "tables": "TableEncoder read_table",
     "trees-and-forests": (
-        "DecisionTreeClassifier DecisionTreeRegressor RandomForestClassifier "
-        "RandomForestRegressor export_text"
+        "DecisionTreeClassifier DecisionTreeRegressor ExtraTreesClassifier "
+        "ExtraTreesRegressor RandomForestClassifier RandomForestRegressor export_text"
     ),
     "validating": "check_monotonic export_proof optimum_bounds output_range",
     "word-vectors": "Word2Vec",

@@ -73,9 +73,12 @@ MODELS = [
     Model("DecisionTreeRegressor", _ANY, _FEW_FOR_TREES),
     Model("RandomForestClassifier", f"{_ANY} classes", _FEW_FOR_TREES),
     Model("RandomForestRegressor", "small medium tall"),
+    Model("ExtraTreesClassifier", f"{_ANY} classes", _FEW_FOR_TREES),
+    Model("ExtraTreesRegressor", "small medium tall"),
     Model("BaggingClassifier", f"{_NOT_TALL} classes", _FEW_FOR_TREES),
     Model("BaggingRegressor", "small medium tall"),
     Model("AdaBoostClassifier", f"{_DENSE} sparse classes", _FEW_FOR_TREES),
+    Model("AdaBoostRegressor", f"{_DENSE} sparse", _FEW_FOR_TREES),
     # Boosting
     Model("GradientBoostingClassifier", f"{_ANY} classes", _FEW_FOR_BOOSTING, settings=_FEW_ROUNDS),
     Model("GradientBoostingRegressor", _ANY, _FEW_FOR_BOOSTING, settings=_FEW_ROUNDS),

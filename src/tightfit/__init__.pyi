@@ -108,8 +108,11 @@ from tightfit.trees.cart.estimator import DecisionTreeClassifier as DecisionTree
 from tightfit.trees.cart.estimator import DecisionTreeRegressor as DecisionTreeRegressor
 from tightfit.trees.cart.estimator import export_text as export_text
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier as AdaBoostClassifier
+from tightfit.trees.ensembles.adaboost.regressor import AdaBoostRegressor as AdaBoostRegressor
 from tightfit.trees.ensembles.bagging import BaggingClassifier as BaggingClassifier
 from tightfit.trees.ensembles.bagging import BaggingRegressor as BaggingRegressor
+from tightfit.trees.forest.estimator import ExtraTreesClassifier as ExtraTreesClassifier
+from tightfit.trees.forest.estimator import ExtraTreesRegressor as ExtraTreesRegressor
 from tightfit.trees.forest.estimator import RandomForestClassifier as RandomForestClassifier
 from tightfit.trees.forest.estimator import RandomForestRegressor as RandomForestRegressor
 from tightfit.words.estimator import Word2Vec as Word2Vec

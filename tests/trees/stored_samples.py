@@ -14,6 +14,9 @@ SAMPLES = {
     "decision_tree_regressor": lambda: _sample("DecisionTreeRegressor", X[:, :2]),
     "random_forest_classifier": lambda: _sample("RandomForestClassifier", LABELS, n_estimators=3),
     "random_forest_regressor": lambda: _sample("RandomForestRegressor", X[:, 1], n_estimators=3),
+    "extra_trees_classifier": lambda: _sample("ExtraTreesClassifier", LABELS, n_estimators=3),
+    "extra_trees_regressor": lambda: _sample("ExtraTreesRegressor", X[:, 1], n_estimators=3),
+    "adaboost_regressor": lambda: _sample("AdaBoostRegressor", X[:, 1], n_estimators=3),
     "bagging_classifier": lambda: _sample("BaggingClassifier", LABELS, n_estimators=3),
     "bagging_regressor": lambda: _sample(
         "BaggingRegressor", X[:, 1], n_estimators=3, max_features=1

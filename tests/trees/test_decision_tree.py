@@ -13,6 +13,7 @@ def risk(criterion, y, weight):
     mean = np.average(y, weights=weight)
     shares = np.bincount(y.astype(int), weight) / weight.sum()
     return {
+        "absolute_error": (np.abs(y - y[:, None]) @ weight).min(),
         "gini": weight.sum() * (1 - shares @ shares),
         "entropy": -weight.sum() * xlogy(shares, shares).sum(),
         "squared_error": weight @ (y - mean) ** 2,
@@ -30,7 +31,9 @@ def every_split(column, categorical):
 
 
 @pytest.mark.parametrize("leaf", [1, 4])
-@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error", "poisson"])
+@pytest.mark.parametrize(
+    "criterion", ["gini", "entropy", "squared_error", "absolute_error", "poisson"]
+)
 def test_every_split_is_the_best_that_brute_force_finds(criterion, leaf):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=(60, 2)).round(1), rng.integers(5, size=60)]
@@ -39,7 +42,7 @@ def test_every_split_is_the_best_that_brute_force_finds(criterion, leaf):
     y, weight = rng.integers(2 if leaf == 1 else 4, size=60), rng.random(60) + 0.1
     kind = DecisionTreeClassifier if criterion in ("gini", "entropy") else DecisionTreeRegressor
     y = y if kind is DecisionTreeClassifier else y + rng.random(60)
-    categorical = [False, False, leaf == 1]
+    categorical = [False, False, leaf == 1 and criterion != "absolute_error"]
     model = kind(criterion=criterion, min_samples_leaf=leaf, categorical_features=categorical)
     passes = model.fit(X, y, weight).decision_path(X).toarray().astype(bool)
 
@@ -154,3 +157,51 @@ def test_many_classes_get_the_splits_that_a_histogram_gives(monkeypatch, criteri
     monkeypatch.setattr(grower, "SUMS_PER_ROW", 30)
     for name, array in model.fit(X, y, weight).nodes_.items():
         np.testing.assert_allclose(by_sorting[name], array, err_msg=name)
+
+
+def test_absolute_error_gives_scikit_learns_medians_and_impurities():
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 200, 3)).astype(np.float32)
+    y = np.c_[X[:, 0] * X[:, 1], X[:, 2]] + rng.standard_cauchy(size=(200, 2)) / 9
+    for rows, targets, weight in ((X, y, rng.random(200)), (X[:4] * 0, y[:4, 0], None)):
+        ours, theirs = (
+            kind(criterion="absolute_error", max_depth=2).fit(rows, targets, weight)
+            for kind in (DecisionTreeRegressor, reference.DecisionTreeRegressor)
+        )
+        np.testing.assert_allclose(ours.predict(new), theirs.predict(new))
+        np.testing.assert_allclose(np.sort(ours.tree_.impurity), np.sort(theirs.tree_.impurity))
+
+
+def test_absolute_error_splits_on_categories():
+    X = np.arange(40)[:, None] % 4
+    y = np.r_[-9.0, X[1:, 0] % 2 * 5]
+    model = DecisionTreeRegressor(criterion="absolute_error", max_depth=1, categorical_features=[0])
+    assert model.fit(X, y).predict(X[:4]).tolist() == [0, 5, 0, 5]
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+def test_several_labels_give_scikit_learns_tree(criterion):
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 300, 3)).astype(np.float32)
+    noisy = X + rng.normal(size=X.shape) / 2
+    y = np.c_[np.where(noisy[:, 0] > 0, "up", "down"), np.digitize(noisy[:, 1], [-1, 0, 1])]
+    settings = {"criterion": criterion, "max_depth": 3, "class_weight": "balanced"}
+    ours = DecisionTreeClassifier(**settings).fit(X, y)
+    theirs = reference.DecisionTreeClassifier(**settings).fit(X, y)
+    assert (ours.predict(new) == theirs.predict(new)).all()
+    for shares, expected in zip(ours.predict_proba(new), theirs.predict_proba(new), strict=True):
+        np.testing.assert_allclose(shares, expected, atol=1e-12)
+    np.testing.assert_allclose(ours.tree_.predict(new), theirs.tree_.predict(new), atol=1e-12)
+    assert ours.tree_.impurity[0] == pytest.approx(theirs.tree_.impurity[0])
+    assert ours.certificate_.value == pytest.approx((ours.predict(X) == y).all(axis=1).mean())
+    assert "classes: down, 0" in export_text(ours)
+
+
+def test_the_view_of_a_tree_walks_rows_and_outlives_a_refit():
+    X, y = np.arange(8.0)[:, None], np.arange(8) // 2
+    model = DecisionTreeRegressor().fit(X, y)
+    tree, expected = model.tree_, model.apply(X)
+    model.fit(X, 0 * y)
+    assert (tree.apply(X) == expected).all()
+    assert tree.decision_path(X).sum(axis=1).ravel().tolist() == [[3] * 8]
+    assert tree.compute_feature_importances(normalize=False) == pytest.approx(y.var())

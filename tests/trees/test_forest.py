@@ -4,7 +4,7 @@ from sklearn import ensemble
 from sklearn.datasets import load_digits
 from sklearn.metrics import mean_absolute_error
 
-from tightfit import RandomForestClassifier, RandomForestRegressor, verify
+from tightfit import RandomForestClassifier, RandomForestRegressor, load, save, verify
 
 
 def noisy(n, seed=0):
@@ -110,3 +110,25 @@ def test_a_callable_oob_score_sees_the_out_of_bag_predictions():
     X, y = noisy(100)
     model = RandomForestRegressor(40, oob_score=mean_absolute_error, random_state=0).fit(X, y)
     assert model.oob_score_ == mean_absolute_error(y, model.oob_prediction_)
+
+
+def test_a_forest_is_the_sequence_of_its_trees(forest):
+    X, _ = noisy(5)
+    assert (len(forest), len(forest[:3]), bool(RandomForestRegressor())) == (60, 3, True)
+    assert (forest[-1].apply(X) == forest.apply(X)[:, -1]).all()
+    np.testing.assert_allclose(np.mean([tree.predict(X) for tree in forest], 0), forest.predict(X))
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced_subsample", [{0: 2}, {1: 3}]])
+def test_several_labels_are_judged_out_of_bag_and_stored(class_weight, tmp_path):
+    X, _ = noisy(300)
+    y = (X[:, :2] * [2, 3]).astype(int)
+    model = RandomForestClassifier(20, class_weight=class_weight, random_state=0).fit(X, y)
+    shares = model.oob_decision_function_
+    right = (shares.argmax(axis=1) == y).all(axis=1)
+    assert model.oob_score_ == pytest.approx(right[~np.isnan(shares[:, 0, 0])].mean())
+    assert model.oob_score_ > 0.9
+    save(model, tmp_path / "model")
+    assert verify(load(tmp_path / "model"), X, y) == model.certificate_
+    with pytest.raises(ValueError, match="y has 1 targets"):
+        verify(model, X, y[:, 0])

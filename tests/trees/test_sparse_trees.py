@@ -34,7 +34,9 @@ def table(n_rows=400, n_columns=60):
 @pytest.mark.parametrize(
     ("criterion", "count"),
     [(name, count) for name in ("gini", "entropy") for count in (2, 5)]
-    + [(name, count) for name in ("squared_error", "poisson") for count in (1, 2)],
+    + [
+        (name, count) for name in ("squared_error", "absolute_error", "poisson") for count in (1, 2)
+    ],
 )
 def test_every_split_gains_as_much_as_the_dense_growers(monkeypatch, criterion, count, limits):
     X, y = table(200)

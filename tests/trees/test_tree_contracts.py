@@ -9,11 +9,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.trees.expected_failures import DRAWS_ROWS
-from tightfit import load, save, verify
+from tightfit import ExtraTreesClassifier, ExtraTreesRegressor, load, save, verify
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.forest.estimator import RandomForestClassifier, RandomForestRegressor
 
 TREES = [DecisionTreeClassifier(random_state=0), DecisionTreeRegressor(random_state=0)]
+EXTRA = [kind(5, random_state=0, n_jobs=1) for kind in (ExtraTreesClassifier, ExtraTreesRegressor)]
 FORESTS = [
     kind(5, random_state=0, n_jobs=1) for kind in (RandomForestClassifier, RandomForestRegressor)
 ]
@@ -37,7 +38,7 @@ def output(model, X):
 
 
 @parametrize_with_checks(
-    TREES + FORESTS,
+    TREES + FORESTS + EXTRA,
     expected_failed_checks=lambda model: DRAWS_ROWS if model in FORESTS else {},
 )
 def test_scikit_learn_checks(estimator, check):
@@ -146,7 +147,7 @@ def test_a_loaded_model_verifies_as_before(model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("criterion", "absolute_error"),
+        ("criterion", "huber"),
         ("monotonic_cst", [1, 0, 0, 0]),
         ("max_depth", 0),
         ("max_features", 1.5),

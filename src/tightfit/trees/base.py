@@ -1,6 +1,7 @@
 """What the models of this family share: reading rows, and turning values into an estimate."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import (
@@ -32,6 +34,7 @@ from tightfit.trees.inputs import (
     is_numeric_frame,
     refuse_infinity,
 )
+from tightfit.trees.labels import has_several_columns, read_several_labels
 from tightfit.trees.nodes import Trees
 from tightfit.trees.predictor import add_values
 
@@ -53,7 +56,7 @@ class TableModel(CertifiedEstimator):
     nodes_: dict[str, Array]
     categories_: list[Any]
     is_categorical_: Array | None
-    classes_: Array
+    classes_: Any
 
     _fewest_classes = 1
     _allows_infinity = False
@@ -83,10 +86,13 @@ class TableModel(CertifiedEstimator):
     def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
         """The rows for `fit` (`reset=True`), or for `verify` and a warm start."""
         X, model = self._checked_table(X, reset=reset), self._for_class_weights()
-        fewest = self._fewest_classes
-        data = read_training_data(
-            model, X, y, sample_weight, reset=reset, fewest_classes=fewest, X_is_read=True
+        read = (
+            read_several_labels
+            if self._classifies and has_several_columns(self, y)
+            else read_training_data
         )
+        fewest = self._fewest_classes
+        data = read(model, X, y, sample_weight, reset=reset, fewest_classes=fewest, X_is_read=True)
         if reset and data.classes is not None:
             self.classes_ = data.classes
         if data.weight is not data.sample_weight:
@@ -156,8 +162,11 @@ class TableModel(CertifiedEstimator):
             return np.full(self.n_features_in_, -1)
         return np.array([-1 if known is None else len(known) for known in self.categories_])
 
+    def _has_several_labels(self) -> bool:
+        return False
+
     def _check_state(self) -> None:
-        if self._classifies:
+        if self._classifies and not self._has_several_labels():
             n_classes = len(self._require_array("classes_", (None,), LABELS))
             integer(at_least=self._fewest_classes).check("the length of classes_", n_classes)
 
@@ -180,16 +189,43 @@ class TreeModel(TableModel):
     fingerprint_: str
 
     def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
+        if not reset and self._classifies and not has_several_columns(self, y):
+            self._check_outputs(1)
         data = super()._training_data(X, y, sample_weight, reset=reset)
         n_outputs = data.y.size // len(data.y)
         if reset:
             self.n_outputs_ = n_outputs
-        elif n_outputs != self.n_outputs_:
-            raise ValueError(f"y has {n_outputs} targets, but the model has {self.n_outputs_}.")
+        self._check_outputs(n_outputs)
         if data.classes is None:
             return replace(data, y=data.y.reshape(-1, n_outputs))
-        self.n_classes_ = len(data.classes)
+        self.n_classes_ = list(map(len, data.classes)) if n_outputs > 1 else len(data.classes)
         return data
+
+    def _check_outputs(self, n_outputs: int) -> None:
+        if n_outputs != self.n_outputs_:
+            raise ValueError(f"y has {n_outputs} targets, but the model has {self.n_outputs_}.")
+
+    def _has_several_labels(self) -> bool:
+        """If so `classes_` is a list, and a row of values has the outputs' shares side by side."""
+        return self._classifies and self.n_outputs_ > 1
+
+    def _by_output(self, values: Array) -> list[Array]:
+        return np.split(values, np.cumsum([len(own) for own in self.classes_[:-1]]), axis=-1)
+
+    def _stacked(self, values: Array) -> Array:
+        """A copy of rows of values, by output and then by class. Absent classes get zero."""
+        if not self._has_several_labels():
+            return np.expand_dims(values, 1 if self._classifies else 2).copy()
+        stacked = np.zeros((len(values), self.n_outputs_, max(map(len, self.classes_))))
+        for k, own in enumerate(self._by_output(values)):
+            stacked[:, k, : own.shape[1]] = own
+        return stacked
+
+    def _likeliest(self, values: Array) -> Array:
+        """The codes of the classes with the largest values."""
+        if self._has_several_labels():
+            return np.column_stack([own.argmax(axis=1) for own in self._by_output(values)])
+        return np.asarray(values.argmax(axis=1))
 
     def _trees(self) -> Trees:
         return Trees._make(map(self.nodes_.__getitem__, Trees._fields))
@@ -199,6 +235,8 @@ class TreeModel(TableModel):
         raise NotImplementedError
 
     def _n_values(self) -> int:
+        if self._has_several_labels():
+            return sum(map(len, self.classes_))
         return len(self.classes_) if self._classifies else self.n_outputs_
 
     def _mean_values(self, X: Data) -> Array:
@@ -210,12 +248,15 @@ class TreeModel(TableModel):
 
     def _as_given(self, y: Array) -> Array:
         """Class codes as labels, or a single column of targets as a vector."""
+        if self._has_several_labels():
+            labels = [own[codes] for own, codes in zip(self.classes_, y.T, strict=True)]
+            return np.column_stack(labels)
         if self._classifies:
             return np.asarray(self.classes_[y])
         return y[:, 0] if self.n_outputs_ == 1 else y
 
     def _predictions(self, values: Array) -> Array:
-        return self._as_given(values.argmax(axis=1) if self._classifies else values)
+        return self._as_given(self._likeliest(values) if self._classifies else values)
 
     def _measure(
         self, data: TrainingData, values: Array, source: Source, judged: Any = True
@@ -223,7 +264,13 @@ class TreeModel(TableModel):
         """The accuracy or R² of these values, on the rows that are `judged`."""
         rows = judged & (data.weight > 0)
         y, values, weight = data.y[rows], values[rows], data.sample_weight[rows]
-        if self._classifies:
+        if self._has_several_labels():
+            predicted = self._likeliest(values)
+            note = "A row counts as right only if all its labels are."
+            found = accuracy_estimate((predicted == y).all(axis=1), weight, source, note=note)
+            outputs = zip(y.T, predicted.T, self._by_output(values), strict=True)
+            no_better = all(labels_are_no_better(a, b, data.weight[rows], p) for a, b, p in outputs)
+        elif self._classifies:
             predicted = values.argmax(axis=1)
             found = accuracy_estimate(predicted == y, weight, source)
             no_better = labels_are_no_better(y, predicted, data.weight[rows], values)
@@ -233,8 +280,16 @@ class TreeModel(TableModel):
         return describe(found, self._objective(), data, no_better_than_constant=no_better)
 
     def _check_state(self) -> None:
-        super()._check_state()
         COUNT.check("n_outputs_", self.n_outputs_)
+        super()._check_state()
+        if self._has_several_labels():
+            several = get_tags(self).target_tags.multi_output and type(self.classes_) is list
+            if not several or len(self.classes_) != self.n_outputs_:
+                raise ValueError("classes_ does not have an entry for each output")
+            if not all(
+                isinstance(own, np.ndarray) and own.ndim == 1 <= own.size for own in self.classes_
+            ):
+                raise ValueError("classes_ holds something other than an array of labels")
 
 
 class MeanClassifier(ClassifierMixin, TreeModel):
@@ -242,25 +297,56 @@ class MeanClassifier(ClassifierMixin, TreeModel):
 
     _parameter_rules: ClassVar = {"criterion": choice("gini", "entropy", "log_loss")}
 
-    def predict_proba(self, X: Data) -> Array:
-        """Each class's share in the row's leaf, or its probability, averaged over the members."""
-        return self._mean_values(self._rows(X))
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output
+        return tags
 
-    def predict_log_proba(self, X: Data) -> Array:
+    def predict_proba(self, X: Data) -> Any:
+        """Each class's share in the row's leaf, or its probability, averaged over the members.
+
+        With several columns of labels it is a list, with an array for each.
+        """
+        shares = self._mean_values(self._rows(X))
+        return self._by_output(shares) if self._has_several_labels() else shares
+
+    def predict_log_proba(self, X: Data) -> Any:
         """The logarithm of `predict_proba`."""
+        shares = self.predict_proba(X)
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(self.predict_proba(X)))
+            return list(map(np.log, shares)) if self._has_several_labels() else np.log(shares)
 
     def predict(self, X: Data) -> Array:
         """The class with the largest `predict_proba`."""
-        return self._predictions(self.predict_proba(X))
+        return self._predictions(self._mean_values(self._rows(X)))
 
 
 class MeanRegressor(RegressorMixin, TreeModel):
     """Predicts the mean of its members' values."""
 
-    _parameter_rules: ClassVar = {"criterion": choice("squared_error", "friedman_mse", "poisson")}
+    _parameter_rules: ClassVar = {
+        "criterion": choice("squared_error", "friedman_mse", "absolute_error", "poisson")
+    }
 
     def predict(self, X: Data) -> Array:
-        """The mean of y in the row's leaf, or the prediction, averaged over the members."""
+        """The value of the row's leaf, or the prediction, averaged over the members."""
         return self._predictions(self._mean_values(self._rows(X)))
+
+
+class MemberSequence:
+    """An ensemble, as the sequence of its `estimators_`."""
+
+    estimators_: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        # Or `if model:` would ask an unfitted model for its length.
+        return True

@@ -12,6 +12,7 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
 from tightfit.trees.binning import BinnedColumns, threshold_between
+from tightfit.trees.cart.category_cuts import cut_categories
 from tightfit.trees.cart.histogram import (
     COUNT,
     FIRST_SUM,
@@ -24,8 +25,14 @@ from tightfit.trees.cart.histogram import (
     gather_targets,
     list_codes,
 )
+from tightfit.trees.cart.medians import MedianBuffers, gather_medians
+from tightfit.trees.cart.random_cuts import (
+    between_bins,
+    cut_categories_at_random,
+    cut_rows_at_random,
+)
 from tightfit.trees.cart.sorted_rows import SortBuffers, cut_sorted, sorting_pays
-from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_categories, cut_numbers
+from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_numbers
 from tightfit.trees.categories import in_subset
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT
 
@@ -44,6 +51,8 @@ class CartLimits(NamedTuple):
     """
 
     logarithmic: bool
+    needs_positive_sums: bool
+    random_cuts: bool
     max_depth: int
     max_features: int
     split_count: float
@@ -87,15 +96,17 @@ def advance(
     weight: Array,
     label: Array | None,
     targets: Array | None,
+    medians: MedianBuffers | None,
     limits: CartLimits,
     node: NodeRows,
     histogram: BinSums,
-    search: SplitBuffers,
+    search: SplitBuffers | None,
+    random_search: SplitBuffers | None,
 ) -> None:
     """Work on pending nodes until none is left, `subsets` is full, or Ctrl-C is due a chance.
 
-    One of `label` and `targets` (a row per target) is None, as are `categorical` and `sorting` if
-    they are not needed. Numba does not compile the branches that an argument of None rules out.
+    One of `label` and `targets` (a row per target) is None, and one of the searches. So is whatever
+    else is not needed. Numba does not compile the branches that an argument of None rules out.
     """
     work = 0
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
@@ -105,23 +116,40 @@ def advance(
         task = tree.pending[tree.sizes[PENDING]]
         at, first, stop, depth = task[0], task[1], task[2], task[3]
         rows, tree.sizes[CONSTANT] = tree.rows[first:stop], task[4]
-        criterion = write_leaf(tree, at, rows, weight, label, targets, limits, node)
+        criterion = write_leaf(tree, at, rows, weight, label, targets, medians, limits, node)
         if not may_split(tree, at, depth, limits):
             continue
         work += len(rows) * limits.max_features
-        last_left = _choose_split(
-            tree,
-            at,
-            columns,
-            categorical,
-            sorting,
-            rows,
-            limits,
-            criterion,
-            node,
-            histogram,
-            search,
-        )
+        last_left = -1
+        if search is not None:
+            last_left = _choose_split(
+                tree,
+                at,
+                columns,
+                categorical,
+                sorting,
+                medians,
+                rows,
+                limits,
+                criterion,
+                node,
+                histogram,
+                search,
+            )
+        if random_search is not None:
+            last_left = _choose_random_split(
+                tree,
+                at,
+                columns,
+                categorical,
+                medians,
+                rows,
+                limits,
+                criterion,
+                node,
+                histogram,
+                random_search,
+            )
         if last_left >= 0:
             middle = first + _partition(tree, at, last_left, columns, rows, node.code)
             add_children(tree, at, first, middle, stop, depth + 1)
@@ -135,6 +163,7 @@ def write_leaf(
     weight: Array,
     label: Array | None,
     targets: Array | None,
+    medians: MedianBuffers | None,
     limits: CartLimits,
     node: NodeRows,
 ) -> SplitCriterion:
@@ -145,13 +174,15 @@ def write_leaf(
         n_sums, impurity = gather_labels(weight, label, rows, node, value, limits.logarithmic)
     if targets is not None:
         n_sums, impurity = gather_targets(weight, targets, rows, node, value, limits.logarithmic)
+    if medians is not None:
+        impurity = gather_medians(targets, rows, node, value, medians)
     tree.impurity[at], tree.weight[at], tree.count[at] = impurity, node.total[WEIGHT], count
     tree.left[at] = tree.feature[at] = tree.threshold[at] = tree.rule[at] = 0
     return SplitCriterion(
         np.uint64(FIRST_SUM + n_sums),
         classifying and n_sums == 2,
         limits.logarithmic,
-        limits.logarithmic and not classifying,
+        limits.needs_positive_sums,
         limits.leaf_count if limits.leaf_count > 1 else 0.0,
         limits.leaf_weight,
         TIE * impurity * node.total[WEIGHT],
@@ -171,6 +202,7 @@ def _choose_split(
     columns: BinnedColumns,
     categorical: Array | None,
     sorting: SortBuffers | None,
+    medians: MedianBuffers | None,
     rows: Array,
     limits: CartLimits,
     criterion: SplitCriterion,
@@ -199,18 +231,18 @@ def _choose_split(
         if (
             sorting is not None
             and not is_categorical
-            and sorting_pays(node, missing_bin, criterion)
+            and (medians is not None or sorting_pays(node, missing_bin, criterion))
         ):
             found = list_codes(histogram, node.code[: len(rows)], missing_bin + 1)
             best, low, high, missing_left = cut_sorted(
-                histogram.occupied[:found], missing_bin, node, criterion, best, sorting
+                histogram.occupied[:found], missing_bin, node, criterion, best, sorting, medians
             )
         else:
             found = fill(histogram, node, len(rows), missing_bin + 1, criterion.width, counting)
             occupied = histogram.occupied[:found]
             if categorical is not None and is_categorical and found > 1:
                 best, its_rule, its_words, informative = cut_categories(
-                    sums, occupied, missing_bin, node, criterion, best, search, subset
+                    sums, occupied, missing_bin, node, criterion, medians, best, search, subset
                 )
                 # A column of identifiers uses up no draw, and so is split only as a last resort.
                 varying -= not informative
@@ -222,18 +254,79 @@ def _choose_split(
                 )
             clear(histogram, found, criterion.width)
         if low >= 0:
-            chosen, last_left, first_right, rule = j, low, high, MISSING_LEFT * missing_left
+            chosen, last_left, first_right = j, low, high
+            rule, n_words = MISSING_LEFT * missing_left, zero
         varying += found > 1
         _set_aside(tree, drawn, found == 1)
     if not best + criterion.tie >= limits.least_gain:
         return -1
-    tree.feature[at], tree.rule[at] = chosen, rule
-    if categorical is not None and rule & BY_CATEGORY:
-        tree.threshold[at] = tree.sizes[SUBSETS]
-        tree.sizes[SUBSETS] += n_words
-    else:
-        tree.threshold[at] = threshold_between(columns, chosen, last_left, first_right)
+    threshold = 0.0 if n_words else threshold_between(columns, chosen, last_left, first_right)
+    _write_split(tree, at, chosen, threshold, rule, n_words)
     return int(last_left)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _choose_random_split(
+    tree: TreeBuffers,
+    at: int,
+    columns: BinnedColumns,
+    categorical: Array | None,
+    medians: MedianBuffers | None,
+    rows: Array,
+    limits: CartLimits,
+    criterion: SplitCriterion,
+    node: NodeRows,
+    histogram: BinSums,
+    search: SplitBuffers,
+) -> int:
+    """As `_choose_split`, with one random cut of each column."""
+    best, varying, threshold, subset = -math.inf, 0, 0.0, tree.subsets[tree.sizes[SUBSETS] :]
+    zero: Any = np.int64(0)
+    chosen = rule = n_words = zero
+    for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
+        if varying == limits.max_features or best >= criterion.tie / TIE - criterion.tie:
+            break
+        j = draw_feature(tree.features, drawn, tree.random)
+        _fetch(columns, j, rows, node.code)
+        if categorical is not None and categorical[j]:
+            best, its_rule, its_words, varies = cut_categories_at_random(
+                columns.n_bins[j],
+                node,
+                criterion,
+                medians,
+                best,
+                histogram,
+                search,
+                tree.random,
+                subset,
+            )
+            if its_rule:
+                chosen, rule, n_words = j, its_rule, its_words
+        else:
+            gain, its_threshold, missing_left = cut_rows_at_random(
+                columns, j, node, criterion, medians, search, tree.random
+            )
+            varies = not math.isnan(its_threshold)
+            if gain > best + criterion.tie:
+                best, chosen, threshold = gain, j, its_threshold
+                rule, n_words = MISSING_LEFT * missing_left, zero
+        varying += varies
+        _set_aside(tree, drawn, not varies)
+    if not best + criterion.tie >= limits.least_gain:
+        return -1
+    last_left, threshold = (zero, 0.0) if n_words else between_bins(columns, chosen, threshold)
+    _write_split(tree, at, chosen, threshold, rule, n_words)
+    return int(last_left)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _write_split(
+    tree: TreeBuffers, at: int, column: int, threshold: float, rule: int, n_words: int
+) -> None:
+    """A set of categories takes `n_words`, which follow those of the earlier sets."""
+    tree.feature[at], tree.rule[at] = column, rule
+    tree.threshold[at] = tree.sizes[SUBSETS] if n_words else threshold
+    tree.sizes[SUBSETS] += n_words
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -265,7 +358,7 @@ def _fetch(columns: BinnedColumns, j: int, rows: Array, code: Array) -> None:
             code[i] = columns.codes[np.uint64(j), rows[i]]
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def _partition(
     tree: TreeBuffers, at: int, last_left: int, columns: BinnedColumns, rows: Array, code: Array
 ) -> int:
@@ -291,7 +384,7 @@ def _partition(
     return n_left
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def add_children(
     tree: TreeBuffers, at: int, first: int, middle: int, stop: int, depth: int
 ) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from sklearn.base import MultiOutputMixin, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
@@ -60,7 +59,7 @@ class CartModel(TreeModel):
 
     _prediction_parameters: ClassVar[tuple[str, ...]] = ("criterion",)
     _parameter_rules: ClassVar = {
-        "splitter": choice("best"),
+        "splitter": choice("best", "random"),
         "min_samples_split": integer(at_least=2) | SHARE,
         "min_samples_leaf": COUNT | SHARE,
         "min_weight_fraction_leaf": number(at_least=0, at_most=0.5),
@@ -71,10 +70,18 @@ class CartModel(TreeModel):
         "max_bins": integer(at_least=2) | NONE,
     }
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the impurity that the splits remove."""
         return self._fitted_trees().importances(self.n_features_in_)
+
+    def _splitter(self) -> str:
+        return str(vars(self).get("splitter", "best"))
 
     def _fitted_trees(self) -> FittedTrees:
         check_is_fitted(self)
@@ -116,7 +123,7 @@ class _DecisionTree(CartModel):
     @property
     def tree_(self) -> TreeView:
         """A copy of the nodes, as parallel arrays under scikit-learn's names."""
-        return TreeView(self._fitted_trees(), self.n_features_in_, is_classifier(self))
+        return TreeView(self)
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
@@ -181,8 +188,8 @@ class DecisionTreeClassifier(MeanClassifier, _DecisionTree):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DecisionTreeRegressor(MultiOutputMixin, MeanRegressor, _DecisionTree):
-    """A tree whose every split removes the most squared error or Poisson deviance.
+class DecisionTreeRegressor(MeanRegressor, _DecisionTree):
+    """A tree whose every split removes the most squared or absolute error, or Poisson deviance.
 
     It takes one target or several. `categorical_features` and `max_bins` are as in
     `DecisionTreeClassifier`. The certificate is the in-sample R².
@@ -223,7 +230,8 @@ def export_text(
     places = None if _OPTIONAL_COUNT.check("decimals", decimals) is None else f".{decimals}f"
     numbered = [f"feature_{j}" for j in range(model.n_features_in_)]
     names = _names("feature_names", feature_names, getattr(model, "feature_names_in_", numbered))
-    classes = _names("class_names", class_names, getattr(model, "classes_", []))
+    several = model._has_several_labels()
+    classes = _names("class_names", class_names, [] if several else getattr(model, "classes_", []))
     lines: list[str] = []
     pending = [(0, 0, "")]
     while pending:
@@ -241,6 +249,9 @@ def export_text(
             weights = _listed(trees.value[node] * grown.weight[node], places or ".6g")
             shown = f"weights: {weights} " if show_weights else ""
             lines.append(f"{indent}{shown}class: {classes[trees.value[node].argmax()]}")
+        elif several:
+            labels = _names("", None, model._predictions(trees.value[[node]])[0])
+            lines.append(f"{indent}classes: {', '.join(labels)}")
         else:
             lines.append(f"{indent}value: {_listed(trees.value[node], places or '.6g')}")
     return "\n".join(lines) + "\n"

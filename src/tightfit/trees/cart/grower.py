@@ -15,7 +15,9 @@ from tightfit.trees.binning import BinnedColumns, bin_columns
 from tightfit.trees.cart import depth_first, sparse, two_class
 from tightfit.trees.cart.depth_first import NODES, PENDING, SUBSETS, CartLimits, TreeBuffers
 from tightfit.trees.cart.histogram import FIRST_SUM, empty_histogram, empty_node
+from tightfit.trees.cart.medians import empty_median_buffers
 from tightfit.trees.cart.sorted_rows import SUMS_PER_ROW, empty_sort_buffers
+from tightfit.trees.cart.sparse_cuts import empty_lists
 from tightfit.trees.cart.splitter import SplitBuffers
 from tightfit.trees.cart.structure import FittedTrees, keep_best_first, prune
 from tightfit.trees.nodes import Trees, power_of_two
@@ -51,7 +53,8 @@ def tree_seed(random_state: Any) -> int:
 class CartGrower:
     """Grows trees with the parameters of `model`. Each thread reuses its working memory.
 
-    The kernels get class codes, or a row of values for each target in multiples of `_unit`.
+    The kernels get class codes, or a row of values for each target in multiples of `_unit`. Several
+    columns of labels become a target for each class, which is 1 in its rows.
     """
 
     def __init__(self, model: Any, bins: Bins, data: TrainingData, workers: Workers):
@@ -62,6 +65,7 @@ class CartGrower:
         self._n_codes = int(bins.n_bins.max(initial=0)) + 1
         self.limits = _read_limits(model, data.n_rows, bins)
         self._n_values, logarithmic = model._n_values(), self.limits.logarithmic
+        self._by_medians = model.criterion == "absolute_error"
         self._label: Any = None
         self._targets: Any = None
         # `_impurity_unit` turns the kernels' impurity into bits, or a mean in the units of y.
@@ -73,10 +77,16 @@ class CartGrower:
                 )
             self._unit = power_of_two(float(np.abs(y).max()))
             self._targets = np.ascontiguousarray(y / self._unit)
-            self._impurity_unit = self._unit * (1 if logarithmic else self._unit) / len(y)
+            squared = not (logarithmic or self._by_medians)
+            self._impurity_unit = self._unit * (self._unit if squared else 1) / len(y)
         else:
-            self._label, self._unit = data.y.astype(np.uint32), 1.0
-            self._impurity_unit = 1 / math.log(2) if logarithmic else 1.0
+            self._unit = 1.0
+            self._impurity_unit = (1 / math.log(2) if logarithmic else 1.0) / model.n_outputs_
+            if data.y.ndim == 1:
+                self._label = data.y.astype(np.uint32)
+            else:
+                columns = zip(data.y.T, map(len, data.classes), strict=True)
+                self._targets = np.array([y == k for y, n in columns for k in range(n)], float)
         self._is_two_class = self._suits_two_class_grower()
         require_memory(
             8.0 * workers.count * self._n_codes * (FIRST_SUM + self._n_values),
@@ -96,11 +106,12 @@ class CartGrower:
         least_gain = float(decrease * total) / max(self._impurity_unit, math.ulp(0))
         leaf_weight = float(model.min_weight_fraction_leaf * total)
         limits = self.limits._replace(leaf_weight=leaf_weight, least_gain=least_gain)
-        tree, packed, lists, *scratch = self._buffers()
+        tree, packed, lists, medians, node, histogram, search = self._buffers()
         # Start afresh, with one pending node that has all the rows.
         tree.pending[0], tree.sizes[:], tree.random[0] = 0, _FIRST_SIZES, seed
         tree.features[:] = np.arange(len(tree.features))
-        bins, general = self._bins, [weight, self._label, self._targets, limits, *scratch]
+        general = [lists, weight, self._label, self._targets, medians, limits, node, histogram]
+        bins = self._bins
         step: Any
         if self._is_two_class and counted and total <= two_class.MOST_DRAWS:
             tree.pending[0, 2] = two_class.pack_rows(tree, packed, weight, self._label)
@@ -110,10 +121,11 @@ class CartGrower:
             tree.rows[: len(rows)], tree.pending[0, 2] = rows, len(rows)
             if isinstance(bins, BinnedEntries):
                 sparse.begin(tree, bins, lists, rows)
-                step, arguments = sparse.advance, [lists, *general]
+                step, arguments = sparse.advance, [*general, search]
             else:
                 categorical = bins.is_categorical if limits.subset_words else None
-                step, arguments = depth_first.advance, [categorical, lists, *general]
+                searches = (None, search) if limits.random_cuts else (search, None)
+                step, arguments = depth_first.advance, [categorical, *general, *searches]
         while tree.sizes[PENDING]:
             self._workers.checkpoint()
             if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
@@ -132,7 +144,7 @@ class CartGrower:
             and self._n_values == 2
             and len(self._label) <= two_class.MOST_ROWS
             and not (limits.logarithmic or limits.subset_words or limits.leaf_count > 1)
-            and not self._model.min_weight_fraction_leaf
+            and not (limits.random_cuts or self._model.min_weight_fraction_leaf)
             and bins.codes.dtype == np.uint8
             and (bins.codes.max(axis=1) < bins.n_bins).all()
         )
@@ -140,18 +152,22 @@ class CartGrower:
     def _buffers(self) -> Any:
         if not hasattr(self._this_thread, "buffers"):
             bins, n_rows, n_codes, n_sums = self._bins, self._n_rows, self._n_codes, self._n_values
+            many_classes = self._label is not None and n_sums > SUMS_PER_ROW
             lists: Any = None
+            if self._by_medians or (many_classes and not self.limits.random_cuts):
+                lists = empty_sort_buffers(n_rows, n_codes, n_sums)
+            medians = empty_median_buffers(n_rows, n_sums, lists) if self._by_medians else None
             if isinstance(bins, BinnedEntries):
-                lists, n_columns, n_marks = sparse.empty_lists(bins, n_sums), 0, len(bins.by_row)
+                lists, n_columns = empty_lists(bins, n_sums), 0
+                n_marks = max(len(bins.by_row), n_codes)
             else:
                 n_columns, n_marks = len(bins.codes), n_codes
-                if self._label is not None and n_sums > SUMS_PER_ROW:
-                    lists = empty_sort_buffers(n_rows, n_codes, n_sums)
             by_code = np.empty(n_codes, np.uint32), np.empty(n_codes)
             self._this_thread.buffers = (
                 _empty_buffers(n_rows, n_columns, n_sums, self.limits),
                 two_class.empty_packed_rows(cast(Any, bins)) if self._is_two_class else None,
                 lists,
+                medians,
                 empty_node(n_rows + 1, 1 if self._targets is None else n_sums, n_sums),
                 empty_histogram(n_codes, n_sums, n_marks),
                 SplitBuffers(np.empty(FIRST_SUM + n_sums), *by_code, np.empty(n_rows)),
@@ -192,6 +208,8 @@ def _read_limits(model: Any, n_rows: int, bins: Bins) -> CartLimits:
     depths = model.max_depth, model.max_leaf_nodes and model.max_leaf_nodes - 1, _UNLIMITED
     return CartLimits(
         logarithmic=model.criterion in ("entropy", "log_loss", "poisson"),
+        needs_positive_sums=model.criterion == "poisson",
+        random_cuts=model._splitter() == "random",
         max_depth=int(min(depth for depth in depths if depth)),
         max_features=int(max(1, min(wanted, n_columns))),
         split_count=max(split_count, 2 * leaf_count),

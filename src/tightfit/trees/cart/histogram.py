@@ -184,7 +184,7 @@ def clear(histogram: BinSums, n_occupied: int, width: Any) -> None:
             sums[histogram.occupied[i] * width + np.uint64(k)] = 0
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def gather_labels(
     weights: Array, label: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
@@ -195,10 +195,10 @@ def gather_labels(
     _sum_by_class(node.weight[: len(rows)], node.slot, value)
     whole, present, impurity = 0.0, 0, 0.0
     for k in range(len(value)):
-        whole += value[k]
-    for k in range(len(value)):
-        node.total[FIRST_SUM + present], node.slot_of_class[k] = value[k], FIRST_SUM + present
-        present += value[k] > 0
+        if value[k] > 0:
+            node.total[FIRST_SUM + present], node.slot_of_class[k] = value[k], FIRST_SUM + present
+            node.code[present], present, whole = k, present + 1, whole + value[k]
+    for k in node.code[:present]:
         value[k] /= whole
         if not logarithmic:
             impurity += value[k] * (1 - value[k])
@@ -227,7 +227,7 @@ def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
         totals[slot[i] - np.uint64(FIRST_SUM)] += weight[i]
 
 
-@jit(internal=True, allocates=False)
+@jit(internal=True, allocates=False, inline=True)
 def gather_targets(
     weights: Array, targets: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
 ) -> tuple[int, float]:

@@ -1,7 +1,8 @@
-"""The best cut of a column from its rows in order, where a histogram would be too wide.
+"""The best cut of a column from its rows in order, where a histogram is too wide or no use.
 
 One more row changes one class's sum, so a side's score follows at a cost that does not grow with
-the number of classes. Each side is summed from its own end, so that nothing cancels.
+the number of classes. Each side is summed from its own end, so that nothing cancels. Medians do not
+follow from sums at all.
 """
 
 import math
@@ -12,6 +13,7 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
+from tightfit.trees.cart.medians import MedianBuffers, score_medians
 from tightfit.trees.cart.splitter import SplitCriterion, is_allowed
 
 # Sorting a row costs about as much as this many of a histogram's sums.
@@ -31,7 +33,7 @@ class SortBuffers(NamedTuple):
 
 
 def empty_sort_buffers(n_rows: int, n_codes: int, n_sums: int) -> SortBuffers:
-    ends, order = np.zeros(n_codes, np.uint32), np.empty(2 * n_rows, np.uint32)
+    ends, order = np.zeros(n_codes + 2, np.uint32), np.empty(2 * n_rows, np.uint32)
     return SortBuffers(ends, order, np.empty((2, n_rows)), np.empty((2, FIRST_SUM + n_sums)))
 
 
@@ -49,6 +51,7 @@ def cut_sorted(
     criterion: SplitCriterion,
     best: float,
     buffers: SortBuffers,
+    medians: MedianBuffers | None,
 ) -> tuple[float, int, int, bool]:
     """As `cut_numbers`, for the codes in `node`, of which `occupied` lists the distinct ones."""
     code, below, above, missing_left = node.code[: int(node.total[COUNT])], -1, -1, False
@@ -59,13 +62,16 @@ def cut_sorted(
     for shift in range(0, n_missing + 1, max(n_missing, 1)):
         rows, weight = buffers.order[n_rows - shift : 2 * n_rows - shift], 0.0
         for side in range(2):
-            _score_classes(rows, side, node, criterion, buffers)
+            if medians is None:
+                _score_classes(rows, side, node, criterion, buffers)
+            else:
+                score_medians(rows, side, medians, buffers.scores[side])
         left, right = buffers.scores[0], buffers.scores[1]
         for i in range(n_rows - 1):
             weight += node.weight[rows[i]]
             gain = left[i] + right[np.uint64(n_rows - 2 - i)] - left[n_rows - 1]
             low, high = code[rows[i]], code[rows[np.uint64(i + 1)]]
-            better = (gain > best + criterion.tie) & (low < high)
+            better = (gain > best + criterion.tie) & (low != high) & (i >= shift)
             if better and is_allowed(weight, i + 1.0, node.total, criterion):
                 best, below, above = gain, np.int64(low), np.int64(high)
                 heavier = 2 * weight > node.total[WEIGHT] * (1 + 1e-9)

@@ -14,13 +14,8 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
-from tightfit.trees.categories import reliability, write_subset
+from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT
 
-# Categories are ordered by the share of each of at most this many classes or targets.
-_MOST_ORDERINGS = 8
-# Among more categories than this, the best set gains much by chance alone.
-_FEW_CATEGORIES = 32
 _LOST_IN_ROUNDING = 1e-13
 
 
@@ -59,7 +54,7 @@ def cut_numbers(
     search: SplitBuffers,
 ) -> tuple[float, int, int, bool]:
     """(gain, last bin on the left, first on the right, missing left). Bins are −1 unless better."""
-    best, place, left_weight = _scan(sums, occupied, total, criterion, best, search.left)
+    best, place, left_weight = scan(sums, occupied, total, criterion, best, search.left)
     below = above = -1
     has_missing = occupied[-1] == missing_bin
     if place >= 0:
@@ -69,7 +64,7 @@ def cut_numbers(
         order = search.order[: len(occupied)]
         for i in range(len(order)):
             order[i] = occupied[i - 1]
-        best, place, _ = _scan(sums, order, total, criterion, best, search.left)
+        best, place, _ = scan(sums, order, total, criterion, best, search.left)
         # The missing values alone were already tried, on the right.
         if place > 0:
             below, above, missing_left = int(order[place]), int(order[place + 1]), True
@@ -77,57 +72,7 @@ def cut_numbers(
 
 
 @jit(internal=True, allocates=False)
-def cut_categories(
-    sums: Array,
-    occupied: Array,
-    missing_bin: int,
-    node: NodeRows,
-    criterion: SplitCriterion,
-    best: float,
-    search: SplitBuffers,
-    subset: Array,
-) -> tuple[float, int, int, bool]:
-    """(gain, rule, words written to `subset`, whether the column may be more than noise).
-
-    The rule is 0 unless the cut beats `best`. For two classes or one target, the best set is a cut
-    of the categories sorted by their mean.
-    """
-    compile_small()
-    order, total, width = search.order[: len(occupied)], node.total, int(np.int64(criterion.width))
-    rule, n_words, informative = 0, 0, False
-    for k in range(1 if criterion.two_classes else min(width - FIRST_SUM, _MOST_ORDERINGS)):
-        weights, amounts, credit = sums[::width], sums[FIRST_SUM + k :: width], 1.0
-        if missing_bin > _FEW_CATEGORIES:
-            credit = _credit(node, k, weights, amounts, search.amount)
-        informative |= credit > 0
-        if credit == 0 and best >= 0:
-            continue
-        _sort_by_mean(occupied, weights, amounts, search.keys, order)
-        gain, place, left_weight = _scan(sums, order, total, criterion, -math.inf, search.left)
-        if place >= 0 and credit * gain > best + criterion.tie:
-            best, goes_left = credit * gain, search.keys
-            # Categories that are absent here follow the missing values, or else the heavier side.
-            goes_left[missing_bin] = 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
-            for i in range(len(order)):
-                goes_left[order[i]] = i <= place
-            missing_left = goes_left[missing_bin] > 0
-            rule, n_words = write_subset(occupied, goes_left, missing_left, missing_bin, subset)
-    return best, rule, n_words, informative
-
-
-@jit(internal=True, allocates=False)
-def _credit(node: NodeRows, k: int, weights: Array, amounts: Array, amount: Array) -> float:
-    """The share of a gain on class or target k that new rows can be expected to see."""
-    compile_small()
-    n_rows, mean = int(node.total[COUNT]), node.total[FIRST_SUM + k] / node.total[WEIGHT]
-    for i in range(n_rows):
-        of_class = node.amount[0, i] * (node.slot[i] == FIRST_SUM + k)
-        amount[i] = node.amount[k, i] if len(node.amount) > 1 else of_class
-    return reliability(node.code[:n_rows], node.weight, amount, weights, amounts, mean)
-
-
-@jit(internal=True, allocates=False)
-def _sort_by_mean(
+def sort_by_mean(
     occupied: Array, weights: Array, amounts: Array, means: Array, order: Array
 ) -> None:
     """Shell sort. Means that differ by rounding alone go by their codes."""
@@ -149,7 +94,7 @@ def _sort_by_mean(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _scan(
+def scan(
     sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float, left: Array
 ) -> tuple[float, int, float]:
     """The gain, the last place on the left (−1 if `best` stands) and the left side's weight."""
@@ -163,7 +108,7 @@ def _scan(
         for k in range(criterion.width):
             left[k] += sums[first + np.uint64(k)]
         if is_allowed(left[WEIGHT], left[COUNT], total, criterion):
-            gain = _gain(left, total, criterion)
+            gain = gain_of(left, total, criterion)
             if gain > best + criterion.tie:
                 best, chosen, chosen_weight = gain, place, left[WEIGHT]
     return best, chosen, chosen_weight
@@ -202,7 +147,7 @@ def is_allowed(weight: float, count: float, total: Array, criterion: SplitCriter
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _gain(left: Array, total: Array, criterion: SplitCriterion) -> float:
+def gain_of(left: Array, total: Array, criterion: SplitCriterion) -> float:
     whole, weight, gain = total[WEIGHT], left[WEIGHT], 0.0
     share = weight / whole
     if not criterion.logarithmic:

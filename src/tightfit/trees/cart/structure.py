@@ -1,12 +1,13 @@
 """Fitted trees: what each node saw in training, and the importances and pruning that follow."""
 
+import copy
 import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.types import Array
+from tightfit.core.types import Array, Data
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
 
 # scikit-learn's marks for a leaf's child, and for its feature and threshold.
@@ -85,7 +86,10 @@ class TreeView:
     A split on categories has a NaN threshold.
     """
 
-    def __init__(self, grown: FittedTrees, n_features: int, classifying: bool) -> None:
+    def __init__(self, model: Any) -> None:
+        # A later fit must not reach this copy. As in scikit-learn, it takes rows with no names.
+        self._model, grown = copy.copy(model), model._fitted_trees()
+        vars(self._model).pop("feature_names_in_", None)
         trees = grown.trees
         splits, left = trees.left > 0, trees.left.astype(np.int64)
         threshold = np.where(trees.rule & BY_CATEGORY, np.nan, trees.threshold)
@@ -96,12 +100,31 @@ class TreeView:
         self.feature = np.where(splits, trees.feature.astype(np.int64), _UNDEFINED)
         self.threshold = np.where(splits, threshold, _UNDEFINED)
         self.missing_go_to_left = trees.rule & MISSING_LEFT
-        self.value = np.expand_dims(trees.value, 1 if classifying else 2).copy()
-        self.n_features, self.n_outputs = n_features, self.value.shape[1]
-        self.n_classes = np.full(self.n_outputs, self.value.shape[2])
+        self.value = model._stacked(trees.value)
+        self.n_features, self.n_outputs = model.n_features_in_, model.n_outputs_
+        self.n_classes = np.full(self.n_outputs, getattr(model, "n_classes_", 1))
+        self.max_n_classes = self.value.shape[2]
         self.impurity = grown.impurity.copy()
         self.n_node_samples = grown.count.astype(np.int64)
         self.weighted_n_node_samples = grown.weight.copy()
+
+    def apply(self, X: Data) -> Array:
+        """The number of each row's leaf."""
+        return np.asarray(self._model.apply(X))
+
+    def decision_path(self, X: Data) -> Any:
+        """A sparse matrix that marks the nodes that each row passes."""
+        return self._model.decision_path(X)
+
+    def predict(self, X: Data) -> Array:
+        """The `value` of each row's leaf."""
+        values = self.value[self.apply(X)]
+        return np.asarray(values[:, 0] if self.n_outputs == 1 else values)
+
+    def compute_feature_importances(self, normalize: bool = True) -> Array:
+        """The mean impurity that each column's splits remove, or its share of that."""
+        total = 1 if normalize else self._model._fitted_trees().decrease().sum()
+        return np.asarray(total * self._model.feature_importances_)
 
 
 def prune(grown: FittedTrees, alpha: float) -> FittedTrees:

@@ -23,7 +23,6 @@ from tightfit.trees.ensembles.base import (
     Columns,
     Ensemble,
     TreeTrainer,
-    member_values,
     take_columns,
     take_rows,
     train_other,
@@ -88,12 +87,6 @@ class Bagging(Ensemble, BaggedModel):
             trained.append(result)
             progress.update(f"member {len(trained)} of {len(seeds)}")
         return trained
-
-    def _values_of(self, member: Any, features: Columns, X: Data) -> Array:
-        """A member's targets or class probabilities."""
-        if self._has_our_trees():
-            return np.asarray(member._mean_values(take_columns(X, features)))
-        return member_values(member, take_columns(X, features), getattr(self, "classes_", None))
 
     def _each_member_values(self, X: Data) -> Iterator[Array]:
         X = self._rows(X)

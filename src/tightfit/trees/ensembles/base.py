@@ -18,7 +18,7 @@ from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import refuse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
-from tightfit.trees.base import TreeModel
+from tightfit.trees.base import MemberSequence, TreeModel
 from tightfit.trees.binning import BinnedColumns
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
@@ -33,13 +33,12 @@ _NODES_PER_CALL, _NODES_PER_WALK = 2000, 4
 Columns = Array | None
 
 
-class Ensemble(MetaEstimatorMixin, TreeModel):
+class Ensemble(MemberSequence, MetaEstimatorMixin, TreeModel):
     """A sequence of members."""
 
     _default_estimator: ClassVar[Any]
     estimator: Any
     estimator_: Any
-    estimators_: list[Any]
     _columns_: list[Columns]
 
     @property
@@ -48,19 +47,6 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
         check_is_fitted(self)
         everything = np.arange(self.n_features_in_)
         return [everything if columns is None else columns for columns in self._columns_]
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
-
-    def __bool__(self) -> bool:
-        # Or `if model:` would ask an unfitted model for its length.
-        return True
 
     def __sklearn_tags__(self) -> Any:
         tags, member = super().__sklearn_tags__(), self._member_kind()
@@ -105,6 +91,12 @@ class Ensemble(MetaEstimatorMixin, TreeModel):
 
     def _members(self) -> Iterator[tuple[Any, Columns]]:
         return zip(self.estimators_, self._columns_, strict=True)
+
+    def _values_of(self, member: Any, features: Columns, X: Data) -> Array:
+        """A member's targets or class probabilities."""
+        if self._has_our_trees():
+            return np.asarray(member._mean_values(take_columns(X, features)))
+        return member_values(member, take_columns(X, features), getattr(self, "classes_", None))
 
     def _trees(self) -> Trees:
         """The members' trees, with their splits naming the ensemble's columns."""

@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from tightfit.core.compile import jit
 from tightfit.core.data import TrainingData, draw_seeds
@@ -217,7 +216,9 @@ class BaggedModel(TreeModel):
         return self._measure(data, votes.mean, "out-of-bag", judged)._with(note=" ".join(sentences))
 
     def _keep_out_of_bag(self, data: TrainingData, votes: Votes, judged: Array) -> None:
-        if is_classifier(self):
+        if self._has_several_labels():
+            self.oob_decision_function_ = self._stacked(votes.mean.clip(0, 1)).swapaxes(1, 2).copy()
+        elif self._classifies:
             self.oob_decision_function_ = votes.mean.clip(0, 1)
         else:
             self.oob_prediction_ = self._as_given(votes.mean)

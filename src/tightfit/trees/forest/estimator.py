@@ -1,14 +1,11 @@
-"""Random forests."""
+"""Random forests, and extremely randomised trees."""
 
 import copy
-import math
-import threading
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import MultiOutputMixin, is_classifier
 from sklearn.utils import Bunch
 
 from tightfit.core.data import TrainingData, class_multipliers, draw_seeds
@@ -17,31 +14,25 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.row_blocks import dense
-from tightfit.proof.estimate import effective_rows
-from tightfit.trees.base import MeanClassifier, MeanRegressor
+from tightfit.trees.base import MeanClassifier, MeanRegressor, MemberSequence
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.cart.grower import CartGrower, bin_table, row_codes
-from tightfit.trees.cart.structure import FittedTrees, paths
+from tightfit.trees.cart.structure import paths
 from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, pack
-from tightfit.trees.nodes import BY_CATEGORY, check_arrays
+from tightfit.trees.forest.builder import ForestBuilder
+from tightfit.trees.forest.intervals import CALIBRATION_LAYOUT, calibrate, half_widths
+from tightfit.trees.nodes import check_arrays
 from tightfit.trees.predictor import Votes, leaves
 
 # With `max_bins="auto"`, up to this many rows are split exactly.
 _EXACT_ROWS = 10_000
 _ROWS_IN_CACHE = 40_000
 _PILOT_DEPTH = 14
-# Room is made for this many times the nodes that the trees so far lead one to expect.
-_HEADROOM = 1.25
-_CALIBRATION_LAYOUT = {
-    "floor": (np.float64, "targets"),
-    "errors": (np.float64, "rows", "targets"),
-    "ranks": (np.float64, "rows", "targets"),
-}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Forest(BaggedModel, CartModel):
+class Forest(MemberSequence, BaggedModel, CartModel):
     """Trees on bootstrap samples, with columns drawn at each node."""
 
     n_estimators: int = field(default=100, kw_only=False)
@@ -61,11 +52,12 @@ class Forest(BaggedModel, CartModel):
     def estimator_(self) -> Any:
         """An unfitted tree with the forest's criterion and limits."""
         self._fitted_trees()
-        kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
-        return kind(**{name: self._as_fitted(name) for name in self._prediction_parameters})
+        kind = DecisionTreeClassifier if self._classifies else DecisionTreeRegressor
+        limits = {name: self._as_fitted(name) for name in self._prediction_parameters}
+        return kind(splitter=self._splitter(), **limits)
 
     @property
-    def estimators_(self) -> list[Any]:
+    def estimators_(self) -> list[Any]:  # type: ignore[override]
         """The fitted trees. They share the forest's arrays."""
         grown, template = self._fitted_trees(), self.estimator_
         members = [template._as_member_of(self) for _ in range(grown.trees.n_trees)]
@@ -136,14 +128,14 @@ class Forest(BaggedModel, CartModel):
                 bins = bins._replace(codes=bins.codes.take(order, axis=1))
                 y, weight, original = y[order], weight[order], np.argsort(order)
             grower = CartGrower(self, bins, replace(data, y=y, weight=weight), workers)
-            sampler = Bootstrap(
-                canonical_order(row_codes(bins), y, weight), weight, self.max_samples
-            )
+            if self.bootstrap:
+                rows = canonical_order(row_codes(bins), y, weight)
+                sampler = Bootstrap(rows, weight, self.max_samples)
 
             def add_tree(number: int) -> Array:
                 sample = sampler.draw(seeds[number]) if self.bootstrap else weight
                 if self.bootstrap and self._balances_each_sample():
-                    sample = sample * class_multipliers("balanced", self.classes_, y, sample)[y]
+                    sample = _balanced(sample, y)
                 builder.add(bool(n_kept) + number, grower.grow(sample, seeds[number]))
                 progress.update(f"tree {n_kept + number + 1} of {self.n_estimators}")
                 return pack((sample > 0)[original])
@@ -195,13 +187,7 @@ class RandomForestClassifier(MeanClassifier, Forest):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class RandomForestRegressor(MultiOutputMixin, MeanRegressor, Forest):
-    """The mean of regression trees on bootstrap samples, with columns drawn at each node.
-
-    It takes one target or several. `categorical_features` and `max_bins` are as in
-    `RandomForestClassifier`. The certificate is the out-of-bag R².
-    """
-
+class _ForestRegressor(MeanRegressor, Forest):
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
 
@@ -214,94 +200,155 @@ class RandomForestRegressor(MultiOutputMixin, MeanRegressor, Forest):
         votes = self._votes(self._rows(X), None)
         if not hasattr(self, "oob_calibration_"):
             raise ValueError("predict_interval needs out-of-bag rows. Fit with bootstrap=True.")
-        margin = _half_widths(self.oob_calibration_, votes.spread, level)
+        margin = half_widths(self.oob_calibration_, votes.spread, level)
         return self._as_given(votes.mean - margin), self._as_given(votes.mean + margin)
 
     def _keep_out_of_bag(self, data: TrainingData, votes: Votes, judged: Array) -> None:
         super()._keep_out_of_bag(data, votes, judged)
         figures = data.y, votes.mean, votes.spread, data.weight
-        self.oob_calibration_ = _calibrate(*(figure[judged] for figure in figures))
+        self.oob_calibration_ = calibrate(*(figure[judged] for figure in figures))
 
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "oob_calibration_"):
             stored = self.oob_calibration_
-            check_arrays(stored, "oob_calibration_", _CALIBRATION_LAYOUT, targets=self.n_outputs_)
+            check_arrays(stored, "oob_calibration_", CALIBRATION_LAYOUT, targets=self.n_outputs_)
             if not len(stored["errors"]):
                 raise ValueError("oob_calibration_ has no rows")
 
 
-def _calibrate(y: Array, mean: Array, spread: Array, weight: Array) -> dict[str, Array]:
-    """Out-of-bag errors in units of the trees' spread, sorted, with their running weight.
+@dataclass(kw_only=True, eq=False, repr=False)
+class RandomForestRegressor(_ForestRegressor):
+    """The mean of regression trees on bootstrap samples, with columns drawn at each node.
 
-    The floor under the spread keeps a row on which all trees agree from claiming certainty.
+    It takes one target or several. `categorical_features` and `max_bins` are as in
+    `RandomForestClassifier`. The certificate is the out-of-bag R².
     """
-    error, share = np.abs(y - mean), weight / weight.sum()
-    floor = share @ error / 4
-    scaled = np.divide(error, spread + floor, out=np.zeros_like(error), where=error > 0)
-    order = scaled.argsort(axis=0)
-    return {
-        "floor": floor,
-        "errors": np.take_along_axis(scaled, order, axis=0),
-        "ranks": np.cumsum(share[order], axis=0) * effective_rows(weight),
-    }
 
 
-def _half_widths(calibration: dict[str, Array], spread: Array, level: float) -> Array:
-    """The conformal rule: of n errors take that of rank ⌈(n + 1)·level⌉."""
-    errors, ranks = calibration["errors"], calibration["ranks"]
-    reached = ranks >= (ranks[-1] + 1) * level * (1 - 1e-9)
-    if not reached[-1].all():
-        raise ValueError(
-            f"An interval at level {level:g} needs {math.ceil(level / (1 - level) * (1 - 1e-9)):,} "
-            f"out-of-bag rows, and this forest has {ranks[-1, 0]:,.0f}."
+@dataclass(kw_only=True, eq=False, repr=False)
+class _ExtraTrees(Forest):
+    bootstrap: bool = False
+
+    def _splitter(self) -> str:
+        return "random"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ExtraTreesClassifier(MeanClassifier, _ExtraTrees):
+    """The mean class shares of trees whose nodes take the best of one random cut for each column.
+
+    Parameters
+    ----------
+    n_estimators : int, default 100
+        The number of trees.
+    criterion : "gini", "entropy" or "log_loss", default "gini"
+        The impurity that splits remove.
+    max_features : int, float, "sqrt", "log2" or None, default "sqrt"
+        How many columns, or what share of them, a node draws.
+    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
+        Limits on a tree's depth and leaves, and on a node's rows or share of the weight.
+    min_impurity_decrease, ccp_alpha : float, default 0
+        The least that a split, or a pruned branch for each of its leaves, must remove.
+    bootstrap, max_samples, oob_score : default False, None and False
+        Whether each tree gets a sample, its size, and whether or by what function to score it.
+    categorical_features, max_bins
+        As in `RandomForestClassifier`.
+    monotonic_cst : None
+        Constraints are refused.
+    random_state, n_jobs, verbose, warm_start
+        The seed, the threads, whether to show progress, and whether a fit adds to the trees.
+    class_weight : dict, list of dicts, "balanced" or "balanced_subsample", optional
+        A factor on each class's weight. Several columns of labels take a dict each.
+
+    Attributes
+    ----------
+    classes_, n_classes_ : array and int, or a list of each for several columns of labels
+        The labels, and how many they are.
+    oob_score_, oob_decision_function_ : float and array
+        With `bootstrap`, the out-of-bag accuracy and class shares.
+    certificate_ : Certificate
+        The in-sample accuracy, or with `bootstrap` the out-of-bag one.
+    estimator_, estimators_, nodes_
+        An unfitted tree, the fitted trees, and all their nodes as arrays.
+    feature_importances_ : array
+        Each column's share of the impurity removed.
+    n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
+        What the fit saw of X's and y's columns.
+    bags_, fingerprint_
+        Which rows each tree drew, and a name for the training rows.
+
+    Examples
+    --------
+    >>> from tightfit import ExtraTreesClassifier
+    >>> forest = ExtraTreesClassifier(random_state=0).fit([[0], [1], [8], [9]], [0, 0, 1, 1])
+    >>> forest.predict([[2], [7]]).tolist()
+    [0, 1]
+    """
+
+    max_features: float | str | None = "sqrt"
+    class_weight: Any = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ExtraTreesRegressor(_ForestRegressor, _ExtraTrees):
+    """The mean of regression trees whose nodes take the best of one random cut for each column.
+
+    Parameters
+    ----------
+    n_estimators : int, default 100
+        The number of trees.
+    criterion : "squared_error", "friedman_mse", "absolute_error" or "poisson"
+        The impurity that splits remove.
+    max_features : int, float, "sqrt", "log2" or None, default 1.0
+        How many columns, or what share of them, a node draws.
+    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
+        Limits on a tree's depth and leaves, and on a node's rows or share of the weight.
+    min_impurity_decrease, ccp_alpha : float, default 0
+        The least that a split, or a pruned branch for each of its leaves, must remove.
+    bootstrap, max_samples, oob_score : default False, None and False
+        Whether each tree gets a sample, its size, and whether or by what function to score it.
+    categorical_features, max_bins
+        As in `RandomForestClassifier`.
+    monotonic_cst : None
+        Constraints are refused.
+    random_state, n_jobs, verbose, warm_start
+        The seed, the threads, whether to show progress, and whether a fit adds to the trees.
+
+    Attributes
+    ----------
+    oob_score_, oob_prediction_, oob_calibration_ : float, array and dict
+        With `bootstrap`, the out-of-bag R², predictions, and errors for `predict_interval`.
+    certificate_ : Certificate
+        The in-sample R², or with `bootstrap` the out-of-bag one.
+    estimator_, estimators_, nodes_
+        An unfitted tree, the fitted trees, and all their nodes as arrays.
+    feature_importances_ : array
+        Each column's share of the impurity removed.
+    n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
+        What the fit saw of X's and y's columns.
+    bags_, fingerprint_
+        Which rows each tree drew, and a name for the training rows.
+
+    Examples
+    --------
+    >>> from tightfit import ExtraTreesRegressor
+    >>> forest = ExtraTreesRegressor(random_state=0).fit([[0], [1], [2]], [0.0, 10.0, 20.0])
+    >>> forest.predict([[1]]).tolist()
+    [10.0]
+    """
+
+    bootstrap: bool = False
+
+
+def _balanced(sample: Array, y: Array) -> Array:
+    """The sample's weights, with the classes of each column of y made equally heavy."""
+    columns, weight = y.reshape(len(y), -1).T, sample
+    for codes in columns:
+        weight = (
+            weight * class_multipliers("balanced", np.arange(codes.max() + 1), codes, sample)[codes]
         )
-    multiple = errors[reached.argmax(axis=0), np.arange(errors.shape[1])]
-    return np.asarray(multiple * (spread + calibration["floor"]))
-
-
-class ForestBuilder:
-    """Takes numbered parts from any thread, and stores them in the order of their numbers.
-
-    Joining the trees at the end would hold the forest twice, and leave the other threads idle.
-    """
-
-    def __init__(self, n_trees: int) -> None:
-        self._n_trees, self._start, self._next = n_trees, [0], 0
-        self._waiting: dict[int, FittedTrees] = {}
-        self._arrays: dict[str, Array] = {}
-        self._subsets: list[Array] = []
-        self._lock = threading.Lock()
-
-    def add(self, number: int, part: FittedTrees) -> None:
-        """Store the part now, or as soon as those before it have come."""
-        with self._lock:
-            self._waiting[number] = part
-            while self._next in self._waiting:
-                self._append(self._waiting.pop(self._next))
-                self._next += 1
-
-    def result(self) -> FittedTrees:
-        """All the trees."""
-        state = {name: array[: self._start[-1]] for name, array in self._arrays.items()}
-        whole = {"start": np.array(self._start, np.int64), "subsets": np.concatenate(self._subsets)}
-        return FittedTrees.from_state(state | whole)
-
-    def _append(self, part: FittedTrees) -> None:
-        state, first = part.to_state(), self._start[-1]
-        self._start += (first + state.pop("start")[1:]).tolist()
-        subsets, stop = state.pop("subsets"), self._start[-1]
-        for name, array in state.items():
-            stored = self._arrays.get(name, array[:0])
-            if len(stored) < stop:
-                size = int(_HEADROOM * stop * self._n_trees / (len(self._start) - 1))
-                self._arrays[name] = np.empty((size, *array.shape[1:]), array.dtype)
-                self._arrays[name][:first] = stored[:first]
-            self._arrays[name][first:stop] = array
-        if len(subsets):
-            by_category = first + np.flatnonzero(part.trees.rule & BY_CATEGORY)
-            self._arrays["threshold"][by_category] += sum(map(len, self._subsets))
-        self._subsets.append(subsets)
+    return weight
 
 
 def _shuffled(X: Matrix, column: int, weight: Array, seed: int) -> Any:

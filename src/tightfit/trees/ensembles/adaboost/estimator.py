@@ -1,6 +1,6 @@
-"""AdaBoost for two classes or more."""
+"""AdaBoost for two classes or more, and what it shares with AdaBoost for a number."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -19,7 +19,7 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, labels_are_no_better
 from tightfit.trees.cart.estimator import DecisionTreeClassifier
 from tightfit.trees.ensembles.adaboost.problem import check
-from tightfit.trees.ensembles.adaboost.solver import boost, learner, predicted_codes
+from tightfit.trees.ensembles.adaboost.solver import Round, boost, predicted_codes
 from tightfit.trees.ensembles.base import Ensemble
 from tightfit.trees.predictor import add_values
 
@@ -27,7 +27,48 @@ _DEEPER = "a stronger learner, such as estimator=DecisionTreeClassifier(max_dept
 
 
 @dataclass(eq=False, repr=False)
-class AdaBoostClassifier(ClassifierMixin, Ensemble):
+class AdaBoost(Ensemble):
+    """Learners that were fitted in turn, each with a vote."""
+
+    estimator: Any = None
+    _: KW_ONLY
+    n_estimators: int = 50
+    learning_rate: float = 1.0
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: int = 0
+
+    _parameter_rules: ClassVar = {"n_estimators": COUNT, "learning_rate": POSITIVE}
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The learners' importances, averaged by their votes."""
+        check_is_fitted(self)
+        total = self._votes() @ np.array([one.feature_importances_ for one in self.estimators_])
+        return np.asarray(total / (total.sum() or 1))
+
+    def _votes(self) -> Array:
+        return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
+
+    def _run_rounds(self, run: Callable[..., list[Round]], data: TrainingData) -> Progress:
+        seeds = draw_seeds(self.random_state, self.n_estimators)
+        progress = Progress("AdaBoost", self.verbose)
+        # Another library's learner keeps its BLAS threads, which a pool would take away.
+        with self._pool(data.X.size if self._has_our_trees() else 0) as workers:
+            rounds = run(self, data, seeds, progress, workers)
+        self.estimators_, self._columns_, errors, votes = map(list, zip(*rounds, strict=True))
+        self.estimator_weights_ = np.pad(votes, (0, len(seeds) - len(rounds)))
+        self.estimator_errors_ = np.pad(errors, (0, len(seeds) - len(rounds)), constant_values=1)
+        return progress
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if len(self._require_array("estimator_weights_", (None,))) < len(self.estimators_):
+            raise ValueError("estimator_weights_ does not have a vote for each learner")
+
+
+@dataclass(eq=False, repr=False)
+class AdaBoostClassifier(ClassifierMixin, AdaBoost):
     """A weighted vote of weak learners, each fitted with more weight on the last one's mistakes.
 
     The parameters are scikit-learn's, with `n_jobs` and `verbose`. The default learner is
@@ -37,34 +78,17 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
     The certificate is the bound: training error ≤ ΠZₜ. It says nothing about new rows.
     """
 
-    estimator: Any = None
     _: KW_ONLY
-    n_estimators: int = 50
-    learning_rate: float = 1.0
     algorithm: str = "SAMME"
-    random_state: Any = None
-    n_jobs: int | None = None
-    verbose: int = 0
 
     _default_estimator = DecisionTreeClassifier(max_depth=1)
     _fewest_classes = 2
-    _parameter_rules: ClassVar = {
-        "n_estimators": COUNT,
-        "learning_rate": POSITIVE,
-        "algorithm": choice("SAMME"),
-    }
+    _parameter_rules: ClassVar = {"algorithm": choice("SAMME")}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Run the rounds. They end early at a learner that is perfect, or no better than chance."""
         data = self._training_data(X, y, sample_weight, reset=True)
-        seeds = draw_seeds(self.random_state, self.n_estimators)
-        progress = Progress("AdaBoost", self.verbose)
-        # Another library's learner keeps its BLAS threads, which a pool would take away.
-        with self._pool(data.X.size if self._has_our_trees() else 0) as workers:
-            rounds = boost(learner(self, data, workers), data, self.learning_rate, seeds, progress)
-        self.estimators_, self._columns_, errors, votes = map(list, zip(*rounds, strict=True))
-        self.estimator_weights_ = np.pad(votes, (0, len(seeds) - len(rounds)))
-        self.estimator_errors_ = np.pad(errors, (0, len(seeds) - len(rounds)), constant_values=1)
+        progress = self._run_rounds(boost, data)
         self._record(self._check(data, None), self._advice())
         progress.say(self.certificate_)
         return self
@@ -101,16 +125,6 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
         """The accuracy after each round."""
         stages = self.staged_predict(X)
         return (accuracy_score(y, stage, sample_weight=sample_weight) for stage in stages)
-
-    @property
-    def feature_importances_(self) -> Array:
-        """The learners' importances, averaged by their votes."""
-        check_is_fitted(self)
-        total = self._votes() @ np.array([one.feature_importances_ for one in self.estimators_])
-        return np.asarray(total / (total.sum() or 1))
-
-    def _votes(self) -> Array:
-        return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
 
     def _predicted_codes(self, X: Data) -> Iterator[Array]:
         return (predicted_codes(*one, X, self.classes_, Workers()) for one in self._members())
@@ -157,11 +171,6 @@ class AdaBoostClassifier(ClassifierMixin, Ensemble):
                 f"error, though the model may predict well. For a proof use {_DEEPER}."
             )
         return f"Raise learning_rate, or use {_DEEPER}."
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        if len(self._require_array("estimator_weights_", (None,))) < len(self.estimators_):
-            raise ValueError("estimator_weights_ does not have a vote for each learner")
 
 
 def _scores(totals: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The rounds of SAMME, which for two classes is the original AdaBoost."""
+"""The rounds of SAMME, which for two classes is the original AdaBoost, and of AdaBoost.R2."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.proof.estimate import effective_rows
 from tightfit.trees.binning import canonical_order
+from tightfit.trees.cart.grower import row_codes
 from tightfit.trees.ensembles.adaboost.problem import RowWeights
 from tightfit.trees.ensembles.base import (
     Columns,
@@ -33,6 +34,11 @@ _MOST_VOTES = 1e12
 _MOST_SAMPLES = 10
 # Shares this close are a tie, which must not hang on the order of a sum.
 _TIE = 1e-10
+ROW_LOSSES: dict[str, Callable[[Array], Array]] = {
+    "linear": np.positive,
+    "square": np.square,
+    "exponential": lambda error: -np.expm1(-error),
+}
 
 # From weights and a seed: a fitted learner, its columns, and a mask of the rows that it gets wrong.
 Learn = Callable[[RowWeights, int], tuple[Any, Columns, Array]]
@@ -41,9 +47,10 @@ Round = tuple[Any, Columns, float, float]
 
 
 def boost(
-    learn: Learn, data: TrainingData, rate: float, seeds: Sequence[int], progress: Progress
+    model: Any, data: TrainingData, seeds: Sequence[int], progress: Progress, workers: Workers
 ) -> list[Round]:
     """A round for each seed, or fewer if a learner is perfect or no better than chance."""
+    learn, rate = _learner(model, data, workers), model.learning_rate
     weights, total, n_classes = RowWeights(data.weight), 0.0, len(data.classes)
     rounds: list[Round] = []
     for seed in seeds:
@@ -64,7 +71,36 @@ def boost(
     return rounds
 
 
-def learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
+def boost_regressors(
+    model: Any, data: TrainingData, seeds: Sequence[int], progress: Progress, workers: Workers
+) -> list[Round]:
+    """Drucker's AdaBoost.R2: each learner gets a sample, and a row's loss is between 0 and 1."""
+    trainer = TreeTrainer(model, data, workers) if is_our_tree(model.estimator_) else None
+    y, weights, total = data.y[:, 0], RowWeights(data.weight), 0.0
+    order = canonical_order(row_codes(trainer.bins) if trainer else [data.keys], y, data.weight)
+    rounds: list[Round] = []
+    for seed in seeds:
+        times = Bootstrap(order, weights.shares, None, withhold=False).draw(seed)
+        if trainer is None:
+            member, features = train_other(model.estimator_, data.X, y, times, None, seed)
+        else:
+            member, features = trainer.train(times, None, seed), None
+        missed = np.abs(model._values_of(member, features, data.X)[:, 0] - y) * (data.weight > 0)
+        loss = ROW_LOSSES[model.loss](missed / (missed.max() or 1))
+        error = float(weights.shares @ loss)
+        if error == 0:
+            return [*rounds, (member, features, error, total + 1)]
+        if not error < 0.5:
+            return rounds or [(member, features, error, 1.0)]
+        vote = min(model.learning_rate * (math.log1p(-error) - math.log(error)), _MOST_VOTES)
+        rounds.append((member, features, error, vote))
+        progress.update(f"round {len(rounds)} of {len(seeds)}, error {error:.4f}")
+        weights.reweight(loss, vote)
+        total += vote
+    return rounds
+
+
+def _learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
     """How `estimator_` learns from weights: directly, or from a sample drawn by them."""
     template, labels = model.estimator_, data.classes[data.y]
     trainer = TreeTrainer(model, data, workers) if is_our_tree(template) else None

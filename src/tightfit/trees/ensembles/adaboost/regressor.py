@@ -1,0 +1,162 @@
+"""AdaBoost for a number: the weighted median of the learners' predictions."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from tightfit.core.compile import jit
+from tightfit.core.data import TrainingData
+from tightfit.core.parameters import choice
+from tightfit.core.threads import Workers, spans
+from tightfit.core.types import Array, Data
+from tightfit.proof.certificate import Certificate
+from tightfit.proof.estimate import Source
+from tightfit.trees.cart.estimator import DecisionTreeRegressor
+from tightfit.trees.cart.medians import running_medians
+from tightfit.trees.ensembles.adaboost.estimator import AdaBoost
+from tightfit.trees.ensembles.adaboost.solver import ROW_LOSSES, boost_regressors
+from tightfit.trees.ensembles.base import take_rows
+from tightfit.trees.nodes import power_of_two
+from tightfit.trees.predictor import leaves
+
+_BLOCK_PREDICTIONS = 1 << 18
+
+
+@dataclass(eq=False, repr=False)
+class AdaBoostRegressor(RegressorMixin, AdaBoost):
+    """The weighted median of regressors, each fitted with more of the rows that the last missed.
+
+    This is AdaBoost.R2, whose later rounds can raise the training error. So the model votes with
+    the first rounds only, as many of them as give the least squared error on the training rows.
+
+    Parameters
+    ----------
+    estimator : regressor, optional
+        The learner. By default tightfit's tree of depth 3, which takes gaps and categories.
+    n_estimators : int, default 50
+        The most rounds.
+    learning_rate : float, default 1
+        A factor on each vote, and so on each change of the rows' weights.
+    loss : "linear", "square" or "exponential"
+        A row's loss, from its error as a share of the round's largest.
+    random_state, n_jobs, verbose
+        The seed, the threads, and whether to show progress.
+
+    Attributes
+    ----------
+    estimator_, estimators_, estimators_features_
+        The learner, its fitted copies, and the columns that each reads.
+    estimator_weights_, estimator_errors_ : array
+        Each round's vote and mean loss. Rounds after the best have no vote.
+    n_voters_ : array
+        For each round, how many learners would vote had the fit ended there.
+    feature_importances_ : array
+        The learners' importances, averaged by their votes.
+    certificate_, fingerprint_
+        The in-sample R², and a name for the training rows.
+    n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
+        What the fit saw of X's and y's columns.
+
+    Examples
+    --------
+    >>> from tightfit import AdaBoostRegressor
+    >>> X, y = [[x] for x in range(20)], [0.0] * 10 + [5.0] * 10
+    >>> AdaBoostRegressor(random_state=0).fit(X, y).predict([[2], [17]]).tolist()
+    [0.0, 5.0]
+    """
+
+    _: KW_ONLY
+    loss: str = "linear"
+
+    _default_estimator = DecisionTreeRegressor(max_depth=3)
+    _parameter_rules: ClassVar = {"loss": choice(*ROW_LOSSES)}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        return tags
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Run the rounds. They end early at a learner whose mean loss is 0, or at least a half."""
+        data = self._training_data(X, y, sample_weight, reset=True)
+        progress = self._run_rounds(boost_regressors, data)
+        errors = self._squared_errors(data)
+        is_best = errors <= np.minimum.accumulate(errors)
+        self.n_voters_ = np.maximum.accumulate(is_best * np.arange(len(self))) + 1
+        self.estimator_weights_[self.n_voters_[-1] :] = 0
+        self.fingerprint_ = data.fingerprint
+        self._record(self._measure(data, self._mean_values(data.X), "in-sample"))
+        progress.say(self.certificate_)
+        return self
+
+    def predict(self, X: Data) -> Array:
+        """The least prediction that, with those below it, has half of the votes."""
+        return self._predictions(self._mean_values(self._rows(X)))
+
+    def staged_predict(self, X: Data) -> Iterator[Array]:
+        """`predict` after each round, as if the fit had ended there."""
+        blocks = self._medians(self._rows(X), self.n_voters_[-1])
+        medians = np.concatenate([block for _, block in blocks])
+        return (medians[:, count - 1].copy() for count in self.n_voters_)
+
+    def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
+        """The R² after each round."""
+        return (r2_score(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
+
+    def _objective(self) -> str:
+        return f"the weighted median of {self.n_voters_[-1]:,} {type(self.estimator_).__name__}"
+
+    def _mean_values(self, X: Data) -> Array:
+        blocks = self._medians(X, self.n_voters_[-1])
+        return np.concatenate([block[:, -1:].copy() for _, block in blocks])
+
+    def _squared_errors(self, data: TrainingData) -> Array:
+        """Of the first 1, 2, … learners, in some unit."""
+        y, share = data.y * (data.weight > 0)[:, None], data.weight / data.weight.max()
+        unit, blocks = power_of_two(np.abs(y).max()), self._medians(data.X, len(self))
+        return np.asarray(sum(share[rows] @ ((own - y[rows]) / unit) ** 2 for rows, own in blocks))
+
+    def _medians(self, X: Data, count: int) -> Iterator[tuple[slice, Array]]:
+        """For each block of rows, the weighted medians of the first 1, 2, … `count` learners."""
+        trees = self._trees().part(0, count) if self._joining_pays(X) else None
+        members, votes = list(self._members())[:count], np.array(self._votes()[:count])
+        blocks = spans(X.shape[0], _BLOCK_PREDICTIONS // count)
+        for rows in blocks:
+            block = take_rows(X, rows) if len(blocks) > 1 else X
+            if trees is None:
+                values = np.hstack([self._values_of(*member, block) for member in members])
+            else:
+                values = trees.value[:, 0][leaves(trees, block, Workers()) + trees.start[:-1]]
+            _to_running_medians(values, values.argsort(), votes)
+            yield rows, values
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        data = self._training_data(X, y, sample_weight, reset=False)
+        source: Source = "in-sample" if data.fingerprint == self.fingerprint_ else "given"
+        return self._measure(data, self._mean_values(data.X), source)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        counts = self._require_array("n_voters_", (len(self),), "i")
+        if not 1 <= counts.min() <= counts.max() == counts[-1] <= len(self) or self.n_outputs_ != 1:
+            raise ValueError("n_voters_ counts learners that do not exist")
+
+
+@jit
+def _to_running_medians(values: Array, order: Array, votes: Array) -> None:
+    """Replace each value by the weighted median of its row up to there. `order` sorts each row."""
+    count = len(votes)
+    ordered, weights, scores = np.empty(count), np.empty(count), np.zeros(count)
+    ranks, found = np.empty(count, np.uint32), np.empty(count, np.uint32)
+    links = np.empty((2, count + 1), np.int64)
+    for row in range(len(values)):
+        for rank in range(count):
+            t = order[row, rank]
+            ranks[t], ordered[rank], weights[rank] = rank, values[row, t], votes[t]
+        running_medians(ranks, ordered, weights, links, found, scores)
+        for t in range(count):
+            values[row, t] = ordered[found[t]]
