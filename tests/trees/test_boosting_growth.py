@@ -230,7 +230,7 @@ def test_a_block_of_rows_gets_the_answers_of_a_walk(monkeypatch):
     trees = Trees(**model.nodes_)
     # Rows that lie exactly on thresholds, and gaps in every column.
     X[100:200] = np.random.default_rng(1).choice(trees.threshold, (100, 5))
-    walked = np.vstack([model.decision_function(part) for part in np.split(X, 5)])
+    walked = np.vstack([model.decision_function(part) for part in np.split(X, 10)])
     monkeypatch.delattr(predictor, "add_values")
     np.testing.assert_allclose(model.decision_function(X), walked, atol=1e-14)
 

@@ -16,10 +16,10 @@ from tightfit.trees.binning import (
     BYTE_BINS,
     BinnedColumns,
     bin_columns,
-    find_bins,
     thresholds_after,
 )
 from tightfit.trees.boosting.growth.state import CODES, COLUMN, BinnedTable, SparseTable
+from tightfit.trees.boosting.predictor import code_columns
 from tightfit.trees.sparse_binning import bin_entries, is_mostly_zero, row_hashes
 
 # Up to this width, a byte for each cell is cheap even if most cells are zero.
@@ -136,9 +136,10 @@ def _edges(bins: BinnedColumns) -> Array:
 def codes_of(X: Matrix, bins: BinnedColumns) -> Array:
     """Codes for any rows, a row for each column, which send them the way that the thresholds do."""
     codes, edges = np.empty((len(bins.n_bins), X.shape[0]), np.uint8), _edges(bins)
+    first_edge = np.append(bins.start, len(edges))
     for some in spans(len(codes), max(8, _BLOCK_CELLS // X.shape[0])):
-        for j, values in enumerate(np.array(dense(X[:, some]).T, float, order="C"), some.start):
-            find_bins(values, edges[bins.start[j] : bins.start[j] + bins.n_bins[j]], codes[j])
+        values = np.array(dense(X[:, some]).T, float, order="C")
+        code_columns(values, edges, first_edge[some.start :], codes[some])
     return codes
 
 
