@@ -37,6 +37,7 @@ _WIDEST_RANGE = 1e7
 _WANTED_ERROR, _LARGEST_ERROR = 1e-11, 1e-10
 # A direction whose σ² is below this share of the penalty has no effect to speak of.
 _NEGLIGIBLE = 1e-6
+_FEW_COLUMNS = 100
 # Nearer to 1 than this, a leverage is not subtracted from 1.
 _NEARLY_ALONE = 1e-4
 # A row is really left out if a generous estimate of its error passes this share of y's spread.
@@ -136,14 +137,16 @@ def _by_gram(design: Design) -> Spectrum | None:
     # Centring may have cancelled, so the rounding is that of the largest square before it.
     noise = EPS * max(values[-1], (gram.diagonal()[varying] * scale[:, 0] ** 2).max())
     lost = int(values.searchsorted(level := (len(values) + 4) * noise))
-    if failed or lost == len(values) or not noise < _WANTED_ERROR * values[lost]:
+    # For many columns Jacobi's method is slow, and worth avoiding where a penalty hides the error.
+    allowed = _WANTED_ERROR if len(values) <= _FEW_COLUMNS else 1 / _WIDEST_RANGE
+    if failed or lost == len(values) or not noise < allowed * values[lost]:
         return None
     directions = np.zeros((design.width, len(values) - lost))
     directions[varying] = kept = vectors[:, lost:] * scale / np.sqrt(values[lost:])
     directions[design.n_features :] = -means @ kept
-    return Spectrum(
-        design, values[lost:], directions, False, noise / values[lost], level * (lost > 0)
-    )
+    precision = noise / values[lost]
+    neglected = level if lost else noise * (precision >= _WANTED_ERROR)
+    return Spectrum(design, values[lost:], directions, False, precision, neglected)
 
 
 def _by_rows(design: Design, least_alpha: float) -> Spectrum:
