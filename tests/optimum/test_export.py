@@ -53,7 +53,7 @@ MODELS = [
 ]
 PEERS = [
     (linear_model.Ridge(), VALUES),
-    (linear_model.RidgeClassifier(class_weight={"a": 3}), THREE),
+    (linear_model.RidgeClassifier(class_weight="balanced"), THREE),
     (linear_model.Lasso(0.2, tol=1e-10), VALUES),
     (linear_model.LogisticRegression(tol=1e-9), THREE),
     (linear_model.PoissonRegressor(tol=1e-9), COUNTS),
@@ -225,6 +225,12 @@ def test_an_edit_of_the_rows_is_rejected(column, cell, tmp_path):
     rows[5][column] = cell
     (tmp_path / "data.csv").write_text("\n".join(map(",".join, rows)))
     assert not accepted(tmp_path)
+
+
+def test_no_rows_and_no_parts_prove_nothing(tmp_path):
+    proof = proof_of(tf.Ridge(), VALUES, tmp_path)[1]
+    (tmp_path / "data.csv").write_text("x0,x1,x2,y0,weight\n")
+    assert not accepted_as({**proof, "parts": []}, tmp_path)
 
 
 def test_a_model_outside_its_constraints_is_rejected_though_its_objective_is_lower(tmp_path):

@@ -48,7 +48,11 @@ class RowBox:
     def position(self, column: Any) -> int:
         if column in self.names:
             return self.names.index(column)
-        if isinstance(column, Integral) and column is not True and 0 <= int(column) < self.width:
+        if (
+            isinstance(column, Integral)
+            and type(column) is not bool
+            and 0 <= int(column) < self.width
+        ):
             return int(column)
         named = f", or a name among {self.names[:20]}" * bool(self.names)
         raise ValueError(f"{column!r} is no column. Give a position below {self.width}{named}.")

@@ -268,7 +268,8 @@ class ExactProblem:
             require(self.intercept == "penalised", "only a penalised intercept has a centre")
             *self.centre, self.level = numbers(stated["centre"], width + 1)
             self.scaling = number(stated["intercept_scaling"], least=0)
-        require(all(0 < width < len(row) - 1 == len(table[0]) - 1 for row in table), "ragged data")
+        require(len({len(row) for row in table}) == 1, "data.csv is empty or ragged")
+        require(0 < width < len(table[0]) - 1, "data.csv has too few columns")
         extra = [numbers(vector, width) for vector in vectors]
         rows, self.unit = as_integers([*(row[:width] for row in table), *extra])
         self.X, self.vectors = rows[: len(table)], rows[len(table) :]

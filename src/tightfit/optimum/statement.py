@@ -205,8 +205,11 @@ def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statemen
     if data.classes is not None:
         if len(np.unique(data.y[kept])) < np.count_nonzero(data.class_factors):
             raise ValueError(f"y lacks some of the model's classes, {data.classes.tolist()}.")
-        terms = replace(terms, classes=data.classes.tolist())
-        terms = replace(terms, class_weight=[float(factor) for factor in data.class_factors])
+        factors = data.class_factors
+        if kind == "RidgeClassifier" and not isinstance(model, CertifiedEstimator):
+            # Its "balanced" counts rows, and not their weights.
+            factors = read_training_data(model, X, y, reset=False).class_factors
+        terms = replace(terms, classes=data.classes.tolist(), class_weight=[*map(float, factors)])
         if len(data.classes) == 2:
             loss = "logistic" if terms.loss == "multinomial" else terms.loss
             terms = replace(terms, split="binary", loss=loss)
