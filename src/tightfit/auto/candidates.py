@@ -237,10 +237,10 @@ CANDIDATES = (
     *_styled(
         "means",
         _for_both_tasks(
-            "RandomForest",
+            "ExtraTrees",
             max_rows=50_000,
             columns="means",
-            settings={"n_estimators": 100, "max_features": 0.4, "min_samples_leaf": 2},
+            settings={"n_estimators": 100, "max_features": 0.6, "min_samples_leaf": 2},
             turn=8,
             follows="random",
         ),

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from tightfit.auto.blend.estimator import BlendClassifier, BlendRegressor, Member
+from tightfit.auto.blend.estimator import BlendClassifier, BlendRegressor, Kept, Member
 from tightfit.auto.blend.weights import Weights, combine, fit_weights
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import FoldPlan
@@ -23,10 +23,11 @@ from tightfit.core.types import Array
 from tightfit.tables.features.learning import CODED
 
 # Members cost time in each prediction. So those with less weight go, and then the lightest, as long
-# as the loss rises by less than this share.
+# as the objective rises by less than this share.
 _LEAST_WEIGHT, _LOSS_FOR_FEWER = 0.02, 0.001
 _FEWEST_ROWS_TO_BLEND = 50
-# A lead counts if it is beyond the noise and this share of the loss, or that of the baseline's.
+_MOST_KEPT, _MOST_KEPT_NODES = 2, 60_000
+# A lead must pass this share of the loss, and half its standard error or that of the baseline's.
 _LEAST_LEAD, _SURE_LEAD = 0.002, 0.01
 # Boosting can use more rounds on more rows: about this power of their ratio.
 _ROUNDS_POWER = 0.4
@@ -81,16 +82,26 @@ class Choice:
             ]
             kind = BlendClassifier if first.n_classes else BlendRegressor
             model = kind(members=members, random_state=first.seed)
-            kept = {
-                trial.candidate.name: [outcome.kept for outcome in trial.outcomes if outcome.kept]
-                for trial in self.trials
-                if trial.candidate.boosted and plan.covers and rows is None
-            }
+            kept = self._kept() if plan.covers and rows is None else {}
             units = plan.together if plan.together is None or rows is None else plan.together[rows]
             model._fit_members(X, y, units, kept)
             model._record_folds(X, y, self.losses, self.weights.gap)
         encoder.target_ = data.target
         return Pipeline([("encoder", encoder), ("model", model)])
+
+    def _kept(self) -> Kept:
+        """The folds' models of the heaviest boosted members, where they are quick to predict.
+
+        Long runs of trees come from tables with little noise, where one fit to all rows does better.
+        """
+        assert self.weights is not None
+        small = {}
+        for place in np.argsort(-self.weights.values):
+            trial = self.trials[place]
+            fits = [outcome.kept for outcome in trial.outcomes if outcome.kept]
+            if 0 < sum(len(model.nodes_["left"]) for model, _ in fits) <= _MOST_KEPT_NODES:
+                small[trial.candidate.name] = fits
+        return dict(list(small.items())[:_MOST_KEPT])
 
 
 def _recipe(trial: Trial, growth: float) -> Any:
@@ -144,18 +155,14 @@ def best_blend(trials: Sequence[Trial], held: HeldOut) -> Choice:
         outputs = np.array([trial.outputs[own] for trial in chosen])
         return combine(outputs, weights.values, constant_output(held.y[others], n_classes))
 
-    def loss(chosen: list[Trial], weights: Weights) -> float:
-        outputs = np.array([trial.outputs for trial in chosen])
-        return held.loss(combine(outputs, weights.values, constant_output(held.y, n_classes)))
-
     by_view = sorted(best_of_each(trials), key=lambda trial: trial.candidate.columns)
     chosen, weights = weigh(by_view, slice(None))
-    limit = (1 + _LOSS_FOR_FEWER) * loss(chosen, weights)
+    limit = (1 + _LOSS_FOR_FEWER) * weights.objective
     while len(chosen) > 1:
         fewer = weigh(
             [t for k, t in enumerate(chosen) if k != weights.values.argmin()], slice(None)
         )
-        if loss(*fewer) > limit:
+        if fewer[1].objective > limit:
             break
         chosen, weights = fewer
     return Choice(chosen, held, held.crossed(answer), weights)
@@ -176,4 +183,6 @@ def gains(better: Array, worse: Array, held: HeldOut, rows: Any = slice(None)) -
     """Whether the `better` losses are so by enough to give up the simpler model."""
     units = None if held.units is None else held.units[rows]
     mean, error = lead(better[rows], worse[rows], units)
-    return bool(mean > max(min(error, _SURE_LEAD * held.baseline_loss), _LEAST_LEAD * worse.mean()))
+    return bool(
+        mean > max(min(error / 2, _SURE_LEAD * held.baseline_loss), _LEAST_LEAD * worse.mean())
+    )

@@ -6,7 +6,8 @@ With b the output of a constant model, the blend gives b + Σ wₘ(sₘ − b). 
     Σ loss + λ‖w‖² + μ(Σw − 1)²,  w ≥ 0,
 
 where the loss is the log loss, or the squared error over twice the best member's. Their sum is
-free to differ from 1, which calibrates the blend.
+free to differ from 1, which calibrates the blend. λ spreads the weight over members that are about
+as good as each other, since which of them leads is largely luck.
 """
 
 from typing import NamedTuple
@@ -16,14 +17,16 @@ from scipy import linalg, optimize, special
 
 from tightfit.core.types import Array
 
-_LAMBDA, _MU = 2.0, 4.0
+# λ, of which μ is a multiple. A few wild rows can sway squared errors, so those are trusted less.
+_FOR_CLASSES, _FOR_QUANTITIES, _PULL = 6.0, 50.0, 3.0
 _TOL, _MOST_STEPS = 1e-9, 50
 
 
 class Weights(NamedTuple):
-    """`gap` bounds, up to rounding, how far the objective is above its least, as a share of it."""
+    """`gap` bounds, up to rounding, how far `objective` is above its least, as a share of it."""
 
     values: Array
+    objective: float
     gap: float
 
 
@@ -40,7 +43,8 @@ def fit_weights(outputs: Array, y: Array, constant: Array, penalised: bool = Tru
         noise = np.sqrt(np.mean((S - y) ** 2, axis=1)).min()
         unit = max(noise, 1e-6 * np.abs(y).max()) or 1.0
         S, y = S / unit, y / unit
-    l2, pull = (_LAMBDA, _MU) if penalised else (1e-2, 0.0)
+    l2 = _FOR_QUANTITIES if S.ndim == 2 else _FOR_CLASSES
+    l2, pull = (l2, _PULL * l2) if penalised else (1e-2, 0.0)
 
     def evaluate(w: Array) -> tuple[float, Array, Array]:
         value, slope, curve = _squares(S, y, w) if S.ndim == 2 else _log_loss(S, y, w, constant)
@@ -64,7 +68,7 @@ def fit_weights(outputs: Array, y: Array, constant: Array, penalised: bool = Tru
                 break
         else:
             break
-    return Weights(w, _gap(w, slope, l2) / value)
+    return Weights(w, float(value), _gap(w, slope, l2) / value)
 
 
 def _gap(w: Array, slope: Array, l2: float) -> float:

@@ -1,5 +1,6 @@
 """Whether a sign changes the score beyond noise, and so becomes a condition of it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,8 +85,10 @@ class Guards:
         """None if no model had the time, and then the cautious reading stands."""
         runner = self.runner(data, plan)
         tried = only or sorted(self.candidates, key=lambda one: one.turn)[:_PROBED_MODELS]
+        # A model that has just finished a fit of this size needs no limit.
+        seconds = math.inf if only else self.seconds
         trials = [runner.trial(candidate, {}) for candidate in tried]
-        done = [t for t in runner.finish(trials, lambda: self.seconds) if t.failure is None]
+        done = [t for t in runner.finish(trials, lambda: seconds) if t.failure is None]
         if not done:
             return None
         best = min(done, key=lambda trial: trial.loss)
