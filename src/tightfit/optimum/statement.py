@@ -220,12 +220,7 @@ def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statemen
             f"Poisson regression needs every y at least 0; got {targets[kept].min():g}."
         )
     if terms.intercept == "penalised":
-        centre = np.zeros(data.X.shape[1] + 1)
-        if isinstance(model, LinearSVM) and not terms.l1_ratio:
-            prepared = model._prepare(X, y, sample_weight, reset=False)
-            centre[:-1] = dense(prepared.points[[-1]])[0]
-            centre[-1] = getattr(model, "_level", lambda _: 0)(prepared)
-        terms = replace(terms, centre=centre.tolist())
+        terms = replace(terms, centre=_centre(model, terms, X, y, sample_weight).tolist())
     names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(data.X.shape[1])])
     terms = replace(terms, columns=list(map(str, names)))
     functions, vectors = _functions(model, terms)
@@ -237,6 +232,15 @@ def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statemen
     return Statement(
         terms, rows, targets[kept], data.sample_weight[kept], functions, vectors, model
     )
+
+
+def _centre(model: Any, terms: Terms, X: Data, y: Data, sample_weight: Data) -> Array:
+    """The row at which f is penalised, and then the level that it is drawn towards."""
+    if terms.l1_ratio or not isinstance(model, LinearSVM):
+        return np.zeros(model.n_features_in_ + 1)
+    data = model._prepare(X, y, sample_weight, reset=False)
+    level = model._level(data) if hasattr(model, "_level") else 0.0
+    return np.append(dense(data.points[[-1]]).astype(np.float64), level)
 
 
 def as_float64(X: Matrix) -> Matrix:
