@@ -50,7 +50,7 @@ class RowBox:
             return self.names.index(column)
         if (
             isinstance(column, Integral)
-            and type(column) is not bool
+            and not isinstance(column, bool)
             and 0 <= int(column) < self.width
         ):
             return int(column)

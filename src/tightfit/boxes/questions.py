@@ -17,7 +17,7 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS, sum_error
 from tightfit.trees.base import MeanClassifier, MeanRegressor
-from tightfit.trees.boosting.estimator import BoostedModel
+from tightfit.trees.boosting.base import BoostedModel
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier
 from tightfit.trees.nodes import Trees, make_trees
 

@@ -80,7 +80,7 @@ class Ball:
         return self + -as_ball(other)
 
     def __rsub__(self, other: Any) -> "Ball":
-        return -self + other
+        return -self + as_ball(other)
 
     def __mul__(self, other: Any) -> "Ball":
         """|ab − âb̂| ≤ |â|·r(b) + r(a)·(|b̂| + r(b))."""

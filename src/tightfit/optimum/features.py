@@ -106,8 +106,8 @@ def _kernel_values(kernel: dict[str, Any], A: Matrix, B: Matrix) -> Ball:
     if kernel["name"] == "polynomial":
         return _polynomial(kernel, Ball(A) @ B.T)
     if sparse.issparse(A) or sparse.issparse(B):
-        distance = _squared_lengths(A) + _squared_lengths(B).T - (Ball(A) @ B.T) * 2.0
-        return (distance * -kernel["gamma"]).exp()
+        distance: Ball = _squared_lengths(A) + _squared_lengths(B).T - (Ball(A) @ B.T) * 2.0
+        return (distance * Ball(-kernel["gamma"])).exp()
     # SciPy sums the squared differences, so nothing cancels: t is off by at most δ = share·t, and
     # exp(−t) by δ·exp(δ) of itself. That is under 2δ, or else exp(−t) is far below FLOOR.
     t = kernel["gamma"] * cdist(A, B, "sqeuclidean")

@@ -164,10 +164,11 @@ class SoftmaxLoss(RowLoss):
     def most(self, z: Ball) -> Array:
         lead = (z - z[self.y > 0][:, None]).high
         top = lead.max(axis=1, keepdims=True)
-        return ((Ball(lead) - top).exp().sum(1).monotone(np.log)[:, None] + top).high
+        total: Ball = (Ball(lead) - top).exp().sum(1)
+        return (total.monotone(np.log)[:, None] + Ball(top)).high
 
     def probabilities(self, z: Ball) -> Ball:
-        odds = (z - z.mid.max(axis=1, keepdims=True)).exp()
+        odds: Ball = (z - z.mid.max(axis=1, keepdims=True)).exp()
         return odds * odds.sum(1).inverse()[:, None]
 
     def slopes(self, z: Ball) -> Ball:
