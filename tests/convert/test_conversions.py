@@ -40,6 +40,8 @@ CLASSIFIERS = [
     tf.DecisionTreeClassifier(),
     tf.DecisionTreeClassifier(min_samples_split=1000),
     tf.RandomForestClassifier(**FEW, class_weight="balanced"),
+    tf.ExtraTreesClassifier(**FEW),
+    tf.GradientBoostingClassifier(**FEW),
     tf.HistGradientBoostingClassifier(**ROUNDS),
     tf.GradientBoostingClassifier(n_estimators=4, learning_rate=0.3),
     make_pipeline(preprocessing.StandardScaler(), tf.PCA(3, whiten=True), tf.SVC()),
@@ -65,10 +67,15 @@ REGRESSORS = [
     tf.HistGradientBoostingRegressor("quantile", quantile=0.2, **ROUNDS),
     make_pipeline(preprocessing.RobustScaler(), preprocessing.MaxAbsScaler(), tf.Ridge()),
     tf.PCA(2),
+    tf.TruncatedSVD(2),
+    tf.LinearSVR(),
+    tf.GradientBoostingRegressor(**FEW, loss="huber"),
+    tf.GradientBoostingRegressor(**FEW, init="zero", learning_rate=0.5),
 ]
 CASES = [
     *((model, target) for model in CLASSIFIERS for target in ("two", "four")),
     *((model, "numbers") for model in REGRESSORS),
+    (tf.GradientBoostingClassifier(**FEW, loss="exponential"), "two"),
     *((model, "two targets") for model in SEVERAL_TARGETS),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
@@ -140,6 +147,7 @@ def test_skops_loads_what_it_saved(case):
 TREES = [
     tf.DecisionTreeClassifier(max_depth=4),
     tf.RandomForestRegressor(**FEW),
+    tf.GradientBoostingRegressor(**FEW),
     tf.HistGradientBoostingRegressor(**ROUNDS),
 ]
 each_tree = pytest.mark.parametrize("model", TREES, ids=lambda model: type(model).__name__)
@@ -173,7 +181,8 @@ def test_scikit_learn_draws_and_ranks_the_same_tree():
 def test_gaps_go_the_same_way(model, tmp_path):
     gaps, later = (np.where(R.random(X.shape) < 0.2, np.nan, rows) for rows in (X, LATER))
     model = clone(model).fit(gaps, target_of(model))
-    assert_peer_agrees(model, later)
+    # scikit-learn's textbook boosting takes no gaps.
+    assert_peer_agrees(model, LATER if isinstance(model, tf.GradientBoostingRegressor) else later)
     assert_runtime_agrees(model, later, tmp_path, np.float32)
 
 
@@ -218,6 +227,15 @@ def test_a_model_of_sparse_rows(model, tmp_path):
     assert_runtime_agrees(model, later.toarray(), tmp_path)
 
 
+def test_a_forest_of_several_labels():
+    labels = np.column_stack([TARGETS["four"], X[:, 2] > 0])
+    model = tf.RandomForestClassifier(**FEW).fit(X, labels)
+    for found, wanted in zip(
+        to_sklearn(model).predict_proba(LATER), model.predict_proba(LATER), strict=True
+    ):
+        assert_same(found, wanted)
+
+
 def test_degenerate_columns(tmp_path):
     rows, later = (np.column_stack([part, np.full(150, 1e9), part[:, 0]]) for part in (X, LATER))
     for model in (tf.GaussianNB(), tf.PCA(whiten=True)):
@@ -242,6 +260,7 @@ def test_codes_and_gaps_in_onnx(tmp_path):
     [
         (tf.KNeighborsClassifier(), "KNeighborsClassifier cannot be converted"),
         (tf.BaggingClassifier(), "BaggingClassifier cannot be converted"),
+        (tf.GradientBoostingClassifier(**FEW, init=tf.GaussianNB()), "its init"),
         (tf.SVC(kernel=tf.LaplacianKernel()), "Only the linear, polynomial"),
     ],
 )

@@ -122,8 +122,6 @@ def _classes(graph: "Graph", scores: str, model: Any) -> Outputs:
     label = graph("Gather", classes, graph("ArgMax", scores, axis=1, keepdims=0))
     outputs: Outputs = {"label": (label, object if classes.dtype.kind == "U" else classes.dtype, 1)}
     if any(kind in name for kind in _GIVE_PROBABILITIES):
-        if getattr(model, "loss", None) == "exponential":
-            scores = graph("Mul", scores, 2.0)
         return outputs | {"probabilities": (graph("Softmax", scores, axis=1), float, 2)}
     if hasattr(model, "nodes_"):
         return outputs | {"probabilities": (scores, float, 2)}

@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tightfit.convert.parts import cannot
+from tightfit.convert.parts import cannot, trees_of
 from tightfit.core.types import Array
 from tightfit.trees.cart.structure import FittedTrees, levels
 from tightfit.trees.categories import codes_against_missing
@@ -30,7 +30,7 @@ _USUAL_DISTANCE = 16.0
 
 def with_trees(peer: Any, model: Any) -> Any:
     """The unfitted `peer` with the model's trees, in a pipeline if its columns need an offset."""
-    trees = Trees(*(model.nodes_[name] for name in Trees._fields))
+    trees = trees_of(model)
     if isinstance(peer, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
         return _named(_histogram_boosting(peer, model, trees), model)
     if (trees.rule & BY_CATEGORY).any() or model.is_categorical_ is not None:
@@ -155,10 +155,13 @@ def _counts(model: Any, trees: Trees) -> Array:
 
 def _gradient_boosting(peer: Any, model: Any, trees: Trees) -> None:
     _fit_briefly(peer, model, n_estimators=1)
-    counts, start = _counts(model, trees), model.baseline_
-    # Their trees leave the rate out.
-    trees = trees._replace(value=trees.value / peer.learning_rate)
-    grown = FittedTrees(trees, np.zeros(len(counts)), counts, counts)
+    # Its members leave the rate out of their leaves, as theirs do.
+    parts, start = [member.nodes_ for member in model.estimators_.flat], model.baseline_
+    value, *figures = (
+        np.concatenate([part[name] for part in parts])
+        for name in ("value", *FittedTrees._fields[1:])
+    )
+    grown = FittedTrees(trees._replace(value=value), *figures)
     members = np.fromiter(_members(peer.estimators_[0, 0], grown), object)
     peer.estimators_ = members.reshape(-1, len(start))
     peer.n_estimators_, peer.train_score_ = len(peer.estimators_), model.train_score_.copy()
