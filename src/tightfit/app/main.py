@@ -18,6 +18,7 @@ from tightfit.app.table.fit import complete_time_order, fit
 from tightfit.app.table.inspect import inspect
 from tightfit.app.table.predict import predict
 from tightfit.app.table.verify import verify
+from tightfit.app.warm_up import warm_up
 from tightfit.app.words import words
 from tightfit.tables.wording import one_line
 
@@ -28,7 +29,7 @@ INTERRUPTED = 130
 PIPE_CLOSED = 141
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for command in (fit, predict, evaluate, verify, inspect, words, rl, embed):
+for command in (fit, predict, evaluate, verify, inspect, words, rl, embed, warm_up):
     app.command()(command)
 # A formula may begin with a minus sign.
 _FORMULA_SETTINGS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
