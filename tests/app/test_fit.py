@@ -1,7 +1,10 @@
+import errno
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from sklearn.model_selection import cross_val_score
 
 import tightfit
 from tightfit.auto import candidates
@@ -82,7 +85,7 @@ def test_the_target_or_a_dropped_column_can_show_the_decimal_mark(cli, write, tm
 
 
 def test_column_names_are_never_patterns(cli, write):
-    table = write("^x.*$,z,*", [(i, i % 3, i / 2) for i in range(20)])
+    table = write("^x.*$,z,*", [(i * 7 % 20, i % 3, i / 2) for i in range(20)])
     assert "from 20 rows and 2 columns" in cli("fit", table, "--target", "*").out
 
 
@@ -112,3 +115,23 @@ def test_telco(cli, reference, tmp_path):
     assert len(tightfit.load(model)[0].get_feature_names_out()) < 50
     assert cli("verify", model, table).code == 0
     assert len(cli("predict", model, table).out.splitlines()) == 7044
+
+
+def test_a_failed_save_names_the_file_after_the_scores(cli, penguins, tmp_path, monkeypatch):
+    def disk_is_full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tightfit.storage.model_file.write_archive", disk_is_full)
+    outcome = cli("fit", penguins, "--target", "sex", *LOGISTIC, "--out", tmp_path / "birds")
+    assert outcome.code == 2
+    assert "95% interval" in outcome.out
+    assert f"Could not save '{tmp_path / 'birds'}': No space left" in outcome.err
+
+
+def test_a_loaded_model_does_not_learn_from_its_own_target(cli, write, tmp_path):
+    r = np.random.default_rng(0)
+    path = write("a,b,y", zip(*r.normal(size=(2, 60)), ["u", "v"] * 30, strict=True))
+    cli("fit", path, "--target", "y", *LOGISTIC, "--out", tmp_path / "model")
+    table, model = tightfit.read_table(path), tightfit.load(tmp_path / "model")
+    for loaded in (model, tightfit.AutoClassifier.from_pipeline(model)):
+        assert cross_val_score(loaded, table, table["y"].to_numpy(), cv=2).mean() < 0.8

@@ -12,7 +12,7 @@ from tightfit.core.progress import announce_compiling
 
 BAD_INPUT = {
     "fit absent.csv --target y": "absent.csv",
-    "fit . --target y": "directory",
+    "fit . --target y": "folder",
     "fit good.csv": "--target",
     "fit good.csv --target z": "no column 'z'",
     "fit empty.csv --target y": "empty",

@@ -190,3 +190,27 @@ def test_markers_match_typed_cells_and_leave_the_callers_table_alone(form):
     encoded = TableEncoder(missing=[-9, "9999-12-31"], output="raw").fit_transform(table)
     assert encoded.row(1) == (None, None)
     assert (table["x"][1], table["day"][1]) == (-9, date.max)
+
+
+def test_the_full_form_has_every_category_and_the_words_of_text(tmp_path):
+    shops = [f"s{i % 150}" for i in range(600)]
+    notes = [f"{'Late parcel' if i % 2 else 'fine'}, order {i}" for i in range(600)]
+    table = pl.DataFrame({"shop": shops, "note": notes, "x": np.arange(600) * 7 % 11})
+    save(TableEncoder(output="full").fit(table), tmp_path / "encoder")
+    encoder = load(tmp_path / "encoder")
+    X, names = encoder.transform(table).toarray(), encoder.get_feature_names_out().tolist()
+    assert_array_equal(X[:, :150], OneHotEncoder().fit_transform(table.select("shop")).toarray())
+    assert_allclose(X[:, 150:151], StandardScaler().fit_transform(table.select("x")))
+    assert_array_equal(X[:, names.index("note has 'late parcel'")] > 0, np.arange(600) % 2)
+    assert_allclose(np.linalg.norm(X[:, 151:], axis=1), 2)
+    assert_array_equal(encoder.transform(table[5:6]).toarray(), X[5:6])
+
+
+def test_splines_hold_any_line_that_bends_at_their_knots():
+    x = np.random.default_rng(0).uniform(size=(400, 1))
+    encoder = TableEncoder(output="splines").fit(x)
+    knots = encoder.columns_[0]["knots"]
+    curve = np.interp(x[:, 0], knots, np.cos(np.arange(len(knots))))
+    basis = np.c_[np.ones(400), encoder.transform(x)]
+    assert len(knots) == 17
+    assert_allclose(basis @ np.linalg.lstsq(basis, curve)[0], curve, atol=1e-9)

@@ -92,7 +92,7 @@ class Choice:
     def _kept(self) -> Kept:
         """The folds' models of the heaviest boosted members, where they are quick to predict.
 
-        Long runs of trees come from tables with little noise, where one fit to all rows does better.
+        Long runs of trees come from tables with little noise, where a fit to all rows does better.
         """
         assert self.weights is not None
         small = {}

@@ -17,7 +17,7 @@ from tightfit.tables import target as targets
 from tightfit.tables.columns import rarely_repeats
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
-from tightfit.tables.frames import Table, as_table, find_column, plain_column
+from tightfit.tables.frames import Table, as_table, find_column, free_name, match_name, plain_column
 from tightfit.tables.numbers import Numerals
 from tightfit.tables.reading import Conventions, Hints, Reading, Values, listed, surveyed
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
@@ -31,13 +31,17 @@ _ROWS_THAT_SHOW_AN_ORDER = 1000
 
 @dataclass(frozen=True)
 class Labelled:
-    """The rows of a table that have a target, and notes on those that have none."""
+    """The rows of a table that have a target, and notes on those that have none.
+
+    Unless it `is_named`, a column of X that has the target's name is another column.
+    """
 
     X: Data
     y: Array
     target: Target
     hints: Hints
     notes: list[str]
+    is_named: bool = True
 
 
 @dataclass(frozen=True)
@@ -96,12 +100,14 @@ def from_frame(X: Data, y: Data, name: str | None, task: str, hints: Hints) -> L
     if y is None and name is None:
         raise ValueError("fit requires y to be passed, but the target y is None. Or set target=.")
     y = table[name := find_column(str(name), table)] if y is None else y
-    if not hasattr(y, "to_list"):
-        name = name or next(iter(map(str, getattr(y, "columns", ()))), None)
-        y = column_or_1d(y, warn=True)
+    given = getattr(y, "name", None) or next(iter(getattr(y, "columns", ())), None)
+    y = y if hasattr(y, "to_list") else column_or_1d(y, warn=True)
     check_consistent_length(X, y)
-    name = name or str(getattr(y, "name", None) or "")
-    cells = hints.column(name or "y", y)
+    if name is None and given is not None:
+        # A series that was worked out from a column keeps that column's name.
+        twin = match_name(name := str(given), table)
+        name = name if twin is None or _is_recoded(table[twin], y, len(table)) else None
+    cells = hints.column(name or free_name("y", table), y)
     if task == REGRESSION:
         if cells.dtype.is_numeric() and cells.len():
             # The other columns may show that a number such as -200 marks gaps.
@@ -117,7 +123,25 @@ def from_frame(X: Data, y: Data, name: str | None, task: str, hints: Hints) -> L
     if n_absent := int((~present).sum()):
         X = _safe_indexing(X, np.flatnonzero(present))
         notes.append(f"Left out {counted(n_absent, 'row')} with no {quoted(cells.name)}.")
-    return Labelled(X, y, {**target, "named": bool(name)}, hints, notes)
+    return Labelled(X, y, target, hints, notes, name is not None)
+
+
+def _is_recoded(column: Any, y: Data, n_columns: int) -> bool:
+    """Whether y is this column, of several, under other labels or in another unit."""
+    pair = [plain_column("", cells) for cells in (column, y)]
+    known = pair[0].is_not_null().to_numpy() & pair[1].is_not_null().to_numpy()
+    first, second = (
+        np.unique(
+            (one.to_numpy() if one.dtype.is_numeric() else Strings.of(one).codes)[known],
+            return_inverse=True,
+        )[1]
+        for one in pair
+    )
+    if n_columns == 1 or not known.any() or first.max() != second.max():
+        return False
+    if all(one.dtype.is_numeric() for one in pair) and 2 * first.max() > len(first):
+        return bool((first == second).all() or (first == second.max() - second).all())
+    return bool(len(np.unique(first * len(first) + second)) == first.max() + 1)
 
 
 def _if_numbers(column: Any) -> pl.Series | None:
@@ -161,7 +185,7 @@ def prepare(
 ) -> Dataset:
     """Decide what the columns are. `time_order` is empty where the rows are in order already."""
     table, hints, target, y = as_table(rows.X), rows.hints, dict(rows.target), rows.y
-    name = target["name"] if target.pop("named", True) else None
+    name = target["name"] if rows.is_named else None
     names = list(dict.fromkeys([*table, target["name"]]))
     group = group and find_column(group, names)
     dropped = [find_column(column, names) for column in (*drop, *filter(None, [group]))]

@@ -122,10 +122,17 @@ def _by_group(
 
 
 def _by_time(times: Array, rows: Array) -> list[Split]:
-    """Each of the last periods is predicted from all before it. Equal times stay together."""
+    """Each of the last periods is predicted from earlier ones. Equal times stay together.
+
+    A model is used for a good while, and errors grow all that time. So the last two periods are
+    predicted from the same rows.
+    """
     starts = _starts(times[rows], FOLDS)[-_PERIODS_SCORED:]
     period = np.searchsorted(starts, times[rows], side="right")
-    return [Split(rows[period < p], rows[period == p]) for p in range(1, len(starts) + 1)]
+    last = max(1, len(starts) - 1)
+    return [
+        Split(rows[period < min(p, last)], rows[period == p]) for p in range(1, len(starts) + 1)
+    ]
 
 
 def _starts(times: Array, count: int) -> Array:

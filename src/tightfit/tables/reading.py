@@ -351,6 +351,8 @@ def _find(table: Table, wanted: list[str]) -> list[Any]:
 
 
 def _unseen_categories(column: Column, text: Strings) -> list[str]:
+    if set(text.spellings).issubset(column["categories"]):
+        return []
     unseen = text[category_codes(text, column["categories"]) < 0].counts()
     if not unseen:
         return []

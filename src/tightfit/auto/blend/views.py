@@ -178,7 +178,7 @@ def _learn_pairs(view: View, X: Array, Y: Array, random: np.random.Generator) ->
 
 
 def _paired(X: Array, pairs: Array, scales: Array) -> Array:
-    """For each pair of columns its way: the sum, the difference, the product or the first's share."""
+    """For each pair of columns, as its way says: the sum, difference, product or share."""
     a, b = (X[:, columns] / scales[columns] for columns in pairs.T[:2])
     with np.errstate(all="ignore"):
         values = np.choose(pairs[:, 2], [a + b, a - b, a * b, a / (a + b)])

@@ -84,7 +84,7 @@ def subjects(data: Dataset, rows: Array, trusted: Collection[str]) -> Subjects |
     matrix = np.nan_to_num(matrix, nan=np.pi)
     found = []
     for j, (name, own) in enumerate(list(values.items())[:_MOST_KEYS]):
-        if kinds[name] == "date" or name in trusted:
+        if kinds[name] == "date":
             continue
         known = np.flatnonzero(~is_missing(own))
         sizes = np.unique(matrix[known, j], return_counts=True)[1]
@@ -103,6 +103,8 @@ def subjects(data: Dataset, rows: Array, trusted: Collection[str]) -> Subjects |
     if not found:
         return None
     _, name, fixed = max(found)
+    if not {name, *fixed}.isdisjoint(trusted):
+        return None
     if name in spare:
         return Subjects(name, group_codes(spare[name]), fixed)
     whole = data.reading.values[name]
