@@ -14,7 +14,7 @@ import numpy as np
 
 from tightfit.core.blas import blas_threads
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import exp_nonpositive
+from tightfit.core.compile.intrinsics import compile_small, exp_nonpositive
 from tightfit.core.threads import thread_count
 from tightfit.core.types import Array
 from tightfit.neural.problem import (
@@ -54,7 +54,9 @@ class Backpropagation:
     def __init__(
         self, objective: Supervised, rows: TrainingRows, weights: Sequence[Array], batch_size: int
     ) -> None:
-        self._objective, self._data = objective, (*rows.inputs(), rows.y, rows.weight)
+        # Where the lists are None, the code for sparse rows is never compiled.
+        X, self._lists = rows.inputs()
+        self._objective, self._data = objective, (X, rows.y, rows.weight)
         self._shapes = [array.shape for array in weights]
         self._ends = list(accumulate(array.size for array in weights))
         self._batch_size = min(batch_size, rows.count)
@@ -79,7 +81,7 @@ class Backpropagation:
             rows = todo.order[start : start + stride]
             masks = np.empty((0, 0), np.float32) if todo.noise is None else todo.noise(len(rows))
             steps = todo.steps + start // size
-            batches = self._data, rows, masks, size
+            batches = self._data, self._lists, rows, masks, size
             _descend(layout, *batches, state, rule == "nesterov", numbers, steps, totals)
         weights, *averages = map(self.unpack, state)
         return weights, averages, totals
@@ -91,7 +93,7 @@ class Backpropagation:
         for start in range(0, count, self._batch_size):
             report()
             rows = np.arange(start, min(start + self._batch_size, count))
-            loss += _gradient(layout, self._data, rows, masks, 1 / count, flat)
+            loss += _gradient(layout, self._data, self._lists, rows, masks, 1 / count, flat)
             total += layout.gradient
         return loss, total
 
@@ -117,6 +119,7 @@ class Backpropagation:
 def _descend(
     layout: _Layout,
     data: Any,
+    lists: Any,
     order: Array,
     masks: Array,
     size: int,
@@ -130,10 +133,13 @@ def _descend(
 
     A short last batch takes a short step, so that every row counts the same.
     """
+    compile_small()
     (rate, decay, beta_1, beta_2, epsilon), sizes, weight = rates, layout.sizes, data[-1]
     for start in range(0, len(order), size):
         rows, share, steps = order[start : start + size], 0.0, steps + 1
-        totals[0] += _gradient(layout, data, rows, masks[start : start + size], 1 / size, state[0])
+        totals[0] += _gradient(
+            layout, data, lists, rows, masks[start : start + size], 1 / size, state[0]
+        )
         for row in rows:
             share += weight[row] / size
         first = 0
@@ -191,21 +197,24 @@ def _flushed(value: Any) -> Any:
 
 @jit(fast=True)
 def _gradient(
-    layout: _Layout, data: Any, rows: Array, masks: Array, factor: float, weights: Array
+    layout: _Layout, data: Any, lists: Any, rows: Array, masks: Array, factor: float, weights: Array
 ) -> float:
     """A batch's loss, each row's times its weight and `factor`. Its gradient goes to the layout."""
+    compile_small()
     sizes, activation, output, units, slopes, gradient = layout
-    X, lists, y, weight = data
+    X, y, weight = data
     n, depth, is_dense = len(rows), len(sizes) - 1, len(X) > 0
     # Where the present layer starts among the weights, the units and the masks' columns.
-    at, unit, hidden = 0, n * sizes[0] * is_dense, 0
+    # A plain 0 would have each callee compiled again for that constant.
+    at = hidden = np.int64(0)
+    unit = n * sizes[0] * is_dense
     _gather(X, rows, units)
     for layer in range(depth):
         n_in, n_out = sizes[layer], sizes[layer + 1]
         W, out = _matrix(weights, at, n_in, n_out), _matrix(units, unit, n, n_out)
         if layer or is_dense:
             np.dot(_matrix(units, unit - n * n_in, n, n_in), W, out)
-        else:
+        elif lists is not None:
             _sparse_product(lists, rows, W, out)
         at, unit = at + (n_in + 1) * n_out, unit + n * n_out
         activate(out, weights[at - n_out : at], activation if layer < depth - 1 else IDENTITY)
@@ -220,7 +229,7 @@ def _gradient(
         delta, of_bias = _matrix(slopes, unit, n, n_out), gradient[at - n_out : at]
         _column_sums(delta, of_bias)
         at, unit, hidden = at - (n_in + 1) * n_out, unit - n * n_in, hidden - n_in
-        if not (layer or is_dense):
+        if lists is not None and not layer:
             _sparse_gradient(lists, rows, delta, of_bias, _matrix(gradient, at, n_in, n_out))
             break
         inputs = _matrix(units, unit, n, n_in)
@@ -233,7 +242,8 @@ def _gradient(
 
 
 @jit(internal=True)
-def _matrix(flat: Array, start: int, height: int, width: int) -> Array:
+def _matrix(flat: Array, start: Any, height: int, width: int) -> Array:
+    compile_small()
     return flat[start : start + height * width].reshape(height, width)
 
 
@@ -246,7 +256,7 @@ def _gather(X: Array, rows: Array, units: Array) -> None:
 
 
 @jit(internal=True, allocates=False)
-def _multiply(values: Array, masks: Array, first: int) -> None:
+def _multiply(values: Array, masks: Array, first: Any) -> None:
     for i in range(len(values)):
         own = masks[i][first:]
         for j in range(values.shape[1]):
@@ -263,7 +273,7 @@ def _column_sums(values: Array, out: Array) -> None:
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _through_units(delta: Array, units: Array, activation: int, masks: Array, first: int) -> None:
+def _through_units(delta: Array, units: Array, activation: int, masks: Array, first: Any) -> None:
     """Multiply by the slope of each unit, which its output tells."""
     one = delta.dtype.type(1)
     if len(masks):

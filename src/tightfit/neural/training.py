@@ -47,19 +47,22 @@ class TrainingRows:
         X = self.take(np.arange(min(self.count, _INSPECTED_ROWS)))
         return max(float(np.abs(part).max()) for part in (X, self.y) if part is not None)
 
-    def inputs(self) -> tuple[Array, tuple[Array, ...]]:
-        """Scaled X as an array, or else as CSR lists and a shift to take from each row."""
-        X, values, shift = self._X, np.empty(0), np.empty(0)
-        if not sparse.issparse(X):
-            lists = np.empty(0, np.int64), np.empty(0, np.int64)
-        else:
-            offset, scale = self._scaling
-            X, shift = without_offsets(X, offset, scale**2)
-            lists = X.indptr.astype(np.int64), X.indices.astype(np.int64)
-            values, shift = X.data * self._scaling.factor[X.indices], shift * self._scaling.factor
-            X = np.empty((0, 0), np.float32)
+    def inputs(self) -> tuple[Array, tuple[Array, ...] | None]:
+        """Scaled X; or no rows, and its CSR lists with a shift to take from each row."""
+        if not sparse.issparse(self._X):
+            return self._X, None
+        (offset, scale), factor = self._scaling, self._scaling.factor
+        X, shift = without_offsets(self._X, offset, scale**2)
         with np.errstate(over="ignore"):
-            return X, (*lists, values.astype(np.float32), shift.astype(np.float32))
+            values = (
+                (X.data * factor[X.indices]).astype(np.float32),
+                (shift * factor).astype(np.float32),
+            )
+        return np.empty((0, 0), np.float32), (
+            X.indptr.astype(np.int64),
+            X.indices.astype(np.int64),
+            *values,
+        )
 
     def _scaled(self, X: Matrix, rows: Array) -> Array:
         scaled = np.empty((len(rows), self.width), np.float32)

@@ -5,9 +5,10 @@ With J = I − 11ᵀ/n, the centred matrix B = JKJ has leading eigenpairs (λ, v
 where m holds the column means of K; for a training point that is its own place.
 """
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -126,16 +127,17 @@ def symmetrised(M: Array, what: str) -> Array:
 def centred_products(X: Matrix, basis: Array) -> Array:
     """Inner products about the mean of `basis`. Centring ignores an offset, which costs digits.
 
-    Wide rows go by strips, so that they are not copied whole.
+    The basis is centred piece by piece, and never copied whole.
     """
-    total: Any = None
-    for strip in spans(basis.shape[1], max(512, 2 * len(basis), 4 * X.shape[0])):
-        mean = basis[:, strip].mean(axis=0, dtype=np.float64)
-        centred = basis[:, strip] - mean
-        with np.errstate(over="ignore", invalid="ignore"):
-            products = (centred if X is basis else dense(X[:, strip]) - mean) @ centred.T
-            total = products if total is None else np.add(total, products, out=total)
-    return np.asarray(total)
+    mean = basis.mean(axis=0, dtype=np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if X is basis:
+            strips = (X[:, at] - mean[at] for at in spans(len(mean), max(512, 2 * len(X))))
+            return np.asarray(reduce(operator.iadd, (strip @ strip.T for strip in strips)))
+        centred, products = dense(X) - mean, np.empty((X.shape[0], len(basis)))
+        for rows in spans(len(basis), max(2**15 // len(mean), 2 * len(centred))):
+            np.matmul(centred, (basis[rows] - mean).T, out=products[:, rows])
+        return products
 
 
 def inner_products(D: Array) -> Array:
