@@ -38,6 +38,7 @@ SETTINGS = {
     "Isomap": {"n_neighbors": 35},
     "LocalityPreservingProjection": {"n_neighbors": 35},
     "LocallyLinearEmbedding": {"n_neighbors": 35},
+    "LogisticRegressionCV": {"Cs": [0.1, 1], "cv": 2},
     "MLPClassifier": {"max_iter": 3},
     "MLPRegressor": {"max_iter": 3},
     "SVC": {"gamma": "auto"},  # as in scikit-learn, "scale" ignores class weights
@@ -201,7 +202,7 @@ def test_bad_weights_are_refused(name, bad):
         fit(name, weight=bad)
 
 
-@every(with_parameter="early_stopping", where=lambda model: type(model).__name__ != "Perceptron")
+@every(with_parameter="early_stopping", where=lambda model: not hasattr(model, "eta0"))
 def test_validation_holds_out_a_share_of_whole_rows(name):
     model = fit(name, weight=500 * WEIGHTS, early_stopping=True, validation_fraction=0.2)
     details = model.certificate_.details

@@ -42,9 +42,9 @@ PAGES = {
         "duality.ParseError duality.Problem duality.Solution duality.check_callables "
         "duality.check_linear_program duality.check_quadratic_program"
     ),
-    "lasso": "ElasticNet Lasso LassoCV lasso_path",
-    "least-squares": "BayesianRidge LinearRegression Ridge RidgeCV",
-    "logistic-regression": "LogisticRegression",
+    "lasso": "ElasticNet ElasticNetCV Lasso LassoCV lasso_path",
+    "least-squares": "BayesianRidge LinearRegression Ridge RidgeClassifier RidgeCV",
+    "logistic-regression": "LogisticRegression LogisticRegressionCV",
     "manifolds": ("Isomap LocalityPreservingProjection LocallyLinearEmbedding SpectralEmbedding"),
     "metric-learning": "MMC",
     "model-files": "load load_word2vec_format save save_word2vec_format",
@@ -64,6 +64,7 @@ PAGES = {
         "rl.MonteCarloPrediction rl.QLearning rl.SARSA rl.TDPrediction"
     ),
     "robust-pca": "RobustPCA",
+    "stochastic-gradient-descent": "SGDClassifier SGDRegressor",
     "support-vector-machines": "LinearSVC LinearSVR NotSeparableError SVC SVR",
     "tables": "TableEncoder read_table",
     "trees-and-forests": (

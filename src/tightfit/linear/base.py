@@ -1,15 +1,18 @@
 """What linear estimators share: scores, labels, and the shapes of their parameters."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import CertifiedEstimator
+from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
@@ -29,6 +32,30 @@ def fit_work(data: TrainingData) -> float:
     X = data.X
     entries = X.size * (8 + X.shape[1] / 8) / 32 if isinstance(X, np.ndarray) else 2 * X.nnz
     return float(max(entries, min(8 * X.size, 1e6)))
+
+
+def initial_values(name: str, values: Data, shape: tuple[int, ...]) -> Array:
+    """A fresh array of the weights that a caller gives to start from, or of zeros."""
+    if values is None:
+        return np.zeros(shape)
+    array = np.array(dense(values), np.float64, ndmin=len(shape), order="C")
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold finite numbers in the shape {shape}.")
+    return array
+
+
+def output_count(data: TrainingData) -> int:
+    """One for a regressor or for two classes; else one for each class."""
+    return 1 if data.classes is None or len(data.classes) == 2 else len(data.classes)
+
+
+def signed_targets(data: TrainingData) -> Array:
+    """A column for each output: y, or ±1 for a class against the rest."""
+    if data.classes is None:
+        return data.y[:, None]
+    return np.where(
+        data.y[:, None] == np.arange(len(data.classes))[-output_count(data) :], 1.0, -1.0
+    )
 
 
 def is_vector_like(y: Data, other: Array, kinds: str) -> bool:
@@ -94,6 +121,26 @@ class LinearModel(CertifiedEstimator):
         return tags
 
 
+class SparsifiableModel(LinearModel):
+    """A model whose `coef_` may be kept as a sparse matrix."""
+
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix, which is smaller where most of it is zero."""
+        return self._convert_coef(lambda coef: sparse.csr_array(np.atleast_2d(dense(coef))))
+
+    def densify(self) -> Self:
+        """Keep `coef_` as an array again."""
+        return self._convert_coef(dense)
+
+    def _convert_coef(self, convert: Callable[[Matrix], Matrix]) -> Self:
+        check_is_fitted(self)
+        was_edited = self._was_edited()
+        self.coef_ = convert(self.coef_)
+        if not was_edited:
+            self._seal()
+        return self
+
+
 class LinearClassifier(ClassifierMixin, LinearModel):
     """Two classes have one score, the second's lead. More have one each."""
 
@@ -119,6 +166,19 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         if sample_weight is None and predicted.ndim == 1 and is_vector_like(y, predicted, kinds):
             return np.count_nonzero(np.asarray(y) == predicted) / len(predicted)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def _declared_classes(self, classes: Data) -> Array:
+        """The classes of a `partial_fit`."""
+        if isinstance(self.class_weight, str):
+            refuse("class_weight", "None or a dict in partial_fit", self.class_weight)
+        if classes is None and not hasattr(self, "classes_"):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        declared: Array = self.classes_ if classes is None else np.unique(classes)
+        if not np.array_equal(declared, getattr(self, "classes_", declared)):
+            refuse("classes", f"{self.classes_.tolist()}, as before", declared.tolist())
+        if len(declared) < 2:
+            refuse("classes", "more than one class", declared.tolist())
+        return declared
 
     def _stored_shape(self) -> tuple[int, int]:
         """The shape that `coef_` must have in a loaded model."""

@@ -390,9 +390,11 @@ class Design:
                 self._flat(rows), *weight, found := np.zeros((self.n_features, 4))
             )
             return found.T
-        passes.summarise_dense(
-            read_only(self.X[rows]), *weight, found := np.zeros((4, self.n_features))
-        )
+        if (X := self.X[rows]).strides[0] < X.strides[1] and len(X) > 64:
+            # NumPy reads whole columns faster than they could be turned into rows.
+            mean = weight[0] / self.total_weight @ X
+            return np.array([X.min(axis=0), X.max(axis=0), mean, np.full(len(mean), len(X))], float)
+        passes.summarise_dense(read_only(X), *weight, found := np.zeros((4, self.n_features)))
         return found
 
 

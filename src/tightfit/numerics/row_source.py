@@ -102,12 +102,18 @@ class GivenRows(MemoryRows):
 
     A very wide sparse X loses its empty columns, where the best coefficients are zero, unless
     `coef` uses them. It stays too wide to factorise, so what is said of its rank does not change.
+    `subject` is what the certificate names, where `data` was derived from it.
     """
 
     def __init__(
-        self, data: TrainingData, workers: Workers, coef: Any = None, narrow: bool = True
+        self,
+        data: TrainingData,
+        workers: Workers,
+        coef: Any = None,
+        narrow: bool = True,
+        subject: TrainingData | None = None,
     ) -> None:
-        self._whole, width = data, data.X.shape[1]
+        self._whole, width = subject or data, data.X.shape[1]
         if (
             narrow
             and not isinstance(data.X, np.ndarray)

@@ -19,8 +19,9 @@ from tightfit.kernel.model import KernelData, KernelSettings, solving
 from tightfit.kernel.ridge.estimator import KernelRidge, KernelRidgeModel, penalties
 from tightfit.kernel.ridge.problem import RidgeTargets
 from tightfit.kernel.ridge.solver import KernelSystem
-from tightfit.linear.least_squares.ridge import _GivenPredictions, _weighted
+from tightfit.linear.least_squares.ridge import _GivenPredictions
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
+from tightfit.linear.search import weighted
 from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import LinearKernel
 
@@ -157,7 +158,7 @@ class KernelRidgeCV(KernelRidgeModel):
         if Y.shape[1] == 1:
             Y, errors = Y[:, 0], errors[:, 0]
         scorer = check_scoring(self, self.scoring)
-        return float(scorer(_GivenPredictions(), Y - errors, Y, **_weighted(weight)))
+        return float(scorer(_GivenPredictions(), Y - errors, Y, **weighted(weight)))
 
     def _check_state(self) -> None:
         super()._check_state()

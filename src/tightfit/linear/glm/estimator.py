@@ -15,7 +15,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.base import LinearModel, fit_work
+from tightfit.linear.base import LinearModel, fit_work, output_count
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty, Model
@@ -48,7 +48,7 @@ class GeneralisedLinearModel(LinearModel):
 
     @staticmethod
     def _work(data: TrainingData) -> float:
-        return fit_work(data) * (1 if data.classes is None else max(len(data.classes) - 1, 1))
+        return fit_work(data) * output_count(data)
 
     def _problem(self, rows: RowSource) -> GLMProblem:
         raise NotImplementedError

@@ -14,12 +14,12 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from tightfit.core.data import TrainingData, check_matrix
 from tightfit.core.estimator import NotCertifiedWarning, warn
-from tightfit.core.parameters import COUNT, NON_NEGATIVE, check_number, choice, number, refuse
+from tightfit.core.parameters import COUNT, NON_NEGATIVE, Rule, check_number, choice, number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.lasso.solver import LassoSolver
-from tightfit.linear.least_squares.base import LeastSquaresModel, advice, folds
+from tightfit.linear.least_squares.base import LeastSquaresModel, advice
 from tightfit.linear.least_squares.gram_solver import suits_gram
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.solver import (
@@ -28,10 +28,11 @@ from tightfit.linear.least_squares.solver import (
     centred_squares,
     quick_fits,
 )
+from tightfit.linear.search import CrossValidated, each_of, folds
 from tightfit.numerics.row_blocks import row_products
 from tightfit.numerics.row_source import RowSource
 
-_LIGHT = 0.01
+_LIGHT, _RATIO = 0.01, number(at_least=0, at_most=1)
 # Fits of a path are checked together, as many as have this many scores or coefficients.
 _ENTRIES_PER_CHECK = 2**20
 
@@ -50,7 +51,7 @@ class ElasticNetModel(LeastSquaresModel):
 
     _parameter_rules: ClassVar = {
         "alpha": NON_NEGATIVE | choice("scale"),
-        "l1_ratio": number(at_least=0, at_most=1),
+        "l1_ratio": _RATIO,
         "selection": choice("cyclic", "random"),
     }
 
@@ -62,7 +63,8 @@ class ElasticNetModel(LeastSquaresModel):
     def _strength(self) -> tuple[float, float]:
         """α and ρ of the fitted model."""
         alpha = getattr(self, "alpha", "chosen")
-        return self.alpha_ if isinstance(alpha, str) else alpha, getattr(self, "l1_ratio", 1.0)
+        ratio = getattr(self, "l1_ratio_", getattr(self, "l1_ratio", 1.0))
+        return self.alpha_ if isinstance(alpha, str) else alpha, ratio
 
     def _factors(self) -> Array:
         if self.penalty_factor is None:
@@ -268,22 +270,24 @@ def lasso_path(
             if len(coef_init) != d:
                 raise ValueError(f"coef_init has {len(coef_init)} values, but X has {d} columns.")
             coef_init = rows.columns.narrow(coef_init)
-        path = _Path(model, problem, n_alphas if alphas is None else alphas, eps)
-        coefs, gaps, counts = np.zeros((d, len(path.alphas))), np.empty(len(path.alphas)), []
+        path = _Path(model, problem, n_alphas if alphas is None else alphas, eps, np.ones(1))
+        coefs, gaps, counts = np.zeros((d, path.alphas.size)), np.empty(path.alphas.size), []
         for k, fit in enumerate(path.follow(problem, Progress("lasso_path", verbose), coef_init)):
             coefs[:, k], gaps[k] = rows.columns.widen(fit.model[0][0]), _absolute_gaps(fit)[0]
             counts.append(int(fit.iterations[0]))
     path.warn("on the lasso path")
-    results = path.alphas, coefs[None] if rows.y_shape else coefs, gaps
+    results = path.alphas[0], coefs[None] if rows.y_shape else coefs, gaps
     return (*results, counts) if return_n_iter else results
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LassoCV(ElasticNetModel):
-    """The lasso, with α chosen by cross-validation. The certificate is that of the final fit.
+class ElasticNetCV(CrossValidated, ElasticNetModel):
+    """The elastic net, with α and ρ chosen by cross-validation. The final fit is certified.
 
     Parameters
     ----------
+    l1_ratio : float or list of float, default=0.5
+        The ρ to try. Zero needs a list of `alphas`.
     alphas : int or array, default=100
         The penalties to try, or how many. They then fall geometrically from the least α that
         zeroes every coefficient to `eps` times that.
@@ -297,44 +301,78 @@ class LassoCV(ElasticNetModel):
 
     Attributes
     ----------
-    alpha_ : float
-        The α with the least mean squared error over the folds.
-    alphas_ : array of shape (n_alphas,)
-    mse_path_ : array of shape (n_alphas, n_folds)
+    alpha_, l1_ratio_ : float
+        The α and ρ with the least mean squared error over the folds.
+    alphas_ : array of shape (n_alphas,), or with a row for each of several ρ
+    mse_path_ : array of shape (n_alphas, n_folds), or one for each of several ρ
     coef_, intercept_, dual_gap_, n_iter_, certificate_
         Of the fit to all rows, as for `Lasso`.
+
+    Examples
+    --------
+    >>> from tightfit import ElasticNetCV
+    >>> X, y = [[0], [1], [2], [3]] * 3, [0, 1, 2, 3] * 3
+    >>> ElasticNetCV(l1_ratio=[0.5, 1], cv=3).fit(X, y).l1_ratio_
+    1.0
     """
 
+    l1_ratio: Any = 0.5
     eps: float = 1e-3
     alphas: Any = 100
     cv: Any = None
     precompute: Any = "auto"
 
     _not_covered = ("the choice of alpha",)
+    _parameter_rules: ClassVar = {"l1_ratio": Rule("a number or a list", lambda v: np.ndim(v) < 2)}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
-        """Choose α, fit all rows with it, and certify. `groups` goes to the splitter."""
-        progress, errors = Progress("LassoCV", self.verbose), []
+        """Choose the penalty, fit all rows with it, and certify. `groups` goes to the splitter."""
+        name, ratios = type(self).__name__, each_of("l1_ratio", self.l1_ratio, _RATIO)
+        progress, errors = Progress(name, self.verbose), []
         with self._rows(X, y, sample_weight, reset=True) as rows:
             whole = self._unpenalised(rows)
-            path = _Path(self, whole, self.alphas, self.eps)
+            path = _Path(self, whole, self.alphas, self.eps, ratios)
             for fold, (train, test) in enumerate(folds(rows, self.cv, groups), 1):
                 progress.say(f"fold {fold}")
-                fits = path.follow(self._unpenalised(train), progress)
-                errors.append(_mean_squared_errors(fits, test))
-            self.alphas_, self.mse_path_ = path.alphas, np.column_stack(errors)
-            self.alpha_ = float(self.alphas_[self.mse_path_.mean(axis=1).argmin()])
+                problem = self._unpenalised(train)
+                each = (path.follow(problem, progress, row=row) for row in range(len(ratios)))
+                errors.append([_mean_squared_errors(fits, test) for fits in each])
+            mse = np.stack(errors, axis=-1)
+            row, best = np.unravel_index(mse.mean(axis=-1).argmin(), path.alphas.shape)
+            self.alpha_, self.l1_ratio_ = float(path.alphas[row, best]), float(ratios[row])
+            self.mse_path_ = mse if len(ratios) > 1 else mse[0]
+            differ = len(ratios) > 1 and isinstance(self.alphas, Integral)
+            self.alphas_ = path.alphas if differ else path.alphas[0]
             self._fit_at_alpha(rows, whole, None)
         if self.certificate_.ok:
-            path.warn("in LassoCV's folds")
+            path.warn(f"in {name}'s folds")
         return self
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        _RATIO.check("l1_ratio_", self._strength()[1])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LassoCV(ElasticNetCV):
+    """The lasso, with α chosen by cross-validation. The certificate is that of the final fit.
+
+    This is `ElasticNetCV` with `l1_ratio=1`, and has its other parameters and its attributes.
+    """
+
+    l1_ratio: Any = field(default=1.0, init=False)
 
 
 class _Path:
-    """The alphas, largest first, and a count of the fits at them that were not certified."""
+    """A row of alphas, largest first, for each ρ; and a count of the uncertified fits."""
 
     def __init__(
-        self, model: ElasticNetModel, whole: LeastSquaresProblem, alphas: Any, eps: Any
+        self,
+        model: ElasticNetModel,
+        whole: LeastSquaresProblem,
+        alphas: Any,
+        eps: Any,
+        ratios: Array,
     ) -> None:
         self._model, self._design, eps = model, whole.design, check_number("eps", eps, above=0)
         self._factors, self._total, self._most_iterations = (
@@ -343,23 +381,37 @@ class _Path:
             0,
         )
         self._gaps: list[float] = []
+        self._ratios = ratios
         if not isinstance(alphas, Integral):
-            self.alphas = np.sort(_non_negative_list("alphas", alphas))[::-1].copy()
+            self.alphas = np.tile(
+                np.sort(_non_negative_list("alphas", alphas))[::-1], (len(ratios), 1)
+            )
             return
+        if not ratios.all():
+            refuse(
+                "alphas",
+                "a list where l1_ratio is 0, as no alpha then zeroes a coefficient",
+                alphas,
+            )
         count = int(COUNT.check("alphas", alphas))
-        self.alphas = np.full(count, np.finfo(np.float64).resolution)
+        self.alphas = np.full((len(ratios), count), np.finfo(np.float64).resolution)
         if 0 < (largest := model._largest_useful_alpha(whole)) < np.inf:
-            self.alphas = np.geomspace(largest, largest * eps, count)
+            self.alphas = np.geomspace(largest, largest * eps, count) / ratios[:, None]
 
     def follow(
-        self, problem: LeastSquaresProblem, progress: Progress, start: Array | None = None
+        self,
+        problem: LeastSquaresProblem,
+        progress: Progress,
+        start: Array | None = None,
+        row: int = 0,
     ) -> Iterator[LeastSquaresFit]:
         model, design, solver = self._model, problem.design, None
         tol, limit = model.tol, model._iteration_limit()
-        for run in spans(len(self.alphas), _ENTRIES_PER_CHECK // max(design.X.shape)):
-            progress.update(f"alpha {self.alphas[run.start]:.3g}")
-            strengths = np.outer(self.alphas[run] * design.total_weight, self._factors)
-            l1, l2, fits = strengths, np.zeros_like(strengths), []
+        alphas, ratio = self.alphas[row], self._ratios[row]
+        for run in spans(len(alphas), _ENTRIES_PER_CHECK // max(design.X.shape)):
+            progress.update(f"alpha {alphas[run.start]:.3g}")
+            strengths = np.outer(alphas[run] * design.total_weight, self._factors)
+            l1, l2, fits = ratio * strengths, (1 - ratio) * strengths, []
             if solver is None and strengths.all() and suits_gram(problem):
                 fits = [fit for fit in quick_fits(problem, l1, l2, tol, limit, start) if fit]
             if len(fits) < len(l1):

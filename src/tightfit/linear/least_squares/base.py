@@ -4,15 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.model_selection import check_cv
 
-from tightfit.core.data import TrainingData, read_training_data
-from tightfit.core.parameters import FLAG, MAX_ITER, POSITIVE, refuse
+from tightfit.core.data import read_training_data
+from tightfit.core.parameters import FLAG, MAX_ITER, POSITIVE
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
@@ -28,7 +27,7 @@ from tightfit.linear.least_squares.solver import (
 )
 from tightfit.linear.summary import feature_names
 from tightfit.numerics.design import Design
-from tightfit.numerics.row_source import GivenRows, MemoryRows, RowSource
+from tightfit.numerics.row_source import GivenRows, RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import gap_certificate
@@ -242,20 +241,6 @@ def judge(problem: LeastSquaresProblem, model: Model, tol: float) -> LeastSquare
         return fit
     hint = minimise(problem, tol / 1000, ITERATION_LIMIT, Progress(), model[0])
     return replace(hint, bounds=problem.check(own, tol, hint.model, hint.correction))
-
-
-def folds(
-    rows: GivenRows, cv: Any, groups: Data = None
-) -> Iterator[tuple[MemoryRows, TrainingData]]:
-    """The training and test rows of each fold. One with no weight on a side says nothing."""
-    data, count = rows.given, 0
-    for split in check_cv(cv).split(data.X, data.y, groups):
-        train, test = (data.select(np.arange(len(data.y))[side]) for side in split)
-        if train.n_rows and test.n_rows:
-            count += 1
-            yield MemoryRows(train, rows.workers), test.present()
-    if not count:
-        refuse("cv", "a source of splits with weight among both training and test rows", cv)
 
 
 def dependent_columns(problem: LeastSquaresProblem) -> Array:

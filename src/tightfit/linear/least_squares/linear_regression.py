@@ -26,7 +26,14 @@ from tightfit.linear.summary import Summary, critical_value, feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
-from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, can_whiten, sharpen
+from tightfit.numerics.whitening import (
+    WIDEST_DIRECT,
+    Whitening,
+    can_whiten,
+    inverse_cholesky,
+    norm,
+    sharpen,
+)
 
 # A row may stray this far from the training rows' span, as one rounded to float32 does.
 _STRAY = 1e-6
@@ -354,7 +361,7 @@ def _sandwiches(
 
         def block_sum(rows: slice) -> Array:
             A, weight = part.block(rows), part.weight[rows, None]
-            Z = A @ T
+            Z = A @ T if part.is_sparse else _triangular_product(A, T)
             rest = 1 - weight * np.einsum("ij,ij->i", Z, Z)[:, None]
             left_out = np.where(rest > 1e-8, residuals[rows] / rest, pooled[targets])
             sizes = (weight * left_out).T[..., None]
@@ -371,9 +378,22 @@ def _sandwiches(
     for targets in spans(len(pooled), 2**20 // len(T) ** 2):
         matrices = design.over_parts(partial(part_sum, targets))
         for M, z in zip(matrices, fitted[targets], strict=True):
-            values, vectors = linalg.eigh(M, driver="evd")
-            root = np.sqrt(np.maximum(values, 0.0))
-            z, ones = z @ vectors / root, white.factor[:, -1] @ vectors / root
+            if (factors := inverse_cholesky(M)) and norm(factors[0]) * norm(factors[1]) < 1e6:
+                root, inverse_root = factors[0].T, factors[1]
+            else:
+                values, vectors = linalg.eigh(M)
+                sizes = np.sqrt(np.maximum(values, 0.0))
+                root, inverse_root = vectors * sizes, vectors / sizes
+            z, ones = z @ inverse_root, white.factor[:, -1] @ inverse_root
             if design.intercept:
                 z -= ones * (ones @ z) / (ones @ ones)
-            yield vectors * root, float(z @ z)
+            yield root, float(z @ z)
+
+
+def _triangular_product(A: Array, T: Array) -> Array:
+    """A·T, in panels that skip the zeros below any triangle in T."""
+    Z = np.empty((len(A), T.shape[1]))
+    for panel in spans(T.shape[1], 128):
+        depth = len(T) - int(T[::-1, panel].any(axis=1).argmax())
+        np.matmul(A[:, :depth], T[:depth, panel], out=Z[:, panel])
+    return Z

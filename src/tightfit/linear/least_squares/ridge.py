@@ -9,12 +9,13 @@ from sklearn.metrics import check_scoring
 
 from tightfit.core.data import TrainingData
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, POSITIVE, Rule, choice, refuse
+from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, choice, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.linear.least_squares.base import LeastSquaresModel, folds
+from tightfit.linear.least_squares.base import LeastSquaresModel
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
+from tightfit.linear.search import SCORING, CrossValidated, each_of, folds, weighted
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import MemoryRows, RowSource
 
@@ -104,7 +105,7 @@ class Ridge(RidgeModel):
 
 
 @dataclass(eq=False, repr=False)
-class RidgeCV(RidgeModel):
+class RidgeCV(CrossValidated, RidgeModel):
     """Ridge regression with the alpha that predicts held-out rows best.
 
     The certificate is that of the final fit, at `alpha_`.
@@ -152,13 +153,15 @@ class RidgeCV(RidgeModel):
 
     _alpha_name, _not_covered = "alpha_", ("the choice of alpha",)
     _parameter_rules: ClassVar = {
-        "scoring": NONE | Rule("a scorer or its name", lambda s: isinstance(s, str) or callable(s)),
+        "scoring": SCORING,
         "gcv_mode": choice(None, "auto", "svd", "eigen"),
         **dict.fromkeys(["store_cv_results", "alpha_per_target"], FLAG),
     }
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Score each alpha, then fit all rows with the best and certify that."""
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
+        """Score each alpha, fit all rows with the best, and certify. `groups` goes to `cv`."""
+        if groups is not None and self.cv is None:
+            refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", None)
         alphas, progress = self._candidates(), Progress("RidgeCV", self.verbose)
         self.__dict__.pop("cv_results_", None)
         with self._rows(X, y, sample_weight, reset=True) as rows:
@@ -166,7 +169,7 @@ class RidgeCV(RidgeModel):
             if self.cv is None:
                 scores = self._leave_one_out(whole.design, rows.given.weight > 0, alphas, progress)
             else:
-                splits = folds(rows, self.cv)
+                splits = folds(rows, self.cv, groups)
                 scores = np.mean(
                     [self._score_fold(*one, alphas, progress) for one in splits], axis=0
                 )
@@ -186,11 +189,7 @@ class RidgeCV(RidgeModel):
         for name in ("store_cv_results", "alpha_per_target"):
             if getattr(self, name) and self.cv is not None:
                 raise ValueError(f"{name}=True works only with leave-one-out, that is cv=None.")
-        given = np.atleast_1d(np.asarray(self.alphas, dtype=object))
-        if given.ndim != 1 or not len(given):
-            refuse("alphas", "a number or a list of at least one", self.alphas)
-        rule = POSITIVE if self.cv is None else NON_NEGATIVE
-        return np.array([rule.check("each of alphas", alpha) for alpha in given], np.float64)
+        return each_of("alphas", self.alphas, POSITIVE if self.cv is None else NON_NEGATIVE)
 
     def _leave_one_out(
         self, design: Design, present: Array, alphas: Array, progress: Progress
@@ -221,7 +220,7 @@ class RidgeCV(RidgeModel):
         return np.asarray(scores)
 
     def _score_each(self, predictions: Array, y: Array, weight: Array) -> Array:
-        scorer, options = check_scoring(self, self.scoring), _weighted(weight)
+        scorer, options = check_scoring(self, self.scoring), weighted(weight)
         by_alpha = np.moveaxis(predictions, -1, 0)
         return np.array(
             [scorer(_GivenPredictions(), predicted, y, **options) for predicted in by_alpha]
@@ -237,7 +236,7 @@ class RidgeCV(RidgeModel):
         for model.alpha in alphas:
             progress.update(f"scoring alpha {model.alpha:g} on a fold")
             model._solve(whole, train.y_shape)
-            scores.append(scorer(model, test.X, test.y, **_weighted(test.weight)))
+            scores.append(scorer(model, test.X, test.y, **weighted(test.weight)))
         return scores
 
     def _check_state(self) -> None:
@@ -250,8 +249,3 @@ class _GivenPredictions(RegressorMixin, BaseEstimator):
 
     def predict(self, predictions: Array) -> Array:
         return predictions
-
-
-def _weighted(weight: Array) -> dict[str, Array]:
-    """A user's scorer need not take weights where there are none."""
-    return {"sample_weight": weight} if (weight != 1).any() else {}

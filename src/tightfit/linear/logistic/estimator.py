@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import linalg, special
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import draw_seed
@@ -22,8 +22,8 @@ from tightfit.core.parameters import (
     number,
     refuse,
 )
-from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.base import LinearClassifier
+from tightfit.core.types import Array, Data
+from tightfit.linear.base import LinearClassifier, SparsifiableModel
 from tightfit.linear.glm.estimator import SOLVERS, GeneralisedLinearModel, penalty_words
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
@@ -33,7 +33,6 @@ from tightfit.linear.logistic.descent import gradient_descent, solve_by_descent,
 from tightfit.linear.summary import Summary, feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss, class_scores, row_sums
-from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import inverse_cholesky
 from tightfit.proof.rounding import EPS
@@ -48,8 +47,80 @@ _INVOLVED = 1e-8
 _LARGEST_ERROR = 1e-3
 
 
+class LogisticModel(LinearClassifier, GeneralisedLinearModel, SparsifiableModel):
+    """A classifier with the log loss, however its `_strength` is chosen."""
+
+    fit_intercept: bool
+    intercept_scaling: Any
+    solver: str
+
+    def predict_proba(self, X: Data) -> Array:
+        """Probabilities, with a column for each of `classes_`."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            odds = np.exp(-np.abs(scores[:, 0]))
+            likelier, is_second = 1 / (1 + odds), scores[:, 0] > 0
+            odds *= likelier
+            return np.stack(
+                (np.where(is_second, odds, likelier), np.where(is_second, likelier, odds)), 1
+            )
+        scores -= scores.max(axis=1, keepdims=True)
+        np.exp(scores, out=scores)
+        scores /= row_sums(scores)[:, None]
+        return scores
+
+    def predict_log_proba(self, X: Data) -> Array:
+        """Logarithms of the probabilities, finite even where those round to zero."""
+        return np.asarray(special.log_softmax(class_scores(self._scores(X)), axis=1))
+
+    def _strength(self) -> tuple[float, float]:
+        raise NotImplementedError
+
+    def _intercept_scaling(self) -> float | None:
+        """None unless the intercept is penalised."""
+        scaling = 1.0 if self.intercept_scaling == _UNSET else float(self.intercept_scaling)
+        return scaling if self.solver == "liblinear" and self.fit_intercept else None
+
+    def _problem(self, rows: RowSource) -> GLMProblem:
+        (C, ratio), loss = self._strength(), LogLoss(len(rows.classes))
+        intercept = bool(self.fit_intercept)
+        if math.isinf(C):
+            return GLMProblem(rows, loss, GLMPenalty(), intercept=intercept)
+        penalty = GLMPenalty(ratio, 1 - ratio, self._intercept_scaling())
+        return GLMProblem(rows, loss, penalty, intercept=intercept, weight_factor=C)
+
+    def _objective_words(self) -> str:
+        (C, ratio), scaling = self._strength(), self._intercept_scaling()
+        if math.isinf(C):
+            return "log loss, no penalty"
+        also = f", also on the intercept over {scaling:g}" if scaling else ""
+        return f"log loss, {penalty_words(f'C={C:g}', ratio)}{also}"
+
+    def _solver(self, rows: RowSource) -> Callable[..., CheckedModel]:
+        if self.solver == "liblinear" and len(rows.classes) > 2:
+            raise ValueError(
+                "Only binary classification is supported. solver='liblinear' selects an objective "
+                f"for two classes, and y has {len(rows.classes)}; leave solver at its default."
+            )
+        return solve_glm
+
+    def _keep(self, problem: GLMProblem, found: CheckedModel, history: History) -> None:
+        self.classes_, self.intercept_ = problem.rows.classes, found.model[1]
+        self.coef_ = problem.rows.columns.widen(found.model[0])
+
+    def _check_state(self) -> None:
+        n_outputs, width = self._stored_shape()
+        self._require_array("coef_", (n_outputs, width), or_sparse=True)
+        self._require_array("intercept_", (n_outputs,))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.solver != "liblinear"
+        return tags
+
+
 @dataclass(eq=False, repr=False)
-class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
+class LogisticRegression(LogisticModel):
     """Binary or multinomial logistic regression: minimises C·Σ log-loss + penalty, and proves it.
 
     Parameters
@@ -131,25 +202,6 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
         "batch_size": COUNT | NONE,
     }
 
-    def predict_proba(self, X: Data) -> Array:
-        """Probabilities, with a column for each of `classes_`."""
-        scores = self._scores(X)
-        if scores.shape[1] == 1:
-            odds = np.exp(-np.abs(scores[:, 0]))
-            likelier, is_second = 1 / (1 + odds), scores[:, 0] > 0
-            odds *= likelier
-            return np.stack(
-                (np.where(is_second, odds, likelier), np.where(is_second, likelier, odds)), 1
-            )
-        scores -= scores.max(axis=1, keepdims=True)
-        np.exp(scores, out=scores)
-        scores /= row_sums(scores)[:, None]
-        return scores
-
-    def predict_log_proba(self, X: Data) -> Array:
-        """Logarithms of the probabilities, finite even where those round to zero."""
-        return np.asarray(special.log_softmax(class_scores(self._scores(X)), axis=1))
-
     def summary(self, level: float = 0.95, weights: str = "robust") -> Summary:
         """Standard errors, tests, intervals and likelihood figures of an unpenalised fit.
 
@@ -176,22 +228,6 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
             warn(f"{problem} They are right if the fit had no sample_weight.")
         return _logistic_summary(record, feature_names(self), self.classes_, level, counts)
 
-    def sparsify(self) -> Self:
-        """Keep `coef_` as a sparse matrix, which is smaller where most of it is zero."""
-        return self._convert_coef(sparse.csr_array)
-
-    def densify(self) -> Self:
-        """Keep `coef_` as an array again."""
-        return self._convert_coef(dense)
-
-    def _convert_coef(self, convert: Callable[[Matrix], Matrix]) -> Self:
-        check_is_fitted(self)
-        was_edited = self._was_edited()
-        self.coef_ = convert(self.coef_)
-        if not was_edited:
-            self._seal()
-        return self
-
     def _strength(self) -> tuple[float, float]:
         """C and the L1 ratio, from whichever of scikit-learn's spellings was used."""
         if self.C not in (1, _UNSET) and self.alpha != 1:
@@ -203,39 +239,14 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
         ratio = self.penalty == "l1" if self.penalty in ("l1", "l2") else self.l1_ratio or 0.0
         return float(1.0 if self.C == _UNSET else self.C) / float(self.alpha), float(ratio)
 
-    def _intercept_scaling(self) -> float | None:
-        """None unless the intercept is penalised."""
-        scaling = 1.0 if self.intercept_scaling == _UNSET else float(self.intercept_scaling)
-        return scaling if self.solver == "liblinear" and self.fit_intercept else None
-
-    def _problem(self, rows: RowSource) -> GLMProblem:
-        (C, ratio), loss = self._strength(), LogLoss(len(rows.classes))
-        intercept = bool(self.fit_intercept)
-        if math.isinf(C):
-            return GLMProblem(rows, loss, GLMPenalty(), intercept=intercept)
-        penalty = GLMPenalty(ratio, 1 - ratio, self._intercept_scaling())
-        return GLMProblem(rows, loss, penalty, intercept=intercept, weight_factor=C)
-
-    def _objective_words(self) -> str:
-        (C, ratio), scaling = self._strength(), self._intercept_scaling()
-        if math.isinf(C):
-            return "log loss, no penalty"
-        also = f", also on the intercept over {scaling:g}" if scaling else ""
-        return f"log loss, {penalty_words(f'C={C:g}', ratio)}{also}"
-
     def _not_covered(self) -> list[str]:
         return ["the standard errors of summary()"] if getattr(self, "_likelihood_", None) else []
 
     def _solver(self, rows: RowSource) -> Callable[..., CheckedModel]:
         if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
             warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
-        if self.solver == "liblinear" and len(rows.classes) > 2:
-            raise ValueError(
-                "Only binary classification is supported. solver='liblinear' selects an objective "
-                f"for two classes, and y has {len(rows.classes)}; leave solver at its default."
-            )
         if self.solver not in ("gd", "sgd"):
-            return solve_glm
+            return super()._solver(rows)
         if not rows.in_one_place:
             refuse("solver", "one of scikit-learn's names, as Dask takes Newton steps", self.solver)
         if self.solver == "gd":
@@ -246,8 +257,7 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
     def _keep(self, problem: GLMProblem, found: CheckedModel, history: History) -> None:
         at_maximum = found.certificate.ok and not problem.penalised
         self._likelihood_ = _likelihood_record(problem, found.model) if at_maximum else None
-        self.classes_, self.intercept_ = problem.rows.classes, found.model[1]
-        self.coef_ = problem.rows.columns.widen(found.model[0])
+        super()._keep(problem, found, history)
         self.n_iter_, self.history_ = np.array([history.iterations], np.int32), history.columns()
 
     def _advice(self, problem: GLMProblem, found: CheckedModel, exhausted: bool) -> str:
@@ -259,17 +269,10 @@ class LogisticRegression(LinearClassifier, GeneralisedLinearModel):
         )
 
     def _check_state(self) -> None:
-        n_outputs, width = self._stored_shape()
-        self._require_array("coef_", (n_outputs, width), or_sparse=True)
-        self._require_array("intercept_", (n_outputs,))
-        record = getattr(self, "_likelihood_", {})
+        super()._check_state()
+        record, width = getattr(self, "_likelihood_", {}), self.n_features_in_
         if record is not None and not _is_record(record, len(self.classes_) - 1, width):
             raise ValueError("the figures for summary() are missing or do not fit the model")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.solver != "liblinear"
-        return tags
 
 
 def _likelihood_record(problem: GLMProblem, model: Model) -> dict[str, Any]:

@@ -18,13 +18,12 @@ from tightfit.core.parameters import (
     check_max_iter,
     check_number,
     choice,
-    refuse,
 )
 from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.base import LinearClassifier, fit_work
+from tightfit.linear.base import LinearClassifier, SparsifiableModel, fit_work, initial_values
 from tightfit.linear.perceptron.problem import Axes, SeparationProblem
 from tightfit.linear.perceptron.solver import PerceptronRule, PerceptronRun
 from tightfit.numerics.design import Design
@@ -37,7 +36,7 @@ _FEWEST_PASSES, _MOST_PASSES = 100, 10_000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Perceptron(LinearClassifier):
+class Perceptron(LinearClassifier, SparsifiableModel):
     """The mistake-driven linear classifier. It runs until it separates the rows, and proves that.
 
     Parameters
@@ -114,7 +113,7 @@ class Perceptron(LinearClassifier):
         "rescale": choice("auto") | FLAG,
     }
     _fitted_shapes: ClassVar = {
-        "coef_": Shape("outputs", "features"),
+        "coef_": Shape("outputs", "features", or_sparse=True),
         "rescaled_": Shape("outputs", kinds="b"),
         **dict.fromkeys(["intercept_", "mistakes_"], Shape("outputs")),
         **dict.fromkeys(["shift_", "scale_"], Shape("features")),
@@ -171,8 +170,6 @@ class Perceptron(LinearClassifier):
 
         `certificate_` then speaks of this batch alone, and nothing warns.
         """
-        if isinstance(self.class_weight, str):
-            refuse("class_weight", "None or a dict in partial_fit", self.class_weight)
         is_first, classes = not hasattr(self, "classes_"), self._declared_classes(classes)
         data = read_training_data(self, X, y, sample_weight, reset=is_first, classes=classes)
         with thread_pool(self.n_jobs, fit_work(data)) as workers:
@@ -242,23 +239,13 @@ class Perceptron(LinearClassifier):
             coef, intercept = self.coef_, self.intercept_ if intercept is None else intercept
             self.mistakes_, self.rescaled_ = self.mistakes_.copy(), self.rescaled_.copy()
         self.classes_, self.t_, self.shift_ = data.classes, 1.0, self.shift_ * problem.bias
-        self.coef_ = _initial("coef_init", coef, shape)
-        self.intercept_ = _initial("intercept_init", intercept, shape[:1]) * problem.bias
+        self.coef_ = initial_values("coef_init", coef, shape)
+        self.intercept_ = initial_values("intercept_init", intercept, shape[:1]) * problem.bias
         if self.rescale != "auto":
             self.rescaled_[:] = self.rescale
 
-    def _declared_classes(self, classes: Data) -> Array:
-        if classes is None and not hasattr(self, "classes_"):
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        declared: Array = self.classes_ if classes is None else np.unique(classes)
-        if not np.array_equal(declared, getattr(self, "classes_", declared)):
-            refuse("classes", f"{self.classes_.tolist()}, as before", declared.tolist())
-        if len(declared) < 2:
-            refuse("classes", "more than one class", declared.tolist())
-        return declared
-
     def _check_state(self) -> None:
-        self._require_array("coef_", self._stored_shape())
+        self._require_array("coef_", self._stored_shape(), or_sparse=True)
         if not (self.scale_ > 0).all():
             raise ValueError("scale_ must be positive")
         check_number("t_", getattr(self, "t_", None), at_least=1, at_most=2.0**62)
@@ -270,13 +257,6 @@ def _has_plain_units(X: Matrix) -> bool:
         return bool(0.1 <= np.abs(X.data).max(initial=0.0) <= 10)
     sizes = np.abs(X[:: 1 + len(X) // 1000]).mean(axis=0)
     return bool(sizes.max() <= 2 and np.sort(sizes)[len(sizes) // 2] >= 0.1)
-
-
-def _initial(name: str, values: Data, shape: tuple[int, ...]) -> Array:
-    array = np.zeros(shape) if values is None else np.array(values, np.float64, ndmin=len(shape))
-    if array.shape != shape or not np.isfinite(array).all():
-        raise ValueError(f"{name} must hold finite numbers in the shape {shape}.")
-    return array
 
 
 def _advice(passes: int, limit: int, stalled: bool, overlap: bool) -> str:

@@ -8,8 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import prefetch
-from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.linear.perceptron.overlap import (
@@ -18,6 +16,7 @@ from tightfit.linear.perceptron.overlap import (
     seems_to_overlap,
 )
 from tightfit.linear.perceptron.problem import Axes, SeparationProblem
+from tightfit.linear.row_steps import add_row, prefetch_rows, shuffle
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.row_blocks import row_products
 from tightfit.proof.rounding import EPS
@@ -201,13 +200,10 @@ def _passes(
     limits: tuple[float, float, float, bool],
     count: int,
 ) -> int:
-    (rate, shuffle, tol, patience), (most_idle, most_slow, notable, hasty) = settings, limits
+    (rate, shuffled, tol, patience), (most_idle, most_slow, notable, hasty) = settings, limits
     for done in range(count):
-        if shuffle:
-            for i in range(len(order) - 1, 0, -1):
-                random[0] += STRIDE
-                j = below(mix(random[0]), i + 1)
-                order[i], order[j] = order[j], order[i]
+        if shuffled:
+            shuffle(order, random)
         mistakes, loss = _one_pass(rows, signed_weight, theta, order, rate)
         figures[_MISTAKES] += mistakes
         falling, figures[_LAST_MISTAKES] = mistakes < 0.8 * figures[_LAST_MISTAKES], mistakes
@@ -237,17 +233,10 @@ def _one_pass(
     rows: PackedRows, signed_weight: Array, theta: Array, order: Array, rate: float
 ) -> tuple[float, float]:
     """The mistakes of one pass, and its mean loss max(0, −y·score)."""
-    mistakes, loss, total = 0.0, 0.0, 0.0
+    mistakes, loss, total, flat = 0.0, 0.0, 0.0, (rows[0], rows[1], rows[2])
     for place in range(len(order)):
         i = order[place]
-        if place + 8 < len(order):
-            # Shuffled rows would each wait for memory.
-            later, first = order[place + 8], rows[2][order[place + 4]]
-            prefetch(rows[2], later)
-            prefetch(signed_weight, later)
-            for ahead in range(first, first + 32, 8):
-                prefetch(rows[0], ahead)
-            prefetch(rows[1], first)
+        prefetch_rows(flat, order, place)
         sign, weight = math.copysign(1.0, signed_weight[i]), abs(signed_weight[i])
         total += weight
         shortfall = _shortfall(rows, i, sign, theta)
@@ -261,7 +250,8 @@ def _one_pass(
                 squared_length += float(values[at]) * float(values[at])
             needed = np.floor(shortfall / (rate * squared_length)) + 1
             copies = needed if needed < weight else weight
-        _add_row(rows, i, sign * rate * copies, theta)
+        add_row(flat, i, sign * rate * copies, theta)
+        theta[len(theta) - 1] += sign * rate * copies * rows[3]
         mistakes += copies
         loss += weight * shortfall
     return mistakes, loss / total
@@ -295,16 +285,3 @@ def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
             term = values[first + j] * theta[j]
             score, size = score + term, size + abs(term)
     return 4 * (len(theta) + 2) * EPS * size - sign * score  # type: ignore[no-any-return]
-
-
-@jit(internal=True, allocates=False, inline=True)
-def _add_row(rows: PackedRows, i: int, step: float, theta: Array) -> None:
-    values, columns, starts, bias = rows
-    first, length = np.uint64(starts[i]), np.uint64(starts[i + 1] - starts[i])
-    if len(columns):
-        for at in range(first, first + length):
-            theta[columns[at]] += step * values[at]
-    else:
-        for j in range(length):
-            theta[j] += step * values[first + j]
-    theta[len(theta) - 1] += step * bias

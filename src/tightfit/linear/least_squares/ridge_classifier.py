@@ -1,0 +1,102 @@
+"""Classification by ridge regression on targets of ±1."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tightfit.core.data import read_training_data
+from tightfit.core.threads import thread_pool
+from tightfit.core.types import Array, Data
+from tightfit.linear.base import LinearClassifier, fit_work, signed_targets
+from tightfit.linear.least_squares.base import LeastSquaresModel, advice
+from tightfit.linear.least_squares.ridge import Ridge
+from tightfit.numerics.row_source import GivenRows
+from tightfit.proof.certificate import Certificate
+
+
+@dataclass(eq=False, repr=False)
+class RidgeClassifier(LinearClassifier):
+    """`Ridge` on a target for each class, which is 1 for its rows and −1 for the rest.
+
+    Parameters
+    ----------
+    alpha, fit_intercept, copy_X, max_iter, tol, solver, positive, random_state, n_jobs, verbose
+        As in `Ridge`.
+    class_weight : dict or "balanced", optional
+        Factors for the weights of each class's rows.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coef_, intercept_ : arrays
+        A row, and a value, for each class. For two classes, one vector and one value.
+    n_iter_, solver_, certificate_
+        As in `Ridge`.
+
+    Examples
+    --------
+    >>> from tightfit import RidgeClassifier
+    >>> RidgeClassifier().fit([[0], [1], [2], [3]], list("aabb")).predict([[4]]).item()
+    'b'
+    """
+
+    alpha: Any = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    copy_X: bool = True
+    max_iter: int | None = None
+    tol: float = 1e-6
+    class_weight: Any = None
+    solver: str = "auto"
+    positive: bool = False
+    random_state: Any = None
+    n_jobs: int | None = None
+    verbose: bool | int = False
+
+    _parameter_rules: ClassVar = LeastSquaresModel._parameter_rules | Ridge._parameter_rules
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit and certify."""
+        with self._as_ridge(X, y, sample_weight, reset=True) as (ridge, rows):
+            whole = ridge._unpenalised(rows)
+            fit = ridge._solve(whole, rows.y_shape)
+            certificate = ridge._certificate(rows, whole, fit, self.tol)
+        self.classes_, self.coef_, self.intercept_ = (
+            rows.classes,
+            ridge.coef_,
+            fit.model[1],
+        )
+        self.n_iter_, self.solver_ = np.maximum(fit.iterations, 1).astype(np.int32), fit.method
+        self._record(
+            certificate, advice(whole.design, self.n_iter_.max() >= ridge._iteration_limit())
+        )
+        return self
+
+    def _scores(self, X: Data) -> Array:
+        scores = super()._scores(X)
+        return scores.reshape(len(scores), -1)
+
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        with self._as_ridge(X, y, sample_weight, reset=False) as (ridge, rows):
+            ridge.coef_, ridge.intercept_ = self.coef_, self.intercept_
+            return ridge._certify_rows(rows, tol)
+
+    @contextmanager
+    def _as_ridge(
+        self, X: Data, y: Data, sample_weight: Data, *, reset: bool
+    ) -> Iterator[tuple[Ridge, GivenRows]]:
+        data = read_training_data(self, X, y, sample_weight, reset=reset)
+        ridge = Ridge(self.alpha, fit_intercept=self.fit_intercept, positive=self.positive)
+        shared = ("max_iter", "tol", "verbose", "n_features_in_", "feature_names_in_")
+        vars(ridge).update({name: getattr(self, name) for name in shared if hasattr(self, name)})
+        with thread_pool(self.n_jobs, fit_work(data)) as workers, np.errstate(all="ignore"):
+            coef, signs = None if reset else self.coef_, replace(data, y=signed_targets(data))
+            yield ridge, GivenRows(signs, workers, coef, subject=data)
+
+    def _check_state(self) -> None:
+        count, width = self._stored_shape()
+        self._require_array("coef_", (count, width)[count == 1 :])
+        self._require_array("intercept_", (count,))

@@ -1,0 +1,62 @@
+"""What the estimators that choose a penalty by cross-validation share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
+
+from tightfit.core.data import TrainingData
+from tightfit.core.parameters import NONE, Rule, refuse
+from tightfit.core.types import Array, Data
+from tightfit.numerics.row_source import GivenRows, MemoryRows
+
+SCORING = NONE | Rule("a scorer or its name", lambda s: isinstance(s, str) or callable(s))
+
+
+class CrossValidated(BaseEstimator):
+    """An estimator with a splitter `cv`, to which its `fit` hands `groups`."""
+
+    cv: Any
+    # It is the splitter that asks for them.
+    __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Tell scikit-learn's pipelines and searches that `groups` goes to the splitter."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if not hasattr(self.cv, "split"):
+            return router
+        return router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+
+
+def folds(
+    rows: GivenRows, cv: Any, groups: Data = None
+) -> Iterator[tuple[MemoryRows, TrainingData]]:
+    """The training and test rows of each fold. One with no weight on a side says nothing."""
+    data, count = rows.given, 0
+    for split in check_cv(cv, data.y, classifier=data.classes is not None).split(
+        data.X, data.y, groups
+    ):
+        train, test = (data.select(np.arange(len(data.y))[side]) for side in split)
+        if train.n_rows and test.n_rows:
+            count += 1
+            yield MemoryRows(train, rows.workers), test.present()
+    if not count:
+        refuse("cv", "a source of splits with weight among both training and test rows", cv)
+
+
+def each_of(name: str, given: Any, rule: Rule) -> Array:
+    """A number or a list of them as an array, if each keeps the rule."""
+    values = np.atleast_1d(np.asarray(given, dtype=object))
+    if values.ndim != 1 or not len(values):
+        refuse(name, "a number or a list of at least one", given)
+    return np.array([rule.check(f"each of {name}", value) for value in values], np.float64)
+
+
+def weighted(weight: Array) -> dict[str, Array]:
+    """A user's scorer need not take weights where there are none."""
+    return {"sample_weight": weight} if (weight != 1).any() else {}

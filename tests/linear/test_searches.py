@@ -1,0 +1,109 @@
+"""The estimators that choose their penalty, and the ridge classifier, beside scikit-learn's."""
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn import linear_model
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tests.linear.oracles import classification, regression
+from tightfit import (
+    ElasticNetCV,
+    LassoCV,
+    LogisticRegression,
+    LogisticRegressionCV,
+    RidgeClassifier,
+    RidgeCV,
+    verify,
+)
+
+close = np.testing.assert_allclose
+
+
+@parametrize_with_checks(
+    [ElasticNetCV(alphas=3, cv=3), LogisticRegressionCV(Cs=[0.1, 1], cv=2), RidgeClassifier()]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("ratio", [0.3, [0.2, 0.9]])
+def test_the_elastic_nets_search_is_scikit_learns(ratio):
+    X, y, weight = regression(0)
+    options = {"l1_ratio": ratio, "alphas": [1, 0.1, 0.01], "cv": 3}
+    ours = ElasticNetCV(**options).fit(X, y, weight)
+    peer = linear_model.ElasticNetCV(**options, tol=1e-12).fit(X, y, weight)
+    for name in ("alpha_", "l1_ratio_", "alphas_", "mse_path_", "coef_"):
+        close(getattr(ours, name), getattr(peer, name), atol=1e-4)
+        assert np.shape(getattr(ours, name)) == np.shape(getattr(peer, name))
+    assert verify(ours, X, y, sample_weight=weight).ok
+
+
+def test_each_ratio_starts_where_every_coefficient_is_zero():
+    X, y, _ = regression(0)
+    largest = np.abs((y - y.mean()) @ X).max() / len(y)
+    close(ElasticNetCV(l1_ratio=[0.5, 1], alphas=2).fit(X, y).alphas_[:, 0], [2 * largest, largest])
+    with pytest.raises(ValueError, match="alphas must be a list where l1_ratio is 0"):
+        ElasticNetCV(l1_ratio=0).fit(X, y)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_logistic_search_scores_as_separate_fits_do(classes):
+    X, codes, _ = classification(0, classes=classes)
+    y, Cs, ratios = np.array(list("abc"))[codes], [0.05, 1], [0, 0.5]
+    options = {"Cs": Cs, "l1_ratios": ratios, "cv": 3, "scoring": "neg_log_loss"}
+    model = LogisticRegressionCV(**options).fit(X, y)
+    scores = np.array(
+        [
+            [
+                cross_val_score(
+                    LogisticRegression(C=C, l1_ratio=ratio),
+                    X,
+                    y,
+                    cv=StratifiedKFold(3),
+                    scoring="neg_log_loss",
+                )
+                for ratio in ratios
+            ]
+            for C in Cs
+        ]
+    )
+    close(model.scores_["b"], scores.transpose(2, 0, 1), atol=1e-3)
+    C, ratio = np.unravel_index(scores.mean(axis=2).argmax(), (2, 2))
+    close(
+        model.coef_, LogisticRegression(C=Cs[C], l1_ratio=ratios[ratio]).fit(X, y).coef_, atol=1e-5
+    )
+    assert model.coefs_paths_["b"].shape == (3, 2, 2, 5)
+    assert model.score(X, y) == pytest.approx(-log_loss(y, model.predict_proba(X)))
+    assert verify(model, X, y).ok
+    averaged = LogisticRegressionCV(**options, refit=False, use_legacy_attributes=False).fit(X, y)
+    assert averaged.coefs_paths_.shape == (3, 2, 2, len(model.coef_), 5)
+    assert averaged.certificate_.status == "refuted"
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_ridge_classifier_is_scikit_learns(classes):
+    X, y, weight = classification(0, classes=classes)
+    ours, peer = (
+        kind(2.0, class_weight={0: 3}).fit(X, y, weight)
+        for kind in (RidgeClassifier, linear_model.RidgeClassifier)
+    )
+    close(ours.decision_function(X), peer.decision_function(X), atol=1e-12, strict=True)
+    assert verify(ours, X, y, sample_weight=weight).ok
+    assert verify(ours, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("kind", [RidgeCV, LassoCV, ElasticNetCV, LogisticRegressionCV])
+def test_a_pipeline_routes_groups_to_the_splitter(kind):
+    X, y, _ = classification(0)
+    groups = np.arange(len(y)) % 3
+    direct = kind(cv=list(GroupKFold(3).split(X, y, groups))).fit(X, y)
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = make_pipeline(FunctionTransformer(), kind(cv=GroupKFold(3))).fit(
+            X, y, groups=groups
+        )
+    np.testing.assert_array_equal(routed[-1].coef_, direct.coef_)
