@@ -88,13 +88,24 @@ class PairProblems:
         ends = np.cumsum(counts)
         offsets = np.cumsum(self.sizes)[sides] - ends
         case = self.order[np.repeat(offsets, counts) + np.arange(ends[-1])]
-        point, used = self.cases.point[case], np.zeros(self.data.points.shape[0], bool)
-        used[point] = True
+        points, row, n_points = (
+            self.cases.point[case],
+            np.arange(len(case)),
+            self.data.points.shape[0],
+        )
+        # One pair's points may stay in the hinges' order, unless some have both labels. Two classes
+        # use all the points, which then need no copy.
+        if len(pairs) > 1 or self.n_classes == 2 or len(self.weight) > n_points:
+            used, place = np.zeros(n_points, bool), np.empty(n_points, np.intp)
+            used[points] = True
+            distinct = np.flatnonzero(used)
+            place[distinct] = np.arange(len(distinct))
+            points, row = distinct, place[points]
         sign, weight = np.repeat(1.0 - np.arange(len(sides)) % 2 * 2, counts), self.weight[case]
-        row, edges = (np.cumsum(used) - 1)[point], np.append(0, ends[1::2])
+        edges = np.append(0, ends[1::2])
         return PairBatch(
             low * (2 * self.n_classes - low - 1) // 2 + high - low - 1,
-            np.flatnonzero(used),
+            points,
             Hinges(row, sign, sign, self.C * weight, edges=edges, classifies=True),
             weight,
             case,

@@ -103,19 +103,23 @@ def gaussian_dot(
 ) -> None:
     """Add exp(−‖a − b‖²/2) @ coef to `out`, a tile at a time."""
     # Wide rows make the products dominate, and those want taller tiles.
-    height = _TILE_ROWS if A.shape[1] < 64 else 8 * _TILE_ROWS
+    thin = A.shape[1] < 64
+    height = _TILE_ROWS if thin else 8 * _TILE_ROWS
     scratch = np.empty(height * _TILE_COLUMNS, A.dtype)
     for left in range(0, len(B), _TILE_COLUMNS):
         right = min(left + _TILE_COLUMNS, len(B))
         # BLAS has a quicker path for thin products where neither factor is transposed.
-        columns = np.empty((B.shape[1], right - left), B.dtype)
+        columns = np.empty((B.shape[1] * thin, right - left), B.dtype)
         for j in range(right - left):
-            for k in range(B.shape[1]):
+            for k in range(len(columns)):
                 columns[k, j] = B[left + j, k]
         for top in range(0, len(A), height):
             bottom = min(top + height, len(A))
             tile = scratch[: (bottom - top) * (right - left)].reshape(bottom - top, right - left)
-            np.dot(A[top:bottom], columns, tile)
+            if thin:
+                np.dot(A[top:bottom], columns, tile)
+            else:
+                np.dot(A[top:bottom], B[left:right].T, tile)
             products_to_gaussian(tile, a_halves[top:bottom], b_halves[left:right])
             sums = np.dot(tile, coef[left:right])
             for i in range(bottom - top):

@@ -67,7 +67,7 @@ class Hinges:
         squared = np.full(len(self), self.squared)
         return self.row, self.sign, self.target, self.cost, squared, self.stretches
 
-    @property
+    @cached_property
     def cap(self) -> Array:
         """The largest value of each α."""
         return np.where(self.squared, np.inf, self.cost)
@@ -121,7 +121,7 @@ class Hinges:
     def objective(self, norm: float, shortfall: Array) -> tuple[float, float]:
         """The primal for ‖w‖² = `norm`, and the part of it that a gap is relative to."""
         losses = self.losses(shortfall)
-        return norm / 2 + losses.sum(), norm / 2 + np.minimum(losses, self.largest_loss).sum()
+        return norm / 2 + losses.sum(), norm / 2 + np.minimum(losses, self.largest_loss[0]).sum()
 
     def within_reach(self, lengths: Array, values: Any = np.nan) -> Self:
         """A regressor's hinges, with targets that no optimal f can reach moved in.
@@ -175,9 +175,10 @@ def share_out(
     """
     wanted = amounts[group]
     shares: Array = np.minimum(wanted, capacity)
-    crowded = np.flatnonzero((np.bincount(group)[group] > 1) & (wanted > 0))
-    if not len(crowded):
+    members = np.bincount(group)
+    if members.max(initial=0) < 2:
         return shares
+    crowded = np.flatnonzero((members[group] > 1) & (wanted > 0))
     if priority is not None:
         crowded = crowded[np.argsort(-priority[crowded], kind="stable")]
     poured = np.empty(len(crowded))

@@ -35,11 +35,11 @@ class BoxProgram:
 
     def best_intercept(self, beta: Array, gradient: Array) -> float:
         """The b with the least gap, which is a weighted quantile of −g. A tie is split."""
-        order = np.argsort(gradient)
-        width = np.cumsum((self.upper - self.lower)[order])
+        order = gradient.argsort()
+        width = (self.upper - self.lower)[order].cumsum()
         level, slack = (beta - self.lower).sum(), 1e-13 * width[-1]
-        ends = np.searchsorted(width, (level - slack, level + slack)).clip(max=len(order) - 1)
-        return -float(gradient[order[ends]].sum()) / 2
+        first, last = order[width[:-1].searchsorted((level - slack, level + slack))]
+        return -float(gradient[first] + gradient[last]) / 2
 
     def violation(self, beta: Array, gradient: Array) -> tuple[float, float]:
         """The least g that can still rise and the greatest that can still fall."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import RANK_MASK, ranked
+from tightfit.core.compile.intrinsics import RANK_MASK, compile_small, ranked
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array
 from tightfit.kernel.svm.problem.hinges import Hinges
@@ -99,6 +99,7 @@ def _solve(
     relative_gap: float,
     max_steps: int,
 ) -> None:
+    compile_small()
     K, slot, diagonal, Z, halves = rows
     while True:
         held = K, slot, diagonal, K, slot[:0]
@@ -142,6 +143,7 @@ def _solve_each(
     steps: Array,
 ) -> None:
     """`room` is for one machine's matrix. Without any, `whole` is that matrix."""
+    compile_small()
     row, sign, all_targets, cost, _, edges = hinges
     for m in range(len(steps)):
         first, n = edges[m], edges[m + 1] - edges[m]
@@ -176,6 +178,7 @@ def _solve_each(
 @jit(fast=True, internal=True, allocates=False)
 def _level_out(g: Array, beta: Array, lower: Array, upper: Array) -> float:
     """Take off g the middle of its KKT violation, and return the size of that."""
+    compile_small()
     lowest, highest = np.inf, -np.inf
     for t in range(len(g)):
         lowest = g[t] if beta[t] < upper[t] and g[t] < lowest else lowest
@@ -202,6 +205,7 @@ def _steps(
     A missing row is gathered from `places` in the matrix `whole`. Where there are no places, the
     row's number is returned, and the steps can go on once it is there. −1 is the end.
     """
+    compile_small()
     K, slot, diagonal, whole, places = rows
     # `scalars` is an array, to keep arithmetic in the precision of K.
     lower, upper, beta, g, bars, scalars, state = problem

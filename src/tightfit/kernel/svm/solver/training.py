@@ -207,7 +207,9 @@ class _Training:
             if stalled and on_stall == "stop":
                 continue
             steps_left = settings.max_iter - state.steps
-            solver = WorkingSetSolver(features, self.box, settings.workers, steps_left, on_stall)
+            solver = WorkingSetSolver(
+                features, self.hinges.row, self.box, settings.workers, steps_left, on_stall
+            )
             iterates = solver.iterates(state.beta, state.gradient, aim * tol)
             found = self._best_of(replace(state, steps=0), iterates, aim, _KERNEL_PATIENCE)
             fit, exact = self._finish(replace(found, steps=state.steps + found.steps))
@@ -224,7 +226,7 @@ class _Training:
 
     def _stages(self) -> Iterator[tuple[Features, OnStall]]:
         """Two stages in float32, where that is safe, and two in float64."""
-        kernel, X = self.settings.kernel, take_rows(self.X, self.hinges.row)
+        kernel, X = self.settings.kernel, self.X
         quick = kernel._embed_quickly(X)
         if quick is not None:
             yield quick, "stop"

@@ -30,11 +30,14 @@ _NEWTON_STEPS = 400
 class WorkingSetSolver:
     """Solves a `BoxProgram` on the kernel matrix of `features`, from any feasible start.
 
+    Variable k belongs to the point `row[k]`.
+
     `on_stall` says what follows a block on which SMO stalls: "stop", "continue", or "newton",
     which needs float64 and a positive semidefinite kernel.
     """
 
     features: Features
+    row: Array
     box: BoxProgram
     workers: Workers
     max_steps: int
@@ -44,17 +47,22 @@ class WorkingSetSolver:
 
     def iterates(self, beta: Array, gradient: Array, aim: float) -> Iterator[DualIterate]:
         """Ever better solutions, until the steps run out. A relative gap of `aim` will do."""
-        box, features = self.box, self.features
+        box, features, whole = self.box, self.features, None
         beta, gradient = beta.copy(), gradient.copy()
-        whole = KernelRows.of(features, self.workers) if len(beta) <= _WHOLE else None
+        if len(beta) <= _WHOLE:
+            in_order = np.array_equal(self.row, np.arange(len(features)))
+            features = features if in_order else features.take(self.row)
+            whole = KernelRows.of(features, self.workers)
         while not self._must_stop():
             before, (lowest, highest) = self.steps, box.violation(beta, gradient)
             if not highest > lowest:
                 return
+            dual = float(beta @ (box.target - gradient)) / 2
             if whole is None:
-                self._solve_unshrunk(beta, gradient, lowest, highest)
+                # The caller's gap counts the shrunk variables too, so it may ask for more.
+                aim /= 2 if self._solve_unshrunk(beta, gradient, lowest, highest, aim * dual) else 1
             else:
-                stop = StoppingRule(1e-5, aim / 2, float(beta @ (box.target - gradient)) / 2)
+                stop = StoppingRule(1e-6, aim / 2, dual)
                 beta, gradient = self._solve_block(features, whole, box, beta, gradient, stop)
                 # The caller's gap may have a smaller scale than the dual, and so need more steps.
                 aim /= 30 if self.steps <= before + 1 else 1
@@ -63,44 +71,68 @@ class WorkingSetSolver:
     def _must_stop(self) -> bool:
         return self.steps >= self.max_steps or (self.stalled and self.on_stall == "stop")
 
-    def _solve_unshrunk(self, beta: Array, gradient: Array, lowest: float, highest: float) -> None:
-        """Work on the variables that might move; then bring the others up to date, once."""
+    def _solve_unshrunk(
+        self, beta: Array, gradient: Array, lowest: float, highest: float, enough: float
+    ) -> bool:
+        """Work on the variables that might move; then bring the others up to date, once.
+
+        Returns whether their gap came down to `enough`.
+        """
         box = self.box
         settled = ((beta == box.lower) & (gradient > highest)) | (
             (beta == box.upper) & (gradient < lowest)
         )
         active, shrunk = np.flatnonzero(~settled), np.flatnonzero(settled)
-        features = self.features.take(active)
-        solved, gradient[active] = self._rounds(
-            features, box.take(active), beta[active], gradient[active], (highest - lowest) / 4
+        solved, gradient[active], reached = self._rounds(
+            self.row[active],
+            box.take(active),
+            beta[active],
+            gradient[active],
+            (highest - lowest) / 4,
+            enough,
         )
         change = solved - beta[active]
         moved = np.flatnonzero(change)
-        gradient[shrunk] += kernel_dot(
-            self.features.take(shrunk), features.take(moved), change[moved], self.workers
-        )
+        points, place = self._distinct(self.row[shrunk])
+        movers = self.features.take(self.row[active[moved]])
+        gradient[shrunk] += kernel_dot(points, movers, change[moved], self.workers)[place]
         beta[active] = solved
+        return reached
+
+    def _distinct(self, row: Array) -> tuple[Features, Array]:
+        """These variables' points, and each one's place. A regressor has two on a point."""
+        used = np.zeros(len(self.features), bool)
+        used[row] = True
+        return self.features.take(np.flatnonzero(used)), (np.cumsum(used) - 1)[row]
 
     def _rounds(
-        self, features: Features, box: BoxProgram, beta: Array, gradient: Array, target: float
-    ) -> tuple[Array, Array]:
-        """Solve one working set after another, until the violation is down to `target`."""
+        self,
+        row: Array,
+        box: BoxProgram,
+        beta: Array,
+        gradient: Array,
+        target: float,
+        enough: float,
+    ) -> tuple[Array, Array, bool]:
+        """Solve working sets until the violation is down to `target`, or the gap to `enough`."""
         chosen, random = np.empty(0, np.intp), np.random.default_rng(self.steps)
+        points, place = self._distinct(row)
         for _ in range(max(_ROUNDS_PER_SHRINK, len(beta) // (2 * _WORKING_SET))):
             chosen = _working_set(box, beta, gradient, chosen, random)
-            block = features.take(chosen)
+            block = points.take(place[chosen])
             rows = KernelRows.of(block, self.workers)
             solved, _ = self._solve_block(
                 block, rows, box.take(chosen), beta[chosen], gradient[chosen], StoppingRule(0.1)
             )
             change = solved - beta[chosen]
             moved = np.flatnonzero(change)
-            gradient += kernel_dot(features, block.take(moved), change[moved], self.workers)
+            gradient += kernel_dot(points, block.take(moved), change[moved], self.workers)[place]
             beta[chosen] = solved
             lowest, highest = box.violation(beta, gradient)
-            if highest - lowest <= target or self._must_stop():
+            reached = box.gap(beta, gradient) <= 0.9 * enough
+            if reached or highest - lowest <= target or self._must_stop():
                 break
-        return beta, gradient
+        return beta, gradient, reached
 
     def _solve_block(
         self,
