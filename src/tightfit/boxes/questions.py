@@ -15,7 +15,7 @@ from tightfit.boxes.search import BoxSearch, TreeSums
 from tightfit.core.parameters import choice, number
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.rounding import EPS, sum_error
+from tightfit.proof.rounding import EPS, TINY, sum_error
 from tightfit.trees.base import MeanClassifier, MeanRegressor
 from tightfit.trees.boosting.base import BoostedModel
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier
@@ -64,14 +64,12 @@ class _Scores:
         if ours:
             check_is_fitted(model)
         self.classes = getattr(model, "classes_", None)
-        summed = ours and type(model).__name__ != "AdaBoostRegressor"
-        if not (summed and getattr(model, "_has_our_trees", lambda: True)()) or isinstance(
-            self.classes, list
-        ):
+        summed = ours and getattr(model, "_has_our_trees", lambda: True)()
+        if not summed or isinstance(self.classes, list):
             raise TypeError(
                 f"There is no proof over boxes for this {type(model).__name__}. It takes one of "
-                "tightfit's trees, forests, bagged trees, gradient boosting or AdaBoostClassifier, "
-                "with one set of classes; of a Pipeline, that step alone."
+                "tightfit's trees, forests, bagged trees, AdaBoostClassifier, or gradient boosting "
+                "with no init estimator. It takes one column of labels, and no Pipeline."
             )
         self.model, self.boosted = model, isinstance(model, BoostedModel)
         trees = Trees(*map(model.nodes_.get, Trees._fields)) if self.boosted else model._trees()
@@ -84,12 +82,10 @@ class _Scores:
         # Each score as (its trees, its column of their values, its constant).
         self.scores = [(every, k, 0.0) for k in range(trees.value.shape[1])]
         if self.boosted:
-            self.scores = [
-                (every[k :: len(model.baseline_)], 0, b) for k, b in enumerate(model.baseline_)
-            ]
-            self.scores[:0] = [(every[:0], 0, 0.0)] * (
-                self.classes is not None and len(self.scores) == 1
-            )
+            count = len(model.baseline_)
+            self.scores = [(every[k::count], 0, b) for k, b in enumerate(model.baseline_)]
+            if self.classes is not None and count == 1:
+                self.scores.insert(0, (every[:0], 0, 0.0))
         # A score adds so many numbers, in `predict` and again here, and a lead takes two scores.
         largest = np.maximum.reduceat(np.abs(trees.value).max(axis=1), trees.start[:-1])
         size = max(largest[own].sum() + abs(base) for own, _, base in self.scores)
@@ -181,9 +177,10 @@ def output_range(
 
     def result(pair: list[BoxSearch], link: Callable[[float], float], error: float) -> OutputRange:
         lower, upper = link(-pair[0].bound - scores.rounding), link(pair[1].bound + scores.rounding)
+        underflow = TINY * bool(error)
         return OutputRange(
-            lower * (1 - math.copysign(error, lower)),
-            upper * (1 + math.copysign(error, upper)),
+            lower * (1 - math.copysign(error, lower)) - underflow,
+            upper * (1 + math.copysign(error, upper)) + underflow,
             lower_row=box.rows(pair[0].found),
             upper_row=box.rows(pair[1].found),
             attained=(link(-pair[0].best), link(pair[1].best)),
@@ -274,7 +271,7 @@ def check_monotonic(
         )
     outputs = [tuple(scores.predicted(rows, k).tolist()) for _, rows in examples]
     moves = [
-        f"{verb} from {a:.8g} to {b:.8g}"
+        f"{verb} from {a:.8g} by {abs(b - a):.3g}"
         for (verb, _), (a, b) in zip(examples, outputs, strict=True)
     ]
     shown = {"rows": examples[0][1], "outputs": outputs[0]}
@@ -297,10 +294,9 @@ def _find_drop(
     steps = np.unique(thresholds[(thresholds >= low) & (thresholds < high)]).tolist()
     for at, above in zip(steps, [*steps[1:], high], strict=False):
         terms = sums.terms[np.isin(sums.terms[:, 0], owners[thresholds == at])]
-        goal = TreeSums(terms, 0 * sums.base, column=j, at=at)
-        # The goal adds differences of leaves, so its rounding does not grow with their offset.
-        sizes = [np.ptp(trees.value[trees.start[t] : trees.start[t + 1]]) for t in terms[:, 0]]
-        search = BoxSearch(trees, goal, box, float(sum_error(len(terms) - 1) * sum(sizes)))
+        # Only the row's own steps count towards rounding, or one wild leaf would hide any drop.
+        goal = TreeSums(terms, 0 * sums.base, column=j, at=at, slack=sum_error(len(terms) - 1))
+        search = BoxSearch(trees, goal, box, best=0.0)
         while not search.finished and search.found is None and time.monotonic() < deadline:
             search.dive(deadline)
         if search.found is not None:

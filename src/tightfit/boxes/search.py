@@ -25,7 +25,7 @@ class TreeSums(NamedTuple):
 
     The goal is sign·max(sign·sums), or with `soft` sign·log Σ exp(sign·sums). Both rise with each
     sum. With a `column` of 0 or more, a term is instead what the tree loses as that column rises
-    from `at` to the next float.
+    from `at` to the next float. Each term gives up the share `slack` of its own size.
     """
 
     terms: Array
@@ -34,6 +34,7 @@ class TreeSums(NamedTuple):
     soft: bool = False
     column: int = -1
     at: float = 0.0
+    slack: float = 0.0
 
 
 class BoxSearch:
@@ -185,7 +186,7 @@ def _bound(
                 cut[k] = cut[a] if high[a] - low[a] > high[b] - low[b] else cut[b]
             else:
                 low[k], high[k], cut[k] = min(low[a], low[b]), max(high[a], high[b]), node
-        totals[g] += high[0]
+        totals[g] += high[0] - sums.slack * abs(high[0])
         if high[0] - low[0] > widest[g]:
             widest[g], chosen[g] = high[0] - low[0], cut[0]
     top, odds, node, most = -np.inf, 0.0, -1, -1.0

@@ -12,7 +12,7 @@ from tightfit.kernel.svm.one_vs_one import class_pairs
 from tightfit.optimum.balls import Ball, root
 from tightfit.optimum.enclosure import Region, centred, enclose_kernel, enclose_linear
 from tightfit.optimum.features import LinearRows, kernel_lengths, kernel_times
-from tightfit.optimum.statement import Statement, as_float64, state_problem
+from tightfit.optimum.statement import Statement, as_float64, model_behind, state_problem
 
 Interval = tuple[Array, Array]
 
@@ -38,7 +38,7 @@ def optimum_bounds(model: Any, X: Data, y: Data, *, sample_weight: Data = None) 
     """
     steps, model, X, y = last_step(model, X, y, sample_weight)
     with np.errstate(all="ignore"):
-        return OptimumBounds(state_problem(model, X, y, sample_weight), model, steps)
+        return OptimumBounds(state_problem(model_behind(model), X, y, sample_weight), model, steps)
 
 
 class OptimumBounds:
@@ -53,7 +53,8 @@ class OptimumBounds:
     """
 
     def __init__(self, statement: Statement, model: Any, steps: list[Any]) -> None:
-        self._statement, self._model, self._steps = statement, model, steps
+        self._statement, self._model, self._steps = statement, model_behind(model), steps
+        self._has_rule = self._model is not model
         self._parts: list[tuple[Region, Any, Any]] = []
         ends = []
         for part in statement.parts():
@@ -71,19 +72,13 @@ class OptimumBounds:
             ends.append(np.array([low, high])[:, : part.X.shape[1]])
         if ends:
             both = np.concatenate(ends, axis=2).swapaxes(1, 2)
-            shape = (
-                np.shape(statement.reader.coef_) if hasattr(model, "X_fit_") else model.coef_.shape
-            )
+            shape = statement.reader.coef_.shape
             self.coef: Interval = both[0].reshape(shape), both[1].reshape(shape)
             origin = self._scores(np.zeros((1, statement.X.shape[1])))
-            fitted, shape = (
-                statement.terms.intercept != "none",
-                np.shape(getattr(model, "intercept_", 0)),
-            )
-            low, high = (
-                np.resize(end if fitted else 0.0, shape) for end in (origin.low, origin.high)
-            )
-            self.intercept: Interval = low, high
+            fitted = statement.terms.intercept != "none"
+            low, high = np.where(fitted, [origin.low, origin.high], 0.0)
+            shape = np.shape(statement.reader.intercept_)
+            self.intercept: Interval = np.resize(low, shape), np.resize(high, shape)
 
     def __getattr__(self, name: str) -> Any:
         kernel = ", as the kernel is not linear" * (name in ("coef", "intercept"))
@@ -108,6 +103,8 @@ class OptimumBounds:
         """The class that every optimum predicts for each row, masked where that is left open."""
         if not self._statement.terms.classes:
             raise ValueError("Only a classifier has labels. For a regressor, use output(X).")
+        if self._has_rule:
+            raise ValueError("A ThresholdClassifier's labels have no bounds. Use output(X).")
         with np.errstate(all="ignore"):
             scores = self._scores(self._rows(X))
             if self._statement.terms.split == "one-vs-one":

@@ -30,7 +30,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import combinations
+from itertools import combinations, repeat
 from operator import mul
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -209,10 +209,9 @@ def find_kernel(kernel: Any, unit: int) -> tuple[Callable[[Row, Row], int], int,
 
         return rbf, 1 << BITS, 9
     name, _, coef0, degree = fields(kernel, "name gamma coef0 degree")
-    require(name == "polynomial" and degree in range(101), "the kernel is not known")
+    require(name == "polynomial" and type(degree) is int and 0 <= degree <= 100, "unknown kernel")
     ((slope, offset),), shared = as_integers([[gamma, number(coef0, least=0)]])
-    power = int(degree)
-    return lambda a, b: (slope * sum(map(mul, a, b)) + offset) ** power, shared**power, 0
+    return lambda a, b: (slope * sum(map(mul, a, b)) + offset) ** degree, shared**degree, 0
 
 
 # Reading. Whatever is missing, unknown, negative or of the wrong length is refused.
@@ -263,7 +262,6 @@ class ExactProblem:
         require(self.l1_ratio <= 1, "l1_ratio is above 1")
         require(type(self.positive) is type(stated["mean"]) is bool, "expected true or false")
         require(self.intercept in ("none", "free", "penalised"), "the intercept is not known")
-        require(self.split != "targets" or not stated["class_weight"], "there are no classes")
         if self.intercept == "penalised" or stated["centre"] or stated["intercept_scaling"]:
             require(self.intercept == "penalised", "only a penalised intercept has a centre")
             *self.centre, self.level = numbers(stated["centre"], width + 1)
@@ -284,18 +282,19 @@ class ExactProblem:
         """The parts follow from the data, so a proof cannot leave out a class or a row."""
         factor = number(self.stated["loss_factor"], least=0)
         factor /= sum(self.weight) if self.stated["mean"] else 1
-        strengths = self.stated["penalty"]
-        for k, (targets, shares) in enumerate(self.targets_and_shares()):
+        given, pairs = self.stated["penalty"], self.targets_and_shares()
+        each = isinstance(given, list)
+        for (targets, shares), size in zip(pairs, given if each else repeat(given), strict=each):
             costs = [factor * w * share for w, share in zip(self.weight, shares, strict=True)]
             used = [i for i, cost in enumerate(costs) if cost > 0]
             require(used, "a part has no rows")
-            strength = number(strengths[k] if isinstance(strengths, list) else strengths, least=0)
             X, y = [self.X[i] for i in used], [Fraction(targets[i]) for i in used]
-            yield ExactPart(X, y, [costs[i] for i in used], strength)
+            yield ExactPart(X, y, [costs[i] for i in used], number(size, least=0))
 
     def targets_and_shares(self) -> Iterator[tuple[Sequence[Any], Sequence[Any]]]:
         """For each part, every row's target and class weight."""
         if self.split == "targets":
+            require(self.stated["classes"] == self.stated["class_weight"] == [], "stray classes")
             yield from ((column, [1] * len(column)) for column in zip(*self.Y, strict=True))
             return
         classes = range(len(self.stated["classes"]))
@@ -440,8 +439,8 @@ def shown(x: Fraction, rounding: str = ROUND_CEILING, digits: int = 10) -> str:
     return f"{Context(digits, rounding).divide(x.numerator, x.denominator):g}"
 
 
-def judge(problem: ExactProblem, part: ExactPart, given: Any, tol: Fraction) -> tuple[bool, str]:
-    """Whether this part is within the tolerance, and what is proven of it."""
+def judge(problem: ExactProblem, part: ExactPart, given: Any, tol: Fraction) -> tuple[str, str]:
+    """Whether this part is "within" the tolerance, "perfect" or "too wide"; and what is proven."""
     coefs, _, _, point = fields(given, "coef intercept support dual")
     require(len(coefs) == len(point) == problem.outputs, "a part needs a list for each output")
     (terms, size), lower = primal(problem, part, given), dual(problem, part, point)
@@ -449,9 +448,10 @@ def judge(problem: ExactProblem, part: ExactPart, given: Any, tol: Fraction) -> 
     gap, scale = upper - lower, yardstick(problem, part, terms)
     words = f"P(model) <= {shown(upper)}, and every P >= {shown(lower, ROUND_FLOOR)}"
     if gap > tol * scale and gap <= perfect_fit(problem, part, size):
-        return True, f"{words}: a perfect fit, but for rounding"
+        return "perfect", f"{words}: a perfect fit, but for rounding"
     relative = shown(gap / scale, digits=2) if scale > 0 else "0" if gap <= 0 else "infinity"
-    return gap <= tol * scale, f"{words}: a relative gap of at most {relative}"
+    words += f": a relative gap of at most {relative}"
+    return ("within", words) if gap <= tol * scale else ("too wide", f"{words}, which is too wide")
 
 
 def check(folder: Path, tol: Fraction | None) -> bool:
@@ -464,19 +464,21 @@ def check(folder: Path, tol: Fraction | None) -> bool:
     _, _, stated, vectors, models = fields(proof, "format version problem vectors parts")
     _, *lines = files["data.csv"].splitlines()
     problem = ExactProblem(stated, [list(map(float, line.split(b","))) for line in lines], vectors)
-    print(f"Problem, on {len(lines):,} rows: minimise P = loss_factor * sum of weight * loss")
-    print(f"  + penalty * (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2), loss = {problem.formula}")
+    rows, total = sum(w > 0 for w in problem.weight), "mean" if stated["mean"] else "sum"
+    print(f"Problem, on {rows:,} rows: minimise P = loss_factor * the weighted {total} of the loss")
+    print(f"  {problem.formula}, + penalty * (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2), with")
     for name, value in stated.items():
         text = json.dumps(value)
         print(f"  {name}: {text if len(text) < 200 else text[:200] + ' ... (see proof.json)'}")
-    tol, proven = tol or problem.tol, True
+    tol, verdicts = tol or problem.tol, set()
     for k, (part, given) in enumerate(zip(problem.parts(), models, strict=True), 1):
-        within, words = judge(problem, part, given, tol)
-        print(f"Part {k}: {words}{'' if within else ', which is too wide'}.", flush=True)
-        proven = proven and within
-    verdict = "PROVEN:" if proven else "NOT PROVEN that"
-    print(f"{verdict} the model is optimal for this problem, to a tolerance of {float(tol):g}.")
-    return proven
+        verdict, words = judge(problem, part, given, tol)
+        print(f"Part {k}: {words}.", flush=True)
+        verdicts.add(verdict)
+    claim = f"the model is optimal for this problem, to a tolerance of {float(tol):g}"
+    claim += ", or where its fit is perfect, to rounding" if "perfect" in verdicts else ""
+    print(f"NOT PROVEN that {claim}." if "too wide" in verdicts else f"PROVEN: {claim}.")
+    return "too wide" not in verdicts
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -15,7 +15,7 @@ from tightfit.diagnostics.verification import last_step
 from tightfit.numerics.row_blocks import dense
 from tightfit.optimum import check
 from tightfit.optimum.dual_point import MOST_EQUATIONS, dual_point
-from tightfit.optimum.statement import Statement, state_problem
+from tightfit.optimum.statement import Statement, model_behind, state_problem
 from tightfit.storage.atomic import atomic_write
 
 FILES = ("proof.json", "data.csv", "check.py")
@@ -52,9 +52,7 @@ def export_proof(
     folder = Path(folder)
     _require_free_folder(folder)
     _, model, X, y = last_step(model, X, y, sample_weight)
-    if type(model).__name__ == "ThresholdClassifier":  # its rule is no part of the fit
-        model = model.estimator_
-    statement = state_problem(model, X, y, sample_weight)
+    statement = state_problem(model_behind(model), X, y, sample_weight)
     _require_small_enough(statement)
     table = np.column_stack([dense(statement.X), statement.y, statement.weight]).tolist()
     stated, vectors = asdict(statement.terms), dense(statement.vectors).tolist()

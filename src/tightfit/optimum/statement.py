@@ -196,6 +196,14 @@ def _loss(terms: Terms, y: Array) -> RowLoss:
     return DistanceLoss(y, -tube, tube, power)
 
 
+def model_behind(model: Any) -> Any:
+    """A ThresholdClassifier's rule is no part of the fit."""
+    if type(model).__name__ != "ThresholdClassifier":
+        return model
+    check_is_fitted(model)
+    return model.estimator_
+
+
 def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statement:
     """Raises TypeError for a class that is not covered, and ValueError for such settings."""
     kind, model = _as_ours(model, X)
@@ -255,6 +263,9 @@ def _as_ours(model: Any, X: Data) -> tuple[str, Any]:
     ours = isinstance(model, CertifiedEstimator)
     refusal = f"There is no proof about the optimum of {type(model).__name__}"
     kind = type(model).__name__ if ours else audited_kind(model, _TERMS, refusal)
+    if kind.startswith("Blend"):
+        advice = "'tightfit fit --single', or single=True, keeps one model."
+        raise TypeError(f"{refusal}, as it is several models. {advice}")
     # A subclass could have any objective.
     if ours and (kind not in _TERMS or not type(model).__module__.startswith("tightfit.")):
         raise TypeError(f"{refusal}. These are covered: {', '.join(_TERMS)}.")
