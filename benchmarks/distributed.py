@@ -29,7 +29,16 @@ _FILES = math.ceil(_TIMES_MEMORY * _WORKERS * _MEMORY_LIMIT / (8 * len(_COLUMNS)
 _UNITS = np.geomspace(1e-2, 1e4, len(_COLUMNS))
 _COEF = np.random.default_rng(0).normal(size=len(_COLUMNS)) / 4
 _BOOSTING: dict[str, Any] = {"max_depth": 4, "learning_rate": 0.8}
-_ROUNDS, _KILLED_AFTER = 6, 1
+_ROUNDS, _KILLED_AFTER = 4, 1
+_WORKER_SETTINGS = {
+    # The libraries alone fill half the memory, and a paused worker with nothing to spill stays so.
+    "distributed.worker.memory.pause": False,
+    # Dask's default hands each small array back to the system, which doubles the time of a task.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 16 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 20,
+    # Arrow's own allocator would hold on to what it has freed.
+    "distributed.nanny.pre-spawn-environ.ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 
 
 def write_file(folder: Path, number: int) -> None:
@@ -62,6 +71,7 @@ def cluster_client(scratch: str, memory_limit: int) -> Iterator[Any]:
     with (
         # Starting workers sets OMP_NUM_THREADS=1 here too, which would slow later benchmarks.
         mock.patch.dict(os.environ),
+        bench_module("dask").config.set(_WORKER_SETTINGS),
         dask.LocalCluster(
             n_workers=_WORKERS,
             threads_per_worker=1,

@@ -26,7 +26,7 @@ from tightfit.trees.boosting.growth.rounds import set_scales
 from tightfit.trees.boosting.growth.table import codes_of, lay_out
 from tightfit.trees.boosting.problem import BoostingLoss
 from tightfit.trees.boosting.solver import patience_left
-from tightfit.trees.inputs import categorical_mask, encode, is_frame
+from tightfit.trees.inputs import categorical_mask, encode, is_frame, is_numeric_frame
 
 # A column's sketch has at most this many values, each with the weight since the one before.
 _SKETCH_SIZE = 2048
@@ -68,7 +68,9 @@ def reader(model: Any, X: Data, reset: bool) -> Any:
 def _as_numbers(categories: Any, X: Data) -> Array:
     if sparse.issparse(X):
         raise TypeError("Sparse blocks were passed, but boosting on Dask needs dense rows.")
-    return encode(X, categories or [None] * X.shape[1]) if categories or is_frame(X) else X
+    if categories or (is_frame(X) and not is_numeric_frame(X)):
+        return encode(X, categories or [None] * X.shape[1])
+    return X
 
 
 def _levels(X: Data, mask: Array) -> list[list[Any]]:
@@ -114,18 +116,24 @@ def _sketch_block(block: Block) -> list[Sketch]:
 
 
 def _sketch(values: Array, weight: Array) -> Sketch:
-    if len(weight) and weight.min() < weight.max():
+    """`values` is overwritten."""
+    even = not len(weight) or weight.min() == weight.max()
+    if even:
+        values.sort()
+    else:
         order = np.argsort(values)
         values, weight = values[order], weight[order]
-    else:
-        values = np.sort(values)
     values = values[: np.searchsorted(values, np.nan)]
-    last = np.flatnonzero(np.append(values[1:] != values[:-1], True)[: len(values)])
-    running = np.cumsum(weight)[last]
-    if len(last) > _SKETCH_SIZE:
-        chosen = np.unique(np.searchsorted(running, np.linspace(0, running[-1], _SKETCH_SIZE)))
-        last, running = last[chosen], running[chosen]
-    return values[last], np.diff(running, prepend=0)
+    is_last = np.append(values[1:] != values[:-1], True)[: len(values)]
+    running = None if even else np.cumsum(weight[: len(values)])
+    if np.count_nonzero(is_last) <= _SKETCH_SIZE:
+        last = np.flatnonzero(is_last)
+    else:
+        goals = np.linspace(0, len(values) - 1 if running is None else running[-1], _SKETCH_SIZE)
+        places = goals.astype(int) if running is None else running.searchsorted(goals)
+        last = np.unique(values.searchsorted(values[places], "right")) - 1
+    totals = (last + 1) * weight[:1] if running is None else running[last]
+    return values[last], np.diff(totals, prepend=0)
 
 
 def _merged(first: Sketch, second: Sketch) -> Sketch:
@@ -242,12 +250,14 @@ def _measure(model: Any, rows: DaskRows, source: Source, draw: Any, targets: Arr
     loss = model._loss().in_range_for(targets)
 
     def of_block(block: Block) -> tuple[Any, ...]:
-        order, n = draw(block) if draw else (np.arange(len(block.y)), 0)
-        keys = block.keys[order] if n else order
-        X, y, weight = (part[order[n:]] for part in (block.X, block.y, block.sample_weight))
+        X, y, weight, seen = block.X, block.y, block.sample_weight, 0.0
+        if draw:
+            order, n = draw(block)
+            X, y, weight, keys = X[order[n:]], y[order[n:]], weight[order[n:]], block.keys[order]
+            if n and len(y):
+                seen = weight.sum() * share_among(keys[n:], weight, keys[:n])
         both = [model._sum_trees(X, Workers()), model._start(X)] if len(y) else []
         losses = np.array([loss.per_row(y, scores) for scores in both]).reshape(2, -1).T
-        seen = weight.sum() * share_among(keys[n:], weight, keys[:n]) if n and len(y) else 0.0
         moments = (block_moments(losses, own, full=False) for own in (weight, weight**2))
         return *moments, len(y), seen
 
