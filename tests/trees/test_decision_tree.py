@@ -205,3 +205,10 @@ def test_the_view_of_a_tree_walks_rows_and_outlives_a_refit():
     assert (tree.apply(X) == expected).all()
     assert tree.decision_path(X).sum(axis=1).ravel().tolist() == [[3] * 8]
     assert tree.compute_feature_importances(normalize=False) == pytest.approx(y.var())
+
+
+def test_gini_and_squared_error_break_ties_alike():
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(9, size=(200, 6)), rng.integers(2, size=200)
+    kinds = DecisionTreeClassifier, DecisionTreeRegressor
+    np.testing.assert_array_equal(*(kind(random_state=0).fit(X, y).tree_.feature for kind in kinds))

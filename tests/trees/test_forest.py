@@ -94,7 +94,9 @@ def test_warm_start_grows_the_same_forest_and_remembers_what_old_trees_saw():
     model = RandomForestRegressor(4, warm_start=True, **settings).fit(X, y)
     at_once = RandomForestRegressor(9, **settings).fit(X, y)
     assert (model.set_params(n_estimators=9).fit(X, y).predict(X) == at_once.predict(X)).all()
-    assert model.fit(X[::-1], y[::-1]).oob_score_ == pytest.approx(at_once.oob_score_)
+    with pytest.warns(UserWarning, match="no new tree"):
+        model.fit(X[::-1], y[::-1])
+    assert model.oob_score_ == pytest.approx(at_once.oob_score_)
     with pytest.raises(ValueError, match="keeps 9 trees"):
         model.set_params(n_estimators=3).fit(X, y)
 
@@ -132,3 +134,14 @@ def test_several_labels_are_judged_out_of_bag_and_stored(class_weight, tmp_path)
     assert verify(load(tmp_path / "model"), X, y) == model.certificate_
     with pytest.raises(ValueError, match="y has 1 targets"):
         verify(model, X, y[:, 0])
+
+
+def test_the_stated_samples_are_those_that_the_trees_were_grown_on(forest):
+    _, y = noisy(1500)
+    for tree, rows in zip(forest[:3], forest.estimators_samples_, strict=False):
+        assert (len(rows), y[rows].mean()) == (1500, pytest.approx(tree.tree_.value[0].item()))
+
+
+def test_a_requested_score_warns_of_rows_that_every_tree_drew():
+    with pytest.warns(UserWarning, match="no out-of-bag prediction"):
+        RandomForestRegressor(2, oob_score=True, random_state=0).fit(*noisy(50))

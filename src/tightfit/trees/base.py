@@ -258,6 +258,11 @@ class TreeModel(TableModel):
     def _predictions(self, values: Array) -> Array:
         return self._as_given(self._likeliest(values) if self._classifies else values)
 
+    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
+        data = self._training_data(X, y, sample_weight, reset=False)
+        source: Source = "in-sample" if data.fingerprint == self.fingerprint_ else "given"
+        return self._measure(data, self._mean_values(data.X), source)
+
     def _measure(
         self, data: TrainingData, values: Array, source: Source, judged: Any = True
     ) -> Certificate:

@@ -91,9 +91,12 @@ def bin_columns(
         return low[:used].copy(), high[:used].copy() if max_bins else high[:0].copy()
 
     size = max(_FEW_ENTRIES // n_rows, min(32, _MANY_ENTRIES // n_rows))
-    low, high = map(
-        np.concatenate, zip(*workers.map(bin_group, spans(n_columns, size)), strict=True)
-    )
+    low: Any
+    high: Any
+    low, high = zip(*workers.map(bin_group, spans(n_columns, size)), strict=True)
+    # One after the other, so that the parts of the first are freed.
+    low = np.concatenate(low)
+    high = np.concatenate(high)
     if n_bins.max() <= BYTE_BINS:
         codes = codes.astype(np.uint8, copy=False)
     start = np.cumsum(n_bins) - n_bins

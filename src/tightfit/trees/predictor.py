@@ -104,14 +104,16 @@ def _in_pieces(trees: Trees, X: Matrix, workers: Workers, tally: _Tally) -> None
     def walk_piece(piece: slice) -> None:
         numbers = order[piece]
         rows = numbers if sorting else piece
-        block = (None, _sparse_rows(X, piece)) if is_sparse else (_dense_rows(X, rows), None)
+        block: Any = (None, _sparse_rows(X, piece)) if is_sparse else (_dense_rows(X, rows), None)
         parts = [output[rows] if len(output) else output for output in tally[:3]]
+        own = _Tally._make([*parts, tally.in_bag, tally.scale])
         scratch, step = np.empty(5 * _BLOCK, np.uint32), _WALKS_PER_CALL // len(numbers)
         for first in range(0, n_trees, step):
             workers.checkpoint()
-            group = first, min(first + step, n_trees)
-            _walk(trees, *group, *block, numbers, _Tally(*parts, *tally[3:]), scratch)
-        for output, part in zip(tally, parts if sorting else (), strict=False):
+            _walk(
+                trees, first, min(first + step, n_trees), block[0], block[1], numbers, own, scratch
+            )
+        for output, part in zip(tally[:3], parts if sorting else (), strict=False):
             output[rows if len(output) else slice(0)] = part
 
     # A row's result does not depend on the cut, so the cut may suit the threads.
@@ -261,7 +263,7 @@ def _slot(X: _SparseRows, column: Any) -> Any:
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _entry(X: _SparseRows, row: int, column: int) -> float:
+def _entry(X: _SparseRows, row: Any, column: Any) -> float:
     """By bisection. The row has at least one entry."""
     place, remaining = np.uint64(X.starts[row]), np.uint64(X.starts[row + 1] - X.starts[row])
     while remaining > _ONE:

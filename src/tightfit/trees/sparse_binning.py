@@ -77,7 +77,8 @@ def bin_entries(X: Matrix, weight: Array, max_bins: int | None) -> BinnedEntries
     bins = BinnedEntries(
         width,
         column[first],
-        *np.empty((2, len(first)), np.int64),
+        np.empty(len(first), np.int64),
+        np.empty(len(first), np.int64),
         low,
         np.empty_like(low) if max_bins else low,
         np.empty(len(first), np.uint32),

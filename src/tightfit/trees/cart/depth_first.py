@@ -219,10 +219,8 @@ def _choose_split(
     zero: Any = np.int64(0)
     chosen = last_left = first_right = rule = n_words = zero
     subset, counting = tree.subsets[tree.sizes[SUBSETS] :], criterion.least_count > 0
-    # No cut beats one that leaves no impurity. But two classes draw as `two_class` does.
-    perfect = math.inf if criterion.two_classes else criterion.tie / TIE - criterion.tie
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
-        if varying == limits.max_features or best >= perfect:
+        if varying == limits.max_features or is_perfect(best, criterion.tie):
             break
         j = draw_feature(tree.features, drawn, tree.random)
         missing_bin, sums = columns.n_bins[j], histogram.sums
@@ -257,7 +255,7 @@ def _choose_split(
             chosen, last_left, first_right = j, low, high
             rule, n_words = MISSING_LEFT * missing_left, zero
         varying += found > 1
-        _set_aside(tree, drawn, found == 1)
+        set_aside(tree, drawn, found == 1)
     if not best + criterion.tie >= limits.least_gain:
         return -1
     threshold = 0.0 if n_words else threshold_between(columns, chosen, last_left, first_right)
@@ -284,7 +282,7 @@ def _choose_random_split(
     zero: Any = np.int64(0)
     chosen = rule = n_words = zero
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
-        if varying == limits.max_features or best >= criterion.tie / TIE - criterion.tie:
+        if varying == limits.max_features or is_perfect(best, criterion.tie):
             break
         j = draw_feature(tree.features, drawn, tree.random)
         _fetch(columns, j, rows, node.code)
@@ -311,7 +309,7 @@ def _choose_random_split(
                 best, chosen, threshold = gain, j, its_threshold
                 rule, n_words = MISSING_LEFT * missing_left, zero
         varying += varies
-        _set_aside(tree, drawn, not varies)
+        set_aside(tree, drawn, not varies)
     if not best + criterion.tie >= limits.least_gain:
         return -1
     last_left, threshold = (zero, 0.0) if n_words else between_bins(columns, chosen, threshold)
@@ -339,7 +337,13 @@ def draw_feature(features: Array, drawn: int, random: Array) -> int:
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _set_aside(tree: TreeBuffers, drawn: int, constant: bool) -> None:
+def is_perfect(gain: float, tie: float) -> bool:
+    """Whether a cut leaves no impurity, so that no other can beat it."""
+    return gain >= tie * (1 / TIE - 1)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def set_aside(tree: TreeBuffers, drawn: int, constant: bool) -> None:
     if constant:
         known = tree.sizes[CONSTANT]
         tree.features[drawn], tree.features[known] = tree.features[known], tree.features[drawn]

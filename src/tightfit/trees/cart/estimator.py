@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, Rule, choice, integer, number
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.estimate import Source
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor, TreeModel
 from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
 from tightfit.trees.cart.structure import FittedTrees, TreeView, levels, paths, pruning_path
@@ -157,11 +156,6 @@ class _DecisionTree(CartModel):
         tree.__dict__.update({name: known[name] for name in _DATA_ATTRIBUTES if name in known})
         tree.certificate_, tree.fingerprint_ = _UNMEASURED, ""
         return tree
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        data = self._training_data(X, y, sample_weight, reset=False)
-        source: Source = "in-sample" if data.fingerprint == self.fingerprint_ else "given"
-        return self._measure(data, self._mean_values(data.X), source)
 
     def _check_state(self) -> None:
         super()._check_state()

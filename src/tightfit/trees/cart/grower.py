@@ -179,7 +179,10 @@ class CartGrower:
         size = tree.sizes[NODES]
         trees = Trees(
             np.array([0, size], np.int64),
-            *(part[:size].copy() for part in (tree.left, tree.feature, tree.threshold, tree.rule)),
+            tree.left[:size].copy(),
+            tree.feature[:size].copy(),
+            tree.threshold[:size].copy(),
+            tree.rule[:size].copy(),
             tree.subsets[: tree.sizes[SUBSETS]].copy(),
             tree.value[:size] * self._unit,
         )

@@ -31,7 +31,8 @@ class MedianBuffers(NamedTuple):
 def empty_median_buffers(n_rows: int, n_targets: int, sorting: Any) -> MedianBuffers:
     rank, places = np.empty((n_targets, n_rows), np.uint32), np.empty((2, n_rows), np.uint32)
     links = np.empty((2, n_rows + 1), np.int64)
-    return MedianBuffers(rank, *np.empty((2, n_targets, n_rows)), places, links, sorting)
+    values, weights = np.empty((2, n_targets, n_rows))
+    return MedianBuffers(rank, values, weights, places, links, sorting)
 
 
 @jit(internal=True, allocates=False)
@@ -95,7 +96,7 @@ def running_medians(
             m, balance, moment = _move(m, before[m], balance, moment, values, weights)
         found[place] = m
         scores[place] -= moment - balance * values[m]
-        r = np.int64(ranks[place])
+        r = int(np.int64(ranks[place]))
         if r == m and place > 0:
             other = before[m] if after[m] == end else after[m]
             m, balance, moment = _move(m, other, balance, moment, values, weights)

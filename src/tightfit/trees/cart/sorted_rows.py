@@ -73,7 +73,7 @@ def cut_sorted(
             low, high = code[rows[i]], code[rows[np.uint64(i + 1)]]
             better = (gain > best + criterion.tie) & (low != high) & (i >= shift)
             if better and is_allowed(weight, i + 1.0, node.total, criterion):
-                best, below, above = gain, np.int64(low), np.int64(high)
+                best, below, above = gain, int(np.int64(low)), int(np.int64(high))
                 heavier = 2 * weight > node.total[WEIGHT] * (1 + 1e-9)
                 missing_left = shift > 0 if n_missing else heavier
     return best, below, above, missing_left
@@ -87,7 +87,7 @@ def _sort(code: Array, occupied: Array, missing_bin: int, buffers: SortBuffers) 
         ends[code[i]] += 1
     n_missing = np.int64(ends[missing_bin])
     for i in range(len(occupied)):
-        ends[occupied[i]], place = place, place + np.int64(ends[occupied[i]])
+        ends[occupied[i]], place = place, place + int(np.int64(ends[occupied[i]]))
     for i in range(len(code)):
         order[ends[code[i]]] = i
         ends[code[i]] += 1

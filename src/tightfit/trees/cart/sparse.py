@@ -145,7 +145,7 @@ def _choose_split(
             break
         run = draw_feature(runs, drawn, tree.random) if drawing else runs[drawn]
         entries = stack.entries[run >> 32 : run & _LOW_HALF]
-        j, visited = np.int64(bins.column[entries[0]]), visited + len(entries)
+        j, visited = int(np.int64(bins.column[entries[0]])), visited + len(entries)
         rank = mix(salt + np.uint64(bins.feature[j]))
         bar = best - 2 * criterion.tie if rank > best_rank else best
         n_own, promising = may_gain(bins, stack, entries, j, first, node, criterion, bar)

@@ -94,7 +94,7 @@ class TreeView:
         splits, left = trees.left > 0, trees.left.astype(np.int64)
         threshold = np.where(trees.rule & BY_CATEGORY, np.nan, trees.threshold)
         self.node_count, self.n_leaves = len(left), (len(left) + 1) // 2
-        self.max_depth = len(levels(left)) - 1
+        self.max_depth, self.capacity = len(levels(left)) - 1, len(left)
         self.children_left = np.where(splits, left, _NO_CHILD)
         self.children_right = np.where(splits, left + 1, _NO_CHILD)
         self.feature = np.where(splits, trees.feature.astype(np.int64), _UNDEFINED)

@@ -27,6 +27,8 @@ from tightfit.trees.cart.depth_first import (
     TreeBuffers,
     add_children,
     draw_feature,
+    is_perfect,
+    set_aside,
 )
 from tightfit.trees.nodes import MISSING_LEFT
 
@@ -128,14 +130,12 @@ def _choose_split(
     best, tie = -math.inf, TIE * tree.impurity[at] * tree.weight[at]
     chosen, best_key, varying, scale = -1, 0, 0, 2 / tree.weight[at]
     for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
-        if varying == limits.max_features:
+        if varying == limits.max_features or is_perfect(best, tie):
             break
         j = draw_feature(tree.features, drawn, tree.random)
         key = _best_cut(columns, j, rows, total, packed)
+        set_aside(tree, drawn, key == 0)
         if key == 0:
-            known = tree.sizes[CONSTANT]
-            tree.features[drawn], tree.features[known] = tree.features[known], j
-            tree.sizes[CONSTANT] += 1
             continue
         varying += 1
         # By a mask, since a branch here is mispredicted, and late.

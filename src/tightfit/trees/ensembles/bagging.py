@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData
 from tightfit.core.parameters import COUNT, FLAG, refuse
@@ -27,7 +26,7 @@ from tightfit.trees.ensembles.base import (
     take_rows,
     train_other,
 )
-from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, pack, sample_size
+from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, narrowed, sample_size
 from tightfit.trees.predictor import Votes
 
 _MOST_REDRAWS = 100
@@ -46,12 +45,6 @@ class Bagging(Ensemble, BaggedModel):
     bootstrap_features: bool = False
 
     _parameter_rules: ClassVar = {"max_features": COUNT | SHARE, "bootstrap_features": FLAG}
-
-    @property
-    def estimators_samples_(self) -> list[Array]:
-        """For each member the rows that it drew, with repeats."""
-        check_is_fitted(self)
-        return [np.arange(len(times)).repeat(times.astype(np.int64)) for times in self.draws_]
 
     def _objective(self) -> str:
         return f"the mean of {len(self):,} bagged {type(self.estimator_).__name__} models"
@@ -75,8 +68,7 @@ class Bagging(Ensemble, BaggedModel):
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, _, _ in trained]
         self._columns_ = self._columns_ + [one[1] for one in trained]
-        self.draws_: list[Array] = (self.draws_ if n_kept else []) + [one[2] for one in trained]
-        return [pack(times > 0) for _, _, times in trained]
+        return [times for _, _, times in trained]
 
     def _train_others(self, data: TrainingData, seeds: list[int], progress: Progress) -> list[Any]:
         """In processes, if at all: other libraries' fits need not be safe in threads."""
@@ -112,8 +104,6 @@ class Bagging(Ensemble, BaggedModel):
     def _check_state(self) -> None:
         super()._check_state()
         self._check_bags(len(self))
-        if not isinstance(self.draws_, list) or len(self.draws_) != len(self):
-            raise ValueError("draws_ does not have an entry for each member")
 
 
 class BaggingClassifier(Bagging, MeanClassifier):
@@ -180,7 +170,7 @@ class _BagSampler:
                 weight = times * data.weight
             if np.ptp(data.y[times > 0]):
                 break
-        return times.astype(np.min_scalar_type(times.max())), weight, features
+        return narrowed(times), weight, features
 
 
 def _train(template: Any, X: Data, y: Array, bag: tuple[Any, ...], seed: int) -> Trained:

@@ -222,7 +222,7 @@ def train_other(
     return member, features
 
 
-def take_rows(X: Data, rows: Array) -> Data:
+def take_rows(X: Data, rows: Array | slice) -> Data:
     """These rows, by position."""
     return (X.iloc if hasattr(X, "iloc") else X)[rows]
 

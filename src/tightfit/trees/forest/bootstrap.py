@@ -5,9 +5,11 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.compile import jit
 from tightfit.core.data import TrainingData, draw_seeds
+from tightfit.core.estimator import warn
 from tightfit.core.parameters import COUNT, FLAG, NONE, POSITIVE
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
@@ -111,6 +113,11 @@ class Bags(NamedTuple):
         return np.unpackbits(bits, count=len(self.keys), bitorder="little").view(bool)
 
 
+def narrowed(times: Array) -> Array:
+    """Counts of draws in the smallest type that holds them."""
+    return times.astype(np.min_scalar_type(times.max()))
+
+
 def pack(drawn: Array) -> Array:
     """One bit for each row."""
     return np.packbits(drawn, bitorder="little")
@@ -141,6 +148,12 @@ class BaggedModel(TreeModel):
         "oob_score": FLAG,
     }
 
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """For each member the rows that it drew, with repeats. A format-1 forest has none."""
+        check_is_fitted(self)
+        return [np.arange(len(t), dtype=np.int32).repeat(t.astype(np.int64)) for t in self.draws_]
+
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit each member to its own sample. A row's chance of being drawn follows its weight."""
         size = vars(self)["n_estimators"]
@@ -148,10 +161,15 @@ class BaggedModel(TreeModel):
         if size < n_kept:
             kept = f"{n_kept} {self._member}s"
             raise ValueError(f"n_estimators is {size}, but warm_start keeps {kept}.")
+        if size == n_kept:
+            warn(f"warm_start fits no new {self._member} unless n_estimators is raised.")
         data = self._training_data(X, y, sample_weight, reset=not n_kept)
         progress = Progress(type(self).__name__, self.verbose)
         seeds = draw_seeds(self.random_state, size)[n_kept:]
-        drawn, forgot = self._add_members(data, n_kept, seeds, progress), np.zeros(size, bool)
+        draws, forgot = self._add_members(data, n_kept, seeds, progress), np.zeros(size, bool)
+        drawn = [pack(times > 0) for times in draws]
+        if not n_kept or "draws_" in vars(self):
+            self.draws_: list[Array] = (self.draws_ if n_kept else []) + draws
         if n_kept:
             old = Bags(**self.bags_).carried_over(data.keys, data.sample_weight)
             drawn, forgot[:n_kept] = [*old.bits, *drawn], old.forgot
@@ -164,6 +182,8 @@ class BaggedModel(TreeModel):
         if certificate.details["source"] == "out-of-bag":
             self.oob_score_ = certificate.value
             self._keep_out_of_bag(data, votes, (votes.voters > 0) & (data.weight > 0))
+            if self.oob_score and certificate.details["rows"] < data.n_rows:
+                warn(f"Some rows have no out-of-bag prediction. Use more {self._member}s.")
         elif self.oob_score:
             raise ValueError(
                 f"oob_score needs rows that a {self._member} did not draw. Use bootstrap=True, "
@@ -176,7 +196,7 @@ class BaggedModel(TreeModel):
     def _add_members(
         self, data: TrainingData, n_kept: int, seeds: list[int], progress: Progress
     ) -> list[Array]:
-        """Fit a member for each seed. Returns the rows that each drew, as packed bits."""
+        """Fit a member for each seed. Returns how often each drew each row."""
         raise NotImplementedError
 
     def _votes(self, X: Data, in_bag: Array | None) -> Votes:
@@ -231,5 +251,8 @@ class BaggedModel(TreeModel):
         keys, weight, bits, _ = Bags(**self.bags_)
         if bits.shape[1] != -(-len(keys) // 8) or not (weight > 0).any():
             raise ValueError("bags_ does not have a bit for each training row")
+        draws = vars(self).get("draws_", [None] * n_members)
+        if not isinstance(draws, list) or len(draws) != n_members:
+            raise ValueError("draws_ does not have an entry for each member")
         if not isinstance(self.fingerprint_, str):
             raise ValueError("fingerprint_ is not text")

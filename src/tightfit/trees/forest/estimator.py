@@ -19,7 +19,7 @@ from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.cart.grower import CartGrower, bin_table, row_codes
 from tightfit.trees.cart.structure import paths
-from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, pack
+from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, narrowed
 from tightfit.trees.forest.builder import ForestBuilder
 from tightfit.trees.forest.intervals import CALIBRATION_LAYOUT, calibrate, half_widths
 from tightfit.trees.nodes import check_arrays
@@ -134,11 +134,12 @@ class Forest(MemberSequence, BaggedModel, CartModel):
 
             def add_tree(number: int) -> Array:
                 sample = sampler.draw(seeds[number]) if self.bootstrap else weight
+                times = narrowed(sample) if self.bootstrap else sample > 0
                 if self.bootstrap and self._balances_each_sample():
                     sample = _balanced(sample, y)
                 builder.add(bool(n_kept) + number, grower.grow(sample, seeds[number]))
                 progress.update(f"tree {n_kept + number + 1} of {self.n_estimators}")
-                return pack((sample > 0)[original])
+                return np.asarray(times[original])
 
             drawn: list[Array] = workers.map(add_tree, range(len(seeds)))
         self.nodes_ = builder.result().to_state()
@@ -275,7 +276,7 @@ class ExtraTreesClassifier(MeanClassifier, _ExtraTrees):
         Each column's share of the impurity removed.
     n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
         What the fit saw of X's and y's columns.
-    bags_, fingerprint_
+    estimators_samples_, draws_, bags_, fingerprint_
         Which rows each tree drew, and a name for the training rows.
 
     Examples
@@ -327,7 +328,7 @@ class ExtraTreesRegressor(_ForestRegressor, _ExtraTrees):
         Each column's share of the impurity removed.
     n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
         What the fit saw of X's and y's columns.
-    bags_, fingerprint_
+    estimators_samples_, draws_, bags_, fingerprint_
         Which rows each tree drew, and a name for the training rows.
 
     Examples

@@ -13,8 +13,6 @@ from tightfit.core.data import TrainingData
 from tightfit.core.parameters import choice
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Data
-from tightfit.proof.certificate import Certificate
-from tightfit.proof.estimate import Source
 from tightfit.trees.cart.estimator import DecisionTreeRegressor
 from tightfit.trees.cart.medians import running_medians
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoost
@@ -133,11 +131,6 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
                 values = trees.value[:, 0][leaves(trees, block, Workers()) + trees.start[:-1]]
             _to_running_medians(values, values.argsort(), votes)
             yield rows, values
-
-    def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
-        data = self._training_data(X, y, sample_weight, reset=False)
-        source: Source = "in-sample" if data.fingerprint == self.fingerprint_ else "given"
-        return self._measure(data, self._mean_values(data.X), source)
 
     def _check_state(self) -> None:
         super()._check_state()
