@@ -30,9 +30,8 @@ from tightfit.neural.training import Pass, Rates, TrainingRows
 
 _OUTPUTS = ("softmax", "logistic", "identity", "exp")
 _SOFTMAX, _BERNOULLI, _GAUSSIAN, _POISSON = range(4)
-# Multiply-adds in one call of compiled code, and in a step that is worth BLAS's threads.
-_CALL_WORK, _THREADED_WORK = 2**29, 2**22
-_CALL_BATCHES = 64
+# Multiply-adds between two reports of progress, and in a step that is worth BLAS's threads.
+_MUCH_WORK = 2**22
 # Smaller values count as zero. Their products would be subnormal, which is slow on some machines.
 _NEGLIGIBLE = np.float32(1e-18)
 
@@ -63,37 +62,54 @@ class Backpropagation:
         self._sizes = np.array([len(weights[0]), *map(len, weights[1::2])])
         self._layers = len(matrices(weights))
         self._work = self._batch_size * self._ends[-1]
+        self._steps_between_reports = max(_MUCH_WORK // self._work, 1)
         self._layouts: dict[type, _Layout] = {}
 
     def threads(self) -> AbstractContextManager[None]:
         """For the whole fit."""
-        return blas_threads(thread_count(None) if self._work > _THREADED_WORK else 1)
+        return blas_threads(thread_count(None) if self._work > _MUCH_WORK else 1)
 
     def descend(self, rule: str, rates: Rates, todo: Pass) -> tuple[Any, Any, Array]:
         """One step for each batch. Gives the new weights, the new averages, and the totals."""
         arrays = [array for part in (todo.weights, *todo.averages) for array in part]
         state = np.concatenate(arrays, axis=None, dtype=np.float32).reshape(-1, self._ends[-1])
         totals, size = np.zeros(2 + self._layers), self._batch_size
-        numbers, layout = tuple(map(float, rates[:5])), self._layout(np.float32)
-        stride = size * min(max(_CALL_WORK // self._work, 1), _CALL_BATCHES)
-        for start in range(0, len(todo.order), stride):
-            todo.report()
-            rows = todo.order[start : start + stride]
-            masks = np.empty((0, 0), np.float32) if todo.noise is None else todo.noise(len(rows))
-            steps = todo.steps + start // size
-            batches = self._data, self._lists, rows, masks, size
-            _descend(layout, *batches, state, rule == "nesterov", numbers, steps, totals)
+        (rate, decay, beta_1, beta_2, epsilon), layout = (
+            map(float, rates[:5]),
+            self._layout(np.float32),
+        )
+        flat, weight, gradient = state[0], self._data[-1], layout.gradient
+        for step, start in enumerate(range(0, len(todo.order), size), todo.steps + 1):
+            if not start or step % self._steps_between_reports == 0:
+                todo.report()
+            rows = todo.order[start : start + size]
+            masks = todo.noise and todo.noise(len(rows))
+            # A short last batch takes a short step, so that every row counts the same.
+            totals[0] += _gradient(layout, self._data, self._lists, rows, masks, 1 / size, flat)
+            _penalise(self._sizes, flat, gradient, decay, weight, rows, size, totals)
+            if rule == "adam":
+                root = math.sqrt(1 - beta_2**step)
+                _adam(
+                    state,
+                    gradient,
+                    rate * root / (1 - beta_1**step),
+                    beta_1,
+                    beta_2,
+                    epsilon * root,
+                )
+            else:
+                _momentum(state, gradient, rate, beta_1, rule == "nesterov")
         weights, *averages = map(self.unpack, state)
         return weights, averages, totals
 
     def loss_and_gradient(self, flat: Array, report: Callable[[], None]) -> tuple[float, Array]:
         """The mean loss over all rows, with no penalty."""
         layout, count, loss = self._layout(np.float64), len(self._data[-1]), 0.0
-        total, masks, flat = np.zeros(len(flat)), np.empty((0, 0), np.float32), np.array(flat)
+        total, flat = np.zeros(len(flat)), np.array(flat)
         for start in range(0, count, self._batch_size):
             report()
             rows = np.arange(start, min(start + self._batch_size, count))
-            loss += _gradient(layout, self._data, self._lists, rows, masks, 1 / count, flat)
+            loss += _gradient(layout, self._data, self._lists, rows, None, 1 / count, flat)
             total += layout.gradient
         return loss, total
 
@@ -115,59 +131,34 @@ class Backpropagation:
         return self._layouts[kind]
 
 
-@jit(fast=True)
-def _descend(
-    layout: _Layout,
-    data: Any,
-    lists: Any,
-    order: Array,
-    masks: Array,
+@jit(fast=True, allocates=False)
+def _penalise(
+    sizes: Array,
+    weights: Array,
+    gradient: Array,
+    decay: float,
+    weight: Array,
+    rows: Array,
     size: int,
-    state: Array,
-    nesterov: bool,
-    rates: tuple[float, ...],
-    steps: int,
     totals: Array,
 ) -> None:
-    """The rows of `state` are the weights, and then Adam's two averages or SGD's velocity.
-
-    A short last batch takes a short step, so that every row counts the same.
-    """
-    compile_small()
-    (rate, decay, beta_1, beta_2, epsilon), sizes, weight = rates, layout.sizes, data[-1]
-    for start in range(0, len(order), size):
-        rows, share, steps = order[start : start + size], 0.0, steps + 1
-        totals[0] += _gradient(
-            layout, data, lists, rows, masks[start : start + size], 1 / size, state[0]
-        )
-        for row in rows:
-            share += weight[row] / size
-        first = 0
-        for layer in range(len(sizes) - 1):
-            last = first + sizes[layer] * sizes[layer + 1]
-            squares = _penalise(state[0][first:last], layout.gradient[first:last], share * decay)
-            totals[1] += share * squares[0]
-            totals[2 + layer] += squares[1]
-            first = last + sizes[layer + 1]
-        if len(state) == 3:
-            root = math.sqrt(1 - beta_2 ** float(steps))
-            length = rate * root / (1 - beta_1 ** float(steps))
-            _adam(state, layout.gradient, length, beta_1, beta_2, epsilon * root)
-        else:
-            _momentum(state, layout.gradient, rate, beta_1, nesterov)
+    """Add the penalty to the gradient. `totals` gets ‖W‖², and its squares without that."""
+    share, first = 0.0, 0
+    for row in rows:
+        share += weight[row] / size
+    for layer in range(len(sizes) - 1):
+        last = first + sizes[layer] * sizes[layer + 1]
+        W, slope, factor = weights[first:last], gradient[first:last], np.float32(share * decay)
+        length = steepness = np.float32(0)
+        for i in range(len(W)):
+            length, steepness = length + W[i] * W[i], steepness + slope[i] * slope[i]
+            slope[i] += factor * W[i]
+        totals[1] += share * length
+        totals[2 + layer] += steepness
+        first = last + sizes[layer + 1]
 
 
-@jit(fast=True, internal=True, allocates=False)
-def _penalise(W: Array, gradient: Array, decay: float) -> tuple[Any, Any]:
-    """Add the penalty's gradient. Gives ‖W‖², and the squared gradient without the penalty's."""
-    size = slope = np.float32(0)
-    for i in range(len(W)):
-        size, slope = size + W[i] * W[i], slope + gradient[i] * gradient[i]
-        gradient[i] += np.float32(decay) * W[i]
-    return size, slope
-
-
-@jit(fast=True, internal=True, allocates=False)
+@jit(fast=True, allocates=False)
 def _adam(
     state: Array, gradient: Array, rate: float, beta_1: float, beta_2: float, epsilon: float
 ) -> None:
@@ -181,7 +172,7 @@ def _adam(
         weights[i] = _flushed(weights[i] - move)
 
 
-@jit(fast=True, internal=True, allocates=False)
+@jit(fast=True, allocates=False)
 def _momentum(state: Array, gradient: Array, rate: float, kept: float, nesterov: bool) -> None:
     weights, velocity = state[0], state[1]
     for i in range(len(weights)):
@@ -197,7 +188,7 @@ def _flushed(value: Any) -> Any:
 
 @jit(fast=True)
 def _gradient(
-    layout: _Layout, data: Any, lists: Any, rows: Array, masks: Array, factor: float, weights: Array
+    layout: _Layout, data: Any, lists: Any, rows: Array, masks: Any, factor: float, weights: Array
 ) -> float:
     """A batch's loss, each row's times its weight and `factor`. Its gradient goes to the layout."""
     compile_small()
@@ -218,12 +209,15 @@ def _gradient(
             _sparse_product(lists, rows, W, out)
         at, unit = at + (n_in + 1) * n_out, unit + n * n_out
         activate(out, weights[at - n_out : at], activation if layer < depth - 1 else IDENTITY)
-        if len(masks) and layer < depth - 1:
+        if masks is not None and layer < depth - 1:
             _multiply(out, masks, hidden)
             hidden += n_out
     unit -= n * sizes[depth]
     z, delta = _matrix(units, unit, n, sizes[depth]), _matrix(slopes, unit, n, sizes[depth])
-    loss = _output_loss(output, z, y, weight, rows, factor, delta)
+    if output == _SOFTMAX:
+        loss = _softmax_loss(z, y, weight, rows, factor, delta)
+    else:
+        loss = _separate_losses(output, z, y, weight, rows, factor, delta)
     for layer in range(depth - 1, -1, -1):
         n_in, n_out = sizes[layer], sizes[layer + 1]
         delta, of_bias = _matrix(slopes, unit, n, n_out), gradient[at - n_out : at]
@@ -273,10 +267,10 @@ def _column_sums(values: Array, out: Array) -> None:
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _through_units(delta: Array, units: Array, activation: int, masks: Array, first: Any) -> None:
+def _through_units(delta: Array, units: Array, activation: int, masks: Any, first: Any) -> None:
     """Multiply by the slope of each unit, which its output tells."""
     one = delta.dtype.type(1)
-    if len(masks):
+    if masks is not None:
         _multiply(delta, masks, first)
     for i in range(len(delta) if activation != IDENTITY else 0):
         if activation == RELU:
@@ -285,39 +279,51 @@ def _through_units(delta: Array, units: Array, activation: int, masks: Array, fi
             continue
         # Dropout scales all the units that it keeps alike.
         scale = one
-        for j in range(delta.shape[1] if len(masks) else 0):
-            scale = max(scale, masks[i, first + j])
+        if masks is not None:
+            for j in range(delta.shape[1]):
+                scale = max(scale, masks[i, first + j])
         for j in range(delta.shape[1]):
             a = units[i, j] / scale
             delta[i, j] *= a * (one - a) if activation == LOGISTIC else one - a * a
 
 
 @jit(fast=True, internal=True, allocates=False)
-def _output_loss(
-    output: int, z: Array, y: Array, weight: Array, rows: Array, factor: float, delta: Array
+def _softmax_loss(
+    z: Array, y: Array, weight: Array, rows: Array, factor: float, delta: Array
 ) -> float:
     """The sum of `row_losses` times the rows' shares. Its gradient goes to `delta`."""
     total, real = 0.0, z.dtype.type
     for i in range(len(z)):
+        share, label = real(weight[rows[i]] * factor), int(y[rows[i], 0])
+        top, mass = z[i, 0], real(0)
+        for j in range(z.shape[1]):
+            top = z[i, j] if z[i, j] > top else top
+        for j in range(z.shape[1]):
+            delta[i, j] = odds = exp_nonpositive(z[i, j] - top)
+            mass += odds
+        for j in range(z.shape[1]):
+            delta[i, j] *= share / mass
+        delta[i, label] -= share
+        total += share * (math.log(mass) + (top - z[i, label]))
+    return total
+
+
+@jit(internal=True, allocates=False)
+def _separate_losses(
+    output: int, z: Array, y: Array, weight: Array, rows: Array, factor: float, delta: Array
+) -> float:
+    """The same where each output has a loss of its own."""
+    compile_small()
+    total, real = 0.0, z.dtype.type
+    for i in range(len(z)):
         row, loss = rows[i], 0.0
         share = real(weight[row] * factor)
-        if output == _SOFTMAX:
-            top, mass, label = z[i, 0], real(0), int(y[row, 0])
-            for j in range(z.shape[1]):
-                top = z[i, j] if z[i, j] > top else top
-            for j in range(z.shape[1]):
-                delta[i, j] = exp_nonpositive(z[i, j] - top)
-                mass += delta[i, j]
-            for j in range(z.shape[1]):
-                delta[i, j] *= share / mass
-            delta[i, label] -= share
-            loss = math.log(mass) + (top - z[i, label])
-        for j in range(z.shape[1] if output != _SOFTMAX else 0):
+        for j in range(z.shape[1]):
             score, target = z[i, j], real(y[row, j])
             if output == _BERNOULLI:
                 odds = exp_nonpositive(-abs(score))
                 mean = (real(1) if score > 0 else odds) / (real(1) + odds)
-                loss += max(score, 0) + math.log(1.0 + odds) - target * score
+                loss += (score if score > 0 else real(0)) + math.log(1.0 + odds) - target * score
             elif output == _POISSON:
                 mean = np.exp(score)
                 loss += target * ((math.log(target) if target > 0 else 0.0) - score - 1) + mean
