@@ -153,8 +153,8 @@ def race(name: str, work: str, entrant: Callable[[Builder], Entrant], target: fl
 
 
 BENCHMARKS = [
-    race("hnsw-build-fashion", "60,000 rows, M=16, ef_construction=200", building, 1.5),
-    race("hnsw-search-fashion", "5,000 queries, k=10, at recall 0.99", searching, 2),
+    race("hnsw-build-fashion", "60,000 rows, M=16, ef_construction=200", building, 2),
+    race("hnsw-search-fashion", "5,000 queries, k=10, at recall 0.99", searching, 2.5),
     Budget(
         "hnsw-churn",
         "fashion, 50,000 rows, five rounds of replacing 30%",

@@ -75,7 +75,7 @@ def _reducing(make_model: Callable[[], Any]) -> Entrant:
     return set_up
 
 
-def _race(name: str, work: str, rows: int, peer: Any, **options: Any) -> Race:
+def _race(name: str, work: str, rows: int, peer: Any, target: float, **options: Any) -> Race:
     ours = getattr(tightfit, peer.__name__)
     return Race(
         name,
@@ -83,7 +83,7 @@ def _race(name: str, work: str, rows: int, peer: Any, **options: Any) -> Race:
         first_and_last(datasets.fashion, rows, 1),
         _reducing(lambda: ours(**options)),
         {"scikit-learn": _reducing(lambda: peer(**options))},
-        1,
+        target,
     )
 
 
@@ -102,17 +102,20 @@ BENCHMARKS: list[Race | Budget] = [
         f"{_RECOVERED:g}",
         _recovery,
     ),
-    _race("pca-fashion", "60,000 rows, 50 components", 60_000, decomposition.PCA, n_components=50),
+    _race(
+        "pca-fashion", "60,000 rows, 50 components", 60_000, decomposition.PCA, 1.3, n_components=50
+    ),
     *(
         _race(
             f"kernel-pca-{k}",
             f"5,000 fashion rows, RBF, {k} components",
             5_000,
             decomposition.KernelPCA,
+            1.3,
             n_components=k,
             kernel="rbf",
         )
         for k in (2, 10)
     ),
-    _race("mds-fashion", "3,000 rows, 2 components", 3_000, manifold.ClassicalMDS),
+    _race("mds-fashion", "3,000 rows, 2 components", 3_000, manifold.ClassicalMDS, 1),
 ]

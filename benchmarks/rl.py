@@ -86,7 +86,7 @@ _PEERS = {"QuantEcon mpi": quantecon}
 _TASKS = {"lake": ("FrozenLake-v1", 10_000), "taxi": ("Taxi-v4", 10_000)}
 BENCHMARKS = [
     Race("mdp", "500 × 500 slippery grid", partial(slippery_grid, 500), ours, _PEERS, 1.5),
-    Race("mdp-random", "100,000 states, random links", random_links, ours, _PEERS, 1),
+    Race("mdp-random", "100,000 states, random links", random_links, ours, _PEERS, 1.3),
     memory_budget("mdp-million", "build and solve a 1,000 × 1,000 grid", million_states, 2),
     *(
         Budget(
