@@ -27,12 +27,15 @@ _ROWS_FOR_A_SHARE = 20
 _TRAINING_ROWS, _NEW_ROWS = 20_000, 2000
 _SHARES = np.linspace(0.025, 0.975, 39)
 _MEDIAN = len(_SHARES) // 2
-_FIGURES = ("least", "most", "gaps", "unknown", "distinct", "moves_on", "gap_piece", "gap_value")
+_FIGURES = (
+    *("least", "most", "gaps", "unknown", "distinct"),
+    *("moves_on", "wanders", "gap_piece", "gap_value"),
+)
 _SHAPES = ("quantiles", "nonzero")
 _NEARLY_FULL, _EMPTY = 0.1, 0.98
 # In widths of the training range: a value is outside beyond the first, and far beyond the second.
 _MARGIN, _FAR = 0.1, 3.0
-_LEAST_FACTOR, _LARGE_FACTOR = 1.5, 10.0
+_LEAST_FACTOR, _LARGE_FACTOR = 1.5, 8.0
 # Months, days and hours have at most this many values, and one file may hold just one of them.
 _FEW_VALUES = 31
 _CENTURY = 36_525.0
@@ -59,7 +62,8 @@ def profile(table: CodedTable, subjects: Collection[str]) -> Profiles:
         ],
         float,
     )
-    causes = np.array([_cause_of_gaps(table.matrix, j) for j in range(len(pieces))])
+    found["wanders"] = np.array(list(map(_wanders, sample.T)), float)
+    causes = np.array([_cause_of_gaps(table.matrix, j, found["least"]) for j in range(len(pieces))])
     return found | {"gap_piece": causes[:, 0], "gap_value": causes[:, 1]}
 
 
@@ -111,12 +115,22 @@ def _moves_on(piece: dict[str, Any], values: Array) -> bool:
     return bool(are_years or _CALENDAR_NAME.search(piece["name"]) or (np.diff(present) >= 0).all())
 
 
-def _cause_of_gaps(matrix: Array, j: int) -> tuple[float, float]:
+def _wanders(values: Array) -> bool:
+    """Whether each row is near the one before, as in a series whose level may double or halve."""
+    present = values[~np.isnan(values)]
+    steps, overall = np.diff(present), present[1:] - np.roll(present, len(present) // 2)[1:]
+    return bool(np.abs(steps).sum() < 0.4 * np.abs(overall).sum())
+
+
+def _cause_of_gaps(matrix: Array, j: int, least: Array) -> tuple[float, float]:
     """A piece and its value that bring about this piece's few gaps, as no tenure does no bill."""
     gaps = np.isnan(matrix[:, j])
-    if 2 <= gaps.sum() <= _NEARLY_FULL * len(gaps):
+    if 0 < gaps.sum() <= _NEARLY_FULL * len(gaps):
         rows = matrix[np.flatnonzero(gaps)[:_FEW_VALUES]]
-        for k in np.flatnonzero((rows == rows[0]).all(axis=0)):
+        # A lone row has every value in common with itself, so only a lowest one counts.
+        shared = (rows == (rows[0] if len(rows) > 1 else least)).all(axis=0)
+        rare = (matrix[:: 1 + len(matrix) // 200] == rows[0]).mean(axis=0) <= 2 * _NEARLY_FULL
+        for k in np.flatnonzero(shared & rare)[:_FEW_VALUES]:
             if gaps[matrix[:, k] == rows[0, k]].mean() >= 0.5:
                 return float(k), float(rows[0, k])
     return -1.0, 0.0
@@ -221,32 +235,39 @@ class _NewRows:
         """How many times too large the values are, if dividing by that restores their shape."""
         now, then = self._now["nonzero"][j], self._then["nonzero"][j]
         count = int((np.abs(self._matrix[:, j]) > 0).sum())
-        if count < _ROWS_FOR_A_SHARE or np.isnan(then[0]):
+        if self._n_rows < _ROWS_FOR_A_SHARE or count < _ROWS_FOR_A_SHARE / 2 or np.isnan(then[0]):
             return None
         factor = float(np.median(np.abs(now / then)))
-        size, allowed = max(factor, 1 / factor), _noise(count)
-        if size < _LEAST_FACTOR or not _distance(now, then) > 1.5 * allowed:
+        size, allowed, left = max(factor, 1 / factor), _noise(count), _distance(now / factor, then)
+        is_series = self._then["wanders"][j] or self._then["moves_on"][j]
+        least = _LARGE_FACTOR if is_series or count < _ROWS_FOR_A_SHARE else _LEAST_FACTOR
+        if size < least or not _distance(now, then) > min(1.5 * allowed, 0.9):
             return None
+        if factor >= _LARGE_FACTOR:
+            # A long tail is noisy, but not in its logarithms.
+            left = np.fmin(left, _distance(np.log(now / factor), np.log(then)))
         if size >= _LARGE_FACTOR and self._outside[j] >= 0.5:
             # So large a jump needs less of a likeness: the rows may have changed a little too.
             allowed = max(allowed, 0.6)
-        return factor if _distance(now / factor, then) <= allowed else None
+        return factor if left <= allowed else None
 
     def _rescaled(self, j: int, factor: float) -> Drift | None:
         """Small values within the old range may be a selection, such as the newest customers."""
         values, then = self._matrix[:, j], self._then
         values = values[np.abs(values) > 0]
-        left_range = np.mean((values < then["least"][j]) | (values > then["most"][j])) >= 0.15
+        left_range = self._left_range(values, j)
         now_fractions = not (then["nonzero"][j] % 1).any() and np.mean(values % 1 > 0) > 0.5
         power = -math.log10(factor)
         decimal = power > 1.5 and abs(power - round(power)) < 0.08
         if not (left_range or now_fractions or decimal or factor >= _LARGE_FACTOR):
             return None
-        if then["moves_on"][j] and 1 < factor < _LARGE_FACTOR:
-            return None
         size = f"{max(factor, 1 / factor):.2g}"
         news = f"is about {float(size):,g} times as {'large' if factor > 1 else 'small'}"
         return self._drift(j, f"{news}, as if its unit had changed", broken=True)
+
+    def _left_range(self, values: Array, j: int) -> bool:
+        outside = (values < self._then["least"][j]) | (values > self._then["most"][j])
+        return bool(outside.mean() >= 0.15)
 
     def _swaps(self) -> Iterator[tuple[int, int]]:
         """Each piece that has another's values, where those others close a circle."""
@@ -261,14 +282,17 @@ class _NewRows:
     def _swapped_numbers(self) -> dict[int, int]:
         now, then = self._now["quantiles"], self._then["quantiles"]
         own, allowed = _distance(now, then), _noise(len(self._matrix))
-        # Indicators of one category trade their shares in any selection by that category.
-        telling = (self._then["distinct"] > 3) | (self._outside > 0.1) | (self._now["distinct"] > 3)
-        suspects, found = np.flatnonzero(self._numbers & telling & (own > allowed)), {}
+        suspects, found = np.flatnonzero(self._numbers & (own > allowed)), {}
         for j in suspects.tolist():
             distances = np.nan_to_num(_distance(now[j], then[suspects]), nan=np.inf)
             if distances.min() <= min(allowed, own[j] / 3):
                 found[j] = int(suspects[distances.argmin()])
-        return found
+        # Columns of a few values on one scale can trade their shapes in a selection of the rows.
+        sure = {
+            j: self._then["distinct"][j] > _FEW_VALUES or self._left_range(self._matrix[:, j], j)
+            for j in suspects.tolist()
+        }
+        return {j: k for j, k in found.items() if sure[j] or sure[k]}
 
     def _swapped_categories(self) -> dict[int, int]:
         strange = self._now["unknown"] > self._then["unknown"] + 0.1

@@ -68,11 +68,11 @@ def _inspect_model(path: Path, as_json: bool) -> None:
         console.show_json(found)
         return
     task = f", for the {found['task']} of {quoted(found['target'])}" if found["task"] else ""
-    console.show(f"{found['model']}{task}.")
+    console.show(f"{found.get('best', found['model'])}{task}.")
     if "scores" in found:
         record = model[0].record_
         rows = f"{counted(record['rows'], 'row')} and {counted(record['columns'], 'column')}"
-        console.show(f"Fitted to {rows}, whose fingerprint is {record['fingerprint']}.", "")
+        console.show(f"Fitted to {rows}. The table's fingerprint is {record['fingerprint']}.", "")
         console.show_table(summary.score_table(record))
         console.show("", *summary.findings(record), *record["notes"])
     else:
@@ -93,10 +93,11 @@ def _inspect_model(path: Path, as_json: bool) -> None:
 
 def _show_coefficients(outputs: list[dict[str, Any]]) -> None:
     for output in outputs:
-        terms = sorted(output["terms"], key=lambda term: -abs(term["coefficient"]))
+        terms = output["terms"]
+        by_size = sorted(range(len(terms)), key=lambda j: -abs(terms[j]["coefficient"]))
         rows = [
             (term["feature"], f"{term['coefficient']: z.5g}", f"{term['per_unit']: z.5g}")
-            for term in terms[:_MOST_COEFFICIENTS]
+            for term in map(terms.__getitem__, sorted(by_size[:_MOST_COEFFICIENTS]))
         ]
         ends = [f"{output[key]: z.5g}" for key in ("intercept", "intercept_per_unit")]
         console.show(
