@@ -77,7 +77,7 @@ def test_the_column_that_decides_comes_first(report, write, n_rows):
     table = write("noise,signal,y", zip(noise, signal, 3 * signal + 0.1 * noise, strict=True))
     page, _ = report(table, "--target", "y")
     assert [row[0] for row in page.tables["sizes"][1:]] == ["signal", "noise"]
-    assert "signal rises" in page.text
+    assert "signal raises it" in page.text
 
 
 def test_a_users_words_stay_words(report, write):
@@ -134,7 +134,7 @@ def test_effects_have_their_shape_and_a_missed_segment_is_marked(report, write, 
     page, _ = report(write("day,shop,size,late,y", rows), "--target", "y")
     shape = {row[0]: float(row[2].replace("−", "-")) for row in page.tables["effect-1"]}
     assert shape == pytest.approx({"a": -3, "b": 0, "c": 3}, abs=0.3)
-    assert "size rises, then falls" in page.text
+    assert "size raises, then lowers it" in page.text
     heading, *segments = page.tables["segments-3"]
     # The mean size of a normal error is 0.8 of its deviation.
     assert (heading[0], float(segments[1][4])) == ("late", pytest.approx(1.6, rel=0.2))
@@ -146,7 +146,7 @@ def test_the_decision_comes_first_and_its_tables_count_the_held_out_rows(report,
     page, _ = report(table, "--target", "y", "--cost-false-positive=1", "--cost-false-negative=3")
     (found, missed), (alarms, _) = (map(int, row[1:3]) for row in page.tables["confusion"][1:])
     shares = (found + alarms) / 500, found / (found + alarms), found / (found + missed)
-    used = ["0.25", *(f"{share:.1%}" for share in shares), str(alarms + 3 * missed)]
+    used = ["0.25", *(f"{share:.1%}" for share in shares), f"{alarms + 3 * missed}"]
     assert used in page.tables["thresholds"]
     top = next(row for row in page.tables["lift"] if row[0] == "20%")
     assert float(top[1][:-1]) == pytest.approx(

@@ -213,6 +213,7 @@ def score_table(record: Record) -> list[tuple[str, ...]]:
     metric, loss, rows = record["metric"], _loss_name(record), record["leaderboard"]
     blended = rows[0]["weight"] is None
     constant = "baseline (commonest class)" if loss == "log_loss" else "baseline (mean)"
+    constant = "baseline (cheaper answer)" if record["costs"] else constant
     width = max(len(figure(row["score"], metric)) for row in rows)
     heading = f"{metric} ± spread over {counted(record['folds'], 'fold')} ({record['style']})"
     table = [("model", heading, _WORDS.get(loss, loss), "weight")] + [
@@ -255,7 +256,7 @@ def score_lines(record: Record) -> list[str]:
     metric, interval = record["metric"], "too few groups or rows for an interval"
     if record["interval"] is not None:
         interval = "95% interval " + " to ".join(figure(x, metric) for x in record["interval"])
-    conditions = "".join(f", {_cautious(one)}" for one in record["conditions"])
+    conditions = "".join(f", {cautious(one)}" for one in record["conditions"])
     lines = [
         f"On {counted(record['scored_rows'], 'row')} held out in the folds{conditions}: "
         f"{metric} {figure(record['score'], metric)} ({interval}; baseline "
@@ -274,7 +275,8 @@ def score_lines(record: Record) -> list[str]:
     return lines
 
 
-def _cautious(condition: Record) -> str:
+def cautious(condition: Record) -> str:
+    """What the headline holds for, under this condition."""
     names = first_few(condition["columns"])
     if condition["kind"] == SUBJECTS:
         return f"for new values of {names}"
@@ -287,7 +289,7 @@ def condition_lines(record: Record) -> list[str]:
     for one in record["conditions"]:
         names, first = first_few(one["columns"]), quoted(one["columns"][0])
         other = "higher" if one["otherwise"] is None else figure(one["otherwise"], metric)
-        both = f"{metric} is {figure(record['score'], metric)} {_cautious(one)}, and {other}"
+        both = f"{metric} is {figure(record['score'], metric)} {cautious(one)}, and {other}"
         if one["kind"] == SUBJECTS:
             lines.append(
                 f"Rows with one value of {names} share their {first_few(one['attributes'], 3)}, as "

@@ -128,9 +128,9 @@ def _cause_of_gaps(matrix: Array, j: int, least: Array) -> tuple[float, float]:
     if 0 < gaps.sum() <= _NEARLY_FULL * len(gaps):
         rows = matrix[np.flatnonzero(gaps)[:_FEW_VALUES]]
         # A lone row has every value in common with itself, so only a lowest one counts.
-        shared = (rows == (rows[0] if len(rows) > 1 else least)).all(axis=0)
-        rare = (matrix[:: 1 + len(matrix) // 200] == rows[0]).mean(axis=0) <= 2 * _NEARLY_FULL
-        for k in np.flatnonzero(shared & rare)[:_FEW_VALUES]:
+        shared = np.flatnonzero((rows == (rows[0] if len(rows) > 1 else least)).all(axis=0))
+        shares = (matrix[:: 1 + len(matrix) // 100, shared] == rows[0, shared]).mean(axis=0)
+        for k in shared[shares <= 2 * _NEARLY_FULL][:_FEW_VALUES]:
             if gaps[matrix[:, k] == rows[0, k]].mean() >= 0.5:
                 return float(k), float(rows[0, k])
     return -1.0, 0.0

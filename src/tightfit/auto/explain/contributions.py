@@ -94,7 +94,7 @@ class Explainer:
         if not hasattr(model, "predict_proba"):
             return "decision value"
         if is_linear(model) or isinstance(model, BoostedModel | BlendModel | AdaBoostClassifier):
-            return "log-odds" if two else "score (the log-probability plus a constant for the row)"
+            return "log-odds" if two else "softmax score"
         return "probability"
 
     def scale(self, place: int | None) -> str:

@@ -46,7 +46,9 @@ def effects(comparison: Comparison) -> list[Effect]:
             labels, codes = segments_of(reading.values[name][held])
             own = codes[sample]
             shape = [(labels[c], float(parts[own == c, j, k].mean())) for c in np.unique(own)]
-            if kinds[name] != "category":
+            if kinds[name] == "category":
+                shape.sort(key=lambda segment: -segment[1])
+            else:
                 direction = _direction([value for label, value in shape if label != "(missing)"])
         about = explainer.labels[k] if len(explainer.labels) > 2 else None
         found.append(Effect(name, float(sizes[j].mean()), about, shape, direction))
@@ -62,12 +64,12 @@ def _direction(means: list[float]) -> str:
         return bool((np.maximum.accumulate(part) - part).max() <= slack)
 
     readings = {
-        "rises": rises(values),
-        "falls": rises(-values),
-        "rises, then falls": rises(values[: top + 1]) and rises(-values[top:]),
-        "falls, then rises": rises(-values[: bottom + 1]) and rises(values[bottom:]),
+        "raises it": rises(values),
+        "lowers it": rises(-values),
+        "raises, then lowers it": rises(values[: top + 1]) and rises(-values[top:]),
+        "lowers, then raises it": rises(-values[: bottom + 1]) and rises(values[bottom:]),
     }
-    return next((words for words, fits in readings.items() if fits), "goes up and down")
+    return next((words for words, fits in readings.items() if fits), "has no steady direction")
 
 
 def segments_of(values: Values) -> tuple[list[str], Array]:

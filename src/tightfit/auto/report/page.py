@@ -1,6 +1,7 @@
 """The page itself, and its head alone for a notebook."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +83,13 @@ def _render(template: str, **facts: Any) -> str:
     return templates.get_template(template).render(facts)
 
 
-def _amount(value: float, digits: int = 4, sign: str = "") -> str:
-    is_long = 10 ** (digits - 1) <= abs(value) < 1e12
-    text = format(value, f"{sign}z,.0f" if is_long else f"{sign}z.{digits}g")
+def _amount(value: float, like: float | None = None, sign: str = "") -> str:
+    """To four digits, or with the decimals that give three to the largest of its column, `like`."""
+    size, digits = (abs(value), 4) if like is None else (like, 3)
+    style = f".{digits}g"
+    if 1e-4 <= size < 1e12:
+        style = f",.{max(0, digits - 1 - math.floor(math.log10(size)))}f"
+    text = format(value, f"{sign}z{style}")
     return f"−{text[1:]}" if text.startswith("-") else text
 
 
