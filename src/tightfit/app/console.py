@@ -60,7 +60,7 @@ def show_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+def progress_bar(work: str = "comparing models") -> Iterator[Callable[[int, int, str], None]]:
     """A bar on standard error that is redrawn in a terminal, and elsewhere a line now and then."""
     from rich import progress
     from rich.console import Console
@@ -75,7 +75,7 @@ def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
         transient=True,
         redirect_stdout=False,
     )
-    task = bar.add_task("comparing models", total=None)
+    task = bar.add_task(work, total=None)
     last_line = time.monotonic()
 
     def update(done: int, total: int, state: str) -> None:

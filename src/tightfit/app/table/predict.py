@@ -55,7 +55,8 @@ def predict(
     columns, remarks = saved.answers(rows, level)
     reasons: dict[str, Any] = {}
     if explain is not None:
-        reasons, remark = saved.reasons(rows, explain, explain_class)
+        with console.progress_bar("explaining") as show:
+            reasons, remark = saved.reasons(rows, explain, explain_class, show)
         remarks.append(remark)
     for name in dict.fromkeys(kept):
         spelled = cells.frame[name].cast(str).to_list()

@@ -19,18 +19,19 @@ from tightfit.auto.explain.sampling import (
     without_words,
 )
 from tightfit.auto.explain.tree_shap import tree_shap
+from tightfit.auto.search import OnProgress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.tables.features.forms import CodedTable
 from tightfit.tables.text import category_key
 from tightfit.tables.wording import first_few, quoted
-from tightfit.trees.boosting.estimator import BoostedModel
+from tightfit.trees.boosting.base import BoostedModel
 from tightfit.trees.cart.estimator import CartModel
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier
 from tightfit.trees.ensembles.base import Ensemble
 from tightfit.trees.nodes import Trees, join
 
-_ROWS_PER_BLOCK, _VALUES_PER_BLOCK = 20_000, 20_000_000
+_ROWS_PER_BLOCK, _EXPLAINED_ROWS, _VALUES_PER_BLOCK = 20_000, 2000, 20_000_000
 # Changing an influential column moves the outputs by this share of their spread, or more.
 _INFLUENTIAL = 0.1
 
@@ -119,11 +120,15 @@ class Explainer:
             )
         return keys.index(key)
 
-    def explain(self, table: CodedTable, label: Any = None) -> Explanation:
+    def explain(
+        self, table: CodedTable, label: Any = None, show: OnProgress | None = None
+    ) -> Explanation:
         """For the class `label`, or by default as in `place_of`."""
         place, parts, baselines = self.place_of(label), [], []
         size = _VALUES_PER_BLOCK // (len(self.columns) * max(1, len(self._classes)))
-        for rows in spans(len(table), min(size, _ROWS_PER_BLOCK)):
+        for rows in spans(len(table), min(size, _EXPLAINED_ROWS)):
+            if show is not None:
+                show(rows.start, len(table), "rows explained")
             block = table[rows]
             own = np.full(len(block), place or 0)
             if place is None and self._classes:

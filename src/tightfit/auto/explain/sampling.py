@@ -21,7 +21,7 @@ from tightfit.tables.features.forms import CodedTable, Coder
 Outputs: TypeAlias = Callable[[CodedTable], Array]
 
 _REFERENCE_ROWS, _SORTED_ROWS = 64, 5000
-_STEPS_PER_ROW, _FEWEST_STARTS, _MOST_STARTS = 96, 2, 8
+_STEPS_PER_ROW, _FEWEST_STARTS, _MOST_STARTS = 200, 3, 12
 _CELLS_PER_CALL, _STEPS_PER_CALL = 4_000_000, 40_000
 _STEPS_BETWEEN_REFERENCES = 20_000
 
@@ -36,7 +36,6 @@ def reference_rows(table: CodedTable, outputs: Array) -> Array:
     """Made-up rows that are typical of these, from the lowest output to the highest.
 
     Each takes its cells from different rows with a like output, so a model file holds nobody's row.
-    The cells then move to the quantiles of their ranks, which takes the luck out of each column.
     """
     random, players = np.random.default_rng(0), players_of(table.coder, table.coder.sources)
     order = np.argsort(outputs if outputs.ndim == 1 else outputs[:, 1] - outputs[:, 0])
@@ -46,8 +45,13 @@ def reference_rows(table: CodedTable, outputs: Array) -> Array:
     firsts = np.linspace(0, len(order) - width, _REFERENCE_ROWS).astype(int)
     donors = order[firsts[:, None] + random.integers(width, size=(len(firsts), players.max() + 1))]
     drawn = table.matrix[donors[:, players], np.arange(len(players))]
+    return _balanced(drawn, table.matrix[_evenly(order, _SORTED_ROWS)], random)
+
+
+def _balanced(drawn: Array, rows: Array, random: np.random.Generator) -> Array:
+    """Each cell moves to its rank's quantile of `rows`, which takes the luck out of a column."""
     ranks = np.lexsort([random.random(drawn.shape), drawn], axis=0).argsort(axis=0)
-    quantiles = _evenly(np.sort(table.matrix[_evenly(order, _SORTED_ROWS)], axis=0), len(drawn))
+    quantiles = _evenly(np.sort(rows, axis=0), len(drawn))
     return np.take_along_axis(quantiles, ranks * len(quantiles) // len(drawn), axis=0)
 
 
@@ -59,11 +63,12 @@ def without_words(like: CodedTable, matrix: Array) -> CodedTable:
 
 def sampled_shapley(outputs: Outputs, table: CodedTable, reference: Array) -> tuple[Array, Array]:
     """Contributions, as rows × columns × outputs, and the reference rows' mean outputs."""
-    walker, random = _Walker(outputs, table), np.random.default_rng(0)
+    walker, random = _ColumnWalker(outputs, table), np.random.default_rng(0)
     n_players = walker.n_players
     n_starts = min(max(_STEPS_PER_ROW // (2 * n_players), _FEWEST_STARTS), _MOST_STARTS)
-    starts = without_words(table, _evenly(reference, n_starts))
+    starts = without_words(table, _balanced(_evenly(reference, n_starts), reference, random))
     others = _evenly(reference, max(8, _STEPS_BETWEEN_REFERENCES // (2 * n_starts * n_players)))
+    others = _balanced(others, reference, random)
     offset = walker.mean_credit(starts, others, random).mean(axis=0)
     baseline = outputs(without_words(table, others)).mean(axis=0)
     return walker.mean_credit(table, starts.matrix, random) + offset, baseline
@@ -74,7 +79,7 @@ def _evenly(rows: Array, count: int) -> Array:
     return np.asarray(rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)])
 
 
-class _Walker:
+class _ColumnWalker:
     def __init__(self, outputs: Outputs, table: CodedTable) -> None:
         coder, self._outputs = table.coder, outputs
         self._players = players_of(coder, coder.sources)

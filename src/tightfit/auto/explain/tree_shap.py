@@ -43,7 +43,8 @@ def tree_shap(
 
     `cover` and `value` have a number for each node, and `players` one for each column of X.
     """
-    edges = _Edges(*np.zeros((3, len(cover)), np.int64), np.ones(len(cover)))
+    parent, player, earlier = np.zeros((3, len(cover)), np.int64)
+    edges = _Edges(parent, player, earlier, np.ones(len(cover)))
     value, reach = np.array(value, float), np.ones(len(cover))
     depths = _trace(trees, np.array(cover, float), np.array(players, np.int64), edges, reach)
     rules = {}

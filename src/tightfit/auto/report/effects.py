@@ -11,7 +11,7 @@ from tightfit.tables.dates import narrowest
 from tightfit.tables.reading import Values
 from tightfit.tables.text import Strings, category_codes, group_spellings, is_missing
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 600, 40, 12_000
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 400, 40, 8000
 _MOST_SEGMENTS, _MOST_SHAPES = 7, 9
 # Over this share of a shape's range, a step against the trend is a bend.
 _BEND = 0.15

@@ -69,7 +69,7 @@ def calibration(probability: Array, happened: Array) -> tuple[Array, Array, Arra
     return stated / rows[rows > 0], observed / rows[rows > 0], rows[rows > 0]
 
 
-class Segment(NamedTuple):
+class SegmentErrors(NamedTuple):
     """The mean `true` and `predicted` value or share, and the mean size or share of the errors.
 
     `excess` and `bias` are in standard errors: of the error over the table's, and of the gap.
@@ -88,7 +88,7 @@ class Segment(NamedTuple):
         return self.bias > _BEYOND_NOISE
 
 
-def by_segment(comparison: Comparison, ranked: list[str]) -> dict[str, list[Segment]]:
+def by_segment(comparison: Comparison, ranked: list[str]) -> dict[str, list[SegmentErrors]]:
     """The segments of the two first `ranked` columns, and of two more whose errors stand out."""
     chosen, costs = comparison.chosen, comparison.setup.costs
     held, true, predicted = chosen.held, chosen.held.y, chosen.outputs
@@ -105,7 +105,7 @@ def by_segment(comparison: Comparison, ranked: list[str]) -> dict[str, list[Segm
     # Rows of one subject or period count as one, to be cautious.
     share = 1.0 if held.units is None else (held.units.max() + 1) / len(true)
 
-    def segment(label: str, rows: Array) -> Segment:
+    def segment(label: str, rows: Array) -> SegmentErrors:
         root, own = np.sqrt(rows.sum() * share * (rows.sum() >= _FEWEST_ROWS)), gaps[rows] / unit
         excess = (errors[rows].mean() - errors.mean()) / unit / ((errors / unit).std() or 1.0)
         spread = own.std()
@@ -113,7 +113,7 @@ def by_segment(comparison: Comparison, ranked: list[str]) -> dict[str, list[Segm
             spread = max(spread, np.sqrt(np.mean(predicted[rows] * (1 - predicted[rows]))))
         means = (float(one[rows].mean()) for one in (true, predicted, errors))
         bias = abs(own.mean()) / (spread or 1.0)
-        return Segment(label, int(rows.sum()), *means, excess * root, bias * root)  # type: ignore[call-arg]
+        return SegmentErrors(label, int(rows.sum()), *means, excess * root, bias * root)  # type: ignore[call-arg]
 
     found, reading = {}, comparison.setup.data.reading
     texts = [column["name"] for column in reading.columns if column["kind"] == "text"]

@@ -102,7 +102,7 @@ def _thinned(scores: Array) -> Array:
 def _band_edges(predicted: Array) -> Array:
     """Tenths or fifths where the rows allow. Ties may leave a band too small, and it is merged."""
     count = next((n for n in (10, 5, 2) if len(predicted) >= n * _ROWS_PER_BAND), 1)
-    edges, below = [], 0
+    edges, below = list[float](), 0
     for edge in np.quantile(predicted, np.arange(1, count) / count):
         reached = int((predicted <= edge).sum())
         if min(reached - below, len(predicted) - reached) >= _ROWS_PER_BAND // 2:

@@ -15,6 +15,7 @@ from tightfit.auto.dataset import labelled_rows, labels_of
 from tightfit.auto.explain.contributions import Explainer
 from tightfit.auto.guards.checks import SUBJECTS
 from tightfit.auto.saved import intervals
+from tightfit.auto.search import OnProgress
 from tightfit.auto.summary import Record, fingerprint
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
@@ -159,17 +160,19 @@ class SavedModel:
             name for name in names if (name in found or is_named_like_id(name)) and name != target
         ]
 
-    def reasons(self, rows: NewTable, count: int, label: str | None) -> tuple[dict[str, Any], str]:
+    def reasons(
+        self, rows: NewTable, count: int, label: str | None, show: OnProgress
+    ) -> tuple[dict[str, Any], str]:
         """Each row's largest contributions, with the cells that they are for; and a note."""
         explainer = Explainer(self.whole)
-        found = explainer.explain(rows.coded, label)
+        found = explainer.explain(rows.coded, label, show)
         order = np.argsort(-np.abs(found.contributions), axis=1, kind="stable")[:, :count]
         reasons = np.empty(order.shape, object)
         for j in np.unique(order).tolist():
             name, (own, ranks) = found.columns[j], np.nonzero(order == j)
             cells = Strings.of(rows.frame[find_column(name, rows.frame.columns)])[own].cells("")
             reasons[own, ranks] = [_reason(name, cell) for cell in cells]
-        sizes, columns = np.take_along_axis(found.contributions, order, axis=1), {}
+        sizes, columns = np.take_along_axis(found.contributions, order, axis=1), dict[str, Any]()
         reasons[sizes == 0] = ""
         for k in range(order.shape[1]):
             columns[f"reason_{k + 1}"] = reasons[:, k]
