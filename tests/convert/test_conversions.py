@@ -74,6 +74,7 @@ REGRESSORS = [
 ]
 CASES = [
     *((model, target) for model in CLASSIFIERS for target in ("two", "four")),
+    (tf.GradientBoostingClassifier(n_estimators=4, loss="exponential"), "two"),
     *((model, "numbers") for model in REGRESSORS),
     (tf.GradientBoostingClassifier(**FEW, loss="exponential"), "two"),
     *((model, "two targets") for model in SEVERAL_TARGETS),

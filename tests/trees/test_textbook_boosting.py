@@ -127,12 +127,14 @@ def test_hashed_columns_cost_nothing():
     assert model.feature_importances_[places].sum() == pytest.approx(1)
 
 
-def test_exports_do_not_overlook_the_initial_estimator(tmp_path):
+def test_exports_and_proofs_do_not_overlook_the_initial_estimator(tmp_path):
     model = Regressor(n_estimators=2, init=tightfit.Ridge()).fit(X, Y)
     tightfit.save(model, tmp_path / "model")
     assert (tightfit.load(tmp_path / "model").predict(X) == model.predict(X)).all()
     with pytest.raises(ValueError, match="init"):
         tightfit.to_sklearn(model)
+    with pytest.raises(TypeError, match="no proof"):
+        tightfit.output_range(model)
 
 
 @pytest.mark.parametrize("target", TARGETS)

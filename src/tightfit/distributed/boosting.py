@@ -39,7 +39,7 @@ def reader(model: Any, X: Data, reset: bool) -> Any:
 
     if reset:
         model._begin_rounds(warm=False)
-        refused = {"warm_start": [True], "loss": ["absolute_error", "quantile"]}
+        refused: dict[str, Any] = {"warm_start": [True], "loss": ["absolute_error", "quantile"]}
         for name, values in refused.items():
             if getattr(model, name) in values:
                 raise ValueError(f"On Dask, boosting cannot take {name}={getattr(model, name)!r}.")
@@ -65,7 +65,7 @@ def reader(model: Any, X: Data, reset: bool) -> Any:
     return partial(_as_numbers, None if model.is_categorical_ is None else model.categories_)
 
 
-def _as_numbers(categories: Any, X: Data) -> Array:
+def _as_numbers(categories: Any, X: Data) -> Data:
     if sparse.issparse(X):
         raise TypeError("Sparse blocks were passed, but boosting on Dask needs dense rows.")
     if categories or (is_frame(X) and not is_numeric_frame(X)):
@@ -105,9 +105,7 @@ def verify(model: Any, rows: DaskRows, tol: float | None) -> Certificate:
     ends = rows.sum(lambda block: [block.y.min(), block.y.max()])
     if not model._classifies:
         model._check_targets(np.array(ends), False)
-    known = {own: name for name, own in model.fingerprints_.items()}
-    source = known.get(rows.fingerprint, "given")
-    return _measure(model, rows, source, None, np.array(ends))
+    return _measure(model, rows, model._source(rows.fingerprint), None, np.array(ends))
 
 
 def _sketch_block(block: Block) -> list[Sketch]:

@@ -129,7 +129,7 @@ class BoostedModel(TableModel):
             raise ValueError("X_val is passed while early_stopping is False. Use 'auto' or True.")
         if has_validation or not stops or wanted is None:
             return 0.0
-        n_held = max(2, wanted if isinstance(wanted, Integral) else wanted * n_rows)
+        n_held = max(2, int(wanted) if isinstance(wanted, Integral) else wanted * n_rows)
         if n_held > n_rows - 1:
             raise ValueError(
                 f"validation_fraction={wanted!r} leaves none of n_samples={n_rows} to train on."
@@ -162,12 +162,15 @@ class BoostedModel(TableModel):
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data, held = self._training_data(X, y, sample_weight, reset=False), None
-        found = data.fingerprint
-        source = next((name for name, own in self.fingerprints_.items() if own == found), "given")
+        source = self._source(data.fingerprint)
         with self._pool() as workers:
             if source == "in-sample" and self.holdout_:
                 held = bin_and_hold_out(self, data, self.holdout_[1], self.holdout_[0], workers)[1]
             return self._measure(data, source, workers, held)
+
+    def _source(self, found: str) -> Source:
+        """Which rows have this fingerprint."""
+        return next((name for name, own in self.fingerprints_.items() if own == found), "given")
 
     def _measure(
         self, data: TrainingData, source: Source, workers: Workers, held: Array | None = None

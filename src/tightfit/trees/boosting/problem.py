@@ -56,12 +56,12 @@ class BoostingLoss:
         """The metric of each row of scores. A classifier's y holds the codes of its classes."""
         if self.kind == HUBER:
             # Its δ differs from round to round, so its own value says little.
-            return np.abs(y - scores[:, 0])
+            return np.asarray(np.abs(y - scores[:, 0]))
         if self.kind == PINBALL:
             residual = y - scores[:, 0]
             return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
         if self.kind == EXPONENTIAL:
-            return np.exp((1 - 2 * y) * scores[:, 0])
+            return np.asarray(np.exp((1 - 2 * y) * scores[:, 0]))
         if self.unit != 1:
             y, scores = y / self.unit, scores / self.unit
         return self.multiple * self._smooth_loss().at(y, scores).value

@@ -202,7 +202,8 @@ class BoostingRun:
 
     def _set_quantiles(self, nodes: Array) -> None:
         """The pinball loss has no curvature, so each leaf gets its exact minimiser instead."""
-        rows, values, members = self._grower.rows, np.zeros(len(nodes)), {}
+        rows, values = self._grower.rows, np.zeros(len(nodes))
+        members: dict[int, Any] = {}
         residual, constrained = rows.y - rows.scores[0], self._direction.any()
         for node, left in reversed(list(enumerate(nodes["left"].tolist()))):
             if constrained and left:

@@ -193,7 +193,7 @@ class PlannedTree:
         number[self._chosen] = np.arange(1, len(kept), 2)
         nodes["left"] = number[kept]
         set_steps(nodes, self.plan[0])
-        return nodes
+        return np.asarray(nodes)
 
 
 @jit(allocates=False)

@@ -22,14 +22,14 @@ def partition(members: Array, out: Array, codes: Array, goes_right: Array) -> in
 
     Returns the number that go left.
     """
-    n_left = 0
+    n_left: Any = 0
     for i in range(len(members)):
         row = members[i]
         left = np.int64(goes_right[codes[row]]) - 1
         # With no branch, which would be mispredicted: `left` is −1 or 0.
         out[_U(n_left + (~left & (len(members) - 1 - i)))] = row
         n_left -= left
-    return n_left
+    return int(n_left)
 
 
 @jit(internal=True, allocates=False)

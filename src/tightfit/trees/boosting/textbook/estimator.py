@@ -95,7 +95,7 @@ class FirstOrderBoosting(BoostedModel):
         """
         if not (self.warm_start and hasattr(self, "nodes_")):
             for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             self.node_weights_ = self.node_means_ = np.empty(0)
             self.init_estimator_: Any = None
         return self._fit(X, y, sample_weight, (None,) * 3, FirstOrderRun, monitor=monitor)
@@ -188,9 +188,10 @@ class FirstOrderBoosting(BoostedModel):
         grown = FittedTrees(
             trees._replace(value=value[:, None]), impurity, weight, self.node_counts_
         )
-        template = DecisionTreeRegressor(max_depth=self.max_depth)._as_member_of(self)
+        limits = {name: vars(self)[name] for name in (*_TREE_LIMITS, "max_depth", "max_leaf_nodes")}
+        template = DecisionTreeRegressor(**limits)._as_member_of(self)
         for name in ("classes_", "n_classes_"):
-            vars(template).pop(name, None)
+            template.__dict__.pop(name, None)
         members = np.array([template._as_member_of(template) for _ in range(trees.n_trees)], object)
         for t, member in enumerate(members):
             member.nodes_, member.n_outputs_ = grown.part(t, t + 1).to_state(), 1
