@@ -85,6 +85,15 @@ def test_the_logistic_search_scores_as_separate_fits_do(classes):
     assert averaged.certificate_.status == "refuted"
 
 
+def test_a_fold_may_lack_a_class():
+    X, codes, _ = classification(0)
+    y, rows = np.array(["no", "yes"])[codes], np.arange(len(codes))
+    cv = [(rows, rows[codes == 0])]
+    for scoring in ("neg_log_loss", "neg_brier_score"):
+        model = LogisticRegressionCV(Cs=[1], cv=cv, scoring=scoring).fit(X, y)
+        assert -1 < model.scores_["yes"].item() < 0
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_ridge_classifier_is_scikit_learns(classes):
     X, y, weight = classification(0, classes=classes)

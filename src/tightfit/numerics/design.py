@@ -215,7 +215,8 @@ class Design:
     def curvature_times(self, c: Array, theta: Array) -> Array:
         """Aᵀ·diag(c)·Aθ for one θ, likewise."""
         if not (self.is_sparse and self._offset <= _QUICK_OFFSET):
-            return self.blocks.sum(lambda rows: (A := self.block(rows)).T @ (c[rows] * (A @ theta)))
+            product = self.blocks.sum(lambda at: (A := self.block(at)).T @ (c[at] * (A @ theta)))
+            return np.asarray(product)
         d, coef = self.n_features, theta[: self.n_features] * self.inverse_scale
         shifted = self._shifted_columns
         level = float(theta[d:].sum() - coef[shifted] @ self.shift[shifted])

@@ -8,7 +8,7 @@ the condition number.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from scipy import linalg
@@ -230,11 +230,12 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
         # A row near zero may hold the rounding of larger values that it was computed from.
         some = np.sort(terms[:: 1 + len(terms) // 256])
         slack = sizes[:, None] * (terms + some[(len(some) - 1) // 2])
-        return np.concatenate((scores - slack, -scores - slack)).max(axis=1)
+        return np.asarray(np.concatenate((scores - slack, -scores - slack)).max(axis=1))
 
-    found = design.over_parts(
-        lambda part: part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum), np.maximum
-    )
+    def of_part(part: Design) -> Array:
+        return np.asarray(np.max(part.blocks.map(lambda rows: limits(part.X[rows])), axis=0))
+
+    found = design.over_parts(of_part, lambda a, b: np.maximum(a, b))
     return bool((found[:2] + found[2:] if design.intercept else found).max() <= 0)
 
 
@@ -322,7 +323,7 @@ def _without_dependent_columns(design: Design, gram: Array, lengths: Array) -> W
         if refined:
             # One refinement from the rows wins back the digits that the Gram matrix lost.
             flat = _embed(design.varies, null, lengths)
-            image = _sum_weighted(design, lambda B, v=flat: B.T @ (B @ v), len(rest))[design.varies]
+            image = _sum_weighted(design, partial(_gram_times, flat), len(rest))[design.varies]
             null -= T @ (T.T @ (image / lengths[:, None]))
         orthonormal = linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(null)[:2])[0]
         along = _gram_along(design, _embed(design.varies, orthonormal, lengths))
@@ -350,6 +351,10 @@ def _by_qr(design: Design, sqrt_penalty: Array, square: bool, truncate: bool) ->
     doubtful = noise > 1 / _DOUBT or (bool(sqrt_penalty.any()) and rank < len(lengths))
     null = _without_noise(Vt[rank : len(Vt) if square else rank].T, noise)
     return Whitening(V / values, (V * values).T, null, lengths, 4 * noise, doubtful)
+
+
+def _gram_times(directions: Array, B: Matrix) -> Array:
+    return np.asarray(B.T @ (B @ directions))
 
 
 def _gram_along(design: Design, directions: Array) -> Array:

@@ -374,7 +374,9 @@ class TruncatedSteps:
         def block_sums(rows: slice) -> Array:
             A, c = self._block(rows), curvature[rows].T.astype(self.dtype)
             parts = spans(len(A), 2**17 // design.width)
-            return np.array([sum(c[:, at] @ np.square(A[at]) for at in parts).T, (c @ A).T], float)
+            return np.array(
+                [np.sum([c[:, at] @ np.square(A[at]) for at in parts], axis=0).T, (c @ A).T], float
+            )
 
         if self.kept:
             squares, sums = design.blocks.sum(block_sums)

@@ -115,7 +115,7 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         fit = self._each_problem(whole, lambda one: minimise(one, self.tol, limit, progress, start))
         coef, intercept = whole.columns.widen(fit.model[0]), fit.model[1]
         self.coef_ = coef[0] if len(coef) == 1 else coef
-        self.intercept_ = intercept if y_shape and self.fit_intercept else float(intercept[0])
+        self.intercept_ = intercept if y_shape and self.fit_intercept else intercept[0]
         return fit
 
     def _end_fit(self, rows: RowSource, whole: LeastSquaresProblem, fit: LeastSquaresFit) -> None:

@@ -91,7 +91,7 @@ class RidgeClassifier(LinearClassifier):
         data = read_training_data(self, X, y, sample_weight, reset=reset)
         ridge = Ridge(self.alpha, fit_intercept=self.fit_intercept, positive=self.positive)
         shared = ("max_iter", "tol", "verbose", "n_features_in_", "feature_names_in_")
-        vars(ridge).update({name: getattr(self, name) for name in shared if hasattr(self, name)})
+        ridge.__dict__.update({name: getattr(self, name) for name in shared if hasattr(self, name)})
         with thread_pool(self.n_jobs, fit_work(data)) as workers, np.errstate(all="ignore"):
             coef, signs = None if reset else self.coef_, replace(data, y=signed_targets(data))
             yield ridge, GivenRows(signs, workers, coef, subject=data)

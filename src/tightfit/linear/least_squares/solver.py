@@ -104,8 +104,9 @@ def quick_fits(
     point = problem.evaluate((coef, intercept), precise=False)
     method, sweeps = "cd" if has_l1 or problem.positive else "primal", np.maximum(sweeps, 1)
     return [
-        found
-        and LeastSquaresFit(
+        None
+        if found is None
+        else LeastSquaresFit(
             (coef[k : k + 1], intercept[k : k + 1]), [found], method, sweeps[k : k + 1]
         )
         for k, found in enumerate(problem.usual_bounds(point, l1, l2, tol))

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, log_loss, make_scorer
 
 from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.estimator import NotCertifiedWarning, warn
@@ -152,8 +152,13 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     def _follow(self, train: MemoryRows, test: TrainingData, ratios: Array) -> tuple[Array, ...]:
         """For each ratio and C: the score, the model, its steps and whether it is certified."""
         twin, found = LogisticRegression(n_jobs=1), []
-        twin.classes_, twin.n_features_in_ = train.classes, test.X.shape[1]
-        scorer, labels = check_scoring(twin, self.scoring), train.classes[test.y]
+        # Named scorers take class 1 for the positive one, and a fold may lack a class.
+        twin.classes_ = train.classes if callable(self.scoring) else np.arange(len(train.classes))
+        twin.n_features_in_, labels = test.X.shape[1], twin.classes_[test.y]
+        scorer = check_scoring(twin, self.scoring)
+        if self.scoring == "neg_log_loss":
+            options = {"response_method": "predict_proba", "labels": twin.classes_}
+            scorer = make_scorer(log_loss, greater_is_better=False, **options)
         limit, tol = check_max_iter(self.max_iter, MAX_ITER), max(self.tol, _FOLD_TOL)
         for ratio in ratios:
             model = None

@@ -103,7 +103,7 @@ class Perceptron(LinearClassifier, SparsifiableModel):
 
     _certifies_to_tol = False
     _parameter_rules: ClassVar = {
-        "penalty": replace(NONE, allowed="None; LogisticRegression and SVC have penalties"),
+        "penalty": replace(NONE, allowed="None; SGDClassifier(loss='perceptron') has penalties"),
         "early_stopping": replace(choice(False), allowed="False, as the best weights are kept"),
         "max_iter": MAX_ITER,
         "tol": NON_NEGATIVE | NONE,
@@ -153,8 +153,9 @@ class Perceptron(LinearClassifier, SparsifiableModel):
                 self.coef_[k], self.intercept_[k] = retries[k].best
                 self.mistakes_[k], self.rescaled_[k] = retries[k].mistakes, True
             certificate = self._check(problem, (self.coef_, self.intercept_))
-        self.coef_, self.shift_ = map(rows.columns.widen, (self.coef_, self.shift_))
-        self.scale_ = rows.columns.widen(self.scale_, 1.0)
+        self.coef_ = rows.columns.widen(self.coef_)
+        self.shift_: Array = rows.columns.widen(self.shift_)
+        self.scale_: Array = rows.columns.widen(self.scale_, 1.0)
         passes = [run.passes + runs[k].passes for k, run in retries.items()]
         self.n_iter_ = max(passes + [run.passes for run in runs.values()])
         self.t_ = 1.0 + self.n_iter_ * rows.n_rows
@@ -231,8 +232,8 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         data, shape = problem.data, (len(problem.positives), problem.data.X.shape[1])
         if not warm or coef is not None or np.shape(getattr(self, "coef_", 0)) != shape:
             design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
-            self.shift_: Array = design.shift
-            self.scale_: Array = design.scale.copy()
+            self.shift_ = design.shift
+            self.scale_ = design.scale.copy()
             self.mistakes_ = np.zeros(shape[0])
             self.rescaled_: Array = np.zeros(shape[0], dtype=bool)
         else:

@@ -33,7 +33,7 @@ def seems_to_overlap(X: Matrix, positive: Array, wrong: Array, bias: bool) -> bo
         spread = np.arange(0, len(wrong), len(wrong) // count)
         rows = np.union1d(spread, suspects[:: 1 + len(suspects) // count])
         X, positive = X[rows], positive[rows]
-    Z = np.ones((len(positive), X.shape[1] + bias))
+    Z: Array = np.ones((len(positive), X.shape[1] + bias))
     columns = Z[:, : X.shape[1]]
     columns[:] = dense(X)
     if bias:
@@ -47,7 +47,7 @@ def seems_to_overlap(X: Matrix, positive: Array, wrong: Array, bias: bool) -> bo
         active = slack > 0
         rows = Z[active]
         H, pull = rows.T @ rows, slack[active] @ rows
-        diagonal = H.ravel()[:: len(H) + 1]
+        diagonal: Array = H.ravel()[:: len(H) + 1]
         diagonal += 1e-13 * diagonal + 1e-300
         _, step, failed = linalg.lapack.dposv(H.T, pull, overwrite_a=True)
         if failed or not pull @ step > _LEAST_FALL * loss:

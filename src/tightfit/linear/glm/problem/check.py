@@ -364,9 +364,9 @@ def _dual_objective(
         ends = (np.abs(dual.V) + error)[~free]
         least = np.min(problem.threshold[~free, None] / ends, initial=1.0, where=ends != 0)
         shares.append((1 - 4 * EPS) * least)
+    V, error, theta = map(np.ascontiguousarray, (dual.V, error, point.theta))
     for share in shares:
-        sides = map(np.ascontiguousarray, (dual.V, error, point.theta))
-        terms = _least_terms(share, *sides, problem.threshold, problem.sqrt_penalty, free)
+        terms = _least_terms(share, V, error, theta, problem.threshold, problem.sqrt_penalty, free)
         best = np.fmax(best, share * base + terms.sum())
     return float(best)
 

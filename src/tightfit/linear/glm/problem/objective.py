@@ -195,7 +195,7 @@ class GLMObjective:
         y, totals, mistakes, capped = part.y, cost, 0.0, at.value
         if at.n_classes:
             y, totals = np.arange(at.n_classes), np.bincount(y, cost, at.n_classes)
-            mistakes = cost @ _is_mistaken(at)
+            mistakes = float(cost @ _is_mistaken(at))
         else:
             # Poisson's loss grows with y and μ, so a huge count acts like a huge weight.
             capped = capped / np.maximum(

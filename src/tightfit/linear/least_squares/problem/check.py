@@ -262,9 +262,11 @@ class LeastSquaresProblem:
                 dual = found[0] - error
                 if len(found[1]):
                     self.findings["assumed"] = found[1]
-        figures = [float(self.unit * value) for value in (primal, dual, best + error, floor)]
+        primal, dual, better, floor = (
+            float(self.unit * v) for v in (primal, dual, best + error, floor)
+        )
         unexplained = float(own.squares / (spread or math.nan))
-        return ResidualBounds(*figures, unexplained=unexplained)
+        return ResidualBounds(primal, dual, better, floor, unexplained=unexplained)
 
     def negligible(self, size: float, squares: float) -> tuple[Array, Array]:
         """The columns whose L1 term is under `size`, and those whose L2 term is too."""
@@ -310,9 +312,9 @@ class LeastSquaresProblem:
             # Centring the residuals is the whole projection. Each mean is one rounded sum.
             means, total = design.means, point.slope[d]
             moved = point.slope_error[d] + sum_error(design.depth + 4) * abs(total)
-        products = point.slope - means * total, point.slope_error + moved * design.reach
-        penalties = self.threshold, self.sqrt_penalty, sqrt_l2, self.positive
-        best = dual_value(point.theta, *products, face, *penalties, point.squares, distance)
+        c, error = point.slope - means * total, point.slope_error + moved * design.reach
+        penalties = self.threshold, self.sqrt_penalty, sqrt_l2, bool(self.positive)
+        best = dual_value(point.theta, c, error, face, *penalties, float(point.squares), distance)
         # Errors in the residuals act as a change of y, which moves √P* by no more than their norm.
         return max(0.0, math.sqrt(best) - float(point.residual_error)) ** 2
 
