@@ -93,8 +93,9 @@ def test_edited_intervals_are_named_as_not_covered(cli, ridge):
 
 
 def test_writes_a_proof_and_keeps_its_inputs(cli, ridge, tmp_path):
-    folder = tmp_path / "proof"
-    assert cli("verify", *ridge, "--proof", folder).code == 0
+    folder = tmp_path / "my proof"
+    code, _, error = cli("verify", *ridge, "--proof", folder, "--tol", "1e-8")
+    assert (code, "my proof/check.py' --tol 1e-08" in error) == (0, True)
     assert check.main([str(folder)]) == 0
     (folder / "data.csv").write_bytes(table := ridge[1].read_bytes())
     assert cli("verify", ridge[0], folder / "data.csv", "--proof", folder).code == 2

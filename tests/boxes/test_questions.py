@@ -126,6 +126,21 @@ def test_a_constraint_is_proven_and_its_direction_found():
     assert tf.check_monotonic(model, 0, target=False).details["direction"] == "decreasing"
 
 
+def test_a_wild_leaf_does_not_pass_a_drop_off_as_rounding():
+    rows, y = np.repeat([[0.0], [1], [2]], 20, axis=0), np.repeat([1, 0.5, 1e15], 20)
+    model = tf.RandomForestRegressor(30, random_state=0).fit(rows, y)
+    found = tf.check_monotonic(model, 0, "increasing")
+    assert (found.status, found.details["outputs"]) == ("refuted", (1, 0.5))
+    assert tf.check_monotonic(model, 0, "increasing", low=1).ok
+
+
+def test_a_probability_that_underflows_is_bounded():
+    model = tf.AdaBoostClassifier(n_estimators=1).fit([[0], [1]], [0, 1])
+    model.estimator_weights_[0] = 720
+    found = tf.output_range(model, 0, 0)
+    assert found.lower <= model.predict_proba([[0]])[0, 1] <= found.upper < 1e-300
+
+
 @pytest.mark.parametrize("name", [n for n in tf.__all__ if re.search("Tree|Forest|Boosting", n)])
 def test_every_model_of_trees_is_bounded_on_a_box(name):
     random, model = np.random.default_rng(0), getattr(tf, name)(random_state=0)
@@ -135,6 +150,14 @@ def test_every_model_of_trees_is_bounded_on_a_box(name):
     inside = outputs(model, random.uniform(-0.2, 0.2, (500, 2)), -1)
     assert found.lower <= inside.min() <= inside.max() <= found.upper
     assert outputs(model, found.upper_row, -1) == pytest.approx(found.upper)
+
+
+def test_the_exponential_loss_has_its_own_probabilities():
+    rows, model = np.nan_to_num(X), tf.GradientBoostingClassifier(loss="exponential")
+    model.set_params(n_estimators=4).fit(rows, TWO)
+    every = model.predict_proba(list(product(np.arange(0, 4.1, 0.25), repeat=3)))[:, 0]
+    found = tf.output_range(model, target=False)
+    assert [found.lower, found.upper] == pytest.approx([every.min(), every.max()], rel=1e-12)
 
 
 def test_a_threshold_belongs_to_the_left_side():
@@ -194,7 +217,9 @@ def test_a_bad_box_is_refused(loans, box, words):
 
 
 def test_other_models_and_unordered_columns_are_refused(loans):
-    for model in (tf.Ridge(), RandomForestRegressor(2), tf.BaggingRegressor(tf.Ridge(), 2)):
+    others = tf.Ridge(), RandomForestRegressor(2), tf.BaggingRegressor(tf.Ridge(), 2)
+    started = tf.GradientBoostingRegressor(init=tf.Ridge(), n_estimators=2)
+    for model in (*others, started, tf.AdaBoostRegressor(n_estimators=2)):
         with pytest.raises(TypeError, match=type(model).__name__):
             tf.output_range(model.fit(np.nan_to_num(X), VALUES))
     with pytest.raises(ValueError, match="categorical"):

@@ -141,6 +141,14 @@ def test_labels_are_settled_at_default_settings(model, load):
         assert end == pytest.approx(model.decision_function(X), abs=0.01)
 
 
+@pytest.mark.parametrize("C", [1e-4, 1, np.inf])
+def test_multinomial_bounds_are_as_close_as_rounding_allows(C):
+    for seed in range(10):
+        rows, y = np.random.default_rng(seed).normal(size=(30, 2)), np.arange(30) % 3
+        low, high = tf.optimum_bounds(tf.LogisticRegression(C=C).fit(rows, y), rows, y).output(rows)
+        assert (high - low).max() < 1e-10
+
+
 def test_the_bounds_are_about_the_optimum_and_not_the_model():
     X, y = load_breast_cancer(return_X_y=True)
     with warnings.catch_warnings(action="ignore"):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import mpmath
 import numpy as np
+import polars as pl
 import pytest
 from scipy import sparse
 from sklearn import kernel_ridge, linear_model, svm
@@ -45,6 +46,8 @@ MODELS = [
     (tf.PoissonRegressor(alpha=0), COUNTS),
     (tf.LinearSVC(class_weight={"a": 3}), THREE),
     (tf.LinearSVC(loss="hinge"), TWO),
+    (tf.LinearSVC(penalty="l1", intercept_scaling=4), THREE),
+    (tf.RidgeClassifier([1, 2, 9], class_weight="balanced"), THREE),
     (tf.SVC(), THREE),
     (tf.SVC(C=np.inf, gamma=1), TWO),
     (tf.SVC(kernel="linear", class_weight="balanced"), THREE),
@@ -178,6 +181,7 @@ def test_no_edit_of_the_dual_point_lifts_the_bound_past_the_optimum(model, y, tm
         (["problem", "epsilon"], 0.5),
         (["problem", "penalty"], -1.0),
         (["problem", "penalty"], 0.0),
+        (["problem", "penalty"], [1.0, 1.0, 1.0, 9.0]),
         (["problem", "penalty"], float("nan")),
         (["problem", "l1_ratio"], 0.5),
         (["problem", "positive"], True),
@@ -268,10 +272,22 @@ def test_one_wild_target_does_not_let_a_bad_fit_pass(tmp_path):
     assert not accepted(tf.export_proof(model, X, y, tmp_path))
 
 
-def test_a_perfect_fit_is_accepted_only_to_rounding(tmp_path):
+def test_the_printed_problem_is_the_one_that_is_checked(tmp_path, capsys):
+    for model, total in [(tf.Ridge(), "weighted sum"), (tf.Lasso(0.2), "weighted mean")]:
+        proof = proof_of(model, VALUES, tmp_path)[1]
+        with (tmp_path / "data.csv").open("a") as file:
+            file.write("1,2,3,4,0\n")
+        assert accepted(tmp_path)
+        assert re.search(f"on 24 rows: .* {total} of the loss", capsys.readouterr().out)
+    proof["problem"]["classes"] = ["no", "yes"]
+    assert not accepted_as(proof, tmp_path)
+
+
+def test_a_perfect_fit_is_accepted_only_to_rounding(tmp_path, capsys):
     y = X @ [0.1, 0.2, 0.3] + 0.7
     model = tf.LinearRegression().fit(X, y)
     assert accepted(tf.export_proof(model, X, y, tmp_path))
+    assert capsys.readouterr().out.endswith("or where its fit is perfect, to rounding.\n")
     model.intercept_ += 1e-9
     assert not accepted(tf.export_proof(model, X, y, tmp_path))
 
@@ -297,6 +313,7 @@ def test_pipelines_and_sparse_rows(tmp_path):
     ("model", "error", "words"),
     [
         (tf.GammaRegressor(), TypeError, "GammaRegressor"),
+        (tf.SGDRegressor(tol=1), TypeError, "SGDRegressor"),
         (tf.TweedieRegressor(power=1.5), ValueError, "Poisson"),
         (tf.SVR(kernel="laplacian"), ValueError, "kernels"),
         (linear_model.HuberRegressor(), TypeError, "HuberRegressor"),
@@ -307,6 +324,24 @@ def test_what_is_not_covered_is_refused_by_name(model, error, words, tmp_path):
     with pytest.raises(error, match=words):
         tf.export_proof(model.fit(X, COUNTS + 1), X, COUNTS + 1, tmp_path / "proof")
     assert not (tmp_path / "proof").exists()
+
+
+def test_a_blend_is_refused_with_the_way_to_one_model(tmp_path):
+    with pytest.raises(TypeError, match="--single"):
+        tf.export_proof(tf.BlendRegressor(), X, VALUES, tmp_path)
+
+
+def test_an_auto_model_is_read_through_its_encoder_and_its_rule(tmp_path):
+    table, y = pl.DataFrame({"a": X[:, 0], "b": THREE[::-1]}), np.where(TWO, "yes", "no")
+    costs = {"cost_false_negative": 5, "cost_false_positive": 1}
+    auto = tf.AutoClassifier(model="LogisticRegression", **costs).fit(table, y)
+    assert isinstance(auto[-1], tf.ThresholdClassifier)
+    assert accepted(tf.export_proof(auto, table, y, tmp_path))
+    bounds, p = tf.optimum_bounds(auto, table, y), auto.predict_proba(table)
+    for end in bounds.output(table):
+        assert end == pytest.approx(np.log(p[:, 1] / p[:, 0]), abs=1e-3)
+    with pytest.raises(ValueError, match="ThresholdClassifier"):
+        bounds.labels(table)
 
 
 def test_someones_own_file_is_not_replaced(tmp_path):

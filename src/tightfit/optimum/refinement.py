@@ -113,6 +113,10 @@ class MultiplierMethod:
             (u, d, q), (v, held) = self._row_terms(self.s), self._corner_terms(self.e)
             gradient = self.rows.transposed_times(u) + self.l2 * self.theta + v
             step = self._newton_step(gradient, d, q, self.l2 + held)
+            if (outputs := step.shape[1]) > 1:
+                # Moving all classes alike costs nothing here, so rounding would carry θ far away.
+                shared = step.sum(axis=1, keepdims=True) / outputs
+                step = np.where(self.l1 + self.l2 == 0, step - shared, step)
             decrement = -(gradient * step).sum()
             if not decrement > 0:
                 return

@@ -1,6 +1,7 @@
 """`tightfit verify`: a saved model's certificate, worked out afresh."""
 
 import math
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,7 +48,7 @@ def verify(
     certificate = certificate._with(not_covered=saved.not_covered())
     is_other, notes = saved.was_fitted_to(rows, y, certificate) is False, rows.notes
     if proof is not None:
-        notes = [*notes, _export(saved.model, rows.X, y, proof, (model, table))]
+        notes = [*notes, _export(saved.model, rows.X, y, proof, tol, (model, table))]
 
     console.tell(*notes)
     if as_json:
@@ -64,7 +65,9 @@ def verify(
         raise typer.Exit(NOT_CERTIFIED)
 
 
-def _export(model: Any, X: Any, y: Any, folder: Path, inputs: tuple[Path, ...]) -> str:
+def _export(
+    model: Any, X: Any, y: Any, folder: Path, tol: float | None, inputs: tuple[Path, ...]
+) -> str:
     from tightfit.optimum.export import FILES, export_proof
 
     if folder.is_dir():
@@ -74,4 +77,6 @@ def _export(model: Any, X: Any, y: Any, folder: Path, inputs: tuple[Path, ...]) 
         export_proof(model, X, y, folder)
     except TypeError as error:
         raise ValueError(f"{error} 'tightfit fit --model NAME' saves one such model.") from None
-    return f"Wrote the proof. To check it, run: python -I -S {folder / 'check.py'}"
+    command = ["python", "-I", "-S", (folder / "check.py").as_posix()]
+    command += ["--tol", repr(tol)] if tol is not None and tol < 1 else []
+    return f"Wrote the proof. To check it, run: {shlex.join(command)}"
