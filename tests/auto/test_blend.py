@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.metrics import log_loss, r2_score
 
 import tightfit
 from tightfit import AutoClassifier, AutoRegressor, TableEncoder
+from tightfit.auto import search
 from tightfit.auto.blend import views, weights
 from tightfit.auto.candidates import CANDIDATES
 
@@ -128,6 +130,17 @@ def test_every_category_and_free_text_are_learnt_from(offer, kind):
     model = AutoRegressor(time_budget=1e4).fit(table, r.normal(size=300)[shop] - 2 * late)
     assert model.score_ > 0.95
     assert not model.conditions_
+
+
+@pytest.mark.parametrize(("seconds", "is_whole"), [(15.0, False), (500.0, True)])
+def test_boosting_in_stages_gives_the_same_trees_or_as_many_as_there_is_time_for(seconds, is_whole):
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y, clock = X[:, 0] * X[:, 1], SimpleNamespace(now=lambda: getattr(model, "n_iter_", 0) / 2)
+    model = tightfit.HistGradientBoostingRegressor(max_iter=60, subsample=0.8, random_state=0)
+    whole = clone(model).fit(X, y)
+    hurried = search._boost_within(model, lambda: model.fit(X, y), 50.0, clock, seconds)
+    assert (hurried, model.n_iter_) == ((False, 60) if is_whole else (True, 30))
+    np.testing.assert_allclose(model.predict(X), list(whole.staged_predict(X))[model.n_iter_ - 1])
 
 
 def test_a_rows_own_target_does_not_show_in_its_categorys_mean():

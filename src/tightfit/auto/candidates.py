@@ -230,7 +230,7 @@ CANDIDATES = (
     *_boosting("shallow", 0.03, _trees(8, 5, 0.3, "best"), turn=1),
     *_boosting("random", 0.04, {**_trees(24, 3, 0.5), "subsample": 1.0}, turn=2, log=False),
     *_boosting("pairs", 0.03, _trees(12, 5, 0.3, "best"), turn=5, columns="pairs"),
-    *_boosting("stacked", 0.03, _trees(12, 5, 0.4), turn=5, columns="stacked"),
+    *_boosting("stacked", 0.03, _trees(12, 5, 0.4), turn=5, columns="stacked", max_rows=200_000),
     *_boosting("small", 0.04, _trees(4, 5, 0.3), turn=6, follows="shallow"),
     *_boosting("deep", 0.03, _trees(40, 3, 0.3, "best"), turn=7, follows="random", log=False),
     *_boosting("deep random", 0.03, _trees(64, 2, 1.0), turn=10, follows="random"),

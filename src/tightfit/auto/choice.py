@@ -31,6 +31,8 @@ _MOST_KEPT, _MOST_KEPT_NODES = 2, 60_000
 _LEAST_LEAD, _SURE_LEAD = 0.002, 0.01
 # Boosting can use more rounds on more rows: about this power of their ratio.
 _ROUNDS_POWER = 0.4
+# The cells of the table times the boosted trees of a last fit.
+_MOST_CELLS, _HIGHEST_RATE = 1.5e10, 0.25
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Choice:
 
     def scored_in(self, runner: Runner) -> "Choice":
         """The same models, settings and weights, with their outputs in other folds."""
-        trials = [replace(t, recipe=_recipe(t, 1.0), outcomes=[]) for t in self.trials]
+        trials = [replace(t, recipe=_recipe(t), outcomes=[]) for t in self.trials]
         for trial in runner.finish(trials, lambda: math.inf):
             if trial.failure is not None:
                 raise trial.failure
@@ -76,8 +78,11 @@ class Choice:
             model = with_threads(candidate.build(changes, first.seed, X, places), n_jobs).fit(X, y)
         else:
             growth = len(y) / np.mean([len(fold.train) for fold in plan.folds])
+            trees = sum(trial.candidate.boosted for trial in self.trials)
+            trees *= first.n_classes if first.n_classes > 2 else 1
+            most = _MOST_CELLS / (max(1, trees) * math.prod(X.shape))
             members = [
-                _member(trial, weight, with_threads(_recipe(trial, growth), n_jobs))
+                _member(trial, weight, with_threads(_recipe(trial, growth, most), n_jobs))
                 for trial, weight in zip(self.trials, self.weights.values, strict=True)
             ]
             kind = BlendClassifier if first.n_classes else BlendRegressor
@@ -104,13 +109,19 @@ class Choice:
         return dict(list(small.items())[:_MOST_KEPT])
 
 
-def _recipe(trial: Trial, growth: float) -> Any:
-    """An unfitted model for `growth` times the folds' rows."""
+def _recipe(trial: Trial, growth: float = 1.0, most: float = math.inf) -> Any:
+    """An unfitted model for `growth` times the folds' rows.
+
+    Boosting keeps near `most` rounds. Where the folds needed more, it takes longer steps.
+    """
     recipes = [outcome.recipe for outcome in trial.outcomes if outcome.recipe is not None]
     recipe = clone(recipes[-1])
     if trial.candidate.boosted:
-        rounds = np.mean([one.max_iter for one in recipes]) * growth**_ROUNDS_POWER
-        recipe.set_params(max_iter=math.ceil(rounds))
+        needed = np.mean([one.max_iter for one in recipes])
+        haste = np.clip(needed / most, 1, _HIGHEST_RATE / recipe.learning_rate)
+        rounds = np.clip(most, needed / haste, needed * growth**_ROUNDS_POWER)
+        rate = float(recipe.learning_rate * haste)
+        recipe.set_params(max_iter=math.ceil(rounds), learning_rate=rate)
     return recipe
 
 

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from tightfit.auto.search import Fold, Outcome, Runner, Trial
+from tightfit.auto.folds import FOLDS
+from tightfit.auto.search import AIM, Fold, Outcome, Runner, Trial
 from tightfit.core.compile.clock import WorkClock
 from tightfit.core.deadline import OutOfTimeError
 from tightfit.core.extras import require_extra
@@ -123,5 +124,7 @@ def _unfinished(running: set[Any]) -> set[Any]:
 
 
 def _run_fold(trial: Trial, fold: Fold, seconds: float) -> Outcome:
+    # The trial's other folds may have to wait for this one.
+    aim = AIM * seconds / FOLDS
     with WorkClock() as clock, warnings.catch_warnings(action="ignore"):
-        return clock.run_until(seconds, lambda: trial.run_fold(fold, None))
+        return clock.run_until(seconds, lambda: trial.run_fold(fold, None, clock, aim))

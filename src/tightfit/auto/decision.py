@@ -80,9 +80,8 @@ def shifts(metric: Metric, costs: Costs | None, y: Array, outputs: Array) -> Arr
     even = np.where(seen, -constant_output(y, outputs.shape[1]), 0.0)
     if metric.name == "balanced_accuracy":
         return even
-    return max(
-        (power * even for power in _POWERS), key=lambda s: metric(y, (outputs + s).argmax(1))
-    )
+    tried: list[Array] = [power * even for power in _POWERS]
+    return max(tried, key=lambda own: metric(y, (outputs + own).argmax(axis=1)))
 
 
 def crossed_shifts(metric: Metric, costs: Costs | None, held: HeldOut, outputs: Array) -> Any:
@@ -170,7 +169,7 @@ class ThresholdClassifier(ClassifierMixin, CertifiedEstimator):
         return found._with(not_covered=_RULE)
 
     def _check_state(self) -> None:
-        if np.shape(getattr(self, "classes_", None)) != self.shifts_.shape:
+        if np.shape(getattr(self, "classes_", ())) != self.shifts_.shape:
             raise ValueError("estimator_ is not a classifier with a class for each of shifts_")
 
 

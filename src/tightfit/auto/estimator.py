@@ -81,13 +81,14 @@ class AutoModel(CertifiedEstimator):
         return self
 
     def _set_up(self, rows: dataset.Labelled) -> comparison.Setup:
-        order = {True: "", False: None}.get(self.time_order, self.time_order)  # type: ignore[arg-type]
+        order = self.time_order
+        order = order if isinstance(order, str) else "" if order else None
         data = dataset.prepare(
             rows,
             drop=listed(self.drop),
             categorical=listed(self.categorical),
             group=self.group,
-            time_order=order,  # type: ignore[arg-type]
+            time_order=order,
         )
         seed = self.random_state
         return comparison.set_up(

@@ -13,6 +13,8 @@ from tightfit.core.types import Array
 FOLDS = 5
 # More rows than this would slow the search far more than they would sharpen it.
 MOST_ROWS = 80_000
+# Nor are more folds worth their time, once so many rows have been held out.
+_ENOUGH_HELD_OUT = 20_000
 _MOST_PROBABILITIES = 2_000_000
 # In time order, the first periods are only learnt from: a model of so few rows would mislead.
 _PERIODS_SCORED = 3
@@ -74,7 +76,10 @@ def plan(data: Dataset, seed: int, most: int | None = None) -> FoldPlan:
             f"In folds {style}, the rows to learn from always have one and the same target, so "
             "no model can be compared with another."
         )
-    covers = data.times is None and len(rows) == len(data.y)
+    held = np.cumsum([len(fold.test) for fold in folds])
+    if data.times is None:
+        folds = folds[: max(2, 1 + int(np.searchsorted(held, _ENOUGH_HELD_OUT)))]
+    covers = data.times is None and held[len(folds) - 1] == len(data.y)
     return FoldPlan(folds, rows, style, together, units, covers)
 
 
@@ -111,7 +116,8 @@ def _by_group(
 ) -> list[Split]:
     """Each group joins the fold that has the fewest rows: the largest first, and then by target."""
     _, group_of, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
-    means, count = np.bincount(group_of, data.places[rows]) / sizes, min(count, len(sizes))
+    means: Array = np.bincount(group_of, data.places[rows]) / sizes
+    count = min(count, len(sizes))
     if not len(data.classes):
         means = means.argsort().argsort() // count
     fold_of, filled = np.empty(len(sizes), dtype=np.intp), [0] * count

@@ -18,7 +18,7 @@ from tightfit.auto.folds import FoldPlan
 from tightfit.auto.scoring import HeldOut, constant_output, row_losses
 from tightfit.core.compile.clock import WorkClock
 from tightfit.core.deadline import OutOfTimeError, check_deadline, current_deadline
-from tightfit.core.threads import thread_pool
+from tightfit.core.threads import thread_count, thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.features.forms import CodedTable
@@ -31,6 +31,8 @@ _REFUSALS = (ValueError, MemoryError, ImportError)
 FEWEST_ROWS = 1000
 # Up to this many cells the folds run side by side, as one fit cannot keep several cores busy.
 _SMALL_TABLE = 600_000
+# A cautious guess at the cost of a boosted tree, and the share of a trial's time that it aims for.
+_SECONDS_PER_CELL, _CELLS_PER_TREE, _FEWEST_ROUNDS, AIM = 1e-8, 30_000, 10, 0.6
 # With this much of the blend's weight, a model is worth more settings, and more of its kind.
 _PROMISING = 0.1
 
@@ -51,13 +53,15 @@ class Fold(NamedTuple):
 class Outcome(NamedTuple):
     """A fold's outputs for its held-out rows, and an unfitted model that would repeat its fit.
 
-    `kept` is the model itself with its view, where a blend keeps those.
+    `kept` is the model itself with its view, where a blend may keep those. Boosting is `hurried` if
+    it was stopped by the clock.
     """
 
     outputs: Array
     recipe: Any = None
     status: str = "estimate"
     kept: tuple[Any, views.View] | None = None
+    hurried: bool = False
 
 
 @dataclass(eq=False)
@@ -84,8 +88,8 @@ class Trial:
     def loss(self) -> float:
         return float(self.losses.mean())
 
-    def run_fold(self, fold: Fold, n_jobs: int | None) -> Outcome:
-        """Fit to a fold's training rows and predict its others."""
+    def run_fold(self, fold: Fold, n_jobs: int | None, clock: WorkClock, aim: float) -> Outcome:
+        """Fit to a fold's training rows and predict its others. Boosting aims for `aim` seconds."""
         check_deadline(current_deadline())
         X, y, X_test, y_test, view = fold
         if (y == y[0]).all():
@@ -95,16 +99,19 @@ class Trial:
             recipe = self.candidate.build(self.changes, self.seed, X, y)
         else:
             recipe = clone(self.recipe)
-        model, validation = with_threads(clone(recipe), n_jobs), None
-        if stops := self.candidate.boosted and self.recipe is None:
+        model, kept, hurried = with_threads(clone(recipe), n_jobs), None, False
+        fit = partial(members.fit_model, model, (X, y), self.n_classes, self.log)
+        if self.candidate.boosted and self.recipe is None:
             known = np.isin(y_test, y) if self.n_classes else np.ones(len(y_test), bool)
-            validation = (X_test[known], y_test[known]) if known.any() else (X, y)
-        members.fit_model(model, (X, y), self.n_classes, self.log, validation)
-        outputs = members.outputs_of(model, X_test, self.n_classes, self.log)
-        if stops:
+            fit = partial(fit, (X_test[known], y_test[known]) if known.any() else (X, y))
+            cells = (X.size + _CELLS_PER_TREE) * max(1, self.n_classes * (self.n_classes > 2))
+            hurried = _boost_within(model, fit, cells * _SECONDS_PER_CELL, clock, aim)
             recipe.set_params(max_iter=model.n_iter_, early_stopping=False)
-        kept = (model, view) if stops else None
-        return Outcome(outputs, recipe, model.certificate_.status, kept)
+            kept = model, view
+        else:
+            fit()
+        outputs = members.outputs_of(model, X_test, self.n_classes, self.log)
+        return Outcome(outputs, recipe, model.certificate_.status, kept, hurried)
 
     def collect(self, held: HeldOut) -> None:
         """Join the folds' outputs, and calibrate those that are no probabilities or means."""
@@ -123,6 +130,25 @@ class Trial:
             self.factor = max(float(found.values[0]), 1e-3)
         self.outputs = self.factor * outputs
         self.losses = row_losses(held.y, self.outputs)
+
+
+def _boost_within(
+    model: Any, fit: Callable[[], Any], per_round: float, clock: WorkClock, seconds: float
+) -> bool:
+    """Add rounds in stages, so that time cuts a fit short and does not lose it. True if it did."""
+    most, done, end = model.max_iter, 0, clock.now() + seconds
+    while True:
+        started = clock.now()
+        rounds = min(most - done, (end - started) / per_round)
+        if done and rounds < min(done / 5, most - done):
+            break
+        model.set_params(max_iter=done + int(max(rounds, _FEWEST_ROUNDS)), warm_start=done > 0)
+        fit()
+        if model.n_iter_ < model.max_iter or model.n_iter_ >= most:
+            break
+        per_round, done = (clock.now() - started) / (model.n_iter_ - done), model.n_iter_
+    model.set_params(warm_start=False)
+    return bool(model.n_iter_ == done)
 
 
 def _gives_margins(model: Any) -> bool:
@@ -150,6 +176,7 @@ class Runner:
         self.data, self.plan, self.held = data, plan, HeldOut.of(data, plan)
         self.seed, self.clock, self._n_jobs = seed, clock, n_jobs
         self._is_small = len(plan.rows) * len(data.reading.values) <= _SMALL_TABLE
+        self._side_by_side = thread_count(n_jobs) if self._is_small else 1
         self._folds: dict[str, list[Fold]] = {}
 
     def trial(self, candidate: Candidate, changes: Params) -> Trial:
@@ -177,14 +204,16 @@ class Runner:
                 # Only the final fit's warnings concern the user.
                 with warnings.catch_warnings(action="ignore"):
                     folds = self.clock.run_until(end, partial(self.folds, trial.candidate.columns))
-                    trial.outcomes = self._for_each(partial(self._run_fold, trial, end), folds)
+                    turns = math.ceil(len(folds) / self._side_by_side)
+                    aim = AIM * (end - self.clock.now()) / turns
+                    trial.outcomes = self._for_each(partial(self._run_fold, trial, end, aim), folds)
             except Exception as error:
                 trial.failure = error
             yield trial
 
-    def _run_fold(self, trial: Trial, end: float, fold: Fold) -> Outcome:
+    def _run_fold(self, trial: Trial, end: float, aim: float, fold: Fold) -> Outcome:
         n_jobs = 1 if self._is_small else self._n_jobs
-        return self.clock.run_until(end, lambda: trial.run_fold(fold, n_jobs))
+        return self.clock.run_until(end, lambda: trial.run_fold(fold, n_jobs, self.clock, aim))
 
     def _for_each(self, work: Callable[[Any], Any], folds: Sequence[Any]) -> list[Any]:
         if not self._is_small:
@@ -292,7 +321,12 @@ class TrialSearch:
             notes.append(f"Skipped for want of time: {', '.join(untried)}.")
         if cut_short:
             notes.append(f"Settings skipped for want of time: {', '.join(cut_short)}.")
-        return notes + ["A larger --time-budget tries more."] * bool(untried or cut_short)
+        hurried = [t.candidate.name for t in self.succeeded() if any(o.hurried for o in t.outcomes)]
+        if hurried:
+            notes.append(f"Stopped short for want of time: {', '.join(hurried)}.")
+        return notes + ["A larger --time-budget tries more."] * bool(
+            untried or cut_short or hurried
+        )
 
     def error(self) -> Exception:
         """The error for a run in which every trial failed: bad input, unless one met a bug."""

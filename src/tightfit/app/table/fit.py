@@ -82,7 +82,10 @@ def fit(
 ) -> None:
     """Compare models on a table, and keep the best or a blend of them."""
     started = time.monotonic()
-    costs = {"cost_false_positive": cost_false_positive, "cost_false_negative": cost_false_negative}
+    costs: dict[str, Any] = {
+        "cost_false_positive": cost_false_positive,
+        "cost_false_negative": cost_false_negative,
+    }
     _check_numbers(time_budget, costs)
     tasks = [candidate.task for candidate in candidates.named(model or [])]
     tasks += [metrics.named(metric).task] if metric else []
