@@ -1,4 +1,5 @@
 import copy
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -163,10 +164,11 @@ def test_sparse_rows_give_the_dense_answer(shape):
     np.testing.assert_allclose(model.transform(X), twin.transform(X.toarray()), atol=1e-8)
 
 
-def test_heavy_columns_prove_no_ceiling_that_is_false():
+@pytest.mark.parametrize("unit", [1e-120, 1, 1e120])
+def test_heavy_columns_prove_no_ceiling_that_is_false(unit):
     rng, n, d = np.random.default_rng(0), 400, 1500
     cells = np.arange(n).repeat(12), (d ** rng.random(12 * n)).astype(int) - 1
-    X = sparse.csr_array((rng.normal(1, 1, 12 * n), cells), (n, d))
+    X = sparse.csr_array((unit * rng.normal(1, 1, 12 * n), cells), (n, d))
     rows = problem.CentredRows(X, problem.row_moments(X, Workers(), full=False), Workers())
     _, singular, axes = np.linalg.svd(X.toarray() - X.mean(axis=0), full_matrices=False)
     values = singular**2 / (n - 1)
@@ -174,6 +176,33 @@ def test_heavy_columns_prove_no_ceiling_that_is_false():
         assert rows._is_ceiling(axes[:k].T, 1.02 * values[k], 128)
         assert not rows._is_ceiling(axes[:k].T, (1 - 1e-9) * values[k], 128)
         assert not rows._is_ceiling(axes[1 : k + 1].T, 1.001 * values[k], 128)
+
+
+def test_the_proof_makes_no_columns_of_tall_sparse_rows_dense():
+    rng, n, d = np.random.default_rng(0), 30_000, 400
+    cells = np.arange(n), rng.integers(0, d, n)
+    X = sparse.csr_array((rng.normal(size=n), cells), (n, d))
+    model = PCA(2).fit(X)
+    tracemalloc.start()
+    assert verify(model, X).ok
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * n * d / 6
+
+
+def test_a_direction_of_no_variance_does_not_stand_in_for_one_that_was_missed():
+    X, V = np.zeros((20, 30)), np.eye(30)[:, [0, 2]]
+    X[:, :2], V[1, 1] = np.tile([[2, 1], [2, -1], [-2, 1], [-2, -1]], (5, 1)), 1e-17
+    rows = problem.CentredRows(X, problem.row_moments(X, Workers(), full=False), Workers())
+    assert rows.prove_ceiling(V, 0.5, 0.0) == np.inf
+
+
+def test_a_mean_of_the_wrong_length_is_refused():
+    model = PCA(2).fit(X := normal(20, 4))
+    for length in (3, 5):
+        model.mean_ = np.zeros(length)
+        with pytest.raises(ValueError, match="broadcast"):
+            model.transform(X)
 
 
 @pytest.mark.parametrize("copies", [0, 10])

@@ -40,7 +40,7 @@ def usual_error(terms: float) -> float:
 
 def frobenius(A: Array) -> float:
     """‖A‖_F, whose square may be beyond float64."""
-    if A.size > 4096:
+    if A.size > 4096 and A.dtype == np.float64:
         # Much quicker, and by rows so that no sum is long.
         rows = A.T if A.flags.f_contiguous else A
         with np.errstate(all="ignore"):

@@ -212,7 +212,7 @@ class PCA(PrincipalAxes):
             # A mean within 16 deviations of zero costs the product few digits.
             X, left[used] = without_offsets(X, left[used], 256 * self._columns[2, used])
             return np.asarray(X @ V.take(used, axis=1).T - V @ left)
-        mean = np.array(self.mean_, np.float64)
+        mean = np.full(d, self.mean_, np.float64)
 
         def scores(block: Array) -> Array:
             centred = np.empty(block.shape)

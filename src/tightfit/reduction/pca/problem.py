@@ -244,11 +244,18 @@ class CentredRows(Symmetric):
         return self.gram, self._in_gram(V), self.loadings if self.wide else np.asarray
 
     def _in_gram(self, V: Array) -> Array:
-        return np.asarray(np.linalg.qr(self.scores(V))[0]) if self.wide else V
+        if not self.wide:
+            return V
+        # Scores that are mere rounding could point anywhere, as at an eigenvector that was missed.
+        scores = self.scores(V)
+        seen = np.square(scores).sum(axis=0) / self.freedom > self.error
+        return np.asarray(np.linalg.qr(scores[:, seen])[0])
 
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
+        # The heavy columns are made dense, and must stay well below the Gram matrix's size.
+        most = min(self.X.shape) ** 2 / self.X.shape[0] / 3
         for count in _HEAVY_COLUMNS if self._sparse else ():
-            if 4 * V.shape[1] < count < min(self.X.shape) / 3 and self._is_ceiling(V, level, count):
+            if 4 * V.shape[1] < count < most and self._is_ceiling(V, level, count):
                 return level + self.error / 8
         return self.gram.prove_ceiling(self._in_gram(V), level, room) + self.error / 8
 
@@ -272,9 +279,9 @@ class CentredRows(Symmetric):
         # EF, in strips that stay in the cache. Fᵀ1 and Rᵀ1 are zero where `rest` is not.
         T = np.empty_like(F)
         for strip in spans(count, 32):
-            loadings = R.T @ np.ascontiguousarray(F[:, strip])
+            # Dividing first keeps cubes of the unit, which could underflow, out of it.
+            loadings = R.T @ np.divide(F[:, strip], scale, order="C")
             T[:, strip] = R @ loadings - rest @ loadings
-        T /= scale
         coupling = F.T @ T
         M += (coupling + coupling.T) / 2 + T.T @ T / (1 - δ)
         values = np.linalg.eigvalsh(M / scale)
