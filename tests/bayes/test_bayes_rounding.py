@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from tests.bayes.labelled_rows import LDA, QDA, blobs
-from tightfit import BernoulliNB, MultinomialNB, verify
+from tightfit import BernoulliNB, GaussianNB, MultinomialNB, verify
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -59,3 +60,21 @@ def test_a_later_batch_keeps_the_count_of_zeros_beside_a_huge_weight():
     X, y, weight = np.array([[1], [0], [1], [0]]), np.array([0, 0, 1, 1]), [1e15, 5, 1, 1]
     model = BernoulliNB().fit(X, y, weight).partial_fit(X[2:], y[2:])
     assert -np.expm1(model.feature_log_prob_[0, 0]) == pytest.approx(6e-15, rel=1e-9, abs=0)
+
+
+def test_a_rare_zero_among_large_sparse_values_keeps_its_weight():
+    X, y = blobs(n=200, d=2, classes=2)
+    X, weight = X + 1e7, np.ones(200)
+    X[0], weight[0] = 0, 1e-11
+    model, twin = (GaussianNB().fit(rows, y, weight) for rows in (sparse.csr_array(X), X))
+    np.testing.assert_allclose(model.var_, twin.var_, rtol=1e-10)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_float32_value_does_not_pass_the_threshold_that_it_stands_for(form, classes):
+    X, y = np.random.default_rng(0).integers(0, 3, (60, 4)) / 10, np.arange(60) % classes
+    rows, twin = form(X.astype(np.float32)), BernoulliNB(binarize=0.1).fit(X, y)
+    model = BernoulliNB(binarize=0.1).fit(rows, y)
+    np.testing.assert_array_equal(model.feature_count_, twin.feature_count_)
+    np.testing.assert_allclose(model.predict_proba(rows), twin.predict_proba(X))

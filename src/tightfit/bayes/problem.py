@@ -12,7 +12,7 @@ from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.flat_rows import read_only
-from tightfit.numerics.moments import Moments, moments, row_pieces
+from tightfit.numerics.moments import Moments, add_exactly, moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
 
 _ENTRIES_PER_PIECE = 2**20
@@ -73,10 +73,9 @@ class ClassMoments:
         shift = share @ steps
         variance = share @ (self.variance[used] + (steps - shift) ** 2)
         varies = (self.varies[used] | (steps != 0)).any(axis=0)
-        shift += self.remainder[top]
-        mean = origin + shift
-        part = mean - origin
-        return Moments(total, mean, (origin - (mean - part)) + (shift - part), variance, varies)
+        mean = origin.astype(np.float64), shift + self.remainder[top]
+        add_exactly(*mean)
+        return Moments(total, *mean, variance, varies)
 
     def deviations(self, data: TrainingData, factors: Array, rows: slice) -> Array:
         """Rows less their class's mean, times the root of their weight and their class's factor."""
@@ -135,10 +134,7 @@ def _class_moments(
             deviation = X[i, j] - origin[k, j] - shift[k, j]
             variance[k, j] += share * (deviation * deviation)
     for c in range(len(origin)):
-        for j in range(X.shape[1]):
-            mean = origin[c, j] + shift[c, j]
-            part = mean - origin[c, j]
-            origin[c, j], shift[c, j] = mean, (origin[c, j] - (mean - part)) + (shift[c, j] - part)
+        add_exactly(origin[c], shift[c])
 
 
 @jit(allocates=False)

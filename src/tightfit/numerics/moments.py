@@ -75,7 +75,7 @@ class Moments:
             covariance += mine * self.covariance
             covariance += theirs * other.covariance
             mean = self.mean.astype(np.float64), self.remainder + theirs * step
-        _add_exactly(*mean)
+        add_exactly(*mean)
         return Moments(weight, *mean, covariance, self.varies | other.varies | (step != 0))
 
     def require_in_range(self) -> None:
@@ -189,7 +189,7 @@ def _dense_moments(
                 deviation = X[i, c] - origin[c] - shift[c]
                 run[c] += own * (deviation * deviation)
         _empty_into(run, variance)
-    _add_exactly(origin, shift)
+    add_exactly(origin, shift)
 
 
 @jit(allocates=False)
@@ -217,14 +217,20 @@ def _sparse_moments(
     """The same for CSR rows. `zeros` comes to hold each column's share of entries not stored."""
     for entry in range(starts[heaviest], starts[heaviest + 1]):
         origin[columns[entry]] = values[entry]
+    # That share is a difference, so both sums keep what rounding takes: a column's in `variance`.
+    whole = lost = 0.0
     for i in range(len(share)):
+        whole, error = _two_sum(whole, share[i])
+        lost += error
         for entry in range(starts[i], starts[i + 1]):
             c = columns[entry]
-            counts[c], zeros[c] = counts[c] + 1, zeros[c] + share[i]
+            zeros[c], error = _two_sum(zeros[c], share[i])
+            counts[c], variance[c] = counts[c] + 1, variance[c] + error
             shift[c] += share[i] * (values[entry] - origin[c])
             varies[c] |= values[entry] != origin[c]
     for c in range(len(origin)):
-        zeros[c] = max(1 - zeros[c], 0.0) if counts[c] < len(share) else 0.0
+        absent = (whole - zeros[c]) + (lost - variance[c])
+        zeros[c] = max(absent, 0.0) if counts[c] < len(share) else 0.0
         varies[c] |= counts[c] < len(share) and origin[c] != 0
         shift[c] -= zeros[c] * origin[c]
         variance[c] = (np.sqrt(zeros[c]) * (origin[c] + shift[c])) ** 2
@@ -232,7 +238,7 @@ def _sparse_moments(
         for entry in range(starts[i], starts[i + 1]):
             c = columns[entry]
             variance[c] += share[i] * (values[entry] - origin[c] - shift[c]) ** 2
-    _add_exactly(origin, shift)
+    add_exactly(origin, shift)
 
 
 @jit(internal=True, allocates=False)
@@ -242,9 +248,15 @@ def _empty_into(run: Array, total: Array) -> None:
 
 
 @jit(allocates=False)
-def _add_exactly(first: Array, second: Array) -> None:
-    """`first` becomes the rounded sum, and `second` what the rounding took (Knuth's two-sum)."""
+def add_exactly(first: Array, second: Array) -> None:
+    """`first` becomes the rounded sum, and `second` what the rounding took."""
     for c in range(len(first)):
-        total = first[c] + second[c]
-        part = total - first[c]
-        first[c], second[c] = total, (first[c] - (total - part)) + (second[c] - part)
+        first[c], second[c] = _two_sum(first[c], second[c])
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _two_sum(first: float, second: float) -> tuple[float, float]:
+    """Knuth's."""
+    total = first + second
+    part = total - first
+    return total, (first - (total - part)) + (second - part)

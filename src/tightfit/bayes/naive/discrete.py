@@ -256,14 +256,16 @@ class BernoulliNB(DiscreteNB):
     def _threshold(self, block: Matrix) -> float:
         """`binarize`; or NaN for None, once the rows are seen to need none."""
         if (threshold := self._as_fitted("binarize")) is not None:
-            return float(threshold)
+            # In float32 rows, a value of 0.1 is not above a threshold of 0.1.
+            return float(block.dtype.type(threshold))
         if block.min() < 0 or block.max() > 1:
             raise ValueError("With binarize=None, X must lie between 0 and 1. Set a threshold.")
         return math.nan
 
     def _features(self, block: Matrix) -> Matrix:
-        threshold = self._as_fitted("binarize")
-        return block if threshold is None else (block > threshold).astype(np.float64)
+        if self._as_fitted("binarize") is None:
+            return block
+        return (block > self._threshold(block)).astype(np.float64)
 
     def _smoothing(self, sums: Counts) -> Iterator[tuple[Array, Array, float, Array]]:
         """Each class's counts of "yes" and of "no", its weight and its α."""
