@@ -103,3 +103,10 @@ def test_each_query_may_have_its_own_radius():
 def test_a_fitted_search_stands_for_its_rows():
     for given in (NearestNeighbors().fit(REALS), KDTree(REALS)):
         np.testing.assert_array_equal(NearestNeighbors().fit(given).rows_, REALS)
+
+
+@pytest.mark.parametrize("metric", ["jaccard", "dice", "sokalsneath", "braycurtis"])
+def test_two_rows_of_zeros_are_at_no_distance(metric):
+    model = NearestNeighbors(3, metric=metric).fit([[1.0, 0], [0, 0], [0, 0]])
+    distances, indices = model.kneighbors([[0.0, 0]])
+    assert (distances.tolist(), indices.tolist()) == ([[0, 0, 1]], [[1, 2, 0]])

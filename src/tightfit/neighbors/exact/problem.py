@@ -116,6 +116,9 @@ def pair_distances(metric: Any, options: dict[str, Any], queries: Matrix, rows: 
     else:
         flags = metric in ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
         found = cdist(*(A != 0 if flags else A for A in (queries, rows)), metric, **options)
+        if metric in ("dice", "sokalsneath", "braycurtis"):
+            # These give 0/0 for two rows of zeros, which are equal.
+            found[np.ix_(~queries.any(axis=1), ~rows.any(axis=1))] = 0
     if not np.isfinite(found).all():
         raise ValueError(f"metric={metric!r} gives distances that are not finite.")
     return found
