@@ -49,7 +49,10 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
         """Fit and certify, forgetting any earlier rows."""
         # A row of weight zero reaches no sum.
         unchecked = self._shows_gaps and sample_weight is None
-        options = {"fewest_classes": self._fewest_classes, "ensure_all_finite": not unchecked}
+        options: dict[str, Any] = {
+            "fewest_classes": self._fewest_classes,
+            "ensure_all_finite": not unchecked,
+        }
         data = read_training_data(self, X, y, sample_weight, reset=True, **options)
         try:
             return self._fit_rows(MemoryRows(data, Workers()))
@@ -200,7 +203,7 @@ def _sample_beats_constant(scorer: Scorer, priors: Array, data: TrainingData) ->
     errors = 0
     for done, size in pairwise(size for size in _SAMPLES if 2 * size <= len(data.y)):
         picks = np.searchsorted(ends[:-1], ends[-1] * _draws()[done:size])
-        errors += np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks])
+        errors += int(np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks]))
         if bdtr(errors, size, constant) < 1e-9 / len(_SAMPLES):
             return True
         if errors > 0.9 * constant * size:  # more rows are unlikely to settle it

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -36,7 +36,7 @@ class ClassMoments:
             each = class_rows(data)
             return cls.stack(moments(X, data.weight, rows, workers, full=False) for rows in each)
 
-        def of_piece(rows: slice) -> Self:
+        def of_piece(rows: slice) -> Any:
             codes, weight = read_only(data.y[rows]), read_only(data.weight[rows])
             totals, heaviest = np.bincount(codes, weight, shape[0]), np.zeros(shape[0])
             parts = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(shape, bool)
@@ -45,7 +45,8 @@ class ClassMoments:
 
         # Merging two pieces costs each class as much as reading a hundred of its rows.
         size = max(_ENTRIES_PER_PIECE // shape[1], 200 * shape[0])
-        return RowBlocks(X, workers).sum(of_piece, pieces=spans(len(X), size))
+        found: Self = RowBlocks(X, workers).sum(of_piece, pieces=spans(len(X), size))
+        return found
 
     @classmethod
     def stack(cls, classes: Iterable[Moments]) -> Self:

@@ -146,7 +146,7 @@ class Discriminant(BayesClassifier):
     def _pooled(
         self,
         classes: ClassMoments,
-        covariance: Array | None,
+        covariance: Any,
         n_rows: int,
         wide: tuple[Array, Callable[[Array, float, Array], Metric]] | None = None,
     ) -> ClassSummary:
@@ -268,7 +268,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self, rows: MemoryRows, classes: ClassMoments, shares: Array, workers: Workers
     ) -> ClassSummary:
         """From each row's deviation from its class's mean, with no matrix for each class."""
-        kept, variance = 1 - (self.shrinkage or 0), shares @ classes.variance
+        kept, variance = 1 - float(self.shrinkage or 0), shares @ classes.variance
         added = (1 - kept) * variance.mean() + self.ridge / rows.total_weight
         factors, variance = kept * shares / classes.weight, kept * variance + added
         unfloored = added > max(self._as_fitted("tol") ** 2, 1e-6) * variance.max()

@@ -323,7 +323,10 @@ def class_sums(data: TrainingData, threshold: float, workers: Workers) -> tuple[
     size = (
         max(2**19 // X.shape[1], 8 * len(data.classes)) if isinstance(X, np.ndarray) else len(codes)
     )
-    return RowBlocks(X, workers).sum(sums_of, merge_each(add, add), spans(len(codes), size))
+    sums, negative = RowBlocks(X, workers).sum(
+        sums_of, merge_each(add, add), spans(len(codes), size)
+    )
+    return sums, negative
 
 
 def complement(data: TrainingData, features: Callable[[Matrix], Matrix], sums: Array) -> Array:

@@ -114,16 +114,17 @@ class LinearSVM(LinearModel):
         """
         shape, penalty = np.broadcast(*lines).shape, self._intercept_penalty
         added = data.points.shape[0] - 1, (1.0, -1.0), level, penalty / 2, True
-        size, columns = shape[1] + 2 * bool(penalty), []
-        for values, last in zip((*lines, np.bool_(squared)), added, strict=True):
+        size = shape[1] + 2 * bool(penalty)
+        columns: list[Any] = []
+        for values, last in zip([*lines, np.array(squared)], added, strict=True):
             column = np.empty((shape[0], size), values.dtype)
             column[:, : shape[1]] = values
             if penalty:
                 column[:, -2:] = last
             columns.append(column.ravel())
         edges = size * np.arange(shape[0] + 1)
-        options = {"intercept": bool(self.fit_intercept), "classifies": data.classes is not None}
-        hinges = replace(Hinges(*columns), edges=edges, **options)
+        intercept, classifies = bool(self.fit_intercept), data.classes is not None
+        hinges = replace(Hinges(*columns), edges=edges, intercept=intercept, classifies=classifies)
         return hinges if hinges.cost.all() else hinges.take(hinges.cost > 0)
 
     def _hinges(self, data: KernelData) -> Callable[[slice], Hinges]:
@@ -179,7 +180,7 @@ class LinearSVM(LinearModel):
         def check(machines: slice, hinges: Hinges, fresh: Fits) -> Array:
             W, b = coef[machines], intercept[machines]
             table, _ = check_machines(points, hinges, fresh.coef, b, W)
-            for m in np.flatnonzero(np.isnan(plain_gaps(table, tol))):
+            for m in np.flatnonzero(np.isnan(plain_gaps(table, tol))).tolist():
                 own = hinges.machine(m)
                 machine = Machine(None, own.row, fresh.coef[hinges.stretch(m)], b[m], W[m])
                 hint = fresh.table.view(np.recarray)[m]

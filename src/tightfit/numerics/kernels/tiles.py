@@ -1,5 +1,7 @@
 """Compiled loops that fill one tile of a kernel matrix."""
 
+from typing import Any
+
 import numpy as np
 
 from tightfit.core.compile import jit
@@ -65,7 +67,7 @@ def sparse_products(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _slot(keys: Array, column: int) -> int:
+def _slot(keys: Array, column: int) -> Any:
     """Where the column is, or belongs, in a table whose length is a power of two."""
     slot = (np.int64(column) * 0x9E3779B1 >> 16) & (len(keys) - 1)
     while keys[slot] != column and keys[slot] >= 0:

@@ -24,6 +24,7 @@ from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, TINY
 _MOST_COARSE_COLUMNS = 100
 _KKT = ("stationarity", "dual_feasibility", "primal_feasibility", "complementary_slackness")
 _FIGURES = ("primal", "allowance", "dual", "scale", "norm", "mean_slack", "better", *_KKT)
+_VERDICT = ["primal", "allowance", "dual", "scale", "better"]
 # A line of a table that holds the checks of many machines.
 FINDINGS = np.dtype([*((name, np.float64) for name in _FIGURES), ("no_better", np.bool_)])
 
@@ -112,11 +113,12 @@ def machines_certificate(
     gaps = plain_gaps(table, tol)
     judged = np.isnan(gaps)
     judged[np.where(judged, 0.0, gaps).argmax()] = True
-    parts = [_bounds(*line[:4], line[6]) for line in table[judged].tolist()]
+    parts = [_bounds(*line) for line in table[judged][_VERDICT].tolist()]
     found = gap_certificate(parts, tol, details)
     if len(table) == 1 and not constant:
         return found
-    others, more = table[~judged], {}
+    others = table[~judged]
+    more: dict[str, Any] = {}
     primal = others["primal"].sum() + constant
     dual = (others["dual"] - others["allowance"]).sum() + constant * (1 - PAIRWISE_ERROR)
     if len(table) > 1:
@@ -145,7 +147,8 @@ def check_machine(
         at_hinges = scores[hinges.row], error[hinges.row]
         b = np.array([machine.intercept], np.float64)
         table = _judge(hinges, len(scores), stated, masses, *at_hinges, b, sizes, gains)
-        return MachineCheck(*table[0].tolist(), scores, error + EPS * abs(machine.intercept))
+        figures: Any = *table[0].tolist(), scores, error + EPS * abs(machine.intercept)
+        return MachineCheck(*figures)
 
 
 class HeldKernel:
@@ -186,7 +189,9 @@ def check_machines(
 
 def _judge(hinges: Hinges, n_points: int, *figures: Array) -> Array:
     table, ends = np.empty(hinges.n_machines, FINDINGS), np.zeros((n_points, 2))
-    loops.judge(hinges.arrays, bool(hinges.intercept), hinges.largest_loss, *figures, ends, table)
+    loops.judge(
+        hinges.arrays, bool(hinges.intercept), hinges.largest_loss, *(*figures, ends, table)
+    )
     return table
 
 

@@ -6,7 +6,6 @@ pass goes to the general solver of `training.py`, as do those that no compiled s
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -55,9 +54,9 @@ def train_all(
     linear, count = isinstance(settings.kernel, LinearKernel), hinges.n_machines
     if linear and not solver and sparse.issparse(X) and X.shape[1] > X.nnz > 0:
         kept, narrow = used_columns(X)
-        fits, weights = train_all(narrow, hinges, settings), np.zeros((count, X.shape[1]))
-        weights[:, kept] = fits.weights
-        return replace(fits, weights=weights)
+        fits, wide = train_all(narrow, hinges, settings), np.zeros((count, X.shape[1]))
+        wide[:, kept] = fits.weights
+        return replace(fits, weights=wide)
     with np.errstate(all="ignore"):
         if linear and not (solver or count > 1 or sparse.issparse(X) or hinges.hard):
             solver = linear_solver(X, hinges.intercept, settings)
@@ -70,7 +69,7 @@ def train_all(
             table, done = np.empty(count, FINDINGS), np.zeros(count, bool)
             coef, scores = np.empty((2, len(hinges)))
             fits = Fits(coef, np.empty(count), weights, np.empty(count, int), table, scores)
-    for m in np.flatnonzero(~done):
+    for m in np.flatnonzero(~done).tolist():
         points, own = alone(X, hinges, m)
         fit, stretch = train(points, own, settings), hinges.stretch(m)
         fits.coef[stretch], fits.scores[stretch] = own.sign * fit.alpha, fit.check.scores[own.row]
@@ -115,11 +114,12 @@ def _by_linear_solver(
 ) -> tuple[Fits, Array]:
     # A gap says little of a rare column's weight, so the solvers aim far below it. Their last
     # digits are cheap, except for coordinate descent on plain hinges.
-    aim = 1e-3
-    if sparse.issparse(X) and not _is_small(hinges):
+    aim = 1e-5 if sparse.issparse(X) else 1e-3
+    if sparse.issparse(X) and len(hinges) >= 500 * hinges.n_machines:
         aim = 0.02 if np.all(hinges.squared) else 0.5
-    solve = partial(solver, aim=aim * settings.tol, max_steps=settings.max_iter)
-    coef, *others = zip(*(solve(hinges.machine(m)) for m in range(hinges.n_machines)), strict=True)
+    limits = aim * settings.tol, settings.max_iter
+    solved = [solver(hinges.machine(m), *limits) for m in range(hinges.n_machines)]
+    coef, *others = zip(*solved, strict=True)
     intercepts, weights, steps = map(np.array, others)
     return _checked(X, hinges, settings, np.concatenate(coef), intercepts, weights, steps)
 

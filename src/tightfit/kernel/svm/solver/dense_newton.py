@@ -67,7 +67,7 @@ class DenseNewton:
 def central_row(X: Array) -> Array:
     """Each column's median over a few rows."""
     sample = np.sort(X[:: 1 + len(X) // 15], axis=0)
-    return sample[len(sample) // 2].astype(np.float64)
+    return np.array(sample[len(sample) // 2], np.float64)
 
 
 @jit(fast=True)

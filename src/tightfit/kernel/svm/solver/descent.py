@@ -41,7 +41,7 @@ class DualDescent:
         n = (len(hinges) - 2 * hinges.intercept) // (1 if hinges.classifies else 2)
         level, give = (hinges.target[-1], 0.5 / hinges.cost[-1]) if hinges.intercept else (0.0, 0.0)
         beta, u, awake = np.zeros(len(hinges)), np.zeros(len(self.anchor)), np.ones(n, bool)
-        square, order = self.anchor @ self.anchor, np.arange(0, n, _RUN)
+        square, order = float(self.anchor @ self.anchor), np.arange(0, n, _RUN)
         problem = self.rows, self.products, square, hinges.arrays, 0 if hinges.classifies else n
         curvature = self.products[:, 1].mean() + hinges.softness[:n].mean() + 1e-300
         # Σβ, u·x̄, and the violation beyond which a settled row is set aside.

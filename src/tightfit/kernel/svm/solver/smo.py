@@ -1,6 +1,6 @@
 """Sequential minimal optimisation on a block whose kernel matrix fits in memory."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -111,7 +111,8 @@ def _solve(
 
 def solve_held(K: Array, hinges: Hinges, aim: float, max_steps: int) -> tuple[Array, Array, Array]:
     """β, and each machine's b and steps, where K is the matrix of all the machines' points."""
-    beta, count, order = np.zeros(len(hinges)), hinges.n_machines, slice(None)
+    beta, count = np.zeros(len(hinges)), hinges.n_machines
+    order: Array | slice = slice(None)
     most = np.diff(hinges.stretches).max()
     *arrays, edges = hinges.arrays
     scratch = np.empty((0, 0)), np.empty((6, most)), np.empty(most, np.int64)
@@ -121,7 +122,8 @@ def solve_held(K: Array, hinges: Hinges, aim: float, max_steps: int) -> tuple[Ar
         scratch = np.empty((most, most)), *scratch[1:]
     intercepts, steps = np.empty(count), np.empty(count, np.int64)
     scalars = np.array([0.0, 1 / (np.abs(K.diagonal()).max() or 1.0), 8 * np.finfo(float).eps])
-    ordered, results = (*(values[order] for values in arrays), edges), (beta, intercepts, steps)
+    ordered: Any = *(values[order] for values in arrays), edges
+    results = beta, intercepts, steps
     _solve_each(K, ordered, *scratch, scalars, np.empty(3), aim, max_steps, *results)
     beta[order] = beta.copy()
     return results

@@ -24,6 +24,8 @@ _WHOLE = 2560
 _PATIENCE = 200
 _ROUNDS_PER_SHRINK = 12
 _NEWTON_STEPS = 400
+# So many solves that end after a step or two show that SMO is chasing its own rounding.
+_BRIEF_SOLVES = 100
 
 
 @dataclass
@@ -53,7 +55,8 @@ class WorkingSetSolver:
             in_order = np.array_equal(self.row, np.arange(len(features)))
             features = features if in_order else features.take(self.row)
             whole = KernelRows.of(features, self.workers)
-        while not self._must_stop():
+        brief = 0
+        while not self._must_stop() and brief < _BRIEF_SOLVES:
             before, (lowest, highest) = self.steps, box.violation(beta, gradient)
             if not highest > lowest:
                 return
@@ -66,6 +69,7 @@ class WorkingSetSolver:
                 beta, gradient = self._solve_block(features, whole, box, beta, gradient, stop)
                 # The caller's gap may have a smaller scale than the dual, and so need more steps.
                 aim /= 30 if self.steps <= before + 1 else 1
+                brief += self.steps <= before + 2
             yield DualIterate(beta.copy(), gradient.copy(), self.steps)
 
     def _must_stop(self) -> bool:
