@@ -351,8 +351,9 @@ def test_many_classes_of_unequal_sizes_match_libsvm_and_each_pair_is_checked(ker
     y = np.repeat(np.arange(30), [340, 1, *r.integers(2, 25, 28)])
     X = 2 * r.normal(size=(30, 4))[y] + r.normal(size=(len(y), 4))
     X, y = np.r_[X, X[-20:]], np.r_[y, y[-20:-5], [3] * 5]
-    shared = {"kernel": kernel, "tol": 1e-9, "decision_function_shape": "ovo"}
-    ours, theirs = SVC(**shared).fit(X, y), svm.SVC(**shared).fit(X, y)
+    shared = {"kernel": kernel, "decision_function_shape": "ovo"}
+    # LIBSVM holds its kernel in float32, and runs for minutes at a finer tolerance.
+    ours, theirs = SVC(tol=1e-9, **shared).fit(X, y), svm.SVC(tol=1e-5, **shared).fit(X, y)
     for Q in (X[::9], X[:1]):
         np.testing.assert_allclose(
             ours.decision_function(Q), theirs.decision_function(Q), atol=2e-3
