@@ -232,3 +232,14 @@ def test_a_tolerance_below_rounding_ends_soon(model):
         model = clone(model).set_params(tol=1e-300).fit(X, y)
     assert np.max(model.n_iter_) < (500 if hasattr(model, "coef_") else 100_000)
     assert model.certificate_.value < 1e-9
+
+
+def test_weights_of_few_digits_are_squared_in_float64():
+    r = np.random.default_rng(0)
+    y = np.arange(30) % 3
+    X = r.normal(size=(30, 2)) + y[:, None]
+    model = SVC(kernel="linear").fit(X, y)
+    model.coef_ = model.coef_.astype(np.float32)
+    found = verify(model, X, y)
+    model.coef_ = model.coef_.astype(np.float64)
+    assert found.primal == verify(model, X, y).primal

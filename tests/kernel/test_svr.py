@@ -1,3 +1,5 @@
+import tracemalloc
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -197,3 +199,16 @@ def test_scale_ignores_a_fill_value_among_mostly_zeros():
     model = SVR(C="scale", epsilon="scale").fit(X, y)
     np.testing.assert_allclose(model.C_, y[1:].std())
     assert model.score(X[1:], y[1:]) > 0.5
+
+
+def test_many_targets_on_few_points_need_no_matrix_of_all_the_rows():
+    r = np.random.default_rng(0)
+    X = r.integers(5, size=(10_000, 2)).astype(float)
+    y = X[:, 0] + r.normal(size=len(X))
+    SVR().fit(X[:1000], y[:1000])  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        assert SVR().fit(X, y).certificate_.ok
+        assert tracemalloc.get_traced_memory()[1] < 300e6
+    finally:
+        tracemalloc.stop()

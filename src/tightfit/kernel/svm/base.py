@@ -26,7 +26,7 @@ Side = tuple[Array, int, Array, Array, Array]
 
 
 @dataclass(frozen=True)
-class Cases:
+class PointCases:
     """The distinct pairs of a point and a target's code, in that order, and each row's case."""
 
     point: Array

@@ -16,7 +16,7 @@ from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.kernel.model import KernelData, solving
-from tightfit.kernel.svm.base import ROUNDING_ADVICE, Cases, Side, classifier_table
+from tightfit.kernel.svm.base import ROUNDING_ADVICE, PointCases, Side, classifier_table
 from tightfit.kernel.svm.linear_base import LinearSVM
 from tightfit.kernel.svm.problem.check import machines_certificate
 from tightfit.kernel.svm.problem.hinges import Hinges
@@ -140,7 +140,7 @@ class LinearSVC(LinearClassifier, LinearSVM):
         fitted = {name: self._as_fitted(name) for name in self._prediction_parameters}
         model = copy(self).set_params(**fitted)
         data, decisions = model._prepare(X, y, sample_weight, reset=False), self._scores(X)
-        cases = Cases.of(data, data.y[data.counted])
+        cases = PointCases.of(data, data.y[data.counted])
         lines: list[Side] = []
 
         def describe_machines(machines: slice, hinges: Hinges, fits: Fits) -> None:
@@ -167,7 +167,7 @@ class LinearSVC(LinearClassifier, LinearSVM):
         return 1 if len(self.classes_) == 2 else len(self.classes_)
 
     def _hinges(self, data: KernelData) -> Callable[[slice], Hinges]:
-        cases, binary = Cases.of(data, data.y[data.counted]), len(data.classes) == 2
+        cases, binary = PointCases.of(data, data.y[data.counted]), len(data.classes) == 2
         own = self.C * cases.pooled(data.weight[data.counted])
         rest = own if binary else self.C * cases.pooled(data.sample_weight[data.counted])
         squared = self.loss == "squared_hinge"

@@ -16,7 +16,7 @@ from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.model import KernelData
-from tightfit.kernel.svm.base import Cases
+from tightfit.kernel.svm.base import PointCases
 from tightfit.kernel.svm.problem.hinges import Hinges, share_out
 from tightfit.kernel.svm.solver.batch import HELD_FOR_MANY
 from tightfit.numerics.flat_rows import read_only
@@ -55,7 +55,7 @@ class PairProblems:
 
     def __init__(self, data: KernelData, C: float) -> None:
         self.data, self.C, self.n_classes = data, C, len(data.classes)
-        self.cases = Cases.of(data, data.y[data.counted])
+        self.cases = PointCases.of(data, data.y[data.counted])
         self.weight = self.cases.pooled(data.weight[data.counted])
         self.order = np.argsort(self.cases.code, kind="stable")
         self.sizes = np.bincount(self.cases.code, minlength=self.n_classes)
@@ -153,7 +153,7 @@ def unpack(dual_coef: Array, n_support: Array, i: int, j: int) -> tuple[Array, A
     return which[coef != 0], coef[coef != 0].astype(np.float64)
 
 
-class PairSums:
+class PairDecisions:
     """Σ coef·k(support, x), with a row for each of three or more classes' pairs."""
 
     def __init__(self, dual_coef: Array, n_support: Array) -> None:

@@ -16,7 +16,7 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.model import Finish, KernelData, KernelSettings, solving
 from tightfit.kernel.svm.base import SupportVectorModel, classifier_table
 from tightfit.kernel.svm.calibration import probabilities, sigmoid_slopes
-from tightfit.kernel.svm.one_vs_one import PairProblems, PairSums, class_pairs, tally, unpack
+from tightfit.kernel.svm.one_vs_one import PairDecisions, PairProblems, class_pairs, tally, unpack
 from tightfit.kernel.svm.problem.check import (
     FINDINGS,
     HeldKernel,
@@ -206,7 +206,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
     def _sums_of(self, K: Array) -> Array:
         if len(self.classes_) == 2:
             return super()._sums_of(K)
-        return PairSums(self.dual_coef_, self.n_support_).of_matrix(K.T).T
+        return PairDecisions(self.dual_coef_, self.n_support_).of_matrix(K.T).T
 
     def _kernel_sums(
         self, kernel: Kernel, rows: Matrix, basis: Matrix, finish: Finish, workers: Workers
@@ -214,7 +214,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
         if len(self.classes_) == 2:
             return super()._kernel_sums(kernel, rows, basis, finish, workers)
         if self._as_fitted("C") < math.inf:
-            shared = PairSums(self.dual_coef_, self.n_support_)
+            shared = PairDecisions(self.dual_coef_, self.n_support_)
             return shared.of_rows(rows, kernel._embed(basis), finish, workers)
         # Kernel values that pairs share round otherwise than the checker's, which a hard margin
         # would notice.

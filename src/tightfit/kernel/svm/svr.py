@@ -10,7 +10,7 @@ from tightfit.core.data import TrainingData
 from tightfit.core.parameters import NON_NEGATIVE, POSITIVE, choice
 from tightfit.core.types import Array, Data
 from tightfit.kernel.model import KernelData, solving
-from tightfit.kernel.svm.base import Cases, SupportVectorModel, regressor_table
+from tightfit.kernel.svm.base import PointCases, SupportVectorModel, regressor_table
 from tightfit.kernel.svm.problem.check import machines_certificate, tabulate
 from tightfit.kernel.svm.problem.hinges import Hinges, share_out
 from tightfit.kernel.svm.solver.batch import train_all
@@ -139,7 +139,7 @@ class SVR(RegressorMixin, SupportVectorModel):
 def tube_hinges(data: KernelData, C: float, epsilon: float) -> tuple[Hinges, Array]:
     """Two hinges for each distinct (point, y), and which of those cases each row is."""
     targets, codes = np.unique(data.y[data.counted], return_inverse=True)
-    cases = Cases.of(data, codes)
+    cases = PointCases.of(data, codes)
     target, cost = targets[cases.code], C * cases.pooled(data.weight[data.counted])
     hinges = Hinges(
         row=np.concatenate([cases.point, cases.point]),

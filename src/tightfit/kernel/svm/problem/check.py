@@ -240,7 +240,7 @@ def _linear_scores(X: Matrix, W: Array, points: Array, edges: Array) -> tuple[Ar
 
 def _measure_weights(W: Array, X: Matrix, hinges: Hinges, alpha: Array, gains: Array) -> Array:
     """For an explicit w. With Σβ = 0, Xᵀβ may be taken about any origin, so offsets drop out."""
-    totals, slack = np.zeros(W.shape), np.zeros(W.shape)
+    W, totals, slack = np.asarray(W, np.float64), np.zeros(W.shape), np.zeros(W.shape)
     scratch, centre = np.empty((2, W.shape[1])), bool(hinges.intercept)
     loops.column_totals(flat_rows(X), hinges.arrays, alpha, centre, scratch, totals, slack)
     bounds, sizes = np.abs(totals) + slack, np.zeros((len(W), 4))

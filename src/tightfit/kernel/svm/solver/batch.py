@@ -21,7 +21,7 @@ from tightfit.kernel.svm.problem.check import (
 )
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.solver import dense_newton
-from tightfit.kernel.svm.solver.box import Solution
+from tightfit.kernel.svm.solver.box import LinearSolution
 from tightfit.kernel.svm.solver.descent import DualDescent
 from tightfit.kernel.svm.solver.smo import solve_held
 from tightfit.kernel.svm.solver.training import train
@@ -32,7 +32,7 @@ from tightfit.numerics.sparse_columns import used_columns
 # The most points whose kernel matrix is held, for one machine and for several.
 HELD_FOR_ONE, HELD_FOR_MANY = 640, 1600
 
-LinearSolver = Callable[[Hinges, float, int], Solution]
+LinearSolver = Callable[[Hinges, float, int], LinearSolution]
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,13 @@ def alone(X: Matrix, hinges: Hinges, m: int) -> tuple[Matrix, Hinges]:
 
 
 def can_hold(X: Matrix, hinges: Hinges) -> bool:
-    """Whether these machines are small enough to share a `HeldKernel`."""
+    """Whether these machines are small enough to share a `HeldKernel`.
+
+    SMO's matrix has a line for each hinge, and a regressor may have many targets on one point.
+    """
     most = HELD_FOR_MANY if hinges.n_machines > 1 else HELD_FOR_ONE
     plain = hinges.intercept and not (hinges.hard or np.any(hinges.squared))
-    return bool(plain and X.shape[0] <= most)
+    return bool(plain and X.shape[0] <= most and np.diff(hinges.stretches).max() <= 2 * most)
 
 
 def linear_solver(X: Matrix, intercept: bool, settings: KernelSettings) -> LinearSolver | None:

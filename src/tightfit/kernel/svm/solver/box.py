@@ -62,7 +62,7 @@ class DualIterate:
     mismatch: float = 0.0
 
 
-class Solution(NamedTuple):
+class LinearSolution(NamedTuple):
     """A linear machine, with its β on each hinge."""
 
     beta: Array

@@ -14,7 +14,7 @@ from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.problem.loops import HingeArrays
-from tightfit.kernel.svm.solver.box import Solution
+from tightfit.kernel.svm.solver.box import LinearSolution
 from tightfit.kernel.svm.solver.newton import line_minimum
 from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.kernels.gram import column_spans
@@ -50,7 +50,7 @@ class DenseNewton:
                 self.span = X, L[:rank], pivots[:rank] - 1
         self.rows = read_only(self.rows)
 
-    def solve(self, hinges: Hinges, aim: float, max_steps: int) -> Solution:
+    def solve(self, hinges: Hinges, aim: float, max_steps: int) -> LinearSolution:
         """One machine, to a relative gap of `aim`."""
         beta, model = np.empty(len(hinges)), np.zeros(len(self.shift) + 1)
         model[-1], limit = hinges.middle, min(max_steps, _MOST_STEPS)
@@ -61,7 +61,7 @@ class DenseNewton:
             by_row = np.zeros(len(X))
             by_row[pivots] = linalg.solve_triangular(corner, w, 1, True, check_finite=False)
             w = column_products(X, by_row) - by_row.sum() * self.origin
-        return Solution(beta, model[-1] - w @ self.origin, w, steps)
+        return LinearSolution(beta, model[-1] - w @ self.origin, w, steps)
 
 
 def central_row(X: Array) -> Array:

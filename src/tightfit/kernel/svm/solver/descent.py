@@ -14,7 +14,7 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.problem.loops import HingeArrays
-from tightfit.kernel.svm.solver.box import Solution
+from tightfit.kernel.svm.solver.box import LinearSolution
 from tightfit.numerics.flat_rows import FlatRows, flat_rows
 
 # Newton's method is quicker on a problem that needs more visits to each row than this.
@@ -35,7 +35,7 @@ class DualDescent:
         self.products = np.empty((X.shape[0], 2))
         _products(self.rows, self.anchor, self.products)
 
-    def solve(self, hinges: Hinges, aim: float, max_steps: int) -> Solution:
+    def solve(self, hinges: Hinges, aim: float, max_steps: int) -> LinearSolution:
         """One machine, to a relative gap of `aim`. A step is a pass over all the rows."""
         # A regressor's two hinges on a row are one variable, so only its first half is visited.
         n = (len(hinges) - 2 * hinges.intercept) // (1 if hinges.classifies else 2)
@@ -67,7 +67,7 @@ class DualDescent:
         w = u - state[0] * self.anchor
         if hinges.intercept:
             beta[-2:] = max(-state[0], 0.0), min(-state[0], 0.0)
-        return Solution(beta, at_anchor - w @ self.anchor, w, steps)
+        return LinearSolution(beta, at_anchor - w @ self.anchor, w, steps)
 
 
 @jit(fast=True, allocates=False)
