@@ -116,3 +116,28 @@ def test_a_pipeline_routes_groups_to_the_splitter(kind):
             X, y, groups=groups
         )
     np.testing.assert_array_equal(routed[-1].coef_, direct.coef_)
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "value"),
+    [
+        (ElasticNetCV(l1_ratio=[0.5, 1], alphas=[0.1], cv=2), "l1_ratio_", 1.5),
+        (ElasticNetCV(alphas=[0.1], cv=2), "l1_ratio", 1.5),
+        (LassoCV(alphas=[0.1], cv=2), "alpha_", -1.0),
+        (LogisticRegressionCV(Cs=[1], cv=2), "l1_ratio_", 1.5),
+        (LogisticRegressionCV(Cs=[1], cv=2), "C_", -1.0),
+        (LogisticRegressionCV(Cs=[1], cv=2), "intercept_scaling", -1.0),
+    ],
+)
+def test_a_negative_penalty_is_not_verified(model, name, value):
+    X, y, _ = classification(0)
+    setattr(model.fit(X, y), name, value)
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        verify(model, X, y)
+
+
+def test_a_lasso_is_judged_as_one_whatever_ratio_it_states():
+    X, y, _ = regression(0)
+    model, other = LassoCV(alphas=[0.1], cv=2).fit(X, y), ElasticNetCV(alphas=[0.1], cv=2).fit(X, y)
+    model.coef_, model.intercept_, model.l1_ratio_ = other.coef_, other.intercept_, 0.5
+    assert verify(model, X, y).status == "refuted"

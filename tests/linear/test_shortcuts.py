@@ -105,6 +105,16 @@ def test_empty_columns_change_nothing_and_cost_little(model):
     assert verify(model, wide, y).ok == isinstance(model, Perceptron)
 
 
+def test_least_squares_on_hashed_rows_passes_through_them(tmp_path):
+    X = sparse.random_array((20, 50_000), density=2e-4, rng=np.random.default_rng(0), format="csr")
+    y = np.arange(20.0)
+    save(LinearRegression().fit(X, y), tmp_path / "model")
+    model = load(tmp_path / "model")
+    close(model.predict(X), y, atol=1e-9)
+    assert np.isnan(model.coef_stderr_).sum() == 50_000
+    assert verify(model, X, y).ok
+
+
 def test_a_penalty_factor_follows_its_column_past_empty_ones():
     X, y, _ = regression(0, d=2)
     wide, factors = sparse.hstack([sparse.csr_array((60, 20_000)), X], "csr"), np.ones(20_002)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -61,10 +61,13 @@ class ElasticNetModel(LeastSquaresModel):
         return sparse.csr_array(np.atleast_2d(self.coef_))
 
     def _strength(self) -> tuple[float, float]:
-        """α and ρ of the fitted model."""
-        alpha = getattr(self, "alpha", "chosen")
-        ratio = getattr(self, "l1_ratio_", getattr(self, "l1_ratio", 1.0))
-        return self.alpha_ if isinstance(alpha, str) else alpha, ratio
+        """α and ρ of the fitted model. The bounds hold for no negative penalty."""
+        alpha, ratio = getattr(self, "alpha", "chosen"), getattr(self, "l1_ratio", 1.0)
+        if isinstance(alpha, str):
+            alpha = NON_NEGATIVE.check("alpha_", self.alpha_)
+        if isinstance(ratio, Real):
+            return alpha, _RATIO.check("l1_ratio", ratio)
+        return alpha, _RATIO.check("l1_ratio_", getattr(self, "l1_ratio_", None))
 
     def _factors(self) -> Array:
         if self.penalty_factor is None:
@@ -350,7 +353,7 @@ class ElasticNetCV(CrossValidated, ElasticNetModel):
 
     def _check_state(self) -> None:
         super()._check_state()
-        _RATIO.check("l1_ratio_", self._strength()[1])
+        self._strength()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

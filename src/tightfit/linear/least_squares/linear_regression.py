@@ -203,7 +203,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
                 self._stderr_source_ = "sandwich"
                 for k, (root, wald) in enumerate(_sandwiches(design, white, model, np.sqrt(noise))):
                     stderr[k], self._wald_[k] = inverse.standard_errors(root), wald
-        self.coef_stderr_ = stderr[:, 1:].reshape(self.coef_.shape)
+        self.coef_stderr_ = problem.columns.widen(stderr[:, 1:], np.nan).reshape(self.coef_.shape)
         self.noise_variance_: Any = noise if y_is_2d else float(noise[0])
         of_intercept = stderr[:, 0] if y_is_2d else float(stderr[0, 0])
         self.intercept_stderr_: Any = of_intercept if design.intercept else 0.0

@@ -21,6 +21,7 @@ from tightfit.numerics.row_source import GivenRows, MemoryRows
 
 # A fit on a fold only has to rank the penalties.
 _FOLD_TOL = 1e-4
+_C, _RATIO = number(above=0, allow_inf=True), number(at_least=0, at_most=1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -89,6 +90,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         "penalty": choice("deprecated", "l2", "l1", "elasticnet"),
         "solver": choice(*SOLVERS, "liblinear", "sag", "saga"),
         "scoring": SCORING,
+        "intercept_scaling": LogisticRegression._parameter_rules["intercept_scaling"],
         **dict.fromkeys(["refit", "use_legacy_attributes"], FLAG),
     }
 
@@ -142,12 +144,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             if isinstance(self.Cs, Integral)
             else self.Cs
         )
-        return (
-            each_of("Cs", Cs, number(above=0, allow_inf=True)),
-            each_of(
-                "l1_ratios", [0.0] if ratios is None else ratios, number(at_least=0, at_most=1)
-            ),
-        )
+        ratios = [0.0] if ratios is None else ratios
+        return each_of("Cs", Cs, _C), each_of("l1_ratios", ratios, _RATIO)
 
     def _follow(self, train: MemoryRows, test: TrainingData, ratios: Array) -> tuple[Array, ...]:
         """For each ratio and C: the score, the model, its steps and whether it is certified."""
@@ -191,12 +189,13 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             )
 
     def _strength(self) -> tuple[float, float]:
-        return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0])
+        C = each_of("C_", getattr(self, "C_", None), _C)
+        ratio = each_of("l1_ratio_", getattr(self, "l1_ratio_", None), _RATIO)
+        return float(C[0]), float(ratio[0])
 
     def _not_covered(self) -> list[str]:
         return ["the choice of C"]
 
     def _check_state(self) -> None:
         super()._check_state()
-        each_of("C_", getattr(self, "C_", None), number(above=0, allow_inf=True))
-        each_of("l1_ratio_", getattr(self, "l1_ratio_", None), number(at_least=0, at_most=1))
+        self._strength()
