@@ -14,6 +14,7 @@ from scipy import linalg
 from scipy.sparse import issparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
@@ -164,6 +165,7 @@ def _solve_factored(R: Array, g: Array, step: Array) -> None:
 @jit(fast=True)
 def face_step(R: Array, x: Array, g: Array, kinked: Array) -> None:
     """Move x towards the minimum for the Hessian RᵀR, dropping each entry that reaches zero."""
+    compile_small()
     n, step = len(x), np.zeros(len(x))
     while True:
         _solve_factored(R, g, step)

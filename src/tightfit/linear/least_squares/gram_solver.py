@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem, Model
 from tightfit.numerics.design import Design
@@ -71,6 +72,7 @@ def _rough_gram(design: Design) -> Array:
 
 @jit(allocates=False)
 def _leaves_nothing(slope: Array, l1: Array, scale: Array) -> bool:
+    compile_small()
     outside = 0
     for k in range(len(l1)):
         for j in range(len(scale)):
@@ -90,6 +92,7 @@ def _follow(
     sweeps: Array,
 ) -> None:
     """Fill in θ, starting from its first row. The columns are centred, so b drops out."""
+    compile_small()
     d, H, work = len(scale), np.zeros((len(scale), len(scale))), np.zeros((6, len(scale)))
     means, first, x, threshold, ridge, bare = work[0], work[1], work[2], work[3], work[4], work[5]
     for i in range(d):
@@ -113,6 +116,7 @@ def _follow(
 @jit(fast=True, internal=True)
 def _descend(H: Array, first: Array, l1: Array, l2: Array, settings: Settings, x: Array) -> int:
     """Sweeps find the signs, and Newton's method finishes. `first` is the slope at zero."""
+    compile_small()
     (first_loss, tol, limit, positive), d, sweeps = settings, len(x), 0
     work, iterates, kinked = np.zeros((3, d)), np.zeros((SWEEPS + 1, d)), positive
     g, slope, diagonal = work[0], work[1], work[2]
@@ -141,6 +145,7 @@ def _descend(H: Array, first: Array, l1: Array, l2: Array, settings: Settings, x
 @jit(fast=True, internal=True)
 def _newton_step(H: Array, g: Array, x: Array, l1: Array, positive: bool, damping: float) -> float:
     """Move x to the minimum for its present signs. Returns the least pivot, as a share."""
+    compile_small()
     face, size = np.zeros(len(x), np.intp), 0
     for j in range(len(x)):
         face[size] = j
@@ -175,6 +180,7 @@ def estimate_gap(
     A column whose L1 term is below `noise` counts by its slope alone, so then this is a guess.
     n is the rows' total weight.
     """
+    compile_small()
     t, penalty, overlap, weak, conjugates = 1.0, 0.0, 0.0, 0.0, 0.0
     for j in range(len(theta)):
         term = (l1[j] + l2[j] * abs(theta[j]) / 2) * abs(theta[j])

@@ -34,11 +34,11 @@ from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty, Model
 from tightfit.linear.glm.solver import solve_glm
-from tightfit.linear.least_squares.base import minimise, unpenalised_problem
 from tightfit.linear.sgd import solver
 from tightfit.linear.sgd.problem import DescentProblem, LossShape, loss_shapes
+from tightfit.numerics.cholesky import damped_solve
 from tightfit.numerics.flat_rows import flat_rows
-from tightfit.numerics.losses import LogLoss, SquaredHinge, class_scores
+from tightfit.numerics.losses import LogLoss, SquaredError, SquaredHinge, class_scores
 from tightfit.numerics.row_blocks import row_products
 from tightfit.numerics.row_source import GivenRows, MemoryRows
 from tightfit.proof.certificate import Certificate
@@ -256,9 +256,10 @@ class SGDModel(SparsifiableModel):
         primal, error, scores = problem.objective(*model)
         dual, better = np.zeros(len(primal)), primal + error
         is_narrow = design.width <= _WIDEST_EXACT
-        if epochs and self.loss == "squared_error" and is_narrow:
-            dual, better = _by_least_squares(problem, rows, tol)
-        elif epochs and (self.loss == "log_loss" or (self.loss == "squared_hinge" and is_narrow)):
+        is_squared = self.loss in ("squared_error", "squared_hinge")
+        if epochs and self.loss == "squared_error" and is_narrow and l2 and not l1:
+            dual, better = _by_ridge(problem)
+        elif epochs and (self.loss == "log_loss" or (is_squared and is_narrow)):
             dual, better = _by_newton(problem, rows, tol)
         elif epochs:
             dual, better = _by_ascent(problem, epochs)
@@ -303,28 +304,23 @@ def _error(test: TrainingData, y: Array, theta: Array) -> float:
     return float(weight @ (y - scores) ** 2 / (weight @ (y - weight @ y / weight.sum()) ** 2))
 
 
-def _by_least_squares(problem: DescentProblem, rows: MemoryRows, tol: float) -> tuple[Array, Array]:
-    """Each output's bound and a better objective, as the checker of least squares finds them."""
-    found, total = [], rows.total_weight
-    for y in problem.Y.T:
-        own = rows if rows.classes is None else MemoryRows(replace(rows.data, y=y), rows.workers)
-        whole = unpenalised_problem(own, problem.design.intercept)
-        l1, l2 = whole.l1 + total * problem.l1, whole.l2 + total * problem.l2
-        [bounds] = minimise(
-            whole.but(l1=l1, l2=l2, unit=0.5 / total), tol / 10, 1000, Progress(), None
-        ).bounds
-        found.append((bounds.dual, bounds.primal))
-    dual, better = np.transpose(found)
-    return dual, better
+def _by_ridge(problem: DescentProblem) -> tuple[Array, Array]:
+    """Each output's bound and a better objective. The multipliers are the best residuals."""
+    design = problem.design
+    H = design.gram + np.diag(design.extend(problem.l2 / design.scale**2, 0.0))
+    theta = damped_solve(H, design.quick_transposed_times(design.weight[:, None] * problem.Y))
+    better, error, scores = problem.objective(*design.to_model(theta))
+    return problem.lower_bound(problem.Y - scores), np.fmin(better + error, np.inf)
 
 
 def _by_newton(problem: DescentProblem, rows: MemoryRows, tol: float) -> tuple[Array, Array]:
     """The same from the checker of generalised linear models."""
-    loss = LogLoss() if problem.shape.is_log else SquaredHinge()
+    shape = problem.shape
+    loss = LogLoss() if shape.is_log else SquaredHinge() if shape.one_sided else SquaredError()
     found, penalty = [], GLMPenalty(problem.l1, problem.l2)
     options: Any = {"intercept": problem.design.intercept, "weight_factor": 1 / rows.total_weight}
     for y in problem.Y.T:
-        data = replace(rows.data, y=(y > 0).astype(np.intp))
+        data = replace(rows.data, y=(y > 0).astype(np.intp) if loss.n_classes else y)
         smooth = GLMProblem(MemoryRows(data, rows.workers), loss, penalty, **options)
         bounds = solve_glm(smooth, tol, 50, History()).bounds
         found.append((bounds.dual, bounds.primal))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.linear.row_steps import add_row, prefetch_rows, row_product, shuffle
 from tightfit.linear.sgd.problem import LossShape
@@ -40,6 +41,7 @@ def descend(
 
     `run` is (θ, the sum of the θ to average, the L1 penalty paid, figures, order, random bits).
     """
+    compile_small()
     theta, figures = run[0], run[3]
     for done in range(count):
         if plan.shuffle:
@@ -125,6 +127,7 @@ def _settle(theta: Array, total: Array, scale: float, pending: float) -> None:
 @jit(internal=True, allocates=False)
 def _truncate(rows: FlatRows, i: int, owed: float, scale: float, pending: float, run: Any) -> None:
     """Tsuruoka's cumulative L1 penalty: each weight of the row pays what it owes, down to zero."""
+    compile_small()
     (_, columns, starts), theta, total, paid = rows, run[0], run[1], run[2]
     for at in range(starts[i], starts[i + 1]):
         j = np.int64(columns[at]) if len(columns) else at - starts[i]

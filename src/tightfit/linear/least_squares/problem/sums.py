@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.proof.compensated import _add_product
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR
@@ -38,6 +39,7 @@ def weigh_residuals(
 
 @jit(allocates=False)
 def penalty_value(coef: Array, l1: Array, l2: Array) -> float:
+    compile_small()
     high, low = 0.0, 0.0
     for j in range(len(coef)):
         high, low = _add_product(high, low, 2 * l1[j] + l2[j] * abs(coef[j]), abs(coef[j]))
@@ -61,6 +63,7 @@ def dual_value(
 
     Sums that could cancel are compensated, so PAIRWISE_ERROR covers them and their terms.
     """
+    compile_small()
     R, overlap, allowance = (squares, 0.0), (0.0, 0.0), 0.0
     # Shrink just enough for the columns with no L2 term, or also for all with an L1 term.
     largest, least = 1.0, 1.0
@@ -105,6 +108,7 @@ def usual_bounds(
 
     Each array of `point` has a row or entry for each model, as `l1` and `l2` may.
     """
+    compile_small()
     coef, squares, residual_error, slope, slope_error = point
     d, found = len(scale), np.zeros((len(coef), 3))
     work, face = np.zeros((4, d)), np.zeros(d, np.bool_)
