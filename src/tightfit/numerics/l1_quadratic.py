@@ -7,7 +7,7 @@ that correlated columns cost little more than independent ones.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -105,7 +105,7 @@ class L1Quadratic:
                 if self._move_if_better(x):
                     break
         elif len(face) and (R := damped_cholesky(H.take(face, 0).take(face, 1))) is not None:
-            face_step(R, z, g, kinked[face] * 1.0)
+            face_step(R, z, g, kinked[face] * 1.0, np.empty(len(z)))
             x[face] = z
             self._move_if_better(x)
 
@@ -130,43 +130,50 @@ def small_cholesky(R: Array, damping: float) -> float:
 
     Each pivot is raised by the share `damping`, and is at least that.
     """
-    least = 1.0
-    for i in range(len(R)):
-        row, entry = R[i, i:], R[i, i]
+    compile_small()
+    least, n = 1.0, np.uint64(len(R))
+    for i in range(n):
+        entry = R[i, i]
         for k in range(i):
-            above, factor = R[k, i:], R[k, i]
-            for j in range(len(row)):
-                row[j] -= factor * above[j]
-        least = min(least, row[0] / entry)
-        row[0] = max(row[0], 0.0) + damping * entry
-        inverse = 1 / math.sqrt(row[0])
-        for j in range(len(row)):
-            row[j] *= inverse
+            if R[k, i] != 0:
+                _subtract_row(R[i], R[k, i], R[k], i)
+        least = min(least, R[i, i] / entry)
+        R[i, i] = max(R[i, i], 0.0) + damping * entry
+        inverse = 1 / math.sqrt(R[i, i])
+        for j in range(i, n):
+            R[i, j] *= inverse
     return least
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _subtract_row(target: Array, factor: float, row: Array, first: Any) -> None:
+    """Apart, so that it is vectorised while its callers compile quickly."""
+    for j in range(first, np.uint64(len(row))):
+        target[j] -= factor * row[j]
 
 
 @jit(fast=True, internal=True, allocates=False)
 def _solve_factored(R: Array, g: Array, step: Array) -> None:
     """step = (RᵀR)⁻¹g."""
-    for i in range(len(g)):
+    compile_small()
+    n = len(g)
+    for i in range(n):
         step[i] = g[i]
-    for i in range(len(g)):
-        row, rest = R[i, i + 1 :], step[i + 1 :]
-        step[i] = solved = step[i] / R[i, i]
-        for j in range(len(row)):
-            rest[j] -= solved * row[j]
-    for i in range(len(g) - 1, -1, -1):
-        row, rest, total = R[i, i + 1 :], step[i + 1 :], step[i]
-        for j in range(len(row)):
-            total -= row[j] * rest[j]
+    for i in range(n):
+        step[i] /= R[i, i]
+        _subtract_row(step, step[i], R[i], np.uint64(i + 1))
+    for i in range(n - 1, -1, -1):
+        total = step[i]
+        for j in range(np.uint64(i + 1), np.uint64(n)):
+            total -= R[i, j] * step[j]
         step[i] = total / R[i, i]
 
 
-@jit(fast=True)
-def face_step(R: Array, x: Array, g: Array, kinked: Array) -> None:
+@jit(fast=True, allocates=False)
+def face_step(R: Array, x: Array, g: Array, kinked: Array, step: Array) -> None:
     """Move x towards the minimum for the Hessian RᵀR, dropping each entry that reaches zero."""
     compile_small()
-    n, step = len(x), np.zeros(len(x))
+    n = len(x)
     while True:
         _solve_factored(R, g, step)
         length, first = 1.0, -1
@@ -177,28 +184,28 @@ def face_step(R: Array, x: Array, g: Array, kinked: Array) -> None:
             moved = x[i] + length * step[i]
             crossed = i == first or (kinked[i] and x[i] != 0 and not moved * x[i] > 0)
             x[i], g[i] = 0.0 if crossed else moved, 0.0 if crossed else g[i] * (1 - length)
-            if crossed:
-                _drop(R, i)
         if first < 0:
             return
+        for i in range(n):
+            if kinked[i] and x[i] == 0:
+                kinked[i] = 0.0
+                _drop(R, i, step)
 
 
-@jit(fast=True, internal=True)
-def _drop(R: Array, k: int) -> None:
+@jit(fast=True, internal=True, allocates=False)
+def _drop(R: Array, k: int, spare: Array) -> None:
     """Make R the factor of the matrix whose row and column k are the identity's."""
-    spare = np.zeros(len(R))
     for i in range(len(R)):
         spare[i], R[k, i], R[i, k] = R[k, i], 0.0, 0.0
     R[k, k] = 1.0
     for i in range(k + 1, len(R)):
-        row, rest = R[i, i:], spare[i:]
-        length = math.hypot(row[0], rest[0])
-        cos, sin = row[0] / length, rest[0] / length
-        for j in range(len(row)):
-            row[j], rest[j] = cos * row[j] + sin * rest[j], cos * rest[j] - sin * row[j]
+        length = math.sqrt(R[i, i] * R[i, i] + spare[i] * spare[i])
+        cos, sin = R[i, i] / length, spare[i] / length
+        for j in range(np.uint64(i), np.uint64(len(R) if sin else 0)):
+            R[i, j], spare[j] = cos * R[i, j] + sin * spare[j], cos * spare[j] - sin * R[i, j]
 
 
-@jit(fast=True, internal=True)
+@jit(fast=True, internal=True, allocates=False)
 def _coordinate_minimum(x: float, g: float, curvature: float, l1: float, positive: bool) -> float:
     if not curvature > 0:
         return 0.0 if abs(g) < l1 else x
@@ -206,7 +213,7 @@ def _coordinate_minimum(x: float, g: float, curvature: float, l1: float, positiv
     return above if above > 0 else below if below < 0 and not positive else 0.0
 
 
-@jit(fast=True)
+@jit(fast=True, allocates=False)
 def sweep_matrix(
     H: Array, g: Array, iterates: Array, diagonal: Array, l1: Array, positive: bool
 ) -> None:

@@ -4,6 +4,7 @@ It does not refine its result from the rows, so it declines what would need that
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def solve_on_gram(
     if start is not None or not _leaves_nothing(slope, l1, design.scale):
         theta[0, : design.n_features] = 0.0 if start is None else start * design.scale
         settings = problem.variation[0] / 2, tol, min(limit, PATIENCE), problem.positive
-        _follow(_rough_gram(design), slope, l1, l2, design.scale, settings, theta, sweeps)
+        penalties = l1 / design.scale, l2 / design.scale / design.scale
+        sweeps[:] = _follow(_rough_gram(design), slope, *penalties, settings, theta)
     coef, intercept = design.to_model(theta.T)
     return (coef, intercept + level), sweeps
 
@@ -80,91 +82,89 @@ def _leaves_nothing(slope: Array, l1: Array, scale: Array) -> bool:
     return not outside
 
 
-@jit(fast=True)
 def _follow(
-    gram: Array,
-    slope: Array,
+    gram: Array, slope: Array, l1: Array, l2: Array, settings: Settings, thetas: Array
+) -> list[int]:
+    """Fill in θ, starting from its first row. The columns are centred, so b drops out."""
+    d, H, first = l1.shape[1], gram, slope
+    if centred := len(gram) > d:
+        means = gram[d, :d] / gram[d, d]
+        H, first = gram[:d, :d] - means[:, None] * gram[d, :d], slope[:d] - means * slope[d]
+    x, sweeps = thetas[0, :d] * (gram.diagonal()[:d] > 0), []
+    H, work = (
+        np.array(H, order="C"),
+        (np.empty((d, d)), np.empty((5, d)), np.empty((SWEEPS + 1, d))),
+    )
+    x, bare = np.maximum(x, 0.0) if settings[3] else x, H.diagonal().copy()
+    for k in range(len(l1)):
+        sweeps.append(_descend(H, bare, first, l1[k], l2[k], settings, work, x))
+        thetas[k, :d] = x
+    if centred:
+        thetas[:, d] = slope[d] / gram[d, d] - thetas[:, :d] @ means
+    return sweeps
+
+
+@jit(fast=True, allocates=False)
+def _descend(
+    H: Array,
+    bare: Array,
+    first: Array,
     l1: Array,
     l2: Array,
-    scale: Array,
     settings: Settings,
-    thetas: Array,
-    sweeps: Array,
-) -> None:
-    """Fill in θ, starting from its first row. The columns are centred, so b drops out."""
-    compile_small()
-    d, H, work = len(scale), np.zeros((len(scale), len(scale))), np.zeros((6, len(scale)))
-    means, first, x, threshold, ridge, bare = work[0], work[1], work[2], work[3], work[4], work[5]
-    for i in range(d):
-        means[i] = gram[d, i] / gram[d, d] if len(gram) > d else 0.0
-        first[i] = slope[i] - means[i] * slope[-1]
-        x[i] = thetas[0, i] if gram[i, i] and not (settings[3] and thetas[0, i] < 0) else 0.0
-        for j in range(d):
-            H[i, j] = gram[i, j] - means[i] * gram[-1, j]
-        bare[i] = H[i, i]
-    for k in range(len(l1)):
-        for j in range(d):
-            threshold[j], ridge[j] = l1[k, j] / scale[j], l2[k, j] / scale[j] / scale[j]
-            H[j, j] = bare[j] + ridge[j]
-        sweeps[k] = _descend(H, first, threshold, ridge, settings, x)
-        thetas[k, -1] = slope[-1] / gram[-1, -1] if len(gram) > d else 0.0
-        for j in range(d):
-            thetas[k, j] = x[j]
-            thetas[k, -1] -= means[j] * x[j]
-
-
-@jit(fast=True, internal=True)
-def _descend(H: Array, first: Array, l1: Array, l2: Array, settings: Settings, x: Array) -> int:
+    work: Any,
+    x: Array,
+) -> int:
     """Sweeps find the signs, and Newton's method finishes. `first` is the slope at zero."""
     compile_small()
-    (first_loss, tol, limit, positive), d, sweeps = settings, len(x), 0
-    work, iterates, kinked = np.zeros((3, d)), np.zeros((SWEEPS + 1, d)), positive
-    g, slope, diagonal = work[0], work[1], work[2]
+    (first_loss, tol, limit, positive), (R, vectors, iterates), d, sweeps = (
+        settings,
+        work,
+        len(x),
+        0,
+    )
+    g, slope, diagonal, kinked, spare = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
     while True:
-        loss = first_loss
+        loss, smooth = first_loss, not positive
         for i in range(d):
-            total = first[i]
+            diagonal[i] = H[i, i] = bare[i] + l2[i]
+            g[i] = first[i]
             for j in range(d):
-                total -= H[i, j] * x[j]
-            g[i], slope[i], diagonal[i], iterates[0, i] = total, total + l2[i] * x[i], H[i, i], x[i]
-            loss, kinked = loss - (first[i] + slope[i]) * x[i] / 2, kinked or l1[i] > 0
-        if kinked:
+                g[i] -= H[i, j] * x[j]
+            slope[i], iterates[0, i] = g[i] + l2[i] * x[i], x[i]
+            loss, smooth = loss - (first[i] + slope[i]) * x[i] / 2, smooth and l1[i] == 0
+        if not smooth:
             gap, objective, _ = estimate_gap(x, slope, loss, l1, l2, positive, 0.0, 1.0)
             if not gap > tol * objective or sweeps + SWEEPS > limit:
                 return sweeps
             sweep_matrix(H, g, iterates, diagonal, l1, positive)
             sweeps += SWEEPS
-            for j in range(d):
-                x[j] = iterates[SWEEPS, j]
-        pivot = _newton_step(H, g, x, l1, positive, 1e-14 * kinked)
-        if not kinked:
+        _to_face(H, iterates[0 if smooth else SWEEPS], l1, positive, R, x, g, kinked)
+        pivot = small_cholesky(R, 0.0 if smooth else 1e-14)
+        face_step(R, x, g, kinked, spare)
+        if smooth:
             x[0] = x[0] if pivot > _LEAST_PIVOT else np.nan
             return sweeps
 
 
-@jit(fast=True, internal=True)
-def _newton_step(H: Array, g: Array, x: Array, l1: Array, positive: bool, damping: float) -> float:
-    """Move x to the minimum for its present signs. Returns the least pivot, as a share."""
+@jit(internal=True, allocates=False)
+def _to_face(
+    H: Array, point: Array, l1: Array, positive: bool, R: Array, x: Array, g: Array, kinked: Array
+) -> None:
+    """Set Newton's system for the point's signs. An entry held at zero gets the identity's row."""
     compile_small()
-    face, size = np.zeros(len(x), np.intp), 0
-    for j in range(len(x)):
-        face[size] = j
-        size += H[j, j] > 0 and (x[j] != 0 or not (positive or l1[j] > 0))
-    R, work = np.zeros((size, size)), np.zeros((3, size))
-    for a in range(size):
-        j = face[a]
-        work[0, a], work[1, a] = x[j], g[j] - (l1[j] if x[j] > 0 else -l1[j])
-        work[2, a] = positive or l1[j] > 0
-        for b in range(a, size):
-            R[a, b] = H[j, face[b]]
-    pivot = small_cholesky(R, damping)
-    face_step(R, work[0], work[1], work[2])
-    for a in range(size):
-        x[face[a]] = work[0, a]
-    return pivot
+    for i in range(len(x)):
+        x[i], has_kink = point[i], positive or l1[i] > 0
+        held = not H[i, i] > 0 or (has_kink and x[i] == 0)
+        g[i] = 0.0 if held else g[i] - math.copysign(l1[i], x[i])
+        kinked[i] = -1.0 if held else has_kink
+        for j in range(i + 1):
+            R[j, i] = (i == j) if held or kinked[j] < 0 else H[j, i]
+    for i in range(len(x)):
+        kinked[i] = max(kinked[i], 0.0)
 
 
-@jit(fast=True)
+@jit(fast=True, allocates=False)
 def estimate_gap(
     theta: Array,
     slope: Array,
