@@ -99,6 +99,7 @@ def test_libsvm_is_read_exactly(tmp_path):
         ("a", "1 1:2\n\n0 1:3 2\n", "LIBSVM.* line 3"),
         ("a", "1 2:2 1:3\n", "LIBSVM.* sorted"),
         ("a", "1 " + " ".join(f"{i}:1" for i in range(10_000)), "limit is 10,000"),
+        ("a", "".join(f"1 {i}:1\n" for i in range(20_000)), "By line 10000 .*load_svmlight_file"),
         ("a.csv", ",".join(f"c{i}" for i in range(10_001)), "limit is 10,000"),
     ],
     ids=lambda value: value[:20],

@@ -1,6 +1,8 @@
 """What cells mean, and that a model keeps it whatever the rows of a later file look like."""
 
+import zipfile
 from datetime import date, time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -59,6 +61,8 @@ def sheet(tmp_path):
         ("x,k|NA,1|NA,2", [None, None]),
         ("x|6/17/47|1/30/75", [date(1947, 6, 17), date(1975, 1, 30)]),
         ("x|6/17/98|2/29/00|1/30/04", [date(1998, 6, 17), date(2000, 2, 29), date(2004, 1, 30)]),
+        ("x|6/17/40|1/30/80|1/30/10", [date(1940, 6, 17), date(1980, 1, 30), date(2010, 1, 30)]),
+        ("x|6/17/20|1/30/48", [date(2020, 6, 17), date(2048, 1, 30)]),
         ("x|6/17/1921|1/30/25", [date(1921, 6, 17), date(1925, 1, 30)]),
         ("x|2:00:00|30:30:00", [7200, 109_800]),
         ("x|2:00|-0:30", [7200, -1800]),
@@ -109,6 +113,67 @@ def test_formulas_with_no_result_are_named(sheet, result):
         assert read_table(path)["x"].to_list() == [5, None, 7]
     path = sheet([5, 6, 7], edit=lambda page: page.write_formula("C3", "=B3*2", None, 2))
     assert read_table(path)["x"].to_list() == [5, 2, 7]
+
+
+def test_an_ods_sheet_has_merged_cells_formulas_and_durations_too(tmp_path):
+    def cell(text="", more=""):
+        value = f' office:value-type="string"><text:p>{text}</text:p>' if text else ">"
+        return f"<table:table-cell {more}{value}</table:table-cell>"
+
+    def row(*cells, times=1):
+        start = f'<table:table-row table:number-rows-repeated="{times}">'
+        return (
+            start
+            + cell(more='table:number-columns-repeated="2"')
+            + "".join(cells)
+            + "</table:table-row>"
+        )
+
+    def hours(count):
+        return cell(more=f'office:value-type="time" office:time-value="PT{count}H00M00S"')
+
+    formula, covered = 'table:formula="of:=1+1"', "<table:covered-table-cell/>"
+    saved = cell(more=f'{formula} office:value-type="float" office:value="2"')
+    sheets = {
+        "Cover": row(cell("Report", 'table:number-rows-spanned="9"')),
+        "Data": row(times=2)
+        + row(cell("g"), cell("f"), cell("h"))
+        + row(cell("north", 'table:number-rows-spanned="2"'), saved, hours(2))
+        + row(covered, cell(more=formula), hours(60))
+        + row(cell(), saved, hours(10)),
+    }
+    body = "".join(f'<table:table table:name="{n}">{s}</table:table>' for n, s in sheets.items())
+    with (
+        zipfile.ZipFile(Path(__file__).with_name("written_by_odfpy.ods")) as sample,
+        zipfile.ZipFile(tmp_path / "t.ods", "w") as book,
+    ):
+        for name in sample.namelist():
+            part = sample.read(name).decode()
+            if name == "content.xml":
+                part = part[: part.index("<table:table ")] + body + part.split("</table:table>")[-1]
+            book.writestr(name, part)
+    with pytest.warns(UserWarning, match="1 formula with no saved result.*'D5'"):
+        table = read_table(tmp_path / "t.ods", sheet="Data")
+    assert table.rows() == [("north", 2, 7200), ("north", None, 216_000), (None, 2, 36_000)]
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "n_rows"),
+    [
+        (",1940,1945|Food,22.2,44.5|Rent,10.5,15.5", ["unnamed 1", "1940", "1945"], 2),
+        (",In,,Out,|k,2019,2020,2019,2020|N,1,2,3,4|S,5,6,7,8", ["k", "In 2019", "In 2020"], 2),
+        ("5.1,3.5,a", ["x1", "x2", "x3"], 1),
+    ],
+)
+def test_numbers_on_the_first_line(write, text, names, n_rows):
+    table = read_table(write(text))
+    assert (table.columns[:3], table.height) == (names, n_rows)
+
+
+@pytest.mark.parametrize(("n_rows", "gap", "n_gaps"), [(9, "NA", 9), (9, "", 0), (1, "NA", 0)])
+def test_a_common_na_among_many_codes_is_the_files_gap(write, n_rows, gap, n_gaps):
+    rows = [f"A{letter},1" for letter in "BCDEFGHIJKLM"] + [f"NA,{gap}"] * n_rows
+    assert read_table(write("|".join(["x,k", *rows])))["x"].null_count() == n_gaps
 
 
 @pytest.mark.parametrize(
@@ -174,14 +239,30 @@ def test_a_code_for_gaps_is_found_listed_and_kept(tmp_path, code):
     assert target.read(record, cells.frame["a"], Hints())[0].sum() == 55
 
 
+@pytest.mark.parametrize("code", [-200, 999])
+def test_a_model_that_was_handed_gaps_still_knows_their_code(write, code):
+    path = write(f"a,b,c|1.5,20,300|{code},{code},{code}|2.5,22,310|0,25,290")
+    with pytest.warns(UserWarning, match=f"Read {code} as missing"):
+        table = read_table(path)
+    assert table["a"].to_list() == [1.5, None, 2.5, 0]
+    encoder, later = TableEncoder().fit(table), write(f"a,b,c|{code},{code},{code}")
+    with pytest.warns(UserWarning, match=f"Read {code} as missing"):
+        assert read_table(later, like=encoder).rows() == [(None, None, None)]
+    assert read_table(later, like=encoder, missing="NaN").rows() == [(code, code, code)]
+    without_gaps = TableEncoder().fit(table.drop_nulls())
+    assert read_table(later, like=without_gaps).rows() == [(code, code, code)]
+
+
 @pytest.mark.parametrize(
     "table",
     [
         *(measurements(0), measurements(-200, n_coded=2), measurements(100)),
         pl.DataFrame({name: np.arange(100)[::-1] for name in "abc"}),
         pl.DataFrame({name: np.arange(60) % 3 - 1 for name in "abc"}),
+        pl.DataFrame({name: [2.0, -1, 0, 1] for name in "abc"}),
+        pl.DataFrame({name: [*np.geomspace(0.1, 900, 30), 9999] for name in "abc"}),
     ],
-    ids=["zeros", "two columns", "a ceiling", "percentiles", "a scale"],
+    ids=["zeros", "two columns", "a ceiling", "percentiles", "a scale", "few rows", "a long tail"],
 )
 def test_real_values_are_no_code(table):
     assert not any(column["missing"] for column in TableEncoder().fit(table).columns_)
@@ -192,6 +273,7 @@ def test_row_numbers_are_left_out_by_their_values():
     shuffled = np.random.default_rng(0).permutation(rows)
     ids = {"ID_Cliente": shuffled, "Kunde": rows, "fila": rows - 1, "Konto": rows + 50_000}
     numbers = {"Jahr": rows + 1980, "hours": rows, "place": shuffled, "width": 2 * rows, "t": rows}
+    ids, numbers = {"Nummer": shuffled} | ids, numbers | {"Tag": rows, "Menge (mg)": rows}
     encoder = TableEncoder().fit(pl.DataFrame(ids | numbers))
     assert [column["name"] for column in encoder.columns_ if column["used"]] == list(numbers)
     assert TableEncoder().fit(pl.DataFrame({"Kunde": rows})).columns_[0]["used"]

@@ -41,10 +41,11 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key)$|^(index|no\.?|#|row[\W_]?(number|names)?|unnamed:? [01])$)"
     r"|[a-z](Id|ID)$|^(?i:id)([\W_]|(?<=d)[A-Z])|^ID[A-Z][a-z]|^__index_level_0__$"
 )
-# What may well be counted off row by row, and still say something.
+# No values tell a row number from a count of days or a dose, so a name or a unit may speak for it.
 _QUANTITY_NAME = re.compile(
     r"(?i:^.$|time|(\b|_)(sec(ond)?|min(ute)?|hour|day|week|month|quarter|year|period|trend|step"
-    r"|age|dose|rank|size|count|round|trial|cycle|epoch|lag|level)s?(\b|_))|^n[A-Z_]"
+    r"|age|dose|rank|size|count|round|trial|cycle|epoch|lag|level|zeit|tag|woche|monat|tiempo"
+    r"|d[ií]a|semana|m[eê]s|tempo?|jour|semaine|mois|giorno)s?(\b|_))|^n[A-Z_]|.[(\[].+[)\]]$"
 )
 _FEWEST_ROW_NUMBERS = 20
 
@@ -54,10 +55,12 @@ def is_named_like_id(name: str) -> bool:
     return _ID_NAME.search(name) is not None
 
 
-def kind_of(name: str, values: Array | Strings, is_category: bool) -> tuple[str, list[str]]:
+def kind_of(
+    name: str, values: Array | Strings, is_category: bool, *, is_first: bool = False
+) -> tuple[str, list[str]]:
     """A column's kind, and notes on what is left out or merged."""
     if not isinstance(values, Strings):
-        kind = _kind_of_quantities(name, values)
+        kind = _kind_of_quantities(name, values, is_first)
     else:
         kind = "category" if is_category else _kind_of_text(values)
     if kind == "text":
@@ -68,7 +71,7 @@ def kind_of(name: str, values: Array | Strings, is_category: bool) -> tuple[str,
     return kind, merged_spellings(name, groups)
 
 
-def _kind_of_quantities(name: str, values: Array) -> str:
+def _kind_of_quantities(name: str, values: Array, is_first: bool) -> str:
     present = values[~np.isnan(values)]
     if not len(present) or (values == values[0]).all():
         return "constant"
@@ -77,7 +80,9 @@ def _kind_of_quantities(name: str, values: Array) -> str:
     if is_named_like_id(name):
         is_id = len(np.unique(present)) > 0.9 * len(values)
     else:
-        is_id = _count_the_rows(values) and not _QUANTITY_NAME.search(name)
+        # Row numbers keep the first place when the rows are shuffled or sorted by another column.
+        counts = _count_the_rows(np.sort(values) if is_first else values)
+        is_id = counts and not _QUANTITY_NAME.search(name)
     return "id" if is_id and not (present % 1).any() else "number"
 
 

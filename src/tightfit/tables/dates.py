@@ -102,8 +102,13 @@ class Dates:
         # On a circle of a hundred years, the dates start after the longest stretch without any.
         years = np.unique(years)
         stretches = np.diff(years, prepend=years[-1] - 100)
-        middle = int(years[stretches.argmax()]) + (100 - int(stretches.max())) // 2
-        latest = date.today().year + _YEARS_AHEAD
+        today, weights = date.today().year, np.ones(len(years))
+        if stretches.max() < 50:
+            # Scattered dates, as a few births are, hardly lie together, and more likely end by now.
+            weights[((years - today - 1) % 100).argmin()] = 3
+        start = (weights * stretches).argmax()
+        middle = int(years[start]) + (100 - int(stretches[start])) // 2
+        latest = today + _YEARS_AHEAD
         return latest - (latest - middle) % 100 - 49
 
     def read(

@@ -16,11 +16,13 @@ from tightfit.tables.formats import bulk, delimited, files, typed, workbook
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.formats.layout import Layout
 from tightfit.tables.frames import match_name
+from tightfit.tables.gaps import without_gap_code
 from tightfit.tables.numbers import Numerals
 from tightfit.tables.reading import (
     Conventions,
     Hints,
     Markers,
+    Reading,
     Values,
     follow,
     is_long_text,
@@ -92,12 +94,12 @@ def read_table(
     options = (encoding, separator, decimal, header_line, sheet, date_order, missing, no_header)
     cells, records = read_cells(path, *options, like, survey=False), _records_of(like)[0]
     table, notes = cells.frame.to_dict(), list(cells.losses)
-    if cells.sparse:
-        absent = [r["name"] for r in records if r["name"] not in table and r["name"][1:].isdigit()]
-        table |= dict.fromkeys(absent, pl.zeros(len(cells.lines), eager=True))
     kept = {match_name(record["name"], table): record for record in records if record["used"]}
     kept.pop(None, None)
     reading = follow(table, list(kept.values()), cells.hints)
+    if cells.hints.seeks_gap_code:
+        uncoded, remarks = without_gap_code(reading.columns, reading.values)
+        reading = Reading(reading.columns, reading.values | uncoded, reading.notes + remarks)
     columns = {name: _narrowest(reading.values[record["name"]]) for name, record in kept.items()}
     if not cells.hints.missing:
         columns = _as_they_are(cells) | columns
@@ -195,21 +197,21 @@ def read_cells(
     source, is_parquet = repr(str(path)), path.is_dir() or path.suffix.lower() in typed.PARQUET
     data, suffix = (b"", typed.PARQUET[0]) if is_parquet else files.unpacked(path)
     if suffix in _WORKBOOKS:
-        cells = replace(workbook.read_sheet(source, data, sheet, layout), hints=hints)
+        cells = workbook.read_sheet(source, data, sheet, layout)
     elif sheet is not None:
         raise ValueError(f"--sheet is for workbooks, and {source} is not named like one.")
     elif suffix in typed.PARQUET:
-        content = typed.parquet_parts(path) if path.is_dir() else data or path
-        cells = replace(typed.read_parquet(source, content), hints=hints)
+        cells = typed.read_parquet(source, data or path)
     else:
         data = files.as_utf8(source, data, encoding, suffix)
         free = separator is None and layout.header_line is None
         if free and typed.JSON_START.match(data):
-            cells = replace(typed.read_json(source, data), hints=hints)
+            cells = typed.read_json(source, data)
         elif free and typed.is_libsvm(delimited.lines_of(data)):
-            cells = replace(typed.read_libsvm(delimited.lines_of(data)), hints=hints)
+            cells = typed.read_libsvm(delimited.lines_of(data), layout.known)
         else:
             cells = delimited.read_delimited(f"The table {source}", data, separator, layout, hints)
+            hints = cells.hints
     if cells.frame.is_empty():
         raise ValueError(f"The table {source} has column names but no rows.")
-    return replace(cells, hints=surveyed(cells.frame, cells.hints)) if survey else cells
+    return replace(cells, hints=surveyed(cells.frame, hints) if survey else hints)

@@ -22,7 +22,7 @@ from tightfit.tables.dates import (
     narrowest,
 )
 from tightfit.tables.frames import Table, find_column, match_name, plain_column
-from tightfit.tables.gaps import find_gap_code, is_out_of_place
+from tightfit.tables.gaps import find_gap_code, gap_note, is_out_of_place
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, only
 from tightfit.tables.text import Strings, category_codes, group_spellings, is_missing, trim
 from tightfit.tables.wording import counted, first_few, quoted
@@ -62,6 +62,11 @@ class Hints:
     def with_markers(self, missing: Markers) -> Self:
         """These hints, with one or several more values that mean missing."""
         return replace(self, missing=[*self.missing, *map(trim, listed(missing))])
+
+    @property
+    def seeks_gap_code(self) -> bool:
+        """Naming NaN as the mark of gaps stops the search for a number that marks them."""
+        return self.shown_gap is None and "nan" not in map(str.lower, self.missing)
 
     def following(self, record: Column) -> Self:
         """The hints for new rows of a column, given the record that was made of it in training."""
@@ -138,7 +143,7 @@ class Conventions:
         for column in numerals:
             if column.name not in sure and not hints.holds_numbers(column):
                 self._columns[column.name] = column.text()
-        if hints.shown_gap is None and "nan" not in map(str.lower, hints.missing):
+        if hints.seeks_gap_code:
             hints = replace(hints, shown_gap=find_gap_code(numerals, hints.decimal or shown))
         self.hints = hints
 
@@ -164,12 +169,7 @@ class Conventions:
 
     def losses(self) -> list[str]:
         """A note, if a number was taken for the mark of gaps."""
-        if (code := self.hints.shown_gap) is None:
-            return []
-        return [
-            f"Read {code:.15g} as missing in each column where it lies apart from the other "
-            "values. If it is a value, pass --missing NaN."
-        ]
+        return [] if self.hints.shown_gap is None else [gap_note(self.hints.shown_gap)]
 
     def notes(self) -> list[str]:
         """The conventions that were inferred, where a reader might expect others."""
@@ -206,11 +206,11 @@ def decide(
     categorical = {find_column(name, table) for name in categorical}
     conventions = Conventions({n: table[n] for n in table if n not in drop}, hints, categorical)
     records, used, notes = [], {}, []
-    for name in table:
+    for place, name in enumerate(table):
         record: Column = {"name": name, "kind": "dropped", "used": False}
         if name not in drop:
             values, strays, read_by = conventions.read(name)
-            kind, remarks = kind_of(name, values, name in categorical)
+            kind, remarks = kind_of(name, values, name in categorical, is_first=place == 0)
             if kind == "id" and len(table) == len(drop) + 1 and not isinstance(values, Strings):
                 # A counter that is all there is to learn from was meant as a quantity.
                 kind, remarks = (kind, remarks) if is_named_like_id(name) else ("number", [])

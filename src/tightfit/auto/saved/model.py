@@ -1,6 +1,5 @@
 """A model file, applied to a table's cells."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,10 +75,7 @@ class SavedModel:
 
     def read(self, cells: Cells) -> NewTable:
         """A table's rows as the model takes them."""
-        frame, names = cells.frame, (self.encoder or self.model).feature_names_in_
-        if cells.sparse:
-            absent = {name for name in names if re.fullmatch("x[0-9]+", name)} - set(frame.columns)
-            frame = frame.with_columns(pl.lit(0).alias(name) for name in absent)
+        frame = cells.frame
         if self.encoder is None:
             reading = follow(as_table(frame), number_records(self.model), cells.hints)
             return NewTable(frame, pl.DataFrame(reading.values), cells.notes + reading.notes)

@@ -19,11 +19,12 @@ from tightfit.tables.formats.layout import (
     Record,
     find_header,
     first_note,
+    number_places,
     top_rows,
     usual_width,
 )
 from tightfit.tables.frames import literal_name, match_name
-from tightfit.tables.gaps import are_capital_codes
+from tightfit.tables.gaps import is_na_a_code
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
 from tightfit.tables.reading import Hints
 from tightfit.tables.text import Strings, trim
@@ -47,14 +48,12 @@ class Cells:
     """A file's table: columns as they are spelled or typed there, and each row's line in the file.
 
     `notes` lists all that was skipped; `losses` are those of them that could have been data.
-    A `sparse` file leaves out the columns that hold only zeros.
     """
 
     frame: pl.DataFrame
     lines: Array
     notes: list[str]
     losses: tuple[str, ...] = ()
-    sparse: bool = False
     hints: Hints = field(default_factory=Hints)
 
 
@@ -104,11 +103,12 @@ def from_rows(source: RowSource, layout: Layout) -> Cells:
         lines.append(np.array([row.line for row in batch]))
         columns = map(pl.Series, zip(*(row.cells for row in batch), strict=True))
         batches.append(list(map(Storage.convert, kinds, columns)))
-    kept = []
+    kept, numeric = [], number_places(header.body)
+    na_marks_gaps = any(cells[i : i + 1] == ["NA"] for _, cells in header.body for i in numeric)
     for place, name in enumerate(names):
         column = _joined(name, [pieces[place] for pieces in batches])
         if header.names[place] or Strings.of(column).spellings:
-            kept.append(_settle_na(column, source, layout, notes))
+            kept.append(_settle_na(column, source, layout, na_marks_gaps, notes))
     cells = Cells(pl.DataFrame(kept), np.concatenate(lines), notes)
     if not _ends_with_totals(cells.frame):
         return cells
@@ -135,14 +135,16 @@ def _joined(name: str, pieces: list[pl.Series]) -> pl.Series:
     return column
 
 
-def _settle_na(column: pl.Series, source: RowSource, layout: Layout, notes: list[str]) -> pl.Series:
+def _settle_na(
+    column: pl.Series, source: RowSource, layout: Layout, marks_gaps: bool, notes: list[str]
+) -> pl.Series:
     """NA is a gap, except among codes in capitals that are quoted as it is."""
     if column.dtype != pl.String or not ((column == "NA").any() or (column == QUOTED_NA).any()):
         return column
     text = Strings.of(column)
     others, gaps = [cell for cell in text.spellings if cell != "NA"], text.rows_of("NA")
     trained = layout.known.get(match_name(column.name, layout.known) or "", {})
-    if "NA" in trained.get("categories", ()) or are_capital_codes(others):
+    if "NA" in trained.get("categories", ()) or is_na_a_code(text.counts(), marks_gaps):
         in_quotes = source.quotes(others[0] if others else column.name)
         values = gaps & ((column == QUOTED_NA).to_numpy().astype(bool) | (not in_quotes))
         if values.any() and not layout.known:

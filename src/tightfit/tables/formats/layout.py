@@ -222,22 +222,25 @@ def _is_data(top: Record, below: Sequence[Record], known: Collection[str]) -> bo
     if not tops:
         enough = len(pairs) > 2 or any(_is_value(cell) for cell, _ in pairs)
         return enough and sum(others) > 0.6 * len(others)
-    numbers = _floats(tops)
     under = [list(filter(is_number, cells)) for cell, cells in pairs if is_number(cell)]
     fit = 2 * sum(map(_fits, tops, under)) > len(tops)
-    steps = np.diff(numbers)
+    steps = np.diff(_floats(tops))
     ordered = bool((steps > 0).all() or (steps < 0).all())
-    years = ordered and all(map(_YEAR.fullmatch, tops))
+    years = all(map(_YEAR.fullmatch, tops))
+    years_below = any(_YEAR.fullmatch(cell) for cells in under for cell in cells)
+    if years and not years_below and not any(others) and len(tops) < len(top.cells):
+        # Beside the years stands the name of the rows' labels, or an empty corner.
+        return False
     # pandas calls its columns 0, 1, 2.
     from_zero = tops == list(map(str, range(len(tops))))
     counting = len(tops) > 2 and ordered and len(set(steps)) == 1 and all(map(str.isdigit, tops))
-    if years and not (others and any(_YEAR.fullmatch(c) for cells in under for c in cells)):
+    if years and ordered and not (others and years_below):
         fit = False
+    fit = fit if below else not all(map(str.isdigit, tops))
     if any(others) or (fit and not counting) or (len(set(tops)) < len(tops) and not others):
         return True
-    if ordered and (others or from_zero or len(tops) >= _FEWEST_WAVELENGTHS):
-        return False
-    if 2 * len(tops) <= len(pairs):
+    like_names = ordered and (others or from_zero or len(tops) >= _FEWEST_WAVELENGTHS)
+    if like_names or 2 * len(tops) <= len(pairs):
         return False
     raise ValueError(
         f"Line {top.line} holds numbers, which could be the column names or the first row. Pass "

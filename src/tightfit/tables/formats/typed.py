@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tightfit.tables.formats.cells import Cells, check_width, require_cells
+from tightfit.tables.formats.cells import MAX_COLUMNS, Cells, check_width, require_cells
 from tightfit.tables.frames import is_plain, named_columns, plain_column
 from tightfit.tables.text import Strings, trim
 from tightfit.tables.wording import on_lines, quoted, unreadable
@@ -23,11 +23,12 @@ _NUMBER = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _LIBSVM_ROW = re.compile(rf"{_NUMBER}(?:\s+qid:[0-9]+)?(?:\s+[0-9]{{1,9}}:{_NUMBER})*+")
 # Python writes these, though JSON has no such numbers.
 _NOT_FINITE = re.compile(rb'": ?(?:NaN|-?Infinity)(?=[,}])')
+_INDEX = re.compile("([0-9]++):")
 _SAMPLED_LINES = 200
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
-def parquet_parts(folder: Path) -> list[Path]:
+def _parquet_parts(folder: Path) -> list[Path]:
     """The parts in a folder and below it, part 2 before part 10. Spark's own files start with _."""
     parts = [
         path for path in folder.rglob("*") if path.suffix.lower() in PARQUET and path.is_file()
@@ -38,8 +39,9 @@ def parquet_parts(folder: Path) -> list[Path]:
     return sorted(parts, key=lambda path: re.sub("[0-9]+", lambda n: n[0].zfill(20), str(path)))
 
 
-def read_parquet(source: str, content: bytes | Path | list[Path]) -> Cells:
+def read_parquet(source: str, file: bytes | Path) -> Cells:
     """One file, or parts whose folders may be named for a column, as in `year=2024`."""
+    content = _parquet_parts(file) if isinstance(file, Path) and file.is_dir() else file
     try:
         lazy = pl.scan_parquet(content, glob=False, hive_partitioning=isinstance(content, list))
         require_cells(lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
@@ -86,11 +88,21 @@ def is_libsvm(lines: Iterable[str]) -> bool:
     return first is not None and all(map(_LIBSVM_ROW.fullmatch, (rows[0], first)))
 
 
-def read_libsvm(lines: Iterable[str]) -> Cells:
-    """The column `label`, and for each index that occurs a column such as `x7`."""
+def read_libsvm(lines: Iterable[str], known: Iterable[str]) -> Cells:
+    """The column `label`, and for each index that occurs or is `known` a column such as `x7`."""
     from sklearn.datasets import load_svmlight_file
 
-    rows = {line: row for line, row in enumerate(map(_without_comment, lines), 1) if row}
+    rows, seen = {}, set()
+    for line, row in enumerate(map(_without_comment, lines), 1):
+        if row:
+            rows[line] = row
+            seen.update(_INDEX.findall(row))
+        if len(seen) >= MAX_COLUMNS:
+            raise ValueError(
+                f"By line {line} the file has {len(seen) + 1:,} columns, and the limit is "
+                f"{MAX_COLUMNS:,}, as a table is dense. In Python, read it with scikit-learn's "
+                "load_svmlight_file: models such as LogisticRegression take its sparse matrix."
+            )
     if broken := [line for line, row in rows.items() if not _LIBSVM_ROW.fullmatch(row)]:
         raise ValueError(
             "The file starts in LIBSVM's format, a label and then pairs such as 3:0.5, but that "
@@ -100,13 +112,14 @@ def read_libsvm(lines: Iterable[str]) -> Cells:
         X, y = load_svmlight_file(io.BytesIO("\n".join(rows.values()).encode()), zero_based=True)
     except ValueError as error:
         raise ValueError(f"The file cannot be read in LIBSVM's format: {error}") from None
-    indices, places = np.unique(X.indices, return_inverse=True)
+    trained = np.array([name[1:] for name in known if re.fullmatch("x[0-9]{1,9}", name)], int)
+    indices = np.union1d(X.indices, trained)
     require_cells(len(y), len(indices) + 1)
-    dense = np.zeros((len(indices), len(y)))
+    dense, places = np.zeros((len(indices), len(y))), np.searchsorted(indices, X.indices)
     dense[places, np.repeat(np.arange(len(y)), np.diff(X.indptr))] = X.data
-    features = {f"x{index}": values for index, values in zip(indices, dense, strict=True)}
-    frame = pl.DataFrame([pl.Series(*column) for column in {"label": y, **features}.items()])
-    return Cells(frame, np.array(list(rows)), [], sparse=True)
+    features = map(pl.Series, (f"x{index}" for index in indices), dense)
+    frame = pl.DataFrame([pl.Series("label", y), *features])
+    return Cells(frame, np.array(list(rows)), [])
 
 
 def _without_comment(line: str) -> str:

@@ -4,11 +4,12 @@ import io
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 import fastexcel
@@ -26,16 +27,25 @@ _SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})([0-9]{1,7})"[^>/]*>')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
 _FORMULA = re.compile(_FILLED_CELL.pattern + rb"<f[^>]*(?:/>|>[^<]*</f>)(?:<v[^>/]*>([^<]*))?")
+_ODS_MARK = re.compile(rb'rows-spanned="(?!1")|:formula=|:time-value=')
+_ODS_TIME = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+\.?\d*)S)?")
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_TIME_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}time-value"
 _MEMORY_PER_SHEET_CELL = 32
 # A spreadsheet counts times and durations from its day zero, and fastexcel spells them as dates.
 _NEAR_DAY_ZERO = r"^(1899|190[0-4])-\d\d-\d\d "
 
 
-class _Marks(NamedTuple):
-    """What fastexcel does not tell of an xlsx sheet. Rows count from 1, and columns from 0."""
+@dataclass
+class _Marks:
+    """What fastexcel does not tell of a sheet. Rows count from 1, and columns from 0.
 
-    merged: list[tuple[int, int, int]]
-    unsaved: list[tuple[bytes, int]]
+    `merged` has a column and its first and last row; `times` has each column's text by row.
+    """
+
+    merged: list[tuple[int, int, int]] = field(default_factory=list)
+    unsaved: list[tuple[int, int]] = field(default_factory=list)
+    times: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout) -> Cells:
@@ -44,8 +54,7 @@ def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout
     try:
         book = fastexcel.read_excel(data)
         name = _first_table(book) if sheet is None else _find_sheet(book.sheet_names, sheet)
-        marks = _marks(data, name)
-        grid = _grid(book, name, marks, open_document=b"opendocument" in data[:200])
+        grid = _grid(book, name, marks := _marks(data, name))
     except fastexcel.FastExcelError as error:
         raise ValueError(
             f"{source} cannot be read as a workbook ({str(error).splitlines()[0]}). If it has "
@@ -57,7 +66,7 @@ def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout
         return (Record(line, list(cells)) for line, cells in rows)
 
     losses = []
-    if unsaved := [f"{letters.decode()}{row}" for letters, row in marks.unsaved]:
+    if unsaved := [f"{_letters(place)}{row}" for place, row in marks.unsaved]:
         losses.append(
             f"The sheet has {counted(len(unsaved), 'formula')} with no saved result, counted as "
             f"missing: {first_few(unsaved)}. Open the workbook in a spreadsheet and save it again."
@@ -70,6 +79,10 @@ def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout
 
 def _place(letters: bytes) -> int:
     return reduce(lambda count, letter: 26 * count + letter - ord("A") + 1, letters, 0) - 1
+
+
+def _letters(place: int) -> str:
+    return _letters(place // 26 - 1) + chr(ord("A") + place % 26) if place >= 0 else ""
 
 
 def _check_extent(source: str, data: bytes) -> None:
@@ -93,23 +106,62 @@ def _check_extent(source: str, data: bytes) -> None:
 
 
 def _marks(data: bytes, name: str) -> _Marks:
-    try:
+    # The binary formats, .xls and .xlsb, have none of these parts.
+    with suppress(zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
         archive = zipfile.ZipFile(io.BytesIO(data))
-        book = archive.read("xl/workbook.xml")
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        sheets = ElementTree.fromstring(book).iterfind(".//{*}sheet")
-        entry = {sheet.get("name"): sheet.attrib for sheet in sheets}[name]
-        key = next(value for label, value in entry.items() if label.endswith("}id"))
-        part = {link.get("Id"): link.attrib for link in links}[key]["Target"]
-        xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
-    except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
-        return _Marks([], [])
+        return (_ods_marks if "content.xml" in archive.namelist() else _xlsx_marks)(archive, name)
+    return _Marks()
+
+
+def _ods_marks(archive: zipfile.ZipFile, name: str) -> _Marks:
+    marks, row, xml = _Marks(), 1, archive.read("content.xml")
+    for _, element in ElementTree.iterparse(io.BytesIO(xml)) if _ODS_MARK.search(xml) else ():
+        if element.tag == f"{_TABLE}table":
+            if element.get(f"{_TABLE}name") == name:
+                break
+            marks, row = _Marks(), 1
+        elif element.tag == f"{_TABLE}table-row":
+            rows = range(row, row := row + _number_of("rows-repeated", element))
+            _mark_ods_cells(element, rows, marks)
+            element.clear()
+    return marks
+
+
+def _mark_ods_cells(cells: ElementTree.Element, rows: range, marks: _Marks) -> None:
+    end = 0
+    for cell in cells:
+        places = range(end, end := end + _number_of("columns-repeated", cell))
+        if (span := _number_of("rows-spanned", cell)) > 1:
+            marks.merged.append((places[0], rows[0], rows[0] + span - 1))
+        if time := _ODS_TIME.fullmatch(cell.get(_TIME_VALUE, "")):
+            # fastexcel gives no text for a time, and no value at all for 24 hours or more.
+            seconds = np.dot([float(n) for n in time.groups("0")[1:]], (DAY_SECONDS, 3600, 60, 1))
+            for place in places:
+                text = _clock(-seconds if time[1] else seconds, elapsed=False)
+                marks.times[place] |= dict.fromkeys(rows, text)
+        saved = len(cell) or any(key.endswith("value") for key in cell.attrib)
+        if cell.get(f"{_TABLE}formula") and not saved:
+            marks.unsaved += [(place, row) for place in places for row in rows]
+
+
+def _number_of(what: str, element: ElementTree.Element) -> int:
+    return int(element.get(f"{_TABLE}number-{what}", 1))
+
+
+def _xlsx_marks(archive: zipfile.ZipFile, name: str) -> _Marks:
+    book = archive.read("xl/workbook.xml")
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    sheets = ElementTree.fromstring(book).iterfind(".//{*}sheet")
+    entry = {sheet.get("name"): sheet.attrib for sheet in sheets}[name]
+    key = next(value for label, value in entry.items() if label.endswith("}id"))
+    part = {link.get("Id"): link.attrib for link in links}[key]["Target"]
+    xml = archive.read(part[1:] if part.startswith("/") else f"xl/{part}")
     merged = [(_place(left), int(top), int(end)) for left, top, end in _MERGED.findall(xml)]
     formulas = list(_FORMULA.finditer(xml)) if b"<f" in xml else []
     # XlsxWriter saves 0 for every result, and asks the spreadsheet to work them out.
     to_do = b'fullCalcOnLoad="1"' in book and all(f[3] in (None, b"", b"0") for f in formulas)
     unsaved = [f for f in formulas if to_do or not (f[3] or b't="str"' in f[0])]
-    return _Marks(merged, [(f[1], int(f[2])) for f in unsaved])
+    return _Marks(merged, [(_place(f[1]), int(f[2])) for f in unsaved])
 
 
 def _find_sheet(names: list[str], wanted: str | int) -> str:
@@ -136,9 +188,7 @@ def _first_table(book: fastexcel.ExcelReader) -> str:
     return (filled or book.sheet_names)[0]
 
 
-def _grid(
-    book: fastexcel.ExcelReader, name: str, marks: _Marks, *, open_document: bool
-) -> pl.DataFrame:
+def _grid(book: fastexcel.ExcelReader, name: str, marks: _Marks) -> pl.DataFrame:
     """Every cell from the sheet's first row on, as text."""
 
     def load(dtypes: Any, skip_rows: int = 0, **options: Any) -> Any:
@@ -150,28 +200,33 @@ def _grid(
     views = (sheet.to_polars() for sheet in (texts, load("float"), load("boolean")))
     columns = dict(zip(places, map(_exact, *views), strict=True))
     early = {place: text.str.contains(_NEAR_DAY_ZERO) for place, text in columns.items()}
-    if open_document or any(rows.any() for rows in early.values()):
+    if any(rows.any() for rows in early.values()):
         for place, spans in zip(places, load("duration").to_polars(), strict=True):
             text, seconds = columns[place], spans.to_numpy() / np.timedelta64(1, "s")
-            # OpenDocument keeps a time as a duration, for which fastexcel gives no text.
-            timed = (text == "" if open_document else early[place]).to_numpy()
-            if not len(rows := np.flatnonzero(timed & ~np.isnan(seconds))):
+            if not len(rows := np.flatnonzero(early[place].to_numpy() & ~np.isnan(seconds))):
                 continue
             # Only a type that fastexcel infers tells the format [h]:mm from h:mm.
             rest = {c.name: "string" for c in texts.selected_columns if c.absolute_index != place}
             row = load(rest, int(rows[0]), n_rows=1, schema_sample_rows=1).selected_columns
-            elapsed = not open_document and row[places.index(place)].dtype == "duration"
+            elapsed = row[places.index(place)].dtype == "duration"
             # Dates around 1900 have later ones beside them, or none on day zero.
             only_times = len(rows) == spans.count() and seconds[rows].min() < DAY_SECONDS
-            if elapsed or open_document or only_times:
+            if elapsed or only_times:
                 text.scatter(rows, [_clock(span, elapsed) for span in seconds[rows]])
-    sources = {place: np.arange(texts.height) for place in columns}
+    return _with_marks(columns, texts.height, marks)
+
+
+def _with_marks(columns: dict[int, pl.Series], height: int, marks: _Marks) -> pl.DataFrame:
+    for place in marks.times.keys() & columns:
+        times = marks.times[place]
+        columns[place].scatter([row - 1 for row in times], list(times.values()))
+    sources = {place: np.arange(height) for place in columns}
     for place, top, end in marks.merged:
-        if place in columns and top <= texts.height:
+        if place in columns and top <= height:
             sources[place][top:end] = top - 1
-    for letters, row in marks.unsaved:
-        if _place(letters) in columns:
-            sources[_place(letters)][row - 1 : row] = texts.height
+    for place, row in marks.unsaved:
+        if place in columns:
+            sources[place][row - 1 : row] = height
     blank = pl.Series([""])
     return pl.DataFrame([text.append(blank)[sources[place]] for place, text in columns.items()])
 
