@@ -57,7 +57,7 @@ class Cells:
     hints: Hints = field(default_factory=Hints)
 
 
-class RowSource:
+class RawRows:
     """A text file or a sheet, which `name` stands for in messages."""
 
     def __init__(self, name: str, rows_from: Callable[[int], Iterator[Record]]) -> None:
@@ -76,7 +76,7 @@ class RowSource:
         return False
 
 
-def from_rows(source: RowSource, layout: Layout) -> Cells:
+def from_rows(source: RawRows, layout: Layout) -> Cells:
     """The table among the rows of a file or a sheet."""
     first_rows = list(islice(source.rows_from(layout.header_line or 1), SAMPLE_ROWS + 1))
     top = top_rows(source.rows_from(layout.header_line or 1))
@@ -136,7 +136,7 @@ def _joined(name: str, pieces: list[pl.Series]) -> pl.Series:
 
 
 def _settle_na(
-    column: pl.Series, source: RowSource, layout: Layout, marks_gaps: bool, notes: list[str]
+    column: pl.Series, source: RawRows, layout: Layout, marks_gaps: bool, notes: list[str]
 ) -> pl.Series:
     """NA is a gap, except among codes in capitals that are quoted as it is."""
     if column.dtype != pl.String or not ((column == "NA").any() or (column == QUOTED_NA).any()):

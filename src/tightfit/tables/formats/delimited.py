@@ -16,7 +16,7 @@ from tightfit.tables.formats.cells import (
     MEMORY_PER_CELL,
     QUOTED_NA,
     Cells,
-    RowSource,
+    RawRows,
     from_rows,
     require_cells,
 )
@@ -61,13 +61,13 @@ def read_delimited(
     character = _SEPARATOR_NAMES.get(separator, separator)
     if len(character) != 1 or character in '"\r\n':
         raise ValueError(f"The separator must be one character, tab or space; got {separator!r}.")
-    cells = from_rows(_Text(name, data, character, hints.decimal), layout)
+    cells = from_rows(_DelimitedRows(name, data, character, hints.decimal), layout)
     # Only a column that showed its decimal point has been parsed.
     shown = "." if pl.Float64 in cells.frame.dtypes else None
     return replace(cells, hints=replace(hints, shown_decimal=shown, separator=character))
 
 
-class _Text(RowSource):
+class _DelimitedRows(RawRows):
     def __init__(self, name: str, data: bytes, separator: str, decimal: str | None) -> None:
         super().__init__(name, self._rows_from)
         if b'"' in data:

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.memory import require_memory
-from tightfit.tables.formats.cells import Cells, RowSource, from_rows, require_cells
+from tightfit.tables.formats.cells import Cells, RawRows, from_rows, require_cells
 from tightfit.tables.formats.layout import Layout, Record
 from tightfit.tables.frames import match_name
 from tightfit.tables.numbers import DAY_SECONDS
@@ -73,7 +73,7 @@ def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout
         )
     if sheet is None and (others := [other for other in book.sheet_names if other != name]):
         losses.append(f"Read the sheet {quoted(name)}; --sheet picks another: {first_few(others)}.")
-    cells = from_rows(RowSource(f"The sheet {quoted(name)} of {source}", rows_from), layout)
+    cells = from_rows(RawRows(f"The sheet {quoted(name)} of {source}", rows_from), layout)
     return replace(cells, notes=losses + cells.notes, losses=(*losses, *cells.losses))
 
 
