@@ -66,8 +66,8 @@ class ElasticNetModel(LeastSquaresModel):
         if isinstance(alpha, str):
             alpha = NON_NEGATIVE.check("alpha_", self.alpha_)
         if isinstance(ratio, Real):
-            return alpha, _RATIO.check("l1_ratio", ratio)
-        return alpha, _RATIO.check("l1_ratio_", getattr(self, "l1_ratio_", None))
+            return alpha, float(_RATIO.check("l1_ratio", ratio))
+        return alpha, _RATIO.check("l1_ratio_", getattr(self, "l1_ratio_", math.nan))
 
     def _factors(self) -> Array:
         if self.penalty_factor is None:
