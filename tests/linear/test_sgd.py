@@ -102,6 +102,39 @@ def test_the_bounds_bracket_cvxpy(loss, penalty, ratio):
             assert problem.lower_bound(hints).max() <= optimum + 1e-7
 
 
+@pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive"])
+@pytest.mark.parametrize(("first", "unit"), [(1e9, 1), (1, 1e-170)])
+def test_no_wild_target_or_unit_lets_zero_weights_pass(loss, first, unit):
+    X, y, _ = regression(0)
+    y[0] = first
+    model = SGDRegressor(loss, epsilon=0.1 * unit, max_iter=1, tol=None).fit(X, y * unit)
+    model.coef_[:], model.intercept_[:] = 0, np.median(y * unit)
+    assert not verify(model, X, y * unit).ok
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+def test_two_heavy_rows_do_not_let_zero_weights_pass(loss):
+    X, y, weight = classification(0)
+    X[:2], y[:2], weight[:2] = 0, [0, 1], 1e7
+    model = SGDClassifier(loss, alpha=1e-9, max_iter=1, tol=None).fit(X, y, sample_weight=weight)
+    model.coef_[:], model.intercept_[:] = 0, 0
+    assert not verify(model, X, y, sample_weight=weight).ok
+
+
+def test_only_a_loss_of_exactly_zero_is_a_perfect_fit():
+    X, y = [[-200], [-100], [100], [200]], [0, 0, 1, 1]
+    for loss in ("log_loss", "hinge"):
+        model = SGDClassifier(loss, penalty=None, random_state=0).fit(X, y)
+        assert model.certificate_.primal < 1e-300
+        assert model.certificate_.ok == (loss == "hinge")
+
+
+def test_no_bound_rests_on_an_assumed_dependence():
+    X, y, _ = regression(0)
+    X = np.column_stack([X, X[:, 0] * (1 + 2.0**-52 * np.sign(y))])
+    assert SGDRegressor(penalty=None, random_state=0).fit(X, y).certificate_.dual == 0
+
+
 def test_raw_columns_do_not_blow_up():
     X, y, _ = regression(0)
     assert np.abs(SGDRegressor(random_state=0).fit(1e3 * X, y).coef_).max() < 0.1

@@ -138,7 +138,7 @@ class SGDModel(SparsifiableModel):
     def _shape(self) -> LossShape:
         return loss_shapes(float(self.epsilon))[self.loss]
 
-    def _schedule(self, is_sparse: bool) -> tuple[solver.Schedule, float]:
+    def _schedule(self, is_sparse: bool) -> tuple[solver.StepPlan, float]:
         """With the first rate. A sparse row moves few weights, so the intercept moves slowly."""
         name = "alpha" if self.learning_rate == "optimal" else "eta0"
         if not getattr(self, name):
@@ -147,7 +147,7 @@ class SGDModel(SparsifiableModel):
             refuse(
                 "loss", "'hinge' or 'epsilon_insensitive' for passive-aggressive steps", self.loss
             )
-        plan = solver.Schedule(
+        plan = solver.StepPlan(
             solver.RATES.index(self.learning_rate),
             float(self.alpha),
             float(self.power_t),
@@ -253,7 +253,7 @@ class SGDModel(SparsifiableModel):
         data, (l1, l2), share = rows.data, self._penalties(), 1 / rows.total_weight
         design = rows.design(intercept=bool(self.fit_intercept), weight_factor=share)
         problem = DescentProblem(design, signed_targets(data), self._shape(), l1, l2)
-        primal, error, scores = problem.objective(*model)
+        primal, error, scale, scores = problem.objective(*model)
         dual, better = np.zeros(len(primal)), primal + error
         is_narrow = design.width <= _WIDEST_EXACT
         is_squared = self.loss in ("squared_error", "squared_hinge")
@@ -263,8 +263,8 @@ class SGDModel(SparsifiableModel):
             dual, better = _by_newton(problem, rows, tol)
         elif epochs:
             dual, better = _by_ascent(problem, epochs)
-        figures = zip(primal.tolist(), np.fmax(dual - error, 0.0), better + error, strict=True)
-        found = gap_certificate([Bounds(*one) for one in figures], tol)
+        figures = np.array([primal, np.fmax(dual - error, 0.0), better + error, scale]).T.tolist()
+        found = gap_certificate([Bounds(*one[:3], scale=one[3]) for one in figures], tol)
         if found.status == "refuted":
             found = found._with(note=f"No model can do better than {found.dual:.8g}.")
         if data.classes is None:
@@ -309,8 +309,8 @@ def _by_ridge(problem: DescentProblem) -> tuple[Array, Array]:
     design = problem.design
     H = design.gram + np.diag(design.extend(problem.l2 / design.scale**2, 0.0))
     theta = damped_solve(H, design.quick_transposed_times(design.weight[:, None] * problem.Y))
-    better, error, scores = problem.objective(*design.to_model(theta))
-    return problem.lower_bound(problem.Y - scores), np.fmin(better + error, np.inf)
+    best = problem.objective(*design.to_model(theta))
+    return problem.lower_bound(problem.Y - best.scores), best.most
 
 
 def _by_newton(problem: DescentProblem, rows: MemoryRows, tol: float) -> tuple[Array, Array]:
@@ -322,8 +322,10 @@ def _by_newton(problem: DescentProblem, rows: MemoryRows, tol: float) -> tuple[A
     for y in problem.Y.T:
         data = replace(rows.data, y=(y > 0).astype(np.intp) if loss.n_classes else y)
         smooth = GLMProblem(MemoryRows(data, rows.workers), loss, penalty, **options)
-        bounds = solve_glm(smooth, tol, 50, History()).bounds
-        found.append((bounds.dual, bounds.primal))
+        best = solve_glm(smooth, tol, 50, History())
+        # A bound that takes columns for exactly dependent is no proof.
+        proven = "assumes_dependence" not in best.certificate.details
+        found.append((best.bounds.dual * proven, best.bounds.primal))
     dual, better = np.transpose(found)
     return dual, better
 
@@ -343,5 +345,5 @@ def _by_ascent(problem: DescentProblem, epochs: int) -> tuple[Array, Array]:
             solver.ascend(flat, Y[k], reach, problem.shape, float(design.intercept), run, count)
 
     design.blocks.workers.map(run_one, range(len(Y)))
-    better, error, _ = problem.objective(np.ascontiguousarray(theta[:, :-1]), theta[:, -1])
-    return problem.lower_bound(u.T), np.fmin(better + error, np.inf)
+    best = problem.objective(np.ascontiguousarray(theta[:, :-1]), theta[:, -1])
+    return problem.lower_bound(u.T), best.most

@@ -16,7 +16,11 @@ import numpy as np
 from tightfit.core.types import Array
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss
-from tightfit.proof.rounding import EPS, sum_error
+from tightfit.proof.rounding import EPS, TINY, sum_error
+
+# In what a gap is relative to, no row's weight, or its loss if that grows linearly with y, counts
+# for more than so many typical ones.
+_HEAVIEST, _LARGEST_LOSS = 100, 20
 
 
 class LossShape(NamedTuple):
@@ -44,6 +48,19 @@ def loss_shapes(epsilon: float) -> dict[str, LossShape]:
     }
 
 
+class DescentValue(NamedTuple):
+    """Each output's P, a bound on its error, the part that a gap is relative to, and its scores."""
+
+    primal: Array
+    error: Array
+    scale: Array
+    scores: Array
+
+    @property
+    def most(self) -> Array:
+        return np.asarray(np.fmin(self.primal + self.error, np.inf))
+
+
 @dataclass(frozen=True)
 class DescentProblem:
     """`Y` has a column for each output. The design's weights are the cᵢ."""
@@ -54,24 +71,45 @@ class DescentProblem:
     l1: float
     l2: float
 
-    def objective(self, coef: Array, intercept: Array) -> tuple[Array, Array, Array]:
-        """Each output's P, a bound on its error, and the scores."""
+    def objective(self, coef: Array, intercept: Array) -> DescentValue:
         design, (kappa, cap, one_sided, epsilon, margin, is_log) = self.design, self.shape
         scores = design.plain_scores(coef) + intercept
         if is_log:
             losses = LogLoss().at(self.Y.ravel() > 0, scores.reshape(-1, 1)).value
-            losses, slopes = losses.reshape(scores.shape), np.ones(len(coef))
+            losses, slopes, excess = losses.reshape(scores.shape), np.ones(len(coef)), self.Y
         else:
             excess = margin - self.Y * scores if one_sided else np.abs(self.Y - scores) - epsilon
             np.maximum(excess, 0.0, out=excess)
             u = np.minimum(excess / kappa, cap) if kappa else cap
             losses = u * (excess - kappa / 2 * u) if kappa else excess
             slopes = design.weight @ u if kappa else np.full(len(coef), cap)
-        value = design.weight @ losses + ((self.l1 + self.l2 / 2 * abs(coef)) * abs(coef)).sum(1)
+        penalty = ((self.l1 + self.l2 / 2 * abs(coef)) * abs(coef)).sum(axis=1)
+        value = design.weight @ losses + penalty
+        if not value.all():
+            # An objective that has underflowed is not a perfect fit.
+            charged = excess.any(axis=0) | (coef.any(axis=1) & (self.l1 + self.l2 > 0))
+            value = np.maximum(value, TINY * charged)
         off = 2 * design.score_sizes(coef, intercept, precise=False)[0] + EPS * (1 + epsilon)
         error = off * (slopes + 2 * off) + sum_error(design.n_rows + design.width + 8) * value
         allowed = design.intercept | (intercept == 0)
-        return np.where(allowed, value, np.inf), error, scores
+        scale = penalty + self._capped_loss(losses)
+        return DescentValue(np.where(allowed, value, np.inf), error, scale, scores)
+
+    def _capped_loss(self, losses: Array) -> Array:
+        """The loss that a gap is relative to.
+
+        A wild target, or two heavy rows that contradict each other, add as much as they like to the
+        objective. Against that sum any model's gap would look small.
+        """
+        weight, shape = self.design.weight, self.shape
+        if self.design.weights_vary:
+            weight = np.minimum(weight, _HEAVIEST * np.exp(np.log(weight).mean()))
+        if shape.cap < np.inf and not shape.one_sided:
+            apart = np.abs(self.Y[:, 0] - _lower_median(self.Y[:, 0]))
+            # Where most targets are equal the others give the unit, but they may all be wild.
+            spread = _lower_median(apart) or min(_lower_median(apart[apart > 0]) or 1.0, 1.0)
+            losses = np.minimum(losses, _LARGEST_LOSS * shape.cap * spread)
+        return np.asarray(weight @ losses)
 
     def lower_bound(self, u: Array) -> Array:
         """For each output, from untrusted multipliers, which are made feasible and then shrunk."""
@@ -97,3 +135,7 @@ class DescentProblem:
         quadratic *= 1 + share
         s = np.fmax(np.fmin(linear / (2 * quadratic), largest), 0.0)
         return np.asarray(np.fmax(s * (linear - s * quadratic) * (1 - share), 0.0))
+
+
+def _lower_median(values: Array) -> float:
+    return float(np.sort(values)[(len(values) - 1) // 2]) if len(values) else 0.0

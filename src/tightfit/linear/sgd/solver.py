@@ -18,7 +18,7 @@ _OPTIMAL, _INVSCALING, _ADAPTIVE, _PA1, _PA2 = range(1, 6)
 STEP, RATE, BEST, STALLS, OWED = range(5)
 
 
-class Schedule(NamedTuple):
+class StepPlan(NamedTuple):
     """`bias` is the intercept's share of a step. Steps from `average` on are averaged."""
 
     kind: int
@@ -35,7 +35,7 @@ class Schedule(NamedTuple):
 
 @jit(allocates=False)
 def descend(
-    rows: FlatRows, y: Array, weight: Array, shape: LossShape, plan: Schedule, run: Any, count: int
+    rows: FlatRows, y: Array, weight: Array, shape: LossShape, plan: StepPlan, run: Any, count: int
 ) -> int:
     """Up to `count` epochs; fewer if the objective stalls. Returns how many.
 
@@ -56,7 +56,7 @@ def descend(
 
 
 @jit(allocates=False)
-def has_stalled(value: float, plan: Schedule, figures: Array) -> bool:
+def has_stalled(value: float, plan: StepPlan, figures: Array) -> bool:
     """Whether too many epochs have failed to lower `value`. An adaptive rate falls first."""
     figures[STALLS] = figures[STALLS] + 1 if value > figures[BEST] - plan.tol else 0
     figures[BEST] = min(figures[BEST], value)
@@ -67,7 +67,7 @@ def has_stalled(value: float, plan: Schedule, figures: Array) -> bool:
 
 @jit(internal=True, allocates=False)
 def _epoch(
-    rows: FlatRows, y: Array, weight: Array, shape: LossShape, plan: Schedule, run: Any
+    rows: FlatRows, y: Array, weight: Array, shape: LossShape, plan: StepPlan, run: Any
 ) -> float:
     """So that a step costs one row, w = scale·θ, and all w add up to `total` + `pending`·θ."""
     theta, total, _, figures, order, _ = run
@@ -106,7 +106,7 @@ def _epoch(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _rate(plan: Schedule, figures: Array) -> Any:
+def _rate(plan: StepPlan, figures: Array) -> Any:
     if plan.kind == _OPTIMAL:
         # Bottou's schedule, whose first rate suits weights of a typical size.
         return 1 / (1 / figures[RATE] + plan.alpha * (figures[STEP] - 1))
