@@ -120,6 +120,12 @@ def test_where_blending_gains_nothing_the_simplest_model_is_kept(offer):
     assert not any("(deep)" in name for name in model.leaderboard_["name"])
 
 
+def test_the_search_ends_when_a_simple_model_has_solved_the_table(penguins):
+    model = AutoClassifier(target="species", time_budget=1e4).fit(tightfit.read_table(penguins))
+    assert model.certificate_.ok
+    assert len(model.leaderboard_) == 5
+
+
 @pytest.mark.parametrize("kind", ["Ridge", "(shallow)"])
 def test_every_category_and_free_text_are_learnt_from(offer, kind):
     offer(*[one for one in CANDIDATES if one.task == "regression" and kind in one.name][:1])

@@ -11,6 +11,9 @@ from tightfit.tables.wording import look_up
 
 Params: TypeAlias = Mapping[str, Any]
 
+# From this turn on, a candidate waits until the earlier ones have tried all their settings.
+LATE = 5
+
 
 @dataclass(frozen=True)
 class Relative:

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from tightfit.auto.blend import members, views
 from tightfit.auto.blend.weights import fit_weights
-from tightfit.auto.candidates import Candidate, Params
+from tightfit.auto.candidates import LATE, Candidate, Params
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import FoldPlan
 from tightfit.auto.scoring import HeldOut, constant_output, row_losses
@@ -35,6 +35,8 @@ _SMALL_TABLE = 600_000
 _SECONDS_PER_CELL, _CELLS_PER_TREE, _FEWEST_ROUNDS, AIM = 1e-8, 30_000, 10, 0.6
 # With this much of the blend's weight, a model is worth more settings, and more of its kind.
 _PROMISING = 0.1
+# With this share of the baseline's log loss left, there is nothing worth searching for.
+_SOLVED = 0.03
 
 # Is told how many trials are done, of how many, and what is going on.
 OnProgress = Callable[[int, int, str], None]
@@ -266,7 +268,7 @@ class TrialSearch:
         """
         self._end = end
         waiting = sorted(self._by_candidate, key=lambda own: _turn(own[0].candidate))
-        sure = [own for own in waiting if exhaustive or not own[0].candidate.follows]
+        sure = [own for own in waiting if exhaustive or own[0].candidate.turn < LATE]
         for first, *_ in sure:
             self._run([first])
             if isinstance(first.failure, OutOfTimeError) and not self.succeeded():
@@ -275,11 +277,13 @@ class TrialSearch:
             filter(lambda own: not own[0].failure, sure), key=lambda own: own[0].loss
         ):
             self._run(own[1:])
-        if len(sure) < len(waiting):
-            self._weigh()
+        if len(sure) == len(waiting) or self._is_solved():
+            return
+        self._weigh()
         for first, *others in (own for own in waiting if own not in sure):
+            follows = first.candidate.follows
             is_cheap = len(self._runner.plan.rows) <= first.candidate.cheap_rows
-            if is_cheap or any(f"({first.candidate.follows})" in name for name in self._earned):
+            if not follows or is_cheap or any(f"({follows})" in name for name in self._earned):
                 self._run([first])
                 self._run(others if first.candidate.name in self._weigh() else [])
 
@@ -346,6 +350,13 @@ class TrialSearch:
         if self.succeeded():
             return 0.7 * left
         return math.inf if len(self._runner.plan.rows) <= FEWEST_ROWS else left / 2
+
+    def _is_solved(self) -> bool:
+        """Whether a simple model tells the classes apart all but surely, and trees do no better."""
+        best = min(self.succeeded(), key=lambda trial: trial.loss, default=None)
+        if best is None or not best.n_classes or best.candidate.only_blended:
+            return False
+        return best.loss < _SOLVED * self._runner.held.baseline_loss
 
     def _weigh(self) -> set[str]:
         """The candidates that have had some weight so far, or have been the best single model."""
