@@ -35,8 +35,8 @@ _SMALL_TABLE = 600_000
 _SECONDS_PER_CELL, _CELLS_PER_TREE, _FEWEST_ROUNDS, AIM = 1e-8, 30_000, 10, 0.6
 # With this much of the blend's weight, a model is worth more settings, and more of its kind.
 _PROMISING = 0.1
-# With this share of the baseline's log loss left, there is nothing worth searching for.
-_SOLVED = 0.03
+# A simple model ends the search with this share of the baseline's log loss, if it is near the best.
+_SOLVED, _CLOSE = 0.03, 1.25
 
 # Is told how many trials are done, of how many, and what is going on.
 OnProgress = Callable[[int, int, str], None]
@@ -352,11 +352,11 @@ class TrialSearch:
         return math.inf if len(self._runner.plan.rows) <= FEWEST_ROWS else left / 2
 
     def _is_solved(self) -> bool:
-        """Whether a simple model tells the classes apart all but surely, and trees do no better."""
-        best = min(self.succeeded(), key=lambda trial: trial.loss, default=None)
-        if best is None or not best.n_classes or best.candidate.only_blended:
-            return False
-        return best.loss < _SOLVED * self._runner.held.baseline_loss
+        """Whether a simple model tells the classes apart all but surely, about as trees do."""
+        trials = [trial for trial in self.succeeded() if trial.n_classes]
+        simple = [trial.loss for trial in trials if not trial.candidate.only_blended]
+        limits = [_SOLVED * self._runner.held.baseline_loss, *(_CLOSE * t.loss for t in trials)]
+        return bool(simple) and min(simple) < min(limits)
 
     def _weigh(self) -> set[str]:
         """The candidates that have had some weight so far, or have been the best single model."""
