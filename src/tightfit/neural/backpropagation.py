@@ -36,7 +36,7 @@ _MUCH_WORK = 2**22
 _NEGLIGIBLE = np.float32(1e-18)
 
 
-class _Layout(NamedTuple):
+class _NetworkLayout(NamedTuple):
     """The widths of the layers, the kinds of their units, and room for one batch."""
 
     sizes: Array
@@ -63,7 +63,7 @@ class Backpropagation:
         self._layers = len(matrices(weights))
         self._work = self._batch_size * self._ends[-1]
         self._steps_between_reports = max(_MUCH_WORK // self._work, 1)
-        self._layouts: dict[type, _Layout] = {}
+        self._layouts: dict[type, _NetworkLayout] = {}
 
     def threads(self) -> AbstractContextManager[None]:
         """For the whole fit."""
@@ -118,7 +118,7 @@ class Backpropagation:
         parts = zip([0, *self._ends[:-1]], self._ends, self._shapes, strict=True)
         return [flat[start:stop].reshape(shape) for start, stop, shape in parts]
 
-    def _layout(self, kind: type) -> _Layout:
+    def _layout(self, kind: type) -> _NetworkLayout:
         if kind not in self._layouts:
             # Sparse inputs are never laid out.
             room = self._batch_size * self._sizes[0 if len(self._data[0]) else 1 :].sum()
@@ -127,7 +127,7 @@ class Backpropagation:
                 _OUTPUTS.index(self._objective.output),
             )
             arrays = (np.empty(length, kind) for length in (room, room, self._ends[-1]))
-            self._layouts[kind] = _Layout(self._sizes, *codes, *arrays)
+            self._layouts[kind] = _NetworkLayout(self._sizes, *codes, *arrays)
         return self._layouts[kind]
 
 
@@ -188,7 +188,13 @@ def _flushed(value: Any) -> Any:
 
 @jit(fast=True)
 def _gradient(
-    layout: _Layout, data: Any, lists: Any, rows: Array, masks: Any, factor: float, weights: Array
+    layout: _NetworkLayout,
+    data: Any,
+    lists: Any,
+    rows: Array,
+    masks: Any,
+    factor: float,
+    weights: Array,
 ) -> float:
     """A batch's loss, each row's times its weight and `factor`. Its gradient goes to the layout."""
     compile_small()

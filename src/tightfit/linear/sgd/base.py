@@ -264,7 +264,8 @@ class SGDModel(SparsifiableModel):
         elif epochs:
             dual, better = _by_ascent(problem, epochs)
         figures = np.array([primal, np.fmax(dual - error, 0.0), better + error, scale]).T.tolist()
-        found = gap_certificate([Bounds(*one[:3], scale=one[3]) for one in figures], tol)
+        parts = [Bounds(own, low, best, scale=size) for own, low, best, size in figures]
+        found = gap_certificate(parts, tol)
         if found.status == "refuted":
             found = found._with(note=f"No model can do better than {found.dual:.8g}.")
         if data.classes is None:
