@@ -16,13 +16,16 @@ from sklearn.datasets import make_classification
 import tightfit
 from benchmarks.budget import Budget, Measurement, broken
 from benchmarks.process import Usage, in_fresh_process
+from tightfit.core.names import resolve
 
 # These take no matrix of numbers.
 _OTHER_INPUTS = ("Posterior", "TableEncoder", "Word2Vec")
 _MODELS = [
     name
     for name in tightfit.__all__
-    if hasattr(getattr(tightfit, name), "fit") and not name.endswith(_OTHER_INPUTS)
+    if hasattr(getattr(tightfit, name), "fit")
+    and not name.endswith(_OTHER_INPUTS)
+    and not resolve(name).__module__.startswith("tightfit.auto")
 ]
 _COMPILE_SECONDS = 10
 _COMMAND_SECONDS = 60

@@ -83,7 +83,10 @@ def run(names: list[str]) -> int:
 
 
 def _is_estimator(name: str) -> bool:
-    return inspect.isclass(kind := resolve(name)) and issubclass(kind, CertifiedEstimator)
+    kind = resolve(name)
+    # The parts of an automatic model are not fitted on their own.
+    is_part = kind.__module__.startswith("tightfit.auto")
+    return inspect.isclass(kind) and issubclass(kind, CertifiedEstimator) and not is_part
 
 
 def _estimator(name: str) -> None:
