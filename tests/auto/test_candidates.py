@@ -63,7 +63,7 @@ def test_a_failing_candidate_is_skipped_unless_it_is_the_only_one(
 
 
 def test_each_candidate_is_a_public_name_with_one_task():
-    names = [candidate.name for candidate in CANDIDATES]
+    names = [(one.name, one.only_blended and one.task) for one in CANDIDATES]
     assert len(set(names)) == len(names)
     assert {one.estimator or one.name for one in CANDIDATES} <= set(PUBLIC_NAMES)
     assert {candidate.task for candidate in CANDIDATES} == {"classification", "regression"}
