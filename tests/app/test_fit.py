@@ -85,7 +85,7 @@ def test_the_target_or_a_dropped_column_can_show_the_decimal_mark(cli, write, tm
 
 
 def test_column_names_are_never_patterns(cli, write):
-    table = write("^x.*$,z,*", [(i * 7 % 20, i % 3, i / 2) for i in range(20)])
+    table = write("^x.*$,z,*", [(i * 7 % 9, i % 3, i / 2) for i in range(20)])
     assert "from 20 rows and 2 columns" in cli("fit", table, "--target", "*").out
 
 

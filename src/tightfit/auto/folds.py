@@ -63,7 +63,7 @@ def plan(data: Dataset, seed: int, most: int | None = None) -> FoldPlan:
     if any(np.ptp(key[rows]) == 0 for key in keys):
         raise ValueError(f"Folds {style} need at least two different values in that column.")
     if data.times is not None:
-        folds = _by_time(data.times, rows)
+        folds = _by_time(data, data.times, rows)
         units = np.searchsorted(_starts(data.times[rows], _STRETCHES), data.times, side="right")
         if together is not None and data.groups is not None:
             folds = _crossed(folds, _by_group(data, together, rows, _PERIODS_SCORED, random))
@@ -127,15 +127,16 @@ def _by_group(
     return _splits(rows, fold_of[group_of], count)
 
 
-def _by_time(times: Array, rows: Array) -> list[Split]:
+def _by_time(data: Dataset, times: Array, rows: Array) -> list[Split]:
     """Each of the last periods is predicted from earlier ones. Equal times stay together.
 
     A model is used for a good while, and errors grow all that time. So the last two periods are
-    predicted from the same rows.
+    predicted from the same rows, unless those all have one target.
     """
     starts = _starts(times[rows], FOLDS)[-_PERIODS_SCORED:]
     period = np.searchsorted(starts, times[rows], side="right")
     last = max(1, len(starts) - 1)
+    last += not varies(data, rows[period < last])
     return [
         Split(rows[period < min(p, last)], rows[period == p]) for p in range(1, len(starts) + 1)
     ]
