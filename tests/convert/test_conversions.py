@@ -196,6 +196,12 @@ def test_large_values_keep_their_thresholds(model, values, tmp_path):
     assert_runtime_agrees(model, values[:, None], tmp_path)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rows_that_lie_on_thresholds(dtype):
+    rows, later = (values.round(1).astype(dtype) for values in (X, LATER))
+    assert_peer_agrees(tf.RandomForestRegressor(20, random_state=0).fit(rows, SIGNAL), later)
+
+
 def test_thresholds_that_no_offset_rescues_are_refused():
     values = np.concatenate([np.arange(9.0), 1.7e9 + np.arange(9)])[:, None]
     with pytest.raises(ValueError, match="float32, which is too coarse for column 0"):

@@ -36,7 +36,7 @@ def with_trees(peer: Any, model: Any) -> Any:
     if (trees.rule & BY_CATEGORY).any() or model.is_categorical_ is not None:
         cannot(model, "It splits on sets of categories. Encode those columns as numbers first")
     offsets = _offsets(model, trees)
-    trees = trees._replace(threshold=trees.threshold - offsets[trees.feature])
+    trees = trees._replace(threshold=_for_float32(trees.threshold, offsets[trees.feature]))
     (_gradient_boosting if hasattr(model, "baseline_") else _tree_or_forest)(peer, model, trees)
     if not offsets.any():
         return _named(peer, model)
@@ -48,6 +48,23 @@ def _named(peer: Any, model: Any) -> Any:
     if hasattr(model, "feature_names_in_"):
         peer.feature_names_in_ = np.array(model.feature_names_in_, object)
     return peer
+
+
+def _for_float32(thresholds: Array, offsets: Array) -> Array:
+    """Thresholds that keep a value which lies on one on its side, once it is rounded to float32.
+
+    That is common: 0.2 lies on the threshold between 0.1 and 0.3, and rounds up.
+    """
+    distinct, place = np.unique(thresholds, return_inverse=True)
+    decimal = np.array([float(f"{value:.12g}") for value in distinct.tolist()])[place]
+    with np.errstate(all="ignore"):
+        goes_right = (decimal > thresholds) & (decimal - thresholds < 1e-13 * np.abs(thresholds))
+        shifted = thresholds - offsets
+        rounded = shifted.astype(np.float32).astype(float)
+    below = np.minimum(shifted, np.nextafter(rounded, -np.inf))
+    moved = np.where(goes_right, below, np.maximum(shifted, rounded))
+    # A midpoint of float32 values ends in zero bits, and is right as it is.
+    return np.where(thresholds.view(np.uint64) % 2**20 == 0, shifted, moved)
 
 
 def _offsets(model: Any, trees: Trees) -> Array:
