@@ -128,6 +128,7 @@ def _inputs(model: Any) -> Iterator[Any]:
 def _use(model: Any, X: Any) -> None:
     random = np.random.default_rng(1)
     values = np.nan_to_num(X @ random.random(X.shape[1])) + 1
+    values += values.std() * random.random(len(values))
     ranks = values.argsort().argsort() / len(values)
     targets = (
         [(ranks * count).astype(int) for count in (2, 3)] if is_classifier(model) else [values]
