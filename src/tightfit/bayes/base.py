@@ -11,13 +11,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array
 
 from tightfit.bayes.scores import add_losses, best_classes, normalise
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData, check_matrix, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS, Shape, Storable
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.moments import row_pieces
 from tightfit.numerics.row_blocks import RowBlocks, row_span
 from tightfit.numerics.row_source import MemoryRows, RowSource

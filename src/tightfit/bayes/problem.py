@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.moments import Moments, add_exactly, moments, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks
 

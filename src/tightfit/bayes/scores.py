@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.flat_rows import FlatRows, flat_rows, read_only
+from tightfit.numerics.flat_rows import FlatRows, flat_rows
 
 # With more classes than this, a matrix product is quicker than a loop.
 _FEW_CLASSES = 3

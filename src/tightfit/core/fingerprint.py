@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only_floats
 from tightfit.core.compile.random import STRIDE
 from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
@@ -26,7 +27,9 @@ def row_keys(X: Matrix, y: Array | None = None, n_jobs: int | None = 1) -> Array
     """
     keys = np.zeros(X.shape[0], np.uint64)
     if sparse.issparse(X):
-        _absorb_sparse(_floats(X.data), X.indices, X.indptr, _key_of_zeros(X.shape[1]), keys)
+        _absorb_sparse(
+            read_only_floats(X.data), X.indices, X.indptr, _key_of_zeros(X.shape[1]), keys
+        )
     elif n_jobs == 1 or X.size <= _PIECE_ENTRIES:
         _absorb_dense(X, keys)
     else:
@@ -57,22 +60,15 @@ def digest(content: Array) -> int:
 def _absorb_dense(X: Array, keys: Array) -> None:
     # In blocks, as another type or order has to be copied.
     if X.size <= _BLOCK_ENTRIES:
-        _absorb(_floats(X), keys)
+        _absorb(read_only_floats(X), keys)
         return
     for rows in spans(len(keys), _BLOCK_ENTRIES // X.shape[1]):
-        _absorb(_floats(X[rows]), keys[rows])
+        _absorb(read_only_floats(X[rows]), keys[rows])
 
 
 @lru_cache(maxsize=8)
 def _key_of_zeros(width: int) -> np.uint64:
     return np.uint64(_zeros_total(width))
-
-
-def _floats(values: Array) -> Array:
-    """A view or copy of one of two types, so that the kernels compile at most twice."""
-    view = np.ascontiguousarray(values, np.float32 if values.dtype == np.float32 else float).view()
-    view.flags.writeable = False
-    return view
 
 
 @jit(allocates=False)

@@ -10,13 +10,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData, check_rows
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.flat_rows import flat_rows, read_only
+from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.passes import sparse_row_products
 from tightfit.numerics.row_blocks import RowBlocks, dense
 

@@ -16,10 +16,11 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics import passes
-from tightfit.numerics.flat_rows import FlatRows, flat_rows, read_only
+from tightfit.numerics.flat_rows import FlatRows, flat_rows
 from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, scale_rows
 from tightfit.proof.compensated import Pair, _add_product, add_pairs, affine, weighted_row_sums
 from tightfit.proof.rounding import EPS, column_sums, sum_error

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.types import Array, Matrix
 
 # Row i is values[starts[i]:starts[i + 1]], in the same stretch of `columns`. Dense rows list none.
@@ -20,10 +21,3 @@ def flat_rows(X: Matrix) -> FlatRows:
         columns = X.indices.view(np.uint32 if X.indices.itemsize == 4 else np.uint64)
         columns = columns.astype(np.uint32, copy=False) if X.shape[1] < 2**32 else columns
     return read_only(values), read_only(columns), starts
-
-
-def read_only(values: Array) -> Array:
-    """One kind of array for every caller, so that a loop compiles once."""
-    view = np.ascontiguousarray(values).view()
-    view.flags.writeable = False
-    return view

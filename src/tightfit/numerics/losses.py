@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
-from tightfit.numerics.flat_rows import read_only
 from tightfit.proof.rounding import EPS
 
 # A hinge this close to its corner counts as flat, so that no step can push its multiplier below 0.

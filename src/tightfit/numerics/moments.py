@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only_floats
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.row_blocks import RowBlocks, dense
 
 _CACHED_ENTRIES = 2**17
@@ -122,11 +122,6 @@ def _covariance(rows: Array, share: Array, mean: Array, remainder: Array) -> Arr
         product = deviations.T @ deviations
         total = product if total is None else np.add(total, product, out=total)
     return np.asarray(total)
-
-
-def read_only_floats(rows: Array) -> Array:
-    """A contiguous view or copy in float32 or float64, so that a kernel compiles at most twice."""
-    return read_only(np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else float))
 
 
 def moments(X: Matrix, weight: Array, rows: Array, workers: Workers, *, full: bool) -> Moments:

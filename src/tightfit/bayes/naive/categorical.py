@@ -11,6 +11,7 @@ from tightfit.bayes.base import Scorer
 from tightfit.bayes.naive import tables
 from tightfit.bayes.naive.discrete import Counts, DiscreteNB, complement, general_scores
 from tightfit.bayes.naive.problem import frequency_misfit, require_finite
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
@@ -18,7 +19,7 @@ from tightfit.core.parameters import refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.flat_rows import flat_rows, read_only
+from tightfit.numerics.flat_rows import flat_rows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

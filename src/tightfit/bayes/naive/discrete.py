@@ -20,13 +20,14 @@ from tightfit.bayes.naive.problem import (
 )
 from tightfit.bayes.problem import class_rows
 from tightfit.bayes.scores import linear_scores
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData, check_matrix
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, NONE, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.flat_rows import flat_rows, read_only
+from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, row_span
 from tightfit.numerics.sparse_columns import used_columns
 

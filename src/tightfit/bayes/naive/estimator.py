@@ -10,12 +10,12 @@ from tightfit.bayes.base import BayesClassifier, Scorer, check_priors
 from tightfit.bayes.naive.problem import GaussianProblem, prior_misfit, rounding_error
 from tightfit.bayes.problem import ClassMoments
 from tightfit.bayes.scores import normal_scores
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData, read_training_data
 from tightfit.core.parameters import NON_NEGATIVE, number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import MemoryRows, RowSource
 from tightfit.proof.certificate import Certificate

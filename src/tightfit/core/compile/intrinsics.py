@@ -143,17 +143,6 @@ def add_pair(_context: Any, words: Any, _index: Any, _first: Any, _second: Any) 
 
 
 @intrinsic
-def read_word(_context: Any, codes: Any, _index: Any) -> Any:
-    """The eight bytes from codes[index] on. Numba's machines all put the first one lowest."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = _address(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(place, _WORD.as_pointer()), align=1)
-
-    return numba_types.int64(codes, numba_types.int64), emit
-
-
-@intrinsic
 def prefetch(_context: Any, array: Any, _index: Any) -> Any:
     """Start loading array[index] into the cache."""
 

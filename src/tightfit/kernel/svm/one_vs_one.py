@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.model import KernelData
 from tightfit.kernel.svm.base import PointCases
 from tightfit.kernel.svm.problem.hinges import Hinges, share_out
 from tightfit.kernel.svm.solver.batch import HELD_FOR_MANY
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.kernels.gram import Features
 from tightfit.numerics.row_blocks import row_span
 

@@ -14,10 +14,10 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only_floats
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
-from tightfit.numerics.moments import read_only_floats
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.search.keys import COSINE
 from tightfit.proof.certificate import Certificate

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.flat_rows import flat_rows, read_only
+from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.kernels import tiles
 from tightfit.numerics.kernels.gram import Features, as_float64
 from tightfit.numerics.row_blocks import dense

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import check_matrix
 from tightfit.core.parameters import NON_NEGATIVE, Rule, integer, number
 from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.kernels.features import (
     CombinedFeatures,
     DistanceFeatures,

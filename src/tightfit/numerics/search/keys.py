@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.types import Array
-from tightfit.numerics.flat_rows import read_only
 
 COSINE = -1.0
 INNER_PRODUCT = -2.0

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.blas import blas_threads
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only_floats
 from tightfit.core.data import check_rows, read_training_data
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, choice, integer, number, refuse
 from tightfit.core.progress import Progress
@@ -19,7 +20,7 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen.symmetric import usual_error
-from tightfit.numerics.moments import Moments, read_only_floats
+from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.sparse_columns import used_columns, without_offsets

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import linalg
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.types import Array
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.problem.loops import HingeArrays
 from tightfit.kernel.svm.solver.box import LinearSolution
 from tightfit.kernel.svm.solver.newton import line_minimum
-from tightfit.numerics.flat_rows import read_only
 from tightfit.numerics.kernels.gram import column_spans
 from tightfit.numerics.row_blocks import column_products
 

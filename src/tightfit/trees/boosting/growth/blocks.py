@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.types import Array
 from tightfit.trees.boosting.growth.grower import new_partition, scored_rows
 from tightfit.trees.boosting.growth.planner import add_children, allow, begin_root
@@ -60,16 +61,9 @@ def sum_nodes(
         for leaf in leaves:
             members = parts.order[0, nodes["depth"][leaf] & 1, slice(*parts.bounds[0, leaf, :2])]
             _accumulate(
-                members, rows.pairs, _read_only(by_row), field_word.copy(), fields, next(sums)
+                members, rows.pairs, read_only(by_row), field_word.copy(), fields, next(sums)
             )
     return found
-
-
-def _read_only(array: Array) -> Array:
-    """Some arrays arrive so, and a kernel would compile again for those that do not."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _rows(block: CodedBlock, scores: Array) -> ScoredRows:
@@ -91,9 +85,7 @@ def _route(block: CodedBlock, rows: ScoredRows, plan: Any, nodes: Array) -> RowP
     if plan["row_fraction"] < 1:
         rank = np.arange(block.n_training, dtype=np.uint32)
         rows = rows._replace(rank=rank, is_passive=np.ones(len(block.y), np.uint8))
-    _quantise_and_split(
-        rows, parts, _read_only(block.by_row), nodes.copy(), plan, np.zeros(1, NODE)
-    )
+    _quantise_and_split(rows, parts, read_only(block.by_row), nodes.copy(), plan, np.zeros(1, NODE))
     return parts
 
 
