@@ -7,10 +7,11 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression
 
-from benchmarks import datasets, race
+from benchmarks import datasets, race, sweep
 from benchmarks.__main__ import main
 from benchmarks.race import Attempt, Quality, Race
 from benchmarks.report import Options, tables
+from benchmarks.sweep.measure import Costs
 from tightfit.core.progress import announce_compiling
 
 
@@ -89,3 +90,20 @@ def test_a_missing_data_set_gives_its_install_command(tmp_path, monkeypatch, cap
     monkeypatch.setattr(datasets, "_R_LIBRARY", tmp_path)
     assert main(["svc-letter"]) == 2
     assert "apt-get install --no-install-recommends r-cran-mlbench" in capsys.readouterr().err
+
+
+def sweep_case(name, shape, ours, peer=None):
+    return sweep.Case(name, shape, Costs(*ours), peer or Costs(1, 1, 1, 1e6))
+
+
+def test_the_sweeps_mean_leaves_out_the_extreme_shapes_and_its_worst_does_not():
+    cases = [
+        sweep_case("Ridge", "small", (1 / 2, 1 / 2, 1 / 4, 40e6)),
+        sweep_case("KNeighborsRegressor", "tall", (1 / 8, 1 / 8, 1 / 4, 60e6)),
+        sweep_case("SVC", "hashed", (2, 1, 1, 0)),
+        sweep_case("SVR", "wide", (9, 9, 9, 0), peer=Costs(error="unfinished")),
+    ]
+    row = sweep.summary(cases)
+    assert row.cells["fit"] == "4.00×; worst 0.50×, SVC hashed"
+    assert row.faults == ["memory in 1", "slower in 1"]
+    assert "| **0.5** / 1.0 / 1.0 |" in sweep.matrix(cases)

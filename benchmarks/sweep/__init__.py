@@ -53,13 +53,15 @@ class Case:
     @property
     def faults(self) -> list[str]:
         ours, peer = self.ours.quality, self.peer.quality
+        # These stop short by design, or have no proof to give where the classes overlap.
+        must_certify = not self.name.startswith(("SGD", "Perceptron", "AdaBoost"))
         return broken(
             {
                 self.ours.error: bool(self.ours.error),
                 "slower": min(self.ratios.values(), default=1) < 1,
                 "memory": self.ours.memory > np.maximum(2 * self.peer.memory, _FREE_BYTES),
                 "lower score": ours.score < peer.score - 2 * math.hypot(ours.error, peer.error),
-                "not certified": ours.status in ("refuted", "undecided"),
+                "not certified": ours.status in ("refuted", "undecided") and must_certify,
             }
         )
 

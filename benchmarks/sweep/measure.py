@@ -94,6 +94,9 @@ def _costs(make: Callable[..., Any], settings: list[dict[str, Any]], data: Split
         return make(**setting).fit(data.X, data.y)
 
     method = next((name for name in ("predict", "transform") if hasattr(make(), name)), None)
+    if len(settings) > 1:
+        # This starts joblib's processes, which takes seconds and happens once in a program.
+        make(**settings[0]).fit(data.X[:50], data.y[:50])
     # The first run loads code, and may compile it, so it counts only if it is slow anyway.
     for warm in (False, True):
         compiled: list[bool] = []
