@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn import ensemble, linear_model, metrics
 from sklearn.inspection import partial_dependence
@@ -158,5 +159,8 @@ def test_partial_dependence_on_categories():
     frame = pd.DataFrame({"town": np.array(["Cork", "Hull", "Oslo"])[TARGETS["three"]]})
     model = tightfit.HistGradientBoostingRegressor(max_iter=3).fit(frame, Y)
     found = partial_dependence(model, frame, ["town"], categorical_features=["town"])
-    expected = model.predict(pd.DataFrame({"town": found.grid_values[0]})) - Y.mean()
+    expected = model.predict(pd.DataFrame({"town": found.grid_values[0]}))
+    # From 1.10 on, scikit-learn averages whole predictions for categories, with the constant.
+    if tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10):
+        expected -= Y.mean()
     np.testing.assert_allclose(found.average[0], expected)
