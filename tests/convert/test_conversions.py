@@ -180,7 +180,8 @@ def test_scikit_learn_draws_and_ranks_the_same_tree():
 
 @each_tree
 def test_gaps_go_the_same_way(model, tmp_path):
-    gaps, later = (np.where(R.random(X.shape) < 0.2, np.nan, rows) for rows in (X, LATER))
+    r = np.random.default_rng(1)
+    gaps, later = (np.where(r.random(X.shape) < 0.2, np.nan, rows) for rows in (X, LATER))
     model = clone(model).fit(gaps, target_of(model))
     # scikit-learn's textbook boosting takes no gaps.
     assert_peer_agrees(model, LATER if isinstance(model, tf.GradientBoostingRegressor) else later)
@@ -209,7 +210,7 @@ def test_thresholds_that_no_offset_rescues_are_refused():
 
 
 def test_sets_of_categories(tmp_path):
-    codes = R.integers(0, 9, (2, 150)) * 7.0
+    codes = np.random.default_rng(2).integers(0, 9, (2, 150)) * 7.0
     rows, later = (np.column_stack([X[:, 0], column]) for column in codes)
     later[:4, 1] = [np.nan, 3, 700, np.nan]
     y = SIGNAL + 3 * (codes[0] % 3)
