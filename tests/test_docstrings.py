@@ -1,4 +1,4 @@
-"""The reference is made from the docstrings, so they describe everything, and their examples run."""
+"""The reference is made from the docstrings: they describe everything, and their examples run."""
 
 import doctest
 import inspect

@@ -12,9 +12,10 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from tightfit.core.docstrings import with_attributes
 from tightfit.core.parameters import COMMON_RULES, Rule
 from tightfit.core.state import Storable, checksum, inherited_table
 from tightfit.core.types import Data
@@ -41,9 +42,18 @@ class CertifiedEstimator(Storable, BaseEstimator):
     _prediction_parameters: ClassVar[tuple[str, ...]] = ()
     # Whether `tol` is what the certificate has to reach, and not only a solver's stopping rule.
     _certifies_to_tol: ClassVar[bool] = True
+    # Fitted attributes that a subclass's docstring gets without describing them itself.
+    _usual_attributes: ClassVar[tuple[str, ...]] = (
+        "certificate_",
+        "n_features_in_",
+        "feature_names_in_",
+    )
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if cls.__doc__:
+            labels = ("classes_",) if issubclass(cls, ClassifierMixin) else ()
+            cls.__doc__ = with_attributes(cls.__doc__, labels + cls._usual_attributes)
         for name in ("fit", "partial_fit", "fit_transform"):
             if inspect.isfunction(cls.__dict__.get(name)):
                 setattr(cls, name, all_or_nothing(cls.__dict__[name]))
