@@ -1,0 +1,1 @@
+"""The code that runs the manual's examples and builds its site."""

@@ -1,0 +1,75 @@
+"""Running an example as a reader would, and collecting what it prints and draws."""
+
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
+
+ROOT = Path(__file__).parents[1]
+
+
+class Picture(NamedTuple):
+    png: bytes
+    title: str
+
+
+@contextlib.contextmanager
+def readers_folder() -> Iterator[None]:
+    """Work in an empty folder that has a copy of `examples/`."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copytree(ROOT / "examples", "examples")
+        yield
+
+
+def run_python(
+    code: str, path: Path, line: int, names: dict[str, Any]
+) -> tuple[str, list[Picture]]:
+    """Run `code`, which follows `line` lines of the file `path`. A warning is an error."""
+    plt.switch_backend("agg")
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        warnings.catch_warnings(action="error"),
+        mock.patch.object(plt, "show"),
+    ):
+        # Blank lines in front make a traceback point at the file's own line.
+        exec(compile("\n" * line + code, path, "exec"), names)
+        pictures = [_picture(plt.figure(number)) for number in plt.get_fignums()]
+    plt.close("all")
+    return _trimmed(printed.getvalue()), pictures
+
+
+def run_command(command: str) -> tuple[str, int]:
+    """What a shell command prints, and its exit status."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        command,
+        shell=True,
+        env=os.environ | {"PATH": path, "COLUMNS": "100"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8-sig",
+    )
+    return _trimmed(done.stdout), done.returncode
+
+
+def _picture(figure: Figure) -> Picture:
+    file = io.BytesIO()
+    # Without Matplotlib's version in it, an unchanged picture is an unchanged file.
+    figure.savefig(file, format="png", dpi=110, bbox_inches="tight", metadata={"Software": None})
+    titles = [figure.get_suptitle(), *(axes.get_title() for axes in figure.axes)]
+    return Picture(file.getvalue(), "; ".join(" ".join(each.split()) for each in titles if each))
+
+
+def _trimmed(text: str) -> str:
+    return "".join(f"{line.rstrip()}\n" for line in text.rstrip().splitlines())
