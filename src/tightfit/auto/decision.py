@@ -111,15 +111,16 @@ class ThresholdClassifier(ClassifierMixin, CertifiedEstimator):
     Attributes
     ----------
     estimator_ : classifier
+        The fitted copy of `estimator`.
     shifts_ : array of shape (n_classes,)
         The logarithms of the factors.
-    certificate_ : Certificate
 
     Examples
     --------
     >>> from tightfit import LogisticRegression, ThresholdClassifier
     >>> X, y = [[0], [1], [2], [3]], ["stay", "stay", "leave", "leave"]
-    >>> ThresholdClassifier(LogisticRegression(), [10, 1]).fit(X, y).predict([[1]]).tolist()
+    >>> model = ThresholdClassifier(LogisticRegression(), [10, 1]).fit(X, y)
+    >>> model.predict([[1]]).tolist()
     ['leave']
     """
 

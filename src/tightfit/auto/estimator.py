@@ -119,7 +119,13 @@ class AutoModel(CertifiedEstimator):
 
     @classmethod
     def from_pipeline(cls, pipeline: Pipeline) -> Self:
-        """The estimator around a model that `tightfit fit --out` saved and `load` read."""
+        """The estimator around a model that `tightfit fit --out` saved.
+
+        Parameters
+        ----------
+        pipeline : Pipeline
+            What `load` read from that file.
+        """
         encoder = pipeline[0] if isinstance(pipeline, Pipeline) else None
         if not isinstance(encoder, TableEncoder) or not getattr(encoder, "record_", None):
             raise ValueError("This model records no comparison. Make it with 'tightfit fit'.")
@@ -168,7 +174,13 @@ class AutoModel(CertifiedEstimator):
         return frame
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write an HTML page about the fit, which needs no other file."""
+        """Write an HTML page about the fit, which needs no other file. A loaded model cannot.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        """
         check_is_fitted(self)
         if not hasattr(self, "_comparison"):
             raise ValueError(
@@ -253,8 +265,8 @@ class AutoModel(CertifiedEstimator):
 class AutoRegressor(RegressorMixin, AutoModel):
     """Compares regressors on a table by squared error, and keeps the best or a blend of them.
 
-    X is a pandas, Polars or Arrow table of numbers, text, dates and gaps, or a 2-D array. This is
-    what `tightfit fit` runs, and messages name its options: `--time-order` is `time_order=` here.
+    X is a pandas, Polars or Arrow table of numbers, text, dates and missing values, or a 2-D array.
+    This is what `tightfit fit` runs, so messages name its options: `--drop` is `drop=` here.
 
     Parameters
     ----------
@@ -263,57 +275,56 @@ class AutoRegressor(RegressorMixin, AutoModel):
     model : str or list of str, optional
         Try only these models, and keep the best of them alone.
     single : bool, default=False
-        Whether to keep the best single certified model, even where a blend gains.
+        Whether to keep the best single certified model, even where a blend predicts better.
     metric : str, optional
         What `score_` measures: "r2" (the default), "rmse" or "mae".
     time_budget : float, default=60
         Seconds for comparing models. Compiling does not count, and the last fit comes on top.
-    drop, categorical : str or list of str, optional
-        Columns to leave out, and columns to read as categories.
+    drop : str or list of str, optional
+        Columns to leave out.
+    categorical : str or list of str, optional
+        Columns to read as categories, whatever they look like.
     group : str, optional
-        Choose and score the model for new values of this column, which is then no feature.
+        A column, such as the patient, whose values will be new when you predict. It is no feature.
     time_order : str or bool, optional
         Choose and score the model for later rows: by this column, or with True in X's own order.
     trust : str or list of str, optional
-        Columns that are known at the time of predicting, with values like the table's. They put no
-        condition on the score.
-    decimal, date_order, missing
-        How to read text, as in `TableEncoder`.
+        Columns that will be known when you predict, so that they put no condition on the score.
+    decimal, date_order, missing : optional
+        How to read numbers, dates and missing values that come as text, as in `TableEncoder`.
     scheduler : str, optional
         The address of a Dask cluster to compare the models on.
     random_state : int, RandomState, Generator or None, default=0
         Seeds the folds and the models.
     n_jobs : int, optional
-        Threads; by default every usable core.
+        The number of threads. By default it is every usable core.
     verbose : bool, default=False
         Whether to show progress on standard error.
 
     Attributes
     ----------
     score_ : float
-        The metric on held-out rows, under the `conditions_`.
+        The metric on rows that the models had not seen, under the `conditions_`.
     scores_ : dict
-        That score and those beside it, by name.
+        That score and the others that were measured, by name.
     conditions_ : list of dict
-        What makes `score_` the cautious figure: each has a `kind` ("subjects", "time" or "mark"),
-        its `columns`, and the score `otherwise`.
+        The reasons why `score_` is a cautious figure. Each has a `kind` ("subjects", "time" or
+        "mark"), its `columns`, and the score that you would get `otherwise`.
     leaderboard_ : polars.DataFrame
-        Each model's `name`, `score`, `spread` between folds, `loss` and `weight`.
+        Each model's `name`, `score`, `spread` between folds, `loss` and `weight` in the blend.
     notes_ : list of str
         What was left out or skipped, in sentences.
     pipeline_ : Pipeline
         A `TableEncoder` and the predictor, which are also `model[0]` and `model[-1]`.
-    certificate_ : Certificate
-        The predictor's. That of a blend is an estimate.
 
     Examples
     --------
-    >>> import polars as pl
+    >>> from sklearn.datasets import load_diabetes
     >>> from tightfit import AutoRegressor
-    >>> table = pl.DataFrame({"hours": [i % 7 for i in range(40)], "grade": ["a", "b"] * 20})
-    >>> pay = 20 * table["hours"] + 50 * (table["grade"] == "b")
-    >>> AutoRegressor(model="Ridge").fit(table, pay.alias("pay")).score_ > 0.99
-    True
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = AutoRegressor(model="Ridge").fit(X, y)
+    >>> round(model.score_, 1), model.certificate_.status
+    (0.5, 'certified')
     """
 
     _task = REGRESSION
@@ -322,6 +333,11 @@ class AutoRegressor(RegressorMixin, AutoModel):
         """Lower and upper bounds that hold the truth in about `level` of the rows.
 
         They are conformal, and wider for rows like those that had larger errors in the folds.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The share of rows whose true value should lie between the bounds.
         """
         check_number("level", level, above=0, below=1)
         table = self[0]._watched(X)
@@ -333,31 +349,72 @@ class AutoRegressor(RegressorMixin, AutoModel):
 class AutoClassifier(ClassifierMixin, AutoModel):
     """Compares classifiers on a table by log loss, and keeps the best or a blend of them.
 
-    Its other parameters and attributes are those of `AutoRegressor`. A metric or costs change only
-    the class that `predict` names, and never the probabilities.
+    X is a table, as for `AutoRegressor`. A metric or costs change only the class that `predict`
+    names, and never the probabilities.
 
     Parameters
     ----------
+    target : str, optional
+        The column of X to predict. It is never a feature, and `fit` then needs no y.
+    model : str or list of str, optional
+        Try only these models, and keep the best of them alone.
+    single : bool, default=False
+        Whether to keep the best single certified model, even where a blend predicts better.
     metric : str, optional
         What `score_` measures: "accuracy" (the default), "balanced_accuracy", "f1_macro",
         "roc_auc" or "log_loss".
+    time_budget : float, default=60
+        Seconds for comparing models. Compiling does not count, and the last fit comes on top.
+    drop : str or list of str, optional
+        Columns to leave out.
+    categorical : str or list of str, optional
+        Columns to read as categories, whatever they look like.
+    group : str, optional
+        A column, such as the patient, whose values will be new when you predict. It is no feature.
+    time_order : str or bool, optional
+        Choose and score the model for later rows: by this column, or with True in X's own order.
+    trust : str or list of str, optional
+        Columns that will be known when you predict, so that they put no condition on the score.
+    decimal, date_order, missing : optional
+        How to read numbers, dates and missing values that come as text, as in `TableEncoder`.
+    scheduler : str, optional
+        The address of a Dask cluster to compare the models on.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the folds and the models.
+    n_jobs : int, optional
+        The number of threads. By default it is every usable core.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
     cost_false_positive, cost_false_negative : float, optional
-        For two classes, what each kind of error costs. `predict` gives the cheaper answer.
+        For two classes, what each kind of error costs. `predict` then gives the cheaper answer.
     positive : label, optional
-        The class that the costs call positive; by default the rarer.
+        The class that the costs call positive. By default it is the rarer one.
 
     Attributes
     ----------
-    classes_ : array
-        The labels, in their own type.
+    score_ : float
+        The metric on rows that the models had not seen, under the `conditions_`.
+    scores_ : dict
+        That score and the others that were measured, by name.
+    conditions_ : list of dict
+        The reasons why `score_` is a cautious figure. Each has a `kind` ("subjects", "time" or
+        "mark"), its `columns`, and the score that you would get `otherwise`.
+    leaderboard_ : polars.DataFrame
+        Each model's `name`, `score`, `spread` between folds, `loss` and `weight` in the blend.
+    notes_ : list of str
+        What was left out or skipped, in sentences.
+    pipeline_ : Pipeline
+        A `TableEncoder` and the predictor, which are also `model[0]` and `model[-1]`.
 
     Examples
     --------
-    >>> from tightfit import AutoClassifier, read_table
-    >>> table = read_table("examples/penguins.csv")
-    >>> model = AutoClassifier(target="species", model="LogisticRegression").fit(table)
-    >>> model.predict(table[:1]).tolist()
-    ['Adelie']
+    >>> import polars as pl
+    >>> from tightfit import AutoClassifier
+    >>> table = pl.DataFrame({"calls": [i % 8 for i in range(60)], "plan": ["year", "month"] * 30})
+    >>> left = ["yes" if i % 8 + i % 3 > 5 else "no" for i in range(60)]
+    >>> model = AutoClassifier(model="LogisticRegression").fit(table, left)
+    >>> model.predict(pl.DataFrame({"calls": [0, 7], "plan": ["year", "month"]})).tolist()
+    ['no', 'yes']
     """
 
     cost_false_positive: float | None = None

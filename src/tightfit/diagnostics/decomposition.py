@@ -240,18 +240,22 @@ def bias_variance(
     ----------
     estimator : regressor, classifier or Pipeline
         It is cloned, and not changed.
-    X, y, X_test, y_test
-        Without test rows, a share `test_size` is held out; or, where targets are simulated from
-        `truth`, the error is that for new targets at X itself.
+    X, y : array or table
+        The rows and targets that the training sets are drawn from.
+    X_test, y_test : array or table, optional
+        The rows and targets on which the error is measured.
+    test_size : float, default=0.25
+        The share of X to hold out if there is no `X_test`. Where targets are simulated from
+        `truth`, nothing is held out, and the error is that for new targets at X itself.
     truth : callable or array, optional
         The true function of X, or its values. For classes: the best label, or the probabilities.
     noise_variance : float, optional
         With `truth`, the variance of Gaussian noise. By default the noise is y − truth.
     repeated : bool, default=False
         Whether the columns of y are independent measurements of one target.
-    loss : "auto", "squared" or "0-1"
-        By default 0-1 for classifiers.
-    resample : "auto", "rows" or "targets"
+    loss : "auto", "squared" or "0-1", default="auto"
+        How errors are measured. "auto" counts a classifier's mistakes, and otherwise squares.
+    resample : "auto", "rows" or "targets", default="auto"
         Bootstrap the rows, or keep X and renew y. "auto" renews y where `truth` allows.
     n_rounds : int, default=200
         The number of training sets.
@@ -261,6 +265,21 @@ def bias_variance(
         Seeds the draws, and each `random_state` of the estimator that is None.
     n_jobs : int, optional
         Processes for the refits. By default they run in turn.
+
+    Returns
+    -------
+    Decomposition
+        Estimates of the `error`, the `variance` and `bias_plus_noise`, with their `stderr`. Given
+        the truth or repeated targets, it also has `bias_squared` and `noise`. Print it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightfit import Ridge, bias_variance
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> parts = bias_variance(Ridge(), X, y, n_rounds=20, random_state=0)
+    >>> parts.variance < parts.bias_plus_noise
+    True
     """
     if check_choice("loss", loss, ("auto", "squared", "0-1")) == "auto":
         loss = "0-1" if is_classifier(estimator) else "squared"

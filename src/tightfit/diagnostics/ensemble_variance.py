@@ -105,10 +105,10 @@ def ensemble_variance(
 
     Parameters
     ----------
-    estimator : a forest or bagging, tightfit's or scikit-learn's, or a Pipeline that ends in one
-        It is cloned, and not changed. Each refit gets a new `random_state`.
+    estimator : forest, bagging, or a Pipeline that ends in one
+        It may be tightfit's or scikit-learn's. Each refit is a clone with a new `random_state`.
     X, y, X_test, test_size, truth, noise_variance, resample
-        As in `bias_variance`. The test rows need no targets.
+        The data and how it is resampled, as in `bias_variance`. The test rows need no targets.
     n_rounds : int, default=30
         The number of training sets.
     n_members : int, optional
@@ -117,6 +117,21 @@ def ensemble_variance(
         Seeds the training sets and the members.
     n_jobs : int, optional
         Processes for the refits. By default they run in turn.
+
+    Returns
+    -------
+    EnsembleVariance
+        Estimates of the `variance`, of the part that is `reducible` by more members, of the `floor`
+        that remains, and of the members' `correlation`, with their `stderr`. Print it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightfit import RandomForestRegressor, ensemble_variance
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> parts = ensemble_variance(RandomForestRegressor(10), X, y, n_rounds=5, random_state=0)
+    >>> parts.floor < parts.variance_at(100) < parts.variance
+    True
     """
     # A fixed seed would repeat the members' own noise in every round, and hide it from ρσ².
     model = last = clone(estimator).set_params(**dict.fromkeys(named(estimator, "random_state")))

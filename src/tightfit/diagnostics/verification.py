@@ -61,6 +61,14 @@ def verify(
     -------
     Certificate
         Refuted or undecided results are returned, not raised. The model is not changed.
+
+    Examples
+    --------
+    >>> from tightfit import Ridge, verify
+    >>> X, y = [[0], [1], [2]], [0, 1, 3]
+    >>> model = Ridge().fit(X, y)
+    >>> verify(model, X, y).status, verify(model, X, [3, 1, 0]).status
+    ('certified', 'refuted')
     """
     tol = None if tol is None else check_tol(tol)
     if isinstance(model, Pipeline):

@@ -35,6 +35,14 @@ def optimum_bounds(model: Any, X: Data, y: Data, *, sample_weight: Data = None) 
     -------
     OptimumBounds
         With `coef` and `intercept`, each as (low, high), and the methods `output` and `labels`.
+
+    Examples
+    --------
+    >>> from tightfit import Ridge, optimum_bounds
+    >>> X, y = [[0], [1], [2]], [0, 1, 3]
+    >>> low, high = optimum_bounds(Ridge(alpha=2).fit(X, y), X, y).coef
+    >>> low.round(9).tolist(), high.round(9).tolist()
+    ([0.75], [0.75])
     """
     steps, model, X, y = last_step(model, X, y, sample_weight)
     with np.errstate(all="ignore"):

@@ -48,6 +48,14 @@ def export_proof(
     -------
     Path
         The folder.
+
+    Examples
+    --------
+    >>> from tightfit import Ridge, export_proof
+    >>> X, y = [[0], [1], [2]], [0, 1, 3]
+    >>> folder = export_proof(Ridge().fit(X, y), X, y, "proof")
+    >>> sorted(path.name for path in folder.iterdir())
+    ['check.py', 'data.csv', 'proof.json']
     """
     folder = Path(folder)
     _require_free_folder(folder)

@@ -48,9 +48,9 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         "scaled" is the form above. "full" has every category, and the words and pairs of words of
         free text; it is sparse if there is text or a column has over 100 categories. "splines" adds
         to that a piecewise linear basis for each number. "raw" is a Polars frame of numbers and
-        Enum columns, gaps kept, for trees. "counts" leaves numbers unscaled, shifted if need be so
-        that none is negative. "codes" gives each column a whole number: its category, or its tenth
-        of the training rows. "coded" is what a blend takes, and is of use to no other model.
+        Enum columns, with missing values kept, for trees. "counts" leaves numbers unscaled, but
+        shifts them so that none is negative. "codes" gives each column a whole number: its
+        category, or its tenth of the training rows. "coded" is what a blend takes.
     target : str, optional
         The column to predict. If the table has it, it is left out.
 
@@ -66,6 +66,19 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         In a model from `tightfit fit`, the target column's `name` and `task`, and its `labels`.
     record_ : dict or None
         In such a model, its scores, their conditions and the models that it was compared with.
+    n_features_in_, feature_names_in_ : int, ndarray
+        The number and the names of the columns that the fit saw.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> from tightfit import TableEncoder
+    >>> table = pl.DataFrame({"price": ["$10", "$30"], "town": ["Oslo", "Lima"]})
+    >>> encoder = TableEncoder().fit(table)
+    >>> encoder.get_feature_names_out().tolist()
+    ['price', 'town=Lima', 'town=Oslo']
+    >>> encoder.transform(table).round(2).tolist()
+    [[-1.0, 0.0, 1.0], [1.0, 1.0, 0.0]]
     """
 
     drop: Sequence[str] | None = None
@@ -85,7 +98,13 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         return self._watched(X).features(self._output_)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Names such as "mass", "mass is missing" and "island=Dream"."""
+        """Names such as "mass", "mass is missing" and "island=Dream".
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            Not used, since the encoder knows its columns' names.
+        """
         check_is_fitted(self)
         return np.array(self._coder.form(self._output_).names, dtype=object)
 

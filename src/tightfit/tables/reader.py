@@ -54,8 +54,8 @@ def read_table(
     ----------
     path : str or path
         A file, which may be compressed, or a folder of Parquet parts.
-    encoding : str
-        Never guessed. A byte-order mark is allowed.
+    encoding : str, default="utf-8"
+        The encoding of a text file. It is never guessed. A byte-order mark is allowed.
     separator : str, optional
         One character, "tab" or "space". By default it is found from the first rows.
     decimal : "." or ",", optional
@@ -69,9 +69,9 @@ def read_table(
         Needed only where the file does not show whether 01/02/2024 is in January.
     missing : value or list of values, optional
         More values that mean "missing", such as -200 or "unknown", in any column.
-    no_header : bool
-        The first row is data, and the columns are called x1, x2 and so on. Needed only where the
-        file does not show it.
+    no_header : bool, default=False
+        Whether the first row is data, so that the columns are called x1, x2 and so on. Needed only
+        where the file does not show it.
     like : fitted model, optional
         Read the model's columns as they were read in training, whatever these rows look like.
 
@@ -90,6 +90,14 @@ def read_table(
     UserWarning
         If stray words among numbers or dates became null, or something that could be data was
         skipped, such as a row of totals or another sheet.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tightfit import read_table
+    >>> _ = Path("rates.csv").write_text("bank;rate\\nNord;2,5%\\nSud;n/a\\n")
+    >>> read_table("rates.csv").rows()
+    [('Nord', 0.025), ('Sud', None)]
     """
     options = (encoding, separator, decimal, header_line, sheet, date_order, missing, no_header)
     cells, records = read_cells(path, *options, like, survey=False), _records_of(like)[0]

@@ -181,28 +181,36 @@ class BlendRegressor(RegressorMixin, BlendModel):
     """A weighted sum of several regressors, which `AutoRegressor` makes where that gains.
 
     It follows a `TableEncoder(output="coded")`. Its certificate is an estimate, whose details hold
-    the `weights`, their `gap`, and the certificates of the `members`.
+    the `weights`, their duality gap as `gap`, and the certificates of the `members`.
 
     Parameters
     ----------
     members : list of dict
-        Each has a `name`, an unfitted `estimator`, the form of the `columns` that it takes, `log`
-        (None, or the shift and the cap of a logarithmic target), a `factor` that calibrates its
-        answers, and its `weight`.
+        Each has a `name`, an unfitted `estimator`, its `weight`, the form of the `columns` that it
+        takes, a `factor` for its answers, and `log`: None, or the shift and cap of a log target.
     random_state : int, default=0
-        Seeds the folds within which categories become mean targets.
+        Seeds the folds in which categories are turned into mean targets.
 
     Attributes
     ----------
     members_ : list of dict
         Each member with its fitted `models`, whose answers are averaged.
     views_ : list of dict
-        What was learnt to make those models' features.
-    constant_ : array
+        What was learnt in order to make those models' features.
+    constant_ : ndarray
         The answer of a constant model, which gets what is left of a total weight of 1.
     fingerprint_ : str
         A hash of the training rows.
-    certificate_ : Certificate
+
+    Examples
+    --------
+    >>> from tightfit import BlendRegressor, Ridge, TableEncoder
+    >>> X = TableEncoder(output="coded").fit_transform([[0.5], [1.5], [2.5], [3.5]])
+    >>> shared = {"columns": "full", "log": None, "factor": 1.0, "weight": 0.5}
+    >>> members = [dict(shared, name=str(alpha), estimator=Ridge(alpha)) for alpha in (1, 4)]
+    >>> model = BlendRegressor(members=members).fit(X, [0, 20, 40, 60])
+    >>> model.predict(X).round(1).tolist()
+    [10.5, 23.5, 36.5, 49.5]
     """
 
     def predict(self, X: Data) -> Array:
@@ -214,11 +222,36 @@ class BlendRegressor(RegressorMixin, BlendModel):
 class BlendClassifier(ClassifierMixin, BlendModel):
     """A weighted sum of several models' log-odds, which `AutoClassifier` makes where that gains.
 
-    Its parameters and attributes are those of `BlendRegressor`.
+    Its input and its certificate are like those of `BlendRegressor`.
+
+    Parameters
+    ----------
+    members : list of dict
+        Each has a `name`, an unfitted `estimator`, its `weight`, the form of the `columns` that it
+        takes, a `factor` for its answers, and `log`: None, or the shift and cap of a log target.
+    random_state : int, default=0
+        Seeds the folds in which categories are turned into mean targets.
 
     Attributes
     ----------
-    classes_ : array
+    members_ : list of dict
+        Each member with its fitted `models`, whose answers are averaged.
+    views_ : list of dict
+        What was learnt in order to make those models' features.
+    constant_ : ndarray
+        The answer of a constant model, which gets what is left of a total weight of 1.
+    fingerprint_ : str
+        A hash of the training rows.
+
+    Examples
+    --------
+    >>> from tightfit import BlendClassifier, LogisticRegression, TableEncoder
+    >>> X = TableEncoder(output="coded").fit_transform([[0.5], [1.5], [2.5], [3.5]])
+    >>> shared = {"columns": "full", "log": None, "factor": 1.0, "weight": 0.5}
+    >>> members = [dict(shared, name=str(C), estimator=LogisticRegression(C=C)) for C in (1, 4)]
+    >>> model = BlendClassifier(members=members).fit(X, ["a", "a", "b", "b"])
+    >>> model.predict(X).tolist()
+    ['a', 'a', 'b', 'b']
     """
 
     def predict_proba(self, X: Data) -> Array:
