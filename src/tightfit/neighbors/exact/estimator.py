@@ -81,6 +81,13 @@ class NeighborsBase(CertifiedEstimator):
         """Distances and indices of each row's neighbours, nearest first, ties to the lower index.
 
         With no X, the neighbours of the fitted rows; a row is then not its own neighbour.
+
+        Parameters
+        ----------
+        n_neighbors : int, optional
+            How many to find. By default, the model's own number.
+        return_distance : bool, default=True
+            If False, only the indices are returned.
         """
         distances, indices = self._nearest(self._queries(X), self._check_k(n_neighbors, X))
         return (distances, indices) if return_distance else indices
@@ -88,7 +95,15 @@ class NeighborsBase(CertifiedEstimator):
     def kneighbors_graph(
         self, X: Data = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """A CSR matrix with each row's neighbours: ones, or with mode="distance" distances."""
+        """`kneighbors` as a CSR matrix, with a column for each fitted row.
+
+        Parameters
+        ----------
+        n_neighbors : int, optional
+            How many to find. By default, the model's own number.
+        mode : "connectivity" or "distance", default="connectivity"
+            Whether the matrix holds ones or distances.
+        """
         return self._graph(MODES.check("mode", mode), *self.kneighbors(X, n_neighbors))
 
     def _check_k(self, n_neighbors: int | None, X: Data) -> int:
@@ -291,28 +306,46 @@ class NearestNeighbors(NeighborsBase):
 
     Parameters
     ----------
-    n_neighbors, radius
-        The defaults of `kneighbors` and `radius_neighbors`.
-    algorithm : str
+    n_neighbors : int, default=5
+        How many neighbours `kneighbors` finds unless told otherwise.
+    radius : float, default=1.0
+        How far `radius_neighbors` looks unless told otherwise.
+    algorithm : str, default="auto"
         "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
-        "ball_tree" all give the same exact search, and `leaf_size` has no effect.
-    metric : str or callable
-        "minkowski" with the power `p`, "euclidean", "manhattan", "chebyshev", "cosine",
-        "mahalanobis", "haversine", "jaccard", most other names of SciPy's, "precomputed", or a
-        function of two rows.
+        "ball_tree" all give the same exact search.
+    leaf_size : int, default=30
+        Accepted as in scikit-learn, with no effect.
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
+        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
+    p : float, default=2
+        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
     metric_params : dict, optional
         For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
         "minkowski", the columns' weights "w". For a function, its further arguments.
     hnsw_params : dict, optional
-        "M", "ef_construction", "ef" and "random_state" (0 by default) of the graph.
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
     n_jobs : int, optional
-        Threads; by default every usable core.
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    rows_ : a copy of the fitted rows
-    n_samples_fit_, effective_metric_, effective_metric_params_ : as in scikit-learn
-    certificate_ : a spot check of sampled queries, or for "hnsw" an estimate of recall
+    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
+        A copy of the fitted rows.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    effective_metric_, effective_metric_params_ : str or callable, and dict
+        The distance that is searched, under its usual name, and its parameters.
+    certificate_ : Certificate
+        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
+
+    Examples
+    --------
+    >>> from tightfit import NearestNeighbors
+    >>> model = NearestNeighbors(n_neighbors=2).fit([[0, 0], [3, 4], [9, 9]])
+    >>> distances, indices = model.kneighbors([[3, 0]])
+    >>> distances.tolist(), indices.tolist()
+    ([[3.0, 4.0]], [[0, 1]])
     """
 
     _: KW_ONLY
@@ -327,8 +360,16 @@ class NearestNeighbors(NeighborsBase):
     ) -> Any:
         """For each row, arrays of the distances and indices of all rows at most `radius` away.
 
-        They are always exact and sorted. With no X, a row is not its own neighbour. `radius` may
-        hold a number for each row.
+        They are always exact. With no X, a fitted row is not its own neighbour.
+
+        Parameters
+        ----------
+        radius : float or array, optional
+            How far to look, for all rows or for each. By default, the model's own radius.
+        return_distance : bool, default=True
+            If False, only the indices are returned.
+        sort_results : bool, default=False
+            It has no effect, as the results are always sorted.
         """
         distances, indices, starts = self._within(X, radius)
         lists = [np.fromiter(np.split(part, starts[1:-1]), object) for part in (distances, indices)]
@@ -341,7 +382,17 @@ class NearestNeighbors(NeighborsBase):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """`radius_neighbors` as a CSR matrix of ones or, with mode="distance", of distances."""
+        """`radius_neighbors` as a CSR matrix, with a column for each fitted row.
+
+        Parameters
+        ----------
+        radius : float or array, optional
+            How far to look, for all rows or for each. By default, the model's own radius.
+        mode : "connectivity" or "distance", default="connectivity"
+            Whether the matrix holds ones or distances.
+        sort_results : bool, default=False
+            It has no effect, as the results are always sorted.
+        """
         return self._graph(MODES.check("mode", mode), *self._within(X, radius))
 
     def _within(self, X: Data, radius: Any) -> tuple[Array, Array, Array]:
@@ -363,9 +414,48 @@ class NearestNeighbors(NeighborsBase):
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
     """Turns rows into a sparse graph of their nearest fitted rows.
 
-    With mode="distance" the graph holds distances, to `n_neighbors + 1` rows, since a fitted row
-    is its own nearest. With "connectivity" it holds `n_neighbors` ones. The other parameters are
-    those of `NearestNeighbors`.
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many neighbours each row gets.
+    mode : "distance" or "connectivity", default="distance"
+        The graph holds distances to `n_neighbors + 1` rows, since a fitted row is its own nearest,
+        or else `n_neighbors` ones.
+    algorithm : str, default="auto"
+        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
+        "ball_tree" all give the same exact search.
+    leaf_size : int, default=30
+        Accepted as in scikit-learn, with no effect.
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
+        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
+    p : float, default=2
+        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
+    metric_params : dict, optional
+        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
+        "minkowski", the columns' weights "w". For a function, its further arguments.
+    hnsw_params : dict, optional
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+
+    Attributes
+    ----------
+    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
+        A copy of the fitted rows.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    effective_metric_, effective_metric_params_ : str or callable, and dict
+        The distance that is searched, under its usual name, and its parameters.
+    certificate_ : Certificate
+        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
+
+    Examples
+    --------
+    >>> from tightfit import KNeighborsTransformer
+    >>> model = KNeighborsTransformer(n_neighbors=1).fit([[0], [2], [7]])
+    >>> model.transform([[3]]).toarray().tolist()
+    [[3.0, 1.0, 0.0]]
     """
 
     _: KW_ONLY

@@ -162,9 +162,57 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
     """Predicts the class with the most weight among a row's neighbours.
 
     Rows tied at the k-th distance share the places left. A tied vote goes to the class that is
-    first in `classes_`. `weights` is "uniform", "distance" (1/d; rows at distance zero take all the
-    weight) or a function of the array of distances. The other parameters are those of
-    `NearestNeighbors`.
+    first in `classes_`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many neighbours take part.
+    weights : "uniform", "distance" or callable, default="uniform"
+        "distance" weighs a neighbour by 1/d, and rows at distance zero take all the weight. A
+        function turns an array of distances into one of weights.
+    algorithm : str, default="auto"
+        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
+        "ball_tree" all give the same exact search.
+    leaf_size : int, default=30
+        Accepted as in scikit-learn, with no effect.
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
+        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
+    p : float, default=2
+        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
+    metric_params : dict, optional
+        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
+        "minkowski", the columns' weights "w". For a function, its further arguments.
+    hnsw_params : dict, optional
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+
+    Attributes
+    ----------
+    targets_ : ndarray of shape (n_samples_fit_, n_outputs)
+        Each fitted row's positions in `classes_`.
+    outputs_2d_ : bool
+        Whether y had several columns. `classes_` is then a list of arrays.
+    shares_ties_ : bool
+        Whether tied rows share the last places. They do unless the search is "hnsw".
+    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
+        A copy of the fitted rows.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    effective_metric_, effective_metric_params_ : str or callable, and dict
+        The distance that is searched, under its usual name, and its parameters.
+    certificate_ : Certificate
+        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
+
+    Examples
+    --------
+    >>> from tightfit import KNeighborsClassifier
+    >>> X, y = [[0], [1], [2], [8], [9]], ["low", "low", "low", "high", "high"]
+    >>> model = KNeighborsClassifier(n_neighbors=3).fit(X, y)
+    >>> model.predict([[1.5], [7]]).tolist()
+    ['low', 'high']
     """
 
     classes_: Any
@@ -242,7 +290,54 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
 class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):
     """Predicts the weighted mean of the targets of a row's neighbours.
 
-    The parameters, and the rule for ties, are those of `KNeighborsClassifier`.
+    Rows tied at the k-th distance share the places left.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many neighbours take part.
+    weights : "uniform", "distance" or callable, default="uniform"
+        "distance" weighs a neighbour by 1/d, and rows at distance zero take all the weight. A
+        function turns an array of distances into one of weights.
+    algorithm : str, default="auto"
+        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
+        "ball_tree" all give the same exact search.
+    leaf_size : int, default=30
+        Accepted as in scikit-learn, with no effect.
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
+        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
+    p : float, default=2
+        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
+    metric_params : dict, optional
+        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
+        "minkowski", the columns' weights "w". For a function, its further arguments.
+    hnsw_params : dict, optional
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+
+    Attributes
+    ----------
+    targets_ : ndarray
+        A copy of y.
+    shares_ties_ : bool
+        Whether tied rows share the last places. They do unless the search is "hnsw".
+    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
+        A copy of the fitted rows.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    effective_metric_, effective_metric_params_ : str or callable, and dict
+        The distance that is searched, under its usual name, and its parameters.
+    certificate_ : Certificate
+        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
+
+    Examples
+    --------
+    >>> from tightfit import KNeighborsRegressor
+    >>> model = KNeighborsRegressor(n_neighbors=2).fit([[0], [1], [5]], [10, 20, 90])
+    >>> model.predict([[0.4]]).tolist()
+    [15.0]
     """
 
     def predict(self, X: Data) -> Array:

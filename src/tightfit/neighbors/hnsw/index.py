@@ -45,25 +45,33 @@ class HNSWIndex(Storable):
     ----------
     dim : int
         The length of a vector.
-    metric : "euclidean", "cosine" or "inner_product"
+    metric : "euclidean", "cosine" or "inner_product", default="euclidean"
         The distance is ‖q − x‖, 1 − cos(q, x), or 1 − ⟨q, x⟩.
-    M : int
-        Links that a new vector gets. It may come to have 2M.
-    ef_construction : int
-        Candidates from which those links are chosen.
-    random_state : int, RandomState, Generator or None
+    M : int, default=16
+        How many links a new vector gets. It may come to have twice as many.
+    ef_construction : int, default=200
+        The number of candidates from which those links are chosen.
+    random_state : int, RandomState or Generator, optional
         Decides which vectors reach the upper layers.
-    n_jobs : int or None
-        Threads for one call. Results do not depend on it.
+    n_jobs : int, optional
+        The number of threads for one call. Results do not depend on it.
 
     Attributes
     ----------
     ef : int
-        Candidates that `search` keeps unless told otherwise: 64, until `tune` or you set it.
+        How many candidates `search` keeps unless told otherwise: 64, until `tune` or you set it.
     columns_ : list of str or None
         The column names of the first frame added. Later frames must have them, in that order.
     certificate_ : Certificate or None
         The recall that `tune` measured, until the next add or removal.
+
+    Examples
+    --------
+    >>> from tightfit import HNSWIndex
+    >>> index = HNSWIndex(dim=2).add([[0, 0], [3, 4], [9, 9]], ids=[10, 20, 30])
+    >>> distances, ids = index.search([[3, 0]], k=2)
+    >>> distances.tolist(), ids.tolist()
+    ([[3.0, 4.0]], [[10, 20]])
     """
 
     def __init__(
@@ -90,7 +98,13 @@ class HNSWIndex(Storable):
         self._lock, self._needs_repair = _ReadWriteLock(), False
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
+        """The constructor's arguments.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Accepted as in scikit-learn, with no effect.
+        """
         return {name: getattr(self, name) for name in _PARAMETERS}
 
     def __len__(self) -> int:
@@ -100,7 +114,13 @@ class HNSWIndex(Storable):
         return f"<HNSWIndex of {len(self):,} vectors, dim={self.dim}, metric={self.metric!r}>"
 
     def add(self, X: Data, ids: Data = None) -> "HNSWIndex":
-        """Add the rows of X. Without `ids`, they count on from the largest id ever used."""
+        """Add the rows of X.
+
+        Parameters
+        ----------
+        ids : integers, optional
+            A new id for each row. By default they count on from the largest id ever used.
+        """
         names, X = frame_names(X), self._vectors(X, "X")
         _refuse_tiny(X, self.metric, "X")
         with self._writing(), self._workers(len(X)) as workers:
@@ -118,7 +138,13 @@ class HNSWIndex(Storable):
         return self
 
     def remove(self, ids: Data) -> "HNSWIndex":
-        """Erase these ids and their vectors, and repair the graph. Later adds reuse the space."""
+        """Erase vectors, and repair the graph. Later adds reuse the space.
+
+        Parameters
+        ----------
+        ids : int or integers
+            The ids to erase. Each must be in the index.
+        """
         ids = _check_ids(ids, "ids")
         with self._writing():
             labels = self._store.labels
@@ -134,10 +160,18 @@ class HNSWIndex(Storable):
     def search(
         self, Q: Data, k: int, ef: int | None = None, allowed: Data = None
     ) -> tuple[Array, Array]:
-        """(distances, ids) of each query's `k` neighbours, nearest first, with exact distances.
+        """(distances, ids) of each query's neighbours, nearest first, with exact distances.
 
-        A larger `ef` misses fewer and takes longer. `allowed` lists the only ids that may be
-        returned; those that the index does not hold are passed over.
+        Parameters
+        ----------
+        Q : array of shape (n_queries, dim)
+            The queries.
+        k : int
+            How many neighbours each query gets.
+        ef : int, optional
+            How many candidates to keep, by default `self.ef`. More miss fewer and take longer.
+        allowed : integers, optional
+            The only ids that may be returned. Those that the index does not hold are passed over.
         """
         Q = self._vectors(Q, "Q")
         if self.metric == "cosine":
@@ -152,16 +186,35 @@ class HNSWIndex(Storable):
             return distances, labels.ids[entries]
 
     def certify(self, Q: Data, k: int, ef: int | None = None) -> Certificate:
-        """Measure the recall of `search` on the queries Q against exact search.
+        """Measure the recall of `search` against exact search.
 
-        `value` is the recall and `details["interval"]` its 95% interval.
+        The certificate's `value` is the recall, and `details["interval"]` its 95% interval.
+
+        Parameters
+        ----------
+        Q : array of shape (n_queries, dim)
+            The queries.
+        k : int
+            How many neighbours each query gets.
+        ef : int, optional
+            How many candidates to keep, by default `self.ef`. More miss fewer and take longer.
         """
         ef = self._check_ef(ef)
         with self._reading():
             return self._recall_at(Q, k)(ef)
 
     def tune(self, Q: Data, k: int, recall: float = 0.99) -> int:
-        """Find the smallest `ef` that reaches `recall` on the queries Q, keep it, and return it."""
+        """Find the smallest `ef` that reaches a recall on these queries, keep it, and return it.
+
+        Parameters
+        ----------
+        Q : array of shape (n_queries, dim)
+            The queries.
+        k : int
+            How many neighbours each query gets.
+        recall : float, default=0.99
+            The share of the true neighbours that must be found.
+        """
         recall = check_number("recall", recall, above=0, at_most=1)
         with self._reading():
             # At twice the size of the index, every vector is measured exactly.

@@ -29,27 +29,38 @@ _SQUARE = Shape("features", "features")
 class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator):
     """Learns the metric d_M(x, x') = √((x − x')ᵀM(x − x')) that keeps similar pairs close.
 
-        minimise Σ_similar d_M²   subject to   Σ_dissimilar d_M ≥ 1,  M positive semidefinite
+    It minimises the sum of d_M² over similar pairs, while the sum of d_M over dissimilar pairs is
+    at least 1 and M is positive semidefinite.
 
     Parameters
     ----------
-    diagonal : bool
-        Learn one weight for each column, instead of a full matrix.
-    tol : float
+    diagonal : bool, default=False
+        Whether to learn one weight for each column, instead of a full matrix.
+    tol : float, default=1e-6
         The relative duality gap to reach.
-    max_iter : int
+    max_iter : int or None, default=20_000
         The most passes over the dissimilar pairs.
     n_jobs : int, optional
-        Threads; by default every usable core.
-    verbose : bool
-        Show progress.
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    metric_ : M, of shape (features, features)
-    components_ : L of the same shape, with M = LᵀL; `transform` gives X @ Lᵀ
-    n_iter_ : the passes taken
-    certificate_ : the duality gap
+    metric_ : ndarray of shape (n_features, n_features)
+        The matrix M.
+    components_ : ndarray of shape (n_features, n_features)
+        A matrix L with M = LᵀL. `transform` gives XLᵀ.
+    n_iter_ : int
+        The number of passes taken.
+
+    Examples
+    --------
+    >>> from tightfit import MMC
+    >>> X, y = [[0.0, 0], [0.1, 9], [1.0, 1], [0.9, 8]], [0, 0, 1, 1]
+    >>> model = MMC(diagonal=True).fit(X, y)
+    >>> model.metric_.diagonal().round(2).tolist()  # The second column is of no use.
+    [0.08, 0.0]
     """
 
     diagonal: bool = False
@@ -67,9 +78,12 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
 
     @all_or_nothing
     def fit_pairs(self, similar: Data, dissimilar: Data) -> Self:
-        """Learn from two arrays of shape (pairs, 2, features), or two lists of pairs of rows.
+        """Learn from listed pairs. `verify(model, similar, dissimilar)` rechecks such a fit.
 
-        `verify(model, similar, dissimilar)` rechecks such a fit.
+        Parameters
+        ----------
+        similar, dissimilar : arrays of shape (n_pairs, 2, n_features), or lists of pairs of rows
+            The pairs that should be close, and those that should be apart.
         """
         return self._fit(*self._listed(similar, dissimilar, reset=True))
 

@@ -125,29 +125,50 @@ class KernelPCA(GramEmbedding):
 
     Parameters
     ----------
-    n_components : int or None, default=None
-        None keeps every component whose eigenvalue is above zero.
+    n_components : int, optional
+        How many to keep. By default, every component whose eigenvalue is above zero.
     kernel : str, kernel object or callable, default="linear"
-        "linear", "poly", "rbf", "laplacian", "sigmoid", "cosine" or "precomputed". A callable
-        takes two rows and `kernel_params`, and returns a number.
-    gamma : float or None, default=None
-        None is 1 / n_features.
-    degree, coef0, kernel_params : the kernel's other parameters
+        "linear", "poly", "rbf", "laplacian", "sigmoid", "cosine", "precomputed", or a function of
+        two rows that returns a number.
+    gamma : float, optional
+        The scale of the named kernels. By default it is 1 / n_features.
+    degree : float, default=3
+        The degree of "poly".
+    coef0 : float, default=1
+        The constant term of "poly" and "sigmoid".
+    kernel_params : dict, optional
+        Further arguments for a function.
+    alpha : float, default=1.0
+        The penalty of the kernel ridge regression behind `inverse_transform`.
     fit_inverse_transform : bool, default=False
-        Learn `inverse_transform`, by kernel ridge regression with the penalty `alpha`.
+        Whether to learn `inverse_transform`. That adds `dual_coef_` and `X_transformed_fit_`.
     remove_zero_eig : bool, default=False
-        Drop the components whose eigenvalue is not above zero.
-    n_jobs : int or None, default=None
-    verbose : bool, default=False
+        Whether to drop the components whose eigenvalue is not above zero.
     eigen_solver, tol, max_iter, iterated_power, random_state, copy_X
         Accepted as in scikit-learn, with no effect.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    eigenvalues_ : array of shape (n_components,)
-    eigenvectors_ : array of shape (n_samples, n_components)
-    X_fit_, gamma_, and with `fit_inverse_transform`, dual_coef_ and X_transformed_fit_
-    certificate_ : Certificate
+    eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_samples, n_components)
+        The eigenpairs of the centred kernel matrix, in falling order.
+    gram_means_ : ndarray of shape (n_samples,)
+        The column means of the inner products, with which `transform` centres new rows.
+    X_fit_ : ndarray or sparse array of shape (n_samples, n_features)
+        A copy of the training rows.
+    gamma_ : float
+        The `gamma` that was used.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import KernelPCA
+    >>> model = KernelPCA(n_components=2, kernel="rbf").fit(load_iris().data)
+    >>> model.eigenvalues_.round(1).tolist()
+    [48.1, 19.1]
     """
 
     n_components: int | None = None
@@ -310,28 +331,46 @@ class KernelPCA(GramEmbedding):
 
 @dataclass(eq=False, repr=False)
 class ClassicalMDS(GramEmbedding):
-    """Points whose inner products best match B = −½JD²J, for distances D.
+    """Points whose inner products best match B = −½JD²J, where J centres the distances D.
 
     `transform` places new points by their distances to the training points (Gower's formula).
 
     Parameters
     ----------
     n_components : int, default=2
+        The number of coordinates.
     metric : str or callable, default="euclidean"
         A metric of scikit-learn's `pairwise_distances`. With "precomputed", `fit` takes D, and
         `transform` takes each new point's distances to the training points.
-    metric_params : dict or None, default=None
-    n_jobs : int or None, default=None
+    metric_params : dict, optional
+        Further arguments for the metric.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
     verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    embedding_ : array of shape (n_samples, n_components)
-    eigenvalues_, eigenvectors_ : those of B
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the training rows.
+    eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_samples, n_components)
+        The leading eigenpairs of B.
     negative_eigenvalue_ : float
         B has an eigenvalue at or below this. It is 0 if no negative one was found.
-    dissimilarity_matrix_ : array of shape (n_samples, n_samples)
-    certificate_ : Certificate
+    dissimilarity_matrix_ : ndarray of shape (n_samples, n_samples)
+        The distances D, worked out when asked for.
+    gram_means_ : ndarray of shape (n_samples,)
+        The column means of the inner products, with which `transform` centres new rows.
+    X_fit_ : ndarray of shape (n_samples, n_features)
+        A copy of X.
+
+    Examples
+    --------
+    >>> from tightfit import ClassicalMDS
+    >>> distances = [[0, 1, 5], [1, 0, 4], [5, 4, 0]]
+    >>> model = ClassicalMDS(1, metric="precomputed").fit(distances)
+    >>> model.embedding_.round(6).ravel().tolist()
+    [-2.0, -1.0, 3.0]
     """
 
     n_components: int = 2

@@ -31,27 +31,59 @@ class Isomap(GraphEmbedding):
     Parameters
     ----------
     n_neighbors : int or None, default=5
-    radius : float or None, default=None
+        Two rows are joined if either is among so many nearest of the other.
+    radius : float, optional
         With `n_neighbors=None`, rows this near each other are joined.
     n_components : int, default=2
-    n_landmarks : int or None, default=None
-        Measure paths from only this many rows, drawn by `random_state`. By default, from all.
+        The number of coordinates.
+    n_landmarks : int, optional
+        Measure paths from only this many rows, which saves memory. By default, from all.
+    random_state : int, RandomState or Generator, default=0
+        Decides which rows are landmarks.
+    metric, p, metric_params
+        The distance between rows, as in `NearestNeighbors`.
     neighbors_algorithm : str, default="auto"
         "hnsw" finds neighbours approximately. The others are all the same exact search.
-    metric, p, metric_params, hnsw_params
-        As in `NearestNeighbors`.
+    hnsw_params : dict, optional
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
     path_method, eigen_solver, tol, max_iter
-        Accepted, and without effect.
+        Accepted as in scikit-learn, with no effect.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    embedding_ : array of shape (n_samples, n_components)
-    eigenvalues_ : array of shape (n_components,)
-    parts_, nodes_ : each training row's connected part, and its node among the distinct rows
-    landmarks_ : the nodes from which paths were measured
-    dist_matrix_ : array of shape (nodes, landmarks); ∞ between parts
-    nbrs_ : NearestNeighbors of the nodes
-    certificate_ : Certificate
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the training rows.
+    eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_landmarks, n_components)
+        The leading eigenpairs of the paths' centred inner products. The eigenvalues are those of
+        the largest part.
+    landmarks_ : ndarray of shape (n_landmarks,)
+        The nodes from which paths were measured.
+    dist_matrix_ : ndarray of shape (n_nodes, n_landmarks)
+        The lengths of the shortest paths. They are infinite between parts.
+    gram_means_ : ndarray of shape (n_landmarks,)
+        The column means of the inner products, with which `transform` centres new rows.
+    by_radius_ : bool
+        Whether rows were joined by `radius`.
+    nodes_ : ndarray of shape (n_samples,)
+        Each training row's node in the graph. Copies of a row share one.
+    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
+        The connected part of the graph that each row, and each node, is in. The largest is 0.
+    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
+        Each part's eigenvalues, and the shift that puts it beside the other parts.
+    nbrs_ : NearestNeighbors
+        The search among the nodes.
+
+    Examples
+    --------
+    >>> from tightfit import Isomap
+    >>> bent = [[0, 0], [1, 0], [1, 2], [1, 6]]
+    >>> model = Isomap(n_neighbors=1, n_components=1).fit(bent)
+    >>> model.embedding_.round(6).ravel().tolist()  # The path, laid straight.
+    [-2.75, -1.75, 0.25, 4.25]
     """
 
     n_neighbors: int | None = 5

@@ -20,15 +20,16 @@ from tightfit.reduction.manifold.problem import Locality
 
 @dataclass(eq=False, repr=False)
 class LocalityPreservingProjection(graphs.GraphReducer):
-    """The linear map, (X − `mean_`) @ `components_`ᵀ, that keeps neighbours closest.
+    """The linear map that keeps neighbours closest.
 
     With centred X, graph weights W and degrees D, it maximises aᵀXᵀWXa / aᵀ(XᵀDX + ridge·I)a.
 
     Parameters
     ----------
     n_components : int, default=2
+        The number of coordinates.
     n_neighbors : int, default=5
-        Two rows are joined if either is among the other's nearest.
+        Two rows are joined if either is among so many nearest of the other.
     weight : "binary" or "heat", default="binary"
         An edge of length d weighs 1, or exp(−gamma·d²).
     gamma : float, optional
@@ -38,15 +39,28 @@ class LocalityPreservingProjection(graphs.GraphReducer):
     neighbors_algorithm : str, default="auto"
         "hnsw" finds neighbours approximately. The others are all the same exact search.
     hnsw_params : dict, optional
-        As in `NearestNeighbors`.
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    components_ : array of shape (n_components, n_features)
+    components_ : ndarray of shape (n_components, n_features)
         The directions a, each with a denominator of 1.
-    eigenvalues_ : array of shape (n_components,), their ratios
-    mean_ : array of shape (n_features,), of the distinct rows
-    certificate_ : Certificate
+    eigenvalues_ : ndarray of shape (n_components,)
+        The ratio that each direction reaches.
+    mean_ : ndarray of shape (n_features,)
+        The mean of the distinct rows, which `transform` takes away first.
+
+    Examples
+    --------
+    >>> from tightfit import LocalityPreservingProjection
+    >>> two_lines = [[x, y] for x in range(10) for y in (0, 5)]
+    >>> model = LocalityPreservingProjection(1, n_neighbors=2).fit(two_lines)
+    >>> int(abs(model.components_).argmax())  # Neighbours never differ in the second column.
+    1
     """
 
     n_components: int = 2

@@ -75,13 +75,15 @@ class SmoothEmbedding(GraphEmbedding):
 class LocallyLinearEmbedding(SmoothEmbedding):
     """Points that are the same weighted means of their neighbours as the rows are, or nearly.
 
-    With weights W that rebuild each row from its neighbours, it minimises ‖Y − WY‖_F² over
-    centred Y with YᵀY = I.
+    With weights W that rebuild each row from its neighbours, it minimises ‖Y − WY‖² over centred Y
+    with YᵀY = I.
 
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many neighbours rebuild each row.
     n_components : int, default=2
+        The number of coordinates.
     reg : float, default=1e-3
         The ridge on each row's weights, as a share of its squared distances to its neighbours.
     method : "standard"
@@ -89,18 +91,39 @@ class LocallyLinearEmbedding(SmoothEmbedding):
     neighbors_algorithm : str, default="auto"
         "hnsw" finds neighbours approximately. The others are all the same exact search.
     hnsw_params : dict, optional
-        As in `NearestNeighbors`.
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
     eigen_solver, tol, max_iter, hessian_tol, modified_tol, random_state
-        Accepted, and without effect.
+        Accepted as in scikit-learn, with no effect.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    embedding_ : array of shape (n_samples, n_components)
-    eigenvalues_ : array of shape (n_components,), of (I − W)ᵀ(I − W)
-    reconstruction_error_ : float, the objective
-    parts_, nodes_ : each training row's connected part, and its node among the distinct rows
-    nbrs_ : NearestNeighbors of the nodes
-    certificate_ : Certificate
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the training rows.
+    eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_nodes, n_components)
+        The lowest eigenpairs of (I − W)ᵀ(I − W), after the constant one. The eigenvalues are those
+        of the largest part.
+    reconstruction_error_ : float
+        The value of the objective.
+    nodes_ : ndarray of shape (n_samples,)
+        Each training row's node in the graph. Copies of a row share one.
+    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
+        The connected part of the graph that each row, and each node, is in. The largest is 0.
+    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
+        Each part's eigenvalues, and the shift that puts it beside the other parts.
+    nbrs_ : NearestNeighbors
+        The search among the nodes.
+
+    Examples
+    --------
+    >>> from tightfit import LocallyLinearEmbedding
+    >>> curve = [[x, x**2 / 10] for x in range(6)]
+    >>> model = LocallyLinearEmbedding(n_neighbors=2, n_components=1).fit(curve)
+    >>> model.embedding_.ravel().argsort().tolist()  # The rows keep their order along the curve.
+    [0, 1, 2, 3, 4, 5]
     """
 
     n_neighbors: int = 5
@@ -195,29 +218,53 @@ class SpectralEmbedding(SmoothEmbedding):
     Parameters
     ----------
     n_components : int, default=2
+        The number of coordinates.
     affinity : str or callable, default="nearest_neighbors"
         "nearest_neighbors" gives mutual neighbours the weight 1 and others ½. "rbf" is
         exp(−gamma·‖x − x'‖²). With "precomputed", X holds weights, and with
         "precomputed_nearest_neighbors" distances. A function returns W for an array of rows.
     gamma : float, optional
-        By default 1 / n_features.
+        The scale of "rbf". By default it is 1 / n_features, and `gamma_` holds the value used.
     n_neighbors : int, optional
         A row counts as its own first neighbour. By default a tenth of the rows, and at least 2.
     neighbors_algorithm : str, default="auto"
         "hnsw" finds neighbours approximately. The others are all the same exact search.
     hnsw_params : dict, optional
-        As in `NearestNeighbors`.
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
     random_state, eigen_solver, eigen_tol
-        Accepted, and without effect.
+        Accepted as in scikit-learn, with no effect.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    embedding_ : array of shape (n_samples, n_components)
-    eigenvalues_ : array of shape (n_components,), the λ of (D − W)y = λDy
-    affinity_matrix_ : sparse array of shape (nodes, nodes), worked out when asked for
-    parts_, nodes_ : each training row's connected part, and its node among the distinct rows
-    n_neighbors_, gamma_ : the values used
-    certificate_ : Certificate
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The coordinates of the training rows.
+    eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_nodes, n_components)
+        The lowest eigenpairs of the normalised Laplacian, after the first. The eigenvalues are
+        those of the largest part.
+    affinity_matrix_ : sparse array of shape (n_nodes, n_nodes)
+        The weights W, worked out when asked for.
+    n_neighbors_ : int
+        The `n_neighbors` that was used.
+    nodes_ : ndarray of shape (n_samples,)
+        Each training row's node in the graph. Copies of a row share one.
+    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
+        The connected part of the graph that each row, and each node, is in. The largest is 0.
+    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
+        Each part's eigenvalues, and the shift that puts it beside the other parts.
+    nbrs_ : NearestNeighbors
+        The search among the nodes.
+
+    Examples
+    --------
+    >>> from tightfit import SpectralEmbedding
+    >>> line = [[0], [1], [3], [6], [10]]
+    >>> model = SpectralEmbedding(n_components=1, n_neighbors=2).fit(line)
+    >>> model.embedding_.ravel().argsort().tolist()  # The rows keep their order along the line.
+    [0, 1, 2, 3, 4]
     """
 
     n_components: int = 2

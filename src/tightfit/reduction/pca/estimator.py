@@ -90,22 +90,42 @@ class PCA(PrincipalAxes):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None, default=None
-        A count; a share of the variance to exceed, between 0 and 1; Minka's choice; or all.
+    n_components : int, float or "mle", optional
+        How many to keep: a count; a share of the variance to exceed, between 0 and 1; or Minka's
+        choice. By default all are kept.
     whiten : bool, default=False
-        Scale each output to unit variance.
-    n_jobs : int or None, default=None
-    verbose : bool, default=False
+        Whether to scale each output to unit variance.
     copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        Accepted as in scikit-learn, with no effect: every route is run to rounding.
+        Accepted as in scikit-learn, with no effect: the components are found to rounding.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    components_ : array of shape (n_components_, n_features)
-    explained_variance_, explained_variance_ratio_, singular_values_ : arrays
-    mean_, noise_variance_, n_components_, n_samples_
+    components_ : ndarray of shape (n_components_, n_features)
+        The directions, one in each row, from the most variance down.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components_,)
+        The variance along each direction, and its share of the total.
+    singular_values_ : ndarray of shape (n_components_,)
+        The singular values of the centred rows.
+    mean_ : ndarray of shape (n_features,)
+        The mean of each column.
+    noise_variance_ : float
+        The mean variance along the directions that were left out.
+    n_components_, n_samples_ : int
+        The number of components kept, and of rows seen.
     solver_ : "covariance", "svd" or "randomized"
-    certificate_ : Certificate
+        The method that suited the data.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import PCA
+    >>> model = PCA(n_components=2).fit(load_iris().data)
+    >>> model.explained_variance_ratio_.round(3).tolist()
+    [0.925, 0.053]
     """
 
     n_components: int | float | str | None = None

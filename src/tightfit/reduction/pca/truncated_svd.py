@@ -27,30 +27,28 @@ class TruncatedSVD(PrincipalAxes):
     ----------
     n_components : int, default=2
         At most the number of columns. With fewer rows than that, one is kept for each row.
-    n_jobs : int or None, default=None
-        Threads; by default every usable core.
-    verbose : bool, default=False
-        Print progress.
     algorithm, n_iter, n_oversamples, power_iteration_normalizer, random_state, tol
         Accepted as in scikit-learn, with no effect: the vectors are found to rounding.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    components_ : array of shape (n_components, n_features)
-        The right singular vectors.
-    singular_values_ : array of shape (n_components,)
-        In falling order.
-    explained_variance_, explained_variance_ratio_ : arrays of shape (n_components,)
+    components_ : ndarray of shape (n_components, n_features)
+        The right singular vectors, one in each row.
+    singular_values_ : ndarray of shape (n_components,)
+        The singular values, in falling order.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
         The variance of each output, and its share of the columns' variances together.
-    certificate_ : Certificate
-        That these are the leading singular vectors.
 
     Examples
     --------
     >>> from tightfit import TruncatedSVD
     >>> model = TruncatedSVD(1).fit([[3.0, 0.0], [4.0, 0.0], [0.0, 1.0]])
-    >>> model.singular_values_.round(6), model.certificate_.ok
-    (array([5.]), True)
+    >>> model.singular_values_.round(6).tolist(), model.certificate_.ok
+    ([5.0], True)
     """
 
     n_components: int = 2

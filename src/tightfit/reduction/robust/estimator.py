@@ -26,28 +26,47 @@ MAX_ITER = 20_000
 
 @dataclass(eq=False, repr=False)
 class RobustPCA(Reducer):
-    """Principal component pursuit: the L that minimises ‖L‖_* + λ‖X − L‖₁.
+    """Splits X into a part L of low rank and sparse gross errors (principal component pursuit).
 
-    X is not centred. `transform` sets a row's gross errors aside, and `fit_transform` gives the
-    coordinates of the rows of `low_rank_`.
+    It minimises the nuclear norm of L plus λ‖X − L‖₁. X is not centred. `transform` sets a row's
+    gross errors aside, and `fit_transform` gives the coordinates of the rows of `low_rank_`.
 
     Parameters
     ----------
-    alpha : float or None, default=None
-        λ. None is 1/√max(n_samples, n_features). A larger one counts fewer entries as errors.
+    alpha : float, optional
+        λ, by default 1/√max(n_samples, n_features). A larger one counts fewer entries as errors.
     tol : float, default=1e-6
         The relative duality gap to reach.
     max_iter : int or None, default=20_000
-    n_jobs : int or None, default=None
+        The most steps to take.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
     verbose : bool, default=False
+        Whether to print progress.
 
     Attributes
     ----------
-    low_rank_, sparse_ : arrays shaped like X, which add up to X
-    components_, singular_values_, n_components_ : the SVD and the rank of `low_rank_`
-    multipliers_ : array shaped like X, the dual solution
-    alpha_, n_iter_
-    certificate_ : Certificate
+    low_rank_, sparse_ : ndarray of shape (n_samples, n_features)
+        The two parts, which add up to X.
+    components_, singular_values_ : ndarray
+        The right singular vectors and the singular values of `low_rank_`.
+    n_components_ : int
+        The rank of `low_rank_`.
+    multipliers_ : ndarray of shape (n_samples, n_features)
+        The solution of the dual problem, from which the duality gap is proved.
+    alpha_ : float
+        The λ that was used.
+    n_iter_ : int
+        The number of steps taken.
+
+    Examples
+    --------
+    >>> from tightfit import RobustPCA
+    >>> X = [[2.0] * 8 for _ in range(8)]
+    >>> X[0][0] = 100.0
+    >>> model = RobustPCA().fit(X)
+    >>> model.low_rank_[0, :3].round(2).tolist(), model.n_components_
+    ([2.0, 2.0, 2.0], 1)
     """
 
     alpha: float | None = None
