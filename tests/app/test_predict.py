@@ -129,3 +129,30 @@ def test_ids_and_kept_columns_come_last_as_they_were_spelled(cli, write, tmp_pat
     assert names[3:] == ["id", "account", "batch_id", "prediction (table)"]
     assert [row[3:] for row in written] == [[*map(str, row[:3]), "'=A1"] for row in rows]
     assert cli("predict", model, write(header, rows[:3]), "--keep", "absent").code == 2
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "by"),
+    [
+        ("sex", [], "probability_female"),
+        ("species", ["--class", "gentoo"], "probability_Gentoo"),
+        ("body_mass_g", [], "prediction"),
+    ],
+)
+def test_rank_sorts_whole_rows_and_says_where_each_came_from(
+    cli, penguins, tmp_path, target, options, by
+):
+    model = tmp_path / "model"
+    cli("fit", penguins, "--target", target, "--time-budget", 1e-9, "--out", model)
+    plain, ranked = (
+        pl.read_csv(io.StringIO(cli("predict", model, penguins, "--keep", "year", *more).out))
+        for more in ([], ["--rank", *options])
+    )
+    assert ranked["rank"].to_list() == list(range(1, 345))
+    assert ranked[by].is_sorted(descending=True)
+    assert ranked.drop("rank", "line").equals(plain[ranked["line"] - 2])
+
+
+def test_rank_needs_a_class_if_there_are_several(cli, penguin_model, penguins):
+    outcome = cli("predict", penguin_model, penguins, "--rank")
+    assert (outcome.code, "--class, with one of 'Adelie'" in outcome.err) == (2, True)

@@ -144,14 +144,14 @@ def test_the_command_writes_the_largest_with_their_cells(fit, cli, tmp_path):
     model, paths = fit("LogisticRegression", 2), (tmp_path / "model", tmp_path / "new.csv")
     tightfit.save(model, paths[0])
     X[:9].write_csv(paths[1])
-    outcome = cli("predict", *paths, "--explain", 2, "--explain-class", "good")
+    outcome = cli("predict", *paths, "--explain", 2, "--class", "good")
     assert "the log-odds of 'good'" in outcome.err
     written, wanted = pl.read_csv(io.StringIO(outcome.out)), model.explain(X[:9], "good")[:, :3]
     for i, row in enumerate(wanted.iter_rows(named=True)):
         for k, name in enumerate(sorted(row, key=lambda name: -abs(row[name]))[:2], 1):
             assert written[f"reason_{k}"][i] in (f"{name} = {X[name][i]}", f"{name} is missing")
             assert written[f"contribution_{k}"][i] == pytest.approx(row[name], rel=1e-5)
-    assert cli("predict", *paths, "--explain", 1, "--explain-class", "ugly").code == 2
+    assert cli("predict", *paths, "--explain", 1, "--class", "ugly").code == 2
 
 
 def test_a_model_file_holds_nobodys_row(fit):

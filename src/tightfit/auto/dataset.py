@@ -256,6 +256,18 @@ def labels_of(target: Target) -> dict[Any, str]:
     return dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
 
 
+def find_class(label: Any, classes: list[Any], target: Target) -> int:
+    """The place among `classes` of the one that a user names, by its value or its spelling."""
+    if not classes:
+        raise ValueError(f"This model predicts a quantity, so it has no class {label!r}.")
+    if label in classes:
+        return classes.index(label)
+    labels = [str(labels_of(target).get(one, one)) for one in classes]
+    if (key := category_key(str(label))) not in (keys := list(map(category_key, labels))):
+        raise ValueError(f"The class must be one of {first_few(labels, 10)}; got {label!r}.")
+    return keys.index(key)
+
+
 def group_codes(column: pl.Series) -> Array:
     """A row with no group is a group of its own."""
     codes = sortable(Strings.of(column))

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.auto.blend.members import class_scores
-from tightfit.auto.dataset import Dataset, labels_of
+from tightfit.auto.dataset import Dataset, find_class
 from tightfit.auto.metrics import Metric
 from tightfit.auto.scoring import HeldOut, constant_output
 from tightfit.core.estimator import CertifiedEstimator
@@ -17,8 +17,6 @@ from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.verification import verify
 from tightfit.proof.certificate import Certificate
-from tightfit.tables.text import category_key
-from tightfit.tables.wording import first_few
 
 # How far the classes are evened out for `f1_macro`: 0 is not at all, and 1 is wholly.
 _POWERS = np.linspace(0, 1, 9)
@@ -54,14 +52,8 @@ def read_costs(
         raise ValueError(f"Costs and --positive need two classes, but the target has {found}.")
     if positive is None:
         place = int(2 * data.places.sum() <= len(data.y))
-    elif positive in data.classes.tolist():
-        place = data.classes.tolist().index(positive)
     else:
-        labels = [labels_of(data.target)[value] for value in data.classes.tolist()]
-        keys = list(map(category_key, labels))
-        if category_key(str(positive)) not in keys:
-            raise ValueError(f"--positive must be one of {first_few(labels)}; got {positive!r}.")
-        place = keys.index(category_key(str(positive)))
+        place = find_class(positive, data.classes.tolist(), data.target)
     if false_positive is None or false_negative is None:
         return Costs(place)
     return Costs(place, float(false_positive), float(false_negative))

@@ -20,12 +20,15 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Copy it through, as IDs are; may be repeated."),
     ] = None,
+    rank: Annotated[
+        bool, typer.Option("--rank", help="Put the likeliest or the highest rows first.")
+    ] = False,
     explain: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Add each row's N strongest reasons.")
     ] = None,
-    explain_class: Annotated[
+    label: Annotated[
         str | None,
-        typer.Option(metavar="CLASS", help="By default the positive, or else the predicted one."),
+        typer.Option("--class", metavar="CLASS", help="The class to rank by and to explain."),
     ] = None,
     allow_drift: Annotated[
         bool, typer.Option("--allow-drift", help="Predict even where the file looks broken.")
@@ -35,8 +38,8 @@ def predict(
     """Write CSV with each row's prediction, and its probabilities or interval."""
     if not 0 < level < 1:
         raise ValueError(f"--level must be between 0 and 1, such as 0.9; got {level:g}.")
-    if explain_class is not None and explain is None:
-        raise ValueError("--explain-class goes with --explain N.")
+    if label is not None and explain is None and not rank:
+        raise ValueError("--class goes with --rank or --explain N.")
     console.check_outputs(model, table, out=out)
 
     from tightfit.auto.saved.model import SavedModel
@@ -44,9 +47,10 @@ def predict(
     from tightfit.tables.frames import find_column, free_name
 
     saved = SavedModel(model)
-    cells = read(keep_gaps=True, like=saved.whole)
+    cells = read(keep_gaps=not rank, like=saved.whole)
     names, rows = cells.frame.columns, saved.read(cells)
-    kept = [*saved.identifiers(names), *(find_column(name, names) for name in keep or ())]
+    identifiers = saved.identifiers(names)
+    kept = [*identifiers, *(find_column(name, names) for name in keep or ())]
     if not allow_drift and saved.broken_columns(rows):
         raise ValueError(
             f"{' '.join(one.sentence for one in rows.drifts)} The predictions would be wrong, so "
@@ -54,14 +58,22 @@ def predict(
         )
     columns, remarks = saved.answers(rows, level)
     reasons: dict[str, Any] = {}
+    if rank:
+        order, remark = saved.ranking(rows, label)
+        columns = {"rank": 1 + order.argsort(), **columns}
+        columns |= {} if identifiers else {"line": cells.lines}
+        remarks.append(remark)
     if explain is not None:
         with console.progress_bar("explaining") as show:
-            reasons, remark = saved.reasons(rows, explain, explain_class, show)
+            reasons, remark = saved.reasons(rows, explain, label, show)
         remarks.append(remark)
     for name in dict.fromkeys(kept):
         spelled = cells.frame[name].cast(str).to_list()
         columns[free_name(name, [*columns, *reasons])] = [
             "NA" if cell == QUOTED_NA else cell or "" for cell in spelled
         ]
-    console.write_csv(columns | reasons, out)
+    columns |= reasons
+    if rank:
+        columns = {name: [own[i] for i in order] for name, own in columns.items()}
+    console.write_csv(columns, out)
     console.tell(*rows.notes, *rows.warnings, *remarks)

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from tightfit.auto.blend.estimator import BlendModel
-from tightfit.auto.dataset import labels_of
+from tightfit.auto.dataset import find_class, labels_of
 from tightfit.auto.decision import without_rule
 from tightfit.auto.explain.sampling import (
     players_of,
@@ -23,8 +23,7 @@ from tightfit.auto.search import OnProgress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.tables.features.forms import CodedTable
-from tightfit.tables.text import category_key
-from tightfit.tables.wording import first_few, quoted
+from tightfit.tables.wording import quoted
 from tightfit.trees.boosting.base import BoostedModel
 from tightfit.trees.cart.estimator import CartModel
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier
@@ -107,18 +106,8 @@ class Explainer:
 
     def place_of(self, label: Any = None) -> int | None:
         """That of a class. By default the positive one of two, and None for each row's own."""
-        if label is None:
-            positive = self._kept["positive"]
-            return self.labels.index(positive) if positive in self.labels else None
-        if not self._classes:
-            raise ValueError(f"This model predicts a quantity, so it has no class {label!r}.")
-        if label in self._classes:
-            return int(self._classes.index(label))
-        if (key := category_key(str(label))) not in (keys := list(map(category_key, self.labels))):
-            raise ValueError(
-                f"The class must be one of {first_few(self.labels, 10)}; got {label!r}."
-            )
-        return keys.index(key)
+        label = self._kept["positive"] if label is None else label
+        return None if label is None else find_class(label, self._classes, self._encoder.target_)
 
     def explain(
         self, table: CodedTable, label: Any = None, show: OnProgress | None = None

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from tightfit.auto.dataset import labelled_rows, labels_of
+from tightfit.auto.blend.members import class_scores
+from tightfit.auto.dataset import find_class, labelled_rows, labels_of
 from tightfit.auto.explain.contributions import Explainer
 from tightfit.auto.guards.checks import SUBJECTS
 from tightfit.auto.saved import intervals
@@ -28,6 +28,7 @@ from tightfit.tables.reader import number_records
 from tightfit.tables.reading import follow
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
 from tightfit.tables.text import Strings
+from tightfit.tables.wording import first_few, quoted
 
 _LONGEST_CELL = 60
 
@@ -72,6 +73,7 @@ class SavedModel:
             )
         self._target: Target = getattr(self.encoder, "target_", None) or {}
         self.record: Record = getattr(self.encoder, "record_", None) or {}
+        self._classes: list[Any] = getattr(self.model, "classes_", np.empty(0)).tolist()
 
     def read(self, cells: Cells) -> NewTable:
         """A table's rows as the model takes them."""
@@ -96,9 +98,8 @@ class SavedModel:
         target = {"task": REGRESSION, **self._target, "name": name or self._target["name"]}
         if not self._target:
             target["percent_points"] = hasattr(self.model, "_percent_points_")
-        if not self._target and is_classifier(self.model):
-            classes = self.model.classes_.tolist()
-            target.update(task=CLASSIFICATION, labels=list(map(str, classes)), classes=classes)
+            if self._classes:
+                target.update(task=CLASSIFICATION, labels=self.labels, classes=self._classes)
         hints = cells.hints.with_markers(getattr(self.encoder, "_markers_", None))
         cells, y = labelled_rows(replace(cells, hints=hints), target)
         if len(y) == 0:
@@ -119,7 +120,7 @@ class SavedModel:
     @property
     def labels(self) -> list[str]:
         """The model's classes, as the training table spelled them."""
-        return list(map(str, self._spell(getattr(self.model, "classes_", np.empty(0)))))
+        return list(map(str, self._spell(self._classes)))
 
     @property
     def _has_intervals(self) -> bool:
@@ -130,7 +131,7 @@ class SavedModel:
         predictions = self.model.predict(rows.X)
         if predictions.ndim != 1:
             raise ValueError("This model predicts several targets at once; use it from Python.")
-        columns: dict[str, Any] = {"prediction": self._spell(predictions)}
+        columns: dict[str, Any] = {"prediction": self._spell(predictions.tolist())}
         if hasattr(self.model, "predict_proba"):
             names = (f"probability_{label}" for label in self.labels)
             columns.update(zip(names, self.model.predict_proba(rows.X).T, strict=True))
@@ -144,6 +145,20 @@ class SavedModel:
         elif hasattr(self.model, "predict_interval"):
             columns["lower"], columns["upper"] = self.model.predict_interval(rows.X, level)
         return columns, []
+
+    def ranking(self, rows: NewTable, label: str | None) -> tuple[Array, str]:
+        """The rows' order, from the highest prediction or the likeliest of a class; and a note."""
+        if label is None and not self.labels:
+            return np.argsort(-self.model.predict(rows.X), kind="stable"), "Ranked by prediction."
+        if label is None and len(self.labels) > 2:
+            raise ValueError(f"--rank needs --class, with one of {first_few(self.labels, 10)}.")
+        label = label or self.record.get("positive") or self.labels[1]
+        place = find_class(label, self._classes, self._target)
+        order = np.argsort(-class_scores(self.model, rows.X, 1e-300)[:, place], kind="stable")
+        return (
+            order,
+            f"Ranked from the most to the least likely to be {quoted(self.labels[place])}.",
+        )
 
     def identifiers(self, names: list[str]) -> list[str]:
         """Those of a table's columns that say whose row it is."""
@@ -180,9 +195,9 @@ class SavedModel:
         encoding = ["the encoding of the columns"] * (self.encoder is not None)
         return encoding + ["the intervals that predict writes"] * self._has_intervals
 
-    def _spell(self, predictions: Array) -> list[Any]:
+    def _spell(self, predictions: list[Any]) -> list[Any]:
         labels = labels_of(self._target)
-        return [labels.get(value, value) for value in predictions.tolist()]
+        return [labels.get(value, value) for value in predictions]
 
 
 def _reason(name: str, cell: str) -> str:
