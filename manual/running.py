@@ -3,10 +3,12 @@
 import contextlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +19,10 @@ import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parents[1]
+_WIDTH = 100
+# A terminal erases these lines, or shows them only on the first run.
+_PROGRESS = re.compile(r"^(\[[# ]+\]|Compiling for this machine).*\n", re.MULTILINE)
+_WRAPPER = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 class Picture(NamedTuple):
@@ -55,12 +61,12 @@ def run_command(command: str) -> tuple[str, int]:
     done = subprocess.run(
         command,
         shell=True,
-        env=os.environ | {"PATH": path, "COLUMNS": "100"},
+        env=os.environ | {"PATH": path, "COLUMNS": str(_WIDTH)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8-sig",
     )
-    return _trimmed(done.stdout), done.returncode
+    return _trimmed(_PROGRESS.sub("", done.stdout)), done.returncode
 
 
 def _picture(figure: Figure) -> Picture:
@@ -72,4 +78,6 @@ def _picture(figure: Figure) -> Picture:
 
 
 def _trimmed(text: str) -> str:
-    return "".join(f"{line.rstrip()}\n" for line in text.rstrip().splitlines())
+    """Long sentences are wrapped, as a terminal would show them. Rows of tables are not."""
+    lines = [line.rstrip() for line in text.rstrip().splitlines()]
+    return "".join((line if "  " in line else _WRAPPER.fill(line)) + "\n" for line in lines)

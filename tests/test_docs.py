@@ -1,15 +1,16 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's links lead somewhere, and it lists every name. The site's build runs its code."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.write_api_reference import reference
+from manual.names import PUBLIC
+from manual.pages import run_page
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PATTERNS = ("*.md", "docs/**/*.md", "examples/*.md", "examples/course/*.py", "src/**/*.md")
+PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINKED_FILE = re.compile(r"\]\(([\w./-]+)(?:#[^)]*)?\)")
 LINKED_HEADING = re.compile(r"\]\(([\w./-]*)#([^)]*)\)")
@@ -22,18 +23,33 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
+def test_the_readmes_example_prints_a_certificate():
+    assert "```text\nCertified" in run_page(ROOT / "README.md")[0]
+
+
+def test_running_a_page_replaces_its_output_and_draws_its_picture(tmp_path):
+    code = "```python\nimport matplotlib.pyplot as plt\nplt.plot([1, 2])\nprint(6 * 7)\n```\n"
+    rest = "\n```text\n{}\n```\n\n![a line](line.png)\n\n```console\n$ echo {}\n{}\n```\n"
+    page = tmp_path / "page.md"
+    page.write_text(code + rest.format("stale", "new", "stale"))
+    text, pictures = run_page(page)
+    assert text == code + rest.format(42, "new", "new")
+    assert pictures[tmp_path / "line.png"].startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if PYTHON_BLOCK.search(text_of(page))], ids=lambda p: p.name
+    ("text", "error"),
+    [
+        ("```python\nimport warnings\nwarnings.warn('unconverged')\n```\n", "unconverged"),
+        ("```python\nimport matplotlib.pyplot as plt\nplt.figure()\n```\n", "draws 1 figures"),
+        ("```console\n$ exit 3\n```\n", "has exit status 3"),
+        ("```console\n$ exit 0\n[exit status 1]\n```\n", "has exit status 0"),
+    ],
 )
-def test_python_blocks_run(page, tmp_path, monkeypatch):
-    """A page's blocks run in order and share their names, in a folder that has `examples/`."""
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    text, names = text_of(page), {"__name__": "__main__"}
-    for block in PYTHON_BLOCK.finditer(text):
-        # Blank lines in front make a traceback point at the page's own line.
-        source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
-        exec(compile(source, page, "exec"), names)
+def test_an_example_that_goes_wrong_stops_the_build(text, error, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises((ValueError, UserWarning), match=error):
+        run_page(tmp_path / "page.md")
 
 
 def test_python_blocks_need_no_pandas():
@@ -43,8 +59,8 @@ def test_python_blocks_need_no_pandas():
 
 
 def test_links_to_files_lead_somewhere():
-    links = [page.parent / link for page in PAGES for link in LINKED_FILE.findall(text_of(page))]
-    assert [link for link in links if not link.exists()] == []
+    links = [(page, link) for page in PAGES for link in LINKED_FILE.findall(text_of(page))]
+    assert [(page, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
 def anchors_of(page):
@@ -63,5 +79,12 @@ def test_links_to_headings_lead_somewhere():
     assert [link for link in links if link[2] not in anchors_of(link[1])] == []
 
 
-def test_the_api_reference_is_up_to_date():
-    assert text_of(ROOT / "docs" / "api.md") == reference(), "run tests.write_api_reference"
+def test_the_reference_lists_every_public_name_and_no_other():
+    table = text_of(ROOT / "docs" / "api.md").partition("\n## ")[0].partition("| Family |")[2]
+    assert sorted(re.findall(r"`([\w.]+)`", table)) == sorted(PUBLIC)
+
+
+def test_the_tutorials_and_the_guide_stay_short():
+    patterns = ("tutorials/*.md", "guide/*.md", "certificates.md")
+    pages = [page for pattern in patterns for page in (ROOT / "docs").glob(pattern)]
+    assert sum(len(text_of(page).split()) for page in pages) <= 25_000

@@ -4,18 +4,11 @@ import doctest
 import inspect
 import re
 from functools import cache
-from importlib import import_module
 
 import pytest
 
-import tightfit
+from manual.names import PUBLIC
 
-NAMESPACES = ("distributed", "duality", "plot", "rl")
-PUBLIC = {
-    f"{module.__name__}.{name}".removeprefix("tightfit."): getattr(module, name)
-    for module in (tightfit, *(import_module(f"tightfit.{each}") for each in NAMESPACES))
-    for name in module.__all__
-}
 # They mean the same in every estimator's methods, and the reference describes them once.
 USUAL = {"X", "y", "sample_weight"}
 
