@@ -228,3 +228,21 @@ def test_the_bound_is_never_below_the_exact_product(scale):
 @pytest.mark.parametrize("rate", [1, 30])
 def test_the_certificate_is_ascii(rate):
     assert repr(AdaBoostClassifier(learning_rate=rate).fit(*rings()).certificate_).isascii()
+
+
+@may_be_undecided
+@pytest.mark.parametrize(("n_classes", "rate"), [(2, 1.0), (3, 0.5)])
+def test_the_table_of_row_weights_is_the_textbook_loop(n_classes, rate):
+    X, y = rings(60, n_classes)
+    given = np.random.default_rng(0).random(60)
+    model = AdaBoostClassifier(n_estimators=6, learning_rate=rate).fit(X, y, given)
+    table, weight, expected = model.row_weights(X, y, given), given / given.sum(), []
+    for t in range(1, 7):
+        wrong = tree.DecisionTreeClassifier(max_depth=1).fit(X, y, weight).predict(X) != y
+        error = weight[wrong].sum()
+        vote = rate * np.log((1 - error) / error * (n_classes - 1))
+        expected += [(t, i, weight[i], wrong[i], error, vote) for i in range(60)]
+        weight = weight * np.exp(vote * wrong)
+        weight /= weight.sum()
+    assert table.columns == ["round", "row", "weight", "wrong", "error", "vote"]
+    np.testing.assert_allclose(table.to_numpy(), expected)

@@ -59,3 +59,19 @@ def test_counts_of_learners_that_do_not_exist_are_refused():
     model.n_voters_[-1] = 4
     with pytest.raises(ValueError, match="n_voters_"):
         model._check_state()
+
+
+def test_the_table_of_row_weights_is_druckers_loop_also_in_rounds_that_lost_their_vote():
+    X, y = TRAIN
+    model = AdaBoostRegressor(n_estimators=30, learning_rate=2, loss="square", random_state=0)
+    model.fit(X, y).set_params(loss="linear", learning_rate=1)
+    table, weight = model.row_weights(X, y), np.full(len(y), 1 / len(y))
+    assert model.n_voters_[-1] < len(model) - 1
+    for t, member in enumerate(model):
+        missed, own = np.abs(member.predict(X) - y), table.filter(round=t + 1)
+        loss = (missed / missed.max()) ** 2
+        error = weight @ loss
+        np.testing.assert_allclose(own.select("weight", "loss"), np.c_[weight, loss])
+        np.testing.assert_allclose(own["error"], model.estimator_errors_[t])
+        weight = weight * (error / (1 - error)) ** (2 * (1 - loss))
+        weight /= weight.sum()

@@ -163,6 +163,14 @@ def output_range(
     -------
     OutputRange
         `lower` and `upper`, the rows that attain them, and the same for the class's `margin`.
+
+    Examples
+    --------
+    >>> from tightfit import DecisionTreeRegressor, output_range
+    >>> model = DecisionTreeRegressor().fit([[1], [2], [3], [4]], [10, 20, 30, 40])
+    >>> found = output_range(model, low=[2], high=[3])
+    >>> found.lower, found.upper
+    (20.0, 30.0)
     """
     _SECONDS.check("time_limit", time_limit)
     scores = _Scores(model)
@@ -179,8 +187,8 @@ def output_range(
         lower, upper = link(-pair[0].bound - scores.rounding), link(pair[1].bound + scores.rounding)
         underflow = TINY * bool(error)
         return OutputRange(
-            lower * (1 - math.copysign(error, lower)) - underflow,
-            upper * (1 + math.copysign(error, upper)) + underflow,
+            float(lower * (1 - math.copysign(error, lower)) - underflow),
+            float(upper * (1 + math.copysign(error, upper)) + underflow),
             lower_row=box.rows(pair[0].found),
             upper_row=box.rows(pair[1].found),
             attained=(link(-pair[0].best), link(pair[1].best)),
@@ -241,6 +249,13 @@ def check_monotonic(
         If certified, `details["direction"]` says which way. If refuted, `details["rows"]` has two
         rows that differ only in this column, and `details["outputs"]` their outputs. With no
         `direction` those show a fall, and `details["rising_rows"]` a rise.
+
+    Examples
+    --------
+    >>> from tightfit import DecisionTreeRegressor, check_monotonic
+    >>> model = DecisionTreeRegressor().fit([[1], [2], [3], [4]], [10, 20, 30, 40])
+    >>> check_monotonic(model, 0, "increasing").status
+    'certified'
     """
     _SECONDS.check("time_limit", time_limit)
     choice("increasing", "decreasing", None).check("direction", direction)

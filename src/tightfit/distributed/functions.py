@@ -86,7 +86,19 @@ def fit(estimator: Estimator, X: Data, y: Data = None, *, sample_weight: Data = 
 def verify(
     model: Any, X: Data, y: Data = None, *, sample_weight: Data = None, tol: float | None = None
 ) -> Certificate:
-    """`tightfit.verify` for a Dask array or frame. The model may have been fitted anywhere."""
+    """Work a model's certificate out afresh on a Dask array or frame, as `tightfit.verify` does.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model of a kind that `fit` takes. It may have been fitted anywhere.
+    X : Dask array or frame
+        The rows to check it on.
+    y, sample_weight : Dask array, series or frame
+        Their targets and weights, in the same order.
+    tol : float, optional
+        The tolerance to certify to. By default it is that of the model's class.
+    """
     tol = None if tol is None else check_tol(tol)
     _require_known("verify", model)
     check_is_fitted(model)
@@ -171,14 +183,28 @@ def _require_dense(name: str, block: Block) -> Block:
 def predict(model: Any, X: Data, *, method: str = "predict") -> Data:
     """A fitted model's predictions for a Dask array or frame. Nothing is computed yet.
 
-    `method` may also be "predict_proba", "predict_log_proba" or "decision_function". An array gives
-    an array, and a frame gives a series or frame with the same index and partitions.
+    Parameters
+    ----------
+    model : estimator
+        Any fitted model or pipeline.
+    X : Dask array or frame
+        The rows. An array gives an array, and a frame gives a series or frame with the same index.
+    method : "predict", "predict_proba", "predict_log_proba" or "decision_function"
+        The model's method to call on each block of rows.
     """
     return _map(model, check_choice("method", method, _METHODS), X)
 
 
 def transform(model: Any, X: Data) -> Data:
-    """A fitted model's `transform` of a Dask array or frame. Nothing is computed yet."""
+    """A fitted model's `transform` of a Dask array or frame. Nothing is computed yet.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted transformer.
+    X : Dask array or frame
+        The rows. An array gives an array, and a frame gives a series or frame with the same index.
+    """
     return _map(model, "transform", X)
 
 

@@ -27,6 +27,7 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, accuracy_estimate, r2_estimate
 from tightfit.proof.subject import describe, labels_are_no_better, values_are_no_better
+from tightfit.trees.docstrings import with_inherited_entries
 from tightfit.trees.inputs import (
     categorical_mask,
     encode,
@@ -47,11 +48,7 @@ SHARE = Rule(
 
 
 class TableModel(CertifiedEstimator):
-    """A model that takes missing values and categories.
-
-    `categories_` has for each column None, or its categories in the order of their codes.
-    `is_categorical_` is a mask of the columns, or None if no column is categorical.
-    """
+    """A model that takes missing values and categories."""
 
     nodes_: dict[str, Array]
     categories_: list[Any]
@@ -64,6 +61,11 @@ class TableModel(CertifiedEstimator):
         "max_depth": COUNT | NONE,
         "max_leaf_nodes": integer(at_least=2) | NONE,
     }
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if ">>>" in (cls.__doc__ or ""):
+            cls.__doc__ = with_inherited_entries(cls)
+        super().__init_subclass__(**options)
 
     if not TYPE_CHECKING:
 
@@ -183,7 +185,15 @@ class TableModel(CertifiedEstimator):
 
 
 class TreeModel(TableModel):
-    """A model whose trees, or other members, give a row one value for each class or target."""
+    """A model whose trees, or other members, give a row one value for each class or target.
+
+    Attributes
+    ----------
+    n_outputs_ : int
+        The number of columns of y.
+    fingerprint_ : str
+        A hash of the training rows, by which `verify` knows them again.
+    """
 
     n_outputs_: int
     fingerprint_: str
@@ -298,7 +308,18 @@ class TreeModel(TableModel):
 
 
 class MeanClassifier(ClassifierMixin, TreeModel):
-    """Predicts by the mean of its members' class shares."""
+    """Predicts by the mean of its members' class shares.
+
+    Parameters
+    ----------
+    criterion : "gini", "entropy" or "log_loss"
+        The impurity that splits remove. The last two are the same.
+
+    Attributes
+    ----------
+    n_classes_ : int or list of int
+        The number of classes. With several columns of labels this and `classes_` are lists.
+    """
 
     _parameter_rules: ClassVar = {"criterion": choice("gini", "entropy", "log_loss")}
 
@@ -327,7 +348,13 @@ class MeanClassifier(ClassifierMixin, TreeModel):
 
 
 class MeanRegressor(RegressorMixin, TreeModel):
-    """Predicts the mean of its members' values."""
+    """Predicts the mean of its members' values.
+
+    Parameters
+    ----------
+    criterion : "squared_error", "friedman_mse", "absolute_error" or "poisson"
+        The impurity that splits remove. The first two choose the same splits.
+    """
 
     _parameter_rules: ClassVar = {
         "criterion": choice("squared_error", "friedman_mse", "absolute_error", "poisson")

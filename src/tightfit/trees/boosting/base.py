@@ -39,9 +39,40 @@ OPEN_SHARE = Rule("above 0 and below 1", lambda value: SHARE.accepts(value) and 
 class BoostedModel(TableModel):
     """A constant plus a sum of trees, for each output.
 
-    `holdout_` is None, or the share and the number of bins with which `seed_` picks the training
-    rows that no tree has seen, and those rows' fingerprint. `overlap_` is the share of the
-    validation rows that equal a row in training, or NaN if a warm start changed the training rows.
+    Parameters
+    ----------
+    learning_rate : float
+        The share of each tree's step that is taken. Smaller rates need more rounds.
+    subsample : float
+        Each row's chance of being drawn for a round. The trees of that round see only those rows.
+    max_bins : int
+        The most groups of a numeric column's values between which splits are sought, up to 255.
+
+    Attributes
+    ----------
+    n_iter_ : int
+        The number of rounds.
+    n_trees_per_iteration_ : int
+        The trees in a round: one, or with three classes or more one for each.
+    do_early_stopping_ : bool
+        Whether the fit watched a score in order to stop early.
+    baseline_ : ndarray of shape (n_trees_per_iteration_,)
+        The constant scores that the trees are added to.
+    loss_ : tuple
+        The name of the loss that was fitted, and its quantile or None.
+    nodes_ : dict of ndarray
+        The splits and values of all nodes.
+    node_counts_ : ndarray of shape (n_nodes,)
+        How many rows of its round's sample reached each node. A file of format 1 lacks it.
+    overlap_ : float
+        The share of the validation rows that equal a training row. It is NaN if a warm start
+        changed the training rows.
+    fingerprints_ : dict
+        Hashes of the training and validation rows, by which `verify` knows them again.
+    holdout_ : tuple or None
+        The share and the number of bins with which `seed_` set rows aside, and those rows' hash.
+    seed_ : int
+        The seed that the fit drew from `random_state`.
     """
 
     baseline_: Array

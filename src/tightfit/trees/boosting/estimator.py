@@ -19,7 +19,42 @@ _ROWS_TO_STOP_EARLY = 10_000
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NewtonBoosting(BoostedModel):
-    """The gradient and the Hessian choose both the splits and the steps."""
+    """The gradient and the Hessian choose both the splits and the steps.
+
+    Parameters
+    ----------
+    max_iter : int
+        The most rounds.
+    min_samples_leaf : int
+        The fewest rows in a leaf, whatever their weights.
+    l2_regularization : float
+        A penalty on the squares of the leaves' values, which shrinks them.
+    max_features : float
+        The share of the columns that a node draws to choose its split from.
+    splitter : "best" or "random"
+        Whether a node tries every cut of a column, or one cut at a random one of its rows.
+    monotonic_cst : array, dict by column name, or None
+        1 where the prediction may only rise with a column, -1 where it may only fall, else 0. A
+        classifier needs two classes, and the rule is for the second one's probability.
+    interaction_cst : "pairwise", "no_interactions", lists of positions, or None
+        The columns that may meet in one branch.
+    early_stopping : "auto" or bool
+        Whether to stop when the score stalls. "auto" does above 10,000 rows, and when `fit` is
+        given a validation set.
+    scoring : "loss", a scorer or its name, or None
+        The score that early stopping watches. None is the model's own `score`.
+    validation_fraction : float, int or None
+        The share or number of rows that early stopping sets aside. None watches the training rows.
+    n_iter_no_change : int
+        The fit stops when so many rounds have not raised the score by `tol`.
+    tol : float
+        The least rise of the score that counts.
+
+    Attributes
+    ----------
+    train_score_, validation_score_ : ndarray
+        With early stopping, the scores before the first round and after each. A loss is negated.
+    """
 
     learning_rate: float = 0.1
     max_iter: int = 100
@@ -72,7 +107,13 @@ class NewtonBoosting(BoostedModel):
         y_val: Data = None,
         sample_weight_val: Data = None,
     ) -> Self:
-        """Fit the trees. Given `X_val` and `y_val`, it stops early on those rows."""
+        """Fit the trees.
+
+        Parameters
+        ----------
+        X_val, y_val, sample_weight_val : optional
+            Rows on which to stop early, in place of a share of X.
+        """
         return self._fit(X, y, sample_weight, (X_val, y_val, sample_weight_val), BoostingRun)
 
     def _stops_early(self, n_rows: int, has_validation: bool) -> bool:
@@ -86,60 +127,25 @@ class NewtonBoosting(BoostedModel):
 
 @dataclass(eq=False, repr=False)
 class HistGradientBoostingRegressor(BoostedRegressor, NewtonBoosting):
-    """Trees that are added one round at a time, each a step down the loss.
+    """Trees that are added one round at a time, each a Newton step down the loss.
 
-    The certificate is the loss on validation rows, or else in-sample: an estimate, which proves
-    nothing.
+    It takes missing values and categories. The certificate is the loss on validation rows, or else
+    in-sample. That is an estimate, and proves nothing.
 
     Parameters
     ----------
     loss : "squared_error", "absolute_error", "quantile", "poisson" or "gamma"
-        The last two model the logarithm of the mean.
+        What the rounds lower. The last two model the logarithm of the mean.
     quantile : float or None
-        Between 0 and 1, for `loss="quantile"`.
-    learning_rate : float
-        The share of each tree's step that is taken.
-    max_iter : int
-        The most rounds.
-    max_leaf_nodes, max_depth, min_samples_leaf : int
-        Limits on a tree; the first two may be None. The last counts rows, whatever their weights.
-    l2_regularization : float
-        Added to each leaf's Hessian.
-    max_features : float
-        The share of the columns that is drawn for each node.
-    subsample : float
-        Each row's chance of being drawn for a round. The trees of that round see only those rows.
-    splitter : "best" or "random"
-        "random" tries one cut of each column in a node, at a random one of its rows.
-    max_bins : int
-        The most bins for a numeric column, up to 255.
-    categorical_features : "from_dtype", None, or a mask, positions or names
-    monotonic_cst : array, dict by column name, or None
-        1 where the prediction may only rise with a column, -1 where it may only fall, else 0.
-    interaction_cst : "pairwise", "no_interactions", lists of positions, or None
-        The columns that may meet in one branch.
-    warm_start : bool
-        Whether `fit` adds rounds to those that the model has.
-    early_stopping : "auto" or bool
-        "auto" is True above 10,000 rows, and when `fit` is given a validation set.
-    scoring : "loss", a scorer or its name, or None for `score`
-    validation_fraction : float, int or None
-        The share or number of rows to set aside. With None it stops on the training score.
-    n_iter_no_change, tol : int, float
-        It stops when so many rounds have not raised the score by `tol`.
-    verbose, random_state, n_jobs
-        The model is the same for any `n_jobs`.
+        The quantile to predict with `loss="quantile"`, between 0 and 1.
 
-    Attributes
-    ----------
-    n_iter_, n_trees_per_iteration_ : int
-    do_early_stopping_ : bool
-    train_score_, validation_score_ : array
-        With early stopping, the score before the first round and after each. A loss is negated.
-    is_categorical_ : array or None
-    node_counts_ : array
-        How many rows of its round's sample reached each node. A file of format 1 lacks it.
-    certificate_ : Certificate
+    Examples
+    --------
+    >>> from tightfit import HistGradientBoostingRegressor
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = HistGradientBoostingRegressor().fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
+    [0.0, 5.0]
     """
 
     loss: str = "squared_error"
@@ -153,25 +159,23 @@ class HistGradientBoostingRegressor(BoostedRegressor, NewtonBoosting):
 
 @dataclass(eq=False, repr=False)
 class HistGradientBoostingClassifier(BoostedClassifier, NewtonBoosting):
-    """Trees that are added one round at a time, each a Newton step on the log loss.
+    """Trees that are added one round at a time, each a Newton step down the log loss.
 
-    Two classes take one tree a round, and more take one for each class. The certificate is the
-    log loss on validation rows, or else in-sample: an estimate, which proves nothing.
+    It takes missing values and categories. The certificate is the loss on validation rows, or else
+    in-sample. That is an estimate, and proves nothing.
 
     Parameters
     ----------
     loss : "log_loss"
-    class_weight : dict, "balanced" or None
-        Multiplies the weights of each class's rows in training and in early stopping.
-    monotonic_cst : array, dict or None
-        For two classes only: the direction of the second class's probability.
+        What the rounds lower. It is the only choice.
 
-    The other parameters, and the attributes, are those of `HistGradientBoostingRegressor`.
-
-    Attributes
-    ----------
-    classes_ : array
-        The labels that have rows with a weight above zero.
+    Examples
+    --------
+    >>> from tightfit import HistGradientBoostingClassifier
+    >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
+    >>> model = HistGradientBoostingClassifier().fit(X, y)
+    >>> model.predict([[10], [90]]).tolist()
+    ['low', 'high']
     """
 
     loss: str = "log_loss"

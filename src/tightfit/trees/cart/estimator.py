@@ -40,7 +40,22 @@ _UNMEASURED = Certificate(
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CartModel(TreeModel):
-    """A tree or a forest: its `nodes_` hold the trees, and what each node saw in training."""
+    """A tree or a forest.
+
+    Parameters
+    ----------
+    max_bins : int or None
+        Split only between this many groups of a column's values. None splits exactly.
+    monotonic_cst : None
+        Constraints are refused. The `HistGradientBoosting` classes take them.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the impurity that the splits remove.
+    nodes_ : dict of ndarray
+        All nodes, with their splits, values, impurities, weights and counts of rows.
+    """
 
     criterion: str = "gini"
     max_depth: int | None = None
@@ -106,6 +121,21 @@ class CartModel(TreeModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _DecisionTree(CartModel):
+    """One tree.
+
+    Parameters
+    ----------
+    splitter : "best" or "random"
+        Whether a node tries every cut of a column, or one random cut.
+
+    Attributes
+    ----------
+    tree_ : object
+        The nodes as parallel arrays under scikit-learn's names, such as `children_left`.
+    max_features_ : int
+        The number of columns that a node draws.
+    """
+
     splitter: str = "best"
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
@@ -147,7 +177,13 @@ class _DecisionTree(CartModel):
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
     def export_text(self, **options: Any) -> str:
-        """The tree as indented rules. The function `export_text` describes the options."""
+        """The tree as indented rules.
+
+        Parameters
+        ----------
+        **options
+            Those of the function `tightfit.export_text`.
+        """
         return export_text(self, **options)
 
     def _as_member_of(self, ensemble: Any) -> Self:
@@ -167,15 +203,18 @@ class _DecisionTree(CartModel):
 class DecisionTreeClassifier(MeanClassifier, _DecisionTree):
     """A tree whose every split removes the most Gini impurity or entropy.
 
-    The parameters are scikit-learn's, with two more. The certificate is the in-sample accuracy.
+    It takes missing values, categories and several columns of labels, for which `class_weight` is
+    a list of dicts. The certificate is the in-sample accuracy, which flatters a deep tree.
 
-    Parameters
-    ----------
-    categorical_features : "from_dtype", None, or a mask, positions or names
-        The columns that are split by sets of values. By default a frame's categorical and text
-        columns.
-    max_bins : int, optional
-        Split only between this many groups of a column's values. By default splits are exact.
+    Examples
+    --------
+    >>> from tightfit import DecisionTreeClassifier
+    >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
+    >>> model = DecisionTreeClassifier(max_depth=2).fit(X, y)
+    >>> model.predict([[10], [90]]).tolist()
+    ['low', 'high']
+    >>> model.get_n_leaves()
+    2
     """
 
     class_weight: Any = None
@@ -185,8 +224,16 @@ class DecisionTreeClassifier(MeanClassifier, _DecisionTree):
 class DecisionTreeRegressor(MeanRegressor, _DecisionTree):
     """A tree whose every split removes the most squared or absolute error, or Poisson deviance.
 
-    It takes one target or several. `categorical_features` and `max_bins` are as in
-    `DecisionTreeClassifier`. The certificate is the in-sample R².
+    It takes missing values, categories and several targets. The certificate is the in-sample R²,
+    which flatters a deep tree.
+
+    Examples
+    --------
+    >>> from tightfit import DecisionTreeRegressor
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = DecisionTreeRegressor(max_depth=2).fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
+    [0.0, 5.0]
     """
 
     criterion: str = "squared_error"
@@ -205,14 +252,28 @@ def export_text(
 
     Parameters
     ----------
-    feature_names, class_names : list of str, optional
-        By default the names and labels seen in `fit`.
-    max_depth : int or None, default 10
+    decision_tree : DecisionTreeClassifier or DecisionTreeRegressor
+        The tree, which may be a member of an ensemble.
+    feature_names : list of str, optional
+        The columns' names. By default they are those seen in `fit`.
+    class_names : list of str, optional
+        The classes' names. By default they are the labels.
+    max_depth : int or None
         Deeper branches are summarised in one line.
     decimals : int, optional
         Round to this many places. By default thresholds keep 15 digits, and values 6.
     show_weights : bool
-        Give each leaf's weight of every class.
+        Whether to give each leaf's weight of every class.
+
+    Examples
+    --------
+    >>> from tightfit import DecisionTreeClassifier, export_text
+    >>> tree = DecisionTreeClassifier().fit([[20], [30], [50]], ["no", "no", "yes"])
+    >>> print(export_text(tree, feature_names=["age"]))
+    |--- age <= 40 or missing
+    |   |--- class: no
+    |--- age >  40
+    |   |--- class: yes
     """
     if not isinstance(decision_tree, _DecisionTree):
         raise TypeError(

@@ -36,7 +36,25 @@ Trained = tuple[Any, Columns, Array]
 
 @dataclass(eq=False, repr=False)
 class Bagging(Ensemble, BaggedModel):
-    """The mean of members that were fitted apart."""
+    """The mean of members that were fitted apart.
+
+    Parameters
+    ----------
+    estimator : estimator or None
+        The model to copy for each member. None is tightfit's decision tree, which takes missing
+        values and categories.
+    n_estimators : int
+        The number of members.
+    bootstrap : bool
+        Whether each member's rows are drawn with replacement.
+    max_features : int or float
+        How many columns each member gets, as a count or as a share.
+    bootstrap_features : bool
+        Whether those columns are drawn with replacement.
+    n_jobs : int or None
+        The number of threads for our own trees, where None uses every core. For other members it is
+        the number of processes, where None is one.
+    """
 
     estimator: Any = None
     n_estimators: int = 10
@@ -109,8 +127,20 @@ class Bagging(Ensemble, BaggedModel):
 class BaggingClassifier(Bagging, MeanClassifier):
     """The mean class probabilities, or else the votes, of classifiers fitted to samples of rows.
 
-    The parameters are scikit-learn's. The default member is tightfit's tree, which takes missing
-    values and categories. The certificate is the out-of-bag accuracy.
+    The certificate is the out-of-bag accuracy.
+
+    Attributes
+    ----------
+    oob_decision_function_ : ndarray of shape (n_rows, n_classes)
+        Each training row's class probabilities from the members that did not draw it.
+
+    Examples
+    --------
+    >>> from tightfit import BaggingClassifier
+    >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
+    >>> model = BaggingClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).tolist()
+    ['low', 'high']
     """
 
     _default_estimator = DecisionTreeClassifier()
@@ -131,8 +161,20 @@ class BaggingClassifier(Bagging, MeanClassifier):
 class BaggingRegressor(Bagging, MeanRegressor):
     """The mean of regressors fitted to samples of the rows.
 
-    The parameters are scikit-learn's. The default member is tightfit's tree, which takes missing
-    values, categories and several targets. The certificate is the out-of-bag R².
+    The certificate is the out-of-bag R².
+
+    Attributes
+    ----------
+    oob_prediction_ : ndarray of shape (n_rows,)
+        Each training row's prediction from the members that did not draw it.
+
+    Examples
+    --------
+    >>> from tightfit import BaggingRegressor
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = BaggingRegressor(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
+    [0.0, 5.0]
     """
 
     _default_estimator = DecisionTreeRegressor()

@@ -34,7 +34,17 @@ Columns = Array | None
 
 
 class Ensemble(MemberSequence, MetaEstimatorMixin, TreeModel):
-    """A sequence of members."""
+    """A sequence of members.
+
+    Attributes
+    ----------
+    estimators_ : list of estimators
+        The fitted members.
+    estimator_ : estimator
+        The unfitted estimator that the members were copied from.
+    estimators_features_ : list of ndarray
+        For each member the columns that it reads.
+    """
 
     _default_estimator: ClassVar[Any]
     estimator: Any

@@ -130,7 +130,26 @@ def _in_key_order(keys: Array, weight: Array) -> Array:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class BaggedModel(TreeModel):
-    """`bags_` records which rows each member drew, so no draw ever has to be repeated."""
+    """Members that each record which rows they drew, so that no draw has to be repeated.
+
+    Parameters
+    ----------
+    bootstrap : bool
+        Whether each member gets its own sample of the rows, drawn with replacement.
+    max_samples : int, float or None
+        The size of a sample, as a count or as a share of the rows. None is as many as there are.
+    oob_score : bool
+        Whether to insist on an out-of-bag score. It is computed whenever some rows are out of bag.
+
+    Attributes
+    ----------
+    oob_score_ : float
+        The accuracy or R² of each row's prediction by the members that did not draw it.
+    estimators_samples_ : list of ndarray
+        For each member the rows that it drew, with repeats.
+    draws_, bags_ : list of ndarray, dict
+        The same draws as counts and as bits, which `verify` and `warm_start` read.
+    """
 
     bootstrap: bool = True
     max_samples: float | None = None

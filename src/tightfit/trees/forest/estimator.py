@@ -33,7 +33,29 @@ _PILOT_DEPTH = 14
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Forest(MemberSequence, BaggedModel, CartModel):
-    """Trees on bootstrap samples, with columns drawn at each node."""
+    """Trees on bootstrap samples, with columns drawn at each node.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of trees.
+    max_bins : "auto", int or None
+        Split only between this many groups of a column's values. None splits exactly. "auto" is
+        exact up to 10,000 rows, and 255 past that.
+    oob_score : bool or callable
+        Whether to insist on an out-of-bag score, which is computed whenever some rows are out of
+        bag. A function of y and the predictions replaces the accuracy or R².
+    class_weight : dict, list of dicts, "balanced", "balanced_subsample" or None
+        A factor on the weight of each class's rows. "balanced" makes all classes equally heavy, and
+        "balanced_subsample" does so in each sample. Several columns of labels take a dict each.
+
+    Attributes
+    ----------
+    estimators_ : list of trees
+        The fitted trees. `forest[0]` is the first.
+    estimator_ : tree
+        An unfitted tree with the forest's criterion and limits.
+    """
 
     n_estimators: int = field(default=100, kw_only=False)
     max_bins: Any = "auto"
@@ -88,6 +110,13 @@ class Forest(MemberSequence, BaggedModel, CartModel):
 
         It needs the training rows, in any order. The result has `importances` (columns by repeats),
         `importances_mean` and `importances_std`.
+
+        Parameters
+        ----------
+        n_repeats : int
+            How often to shuffle each column.
+        random_state : int, Generator, RandomState or None
+            The seed of the shuffles.
         """
         seeds = draw_seeds(random_state, COUNT.check("n_repeats", n_repeats))
         trees = self._fitted_trees().trees
@@ -171,16 +200,22 @@ class Forest(MemberSequence, BaggedModel, CartModel):
 class RandomForestClassifier(MeanClassifier, Forest):
     """The mean class shares of trees on bootstrap samples, with columns drawn at each node.
 
-    The parameters are scikit-learn's, with two more. The certificate is the out-of-bag accuracy.
+    It takes missing values and categories. The certificate is the out-of-bag accuracy.
 
-    Parameters
+    Attributes
     ----------
-    categorical_features : "from_dtype", None, or a mask, positions or names
-        The columns that are split by sets of values. By default a frame's categorical and text
-        columns.
-    max_bins : "auto", int or None
-        Split only between this many groups of a column's values. None splits exactly. "auto" is
-        exact up to 10,000 rows, and 255 past that.
+    oob_decision_function_ : ndarray of shape (n_rows, n_classes)
+        Each training row's class probabilities from the members that did not draw it.
+
+    Examples
+    --------
+    >>> from tightfit import RandomForestClassifier
+    >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
+    >>> model = RandomForestClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).tolist()
+    ['low', 'high']
+    >>> model.oob_score_ > 0.95
+    True
     """
 
     max_features: float | str | None = "sqrt"
@@ -189,6 +224,16 @@ class RandomForestClassifier(MeanClassifier, Forest):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _ForestRegressor(MeanRegressor, Forest):
+    """A forest with prediction intervals.
+
+    Attributes
+    ----------
+    oob_prediction_ : ndarray of shape (n_rows,)
+        Each training row's prediction from the members that did not draw it.
+    oob_calibration_ : dict of ndarray
+        The out-of-bag errors that `predict_interval` uses.
+    """
+
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
 
@@ -196,6 +241,11 @@ class _ForestRegressor(MeanRegressor, Forest):
         """(lower, upper): bounds that hold the y of about a share `level` of new rows.
 
         They are wider where the trees disagree, and calibrated on the out-of-bag errors.
+
+        Parameters
+        ----------
+        level : float
+            The share of new rows to cover, between 0 and 1.
         """
         number(above=0, below=1).check("level", level)
         votes = self._votes(self._rows(X), None)
@@ -222,8 +272,15 @@ class _ForestRegressor(MeanRegressor, Forest):
 class RandomForestRegressor(_ForestRegressor):
     """The mean of regression trees on bootstrap samples, with columns drawn at each node.
 
-    It takes one target or several. `categorical_features` and `max_bins` are as in
-    `RandomForestClassifier`. The certificate is the out-of-bag R².
+    It takes missing values, categories and several targets. The certificate is the out-of-bag R².
+
+    Examples
+    --------
+    >>> from tightfit import RandomForestRegressor
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = RandomForestRegressor(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
+    [0.0, 5.0]
     """
 
 
@@ -239,52 +296,20 @@ class _ExtraTrees(Forest):
 class ExtraTreesClassifier(MeanClassifier, _ExtraTrees):
     """The mean class shares of trees whose nodes take the best of one random cut for each column.
 
-    Parameters
-    ----------
-    n_estimators : int, default 100
-        The number of trees.
-    criterion : "gini", "entropy" or "log_loss", default "gini"
-        The impurity that splits remove.
-    max_features : int, float, "sqrt", "log2" or None, default "sqrt"
-        How many columns, or what share of them, a node draws.
-    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        Limits on a tree's depth and leaves, and on a node's rows or share of the weight.
-    min_impurity_decrease, ccp_alpha : float, default 0
-        The least that a split, or a pruned branch for each of its leaves, must remove.
-    bootstrap, max_samples, oob_score : default False, None and False
-        Whether each tree gets a sample, its size, and whether or by what function to score it.
-    categorical_features, max_bins
-        As in `RandomForestClassifier`.
-    monotonic_cst : None
-        Constraints are refused.
-    random_state, n_jobs, verbose, warm_start
-        The seed, the threads, whether to show progress, and whether a fit adds to the trees.
-    class_weight : dict, list of dicts, "balanced" or "balanced_subsample", optional
-        A factor on each class's weight. Several columns of labels take a dict each.
+    The certificate is the in-sample accuracy, or with `bootstrap` the out-of-bag one.
 
     Attributes
     ----------
-    classes_, n_classes_ : array and int, or a list of each for several columns of labels
-        The labels, and how many they are.
-    oob_score_, oob_decision_function_ : float and array
-        With `bootstrap`, the out-of-bag accuracy and class shares.
-    certificate_ : Certificate
-        The in-sample accuracy, or with `bootstrap` the out-of-bag one.
-    estimator_, estimators_, nodes_
-        An unfitted tree, the fitted trees, and all their nodes as arrays.
-    feature_importances_ : array
-        Each column's share of the impurity removed.
-    n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
-        What the fit saw of X's and y's columns.
-    estimators_samples_, draws_, bags_, fingerprint_
-        Which rows each tree drew, and a name for the training rows.
+    oob_decision_function_ : ndarray of shape (n_rows, n_classes)
+        Each training row's class probabilities from the members that did not draw it.
 
     Examples
     --------
     >>> from tightfit import ExtraTreesClassifier
-    >>> forest = ExtraTreesClassifier(random_state=0).fit([[0], [1], [8], [9]], [0, 0, 1, 1])
-    >>> forest.predict([[2], [7]]).tolist()
-    [0, 1]
+    >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
+    >>> model = ExtraTreesClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).tolist()
+    ['low', 'high']
     """
 
     max_features: float | str | None = "sqrt"
@@ -295,48 +320,15 @@ class ExtraTreesClassifier(MeanClassifier, _ExtraTrees):
 class ExtraTreesRegressor(_ForestRegressor, _ExtraTrees):
     """The mean of regression trees whose nodes take the best of one random cut for each column.
 
-    Parameters
-    ----------
-    n_estimators : int, default 100
-        The number of trees.
-    criterion : "squared_error", "friedman_mse", "absolute_error" or "poisson"
-        The impurity that splits remove.
-    max_features : int, float, "sqrt", "log2" or None, default 1.0
-        How many columns, or what share of them, a node draws.
-    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        Limits on a tree's depth and leaves, and on a node's rows or share of the weight.
-    min_impurity_decrease, ccp_alpha : float, default 0
-        The least that a split, or a pruned branch for each of its leaves, must remove.
-    bootstrap, max_samples, oob_score : default False, None and False
-        Whether each tree gets a sample, its size, and whether or by what function to score it.
-    categorical_features, max_bins
-        As in `RandomForestClassifier`.
-    monotonic_cst : None
-        Constraints are refused.
-    random_state, n_jobs, verbose, warm_start
-        The seed, the threads, whether to show progress, and whether a fit adds to the trees.
-
-    Attributes
-    ----------
-    oob_score_, oob_prediction_, oob_calibration_ : float, array and dict
-        With `bootstrap`, the out-of-bag R², predictions, and errors for `predict_interval`.
-    certificate_ : Certificate
-        The in-sample R², or with `bootstrap` the out-of-bag one.
-    estimator_, estimators_, nodes_
-        An unfitted tree, the fitted trees, and all their nodes as arrays.
-    feature_importances_ : array
-        Each column's share of the impurity removed.
-    n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
-        What the fit saw of X's and y's columns.
-    estimators_samples_, draws_, bags_, fingerprint_
-        Which rows each tree drew, and a name for the training rows.
+    The certificate is the in-sample R², or with `bootstrap` the out-of-bag one.
 
     Examples
     --------
     >>> from tightfit import ExtraTreesRegressor
-    >>> forest = ExtraTreesRegressor(random_state=0).fit([[0], [1], [2]], [0.0, 10.0, 20.0])
-    >>> forest.predict([[1]]).tolist()
-    [10.0]
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = ExtraTreesRegressor(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
+    [0.0, 5.0]
     """
 
     bootstrap: bool = False

@@ -49,7 +49,46 @@ def _start_rule(method: str) -> Rule:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FirstOrderBoosting(BoostedModel):
-    """Each node also has its rows' weight, and their mean negative gradient."""
+    """The trees are fitted to the negative gradient by least squares.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The most rounds.
+    criterion : "friedman_mse" or "squared_error"
+        The impurity that splits remove. Both choose the same splits.
+    init : None, "zero" or an estimator
+        What the scores start from. None is the best constant.
+    n_iter_no_change : int or None
+        If given, the fit ends when the validation loss is not `tol` below that after any of so many
+        rounds before.
+    validation_fraction : float
+        The share of the rows that is then set aside.
+    tol : float
+        The least fall of the validation loss that counts.
+
+    Attributes
+    ----------
+    n_estimators_ : int
+        The number of rounds, as in `n_iter_`.
+    estimators_ : ndarray of DecisionTreeRegressor, of shape (n_iter_, n_trees_per_iteration_)
+        The trees. A node's impurity counts only the spread among its leaves.
+    init_ : estimator or "zero"
+        The model that the scores start from.
+    init_estimator_ : estimator or None
+        The fitted `init`, if that was an estimator.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the gradient's squared error that the splits remove.
+    max_features_ : int
+        The number of columns that a node draws.
+    train_score_, validation_score_ : ndarray
+        After each round, the loss on its sample, and on the rows that were set aside.
+    oob_scores_, oob_improvement_, oob_score_ : ndarray, ndarray, float
+        With `subsample` below 1, the loss on the rows that each round left out, its fall, and the
+        last such loss. Earlier rounds did see those rows, so these flatter the model.
+    node_weights_, node_means_ : ndarray of shape (n_nodes,)
+        The weight of each node's rows, and their mean negative gradient.
+    """
 
     loss: str = "log_loss"
     learning_rate: float = 0.1
@@ -89,9 +128,13 @@ class FirstOrderBoosting(BoostedModel):
     }
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, monitor: Any = None) -> Self:
-        """Fit the trees. `monitor(round, model, state)` ends the fit by returning True.
+        """Fit the trees.
 
-        `state` is a dict with the training rows' "y" and their "raw_predictions".
+        Parameters
+        ----------
+        monitor : callable, optional
+            It is called after each round with the round's number, the model, and a dict with the
+            training rows' "y" and "raw_predictions". Returning True ends the fit.
         """
         if not (self.warm_start and hasattr(self, "nodes_")):
             for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
@@ -222,57 +265,22 @@ class FirstOrderBoosting(BoostedModel):
 class GradientBoostingRegressor(BoostedRegressor, FirstOrderBoosting):
     """Friedman's gradient boosting. Each round fits a small tree to the loss's negative gradient.
 
-    Each leaf then gets the step that suits the loss. The certificate is the loss on validation
-    rows, or else in-sample: an estimate, which proves nothing.
+    It takes missing values and categories. The certificate is the loss on validation rows, or else
+    in-sample. That is an estimate, and proves nothing.
 
     Parameters
     ----------
     loss : "squared_error", "absolute_error", "huber" or "quantile"
+        What the rounds lower. Each leaf gets the step that suits it.
     alpha : float
         The quantile to predict, or for "huber" the share of the errors that count as squares.
-    learning_rate : float
-        The share of each tree's step that is taken.
-    n_estimators : int
-        The most rounds.
-    subsample : float
-        Each row's chance of being drawn for a round.
-    criterion : "friedman_mse" or "squared_error"
-        Both choose the same splits.
-    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        Limits on each tree, as for `DecisionTreeRegressor`.
-    min_impurity_decrease, ccp_alpha, max_features, categorical_features
-        Also as for `DecisionTreeRegressor`.
-    max_bins : int
-        The most bins for a numeric column, up to 255.
-    init : None, "zero" or an estimator
-        What the scores start from. None is the best constant.
-    warm_start : bool
-        Whether `fit` adds rounds to those that the model has.
-    validation_fraction, n_iter_no_change, tol : float, int or None, float
-        With `n_iter_no_change`, this share of the rows is set aside. The fit ends when their loss
-        is not `tol` below that after any of so many rounds before.
-    verbose, random_state, n_jobs
-        The model is the same for any `n_jobs`.
-
-    Attributes
-    ----------
-    n_estimators_, n_trees_per_iteration_, max_features_ : int
-    estimators_ : array of DecisionTreeRegressor
-        A node's impurity counts only the spread among its leaves.
-    init_ : estimator or "zero"
-    feature_importances_ : array
-    train_score_, validation_score_ : array
-        After each round, the loss on its sample, and on the rows that were set aside.
-    oob_scores_, oob_improvement_, oob_score_ : array, array, float
-        With `subsample` below 1: the loss on the rows that each round left out, its fall, and the
-        last one. Earlier rounds did see those rows, so these flatter the model.
-    certificate_ : Certificate
 
     Examples
     --------
     >>> from tightfit import GradientBoostingRegressor
-    >>> model = GradientBoostingRegressor().fit([[0], [1], [2], [3]], [0, 0, 5, 5])
-    >>> model.predict([[0.5], [2.5]]).round(2).tolist()
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = GradientBoostingRegressor().fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
     [0.0, 5.0]
     """
 
@@ -290,27 +298,27 @@ class GradientBoostingRegressor(BoostedRegressor, FirstOrderBoosting):
 class GradientBoostingClassifier(BoostedClassifier, FirstOrderBoosting):
     """Friedman's gradient boosting for classes, with one Newton step in each leaf.
 
-    Two classes take one tree a round, and more take one for each class. The certificate is the
-    loss on validation rows, or else in-sample: an estimate, which proves nothing.
+    It takes missing values and categories. The certificate is the loss on validation rows, or else
+    in-sample. That is an estimate, and proves nothing.
 
     Parameters
     ----------
     loss : "log_loss" or "exponential"
-        The second is AdaBoost's, for two classes. Its scores are half the log-odds.
-
-    The other parameters, and the attributes, are those of `GradientBoostingRegressor`.
+        What the rounds lower. The second is AdaBoost's, for two classes, and its scores are half
+        the log-odds.
 
     Attributes
     ----------
-    classes_, n_classes_ : array, int
-        The labels that have rows with a weight above zero, and their number.
+    n_classes_ : int
+        The number of classes.
 
     Examples
     --------
     >>> from tightfit import GradientBoostingClassifier
-    >>> model = GradientBoostingClassifier().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
-    >>> model.predict([[0.5], [2.5]]).tolist()
-    ['no', 'yes']
+    >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
+    >>> model = GradientBoostingClassifier().fit(X, y)
+    >>> model.predict([[10], [90]]).tolist()
+    ['low', 'high']
     """
 
     _parameter_rules: ClassVar = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, draw_seeds
+from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, POSITIVE, choice
 from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
@@ -18,17 +19,37 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, labels_are_no_better
 from tightfit.trees.cart.estimator import DecisionTreeClassifier
-from tightfit.trees.ensembles.adaboost.problem import check
+from tightfit.trees.ensembles.adaboost.problem import RowWeights, check
 from tightfit.trees.ensembles.adaboost.solver import Round, boost, predicted_codes
 from tightfit.trees.ensembles.base import Ensemble
 from tightfit.trees.predictor import add_values
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _DEEPER = "a stronger learner, such as estimator=DecisionTreeClassifier(max_depth=3)"
 
 
 @dataclass(eq=False, repr=False)
 class AdaBoost(Ensemble):
-    """Learners that were fitted in turn, each with a vote."""
+    """Learners that were fitted in turn, each with a vote.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The most rounds. Each adds one learner.
+    learning_rate : float
+        A factor on each vote, and so on each change of the rows' weights.
+
+    Attributes
+    ----------
+    estimator_weights_ : ndarray of shape (n_estimators,)
+        Each round's vote.
+    estimator_errors_ : ndarray of shape (n_estimators,)
+        Each learner's mean loss under its round's row weights. For classes that is its error rate.
+    feature_importances_ : ndarray of shape (n_features,)
+        The learners' importances, averaged by their votes.
+    """
 
     estimator: Any = None
     _: KW_ONLY
@@ -46,6 +67,38 @@ class AdaBoost(Ensemble):
         check_is_fitted(self)
         total = self._votes() @ np.array([one.feature_importances_ for one in self.estimators_])
         return np.asarray(total / (total.sum() or 1))
+
+    def row_weights(self, X: Data, y: Data, sample_weight: Data = None) -> "pl.DataFrame":
+        """Replay the rounds on the training rows, as a table with a line for each round and row.
+
+        Returns
+        -------
+        polars.DataFrame
+            `round` counts from 1, and `row` from 0. `weight` is the row's share when that round's
+            learner was fitted. `wrong` says whether the learner missed the row; a regressor has
+            `loss` instead, from 0 to 1. `error` and `vote` are the whole round's.
+        """
+        import polars as pl  # slow to load
+
+        check_is_fitted(self)
+        data, tables = self._training_data(X, y, sample_weight, reset=False), []
+        require_memory(48.0 * len(self) * len(data.y), "This table", "Use fewer rows or rounds.")
+        weights, rows = RowWeights(data.weight), np.arange(len(data.y))
+        for t, (loss, vote) in enumerate(zip(self._losses(data), self._steps(), strict=True), 1):
+            columns = {"round": np.full(len(rows), t), "row": rows, "weight": weights.shares}
+            columns["wrong" if self._classifies else "loss"] = loss
+            figures = {"error": weights.shares @ loss, "vote": self.estimator_weights_[t - 1]}
+            tables.append(pl.DataFrame(columns | figures))
+            weights.reweight(loss, vote)
+        return pl.concat(tables)
+
+    def _losses(self, data: TrainingData) -> Iterator[Array]:
+        """Each learner's loss on each row."""
+        raise NotImplementedError
+
+    def _steps(self) -> Array:
+        """The votes by which the rounds changed the rows' weights."""
+        return self._votes()
 
     def _votes(self) -> Array:
         return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
@@ -71,11 +124,30 @@ class AdaBoost(Ensemble):
 class AdaBoostClassifier(ClassifierMixin, AdaBoost):
     """A weighted vote of weak learners, each fitted with more weight on the last one's mistakes.
 
-    The parameters are scikit-learn's, with `n_jobs` and `verbose`. The default learner is
-    tightfit's tree of depth 1, which takes missing values and categorical columns. A learner whose
-    `fit` has no `sample_weight` gets a sample drawn by the weights.
+    The certificate is a proven bound on the training error. It says nothing about new rows.
 
-    The certificate is the bound: training error ≤ ΠZₜ. It says nothing about new rows.
+    Parameters
+    ----------
+    estimator : classifier or None
+        The learner. None is tightfit's tree of depth 1, which takes missing values and categories.
+        A learner whose `fit` has no `sample_weight` gets a sample drawn by the weights.
+    algorithm : "SAMME"
+        The only choice. For two classes it is the original AdaBoost.
+
+    Attributes
+    ----------
+    n_classes_ : int
+        The number of classes.
+
+    Examples
+    --------
+    >>> from tightfit import AdaBoostClassifier
+    >>> X, y = [[1], [2], [3], [4], [5]], ["a", "a", "b", "b", "a"]
+    >>> model = AdaBoostClassifier(n_estimators=3).fit(X, y)
+    >>> model.predict(X).tolist()
+    ['a', 'a', 'b', 'b', 'a']
+    >>> model.row_weights(X, y).filter(round=2)["weight"].round(3).to_list()
+    [0.125, 0.125, 0.125, 0.125, 0.5]
     """
 
     _: KW_ONLY
@@ -129,6 +201,9 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
     def _predicted_codes(self, X: Data) -> Iterator[Array]:
         return (predicted_codes(*one, X, self.classes_, Workers()) for one in self._members())
 
+    def _losses(self, data: TrainingData) -> Iterator[Array]:
+        return (answers != data.y for answers in self._predicted_codes(data.X))
+
     def _staged_vote_totals(self, X: Data) -> Iterator[Array]:
         """Each class's votes so far. The same array is yielded each time."""
         totals, every_row = np.zeros((X.shape[0], len(self.classes_))), np.arange(X.shape[0])
@@ -152,10 +227,9 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
         return self._check(self._training_data(X, y, sample_weight, reset=False), tol)
 
     def _check(self, data: TrainingData, tol: float | None) -> Certificate:
-        mistakes = (answers != data.y for answers in self._predicted_codes(data.X))
         totals = self._vote_totals(data.X)
         predicted, probabilities = totals.argmax(axis=1), special.softmax(totals, axis=1)
-        found = check(mistakes, self._votes(), predicted != data.y, data.weight, tol)
+        found = check(self._losses(data), self._votes(), predicted != data.y, data.weight, tol)
         no_better = labels_are_no_better(data.y, predicted, data.weight, probabilities)
         objective = f"exponential loss, a weighted vote of {type(self.estimator_).__name__}"
         return describe(found, objective, data, no_better_than_constant=no_better)

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import special
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
@@ -16,7 +17,7 @@ from tightfit.core.types import Array, Data
 from tightfit.trees.cart.estimator import DecisionTreeRegressor
 from tightfit.trees.cart.medians import running_medians
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoost
-from tightfit.trees.ensembles.adaboost.solver import ROW_LOSSES, boost_regressors
+from tightfit.trees.ensembles.adaboost.solver import ROW_LOSSES, boost_regressors, row_losses
 from tightfit.trees.ensembles.base import take_rows
 from tightfit.trees.nodes import power_of_two
 from tightfit.trees.predictor import leaves
@@ -30,40 +31,26 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
 
     This is AdaBoost.R2, whose later rounds can raise the training error. So the model votes with
     the first rounds only, as many of them as give the least squared error on the training rows.
+    The certificate is the in-sample R².
 
     Parameters
     ----------
-    estimator : regressor, optional
-        The learner. By default tightfit's tree of depth 3, which takes gaps and categories.
-    n_estimators : int, default 50
-        The most rounds.
-    learning_rate : float, default 1
-        A factor on each vote, and so on each change of the rows' weights.
+    estimator : regressor or None
+        The learner. None is tightfit's tree of depth 3, which takes missing values and categories.
     loss : "linear", "square" or "exponential"
-        A row's loss, from its error as a share of the round's largest.
-    random_state, n_jobs, verbose
-        The seed, the threads, and whether to show progress.
+        How a row's loss follows from its error as a share of the round's largest.
 
     Attributes
     ----------
-    estimator_, estimators_, estimators_features_
-        The learner, its fitted copies, and the columns that each reads.
-    estimator_weights_, estimator_errors_ : array
-        Each round's vote and mean loss. Rounds after the best have no vote.
-    n_voters_ : array
+    n_voters_ : ndarray of shape (n_rounds,)
         For each round, how many learners would vote had the fit ended there.
-    feature_importances_ : array
-        The learners' importances, averaged by their votes.
-    certificate_, fingerprint_
-        The in-sample R², and a name for the training rows.
-    n_features_in_, feature_names_in_, is_categorical_, categories_, n_outputs_
-        What the fit saw of X's and y's columns.
 
     Examples
     --------
     >>> from tightfit import AdaBoostRegressor
-    >>> X, y = [[x] for x in range(20)], [0.0] * 10 + [5.0] * 10
-    >>> AdaBoostRegressor(random_state=0).fit(X, y).predict([[2], [17]]).tolist()
+    >>> X, y = [[x] for x in range(100)], [0.0] * 50 + [5.0] * 50
+    >>> model = AdaBoostRegressor(random_state=0).fit(X, y)
+    >>> model.predict([[10], [90]]).round(2).tolist()
     [0.0, 5.0]
     """
 
@@ -71,6 +58,7 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     loss: str = "linear"
 
     _default_estimator = DecisionTreeRegressor(max_depth=3)
+    _prediction_parameters = ("loss", "learning_rate")
     _parameter_rules: ClassVar = {"loss": choice(*ROW_LOSSES)}
 
     def __sklearn_tags__(self) -> Any:
@@ -104,6 +92,14 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
         """The R² after each round."""
         return (r2_score(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
+
+    def _losses(self, data: TrainingData) -> Iterator[Array]:
+        return (row_losses(self, *member, data) for member in self._members())
+
+    def _steps(self) -> Array:
+        # The rounds after the best one have lost their votes, but did change the weights.
+        errors = self.estimator_errors_[: len(self)].clip(np.finfo(float).tiny)
+        return np.asarray(-self._as_fitted("learning_rate") * special.logit(errors))
 
     def _objective(self) -> str:
         return f"the weighted median of {self.n_voters_[-1]:,} {type(self.estimator_).__name__}"

@@ -85,8 +85,7 @@ def boost_regressors(
             member, features = train_other(model.estimator_, data.X, y, times, None, seed)
         else:
             member, features = trainer.train(times, None, seed), None
-        missed = np.abs(model._values_of(member, features, data.X)[:, 0] - y) * (data.weight > 0)
-        loss = ROW_LOSSES[model.loss](missed / (missed.max() or 1))
+        loss = row_losses(model, member, features, data)
         error = float(weights.shares @ loss)
         if error == 0:
             return [*rounds, (member, features, error, total + 1)]
@@ -98,6 +97,12 @@ def boost_regressors(
         weights.reweight(loss, vote)
         total += vote
     return rounds
+
+
+def row_losses(model: Any, member: Any, features: Columns, data: TrainingData) -> Array:
+    """A regressor's loss on each row, from its error as a share of the largest."""
+    missed = np.abs(model._values_of(member, features, data.X) - data.y)[:, 0] * (data.weight > 0)
+    return ROW_LOSSES[model._as_fitted("loss")](missed / (missed.max() or 1))
 
 
 def _learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
