@@ -13,7 +13,7 @@ from tests.storage.write_formats import FOLDER
 from tightfit import KernelRidge, KernelRidgeCV, LinearKernel, RBFKernel, Ridge, load, verify
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.threads import Workers
-from tightfit.diagnostics.audit_kernel_ridge import audit
+from tightfit.diagnostics.audit import audit
 from tightfit.kernel.ridge import cv as kernel_ridge_cv
 from tightfit.kernel.ridge import solver as kernel_ridge_solver
 from tightfit.kernel.ridge.solver import pivoted_cholesky

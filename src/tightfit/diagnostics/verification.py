@@ -12,31 +12,16 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.names import load_module
 from tightfit.core.parameters import check_tol
 from tightfit.core.types import Data
 from tightfit.proof.certificate import Certificate, worst_status
 
-# scikit-learn's classes that can be audited, and the module whose `audit` function does it.
-AUDITS = {
-    "ElasticNet": "audit_linear",
-    "ElasticNetCV": "audit_linear",
-    "GammaRegressor": "audit_glm",
-    "KernelRidge": "audit_kernel_ridge",
-    "Lasso": "audit_linear",
-    "LassoCV": "audit_linear",
-    "LinearRegression": "audit_linear",
-    "LinearSVC": "audit_kernel",
-    "LogisticRegression": "audit_glm",
-    "LogisticRegressionCV": "audit_glm",
-    "PCA": "audit_pca",
-    "PoissonRegressor": "audit_glm",
-    "Ridge": "audit_linear",
-    "RidgeCV": "audit_linear",
-    "SVC": "audit_kernel",
-    "SVR": "audit_kernel",
-    "TweedieRegressor": "audit_glm",
-}
+# scikit-learn's classes that can be audited.
+AUDITS = (
+    *("ElasticNet", "ElasticNetCV", "GammaRegressor", "KernelRidge", "Lasso", "LassoCV"),
+    *("LinearRegression", "LinearSVC", "LogisticRegression", "LogisticRegressionCV", "PCA"),
+    *("PoissonRegressor", "Ridge", "RidgeCV", "SVC", "SVR", "TweedieRegressor"),
+)
 
 
 def verify(
@@ -82,12 +67,12 @@ def verify(
         return at_verifiers_bar(
             model, tol, lambda judged: judged._certify(X, y, sample_weight, tol)
         )
+    # It loads the SVMs, which our own models need not wait for.
+    from tightfit.diagnostics.audit import audit
+
     kind = audited_kind(model)
     check_is_fitted(model)
-    module = load_module(f"tightfit.diagnostics.{AUDITS[kind]}")
-    tol = tol or module.DEFAULT_TOL
-    certificate: Certificate = module.audit(kind, model, X, y, sample_weight, tol)
-    return certificate
+    return audit(kind, model, X, y, sample_weight, tol)
 
 
 def at_verifiers_bar(

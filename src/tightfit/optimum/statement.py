@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from tightfit.core.data import read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.diagnostics import audit_glm, audit_kernel, audit_kernel_ridge, audit_linear
+from tightfit.diagnostics.twins import twin_of
 from tightfit.diagnostics.verification import audited_kind
 from tightfit.kernel.svm.linear_base import LinearSVM
 from tightfit.kernel.svm.one_vs_one import class_pairs, unpack
@@ -272,14 +272,8 @@ def _as_ours(model: Any, X: Data) -> tuple[str, Any]:
     check_is_fitted(model)
     if ours:
         model._check_rules()
-    elif _TERMS[kind] in (_logistic, _poisson):
-        model = audit_glm.twin_of(kind, model)
-    elif _TERMS[kind] in (_ridge, _elastic_net) and kind != "RidgeClassifier":
-        model = audit_linear.twin_of(kind, model)
-    elif kind in ("SVC", "SVR"):
-        model = audit_kernel.libsvm_twin(model, X)
-    elif kind == "KernelRidge":
-        model = audit_kernel_ridge.twin_of(model)
+    elif kind not in ("RidgeClassifier", "LinearSVC", "LinearSVR"):
+        model = twin_of(kind, model, X)
     return kind, model
 
 
