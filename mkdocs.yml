@@ -51,14 +51,10 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: numpy
             docstring_section_style: list
-            # tests/test_docstrings.py compares them with the signatures as they are at run time.
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             extensions: ["manual/reference.py:AsImported"]
             filters: ["!^_"]
             heading_level: 1
-            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from manual.names import PUBLIC
+from manual.names import PUBLIC, own_members
 
 # They mean the same in every estimator's methods, and the reference describes them once.
 USUAL = {"X", "y", "sample_weight"}
@@ -28,17 +28,6 @@ def described(item, heading):
 def arguments(item):
     names = inspect.signature(item).parameters
     return {name for name in names if name != "self" and not name.startswith("_")}
-
-
-def own_members(kind):
-    """Public methods and properties that tightfit defines."""
-    return {
-        name: member
-        for base in reversed(kind.__mro__)
-        if base.__module__.startswith("tightfit")
-        for name, member in vars(base).items()
-        if not name.startswith("_") and not re.fullmatch(r"set_\w+_request", name)
-    }
 
 
 def methods(kind):
