@@ -12,10 +12,10 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from tightfit.core.docstrings import with_attributes
+from tightfit.core.docstrings import InheritingDocstring
 from tightfit.core.parameters import COMMON_RULES, Rule
 from tightfit.core.state import Storable, checksum, inherited_table
 from tightfit.core.types import Data
@@ -31,7 +31,19 @@ class NotCertifiedWarning(ConvergenceWarning):
 
 
 class CertifiedEstimator(Storable, BaseEstimator):
-    """A scikit-learn estimator that can certify itself and describe its own state."""
+    """A scikit-learn estimator that can certify itself and describe its own state.
+
+    A subclass's docstring takes the entries that it lacks from its bases, such as these.
+
+    Parameters
+    ----------
+    random_state : int, Generator or RandomState, optional
+        The seed of all random draws. Give an int to get the same model each time.
+    n_jobs : int, optional
+        The number of threads, which does not change the model. By default every core is used.
+    verbose : bool or int
+        Whether to show progress on standard error.
+    """
 
     certificate_: "Certificate"
     n_features_in_: int
@@ -52,8 +64,7 @@ class CertifiedEstimator(Storable, BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__doc__:
-            labels = ("classes_",) if issubclass(cls, ClassifierMixin) else ()
-            cls.__doc__ = with_attributes(cls.__doc__, labels + cls._usual_attributes)
+            cls.__doc__ = InheritingDocstring(cls.__doc__)  # type: ignore[assignment]
         for name in ("fit", "partial_fit", "fit_transform"):
             if inspect.isfunction(cls.__dict__.get(name)):
                 setattr(cls, name, all_or_nothing(cls.__dict__[name]))

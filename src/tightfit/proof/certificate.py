@@ -29,23 +29,33 @@ class _ReadOnlyDict(dict[str, Any]):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Certificate:
-    """What is known about a fit's quality.
+    """What is known about a fit's quality. Print it to have that said in words.
 
     Attributes
     ----------
     kind : "gap", "residual", "bound" or "estimate"
-        A proven distance to the best possible objective; the precision to which the defining
-        equations hold; a theorem's guarantee; or a measurement.
+        "gap" bounds the distance to the best possible objective. "residual" says how closely the
+        equations that define the model hold. "bound" is a theorem's guarantee, and "estimate" is a
+        measurement.
     status : "certified", "refuted", "undecided" or "estimate"
-        Proven; proven wrong; the bound is too loose to tell; or nothing to prove.
-    value, tol : float
-        The relative figure, and what it had to reach. An estimate may have no `tol`.
+        Whether the claim is proven, is proven wrong, could not be settled, or is only measured.
+    value : float
+        The main figure, such as the relative duality gap or an estimate's score.
+    tol : float or None
+        What `value` had to reach. An estimate may have no such limit.
     primal, dual : float or None
-        For a gap, the objective reached and a proven bound on the optimum.
+        For a duality gap, the objective that was reached and a proven bound on the optimum.
     details : mapping
-        Named figures. Two entries are sentences: "claim" replaces the standard wording, and
-        "note" follows it. "objective", "n_rows" and "fingerprint" say what the certificate is
-        about, and "not_covered" lists the parts of the model that it says nothing of.
+        Further figures, by name. "objective", "n_rows" and "fingerprint" say what the certificate
+        is about, and "not_covered" lists the parts of the model that it says nothing of. "claim"
+        replaces the standard wording, and "note" follows it.
+
+    Examples
+    --------
+    >>> from tightfit import Ridge
+    >>> certificate = Ridge().fit([[0], [1], [2]], [0, 3, 6]).certificate_
+    >>> certificate.status, round(certificate.primal, 4), round(certificate.dual, 4)
+    ('certified', 6.0, 6.0)
     """
 
     kind: Kind

@@ -29,6 +29,13 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ------
     ValueError
         The model is not fitted, or it holds a callable or another kind of estimator.
+
+    Examples
+    --------
+    >>> from tightfit import Ridge, load, save
+    >>> save(Ridge().fit([[0], [1], [2]], [0, 3, 6]), "line.tightfit")
+    >>> load("line.tightfit").predict([[4]]).round(2).tolist()
+    [9.0]
     """
     tree, arrays = encode(model)
     if not is_model(model):
@@ -43,6 +50,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run.
 
     The model's `certificate_` is what the file says; `verify` works it out afresh.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file.
 
     Raises
     ------

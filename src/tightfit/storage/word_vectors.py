@@ -36,6 +36,15 @@ def save_word2vec_format(
     """Write a model's words and vectors. A file at `path` stays whole until the new one is.
 
     The formats hold nothing else; `save` keeps the whole model.
+
+    Parameters
+    ----------
+    model : Word2Vec
+        The fitted model.
+    path : str or path
+        Where to write.
+    binary : bool, default=False
+        Whether to write the smaller binary format, and not text.
     """
     if not isinstance(model, Word2Vec):
         raise TypeError(f"Expected a Word2Vec and then a path; got a {type(model).__name__} first.")
@@ -65,7 +74,19 @@ def load_word2vec_format(
     limit: int | None = None,
     encoding: str = "utf-8",
 ) -> Word2Vec:
-    """A `Word2Vec` with a file's vectors, or its first `limit`, for queries and `transform`."""
+    """Read another program's word vectors into a `Word2Vec`, for queries and `transform`.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, which must not be compressed.
+    binary : bool, default=False
+        Whether it is in the binary format, and not text.
+    limit : int, optional
+        How many words to read from its start. By default all are read.
+    encoding : str, default="utf-8"
+        The encoding of its words.
+    """
     limit = None if limit is None else int(COUNT.check("limit", limit))
     try:
         codecs.lookup(encoding)

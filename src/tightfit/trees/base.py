@@ -27,7 +27,6 @@ from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, accuracy_estimate, r2_estimate
 from tightfit.proof.subject import describe, labels_are_no_better, values_are_no_better
-from tightfit.trees.docstrings import with_inherited_entries
 from tightfit.trees.inputs import (
     categorical_mask,
     encode,
@@ -48,7 +47,42 @@ SHARE = Rule(
 
 
 class TableModel(CertifiedEstimator):
-    """A model that takes missing values and categories."""
+    """A model that takes missing values and categories.
+
+    Parameters
+    ----------
+    max_depth : int or None
+        The most splits between a tree's root and a leaf. None sets no limit.
+    max_leaf_nodes : int or None
+        The most leaves in a tree. The splits that gain most are kept. None sets no limit.
+    min_samples_split : int or float
+        The fewest rows in a node that is split, as a count or as a share of all rows.
+    min_samples_leaf : int or float
+        The fewest rows in a leaf, as a count or as a share of all rows.
+    min_weight_fraction_leaf : float
+        The least share of the rows' total weight in a leaf.
+    max_features : int, float, "sqrt", "log2" or None
+        How many columns a node draws to choose its split from: a count, a share, the square root or
+        logarithm of their number, or None for all.
+    min_impurity_decrease : float
+        The least that a split must lower the tree's mean impurity.
+    ccp_alpha : float
+        Pruning keeps a branch only if it lowers the mean impurity by more than this for each split.
+    categorical_features : "from_dtype", None, or a mask, positions or names
+        The columns that are split by sets of values. By default they are a data frame's categorical
+        and text columns.
+    class_weight : dict, "balanced" or None
+        A factor on the weight of each class's rows. "balanced" makes all classes equally heavy.
+    warm_start : bool
+        Whether `fit` keeps the trees or members that the model has, and adds to them.
+
+    Attributes
+    ----------
+    is_categorical_ : ndarray of bool or None
+        Which columns are categorical, or None if none is.
+    categories_ : list
+        For each column its categories, or None if it is numeric.
+    """
 
     nodes_: dict[str, Array]
     categories_: list[Any]
@@ -61,11 +95,6 @@ class TableModel(CertifiedEstimator):
         "max_depth": COUNT | NONE,
         "max_leaf_nodes": integer(at_least=2) | NONE,
     }
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        if ">>>" in (cls.__doc__ or ""):
-            cls.__doc__ = with_inherited_entries(cls)
-        super().__init_subclass__(**options)
 
     if not TYPE_CHECKING:
 
