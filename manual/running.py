@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parents[1]
 _WIDTH = 100
+_ROW = re.compile(r"  |[a-z],\S")  # of an aligned table, or of CSV
 # A terminal erases these lines, or shows them only on the first run.
 _PROGRESS = re.compile(r"^(\[[# ]+\]|Compiling for this machine).*\n", re.MULTILINE)
 _WRAPPER = textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False)
@@ -80,4 +81,4 @@ def _picture(figure: Figure) -> Picture:
 def _trimmed(text: str) -> str:
     """Long sentences are wrapped, as a terminal would show them. Rows of tables are not."""
     lines = [line.rstrip() for line in text.rstrip().splitlines()]
-    return "".join((line if "  " in line else _WRAPPER.fill(line)) + "\n" for line in lines)
+    return "".join((line if _ROW.search(line) else _WRAPPER.fill(line)) + "\n" for line in lines)
