@@ -10,8 +10,8 @@ from tightfit.auto.estimator import AutoRegressor as AutoRegressor
 from tightfit.bayes.base import bayes_decision as bayes_decision
 from tightfit.bayes.conjugate import BernoulliPosterior as BernoulliPosterior
 from tightfit.bayes.conjugate import CategoricalPosterior as CategoricalPosterior
-from tightfit.bayes.conjugate import GaussianMeanPosterior as GaussianMeanPosterior
-from tightfit.bayes.conjugate import GaussianPosterior as GaussianPosterior
+from tightfit.bayes.conjugate_gaussian import GaussianMeanPosterior as GaussianMeanPosterior
+from tightfit.bayes.conjugate_gaussian import GaussianPosterior as GaussianPosterior
 from tightfit.bayes.discriminant.estimator import (
     LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
 )

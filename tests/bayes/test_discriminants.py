@@ -220,7 +220,7 @@ def test_automatic_shrinkage_ignores_units_and_takes_weights_as_counts_only_on_r
         {"ridge": -1},
         {"solver": "qr"},
         {"priors": [0.5, 0.5]},
-        {"covariance_estimator": OAS()},
+        {"covariance_estimator": "oas"},
     ],
 )
 def test_bad_parameters_are_named(settings):
@@ -251,3 +251,35 @@ def test_a_far_class_hides_no_error_between_near_ones(edit):
         model.intercept_[0] += 1e-3 * model.xbar_[0]
     assert np.abs(model.predict_proba(X) - before).max() > 0.2
     assert verify(model, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("shape", [{"n": 60, "d": 4}, {"n": 12, "d": 30}])
+def test_the_scatter_matrices_are_the_textbooks_sums(shape):
+    X, y = blobs(**shape)
+    weight = np.arange(len(y)) % 3
+    model = LDA(shrinkage=0.5, priors=PRIORS).fit(X, y)
+    assert_allclose(model.scatter_matrices(X, y), scatters(X, y), atol=1e-10)
+    repeated = scatters(X.repeat(weight, axis=0), y.repeat(weight))
+    assert_allclose(model.scatter_matrices(X + 1e6, y, weight), repeated, atol=1e-7)
+
+
+def test_the_directions_solve_the_eigenproblem_of_the_scatter_matrices():
+    X, y = blobs()
+    model = LDA().fit(X, y)
+    within, between = model.scatter_matrices(X, y)
+    assert_same_directions(model.scalings_, linalg.eigh(between, within)[1][:, :-3:-1])
+    assert_allclose(model.scatter_matrices(X[y == 1], y[y == 1])[1], 0)
+
+
+@pytest.mark.parametrize("kind", [LDA, QDA])
+def test_a_covariance_estimator_gives_each_classs_covariance(kind):
+    (X, y), estimator = blobs(), OAS()
+    model = kind(covariance_estimator=estimator, store_covariance=True).fit(X, y)
+    each = [OAS().fit(X[y == k]).covariance_ for k in range(3)]
+    pooled = np.average(each, axis=0, weights=np.bincount(y))
+    assert_allclose(model.covariance_, pooled if kind is LDA else each)
+    assert not hasattr(estimator, "covariance_")
+    assert verify(model, X, y).status == "certified"
+    assert verify(model.set_params(covariance_estimator=None), X, y).status == "refuted"
+    with pytest.raises(ValueError, match="unequal sample weights"):
+        kind(covariance_estimator=estimator).fit(X, y, y + 1)

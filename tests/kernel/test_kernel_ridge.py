@@ -2,10 +2,17 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn import kernel_ridge
+from sklearn import config_context, kernel_ridge
 from sklearn.datasets import load_diabetes
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    cross_val_predict,
+    cross_val_score,
+)
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.storage import sample_data
@@ -343,3 +350,14 @@ def test_a_row_of_fill_values_does_not_pass_for_rounding(degree):
     with pytest.warns(NotCertifiedWarning):
         model = KernelRidge(kernel="poly", degree=degree).fit(X, y)
     assert not verify(model, X, y).ok
+
+
+def test_groups_reach_the_splitter_through_a_pipeline():
+    (X, y, _), groups = wave(), np.arange(40) // 5
+    wanted = KernelRidgeCV(kernel="rbf", cv=list(GroupKFold(4).split(X, y, groups))).fit(X, y)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(KernelRidgeCV(kernel="rbf", cv=GroupKFold(4)))
+        pipeline.fit(X, y, groups=groups)
+    assert np.array_equal(pipeline[-1].cv_scores_, wanted.cv_scores_)
+    with pytest.raises(ValueError, match="keeps the groups apart"):
+        KernelRidgeCV().fit(X, y, groups=groups)

@@ -233,3 +233,21 @@ def test_wide_rows_bracket_the_optimum(loss):
     X, y = noisy_classes(9, n=20, d=50)
     X, y = np.r_[X, X[:2] + X[2:4]] + 5, np.r_[y, 0, 1]
     assert_brackets(LinearSVC(loss=loss).fit(X, y).certificate_, optimum(X, y, 1, loss))
+
+
+def test_the_rows_order_does_not_choose_among_l1_optima():
+    X, y = np.array([[1.0, 3], [2, 1], [3, 3], [4, 1]] * 4), np.arange(16) % 2
+    order = np.random.default_rng(0).permutation(16)
+    models = [LinearSVC("l1").fit(X[rows], y[rows]) for rows in (order, order[::-1])]
+    assert np.array_equal(models[0].coef_, models[1].coef_)
+
+
+def test_a_sparsified_model_predicts_verifies_and_is_stored(tmp_path):
+    X, y = load_breast_cancer(return_X_y=True)
+    model = LinearSVC().fit(X, y)
+    wanted = model.decision_function(X)
+    save(model.sparsify(), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert sparse.issparse(model.coef_)
+    assert model.decision_function(X) == pytest.approx(wanted)
+    assert verify(model, X, y).status == "certified"

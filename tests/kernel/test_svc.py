@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import svm
 from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -237,7 +238,6 @@ def test_probabilities_come_close_to_the_true_ones(n_classes):
         ({"kernel": "precomputed"}, "square"),
         ({"kernel": lambda A, B: A}, "must return shape"),
         ({"kernel": "sigmoid", "C": np.inf}, "positive semidefinite"),
-        ({"break_ties": True, "decision_function_shape": "ovo"}, "break_ties"),
     ],
 )
 def test_bad_parameters_are_named(parameters, message):
@@ -365,3 +365,17 @@ def test_many_classes_of_unequal_sizes_match_libsvm_and_each_pair_is_checked(ker
     found = verify(ours, X, y)
     assert found.status == "refuted"
     assert np.flatnonzero(np.array(found.details["gaps"]) > 1e-4).tolist() == [300]
+
+
+def test_asking_for_probabilities_after_the_fit_needs_another_fit():
+    X, y = load_iris(return_X_y=True)
+    model = SVC(break_ties=True, decision_function_shape="ovo").fit(X, y)
+    assert not hasattr(model, "predict_proba")
+    with pytest.raises(NotFittedError, match="probability=True"):
+        model.set_params(probability=True).predict_proba(X)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_variance_that_overflows_gives_no_gamma(form):
+    with pytest.raises(ValueError, match="too large for float64"):
+        SVC().fit(form(1e308 * np.random.default_rng(0).random((10, 2))), np.arange(10) % 2)

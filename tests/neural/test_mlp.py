@@ -267,3 +267,18 @@ def test_a_bad_setting_is_named(name, value):
 def test_a_network_too_large_for_memory_is_refused():
     with pytest.raises(MemoryError, match="hidden_layer_sizes"):
         classifier(hidden_layer_sizes=(10**7, 10**7)).fit(X, CODES)
+
+
+def test_lbfgs_says_when_it_runs_out_of_evaluations():
+    with pytest.warns(ConvergenceWarning, match="max_fun=5"):
+        assert not regressor(solver="lbfgs", max_fun=5).fit(X, Y).converged_
+
+
+def test_early_stopping_keeps_the_best_epoch_of_a_fit_that_overflows(tmp_path):
+    model = regressor(solver="sgd", activation="identity", early_stopping=True, batch_size=200)
+    with pytest.warns(ConvergenceWarning, match="the best one is kept"):
+        model.set_params(learning_rate_init=5).fit(X, Y)
+    assert not model.converged_
+    assert model.best_validation_score_ == np.nanmax(model.validation_scores_)
+    save(model, tmp_path / "model")
+    assert np.isfinite(load(tmp_path / "model").predict(X)).all()

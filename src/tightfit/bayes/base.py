@@ -246,6 +246,13 @@ def bayes_decision(probabilities: Data, costs: Data) -> Array | int:
     -------
     array of shape (n_rows,), or int for a single row
         Columns of `costs`. A tie goes to the first.
+
+    Examples
+    --------
+    >>> from tightfit import bayes_decision
+    >>> costs = [[0, 1], [10, 0]]  # missing class 1 costs ten times as much as a false alarm
+    >>> bayes_decision([[0.95, 0.05], [0.8, 0.2]], costs).tolist()
+    [0, 1]
     """
     single = np.ndim(probabilities) == 1
     rows = np.asarray(probabilities)[None] if single else probabilities

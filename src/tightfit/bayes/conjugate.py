@@ -1,31 +1,25 @@
 """Conjugate posteriors: a prior in the parameters, and sums of the data as the state."""
 
-import math
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import stats
 from sklearn.base import BaseEstimator
-from sklearn.utils import Bunch, check_array
+from sklearn.utils import Bunch
 
 from tightfit.core.data import check_weights
 from tightfit.core.estimator import all_or_nothing
 from tightfit.core.parameters import (
     COUNT,
-    NON_NEGATIVE,
     POSITIVE,
     Rule,
     check_number,
-    number,
     refuse,
 )
 from tightfit.core.state import LABELS, Storable
 from tightfit.core.types import Array, Data
-from tightfit.numerics.moments import Moments, block_moments
-
-T = TypeVar("T")
 
 
 class ConjugatePosterior(Storable, BaseEstimator):
@@ -35,7 +29,13 @@ class ConjugatePosterior(Storable, BaseEstimator):
 
     @all_or_nothing
     def fit(self, x: Data, *, sample_weight: Data = None) -> Self:
-        """Forget earlier data, and learn from these observations."""
+        """Forget earlier data, and learn from these observations.
+
+        Parameters
+        ----------
+        x : array-like of shape (n_observations,)
+            The observations.
+        """
         for name in self._export_state():
             delattr(self, name)
         self.partial_fit(x, sample_weight=sample_weight)
@@ -43,7 +43,13 @@ class ConjugatePosterior(Storable, BaseEstimator):
 
     @all_or_nothing
     def partial_fit(self, x: Data, *, sample_weight: Data = None) -> Self:
-        """Add a batch, or a single observation. A weight counts as so many repeats."""
+        """Add a batch, or a single observation. A weight counts as so many repeats.
+
+        Parameters
+        ----------
+        x : array-like of shape (n_observations,)
+            The observations.
+        """
         values = _observations(x)
         # A batch may hold nothing, where a whole data set may not.
         weightless = np.shape(sample_weight) == values.shape and not np.any(sample_weight)
@@ -55,7 +61,13 @@ class ConjugatePosterior(Storable, BaseEstimator):
         return self
 
     def credible_interval(self, level: float = 0.95) -> Any:
-        """(lower, upper), which holds the parameter with this probability."""
+        """(lower, upper), which holds the parameter with this probability.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability, between 0 and 1.
+        """
         return central_interval(self.posterior(), level)
 
     def _prior(self) -> Bunch:
@@ -100,12 +112,20 @@ class BernoulliPosterior(ConjugatePosterior):
     Parameters
     ----------
     prior_ones, prior_zeros : float, default=1.0
-        The defaults give the uniform prior; 0.5 each gives Jeffreys's.
+        The counts that the prior adds. The defaults give the uniform prior, and 0.5 each gives
+        Jeffreys's.
 
     Attributes
     ----------
     counts_ : array of shape (2,)
         The total weight of the zeros, and of the ones.
+
+    Examples
+    --------
+    >>> from tightfit import BernoulliPosterior
+    >>> coin = BernoulliPosterior().fit([1, 1, 1, 0])
+    >>> coin.mle(), [round(end, 2) for end in coin.credible_interval()]
+    (0.75, [0.28, 0.95])
     """
 
     prior_ones: float = 1.0
@@ -128,7 +148,13 @@ class BernoulliPosterior(ConjugatePosterior):
         return stats.beta(ones, zeros)
 
     def predictive(self, n: int = 1) -> Any:
-        """The distribution of the ones among the next `n` observations: SciPy's beta-binomial."""
+        """The distribution of the ones among the next `n` observations: SciPy's beta-binomial.
+
+        Parameters
+        ----------
+        n : int, default=1
+            The number of observations to come.
+        """
         zeros, ones = self._concentration()
         return stats.betabinom(COUNT.check("n", n), ones, zeros)
 
@@ -164,9 +190,17 @@ class CategoricalPosterior(ConjugatePosterior):
 
     Attributes
     ----------
-    categories_ : array of shape (n_categories,)
-    counts_ : array of shape (n_categories,)
+    categories_ : ndarray of shape (n_categories,)
+        The labels.
+    counts_ : ndarray of shape (n_categories,)
         The total weight of each.
+
+    Examples
+    --------
+    >>> from tightfit import CategoricalPosterior
+    >>> weather = CategoricalPosterior(["sun", "rain", "snow"]).fit(["sun", "sun", "rain"])
+    >>> weather.predictive().round(2).tolist()
+    [0.5, 0.33, 0.17]
     """
 
     categories: Data = None
@@ -187,7 +221,13 @@ class CategoricalPosterior(ConjugatePosterior):
         return stats.dirichlet(self._concentration())
 
     def credible_interval(self, level: float = 0.95) -> tuple[Array, Array]:
-        """(lower, upper). Each category's interval holds its probability with this probability."""
+        """(lower, upper). Each category's interval holds its probability with this probability.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability, between 0 and 1.
+        """
         alpha = self._concentration()
         if len(alpha) < 2:
             raise ValueError("Only one category is known. List the others in categories.")
@@ -269,183 +309,3 @@ def _mode(alpha: Array) -> Array:
 def _check_counts(counts: Array) -> None:
     if not (np.isfinite(counts).all() and (counts >= 0).all() and counts.any()):
         raise ValueError("counts_ must be finite and not negative, and not all zero")
-
-
-class MeanAndVariance(NamedTuple, Generic[T]):
-    """One answer for each of a Gaussian's parameters."""
-
-    mean: T
-    variance: T
-
-
-class _GaussianSums(ConjugatePosterior):
-    """The count, mean and sum of squared deviations.
-
-    The mean is `origin_ + offset_`, in two parts, so that a large one costs the batches no digits.
-    """
-
-    def _sums(self) -> tuple[float, float, float, float]:
-        if not hasattr(self, "count_"):
-            return 0.0, 0.0, 0.0, 0.0
-        return self.count_, self.origin_, self.offset_, self.scatter_
-
-    def _absorb(self, values: Array, weight: Array) -> None:
-        if values.dtype.kind in "Mm":
-            raise ValueError("x holds dates or durations; convert them to numbers in some unit.")
-        x = check_array(values[:, None], dtype=np.float64, input_name="x")
-        count, origin, offset, scatter = self._sums()
-        mean, remainder, variance = np.array([[origin], [offset], [scatter / (count or 1)]])
-        with np.errstate(all="ignore"):
-            total = Moments(count, mean, remainder, variance, variance > 0)
-            total += block_moments(x, weight, full=False)
-        self.count_: float = total.weight
-        self.origin_: float = total.mean.item()
-        self.offset_: float = total.remainder.item()
-        self.scatter_: float = total.weight * total.variance.item()
-        if not np.isfinite(self._sums()).all():
-            raise ValueError("The squares of x are too large for float64. Use a larger unit.")
-
-    def _pooled_mean(self, prior_mean: float, prior_count: float) -> tuple[float, float, float]:
-        """μₙ, κₙ and x̄ − μ₀, where the prior is worth `prior_count` observations."""
-        count, origin, offset, _ = self._sums()
-        total = prior_count + count
-        if total == 0:
-            raise ValueError("The prior on the mean is flat, so it needs data: call fit.")
-        surprise = (origin - prior_mean) + offset
-        if count < prior_count:
-            return prior_mean + surprise * (count / total), total, surprise
-        return origin + (offset - surprise * (prior_count / total)), total, surprise
-
-    def _check_state(self) -> None:
-        self._prior()
-        check_number("count_", getattr(self, "count_", None), above=0)
-        check_number("scatter_", getattr(self, "scatter_", None), at_least=0)
-        for name in ("origin_", "offset_"):
-            check_number(name, getattr(self, name, None))
-
-
-@dataclass(eq=False, repr=False)
-class GaussianMeanPosterior(_GaussianSums):
-    """The mean μ of Gaussian data with a known variance, under a Gaussian prior.
-
-    Parameters
-    ----------
-    noise_variance : float
-        The variance of one observation.
-    prior_mean : float, default=0.0
-    prior_variance : float, default=inf
-        With `inf` the prior is flat, and the credible interval is the classical z interval.
-
-    Attributes
-    ----------
-    count_ : float
-        The total weight of the observations.
-    """
-
-    noise_variance: float
-    _: KW_ONLY
-    prior_mean: float = 0.0
-    prior_variance: float = math.inf
-
-    _parameter_rules: ClassVar = {
-        "noise_variance": POSITIVE,
-        "prior_mean": number(),
-        "prior_variance": number(above=0, allow_inf=True),
-    }
-
-    def mle(self) -> float:
-        """The maximum-likelihood estimate: the data's mean."""
-        self._require_data()
-        return self.origin_ + self.offset_
-
-    def map(self) -> float:
-        """The most probable mean."""
-        return self._update()[0]
-
-    def posterior(self) -> Any:
-        """The distribution of μ, as a SciPy normal."""
-        mean, variance = self._update()
-        return stats.norm(mean, math.sqrt(variance))
-
-    def predictive(self) -> Any:
-        """The distribution of the next observation, as a SciPy normal."""
-        mean, variance = self._update()
-        return stats.norm(mean, math.sqrt(variance + self._prior().noise_variance))
-
-    def _update(self) -> tuple[float, float]:
-        prior = self._prior()
-        worth = prior.noise_variance / prior.prior_variance
-        mean, count, _ = self._pooled_mean(prior.prior_mean, worth)
-        return mean, prior.noise_variance / count
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class GaussianPosterior(_GaussianSums):
-    """The mean μ and variance σ² of Gaussian data, under a normal-inverse-gamma prior.
-
-    σ² ~ InvGamma(prior_shape, prior_scale) and μ ~ N(prior_mean, σ² / prior_count). The defaults
-    give the prior 1/σ², whose credible intervals are the classical t and χ² intervals.
-
-    Parameters
-    ----------
-    prior_mean : float, default=0.0
-    prior_count : float, default=0.0
-        How many observations `prior_mean` is worth. With 0 the prior on μ is flat.
-    prior_shape, prior_scale : float, default=0.0
-        A guess s² that is worth ν observations has the shape ν/2 and the scale ν·s²/2.
-
-    Attributes
-    ----------
-    count_, scatter_ : float
-        The total weight of the observations, and their squared deviations from their mean.
-    """
-
-    prior_mean: float = 0.0
-    prior_count: float = 0.0
-    prior_shape: float = 0.0
-    prior_scale: float = 0.0
-
-    _parameter_rules: ClassVar = {
-        "prior_mean": number(),
-        **dict.fromkeys(["prior_count", "prior_shape", "prior_scale"], NON_NEGATIVE),
-    }
-
-    def mle(self) -> MeanAndVariance[float]:
-        """The maximum-likelihood estimates. The variance divides by n."""
-        self._require_data()
-        return MeanAndVariance(self.origin_ + self.offset_, self.scatter_ / self.count_)
-
-    def map(self) -> MeanAndVariance[float]:
-        """The mode of the joint posterior of μ and σ²."""
-        mean, _, shape, scale = self._update()
-        return MeanAndVariance(mean, scale / (shape + 1.5))
-
-    def posterior(self) -> MeanAndVariance[Any]:
-        """The marginal distributions: SciPy's Student t for μ, and inverse gamma for σ²."""
-        mean, count, shape, scale = self._update()
-        of_mean = stats.t(2 * shape, mean, math.sqrt(scale / shape / count))
-        return MeanAndVariance(of_mean, stats.invgamma(shape, scale=scale))
-
-    def credible_interval(self, level: float = 0.95) -> MeanAndVariance[tuple[float, float]]:
-        """A (lower, upper) for each parameter, which holds it with this probability."""
-        return MeanAndVariance(*(central_interval(one, level) for one in self.posterior()))
-
-    def predictive(self) -> Any:
-        """The distribution of the next observation, as a SciPy Student t."""
-        mean, count, shape, scale = self._update()
-        return stats.t(2 * shape, mean, math.sqrt(scale / shape * (1 + 1 / count)))
-
-    def _update(self) -> tuple[float, float, float, float]:
-        """μₙ, κₙ, αₙ and βₙ."""
-        prior, (n, _, _, scatter) = self._prior(), self._sums()
-        mean, count, surprise = self._pooled_mean(prior.prior_mean, prior.prior_count)
-        # A flat prior spends one observation on the mean.
-        shape = prior.prior_shape + (n if prior.prior_count else n - 1) / 2
-        squares = scatter + prior.prior_count * n / count * surprise * surprise
-        scale = prior.prior_scale + squares / 2
-        if not (shape > 0 and scale > 0):
-            raise ValueError(
-                "The variance has no posterior yet: it needs two different observations, or "
-                "prior_shape and prior_scale above 0."
-            )
-        return mean, count, shape, scale

@@ -42,6 +42,14 @@ def check_mercer(kernel: Any, X: Data, *, tol: float = 1e-10) -> Certificate:
         is an (i, j) with K[i, j] ≠ K[j, i], or both. That disproves the kernel. Passing says
         nothing of other points. A float32 matrix whose rounding could explain its faults is
         undecided.
+
+    Examples
+    --------
+    >>> from tightfit import check_mercer
+    >>> check_mercer("rbf", [[0], [1], [2]]).status
+    'certified'
+    >>> check_mercer("precomputed", [[1, 2], [2, 1]]).status
+    'refuted'
     """
     tol, given = check_tol(tol), _gram(kernel, X)
     K = given.astype(np.float64, copy=False)

@@ -355,7 +355,7 @@ def scale_gamma(columns: Moments) -> float:
     """What gamma="scale" is: 1 / (the number of columns times the variance of all entries)."""
     with np.errstate(over="ignore", invalid="ignore"):
         spread = float(columns.variance.sum() + len(columns.mean) * columns.mean.var())
-    return 1 / spread if spread > 0 else 1.0
+    return _inverse(spread)
 
 
 def _sparse_scale_gamma(X: Matrix, share: Array) -> float:
@@ -366,7 +366,13 @@ def _sparse_scale_gamma(X: Matrix, share: Array) -> float:
         mean = shares @ X.data / X.shape[1] if X.nnz else 0.0
         varies = X.nnz < np.prod(X.shape, dtype=float) or np.ptp(X.data) > 0
         spread = float(shares @ (X.data - mean) ** 2 + share @ (X.shape[1] - stored) * mean**2)
-    return 1 / spread if varies and spread > 0 else 1.0
+    return _inverse(spread * varies)
+
+
+def _inverse(spread: float) -> float:
+    if not np.isfinite(spread):
+        raise ValueError("The variance of X is too large for float64. Scale the columns.")
+    return 1 / spread if spread > 0 else 1.0
 
 
 def _numbered(positions: Array) -> Array:

@@ -155,7 +155,8 @@ class Network(CertifiedEstimator):
         progress, before = Progress(type(self).__name__, self.verbose), len(state.losses)
         train(state, task, settings, max_iter, progress)
         rise = None if settings.early_stopping else state.rise(task, before)
-        self.activation_, self.converged_ = self.activation, state.stopped and not rise
+        diverged = bool(rise) or not state.rule  # an abandoned fit has no rule
+        self.activation_, self.converged_ = self.activation, state.stopped and not diverged
         self.n_iter_, self.gradient_norms_ = len(state.losses) - before, state.gradient_norms
         self.loss_curve_, self.loss_ = state.losses.tolist(), float(state.losses[-1])
         self.validation_scores_ = state.scores.tolist() if task.validate else None
@@ -163,7 +164,7 @@ class Network(CertifiedEstimator):
         caveats = {
             "The validation rows also chose the epoch, which flatters it.": settings.early_stopping,
             "Training ended before the loss had levelled off.": not (state.stopped or rise),
-            "Training diverged.": bool(rise),
+            "Training diverged.": diverged,
         }
         self.caveat_ = " ".join(sentence for sentence, holds in caveats.items() if holds)
         if rise:

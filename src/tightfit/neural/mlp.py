@@ -1,232 +1,27 @@
-"""Multilayer perceptrons for classes and for numbers, fitted in one call or in many."""
+"""Multilayer perceptrons for classes and for numbers."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from tightfit.core.data import Target, TrainingData, check_rows, draw_seed, read_training_data
-from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, POSITIVE, choice, number
+from tightfit.core.data import Target, TrainingData, read_training_data
+from tightfit.core.parameters import choice
 from tightfit.core.state import LABELS
 from tightfit.core.types import Array, Data
-from tightfit.neural.base import FRACTION, Network
-from tightfit.neural.problem import Supervised, linear_outputs, row_losses, shapes
-from tightfit.neural.scaling import Scaler, column_moments, to_raw_units, to_scaled_units
-from tightfit.neural.training import FitState, Task, TrainingRows, TrainingSettings
-from tightfit.numerics.moments import Moments
+from tightfit.neural.problem import linear_outputs, row_losses
+from tightfit.neural.supervised import MultilayerPerceptron
+from tightfit.neural.training import FitState
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source, mean_estimate, r2_estimate
 from tightfit.proof.subject import labels_are_no_better, values_are_no_better
 
 _OUTPUTS = {"squared_error": "identity", "poisson": "exp"}
-_AUTO_BATCH_SIZE = 200
-_PASSED_ON = ("power_t", "beta_2", "epsilon", "shuffle", "max_fun")
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class MultilayerPerceptron(MultiOutputMixin, Network):
-    """`coefs_` apply to raw columns. `training_` has the same network in scaled units."""
-
-    solver: str = "adam"
-    learning_rate: str = "constant"
-    learning_rate_init: float = 1e-3
-    power_t: float = 0.5
-    shuffle: bool = True
-    warm_start: bool = False
-    momentum: float = 0.9
-    nesterovs_momentum: bool = True
-    beta_1: float = 0.9
-    beta_2: float = 0.999
-    epsilon: float = 1e-8
-    max_fun: int = 15000
-    dropout: float = 0.0
-    standardize: bool = True
-
-    n_outputs_: int = field(init=False)
-    out_activation_: str = field(init=False)
-    training_: dict[str, Any] = field(init=False)
-    # The moments of all the rows seen so far, of "X" and of a regressor's "y", if standardised.
-    moments_: dict[str, dict[str, Any]] = field(init=False)
-
-    _parameter_rules: ClassVar = {
-        "solver": choice("adam", "sgd", "lbfgs"),
-        "learning_rate": choice("constant", "invscaling", "adaptive"),
-        "power_t": NON_NEGATIVE,
-        "momentum": number(at_least=0, at_most=1),
-        "max_fun": COUNT,
-        **dict.fromkeys(["learning_rate_init", "epsilon"], POSITIVE),
-        **dict.fromkeys(["beta_1", "beta_2", "dropout"], FRACTION),
-        **dict.fromkeys(["shuffle", "nesterovs_momentum"], FLAG),
-    }
-
-    def fit(
-        self,
-        X: Data,
-        y: Data,
-        sample_weight: Data = None,
-        *,
-        X_val: Data = None,
-        y_val: Data = None,
-        sample_weight_val: Data = None,
-    ) -> Self:
-        """Train for at most `max_iter` epochs.
-
-        `X_val` and `y_val` are scored after each epoch. With `early_stopping` they take the place
-        of `validation_fraction`.
-        """
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise ValueError("A validation set needs both X_val and y_val.")
-        resume = self.warm_start and hasattr(self, "coefs_")
-        data = self._data(X, y, sample_weight, reset=not resume)
-        given = None if X_val is None else self._data(X_val, y_val, sample_weight_val)
-        return self._fit(data, given, resume=resume, one_pass=False)
-
-    def _partial_fit(self, X: Data, y: Data, sample_weight: Data, classes: Data = None) -> Self:
-        if self.early_stopping:
-            raise ValueError("partial_fit does not support early_stopping=True.")
-        resume = hasattr(self, "coefs_")
-        data = self._data(X, y, sample_weight, reset=not resume, classes=classes)
-        return self._fit(data, None, resume=resume, one_pass=True)
-
-    def _data(
-        self, X: Data, y: Data, sample_weight: Data, *, reset: bool = False, classes: Data = None
-    ) -> TrainingData:
-        """To `reset` is also to set `n_outputs_` and `out_activation_`."""
-        raise NotImplementedError
-
-    def _score(self, z: Array, data: TrainingData) -> float:
-        """What `score` gives, from the linear outputs."""
-        raise NotImplementedError
-
-    def _fit(
-        self, data: TrainingData, given: TrainingData | None, *, resume: bool, one_pass: bool
-    ) -> Self:
-        settings = self._solver_settings()
-        sizes = [self.n_features_in_, *self._hidden_sizes(), self.n_outputs_]
-        if resume:
-            state = self._resumed(sizes)
-        else:
-            self.moments_, seed = {}, draw_seed(self.random_state)
-            state = FitState(seed, self._initial_weights(seed, sizes))
-        trained_on = self.known_rows_["training"] if resume else None
-        training, validation = self._set_aside(data, given, state.seed)
-        if trained_on != self.known_rows_["training"]:
-            self.several_samples_ = resume
-            self._observe(training)
-        rows = self.known_rows_["training"], self.known_rows_["validation"]
-        state.begin(repr((rows, settings, self.dropout)))
-        state.stopped &= not one_pass
-
-        task = self._task(training, validation)
-        progress = self._train(state, task, settings, 1 if one_pass else self.max_iter)
-        weights = to_raw_units(state.kept, *self._scalings())
-        self.coefs_, self.intercepts_ = weights[::2], weights[1::2]
-        self.training_, self.n_layers_, self.t_ = vars(state), len(sizes), state.rows_seen
-        self.best_loss_ = None if settings.early_stopping else float(state.losses.min())
-        if validation is not None and self.several_samples_:
-            self.caveat_ += " An earlier call trained on other rows, which may include these."
-        self._finish(given or data, training, validation, progress)
-        if all(scaling.scale.any() for scaling in self._scalings()):
-            self._warn_if_gradients_vanished()
-        return self
-
-    def _solver_settings(self) -> TrainingSettings:
-        if self.dropout and self.solver == "lbfgs":
-            raise ValueError("dropout needs solver='adam' or 'sgd', not 'lbfgs'.")
-        sgd, momentum = self.solver == "sgd", "nesterov" if self.nesterovs_momentum else "momentum"
-        return self._settings(
-            _AUTO_BATCH_SIZE,
-            self.learning_rate_init,
-            rule=momentum if sgd else self.solver,
-            schedule=self.learning_rate if sgd else "constant",
-            beta_1=self.momentum if sgd else self.beta_1,
-            **{name: getattr(self, name) for name in _PASSED_ON},
-        )
-
-    def _resumed(self, sizes: list[int]) -> FitState:
-        fitted = [array.shape for array in self._weights], self.activation_, bool(self.moments_)
-        if fitted != (shapes(sizes), self.activation, self.standardize):
-            raise ValueError(
-                "hidden_layer_sizes, activation and standardize cannot change once training has "
-                "begun. Fit afresh, with warm_start=False."
-            )
-        state, scalings = FitState(**self.training_), self._scalings()
-        published = to_raw_units(state.kept, *scalings)
-        if not all(map(partial(np.allclose, rtol=1e-12, atol=0), published, self._weights)):
-            # The caller has set coefs_ or intercepts_.
-            state.weights = to_scaled_units(self._weights, *scalings)
-            state.best_weights, state.setup = None, ""
-        return state
-
-    def _observe(self, data: TrainingData) -> None:
-        """Let the scaling follow all the rows so far: the first batch may be a single row."""
-        parts = {"X": data.X} if self.standardize else {}
-        if self.standardize and self.out_activation_ in ("identity", "exp"):
-            parts["y"] = data.y
-        found = {name: column_moments(part, data.weight, name) for name, part in parts.items()}
-        for name, earlier in self.moments_.items():
-            found[name] += Moments(**earlier)
-        self.moments_ = {name: vars(moments) for name, moments in found.items()}
-
-    def _scalings(self) -> tuple[Scaler, Scaler]:
-        """Of the inputs, and of the linear outputs."""
-        seen = {name: Moments(**fields) for name, fields in self.moments_.items()}
-        inputs, outputs = Scaler.identity(self.n_features_in_), Scaler.identity(self.n_outputs_)
-        if "X" in seen:
-            inputs = Scaler.standard(seen["X"])
-        if "y" in seen and self.out_activation_ == "exp":
-            mean = seen["y"].mean
-            outputs = outputs._replace(offset=np.log(np.where(mean > 0, mean, 1)))
-        elif "y" in seen:
-            outputs = Scaler.standard(seen["y"])
-        return inputs, outputs
-
-    def _task(self, training: TrainingData, validation: TrainingData | None) -> Task:
-        (inputs, outputs), output = self._scalings(), self.out_activation_
-        n_hidden, dropout = sum(self._hidden_sizes()), self.dropout
-
-        def scaled(y: Array) -> Array:
-            y = y.reshape(len(y), -1)
-            if output == "exp":
-                return np.asarray(y / np.exp(outputs.offset))
-            return outputs.apply(y) if output == "identity" else y
-
-        def masks(rng: np.random.Generator, n_rows: int) -> Array:
-            kept = rng.random((n_rows, n_hidden), np.float32) >= dropout
-            return kept * np.float32(1 / (1 - dropout))
-
-        def validate(rows: TrainingData, weights: list[Array]) -> tuple[float, float]:
-            with np.errstate(all="ignore"):
-                z = linear_outputs(to_raw_units(weights, inputs, outputs), rows.X, self.activation)
-                losses = row_losses(output, outputs.apply(z), scaled(rows.y))
-                return self._score(z, rows), float(np.average(losses, weights=rows.weight))
-
-        return Task(
-            Supervised(self.activation, output),
-            TrainingRows(training.X, inputs, scaled(training.y), training.weight),
-            noise=masks if dropout else None,
-            validate=None if validation is None else partial(validate, validation.present()),
-        )
-
-    def _outputs(self, X: Data) -> Array:
-        X = check_rows(self, X)
-        return linear_outputs(self._weights, X, self.activation_)
-
-    def _check_state(self) -> None:
-        sizes = [self.n_features_in_, *map(len, self.intercepts_[:-1]), self.n_outputs_]
-        self._check_layers(shapes(sizes))
-        state = FitState(**self.training_)
-        for arrays in (state.weights, state.kept, *state.averages):
-            if [array.shape for array in arrays] != shapes(sizes):
-                raise ValueError("training_ does not fit the network's layers")
-        if [scaling.scale.shape for scaling in self._scalings()] != [(sizes[0],), (sizes[-1],)]:
-            raise ValueError("moments_ does not fit the network's layers")
 
 
 def _has_partial_fit(model: MultilayerPerceptron) -> bool:
@@ -240,23 +35,108 @@ def _has_partial_fit(model: MultilayerPerceptron) -> bool:
 class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     """A network that minimises each batch's mean log loss plus α‖W‖²/2 over its rows.
 
-    y holds labels, or a column of 0 and 1 for each of several labels. The parameters are
-    scikit-learn's, and two more:
+    y holds labels, or a column of 0 and 1 for each of several labels.
 
     Parameters
     ----------
-    dropout : float, default 0
+    hidden_layer_sizes : sequence of int, default=(100,)
+        The number of units in each hidden layer.
+    activation : "relu", "tanh", "logistic" or "identity", default="relu"
+        The function that each hidden unit applies.
+    solver : "adam", "sgd" or "lbfgs", default="adam"
+        The optimiser. "lbfgs" uses all the rows in each step, and suits small tables.
+    dropout : float, default=0.0
         The chance that a hidden unit is left out for a row in training.
-    standardize : bool, default True
-        Train on columns of mean 0 and variance 1. `coefs_` apply to raw columns either way.
+    standardize : bool, default=True
+        Whether to train on columns of mean 0 and variance 1. `coefs_` apply to raw columns anyway.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        The number of rows in each step. "auto" is 200.
+    max_iter : int, default=200
+        The most epochs, which are passes over the rows.
+    tol : float, default=1e-4
+        The least fall in the loss that counts as progress.
+    n_iter_no_change : int, default=10
+        The loss has levelled off after more than this many epochs without progress.
+    early_stopping : bool, default=False
+        Whether to judge progress on validation rows, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` sets aside.
+    random_state : int, RandomState or Generator, optional
+        Fixes the first weights and every other random choice.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+    learning_rate_init : float, default=0.001
+        The first learning rate of "adam" and "sgd".
+    learning_rate : "constant", "invscaling" or "adaptive", default="constant"
+        For "sgd". "adaptive" divides the rate by 5 whenever the loss levels off.
+    power_t : float, default=0.5
+        "invscaling" divides the rate by this power of the number of rows seen.
+    momentum : float, default=0.9
+        The share of its last step that "sgd" repeats.
+    nesterovs_momentum : bool, default=True
+        Whether that momentum looks one step ahead.
+    beta_1, beta_2 : float, default=0.9 and 0.999
+        How slowly Adam forgets its means of the gradient and of its square.
+    epsilon : float, default=1e-8
+        What Adam adds to a denominator to keep it above zero.
+    max_fun : int, default=15000
+        The most evaluations of the loss by "lbfgs".
+    shuffle : bool, default=True
+        Whether each epoch takes the rows in a new order.
+    warm_start : bool, default=False
+        Whether `fit` goes on from the last fit's weights.
 
     Attributes
     ----------
-    coefs_, intercepts_ : lists of NumPy arrays, one for each layer
-    loss_curve_ : list of the training loss of each epoch
-    gradient_norms_ : array of shape (epochs, layers)
-    converged_ : whether the stopping rule ended the fit, and not `max_iter`
-    certificate_ : an estimate of the log loss, on the validation rows if there are any
+    coefs_, intercepts_ : list of ndarray
+        The weight matrix and the biases of each layer.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    best_loss_ : float or None
+        The least of those, or None with `early_stopping`.
+    loss_ : float
+        The training loss of the last epoch.
+    n_iter_ : int
+        The number of epochs in the last call.
+    converged_ : bool
+        Whether the loss levelled off before `max_iter`.
+    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
+        The size of each layer's gradient in each epoch.
+    validation_scores_ : list of float or None
+        Each epoch's score on the validation rows, if there are any.
+    best_validation_score_ : float or None
+        The score of the epoch that `early_stopping` kept.
+    activation_ : str
+        The activation that the weights were trained with.
+    caveat_ : str
+        What to bear in mind about the certificate's figure, if anything.
+    known_rows_ : dict
+        Fingerprints by which `verify` recognises the training and validation rows.
+    n_layers_ : int
+        The number of layers, counting the inputs and the outputs.
+    n_outputs_ : int
+        The number of output units.
+    out_activation_ : str
+        The function that they apply.
+    t_ : int
+        The number of rows seen in training, over all epochs.
+    several_samples_ : bool
+        Whether an earlier call trained these weights on other rows.
+    training_, moments_ : dict
+        The optimiser's state and the columns' scaling, from which a later call goes on.
+    certificate_ : Certificate
+        An estimate of the log loss, on the validation rows if there are any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import MLPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = MLPClassifier((10,), learning_rate_init=0.05, tol=0.01, random_state=0).fit(X, y)
+    >>> model.predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
     """
 
     hidden_layer_sizes: Any = (100,)
@@ -267,7 +147,13 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     def partial_fit(
         self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
     ) -> Self:
-        """Train for one pass over these rows. The first call needs all the `classes`."""
+        """Train for one pass over these rows.
+
+        Parameters
+        ----------
+        classes : array-like, optional
+            Every label that will occur. The first call needs it.
+        """
         if not hasattr(self, "classes_"):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -354,9 +240,111 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
 class MLPRegressor(RegressorMixin, MultilayerPerceptron):
     """A network that minimises half the squared error, or half the Poisson deviance, plus L2.
 
-    It takes one target or several. With `standardize`, training sees targets of variance 1 (of
-    mean 1 for `loss="poisson"`), and `loss_curve_` and `tol` are in those units. The other
-    parameters and attributes are those of `MLPClassifier`.
+    It takes one target or several. With `standardize`, training sees targets of variance 1 (of mean
+    1 for `loss="poisson"`), and `loss_curve_` and `tol` are in those units.
+
+    Parameters
+    ----------
+    loss : "squared_error" or "poisson", default="squared_error"
+        "poisson" suits counts, and keeps every prediction above zero.
+    hidden_layer_sizes : sequence of int, default=(100,)
+        The number of units in each hidden layer.
+    activation : "relu", "tanh", "logistic" or "identity", default="relu"
+        The function that each hidden unit applies.
+    solver : "adam", "sgd" or "lbfgs", default="adam"
+        The optimiser. "lbfgs" uses all the rows in each step, and suits small tables.
+    dropout : float, default=0.0
+        The chance that a hidden unit is left out for a row in training.
+    standardize : bool, default=True
+        Whether to train on columns of mean 0 and variance 1. `coefs_` apply to raw columns anyway.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        The number of rows in each step. "auto" is 200.
+    max_iter : int, default=200
+        The most epochs, which are passes over the rows.
+    tol : float, default=1e-4
+        The least fall in the loss that counts as progress.
+    n_iter_no_change : int, default=10
+        The loss has levelled off after more than this many epochs without progress.
+    early_stopping : bool, default=False
+        Whether to judge progress on validation rows, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` sets aside.
+    random_state : int, RandomState or Generator, optional
+        Fixes the first weights and every other random choice.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+    learning_rate_init : float, default=0.001
+        The first learning rate of "adam" and "sgd".
+    learning_rate : "constant", "invscaling" or "adaptive", default="constant"
+        For "sgd". "adaptive" divides the rate by 5 whenever the loss levels off.
+    power_t : float, default=0.5
+        "invscaling" divides the rate by this power of the number of rows seen.
+    momentum : float, default=0.9
+        The share of its last step that "sgd" repeats.
+    nesterovs_momentum : bool, default=True
+        Whether that momentum looks one step ahead.
+    beta_1, beta_2 : float, default=0.9 and 0.999
+        How slowly Adam forgets its means of the gradient and of its square.
+    epsilon : float, default=1e-8
+        What Adam adds to a denominator to keep it above zero.
+    max_fun : int, default=15000
+        The most evaluations of the loss by "lbfgs".
+    shuffle : bool, default=True
+        Whether each epoch takes the rows in a new order.
+    warm_start : bool, default=False
+        Whether `fit` goes on from the last fit's weights.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        The weight matrix and the biases of each layer.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    best_loss_ : float or None
+        The least of those, or None with `early_stopping`.
+    loss_ : float
+        The training loss of the last epoch.
+    n_iter_ : int
+        The number of epochs in the last call.
+    converged_ : bool
+        Whether the loss levelled off before `max_iter`.
+    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
+        The size of each layer's gradient in each epoch.
+    validation_scores_ : list of float or None
+        Each epoch's score on the validation rows, if there are any.
+    best_validation_score_ : float or None
+        The score of the epoch that `early_stopping` kept.
+    activation_ : str
+        The activation that the weights were trained with.
+    caveat_ : str
+        What to bear in mind about the certificate's figure, if anything.
+    known_rows_ : dict
+        Fingerprints by which `verify` recognises the training and validation rows.
+    n_layers_ : int
+        The number of layers, counting the inputs and the outputs.
+    n_outputs_ : int
+        The number of output units.
+    out_activation_ : str
+        The function that they apply.
+    t_ : int
+        The number of rows seen in training, over all epochs.
+    several_samples_ : bool
+        Whether an earlier call trained these weights on other rows.
+    training_, moments_ : dict
+        The optimiser's state and the columns' scaling, from which a later call goes on.
+    certificate_ : Certificate
+        An estimate of the mean loss, on the validation rows if there are any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tightfit import MLPRegressor
+    >>> X = np.linspace(-2, 2, 50)[:, None]
+    >>> model = MLPRegressor(learning_rate_init=0.01, random_state=0).fit(X, X[:, 0] ** 2)
+    >>> model.predict([[-1], [2]]).round().tolist()
+    [1.0, 4.0]
     """
 
     loss: str = "squared_error"

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize
+from sklearn.exceptions import ConvergenceWarning
 
+from tightfit.core.estimator import warn
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.neural.backpropagation import Backpropagation
@@ -111,6 +113,8 @@ def _lbfgs(
             _record(state, latest[0], task, watching)
     # Status 1 is a limit on iterations or evaluations.
     state.stopped = result.status != 1
+    if not state.stopped and result.nit < max_iter:
+        warn(f"L-BFGS used all of max_fun={settings.max_fun} evaluations.", ConvergenceWarning)
 
 
 def _report(state: FitState, progress: Progress) -> None:
@@ -124,6 +128,10 @@ def _record(state: FitState, epoch: Epoch, task: Task, settings: TrainingSetting
         state.record(epoch, task, settings)
         return
     when = f"The loss became NaN or infinite in epoch {len(state.losses) + 1}"
+    if state.best_weights and settings.rule != "lbfgs":
+        warn(f"{when}, so the best one is kept. Lower learning_rate_init.", ConvergenceWarning)
+        state.abandon(epoch)
+        return
     if len(state.losses):
         when += f", after {state.losses[-1]:.3g} in the one before"
     if (largest := task.rows.largest()) > _LARGE_VALUE:

@@ -187,10 +187,8 @@ class FitState:
 
     def record(self, epoch: Epoch, task: Task, settings: TrainingSettings) -> None:
         """Add an epoch to the curves, and decide whether it was the last."""
+        self._extend_curves(epoch)
         self.rows_seen += task.rows.count
-        self.losses = np.concatenate([self.losses, [epoch.loss]])
-        self.terms = _with_row(self.terms, epoch.terms)
-        self.gradient_norms = _with_row(self.gradient_norms, epoch.gradient_norms)
         loss, improved = float(self._stopping_curve(task)[-1]), False
         if task.validate is not None:
             score, validation_loss = task.validate(self.weights)
@@ -205,6 +203,17 @@ class FitState:
         self.stopped = self.stalls > settings.patience
         if self.stopped and settings.schedule == "adaptive" and self.rate(settings) > _SLOWEST_RATE:
             self.slowdowns, self.stalls, self.stopped = self.slowdowns + 1, 0, False
+
+    def abandon(self, epoch: Epoch) -> None:
+        """End with an epoch that overflowed, and go back to the best weights."""
+        self._extend_curves(epoch)
+        self.scores, self.stopped = np.append(self.scores, np.nan), True
+        self.weights, self.rule, self.averages = self.kept, "", []
+
+    def _extend_curves(self, epoch: Epoch) -> None:
+        self.losses = np.concatenate([self.losses, [epoch.loss]])
+        self.terms = _with_row(self.terms, epoch.terms)
+        self.gradient_norms = _with_row(self.gradient_norms, epoch.gradient_norms)
 
     def rise(self, task: Task, first: int) -> tuple[float, float] | None:
         """The loss of epoch `first` and of the last, if it has grown by more than noise could."""

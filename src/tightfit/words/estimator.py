@@ -34,47 +34,60 @@ class Word2Vec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstim
 
     Parameters
     ----------
-    vector_size : int
+    vector_size : int, default=100
         The length of a vector.
-    window : int
+    window : int, default=5
         The farthest neighbour. Each window's reach is drawn from 1 to this.
-    min_count : int
+    min_count : int, default=5
         Words that occur less often are left out.
-    sg : 0 or 1
+    sg : 0 or 1, default=0
         1 is skip-gram, where each neighbour predicts the word. 0 is CBOW, where their mean does.
-    negative : int
-        Noise words for each prediction.
-    sample : float
+    negative : int, default=5
+        The number of noise words for each prediction.
+    sample : float, default=0.001
         Words much more frequent than this share of the text are thinned; 0 thins none.
-    epochs : int
-        Passes over the text.
-    alpha, min_alpha : float
+    epochs : int, default=5
+        The number of passes over the text.
+    alpha, min_alpha : float, default=0.025 and 0.0001
         The learning rate is `alpha`, and falls to `min_alpha` over the last fifth of the fit.
-    ns_exponent : float
+    ns_exponent : float, default=0.75
         Noise words are drawn in proportion to this power of their counts.
-    max_final_vocab : int or None
-        Keep at most this many words, the most frequent.
-    encoding : str
-        That of a text file.
-    random_state : int, RandomState, Generator or None
+    max_final_vocab : int, optional
+        The most words to keep. The most frequent are kept.
+    encoding : str, default="utf-8"
+        The encoding of a text file.
+    random_state : int, RandomState or Generator, optional
         Fixes the result if `n_jobs` is 1.
-    n_jobs : int or None
-        Threads. They share the vectors without locks, so with several no two fits are the same.
-    verbose : bool
-        Show progress and each epoch's loss.
+    n_jobs : int, optional
+        The number of threads. They share the vectors without locks, so with several no two fits are
+        the same.
+    verbose : bool, default=False
+        Whether to show progress and each epoch's loss.
 
     Attributes
     ----------
     words_ : list of str
         The vocabulary, most frequent first.
-    vectors_, output_vectors_ : float32 arrays
-        A row for each word: its vector, and the one by which it is predicted.
-    counts_ : array
+    vectors_ : float32 ndarray of shape (n_words, vector_size)
+        Each word's vector.
+    output_vectors_ : float32 ndarray of shape (n_words, vector_size)
+        The vector by which each word is predicted.
+    counts_ : ndarray of shape (n_words,)
         How often each word occurred.
-    loss_curve_ : array
+    loss_curve_ : ndarray of shape (epochs,)
         Each epoch's mean loss per prediction.
+    text_fingerprint_ : str
+        A hash by which `verify` recognises the training text.
     certificate_ : Certificate
         An estimate of the final vectors' loss on the training text. It proves nothing.
+
+    Examples
+    --------
+    >>> from tightfit import Word2Vec
+    >>> text = ["the cat eats", "the dog eats", "a car drives", "a bus drives"] * 200
+    >>> model = Word2Vec(vector_size=10, sample=0, random_state=0, n_jobs=1).fit(text)
+    >>> model.most_similar("cat")[0][0]
+    'dog'
     """
 
     vector_size: int = 100
@@ -93,6 +106,7 @@ class Word2Vec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstim
     n_jobs: int | None = None
     verbose: bool = False
 
+    _usual_attributes = ()
     _parameter_rules: ClassVar = {
         "vector_size": integer(at_least=1, at_most=10_000),
         **dict.fromkeys(["window", "negative"], integer(at_least=1, at_most=1_000)),
@@ -169,7 +183,13 @@ class Word2Vec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstim
         return np.array(self.vectors_[rows])
 
     def similarity(self, first: str, second: str) -> float:
-        """The cosine of the angle between two words' vectors; 0 if one of them is zero."""
+        """The cosine of the angle between two words' vectors; 0 if one of them is zero.
+
+        Parameters
+        ----------
+        first, second : str
+            Words of the vocabulary.
+        """
         one, other = map(_unit, self[[first, second]])
         return float(np.clip(one @ other, -1, 1))
 
@@ -178,8 +198,17 @@ class Word2Vec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstim
     ) -> list[tuple[str, float]]:
         """The words nearest in angle to the `positive` unit vectors less the `negative` ones.
 
-        Each is a word, a vector, or a list of either. Returns (word, cosine), nearest first,
-        without the words that were given.
+        Parameters
+        ----------
+        positive, negative : str, vector, or a list of either
+            What to add, and what to take away.
+        topn : int, default=10
+            The number of words to return.
+
+        Returns
+        -------
+        list of (str, float)
+            Words with their cosines, nearest first, without the words that were given.
         """
         check_is_fitted(self)
         topn = int(COUNT.check("topn", topn))
@@ -200,7 +229,15 @@ class Word2Vec(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstim
         return [(self.words_[row], float(np.clip(cosines[row], -1, 1))) for row in best]
 
     def analogy(self, a: str, b: str, c: str, topn: int = 10) -> list[tuple[str, float]]:
-        """`a` is to `b` as `c` is to what? The words nearest to b − a + c."""
+        """`a` is to `b` as `c` is to what? The words nearest to b − a + c.
+
+        Parameters
+        ----------
+        a, b, c : str
+            Words of the vocabulary.
+        topn : int, default=10
+            The number of words to return.
+        """
         return self.most_similar([b, c], [a], topn)
 
     def _index_words(self) -> None:

@@ -1,177 +1,35 @@
 """Linear and quadratic discriminant analysis."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
-from tightfit.bayes.base import BayesClassifier, Scorer, check_priors
+from tightfit.bayes.base import Scorer, check_priors
+from tightfit.bayes.discriminant.base import FRACTION, Discriminant, Findings
 from tightfit.bayes.discriminant.problem.check import (
     ClassSummary,
     LinearProblem,
     QuadraticProblem,
-    ledoit_wolf,
-    sampling_sums,
     shrunk,
 )
 from tightfit.bayes.discriminant.problem.metric import (
     FlooredCovariance,
-    Metric,
     floored_metric,
     low_rank_metric,
 )
 from tightfit.bayes.discriminant.solver import fisher_directions, linear_classifier, principal_axes
-from tightfit.bayes.naive.problem import prior_misfit, rounding_error
-from tightfit.bayes.problem import ClassMoments, class_rows
-from tightfit.core.data import TrainingData, check_rows
-from tightfit.core.estimator import warn
-from tightfit.core.memory import require_memory
-from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, Rule, choice, number, refuse
+from tightfit.bayes.problem import ClassMoments
+from tightfit.core.data import check_rows, read_training_data
+from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, choice, refuse
 from tightfit.core.state import Shape
-from tightfit.core.threads import Workers, spans
+from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.moments import Moments, moments
 from tightfit.numerics.row_source import MemoryRows, RowSource
-from tightfit.proof.certificate import Certificate
-from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
-
-_FRACTION = number(at_least=0, at_most=1)
-_AUTOMATIC = ("auto", "auto_counts")
-# A model's residuals, the number of directions that were floored, and what to say if any were.
-_Findings = tuple[dict[str, Residual], int, str]
-
-
-class Discriminant(BayesClassifier):
-    """Bayes' rule with a multivariate normal distribution for each class."""
-
-    priors: Any
-    shrinkage: Any
-    covariance_estimator: Any
-    store_covariance: bool
-    tol: float
-
-    _parameter_rules: ClassVar = {
-        "shrinkage": _FRACTION | choice(None, *_AUTOMATIC),
-        "store_covariance": FLAG,
-        "tol": NON_NEGATIVE,
-        "covariance_estimator": Rule(
-            "None, as another estimator's result cannot be checked (use shrinkage)", NONE.accepts
-        ),
-    }
-    _fitted_shapes: ClassVar = {"means_": Shape("classes", "features"), "priors_": Shape("classes")}
-    # `tol` is the covariance's floor, and so part of the problem that `verify` has to pose.
-    _prediction_parameters = ("tol",)
-    _certifies_to_tol = False
-    _fewest_classes = 2
-    _advice = (
-        "Columns are nearly dependent, or offsets are too large for float64: raise tol, set "
-        "shrinkage, or centre the data."
-    )
-
-    def decision_function(self, X: Data) -> Array:
-        """log P(class | x) up to a constant in each row; for two classes, the log-odds."""
-        scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-    def _estimate(self, problem: Any, workers: Workers) -> None:
-        if self.priors is not None and abs(np.sum(self.priors) - 1) > 1e-5:
-            warn("The priors do not sum to 1, and are rescaled so that they do.")
-        self.__dict__.pop("covariance_", None)
-        self.priors_: Array = problem.data.priors
-        self.means_ = problem.data.moments.mean
-
-    def _check(self, problem: Any, n_rows: int, tol: float | None, workers: Workers) -> Certificate:
-        data, (parts, floored, note) = problem.data, self._residuals(problem, workers)
-        priors = Residual(prior_misfit(self.priors_, data.priors), data.sum_error)
-        if not data.moments.weight.all():
-            parts = {"means_of_classes_with_no_rows": Residual(math.inf)}
-        details = {"rank": data.metric.rank, "floored_directions": floored}
-        found = residual_certificate({"priors": priors, **parts}, tol, details)
-        omitted = ["covariance_"] if hasattr(self, "covariance_") else []
-        return found._with(note=note if floored else "", not_covered=omitted)
-
-    def _residuals(self, problem: Any, workers: Workers) -> _Findings:
-        raise NotImplementedError
-
-    def _objective(self) -> str:
-        return f"shrinkage={self.shrinkage}, tol={self._as_fitted('tol'):g}"
-
-    def _log_priors(self) -> Array:
-        return np.asarray(np.log(self.priors_))
-
-    def _require_matrices(self, held: int, workers: Workers) -> None:
-        require_memory(
-            8.0 * (held + 6 * workers.count) * self.n_features_in_**2,
-            f"The covariance of {self.n_features_in_:,} columns",
-            "Use fewer columns, or GaussianNB, which needs none.",
-        )
-
-    def _covariances(
-        self, rows: RowSource, workers: Workers, held: int
-    ) -> Iterator[tuple[Moments, Array]]:
-        """Each class's moments by column, and its shrunk covariance. `held` matrices must fit."""
-        self._require_matrices(held, workers)
-        # Rows in memory are read class by class, so that few matrices are held at once.
-        classes: Iterable[Moments]
-        if isinstance(rows, MemoryRows):
-            classes = _full_moments(rows.data, workers)
-        else:
-            classes = rows.sum(lambda part: np.array([*_full_moments(part, Workers())]))
-        if self.shrinkage not in _AUTOMATIC:
-            for own in classes:
-                yield own.diagonal(), shrunk(own.covariance, self.shrinkage, own.variance.mean())
-            return
-        if isinstance(rows, MemoryRows):
-            columns = ClassMoments.of(rows.data, workers)
-        else:
-            columns = ClassMoments.stack(classes)
-        diagonals, threads = columns.each(), workers if rows.in_one_place else None
-        total = columns.merged(columns.weight).variance
-
-        def sums(part: TrainingData) -> Array:
-            pairs = zip(class_rows(part), diagonals, strict=True)
-            return np.array(
-                [sampling_sums(part, *one, total, threads or Workers()) for one in pairs]
-            )
-
-        for own, (fourth, squared_shares) in zip(classes, rows.sum(sums), strict=True):
-            # The rule estimates a sampling error, which Kish's number of rows governs.
-            n_rows = 1 / squared_shares if self.shrinkage == "auto" else own.weight
-            yield own.diagonal(), ledoit_wolf(own, fourth, n_rows, total)
-
-    def _pooled(
-        self,
-        classes: ClassMoments,
-        covariance: Any,
-        n_rows: int,
-        wide: tuple[Array, Callable[[Array, float, Array], Metric]] | None = None,
-    ) -> ClassSummary:
-        """For `wide` rows, the covariance's diagonal and what gives its metric stand in for it."""
-        overall, counts = classes.merged(classes.weight), classes.weight
-        overall.require_in_range()
-        priors = check_priors("priors", self.priors, counts)
-        priors /= priors.sum()
-        means = np.sqrt(counts / counts.sum())[:, None] * classes.beyond(overall)
-        variance, metric = wide or (np.diagonal(covariance), partial(floored_metric, covariance))
-        total, error = variance + (means**2).sum(axis=0), rounding_error(n_rows, len(variance))
-        centre = overall if self.priors is None else classes.merged(priors)
-        found = metric(total, self._as_fitted("tol"), means)
-        return ClassSummary(classes, priors, centre, total, covariance, found, error)
-
-
-def _full_moments(data: TrainingData, workers: Workers) -> Iterator[Moments]:
-    """The moments of each class in turn. Only a few classes' are held at once."""
-    groups = class_rows(data)
-    # A few classes share the threads block by block; many take a thread each.
-    size = 2 * workers.count if len(groups) > 2 * workers.count else 1
-    for part in spans(len(groups), size):
-        yield from workers.map(
-            lambda rows: moments(data.X, data.weight, rows, workers, full=True), groups[part]
-        )
+from tightfit.proof.residual import Residual, relative_misfit
 
 
 @dataclass(eq=False, repr=False)
@@ -184,35 +42,54 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     Parameters
     ----------
     solver : "svd", "lsqr" or "eigen", default="svd"
-        Matters only with `priors`: "svd" pools the classes' covariances by their sizes, and the
+        It matters only with `priors`: "svd" pools the classes' covariances by their sizes, and the
         others by those priors, as in scikit-learn.
+    n_components : int, optional
+        The number of columns of `transform`. The default is min(n_classes − 1, n_features).
+    store_covariance : bool, default=False
+        Whether to keep `covariance_` with the solver "svd". The others always do.
+    ridge : float, default=0.0
+        λ in S_W + λI, where S_W is the scatter within classes.
     shrinkage : float, "auto" or "auto_counts", optional
         How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
         its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
     priors : array of shape (n_classes,), optional
-        The classes' probabilities; by default their shares of the weight.
-    n_components : int, optional
-        Columns of `transform`; by default the most, min(n_classes − 1, n_features).
-    store_covariance : bool, default=False
-        Whether to keep `covariance_` with the solver "svd". The others always do.
+        The classes' probabilities. By default they are their shares of the weight.
     tol : float, default=1e-4
         The least standard deviation in any direction, once columns are standardised.
-    covariance_estimator : None
-        Any other value is refused.
-    ridge : float, default=0.0
-        λ in S_W + λI, where S_W is the sum of squares and products about the class means.
+    covariance_estimator : estimator, optional
+        An estimator from `sklearn.covariance`, such as `OAS()`, to find each class's covariance in
+        place of `shrinkage`. The certificate takes its result as given.
     n_jobs : int, optional
-        Threads; by default every usable core.
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    coef_ : array of shape (n_classes, n_features), or (1, n_features) for two classes
-    intercept_ : array with an entry for each row of `coef_`
-    scalings_ : array of shape (n_features, min(n_classes − 1, n_features))
+    coef_ : ndarray of shape (n_classes, n_features)
+        The weights of each class's score. Two classes have a single row.
+    intercept_ : ndarray of shape (n_classes,)
+        The constant of each score.
+    scalings_ : ndarray of shape (n_features, min(n_classes − 1, n_features))
         Fisher's directions, best first, scaled to unit variance within classes.
-    explained_variance_ratio_ : array of shape (n_components,)
-    means_, xbar_, priors_, classes_, covariance_
-    certificate_ : Certificate
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Each direction's share of the scatter between classes.
+    xbar_ : ndarray of shape (n_features,)
+        The mean of the class means, weighted by the priors.
+    covariance_ : ndarray of shape (n_features, n_features)
+        Σ, if it is kept.
+    means_ : ndarray of shape (n_classes, n_features)
+        Each class's mean row.
+    priors_ : ndarray of shape (n_classes,)
+        The probability of each class.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import LinearDiscriminantAnalysis
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LinearDiscriminantAnalysis().fit(X, y)
+    >>> model.explained_variance_ratio_.round(2).tolist(), model.score(X, y)
+    ([0.99, 0.01], 0.98)
     """
 
     solver: str = "svd"
@@ -221,7 +98,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     n_components: int | None = None
     store_covariance: bool = False
     tol: float = 1e-4
-    covariance_estimator: None = None
+    covariance_estimator: Any = None
     _: KW_ONLY
     ridge: float = 0.0
     n_jobs: int | None = None
@@ -240,6 +117,24 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         directions = self.scalings_[:, : self._n_features_out]
         return self._by_blocks(X, lambda block: (block - self.xbar_) @ directions)
 
+    def scatter_matrices(self, X: Data, y: Data, sample_weight: Data = None) -> tuple[Array, Array]:
+        """The scatter of these rows within the classes and between them, as (S_W, S_B).
+
+        S_W = Σₖ Σᵢ (xᵢ − μₖ)(xᵢ − μₖ)ᵀ over each class's rows, and S_B = Σₖ nₖ(μₖ − μ)(μₖ − μ)ᵀ,
+        where a row counts as often as its weight says. Without priors or regularisation, the
+        columns a of `scalings_` solve S_B·a = λ·S_W·a on the training rows. Each matrix has a row
+        and a column for every column of X, so the model does not keep them.
+        """
+        check_is_fitted(self)
+        data = read_training_data(self, X, y, sample_weight, reset=False).present()
+        with thread_pool(self.n_jobs) as workers:
+            self._require_matrices(2, workers)
+            classes = ClassMoments.of(data, workers)
+            means = np.sqrt(classes.weight)[:, None] * classes.beyond(
+                classes.merged(classes.weight)
+            )
+            return classes.scatter(data, np.ones(len(means)), workers), means.T @ means
+
     @property
     def _n_features_out(self) -> int:
         return len(self.explained_variance_ratio_)
@@ -252,7 +147,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         priors = check_priors("priors", self.priors, np.ones(n_classes))
         by_size, n = self.solver == "svd" or self.priors is None, rows.total_weight
         priors /= priors.sum()
-        if isinstance(rows, MemoryRows) and self.shrinkage not in _AUTOMATIC:
+        by_class = isinstance(self.shrinkage, str) or self.covariance_estimator is not None
+        if isinstance(rows, MemoryRows) and not by_class:
             classes = ClassMoments.of(rows.data, workers)
             shares = classes.weight / n if by_size else priors
             return LinearProblem(self._within(rows, classes, shares, workers))
@@ -298,7 +194,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         if self._keeps_covariance:
             self.covariance_ = problem.data.covariance
 
-    def _residuals(self, problem: LinearProblem, workers: Workers) -> _Findings:
+    def _residuals(self, problem: LinearProblem, workers: Workers) -> Findings:
         ratios = self.explained_variance_ratio_ - problem.variance_ratios()[: self._n_features_out]
         parts = {
             "means": problem.means(self.means_),
@@ -346,21 +242,45 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     Parameters
     ----------
     solver : "svd" or "eigen", default="svd"
-        Accepted as in scikit-learn, with no effect.
+        Accepted as in scikit-learn, and without effect.
     reg_param : float, default=0.0
         Each covariance becomes (1 − reg_param)·Σₖ + reg_param·I, after any shrinkage.
     store_covariance : bool, default=False
         Whether to keep `covariance_`.
-    shrinkage, priors, tol, covariance_estimator, n_jobs
-        As in `LinearDiscriminantAnalysis`.
+    shrinkage : float, "auto" or "auto_counts", optional
+        How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
+        its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
+    priors : array of shape (n_classes,), optional
+        The classes' probabilities. By default they are their shares of the weight.
+    tol : float, default=1e-4
+        The least standard deviation in any direction, once columns are standardised.
+    covariance_estimator : estimator, optional
+        An estimator from `sklearn.covariance`, such as `OAS()`, to find each class's covariance in
+        place of `shrinkage`. The certificate takes its result as given.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    rotations_, scalings_ : list of arrays of shape (n_features, rank) and (rank,)
-        Each class's principal axes and its variances along them, largest first. Directions in
-        which no row differs from another are left out.
-    means_, priors_, classes_, covariance_
-    certificate_ : Certificate
+    rotations_ : list of ndarray of shape (n_features, rank)
+        Each class's principal axes. Directions in which no row differs from another are left out.
+    scalings_ : list of ndarray of shape (rank,)
+        Its variances along them, largest first.
+    covariance_ : list of ndarray of shape (n_features, n_features)
+        Each class's covariance, if it is kept.
+    means_ : ndarray of shape (n_classes, n_features)
+        Each class's mean row.
+    priors_ : ndarray of shape (n_classes,)
+        The probability of each class.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import QuadraticDiscriminantAnalysis
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = QuadraticDiscriminantAnalysis().fit(X, y)
+    >>> model.score(X, y), model.certificate_.status
+    (0.98, 'certified')
     """
 
     solver: str = "svd"
@@ -369,10 +289,10 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     reg_param: float = 0.0
     store_covariance: bool = False
     tol: float = 1e-4
-    covariance_estimator: None = None
+    covariance_estimator: Any = None
     n_jobs: int | None = None
 
-    _parameter_rules: ClassVar = {"solver": choice("svd", "eigen"), "reg_param": _FRACTION}
+    _parameter_rules: ClassVar = {"solver": choice("svd", "eigen"), "reg_param": FRACTION}
 
     def _summarise(self, rows: RowSource, workers: Workers) -> QuadraticProblem:
         each, covariances = [], []
@@ -395,7 +315,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         if self.store_covariance:
             self.covariance_ = problem.covariances
 
-    def _residuals(self, problem: QuadraticProblem, workers: Workers) -> _Findings:
+    def _residuals(self, problem: QuadraticProblem, workers: Workers) -> Findings:
         parts = problem.residuals(self.means_, self.rotations_, self.scalings_, workers)
         rank = problem.data.metric.rank
         floored = [max(own.floored - (own.rank - rank), 0) for own in problem.metrics]

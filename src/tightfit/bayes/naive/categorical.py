@@ -32,17 +32,39 @@ class CategoricalNB(DiscreteNB):
     ----------
     min_categories : int or array of shape (n_features,), optional
         The fewest categories that a column has, whatever the training rows show.
-    alpha, force_alpha, fit_prior, class_prior, n_jobs
-        As in `MultinomialNB`.
+    alpha : float or array of shape (n_features,), default=1.0
+        What is added to every count, so that nothing unseen is impossible.
+    force_alpha : bool, default=True
+        If False, an `alpha` below 1e-10 is raised to that.
+    fit_prior : bool, default=True
+        Whether the priors are the classes' shares of the weight, or uniform.
+    class_prior : array of shape (n_classes,), optional
+        Priors to use instead.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    feature_log_prob_, category_count_ : list of arrays of shape (n_classes, n_categories_[j])
-    unseen_log_prob_ : array of shape (n_classes, n_features)
+    category_count_ : list of ndarray of shape (n_classes, n_categories_[j])
+        For each column j, the weight of each code in each class.
+    feature_log_prob_ : list of ndarray of shape (n_classes, n_categories_[j])
+        The logarithms of those codes' smoothed probabilities.
+    unseen_log_prob_ : ndarray of shape (n_classes, n_features)
         What a code beyond those gets.
-    n_categories_ : array of shape (n_features,)
-    class_log_prior_, class_count_, classes_ : array of shape (n_classes,)
-    certificate_ : Certificate
+    n_categories_ : ndarray of shape (n_features,)
+        The number of codes in each column.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's probability.
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+
+    Examples
+    --------
+    >>> from tightfit import CategoricalNB
+    >>> codes = [[0, 1], [0, 2], [1, 0], [2, 0]]
+    >>> model = CategoricalNB().fit(codes, ["in", "in", "out", "out"])
+    >>> model.predict_proba([[0, 1]]).round(2).tolist()
+    [[0.86, 0.14]]
     """
 
     min_categories: Any = None

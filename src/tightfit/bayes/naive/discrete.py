@@ -149,7 +149,7 @@ class MultinomialNB(DiscreteNB):
     Parameters
     ----------
     alpha : float or array of shape (n_features,), default=1.0
-        What is added to every count.
+        What is added to every count, so that nothing unseen is impossible.
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that.
     fit_prior : bool, default=True
@@ -157,13 +157,26 @@ class MultinomialNB(DiscreteNB):
     class_prior : array of shape (n_classes,), optional
         Priors to use instead.
     n_jobs : int, optional
-        Threads; by default every usable core.
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    feature_log_prob_, feature_count_ : array of shape (n_classes, n_features)
-    class_log_prior_, class_count_, classes_ : array of shape (n_classes,)
-    certificate_ : Certificate
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weighted sum Nₖⱼ of each column in each class.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        log pₖⱼ.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's probability.
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+
+    Examples
+    --------
+    >>> from tightfit import MultinomialNB
+    >>> counts = [[3, 0, 1], [2, 0, 0], [0, 2, 1], [0, 3, 0]]
+    >>> model = MultinomialNB().fit(counts, ["spam", "spam", "work", "work"])
+    >>> model.predict_proba([[1, 0, 1]]).round(2).tolist()
+    [[0.86, 0.14]]
     """
 
     _fitted_shapes: ClassVar = _TABLES
@@ -214,14 +227,35 @@ class BernoulliNB(DiscreteNB):
     ----------
     binarize : float or None, default=0.0
         A value above this is a "yes". With None, X must already lie between 0 and 1.
-    alpha, force_alpha, fit_prior, class_prior, n_jobs
-        As in `MultinomialNB`.
+    alpha : float or array of shape (n_features,), default=1.0
+        What is added to every count, so that nothing unseen is impossible.
+    force_alpha : bool, default=True
+        If False, an `alpha` below 1e-10 is raised to that.
+    fit_prior : bool, default=True
+        Whether the priors are the classes' shares of the weight, or uniform.
+    class_prior : array of shape (n_classes,), optional
+        Priors to use instead.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    feature_log_prob_, feature_count_ : array of shape (n_classes, n_features)
-    class_log_prior_, class_count_, classes_ : array of shape (n_classes,)
-    certificate_ : Certificate
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weight Nₖⱼ of the rows in each class that say "yes" in each column.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        log pₖⱼ.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's probability.
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+
+    Examples
+    --------
+    >>> from tightfit import BernoulliNB
+    >>> answers = [[1, 0], [1, 1], [0, 1], [0, 1]]
+    >>> model = BernoulliNB().fit(answers, ["ill", "ill", "well", "well"])
+    >>> model.predict_proba([[1, 0]]).round(2).tolist()
+    [[0.86, 0.14]]
     """
 
     binarize: float | None = 0.0

@@ -43,10 +43,15 @@ class NaiveBayes(BayesClassifier):
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
     ) -> Self:
-        """Add a batch of rows. The first call needs `classes`: every label that will occur.
+        """Add a batch of rows.
 
-        The result is that of one `fit` on all the batches, and so is what `certificate_` speaks
-        of. A batch that is refused leaves the model as it was.
+        The result is that of one `fit` on all the batches, and so is what `certificate_` speaks of.
+        A batch that is refused leaves the model as it was.
+
+        Parameters
+        ----------
+        classes : array-like, optional
+            Every label that will occur. The first call needs it.
         """
         first = not hasattr(self, "classes_")
         if first and classes is None:
@@ -114,24 +119,37 @@ class GaussianNB(NaiveBayes):
     Parameters
     ----------
     priors : array of shape (n_classes,), optional
-        The classes' probabilities; by default their shares of the weight.
+        The classes' probabilities. By default they are their shares of the weight.
     var_smoothing : float, default=1e-9
         The fraction of a column's own variance that is added to its variance in each class.
     var_floor : float, default=1e-4
-        Where a column is constant within a class, its variance there is this fraction of its
-        least variance in the classes where it is not, or of the squared gap between two such
+        Where a column is constant within a class, its variance there is this fraction of its least
+        variance in the classes where it is not, or of the squared difference between two such
         constants if that is less.
     n_jobs : int, optional
-        Threads; by default every usable core.
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    theta_, var_ : array of shape (n_classes, n_features)
-        Means and smoothed variances. A constant column has a variance of zero, and is ignored.
-    epsilon_ : array of shape (n_features,)
+    theta_ : ndarray of shape (n_classes, n_features)
+        Each column's mean in each class.
+    var_ : ndarray of shape (n_classes, n_features)
+        Its smoothed variance there. A constant column has a variance of zero, and is ignored.
+    epsilon_ : ndarray of shape (n_features,)
         What was added to each column's variances.
-    class_prior_, class_count_, classes_ : array of shape (n_classes,)
-    certificate_ : Certificate
+    class_prior_ : ndarray of shape (n_classes,)
+        The probability of each class.
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = GaussianNB().fit(X, y)
+    >>> model.theta_[:, 0].round(2).tolist(), model.score(X, y)
+    ([5.01, 5.94, 6.59], 0.96)
     """
 
     priors: Any = None

@@ -21,7 +21,7 @@ from tightfit.kernel.ridge.problem import RidgeTargets
 from tightfit.kernel.ridge.solver import KernelSystem
 from tightfit.linear.least_squares.ridge import _GivenPredictions
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
-from tightfit.linear.search import weighted
+from tightfit.linear.search import CrossValidated, weighted
 from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import LinearKernel
 
@@ -30,7 +30,7 @@ LARGEST_EXACT = 5000
 
 
 @dataclass(eq=False, repr=False)
-class KernelRidgeCV(KernelRidgeModel):
+class KernelRidgeCV(CrossValidated, KernelRidgeModel):
     """Kernel ridge regression with the alpha that predicts held-out rows best.
 
     The certificate is that of the final fit, at `alpha_`.
@@ -40,9 +40,10 @@ class KernelRidgeCV(KernelRidgeModel):
     alphas : array of shape (n_alphas,), default=(0.001, 0.01, 0.1, 1.0, 10.0)
         The penalties to try, each above zero. The first wins a tie.
     cv : int, splitter or iterable of splits, optional
-        By default exact leave-one-out; past 5,000 distinct rows, five shuffled folds.
+        How rows are held out. The default is exact leave-one-out, or five shuffled folds past 5,000
+        distinct rows.
     scoring : str or callable, optional
-        A scikit-learn scorer of the held-out predictions, pooled over all folds. By default the
+        A scikit-learn scorer of the held-out predictions, pooled over all folds. The default is the
         negated mean squared error.
     alpha_per_target : bool, default=False
         Whether each target gets its own alpha.
@@ -50,19 +51,62 @@ class KernelRidgeCV(KernelRidgeModel):
         Whether to keep `cv_results_`.
     fit_intercept : bool, default=True
         Whether to fit an intercept, which is not penalised.
-    kernel, gamma, degree, coef0, kernel_params, tol, max_iter, n_jobs, verbose
-        As in `KernelRidge`.
+    kernel : str, kernel object or callable, default="linear"
+        "linear", "rbf", "laplacian", "poly", "sigmoid", "cosine", "chi2", "additive_chi2" or
+        "precomputed". A callable takes two rows and returns a number.
+    gamma : float, "scale" or "auto", optional
+        The named kernel's γ, which is 1 / n_features by default. "scale" also divides that by the
+        variance of X.
+    degree : float, default=3
+        The power of the "poly" kernel.
+    coef0 : float, default=1
+        The constant that the "poly" and "sigmoid" kernels add.
+    kernel_params : dict, optional
+        Keyword arguments for a callable kernel.
+    tol : float, default=1e-6
+        The relative duality gap that the certificate has to reach.
+    max_iter : int, default=2000
+        The limit on steps of conjugate gradients.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    alpha_, best_score_ : float or array of shape (n_targets,)
-    cv_scores_ : array of shape (n_alphas,) or (n_alphas, n_targets)
+    alpha_ : float or ndarray of shape (n_targets,)
+        The penalty that was chosen.
+    best_score_ : float or ndarray of shape (n_targets,)
+        Its score on the held-out rows.
+    cv_scores_ : ndarray of shape (n_alphas,) or (n_alphas, n_targets)
+        The score of every penalty.
     leave_one_out_ : bool
         Whether the scores are those of exact leave-one-out.
-    cv_results_ : array of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+    cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
         Each row's weight times its squared error when held out, summed over the folds.
-    certificate_, dual_coef_, X_fit_, intercept_, coef_, gamma_, n_iter_
-        As in `KernelRidge`.
+    dual_coef_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
+        The coefficient of each training row.
+    X_fit_ : array or sparse matrix
+        A copy of the training rows. It is empty for a precomputed kernel.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights of the columns, for the linear kernel only, which predicts from them.
+    gamma_ : float
+        The value that `gamma` stood for.
+    n_iter_ : int
+        The solver's steps.
+    certificate_ : Certificate
+        The duality gap. It is an estimate if the kernel is not known to be positive semidefinite.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tightfit import KernelRidgeCV
+    >>> X = np.linspace(0, 6, 30)[:, None]
+    >>> model = KernelRidgeCV(kernel="rbf").fit(X, np.sin(X[:, 0]))
+    >>> model.alpha_
+    0.001
     """
 
     alphas: Any = (0.001, 0.01, 0.1, 1.0, 10.0)
@@ -80,8 +124,16 @@ class KernelRidgeCV(KernelRidgeModel):
         "store_cv_results": FLAG,
     }
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Score each alpha, then fit all rows with the best and certify that."""
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
+        """Score each alpha, then fit all rows with the best and certify that.
+
+        Parameters
+        ----------
+        groups : array of shape (n_rows,), optional
+            Each row's group, for a `cv` that keeps groups apart, such as `GroupKFold()`.
+        """
+        if groups is not None and self.cv is None:
+            refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", None)
         alphas = np.array(self.alphas, np.float64, ndmin=1)
         data = self._read(X, y, sample_weight, reset=True)
         targets = self._targets(data, alphas[0])
@@ -91,24 +143,26 @@ class KernelRidgeCV(KernelRidgeModel):
             exact = self.cv is None
             errors = _left_out_errors(data.points, targets, alphas, settings) if exact else None
         self.leave_one_out_ = errors is not None
-        held_out = self._cross_validate(data, alphas) if errors is None else (data.counted, errors)
-        self._choose(alphas, data, *held_out)
+        rows = data.counted
+        if errors is None:
+            rows, errors = self._cross_validate(data, alphas, groups)
+        self._choose(alphas, data, rows, errors)
         self._fit(data)
         return self
 
-    def _splits(self, data: KernelData) -> Iterator[tuple[Array, Array]]:
+    def _splits(self, data: KernelData, groups: Data) -> Iterator[tuple[Array, Array]]:
         if self.cv is None:
             # In the points' own order, so that the caller's order does not matter.
             rows = data.counted[np.argsort(data.point_of, kind="stable")]
             for train, test in KFold(5, shuffle=True, random_state=0).split(rows):
                 yield rows[train], rows[test]
             return
-        for split in check_cv(self.cv).split(data.X, data.y):
+        for split in check_cv(self.cv).split(data.X, data.y, groups):
             train, test = (np.arange(len(data.y))[part] for part in split)
             if data.weight[test].any():
                 yield train, test[data.weight[test] > 0]
 
-    def _cross_validate(self, data: KernelData, alphas: Array) -> tuple[Array, Array]:
+    def _cross_validate(self, data: KernelData, alphas: Array, groups: Data) -> tuple[Array, Array]:
         """The held-out rows of every fold, and their errors for each alpha."""
         shared = {key: getattr(self, key) for key in KernelRidge().get_params() if key != "alpha"}
         X, Y = data.X, data.y.reshape(len(data.y), -1)
@@ -118,7 +172,7 @@ class KernelRidgeCV(KernelRidgeModel):
         model = KernelRidge(np.repeat(alphas, Y.shape[1]), **shared)
         model.set_params(gamma=self.gamma_, verbose=False)
         rows, errors = [], []
-        for fold, (train, test) in enumerate(self._splits(data), 1):
+        for fold, (train, test) in enumerate(self._splits(data, groups), 1):
             progress.say(f"fold {fold}, for {len(alphas)} alphas")
             seen, unseen = (
                 X[part][:, train] if self._precomputed else X[part] for part in (train, test)

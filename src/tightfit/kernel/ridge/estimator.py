@@ -240,39 +240,55 @@ class KernelRidge(KernelRidgeModel):
     Parameters
     ----------
     alpha : float or array of shape (n_targets,), default=1.0
-        The penalty α, at least 0.
+        The penalty α, which is at least 0.
+    fit_intercept : bool, default=False
+        Whether to fit b, which is not penalised.
     kernel : str, kernel object or callable, default="linear"
         "linear", "rbf", "laplacian", "poly", "sigmoid", "cosine", "chi2", "additive_chi2" or
         "precomputed". A callable takes two rows and returns a number.
     gamma : float, "scale" or "auto", optional
-        By default 1 / n_features.
+        The named kernel's γ, which is 1 / n_features by default. "scale" also divides that by the
+        variance of X.
     degree : float, default=3
+        The power of the "poly" kernel.
     coef0 : float, default=1
+        The constant that the "poly" and "sigmoid" kernels add.
     kernel_params : dict, optional
         Keyword arguments for a callable kernel.
-    fit_intercept : bool, default=False
-        Whether to fit b, which is not penalised.
     tol : float, default=1e-6
         The relative duality gap that the certificate has to reach.
     max_iter : int, default=2000
         The limit on steps of conjugate gradients.
-    n_jobs : int, optional
-        Threads; by default every usable core.
     verbose : bool, default=False
         Whether to show progress on standard error.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
-    certificate_ : Certificate
-        The duality gap; an estimate, if the kernel is not known to be positive semidefinite.
-    dual_coef_ : array of shape (n_rows,) or (n_rows, n_targets)
+    dual_coef_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
+        The coefficient a of each training row.
     X_fit_ : array or sparse matrix
-        A copy of the training rows; empty for a precomputed kernel.
-    intercept_ : float or array of shape (n_targets,)
-    coef_ : array of shape (n_features,) or (n_targets, n_features)
-        For the linear kernel only, which predicts from it.
+        A copy of the training rows. It is empty for a precomputed kernel.
+    intercept_ : float or ndarray of shape (n_targets,)
+        b.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights of the columns, for the linear kernel only, which predicts from them.
     gamma_ : float
+        The value that `gamma` stood for.
     n_iter_ : int
+        The solver's steps.
+    certificate_ : Certificate
+        The duality gap. It is an estimate if the kernel is not known to be positive semidefinite.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tightfit import KernelRidge
+    >>> X = np.linspace(0, 6, 30)[:, None]
+    >>> model = KernelRidge(alpha=0.01, kernel="rbf").fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(1).tolist()
+    [1.0]
     """
 
     alpha: Any = 1.0

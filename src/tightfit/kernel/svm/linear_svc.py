@@ -21,7 +21,7 @@ from tightfit.kernel.svm.linear_base import LinearSVM
 from tightfit.kernel.svm.problem.check import machines_certificate
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.kernel.svm.solver.batch import Fits
-from tightfit.linear.base import LinearClassifier
+from tightfit.linear.base import LinearClassifier, SparsifiableModel
 from tightfit.linear.glm import solver as glm
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
@@ -37,7 +37,7 @@ _MAX_ITER = 3000
 
 
 @dataclass(eq=False, repr=False)
-class LinearSVC(LinearClassifier, LinearSVM):
+class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
     """Linear support vector classifier, one class against the rest, with a proven duality gap.
 
     Minimises ‖w‖²/2 + (f(x̄) / intercept_scaling)²/2 + C·Σ weightᵢ·max(0, 1 − yᵢf(xᵢ))ᵖ, where
@@ -50,33 +50,48 @@ class LinearSVC(LinearClassifier, LinearSVM):
         "l1" puts ‖w‖₁ + |b| / intercept_scaling in place of the first two terms, as scikit-learn
         does, and gives weights of exactly zero. It needs the squared hinge.
     loss : "squared_hinge" or "hinge", default="squared_hinge"
-        p = 2, or p = 1.
+        Whether p is 2 or 1.
     C : float, default=1.0
         The cost of slack.
+    class_weight : dict or "balanced", optional
+        Multiplies C for each class. With more than two classes it acts, as in scikit-learn, only in
+        the class's own machine.
+    multi_class : "ovr"
+        Any other value is refused.
     tol : float, default=1e-4
-        The relative duality gap to reach.
+        The relative duality gap that the certificate has to reach.
     fit_intercept : bool, default=True
         Whether there is a b. Without it f(x̄) has no penalty.
     intercept_scaling : float, default=1
         A larger value weakens the penalty on the intercept, and `inf` removes it. At least 1e-8.
-    class_weight : dict or "balanced", optional
-        Multiplies C for each class. With more than two classes it acts, as in scikit-learn, only
-        in the class's own machine.
     max_iter : int, default=3000
         The limit on solver steps for each machine. -1 and None mean the default.
-    verbose, n_jobs
-        As in `SVC`.
-    multi_class : "ovr"
-        Any other value is refused.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
     dual, random_state
-        Accepted for scikit-learn's sake, and without effect.
+        Accepted as in scikit-learn, and without effect.
 
     Attributes
     ----------
+    coef_ : ndarray of shape (n_classes, n_features)
+        w, for each class. Two classes have a single row.
+    intercept_ : ndarray of shape (n_classes,)
+        b, for each row of `coef_`.
+    n_iter_ : int
+        The most steps that the solver took for a class.
     certificate_ : Certificate
         The duality gap, with the four KKT residuals in its details.
-    coef_, intercept_
-        A row, and a value, for each class; only one for two classes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import LinearSVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LinearSVC().fit(X, y)
+    >>> model.predict(X[[0, 50, 100]]).tolist(), model.certificate_.status
+    ([0, 1, 2], 'certified')
     """
 
     penalty: str = "l2"
@@ -109,7 +124,7 @@ class LinearSVC(LinearClassifier, LinearSVM):
     )
     _fitted_shapes: ClassVar = {
         "classes_": Shape(None, kinds=LABELS),
-        "coef_": Shape("machines", "features"),
+        "coef_": Shape("machines", "features", or_sparse=True),
         "intercept_": Shape("machines"),
     }
 
@@ -119,6 +134,8 @@ class LinearSVC(LinearClassifier, LinearSVM):
             self._fit(X, y, sample_weight)
             return self
         data = read_training_data(self, X, y, sample_weight, reset=True)
+        # Several models may be optimal, and the rows' order must not choose among them.
+        data = data.select(np.argsort(data.keys))
         with thread_pool(self.n_jobs) as workers:
             self._fit_rows(MemoryRows(data, workers))
         return self
@@ -241,7 +258,7 @@ class LinearSVC(LinearClassifier, LinearSVM):
         return self._describe(found, rows, all(fit.no_better_than_constant for fit in fits))
 
     def _check_state(self) -> None:
-        if len(self.classes_) < 2 or len(self.coef_) != self._n_machines():
+        if len(self.classes_) < 2 or self.coef_.shape[0] != self._n_machines():
             raise ValueError("coef_ does not match classes_")
 
 

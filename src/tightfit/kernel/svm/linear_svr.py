@@ -37,18 +37,32 @@ class LinearSVR(RegressorMixin, LinearSVM):
     C : float, default=1.0
         The cost of an error beyond the tube.
     loss : "epsilon_insensitive" or "squared_epsilon_insensitive", default="epsilon_insensitive"
-        p = 1, or p = 2.
-    tol, fit_intercept, intercept_scaling, max_iter, verbose, n_jobs, dual, random_state
-        As in `LinearSVC`.
+        Whether p is 1 or 2.
+    tol : float, default=1e-4
+        The relative duality gap that the certificate has to reach.
+    fit_intercept : bool, default=True
+        Whether there is a b. Without it f(x̄) has no penalty.
+    intercept_scaling : float, default=1
+        A larger value weakens the penalty on the intercept, and `inf` removes it. At least 1e-8.
+    max_iter : int, default=3000
+        The limit on solver steps. -1 and None mean the default.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    dual, random_state
+        Accepted as in scikit-learn, and without effect.
 
     Attributes
     ----------
-    certificate_ : Certificate
-        The duality gap, with the four KKT residuals in its details.
     coef_ : ndarray of shape (n_features,)
+        w.
     intercept_ : ndarray of shape (1,)
+        b.
     n_iter_ : int
         The solver's steps.
+    certificate_ : Certificate
+        The duality gap, with the four KKT residuals in its details.
 
     Examples
     --------

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from tightfit.core.parameters import FLAG, choice, number
@@ -37,8 +38,7 @@ from tightfit.proof.subject import Rows, describe
 
 
 def _wants_probabilities(model: "SVC") -> bool:
-    wanted = len(model.probA_) if hasattr(model, "probA_") else model.probability
-    if wanted in ("deprecated", False):
+    if model.probability in ("deprecated", False) and not len(getattr(model, "probA_", ())):
         raise AttributeError("predict_proba needs a model that is fitted with probability=True")
     return True
 
@@ -53,45 +53,77 @@ class SVC(ClassifierMixin, SupportVectorModel):
     Parameters
     ----------
     C : float, default=1.0
-        The cost of slack. `inf` asks for a hard margin: every row's margin is then at least 1,
-        or `NotSeparableError` is raised with a witness.
+        The cost of slack. `inf` asks for a hard margin: every row's margin is then at least 1, or
+        `NotSeparableError` is raised with a witness.
     kernel : str, kernel object or callable, default="rbf"
-        "linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed", or a function of two sets
-        of rows that returns their kernel matrix.
-    degree, gamma, coef0
-        The named kernel's parameters. `gamma="scale"` is 1 / (n_features · weighted variance of
-        X), and "auto" is 1 / n_features.
+        "linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed", or a function of two sets of
+        rows that returns their kernel matrix.
+    degree : int, default=3
+        The power of the "poly" kernel.
+    gamma : float, "scale" or "auto", default="scale"
+        The named kernel's γ. The larger it is, the more closely f follows single rows. "scale" is 1
+        / (n_features · weighted variance of X), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant that the "poly" and "sigmoid" kernels add.
     probability : bool, default=False
         Whether to fit `predict_proba`, by five-fold cross-validation. That fit is not certified.
     tol : float, default=1e-4
-        The relative duality gap to reach.
+        The relative duality gap that the certificate has to reach.
     class_weight : dict or "balanced", optional
         Multiplies C for each class.
     max_iter : int, default=100_000_000
         The limit on solver steps for each pair of classes. -1 and None mean the default.
     decision_function_shape : "ovr" or "ovo", default="ovr"
-        A column for each class, or for each pair of classes.
+        Whether `decision_function` has a column for each class, or for each pair of classes.
     break_ties : bool, default=False
         Whether a tied vote goes to the largest decision value, and not to the first class.
     verbose : bool, default=False
         Whether to show progress on standard error.
     n_jobs : int, optional
-        Threads. None uses every core that the process may use.
+        The number of threads. By default every usable core is used.
     shrinking, cache_size, random_state
-        Accepted for scikit-learn's sake, and without effect.
+        Accepted as in scikit-learn, and without effect.
 
     Attributes
     ----------
-    certificate_ : Certificate
-        The duality gap, with the four KKT residuals in its details.
-    support_, support_vectors_, n_support_, dual_coef_, intercept_
-        The machines, laid out as in scikit-learn.
+    support_ : ndarray of shape (n_support,)
+        The positions of the support vectors among the training rows.
+    support_vectors_ : array or sparse matrix of shape (n_support, n_features)
+        Those rows. It is empty for a precomputed kernel.
+    n_support_ : ndarray of shape (n_classes,)
+        How many support vectors each class has. They are listed class by class.
+    dual_coef_ : ndarray of shape (n_classes − 1, n_support)
+        Each support vector's signed multiplier against each other class, as in scikit-learn.
+    intercept_ : ndarray of shape (n_pairs,)
+        b, for each pair of classes.
     coef_ : ndarray of shape (n_pairs, n_features)
         w, for the linear kernel only.
     margin_ : float
         The width 2/‖w‖ of the margin, for two classes only.
+    class_weight_ : ndarray of shape (n_classes,)
+        The factor on C for each class.
+    probA_, probB_ : ndarray of shape (n_pairs,)
+        The A and B of each pair's probability 1 / (1 + exp(A·f + B)), where B is always 0. Both are
+        empty without `probability`.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The solver's steps for each pair.
     gamma_ : float
         The value that `gamma` stood for.
+    shape_fit_ : tuple of int
+        The shape of the training X.
+    fit_status_ : int
+        1 if the solver used up `max_iter` without a certificate, and otherwise 0.
+    certificate_ : Certificate
+        The duality gap, with the four KKT residuals in its details.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import SVC
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = SVC(C=10).fit(X, y)
+    >>> model.predict(X[[0, 50, 100]]).tolist(), model.certificate_.status
+    ([0, 1, 2], 'certified')
     """
 
     C: float = 1.0
@@ -116,8 +148,6 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify. A weight of zero makes a row absent, and an integer repeats it."""
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         data = self._prepare(self._checked(X, y, sample_weight, reset=True), fitted=False)
         if math.isinf(self.C) and not data.definite:
             raise ValueError(
@@ -174,6 +204,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Data) -> Array:
         """Class probabilities. The largest is always that of the class that `predict` gives."""
+        if not len(getattr(self, "probA_", ())):
+            raise NotFittedError("predict_proba needs a fit that is made with probability=True.")
         return self._values(
             self._checked_rows(X),
             lambda decisions: probabilities(
@@ -243,7 +275,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
     def _describe(self, found: Certificate, rows: Rows, no_better: bool) -> Certificate:
         objective = f"hinge loss, C={self.C:g}, {self._kernel_in_words()}"
-        omitted = ["the probability calibration"] * hasattr(self, "predict_proba")
+        omitted = ["the probability calibration"] * bool(len(self.probA_))
         return describe(
             found, objective, rows, no_better_than_constant=no_better, not_covered=omitted
         )

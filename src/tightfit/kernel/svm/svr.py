@@ -34,20 +34,62 @@ class SVR(RegressorMixin, SupportVectorModel):
         The half-width ε of the tube in which errors cost nothing, in the units of y. "scale" is a
         tenth of y's standard deviation, in which wild values do not count.
     C : float or "scale", default=1.0
-        The cost of an error beyond the tube. It must be finite. "scale" is that deviation.
-    kernel, degree, gamma, coef0, tol, max_iter, verbose, n_jobs, shrinking, cache_size
-        As in `SVC`.
+        The cost of an error beyond the tube. "scale" is that standard deviation.
+    kernel : str, kernel object or callable, default="rbf"
+        "linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed", or a function of two sets of
+        rows that returns their kernel matrix.
+    degree : int, default=3
+        The power of the "poly" kernel.
+    gamma : float, "scale" or "auto", default="scale"
+        The named kernel's γ. The larger it is, the more closely f follows single rows. "scale" is 1
+        / (n_features · weighted variance of X), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant that the "poly" and "sigmoid" kernels add.
+    tol : float, default=1e-4
+        The relative duality gap that the certificate has to reach.
+    max_iter : int, default=100_000_000
+        The limit on solver steps. -1 and None mean the default.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
+    n_jobs : int, optional
+        The number of threads. By default every usable core is used.
+    shrinking, cache_size
+        Accepted as in scikit-learn, and without effect.
 
     Attributes
     ----------
-    certificate_ : Certificate
-        The duality gap, with the four KKT residuals in its details.
-    support_, support_vectors_, n_support_, dual_coef_, intercept_
-        The model, laid out as in scikit-learn.
+    support_ : ndarray of shape (n_support,)
+        The positions of the support vectors among the training rows.
+    support_vectors_ : array or sparse matrix of shape (n_support, n_features)
+        Those rows. It is empty for a precomputed kernel.
+    n_support_ : ndarray of shape (1,)
+        The number of support vectors.
+    dual_coef_ : ndarray of shape (1, n_support)
+        Each support vector's signed multiplier.
+    intercept_ : ndarray of shape (1,)
+        b.
     coef_ : ndarray of shape (1, n_features)
         w, for the linear kernel only.
     C_, epsilon_ : float
-        The values that were used.
+        The values that `C` and `epsilon` stood for.
+    n_iter_ : int
+        The solver's steps.
+    gamma_ : float
+        The value that `gamma` stood for.
+    shape_fit_ : tuple of int
+        The shape of the training X.
+    fit_status_ : int
+        1 if the solver used up `max_iter` without a certificate, and otherwise 0.
+    certificate_ : Certificate
+        The duality gap, with the four KKT residuals in its details.
+
+    Examples
+    --------
+    >>> from tightfit import SVR
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 4, 9, 16]
+    >>> model = SVR(C=100, epsilon=0.5).fit(X, y)
+    >>> model.predict([[0], [4]]).round(1).tolist()
+    [0.5, 15.5]
     """
 
     C: float | str = 1.0

@@ -32,28 +32,78 @@ _RATE_TIMES_WIDTH, _RATES = 0.25, (1e-3, 3e-2)
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     """A network that squeezes rows through `n_components` numbers, with least squared error.
 
-    Fitting needs the extra `neural`. The parameters not listed are those of `MLPClassifier`.
+    Without hidden layers it finds PCA's subspace. Fitting needs the extra `neural`.
 
     Parameters
     ----------
-    n_components : int, default 2
-    hidden_layer_sizes : sequence of int, default (256, 64)
-        The encoder's, which the decoder mirrors. With none the model is linear, and finds PCA's
-        subspace.
-    standardize : bool, default False
-        Give each column a variance of 1. Otherwise all are centred and share one scale.
-    learning_rate_init : float or "auto", default "auto"
+    n_components : int, default=2
+        The number of latent coordinates.
+    hidden_layer_sizes : sequence of int, default=(256, 64)
+        The encoder's hidden layers, which the decoder mirrors. With none, both are linear.
+    activation : "relu", "tanh", "logistic" or "identity", default="relu"
+        The function that each hidden unit applies.
+    standardize : bool, default=False
+        Whether each column gets a variance of 1. Otherwise all are centred and share one scale.
+    learning_rate_init : float or "auto", default="auto"
         Adam's first rate, which is divided by 5 whenever the loss levels off.
-    max_iter : int, default 200
-        The most epochs.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        The number of rows in each step. "auto" is 32, or 128 from 4,096 rows on.
+    max_iter : int, default=200
+        The most epochs, which are passes over the rows.
+    tol : float, default=1e-4
+        The least fall in the loss that counts as progress.
+    n_iter_no_change : int, default=10
+        The loss has levelled off after more than this many epochs without progress.
+    early_stopping : bool, default=False
+        Whether to judge progress on validation rows, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` sets aside.
+    random_state : int, RandomState or Generator, optional
+        Fixes the first weights and every other random choice.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Attributes
     ----------
-    coefs_, intercepts_ : the encoder's layers and then the decoder's
-    offset_, scale_ : the network sees (X − offset_) / scale_, and 0 for a constant column
-    loss_curve_ : each epoch's training loss, about the share of the variance that is missed
-    gradient_norms_ : array of shape (epochs, layers)
-    certificate_ : an estimate of the mean squared reconstruction error
+    coefs_, intercepts_ : list of ndarray
+        The weights and biases of the encoder's layers, and then of the decoder's.
+    offset_, scale_ : ndarray of shape (n_features,)
+        The network sees (X − offset_) / scale_, and 0 for a constant column.
+    n_components_ : int
+        The number of latent coordinates.
+    loss_curve_ : list of float
+        The training loss of each epoch, about the share of the variance that is missed.
+    loss_ : float
+        The training loss of the last epoch.
+    n_iter_ : int
+        The number of epochs in the last call.
+    converged_ : bool
+        Whether the loss levelled off before `max_iter`.
+    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
+        The size of each layer's gradient in each epoch.
+    validation_scores_ : list of float or None
+        Each epoch's score on the validation rows, if there are any.
+    best_validation_score_ : float or None
+        The score of the epoch that `early_stopping` kept.
+    activation_ : str
+        The activation that the weights were trained with.
+    caveat_ : str
+        What to bear in mind about the certificate's figure, if anything.
+    known_rows_ : dict
+        Fingerprints by which `verify` recognises the training and validation rows.
+    certificate_ : Certificate
+        An estimate of the mean squared reconstruction error.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import Autoencoder
+    >>> X = load_iris().data
+    >>> model = Autoencoder(hidden_layer_sizes=(), max_iter=20, random_state=0).fit(X)
+    >>> model.transform(X).shape
+    (150, 2)
     """
 
     n_components: int = 2
@@ -76,8 +126,11 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     ) -> Self:
         """Train for at most `max_iter` epochs. y is ignored.
 
-        `X_val` is scored after each epoch. With `early_stopping` it takes the place of
-        `validation_fraction`.
+        Parameters
+        ----------
+        X_val : array-like, optional
+            Validation rows, which are scored after each epoch. With `early_stopping` they take the
+            place of `validation_fraction`.
         """
         data = read_training_data(self, X, None, sample_weight, reset=True)
         given = None if X_val is None else self._data(X_val, None, None)

@@ -26,22 +26,91 @@ _ROUNDING = 1e-9
 class VariationalAutoencoder(Autoencoder):
     """A generative model, z ~ N(0, I) and x ~ p(x | z), fitted by the evidence lower bound.
 
-    `transform` gives the posterior's mean. The parameters and attributes not listed are those of
-    `Autoencoder`.
+    `transform` gives the posterior's mean. Fitting needs the extra `neural`.
 
     Parameters
     ----------
-    output : "gaussian" or "bernoulli", default "gaussian"
+    output : "gaussian" or "bernoulli", default="gaussian"
         p(x | z). The Gaussian's variance is learnt. Bernoulli suits values between 0 and 1, and
         brings others into that range.
-    beta : float, default 1
+    beta : float, default=1.0
         The weight of the KL term in training.
+    n_components : int, default=2
+        The number of latent coordinates.
+    hidden_layer_sizes : sequence of int, default=(256, 64)
+        The encoder's hidden layers, which the decoder mirrors. With none, both are linear.
+    activation : "relu", "tanh", "logistic" or "identity", default="relu"
+        The function that each hidden unit applies.
+    standardize : bool, default=False
+        Whether each column gets a variance of 1. Otherwise all are centred and share one scale.
+    learning_rate_init : float or "auto", default="auto"
+        Adam's first rate, which is divided by 5 whenever the loss levels off.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        The number of rows in each step. "auto" is 32, or 128 from 4,096 rows on.
+    max_iter : int, default=200
+        The most epochs, which are passes over the rows.
+    tol : float, default=1e-4
+        The least fall in the loss that counts as progress.
+    n_iter_no_change : int, default=10
+        The loss has levelled off after more than this many epochs without progress.
+    early_stopping : bool, default=False
+        Whether to judge progress on validation rows, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` sets aside.
+    random_state : int, RandomState or Generator, optional
+        Fixes the first weights and every other random choice.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Attributes
     ----------
-    reconstruction_curve_, kl_curve_ : the two terms of −ELBO in each epoch, in nats per row
-    noise_variance_ : the variance of each column around a Gaussian decoder's mean
-    certificate_ : an estimate of −ELBO, with both terms in its details
+    reconstruction_curve_, kl_curve_ : list of float
+        The two terms of the negated evidence lower bound (−ELBO) in each epoch, in nats per row.
+    noise_variance_ : ndarray of shape (n_features,)
+        The variance of each column around a Gaussian decoder's mean.
+    output_weights_ : list of ndarray
+        That variance in the form in which it was trained. It is empty for "bernoulli".
+    output_ : str
+        The `output` that was fitted.
+    coefs_, intercepts_ : list of ndarray
+        The weights and biases of the encoder's layers, and then of the decoder's.
+    offset_, scale_ : ndarray of shape (n_features,)
+        The network sees (X − offset_) / scale_, and 0 for a constant column.
+    n_components_ : int
+        The number of latent coordinates.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    loss_ : float
+        The training loss of the last epoch.
+    n_iter_ : int
+        The number of epochs in the last call.
+    converged_ : bool
+        Whether the loss levelled off before `max_iter`.
+    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
+        The size of each layer's gradient in each epoch.
+    validation_scores_ : list of float or None
+        Each epoch's score on the validation rows, if there are any.
+    best_validation_score_ : float or None
+        The score of the epoch that `early_stopping` kept.
+    activation_ : str
+        The activation that the weights were trained with.
+    caveat_ : str
+        What to bear in mind about the certificate's figure, if anything.
+    known_rows_ : dict
+        Fingerprints by which `verify` recognises the training and validation rows.
+    certificate_ : Certificate
+        An estimate of −ELBO, with both terms in its details.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import VariationalAutoencoder
+    >>> X = load_iris().data
+    >>> model = VariationalAutoencoder(hidden_layer_sizes=(), max_iter=20, random_state=0).fit(X)
+    >>> model.sample(3).shape
+    (3, 4)
     """
 
     output: str = "gaussian"
@@ -62,9 +131,16 @@ class VariationalAutoencoder(Autoencoder):
         return self._elbo_terms(self._data(X, None, None))
 
     def sample(self, n_samples: int = 1, *, noise: bool = False, random_state: Any = None) -> Array:
-        """New rows: the decoder's means for draws of z, or with `noise` draws of x as well.
+        """New rows: the decoder's means for random draws of z.
 
-        A `random_state` of None stands for the model's own.
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        noise : bool, default=False
+            Whether to draw x from p(x | z) as well.
+        random_state : int, RandomState or Generator, optional
+            Fixes the draws. The default is the model's own.
         """
         check_is_fitted(self)
         shape = COUNT.check("n_samples", n_samples), self.n_components_

@@ -30,22 +30,92 @@ class VQVAE(Autoencoder):
     """An autoencoder whose latent vectors are replaced by the nearest of `n_codes` learnt ones.
 
     `transform` gives the vectors before that step, and `inverse_transform` takes the step first.
-    The parameters and attributes not listed are those of `Autoencoder`.
+    Fitting needs the extra `neural`.
 
     Parameters
     ----------
-    n_codes : int, default 64
-    codes_per_row : int, default 1
+    n_codes : int, default=64
+        The number of vectors in the codebook.
+    codes_per_row : int, default=1
         The latent vector is cut into this many equal parts, and each gets a code.
-    commitment : float, default 0.25
+    commitment : float, default=0.25
         The weight of the term that keeps the encoder's output near its code.
+    n_components : int, default=2
+        The number of latent coordinates.
+    hidden_layer_sizes : sequence of int, default=(256, 64)
+        The encoder's hidden layers, which the decoder mirrors. With none, both are linear.
+    activation : "relu", "tanh", "logistic" or "identity", default="relu"
+        The function that each hidden unit applies.
+    standardize : bool, default=False
+        Whether each column gets a variance of 1. Otherwise all are centred and share one scale.
+    learning_rate_init : float or "auto", default="auto"
+        Adam's first rate, which is divided by 5 whenever the loss levels off.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty on the weights.
+    batch_size : int or "auto", default="auto"
+        The number of rows in each step. "auto" is 32, or 128 from 4,096 rows on.
+    max_iter : int, default=200
+        The most epochs, which are passes over the rows.
+    tol : float, default=1e-4
+        The least fall in the loss that counts as progress.
+    n_iter_no_change : int, default=10
+        The loss has levelled off after more than this many epochs without progress.
+    early_stopping : bool, default=False
+        Whether to judge progress on validation rows, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` sets aside.
+    random_state : int, RandomState or Generator, optional
+        Fixes the first weights and every other random choice.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Attributes
     ----------
-    codebook_ : array of shape (n_codes, n_components / codes_per_row)
-    code_counts_ : how often the training rows use each code, by weight
-    perplexity_ : exp of that use's entropy, which is `n_codes` if all are used alike
-    reconstruction_curve_, commitment_curve_ : those terms in each epoch, in scaled units
+    codebook_ : ndarray of shape (n_codes, n_components / codes_per_row)
+        The learnt vectors.
+    code_counts_ : ndarray of shape (n_codes,)
+        How often the training rows use each code, by weight.
+    perplexity_ : float
+        The exponential of that use's entropy, which is `n_codes` if all are used alike.
+    reconstruction_curve_, commitment_curve_ : list of float
+        Those terms of the loss in each epoch, in scaled units.
+    coefs_, intercepts_ : list of ndarray
+        The weights and biases of the encoder's layers, and then of the decoder's.
+    offset_, scale_ : ndarray of shape (n_features,)
+        The network sees (X − offset_) / scale_, and 0 for a constant column.
+    n_components_ : int
+        The number of latent coordinates.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    loss_ : float
+        The training loss of the last epoch.
+    n_iter_ : int
+        The number of epochs in the last call.
+    converged_ : bool
+        Whether the loss levelled off before `max_iter`.
+    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
+        The size of each layer's gradient in each epoch.
+    validation_scores_ : list of float or None
+        Each epoch's score on the validation rows, if there are any.
+    best_validation_score_ : float or None
+        The score of the epoch that `early_stopping` kept.
+    activation_ : str
+        The activation that the weights were trained with.
+    caveat_ : str
+        What to bear in mind about the certificate's figure, if anything.
+    known_rows_ : dict
+        Fingerprints by which `verify` recognises the training and validation rows.
+    certificate_ : Certificate
+        An estimate of the mean squared reconstruction error.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import VQVAE
+    >>> X = load_iris().data
+    >>> model = VQVAE(n_codes=3, hidden_layer_sizes=(), max_iter=20, random_state=0).fit(X)
+    >>> sorted(set(model.encode(X).tolist()))
+    [0, 1, 2]
     """
 
     n_codes: int = 64
@@ -65,7 +135,13 @@ class VQVAE(Autoencoder):
         return codes[:, 0] if codes.shape[1] == 1 else codes
 
     def decode(self, codes: Data) -> Array:
-        """The rows that these codes stand for."""
+        """The rows that these codes stand for.
+
+        Parameters
+        ----------
+        codes : array of int, of shape (n_rows,) or (n_rows, codes_per_row)
+            Positions in `codebook_`, as `encode` gives them.
+        """
         check_is_fitted(self)
         codes, (n_codes, length) = np.asarray(codes), self.codebook_.shape
         per_row = self.n_components_ // length

@@ -119,7 +119,17 @@ class LinearKernel(Kernel):
 
 @dataclass(eq=False, repr=False)
 class PolynomialKernel(Kernel):
-    """k(a, b) = (γ a·b + coef0)^degree. A negative `coef0` can make it indefinite."""
+    """k(a, b) = (γ a·b + coef0)^degree. A negative `coef0` can make it indefinite.
+
+    Parameters
+    ----------
+    degree : int, default=3
+        The power, which is at least 0.
+    gamma : float, default=1.0
+        γ, which is at least 0. It multiplies the product of the rows.
+    coef0 : float, default=1.0
+        The constant that is added, which brings in the lower powers.
+    """
 
     degree: int = 3
     gamma: float = 1.0
@@ -140,7 +150,15 @@ class PolynomialKernel(Kernel):
 
 @dataclass(eq=False, repr=False)
 class SigmoidKernel(Kernel):
-    """k(a, b) = tanh(γ a·b + coef0), which is not positive semidefinite in general."""
+    """k(a, b) = tanh(γ a·b + coef0), which is not positive semidefinite in general.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        γ, which is at least 0. It multiplies the product of the rows.
+    coef0 : float, default=0.0
+        The constant that is added.
+    """
 
     gamma: float = 1.0
     coef0: float = 0.0
@@ -152,7 +170,19 @@ class SigmoidKernel(Kernel):
 
 @dataclass(eq=False, repr=False)
 class RBFKernel(Kernel):
-    """k(a, b) = exp(−γ‖a − b‖²)."""
+    """k(a, b) = exp(−γ‖a − b‖²).
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        γ, which is at least 0. The larger it is, the sooner the kernel falls with distance.
+
+    Examples
+    --------
+    >>> from tightfit import RBFKernel
+    >>> RBFKernel(gamma=0.5)([[0], [1]]).round(2).tolist()
+    [[1.0, 0.61], [0.61, 1.0]]
+    """
 
     gamma: float = 1.0
 
@@ -185,7 +215,13 @@ class RBFKernel(Kernel):
 
 @dataclass(eq=False, repr=False)
 class LaplacianKernel(Kernel):
-    """k(a, b) = exp(−γ‖a − b‖₁)."""
+    """k(a, b) = exp(−γ‖a − b‖₁).
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        γ, which is at least 0. The larger it is, the sooner the kernel falls with distance.
+    """
 
     gamma: float = 1.0
 
@@ -209,7 +245,15 @@ def _of_distances(A: Array, B: Array, gamma: float, *, squared: bool) -> Array:
 
 @dataclass(eq=False, repr=False)
 class ScaledKernel(Kernel):
-    """k(a, b) = factor·kernel(a, b), for a factor of at least 0. `factor * kernel` makes one."""
+    """k(a, b) = factor·kernel(a, b), for a factor of at least 0. `factor * kernel` makes one.
+
+    Parameters
+    ----------
+    kernel : kernel object
+        The kernel to scale.
+    factor : float
+        What its values are multiplied by.
+    """
 
     kernel: Kernel
     factor: float
@@ -236,7 +280,13 @@ class _PairOfKernels(Kernel):
 
 
 class SumKernel(_PairOfKernels):
-    """k(a, b) = first(a, b) + second(a, b). `first + second` makes one."""
+    """k(a, b) = first(a, b) + second(a, b). `first + second` makes one.
+
+    Parameters
+    ----------
+    first, second : kernel object
+        The kernels to add.
+    """
 
     def _embed(self, X: Matrix) -> Features:
         return CombinedFeatures((self.first._embed(X), self.second._embed(X)))
@@ -246,7 +296,13 @@ class SumKernel(_PairOfKernels):
 
 
 class ProductKernel(_PairOfKernels):
-    """k(a, b) = first(a, b)·second(a, b). `first * second` makes one."""
+    """k(a, b) = first(a, b)·second(a, b). `first * second` makes one.
+
+    Parameters
+    ----------
+    first, second : kernel object
+        The kernels to multiply.
+    """
 
     def _embed(self, X: Matrix) -> Features:
         return CombinedFeatures((self.first._embed(X), self.second._embed(X)), np.multiply)

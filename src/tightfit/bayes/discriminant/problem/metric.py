@@ -87,6 +87,21 @@ def low_rank_metric(
     """`floored_metric` of ZᵀZ + added·I, whose diagonal is `variance`. Z is overwritten.
 
     `added` is zero, or so large that no direction is floored.
+
+    If ZZᵀ = UΛUᵀ, the rows of V = Λ^(−½)·UᵀZ are the eigenvectors of ZᵀZ with the same eigenvalues,
+    and all other directions have the variance `rest`. To first order, the whitened Σ is off by:
+
+    - noise/least. The factors are exact for a matrix within `noise` of ZZᵀ. That moves a kept
+      eigenvalue λ by noise/λ of itself (Weyl), and entry (i, j) of VVᵀ by noise/√(λᵢλⱼ). It turns
+      a row of V by (noise/λ)·√(μ/λ) towards an eigenvector with μ < floor, which whitening
+      stretches by √(λ/floor), to less than noise/λ again.
+    - noise/√rest. Rounding in UᵀZ turns a row of V out of Z's span by about EPS·√(λ_max/λ), which
+      whitening stretches by √(λ/rest). And EPS·√λ_max is below `noise`.
+    - `floor`, with `added`. Eigenvalues below it are dropped beside an identity.
+
+    The SVD is exact for a Z that is moved by δ = _ROUNDING·√λ_max, where δ² = _ROUNDING·noise. No
+    standard deviation is below √rest, so the whitened Σ moves by 2δ/√rest. As δ ≤ noise, the
+    terms δ/√rest and noise/√rest cover that.
     """
     scale = np.full(len(total), added**0.5) if added else _scale(variance, total)
     scale[total == 0] = np.inf
@@ -103,7 +118,6 @@ def low_rank_metric(
     else:
         V, lengths, _ = linalg.svd(Z.T, full_matrices=False, overwrite_a=True, check_finite=False)
         V, values = V.T[lengths**2 >= floor], lengths[lengths**2 >= floor] ** 2
-        # The SVD is exact for rows that are moved by this share of their norm.
         error = (_ROUNDING * noise / rest) ** 0.5 + noise / rest**0.5 + floor * bool(added)
     apart = means / scale
     for _ in range(2):
@@ -160,6 +174,8 @@ def _factorise(C: Array, tol: float) -> tuple[Array, Array, int, float]:
     floor = max(tol**2, 4 * noise)
     roots = np.sqrt(np.maximum(values, floor))
     # Noise in an eigenvalue that is safely below the floor does not reach the result.
-    least = values[values > floor - 4 * noise].min(initial=1.0)
-    error = noise / max(float(least), floor) + noise / floor**0.5
-    return (vectors * roots).T, vectors / roots, int(np.count_nonzero(values < floor)), error
+    least = max(float(values[values > floor - 4 * noise].min(initial=1.0)), floor)
+    flat = int(np.count_nonzero(values < floor))
+    # Noise between a kept direction and a floored one is divided by both standard deviations.
+    error = noise / least + noise / (floor * (min(least, 1.0) if flat else 1.0)) ** 0.5
+    return (vectors * roots).T, vectors / roots, flat, error
