@@ -30,3 +30,19 @@ def test_what_cannot_be_drawn(ax):
         plot.gridworld(rl.gridworld(".G"), rl.solve(walk), ax=ax)
     with pytest.raises(TypeError, match="fitted agent"):
         plot.gridworld(rl.gridworld(".G"), rl.QLearning(), ax=ax)
+
+
+def test_the_cliff_the_goal_and_a_wall_differ(ax):
+    mdp = rl.gridworld(".#..\n....\nSCCG")
+    cells = plot.gridworld(mdp, rl.solve(mdp), ax=ax).images[1].get_array()
+    assert len({tuple(cells[place]) for place in [(0, 1), (2, 1), (2, 3)]}) == 3
+    assert cells[0, 0, 3] == 0
+
+
+def test_agents_on_the_same_axes_have_their_own_labels(ax):
+    mdp = rl.gridworld("S.G")
+    for kind, label in [(rl.SARSA, None), (rl.SARSA, None), (rl.QLearning, "$\\bad{$")]:
+        plot.learning_curve(kind(random_state=0).fit(mdp, 300), ax=ax, label=label)
+    ax.figure.draw_without_rendering()
+    names = [text.get_text().partition(",")[0] for text in ax.get_legend().get_texts()]
+    assert names == ["SARSA", "SARSA 2", "$\\bad{$"]

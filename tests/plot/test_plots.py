@@ -31,6 +31,7 @@ def test_the_margins_lie_where_the_decision_function_is_one(ax):
         for level, pieces in zip(contours.levels, contours.allsegs, strict=True):
             assert model.decision_function(np.vstack(pieces)) == pytest.approx(level, abs=0.01)
     assert len(drawn(ax, ContourSet)) == 2
+    assert ax.get_aspect() == 1
     assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
 
 
@@ -43,6 +44,11 @@ def test_a_boundary_matches_columns_by_name(ax, frame):
     assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
     with pytest.raises(ValueError, match="Expected the columns"):
         plot.decision_boundary(model, frame({"a": X["a"], "c": X["b"]}), y, ax=ax)
+
+
+def test_unlike_units_are_not_flattened_by_equal_axes(ax):
+    X, y = MOONS[0] * [1, 100], MOONS[1]
+    assert plot.decision_boundary(SVC().fit(X, y), X, y, ax=ax).get_aspect() == "auto"
 
 
 def test_names_and_labels_stay_text(ax):

@@ -1,9 +1,13 @@
+from tightfit.plot.components import principal_axes as principal_axes
+from tightfit.plot.components import scree as scree
 from tightfit.plot.curves import bias_variance as bias_variance
 from tightfit.plot.curves import convergence as convergence
 from tightfit.plot.curves import learning_curve as learning_curve
 from tightfit.plot.curves import losses as losses
 from tightfit.plot.curves import regularization_path as regularization_path
+from tightfit.plot.decision_tree import tree as tree
 from tightfit.plot.kkt_point import kkt as kkt
 from tightfit.plot.plane import decision_boundary as decision_boundary
 from tightfit.plot.plane import embedding as embedding
 from tightfit.plot.plane import gridworld as gridworld
+from tightfit.plot.regression_fit import regression as regression

@@ -4,12 +4,10 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.lines import Line2D
 from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.types import Array, Data
@@ -19,6 +17,9 @@ from tightfit.plot import canvas
 _MOST_CLASSES = 20
 _GREY = "0.75"
 _GRID = 300
+# Past this ratio of two columns' ranges, equal axes would flatten the rows to a line.
+_MOST_UNEQUAL = 10
+_CELL_COLOURS = {"#": "0.2", "C": "firebrick", "H": "firebrick"}
 # Across and down.
 _HEADINGS = {"↑": (0, -1), "→": (1, 0), "↓": (0, 1), "←": (-1, 0)}
 _LONGEST_SIDE_WITH_TEXT = 12
@@ -30,6 +31,15 @@ def embedding(points: Data, color: Data = None, ax: Axes | None = None) -> Axes:
 
     Numbers count as classes if they are whole and take at most 20 values. Of more classes, the 20
     commonest get a colour. Other rows, and those with no value, are grey.
+
+    Parameters
+    ----------
+    points : array of shape (n_samples, n_components)
+        Coordinates, such as those from `PCA` or `Isomap`.
+    color : array of shape (n_samples,), optional
+        A class or a number for each point.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
     """
     points = np.asarray(points, dtype=float)
     if points.ndim != 2 or 0 in points.shape:
@@ -39,18 +49,17 @@ def embedding(points: Data, color: Data = None, ax: Axes | None = None) -> Axes:
     ax = canvas.axes(ax)
     flat = points.shape[1] == 1
     x, y = points[:, 0], np.arange(len(points)) if flat else points[:, 1]
-    style: dict[str, Any] = {"s": marker_area(len(x)), "linewidths": 0, "rasterized": len(x) > 5000}
     values, title = np.asarray(color), getattr(color, "name", None) or None
     if color is None:
-        ax.scatter(x, y, **style)
+        canvas.dots(ax, x, y)
     elif _is_quantity(values):
         known = np.isfinite(values)
-        ax.scatter(x[~known], y[~known], color=_GREY, **style)
-        bar = ax.figure.colorbar(ax.scatter(x[known], y[known], c=values[known], **style), ax=ax)
-        canvas.write(bar.ax.yaxis.label, title or "")
+        canvas.dots(ax, x[~known], y[~known], len(x), color=_GREY)
+        shaded = canvas.dots(ax, x[known], y[known], len(x), c=values[known])
+        canvas.write(ax.figure.colorbar(shaded, ax=ax).ax.yaxis.label, title or "")
     else:
         entries = [
-            (ax.scatter(x[rows], y[rows], color=colour, **style), label)
+            (canvas.dots(ax, x[rows], y[rows], len(x), color=colour), label)
             for label, rows, colour in _classes(values)
         ]
         canvas.legend(ax, entries, title)
@@ -58,11 +67,6 @@ def embedding(points: Data, color: Data = None, ax: Axes | None = None) -> Axes:
             handle.set(sizes=[30])  # type: ignore[union-attr]
     ax.set(xlabel="component 1", ylabel="row" if flat else "component 2")
     return ax
-
-
-def marker_area(count: int) -> float:
-    """Smaller for more points."""
-    return float(np.clip(8000 / count, 2, 25))
 
 
 def _is_quantity(values: Array) -> bool:
@@ -99,13 +103,24 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     """A fitted classifier's regions, under the rows that it was fitted to.
 
     A support vector machine also gets rings around its support vectors, and with two classes its
-    margins, where the decision function is ±1. `model` may be a Pipeline.
+    margins, where the decision function is ±1. Margins are drawn on equal axes, so that distances
+    and right angles look true, unless one column's range is over ten times the other's.
+
+    Parameters
+    ----------
+    model : classifier or Pipeline
+        Fitted to two columns.
+    X : array or table of shape (n_samples, 2)
+        The training rows, in their order. Named columns may come in any order.
+    y : array of shape (n_samples,)
+        Their labels.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
     """
     check_is_fitted(model)
     if not is_classifier(model):
         raise ValueError(f"{type(model).__name__} is no classifier, so it has no boundary.")
-    fitted_names = getattr(model, "feature_names_in_", None)
-    X = as_rows(X, fitted_names)
+    X = as_rows(X, getattr(model, "feature_names_in_", None))
     points, labels = np.asarray(X, dtype=float), np.asarray(y)
     if points.ndim != 2 or points.shape[1] != 2 or labels.shape != (len(points),):
         raise ValueError(
@@ -114,25 +129,28 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
         )
     names, classes = canvas.column_names(X, 2), np.asarray(model.classes_)
     across, up = points.T
-    grid = np.meshgrid(_span(across), _span(up))
-    cells: Data = np.column_stack([side.ravel() for side in grid])
-    if fitted_names is not None:
-        cells = pl.DataFrame(cells, schema=list(fitted_names), orient="row")
+    last, _ = canvas.last_step(model)
+    hinged = hasattr(last, "support_") or getattr(last, "loss", None) in ("hinge", "squared_hinge")
+    low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
+    reach = np.where(high > low, 0.6 * (high - low), 1.0)
+    if equal := hinged and reach.max() <= _MOST_UNEQUAL * reach.min():
+        reach = np.maximum(reach, reach.max() / 2)
+    grid = np.meshgrid(*np.linspace((low + high) / 2 - reach, (low + high) / 2 + reach, _GRID).T)
+    cells = canvas.named_like(model, np.column_stack([side.ravel() for side in grid]))
     answers = np.searchsorted(classes, model.predict(cells)).reshape(_GRID, _GRID)
 
     ax, colours = canvas.axes(ax), canvas.colours(len(classes))
     shades, top = ListedColormap(colours), len(classes) - 0.5
     ax.pcolormesh(*grid, answers, cmap=shades, vmin=-0.5, vmax=top, alpha=0.15, rasterized=True)
-    area = marker_area(len(points))
+    ax.set_aspect("equal" if equal else "auto")
     entries: list[tuple[Any, object]] = []
     for label, colour in zip(classes, colours, strict=True):
         own = labels == label
-        entries.append((ax.scatter(across[own], up[own], color=colour, s=area, lw=0), label))
-    last = model[-1] if isinstance(model, Pipeline) else model
+        entries.append((canvas.dots(ax, across[own], up[own], len(up), color=colour), label))
     if len(classes) == 2 and hasattr(model, "decision_function"):
         scores = model.decision_function(cells).reshape(_GRID, _GRID)
         lines = {"boundary": ([0], "solid")}
-        if hasattr(last, "support_") or getattr(last, "loss", None) in ("hinge", "squared_hinge"):
+        if hinged:
             lines["margin"] = [-1, 1], "dashed"
         for name, (levels, style) in lines.items():
             ax.contour(*grid, scores, levels=levels, colors="black", linestyles=style, linewidths=1)
@@ -142,7 +160,8 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
             raise ValueError(
                 "X must be the rows that the model was fitted to, to mark its support."
             )
-        rings = ax.scatter(across[rows], up[rows], s=4 * area, fc="none", ec="black", lw=0.7)
+        area = 4 * canvas.marker_area(len(points))
+        rings = ax.scatter(across[rows], up[rows], s=area, fc="none", ec="black", lw=0.7)
         entries.append((rings, "support vector"))
     canvas.legend(ax, entries)
     canvas.write(ax.xaxis.label, names[0])
@@ -150,14 +169,21 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     return ax
 
 
-def _span(values: Array) -> Array:
-    low, high = np.nanmin(values), np.nanmax(values)
-    padding = 0.1 * (high - low) or 1.0
-    return np.linspace(low - padding, high + padding, _GRID)
-
-
 def gridworld(mdp: Any, solution: Any, ax: Axes | None = None) -> Axes:
-    """Draw the values and the policy of a solution, or of a fitted agent, on the MDP's map."""
+    """The values and the policy of a solution, or of a fitted agent, on the MDP's map.
+
+    Goals are white, cliffs and holes red, and walls dark. Values are written on maps of up to 12
+    cells a side, and arrows on those of up to 60.
+
+    Parameters
+    ----------
+    mdp : MDP
+        A problem with a map, such as one from `rl.gridworld`.
+    solution : Solution or agent
+        What a solver returned, or an agent that was fitted to this problem.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     if getattr(mdp, "grid", None) is None:
         raise ValueError("This MDP has no map. Use rl.gridworld, or give MDP a grid and arrows.")
     values, policy = _values_and_policy(solution)
@@ -168,12 +194,15 @@ def gridworld(mdp: Any, solution: Any, ax: Axes | None = None) -> Axes:
     # Gymnasium's cliff is not terminal, but nobody ever stands on it.
     blank = mdp.terminal | (cells == "C")
 
-    ax = canvas.axes(ax)
+    ax = canvas.axes(ax, (6.4, float(np.clip(5.2 * shape[0] / shape[1] + 0.4, 2, 4.8))))
     image = ax.imshow(np.ma.array(values, mask=blank).reshape(shape))
-    ax.imshow(np.ma.array(cells != "#", mask=~blank).reshape(shape), "gray", vmin=-0.3, vmax=1.2)
-    ax.figure.colorbar(image, ax=ax, label="value")
+    marks, kind = np.unique(cells, return_inverse=True)
+    palette = np.array([to_rgba(_CELL_COLOURS.get(mark, "white")) for mark in marks])
+    ax.imshow((palette[kind] * blank[:, None]).reshape(*shape, 4), interpolation="nearest")
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label="value")
     ax.set(xticks=[], yticks=[])
-    ink = np.where(blank | (np.ma.filled(image.norm(values), 0) > 0.5), "black", "white")
+    light = np.where(blank, ~np.isin(cells, [*_CELL_COLOURS]), image.norm(values) > 0.5)
+    ink = np.where(light, "black", "white")
 
     if policy is not None and max(shape) <= _LONGEST_SIDE_WITH_ARROWS:
         headings = np.array([_HEADINGS.get(mark, (0, 0)) for mark in mdp.arrows])

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tightfit.core.types import Array
-from tightfit.plot.plane import marker_area
+from tightfit.plot.canvas import marker_area
 from tightfit.proof.estimate import wilson_interval
 
 _BLUE = "#2b6a99"

@@ -296,7 +296,9 @@ def export_text(
         left, indent = int(trees.left[node]), "|   " * depth + "|--- "
         if left and (max_depth is None or depth <= max_depth):
             j = trees.feature[node]
-            yes, no = _conditions(trees, node, names[j], model.categories_[j], places or ".15g")
+            yes, no = split_conditions(
+                trees, node, names[j], model.categories_[j], places or ".15g"
+            )
             pending += [(left + 1, depth + 1, no), (left, depth + 1, yes)]
         elif left:
             lines.append(f"{indent}truncated branch of {grown.count[node]:,.0f} rows")
@@ -312,7 +314,9 @@ def export_text(
     return "\n".join(lines) + "\n"
 
 
-def _conditions(trees: Trees, node: int, name: str, categories: Any, style: str) -> tuple[str, str]:
+def split_conditions(
+    trees: Trees, node: int, name: str, categories: Any, style: str
+) -> tuple[str, str]:
     threshold, missing_left = trees.threshold[node], bool(trees.rule[node] & MISSING_LEFT)
     if trees.rule[node] & BY_CATEGORY:
         codes = codes_against_missing(trees, node, len(categories))
