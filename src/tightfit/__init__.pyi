@@ -42,11 +42,11 @@ from tightfit.linear.bayesian.estimator import BayesianRidge as BayesianRidge
 from tightfit.linear.glm.estimator import GammaRegressor as GammaRegressor
 from tightfit.linear.glm.estimator import PoissonRegressor as PoissonRegressor
 from tightfit.linear.glm.estimator import TweedieRegressor as TweedieRegressor
+from tightfit.linear.lasso.cv import ElasticNetCV as ElasticNetCV
+from tightfit.linear.lasso.cv import LassoCV as LassoCV
 from tightfit.linear.lasso.estimator import ElasticNet as ElasticNet
-from tightfit.linear.lasso.estimator import ElasticNetCV as ElasticNetCV
 from tightfit.linear.lasso.estimator import Lasso as Lasso
-from tightfit.linear.lasso.estimator import LassoCV as LassoCV
-from tightfit.linear.lasso.estimator import lasso_path as lasso_path
+from tightfit.linear.lasso.path import lasso_path as lasso_path
 from tightfit.linear.least_squares.linear_regression import LinearRegression as LinearRegression
 from tightfit.linear.least_squares.ridge import Ridge as Ridge
 from tightfit.linear.least_squares.ridge import RidgeCV as RidgeCV

@@ -208,3 +208,42 @@ def test_the_certificate_names_its_rows_in_plain_text():
     assert f"linear separation; {len(y)} rows" in text
     with pytest.warns(NotCertifiedWarning, match="no better than a constant"):
         Perceptron(max_iter=5).fit(np.ones((4, 1)), XOR[1])
+
+
+@quiet
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_table_of_updates_is_that_of_a_naive_loop(form, n_classes, tmp_path):
+    X, y = separable(0)
+    y, weight = y + (n_classes > 2) * y * (X[:, 2] > 0), np.arange(len(y)) % 7 > 0
+    expected = []
+    for k in range(n_classes == 2, n_classes):
+        theta = np.zeros(4)
+        for epoch, row in np.ndindex(6, len(y)):
+            label, a = 2 * (y[row] == k) - 1, np.append(X[row], 1)
+            if weight[row] and (margin := label * (a @ theta)) <= 0:
+                theta = theta + 0.5 * label * a
+                expected.append([k, epoch + 1, row, label, margin, *theta][n_classes == 2 :])
+    model = Perceptron(shuffle=False, eta0=0.5, max_iter=6, rescale=False, record_updates=True)
+    save(model.fit(form(X), y, sample_weight=weight), tmp_path / "model")
+    table = load(tmp_path / "model").updates_
+    names = ["class", "epoch", "row", "label", "margin", "coef_x0", "coef_x1", "coef_x2"]
+    assert table.columns == [*names[n_classes == 2 :], "intercept"]
+    np.testing.assert_allclose(table.to_numpy(), expected, atol=1e-12)
+    assert not hasattr(model.set_params(record_updates=False).fit(X, y), "updates_")
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_recording_changes_no_fit_and_ends_at_its_weights(wide):
+    X, y = separable(1)
+    X = X * [1e3, 1, 1] + 1e5
+    if wide:
+        X = sparse.random_array((400, 1500), density=0.01, random_state=0).tocsr()
+        y = np.arange(400) % 2
+    plain, model = (Perceptron(record_updates=flag).fit(X, y) for flag in (False, True))
+    assert model.certificate_.ok
+    assert model.certificate_ == plain.certificate_
+    assert model.rescaled_[0] != wide
+    assert len(model.updates_) == model.mistakes_[0] <= model.certificate_.details["mistake_bound"]
+    assert model.updates_["margin"].max() <= 0
+    np.testing.assert_allclose(model.updates_.row(-1)[4:], theta_of(plain), rtol=1e-9, atol=1e-12)

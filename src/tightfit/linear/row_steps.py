@@ -20,10 +20,11 @@ def shuffle(order: Array, random: Array) -> None:
 @jit(internal=True, allocates=False, inline=True)
 def prefetch_rows(rows: FlatRows, order: Array, place: int) -> None:
     """Ask for the rows that come soon. Shuffled ones would each wait for memory."""
-    if place + 8 < len(order):
-        first = rows[2][order[place + 4]]
-        prefetch(rows[2], order[place + 8])
+    if place + 12 < len(order):
+        first = rows[2][order[place + 6]]
+        prefetch(rows[2], order[place + 12])
         prefetch(rows[1], first)
+        prefetch(rows[1], first + 16)
         for ahead in range(first, first + 32, 8):
             prefetch(rows[0], ahead)
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -90,6 +90,13 @@ def dense(block: Matrix) -> Array:
     return np.asarray(block.toarray() if sparse.issparse(block) else block)
 
 
+def entrywise(function: Callable[[Array], Array], X: Matrix) -> Matrix:
+    """A `function` that keeps zeros, of each entry. The result shares the indices of CSR X."""
+    if not sparse.issparse(X):
+        return function(X)
+    return sparse.csr_array((function(X.data), X.indices, X.indptr), X.shape)
+
+
 def scale_rows(block: Matrix, factors: Array) -> Matrix:
     """A copy of `block`, with each row multiplied by its factor."""
     if sparse.issparse(block):
@@ -141,7 +148,11 @@ def absolute_product(X: Matrix, weights: Array) -> Array:
 
 def squared_row_norms(X: Matrix) -> Array:
     """‖x‖² for each row."""
-    return np.concatenate([(block * block).sum(axis=1) for _, block in _float64_blocks(X)])
+    if sparse.issparse(X):
+        return np.asarray(
+            entrywise(partial(np.square, dtype=float), X.tocsr()) @ np.ones(X.shape[1])
+        )
+    return np.concatenate([np.einsum("ij,ij->i", B, B) for _, B in _float64_blocks(X)])
 
 
 def column_products(X: Matrix, coef: Array) -> Array:

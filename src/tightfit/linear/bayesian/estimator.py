@@ -21,7 +21,9 @@ from tightfit.linear.bayesian.problem import (
     unseen_part,
 )
 from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
+from tightfit.linear.docstrings import described_like
 from tightfit.linear.least_squares.base import LeastSquaresModel, judge, minimise
+from tightfit.linear.least_squares.linear_regression import LinearRegression
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, centred_squares
 from tightfit.linear.least_squares.spectrum import decompose
@@ -39,6 +41,7 @@ _WIDEST_WHOLE = 200
 _USE_RIDGE = "Ridge and RidgeCV(cv=5) keep no covariance, and need no such memory."
 
 
+@described_like(LinearRegression)
 @dataclass(eq=False, repr=False, kw_only=True)
 class BayesianRidge(LeastSquaresModel):
     """Ridge regression with a Gaussian posterior, and the two precisions of highest evidence.
@@ -52,37 +55,46 @@ class BayesianRidge(LeastSquaresModel):
     tol : float, default=1e-3
         Accepted as in scikit-learn, with no effect: the maximum is found to full precision.
     alpha_1, lambda_1 : float, default=1e-6
-        The shapes of the Gamma priors on the noise's precision, and on the coefficients'.
+        The shapes of the Gamma priors on the noise's precision α, and on the coefficients' λ.
     alpha_2, lambda_2 : float or "scale", default="scale"
-        Their rates, in the units of y² and of w². "scale" takes 1e-12 of y's variance, and 1e-6
-        of y's variance over the sum of the columns', so that neither depends on the units.
+        The rates of those priors. "scale" takes 1e-12 of y's variance for α, and for λ 1e-6 of y's
+        variance over the sum of the columns', so that neither depends on the units.
     alpha_init, lambda_init : float, optional
-        If either is given, the maximum uphill from there is taken, and not the highest.
+        Where α and λ start. If either is given, the maximum uphill from there is taken, and not
+        the highest.
     compute_score : bool, default=False
         Whether to keep `scores_`.
-    fit_intercept : bool, default=True
-    copy_X : bool, default=True
-        Accepted as in scikit-learn, with no effect. X is never changed.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
-    n_jobs : int, optional
-        Threads; by default every usable core.
 
     Attributes
     ----------
-    coef_ : array of shape (n_features,)
-        The posterior mean.
+    coef_ : ndarray of shape (n_features,)
+        The posterior mean of the coefficients.
     intercept_ : float
-    sigma_ : array of shape (n_features, n_features)
-        The posterior covariance, worked out on request from a factor.
-    alpha_, lambda_ : float
-        The precision of the noise, and of the coefficients' prior.
-    scores_ : array
+        The intercept.
+    sigma_ : ndarray of shape (n_features, n_features)
+        The posterior covariance of the coefficients, worked out on request.
+    alpha_ : float
+        The precision of the noise, which is one over its variance.
+    lambda_ : float
+        The precision of the coefficients' prior.
+    scores_ : ndarray
         The log evidence after each step, and at the end; empty without `compute_score`.
     n_iter_ : int
-    X_offset_, X_scale_ : array of shape (n_features,)
-        The rows' weighted mean (zero without an intercept), and ones.
-    certificate_ : Certificate
+        The number of steps taken.
+    X_offset_ : ndarray of shape (n_features,)
+        The weighted mean of the rows; zero without an intercept.
+    X_scale_ : ndarray of shape (n_features,)
+        Ones, as in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightfit import BayesianRidge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = BayesianRidge().fit(X, y)
+    >>> mean, std = model.predict(X[:1], return_std=True)
+    >>> mean.round().tolist(), std.round().tolist()
+    ([203.0], [55.0])
     """
 
     max_iter: int = 300
@@ -110,7 +122,13 @@ class BayesianRidge(LeastSquaresModel):
     }
 
     def predict(self, X: Data, return_std: bool = False) -> Any:
-        """The predictive mean; with `return_std`, also the standard deviation of a new y."""
+        """The mean of a new y at each row.
+
+        Parameters
+        ----------
+        return_std : bool, default=False
+            Whether to return its standard deviation too.
+        """
         mean = self._scores(X)
         if not return_std:
             return mean

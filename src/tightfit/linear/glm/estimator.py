@@ -16,6 +16,7 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearModel, fit_work, output_count
+from tightfit.linear.docstrings import described_like
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty, Model
@@ -236,12 +237,12 @@ class PoissonRegressor(DevianceRegressor):
     Parameters
     ----------
     alpha : float, default=1.0
-        The penalty's strength. With 0, a category whose counts are all zero leaves no optimum; the
-        fit then says so.
+        The penalty's strength. With 0 there may be no optimum, as where a category's counts are all
+        zero. The fit then says so.
     l1_ratio : float, default=0.0
-        ρ. Above 0, coefficients can be exactly zero.
+        The L1 term's share ρ of the penalty. Above 0, coefficients can be exactly zero.
     fit_intercept : bool, default=True
-        Whether to fit an intercept, which has no penalty.
+        Whether to fit an intercept.
     solver : str, default="lbfgs"
         Any of scikit-learn's names. All run Newton's method.
     max_iter : int, default=100
@@ -250,34 +251,53 @@ class PoissonRegressor(DevianceRegressor):
         The relative duality gap that the certificate has to reach.
     warm_start : bool, default=False
         Whether to start from the last fit, if it has the same shape and is a better start.
-    verbose : bool, default=0
-        Whether to show progress on standard error.
     n_jobs : int, optional
-        Threads; by default every usable core.
+        The number of threads. By default every usable core works.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Attributes
     ----------
-    coef_ : array of shape (n_features,)
+    coef_ : ndarray of shape (n_features,)
+        The coefficients w.
     intercept_ : float
+        The intercept, which has no penalty.
     n_iter_ : int
-    history_ : dict of arrays
-        As in `LogisticRegression`.
-    certificate_ : Certificate
+        The number of steps taken.
+    history_ : dict of ndarray
+        For the start and each step: "iteration", "passes" (the work so far, in gradients over all
+        rows), "primal" (the objective) and "dual" (a bound on the optimum, or NaN).
+
+    Examples
+    --------
+    >>> from tightfit import PoissonRegressor
+    >>> model = PoissonRegressor(alpha=0).fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+    >>> model.predict([[0], [1], [2]]).round(1).tolist()
+    [2.0, 6.0, 18.0]
     """
 
     power, link = 1.0, "log"
 
 
+@described_like(PoissonRegressor)
 class GammaRegressor(DevianceRegressor):
     """Regression for positive amounts whose spread grows with their size, such as costs.
 
-    It minimises half the weighted mean of the gamma deviance, with a log link. The penalty, the
-    parameters, the attributes and the certificate are those of `PoissonRegressor`.
+    It minimises half the weighted mean of the gamma deviance, with a log link, plus `alpha` times
+    the penalty ρ‖w‖₁ + (1 − ρ)‖w‖²/2.
+
+    Examples
+    --------
+    >>> from tightfit import GammaRegressor
+    >>> model = GammaRegressor(alpha=0).fit([[0], [0], [1], [1]], [0.5, 1.5, 2.0, 6.0])
+    >>> model.predict([[0], [1]]).round(1).tolist()
+    [1.0, 4.0]
     """
 
     power, link = 2.0, "log"
 
 
+@described_like(PoissonRegressor)
 @dataclass(eq=False, repr=False, kw_only=True)
 class TweedieRegressor(DevianceRegressor):
     """Regression for a y whose variance grows as a power of its mean.
@@ -292,8 +312,13 @@ class TweedieRegressor(DevianceRegressor):
         between 1 and 2 suits amounts that are often exactly zero. None lies between 0 and 1.
     link : "auto", "identity" or "log", default="auto"
         "auto" is the identity for powers up to 0, and the logarithm above.
-    alpha, l1_ratio, fit_intercept, solver, max_iter, tol, warm_start, verbose, n_jobs
-        As in `PoissonRegressor`, whose attributes it also has.
+
+    Examples
+    --------
+    >>> from tightfit import TweedieRegressor
+    >>> model = TweedieRegressor(power=1.5, alpha=0).fit([[0], [0], [1], [1]], [0, 2, 0, 8])
+    >>> model.predict([[0], [1]]).round(1).tolist()
+    [1.0, 4.0]
     """
 
     power: float = 0.0

@@ -56,32 +56,44 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     Parameters
     ----------
     fit_intercept : bool, default=True
+        Whether to fit an intercept, which has no penalty.
     copy_X : bool, default=True
         Accepted as in scikit-learn, with no effect. X is never changed.
     tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach. It has no say in the rank.
-    n_jobs : int, optional
-        Threads; by default every usable core.
+        The relative duality gap that the certificate has to reach.
     positive : bool, default=False
-        Whether to keep every coefficient at or above zero. There are then no standard errors.
+        Whether to keep every coefficient at or above zero.
+    n_jobs : int, optional
+        The number of threads. By default every usable core works.
     verbose : bool, default=False
         Whether to show progress on standard error.
 
     Attributes
     ----------
-    coef_ : array of shape (n_features,) or (n_targets, n_features)
-    intercept_ : float or array of shape (n_targets,)
-    coef_stderr_, intercept_stderr_ : shaped like `coef_` and `intercept_`
-        Standard errors, from the sandwich if weights vary; NaN where the data determines none.
-    noise_variance_ : float or array of shape (n_targets,)
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept b.
+    coef_stderr_, intercept_stderr_ : ndarray or float
+        Their standard errors, which are robust ones if the weights vary. They are NaN where the
+        data does not determine them, and with `positive`.
+    noise_variance_ : float or ndarray of shape (n_targets,)
         The sum of squared residuals, with weights of mean 1, over its degrees of freedom.
     rank_ : int or None
         The rank of X, centred if there is an intercept. None for sparse X too wide to factorise.
-    dependent_columns_ : array of int, or None where `rank_` is
+    dependent_columns_ : ndarray of int, or None where `rank_` is
         The positions of the columns that are constant or take part in a dependency.
-    singular_ : array of shape (min(n_rows, n_features),)
+    singular_ : ndarray of shape (min(n_rows, n_features),)
         The singular values of the centred, weighted X, worked out on request.
-    certificate_ : Certificate
+
+    Examples
+    --------
+    >>> from tightfit import LinearRegression
+    >>> model = LinearRegression().fit([[0], [1], [2], [3]], [1.0, 3.5, 4.5, 7.0])
+    >>> model.coef_.round(2).tolist(), model.coef_stderr_.round(2).tolist()
+    ([1.9], [0.21])
+    >>> model.certificate_.status
+    'certified'
     """
 
     copy_X: bool = True
@@ -92,10 +104,16 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     def predict_interval(
         self, X: Data, level: float = 0.95, weights: str = "robust"
     ) -> tuple[Array, Array]:
-        """(lower, upper): a new y at each row falls between them with probability `level`.
+        """The lower and the upper end of an interval for a new y at each row.
 
         The interval is infinite for a row that breaks a dependency among the training columns.
-        `weights` is as for `summary`.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability that a new y falls inside.
+        weights : "robust" or "counts", default="robust"
+            What the fit's weights stand for, as in `summary`.
         """
         inverse, (n, df) = self._checked_inverse(), self._counts(weights)
         if not df:
@@ -113,9 +131,15 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     ) -> Summary:
         """Coefficients with standard errors, t tests and intervals, and the likelihood's figures.
 
-        With `weights="robust"` the weights' scale has no effect, and the tests hold for survey
-        weights and precisions alike. "counts" takes a weight of k for k independent rows.
-        `target` is the position of a column of y, where there were several.
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals.
+        weights : "robust" or "counts", default="robust"
+            With "robust" the scale of the fit's weights has no effect, and the result holds for survey
+            weights and precisions alike. "counts" takes a weight of k for k independent rows.
+        target : int, optional
+            The position of a column of y, where there were several.
         """
         inverse, (n, df), k = self._checked_inverse(), self._counts(weights), self._target(target)
         source = self._stderr_source_ if weights == "robust" else "classical"

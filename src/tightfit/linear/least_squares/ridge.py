@@ -12,7 +12,9 @@ from tightfit.core.memory import require_memory
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, choice, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
+from tightfit.linear.docstrings import described_like
 from tightfit.linear.least_squares.base import LeastSquaresModel
+from tightfit.linear.least_squares.linear_regression import LinearRegression
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
 from tightfit.linear.search import SCORING, CrossValidated, each_of, folds, weighted
@@ -51,6 +53,7 @@ class RidgeModel(MultiOutputMixin, LeastSquaresModel):
         return f"squared error, L2 penalty with alpha={low:g}" + f" to {high:g}" * (low < high)
 
 
+@described_like(LinearRegression)
 @dataclass(eq=False, repr=False)
 class Ridge(RidgeModel):
     """Least squares with an L2 penalty: minimises ‖y − Xw − b‖² + α‖w‖², and proves it.
@@ -58,31 +61,31 @@ class Ridge(RidgeModel):
     Parameters
     ----------
     alpha : float or array of shape (n_targets,), default=1.0
-        The penalty. Zero gives least squares, of least norm where columns are dependent.
-    fit_intercept : bool, default=True
-        Whether to fit b, which is not penalised.
+        The penalty α. Zero gives least squares, of least norm where columns are dependent.
     max_iter : int, optional
         The limit on iterations, with `positive` or too much data to factorise; by default 100,000.
-    tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
-    positive : bool, default=False
-        Whether to keep every coefficient at or above zero.
-    copy_X, solver, random_state
-        Accepted as in scikit-learn, with no effect. X is never changed.
-    n_jobs : int, optional
-        Threads; by default every usable core.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
+    solver : str, default="auto"
+        Any of scikit-learn's names, with no effect. The shape of X decides the method.
+    random_state : int, optional
+        Accepted as in scikit-learn, with no effect. Nothing in the fit is random.
 
     Attributes
     ----------
-    coef_ : array of shape (n_features,) or (n_targets, n_features)
-    intercept_ : float or array of shape (n_targets,)
-    n_iter_ : array of shape (n_targets,)
-        Iterations; 1 for a factorisation.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept b.
+    n_iter_ : ndarray of shape (n_targets,)
+        The iterations that each target took; 1 for a factorisation.
     solver_ : str
         The method that was used: "primal", "dual", "cg", or "cd" with `positive`.
-    certificate_ : Certificate
+
+    Examples
+    --------
+    >>> from tightfit import Ridge
+    >>> model = Ridge(alpha=5).fit([[0], [1], [2], [3]], [0, 2, 4, 6])
+    >>> model.coef_.round(2).tolist(), model.certificate_.status
+    ([1.0], 'certified')
     """
 
     alpha: Any = 1.0
@@ -104,6 +107,7 @@ class Ridge(RidgeModel):
         self._end_fit(rows, whole, fit)
 
 
+@described_like(Ridge)
 @dataclass(eq=False, repr=False)
 class RidgeCV(CrossValidated, RidgeModel):
     """Ridge regression with the alpha that predicts held-out rows best.
@@ -114,33 +118,39 @@ class RidgeCV(CrossValidated, RidgeModel):
     ----------
     alphas : array of shape (n_alphas,), default=(0.1, 1.0, 10.0)
         The penalties to try: above zero, or at least zero with `cv`. The first wins a tie.
-    fit_intercept : bool, default=True
     scoring : str or callable, optional
-        A scikit-learn scorer. By default the negated mean squared error, or R² with `cv`.
+        A scikit-learn scorer. By default it is the negated mean squared error, or R² with `cv`.
     cv : int, splitter or iterable of splits, optional
-        By default exact leave-one-out, for about the cost of three fits. Each row is left out
-        whole, whatever its weight.
-    gcv_mode : {"auto", "svd", "eigen"}, optional
+        The folds. By default each row is left out in turn, whatever its weight, which takes about
+        as long as three fits.
+    gcv_mode : "auto", "svd" or "eigen", optional
         Accepted as in scikit-learn, with no effect.
     store_cv_results : bool, default=False
-        Whether to keep `cv_results_`. Only for leave-one-out.
+        Whether to keep `cv_results_`. It needs `cv=None`.
     alpha_per_target : bool, default=False
-        Whether each target gets its own alpha. Only for leave-one-out.
-    tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
-    n_jobs : int, optional
-        Threads; by default every usable core.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
+        Whether each target gets its own alpha. It needs `cv=None`.
 
     Attributes
     ----------
-    alpha_, best_score_ : float or array of shape (n_targets,)
-    cv_results_ : array of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+    alpha_ : float or ndarray of shape (n_targets,)
+        The alpha with the best score.
+    best_score_ : float or ndarray of shape (n_targets,)
+        That score.
+    cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
         Each row's weight times its squared leave-one-out error; with `scoring`, its prediction.
-    coef_ : array of shape (n_features,) or (n_targets, n_features)
-    intercept_ : float or array of shape (n_targets,)
-    certificate_ : Certificate
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients w.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept b.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from tightfit import RidgeCV
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = RidgeCV(alphas=[0.01, 1, 100]).fit(X, y)
+    >>> model.alpha_
+    0.01
     """
 
     alphas: Any = (0.1, 1.0, 10.0)
@@ -159,7 +169,13 @@ class RidgeCV(CrossValidated, RidgeModel):
     }
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
-        """Score each alpha, fit all rows with the best, and certify. `groups` goes to `cv`."""
+        """Score each alpha, fit all rows with the best, and certify.
+
+        Parameters
+        ----------
+        groups : array of shape (n_rows,), optional
+            Each row's group, for a splitter in `cv` such as `GroupKFold`.
+        """
         if groups is not None and self.cv is None:
             refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", None)
         alphas, progress = self._candidates(), Progress("RidgeCV", self.verbose)

@@ -11,36 +11,40 @@ from tightfit.core.data import read_training_data
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearClassifier, fit_work, signed_targets
+from tightfit.linear.docstrings import described_like
 from tightfit.linear.least_squares.base import LeastSquaresModel, advice
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.row_source import GivenRows
 from tightfit.proof.certificate import Certificate
 
 
+@described_like(Ridge)
 @dataclass(eq=False, repr=False)
 class RidgeClassifier(LinearClassifier):
     """`Ridge` on a target for each class, which is 1 for its rows and −1 for the rest.
 
     Parameters
     ----------
-    alpha, fit_intercept, copy_X, max_iter, tol, solver, positive, random_state, n_jobs, verbose
-        As in `Ridge`.
     class_weight : dict or "balanced", optional
-        Factors for the weights of each class's rows.
+        A factor for the weights of each class's rows. "balanced" gives all classes equal totals.
 
     Attributes
     ----------
-    classes_ : array of shape (n_classes,)
-    coef_, intercept_ : arrays
-        A row, and a value, for each class. For two classes, one vector and one value.
-    n_iter_, solver_, certificate_
-        As in `Ridge`.
+    coef_ : ndarray of shape (n_classes, n_features), or (n_features,) for two classes
+        The coefficients of each class's score.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        The intercept of each score.
+    n_iter_ : ndarray of int
+        The iterations that each score took; 1 for a factorisation.
+    solver_ : str
+        The method that was used, as in `Ridge`.
 
     Examples
     --------
     >>> from tightfit import RidgeClassifier
-    >>> RidgeClassifier().fit([[0], [1], [2], [3]], list("aabb")).predict([[4]]).item()
-    'b'
+    >>> model = RidgeClassifier().fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+    >>> model.predict([[4]]).tolist()
+    ['b']
     """
 
     alpha: Any = 1.0

@@ -12,6 +12,7 @@ from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import COUNT, FLAG, check_max_iter, choice, number, refuse
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
+from tightfit.linear.docstrings import described_like
 from tightfit.linear.glm.estimator import SOLVERS
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.solver import MAX_ITER, solve_glm
@@ -24,6 +25,7 @@ _FOLD_TOL = 1e-4
 _C, _RATIO = number(above=0, allow_inf=True), number(at_least=0, at_most=1)
 
 
+@described_like(LogisticRegression)
 @dataclass(eq=False, repr=False, kw_only=True)
 class LogisticRegressionCV(CrossValidated, LogisticModel):
     """`LogisticRegression` with the C and L1 ratio that score best on held-out folds.
@@ -31,39 +33,51 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     Parameters
     ----------
     Cs : int or list of float, default=10
-        The values to try, or how many from 1e-4 to 1e4. The first wins a tie.
+        The values of C to try, or how many from 1e-4 to 1e4. The first wins a tie.
     l1_ratios : list of float, optional
         The L1 term's shares to try; by default 0.
-    cv : int, splitter or list of (train, test) indices, optional
-        By default five stratified folds.
+    penalty : "l2", "l1" or "elasticnet", optional
+        The older way to choose the penalty. "l2" and "l1" override `l1_ratios`.
+    cv : int, splitter or iterable of splits, optional
+        The folds. By default there are five, each with its share of every class.
     scoring : str or callable, optional
-        A scikit-learn scorer, which `score` uses too. By default the accuracy.
+        A scikit-learn scorer, which `score` uses too. By default it is the accuracy.
+    solver : str, default="lbfgs"
+        Any of scikit-learn's names. All run Newton's method; "liblinear" penalises the intercept.
+    max_iter : int, default=1000
+        The limit on the steps of each fit.
     refit : bool, default=True
         Whether to fit all rows. If not, the folds' best models and penalties are averaged, and the
         certificate says how far that is from the optimum.
+    random_state : int, optional
+        Accepted as in scikit-learn, with no effect.
     use_legacy_attributes : bool, default=True
-        Whether the attributes below have an entry for each class, as before scikit-learn 1.10.
-    penalty, fit_intercept, dual, solver, tol, max_iter, class_weight, intercept_scaling
-        As in `LogisticRegression`.
-    random_state, verbose, n_jobs
-        Likewise.
+        Whether the search's attributes have an entry for each class, as before scikit-learn 1.10.
 
     Attributes
     ----------
-    C_, l1_ratio_ : array or float
+    C_, l1_ratio_ : ndarray or float
         The chosen values.
-    Cs_, l1_ratios_ : arrays
-    scores_, coefs_paths_, n_iter_ : dicts of arrays, or arrays
-        The score, the coefficients and intercept, and the steps, for each fold, C and L1 ratio.
-    classes_, coef_, intercept_, certificate_
-        Of the final model, as in `LogisticRegression`.
+    Cs_, l1_ratios_ : ndarray
+        The values that were tried.
+    scores_ : dict of ndarray, or ndarray
+        The score for each fold, C and L1 ratio.
+    coefs_paths_ : dict of ndarray, or ndarray
+        The coefficients of each of those fits, followed by any intercept.
+    n_iter_ : ndarray
+        The steps of each of those fits.
+    coef_ : ndarray of shape (n_classes, n_features)
+        The coefficients of each class's score. Two classes share one row, which favours the second.
+    intercept_ : ndarray of shape (n_classes,)
+        The intercept of each row of `coef_`.
 
     Examples
     --------
     >>> from tightfit import LogisticRegressionCV
     >>> X, y = [[0], [1], [2], [3]] * 3, [0, 0, 1, 1] * 3
-    >>> LogisticRegressionCV(Cs=[1, 10], cv=3).fit(X, y).C_
-    array([1.])
+    >>> model = LogisticRegressionCV(Cs=[1, 10], cv=3).fit(X, y)
+    >>> model.C_.tolist()
+    [1.0]
     """
 
     Cs: Any = 10
@@ -95,7 +109,13 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     }
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, *, groups: Data = None) -> Self:
-        """Choose the penalty, fit all rows with it, and certify. `groups` goes to the splitter."""
+        """Choose the penalty, fit all rows with it, and certify.
+
+        Parameters
+        ----------
+        groups : array of shape (n_rows,), optional
+            Each row's group, for a splitter in `cv` such as `GroupKFold`.
+        """
         data = read_training_data(self, X, y, sample_weight, reset=True)
         self.Cs_, ratios = self._candidates()
         with thread_pool(self.n_jobs, self._work(data)) as workers:

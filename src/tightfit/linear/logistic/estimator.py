@@ -24,7 +24,13 @@ from tightfit.core.parameters import (
 )
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearClassifier, SparsifiableModel
-from tightfit.linear.glm.estimator import SOLVERS, GeneralisedLinearModel, penalty_words
+from tightfit.linear.docstrings import described_like
+from tightfit.linear.glm.estimator import (
+    SOLVERS,
+    GeneralisedLinearModel,
+    PoissonRegressor,
+    penalty_words,
+)
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMPenalty, Model, whitened_gram
@@ -119,6 +125,7 @@ class LogisticModel(LinearClassifier, GeneralisedLinearModel, SparsifiableModel)
         return tags
 
 
+@described_like(PoissonRegressor)
 @dataclass(eq=False, repr=False)
 class LogisticRegression(LogisticModel):
     """Binary or multinomial logistic regression: minimises C·Σ log-loss + penalty, and proves it.
@@ -134,43 +141,43 @@ class LogisticRegression(LogisticModel):
         The strength itself, 1/C, as scikit-learn 1.10 has it. Set one of the two.
     l1_ratio : float, default=0.0
         ρ in the penalty ρ‖w‖₁ + (1 − ρ)‖w‖²/2. Above 0, coefficients can be exactly zero.
-    tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
-    fit_intercept : bool, default=True
-        Whether to fit an intercept.
     class_weight : dict or "balanced", optional
-        Factors for the weights of each class's rows.
+        A factor for the weights of each class's rows. "balanced" gives all classes equal totals.
     solver : str, default="lbfgs"
         "gd" is gradient descent with a line search, and "sgd" takes mini-batch steps with reduced
         variance. All of scikit-learn's names run Newton's method, which is far quicker; "liblinear"
         also selects that library's objective, which is for two classes and penalises the intercept.
     batch_size : int, optional
-        Rows in a step of "sgd"; by default the square root of their number.
+        The rows in a step of "sgd"; by default the square root of their number.
     intercept_scaling : float, default=1
-        With "liblinear", b / intercept_scaling is penalised like a coefficient.
+        With "liblinear", the intercept over this number is penalised like a coefficient.
     max_iter : int, default=1000
         The limit on steps; for "sgd", on epochs.
-    warm_start : bool, default=False
-        Whether to start from the last fit, if it has the same shape and is a better start.
     random_state : int, RandomState or Generator, optional
-        Draws the batches of "sgd".
-    dual
+        The seed of the batches of "sgd".
+    dual : bool, default=False
         Accepted as in scikit-learn, with no effect.
-    verbose : bool, default=0
-        Whether to show progress on standard error.
-    n_jobs : int, optional
-        Threads; by default every usable core.
 
     Attributes
     ----------
-    classes_ : array of shape (n_classes,)
-    coef_ : array of shape (1, n_features) for two classes, else (n_classes, n_features)
-    intercept_ : array of shape (1,) or (n_classes,)
-    n_iter_ : array of shape (1,)
-    history_ : dict of arrays
-        "iteration", "passes" (the work so far, in gradients over all rows), "primal", and "dual"
-        (NaN where the checker was not asked), for the start and each iteration.
-    certificate_ : Certificate
+    coef_ : ndarray of shape (n_classes, n_features)
+        The coefficients of each class's score. Two classes share one row, which favours the second.
+    intercept_ : ndarray of shape (n_classes,)
+        The intercept of each row of `coef_`.
+    n_iter_ : ndarray of shape (1,)
+        The number of steps taken.
+    history_ : dict of ndarray
+        For the start and each step: "iteration", "passes" (the work so far, in gradients over all
+        rows), "primal" (the objective) and "dual" (a bound on the optimum, or NaN).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from tightfit import LogisticRegression
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegression().fit(X, y)
+    >>> model.predict_proba(X[:1]).round(2).tolist(), model.certificate_.status
+    ([[0.98, 0.02, 0.0]], 'certified')
     """
 
     penalty: str | None = _UNSET
@@ -203,11 +210,17 @@ class LogisticRegression(LogisticModel):
     }
 
     def summary(self, level: float = 0.95, weights: str = "robust") -> Summary:
-        """Standard errors, tests, intervals and likelihood figures of an unpenalised fit.
+        """Standard errors, tests, intervals and likelihood figures of a fit with no penalty.
 
-        Each class is compared with the first. With `weights="robust"` the scale of the weights does
-        not matter, and where sample or class weights vary the errors are sandwich estimates (HC3).
-        `"counts"` takes a weight as that many repeated rows.
+        Each class is compared with the first.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The coverage of the intervals.
+        weights : "robust" or "counts", default="robust"
+            With "robust" the scale of the fit's weights has no effect, and where sample or class
+            weights vary the errors are sandwich estimates. "counts" takes a weight of k for k rows.
         """
         check_is_fitted(self)
         counts = choice("robust", "counts").check("weights", weights) == "counts"

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.data import draw_seed, read_training_data
+from tightfit.core.data import TrainingData, draw_seed, read_training_data
 from tightfit.core.parameters import (
     COUNT,
     FLAG,
@@ -24,11 +24,15 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearClassifier, SparsifiableModel, fit_work, initial_values
-from tightfit.linear.perceptron.problem import Axes, SeparationProblem
+from tightfit.linear.perceptron.problem import RAW, Axes, SeparationProblem
 from tightfit.linear.perceptron.solver import PerceptronRule, PerceptronRun
+from tightfit.linear.summary import feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import GivenRows, MemoryRows
 from tightfit.proof.certificate import Certificate
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # The default limit is as many passes as visit this many entries, within the range below.
 _DEFAULT_ENTRIES = 2 * 10**9
@@ -42,45 +46,72 @@ class Perceptron(LinearClassifier, SparsifiableModel):
     Parameters
     ----------
     fit_intercept : bool, default=True
-        Whether to learn a bias.
+        Whether to learn an intercept.
     max_iter : int, optional
         The limit on passes over the rows. By default it is 10,000, falling to 100 for large data,
         and the fit stops early where the classes seem to overlap.
     tol : float, optional
-        If given, stop once the loss of `n_iter_no_change` passes in a row has not fallen by this
-        much. That can happen on rows that more passes would separate.
+        If given, the fit stops once its loss no longer falls by this much. That can happen on rows
+        that more passes would separate.
+    n_iter_no_change : int, default=5
+        The passes to wait for such a fall, or for fewer errors where the classes overlap.
     shuffle : bool, default=True
-        Whether each pass takes the rows in a new order, drawn from `random_state`.
+        Whether each pass takes the rows in a new order.
+    random_state : int, RandomState or Generator, default=0
+        The seed of those orders.
     eta0 : float, default=1.0
-        The step. From zero weights it only scales the result.
+        The size of a step. From zero weights it only scales the result.
     rescale : "auto" or bool, default="auto"
-        Whether the rule works on centred and scaled columns. "auto" starts afresh on those if half
-        the default number of passes does not separate the columns as given.
+        Whether the rule works on centred and scaled columns. "auto" starts afresh on those if the
+        columns as given are not separated in time.
+    record_updates : bool, default=False
+        Whether to keep `updates_`, the table of every step.
     class_weight : dict or "balanced", optional
-        Factors for the weights of each class's rows.
+        A factor for the weights of each class's rows. "balanced" gives all classes equal totals.
     warm_start : bool, default=False
         Whether `fit` starts from the last weights, if they have the same shape.
-    penalty, early_stopping
-        Only None and False are supported, so `alpha`, `l1_ratio` and `validation_fraction` have no
-        effect.
-    verbose : bool, default=0
-        Whether to show progress on standard error.
+    penalty : None
+        No penalty is supported. `SGDClassifier(loss="perceptron")` has them.
+    early_stopping : False
+        It is not supported, as the best weights are kept anyway.
+    alpha, l1_ratio, validation_fraction : float
+        Accepted as in scikit-learn, with no effect.
     n_jobs : int, optional
-        Threads, one class to each; by default every usable core.
+        The number of threads. By default every usable core works.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Attributes
     ----------
-    classes_ : array of shape (n_classes,)
-    coef_ : array of shape (1, n_features) for two classes, else (n_classes, n_features)
-    intercept_, mistakes_, rescaled_ : arrays with an entry for each row of `coef_`
-        The bias; the mistakes made since the weights were zero; whether on rescaled columns.
-    shift_, scale_ : arrays of shape (n_features,)
-        Rescaled columns are (X − shift_) / scale_. `coef_` is always in the units of X.
+    coef_ : ndarray of shape (n_classes, n_features)
+        The coefficients of each class's score. Two classes share one row, which favours the second.
+    intercept_ : ndarray of shape (n_classes,)
+        The intercept of each row of `coef_`.
+    mistakes_ : ndarray of shape (n_classes,)
+        The mistakes made since each row of `coef_` was zero.
+    updates_ : polars.DataFrame
+        With `record_updates`, a row for each update of the last `fit` or `partial_fit`. It has the
+        `epoch`, the `row` of X, its `label` of ±1, its `margin` (label times score) before the
+        update, and the coefficients and `intercept` after it. With over two classes, `class` names
+        the one that is set against the rest.
+    rescaled_ : ndarray of bool
+        Whether each row of `coef_` was learnt on rescaled columns. It is in the units of X anyway.
+    shift_, scale_ : ndarray of shape (n_features,)
+        The rescaled columns are (X − shift_) / scale_. If none were used, these are 0 and 1.
     n_iter_ : int
         The most passes that a class took.
     t_ : float
         One more than the number of rows visited.
-    certificate_ : Certificate
+
+    Examples
+    --------
+    >>> from tightfit import Perceptron
+    >>> X, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]
+    >>> model = Perceptron(shuffle=False, record_updates=True).fit(X, y)
+    >>> model.coef_.tolist(), model.intercept_.tolist()
+    ([[1.0, 1.0]], [-3.0])
+    >>> model.updates_["row"].to_list()
+    [0, 2, 2, 2, 0, 2, 2]
     """
 
     penalty: str | None = None
@@ -100,6 +131,7 @@ class Perceptron(LinearClassifier, SparsifiableModel):
     class_weight: Any = None
     warm_start: bool = False
     rescale: str | bool = "auto"
+    record_updates: bool = False
 
     _certifies_to_tol = False
     _parameter_rules: ClassVar = {
@@ -108,6 +140,7 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         "max_iter": MAX_ITER,
         "tol": NON_NEGATIVE | NONE,
         "shuffle": FLAG,
+        "record_updates": FLAG,
         "eta0": POSITIVE,
         "n_iter_no_change": COUNT,
         "rescale": choice("auto") | FLAG,
@@ -127,7 +160,13 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         intercept_init: Data = None,
         sample_weight: Data = None,
     ) -> Self:
-        """Fit and certify. If the rows are not separated, keep the best weights seen, and warn."""
+        """Fit and certify. If the rows are not separated, keep the best weights seen, and warn.
+
+        Parameters
+        ----------
+        coef_init, intercept_init : array, optional
+            The values that `coef_` and `intercept_` start from. By default they are zero.
+        """
         data = read_training_data(self, X, y, sample_weight, reset=True)
         entries = data.X.nnz + len(data.y) if sparse.issparse(data.X) else data.X.size
         usual = min(max(_DEFAULT_ENTRIES // entries, _FEWEST_PASSES), _MOST_PASSES)
@@ -141,35 +180,31 @@ class Perceptron(LinearClassifier, SparsifiableModel):
             rule = replace(self._rule(problem), watchful=self.max_iter in (None, -1))
             runs = rule.run(dict(enumerate(self._axes())), self.coef_, self.intercept_, first)
             retries = self._retry(rule, runs, first, limit)
-            for k, run in runs.items():
-                self.coef_[k], self.intercept_[k] = run.best
-                self.mistakes_[k] += run.mistakes
             better = [k for k, run in retries.items() if run.errors < runs[k].errors]
             if rule.overlap and len(retries) == len(runs):
                 # Scores are compared between classes, so all keep the same kind of columns.
                 gain = sum(runs[k].errors - run.errors for k, run in retries.items())
                 better = list(retries) if gain > 0 else []
-            for k in better:
-                self.coef_[k], self.intercept_[k] = retries[k].best
-                self.mistakes_[k], self.rescaled_[k] = retries[k].mistakes, True
-            certificate = self._check(problem, (self.coef_, self.intercept_))
-        self.coef_ = rows.columns.widen(self.coef_)
-        self.shift_: Array = rows.columns.widen(self.shift_)
-        self.scale_: Array = rows.columns.widen(self.scale_, 1.0)
+            kept = runs | {k: retries[k] for k in better}
+            self.mistakes_[better], self.rescaled_[better] = 0, True
+            self._keep(problem, list(kept.values()), [run.best for run in kept.values()], data)
         passes = [run.passes + runs[k].passes for k, run in retries.items()]
         self.n_iter_ = max(passes + [run.passes for run in runs.values()])
         self.t_ = 1.0 + self.n_iter_ * rows.n_rows
-        rule.progress.say(certificate)
+        rule.progress.say(self.certificate_)
         stalled = any(run.stalled for run in runs.values())
-        self._record(certificate, _advice(self.n_iter_, limit, stalled, rule.overlap))
+        self._record(self.certificate_, _advice(self.n_iter_, limit, stalled, rule.overlap))
         return self
 
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
     ) -> Self:
-        """One pass over this batch. The first call needs `classes`, every label that may come.
+        """One pass over this batch. `certificate_` then speaks of it alone, and nothing warns.
 
-        `certificate_` then speaks of this batch alone, and nothing warns.
+        Parameters
+        ----------
+        classes : array, optional
+            Every label that may ever come. The first call needs it.
         """
         is_first, classes = not hasattr(self, "classes_"), self._declared_classes(classes)
         data = read_training_data(self, X, y, sample_weight, reset=is_first, classes=classes)
@@ -180,13 +215,58 @@ class Perceptron(LinearClassifier, SparsifiableModel):
             coef, intercept = self._parameters(len(problem.positives))
             rule = self._rule(problem, int(self.t_))
             runs = rule.run(dict(enumerate(self._axes())), coef, intercept, 1).values()
-            self.coef_ = np.array([run.last[0] for run in runs])
-            self.intercept_ = np.array([run.last[1] for run in runs])
-            self.mistakes_: Array = self.mistakes_ + [run.mistakes for run in runs]
-            self.certificate_ = self._check(problem)
+            self._keep(problem, list(runs), [run.last for run in runs], data)
         self.n_iter_, self.t_ = 1, self.t_ + data.n_rows
         self._seal()
         return self
+
+    @property
+    def updates_(self) -> "pl.DataFrame":
+        """A row for each update, if the fit had `record_updates=True`."""
+        import polars as pl
+
+        if "_updates_" not in vars(self):
+            raise AttributeError("updates_ is kept only by a fit with record_updates=True.")
+        output, *counts, margin, intercept = self._updates_[:, :6].T
+        labels = self.classes_[output.astype(np.intp)].tolist()
+        columns: dict[str, Any] = {"class": labels} if len(self.classes_) > 2 else {}
+        columns |= zip(("epoch", "row", "label"), np.array(counts, np.int64), strict=True)
+        names = (f"coef_{name}" for name in feature_names(self))
+        coef = dict(zip(names, self._updates_[:, 6:].T, strict=True))
+        return pl.DataFrame({**columns, "margin": margin, **coef, "intercept": intercept})
+
+    def __getattr__(self, name: str) -> Any:
+        # Very wide data would pay more for keeping these than for its fit.
+        if name in ("shift_", "scale_") and "coef_" in vars(self):
+            return np.full(self.n_features_in_, float(name == "scale_"))
+        return object.__getattribute__(self, name)
+
+    def _keep(
+        self,
+        problem: SeparationProblem,
+        runs: list[PerceptronRun],
+        models: list[Any],
+        data: TrainingData,
+    ) -> None:
+        """Check a model for each output, and store it for all of X's columns."""
+        (coef, self.intercept_), widen = (
+            map(np.array, zip(*models, strict=True)),
+            problem.rows.columns.widen,
+        )
+        self.mistakes_: Array = self.mistakes_ + [run.mistakes for run in runs]
+        self.certificate_, self.coef_ = self._check(problem, (coef, self.intercept_)), widen(coef)
+        if self.rescaled_.any():
+            self.shift_, self.scale_ = widen(self.shift_), widen(self.scale_, 1.0)
+        else:
+            for name in ("shift_", "scale_"):
+                vars(self).pop(name, None)
+        vars(self).pop("_updates_", None)
+        if self.record_updates:
+            tables = []
+            for k, (steps, coefs) in enumerate(run.updates(self.n_features_in_) for run in runs):
+                steps[:, 1] = np.flatnonzero(data.weight)[steps[:, 1].astype(np.intp)]
+                tables.append(np.column_stack([np.full(len(steps), k), steps, widen(coefs)]))
+            self._updates_: Array = np.concatenate(tables)
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = read_training_data(self, X, y, sample_weight, reset=False)
@@ -205,7 +285,8 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         tol = -math.inf if self.tol is None else float(self.tol)
         settings = float(self.eta0), bool(self.shuffle), tol, int(self.n_iter_no_change)
         seed = draw_seed(self.random_state) + rows_seen
-        return PerceptronRule(problem, settings, seed, Progress("Perceptron", self.verbose))
+        progress = Progress("Perceptron", self.verbose)
+        return PerceptronRule(problem, settings, seed, progress, self.record_updates)
 
     def _retry(
         self, rule: PerceptronRule, runs: dict[int, PerceptronRun], first: int, limit: int
@@ -214,39 +295,50 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         left = [k for k, run in runs.items() if run.is_open and first < limit]
         if rule.overlap:
             left = list(runs) if left and not _has_plain_units(rule.problem.data.X) else []
+        if left and not self.rescaled_.any():
+            self._find_units(rule.problem)
         zero = np.zeros_like(self.coef_), np.zeros_like(self.intercept_)
-        retries = rule.run(
-            dict.fromkeys(left, Axes(self.shift_, self.scale_)), *zero, limit - first
-        )
+        axes = dict.fromkeys(left, Axes(self.shift_, self.scale_)) if left else {}
+        retries = rule.run(axes, *zero, limit - first)
         rule.settle(*((retries, limit - first) if retries else (runs, first)))
         return retries
 
     def _axes(self) -> list[Axes]:
         """Each output's coordinates."""
-        raw = Axes(np.zeros_like(self.shift_), np.ones_like(self.scale_))
-        rescaled = Axes(self.shift_, self.scale_)
-        return [rescaled if flag else raw for flag in self.rescaled_]
+        rescaled = Axes(self.shift_, self.scale_) if self.rescaled_.any() else RAW
+        return [rescaled if flag else RAW for flag in self.rescaled_]
+
+    def _find_units(self, problem: SeparationProblem) -> None:
+        data = problem.data
+        design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
+        self.shift_: Array = design.shift.copy()
+        self.scale_: Array = design.scale.copy()
 
     def _start(self, problem: SeparationProblem, coef: Data, intercept: Data, warm: bool) -> None:
         """Set the state that the rule starts from, in fresh arrays."""
         data, shape = problem.data, (len(problem.positives), problem.data.X.shape[1])
         if not warm or coef is not None or np.shape(getattr(self, "coef_", 0)) != shape:
-            design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
-            self.shift_ = design.shift
-            self.scale_ = design.scale.copy()
             self.mistakes_ = np.zeros(shape[0])
             self.rescaled_: Array = np.zeros(shape[0], dtype=bool)
         else:
             coef, intercept = self.coef_, self.intercept_ if intercept is None else intercept
             self.mistakes_, self.rescaled_ = self.mistakes_.copy(), self.rescaled_.copy()
-        self.classes_, self.t_, self.shift_ = data.classes, 1.0, self.shift_ * problem.bias
+        self.classes_, self.t_ = data.classes, 1.0
         self.coef_ = initial_values("coef_init", coef, shape)
         self.intercept_ = initial_values("intercept_init", intercept, shape[:1]) * problem.bias
+        if self.rescaled_.any():
+            self.shift_ = self.shift_ * problem.bias
+        elif self.rescale != "auto" and self.rescale:
+            self._find_units(problem)
         if self.rescale != "auto":
             self.rescaled_[:] = self.rescale
 
     def _check_state(self) -> None:
         self._require_array("coef_", self._stored_shape(), or_sparse=True)
+        if "_updates_" in vars(self):
+            outputs = self._require_array("_updates_", (None, 6 + self.n_features_in_))[:, 0]
+            if not np.isin(outputs, np.arange(len(self.intercept_))).all():
+                raise ValueError("_updates_ names a class that the model lacks")
         if not (self.scale_ > 0).all():
             raise ValueError("scale_ must be positive")
         check_number("t_", getattr(self, "t_", None), at_least=1, at_most=2.0**62)

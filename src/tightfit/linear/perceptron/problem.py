@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.row_blocks import RowBlocks
+from tightfit.numerics.row_blocks import RowBlocks, entrywise, row_span, squared_row_norms
 from tightfit.numerics.row_source import MemoryRows
 from tightfit.proof.certificate import Certificate, Status
 from tightfit.proof.compensated import affine
@@ -28,12 +28,10 @@ class Axes:
     shift: Array
     scale: Array
 
-    @property
-    def is_raw(self) -> bool:
-        return not (np.count_nonzero(self.shift) or np.count_nonzero(self.scale != 1))
-
     def rows(self, X: Matrix) -> Matrix:
-        """A float64 copy of X in these coordinates."""
+        """X in these coordinates, as float64."""
+        if self is RAW:
+            return X.astype(np.float64, copy=False)
         if not sparse.issparse(X):
             return (X - self.shift) / self.scale
         ones = sparse.csr_array(np.ones((X.shape[0], 1)))
@@ -49,6 +47,9 @@ class Axes:
         """(coef, intercept) in the units of X."""
         coef = theta[:-1] / self.scale
         return coef, _shifted(theta[-1], -self.shift, coef)
+
+
+RAW = Axes(np.zeros(1), np.ones(1))
 
 
 def _shifted(intercept: float, shift: Array, coef: Array) -> float:
@@ -99,25 +100,21 @@ class SeparationProblem:
             no_better_than_constant=labels_are_no_better(data.y, predicted, data.weight),
         )
 
-    def _block(self, rows: slice) -> Matrix:
-        X = self.data.X if len(self.blocks.spans) == 1 else self.data.X[rows]
-        return X.astype(np.float64, copy=False)
-
     def _margins(self, rows: slice, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Lower bounds on y·score, both exactly and as `predict` may round it, and the classes."""
-        X = self._block(rows)
-        scores, size = X @ coef.T + intercept, abs(X) @ np.abs(coef).T + np.abs(intercept)
+        X = RAW.rows(row_span(self.data.X, rows))
+        scores, size = (
+            X @ coef.T + intercept,
+            entrywise(np.abs, X) @ np.abs(coef).T + abs(intercept),
+        )
         # Two sums of d + 1 terms are off by (d + 1)·u·size each. A product may also underflow.
         error = sum_error(X.shape[1] + 3) * size + (X.shape[1] + 3) * TINY
-        margins = np.where(self.data.y[rows, None] == self.positives, scores, -scores) - error
+        margins = (2.0 * (self.data.y[rows, None] == self.positives) - 1) * scores - error
         return margins, scores.argmax(axis=1) if len(coef) > 1 else (scores[:, 0] > 0).astype(int)
 
     def _radius(self, axes: Axes) -> float:
         def longest(rows: slice) -> float:
-            X = self._block(rows)
-            A = X if axes.is_raw else axes.rows(X)
-            squares = A.power(2).sum(axis=1) if sparse.issparse(A) else np.einsum("ij,ij->i", A, A)
-            return float(squares.max())
+            return float(squared_row_norms(axes.rows(row_span(self.data.X, rows))).max())
 
         lengths = self.blocks.map(longest)
         return float(np.sqrt(max(lengths) + self.bias))

@@ -100,7 +100,13 @@ class SGDModel(SparsifiableModel):
         intercept_init: Data = None,
         sample_weight: Data = None,
     ) -> Self:
-        """Run epochs until the objective stalls, and bound the distance from the optimum."""
+        """Run epochs until the objective stalls, and bound the distance from the optimum.
+
+        Parameters
+        ----------
+        coef_init, intercept_init : array, optional
+            The values that `coef_` and `intercept_` start from. By default they are zero.
+        """
         data = read_training_data(self, X, y, sample_weight, reset=True)
         if self.warm_start and hasattr(self, "coef_"):
             coef_init = self.coef_ if coef_init is None else coef_init

@@ -12,6 +12,7 @@ from tightfit.core.data import TrainingData
 from tightfit.core.parameters import choice
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearClassifier
+from tightfit.linear.docstrings import described_like
 from tightfit.linear.sgd.base import SGDModel
 from tightfit.linear.sgd.problem import loss_shapes
 
@@ -34,44 +35,65 @@ class SGDClassifier(LinearClassifier, SGDModel):
     loss : str, default="hinge"
         "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", or a regressor's.
     penalty : "l2", "l1", "elasticnet" or None, default="l2"
-        ‖w‖²/2, ‖w‖₁, or a mix of the two.
-    alpha, l1_ratio : float, default=0.0001 and 0.15
-        The penalty's strength, and the L1 term's share of the mix.
+        ‖w‖²/2, ‖w‖₁, a mix of the two, or none.
+    alpha : float, default=0.0001
+        The penalty's strength.
+    l1_ratio : float, default=0.15
+        The L1 term's share of "elasticnet".
     epsilon : float, default=0.1
         The width of the Huber and epsilon-insensitive losses.
-    fit_intercept, shuffle : bool, default=True
-        Whether to fit an intercept, and to take the rows in a new order in each epoch.
-    max_iter, tol, n_iter_no_change : default=1000, 0.001 and 5
-        It stops after `max_iter` epochs, or so many in a row that gain less than `tol`.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept.
+    shuffle : bool, default=True
+        Whether each epoch, which is one pass over the rows, takes them in a new order.
+    max_iter : int, default=1000
+        The limit on epochs.
+    tol : float or None, default=0.001
+        An epoch that lowers the objective by less has stalled. With None, all epochs are run.
+    n_iter_no_change : int, default=5
+        The fit stops after this many stalled epochs in a row.
     learning_rate : str, default="optimal"
         At step t, "optimal" is 1 / (alpha·(t + t₀)) and "invscaling" is eta0 / t^power_t.
         "adaptive" is "constant", but falls where it stalls. "pa1" and "pa2" are passive-aggressive.
-    eta0, power_t : float, default=0.01 and 0.5
-        The first rate, and how fast "invscaling" falls.
-    early_stopping, validation_fraction : default=False and 0.1
-        Whether the gain is that of the score on a held-out share of the rows.
+    eta0 : float, default=0.01
+        The first rate of every schedule but "optimal".
+    power_t : float, default=0.5
+        How fast "invscaling" falls.
+    early_stopping : bool, default=False
+        Whether an epoch is judged by the score on held-out rows, and not by the objective.
+    validation_fraction : float, default=0.1
+        The share of the rows that is held out for that.
     average : bool or int, default=False
         Whether to return the mean of the weights over all steps, or from this step on.
     class_weight : dict or "balanced", optional
-        Factors for the weights of each class's rows.
-    warm_start, random_state, verbose, n_jobs
-        Whether `fit` starts from the last weights; the seed; progress; threads, one class to each.
+        A factor for the weights of each class's rows. "balanced" gives all classes equal totals.
+    warm_start : bool, default=False
+        Whether `fit` starts from the last weights.
+    random_state : int, RandomState or Generator, optional
+        The seed of the shuffling, and of the held-out rows.
+    n_jobs : int, optional
+        The number of threads. By default every usable core works.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Attributes
     ----------
-    classes_ : array of shape (n_classes,)
-    coef_, intercept_ : arrays
-        A row, and a value, for each class; only one for two classes.
-    n_iter_, t_ : int and float
-        The most epochs that a class took, and one more than its steps.
-    certificate_ : Certificate
+    coef_ : ndarray of shape (n_classes, n_features)
+        The coefficients of each class's score. Two classes share one row, which favours the second.
+    intercept_ : ndarray of shape (n_classes,)
+        The intercept of each row of `coef_`.
+    n_iter_ : int
+        The number of epochs of the class that took the most.
+    t_ : float
+        One more than the number of steps taken.
 
     Examples
     --------
     >>> from tightfit import SGDClassifier
-    >>> X, y = [[-2], [-1], [1], [2]], list("aabb")
-    >>> SGDClassifier(random_state=0).fit(X, y).predict([[3]]).item()
-    'b'
+    >>> X, y = [[-2], [-1], [1], [2]], ["a", "a", "b", "b"]
+    >>> model = SGDClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[3]]).tolist()
+    ['b']
     """
 
     class_weight: Any = None
@@ -82,7 +104,13 @@ class SGDClassifier(LinearClassifier, SGDModel):
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
     ) -> Self:
-        """One epoch on this batch. The first call needs `classes`, every label that may come."""
+        """One epoch on this batch.
+
+        Parameters
+        ----------
+        classes : array, optional
+            Every label that may ever come. The first call needs it.
+        """
         return self._partial_fit(X, y, sample_weight, classes=self._declared_classes(classes))
 
     @available_if(_has_probabilities)
@@ -111,25 +139,41 @@ class SGDClassifier(LinearClassifier, SGDModel):
         )
 
 
+@described_like(SGDClassifier)
 @dataclass(eq=False, repr=False)
 class SGDRegressor(RegressorMixin, SGDModel):
     """A linear regressor fitted one row at a time.
 
-    Its parameters, attributes and certificate are those of `SGDClassifier`, without the classes.
+    It descends on the weighted mean loss plus `alpha` times a penalty, and stops short of the
+    optimum. The certificate bounds how far, and nothing warns of that.
 
     Parameters
     ----------
     loss : str, default="squared_error"
-        Or "huber", "epsilon_insensitive" or "squared_epsilon_insensitive".
-    learning_rate, power_t : default="invscaling" and 0.25
-        As in `SGDClassifier`, with other defaults.
+        "squared_error", "huber", "epsilon_insensitive" or "squared_epsilon_insensitive".
+    learning_rate : str, default="invscaling"
+        The schedule of the steps, as in `SGDClassifier`. At step t, this one is eta0 / t^power_t.
+    power_t : float, default=0.25
+        How fast "invscaling" falls.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The coefficients.
+    intercept_ : ndarray of shape (1,)
+        The intercept.
+    n_iter_ : int
+        The number of epochs.
+    t_ : float
+        One more than the number of steps taken.
 
     Examples
     --------
     >>> from tightfit import SGDRegressor
     >>> X, y = [[-1], [0], [1]] * 100, [-2, 0, 2] * 100
-    >>> SGDRegressor(random_state=0).fit(X, y).coef_.round().item()
-    2.0
+    >>> model = SGDRegressor(random_state=0).fit(X, y)
+    >>> model.coef_.round().tolist()
+    [2.0]
     """
 
     loss: str = "squared_error"
