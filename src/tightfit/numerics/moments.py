@@ -4,6 +4,7 @@ Squares are only ever taken of deviations from a block's own mean, and blocks ar
 update of Chan, Golub and LeVeque. Nothing large is subtracted from anything large.
 """
 
+import operator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -80,15 +81,13 @@ class Moments:
 
     def require_in_range(self) -> None:
         """Raise ValueError if float64 cannot hold the square of some column's spread."""
-        for faulty, size in (
-            (~np.isfinite(self.variance), "large"),
-            (self.varies & (self.variance < _SMALLEST_VARIANCE), "small"),
-        ):
-            if faulty.any():
-                raise ValueError(
-                    f"The variance of column {faulty.argmax()} is too {size} for float64. "
-                    "Rescale that column."
-                )
+        variance = self.variance
+        faulty = ~np.isfinite(variance) | (self.varies & (variance < _SMALLEST_VARIANCE))
+        if faulty[column := faulty.argmax()]:
+            size = "small" if variance[column] < 1 else "large"
+            raise ValueError(
+                f"The variance of column {column} is too {size} for float64. Rescale that column."
+            )
 
 
 def block_moments(block: Matrix, weight: Array, *, full: bool) -> Moments:
@@ -122,6 +121,22 @@ def _covariance(rows: Array, share: Array, mean: Array, remainder: Array) -> Arr
         product = deviations.T @ deviations
         total = product if total is None else np.add(total, product, out=total)
     return np.asarray(total)
+
+
+def gram_matrix(X: Array, centre: Array, workers: Workers) -> Array:
+    """ZZᵀ for Z = X − centre, which is formed only in strips. `centre` is a row or a column."""
+    (n, width), plain = X.shape, X.dtype == np.float64 and not centre.any()
+    centre = np.broadcast_to(centre, X.shape)
+
+    def products(part: slice) -> Array:
+        own, offsets = X[:, part], centre[:, part]
+        cuts = spans(own.shape[1], max(512, min(2 * n, _ROWS_FOR_PRODUCTS)))
+        strips = (own[:, at] if plain else own[:, at] - offsets[:, at] for at in cuts)
+        return np.asarray(reduce(operator.iadd, (strip @ strip.T for strip in strips)))
+
+    # Each piece returns a whole matrix, so they are few.
+    pieces = spans(width, max(width // 6 + 1, min(n, _ROWS_FOR_PRODUCTS), 512))
+    return RowBlocks(X, workers).sum(products, operator.iadd, pieces)
 
 
 def moments(X: Matrix, weight: Array, rows: Array, workers: Workers, *, full: bool) -> Moments:

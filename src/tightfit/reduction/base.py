@@ -1,7 +1,7 @@
 """What the reducers share: reading, the steps of `fit` and `verify`, and their outputs."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -102,22 +102,24 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         return SeenRows.of_keys(row_keys(X, None, self.n_jobs))
 
     def _by_blocks(
-        self, X: Matrix, function: Callable[[Matrix], Array], size: int, row_work: float
+        self,
+        X: Matrix,
+        function: Callable[[Matrix], Array],
+        size: int,
+        row_work: float,
+        *shape: int,
     ) -> Array:
-        """`function` of blocks of `size` rows, side by side. A row costs `row_work` products."""
+        """`function` of blocks of `size` rows. Each row costs `row_work`, and gives `shape`."""
         n = X.shape[0]
-        if n <= size:
-            return self._in_one_block(X, function, n * row_work)
-        with thread_pool(self.n_jobs, n * row_work) as workers:
-            pieces = spans(n, size)
-            return np.concatenate(RowBlocks(X, workers).map(lambda at: function(X[at]), pieces))
-
-    def _in_one_block(self, X: Matrix, function: Callable[[Matrix], Array], work: float) -> Array:
-        with thread_pool(self.n_jobs, work) as workers, np.errstate(all="ignore"):
-            if workers.count == 1:
-                return function(X)
-            with blas_threads(workers.count):
-                return function(X)
+        with thread_pool(self.n_jobs, n * row_work) as workers, np.errstate(all="ignore"):
+            if n <= size:
+                with blas_threads(workers.count) if workers.count > 1 else nullcontext():
+                    return function(X)
+            out = np.empty((n, *shape))
+            RowBlocks(X, workers).map(
+                lambda at: np.copyto(out[at], function(X[at])), spans(n, size)
+            )
+            return out
 
     def _read_coordinates(self, X: Data) -> Array:
         """For `inverse_transform`. Columns under names of the caller's own go by position."""

@@ -11,10 +11,12 @@ the others. No scale is taken finer than rounding allows.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.numerics.eigen.symmetric import (
     DenseSymmetric,
@@ -24,12 +26,23 @@ from tightfit.numerics.eigen.symmetric import (
     usual_error,
 )
 from tightfit.proof.certificate import Certificate, worst_status
-from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit, residual_certificate
+from tightfit.proof.residual import RESIDUAL_TOL, Residual, residual_certificate
 
 _PROBE_STEPS, _SOLVED_OUTRIGHT = 30, 128
 # The worst rounding of a sum of up to 10⁷ terms is within this factor of its `usual_error`.
 _WORST_CASE = 1e3
 _ASSUMPTION = ", assuming that rounding is of its usual size, which is estimated and not bounded"
+
+
+class _Separation(NamedTuple):
+    """What a ceiling on λₖ₊₁ shows. `misfit` is the worst residual as a share of its eigengap."""
+
+    misfit: float
+    eigengap: float
+    angle: float
+    tied: int
+    # Whether the worst possible rounding could overturn the verdict.
+    rests_on_rounding: bool
 
 
 class _Eigenpairs:
@@ -39,24 +52,23 @@ class _Eigenpairs:
         self.matrix, self.values, self.V, self.tol = matrix, values, V, tol
         self.noise = matrix.noise(values, tol)
         self.scales = np.maximum(np.abs(values), self.noise / tol)
-        self.last = int(values.argmin())
-        outer, projected = matrix.times_and_projected(V)
-        self.skew = V.T @ V - np.eye(len(values))
-        self.inner = projected - np.diag(values)
+        self.last, diagonal = int(values.argmin()), slice(None, None, len(values) + 1)
+        outer, self.inner = matrix.times_and_projected(V)
+        self.skew = V.T @ V
+        self.skew.flat[diagonal] -= 1
+        self.inner.flat[diagonal] -= values
         outer = outer - V * values
         outer -= ((outer.T @ V) @ V.T).T
         self.outer = column_norms(outer)
-        self._outside: dict[float, Array] = {}
 
     def equations(self) -> dict[str, Residual]:
-        roots = np.sqrt(self.scales)
-        rises = np.diff(self.values).clip(min=0)
+        found = _misfits(self.values, self.scales, self.skew, self.inner, self.outer)
         rounded = self.matrix.error / self.matrix.size if self.matrix.size else 0.0
         return {
-            "orthogonality": Residual(relative_misfit(self.skew)),
-            "eigenvalues": Residual(relative_misfit(self.inner, np.outer(roots, roots))),
-            "eigenvectors": Residual(relative_misfit(self.outer, self.scales), rounded),
-            "sorting": Residual(relative_misfit(rises, self.scales[1:])),
+            "orthogonality": Residual(found[0]),
+            "eigenvalues": Residual(found[1]),
+            "eigenvectors": Residual(found[2], rounded),
+            "sorting": Residual(found[3]),
         }
 
     def lows(self) -> Array:
@@ -66,47 +78,87 @@ class _Eigenpairs:
 
     def excess(self, level: float) -> float:
         """How far an eigenvalue at `level` lies above the last one kept."""
-        above = max(level - self.values[self.last], 0.0)
-        return relative_misfit(np.float64(above), self.scales[self.last])
+        return _ratio(max(level - self.values[self.last], 0.0), self.scales[self.last])
 
-    def tied(self, left_out: float) -> Array:
-        return np.asarray(self.values - left_out <= self.tol * self.scales)
-
-    def outside(self, ceiling: float) -> Array:
-        """Bounds on the part of each residual that lies outside the wanted subspace."""
-        if ceiling not in self._outside:
-            gaps, coupling = self.values - ceiling, np.abs(self.inner)
-            whole = column_norms(coupling)
-            bounds = self.outer + whole
-            # A pair passes on to the others only as much as it lies outside itself.
-            for _ in range(4):
-                sines = np.divide(bounds, gaps, out=np.ones(len(gaps)), where=gaps > bounds)
-                bounds = self.outer + np.minimum(whole, sines @ coupling)
-            self._outside[ceiling] = bounds
-        return self._outside[ceiling]
-
-    def against_gap(self, ceiling: float, left_out: float) -> float:
-        """The worst residual over its eigengap, or over its eigenvalue where that is tied."""
-        gaps = np.maximum(self.values - ceiling, self.noise / self.tol)
-        gaps = np.where(self.tied(left_out), self.scales, gaps)
-        return max(relative_misfit(self.outside(ceiling), gaps), self.excess(ceiling))
+    def separation(self, ceiling: float, left_out: float) -> _Separation:
+        """`left_out` is the best eigenvalue found outside, with which a kept one may be tied."""
+        own = self.values, self.scales, self.noise, self.inner, self.outer, self.tol
+        caps = self.outer + column_norms(self.inner)
+        misfit, *rest = _separation(*own, ceiling, left_out, caps, np.empty((2, len(caps))))
+        return _Separation(max(misfit, self.excess(ceiling)), *rest)
 
     def ceiling(self, left_out: float) -> float:
         """A proven bound on λₖ₊₁, as low as is needed if one can be found."""
         last, margin = self.values[self.last], self.tol * self.scales[self.last]
         levels = [last + margin / 2]
-        if not self.tied(left_out).any():
+        if not (self.values - left_out <= self.tol * self.scales).any():
             needed = float(np.min(self.values - 2 * self.outer / self.tol))
             levels = sorted({(last + left_out) / 2, max(needed, (last + left_out) / 2), *levels})
         proofs = (self.matrix.prove_ceiling(self.V, at, abs(last - at) / 8) for at in levels)
         return next((ceiling for ceiling in proofs if ceiling < math.inf), math.inf)
 
-    def assumes_usual_rounding(self, ceiling: float, left_out: float) -> bool:
-        """Whether the worst possible rounding could overturn the verdict."""
-        gaps = np.where(self.tied(left_out), self.scales, self.values - ceiling)
+
+@jit(allocates=False)
+def _ratio(misfit: float, scale: float) -> float:
+    """`relative_misfit` of two numbers."""
+    ratio = abs(misfit) / scale
+    return ratio if ratio == ratio else 0.0 if misfit == 0 else math.inf
+
+
+@jit(allocates=False)
+def _misfits(
+    values: Array, scales: Array, skew: Array, inner: Array, outer: Array
+) -> tuple[float, float, float, float]:
+    """The worst fault in orthogonality, in VᵀAV, in the rest of a residual, and in the order."""
+    skewed = inside = outside = unsorted = 0.0
+    for i in range(len(values)):
+        root = math.sqrt(scales[i])
+        for j in range(len(values)):
+            skewed = max(skewed, _ratio(skew[i, j], 1.0))
+            inside = max(inside, _ratio(inner[i, j], root * math.sqrt(scales[j])))
+        outside = max(outside, _ratio(outer[i], scales[i]))
+        if i and not values[i] <= values[i - 1]:
+            unsorted = max(unsorted, _ratio(values[i] - values[i - 1], scales[i]))
+    return skewed, inside, outside, unsorted
+
+
+@jit(allocates=False)
+def _separation(
+    values: Array,
+    scales: Array,
+    noise: Array,
+    inner: Array,
+    outer: Array,
+    tol: float,
+    ceiling: float,
+    left_out: float,
+    caps: Array,
+    room: Array,
+) -> tuple[float, float, float, int, bool]:
+    """The fields of `_Separation`, from bounds on each residual's part outside the wanted subspace.
+
+    `caps` bound the whole residuals. A pair passes on to the others only as much as it lies outside
+    itself, so bounds give sines of angles, which give smaller bounds.
+    """
+    k, sines, bounds = len(values), room[0], room[1]
+    for turn in range(4):
+        for j in range(k):
+            gap, bound = values[j] - ceiling, min(bounds[j], caps[j]) if turn else caps[j]
+            sines[j], bounds[j] = bound / gap if gap > bound else 1.0, outer[j]
+        for i in range(k):
+            for j in range(k):
+                bounds[j] += sines[i] * abs(inner[i, j])
+    misfit, eigengap, angle, ties, rests = 0.0, math.inf, 0.0, 0, False
+    for j in range(k):
+        gap, tied = values[j] - ceiling, values[j] - left_out <= tol * scales[j]
+        bounds[j] = min(bounds[j], caps[j])
+        eigengap, ties = min(eigengap, max(gap, 0.0)), ties + tied
+        angle = max(angle, bounds[j] / gap if gap > bounds[j] else 1.0)
+        misfit = max(misfit, _ratio(bounds[j], scales[j] if tied else max(gap, noise[j] / tol)))
+        gap = scales[j] if tied else gap
         # An eigenvalue of zero has no digits to lose.
-        margins = self.tol * np.where(self.values == 0, gaps, np.minimum(gaps, self.scales))
-        return self.matrix.ceiling_is_estimated or bool((_WORST_CASE * self.noise > margins).any())
+        rests |= _WORST_CASE * noise[j] > tol * (min(gap, scales[j]) if values[j] else gap)
+    return misfit, eigengap, angle, ties, rests
 
 
 def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) -> float:
@@ -118,7 +170,7 @@ def strongest_outside(matrix: Symmetric, V: Array, hint: Array | None = None) ->
     for guess in (back(_lanczos_vector(twin, known, rng)[:, None])[:, 0], hint):
         if guess is not None and basis.shape[1] < matrix.order and np.isfinite(guess).all():
             basis = np.column_stack([basis, _unit_outside(basis, guess, rng)])
-    return float(np.linalg.eigvalsh(matrix.times_and_projected(basis[:, V.shape[1] :])[1])[-1])
+    return float(np.linalg.eigvalsh(matrix.projected(basis[:, V.shape[1] :]))[-1])
 
 
 def _lanczos_vector(matrix: Symmetric, V: Array, rng: np.random.Generator) -> Array:
@@ -169,7 +221,7 @@ def certify_eigenpairs(
     `parts` are the model's other equations.
     """
     tol = tol or RESIDUAL_TOL
-    values, V = np.asarray(values, np.float64), np.asarray(V, np.float64)
+    values, V = np.array(values, np.float64), np.asarray(V, np.float64)
     parts = dict(parts or {})
     if not len(values):
         return residual_certificate({"orthogonality": Residual(0.0), **parts}, tol)
@@ -179,17 +231,19 @@ def certify_eigenpairs(
     found = residual_certificate(parts, tol)
     if not found.ok:
         return found
-    ceiling = matrix.quick_ceiling(pairs.lows()) if len(values) < matrix.order else -math.inf
-    left_out = -math.inf
-    if ceiling >= values.min() or pairs.against_gap(ceiling, left_out) > tol:
+    ceiling = left_out = -math.inf
+    if len(values) < matrix.order:
+        ceiling = min(matrix.quick_ceiling(pairs.lows()), matrix.top)
+    shown = pairs.separation(ceiling, left_out)
+    if not shown.eigengap or shown.misfit > tol:
         left_out = strongest_outside(matrix, V, hint)
         if pairs.excess(left_out) > tol:
             return _beaten(found, pairs, left_out, subject)
-        if matrix.provable:
-            ceiling = min(ceiling, pairs.ceiling(left_out))
-        elif pairs.against_gap(ceiling, left_out) > tol:
+        ceiling = min(ceiling, pairs.ceiling(left_out)) if matrix.provable else ceiling
+        shown = pairs.separation(ceiling, left_out)
+        if shown.misfit > tol and not matrix.provable:
             return _estimate(found, pairs, left_out, subject)
-    return _verdict(found, pairs, ceiling, left_out, subject)
+    return _verdict(found, pairs, shown, subject)
 
 
 def _beaten(found: Certificate, pairs: _Eigenpairs, left_out: float, subject: str) -> Certificate:
@@ -202,7 +256,7 @@ def _beaten(found: Certificate, pairs: _Eigenpairs, left_out: float, subject: st
 
 
 def _estimate(found: Certificate, pairs: _Eigenpairs, left_out: float, subject: str) -> Certificate:
-    value = max(found.value, pairs.against_gap(left_out, left_out))
+    value = max(found.value, pairs.separation(left_out, left_out).misfit)
     claim = (
         f"these appear to be {subject}. Their residual is {value:.2g} of the eigengap that a "
         "short search found; proving that it missed nothing would cost too much at this size."
@@ -212,21 +266,19 @@ def _estimate(found: Certificate, pairs: _Eigenpairs, left_out: float, subject: 
 
 
 def _verdict(
-    found: Certificate, pairs: _Eigenpairs, ceiling: float, left_out: float, subject: str
+    found: Certificate, pairs: _Eigenpairs, shown: _Separation, subject: str
 ) -> Certificate:
-    value, tol = max(found.value, pairs.against_gap(ceiling, left_out)), pairs.tol
-    gaps, tied = pairs.values - ceiling, int(pairs.tied(left_out).sum())
-    angle = min(relative_misfit(pairs.outside(ceiling), gaps), 1.0) if gaps.min() > 0 else 1.0
-    found = found._with(eigengap=float(max(gaps.min(), 0.0)), angle=angle, tied=tied)
+    value, tol, angle, tied = max(found.value, shown.misfit), pairs.tol, shown.angle, shown.tied
+    details = {**found.details, "eigengap": shown.eigengap, "angle": angle, "tied": tied}
     if not value <= tol:
         claim = (
             f"the equations hold to {found.value:.2g}, but the eigengap is too narrow to prove "
             f"that these are {subject} ({value:.2g}, tolerance {tol:.2g})."
         )
-        return replace(found, status="undecided", value=value)._with(claim=claim)
+        return replace(found, status="undecided", value=value, details=details | {"claim": claim})
     claim = f"these are {subject}, to within {value:.2g} (tolerance {tol:.2g})"
-    if pairs.assumes_usual_rounding(ceiling, left_out):
-        found, claim = found._with(assumes_usual_rounding=True), claim + _ASSUMPTION
+    if shown.rests_on_rounding or pairs.matrix.ceiling_is_estimated:
+        details["assumes_usual_rounding"], claim = True, claim + _ASSUMPTION
     note = f"Rounding fixes the subspace only to an angle of {angle:.2g}." if angle > tol else ""
     hidden = np.abs(pairs.values) <= pairs.noise
     if hidden[pairs.last] and (tied or hidden.sum() > 1):
@@ -238,7 +290,8 @@ def _verdict(
             f"The cut falls inside a tie: {tied} of them could be exchanged for others that "
             "are as good, within the tolerance or rounding."
         )
-    return replace(found, value=value)._with(claim=f"{claim}.", note=note)
+    details |= {"claim": f"{claim}."} | ({"note": note} if note else {})
+    return replace(found, value=value, details=details)
 
 
 def weakest(parts: Sequence[Certificate]) -> Certificate:

@@ -53,7 +53,7 @@ def frobenius(A: Array) -> float:
 def column_norms(A: Array) -> Array:
     """`frobenius` of each column."""
     norms: Array = np.sqrt(np.einsum("ij,ij->j", A, A))
-    for column in np.flatnonzero((norms <= _LEAST_SQUARED) | (norms == math.inf)):
+    for column in ((norms <= _LEAST_SQUARED) | (norms == math.inf)).nonzero()[0]:
         norms[column] = frobenius(A[:, column])
     return norms
 
@@ -66,6 +66,8 @@ class Symmetric(ABC):
     error: float
     # No more eigenvalues than this are other than zero.
     rank: float = math.inf
+    # No eigenvalue of the exact matrix is above this, by the way in which it is made.
+    top: float = math.inf
     # Whether `prove_ceiling` is affordable.
     provable = False
     # Whether the last `prove_ceiling` had to estimate its own rounding.
@@ -75,14 +77,14 @@ class Symmetric(ABC):
     def times(self, V: Array) -> Array:
         """A @ V, for a matrix V."""
 
-    def project(self, V: Array, product: Array) -> Array:
-        """VᵀAV, given AV."""
-        return np.asarray(V.T @ product)
-
     def times_and_projected(self, V: Array) -> tuple[Array, Array]:
         """AV and VᵀAV."""
         product = self.times(V)
-        return product, self.project(V, product)
+        return product, V.T @ product
+
+    def projected(self, V: Array) -> Array:
+        """VᵀAV."""
+        return self.times_and_projected(V)[1]
 
     def noise(self, values: Array, tol: float) -> Array:
         """How far rounding may move each of these eigenvalues, or its residual."""
@@ -105,7 +107,7 @@ class Symmetric(ABC):
 
     def count_above(self, V: Array, level: float) -> int:
         """How many eigenvalues above `level` V accounts for. In a tie, that is fewer than all."""
-        return int(np.sum(np.linalg.eigvalsh(self.times_and_projected(V)[1]) > level + self.error))
+        return int(np.sum(np.linalg.eigvalsh(self.projected(V)) > level + self.error))
 
 
 class DenseSymmetric(Symmetric):
@@ -217,10 +219,6 @@ class RootSymmetric(Symmetric):
     def times(self, V: Array) -> Array:
         return np.asarray(self.F.T @ (self.F @ V))
 
-    def project(self, V: Array, product: Array) -> Array:
-        scores = self.F @ V
-        return np.asarray(scores.T @ scores)
-
     def times_and_projected(self, V: Array) -> tuple[Array, Array]:
         scores = self.F @ V
         return (scores.T @ self.F).T, scores.T @ scores
@@ -233,9 +231,8 @@ class RootSymmetric(Symmetric):
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         """No matrix of rank k is nearer to F than σₖ₊₁."""
         rest = self.F - (self.F @ V) @ V.T
-        if (bound := (frobenius(rest) + self._root_error / 8) ** 2) <= level and len(
-            rest
-        ) <= V.shape[1]:
+        bound = (frobenius(rest) + self._root_error / 8) ** 2
+        if bound <= level and len(rest) <= V.shape[1]:
             return bound
         gram = rest @ rest.T if len(rest) < self.order else rest.T @ rest
         top = linalg.eigvalsh(gram, subset_by_index=(len(gram) - 1,) * 2, check_finite=False)[0]

@@ -1,7 +1,7 @@
 """Kernel PCA and classical MDS, which differ in where their inner products come from."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -33,6 +33,7 @@ from tightfit.numerics.eigen.solver import (
 from tightfit.numerics.eigen.symmetric import DenseSymmetric
 from tightfit.numerics.kernels.formulas import NAMED_KERNELS, Kernel, LinearKernel, named_kernel
 from tightfit.numerics.kernels.gram import full_gram
+from tightfit.numerics.moments import gram_matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit
@@ -75,6 +76,14 @@ class GramEmbedding(Reducer):
         """For work on the matrix of all pairs of these rows."""
         return thread_pool(self.n_jobs, float(X.shape[0]) * (X.size + 8 * X.shape[0]))
 
+    def _largest_matrix(self, X: Matrix) -> int:
+        return int(X.shape[0] ** 2) if self._is_linear else super()._largest_matrix(X)
+
+    def _linear_products(self, X: Array) -> Array:
+        """About the mean. Wide rows are shared among workers, and the others left to BLAS."""
+        with self._pool(X) if X.shape[1] > 2 * len(X) else nullcontext(Workers()) as workers:
+            return gram_matrix(X, X.mean(axis=0, dtype=np.float64), workers)
+
     def _find_axes(self, X: Matrix, k: int, progress: Progress) -> CentredGram:
         gram, (n, d) = self._gram(X), X.shape
         # Linear products have no more dimensions than the rows, whose SVD is then far quicker.
@@ -89,11 +98,13 @@ class GramEmbedding(Reducer):
 
     def _transform(self, X: Matrix) -> Array:
         products, axes = self._products(), (self.gram_means_, self.eigenvalues_, self.eigenvectors_)
-        return self._finite_blocks(X, lambda rows: problem.place(products(rows), *axes))
+        return self._finite_blocks(
+            X, lambda rows: problem.place(products(rows), *axes), len(axes[1])
+        )
 
-    def _finite_blocks(self, X: Matrix, function: Callable[[Matrix], Array]) -> Array:
+    def _finite_blocks(self, X: Matrix, function: Callable[[Matrix], Array], k: int) -> Array:
         n, width = len(self.gram_means_), X.size / X.shape[0] + len(self.eigenvalues_)
-        found = self._by_blocks(X, function, max(256, 2**20 // n), n * width)
+        found = self._by_blocks(X, function, max(256, 2**20 // n), n * width, k)
         if not np.isfinite(found).all():
             raise ValueError("The kernel or the squared distance overflows on these rows.")
         return found
@@ -207,8 +218,8 @@ class KernelPCA(GramEmbedding):
         X = self._read_coordinates(X)
         if not hasattr(self, "dual_coef_"):
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
-        kernel = self._against(self.X_transformed_fit_)
-        return self._finite_blocks(X, lambda rows: kernel(rows) @ self.dual_coef_).astype(X.dtype)
+        kernel, A = self._against(self.X_transformed_fit_), self.dual_coef_
+        return self._finite_blocks(X, lambda rows: kernel(rows) @ A, A.shape[1]).astype(X.dtype)
 
     def _fit(self, X: Matrix, progress: Progress) -> Certificate:
         n, k = X.shape[0], min(self.n_components or X.shape[0], X.shape[0])
@@ -294,9 +305,7 @@ class KernelPCA(GramEmbedding):
 
     def _gram(self, X: Matrix) -> CentredGram:
         centres = self._centres_rows
-        K, rounding = (
-            (problem.centred_products(X, X), 4 * EPS) if centres else self._square(canonical(X))
-        )
+        K, rounding = (self._linear_products(X), 4 * EPS) if centres else self._square(canonical(X))
         with self._pool(X) as workers:
             return CentredGram.of_kernel(K, rounding, workers)
 
@@ -441,7 +450,7 @@ class ClassicalMDS(GramEmbedding):
 
     def _gram(self, X: Array) -> CentredGram:
         if self._is_linear:
-            return CentredGram.of_kernel(problem.centred_products(X, X))
+            return CentredGram.of_kernel(self._linear_products(X))
         D = problem.symmetrised(self._distances(X), "distance matrix")
         if np.abs(D.diagonal()).max() > _DISTANCE_ROUNDING * D.max():
             i = np.abs(D.diagonal()).argmax()

@@ -5,10 +5,8 @@ With J = I − 11ᵀ/n, the centred matrix B = JKJ has leading eigenpairs (λ, v
 where m holds the column means of K; for a training point that is its own place.
 """
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -125,17 +123,16 @@ def symmetrised(M: Array, what: str) -> Array:
 
 
 def centred_products(X: Matrix, basis: Array) -> Array:
-    """Inner products about the mean of `basis`. Centring ignores an offset, which costs digits.
+    """Inner products about the mean of `basis`, but for a constant in each row, as `place` allows.
 
-    The basis is centred piece by piece, and never copied whole.
+    Centring ignores an offset, which costs digits. The basis is never copied whole.
     """
     mean = basis.mean(axis=0, dtype=np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        if X is basis:
-            strips = (X[:, at] - mean[at] for at in spans(len(mean), max(512, 2 * len(X))))
-            return np.asarray(reduce(operator.iadd, (strip @ strip.T for strip in strips)))
         centred, products = dense(X) - mean, np.empty((X.shape[0], len(basis)))
-        for rows in spans(len(basis), max(2**15 // len(mean), 2 * len(centred))):
+        if basis.dtype == np.float64 and frobenius(mean) <= 16 * frobenius(basis[0] - mean):
+            return np.matmul(centred, basis.T, out=products)
+        for rows in spans(len(basis), max(2**15 // len(mean), len(centred))):
             np.matmul(centred, (basis[rows] - mean).T, out=products[:, rows])
         return products
 

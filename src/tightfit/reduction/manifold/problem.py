@@ -97,10 +97,14 @@ class Smoothness:
     def of(cls, M: Matrix, trivial: Array, stretch: Array) -> "Smoothness":
         n = M.shape[0]
         trivial = trivial / np.linalg.norm(trivial)
+        matrix: DenseSymmetric | SparseSymmetric
         if n <= _SMALL or (n <= LARGEST_CHECKED and M.nnz > _DENSE_SHARE * n * n):
-            return cls(DenseSymmetric(-M.toarray()), trivial, stretch, n)
-        band = _band(sparse.csr_array(M))
-        matrix = SparseSymmetric(-M, provable=n * band**2 <= _AFFORDABLE_STEPS)
+            matrix, band = DenseSymmetric(-M.toarray()), float(n)
+        else:
+            band = _band(sparse.csr_array(M))
+            matrix = SparseSymmetric(-M, provable=n * band**2 <= _AFFORDABLE_STEPS)
+        # vᵀMv is a sum of squares. That settles a tie at zero, which no factorisation can.
+        matrix.top = 0.0
         return cls(matrix, trivial, stretch, band)
 
     def certify(

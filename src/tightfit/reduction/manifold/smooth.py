@@ -175,7 +175,7 @@ class LocallyLinearEmbedding(SmoothEmbedding):
             return barycentric_weights(X[some[:, 0]], self._rows, neighbours[some[:, 0]], reg)
 
         size = max(1, 2**17 // (k * max(k, X.shape[1])))
-        return self._by_blocks(np.arange(len(X))[:, None], weigh, size, k * k * (X.shape[1] + k))
+        return self._by_blocks(np.arange(len(X))[:, None], weigh, size, k * k * (X.shape[1] + k), k)
 
     def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
         n, W = graph.shape[0], graph.copy()

@@ -25,14 +25,23 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.sparse_columns import used_columns, without_offsets
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.residual import RESIDUAL_TOL
 from tightfit.proof.subject import SeenRows, describe
 from tightfit.reduction.base import Reducer
 from tightfit.reduction.pca import problem, solver
-from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot, certify_components
+from tightfit.reduction.pca.problem import (
+    CentredRows,
+    Components,
+    Covariance,
+    ScatterRoot,
+    certify_components,
+)
 
 PER_COMPONENT = ("explained_variance_", "explained_variance_ratio_", "singular_values_")
 # BLAS's threads spin after their work, and slow what follows by more than they save below this.
 _WORTH_THREADS = 1000**2
+# A mean within 16 deviations of zero costs a product few digits.
+_HARMLESS = 16
 
 
 class PrincipalAxes(Reducer):
@@ -50,7 +59,7 @@ class PrincipalAxes(Reducer):
         """Set the fitted attributes, and check them."""
         raise NotImplementedError
 
-    def _check(self, X: Matrix, cov: Covariance, tol: float | None) -> Certificate:
+    def _check(self, X: Matrix, cov: Covariance, summary: Any, tol: float | None) -> Certificate:
         raise NotImplementedError
 
     def _eigenvalues(self, cov: Covariance) -> Array:
@@ -59,16 +68,20 @@ class PrincipalAxes(Reducer):
     def _fit(self, X: Matrix, progress: Progress) -> Certificate:
         wanted = self._wanted(*X.shape)
         with thread_pool(self.n_jobs, float(X.size) * min(X.shape)) as workers:
-            for cov, summary in solver.covariances(X, wanted, workers, self._centred):
-                quick = summary is None and sparse.issparse(X)
-                with _blas_for(cov, summary, workers):
+            for form in solver.covariances(X, wanted, workers, self._centred):
+                cov, rows = form[0], form[0].matrix
+                quick = isinstance(rows, CentredRows) and (sparse.issparse(X) or rows.provable)
+                with _blas_for(cov, workers):
                     found = solver.solve(cov, wanted, progress, quick=quick)
-                if solver.resolves(cov, found.variances) and solver.resolves_rest(cov, found):
+                resolved = solver.resolves(
+                    X, cov, found.variances, found.axes, RESIDUAL_TOL, workers
+                )
+                if resolved and solver.resolves_rest(cov, found):
                     break
-            with _blas_for(cov, summary, workers):
-                certificate = self._keep(X, cov, summary, found)
+            with _blas_for(cov, workers):
+                certificate = self._keep(X, *form, found)
                 if quick and certificate.status in ("refuted", "undecided"):
-                    certificate = self._keep(X, cov, summary, solver.solve(cov, wanted, progress))
+                    certificate = self._keep(X, *form, solver.solve(cov, wanted, progress))
         return certificate
 
     def _largest_matrix(self, X: Matrix) -> int:
@@ -78,10 +91,11 @@ class PrincipalAxes(Reducer):
         V = self.components_
         needed = np.flatnonzero(V.any(axis=0) | (getattr(self, "mean_", 0) != 0))
         with thread_pool(self.n_jobs) as workers:
-            for cov, _ in solver.covariances(X, len(V), workers, self._centred, needed):
-                if solver.resolves(cov, self._eigenvalues(cov), tol):
+            for form in solver.covariances(X, len(V), workers, self._centred, needed):
+                values = self._eigenvalues(form[0])
+                if solver.resolves(X, form[0], values, V.T, tol or RESIDUAL_TOL, workers):
                     break
-            return self._check(X, cov, tol)
+            return self._check(X, *form, tol)
 
 
 @dataclass(eq=False, repr=False)
@@ -227,20 +241,23 @@ class PCA(PrincipalAxes):
         return scores / self._output_units(np.inf) if self._as_fitted("whiten") else scores
 
     def _scores(self, X: Matrix) -> Array:
-        V, d = self.components_, X.shape[1]
-        if sparse.issparse(X):
-            (used, X), left = used_columns(X), self.mean_.copy()
-            # A mean within 16 deviations of zero costs the product few digits.
-            X, left[used] = without_offsets(X, left[used], 256 * self._columns[2, used])
-            return np.asarray(X @ V.take(used, axis=1).T - V @ left)
+        V, (k, d) = self.components_, self.components_.shape
         mean = np.full(d, self.mean_, np.float64)
+        if sparse.issparse(X):
+            used, X = used_columns(X)
+            X, mean[used] = without_offsets(X, mean[used], _HARMLESS**2 * self._columns[2, used])
+            return np.asarray(X @ V.take(used, axis=1).T - V @ mean)
+        # With few components it is quicker to centre the scores than the rows.
+        late = 2 * k < d and (abs(mean) <= _HARMLESS * np.sqrt(self._columns[2])).all()
 
         def scores(block: Array) -> Array:
+            if late:
+                return np.asarray(block @ V.T - V @ mean)
             centred = np.empty(block.shape)
             _subtract(read_only_floats(block), mean, centred)
             return np.asarray(centred @ V.T)
 
-        return self._by_blocks(X, scores, max(2**16 // d, 512), float(V.size))
+        return self._by_blocks(X, scores, max(2**15 // d, 512), float(V.size), k)
 
     def _output_units(self, lost: float) -> Array:
         """What whitening divides by; `lost` where a variance is mere rounding."""
@@ -289,7 +306,7 @@ class PCA(PrincipalAxes):
         self._scatter: Array | None = None
         if isinstance(summary, ScatterRoot):
             self.solver_, self._scatter = "svd", summary.factor
-        elif summary is not None:
+        elif summary.covariance.ndim == 2:
             self.solver_, self._scatter = "covariance", summary.covariance
         self._columns = cov.widened(np.array([*vars(cov.columns).values()][1:], np.float64))
         return certify_components(cov, self._claimed(), None)
@@ -313,7 +330,7 @@ class PCA(PrincipalAxes):
     def _objective(self) -> str:
         return f"the variance along {len(self.components_):,} orthonormal directions"
 
-    def _check(self, X: Matrix, cov: Covariance, tol: float | None) -> Certificate:
+    def _check(self, X: Matrix, cov: Covariance, summary: Any, tol: float | None) -> Certificate:
         return certify_components(cov, self._claimed(), tol)
 
     def _eigenvalues(self, cov: Covariance) -> Array:
@@ -336,9 +353,9 @@ class PCA(PrincipalAxes):
             self._require_array("_scatter", (d if self.solver_ == "covariance" else None, d))
 
 
-def _blas_for(cov: Covariance, summary: Any, workers: Workers) -> AbstractContextManager[None]:
+def _blas_for(cov: Covariance, workers: Workers) -> AbstractContextManager[None]:
     """Threads for factorising a large summary. Products with the rows have the workers'."""
-    large = summary is not None and cov.matrix.order * cov.rank > _WORTH_THREADS
+    large = not isinstance(cov.matrix, CentredRows) and cov.matrix.order * cov.rank > _WORTH_THREADS
     return blas_threads(workers.count) if large else nullcontext()
 
 

@@ -9,7 +9,7 @@ meet can be fitted and certified from either. `CentredRows` multiplies by the ro
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,9 +20,9 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, Symmetric, usual_error
-from tightfit.numerics.moments import Moments, block_moments, row_pieces
-from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each
-from tightfit.numerics.sparse_columns import used_columns, without_offsets
+from tightfit.numerics.moments import Moments, block_moments, gram_matrix, row_pieces
+from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, row_products, row_span
+from tightfit.numerics.sparse_columns import without_offsets
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, sum_error
@@ -118,7 +118,7 @@ class Covariance:
         """The most components that can be asked for."""
         return min(self.n_rows, self.matrix.order if self.kept is None else len(self.kept))
 
-    @property
+    @cached_property
     def total(self) -> float:
         """The trace: the variance of all columns together."""
         return _total(self.columns)
@@ -139,14 +139,9 @@ def _total(columns: Moments) -> float:
 def row_moments(X: Matrix, workers: Workers, *, full: bool) -> Moments:
     """The moments of all rows of X."""
     return RowBlocks(X, workers).sum(
-        lambda rows: block_moments(_block(X, rows), np.ones(rows.stop - rows.start), full=full),
+        lambda rows: block_moments(row_span(X, rows), np.ones(rows.stop - rows.start), full=full),
         pieces=row_pieces(X, X.shape[0], full=full),
     )
-
-
-def _block(X: Matrix, rows: slice) -> Matrix:
-    """Slicing would copy a sparse matrix."""
-    return X if rows.stop - rows.start == X.shape[0] else X[rows]
 
 
 class CentredRows(Symmetric):
@@ -170,19 +165,16 @@ class CentredRows(Symmetric):
             work = 50 * float(np.sum(counts**2.0))
         self.X, self._blocks = X, RowBlocks(X, workers)
         self.provable = min(X.shape) <= _LARGEST_GRAM and work <= _MOST_WORK
-        parts = [_block(X, rows) for rows in self._blocks.spans] if sparse.issparse(X) else []
-        self._sparse = {rows.start: (A, A.T) for rows, A in zip(self._blocks.spans, parts)}  # noqa: B905
+        parts = (row_span(X, rows) for rows in self._blocks.spans if sparse.issparse(X))
+        self._sparse = {at.start: (A, A.T) for at, A in zip(self._blocks.spans, parts)}  # noqa: B905
+        self._mapped: tuple[Array, Array] | None = None
 
     def _part(self, rows: slice) -> tuple[Matrix, Matrix]:
         """A block of X − near, and its transpose."""
         if self._sparse:
             return self._sparse[rows.start]
-        block = self._centred(rows, slice(None))
+        block = np.asarray(self.X[rows] - self._near if self._near.any() else self.X[rows], float)
         return block, block.T
-
-    def _centred(self, rows: slice, columns: slice) -> Array:
-        block, near = self.X[rows, columns], self._near[columns]
-        return np.asarray(block - near if near.any() else block, np.float64)
 
     def times(self, V: Array) -> Array:
         V, shift = np.ascontiguousarray(V), self._rest @ V
@@ -194,6 +186,10 @@ class CentredRows(Symmetric):
 
         total, sums = self._blocks.sum(product, merge_each(np.add, np.add))
         return np.asarray(total - self._rest[:, None] * sums)
+
+    def projected(self, V: Array) -> Array:
+        scores = self.scores(V)
+        return np.asarray(scores.T @ scores / self.freedom)
 
     def scores(self, V: Array) -> Array:
         """ZV."""
@@ -212,24 +208,19 @@ class CentredRows(Symmetric):
     @cached_property
     def gram(self) -> DenseSymmetric:
         """The smaller of ZᵀZ and ZZᵀ, over n − 1. Their eigenvalues above zero are the same."""
-        X, rest, everything = self.X, self._rest, slice(None)
-
-        def square(part: slice) -> Array:
-            block = (
-                self._centred(everything, part).T if self.wide else self._centred(part, everything)
-            )
-            return np.asarray(block.T @ block)
-
-        if sparse.issparse(X):
+        X, near, rest = self.X, self._near, self._rest
+        if self._sparse:
             G = dense(X @ X.T if self.wide else X.T @ X)
         else:
-            G = self._blocks.sum(square, pieces=spans(max(X.shape), 2048))
-        if self.wide:
+            G = gram_matrix(
+                *((X, near) if self.wide else (X.T, near[:, None])), self._blocks.workers
+            )
+        if not self.wide:
+            G -= np.outer(X.shape[0] * rest, rest)
+        elif rest.any():
             along = self.scores(rest[:, None])[:, 0] + rest @ rest / 2
             G -= along
             G -= along[:, None]
-        else:
-            G -= np.outer(X.shape[0] * rest, rest)
         G /= self.freedom
         return DenseSymmetric(G)
 
@@ -237,19 +228,27 @@ class CentredRows(Symmetric):
         """No eigenvalue is negative, and all add up to the trace."""
         return float(self.size - lows.clip(min=0).sum() + self.error)
 
+    @property
+    def twin(self) -> Symmetric:
+        """`gram` for dense rows, as the proof will need it anyway; else the same as a product."""
+        if self.provable and not self._sparse:
+            return self.gram
+        return _RowProducts(self) if self.wide else self
+
     def quicker_twin(self, V: Array) -> tuple[Symmetric, Array, Callable[[Array], Array]]:
-        """The Gram matrix of dense rows, which the proof will need anyway."""
-        if self._sparse or not self.provable or V.shape[1] >= min(self.X.shape):
+        if V.shape[1] >= min(self.X.shape):
             return super().quicker_twin(V)
-        return self.gram, self._in_gram(V), self.loadings if self.wide else np.asarray
+        return self.twin, self._in_gram(V), self.loadings if self.wide else np.asarray
 
     def _in_gram(self, V: Array) -> Array:
         if not self.wide:
             return V
-        # Scores that are mere rounding could point anywhere, as at an eigenvector that was missed.
-        scores = self.scores(V)
-        seen = np.square(scores).sum(axis=0) / self.freedom > self.error
-        return np.asarray(np.linalg.qr(scores[:, seen])[0])
+        if self._mapped is None or not np.array_equal(self._mapped[0], V):
+            # Scores that are mere rounding could point anywhere, as at a missed eigenvector.
+            scores = self.scores(V)
+            seen = np.square(scores).sum(axis=0) / self.freedom > self.error
+            self._mapped = V.copy(), np.linalg.qr(scores[:, seen])[0]
+        return self._mapped[1]
 
     def prove_ceiling(self, V: Array, level: float, room: float) -> float:
         # The heavy columns are made dense, and must stay well below the Gram matrix's size.
@@ -290,6 +289,16 @@ class CentredRows(Symmetric):
         )
 
 
+class _RowProducts(Symmetric):
+    """ZZᵀ/(n − 1), whose vectors are the shorter ones if Z is wide."""
+
+    def __init__(self, rows: CentredRows) -> None:
+        self._rows, self.order, self.size, self.error = rows, rows.X.shape[0], rows.size, rows.error
+
+    def times(self, V: Array) -> Array:
+        return self._rows.scores(self._rows.loadings(V)) / self._rows.freedom
+
+
 def _squared_norm_bound(A: Matrix) -> float:
     """‖A‖₂² is at most the largest (|A||A|ᵀu)ᵢ/uᵢ, for any u > 0 (Collatz and Wielandt)."""
     A, u = abs(A), np.ones(A.shape[0])
@@ -320,41 +329,42 @@ class Components:
             axes,
             variances,
             variances / (cov.total or 1.0),
-            np.sqrt(variances) * np.sqrt(max(cov.n_rows - 1, 1)),
+            np.sqrt(variances) * math.sqrt(max(cov.n_rows - 1, 1)),
             max(left, 0.0) / spare if spare > 0 else 0.0,
         )
 
 
 def certify_components(cov: Covariance, claimed: Components, tol: float | None) -> Certificate:
     """Whether these are the principal components of the rows that `cov` describes."""
-    tol, columns, variances = tol or RESIDUAL_TOL, cov.columns, claimed.variances
-    claimed = replace(claimed, mean=cov.narrowed(claimed.mean), axes=cov.narrowed(claimed.axes))
+    tol, variances, axes = tol or RESIDUAL_TOL, claimed.variances, cov.narrowed(claimed.axes)
     with np.errstate(all="ignore"):
         scales = np.maximum(variances, cov.matrix.noise(variances, tol) / tol)
-        left = cov.total - variances.sum()
-        implied = Components.of(cov, variances, claimed.axes, left)
-        # The mean's own rounding is excused, and the rest must be small beside the spread.
-        shift = np.abs(claimed.mean - columns.mean) - PAIRWISE_ERROR * np.abs(columns.mean)
-        deviations = np.sqrt(np.maximum(columns.variance, scales.min(initial=cov.total)))
-        # Columns that nearly cancel leave a component far narrower than any of them.
-        along = np.abs((claimed.mean - columns.mean) @ claimed.axes)
-        along -= (PAIRWISE_ERROR * (np.abs(columns.mean) + deviations)) @ np.abs(claimed.axes)
-        misplaced = max(
-            relative_misfit(shift.clip(min=0), deviations),
-            relative_misfit(along.clip(min=0), np.sqrt(scales)),
-        )
+        misplaced = _mean_misfit(cov, cov.narrowed(claimed.mean), axes, scales)
+        implied = Components.of(cov, variances, axes, cov.total - variances.sum())
         spare = max(cov.rank - len(variances), 0)
-        lengths = claimed.singular_values / np.sqrt(max(cov.n_rows - 1, 1))
+        lengths = claimed.singular_values / math.sqrt(max(cov.n_rows - 1, 1))
         summaries = max(
             relative_misfit(claimed.shares - implied.shares),
             relative_misfit(lengths * abs(lengths) - variances, scales),
-            relative_misfit(
-                np.float64(claimed.noise_variance - implied.noise_variance) * spare, cov.total
-            ),
+            relative_misfit((claimed.noise_variance - implied.noise_variance) * spare, cov.total),
         )
     parts = {"mean": Residual(misplaced), "summaries": Residual(summaries)}
-    subject, C = "the directions of most variance", cov.matrix
-    return certify_eigenpairs(C, variances, claimed.axes, tol, subject=subject, parts=parts)
+    subject = "the directions of most variance"
+    return certify_eigenpairs(cov.matrix, variances, axes, tol, subject=subject, parts=parts)
+
+
+def _mean_misfit(cov: Covariance, mean: Array, axes: Array, scales: Array) -> float:
+    """The mean's own rounding is excused, and the rest must be small beside the spread."""
+    shift, sizes = mean - cov.columns.mean, np.abs(cov.columns.mean)
+    if not shift.any():
+        return 0.0
+    deviations = np.sqrt(np.maximum(cov.columns.variance, scales.min(initial=cov.total)))
+    # Columns that nearly cancel leave a component far narrower than any of them.
+    along = np.abs(shift @ axes) - (PAIRWISE_ERROR * (sizes + deviations)) @ np.abs(axes)
+    return max(
+        relative_misfit((np.abs(shift) - PAIRWISE_ERROR * sizes).clip(min=0), deviations),
+        relative_misfit(along.clip(min=0), np.sqrt(scales)),
+    )
 
 
 class OutputVariances(NamedTuple):
@@ -364,14 +374,15 @@ class OutputVariances(NamedTuple):
     shares: Array
 
 
-def output_variances(X: Matrix, directions: Array, workers: Workers) -> OutputVariances:
-    """From centred rows, so that an offset costs no digits. Each direction is a row."""
-    if sparse.issparse(X):
-        used, X = used_columns(X, np.zeros(1, X.indices.dtype))
-        directions = directions[:, used]
-    columns = row_moments(X, workers, full=False)
-    along = CentredRows(X, columns, workers).scores(directions.T).var(axis=0)
-    return OutputVariances(along, along / (columns.variance.sum() or 1.0))
+def output_variances(X: Matrix, cov: Covariance, columns: Moments, V: Array) -> OutputVariances:
+    """Along the columns of V. `columns` are the centred moments of those that `cov` keeps."""
+    X, V = cov.matrix.X if isinstance(cov.matrix, CentredRows) else X, cov.narrowed(V)
+    total = columns.variance.sum()
+    # Offsets of up to 100 deviations cost a product two digits. Larger ones are taken away first.
+    plain = cov.total <= 1e4 * total
+    scores = row_products(X, V) if plain else CentredRows(X, columns, Workers()).scores(V)
+    along = np.ascontiguousarray(scores.T).var(axis=1)
+    return OutputVariances(along, along / (total or 1.0))
 
 
 def certify_singular_vectors(

@@ -18,9 +18,11 @@ from tightfit.numerics.eigen.solver import (
     leading_eigenpairs,
     right_singular_vectors,
 )
-from tightfit.numerics.eigen.symmetric import RootSymmetric, Symmetric
+from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, usual_error
+from tightfit.numerics.row_blocks import RowBlocks, row_span
 from tightfit.numerics.sparse_columns import used_columns
 from tightfit.proof.residual import RESIDUAL_TOL
+from tightfit.proof.rounding import sum_error
 from tightfit.reduction.pca import problem
 from tightfit.reduction.pca.problem import CentredRows, Components, Covariance
 
@@ -34,9 +36,10 @@ _MOST_SPARSE_WORK = 2e9
 def covariances(
     X: Matrix, wanted: Wanted, workers: Workers, centred: bool, needed_columns: Array | None = None
 ) -> Iterator[tuple[Covariance, Any]]:
-    """With their summaries: the quickest form, then a root, for variances that it cannot see.
+    """The quickest form, then a root, for variances that it cannot see.
 
-    Empty columns may be left out, unless they are among the `needed_columns`.
+    Each comes with its summary of the rows about their mean. Empty columns may be left out, unless
+    they are among the `needed_columns`.
     """
     n, d = X.shape
 
@@ -50,8 +53,8 @@ def covariances(
     needed = 64.0 * min(n, d) * d
     if few and costly:
         rows, kept = _narrowed(X, wanted, needed_columns)
-        columns = placed(problem.row_moments(rows, workers, full=False))
-        yield Covariance(columns, CentredRows(rows, columns, workers), kept), None
+        columns = placed(summary := problem.row_moments(rows, workers, full=False))
+        yield Covariance(columns, CentredRows(rows, columns, workers), kept), summary
         if needed > machine_memory() / 4 or float(n) * d * min(n, d) > 1e12:
             return
     else:
@@ -61,10 +64,10 @@ def covariances(
             "Give n_components as a small integer.",
         )
         if d <= n:
-            summary = placed(problem.row_moments(X, workers, full=True))
-            yield Covariance.of(summary), summary
-    root = placed(problem.scatter_root(X, workers))
-    yield Covariance.of(root), root
+            summary = problem.row_moments(X, workers, full=True)
+            yield Covariance.of(placed(summary)), summary
+    root = problem.scatter_root(X, workers)
+    yield Covariance.of(placed(root)), root
 
 
 def _narrowed(X: Matrix, k: Any, needed_columns: Array | None) -> tuple[Matrix, Array | None]:
@@ -78,11 +81,36 @@ def _narrowed(X: Matrix, k: Any, needed_columns: Array | None) -> tuple[Matrix, 
     return X, None
 
 
-def resolves(cov: Covariance, variances: Array, tol: float | None = None) -> bool:
-    """Whether this form's rounding is negligible beside even the smallest of the variances."""
+def resolves(
+    X: Matrix, cov: Covariance, variances: Array, V: Array, tol: float, workers: Workers
+) -> bool:
+    """Whether each variance is far above this form's rounding, or is known to be zero."""
+    weak = ~(variances * tol >= cov.matrix.error)
     # A constant column has exactly no variance in any form.
-    visible = variances[: np.count_nonzero(cov.columns.varies)]
-    return bool((visible * (tol or RESIDUAL_TOL) >= cov.matrix.error).all())
+    if not weak[: np.count_nonzero(cov.columns.varies)].any():
+        return True
+    whole = isinstance(cov.matrix, DenseSymmetric) and len(variances) == cov.matrix.order
+    return whole and not variances[weak].any() and _are_flat(X, cov, V[:, weak], workers)
+
+
+def _are_flat(X: Matrix, cov: Covariance, V: Array, workers: Workers) -> bool:
+    """Whether the rows vary along V by no more than a root's own rounding, as one-hot columns do.
+
+    That takes one thin product, where a root takes a QR factorisation.
+    """
+    columns, spreads = cov.columns, np.sqrt(cov.columns.variance)
+    shift = columns.mean @ V
+
+    def squares(rows: slice) -> Array:
+        scores = V.T @ row_span(X, rows).T - shift[:, None]
+        return np.asarray(np.vecdot(scores, scores))
+
+    found = np.sqrt(RowBlocks(X, workers).sum(squares) / columns.weight)
+    # In the mean square, the terms of a score are no larger than these.
+    found += sum_error(len(V)) * ((abs(columns.mean) + spreads) @ abs(V))
+    # A column in tiny units must not pass for rounding either.
+    unit = min(math.sqrt(cov.total), 1e3 * spreads[columns.varies].min())
+    return bool(found.max() <= usual_error(len(V)) * unit)
 
 
 def resolves_rest(cov: Covariance, found: Components) -> bool:
@@ -96,10 +124,11 @@ def resolves_rest(cov: Covariance, found: Components) -> bool:
 def solve(
     cov: Covariance, wanted: Wanted, progress: Progress, *, quick: bool = False
 ) -> Components:
-    """The components that are wanted. The `quick` way may miss copies of a repeated variance."""
+    """The components that are wanted. The `quick` way may miss copies, or digits."""
     k = wanted if isinstance(wanted, int) else cov.rank
     variances, axes = _eigenpairs(cov, k, progress, quick)
-    variances = variances.clip(min=0)
+    lost = cov.matrix.error / 4 if isinstance(cov.matrix, DenseSymmetric) else 0.0
+    variances = np.where(variances > lost, variances, 0.0)
     if wanted == "mle":
         k = _minka_rank(variances, cov.n_rows)
     elif isinstance(wanted, float):
@@ -117,27 +146,18 @@ def _eigenpairs(cov: Covariance, k: int, progress: Progress, quick: bool) -> tup
         singular, axes = right_singular_vectors(matrix.F)
         return singular[: cov.rank] ** 2, axes
     if isinstance(matrix, CentredRows) and quick and k and matrix.size:
+        twin = matrix.twin
+        method = leading_eigenpairs if isinstance(twin, DenseSymmetric) else lanczos_eigenpairs
+        values, U = method(twin, k, progress=progress)
         if not matrix.wide:
-            return lanczos_eigenpairs(matrix, k, progress=progress)
-        U = lanczos_eigenpairs(_RowProducts(matrix), k, progress=progress)[1]
+            return values, U
         singular, axes = right_singular_vectors(matrix.loadings(U).T)
         return singular**2 / matrix.freedom, axes
     if isinstance(matrix, CentredRows) and matrix.provable and k and matrix.size:
-        # The proof will need the Gram matrix, and iterating on that is cheaper than on the rows.
         start = leading_eigenpairs(matrix.gram, k, progress)[1]
         start = matrix.loadings(start) if matrix.wide else start
         return block_eigenpairs(matrix, k, start, progress=progress)[:2]
     return leading_eigenpairs(matrix, k, progress)
-
-
-class _RowProducts(Symmetric):
-    """ZZᵀ/(n − 1), whose vectors are the shorter ones if Z is wide."""
-
-    def __init__(self, rows: CentredRows) -> None:
-        self._rows, self.order, self.size, self.error = rows, rows.X.shape[0], rows.size, rows.error
-
-    def times(self, V: Array) -> Array:
-        return self._rows.scores(self._rows.loadings(V)) / self._rows.freedom
 
 
 def _minka_rank(variances: Array, n: int) -> int:

@@ -8,13 +8,12 @@ from scipy import sparse
 
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, choice, integer, refuse
 from tightfit.core.state import Shape
-from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.sparse_columns import used_columns
 from tightfit.proof.certificate import Certificate
 from tightfit.reduction.pca import problem
 from tightfit.reduction.pca.estimator import PER_COMPONENT, PrincipalAxes
-from tightfit.reduction.pca.problem import Components, Covariance
+from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot
 
 
 @dataclass(eq=False, repr=False)
@@ -86,7 +85,8 @@ class TruncatedSVD(PrincipalAxes):
                 return np.asarray(X @ V.T)
             used, narrow = used_columns(X)
             return np.asarray(narrow @ V.take(used, axis=1).T)
-        return self._by_blocks(X, lambda rows: rows @ V.T, max(2**18 // X.shape[1], 512), V.size)
+        size = max(2**18 // X.shape[1], 512)
+        return self._by_blocks(X, lambda rows: rows @ V.T, size, V.size, len(V))
 
     def _wanted(self, n: int, d: int) -> int:
         if self.n_components > d:
@@ -95,14 +95,18 @@ class TruncatedSVD(PrincipalAxes):
 
     def _keep(self, X: Matrix, cov: Covariance, summary: Any, found: Components) -> Certificate:
         self.components_, self.singular_values_ = cov.widened(found.axes.T), found.singular_values
-        spread = problem.output_variances(X, self.components_, Workers())
-        self.explained_variance_, self.explained_variance_ratio_ = spread.along, spread.shares
-        return self._check(X, cov, None, spread)
+        spread = self._spread(X, cov, summary)
+        self.explained_variance_, self.explained_variance_ratio_ = spread
+        return self._check(X, cov, summary, None, spread)
+
+    def _spread(self, X: Matrix, cov: Covariance, summary: Any) -> problem.OutputVariances:
+        columns = summary.moments if isinstance(summary, ScatterRoot) else summary.diagonal()
+        return problem.output_variances(X, cov, columns, self.components_.T)
 
     def _check(
-        self, X: Matrix, cov: Covariance, tol: float | None, spread: Any = None
+        self, X: Matrix, cov: Covariance, summary: Any, tol: float | None, spread: Any = None
     ) -> Certificate:
-        spread = spread or problem.output_variances(X, self.components_, Workers())
+        spread = spread or self._spread(X, cov, summary)
         claimed = problem.OutputVariances(self.explained_variance_, self.explained_variance_ratio_)
         pairs = self._eigenvalues(cov), self.components_.T
         return problem.certify_singular_vectors(cov, *pairs, claimed, spread, tol)
