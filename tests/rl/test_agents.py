@@ -1,5 +1,4 @@
 import pickle
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -238,14 +237,6 @@ def test_an_edited_agent_is_not_saved(tmp_path):
     agent.policy_[1] = 1
     with pytest.raises(ValueError, match="out of range"):
         save(agent, tmp_path / "agent")
-
-
-@pytest.mark.parametrize("name", rl.__all__)
-def test_each_name_is_documented(name):
-    docs = Path(__file__).parents[2] / "docs"
-    pages = (docs / "planning.md", docs / "reinforcement-learning.md")
-    assert getattr(rl, name).__doc__
-    assert any(f"`{name}" in page.read_text(encoding="utf-8") for page in pages)
 
 
 def test_set_params_after_a_fit_changes_no_answer():

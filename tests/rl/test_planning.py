@@ -68,12 +68,47 @@ def test_bounds_hold_against_a_linear_program(solver, discount):
             proof, slack = solution.certificate, 1e-9
             assert proof.ok or "max_iter" in options
             assert abs(solution.values - optimum).max() <= proof.details["value_error"] + slack
+            if not proof.details.get("ends", True):
+                # An early sweep's greedy policy may loop, so it has no linear system to solve.
+                assert (solver, proof.ok) == (rl.value_iteration, False)
+                continue
             earned = policy_values(mdp, solution.policy)
             assert (optimum - earned).max() <= proof.details["policy_loss"] + slack
             assert proof.primal - slack <= mdp.start @ earned
             assert mdp.start @ optimum <= proof.dual + slack
         assert_allclose(solution.q.max(axis=1), optimum, atol=2e-6)
         assert (np.isinf(solution.q) == ~mdp.available).all()
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+@pytest.mark.parametrize("seed", range(2))
+def test_the_sweeps_are_those_of_a_plain_loop(seed, discount):
+    mdp = random_mdp(seed, discount)
+    table, v = rl.value_iteration_sweeps(mdp, 4), np.zeros(mdp.n_states)
+    P = mdp.P.toarray().reshape(mdp.n_states, mdp.n_actions, -1)
+    for sweep in range(1, 5):
+        before, lines = v.copy(), table.filter(sweep=sweep)
+        for s, action in lines.select("state", "action").rows():
+            q = {
+                a: mdp.R[s, a] + discount * P[s, a] @ before
+                for a in np.flatnonzero(mdp.available[s])
+            }
+            v[s] = max(q.values())
+            assert action is None if mdp.terminal[s] else q[action] == pytest.approx(v[s])
+        assert_allclose(lines["value"], v, atol=1e-12)
+        assert_allclose(lines["change"], v - before, atol=1e-12)
+        with pytest.warns(NotCertifiedWarning, match="Raise max_iter"):
+            assert_allclose(rl.value_iteration(mdp, max_iter=sweep).values, v, atol=1e-12)
+
+
+def test_value_iteration_takes_a_sweep_for_each_step_to_the_goal():
+    corridor = rl.gridworld("S....G")
+    with pytest.warns(NotCertifiedWarning, match="Raise max_iter"):
+        first = rl.value_iteration(corridor, max_iter=1)
+    assert (first.values.tolist(), first.certificate.status) == ([-1] * 5 + [0], "refuted")
+    for max_iter in (5, 6, None):
+        solution = rl.value_iteration(corridor, max_iter=max_iter)
+        assert (solution.n_iter, solution.certificate.status) == (5, "certified")
 
 
 @each_solver

@@ -147,7 +147,10 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     for label, colour in zip(classes, colours, strict=True):
         own = labels == label
         entries.append((canvas.dots(ax, across[own], up[own], len(up), color=colour), label))
-    if len(classes) == 2 and hasattr(model, "decision_function"):
+    if len(classes) > 2 or not hasattr(model, "decision_function"):
+        for region in np.unique(answers)[1:]:
+            ax.contour(*grid, answers == region, levels=[0.5], colors="0.3", linewidths=0.6)
+    else:
         scores = model.decision_function(cells).reshape(_GRID, _GRID)
         lines = {"boundary": ([0], "solid")}
         if hinged:

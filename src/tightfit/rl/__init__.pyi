@@ -17,4 +17,5 @@ from tightfit.rl.planning import evaluate_policy as evaluate_policy
 from tightfit.rl.planning import policy_iteration as policy_iteration
 from tightfit.rl.planning import solve as solve
 from tightfit.rl.planning import value_iteration as value_iteration
+from tightfit.rl.planning import value_iteration_sweeps as value_iteration_sweeps
 from tightfit.rl.problem.policy import DivergenceError as DivergenceError

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tightfit.core.docstrings import described_like
 from tightfit.core.extras import require_extra
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, NONE, check_flag, check_integer, check_number
@@ -25,7 +26,7 @@ class MDP(DecisionProcess):
     R : array (states, actions), or the shape of P
         The reward of each state and action, or of each transition.
     discount : float
-        From 0 to 1.
+        What a reward is worth one step later, from 0 to 1.
     terminal : list of states, or a boolean for each
         Entering one ends the episode. Their rows of P and R are ignored.
     available : booleans (states, actions)
@@ -34,26 +35,53 @@ class MDP(DecisionProcess):
         Where episodes begin. By default, in any state that is not terminal.
     max_steps : int
         Simulated episodes are truncated here. Planning ignores it.
-    grid, arrows : list of str, str
-        For drawing: a character for each state, row by row, and one for each action.
+    grid : list of str, optional
+        A map for drawing, with a character for each state, row by row.
+    arrows : str, optional
+        A character for each action, to draw on the map.
 
     Attributes
     ----------
     P : csr_array (states·actions, states)
+        The transition probabilities, in the sparse form.
     R : array (states, actions)
-        Expected rewards.
+        The expected reward of each state and action.
+
+    Examples
+    --------
+    A machine is sound or worn, and is either run or repaired.
+
+    >>> from tightfit import rl
+    >>> P = [[[0.9, 0.1], [1.0, 0.0]], [[0.0, 1.0], [0.8, 0.2]]]
+    >>> machine = rl.MDP(P, R=[[10, -5], [4, -5]], discount=0.95)
+    >>> rl.solve(machine).policy.tolist()
+    [0, 1]
     """
 
     @classmethod
     def from_gymnasium(cls, env: Any, discount: float) -> "MDP":
-        """The model of an environment that lists its transitions in `P`, as toy-text ones do."""
+        """The model of an environment that lists its transitions in `P`, as toy-text ones do.
+
+        Parameters
+        ----------
+        env : gymnasium.Env
+            An environment such as FrozenLake, CliffWalking or Taxi.
+        discount : float
+            What a reward is worth one step later, from 0 to 1.
+        """
         require_extra("rl", "MDP.from_gymnasium")
         from tightfit.rl.environment import mdp_arguments
 
         return cls(discount=discount, **mdp_arguments(env))
 
     def as_env(self, max_steps: int | None = None) -> Any:
-        """A Gymnasium environment that follows this model, truncated at `max_steps` or its own."""
+        """A Gymnasium environment that follows this model.
+
+        Parameters
+        ----------
+        max_steps : int, optional
+            Episodes are truncated after this many steps. By default, at the MDP's own limit.
+        """
         require_extra("rl", "MDP.as_env")
         from tightfit.rl.environment import MDPEnv
 
@@ -69,6 +97,7 @@ def check_mdp(mdp: Any) -> MDP:
     return mdp
 
 
+@described_like(MDP)
 def gridworld(
     text: str | Sequence[str],
     discount: float = 1.0,
@@ -87,16 +116,26 @@ def gridworld(
     text : str, or a str for each row
         `.` is floor, `#` a wall, `S` a start and `C` a cliff, which sends the walker back to the
         start. Spaces are ignored.
-    step_reward, bump_reward : float
-        For a move, and for one into a wall or the edge (by default the same).
+    step_reward : float, default=-1
+        The reward of a move.
+    bump_reward : float, optional
+        The reward of a move into a wall or the edge. By default it is `step_reward`.
     rewards : mapping
-        For entering a cell with this character, in place of `step_reward`. A cliff's is −100.
+        The reward for entering a cell with this character, in place of `step_reward`.
+        A cliff's is −100.
     jumps : mapping
         {"A": ("a", 10)} makes every action in cell A lead to cell a, with the reward 10.
     terminal : str
         The characters of cells that end the episode.
     slip : float
         The probability of moving to each side in place of ahead.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> cliff = rl.gridworld(["....", "SCCG"])
+    >>> rl.solve(cliff).values[:5].round(6).tolist()
+    [-4.0, -3.0, -2.0, -1.0, -5.0]
     """
     rewards, jumps = {"C": -100.0, **(rewards or {})}, jumps or {}
     known = {*".#SCFGH", *terminal, *rewards, *jumps, *(to for to, _ in jumps.values())}
@@ -131,10 +170,18 @@ def gridworld(
     )
 
 
+@described_like(MDP)
 def random_walk(n_states: int = 5, discount: float = 1.0, *, left_reward: float = 0.0) -> MDP:
     """States 1 to `n_states` in a row between two ends, from the middle, with one action.
 
     Each step goes left or right with equal chance. Leaving on the right earns 1.
+
+    Parameters
+    ----------
+    n_states : int, default=5
+        The number of states between the ends.
+    left_reward : float, default=0
+        The reward for leaving on the left.
     """
     n = check_integer("n_states", n_states, at_least=1)
     inner = np.arange(1, n + 1)[:, None]
@@ -144,12 +191,20 @@ def random_walk(n_states: int = 5, discount: float = 1.0, *, left_reward: float 
     return MDP(P, R, discount, terminal=[0, n + 1], start=(n + 1) // 2)
 
 
+@described_like(MDP)
 def gambler(
     goal: int = 100, p_heads: float = 0.4, discount: float = 1.0, *, allow_zero: bool = False
 ) -> MDP:
     """The state is the capital and the action the stake. Reaching `goal` earns 1.
 
-    `allow_zero` permits the stake 0, which ties with the best stake and never ends.
+    Parameters
+    ----------
+    goal : int, default=100
+        The capital at which the gambler stops.
+    p_heads : float, default=0.4
+        The chance of winning each bet.
+    allow_zero : bool, default=False
+        Whether to permit the stake 0, which ties with the best stake and never ends.
     """
     goal = check_integer("goal", goal, at_least=2)
     p = check_number("p_heads", p_heads, at_least=0, at_most=1)

@@ -1,11 +1,15 @@
 """Solving an MDP, and checking values and policies from anywhere."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
+from tightfit.core.docstrings import described_like
 from tightfit.core.estimator import NotCertifiedWarning, warn
+from tightfit.core.memory import require_memory
 from tightfit.core.parameters import check_integer, check_max_iter, check_tol
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
@@ -24,6 +28,7 @@ _DEFAULT_TOL = 1e-6
 # The default tolerance is at most this share of what there is to earn.
 _RELATIVE_TOL = 1e-4
 _MAX_ITER = 1_000_000
+_BYTES_PER_LINE = 100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,13 +37,16 @@ class Solution:
 
     Attributes
     ----------
-    values : array (states,)
-    q : array (states, actions)
-        One backup of `values`; −∞ for an unavailable action.
-    policy : array (states,)
+    values : ndarray of shape (n_states,)
+        The expected return from each state.
+    q : ndarray of shape (n_states, n_actions)
+        The expected return of each action, given `values`. It is −∞ for an unavailable action.
+    policy : ndarray of shape (n_states,)
         An action for each state.
     certificate : Certificate
+        How far the values and the policy can be from optimal, in any state.
     n_iter : int
+        How many times the solver improved the values or the policy.
     """
 
     values: Array
@@ -57,7 +65,7 @@ class Solution:
         return found._with(not_covered=["the action values q"])
 
 
-# Each method's solver for a discount below 1, and its sweeps between evaluations at discount 1.
+# Each method's loop, and its sweeps between evaluations at discount 1.
 _METHODS = {
     "value_iteration": (discounted.value_iteration, 1000),
     "policy_iteration": (discounted.policy_iteration, 1),
@@ -72,38 +80,117 @@ def solve(
 
     Parameters
     ----------
+    mdp : MDP
+        The problem.
     tol : float, optional
         An absolute bound on the error of any state's value, and on what the policy loses there.
         By default 1e-6, or 1e-4 of the largest reward if that is less.
-    max_iter : int
-        The most backups; a million by default.
+    max_iter : int, optional
+        The most iterations. By default, a million.
+    verbose : bool, default=False
+        Whether to show progress on standard error.
 
     Raises
     ------
     DivergenceError
         The discount is 1, and some state's optimal value is not finite.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> solution = rl.solve(rl.gridworld("S..G"))
+    >>> solution.values.round(6).tolist(), solution.certificate.status
+    ([-3.0, -2.0, -1.0, 0.0], 'certified')
     """
     return _solution("solve", mdp, tol, max_iter, verbose)
 
 
+@described_like(solve)
 def value_iteration(
     mdp: MDP, tol: float | None = None, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
-    """Repeat v(s) ← maxₐ r(s, a) + γ·Σ p(s′|s, a)·v(s′). Arguments as for `solve`."""
+    """Repeat v(s) ← maxₐ r(s, a) + γ·Σ p(s′|s, a)·v(s′), starting from zero.
+
+    If `max_iter` stops it, the values are those of that sweep. At discount 1, sweeps prove nothing
+    and may never settle. So once they do settle, or by default after 1,000 of them, policy
+    iteration finishes the work. `n_iter` counts the sweeps.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> rl.value_iteration(rl.gambler(goal=4, p_heads=0.4)).values.round(6).tolist()
+    [0.0, 0.16, 0.4, 0.64, 0.0]
+    """
     return _solution("value_iteration", mdp, tol, max_iter, verbose)
 
 
+def value_iteration_sweeps(mdp: MDP, sweeps: int = 10) -> pl.DataFrame:
+    """The first sweeps of value iteration, as a table with a line for each sweep and state.
+
+    Its columns are `sweep` (from 1), `state`, `value`, the `change` since the sweep before, and the
+    `action` that gave the value, which is missing in a terminal state. All values start at zero.
+
+    Parameters
+    ----------
+    mdp : MDP
+        The problem.
+    sweeps : int, default=10
+        How many sweeps to make.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> table = rl.value_iteration_sweeps(rl.gridworld("S..G"), sweeps=2)
+    >>> table.pivot("state", index="sweep", values="value").rows()
+    [(1, -1.0, -1.0, -1.0, 0.0), (2, -2.0, -2.0, -1.0, 0.0)]
+    """
+    n_states, count = check_mdp(mdp).n_states, check_integer("sweeps", sweeps, at_least=1)
+    require_memory(_BYTES_PER_LINE * count * n_states, f"A table of {count:,} sweeps", "Use fewer.")
+    values, actions = map(np.array, zip(*islice(discounted.sweeps(mdp), count), strict=True))
+    sweep, state = np.indices(values.shape)
+    columns = {
+        "sweep": sweep + 1,
+        "state": state,
+        "value": values,
+        "change": np.diff(values, axis=0, prepend=0),
+        "action": np.where(mdp.terminal, -1, actions),
+    }
+    table = pl.DataFrame({name: column.ravel() for name, column in columns.items()})
+    return table.with_columns(pl.col("action").replace(-1, None))
+
+
+@described_like(solve)
 def policy_iteration(
     mdp: MDP, tol: float | None = None, *, max_iter: int | None = None, verbose: bool = False
 ) -> Solution:
-    """Evaluate a policy exactly and improve it, keeping tied actions. Arguments as for `solve`."""
+    """Evaluate a policy exactly and improve it, keeping tied actions, until it is optimal.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> rl.policy_iteration(rl.gridworld("G..S", discount=0.9)).policy[1:].tolist()
+    [3, 3, 3]
+    """
     return _solution("policy_iteration", mdp, tol, max_iter, verbose)
 
 
 def evaluate_policy(mdp: MDP, policy: Data, *, sweeps: int | None = None) -> Array:
-    """The value of each state under `policy`: an action for each state, or probabilities.
+    """The expected return from each state under a given policy.
 
-    With `sweeps`, the values after that many synchronous sweeps from zero.
+    Parameters
+    ----------
+    mdp : MDP
+        The problem.
+    policy : array of shape (n_states,) or (n_states, n_actions)
+        An action for each state, or the probability of each action in each state.
+    sweeps : int, optional
+        Give the values after this many sweeps from zero. By default they are exact.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> rl.evaluate_policy(rl.random_walk(3), [0] * 5).round(6).tolist()
+    [0.0, 0.25, 0.5, 0.75, 0.0]
     """
     table = policy_table(policy, check_mdp(mdp).available, mdp.terminal)
     if sweeps is not None:
@@ -125,10 +212,23 @@ def evaluate_policy(mdp: MDP, policy: Data, *, sweeps: int | None = None) -> Arr
     return found.values
 
 
+@described_like(solve, evaluate_policy)
 def certify(
     mdp: MDP, values: Data = None, policy: Data = None, *, tol: float | None = None
 ) -> Certificate:
-    """Whether values, a policy or both, from any source, are within `tol` of optimal everywhere."""
+    """Whether values, a policy or both, from any source, are within `tol` of optimal everywhere.
+
+    Parameters
+    ----------
+    values : array of shape (n_states,), optional
+        The value that is claimed for each state.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> rl.certify(rl.gridworld("S..G"), values=[-2, -2, -1, 0]).status
+    'refuted'
+    """
     tol = tolerance(check_mdp(mdp), tol)
     if values is None and policy is None:
         raise ValueError("certify needs values, a policy or both.")
@@ -179,21 +279,33 @@ class _Plan(NamedTuple):
 
 def _plan(method: str, mdp: MDP, tol: float, max_iter: int, progress: Progress) -> _Plan:
     """Run a solver, and have the checkers bound what it found."""
-    solve_discounted, sweeps = _METHODS[method]
+    iterate, sweeps = _METHODS[method]
     if mdp.discount < 1:
-        values, n_iter = solve_discounted(mdp, tol, max_iter, progress)
-        backup = advantages(mdp, values)
-        policy = backup.value.argmax(axis=1)
-        change = backup.of_policy(as_probabilities(policy, mdp.n_actions))
-        earned = fixed_point_bounds(mdp, values, change)
+        return _of_values(mdp, tol, *iterate(mdp, tol, max_iter, progress))
+    guess, n_sweeps = None, 0
+    if method == "value_iteration":
+        # Without a discount the sweeps may never settle, so by default they hand over early.
+        guess, n_sweeps = iterate(mdp, tol, sweeps if max_iter == _MAX_ITER else max_iter, progress)
+        if n_sweeps == max_iter:
+            return _of_values(mdp, tol, guess, n_sweeps)
+        max_iter = _MAX_ITER
+    policy, bound, n_iter = EpisodicSolver(mdp, sweeps, progress).solve(tol, max_iter, guess)
+    values, earned, *_ = evaluate(mdp, as_probabilities(policy, mdp.n_actions))
+    high = bound if is_upper_bound(mdp, bound) else np.where(mdp.terminal, 0, np.inf)
+    q = values[:, None] + advantages(mdp, values).value
+    return _Plan(values, q, policy, earned, Interval(earned.low, high), n_sweeps or n_iter)
+
+
+def _of_values(mdp: MDP, tol: float, values: Array, n_iter: int) -> _Plan:
+    """The values as they are, with their greedy policy."""
+    backup = advantages(mdp, values)
+    policy = backup.value.argmax(axis=1)
+    table = as_probabilities(policy, mdp.n_actions)
+    if mdp.discount < 1:
+        earned = fixed_point_bounds(mdp, values, backup.of_policy(table))
         best = fixed_point_bounds(mdp, values, backup.of_best())
     else:
-        solver = EpisodicSolver(mdp, sweeps, progress)
-        policy, bound, n_iter = solver.solve(tol, max_iter)
-        values, earned, *_ = evaluate(mdp, as_probabilities(policy, mdp.n_actions))
-        backup = advantages(mdp, values)
-        high = bound if is_upper_bound(mdp, bound) else np.where(mdp.terminal, 0, np.inf)
-        best = Interval(earned.low, high)
+        earned, best = evaluate(mdp, table).bounds, _optimum_bounds(mdp, tol)
     return _Plan(values, values[:, None] + backup.value, policy, earned, best, n_iter)
 
 

@@ -1,196 +1,26 @@
 """Agents that learn how to act, and agents that learn the values of a given policy."""
 
-import math
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.memory import require_memory
-from tightfit.core.parameters import COUNT, FLAG, NONE, check_integer, number
-from tightfit.core.progress import Progress
-from tightfit.core.state import Shape
+from tightfit.core.docstrings import described_like
+from tightfit.core.parameters import COUNT, number
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.estimate import mean_estimate, wilson_interval
 from tightfit.rl.agents import learner, rules
-from tightfit.rl.agents.episodes import EpisodeLog, TabularEnv
-from tightfit.rl.agents.learner import LearnerState, UpdateRule
-from tightfit.rl.agents.observations import Bins, Observations
-from tightfit.rl.agents.schedules import ExponentialDecay, LinearDecay, episode_rates
+from tightfit.rl.agents.base import Agent
+from tightfit.rl.agents.learner import UpdateRule
+from tightfit.rl.agents.schedules import ExponentialDecay, LinearDecay
 from tightfit.rl.mdp import MDP
 from tightfit.rl.planning import certify_from_start, tolerance
 from tightfit.rl.problem import verdict
 from tightfit.rl.problem.policy import evaluate
 from tightfit.rl.problem.process import policy_table
 
-_DEFAULT_DISCOUNT = 0.99
-_BYTES_PER_EPISODE = 64
-_LAST_SHARE = 0.1
 _DEFAULT_EPSILON = LinearDecay(1.0, 0.05, fraction=0.5)
-
-
-@dataclass(eq=False, repr=False)
-class Agent(CertifiedEstimator):
-    """A learner whose knowledge is a table with a row for each state."""
-
-    discount: float | None = None
-    _: KW_ONLY
-    learning_rate: Any = None
-    initial_value: float = 0.0
-    bins: Bins | None = None
-    random_state: Any = None
-    verbose: bool = False
-    policy_: Array = field(init=False)
-
-    _parameter_rules: ClassVar = {
-        "discount": number(at_least=0, at_most=1) | NONE,
-        "initial_value": number(above=-1e300, at_most=1e300),
-        "first_visit": FLAG,
-    }
-    _prediction_parameters = ("bins",)
-    _fitted_shapes: ClassVar = {
-        "returns_": Shape("episodes"),
-        "lengths_": Shape("episodes", kinds="i"),
-    }
-    _rule: ClassVar[int]
-    _default_learning_rate: ClassVar[Any] = ExponentialDecay(0.5, 0.01)
-
-    def evaluate(
-        self,
-        env: Any,
-        episodes: int = 1000,
-        *,
-        max_steps: int | None = None,
-        random_state: Any = 0,
-    ) -> Certificate:
-        """An estimate of the return of `policy_` over fresh episodes, with its 95% interval."""
-        check_is_fitted(self)
-        episodes = _check_episodes(episodes)
-        tabular = TabularEnv(env, max_steps, self._as_fitted("bins"))
-        table = np.cumsum(self._policy_in(tabular), axis=1)
-        memory = tabular.memory(table, np.zeros(1), random_state)
-        # Other episodes than those of a fit with the same seed.
-        np.invert(memory.stream, out=memory.stream)
-        method, zeros = UpdateRule(learner.NO_LEARNING, self.discount_), np.zeros(episodes)
-        progress = Progress("evaluate", self.verbose)
-        log = tabular.run(method, memory, self._observations(), (zeros, zeros), progress)
-        return _return_estimate(tabular, log, episodes, "fresh")
-
-    def _certify_on(self, env: Any, tol: float | None) -> Certificate:
-        check_is_fitted(self)
-        if not isinstance(env, MDP):
-            return self.evaluate(env)
-        policy = self._policy_in(TabularEnv(env, None, None))
-        found = self._certify_model(env, policy, tol)
-        note = f"The agent learned at discount {self.discount_}, and the MDP's is {env.discount}."
-        return found._with(note=note if env.discount != self.discount_ else "")
-
-    def _certify_model(self, mdp: MDP, policy: Array, tol: float | None) -> Certificate:
-        raise NotImplementedError
-
-    def _read_spaces(self, env: Any, max_steps: int | None) -> TabularEnv:
-        tabular = TabularEnv(env, max_steps, self.bins)
-        seen = tabular.observations
-        inherited = _DEFAULT_DISCOUNT if tabular.mdp is None else tabular.mdp.discount
-        self.discount_ = float(inherited if self.discount is None else self.discount)
-        self.observation_shape_, self.first_action_ = seen.shape, tabular.first_action
-        self._cells_ = np.array([seen.low, seen.width])
-        return tabular
-
-    def _train(
-        self, tabular: TabularEnv, memory: LearnerState, episodes: int, ε: Any
-    ) -> Certificate:
-        """Run the episodes, and estimate the return from the last of them."""
-        episodes = _check_episodes(episodes)
-        rates = self._learning_rates(episodes), episode_rates("epsilon", ε, episodes)
-        progress = Progress(type(self).__name__, self.verbose)
-        log = tabular.run(self._method(), memory, self._observations(), rates, progress)
-        if not np.isfinite(memory.values[memory.visits > 0]).all():
-            raise ValueError("The values diverged. Lower learning_rate.")
-        self.returns_, self.lengths_ = log.returns, log.lengths
-        found = _return_estimate(tabular, log, math.ceil(_LAST_SHARE * episodes), "training")
-        return found._with(note="The agent was still exploring." if rates[1][-1] > 0 else "")
-
-    def _learning_rates(self, episodes: int) -> Array:
-        rate = self._default_learning_rate if self.learning_rate is None else self.learning_rate
-        if isinstance(rate, str) and rate == "average":
-            return np.full(episodes, rules.AVERAGE)
-        return episode_rates("learning_rate", rate, episodes)
-
-    def _observations(self) -> Observations:
-        return Observations(self.observation_shape_, *self._cells_)
-
-    def _policy_in(self, tabular: TabularEnv) -> Array:
-        """`policy_` as probabilities, if `tabular` has the spaces that it was learned in."""
-        own, given = getattr(self, "q_", self.policy_).shape, tabular.available.shape
-        if own != given:
-            raise ValueError(
-                f"The agent knows {own[0]:,} states and {own[1]} actions, but was given "
-                f"{given[0]:,} states and {given[1]} actions."
-            )
-        return policy_table(self.policy_, tabular.available, tabular.terminal)
-
-    def _method(self) -> UpdateRule:
-        return UpdateRule(self._rule, self.discount_, bool(getattr(self, "first_visit", False)))
-
-    def _check_state(self) -> None:
-        shape = self.observation_shape_
-        if not (isinstance(shape, tuple) and all(type(n) is int and n > 0 for n in shape)):
-            raise ValueError("observation_shape_ is not a shape")
-        if not np.isfinite(self._require_array("_cells_", (2, len(shape)))).all():
-            raise ValueError("the bins are not finite")
-        if type(self.first_action_) is not int or type(self.discount_) is not float:
-            raise ValueError("first_action_ or discount_ is of the wrong type")
-
-
-def _check_episodes(episodes: Any) -> int:
-    count = check_integer("episodes", episodes, at_least=1)
-    require_memory(_BYTES_PER_EPISODE * count, f"A record of {count:,} episodes", "Run fewer.")
-    return count
-
-
-def _return_estimate(tabular: TabularEnv, log: EpisodeLog, count: int, kind: str) -> Certificate:
-    """The mean return of the last `count` episodes."""
-    returns = log.returns[-count:]
-    plain, interval = _mean(returns)
-    discounted, discounted_interval = _mean(log.discounted[-count:])
-    truncated = int((~log.terminated[-count:]).sum())
-    extent = f" (95% interval {interval[0]:.4g} to {interval[1]:.4g})" if interval else ""
-    episodes = f"{'the last ' * (kind == 'training')}{count:,} {kind} episode{'s' * (count != 1)}"
-    note = f"Problem: {tabular.mdp or type(tabular.env.unwrapped).__name__}."
-    if truncated:
-        note += f" {truncated:,} of the episodes were truncated."
-    if count > 1 and returns.min() == returns.max():
-        note += (
-            " All earned the same, so the interval has no width. Other outcomes may still have a "
-            f"chance of up to {100 * (1 - 0.05 ** (1 / count)):.2g}%."
-        )
-    details = {
-        "metric": "mean return",
-        "source": kind,
-        "episodes": count,
-        "truncated": truncated,
-        "interval": interval,
-        "discounted_return": discounted.value,
-        "discounted_interval": discounted_interval,
-        "claim": f"the mean return over {episodes} is {plain.value:.4g}{extent}.",
-    }
-    return replace(plain, details=details)._with(note=note)
-
-
-def _mean(returns: Array) -> tuple[Certificate, Any]:
-    """Student's interval is too short where wins or losses are rare, so it takes in Wilson's."""
-    weight, least, most = np.ones(len(returns)), float(returns.min()), float(returns.max())
-    mean = mean_estimate(returns, weight, "mean return", "given")
-    interval = mean.details.get("interval")
-    if interval and least < most and np.isin(returns, (least, most)).all():
-        shares = wilson_interval(float(np.mean(returns == most)), len(returns))
-        low, high = (least + share * (most - least) for share in shares)
-        interval = min(low, interval[0]), max(high, interval[1])
-    return mean, interval
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -199,33 +29,32 @@ class ControlAgent(Agent):
 
     Parameters
     ----------
-    discount : float, optional
-        By default an MDP's own, and 0.99 in other environments.
-    learning_rate : float, schedule, function of the episode's number, or "average"
-        By default ExponentialDecay(0.5, 0.01).
     epsilon : float, schedule, or function of the episode's number
-        The chance of a random action. By default LinearDecay(1, 0.05, fraction=0.5).
-    initial_value : float
-        Where every action value begins.
-    bins : Bins, optional
-        For continuous observations.
+        The chance of a random action. By default, `LinearDecay(1, 0.05, fraction=0.5)`.
 
     Attributes
     ----------
-    q_, visits_ : array (states, actions)
-        The action values, with −∞ where an action is unavailable, and how often each was updated.
-    policy_ : array (states,)
-        A best column of `q_` for each state.
-    returns_, lengths_ : array (episodes,)
-        Each training episode's sum of rewards, not discounted, and its steps.
+    q_ : ndarray of shape (n_states, n_actions)
+        The action values, with −∞ where an action is unavailable.
+    visits_ : ndarray of shape (n_states, n_actions)
+        How often each action value was updated.
+    policy_ : ndarray of shape (n_states,)
+        A best action for each state, according to `q_`.
     """
 
     epsilon: Any = None
 
     def fit(self, env: Any, episodes: int = 1000, *, max_steps: int | None = None) -> Self:
-        """Learn afresh, in an MDP or a Gymnasium environment.
+        """Learn afresh.
 
-        An episode is truncated at `max_steps` or the environment's limit, or else at 10,000 steps.
+        Parameters
+        ----------
+        env : MDP or gymnasium.Env
+            Where to learn. Its actions must be discrete.
+        episodes : int, default=1000
+            How many episodes to run.
+        max_steps : int, optional
+            An episode is truncated here or at the environment's limit, or else at 10,000 steps.
         """
         tabular = self._read_spaces(env, max_steps)
         q = np.where(tabular.available, float(self.initial_value), -np.inf)
@@ -240,7 +69,13 @@ class ControlAgent(Agent):
         return self
 
     def predict(self, observation: Data) -> Any:
-        """The policy's action for one observation, or its actions for a list or array of them."""
+        """The policy's action for one observation, or its actions for a list or array of them.
+
+        Parameters
+        ----------
+        observation : state, observation, or a list or array of them
+            As the environment gives it. Continuous values are put into their bins.
+        """
         check_is_fitted(self)
         actions = self.first_action_ + self.policy_[self._observations().states(observation)]
         return actions if actions.ndim else int(actions)
@@ -257,35 +92,76 @@ class ControlAgent(Agent):
             raise ValueError("policy_ holds an action that is out of range")
 
 
-_SHARED_DOCS = "\n\n" + (ControlAgent.__doc__ or "").partition("\n\n")[2]
-
-
 class QLearning(ControlAgent):
-    __doc__ = "Q(S, A) moves towards R + γ·maxₐ Q(S′, a)." + _SHARED_DOCS
+    """Learns the best policy's action values, whatever it does to explore (off-policy).
+
+    After each step, Q(S, A) moves towards R + γ·maxₐ Q(S′, a).
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> corridor = rl.gridworld("S..G")
+    >>> agent = rl.QLearning(random_state=0).fit(corridor, episodes=200)
+    >>> [corridor.arrows[action] for action in agent.predict([0, 1, 2])]
+    ['→', '→', '→']
+    """
+
     _rule = learner.Q_LEARNING
 
 
 class SARSA(ControlAgent):
-    __doc__ = "Q(S, A) moves towards R + γ·Q(S′, A′), for the next action A′." + _SHARED_DOCS
+    """Learns the action values of the exploring policy that it follows (on-policy).
+
+    After each step, Q(S, A) moves towards R + γ·Q(S′, A′), for the action A′ that comes next.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> corridor = rl.gridworld("S..G")
+    >>> agent = rl.SARSA(random_state=0).fit(corridor, episodes=200)
+    >>> [corridor.arrows[action] for action in agent.predict([0, 1, 2])]
+    ['→', '→', '→']
+    """
+
     _rule = learner.SARSA
 
 
 class ExpectedSARSA(ControlAgent):
-    __doc__ = "Q(S, A) moves towards R + γ·Σₐ π(a|S′)·Q(S′, a), for the ε-greedy π." + _SHARED_DOCS
+    """SARSA with the mean over the next action in place of one draw, which lowers the noise.
+
+    After each step, Q(S, A) moves towards R + γ·Σₐ π(a|S′)·Q(S′, a), for the ε-greedy policy π.
+
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> corridor = rl.gridworld("S..G")
+    >>> agent = rl.ExpectedSARSA(random_state=0).fit(corridor, episodes=200)
+    >>> [corridor.arrows[action] for action in agent.predict([0, 1, 2])]
+    ['→', '→', '→']
+    """
+
     _rule = learner.EXPECTED_SARSA
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MonteCarloControl(ControlAgent):
-    """Q(S, A) moves towards the return that followed, once the episode is over.
+    """Learns to act from whole episodes: Q(S, A) moves towards the return that followed.
 
-    Parameters and attributes are those of `QLearning`, except:
+    Parameters
+    ----------
+    learning_rate : float, schedule, function of the episode's number, or "average"
+        The share of its error by which an entry moves. By default it keeps an average in which
+        episode k has the weight k³, and so soon forgets the returns of early, poor policies.
+    first_visit : bool, default=True
+        Whether only an episode's first visit to each state and action counts.
 
-    learning_rate
-        By default an average in which episode k has the weight k³, which soon forgets the
-        returns of early, poor policies.
-    first_visit : bool
-        Whether only the first visit of an episode to each state and action counts.
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> corridor = rl.gridworld("S..G")
+    >>> agent = rl.MonteCarloControl(random_state=0).fit(corridor, episodes=200)
+    >>> [corridor.arrows[action] for action in agent.predict([0, 1, 2])]
+    ['→', '→', '→']
     """
 
     first_visit: bool = True
@@ -299,15 +175,29 @@ class MonteCarloControl(ControlAgent):
 
 
 class PredictionAgent(Agent):
-    """Follows a fixed policy, and learns what each state is worth under it."""
+    """Follows a fixed policy, and learns what each state is worth under it.
 
+    Attributes
+    ----------
+    values_ : ndarray of shape (n_states,)
+        The estimated return from each state.
+    visits_ : ndarray of shape (n_states,)
+        How often each value was updated.
+    policy_ : ndarray of shape (n_states, n_actions)
+        The probabilities that were followed.
+    """
+
+    @described_like(ControlAgent.fit)
     def fit(
         self, env: Any, policy: Any = None, episodes: int = 1000, *, max_steps: int | None = None
     ) -> Self:
-        """Learn afresh, in an MDP or a Gymnasium environment.
+        """Learn afresh.
 
-        `policy` is an action for each state, probabilities by state and action, or a function from
-        an observation to either. By default, every available action is equally likely.
+        Parameters
+        ----------
+        policy : array or function, optional
+            An action for each state, probabilities by state and action, or a function from an
+            observation to either. By default, every available action is equally likely.
         """
         tabular = self._read_spaces(env, max_steps)
         if policy is None:
@@ -324,6 +214,7 @@ class PredictionAgent(Agent):
         self._record(certificate)
         return self
 
+    @described_like(ControlAgent.predict)
     def predict(self, observation: Data) -> Any:
         """The value of one observation, or those of a list or array of them."""
         check_is_fitted(self)
@@ -347,23 +238,22 @@ class PredictionAgent(Agent):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MonteCarloPrediction(PredictionAgent):
-    """V(S) moves towards the return that followed.
+    """Learns a policy's values from whole episodes: V(S) moves towards the return that followed.
 
     Parameters
     ----------
-    first_visit : bool
-        Whether only an episode's first visit to each state counts.
     learning_rate : float, schedule, function of the episode's number, or "average"
-        By default "average".
-    discount, initial_value, bins
-        As for `QLearning`.
+        The share of its error by which a value moves. By default "average", which is 1/n at its
+        n-th update.
+    first_visit : bool, default=True
+        Whether only an episode's first visit to each state counts.
 
-    Attributes
-    ----------
-    values_, visits_ : array (states,)
-    policy_ : array (states, actions)
-        The probabilities that were followed.
-    returns_, lengths_ : array (episodes,)
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> agent = rl.MonteCarloPrediction(random_state=0).fit(rl.random_walk(4), episodes=5000)
+    >>> agent.values_.round(1).tolist()
+    [0.0, 0.2, 0.4, 0.6, 0.8, 0.0]
     """
 
     first_visit: bool = True
@@ -374,20 +264,25 @@ class MonteCarloPrediction(PredictionAgent):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TDPrediction(PredictionAgent):
-    """Temporal-difference learning: TD(0) by default, or n-step TD, or TD(λ).
+    """Learns a policy's values by temporal differences: V(S) moves towards R + γ·V(S′).
+
+    That is TD(0). The parameters give n-step TD and TD(λ).
 
     Parameters
     ----------
-    n_steps : int
-        How many rewards come before the estimate in each target.
-    trace_decay : float
-        λ, from 0 to 1, with accumulating traces. It needs `n_steps=1`.
     learning_rate : float, schedule, function of the episode's number, or "average"
-        By default ExponentialDecay(0.1, 0.001).
-    discount, initial_value, bins
-        As for `QLearning`.
+        The share of its error by which a value moves. By default, `ExponentialDecay(0.1, 0.001)`.
+    n_steps : int, default=1
+        How many rewards come before the estimate in each target.
+    trace_decay : float, default=0
+        The λ of TD(λ), from 0 to 1, with accumulating traces. It needs `n_steps=1`.
 
-    The attributes are those of `MonteCarloPrediction`.
+    Examples
+    --------
+    >>> from tightfit import rl
+    >>> agent = rl.TDPrediction(random_state=0).fit(rl.random_walk(4), episodes=5000)
+    >>> agent.values_.round(1).tolist()
+    [0.0, 0.2, 0.4, 0.6, 0.8, 0.0]
     """
 
     n_steps: int = 1

@@ -70,7 +70,7 @@ def observe(
     action, next_value = 0, 0.0
     if rule == SARSA and not terminated:
         action = act(rule, table, state, ε, stream)
-        next_value = rules.sarsa(table, state, action)
+        next_value = table[state, action]
     elif rule == EXPECTED_SARSA and not terminated:
         next_value = rules.expected_sarsa(table, state, ε)
     elif rule == Q_LEARNING and not terminated:

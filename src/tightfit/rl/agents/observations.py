@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
+from tightfit.rl.agents.schedules import Setting
 
 # Some environments write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
@@ -22,23 +22,21 @@ class NeedsBinsError(ValueError):
 
 
 @dataclass(frozen=True, eq=False)
-class Bins(Storable):
+class Bins(Setting):
     """Cuts each continuous observation into `count` equal intervals from `low` to `high`.
 
-    Each is a number, or one for each continuous dimension. The limits default to those of the
-    observation space. Values beyond them fall into the outer intervals.
+    Parameters
+    ----------
+    count : int, or one for each continuous dimension
+        The number of intervals.
+    low, high : float, or one for each continuous dimension, optional
+        The limits, which default to those of the observation space. Values beyond them fall into
+        the outer intervals.
     """
 
     count: Data
     low: Data = None
     high: Data = None
-
-    def get_params(self, deep: bool = False) -> dict[str, Any]:
-        """The arguments that build these bins again."""
-        return {"count": self.count, "low": self.low, "high": self.high}
-
-    def __sklearn_clone__(self) -> "Bins":
-        return self
 
     def _resolve(self, low: Array, high: Array) -> tuple[Array, Array, Array]:
         """Counts and limits for dimensions with these bounds."""

@@ -33,13 +33,6 @@ def step_size(α: float, visits: int) -> float:
 
 
 @jit
-def sarsa(q: Array, state: int, action: int) -> float:
-    """Q(S′, A′), for the action that will be taken."""
-    value: float = q[state, action]
-    return value
-
-
-@jit
 def q_learning(q: Array, state: int) -> float:
     """maxₐ Q(S′, a)."""
     best = -np.inf

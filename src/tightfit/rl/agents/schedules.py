@@ -1,18 +1,46 @@
 """Rates that change from episode to episode."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import check_number
 from tightfit.core.state import Storable
 from tightfit.core.types import Array
 
 
+class Setting(Storable):
+    """An argument of an agent that cannot change, and is saved with it."""
+
+    def get_params(self, deep: bool = False) -> dict[str, Any]:
+        """The arguments that build this object again.
+
+        Parameters
+        ----------
+        deep : bool
+            Accepted as in scikit-learn, with no effect.
+        """
+        return dict(vars(self))
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+
 @dataclass(frozen=True)
-class Schedule(Storable):
-    """From `start` to `end` over this `fraction` of a fit's episodes, and `end` from then on."""
+class Schedule(Setting):
+    """A rate for each episode of a fit.
+
+    Parameters
+    ----------
+    start : float
+        The rate in the first episode, at most 1.
+    end : float
+        The rate that is reached, and then kept.
+    fraction : float, default=1
+        The share of the episodes after which it is reached.
+    """
 
     start: float
     end: float
@@ -24,20 +52,20 @@ class Schedule(Storable):
         check_number("fraction", self.fraction, above=0, at_most=1)
 
     def rates(self, episodes: int) -> Array:
-        """The rate in each of so many episodes."""
+        """The rate in each episode.
+
+        Parameters
+        ----------
+        episodes : int
+            The number of episodes in the fit.
+        """
         return self._at(np.minimum(np.linspace(0, 1, episodes) / self.fraction, 1))
-
-    def get_params(self, deep: bool = False) -> dict[str, Any]:
-        """The arguments that build this schedule again."""
-        return asdict(self)
-
-    def __sklearn_clone__(self) -> "Schedule":
-        return self
 
     def _at(self, progress: Array) -> Array:
         raise NotImplementedError
 
 
+@described_like(Schedule)
 class LinearDecay(Schedule):
     """A rate that goes from `start` to `end` in equal steps, over `fraction` of the episodes."""
 
@@ -45,6 +73,7 @@ class LinearDecay(Schedule):
         return np.asarray((1 - progress) * self.start + progress * self.end)
 
 
+@described_like(Schedule)
 class ExponentialDecay(Schedule):
     """A rate that goes from `start` to `end` by equal factors, over `fraction` of the episodes."""
 

@@ -66,7 +66,13 @@ class DecisionProcess(Storable):
         return int(self.R.shape[1])
 
     def get_params(self, deep: bool = False) -> dict[str, Any]:
-        """The arguments that build this MDP again."""
+        """The arguments that build this MDP again.
+
+        Parameters
+        ----------
+        deep : bool
+            Accepted as in scikit-learn, with no effect.
+        """
         parameters = {item.name: getattr(self, item.name) for item in fields(self) if item.init}
         if len(self._transition_rewards):
             parts = self._transition_rewards, self.P.indices, self.P.indptr

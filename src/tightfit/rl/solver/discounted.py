@@ -1,6 +1,7 @@
-"""Value iteration, policy iteration and their mixture, for a discount below 1."""
+"""Value iteration, policy iteration and their mixture. Only the first takes a discount of 1."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ class _Iterate:
         self.rewards = np.where(mdp.available, mdp.R, -np.inf).ravel()
         self.values, self.backed_up = np.zeros((2, mdp.n_states))
         self.policy = np.zeros(mdp.n_states, np.int64)
-        self.goal = _SHARE_OF_TOL * tol * (1 - mdp.discount)
+        # At discount 1 a small span proves nothing, and only says when to stop sweeping.
+        self.goal = _SHARE_OF_TOL * tol * (1 - mdp.discount or 1)
         self.n_iter = self._stalled = 0
         self._least_span = math.inf
         self.back_up()
@@ -45,8 +47,7 @@ class _Iterate:
         stalled = self._least_span <= self.span <= 1000 * EPS * size
         self._stalled = self._stalled + 1 if stalled else 0
         self._least_span = min(self._least_span, self.span)
-        bound = self.span / (1 - self.mdp.discount)
-        self._progress.update(f"iteration {self.n_iter}, error at most {bound:.2g}")
+        self._progress.update(f"iteration {self.n_iter}, the changes span {self.span:.2g}")
 
     def goes_on(self, max_iter: int) -> bool:
         if self.span <= self.goal or self._stalled >= _PATIENCE or self.n_iter >= max_iter:
@@ -59,7 +60,7 @@ class _Iterate:
 
     def result(self) -> tuple[Array, int]:
         """A small span fixes the values only up to a constant, which is added here."""
-        if self.mdp.terminal.any():
+        if self.mdp.terminal.any() or self.mdp.discount == 1:
             return self.values, self.n_iter
         return self.values + (self.low + self.high) / 2 / (1 - self.mdp.discount), self.n_iter
 
@@ -72,7 +73,16 @@ def value_iteration(
     while state.goes_on(max_iter):
         state.advance()
         state.back_up()
-    return state.result()
+    return (state.values, max_iter) if state.n_iter == max_iter else state.result()
+
+
+def sweeps(mdp: DecisionProcess) -> Iterator[tuple[Array, Array]]:
+    """The values after each sweep of value iteration, and the actions that gave them."""
+    state = _Iterate(mdp, 0, Progress())
+    while True:
+        yield state.backed_up.copy(), state.policy.copy()
+        state.advance()
+        state.back_up()
 
 
 def policy_iteration(

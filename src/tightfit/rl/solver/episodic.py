@@ -44,9 +44,14 @@ class EpisodicSolver:
         self._may_stop, self._stop = self._idle.any(axis=1), mdp.n_actions
         self._states = np.arange(mdp.n_states)
 
-    def solve(self, tol: float, max_iter: int) -> tuple[Array, Array, int]:
+    def solve(self, tol: float, max_iter: int, guess: Array | None) -> tuple[Array, Array, int]:
         """A policy, a candidate for the upper bound, and the number of iterations."""
-        policy, found, n_iter = self._improve(self._first_policy(), self._mdp.R, max_iter)
+        policy = self._first_policy()
+        if guess is not None:
+            # Follow the guessed values wherever that can end. The mixture then ends too.
+            greedy, _ = self._greedy(policy, guess, self._mdp.R, tol)
+            policy = np.where(self._trapped(greedy), policy, greedy)
+        policy, found, n_iter = self._improve(policy, self._mdp.R, max_iter)
         bound = self._upper_bound(policy, found, tol) if n_iter < max_iter else found.values
         return np.where(policy == self._stop, self._idle.argmax(axis=1), policy), bound, n_iter
 
