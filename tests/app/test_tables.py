@@ -54,7 +54,7 @@ def test_the_model_keeps_markers_and_the_order_of_dates(cli, write, tmp_path):
 def test_time_order_follows_dates_not_their_spelling(write):
     order = np.random.default_rng(0).permutation(60)
     table = write("when,y", [(f"{DAYS[i]:%d %b %Y}", i / 7) for i in order])
-    data = prepare(from_cells(read_cells(table), "y", None, None), time_order="WHEN")
+    data = prepare(from_cells(read_cells(table), "y", None, None), [], [], None, "WHEN")
     assert data.times.tolist() == order.tolist()
 
 

@@ -153,13 +153,20 @@ class EndlessOnManyRows(Candidate):
         return (Endless if len(y) > 1000 else Candidate).build(self, changes, seed, X, y)
 
 
-def test_the_budget_holds_for_the_first_trial_and_its_last_fit(cli, write, offer, monkeypatch):
+def test_the_budget_holds_for_the_first_trial_and_its_last_fit(
+    cli, write, offer, monkeypatch, tmp_path
+):
     monkeypatch.setattr("tightfit.auto.comparison._LEAST_LAST_FIT_SECONDS", 0)
     offer(EndlessOnManyRows("Ridge", "regression"))
-    table = write("x,y", [(i * 7 % 1500, i * 7 % 1500 + i % 9) for i in range(1500)])
-    out = cli("fit", table, "--target", "y", "--model", "Ridge", "--time-budget", 0.1).out
+    rows = [(i * 7 % 1400, i * 7 % 1400 + i % 9) for i in range(1500)]
+    options = ("--model", "Ridge", "--time-budget", 0.1, "--out", model := tmp_path / "model")
+    out = cli("fit", write("x,y", rows), "--target", "y", *options).out
     assert "compared and scored on 1,000 rows" in out
     assert "knows only those 1,000 rows" in out
+    checked = cli("verify", model, write("x,y", rows[::-1]))
+    assert (checked.code, "on 1,000 rows.\nCertified" in checked.out) == (0, True)
+    assert "only a sample" in checked.err
+    assert cli("verify", model, write("x,y", [(0, 5), *rows[1:]])).code == 1
 
 
 def test_compiling_does_not_count_against_a_limit():

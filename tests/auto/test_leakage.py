@@ -2,12 +2,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tightfit import TableEncoder
 from tightfit.auto.guards.signs import target_leaks
+from tightfit.tables.frames import as_table
+from tightfit.tables.reading import Hints, decide
 
 
 def leaks(table, y):
-    notes = target_leaks(TableEncoder()._decide(table).values, y, "y")
+    notes = target_leaks(decide(as_table(table), (), (), Hints()).values, y, "y")
     return [name for name in table.columns if repr(name) in "".join(notes)]
 
 

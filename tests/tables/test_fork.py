@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from numpy.testing import assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 import tightfit
+from tightfit.tables.formats import bulk
 
 
 def columns(n_rows):
@@ -37,14 +40,30 @@ def columns(n_rows):
     return {name: [*cells[1:], None] for name, cells in table.items()}
 
 
+@contextmanager
+def in_a_child():
+    if os.fork():
+        yield False
+        assert os.wait()[1] == 0
+        return
+    signal.alarm(60)
+    yield True
+    os._exit(0)
+
+
 def predict_in_a_child(folder):
+    for name in ("rows.jsonl", "rows.parquet", "rows.xlsx"):
+        Path(folder, name).write_text('{"a": 1}')
+    # The parent has not started the threads yet, so the child has its own.
+    with in_a_child() as is_child:
+        assert not is_child or tightfit.read_table(f"{folder}/rows.jsonl").item() == 1
     n_rows, path = 3000, f"{folder}/rows.csv"
     polars, pandas = pl.DataFrame(columns(n_rows)), pd.DataFrame(columns(n_rows))
     polars.drop("wait").with_columns(wait=1).write_csv(path)
     typed = polars.with_columns(
         pl.col("category").cast(pl.Categorical), pl.col("moment").dt.replace_time_zone("UTC")
     )
-    long = pl.concat([typed] * 50, rechunk=False)
+    long = pl.concat([typed] * 35, rechunk=False)
     tables = [
         lambda: polars,
         lambda: long,
@@ -63,13 +82,17 @@ def predict_in_a_child(folder):
     for model in models:
         tightfit.save(model.fit(polars, np.arange(n_rows) % 7), f"{folder}/model")
         loaded = tightfit.load(f"{folder}/model")
-        expected = [loaded.predict(make()) for make in tables]
-        if os.fork() == 0:
-            signal.alarm(60)
-            for make, answers in zip(tables, expected, strict=True):
+        # The outputs differ only once the cells are read, so one model meets every kind of table.
+        own = tables if model is models[0] else [tables[1], tables[3]]
+        expected = [loaded.predict(make()) for make in own]
+        with in_a_child() as is_child:
+            for make, answers in zip(own, expected, strict=True) if is_child else ():
                 assert_array_equal(loaded.predict(make()), answers)
-            os._exit(0)
-        assert os.wait()[1] == 0
+    bulk._SECONDS_TO_ANSWER = 0.1
+    with in_a_child() as is_child:
+        for name in ("rows.jsonl", "rows.parquet", "rows.xlsx") if is_child else ():
+            with pytest.raises(RuntimeError, match="before forking"):
+                tightfit.read_table(f"{folder}/{name}")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -32,6 +32,16 @@ _INNER_FORMULA = re.compile(rf'([;\t\r\n])(?=[\s"]*{_SIGNS})')
 _SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
+def option(metavar: str, text: str, default: Any = None, *names: str, **limits: Any) -> Any:
+    """A command's option that takes a value. A `default` of ... makes it required."""
+    return typer.Option(default, *names, metavar=metavar, help=text, **limits)
+
+
+def flag(name: str, text: str) -> Any:
+    """A command's option that is off unless it is given."""
+    return typer.Option(False, name, help=text)
+
+
 def show(*lines: object) -> None:
     """Print results, on standard output."""
     print(printable(_joined(lines)), end="", flush=True)
@@ -109,9 +119,8 @@ def notices() -> Iterator[None]:
 
 def as_csv(columns: Mapping[str, Iterable[object]]) -> str:
     """CSV that a spreadsheet shows and does not run: a formula gets an apostrophe in front."""
-    rows = [
-        list(map(_without_formula, row)) for row in (columns, *zip(*columns.values(), strict=True))
-    ]
+    lines = columns, *zip(*columns.values(), strict=True)
+    rows = [list(map(_without_formula, line)) for line in lines]
     splits = any(";" in cell or not cell.isprintable() for row in rows for cell in row)
     if splits:
         rows = [[_INNER_FORMULA.sub(r"\1'", cell) for cell in row] for row in rows]
@@ -156,11 +165,11 @@ def _without_formula(value: object) -> str:
 def check_outputs(*inputs: Path, **outputs: Path | None) -> None:
     """Refuse, before any work is done, files to write that clash or cannot be written."""
     options: dict[Path, str] = {}
-    for option, path in outputs.items():
+    for name, path in outputs.items():
         if path is not None:
-            _check_output(f"--{option} {str(path)!r}", path, inputs)
-            if (other := options.setdefault(path.resolve(), option)) != option:
-                raise ValueError(f"--{other} and --{option} name the same file. Give each its own.")
+            _check_output(f"--{name} {str(path)!r}", path, inputs)
+            if (other := options.setdefault(path.resolve(), name)) != name:
+                raise ValueError(f"--{other} and --{name} name the same file. Give each its own.")
 
 
 def _check_output(named: str, out: Path, inputs: tuple[Path, ...]) -> None:

@@ -41,10 +41,9 @@ def build(name: str, n_rows: int, neighbours: int | None, seed: int) -> Any:
 
 def colours(column: pl.Series, hints: Hints, needs_classes: bool) -> Array:
     """Each row's class as text or None, or its quantity as a number or NaN."""
+    task = targets.CLASSIFICATION if needs_classes else None
     try:
-        target, _ = targets.describe(
-            column, hints, targets.CLASSIFICATION if needs_classes else None
-        )
+        target, _ = targets.describe(column, hints, task)
     except ValueError:
         text = Strings.of(hints.column(column.name, column))
         if needs_classes:

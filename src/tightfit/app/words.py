@@ -6,43 +6,30 @@ from typing import Annotated, Literal
 import typer
 
 from tightfit.app import console
+from tightfit.app.console import flag, option
 
 _NEIGHBOURS = 5
 _FORMATS = {".bin": "binary", ".tightfit": "model"}
+_Format = Literal["text", "binary", "model"]
+_ON_FORMATS = "text, binary or model. By default binary for .bin, model for .tightfit, else text."
 
 
 def words(
-    corpus: Annotated[
-        Path, typer.Argument(help="Text with a sentence a line, and spaces between the words.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the vectors.")],
-    file_format: Annotated[
-        Literal["text", "binary", "model"] | None,
-        typer.Option(
-            "--format",
-            help="A word2vec format, or a tightfit model. By default binary for a .bin file, "
-            "model for .tightfit, and else text.",
-        ),
-    ] = None,
-    skip_gram: Annotated[
-        bool, typer.Option("--skip-gram/--cbow", help="Skip-gram is slower, and often better.")
-    ] = False,
-    vector_size: Annotated[int, typer.Option(help="The length of a vector.")] = 100,
-    window: Annotated[int, typer.Option(help="The farthest neighbour of a word.")] = 5,
-    min_count: Annotated[int, typer.Option(help="Leave out words that are rarer.")] = 5,
-    negative: Annotated[int, typer.Option(help="Noise words for each prediction.")] = 5,
-    sample: Annotated[float, typer.Option(help="Thin out words above this share.")] = 1e-3,
-    epochs: Annotated[int, typer.Option(help="Passes over the text.")] = 5,
-    alpha: Annotated[float, typer.Option(help="The learning rate, until its final fall.")] = 0.025,
-    similar: Annotated[
-        list[str] | None,
-        typer.Option(metavar="WORD", help="Show this word's nearest words. Repeat it for each."),
-    ] = None,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, help="Fixes the result, with --threads 1.")
-    ] = 0,
-    threads: Annotated[int | None, typer.Option(min=1, help="By default, every core.")] = None,
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252 or gbk.")] = "utf-8",
+    corpus: Annotated[Path, typer.Argument(help="A sentence a line, with spaces between words.")],
+    out: Path = option("FILE", "Where to write the vectors.", ...),
+    file_format: _Format | None = option("FORMAT", _ON_FORMATS, None, "--format"),
+    skip_gram: bool = flag("--skip-gram/--cbow", "Skip-gram is slower, and often better."),
+    vector_size: int = option("N", "The length of a vector.", 100),
+    window: int = option("N", "The farthest neighbour of a word.", 5),
+    min_count: int = option("N", "Leave out words that are rarer.", 5),
+    negative: int = option("N", "Noise words for each prediction.", 5),
+    sample: float = option("SHARE", "Thin out words above this share.", 1e-3),
+    epochs: int = option("N", "Passes over the text.", 5),
+    alpha: float = option("RATE", "The learning rate, until its final fall.", 0.025),
+    similar: list[str] | None = option("WORD", "Show its nearest words; may be repeated."),
+    seed: int = option("N", "Fixes the result, with --threads 1.", 0, min=0, max=2**32 - 1),
+    threads: int | None = option("N", "By default, every core.", min=1),
+    encoding: str = option("NAME", "Such as cp1252 or gbk.", "utf-8"),
 ) -> None:
     """Learn word vectors from a text file, with Word2Vec."""
     console.check_outputs(corpus, out=out)

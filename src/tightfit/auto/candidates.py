@@ -39,8 +39,8 @@ class Candidate:
     """A public estimator, which is its `name` unless an `estimator` is given, and its task.
 
     `columns` is the `TableEncoder` output, or the blend's view, that it takes. It is tried with
-    `settings`, and then with each change in `search`; a winner also gets `refit_params`, which must
-    not change its predictions.
+    `settings`, and then with each change in `search`; a winner that can add `probabilities` does
+    so in its last fit.
 
     It runs unasked, in the order of `turn`, if it is `usual` and the table has at most `max_rows`.
     One that `follows` another's style runs only if that has earned some weight in the blend so far,
@@ -58,7 +58,7 @@ class Candidate:
     columns: str = "full"
     settings: Params = field(default_factory=dict)
     search: tuple[Params, ...] = ()
-    refit_params: Params = field(default_factory=dict)
+    probabilities: bool = False
     estimator: str = ""
     turn: int = 0
     follows: str = ""
@@ -83,6 +83,12 @@ class Candidate:
 def each(**values: Sequence[Any]) -> tuple[Params, ...]:
     """Every combination of these values."""
     return tuple(dict(zip(values, chosen, strict=True)) for chosen in product(*values.values()))
+
+
+def _tries(**values: Sequence[Any]) -> dict[str, Any]:
+    """The fields of a candidate that starts with the first of these values."""
+    first, *others = each(**values)
+    return {"settings": first, "search": tuple(others)}
 
 
 def _for_both_tasks(stem: str, **fields: Any) -> list[Candidate]:
@@ -110,36 +116,47 @@ def _trees(leaves: int, rows: int, columns: float, splitter: str = "random") -> 
     return dict(zip(names, (leaves, rows, columns, splitter), strict=True))
 
 
-def _kernel(style: str, settings: Params, **fields: Any) -> list[Candidate]:
+def _kernel(style: str, kernel: Params, **fields: Any) -> list[Candidate]:
     """For classes it learns their indicators."""
-    settings = {**settings, "alpha": 0.1, "fit_intercept": True, "tol": 1e-4}
+    fields["settings"] = {**_KERNEL_RIDGE, **kernel, "alpha": 0.1, "tol": 1e-4}
     fields |= {"columns": "relevance", "log": True, "search": each(alpha=(0.01, 1.0))}
     tasks = CLASSIFICATION, REGRESSION
-    return _styled(
-        style, [Candidate("KernelRidge", t, 12_000, settings=settings, **fields) for t in tasks]
-    )
+    return _styled(style, [Candidate("KernelRidge", task, 12_000, **fields) for task in tasks])
 
 
 def _when_named(name: str, task: str = CLASSIFICATION, **fields: Any) -> Candidate:
     return Candidate(name, task, usual=False, **fields)
 
 
-_WIDE_KERNEL = (Relative(0.1, "features"),)
-_LASSO: dict[str, Any] = {
-    "settings": {"alpha": "scale"},
-    "search": each(alpha=(Relative(0.05, "target"), Relative(0.001, "target"))),
-}
-_RIDGE_ALPHAS = tuple(10.0**power for power in range(-3, 6))
-_KERNEL_RIDGE = {"kernel": "rbf", "fit_intercept": True}
-_ADDITIVE: dict[str, Any] = {"columns": "splines", "turn": 3}
-_ADDITIVE_RIDGE = {
-    **_ADDITIVE,
-    "estimator": "Ridge",
-    "settings": {"alpha": 10.0},
-    "search": each(alpha=(100.0, 1.0, 1000.0, 0.03)),
-}
-_AFTER_INTERACTIONS: dict[str, Any] = {"turn": 12, "follows": "random", "cheap_rows": 2000}
 _DENSE = "scaled"
+_LASSO = _tries(alpha=("scale", Relative(0.05, "target"), Relative(0.001, "target")))
+_RIDGE_ALPHAS = tuple(10.0**power for power in range(-3, 6))
+
+_SPLINES: dict[str, Any] = {"columns": "splines", "turn": 3}
+_SPLINE_LOGIT = _tries(C=(0.1, 0.01, 1.0, 0.001)) | _SPLINES | {"estimator": "LogisticRegression"}
+_SPLINE_RIDGE = _tries(alpha=(10.0, 100.0, 1.0, 1e3, 0.03)) | _SPLINES | {"estimator": "Ridge"}
+_LOG_ONLY: Params = {"only_blended": True, "log": True, "needs_log": True}
+
+_RBF: Params = {"max_rows": 20_000, "turn": 12, "follows": "random", "cheap_rows": 2000}
+_WIDE_KERNEL = (Relative(0.1, "features"),)
+_KERNEL_RIDGE = {"kernel": "rbf", "fit_intercept": True}
+_LAPLACIAN = {"kernel": "laplacian", "gamma": 1.0}
+_RIDGE_SEARCH = each(alpha=(0.1, 0.001)) + each(alpha=(0.01,), gamma=_WIDE_KERNEL)
+_SVC_SEARCH = each(C=(10.0, 0.1)) + each(C=(10.0,), gamma=_WIDE_KERNEL)
+_SVR_SEARCH = each(C=(Relative(10.0, "target"),), epsilon=(Relative(0.03, "target"),))
+_NEIGHBOURS = each(n_neighbors=(5, 15, 45), weights=("distance",))
+
+_NAMED_TREES: Params = {"usual": False, "columns": "raw"}
+_TREE = {**_NAMED_TREES, "settings": {"min_samples_leaf": 5}, "search": each(max_depth=(3, 6))}
+_FOREST_SEARCH = each(max_features=(0.33,), min_samples_leaf=(3,))
+_EXTRA_TREES: Params = {"columns": "means", "max_rows": 50_000, "turn": 8, "follows": "random"}
+_EXTRA_SETTINGS = {"n_estimators": 100, "max_features": 0.6, "min_samples_leaf": 2}
+_BOOSTING_SEARCH = each(max_leaf_nodes=(4,), min_samples_leaf=(5,))
+_BOOSTING_SEARCH += each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,))
+
+_NETWORK = {"alpha": 1.0, "learning_rate_init": 0.005}
+_NETWORK_SEARCH = each(alpha=(10.0, 0.01))
+_NETWORK_SEARCH += each(hidden_layer_sizes=((128, 64),), early_stopping=(True,))
 
 CANDIDATES = (
     Candidate("LogisticRegression", CLASSIFICATION, search=each(C=(0.1, 0.01, 30.0))),
@@ -150,23 +167,9 @@ CANDIDATES = (
     _when_named("LassoCV", REGRESSION, settings={"alphas": 30}),
     _when_named("RidgeCV", REGRESSION, columns=_DENSE, settings={"alphas": _RIDGE_ALPHAS}),
     _when_named("BayesianRidge", REGRESSION, columns=_DENSE),
-    Candidate(
-        "AdditiveClassifier",
-        CLASSIFICATION,
-        **_ADDITIVE,
-        estimator="LogisticRegression",
-        settings={"C": 0.1},
-        search=each(C=(0.01, 1.0, 0.001)),
-    ),
-    Candidate("AdditiveRegressor", REGRESSION, **_ADDITIVE_RIDGE),
-    Candidate(
-        "AdditiveRegressor (log)",
-        REGRESSION,
-        **_ADDITIVE_RIDGE,
-        only_blended=True,
-        log=True,
-        needs_log=True,
-    ),
+    Candidate("AdditiveClassifier", CLASSIFICATION, **_SPLINE_LOGIT),
+    Candidate("AdditiveRegressor", REGRESSION, **_SPLINE_RIDGE),
+    Candidate("AdditiveRegressor (log)", REGRESSION, **_SPLINE_RIDGE, **_LOG_ONLY),
     _when_named("LinearDiscriminantAnalysis", columns=_DENSE, search=each(ridge=(10.0,))),
     _when_named("GaussianNB", columns=_DENSE, search=each(var_smoothing=(0.1,))),
     _when_named("BernoulliNB"),
@@ -174,62 +177,17 @@ CANDIDATES = (
     _when_named("CategoricalNB", columns="codes"),
     _when_named("Perceptron"),
     _when_named("LinearSVC", search=each(C=(0.01,))),
-    *_for_both_tasks(
-        "DecisionTree",
-        usual=False,
-        columns="raw",
-        settings={"min_samples_leaf": 5},
-        search=each(max_depth=(3, 6)),
-    ),
-    _when_named(
-        "QuadraticDiscriminantAnalysis",
-        columns=_DENSE,
-        settings={"reg_param": 0.01},
-        search=each(reg_param=(0.3,)),
-    ),
-    Candidate(
-        "SVC",
-        CLASSIFICATION,
-        max_rows=20_000,
-        search=each(C=(10.0, 0.1)) + each(C=(10.0,), gamma=_WIDE_KERNEL),
-        refit_params={"probability": True},
-        **_AFTER_INTERACTIONS,
-    ),
-    Candidate(
-        "KernelRidge",
-        REGRESSION,
-        max_rows=20_000,
-        settings=_KERNEL_RIDGE,
-        search=each(alpha=(0.1, 0.001)) + each(alpha=(0.01,), gamma=_WIDE_KERNEL),
-        **_AFTER_INTERACTIONS,
-    ),
+    *_for_both_tasks("DecisionTree", **_TREE),
+    _when_named("QuadraticDiscriminantAnalysis", columns=_DENSE, **_tries(reg_param=(0.01, 0.3))),
+    Candidate("SVC", CLASSIFICATION, search=_SVC_SEARCH, probabilities=True, **_RBF),
+    Candidate("KernelRidge", REGRESSION, settings=_KERNEL_RIDGE, search=_RIDGE_SEARCH, **_RBF),
     _when_named("KernelRidgeCV", REGRESSION, settings=_KERNEL_RIDGE),
-    _when_named(
-        "SVR",
-        REGRESSION,
-        settings={"C": "scale", "epsilon": "scale"},
-        search=each(C=(Relative(10.0, "target"),), epsilon=(Relative(0.03, "target"),)),
-    ),
-    _when_named("KNeighborsClassifier", search=each(n_neighbors=(15, 45), weights=("distance",))),
-    _when_named(
-        "KNeighborsRegressor",
-        REGRESSION,
-        search=each(n_neighbors=(5, 15, 45), weights=("distance",)),
-    ),
+    _when_named("SVR", REGRESSION, settings={"C": "scale", "epsilon": "scale"}, search=_SVR_SEARCH),
+    _when_named("KNeighborsClassifier", search=_NEIGHBOURS[1:]),
+    _when_named("KNeighborsRegressor", REGRESSION, search=_NEIGHBOURS),
     _when_named("RandomForestClassifier", columns="raw", search=each(min_samples_leaf=(5,))),
-    _when_named(
-        "RandomForestRegressor",
-        REGRESSION,
-        columns="raw",
-        search=each(max_features=(0.33,), min_samples_leaf=(3,)),
-    ),
-    *_for_both_tasks(
-        "HistGradientBoosting",
-        usual=False,
-        columns="raw",
-        search=each(max_leaf_nodes=(4,), min_samples_leaf=(5,))
-        + each(max_iter=(500,), early_stopping=(True,), l2_regularization=(1.0,)),
-    ),
+    _when_named("RandomForestRegressor", REGRESSION, columns="raw", search=_FOREST_SEARCH),
+    *_for_both_tasks("HistGradientBoosting", **_NAMED_TREES, search=_BOOSTING_SEARCH),
     *_boosting("shallow", 0.03, _trees(8, 5, 0.3, "best"), turn=1),
     *_boosting("random", 0.04, {**_trees(24, 3, 0.5), "subsample": 1.0}, turn=2, log=False),
     *_boosting("pairs", 0.03, _trees(12, 5, 0.3, "best"), turn=5, columns="pairs"),
@@ -237,35 +195,12 @@ CANDIDATES = (
     *_boosting("small", 0.04, _trees(4, 5, 0.3), turn=6, follows="shallow"),
     *_boosting("deep", 0.03, _trees(40, 3, 0.3, "best"), turn=7, follows="random", log=False),
     *_boosting("deep random", 0.03, _trees(64, 2, 1.0), turn=10, follows="random"),
-    *_styled(
-        "means",
-        _for_both_tasks(
-            "ExtraTrees",
-            max_rows=50_000,
-            columns="means",
-            settings={"n_estimators": 100, "max_features": 0.6, "min_samples_leaf": 2},
-            turn=8,
-            follows="random",
-        ),
-    ),
-    *_kernel(
-        "Laplacian",
-        {"kernel": "laplacian", "gamma": 1.0},
-        turn=9,
-        follows="random",
-        cheap_rows=2000,
-    ),
-    *_kernel("Gaussian", {"kernel": "rbf", "gamma": "scale"}, turn=11, follows="Laplacian"),
-    *_for_both_tasks("Bagging", columns="raw", settings={"n_estimators": 50}, usual=False),
+    *_styled("means", _for_both_tasks("ExtraTrees", settings=_EXTRA_SETTINGS, **_EXTRA_TREES)),
+    *_kernel("Laplacian", _LAPLACIAN, turn=9, follows="random", cheap_rows=2000),
+    *_kernel("Gaussian", {"gamma": "scale"}, turn=11, follows="Laplacian"),
+    *_for_both_tasks("Bagging", **_NAMED_TREES, settings={"n_estimators": 50}),
     _when_named("AdaBoostClassifier", columns="raw", search=each(n_estimators=(300,))),
-    *_for_both_tasks(
-        "MLP",
-        columns=_DENSE,
-        settings={"alpha": 1.0, "learning_rate_init": 0.005},
-        search=each(alpha=(10.0, 0.01))
-        + each(hidden_layer_sizes=((128, 64),), early_stopping=(True,)),
-        usual=False,
-    ),
+    *_for_both_tasks("MLP", usual=False, columns=_DENSE, settings=_NETWORK, search=_NETWORK_SEARCH),
 )
 
 

@@ -37,7 +37,7 @@ _MOST_CELLS, _HIGHEST_RATE = 1.5e10, 0.25
 
 @dataclass(frozen=True)
 class Choice:
-    """One trial, or with `weights` a blend of several, and its outputs for the held-out rows."""
+    """One trial, a blend of several with `weights`, or none; and its outputs for held-out rows."""
 
     trials: list[Trial]
     held: HeldOut
@@ -47,7 +47,7 @@ class Choice:
     @property
     def name(self) -> str:
         if self.weights is None:
-            return self.trials[0].candidate.name
+            return self.trials[0].candidate.name if self.trials else "baseline"
         return "BlendClassifier" if self.trials[0].n_classes else "BlendRegressor"
 
     @property
@@ -74,7 +74,10 @@ class Choice:
         encoder, X = learn_encoder(data, candidate.columns if self.weights is None else CODED, rows)
         if self.weights is None:
             places = data.places if rows is None else data.places[rows]
-            changes = {**first.changes, **candidate.refit_params}
+            changes = {
+                **first.changes,
+                **({"probability": True} if candidate.probabilities else {}),
+            }
             model = with_threads(candidate.build(changes, first.seed, X, places), n_jobs).fit(X, y)
         else:
             growth = len(y) / np.mean([len(fold.train) for fold in plan.folds])
@@ -170,9 +173,8 @@ def best_blend(trials: Sequence[Trial], held: HeldOut) -> Choice:
     chosen, weights = weigh(by_view, slice(None))
     limit = (1 + _LOSS_FOR_FEWER) * weights.objective
     while len(chosen) > 1:
-        fewer = weigh(
-            [t for k, t in enumerate(chosen) if k != weights.values.argmin()], slice(None)
-        )
+        lightest = chosen[weights.values.argmin()]
+        fewer = weigh([trial for trial in chosen if trial is not lightest], slice(None))
         if fewer[1].objective > limit:
             break
         chosen, weights = fewer
@@ -194,6 +196,5 @@ def gains(better: Array, worse: Array, held: HeldOut, rows: Any = slice(None)) -
     """Whether the `better` losses are so by enough to give up the simpler model."""
     units = None if held.units is None else held.units[rows]
     mean, error = lead(better[rows], worse[rows], units)
-    return bool(
-        mean > max(min(error / 2, _SURE_LEAD * held.baseline_loss), _LEAST_LEAD * worse.mean())
-    )
+    beyond_noise = mean > min(error / 2, _SURE_LEAD * held.baseline_loss)
+    return bool(beyond_noise and mean > _LEAST_LEAD * worse.mean())

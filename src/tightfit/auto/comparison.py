@@ -1,13 +1,13 @@
 """One run from start to end: the guards, the search, the choice, and the last fit."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 from sklearn.pipeline import Pipeline
 
 from tightfit.auto import candidates, decision, folds
@@ -24,7 +24,7 @@ from tightfit.core.compile.clock import WorkClock
 from tightfit.core.deadline import OutOfTimeError
 from tightfit.core.types import Array
 from tightfit.tables.frames import find_column
-from tightfit.tables.wording import counted, quoted
+from tightfit.tables.wording import quoted
 
 # The shares of the time left for the search, without and with a second score to work out after it.
 _SEARCH_SHARE, _SHARE_BEFORE_RESCORING = 0.85, 0.55
@@ -57,6 +57,7 @@ class Comparison:
 
     `setup.data` is the table as the guards left it, and `plan` has the folds of the `trials`: each
     candidate's best. `chosen.outputs` are for `chosen.held.rows`, under the `conditions`.
+    `sample` has the rows of the last fit, if there was no time for all.
     """
 
     setup: Setup
@@ -66,27 +67,33 @@ class Comparison:
     single: Choice | None
     conditions: list[Condition]
     pipeline: Pipeline
-    n_fitted: int
+    sample: Array | None
     notes: list[str]
     # The folds of the headline, and the search's own held-out rows, where those differ.
     scored_by: FoldPlan
     searched: Choice = field(repr=False)
 
-    @cached_property
-    def shifts(self) -> Any:
-        """What the decision rule adds to each held-out row's outputs."""
-        return self.shifts_of(self.chosen)
-
     def shifts_of(self, choice: Choice) -> Any:
-        if choice.outputs.ndim == 1:
-            return 0.0
-        setup = self.setup
-        return decision.crossed_shifts(setup.metric, setup.costs, choice.held, choice.outputs)
+        """What the decision rule adds to each held-out row's outputs."""
+        held, outputs = choice.held, choice.outputs
+        # A model that ignores the features gives the commonest class, or else the cheaper answer.
+        metric = self.setup.metric if choice.trials else METRICS[0]
 
-    def refit(self, rows: Array) -> Pipeline:
-        """The chosen model and its rule, fitted to these rows alone."""
-        with warnings.catch_warnings(action="ignore"):
-            return _fit(self.setup, self.plan, self.chosen, rows)
+        def of_fold(others: Array, own: Array) -> Array:
+            found = decision.shifts(metric, self.setup.costs, held.y[others], outputs[others])
+            return np.broadcast_to(0.0 if found is None else found, outputs[own].shape)
+
+        return held.crossed(of_fold) if outputs.ndim > 1 else 0.0
+
+    def answers(self) -> tuple[Array, Array, Array]:
+        """For each held-out row: the class named, a probability, and whether its class came true.
+
+        That is the probability of the positive one of two classes, or else of the one named.
+        """
+        y, outputs, costs = self.chosen.held.y, self.chosen.outputs, self.setup.costs
+        given = (outputs + self.shifts_of(self.chosen)).argmax(axis=1)
+        about = given if costs is None else costs.positive
+        return given, special.softmax(outputs, axis=1)[np.arange(len(y)), about], y == about
 
 
 def set_up(data: Dataset, models: Sequence[Candidate], metric: Metric | None, **more: Any) -> Setup:
@@ -100,10 +107,8 @@ def set_up(data: Dataset, models: Sequence[Candidate], metric: Metric | None, **
                 "Choose another, or change the task with --task."
             )
     chosen, notes = (models, []) if models else candidates.defaults(task, len(data.y))
-    data, names = (
-        replace(data, copies=signs.copies(data)),
-        [c["name"] for c in data.reading.columns],
-    )
+    data = replace(data, copies=signs.copies(data))
+    names = [column["name"] for column in data.reading.columns]
     more["trusted"] = [find_column(column, names) for column in more.get("trusted", ())]
     # Folds that cannot be made are refused before anything is printed.
     folds.plan(data, 0)
@@ -142,10 +147,7 @@ def compare(
 ) -> Comparison:
     """Use what is left of the `budget`, in seconds. `scheduler` is a Dask cluster's address."""
     with WorkClock() as clock, runners_at(scheduler) as make:
-
-        def runner(data: Dataset, plan: FoldPlan) -> Runner:
-            return make(data, plan, setup.seed, clock, setup.n_jobs)
-
+        runner = partial(make, setup.seed, clock, setup.n_jobs)
         seconds = max(_PROBE_SHARE * budget, _LEAST_PROBE_SECONDS)
         guards = Guards(runner, setup.candidates, setup.trusted, setup.seed, seconds)
         data, conditions = guards.drop_marks(setup.data)
@@ -191,7 +193,7 @@ class _Run:
                 break
             search.report(f"fitting {chosen.name} to every row")
             try:
-                pipeline, n_fitted = self._last_fit(chosen)
+                pipeline, sample = self._last_fit(chosen)
             except Exception as error:
                 if chosen.weights is None:
                     search.discard(chosen.trials[0].candidate, error)
@@ -200,42 +202,35 @@ class _Run:
                 alone = alone or chosen.weights is not None
                 continue
             notes = [note for note in pipeline[0].notes_ if note not in setup.data.notes]
-            notes += self._notes(n_fitted) + search.notes()
-            found = best_of_each(trials), chosen, single, conditions, pipeline, n_fitted, notes
+            notes += self._notes(sample) + search.notes()
+            found = best_of_each(trials), chosen, single, conditions, pipeline, sample, notes
             return Comparison(setup, plan, *found, scored_by=plan, searched=chosen)
         raise search.error()
 
-    def _last_fit(self, chosen: Choice) -> tuple[Pipeline, int]:
-        """It comes on top of the budget. But a model that was too slow to compare gets a limit."""
+    def _last_fit(self, chosen: Choice) -> tuple[Pipeline, Array | None]:
+        """The model, and its rows unless it has all. One that was slow to compare gets a limit."""
         setup, plan = self._setup, self._runner.plan
+        fit = partial(_fit, setup, plan, chosen)
         if self._most is None:
-            return _fit(setup, plan, chosen, None), len(setup.data.y)
+            return fit(None), None
         with suppress(OutOfTimeError):
             end = self._clock.now() + max(self._budget, _LEAST_LAST_FIT_SECONDS)
-            fitted = self._clock.run_until(end, lambda: _fit(setup, plan, chosen, None))
-            return fitted, len(setup.data.y)
-        return _fit(setup, plan, chosen, plan.rows), len(plan.rows)
+            return self._clock.run_until(end, lambda: fit(None)), None
+        return fit(plan.rows), plan.rows
 
-    def _notes(self, n_fitted: int) -> list[str]:
+    def _notes(self, sample: Array | None) -> list[str]:
         data, rows = self._setup.data, self._runner.plan.rows
-        notes = signs.target_leaks(
-            {
-                name: own
-                for name, own in data.reading.values.items()
-                if name not in self._setup.trusted
-            },
-            data.places,
-            data.target["name"],
-        )
+        values = {n: own for n, own in data.reading.values.items() if n not in self._setup.trusted}
+        notes = signs.target_leaks(values, data.places, data.target["name"])
         if len(rows) < len(data.y):
             cause = " A larger --time-budget uses more." * (self._most is not None)
             notes.append(
                 f"Models are compared and scored on {len(rows):,} rows, drawn at random.{cause}"
             )
-        if n_fitted < len(data.y):
+        if sample is not None:
             notes.append(
                 f"Warning: there was no time to fit the model to every row, so it knows only those "
-                f"{counted(n_fitted, 'row')}."
+                f"{len(sample):,} rows."
             )
         return notes
 
@@ -252,7 +247,7 @@ class _Run:
         single = result.single
         if single is not None:
             single = unseen if single is result.chosen else single.scored_in(runner)
-        condition = Condition(SUBJECTS, [subjects.column], result.chosen, subjects.attributes)
+        condition = Condition(SUBJECTS, [subjects.column], subjects.attributes, result.chosen)
         conditions = [*result.conditions, condition]
         return replace(
             result, chosen=unseen, single=single, conditions=conditions, scored_by=runner.plan

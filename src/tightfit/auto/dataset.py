@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from tightfit.core.types import Array, Data
@@ -21,7 +21,7 @@ from tightfit.tables.frames import Table, as_table, find_column, free_name, matc
 from tightfit.tables.numbers import Numerals
 from tightfit.tables.reading import Conventions, Hints, Reading, Values, listed, surveyed
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
-from tightfit.tables.text import Strings, category_key
+from tightfit.tables.text import Strings, category_key, is_missing
 from tightfit.tables.wording import counted, first_few, on_lines, quoted
 
 MIN_ROWS = 4
@@ -33,10 +33,10 @@ _ROWS_THAT_SHOW_AN_ORDER = 1000
 class Labelled:
     """The rows of a table that have a target, and notes on those that have none.
 
-    Unless it `is_named`, a column of X that has the target's name is another column.
+    Unless it `is_named`, a column that has the target's name is another column.
     """
 
-    X: Data
+    table: Table
     y: Array
     target: Target
     hints: Hints
@@ -72,6 +72,11 @@ class Dataset:
         """Each row's place among the `classes`, or its quantity."""
         return np.searchsorted(self.classes, self.y) if len(self.classes) else self.y
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """The `classes` as the table spelled them."""
+        return spelled(self.classes.tolist(), self.target)
+
     def without(self, names: Sequence[str]) -> Self:
         """As if `--drop` had named these columns too."""
         encoder = clone(self.encoder).set_params(drop=[*listed(self.encoder.drop), *names])
@@ -91,7 +96,7 @@ def from_cells(cells: Cells, name: str, task: str | None, preferred_task: str | 
         raise ValueError(f"The table has no column but the target, {quoted(name)}.")
     target, notes = targets.describe(cells.frame[name], cells.hints, task, preferred_task)
     cells, y = labelled_rows(cells, target)
-    return Labelled(cells.frame, y, target, cells.hints, [*cells.notes, *notes])
+    return Labelled(as_table(cells.frame), y, target, cells.hints, [*cells.notes, *notes])
 
 
 def from_frame(X: Data, y: Data, name: str | None, task: str, hints: Hints) -> Labelled:
@@ -111,9 +116,8 @@ def from_frame(X: Data, y: Data, name: str | None, task: str, hints: Hints) -> L
     if task == REGRESSION:
         if cells.dtype.is_numeric() and cells.len():
             # The other columns may show that a number such as -200 marks gaps.
-            numbers = [c for c in map(_if_numbers, table.values()) if c is not None]
-            sample = pl.DataFrame({str(j): c for j, c in enumerate([cells, *numbers])})
-            hints = surveyed(sample, hints)
+            numbers = enumerate([cells, *filter(_is_numeric, table.values())])
+            hints = surveyed(pl.DataFrame([plain_column(str(j), c) for j, c in numbers]), hints)
         target, notes = targets.describe(cells, hints, task)
         present, y = targets.read(target, cells, hints)
     else:
@@ -121,22 +125,21 @@ def from_frame(X: Data, y: Data, name: str | None, task: str, hints: Hints) -> L
         y = _own_labels(y, present)
         target, notes = _describe_labels(cells.name, y), []
     if n_absent := int((~present).sum()):
-        X = _safe_indexing(X, np.flatnonzero(present))
+        table = _rows_of(table, np.flatnonzero(present))
         notes.append(f"Left out {counted(n_absent, 'row')} with no {quoted(cells.name)}.")
-    return Labelled(X, y, target, hints, notes, name is not None)
+    return Labelled(table, y, target, hints, notes, name is not None)
+
+
+def _rows_of(table: Table, rows: Any) -> Table:
+    return {name: (c.iloc if hasattr(c, "iloc") else c)[rows] for name, c in table.items()}
 
 
 def _is_recoded(column: Any, y: Data, n_columns: int) -> bool:
     """Whether y is this column, of several, under other labels or in another unit."""
     pair = [plain_column("", cells) for cells in (column, y)]
     known = pair[0].is_not_null().to_numpy() & pair[1].is_not_null().to_numpy()
-    first, second = (
-        np.unique(
-            (one.to_numpy() if one.dtype.is_numeric() else Strings.of(one).codes)[known],
-            return_inverse=True,
-        )[1]
-        for one in pair
-    )
+    keys = (one.to_numpy() if one.dtype.is_numeric() else Strings.of(one).codes for one in pair)
+    first, second = (np.unique(own[known], return_inverse=True)[1] for own in keys)
     if n_columns == 1 or not known.any() or first.max() != second.max():
         return False
     if all(one.dtype.is_numeric() for one in pair) and 2 * first.max() > len(first):
@@ -144,10 +147,10 @@ def _is_recoded(column: Any, y: Data, n_columns: int) -> bool:
     return bool(len(np.unique(first * len(first) + second)) == first.max() + 1)
 
 
-def _if_numbers(column: Any) -> pl.Series | None:
-    if isinstance(column, pl.Series):
-        return column if column.dtype.is_numeric() else None
-    return plain_column("", column) if column.dtype.kind in "iuf" else None
+def _is_numeric(column: Any) -> bool:
+    return (
+        column.dtype.is_numeric() if isinstance(column, pl.Series) else column.dtype.kind in "iuf"
+    )
 
 
 def _own_labels(y: Data, present: Array) -> Array:
@@ -176,15 +179,10 @@ def _describe_labels(name: str, y: Array) -> Target:
 
 
 def prepare(
-    rows: Labelled,
-    *,
-    drop: Sequence[str] = (),
-    categorical: Sequence[str] = (),
-    group: str | None = None,
-    time_order: str | None = None,
+    rows: Labelled, drop: list[str], categorical: list[str], group: str | None, order: Any
 ) -> Dataset:
-    """Decide what the columns are. `time_order` is empty where the rows are in order already."""
-    table, hints, target, y = as_table(rows.X), rows.hints, dict(rows.target), rows.y
+    """Decide what the columns are. `order` is a column of times, or True or empty for the rows'."""
+    table, hints, target, y = rows.table, rows.hints, dict(rows.target), rows.y
     name = target["name"] if rows.is_named else None
     names = list(dict.fromkeys([*table, target["name"]]))
     group = group and find_column(group, names)
@@ -197,15 +195,15 @@ def prepare(
             f"The table has {counted(len(y), 'row')} with a target; comparing models needs at "
             f"least {MIN_ROWS}."
         )
-    encoder, reading = read_features(rows.X, hints, dropped, categories, name)
+    encoder, reading = read_features(table, hints, dropped, categories, name)
     if name is None and (name := _copy_of(y, reading)):
         target["name"] = name
-        encoder, reading = read_features(rows.X, hints, dropped, categories, name)
+        encoder, reading = read_features(table, hints, dropped, categories, name)
     notes = [*rows.notes, *reading.notes, *_rare_classes(target, y)]
     if name in table:
         notes.append(f"Left out {quoted(name)}: it is the target.")
-    groups = group_codes(hints.column(group, table[group])) if group else None
-    times = None if time_order is None else _time_ranks(table, time_order, hints)
+    groups = group_codes(Strings.of(hints.column(group, table[group]))) if group else None
+    times = _time_ranks(table, order, hints) if order or order == "" else None
     left_out = {n: cells for n, cells in table.items() if n not in reading.values and n != name}
     return Dataset(target, y, encoder, reading, notes, groups, times, left_out=left_out)
 
@@ -223,22 +221,18 @@ def _copy_of(y: Array, reading: Reading) -> str | None:
 
 
 def read_features(
-    X: Data,
-    hints: Hints,
-    drop: Sequence[str],
-    categorical: Sequence[str],
-    target: str | None = None,
+    table: Table, hints: Hints, drop: list[str], categorical: list[str], target: str | None = None
 ) -> tuple[TableEncoder, Reading]:
     """An unfitted encoder with these options and the user's hints, and its view of the cells."""
     encoder = TableEncoder(
-        drop=list(drop) or None,
-        categorical=list(categorical) or None,
+        drop=drop or None,
+        categorical=categorical or None,
         decimal=hints.decimal,
         date_order=hints.date_order,
         missing=list(hints.missing) or None,
         target=target,
     )
-    return encoder, encoder._decide(X, hints)
+    return encoder, encoder._decide(table, hints)
 
 
 def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:
@@ -251,9 +245,10 @@ def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:
     return replace(cells, frame=frame, lines=cells.lines[has_target], notes=notes), y
 
 
-def labels_of(target: Target) -> dict[Any, str]:
-    """Each class as the table spelled it. A quantity has none."""
-    return dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
+def spelled(values: list[Any], target: Target) -> list[Any]:
+    """Classes as the table spelled them. Quantities stay as they are."""
+    labels = dict(zip(target.get("classes", ()), target.get("labels", ()), strict=True))
+    return [labels.get(value, value) for value in values]
 
 
 def find_class(label: Any, classes: list[Any], target: Target) -> int:
@@ -262,24 +257,24 @@ def find_class(label: Any, classes: list[Any], target: Target) -> int:
         raise ValueError(f"This model predicts a quantity, so it has no class {label!r}.")
     if label in classes:
         return classes.index(label)
-    labels = [str(labels_of(target).get(one, one)) for one in classes]
+    labels = list(map(str, spelled(classes, target)))
     if (key := category_key(str(label))) not in (keys := list(map(category_key, labels))):
         raise ValueError(f"The class must be one of {first_few(labels, 10)}; got {label!r}.")
     return keys.index(key)
 
 
-def group_codes(column: pl.Series) -> Array:
+def group_codes(values: Values) -> Array:
     """A row with no group is a group of its own."""
-    codes = sortable(Strings.of(column))
-    return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
+    codes = np.unique(sortable(values), return_inverse=True)[1]
+    return np.where(is_missing(values), -1 - np.arange(len(codes)), codes)
 
 
-def _time_ranks(table: Table, name: str, hints: Hints) -> Array:
-    if not name:
+def _time_ranks(table: Table, name: Any, hints: Hints) -> Array:
+    if not (name and isinstance(name, str)):
         return np.arange(len(next(iter(table.values()))))
     name = find_column(name, table)
     # Another column may be what shows whether the day or the month comes first.
-    others = {n: _safe_indexing(c, slice(_ROWS_THAT_SHOW_AN_ORDER)) for n, c in table.items()}
+    others = _rows_of(table, slice(_ROWS_THAT_SHOW_AN_ORDER))
     times, _, _ = Conventions(others | {name: table[name]}, hints).read(name)
     if isinstance(times, Strings):
         # Periods such as 01 to 12 are codes elsewhere.

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from tightfit.auto.blend.members import class_scores
 from tightfit.auto.dataset import Dataset, find_class
 from tightfit.auto.metrics import Metric
-from tightfit.auto.scoring import HeldOut, constant_output
+from tightfit.auto.scoring import constant_output, measure
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data
@@ -73,17 +73,7 @@ def shifts(metric: Metric, costs: Costs | None, y: Array, outputs: Array) -> Arr
     if metric.name == "balanced_accuracy":
         return even
     tried: list[Array] = [power * even for power in _POWERS]
-    return max(tried, key=lambda own: metric(y, (outputs + own).argmax(axis=1)))
-
-
-def crossed_shifts(metric: Metric, costs: Costs | None, held: HeldOut, outputs: Array) -> Any:
-    """Each held-out row's shifts, as the other folds would set them."""
-
-    def of_fold(others: Array, own: Array) -> Array:
-        found = shifts(metric, costs, held.y[others], outputs[others])
-        return np.broadcast_to(0.0 if found is None else found, outputs[own].shape)
-
-    return held.crossed(of_fold)
+    return max(tried, key=lambda own: measure(metric, y, (outputs + own).argmax(axis=1)))
 
 
 @dataclass(eq=False, repr=False)
@@ -143,9 +133,7 @@ class ThresholdClassifier(ClassifierMixin, CertifiedEstimator):
         best = (class_scores(self.estimator_, X, least=1e-300) + self.shifts_).argmax(axis=1)
         return np.asarray(self.estimator_.classes_[best])
 
-    @available_if(
-        lambda self: hasattr(vars(self).get("estimator_", self.estimator), "predict_proba")
-    )
+    @available_if(lambda self: vars(self).get("estimator_", self.estimator).predict_proba)
     def predict_proba(self, X: Data) -> Array:
         """The model's own probabilities, which the factors do not change."""
         check_is_fitted(self)
@@ -171,8 +159,3 @@ def with_rule(model: Any, shifts: Array, factor: float) -> ThresholdClassifier:
     shifts = shifts if hasattr(model, "predict_proba") else shifts / factor
     factors = np.exp(np.maximum(shifts - shifts.max(), -700))
     return ThresholdClassifier(clone(model), factors.tolist())._around(model)
-
-
-def without_rule(model: Any) -> Any:
-    """The model that gives a predictor's probabilities."""
-    return model.estimator_ if isinstance(model, ThresholdClassifier) else model

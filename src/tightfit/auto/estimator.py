@@ -33,6 +33,7 @@ from tightfit.tables.wording import escape_controls
 
 Names = str | Sequence[str] | None
 
+_COSTS = ("cost_false_positive", "cost_false_negative", "positive")
 _NAME = Rule("a name or None", lambda value: isinstance(value, str | None))
 
 
@@ -60,13 +61,10 @@ class AutoModel(CertifiedEstimator):
 
     _task: ClassVar[str]
     _parameter_rules: ClassVar = {
-        "target": _NAME,
+        **dict.fromkeys(("target", "metric", "group", "scheduler"), _NAME),
         "single": FLAG,
-        "metric": _NAME,
         "time_budget": number(above=0, allow_inf=True),
-        "group": _NAME,
         "time_order": _NAME | FLAG,
-        "scheduler": _NAME,
     }
 
     def fit(self, X: Data, y: Data = None) -> Self:
@@ -75,35 +73,24 @@ class AutoModel(CertifiedEstimator):
         hints = Hints(self.decimal, self.date_order).with_markers(self.missing)
         setup = self._set_up(dataset.from_frame(X, y, self.target, self._task, hints))
         self._compare(setup, started, lambda done, total, state: progress.say(state))
-        for line in summary.condition_lines(self._kept) + self.notes_:
+        for line in summary.condition_lines(self[0].record_) + self.notes_:
             if line not in self.notes_ or line.startswith("Warning: "):
                 warn(line.removeprefix("Warning: "))
         return self
 
     def _set_up(self, rows: dataset.Labelled) -> comparison.Setup:
-        order = self.time_order
-        order = order if isinstance(order, str) else "" if order else None
-        data = dataset.prepare(
-            rows,
-            drop=listed(self.drop),
-            categorical=listed(self.categorical),
-            group=self.group,
-            time_order=order,
-        )
-        seed = self.random_state
+        drop, categorical, seed = listed(self.drop), listed(self.categorical), self.random_state
+        data = dataset.prepare(rows, drop, categorical, self.group, self.time_order)
         return comparison.set_up(
             data,
             candidates.named(listed(self.model)),
             metrics.named(self.metric) if self.metric else None,
             single=bool(self.single),
-            costs=self._costs(data),
+            costs=decision.read_costs(data, *map(vars(self).get, _COSTS)),
             trusted=listed(self.trust),
             seed=seed if type(seed) is int and seed < 2**32 else draw_seed(seed),
             n_jobs=self.n_jobs,
         )
-
-    def _costs(self, data: dataset.Dataset) -> decision.Costs | None:
-        return None
 
     def _compare(self, setup: comparison.Setup, started: float, show: OnProgress) -> None:
         """`started` is when the budget began, by `time.monotonic`."""
@@ -166,11 +153,7 @@ class AutoModel(CertifiedEstimator):
         columns = {free_name(one, ["baseline"]): own for one, own in columns.items()}
         columns["baseline"] = found.baseline
         frame: Any = type(X)(columns, X.index) if hasattr(X, "iloc") else pl.DataFrame(columns)
-        frame.attrs = {
-            "scale": found.scale,
-            "exact": explainer.is_exact,
-            "method": explainer.method,
-        }
+        frame.attrs = {"scale": found.scale, "exact": explainer.exact, "method": explainer.method}
         return frame
 
     def report(self, path: str | os.PathLike[str]) -> None:
@@ -183,9 +166,7 @@ class AutoModel(CertifiedEstimator):
         """
         check_is_fitted(self)
         if not hasattr(self, "_comparison"):
-            raise ValueError(
-                "A report needs the rows of the fit, which a model file does not hold."
-            )
+            raise ValueError("A report needs the rows of the fit, which a model file lacks.")
         from tightfit.auto.report.page import write_report
 
         write_report(Path(path), self._comparison, None, None)
@@ -195,29 +176,24 @@ class AutoModel(CertifiedEstimator):
         return self.pipeline_[step]
 
     @property
-    def _kept(self) -> summary.Record:
-        record: summary.Record = self[0].record_
-        return record
-
-    @property
     def score_(self) -> float:
-        return float(self._kept["score"])
+        return float(self[0].record_["score"])
 
     @property
     def scores_(self) -> dict[str, float]:
-        return dict(self._kept["scores"])
+        return dict(self[0].record_["scores"])
 
     @property
     def conditions_(self) -> list[dict[str, Any]]:
-        return list(self._kept["conditions"])
+        return list(self[0].record_["conditions"])
 
     @property
     def leaderboard_(self) -> pl.DataFrame:
-        return pl.DataFrame(self._kept["leaderboard"], schema_overrides={"weight": pl.Float64})
+        return pl.DataFrame(self[0].record_["leaderboard"], schema_overrides={"weight": pl.Float64})
 
     @property
     def notes_(self) -> list[str]:
-        return list(self._kept["notes"])
+        return list(self[0].record_["notes"])
 
     @property
     def feature_names_in_(self) -> Array:
@@ -229,14 +205,11 @@ class AutoModel(CertifiedEstimator):
 
     def summary(self) -> str:
         """The leaderboard and the findings, as `tightfit fit` prints them."""
-        rows = summary.score_table(self._kept)
+        rows = summary.score_table(self[0].record_)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return escape_controls("\n".join([*table, "", *self._lines()]))
-
-    def _lines(self) -> list[str]:
-        lines = *summary.findings(self._kept), *summary.certificate_lines(self.pipeline_)
-        return [*lines, *self.notes_]
+        lines = *summary.findings(self[0].record_), *summary.certificate_lines(self.pipeline_)
+        return escape_controls("\n".join([*table, "", *lines, *self.notes_]))
 
     def _repr_html_(self) -> str:
         from tightfit.auto.report.page import notebook_card
@@ -422,10 +395,7 @@ class AutoClassifier(ClassifierMixin, AutoModel):
     positive: Any = None
 
     _task = CLASSIFICATION
-    _parameter_rules: ClassVar = {
-        "cost_false_positive": POSITIVE | NONE,
-        "cost_false_negative": POSITIVE | NONE,
-    }
+    _parameter_rules: ClassVar = dict.fromkeys(_COSTS[:2], POSITIVE | NONE)
 
     @property
     def classes_(self) -> Array:
@@ -435,7 +405,3 @@ class AutoClassifier(ClassifierMixin, AutoModel):
     def predict_proba(self, X: Data) -> Array:
         """Probabilities, with a column for each of `classes_`."""
         return np.asarray(self[-1].predict_proba(self[0].transform(X)))
-
-    def _costs(self, data: dataset.Dataset) -> decision.Costs | None:
-        costs = self.cost_false_positive, self.cost_false_negative
-        return decision.read_costs(data, *costs, self.positive)

@@ -1,7 +1,6 @@
 """The scores that can head a model's results."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from tightfit.tables.wording import look_up
@@ -12,28 +11,21 @@ CLASSIFICATION, REGRESSION = "classification", "regression"
 
 @dataclass(frozen=True)
 class Metric:
-    """A function of `sklearn.metrics`. One that `ranks` reads probabilities instead of labels.
+    """A score that `scoring.measure` works out.
 
-    One that `balances` counts each class the same, however rare. One with no `function` is the mean
-    of the rows' losses, which it is given.
+    One that `ranks` reads the odds, one that `is_loss` the rows' losses, and any other the labels.
+    One that `balances` counts each class the same, however rare.
     """
 
     name: str
     task: str
-    function: str
     higher_is_better: bool = True
     ranks: bool = False
     balances: bool = False
 
-    def __call__(self, y: Any, predicted: Any) -> float:
-        if not self.function:
-            return float(predicted.mean())
-        options: dict[str, Any] = {}
-        if self.balances:
-            # A fold may lack a rare class, which should not then count as a failure.
-            options.update(average="macro", labels=sorted(set(y.tolist())), zero_division=0)
-        function = getattr(import_module("sklearn.metrics"), self.function)
-        return float(function(y, predicted, **options))
+    @property
+    def is_loss(self) -> bool:
+        return self.task == CLASSIFICATION and not self.higher_is_better
 
     def gain(self, value: Any) -> Any:
         """A score with its sign set so that more is better."""
@@ -42,14 +34,14 @@ class Metric:
 
 # Each task's first metric is its default.
 METRICS = (
-    Metric("accuracy", CLASSIFICATION, "accuracy_score"),
-    Metric("balanced_accuracy", CLASSIFICATION, "recall_score", balances=True),
-    Metric("f1_macro", CLASSIFICATION, "f1_score", balances=True),
-    Metric("roc_auc", CLASSIFICATION, "roc_auc_score", ranks=True),
-    Metric("log_loss", CLASSIFICATION, "", higher_is_better=False),
-    Metric("r2", REGRESSION, "r2_score"),
-    Metric("rmse", REGRESSION, "root_mean_squared_error", higher_is_better=False),
-    Metric("mae", REGRESSION, "mean_absolute_error", higher_is_better=False),
+    Metric("accuracy", CLASSIFICATION),
+    Metric("balanced_accuracy", CLASSIFICATION, balances=True),
+    Metric("f1_macro", CLASSIFICATION, balances=True),
+    Metric("roc_auc", CLASSIFICATION, ranks=True),
+    Metric("log_loss", CLASSIFICATION, higher_is_better=False),
+    Metric("r2", REGRESSION),
+    Metric("rmse", REGRESSION, higher_is_better=False),
+    Metric("mae", REGRESSION, higher_is_better=False),
 )
 
 

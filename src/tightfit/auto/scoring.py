@@ -4,10 +4,11 @@ An output is a number, or a row of the classes' log-probabilities up to a consta
 classes, y holds their places.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -21,18 +22,6 @@ from tightfit.proof.estimate import wilson_interval
 
 _RESAMPLES = 200
 _FEWEST_UNITS = 5
-
-
-@dataclass(frozen=True)
-class Score:
-    """A score on rows that the model was not fitted to, over all folds and in each."""
-
-    value: float
-    by_fold: Array
-
-    @property
-    def spread(self) -> float:
-        return float(np.std(self.by_fold))
 
 
 @dataclass(frozen=True)
@@ -81,38 +70,62 @@ class HeldOut:
         alone = len(self.by_fold) == 1
         return np.concatenate([answer(own if alone else ~own, own) for own in self.by_fold])
 
-    def compared(
-        self, metric: Metric, outputs: Array, shifts: Array | float = 0.0
-    ) -> tuple[Array, Array]:
+    def compared(self, metric: Metric, outputs: Array, shifts: Any = 0.0) -> tuple[Array, Array]:
         """What `metric` compares. `shifts` are added to the outputs before a class is chosen."""
         if metric.task != CLASSIFICATION:
             return self.y - self.origins, outputs - self.origins
-        if not metric.function:
+        if metric.is_loss:
             return self.y, row_losses(self.y, outputs)
         odds = outputs[:, 1] - outputs[:, 0]
         return self.y, odds if metric.ranks else (outputs + shifts).argmax(axis=1)
 
-    def score(self, metric: Metric, outputs: Array, shifts: Array | float = 0.0) -> Score:
-        """Pooled over all rows, which stays meaningful when a fold has two rows or lacks a class.
+    def score(self, metric: Metric, outputs: Array, shifts: Any) -> tuple[float, float]:
+        """The score of all rows, and the spread of the folds' own.
 
-        Two models' rankings cannot be pooled, so those are averaged over the folds.
+        A pooled score stays meaningful when a fold has two rows or lacks a class. But two models'
+        rankings cannot be pooled, so those are averaged over the folds.
         """
         y, predicted = self.compared(metric, outputs, shifts)
         folds = [own for own in self.by_fold if is_defined(metric, y[own])]
         if not folds:
             raise ValueError(f"No fold has enough different rows to define {metric.name}.")
-        by_fold = np.array([metric(y[own], predicted[own]) for own in folds])
-        return Score(float(by_fold.mean()) if metric.ranks else metric(y, predicted), by_fold)
+        each = np.array([measure(metric, y[own], predicted[own]) for own in folds])
+        return float(each.mean()) if metric.ranks else measure(
+            metric, y, predicted
+        ), each.std().item()
 
     def auc(self, outputs: Array) -> float | None:
         """Each class against the rest, averaged over the classes and the folds that allow it."""
-        found, logs = [], special.log_softmax(outputs, axis=1)
-        for own in self.by_fold:
-            y, ranks = self.y[own], rankdata(logs[own], axis=0)
-            sizes, sums = np.bincount(y), np.bincount(y, ranks[np.arange(len(y)), y])
-            pairs = sizes * (len(y) - sizes)
-            found += ((sums - sizes * (sizes + 1) / 2)[pairs > 0] / pairs[pairs > 0]).tolist()
+        logs = special.log_softmax(outputs, axis=1)
+        folds = [(self.y[own], logs[own]) for own in self.by_fold if np.ptp(self.y[own])]
+        found = [_auc(y == k, own[:, k]) for y, own in folds for k in np.unique(y)]
         return float(np.mean(found)) if found else None
+
+
+def measure(metric: Metric, y: Array, answers: Array) -> float:
+    """scikit-learn's figure. Its checks of the input would take most of a small fit's time."""
+    if metric.ranks:
+        return _auc(y == 1, answers)
+    if metric.balances:
+        sizes = np.bincount(y)
+        # A fold may lack a rare class, which should not then count as a failure.
+        seen, found = np.flatnonzero(sizes), np.bincount(y, y == answers)
+        if metric.name == "f1_macro":
+            sizes = (sizes + np.bincount(answers, minlength=len(sizes))[: len(sizes)]) / 2
+        return float(np.mean(found[seen] / sizes[seen]))
+    if metric.task == CLASSIFICATION:
+        return float(np.mean(answers if metric.is_loss else y == answers))
+    if metric.name == "mae":
+        return float(np.abs(y - answers).mean())
+    error, variance = float(np.mean((y - answers) ** 2)), float(y.var())
+    if metric.name == "rmse":
+        return math.sqrt(error)
+    return 1 - error / variance if variance else float(not error)
+
+
+def _auc(is_positive: Array, scores: Array) -> float:
+    count = is_positive.sum()
+    return float((rankdata(scores)[is_positive].mean() - (count + 1) / 2) / (len(scores) - count))
 
 
 def constant_output(y: Array, n_classes: int) -> Array:
@@ -150,7 +163,7 @@ def interval(
 
     None where there are too few groups to show how they differ.
     """
-    value = metric(y, predicted)
+    value = measure(metric, y, predicted)
     if metric.name == "accuracy" and groups is None:
         return wilson_interval(value, len(y))
     unit = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
@@ -162,11 +175,11 @@ def interval(
         draws = np.bincount(random.integers(n_units, size=n_units), minlength=n_units)
         rows = np.repeat(np.arange(len(y)), draws[unit])
         if is_defined(metric, y[rows]):
-            values.append(metric(y[rows], predicted[rows]))
+            values.append(measure(metric, y[rows], predicted[rows]))
     # Plain percentiles are too narrow for few units, as z is in place of Student's t.
     tail = norm.cdf(t.ppf(0.025, n_units - 1) * np.sqrt(n_units / (n_units - 1)))
     low, high = np.quantile(values, [tail, 1 - tail])
-    if metric.task == CLASSIFICATION and metric.function:
+    if metric.task == CLASSIFICATION and not metric.is_loss:
         # If a rare class's few rows are all right, so is every resample of them.
         least, most = wilson_interval(value, _effective_rows(metric, y))
         low, high = min(low, least), max(high, most)

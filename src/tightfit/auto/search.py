@@ -124,10 +124,11 @@ class Trial:
                     "Its predictions are NaN, or too large to score. Look for an extreme cell."
                 )
         recipe = next(outcome.recipe for outcome in self.outcomes if outcome.recipe is not None)
+        is_margin = hasattr(recipe, "decision_function") and not hasattr(recipe, "predict_proba")
         if self.recipe is None and self.log is not None and outputs.sum() > 0:
             # The exponential of a mean logarithm is below the mean.
             self.factor = float(np.clip(held.y.sum() / outputs.sum(), 0.9, 2.0))
-        elif self.recipe is None and _gives_margins(recipe):
+        elif self.recipe is None and is_margin:
             found = fit_weights(outputs[None], held.y, np.zeros(self.n_classes), penalised=False)
             self.factor = max(float(found.values[0]), 1e-3)
         self.outputs = self.factor * outputs
@@ -153,10 +154,6 @@ def _boost_within(
     return bool(model.n_iter_ == done)
 
 
-def _gives_margins(model: Any) -> bool:
-    return hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
-
-
 def with_threads(model: Any, n_jobs: int | None) -> Any:
     """The model, with this `n_jobs` if it has the parameter."""
     return model.set_params(n_jobs=n_jobs) if "n_jobs" in model.get_params() else model
@@ -173,7 +170,7 @@ class Runner:
     """Runs trials on this machine, one at a time."""
 
     def __init__(
-        self, data: Dataset, plan: FoldPlan, seed: int, clock: WorkClock, n_jobs: int | None
+        self, seed: int, clock: WorkClock, n_jobs: int | None, data: Dataset, plan: FoldPlan
     ) -> None:
         self.data, self.plan, self.held = data, plan, HeldOut.of(data, plan)
         self.seed, self.clock, self._n_jobs = seed, clock, n_jobs
@@ -253,9 +250,7 @@ class TrialSearch:
     """The trials of one run, for `candidates` that are listed simplest first."""
 
     def __init__(self, runner: Runner, candidates: Sequence[Candidate], show: OnProgress) -> None:
-        tried = (
-            [runner.trial(one, changes) for changes in ({}, *one.search)] for one in candidates
-        )
+        tried = ([runner.trial(one, each) for each in ({}, *one.search)] for one in candidates)
         self._by_candidate = [own for own in tried if own[0].log or not own[0].candidate.needs_log]
         self._runner, self._show, self._end = runner, show, math.inf
         self._finished: list[Trial] = []
@@ -267,15 +262,14 @@ class TrialSearch:
         Unless it is `exhaustive`, it tries only what still promises a gain.
         """
         self._end = end
-        waiting = sorted(self._by_candidate, key=lambda own: _turn(own[0].candidate))
+        waiting = sorted(self._by_candidate, key=_turn)
         sure = [own for own in waiting if exhaustive or own[0].candidate.turn < LATE]
         for first, *_ in sure:
             self._run([first])
             if isinstance(first.failure, OutOfTimeError) and not self.succeeded():
                 return
-        for own in sorted(
-            filter(lambda own: not own[0].failure, sure), key=lambda own: own[0].loss
-        ):
+        started = [own for own in sure if not own[0].failure]
+        for own in sorted(started, key=lambda own: own[0].loss):
             self._run(own[1:])
         if len(sure) == len(waiting) or self._is_solved():
             return
@@ -321,16 +315,10 @@ class TrialSearch:
                 untried.append(name)
             elif first.failure is not None:
                 notes.append(_skipped(name, first.failure))
-        if untried:
-            notes.append(f"Skipped for want of time: {', '.join(untried)}.")
-        if cut_short:
-            notes.append(f"Settings skipped for want of time: {', '.join(cut_short)}.")
         hurried = [t.candidate.name for t in self.succeeded() if any(o.hurried for o in t.outcomes)]
-        if hurried:
-            notes.append(f"Stopped short for want of time: {', '.join(hurried)}.")
-        return notes + ["A larger --time-budget tries more."] * bool(
-            untried or cut_short or hurried
-        )
+        losses = {"Skipped": untried, "Settings skipped": cut_short, "Stopped short": hurried}
+        of_time = [f"{k} for want of time: {', '.join(own)}." for k, own in losses.items() if own]
+        return notes + of_time + ["A larger --time-budget tries more."] * bool(of_time)
 
     def error(self) -> Exception:
         """The error for a run in which every trial failed: bad input, unless one met a bug."""
@@ -378,9 +366,9 @@ def best_of_each(trials: Sequence[Trial], rows: Any = slice(None)) -> list[Trial
     return [min(own, key=lambda trial: trial.losses[rows].mean()) for own in by_name.values()]
 
 
-def _turn(candidate: Candidate) -> tuple[float, float]:
+def _turn(trials: list[Trial]) -> tuple[float, float]:
     """Within a turn, models that scale go first, so that a slow one cannot crowd them out."""
-    return candidate.turn, -(candidate.max_rows or math.inf)
+    return trials[0].candidate.turn, -(trials[0].candidate.max_rows or math.inf)
 
 
 def _skipped(name: str, failure: Exception) -> str:

@@ -2,7 +2,8 @@
 
 The record is `record_` of the model's `TableEncoder`:
 
-- `rows`, `columns`, `fingerprint`: the rows that it was fitted to, whatever their order;
+- `rows`, `columns`, `fingerprint`: the table that it was fitted to, whatever the rows' order;
+- `sample`, if there was time for only some rows: their places, in the order of the rows' keys;
 - `metric`, `score`, `interval`, `baseline`: the headline, on `scored_rows` held-out rows;
 - `scores`, `baselines`: the headline and the figures beside it, by name;
 - `conditions`: for each its `kind`, `columns`, `attributes`, and the score `otherwise`;
@@ -22,18 +23,16 @@ import numpy as np
 from scipy import special
 from sklearn.pipeline import Pipeline
 
-from tightfit.auto import decision, metrics, scoring
+from tightfit.auto import metrics, scoring
 from tightfit.auto.choice import Choice
 from tightfit.auto.comparison import Comparison
-from tightfit.auto.dataset import Dataset, labels_of
+from tightfit.auto.dataset import Dataset
 from tightfit.auto.explain.contributions import learn_reference
 from tightfit.auto.guards.checks import MARK, SUBJECTS
-from tightfit.auto.metrics import Metric
 from tightfit.auto.saved import intervals
-from tightfit.core.types import Array
+from tightfit.diagnostics.verification import without_rule
 from tightfit.proof.subject import SeenRows
 from tightfit.tables import drift
-from tightfit.tables.features.forms import CodedTable
 from tightfit.tables.reading import column_facts
 from tightfit.tables.wording import counted, first_few, quoted
 
@@ -47,41 +46,34 @@ def keep(comparison: Comparison) -> None:
     """Give the model's encoder its `record_`."""
     pipeline, data, chosen = comparison.pipeline, comparison.setup.data, comparison.chosen
     table, held = pipeline[0]._code(data.reading), chosen.held
+    record = _record(comparison) | learn_reference(pipeline, table, held.rows, chosen.outputs)
+    keys, sample = table.keys(data.places), comparison.sample
+    record["rows"] = len(keys if sample is None else sample)
+    record["fingerprint"] = SeenRows.of_keys(keys).fingerprint
+    if sample is not None:
+        record["sample"] = keys.argsort(kind="stable").argsort()[sample]
     subjects = [one.columns[0] for one in comparison.conditions if one.kind == SUBJECTS]
-    facts = column_facts(replace(data.reading, columns=pipeline[0].columns_))
-    record = _record(comparison, table) | learn_reference(
-        pipeline, table, held.rows, chosen.outputs
-    )
     record["profiles"] = drift.profile(table, subjects)
     # Whole cells of free text are somebody's words, and a model needs none of them.
-    record["facts"] = [
-        fact | {"commonest": []} if fact["kind"] == "text" else fact for fact in facts
-    ]
+    facts = column_facts(replace(data.reading, columns=pipeline[0].columns_))
+    record["facts"] = [one | {"commonest": []} if one["kind"] == "text" else one for one in facts]
     if chosen.outputs.ndim == 1:
         record["intervals"] = intervals.calibrate(table[held.rows], held.y, chosen.outputs)
     pipeline[0].record_ = record
 
 
-def fingerprint(table: CodedTable, places: Array) -> str:
-    """A name for these rows with their quantities, or their places among the sorted classes."""
-    return SeenRows.of_keys(table.keys(places)).fingerprint
-
-
-def _record(comparison: Comparison, table: CodedTable) -> Record:
+def _record(comparison: Comparison) -> Record:
     setup, chosen, single = comparison.setup, comparison.chosen, comparison.single
     data, metric, held = setup.data, setup.metric, chosen.held
-    rows = None if comparison.n_fitted == len(data.y) else comparison.plan.rows
-    places = data.places if rows is None else data.places[rows]
-    scores = _scores(comparison, chosen, comparison.shifts)
-    baselines = _scores(comparison, _baseline(chosen), _baseline_shifts(comparison))
-    pair = held.compared(metric, chosen.outputs, comparison.shifts)
-    interval = scoring.interval(metric, *pair, held.units, setup.seed)
-    value, labels = scores[metric.name], [labels_of(data.target)[c] for c in data.classes.tolist()]
-    gain, error = scoring.lead(chosen.losses, _baseline(chosen).losses, held.units)
+    baseline = Choice([], held, held.baseline)
+    scores, baselines = _scores(comparison, chosen), _scores(comparison, baseline)
+    pair = held.compared(metric, chosen.outputs, comparison.shifts_of(chosen))
+    value, interval = scores[metric.name], scoring.interval(metric, *pair, held.units, setup.seed)
+    gain, error = scoring.lead(chosen.losses, baseline.losses, held.units)
+    trial, model = chosen.trials[0], without_rule(comparison.pipeline[-1])
+    settings = {**trial.candidate.settings, **trial.changes} if chosen.weights is None else {}
     return {
-        "rows": comparison.n_fitted,
         "columns": len(data.reading.values),
-        "fingerprint": fingerprint(table if rows is None else table[rows], places),
         "metric": metric.name,
         "score": value,
         "interval": interval and [min(interval[0], value), max(interval[1], value)],
@@ -90,52 +82,29 @@ def _record(comparison: Comparison, table: CodedTable) -> Record:
         "scores": scores,
         "baselines": baselines,
         "conditions": [
-            {
-                "kind": one.kind,
-                "columns": one.columns,
-                "attributes": list(one.attributes),
-                "otherwise": one.otherwise and _headline(comparison, one.otherwise),
-            }
-            for one in comparison.conditions
+            vars(c) | {"otherwise": c.otherwise and _scores(comparison, c.otherwise)[metric.name]}
+            for c in comparison.conditions
         ],
         "best": chosen.name,
-        "settings": _settings(comparison),
-        "single": single
-        and {
-            "name": single.name,
-            "scores": _scores(comparison, single, comparison.shifts_of(single)),
-        },
+        "settings": {key: getattr(model, key) for key in settings},
+        "single": single and {"name": single.name, "scores": _scores(comparison, single)},
         "leaderboard": _leaderboard(comparison),
         "folds": len(comparison.plan.folds),
         "style": comparison.plan.style,
-        **_decision(comparison, labels),
+        **_decision(comparison, data.labels),
         "informative": gain > error,
-        "unscored": [label for place, label in enumerate(labels) if place not in held.y],
+        "unscored": [label for place, label in enumerate(data.labels) if place not in held.y],
         "notes": [*data.notes, *setup.notes, *comparison.notes],
     }
 
 
-def _baseline(choice: Choice) -> Choice:
-    return Choice([], choice.held, choice.held.baseline)
-
-
-def _baseline_shifts(comparison: Comparison) -> Any:
-    """With costs, a model that ignores the features gives the cheaper answer."""
-    costs = comparison.setup.costs
-    return 0.0 if costs is None or costs.of_missing is None else np.log(costs.of_missing)
-
-
-def _headline(comparison: Comparison, choice: Choice) -> float:
-    metric = comparison.setup.metric
-    return choice.held.score(metric, choice.outputs, comparison.shifts_of(choice)).value
-
-
-def _scores(comparison: Comparison, choice: Choice, shifts: Any) -> dict[str, float]:
+def _scores(comparison: Comparison, choice: Choice) -> dict[str, float]:
     setup, held, outputs = comparison.setup, choice.held, choice.outputs
-    scores = {setup.metric.name: held.score(setup.metric, outputs, shifts).value}
+    shifts = comparison.shifts_of(choice)
+    scores = {setup.metric.name: held.score(setup.metric, outputs, shifts)[0]}
     if outputs.ndim == 1:
         others = [metric for metric in metrics.METRICS if metric.task == metrics.REGRESSION]
-        return scores | {one.name: one(*held.compared(one, outputs)) for one in others}
+        return scores | {m.name: scoring.measure(m, *held.compared(m, outputs)) for m in others}
     scores["log_loss"] = held.loss(outputs)
     if (auc := held.auc(outputs)) is not None:
         scores.setdefault("roc_auc", auc)
@@ -144,31 +113,21 @@ def _scores(comparison: Comparison, choice: Choice, shifts: Any) -> dict[str, fl
     return scores
 
 
-def _settings(comparison: Comparison) -> dict[str, Any]:
-    if comparison.chosen.weights is not None:
-        return {}
-    trial, model = comparison.chosen.trials[0], decision.without_rule(comparison.pipeline[-1])
-    return {key: getattr(model, key) for key in {**trial.candidate.settings, **trial.changes}}
-
-
 def _leaderboard(comparison: Comparison) -> list[Record]:
     """The blend if it was chosen, each candidate by its loss, and the baseline."""
-    searched, metric = comparison.searched, comparison.setup.metric
-    held, blended = searched.held, searched.weights is not None
+    searched, held, metric = comparison.searched, comparison.searched.held, comparison.setup.metric
     weights = [1.0] if searched.weights is None else searched.weights.values.tolist()
     shares = dict(zip(searched.trials, weights, strict=True))
 
-    def row(name: str, choice: Choice, shifts: Any, weight: float | None) -> Record:
-        score, loss = held.score(metric, choice.outputs, shifts), held.loss(choice.outputs)
-        loss = loss if choice.outputs.ndim > 1 else math.sqrt(loss)
-        figures = {"score": score.value, "spread": score.spread, "loss": loss}
-        return {"name": name, **figures, "weight": weight}
+    def row(own: Choice, weight: float | None) -> Record:
+        score, spread = held.score(metric, own.outputs, comparison.shifts_of(own))
+        loss = held.loss(own.outputs) ** (1 if own.outputs.ndim > 1 else 0.5)
+        return {"name": own.name, "score": score, "spread": spread, "loss": loss, "weight": weight}
 
-    rows = [row(searched.name, searched, comparison.shifts_of(searched), None)] * blended
-    for trial in sorted(comparison.trials, key=lambda trial: trial.loss):
-        own = Choice([trial], held, trial.outputs)
-        rows.append(row(own.name, own, comparison.shifts_of(own), shares.get(trial, 0.0)))
-    return [*rows, row("baseline", _baseline(searched), _baseline_shifts(comparison), None)]
+    trials = sorted(comparison.trials, key=lambda trial: trial.loss)
+    rows = [] if searched.weights is None else [row(searched, None)]
+    rows += [row(Choice([t], held, t.outputs), shares.get(t, 0.0)) for t in trials]
+    return [*rows, row(Choice([], held, held.baseline), None)]
 
 
 def _decision(comparison: Comparison, labels: list[str]) -> Record:
@@ -198,9 +157,8 @@ def size(data: Dataset) -> str:
     return f"{counted(len(data.y), 'row')} and {counted(len(data.reading.values), 'column')}"
 
 
-def figure(value: float, metric: Metric | str) -> str:
+def figure(value: float, name: str) -> str:
     """A score to three decimals, or an amount in the target's unit to five digits."""
-    name = metric if isinstance(metric, str) else metric.name
     return format(value, ".5g" if name in ("rmse", "mae", "cost") else "z.3f")
 
 
@@ -264,9 +222,8 @@ def score_lines(record: Record) -> list[str]:
         *condition_lines(record),
     ]
     if record["unscored"]:
-        lines.append(
-            f"The score leaves out classes that those rows lack: {first_few(record['unscored'])}."
-        )
+        lacking = first_few(record["unscored"])
+        lines.append(f"The score leaves out classes that those rows lack: {lacking}.")
     if not record["informative"]:
         under = "under that condition" if conditions else "of the target"
         lines.append(

@@ -33,7 +33,7 @@ def audit(
     """The certificate of a fitted model of scikit-learn's class `kind`."""
     twin, tol, best = twin_of(kind, model, X), tol or (_SVM_TOL if "SV" in kind else _TOL), None
     if kind.removesuffix("CV") in LEAST_SQUARES:
-        found, best = _least_squares(twin, X, y, sample_weight, tol)
+        found, best = _judge_squares(twin, X, y, sample_weight, tol)
         found = found._with(not_covered=["the choice of alpha"] * kind.endswith("CV"))
     elif kind.removesuffix("CV") in GLMS:
         data = read_training_data(twin, X, y, sample_weight, reset=False)
@@ -60,7 +60,9 @@ def audit(
     return _with_excess(found, *_changes(twin, better, X, y, weight))
 
 
-def _least_squares(twin: Any, X: Data, y: Data, weight: Data, tol: float) -> tuple[Any, Any]:
+def _judge_squares(
+    twin: Any, X: Data, y: Data, weight: Data, tol: float
+) -> tuple[Certificate, Any]:
     """The certificate, and the coefficients and intercept of the best fit that was found."""
     with twin._rows(X, y, weight, reset=False) as rows:
         whole, moments = twin._unpenalised(rows), rows.y_moments

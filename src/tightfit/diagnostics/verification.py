@@ -64,9 +64,7 @@ def verify(
         return at_verifiers_bar(model, tol, lambda judged: judged._certify_on(X, tol))
     if isinstance(model, CertifiedEstimator):
         check_is_fitted(model)
-        return at_verifiers_bar(
-            model, tol, lambda judged: judged._certify(X, y, sample_weight, tol)
-        )
+        return at_verifiers_bar(model, tol, lambda own: own._certify(X, y, sample_weight, tol))
     # It loads the SVMs, which our own models need not wait for.
     from tightfit.diagnostics.audit import audit
 
@@ -129,6 +127,14 @@ def last_step(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Any, A
     for step in steps[:-1]:
         X, y = _as_in_training(step, X, y, sample_weight)
     return [step for step in steps[:-1] if not hasattr(step, "fit_resample")], steps[-1], X, y
+
+
+def without_rule(model: Any) -> Any:
+    """The model inside a ThresholdClassifier, whose rule is no part of the fit; or any other."""
+    if type(model).__name__ != "ThresholdClassifier":
+        return model
+    check_is_fitted(model)
+    return model.estimator_
 
 
 def _working_steps(pipeline: Any) -> list[tuple[str, Any]]:

@@ -86,9 +86,8 @@ class Ball:
         """|ab − âb̂| ≤ |â|·r(b) + r(a)·(|b̂| + r(b))."""
         other = as_ball(other)
         size = np.abs(other.mid)
-        radius = np.abs(self.mid) * (other.radius + EPS * size) + self.radius * (
-            size + other.radius
-        )
+        radius = np.abs(self.mid) * (other.radius + EPS * size)
+        radius = radius + self.radius * (size + other.radius)
         return Ball(self.mid * other.mid, radius * _UP + FLOOR)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -121,10 +120,8 @@ class Ball:
 
     def monotone(self, function: Callable[[Array], Array]) -> "Ball":
         """A function that only rises or only falls, and is computed to 16 EPS of its value."""
-        ends = Ball.rounded(function(self.low), 16), Ball.rounded(function(self.high), 16)
-        return Ball.between(
-            np.minimum(ends[0].low, ends[1].low), np.maximum(*(e.high for e in ends))
-        )
+        one, other = Ball.rounded(function(self.low), 16), Ball.rounded(function(self.high), 16)
+        return Ball.between(np.minimum(one.low, other.low), np.maximum(one.high, other.high))
 
     def exp(self) -> "Ball":
         return self.monotone(np.exp)

@@ -7,12 +7,12 @@ from scipy import sparse
 
 from tightfit.core.data import check_rows
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.diagnostics.verification import last_step
+from tightfit.diagnostics.verification import last_step, without_rule
 from tightfit.kernel.svm.one_vs_one import class_pairs
 from tightfit.optimum.balls import Ball, root
 from tightfit.optimum.enclosure import Region, centred, enclose_kernel, enclose_linear
 from tightfit.optimum.features import LinearRows, kernel_lengths, kernel_times
-from tightfit.optimum.statement import Statement, as_float64, model_behind, state_problem
+from tightfit.optimum.statement import Statement, as_float64, state_problem
 
 Interval = tuple[Array, Array]
 
@@ -46,7 +46,7 @@ def optimum_bounds(model: Any, X: Data, y: Data, *, sample_weight: Data = None) 
     """
     steps, model, X, y = last_step(model, X, y, sample_weight)
     with np.errstate(all="ignore"):
-        return OptimumBounds(state_problem(model_behind(model), X, y, sample_weight), model, steps)
+        return OptimumBounds(state_problem(model, X, y, sample_weight), model, steps)
 
 
 class OptimumBounds:
@@ -61,7 +61,7 @@ class OptimumBounds:
     """
 
     def __init__(self, statement: Statement, model: Any, steps: list[Any]) -> None:
-        self._statement, self._model, self._steps = statement, model_behind(model), steps
+        self._statement, self._model, self._steps = statement, without_rule(model), steps
         self._has_rule = self._model is not model
         self._parts: list[tuple[Region, Any, Any]] = []
         ends = []
@@ -142,10 +142,8 @@ class OptimumBounds:
     def _kernel_scores(self, kernel: dict[str, Any], X: Matrix) -> Ball:
         """Pairs of classes share their kernel values. Each coefficient has one rounding."""
         regions, shape = [part[0] for part in self._parts], (len(self._statement.y), 1)
-        columns = (
-            sparse.csc_array((r.theta.mid[:-1, 0], (i, 0 * i)), shape) for r, i, _ in self._parts
-        )
-        coef = sparse.hstack(list(columns), "csr")
+        entries = [(r.theta.mid[:-1, 0], (i, 0 * i)) for r, i, _ in self._parts]
+        coef = sparse.hstack([sparse.csc_array(column, shape) for column in entries], "csr")
         used = np.unique(coef.nonzero()[0])
         f = kernel_times(kernel, X, self._statement.X[used], Ball(coef[used]))
         radii = np.array([(Ball(root(Ball(r.weights))) * r.radius).high for r in regions])

@@ -47,8 +47,7 @@ def require(condition: Any, complaint: str) -> None:
 
 # Arithmetic. The decimal module rounds each quotient and sum in the direction that it is told, and
 # its exp and ln are correctly rounded, so at 36 digits they are off by less than SLACK of the size.
-UP, DOWN = Context(36, ROUND_CEILING), Context(36, ROUND_FLOOR)
-LONG_UP = Context(150, ROUND_CEILING)
+UP, LONG_UP = Context(36, ROUND_CEILING), Context(150, ROUND_CEILING)
 SLACK = Fraction(1, 10**34)
 
 

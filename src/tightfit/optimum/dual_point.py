@@ -127,10 +127,8 @@ def _within_penalty(
     """
     penalties = [*problem.penalties(exact), *[(0, 0, False)] * part.free]
     l1, l2, positive = (np.array(one, object)[:, None] for one in zip(*penalties, strict=True))
-    wanted, pinned = (
-        _to_fractions(np.nan_to_num(wanted)),
-        ((l1 + l2 == 0) & ~positive.astype(bool))[:, 0],
-    )
+    wanted = _to_fractions(np.nan_to_num(wanted))
+    pinned = ((l1 + l2 == 0) & ~positive.astype(bool))[:, 0]
     negligible = Fraction(min(part.objective(part.start()), 1e300)) / 10**10 / len(l1)
 
     def measure() -> tuple[Array, Array]:
@@ -155,9 +153,8 @@ def _within_penalty(
     if not over.any():
         return u
     limit = np.broadcast_to(l1, over.shape)[over]
-    return np.asarray(
-        u * Fraction(math.floor((limit / (limit + excess[over])).min() * 2**128), 2**128)
-    )
+    share = (limit / (limit + excess[over])).min()
+    return np.asarray(u * Fraction(math.floor(share * 2**128), 2**128))
 
 
 def _pinned(
@@ -177,9 +174,8 @@ def _pinned(
         # What is added to another class is taken from the row's own.
         spare = (domain[1][:, 0] + u[np.arange(len(u)), own]).astype(float)
         room = np.minimum(room, spare[:, None]) * (part.loss.y == 0)
-    room = np.minimum(
-        room, part.cost * (1 + np.abs(part.loss.y) * isinstance(part.loss, CountLoss))
-    )
+    counts = np.abs(part.loss.y) * isinstance(part.loss, CountLoss)
+    room = np.minimum(room, part.cost * (1 + counts))
     order = np.argsort(-room, axis=None, kind="stable")[: np.count_nonzero(room > 0)]
     equations = len(columns) * outputs
     for count in (4 * equations, 100 * equations, 20_000_000 // equations):

@@ -15,7 +15,7 @@ from tightfit.diagnostics.verification import last_step
 from tightfit.numerics.row_blocks import dense
 from tightfit.optimum import check
 from tightfit.optimum.dual_point import MOST_EQUATIONS, dual_point
-from tightfit.optimum.statement import Statement, model_behind, state_problem
+from tightfit.optimum.statement import Statement, state_problem
 from tightfit.storage.atomic import atomic_write
 
 FILES = ("proof.json", "data.csv", "check.py")
@@ -60,7 +60,7 @@ def export_proof(
     folder = Path(folder)
     _require_free_folder(folder)
     _, model, X, y = last_step(model, X, y, sample_weight)
-    statement = state_problem(model_behind(model), X, y, sample_weight)
+    statement = state_problem(model, X, y, sample_weight)
     _require_small_enough(statement)
     table = np.column_stack([dense(statement.X), statement.y, statement.weight]).tolist()
     stated, vectors = asdict(statement.terms), dense(statement.vectors).tolist()
@@ -71,9 +71,7 @@ def export_proof(
             u = dual_point(problem, exact, part, given)
             parts.append({**given, "dual": [list(map(_written, column)) for column in u.T]})
 
-    terms = ",\n".join(
-        f'  "{name}": {json.dumps(value, default=str)}' for name, value in stated.items()
-    )
+    terms = ",\n".join(f'  "{key}": {json.dumps(own, default=str)}' for key, own in stated.items())
     proof = (
         f'{_START},\n "version": 1,\n "problem": {{\n{terms}\n }},\n'
         f' "parts": {_one_a_line(parts)},\n "vectors": {_one_a_line(vectors)}\n}}\n'

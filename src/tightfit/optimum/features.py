@@ -70,18 +70,14 @@ class LinearRows:
         bounded, total = isinstance(d, Ball), 0
         outputs = (d.mid if bounded else d).shape[1]
         for rows, block in self.blocks(columns, len(columns) * outputs):
-            A, left = (
-                (Ball.rounded(dense(block)), Ball(block)) if bounded else (dense(block), block)
-            )
+            A: Any = Ball.rounded(dense(block)) if bounded else dense(block)
+            left = Ball(block) if bounded else block
             A, left = (A, left) if basis is None else (left @ basis,) * 2
-            weighted = (A[:, :, None] * (cost[rows] * d[rows])[:, None, :]).reshape(
-                block.shape[0], -1
-            )
-            term = (left.T @ weighted).T
+            weighted = A[:, :, None] * (cost[rows] * d[rows])[:, None, :]
+            term = (left.T @ weighted.reshape(block.shape[0], -1)).T
             if q is not None:
-                own = (
-                    term.reshape(-1, outputs, len(columns), 1) * np.eye(outputs, dtype=int)[:, None]
-                )
+                diagonal = np.eye(outputs, dtype=int)[:, None]
+                own = term.reshape(-1, outputs, len(columns), 1) * diagonal
                 mixed = (A[:, :, None] * q[rows][:, None, :]).reshape(block.shape[0], -1)
                 term = own.reshape(-1, len(columns) * outputs) - (mixed * cost[rows]).T @ mixed
             total = term + total

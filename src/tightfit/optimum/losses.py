@@ -90,9 +90,7 @@ class DistanceLoss(RowLoss):
     def feasible(self, u: Array, cost: Any) -> Array:
         """The nearest multipliers at which the conjugate of cost·loss is finite."""
         cap = np.inf if self.smooth else cost
-        return np.clip(
-            u, np.where(self.low > -np.inf, -cap, 0), np.where(self.high < np.inf, cap, 0)
-        )
+        return u.clip(np.where(self.low > -np.inf, -cap, 0), np.where(self.high < np.inf, cap, 0))
 
     def slack(self, z: Ball, u: Array, cost: Ball) -> Array:
         """At least c·loss(z) + (c·loss)*(u) − u·z, for feasible u.
@@ -141,9 +139,8 @@ class CountLoss(RowLoss):
         return mean - self.y, mean, None
 
     def most(self, z: Ball) -> Array:
-        return (
-            z.exp() - z * self.y - self.y + Ball.rounded(special.xlogy(self.y, self.y), 16)
-        ).high
+        entropy = Ball.rounded(special.xlogy(self.y, self.y), 16)
+        return (z.exp() - z * self.y - self.y + entropy).high
 
     def slopes(self, z: Ball) -> Ball:
         return z.exp() - self.y

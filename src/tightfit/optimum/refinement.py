@@ -67,10 +67,8 @@ class MultiplierMethod:
         cornered = not self.loss.smooth or (self.least_slope < self.l1).any()
         stiffness, growth, most = map(self.number, (1, 100, 1e40) if self.decimal else (1, 10, 1e7))
         for _ in range(_MOST_ROUNDS):
-            self.row_sigma, self.sigma = (
-                stiffness * self.cost / unit,
-                100 * stiffness * self.reference,
-            )
+            self.row_sigma = stiffness * self.cost / unit
+            self.sigma = 100 * stiffness * self.reference
             shift = 0 if self.loss.smooth else u / self.row_sigma
             self.s, self.e, before = residual + shift, self.theta + v / self.sigma, (u, v)
             self._minimise()
@@ -152,14 +150,9 @@ class MultiplierMethod:
             z = d * z if q is None else d * z - q * (q * z).sum(axis=1, keepdims=True)
             return np.asarray((rows.transposed_times(cost * z).ravel() + added * scale * x) * scale)
 
-        solution = cg(
-            LinearOperator((size, size), times, dtype=float),
-            right,
-            rtol=1e-5,
-            atol=self.eps * self.size**0.5,
-            maxiter=500,
-        )
-        return np.asarray(solution[0] * scale).reshape(shape)
+        operator = LinearOperator((size, size), times, dtype=float)
+        solution, _ = cg(operator, right, rtol=1e-5, atol=self.eps * self.size**0.5, maxiter=500)
+        return np.asarray(solution * scale).reshape(shape)
 
     def _step_length(self, step: Array, move: Array, decrement: Any) -> Any:
         """Where the derivative along the step is near zero. Values would lose it in rounding."""

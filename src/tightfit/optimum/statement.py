@@ -14,7 +14,7 @@ from tightfit.core.data import read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.diagnostics.twins import twin_of
-from tightfit.diagnostics.verification import audited_kind
+from tightfit.diagnostics.verification import audited_kind, without_rule
 from tightfit.kernel.svm.linear_base import LinearSVM
 from tightfit.kernel.svm.one_vs_one import class_pairs, unpack
 from tightfit.numerics.kernels.formulas import LinearKernel, PolynomialKernel, RBFKernel
@@ -22,6 +22,8 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.optimum.balls import Ball
 from tightfit.optimum.features import LinearRows
 from tightfit.optimum.losses import BinaryLoss, CountLoss, DistanceLoss, RowLoss, SoftmaxLoss
+
+_NO_PROOF = "There is no proof about the optimum of"
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class Subproblem:
 
     θ has a column for each output. For a linear model its rows go with the columns of `rows`, and
     the last, if there is an intercept, is (f(centre) − level)/scaling.
-    `cost`, `l1` and `l2` are columns, and
-    are within five roundings of the exact ones. `used` names the statement's rows that count here.
+    `cost`, `l1` and `l2` are columns, and are within five roundings of the exact ones. `used` names
+    the statement's rows that count here.
     """
 
     terms: Terms
@@ -154,9 +156,8 @@ class Statement:
         terms = self.terms
         factor = terms.loss_factor / (math.fsum(self.weight) if terms.mean else 1)
         strengths = np.resize(terms.penalty, len(self.functions))
-        for (y, share), strength, model in zip(
-            self._split(), strengths, self.functions, strict=True
-        ):
+        each = zip(self._split(), strengths, self.functions, strict=True)
+        for (y, share), strength, model in each:
             used = np.flatnonzero(np.broadcast_to(share, len(y)))
             cost = (factor * self.weight * share)[used, None]
             if terms.loss == "hard_margin":
@@ -196,17 +197,9 @@ def _loss(terms: Terms, y: Array) -> RowLoss:
     return DistanceLoss(y, -tube, tube, power)
 
 
-def model_behind(model: Any) -> Any:
-    """A ThresholdClassifier's rule is no part of the fit."""
-    if type(model).__name__ != "ThresholdClassifier":
-        return model
-    check_is_fitted(model)
-    return model.estimator_
-
-
 def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statement:
     """Raises TypeError for a class that is not covered, and ValueError for such settings."""
-    kind, model = _as_ours(model, X)
+    kind, model = _as_ours(without_rule(model), X)
     data = read_training_data(model, X, y, sample_weight, reset=False)
     terms, targets = _TERMS[kind](model), data.y.reshape(len(data.y), -1).astype(np.float64)
     kept = data.weight > 0
@@ -223,10 +216,8 @@ def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statemen
             terms = replace(terms, split="binary", loss=loss)
         elif terms.split == "one-vs-rest":
             kept = data.sample_weight > 0  # a class of weight zero still counts against the others
-    elif terms.loss == "poisson" and targets[kept].min() < 0:
-        raise ValueError(
-            f"Poisson regression needs every y at least 0; got {targets[kept].min():g}."
-        )
+    elif terms.loss == "poisson" and (least := targets[kept].min()) < 0:
+        raise ValueError(f"Poisson regression needs every y at least 0; got {least:g}.")
     if terms.intercept == "penalised":
         terms = replace(terms, centre=_centre(model, terms, X, y, sample_weight).tolist())
     names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(data.X.shape[1])])
@@ -236,10 +227,8 @@ def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statemen
         raise ValueError(f"y has {targets.shape[1]} targets, and the model has {len(functions)}.")
     if np.size(terms.penalty) not in (1, len(functions)):
         raise ValueError(f"alpha needs one value, or one for each of {len(functions)} targets.")
-    rows = as_float64(data.X[np.flatnonzero(kept)])
-    return Statement(
-        terms, rows, targets[kept], data.sample_weight[kept], functions, vectors, model
-    )
+    rows, weight = as_float64(data.X[np.flatnonzero(kept)]), data.sample_weight[kept]
+    return Statement(terms, rows, targets[kept], weight, functions, vectors, model)
 
 
 def _centre(model: Any, terms: Terms, X: Data, y: Data, sample_weight: Data) -> Array:
@@ -253,15 +242,13 @@ def _centre(model: Any, terms: Terms, X: Data, y: Data, sample_weight: Data) -> 
 
 def as_float64(X: Matrix) -> Matrix:
     """As an array, dense or sparse, for which `*` multiplies entry by entry."""
-    return (
-        sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else np.asarray(X, np.float64)
-    )
+    return sparse.csr_array(X, dtype=float) if sparse.issparse(X) else np.asarray(X, float)
 
 
 def _as_ours(model: Any, X: Data) -> tuple[str, Any]:
     """The model's kind, and a model that holds its parameters under the names read here."""
     ours = isinstance(model, CertifiedEstimator)
-    refusal = f"There is no proof about the optimum of {type(model).__name__}"
+    refusal = f"{_NO_PROOF} {type(model).__name__}"
     kind = type(model).__name__ if ours else audited_kind(model, _TERMS, refusal)
     if kind.startswith("Blend"):
         advice = "'tightfit fit --single', or single=True, keeps one model."
@@ -296,16 +283,12 @@ def _functions(model: Any, terms: Terms) -> tuple[list[Function], Matrix]:
         _refuse(model, "its parameters are not finite.")
     if terms.split == "multinomial":
         return [Function(np.array([a for a, _ in coefs], np.float64), intercepts)], vectors
-    return [
-        Function(np.array([a], np.float64), intercepts[[k]], support)
-        for k, (a, support) in enumerate(coefs)
-    ], as_float64(vectors)
+    parts = [Function(np.array([a], float), intercepts[[k]], i) for k, (a, i) in enumerate(coefs)]
+    return parts, as_float64(vectors)
 
 
 def _refuse(model: Any, reason: str) -> NoReturn:
-    raise ValueError(
-        f"There is no proof about the optimum of this {type(model).__name__}: {reason}"
-    )
+    raise ValueError(f"{_NO_PROOF} this {type(model).__name__}: {reason}")
 
 
 def _intercept(model: Any, scaling: float | None = None) -> dict[str, Any]:

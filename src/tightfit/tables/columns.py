@@ -22,12 +22,7 @@ import numpy as np
 from tightfit.core.types import Array
 from tightfit.tables.dates import DATE_ORDERS
 from tightfit.tables.numbers import DECIMAL_MARKS
-from tightfit.tables.text import (
-    Strings,
-    category_key,
-    group_spellings,
-    merged_spellings,
-)
+from tightfit.tables.text import Strings, category_key, group_spellings, merged_spellings
 from tightfit.tables.wording import quoted
 
 Column: TypeAlias = dict[str, Any]

@@ -27,10 +27,8 @@ _ROWS_FOR_A_SHARE = 20
 _TRAINING_ROWS, _NEW_ROWS = 20_000, 2000
 _SHARES = np.linspace(0.025, 0.975, 39)
 _MEDIAN = len(_SHARES) // 2
-_FIGURES = (
-    *("least", "most", "gaps", "unknown", "distinct"),
-    *("moves_on", "wanders", "gap_piece", "gap_value"),
-)
+_FIGURES = ["least", "most", "gaps", "unknown", "distinct", "moves_on", "wanders"]
+_FIGURES += ["gap_piece", "gap_value"]
 _SHAPES = ("quantiles", "nonzero")
 _NEARLY_FULL, _EMPTY = 0.1, 0.98
 # In widths of the training range: a value is outside beyond the first, and far beyond the second.
@@ -54,14 +52,10 @@ class Drift:
 def profile(table: CodedTable, subjects: Collection[str]) -> Profiles:
     """Of the training rows. Columns of `subjects` are expected to bring new values."""
     sample, pieces = _spaced(table.matrix, _TRAINING_ROWS), table.coder.pieces
-    found = _measure(sample) | _ranges(table.matrix)
-    found["moves_on"] = np.array(
-        [
-            _moves_on(piece, values) or piece["name"] in subjects
-            for piece, values in zip(pieces, sample.T, strict=True)
-        ],
-        float,
-    )
+    found = _measure(sample)
+    found["least"], found["most"] = np.fmin.reduce(table.matrix), np.fmax.reduce(table.matrix)
+    pairs = zip(pieces, sample.T, strict=True)
+    found["moves_on"] = 1.0 * np.array([_moves_on(p, x) or p["name"] in subjects for p, x in pairs])
     found["wanders"] = np.array(list(map(_wanders, sample.T)), float)
     causes = np.array([_cause_of_gaps(table.matrix, j, found["least"]) for j in range(len(pieces))])
     return found | {"gap_piece": causes[:, 0], "gap_value": causes[:, 1]}
@@ -81,10 +75,6 @@ def _spaced(matrix: Array, most: int) -> Array:
     if len(matrix) <= most:
         return matrix
     return matrix[np.sort(np.random.default_rng(0).choice(len(matrix), most, replace=False))]
-
-
-def _ranges(matrix: Array) -> Profiles:
-    return {"least": np.fmin.reduce(matrix), "most": np.fmax.reduce(matrix)}
 
 
 def _measure(matrix: Array) -> Profiles:
@@ -138,10 +128,8 @@ def _cause_of_gaps(matrix: Array, j: int, least: Array) -> tuple[float, float]:
 
 def drifts(reading: Reading, table: CodedTable, trained: Profiles) -> list[Drift]:
     """The columns of these rows that are nothing like their profiles."""
-    if len(table) >= _ROWS_FOR_A_SHARE:
-        return _NewRows(reading, table, trained).drifts()
     # One row must be quick, and few rows can show nothing but values that are far out.
-    if not len(table) or not _beyond(table.matrix, trained, _FAR).any():
+    if len(table) < _ROWS_FOR_A_SHARE and not _beyond(table.matrix, trained, _FAR).any():
         return []
     return _NewRows(reading, table, trained).drifts()
 
@@ -224,12 +212,10 @@ class _NewRows:
             trained = f"{then['least'][j]:.6g} to {then['most'][j]:.6g}"
             return self._drift(j, f"holds {seen}, and held {trained}")
         was_seldom_zero = then["distinct"][j] > _FEW_VALUES and then["quantiles"][j, 0] > 0
-        if many and was_seldom_zero and np.isnan(now["nonzero"][j, 0]) and not self._is_cause(j):
+        causes_gaps = ((then["gap_piece"] == j) & (then["gap_value"] == 0)).any()
+        if many and was_seldom_zero and np.isnan(now["nonzero"][j, 0]) and not causes_gaps:
             return self._drift(j, "is 0 in every row, which it seldom was")
         return None
-
-    def _is_cause(self, j: int) -> bool:
-        return bool(((self._then["gap_piece"] == j) & (self._then["gap_value"] == 0)).any())
 
     def _factor(self, j: int) -> float | None:
         """How many times too large the values are, if dividing by that restores their shape."""
@@ -288,10 +274,8 @@ class _NewRows:
             if distances.min() <= min(allowed, own[j] / 3):
                 found[j] = int(suspects[distances.argmin()])
         # Columns of a few values on one scale can trade their shapes in a selection of the rows.
-        sure = {
-            j: self._then["distinct"][j] > _FEW_VALUES or self._left_range(self._matrix[:, j], j)
-            for j in suspects.tolist()
-        }
+        varied = self._then["distinct"] > _FEW_VALUES
+        sure = {j: varied[j] or self._left_range(self._matrix[:, j], j) for j in suspects.tolist()}
         return {j: k for j, k in found.items() if sure[j] or sure[k]}
 
     def _swapped_categories(self) -> dict[int, int]:

@@ -14,10 +14,9 @@ from tightfit.core.state import Storable
 from tightfit.core.types import Array, Data
 from tightfit.tables import columns, drift
 from tightfit.tables import target as targets
-from tightfit.tables.columns import Column
 from tightfit.tables.features import learning
 from tightfit.tables.features.forms import CodedTable, Coder
-from tightfit.tables.frames import as_table, match_name
+from tightfit.tables.frames import Table, as_table, match_name
 from tightfit.tables.reading import Hints, Markers, Reading, decide, follow, listed
 from tightfit.tables.wording import quoted
 
@@ -91,7 +90,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide what each column is, and learn its scaling or its categories. y is not used."""
-        return self._learn(self._decide(X))
+        return self._learn(self._decide(as_table(X), Hints()))
 
     def transform(self, X: Data) -> Data:
         """The features of these rows. With a `record_`, it warns of columns that have drifted."""
@@ -121,12 +120,11 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _decide(self, X: Data, shown: Hints | None = None) -> Reading:
-        table = as_table(X)
+    def _decide(self, table: Table, shown: Hints) -> Reading:
         if not any(map(len, table.values())):
             raise ValueError(f"The table is empty: it has {len(table)} columns and no rows.")
         given: dict[str, Any] = {"decimal": self.decimal, "date_order": self.date_order}
-        hints = replace(shown or Hints(), **given, missing=()).with_markers(self.missing)
+        hints = replace(shown, **given, missing=()).with_markers(self.missing)
         drop = [*listed(self.drop), *listed(self.target and match_name(self.target, table))]
         reading = decide(table, drop, listed(self.categorical), hints)
         if not reading.values:
@@ -168,7 +166,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             table = dict(zip(self.feature_names_in_, table.values(), strict=True))
-        return follow(table, self._used(), hints.with_markers(self._markers_))
+        return follow(table, self._coder.used, hints.with_markers(self._markers_))
 
     def _encode(self, reading: Reading) -> Data:
         return self._code(reading).features(self._output_)
@@ -188,24 +186,22 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             warn(" ".join(one.sentence for one in found))
         return table
 
-    def _used(self) -> list[Column]:
-        return [column for column in self.columns_ if column["used"]]
-
     def _check_state(self) -> None:
         if not columns.has_types(vars(self), columns_=list, _markers_=list, _output_=str):
             raise ValueError("columns_, the markers of missing values or the output is absent")
         if not all(map(columns.is_valid, self.columns_)):
             raise ValueError("columns_ does not describe a table's columns")
-        if len(set(self.feature_names_in_)) < len(self.columns_) or not self._used():
+        used = [column for column in self.columns_ if column["used"]]
+        if len(set(self.feature_names_in_)) < len(self.columns_) or not used:
             raise ValueError("columns_ repeats a name or uses no column")
         check_choice("output", self._output_, learning.OUTPUTS)
-        if not all(learning.is_learnt(column, self._output_) for column in self._used()):
+        if not all(learning.is_learnt(column, self._output_) for column in used):
             raise ValueError("columns_ lacks a column's scaling or categories")
         if (record := getattr(self, "target_", {})) is not None and not targets.is_valid(record):
             raise ValueError("target_ does not describe a target column")
         if not isinstance(getattr(self, "record_", None), dict | None):
             raise ValueError("record_ does not describe a comparison of models")
-        self._coder = Coder(self._used())
+        self._coder = Coder(used)
         profiles = (getattr(self, "record_", None) or {}).get("profiles")
         if profiles is not None and not drift.is_valid(profiles, len(self._coder.pieces)):
             raise ValueError("record_ does not have a profile of each column")

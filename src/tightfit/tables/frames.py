@@ -62,11 +62,13 @@ def named_columns(labels: Iterable[Any], columns: Iterable[Any]) -> Table:
 def _converted(cells: Any, as_spelled: bool) -> pl.Series:
     # Polars' own conversion needs PyArrow for pandas' text columns.
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iuf":
-        return pl.Series(np.asarray(cells))
+        return pl.Series(getattr(cells, "values", cells))
     if cells.dtype.kind == "M" and not as_spelled:
         return pl.Series(np.asarray(cells, "datetime64[us]"))
     if hasattr(cells, "isna"):
-        cells = np.where(cells.array.isna(), np.array(None), np.asarray(cells.array.astype(object)))
+        # Beside a missing value, whole numbers among categories would become floats.
+        cells = cells.astype(object) if hasattr(cells.dtype, "categories") else cells
+        cells = cells.array.to_numpy(object, na_value=None)
     if not as_spelled and set(map(type, cells)) <= {int, float, type(None)}:
         return pl.Series(cells.astype(float))
     return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)
@@ -87,8 +89,7 @@ def match_name(wanted: str, names: Collection[str]) -> str | None:
 
 def find_column(wanted: str, names: Collection[str]) -> str:
     """As `match_name`, but a column that is not there is an error."""
-    found = match_name(wanted, names)
-    if found is None:
+    if (found := match_name(wanted, names)) is None:
         raise ValueError(
             f"The table has no column {quoted(wanted)}. Its columns are {first_few(names, 25)}."
         )

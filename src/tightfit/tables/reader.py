@@ -10,7 +10,7 @@ import polars as pl
 
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_integer
-from tightfit.tables import dates
+from tightfit.tables import dates, reading
 from tightfit.tables.columns import Column
 from tightfit.tables.formats import bulk, delimited, files, typed, workbook
 from tightfit.tables.formats.cells import Cells
@@ -18,16 +18,7 @@ from tightfit.tables.formats.layout import Layout
 from tightfit.tables.frames import match_name
 from tightfit.tables.gaps import without_gap_code
 from tightfit.tables.numbers import Numerals
-from tightfit.tables.reading import (
-    Conventions,
-    Hints,
-    Markers,
-    Reading,
-    Values,
-    follow,
-    is_long_text,
-    surveyed,
-)
+from tightfit.tables.reading import Conventions, Hints, Markers, Values
 from tightfit.tables.text import Strings, trimmed
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -104,22 +95,22 @@ def read_table(
     table, notes = cells.frame.to_dict(), list(cells.losses)
     kept = {match_name(record["name"], table): record for record in records if record["used"]}
     kept.pop(None, None)
-    reading = follow(table, list(kept.values()), cells.hints)
-    if cells.hints.seeks_gap_code:
-        uncoded, remarks = without_gap_code(reading.columns, reading.values)
-        reading = Reading(reading.columns, reading.values | uncoded, reading.notes + remarks)
-    columns = {name: _narrowest(reading.values[record["name"]]) for name, record in kept.items()}
+    known = reading.follow(table, list(kept.values()), cells.hints)
+    seeks = known.columns if cells.hints.seeks_gap_code else []
+    uncoded, remarks = without_gap_code(seeks, known.values)
+    found = known.values | uncoded
+    columns = {name: _narrowest(found[record["name"]]) for name, record in kept.items()}
     if not cells.hints.missing:
         columns = _as_they_are(cells) | columns
     conventions = Conventions({n: table[n] for n in table if n not in columns}, cells.hints)
-    for name in [name for name in table if name not in columns]:
-        if numerals := conventions.typed(name):
-            columns[name] = _narrowest_typed(numerals)
+    for name, column in conventions.columns.items():
+        if isinstance(column, Numerals) and column.typed and conventions.hints.shown_gap is None:
+            columns[name] = _narrowest_typed(column)
         else:
             values, strays, _ = conventions.read(name)
             columns[name] = _narrowest(values)
             notes += strays
-    for note in (*notes, *reading.notes, *conventions.losses()):
+    for note in (*notes, *known.notes, *remarks, *conventions.losses()):
         warn(note)
     return pl.DataFrame({name: columns[name] for name in table})
 
@@ -151,7 +142,8 @@ def number_records(model: Any) -> list[Column]:
 def _as_they_are(cells: Cells) -> dict[str, pl.Series]:
     """Typed days and long columns of text, which need no rule cell by cell."""
     days = {column.name: column for column in cells.frame if column.dtype == pl.Date}
-    texts = (c for c in cells.frame if bulk.has_threads() and is_long_text(c, cells.hints))
+    columns = cells.frame.get_columns() if bulk.has_threads() else []
+    texts = (c for c in columns if reading.is_long_text(c, cells.hints))
     return days | {column.name: trimmed(column) for column in texts}
 
 
@@ -222,4 +214,4 @@ def read_cells(
             hints = cells.hints
     if cells.frame.is_empty():
         raise ValueError(f"The table {source} has column names but no rows.")
-    return replace(cells, hints=surveyed(cells.frame, hints) if survey else hints)
+    return replace(cells, hints=reading.surveyed(cells.frame, hints) if survey else hints)

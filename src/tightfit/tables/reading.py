@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias, cast
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -10,17 +10,9 @@ import polars as pl
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import choice
 from tightfit.core.types import Array
+from tightfit.tables import dates
 from tightfit.tables.columns import LEFT_OUT_BECAUSE, Column, is_named_like_id, kind_of
-from tightfit.tables.dates import (
-    DATE_ORDERS,
-    EPOCH,
-    ORDER_NAMES,
-    POSIX_FIRST_YEAR,
-    YEAR_FIRST,
-    Dates,
-    holds_dates,
-    narrowest,
-)
+from tightfit.tables.dates import DATE_ORDERS, EPOCH, ORDER_NAMES, POSIX_FIRST_YEAR, Dates
 from tightfit.tables.frames import Table, find_column, match_name, plain_column
 from tightfit.tables.gaps import find_gap_code, gap_note, is_out_of_place
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals, fixed_mark, only
@@ -131,9 +123,9 @@ class Conventions:
     """Which columns hold numbers or dates. One that leaves a convention open follows the others."""
 
     def __init__(self, table: Table, hints: Hints, categorical: Collection[str] = ()) -> None:
-        self._columns = {n: _interpret(n, table[n], hints, n in categorical) for n in table}
+        self.columns = {n: _interpret(n, table[n], hints, n in categorical) for n in table}
         # Each convention, with the first column that shows it.
-        found = list(self._columns.values())[::-1]
+        found = list(self.columns.values())[::-1]
         self._orders = {order: c.name for c in found if isinstance(c, Dates) for order in c.orders}
         numerals = [c for c in found if isinstance(c, Numerals)]
         sure = {c.name for c in numerals if "," not in c.marks or hints.holds_numbers(c)}
@@ -142,20 +134,14 @@ class Conventions:
         hints = replace(hints, shown_decimal=shown)
         for column in numerals:
             if column.name not in sure and not hints.holds_numbers(column):
-                self._columns[column.name] = column.text()
+                self.columns[column.name] = column.text()
         if hints.seeks_gap_code:
             hints = replace(hints, shown_gap=find_gap_code(numerals, hints.decimal or shown))
         self.hints = hints
 
-    def typed(self, name: str) -> Numerals | None:
-        """A column of typed numbers in which nothing needs reading."""
-        column = self._columns[name]
-        as_it_is = isinstance(column, Numerals) and column.typed and self.hints.shown_gap is None
-        return cast(Numerals, column) if as_it_is else None
-
     def read(self, name: str) -> tuple[Values, list[str], Column]:
         """A column's values, a note on stray words, and the conventions that it was read by."""
-        column, given = self._columns[name], self.hints.date_order
+        column, given = self.columns[name], self.hints.date_order
         if isinstance(column, Strings):
             return column, [], {}
         if isinstance(column, Numerals):
@@ -163,7 +149,7 @@ class Conventions:
             return values, notes, record | fixed_mark(self.hints.decimal, self._marks)
         order = column.settle_order(given, only(self._orders))
         record = {"order": order, "first_year": column.first_year(order)}
-        if given == YEAR_FIRST or (given and column.orders - {given}):
+        if given == dates.YEAR_FIRST or (given and column.orders - {given}):
             record["fixed_order"] = given
         return *column.read(order, record["first_year"]), record
 
@@ -275,9 +261,7 @@ def _warn_of_percent(record: Column, column: Numerals, values: Array) -> None:
     if "%" in column.units and sizes.mean() > 20 * usual:
         advice = "If it was fitted on 0.05 for 5%, write the column that way"
     elif "%" not in column.units and sizes.mean() < usual / 20 and (sizes % 1).any():
-        advice = (
-            "If it was fitted on text such as 5%, give it that, by read_table(path, like=model)"
-        )
+        advice = "If it was fitted on text such as 5%, read that by read_table(path, like=model)"
     else:
         return
     warn(
@@ -321,7 +305,7 @@ def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Inter
         return numerals
     else:
         text = numerals.text()
-    return Dates(column, text) if holds_dates(text, hints.date_order) else text
+    return Dates(column, text) if dates.holds_dates(text, hints.date_order) else text
 
 
 def _wordy_sample(column: pl.Series) -> Strings | None:
@@ -336,7 +320,9 @@ def _wordy_sample(column: pl.Series) -> Strings | None:
 
 def is_long_text(column: pl.Series, hints: Hints) -> bool:
     """Whether a sample shows that a long column is text."""
-    return bool((sample := _wordy_sample(column)) and not holds_dates(sample, hints.date_order))
+    return bool(
+        (sample := _wordy_sample(column)) and not dates.holds_dates(sample, hints.date_order)
+    )
 
 
 def _find(table: Table, wanted: list[str]) -> list[Any]:
@@ -395,7 +381,7 @@ def _of_values(values: Values) -> Fact:
     present = values[~np.isnan(values)]
     distinct = np.unique(present)
     if values.dtype.kind == "M":
-        moments = narrowest(distinct)
+        moments = dates.narrowest(distinct)
         return {"distinct": len(distinct), "min": str(moments[0]), "max": str(moments[-1])}
     # Dividing first keeps the sum of very large numbers in range.
     (least, most), mean = distinct[[0, -1]].tolist(), float(np.sum(present / len(present)))

@@ -133,8 +133,7 @@ def usual_spellings(groups: Sequence[list[str]]) -> list[str]:
 
 def merged_spellings(name: str, groups: Sequence[list[str]]) -> list[str]:
     """A note, if `group_spellings` took several spellings for one category."""
-    merged = [group for group in groups if len(group) > 1]
-    if not merged:
+    if not (merged := [group for group in groups if len(group) > 1]):
         return []
     others = ", among others" if len(merged) > 1 else ""
     return [f"In {quoted(name)}, the spellings {first_few(merged[0])} count as one{others}."]

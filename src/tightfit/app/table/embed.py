@@ -1,12 +1,11 @@
 """`tightfit embed`: a few coordinates for each row of a table."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from tightfit.app import console
-from tightfit.app.table.options import Categorical, CsvPath, Drop, TablePath, reads_a_table
+from tightfit.app.console import option
+from tightfit.app.table.options import CATEGORICAL, CSV_FILE, DROP, Names, TablePath, reads_a_table
 from tightfit.core.extras import require_extra
 from tightfit.tables.wording import look_up
 
@@ -30,25 +29,15 @@ _PICTURES = (".png", ".svg", ".pdf")
 @reads_a_table
 def embed(
     table: TablePath,
-    method: Annotated[str, typer.Option(metavar="NAME", help=", ".join(METHODS) + ".")] = "pca",
-    color: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="Labels the rows, and is not used as a feature."),
-    ] = None,
-    out: CsvPath = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the rows, as .png, .svg or .pdf.")
-    ] = None,
-    components: Annotated[int, typer.Option(min=1, metavar="N", help="Coordinates per row.")] = 2,
-    neighbors: Annotated[
-        int | None,
-        typer.Option(min=2, metavar="N", help="For methods with a graph; 10 by default."),
-    ] = None,
-    drop: Drop = None,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For landmarks and networks.")
-    ] = 0,
-    categorical: Categorical = None,
+    method: str = option("NAME", ", ".join(METHODS) + ".", "pca"),
+    color: str | None = option("COLUMN", "Labels the rows, and is not used as a feature."),
+    out: Path | None = CSV_FILE,
+    plot: Path | None = option("FILE", "Draw the rows, as .png, .svg or .pdf."),
+    components: int = option("N", "Coordinates per row.", 2, min=1),
+    neighbors: int | None = option("N", "For methods with a graph; 10 by default.", min=2),
+    drop: Names = DROP,
+    seed: int = option("N", "For landmarks and networks.", 0, min=0, max=2**32 - 1),
+    categorical: Names = CATEGORICAL,
     read: Any = None,
 ) -> None:
     """Give each row a few coordinates that keep the table's shape, as CSV or a picture."""
@@ -64,14 +53,14 @@ def embed(
 
     from tightfit.app import embedding
     from tightfit.auto.dataset import read_features
-    from tightfit.tables.frames import find_column, free_name
+    from tightfit.tables.frames import as_table, find_column, free_name
     from tightfit.tables.text import Strings
 
     cells = read()
     model = embedding.build(METHODS[method], len(cells.lines), neighbors, seed)
     name = color and find_column(color, cells.frame.columns)
     unused = [*(drop or []), *filter(None, [name])]
-    encoder, reading = read_features(cells.frame, cells.hints, unused, categorical or [])
+    encoder, reading = read_features(as_table(cells.frame), cells.hints, unused, categorical or [])
     labels = embedding.colours(cells.frame[name], cells.hints, method == "lda") if name else None
     X = encoder._learn(reading)._encode(reading)
     console.tell(*cells.notes, *encoder.notes_)

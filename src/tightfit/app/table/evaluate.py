@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from tightfit.app import console
-from tightfit.app.table.options import ModelPath, TablePath, TargetColumn, reads_a_table
+from tightfit.app.table.options import TARGET, ModelPath, TablePath, reads_a_table
 from tightfit.tables.wording import counted
 
 FALLEN = 1
@@ -17,7 +17,7 @@ _LEVEL = 0.9
 def evaluate(
     model: ModelPath,
     table: TablePath,
-    target: TargetColumn = None,
+    target: str | None = TARGET,
     as_json: console.AsJson = False,
     read: Any = None,
 ) -> None:
@@ -52,16 +52,12 @@ def evaluate(
 def _show(results: list[Any], n_rows: int, coverage: float | None, record: dict[str, Any]) -> None:
     from tightfit.auto.summary import figure, metric_name
 
-    rows = [
-        (
-            metric_name(one.metric),
-            figure(one.score, one.metric),
-            " to ".join(figure(end, one.metric) for end in one.interval or ()),
-            "" if one.recorded is None else figure(one.recorded, one.metric),
-        )
-        for one in results
-    ]
-    console.show_table([("", f"on {counted(n_rows, 'row')}", "95% interval", "recorded"), *rows])
+    rows = [("", f"on {counted(n_rows, 'row')}", "95% interval", "recorded")]
+    for one in results:
+        interval = " to ".join(figure(end, one.metric) for end in one.interval or ())
+        recorded = "" if one.recorded is None else figure(one.recorded, one.metric)
+        rows.append((metric_name(one.metric), figure(one.score, one.metric), interval, recorded))
+    console.show_table(rows)
     console.show("")
     if coverage is not None:
         console.show(f"The {_LEVEL:.0%} intervals hold the truth in {coverage:.1%} of these rows.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tightfit.app import console
-from tightfit.app.table.options import Categorical, reads_a_table
+from tightfit.app.table.options import CATEGORICAL, Names, reads_a_table
 from tightfit.tables.wording import counted, quoted
 
 _MOST_COEFFICIENTS = 60
@@ -14,11 +14,9 @@ _MOST_COEFFICIENTS = 60
 
 @reads_a_table
 def inspect(
-    table: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A table, or a model from 'fit --out'.")
-    ],
+    table: Annotated[Path, typer.Argument(metavar="FILE", help="A table, or a saved model.")],
     as_json: console.AsJson = False,
-    categorical: Categorical = None,
+    categorical: Names = CATEGORICAL,
     read: Any = None,
 ) -> None:
     """Show how a table's columns are read, or a model's scores, columns and coefficients."""
@@ -44,16 +42,12 @@ def inspect(
 def _show_columns(facts: list[dict[str, Any]]) -> None:
     from tightfit.tables.reading import summary_of
 
-    rows = [
-        (
-            fact["name"],
-            fact["kind"],
-            "" if fact.get("missing") is None else f"{fact['missing']:,}",
-            summary_of(fact) if "distinct" in fact or "reason" in fact else "",
-        )
-        for fact in facts
-    ]
-    console.show_table([("column", "kind", "missing", "values"), *rows])
+    rows = [("column", "kind", "missing", "values")]
+    for fact in facts:
+        missing = "" if fact.get("missing") is None else f"{fact['missing']:,}"
+        values = summary_of(fact) if "distinct" in fact or "reason" in fact else ""
+        rows.append((fact["name"], fact["kind"], missing, values))
+    console.show_table(rows)
 
 
 def _inspect_model(path: Path, as_json: bool) -> None:
@@ -85,10 +79,8 @@ def _inspect_model(path: Path, as_json: bool) -> None:
     if found["certificate"]:
         console.show("", "The stored certificate, which 'tightfit verify' works out afresh:")
         last = model[-1] if hasattr(model, "steps") else model
-        named = "scores" in found
-        console.show(
-            *(summary.certificate_lines(model) if named else last.certificate_._sentences())
-        )
+        lines = summary.certificate_lines(model) if "scores" in found else None
+        console.show(*(lines or last.certificate_._sentences()))
 
 
 def _show_coefficients(outputs: list[dict[str, Any]]) -> None:
@@ -100,9 +92,8 @@ def _show_coefficients(outputs: list[dict[str, Any]]) -> None:
             for term in map(terms.__getitem__, sorted(by_size[:_MOST_COEFFICIENTS]))
         ]
         ends = [f"{output[key]: z.5g}" for key in ("intercept", "intercept_per_unit")]
-        console.show(
-            "", f"Coefficients{(output['class'] and ' for ' + quoted(output['class'])) or ''}:"
-        )
+        about = f" for {quoted(output['class'])}" if output["class"] else ""
+        console.show("", f"Coefficients{about}:")
         console.show_table([("feature", "as fitted", "per unit"), *rows, ("(intercept)", *ends)])
         if terms[_MOST_COEFFICIENTS:]:
             console.show(f"--json also has the {len(terms) - _MOST_COEFFICIENTS:,} smaller ones.")

@@ -8,29 +8,24 @@ from typing import Annotated, Any
 
 import typer
 
+from tightfit.app.console import option
+
 TablePath = Annotated[
     Path, typer.Argument(metavar="TABLE", help="Text, xlsx, Parquet, JSON Lines or LIBSVM.")
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'fit --out'.")]
-Drop = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Leave out; may be repeated.")
-]
-Categorical = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Read as categories; may be repeated.")
-]
-TargetColumn = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The target column, if not the model's own.")
-]
-CsvPath = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
-]
+Names = list[str] | None
+
+DROP = option("COLUMN", "Leave out; may be repeated.")
+CATEGORICAL = option("COLUMN", "Read as categories; may be repeated.")
+TARGET = option("COLUMN", "The target column, if not the model's own.")
+CSV_FILE = option("FILE", "Write here, not to standard output.")
 
 
 def _reading(name: str, kind: Any, metavar: str, text: str, default: Any = None) -> Any:
     flag = f"--{name.replace('_', '-')}"
-    option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading the table")
-    annotation = Annotated[kind | None, option]
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    declared = option(metavar, text, default, flag, rich_help_panel="Reading the table")
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=declared, annotation=kind | None)
 
 
 READING_OPTIONS = (
@@ -50,8 +45,7 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        given = {option.name: arguments.pop(option.name) for option in READING_OPTIONS}
-
+        given = {one.name: arguments.pop(one.name) for one in READING_OPTIONS}
         losses: list[str] = []
 
         def read(*, keep_gaps: bool = False, like: Any = None) -> Any:

@@ -1,38 +1,24 @@
 """`tightfit predict`: a saved model's answers for a table's rows."""
 
-from typing import Annotated, Any
-
-import typer
+from pathlib import Path
+from typing import Any
 
 from tightfit.app import console
-from tightfit.app.table.options import CsvPath, ModelPath, TablePath, reads_a_table
+from tightfit.app.console import flag, option
+from tightfit.app.table.options import CSV_FILE, ModelPath, Names, TablePath, reads_a_table
 
 
 @reads_a_table
 def predict(
     model: ModelPath,
     table: TablePath,
-    out: CsvPath = None,
-    level: Annotated[
-        float, typer.Option(metavar="SHARE", help="How often an interval should hold the truth.")
-    ] = 0.9,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Copy it through, as IDs are; may be repeated."),
-    ] = None,
-    rank: Annotated[
-        bool, typer.Option("--rank", help="Put the likeliest or the highest rows first.")
-    ] = False,
-    explain: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Add each row's N strongest reasons.")
-    ] = None,
-    label: Annotated[
-        str | None,
-        typer.Option("--class", metavar="CLASS", help="The class to rank by and to explain."),
-    ] = None,
-    allow_drift: Annotated[
-        bool, typer.Option("--allow-drift", help="Predict even where the file looks broken.")
-    ] = False,
+    out: Path | None = CSV_FILE,
+    level: float = option("SHARE", "How often an interval should hold the truth.", 0.9),
+    keep: Names = option("COLUMN", "Copy it through, as IDs are; may be repeated."),
+    rank: bool = flag("--rank", "Put the likeliest or the highest rows first."),
+    explain: int | None = option("N", "Add each row's N strongest reasons.", min=1),
+    label: str | None = option("CLASS", "The class to rank by and to explain.", None, "--class"),
+    allow_drift: bool = flag("--allow-drift", "Predict even where the file looks broken."),
     read: Any = None,
 ) -> None:
     """Write CSV with each row's prediction, and its probabilities or interval."""
@@ -69,9 +55,8 @@ def predict(
         remarks.append(remark)
     for name in dict.fromkeys(kept):
         spelled = cells.frame[name].cast(str).to_list()
-        columns[free_name(name, [*columns, *reasons])] = [
-            "NA" if cell == QUOTED_NA else cell or "" for cell in spelled
-        ]
+        own = ["NA" if cell == QUOTED_NA else cell or "" for cell in spelled]
+        columns[free_name(name, [*columns, *reasons])] = own
     columns |= reasons
     if rank:
         columns = {name: [own[i] for i in order] for name, own in columns.items()}

@@ -3,12 +3,13 @@
 import math
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from tightfit.app import console
-from tightfit.app.table.options import ModelPath, TablePath, TargetColumn, reads_a_table
+from tightfit.app.console import option
+from tightfit.app.table.options import TARGET, ModelPath, TablePath, reads_a_table
 from tightfit.tables.wording import counted
 
 NOT_CERTIFIED = 1
@@ -18,15 +19,9 @@ NOT_CERTIFIED = 1
 def verify(
     model: ModelPath,
     table: TablePath,
-    target: TargetColumn = None,
-    tol: Annotated[
-        float | None,
-        typer.Option(metavar="GAP", help="What to reach; by default, the default of its class."),
-    ] = None,
-    proof: Annotated[
-        Path | None,
-        typer.Option(metavar="FOLDER", help="Also write a proof that needs only Python to check."),
-    ] = None,
+    target: str | None = TARGET,
+    tol: float | None = option("GAP", "What to reach; by default, the default of its class."),
+    proof: Path | None = option("FOLDER", "Also write a proof that needs only Python to check."),
     as_json: console.AsJson = False,
     read: Any = None,
 ) -> None:
@@ -44,17 +39,20 @@ def verify(
     saved = SavedModel(model)
     cells, y = saved.labelled(read(like=saved.whole), target)
     rows = saved.read(cells)
-    certificate = verification.verify(saved.model, rows.X, y, tol=tol)
+    X, fitted_y = saved.fitted_rows(rows, y)
+    certificate = verification.verify(saved.model, X, fitted_y, tol=tol)
     certificate = certificate._with(not_covered=saved.not_covered())
     is_other, notes = saved.was_fitted_to(rows, y, certificate) is False, rows.notes
+    if len(fitted_y) < len(y):
+        notes.append("The fit had time for only a sample of these rows, so the check is of those.")
     if proof is not None:
-        notes = [*notes, _export(saved.model, rows.X, y, proof, tol, (model, table))]
+        notes.append(_export(saved.model, X, fitted_y, proof, tol, (model, table)))
 
     console.tell(*notes)
     if as_json:
-        console.show_json({"rows": len(y), "certificate": certificate.to_dict()})
+        console.show_json({"rows": len(fitted_y), "certificate": certificate.to_dict()})
     else:
-        console.show(f"Checked on {counted(len(y), 'row')}.", *certificate._sentences())
+        console.show(f"Checked on {counted(len(fitted_y), 'row')}.", *certificate._sentences())
     if is_other:
         fitted = f"the {counted(saved.record['rows'], 'row')}" if saved.record else "the rows"
         (console.tell if as_json else console.show)(

@@ -80,7 +80,8 @@ class BlendModel(CertifiedEstimator):
         own = _seen(_coded(X), self._places(y)).fingerprint == self.fingerprint_
         found = self._measure(X, y, "in-sample" if own else "given")
         # The others were fitted to folds, or to features that held rows out.
-        fresh = {m["name"]: self._recheck(m, X, y, tol) for m in self.members_ if _is_plain(m)}
+        plain = (m for m in self.members_ if m["columns"] not in LEARNT and len(m["models"]) == 1)
+        fresh = {member["name"]: self._recheck(member, X, y, tol) for member in plain}
         verdicts = ", ".join(f"{name} is {one.status}" for name, one in fresh.items())
         members = {name: [one.to_dict()] for name, one in fresh.items()}
         return found._with(note=f"On these rows {verdicts}." * bool(fresh), members=members)
@@ -95,21 +96,14 @@ class BlendModel(CertifiedEstimator):
 
     def _estimate(self, X: CodedTable, y: Array, losses: Array, source: Source) -> Certificate:
         metric = "log loss" if self._n_classes else "squared error"
-        details = {
-            "weights": {m["name"]: m["weight"] for m in self.members_},
-            "members": {
-                m["name"]: [model.certificate_.to_dict() for model in m["models"]]
-                for m in self.members_
-            },
-        }
+        weights = {member["name"]: member["weight"] for member in self.members_}
+        fits = ([model.certificate_.to_dict() for model in m["models"]] for m in self.members_)
+        details = {"weights": weights, "members": dict(zip(weights, fits, strict=True))}
         found = mean_estimate(losses, np.ones(len(losses)), metric, source, **details)
         constant = np.broadcast_to(self.constant_, (len(y), *self.constant_.shape))
-        return describe(
-            found,
-            f"{metric} of a blend of {', '.join(details['weights'])}",
-            _seen(X, y),
-            no_better_than_constant=found.value >= row_losses(y, constant).mean(),
-        )
+        is_useless = found.value >= row_losses(y, constant).mean()
+        problem = f"{metric} of a blend of {', '.join(weights)}"
+        return describe(found, problem, _seen(X, y), no_better_than_constant=is_useless)
 
     @property
     def _n_classes(self) -> int:
@@ -130,21 +124,16 @@ class BlendModel(CertifiedEstimator):
 
     def _member_outputs(self, member: Member, features: list[Data]) -> Array:
         pairs = zip(member["models"], member["views"], strict=True)
-        each = (
-            outputs_of(model, features[k], self._n_classes, member["log"]) for model, k in pairs
-        )
+        each = (outputs_of(own, features[k], self._n_classes, member["log"]) for own, k in pairs)
         return np.asarray(sum(each) * (member["factor"] / len(member["models"])))
 
     def _check_state(self) -> None:
-        shape = (
-            (len(self._require_array("classes_", (None,), LABELS)),) if is_classifier(self) else ()
-        )
-        self._require_array("constant_", shape)
+        classes = self._require_array("classes_", (None,), LABELS) if is_classifier(self) else 0
+        self._require_array("constant_", np.shape(classes))
         if not has_types(vars(self), members_=list, views_=list, fingerprint_=str):
             raise ValueError("members_, views_ or fingerprint_ is missing")
-        if not all(
-            has_types(v, name=str) and v["name"] in (FULL, SPLINES, *LEARNT) for v in self.views_
-        ):
+        forms = (FULL, SPLINES, *LEARNT)
+        if not all(has_types(view, name=str) and view["name"] in forms for view in self.views_):
             raise ValueError("views_ names an unknown form of the columns")
         if not self.members_ or not all(map(self._is_whole, self.members_)):
             raise ValueError("members_ does not describe fitted models")
@@ -162,18 +151,12 @@ class BlendModel(CertifiedEstimator):
 
 def _coded(X: Data) -> CodedTable:
     if not isinstance(X, CodedTable):
-        raise ValueError(
-            "A blend takes what its TableEncoder makes of a table. Use the whole Pipeline."
-        )
+        raise ValueError("A blend takes what its TableEncoder makes. Use the whole Pipeline.")
     return X
 
 
 def _seen(X: CodedTable, y: Array) -> SeenRows:
     return SeenRows.of_keys(X.keys(y))
-
-
-def _is_plain(member: Member) -> bool:
-    return member["columns"] not in LEARNT and len(member["models"]) == 1
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,6 +1,6 @@
 """Any model as one that gives outputs which can be added: numbers, or log-probabilities."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -8,6 +8,8 @@ from scipy.stats import skew
 from sklearn.base import is_classifier
 
 from tightfit.core.types import Array, Data
+
+Rows: TypeAlias = tuple[Data, Array]
 
 _LEAST_SKEW = 0.5
 # What a model is taken to say of a class that its rows lacked, and the least that it says of any.
@@ -32,11 +34,7 @@ def log_scale(y: Array) -> LogScale | None:
 
 
 def fit_model(
-    model: Any,
-    rows: tuple[Data, Array],
-    n_classes: int,
-    log: tuple[float, float] | None = None,
-    validation: tuple[Data, Array] | None = None,
+    model: Any, rows: Rows, n_classes: int, log: Any, validation: Rows | None = None
 ) -> Any:
     """y holds quantities or the classes' places. A regressor learns the classes' indicators."""
 
@@ -59,8 +57,7 @@ def outputs_of(model: Any, X: Data, n_classes: int, log: tuple[float, float] | N
         shares = model.predict(X)
         shares = np.column_stack([1 - shares, shares]) if n_classes == 2 else shares
         return np.asarray(np.log(_SOFT_ZERO * np.logaddexp(0, shares / _SOFT_ZERO) + _LEAST))
-    # A forest's vote of none is no proof that a class cannot occur.
-    scores = class_scores(model, X, 0.5 / getattr(model, "n_estimators", 0.5 / _LEAST))
+    scores = class_scores(model, X)
     if scores.shape[1] == n_classes:
         return scores
     outputs = np.full((len(scores), n_classes), _UNSEEN)
@@ -68,9 +65,11 @@ def outputs_of(model: Any, X: Data, n_classes: int, log: tuple[float, float] | N
     return outputs
 
 
-def class_scores(model: Any, X: Data, least: float) -> Array:
+def class_scores(model: Any, X: Data, least: float | None = None) -> Array:
     """The logarithms of a classifier's probabilities, or if it has none its decision values."""
     if hasattr(model, "predict_proba"):
+        # A forest's vote of none is no proof that a class cannot occur.
+        least = least or 0.5 / getattr(model, "n_estimators", 0.5 / _LEAST)
         return np.asarray(np.log(np.maximum(model.predict_proba(X), least)))
     scores = model.decision_function(X)
     return np.asarray(np.column_stack([-scores, scores]) / 2 if scores.ndim == 1 else scores)

@@ -10,7 +10,6 @@ A training row gets its means and its ridge's answer from other rows, so that th
 telling in training than they will be later.
 """
 
-from collections.abc import Callable
 from itertools import combinations, islice
 from typing import Any, TypeAlias
 
@@ -130,12 +129,8 @@ def _levels(view: View, table: CodedTable) -> Array:
 
 
 def _assembled(view: View, table: CodedTable, means: Array, counts: Array) -> Array:
-    parts = (
-        table.matrix[:, view["plain"]],
-        means.reshape(len(table), -1),
-        counts[:, view["counted"]],
-    )
-    return np.hstack(parts)
+    numbers = table.matrix[:, view["plain"]]
+    return np.hstack([numbers, means.reshape(len(table), -1), counts[:, view["counted"]]])
 
 
 def _learn_ridge(view: View, X: Data, Y: Array, fold: Array) -> Array:
@@ -161,17 +156,13 @@ def _learn_pairs(view: View, X: Array, Y: Array, random: np.random.Generator) ->
     rows = random.permutation(len(X))[:_ROWS_TO_RANK]
     X, Y = X[rows], Y[rows]
     ranked = (j for j in np.argsort(-_influence(X, Y, random)) if j < len(view["plain"]))
-    numbers = list(
-        islice((j for j in ranked if len(np.unique(X[:, j])) > _FEW_LEVELS), _MOST_PAIRED)
-    )
+    varied = (j for j in ranked if len(np.unique(X[:, j])) > _FEW_LEVELS)
+    numbers = list(islice(varied, _MOST_PAIRED))
     scales = view["scales"] = np.ones(X.shape[1])
     scales[numbers] = np.nanstd(X[:, numbers], axis=0)
     signed = {j for j in numbers if np.nanmin(X[:, j]) < 0}
-    tried = [
-        (a, b, way)
-        for a, b in combinations(numbers, 2)
-        for way in range(3 if {a, b} & signed else 4)
-    ]
+    twos = combinations(numbers, 2)
+    tried = [(a, b, way) for a, b in twos for way in range(3 if {a, b} & signed else 4)]
     pairs = np.array(tried, np.intp).reshape(-1, 3)
     moves = _influence(np.hstack([X, _paired(X, pairs, scales)]), Y, random)[X.shape[1] :]
     view["pairs"] = pairs[np.argsort(-moves, kind="stable")[:_MOST_PAIRS]]
@@ -186,10 +177,20 @@ def _paired(X: Array, pairs: Array, scales: Array) -> Array:
 
 
 def _influence(X: Array, Y: Array, random: np.random.Generator) -> Array:
-    """How far each column moves the answers of a few boosted trees."""
-    rows = random.permutation(len(X))[:_ROWS_TO_RANK]
-    fits = (_few_trees(X[rows], y[rows], random) for y in Y.T[:4])
-    return np.sqrt(sum(_sensitivity(predict, X, random) for predict in fits))
+    """How far shuffling each column moves the answers of a few boosted trees."""
+    rows, moves = random.permutation(len(X))[:_ROWS_TO_RANK], np.zeros(X.shape[1])
+    settings = {"max_iter": 60, "max_leaf_nodes": 8, "max_features": 0.5, "early_stopping": False}
+    settings |= {"min_samples_leaf": min(10, 1 + len(rows) // 10), "n_jobs": 1}
+    for y in Y.T[:4]:
+        seed = int(random.integers(2**31))
+        model = resolve("HistGradientBoostingRegressor")(**settings, random_state=seed)
+        sample = X[random.permutation(len(X))[:_SHUFFLED_ROWS]]
+        intact = model.fit(X[rows], y[rows]).predict(sample)
+        for j, own in enumerate(sample.T.copy()):
+            sample[:, j] = np.roll(own, 1)
+            moves[j] += np.mean((model.predict(sample) - intact) ** 2)
+            sample[:, j] = own
+    return np.sqrt(moves)
 
 
 def _learn_relevance(view: View, X: Array, Y: Array, random: np.random.Generator) -> None:
@@ -209,26 +210,6 @@ def _learn_relevance(view: View, X: Array, Y: Array, random: np.random.Generator
     Z = _stretched(view, X)
     spread = np.abs(Z - random.permutation(Z)).mean(axis=0)
     view["lengths"] = lengths[kept] / lengths[kept].sum() / np.maximum(spread, 0.1)
-
-
-def _few_trees(X: Array, y: Array, random: np.random.Generator) -> Callable[[Array], Array]:
-    settings = {"max_iter": 60, "max_leaf_nodes": 8, "max_features": 0.5, "early_stopping": False}
-    model = resolve("HistGradientBoostingRegressor")(
-        **settings, min_samples_leaf=min(10, 1 + len(y) // 10), n_jobs=1
-    )
-    model.set_params(random_state=int(random.integers(2**31)))
-    predict: Callable[[Array], Array] = model.fit(X, y).predict
-    return predict
-
-
-def _sensitivity(predict: Callable[[Array], Array], X: Array, random: np.random.Generator) -> Array:
-    """The mean squared change of the answers when each column is shuffled."""
-    rows = X[random.permutation(len(X))[:_SHUFFLED_ROWS]]
-    intact, moves = predict(rows), np.empty(X.shape[1])
-    for j, own in enumerate(rows.T.copy()):
-        rows[:, j] = np.roll(own, 1)
-        moves[j], rows[:, j] = np.mean((predict(rows) - intact) ** 2), own
-    return moves
 
 
 def _stretched(view: View, X: Array) -> Array:

@@ -10,18 +10,14 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from tightfit.auto.blend.estimator import BlendModel
-from tightfit.auto.dataset import find_class, labels_of
-from tightfit.auto.decision import without_rule
-from tightfit.auto.explain.sampling import (
-    players_of,
-    reference_rows,
-    sampled_shapley,
-    without_words,
-)
+from tightfit.auto.dataset import find_class, spelled
+from tightfit.auto.explain.sampling import reference_rows, sampled_shapley, without_words
 from tightfit.auto.explain.tree_shap import tree_shap
 from tightfit.auto.search import OnProgress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
+from tightfit.diagnostics.verification import without_rule
+from tightfit.numerics.row_blocks import dense
 from tightfit.tables.features.forms import CodedTable
 from tightfit.tables.wording import quoted
 from tightfit.trees.boosting.base import BoostedModel
@@ -74,16 +70,16 @@ class Explainer:
             )
         self._encoder, self._predictor = pipeline[0], pipeline[-1]
         self._model = without_rule(self._predictor)
-        self.columns = list(dict.fromkeys(self._encoder._coder.sources))
+        self.columns = self._encoder._coder.columns
         self._classes = getattr(self._model, "classes_", np.empty(0)).tolist()
-        self.labels = [labels_of(self._encoder.target_)[one] for one in self._classes]
+        self.labels = spelled(self._classes, self._encoder.target_)
         self._has_trees = isinstance(self._model, BoostedModel | CartModel | Ensemble)
-        self.is_exact = self._has_trees or is_linear(self._model)
+        self.exact = self._has_trees or is_linear(self._model)
 
     @property
     def method(self) -> str:
         """How the contributions are found, and whether that is exact."""
-        if self.is_exact:
+        if self.exact:
             return "exact, by TreeSHAP" if self._has_trees else "exact, from the coefficients"
         kind = "a blend" if isinstance(self._model, BlendModel) else type(self._model).__name__
         return f"approximate, from sampled orders of the columns, as the model is {kind}"
@@ -131,9 +127,9 @@ class Explainer:
 
     def by_class(self, table: CodedTable) -> tuple[Array, Array]:
         """Contributions as rows × columns × classes, and each class's baseline."""
-        if self.is_exact:
-            players = players_of(table.coder, table.coder.form(self._encoder._output_).sources)
-            X = table.features(self._encoder._output_)
+        if self.exact:
+            output, coder = self._encoder._output_, table.coder
+            X, players = table.features(output), coder.places(coder.form(output).sources)
             parts, baseline = (self._of_trees if self._has_trees else self._of_line)(X, players)
         else:
             parts, baseline = sampled_shapley(self._outputs, table, self._kept["reference"])
@@ -146,11 +142,7 @@ class Explainer:
         """Whether typical rows' outputs move when this column is shuffled, or has these cells."""
         rows, random = self._kept["reference"], np.random.default_rng(0)
         own = np.array(table.coder.sources) == column
-        if any(
-            piece.get("terms")
-            for piece, is_own in zip(table.coder.pieces, own, strict=True)
-            if is_own
-        ):
+        if any(table.coder.pieces[j].get("terms") for j in np.flatnonzero(own)):
             return True
         donors = random.permutation(rows), table.matrix[random.integers(len(table), size=len(rows))]
         changed = np.vstack([rows, *(np.where(own, cells, rows) for cells in donors)])
@@ -171,16 +163,10 @@ class Explainer:
         return np.asarray(model.decision_function(X).reshape(len(table), -1))
 
     def _of_line(self, X: Any, players: Array) -> tuple[Array, Array]:
-        coef, means = self._model.coef_, self._kept["feature_means"]
-        coef = np.atleast_2d(coef.toarray() if sparse.issparse(coef) else coef)
-        parts = np.empty((X.shape[0], len(self.columns), len(coef)))
-        for k, own in enumerate(coef):
-            shape = len(own), len(self.columns)
-            by_column = sparse.csr_array((own, players, np.arange(len(own) + 1)), shape)
-            terms = X @ by_column
-            parts[:, :, k] = (
-                terms.toarray() if sparse.issparse(terms) else terms
-            ) - means @ by_column
+        coef, means = np.atleast_2d(dense(self._model.coef_)), self._kept["feature_means"]
+        shape, starts = (len(players), len(self.columns)), np.arange(len(players) + 1)
+        by_column = (sparse.csr_array((own, players, starts), shape) for own in coef)
+        parts = np.stack([dense(X @ terms) - means @ terms for terms in by_column], axis=2)
         return parts, coef @ means + np.ravel(self._model.intercept_)
 
     def _of_trees(self, X: Any, players: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.tables.features.forms import CodedTable, Coder
+from tightfit.tables.features.forms import CodedTable
 
 # A row of outputs for each row of a table.
 Outputs: TypeAlias = Callable[[CodedTable], Array]
@@ -26,18 +26,12 @@ _CELLS_PER_CALL, _STEPS_PER_CALL = 4_000_000, 40_000
 _STEPS_BETWEEN_REFERENCES = 20_000
 
 
-def players_of(coder: Coder, sources: list[str]) -> Array:
-    """For each of these features' columns, its place among the used columns."""
-    places = {name: j for j, name in enumerate(dict.fromkeys(coder.sources))}
-    return np.array([places[name] for name in sources], np.int64)
-
-
 def reference_rows(table: CodedTable, outputs: Array) -> Array:
     """Made-up rows that are typical of these, from the lowest output to the highest.
 
     Each takes its cells from different rows with a like output, so a model file holds nobody's row.
     """
-    random, players = np.random.default_rng(0), players_of(table.coder, table.coder.sources)
+    random, players = np.random.default_rng(0), table.coder.places(table.coder.sources)
     order = np.argsort(outputs if outputs.ndim == 1 else outputs[:, 1] - outputs[:, 0])
     if outputs.ndim > 1 and outputs.shape[1] > 2:
         order = np.argsort(outputs.argmax(axis=1), kind="stable")
@@ -82,11 +76,9 @@ def _evenly(rows: Array, count: int) -> Array:
 class _ColumnWalker:
     def __init__(self, outputs: Outputs, table: CodedTable) -> None:
         coder, self._outputs = table.coder, outputs
-        self._players = players_of(coder, coder.sources)
-        self._term_players = np.repeat(
-            self._players, [len(p.get("terms", ())) for p in coder.pieces]
-        )
-        self.n_players = int(self._players.max()) + 1
+        self._players = coder.places(coder.sources)
+        self._term_players = self._players.repeat([len(p.get("terms", ())) for p in coder.pieces])
+        self.n_players = len(coder.columns)
 
     def mean_credit(self, table: CodedTable, starts: Array, random: np.random.Generator) -> Array:
         """Each row's credits, averaged over a walk from each start and that walk's reverse."""
@@ -112,10 +104,8 @@ class _ColumnWalker:
         for part in spans(len(row), most) if len(row) else ():
             taken = ranks[walk[part]] <= step[part, None]
             reached[part] = self._outputs(self._mixed(table[row[part]], starts[walk[part]], taken))
-        before, begins = (
-            np.roll(reached, 1, axis=0),
-            np.diff(row * len(ranks) + walk, prepend=-1) > 0,
-        )
+        before = np.roll(reached, 1, axis=0)
+        begins = np.diff(row * len(ranks) + walk, prepend=-1) > 0
         before[begins] = first[walk[begins]]
         credit = np.zeros((len(table), self.n_players, first.shape[1]))
         np.add.at(credit, (row, np.argsort(ranks, axis=1)[walk, step]), reached - before)
@@ -126,6 +116,5 @@ class _ColumnWalker:
         if (terms := table.terms) is not None:
             rows = np.repeat(np.arange(len(table)), np.diff(terms.indptr))
             terms.data *= taken[rows, self._term_players[terms.indices]]
-        return CodedTable(
-            table.coder, np.where(taken[:, self._players], table.matrix, starts), terms
-        )
+        matrix = np.where(taken[:, self._players], table.matrix, starts)
+        return CodedTable(table.coder, matrix, terms)

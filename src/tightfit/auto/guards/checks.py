@@ -31,8 +31,8 @@ class Condition:
 
     kind: str
     columns: list[str]
+    attributes: list[str]
     otherwise: Choice | None
-    attributes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ class Guards:
         using, lacking = self._best(data, plan), self._best(data.without(names), plan)
         if using and lacking and not is_worse(lacking, using):
             return data, []
-        return data.without(names), [Condition(MARK, names, using)]
+        return data.without(names), [Condition(MARK, names, [], using)]
 
     def follow_time(self, data: Dataset) -> tuple[Dataset, list[Condition]]:
         """The table in the order of the first of its dates after which errors grow."""
         for name, times in signs.event_dates(data, self.trusted).items():
             if self._errors_grow(data, times):
                 mixed = self._best(data, folds.plan(data, self.seed, _PROBED_ROWS))
-                return replace(data, times=times), [Condition(TIME, [name], mixed)]
+                return replace(data, times=times), [Condition(TIME, [name], [], mixed)]
         return data, []
 
     def _errors_grow(self, data: Dataset, times: Array) -> bool:

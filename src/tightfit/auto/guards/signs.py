@@ -74,11 +74,13 @@ def subjects(data: Dataset, rows: Array, trusted: Collection[str]) -> Subjects |
     random = np.random.default_rng(0)
     if data.copies is not None:
         rows = rows[np.unique(data.copies[rows], return_index=True)[1]]
-    rows, values = random.permutation(rows), dict(data.reading.values)
+    rows, spare = random.permutation(rows), {}
     kinds = {column["name"]: column["kind"] for column in data.reading.columns}
-    spare = {name: plain_column(name, data.left_out[name]) for name in _spare(data)}
-    values |= {name: Strings.of(cells[rows]) for name, cells in spare.items()}
-    values = {name: own if name in spare else own[rows] for name, own in values.items()}
+    # A column that is no feature may yet name a subject. One that was dropped may hold anything.
+    for name in (name for name in data.left_out if kinds[name] != "constant"):
+        with suppress(ValueError):
+            spare[name] = plain_column(name, data.left_out[name])
+    values = data.reading.rows(rows).values | {n: Strings.of(c[rows]) for n, c in spare.items()}
     names = [*values, data.target["name"]]
     matrix = np.column_stack([*map(_as_floats, values.values()), data.places[rows]])
     matrix = np.nan_to_num(matrix, nan=np.pi)
@@ -105,23 +107,8 @@ def subjects(data: Dataset, rows: Array, trusted: Collection[str]) -> Subjects |
     _, name, fixed = max(found)
     if not {name, *fixed}.isdisjoint(trusted):
         return None
-    if name in spare:
-        return Subjects(name, group_codes(spare[name]), fixed)
-    whole = data.reading.values[name]
-    codes = np.unique(sortable(whole), return_inverse=True)[1]
-    return Subjects(name, np.where(is_missing(whole), -1 - np.arange(len(codes)), codes), fixed)
-
-
-def _spare(data: Dataset) -> list[str]:
-    """The columns that are no features, and may yet name a subject."""
-    found = []
-    for column in data.reading.columns:
-        if column["name"] in data.left_out and column["kind"] != "constant":
-            # A column that the user dropped may hold anything.
-            with suppress(ValueError):
-                plain_column(column["name"], data.left_out[column["name"]])
-                found.append(column["name"])
-    return found
+    whole = Strings.of(spare[name]) if name in spare else data.reading.values[name]
+    return Subjects(name, group_codes(whole), fixed)
 
 
 def _fixed_within(matrix: Array, key: int, rows: Array, random: np.random.Generator) -> list[int]:
@@ -208,10 +195,8 @@ def target_leaks(values: dict[str, Values], y: Array, target: str) -> list[str]:
     rows = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]
     ranks = rankdata(np.unique(y[rows], return_inverse=True)[1])
     is_sorted = _sorts_quantities if y.dtype.kind == "f" else _sorts_classes
-    orders = {
-        name: np.argsort(sortable(cells[rows]), kind="stable") for name, cells in values.items()
-    }
-    if not (names := [name for name, order in orders.items() if is_sorted(ranks[order])]):
+    orders = ((n, np.argsort(sortable(cells[rows]), kind="stable")) for n, cells in values.items())
+    if not (names := [name for name, order in orders if is_sorted(ranks[order])]):
         return []
     subject = first_few(names) + (" alone" if len(names) == 1 else " each")
     return [

@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from tightfit.auto.comparison import Comparison
 from tightfit.auto.saved import intervals
@@ -41,31 +40,21 @@ class Band(NamedTuple):
 
 def actions(comparison: Comparison) -> dict[str, Any]:
     """Lift and thresholds for two classes, confidence for more, and bands for a quantity."""
-    y, outputs, costs = comparison.chosen.held.y, comparison.chosen.outputs, comparison.setup.costs
-    if outputs.ndim == 1:
+    if comparison.chosen.outputs.ndim == 1:
         return {"bands": _bands(comparison)}
-    probabilities = special.softmax(outputs, axis=1)
+    _, stated, is_positive = comparison.answers()
     calibrated = hasattr(comparison.pipeline[-1], "predict_proba")
-    if costs is None:
-        given = (outputs + comparison.shifts).argmax(axis=1)
-        stated, right = probabilities[np.arange(len(y)), given], given == y
-        cuts = [_cut(at, stated >= at, right) for at in _CONFIDENCES if (stated >= at).any()]
+    if comparison.setup.costs is None:
+        cuts = [_cut(at, stated >= at, is_positive) for at in _CONFIDENCES if (stated >= at).any()]
         return {"confidences": cuts if calibrated else []}
-    stated, is_positive = probabilities[:, costs.positive], y == costs.positive
     record = comparison.pipeline[0].record_
     thresholds = sorted({*_THRESHOLDS, record["threshold"] or 0.5}) if calibrated else []
+    thresholds = [at for at in thresholds if (stated > at).any() or at == record["threshold"]]
+    shares = [share for share in _TOP_SHARES if share * len(stated) >= _FEWEST_ROWS]
     return {
         "rate": float(is_positive.mean()),
-        "lifts": [
-            _top(share, stated, is_positive)
-            for share in _TOP_SHARES
-            if share * len(y) >= _FEWEST_ROWS or share == _TOP_SHARES[-1]
-        ],
-        "thresholds": [
-            _cut(at, stated > at, is_positive, record["costs"])
-            for at in thresholds
-            if (stated > at).any() or at == record["threshold"]
-        ],
+        "lifts": [_top(share, stated, is_positive) for share in shares or _TOP_SHARES[-1:]],
+        "thresholds": [_cut(at, stated > at, is_positive, record["costs"]) for at in thresholds],
     }
 
 
@@ -85,11 +74,8 @@ def _top(share: float, stated: Array, is_positive: Array) -> Cut:
 
 
 def _bands(comparison: Comparison) -> list[Band]:
-    encoder, held, predicted = (
-        comparison.pipeline[0],
-        comparison.chosen.held,
-        comparison.chosen.outputs,
-    )
+    encoder, chosen = comparison.pipeline[0], comparison.chosen
+    held, predicted = chosen.held, chosen.outputs
     table = encoder._code(comparison.setup.data.reading.rows(held.rows))
     lower, upper = intervals.bounds(encoder, table, predicted, _LEVEL)
     covered = (lower <= held.y) & (held.y <= upper)

@@ -1,22 +1,28 @@
 """Where the model goes wrong on the held-out rows: by class, by probability and by segment."""
 
+import base64
+import io
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from tightfit.auto.comparison import Comparison
-from tightfit.auto.dataset import labels_of
-from tightfit.auto.report.charts import calibration_chart, residual_charts
 from tightfit.auto.report.effects import segments_of
 from tightfit.core.types import Array
+from tightfit.plot.canvas import marker_area
+from tightfit.proof.estimate import wilson_interval
 
 _MOST_CLASSES = 15
 _BINS = 10
 _MOST_SEARCHED, _FEWEST_ROWS = 200, 20
 # Standard errors. Many segments are looked at, so two would often be reached by chance.
 _BEYOND_NOISE = 3.5
+_BLUE = "#2b6a99"
+_BARE = {"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "fixed"}
 
 
 @dataclass(frozen=True)
@@ -31,19 +37,19 @@ class Confusion:
 
 def describe_errors(comparison: Comparison) -> dict[str, Any]:
     """The report's facts about the errors on the held-out rows."""
-    data, y, outputs = comparison.setup.data, comparison.chosen.held.y, comparison.chosen.outputs
-    if not (labels := labels_of(data.target)):
-        half, most = np.quantile(np.abs(y - outputs), [0.5, 0.9], method="higher")
-        return {"residuals": residual_charts(y, outputs), "half": half, "most": most}
-    names = [labels[value] for value in data.classes.tolist()]
-    given, costs = (outputs + comparison.shifts).argmax(axis=1), comparison.setup.costs
-    facts: dict[str, Any] = {"confusion": confusion(y, given, names), "calibration": None}
-    if hasattr(comparison.pipeline[-1], "predict_proba"):
-        about = given if costs is None else np.full(len(y), costs.positive)
-        stated = special.softmax(outputs, axis=1)[np.arange(len(y)), about]
-        facts["calibration"] = calibration_chart(*calibration(stated, y == about))
-        facts["calibrated_class"] = costs and names[costs.positive]
-    return facts
+    y, outputs, costs = comparison.chosen.held.y, comparison.chosen.outputs, comparison.setup.costs
+    # A user's matplotlibrc, which may ask for LaTeX, has no say in the report.
+    with style.context(["default", _BARE]):
+        if not (names := comparison.setup.data.labels):
+            half, most = np.quantile(np.abs(y - outputs), [0.5, 0.9], method="higher")
+            return {"residuals": _residual_charts(y, outputs), "half": half, "most": most}
+        given, *forecasts = comparison.answers()
+        has_probabilities = hasattr(comparison.pipeline[-1], "predict_proba")
+        return {
+            "confusion": confusion(y, given, names),
+            "calibration": has_probabilities and _calibration_chart(*calibration(*forecasts)),
+            "calibrated_class": costs and names[costs.positive],
+        }
 
 
 def confusion(truth: Array, given: Array, names: list[str]) -> Confusion:
@@ -90,17 +96,13 @@ class SegmentErrors(NamedTuple):
 
 def by_segment(comparison: Comparison, ranked: list[str]) -> dict[str, list[SegmentErrors]]:
     """The segments of the two first `ranked` columns, and of two more whose errors stand out."""
-    chosen, costs = comparison.chosen, comparison.setup.costs
-    held, true, predicted = chosen.held, chosen.held.y, chosen.outputs
+    chosen, held = comparison.chosen, comparison.chosen.held
+    true, predicted = held.y, chosen.outputs
     if predicted.ndim == 1:
         errors = np.abs(true - predicted)
     else:
-        given = (predicted + comparison.shifts).argmax(axis=1)
-        errors, about = (given != true) * 1.0, given if costs is None else costs.positive
-        true, predicted = (
-            true == about,
-            special.softmax(predicted, axis=1)[np.arange(len(true)), about],
-        )
+        given, predicted, true = comparison.answers()
+        errors = (given != held.y) * 1.0
     unit, gaps = float(errors.max()) or 1.0, true - predicted
     # Rows of one subject or period count as one, to be cautious.
     share = 1.0 if held.units is None else (held.units.max() + 1) / len(true)
@@ -121,10 +123,39 @@ def by_segment(comparison: Comparison, ranked: list[str]) -> dict[str, list[Segm
         labels, codes = segments_of(reading.values[name][held.rows])
         found[name] = [segment(label, codes == k) for k, label in enumerate(labels)]
     first, rest = list(found)[:2], list(found)[2:]
-    oddness = {
-        name: max(max(2 * s.bias * s.is_biased, s.excess) for s in found[name]) for name in rest
-    }
-    odd = [
-        name for name in sorted(rest, key=lambda n: -oddness[n]) if oddness[name] > _BEYOND_NOISE
-    ]
+    oddness = {n: max(max(2 * s.bias * s.is_biased, s.excess) for s in found[n]) for n in rest}
+    odd = sorted((n for n in rest if oddness[n] > _BEYOND_NOISE), key=lambda n: -oddness[n])
     return {name: found[name] for name in first + odd[:2]}
+
+
+def _calibration_chart(stated: Array, observed: Array, rows: Array) -> str:
+    """Observed against stated, with Wilson's 95% intervals."""
+    low, high = np.array(list(map(wilson_interval, observed, rows))).T
+    ax = _axes(xlabel="probability stated", ylabel="share that came true")
+    ax.plot([0, 1], [0, 1], color="0.6", linestyle="dashed", linewidth=1)
+    ax.vlines(stated, low, high, color=_BLUE, alpha=0.4)
+    ax.plot(stated, observed, "o", color=_BLUE)
+    return _data_url(ax)
+
+
+def _residual_charts(y: Array, predicted: Array) -> list[str]:
+    """The true values against the predictions, and the errors against them."""
+    charts, area = [], marker_area(len(y))
+    for values, label, slope in ((y, "true value", 1), (y - predicted, "true − predicted", 0)):
+        ax = _axes(xlabel="predicted", ylabel=label)
+        ax.scatter(predicted, values, s=area, color=_BLUE, alpha=0.6, lw=0, rasterized=True)
+        ends = np.array([predicted.min(), predicted.max()])
+        ax.plot(ends, slope * ends, color="0.3", linestyle="dashed", linewidth=1)
+        charts.append(_data_url(ax))
+    return charts
+
+
+def _axes(**labels: str) -> Axes:
+    return Figure(figsize=(4.4, 3.6), layout="constrained").add_subplot(**labels)
+
+
+def _data_url(ax: Any) -> str:
+    """As SVG. Charts hold no words of the user's, which are left to the browser."""
+    drawing = io.BytesIO()
+    ax.figure.savefig(drawing, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()

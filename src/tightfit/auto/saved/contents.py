@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from tightfit.auto.dataset import labels_of
-from tightfit.auto.decision import without_rule
+from tightfit.auto.dataset import spelled
 from tightfit.auto.explain.contributions import is_linear
+from tightfit.diagnostics.verification import without_rule
 from tightfit.numerics.row_blocks import dense
 from tightfit.tables.encoder import TableEncoder
 
@@ -47,10 +47,8 @@ def _coefficients(model: Any, encoder: TableEncoder | None) -> list[dict[str, An
         if hasattr(form := encoder._coder.form(encoder._output_), "_lines"):
             _, places, slope, offset, *_ = form._lines
             slopes[places.astype(int)], offsets[places.astype(int)] = slope, offset
-    spelled = labels_of(getattr(encoder, "target_", None) or {})
-    labels = [
-        str(spelled.get(one, one)) for one in getattr(model, "classes_", np.empty(0)).tolist()
-    ]
+    classes = getattr(model, "classes_", np.empty(0)).tolist()
+    labels = list(map(str, spelled(classes, getattr(encoder, "target_", None) or {})))
     labels = labels[1:] if len(labels) == 2 else labels
     intercepts = np.broadcast_to(np.ravel(getattr(model, "intercept_", 0.0)), len(coef))
     return [

@@ -13,7 +13,7 @@ from tightfit.core.types import Array, Data
 
 # Half of a 95% interval, times this, is passed by chance in one direction once in 400 times.
 _CAUTION = 2.8 / 1.96
-_COST = Metric("cost", CLASSIFICATION, "", higher_is_better=False)
+_COST = Metric("cost", CLASSIFICATION, higher_is_better=False)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ def evaluate(
         truth, answers = compared[metric]
         if not scoring.is_defined(metric, truth):
             continue
-        score, recorded = metric(truth, answers), record.get("scores", {}).get(metric.name)
+        score = scoring.measure(metric, truth, answers)
+        recorded = record.get("scores", {}).get(metric.name)
         interval, fallen = scoring.interval(metric, truth, answers, None, 0), False
         if recorded is not None and metric.name in (headline, "roc_auc", "cost"):
             noise = _noise(metric, score, interval, len(y), record)
@@ -57,10 +58,9 @@ def _compared(
         return {one: (y, predicted) for one in metrics.METRICS if one.task != CLASSIFICATION}
     y, predicted = (np.searchsorted(model.classes_, own) for own in (y, predicted))
     headline = metrics.named(record.get("metric", "accuracy"))
-    of_labels = headline if headline.function and not headline.ranks else metrics.named("accuracy")
-    found = {of_labels: (y, predicted)}
+    found = {headline if headline.balances else metrics.named("accuracy"): (y, predicted)}
     if hasattr(model, "predict_proba") or hasattr(model, "decision_function"):
-        scores = class_scores(model, X, 0.5 / getattr(model, "n_estimators", 5e6))
+        scores = class_scores(model, X)
         if hasattr(model, "predict_proba"):
             found[metrics.named("log_loss")] = y, scoring.row_losses(y, scores)
         if len(model.classes_) == 2:

@@ -61,12 +61,6 @@ def calibrate(table: CodedTable, y: Array, predicted: Array) -> dict[str, Any]:
     }
 
 
-def has_intervals(encoder: TableEncoder) -> bool:
-    """Whether this is the encoder of a regression from `tightfit fit`."""
-    record, target = (getattr(encoder, name, None) or {} for name in ("record_", "target_"))
-    return "intervals" in record or bool(target.get("errors"))
-
-
 def bounds(
     encoder: TableEncoder, table: CodedTable, predicted: Array, level: float
 ) -> tuple[Array, Array]:
@@ -80,10 +74,9 @@ def bounds(
     widths[np.isinf(widths)] = _conformal(state["all_scores"], level)
     band = np.searchsorted(state["edges"], predicted)
     below, above = (widths[:, None] * state["reach"])[band].T
-    size, limits = _size(state["factors"], table.matrix, predicted), ("floor", "ceiling")
-    floor, ceiling = (state[key] for key in limits)
-    lower, upper = predicted - size * below, predicted + size * above
-    return np.clip(lower, floor, ceiling), np.clip(upper, floor, ceiling)
+    size = _size(state["factors"], table.matrix, predicted)
+    limits = state["floor"], state["ceiling"]
+    return np.clip(predicted - size * below, *limits), np.clip(predicted + size * above, *limits)
 
 
 def _conformal(scores: Any, level: float) -> float:
@@ -131,9 +124,8 @@ def _bins(table: CodedTable, predicted: Array, piece: int) -> tuple[Array, Array
     present = values[~gaps] if not gaps.all() else np.zeros(1)
     count = max(1, min(_MOST_BINS, int(math.sqrt(len(present) / 8)), len(present) // _ROWS_PER_BIN))
     centres = np.unique(np.quantile(present, (np.arange(count) + 0.5) / count, method="lower"))
-    return np.where(
-        gaps, 0, 1 + np.searchsorted(centres[1:] / 2 + centres[:-1] / 2, values)
-    ), centres
+    nearest = np.searchsorted(centres[1:] / 2 + centres[:-1] / 2, values)
+    return np.where(gaps, 0, 1 + nearest), centres
 
 
 def _telling_pieces(table: CodedTable, predicted: Array, sizes: Array) -> list[int]:
@@ -190,9 +182,7 @@ def _size(factors: list[Factor], matrix: Array, predicted: Array) -> Array:
     for factor in factors:
         values, means = _values(factor["piece"], matrix, predicted), factor["means"]
         if factor["centres"] is None:
-            size *= np.append(means, 1.0)[
-                np.clip(np.fmax(values + 1, 0), 0, len(means)).astype(int)
-            ]
+            size *= np.append(means, 1.0)[np.fmax(values + 1, 0).clip(max=len(means)).astype(int)]
         else:
             smooth = np.interp(values, factor["centres"], means[1:])
             size *= np.where(np.isnan(values), means[0], smooth)

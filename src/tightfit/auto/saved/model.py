@@ -10,14 +10,15 @@ import polars as pl
 from sklearn.pipeline import Pipeline
 
 from tightfit.auto.blend.members import class_scores
-from tightfit.auto.dataset import find_class, labelled_rows, labels_of
+from tightfit.auto.dataset import find_class, labelled_rows, spelled
 from tightfit.auto.explain.contributions import Explainer
 from tightfit.auto.guards.checks import SUBJECTS
 from tightfit.auto.saved import intervals
 from tightfit.auto.search import OnProgress
-from tightfit.auto.summary import Record, fingerprint
+from tightfit.auto.summary import Record
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.subject import SeenRows
 from tightfit.storage.model_file import load
 from tightfit.tables.columns import is_named_like_id
 from tightfit.tables.drift import Drift
@@ -54,7 +55,8 @@ class NewTable:
 class SavedModel:
     """A model from `tightfit fit`, or one that was fitted to a data frame in Python.
 
-    `model` is the part that takes a `NewTable`'s X, and `whole` is all of it.
+    `model` is the part that takes a `NewTable`'s X, and `whole` is all of it. `labels` are its
+    classes, as the training table spelled them.
     """
 
     def __init__(self, path: Path) -> None:
@@ -74,6 +76,9 @@ class SavedModel:
         self._target: Target = getattr(self.encoder, "target_", None) or {}
         self.record: Record = getattr(self.encoder, "record_", None) or {}
         self._classes: list[Any] = getattr(self.model, "classes_", np.empty(0)).tolist()
+        self.labels = list(map(str, spelled(self._classes, self._target)))
+        # A file of format 1 keeps its errors with the target.
+        self._has_intervals = "intervals" in self.record or bool(self._target.get("errors"))
 
     def read(self, cells: Cells) -> NewTable:
         """A table's rows as the model takes them."""
@@ -106,41 +111,42 @@ class SavedModel:
             raise ValueError(f"No row has a usable value in the target column {target['name']!r}.")
         return cells, y
 
+    def _keys(self, rows: NewTable, y: Array) -> Array:
+        places = np.searchsorted(sorted(self._target["classes"]), y) if self.labels else y
+        return np.asarray(rows.coded.keys(places))
+
+    def fitted_rows(self, rows: NewTable, y: Array) -> tuple[Data, Array]:
+        """X and y, or if the fit had time for only a sample of this very table, those rows."""
+        if "sample" not in self.record or not self.was_fitted_to(rows, y, None):
+            return rows.X, y
+        order = self._keys(rows, y).argsort(kind="stable")
+        own = order[np.isin(np.arange(len(y)), self.record["sample"])]
+        return rows.X[own], y[own]
+
     def was_fitted_to(self, rows: NewTable, y: Array, found: Certificate | None) -> bool | None:
         """None if the model cannot tell. `found` is its certificate on these rows."""
         if "fingerprint" in self.record:
-            places = np.searchsorted(sorted(labels_of(self._target)), y) if self.labels else y
-            return bool(fingerprint(rows.coded, places) == self.record["fingerprint"])
+            seen = SeenRows.of_keys(self._keys(rows, y))
+            return bool(seen.fingerprint == self.record["fingerprint"])
         if found is None or not hasattr(self.model, "certificate_"):
             return None
         if stored := self.model.certificate_.details.get("fingerprint"):
             return bool(stored == found.details.get("fingerprint"))
         return found.details["source"] != "given" if "source" in found.details else None
 
-    @property
-    def labels(self) -> list[str]:
-        """The model's classes, as the training table spelled them."""
-        return list(map(str, self._spell(self._classes)))
-
-    @property
-    def _has_intervals(self) -> bool:
-        return self.encoder is not None and intervals.has_intervals(self.encoder)
-
     def answers(self, rows: NewTable, level: float) -> tuple[dict[str, Any], list[str]]:
         """`prediction`, with probabilities or an interval where the model has them; and notes."""
         predictions = self.model.predict(rows.X)
         if predictions.ndim != 1:
             raise ValueError("This model predicts several targets at once; use it from Python.")
-        columns: dict[str, Any] = {"prediction": self._spell(predictions.tolist())}
+        columns: dict[str, Any] = {"prediction": spelled(predictions.tolist(), self._target)}
         if hasattr(self.model, "predict_proba"):
             names = (f"probability_{label}" for label in self.labels)
             columns.update(zip(names, self.model.predict_proba(rows.X).T, strict=True))
         elif self._has_intervals:
             lower, upper = intervals.bounds(self.whole[0], rows.coded, predictions, level)
             if np.isinf(upper - lower).any():
-                return columns, [
-                    f"The model saw too few rows to give an interval at --level {level:g}."
-                ]
+                return columns, [f"The model saw too few rows for an interval at --level {level}."]
             columns.update(lower=lower, upper=upper)
         elif hasattr(self.model, "predict_interval"):
             columns["lower"], columns["upper"] = self.model.predict_interval(rows.X, level)
@@ -165,11 +171,9 @@ class SavedModel:
         known = [c["name"] for c in getattr(self.encoder, "columns_", ()) if c["kind"] == "id"]
         for condition in self.record.get("conditions", ()):
             known += condition["columns"] * (condition["kind"] == SUBJECTS)
-        found = {match_name(name, names) for name in known}
+        found = {*(match_name(name, names) for name in known), *filter(is_named_like_id, names)}
         target = self._target and match_name(self._target["name"], names)
-        return [
-            name for name in names if (name in found or is_named_like_id(name)) and name != target
-        ]
+        return [name for name in names if name in found and name != target]
 
     def reasons(
         self, rows: NewTable, count: int, label: str | None, show: OnProgress
@@ -194,10 +198,6 @@ class SavedModel:
         """What `answers` relies on besides `model`, whose certificate says nothing of it."""
         encoding = ["the encoding of the columns"] * (self.encoder is not None)
         return encoding + ["the intervals that predict writes"] * self._has_intervals
-
-    def _spell(self, predictions: list[Any]) -> list[Any]:
-        labels = labels_of(self._target)
-        return [labels.get(value, value) for value in predictions]
 
 
 def _reason(name: str, cell: str) -> str:

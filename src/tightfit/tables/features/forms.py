@@ -70,27 +70,28 @@ class Coder:
     """The `pieces` of the used columns, each with the name of its column in `sources`."""
 
     def __init__(self, used: list[Column]) -> None:
-        owned = [(column["name"], piece) for column in used for piece in learning.pieces_of(column)]
+        owned = [(c["name"], p) for c in used for p in (c["parts"] if c["kind"] == "date" else [c])]
         self.sources, self.pieces = [name for name, _ in owned], [piece for _, piece in owned]
+        self.used, self.columns = used, [column["name"] for column in used]
         self._places = [{name: k for k, name in enumerate(_categories(p))} for p in self.pieces]
-        self._vocabularies = {
-            j: Vocabulary(piece["terms"])
-            for j, piece in enumerate(self.pieces)
-            if piece.get("terms")
-        }
+        terms = {j: piece.get("terms") for j, piece in enumerate(self.pieces)}
+        self._vocabularies = {j: Vocabulary(own) for j, own in terms.items() if own}
         self._forms: dict[str, _Form] = {}
 
     def code(self, values: dict[str, Any]) -> CodedTable:
         """The rows of a `Reading`."""
-        cells = [
-            learning.values_of(piece, values[name])
-            for name, piece in zip(self.sources, self.pieces, strict=True)
-        ]
+        pairs = zip(self.pieces, map(values.__getitem__, self.sources), strict=True)
+        cells = [learning.part_of(p, own) if "part" in p else own for p, own in pairs]
         matrix = np.empty((len(cells[0]), len(cells)), order="F")
         for j, own in enumerate(cells):
             matrix[:, j] = self._codes(j, own) if isinstance(own, Strings) else own
         terms = [vocabulary.encode(cells[j]) for j, vocabulary in self._vocabularies.items()]
         return CodedTable(self, matrix, sparse.hstack(terms, "csr") if terms else None)
+
+    def places(self, sources: list[str]) -> Array:
+        """The place of each of these names among the used `columns`."""
+        places = {name: j for j, name in enumerate(self.columns)}
+        return np.array([places[name] for name in sources], np.int64)
 
     def form(self, output: str) -> "_Form":
         """What makes the features of this `output`, and has their `names` and `sources`."""
@@ -230,7 +231,6 @@ def _lines(piece: Column, output: str) -> list[tuple[Any, ...]]:
         height = _RISE / math.sqrt(len(knots) - 1)
         slope = height / (high - low)
         at_center = min(max((center - low) * slope, 0.0), height)
-        lines.append(
-            (f"{name} from {low:.6g} to {high:.6g}", slope, low * slope, 0, height, at_center)
-        )
+        ramp = f"{name} from {low:.6g} to {high:.6g}"
+        lines.append((ramp, slope, low * slope, 0, height, at_center))
     return lines

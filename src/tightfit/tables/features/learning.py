@@ -63,7 +63,8 @@ def _learn(column: Column, values: Any, output: str, ramps: int = 0) -> Column:
         names = column["categories"] = usual_spellings(groups[:most])
         if len(groups) > len(names):
             column["all_categories"] = len(groups)
-        if len(names) > MAX_CATEGORIES and output != RAW and _are_phrases(names):
+        are_phrases = 2 * sum(" " in name for name in names) > len(names)
+        if len(names) > MAX_CATEGORIES and output != RAW and are_phrases:
             column["terms"] = learn_terms(values)
         return column
     present = np.zeros(1) if gaps.all() else values[~gaps]
@@ -73,10 +74,6 @@ def _learn(column: Column, values: Any, output: str, ramps: int = 0) -> Column:
     if ramps > 1 and len(knots := _quantiles(present, np.linspace(0, 1, ramps + 1), ramps)) > 2:
         column["knots"] = knots
     return column
-
-
-def _are_phrases(categories: list[str]) -> bool:
-    return 2 * sum(" " in category for category in categories) > len(categories)
 
 
 def _quantiles(present: Array, shares: Array, few: int) -> list[float]:
@@ -99,14 +96,14 @@ def _scaling(present: Array) -> dict[str, float]:
 def _learn_parts(name: str, moments: Array, output: str, ramps: int) -> list[Column]:
     """The trend, and each cycle in which these moments vary and come round again."""
     trend = {"name": name, "kind": "number", "part": _TREND}
-    parts = [_learn(trend, _part(trend, moments), output, ramps)]
+    parts = [_learn(trend, part_of(trend, moments), output, ramps)]
     present = moments[~np.isnat(moments)]
     # A tree can cut a cycle anywhere; other models need a feature for each place in it.
     kind = "number" if output == RAW else "category"
     for cycle, (days, *_) in _CYCLES.items():
         if len(present) and np.ptp(present) >= days * _DAY and np.ptp(_places(cycle, present)):
             part = {"name": f"{name} ({cycle})", "kind": kind, "part": cycle}
-            parts.append({**_learn(part, _part(part, moments), output), "flag_missing": False})
+            parts.append({**_learn(part, part_of(part, moments), output), "flag_missing": False})
     return parts
 
 
@@ -115,7 +112,7 @@ def _places(cycle: str, moments: Array) -> Array:
     return (moments.astype(f"datetime64[{unit}]").astype(np.int64) + at_epoch) % len(places)
 
 
-def _part(part: Column, moments: Array) -> Any:
+def part_of(part: Column, moments: Array) -> Any:
     """The days since 1970; or the place in a cycle, by its name or its usual number."""
     cycle, gaps = part["part"], np.isnat(moments)
     if cycle == _TREND:
@@ -126,34 +123,23 @@ def _part(part: Column, moments: Array) -> Any:
     return np.where(gaps, np.nan, _places(cycle, moments) + (cycle != "hour"))
 
 
-def pieces_of(column: Column) -> list[Column]:
-    """The records of the numbers, categories and texts that a used column consists of."""
-    return list(column["parts"]) if column["kind"] == "date" else [column]
-
-
-def values_of(piece: Column, values: Any) -> Any:
-    """A piece's values, given those of its column."""
-    return _part(piece, values) if "part" in piece else values
-
-
 def is_learnt(column: Column, output: str) -> bool:
     """Whether a used column's record from a model file has all that is learnt."""
     if column["kind"] == "date":
         parts = column["parts"] if has_types(column, parts=list) else []
         return bool(parts) and all(_is_part(part) and is_learnt(part, output) for part in parts)
-    if not has_types(
-        {"terms": {}, "knots": []} | column, flag_missing=bool, terms=dict, knots=list
-    ):
+    column = {"terms": {}, "knots": []} | column
+    if not has_types(column, flag_missing=bool, terms=dict, knots=list):
         return False
     if column["kind"] != "number":
-        names, terms = column.get("categories"), column.get("terms", {})
+        names, terms = column.get("categories"), column["terms"]
         return (
             isinstance(names, list)
             and all(isinstance(name, str) for name in (*names, *terms))
             and len(set(names)) == len(names)
             and _are_finite(list(terms.values()))
         )
-    knots, edges = column.get("knots", []), column.get("edges") if output == CODES else []
+    knots, edges = column["knots"], column.get("edges") if output == CODES else []
     return (
         isinstance(edges, list)
         and _are_finite([column.get(key) for key in ("center", "scale", "least")] + edges + knots)
@@ -167,8 +153,6 @@ def _are_finite(values: list[Any]) -> bool:
 
 
 def _is_part(record: Any) -> bool:
-    if not has_types(record, name=str, kind=str, part=str):
-        return False
-    if record["part"] == _TREND:
-        return bool(record["kind"] == "number")
-    return record["part"] in _CYCLES and record["kind"] in ("number", "category")
+    kinds = {_TREND: ["number"]} | {cycle: ["number", "category"] for cycle in _CYCLES}
+    named = has_types(record, name=str, kind=str, part=str)
+    return named and record["kind"] in kinds.get(record["part"], ())

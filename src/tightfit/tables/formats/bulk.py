@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from multiprocessing import get_start_method, parent_process
+from threading import Thread
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,7 +15,9 @@ from tightfit.tables.formats.layout import SAMPLE_ROWS, Record
 from tightfit.tables.numbers import MANY_NUMBERS
 from tightfit.tables.text import MISSING, Strings
 
-BATCH_BYTES = 2**22
+Batch: TypeAlias = list[pl.Series]
+
+BATCH_BYTES, MEMORY_PER_CELL = 2**22, 80
 
 _GAPS = {*MISSING, "NA"}
 _WHOLE = re.compile("0|-?[1-9][0-9]{0,14}")
@@ -22,11 +26,27 @@ _SHOWS_A_POINT = re.compile(r"(?!-?[1-9][0-9]{0,2}\.[0-9]{3}$).*\.")
 _QUOTE, _CR, _LF = b'"\r\n'
 # A process forked from this one would wait for ever for Polars' threads.
 _PROCESS_WITH_THREADS = os.getpid()
+_SECONDS_TO_ANSWER = 3.0
 
 
 def has_threads() -> bool:
-    """Whether Polars' expressions and readers can be used."""
-    return os.getpid() == _PROCESS_WITH_THREADS
+    """Whether Polars' expressions and readers are sure to work."""
+    is_forked = parent_process() is not None and get_start_method() == "fork"
+    return os.getpid() == _PROCESS_WITH_THREADS and not is_forked
+
+
+def require_threads(source: str) -> None:
+    """Refuse what would hang. A forked process has the threads unless its parent started them."""
+    if has_threads():
+        return
+    probe = Thread(target=pl.Series([2, 1] * 1000).to_frame().lazy().sort("").collect, daemon=True)
+    probe.start()
+    probe.join(_SECONDS_TO_ANSWER)
+    if probe.is_alive():
+        raise RuntimeError(
+            f"{source} cannot be read in this forked process, as the threads of Polars did not "
+            "survive the fork. Read it before forking, or start the process with 'spawn'."
+        )
 
 
 class Storage(NamedTuple):
@@ -78,7 +98,7 @@ def storages(sample: Sequence[Record], width: int, *, with_points: bool) -> list
 
 def regular_batches(
     data: bytes, start: int, separator: str, kinds: list[Storage], names: Sequence[str]
-) -> Iterator[tuple[list[pl.Series], int]]:
+) -> Iterator[tuple[Batch, int]]:
     """Columns and where they end, from `start` up to the first batch that needs a closer look.
 
     The last lines always do, as they may be notes.

@@ -11,18 +11,9 @@ import polars as pl
 
 from tightfit.core.memory import require_memory
 from tightfit.core.types import Array
-from tightfit.tables.formats.bulk import Storage
-from tightfit.tables.formats.layout import (
-    SAMPLE_ROWS,
-    Header,
-    Layout,
-    Record,
-    find_header,
-    first_note,
-    number_places,
-    top_rows,
-    usual_width,
-)
+from tightfit.tables.formats import layout
+from tightfit.tables.formats.bulk import MEMORY_PER_CELL, Batch, Storage
+from tightfit.tables.formats.layout import SAMPLE_ROWS, Header, Layout, Record
 from tightfit.tables.frames import literal_name, match_name
 from tightfit.tables.gaps import is_na_a_code
 from tightfit.tables.numbers import DECIMAL_MARKS, Numerals
@@ -31,7 +22,6 @@ from tightfit.tables.text import Strings, trim
 from tightfit.tables.wording import counted, on_lines, quoted
 
 MAX_COLUMNS = 10_000
-MEMORY_PER_CELL = 80
 # A text file's "NA" is told from its bare NA by a space of no width, which is padding.
 QUOTED_NA = "NA\u200b"
 
@@ -67,7 +57,7 @@ class RawRows:
         """Whether each row starts with a cell that the header leaves no place for."""
         return False
 
-    def in_bulk(self, header: Header, line: int) -> tuple[list[Storage], list[list[pl.Series]]]:
+    def in_bulk(self, header: Header, line: int) -> tuple[list[Storage], list[Batch]]:
         """How to store each column, and batches of rows from this line on, a line each."""
         return [Storage()] * len(header.names), []
 
@@ -76,17 +66,17 @@ class RawRows:
         return False
 
 
-def from_rows(source: RawRows, layout: Layout) -> Cells:
+def from_rows(source: RawRows, given: Layout) -> Cells:
     """The table among the rows of a file or a sheet."""
-    first_rows = list(islice(source.rows_from(layout.header_line or 1), SAMPLE_ROWS + 1))
-    top = top_rows(source.rows_from(layout.header_line or 1))
+    first_rows = list(islice(source.rows_from(given.header_line or 1), SAMPLE_ROWS + 1))
+    top = layout.top_rows(source.rows_from(given.header_line or 1))
     if not top:
-        where = f" from line {layout.header_line} on" if layout.header_line else ""
+        where = f" from line {given.header_line} on" if given.header_line else ""
         raise ValueError(f"{source.name} is empty{where}.")
     check_width(max(len(row.cells) for row in top))
     if len(first_rows) <= SAMPLE_ROWS:
-        top = top_rows(first_rows[: first_note(first_rows, top)])
-    header = find_header(top, layout)
+        top = layout.top_rows(first_rows[: layout.first_note(first_rows, top)])
+    header = layout.find_header(top, given)
     if source.has_row_names(header):
         header = header._replace(names=["", *header.names])
     notes, names = _header_notes(header, top), _column_names(header)
@@ -98,17 +88,17 @@ def from_rows(source: RawRows, layout: Layout) -> Cells:
     kinds, batches = source.in_bulk(header, first)
     lines = [np.arange(first, first + sum(len(batch[0]) for batch in batches))]
     rest = _above_notes(source.rows_from(first + len(lines[0])), top, notes)
-    rows = _data_rows(rest, header, usual_width(top), layout.keep_gaps, notes)
+    rows = _data_rows(rest, header, layout.usual_width(top), given.keep_gaps, notes)
     while batch := list(islice(rows, max(100, _CELLS_PER_BATCH // len(names)))):
         lines.append(np.array([row.line for row in batch]))
         columns = map(pl.Series, zip(*(row.cells for row in batch), strict=True))
         batches.append(list(map(Storage.convert, kinds, columns)))
-    kept, numeric = [], number_places(header.body)
+    kept, numeric = [], layout.number_places(header.body)
     na_marks_gaps = any(cells[i : i + 1] == ["NA"] for _, cells in header.body for i in numeric)
     for place, name in enumerate(names):
         column = _joined(name, [pieces[place] for pieces in batches])
         if header.names[place] or Strings.of(column).spellings:
-            kept.append(_settle_na(column, source, layout, na_marks_gaps, notes))
+            kept.append(_settle_na(column, source, given, na_marks_gaps, notes))
     cells = Cells(pl.DataFrame(kept), np.concatenate(lines), notes)
     if not _ends_with_totals(cells.frame):
         return cells
@@ -136,18 +126,18 @@ def _joined(name: str, pieces: list[pl.Series]) -> pl.Series:
 
 
 def _settle_na(
-    column: pl.Series, source: RawRows, layout: Layout, marks_gaps: bool, notes: list[str]
+    column: pl.Series, source: RawRows, given: Layout, marks_gaps: bool, notes: list[str]
 ) -> pl.Series:
     """NA is a gap, except among codes in capitals that are quoted as it is."""
     if column.dtype != pl.String or not ((column == "NA").any() or (column == QUOTED_NA).any()):
         return column
     text = Strings.of(column)
     others, gaps = [cell for cell in text.spellings if cell != "NA"], text.rows_of("NA")
-    trained = layout.known.get(match_name(column.name, layout.known) or "", {})
+    trained = given.known.get(match_name(column.name, given.known) or "", {})
     if "NA" in trained.get("categories", ()) or is_na_a_code(text.counts(), marks_gaps):
         in_quotes = source.quotes(others[0] if others else column.name)
         values = gaps & ((column == QUOTED_NA).to_numpy().astype(bool) | (not in_quotes))
-        if values.any() and not layout.known:
+        if values.any() and not given.known:
             notes.append(f"In {quoted(column.name)}, NA is a code; --missing NA makes it a gap.")
         gaps &= ~values
     return column.scatter(np.flatnonzero(gaps), None)
@@ -180,7 +170,7 @@ def _above_notes(
         if len(held) > SAMPLE_ROWS:
             yield held.popleft()
     last = list(held)
-    end = first_note(last, top)
+    end = layout.first_note(last, top)
     yield from last[:end]
     if lines := [line for line, cells in last[end:] if any(map(str.strip, cells))]:
         notes.append(f"Skipped {on_lines(lines)}, below the table.")

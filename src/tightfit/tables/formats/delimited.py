@@ -11,26 +11,9 @@ from itertools import islice, tee
 import polars as pl
 
 from tightfit.core.memory import machine_memory
-from tightfit.tables.formats import bulk
-from tightfit.tables.formats.cells import (
-    MEMORY_PER_CELL,
-    QUOTED_NA,
-    Cells,
-    RawRows,
-    from_rows,
-    require_cells,
-)
-from tightfit.tables.formats.layout import (
-    SAMPLE_ROWS,
-    Header,
-    Layout,
-    Record,
-    is_number,
-    names_below_remarks,
-    number_places,
-    top_rows,
-    usual_width,
-)
+from tightfit.tables.formats import bulk, layout
+from tightfit.tables.formats.cells import QUOTED_NA, Cells, RawRows, from_rows, require_cells
+from tightfit.tables.formats.layout import SAMPLE_ROWS, Header, Layout, Record, is_number
 from tightfit.tables.reading import Hints
 
 SPACES = " "
@@ -50,18 +33,17 @@ def lines_of(data: bytes, offset: int = 0) -> Iterator[str]:
 
 
 def read_delimited(
-    name: str, data: bytes, separator: str | None, layout: Layout, hints: Hints
+    name: str, data: bytes, separator: str | None, given: Layout, hints: Hints
 ) -> Cells:
     """The table in this UTF-8 text. Without a `separator`, it is found from the first rows."""
     if separator is None:
-        skipped = (layout.header_line or 1) - 1
-        separator = _find_separator(
-            list(islice(lines_of(data), skipped, skipped + 2 * SAMPLE_ROWS))
-        )
+        skipped = (given.header_line or 1) - 1
+        head = islice(lines_of(data), skipped, skipped + 2 * SAMPLE_ROWS)
+        separator = _find_separator(list(head))
     character = _SEPARATOR_NAMES.get(separator, separator)
     if len(character) != 1 or character in '"\r\n':
         raise ValueError(f"The separator must be one character, tab or space; got {separator!r}.")
-    cells = from_rows(_DelimitedRows(name, data, character, hints.decimal), layout)
+    cells = from_rows(_DelimitedRows(name, data, character, hints.decimal), given)
     # Only a column that showed its decimal point has been parsed.
     shown = "." if pl.Float64 in cells.frame.dtypes else None
     return replace(cells, hints=replace(hints, shown_decimal=shown, separator=character))
@@ -94,14 +76,12 @@ class _DelimitedRows(RawRows):
         numbered = firsts == {str(row) for row in range(1, len(rows) + 1)}
         return numbered or self._separator not in ", " or self.quotes(rows[0][0])
 
-    def in_bulk(
-        self, header: Header, line: int
-    ) -> tuple[list[bulk.Storage], list[list[pl.Series]]]:
+    def in_bulk(self, header: Header, line: int) -> tuple[list[bulk.Storage], list[bulk.Batch]]:
         data, width = self._data, len(header.names)
         if len(data) < bulk.BATCH_BYTES:
             return super().in_bulk(header, line)
         # A cell takes a byte or more, so only then is it worth counting the lines.
-        if MEMORY_PER_CELL * len(data) > machine_memory():
+        if bulk.MEMORY_PER_CELL * len(data) > machine_memory():
             require_cells(data.count(b"\n") or data.count(b"\r"), width)
         kinds = bulk.storages(header.body, width, with_points=self._decimal != ",")
         start = sum(len(text.encode()) for text in islice(lines_of(data), line - 1))
@@ -156,7 +136,7 @@ def _find_separator(head: Sequence[str]) -> str:
     agreeing = {separator: _agreeing_rows(head, separator) for separator in _SEPARATORS}
     best = max(_SEPARATORS, key=agreeing.__getitem__)
     if _agreeing_rows(head, SPACES) >= max(1, agreeing[best] + (best == "\t")):
-        rows = top_rows(_readable_records(head, SPACES))
+        rows = layout.top_rows(_readable_records(head, SPACES))
         cells = (cell for row in rows for cell in row.cells)
         no_rival = best == "\t" or not agreeing[best] or (best == "," and _commas_are_marks(cells))
         if no_rival and _is_spaced_table(rows, head[0].startswith('"')):
@@ -175,7 +155,7 @@ def _readable_records(head: Sequence[str], separator: str) -> Iterator[Record]:
 
 def _agreeing_rows(head: Sequence[str], separator: str) -> int:
     rows = [row for row in _readable_records(head, separator) if any(map(str.strip, row.cells))]
-    width = usual_width(rows)
+    width = layout.usual_width(rows)
     return sum(len(row.cells) == width for row in rows) if width > 1 else 0
 
 
@@ -185,10 +165,12 @@ def _commas_are_marks(cells: Iterable[str]) -> bool:
 
 def _is_spaced_table(rows: Sequence[Record], quoted_names: bool) -> bool:
     """Without columns of numbers it is more likely one column of phrases."""
-    width = usual_width(rows)
-    numeric = number_places([row for row in rows if row.cells[0][:1] != "#"][1:])
+    width = layout.usual_width(rows)
+    numeric = layout.number_places([row for row in rows if row.cells[0][:1] != "#"][1:])
+    if layout.names_below_remarks(rows) > 0:
+        return True
     if len(rows[0].cells) == width:
-        return bool(numeric) or any(map(is_number, rows[-1].cells)) or names_below_remarks(rows) > 0
+        return bool(numeric) or any(map(is_number, rows[-1].cells))
     if quoted_names and len(rows[0].cells) == width - 1 and (numeric or width > 2):
         return True
-    return names_below_remarks(rows) > 0 or (len(rows[0].cells) > 1 and len(numeric) > 1)
+    return len(rows[0].cells) > 1 and len(numeric) > 1

@@ -14,6 +14,7 @@ from tightfit.tables.wording import counted, first_few
 
 _MEMORY_PER_BYTE = 10
 _PIECE_BYTES = 2**22
+_DAMAGED = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -28,12 +29,7 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])
 
 
-_UNPACKERS: dict[str, Any] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _only_member,
-}
+_UNPACKERS: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
 
 
 def require_bytes(path: Path, size: int) -> None:
@@ -52,14 +48,7 @@ def unpacked(path: Path) -> tuple[bytes, str]:
             while piece := file.read(_PIECE_BYTES):
                 require_bytes(path, len(pieces) * _PIECE_BYTES + len(piece))
                 pieces.append(piece)
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        zlib.error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-    ) as error:
+    except _DAMAGED as error:
         raise ValueError(f"{str(path)!r} cannot be unpacked: {error}") from None
     return b"".join(pieces), Path(name).suffix.lower()
 

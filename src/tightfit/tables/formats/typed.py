@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tightfit.tables.formats.bulk import require_threads
 from tightfit.tables.formats.cells import MAX_COLUMNS, Cells, check_width, require_cells
 from tightfit.tables.frames import is_plain, named_columns, plain_column
 from tightfit.tables.text import Strings, trim
@@ -30,9 +31,7 @@ _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSErr
 
 def _parquet_parts(folder: Path) -> list[Path]:
     """The parts in a folder and below it, part 2 before part 10. Spark's own files start with _."""
-    parts = [
-        path for path in folder.rglob("*") if path.suffix.lower() in PARQUET and path.is_file()
-    ]
+    parts = [p for p in folder.rglob("*") if p.suffix.lower() in PARQUET and p.is_file()]
     parts = [p for p in parts if not any(name[0] in "._" for name in p.relative_to(folder).parts)]
     if not parts:
         raise ValueError(f"{str(folder)!r} is a folder with no Parquet files. Name a table's file.")
@@ -41,6 +40,7 @@ def _parquet_parts(folder: Path) -> list[Path]:
 
 def read_parquet(source: str, file: bytes | Path) -> Cells:
     """One file, or parts whose folders may be named for a column, as in `year=2024`."""
+    require_threads(source)
     content = _parquet_parts(file) if isinstance(file, Path) and file.is_dir() else file
     try:
         lazy = pl.scan_parquet(content, glob=False, hive_partitioning=isinstance(content, list))
@@ -52,6 +52,7 @@ def read_parquet(source: str, file: bytes | Path) -> Cells:
 
 def read_json(source: str, data: bytes) -> Cells:
     """An object for each row: on a line each, or in one list."""
+    require_threads(source)
     read = pl.read_json if data[:1000].lstrip().startswith(b"[") else pl.read_ndjson
     try:
         frame = read(_NOT_FINITE.sub(b'":null', data), infer_schema_length=None)

@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from tightfit.core.memory import require_memory
+from tightfit.tables.formats.bulk import require_threads
 from tightfit.tables.formats.cells import Cells, RawRows, from_rows, require_cells
 from tightfit.tables.formats.layout import Layout, Record
 from tightfit.tables.frames import match_name
@@ -50,6 +51,7 @@ class _Marks:
 
 def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout) -> Cells:
     """The table on the sheet of this name or number, or else on the first that holds one."""
+    require_threads(source)
     _check_extent(source, data)
     try:
         book = fastexcel.read_excel(data)
