@@ -34,10 +34,10 @@ from tightfit.kernel.mercer import check_mercer as check_mercer
 from tightfit.kernel.ridge.cv import KernelRidgeCV as KernelRidgeCV
 from tightfit.kernel.ridge.estimator import KernelRidge as KernelRidge
 from tightfit.kernel.svm.linear_svc import LinearSVC as LinearSVC
-from tightfit.kernel.svm.linear_svr import LinearSVR as LinearSVR
 from tightfit.kernel.svm.solver.training import NotSeparableError as NotSeparableError
 from tightfit.kernel.svm.svc import SVC as SVC
 from tightfit.kernel.svm.svr import SVR as SVR
+from tightfit.kernel.svm.svr import LinearSVR as LinearSVR
 from tightfit.linear.bayesian.estimator import BayesianRidge as BayesianRidge
 from tightfit.linear.glm.estimator import GammaRegressor as GammaRegressor
 from tightfit.linear.glm.estimator import PoissonRegressor as PoissonRegressor

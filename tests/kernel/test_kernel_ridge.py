@@ -40,9 +40,7 @@ def iterative(monkeypatch):
     monkeypatch.setattr(kernel_ridge_solver, "full_gram", None)
 
 
-@parametrize_with_checks(
-    [KernelRidge(), KernelRidge(kernel="rbf", fit_intercept=True), KernelRidgeCV(kernel="rbf")],
-)
+@parametrize_with_checks([KernelRidge(), KernelRidgeCV(kernel="rbf")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

@@ -1,8 +1,6 @@
 """Bayes' rule: a fit from sums over each class, posteriors, and the action of least risk."""
 
 from collections.abc import Callable
-from functools import cache
-from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,8 +25,8 @@ from tightfit.proof.subject import LEAST_GAIN, describe
 # Gives a block of rows a score for each class.
 Scorer = Callable[[Matrix], Array]
 
-# Rows that are scored first, to show that a model is of some use.
-_SAMPLES = (0, 100, 200, 400, 1000)
+# They pick the rows that are scored first, to show that a model is of some use.
+_DRAWS = np.random.default_rng(0).random(1000)
 # Wide enough for float32, and for probabilities that were printed to a few decimals.
 _SUM_SLACK = 1e-3
 
@@ -145,17 +143,17 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
     def _log_priors(self) -> Array:
         raise NotImplementedError
 
-    def _scores(self, X: Data, finish: Callable[[Array], Array] = np.asarray) -> Array:
+    def _scores(self, X: Data, finish: Scorer = np.asarray, scorer: Scorer | None = None) -> Array:
         rows = check_rows(self, X, ensure_all_finite=not self._shows_gaps)
 
         def of_block(block: Matrix) -> Array:
-            scores = scorer(block)
+            scores = score(block)
             if self._shows_gaps and not np.isfinite(scores).all():
                 check_matrix(block, estimator=self)
             return finish(scores)
 
         with np.errstate(all="ignore"):
-            scorer = self._scorer()
+            score = scorer or self._scorer()
             return self._by_blocks(rows, of_block)
 
     def _by_blocks(self, X: Matrix, function: Scorer) -> Array:
@@ -195,25 +193,17 @@ class BayesClassifier(ClassifierMixin, CertifiedEstimator):
 
 def _sample_beats_constant(scorer: Scorer, priors: Array, data: TrainingData) -> bool:
     """Whether random rows show so few errors that no other sample would say otherwise."""
-    if len(data.y) < 2 * _SAMPLES[1]:
+    # A row that is picked out costs several times as much as one in a pass over all.
+    if (size := min(len(data.y) // 8, len(_DRAWS))) < 100:
         return False
     totals = np.bincount(data.y, data.weight, len(priors))
     ends = np.cumsum(data.weight * (priors / totals)[data.y])
     constant = (1 - LEAST_GAIN) * (1 - priors[totals > 0].max() / ends[-1])
-    errors = 0
-    for done, size in pairwise(size for size in _SAMPLES if 2 * size <= len(data.y)):
-        picks = np.searchsorted(ends[:-1], ends[-1] * _draws()[done:size])
-        errors += int(np.count_nonzero(scorer(data.X[picks]).argmax(axis=1) != data.y[picks]))
-        if bdtr(errors, size, constant) < 1e-9 / len(_SAMPLES):
-            return True
-        if errors > 0.9 * constant * size:  # more rows are unlikely to settle it
-            break
-    return False
-
-
-@cache
-def _draws() -> Array:
-    return np.random.default_rng(0).random(_SAMPLES[-1])
+    picks = np.searchsorted(ends[:-1], ends[-1] * _DRAWS[:size])
+    # With wider indices, SciPy would convert those of all the rows.
+    rows = data.X[picks.astype(np.min_scalar_type(-len(ends)))]
+    errors = np.count_nonzero(scorer(rows).argmax(axis=1) != data.y[picks])
+    return bool(bdtr(errors, size, constant) < 1e-9)
 
 
 def check_priors(name: str, given: Any, counts: Array) -> Array:

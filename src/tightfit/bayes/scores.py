@@ -10,7 +10,7 @@ from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import FlatRows, flat_rows
 
 # With more classes than this, a matrix product is quicker than a loop.
-_FEW_CLASSES = 3
+_FEW_CLASSES = 4
 
 
 def linear_scores(
@@ -42,17 +42,19 @@ def _linear_scores(
     for i in range(len(scores)):
         own = slice(starts[i], starts[i + 1])
         x, at = values[own], columns[own]
-        for k in range(len(table)):
-            total, line = start[k], table[k]
+        # Two classes share each pass over the row.
+        for k in range(0, len(table), 2):
+            other = min(k + 1, len(table) - 1)
+            first, second, line, next_line = start[k], start[other], table[k], table[other]
             if len(columns):
                 for j in range(len(x)):
-                    total += (x[j] if plain else x[j] > threshold) * line[at[j]]
-                    negative += x[j] < 0
+                    value, negative = x[j] if plain else x[j] > threshold, negative + (x[j] < 0)
+                    first, second = first + value * line[at[j]], second + value * next_line[at[j]]
             else:
                 for j in range(len(x)):
-                    total += (x[j] if plain else x[j] > threshold) * line[j]
-                    negative += x[j] < 0
-            scores[i, k] = total
+                    value, negative = x[j] if plain else x[j] > threshold, negative + (x[j] < 0)
+                    first, second = first + value * line[j], second + value * next_line[j]
+            scores[i, k], scores[i, other] = first, second
     return negative
 
 

@@ -32,7 +32,7 @@ from tightfit.numerics.kernels.formulas import (
 )
 from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.moments import Moments, moments
-from tightfit.numerics.row_blocks import row_products, take_rows
+from tightfit.numerics.row_blocks import row_products, row_span, take_rows
 from tightfit.proof.certificate import Certificate
 
 KERNEL = choice(*NAMED_KERNELS, "precomputed") | Rule("a kernel object or a function", callable)
@@ -132,21 +132,8 @@ def as_numbers(X: Matrix) -> Matrix:
 def stack_rows(A: Matrix, B: Matrix) -> Matrix:
     """The rows of A and then those of B; sparse if either is."""
     if sparse.issparse(A) or sparse.issparse(B):
-        first, second = map(_csr_parts, (A, B))
-        values, columns, counts = map(np.concatenate, zip(first, second, strict=True))
-        starts = np.append(0, counts.cumsum())
-        kind = np.int32 if max(starts[-1], A.shape[1]) < 2**31 else np.int64
-        parts = values, columns.astype(kind, copy=False), starts.astype(kind)
-        return sparse.csr_array(parts, shape=(len(counts), A.shape[1]))
+        return sparse.vstack([sparse.csr_array(A), sparse.csr_array(B)], format="csr")
     return np.concatenate([A, B])
-
-
-def _csr_parts(X: Matrix) -> tuple[Array, Array, Array]:
-    """The stored values, their columns, and how many each row has."""
-    if sparse.issparse(X):
-        return X.data[: X.nnz], X.indices[: X.nnz], np.diff(X.indptr)
-    rows, columns = np.nonzero(X)
-    return X[rows, columns], columns.astype(np.int32), np.bincount(rows, minlength=len(X))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -246,9 +233,9 @@ class KernelModel(CertifiedEstimator):
         check_is_fitted(self)
         return objects
 
-    def _prepare(self, given: TrainingData, *, fitted: bool, merge: bool = True) -> KernelData:
+    def _prepare(self, given: TrainingData, *, fitted: bool) -> KernelData:
         """For `fit`, which this gives `gamma_`; or, with the model's own points, for `verify`."""
-        data = KernelData.of(given, merge=merge and not self._precomputed)
+        data = KernelData.of(given, merge=not self._precomputed)
         if not fitted:
             self.gamma_: float = self._resolve_gamma(data)
         positions, basis = self._basis() if fitted else (data.counted[:0], data.points[:0])
@@ -319,11 +306,8 @@ class KernelModel(CertifiedEstimator):
 
         size = 1024 if self._function() else _VALUES_AT_ONCE // np.size(self.intercept_)
         with np.errstate(over="ignore", invalid="ignore"):
-            if X.shape[0] <= size:
-                return self._scores(X, checked)
-            return np.concatenate(
-                [self._scores(X[rows], checked) for rows in spans(X.shape[0], size)]
-            )
+            parts = [self._scores(row_span(X, rows), checked) for rows in spans(X.shape[0], size)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _scores(self, X: Matrix, finish: Finish = np.asarray) -> Array:
         """`finish` of f(x) − b."""

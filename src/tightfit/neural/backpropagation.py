@@ -55,7 +55,8 @@ class Backpropagation:
     ) -> None:
         # Where the lists are None, the code for sparse rows is never compiled.
         X, self._lists = rows.inputs()
-        self._objective, self._data = objective, (X, rows.y, rows.weight)
+        self._data = X, rows.y, rows.weight
+        self._codes = ACTIVATION_CODES[objective.activation], _OUTPUTS.index(objective.output)
         self._shapes = [array.shape for array in weights]
         self._ends = list(accumulate(array.size for array in weights))
         self._batch_size = min(batch_size, rows.count)
@@ -74,10 +75,8 @@ class Backpropagation:
         arrays = [array for part in (todo.weights, *todo.averages) for array in part]
         state = np.concatenate(arrays, axis=None, dtype=np.float32).reshape(-1, self._ends[-1])
         totals, size = np.zeros(2 + self._layers), self._batch_size
-        (rate, decay, beta_1, beta_2, epsilon), layout = (
-            map(float, rates[:5]),
-            self._layout(np.float32),
-        )
+        rate, decay, beta_1, beta_2, epsilon = map(float, rates[:5])
+        layout = self._layout(np.float32)
         flat, weight, gradient = state[0], self._data[-1], layout.gradient
         for step, start in enumerate(range(0, len(todo.order), size), todo.steps + 1):
             if not start or step % self._steps_between_reports == 0:
@@ -89,14 +88,8 @@ class Backpropagation:
             _penalise(self._sizes, flat, gradient, decay, weight, rows, size, totals)
             if rule == "adam":
                 root = math.sqrt(1 - beta_2**step)
-                _adam(
-                    state,
-                    gradient,
-                    rate * root / (1 - beta_1**step),
-                    beta_1,
-                    beta_2,
-                    epsilon * root,
-                )
+                unbiased = rate * root / (1 - beta_1**step)
+                _adam(state, gradient, unbiased, beta_1, beta_2, epsilon * root)
             else:
                 _momentum(state, gradient, rate, beta_1, rule == "nesterov")
         weights, *averages = map(self.unpack, state)
@@ -122,12 +115,8 @@ class Backpropagation:
         if kind not in self._layouts:
             # Sparse inputs are never laid out.
             room = self._batch_size * self._sizes[0 if len(self._data[0]) else 1 :].sum()
-            codes = (
-                ACTIVATION_CODES[self._objective.activation],
-                _OUTPUTS.index(self._objective.output),
-            )
             arrays = (np.empty(length, kind) for length in (room, room, self._ends[-1]))
-            self._layouts[kind] = _NetworkLayout(self._sizes, *codes, *arrays)
+            self._layouts[kind] = _NetworkLayout(self._sizes, *self._codes, *arrays)
         return self._layouts[kind]
 
 

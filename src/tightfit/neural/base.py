@@ -57,7 +57,48 @@ class KnownRows:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Network(CertifiedEstimator):
-    """A model that the shared loop trains."""
+    """A model that the shared loop trains.
+
+    Parameters
+    ----------
+    activation : "relu", "tanh", "logistic" or "identity", default="relu"
+        The function that each hidden unit applies.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty on the weights.
+    max_iter : int, default=200
+        The most epochs, which are passes over the rows.
+    tol : float, default=1e-4
+        The least fall in the loss that counts as progress.
+    n_iter_no_change : int, default=10
+        The loss has levelled off after more than this many epochs without progress.
+    early_stopping : bool, default=False
+        Whether to judge progress on validation rows, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` sets aside.
+    random_state : int, RandomState or Generator, optional
+        Fixes the first weights and every other random choice.
+
+    Attributes
+    ----------
+    loss_ : float
+        The training loss of the last epoch.
+    n_iter_ : int
+        The number of epochs in the last call.
+    converged_ : bool
+        Whether the loss levelled off before `max_iter`.
+    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
+        The size of each layer's gradient in each epoch.
+    validation_scores_ : list of float or None
+        Each epoch's score on the validation rows, if there are any.
+    best_validation_score_ : float or None
+        The score of the epoch that `early_stopping` kept.
+    activation_ : str
+        The activation that the weights were trained with.
+    caveat_ : str
+        What to bear in mind about the certificate's figure, if anything.
+    known_rows_ : dict
+        Fingerprints by which `verify` recognises the training and validation rows.
+    """
 
     alpha: float = 1e-4
     batch_size: int | str = "auto"

@@ -22,7 +22,62 @@ _PASSED_ON = ("power_t", "beta_2", "epsilon", "shuffle", "max_fun")
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultilayerPerceptron(MultiOutputMixin, Network):
-    """`coefs_` apply to raw columns. `training_` has the same network in scaled units."""
+    """`coefs_` apply to raw columns. `training_` has the same network in scaled units.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(100,)
+        The number of units in each hidden layer.
+    solver : "adam", "sgd" or "lbfgs", default="adam"
+        The optimiser. "lbfgs" uses all the rows in each step, and suits small tables.
+    dropout : float, default=0.0
+        The chance that a hidden unit is left out for a row in training.
+    standardize : bool, default=True
+        Whether to train on columns of mean 0 and variance 1. `coefs_` apply to raw columns anyway.
+    batch_size : int or "auto", default="auto"
+        The number of rows in each step. "auto" is 200.
+    learning_rate_init : float, default=0.001
+        The first learning rate of "adam" and "sgd".
+    learning_rate : "constant", "invscaling" or "adaptive", default="constant"
+        For "sgd". "adaptive" divides the rate by 5 whenever the loss levels off.
+    power_t : float, default=0.5
+        "invscaling" divides the rate by this power of the number of rows seen.
+    momentum : float, default=0.9
+        The share of its last step that "sgd" repeats.
+    nesterovs_momentum : bool, default=True
+        Whether that momentum looks one step ahead.
+    beta_1, beta_2 : float, default=0.9 and 0.999
+        How slowly Adam forgets its means of the gradient and of its square.
+    epsilon : float, default=1e-8
+        What Adam adds to a denominator to keep it above zero.
+    max_fun : int, default=15000
+        The most evaluations of the loss by "lbfgs".
+    shuffle : bool, default=True
+        Whether each epoch takes the rows in a new order.
+    warm_start : bool, default=False
+        Whether `fit` goes on from the last fit's weights.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        The weight matrix and the biases of each layer.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    best_loss_ : float or None
+        The least of those, or None with `early_stopping`.
+    n_layers_ : int
+        The number of layers, counting the inputs and the outputs.
+    n_outputs_ : int
+        The number of output units.
+    out_activation_ : str
+        The function that they apply.
+    t_ : int
+        The number of rows seen in training, over all epochs.
+    several_samples_ : bool
+        Whether an earlier call trained these weights on other rows.
+    training_, moments_ : dict
+        The optimiser's state and the columns' scaling, from which a later call goes on.
+    """
 
     solver: str = "adam"
     learning_rate: str = "constant"

@@ -54,15 +54,9 @@ class TrainingRows:
         (offset, scale), factor = self._scaling, self._scaling.factor
         X, shift = without_offsets(self._X, offset, scale**2)
         with np.errstate(over="ignore"):
-            values = (
-                (X.data * factor[X.indices]).astype(np.float32),
-                (shift * factor).astype(np.float32),
-            )
-        return np.empty((0, 0), np.float32), (
-            X.indptr.astype(np.int64),
-            X.indices.astype(np.int64),
-            *values,
-        )
+            values = [it.astype(np.float32) for it in (X.data * factor[X.indices], shift * factor)]
+        lists = X.indptr.astype(np.int64), X.indices.astype(np.int64), *values
+        return np.empty((0, 0), np.float32), lists
 
     def _scaled(self, X: Matrix, rows: Array) -> Array:
         scaled = np.empty((len(rows), self.width), np.float32)

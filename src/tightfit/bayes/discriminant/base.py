@@ -37,10 +37,32 @@ FRACTION = number(at_least=0, at_most=1)
 _AUTOMATIC = ("auto", "auto_counts")
 # A model's residuals, the number of directions that were floored, and what to say if any were.
 Findings = tuple[dict[str, Residual], int, str]
+_Wide = tuple[Array, Callable[[Array, float, Array], Metric]]
 
 
 class Discriminant(BayesClassifier):
-    """Bayes' rule with a multivariate normal distribution for each class."""
+    """Bayes' rule with a multivariate normal distribution for each class.
+
+    Parameters
+    ----------
+    shrinkage : float, "auto" or "auto_counts", optional
+        How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
+        its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
+    priors : array of shape (n_classes,), optional
+        The classes' probabilities. By default they are their shares of the weight.
+    tol : float, default=1e-4
+        The least standard deviation in any direction, once columns are standardised.
+    covariance_estimator : estimator, optional
+        An estimator from `sklearn.covariance`, such as `OAS()`, to find each class's covariance in
+        place of `shrinkage`. The certificate takes its result as given.
+
+    Attributes
+    ----------
+    means_ : ndarray of shape (n_classes, n_features)
+        Each class's mean row.
+    priors_ : ndarray of shape (n_classes,)
+        The probability of each class.
+    """
 
     priors: Any
     shrinkage: Any
@@ -143,11 +165,9 @@ class Discriminant(BayesClassifier):
 
     def _estimated(self, rows: RowSource) -> Iterator[Array]:
         """Each class's covariance, as `covariance_estimator` finds it."""
-        plain = isinstance(rows, MemoryRows) and not np.ptp(rows.data.weight)
-        if self.shrinkage or not plain:
+        if not isinstance(rows, MemoryRows) or np.ptp(rows.data.weight) or self.shrinkage:
             allowed = "None with shrinkage, with unequal sample weights and on Dask"
             refuse("covariance_estimator", allowed, self.covariance_estimator)
-        assert isinstance(rows, MemoryRows)
         for own in class_rows(rows.data):
             estimator = clone(self.covariance_estimator, safe=False)
             estimator.fit(rows.data.X[own].astype(np.float64))
@@ -157,11 +177,7 @@ class Discriminant(BayesClassifier):
             yield (found + found.T) / 2
 
     def _pooled(
-        self,
-        classes: ClassMoments,
-        covariance: Any,
-        n_rows: int,
-        wide: tuple[Array, Callable[[Array, float, Array], Metric]] | None = None,
+        self, classes: ClassMoments, covariance: Any, n_rows: int, wide: _Wide | None = None
     ) -> ClassSummary:
         """For `wide` rows, the covariance's diagonal and what gives its metric stand in for it."""
         overall, counts = classes.merged(classes.weight), classes.weight

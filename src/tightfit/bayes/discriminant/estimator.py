@@ -50,18 +50,6 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         Whether to keep `covariance_` with the solver "svd". The others always do.
     ridge : float, default=0.0
         λ in S_W + λI, where S_W is the scatter within classes.
-    shrinkage : float, "auto" or "auto_counts", optional
-        How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
-        its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
-    priors : array of shape (n_classes,), optional
-        The classes' probabilities. By default they are their shares of the weight.
-    tol : float, default=1e-4
-        The least standard deviation in any direction, once columns are standardised.
-    covariance_estimator : estimator, optional
-        An estimator from `sklearn.covariance`, such as `OAS()`, to find each class's covariance in
-        place of `shrinkage`. The certificate takes its result as given.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
@@ -77,10 +65,6 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         The mean of the class means, weighted by the priors.
     covariance_ : ndarray of shape (n_features, n_features)
         Σ, if it is kept.
-    means_ : ndarray of shape (n_classes, n_features)
-        Each class's mean row.
-    priors_ : ndarray of shape (n_classes,)
-        The probability of each class.
 
     Examples
     --------
@@ -110,6 +94,13 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     }
     _fitted_shapes: ClassVar = {"xbar_": Shape("features")}
     _shows_gaps = True
+
+    def predict(self, X: Data) -> Array:
+        """The most probable class of each row."""
+        if len(getattr(self, "classes_", ())) != 2:
+            return super().predict(X)
+        codes = self._scores(X, lambda odds: (odds[:, 0] > 0).view(np.uint8), self._affine)
+        return np.asarray(self.classes_.take(codes))
 
     def transform(self, X: Data) -> Array:
         """(X − xbar_) on the first `n_components` of Fisher's directions."""
@@ -212,17 +203,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _objective(self) -> str:
         return f"normal likelihood, shared covariance, ridge={self.ridge:g}, {super()._objective()}"
 
-    def _scorer(self) -> Scorer:
-        def score(block: Matrix) -> Array:
-            scores: Array = block @ self.coef_.T
-            scores += self.intercept_
-            if scores.shape[1] > 1:
-                return scores
-            both = np.zeros((len(scores), 2))
-            both[:, 1] = scores[:, 0]
-            return both
+    def _affine(self, block: Matrix) -> Array:
+        scores: Array = block @ self.coef_.T
+        return np.add(scores, self.intercept_, out=scores)
 
-        return score
+    def _scorer(self) -> Scorer:
+        if len(self.coef_) > 1:
+            return self._affine
+        return lambda block: np.column_stack([np.zeros(len(block)), self._affine(block)])
 
     def _check_state(self) -> None:
         n_classes, width = self.means_.shape
@@ -247,18 +235,6 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         Each covariance becomes (1 − reg_param)·Σₖ + reg_param·I, after any shrinkage.
     store_covariance : bool, default=False
         Whether to keep `covariance_`.
-    shrinkage : float, "auto" or "auto_counts", optional
-        How far to move each class's covariance towards a multiple of the identity. "auto" shrinks
-        its correlations by Ledoit and Wolf's rule; "auto_counts" also takes weights as counts.
-    priors : array of shape (n_classes,), optional
-        The classes' probabilities. By default they are their shares of the weight.
-    tol : float, default=1e-4
-        The least standard deviation in any direction, once columns are standardised.
-    covariance_estimator : estimator, optional
-        An estimator from `sklearn.covariance`, such as `OAS()`, to find each class's covariance in
-        place of `shrinkage`. The certificate takes its result as given.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
@@ -268,10 +244,6 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         Its variances along them, largest first.
     covariance_ : list of ndarray of shape (n_features, n_features)
         Each class's covariance, if it is kept.
-    means_ : ndarray of shape (n_classes, n_features)
-        Each class's mean row.
-    priors_ : ndarray of shape (n_classes,)
-        The probability of each class.
 
     Examples
     --------

@@ -32,16 +32,6 @@ class CategoricalNB(DiscreteNB):
     ----------
     min_categories : int or array of shape (n_features,), optional
         The fewest categories that a column has, whatever the training rows show.
-    alpha : float or array of shape (n_features,), default=1.0
-        What is added to every count, so that nothing unseen is impossible.
-    force_alpha : bool, default=True
-        If False, an `alpha` below 1e-10 is raised to that.
-    fit_prior : bool, default=True
-        Whether the priors are the classes' shares of the weight, or uniform.
-    class_prior : array of shape (n_classes,), optional
-        Priors to use instead.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
@@ -53,10 +43,6 @@ class CategoricalNB(DiscreteNB):
         What a code beyond those gets.
     n_categories_ : ndarray of shape (n_features,)
         The number of codes in each column.
-    class_log_prior_ : ndarray of shape (n_classes,)
-        The logarithm of each class's probability.
-    class_count_ : ndarray of shape (n_classes,)
-        The total weight of each class's rows.
 
     Examples
     --------
@@ -121,11 +107,8 @@ class CategoricalNB(DiscreteNB):
         smoothed = counts + (alpha + (totals == 0)).repeat(sizes, axis=1)
         totals = require_finite(np.where(totals == 0, sizes, totals))
         unseen = np.broadcast_to(alpha, totals.shape)
-        return (
-            sizes,
-            np.hstack([smoothed, unseen]),
-            np.hstack([totals.repeat(sizes, axis=1), totals]),
-        )
+        repeated = totals.repeat(sizes, axis=1)
+        return sizes, np.hstack([smoothed, unseen]), np.hstack([repeated, totals])
 
     def _estimate_frequencies(self, sums: Counts) -> None:
         self.n_categories_, smoothed, totals = self._smoothed(sums)
@@ -163,9 +146,8 @@ class CategoricalNB(DiscreteNB):
         def score(block: Matrix) -> Array:
             if isinstance(block, np.ndarray):
                 scores = np.empty((len(block), len(priors)))
-                self._check_codes(
-                    *tables.code_scores(read_only(block), by_code, edges, priors, scores)
-                )
+                found = tables.code_scores(read_only(block), by_code, edges, priors, scores)
+                self._check_codes(*found)
                 return scores
             # A row starts as all zeros, and each stored code replaces one.
             zeros = table[:, edges[:-1]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from operator import add
 from typing import Any, ClassVar
 
@@ -29,10 +30,8 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, row_span
-from tightfit.numerics.sparse_columns import used_columns
 
 _SMALLEST_UNFORCED_ALPHA = 1e-10
-_HASHED = 2**18
 _TABLES = dict.fromkeys(["feature_count_", "feature_log_prob_"], Shape("classes", "features"))
 
 
@@ -61,7 +60,24 @@ class Counts:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DiscreteNB(NaiveBayes):
-    """Smoothed frequencies of outcomes in each class."""
+    """Smoothed frequencies of outcomes in each class.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_features,), default=1.0
+        What is added to every count, so that nothing unseen is impossible.
+    force_alpha : bool, default=True
+        If False, an `alpha` below 1e-10 is raised to that.
+    fit_prior : bool, default=True
+        Whether the priors are the classes' shares of the weight, or uniform.
+    class_prior : array of shape (n_classes,), optional
+        Priors to use instead.
+
+    Attributes
+    ----------
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's probability.
+    """
 
     alpha: Any = 1.0
     force_alpha: bool = True
@@ -146,29 +162,12 @@ class DiscreteNB(NaiveBayes):
 class MultinomialNB(DiscreteNB):
     """Naive Bayes for counts, such as those of words: pₖⱼ = (Nₖⱼ + αⱼ) / Σₗ(Nₖₗ + αₗ).
 
-    Parameters
-    ----------
-    alpha : float or array of shape (n_features,), default=1.0
-        What is added to every count, so that nothing unseen is impossible.
-    force_alpha : bool, default=True
-        If False, an `alpha` below 1e-10 is raised to that.
-    fit_prior : bool, default=True
-        Whether the priors are the classes' shares of the weight, or uniform.
-    class_prior : array of shape (n_classes,), optional
-        Priors to use instead.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-
     Attributes
     ----------
     feature_count_ : ndarray of shape (n_classes, n_features)
         The weighted sum Nₖⱼ of each column in each class.
     feature_log_prob_ : ndarray of shape (n_classes, n_features)
         log pₖⱼ.
-    class_log_prior_ : ndarray of shape (n_classes,)
-        The logarithm of each class's probability.
-    class_count_ : ndarray of shape (n_classes,)
-        The total weight of each class's rows.
 
     Examples
     --------
@@ -227,16 +226,6 @@ class BernoulliNB(DiscreteNB):
     ----------
     binarize : float or None, default=0.0
         A value above this is a "yes". With None, X must already lie between 0 and 1.
-    alpha : float or array of shape (n_features,), default=1.0
-        What is added to every count, so that nothing unseen is impossible.
-    force_alpha : bool, default=True
-        If False, an `alpha` below 1e-10 is raised to that.
-    fit_prior : bool, default=True
-        Whether the priors are the classes' shares of the weight, or uniform.
-    class_prior : array of shape (n_classes,), optional
-        Priors to use instead.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
@@ -244,10 +233,6 @@ class BernoulliNB(DiscreteNB):
         The weight Nₖⱼ of the rows in each class that say "yes" in each column.
     feature_log_prob_ : ndarray of shape (n_classes, n_features)
         log pₖⱼ.
-    class_log_prior_ : ndarray of shape (n_classes,)
-        The logarithm of each class's probability.
-    class_count_ : ndarray of shape (n_classes,)
-        The total weight of each class's rows.
 
     Examples
     --------
@@ -320,16 +305,17 @@ class BernoulliNB(DiscreteNB):
 
     def _scorer(self) -> Scorer:
         log_p = self._log_probabilities()
-        # Of a hashed vocabulary's columns, rows use few.
-        hashed = log_p.shape[1] >= _HASHED
-        log_none, whole = _log_odds(log_p, wanted=not hashed)
+        of_all = cache(partial(_log_odds, log_p))
 
         def score(block: Matrix) -> Array:
+            rows, few = block, block.size < block.shape[1]
+            log_none, odds = of_all(wanted=not few)
+            if few:
+                # A few entries of a wide vocabulary are each given a column of their own.
+                parts = block.data, np.arange(block.nnz, dtype=np.int32), block.indptr
+                rows = sparse.csr_array(parts, (block.shape[0], block.nnz))
+                odds = _log_odds(read_only(log_p.take(block.indices, axis=1)), wanted=True)[1]
             start, threshold = self.class_log_prior_ + log_none, self._threshold(block)
-            rows, odds = block, whole
-            if hashed:
-                used, rows = used_columns(sparse.csr_array(block))
-                odds = _log_odds(read_only(log_p.take(used, axis=1)), wanted=True)[1]
             scores, _ = linear_scores(rows, start, odds, threshold)
             if np.isnan(scores.sum()) or not np.isfinite(log_none).all():
                 log_no = np.log(-np.expm1(log_p))
@@ -355,13 +341,9 @@ def class_sums(data: TrainingData, threshold: float, workers: Workers) -> tuple[
         return sums, tables.add_rows(block, codes[rows], weight[rows], threshold, sums)
 
     # A block must outweigh its sums, and cutting a sparse matrix would copy it.
-    size = (
-        max(2**19 // X.shape[1], 8 * len(data.classes)) if isinstance(X, np.ndarray) else len(codes)
-    )
-    sums, negative = RowBlocks(X, workers).sum(
-        sums_of, merge_each(add, add), spans(len(codes), size)
-    )
-    return sums, negative
+    size = max(2**19 // X.shape[1], 8 * len(data.classes))
+    pieces = spans(len(codes), len(codes) if sparse.issparse(X) else size)
+    return RowBlocks(X, workers).sum(sums_of, merge_each(add, add), pieces)
 
 
 def complement(data: TrainingData, features: Callable[[Matrix], Matrix], sums: Array) -> Array:

@@ -33,7 +33,13 @@ _RUNNING["variance"] = "_running_covariance_"
 
 
 class NaiveBayes(BayesClassifier):
-    """A model whose parameters are functions of sums over each class's rows. `+` merges them."""
+    """A model whose parameters are functions of sums over each class's rows. `+` merges them.
+
+    Attributes
+    ----------
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+    """
 
     class_count_: Array
     _fitted_shapes: ClassVar = {"class_count_": Shape("classes")}
@@ -126,8 +132,6 @@ class GaussianNB(NaiveBayes):
         Where a column is constant within a class, its variance there is this fraction of its least
         variance in the classes where it is not, or of the squared difference between two such
         constants if that is less.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
@@ -139,8 +143,6 @@ class GaussianNB(NaiveBayes):
         What was added to each column's variances.
     class_prior_ : ndarray of shape (n_classes,)
         The probability of each class.
-    class_count_ : ndarray of shape (n_classes,)
-        The total weight of each class's rows.
 
     Examples
     --------

@@ -99,18 +99,12 @@ def bernoulli_misfit(log_p: Array, yes: Array, no: Array, weight: float, alpha: 
     """The same for both outcomes. Where `no` is empty, it is the class's weight less `yes`."""
     worst, last = 0.0, (np.nan, np.nan, np.nan)
     for j in range(len(yes)):
-        added = alpha[min(j, len(alpha) - 1)]
-        stated, ones, zeros = (
-            log_p[j],
-            yes[j] + added,
-            (no[j] if len(no) else weight - yes[j]) + added,
-        )
-        if stated != last[0] or ones != last[1] or zeros != last[2]:
-            p, last = math.exp(stated), (stated, ones, zeros)
-            worst = _worse(worst, p * (ones + zeros), ones)
-            worst = _worse(
-                worst, (1 - p if p < 0.5 else -math.expm1(stated)) * (ones + zeros), zeros
-            )
+        stated, count, rest = log_p[j], yes[j], no[j] if len(no) else weight - yes[j]
+        if len(alpha) > 1 or (stated != last[0]) | (count != last[1]) | (rest != last[2]):
+            last, added = (stated, count, rest), alpha[min(j, len(alpha) - 1)]
+            p, ones, zeros = math.exp(stated), count + added, rest + added
+            q = 1 - p if p < 0.5 else -math.expm1(stated)
+            worst = _worse(_worse(worst, p * (ones + zeros), ones), q * (ones + zeros), zeros)
     return worst
 
 

@@ -59,15 +59,14 @@ def log_yes(yes: Array, no: Array, weight: float, alpha: Array, seen: Array, out
     """log P(yes), for one class. Where `no` is empty, it is the class's weight less `yes`."""
     last, value = (np.nan, np.nan), np.nan
     for j in range(len(out)):
-        added = alpha[min(j, len(alpha) - 1)]
-        ones, zeros = yes[j] + added, (no[j] if len(no) else weight - yes[j]) + added
-        if ones != last[0] or zeros != last[1]:
-            at, last = _line_of(ones), (ones, zeros)
+        count, rest = yes[j], no[j] if len(no) else weight - yes[j]
+        if len(alpha) > 1 or (count != last[0]) | (rest != last[1]):
+            last, added = (count, rest), alpha[min(j, len(alpha) - 1)]
+            ones, zeros, at = count + added, rest + added, _line_of(count)
             if seen[at, 0] != ones or seen[at, 1] != zeros:
                 # In the second form 1 − p can be recovered, even where p is all but 1.
-                value = (
-                    math.log(ones / (ones + zeros)) if ones < zeros else -math.log1p(zeros / ones)
-                )
+                rare = ones < zeros
+                value = math.log(ones / (ones + zeros)) if rare else -math.log1p(zeros / ones)
                 seen[at, 0], seen[at, 1], seen[at, 2] = ones, zeros, value
             value = seen[at, 2]
         out[j] = value
@@ -112,9 +111,8 @@ def count_codes(rows: FlatRows, codes: Array, weight: Array, firsts: Array, sums
         own, total = slice(starts[i], starts[i + 1]), sums[codes[i]]
         x, at = values[own], columns[own]
         for j in range(len(x)):
-            total[np.uint64(firsts[at[j] if len(columns) else np.uint32(j)] + int(x[j]))] += weight[
-                i
-            ]
+            c = at[j] if len(columns) else np.uint32(j)
+            total[np.uint64(firsts[c] + int(x[j]))] += weight[i]
 
 
 @jit(allocates=False)

@@ -51,26 +51,6 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
         Whether to keep `cv_results_`.
     fit_intercept : bool, default=True
         Whether to fit an intercept, which is not penalised.
-    kernel : str, kernel object or callable, default="linear"
-        "linear", "rbf", "laplacian", "poly", "sigmoid", "cosine", "chi2", "additive_chi2" or
-        "precomputed". A callable takes two rows and returns a number.
-    gamma : float, "scale" or "auto", optional
-        The named kernel's γ, which is 1 / n_features by default. "scale" also divides that by the
-        variance of X.
-    degree : float, default=3
-        The power of the "poly" kernel.
-    coef0 : float, default=1
-        The constant that the "poly" and "sigmoid" kernels add.
-    kernel_params : dict, optional
-        Keyword arguments for a callable kernel.
-    tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
-    max_iter : int, default=2000
-        The limit on steps of conjugate gradients.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
@@ -86,18 +66,8 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
         Each row's weight times its squared error when held out, summed over the folds.
     dual_coef_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
         The coefficient of each training row.
-    X_fit_ : array or sparse matrix
-        A copy of the training rows. It is empty for a precomputed kernel.
     intercept_ : float or ndarray of shape (n_targets,)
         The intercept.
-    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        The weights of the columns, for the linear kernel only, which predicts from them.
-    gamma_ : float
-        The value that `gamma` stood for.
-    n_iter_ : int
-        The solver's steps.
-    certificate_ : Certificate
-        The duality gap. It is an estimate if the kernel is not known to be positive semidefinite.
 
     Examples
     --------

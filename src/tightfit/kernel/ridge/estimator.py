@@ -58,7 +58,40 @@ def penalties(rule: Rule) -> Rule:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
-    """f(x) = Σ dual_coef_ᵢ·k(X_fit_ᵢ, x) + intercept_; the linear kernel uses coef_."""
+    """f(x) = Σ dual_coef_ᵢ·k(X_fit_ᵢ, x) + intercept_; the linear kernel uses coef_.
+
+    Parameters
+    ----------
+    kernel : str, kernel object or callable, default="linear"
+        "linear", "rbf", "laplacian", "poly", "sigmoid", "cosine", "chi2", "additive_chi2" or
+        "precomputed". A callable takes two rows and returns a number.
+    gamma : float, "scale" or "auto", optional
+        The named kernel's γ, which is 1 / n_features by default. "scale" also divides that by the
+        variance of X.
+    degree : float, default=3
+        The power of the "poly" kernel.
+    coef0 : float, default=1
+        The constant that the "poly" and "sigmoid" kernels add.
+    kernel_params : dict, optional
+        Keyword arguments for a callable kernel.
+    tol : float, default=1e-6
+        The relative duality gap that the certificate has to reach.
+    max_iter : int, default=2000
+        The limit on steps of conjugate gradients.
+
+    Attributes
+    ----------
+    X_fit_ : array or sparse matrix
+        A copy of the training rows. It is empty for a precomputed kernel.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights of the columns, for the linear kernel only, which predicts from them.
+    gamma_ : float
+        The value that `gamma` stood for.
+    n_iter_ : int
+        The solver's steps.
+    certificate_ : Certificate
+        The duality gap. It is an estimate if the kernel is not known to be positive semidefinite.
+    """
 
     kernel: Any = "linear"
     gamma: float | str | None = None
@@ -107,11 +140,14 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         return partial(_pair_by_pair, kernel, options)
 
     def _read(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> KernelData:
+        given = self._checked(X, y, sample_weight, reset=reset)
+        if not self._linear:
+            return self._prepare(given, fitted=not reset)
         # Solving for w gains nothing from merging rows, and needs no basis.
-        data, linear = self._checked(X, y, sample_weight, reset=reset), self._linear
-        if linear and not reset:
-            return KernelData.of(data, merge=False)
-        return self._prepare(data, fitted=not reset, merge=not linear)
+        data = KernelData.of(given, merge=False)
+        if reset:
+            self.gamma_ = self._resolve_gamma(data)
+        return data
 
     def _targets(self, data: KernelData, penalty: Any = None) -> RidgeTargets:
         penalty = getattr(self, self._alpha_name) if penalty is None else penalty
@@ -243,43 +279,13 @@ class KernelRidge(KernelRidgeModel):
         The penalty α, which is at least 0.
     fit_intercept : bool, default=False
         Whether to fit b, which is not penalised.
-    kernel : str, kernel object or callable, default="linear"
-        "linear", "rbf", "laplacian", "poly", "sigmoid", "cosine", "chi2", "additive_chi2" or
-        "precomputed". A callable takes two rows and returns a number.
-    gamma : float, "scale" or "auto", optional
-        The named kernel's γ, which is 1 / n_features by default. "scale" also divides that by the
-        variance of X.
-    degree : float, default=3
-        The power of the "poly" kernel.
-    coef0 : float, default=1
-        The constant that the "poly" and "sigmoid" kernels add.
-    kernel_params : dict, optional
-        Keyword arguments for a callable kernel.
-    tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
-    max_iter : int, default=2000
-        The limit on steps of conjugate gradients.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
 
     Attributes
     ----------
     dual_coef_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
         The coefficient a of each training row.
-    X_fit_ : array or sparse matrix
-        A copy of the training rows. It is empty for a precomputed kernel.
     intercept_ : float or ndarray of shape (n_targets,)
         b.
-    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        The weights of the columns, for the linear kernel only, which predicts from them.
-    gamma_ : float
-        The value that `gamma` stood for.
-    n_iter_ : int
-        The solver's steps.
-    certificate_ : Certificate
-        The duality gap. It is an estimate if the kernel is not known to be positive semidefinite.
 
     Examples
     --------

@@ -36,10 +36,6 @@ class PointCases:
     @classmethod
     def of(cls, data: KernelData, codes: Array) -> Self:
         """`codes` has an entry for each row that counts."""
-        if data.point_of.max() + 1 == len(codes):  # no row has a copy
-            code = np.empty_like(codes)
-            code[data.point_of] = codes
-            return cls(np.arange(len(codes)), code, data.point_of)
         count = codes.max() + 1
         keys, of_row = np.unique(data.point_of * count + codes, return_inverse=True)
         return cls(*np.divmod(keys, count), of_row)
@@ -51,7 +47,38 @@ class PointCases:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SupportVectorModel(KernelModel):
-    """One or more machines that share their support vectors."""
+    """One or more machines that share their support vectors.
+
+    Parameters
+    ----------
+    kernel : str, kernel object or callable, default="rbf"
+        "linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed", or a function of two sets of
+        rows that returns their kernel matrix.
+    degree : int, default=3
+        The power of the "poly" kernel.
+    gamma : float, "scale" or "auto", default="scale"
+        The named kernel's γ. The larger it is, the more closely f follows single rows. "scale" is 1
+        / (n_features · weighted variance of X), and "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant that the "poly" and "sigmoid" kernels add.
+    tol : float, default=1e-4
+        The relative duality gap that the certificate has to reach.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (n_support,)
+        The positions of the support vectors among the training rows.
+    support_vectors_ : array or sparse matrix of shape (n_support, n_features)
+        Those rows. It is empty for a precomputed kernel.
+    gamma_ : float
+        The value that `gamma` stood for.
+    shape_fit_ : tuple of int
+        The shape of the training X.
+    fit_status_ : int
+        1 if the solver used up `max_iter` without a certificate, and otherwise 0.
+    certificate_ : Certificate
+        The duality gap, with the four KKT residuals in its details.
+    """
 
     kernel: Any = "rbf"
     gamma: str | float = "scale"

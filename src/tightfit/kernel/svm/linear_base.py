@@ -32,7 +32,24 @@ _NO_COLUMNS = np.empty(0, np.intp)
 
 
 class LinearSVM(LinearModel):
-    """Linear machines whose f is also penalised at one point, the anchor."""
+    """Linear machines whose f is also penalised at one point, the anchor.
+
+    Parameters
+    ----------
+    tol : float, default=1e-4
+        The relative duality gap that the certificate has to reach.
+    fit_intercept : bool, default=True
+        Whether there is a b. Without it f(x̄) has no penalty.
+    intercept_scaling : float, default=1
+        A larger value weakens the penalty on the intercept, and `inf` removes it. At least 1e-8.
+    dual, random_state
+        Accepted as in scikit-learn, and without effect.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        The duality gap, with the four KKT residuals in its details.
+    """
 
     C: float
     tol: float
@@ -87,10 +104,8 @@ class LinearSVM(LinearModel):
         given = read_training_data(self, X, y, sample_weight, reset=reset)
         # LIBLINEAR and format 1 keep a class of weight zero, whose rows count against the others.
         plain = given.classes is None or given.class_factors.all()
-        present, is_sparse = (
-            given.weight if plain else given.sample_weight,
-            sparse.issparse(given.X),
-        )
+        present = given.weight if plain else given.sample_weight
+        is_sparse = sparse.issparse(given.X)
         spare = bool(self._intercept_penalty) and not is_sparse
         data = KernelData.of(replace(given, weight=present), spare=spare)
         points, columns = data.points, data.columns

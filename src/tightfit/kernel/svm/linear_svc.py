@@ -58,20 +58,8 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
         the class's own machine.
     multi_class : "ovr"
         Any other value is refused.
-    tol : float, default=1e-4
-        The relative duality gap that the certificate has to reach.
-    fit_intercept : bool, default=True
-        Whether there is a b. Without it f(x̄) has no penalty.
-    intercept_scaling : float, default=1
-        A larger value weakens the penalty on the intercept, and `inf` removes it. At least 1e-8.
     max_iter : int, default=3000
         The limit on solver steps for each machine. -1 and None mean the default.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    dual, random_state
-        Accepted as in scikit-learn, and without effect.
 
     Attributes
     ----------
@@ -81,8 +69,6 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
         b, for each row of `coef_`.
     n_iter_ : int
         The most steps that the solver took for a class.
-    certificate_ : Certificate
-        The duality gap, with the four KKT residuals in its details.
 
     Examples
     --------

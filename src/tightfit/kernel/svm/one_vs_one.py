@@ -88,19 +88,13 @@ class PairProblems:
         ends = np.cumsum(counts)
         offsets = np.cumsum(self.sizes)[sides] - ends
         case = self.order[np.repeat(offsets, counts) + np.arange(ends[-1])]
-        points, row, n_points = (
-            self.cases.point[case],
-            np.arange(len(case)),
-            self.data.points.shape[0],
-        )
+        points, row = self.cases.point[case], np.arange(len(case))
         # One pair's points may stay in the hinges' order, unless some have both labels. Two classes
         # use all the points, which then need no copy.
-        if len(pairs) > 1 or self.n_classes == 2 or len(self.weight) > n_points:
-            used, place = np.zeros(n_points, bool), np.empty(n_points, np.intp)
-            used[points] = True
-            distinct = np.flatnonzero(used)
-            place[distinct] = np.arange(len(distinct))
-            points, row = distinct, place[points]
+        if self.n_classes == 2:
+            points, row = np.arange(self.data.points.shape[0]), points
+        elif len(pairs) > 1 or len(self.weight) > self.data.points.shape[0]:
+            points, row = np.unique(points, return_inverse=True)
         sign, weight = np.repeat(1.0 - np.arange(len(sides)) % 2 * 2, counts), self.weight[case]
         edges = np.append(0, ends[1::2])
         return PairBatch(

@@ -30,6 +30,7 @@ from tightfit.kernel.svm.problem.check import (
 )
 from tightfit.kernel.svm.solver.batch import train_all
 from tightfit.kernel.svm.solver.training import NotSeparableError, examine
+from tightfit.linear.base import LinearClassifier
 from tightfit.numerics.kernels.formulas import Kernel
 from tightfit.numerics.kernels.gram import kernel_dot
 from tightfit.numerics.row_blocks import take_rows
@@ -55,20 +56,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
     C : float, default=1.0
         The cost of slack. `inf` asks for a hard margin: every row's margin is then at least 1, or
         `NotSeparableError` is raised with a witness.
-    kernel : str, kernel object or callable, default="rbf"
-        "linear", "poly", "rbf", "sigmoid", "laplacian", "precomputed", or a function of two sets of
-        rows that returns their kernel matrix.
-    degree : int, default=3
-        The power of the "poly" kernel.
-    gamma : float, "scale" or "auto", default="scale"
-        The named kernel's γ. The larger it is, the more closely f follows single rows. "scale" is 1
-        / (n_features · weighted variance of X), and "auto" is 1 / n_features.
-    coef0 : float, default=0.0
-        The constant that the "poly" and "sigmoid" kernels add.
     probability : bool, default=False
         Whether to fit `predict_proba`, by five-fold cross-validation. That fit is not certified.
-    tol : float, default=1e-4
-        The relative duality gap that the certificate has to reach.
     class_weight : dict or "balanced", optional
         Multiplies C for each class.
     max_iter : int, default=100_000_000
@@ -77,19 +66,11 @@ class SVC(ClassifierMixin, SupportVectorModel):
         Whether `decision_function` has a column for each class, or for each pair of classes.
     break_ties : bool, default=False
         Whether a tied vote goes to the largest decision value, and not to the first class.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
     shrinking, cache_size, random_state
         Accepted as in scikit-learn, and without effect.
 
     Attributes
     ----------
-    support_ : ndarray of shape (n_support,)
-        The positions of the support vectors among the training rows.
-    support_vectors_ : array or sparse matrix of shape (n_support, n_features)
-        Those rows. It is empty for a precomputed kernel.
     n_support_ : ndarray of shape (n_classes,)
         How many support vectors each class has. They are listed class by class.
     dual_coef_ : ndarray of shape (n_classes − 1, n_support)
@@ -107,14 +88,6 @@ class SVC(ClassifierMixin, SupportVectorModel):
         empty without `probability`.
     n_iter_ : ndarray of shape (n_pairs,)
         The solver's steps for each pair.
-    gamma_ : float
-        The value that `gamma` stood for.
-    shape_fit_ : tuple of int
-        The shape of the training X.
-    fit_status_ : int
-        1 if the solver used up `max_iter` without a certificate, and otherwise 0.
-    certificate_ : Certificate
-        The duality gap, with the four KKT residuals in its details.
 
     Examples
     --------
@@ -201,17 +174,15 @@ class SVC(ClassifierMixin, SupportVectorModel):
         winners = self._values(self._checked_rows(X), self._winners)
         return np.asarray(self.classes_[winners])
 
+    # scikit-learn's checks of the labels would cost as much as predicting them.
+    score = LinearClassifier.score
+
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Data) -> Array:
         """Class probabilities. The largest is always that of the class that `predict` gives."""
         if not len(getattr(self, "probA_", ())):
             raise NotFittedError("predict_proba needs a fit that is made with probability=True.")
-        return self._values(
-            self._checked_rows(X),
-            lambda decisions: probabilities(
-                -self.probA_ * decisions, self._winners(decisions), len(self.classes_)
-            ),
-        )
+        return self._values(self._checked_rows(X), self._probabilities)
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Data) -> Array:
@@ -260,6 +231,9 @@ class SVC(ClassifierMixin, SupportVectorModel):
         if len(self.classes_) == 2:
             return decisions[:, 0]
         return decisions if self.decision_function_shape == "ovo" else self._class_scores(decisions)
+
+    def _probabilities(self, decisions: Array) -> Array:
+        return probabilities(-self.probA_ * decisions, self._winners(decisions), len(self.classes_))
 
     def _class_scores(self, decisions: Array) -> Array:
         votes, confidence = tally(decisions, len(self.classes_))

@@ -35,34 +35,6 @@ class VariationalAutoencoder(Autoencoder):
         brings others into that range.
     beta : float, default=1.0
         The weight of the KL term in training.
-    n_components : int, default=2
-        The number of latent coordinates.
-    hidden_layer_sizes : sequence of int, default=(256, 64)
-        The encoder's hidden layers, which the decoder mirrors. With none, both are linear.
-    activation : "relu", "tanh", "logistic" or "identity", default="relu"
-        The function that each hidden unit applies.
-    standardize : bool, default=False
-        Whether each column gets a variance of 1. Otherwise all are centred and share one scale.
-    learning_rate_init : float or "auto", default="auto"
-        Adam's first rate, which is divided by 5 whenever the loss levels off.
-    alpha : float, default=1e-4
-        The strength of the L2 penalty on the weights.
-    batch_size : int or "auto", default="auto"
-        The number of rows in each step. "auto" is 32, or 128 from 4,096 rows on.
-    max_iter : int, default=200
-        The most epochs, which are passes over the rows.
-    tol : float, default=1e-4
-        The least fall in the loss that counts as progress.
-    n_iter_no_change : int, default=10
-        The loss has levelled off after more than this many epochs without progress.
-    early_stopping : bool, default=False
-        Whether to judge progress on validation rows, and keep the best epoch's weights.
-    validation_fraction : float, default=0.1
-        The share of the rows that `early_stopping` sets aside.
-    random_state : int, RandomState or Generator, optional
-        Fixes the first weights and every other random choice.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
 
     Attributes
     ----------
@@ -82,24 +54,6 @@ class VariationalAutoencoder(Autoencoder):
         The number of latent coordinates.
     loss_curve_ : list of float
         The training loss of each epoch.
-    loss_ : float
-        The training loss of the last epoch.
-    n_iter_ : int
-        The number of epochs in the last call.
-    converged_ : bool
-        Whether the loss levelled off before `max_iter`.
-    gradient_norms_ : ndarray of shape (n_epochs, n_weight_matrices)
-        The size of each layer's gradient in each epoch.
-    validation_scores_ : list of float or None
-        Each epoch's score on the validation rows, if there are any.
-    best_validation_score_ : float or None
-        The score of the epoch that `early_stopping` kept.
-    activation_ : str
-        The activation that the weights were trained with.
-    caveat_ : str
-        What to bear in mind about the certificate's figure, if anything.
-    known_rows_ : dict
-        Fingerprints by which `verify` recognises the training and validation rows.
     certificate_ : Certificate
         An estimate of −ELBO, with both terms in its details.
 

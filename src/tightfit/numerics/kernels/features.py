@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile.arrays import read_only
+from tightfit.core.sparse import canonical
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.kernels import tiles
@@ -160,8 +161,8 @@ class DistanceFeatures(_RawFeatures):
     def gram(self, other: Self) -> Array:
         out = np.empty((len(self), len(other)))
         if sparse.issparse(self.X) or sparse.issparse(other.X):
-            A, B = _csr_parts(self.X), _csr_parts(other.X)
-            tiles.sparse_distance_kernel(A, B, self.gamma, self.squared, out)
+            A, B = (canonical(sparse.csr_array(as_float64(it.X))) for it in (self, other))
+            tiles.sparse_distance_kernel(flat_rows(A), flat_rows(B), self.gamma, self.squared, out)
         else:
             rows, columns = np.array(self.X, np.float64, order="C"), other.X.T
             columns = np.array(columns, np.float64, order="C")
@@ -171,11 +172,6 @@ class DistanceFeatures(_RawFeatures):
     @property
     def work(self) -> float:
         return (100 if sparse.issparse(self.X) else 8) * _product_work(self.X)
-
-
-def _csr_parts(X: Matrix) -> tuple[Array, Array, Array]:
-    X = sparse.csr_array(X).sorted_indices()
-    return X.data.astype(np.float64), X.indices.astype(np.int64), X.indptr.astype(np.int64)
 
 
 @dataclass(frozen=True)

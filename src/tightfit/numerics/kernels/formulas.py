@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -169,7 +169,25 @@ class SigmoidKernel(Kernel):
 
 
 @dataclass(eq=False, repr=False)
-class RBFKernel(Kernel):
+class _DistanceKernel(Kernel):
+    gamma: float = 1.0
+    _squared: ClassVar[bool] = False
+
+    def _embed(self, X: Matrix) -> Features:
+        return DistanceFeatures(X, float(self.gamma), self._squared)
+
+    def _between(self, A: Matrix, B: Matrix) -> Array:
+        if not (isinstance(A, np.ndarray) and isinstance(B, np.ndarray)):
+            return super()._between(A, B)
+        if A.shape[1] != B.shape[1]:
+            raise ValueError(f"The rows have {A.shape[1]} columns, and the model's {B.shape[1]}.")
+        out = np.empty((len(A), len(B)))
+        row_distances(np.array(A, np.float64, order="C"), read_only(B), self._squared, out)
+        out *= -self.gamma
+        return np.exp(out, out=out)
+
+
+class RBFKernel(_DistanceKernel):
     """k(a, b) = exp(−γ‖a − b‖²).
 
     Parameters
@@ -184,13 +202,11 @@ class RBFKernel(Kernel):
     [[1.0, 0.61], [0.61, 1.0]]
     """
 
-    gamma: float = 1.0
+    _squared = True
 
     def _embed(self, X: Matrix) -> Features:
         features = GaussianFeatures.around(X, self.gamma)
-        if features.largest_half <= _FLOAT64_EXPONENT:
-            return features
-        return DistanceFeatures(X, float(self.gamma), squared=True)
+        return features if features.largest_half <= _FLOAT64_EXPONENT else super()._embed(X)
 
     def _embed_quickly(self, X: Matrix) -> Features | None:
         features = GaussianFeatures.around(X, self.gamma, np.float32)
@@ -207,14 +223,8 @@ class RBFKernel(Kernel):
             K, rounding = np.multiply(K, factor, out=K), rounding + error + EPS
         return K, rounding
 
-    def _between(self, A: Matrix, B: Matrix) -> Array:
-        if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
-            return _of_distances(A, B, self.gamma, squared=True)
-        return super()._between(A, B)
 
-
-@dataclass(eq=False, repr=False)
-class LaplacianKernel(Kernel):
+class LaplacianKernel(_DistanceKernel):
     """k(a, b) = exp(−γ‖a − b‖₁).
 
     Parameters
@@ -222,25 +232,6 @@ class LaplacianKernel(Kernel):
     gamma : float, default=1.0
         γ, which is at least 0. The larger it is, the sooner the kernel falls with distance.
     """
-
-    gamma: float = 1.0
-
-    def _embed(self, X: Matrix) -> Features:
-        return DistanceFeatures(X, float(self.gamma), squared=False)
-
-    def _between(self, A: Matrix, B: Matrix) -> Array:
-        if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
-            return _of_distances(A, B, self.gamma, squared=False)
-        return super()._between(A, B)
-
-
-def _of_distances(A: Array, B: Array, gamma: float, *, squared: bool) -> Array:
-    if A.shape[1] != B.shape[1]:
-        raise ValueError(f"The rows have {A.shape[1]} columns, and the model's have {B.shape[1]}.")
-    out = np.empty((len(A), len(B)))
-    row_distances(np.array(A, np.float64, order="C"), read_only(B), squared, out)
-    out *= -gamma
-    return np.exp(out, out=out)
 
 
 @dataclass(eq=False, repr=False)

@@ -151,15 +151,10 @@ def dense_distance_kernel(
 
 @jit
 def sparse_distance_kernel(
-    A: tuple[Array, Array, Array],
-    B: tuple[Array, Array, Array],
-    rate: float,
-    squared: bool,
-    out: Array,
+    A: FlatRows, B: FlatRows, rate: float, squared: bool, out: Array
 ) -> None:
-    """The same for CSR rows, given as (data, indices, indptr) with sorted indices."""
-    a_data, a_columns, a_starts = A
-    b_data, b_columns, b_starts = B
+    """The same for sparse rows, whose columns are in order."""
+    (a_data, a_columns, a_starts), (b_data, b_columns, b_starts) = A, B
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             p, p_end, q, q_end = a_starts[i], a_starts[i + 1], b_starts[j], b_starts[j + 1]

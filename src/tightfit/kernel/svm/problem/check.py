@@ -170,11 +170,7 @@ def check_machines(
         stated, edges = (hinges.sign * coef).clip(0.0, hinges.cap), hinges.stretches
         alpha, gains = hinges.feasible(stated)
         if isinstance(given, HeldKernel):
-            scores, error, sizes = (
-                np.empty(len(coef)),
-                np.empty(len(coef)),
-                np.empty((len(gains), 4)),
-            )
+            (scores, error), sizes = np.empty((2, len(coef))), np.empty((len(gains), 4))
             kernel = given.matrix, given.lengths, given.rounding
             loops.measure_expansions(*kernel, hinges.arrays, coef, alpha, scores, error, sizes)
         else:
@@ -189,9 +185,8 @@ def check_machines(
 
 def _judge(hinges: Hinges, n_points: int, *figures: Array) -> Array:
     table, ends = np.empty(hinges.n_machines, FINDINGS), np.zeros((n_points, 2))
-    loops.judge(
-        hinges.arrays, bool(hinges.intercept), hinges.largest_loss, *(*figures, ends, table)
-    )
+    arguments: Any = *figures, ends, table
+    loops.judge(hinges.arrays, bool(hinges.intercept), hinges.largest_loss, *arguments)
     return table
 
 

@@ -26,11 +26,15 @@ from tightfit.kernel.svm.solver.descent import DualDescent
 from tightfit.kernel.svm.solver.smo import solve_held
 from tightfit.kernel.svm.solver.training import train
 from tightfit.numerics.kernels.formulas import LinearKernel
-from tightfit.numerics.row_blocks import take_rows
+from tightfit.numerics.row_blocks import dense, take_rows
 from tightfit.numerics.sparse_columns import used_columns
 
 # The most points whose kernel matrix is held, for one machine and for several.
 HELD_FOR_ONE, HELD_FOR_MANY = 640, 1600
+# On so few SMO is as quick as Newton's method, and often ends on the exact multipliers.
+_FEW_HINGES = 20
+# Up to so many hinges spare digits are cheap, so they are asked for.
+_SMALL = 300
 
 LinearSolver = Callable[[Hinges, float, int], LinearSolution]
 
@@ -58,7 +62,8 @@ def train_all(
         wide[:, kept] = fits.weights
         return replace(fits, weights=wide)
     with np.errstate(all="ignore"):
-        if linear and not (solver or count > 1 or sparse.issparse(X) or hinges.hard):
+        by_newton = count == 1 and len(hinges) > _FEW_HINGES and not hinges.hard
+        if linear and by_newton and not (solver or sparse.issparse(X)):
             solver = linear_solver(X, hinges.intercept, settings)
         if solver:
             fits, done = _by_linear_solver(X, hinges, settings, solver)
@@ -70,7 +75,10 @@ def train_all(
             coef, scores = np.empty((2, len(hinges)))
             fits = Fits(coef, np.empty(count), weights, np.empty(count, int), table, scores)
     for m in np.flatnonzero(~done).tolist():
-        points, own = alone(X, hinges, m)
+        points, own = X, hinges.machine(m)
+        if count > 1 and len(own):
+            used, row = np.unique(own.row, return_inverse=True)
+            points, own = take_rows(X, used), replace(own, row=row)
         fit, stretch = train(points, own, settings), hinges.stretch(m)
         fits.coef[stretch], fits.scores[stretch] = own.sign * fit.alpha, fit.check.scores[own.row]
         fits.intercepts[m], fits.steps[m] = fit.machine.intercept, fit.steps
@@ -78,15 +86,6 @@ def train_all(
         if fits.weights is not None:
             fits.weights[m] = fit.machine.weights
     return fits
-
-
-def alone(X: Matrix, hinges: Hinges, m: int) -> tuple[Matrix, Hinges]:
-    """Machine m's own points, and its hinges on those."""
-    own = hinges.machine(m)
-    if hinges.n_machines == 1 or not len(own):
-        return X, own
-    points, row = np.unique(own.row, return_inverse=True)
-    return take_rows(X, points), replace(own, row=row)
 
 
 def can_hold(X: Matrix, hinges: Hinges) -> bool:
@@ -105,11 +104,6 @@ def linear_solver(X: Matrix, intercept: bool, settings: KernelSettings) -> Linea
         if sparse.issparse(X):
             return DualDescent(X, intercept, settings.workers).solve
         return dense_newton.DenseNewton(X, intercept).solve if dense_newton.suits(X.shape) else None
-
-
-def _is_small(hinges: Hinges) -> bool:
-    """On one small machine spare digits are cheap, so they are asked for."""
-    return hinges.n_machines == 1 and len(hinges) < 500
 
 
 def _by_linear_solver(
@@ -132,13 +126,13 @@ def _by_held_kernel(X: Matrix, hinges: Hinges, settings: KernelSettings) -> tupl
     if linear and not sparse.issparse(X):
         origin = dense_newton.central_row(X)
     centred = X - origin if origin.any() else X
-    held, aim = HeldKernel(settings.kernel, centred), 0.01 if _is_small(hinges) else 0.3
+    held, size = HeldKernel(settings.kernel, centred), len(hinges)
+    aim = 0.3 if size > _SMALL else 0.01 if size > 100 * hinges.n_machines else 1e-4
     coef, intercepts, steps = solve_held(held.matrix, hinges, aim * settings.tol, settings.max_iter)
     if not linear:
         return _checked(X, hinges, settings, coef, intercepts, held, steps)
     shape = hinges.n_machines, X.shape[0]
-    weights = sparse.csr_array((coef, hinges.row, hinges.stretches), shape=shape) @ centred
-    weights = weights.toarray() if sparse.issparse(weights) else weights
+    weights = dense(sparse.csr_array((coef, hinges.row, hinges.stretches), shape=shape) @ centred)
     return _checked(X, hinges, settings, coef, intercepts - weights @ origin, weights, steps)
 
 
@@ -156,7 +150,7 @@ def _checked(
     gaps = plain_gaps(table, settings.tol)
     if not settings.definite:  # ‖w‖² may be negative, so only the KKT conditions can tell
         gaps = np.maximum(table["primal_feasibility"], table["complementary_slackness"]) / 10
-    done = gaps <= settings.tol * (0.03 if _is_small(hinges) else 1)
+    done = gaps <= settings.tol * (0.03 if len(hinges) <= _SMALL else 1)
     worst = np.max(gaps, where=done, initial=0.0)
     settings.progress.update(f"{done.sum():,} machines, relative gap about {worst:.1e}")
     weights = None if isinstance(given, HeldKernel) else given

@@ -43,10 +43,8 @@ class BoxProgram:
 
     def violation(self, beta: Array, gradient: Array) -> tuple[float, float]:
         """The least g that can still rise and the greatest that can still fall."""
-        return (
-            float(np.where(beta < self.upper, gradient, np.inf).min()),
-            float(np.where(beta > self.lower, gradient, -np.inf).max()),
-        )
+        lowest = np.where(beta < self.upper, gradient, np.inf).min()
+        return float(lowest), float(np.where(beta > self.lower, gradient, -np.inf).max())
 
 
 @dataclass(frozen=True)

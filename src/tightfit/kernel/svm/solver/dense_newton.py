@@ -155,19 +155,14 @@ def _refresh(
     changed = curved = 0
     for k in range(len(beta)):
         residual, centre = space[_RESIDUAL, k], 0.0 if squared[k] else space[_CENTRE, k]
-        slope, lower, upper = (
-            cost[k] * (2.0 if squared[k] else sigma),
-            space[_LOWER, k],
-            space[_UPPER, k],
-        )
+        slope = cost[k] * (2.0 if squared[k] else sigma)
+        lower, upper = space[_LOWER, k], space[_UPPER, k]
         unclipped, slack = centre - slope * residual, max(-sign[k] * residual, 0.0)
         beta[k] = value = min(max(unclipped, lower), upper)
         loss += cost[k] * slack * (slack if squared[k] else 1.0)
         if not squared[k]:
-            gap, moved = (
-                gap + cost[k] * slack + value * residual,
-                moved + (value - centre) ** 2 / slope,
-            )
+            gap += cost[k] * slack + value * residual
+            moved += (value - centre) ** 2 / slope
         curvature = slope if (lower < unclipped) & (unclipped < upper) else 0.0
         space[_UNCLIPPED, k], space[_SLOPE, k], space[_EFFECT, k] = unclipped, slope, curvature
         changed, curved = changed + (curvature != space[_HELD, k]), curved + (curvature != 0)

@@ -18,7 +18,7 @@ from tightfit.kernel.svm.solver.box import BoxProgram, DualIterate
 from tightfit.numerics.cholesky import damped_cholesky, damped_solve
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.kernels.gram import as_float64
-from tightfit.numerics.row_blocks import column_products, row_products, squared_row_norms
+from tightfit.numerics.row_blocks import column_products, dense, row_products, squared_row_norms
 
 # The corner narrows by this factor, or by its square where the last one took Newton no effort.
 _SHARPENING = 5.0
@@ -44,17 +44,12 @@ def newton_iterates(
         while True:
             steps += 1
             exact, decrement = state.newton_step()
-            mismatch = state.mismatch()
-            yield DualIterate(
-                state.beta, state.residual - state.b, steps, state.w, state.b, mismatch
-            )
+            gradient, mismatch = state.residual - state.b, state.mismatch()
+            yield DualIterate(state.beta, gradient, steps, state.w, state.b, mismatch)
             # While the multipliers are far from optimal a rough solve will do.
             rough = decrement <= 0.05 * state.proximal_term() and state.gap() > 1e-3 * decrement
-            if (
-                exact
-                or (rough and not state.finishing())
-                or steps - first_step >= _STEPS_PER_CENTRE
-            ):
+            enough = exact or (rough and not state.finishing())
+            if enough or steps - first_step >= _STEPS_PER_CENTRE:
                 break
         effort = steps - first_step
         state.recentre(_SHARPENING**2 if effort <= 2 else _SHARPENING if effort <= 20 else 1.5)
@@ -104,13 +99,9 @@ class _AugmentedLagrangian:
         corner = np.flatnonzero(self.side == 0)
         if not len(corner) and abs(self.b_gradient) <= 1e-13 * np.abs(self.beta).sum():
             self.b_gradient = 0.0  # the caps balance, but for rounding
-        dw, db, solved = _newton_direction(
-            self.X[self.rows[corner]],
-            self.slope[corner],
-            self.w_gradient,
-            self.b_gradient if self.intercept else None,
-            float(self.slope.mean()),
-        )
+        curved = self.X[self.rows[corner]], self.slope[corner]
+        gradient = self.w_gradient, self.b_gradient if self.intercept else None
+        dw, db, solved = _newton_direction(*curved, *gradient, float(self.slope.mean()))
         decrement = -float(self.w_gradient @ dw + self.b_gradient * db)
         if not decrement > 0:
             return True, 0.0
@@ -247,8 +238,7 @@ def _solve_iteratively(
     if A.shape[0] <= _LARGEST_FACTOR and A.shape[0] ** 3 <= 3e4 * A.size:
         # Woodbury's identity, with columns on a huge scale held back so that they swamp no others.
         metric = 1 / (1 + 1e-10 * squares)
-        gram = (A * metric) @ A.T
-        gram = gram.toarray() if sparse.issparse(gram) else gram
+        gram = dense((A * metric) @ A.T)
         shift = A @ (metric * mean)
         gram += mean @ (metric * mean) - shift - shift[:, None]
         gram[np.diag_indices(len(slope))] += 1 / slope

@@ -113,9 +113,7 @@ def train(X: Matrix, hinges: Hinges, settings: KernelSettings) -> MachineFit:
     """The best machine that can be found on the points X."""
     small = X.shape[0] <= 2500 and X.shape[1] <= 64
     with settings.workers.taking_turns(small), np.errstate(over="ignore", invalid="ignore"):
-        fit = _Training(X, hinges, settings).run()
-    # The copies of the support vectors would add up over many machines.
-    return replace(fit, machine=replace(fit.machine, support=None))
+        return _Training(X, hinges, settings).run()
 
 
 def examine(
@@ -153,9 +151,7 @@ class _Training:
         if hinges.hard and not self.linear:
             largest = 2 / (_RESOLUTION * (float(self.lengths.max()) ** 2 or 1.0))
         cap = np.minimum(hinges.cap, largest)
-        self.box = BoxProgram(
-            np.where(self.positive, 0.0, -cap), cap * self.positive, hinges.target
-        )
+        self.box = BoxProgram(np.where(self.positive, 0, -cap), cap * self.positive, hinges.target)
         weights = np.zeros(X.shape[1]) if self.linear else None
         self.start = DualIterate(np.zeros(len(hinges)), -hinges.target, 0, weights)
 
@@ -319,9 +315,8 @@ class _Training:
         factor, b, *_ = self._best_scaling(iterate)
         fit = self._check(iterate, factor, b)
         gradient = fit.check.scores[self.hinges.row] / factor - self.hinges.target
-        exact = replace(
-            iterate, gradient=gradient, intercept=iterate.intercept if self.linear else None
-        )
+        kept = iterate.intercept if self.linear else None
+        exact = replace(iterate, gradient=gradient, intercept=kept)
         if self.hinges.hard or self._gap(fit) > self.settings.tol:
             error = 3 * float(fit.check.score_error.max()) / factor
             factor, b, *_ = self._best_scaling(exact, error)
@@ -334,9 +329,8 @@ class _Training:
         beta = factor * iterate.beta
         used = np.flatnonzero(beta)
         weights = None if iterate.weights is None else factor * iterate.weights
-        machine = Machine(
-            take_rows(self.X, hinges.row[used]), hinges.row[used], beta[used], b, weights
-        )
+        rows = hinges.row[used]
+        machine = Machine(take_rows(self.X, rows), rows, beta[used], b, weights)
         found = check_machine(settings.kernel, machine, self.X, hinges, settings.workers)
         return MachineFit(machine, np.abs(beta), found, iterate.steps)
 

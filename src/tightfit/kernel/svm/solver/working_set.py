@@ -83,18 +83,11 @@ class WorkingSetSolver:
         Returns whether their gap came down to `enough`.
         """
         box = self.box
-        settled = ((beta == box.lower) & (gradient > highest)) | (
-            (beta == box.upper) & (gradient < lowest)
-        )
+        at_floor = (beta == box.lower) & (gradient > highest)
+        settled = at_floor | ((beta == box.upper) & (gradient < lowest))
         active, shrunk = np.flatnonzero(~settled), np.flatnonzero(settled)
-        solved, gradient[active], reached = self._rounds(
-            self.row[active],
-            box.take(active),
-            beta[active],
-            gradient[active],
-            (highest - lowest) / 4,
-            enough,
-        )
+        part = self.row[active], box.take(active), beta[active], gradient[active]
+        solved, gradient[active], reached = self._rounds(*part, (highest - lowest) / 4, enough)
         change = solved - beta[active]
         moved = np.flatnonzero(change)
         points, place = self._distinct(self.row[shrunk])
