@@ -9,6 +9,7 @@ from scipy import sparse
 
 from tightfit.core.compile.arrays import read_only
 from tightfit.core.sparse import canonical
+from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.kernels import tiles
@@ -17,6 +18,8 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.proof.rounding import EPS
 
 _THIN = 100
+# A tile of this shape stays in the second-level cache between its three passes.
+_TILE_ROWS, _TILE_COLUMNS = 96, 512
 
 
 def _products(A: Matrix, B: Matrix) -> Array:
@@ -126,8 +129,10 @@ class GaussianFeatures(Features):
             Z = (as_float64(X) * self.scale).astype(self.Z.dtype, copy=False)
             halves = np.asarray((Z * Z).sum(axis=1) / 2)
         else:
-            Z, halves = np.empty(X.shape, self.Z.dtype), np.empty(X.shape[0], self.Z.dtype)
-            tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z, halves)
+            Z = np.empty(X.shape, self.Z.dtype)
+            tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z)
+            with np.errstate(over="ignore"):
+                halves = np.vecdot(Z, Z) / 2
         return replace(self, Z=Z, halves=halves)
 
     def gram(self, other: Self) -> Array:
@@ -139,7 +144,13 @@ class GaussianFeatures(Features):
         if coef.size != len(other) or sparse.issparse(self.Z) or sparse.issparse(other.Z):
             return super().dot(other, coef)
         out, column = np.zeros(len(self)), coef.astype(self.Z.dtype).ravel()
-        tiles.gaussian_dot(self.Z, self.halves, other.Z, other.halves, column, out)
+        # Wide rows make the products dominate, and those want taller tiles.
+        thin = self.Z.shape[1] < 64
+        for part in spans(len(other), _TILE_COLUMNS):
+            # BLAS has a quicker path for thin products where neither factor is transposed.
+            B = other.Z[part].T.copy() if thin else other.Z[part].T
+            room = np.empty((_TILE_ROWS * (1 if thin else 8), B.shape[1]), B.dtype)
+            tiles.gaussian_dot(self.Z, self.halves, B, other.halves[part], column[part], room, out)
         return out.reshape(len(out), *coef.shape[1:])
 
     @property

@@ -5,28 +5,22 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import exp_nonpositive
+from tightfit.core.compile.intrinsics import compile_small, exp_nonpositive
 from tightfit.core.types import Array
 from tightfit.numerics.flat_rows import FlatRows
 
-# A tile of this shape stays in the second-level cache between its three passes.
-_TILE_ROWS = 96
-_TILE_COLUMNS = 512
 
-
-@jit
-def centre_rows(X: Array, origin: Array, scale: float, Z: Array, halves: Array) -> None:
-    """Z = scale·(X − origin), and ‖z‖²/2 of each row as it was rounded."""
-    for i in range(X.shape[0]):
-        x, z = X[i], Z[i]
-        for k in range(len(z)):
-            z[k] = scale * (x[k] - origin[k])
-        halves[i] = np.dot(z, z) / 2
+@jit(allocates=False)
+def centre_rows(X: Array, origin: Array, scale: float, Z: Array) -> None:
+    """Z = scale·(X − origin)."""
+    for i in range(len(Z)):
+        for k in range(Z.shape[1]):
+            Z[i, k] = scale * (X[i, k] - origin[k])
 
 
 @jit(allocates=False)
 def scale_rows(rows: FlatRows, scale: float, Z: Array, halves: Array) -> None:
-    """The same for the stored entries of sparse rows, about zero."""
+    """Z = scale·X for the stored entries of sparse rows, and ‖z‖²/2 of each as it was rounded."""
     values, _, starts = rows
     for i in range(len(halves)):
         x, z, total = values[starts[i] : starts[i + 1]], Z[starts[i] : starts[i + 1]], 0.0
@@ -90,7 +84,7 @@ def row_distances(A: Array, B: Array, squared: bool, out: Array) -> None:
             out[i, j] = total
 
 
-@jit
+@jit(allocates=False)
 def products_to_gaussian(tile: Array, row_halves: Array, column_halves: Array) -> None:
     """Turn a·b into exp(a·b − ‖a‖²/2 − ‖b‖²/2), in place."""
     for i in range(tile.shape[0]):
@@ -101,31 +95,18 @@ def products_to_gaussian(tile: Array, row_halves: Array, column_halves: Array) -
 
 @jit
 def gaussian_dot(
-    A: Array, a_halves: Array, B: Array, b_halves: Array, coef: Array, out: Array
+    A: Array, a_halves: Array, columns: Array, b_halves: Array, coef: Array, room: Array, out: Array
 ) -> None:
-    """Add exp(−‖a − b‖²/2) @ coef to `out`, a tile at a time."""
-    # Wide rows make the products dominate, and those want taller tiles.
-    thin = A.shape[1] < 64
-    height = _TILE_ROWS if thin else 8 * _TILE_ROWS
-    scratch = np.empty(height * _TILE_COLUMNS, A.dtype)
-    for left in range(0, len(B), _TILE_COLUMNS):
-        right = min(left + _TILE_COLUMNS, len(B))
-        # BLAS has a quicker path for thin products where neither factor is transposed.
-        columns = np.empty((B.shape[1] * thin, right - left), B.dtype)
-        for j in range(right - left):
-            for k in range(len(columns)):
-                columns[k, j] = B[left + j, k]
-        for top in range(0, len(A), height):
-            bottom = min(top + height, len(A))
-            tile = scratch[: (bottom - top) * (right - left)].reshape(bottom - top, right - left)
-            if thin:
-                np.dot(A[top:bottom], columns, tile)
-            else:
-                np.dot(A[top:bottom], B[left:right].T, tile)
-            products_to_gaussian(tile, a_halves[top:bottom], b_halves[left:right])
-            sums = np.dot(tile, coef[left:right])
-            for i in range(bottom - top):
-                out[top + i] += sums[i]
+    """Add exp(−‖a − b‖²/2) @ coef to `out`, in tiles that fit the `room`. Each b is a column."""
+    compile_small()
+    for top in range(0, len(A), len(room)):
+        rows = A[top : top + len(room)]
+        tile = room[: len(rows)]
+        np.dot(rows, columns, tile)
+        products_to_gaussian(tile, a_halves[top:], b_halves)
+        sums = np.dot(tile, coef)
+        for i in range(len(sums)):
+            out[top + i] += sums[i]
 
 
 @jit

@@ -215,7 +215,7 @@ def _steps(
     for t in range(0 if state[_DONE] else len(g)):
         _set_bars(bars, t, beta, lower, upper)
     row_i = row_j = diagonal  # with a step of zero, to begin with
-    scalars[0], filled = 0.0, 0
+    scalars[0], filled = 0.0, np.int64(0)  # a plain 0 would compile `_gather` twice
     while state[_DONE] < max_steps:
         i, worst = _update(g, scalars[0], row_i, row_j, rise_bar, fall_bar)
         violation = (g[worst] - fall_bar[worst]) - (g[i] + rise_bar[i])
@@ -297,7 +297,7 @@ def _centre(g: Array, level: float, beta: Array, lower: Array, upper: Array) -> 
 
 
 @jit(internal=True, allocates=False)
-def _gather(K: Array, free: int, source: Array, places: Array) -> int:
+def _gather(K: Array, free: Any, source: Array, places: Array) -> Any:
     for t in range(len(places)):
         K[free, t] = source[np.uint64(places[t])]
     return free
@@ -308,6 +308,7 @@ def _form_rows(
     K: Array, slot: Array, Z: Array, halves: Array, needed: int, g: Array, bars: Array
 ) -> None:
     """Form the needed row, with those of the worst violators: a taller product runs faster."""
+    compile_small()
     filled = 0
     for t in range(len(slot)):
         filled += slot[t] >= 0
@@ -318,11 +319,16 @@ def _form_rows(
         for k in range(Z.shape[1]):
             points[row, k] = Z[needed, k]
         # The two directions take turns.
-        sign, bar, best = np.float32(1 if row % 2 else -1), bars[row % 2], np.int32(_LOWEST_RANK)
-        for t in range(len(slot)):
-            rank = ranked(sign * g[t] - bar[t], t)
-            best = max(best, rank if slot[t] < 0 else np.int32(_LOWEST_RANK))
-        needed = int(best) & RANK_MASK
+        needed = _worst_missing(np.float32(1 if row % 2 else -1), g, bars[row % 2], slot)
     fresh = K[filled : filled + height]
     np.dot(points, Z.T, fresh)
     products_to_gaussian(fresh, own_halves, halves)
+
+
+@jit(fast=True, internal=True, allocates=False)
+def _worst_missing(sign: Any, g: Array, bar: Array, slot: Array) -> int:
+    best = np.int32(_LOWEST_RANK)
+    for t in range(len(slot)):
+        rank = ranked(sign * g[t] - bar[t], t)
+        best = max(best, rank if slot[t] < 0 else np.int32(_LOWEST_RANK))
+    return int(best) & RANK_MASK
