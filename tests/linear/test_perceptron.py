@@ -238,7 +238,7 @@ def test_recording_changes_no_fit_and_ends_at_its_weights(wide):
     X, y = separable(1)
     X = X * [1e3, 1, 1] + 1e5
     if wide:
-        X = sparse.random_array((400, 1500), density=0.01, random_state=0).tocsr()
+        X = sparse.random_array((400, 3000), density=0.1, random_state=0).tocsr()
         y = np.arange(400) % 2
     plain, model = (Perceptron(record_updates=flag).fit(X, y) for flag in (False, True))
     assert model.certificate_.ok

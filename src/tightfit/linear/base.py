@@ -17,12 +17,11 @@ from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.passes import sparse_row_products
 from tightfit.numerics.row_blocks import RowBlocks, dense
 
 # Up to this many entries, X is multiplied in one piece.
-_ONE_PRODUCT = 2**17
+_ONE_PRODUCT = 2**19
 
 
 def fit_work(data: TrainingData) -> float:
@@ -78,11 +77,13 @@ class LinearModel(CertifiedEstimator):
         # A value of X that is not finite shows in its row's scores, which are far fewer.
         if not math.isfinite(np.vdot(scores, scores)):
             check_rows(self, X)
-        return np.asarray(scores + self.intercept_)
+        scores += self.intercept_
+        return scores
 
     def _products(self, X: Matrix) -> Array:
         coef = np.asarray(dense(self.coef_), dtype=np.float64).T
         with thread_pool(self.n_jobs, X.size * (coef.size // len(coef))) as workers:
+            # Blocks let threads share the work, and keep float32 from being converted whole.
             if X.size > _ONE_PRODUCT and isinstance(X, np.ndarray):
                 return RowBlocks(X, workers).stack(lambda rows: X[rows] @ coef)
             with np.errstate(all="ignore"):
@@ -99,9 +100,12 @@ class LinearModel(CertifiedEstimator):
             return None
         if "feature_names_in_" in vars(self) or X.indptr[0]:
             return None
-        coef = read_only(coef.reshape(-1, coef.shape[-1]))
+        coef, rows = (
+            read_only(coef.reshape(-1, coef.shape[-1])),
+            (X.data, X.indices.view("u4"), X.indptr),
+        )
         scores = np.empty((n_rows, len(coef)))
-        if coef.shape[1] != X.shape[1] or not sparse_row_products(flat_rows(X), coef, scores):
+        if coef.shape[1] != X.shape[1] or not sparse_row_products(rows, coef, scores):
             return None
         return scores if self.coef_.ndim > 1 else scores[:, 0]
 

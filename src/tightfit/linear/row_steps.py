@@ -1,5 +1,7 @@
 """Compiled steps on single rows, for the solvers that visit them in a shuffled order."""
 
+from typing import Any
+
 import numpy as np
 
 from tightfit.core.compile import jit
@@ -29,20 +31,30 @@ def prefetch_rows(rows: FlatRows, order: Array, place: int) -> None:
             prefetch(rows[0], ahead)
 
 
+@jit(internal=True, allocates=False, inline=True)
+def row_product(rows: FlatRows, i: int, theta: Array) -> tuple[float, float, float]:
+    """x·θ without the intercept, the sum of its terms' sizes, and ‖x‖²."""
+    (values, columns, starts), product, size, length = rows, 0.0, 0.0, 0.0
+    first, last = np.uint64(starts[i]), np.uint64(starts[i + 1])
+    if not len(columns):
+        return _dense_product(values, first, last - first, theta)
+    # In order, since sparse rows are too short to gain from vectors.
+    for at in range(first, last):
+        x = np.float64(values[at])
+        term = x * theta[columns[at]]
+        product, size, length = product + term, size + abs(term), length + x * x
+    return product, size, length
+
+
 @jit(fast=True, internal=True, allocates=False, inline=True)
-def row_product(rows: FlatRows, i: int, theta: Array) -> tuple[float, float]:
-    """x·θ without the intercept, and ‖x‖²."""
-    (values, columns, starts), product, length = rows, 0.0, 0.0
-    first, count = np.uint64(starts[i]), np.uint64(starts[i + 1] - starts[i])
-    if len(columns):
-        for at in range(first, first + count):
-            x = np.float64(values[at])
-            product, length = product + x * theta[columns[at]], length + x * x
-    else:
-        for j in range(count):
-            x = np.float64(values[first + j])
-            product, length = product + x * theta[j], length + x * x
-    return product, length
+def _dense_product(
+    values: Array, first: Any, count: Any, theta: Array
+) -> tuple[float, float, float]:
+    product, size, length = 0.0, 0.0, 0.0
+    for j in range(count):
+        x = np.float64(values[first + j])
+        product, size, length = product + x * theta[j], size + abs(x * theta[j]), length + x * x
+    return product, size, length
 
 
 @jit(internal=True, allocates=False, inline=True)

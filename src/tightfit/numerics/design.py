@@ -6,7 +6,6 @@ The column of ones is there only with an intercept. A is formed a block of rows 
 multiply with X itself: by plain matrix products, or `precise` ones in twice the working precision.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from functools import cached_property
@@ -15,14 +14,20 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from tightfit.core.compile import jit
 from tightfit.core.compile.arrays import read_only
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics import passes
 from tightfit.numerics.flat_rows import FlatRows, flat_rows
-from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, scale_rows
-from tightfit.proof.compensated import Pair, _add_product, add_pairs, affine, weighted_row_sums
+from tightfit.numerics.row_blocks import (
+    RowBlocks,
+    dense,
+    entrywise,
+    less_centre,
+    merge_each,
+    scale_rows,
+)
+from tightfit.proof.compensated import Pair, add_pairs, affine, weighted_row_sums
 from tightfit.proof.rounding import EPS, column_sums, sum_error
 
 T = TypeVar("T")
@@ -79,7 +84,7 @@ class Design:
         # Each column's least, greatest and mean value, and the share of its entries that is stored.
         self.extent: Array = extent
         d, found = self.n_features, np.ones((5, self.width))
-        offset = _coordinates(np.ascontiguousarray(extent), bool(intercept and centre), found)
+        offset = passes.coordinates(np.ascontiguousarray(extent), bool(intercept and centre), found)
         self.shift, self.largest, self.scale = found[0, :d], found[1, :d], found[2, :d]
         # The scale of each column of A, the ones included.
         self.scales, self.inverse_scale = found[2], 1 / self.scale
@@ -148,7 +153,11 @@ class Design:
 
     def extend(self, per_feature: Array, for_intercept: float) -> Array:
         """One value for each column of A."""
-        return np.concatenate((per_feature, [for_intercept])) if self.intercept else per_feature
+        if not self.intercept:
+            return per_feature
+        extended = np.empty(len(per_feature) + 1, per_feature.dtype)
+        extended[:-1], extended[-1] = per_feature, for_intercept
+        return extended
 
     def block(self, rows: slice) -> Matrix:
         """These rows of A. Sparse blocks and a sole one are kept, and must not be written to."""
@@ -181,8 +190,7 @@ class Design:
         """A fresh copy of these rows of a sparse A."""
         X, n = self._flat(rows), rows.stop - rows.start
         if self.shift.any():
-            shifts = sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(self.shift[None])
-            X = flat_rows(self.X[rows].astype(np.float64) - shifts)
+            X = flat_rows(less_centre(self.X[rows], self.shift))
         size = X[2][-1] - X[2][0] + n * self.intercept
         index = np.int32 if max(size, self.width) < 2**31 else np.int64
         A = np.empty(size), np.empty(size, index), np.zeros(n + 1, index)
@@ -245,21 +253,23 @@ class Design:
         return np.asarray(self.varies / self.scales)
 
     def squares(self, weight: Array) -> Array:
-        """The diagonal of Aᵀ·diag(weight)·A, for each column of `weight` if it has several."""
+        """The diagonal of Aᵀ·diag(weight)·A for a solver, for each column of `weight`."""
+        if not (self.is_sparse and self._offset <= _QUICK_OFFSET):
+            return self.blocks.sum(lambda at: entrywise(np.square, self.block(at)).T @ weight[at])
+        factors = weight.reshape(self.n_rows, -1)
+        found, totals = self.plain_products(factors, 2), factors.sum(axis=0)[:, None]
+        if self.shift.any():
+            found += self.shift * (self.shift * totals - 2 * self.plain_products(factors))
+        found = np.hstack([np.maximum(found, 0.0), totals])[:, : self.width] * self._per_scale**2
+        return np.asarray(found.T.reshape(self.width, *weight.shape[1:]))
 
-        def block_squares(rows: slice) -> Array:
-            if self.is_sparse:
-                factors = weight[rows].reshape(rows.stop - rows.start, -1)
-                if self._offset <= _QUICK_OFFSET and not len(self._shifted_columns):
-                    found = _sparse_products(self._flat(rows), factors, self.width, 2)
-                    found[:, self.n_features :] = factors.sum(axis=0)[:, None]
-                    found *= self._per_scale**2
-                else:
-                    found = _sparse_products(flat_rows(self.block(rows)), factors, self.width, 2)
-                return found.T.reshape(self.width, *weight.shape[1:])
-            return np.asarray(np.square(A := self.dense_block(rows), out=A).T @ weight[rows])
-
-        return self.blocks.sum(block_squares)
+    @cached_property
+    def quick_means(self) -> Array:
+        """What a solver takes from each column of X in A to centre it; 0 with no intercept."""
+        if self.intercept and self._offset > _QUICK_OFFSET:
+            return self.means[:-1]
+        per_scale = self._per_scale[: self.n_features] * self.intercept
+        return np.asarray((self.extent[2] - self.shift) * per_scale)
 
     @cached_property
     def means(self) -> Array:
@@ -267,10 +277,6 @@ class Design:
         # On Dask a fit needs the Gram matrix anyway.
         if self.intercept and ("gram" in vars(self) or not self.in_one_place):
             return np.asarray(self.gram[-1] / self.total_weight)
-        if self.is_sparse and self._offset <= _QUICK_OFFSET and not len(self._shifted_columns):
-            return np.asarray(
-                self.rounded(self.plain_sums(self.weight[:, None]))[:, 0] / self.total_weight
-            )
         sums: Array = self.over_parts(lambda part: part.transposed_times(part.weight))
         return sums / self.total_weight
 
@@ -288,14 +294,14 @@ class Design:
         coef = np.ascontiguousarray(theta[: self.n_features].T / self.scale)
         if not self.intercept:
             return coef, np.zeros(len(coef))
-        return coef, _shifted(theta[-1].copy(), -self.shift, coef)
+        return coef, passes.shifted(theta[-1].copy(), -self.shift, coef)
 
     def from_model(self, coef: Array, intercept: Array) -> Array:
         """θ for a model in the units of X."""
         theta: Array = (coef * self.scale).T
         if not self.intercept:
             return theta
-        level = _shifted(intercept.astype(np.float64), self.shift, np.ascontiguousarray(coef))
+        level = passes.shifted(intercept.astype(np.float64), self.shift, np.ascontiguousarray(coef))
         return np.vstack([theta, level])
 
     def plain_scores(self, coef: Array) -> Array:
@@ -318,11 +324,13 @@ class Design:
         self.blocks.map(lambda rows: np.matmul(X[rows][:, columns], weights, out=scores[rows]))
         return scores
 
-    def plain_products(self, u: Array) -> Array:
-        """uᵀX."""
+    def plain_products(self, u: Array, power: int = 1) -> Array:
+        """uᵀX. The entries of sparse X can be squared first."""
         X, (n, d) = self.X, self.X.shape
         if self.is_sparse:
-            return self.blocks.sum(lambda rows: _sparse_products(self._flat(rows), u[rows], d))
+            return self.blocks.sum(
+                lambda rows: passes.sparse_products(self._flat(rows), read_only(u[rows]), power, d)
+            )
         if n < d and X.flags.f_contiguous:
             # Whole columns lie together in memory, and are read twice as fast as blocks of rows.
             pieces = spans(d, 2**19 // n)
@@ -344,7 +352,7 @@ class Design:
     ) -> tuple[Array, Array]:
         """For each row of `coef`, bounds on the error of any one score, and on Σ|wⱼxⱼ| + |b|."""
         found = np.empty((2, len(coef)))
-        _score_sizes(
+        passes.score_sizes(
             read_only(coef), read_only(intercept), self.largest, self._longest_row, precise, found
         )
         return found[0], found[1]
@@ -398,56 +406,6 @@ class Design:
             return np.array([X.min(axis=0), X.max(axis=0), mean, np.full(len(mean), len(X))], float)
         passes.summarise_dense(read_only(X), *weight, found := np.zeros((4, self.n_features)))
         return found
-
-
-def _sparse_products(X: FlatRows, u: Array, width: int, power: int = 1) -> Array:
-    products = np.zeros((u.shape[1], width))
-    passes.sparse_products(X, read_only(u), power, products)
-    return products
-
-
-@jit(allocates=False)
-def _coordinates(extent: Array, centred: bool, found: Array) -> float:
-    """Fill in each column's shift, largest size, scale, and reach in A and in X / scale.
-
-    Returns the largest of the last, or infinity for units in which products might leave float64.
-    """
-    offset = 0.0
-    for j in range(extent.shape[1]):
-        low, high, mean, filled = extent[0, j], extent[1, j], extent[2, j], extent[3, j]
-        # Shifting a column that is mostly zeros would fill it, and its mean is small anyway.
-        shift = min(max(mean, low), high) if centred and filled > 0.5 else 0.0
-        largest, reach = max(-low, high), max(high - shift, shift - low)
-        scale = math.ldexp(1.0, min(max(math.frexp(reach)[1], -1000), 1000))
-        found[0, j], found[1, j], found[2, j] = shift, largest, scale
-        found[3, j], found[4, j] = reach / scale * (1 + EPS), largest / scale if reach else 0.0
-        offset = max(offset, found[4, j] if 1e-100 < scale < 1e100 and largest < 1e100 else np.inf)
-    return offset
-
-
-@jit(allocates=False)
-def _score_sizes(
-    coef: Array, intercept: Array, largest: Array, longest: int, precise: bool, found: Array
-) -> None:
-    for k in range(len(coef)):
-        terms, size = 0, abs(intercept[k])
-        for j in range(len(largest)):
-            terms, size = terms + (coef[k, j] != 0), size + abs(coef[k, j]) * largest[j]
-        found[0, k], found[1, k] = (
-            ((min(terms, longest) + 2) * EPS) ** (2 if precise else 1) * size,
-            size,
-        )
-
-
-@jit
-def _shifted(intercept: Array, shift: Array, coef: Array) -> Array:
-    """intercept + coef·shift, in place, rounded once."""
-    for k in range(len(coef)):
-        high, low = intercept[k], 0.0
-        for j in range(len(shift)):
-            high, low = _add_product(high, low, shift[j], coef[k, j])
-        intercept[k] = high + low
-    return intercept
 
 
 def _merge_summaries(first: Array, second: Array) -> Array:

@@ -1,10 +1,16 @@
-"""Compiled passes over a block of rows, for `Design`. A sparse block is a `FlatRows`."""
+"""The compiled loops of `Design`. A sparse block of rows is a `FlatRows`.
+
+Sparse rows are short, so their loops run faster if `compile_small` keeps them from being unrolled.
+"""
 
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.numerics.flat_rows import FlatRows
+from tightfit.proof.compensated import _add_product
+from tightfit.proof.rounding import EPS
 
 
 @jit(allocates=False)
@@ -13,12 +19,16 @@ def summarise_dense(X: Array, weight: Array, total: float, summary: Array) -> No
     low, high, mean = summary[0], summary[1], summary[2]
     for j in range(len(low)):
         low[j], high[j], summary[3, j] = np.inf, -np.inf, len(X)
-    for i in range(len(X)):
-        share = weight[i] / total
+    # Two rows at a time halve the stores. An odd last row stands in for its partner.
+    for i in range(0, len(X), 2):
+        k = min(i + 1, len(X) - 1)
+        share, other_share = weight[i] / total, weight[k] / total * (k - i)
         for j in range(len(low)):
-            x = np.float64(X[i, j])
-            low[j], high[j] = x if x < low[j] else low[j], x if x > high[j] else high[j]
-            mean[j] += share * x
+            x, other = np.float64(X[i, j]), np.float64(X[k, j])
+            least, greatest = x if x < other else other, x if x > other else other
+            low[j] = least if least < low[j] else low[j]
+            high[j] = greatest if greatest > high[j] else high[j]
+            mean[j] += share * x + other_share * other
 
 
 @jit(allocates=False)
@@ -68,6 +78,7 @@ def fill_sparse(X: FlatRows, inverse_scale: Array, intercept: bool, A: FlatRows)
 @jit(allocates=False)
 def sparse_row_products(X: FlatRows, coef: Array, scores: Array) -> bool:
     """scores = X·coefᵀ. False if an index is out of range, so X need not be checked first."""
+    compile_small()
     (values, columns, starts), width = X, np.uint64(coef.shape[1])
     for k in range(len(coef)):
         for i in range(len(scores)):
@@ -85,6 +96,7 @@ def sparse_row_products(X: FlatRows, coef: Array, scores: Array) -> bool:
 @jit(allocates=False)
 def sparse_curvature(X: FlatRows, coef: Array, level: float, c: Array, products: Array) -> float:
     """Add uᵀX to `products` and return Σu, for u = c·(X·coef + level). Each row is read once."""
+    compile_small()
     (values, columns, starts), total = X, 0.0
     for i in range(len(c)):
         row, score = range(np.uint64(starts[i]), np.uint64(starts[i + 1])), level
@@ -97,13 +109,59 @@ def sparse_curvature(X: FlatRows, coef: Array, level: float, c: Array, products:
     return total
 
 
-@jit(allocates=False)
-def sparse_products(X: FlatRows, u: Array, power: int, products: Array) -> None:
-    """Add uᵀX to `products`, with each entry of X raised to `power`, which is 1 or 2."""
-    values, columns, starts = X
+@jit
+def sparse_products(X: FlatRows, u: Array, power: int, width: int) -> Array:
+    """uᵀX, with each entry of X raised to `power`, which is 1 or 2."""
+    compile_small()
+    (values, columns, starts), products = X, np.zeros((u.shape[1], width))
     for k in range(len(products)):
         for i in range(len(u)):
             factor = u[i, k]
             for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
                 x = np.float64(values[at])
                 products[k, columns[at]] += factor * (x * x if power == 2 else x)
+    return products
+
+
+@jit(allocates=False)
+def coordinates(extent: Array, centred: bool, found: Array) -> float:
+    """Fill in each column's shift, largest size, scale, and reach in A and in X / scale.
+
+    Returns the largest of the last, or infinity for units in which products might leave float64.
+    """
+    offset = 0.0
+    for j in range(extent.shape[1]):
+        low, high, mean, filled = extent[0, j], extent[1, j], extent[2, j], extent[3, j]
+        # Shifting a column that is mostly zeros would fill it, and its mean is small anyway.
+        shift = min(max(mean, low), high) if centred and filled > 0.5 else 0.0
+        largest, reach = max(-low, high), max(high - shift, shift - low)
+        # The power of two above it, from the bits of its exponent.
+        bits = np.float64(min(max(reach, 2.0**-1001), 2.0**999)).view(np.int64)
+        scale = np.int64((bits >> 52) + 1 << 52).view(np.float64) if 0 < reach < np.inf else 1.0
+        found[0, j], found[1, j], found[2, j] = shift, largest, scale
+        found[3, j], found[4, j] = reach / scale * (1 + EPS), largest / scale if reach else 0.0
+        offset = max(offset, found[4, j] if 1e-100 < scale < 1e100 and largest < 1e100 else np.inf)
+    return offset
+
+
+@jit(allocates=False)
+def score_sizes(
+    coef: Array, intercept: Array, largest: Array, longest: int, precise: bool, found: Array
+) -> None:
+    for k in range(len(coef)):
+        terms, size = 0, abs(intercept[k])
+        for j in range(len(largest)):
+            terms, size = terms + (coef[k, j] != 0), size + abs(coef[k, j]) * largest[j]
+        share = (min(terms, longest) + 2) * EPS
+        found[0, k], found[1, k] = (share * share if precise else share) * size, size
+
+
+@jit
+def shifted(intercept: Array, shift: Array, coef: Array) -> Array:
+    """intercept + coef·shift, in place, rounded once."""
+    for k in range(len(coef)):
+        high, low = intercept[k], 0.0
+        for j in range(len(shift)):
+            high, low = _add_product(high, low, shift[j], coef[k, j])
+        intercept[k] = high + low
+    return intercept

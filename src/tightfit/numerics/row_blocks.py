@@ -104,15 +104,21 @@ def scale_rows(block: Matrix, factors: Array) -> Matrix:
     return block * factors[:, None]
 
 
+def less_centre(X: Matrix, centre: Array) -> Matrix:
+    """X − centre in float64. Sparse X fills up only where `centre` is not zero."""
+    if not sparse.issparse(X):
+        return X - centre
+    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+    return X.astype(np.float64, copy=False) - ones @ sparse.csr_array(centre[None])
+
+
 def centred_product(block: Matrix, centre: Array, directions: Array) -> Array:
     """(block − centre) @ directions. Offsets cancel first, yet a sparse block stays sparse."""
     if not sparse.issparse(block):
         return np.asarray((block - centre) @ directions)
     filled = np.bincount(block.indices, minlength=len(centre)) > block.shape[0] / 2
-    near = sparse.csr_array(np.ones((block.shape[0], 1))) @ sparse.csr_array(
-        (centre * filled)[None]
-    )
-    return np.asarray((block - near) @ directions - (centre * ~filled) @ directions)
+    near = less_centre(block, centre * filled)
+    return np.asarray(near @ directions - (centre * ~filled) @ directions)
 
 
 def _float64_blocks(X: Matrix, rows: Array | None = None) -> Iterator[tuple[slice, Matrix]]:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.row_blocks import less_centre
 
 
 def used_columns(X: Matrix, also: Array | None = None) -> tuple[Array, Matrix]:
@@ -30,7 +31,4 @@ def without_offsets(X: Matrix, mean: Array, variance: Array) -> tuple[Matrix, Ar
     Those would cancel in a product. Their columns are over half full, so X stays sparse.
     """
     near = np.abs(mean) > np.sqrt(variance)
-    if not near.any():
-        return X, mean
-    offsets = sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array((mean * near)[None])
-    return X - offsets, mean * ~near
+    return (less_centre(X, mean * near), mean * ~near) if near.any() else (X, mean)

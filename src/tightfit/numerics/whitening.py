@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +19,7 @@ from tightfit.core.memory import require_memory
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.design import Design
+from tightfit.numerics.flat_rows import FlatRows, flat_rows
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.rounding import EPS, sum_error
 
@@ -222,21 +224,41 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
     # A score may be off by the directions' error, times the row's terms in dependent columns.
     d, error = design.n_features, min(8 * rounding_level(len(flat)) * condition, 1e-7)
     errors = (white.dependent / white.lengths)[:d] / design.scale
-    v, sizes = flat[:d].T / design.scale, error * np.sqrt(flat.T**2 @ white.lengths**2)
+    v, sizes = flat[:d] / design.scale[:, None], error * np.sqrt(white.lengths**2 @ flat**2)
 
     def limits(X: Matrix) -> Array:
         """The least constant that all rows' scores could equal, and minus the greatest."""
-        scores, terms = np.ascontiguousarray((X @ v.T).T), abs(X) @ errors
+        terms = np.empty(X.shape[0])
+        found = _extreme_scores(flat_rows(X), v, errors, sizes, terms)
         # A row near zero may hold the rounding of larger values that it was computed from.
         some = np.sort(terms[:: 1 + len(terms) // 256])
-        slack = sizes[:, None] * (terms + some[(len(some) - 1) // 2])
-        return np.asarray(np.concatenate((scores - slack, -scores - slack)).max(axis=1))
+        return np.asarray(np.array(found) - sizes * some[(len(some) - 1) // 2])
 
     def of_part(part: Design) -> Array:
-        return np.asarray(np.max(part.blocks.map(lambda rows: limits(part.X[rows])), axis=0))
+        return part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum)
 
-    found = design.over_parts(of_part, lambda a, b: np.maximum(a, b))
-    return bool((found[:2] + found[2:] if design.intercept else found).max() <= 0)
+    found = design.over_parts(of_part, np.maximum)
+    return bool((found[0] + found[1] if design.intercept else found).max() <= 0)
+
+
+@jit(allocates=False)
+def _extreme_scores(X: FlatRows, v: Array, errors: Array, sizes: Array, terms: Array) -> Any:
+    """The greatest score, and negated score, less `sizes` times the row's terms |x|·errors.
+
+    There is one of each for both columns of v. The first is NaN if a score is not finite.
+    """
+    (values, columns, starts), poison = X, 0.0
+    above = other_above = below = other_below = -np.inf
+    for i in range(len(terms)):
+        score, other, term, first = 0.0, 0.0, 0.0, np.uint64(starts[i])
+        for at in range(first, np.uint64(starts[i + 1])):
+            x, j = values[at], np.uint64(columns[at]) if len(columns) else at - first
+            score, other, term = score + x * v[j, 0], other + x * v[j, 1], term + abs(x) * errors[j]
+        slack, other_slack, terms[i] = sizes[0] * term, sizes[1] * term, term
+        above, other_above = max(above, score - slack), max(other_above, other - other_slack)
+        below, other_below = max(below, -score - slack), max(other_below, -other - other_slack)
+        poison += 0 * (score + other + slack + other_slack)
+    return (above + poison, other_above), (below, other_below)
 
 
 @lru_cache(8)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import check_rows
+from tightfit.core.docstrings import described_like
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, NONE, check_number, choice
 from tightfit.core.progress import Progress
@@ -21,12 +22,12 @@ from tightfit.linear.bayesian.problem import (
     unseen_part,
 )
 from tightfit.linear.bayesian.solver import Evidence, maximise_evidence
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.least_squares.base import LeastSquaresModel, judge, minimise
 from tightfit.linear.least_squares.linear_regression import LinearRegression
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
-from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, centred_squares
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit
 from tightfit.linear.least_squares.spectrum import decompose
+from tightfit.linear.least_squares.steps import centred_squares
 from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT

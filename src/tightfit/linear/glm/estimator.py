@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 
 from tightfit.core import parameters
 from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.docstrings import described_like
 from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import NON_NEGATIVE, choice, number
 from tightfit.core.progress import Progress
@@ -16,7 +17,6 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearModel, fit_work, output_count
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
 from tightfit.linear.glm.problem.objective import GLMPenalty, Model
@@ -251,10 +251,6 @@ class PoissonRegressor(DevianceRegressor):
         The relative duality gap that the certificate has to reach.
     warm_start : bool, default=False
         Whether to start from the last fit, if it has the same shape and is a better start.
-    n_jobs : int, optional
-        The number of threads. By default every usable core works.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
 
     Attributes
     ----------

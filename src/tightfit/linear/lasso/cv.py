@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tightfit.core.data import TrainingData
+from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import Rule
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.lasso.estimator import (
     RATIO,
     ElasticNet,

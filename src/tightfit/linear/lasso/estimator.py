@@ -10,19 +10,16 @@ from scipy import sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
+from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import NON_NEGATIVE, check_number, choice, number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.base import LeastSquaresModel
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.ridge import Ridge
-from tightfit.linear.least_squares.solver import (
-    ITERATION_LIMIT,
-    LeastSquaresFit,
-    centred_squares,
-)
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit
+from tightfit.linear.least_squares.steps import centred_squares
 from tightfit.numerics.row_source import RowSource
 
 _LIGHT, RATIO = 0.01, number(at_least=0, at_most=1)

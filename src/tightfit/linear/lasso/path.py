@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.data import check_matrix
+from tightfit.core.docstrings import described_like
 from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import COUNT, check_number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Data
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.lasso.estimator import (
     ElasticNetModel,
     Lasso,

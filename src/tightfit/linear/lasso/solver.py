@@ -16,7 +16,8 @@ from tightfit.core.types import Array, Matrix
 from tightfit.linear.lasso.active_set import ActiveSetMethod
 from tightfit.linear.least_squares.gram_solver import PATIENCE, estimate_gap
 from tightfit.linear.least_squares.problem.check import NEGLIGIBLE, LeastSquaresProblem, Model
-from tightfit.linear.least_squares.solver import LeastSquaresFit, centred_squares
+from tightfit.linear.least_squares.solver import LeastSquaresFit
+from tightfit.linear.least_squares.steps import centred_squares
 from tightfit.numerics.design import Design
 from tightfit.numerics.l1_quadratic import CG_STEPS, SWEEPS, ColumnHessian, L1Quadratic
 from tightfit.numerics.row_blocks import dense
@@ -37,17 +38,10 @@ class CentredColumns:
 
     def __init__(self, design: Design) -> None:
         self.design, d = design, design.n_features
-        self.varies = design.varies[:d]
+        self.varies, self.means = design.varies[:d], design.quick_means
+        if design.intercept and d <= _NARROW_ON_PATH:
+            self.means = design.means[:d]
         self._triangle = np.zeros(0), np.zeros(0)
-
-    @cached_property
-    def means(self) -> Array:
-        design, d = self.design, len(self.varies)
-        if design.intercept and design.in_one_place and d > _NARROW_ON_PATH:
-            return (
-                design.quick_transposed_times(design.weight[:, None])[:d, 0] / design.total_weight
-            )
-        return design.means[:d] if design.intercept else np.zeros(d)
 
     @cached_property
     def lengths(self) -> Array:

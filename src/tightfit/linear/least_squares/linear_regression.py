@@ -63,10 +63,6 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         The relative duality gap that the certificate has to reach.
     positive : bool, default=False
         Whether to keep every coefficient at or above zero.
-    n_jobs : int, optional
-        The number of threads. By default every usable core works.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
 
     Attributes
     ----------
@@ -136,8 +132,8 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         level : float, default=0.95
             The coverage of the intervals.
         weights : "robust" or "counts", default="robust"
-            With "robust" the scale of the fit's weights has no effect, and the result holds for survey
-            weights and precisions alike. "counts" takes a weight of k for k independent rows.
+            With "robust" the scale of the fit's weights has no effect, and the tests hold for
+            survey weights and precisions alike. "counts" takes a weight of k for k rows.
         target : int, optional
             The position of a column of y, where there were several.
         """

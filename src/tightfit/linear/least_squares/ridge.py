@@ -8,11 +8,11 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import check_scoring
 
 from tightfit.core.data import TrainingData
+from tightfit.core.docstrings import described_like
 from tightfit.core.memory import require_memory
 from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, choice, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.least_squares.base import LeastSquaresModel
 from tightfit.linear.least_squares.linear_regression import LinearRegression
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem

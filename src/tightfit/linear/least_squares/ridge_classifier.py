@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tightfit.core.data import read_training_data
+from tightfit.core.docstrings import described_like
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearClassifier, fit_work, signed_targets
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.least_squares.base import LeastSquaresModel, advice
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.row_source import GivenRows

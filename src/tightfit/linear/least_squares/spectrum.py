@@ -23,7 +23,8 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
 from tightfit.linear.least_squares.base import unpenalised_problem
-from tightfit.linear.least_squares.solver import row_gram, shifted_columns, solve_ridge
+from tightfit.linear.least_squares.solver import solve_ridge
+from tightfit.linear.least_squares.steps import row_gram, shifted_columns
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import MemoryRows

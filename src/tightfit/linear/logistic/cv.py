@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.metrics import check_scoring, log_loss, make_scorer
 
 from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.docstrings import described_like
 from tightfit.core.estimator import NotCertifiedWarning, warn
 from tightfit.core.parameters import COUNT, FLAG, check_max_iter, choice, number, refuse
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.glm.estimator import SOLVERS
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.solver import MAX_ITER, solve_glm

@@ -11,6 +11,7 @@ from scipy import linalg, special
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import draw_seed
+from tightfit.core.docstrings import described_like
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import (
     COUNT,
@@ -24,7 +25,6 @@ from tightfit.core.parameters import (
 )
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearClassifier, SparsifiableModel
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.glm.estimator import (
     SOLVERS,
     GeneralisedLinearModel,

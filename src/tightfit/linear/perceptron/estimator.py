@@ -76,10 +76,6 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         It is not supported, as the best weights are kept anyway.
     alpha, l1_ratio, validation_fraction : float
         Accepted as in scikit-learn, with no effect.
-    n_jobs : int, optional
-        The number of threads. By default every usable core works.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
 
     Attributes
     ----------

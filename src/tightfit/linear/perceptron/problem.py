@@ -10,10 +10,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.row_blocks import RowBlocks, entrywise, row_span, squared_row_norms
+from tightfit.numerics.row_blocks import (
+    RowBlocks,
+    entrywise,
+    less_centre,
+    row_span,
+    squared_row_norms,
+)
 from tightfit.numerics.row_source import MemoryRows
 from tightfit.proof.certificate import Certificate, Status
 from tightfit.proof.compensated import affine
@@ -34,8 +40,7 @@ class Axes:
             return X.astype(np.float64, copy=False)
         if not sparse.issparse(X):
             return (X - self.shift) / self.scale
-        ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-        A = X.astype(np.float64) - ones @ sparse.csr_array(self.shift[None])
+        A = less_centre(X, self.shift)
         A.data /= self.scale[A.indices]
         return A
 
@@ -126,7 +131,7 @@ class SeparationProblem:
         radii = np.array([radius_in[one] for one in axes])
         with np.errstate(all="ignore"):
             thetas = map(Axes.from_model, axes, coef, intercept)
-            gammas = least / np.array([np.hypot.reduce(theta) for theta in thetas])
+            gammas = least / np.array([linalg.blas.dnrm2(theta) for theta in thetas])
             # R and ‖θ‖ each come from a sum of d + 1 rounded terms, and each is squared.
             bounds = (radii / gammas) ** 2 * (1 + 4 * sum_error(coef.shape[1] + 3))
         figures: dict[str, Any] = {"radius": float(radii[0]), "margin": float(gammas[0])}

@@ -17,7 +17,7 @@ from tightfit.linear.perceptron.overlap import (
     seems_to_overlap,
 )
 from tightfit.linear.perceptron.problem import RAW, Axes, SeparationProblem
-from tightfit.linear.row_steps import add_row, prefetch_rows, shuffle
+from tightfit.linear.row_steps import add_row, prefetch_rows, row_product, shuffle
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.row_blocks import dense, row_products
 from tightfit.proof.rounding import EPS
@@ -32,8 +32,8 @@ _STALLED, _IDLE, _SLOW, _NOTED = range(7, 11)
 _NOTABLE = 0.02
 # Where nothing tells whether the classes overlap, so many passes without a fall are taken for that.
 _MOST_IDLE = 100
-# On wide data, rows within this share of the mean margin are gone over again between passes.
-_NEAR, _MOST_REVIEWS = 0.2, 8
+# On large, wide data, rows within this share of the mean margin are gone over between passes.
+_NEAR, _MOST_REVIEWS, _FEW_ENTRIES = 0.2, 8, 10**5
 _NO_LOG = np.empty((0, 3))
 
 # (values, their columns, where each row starts, bias). Dense rows list no columns.
@@ -219,37 +219,39 @@ def _passes(
 ) -> None:
     (rate, shuffled, tol, patience), (most_idle, most_slow, notable, hasty) = settings, limits
     figures, theta, best, order, random = state
-    figures[_UPDATES], reviews = 0, shuffled and len(theta) > WIDEST_SOLVED + 1
+    figures[_UPDATES], reviews = 0, len(theta) > WIDEST_SOLVED + 1 and len(rows[0]) > _FEW_ENTRIES
     for done in range(count):
         if shuffled:
             shuffle(order, random)
         figures[_PASSES] += 1
-        near = _NEAR * figures[_MARGIN] if hasty and reviews else np.nan
+        near = _NEAR * figures[_MARGIN] if hasty and shuffled and reviews else np.nan
         found = _one_pass(rows, signed_weight, theta, order, rate, near, figures, log)
         mistakes, loss, figures[_MARGIN], n_near = found
         falling, figures[_LAST_MISTAKES] = mistakes < 0.8 * figures[_LAST_MISTAKES], mistakes
         if hasty and falling and mistakes and done + 1 < count and tol == -math.inf:
             # The next pass will most likely do better, so counting errors would be wasted.
-            figures[_IDLE], hard = 0, order[:n_near]
-            for _ in range(_MOST_REVIEWS if 3 * n_near < len(order) else 0):
-                shuffle(hard, random)
-                if not _one_pass(rows, signed_weight, theta, hard, rate, near, figures, log)[0]:
-                    break
-            continue
-        errors = _errors(rows, signed_weight, theta, figures[_FEWEST_ERRORS]) if mistakes else 0.0
-        figures[_IDLE] = 0 if errors < figures[_FEWEST_ERRORS] else figures[_IDLE] + 1
-        figures[_SLOW] += 1
-        if errors < figures[_NOTED] - notable:
-            figures[_SLOW], figures[_NOTED] = 0, errors
-        if errors <= figures[_FEWEST_ERRORS] and math.isfinite(loss + mistakes):
-            figures[_FEWEST_ERRORS] = errors
-            for j in range(len(theta)):
-                best[j] = theta[j]
-        figures[_STALLED] = figures[_STALLED] + 1 if loss > figures[_LEAST_LOSS] - tol else 0
-        figures[_LEAST_LOSS] = min(figures[_LEAST_LOSS], loss)
-        tired = figures[_IDLE] >= most_idle or figures[_SLOW] >= most_slow
-        if errors == 0 or tired or figures[_STALLED] >= patience:
-            return
+            figures[_IDLE] = 0
+        else:
+            fewest = figures[_FEWEST_ERRORS]
+            errors = _errors(rows, signed_weight, theta, fewest) if mistakes else 0.0
+            figures[_IDLE] = 0 if errors < fewest else figures[_IDLE] + 1
+            figures[_SLOW] += 1
+            if errors < figures[_NOTED] - notable:
+                figures[_SLOW], figures[_NOTED] = 0, errors
+            if errors <= fewest and math.isfinite(loss + mistakes):
+                figures[_FEWEST_ERRORS] = errors
+                for j in range(len(theta)):
+                    best[j] = theta[j]
+            figures[_STALLED] = figures[_STALLED] + 1 if loss > figures[_LEAST_LOSS] - tol else 0
+            figures[_LEAST_LOSS] = min(figures[_LEAST_LOSS], loss)
+            tired = figures[_IDLE] >= most_idle or figures[_SLOW] >= most_slow
+            if errors == 0 or tired or figures[_STALLED] >= patience:
+                return
+        hard, few = order[:n_near], (3 if falling else 20) * n_near < len(order)
+        for _ in range(_MOST_REVIEWS if few and n_near and done + 1 < count else 0):
+            shuffle(hard, random)
+            if not _one_pass(rows, signed_weight, theta, hard, rate, near, figures, log)[0]:
+                break
 
 
 @jit(internal=True, allocates=False)
@@ -284,9 +286,7 @@ def _one_pass(
         # A weight stands for so many copies in a row, and only those still wrong are mistakes.
         copies = weight
         if weight > 1:
-            values, _, starts, squared_length = rows
-            for at in range(starts[i], starts[i + 1]):
-                squared_length += float(values[at]) * float(values[at])
+            squared_length = row_product(flat, i, theta)[2] + rows[3]
             needed = np.floor(shortfall / (rate * squared_length)) + 1
             copies = needed if needed < weight else weight
         add_row(flat, i, sign * rate * copies, theta)
@@ -311,19 +311,11 @@ def _errors(rows: PackedRows, signed_weight: Array, theta: Array, enough: float)
     return errors
 
 
-@jit(fast=True, internal=True, allocates=False, inline=True)
+@jit(internal=True, allocates=False, inline=True)
 def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
     """−y·θ·a, plus an allowance: a margin that rounding could have made counts as zero."""
-    values, columns, starts, _ = rows
-    first, length = np.uint64(starts[i]), np.uint64(starts[i + 1] - starts[i])
-    score = theta[len(theta) - 1]
-    size = abs(score)
-    if len(columns):
-        for at in range(first, first + length):
-            term = values[at] * theta[columns[at]]
-            score, size = score + term, size + abs(term)
-    else:
-        for j in range(length):
-            term = values[first + j] * theta[j]
-            score, size = score + term, size + abs(term)
-    return 4 * (len(theta) + 2) * EPS * size - sign * score  # type: ignore[no-any-return]
+    (score, size, _), bias = (
+        row_product((rows[0], rows[1], rows[2]), i, theta),
+        theta[len(theta) - 1],
+    )
+    return 4 * (len(theta) + 2) * EPS * (size + abs(bias)) - sign * (score + bias)  # type: ignore[no-any-return]

@@ -186,7 +186,7 @@ class SGDModel(SparsifiableModel):
             model = np.ascontiguousarray(total[:, :-1]), total[:, -1].copy()
             self._keep(data, rows.columns.widen(model[0]), model[1])
             self.certificate_ = self._check(
-                rows, model, _CERTIFIED_TO, whole * (2 + self.n_iter_ // 6)
+                rows, model, _CERTIFIED_TO, whole * min(2 + self.n_iter_ // 6, 16)
             )
         self._seal()
 

@@ -9,10 +9,10 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from tightfit.core.data import TrainingData
+from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import choice
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearClassifier
-from tightfit.linear.docstrings import described_like
 from tightfit.linear.sgd.base import SGDModel
 from tightfit.linear.sgd.problem import loss_shapes
 
@@ -71,10 +71,6 @@ class SGDClassifier(LinearClassifier, SGDModel):
         Whether `fit` starts from the last weights.
     random_state : int, RandomState or Generator, optional
         The seed of the shuffling, and of the held-out rows.
-    n_jobs : int, optional
-        The number of threads. By default every usable core works.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
 
     Attributes
     ----------

@@ -70,12 +70,12 @@ def _epoch(
     rows: FlatRows, y: Array, weight: Array, shape: LossShape, plan: StepPlan, run: Any
 ) -> float:
     """So that a step costs one row, w = scale·θ, and all w add up to `total` + `pending`·θ."""
-    theta, total, _, figures, order, _ = run
+    theta, total, figures, order = run[0], run[1], run[3], run[4]
     scale, pending, objective, mass, d = 1.0, 0.0, 0.0, 0.0, len(theta) - 1
     for place in range(len(order)):
         prefetch_rows(rows, order, place)
         i = order[place]
-        product, length = row_product(rows, i, theta)
+        product, _, length = row_product(rows, i, theta)
         u, loss = _slope(shape, y[i], scale * product + theta[d])
         objective, mass = objective + weight[i] * loss, mass + weight[i]
         rate = _rate(plan, figures)
@@ -150,7 +150,7 @@ def ascend(
         for place in range(len(order)):
             prefetch_rows(rows, order, place)
             i = order[place]
-            product, length = row_product(rows, i, theta)
+            product, _, length = row_product(rows, i, theta)
             stiffness = reach[i] * (length + bias)
             pull = shape.margin * y[i] - product - theta[d] + stiffness * u[i]
             change = _multiplier(shape, y[i], pull, shape.kappa + stiffness) - u[i]

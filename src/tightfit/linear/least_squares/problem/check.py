@@ -140,7 +140,7 @@ class LeastSquaresProblem:
         level = self.y_moments.mean[self.targets] * self.design.intercept
         return np.zeros((len(level), self.design.n_features)), level
 
-    @property
+    @cached_property
     def whitening(self) -> Whitening:
         """The factorisation of H in all columns."""
         return self._whiten(np.arange(self.design.n_features), self.sqrt_penalty)
@@ -290,6 +290,10 @@ class LeastSquaresProblem:
     def _duals(self, point: ResidualSums) -> Iterator[tuple[float, Array]]:
         """Lower bounds for one F after another, cheapest first, each with its `assumed`."""
         design, d, tried = self.design, self.design.n_features, set()
+        if not (self.positive or np.count_nonzero(self.l1) or np.count_nonzero(self.l2)):
+            distance, assumed = self._distance(point, design.varies[:d], self.sqrt_penalty)
+            yield self._dual(point, design.varies[:d], self.sqrt_penalty, distance), assumed
+            return
         largest_slope = math.sqrt(design.total_weight) * math.sqrt(point.squares)
         for size, margin in itertools.product(NEGLIGIBLE, _MARGINS[: 1 + self.positive]):
             free = design.varies[:d]
