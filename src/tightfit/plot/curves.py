@@ -63,7 +63,7 @@ def bias_variance(result: Any, ax: Axes | None = None) -> Axes:
     places = np.arange(len(result.param_range))
     for title, values, error in terms:
         _band(ax, places, values, error, title)
-    ax.set_xticks(places, [f"{v:.3g}" if isinstance(v, float) else v for v in result.param_range])
+    ax.set_xticks(places, [f"{v:.4g}" if isinstance(v, float) else v for v in result.param_range])
     for label in ax.get_xticklabels():
         canvas.keep_as_text(label)
     canvas.write(ax.xaxis.label, result.param_name)
