@@ -39,7 +39,51 @@ _NAME = Rule("a name or None", lambda value: isinstance(value, str | None))
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AutoModel(CertifiedEstimator):
-    """All that a fit leaves is `pipeline_`, so a file from the command line holds as much."""
+    """All that a fit leaves is `pipeline_`, so a file from the command line holds as much.
+
+    Parameters
+    ----------
+    target : str, optional
+        The column of X to predict. It is never a feature, and `fit` then needs no y.
+    model : str or list of str, optional
+        Try only these models, and keep the best of them alone.
+    single : bool, default=False
+        Whether to keep the best single certified model, even where a blend predicts better.
+    time_budget : float, default=60
+        Seconds for comparing models. Compiling does not count, and the last fit comes on top.
+    drop : str or list of str, optional
+        Columns to leave out.
+    categorical : str or list of str, optional
+        Columns to read as categories, whatever they look like.
+    group : str, optional
+        A column, such as the patient, whose values will be new when you predict. It is no feature.
+    time_order : str or bool, optional
+        Choose and score the model for later rows: by this column, or with True in X's own order.
+    trust : str or list of str, optional
+        Columns that will be known when you predict, so that they put no condition on the score.
+    decimal, date_order, missing : optional
+        How to read numbers, dates and missing values that come as text, as in `TableEncoder`.
+    scheduler : str, optional
+        The address of a Dask cluster to compare the models on.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the folds and the models.
+
+    Attributes
+    ----------
+    score_ : float
+        The metric on rows that the models had not seen, under the `conditions_`.
+    scores_ : dict
+        That score and the others that were measured, by name.
+    conditions_ : list of dict
+        The reasons why `score_` is a cautious figure. Each has a `kind` ("subjects", "time" or
+        "mark"), its `columns`, and the score that you would get `otherwise`.
+    leaderboard_ : polars.DataFrame
+        Each model's `name`, `score`, `spread` between folds, `loss` and `weight` in the blend.
+    notes_ : list of str
+        What was left out or skipped, in sentences.
+    pipeline_ : Pipeline
+        A `TableEncoder` and the predictor, which are also `model[0]` and `model[-1]`.
+    """
 
     target: str | None = None
     model: Names = None
@@ -243,52 +287,8 @@ class AutoRegressor(RegressorMixin, AutoModel):
 
     Parameters
     ----------
-    target : str, optional
-        The column of X to predict. It is never a feature, and `fit` then needs no y.
-    model : str or list of str, optional
-        Try only these models, and keep the best of them alone.
-    single : bool, default=False
-        Whether to keep the best single certified model, even where a blend predicts better.
     metric : str, optional
         What `score_` measures: "r2" (the default), "rmse" or "mae".
-    time_budget : float, default=60
-        Seconds for comparing models. Compiling does not count, and the last fit comes on top.
-    drop : str or list of str, optional
-        Columns to leave out.
-    categorical : str or list of str, optional
-        Columns to read as categories, whatever they look like.
-    group : str, optional
-        A column, such as the patient, whose values will be new when you predict. It is no feature.
-    time_order : str or bool, optional
-        Choose and score the model for later rows: by this column, or with True in X's own order.
-    trust : str or list of str, optional
-        Columns that will be known when you predict, so that they put no condition on the score.
-    decimal, date_order, missing : optional
-        How to read numbers, dates and missing values that come as text, as in `TableEncoder`.
-    scheduler : str, optional
-        The address of a Dask cluster to compare the models on.
-    random_state : int, RandomState, Generator or None, default=0
-        Seeds the folds and the models.
-    n_jobs : int, optional
-        The number of threads. By default it is every usable core.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
-
-    Attributes
-    ----------
-    score_ : float
-        The metric on rows that the models had not seen, under the `conditions_`.
-    scores_ : dict
-        That score and the others that were measured, by name.
-    conditions_ : list of dict
-        The reasons why `score_` is a cautious figure. Each has a `kind` ("subjects", "time" or
-        "mark"), its `columns`, and the score that you would get `otherwise`.
-    leaderboard_ : polars.DataFrame
-        Each model's `name`, `score`, `spread` between folds, `loss` and `weight` in the blend.
-    notes_ : list of str
-        What was left out or skipped, in sentences.
-    pipeline_ : Pipeline
-        A `TableEncoder` and the predictor, which are also `model[0]` and `model[-1]`.
 
     Examples
     --------
@@ -327,57 +327,13 @@ class AutoClassifier(ClassifierMixin, AutoModel):
 
     Parameters
     ----------
-    target : str, optional
-        The column of X to predict. It is never a feature, and `fit` then needs no y.
-    model : str or list of str, optional
-        Try only these models, and keep the best of them alone.
-    single : bool, default=False
-        Whether to keep the best single certified model, even where a blend predicts better.
     metric : str, optional
         What `score_` measures: "accuracy" (the default), "balanced_accuracy", "f1_macro",
         "roc_auc" or "log_loss".
-    time_budget : float, default=60
-        Seconds for comparing models. Compiling does not count, and the last fit comes on top.
-    drop : str or list of str, optional
-        Columns to leave out.
-    categorical : str or list of str, optional
-        Columns to read as categories, whatever they look like.
-    group : str, optional
-        A column, such as the patient, whose values will be new when you predict. It is no feature.
-    time_order : str or bool, optional
-        Choose and score the model for later rows: by this column, or with True in X's own order.
-    trust : str or list of str, optional
-        Columns that will be known when you predict, so that they put no condition on the score.
-    decimal, date_order, missing : optional
-        How to read numbers, dates and missing values that come as text, as in `TableEncoder`.
-    scheduler : str, optional
-        The address of a Dask cluster to compare the models on.
-    random_state : int, RandomState, Generator or None, default=0
-        Seeds the folds and the models.
-    n_jobs : int, optional
-        The number of threads. By default it is every usable core.
-    verbose : bool, default=False
-        Whether to show progress on standard error.
     cost_false_positive, cost_false_negative : float, optional
         For two classes, what each kind of error costs. `predict` then gives the cheaper answer.
     positive : label, optional
         The class that the costs call positive. By default it is the rarer one.
-
-    Attributes
-    ----------
-    score_ : float
-        The metric on rows that the models had not seen, under the `conditions_`.
-    scores_ : dict
-        That score and the others that were measured, by name.
-    conditions_ : list of dict
-        The reasons why `score_` is a cautious figure. Each has a `kind` ("subjects", "time" or
-        "mark"), its `columns`, and the score that you would get `otherwise`.
-    leaderboard_ : polars.DataFrame
-        Each model's `name`, `score`, `spread` between folds, `loss` and `weight` in the blend.
-    notes_ : list of str
-        What was left out or skipped, in sentences.
-    pipeline_ : Pipeline
-        A `TableEncoder` and the predictor, which are also `model[0]` and `model[-1]`.
 
     Examples
     --------

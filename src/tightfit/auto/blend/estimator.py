@@ -32,7 +32,27 @@ Kept: TypeAlias = Mapping[str, Sequence[tuple[Any, View]]]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class BlendModel(CertifiedEstimator):
-    """`members_` are the `members`, each with its fitted `models` and their places in `views_`."""
+    """What blends for classes and for quantities share.
+
+    Parameters
+    ----------
+    members : list of dict
+        Each has a `name`, an unfitted `estimator`, its `weight`, the form of the `columns` that it
+        takes, a `factor` for its answers, and `log`: None, or the shift and cap of a log target.
+    random_state : int, default=0
+        Seeds the folds in which categories are turned into mean targets.
+
+    Attributes
+    ----------
+    members_ : list of dict
+        Each member with its fitted `models`, whose answers are averaged, and their `views`.
+    views_ : list of dict
+        What was learnt in order to make those models' features.
+    constant_ : ndarray
+        The answer of a constant model, which gets what is left of a total weight of 1.
+    fingerprint_ : str
+        A hash of the training rows.
+    """
 
     members: Sequence[Member] = ()
     random_state: int = 0
@@ -166,25 +186,6 @@ class BlendRegressor(RegressorMixin, BlendModel):
     It follows a `TableEncoder(output="coded")`. Its certificate is an estimate, whose details hold
     the `weights`, their duality gap as `gap`, and the certificates of the `members`.
 
-    Parameters
-    ----------
-    members : list of dict
-        Each has a `name`, an unfitted `estimator`, its `weight`, the form of the `columns` that it
-        takes, a `factor` for its answers, and `log`: None, or the shift and cap of a log target.
-    random_state : int, default=0
-        Seeds the folds in which categories are turned into mean targets.
-
-    Attributes
-    ----------
-    members_ : list of dict
-        Each member with its fitted `models`, whose answers are averaged.
-    views_ : list of dict
-        What was learnt in order to make those models' features.
-    constant_ : ndarray
-        The answer of a constant model, which gets what is left of a total weight of 1.
-    fingerprint_ : str
-        A hash of the training rows.
-
     Examples
     --------
     >>> from tightfit import BlendRegressor, Ridge, TableEncoder
@@ -206,25 +207,6 @@ class BlendClassifier(ClassifierMixin, BlendModel):
     """A weighted sum of several models' log-odds, which `AutoClassifier` makes where that gains.
 
     Its input and its certificate are like those of `BlendRegressor`.
-
-    Parameters
-    ----------
-    members : list of dict
-        Each has a `name`, an unfitted `estimator`, its `weight`, the form of the `columns` that it
-        takes, a `factor` for its answers, and `log`: None, or the shift and cap of a log target.
-    random_state : int, default=0
-        Seeds the folds in which categories are turned into mean targets.
-
-    Attributes
-    ----------
-    members_ : list of dict
-        Each member with its fitted `models`, whose answers are averaged.
-    views_ : list of dict
-        What was learnt in order to make those models' features.
-    constant_ : ndarray
-        The answer of a constant model, which gets what is left of a total weight of 1.
-    fingerprint_ : str
-        A hash of the training rows.
 
     Examples
     --------
