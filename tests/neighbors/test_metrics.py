@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.metrics.pairwise import haversine_distances
+from sklearn.metrics.pairwise import haversine_distances, nan_euclidean_distances
 from sklearn.neighbors import KDTree
 
 from tightfit import KNeighborsRegressor, NearestNeighbors, load, save, verify
@@ -110,3 +110,25 @@ def test_two_rows_of_zeros_are_at_no_distance(metric):
     model = NearestNeighbors(3, metric=metric).fit([[1.0, 0], [0, 0], [0, 0]])
     distances, indices = model.kneighbors([[0.0, 0]])
     assert (distances.tolist(), indices.tolist()) == ([[0, 0, 1]], [[1, 2, 0]])
+
+
+def test_missing_values_are_measured_on_the_other_columns(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((60, 4)) < 0.3, np.nan, rng.normal(size=(60, 4)))
+    rows[0] = np.nan
+    model = NearestNeighbors(3, metric="nan_euclidean").fit(rows + 1e6)
+    expected = np.sort(nan_euclidean_distances(rows[1:], rows))[:, :3]
+    known = np.isfinite(expected)
+    save(model, tmp_path / "model")
+    found = load(tmp_path / "model").kneighbors(rows[1:] + 1e6)[0]
+    np.testing.assert_allclose(found[known], expected[known], atol=1e-7)
+    assert verify(model, rows[::-1] + 1e6).ok
+    assert not verify(model, np.nan_to_num(rows + 1e6)).ok
+    with pytest.raises(ValueError, match="NaN"):
+        NearestNeighbors().fit(np.eye(4)).set_params(metric="nan_euclidean").kneighbors(rows, 1)
+
+
+def test_a_second_power_is_named():
+    with pytest.warns(SyntaxWarning, match="replaces p=2"):
+        model = NearestNeighbors(metric_params={"p": 1}).fit(np.eye(6))
+    assert model.effective_metric_ == "manhattan"

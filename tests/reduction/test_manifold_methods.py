@@ -6,6 +6,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist, pdist
 from sklearn import manifold
+from sklearn.datasets import make_s_curve
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import kneighbors_graph
 
@@ -86,7 +87,8 @@ def test_work_beyond_the_memory_is_refused_with_the_remedy(monkeypatch):
     [
         (Isomap(radius=1), "one of n_neighbors and radius"),
         (Isomap(n_landmarks=2), "n_landmarks"),
-        (LocallyLinearEmbedding(method="ltsa"), "method"),
+        (LocallyLinearEmbedding(method="flat"), "method"),
+        (LocallyLinearEmbedding(method="ltsa", n_neighbors=3), "4 distinct neighbours"),
         (SpectralEmbedding(affinity="near"), "affinity"),
         (SpectralEmbedding(affinity="precomputed"), "square"),
         (SpectralEmbedding(affinity=lambda rows: rows @ rows.T), "Negative"),
@@ -187,3 +189,35 @@ def test_lpp_on_wide_collinear_and_constant_columns():
     for rank in (0, 1):
         with pytest.warns(UserWarning, match=f"only {rank} of the 2"):
             assert LocalityPreservingProjection().fit(rank * X[:, [0, 0]]).certificate_.ok
+
+
+@pytest.mark.parametrize("method", ["modified", "ltsa", "hessian"])
+def test_the_variants_of_lle_agree_with_scikit_learn(method):
+    rows = make_s_curve(150, noise=0.02, random_state=0)[0]
+    options = {"method": method, "n_neighbors": 12, "eigen_solver": "dense"}
+    ours = LocallyLinearEmbedding(**options).fit(rows)
+    theirs = manifold.LocallyLinearEmbedding(**options).fit(rows)
+    np.testing.assert_allclose(abs(ours.embedding_), abs(theirs.embedding_), atol=1e-6)
+    assert ours.reconstruction_error_ == pytest.approx(theirs.reconstruction_error_)
+    assert verify(ours.set_params(method="standard"), rows[::-1]).ok
+
+
+def test_ltsa_places_a_row_that_is_no_ones_neighbour():
+    flat = np.r_[np.random.default_rng(0).random((80, 2)), [[2, 2]]]
+    rows = np.c_[flat, 0.01 * flat[:, 0] ** 2]
+    places = LocallyLinearEmbedding(method="ltsa", n_neighbors=8).fit_transform(rows)
+    places = np.c_[places, np.ones(81)]
+    mapped = places @ np.linalg.lstsq(places[:80], flat[:80])[0]
+    np.testing.assert_allclose(mapped[:80], flat[:80], atol=0.01)
+    assert (mapped[80] > 1).all()
+
+
+def test_a_tie_at_zero_is_certified_and_named():
+    rng = np.random.default_rng(0)
+    # Each clump of six finds its five neighbours within itself, which costs nothing to shrink.
+    clumps = rng.normal(size=(12, 3)).repeat(6, axis=0) + 0.01 * rng.normal(size=(72, 3))
+    rows = np.r_[rng.normal(size=(400, 3)), clumps]
+    with pytest.warns(UserWarning, match="groups of rows|falls into"):
+        found = LocallyLinearEmbedding().fit(rows).certificate_
+    assert found.ok
+    assert found.details["tied"]

@@ -152,6 +152,18 @@ def test_degenerate_data_is_certified_and_whitens_to_finite_values(X):
     np.testing.assert_allclose(model.inverse_transform(placed), X, atol=1e-9 * np.abs(X).max())
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_dependent_columns_are_told_from_nearly_dependent_ones(form):
+    X = np.c_[normal(300, 2), np.eye(3)[np.arange(300) % 3], np.full(300, 4.0)]
+    exact = PCA().fit(form(X))
+    assert (exact.solver_, exact.explained_variance_[-2:].tolist()) == ("covariance", [0, 0])
+    assert verify(exact, X[::-1]).ok
+    X[:, 2] += 1e-10 * normal(300, 1, 1)[:, 0]
+    expected = np.linalg.svdvals(X - X.mean(axis=0))[:-1]
+    np.testing.assert_allclose(PCA().fit(form(X)).singular_values_[:-1], expected, rtol=1e-4)
+    assert not verify(exact, X).ok
+
+
 def test_a_tie_at_the_cut_is_certified_and_named():
     X = np.r_[np.eye(4), -np.eye(4)]
     assert "tie" in str(PCA(2).fit(X).certificate_)

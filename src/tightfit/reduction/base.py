@@ -17,7 +17,6 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.columns import frame_names, require_columns
-from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
@@ -116,9 +115,12 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
                 with blas_threads(workers.count) if workers.count > 1 else nullcontext():
                     return function(X)
             out = np.empty((n, *shape))
-            RowBlocks(X, workers).map(
-                lambda at: np.copyto(out[at], function(X[at])), spans(n, size)
-            )
+
+            def fill(rows: slice) -> None:
+                with np.errstate(all="ignore"):
+                    out[rows] = function(X[rows])
+
+            workers.map(fill, spans(n, size))
             return out
 
     def _read_coordinates(self, X: Data) -> Array:

@@ -1,7 +1,7 @@
 """`NearestNeighbors`, `KNeighborsTransformer`, and what all neighbour models share."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -12,11 +12,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from tightfit.core.data import TrainingData, check_rows, read_training_data
-from tightfit.core.estimator import CertifiedEstimator
-from tightfit.core.fingerprint import row_keys
+from tightfit.core.estimator import CertifiedEstimator, warn
 from tightfit.core.parameters import COUNT, NONE, Rule, check_number, choice, refuse
 from tightfit.core.sparse import canonical
-from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact import metrics, problem, searches
@@ -48,7 +46,39 @@ def rows_of(X: Data) -> Data:
 
 @dataclass(eq=False, repr=False)
 class NeighborsBase(CertifiedEstimator):
-    """Keeps a copy of the rows, and finds the nearest of them."""
+    """Keeps a copy of the rows, and finds the nearest of them.
+
+    Parameters
+    ----------
+    algorithm : str, default="auto"
+        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
+        "ball_tree" all give the same exact search.
+    leaf_size : int, default=30
+        Accepted as in scikit-learn, with no effect.
+    metric : str or callable, default="minkowski"
+        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
+        "jaccard", "nan_euclidean" (for missing values), "precomputed", a function of two rows, or
+        SciPy's "hamming", "canberra", "braycurtis", "correlation", "sqeuclidean", "seuclidean",
+        "dice", "rogerstanimoto", "russellrao", "sokalsneath" or "yule".
+    p : float, default=2
+        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
+    metric_params : dict, optional
+        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
+        "minkowski", the columns' weights "w". For a function, its further arguments.
+    hnsw_params : dict, optional
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+
+    Attributes
+    ----------
+    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
+        A copy of the fitted rows.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    effective_metric_, effective_metric_params_ : str or callable, and dict
+        The distance that is searched, under its usual name, and its parameters.
+    certificate_ : Certificate
+        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
+    """
 
     n_neighbors: int = 5
     _: KW_ONLY
@@ -137,10 +167,14 @@ class NeighborsBase(CertifiedEstimator):
             self.__dict__.pop(stale, None)
         X = data.X
         name, options = metrics.resolve_metric(self.metric, self.p, self.metric_params)
+        if self.metric == "minkowski" and self.p not in (
+            None,
+            (self.metric_params or {}).get("p", self.p),
+        ):
+            warn(f"The p in metric_params replaces p={self.p}.", SyntaxWarning)
         metrics.check_support(X, name, options, self.algorithm == "hnsw")
         # The search would not notice the caller's rows changing.
         self.rows_ = X.copy()
-        keys = replace(data, X=self.rows_).keys
         self.n_samples_fit_ = X.shape[0]
         if name == "mahalanobis":
             self.centre_ = metrics.middle_row(X)
@@ -151,28 +185,16 @@ class NeighborsBase(CertifiedEstimator):
         if self.algorithm == "hnsw":
             rows = self._embedded(self.rows_)
             self.index_ = searches.build_index(rows, self._power(), self.hnsw_params, self.n_jobs)
-        found, self._unsealed_keys = self._described(self._spot_check(None), keys), keys
+        found = self._described(self._spot_check(None), data.keys)
         self._record(found, "The search and the scan disagree; please report this.")
-
-    def _seal(self) -> None:
-        self._checksum = self._state_checksum(self.__dict__.pop("_unsealed_keys", None))
-
-    def _was_edited(self) -> bool:
-        return "_checksum" in vars(self) and self._checksum != self._state_checksum(None)
-
-    def _state_checksum(self, keys: Array | None) -> int:
-        """The rows count by the keys that a fit has for its fingerprint, which saves a pass."""
-        keys = (
-            row_keys(self.rows_, vars(self).get("targets_"), self.n_jobs) if keys is None else keys
-        )
-        return checksum(self._export_state() | {"rows_": keys})
 
     def _queries(self, X: Data) -> Matrix | None:
         """Checked, and dense or sparse as the fitted rows are."""
         if X is None:
             check_is_fitted(self)
             return None
-        X = check_rows(self, X, accept_sparse=True)
+        finite = "allow-nan" if vars(self).get("effective_metric_") == metrics.WITH_NAN else True
+        X = check_rows(self, X, accept_sparse=True, ensure_all_finite=finite)
         if self.effective_metric_ == metrics.PRECOMPUTED:
             check_non_negative(X, "distances")
             return X
@@ -277,7 +299,9 @@ class NeighborsBase(CertifiedEstimator):
         name = choice(*metrics.METRICS).check("effective_metric_", self.effective_metric_)
         width = self.n_features_in_
         rows = self._require_array("rows_", (self.n_samples_fit_, width), or_sparse=True)
-        if 0 in rows.shape or not np.isfinite(rows.data if sparse.issparse(rows) else rows).all():
+        values = rows.data if sparse.issparse(rows) else rows
+        faulty = np.isinf(values) if name == metrics.WITH_NAN else ~np.isfinite(values)
+        if 0 in rows.shape or faulty.any():
             raise ValueError("rows_ is empty or not finite")
         if not isinstance(self.effective_metric_params_, dict):
             raise ValueError("effective_metric_params_ is not a dict")
@@ -296,6 +320,7 @@ class NeighborsBase(CertifiedEstimator):
         tags = super().__sklearn_tags__()
         precomputed = self.metric == metrics.PRECOMPUTED
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        tags.input_tags.allow_nan = self.metric == metrics.WITH_NAN
         tags.input_tags.sparse = self.algorithm != "hnsw" and metrics.takes_sparse(self.metric)
         return tags
 
@@ -310,34 +335,6 @@ class NearestNeighbors(NeighborsBase):
         How many neighbours `kneighbors` finds unless told otherwise.
     radius : float, default=1.0
         How far `radius_neighbors` looks unless told otherwise.
-    algorithm : str, default="auto"
-        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
-        "ball_tree" all give the same exact search.
-    leaf_size : int, default=30
-        Accepted as in scikit-learn, with no effect.
-    metric : str or callable, default="minkowski"
-        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
-        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
-    p : float, default=2
-        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
-    metric_params : dict, optional
-        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
-        "minkowski", the columns' weights "w". For a function, its further arguments.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-
-    Attributes
-    ----------
-    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
-        A copy of the fitted rows.
-    n_samples_fit_ : int
-        The number of fitted rows.
-    effective_metric_, effective_metric_params_ : str or callable, and dict
-        The distance that is searched, under its usual name, and its parameters.
-    certificate_ : Certificate
-        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
 
     Examples
     --------
@@ -421,34 +418,6 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     mode : "distance" or "connectivity", default="distance"
         The graph holds distances to `n_neighbors + 1` rows, since a fitted row is its own nearest,
         or else `n_neighbors` ones.
-    algorithm : str, default="auto"
-        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
-        "ball_tree" all give the same exact search.
-    leaf_size : int, default=30
-        Accepted as in scikit-learn, with no effect.
-    metric : str or callable, default="minkowski"
-        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
-        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
-    p : float, default=2
-        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
-    metric_params : dict, optional
-        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
-        "minkowski", the columns' weights "w". For a function, its further arguments.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-
-    Attributes
-    ----------
-    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
-        A copy of the fitted rows.
-    n_samples_fit_ : int
-        The number of fitted rows.
-    effective_metric_, effective_metric_params_ : str or callable, and dict
-        The distance that is searched, under its usual name, and its parameters.
-    certificate_ : Certificate
-        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
 
     Examples
     --------

@@ -44,7 +44,16 @@ class _Vote(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
-    """Predicts from the neighbours' targets, which are kept in `targets_`."""
+    """Predicts from the neighbours' targets, which are kept in `targets_`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many neighbours take part.
+    weights : "uniform", "distance" or callable, default="uniform"
+        "distance" weighs a neighbour by 1/d, and rows at distance zero take all the weight. A
+        function turns an array of distances into one of weights.
+    """
 
     _: KW_ONLY
     weights: str | Callable[[Array], Array] | None = "uniform"
@@ -67,9 +76,8 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
     def _is_constant(self) -> bool:
         """Whether every vote is the same, as all rows take part in it or all are alike."""
         everyone = self.n_neighbors == self.n_samples_fit_ and self.weights in ("uniform", None)
-        # The first and the last value of a column nearly always settle it.
-        rows = self.rows_
-        alike = (sparse.issparse(rows) or rows[0, 0] == rows[-1, 0]) and not np.ptp(row_keys(rows))
+        # The first and the last row nearly always settle it.
+        alike = not any(np.ptp(row_keys(rows)) for rows in (self.rows_[[0, -1]], self.rows_))
         return (everyone or alike) and bool((self.targets_ != self.targets_[0]).any())
 
     def _vote(self, X: Data) -> _Vote:
@@ -164,31 +172,6 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
     Rows tied at the k-th distance share the places left. A tied vote goes to the class that is
     first in `classes_`.
 
-    Parameters
-    ----------
-    n_neighbors : int, default=5
-        How many neighbours take part.
-    weights : "uniform", "distance" or callable, default="uniform"
-        "distance" weighs a neighbour by 1/d, and rows at distance zero take all the weight. A
-        function turns an array of distances into one of weights.
-    algorithm : str, default="auto"
-        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
-        "ball_tree" all give the same exact search.
-    leaf_size : int, default=30
-        Accepted as in scikit-learn, with no effect.
-    metric : str or callable, default="minkowski"
-        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
-        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
-    p : float, default=2
-        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
-    metric_params : dict, optional
-        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
-        "minkowski", the columns' weights "w". For a function, its further arguments.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-
     Attributes
     ----------
     targets_ : ndarray of shape (n_samples_fit_, n_outputs)
@@ -197,14 +180,6 @@ class KNeighborsClassifier(ClassifierMixin, _NeighborsPredictor):
         Whether y had several columns. `classes_` is then a list of arrays.
     shares_ties_ : bool
         Whether tied rows share the last places. They do unless the search is "hnsw".
-    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
-        A copy of the fitted rows.
-    n_samples_fit_ : int
-        The number of fitted rows.
-    effective_metric_, effective_metric_params_ : str or callable, and dict
-        The distance that is searched, under its usual name, and its parameters.
-    certificate_ : Certificate
-        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
 
     Examples
     --------
@@ -292,45 +267,12 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):
 
     Rows tied at the k-th distance share the places left.
 
-    Parameters
-    ----------
-    n_neighbors : int, default=5
-        How many neighbours take part.
-    weights : "uniform", "distance" or callable, default="uniform"
-        "distance" weighs a neighbour by 1/d, and rows at distance zero take all the weight. A
-        function turns an array of distances into one of weights.
-    algorithm : str, default="auto"
-        "hnsw" searches a graph, which may miss neighbours. "auto", "brute", "kd_tree" and
-        "ball_tree" all give the same exact search.
-    leaf_size : int, default=30
-        Accepted as in scikit-learn, with no effect.
-    metric : str or callable, default="minkowski"
-        "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "mahalanobis", "haversine",
-        "jaccard", most other names of SciPy's, "precomputed", or a function of two rows.
-    p : float, default=2
-        The power of the Minkowski distance: 1 is Manhattan and 2 is Euclidean.
-    metric_params : dict, optional
-        For "mahalanobis", a covariance "V" or its inverse "VI"; by default that of the rows. For
-        "minkowski", the columns' weights "w". For a function, its further arguments.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-
     Attributes
     ----------
     targets_ : ndarray
         A copy of y.
     shares_ties_ : bool
         Whether tied rows share the last places. They do unless the search is "hnsw".
-    rows_ : ndarray or sparse array of shape (n_samples_fit_, n_features)
-        A copy of the fitted rows.
-    n_samples_fit_ : int
-        The number of fitted rows.
-    effective_metric_, effective_metric_params_ : str or callable, and dict
-        The distance that is searched, under its usual name, and its parameters.
-    certificate_ : Certificate
-        A spot check of sampled queries against a plain scan, or for "hnsw" an estimate of recall.
 
     Examples
     --------

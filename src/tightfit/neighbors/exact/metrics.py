@@ -16,10 +16,11 @@ from tightfit.numerics.search.keys import POWERS
 
 PRECOMPUTED = "precomputed"
 HAVERSINE = "haversine"
+WITH_NAN = "nan_euclidean"
 # Metrics that no search knows, so that every pair is measured.
 _SCANNED = (
     *("jaccard", "hamming", "canberra", "braycurtis", "correlation", "sqeuclidean", "seuclidean"),
-    *("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"),
+    *("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule", WITH_NAN),
 )
 METRICS = (
     *("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "mahalanobis", HAVERSINE),

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.arrays import read_only_floats
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
@@ -26,8 +26,11 @@ from tightfit.proof.rounding import EPS, Rounded, sum_error
 
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24
-# Rows that a scan takes side by side.
-_BLOCK = 128
+# Narrower rows are scanned side by side, a column at a time. One sum has to run in order.
+_WIDE = 512
+_SCIPY_NAMES = {1.0: "cityblock", 2.0: "sqeuclidean", math.inf: "chebyshev"}
+# The distance of two rows that have a value in no common column.
+_INCOMPARABLE = 1e300
 
 
 def sampled_queries(rows: Matrix, count: int | None = None) -> Array:
@@ -67,7 +70,7 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
         # The search and the scan each whiten the query, and a row that is near it.
         sizes = np.linalg.norm(np.abs(rows[picks] - centre) @ np.abs(factor), axis=1, keepdims=True)
         rows, error = (rows - centre) @ factor, 4 * sum_error(len(centre) + 1) * sizes
-    every, own_power = np.zeros((len(picks), rows.shape[0])), 2.0 if power == COSINE else power
+    every, own_power = np.empty((len(picks), rows.shape[0])), 2.0 if power == COSINE else power
     if sparse.issparse(rows):
         values = _unit_entries(rows) if power == COSINE else rows.data.astype(np.float64)
         lists = rows.indptr.astype(np.int64), rows.indices.astype(np.int64), values
@@ -77,14 +80,13 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
             range(len(picks)),
         )
     else:
-        prepared = _unit_rows if power == COSINE else read_only_floats
-        queries = prepared(rows[picks]).astype(np.float64)
+        prepared = _unit_rows if power == COSINE else np.asarray
+        queries = np.array(prepared(rows[picks]), np.float64, order="C")
 
         def from_queries(part: slice) -> None:
-            gaps = np.empty(max(rows.shape[1], 4 * _BLOCK))
-            _scan_dense(queries, prepared(rows[part]), own_power, gaps, every, part.start)
+            every[:, part] = _scan_dense(queries, prepared(rows[part]), own_power)
 
-        workers.map(from_queries, spans(len(rows), max(2**18 // rows.shape[1], 32)))
+        workers.map(from_queries, spans(len(rows), min(max(2**16 // rows.shape[1], 32), 2048)))
     if power == COSINE:
         # A row of zeros is at right angles to everything.
         filled = np.asarray((rows != 0).sum(axis=1) > 0)
@@ -108,7 +110,9 @@ def pair_distances(metric: Any, options: dict[str, Any], queries: Matrix, rows: 
         return np.asarray(
             2 * np.arcsin(np.sqrt((np.sin((north - lat) / 2) ** 2 + across).clip(0, 1)))
         )
-    if sparse.issparse(rows):
+    if metric == "nan_euclidean":
+        found = np.array([_distances_despite_nan(query, rows) for query in queries])
+    elif sparse.issparse(rows):
         a, b = (
             [A[[i]] for i in range(A.shape[0])] for A in map(sparse.csr_matrix, (queries, rows))
         )
@@ -122,6 +126,14 @@ def pair_distances(metric: Any, options: dict[str, Any], queries: Matrix, rows: 
     if not np.isfinite(found).all():
         raise ValueError(f"metric={metric!r} gives distances that are not finite.")
     return found
+
+
+def _distances_despite_nan(query: Array, rows: Array) -> Array:
+    """Over the columns in which both rows have a value, scaled up to all columns."""
+    squares = np.square(np.subtract(rows, query, dtype=np.float64))
+    shared = np.count_nonzero(squares == squares, axis=1)
+    scaled = np.nansum(squares, axis=1) * (len(query) / np.maximum(shared, 1))
+    return np.where(shared, np.sqrt(scaled), _INCOMPARABLE)
 
 
 def check_given(
@@ -143,16 +155,19 @@ def check_given(
 def check_answers(
     distances: Array, indices: Array, scanned: Rounded, tol: float | None
 ) -> Certificate:
-    """Whether the answers name distinct rows, at the smallest distances that the scan found."""
+    """Whether the answers name distinct rows, at the smallest distances. It reorders the scan."""
     every, k = scanned.value, indices.shape[1]
-    nearest = np.sort(np.partition(every, k - 1)[:, :k])
     cells = np.arange(len(every))[:, None], indices
     named, error = every[cells], scanned.error
     error = error[cells] if np.shape(error) == every.shape else error
+    every.partition(k - 1)
+    nearest, ordered = np.sort(every[:, :k]), np.sort(indices)
     misfit = np.maximum(np.abs(distances - nearest), np.abs(named - nearest))
     parts = {
-        "neighbour_distances": Residual(relative_misfit((misfit - error).clip(0), abs(nearest))),
-        "repeated_neighbours": Residual(int(np.count_nonzero(np.diff(np.sort(indices)) == 0))),
+        "neighbour_distances": Residual(
+            relative_misfit(np.maximum(misfit - error, 0), abs(nearest))
+        ),
+        "repeated_neighbours": Residual(int(np.count_nonzero(ordered[:, 1:] == ordered[:, :-1]))),
     }
     found = residual_certificate(parts, tol, {"queries": len(every)})
     claim = (
@@ -182,79 +197,35 @@ def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> boo
     return bool((misfit <= 1e-9 * np.linalg.norm(b, axis=1)).all())
 
 
+def _scan_dense(queries: Array, rows: Array, power: float) -> Array:
+    rows, found = read_only(np.asarray(rows, np.float64)), np.zeros((len(queries), len(rows)))
+    if power == 2 and rows.shape[1] < _WIDE:
+        _add_squares(queries, rows.T.copy(), found)
+    elif power in _SCIPY_NAMES:
+        cdist(queries, rows, _SCIPY_NAMES[power], out=found)
+    found = np.sqrt(found, out=found) if power == 2 else found
+    _redo_extremes(queries, rows, power, np.empty(rows.shape[1]), found)
+    return found
+
+
 @jit(allocates=False)
-def _scan_dense(  # noqa: C901
-    queries: Array, rows: Array, power: float, gaps: Array, out: Array, first: int
-) -> None:
-    """The distances, in the columns of `out` from `first` on, which hold zeros.
-
-    One sum has to run in order, so many go side by side: of rows, or of the parts of a wide row.
-    """
-    if power == 2 and rows.shape[1] >= 4 * _BLOCK:
-        for i in range(len(rows)):
-            for q in range(len(queries)):
-                out[q, first + i] = _wide_squares(rows[i], queries[q], gaps[:_BLOCK])
-    elif power in (1.0, 2.0, math.inf):
-        for start in range(0, len(rows), _BLOCK):
-            _add_columns(queries, rows[start : start + _BLOCK], power, gaps, out, first + start)
+def _add_squares(queries: Array, columns: Array, out: Array) -> None:
     for q in range(len(queries)):
-        found = out[q][first : first + len(rows)]
-        for i in range(len(found) if power == 2 else 0):
-            found[i] = math.sqrt(found[i])
-        for i in range(len(found)):
-            # For the other powers, and where a square may have left float64's range.
-            if not 1e-140 < found[i] < 1e140:
-                for c in range(rows.shape[1]):
+        for c in range(len(columns)):
+            value = queries[q, c]
+            for i in range(columns.shape[1]):
+                out[q, i] += (columns[c, i] - value) ** 2
+
+
+@jit(allocates=False)
+def _redo_extremes(queries: Array, rows: Array, power: float, gaps: Array, found: Array) -> None:
+    """Where a square may have left float64's range, and where the distance is still 0."""
+    for q in range(len(queries)):
+        for i in range(len(rows)):
+            if not 1e-140 < found[q, i] < 1e140:
+                for c in range(len(gaps)):
                     gaps[c] = abs(rows[i, c] - queries[q, c])
-                found[i] = _norm(gaps, rows.shape[1], power)
-
-
-@jit(internal=True, allocates=False)
-def _wide_squares(row: Array, query: Array, parts: Array) -> float:
-    for c in range(len(parts)):
-        parts[c] = 0
-    for start in range(0, len(row), len(parts)):
-        own, other = row[start : start + len(parts)], query[start : start + len(parts)]
-        for c in range(len(own)):
-            parts[c] += (own[c] - other[c]) ** 2
-    total = 0.0
-    for part in parts:
-        total += part
-    return total
-
-
-@jit(internal=True, allocates=False)
-def _add_columns(
-    queries: Array, block: Array, power: float, room: Array, out: Array, first: int
-) -> None:
-    """Four columns at a time. Those past the last count as zeros."""
-    width, n = block.shape[1], len(block)
-    a, b, c, d = room[:n], room[n : 2 * n], room[2 * n : 3 * n], room[3 * n : 4 * n]
-    for left in range(0, width, 4):
-        for i in range(n):
-            a[i], b[i], c[i], d[i] = _four(block, i, left)
-        for q in range(len(queries)):
-            (w, x, y, z), totals = _four(queries, q, left), out[q][first : first + n]
-            if power == 2:
-                for i in range(n):
-                    totals[i] += (
-                        (a[i] - w) ** 2 + (b[i] - x) ** 2 + (c[i] - y) ** 2 + (d[i] - z) ** 2
-                    )
-                continue
-            for i in range(n):
-                e, f, g, h = abs(a[i] - w), abs(b[i] - x), abs(c[i] - y), abs(d[i] - z)
-                totals[i] = totals[i] + e + f + g + h if power == 1 else max(totals[i], e, f, g, h)
-
-
-@jit(internal=True, allocates=False, inline=True)
-def _four(rows: Array, i: int, left: int) -> tuple[Any, ...]:
-    spare = rows.shape[1] - left
-    return (
-        np.float64(rows[i, left]),
-        np.float64(rows[i, left + 1]) if spare > 1 else 0.0,
-        np.float64(rows[i, left + 2]) if spare > 2 else 0.0,
-        np.float64(rows[i, left + 3]) if spare > 3 else 0.0,
-    )
+                found[q, i] = _norm(gaps, len(gaps), power)
 
 
 @jit(allocates=False)
@@ -292,7 +263,7 @@ def _norm(gaps: Array, count: int, power: float) -> float:
 def _unit_rows(block: Array) -> Array:
     """A row of zeros stays as it is."""
     block = block / np.abs(block).max(axis=1, keepdims=True).astype(np.float64).clip(min=5e-324)
-    return read_only_floats(block / np.linalg.norm(block, axis=1, keepdims=True).clip(min=1))
+    return np.asarray(block / np.linalg.norm(block, axis=1, keepdims=True).clip(min=1))
 
 
 def _unit_entries(rows: Matrix) -> Array:
@@ -307,4 +278,5 @@ def _unit_entries(rows: Matrix) -> Array:
 def _stacked(a: Matrix, b: Matrix) -> Matrix:
     if sparse.issparse(a) or sparse.issparse(b):
         return sparse.vstack([sparse.csr_array(a), sparse.csr_array(b)], format="csr")
-    return np.concatenate([a, b])
+    # NaN would not equal itself, and no row holds infinity.
+    return np.nan_to_num(np.concatenate([a, b]), copy=False, nan=np.inf)

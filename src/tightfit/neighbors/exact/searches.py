@@ -71,7 +71,7 @@ class GraphSearch:
         self._index, self._rows, self._power = index, rows, power
 
     @cached_property
-    def _exact(self) -> ExactSearch:
+    def exact(self) -> ExactSearch:
         return ExactSearch(self._rows, self._power)
 
     def _ef(self, k: int) -> int:
@@ -83,7 +83,7 @@ class GraphSearch:
         return self._index.search(self._rows if queries is None else queries, k, self._ef(k))
 
     def within(self, queries: Array | None, radii: Array, visit: Visit, n_jobs: int | None) -> None:
-        self._exact.within(queries, radii, visit, n_jobs)
+        self.exact.within(queries, radii, visit, n_jobs)
 
     def certify(self, k: int, n_jobs: int | None) -> Certificate:
         """Recall on sampled rows. A row finds itself too easily, so that find is left out."""

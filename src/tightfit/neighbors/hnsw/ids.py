@@ -8,7 +8,7 @@ from tightfit.core.compile import jit
 from tightfit.core.fingerprint import row_keys
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_int
-from tightfit.neighbors.hnsw.space import COSINE, Space, exact, unit_factor
+from tightfit.neighbors.hnsw.space import COSINE, Space, exact, row_factor
 
 # A node's place is free, or holds a vector that awaits its links, or one that has them.
 FREE, WAITING, LINKED = range(3)
@@ -66,16 +66,6 @@ def unit_rows(rows: Array) -> Array:
     return np.asarray(rows / np.where(lengths > 0, lengths, 1))
 
 
-@jit(fast=True, internal=True, allocates=False)
-def _same(space: Space, node: int, other: int) -> bool:
-    if exact(space, node, space, other) == 0:
-        return True
-    # Zero vectors are at a cosine distance of 1 even from each other.
-    if len(space.single):
-        return unit_factor(space.single[node]) + unit_factor(space.single[other]) == 0
-    return unit_factor(space.double[node]) + unit_factor(space.double[other]) == 0
-
-
 @jit(fast=True, allocates=False)
 def place_rows(
     space: Space, status: Array, table: Array, cursor: int, rows: Array, slots: Array, nodes: Array
@@ -99,7 +89,11 @@ def place_rows(
             other = as_int(table[slot])
             if other < 0:
                 break
-            if other != cursor and status[other] != FREE and _same(space, cursor, other):
+            if other == cursor or status[other] == FREE:
+                continue
+            # Zero vectors are at a cosine distance of 1 even from each other.
+            zeros = row_factor(space, cursor) + row_factor(space, other) == 0
+            if zeros or exact(space, cursor, space, other) == 0:
                 node = other
                 break
         table[slot], nodes[i] = node, node

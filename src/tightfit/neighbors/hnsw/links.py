@@ -1,6 +1,7 @@
 """Choosing links: for new nodes, for lists that overflow, and around removed nodes."""
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.expansion import expanded
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_bool, as_int
 from tightfit.neighbors.hnsw.space import Space, score
@@ -58,7 +59,7 @@ def _select(space: Space, pool: Pool, size: int, limit: int, slack: float) -> in
     return chosen
 
 
-@jit(fast=True, internal=True, allocates=False)
+@expanded
 def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> None:
     """Keep those of `links` that are in the pool, and choose others up to `wanted` in all."""
     for i in range(size):
@@ -70,7 +71,7 @@ def _refill(space: Space, pool: Pool, size: int, links: Array, wanted: int) -> N
         links[j] = pool.nodes[j] if j < count else -1
 
 
-@jit(fast=True, internal=True, allocates=False)
+@expanded
 def _choose(space: Space, pool: Pool, size: int, node: int, links: Array) -> None:
     """Fill `links` from the pool: strictly by the heuristic, and then with slack."""
     count = as_int(0)
@@ -118,7 +119,7 @@ def plan_links(
             layers.anchors[node] = plans[job, 0]
 
 
-@jit(fast=True, internal=True, allocates=False)
+@expanded
 def _connect(space: Space, layers: Layers, pool: Pool, node: int, other: int, layer: int) -> None:
     """Link `node` to `other`. A list that overflows is chosen afresh."""
     links = layers.links[layers.starts[layer] + node // layers.runs[layer]]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.expansion import expanded
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw import space as spaces
@@ -18,7 +19,7 @@ from tightfit.neighbors.hnsw.walk import Walker, codes_too_coarse, explore, merg
 
 # A walk scores about this many nodes for each that it keeps.
 _WALK_COST = 8
-# Values of queries that are held in float64 at once, and bytes of codes read by a piece of work.
+# Values of queries that are coded at once, and bytes of codes read by a piece of work.
 _ROUND_VALUES, _PIECE_BYTES = 1 << 22, 1 << 26
 
 
@@ -49,14 +50,15 @@ def search(
 
 def _coded(space: Space, Q: Array, workers: Workers) -> Space:
     measure = spaces.PRODUCT if space.measure == spaces.INVERTED else space.measure
-    queries = spaces.space_of(np.empty(Q.shape), space.centre, measure)
+    # The kernels pair float32 queries only with float32 vectors, and not for products.
+    kind = np.result_type(Q, space.vectors) if measure != spaces.PRODUCT else np.float64
+    queries = spaces.space_of(np.require(Q, kind, ["C", "A", "W"]), space.centre, measure)
 
     def run(part: slice) -> None:
-        queries.double[part] = Q[part]
         places = np.arange(part.start, part.stop, dtype=np.int32)
-        spaces.encode(queries, places, queries.double[part])
+        spaces.encode(queries, places, queries.vectors[part].astype(np.float64, copy=False))
 
-    workers.map(run, blocks(len(Q), 1 + Q.shape[1] // 8))
+    workers.map(run, blocks(*Q.shape))
     return queries
 
 
@@ -87,7 +89,7 @@ def _search_round(store: IndexArrays, request: _QueryBatch, ef: int, workers: Wo
         attempt(todo, min(max(ef, 2 * k), n_nodes), everyone)
 
 
-@jit(fast=True, internal=True, allocates=False)
+@expanded
 def _rerank(request: _QueryBatch, row: int, walk: Walker, size: int) -> int:
     """Sort the pool's entries into the query's answer. Gives the number of nodes that had any."""
     queries, labels, best, at = request.queries, request.labels, request.best[row], request.at[row]
@@ -117,7 +119,7 @@ def _rerank(request: _QueryBatch, row: int, walk: Walker, size: int) -> int:
     return eligible
 
 
-@jit(fast=True, internal=True, allocates=False)
+@expanded
 def _scan(queries: Space, row: int, walk: Walker, nodes: Array, use_codes: bool) -> int:
     space, pool, ef, size = walk.space, walk.pool, walk.ef, as_int(0)
     for start in range(0, len(nodes), len(pool.batch)):

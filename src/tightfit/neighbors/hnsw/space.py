@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.expansion import expanded
 from tightfit.core.compile.intrinsics import prefetch_cell
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import CACHE_LINE, LANES, as_int, code_dot
@@ -53,13 +54,21 @@ def space_of(vectors: Array, centre: Array, measure: int) -> Space:
     return Space(single, double, codes, np.zeros((rows, 2), np.float32), centre, measure)
 
 
-@jit(fast=True, internal=True, allocates=False)
-def unit_factor(x: Array) -> float:
+@expanded
+def _unit_factor(x: Array) -> float:
     """1 / |x|, or 0 for the zero vector."""
     square = 0.0
     for j in range(len(x)):
         square += np.float64(x[j]) * np.float64(x[j])
     return 1.0 / math.sqrt(square) if square > 0 else 0.0
+
+
+@jit(fast=True, internal=True, allocates=False)
+def row_factor(space: Space, row: int) -> float:
+    """What the measure multiplies a stored vector by."""
+    if space.measure != COSINE:
+        return 1.0
+    return _unit_factor(space.single[row]) if len(space.single) else _unit_factor(space.double[row])
 
 
 @jit(fast=True, allocates=False)
@@ -69,7 +78,7 @@ def encode(space: Space, places: Array, rows: Array) -> None:
     shift = 0.0 if space.measure == PRODUCT else 1.0
     for i in range(len(places)):
         x, place = rows[i], places[i]
-        factor = unit_factor(x) if space.measure == COSINE else 1.0
+        factor = _unit_factor(x) if space.measure == COSINE else 1.0
         largest = 0.0
         for j in range(len(x)):
             size = abs(x[j] * factor - shift * centre[j])
@@ -85,31 +94,30 @@ def encode(space: Space, places: Array, rows: Array) -> None:
         space.scales[place, 0], space.scales[place, 1] = step, square
 
 
-@jit(fast=True, internal=True, allocates=False)
-def _between(x: Array, y: Array, measure: int) -> float:
-    total = 0.0
-    if measure == PRODUCT:
-        for j in range(len(x)):
-            total -= np.float64(x[j]) * np.float64(y[j])
-        return total
-    a, b = (unit_factor(x), unit_factor(y)) if measure == COSINE else (1.0, 1.0)
-    if a == 0 or b == 0:
-        return 2.0
+@expanded
+def _form(x: Array, y: Array, factors: tuple[float, float, float, float]) -> float:
+    """⟨ax − by, cx − dy⟩. One loop serves every measure, as each copy is slow to compile."""
+    (a, b, c, d), total = factors, 0.0
     for j in range(len(x)):
-        difference = a * x[j] - b * y[j]
-        total += difference * difference
-    # Multiples of one vector differ by the rounding of their lengths alone.
-    return 0.0 if measure == COSINE and total < 1e-30 else total
+        total += (a * x[j] - b * y[j]) * (c * x[j] - d * y[j])
+    return total
 
 
 @jit(fast=True, internal=True, allocates=False)
 def exact(source: Space, row: int, space: Space, node: int) -> float:
     """From raw values: the squared distance (of unit vectors, for cosines), or −⟨x, y⟩."""
+    a, b = row_factor(source, row), row_factor(space, node)
+    if a == 0 or b == 0:
+        return 2.0
+    factors = (1.0, 0.0, 0.0, 1.0) if source.measure == PRODUCT else (a, b, a, b)
     if len(source.single):
-        return _between(source.single[row], space.single[node], source.measure)
-    if len(space.single):
-        return _between(source.double[row], space.single[node], source.measure)
-    return _between(source.double[row], space.double[node], source.measure)
+        total = _form(source.single[row], space.single[node], factors)
+    elif len(space.single):
+        total = _form(source.double[row], space.single[node], factors)
+    else:
+        total = _form(source.double[row], space.double[node], factors)
+    # Multiples of one vector differ by the rounding of their lengths alone.
+    return 0.0 if source.measure == COSINE and total < 1e-30 else total
 
 
 @jit(fast=True, internal=True, allocates=False)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.expansion import expanded
 from tightfit.core.compile.intrinsics import prefetch_cell
 from tightfit.core.types import Array
 from tightfit.neighbors.hnsw.simd import as_bool, as_int, shift_up
@@ -68,7 +69,7 @@ def new_stamp(pool: Pool) -> int:
     return int(pool.stamp[0])
 
 
-@jit(fast=True, internal=True, allocates=False, inline=True)
+@expanded
 def _last_tie(scores: Array, size: int, place: int, value: float, most_ties: int) -> int:
     """The last place of the run of ties that `value` would overfill at `place`, or else `size`."""
     near, half = _TIED * abs(value), (most_ties + 1) // 2
@@ -116,7 +117,7 @@ def merge_batch(pool: Pool, count: int, size: int, ef: int, most_ties: int) -> t
     return size, first
 
 
-@jit(fast=True, internal=True, allocates=False)
+@expanded
 def _walk_layer(
     source: Space, row: int, walk: Walker, layer: int, size: int, beam: int, use_codes: bool
 ) -> int:

@@ -40,10 +40,6 @@ class MMC(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstimator)
         The relative duality gap to reach.
     max_iter : int or None, default=20_000
         The most passes over the dissimilar pairs.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------

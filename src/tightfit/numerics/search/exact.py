@@ -78,6 +78,15 @@ class ExactSearch:
         pair_keys(self._points(queries), asking, self._rows, indices.ravel(), self._power, keys)
         return keys.reshape(indices.shape)
 
+    def keys_among(self, indices: Array) -> Array:
+        """For each list of dense rows in `indices`, the matrix of their keys with each other."""
+        (n, k), (a, b) = indices.shape, np.triu_indices(indices.shape[1], 1)
+        found, keys = np.empty((n, len(a))), np.zeros((n, k, k))
+        ends = indices[:, a].ravel(), self._rows, indices[:, b].ravel()
+        pair_keys(self._rows, *ends, self._power, found.ravel())
+        keys[:, a, b] = keys[:, b, a] = found
+        return keys
+
     @cached_property
     def without_copies(self) -> tuple["ExactSearch", Array]:
         """A search of the distinct rows, and each row's index in it."""

@@ -21,8 +21,6 @@ _MANY_ROWS, _MANY_COLUMNS = 2000, 96
 _CALL_WORK = 2**25
 # Thin products are formed for so many queries at a time, and are then still in the cache.
 _FEWEST_ROWS = 128
-# The pivots of `_near_kth` lie this far apart, so that sorted rows do not make them creep.
-_PIVOT_STRIDE, _MOST_PIVOTS = 97, 24
 
 
 class _Side(NamedTuple):
@@ -131,7 +129,8 @@ class TileSearch:
         found: Pairs,
     ) -> int:
         height = min(tile.stop - tile.start, max(_FEWEST_ROWS, 2 * left.sketches.shape[1]))
-        products = np.empty(height * TILE, np.float32)
+        # The last row is for `_near_kth`.
+        products = np.empty((height + 1) * TILE, np.float32)
         marks = np.empty(TILE // 8, np.uint64)
         scratch, metric = (products, marks, marks.view(np.uint8)), (self._power, sketcher.unit**2)
         return _compare(left, tile.start, tile.stop, right, others, *metric, found, *scratch)
@@ -177,7 +176,7 @@ def _compare(  # noqa: C901
     B, b_factors, b_order, b_sketches, _, _, b_keys, b_indices = right
     k, two, total = a_keys.shape[1], np.float32(2), 0
     listing, mutual = len(found[0]) > 0, b_keys.shape[1] > 0
-    height = len(room) // TILE
+    height = len(room) // TILE - 1
     for step in range(len(tiles) * ((stop - start + height - 1) // height)):
         top, tile = start + step // len(tiles) * height, step % len(tiles)
         bottom, first, last = min(top + height, stop), tiles[tile, 0], tiles[tile, 1]
@@ -190,7 +189,7 @@ def _compare(  # noqa: C901
             # An empty heap takes the likeliest rows first, so that few others need measuring.
             done = cut = np.float32(np.nan)
             if a_limits[i] == np.inf and 4 * k < count and not (listing or mutual):
-                cut = _near_kth(floor, floors, products, row, k)
+                cut = _near_kth(floor, floors, products[row], k, room[-32 * (k // 16 + 1) :])
             while True:
                 limit = cut if cut == cut else a_limits[i]
                 for j in range(count):
@@ -223,24 +222,24 @@ def _compare(  # noqa: C901
 
 
 @jit(internal=True, allocates=False)
-def _near_kth(floor: np.float32, floors: Array, products: Array, row: int, k: int) -> np.float32:
-    """A value that at least k of a query's bounds do not exceed, and few more."""
-    low, high, two = np.float32(-np.inf), np.float32(np.inf), np.float32(2)
-    count, at, pivots = len(floors), 0, 0
-    stride = _PIVOT_STRIDE % count
-    for _ in range(count):
-        at += stride if at + stride < count else stride - count
-        pivot = floor + floors[at] - two * products[row, at]
-        if not low < pivot < high:
-            continue
+def _near_kth(
+    floor: np.float32, floors: Array, products: Array, k: int, least: Array
+) -> np.float32:
+    """A value that at least k of a query's bounds do not exceed, and few more.
+
+    The bounds are dealt into groups, and it is the k-th smallest of the groups' least ones.
+    """
+    two, found = np.float32(2), np.float32(np.inf)
+    for j in range(len(least)):
+        least[j] = np.inf
+    for start in range(0, len(floors), len(least)):
+        own, product = floors[start : start + len(least)], products[start : start + len(least)]
+        for j in range(len(own)):
+            bound = floor + own[j] - two * product[j]
+            least[j] = bound if bound < least[j] else least[j]
+    for pivot in least:
         below = np.int32(0)
-        for j in range(count):
-            below = np.int32(below + (floor + floors[j] - two * products[row, j] <= pivot))
-        low, high, pivots = (
-            (pivot if below < k else low),
-            (high if below < k else pivot),
-            pivots + 1,
-        )
-        if k <= below <= k + 1 + k // 4 or pivots == _MOST_PIVOTS:
-            break
-    return high
+        for j in range(len(least) if pivot < found else 0):
+            below = np.int32(below + (least[j] <= pivot))
+        found = pivot if below >= k else found
+    return found

@@ -157,10 +157,6 @@ class KernelPCA(GramEmbedding):
         Whether to drop the components whose eigenvalue is not above zero.
     eigen_solver, tol, max_iter, iterated_power, random_state, copy_X
         Accepted as in scikit-learn, with no effect.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------
@@ -353,10 +349,6 @@ class ClassicalMDS(GramEmbedding):
         `transform` takes each new point's distances to the training points.
     metric_params : dict, optional
         Further arguments for the metric.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------

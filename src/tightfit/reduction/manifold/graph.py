@@ -33,7 +33,15 @@ Checked = tuple[Array, list[Certificate]]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GraphReducer(Reducer):
-    """A reducer that joins rows to their nearest neighbours."""
+    """A reducer that joins rows to their nearest neighbours.
+
+    Parameters
+    ----------
+    neighbors_algorithm : str, default="auto"
+        "hnsw" finds neighbours approximately. The others are all the same exact search.
+    hnsw_params : dict, optional
+        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+    """
 
     neighbors_algorithm: str = "auto"
     hnsw_params: dict[str, Any] | None = None
@@ -155,6 +163,17 @@ class GraphEmbedding(GraphReducer):
     """Eigenvectors of a whole graph would only tell its parts apart, so each part gets its own.
 
     Subclasses build the graph, solve and check its parts, and place new rows.
+
+    Attributes
+    ----------
+    nodes_ : ndarray of shape (n_samples,)
+        Each training row's node in the graph. Copies of a row share one.
+    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
+        The connected part of the graph that each row, and each node, is in. The largest is 0.
+    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
+        Each part's eigenvalues, and the shift that puts it beside the other parts.
+    nbrs_ : NearestNeighbors
+        The search among the nodes.
     """
 
     n_components: int

@@ -42,16 +42,8 @@ class Isomap(GraphEmbedding):
         Decides which rows are landmarks.
     metric, p, metric_params
         The distance between rows, as in `NearestNeighbors`.
-    neighbors_algorithm : str, default="auto"
-        "hnsw" finds neighbours approximately. The others are all the same exact search.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
     path_method, eigen_solver, tol, max_iter
         Accepted as in scikit-learn, with no effect.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------
@@ -68,14 +60,6 @@ class Isomap(GraphEmbedding):
         The column means of the inner products, with which `transform` centres new rows.
     by_radius_ : bool
         Whether rows were joined by `radius`.
-    nodes_ : ndarray of shape (n_samples,)
-        Each training row's node in the graph. Copies of a row share one.
-    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
-        The connected part of the graph that each row, and each node, is in. The largest is 0.
-    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
-        Each part's eigenvalues, and the shift that puts it beside the other parts.
-    nbrs_ : NearestNeighbors
-        The search among the nodes.
 
     Examples
     --------

@@ -36,14 +36,6 @@ class LocalityPreservingProjection(graphs.GraphReducer):
         By default one over the mean of d² over the edges.
     ridge : float, default=0.0
         With more features than rows, 0 fits the training rows exactly and new rows poorly.
-    neighbors_algorithm : str, default="auto"
-        "hnsw" finds neighbours approximately. The others are all the same exact search.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------

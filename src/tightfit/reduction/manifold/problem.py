@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from tightfit.core.compile import jit
@@ -14,9 +14,10 @@ from tightfit.core.types import Array, Matrix
 from tightfit.numerics.definiteness import LARGEST_CHECKED
 from tightfit.numerics.eigen.problem import certify_eigenpairs
 from tightfit.numerics.eigen.symmetric import DenseSymmetric, SparseSymmetric, usual_error
+from tightfit.numerics.search.exact import ExactSearch
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit
-from tightfit.proof.rounding import EPS
+from tightfit.proof.rounding import EPS, TINY
 
 # Of the bound n·band² on the steps of a factorisation. Neighbour graphs need about a twentieth.
 _AFFORDABLE_STEPS = 4e11
@@ -142,11 +143,9 @@ class Smoothness:
             return Residual(relative_misfit(misfit, 1 + abs(walk) @ abs(places)))
 
 
-def reconstruction(W: Matrix, share: float) -> Smoothness:
-    """LLE's Σ‖yᵢ − Σⱼ Wᵢⱼyⱼ‖², for a part that has this share of the nodes."""
-    n = W.shape[0]
-    misses = sparse.eye_array(n) - W if W.nnz else sparse.csr_array((n, n))
-    return Smoothness.of(misses.T @ misses, np.ones(n), np.full(n, np.sqrt(share)))
+def reconstruction(M: Matrix, share: float) -> Smoothness:
+    """LLE's yᵀMy, for a part that has this share of the nodes."""
+    return Smoothness.of(M, np.ones(M.shape[0]), np.full(M.shape[0], np.sqrt(share)))
 
 
 def laplacian(W: Matrix, share: float) -> Smoothness:
@@ -165,23 +164,46 @@ def _band(M: Matrix) -> float:
     return float(np.sqrt(np.mean(np.square(widths, dtype=np.float64))))
 
 
-def barycentric_weights(queries: Array, rows: Array, neighbours: Array, reg: float) -> Array:
+def step_products(search: ExactSearch, queries: Array, neighbours: Array) -> Array:
+    """The inner products of the steps from each query to its neighbours, with a trace of 1 or 0."""
+    lengths = search.keys_to(queries, neighbours)
+    grams = lengths[:, :, None] / 2 + lengths[:, None] / 2 - search.keys_among(neighbours) / 2
+    return np.asarray(grams / np.maximum(lengths.sum(axis=1), TINY)[:, None, None])
+
+
+def barycentric_weights(grams: Array, reg: float) -> Array:
     """The w that sum to 1 and minimise ‖x − Σwⱼxⱼ‖² + reg·Σ‖x − xⱼ‖²·‖w‖², for each query x."""
-    k = neighbours.shape[1]
-    steps = rows.take(neighbours, axis=0).astype(np.float64, copy=False)
-    steps -= queries[:, None]
-    with np.errstate(all="ignore"):
-        grams = steps @ steps.mT
-        traces = np.trace(grams, axis1=1, axis2=2)
-    # Where squares may have left float64's range, divide by the largest step first.
-    if (extreme := ~((traces > 1e-200) & (traces < 1e200))).any():
-        own = steps[extreme]
-        own /= np.maximum(abs(own).max(axis=(1, 2), keepdims=True), 5e-324)
-        grams[extreme] = own @ own.mT
-        traces[extreme] = np.maximum(np.square(own).sum(axis=(1, 2)), 1.0)
-    grams += max(reg, usual_error(k)) * traces[:, None, None] * np.eye(k)
-    weights = np.linalg.solve(grams, np.ones(k))
+    k = grams.shape[1]
+    weights = np.linalg.solve(grams + max(reg, usual_error(k)) * np.eye(k), np.ones(k))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def tangent_misses(grams: Array, dimensions: int) -> Array:
+    """LTSA: rows that span what no affine function of a neighbourhood's tangent plane explains."""
+    contrasts = linalg.helmert(grams.shape[1])
+    vectors = np.linalg.eigh(contrasts @ grams @ contrasts.T)[1]
+    return np.asarray(vectors[:, :, :-dimensions].mT @ contrasts)
+
+
+def several_weights(grams: Array, dimensions: int, rank: int) -> Array:
+    """Modified LLE: a row of nearly optimal weights for each weak direction, and else of zeros.
+
+    They are the weak eigenvectors, reflected so that all have one sum, and completed to a sum of 1
+    with the ordinary weights (Zhang and Wang). `rank` is the most directions that are not empty.
+    """
+    values, vectors = np.linalg.eigh(grams)
+    tails = values.clip(min=0).cumsum(axis=1)
+    ratios = tails[:, :-1] / np.maximum(tails[:, -1:] - tails[:, :-1], TINY)
+    weak = ratios < np.median(ratios[:, -dimensions])
+    weak[:, : max(grams.shape[1] - rank, 1)] = True
+    rows = vectors.mT[:, :-1] * weak[:, :, None]
+    sums = rows.sum(axis=2, keepdims=True)
+    level = np.sqrt(np.square(sums).sum(axis=1) / weak.sum(axis=1, keepdims=True)) * weak
+    normal = level[:, :, None] - sums
+    size = np.linalg.norm(normal, axis=1, keepdims=True)
+    normal /= np.where(size > 1e-12, size, np.inf)
+    rest = (weak - level)[:, :, None] * barycentric_weights(grams, 1e-3)[:, None]
+    return np.asarray(rows - 2 * normal * (normal.mT @ rows) + rest)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +27,9 @@ from tightfit.reduction.manifold.problem import (
     barycentric_weights,
     laplacian,
     reconstruction,
+    several_weights,
+    step_products,
+    tangent_misses,
 )
 from tightfit.reduction.manifold.solver import smoothest
 
@@ -86,36 +90,21 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         The number of coordinates.
     reg : float, default=1e-3
         The ridge on each row's weights, as a share of its squared distances to its neighbours.
-    method : "standard"
-        The Hessian, modified and LTSA variants are refused.
-    neighbors_algorithm : str, default="auto"
-        "hnsw" finds neighbours approximately. The others are all the same exact search.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
+    method : "standard", "modified", "ltsa" or "hessian", default="standard"
+        "modified" rebuilds each row with several sets of weights. "ltsa" keeps each neighbourhood
+        an affine image of its tangent plane, and "hessian", as in scikit-learn, is the same.
     eigen_solver, tol, max_iter, hessian_tol, modified_tol, random_state
         Accepted as in scikit-learn, with no effect.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------
     embedding_ : ndarray of shape (n_samples, n_components)
         The coordinates of the training rows.
     eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_nodes, n_components)
-        The lowest eigenpairs of (I − W)ᵀ(I − W), after the constant one. The eigenvalues are those
+        The objective's lowest eigenpairs, after the constant one. The eigenvalues are those
         of the largest part.
     reconstruction_error_ : float
         The value of the objective.
-    nodes_ : ndarray of shape (n_samples,)
-        Each training row's node in the graph. Copies of a row share one.
-    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
-        The connected part of the graph that each row, and each node, is in. The largest is 0.
-    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
-        Each part's eigenvalues, and the shift that puts it beside the other parts.
-    nbrs_ : NearestNeighbors
-        The search among the nodes.
 
     Examples
     --------
@@ -140,9 +129,9 @@ class LocallyLinearEmbedding(SmoothEmbedding):
     _parameter_rules: ClassVar = {
         "reg": NON_NEGATIVE,
         "eigen_solver": choice("auto", "arpack", "dense"),
-        "method": choice("standard"),
+        "method": choice("standard", "modified", "ltsa", "hessian"),
     }
-    _prediction_parameters = ("reg",)
+    _prediction_parameters = ("reg", "method")
     _subject = "the coordinates that the neighbours' weights rebuild best"
     _clustered = True
     _advice = "The lowest eigenvalues are near rounding. A larger reg lifts them."
@@ -159,29 +148,59 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         k = graphs.check_neighbors(self.n_neighbors, len(X))
         rows, nodes = graphs.nodes_of(X)
         self.nbrs_ = self._search_of(rows, k)
+        if self.method != "standard" and self.nbrs_.n_neighbors < (least := self.n_components + 2):
+            raise ValueError(f"method={self.method!r} needs {least} distinct neighbours or more.")
         return nodes
 
     def _objective(self) -> str:
-        k, reg = self.nbrs_.n_neighbors, self._as_fitted("reg")
-        return f"the error of rebuilding each point from {k} neighbours, reg={reg:g}"
+        k, (reg, method) = self.nbrs_.n_neighbors, map(self._as_fitted, ("reg", "method"))
+        variant = f", method={method}" * (method != "standard")
+        return f"the error of rebuilding each point from {k} neighbours, reg={reg:g}{variant}"
 
     def _graph(self) -> Matrix:
         return graphs.nearest_graph(self.nbrs_)
 
+    def _locally(self, X: Array, neighbours: Array, function: Any, *shape: int) -> Array:
+        """`function` of the `step_products` of blocks of rows."""
+        search, k = self.nbrs_._search(), neighbours.shape[1]
+        search = getattr(search, "exact", search)
+
+        def block(rows: Array) -> Array:
+            return np.asarray(function(step_products(search, X[rows], neighbours[rows])))
+
+        size, work = max(1, 2**19 // (k * k + X.shape[1])), k * k * (X.shape[1] + k)
+        return self._by_blocks(np.arange(len(X)), block, size, work, *shape)
+
     def _weights(self, X: Array, neighbours: Array) -> Array:
-        reg, k = self._as_fitted("reg"), neighbours.shape[1]
+        weigh = partial(barycentric_weights, reg=self._as_fitted("reg"))
+        return self._locally(X, neighbours, weigh, neighbours.shape[1])
 
-        def weigh(some: Array) -> Array:
-            return barycentric_weights(X[some[:, 0]], self._rows, neighbours[some[:, 0]], reg)
-
-        size = max(1, 2**17 // (k * max(k, X.shape[1])))
-        return self._by_blocks(np.arange(len(X))[:, None], weigh, size, k * k * (X.shape[1] + k), k)
+    def _misses(self, neighbours: Array) -> Array:
+        """For each node, linear forms in its place and its neighbours' that should be zero."""
+        X, (n, k), method = self._rows, neighbours.shape, self._as_fitted("method")
+        forms = np.c_[np.ones(n), -self._weights(X, neighbours)][:, None]
+        if method == "standard":
+            return np.asarray(forms)
+        require_memory(64.0 * n * k * k, f"method={method!r} on {n:,} rows", "Lower n_neighbors.")
+        grams, dimensions = self._locally(X, neighbours, np.asarray, k, k), self._n_features_out
+        if method == "modified":
+            weights = several_weights(grams, dimensions, X.shape[1])
+            return np.concatenate([weights.sum(axis=2, keepdims=True), -weights], axis=2)
+        # A node in no one's neighbourhood would be free to go anywhere, so it keeps its weights.
+        forms[neighbours.ravel()] = 0
+        patches = np.pad(tangent_misses(grams, dimensions), ((0, 0), (0, 0), (1, 0)))
+        return np.concatenate([forms, patches], axis=1)
 
     def _problems(self, graph: Matrix) -> Iterator[tuple[Array, Smoothness]]:
-        n, W = graph.shape[0], graph.copy()
-        if W.nnz:
-            W.data = self._weights(self._rows, W.indices.reshape(n, -1)).ravel()
-        return ((nodes, reconstruction(part, len(nodes) / n)) for nodes, part in self._parts(W))
+        n, M = graph.shape[0], graph
+        if graph.nnz:
+            ends = np.c_[np.arange(n), graph.indices.reshape(n, -1)]
+            forms = self._misses(ends[:, 1:])
+            columns = np.broadcast_to(ends[:, None], forms.shape).ravel()
+            starts = np.arange(0, forms.size + 1, ends.shape[1])
+            A = sparse.csr_array((forms.ravel(), columns, starts), (len(starts) - 1, n))
+            M = A.T @ A
+        return ((nodes, reconstruction(part, len(nodes) / n)) for nodes, part in self._parts(M))
 
     def _solve(self, graph: Matrix, progress: Progress) -> Checked:
         if (groups := _closed_groups(graph)) > self.node_parts_.max() + 1:
@@ -227,16 +246,8 @@ class SpectralEmbedding(SmoothEmbedding):
         The scale of "rbf". By default it is 1 / n_features, and `gamma_` holds the value used.
     n_neighbors : int, optional
         A row counts as its own first neighbour. By default a tenth of the rows, and at least 2.
-    neighbors_algorithm : str, default="auto"
-        "hnsw" finds neighbours approximately. The others are all the same exact search.
-    hnsw_params : dict, optional
-        The "M", "ef_construction", "ef" and "random_state" (0 by default) of the `HNSWIndex`.
     random_state, eigen_solver, eigen_tol
         Accepted as in scikit-learn, with no effect.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------
@@ -245,18 +256,10 @@ class SpectralEmbedding(SmoothEmbedding):
     eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_nodes, n_components)
         The lowest eigenpairs of the normalised Laplacian, after the first. The eigenvalues are
         those of the largest part.
-    affinity_matrix_ : sparse array of shape (n_nodes, n_nodes)
+    affinity_matrix_ : ndarray or sparse array of shape (n_nodes, n_nodes)
         The weights W, worked out when asked for.
     n_neighbors_ : int
         The `n_neighbors` that was used.
-    nodes_ : ndarray of shape (n_samples,)
-        Each training row's node in the graph. Copies of a row share one.
-    parts_, node_parts_ : ndarray of shapes (n_samples,) and (n_nodes,)
-        The connected part of the graph that each row, and each node, is in. The largest is 0.
-    part_eigenvalues_, offsets_ : ndarray of shape (n_parts, n_components)
-        Each part's eigenvalues, and the shift that puts it beside the other parts.
-    nbrs_ : NearestNeighbors
-        The search among the nodes.
 
     Examples
     --------
@@ -288,8 +291,14 @@ class SpectralEmbedding(SmoothEmbedding):
 
     @property
     def affinity_matrix_(self) -> Matrix:
-        """W, with a zero diagonal."""
-        return self._graph()
+        """W. The embedding ignores its diagonal, and averages it with its transpose."""
+        if self._searches:
+            links = graphs.nearest_graph(self.nbrs_).sign()
+            return sparse.csr_array(links + links.T) / 2
+        X = self.X_fit_
+        if self._as_fitted("affinity") == "rbf":
+            return np.exp(-self.gamma_ * graphs.squared_distances(X, X))
+        return X if self._precomputed else self._called(X)
 
     @property
     def _searches(self) -> bool:
@@ -320,13 +329,7 @@ class SpectralEmbedding(SmoothEmbedding):
         return f"the squared lengths of the edges of a graph of {edges or 'given weights'}"
 
     def _graph(self) -> Matrix:
-        if self._searches:
-            links = graphs.nearest_graph(self.nbrs_).sign()
-            return sparse.csr_array(links + links.T) / 2
-        X = self.X_fit_
-        if self._as_fitted("affinity") == "rbf":
-            return _as_graph(np.exp(-self.gamma_ * graphs.squared_distances(X, X)))
-        return _as_graph(X if self._precomputed else self._called(X))
+        return self.affinity_matrix_ if self._searches else _as_graph(self.affinity_matrix_)
 
     def _called(self, X: Matrix) -> Matrix:
         W = check_matrix(self._as_fitted("affinity")(X), "affinity", dtype=np.float64)

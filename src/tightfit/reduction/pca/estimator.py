@@ -111,10 +111,6 @@ class PCA(PrincipalAxes):
         Whether to scale each output to unit variance.
     copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
         Accepted as in scikit-learn, with no effect: the components are found to rounding.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------

@@ -28,10 +28,6 @@ class TruncatedSVD(PrincipalAxes):
         At most the number of columns. With fewer rows than that, one is kept for each row.
     algorithm, n_iter, n_oversamples, power_iteration_normalizer, random_state, tol
         Accepted as in scikit-learn, with no effect: the vectors are found to rounding.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------

@@ -39,10 +39,6 @@ class RobustPCA(Reducer):
         The relative duality gap to reach.
     max_iter : int or None, default=20_000
         The most steps to take.
-    n_jobs : int, optional
-        The number of threads. By default every usable core is used.
-    verbose : bool, default=False
-        Whether to print progress.
 
     Attributes
     ----------
