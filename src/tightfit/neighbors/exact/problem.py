@@ -86,7 +86,7 @@ def scan(rows: Matrix, picks: Array, power: float, whitening: Any, workers: Work
         def from_queries(part: slice) -> None:
             every[:, part] = _scan_dense(queries, prepared(rows[part]), own_power)
 
-        workers.map(from_queries, spans(len(rows), min(max(2**16 // rows.shape[1], 32), 2048)))
+        workers.map(from_queries, spans(len(rows), min(max(2**15 // rows.shape[1], 32), 2048)))
     if power == COSINE:
         # A row of zeros is at right angles to everything.
         filled = np.asarray((rows != 0).sum(axis=1) > 0)
@@ -202,7 +202,7 @@ def _scan_dense(queries: Array, rows: Array, power: float) -> Array:
     if power == 2 and rows.shape[1] < _WIDE:
         _add_squares(queries, rows.T.copy(), found)
     elif power in _SCIPY_NAMES:
-        cdist(queries, rows, _SCIPY_NAMES[power], out=found)
+        found[:] = cdist(rows, queries, _SCIPY_NAMES[power]).T
     found = np.sqrt(found, out=found) if power == 2 else found
     _redo_extremes(queries, rows, power, np.empty(rows.shape[1]), found)
     return found
@@ -210,11 +210,18 @@ def _scan_dense(queries: Array, rows: Array, power: float) -> Array:
 
 @jit(allocates=False)
 def _add_squares(queries: Array, columns: Array, out: Array) -> None:
+    """Four columns at a time, which saves loading and storing the sums."""
+    (width, n), whole = columns.shape, len(columns) // 4 * 4
     for q in range(len(queries)):
-        for c in range(len(columns)):
-            value = queries[q, c]
-            for i in range(columns.shape[1]):
-                out[q, i] += (columns[c, i] - value) ** 2
+        for c in range(0, whole, 4):
+            w, x, y, z = queries[q, c], queries[q, c + 1], queries[q, c + 2], queries[q, c + 3]
+            for i in range(n):
+                first = (columns[c, i] - w) ** 2 + (columns[c + 1, i] - x) ** 2
+                out[q, i] += first + (columns[c + 2, i] - y) ** 2 + (columns[c + 3, i] - z) ** 2
+        for c in range(whole, width):
+            w = queries[q, c]
+            for i in range(n):
+                out[q, i] += (columns[c, i] - w) ** 2
 
 
 @jit(allocates=False)
