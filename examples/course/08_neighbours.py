@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tightfit import MMC, PCA, HNSWIndex, KNeighborsClassifier, plot
+from tightfit import MMC, HNSWIndex, KNeighborsClassifier, plot
 
 rng = np.random.default_rng(0)
 penguins = pl.read_csv(Path(__file__).parents[1] / "penguins.csv", null_values="NA").drop_nulls()
@@ -125,17 +125,21 @@ for name, steps in [("raw", []), ("standardised", [StandardScaler()]), ("learnt"
     print(f"{name} distance: {accuracy[name]:.1%} of held-out wines are right")
 assert accuracy["learnt"] > accuracy["raw"] + 0.2
 
-_, panels = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-for ax, name, rows in zip(panels, ["Raw", "Learnt"], [X, mmc.transform(X)], strict=True):
-    plot.embedding(PCA(2).fit_transform(rows), pl.Series("grape", y), ax)
+_, panels = plt.subplots(1, 2, figsize=(10, 3.4), layout="constrained")
+for ax, name, L in zip(panels, ["Raw", "Learnt"], [np.eye(13), mmc.components_], strict=True):
+    near, far = (np.linalg.norm(z @ L.T, axis=1) for z in (same, different))
+    for d, label in [(near, "same grape"), (far, "different grapes")]:
+        ax.hist(d / far.mean(), np.linspace(0, 3, 46), alpha=0.6, label=label)
+    ax.set(xlabel="distance, over its mean for different grapes", ylabel="pairs of wines")
     ax.set_title(f"{name} distances")
-    ax.set_aspect("equal", adjustable="datalim")
-    ax.locator_params(nbins=4)
+    ax.legend()
 plt.show()
 
 # %% [markdown]
-# One column, proline, has values in the hundreds and decides the raw distance almost alone. Most of
-# the gain comes from undoing that, as standardising does too.
+# One column, proline, has values in the hundreds and decides the raw distance almost alone. The
+# learnt metric undoes that. But here plain standardising predicts a little better still. A metric
+# can be provably best for its own objective and not be best for predictions, so always compare on
+# held-out rows.
 #
 # ## Searching a graph: HNSW
 #
