@@ -229,18 +229,23 @@ class _LeastNormEquations:
         return np.concatenate([self._delta * (long - c[: len(long)]), image])
 
 
-@jit
 def _through_rows(A: FlatRows, v: Array, u: Array, B: FlatRows, width: int) -> Array:
     """Add Av to u, and return Bᵀu."""
+    _add_products(A, v, u, B, sums := np.zeros(width))
+    return sums
+
+
+@jit(allocates=False)
+def _add_products(A: FlatRows, v: Array, u: Array, B: FlatRows, sums: Array) -> None:
     compile_small()
-    sums = np.zeros(width)
+    values, columns, starts = A
     for i in range(len(u)):
         total = u[i]
-        for at in range(np.uint64(A[2][i]), np.uint64(A[2][i + 1])):
-            total += A[0][at] * v[A[1][at]]
+        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            total += values[at] * v[columns[at]]
         u[i] = total
+    values, columns, starts = B
     for i in range(len(u)):
         factor = u[i]
-        for at in range(np.uint64(B[2][i]), np.uint64(B[2][i + 1])):
-            sums[B[1][at]] += factor * B[0][at]
-    return sums
+        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            sums[columns[at]] += factor * values[at]
