@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn import datasets, naive_bayes
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
+import tightfit
 from tests.bayes.labelled_rows import DISCRETE, NAIVE, blobs, rows_for
 from tightfit import BernoulliNB, CategoricalNB, GaussianNB, MultinomialNB, load, save, verify
 
@@ -213,3 +214,14 @@ def test_fractional_codes_are_rounded_down_with_a_warning():
     with pytest.warns(UserWarning, match="whole-number codes"):
         model = CategoricalNB().fit(X + 0.7, y)
     assert_array_equal(model.predict_proba(X), CategoricalNB().fit(X, y).predict_proba(X))
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+@pytest.mark.parametrize("name", ["BernoulliNB", "MultinomialNB"])
+def test_few_entries_of_a_wide_vocabulary_score_as_in_scikit_learn(name, classes):
+    X = sparse.random_array((40, 500), density=0.02, format="lil", random_state=0)
+    X[0] = 0
+    X, y = X.tocsr(), np.arange(40) % classes
+    ours, theirs = (getattr(module, name)().fit(X, y) for module in (tightfit, naive_bayes))
+    for rows in (X[:1], X[:5], X, X.toarray()):
+        assert_allclose(ours.predict_joint_log_proba(rows), theirs.predict_joint_log_proba(rows))

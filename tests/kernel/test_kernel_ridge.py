@@ -253,7 +253,7 @@ def test_bad_parameters_are_named(options):
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("cv", [None, KFold(3)])
 def test_held_out_errors_equal_refitting(kernel, intercept, cv):
-    X, y, weight = wave(10, 15)
+    X, y, weight = wave(10, 10)
     weight = np.ceil(4 * weight)
     X[0], alphas, options = X[1], [0.01, 1.0], {"kernel": kernel, "fit_intercept": intercept}
     model = KernelRidgeCV(alphas, cv=cv, store_cv_results=True, **options).fit(X, y, weight)

@@ -379,3 +379,9 @@ def test_asking_for_probabilities_after_the_fit_needs_another_fit():
 def test_a_variance_that_overflows_gives_no_gamma(form):
     with pytest.raises(ValueError, match="too large for float64"):
         SVC().fit(form(1e308 * np.random.default_rng(0).random((10, 2))), np.arange(10) % 2)
+
+
+def test_a_textbook_example_gets_its_exact_multipliers():
+    X = [[-2, -1], [-1, -1], [-1, -2], [1, 1], [1, 2], [2, 1]]
+    model = SVC(kernel="linear").fit(X, [0, 0, 0, 1, 1, 1])
+    assert model.dual_coef_.tolist() == [[-0.25, 0.25]]

@@ -343,7 +343,8 @@ def class_sums(data: TrainingData, threshold: float, workers: Workers) -> tuple[
     # A block must outweigh its sums, and cutting a sparse matrix would copy it.
     size = max(2**19 // X.shape[1], 8 * len(data.classes))
     pieces = spans(len(codes), len(codes) if sparse.issparse(X) else size)
-    return RowBlocks(X, workers).sum(sums_of, merge_each(add, add), pieces)
+    sums, negative = RowBlocks(X, workers).sum(sums_of, merge_each(add, add), pieces)
+    return sums, negative
 
 
 def complement(data: TrainingData, features: Callable[[Matrix], Matrix], sums: Array) -> Array:

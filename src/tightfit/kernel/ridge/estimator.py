@@ -35,7 +35,12 @@ from tightfit.kernel.ridge.problem import (
 from tightfit.kernel.ridge.solver import examine, solve
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.design import Design
-from tightfit.numerics.row_blocks import column_products, row_products, take_rows
+from tightfit.numerics.moments import row_pieces
+from tightfit.numerics.row_blocks import (
+    RowBlocks,
+    row_span,
+    take_rows,
+)
 from tightfit.numerics.whitening import can_whiten, whiten
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, values_are_no_better
@@ -330,8 +335,16 @@ def _row_coefficients(
 ) -> Array | None:
     """Target k's a, with α·a = weight·residual and Xᵀa = w. None if X is too wide to find it."""
     alpha, weight = targets.alphas[k], targets.weight
-    a = weight * (targets.Y[:, k] - b - row_products(X, w)) / (alpha or np.inf)
-    plainly = np.linalg.norm(column_products(X, a) - w) <= 1e-4 * np.linalg.norm(w)
+    a = np.empty(len(weight))
+
+    def of_block(rows: slice) -> Array:
+        block = row_span(X, rows)
+        a[rows] = weight[rows] * (targets.Y[rows, k] - b - block @ w) / (alpha or np.inf)
+        return np.asarray(block.T @ a[rows])
+
+    # Both products are taken while a block is in the cache.
+    reached = RowBlocks(X, workers).sum(of_block, pieces=row_pieces(X, len(a), full=False))
+    plainly = np.linalg.norm(reached - w) <= 1e-4 * np.linalg.norm(w)
     if (plainly and not targets.intercept) or is_row_sum(w, X, a, 0.0, centre=targets.intercept):
         return np.asarray(a)
     # A small α magnifies the last bits of w. A Newton step gives the exact optimum's residuals.
