@@ -80,8 +80,8 @@ from tightfit.numerics.kernels.formulas import SumKernel as SumKernel
 from tightfit.optimum.bounds import optimum_bounds as optimum_bounds
 from tightfit.optimum.export import export_proof as export_proof
 from tightfit.proof.certificate import Certificate as Certificate
-from tightfit.reduction.gram.estimator import ClassicalMDS as ClassicalMDS
 from tightfit.reduction.gram.estimator import KernelPCA as KernelPCA
+from tightfit.reduction.gram.mds import ClassicalMDS as ClassicalMDS
 from tightfit.reduction.manifold.isomap import Isomap as Isomap
 from tightfit.reduction.manifold.lpp import (
     LocalityPreservingProjection as LocalityPreservingProjection,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from tightfit.numerics.moments import block_moments, merged
+from tightfit.numerics.moments import block_moments
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -18,7 +18,8 @@ def test_any_cut_gives_the_exact_moments_whatever_the_offset(form, full, seed):
     X[r.random(20) < 0.5, 3] = 0
     weight = r.integers(1, 5, 20)
     pieces = np.split(np.arange(20), np.sort(r.integers(0, 21, 5)))
-    found = merged([block_moments(form(X[rows]), 1.0 * weight[rows], full=full) for rows in pieces])
+    parts = [block_moments(form(X[rows]), 1.0 * weight[rows], full=full) for rows in pieces]
+    found = sum(parts[1:], parts[0])
 
     exact = np.vectorize(Fraction)(X.repeat(weight, axis=0))
     mean = exact.sum(axis=0) / len(exact)

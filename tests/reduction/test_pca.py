@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tightfit import PCA, ClassicalMDS, KernelPCA, RobustPCA, load, save, verify
 from tightfit.core.threads import Workers
-from tightfit.numerics.moments import block_moments, merged
+from tightfit.numerics.moments import block_moments
 from tightfit.reduction.pca import problem
 from tightfit.reduction.pca.problem import block_root
 
@@ -248,10 +248,10 @@ def test_partial_fit_equals_one_fit(first, tmp_path):
 def test_merged_summaries_are_enough_to_fit_and_certify():
     X = mixed(90, 6) + 1e7
     blocks = np.array_split(X, 5)
-    moments = merged([block_moments(rows, np.ones(len(rows)), full=True) for rows in blocks])
-    for summary in (moments, sum(map(block_root, blocks[1:]), block_root(blocks[0]))):
+    moments = [block_moments(rows, np.ones(len(rows)), full=True) for rows in blocks]
+    for first, *others in (moments, map(block_root, blocks)):
         model = PCA(2)
-        assert model._fit_summary(summary).ok
+        assert model._fit_summary(sum(others, first)).ok
         assert verify(model, X).ok
 
 

@@ -160,11 +160,6 @@ def row_pieces(X: Matrix, n_rows: int, *, full: bool) -> list[slice]:
     return spans(n_rows, max(_CACHED_ENTRIES // width, _ROWS_FOR_PRODUCTS if full else 32))
 
 
-def merged(parts: list[Moments]) -> Moments:
-    """The moments of all the parts' rows together."""
-    return reduce(Moments.__add__, parts)
-
-
 @jit(allocates=False)
 def _dense_moments(
     X: Array,

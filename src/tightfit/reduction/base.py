@@ -17,6 +17,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.columns import frame_names, require_columns
+from tightfit.numerics.row_blocks import row_span
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
@@ -101,27 +102,16 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         return SeenRows.of_keys(row_keys(X, None, self.n_jobs))
 
     def _by_blocks(
-        self,
-        X: Matrix,
-        function: Callable[[Matrix], Array],
-        size: int,
-        row_work: float,
-        *shape: int,
+        self, X: Matrix, fill: Callable[[Matrix, Array], Any], size: int, work: float, *shape: int
     ) -> Array:
-        """`function` of blocks of `size` rows. Each row costs `row_work`, and gives `shape`."""
-        n = X.shape[0]
-        with thread_pool(self.n_jobs, n * row_work) as workers, np.errstate(all="ignore"):
-            if n <= size:
-                with blas_threads(workers.count) if workers.count > 1 else nullcontext():
-                    return function(X)
-            out = np.empty((n, *shape))
-
-            def fill(rows: slice) -> None:
-                with np.errstate(all="ignore"):
-                    out[rows] = function(X[rows])
-
-            workers.map(fill, spans(n, size))
-            return out
+        """Call `fill(rows, out)` on blocks of `size` rows. A row costs `work` and gives `shape`."""
+        out, pieces = np.empty((X.shape[0], *shape)), spans(X.shape[0], size)
+        quietly = np.errstate(all="ignore")(fill)
+        with thread_pool(self.n_jobs, len(out) * work) as workers:
+            alone = len(pieces) == 1 < workers.count
+            with blas_threads(workers.count) if alone else nullcontext():
+                workers.map(lambda at: quietly(row_span(X, at), out[at]), pieces)
+        return out
 
     def _read_coordinates(self, X: Data) -> Array:
         """For `inverse_transform`. Columns under names of the caller's own go by position."""

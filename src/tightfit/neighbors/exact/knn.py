@@ -6,7 +6,7 @@ Rows tied at the k-th distance share the places left, so that the order of the r
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -22,9 +22,8 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact import metrics
 from tightfit.neighbors.exact.estimator import NeighborsBase, rows_of
 from tightfit.neighbors.exact.searches import stored_counts
+from tightfit.numerics.flat_rows import FlatRows, flat_rows
 from tightfit.numerics.row_blocks import dense
-
-_Lists = tuple[Array, Array, Array]
 
 
 class _Vote(NamedTuple):
@@ -103,43 +102,36 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         Copies of a row are searched as one, and the pairs are never all held at once.
         """
         search, group = self._search().without_copies
-        each, pooled, width = self._pooled(group)
-        sums, holds_own = np.zeros((len(low), width)), np.zeros(len(low), bool)
+        each, pooled = self._pooled(group)
+        sums, holds_own = np.zeros((len(low), each.shape[1])), np.zeros(len(low), bool)
 
         def add(asking: Array, rows: Array, distances: Array) -> None:
             inside = distances >= low[asking]
             asking, rows = asking[inside], rows[inside]
-            _add_rows(*pooled, rows, sums, asking)
+            _add_rows(pooled, rows, sums, asking)
             if own is not None:
                 holds_own[asking[group[own[asking]] == rows]] = True
 
         search.within(queries, high, add, self.n_jobs)
         if own is not None:
-            _add_rows(*each[:2], -each[2], own[holds_own], sums, np.flatnonzero(holds_own))
+            sums[holds_own] -= each[own[holds_own]].toarray()
         return sums
 
-    def _pooled(self, group: Array) -> tuple[_Lists, _Lists, int]:
-        """CSR lists of a 1 and the summands, for each row and for each group; and their width."""
-        cache = vars(self)["_cache"]
+    def _pooled(self, group: Array) -> Any:
+        """A sparse matrix with a 1 and the summands of each row, and its sums over each group."""
+        cache, n = vars(self)["_cache"], len(group)
         if "pooled" not in cache:
             values, columns, width = self._summands()
-            ones, rows = np.ones(len(group)), np.arange(len(group) + 1)
-            pooled = each = (
-                rows * (1 + values.shape[1]),
-                np.column_stack([np.zeros(len(group), np.int64), 1 + columns]).ravel(),
-                np.column_stack([ones, values]).ravel(),
+            values = np.column_stack([np.ones(n), values])
+            columns = np.column_stack([np.zeros(n, np.int32), 1 + columns])
+            starts = np.arange(0, values.size + 1, values.shape[1])
+            pooled = each = sparse.csr_array(
+                (values.ravel(), columns.ravel(), starts), (n, 1 + width)
             )
-            if group.max() + 1 < len(group):
-                summed = (
-                    sparse.csc_array((ones, group, rows)) @ sparse.csr_array(each[::-1])
-                ).tocsr()
-                pooled = (
-                    summed.indptr.astype(np.int64),
-                    summed.indices.astype(np.int64),
-                    summed.data,
-                )
-            cache["pooled"] = each, pooled, 1 + width
-        return cast(tuple[_Lists, _Lists, int], cache["pooled"])
+            if group.max() + 1 < n:
+                pooled = sparse.csr_array((np.ones(n), (group, np.arange(n)))) @ each
+            cache["pooled"] = each, flat_rows(pooled)
+        return cache["pooled"]
 
     def _weights(self, distances: Array) -> Array:
         rule = self._rules()["weights"].check("weights", self.weights)
@@ -313,10 +305,9 @@ class KNeighborsRegressor(RegressorMixin, _NeighborsPredictor):
 
 
 @jit(allocates=False)
-def _add_rows(
-    starts: Array, columns: Array, values: Array, rows: Array, sums: Array, places: Array
-) -> None:
-    """sums[places] += these rows of a CSR matrix, where places may repeat."""
+def _add_rows(matrix: FlatRows, rows: Array, sums: Array, places: Array) -> None:
+    """sums[places] += these rows of a sparse matrix, where places may repeat."""
+    values, columns, starts = matrix
     for i in range(len(rows)):
         for entry in range(starts[rows[i]], starts[rows[i] + 1]):
             sums[places[i], columns[entry]] += values[entry]

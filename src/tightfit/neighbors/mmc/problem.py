@@ -12,9 +12,11 @@ swell the objective, which is the gap's denominator, while leaving the optimal M
 """
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -22,6 +24,7 @@ from scipy.spatial.distance import cdist
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.distinct_rows import distinct_rows
+from tightfit.numerics.row_blocks import RowBlocks
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
 from tightfit.proof.residual import relative_misfit
@@ -92,7 +95,7 @@ class ListedPairs(Pairs):
             H = (points[part].T / t) @ points[part]
             return PairSums(d.sum(), t.sum(), H, H.trace())
 
-        return _added(workers, block, spans(len(points), _BLOCK))
+        return RowBlocks(points, workers).sum(block, _merge, spans(len(points), _BLOCK))
 
     def differences(self) -> tuple[Array, Array]:
         pairs = np.concatenate(self._listed, dtype=np.float64)
@@ -117,18 +120,18 @@ class LabelledPairs(Pairs):
         totals = np.bincount(self._codes, self._weight)
         self.count = float(totals[1:] @ totals.cumsum()[:-1])
         self.count -= self._copied_across_classes(self._weight)
-        self._tiles = [(rows, int(stops[rows.start])) for rows in spans(len(X), _TILE_ROWS)]
+        self._stops = stops
 
     def sums(self, points: Array, images: Array, least: float, workers: Workers) -> PairSums:
-        def strip(tile: tuple[slice, int]) -> PairSums:
-            rows, first = tile
-            parts = [
-                self._tile(rows, slice(start, start + _TILE_COLUMNS), points, images, least)
-                for start in range(first, len(points), _TILE_COLUMNS)
-            ]
-            return _total(parts)
+        def strip(rows: slice) -> PairSums:
+            starts = range(self._stops[rows.start], len(points), _TILE_COLUMNS)
+            tiles = (slice(start, start + _TILE_COLUMNS) for start in starts)
+            return reduce(_merge, (self._tile(rows, at, points, images, least) for at in tiles))
 
-        return _added(workers, strip, [tile for tile in self._tiles if tile[1] < len(points)])
+        strips = [
+            at for at in spans(len(points), _TILE_ROWS) if self._stops[at.start] < len(points)
+        ]
+        return RowBlocks(points, workers).sum(strip, _merge, strips)
 
     def differences(self) -> tuple[Array, Array]:
         X = self._rows.astype(np.float64)
@@ -176,15 +179,8 @@ def _deviations(X: Array, weight: Array) -> tuple[Array, Array]:
     return centred, centred * np.sqrt(weight * weight.sum())[:, None]
 
 
-def _total(parts: list[PairSums]) -> PairSums:
-    return PairSums._make(sum(column) for column in zip(*parts, strict=True))
-
-
-def _added(workers: Workers, function: Any, pieces: list[Any]) -> PairSums:
-    parts: list[PairSums] = []
-    for wave in spans(len(pieces), 32):
-        parts = [_total(parts + workers.map(function, pieces[wave]))]
-    return parts[0]
+def _merge(first: PairSums, second: PairSums) -> PairSums:
+    return PairSums._make(map(operator.add, first, second))
 
 
 class MetricProblem:

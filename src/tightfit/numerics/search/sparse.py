@@ -116,11 +116,8 @@ def _scan(  # noqa: C901
 
     Gives the query at which it stopped, and the number of pairs listed.
     """
-    (starts, _, values), (column_starts, members, entries), (keys, indices) = (
-        queries,
-        columns,
-        heaps,
-    )
+    (starts, _, values), (keys, indices) = queries, heaps
+    column_starts, members, entries = columns
     bounded, total = power in (2.0, COSINE), 0
     # Both lengths, the product and the key are sums of at most as many terms as `scratch` has
     # columns, and neither twice the product nor half the key exceeds the two lengths together.

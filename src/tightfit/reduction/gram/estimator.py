@@ -1,4 +1,4 @@
-"""Kernel PCA and classical MDS, which differ in where their inner products come from."""
+"""Kernel PCA, and what classical MDS shares with it: all but the source of the inner products."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -8,11 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.utils.validation import check_non_negative
 
 from tightfit.core.estimator import warn
 from tightfit.core.memory import require_memory
@@ -23,28 +20,25 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact.problem import refutation, unmatched_rows
-from tightfit.numerics.eigen.problem import strongest_outside
 from tightfit.numerics.eigen.solver import (
     fix_signs,
     is_few,
     leading_eigenpairs,
     right_singular_vectors,
 )
-from tightfit.numerics.eigen.symmetric import DenseSymmetric
 from tightfit.numerics.kernels.formulas import NAMED_KERNELS, Kernel, LinearKernel, named_kernel
 from tightfit.numerics.kernels.gram import full_gram
 from tightfit.numerics.moments import gram_matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.residual import Residual, relative_misfit
 from tightfit.proof.rounding import EPS
 from tightfit.reduction.base import OTHER_ROWS, Reducer
 from tightfit.reduction.gram import problem
 from tightfit.reduction.gram.problem import CentredGram
 
-# A negative eigenvalue below this share of the largest may come of a float32 kernel or distances.
-_KERNEL_ROUNDING, _DISTANCE_ROUNDING = 1e-5, 1e-6
-_OPTIONS = Rule("a dict", lambda given: isinstance(given, dict)) | NONE
+# A negative eigenvalue below this share of the largest may come of a float32 kernel.
+_KERNEL_ROUNDING = 1e-5
+OPTIONS = Rule("a dict", lambda given: isinstance(given, dict)) | NONE
 
 
 class GramEmbedding(Reducer):
@@ -62,11 +56,12 @@ class GramEmbedding(Reducer):
         """Whether the inner products are those of the rows themselves."""
         raise NotImplementedError
 
-    def _gram(self, X: Matrix) -> CentredGram:
+    def _pairs(self, X: Matrix) -> tuple[Array, float]:
+        """A fresh matrix of the inner products of the rows, and its relative error."""
         raise NotImplementedError
 
-    def _products(self) -> Callable[[Matrix], Array]:
-        """The function that gives new rows' inner products with the training rows."""
+    def _against(self, basis: Matrix) -> Callable[[Matrix], Array]:
+        """The function that gives other rows' inner products with the basis."""
         raise NotImplementedError
 
     def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
@@ -79,10 +74,19 @@ class GramEmbedding(Reducer):
     def _largest_matrix(self, X: Matrix) -> int:
         return int(X.shape[0] ** 2) if self._is_linear else super()._largest_matrix(X)
 
-    def _linear_products(self, X: Array) -> Array:
-        """About the mean. Wide rows are shared among workers, and the others left to BLAS."""
-        with self._pool(X) if X.shape[1] > 2 * len(X) else nullcontext(Workers()) as workers:
-            return gram_matrix(X, X.mean(axis=0, dtype=np.float64), workers)
+    @property
+    def _centres_rows(self) -> bool:
+        return self._is_linear and not sparse.issparse(self.X_fit_)
+
+    def _gram(self, X: Matrix) -> CentredGram:
+        if not self._centres_rows:
+            K, rounding = self._pairs(canonical(X))
+        else:
+            # Wide rows are shared among workers, and the others left to BLAS.
+            with self._pool(X) if X.shape[1] > 2 * len(X) else nullcontext(Workers()) as workers:
+                K, rounding = gram_matrix(X, X.mean(axis=0, dtype=np.float64), workers), 4 * EPS
+        with self._pool(X) as workers:
+            return CentredGram.of_kernel(K, rounding, workers)
 
     def _find_axes(self, X: Matrix, k: int, progress: Progress) -> CentredGram:
         gram, (n, d) = self._gram(X), X.shape
@@ -97,14 +101,17 @@ class GramEmbedding(Reducer):
         return problem.coordinates(self.eigenvalues_, self.eigenvectors_)
 
     def _transform(self, X: Matrix) -> Array:
-        products, axes = self._products(), (self.gram_means_, self.eigenvalues_, self.eigenvectors_)
+        basis, axes = self.X_fit_, (self.gram_means_, self.eigenvalues_, self.eigenvectors_)
+        linear = partial(problem.centred_products, basis=basis)
+        products = linear if self._centres_rows else self._against(basis)
         return self._finite_blocks(
             X, lambda rows: problem.place(products(rows), *axes), len(axes[1])
         )
 
     def _finite_blocks(self, X: Matrix, function: Callable[[Matrix], Array], k: int) -> Array:
         n, width = len(self.gram_means_), X.size / X.shape[0] + len(self.eigenvalues_)
-        found = self._by_blocks(X, function, max(256, 2**20 // n), n * width, k)
+        size = max(256, 2**20 // n)
+        found = self._by_blocks(X, lambda A, out: np.copyto(out, function(A)), size, n * width, k)
         if not np.isfinite(found).all():
             raise ValueError("The kernel or the squared distance overflows on these rows.")
         return found
@@ -200,7 +207,7 @@ class KernelPCA(GramEmbedding):
         "kernel": choice(*NAMED_KERNELS, "cosine", "precomputed") | Rule("a function", callable),
         "gamma": NON_NEGATIVE | NONE,
         "coef0": number(),
-        "kernel_params": _OPTIONS,
+        "kernel_params": OPTIONS,
         "eigen_solver": choice("auto", "dense", "arpack", "randomized"),
         **dict.fromkeys(("degree", "alpha"), NON_NEGATIVE),
         **dict.fromkeys(("fit_inverse_transform", "remove_zero_eig"), FLAG),
@@ -248,7 +255,7 @@ class KernelPCA(GramEmbedding):
 
     def _fit_inverse(self, X: Matrix) -> None:
         self.X_transformed_fit_ = self._training_output(X)
-        K = self._square(self.X_transformed_fit_)[0]
+        K = self._pairs(self.X_transformed_fit_)[0]
         K[np.diag_indices(len(K))] += self.alpha
         self.dual_coef_ = linalg.solve(K, dense(X).astype(np.float64), overwrite_a=True)
 
@@ -269,12 +276,7 @@ class KernelPCA(GramEmbedding):
         kernel = self._as_fitted("kernel")
         return isinstance(kernel, LinearKernel) or (isinstance(kernel, str) and kernel == "linear")
 
-    @property
-    def _centres_rows(self) -> bool:
-        return self._is_linear and not sparse.issparse(self.X_fit_)
-
-    def _square(self, X: Matrix) -> tuple[Array, float]:
-        """A fresh matrix of the rows with themselves, and its relative error."""
+    def _pairs(self, X: Matrix) -> tuple[Array, float]:
         if not isinstance(kernel := self._kernel()[0], Kernel):
             return problem.symmetrised(self._pairwise(X, X), "kernel matrix"), 4 * EPS
         features = kernel._embed(X)
@@ -282,7 +284,6 @@ class KernelPCA(GramEmbedding):
             return full_gram(features, workers), features.rounding
 
     def _against(self, basis: Matrix) -> Callable[[Matrix], Array]:
-        """The function that gives other rows' kernel values with the basis."""
         if not isinstance(kernel := self._kernel()[0], Kernel):
             return lambda X: self._pairwise(X, basis)
         features = kernel._embed(canonical(basis))
@@ -298,17 +299,6 @@ class KernelPCA(GramEmbedding):
         if not np.isfinite(K).all():
             raise ValueError(f"kernel={kernel!r} gives values that are not finite.")
         return K
-
-    def _gram(self, X: Matrix) -> CentredGram:
-        centres = self._centres_rows
-        K, rounding = (self._linear_products(X), 4 * EPS) if centres else self._square(canonical(X))
-        with self._pool(X) as workers:
-            return CentredGram.of_kernel(K, rounding, workers)
-
-    def _products(self) -> Callable[[Matrix], Array]:
-        if self._centres_rows:
-            return partial(problem.centred_products, basis=self.X_fit_)
-        return self._against(self.X_fit_)
 
     def _objective(self) -> str:
         kernel, options = self._kernel()
@@ -332,143 +322,3 @@ class KernelPCA(GramEmbedding):
         if hasattr(self, "dual_coef_"):
             self._require_array("dual_coef_", (n, d))
             self._require_array("X_transformed_fit_", (n, k))
-
-
-@dataclass(eq=False, repr=False)
-class ClassicalMDS(GramEmbedding):
-    """Points whose inner products best match B = −½JD²J, where J centres the distances D.
-
-    `transform` places new points by their distances to the training points (Gower's formula).
-
-    Parameters
-    ----------
-    n_components : int, default=2
-        The number of coordinates.
-    metric : str or callable, default="euclidean"
-        A metric of scikit-learn's `pairwise_distances`. With "precomputed", `fit` takes D, and
-        `transform` takes each new point's distances to the training points.
-    metric_params : dict, optional
-        Further arguments for the metric.
-
-    Attributes
-    ----------
-    embedding_ : ndarray of shape (n_samples, n_components)
-        The coordinates of the training rows.
-    eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_samples, n_components)
-        The leading eigenpairs of B.
-    negative_eigenvalue_ : float
-        B has an eigenvalue at or below this. It is 0 if no negative one was found.
-    dissimilarity_matrix_ : ndarray of shape (n_samples, n_samples)
-        The distances D, worked out when asked for.
-    gram_means_ : ndarray of shape (n_samples,)
-        The column means of the inner products, with which `transform` centres new rows.
-    X_fit_ : ndarray of shape (n_samples, n_features)
-        A copy of X.
-
-    Examples
-    --------
-    >>> from tightfit import ClassicalMDS
-    >>> distances = [[0, 1, 5], [1, 0, 4], [5, 4, 0]]
-    >>> model = ClassicalMDS(1, metric="precomputed").fit(distances)
-    >>> model.embedding_.round(6).ravel().tolist()
-    [-2.0, -1.0, 3.0]
-    """
-
-    n_components: int = 2
-    _: KW_ONLY
-    metric: Any = "euclidean"
-    metric_params: dict[str, Any] | None = None
-
-    _parameter_rules: ClassVar = {"metric_params": _OPTIONS}
-    _prediction_parameters = ("metric", "metric_params")
-    _fitted_shapes: ClassVar = {
-        "X_fit_": Shape("rows", "features"),
-        "embedding_": Shape("rows", "components"),
-    }
-
-    @property
-    def dissimilarity_matrix_(self) -> Array:
-        """The distances between the training points, worked out when asked for."""
-        return self._distances(self.X_fit_)
-
-    @property
-    def _is_linear(self) -> bool:
-        metric, options = map(self._as_fitted, self._prediction_parameters)
-        return metric in ("euclidean", "l2") and not options
-
-    def _fit(self, X: Array, progress: Progress) -> Certificate:
-        require_memory(
-            32.0 * len(X) ** 2,
-            f"Classical MDS of {len(X):,} points",
-            "Fit a sample and transform the rest, or use PCA if the distances are Euclidean.",
-        )
-        self.X_fit_ = X.copy()
-        gram = self._find_axes(X, min(self.n_components, len(X)), progress)
-        values = self.eigenvalues_
-        if values[-1] < -_DISTANCE_ROUNDING * values[0]:
-            warn(
-                f"These distances are not Euclidean, and fill only {np.sum(values > 0)} of the "
-                f"{len(values)} dimensions. The other coordinates are zero."
-            )
-        self.embedding_ = self._training_output(X)
-        found = self._check(gram, None)
-        self.negative_eigenvalue_ = float(found.details["negative_eigenvalue"])
-        return found
-
-    def _products(self) -> Callable[[Array], Array]:
-        """−D²/2, or what is the same after centring."""
-        if not self._is_linear:
-            return lambda X: problem.inner_products(self._distances(X))
-        return partial(problem.centred_products, basis=self.X_fit_)
-
-    def _distances(self, X: Array) -> Array:
-        if self._precomputed:
-            check_non_negative(X, "ClassicalMDS, as distances")
-            return X
-        X, own = X.astype(np.float64), self.X_fit_.astype(np.float64)
-        metric, options = self._as_fitted("metric"), dict(self._as_fitted("metric_params") or {})
-        if metric in ("euclidean", "l2", "sqeuclidean"):
-            # From differences, since scikit-learn's products cancel on rows with an offset.
-            return np.asarray(cdist(X, own, metric.replace("l2", "euclidean"), **options))
-        # These two would otherwise take their units from each batch of new rows.
-        if metric == "seuclidean" and "V" not in options:
-            options["V"] = own.var(axis=0, ddof=1)
-        if metric == "mahalanobis" and "VI" not in options:
-            options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(own.T)))
-        D: Array = pairwise_distances(X, own, metric=metric, **options)
-        if not np.isfinite(D).all():
-            raise ValueError(f"metric={metric!r} gives distances that are not finite.")
-        return D
-
-    def _gram(self, X: Array) -> CentredGram:
-        if self._is_linear:
-            return CentredGram.of_kernel(self._linear_products(X))
-        D = problem.symmetrised(self._distances(X), "distance matrix")
-        if np.abs(D.diagonal()).max() > _DISTANCE_ROUNDING * D.max():
-            i = np.abs(D.diagonal()).argmax()
-            raise ValueError(
-                f"Point {i} is {D[i, i]:.6g} away from itself. Distances need a zero diagonal; "
-                "are these similarities?"
-            )
-        return CentredGram.of_kernel(problem.inner_products(D))
-
-    def _objective(self) -> str:
-        name = getattr(metric := self._as_fitted("metric"), "__name__", metric)
-        return f"classical scaling of {name!a} distances in {self._n_features_out:,} dimensions"
-
-    def _check(self, gram: CentredGram, tol: float | None) -> Certificate:
-        values, V = self.eigenvalues_, self.eigenvectors_
-        places, subject = problem.coordinates(values, V), "the leading eigenvectors of B"
-        stored = Residual(relative_misfit(self.embedding_ - places, abs(places).max(axis=0)))
-        found = gram.certify(values, V, self.gram_means_, tol, subject, {"embedding": stored})
-        found = found._with(negative_eigenvalue=0.0)
-        if self._is_linear:
-            return problem.unless_lost_to_units(found, self.X_fit_, values)
-        lowest = -strongest_outside(DenseSymmetric(-gram.matrix.A), V[:, :0])
-        if lowest < -max(_DISTANCE_ROUNDING * values[0], gram.matrix.error):
-            note = (
-                f"These distances are not Euclidean: B has an eigenvalue of {lowest:.3g} or less, "
-                f"beside a largest of {values[0]:.3g}."
-            )
-            found = found._with(negative_eigenvalue=lowest, note=note)
-        return found._with(not_covered=["negative_eigenvalue_"])

@@ -165,11 +165,12 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         search, k = self.nbrs_._search(), neighbours.shape[1]
         search = getattr(search, "exact", search)
 
-        def block(rows: Array) -> Array:
-            return np.asarray(function(step_products(search, X[rows], neighbours[rows])))
+        def block(rows: Array, out: Array) -> None:
+            at = slice(rows[0, 0], rows[-1, 0] + 1)
+            out[:] = function(step_products(search, X[at], neighbours[at]))
 
         size, work = max(1, 2**19 // (k * k + X.shape[1])), k * k * (X.shape[1] + k)
-        return self._by_blocks(np.arange(len(X)), block, size, work, *shape)
+        return self._by_blocks(np.arange(len(X))[:, None], block, size, work, *shape)
 
     def _weights(self, X: Array, neighbours: Array) -> Array:
         weigh = partial(barycentric_weights, reg=self._as_fitted("reg"))

@@ -23,7 +23,7 @@ from tightfit.numerics.eigen.symmetric import usual_error
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
-from tightfit.numerics.sparse_columns import used_columns, without_offsets
+from tightfit.numerics.sparse_columns import without_offsets
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL
 from tightfit.proof.subject import SeenRows, describe
@@ -47,6 +47,7 @@ _HARMLESS = 16
 class PrincipalAxes(Reducer):
     """The leading eigenvectors of the rows' covariance, taken about their mean or about zero."""
 
+    # In Fortran's order, in which SciPy multiplies sparse rows by it without a copy.
     components_: Array
     _takes_sparse = True
     _centred: ClassVar = True
@@ -86,6 +87,9 @@ class PrincipalAxes(Reducer):
 
     def _largest_matrix(self, X: Matrix) -> int:
         return 0
+
+    def _check_state(self) -> None:
+        self.components_ = np.asfortranarray(self.components_)
 
     def _verify(self, X: Matrix, tol: float | None) -> Certificate:
         V = self.components_
@@ -202,11 +206,11 @@ class PCA(PrincipalAxes):
         X, across = check_rows(self, X), self._variance_across()
         V, along, (k, d) = self.components_, self.explained_variance_, self.components_.shape
 
-        def squared_distances(block: Matrix) -> Array:
+        def squared_distances(block: Matrix, out: Array) -> None:
             centred = dense(block) - self.mean_
             scores = centred @ V.T
             outside = np.square(centred - scores @ V).sum(axis=1) / across if k < d else 0.0
-            return np.asarray((scores**2 / along).sum(axis=1) + outside)
+            out[:] = (scores**2 / along).sum(axis=1) + outside
 
         distances = self._by_blocks(X, squared_distances, max(2**19 // d, 64), 2.0 * V.size)
         volume = np.log(along).sum() + ((d - k) * math.log(across) if k < d else 0.0)
@@ -238,20 +242,19 @@ class PCA(PrincipalAxes):
 
     def _scores(self, X: Matrix) -> Array:
         V, (k, d) = self.components_, self.components_.shape
-        mean = np.full(d, self.mean_, np.float64)
+        mean, variance = np.full(d, self.mean_, np.float64), self._columns[2]
         if sparse.issparse(X):
-            used, X = used_columns(X)
-            X, mean[used] = without_offsets(X, mean[used], _HARMLESS**2 * self._columns[2, used])
-            return np.asarray(X @ V.take(used, axis=1).T - V @ mean)
+            X, mean = without_offsets(X, mean, _HARMLESS**2 * variance)
+            return np.asarray(X @ V.T - V @ mean)
         # With few components it is quicker to centre the scores than the rows.
-        late = 2 * k < d and (abs(mean) <= _HARMLESS * np.sqrt(self._columns[2])).all()
+        late = 2 * k < d and (abs(mean) <= _HARMLESS * np.sqrt(variance)).all()
 
-        def scores(block: Array) -> Array:
+        def scores(block: Array, out: Array) -> None:
             if late:
-                return np.asarray(block @ V.T - V @ mean)
-            centred = np.empty(block.shape)
-            _subtract(read_only_floats(block), mean, centred)
-            return np.asarray(centred @ V.T)
+                np.subtract(block @ V.T, V @ mean, out=out)
+            else:
+                _subtract(read_only_floats(block), mean, centred := np.empty(block.shape))
+                np.matmul(centred, V.T, out=out)
 
         return self._by_blocks(X, scores, max(2**15 // d, 512), float(V.size), k)
 
@@ -264,9 +267,6 @@ class PCA(PrincipalAxes):
         if self.solver_ != "svd":
             least = np.sqrt(least) * np.sqrt(spreads.max(initial=0.0))
         return np.where(spreads > least, spreads, lost)
-
-    def _keep(self, X: Matrix, cov: Covariance, summary: Any, found: Components) -> Certificate:
-        return self._adopt(cov, summary, found)
 
     def _fit_rows(self, rows: RowSource) -> None:
         """In one pass, by QR: a covariance that proved too coarse would cost a second."""
@@ -281,7 +281,7 @@ class PCA(PrincipalAxes):
             wanted = min(wanted, n)
         with blas_threads(thread_count(self.n_jobs)):
             found = solver.solve(cov, None if wanted == "mle" and n < d else wanted, Progress())
-            return self._adopt(cov, summary, found)
+            return self._keep(None, cov, summary, found)
 
     def _wanted(self, n: int, d: int) -> Any:
         value = self.n_components
@@ -293,8 +293,8 @@ class PCA(PrincipalAxes):
             refuse("n_components", f"at most min(n_samples={n}, n_features={d})", value)
         return int(value)
 
-    def _adopt(self, cov: Covariance, summary: Any, found: Components) -> Certificate:
-        self.mean_, self.components_ = cov.widened(found.mean.copy()), cov.widened(found.axes.T)
+    def _keep(self, X: Matrix, cov: Covariance, summary: Any, found: Components) -> Certificate:
+        self.mean_, self.components_ = cov.widened(found.mean), cov.widened(found.axes).T
         self.explained_variance_, self.explained_variance_ratio_ = found.variances, found.shares
         self.singular_values_, self.noise_variance_ = found.singular_values, found.noise_variance
         self.n_components_, self.n_samples_ = len(found.variances), cov.n_rows
@@ -304,7 +304,7 @@ class PCA(PrincipalAxes):
             self.solver_, self._scatter = "svd", summary.factor
         elif summary.covariance.ndim == 2:
             self.solver_, self._scatter = "covariance", summary.covariance
-        self._columns = cov.widened(np.array([*vars(cov.columns).values()][1:], np.float64))
+        self._columns = cov.widened(np.array([*vars(cov.columns).values()][1:]).T).T
         return certify_components(cov, self._claimed(), None)
 
     def _summary(self) -> Moments | ScatterRoot:
@@ -340,6 +340,7 @@ class PCA(PrincipalAxes):
         return {**super()._export_state(), "_scatter": self._scatter, "_columns": self._columns}
 
     def _check_state(self) -> None:
+        super()._check_state()
         choice(len(self.components_)).check("n_components_", self.n_components_)
         COUNT.check("n_samples_", self.n_samples_)
         NON_NEGATIVE.check("noise_variance_", self.noise_variance_)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -101,7 +101,7 @@ class Covariance:
         return cls(columns, DenseSymmetric(C, 8 * EPS * float(C.trace())))
 
     def narrowed(self, values: Array) -> Array:
-        """The inverse of `widened`, along the first axis."""
+        """The inverse of `widened`."""
         if self.kept is None:
             return values
         inside = values[self.kept]
@@ -124,11 +124,11 @@ class Covariance:
         return _total(self.columns)
 
     def widened(self, values: Array) -> Array:
-        """`values` for each column along their last axis, with zeros for those left out."""
+        """A copy of `values`, which has a row for each column, with zeros for those left out."""
         if self.kept is None:
-            return np.ascontiguousarray(values)
-        whole = np.zeros((*values.shape[:-1], len(self.kept)))
-        whole[..., np.flatnonzero(self.kept)] = values
+            return values.copy()
+        whole = np.zeros((len(self.kept), *values.shape[1:]))
+        whole[self.kept] = values
         return whole
 
 
@@ -374,8 +374,9 @@ class OutputVariances(NamedTuple):
     shares: Array
 
 
-def output_variances(X: Matrix, cov: Covariance, columns: Moments, V: Array) -> OutputVariances:
-    """Along the columns of V. `columns` are the centred moments of those that `cov` keeps."""
+def output_variances(X: Matrix, cov: Covariance, summary: Any, V: Array) -> OutputVariances:
+    """Along the columns of V. `cov` is taken about zero, and its `summary` about the mean."""
+    columns = summary.moments if isinstance(summary, ScatterRoot) else summary.diagonal()
     X, V = cov.matrix.X if isinstance(cov.matrix, CentredRows) else X, cov.narrowed(V)
     total = columns.variance.sum()
     # Offsets of up to 100 deviations cost a product two digits. Larger ones are taken away first.

@@ -9,11 +9,10 @@ from scipy import sparse
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, choice, integer, refuse
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.numerics.sparse_columns import used_columns
 from tightfit.proof.certificate import Certificate
 from tightfit.reduction.pca import problem
 from tightfit.reduction.pca.estimator import PER_COMPONENT, PrincipalAxes
-from tightfit.reduction.pca.problem import Components, Covariance, ScatterRoot
+from tightfit.reduction.pca.problem import Components, Covariance
 
 
 @dataclass(eq=False, repr=False)
@@ -76,13 +75,9 @@ class TruncatedSVD(PrincipalAxes):
     def _transform(self, X: Matrix) -> Array:
         V = self.components_
         if sparse.issparse(X):
-            # SciPy copies the transpose, which for few entries is most of the work.
-            if V.size < 4 * X.nnz:
-                return np.asarray(X @ V.T)
-            used, narrow = used_columns(X)
-            return np.asarray(narrow @ V.take(used, axis=1).T)
+            return np.asarray(X @ V.T)
         size = max(2**18 // X.shape[1], 512)
-        return self._by_blocks(X, lambda rows: rows @ V.T, size, V.size, len(V))
+        return self._by_blocks(X, lambda rows, out: np.matmul(rows, V.T, out), size, V.size, len(V))
 
     def _wanted(self, n: int, d: int) -> int:
         if self.n_components > d:
@@ -90,19 +85,15 @@ class TruncatedSVD(PrincipalAxes):
         return min(int(self.n_components), n)
 
     def _keep(self, X: Matrix, cov: Covariance, summary: Any, found: Components) -> Certificate:
-        self.components_, self.singular_values_ = cov.widened(found.axes.T), found.singular_values
-        spread = self._spread(X, cov, summary)
+        self.components_, self.singular_values_ = cov.widened(found.axes).T, found.singular_values
+        spread = problem.output_variances(X, cov, summary, self.components_.T)
         self.explained_variance_, self.explained_variance_ratio_ = spread
         return self._check(X, cov, summary, None, spread)
-
-    def _spread(self, X: Matrix, cov: Covariance, summary: Any) -> problem.OutputVariances:
-        columns = summary.moments if isinstance(summary, ScatterRoot) else summary.diagonal()
-        return problem.output_variances(X, cov, columns, self.components_.T)
 
     def _check(
         self, X: Matrix, cov: Covariance, summary: Any, tol: float | None, spread: Any = None
     ) -> Certificate:
-        spread = spread or self._spread(X, cov, summary)
+        spread = spread or problem.output_variances(X, cov, summary, self.components_.T)
         claimed = problem.OutputVariances(self.explained_variance_, self.explained_variance_ratio_)
         pairs = self._eigenvalues(cov), self.components_.T
         return problem.certify_singular_vectors(cov, *pairs, claimed, spread, tol)

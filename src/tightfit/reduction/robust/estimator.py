@@ -103,8 +103,11 @@ class RobustPCA(Reducer):
         unit = frobenius(self.singular_values_) / math.sqrt(self.low_rank_.size)
         model = self.components_, self.singular_values_, self.alpha_, unit
         size = max(min(2**20 // self.components_.size, 2**15 // X.shape[1]), 1)
-        work, k = 100.0 * self.components_.size, self.n_components_
-        return self._by_blocks(X, lambda rows: robust_coordinates(rows, *model), size, work, k)
+
+        def place(rows: Array, out: Array) -> None:
+            out[:] = robust_coordinates(rows, *model)
+
+        return self._by_blocks(X, place, size, 100.0 * self.components_.size, self.n_components_)
 
     def _training_output(self, X: Array) -> Array:
         return np.asarray(self.low_rank_ @ self.components_.T)
