@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from sklearn.metrics.pairwise import euclidean_distances
 
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import check_integer
@@ -18,6 +17,7 @@ from tightfit.neighbors.exact.estimator import ALGORITHMS, NearestNeighbors
 from tightfit.neighbors.exact.problem import refutation, unmatched_rows
 from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.eigen.problem import weakest
+from tightfit.numerics.row_blocks import dense, squared_row_norms
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import Residual, relative_misfit, residual_certificate
 from tightfit.proof.rounding import TINY
@@ -110,7 +110,8 @@ def squared_distances(X: Matrix, rows: Matrix) -> Array:
     if not (sparse.issparse(X) or sparse.issparse(rows)):
         centre = np.median(rows, axis=0)
         X, rows = X - centre, rows - centre
-    return np.asarray(euclidean_distances(X, rows, squared=True))
+    squares = squared_row_norms(X)[:, None] - 2 * dense(X @ rows.T) + squared_row_norms(rows)
+    return np.asarray(np.maximum(squares, 0, out=squares))
 
 
 def side_by_side(places: Array, parts: Array, rows: Matrix) -> Array:

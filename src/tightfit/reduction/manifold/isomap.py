@@ -174,8 +174,9 @@ class Isomap(GraphEmbedding):
         return zip(nodes, columns, self.part_eigenvalues_, strict=True)
 
     def _gram(self, columns: Array) -> CentredGram:
-        D, between = self.dist_matrix_, np.ix_(self.landmarks_[columns], columns)
-        return CentredGram.of_kernel(inner_products(D if len(columns) == len(D) else D[between]))
+        D = self.dist_matrix_
+        D = D if len(columns) == len(D) else D[self.landmarks_[columns]].take(columns, axis=1)
+        return CentredGram.of_kernel(inner_products(D))
 
     def _faulty_paths(self, graph: Matrix, tol: float | None) -> list[Certificate]:
         with thread_pool(self.n_jobs) as workers:
