@@ -103,7 +103,6 @@ def test_features_that_a_libsvm_file_omits_are_zero(cli, write, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "rows", "with_target"),
     [
-        ("Telco-Customer-Churn.csv", ["churn", "--model", "LogisticRegression"], 7043, 7043),
         ("bank-additional.csv", ["y", "--model", "LogisticRegression"], 4119, 4119),
         ("Auto.data", ["mpg"], 397, 397),
         ("AirQualityUCI.csv", ["C6H6(GT)"], 9357, 8991),

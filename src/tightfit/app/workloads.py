@@ -1,10 +1,16 @@
-"""Small fits that reach the compiled code. A kernel is compiled for each type of its arguments."""
+"""The smallest fits that reach the compiled code.
+
+A kernel is compiled for each type of its arguments, and some kernels run only on certain
+shapes of table. How far a solver gets makes no difference, so every fit is as brief as it can be.
+"""
 
 import contextlib
 import inspect
+import re
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Callable
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +19,7 @@ import polars as pl
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 import tightfit
 from tightfit.core import fingerprint
@@ -21,35 +28,38 @@ from tightfit.core.names import PUBLIC_NAMES, resolve
 from tightfit.core.progress import on_compiling
 
 _METHODS = ("predict", "predict_proba", "transform", "kneighbors")
-# Each is tried on the models that have all its parameters, and take the values.
-_SETTINGS: list[dict[str, Any]] = [
-    {"algorithm": "hnsw"},
-    {"criterion": "entropy"},
-    {"criterion": "absolute_error"},
-    {"kernel": "linear"},
-    {"kernel": "poly"},
-    {"kernel": "rbf"},
-    {"l1_ratio": 0.5},
-    {"loss": "absolute_error"},
-    {"loss": "hinge"},
-    {"metric": "manhattan"},
-    {"metric": "cosine"},
-    {"min_samples_leaf": 5},
-    {"n_components": 2},
-    {"penalty": "l1"},
-    {"probability": True},
-    {"splitter": "random"},
-    {"subsample": 0.5},
-]
-_BRIEFLY = {"n_estimators": 6, "hidden_layer_sizes": (4,)}
-# Their work grows with the square of the rows or faster, or is not compiled.
-_ONLY_SMALL = (
-    "reduction.gram",
-    "reduction.manifold",
-    "reduction.robust",
-    "neighbors.mmc",
-    "neural",
-)
+# Each value is tried on the models that take it.
+_SETTINGS: dict[str, list[Any]] = {
+    "algorithm": ["hnsw"],
+    "criterion": ["entropy", "absolute_error"],
+    "kernel": ["linear", "poly", "rbf"],
+    "l1_ratio": [0.5],
+    "loss": ["absolute_error", "hinge"],
+    "metric": ["manhattan", "cosine"],
+    "min_samples_leaf": [5],
+    "n_components": [2],
+    "penalty": ["l1"],
+    "probability": [True],
+    "splitter": ["random"],
+    "subsample": [0.5],
+}
+# The keys of _BRIEFLY and _LARGER are patterns for a model's name.
+_BRIEFLY: dict[str, dict[str, Any]] = {
+    "Forest|ExtraTrees|Bagging|AdaBoost|^Gradient": {"n_estimators": 2},
+    "Hist|SGD|Perceptron|MLP|MMC|RobustPCA": {"max_iter": 3},
+    "MLP": {"hidden_layer_sizes": (4,)},
+    "LassoCV|NetCV": {"alphas": 3, "cv": 2},
+    "KernelRidgeCV": {"alphas": (0.1, 1.0)},
+    "RegressionCV": {"Cs": 2, "cv": 2},
+}
+# Tables, as rows, columns and density. Of the models that share a solver, one gets larger ones.
+_SMALL = [(200, 6, 1), (200, 40, 0.2)]
+_LARGER = {
+    "^(Ridge|Lasso|LinearRegression|LogisticRegression|.*NB|LinearDisc.*|PCA|TruncatedSVD|LinearSV.|"
+    "NearestNeighbors|DecisionTree.*|Hist.*)$": [(30, 300, 1), (3100, 36, 1), (60, 3100, 0.005)],
+    "^(SVC|KernelRidge|Perceptron)$": [(3100, 36, 1)],
+    "RandomForest|Hist": [(41_000, 2, 1)],
+}
 
 
 def cache_folder() -> Path:
@@ -76,9 +86,7 @@ def run(names: list[str]) -> int:
     compiled: list[None] = []
     with warnings.catch_warnings(action="ignore"), on_compiling(lambda: compiled.append(None)):
         for name in names:
-            # A network needs an extra that may not be installed.
-            with contextlib.suppress(ModuleNotFoundError):
-                _OTHERS.get(name, _estimator)(name)
+            _OTHERS.get(name, _estimator)(name)
     return len(compiled)
 
 
@@ -91,16 +99,17 @@ def _is_estimator(name: str) -> bool:
 
 def _estimator(name: str) -> None:
     kind = resolve(name)
-    parameters = kind().get_params()
-    brief = {key: value for key, value in _BRIEFLY.items() if key in parameters}
-    if "neural" in kind.__module__ or "Hist" in name:
-        brief["max_iter"] = 6
-    for X in _inputs(kind()):
-        _use(kind(**brief), X)
-    for setting in (setting for setting in _SETTINGS if setting.keys() <= parameters.keys()):
-        for X in (_rows(200, 6), sparse.csr_array(_rows(200, 40, 0.2))):
+    parameters, tags = kind().get_params(), get_tags(kind()).input_tags
+    brief = dict(ChainMap(*_matching(name, _BRIEFLY)))
+    for shape in chain(_SMALL, *_matching(name, _LARGER)):
+        for X in _forms(*shape) if tags.sparse or shape[2] == 1 else ():
+            _use(kind(**brief), X)
+    if tags.allow_nan:
+        _use(kind(**brief), np.where(_rows(200, 6, 0.9), _rows(200, 6), np.nan))
+    for key in filter(parameters.__contains__, _SETTINGS):
+        for value, shape in product(_SETTINGS[key], _SMALL):
             with contextlib.suppress(ValueError, TypeError):
-                _use(kind(**brief | setting), X)
+                _use(kind(**brief | {key: value}), _forms(*shape)[0])
 
 
 def _rows(n_rows: int, n_columns: int, density: float = 1.0) -> Any:
@@ -108,21 +117,18 @@ def _rows(n_rows: int, n_columns: int, density: float = 1.0) -> Any:
     return 4 * random.random((n_rows, n_columns)) * (random.random((n_rows, n_columns)) < density)
 
 
-def _inputs(model: Any) -> Iterator[Any]:
-    tags, home = get_tags(model).input_tags, type(model).__module__
-    shapes = [(200, 6)]
-    if not any(part in home for part in _ONLY_SMALL):
-        shapes += [(60, 300), (3000, 40), (6000 if "kernel" in home else 45_000, 6)]
-    for X in (_rows(*shape) for shape in shapes):
-        # The columns of a pandas frame cannot be written to.
-        frame = np.asfortranarray(X)
-        frame.flags.writeable = False
-        yield from (X, X.astype(np.float32), frame)
-    if tags.allow_nan:
-        yield np.where(_rows(200, 6, 0.9), _rows(200, 6), np.nan)
-    if tags.sparse:
-        for X in (_rows(200, 40, 0.2), _rows(300, 3000, 0.005)):
-            yield from (sparse.csr_array(X), sparse.csr_array(X, dtype=np.float32))
+def _matching(name: str, table: dict[str, Any]) -> list[Any]:
+    return [entry for pattern, entry in table.items() if re.search(pattern, name)]
+
+
+def _forms(n_rows: int, n_columns: int, density: float) -> list[Any]:
+    X = _rows(n_rows, n_columns, density)
+    if density < 1:
+        return [sparse.csr_array(X), sparse.csr_array(X, dtype=np.float32)]
+    # The columns of a pandas frame cannot be written to.
+    frame = np.asfortranarray(X)
+    frame.flags.writeable = False
+    return [X, X.astype(np.float32), frame]
 
 
 def _use(model: Any, X: Any) -> None:
@@ -130,11 +136,9 @@ def _use(model: Any, X: Any) -> None:
     values = np.nan_to_num(X @ random.random(X.shape[1])) + 1
     values += values.std() * random.random(len(values))
     ranks = values.argsort().argsort() / len(values)
-    targets = (
-        [(ranks * count).astype(int) for count in (2, 3)] if is_classifier(model) else [values]
-    )
-    weighted = "sample_weight" in inspect.signature(model.fit).parameters and len(values) < 1000
-    for y in targets if type(model).__name__ != "MMC" else [ranks > 0.5]:
+    counts = (2,) if type(model).__name__ == "MMC" else (2, 3) * is_classifier(model)
+    weighted = has_fit_parameter(model, "sample_weight") and len(values) < 1000
+    for y in [(ranks * count).astype(int) for count in counts] or [values]:
         for options in [{"sample_weight": 1 + ranks}] * weighted + [{}]:
             model.fit(X, y, **options)
         for method in (getattr(model, name) for name in _METHODS if hasattr(model, name)):
@@ -145,7 +149,7 @@ def _use(model: Any, X: Any) -> None:
 
 def _index(_name: str) -> None:
     for metric in ("euclidean", "cosine", "inner_product"):
-        for X in (_rows(600, 8), _rows(3000, 200)):
+        for X in (_rows(600, 8), _rows(600, 200)):
             index = tightfit.HNSWIndex(X.shape[1], metric).add(X)
             index.search(X, 3)
             index.remove(np.arange(300))
@@ -170,15 +174,19 @@ def _decisions(_name: str) -> None:
 
 
 def _table(name: str) -> None:
-    X = _rows(300, 3)
+    X = _rows(100, 3)
     kinds = X[:, 2].astype(int)
     words = [f"note {i} of kind {kind}" for i, kind in enumerate(kinds)]
-    table = pl.DataFrame(
-        {"a": X[:, 0], "b": X[:, 1], "kind": [f"k{k}" for k in kinds], "note": words}
-    )
-    y = X.sum(axis=1)
-    for target in [y] if name == "AutoRegressor" else [y > 6, (y // 4).astype(int)]:
-        resolve(name)().fit(table, target).explain(table[:5])
+    columns = {"a": X[:, 0], "b": X[:, 1], "kind": [f"k{k}" for k in kinds], "note": words}
+    table, auto = pl.DataFrame(columns), resolve(name)
+    target = X.sum(axis=1) if name == "AutoRegressor" else (X.sum(axis=1) // 4).astype(int)
+    auto().fit(table, target)
+    # Only one tree model is explained by compiled code, and never a blend.
+    auto(model=name.replace("Auto", "DecisionTree")).fit(table, target).explain(table[:1])
+
+
+def _boxes(_name: str) -> None:
+    tightfit.output_range(tightfit.DecisionTreeRegressor().fit(X := _rows(20, 2), X[:, 0]))
 
 
 _OTHERS: dict[str, Callable[[str], None]] = {
@@ -186,5 +194,8 @@ _OTHERS: dict[str, Callable[[str], None]] = {
     "AutoRegressor": _table,
     "HNSWIndex": _index,
     "Word2Vec": _words,
+    "output_range": _boxes,
     "rl": _decisions,
+    # JAX compiles these in each process, and keeps nothing.
+    **dict.fromkeys(["Autoencoder", "VariationalAutoencoder", "VQVAE"], lambda _name: None),
 }

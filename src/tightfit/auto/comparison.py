@@ -1,6 +1,6 @@
 """One run from start to end: the guards, the search, the choice, and the last fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,9 +17,9 @@ from tightfit.auto.cluster import runners_at
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import FoldPlan
 from tightfit.auto.guards import signs
-from tightfit.auto.guards.checks import SUBJECTS, Condition, Guards, is_worse
+from tightfit.auto.guards.checks import SUBJECTS, Condition, Guards, MakeRunner, is_worse
 from tightfit.auto.metrics import METRICS, Metric
-from tightfit.auto.search import FEWEST_ROWS, OnProgress, Runner, Trial, TrialSearch, best_of_each
+from tightfit.auto.search import FEWEST_ROWS, OnProgress, Trial, TrialSearch, best_of_each
 from tightfit.core.compile.clock import WorkClock
 from tightfit.core.deadline import OutOfTimeError
 from tightfit.core.types import Array
@@ -166,9 +166,7 @@ def compare(
 class _Run:
     """`_most` is the number of rows that the search fell back on, if all were too many."""
 
-    def __init__(
-        self, setup: Setup, runner: Callable[..., Runner], clock: WorkClock, budget: float
-    ) -> None:
+    def __init__(self, setup: Setup, runner: MakeRunner, clock: WorkClock, budget: float) -> None:
         self._setup, self._make, self._clock, self._budget = setup, runner, clock, budget
         self._most: int | None = None
 
@@ -222,15 +220,14 @@ class _Run:
         data, rows = self._setup.data, self._runner.plan.rows
         values = {n: own for n, own in data.reading.values.items() if n not in self._setup.trusted}
         notes = signs.target_leaks(values, data.places, data.target["name"])
+        size = f"{len(rows):,}"
         if len(rows) < len(data.y):
             cause = " A larger --time-budget uses more." * (self._most is not None)
-            notes.append(
-                f"Models are compared and scored on {len(rows):,} rows, drawn at random.{cause}"
-            )
+            notes.append(f"Models are compared and scored on {size} rows, drawn at random.{cause}")
         if sample is not None:
             notes.append(
                 f"Warning: there was no time to fit the model to every row, so it knows only those "
-                f"{len(sample):,} rows."
+                f"{size} rows."
             )
         return notes
 
@@ -248,10 +245,8 @@ class _Run:
         if single is not None:
             single = unseen if single is result.chosen else single.scored_in(runner)
         condition = Condition(SUBJECTS, [subjects.column], subjects.attributes, result.chosen)
-        conditions = [*result.conditions, condition]
-        return replace(
-            result, chosen=unseen, single=single, conditions=conditions, scored_by=runner.plan
-        )
+        result = replace(result, chosen=unseen, single=single, scored_by=runner.plan)
+        return replace(result, conditions=[*result.conditions, condition])
 
 
 def _fit(setup: Setup, plan: FoldPlan, chosen: Choice, rows: Array | None) -> Pipeline:

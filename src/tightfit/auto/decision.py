@@ -54,9 +54,7 @@ def read_costs(
         place = int(2 * data.places.sum() <= len(data.y))
     else:
         place = find_class(positive, data.classes.tolist(), data.target)
-    if false_positive is None or false_negative is None:
-        return Costs(place)
-    return Costs(place, float(false_positive), float(false_negative))
+    return Costs(place, *(float(cost) for cost in (false_positive, false_negative) if cost))
 
 
 def shifts(metric: Metric, costs: Costs | None, y: Array, outputs: Array) -> Array | None:

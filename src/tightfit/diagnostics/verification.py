@@ -199,11 +199,8 @@ def audited_kind(model: Any, known: Collection[str] = AUDITS, refusal: str = "")
     if base.__name__ not in known:
         if hasattr(model, "best_estimator_"):
             raise TypeError(f"{refusal}. Pass its best_estimator_.")
-        raise TypeError(
-            f"{refusal}. It checks tightfit's models, and scikit-learn's {', '.join(known)}."
-            if known is AUDITS
-            else f"{refusal}. These are covered: {', '.join(known)}."
-        )
+        covered = "It checks tightfit's models, and scikit-learn's" * (known is AUDITS)
+        raise TypeError(f"{refusal}. {covered or 'These are covered:'} {', '.join(known)}.")
     added = [model, *(one for one in ancestors if one not in base.__mro__)]
     overridden = {name for owner in added for name in vars(owner) if _is_behaviour(base, name)}
     if overridden:

@@ -91,7 +91,7 @@ class BlendModel(CertifiedEstimator):
     def _record_folds(self, X: CodedTable, y: Array, losses: Array, gap: float) -> None:
         """Keep as the certificate the `losses` out of fold, and the `gap` of the weights."""
         found = self._estimate(X, self._places(y), losses, "validation")
-        note = f"Each row was held out in its fold. The weights have a relative gap of {gap:.2g}."
+        note = f"Each row was held out in its fold. The weights' relative duality gap is {gap:.2g}."
         self._record(found._with(note=note, gap=gap))
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:

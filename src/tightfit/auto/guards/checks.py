@@ -18,6 +18,7 @@ from tightfit.auto.search import Runner
 from tightfit.core.types import Array
 
 SUBJECTS, TIME, MARK = "subjects", "time", "mark"
+MakeRunner = Callable[[Dataset, FoldPlan], Runner]
 
 _PROBED_MODELS, _PROBED_ROWS = 4, 6000
 _LATEST = 0.3
@@ -39,7 +40,7 @@ class Condition:
 class Guards:
     """Tries the first few `candidates`, for up to `seconds` each, on a sample of the rows."""
 
-    runner: Callable[[Dataset, FoldPlan], Runner]
+    runner: MakeRunner
     candidates: Sequence[Candidate]
     trusted: Sequence[str]
     seed: int
@@ -89,10 +90,8 @@ class Guards:
         seconds = math.inf if only else self.seconds
         trials = [runner.trial(candidate, {}) for candidate in tried]
         done = [t for t in runner.finish(trials, lambda: seconds) if t.failure is None]
-        if not done:
-            return None
-        best = min(done, key=lambda trial: trial.loss)
-        return Choice([best], runner.held, best.outputs)
+        best = min(done, key=lambda trial: trial.loss, default=None)
+        return best and Choice([best], runner.held, best.outputs)
 
 
 def is_worse(cautious: Choice, usual: Choice) -> bool:

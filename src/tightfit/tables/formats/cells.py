@@ -138,7 +138,7 @@ def _settle_na(
         in_quotes = source.quotes(others[0] if others else column.name)
         values = gaps & ((column == QUOTED_NA).to_numpy().astype(bool) | (not in_quotes))
         if values.any() and not given.known:
-            notes.append(f"In {quoted(column.name)}, NA is a code; --missing NA makes it a gap.")
+            notes.append(f"In {quoted(column.name)}, NA is a code; --missing NA makes it missing.")
         gaps &= ~values
     return column.scatter(np.flatnonzero(gaps), None)
 
