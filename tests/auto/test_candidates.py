@@ -71,7 +71,8 @@ def test_each_candidate_is_a_public_name_with_one_task():
 
 @pytest.mark.parametrize("candidate", nameable().values(), ids=lambda candidate: candidate.name)
 def test_each_candidate_fits_predicts_and_verifies(cli, offer, write, tmp_path, candidate):
-    offer(replace(candidate, search=candidate.search[-1:]))
+    few = {"n_estimators": 8} if "Forest" in candidate.name or "Bagging" in candidate.name else {}
+    offer(replace(candidate, settings={**candidate.settings, **few}, search=candidate.search[-1:]))
     r = np.random.default_rng(0)
     x, kind = r.normal(size=120), r.integers(2, size=120)
     y = 1000 * (x + 4 * kind)
