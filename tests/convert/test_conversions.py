@@ -279,3 +279,8 @@ def test_what_cannot_be_expressed_is_refused_by_name(model, message, tmp_path):
         with pytest.raises(ValueError, match=message):
             convert(model)
     assert not list(tmp_path.iterdir())
+
+
+def test_probabilities_that_scikit_learns_svc_would_change_are_refused():
+    with pytest.raises(ValueError, match="probability=False"):
+        to_sklearn(tf.SVC(probability=True).fit(X, TARGETS["two"]))

@@ -2,6 +2,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import make_pipeline
@@ -246,3 +247,22 @@ def test_the_table_of_row_weights_is_the_textbook_loop(n_classes, rate):
         weight /= weight.sum()
     assert table.columns == ["round", "row", "weight", "wrong", "error", "vote"]
     np.testing.assert_allclose(table.to_numpy(), expected)
+
+
+def test_one_class_is_certain():
+    X, _ = rings(20)
+    assert AdaBoostClassifier().fit(X, np.ones(20)).predict_proba(X).tolist() == [[1]] * 20
+
+
+@may_be_undecided
+@pytest.mark.parametrize("form", [sparse.csc_matrix, lambda X: X.reshape(20, 1, 3)])
+def test_another_learner_gets_the_rows_in_the_callers_form(form):
+    class Remembering(DummyClassifier):
+        def fit(self, X, y, sample_weight=None):
+            self.form_ = type(X), X.ndim
+            return super().fit(X, y, sample_weight)
+
+    X, y = rings(20)
+    for model in (AdaBoostClassifier(Remembering()), BaggingClassifier(Remembering(), 2)):
+        assert model.fit(form(X), y)[0].form_ == (type(form(X)), form(X).ndim)
+        assert verify(model, form(X), y).value == model.certificate_.value

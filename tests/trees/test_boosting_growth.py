@@ -259,9 +259,9 @@ def test_the_compiled_losses_are_the_shared_ones(kind, shared):
     if kind == problem.MULTICLASS:
         softmax(y, scores.copy(), 0, scores, found)
     else:
-        row_losses(kind, 0.5, 1.0, y, scores[0], found)
+        row_losses(kind, 0.5, 1.0, y, scores[0], found, np.zeros((0, 0), bool))
     np.testing.assert_allclose(found[:50], expected.value, rtol=1e-11, atol=1e-14)
     for k, score in enumerate(scores):
-        differentiate(kind, float(k), y, score, weight, found)
+        differentiate(kind, float(k), y, score, weight, found, np.zeros((0, 0), bool))
         np.testing.assert_allclose(found[::2], weight * expected.gradient[:, k], rtol=1e-9)
         np.testing.assert_allclose(found[1::2], weight * expected.curvature[:, k], rtol=1e-9)

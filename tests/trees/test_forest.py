@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import ensemble
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.metrics import mean_absolute_error
 
@@ -145,3 +146,12 @@ def test_the_stated_samples_are_those_that_the_trees_were_grown_on(forest):
 def test_a_requested_score_warns_of_rows_that_every_tree_drew():
     with pytest.warns(UserWarning, match="no out-of-bag prediction"):
         RandomForestRegressor(2, oob_score=True, random_state=0).fit(*noisy(50))
+
+
+def test_a_member_grows_again_from_its_seed_and_its_sample():
+    X = np.random.default_rng(0).normal(size=(100, 4))
+    y = X[:, 0] * X[:, 1]
+    forest = RandomForestRegressor(1, max_features=2, warm_start=True).fit(X, y)
+    forest.set_params(n_estimators=2).fit(X, y)
+    for tree, rows in zip(forest, forest.estimators_samples_, strict=True):
+        np.testing.assert_allclose(clone(tree).fit(X[rows], y[rows]).tree_.value, tree.tree_.value)

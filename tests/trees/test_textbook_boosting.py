@@ -164,3 +164,15 @@ def test_partial_dependence_on_categories():
     if tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 10):
         expected -= Y.mean()
     np.testing.assert_allclose(found.average[0], expected)
+
+
+def test_partial_dependence_never_leaves_out_a_fitted_start():
+    model = Regressor(n_estimators=2, init=linear_model.LinearRegression()).fit(X, Y)
+    with pytest.raises(ValueError, match="method='brute'"):
+        partial_dependence(model, X, [0], method="recursion")
+
+
+def test_the_model_is_a_sequence_of_its_rounds():
+    model = Classifier(n_estimators=2).fit(X, TARGETS["three"])
+    assert [len(model), *map(len, model)] == [2, 3, 3]
+    assert (model[1, 2].apply(X) == model.apply(X)[:, 1, 2]).all()

@@ -148,7 +148,7 @@ def test_a_loaded_model_verifies_as_before(model, tmp_path):
     ("name", "value"),
     [
         ("criterion", "huber"),
-        ("monotonic_cst", [1, 0, 0, 0]),
+        ("monotonic_cst", [2, 0, 0, 0]),
         ("max_depth", 0),
         ("max_features", 1.5),
         ("min_samples_leaf", 0),

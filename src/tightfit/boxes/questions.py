@@ -19,7 +19,7 @@ from tightfit.proof.rounding import EPS, TINY, sum_error
 from tightfit.trees.base import MeanClassifier, MeanRegressor
 from tightfit.trees.boosting.base import BoostedModel
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoostClassifier
-from tightfit.trees.nodes import Trees, make_trees
+from tightfit.trees.nodes import make_trees
 
 _SECONDS = number(at_least=0, allow_inf=True)
 
@@ -72,7 +72,7 @@ class _Scores:
                 "with no init estimator. It takes one column of labels, and no Pipeline."
             )
         self.model, self.boosted = model, isinstance(model, BoostedModel)
-        trees = Trees(*map(model.nodes_.get, Trees._fields)) if self.boosted else model._trees()
+        trees = model._trees()
         self.averaged = isinstance(model, MeanClassifier | MeanRegressor)
         if isinstance(model, AdaBoostClassifier):
             votes = model.estimator_weights_[: trees.n_trees].repeat(np.diff(trees.start))

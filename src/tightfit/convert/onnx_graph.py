@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from tightfit.convert.parts import cannot, trees_of
+from tightfit.convert.parts import cannot
 from tightfit.core.types import Array
 from tightfit.trees.categories import codes_against_missing
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
@@ -82,7 +82,7 @@ class Graph:
 
 def sum_of_trees(graph: Graph, X: str, model: Any, width: int) -> str:
     """The sum of the leaves' values. Trees with one value take the `width` columns in turn."""
-    trees = trees_of(model)
+    trees = model._trees()
     tree_of = np.repeat(np.arange(trees.n_trees), np.diff(trees.start))
     if trees.value.shape[1] == 1:
         return _ensemble(graph, X, model, trees, trees.value[:, 0], tree_of % width)

@@ -13,7 +13,6 @@ from tightfit.numerics.kernels.formulas import (
     RBFKernel,
     SigmoidKernel,
 )
-from tightfit.trees.nodes import Trees
 
 _KERNELS = {
     LinearKernel: "linear",
@@ -55,11 +54,6 @@ def steps_of(model: Any) -> list[Any]:
         kept = [step for _, step in model.steps if step not in (None, "passthrough")]
         return [inner for step in kept for inner in steps_of(step)]
     return [model] if (inner := unwrapped(model)) is model else steps_of(inner)
-
-
-def trees_of(model: Any) -> Trees:
-    """The trees of a model that is their mean, or a constant plus their sum."""
-    return Trees(*(model.nodes_[name] for name in Trees._fields))
 
 
 def kernel_parameters(model: Any) -> dict[str, Any]:

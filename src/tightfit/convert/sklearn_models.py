@@ -22,7 +22,6 @@ from sklearn.utils._param_validation import InvalidParameterError, validate_para
 
 from tightfit.convert.parts import cannot, kernel_parameters, unwrapped, used_variances
 from tightfit.convert.sklearn_trees import with_trees
-from tightfit.core.estimator import warn
 
 _MODULES = linear_model, svm, naive_bayes, discriminant_analysis, decomposition, tree, ensemble
 _NOT_EXPRESSIBLE = ("AdaBoost", "Bagging", "KernelPCA")
@@ -44,8 +43,8 @@ def to_sklearn(model: Any) -> Any:
     Returns
     -------
     estimator or Pipeline
-        It has no certificate. scikit-learn's trees round X to float32. Where that would blur a
-        column, as with timestamps, the result is a pipeline that first subtracts an offset.
+        It has no certificate. scikit-learn's trees round X to float32. Where that is too
+        coarse, as with timestamps, the result is a pipeline that first subtracts an offset.
 
     Raises
     ------
@@ -116,7 +115,8 @@ def _copy_attributes(model: Any, peer: Any) -> None:
 
 def _support_vector_machine(model: Any, peer: Any) -> None:
     if hasattr(model, "predict_proba"):
-        warn("scikit-learn's SVC cannot give the same probabilities, so the result has none.")
+        # LIBSVM couples the pairs' probabilities only to about 0.005, even for two classes.
+        cannot(model, "scikit-learn would give other probabilities. Fit it with probability=False")
     kernel, is_sparse = kernel_parameters(model), sparse.issparse(model.support_vectors_)
     peer.set_params(**kernel)
     if hasattr(model, "classes_"):

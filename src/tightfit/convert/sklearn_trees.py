@@ -15,11 +15,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tightfit.convert.parts import cannot, trees_of
+from tightfit.convert.parts import cannot
 from tightfit.core.types import Array
-from tightfit.trees.cart.structure import FittedTrees, levels
+from tightfit.trees.cart.structure import FittedTrees
 from tightfit.trees.categories import codes_against_missing
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, levels
 
 _MOST_CATEGORIES = 255
 # Rounding to float32 may move a value by this share of the distance between thresholds.
@@ -30,7 +30,7 @@ _USUAL_DISTANCE = 16.0
 
 def with_trees(peer: Any, model: Any) -> Any:
     """The unfitted `peer` with the model's trees, in a pipeline if its columns need an offset."""
-    trees = trees_of(model)
+    trees = model._trees()
     if isinstance(peer, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
         return _named(_histogram_boosting(peer, model, trees), model)
     if (trees.rule & BY_CATEGORY).any() or model.is_categorical_ is not None:
@@ -75,9 +75,9 @@ def _offsets(model: Any, trees: Trees) -> Array:
     columns, firsts = np.unique(trees.feature[splits], return_index=True)
     for column, nodes in zip(columns, np.split(splits, firsts[1:]), strict=False):
         thresholds = np.unique(trees.threshold[nodes])
-        if _is_blurred(thresholds):
+        if _float32_is_too_coarse(thresholds):
             offsets[column] = thresholds[len(thresholds) // 2]
-            if _is_blurred(thresholds - offsets[column]):
+            if _float32_is_too_coarse(thresholds - offsets[column]):
                 reason = (
                     f"scikit-learn rounds X to float32, which is too coarse for column {column}"
                 )
@@ -85,7 +85,13 @@ def _offsets(model: Any, trees: Trees) -> Array:
     return offsets
 
 
-def _is_blurred(thresholds: Array) -> bool:
+def _float32_is_too_coarse(thresholds: Array) -> bool:
+    """Whether rounding may move more than a sliver of a column's rows across its thresholds.
+
+    No rule is exact. Some float64 value crosses almost any threshold when it is rounded, and a
+    model does not keep the values that it was fitted on. So their spread is judged by the
+    thresholds' own.
+    """
     # Midpoints of decimals often differ in their last bit alone.
     apart = np.diff(thresholds, prepend=-np.inf) > 1e-15 * np.abs(thresholds)
     values, reach = thresholds[apart], max(1, int(apart.sum()) // 8)

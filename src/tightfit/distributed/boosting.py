@@ -27,6 +27,7 @@ from tightfit.trees.boosting.growth.table import codes_of, lay_out
 from tightfit.trees.boosting.problem import BoostingLoss
 from tightfit.trees.boosting.solver import patience_left
 from tightfit.trees.inputs import categorical_mask, encode, is_frame, is_numeric_frame
+from tightfit.trees.monotonic import read_directions
 
 # A column's sketch has at most this many values, each with the weight since the one before.
 _SKETCH_SIZE = 2048
@@ -189,15 +190,12 @@ def _add_rounds(
     settings, features = model._settings(n_rows), np.arange(len(bins.n_bins))
     plan = settings.plan(model, loss, n_rows, lightest, weights[0] / n_rows)
     plan["scored"] = model.do_early_stopping_
-    layout = lay_out(bins, settings.directions(model, features), 1, len(features))
+    layout = lay_out(bins, read_directions(model), 1, len(features))
     groups = settings.interactions(len(features), features)
-    groups = np.zeros((0, len(features)), bool) if groups is None else groups
     states = table.then(lambda block: (baseline[:, None].repeat(len(block.y), 1), 0), blocks)
     trees: list[Array] = []
-    history, progress = (
-        np.empty((0, 1 + (n_held > 0))),
-        Progress(type(model).__name__, model.verbose),
-    )
+    history = np.empty((0, 1 + (n_held > 0)))
+    progress = Progress(type(model).__name__, model.verbose)
     while model.n_iter_ < model.max_iter or model.do_early_stopping_:
         latest, plan["n_trees"] = trees[len(trees) - loss.n_outputs :], len(trees)
         states = table.kept(table.then(partial(_advance, plan.copy(), latest), blocks, states))

@@ -71,6 +71,9 @@ class TableModel(CertifiedEstimator):
     categorical_features : "from_dtype", None, or a mask, positions or names
         The columns that are split by sets of values. By default they are a data frame's categorical
         and text columns.
+    monotonic_cst : array, dict by column name, or None
+        1 where the prediction may only rise with a column, -1 where it may only fall, else 0. A
+        classifier needs two classes, and the rule is for the second one's probability.
     class_weight : dict, "balanced" or None
         A factor on the weight of each class's rows. "balanced" makes all classes equally heavy.
     warm_start : bool
@@ -170,6 +173,9 @@ class TableModel(CertifiedEstimator):
             refuse_infinity(X.data if sparse.issparse(X) else X)
         return X
 
+    def _trees(self) -> Trees:
+        return Trees.from_state(self.nodes_)
+
     def _pool(self, steps: float = math.inf) -> Any:
         """A step is one row's walk down one tree, or as much other work. None of it uses BLAS."""
         return thread_pool(getattr(self, "n_jobs", None), math.inf if steps > _FEW_STEPS else 0)
@@ -265,9 +271,6 @@ class TreeModel(TableModel):
         if self._has_several_labels():
             return np.column_stack([own.argmax(axis=1) for own in self._by_output(values)])
         return np.asarray(values.argmax(axis=1))
-
-    def _trees(self) -> Trees:
-        return Trees._make(map(self.nodes_.__getitem__, Trees._fields))
 
     def _objective(self) -> str:
         """What was fitted, in the certificate's words."""
@@ -397,7 +400,7 @@ class MeanRegressor(RegressorMixin, TreeModel):
 class MemberSequence:
     """An ensemble, as the sequence of its `estimators_`."""
 
-    estimators_: list[Any]
+    estimators_: Any
 
     def __len__(self) -> int:
         return len(self.estimators_)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE
 from tightfit.core.memory import require_memory
 from tightfit.core.threads import Workers, spans
@@ -28,16 +29,15 @@ class BinnedColumns(NamedTuple):
 
     `codes` has one row per column: uint8, or uint32 if a column has more than 255 bins. Bin b of
     column j held the training values from low[start[j] + b] to high[start[j] + b]. A category's
-    bin is its code. A grower may add `by_row`, a transposed copy of the codes.
+    bin is its code.
     """
 
-    codes: Array
+    codes: Any
     n_bins: Array
     is_categorical: Array
     start: Array
     low: Array
     high: Array
-    by_row: Array = np.empty((0, 0), np.uint8)
 
 
 @jit(internal=True, allocates=False)
@@ -53,13 +53,16 @@ def threshold_between(bins: Any, j: int, below: int, above: int) -> float:
     return float(middle if lower <= middle < upper else lower)
 
 
-@jit
 def thresholds_after(bins: BinnedColumns, feature: Array, last_left: Array) -> Array:
     """The threshold that follows each of these bins."""
-    found = np.empty(len(feature))
-    for i in range(len(found)):
-        found[i] = threshold_between(bins, feature[i], last_left[i], last_left[i] + 1)
+    _write_thresholds(bins, feature, last_left, found := np.empty(len(feature)))
     return found
+
+
+@jit(allocates=False)
+def _write_thresholds(bins: BinnedColumns, feature: Array, last_left: Array, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = threshold_between(bins, feature[i], last_left[i], last_left[i] + 1)
 
 
 def bin_columns(
@@ -87,7 +90,10 @@ def bin_columns(
             order = np.argsort(values)
             ordered, weights = np.take_along_axis(values, order, 1), weight[order]
         low, high = np.empty(room[group].sum()), np.empty(room[group].sum())
-        used = _bin_group(values, ordered, weights, most, low, high, n_bins[group], codes[group])
+        first = np.zeros(len(values) + 1, np.int64)
+        _bin_group(ordered, weights, most, np.empty(n_rows), low, high, n_bins[group], first)
+        find_bins(values, high, first, codes[group])
+        used = first[-1]
         return low[:used].copy(), high[:used].copy() if max_bins else high[:0].copy()
 
     size = max(_FEW_ENTRIES // n_rows, min(32, _MANY_ENTRIES // n_rows))
@@ -124,29 +130,26 @@ def _hash_rows(columns: Array, hashes: Array) -> None:
             hashes[i] = bits ^ (bits >> np.uint64(29))
 
 
-@jit
+@jit(allocates=False)
 def _bin_group(
-    values: Array,
     ordered: Array,
     weights: Array,
     max_bins: int,
+    running: Array,
     low: Array,
     high: Array,
     n_bins: Array,
-    codes: Array,
-) -> int:
-    """Bin some columns, and return their number of bins. `n_bins` comes as `n_categories`."""
-    running, used = np.empty(values.shape[1]), 0
-    for j in range(len(values)):
+    first: Array,
+) -> None:
+    """Choose some columns' bins, and note each one's `first`. `n_bins` comes as `n_categories`."""
+    compile_small()
+    for j in range(len(ordered)):
+        lows, highs = low[first[j] :], high[first[j] :]
         for code in range(n_bins[j]):
-            low[used + code] = high[used + code] = code
+            lows[code] = highs[code] = code
         if n_bins[j] < 0:
-            n_bins[j] = choose_bins(
-                ordered[j], weights[j], max_bins, running, low[used:], high[used:]
-            )
-        find_bins(values[j], high[used : used + n_bins[j]], codes[j])
-        used += n_bins[j]
-    return used
+            n_bins[j] = choose_bins(ordered[j], weights[j], max_bins, running, lows, highs)
+        first[j + 1] = first[j] + n_bins[j]
 
 
 @jit(internal=True, allocates=False)
@@ -176,19 +179,24 @@ def choose_bins(
     return min(count, max_bins)
 
 
-@jit
-def find_bins(values: Array, high: Array, codes: Array) -> None:
-    """The first bin whose greatest value is not below each value, by branch-free bisection."""
-    found = np.empty(_LANES, np.uint64)
-    for first in range(0, len(values), _LANES):
-        block, out = values[first : first + _LANES], codes[first : first + _LANES]
-        for i in range(len(block)):
-            found[i] = 0
-        remaining = len(high)
-        while remaining > 1:
-            half = np.uint64(remaining >> 1)
+def find_bins(values: Array, edges: Array, first: Array, codes: Array) -> None:
+    """For each of values[j], the first of edges[first[j] : first[j + 1]] that is not below it."""
+    _bisect(values, edges, first, codes, np.empty(_LANES, np.uint64))
+
+
+@jit(allocates=False)
+def _bisect(values: Array, edges: Array, first: Array, codes: Array, found: Array) -> None:
+    for j in range(len(values)):
+        high, n_bins = edges[first[j] :], first[j + 1] - first[j]
+        for top in range(0, values.shape[1], _LANES):
+            block, out = values[j][top : top + _LANES], codes[j][top:]
             for i in range(len(block)):
-                found[i] += half * np.uint64(high[found[i] + half - np.uint64(1)] < block[i])
-            remaining -= remaining >> 1
-        for i in range(len(block)):
-            out[i] = np.uint64(len(high)) if np.isnan(block[i]) else found[i]
+                found[i] = 0
+            remaining = n_bins
+            while remaining > 1:
+                half = np.uint64(remaining >> 1)
+                for i in range(len(block)):
+                    found[i] += half * np.uint64(high[found[i] + half - np.uint64(1)] < block[i])
+                remaining -= remaining >> 1
+            for i in range(len(block)):
+                out[i] = found[i] if block[i] == block[i] else np.uint64(n_bins)

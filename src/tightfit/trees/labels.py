@@ -15,9 +15,10 @@ from tightfit.core.types import Data
 
 def has_several_columns(model: Any, y: Data) -> bool:
     """Whether y has, and the model takes them."""
+    if sparse.issparse(y):
+        raise ValueError("A sparse y is not supported. Pass y.toarray().")
     shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-    several = len(shape) == 2 and shape[1] > 1 and not sparse.issparse(y)
-    return several and get_tags(model).target_tags.multi_output
+    return len(shape) == 2 and shape[1] > 1 and get_tags(model).target_tags.multi_output
 
 
 def read_several_labels(

@@ -29,6 +29,11 @@ class Trees(NamedTuple):
     subsets: Array
     value: Array
 
+    @classmethod
+    def from_state(cls, state: dict[str, Array]) -> "Trees":
+        """The trees in a model's `nodes_`."""
+        return cls._make(map(state.__getitem__, cls._fields))
+
     @property
     def n_trees(self) -> int:
         return len(self.start) - 1
@@ -70,6 +75,14 @@ def join(parts: Sequence[Trees]) -> Trees:
     return joined
 
 
+def levels(left: Array) -> list[Array]:
+    """One tree's nodes at each depth."""
+    found = [np.zeros(1, np.int64)]
+    while len(children := left[found[-1]][left[found[-1]] > 0]):
+        found.append(np.concatenate([children, children + 1]))
+    return found
+
+
 def power_of_two(largest: float) -> float:
     """A unit for values up to `largest`. Dividing by it is exact, and keeps squares in range."""
     return math.ldexp(1.0, math.frexp(largest)[1] - 1)
@@ -97,7 +110,7 @@ def check_trees(stored: Any, n_features: int, n_values: int, figures: Sequence[s
     """
     layout = _LAYOUT | dict.fromkeys(figures, (np.float64, "nodes"))
     check_arrays(stored, "nodes_", layout, values=n_values)
-    trees = Trees(*(stored[name] for name in Trees._fields))
+    trees = Trees.from_state(stored)
     start, n_nodes = trees.start, len(trees.left)
     if len(start) < 2 or (start[0], start[-1]) != (0, n_nodes) or (start[1:] <= start[:-1]).any():
         raise ValueError("the trees do not divide the nodes among them")

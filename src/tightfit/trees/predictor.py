@@ -104,15 +104,13 @@ def _in_pieces(trees: Trees, X: Matrix, workers: Workers, tally: _Tally) -> None
     def walk_piece(piece: slice) -> None:
         numbers = order[piece]
         rows = numbers if sorting else piece
-        block: Any = (None, _sparse_rows(X, piece)) if is_sparse else (_dense_rows(X, rows), None)
+        dense, csr = (None, _sparse_rows(X, piece)) if is_sparse else (_dense_rows(X, rows), None)
         parts = [output[rows] if len(output) else output for output in tally[:3]]
         own = _Tally._make([*parts, tally.in_bag, tally.scale])
         scratch, step = np.empty(5 * _BLOCK, np.uint32), _WALKS_PER_CALL // len(numbers)
         for first in range(0, n_trees, step):
             workers.checkpoint()
-            _walk(
-                trees, first, min(first + step, n_trees), block[0], block[1], numbers, own, scratch
-            )
+            _walk(trees, first, min(first + step, n_trees), dense, csr, numbers, own, scratch)
         for output, part in zip(tally[:3], parts if sorting else (), strict=False):
             output[rows if len(output) else slice(0)] = part
 
@@ -170,10 +168,11 @@ def _walk(
                 _record(trees, t, top, chosen[:count], at, tally)
     if csr is not None:
         for top in range(0, len(numbers), _SET):
-            size = min(_SET, len(numbers) - top)
+            count = size = min(_SET, len(numbers) - top)
             _note_entries(csr, top, size)
             for t in range(first, stop):
-                count = _choose_rows(tally.in_bag, t, numbers[top : top + _SET], chosen)
+                if t == first or len(tally.in_bag):
+                    count = _choose_rows(tally.in_bag, t, numbers[top : top + _SET], chosen)
                 _descend_as_set(trees, t, csr, top, chosen[:count], at)
                 _record(trees, t, top, chosen[:count], at, tally)
             for column in csr.columns[csr.starts[top] : csr.starts[top + size]]:
@@ -231,9 +230,9 @@ def _descend_as_set(
     root, rows, n_pending = trees.start[t], np.uint64(0), 1
     left, feature = trees.left[root:], trees.feature[root:]
     threshold, rule = trees.threshold[root:], trees.rule[root:]
-    for i in chosen:
-        rows |= _ONE << i
-    X.pending[0, 0], X.pending[0, 1] = 0, rows
+    for k in range(len(chosen)):
+        rows |= _ONE << chosen[k]
+    X.pending[0, 0], X.pending[0, 1], is_first = 0, rows, True
     while n_pending:
         n_pending -= 1
         node, rows = X.pending[n_pending, 0], X.pending[n_pending, 1]
@@ -252,6 +251,10 @@ def _descend_as_set(
             elif right:
                 X.pending[n_pending, 0], X.pending[n_pending, 1] = node + _ONE, right
                 n_pending, rows = n_pending + 1, rows ^ right
+        # Most rows share one leaf. So all get the first, and the later leaves take theirs.
+        for k in range(_SET * is_first):
+            at[k] = node
+        rows, is_first = rows * np.uint64(not is_first), False
         while rows:
             at[lowest_bit(rows)] = node
             rows &= rows - _ONE

@@ -10,12 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from tightfit.core.data import TrainingData, draw_seed
 from tightfit.core.fingerprint import fingerprint
-from tightfit.core.parameters import (
-    NON_NEGATIVE,
-    Rule,
-    integer,
-    number,
-)
+from tightfit.core.parameters import NON_NEGATIVE, Rule, integer, number
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Data, Matrix
@@ -29,9 +24,11 @@ from tightfit.trees.boosting.growth.settings import BoostingSettings
 from tightfit.trees.boosting.predictor import add_rounds
 from tightfit.trees.boosting.problem import BINARY, MULTICLASS, REGRESSION_LOSSES, BoostingLoss
 from tightfit.trees.boosting.solver import bin_and_hold_out, compact
-from tightfit.trees.nodes import Trees, check_trees
+from tightfit.trees.nodes import check_trees
 
 _OVERLAP_TO_MENTION = 0.01
+# Boosted trees are small.
+_WALKS_PER_STEP = 8
 _MEASURED_ROWS = 1 << 14
 OPEN_SHARE = Rule("above 0 and below 1", lambda value: SHARE.accepts(value) and value < 1)
 
@@ -251,18 +248,20 @@ class BoostedModel(TableModel):
     def _sum_trees(self, X: Matrix, workers: Workers) -> Array:
         scores = self._start(X)
         if self.n_iter_:
-            add_rounds(Trees(**self.nodes_), X, scores, workers)
+            add_rounds(self._trees(), X, scores, workers)
         return scores
 
     def _scores(self, X: Data) -> Array:
         """A row for each of X's, and a column for each output."""
         X = self._rows(X)
-        with self._pool(X.shape[0] * len(self.nodes_["start"])) as workers:
+        with self._pool(
+            X.shape[0] * self.n_iter_ * len(self.baseline_) / _WALKS_PER_STEP
+        ) as workers:
             return self._sum_trees(X, workers)
 
     def _staged_scores(self, X: Data) -> Iterator[Array]:
         X = self._rows(X)
-        trees, width = Trees(**self.nodes_), self.n_trees_per_iteration_
+        trees, width = self._trees(), self.n_trees_per_iteration_
         scores = self._start(X)
 
         def add_round(first: int) -> Array:

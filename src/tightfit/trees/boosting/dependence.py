@@ -1,7 +1,7 @@
 """Partial dependence as scikit-learn finds it for boosting: on the scale of the scores.
 
 scikit-learn picks that method by the model's base class. Any other model gets mean probabilities
-instead, so that a changed import would change the plot's scale.
+instead, so that a changed import would change the plot's scale. It has no public hook for this.
 """
 
 from typing import Any
@@ -28,6 +28,8 @@ def partial_dependence(model: Any, grid: Array, features: Array) -> Array:
     cover = getattr(model, "node_weights_", getattr(model, "node_counts_", None))
     if cover is None:
         raise ValueError("This model's file has no node_counts_. Pass method='brute', or refit.")
+    if getattr(model, "init_estimator_", None) is not None:
+        raise ValueError("The trees alone leave out the effect of init. Pass method='brute'.")
     features = np.ravel(features)
     place = np.full(model.n_features_in_, -1)
     place[features] = np.arange(len(features))
@@ -49,11 +51,8 @@ def _add_dependence(
                 if trees.left[node] == 0:
                     found[t % len(found), i] += share[node] * trees.value[node, 0]
                     continue
-                left, k, rule = (
-                    root + trees.left[node],
-                    place[trees.feature[node]],
-                    trees.rule[node],
-                )
+                left, rule = root + trees.left[node], trees.rule[node]
+                k = place[trees.feature[node]]
                 x, threshold = points[i, k], trees.threshold[node]
                 if k < 0:
                     goes_left = cover[left] / cover[node]
@@ -63,7 +62,5 @@ def _add_dependence(
                     goes_left = in_subset(trees.subsets, np.uint64(threshold), rule, np.uint64(x))
                 else:
                     goes_left = x <= threshold
-                share[left], share[left + 1] = (
-                    share[node] * goes_left,
-                    share[node] * (1 - goes_left),
-                )
+                share[left] = share[node] * goes_left
+                share[left + 1] = share[node] * (1 - goes_left)

@@ -33,9 +33,6 @@ class NewtonBoosting(BoostedModel):
         The share of the columns that a node draws to choose its split from.
     splitter : "best" or "random"
         Whether a node tries every cut of a column, or one cut at a random one of its rows.
-    monotonic_cst : array, dict by column name, or None
-        1 where the prediction may only rise with a column, -1 where it may only fall, else 0. A
-        classifier needs two classes, and the rule is for the second one's probability.
     interaction_cst : "pairwise", "no_interactions", lists of positions, or None
         The columns that may meet in one branch.
     early_stopping : "auto" or bool

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.trees.binning import BYTE_BINS, find_bins
@@ -42,51 +41,32 @@ class _Splits(NamedTuple):
 def add_rounds(trees: Trees, X: Matrix, out: Array, workers: Workers) -> None:
     """Add each tree's leaf values to `out`. The trees take its columns in turn."""
     many = X.shape[0] >= _FEWEST_ROWS and isinstance(X, np.ndarray)
-    if many and not len(trees.subsets) and np.diff(trees.start).max() < 256:
-        trees, size = make_trees(**trees._asdict()), len(trees.left)
-        inner = np.flatnonzero(trees.left)
-        inner = inner[np.argsort(trees.threshold[inner])]
-        # Short integers get a radix sort.
-        feature = trees.feature[inner].astype(np.min_scalar_type(X.shape[1]))
-        inner = inner[np.argsort(feature, kind="stable")]
-        places = np.zeros((3, size + 1), np.int64)
-        shift, last_left = np.empty((2, size), np.uint8)
-        value, edges = trees.value.ravel(), np.empty(size)
-        splits = _Splits(places[0], shift, last_left, value, places[1], places[2], edges)
+    if many and not len(trees.subsets) and 1 < np.diff(trees.start).max() < 256:
+        splits = _as_bytes(trees, X.shape[1])
         # Coding one column costs about as much as walking one tree.
-        if 0 < (n_used := _as_bytes(trees, inner, splits)) < trees.n_trees:
-            return _sweep_rows(trees, splits._replace(used=splits.used[:n_used]), X, out, workers)
+        if len(splits.used) < trees.n_trees and np.diff(splits.first_edge).max() <= BYTE_BINS:
+            return _sweep_rows(make_trees(**trees._asdict()), splits, X, out, workers)
     return add_values(trees, X, out, workers)
 
 
-@jit(allocates=False)
-def _as_bytes(trees: Trees, inner: Array, splits: _Splits) -> int:
-    """Fill in the `inner` nodes, which are sorted by column and threshold, and count the columns.
-
-    Returns 0 if a column has more thresholds than a byte can tell apart.
-    """
-    compile_small()
-    n_used = n_edges = 0
-    for i in range(len(inner)):
-        node, is_last = inner[i], i + 1 == len(inner)
-        place = n_edges - splits.first_edge[n_used]
-        splits.column[node], splits.last_left[node] = n_used, place
-        splits.edges[n_edges], splits.used[n_used] = trees.threshold[node], trees.feature[node]
-        if is_last or trees.feature[inner[i + 1]] != trees.feature[node]:
-            # An infinite edge closes the last bin.
-            n_edges += 1 + (trees.threshold[node] < np.inf)
-            splits.edges[n_edges - 1], n_used = np.inf, n_used + 1
-            splits.first_edge[n_used] = n_edges
-        else:
-            n_edges += trees.threshold[inner[i + 1]] != trees.threshold[node]
-    for i in range(len(inner)):
-        node = inner[i]
-        count = splits.first_edge[splits.column[node] + 1] - splits.first_edge[splits.column[node]]
-        if count > BYTE_BINS:
-            return 0
-        splits.shift[node] = 256 - count if trees.rule[node] & MISSING_LEFT else 0
-        splits.last_left[node] += splits.shift[node]
-    return n_used
+def _as_bytes(trees: Trees, width: int) -> _Splits:
+    inner = np.flatnonzero(trees.left)
+    inner = inner[np.argsort(trees.threshold[inner])]
+    # Short integers get a radix sort.
+    inner = inner[np.argsort(trees.feature[inner].astype(np.min_scalar_type(width)), kind="stable")]
+    feature, threshold = trees.feature[inner], trees.threshold[inner]
+    new_column, new_edge = np.ones((2, len(inner)), bool)
+    new_column[1:], new_edge[1:] = feature[1:] != feature[:-1], threshold[1:] != threshold[:-1]
+    own = new_column.cumsum() - 1
+    # An infinite edge closes each column's last bin.
+    place = (new_column | new_edge).cumsum() - 1 + own
+    first = np.append(place[new_column], place[-1] + 2)
+    edges, column = np.full(first[-1], np.inf), np.empty(len(trees.left), np.int64)
+    shift, last_left = np.empty((2, len(column)), np.uint8)
+    shift[inner] = moved = (256 - np.diff(first))[own] * (trees.rule[inner] & MISSING_LEFT)
+    edges[place], column[inner], last_left[inner] = threshold, own, place - first[own] + moved
+    value = trees.value.flatten()
+    return _Splits(column, shift, last_left, value, feature[new_column], first, edges)
 
 
 def _sweep_rows(trees: Trees, splits: _Splits, X: Array, out: Array, workers: Workers) -> None:
@@ -95,20 +75,13 @@ def _sweep_rows(trees: Trees, splits: _Splits, X: Array, out: Array, workers: Wo
     def sweep(rows: slice) -> None:
         values, sums = X[rows].T[splits.used], np.array(out[rows].T, order="C")
         codes = np.zeros((len(values), -(-sums.shape[1] // _PADDING) * _PADDING), np.uint8)
-        code_columns(np.ascontiguousarray(values, float), splits.edges, splits.first_edge, codes)
+        find_bins(np.ascontiguousarray(values, float), splits.edges, splits.first_edge, codes)
         for group in groups:
             workers.checkpoint()
             _sweep(trees, splits, group.start, group.stop, codes, np.empty(_BLOCK, np.uint8), sums)
         out[rows] = sums.T
 
     workers.map(sweep, spans(len(X), _BLOCK * (4 if len(splits.used) < 32 else 1)))
-
-
-@jit
-def code_columns(values: Array, edges: Array, first_edge: Array, codes: Array) -> None:
-    """`find_bins` for each row of `values`, among edges[first_edge[j] : first_edge[j + 1]]."""
-    for j in range(len(values)):
-        find_bins(values[j], edges[first_edge[j] : first_edge[j + 1]], codes[j])
 
 
 @jit(allocates=False)

@@ -62,6 +62,14 @@ class BoostingLoss:
             return np.asarray(self.slope * residual * (self.quantile - (residual < 0)))
         if self.kind == EXPONENTIAL:
             return np.asarray(np.exp((1 - 2 * y) * scores[:, 0]))
+        # In NumPy, since compiling the linear models' log loss would cost a first fit a second.
+        if self.kind == BINARY:
+            lead = (1 - 2.0 * y) * scores[:, 0]
+            return np.asarray(np.log1p(np.exp(-np.abs(lead))) + lead.clip(0))
+        if self.kind == MULTICLASS:
+            return np.asarray(
+                -special.log_softmax(scores, axis=1)[np.arange(len(y)), y.astype(int)]
+            )
         if self.unit != 1:
             y, scores = y / self.unit, scores / self.unit
         return self.multiple * self._smooth_loss().at(y, scores).value

@@ -20,7 +20,8 @@ from tightfit.trees.boosting.growth.grower import HistogramGrower, scored_rows
 from tightfit.trees.boosting.growth.regrouping import choose_bins, needs_regrouping
 from tightfit.trees.boosting.growth.table import DenseCodes, SparseCodes, bin_rows
 from tightfit.trees.boosting.problem import PINBALL, weighted_quantile
-from tightfit.trees.nodes import Trees, join
+from tightfit.trees.monotonic import held_monotonic, read_directions
+from tightfit.trees.nodes import join
 
 # A scorer is slow, so it sees only this many of the training rows.
 _SCORED_ROWS = 10_000
@@ -83,7 +84,7 @@ class BoostingRun:
         y = np.concatenate([rows.y[some] for rows, some in sets], dtype=float)
         self._weight = compact(np.concatenate([rows.weight[some] for rows, some in sets]))
         weight = self._weight[:n_training]
-        self._earlier = [Trees(**model.nodes_)] if model.n_iter_ else []
+        self._earlier = [model._trees()] if model.n_iter_ else []
         if not model.n_iter_:
             model.baseline_ = self._loss.best_constant(y[:n_training], weight)
             model._fit_start(data, trains)
@@ -91,9 +92,10 @@ class BoostingRun:
         rank = np.argsort(order[trains[order]]) if settings.subsample < 1 else np.empty(0)
         rows = scored_rows(y, self._weight, np.ascontiguousarray(scores), rank)
         plan = settings.plan(model, self._loss, n_training, weight.min(), weight.mean())
-        self._direction = settings.directions(model, codes.feature)
+        self._direction = read_directions(model)[codes.feature]
         interactions = settings.interactions(model.n_features_in_, codes.feature)
-        self._grower = HistogramGrower(plan, codes, rows, self._direction, interactions, workers)
+        rare = None if settings.is_plain(self._loss) else interactions
+        self._grower = HistogramGrower(plan, codes, rows, self._direction, rare, workers)
         self._batch = max(1, int(_ENTRIES_PER_BATCH // (scores.size * codes.row_size)))
         self._regrouped = list(self._columns_to_regroup(sets))
         # The rows that are scored after each round, and for a scorer their X.
@@ -212,7 +214,9 @@ class BoostingRun:
                 members[node] = [] if left else self._grower.members(node)
             if len(own := members[node]):
                 values[node] = self._best_shift(residual[own], self._weight[own])
-        values = _monotonic(values, nodes, self._direction) if constrained else values
+        if constrained:
+            sign = self._direction[nodes["column"] * (nodes["left"] > 0)]
+            values = held_monotonic(values, nodes["left"], sign)
         with np.errstate(over="ignore"):
             nodes["step"] = self._settings.learning_rate * (values * (nodes["left"] == 0))
 
@@ -230,15 +234,3 @@ def patience_left(model: Any, history: list[float]) -> int:
     latest_first = np.array(history[: -model.n_iter_no_change - 2 : -1])
     beaten = np.fmax.accumulate(latest_first)[:-1] > latest_first[1:] + tol
     return int(model.n_iter_no_change - np.flatnonzero(np.append(True, ~beaten))[-1])
-
-
-def _monotonic(values: Array, nodes: Array, direction: Array) -> Array:
-    """The nodes' values, held to either side of the midpoint at each constrained split."""
-    low, high = np.full(len(nodes), -np.inf), np.full(len(nodes), np.inf)
-    for parent in np.flatnonzero(nodes["left"]):
-        children = nodes["left"][parent] + np.arange(2)
-        low[children], high[children] = low[parent], high[parent]
-        if sign := direction[nodes["column"][parent]]:
-            lower, upper = children[::sign]
-            high[lower] = low[upper] = values[children].clip(low[parent], high[parent]).mean()
-    return np.asarray(values.clip(low, high))

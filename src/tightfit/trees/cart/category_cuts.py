@@ -10,7 +10,13 @@ from tightfit.core.types import Array
 from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
 from tightfit.trees.cart.medians import MedianBuffers
 from tightfit.trees.cart.sorted_rows import cut_sorted
-from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, scan, sort_by_mean
+from tightfit.trees.cart.splitter import (
+    SplitBuffers,
+    SplitCriterion,
+    is_heavier,
+    scan,
+    sort_by_mean,
+)
 from tightfit.trees.categories import reliability, write_subset
 
 # Categories are ordered by the share of each of at most this many classes or targets.
@@ -48,7 +54,7 @@ def cut_categories(
             continue
         sort_by_mean(occupied, weights, amounts, search.keys, order)
         gain, place, left_weight = scan(sums, order, total, criterion, -math.inf, search.left)
-        heavier = 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
+        heavier = is_heavier(left_weight, total)
         if medians is not None:
             gain, last_left, _, heavier = cut_sorted(
                 order, missing_bin + 1, node, criterion, -math.inf, medians.sorting, medians

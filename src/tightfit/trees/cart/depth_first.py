@@ -15,6 +15,7 @@ from tightfit.trees.binning import BinnedColumns, threshold_between
 from tightfit.trees.cart.category_cuts import cut_categories
 from tightfit.trees.cart.histogram import (
     COUNT,
+    DIRECTION,
     FIRST_SUM,
     WEIGHT,
     BinSums,
@@ -34,14 +35,16 @@ from tightfit.trees.cart.random_cuts import (
 from tightfit.trees.cart.sorted_rows import SortBuffers, cut_sorted, sorting_pays
 from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_numbers
 from tightfit.trees.categories import in_subset
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT
+from tightfit.trees.nodes import MISSING_LEFT
 
 # Rows times columns between two chances to answer Ctrl-C.
 WORK_PER_CALL = 1 << 22
 # Gains that differ by less than this share of the node's impurity are equal.
 TIE = 1e-11
-SMALL_NODE = 32
+_SMALL_NODE = 32
 PENDING, NODES, SUBSETS, CONSTANT = range(4)
+# A literal zero would have the functions that it is passed to compiled a second time.
+_ZERO: Any = np.int64(0)
 
 
 class CartLimits(NamedTuple):
@@ -68,6 +71,7 @@ class TreeBuffers(NamedTuple):
     `pending` is a stack of (node, first row, row after the last, depth, constant columns). Rows
     are places in `rows`, and the columns known to be constant in a node lead `features`.
     `sizes` counts what is PENDING, the NODES, the words of SUBSETS, and the CONSTANT columns.
+    `direction` has the DIRECTION of each column of X.
     """
 
     left: Array
@@ -84,11 +88,31 @@ class TreeBuffers(NamedTuple):
     pending: Array
     sizes: Array
     features: Array
+    direction: Array
     random: Array
 
 
+class FlatCodes(NamedTuple):
+    """Stands for a table's `codes`, by column and by row. Either bytes or words have no entries.
+
+    So the kernels are compiled once for both.
+    """
+
+    n_rows: int
+    bytes_by_column: Array
+    bytes_by_row: Array
+    words_by_column: Array
+    words_by_row: Array
+
+
+def flatten(codes: Array) -> FlatCodes:
+    both = [codes.ravel(), codes.T.ravel()]
+    kinds = (both if codes.dtype == kind else [np.empty(0, kind)] * 2 for kind in ("u1", "u4"))
+    return FlatCodes(codes.shape[1], *(one for pair in kinds for one in pair))
+
+
 @jit(allocates=False)
-def advance(
+def advance(  # noqa: C901
     tree: TreeBuffers,
     columns: BinnedColumns,
     categorical: Array | None,
@@ -100,59 +124,137 @@ def advance(
     limits: CartLimits,
     node: NodeRows,
     histogram: BinSums,
-    search: SplitBuffers | None,
-    random_search: SplitBuffers | None,
+    search: SplitBuffers,
 ) -> None:
     """Work on pending nodes until none is left, `subsets` is full, or Ctrl-C is due a chance.
 
-    One of `label` and `targets` (a row per target) is None, and one of the searches. So is whatever
-    else is not needed. Numba does not compile the branches that an argument of None rules out.
+    A node takes the best split of `max_features` random columns that vary in it. One of `label` and
+    `targets` (a row per target) is None, and so is whatever else is not needed. Numba does not
+    compile the branches that an argument of None rules out. It does optimise a function once more
+    in each caller, so the loop over the columns stands here.
     """
-    work = 0
-    while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
-        if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
-            return
-        tree.sizes[PENDING] -= 1
-        task = tree.pending[tree.sizes[PENDING]]
-        at, first, stop, depth = task[0], task[1], task[2], task[3]
-        rows, tree.sizes[CONSTANT] = tree.rows[first:stop], task[4]
+    work = _ZERO
+    while _has_work(tree, limits, work):
+        at, first, stop, depth = next_node(tree)
+        rows, subset = tree.rows[first:stop], tree.subsets[tree.sizes[SUBSETS] :]
         criterion = write_leaf(tree, at, rows, weight, label, targets, medians, limits, node)
         if not may_split(tree, at, depth, limits):
             continue
         work += len(rows) * limits.max_features
-        last_left = -1
-        if search is not None:
-            last_left = _choose_split(
-                tree,
-                at,
-                columns,
-                categorical,
-                sorting,
-                medians,
-                rows,
-                limits,
-                criterion,
-                node,
-                histogram,
-                search,
-            )
-        if random_search is not None:
-            last_left = _choose_random_split(
-                tree,
-                at,
-                columns,
-                categorical,
-                medians,
-                rows,
-                limits,
-                criterion,
-                node,
-                histogram,
-                random_search,
-            )
-        if last_left >= 0:
-            middle = first + _partition(tree, at, last_left, columns, rows, node.code)
-            add_children(tree, at, first, middle, stop, depth + 1)
+        best, varying, sums, counting = -math.inf, 0, histogram.sums, criterion.least_count > 0
+        chosen = last_left = first_right = rule = n_words = _ZERO
+        for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
+            if varying == limits.max_features or is_perfect(best, criterion.tie):
+                break
+            j = draw_feature(tree.features, drawn, tree.random)
+            missing_bin, node.total[DIRECTION] = columns.n_bins[j], tree.direction[j]
+            _fetch(columns, j, rows, node.code)
+            is_categorical, low = categorical is not None and categorical[j], -1
+            if (
+                sorting is not None
+                and not is_categorical
+                and (medians is not None or sorting_pays(node, missing_bin, criterion))
+            ):
+                found = list_codes(histogram, node.code[: len(rows)], missing_bin + 1)
+                occupied = histogram.occupied[:found]
+                best, low, high, missing_left = cut_sorted(
+                    occupied, missing_bin, node, criterion, best, sorting, medians
+                )
+            else:
+                found = fill(histogram, node, len(rows), missing_bin + 1, criterion.width, counting)
+                occupied = histogram.occupied[:found]
+                if categorical is not None and is_categorical and found > 1:
+                    best, its_rule, its_words, informative = cut_categories(
+                        sums, occupied, missing_bin, node, criterion, medians, best, search, subset
+                    )
+                    # A column of identifiers uses up no draw, and so is split as a last resort.
+                    varying -= not informative
+                    if its_rule:
+                        chosen, rule, n_words = j, its_rule, its_words
+                elif found > 1:
+                    best, low, high, missing_left = cut_numbers(
+                        sums, occupied, missing_bin, node.total, criterion, best, search
+                    )
+                clear(histogram, found, criterion.width)
+            if low >= 0:
+                chosen, last_left, first_right = j, low, high
+                rule, n_words = MISSING_LEFT * missing_left, _ZERO
+            varying += found > 1
+            set_aside(tree, drawn, found == 1)
+        if best + criterion.tie >= limits.least_gain:
+            tree.feature[at], tree.rule[at] = chosen, rule
+            tree.threshold[at] = threshold_between(columns, chosen, last_left, first_right)
+            n_left = _partition(tree, at, last_left, n_words, columns, categorical, rows, node.code)
+            add_children(tree, at, first, first + n_left, stop, depth + 1)
+
+
+@jit(allocates=False)
+def advance_at_random(
+    tree: TreeBuffers,
+    columns: BinnedColumns,
+    categorical: Array | None,
+    weight: Array,
+    label: Array | None,
+    targets: Array | None,
+    medians: MedianBuffers | None,
+    limits: CartLimits,
+    node: NodeRows,
+    histogram: BinSums,
+    search: SplitBuffers,
+) -> None:
+    """As `advance`, with one random cut of each column."""
+    work, random = _ZERO, tree.random
+    while _has_work(tree, limits, work):
+        at, first, stop, depth = next_node(tree)
+        rows, subset = tree.rows[first:stop], tree.subsets[tree.sizes[SUBSETS] :]
+        criterion = write_leaf(tree, at, rows, weight, label, targets, medians, limits, node)
+        if not may_split(tree, at, depth, limits):
+            continue
+        work += len(rows) * limits.max_features
+        best, varying, threshold = -math.inf, 0, 0.0
+        chosen = rule = n_words = _ZERO
+        for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
+            if varying == limits.max_features or is_perfect(best, criterion.tie):
+                break
+            j = draw_feature(tree.features, drawn, random)
+            missing_bin, node.total[DIRECTION] = columns.n_bins[j], tree.direction[j]
+            _fetch(columns, j, rows, node.code)
+            if categorical is not None and categorical[j]:
+                best, its_rule, its_words, varies = cut_categories_at_random(
+                    missing_bin, node, criterion, medians, best, histogram, search, random, subset
+                )
+                if its_rule:
+                    chosen, rule, n_words = j, its_rule, its_words
+            else:
+                gain, its_threshold, missing_left = cut_rows_at_random(
+                    columns, j, node, criterion, medians, search, random
+                )
+                varies = not math.isnan(its_threshold)
+                if gain > best + criterion.tie:
+                    best, chosen, threshold = gain, j, its_threshold
+                    rule, n_words = MISSING_LEFT * missing_left, _ZERO
+            varying += varies
+            set_aside(tree, drawn, not varies)
+        if best + criterion.tie >= limits.least_gain:
+            tree.feature[at], tree.rule[at] = chosen, rule
+            last_left, tree.threshold[at] = between_bins(columns, chosen, threshold)
+            n_left = _partition(tree, at, last_left, n_words, columns, categorical, rows, node.code)
+            add_children(tree, at, first, first + n_left, stop, depth + 1)
+
+
+@jit(internal=True, allocates=False, inline=True)
+def _has_work(tree: TreeBuffers, limits: CartLimits, work: int) -> bool:
+    has_room = tree.sizes[SUBSETS] + limits.subset_words <= len(tree.subsets)
+    return bool(has_room & (tree.sizes[PENDING] > 0) & (work < WORK_PER_CALL))
+
+
+@jit(internal=True, allocates=False, inline=True)
+def next_node(tree: TreeBuffers) -> tuple[int, int, int, int]:
+    """Take the latest pending node: its number, its first row, its stop and its depth."""
+    tree.sizes[PENDING] -= 1
+    task = tree.pending[tree.sizes[PENDING]]
+    tree.sizes[CONSTANT] = task[4]
+    return task[0], task[1], task[2], task[3]
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -195,138 +297,6 @@ def may_split(tree: TreeBuffers, at: int, depth: int, limits: CartLimits) -> boo
     return bool(tree.impurity[at] > 0 and depth < limits.max_depth and large)
 
 
-@jit(internal=True, allocates=False)
-def _choose_split(
-    tree: TreeBuffers,
-    at: int,
-    columns: BinnedColumns,
-    categorical: Array | None,
-    sorting: SortBuffers | None,
-    medians: MedianBuffers | None,
-    rows: Array,
-    limits: CartLimits,
-    criterion: SplitCriterion,
-    node: NodeRows,
-    histogram: BinSums,
-    search: SplitBuffers,
-) -> int:
-    """Record the best split of `max_features` random columns that vary in this node.
-
-    Returns the last bin that goes left, or −1 if there is no split.
-    """
-    best, varying = -math.inf, 0
-    # A literal zero would have `threshold_between` compiled a second time.
-    zero: Any = np.int64(0)
-    chosen = last_left = first_right = rule = n_words = zero
-    subset, counting = tree.subsets[tree.sizes[SUBSETS] :], criterion.least_count > 0
-    for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
-        if varying == limits.max_features or is_perfect(best, criterion.tie):
-            break
-        j = draw_feature(tree.features, drawn, tree.random)
-        missing_bin, sums = columns.n_bins[j], histogram.sums
-        _fetch(columns, j, rows, node.code)
-        is_categorical, low = categorical is not None and categorical[j], -1
-        if (
-            sorting is not None
-            and not is_categorical
-            and (medians is not None or sorting_pays(node, missing_bin, criterion))
-        ):
-            found = list_codes(histogram, node.code[: len(rows)], missing_bin + 1)
-            best, low, high, missing_left = cut_sorted(
-                histogram.occupied[:found], missing_bin, node, criterion, best, sorting, medians
-            )
-        else:
-            found = fill(histogram, node, len(rows), missing_bin + 1, criterion.width, counting)
-            occupied = histogram.occupied[:found]
-            if categorical is not None and is_categorical and found > 1:
-                best, its_rule, its_words, informative = cut_categories(
-                    sums, occupied, missing_bin, node, criterion, medians, best, search, subset
-                )
-                # A column of identifiers uses up no draw, and so is split only as a last resort.
-                varying -= not informative
-                if its_rule:
-                    chosen, rule, n_words = j, its_rule, its_words
-            elif found > 1:
-                best, low, high, missing_left = cut_numbers(
-                    sums, occupied, missing_bin, node.total, criterion, best, search
-                )
-            clear(histogram, found, criterion.width)
-        if low >= 0:
-            chosen, last_left, first_right = j, low, high
-            rule, n_words = MISSING_LEFT * missing_left, zero
-        varying += found > 1
-        set_aside(tree, drawn, found == 1)
-    if not best + criterion.tie >= limits.least_gain:
-        return -1
-    threshold = 0.0 if n_words else threshold_between(columns, chosen, last_left, first_right)
-    _write_split(tree, at, chosen, threshold, rule, n_words)
-    return int(last_left)
-
-
-@jit(internal=True, allocates=False, inline=True)
-def _choose_random_split(
-    tree: TreeBuffers,
-    at: int,
-    columns: BinnedColumns,
-    categorical: Array | None,
-    medians: MedianBuffers | None,
-    rows: Array,
-    limits: CartLimits,
-    criterion: SplitCriterion,
-    node: NodeRows,
-    histogram: BinSums,
-    search: SplitBuffers,
-) -> int:
-    """As `_choose_split`, with one random cut of each column."""
-    best, varying, threshold, subset = -math.inf, 0, 0.0, tree.subsets[tree.sizes[SUBSETS] :]
-    zero: Any = np.int64(0)
-    chosen = rule = n_words = zero
-    for drawn in range(tree.sizes[CONSTANT], len(tree.features)):
-        if varying == limits.max_features or is_perfect(best, criterion.tie):
-            break
-        j = draw_feature(tree.features, drawn, tree.random)
-        _fetch(columns, j, rows, node.code)
-        if categorical is not None and categorical[j]:
-            best, its_rule, its_words, varies = cut_categories_at_random(
-                columns.n_bins[j],
-                node,
-                criterion,
-                medians,
-                best,
-                histogram,
-                search,
-                tree.random,
-                subset,
-            )
-            if its_rule:
-                chosen, rule, n_words = j, its_rule, its_words
-        else:
-            gain, its_threshold, missing_left = cut_rows_at_random(
-                columns, j, node, criterion, medians, search, tree.random
-            )
-            varies = not math.isnan(its_threshold)
-            if gain > best + criterion.tie:
-                best, chosen, threshold = gain, j, its_threshold
-                rule, n_words = MISSING_LEFT * missing_left, zero
-        varying += varies
-        set_aside(tree, drawn, not varies)
-    if not best + criterion.tie >= limits.least_gain:
-        return -1
-    last_left, threshold = (zero, 0.0) if n_words else between_bins(columns, chosen, threshold)
-    _write_split(tree, at, chosen, threshold, rule, n_words)
-    return int(last_left)
-
-
-@jit(internal=True, allocates=False, inline=True)
-def _write_split(
-    tree: TreeBuffers, at: int, column: int, threshold: float, rule: int, n_words: int
-) -> None:
-    """A set of categories takes `n_words`, which follow those of the earlier sets."""
-    tree.feature[at], tree.rule[at] = column, rule
-    tree.threshold[at] = tree.sizes[SUBSETS] if n_words else threshold
-    tree.sizes[SUBSETS] += n_words
-
-
 @jit(internal=True, allocates=False, inline=True)
 def draw_feature(features: Array, drawn: int, random: Array) -> int:
     """One step of a Fisher-Yates shuffle."""
@@ -351,28 +321,50 @@ def set_aside(tree: TreeBuffers, drawn: int, constant: bool) -> None:
 
 
 @jit(internal=True, allocates=False, inline=True)
+def column_of(columns: BinnedColumns, j: int, n_rows: int) -> tuple[Array, int, int, Array]:
+    """(bytes, start, stride, words) of column j, in the layout that suits a node of this size."""
+    codes = columns.codes
+    # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
+    if n_rows * _SMALL_NODE < codes.n_rows:
+        return codes.bytes_by_row, j, len(columns.n_bins), codes.words_by_row
+    return codes.bytes_by_column, j * codes.n_rows, 1, codes.words_by_column
+
+
+@jit(internal=True, allocates=False, inline=True)
 def _fetch(columns: BinnedColumns, j: int, rows: Array, code: Array) -> None:
     """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
-    # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
-    if len(rows) * SMALL_NODE < len(columns.by_row):
+    codes, start, stride, words = column_of(columns, j, len(rows))
+    if len(words):
         for i in range(len(rows)):
-            code[i] = columns.by_row[rows[i], np.uint64(j)]
+            code[i] = words[np.uint64(start + rows[i] * stride)]
     else:
         for i in range(len(rows)):
-            code[i] = columns.codes[np.uint64(j), rows[i]]
+            code[i] = codes[np.uint64(start + rows[i] * stride)]
 
 
 @jit(internal=True, allocates=False, inline=True)
 def _partition(
-    tree: TreeBuffers, at: int, last_left: int, columns: BinnedColumns, rows: Array, code: Array
+    tree: TreeBuffers,
+    at: int,
+    last_left: int,
+    n_words: int,
+    columns: BinnedColumns,
+    categorical: Array | None,
+    rows: Array,
+    code: Array,
 ) -> int:
-    """Put the rows that go left first, keeping their order, and return how many they are."""
-    j = int(np.int64(tree.feature[at]))
+    """Put the rows that go left first, keeping their order, and return how many they are.
+
+    A set of categories takes `n_words`, which follow those of the earlier sets.
+    """
+    j: Any = np.int64(tree.feature[at])
     left_missing_bin = columns.n_bins[j] if tree.rule[at] & MISSING_LEFT else -1
     _fetch(columns, j, rows, code)
-    if tree.rule[at] & BY_CATEGORY:
+    if categorical is not None and n_words:
+        tree.threshold[at] = first = np.uint64(tree.sizes[SUBSETS])
+        tree.sizes[SUBSETS] += n_words
         # The codes become sides, which the loops below treat as two bins.
-        first, last_left, left_missing_bin = np.uint64(tree.threshold[at]), 0, -1
+        last_left, left_missing_bin = 0, -1
         for i in range(len(rows)):
             code[i] = not in_subset(tree.subsets, first, tree.rule[at], np.uint64(code[i]))
     n_left = 0

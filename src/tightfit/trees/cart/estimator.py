@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Self
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, Rule, choice, integer, number
+from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, choice, integer, number
 from tightfit.core.types import Array, Data
 from tightfit.proof.certificate import Certificate
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor, TreeModel
 from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
-from tightfit.trees.cart.structure import FittedTrees, TreeView, levels, paths, pruning_path
+from tightfit.trees.cart.structure import FittedTrees, TreeView, paths, pruning_path
 from tightfit.trees.categories import codes_against_missing
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, check_trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, check_trees, levels
 from tightfit.trees.predictor import leaves
 
 _OPTIONAL_COUNT = integer(at_least=0) | NONE
@@ -46,8 +46,6 @@ class CartModel(TreeModel):
     ----------
     max_bins : int or None
         Split only between this many groups of a column's values. None splits exactly.
-    monotonic_cst : None
-        Constraints are refused. The `HistGradientBoosting` classes take them.
 
     Attributes
     ----------
@@ -66,7 +64,7 @@ class CartModel(TreeModel):
     max_leaf_nodes: int | None = None
     min_impurity_decrease: float = 0.0
     ccp_alpha: float = 0.0
-    monotonic_cst: None = None
+    monotonic_cst: Any = None
     categorical_features: Any = "from_dtype"
     max_bins: Any = None
     random_state: Any = None
@@ -80,7 +78,6 @@ class CartModel(TreeModel):
         "max_features": COUNT | SHARE | choice("sqrt", "log2", None),
         "min_impurity_decrease": NON_NEGATIVE,
         "ccp_alpha": NON_NEGATIVE,
-        "monotonic_cst": Rule("None (gradient boosting takes constraints)", NONE.accepts),
         "max_bins": integer(at_least=2) | NONE,
     }
 

@@ -3,7 +3,7 @@
 import math
 import threading
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tightfit.trees.cart.sorted_rows import SUMS_PER_ROW, empty_sort_buffers
 from tightfit.trees.cart.sparse_cuts import empty_lists
 from tightfit.trees.cart.splitter import SplitBuffers
 from tightfit.trees.cart.structure import FittedTrees, keep_best_first, prune
+from tightfit.trees.monotonic import held_monotonic, read_directions
 from tightfit.trees.nodes import Trees, power_of_two
 from tightfit.trees.sparse_binning import BinnedEntries, bin_entries, is_mostly_zero, row_hashes
 
@@ -59,9 +60,7 @@ class CartGrower:
 
     def __init__(self, model: Any, bins: Bins, data: TrainingData, workers: Workers):
         self._model, self._workers, self._this_thread = model, workers, threading.local()
-        if isinstance(bins, BinnedColumns):
-            bins = bins._replace(by_row=np.ascontiguousarray(bins.codes.T))
-        self._bins, self._n_rows = bins, len(data.y)
+        self._bins, self._n_rows, self.direction = bins, len(data.y), read_directions(model)
         self._n_codes = int(bins.n_bins.max(initial=0)) + 1
         self.limits = _read_limits(model, data.n_rows, bins)
         self._n_values, logarithmic = model._n_values(), self.limits.logarithmic
@@ -88,6 +87,8 @@ class CartGrower:
                 columns = zip(data.y.T, map(len, data.classes), strict=True)
                 self._targets = np.array([y == k for y, n in columns for k in range(n)], float)
         self._is_two_class = self._suits_two_class_grower()
+        if isinstance(bins, BinnedColumns):
+            self._bins = bins._replace(codes=depth_first.flatten(bins.codes))
         require_memory(
             8.0 * workers.count * self._n_codes * (FIRST_SUM + self._n_values),
             f"Splitting on {self._n_codes:,} values with {self._n_values:,} classes or targets",
@@ -110,7 +111,7 @@ class CartGrower:
         # Start afresh, with one pending node that has all the rows.
         tree.pending[0], tree.sizes[:], tree.random[0] = 0, _FIRST_SIZES, seed
         tree.features[:] = np.arange(len(tree.features))
-        general = [lists, weight, self._label, self._targets, medians, limits, node, histogram]
+        general = [weight, self._label, self._targets, medians, limits, node, histogram, search]
         bins = self._bins
         step: Any
         if self._is_two_class and counted and total <= two_class.MOST_DRAWS:
@@ -121,11 +122,12 @@ class CartGrower:
             tree.rows[: len(rows)], tree.pending[0, 2] = rows, len(rows)
             if isinstance(bins, BinnedEntries):
                 sparse.begin(tree, bins, lists, rows)
-                step, arguments = sparse.advance, [*general, search]
+                step, arguments = sparse.advance, [lists, *general]
             else:
                 categorical = bins.is_categorical if limits.subset_words else None
-                searches = (None, search) if limits.random_cuts else (search, None)
-                step, arguments = depth_first.advance, [categorical, *general, *searches]
+                step, arguments = depth_first.advance, [categorical, lists, *general]
+                if limits.random_cuts:
+                    step, arguments = depth_first.advance_at_random, [categorical, *general]
         while tree.sizes[PENDING]:
             self._workers.checkpoint()
             if tree.sizes[SUBSETS] + limits.subset_words > len(tree.subsets):
@@ -134,7 +136,13 @@ class CartGrower:
         grown = self._to_tree(tree, weight_unit)
         if model.max_leaf_nodes is not None:
             grown = keep_best_first(grown, model.max_leaf_nodes)
-        return prune(grown, model.ccp_alpha) if model.ccp_alpha > 0 else grown
+        grown = prune(grown, model.ccp_alpha) if model.ccp_alpha > 0 else grown
+        if model.monotonic_cst is not None:
+            # The search only kept each split's two sides in order.
+            trees = grown.trees
+            held = held_monotonic(trees.value[:, -1], trees.left, self.direction[trees.feature])
+            trees.value[:, :-1], trees.value[:, -1] = 1 - held[:, None], held
+        return grown
 
     def _suits_two_class_grower(self) -> bool:
         bins, limits = self._bins, self.limits
@@ -145,6 +153,7 @@ class CartGrower:
             and len(self._label) <= two_class.MOST_ROWS
             and not (limits.logarithmic or limits.subset_words or limits.leaf_count > 1)
             and not (limits.random_cuts or self._model.min_weight_fraction_leaf)
+            and self._model.monotonic_cst is None
             and bins.codes.dtype == np.uint8
             and (bins.codes.max(axis=1) < bins.n_bins).all()
         )
@@ -161,11 +170,14 @@ class CartGrower:
                 lists, n_columns = empty_lists(bins, n_sums), 0
                 n_marks = max(len(bins.by_row), n_codes)
             else:
-                n_columns, n_marks = len(bins.codes), n_codes
+                n_columns, n_marks = len(bins.n_bins), n_codes
             by_code = np.empty(n_codes, np.uint32), np.empty(n_codes)
+            # The first sum is that of the first class, and a constraint is on the second.
+            flipped = self._label is not None and self._model.monotonic_cst is not None
+            direction = -self.direction if flipped else self.direction
             self._this_thread.buffers = (
-                _empty_buffers(n_rows, n_columns, n_sums, self.limits),
-                two_class.empty_packed_rows(cast(Any, bins)) if self._is_two_class else None,
+                _empty_buffers(n_rows, n_columns, n_sums, self.limits, direction),
+                two_class.empty_packed_rows(n_rows) if self._is_two_class else None,
                 lists,
                 medians,
                 empty_node(n_rows + 1, 1 if self._targets is None else n_sums, n_sums),
@@ -192,36 +204,41 @@ class CartGrower:
         return FittedTrees(trees, impurity, weight, count)
 
 
-def _read_limits(model: Any, n_rows: int, bins: Bins) -> CartLimits:
-    """The model's parameters, with shares of the rows or columns turned into counts."""
-    split_count, leaf_count = (
-        float(size if isinstance(size, Integral) else math.ceil(size * n_rows))
+def read_counts(model: Any, n_rows: int) -> tuple[int, int, int]:
+    """`min_samples_split`, `min_samples_leaf` and `max_features`, as counts."""
+    split, leaf = (
+        int(size) if isinstance(size, Integral) else math.ceil(size * n_rows)
         for size in (model.min_samples_split, model.min_samples_leaf)
     )
-    if isinstance(bins, BinnedEntries):
-        n_columns, subset_words = bins.width, 0
-    else:
-        n_columns = len(bins.codes)
-        subset_words = int((bins.n_bins // 64 + 1).max(where=bins.is_categorical, initial=0))
-    wanted = model.max_features
+    wanted, width = model.max_features, model.n_features_in_
     if isinstance(wanted, str):
-        wanted = int(math.sqrt(n_columns) if wanted == "sqrt" else math.log2(n_columns))
+        wanted = math.sqrt(width) if wanted == "sqrt" else math.log2(width)
     elif not isinstance(wanted, Integral):
-        wanted = int((wanted or 1) * n_columns)
+        wanted = (wanted or 1) * width
+    return split, leaf, max(1, min(int(wanted), width))
+
+
+def _read_limits(model: Any, n_rows: int, bins: Bins) -> CartLimits:
+    split_count, leaf_count, max_features = read_counts(model, n_rows)
+    subset_words = 0
+    if isinstance(bins, BinnedColumns):
+        subset_words = int((bins.n_bins // 64 + 1).max(where=bins.is_categorical, initial=0))
     depths = model.max_depth, model.max_leaf_nodes and model.max_leaf_nodes - 1, _UNLIMITED
     return CartLimits(
         logarithmic=model.criterion in ("entropy", "log_loss", "poisson"),
         needs_positive_sums=model.criterion == "poisson",
         random_cuts=model._splitter() == "random",
         max_depth=int(min(depth for depth in depths if depth)),
-        max_features=int(max(1, min(wanted, n_columns))),
-        split_count=max(split_count, 2 * leaf_count),
-        leaf_count=leaf_count,
+        max_features=max_features,
+        split_count=float(max(split_count, 2 * leaf_count)),
+        leaf_count=float(leaf_count),
         subset_words=subset_words,
     )
 
 
-def _empty_buffers(n_rows: int, n_columns: int, n_values: int, limits: CartLimits) -> TreeBuffers:
+def _empty_buffers(
+    n_rows: int, n_columns: int, n_values: int, limits: CartLimits, direction: Array
+) -> TreeBuffers:
     """Room for the most nodes that a tree could get. Pages that are never written cost nothing."""
     n_leaves = min(n_rows, 2 ** min(limits.max_depth, 40))
     size = 2 * n_leaves - 1
@@ -240,5 +257,6 @@ def _empty_buffers(n_rows: int, n_columns: int, n_values: int, limits: CartLimit
         pending=np.empty((min(n_leaves, limits.max_depth) + 1, 5), np.int64),
         sizes=np.empty(4, np.int64),
         features=np.empty(n_columns, np.int64),
+        direction=direction,
         random=np.empty(1, np.uint64),
     )

@@ -13,7 +13,7 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small, lowest_bit
 from tightfit.core.types import Array
 
-WEIGHT, COUNT, FIRST_SUM = 0, 1, 2
+WEIGHT, COUNT, FIRST_SUM, DIRECTION = 0, 1, 2, -1
 _ONE, _SIX, _LOW_SIX = np.uint64(1), np.uint64(6), np.uint64(63)
 
 
@@ -21,7 +21,8 @@ class NodeRows(NamedTuple):
     """The node being split. Its i-th row adds amount[0, i] to the sum at slot[i].
 
     With several targets it adds amount[t, i] to the sum after that by t. `total` is one bin
-    with all the rows.
+    with all the rows, and ends with the way in which the first sum's mean may go with the column in
+    hand: 1 for up, −1 for down, or 0 for either.
     """
 
     code: Array
@@ -47,7 +48,7 @@ def empty_node(n_rows: int, n_targets: int, n_sums: int) -> NodeRows:
         weight=np.empty(n_rows),
         slot=np.full(n_rows, FIRST_SUM, np.uint32),
         amount=np.empty((n_targets, n_rows)),
-        total=np.zeros(FIRST_SUM + n_sums),
+        total=np.zeros(FIRST_SUM + n_sums + 1),
         slot_of_class=np.zeros(n_sums, np.uint32),
     )
 

@@ -12,7 +12,13 @@ from tightfit.core.types import Array
 from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, BinSums, NodeRows, list_codes
 from tightfit.trees.cart.medians import MedianBuffers
 from tightfit.trees.cart.sorted_rows import cut_sorted
-from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, gain_of, is_allowed
+from tightfit.trees.cart.splitter import (
+    SplitBuffers,
+    SplitCriterion,
+    gain_of,
+    is_allowed,
+    is_heavier,
+)
 from tightfit.trees.categories import write_subset
 
 # Past this many rows, it pays to turn a threshold into a code.
@@ -172,6 +178,6 @@ def _gain_of_sides(
 
 @jit(internal=True, allocates=False, inline=True)
 def _judge(left: Array, total: Array, criterion: SplitCriterion) -> tuple[float, bool]:
-    allowed = is_allowed(left[WEIGHT], left[COUNT], total, criterion)
+    allowed = is_allowed(left[WEIGHT], left[COUNT], left[FIRST_SUM], total, criterion)
     gain = gain_of(left, total, criterion) if allowed else -math.inf
-    return gain, 2 * left[WEIGHT] > total[WEIGHT] * (1 + 1e-9)
+    return gain, is_heavier(left[WEIGHT], total)

@@ -12,9 +12,9 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
-from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
+from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, NodeRows
 from tightfit.trees.cart.medians import MedianBuffers, score_medians
-from tightfit.trees.cart.splitter import SplitCriterion, is_allowed
+from tightfit.trees.cart.splitter import SplitCriterion, is_allowed, is_heavier
 
 # Sorting a row costs about as much as this many of a histogram's sums.
 SUMS_PER_ROW = 10
@@ -60,7 +60,7 @@ def cut_sorted(
     n_rows, n_missing = len(code), _sort(code, occupied, missing_bin, buffers)
     # Missing values come last, and then, if there are any, first.
     for shift in range(0, n_missing + 1, max(n_missing, 1)):
-        rows, weight = buffers.order[n_rows - shift : 2 * n_rows - shift], 0.0
+        rows, weight, amount = buffers.order[n_rows - shift : 2 * n_rows - shift], 0.0, 0.0
         for side in range(2):
             if medians is None:
                 _score_classes(rows, side, node, criterion, buffers)
@@ -68,14 +68,13 @@ def cut_sorted(
                 score_medians(rows, side, medians, buffers.scores[side])
         left, right = buffers.scores[0], buffers.scores[1]
         for i in range(n_rows - 1):
-            weight += node.weight[rows[i]]
+            weight, amount = weight + node.weight[rows[i]], amount + node.amount[0, rows[i]]
             gain = left[i] + right[np.uint64(n_rows - 2 - i)] - left[n_rows - 1]
             low, high = code[rows[i]], code[rows[np.uint64(i + 1)]]
             better = (gain > best + criterion.tie) & (low != high) & (i >= shift)
-            if better and is_allowed(weight, i + 1.0, node.total, criterion):
+            if better and is_allowed(weight, i + 1.0, amount, node.total, criterion):
                 best, below, above = gain, int(np.int64(low)), int(np.int64(high))
-                heavier = 2 * weight > node.total[WEIGHT] * (1 + 1e-9)
-                missing_left = shift > 0 if n_missing else heavier
+                missing_left = shift > 0 if n_missing else is_heavier(weight, node.total)
     return best, below, above, missing_left
 
 

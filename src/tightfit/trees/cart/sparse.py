@@ -25,16 +25,17 @@ from tightfit.trees.cart.depth_first import (
 )
 from tightfit.trees.cart.histogram import (
     COUNT,
+    DIRECTION,
     BinSums,
     NodeRows,
+    list_codes,
     list_marks,
     mark,
 )
 from tightfit.trees.cart.medians import MedianBuffers
 from tightfit.trees.cart.sparse_cuts import (
     EntryLists,
-    cut_bins,
-    cut_rows,
+    cut_column,
     fill_from_entries,
     may_gain,
     note_shares,
@@ -140,6 +141,7 @@ def _choose_split(
     # All the columns are read in the order of memory, so ties go by a random rank.
     salt = mix(tree.random[0] + STRIDE * np.uint64(depth))
     drawing, count = limits.max_features < bins.width, int(node.total[COUNT])
+    random, width = tree.random[: int(limits.random_cuts)], criterion.width
     for drawn in range(len(runs)):
         if varying == limits.max_features:
             break
@@ -152,19 +154,14 @@ def _choose_split(
         if n_own == 0 or (n_own < count and not promising and medians is None):
             varying += n_own > 0
             continue
+        node.total[DIRECTION] = tree.direction[bins.feature[j]]
         if medians is None:
-            found = fill_from_entries(
-                bins, stack, entries, j, first, node, criterion.width, histogram
-            )
-            cut = cut_bins(
-                bins, j, found, node, limits, criterion, bar, histogram, search, tree.random
-            )
+            found = fill_from_entries(bins, stack, entries, j, first, node, width, histogram)
         else:
-            found = spread_codes(bins, stack, entries, j, first, node, histogram)
-            cut = cut_rows(
-                bins, j, found, node, limits, criterion, medians, histogram, search, tree.random
-            )
+            spread_codes(bins, stack, entries, j, first, node)
+            found = list_codes(histogram, node.code[:count], bins.n_bins[j] + 1)
             visited += count
+        cut = cut_column(bins, j, found, node, criterion, medians, bar, histogram, search, random)
         varying += found > 1
         if cut[1] >= 0 and cut[0] > bar + criterion.tie:
             best, last_left, threshold, missing_left = cut
@@ -198,11 +195,8 @@ def _split(
     tree.left[at], tree.sizes[NODES] = left, left + 2
     for smaller in range(2):
         child, is_moved = tree.pending[tree.sizes[PENDING]], (moved <= kept) == smaller
-        child[0], child[3], child[4] = (
-            left + (is_moved != zero_goes_right),
-            depth + 1,
-            level + smaller,
-        )
+        child[0], child[3] = left + (is_moved != zero_goes_right), depth + 1
+        child[4] = level + smaller
         child[1], child[2] = (middle, stop) if is_moved else (first, middle)
         stack.lists[level + smaller, _OWN] = moved if is_moved else kept
         tree.sizes[PENDING] += 1

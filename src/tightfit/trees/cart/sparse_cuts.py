@@ -9,9 +9,6 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.trees.binning import threshold_between
-from tightfit.trees.cart.depth_first import (
-    CartLimits,
-)
 from tightfit.trees.cart.histogram import (
     COUNT,
     FIRST_SUM,
@@ -19,7 +16,6 @@ from tightfit.trees.cart.histogram import (
     BinSums,
     NodeRows,
     clear,
-    list_codes,
 )
 from tightfit.trees.cart.medians import MedianBuffers
 from tightfit.trees.cart.random_cuts import between_bins, cut_bins_at_random, cut_rows_at_random
@@ -64,80 +60,53 @@ def _place(bins: BinnedEntries, stack: EntryLists, entry: Any, first: int, count
 
 
 @jit(internal=True, allocates=False)
-def cut_bins(
+def cut_column(
     bins: BinnedEntries,
     j: int,
     found: int,
     node: NodeRows,
-    limits: CartLimits,
     criterion: SplitCriterion,
+    medians: MedianBuffers | None,
     best: float,
     histogram: BinSums,
     search: SplitBuffers,
     random: Array,
 ) -> tuple[float, int, float, bool]:
-    """(gain, last bin on the left or −1, threshold, missing left). It clears the histogram."""
+    """(gain, last bin on the left or −1, threshold, missing left). `random` may be empty.
+
+    It follows `fill_from_entries`, and clears the histogram, or for medians `spread_codes`.
+    """
     sums, occupied, total = histogram.sums, histogram.occupied[:found], node.total
-    if limits.random_cuts:
-        cut = cut_bins_at_random(bins, j, sums, occupied, total, criterion, search.left, random)
+    if medians is not None:
+        if len(random):
+            cut = cut_rows_at_random(bins, j, node, criterion, medians, search, random)
+            low, threshold = between_bins(bins, j, cut[1])
+            return cut[0], low, threshold, cut[2]
+        gain, low, high, missing_left = cut_sorted(
+            occupied, bins.n_bins[j], node, criterion, -math.inf, medians.sorting, medians
+        )
+    elif len(random):
+        drawn = cut_bins_at_random(bins, j, sums, occupied, total, criterion, search.left, random)
+        clear(histogram, found, criterion.width)
+        return drawn
     else:
         gain, low, high, missing_left = cut_numbers(
             sums, occupied, bins.n_bins[j], total, criterion, best, search
         )
-        cut = gain, low, threshold_between(bins, j, low, high) if low >= 0 else 0.0, missing_left
-    clear(histogram, found, criterion.width)
-    return cut
-
-
-@jit(internal=True, allocates=False)
-def cut_rows(
-    bins: BinnedEntries,
-    j: int,
-    found: int,
-    node: NodeRows,
-    limits: CartLimits,
-    criterion: SplitCriterion,
-    medians: MedianBuffers,
-    histogram: BinSums,
-    search: SplitBuffers,
-    random: Array,
-) -> tuple[float, int, float, bool]:
-    """The same for absolute error, which needs every row's code."""
-    if limits.random_cuts:
-        gain, threshold, missing_left = cut_rows_at_random(
-            bins, j, node, criterion, medians, search, random
-        )
-        low, threshold = between_bins(bins, j, threshold)
-        return gain, low, threshold, missing_left
-    gain, low, high, missing_left = cut_sorted(
-        histogram.occupied[:found],
-        bins.n_bins[j],
-        node,
-        criterion,
-        -math.inf,
-        medians.sorting,
-        medians,
-    )
+        clear(histogram, found, criterion.width)
     return gain, low, threshold_between(bins, j, low, high) if low >= 0 else 0.0, missing_left
 
 
 @jit(internal=True, allocates=False)
 def spread_codes(
-    bins: BinnedEntries,
-    stack: EntryLists,
-    entries: Array,
-    j: int,
-    first: int,
-    node: NodeRows,
-    histogram: BinSums,
-) -> int:
-    """Write the code of each of the node's rows. Lists and counts the distinct ones."""
+    bins: BinnedEntries, stack: EntryLists, entries: Array, j: int, first: int, node: NodeRows
+) -> None:
+    """Write the code of each of the node's rows."""
     count = int(node.total[COUNT])
     for i in range(count):
         node.code[i] = bins.zero[j]
     for entry in entries:
         node.code[_place(bins, stack, entry, first, count)] = bins.code[entry]
-    return list_codes(histogram, node.code[:count], bins.n_bins[j] + 1)
 
 
 @jit(internal=True, allocates=False)

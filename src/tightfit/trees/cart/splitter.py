@@ -14,7 +14,7 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
-from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT
+from tightfit.trees.cart.histogram import COUNT, DIRECTION, FIRST_SUM, WEIGHT
 
 _LOST_IN_ROUNDING = 1e-13
 
@@ -54,20 +54,17 @@ def cut_numbers(
     search: SplitBuffers,
 ) -> tuple[float, int, int, bool]:
     """(gain, last bin on the left, first on the right, missing left). Bins are −1 unless better."""
-    best, place, left_weight = scan(sums, occupied, total, criterion, best, search.left)
     below = above = -1
-    has_missing = occupied[-1] == missing_bin
-    if place >= 0:
-        below, above = int(occupied[place]), int(occupied[place + 1])
-    missing_left = not has_missing and 2 * left_weight > total[WEIGHT] * (1 + 1e-9)
-    if has_missing:
-        order = search.order[: len(occupied)]
+    has_missing, missing_left, order = occupied[-1] == missing_bin, False, occupied
+    # Missing values come last, and then, if there are any, first. Alone they are tried only once.
+    for shift in range(1 + has_missing):
+        gain, place, left_weight = scan(sums, order, total, criterion, best, search.left)
+        if place >= shift:
+            best, below, above = gain, int(order[place]), int(order[place + 1])
+            missing_left = shift > 0 if has_missing else is_heavier(left_weight, total)
+        order = search.order[: len(occupied) * has_missing]
         for i in range(len(order)):
             order[i] = occupied[i - 1]
-        best, place, _ = scan(sums, order, total, criterion, best, search.left)
-        # The missing values alone were already tried, on the right.
-        if place > 0:
-            below, above, missing_left = int(order[place]), int(order[place + 1]), True
     return best, below, above, missing_left
 
 
@@ -100,6 +97,13 @@ def scan(
     """The gain, the last place on the left (−1 if `best` stands) and the left side's weight."""
     if not criterion.logarithmic and (criterion.two_classes or criterion.width == FIRST_SUM + 1):
         return _scan_one_sum(sums, order, total, criterion, best)
+    return _scan_sums(sums, order, total, criterion, best, left)
+
+
+@jit(internal=True, allocates=False)
+def _scan_sums(
+    sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float, left: Array
+) -> tuple[float, int, float]:
     chosen, chosen_weight = -1, 0.0
     for k in range(criterion.width):
         left[k] = 0
@@ -107,7 +111,7 @@ def scan(
         first = order[place] * criterion.width
         for k in range(criterion.width):
             left[k] += sums[first + np.uint64(k)]
-        if is_allowed(left[WEIGHT], left[COUNT], total, criterion):
+        if is_allowed(left[WEIGHT], left[COUNT], left[FIRST_SUM], total, criterion):
             gain = gain_of(left, total, criterion)
             if gain > best + criterion.tie:
                 best, chosen, chosen_weight = gain, place, left[WEIGHT]
@@ -132,18 +136,24 @@ def _scan_one_sum(
         # Most cuts are turned down with no division.
         if (excess * scale) ** 2 >= bar * (weight * scale) * ((whole - weight) * scale):
             gain = factor * (excess / weight) * (excess / (whole - weight))
-            if gain > best + criterion.tie and is_allowed(weight, count, total, criterion):
+            if gain > best + criterion.tie and is_allowed(weight, count, amount, total, criterion):
                 best, bar, chosen, chosen_weight = gain, gain / factor, place, weight
     return best, chosen, chosen_weight
 
 
 @jit(internal=True, allocates=False, inline=True)
-def is_allowed(weight: float, count: float, total: Array, criterion: SplitCriterion) -> bool:
-    lighter = min(weight, total[WEIGHT] - weight)
-    fewer = min(count, total[COUNT] - count)
-    return bool(
-        (lighter > 0) & (lighter >= criterion.least_weight) & (fewer >= criterion.least_count)
-    )
+def is_allowed(weight: float, count: float, amount: float, total: Array, criterion: Any) -> bool:
+    """Whether the left side may have this weight, count and first sum."""
+    lighter, fewer = min(weight, total[WEIGHT] - weight), min(count, total[COUNT] - count)
+    wrong_way = total[DIRECTION] * (amount * total[WEIGHT] - weight * total[FIRST_SUM]) > 0
+    large = (lighter > 0) & (lighter >= criterion.least_weight) & (fewer >= criterion.least_count)
+    return bool(large & (not wrong_way))
+
+
+@jit(internal=True, allocates=False, inline=True)
+def is_heavier(weight: float, total: Array) -> bool:
+    """Whether a side has over half the weight, and so gets missing values if training had none."""
+    return bool(2 * weight > total[WEIGHT] * (1 + 1e-9))
 
 
 @jit(internal=True, allocates=False, inline=True)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.types import Array, Data
-from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, make_trees
+from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, levels, make_trees
 
 # scikit-learn's marks for a leaf's child, and for its feature and threshold.
 _NO_CHILD, _UNDEFINED = -1, -2
@@ -55,16 +55,7 @@ class FittedTrees(NamedTuple):
 
     @classmethod
     def from_state(cls, state: dict[str, Array]) -> "FittedTrees":
-        trees = Trees(*(state[name] for name in Trees._fields))
-        return cls(trees, *(state[name] for name in cls._fields[1:]))
-
-
-def levels(left: Array) -> list[Array]:
-    """One tree's nodes at each depth."""
-    found = [np.zeros(1, np.int64)]
-    while len(children := left[found[-1]][left[found[-1]] > 0]):
-        found.append(np.concatenate([children, children + 1]))
-    return found
+        return cls(Trees.from_state(state), *(state[name] for name in cls._fields[1:]))
 
 
 def paths(left: Array, leaves: Array) -> Any:

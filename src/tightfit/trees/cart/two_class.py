@@ -20,14 +20,15 @@ from tightfit.trees.binning import BinnedColumns, threshold_between
 from tightfit.trees.cart.depth_first import (
     CONSTANT,
     PENDING,
-    SMALL_NODE,
     TIE,
     WORK_PER_CALL,
     CartLimits,
     TreeBuffers,
     add_children,
+    column_of,
     draw_feature,
     is_perfect,
+    next_node,
     set_aside,
 )
 from tightfit.trees.nodes import MISSING_LEFT
@@ -46,24 +47,17 @@ _REALS = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class PackedRows(NamedTuple):
-    """`rows` and `spare_rows` stand in for the tree's. `bins` is all zero between uses.
+    """`rows` and `spare_rows` stand in for the tree's. `bins` is all zero between uses."""
 
-    `by_row` and `by_column` are the columns' two copies of the codes, flattened.
-    """
-
-    by_row: Array
-    by_column: Array
     rows: Array
     spare_rows: Array
     few_codes: Array
     bins: Array
 
 
-def empty_packed_rows(columns: BinnedColumns) -> PackedRows:
+def empty_packed_rows(n_rows: int) -> PackedRows:
     """Room for a tree on all the rows."""
-    n_rows = len(columns.by_row)
-    room = (np.zeros(size, np.int64) for size in (n_rows, n_rows, _FEW + LANES, 256))
-    return PackedRows(columns.by_row.ravel(), columns.codes.ravel(), *room)
+    return PackedRows(*(np.zeros(size, np.int64) for size in (n_rows, n_rows, _FEW + LANES, 256)))
 
 
 @jit(allocates=False)
@@ -87,12 +81,10 @@ def advance(
     """Work on pending nodes until none is left, or Ctrl-C is due a chance."""
     work = 0
     while tree.sizes[PENDING] > 0 and work < WORK_PER_CALL:
-        tree.sizes[PENDING] -= 1
-        task = tree.pending[tree.sizes[PENDING]]
-        at, first, stop, depth = task[0], task[1], task[2], task[3]
+        at, first, stop, depth = next_node(tree)
         if tree.impurity[at] <= 0 or depth >= limits.max_depth or stop - first < limits.split_count:
             continue
-        rows, tree.sizes[CONSTANT], whole = packed.rows[first:stop], task[4], tree.weight[at]
+        rows, whole = packed.rows[first:stop], tree.weight[at]
         total = int(tree.value[at, 1] * whole + 0.5) << FIELD | int(whole)
         work += len(rows) * limits.max_features
         j, below = _choose_split(tree, at, columns, rows, total, limits, packed)
@@ -146,26 +138,15 @@ def _choose_split(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _column(
-    columns: BinnedColumns, packed: PackedRows, j: int, n_rows: int
-) -> tuple[Array, int, int]:
-    """(codes, start, stride) of column j, in the layout that keeps such a node in the cache."""
-    n_all, n_columns = columns.by_row.shape
-    if n_rows * SMALL_NODE < n_all:
-        return packed.by_row, j, n_columns
-    return packed.by_column, j * n_all, 1
-
-
-@jit(internal=True, allocates=False, inline=True)
-def _code(column: tuple[Array, int, int], row: int) -> Any:
-    codes, start, stride = column
+def _code(column: Any, row: int) -> Any:
+    codes, start, stride, _ = column
     return codes[np.uint64(start + (row >> 2 * FIELD) * stride)]
 
 
 @jit(internal=True, allocates=False, inline=True)
 def _best_cut(columns: BinnedColumns, j: int, rows: Array, total: int, packed: PackedRows) -> int:
     """The greatest key of column j, which is zero if it is constant."""
-    column, bins = _column(columns, packed, j, len(rows)), packed.bins
+    column, bins = column_of(columns, j, len(rows)), packed.bins
     if len(rows) <= _FEW:
         first, differences = _code(column, rows[0]), np.uint64(0)
         for i in range(len(rows)):
@@ -198,7 +179,7 @@ def _partition(
     columns: BinnedColumns, j: int, below: int, rows: Array, packed: PackedRows
 ) -> tuple[int, int, int]:
     """Put the rows that go left first. Returns their number, their counts, and the next code."""
-    column, spare = _column(columns, packed, j, len(rows)), packed.spare_rows
+    column, spare = column_of(columns, j, len(rows)), packed.spare_rows
     n_left = left = 0
     beyond = 255
     for i in range(len(rows)):

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
-from sklearn.utils import get_tags
+from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from tightfit.core.data import TrainingData, class_multipliers, encode_labels
+from tightfit.core.data import TrainingData, check_columns, class_multipliers, encode_labels
 from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import refuse
+from tightfit.core.sparse import canonical, check_sparse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import MemberSequence, TreeModel
@@ -89,6 +90,14 @@ class Ensemble(MemberSequence, MetaEstimatorMixin, TreeModel):
             self.estimator_, self.estimators_, self._columns_ = clone(template), [], []
         data = super()._training_data(X, y, sample_weight, reset=reset)
         return data if self._has_our_trees() else UnencodedData(**vars(data))
+
+    def _checked_table(self, X: Data, *, reset: bool) -> Data:
+        if self._has_our_trees() or is_frame(X):
+            return super()._checked_table(X, reset=reset)
+        check_sparse(X)
+        X = check_array(X, ["csr", "csc"], dtype=None, ensure_all_finite=False, allow_nd=True)
+        check_columns(self, X, reset=reset)
+        return X
 
     def _array_dtype(self, X: Data, reset: bool) -> Any:
         return super()._array_dtype(X, reset) if self._has_our_trees() else None
@@ -174,6 +183,8 @@ class TreeTrainer:
         vars(tree).update(vars(self._blank))
         if features is not None:
             tree.n_features_in_, bins = len(features), self.bins
+            if tree.monotonic_cst is not None:
+                tree.monotonic_cst = grower.direction[features]
             if tree.is_categorical_ is not None:
                 tree._set_categories([tree.categories_[j] for j in features])
             if isinstance(bins, BinnedColumns):
@@ -200,7 +211,7 @@ class UnencodedData(TrainingData):
 
     @cached_property
     def keys(self) -> Array:
-        X = self.X
+        X = canonical(self.X) if self.X.shape[2:] == () else self.X.reshape(len(self.y), -1)
         if is_frame(X) or X.dtype.kind not in "biuf":
             X = np.column_stack([as_hashable_numbers(column) for column in columns_of(X)])
         return row_keys(X, self.y)

@@ -1,6 +1,7 @@
 """Random forests, and extremely randomised trees."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
@@ -71,20 +72,27 @@ class Forest(MemberSequence, BaggedModel, CartModel):
     }
 
     @property
+    def estimator(self) -> Any:
+        """The kind of tree that the forest grows."""
+        kind = DecisionTreeClassifier if self._classifies else DecisionTreeRegressor
+        return kind(splitter=self._splitter())
+
+    @property
     def estimator_(self) -> Any:
         """An unfitted tree with the forest's criterion and limits."""
         self._fitted_trees()
-        kind = DecisionTreeClassifier if self._classifies else DecisionTreeRegressor
         limits = {name: self._as_fitted(name) for name in self._prediction_parameters}
-        return kind(splitter=self._splitter(), **limits)
+        return self.estimator.set_params(**limits)
 
     @property
-    def estimators_(self) -> list[Any]:  # type: ignore[override]
+    def estimators_(self) -> list[Any]:
         """The fitted trees. They share the forest's arrays."""
         grown, template = self._fitted_trees(), self.estimator_
         members = [template._as_member_of(self) for _ in range(grown.trees.n_trees)]
         for t, member in enumerate(members):
             member.nodes_ = grown.part(t, t + 1).to_state()
+        for member, seed in zip(members[::-1], vars(self).get("_seeds_", [])[::-1], strict=False):
+            member.random_state = seed
         return members
 
     def apply(self, X: Data) -> Array:
@@ -131,9 +139,9 @@ class Forest(MemberSequence, BaggedModel, CartModel):
             votes = self._votes(rows, in_bag)
             return self._measure(data, votes.mean, "out-of-bag", votes.voters > 0).value
 
-        intact = score(data.X)
+        intact, X = score(data.X), data.X.copy()
         for j in np.unique(trees.feature[trees.left > 0]).tolist():
-            falls[j] = [intact - score(_shuffled(data.X, j, data.weight, s)) for s in seeds]
+            falls[j] = [intact - score(rows) for rows in _shuffled(X, j, data.weight > 0, seeds)]
         mean, spread = falls.mean(axis=1), falls.std(axis=1)
         return Bunch(importances=falls, importances_mean=mean, importances_std=spread)
 
@@ -172,6 +180,7 @@ class Forest(MemberSequence, BaggedModel, CartModel):
 
             drawn: list[Array] = workers.map(add_tree, range(len(seeds)))
         self.nodes_ = builder.result().to_state()
+        self._seeds_ = (vars(self).get("_seeds_", []) if n_kept else []) + seeds
         return drawn
 
     def _cache_friendly_order(
@@ -344,22 +353,17 @@ def _balanced(sample: Array, y: Array) -> Array:
     return weight
 
 
-def _shuffled(X: Matrix, column: int, weight: Array, seed: int) -> Any:
-    """X with one column shuffled among the rows with a weight."""
-    values, present = np.array(dense(X[:, [column]])), weight > 0
-    values[present] = np.random.default_rng(seed).permutation(values[present])
-    if not sparse.issparse(X):
-        return _ReplacedColumn(X, column, values[:, 0])
-    return sparse.hstack([X[:, :column], sparse.csr_array(values), X[:, column + 1 :]], "csr")
-
-
-class _ReplacedColumn:
-    """Dense X with other values in one column, read some rows at a time."""
-
-    def __init__(self, X: Array, column: int, values: Array) -> None:
-        self.shape, self._X, self._column, self._values = X.shape, X, column, values
-
-    def __getitem__(self, rows: slice | Array) -> Array:
-        block = np.array(self._X[rows])
-        block[:, self._column] = self._values[rows]
-        return block
+def _shuffled(X: Matrix, column: int, present: Array, seeds: list[int]) -> Iterator[Matrix]:
+    """X with one column shuffled among the `present` rows. Dense X is changed meanwhile."""
+    given = np.array(dense(X[:, [column]]))
+    for seed in seeds:
+        values = given.copy()
+        values[present] = np.random.default_rng(seed).permutation(given[present])
+        if sparse.issparse(X):
+            yield sparse.hstack(
+                [X[:, :column], sparse.csr_array(values), X[:, column + 1 :]], "csr"
+            )
+        else:
+            X[:, [column]] = values
+            yield X
+            X[:, [column]] = given

@@ -19,6 +19,9 @@ from tightfit.trees.boosting.growth.rows import accumulate, split_rows
 from tightfit.trees.boosting.growth.splitter import RANKING_WORDS, search
 from tightfit.trees.boosting.growth.state import NODE, BinnedTable, RowPartition, ScoredRows
 
+# Every option is compiled, with the signatures that `HistogramGrower` has for that.
+_RARE = np.zeros((0, 0), bool)
+
 
 class CodedBlock(NamedTuple):
     """A block's codes, with the training rows first. `weight` is one number if all are equal."""
@@ -37,11 +40,9 @@ def add_round(block: CodedBlock, scores: Array, plan: Array, trees: list[Array])
         own = _plan_for(block, plan, output - len(trees))
         parts = _route(block, rows, own, nodes)
         own["n_trees"], own["n_nodes"] = own["n_trees"] + 1, len(nodes)
-        _differentiate(rows, parts, nodes.copy(), own)
+        _differentiate(rows, parts, nodes.copy(), own, _RARE)
     for output in range(len(scores)):
-        _differentiate(
-            rows, new_partition(0, 1, 1), np.zeros(1, NODE), _plan_for(block, plan, output)
-        )
+        _differentiate(rows, *_no_tree(), _plan_for(block, plan, output), _RARE)
         totals[output] = rows.totals.sum(axis=0)
     return rows.scores, totals
 
@@ -52,18 +53,23 @@ def sum_nodes(
     """A histogram for each leaf that is asked for. Each output has a plan, nodes and leaves."""
     rows, by_row = _rows(block, np.require(scores, requirements="W")), block.by_row
     found = np.zeros((sum(len(leaves) for *_, leaves in asked), field_word[-1]), np.int64)
-    sums, fields = iter(found), np.array([0, by_row.shape[1]])
+    sums, table = (
+        iter(found),
+        (read_only(by_row), field_word.copy(), np.array([0, by_row.shape[1]])),
+    )
     for plan, nodes, leaves in asked:
         own = _plan_for(block, plan, 0)
         own["scored"] = False
-        _differentiate(rows, new_partition(0, 1, 1), np.zeros(1, NODE), own)
+        _differentiate(rows, *_no_tree(), own, _RARE)
         parts = _route(block, rows, own, nodes)
         for leaf in leaves:
             members = parts.order[0, nodes["depth"][leaf] & 1, slice(*parts.bounds[0, leaf, :2])]
-            _accumulate(
-                members, rows.pairs, read_only(by_row), field_word.copy(), fields, next(sums)
-            )
+            _accumulate(members, rows.pairs, *table, next(sums))
     return found
+
+
+def _no_tree() -> tuple[RowPartition, Array]:
+    return new_partition(0, 1, 1), np.zeros(1, NODE)
 
 
 def _rows(block: CodedBlock, scores: Array) -> ScoredRows:
@@ -85,20 +91,23 @@ def _route(block: CodedBlock, rows: ScoredRows, plan: Any, nodes: Array) -> RowP
     if plan["row_fraction"] < 1:
         rank = np.arange(block.n_training, dtype=np.uint32)
         rows = rows._replace(rank=rank, is_passive=np.ones(len(block.y), np.uint8))
-    _quantise_and_split(rows, parts, read_only(block.by_row), nodes.copy(), plan, np.zeros(1, NODE))
+    _quantise_and_split(rows, parts, read_only(block.by_row), nodes.copy(), plan, _RARE)
     return parts
 
 
 @jit(allocates=False)
-def _differentiate(rows: ScoredRows, parts: RowPartition, nodes: Array, plan: Any) -> None:
-    update_scores(rows, parts, nodes, plan, np.int64(0))  # type: ignore[arg-type]
+def _differentiate(
+    rows: ScoredRows, parts: RowPartition, nodes: Array, plan: Any, rare: Any
+) -> None:
+    update_scores(rows, parts, nodes, plan, np.int64(0), rare)  # type: ignore[arg-type]
 
 
 @jit(allocates=False)
 def _quantise_and_split(
-    rows: ScoredRows, parts: RowPartition, by_row: Array, nodes: Array, plan: Any, total: Array
+    rows: ScoredRows, parts: RowPartition, by_row: Array, nodes: Array, plan: Any, rare: Any
 ) -> None:
-    quantise(rows, parts, plan, np.int64(0), total[0])  # type: ignore[arg-type]
+    # The root's sums come from its histogram, so a copy of a leaf can take these.
+    quantise(rows, parts, plan, np.int64(0), nodes[-1], rare)  # type: ignore[arg-type]
     for index in range(len(nodes)):
         node = nodes[index]
         if node.left:
@@ -148,10 +157,7 @@ class PlannedTree:
         self._choose()
 
     def _search(self, node: int, sums: Array) -> None:
-        allowed, ranking = (
-            np.ones(len(self._table.columns), bool),
-            np.empty(RANKING_WORDS, np.int64),
-        )
+        allowed, ranking = np.ones(len(self._table.columns), bool), np.empty(RANKING_WORDS, int)
         arrays = self._table.columns, self._interactions, allowed, ranking
         _find_split(self._nodes, node, sums, self.plan[0], *arrays)
         if gain := float(self._nodes["gain"][node]):
@@ -169,10 +175,8 @@ class PlannedTree:
             plan["splitting"], left = node, len(self._nodes)
             self._nodes = np.concatenate([self._nodes, np.zeros(2, NODE)], dtype=NODE)
             _split(self._nodes, plan)
-            counts, is_last = (
-                self._nodes["packed"][left:] & mask,
-                len(self._chosen) + 1 == plan["max_leaves"],
-            )
+            counts = self._nodes["packed"][left:] & mask
+            is_last = len(self._chosen) + 1 == plan["max_leaves"]
             has_room = not is_last and self._nodes["depth"][left] < plan["max_depth"]
             if has_room and counts.max() >= plan["min_split"]:
                 self.wanted.append(left + int(counts.argmin()))

@@ -1,6 +1,10 @@
-"""The losses of `problem.py` in compiled form, a stripe of rows at a time."""
+"""The losses of `problem.py` in compiled form, a stripe of rows at a time.
+
+With `rare=None` only the squared error and the log loss are compiled.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +29,7 @@ _U = np.uint64
 
 @jit(allocates=False)
 def differentiate(
-    kind: int, parameter: float, y: Array, scores: Array, weight: Array, out: Array
+    kind: int, parameter: float, y: Array, scores: Array, weight: Array, out: Array, rare: Any
 ) -> None:
     """Write each row's weighted gradient and Hessian side by side.
 
@@ -40,33 +44,42 @@ def differentiate(
             hessian = rarer * likelier * weight[i]
             out[_U(2 * i)], out[_U(2 * i + 1)] = -miss if y[i] > 0 else miss, hessian
         return
+    if rare is not None and kind != SQUARED and kind != MULTICLASS:
+        _differentiate_rare(kind, parameter, y, scores, weight, out)
+        return
+    for i in range(len(y)):
+        gradient = scores[i] - (y[i] if kind == SQUARED else y[i] == parameter)
+        hessian = 1.0 if kind == SQUARED else scores[i] * (1 - scores[i])
+        out[_U(2 * i)], out[_U(2 * i + 1)] = gradient * weight[i], hessian * weight[i]
+
+
+@jit(internal=True, allocates=False)
+def _differentiate_rare(
+    kind: int, parameter: float, y: Array, scores: Array, weight: Array, out: Array
+) -> None:
     for i in range(len(y)):
         score, hessian = scores[i], 1.0
-        if kind == SQUARED:
-            gradient = score - y[i]
-        elif kind == MULTICLASS:
-            gradient, hessian = score - (y[i] == parameter), score * (1 - score)
-        elif kind == PINBALL:
+        if kind == PINBALL:
             # A row that is met exactly has no gradient. Otherwise a y that is mostly its own
             # minimum would give every row the same gradient, and no tree would split.
             gradient = (score > y[i]) * (1 - parameter) - (score < y[i]) * parameter
         elif kind == HUBER:
             gradient = math.copysign(min(abs(score - y[i]), parameter), score - y[i])
         elif kind == EXPONENTIAL:
-            hessian = np.exp((1 - 2 * y[i]) * score)
+            hessian = math.exp((1 - 2 * y[i]) * score)
             gradient = (1 - 2 * y[i]) * hessian
         elif kind == POISSON:
-            hessian = np.exp(score)
+            hessian = math.exp(score)
             gradient = hessian - y[i]
         else:
-            hessian = y[i] * np.exp(-score)
+            hessian = y[i] * math.exp(-score)
             gradient = 1 - hessian
         out[_U(2 * i)], out[_U(2 * i + 1)] = gradient * weight[i], hessian * weight[i]
 
 
 @jit(allocates=False)
 def row_losses(
-    kind: int, parameter: float, unit: float, y: Array, scores: Array, out: Array
+    kind: int, parameter: float, unit: float, y: Array, scores: Array, out: Array, rare: Any
 ) -> None:
     """Write each row's loss. With several classes, `softmax` does that."""
     if kind == BINARY:
@@ -77,7 +90,16 @@ def row_losses(
             for k in range(_TERMS):
                 series = series * (ratio * ratio) + 2 / (2 * (_TERMS - k) - 1)
             out[i] = series * ratio + ((scores[i] if scores[i] > 0 else 0.0) - y[i] * scores[i])
-        return
+    elif kind == SQUARED:
+        for i in range(len(y)):
+            error = (y[i] - scores[i]) / unit
+            out[i] = error * error / 2
+    elif rare is not None:
+        _rare_losses(kind, parameter, y, scores, out)
+
+
+@jit(internal=True, allocates=False)
+def _rare_losses(kind: int, parameter: float, y: Array, scores: Array, out: Array) -> None:
     for i in range(len(y)):
         score = scores[i]
         if kind == POISSON:
@@ -89,11 +111,8 @@ def row_losses(
         elif kind == HUBER:
             held = min(abs(y[i] - score), parameter)
             out[i] = held * (abs(y[i] - score) - held / 2)
-        elif kind == EXPONENTIAL:
-            out[i] = math.exp((1 - 2 * y[i]) * score)
         else:
-            error = (y[i] - score) / unit
-            out[i] = error * error / 2
+            out[i] = math.exp((1 - 2 * y[i]) * score)
 
 
 @jit(allocates=False)

@@ -44,17 +44,14 @@ class HistogramGrower:
         workers: Workers,
     ) -> None:
         self.plan, self.rows, self._workers = plan[0], rows, workers
-        self._bins, self._feature, self._interactions = codes.bins, codes.feature, interactions
+        self._bins, self._feature, self.interactions = codes.bins, codes.feature, interactions
         n_rows, n_leaves = int(self.plan["n_training"]), int(self.plan["max_leaves"])
         work = n_rows * codes.row_size + 8 * codes.bins.n_bins.sum()
-        n_shares = self.plan["n_shares"] = int(
-            max(1, min(workers.count, work // _ENTRIES_PER_SHARE))
-        )
+        n_shares = int(max(1, min(workers.count, work // _ENTRIES_PER_SHARE)))
+        self.plan["n_shares"] = n_shares
         self._table, self._entries = codes.tables(direction, n_shares, workers)
-        n_words, row_size = (
-            self._table.field_word[-1],
-            self._table.by_row.shape[1] or codes.row_size,
-        )
+        n_words = self._table.field_word[-1]
+        row_size = self._table.by_row.shape[1] or codes.row_size
         # Summing by rows costs each share a histogram to clear and to merge.
         by_rows = n_shares > 1 and n_words <= _PARTIAL_WORDS
         self.plan["rows_per_sum"] = n_shares * n_words // row_size if by_rows else n_rows
@@ -66,9 +63,8 @@ class HistogramGrower:
         self._growth = _growth(self._table, plan, by_rows)
         categorical = np.flatnonzero(codes.bins.is_categorical).tolist()
         self._bin_of_code = {j: np.arange(codes.bins.n_bins[j] + 1) for j in categorical}
-        self._rankings = [
-            np.empty(RANKING_WORDS, np.int64) if categorical else None for _ in range(n_shares)
-        ]
+        ranks = categorical or interactions is not None
+        self._rankings = [np.empty(RANKING_WORDS, int) if ranks else None for _ in range(n_shares)]
         self._trees: list[Trees] = []
         self._figures: list[Array] = []
 
@@ -108,7 +104,7 @@ class HistogramGrower:
         shared = self._table, self._entries, self.rows, self._parts, self._growth, counters
 
         def join_in(share: int) -> None:
-            while not grow_together(*shared, share, self._rankings[share], self._interactions):
+            while not grow_together(*shared, share, self._rankings[share], self.interactions):
                 self._workers.checkpoint()
                 time.sleep(0)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tightfit.core.compile import jit
 from tightfit.core.compile.histograms import copy_record
-from tightfit.core.compile.intrinsics import atomic_add, atomic_max, atomic_read
+from tightfit.core.compile.intrinsics import atomic_add, atomic_max, atomic_read, compile_small
 from tightfit.core.types import Array
 from tightfit.trees.boosting.growth.planner import plan_next_step
 from tightfit.trees.boosting.growth.rounds import quantise, update_scores
@@ -70,9 +70,11 @@ def grow_together(
 ) -> bool:
     """Help with the trees. True once it is Python's turn; False after a long wait or much work.
 
-    A row of `interactions` marks columns that may meet in a branch. It is None if every node may
-    use every column, and `ranking` is None without categories: their code is then not compiled.
+    A row of `interactions` marks columns that may meet in a branch. Code that is not needed is not
+    compiled: `interactions` is None unless the plan has a rare option or loss, and `ranking` is
+    None unless it has those or categories.
     """
+    compile_small()
     plan, n_shares = growth.plan[0], len(parts.order)
     seen = polls = work = 0
     while polls < _MOST_POLLS and work < _WORK_PER_CALL:
@@ -86,9 +88,9 @@ def grow_together(
                 continue
             if plan.step == DIFFERENTIATE:
                 work += _ENTRIES_PER_ROW * parts.order.shape[2]
-                update_scores(rows, parts, growth.nodes, plan, share)
+                update_scores(rows, parts, growth.nodes, plan, share, interactions)
             elif plan.step == QUANTISE:
-                quantise(rows, parts, plan, share, growth.candidates[2 * share])
+                quantise(rows, parts, plan, share, growth.candidates[2 * share], interactions)
             elif plan.step == ROWS:
                 _row_step(table, entries, rows.pairs, parts, growth, share)
             else:

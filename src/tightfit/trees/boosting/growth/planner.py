@@ -49,7 +49,7 @@ def plan_next_step(growth: GrowthState, totals: Array, interactions: Array | Non
     if plan.summed != NONE:
         _assign_histogram(nodes, growth.owner, plan)
         plan.step = COLUMNS if plan.splitting == NONE and not plan.by_rows else ROWS
-        if interactions is not None:
+        if interactions is not None and plan.limits_columns:
             for side in range(1 + (plan.sibling != NONE)):
                 node = plan.sibling if side else plan.summed
                 allow(nodes, node, interactions, plan, growth.allowed[side])

@@ -19,12 +19,7 @@ from tightfit.trees.boosting.growth.derivatives import (
 )
 from tightfit.trees.boosting.growth.rows import partition
 from tightfit.trees.boosting.growth.splitter import CATEGORY_SUPPORT
-from tightfit.trees.boosting.growth.state import (
-    STRIPE,
-    SUM_BITS,
-    RowPartition,
-    ScoredRows,
-)
+from tightfit.trees.boosting.growth.state import STRIPE, SUM_BITS, RowPartition, ScoredRows
 from tightfit.trees.boosting.problem import MULTICLASS, SQUARED
 
 # A step in log-odds or in a log mean that is always taken as it is.
@@ -34,7 +29,7 @@ _U = np.uint64
 
 @jit(internal=True, allocates=False)
 def update_scores(
-    rows: ScoredRows, parts: RowPartition, nodes: Array, plan: Any, share: int
+    rows: ScoredRows, parts: RowPartition, nodes: Array, plan: Any, share: int, rare: Any
 ) -> None:
     """Add the last tree to the scores of the share's rows, and differentiate the loss there."""
     output = plan.n_trees % len(rows.scores)
@@ -52,11 +47,11 @@ def update_scores(
                 softmax(y, rows.scores, first, rows.probabilities, out)
             scores, parameter = rows.probabilities[output][first:], float(output)
         elif plan.scored:
-            row_losses(plan.kind, parameter, plan.unit, y, scores, out)
+            row_losses(plan.kind, parameter, plan.unit, y, scores, out, rare)
         if plan.scored and output == 0:
             totals[2] = weighted_sum(out[:n_training], weight)
             totals[3] = weighted_sum(out[n_training : len(y)], weight[n_training:])
-        differentiate(plan.kind, parameter, y[:n_training], scores, weight, out)
+        differentiate(plan.kind, parameter, y[:n_training], scores, weight, out, rare)
         for i in range(n_training * plan.first_order):
             out[_U(2 * i + 1)] = weight[i]
         totals[0], totals[1] = absolute_sums(out[: 2 * n_training])
@@ -88,36 +83,51 @@ def set_scales(plan: Any, gradients: float, hessians: float) -> bool:
 
 
 @jit(internal=True, allocates=False)
-def quantise(rows: ScoredRows, parts: RowPartition, plan: Any, share: int, total: Any) -> None:
+def quantise(
+    rows: ScoredRows, parts: RowPartition, plan: Any, share: int, total: Any, rare: Any
+) -> None:
     """Round the share's derivatives, draw its rows for the root, and add those up in `total`."""
     order, root = parts.order[share, min(1, len(rows.rank))], parts.bounds[share, 0]
     gradient_scale, hessian_scale, bits = plan.gradient_scale, plan.hessian_scale, plan.count_bits
-    seed = mix(plan.seed - STRIDE * _U(1 + plan.n_trees // len(rows.scores)))
-    limit, n_rows = _U(plan.row_fraction * 2.0**53), len(rows.y)
-    listed = training = gradient_sum = packed_sum = 0
-    for first in range(share * STRIPE, n_rows, plan.n_shares * STRIPE):
+    listed = training = total.gradient = total.packed = 0
+    for first in range(share * STRIPE, len(rows.y), plan.n_shares * STRIPE):
         n_training = max(0, min(plan.n_training - first, STRIPE))
-        pairs, places = rows.pairs[2 * first :], order[listed:]
+        pairs, places, size = (
+            rows.pairs[2 * first :],
+            order[listed:],
+            min(STRIPE, len(rows.y) - first),
+        )
+        gradient_sum, packed_sum = total.gradient, total.packed
         for i in range(n_training):
             gradient = _rounded(pairs[_U(2 * i)], gradient_scale)
             hessian = _rounded(pairs[_U(2 * i + 1)], hessian_scale)
             packed = ((hessian + (hessian == 0)) << bits) + 1
             pairs[_U(2 * i)], pairs[_U(2 * i + 1)] = gradient, packed
             gradient_sum, packed_sum = gradient_sum + gradient, packed_sum + packed
-        rank, is_passive = rows.rank[first : first + n_training], rows.is_passive[first:]
-        for i in range(len(rank)):
-            is_passive[i] = passive = mix(seed + STRIDE * _U(rank[i])) >> _U(11) >= limit
-            gradient_sum -= pairs[_U(2 * i)] * passive
-            packed_sum -= pairs[_U(2 * i + 1)] * passive
-        for i in range(min(STRIPE, n_rows - first)):
+        total.gradient, total.packed = gradient_sum, packed_sum
+        if rare is not None:
+            _draw(rows, first, n_training, plan, total)
+        for i in range(size):
             places[i] = first + i
-        listed, training = listed + min(STRIPE, n_rows - first), training + n_training
-    if len(rows.rank):
-        total.goes_right[0], total.goes_right[1] = 0, 1
-        drawn = parts.order[share, 0]
+        listed, training = listed + size, training + n_training
+    if rare is not None and len(rows.rank):
+        drawn, total.goes_right[0], total.goes_right[1] = parts.order[share, 0], 0, 1
         training = partition(order[:listed], drawn, rows.is_passive, total.goes_right)
-    total.gradient, total.packed = gradient_sum, packed_sum
     root[0], root[1], root[2], root[3] = 0, training, training, listed
+
+
+@jit(internal=True, allocates=False)
+def _draw(rows: ScoredRows, first: int, count: int, plan: Any, total: Any) -> None:
+    """Mark those of a stripe's rows that this round leaves out, and take them off `total`."""
+    seed = mix(plan.seed - STRIDE * _U(1 + plan.n_trees // len(rows.scores)))
+    limit, gradient, packed = _U(plan.row_fraction * 2.0**53), total.gradient, total.packed
+    rank, is_passive = rows.rank[first : first + count], rows.is_passive[first:]
+    pairs = rows.pairs[2 * first :]
+    for i in range(len(rank)):
+        is_passive[i] = passive = mix(seed + STRIDE * _U(rank[i])) >> _U(11) >= limit
+        gradient -= pairs[_U(2 * i)] * passive
+        packed -= pairs[_U(2 * i + 1)] * passive
+    total.gradient, total.packed = gradient, packed
 
 
 @jit(internal=True, allocates=False)

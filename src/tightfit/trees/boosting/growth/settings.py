@@ -10,7 +10,7 @@ from tightfit.core.parameters import refuse
 from tightfit.core.types import Array
 from tightfit.trees.binning import BYTE_BINS
 from tightfit.trees.boosting.growth.state import PLAN
-from tightfit.trees.boosting.problem import POISSON, BoostingLoss
+from tightfit.trees.boosting.problem import BINARY, MULTICLASS, POISSON, SQUARED, BoostingLoss
 
 _DISTINCT_COLUMNS = {"no_interactions": 1, "pairwise": 2}
 # The least Hessian in a leaf, as a share of a typical row's weight.
@@ -37,7 +37,6 @@ class BoostingSettings:
     l2_regularization: float = 0.0
     max_bins: int = BYTE_BINS
     splitter: str = "best"
-    monotonic_cst: Any = None
     interaction_cst: Any = None
     scoring: Any = "loss"
     first_order: bool = False
@@ -76,6 +75,7 @@ class BoostingSettings:
             "least_hessian": _MIN_HESSIAN * max(lightest / mean, 0.01) * row_hessian,
             "least_share": self.min_weight_fraction_leaf,
             "least_decrease": self.min_impurity_decrease,
+            "limits_columns": self.interaction_cst is not None or self.max_features < 1,
             "random_cuts": self.splitter == "random",
             "row_fraction": self.subsample,
             "column_fraction": self.max_features,
@@ -91,34 +91,16 @@ class BoostingSettings:
             plan[name] = value
         return plan
 
-    def directions(self, model: Any, feature: Array) -> Array:
-        """For these columns 1 if the score may only rise with it, −1 if it may only fall, or 0."""
-        wanted, width = self.monotonic_cst, model.n_features_in_
-        if wanted is None:
-            return np.zeros(len(feature), np.int64)
-        if model.n_trees_per_iteration_ > 1:
-            raise ValueError("monotonic_cst is not supported for multiclass classification.")
-        if isinstance(wanted, dict):
-            names = list(getattr(model, "feature_names_in_", ()))
-            if unknown := [name for name in wanted if name not in names]:
-                raise ValueError(f"monotonic_cst names {unknown}, which are not column names of X.")
-            wanted = [wanted.get(name, 0) for name in names] or [0] * width
-        direction = np.asarray(wanted)
-        if direction.shape != (width,) or not np.isin(direction, (-1, 0, 1)).all():
-            refuse(
-                "monotonic_cst", f"-1, 0 or 1 for each of X's {width} columns", self.monotonic_cst
-            )
-        if model.is_categorical_ is not None and direction[model.is_categorical_].any():
-            raise ValueError(
-                "monotonic_cst cannot constrain a categorical column, which has no order."
-            )
-        return direction[feature].astype(np.int64)
+    def is_plain(self, loss: BoostingLoss) -> bool:
+        """Whether it has no rare option or loss, so that less has to be compiled."""
+        whole = self.subsample == self.max_features == 1 and self.interaction_cst is None
+        return whole and self.splitter == "best" and loss.kind in (SQUARED, BINARY, MULTICLASS)
 
-    def interactions(self, width: int, feature: Array) -> Array | None:
-        """The groups of these columns that may meet in a branch. None if every node may use all."""
+    def interactions(self, width: int, feature: Array) -> Array:
+        """The groups of these columns that may meet in a branch, if any are named."""
         wanted = self.interaction_cst
         if wanted is None or (isinstance(wanted, str) and wanted in _DISTINCT_COLUMNS):
-            return np.zeros((0, len(feature)), bool) if wanted or self.max_features < 1 else None
+            return np.zeros((0, len(feature)), bool)
         if not isinstance(wanted, list | tuple) or not all(
             isinstance(group, list | tuple | set | frozenset | range | np.ndarray)
             and all(isinstance(column, Integral) and column in range(width) for column in group)

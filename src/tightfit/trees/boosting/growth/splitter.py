@@ -74,7 +74,7 @@ def search(
             gradient, packed = rest_gradient * rest_left, rest_packed * rest_left
             bar = (reduction * (1 - 1e-10) + candidate.gain * (1 - 1e-8)) * inverse - mean * mean
             low, high = fewest, most
-            if plan.random_cuts:
+            if ranking is not None and plan.random_cuts:
                 drawn = mix(_U(candidate.seed) - STRIDE * _U(column.index + 1))
                 high = _left_count(sums, n_bins, packed, mask, fewest, most, drawn)
                 low = max(fewest, high)

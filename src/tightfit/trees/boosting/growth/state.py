@@ -51,7 +51,7 @@ NODE = _record(
 # reaches `last_tree`, and with `sets_steps` also to let Python set the leaves' steps. A
 # `first_order` tree takes each row's weight for its Hessian.
 PLAN = _record(
-    "kind first_order n_training scored sets_steps random_cuts best_first "
+    "kind first_order n_training scored sets_steps random_cuts best_first limits_columns "
     "max_leaves max_depth max_distinct min_count min_split "
     "n_shares count_bits rows_per_sum rows_to_keep "
     "n_trees last_tree n_kept step splitting summed sibling waiting by_rows n_nodes n_open",

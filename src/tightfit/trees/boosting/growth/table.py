@@ -16,10 +16,10 @@ from tightfit.trees.binning import (
     BYTE_BINS,
     BinnedColumns,
     bin_columns,
+    find_bins,
     thresholds_after,
 )
 from tightfit.trees.boosting.growth.state import CODES, COLUMN, BinnedTable, SparseTable
-from tightfit.trees.boosting.predictor import code_columns
 from tightfit.trees.sparse_binning import bin_entries, is_mostly_zero, row_hashes
 
 # Up to this width, a byte for each cell is cheap even if most cells are zero.
@@ -103,9 +103,8 @@ class SparseCodes:
     def tables(self, direction: Array, n_shares: int, workers: Workers) -> tuple[BinnedTable, Any]:
         table, by_row = lay_out(self.bins, direction, n_shares, _SPARSE_GROUP), self._codes
         table.columns["zero"], by_column = self._zero, by_row.tocsc()
-        return table._replace(
-            by_column=np.empty((n_shares, by_row.shape[0]), np.uint8)
-        ), SparseTable(
+        in_hand = np.empty((n_shares, by_row.shape[0]), np.uint8)
+        return table._replace(by_column=in_hand), SparseTable(
             row_start=by_row.indptr.astype(np.int64),
             word=table.field_word[by_row.indices] + 2 * by_row.data.astype(np.int64),
             column_start=by_column.indptr.astype(np.int64),
@@ -139,7 +138,7 @@ def codes_of(X: Matrix, bins: BinnedColumns) -> Array:
     first_edge = np.append(bins.start, len(edges))
     for some in spans(len(codes), max(8, _BLOCK_CELLS // X.shape[0])):
         values = np.array(dense(X[:, some]).T, float, order="C")
-        code_columns(values, edges, first_edge[some.start :], codes[some])
+        find_bins(values, edges, first_edge[some.start :], codes[some])
     return codes
 
 

@@ -1,8 +1,6 @@
 """Gradient boosting as the textbook has it, for a numeric target and for classes."""
 
-import math
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +12,7 @@ from tightfit.core.data import TrainingData
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, NONE, Rule, choice, number
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.trees.base import MemberSequence
 from tightfit.trees.boosting.base import (
     OPEN_SHARE,
     BoostedClassifier,
@@ -25,6 +24,7 @@ from tightfit.trees.boosting.growth.settings import BoostingSettings
 from tightfit.trees.boosting.problem import EXPONENTIAL, BoostingLoss
 from tightfit.trees.boosting.textbook.solver import FirstOrderRun, decreases
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeRegressor
+from tightfit.trees.cart.grower import read_counts
 from tightfit.trees.cart.structure import FittedTrees
 from tightfit.trees.nodes import Trees
 from tightfit.trees.predictor import leaves
@@ -48,7 +48,7 @@ def _start_rule(method: str) -> Rule:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class FirstOrderBoosting(BoostedModel):
+class FirstOrderBoosting(MemberSequence, BoostedModel):
     """The trees are fitted to the negative gradient by least squares.
 
     Parameters
@@ -147,19 +147,12 @@ class FirstOrderBoosting(BoostedModel):
         return self.n_iter_no_change is not None
 
     def _settings(self, n_rows: int) -> BoostingSettings:
-        wanted, width = self.max_features, self.n_features_in_
-        if isinstance(wanted, str):
-            wanted = int(math.sqrt(width) if wanted == "sqrt" else math.log2(width))
-        wanted = (
-            wanted if isinstance(wanted, Integral) else (1 if wanted is None else wanted) * width
-        )
-        self.max_features_ = min(max(1, int(wanted)), width)
-        sizes = {name: getattr(self, name) for name in _TREE_LIMITS[:2]}
+        split, leaf, self.max_features_ = read_counts(self, n_rows)
+        width = self.n_features_in_
         return BoostingSettings.of(
             self,
-            **{
-                k: n if isinstance(n, Integral) else math.ceil(n * n_rows) for k, n in sizes.items()
-            },
+            min_samples_split=split,
+            min_samples_leaf=leaf,
             max_iter=self.n_estimators,
             # The count is rounded up again.
             max_features=(self.max_features_ - 0.5 * (self.max_features_ < width)) / width,
@@ -243,7 +236,7 @@ class FirstOrderBoosting(BoostedModel):
     def _splits(self) -> tuple[Trees, Array, Array, Array]:
         """The trees, their inner nodes, and for each of those its left child and its root."""
         check_is_fitted(self)
-        trees = Trees(**self.nodes_)
+        trees = self._trees()
         inner = np.flatnonzero(trees.left)
         root = trees.start[:-1].repeat(np.diff(trees.start))[inner]
         return trees, inner, root + trees.left[inner], root
@@ -252,7 +245,7 @@ class FirstOrderBoosting(BoostedModel):
         """The number of each row's leaf in each round, and for a classifier in each output."""
         X = self._rows(X)
         with self._pool(X.shape[0] * len(self.nodes_["start"])) as workers:
-            found = leaves(Trees(**self.nodes_), X, workers)
+            found = leaves(self._trees(), X, workers)
         return found.reshape(len(found), self.n_iter_, -1) if self._classifies else found
 
     def _check_state(self) -> None:

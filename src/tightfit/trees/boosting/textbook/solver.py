@@ -81,7 +81,8 @@ class FirstOrderRun(BoostingRun):
         if self._loss.kind == MULTICLASS:
             softmax(y, rows.scores, 0, rows.probabilities, found)
         else:
-            row_losses(plan["kind"], plan["parameter"], plan["unit"], y, rows.scores[0], found)
+            loss = plan["kind"], plan["parameter"], plan["unit"]
+            row_losses(*loss, y, rows.scores[0], found, self._grower.interactions)
         return np.asarray(self._multiple * found)
 
     def _patience_left(self, histories: list[list[float]]) -> int:
@@ -113,7 +114,8 @@ class FirstOrderRun(BoostingRun):
         output, derivatives = (self._grower.plan["n_trees"] - 1) % width, rows.derivatives
         scores = (rows.probabilities if width > 1 else rows.scores)[output]
         y, leaf = rows.y[: self._n_training], np.full(self._n_training, len(nodes))
-        differentiate(kind, float(output), y, scores, self._row_weight, derivatives)
+        rare = self._grower.interactions
+        differentiate(kind, float(output), y, scores, self._row_weight, derivatives, rare)
         leaves = np.flatnonzero(nodes["left"] == 0).tolist()
         for node in leaves:
             leaf[self._grower.members(node)] = node

@@ -154,7 +154,6 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
     algorithm: str = "SAMME"
 
     _default_estimator = DecisionTreeClassifier(max_depth=1)
-    _fewest_classes = 2
     _parameter_rules: ClassVar = {"algorithm": choice("SAMME")}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:

@@ -51,7 +51,7 @@ def boost(
 ) -> list[Round]:
     """A round for each seed, or fewer if a learner is perfect or no better than chance."""
     learn, rate = _learner(model, data, workers), model.learning_rate
-    weights, total, n_classes = RowWeights(data.weight), 0.0, len(data.classes)
+    weights, total, n_classes = RowWeights(data.weight), 0.0, max(len(data.classes), 2)
     rounds: list[Round] = []
     for seed in seeds:
         member, features, wrong = learn(weights, seed)
@@ -133,7 +133,7 @@ def _learner(model: Any, data: TrainingData, workers: Workers) -> Learn:
             times = sampler.draw(attempt)
             if np.ptp(data.y[times > 0]) or attempt == attempts[-1]:
                 member, features, wrong = fit(times, attempt)
-                if _edge(weights, wrong, len(data.classes)) > _LEAST_EDGE:
+                if _edge(weights, wrong, max(len(data.classes), 2)) > _LEAST_EDGE:
                     break
         return member, features, wrong
 
