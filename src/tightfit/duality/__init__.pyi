@@ -6,3 +6,4 @@ from tightfit.duality.numeric.callables import check_callables as check_callable
 from tightfit.duality.numeric.matrices import check_linear_program as check_linear_program
 from tightfit.duality.numeric.matrices import check_quadratic_program as check_quadratic_program
 from tightfit.duality.search.solver import Solution as Solution
+from tightfit.duality.vectors.interface import VectorProblem as VectorProblem

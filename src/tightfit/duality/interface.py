@@ -4,14 +4,9 @@ from typing import Any, Self
 
 from tightfit.core.parameters import check_flag, check_number, check_tol
 from tightfit.duality.derive import duals
-from tightfit.duality.derive.cases import (
-    Cases,
-    KKTConditions,
-    cases,
-    is_convex_program,
-    kkt_conditions,
-)
+from tightfit.duality.derive.cases import Cases, KKTConditions, cases, kkt_conditions
 from tightfit.duality.derive.duals import DualityGap, lagrange_gap
+from tightfit.duality.derive.summary import is_convex_program
 from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import derivation
 from tightfit.duality.formulas.display import Line, Printable, line, statement

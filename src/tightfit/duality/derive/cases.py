@@ -1,35 +1,37 @@
 """The KKT conditions, written out and solved case by case in terms of the parameters.
 
 Complementary slackness leaves each inequality two choices: λ = 0 and g ≤ 0, or λ > 0 and g = 0.
-The cases are therefore disjoint, and together they hold every KKT point.
+A kink max(a, b) becomes a variable t with t ≥ a and t ≥ b, and the choice is which of these are
+equations. The cases are therefore disjoint, and together they hold every KKT point.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import sympy as sp
 
-from tightfit.duality.formulas import Expr, Symbol, subsets
-from tightfit.duality.formulas.algebra import derivative, tidy
+from tightfit.duality.derive import summary
+from tightfit.duality.formulas import Expr, Symbol, display, subsets
+from tightfit.duality.formulas.algebra import derivative, factor, tidy
 from tightfit.duality.formulas.budget import Unproven
-from tightfit.duality.formulas.convexity import degree, is_convex
-from tightfit.duality.formulas.display import (
-    Line,
-    Printable,
-    domain_note,
-    equation,
-    indented,
-    line,
-    listed,
-    where,
-)
-from tightfit.duality.formulas.domains import POSITIVE, Region, Sign, domain_of
+from tightfit.duality.formulas.display import Line, Printable, equation, indented, line, listed
+from tightfit.duality.formulas.domains import NONNEGATIVE, POSITIVE, ZERO, Region, Sign, domain_of
 from tightfit.duality.formulas.elimination import Branch, solutions
-from tightfit.duality.formulas.program import CONVENTION, Program, values_for
-from tightfit.duality.formulas.regions import as_condition, simplified
+from tightfit.duality.formulas.program import CONVENTION, Program, fresh_symbols, values_for
+from tightfit.duality.formulas.regions import (
+    as_condition,
+    contains,
+    projected,
+    simplified,
+    unsigned_part,
+)
+from tightfit.duality.formulas.standard_form import pieces_of, without_kinks
 
 MOST_INEQUALITIES = 12
+# Each kink's pieces, by the position of the constraint that bounds its variable.
+Kinks = dict[Expr, dict[int, Expr]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,13 +58,6 @@ class KKTConditions(Printable):
         return [*lines, *map(line, self.notes)]
 
 
-def is_convex_program(program: Program) -> bool:
-    """Whether f and each g are proven convex, and each h affine, whatever the parameters are."""
-    functions = [program.objective, *(item.function for item in program.inequalities)]
-    affine = all(degree(item.function, program.variables) <= 1 for item in program.equalities)
-    return affine and all(is_convex(item, program.variables) for item in functions)
-
-
 def require_smooth(program: Program, purpose: str) -> None:
     """Refuse a program whose minimum may lie where there is no gradient."""
     if found := program.kinks:
@@ -83,7 +78,7 @@ def kkt_conditions(program: Program) -> KKTConditions:
         tuple(kind[c.equality](c.function, 0, evaluate=False) for c in program.constraints),
         tuple(sp.Ge(item.multiplier, 0) for item in program.inequalities),
         tuple(equation(item.multiplier * item.function, 0) for item in program.inequalities),
-        tuple(filter(None, [*notes, domain_note(program)])),
+        tuple(filter(None, [*notes, display.domain_note(program)])),
     )
 
 
@@ -124,7 +119,7 @@ class Case(Printable):
         pairs = zip(self._unknowns, (*self.x.values(), *self.multipliers), strict=True)
         parts = listed(equation(name, value) for name, value in pairs if name != value)
         parts += ["; any " if parts else "any ", *listed(self.free)] if self.free else []
-        return [line(*parts, "; objective ", self.value, *where(self.condition))]
+        return [line(*parts, "; objective ", self.value, *display.where(self.condition))]
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,18 +141,50 @@ class Rejected(Printable):
 
 @dataclass(frozen=True, repr=False)
 class Cases(Printable, Sequence[Case]):
-    """A sequence of the cases that hold. If `convex`, each of them is a global optimum."""
+    """A sequence of the cases that hold, each of which is a global optimum if `convex`.
+
+    `formulas` gives, by name, each unknown that one formula describes in all cases. With a kink,
+    the cases are listed only for the parameter values that meet `assumed`.
+    """
 
     _program: Program
     convex: bool
+    _assumed: Region
     _held: list[Case] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     unsolved: list[Rejected] = field(default_factory=list)
+    formulas: dict[str, Expr] = field(default_factory=dict)
+    _notes: list[Line] = field(default_factory=list)
+
+    @property
+    def assumed(self) -> Expr:
+        """A SymPy condition on the parameters."""
+        return as_condition(self._assumed)
 
     def at(self, parameters: Any) -> list[Case]:
         """The cases that hold at these parameter values, with the values put in."""
         values = values_for(self._program.parameters, parameters, "parameter")
+        if not contains(self._assumed, values):
+            raise ValueError(f"The cases were listed for {display.as_text(self.assumed)}.")
         return [found for case in self if (found := case._at(values)) is not None]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, with each formula as text."""
+        text = display.as_text
+        held = [
+            {"x": {name: text(value) for name, value in case.x.items()}}
+            | {"multipliers": [*map(text, case.multipliers)], "free": [*map(text, case.free)]}
+            | {"value": text(case.value), "condition": text(case.condition)}
+            for case in self
+        ]
+        return {
+            "cases": held,
+            "formulas": {name: text(value) for name, value in self.formulas.items()},
+            "convex": self.convex,
+            "assumed": text(self.assumed),
+            "unsolved": [*map(repr, self.unsolved)],
+            "notes": [note.text() for note in self._notes],
+        }
 
     def __getitem__(self, index: Any) -> Any:
         return self._held[index]
@@ -166,7 +193,8 @@ class Cases(Printable, Sequence[Case]):
         return len(self._held)
 
     def _lines(self) -> list[Line]:
-        lines = [] if self._held else [line("No KKT point was found.")]
+        lines = [line("Assumed: ", self.assumed)] * bool(self._assumed)
+        lines += [] if self._held else [line("No KKT point was found.")]
         for title, group in (
             ("KKT points:", self._held),
             ("Rejected:", self.rejected),
@@ -174,28 +202,19 @@ class Cases(Printable, Sequence[Case]):
         ):
             if group:
                 lines += [line(title), *indented(row for item in group for row in item._lines())]
-        lines += [line(note)] if (note := domain_note(self._program)) else []
-        if self.convex and self._held:
-            return [*lines, line("The problem is convex, so every KKT point is a global optimum.")]
-        if self._held:
-            lines.append(line("These are candidates: a KKT point need not be an optimum."))
-        return [*lines, line("An optimum is missed where a gradient or a qualification fails.")]
+        return [*lines, *self._notes]
 
 
 def cases(program: Program) -> Cases:
-    """Solve every case."""
-    require_smooth(program, "Listing the KKT cases")
-    inequalities = [i for i, item in enumerate(program.constraints) if not item.equality]
-    if len(inequalities) > MOST_INEQUALITIES:
-        raise ValueError(
-            f"{len(inequalities)} inequalities make 2^{len(inequalities)} cases, and the limit is "
-            f"2^{MOST_INEQUALITIES}. solve() finds an optimum without listing them."
-        )
-    result = Cases(program, is_convex_program(program))
-    gradient = sp.Tuple(*(derivative(program.lagrangian, x) for x in program.variables))
-    domain = (*program.domain, *domain_of(gradient))
-    for binding in subsets(inequalities):
-        choice = _ActiveSet(program, binding, domain)
+    """Solve every case, and say what is proven of the whole."""
+    signs, needed = summary.signs_for_convexity(program)
+    smooth, kinks = _without_kinks(program, signs)
+    assumed = needed if kinks and needed else ()
+    result = Cases(program, needed is not None and needed == assumed, assumed)
+    gradient = sp.Tuple(*(derivative(smooth.lagrangian, x) for x in smooth.variables))
+    domain = (*smooth.domain, *domain_of(gradient))
+    for binding in _choices(program, kinks):
+        choice = _ActiveSet(program, smooth, kinks, binding, (domain, assumed))
         try:
             found = choice.outcomes(gradient)
         except Unproven as error:
@@ -203,52 +222,135 @@ def cases(program: Program) -> Cases:
             continue
         result._held.extend(item for item in found if isinstance(item, Case))
         result.rejected.extend(item for item in found if isinstance(item, Rejected))
+    notes = result._notes
+    notes += [line(note)] if (note := display.domain_note(program)) else []
+    notes += summary.what_is_proven(needed, assumed, found=bool(result))
+    if program.parameters and not result.unsolved:
+        notes.append(summary.coverage(program, assumed, [(c._region, c.free) for c in result]))
+    if program.parameters and result and result.convex and not result.unsolved:
+        rows = [((*case.x.values(), *case.multipliers), case._region + assumed) for case in result]
+        found_for = summary.formulas(result[0]._unknowns, rows)
+        result.formulas.update({name.name: value for name, value in found_for.items()})
+        parts = listed(equation(*pair) for pair in found_for.items() if pair[1] != 0)
+        notes += [line("In all cases together: ", *parts)] if parts and len(result) > 1 else []
     return result
 
 
+def _without_kinks(program: Program, signs: dict[Symbol, Symbol]) -> tuple[Program, Kinks]:
+    """An equivalent program for parameters of these signs, and the constraints of each kink."""
+    smooth, meanings = without_kinks(summary.substituted(program, signs))
+    require_smooth(smooth, "Listing the KKT cases")
+    back, start, kinks = {new: old for old, new in signs.items()}, len(program.constraints), {}
+    for kink in meanings.values():
+        kinks[kink.xreplace(back)] = dict(
+            enumerate(sp.Tuple(*pieces_of(kink)).xreplace(back), start)
+        )
+        start += len(pieces_of(kink))
+    added = smooth.multipliers[len(program.constraints) :]
+    names = fresh_symbols("μ", len(added), (*program.variables, *program.parameters))
+    smooth = summary.substituted(smooth, back | dict(zip(added, names, strict=True)))
+    return smooth if kinks else program, kinks
+
+
+def _choices(program: Program, kinks: Kinks) -> Iterator[tuple[int, ...]]:
+    """A constraint on the parameters alone needs no multiplier, and a kink equals some piece."""
+    own = [
+        i
+        for i, item in enumerate(program.constraints)
+        if not item.equality and item.function.has(*program.variables)
+    ]
+    if (count := len(own) + sum(map(len, kinks.values()))) > MOST_INEQUALITIES:
+        raise ValueError(
+            f"{count} inequalities make 2^{count} cases, and the limit is "
+            f"2^{MOST_INEQUALITIES}. solve() finds an optimum without listing them."
+        )
+    pieces = ([*subsets([*rows])][1:] for rows in kinks.values())
+    return (sum(choice, ()) for choice in product(subsets(own), *pieces))
+
+
 class _ActiveSet:
-    def __init__(self, program: Program, binding: tuple[int, ...], domain: Region) -> None:
-        self.program, self.binding, self.domain = program, binding, domain
-        self.tight = [program.constraints[i] for i in binding]
-        self.slack = [item for item in program.inequalities if item not in self.tight]
-        self.zeros = {item.multiplier: sp.S.Zero for item in self.slack}
+    """One choice. `tests` pairs each condition on its solutions with the words for its failure."""
+
+    def __init__(
+        self,
+        program: Program,
+        smooth: Program,
+        kinks: Kinks,
+        binding: tuple[int, ...],
+        regions: tuple[Region, Region],
+    ) -> None:
+        self.program, self.smooth, (domain, self.assumed) = program, smooth, regions
+        self.binding = tuple(i for i in binding if i < len(program.constraints))
+        self.tight = [c for i, c in enumerate(smooth.constraints) if i in binding or c.equality]
+        self.zeros = {c.multiplier: sp.S.Zero for c in smooth.constraints if c not in self.tight}
         self.unknowns = (*program.variables, *program.multipliers)
+        self.hidden = [
+            s for s in (*smooth.variables, *smooth.multipliers) if s not in self.unknowns
+        ]
+        self.tests = [(item, ["leaves the domain of the formulas"]) for item in domain]
+        self.choice, own = [], smooth.constraints[: len(program.constraints)]
+        for c in (c for c in own if not c.equality):
+            self.choice.append(c.multiplier > 0 if c in self.tight else sp.Eq(c.multiplier, 0))
+            test = Sign(c.multiplier, POSITIVE) if c in self.tight else c.condition
+            self.tests.append(
+                (test, ["breaks ", self.choice[-1] if c in self.tight else c.written])
+            )
+        for kink, pieces in kinks.items():
+            top = next(i for i in pieces if i in binding)
+            for i in pieces:
+                c, lead = smooth.constraints[i], pieces[top] - pieces[i]
+                order = Sign(
+                    -lead if kink.func is sp.Min else lead, ZERO if i in binding else POSITIVE
+                )
+                self.choice += [order.relation()] if i != top else []
+                if i in binding:
+                    words = ["needs a slope that ", kink, " does not have"]
+                    self.tests.append((Sign(c.multiplier, NONNEGATIVE), words))
+                else:
+                    self.tests.append((Sign(-c.function, POSITIVE), ["breaks ", self.choice[-1]]))
 
     def outcomes(self, gradient: Expr) -> list[Case | Rejected]:
-        equations = [item.function for item in (*self.tight, *self.program.equalities)]
-        equations += gradient.xreplace(self.zeros)
-        branches = solutions(equations, [s for s in self.unknowns if s not in self.zeros])
-        found = [*map(self.classified, branches)]
+        equations = [*(item.function for item in self.tight), *gradient.xreplace(self.zeros)]
+        unknowns = [s for s in (*self.hidden, *self.unknowns) if s not in self.zeros]
+        branches = solutions(equations, unknowns)
+        found = [
+            self.classified(b) for b in branches if simplified(self.assumed + b.region) is not None
+        ]
         return found or [self.rejected("the equations have no real solution")]
 
     def classified(self, branch: Branch) -> Case | Rejected:
         values = {name: tidy(value) for name, value in branch.values.items()} | self.zeros
-        tests = [(item, ["leaves the domain of the formulas"]) for item in self.domain]
-        tests += [(Sign(c.multiplier, POSITIVE), ["breaks ", c.multiplier > 0]) for c in self.tight]
-        tests += [(c.condition, ["breaks ", c.written]) for c in self.slack]
-        needs = [Sign(tidy(test.formula.xreplace(values)), test.allowed) for test, _ in tests]
-        region = simplified((*branch.region, *needs))
-        if region is not None:
+        needs = [Sign(tidy(test.formula.xreplace(values)), test.allowed) for test, _ in self.tests]
+        given = (*self.assumed, *branch.region)
+        conditions = [*branch.region, *needs]
+        for k, (formula, allowed) in enumerate(conditions):
+            if not formula.is_polynomial() or factor(formula).is_Mul:
+                others = (*self.assumed, *conditions[:k], *conditions[k + 1 :])
+                conditions[k] = Sign(tidy(unsigned_part(formula, others)), allowed)
+        if (region := simplified((*self.assumed, *conditions))) is not None:
+            free = [s for s in (*self.unknowns, *self.hidden) if s not in values]
+            shown = sp.Tuple(*(values.get(s, s) for s in self.unknowns))
+            unseen = [s for s in free if not shown.has(s)]
+            if unseen and (rest := projected(region, unseen)) is not None:
+                region, free = rest, [s for s in free if s not in unseen]
             return Case(
                 self.binding,
                 {x.name: values.get(x, x) for x in self.program.variables},
                 tuple(values.get(s, s) for s in self.program.multipliers),
-                tidy(self.program.sense * self.program.objective.xreplace(values)),
-                tuple(s for s in self.unknowns if s not in values),
-                region,
+                tidy(self.program.sense * self.smooth.objective.xreplace(values)),
+                tuple(free),
+                tuple(item for item in region if item not in self.assumed),
                 self.unknowns,
             )
         point = listed(equation(s, values[s]) for s in self.unknowns if s in branch.values)
-        start = [*point, *where(as_condition(branch.region)), " "]
-        for need, (_, rule) in zip(needs, tests, strict=True):
-            if simplified((*branch.region, need)) is None:
+        start = [*point, *display.where(as_condition(branch.region)), " "]
+        for need, (_, rule) in zip(needs, self.tests, strict=True):
+            if simplified((*given, need)) is None:
                 return self.rejected(*start, *rule)
         clash = listed(need.relation() for need in needs if need.formula.free_symbols)
         return self.rejected(*start, "needs ", *clash, ", which cannot all hold")
 
     def rejected(self, *reason: Any) -> Rejected:
-        choice = listed(
-            (sp.Gt if item in self.tight else sp.Eq)(item.multiplier, 0)
-            for item in self.program.inequalities
+        return Rejected(
+            self.binding, line(*listed(self.choice) or ["the only case"]), line(*reason)
         )
-        return Rejected(self.binding, line(*choice or ["the only case"]), line(*reason))

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from tightfit.duality.derive.cases import cases, is_convex_program, kkt_conditions, require_smooth
+from tightfit.duality.derive.cases import cases, kkt_conditions, require_smooth
 from tightfit.duality.derive.infimum import infimum
 from tightfit.duality.derive.pieces import Piece, closure, main_pieces
+from tightfit.duality.derive.summary import is_convex_program
 from tightfit.duality.formulas import Expr, Symbol, display
 from tightfit.duality.formulas.algebra import derivative, expand, simplify
 from tightfit.duality.formulas.budget import budget, derivation, seconds_left

@@ -177,12 +177,8 @@ def fenchel_dual(
         The work allowed, in seconds of an ordinary processor. More raises TimeoutError.
     """
     penalty, loss = _term_of(f, PENALTIES, W, "alpha", alpha), _term_of(g, LOSSES, Z, "C", C)
-    table = np.asarray(A, dtype=object)
-    if table.ndim != 2 or not 0 < table.size <= MOST_ENTRIES:
-        wanted = f"a dense matrix of 1 to {MOST_ENTRIES:,} numbers"
-        raise ValueError(f"A must be {wanted}; got shape {table.shape}.")
-    matrix = sp.Matrix([[_number("A", entry) for entry in row] for row in table])
-    targets = _targets(y, len(table), loss, labels=isinstance(g, str) and g in LABELLED)
+    matrix = exact_matrix("A", A)
+    targets = _targets(y, matrix.rows, loss, labels=isinstance(g, str) and g in LABELLED)
     intercept = check_flag("intercept", intercept)
     pieces = (Piece(loss.formula, loss.limits).at({Y: target}) for target in targets)
     losses = [Term(piece.value, piece.region, Z) for piece in pieces]
@@ -199,6 +195,15 @@ def _targets(y: Any, n_rows: int, loss: Term, labels: bool) -> list[Expr]:
     if labels and not set(targets) <= {1, -1}:
         raise ValueError("For a classification loss, y must hold only −1 and 1.")
     return targets
+
+
+def exact_matrix(name: str, values: Any) -> Expr:
+    """A small array in exact numbers."""
+    table = np.asarray(values, dtype=object)
+    if table.ndim != 2 or not 0 < table.size <= MOST_ENTRIES:
+        wanted = f"a dense matrix of 1 to {MOST_ENTRIES:,} numbers"
+        raise ValueError(f"{name} must be {wanted}; got shape {table.shape}.")
+    return sp.Matrix([[_number(name, entry) for entry in row] for row in table])
 
 
 def _number(name: str, entry: Any) -> Expr:

@@ -79,12 +79,13 @@ def lower_envelope(candidates: Sequence[Piece]) -> list[Piece]:
             if i != j:
                 excess = tidy(candidate.value - rival.value)
                 higher = Sign(excess, NONNEGATIVE if j < i else POSITIVE)
-                parts = [rest for part in parts for rest in _outside(part, (*rival.region, higher))]
+                parts = [rest for part in parts for rest in outside(part, (*rival.region, higher))]
         found += parts
     return found
 
 
-def _outside(piece: Piece, region: Region) -> Iterator[Piece]:
+def outside(piece: Piece, region: Region) -> Iterator[Piece]:
+    """The parts of a piece that lie outside a region."""
     if not piece.given(*region):
         yield piece
         return

@@ -21,11 +21,11 @@ def degree(expr: Expr, variables: Sequence[Symbol]) -> float:
     """An upper bound on a polynomial's total degree, without expanding it; else infinity."""
     if not expr.free_symbols.intersection(variables):
         return 0
-    if expr.is_Symbol:
+    if expr.is_symbol:
         return 1
-    if expr.is_Add or expr.is_Mul:
+    if isinstance(expr, sp.Add | sp.Mul | sp.Trace | sp.Transpose):
         parts = [degree(part, variables) for part in expr.args]
-        return max(parts) if expr.is_Add else sum(parts)
+        return max(parts) if isinstance(expr, sp.Add) else sum(parts)
     if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
         return int(expr.exp) * degree(expr.base, variables)
     return float("inf")

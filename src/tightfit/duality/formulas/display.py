@@ -7,20 +7,28 @@ from typing import Any
 
 import sympy as sp
 from sympy.printing.latex import LatexPrinter, greek_letters_set
+from sympy.printing.pretty.pretty_symbology import greek_unicode
 from sympy.printing.str import StrPrinter
 
 from tightfit.core.progress import printable
 from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.program import Program
 
+_CAPITALS = ("Gamma", "Delta", "Theta", "Lambda", "Sigma", "Phi", "Psi", "Omega")
+_GREEK = {name: greek_unicode[name] for name in [*greek_letters_set - {"omicron"}, *_CAPITALS]}
 _IN_MATH = {
-    "λ": r"\lambda", "ν": r"\nu", "μ": r"\mu", "η": r"\eta", "α": r"\alpha", "Σ": r"\sum",
+    **{sign: "\\" + name for name, sign in _GREEK.items()}, "Σ": r"\sum",
     "≤": r"\leq", "≥": r"\geq", "−": "-", "∞": r"\infty", "∇": r"\nabla", "∂": r"\partial",
     "ᵢ": "_i", "ⱼ": "_j", "ᵀ": r"^\top", "\\": r"\backslash", "^": r"\wedge", "~": r"\sim",
     "<": "<", ">": ">", **{sign: "\\" + sign for sign in "{}$&#%_"},
 }  # fmt: skip
 _SPECIAL = re.compile(f"([{re.escape(''.join(_IN_MATH))}])")
 _INDEXED = re.compile(r"([^\W\d_]+)_?([0-9]*)")
+
+
+def letter(name: str) -> str:
+    """The Greek letter of that name, or else the name."""
+    return str(_GREEK.get(name, name))
 
 
 def _words(words: str) -> str:
@@ -34,7 +42,7 @@ class _Latex(LatexPrinter):
         # SymPy passes names through as LaTeX, and reads "local" as a calligraphic "lo".
         match = _INDEXED.fullmatch(symbol.name)
         stem, index = match.groups() if match else (symbol.name, "")
-        if stem in greek_letters_set - {"omicron"}:
+        if stem in _GREEK:
             stem = "\\" + stem
         elif not (len(stem) == 1 and stem.isascii() and stem.isalpha()):
             stem = _words(stem)
@@ -53,6 +61,11 @@ class _Text(StrPrinter):
     def _print_Or(self, condition: Expr) -> str:
         return " or ".join(map(as_text, condition.args))
 
+    def _print_Abs(self, call: Expr) -> str:
+        return f"{call.func.__name__.lower()}({', '.join(map(as_text, call.args))})"
+
+    _print_Max = _print_Min = _print_Abs
+
     def _print_Piecewise(self, formula: Expr) -> str:
         branches = [
             as_text(value) + (" otherwise" if where is sp.true else f" if {as_text(where)}")
@@ -64,6 +77,11 @@ class _Text(StrPrinter):
 def as_text(part: Any) -> str:
     """Words as they are, and a formula in the notation that the parser reads."""
     return part if isinstance(part, str) else str(_Text().doprint(part))
+
+
+def as_latex(part: Any) -> str:
+    """Words or a formula, for LaTeX's math mode."""
+    return _words(part) if isinstance(part, str) else str(_Latex().doprint(part))
 
 
 @dataclass(frozen=True)
@@ -79,8 +97,7 @@ class Line:
 
     def latex(self) -> str:
         """The line for LaTeX's math mode."""
-        parts = [_words(p) if isinstance(p, str) else _Latex().doprint(p) for p in self.parts]
-        return r"\quad " * self.depth + " ".join(parts)
+        return r"\quad " * self.depth + " ".join(map(as_latex, self.parts))
 
 
 def line(*parts: Any) -> Line:

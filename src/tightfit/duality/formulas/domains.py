@@ -26,13 +26,14 @@ class Sign(NamedTuple):
         return Sign(self.formula.xreplace(values), self.allowed)
 
     def relation(self) -> Expr:
-        """As a SymPy relation, with the constant on the right."""
+        """As a SymPy relation, with the constant and the negative terms on the right."""
         constant, rest = self.formula.as_coeff_Add()
         scale, rest = rest.as_content_primitive()
-        relation = RELATIONS[self.allowed]
-        if rest.could_extract_minus_sign():
-            return relation(constant / scale, -rest, evaluate=False).reversed
-        return relation(rest, -constant / scale, evaluate=False)
+        side = -1 if rest.could_extract_minus_sign() else 1
+        right = sp.Add(*(t for t in sp.Add.make_args(side * rest) if t.could_extract_minus_sign()))
+        sides = (side * rest - right, -side * constant / scale - right)
+        relation = RELATIONS[self.allowed](*sides[::side], evaluate=False)
+        return relation if side > 0 else relation.reversed
 
 
 Region: TypeAlias = tuple[Sign, ...]

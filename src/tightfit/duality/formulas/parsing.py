@@ -29,15 +29,12 @@ _SPELLINGS = {
 }  # fmt: skip
 # Unicode counts raised letters and fractions as letters, which would make names of wᵀw, eˣ and ½x.
 _NOT_LETTERS = _SUPERSCRIPTS + "ªºʰ-ʸˠ-ˤᴬ-ᵡᶛ-ᶿⁱⁿ¼-¾⅐-⅟"
-_TOKEN = re.compile(
-    rf"""(?P<space>\s+)
+_TOKEN = rf"""(?P<space>\s+)
     |(?P<superscript>⁻?[{_SUPERSCRIPTS}]+)
     |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     |(?P<name>π|[^\W\d_{_NOT_LETTERS}][^\W{_NOT_LETTERS}]*)
-    |(?P<sign>\*\*|<=|>=|==|=<|=>|!=|[-+*/^(),|=<>−–×·⋅÷≤⩽≥⩾≠√])""",
-    re.VERBOSE,
-)
-NO_VECTORS = "Every name is one number, so write a transpose out: w1^2 + w2^2 for w^T w."
+    |(?P<sign>\*\*|<=|>=|==|=<|=>|!=|[-+*/^(),|=<>−–×·⋅÷≤⩽≥⩾≠√])"""
+NO_VECTORS = "Write a transpose out, as w1^2 + w2^2 for w^T w, or use duality.VectorProblem."
 NO_INFINITY = "A bound at infinity is no constraint, so leave it out."
 _HINTS = {
     **dict.fromkeys("'′’ᵀ⊤@[", NO_VECTORS),
@@ -79,13 +76,13 @@ class Token(NamedTuple):
     position: int
 
 
-def tokenize(text: str) -> list[Token]:
+def tokenize(text: str, signs: str) -> list[Token]:
     """The tokens of `text`, with each sign in one spelling, and a last one of kind "end"."""
     if len(text) > LONGEST_TEXT:
         raise ParseError(f"a formula may have {LONGEST_TEXT:,} characters.", text, LONGEST_TEXT)
-    tokens, position = [], 0
+    tokens, position, pattern = [], 0, re.compile(signs + _TOKEN, re.VERBOSE)
     while position < len(text):
-        match = _TOKEN.match(text, position)
+        match = pattern.match(text, position)
         if match is None:
             hint = _HINTS.get(text[position], NO_VECTORS * text.startswith(".T", position))
             cause = f"{text[position]!r} has no meaning here. {hint}"
@@ -106,11 +103,7 @@ def symbol(name: str) -> Symbol:
 def as_expression(formula: Any) -> Expr:
     """Text, a number or a SymPy expression, with real symbols and exact numbers."""
     if isinstance(formula, str):
-        parser = _Parser(formula)
-        expression = parser.sum()
-        parser.finish("a formula ends here; constraints are given apart from it.")
-        parser.require_domain_kept([expression])
-        return expression
+        return Parser(formula).formula()
     if isinstance(formula, sp.Expr):
         return _adopt(formula)
     finite = isinstance(formula, Rational) or (isinstance(formula, Real) and math.isfinite(formula))
@@ -123,7 +116,7 @@ def as_expression(formula: Any) -> Expr:
 def as_relations(constraint: Any) -> list[Expr]:
     """A constraint as unevaluated SymPy relations: two for a chain such as 0 <= x <= 1."""
     if isinstance(constraint, str):
-        return _Parser(constraint).relations()
+        return Parser(constraint).relations()
     if isinstance(constraint, sp.Le | sp.Ge | sp.Eq):
         return [type(constraint)(*map(_adopt, constraint.args), evaluate=False)]
     raise ValueError(
@@ -142,9 +135,13 @@ def _adopt(expression: Expr) -> Expr:
     return real.replace(sp.Pow, domains.real_power).xreplace(exact)
 
 
-class _Parser:
+class Parser:
+    """Reads one text. `signs` is a pattern for further kinds of token."""
+
+    signs = ""
+
     def __init__(self, text: str) -> None:
-        self.text, self.tokens, self.next = text, tokenize(text), 0
+        self.text, self.tokens, self.next = text, tokenize(text, self.signs), 0
         self.depth, self.in_bars = 0, False
         self.conditions: dict[domains.Sign, Token] = {}
         # x(1 − x) is a product, because x is used as a variable; f(x) is an unknown function.
@@ -183,6 +180,12 @@ class _Parser:
                 cause = "this cancels, and its domain would be lost. Write the formula without it"
                 self.fail(f"{cause}{advice}.", token)
 
+    def formula(self) -> Expr:
+        expression = self.sum()
+        self.finish("a formula ends here; constraints are given apart from it.")
+        self.require_domain_kept([expression])
+        return expression
+
     def relations(self) -> list[Expr]:
         left, found = self.sum(), []
         while sign := self.accept(*_RELATIONS):
@@ -192,38 +195,50 @@ class _Parser:
         self.finish("use <=, >= or ==. Under a strict inequality a minimum need not be reached.")
         if not found:
             self.fail("a constraint needs <=, >= or ==.")
-        self.require_domain_kept([relation.lhs - relation.rhs for relation in found])
+        self.require_domain_kept(
+            [self.added([r.lhs, self.times(sp.S(-1), r.rhs, "")]) for r in found]
+        )
         return found
 
     def sum(self) -> Expr:
         terms = [self.product()]
         while sign := self.accept("+", "-"):
-            terms.append(self.product() if sign.kind == "+" else -self.product())
-        return sp.Add(*terms)
+            terms.append(self.times(sp.S(1 if sign.kind == "+" else -1), self.product(), ""))
+        return self.added(terms)
+
+    def added(self, parts: list[Expr]) -> Expr:
+        return sp.Add(*parts)
+
+    def times(self, a: Expr, b: Expr, mark: str) -> Expr:
+        return a * b
+
+    def entry(self, value: Expr) -> Expr:
+        """A value as the argument of a function of numbers."""
+        return value
 
     def product(self) -> Expr:
         value, after_division = self.signed(), False
         while True:
-            start = self.token
-            if self.accept("*"):
-                value, after_division = value * self.signed(), False
+            start, bar = self.token, self.token.kind in ("|", "bars") and not self.in_bars
+            if self.accept("*", "times"):
+                factor = self.signed()
             elif self.accept("/"):
-                value = value * self.noted(1 / self.signed(), start)
-                # 1/2 x is half of x, but x/2y could be either.
-                after_division = not value.is_number
-            elif start.kind in ("name", "(", "√") or (start.kind == "|" and not self.in_bars):
-                if after_division:
-                    self.fail("it is unclear whether this multiplies or divides; add parentheses.")
-                value = value * self.power()
+                factor = self.noted(1 / self.entry(self.signed()), start)
+            elif bar or start.kind in ("name", "(", "√", "ones", "half"):
+                if not (factor := self.power()).has(sp.MatrixExpr) and after_division:
+                    unclear = "it is unclear whether this multiplies or divides; add parentheses."
+                    self.fail(unclear, start)
             else:
                 return value
-            self.checked(value, start)
+            value = self.checked(self.times(value, factor, start.text), start)
+            # 1/2 x is half of x, but x/2y could be either.
+            after_division = start.kind == "/" and not value.is_number
 
     def signed(self) -> Expr:
         negative = False
         while sign := self.accept("+", "-"):
             negative ^= sign.kind == "-"
-        return -self.power() if negative else self.power()
+        return self.times(sp.S(-1), self.power(), "") if negative else self.power()
 
     def power(self) -> Expr:
         self.depth += 1
@@ -236,7 +251,7 @@ class _Parser:
             exponent = self.signed() if sign.kind == "^" else self.number(sign)
             euler = first.text == "e" and value.is_Symbol and not exponent.is_number
             decimal = any("." in token.text for token in self.tokens[start : self.next])
-            value = self.raised(sp.E if euler else value, exponent, sign, decimal)
+            value = self.raised(sp.E if euler else value, self.entry(exponent), sign, decimal)
         self.depth -= 1
         return value
 
@@ -247,9 +262,9 @@ class _Parser:
         if self.accept("("):
             return self.enclosed(")", token)[0]
         if self.accept("|"):
-            return sp.Abs(self.enclosed("|", token)[0])
+            return sp.Abs(self.entry(self.enclosed("|", token)[0]))
         if self.accept("√"):
-            return self.noted(sp.sqrt(self.power()), token)
+            return self.noted(sp.sqrt(self.entry(self.power())), token)
         if not self.accept("name"):
             self.fail("expected a number, a name or a parenthesis.")
         if token.text in ("pi", "π"):
@@ -261,19 +276,23 @@ class _Parser:
         return symbol(token.text)
 
     def enclosed(self, closing: str, opening: Token, *, several: bool = False) -> list[Expr]:
-        outer, self.in_bars = self.in_bars, closing == "|"
+        outer, self.in_bars = self.in_bars, closing != ")"
         values = [self.sum()]
         while several and self.accept(","):
             values.append(self.sum())
         if not self.accept(closing):
-            self.fail(f"expected {closing!r}, to close character {opening.position + 1}.")
+            sign = opening.text.replace("(", ")")
+            self.fail(f"expected {sign!r}, to close character {opening.position + 1}.")
         self.in_bars = outer
         return values
 
     def call(self, name: Token) -> Expr:
         function = FUNCTIONS[name.text]
         opening = self.accept("(") or self.fail(f"write {name.text}(...), with parentheses.")
-        arguments = self.enclosed(")", opening, several=function in (sp.Min, sp.Max))
+        several = function in (sp.Min, sp.Max)
+        arguments = [*map(self.entry, self.enclosed(")", opening, several=several))]
+        if several and len(arguments) < 2:
+            self.fail(f"{name.text} takes two or more arguments.", name)
         if function is sp.exp:
             return self.raised(sp.E, arguments[0], name)
         if function in (sp.sinh, sp.cosh):

@@ -10,7 +10,7 @@ from itertools import pairwise, product
 import sympy as sp
 
 from tightfit.duality.formulas import Expr, Symbol
-from tightfit.duality.formulas.algebra import expand, real_zeros, size_of
+from tightfit.duality.formulas.algebra import expand, factor, real_zeros, size_of
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.derivatives import sign_of
 from tightfit.duality.formulas.domains import (
@@ -70,6 +70,30 @@ def simplified(region: Iterable[Sign]) -> Region | None:
     return tuple(kept)
 
 
+def projected(region: Region, symbols: Iterable[Symbol]) -> Region | None:
+    """Where some values of these symbols lie in the region. None unless it is linear in them."""
+    for s in symbols:
+        own, rest = sp.sift(region, lambda item, s=s: item.formula.has(s), binary=True)
+        slopes = [(item, expand(item.formula).diff(s)) for item in own]
+        if not all(k.is_Rational and k and item.allowed - ZERO == POSITIVE for item, k in slopes):
+            return None
+        pairs = [(a, j, b, k) for (a, j), (b, k) in product(slopes, slopes) if j > 0 > k]
+        sums = (Sign(expand(a[0] / j - b[0] / k), a.allowed & b.allowed) for a, j, b, k in pairs)
+        region = (*rest, *sums)
+    return simplified(region)
+
+
+def unsigned_part(formula: Expr, region: Iterable[Sign]) -> Expr:
+    """A formula with the same sign in the region, without the factors whose sign is fixed there."""
+    parts = []
+    for part in sp.Mul.make_args(factor(formula)):
+        base, power = part.as_base_exp()
+        known = power.is_Integer and base.is_polynomial()
+        signs = {s ** abs(int(power)) for s in possible_signs(base, region)} if known else {0}
+        parts.append(signs.pop() if signs in ({1}, {-1}) else part)
+    return sp.Mul(*parts)
+
+
 def _merged(region: Iterable[Sign]) -> list[Sign]:
     """One condition for each formula, so that u ≥ 0 and u ≠ 0 read as u > 0."""
     allowed: dict[Expr, frozenset[int]] = {}
@@ -125,6 +149,8 @@ def _is_empty(region: list[Sign]) -> bool:
         if item.allowed != NONZERO
         for side in ((1, -1) if item.allowed == ZERO else (1,))
     ]
+    signed = sp.Tuple(*(item.formula for item in region)).free_symbols
+    rows += [(s, bool(s.is_positive)) for s in sorted(signed, key=str) if s.is_nonnegative]
     return _contradictory(rows) or any(
         all(_contradictory([*rows, (side * expand(item.formula), True)]) for side in (1, -1))
         for item in region

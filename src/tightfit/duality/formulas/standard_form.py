@@ -179,10 +179,14 @@ def without_kinks(program: Program) -> tuple[Program, dict[Symbol, Expr]]:
     while kink := _monotone_kink(program):
         t, side = sp.Dummy("t", real=True), -1 if isinstance(kink, sp.Min) else 1
         meanings[t] = kink
-        pieces = [kink.args[0], -kink.args[0]] if isinstance(kink, sp.Abs) else kink.args
-        added = [at_most_zero(side * (piece - t)) for piece in pieces]
+        added = [at_most_zero(side * (piece - t)) for piece in pieces_of(kink)]
         program = with_variable(program, t, {kink: t}, added)
     return program, meanings
+
+
+def pieces_of(kink: Expr) -> tuple[Expr, ...]:
+    """The smooth formulas of which a kink is the largest or the least."""
+    return (kink.args[0], -kink.args[0]) if isinstance(kink, sp.Abs) else tuple(kink.args)
 
 
 def with_variable(

@@ -43,7 +43,7 @@ def is_convex_with(form: StandardForm, multipliers: Array) -> bool:
         side = 0 if linear else sign(weight)
         if side is None or not is_convex(side * function, form.variables, form.bounds):
             return False
-    return _convex_on_planes(form, form.objective, form.bounds)
+    return convex_on_planes(form, form.objective, form.bounds)
 
 
 def has_convex_lagrangian(form: StandardForm, point: KKTPoint) -> bool:
@@ -56,10 +56,11 @@ def has_convex_lagrangian(form: StandardForm, point: KKTPoint) -> bool:
             return True
     if point.exact_multipliers is None or form.linear.all():
         return False
-    return _convex_on_planes(form, form.lagrangian(point.exact_multipliers), form.bounds)
+    return convex_on_planes(form, form.lagrangian(point.exact_multipliers), form.bounds)
 
 
-def _convex_on_planes(form: StandardForm, function: Expr, bounds: Ranges) -> bool:
+def convex_on_planes(form: StandardForm, function: Expr, bounds: Ranges) -> bool:
+    """Whether a function is convex where the linear equalities hold."""
     if is_convex(function, form.variables, bounds):
         return True
     within = function.xreplace(form.on_planes(form.equality))
@@ -86,7 +87,7 @@ def is_locally_least(form: StandardForm, x: ExactPoint, multipliers: ExactPoint)
     within = lagrangian.xreplace(form.on_planes(form.equality))
     return (
         _even_powers_lead(within, form.by_symbol(x))
-        or _convex_on_planes(form, lagrangian, near)
+        or convex_on_planes(form, lagrangian, near)
         or is_evidently_least(form, lagrangian, x, near)
     )
 
