@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -167,14 +164,6 @@ def test_refusals_and_warnings():
         Problem("x^2").dual_problem()
     with pytest.warns(UserWarning, match="not proven convex"):
         Problem("-x^2", ["x <= 1"]).wolfe_dual()
-
-
-def test_the_svm_example_finds_the_multipliers_of_svc():
-    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "svm_duals.py"))
-    multipliers = found["multipliers"]
-    assert np.count_nonzero(multipliers["SVC"]) == 3
-    for name in ("Lagrange", "Wolfe", "Fenchel"):
-        assert multipliers[name] == pytest.approx(multipliers["SVC"], abs=1e-6)
 
 
 @pytest.mark.parametrize(

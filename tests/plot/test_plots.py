@@ -127,7 +127,7 @@ def test_the_constraints_arrows_add_up_to_the_objectives(ax):
         (lambda: plot.regularization_path(SVC(), *MOONS), "linear model"),
         (lambda: plot.learning_curve(Ridge().fit(*MOONS)), "no record"),
         (lambda: plot.embedding(np.eye(3), [1, 2]), "each of the 3"),
-        (lambda: plot.kkt(duality.Problem("x^2")), "two variables"),
+        (lambda: plot.kkt(duality.Problem("x + y + z")), "two variables"),
     ],
 )
 def test_what_cannot_be_drawn_is_refused(draw, cause):

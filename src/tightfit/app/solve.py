@@ -1,7 +1,7 @@
 """`tightfit solve`."""
 
-import json
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +18,8 @@ def solve(
     ] = None,
     maximize: Annotated[bool, typer.Option("--maximize", help="Maximise the formula.")] = False,
     parameter: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Fix a name. Repeat it for each.")
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]", help="Fix a name. With no value, solve by cases."),
     ] = None,
     variable: Annotated[
         list[str] | None,
@@ -32,7 +33,10 @@ def solve(
     ] = 5.0,
     steps: Annotated[bool, typer.Option("--steps", help="Show the derivation.")] = False,
     latex: Annotated[bool, typer.Option("--latex", help="Show the derivation in LaTeX.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw one or two variables: PNG, SVG or PDF.")
+    ] = None,
+    as_json: console.AsJson = False,
 ) -> None:
     """Minimise a formula under constraints, and check the answer by the KKT conditions.
 
@@ -40,34 +44,55 @@ def solve(
     """
     from tightfit.duality.interface import Problem
 
-    values = _assignments("--parameter", parameter)
-    problem = Problem(
-        objective,
-        subject_to or (),
-        variables=variable or None,
-        parameters=list(values),
-        maximize=maximize,
-    )
-    solution = problem.solve(values, _assignments("--start", start) or None, time_limit=time_limit)
-    record = solution.to_dict()
+    given, begin = _assignments("--parameter", parameter), _assignments("--start", start)
+    values = {name: value for name, value in given.items() if value is not None}
+    options: Any = {"variables": variable or None, "parameters": [*given], "maximize": maximize}
+    problem, symbolic = Problem(objective, subject_to or (), **options), given.keys() - values
+    if None in begin.values():
+        raise ValueError("--start takes NAME=VALUE.")
+    if symbolic and (begin or plot):
+        option, name = "--start" if begin else "--plot", min(symbolic)
+        raise ValueError(f"{option} needs a value for each parameter, as in --parameter {name}=1.")
+    if plot is not None:
+        console.check_picture(plot)
+        console.check_outputs(plot=plot)
+        if len(problem.variables) > 2:
+            raise ValueError(f"--plot draws one or two variables; got {len(problem.variables)}.")
+    result: Any
+    if symbolic:
+        result = _cases(problem, values, time_limit)
+        proven = len(result) and result.convex and not result.unsolved
+    else:
+        result = problem.solve(values, begin or None, time_limit=time_limit)
+        proven = result.certificate.ok and result.status != "unbounded"
+    record = result.to_dict()
     if steps or latex:
-        derivation = problem.steps()
+        derivation = problem.steps(values if symbolic else None)
         record["steps"] = derivation.latex() if latex else str(derivation)
     if as_json:
-        console.show(json.dumps(record, allow_nan=False))
+        console.show_json(record)
     else:
-        console.show(
-            *record.get("steps", str(problem)).splitlines(), "", *str(solution).splitlines()
-        )
-    if not solution.certificate.ok or solution.status == "unbounded":
+        console.show(*record.get("steps", str(problem)).splitlines(), "", *str(result).splitlines())
+    if plot is not None:
+        from tightfit.plot import kkt
+
+        with console.picture(plot) as ax:
+            kkt(problem, result.x or None, values, ax)
+    if not proven:
         raise typer.Exit(NOT_CERTIFIED)
 
 
-def _assignments(option: str, items: list[str] | None) -> dict[str, str]:
-    values = {}
-    for item in items or ():
-        name, sign, value = item.partition("=")
-        if not sign or name.strip() in values:
-            raise ValueError(f"{option} takes NAME=VALUE, once for each name; got {item!r}.")
-        values[name.strip()] = value
+def _cases(problem: Any, values: dict[str, str], time_limit: float) -> Any:
+    try:
+        return problem.cases(values, time_limit=time_limit)
+    except TimeoutError as error:
+        raise ValueError(str(error).replace("time_limit", "--time-limit")) from None
+
+
+def _assignments(option: str, items: list[str] | None) -> dict[str, str | None]:
+    values: dict[str, str | None] = {}
+    for name, sign, value in (item.partition("=") for item in items or ()):
+        if name.strip() in values:
+            raise ValueError(f"{option} takes each name once; got {name.strip()!r} twice.")
+        values[name.strip()] = value if sign else None
     return values

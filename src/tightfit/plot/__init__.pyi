@@ -6,6 +6,7 @@ from tightfit.plot.curves import learning_curve as learning_curve
 from tightfit.plot.curves import losses as losses
 from tightfit.plot.curves import regularization_path as regularization_path
 from tightfit.plot.decision_tree import tree as tree
+from tightfit.plot.dual_curve import dual_function as dual_function
 from tightfit.plot.kkt_point import kkt as kkt
 from tightfit.plot.plane import decision_boundary as decision_boundary
 from tightfit.plot.plane import embedding as embedding

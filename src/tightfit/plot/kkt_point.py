@@ -1,4 +1,4 @@
-"""A constrained problem in two variables, and the balance of gradients at a point."""
+"""A constrained problem in one or two variables, and the balance of gradients at a point."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,14 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from tightfit.core.parameters import check_number
 from tightfit.core.types import Array
 from tightfit.plot import canvas
 
 if TYPE_CHECKING:
     from tightfit.duality.interface import Problem
 
-_GRID = 400
+GRID = 400
 _FEASIBLE = "#dcebd9"
+Legend = list[tuple[Any, object]]
 
 
 def kkt(
@@ -26,92 +28,158 @@ def kkt(
     *,
     radius: float | None = None,
 ) -> Axes:
-    """The objective's contours, the feasible region, and the gradients at `point`.
+    """Draw a problem in one or two variables, with its feasible region and gradients at a point.
 
-    The arrows are −∇f and each active constraint's gradient times its multiplier, to one scale:
-    at a KKT point the latter add up to the former. `point` is the problem's solution by default,
-    and the picture reaches `radius` from it.
+    Two variables give the objective's contours, with the one through the point in black. One
+    variable gives the objective's graph, and the Lagrangian at the point's multipliers. The arrows
+    are −∇f and each active constraint's gradient times its multiplier, all to one scale. At a KKT
+    point the constraints' arrows add up to the objective's.
+
+    Parameters
+    ----------
+    problem : duality.Problem
+        A problem in one or two variables.
+    point : mapping or sequence, optional
+        The point to draw. By default it is the solution, if there is one.
+    parameters : mapping, optional
+        A value for each of the problem's parameters.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, in a new figure.
+    radius : float, optional
+        How far the picture reaches from the point.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from tightfit import duality, plot
+    >>> problem = duality.Problem("x^2 + y^2", ["x + y >= 2"])
+    >>> plot.kkt(problem, ax=Figure().add_subplot()).get_title()
+    '(1, 1): global minimum'
     """
-    if len(problem.variables) != 2:
-        raise ValueError(f"The picture needs two variables; got {len(problem.variables)}.")
+    program, names = problem._at(parameters), problem.variables
+    if len(names) > 2:
+        raise ValueError(f"The picture needs one or two variables; got {len(names)}.")
     if point is None:
         solution = problem.solve(parameters)
-        if not solution.x:
-            raise ValueError(f"The problem is {solution.status}. Give a point to draw around.")
-        point = solution.x
-    facts = problem.check(point, parameters).details
+        point, title = solution.x, f"No point to show: {solution.status}"
+    facts = problem.check(point, parameters).details if len(point) else {}
     if isinstance(point, Mapping):
-        by_name = {str(name): value for name, value in point.items()}
-        point = [by_name[str(variable)] for variable in problem.variables]
-    centre, program = np.array(point, dtype=float), problem._at(parameters)
-    radius = radius or 1.5 * max(1.0, *np.abs(centre))
-    grid = np.meshgrid(*(np.linspace(c - radius, c + radius, _GRID) for c in centre))
+        point = [{str(k): v for k, v in point.items()}.get(x.name, 0) for x in names]
+    centre = np.array(point, dtype=float)
+    radius = 1.5 * max(1.0, *np.abs(centre)) if radius is None else radius
+    radius = check_number("radius", radius, above=0)
+    grid = np.meshgrid(*(np.linspace(c - radius, c + radius, GRID) for c in centre))
+    height = values_of(program, program.sense * program.objective, centre) if facts else np.nan
 
     ax = canvas.axes(ax)
-    entries = _contours(ax, program, grid)
-    arrows = [(-_gradient(program, program.objective, centre), "black", "−∇f")]
-    for i in facts.get("active", ()):
-        constraint = program.constraints[i]
-        weighted = facts["multipliers"][i] * _gradient(program, constraint.function, centre)
-        letter = "h" if constraint.equality else "g"
-        arrows.append((weighted, f"C{i}", f"{constraint.multiplier}·∇{letter}"))
-    entries += _arrows(ax, centre, arrows, 0.5 * radius)
-    ax.plot(*centre, "o", color="black")
-    verdict = facts["verdict"].replace("minimum", "maximum" if program.maximize else "minimum")
-    ax.set(aspect="equal", title=f"({centre[0]:.4g}, {centre[1]:.4g}): {verdict}")
-    canvas.write(ax.xaxis.label, problem.variables[0])
-    canvas.write(ax.yaxis.label, problem.variables[1])
+    if len(names) == 1:
+        entries = _graph(ax, program, grid, facts.get("multipliers", ()))
+    else:
+        entries = _contours(ax, program, grid, float(height))
+    if facts:
+        place = np.append(centre, height)[:2]
+        entries += _arrows(ax, program, facts, place, 0.5 * radius)
+        ax.plot(*place, "o", color="black")
+        verdict = facts["verdict"].replace("minimum", "maximum" if program.maximize else "minimum")
+        figures = ", ".join(f"{c:.4g}" for c in centre)
+        title = f"({figures}): {verdict}" if names[1:] else f"{names[0]} = {figures}: {verdict}"
+    ax.set_title(title)
+    canvas.write(ax.xaxis.label, names[0])
+    canvas.write(ax.yaxis.label, names[1] if names[1:] else "objective")
     canvas.legend(ax, entries)
     return ax
 
 
-def _contours(ax: Axes, program: Any, grid: Any) -> list[tuple[Any, object]]:
-    """Draw the region, the contours and each constraint's edge, and return their legend."""
-    objective = _values(program, program.objective, *grid)
-    edges = [_values(program, each.function, *grid) for each in program.constraints]
-    worst = np.where(np.isfinite(objective), -1.0, np.nan)
-    for constraint, values in zip(program.constraints, edges, strict=True):
-        worst = worst if constraint.equality else np.maximum(worst, values)
-    entries: list[tuple[Any, object]] = []
-    if program.inequalities:
-        ax.contourf(*grid, worst, levels=[-2, 0], colors=[_FEASIBLE])
-        region = "inequalities hold" if program.equalities else "feasible"
-        entries.append((Patch(color=_FEASIBLE), region))
-    lines = ax.contour(*grid, program.sense * objective, 12, colors="0.6", linewidths=0.6)
-    ax.clabel(lines, fontsize="x-small")
-    for i, (constraint, values) in enumerate(zip(program.constraints, edges, strict=True)):
-        ax.contour(*grid, values, levels=[0], colors=f"C{i}")
+def values_of(program: Any, formula: Any, at: Any) -> Array:
+    """A formula of the program's variables at these coordinates. NaN where it has no real value."""
+    import sympy
+
+    function = sympy.lambdify(program.variables, formula, "numpy", dummify=True)
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(np.asarray(function(*at), dtype=float), np.shape(at[0]))
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def violation(program: Any, grid: Any) -> Array:
+    """At most 0 where the inequalities hold, and NaN outside the domain."""
+    worst = 0 * values_of(program, program.objective, grid) - 1
+    for item in program.inequalities:
+        worst = np.maximum(worst, values_of(program, item.function, grid))
+    return worst
+
+
+def _region(program: Any) -> Legend:
+    name = "inequalities hold" if program.equalities else "feasible"
+    return [(Patch(color=_FEASIBLE), name)] if program.inequalities else []
+
+
+def _graph(ax: Axes, program: Any, grid: Any, multipliers: tuple[float, ...]) -> Legend:
+    (x,), entries = grid, _region(program)
+    if entries:
+        style = {"color": _FEASIBLE, "transform": ax.get_xaxis_transform()}
+        ax.fill_between(x, 0, 1, where=violation(program, grid) <= 0, **style)
+    objective = values_of(program, program.sense * program.objective, grid)
+    entries.append((ax.plot(x, objective, color="black")[0], "objective"))
+    if any(multipliers) and np.isfinite(multipliers).all():
+        lagrangian = program.lagrangian.subs(zip(program.multipliers, multipliers, strict=True))
+        curve = values_of(program, program.sense * lagrangian, grid)
+        entries.append((ax.plot(x, curve, "--", color="0.45")[0], "Lagrangian"))
+    for i, constraint in enumerate(program.constraints):
+        g = values_of(program, constraint.function, grid)
+        for k in np.flatnonzero((g[:-1] * g[1:] <= 0) & (g[:-1] != g[1:])):
+            ax.axvline(x[k] + (x[k + 1] - x[k]) * g[k] / (g[k] - g[k + 1]), color=f"C{i}")
         entries.append((Line2D([], [], color=f"C{i}"), str(constraint)))
+    ax.set_xlim(x[0], x[-1])
     return entries
 
 
-def _arrows(
-    ax: Axes, centre: Array, arrows: list[tuple[Array, str, str]], longest: float
-) -> list[tuple[Any, object]]:
+def _contours(ax: Axes, program: Any, grid: Any, height: float) -> Legend:
+    objective, entries = (
+        values_of(program, program.sense * program.objective, grid),
+        _region(program),
+    )
+    if entries:
+        ax.contourf(*grid, violation(program, grid), levels=[-2, 0], colors=[_FEASIBLE])
+    lines = ax.contour(*grid, objective, 12, colors="0.6", linewidths=0.6, linestyles="solid")
+    ax.clabel(lines, fontsize="x-small")
+    for i, constraint in enumerate(program.constraints):
+        ax.contour(*grid, values_of(program, constraint.function, grid), levels=[0], colors=f"C{i}")
+        entries.append((Line2D([], [], color=f"C{i}"), str(constraint)))
+    if (objective < height).any() and (objective > height).any():
+        ax.contour(*grid, objective, levels=[height], colors="black", linestyles="dashed")
+        entries.append((Line2D([], [], color="black", ls="--"), f"objective = {height:.4g}"))
+    ax.set_aspect("equal")
+    return entries
+
+
+def _arrows(ax: Axes, program: Any, facts: Any, place: Array, longest: float) -> Legend:
     """Kinks have no gradient, and a failed qualification no multiplier; those get no arrow."""
-    arrows = [arrow for arrow in arrows if np.isfinite(arrow[0]).all() and arrow[0].any()]
-    entries: list[tuple[Any, object]] = []
+
+    def gradient(formula: Any) -> Array:
+        # Slopes on two sides differ at a kink, and where only rounding keeps them from zero.
+        near = place[:, None] + longest * np.outer([1e-9, 7e-10], [0, 1, -1])
+        at = near[: len(program.variables)]
+        slopes = np.array([values_of(program, formula.diff(x), at) for x in program.variables])
+        smooth = np.ptp(slopes, axis=1).max() <= 1e-3 * np.abs(slopes).max()
+        return np.append(slopes[:, 0], 0)[:2] if smooth else np.full(2, np.nan)
+
+    arrows = [(-gradient(program.objective), "black", "−∇f")]
+    for i in facts["active"]:
+        constraint = program.constraints[i]
+        name = f"{constraint.multiplier}·∇{'h' if constraint.equality else 'g'}"
+        arrows.append((facts["multipliers"][i] * gradient(constraint.function), f"C{i}", name))
+    arrows = [item for item in arrows if np.isfinite(item[0]).all() and item[0].any()]
+    entries: Legend = []
     for i, (vector, colour, name) in enumerate(arrows):
         scale = max(np.hypot(*arrow[0]) for arrow in arrows) / longest
         # One constraint's arrow lies on the objective's, which is wider so that both show.
         width = 0.006 if i else 0.012
         ax.quiver(
-            *centre, *vector, color=colour, angles="xy", scale_units="xy", scale=scale, width=width
+            *place, *vector, color=colour, angles="xy", scale_units="xy", scale=scale, width=width
         ).set_zorder(3)
         entries.append((Line2D([], [], color=colour, marker=">"), name))
     return entries
-
-
-def _values(program: Any, formula: Any, x: Array, y: Array) -> Array:
-    """NaN where the formula has no real value."""
-    import sympy
-
-    function = sympy.lambdify(program.variables, formula, "numpy", dummify=True)
-    with np.errstate(all="ignore"):
-        values = np.broadcast_to(np.asarray(function(x, y), dtype=float), x.shape)
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _gradient(program: Any, formula: Any, at: Array) -> Array:
-    slopes = [formula.diff(variable) for variable in program.variables]
-    return np.array([_values(program, slope, at[:1], at[1:])[0] for slope in slopes])

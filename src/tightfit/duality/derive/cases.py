@@ -212,9 +212,8 @@ def cases(program: Program) -> Cases:
     assumed = needed if kinks and needed else ()
     result = Cases(program, needed is not None and needed == assumed, assumed)
     gradient = sp.Tuple(*(derivative(smooth.lagrangian, x) for x in smooth.variables))
-    domain = (*smooth.domain, *domain_of(gradient))
     for binding in _choices(program, kinks):
-        choice = _ActiveSet(program, smooth, kinks, binding, (domain, assumed))
+        choice = _ActiveSet(program, smooth, kinks, binding, assumed)
         try:
             found = choice.outcomes(gradient)
         except Unproven as error:
@@ -229,7 +228,7 @@ def cases(program: Program) -> Cases:
         notes.append(summary.coverage(program, assumed, [(c._region, c.free) for c in result]))
     if program.parameters and result and result.convex and not result.unsolved:
         rows = [((*case.x.values(), *case.multipliers), case._region + assumed) for case in result]
-        found_for = summary.formulas(result[0]._unknowns, rows)
+        found_for = summary.formulas(program, rows)
         result.formulas.update({name.name: value for name, value in found_for.items()})
         parts = listed(equation(*pair) for pair in found_for.items() if pair[1] != 0)
         notes += [line("In all cases together: ", *parts)] if parts and len(result) > 1 else []
@@ -242,10 +241,8 @@ def _without_kinks(program: Program, signs: dict[Symbol, Symbol]) -> tuple[Progr
     require_smooth(smooth, "Listing the KKT cases")
     back, start, kinks = {new: old for old, new in signs.items()}, len(program.constraints), {}
     for kink in meanings.values():
-        kinks[kink.xreplace(back)] = dict(
-            enumerate(sp.Tuple(*pieces_of(kink)).xreplace(back), start)
-        )
-        start += len(pieces_of(kink))
+        pieces = [piece.xreplace(back) for piece in pieces_of(kink)]
+        kinks[kink.xreplace(back)], start = dict(enumerate(pieces, start)), start + len(pieces)
     added = smooth.multipliers[len(program.constraints) :]
     names = fresh_symbols("μ", len(added), (*program.variables, *program.parameters))
     smooth = summary.substituted(smooth, back | dict(zip(added, names, strict=True)))
@@ -254,17 +251,14 @@ def _without_kinks(program: Program, signs: dict[Symbol, Symbol]) -> tuple[Progr
 
 def _choices(program: Program, kinks: Kinks) -> Iterator[tuple[int, ...]]:
     """A constraint on the parameters alone needs no multiplier, and a kink equals some piece."""
-    own = [
-        i
-        for i, item in enumerate(program.constraints)
-        if not item.equality and item.function.has(*program.variables)
-    ]
+    rows = enumerate(program.constraints)
+    own = [i for i, item in rows if not item.equality and item.function.has(*program.variables)]
     if (count := len(own) + sum(map(len, kinks.values()))) > MOST_INEQUALITIES:
         raise ValueError(
             f"{count} inequalities make 2^{count} cases, and the limit is "
             f"2^{MOST_INEQUALITIES}. solve() finds an optimum without listing them."
         )
-    pieces = ([*subsets([*rows])][1:] for rows in kinks.values())
+    pieces = ([*subsets([*positions])][1:] for positions in kinks.values())
     return (sum(choice, ()) for choice in product(subsets(own), *pieces))
 
 
@@ -272,51 +266,46 @@ class _ActiveSet:
     """One choice. `tests` pairs each condition on its solutions with the words for its failure."""
 
     def __init__(
-        self,
-        program: Program,
-        smooth: Program,
-        kinks: Kinks,
-        binding: tuple[int, ...],
-        regions: tuple[Region, Region],
+        self, program: Program, smooth: Program, kinks: Kinks, binding: tuple[int, ...], at: Region
     ) -> None:
-        self.program, self.smooth, (domain, self.assumed) = program, smooth, regions
+        self.program, self.smooth, self.assumed = program, smooth, at
         self.binding = tuple(i for i in binding if i < len(program.constraints))
         self.tight = [c for i, c in enumerate(smooth.constraints) if i in binding or c.equality]
         self.zeros = {c.multiplier: sp.S.Zero for c in smooth.constraints if c not in self.tight}
         self.unknowns = (*program.variables, *program.multipliers)
-        self.hidden = [
-            s for s in (*smooth.variables, *smooth.multipliers) if s not in self.unknowns
-        ]
-        self.tests = [(item, ["leaves the domain of the formulas"]) for item in domain]
-        self.choice, own = [], smooth.constraints[: len(program.constraints)]
-        for c in (c for c in own if not c.equality):
-            self.choice.append(c.multiplier > 0 if c in self.tight else sp.Eq(c.multiplier, 0))
-            test = Sign(c.multiplier, POSITIVE) if c in self.tight else c.condition
-            self.tests.append(
-                (test, ["breaks ", self.choice[-1] if c in self.tight else c.written])
-            )
+        every = (*smooth.variables, *smooth.multipliers)
+        self.hidden = [s for s in every if s not in self.unknowns]
+        self.choice, self.tests = list[Expr](), list[tuple[Sign, list[Any]]]()
+        for c in (c for c in smooth.constraints[: len(program.constraints)] if not c.equality):
+            if c in self.tight:
+                self.choose(Sign(c.multiplier, POSITIVE))
+            else:
+                self.choice.append(sp.Eq(c.multiplier, 0))
+                self.tests.append((c.condition, ["breaks ", c.written]))
         for kink, pieces in kinks.items():
-            top = next(i for i in pieces if i in binding)
-            for i in pieces:
-                c, lead = smooth.constraints[i], pieces[top] - pieces[i]
-                order = Sign(
-                    -lead if kink.func is sp.Min else lead, ZERO if i in binding else POSITIVE
-                )
-                self.choice += [order.relation()] if i != top else []
+            top = pieces[next(i for i in pieces if i in binding)]
+            for i, piece in pieces.items():
+                c, lead = smooth.constraints[i], piece - top if kink.func is sp.Min else top - piece
                 if i in binding:
+                    self.choice += [Sign(lead, ZERO).relation()] if lead != 0 else []
                     words = ["needs a slope that ", kink, " does not have"]
                     self.tests.append((Sign(c.multiplier, NONNEGATIVE), words))
                 else:
-                    self.tests.append((Sign(-c.function, POSITIVE), ["breaks ", self.choice[-1]]))
+                    self.choose(Sign(-c.function, POSITIVE), Sign(lead, POSITIVE))
+
+    def choose(self, condition: Sign, shown: Sign | None = None) -> None:
+        self.choice.append((shown or condition).relation())
+        self.tests.append((condition, ["breaks ", self.choice[-1]]))
 
     def outcomes(self, gradient: Expr) -> list[Case | Rejected]:
+        domain = (*self.smooth.domain, *domain_of(gradient))
+        self.tests[:0] = [(item, ["leaves the domain of the formulas"]) for item in domain]
         equations = [*(item.function for item in self.tight), *gradient.xreplace(self.zeros)]
         unknowns = [s for s in (*self.hidden, *self.unknowns) if s not in self.zeros]
         branches = solutions(equations, unknowns)
-        found = [
-            self.classified(b) for b in branches if simplified(self.assumed + b.region) is not None
-        ]
-        return found or [self.rejected("the equations have no real solution")]
+        possible = [item for item in branches if simplified(self.assumed + item.region) is not None]
+        empty = self.rejected("the equations have no real solution")
+        return [*map(self.classified, possible)] or [empty]
 
     def classified(self, branch: Branch) -> Case | Rejected:
         values = {name: tidy(value) for name, value in branch.values.items()} | self.zeros
@@ -324,7 +313,7 @@ class _ActiveSet:
         given = (*self.assumed, *branch.region)
         conditions = [*branch.region, *needs]
         for k, (formula, allowed) in enumerate(conditions):
-            if not formula.is_polynomial() or factor(formula).is_Mul:
+            if formula.free_symbols and factor(formula).as_coeff_Mul()[1].func in (sp.Mul, sp.Pow):
                 others = (*self.assumed, *conditions[:k], *conditions[k + 1 :])
                 conditions[k] = Sign(tidy(unsigned_part(formula, others)), allowed)
         if (region := simplified((*self.assumed, *conditions))) is not None:
@@ -351,6 +340,5 @@ class _ActiveSet:
         return self.rejected(*start, "needs ", *clash, ", which cannot all hold")
 
     def rejected(self, *reason: Any) -> Rejected:
-        return Rejected(
-            self.binding, line(*listed(self.choice) or ["the only case"]), line(*reason)
-        )
+        choice = line(*listed(self.choice) or ["the only case"])
+        return Rejected(self.binding, choice, line(*reason))

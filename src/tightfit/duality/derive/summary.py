@@ -74,11 +74,9 @@ def what_is_proven(needed: Region | None, assumed: Region, *, found: bool) -> li
     proven = "problem is convex, so every KKT point is a global optimum."
     if found and needed == assumed:
         return [line(f"The {proven}")]
-    lines = (
-        [line("Where ", regions.as_condition(needed), f", the {proven}")]
-        if found and needed
-        else []
-    )
+    lines = []
+    if found and needed:
+        lines.append(line("Where ", regions.as_condition(needed), f", the {proven}"))
     doubt = "candidates: a KKT point need not be an optimum."
     lines += [line("Elsewhere these are " if lines else "These are ", doubt)] * found
     return [*lines, line("An optimum is missed where a gradient or a qualification fails.")]
@@ -100,18 +98,16 @@ def coverage(program: Program, assumed: Region, held: list[tuple[Region, Any]]) 
     # A nonlinear condition on several symbols may hold nowhere, and would then only mislead.
     plain = all(degree(f, program.parameters) <= 1 for part in left for f, _ in part.region)
     if None in covered or condition is sp.true or not (plain or len(program.parameters) == 1):
-        return line(start, " at any values for which no case holds.")
+        return line(start, " at values for which no case holds.")
     return line(start, " where ", condition, ".")
 
 
-def formulas(
-    unknowns: Sequence[Symbol], held: list[tuple[Sequence[Expr], Region]]
-) -> dict[Symbol, Expr]:
+def formulas(program: Program, held: list[tuple[Sequence[Expr], Region]]) -> dict[Symbol, Expr]:
     """For each unknown that has one, a max or min that is proven to equal it in every case."""
     found = {}
-    for k, name in enumerate(unknowns):
+    for k, name in enumerate((*program.variables, *program.multipliers)):
         rows = [(values[k], region) for values, region in held]
-        known = not any(value.has(*unknowns) for value, _ in rows)
+        known = all(value.free_symbols <= {*program.parameters} for value, _ in rows)
         if known and (formula := attempt(lambda rows=rows: _one_formula(rows), None)) is not None:
             found[name] = formula
     return found
@@ -149,7 +145,5 @@ def _at_least(formula: Expr, value: Expr, way: int, region: Region) -> bool:
 
 
 def _follows(condition: Sign, region: Region) -> bool:
-    return (
-        regions.possible_signs(regions.unsigned_part(condition.formula, region), region)
-        <= condition.allowed
-    )
+    formula = regions.unsigned_part(condition.formula, region)
+    return regions.possible_signs(formula, region) <= condition.allowed

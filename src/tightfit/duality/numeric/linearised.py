@@ -106,7 +106,7 @@ class Linearised:
             np.abs(self.gradient + balance).max() / scale,
             self.infeasibility.max(initial=0.0),
             (-weighted[~self.equality]).max(initial=0.0) + 0.0,
-            np.abs(multipliers * self.values).max(initial=0.0) / (scale * self.length),
+            np.abs(multipliers * self.values).max(initial=0.0) / scale / self.length,
         )
         return dict(zip(RESIDUALS, map(float, figures), strict=True))
 

@@ -16,7 +16,7 @@ from tightfit.duality.numeric import linearised, problem
 from tightfit.duality.numeric.linearised import Linearised
 from tightfit.duality.numeric.problem import QuadraticProgram
 from tightfit.proof.certificate import Certificate
-from tightfit.proof.rounding import sum_error
+from tightfit.proof.rounding import EPS, TINY, sum_error
 
 
 def check_linear_program(
@@ -71,6 +71,10 @@ def check_quadratic_program(
         program.equality,
         abs(program.G) @ linearised.variable_sizes(x) + np.abs(program.h),
     )
+    # A bound on one variable is compared as it is, but a product may underflow.
+    products = abs(program.G) @ (x != 0) > 0
+    if (products & ~program.stated & (here.size < TINY / EPS)).any():
+        raise ValueError("The terms of a constraint are too small for floats. Rescale the problem.")
     step, rough = best_step(here, here.length)
     y, multipliers = nearest_kkt_point(program, here, rough)
     terms = float((abs(program.P) @ np.abs(x) + np.abs(program.q)).max())

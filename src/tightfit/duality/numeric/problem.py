@@ -10,7 +10,8 @@ Where the box is open, r has to be exactly zero or of the right sign. A small r 
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -25,11 +26,13 @@ from tightfit.numerics.definiteness import (
 )
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
-from tightfit.proof.rounding import Rounded, sum_error
+from tightfit.proof.rounding import TINY, Rounded, sum_error
 
 # Dense work is refused past this many entries, and exact arithmetic past this many terms.
 LARGEST_DENSE = 40_000_000
 _MOST_EXACT_TERMS = 500_000
+# SciPy's norm scales its terms, where NumPy's lets their squares underflow.
+_norm = partial(linalg.norm, check_finite=False)
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,24 @@ class QuadraticProgram:
         size = np.abs(x) @ (abs(self.P) @ np.abs(x) / 2 + np.abs(self.q))
         return Rounded(float(x @ (self.P @ x / 2 + self.q)), _rounding(len(x)) * float(size))
 
+    def underflow(self, x: Array) -> float:
+        """What underflow may take from ½xᵀPx + qᵀx. A product with a zero is exact.
+
+        Each entry of Px loses under TINY, and is then multiplied by one of x.
+        """
+        used = x != 0
+        terms = used @ (abs(self.P) @ used + np.abs(self.q))
+        return TINY * (1 + float(np.abs(x).sum())) if terms else 0.0
+
     def constraints(self, x: Array) -> Rounded:
         """Gx − h."""
         size = abs(self.G) @ np.abs(x) + np.abs(self.h)
         return Rounded(self.G @ x - self.h, _rounding(np.diff(self.G.indptr)) * size)
+
+    @cached_property
+    def stated(self) -> Array:
+        """The rows that bound one variable as it is, and so are compared with no rounding."""
+        return np.asarray((np.diff(self.G.indptr) == 1) & (abs(self.G).sum(axis=1) == 1))
 
     @cached_property
     def convexity(self) -> Literal["proven", "to rounding", "unknown"]:
@@ -79,14 +96,16 @@ class QuadraticProgram:
         lower, upper = np.full(len(self.q), -np.inf), np.full(len(self.q), np.inf)
         count = np.bincount(i, minlength=len(limit))[i]
         for _ in range(4):
-            least = a * np.where(a > 0, lower[j], upper[j])
+            least = a * (ends := np.where(a > 0, lower[j], upper[j]))
             open_end = np.isinf(least)
             least[open_end] = 0.0
             others = np.bincount(i, least, len(limit))[i] - least
             usable = np.bincount(i, open_end, len(limit))[i] == open_end
             magnitude = np.bincount(i, np.abs(least), len(limit))[i] + np.abs(limit[i])
             # A stated bound is exact. Any other is a sum of `count` terms, and then a quotient.
-            margin = np.where((count == 1) & (np.abs(a) == 1), 0.0, _rounding(count) * magnitude)
+            inexact = np.bincount(i, ~open_end & (ends != 0), len(limit))[i] + np.abs(limit[i]) > 0
+            margin = _rounding(count) * magnitude + TINY * (1 + np.abs(a)) * inexact
+            margin[(count == 1) & (np.abs(a) == 1)] = 0.0
             bound = (limit[i] - others + margin) / a
             np.minimum.at(upper, j[usable & (a > 0)], bound[usable & (a > 0)])
             np.maximum.at(lower, j[usable & (a < 0)], bound[usable & (a < 0)])
@@ -106,7 +125,10 @@ class QuadraticProgram:
         gamma = _rounding(len(y) + len(lam))
         r = P @ y + self.q + G.T @ lam
         error = gamma * (abs(P) @ np.abs(y) + np.abs(self.q) + abs(G).T @ np.abs(lam))
+        # A sum that holds a product of two numbers, neither of them zero, may underflow too.
+        error += TINY * (abs(P) @ (y != 0) + abs(G).T @ (lam != 0) > 0)
         value = -float(y @ (P @ y)) / 2 - float(self.h @ lam)
+        value -= replace(self, q=0 * y).underflow(y) + TINY * ((self.h != 0) & (lam != 0)).any()
         value -= gamma * float(np.abs(y) @ (abs(P) @ np.abs(y)) + np.abs(self.h) @ np.abs(lam))
         unbounded = ((r + error > 0) & np.isinf(lower)) | ((r - error < 0) & np.isinf(upper))
         if unbounded.any():
@@ -120,16 +142,13 @@ class QuadraticProgram:
             if not radius < 1:
                 return -math.inf
             # That move changes −½yᵀPy − hᵀλ by at most these terms, of first and second order.
-            value -= radius * float(
-                length * np.linalg.norm(P @ y) + np.linalg.norm(self.h * ranges)
-            )
-            value -= (radius * length) ** 2 * float(abs(P).sum(axis=1).max()) / 2
+            value -= radius * float(length * _norm(P @ y) + _norm(self.h * ranges))
+            value -= ((radius * length) ** 2 + TINY) * float(abs(P).sum(axis=1).max()) / 2 + TINY
             error += radius * np.sqrt((effects * effects).sum(axis=1))
             r[unbounded] = error[unbounded] = 0.0
         with np.errstate(invalid="ignore"):
-            corners = [
-                np.where(c == 0, 0.0, c * x) for c in (r - error, r + error) for x in self.box
-            ]
+            ends = product((r - error, r + error), self.box)
+            corners = [np.where((c == 0) | (x == 0), 0.0, c * x - TINY) for c, x in ends]
         least = np.min(corners, axis=0)
         bound = value + float(least.sum()) - gamma * float(np.abs(least).sum())
         return bound if math.isfinite(bound) else -math.inf
@@ -172,7 +191,7 @@ class QuadraticProgram:
         if not least > 0 or (values > 0).sum() != n:
             return math.inf
         # |z − exact| ≤ |residual| / (the least eigenvalue in size), which LAPACK finds to nε‖M‖.
-        radius = float(np.linalg.norm(residual) / least)
+        radius = float(_norm(residual) / least)
         free = self.G[~held]
         highest = free @ y - self.h[~held] + abs(free) @ (radius + _rounding(n) * np.abs(y))
         keeps_signs = (highest < 0).all() and (lam[~self.equality[held]] > radius).all()
@@ -194,7 +213,7 @@ def certify_convex(
     bound = max(program.dual_bound(*hint) for hint in hints)
     # A point just outside the region can undercut the optimum. That counts as a distance too.
     gain = float(np.abs(multipliers) @ here.violations(here.values))
-    dual = min(primal - abs(primal - bound), primal - gain, bound)
+    dual = min(primal - abs(primal - bound), primal - gain, bound) - program.underflow(here.x)
     bounds = replace(reached, dual=dual)
     names = {"certified": "global minimum", "refuted": "not a minimum", "undecided": "inconclusive"}
     details = {**details, "second_order": "convex", "verdict": names[bounds.status(tol)]}
@@ -212,9 +231,7 @@ def certify_convex(
 
 def _assumptions(program: QuadraticProgram, x: Array) -> str:
     values = program.constraints(x)
-    # A stated bound is compared with no rounding.
-    stated = (np.diff(program.G.indptr) == 1) & (abs(program.G).sum(axis=1) == 1)
-    error = np.where(stated, 0.0, values.error)
+    error = np.where(program.stated, 0.0, values.error)
     feasible = (np.where(program.equality, np.abs(values.value), values.value) + error <= 0).all()
     assumed = ["some point meets the constraints exactly"] * (not feasible)
     assumed += ["P is positive semidefinite"] * (program.convexity != "proven")
@@ -261,7 +278,8 @@ def _reached(
         point = here.x + (min(length, -slope / curvature) if curvature > 0 else length) * direction
         broken = here.violations(program.G @ point - program.h)
         if slope <= 0 and (broken <= here.violations(here.values) + 1e-12 * here.size).all():
-            best = min(best, program.objective(point).high + float(np.abs(multipliers) @ broken))
+            value = program.objective(point).high + program.underflow(point)
+            best = min(best, value + float(np.abs(multipliers) @ broken))
     # No gap is measured against less than floor/tol, so the objective's own error is 1% of `tol`.
     # That margin is for an optimum near zero. It does not excuse a point that is plainly beaten.
     objective = program.objective(here.x)
@@ -282,12 +300,12 @@ def _solution_radius(M: Matrix, largest: Array) -> float:
         return math.inf
     values = linalg.svdvals(M.toarray() / norms[:, None])
     least = values[-1] - _rounding(M.shape[1]) * values[0]
-    return float(np.linalg.norm(largest / norms) / least) if least > 0 else math.inf
+    return float(_norm(largest / norms) / least) if least > 0 else math.inf
 
 
 def _exact_product(M: Matrix, vector: list[Fraction]) -> list[Fraction]:
-    entries, product = M.tocoo(), [Fraction(0)] * M.shape[0]
+    entries, total = M.tocoo(), [Fraction(0)] * M.shape[0]
     for i, j, value in zip(entries.row, entries.col, entries.data, strict=True):
         if vector[j]:
-            product[i] += Fraction(value) * vector[j]
-    return product
+            total[i] += Fraction(value) * vector[j]
+    return total

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from itertools import product
 from typing import Any, TypeVar
 
+import mpmath
 import numpy as np
 import sympy as sp
 from scipy import sparse
@@ -106,9 +107,10 @@ class Verifier:
         except Undefined:
             return np.inf
         distance = float((magnitude(x - true) / scale_of(middle(true))).max())
-        gap, size = float(abs(value - best).b), float(abs(best).a)
-        relative = max(distance * distance, gap / size) if size else np.inf
-        return min(max(distance, gap / max(1.0, size)), relative)
+        # The quotient is taken in intervals, as both values may be too small for floats.
+        gap, size = abs(value - best).b, abs(best).a
+        relative = max(distance * distance, float((gap / size).b)) if size > 0 else np.inf
+        return min(max(distance, float(gap) / max(1.0, float(size))), relative)
 
     def examine(self, point: ExactPoint, rounded: bool) -> Verdict:
         """The verdict on any point of the domain."""
@@ -282,7 +284,8 @@ class Verifier:
         name, reason, error, dual = verdict.name, verdict.reason, math.nan, -math.inf
         if name in (GLOBAL, LOCAL):
             error = self.error(x, verdict.x)
-            dual = float(self.form.at(INTERVALS, verdict.x, 0).objective.a)
+            dual = float(least := self.form.at(INTERVALS, verdict.x, 0).objective.a)
+            dual = math.nextafter(dual, -math.inf) if dual > least else dual
         elif name == INCONCLUSIVE and verdict.kkt is None:
             dual = basic_proof(partial(dual_bound, self.form, x, multipliers), dual)
             gap = abs(primal - dual)
@@ -292,7 +295,7 @@ class Verifier:
             if gap < self.tol * abs(primal):
                 name, reason = GLOBAL, f"L is convex, and bounds the optimum by {dual:.10g}"
                 error = gap / abs(primal)
-        claim = self._claim(name, reason, distance, primal, details["qualification"])
+        claim = self._claim(name, reason, distance, point, details["qualification"])
         if name not in (GLOBAL, LOCAL):
             return kkt_certificate(name, claim, details, self.tol)
         result = kkt_certificate(name, claim, details, self.tol, error)
@@ -315,11 +318,16 @@ class Verifier:
                 return self.value(near)
         return math.inf
 
-    def _claim(self, name: str, reason: str, distance: float, f: float, qualification: str) -> str:
+    def _claim(
+        self, name: str, reason: str, distance: float, x: ExactPoint, qualification: str
+    ) -> str:
         subject = f"the point is within {distance:.2g} of" if distance else "the point is"
         if name in (GLOBAL, LOCAL):
-            value = self.program.sense * f + 0.0
-            claim = f"{subject} a {name}, with value {value:.10g}"
+            value = f"{self.program.sense * self.value(x) + 0.0:.10g}"
+            with suppress(Undefined):
+                if value == "0" and sign(f := self.form.at(INTERVALS, box_of(x), 0).objective):
+                    value = mpmath.nstr(self.program.sense * mpmath.mpf(f.mid), 10)
+            claim = f"{subject} a {name}, with value {value}"
         elif name == INCONCLUSIVE:
             claim = "nothing is proven about the point"
         else:

@@ -124,7 +124,7 @@ def _shown(value: float, exact: Expr | None) -> list[Any]:
         return ["undetermined"]
     if exact is None or len(str(exact)) > _LONGEST_SHOWN:
         return [f"{value:.10g}"]
-    return [exact] if exact.is_Integer else [exact, f" ({value:.10g})"]
+    return [exact] if exact.is_Integer or not value else [exact, f" ({value:.10g})"]
 
 
 def check(
