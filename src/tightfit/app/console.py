@@ -25,6 +25,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 _SECONDS_BETWEEN_LINES = 2.0
 _BAR_WIDTH = 20
+_PICTURES = (".png", ".svg", ".pdf")
 _SIGNS = r"\s*[=+\-@＝＋－＠]"
 _FORMULA = re.compile(f"{_SIGNS}.", re.DOTALL)
 # Where spreadsheets split at semicolons or tabs, quotes no longer hold a cell together.
@@ -142,6 +143,19 @@ def writing(path: Path) -> Iterator[None]:
         raise ValueError(f"Could not save {str(path)!r}: {cause}.") from None
 
 
+@contextmanager
+def picture(path: Path) -> Iterator[Any]:
+    """Axes to draw on, which are then saved in the format that the file's ending names."""
+    from matplotlib.figure import Figure
+
+    from tightfit.storage.atomic import atomic_write
+
+    figure = Figure(layout="constrained")
+    yield figure.add_subplot()
+    with writing(path), atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
 def write_csv(columns: Mapping[str, Iterable[object]], out: Path | None) -> None:
     """`as_csv` as UTF-8 in any locale, in the file `out` or else on standard output."""
     from tightfit.storage.atomic import atomic_write
@@ -170,6 +184,8 @@ def check_outputs(*inputs: Path, **outputs: Path | None) -> None:
             _check_output(f"--{name} {str(path)!r}", path, inputs)
             if (other := options.setdefault(path.resolve(), name)) != name:
                 raise ValueError(f"--{other} and --{name} name the same file. Give each its own.")
+            if name == "plot" and path.suffix.lower() not in _PICTURES:
+                raise ValueError(f"--plot {str(path)!r} must end in one of {', '.join(_PICTURES)}.")
 
 
 def _check_output(named: str, out: Path, inputs: tuple[Path, ...]) -> None:

@@ -10,7 +10,6 @@ from sklearn.base import is_classifier
 from tightfit.app import console
 from tightfit.core.names import resolve
 from tightfit.core.types import Array
-from tightfit.storage.atomic import atomic_write
 from tightfit.tables import target as targets
 from tightfit.tables.reading import Hints
 from tightfit.tables.text import Strings
@@ -75,12 +74,8 @@ def embed_rows(model: Any, X: Array, labels: Array | None, components: int) -> A
 
 def draw(points: Array, values: Array | None, name: str | None, title: str, path: Path) -> None:
     """Save the plot, in the format that the file's ending names."""
-    from matplotlib.figure import Figure
-
     from tightfit import plot
 
     color = None if values is None else pl.Series(name, values.tolist())
-    figure = Figure(layout="constrained")
-    plot.embedding(points, color, figure.add_subplot()).set_title(title)
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+    with console.picture(path) as ax:
+        plot.embedding(points, color, ax).set_title(title)

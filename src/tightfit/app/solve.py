@@ -6,36 +6,22 @@ from typing import Annotated, Any
 import typer
 
 from tightfit.app import console
+from tightfit.app.console import flag, option
 
 NOT_CERTIFIED = 1
 
 
 def solve(
     objective: Annotated[str, typer.Argument(help='The formula, such as "x^2 + y^2".')],
-    subject_to: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CONSTRAINT", help='Such as "x + y >= 2". Repeat it for each.'),
-    ] = None,
-    maximize: Annotated[bool, typer.Option("--maximize", help="Maximise the formula.")] = False,
-    parameter: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME[=VALUE]", help="Fix a name. With no value, solve by cases."),
-    ] = None,
-    variable: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="List the variables. By default, all the other names."),
-    ] = None,
-    start: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Where a variable starts.")
-    ] = None,
-    time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The exact work allowed, counted not timed.")
-    ] = 5.0,
-    steps: Annotated[bool, typer.Option("--steps", help="Show the derivation.")] = False,
-    latex: Annotated[bool, typer.Option("--latex", help="Show the derivation in LaTeX.")] = False,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw one or two variables: PNG, SVG or PDF.")
-    ] = None,
+    subject_to: list[str] | None = option("CONSTRAINT", 'Such as "x + y >= 2". May be repeated.'),
+    maximize: bool = flag("--maximize", "Maximise the formula."),
+    parameter: list[str] | None = option("NAME[=VALUE]", "Fix a name, or keep it as a symbol."),
+    variable: list[str] | None = option("NAME", "List the variables. By default, all other names."),
+    start: list[str] | None = option("NAME=VALUE", "Where a variable starts."),
+    time_limit: float = option("SECONDS", "The exact work allowed, counted not timed.", 5.0),
+    steps: bool = flag("--steps", "Show the derivation."),
+    latex: bool = flag("--latex", "Show the derivation in LaTeX."),
+    plot: Path | None = option("FILE", "Draw one or two variables, as .png, .svg or .pdf."),
     as_json: console.AsJson = False,
 ) -> None:
     """Minimise a formula under constraints, and check the answer by the KKT conditions.
@@ -51,16 +37,14 @@ def solve(
     if None in begin.values():
         raise ValueError("--start takes NAME=VALUE.")
     if symbolic and (begin or plot):
-        option, name = "--start" if begin else "--plot", min(symbolic)
-        raise ValueError(f"{option} needs a value for each parameter, as in --parameter {name}=1.")
-    if plot is not None:
-        console.check_picture(plot)
-        console.check_outputs(plot=plot)
-        if len(problem.variables) > 2:
-            raise ValueError(f"--plot draws one or two variables; got {len(problem.variables)}.")
+        which, name = "--start" if begin else "--plot", min(symbolic)
+        raise ValueError(f"{which} needs a value for each parameter, as in --parameter {name}=1.")
+    if plot and len(problem.variables) > 2:
+        raise ValueError(f"--plot draws one or two variables; got {len(problem.variables)}.")
+    console.check_outputs(plot=plot)
     result: Any
     if symbolic:
-        result = _cases(problem, values, time_limit)
+        result = problem.cases(values, time_limit=time_limit)
         proven = len(result) and result.convex and not result.unsolved
     else:
         result = problem.solve(values, begin or None, time_limit=time_limit)
@@ -78,21 +62,15 @@ def solve(
 
         with console.picture(plot) as ax:
             kkt(problem, result.x or None, values, ax)
+        console.tell(f"Saved to {plot}.")
     if not proven:
         raise typer.Exit(NOT_CERTIFIED)
 
 
-def _cases(problem: Any, values: dict[str, str], time_limit: float) -> Any:
-    try:
-        return problem.cases(values, time_limit=time_limit)
-    except TimeoutError as error:
-        raise ValueError(str(error).replace("time_limit", "--time-limit")) from None
-
-
-def _assignments(option: str, items: list[str] | None) -> dict[str, str | None]:
+def _assignments(which: str, items: list[str] | None) -> dict[str, str | None]:
     values: dict[str, str | None] = {}
     for name, sign, value in (item.partition("=") for item in items or ()):
         if name.strip() in values:
-            raise ValueError(f"{option} takes each name once; got {name.strip()!r} twice.")
+            raise ValueError(f"{which} takes each name once; got {name.strip()!r} twice.")
         values[name.strip()] = value if sign else None
     return values

@@ -68,7 +68,10 @@ def dual_function(
     others = ", with the other multipliers fixed" * bool(names[1:])
     if others and np.isfinite(curve).sum() < 2:
         with suppress(ValueError, TimeoutError):
-            curve, others = _envelope(problem, parameters, k, along), ", with the others at their best"
+            curve, others = (
+                _envelope(problem, parameters, k, along),
+                ", with the others at their best",
+            )
 
     ax, name = canvas.axes(ax), f"{'−' * program.maximize}q({names[k]})"
     entries: Legend = []

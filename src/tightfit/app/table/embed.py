@@ -23,7 +23,6 @@ METHODS = {
     "vqvae": "VQVAE",
 }
 _NETWORKS = ("autoencoder", "vae", "vqvae")
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 @reads_a_table
@@ -48,8 +47,6 @@ def embed(
     if method == "lda" and color is None:
         raise ValueError("--method lda needs the classes: name them with --color.")
     console.check_outputs(table, out=out, plot=plot)
-    if plot is not None and plot.suffix.lower() not in _PICTURES:
-        raise ValueError(f"--plot {str(plot)!r} must end in one of {', '.join(_PICTURES)}.")
 
     from tightfit.app import embedding
     from tightfit.auto.dataset import read_features
