@@ -62,3 +62,31 @@ def test_e_is_a_variable_only_if_it_is_listed(cli):
     assert cli(*formula)[0] == 2
     listed = cli(*formula, "--variable", "x", "--variable", "e", "--json")
     assert json.loads(listed.out)["x"] == {"x": 2, "e": 2}
+
+
+def test_a_parameter_without_a_value_is_solved_by_cases(cli):
+    bound = ("solve", "x^2", "--subject-to", "x >= b", "--parameter", "b")
+    code, out, _ = cli(*bound)
+    assert (code, "x = max(0, b), λ = max(0, 2*b)" in out) == (0, True)
+    record = json.loads(cli(*bound, "--json").out)
+    assert [case["condition"] for case in record["cases"]] == ["b <= 0", "b > 0"]
+    lasso = cli("solve", "(x - a)^2/2 + t|x|", "--parameter", "a", "--parameter", "t=1")
+    assert "x = sign(a)*max(0, abs(a) - 1)" in lasso.out
+
+
+def test_candidates_are_exit_1(cli):
+    code, out, _ = cli("solve", "-x^2", "--subject-to", "-1 <= x <= b", "--parameter", "b")
+    assert (code, "candidates" in out) == (1, True)
+
+
+def test_plot(cli, tmp_path):
+    path = tmp_path / "picture.svg"
+    assert cli(*NEAREST, "--plot", path)[0] == 0
+    assert "global minimum" in path.read_text(encoding="utf-8")
+    for arguments, cause in (
+        (["x + y + z", "--plot", path], "one or two variables"),
+        (["b*x", "--parameter", "b", "--plot", path], "--parameter b=1"),
+        (["x^2", "--plot", tmp_path / "picture.txt"], "must end in"),
+    ):
+        code, out, err = cli("solve", *arguments)
+        assert (code, out, cause in err) == (2, "", True)

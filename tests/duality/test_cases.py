@@ -93,9 +93,90 @@ def test_an_infeasible_parameter_value_has_no_case():
         assert [float(c.value) for c in cases.at([value])] == pytest.approx(expected, abs=1e-6)
 
 
+def test_the_soft_threshold():
+    cases = Problem("(x - a)^2/2 + b*|x|", parameters="a b").cases()
+    assert [case.x["x"] for case in cases] == [a - b, a + b, 0]
+    assert [case.condition for case in cases][:2] == [a > b, a + b < 0]
+    assert cases.formulas == {"x": sp.sign(a) * sp.Max(0, abs(a) - b)}
+    assert (cases.convex, cases.assumed) == (True, b >= 0)
+    with pytest.raises(ValueError, match="listed for b >= 0"):
+        cases.at({"a": 1, "b": -1})
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints", "words"),
+    [
+        ("x^2", ["x >= a"], ["x = max(0, a), λ = max(0, 2*a)", "cover every value of a"]),
+        ("(x - a)^2", ["0 <= x <= 1"], ["x = max(0, min(1, a))"]),
+        ("a*x", ["x >= 0"], ["and so no optimum, where a < 0"]),
+        ("a*x^2", ["x >= 1"], ["Where a >= 0, the problem is convex", "Elsewhere these are cand"]),
+        ("a*x^2", ["x >= 1", "a >= 2"], ["The problem is convex"]),
+        ("-x*y", ["x + y == a"], ["The problem is convex"]),
+        # At a = 0 there is an optimum but no multiplier, so nothing may be said of optima.
+        ("x", ["x^2 <= a"], ["There is no KKT point where a <= 0."]),
+    ],
+    ids=str,
+)
+def test_the_cases_say_what_is_proven(objective, constraints, words):
+    text = repr(Problem(objective, constraints, parameters="a").cases())
+    assert [part for part in words if part not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("objective", "constraints", "oracle"),
+    [
+        ("(x - a)^2", ["b <= x <= 1"], lambda x, y, a, b: [(x - a) ** 2, x >= b, x <= 1]),
+        ("a*x", ["x >= b"], lambda x, y, a, b: [a * x, x >= b]),
+        ("|x - a|", ["x >= b"], lambda x, y, a, b: [cp.abs(x - a), x >= b]),
+        ("(x - a)^2", ["|x| <= b"], lambda x, y, a, b: [(x - a) ** 2, cp.abs(x) <= b]),
+        (
+            "(x - a)^2 + b*(|x| + x^2)",
+            [],
+            lambda x, y, a, b: [(x - a) ** 2 + b * (cp.abs(x) + x**2)],
+        ),
+        (
+            "x^2/2 + b*max(0, 1 - a*x)",
+            [],
+            lambda x, y, a, b: [x**2 / 2 + b * cp.pos(1 - a * x)],
+        ),
+        (
+            "max(0, |x - a| - 1)^2 - min(x, b, 2x)",
+            [],
+            lambda x, y, a, b: [cp.pos(cp.abs(x - a) - 1) ** 2 - cp.minimum(x, b, 2 * x)],
+        ),
+        (
+            "(x - a)^2 + (y - b)^2 + |x| + |y| + |x - y|",
+            [],
+            lambda x, y, a, b: [(x - a) ** 2 + (y - b) ** 2 + cp.norm1(cp.hstack([x, y, x - y]))],
+        ),
+        (
+            "x + b*y",
+            ["x + y >= a", "0 <= x <= 1", "y >= 0"],
+            lambda x, y, a, b: [x + b * y, x + y >= a, x >= 0, x <= 1, y >= 0],
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_cases_agree_with_cvxpy_over_a_range_of_values(objective, constraints, oracle):
+    """The range holds the values at which one case meets another."""
+    cases = Problem(objective, constraints, parameters="a b").cases()
+    assert (cases.convex, cases.unsolved) == (True, [])
+    for values in ({a: p, b: q} for p in (-2, 0, 1, 2.5) for q in (-1, 0, 1)):
+        if not cases.assumed.subs(values):
+            continue
+        f, *limits = oracle(cp.Variable(), cp.Variable(), *values.values())
+        best, found = cp.Problem(cp.Minimize(f), limits).solve(cp.CLARABEL), cases.at(values)
+        assert bool(found) == np.isfinite(best), values
+        for case in (case for case in found if not case.free):
+            assert float(case.value) == pytest.approx(best, abs=1e-6), values
+            for name in case.x.keys() & cases.formulas:
+                assert float(cases.formulas[name].subs(values)) == pytest.approx(case.x[name])
+        assert np.isfinite(best) or "cover every" not in repr(cases)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="has a kink"):
-        Problem("|x|", ["x >= 1"]).cases()
+        Problem("-|x|", ["x >= 1"]).cases()
     with pytest.raises(ValueError, match=r"2\^13 cases"):
         Problem("x^2", [f"x >= {k}" for k in range(13)]).cases()
     with pytest.raises(TimeoutError, match="raise time_limit"):
@@ -112,7 +193,7 @@ def test_steps_as_text_and_latex():
 
 
 def test_steps_say_what_they_leave_out():
-    text = str(Problem("|x| + sin(x)", ["x <= 1"]).steps())
+    text = str(Problem("sin(x) - |x|", ["x <= 1"]).steps())
     assert text.count("Left out") == 2
     slow = Problem("x^2 + y^2", [f"x + {k}y >= 1" for k in range(12)])
     assert "the time limit was reached" in str(slow.steps(time_limit=0.1))

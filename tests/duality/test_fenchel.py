@@ -4,9 +4,6 @@ import pytest
 
 from tightfit.duality import fenchel_dual
 
-# A time limit may strike inside a garbage collector's callback, where Python can only report it.
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-
 A = np.array([[1, 2], [2, -1], [-1, 1], [0.5, 1]])
 Y = np.array([1, -1, -1, 1])
 VALUES = {"delta": 0.5, "epsilon": 0.25, "tau": 0.3}
@@ -70,6 +67,16 @@ def test_a_weight_may_stay_a_name():
     assert "Assumed: C > 0" in str(pair)
     with pytest.raises(ValueError, match="derived for C > 0"):
         pair.duality_gap({"C": -1})
+
+
+@pytest.mark.parametrize("g", ["logistic", "exponential", "squared_hinge", "huber"])
+def test_a_named_weight_gives_the_dual_of_its_value(g):
+    named, fixed = (fenchel_dual("l2", g, [[1], [-2]], [1, -1], C=C).dual for C in ("C", 2))
+    point = {
+        s: {"C": 2, "u1": 0.3}.get(s.name, 0.2 if s.name == "delta" else -0.1)
+        for s in (*named.variables, *named.parameters)
+    }
+    assert float(named.objective.subs(point)) == pytest.approx(float(fixed.objective.subs(point)))
 
 
 @pytest.mark.parametrize(

@@ -182,3 +182,26 @@ def test_sparse_indices_out_of_range_are_refused():
         check_quadratic_program([0, 0], bad, [1, 1])
     with pytest.raises(ValueError, match="A has indices out of range"):
         check_callables(sum, [0, 0], constraints=optimize.LinearConstraint(bad, ub=1))
+
+
+@pytest.mark.parametrize(
+    ("x", "P", "q", "bounds"),
+    [
+        ([0], [[2]], [-4e-170], None),
+        ([1e-170], [[2]], [0], None),
+        ([1e-170], None, [-1e-170], (0, 5e-170)),
+        ([0], None, [-1e-170], (0, 5e-170)),
+    ],
+)
+def test_an_objective_that_underflows_is_not_taken_for_zero(x, P, q, bounds):
+    assert not check_quadratic_program(x, P, q, bounds=bounds).ok
+
+
+def test_an_objective_that_is_zero_is_certified():
+    assert check_quadratic_program([0, 0], np.eye(2), [0, 0]).ok
+    assert check_linear_program([0, 3], [1, 0], [[1, 1]], [4]).ok
+
+
+def test_a_constraint_that_underflows_is_refused():
+    with pytest.raises(ValueError, match="Rescale"):
+        check_linear_program([1e-170], [0], [[1e-170]], [0])

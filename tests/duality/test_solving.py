@@ -163,3 +163,9 @@ def test_hock_and_schittkowskis_problems(reference):
         assert solution.value == pytest.approx(case["f_opt"], rel=1e-7)
         assert problem.check(case["x_opt"], time_limit=0).ok
         assert not problem.check(np.array(case["x_opt"]) + 0.01, time_limit=0).ok
+
+
+def test_a_value_below_the_range_of_floats_is_not_called_zero():
+    certificate = Problem("-exp(x)", ["-2000 <= x <= -1000"]).check([-1000])
+    assert "value -5.075958898e-435" in str(certificate)
+    assert certificate.kind != "gap" or certificate.dual < 0

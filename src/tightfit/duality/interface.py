@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import check_flag, check_number, check_tol
 from tightfit.duality.derive import duals
 from tightfit.duality.derive.cases import Cases, KKTConditions, cases, kkt_conditions
@@ -25,14 +26,26 @@ class Problem(Printable):
     Parameters
     ----------
     objective : str or SymPy expression
-        Text is parsed, and never run as Python.
+        The formula, such as `"x^2 + 2y"`. Text is parsed, and never run as Python.
     constraints : sequence of str or SymPy relations
-        With <=, >= or ==. A chain such as "0 <= x <= 1" counts as two.
+        Relations with <=, >= or ==. A chain such as "0 <= x <= 1" counts as two.
     variables : sequence of names, optional
-        By default every name that is not a parameter, in alphabetical order.
+        The unknowns. By default every name that is not a parameter, in alphabetical order.
     parameters : sequence of names
-        Symbols that stay fixed. They get values in `solve` and `check`.
+        Symbols that stay fixed. They get values in `solve` and `check`, and may stay symbols
+        in `cases` and the duals.
     maximize : bool, default=False
+        Whether to maximise the objective.
+
+    Examples
+    --------
+    >>> from tightfit.duality import Problem
+    >>> problem = Problem("x^2", ["x >= b"], parameters=["b"])
+    >>> solution = problem.solve({"b": 3})
+    >>> solution.status, solution.x, solution.multipliers
+    ('global minimum', {'x': 3.0}, (6.0,))
+    >>> problem.cases().formulas
+    {'x': Max(0, b), 'λ': Max(0, 2*b)}
     """
 
     def __init__(
@@ -93,17 +106,33 @@ class Problem(Printable):
     ) -> Solution:
         """Find a minimum and check it: exactly if `time_limit` allows, else by numbers.
 
-        Here and below, `time_limit` is an amount of work, in seconds of an ordinary processor. It
-        is counted and not timed, so the answer is the same on a slow or busy machine.
+        Parameters
+        ----------
+        parameters : mapping or sequence, optional
+            A value for each parameter, by name or in order.
+        start : mapping or sequence, optional
+            Where the search begins.
+        tol : float, default=1e-6
+            The relative error that an answer may have.
+        time_limit : float
+            The work allowed, in seconds of an ordinary processor. It is counted and not timed, so
+            the answer is the same on a slow or busy machine.
         """
         begin = None if start is None else values_for(self.variables, start, "variable")
         seconds = check_number("time_limit", time_limit, at_least=0)
         return solve(self._at(parameters), begin, check_tol(tol), seconds)
 
+    @described_like(solve)
     def check(
         self, point: Any, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 5.0
     ) -> Certificate:
-        """Whether a point from anywhere is a minimum; `details["verdict"]` says what kind."""
+        """Whether a point from anywhere is a minimum; `details["verdict"]` says what kind.
+
+        Parameters
+        ----------
+        point : mapping or sequence
+            A value for each variable, by name or in the order of `variables`.
+        """
         values = values_for(self.variables, point, "variable")
         seconds = check_number("time_limit", time_limit, at_least=0)
         return check(self._at(parameters), values, check_tol(tol), seconds)
@@ -112,15 +141,23 @@ class Problem(Printable):
         """Stationarity, primal and dual feasibility, and complementary slackness."""
         return kkt_conditions(self._program)
 
+    @described_like(solve)
     def cases(self, parameters: Any = None, *, time_limit: float = 30.0) -> Cases:
         """Every KKT point, the parameter values where it holds, and why other cases fail.
 
-        Here and in the duals, `parameters` may give values to some parameters, or to none.
+        The result says whether the points are proven to be optima. Its `formulas` join the cases
+        where a maximum or minimum does, as in λ = max(0, 2b).
+
+        Parameters
+        ----------
+        parameters : mapping, optional
+            Values for some of the parameters. The others stay symbols.
         """
         program = self._at(parameters, complete=False)
         with derivation("The list of cases", time_limit):
             return cases(program)
 
+    @described_like(cases)
     def dual_function(
         self, parameters: Any = None, *, time_limit: float = 30.0
     ) -> duals.ExtendedFunction:
@@ -129,12 +166,14 @@ class Problem(Printable):
         with derivation("The dual function", time_limit):
             return duals.dual_function(program)
 
+    @described_like(cases)
     def dual_problem(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
         """The Lagrange dual: maximise q over its domain. With `maximize`, it minimises −q."""
         program = self._at(parameters, complete=False)
         with derivation("The dual", time_limit):
             return self._of(duals.lagrange_dual(program, duals.dual_function(program)))
 
+    @described_like(cases)
     def wolfe_dual(self, parameters: Any = None, *, time_limit: float = 30.0) -> Self:
         """Maximise L subject to ∇L = 0 and λ ≥ 0. It warns unless the problem is proven convex."""
         program = self._at(parameters, complete=False)
@@ -147,6 +186,7 @@ class Problem(Printable):
             warn(cause, UserWarning)
         return self._of(dual)
 
+    @described_like(solve)
     def duality_gap(
         self, parameters: Any = None, *, tol: float = 1e-6, time_limit: float = 30.0
     ) -> DualityGap:
@@ -155,6 +195,7 @@ class Problem(Printable):
         with derivation("The dual", time_limit):
             return lagrange_gap(program, tol)
 
+    @described_like(cases)
     def steps(self, parameters: Any = None, *, time_limit: float = 10.0) -> duals.Steps:
         """The derivation from the problem to its dual, as text, as LaTeX and for notebooks."""
         seconds = check_number("time_limit", time_limit, above=0)

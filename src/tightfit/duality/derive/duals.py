@@ -105,15 +105,22 @@ def conjugate(
     Parameters
     ----------
     f : str or SymPy expression
-        It need not be convex.
+        The function. It need not be convex.
     domain : sequence of str or SymPy relations
         f counts as +∞ where these fail, and where it is not defined.
     variables : sequence of names, optional
-        By default every name that is not a parameter, in alphabetical order.
+        The arguments of f. By default every name that is not a parameter, in alphabetical order.
     parameters : sequence of names
         Symbols that stay fixed. The result splits on their signs where it has to.
     time_limit : float, default=30
         The work allowed, in seconds of an ordinary processor. More raises TimeoutError.
+
+    Examples
+    --------
+    >>> from tightfit.duality import conjugate
+    >>> star = conjugate("max(0, 1 - x)")
+    >>> star.expression, star(-0.5), star(1)
+    (y, -1/2, oo)
     """
     program = build_program(f, domain, variables, parameters, maximize=False)
     x = program.variables

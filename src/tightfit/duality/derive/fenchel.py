@@ -168,13 +168,27 @@ def fenchel_dual(
         "hinge", "squared_hinge", "hard_margin", "logistic" or "exponential"; or a formula in the
         prediction `z` and the target `y`. Any other name in f or g is a positive parameter.
     A : array of shape (n_rows, n_weights)
+        The data, with up to 1,000 entries.
     y : array of shape (n_rows,), optional
         The targets: −1 and 1 for a classification loss.
     alpha, C : positive number or name, default=1
+        The weights α of the penalty and C of the loss.
     intercept : bool, default=False
         Add b, which is not penalised.
     time_limit : float, default=30
         The work allowed, in seconds of an ordinary processor. More raises TimeoutError.
+
+    Returns
+    -------
+    FenchelDual
+        It holds `primal` and `dual`, each a `Problem`, and has `duality_gap()`.
+
+    Examples
+    --------
+    >>> from tightfit.duality import fenchel_dual
+    >>> svm = fenchel_dual("l2", "hinge", [[1], [-1]], [1, -1], C="C")
+    >>> svm.dual.solve({"C": 0.25}).x
+    {'u1': 0.25, 'u2': -0.25}
     """
     penalty, loss = _term_of(f, PENALTIES, W, "alpha", alpha), _term_of(g, LOSSES, Z, "C", C)
     matrix = exact_matrix("A", A)

@@ -123,10 +123,13 @@ def _general_function(piece: Piece, x: Symbol, domain: Region) -> Iterator[Piece
     """Stand a positive symbol in for each weight, once for each sign that the weight may have."""
     terms = _terms(piece.value, x)
     rest, slope = terms.pop(sp.S.One, sp.S.Zero), expand(terms.pop(x, sp.S.Zero))
-    fixed = sp.Add(*(weight * core for core, weight in terms.items() if weight.is_number))
-    open_terms = [
-        (core, w, sp.Dummy("c", positive=True)) for core, w in terms.items() if not w.is_number
-    ]
+    # Weights that are multiples of one another share their symbol.
+    groups: dict[Expr, Expr] = {}
+    for core, weight in terms.items():
+        number, w = (weight, 1) if weight.is_number else weight.as_coeff_Mul()
+        groups[w] = groups.get(w, 0) + number * core
+    fixed = groups.pop(1, sp.S.Zero)
+    open_terms = [(core, w, sp.Dummy("c", positive=True)) for w, core in groups.items()]
     renamed = tuple(item.at({x: _X}) for item in domain)
     for signs in product(*(sorted(possible_signs(w, piece.region)) for _, w, _ in open_terms)):
         signed = list(zip(signs, open_terms, strict=True))

@@ -43,11 +43,32 @@ def check_callables(
     prove that it is one, so the best verdict is "inconclusive", with `details["passed"]` true.
     `Problem.check` and `check_quadratic_program` see the formula, and can prove.
 
+    Parameters
+    ----------
+    fun : callable
+        The objective, which takes a vector and returns a number.
+    x : array of shape (n,)
+        The point to check.
+    jac : callable, optional
+        The objective's gradient. Without it, derivatives are taken by differences.
+    constraints : constraint or sequence of constraints
+        SciPy's dictionaries, `LinearConstraint` or `NonlinearConstraint`.
+    bounds : pair, sequence of pairs or scipy.optimize.Bounds, optional
+        The lower and upper limits, where None is no limit.
+    tol : float, default=1e-6
+        The relative size below which a KKT residual counts as zero.
+
     Returns
     -------
     Certificate
         Its details are those of `check_quadratic_program`. A constraint has a multiplier for each
         equality, then each finite lower limit, then each finite upper limit.
+
+    Examples
+    --------
+    >>> from tightfit.duality import check_callables
+    >>> check_callables(lambda x: -x[0] ** 2, [0], bounds=(-1, 1)).details["verdict"]
+    'not a minimum'
     """
     x, tol = check_vector("x", x), check_tol(tol)
     limits = BoundRows.of(bounds, len(x))

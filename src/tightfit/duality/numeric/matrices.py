@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import splu
 
+from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import check_tol
 from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Array, Data, Matrix
@@ -17,24 +18,6 @@ from tightfit.duality.numeric.linearised import Linearised
 from tightfit.duality.numeric.problem import QuadraticProgram
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.rounding import EPS, TINY, sum_error
-
-
-def check_linear_program(
-    x: Data,
-    c: Data,
-    A_ub: Data = None,
-    b_ub: Data = None,
-    A_eq: Data = None,
-    b_eq: Data = None,
-    bounds: Data = (0, None),
-    *,
-    tol: float = 1e-6,
-) -> Certificate:
-    """Whether x minimises cᵀx. The arguments after x are those of SciPy's `linprog`.
-
-    As there, the variables are non-negative unless `bounds` says otherwise.
-    """
-    return check_quadratic_program(x, None, c, A_ub, b_ub, A_eq, b_eq, bounds, tol=tol)
 
 
 def check_quadratic_program(
@@ -51,14 +34,35 @@ def check_quadratic_program(
 ) -> Certificate:
     """Whether x minimises ½xᵀPx + qᵀx subject to A_ub·x ≤ b_ub, A_eq·x = b_eq and the bounds.
 
-    Matrices may be dense or sparse, and P need not be positive semidefinite. `tol` bounds the
-    relative violation of each constraint, and the relative duality gap.
+    Parameters
+    ----------
+    x : array of shape (n,)
+        The point to check, from any solver.
+    P : array or sparse matrix of shape (n, n), or None
+        The symmetric matrix of the objective. It need not be positive semidefinite.
+    q : array of shape (n,)
+        The linear part of the objective.
+    A_ub, A_eq : array or sparse matrix with n columns, optional
+        The left sides of the inequalities and of the equations.
+    b_ub, b_eq : array, optional
+        Their right sides.
+    bounds : pair, sequence of pairs or scipy.optimize.Bounds, optional
+        The lower and upper limits, where None is no limit. By default the variables are free.
+    tol : float, default=1e-6
+        The relative violation allowed in each constraint, and the relative duality gap.
 
     Returns
     -------
     Certificate
         Its details are those of `Problem.check`, with `multipliers` for the rows of A_ub and then
         A_eq, and `lower_multipliers` and `upper_multipliers` for each variable.
+
+    Examples
+    --------
+    >>> from tightfit.duality import check_quadratic_program
+    >>> found = check_quadratic_program([1, 1], [[2, 0], [0, 2]], [0, 0], [[-1, -1]], [-2])
+    >>> found.status, found.details["multipliers"].round(6).tolist()
+    ('certified', [2.0])
     """
     x, tol = linearised.check_vector("x", x), check_tol(tol)
     limits = linearised.BoundRows.of(bounds, len(x))
@@ -100,6 +104,36 @@ def check_quadratic_program(
         details["second_order"] = test
         directions += [here.length * way, -here.length * way]
     return problem.certify_local(program, here, y, multipliers, directions, details, tol)
+
+
+@described_like(check_quadratic_program)
+def check_linear_program(
+    x: Data,
+    c: Data,
+    A_ub: Data = None,
+    b_ub: Data = None,
+    A_eq: Data = None,
+    b_eq: Data = None,
+    bounds: Data = (0, None),
+    *,
+    tol: float = 1e-6,
+) -> Certificate:
+    """Whether x minimises cᵀx. The arguments after x are those of SciPy's `linprog`.
+
+    Parameters
+    ----------
+    c : array of shape (n,)
+        The cost of each variable.
+    bounds : pair, sequence of pairs or scipy.optimize.Bounds, default=(0, None)
+        The lower and upper limits. As in `linprog`, variables are non-negative by default.
+
+    Examples
+    --------
+    >>> from tightfit.duality import check_linear_program
+    >>> check_linear_program([4, 0], [-3, -2], A_ub=[[1, 1], [1, 3]], b_ub=[4, 6]).status
+    'certified'
+    """
+    return check_quadratic_program(x, None, c, A_ub, b_ub, A_eq, b_eq, bounds, tol=tol)
 
 
 def _program(

@@ -67,6 +67,7 @@ class Solution(Printable):
     multipliers : tuple of float
         In the order of the constraints. NaN where none exist.
     certificate : Certificate
+        What is proven about the point.
     exact : ExactSolution or None
         `x`, `value` and `multipliers` in closed form, where that was found.
     """
