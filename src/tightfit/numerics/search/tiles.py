@@ -21,6 +21,7 @@ _MANY_ROWS, _MANY_COLUMNS = 2000, 96
 _CALL_WORK = 2**25
 # Thin products are formed for so many queries at a time, and are then still in the cache.
 _FEWEST_ROWS = 128
+_NO_PAIRS = empty_pairs(0)
 
 
 class _Side(NamedTuple):
@@ -72,7 +73,7 @@ class TileSearch:
                 others = others[np.argsort(((sketch.centres - centre) ** 2).sum(axis=1))]
             for part in self._calls(tile, others):
                 workers.checkpoint()
-                self._compare(asking, tile, rows, others[part], sketcher, empty_pairs(0))
+                self._compare(asking, tile, rows, others[part])
 
         workers.map(search, _pieces(own, workers))
         return asking.heaps()
@@ -84,30 +85,28 @@ class TileSearch:
         asking = _Side.of(queries, own, 1)
         asking.keys[:, 0] = limits[own.order]
         with np.errstate(over="ignore"):
-            asking.limits[:] = asking.keys[:, 0] * sketcher.unit**2
+            asking.limits[:] = asking.keys[:, 0] * self._scale
 
         def search(tile: slice) -> None:
             calls = self._calls(tile, sketch.tiles)
             found = empty_pairs((tile.stop - tile.start) * TILE * (calls[0].stop + 1))
             for part in calls:
                 workers.checkpoint()
-                count = self._compare(asking, tile, rows, sketch.tiles[part], sketcher, found)
+                count = self._compare(asking, tile, rows, sketch.tiles[part], found)
                 visit(*(column[:count] for column in found))
 
         workers.map(search, _pieces(own, workers))
 
     def _nearest_among_rows(self, k: int, workers: Workers) -> tuple[Array, Array]:
         """Each pair of tiles is compared once: in a round, i with i XOR step, so none is shared."""
-        sketcher, sketch, passive = self._sketched(k, workers)
+        _, sketch, passive = self._sketched(k, workers)
         rows, tiles = _Side.of(self._rows, sketch, k), sketch.tiles
 
         def compare(pairs: list[tuple[int, int]]) -> None:
             for i, j in pairs:
                 workers.checkpoint()
                 other = passive if i == j else rows
-                self._compare(
-                    rows, slice(*tiles[i]), other, tiles[j : j + 1], sketcher, empty_pairs(0)
-                )
+                self._compare(rows, slice(*tiles[i]), other, tiles[j : j + 1])
 
         for step in range(len(tiles)):
             pairs = [(i, i ^ step) for i in range(len(tiles)) if i <= i ^ step]
@@ -120,19 +119,13 @@ class TileSearch:
         return spans(len(others), _CALL_WORK // ((tile.stop - tile.start) * TILE * width))
 
     def _compare(
-        self,
-        left: _Side,
-        tile: slice,
-        right: _Side,
-        others: Array,
-        sketcher: Sketcher,
-        found: Pairs,
+        self, left: _Side, tile: slice, right: _Side, others: Array, found: Pairs = _NO_PAIRS
     ) -> int:
         height = min(tile.stop - tile.start, max(_FEWEST_ROWS, 2 * left.sketches.shape[1]))
         # The last row is for `_near_kth`.
         products = np.empty((height + 1) * TILE, np.float32)
         marks = np.empty(TILE // 8, np.uint64)
-        scratch, metric = (products, marks, marks.view(np.uint8)), (self._power, sketcher.unit**2)
+        scratch, metric = (products, marks, marks.view(np.uint8)), (self._power, self._scale)
         return _compare(left, tile.start, tile.stop, right, others, *metric, found, *scratch)
 
     def _sketched(self, k: int, workers: Workers) -> tuple[Sketcher, Sketch, _Side]:
@@ -142,6 +135,7 @@ class TileSearch:
             if self._power in (2, COSINE) and n_rows >= _MANY_ROWS and width >= _MANY_COLUMNS:
                 sketcher.learn_directions(self._rows, k)
             sketch = sketcher.sketch(self._rows, workers)
+            self._scale = sketcher.unit**2
             self._kept = sketcher, sketch, _Side.of(self._rows, sketch, 0)
         return self._kept
 

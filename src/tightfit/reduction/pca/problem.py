@@ -228,15 +228,17 @@ class CentredRows(Symmetric):
         """No eigenvalue is negative, and all add up to the trace."""
         return float(self.size - lows.clip(min=0).sum() + self.error)
 
-    @property
-    def twin(self) -> Symmetric:
-        """`gram` for dense rows, as the proof will need it anyway; else the same as a product."""
-        if self.provable and not self._sparse:
-            return self.gram
-        return _RowProducts(self) if self.wide else self
+    @cached_property
+    def twin(self) -> Symmetric | None:
+        """A quicker form to search, if any. For dense rows the proof will need `gram` anyway."""
+        if not self._sparse:
+            return self.gram if self.provable else None
+        return (
+            _RowProducts(self, bool(self._rest.any()), self._blocks.workers) if self.wide else None
+        )
 
     def quicker_twin(self, V: Array) -> tuple[Symmetric, Array, Callable[[Array], Array]]:
-        if V.shape[1] >= min(self.X.shape):
+        if V.shape[1] >= min(self.X.shape) or self.twin is None:
             return super().quicker_twin(V)
         return self.twin, self._in_gram(V), self.loadings if self.wide else np.asarray
 
@@ -290,13 +292,21 @@ class CentredRows(Symmetric):
 
 
 class _RowProducts(Symmetric):
-    """ZZᵀ/(n − 1), whose vectors are the shorter ones if Z is wide."""
+    """ZZᵀ/(n − 1) for sparse rows, whose vectors are the shorter ones if Z is wide."""
 
-    def __init__(self, rows: CentredRows) -> None:
-        self._rows, self.order, self.size, self.error = rows, rows.X.shape[0], rows.size, rows.error
+    def __init__(self, rows: CentredRows, centred: bool, workers: Workers) -> None:
+        self.order, self.size, self.error = rows.X.shape[0], rows.size, rows.error
+        self._centred, self._freedom, T = centred, rows.freedom, rows.X.T.tocsr()
+        self._blocks, self._parts = RowBlocks(T, workers), {}
+        for at in self._blocks.spans:
+            # In order of length, the ends of the columns' loops are easier to predict.
+            A = T[at.start + np.argsort(np.diff(T.indptr)[at], kind="stable")]
+            self._parts[at.start] = A, A.T
 
     def times(self, V: Array) -> Array:
-        return self._rows.scores(self._rows.loadings(V)) / self._rows.freedom
+        V = V - self._centred * V.mean(axis=0)
+        V = self._blocks.sum(lambda at: self._parts[at.start][1] @ (self._parts[at.start][0] @ V))
+        return np.asarray((V - self._centred * V.mean(axis=0)) / self._freedom)
 
 
 def _squared_norm_bound(A: Matrix) -> float:

@@ -146,7 +146,7 @@ def _eigenpairs(cov: Covariance, k: int, progress: Progress, quick: bool) -> tup
         singular, axes = right_singular_vectors(matrix.F)
         return singular[: cov.rank] ** 2, axes
     if isinstance(matrix, CentredRows) and quick and k and matrix.size:
-        twin = matrix.twin
+        twin = matrix.twin or matrix
         method = leading_eigenpairs if isinstance(twin, DenseSymmetric) else lanczos_eigenpairs
         values, U = method(twin, k, progress=progress)
         if not matrix.wide:
