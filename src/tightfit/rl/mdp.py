@@ -22,7 +22,8 @@ class MDP(DecisionProcess):
     Parameters
     ----------
     P : array (states, actions, states), or sparse matrix (states·actions, states)
-        Transition probabilities. In the sparse form, row s·A + a is action a in state s.
+        Transition probabilities. In the sparse form, row s·A + a is action a in state s. Each row
+        must add up to 1 within 1e-6, and is then scaled to do so exactly.
     R : array (states, actions), or the shape of P
         The reward of each state and action, or of each transition.
     discount : float
@@ -114,8 +115,8 @@ def gridworld(
     Parameters
     ----------
     text : str, or a str for each row
-        `.` is floor, `#` a wall, `S` a start and `C` a cliff, which sends the walker back to the
-        start. Spaces are ignored.
+        `.` and `F` are floor, `#` is a wall, `S` a start, `G` a goal and `H` a hole. `C` is a
+        cliff, which sends the walker back to the start. Spaces are ignored.
     step_reward : float, default=-1
         The reward of a move.
     bump_reward : float, optional

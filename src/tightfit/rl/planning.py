@@ -44,7 +44,8 @@ class Solution:
     policy : ndarray of shape (n_states,)
         An action for each state.
     certificate : Certificate
-        How far the values and the policy can be from optimal, in any state.
+        How far the values and the policy can be from optimal, in any state. Its `details` have
+        the two figures, as `value_error` and `policy_loss`.
     n_iter : int
         How many times the solver improved the values or the policy.
     """
