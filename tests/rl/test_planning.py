@@ -11,7 +11,8 @@ from scipy import sparse
 from tests.rl.oracles import CLIFF, linear_program, policy_values, random_mdp
 from tightfit import NotCertifiedWarning, rl, verify
 from tightfit.core.deadline import OutOfTimeError, time_limit
-from tightfit.rl.problem.policy import is_upper_bound
+from tightfit.rl.problem.policy import evaluate, is_upper_bound
+from tightfit.rl.solver import discounted
 from tightfit.rl.solver.episodic import merge
 
 each_solver = pytest.mark.parametrize("solver", [rl.solve, rl.value_iteration, rl.policy_iteration])
@@ -231,6 +232,19 @@ def test_larger_problems_by_every_route(discount):
     mixing = rl.MDP(P, -rng.random((n, 2)), discount, terminal=np.arange(30))
     solution = rl.policy_iteration(mixing)
     assert_allclose(solution.values, policy_values(mixing, solution.policy), atol=1e-9, rtol=0)
+
+
+def test_a_distant_goal_is_reached_by_sweeps_and_an_endless_task_by_linear_systems(monkeypatch):
+    solved = []
+    monkeypatch.setattr(discounted, "evaluate", lambda *given: solved.append(1) or evaluate(*given))
+    grid = rl.gridworld(["." * 30] * 29 + ["." * 29 + "G"], 0.9999, slip=0.1)
+    assert rl.solve(grid).certificate.ok
+    assert not solved
+    P = rl.gridworld(["." * 12] * 12, slip=0.1).P
+    endless = rl.MDP(P, np.random.default_rng(0).random((144, 4)), 0.9999)
+    solution = rl.solve(endless)
+    assert solved
+    assert_allclose(solution.values, policy_values(endless, solution.policy), atol=1e-6, rtol=0)
 
 
 def test_progress_limits_and_deadline(capsys):

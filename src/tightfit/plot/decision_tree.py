@@ -13,6 +13,7 @@ from tightfit.plot import canvas
 from tightfit.trees.cart.estimator import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
+    names_as_text,
     split_conditions,
 )
 
@@ -65,7 +66,7 @@ def tree(
         )
     nodes, max_depth = model.tree_, (integer(at_least=0) | NONE).check("max_depth", max_depth)
     columns = getattr(model, "feature_names_in_", canvas.column_names(None, nodes.n_features))
-    columns = _names("feature_names", feature_names, columns)
+    columns = names_as_text("feature_names", feature_names, columns)
     places = _layout(nodes, max_depth)
     answers, colours = _answers(model, list(places), class_names)
     boxes, branches = {}, []
@@ -145,9 +146,11 @@ def _answers(model: Any, shown: list[int], class_names: Any) -> tuple[list[str],
     elif model.n_outputs_ > 1:
         words = [", ".join(map(canvas.plain, row)) for row in predicted]
     else:
-        classes = _names("class_names", class_names, model.classes_)
+        classes = names_as_text("class_names", class_names, model.classes_)
         best, share = values.argmax(axis=1), values.max(axis=1)
-        words = [f"{classes[k]} ({part:.0%})" for k, part in zip(best, share, strict=True)]
+        words = [
+            f"{canvas.plain(classes[k])} ({part:.0%})" for k, part in zip(best, share, strict=True)
+        ]
         hues = np.array(canvas.colours(len(classes)))[best, :3]
         strength = (share * len(classes) - 1) / max(len(classes) - 1, 1)
     return [f"→ {each}" for each in words], 1 - 0.6 * strength.clip(0, 1)[:, None] * (1 - hues)
@@ -155,9 +158,3 @@ def _answers(model: Any, shown: list[int], class_names: Any) -> tuple[list[str],
 
 def _wrapped(text: str, most_lines: int) -> list[str]:
     return textwrap.wrap(text, _LINE_LENGTH, max_lines=most_lines, placeholder="…")
-
-
-def _names(argument: str, given: Any, default: Any) -> list[str]:
-    if given is not None and len(given) != len(default):
-        raise ValueError(f"{argument} must have {len(default)} entries; got {len(given)}.")
-    return [canvas.plain(name) for name in (default if given is None else given)]

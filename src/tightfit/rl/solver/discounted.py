@@ -19,7 +19,7 @@ _SHARE_OF_TOL = 0.5
 _SWEEPS = 10
 _FIRST_GAIN = 0.1
 _SWEEPS_IN_PLACE = 50
-# Where more sweeps than this are still to come, solving the linear systems is quicker.
+# Where this many sweeps are done and as many are to come, solving the linear systems is quicker.
 _SWEEPS_WORTH_A_FACTORISATION = 10_000
 _PATIENCE = 100
 
@@ -116,15 +116,16 @@ def modified_policy_iteration(
                 if change <= enough:
                     break
         state.back_up()
-        if in_place or state.span <= max(span / 2 * γ**_SWEEPS, state.goal) or state.n_iter < 3:
-            continue
-        # The chain mixes slowly, so the span falls no faster than the error itself.
-        if math.log(state.span / state.goal) > _SWEEPS_WORTH_A_FACTORISATION * (1 - γ):
-            return _improve(state, max_iter)
-        # Sweeps in place converge from below, where v ≤ Tv.
-        state.values[~mdp.terminal] += min(state.low, 0) / (1 - γ)
-        state.back_up()
-        in_place = True
+        if in_place:
+            # The forecast alone is not enough: once news of a goal has spread, the span collapses.
+            to_come = math.log(max(state.span / state.goal, 1)) / (1 - γ)
+            if min(state.n_iter * _SWEEPS_IN_PLACE, to_come) > _SWEEPS_WORTH_A_FACTORISATION:
+                return _improve(state, max_iter)
+        elif state.n_iter >= 3 and state.span > max(span / 2 * γ**_SWEEPS, state.goal):
+            # The chain mixes slowly. Sweeps in place converge from below, where v ≤ Tv.
+            state.values[~mdp.terminal] += min(state.low, 0) / (1 - γ)
+            state.back_up()
+            in_place = True
     return state.result()
 
 

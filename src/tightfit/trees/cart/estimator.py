@@ -281,9 +281,13 @@ def export_text(
     trees, max_depth = grown.trees, _OPTIONAL_COUNT.check("max_depth", max_depth)
     places = None if _OPTIONAL_COUNT.check("decimals", decimals) is None else f".{decimals}f"
     numbered = [f"feature_{j}" for j in range(model.n_features_in_)]
-    names = _names("feature_names", feature_names, getattr(model, "feature_names_in_", numbered))
+    names = names_as_text(
+        "feature_names", feature_names, getattr(model, "feature_names_in_", numbered)
+    )
     several = model._has_several_labels()
-    classes = _names("class_names", class_names, [] if several else getattr(model, "classes_", []))
+    classes = names_as_text(
+        "class_names", class_names, [] if several else getattr(model, "classes_", [])
+    )
     lines: list[str] = []
     pending = [(0, 0, "")]
     while pending:
@@ -304,7 +308,7 @@ def export_text(
             shown = f"weights: {weights} " if show_weights else ""
             lines.append(f"{indent}{shown}class: {classes[trees.value[node].argmax()]}")
         elif several:
-            labels = _names("", None, model._predictions(trees.value[[node]])[0])
+            labels = names_as_text("", None, model._predictions(trees.value[[node]])[0])
             lines.append(f"{indent}classes: {', '.join(labels)}")
         else:
             lines.append(f"{indent}value: {_listed(trees.value[node], places or '.6g')}")
@@ -331,7 +335,7 @@ def _listed(values: Array, style: str) -> str:
     return "[" + ", ".join(f"{value:{style}}" for value in values) + "]"
 
 
-def _names(argument: str, given: Sequence[str] | None, default: Sequence[Any]) -> list[str]:
+def names_as_text(argument: str, given: Sequence[str] | None, default: Sequence[Any]) -> list[str]:
     """Names as text, with control characters written out so that they cannot act on a terminal."""
     if given is not None and len(given) != len(default):
         raise ValueError(f"{argument} must have {len(default)} entries; got {len(given)}.")
