@@ -152,10 +152,8 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
             ax.contour(*grid, answers == region, levels=[0.5], colors="0.3", linewidths=0.6)
     else:
         scores = model.decision_function(cells).reshape(_GRID, _GRID)
-        lines = {"boundary": ([0], "solid")}
-        if hinged:
-            lines["margin"] = [-1, 1], "dashed"
-        for name, (levels, style) in lines.items():
+        lines = [("boundary", [0], "solid"), ("margin", [-1, 1], "dashed")]
+        for name, levels, style in lines if hinged else lines[:1]:
             ax.contour(*grid, scores, levels=levels, colors="black", linestyles=style, linewidths=1)
             entries.append((Line2D([], [], color="black", ls=style, lw=1), name))
     if hasattr(last, "support_"):
