@@ -56,10 +56,10 @@ from tightfit.linear.logistic.estimator import LogisticRegression as LogisticReg
 from tightfit.linear.perceptron.estimator import Perceptron as Perceptron
 from tightfit.linear.sgd.estimator import SGDClassifier as SGDClassifier
 from tightfit.linear.sgd.estimator import SGDRegressor as SGDRegressor
-from tightfit.neighbors.exact.estimator import KNeighborsTransformer as KNeighborsTransformer
 from tightfit.neighbors.exact.estimator import NearestNeighbors as NearestNeighbors
 from tightfit.neighbors.exact.knn import KNeighborsClassifier as KNeighborsClassifier
 from tightfit.neighbors.exact.knn import KNeighborsRegressor as KNeighborsRegressor
+from tightfit.neighbors.exact.transformer import KNeighborsTransformer as KNeighborsTransformer
 from tightfit.neighbors.hnsw.index import HNSWIndex as HNSWIndex
 from tightfit.neighbors.mmc.estimator import MMC as MMC
 from tightfit.neural.autoencoders.estimator import Autoencoder as Autoencoder

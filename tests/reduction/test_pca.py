@@ -164,6 +164,16 @@ def test_dependent_columns_are_told_from_nearly_dependent_ones(form):
     assert not verify(exact, X).ok
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("offset", [3.0, 1e12])
+def test_an_offset_costs_the_scores_no_digits(form, offset):
+    X = normal(1200, 80) + np.r_[offset, np.zeros(79)]
+    model = PCA(2).fit(X)
+    expected = (X - model.mean_) @ model.components_.T
+    for rows in (slice(None), slice(1)):
+        np.testing.assert_allclose(model.transform(form(X[rows])), expected[rows], atol=1e-13)
+
+
 def test_a_tie_at_the_cut_is_certified_and_named():
     X = np.r_[np.eye(4), -np.eye(4)]
     assert "tie" in str(PCA(2).fit(X).certificate_)

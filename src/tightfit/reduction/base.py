@@ -17,7 +17,6 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.columns import frame_names, require_columns
-from tightfit.numerics.row_blocks import row_span
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
@@ -105,12 +104,15 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
         self, X: Matrix, fill: Callable[[Matrix, Array], Any], size: int, work: float, *shape: int
     ) -> Array:
         """Call `fill(rows, out)` on blocks of `size` rows. A row costs `work` and gives `shape`."""
-        out, pieces = np.empty((X.shape[0], *shape)), spans(X.shape[0], size)
-        quietly = np.errstate(all="ignore")(fill)
-        with thread_pool(self.n_jobs, len(out) * work) as workers:
-            alone = len(pieces) == 1 < workers.count
-            with blas_threads(workers.count) if alone else nullcontext():
-                workers.map(lambda at: quietly(row_span(X, at), out[at]), pieces)
+        n = X.shape[0]
+        out = np.empty((n, *shape))
+        with thread_pool(self.n_jobs, n * work) as workers, np.errstate(all="ignore"):
+            if n > size:
+                quietly = np.errstate(all="ignore")(fill)
+                workers.map(lambda at: quietly(X[at], out[at]), spans(n, size))
+            else:
+                with blas_threads(workers.count) if workers.count > 1 else nullcontext():
+                    fill(X, out)
         return out
 
     def _read_coordinates(self, X: Data) -> Array:

@@ -1,4 +1,4 @@
-"""`NearestNeighbors`, `KNeighborsTransformer`, and what all neighbour models share."""
+"""`NearestNeighbors`, and what all neighbour models share."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -8,13 +8,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from tightfit.core.data import TrainingData, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator, warn
+from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import COUNT, NONE, Rule, check_number, choice, refuse
 from tightfit.core.sparse import canonical
+from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.exact import metrics, problem, searches
@@ -185,8 +186,21 @@ class NeighborsBase(CertifiedEstimator):
         if self.algorithm == "hnsw":
             rows = self._embedded(self.rows_)
             self.index_ = searches.build_index(rows, self._power(), self.hnsw_params, self.n_jobs)
-        found = self._described(self._spot_check(None), data.keys)
+        found, self._unsealed_keys = self._described(self._spot_check(None), data.keys), data.keys
         self._record(found, "The search and the scan disagree; please report this.")
+
+    def _seal(self) -> None:
+        self._checksum = self._state_checksum(self.__dict__.pop("_unsealed_keys", None))
+
+    def _was_edited(self) -> bool:
+        return "_checksum" in vars(self) and self._checksum != self._state_checksum(None)
+
+    def _state_checksum(self, keys: Array | None) -> int:
+        """The rows count by the keys that a fit has for its fingerprint, which saves a pass."""
+        keys = (
+            row_keys(self.rows_, vars(self).get("targets_"), self.n_jobs) if keys is None else keys
+        )
+        return checksum(self._export_state() | {"rows_": keys})
 
     def _queries(self, X: Data) -> Matrix | None:
         """Checked, and dense or sparse as the fitted rows are."""
@@ -405,44 +419,3 @@ class NearestNeighbors(NeighborsBase):
         kept = asking != indices if queries is None else slice(None)
         starts = np.searchsorted(asking[kept], np.arange(len(radii) + 1))
         return distances[kept], indices[kept], starts
-
-
-@dataclass(eq=False, repr=False)
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
-    """Turns rows into a sparse graph of their nearest fitted rows.
-
-    Parameters
-    ----------
-    n_neighbors : int, default=5
-        How many neighbours each row gets.
-    mode : "distance" or "connectivity", default="distance"
-        The graph holds distances to `n_neighbors + 1` rows, since a fitted row is its own nearest,
-        or else `n_neighbors` ones.
-
-    Examples
-    --------
-    >>> from tightfit import KNeighborsTransformer
-    >>> model = KNeighborsTransformer(n_neighbors=1).fit([[0], [2], [7]])
-    >>> model.transform([[3]]).toarray().tolist()
-    [[3.0, 1.0, 0.0]]
-    """
-
-    _: KW_ONLY
-    mode: str = "distance"
-
-    _parameter_rules: ClassVar = {"mode": MODES, "n_neighbors": COUNT}
-    _prediction_parameters = (*NeighborsBase._prediction_parameters, "mode")
-
-    def transform(self, X: Data) -> Any:
-        """A CSR matrix with one column for each fitted row."""
-        mode = self._as_fitted("mode")
-        return self.kneighbors_graph(X, self.n_neighbors + (mode == "distance"), mode)
-
-    def fit_transform(self, X: Data, y: Data = None) -> Any:
-        """`fit(X).transform(X)`, measuring each pair of rows once."""
-        k = self.fit(X)._check_k(self.n_neighbors + (self.mode == "distance"), X)
-        return self._graph(self.mode, *self._search().nearest(None, k, self.n_jobs))
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.n_samples_fit_)

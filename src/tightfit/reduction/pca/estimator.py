@@ -243,11 +243,16 @@ class PCA(PrincipalAxes):
     def _scores(self, X: Matrix) -> Array:
         V, (k, d) = self.components_, self.components_.shape
         mean, variance = np.full(d, self.mean_, np.float64), self._columns[2]
+
+        def harmless(at: Any) -> bool:
+            return bool((abs(mean[at]) <= _HARMLESS * np.sqrt(variance[at])).all())
+
         if sparse.issparse(X):
-            X, mean = without_offsets(X, mean, _HARMLESS**2 * variance)
+            if not harmless(X.indices if X.nnz < d else ...):
+                X, mean = without_offsets(X, mean, _HARMLESS**2 * variance)
             return np.asarray(X @ V.T - V @ mean)
         # With few components it is quicker to centre the scores than the rows.
-        late = 2 * k < d and (abs(mean) <= _HARMLESS * np.sqrt(variance)).all()
+        late = 2 * k < d and harmless(...)
 
         def scores(block: Array, out: Array) -> None:
             if late:
@@ -256,7 +261,8 @@ class PCA(PrincipalAxes):
                 _subtract(read_only_floats(block), mean, centred := np.empty(block.shape))
                 np.matmul(centred, V.T, out=out)
 
-        return self._by_blocks(X, scores, max(2**15 // d, 512), float(V.size), k)
+        # BLAS does about eight products in the time that reading a value takes.
+        return self._by_blocks(X, scores, max(2**15 // d, 512), d + V.size / 8, k)
 
     def _output_units(self, lost: float) -> Array:
         """What whitening divides by; `lost` where a variance is mere rounding."""
