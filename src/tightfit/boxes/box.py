@@ -1,11 +1,12 @@
 """A set of rows: a range or some categories for each column, and whether it may be missing."""
 
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from tightfit.core.parameters import integer
 from tightfit.core.types import Array, Data
 
 _LARGEST = float(np.finfo(np.float64).max)
@@ -48,11 +49,7 @@ class RowBox:
     def position(self, column: Any) -> int:
         if column in self.names:
             return self.names.index(column)
-        if (
-            isinstance(column, Integral)
-            and not isinstance(column, bool)
-            and 0 <= int(column) < self.width
-        ):
+        if integer(at_least=0, at_most=self.width - 1).accepts(column):
             return int(column)
         named = f", or a name among {self.names[:20]}" * bool(self.names)
         raise ValueError(f"{column!r} is no column. Give a position below {self.width}{named}.")

@@ -72,12 +72,8 @@ class _Scores:
                 "with no init estimator. It takes one column of labels, and no Pipeline."
             )
         self.model, self.boosted = model, isinstance(model, BoostedModel)
-        trees = model._trees()
+        trees = model._voting_trees() if isinstance(model, AdaBoostClassifier) else model._trees()
         self.averaged = isinstance(model, MeanClassifier | MeanRegressor)
-        if isinstance(model, AdaBoostClassifier):
-            votes = model.estimator_weights_[: trees.n_trees].repeat(np.diff(trees.start))
-            winners = np.eye(len(model.classes_))[trees.value.argmax(axis=1)]
-            trees = trees._replace(value=votes[:, None] * winners)
         self.trees, every = make_trees(**trees._asdict()), np.arange(trees.n_trees)
         # Each score as (its trees, its column of their values, its constant).
         self.scores = [(every, k, 0.0) for k in range(trees.value.shape[1])]
@@ -89,9 +85,8 @@ class _Scores:
         # A score adds so many numbers, in `predict` and again here, and a lead takes two scores.
         largest = np.maximum.reduceat(np.abs(trees.value).max(axis=1), trees.start[:-1])
         size = max(largest[own].sum() + abs(base) for own, _, base in self.scores)
-        self.rounding = (
-            2 * sum_error(trees.n_trees + len(self.scores) + 8) * (size + (not self.averaged))
-        )
+        n_terms = trees.n_trees + len(self.scores) + 8
+        self.rounding = 2 * sum_error(n_terms) * (size + (not self.averaged))
         self.rounding *= not (self.averaged and trees.n_trees == 1)
         if not math.isfinite(self.rounding) or np.isnan(trees.threshold[trees.left > 0]).any():
             raise ValueError("The model's trees hold values that are not finite.")

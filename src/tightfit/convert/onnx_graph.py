@@ -111,6 +111,7 @@ def _ensemble(graph: Graph, X: str, model: Any, trees: Trees, weight: Array, tar
     sets = [_members(model, trees, node) for node in np.flatnonzero(by_category).tolist()]
     members = {"membership_values": numpy_helper.from_array(np.concatenate(sets))} if sets else {}
     modes = np.where(by_category, _MEMBER, _AT_MOST).astype(np.uint8)
+    missing_first = (missing_left & ~by_category)[is_split].astype(int)
     return graph(
         "TreeEnsemble",
         X,
@@ -120,9 +121,7 @@ def _ensemble(graph: Graph, X: str, model: Any, trees: Trees, weight: Array, tar
         nodes_featureids=trees.feature[is_split].tolist(),
         nodes_splits=numpy_helper.from_array(trees.threshold[is_split]),
         nodes_modes=numpy_helper.from_array(modes[is_split]),
-        nodes_missing_value_tracks_true=(missing_left & ~by_category)[is_split]
-        .astype(int)
-        .tolist(),
+        nodes_missing_value_tracks_true=missing_first.tolist(),
         nodes_truenodeids=number[left].tolist(),
         nodes_trueleafs=is_leaf[left].astype(int).tolist(),
         nodes_falsenodeids=number[right].tolist(),

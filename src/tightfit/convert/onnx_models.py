@@ -64,9 +64,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str], *, dtype: Any = np.float64
     if scorer is None:
         outputs: Outputs = {"transformed": (X, float, 2)}
     else:
-        outputs = (_classes if is_classifier(last) else _numbers)(
-            graph, scorer(graph, X, last), last
-        )
+        finish = _classes if is_classifier(last) else _numbers
+        outputs = finish(graph, scorer(graph, X, last), last)
     content = graph.model(type(last).__name__, steps[0].n_features_in_, dtype, outputs)
     with atomic_write(path) as file:
         file.write(content.SerializeToString())
@@ -171,10 +170,9 @@ def _kernel_values(graph: "Graph", X: str, model: Any) -> str:
     kernel, vectors = kernel_parameters(model), np.asarray(dense(model.support_vectors_), float)
     if kernel["kernel"] != "rbf":
         inner = graph.affine(X, kernel["gamma"] * vectors.T, kernel["coef0"])
-        is_polynomial = kernel["kernel"] == "poly"
-        return (
-            graph("Pow", inner, float(kernel["degree"])) if is_polynomial else graph("Tanh", inner)
-        )
+        if kernel["kernel"] == "poly":
+            return graph("Pow", inner, float(kernel["degree"]))
+        return graph("Tanh", inner)
     # About their mean, as an offset would cancel in the expanded square.
     centre, gamma = vectors.sum(axis=0) / max(len(vectors), 1), float(kernel["gamma"])
     X, vectors = graph("Sub", X, centre), vectors - centre

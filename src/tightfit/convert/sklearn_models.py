@@ -2,20 +2,13 @@
 
 import copy
 import inspect
+from importlib import import_module
 from numbers import Number
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import (
-    decomposition,
-    discriminant_analysis,
-    ensemble,
-    linear_model,
-    naive_bayes,
-    svm,
-    tree,
-)
+from sklearn import linear_model, svm
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils._param_validation import InvalidParameterError, validate_parameter_constraints
@@ -23,7 +16,7 @@ from sklearn.utils._param_validation import InvalidParameterError, validate_para
 from tightfit.convert.parts import cannot, kernel_parameters, unwrapped, used_variances
 from tightfit.convert.sklearn_trees import with_trees
 
-_MODULES = linear_model, svm, naive_bayes, discriminant_analysis, decomposition, tree, ensemble
+_MODULES = "linear_model svm naive_bayes discriminant_analysis decomposition tree ensemble"
 _NOT_EXPRESSIBLE = ("AdaBoost", "Bagging", "KernelPCA")
 # These steer a solver, and mean something else to scikit-learn's.
 _SOLVER_PARAMETERS = ("tol", "max_iter", "solver", "verbose", "n_jobs")
@@ -72,7 +65,8 @@ def _step(step: Any) -> Any:
 
 def _converted(model: Any) -> Any:
     name = type(model).__name__
-    peer_class = next((getattr(module, name) for module in _MODULES if hasattr(module, name)), None)
+    modules = (import_module(f"sklearn.{module}") for module in _MODULES.split())
+    peer_class = next((getattr(module, name) for module in modules if hasattr(module, name)), None)
     if peer_class is type(model):
         return copy.deepcopy(model)
     if peer_class is None or name.startswith(_NOT_EXPRESSIBLE):

@@ -78,10 +78,8 @@ def _offsets(model: Any, trees: Trees) -> Array:
         if _float32_is_too_coarse(thresholds):
             offsets[column] = thresholds[len(thresholds) // 2]
             if _float32_is_too_coarse(thresholds - offsets[column]):
-                reason = (
-                    f"scikit-learn rounds X to float32, which is too coarse for column {column}"
-                )
-                cannot(model, f"{reason}. Rescale that column, or use to_onnx")
+                reason = "scikit-learn rounds X to float32, which is too coarse for column"
+                cannot(model, f"{reason} {column}. Rescale that column, or use to_onnx")
     return offsets
 
 
@@ -193,9 +191,8 @@ def _gradient_boosting(peer: Any, model: Any, trees: Trees) -> None:
     elif len(start) > 1:
         peer.init_.class_prior_ = softmax(start)
     else:
-        peer.init_.class_prior_ = expit(
-            np.outer([-1, 1], start)[:, 0] * (1 + (peer.loss == "exponential"))
-        )
+        log_odds = start[0] * (1 + (peer.loss == "exponential"))
+        peer.init_.class_prior_ = expit([-log_odds, log_odds])
 
 
 def _histogram_boosting(peer: Any, model: Any, trees: Trees) -> Any:

@@ -53,9 +53,7 @@ def reader(model: Any, X: Data, reset: bool) -> Any:
             found = dask.compute(*(dask.delayed(_levels)(one, mask) for one in lazy_blocks(X)))
             unions = (set().union(*own) for own in zip(*found, strict=True))
             order = partial(sorted, key=lambda level: (isinstance(level, str), level))
-            categories = [
-                order(own) if is_one else None for own, is_one in zip(unions, mask, strict=True)
-            ]
+            categories = [order(own) if mask[j] else None for j, own in enumerate(unions)]
         model._set_categories(categories)
         if (sizes := model._category_counts()).max() > BYTE_BINS:
             label = names[sizes.argmax()] if names else int(sizes.argmax())
@@ -144,9 +142,7 @@ def _bins(model: Any, sketches: list[Sketch]) -> BinnedColumns:
     for j, sketch in enumerate(sketches):
         values, weight = sketch if len(sketch[0]) else (np.full(1, np.nan), np.ones(1))
         columns.append(bin_columns(values[:, None], weight, sizes[[j]], model.max_bins, Workers()))
-    n_bins, is_categorical, _, low, high = map(
-        np.concatenate, list(zip(*columns, strict=True))[1:6]
-    )
+    n_bins, is_categorical, _, low, high = map(np.concatenate, list(zip(*columns, strict=True))[1:])
     start, no_codes = np.cumsum(n_bins) - n_bins, np.empty((0, 0), np.uint8)
     return BinnedColumns(no_codes, n_bins, is_categorical, start, low, high)
 
@@ -172,9 +168,8 @@ def _coded(bins: BinnedColumns, draw: Any, block: Block) -> CodedBlock:
 def _survey(n_classes: int, block: CodedBlock) -> tuple[Array, float]:
     """The rows and weight in training and aside, the sums of y in training; the least weight."""
     weight, n = np.broadcast_to(block.weight, len(block.y)), block.n_training
-    y_sums = (
-        np.bincount(block.y[:n], weight[:n], n_classes) if n_classes else block.y[:n] @ weight[:n]
-    )
+    y = block.y[:n]
+    y_sums = np.bincount(y, weight[:n], n_classes) if n_classes else y @ weight[:n]
     return np.hstack([n, len(weight) - n, weight[:n].sum(), weight[n:].sum(), y_sums]), weight.min()
 
 
@@ -198,7 +193,7 @@ def _add_rounds(
     progress = Progress(type(model).__name__, model.verbose)
     while model.n_iter_ < model.max_iter or model.do_early_stopping_:
         latest, plan["n_trees"] = trees[len(trees) - loss.n_outputs :], len(trees)
-        states = table.kept(table.then(partial(_advance, plan.copy(), latest), blocks, states))
+        states = table.kept(table.then(partial(add_round, plan.copy(), latest), blocks, states))
         totals = table.total(table.then(operator.itemgetter(1), states), operator.add)
         if model.do_early_stopping_:
             history = np.vstack([history, -(totals[0, 2:] / weights)[: history.shape[1]]])
@@ -208,7 +203,7 @@ def _add_rounds(
             PlannedTree(_scaled(plan, k, own), layout, groups) for k, own in enumerate(totals)
         ]
         while any(tree.wanted for tree in growing):
-            job = partial(_sum, layout.field_word, [tree.request() for tree in growing])
+            job = partial(sum_nodes, layout.field_word, [tree.request() for tree in growing])
             histograms = iter(table.total(table.then(job, blocks, states), operator.add))
             for tree in growing:
                 tree.take(histograms)
@@ -220,14 +215,6 @@ def _add_rounds(
     model.nodes_ = as_trees(nodes, start, bins, features, own_bins)._asdict()
     model.node_counts_ = (nodes["packed"] & (1 << n_rows.bit_length()) - 1).astype(float)
     model.train_score_, model.validation_score_ = [*history.T.copy(), np.empty(0)][:2]
-
-
-def _advance(plan: Array, trees: list[Array], block: CodedBlock, state: Any) -> Any:
-    return add_round(block, state[0], plan, trees)
-
-
-def _sum(field_word: Array, asked: Any, block: CodedBlock, state: Any) -> Array:
-    return sum_nodes(block, state[0], field_word, asked)
 
 
 def _scaled(plan: Array, output: int, totals: Array) -> Array:

@@ -149,13 +149,11 @@ def _prepare(
     X = in_row_blocks(X)
     check_columns(model, no_rows(X), reset=reset)
     progress = Progress(name, getattr(model, "verbose", False))
-    boosted = name.startswith("HistGradientBoosting")
-    if boosted:
+    reader, y = None, None if target == "none" else y
+    if boosted := name.startswith("HistGradientBoosting"):
         from tightfit.distributed import boosting
-    reader, y = (
-        boosting.reader(model, X, reset) if boosted else None,
-        None if target == "none" else y,
-    )
+
+        reader = boosting.reader(model, X, reset)
     rows = DaskRows(BlockedTable(X, y, sample_weight, target, progress, reader))
     if name == "SVC":
         from tightfit.distributed import svc

@@ -39,6 +39,7 @@ from tightfit.trees.nodes import Trees
 from tightfit.trees.predictor import add_values
 
 _FLOATS = np.float64, np.float32
+_ANY_VALUES: dict[str, Any] = {"ensure_all_finite": False}
 _FEW_STEPS = 30_000
 SHARE = Rule(
     "a float above 0 and at most 1",
@@ -120,11 +121,8 @@ class TableModel(CertifiedEstimator):
     def _training_data(self, X: Data, y: Data, sample_weight: Data, *, reset: bool) -> TrainingData:
         """The rows for `fit` (`reset=True`), or for `verify` and a warm start."""
         X, model = self._checked_table(X, reset=reset), self._for_class_weights()
-        read = (
-            read_several_labels
-            if self._classifies and has_several_columns(self, y)
-            else read_training_data
-        )
+        several = self._classifies and has_several_columns(self, y)
+        read = read_several_labels if several else read_training_data
         fewest = self._fewest_classes
         data = read(model, X, y, sample_weight, reset=reset, fewest_classes=fewest, X_is_read=True)
         if reset and data.classes is not None:
@@ -141,23 +139,18 @@ class TableModel(CertifiedEstimator):
 
     def _checked_table(self, X: Data, *, reset: bool) -> Data:
         """A frame, a 2-D array or a CSR matrix, with the fit's number and names of columns."""
-        dtype, options = self._array_dtype(X, reset), dict[str, Any](ensure_all_finite=False)
+        declared = self._categorical_features() if reset else self.is_categorical_
+        numeric, options = declared is None or isinstance(declared, str), _ANY_VALUES
         if is_frame(X) and 0 in X.shape:
             raise ValueError(f"X has shape {X.shape}; at least one row and column are required.")
-        if dtype is _FLOATS and (not is_frame(X) or is_numeric_frame(X)):
+        if numeric and (not is_frame(X) or is_numeric_frame(X)):
             if reset:
                 return read_training_data(self, X, reset=True, target="none", **options).X
             return check_rows(self, X, **options)
         if not is_frame(X):
-            X = check_matrix(X, dtype=dtype, **options)
+            X = check_matrix(X, dtype=object if isinstance(X, list | tuple) else None, **options)
         check_columns(self, X, reset=reset)
         return X
-
-    def _array_dtype(self, X: Data, reset: bool) -> Any:
-        declared = self._categorical_features() if reset else self.is_categorical_
-        if declared is None or isinstance(declared, str):
-            return _FLOATS
-        return object if isinstance(X, list | tuple) else None
 
     def _encoded(self, X: Data, weight: Array | None) -> Data:
         """X as floats. Given the weights, it first learns the categories."""

@@ -13,7 +13,8 @@ def read_directions(model: Any) -> Array:
     """For each column 1 if the prediction may only rise with it, −1 if it may only fall, or 0."""
     wanted, width = vars(model).get("monotonic_cst"), model.n_features_in_
     if wanted is None:
-        return np.zeros(width, np.int8)
+        # X may have millions of columns.
+        return np.broadcast_to(np.int8(0), width)
     if getattr(model, "n_outputs_", 1) > 1:
         raise ValueError("monotonic_cst is not supported with multiple outputs.")
     if model._classifies and len(model.classes_) > 2:

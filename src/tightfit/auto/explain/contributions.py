@@ -193,8 +193,7 @@ class Explainer:
         trees, members = model._trees(), model if isinstance(model, Ensemble) else [model]
         cover, values = np.concatenate([one.nodes_["weight"] for one in members]), trees.value
         if isinstance(model, AdaBoostClassifier):
-            votes = model._votes().repeat(np.diff(trees.start))
-            values = np.eye(values.shape[1])[values.argmax(axis=1)] * votes[:, None]
+            values = model._voting_trees().value
             values = values[:, 1:] - values[:, :1] if len(self._classes) == 2 else values
         else:
             values = values[:, int(len(self._classes) == 2) :] / trees.n_trees

@@ -383,9 +383,8 @@ class BoostedClassifier(ClassifierMixin, BoostedModel):
 def share_among(keys: Array, weight: Array, known: Array) -> float:
     """Of the weight, that on keys which are `known`. One sort is far quicker than `np.isin`."""
     known = np.sort(known)
-    return float(
-        weight @ (known.take(known.searchsorted(keys), mode="clip") == keys) / weight.sum()
-    )
+    found = known.take(known.searchsorted(keys), mode="clip") == keys
+    return float(weight @ found / weight.sum())
 
 
 def _squeezed(scores: Array) -> Array:

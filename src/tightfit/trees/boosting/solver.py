@@ -47,9 +47,7 @@ def bin_and_hold_out(
 
 def _category_codes(model: Any, X: Matrix) -> dict[int, Array]:
     """Each categorical column's own codes, which need not be its bins."""
-    columns = (
-        [] if model.is_categorical_ is None else np.flatnonzero(model.is_categorical_).tolist()
-    )
+    columns = [] if (mask := model.is_categorical_) is None else np.flatnonzero(mask).tolist()
     return {j: np.nan_to_num(X[:, j], nan=len(model.categories_[j])).astype("u4") for j in columns}
 
 
@@ -101,14 +99,11 @@ class BoostingRun:
         # The rows that are scored after each round, and for a scorer their X.
         self._scored: list[tuple[Any, Matrix]] = []
         if model.do_early_stopping_ or settings.first_order:
-            self._scored = [(slice(n_training), None), (slice(n_training, None), None)]
+            self._scored = [(slice(n_training), None), (held := slice(n_training, None), None)]
             if settings.scoring != "loss":
                 some = np.random.default_rng(model.seed_).permutation(n_training)[:_SCORED_ROWS]
                 X = sets[1][0].X if given else data.X[np.flatnonzero(self._held)]
-                self._scored = [
-                    (some, data.X[np.flatnonzero(trains)[some]]),
-                    (self._scored[1][0], X),
-                ]
+                self._scored = [(some, data.X[np.flatnonzero(trains)[some]]), (held, X)]
                 self._batch = 1
             del self._scored[1 + (len(y) > n_training) :]
             plan["scored"] = settings.scoring == "loss"
@@ -181,9 +176,8 @@ class BoostingRun:
     def _scores(self, losses: Array) -> list[list[float]]:
         """For each set of rows its negated mean losses, or what the scorer says. More is better."""
         if self._settings.scoring == "loss":
-            return list(
-                (-self._loss.slope * losses[:, : len(self._totals)] / self._totals).T.tolist()
-            )
+            means = losses[:, : len(self._totals)] / self._totals
+            return list((-self._loss.slope * means).T.tolist())
         return [[self._ask_scorer(some, X)] for some, X in self._scored]
 
     def _ask_scorer(self, some: Any, X: Matrix) -> float:

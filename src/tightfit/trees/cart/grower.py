@@ -44,11 +44,9 @@ def row_codes(bins: Bins) -> list[Array]:
     return [bins.codes if isinstance(bins, BinnedColumns) else row_hashes(bins)]
 
 
-def tree_seed(random_state: Any) -> int:
+def tree_seed(seed: Any) -> int:
     """A number serves as it is, since seeding a generator takes longer than growing a stump."""
-    return (
-        int(random_state) % 2**64 if isinstance(random_state, Integral) else draw_seed(random_state)
-    )
+    return int(seed) % 2**64 if isinstance(seed, Integral) else draw_seed(seed)
 
 
 class CartGrower:
@@ -71,9 +69,7 @@ class CartGrower:
         if data.classes is None:
             y = np.where(data.weight > 0, data.y.T, 0.0)
             if logarithmic and (y.min() < 0 or not y.any(axis=1).all()):
-                raise ValueError(
-                    "criterion='poisson' needs y that is never negative, and not all zero."
-                )
+                raise ValueError("criterion='poisson' needs y that is not negative, nor all zero.")
             self._unit = power_of_two(float(np.abs(y).max()))
             self._targets = np.ascontiguousarray(y / self._unit)
             squared = not (logarithmic or self._by_medians)
@@ -172,9 +168,9 @@ class CartGrower:
             else:
                 n_columns, n_marks = len(bins.n_bins), n_codes
             by_code = np.empty(n_codes, np.uint32), np.empty(n_codes)
+            direction = self.direction[getattr(bins, "feature", slice(None))].copy()
             # The first sum is that of the first class, and a constraint is on the second.
-            flipped = self._label is not None and self._model.monotonic_cst is not None
-            direction = -self.direction if flipped else self.direction
+            direction *= 1 if self._label is None else -1
             self._this_thread.buffers = (
                 _empty_buffers(n_rows, n_columns, n_sums, self.limits, direction),
                 two_class.empty_packed_rows(n_rows) if self._is_two_class else None,
@@ -188,16 +184,9 @@ class CartGrower:
 
     def _to_tree(self, tree: TreeBuffers, weight_unit: float) -> FittedTrees:
         """A copy of the finished tree, in the caller's units."""
-        size = tree.sizes[NODES]
-        trees = Trees(
-            np.array([0, size], np.int64),
-            tree.left[:size].copy(),
-            tree.feature[:size].copy(),
-            tree.threshold[:size].copy(),
-            tree.rule[:size].copy(),
-            tree.subsets[: tree.sizes[SUBSETS]].copy(),
-            tree.value[:size] * self._unit,
-        )
+        size, subsets = tree.sizes[NODES], tree.subsets[: tree.sizes[SUBSETS]].copy()
+        splits = (array[:size].copy() for array in tree[:4])
+        trees = Trees._make([np.array([0, size]), *splits, subsets, tree.value[:size] * self._unit])
         with np.errstate(over="ignore", invalid="ignore"):
             impurity = tree.impurity[:size] * self._impurity_unit
         weight, count = tree.weight[:size] * weight_unit, tree.count[:size].copy()

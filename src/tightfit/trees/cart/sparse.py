@@ -154,7 +154,7 @@ def _choose_split(
         if n_own == 0 or (n_own < count and not promising and medians is None):
             varying += n_own > 0
             continue
-        node.total[DIRECTION] = tree.direction[bins.feature[j]]
+        node.total[DIRECTION] = tree.direction[j]
         if medians is None:
             found = fill_from_entries(bins, stack, entries, j, first, node, width, histogram)
         else:

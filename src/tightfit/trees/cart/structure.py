@@ -120,14 +120,17 @@ class TreeView:
 
 def prune(grown: FittedTrees, alpha: float) -> FittedTrees:
     """The smallest subtree that minimises its leaves' risk + α · its number of leaves."""
-    left, decrease = grown.trees.left, grown.decrease()
-    # What a node's best subtree saves, net of its cost, against the node as a leaf.
+    return _subtree(grown, worth_splitting(grown.trees.left, grown.decrease(), alpha))
+
+
+def worth_splitting(left: Array, decrease: Array, alpha: float) -> Array:
+    """Which nodes have a subtree that lowers the risk by more than α for each split."""
     saving = np.zeros(len(left))
     for nodes in reversed(levels(left)):
         splits = nodes[left[nodes] > 0]
         gain = decrease[splits] + saving[left[splits]] + saving[left[splits] + 1]
         saving[splits] = np.maximum(gain - alpha * (1 + _SLACK), 0)
-    return _subtree(grown, saving > 0)
+    return saving > 0
 
 
 def pruning_path(grown: FittedTrees) -> tuple[Array, Array]:

@@ -92,15 +92,13 @@ class Ensemble(MemberSequence, MetaEstimatorMixin, TreeModel):
         return data if self._has_our_trees() else UnencodedData(**vars(data))
 
     def _checked_table(self, X: Data, *, reset: bool) -> Data:
-        if self._has_our_trees() or is_frame(X):
+        if self._has_our_trees():
             return super()._checked_table(X, reset=reset)
-        check_sparse(X)
-        X = check_array(X, ["csr", "csc"], dtype=None, ensure_all_finite=False, allow_nd=True)
+        if not is_frame(X) or 0 in X.shape:
+            check_sparse(X)
+            X = check_array(X, ["csr", "csc"], dtype=None, ensure_all_finite=False, allow_nd=True)
         check_columns(self, X, reset=reset)
         return X
-
-    def _array_dtype(self, X: Data, reset: bool) -> Any:
-        return super()._array_dtype(X, reset) if self._has_our_trees() else None
 
     def _encoded(self, X: Data, weight: Array | None) -> Data:
         return super()._encoded(X, weight) if self._has_our_trees() else X

@@ -347,9 +347,8 @@ def _balanced(sample: Array, y: Array) -> Array:
     """The sample's weights, with the classes of each column of y made equally heavy."""
     columns, weight = y.reshape(len(y), -1).T, sample
     for codes in columns:
-        weight = (
-            weight * class_multipliers("balanced", np.arange(codes.max() + 1), codes, sample)[codes]
-        )
+        factors = class_multipliers("balanced", np.arange(codes.max() + 1), codes, sample)
+        weight = weight * factors[codes]
     return weight
 
 

@@ -33,8 +33,9 @@ class CodedBlock(NamedTuple):
     number: int
 
 
-def add_round(block: CodedBlock, scores: Array, plan: Array, trees: list[Array]) -> tuple[Any, ...]:
-    """The scores with these trees added, and for each output the `totals` of `ScoredRows`."""
+def add_round(plan: Array, trees: list[Array], block: CodedBlock, state: Any) -> tuple[Any, ...]:
+    """A block's next state: its scores with these trees added, and each output's `totals`."""
+    scores = state[0]
     rows, totals = _rows(block, scores.copy()), np.empty((len(scores), 4))
     for output, nodes in enumerate(trees):
         own = _plan_for(block, plan, output - len(trees))
@@ -47,11 +48,9 @@ def add_round(block: CodedBlock, scores: Array, plan: Array, trees: list[Array])
     return rows.scores, totals
 
 
-def sum_nodes(
-    block: CodedBlock, scores: Array, field_word: Array, asked: list[tuple[Array, Array, Array]]
-) -> Array:
+def sum_nodes(field_word: Array, asked: list[Any], block: CodedBlock, state: Any) -> Array:
     """A histogram for each leaf that is asked for. Each output has a plan, nodes and leaves."""
-    rows, by_row = _rows(block, np.require(scores, requirements="W")), block.by_row
+    rows, by_row = _rows(block, np.require(state[0], requirements="W")), block.by_row
     found = np.zeros((sum(len(leaves) for *_, leaves in asked), field_word[-1]), np.int64)
     sums, table = (
         iter(found),

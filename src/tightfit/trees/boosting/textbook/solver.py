@@ -16,6 +16,7 @@ from tightfit.trees.boosting.problem import (
     weighted_quantile,
 )
 from tightfit.trees.boosting.solver import BoostingRun
+from tightfit.trees.cart.structure import worth_splitting
 
 
 class FirstOrderRun(BoostingRun):
@@ -39,10 +40,8 @@ class FirstOrderRun(BoostingRun):
         model.node_weights_ = np.append(model.node_weights_, weights)
         model.node_means_ = np.append(model.node_means_, means)
         if self._out_of_bag:
-            for name, new in (
-                ("scores", self._out_of_bag[1:]),
-                ("improvement", -np.diff(self._out_of_bag)),
-            ):
+            found = {"scores": self._out_of_bag[1:], "improvement": -np.diff(self._out_of_bag)}
+            for name, new in found.items():
                 earlier = getattr(model, f"oob_{name}_", np.empty(0))
                 whole = [earlier, np.zeros(n_earlier - len(earlier)), new]
                 setattr(model, f"oob_{name}_", np.concatenate(whole))
@@ -96,9 +95,8 @@ class FirstOrderRun(BoostingRun):
                 return 0
         if len(histories) == 2 and len(losses := histories[1]) > patience:
             # A loss that starts below 1 scales `tol`, so that a small unit of y stops no fit.
-            return int(
-                losses[-1] + model.tol * min(1.0, losses[0]) < max(losses[-patience - 1 : -1])
-            )
+            tol = model.tol * min(1.0, losses[0])
+            return int(losses[-1] + tol < max(losses[-patience - 1 : -1]))
         return int(self._settings.max_iter)
 
     def _step_rule(self) -> Any:
@@ -142,12 +140,10 @@ def decreases(left: Array, weight: Array, mean: Array) -> Array:
 
 def _pruned(nodes: Array, alpha: float) -> Array:
     """Each node's highest ancestor whose subtree saves no more than α a split, or else itself."""
-    inner, top = np.flatnonzero(nodes["left"]), np.arange(len(nodes))
-    left, saving = nodes["left"][inner], np.zeros(len(nodes))
-    saving[inner] = decreases(left, nodes["hessian"], nodes["value"]) / nodes["hessian"][0] - alpha
-    for node, child in zip(inner[np.argsort(-left)], -np.sort(-left), strict=True):
-        saving[node] = max(0.0, saving[node] + saving[child] + saving[child + 1])
+    left, top, removed = nodes["left"], np.arange(len(nodes)), np.zeros(len(nodes))
+    removed[left > 0] = decreases(left[left > 0], nodes["hessian"], nodes["value"])
+    splits = worth_splitting(left, removed / nodes["hessian"][0], alpha)
     for node, parent in enumerate(nodes["parent"][1:], 1):
-        if top[parent] != parent or saving[parent] == 0:
+        if top[parent] != parent or not splits[parent]:
             top[node] = top[parent]
     return top

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, draw_seeds
@@ -22,6 +22,7 @@ from tightfit.trees.cart.estimator import DecisionTreeClassifier
 from tightfit.trees.ensembles.adaboost.problem import RowWeights, check
 from tightfit.trees.ensembles.adaboost.solver import Round, boost, predicted_codes
 from tightfit.trees.ensembles.base import Ensemble
+from tightfit.trees.nodes import Trees
 from tightfit.trees.predictor import add_values
 
 if TYPE_CHECKING:
@@ -99,6 +100,11 @@ class AdaBoost(Ensemble):
     def _steps(self) -> Array:
         """The votes by which the rounds changed the rows' weights."""
         return self._votes()
+
+    def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
+        """The accuracy, or for a regressor the R², after each round."""
+        score = accuracy_score if self._classifies else r2_score
+        return (score(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
 
     def _votes(self) -> Array:
         return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
@@ -192,11 +198,6 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
         """`predict` after each round."""
         return (self._predictions(totals) for totals in self._staged_vote_totals(self._rows(X)))
 
-    def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
-        """The accuracy after each round."""
-        stages = self.staged_predict(X)
-        return (accuracy_score(y, stage, sample_weight=sample_weight) for stage in stages)
-
     def _predicted_codes(self, X: Data) -> Iterator[Array]:
         return (predicted_codes(*one, X, self.classes_, Workers()) for one in self._members())
 
@@ -214,13 +215,16 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
         if not self._joining_pays(X):
             *_, totals = self._staged_vote_totals(X)
             return totals
-        trees = self._trees()
-        totals, cast = np.zeros((X.shape[0], len(self.classes_))), np.zeros_like(trees.value)
-        winners = np.arange(len(cast)), trees.value.argmax(axis=1)
-        cast[winners] = self._votes().repeat(np.diff(trees.start))
+        trees, totals = self._voting_trees(), np.zeros((X.shape[0], len(self.classes_)))
         with self._pool(X.shape[0] * trees.n_trees) as workers:
-            add_values(trees._replace(value=cast), X, totals, workers)
+            add_values(trees, X, totals, workers)
         return totals
+
+    def _voting_trees(self) -> Trees:
+        """The learners, with each one's vote in the place of the class that a node favours."""
+        trees = self._trees()
+        wins = trees.value.argmax(axis=1)[:, None] == np.arange(len(self.classes_))
+        return trees._replace(value=wins * self._votes().repeat(np.diff(trees.start))[:, None])
 
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         return self._check(self._training_data(X, y, sample_weight, reset=False), tol)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from tightfit.core.compile import jit
 from tightfit.core.data import TrainingData
@@ -88,10 +87,6 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
         blocks = self._medians(self._rows(X), self.n_voters_[-1])
         medians = np.concatenate([block for _, block in blocks])
         return (medians[:, count - 1].copy() for count in self.n_voters_)
-
-    def staged_score(self, X: Data, y: Data, sample_weight: Data = None) -> Iterator[float]:
-        """The R² after each round."""
-        return (r2_score(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
 
     def _losses(self, data: TrainingData) -> Iterator[Array]:
         return (row_losses(self, *member, data) for member in self._members())
