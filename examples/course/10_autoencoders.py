@@ -150,7 +150,7 @@ plt.show()
 # $k n_a n_b / n$ times, where $n_a$ and $n_b$ count the single words. Its part of the loss is
 #
 # $$
-# -n_{ab} \log \sigma(s) - \frac{k n_a n_b}{n} \log \sigma(-s)
+# \ell(s) = -n_{ab} \log \sigma(s) - \frac{k n_a n_b}{n} \log \sigma(-s)
 # $$
 #
 # The derivative is zero where $n_{ab} \, \sigma(-s) = (k n_a n_b / n) \, \sigma(s)$. Since

@@ -45,6 +45,8 @@ def principal_axes(model: Any, X: Data, ax: Axes | None = None) -> Axes:
         arrows = 2 * np.sqrt(pca.explained_variance_)[:, None] * directions
         titles, names = names, titles
     elif len(directions) == 2:
+        if getattr(pca, "whiten", False):
+            directions = directions / np.sqrt(pca.explained_variance_[:2, None])
         points, origin, lengths = scores[:, :2], np.zeros(2), np.hypot(*directions)
         longest = np.argsort(-lengths, kind="stable")[: canvas.MOST_NAMED]
         arrows = directions.T[longest] * 2.5 * points[:, 0].std() / lengths.max()
@@ -57,7 +59,7 @@ def principal_axes(model: Any, X: Data, ax: Axes | None = None) -> Axes:
     for tip, name, colour in zip(origin + arrows, names, canvas.colours(len(names)), strict=True):
         entries.append((ax.plot(*np.c_[origin, tip], color=colour)[0], name))
         head = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0}
-        ax.annotate("", tuple(tip), tuple(origin), arrowprops=head)
+        ax.annotate("", (tip[0], tip[1]), (origin[0], origin[1]), arrowprops=head)
     ax.set_aspect("equal", adjustable="datalim")
     canvas.legend(ax, entries)
     canvas.write(ax.xaxis.label, titles[0])

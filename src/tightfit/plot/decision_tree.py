@@ -34,9 +34,9 @@ def tree(
 ) -> Axes:
     """A fitted decision tree. Each box has a question, its training rows and their prediction.
 
-    The colour is the commonest class, and is stronger where its share is larger. In a regression
-    tree it is stronger for a higher prediction. A missing value takes the branch that says so, or
-    else the one with more rows. Thresholds are rounded, and `export_text` gives them in full.
+    The colour is the predicted class, and is stronger where its share of the weight is larger. In a
+    regression tree it is stronger for a higher prediction. A missing value takes the branch that
+    says so, or else the one with more rows. Thresholds are rounded; `export_text` has them in full.
 
     Parameters
     ----------
@@ -71,11 +71,12 @@ def tree(
     answers, colours = _answers(model, list(places), class_names)
     boxes, branches = {}, []
     for node, answer in zip(places, answers, strict=True):
-        count, question = nodes.n_node_samples[node], []
+        count = int(nodes.n_node_samples[node])
+        question: list[str] = []
         if (left := nodes.children_left[node]) in places:
             question, labels = _question(model, nodes, node, columns)
             branches += [(node, left + side, labels[side]) for side in (0, 1)]
-        boxes[node] = [*question, f"{count:,} row{'s' * (int(count) != 1)}", *_wrapped(answer, 3)]
+        boxes[node] = [*question, f"{count:,} row{'s' * (count != 1)}", *_wrapped(answer, 3)]
 
     across, down = np.max(list(places.values()), axis=0) + 1
     longest = max(len(line) for lines in boxes.values() for line in lines)
@@ -84,12 +85,13 @@ def tree(
     if ax is None:
         ax, size = canvas.axes(None, tuple(needed + 0.4)), _FONT_SIZE
     else:
-        size = _FONT_SIZE * min(1, *(ax.bbox.size / ax.figure.dpi / needed))
+        size = _FONT_SIZE * min(1, *(ax.bbox.size / (ax.figure.dpi * needed)))
     style: dict[str, Any] = {"ha": "center", "va": "center", "size": size, "in_layout": False}
     for parent, child, label in branches:
         ends = np.array([places[parent], places[child]])
         ax.plot(*ends.T, color="0.5", linewidth=size / _FONT_SIZE)
-        ax.text(*ends.mean(axis=0), label, bbox={"fc": "white", "ec": "none", "pad": 1}, **style)
+        x, y = ends.mean(axis=0)
+        ax.text(x, y, label, bbox={"fc": "white", "ec": "none", "pad": 1}, **style)
     for (node, lines), colour in zip(boxes.items(), colours, strict=True):
         cut = nodes.children_left[node] > 0 and nodes.children_left[node] not in places
         box = {"boxstyle": "round", "fc": colour, "ec": "0.3", "ls": "--" if cut else "-"}

@@ -202,7 +202,7 @@ def gridworld(mdp: Any, solution: Any, ax: Axes | None = None) -> Axes:
     ax.imshow((palette[kind] * blank[:, None]).reshape(*shape, 4), interpolation="nearest")
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.03, 1)), label="value")
     ax.set(xticks=[], yticks=[])
-    light = np.where(blank, ~np.isin(cells, [*_CELL_COLOURS]), image.norm(values) > 0.5)
+    light = np.where(blank, ~np.isin(cells, [*_CELL_COLOURS]), np.asarray(image.norm(values)) > 0.5)
     ink = np.where(light, "black", "white")
 
     if policy is not None and max(shape) <= _LONGEST_SIDE_WITH_ARROWS:

@@ -149,14 +149,14 @@ def value_iteration_sweeps(mdp: MDP, sweeps: int = 10) -> pl.DataFrame:
     require_memory(_BYTES_PER_LINE * count * n_states, f"A table of {count:,} sweeps", "Use fewer.")
     values, actions = map(np.array, zip(*islice(discounted.sweeps(mdp), count), strict=True))
     sweep, state = np.indices(values.shape)
-    columns = {
+    columns: dict[str, Array] = {
         "sweep": sweep + 1,
         "state": state,
         "value": values,
         "change": np.diff(values, axis=0, prepend=0),
         "action": np.where(mdp.terminal, -1, actions),
     }
-    table = pl.DataFrame({name: column.ravel() for name, column in columns.items()})
+    table = pl.DataFrame({name: np.ravel(column) for name, column in columns.items()})
     return table.with_columns(pl.col("action").replace(-1, None))
 
 
