@@ -149,7 +149,7 @@ def value_iteration_sweeps(mdp: MDP, sweeps: int = 10) -> pl.DataFrame:
     require_memory(_BYTES_PER_LINE * count * n_states, f"A table of {count:,} sweeps", "Use fewer.")
     values, actions = map(np.array, zip(*islice(discounted.sweeps(mdp), count), strict=True))
     sweep, state = np.indices(values.shape)
-    columns: dict[str, Array] = {
+    columns: dict[str, Data] = {
         "sweep": sweep + 1,
         "state": state,
         "value": values,
