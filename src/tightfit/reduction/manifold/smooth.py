@@ -257,7 +257,7 @@ class SpectralEmbedding(SmoothEmbedding):
     eigenvalues_, eigenvectors_ : ndarray of shapes (n_components,) and (n_nodes, n_components)
         The lowest eigenpairs of the normalised Laplacian, after the first. The eigenvalues are
         those of the largest part.
-    affinity_matrix_ : ndarray or sparse array of shape (n_nodes, n_nodes)
+    affinity_matrix_ : sparse array of shape (n_nodes, n_nodes)
         The weights W, worked out when asked for.
     n_neighbors_ : int
         The `n_neighbors` that was used.
@@ -292,14 +292,8 @@ class SpectralEmbedding(SmoothEmbedding):
 
     @property
     def affinity_matrix_(self) -> Matrix:
-        """W. The embedding ignores its diagonal, and averages it with its transpose."""
-        if self._searches:
-            links = graphs.nearest_graph(self.nbrs_).sign()
-            return sparse.csr_array(links + links.T) / 2
-        X = self.X_fit_
-        if self._as_fitted("affinity") == "rbf":
-            return np.exp(-self.gamma_ * graphs.squared_distances(X, X))
-        return X if self._precomputed else self._called(X)
+        """W, with a zero diagonal."""
+        return self._graph()
 
     @property
     def _searches(self) -> bool:
@@ -330,7 +324,13 @@ class SpectralEmbedding(SmoothEmbedding):
         return f"the squared lengths of the edges of a graph of {edges or 'given weights'}"
 
     def _graph(self) -> Matrix:
-        return self.affinity_matrix_ if self._searches else _as_graph(self.affinity_matrix_)
+        if self._searches:
+            links = graphs.nearest_graph(self.nbrs_).sign()
+            return sparse.csr_array(links + links.T) / 2
+        X = self.X_fit_
+        if self._as_fitted("affinity") == "rbf":
+            return _as_graph(np.exp(-self.gamma_ * graphs.squared_distances(X, X)))
+        return _as_graph(X if self._precomputed else self._called(X))
 
     def _called(self, X: Matrix) -> Matrix:
         W = check_matrix(self._as_fitted("affinity")(X), "affinity", dtype=np.float64)
