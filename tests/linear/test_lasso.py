@@ -57,7 +57,7 @@ def test_warm_start_saves_work():
     X, y, _ = regression(d=300)
     model = Lasso(0.02, warm_start=True).fit(X, y)
     assert model.n_iter_ > 10
-    assert model.fit(X, y).n_iter_ == 1
+    assert model.fit(X, y).n_iter_ == 0
     with pytest.raises(ValueError, match="warm_start"):
         model.fit(X[:, :5], y)
 
@@ -127,3 +127,11 @@ def test_the_multi_task_path_is_refused():
     X, y, _ = regression()
     with pytest.raises(ValueError, match="multi-task"):
         lasso_path(X, np.c_[y, y])
+
+
+def test_a_sparse_lasso_that_nearly_interpolates_is_certified_in_few_steps():
+    X = sparse.random_array((300, 20_000), density=0.003, random_state=0).tocsr()
+    y = np.random.default_rng(0).normal(size=300)
+    model = Lasso(1e-4 * np.abs(X.T @ y).max() / 300, max_iter=4000).fit(X, y)
+    assert model.certificate_.ok
+    assert 280 < np.count_nonzero(model.coef_) < 300

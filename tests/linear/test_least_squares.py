@@ -305,3 +305,12 @@ def test_high_powers_are_never_worse_than_the_mean(degree):
     t = np.arange(40.0)
     X, y = t[:, None] ** np.arange(1, degree + 1), np.sin(t / 2.5)
     assert LinearRegression().fit(X, y).score(X, y) > 0.99
+
+
+def test_the_sandwich_of_large_data_keeps_five_digits(monkeypatch):
+    X, y, weight = regression(0, 300, 6)
+    X[:, 0], X[1, 1] = np.arange(300) == 0, 1e3
+    exact = LinearRegression().fit(X, y, 1e60 * weight).coef_stderr_
+    monkeypatch.setattr("tightfit.linear.least_squares.inference._LARGE", 0)
+    rough = LinearRegression().fit(X, y, 1e60 * weight).coef_stderr_
+    assert 0 < np.abs(rough / exact - 1).max() < 1e-5

@@ -119,3 +119,21 @@ def test_a_factorisation_that_cannot_fit_is_refused(monkeypatch):
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         Ridge(**bad).fit(*regression(0))
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("consistent", [False, True])
+@pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")
+def test_iteration_finds_the_least_norm_of_sparse_least_squares(intercept, consistent):
+    """Rows are repeated, so that there are too many to factorise and few enough for the oracle."""
+    r = np.random.default_rng(0)
+    words = (r.random((60, 5100)) < 2 / np.arange(1, 5101) ** 0.7) * r.random((60, 5100))
+    words[:, 0] = 50 + r.random(60)
+    rows, weight = np.arange(5040) % 60, r.uniform(0.1, 3, 5040)
+    y = r.normal(size=60)[rows] + (not consistent) * r.normal(size=5040)
+    model = Ridge(0, fit_intercept=intercept).fit(sparse.csr_array(words)[rows], y, weight)
+    means = np.bincount(rows, weight * y) / np.bincount(rows, weight)
+    expected = np.linalg.pinv(words - intercept * words.mean(axis=0), 1e-10) @ means
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-9)
+    np.testing.assert_allclose(model.predict(words), means, atol=1e-9)
+    assert (model.solver_, model.certificate_.ok) == ("cg", consistent)

@@ -18,6 +18,9 @@ from tightfit import (
     LogisticRegressionCV,
     RidgeClassifier,
     RidgeCV,
+    load,
+    save,
+    to_sklearn,
     verify,
 )
 
@@ -141,3 +144,37 @@ def test_a_lasso_is_judged_as_one_whatever_ratio_it_states():
     model, other = LassoCV(alphas=[0.1], cv=2).fit(X, y), ElasticNetCV(alphas=[0.1], cv=2).fit(X, y)
     model.coef_, model.intercept_, model.l1_ratio_ = other.coef_, other.intercept_, 0.5
     assert verify(model, X, y).status == "refuted"
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_the_ridge_classifier_takes_several_labels(count, tmp_path):
+    X, _, weight = classification(0)
+    labels = X[:, :count] + X[:, -1:] > 0
+    save(RidgeClassifier().fit(X, labels, weight), tmp_path / "model")
+    ours, peer = load(tmp_path / "model"), linear_model.RidgeClassifier()
+    peer.fit(X, labels.astype(int), weight)
+    close(ours.decision_function(X), peer.decision_function(X), atol=1e-12, strict=True)
+    np.testing.assert_array_equal(ours.predict(X), peer.predict(X) > 0, strict=True)
+    np.testing.assert_array_equal(to_sklearn(ours).predict(X), peer.predict(X))
+    assert verify(ours, X, labels, sample_weight=weight).ok
+    assert verify(ours, X, ~labels, sample_weight=weight).status == "refuted"
+    assert ours.fit(X, labels[:, 0]).predict(X).shape == (len(X),)
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        ours.fit(X, 2 * labels)
+
+
+def test_folds_of_one_row_are_scored_by_their_squared_error():
+    X, y, _ = regression(0, 12)
+    ours, exact = (RidgeCV([0.01, 1, 100], cv=cv).fit(X, y) for cv in (12, None))
+    close([ours.alpha_, ours.best_score_], [exact.alpha_, exact.best_score_])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_brier_score_knows_the_classes_that_a_fold_lacks(classes):
+    X, y, _ = classification(0, classes=classes)
+    test = np.flatnonzero(y == 0)[:5]
+    train = np.setdiff1d(range(len(y)), test)
+    search = LogisticRegressionCV(Cs=[1], cv=[(train, test)], scoring="neg_brier_score").fit(X, y)
+    p = LogisticRegression().fit(X[train], y[train]).predict_proba(X[test])
+    expected = ((p - np.eye(classes)[0]) ** 2).sum(axis=1).mean() / (2 if classes == 2 else 1)
+    close(search.scores_[1], [[-expected]], rtol=1e-2)

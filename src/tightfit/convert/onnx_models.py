@@ -133,7 +133,7 @@ def _scorer(model: Any) -> Callable[["Graph", str, Any], str]:
     """What gives this model's score for each class or target."""
     if not type(model).__module__.startswith("tightfit."):
         cannot(model, "skl2onnx converts scikit-learn's own models")
-    if isinstance(getattr(model, "classes_", None), list):
+    if isinstance(getattr(model, "classes_", None), list) or getattr(model, "_has_labels", False):
         cannot(model, "It predicts several labels")
     name = type(model).__name__
     if isinstance(model, LinearModel) or name == "LinearDiscriminantAnalysis":

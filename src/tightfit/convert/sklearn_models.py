@@ -150,7 +150,8 @@ def _deviance_regressor(_model: Any, peer: Any) -> None:
 
 
 def _ridge_classifier(model: Any, peer: Any) -> None:
-    peer._label_binarizer = LabelBinarizer(pos_label=1, neg_label=-1).fit(model.classes_)
+    y = np.eye(len(model.classes_), dtype=int) if model._has_labels else model.classes_
+    peer._label_binarizer = LabelBinarizer(pos_label=1, neg_label=-1).fit(y)
 
 
 def _gaussian_bayes(model: Any, peer: Any) -> None:

@@ -53,9 +53,7 @@ def signed_targets(data: TrainingData) -> Array:
     """A column for each output: y, or ±1 for a class against the rest."""
     if data.classes is None:
         return data.y[:, None]
-    return np.where(
-        data.y[:, None] == np.arange(len(data.classes))[-output_count(data) :], 1.0, -1.0
-    )
+    return 2.0 * (data.y[:, None] == np.arange(len(data.classes))[-output_count(data) :]) - 1
 
 
 def is_vector_like(y: Data, other: Array, kinds: str) -> bool:
@@ -100,10 +98,8 @@ class LinearModel(CertifiedEstimator):
             return None
         if "feature_names_in_" in vars(self) or X.indptr[0]:
             return None
-        coef, rows = (
-            read_only(coef.reshape(-1, coef.shape[-1])),
-            (X.data, X.indices.view("u4"), X.indptr),
-        )
+        coef = read_only(coef.reshape(-1, coef.shape[-1]))
+        rows = (X.data, X.indices.view("u4"), X.indptr)
         scores = np.empty((n_rows, len(coef)))
         if coef.shape[1] != X.shape[1] or not sparse_row_products(rows, coef, scores):
             return None

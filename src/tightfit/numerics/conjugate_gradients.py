@@ -16,25 +16,26 @@ def conjugate_gradients(
 ) -> tuple[Array, int]:
     """x with times(x) ≈ target, and the steps taken.
 
-    It stops once the residual has shrunk by `reduction` in the preconditioner's norm.
+    It stops once the residual has shrunk by `reduction` in the preconditioner's norm. Where only
+    rounding is left of it, singular equations make it grow again, so the best x is kept by then.
     """
     x, residual, spare = np.zeros_like(target), target.copy(), np.empty_like(target)
     direction = precondition(residual).copy()
-    size = first_size = least_size = np.vdot(residual, direction)
+    size = first_size = np.vdot(residual, direction)
+    best, least_size = x, 1e-18 * first_size
     for step in range(max_steps):
-        least_size = min(size, least_size)
-        # Once only rounding is left, the residual of singular equations grows again.
-        diverges = size > 1e4 * least_size and least_size < 1e-22 * first_size
-        if diverges or not size > reduction**2 * first_size:
-            return x, step
+        if size < least_size:
+            best, least_size = x.copy(), size
+        if not size > reduction**2 * first_size or (best is not x and size > 1e4 * least_size):
+            return best, step
         image = times(direction)
         curvature = np.vdot(direction, image)
         if not curvature > 0:
-            return x, step
+            return best, step
         x += np.multiply(size / curvature, direction, out=spare)
         residual -= np.multiply(size / curvature, image, out=spare)
         smoothed = precondition(residual)
         size, last_size = np.vdot(residual, smoothed), size
         direction *= size / last_size
         direction += smoothed
-    return x, max_steps
+    return best, max_steps

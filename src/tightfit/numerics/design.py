@@ -23,9 +23,10 @@ from tightfit.numerics.row_blocks import (
     RowBlocks,
     dense,
     entrywise,
-    less_centre,
     merge_each,
+    row_span,
     scale_rows,
+    standardised,
 )
 from tightfit.proof.compensated import Pair, add_pairs, affine, weighted_row_sums
 from tightfit.proof.rounding import EPS, column_sums, sum_error
@@ -35,7 +36,7 @@ T = TypeVar("T")
 # Plain products with the raw columns may cancel this many times over: in a checker, which bounds
 # their error, and in a solver, which does not.
 _LARGEST_OFFSET, _QUICK_OFFSET = 1e4, 100.0
-_NO_FACTORS, _ZERO = np.empty(0), np.zeros(())
+_ZERO = np.zeros(())
 
 
 class Design:
@@ -173,12 +174,12 @@ class Design:
         if weight is None and not self.is_weighted:
             return self.block(rows)
         roots = np.sqrt((self.weight if weight is None else weight)[rows])
-        return (
-            scale_rows(self.block(rows), roots) if self.is_sparse else self.dense_block(rows, roots)
-        )
+        if self.is_sparse:
+            return scale_rows(self.block(rows), roots)
+        return self.dense_block(rows, roots)
 
     def dense_block(
-        self, rows: slice | Array, factors: Array = _NO_FACTORS, dtype: Any = float
+        self, rows: slice | Array, factors: Array = passes.NO_FACTORS, dtype: Any = float
     ) -> Array:
         """Any rows of a dense A, each times its factor."""
         X = read_only(self.X[rows])
@@ -188,14 +189,9 @@ class Design:
 
     def sparse_block(self, rows: slice) -> Matrix:
         """A fresh copy of these rows of a sparse A."""
-        X, n = self._flat(rows), rows.stop - rows.start
-        if self.shift.any():
-            X = flat_rows(less_centre(self.X[rows], self.shift))
-        size = X[2][-1] - X[2][0] + n * self.intercept
-        index = np.int32 if max(size, self.width) < 2**31 else np.int64
-        A = np.empty(size), np.empty(size, index), np.zeros(n + 1, index)
-        passes.fill_sparse(X, self.inverse_scale, bool(self.intercept), A)
-        return sparse.csr_array(A, shape=(n, self.width))
+        A = standardised(row_span(self.X, rows), self.shift, self.scale)
+        ones = sparse.csr_array(np.ones((A.shape[0], 1)))
+        return sparse.hstack([A, ones], "csr") if self.intercept else A
 
     def times(self, theta: Array) -> Array:
         """Aθ."""
@@ -231,8 +227,9 @@ class Design:
         level = float(theta[d:].sum() - coef[shifted] @ self.shift[shifted])
 
         def block_product(rows: slice) -> Array:
-            sums = np.zeros(d + 1)
-            sums[d] = passes.sparse_curvature(self._flat(rows), coef, level, c[rows], sums)
+            X, u = self._flat(rows), np.full(rows.stop - rows.start, level)
+            sums = passes.through_rows(X, coef, u, X, d + 1, c[rows])
+            sums[d] = u.sum()
             return sums
 
         sums = self.blocks.sum(block_product)
@@ -306,8 +303,8 @@ class Design:
 
     def plain_scores(self, coef: Array) -> Array:
         """X·coefᵀ."""
-        X, scores, used = self.X, np.zeros((self.n_rows, len(coef))), np.count_nonzero(coef)
-        if not used:
+        X, scores = self.X, np.zeros((self.n_rows, len(coef)))
+        if not np.count_nonzero(coef):
             return scores
         if self.is_sparse:
             coef = read_only(coef)
@@ -315,14 +312,16 @@ class Design:
                 lambda rows: passes.sparse_row_products(self._flat(rows), coef, scores[rows])
             )
             return scores
-        columns: Any = slice(None)
-        # Only a few of many columns are worth picking out.
-        if self.n_features > 64 and 2 * used < coef.size:
-            picked, cost = np.flatnonzero(coef.any(axis=0)), 8 if X.flags.c_contiguous else 2
-            columns = picked if cost * len(picked) < self.n_features else columns
-        weights = coef[:, columns].T
+        weights = coef[:, columns := self._columns_in_use(coef)].T
         self.blocks.map(lambda rows: np.matmul(X[rows][:, columns], weights, out=scores[rows]))
         return scores
+
+    def _columns_in_use(self, coef: Array) -> Any:
+        """Only a few of many dense columns are worth picking out."""
+        if self.is_sparse or self.n_features <= 64:
+            return slice(None)
+        picked, cost = np.flatnonzero(coef.any(axis=0)), 8 if self.X.flags.c_contiguous else 2
+        return picked if cost * len(picked) < self.n_features else slice(None)
 
     def plain_products(self, u: Array, power: int = 1) -> Array:
         """uᵀX. The entries of sparse X can be squared first."""
@@ -344,7 +343,8 @@ class Design:
 
     def precise_scores(self, coef: Array, intercept: Array) -> Pair:
         """X·coefᵀ + intercept from the raw data, in twice the working precision."""
-        both = self.blocks.stack(lambda rows: np.hstack(affine(self.X[rows], coef, intercept)))
+        X, coef = self.X, coef[:, columns := self._columns_in_use(coef)]
+        both = self.blocks.stack(lambda at: np.hstack(affine(X[at, columns], coef, intercept)))
         return both[:, : len(coef)], both[:, len(coef) :]
 
     def score_sizes(
@@ -352,9 +352,8 @@ class Design:
     ) -> tuple[Array, Array]:
         """For each row of `coef`, bounds on the error of any one score, and on Σ|wⱼxⱼ| + |b|."""
         found = np.empty((2, len(coef)))
-        passes.score_sizes(
-            read_only(coef), read_only(intercept), self.largest, self._longest_row, precise, found
-        )
+        model = read_only(coef), read_only(intercept)
+        passes.score_sizes(*model, self.largest, self._longest_row, precise, found)
         return found[0], found[1]
 
     def precise_sums(self, u: Pair) -> Pair:
@@ -396,9 +395,8 @@ class Design:
         """Each column's least and greatest value, share of the mean and count of stored values."""
         weight = np.ascontiguousarray(self.weight[rows]), self.total_weight
         if self.is_sparse:
-            passes.summarise_sparse(
-                self._flat(rows), *weight, found := np.zeros((self.n_features, 4))
-            )
+            found = np.zeros((self.n_features, 4))
+            passes.summarise_sparse(self._flat(rows), *weight, found)
             return found.T
         if (X := self.X[rows]).strides[0] < X.strides[1] and len(X) > 64:
             # NumPy reads whole columns faster than they could be turned into rows.

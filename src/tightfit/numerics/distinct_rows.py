@@ -54,12 +54,8 @@ def _equal(A: Matrix, a_rows: Array, B: Matrix, b_rows: Array) -> Array:
 def _compare(A: FlatRows, a_rows: Array, B: FlatRows, b_rows: Array, equal: Array) -> None:
     """Sparse rows are equal if they list the same entries in order, leaving stored zeros aside."""
     for k in range(len(equal)):
-        p, p_end, q, q_end = (
-            A[2][a_rows[k]],
-            A[2][a_rows[k] + 1],
-            B[2][b_rows[k]],
-            B[2][b_rows[k] + 1],
-        )
+        p, p_end = A[2][a_rows[k]], A[2][a_rows[k] + 1]
+        q, q_end = B[2][b_rows[k]], B[2][b_rows[k] + 1]
         while True:
             if p < p_end and A[0][p] == 0:
                 p += 1

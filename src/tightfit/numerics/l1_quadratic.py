@@ -18,6 +18,7 @@ from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
+from tightfit.numerics.row_blocks import dense, scale_rows
 
 # The sweeps that one Anderson extrapolation looks back on.
 SWEEPS = 5
@@ -37,6 +38,9 @@ class ColumnHessian(NamedTuple):
 
     def diagonal(self) -> Array:
         return np.asarray(self.At**2 @ self.weight + self.ridge)
+
+    def formed(self) -> Array:
+        return dense(scale_rows(self.At.T, self.weight).T @ self.At.T) + np.diag(self.ridge)
 
 
 def minimise_l1_quadratic(
@@ -88,23 +92,28 @@ class L1Quadratic:
         if not failed and mix.sum():
             self._move_if_better(mix / mix.sum() @ iterates[1:])
 
-    def newton_step(self, reduction: float) -> None:
-        """Solve for the present signs, to this share of the gradient if that takes iteration."""
+    def newton_step(self, reduction: float | None) -> None:
+        """Solve for the present signs. A `reduction` of the gradient allows iteration."""
         H, x, kinked = self._H, self.x.copy(), (self._l1 > 0) | self._positive
         face = np.flatnonzero(((x != 0) | ~kinked) & (self.diagonal > 0))
         # Small entries are the likeliest to be dropped, which is cheapest at the factor's end.
         face = face[np.argsort(-np.abs(x[face]) * np.sqrt(self.diagonal[face]))]
         z, g, diagonal = x[face], (self.g - self._l1 * np.sign(x))[face], self.diagonal[face]
         if isinstance(H, ColumnHessian):
-            times = ColumnHessian(H.At[face], H.weight, H.ridge[face] + 1e-13 * diagonal).__matmul__
-            step = conjugate_gradients(times, g, lambda r: r / diagonal, reduction, CG_STEPS)[0]
+            H = ColumnHessian(H.At[face], H.weight, H.ridge[face] + 1e-13 * diagonal)
+            H = H if reduction else H.formed()
+        else:
+            H = H.take(face, 0).take(face, 1)
+        if isinstance(H, ColumnHessian):
+            limits = reduction or 0.0, CG_STEPS
+            step = conjugate_gradients(H.__matmul__, g, lambda r: r / diagonal, *limits)[0]
             reach = _reach(z, step, kinked[face])
             # Entries that would change sign stop at zero. Up to the first of them, Q surely falls.
             for length in (1.0, 1 / 4, 1 / 16, 1 / 64, reach.min(initial=1.0)):
                 x[face] = np.where(reach <= length, 0.0, z + length * step)
                 if self._move_if_better(x):
                     break
-        elif len(face) and (R := damped_cholesky(H.take(face, 0).take(face, 1))) is not None:
+        elif len(face) and (R := damped_cholesky(H)) is not None:
             face_step(R, z, g, kinked[face] * 1.0, np.empty(len(z)))
             x[face] = z
             self._move_if_better(x)

@@ -12,6 +12,8 @@ from tightfit.numerics.flat_rows import FlatRows
 from tightfit.proof.compensated import _add_product
 from tightfit.proof.rounding import EPS
 
+NO_FACTORS = np.empty(0)
+
 
 @jit(allocates=False)
 def summarise_dense(X: Array, weight: Array, total: float, summary: Array) -> None:
@@ -62,20 +64,6 @@ def fill_dense(X: Array, shift: Array, inverse_scale: Array, factors: Array, A: 
 
 
 @jit(allocates=False)
-def fill_sparse(X: FlatRows, inverse_scale: Array, intercept: bool, A: FlatRows) -> None:
-    """A = [X / scale, 1]."""
-    (values, columns, starts), end = X, 0
-    for i in range(len(starts) - 1):
-        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            A[0][end], A[1][end] = values[at] * inverse_scale[columns[at]], columns[at]
-            end += 1
-        if intercept:
-            A[0][end], A[1][end] = 1.0, len(inverse_scale)
-            end += 1
-        A[2][i + 1] = end
-
-
-@jit(allocates=False)
 def sparse_row_products(X: FlatRows, coef: Array, scores: Array) -> bool:
     """scores = X·coefᵀ. False if an index is out of range, so X need not be checked first."""
     compile_small()
@@ -94,19 +82,24 @@ def sparse_row_products(X: FlatRows, coef: Array, scores: Array) -> bool:
 
 
 @jit(allocates=False)
-def sparse_curvature(X: FlatRows, coef: Array, level: float, c: Array, products: Array) -> float:
-    """Add uᵀX to `products` and return Σu, for u = c·(X·coef + level). Each row is read once."""
+def _through_rows(A: FlatRows, v: Array, c: Array, u: Array, B: FlatRows, sums: Array) -> None:
     compile_small()
-    (values, columns, starts), total = X, 0.0
-    for i in range(len(c)):
-        row, score = range(np.uint64(starts[i]), np.uint64(starts[i + 1])), level
-        for at in row:
-            score += values[at] * coef[columns[at]]
-        score *= c[i]
-        for at in row:
-            products[columns[at]] += score * values[at]
-        total += score
-    return total
+    (values, columns, starts), (other_values, other_columns, other_starts) = A, B
+    for i in range(len(u)):
+        total = u[i]
+        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            total += values[at] * v[columns[at]]
+        u[i] = total = total * c[i] if len(c) else total
+        for at in range(np.uint64(other_starts[i]), np.uint64(other_starts[i + 1])):
+            sums[other_columns[at]] += total * other_values[at]
+
+
+def through_rows(
+    A: FlatRows, v: Array, u: Array, B: FlatRows, width: int, c: Array = NO_FACTORS
+) -> Array:
+    """Set u to c·(u + Av) and return Bᵀu, reading each sparse row once."""
+    _through_rows(A, v, np.ascontiguousarray(c), u, B, sums := np.zeros(width))
+    return sums
 
 
 @jit

@@ -105,11 +105,21 @@ def scale_rows(block: Matrix, factors: Array) -> Matrix:
 
 
 def less_centre(X: Matrix, centre: Array) -> Matrix:
-    """X − centre in float64. Sparse X fills up only where `centre` is not zero."""
+    """A float64 copy of X − centre. Sparse X fills up only where `centre` is not zero."""
     if not sparse.issparse(X):
         return X - centre
+    if not centre.any():
+        return X.astype(np.float64)
     ones = sparse.csr_array(np.ones((X.shape[0], 1)))
     return X.astype(np.float64, copy=False) - ones @ sparse.csr_array(centre[None])
+
+
+def standardised(X: Matrix, shift: Array, scale: Array) -> Matrix:
+    """(X − shift) / scale, likewise. Sparse X is CSR."""
+    if not sparse.issparse(A := less_centre(X, shift)):
+        return A / scale
+    A.data /= scale.take(A.indices)
+    return A
 
 
 def centred_product(block: Matrix, centre: Array, directions: Array) -> Array:
@@ -145,11 +155,6 @@ def take_rows(X: Matrix, rows: Array) -> Matrix:
 def row_products(X: Matrix, weights: Array) -> Array:
     """X @ weights."""
     return np.concatenate([block @ weights for _, block in _float64_blocks(X)])
-
-
-def absolute_product(X: Matrix, weights: Array) -> Array:
-    """|X| @ |weights|, which the rounding error of X @ weights is relative to."""
-    return np.concatenate([abs(block) @ np.abs(weights) for _, block in _float64_blocks(X)])
 
 
 def squared_row_norms(X: Matrix) -> Array:

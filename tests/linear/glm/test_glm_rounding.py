@@ -9,7 +9,7 @@ from mpmath import exp, log
 
 from tests.linear.glm.problems import problem_of
 from tightfit import LogisticRegression, PoissonRegressor, TweedieRegressor
-from tightfit.linear.glm.problem import check
+from tightfit.linear.glm.problem import bounds
 
 
 def logistic_terms(y, score):
@@ -60,7 +60,7 @@ def test_the_products_with_the_dual_point_lie_within_their_error():
     X, y, weight = r.normal(size=(30, 3)), r.normal(size=30), r.random(30)
     model = TweedieRegressor(alpha=1e-20, fit_intercept=False).fit(X, y, weight)
     problem, exact = problem_of(model, X, y, weight), np.vectorize(Fraction)
-    dual = check._dual_sums(problem, problem.evaluate(model._parameters(1)), np.zeros((3, 1)))
+    dual = bounds._dual_sums(problem, problem.evaluate(model._parameters(1)), np.zeros((3, 1)))
     u = exact(problem.design.weight) * (exact(y) - exact(X) @ exact(model.coef_))
     V = u @ exact(X / problem.design.scale)
     assert (abs(V - exact(dual.V[:, 0])) <= dual.error[:, 0]).all()

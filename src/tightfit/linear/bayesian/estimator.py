@@ -187,15 +187,12 @@ class BayesianRidge(LeastSquaresModel):
         self.n_iter_ = max(1, len(scores) - 1)
         self.scores_ = np.array(scores if self.compute_score else [])
         self.X_scale_, wide = np.ones(d), d > max(2 * n, _WIDEST_WHOLE)
+        precisions = self.alpha_, self.lambda_
         if wide:
-            certificate = self._keep(
-                rows, WidePosteriorProblem(whole, self.alpha_, self.lambda_), priors
-            )
+            certificate = self._keep(rows, WidePosteriorProblem(whole, *precisions), priors)
         # Columns of very different sizes need the factor of all directions.
         if not wide or (not certificate.ok and d <= WIDEST_DIRECT):
-            certificate = self._keep(
-                rows, PosteriorProblem(whole, self.alpha_, self.lambda_), priors
-            )
+            certificate = self._keep(rows, PosteriorProblem(whole, *precisions), priors)
         progress.say(certificate)
         self._record(certificate, self._advice(priors))
 

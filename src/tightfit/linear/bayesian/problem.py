@@ -170,12 +170,8 @@ class WidePosteriorProblem(PosteriorProblem):
         stray = math.sqrt(self.alpha / self.lambda_ * blocks.sum(unseen, pieces=self._pieces))
         skew = _distance_from_identity(overlaps / lengths / lengths[:, None])
         seen = self.alpha * BC.T @ BC
-        self._rounding = (
-            16
-            * EPS
-            * math.sqrt(len(C))
-            * float(lengths.max(initial=0) / lengths.min(initial=np.inf))
-        )
+        condition = float(lengths.max(initial=0) / lengths.min(initial=np.inf))
+        self._rounding = 16 * EPS * math.sqrt(len(C)) * condition
         gamma = float(seen.trace()) + stray**2
         self.gamma = Rounded(gamma, self._rounding * gamma)
         inside = _distance_from_identity(seen + self.lambda_ * overlaps)

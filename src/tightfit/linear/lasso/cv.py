@@ -13,15 +13,9 @@ from tightfit.core.docstrings import described_like
 from tightfit.core.parameters import Rule
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
-from tightfit.linear.lasso.estimator import (
-    RATIO,
-    ElasticNet,
-    ElasticNetModel,
-)
+from tightfit.linear.lasso.estimator import RATIO, ElasticNet, ElasticNetModel
 from tightfit.linear.lasso.path import ENTRIES_PER_CHECK, AlphaPath
-from tightfit.linear.least_squares.solver import (
-    LeastSquaresFit,
-)
+from tightfit.linear.least_squares.solver import LeastSquaresFit
 from tightfit.linear.search import CrossValidated, each_of, folds
 from tightfit.numerics.row_blocks import row_products
 

@@ -92,7 +92,7 @@ class ElasticNetModel(LeastSquaresModel):
         self, rows: RowSource, whole: LeastSquaresProblem, start: Array | None
     ) -> None:
         fit = self._solve(whole, rows.y_shape, start)
-        gaps, counts = absolute_gaps(fit), np.maximum(fit.iterations, 1).tolist()
+        gaps, counts = absolute_gaps(fit), np.maximum(fit.iterations, start is None).tolist()
         self.dual_gap_: Any = gaps if len(gaps) > 1 else float(gaps[0])
         self.n_iter_ = counts if len(counts) > 1 else counts[0]
         self._end_fit(rows, whole, fit)

@@ -13,21 +13,12 @@ from tightfit.core.parameters import COUNT, check_number, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Data
-from tightfit.linear.lasso.estimator import (
-    ElasticNetModel,
-    Lasso,
-    absolute_gaps,
-    non_negative_list,
-)
+from tightfit.linear.lasso.estimator import ElasticNetModel, Lasso, absolute_gaps, non_negative_list
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.base import advice
 from tightfit.linear.least_squares.gram_solver import suits_gram
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
-from tightfit.linear.least_squares.solver import (
-    ITERATION_LIMIT,
-    LeastSquaresFit,
-    quick_fits,
-)
+from tightfit.linear.least_squares.solver import ITERATION_LIMIT, LeastSquaresFit, quick_fits
 
 # Fits of a path are checked together, as many as have this many scores or coefficients.
 ENTRIES_PER_CHECK = 2**20
@@ -121,7 +112,7 @@ def lasso_path(
         coefs, gaps, counts = np.zeros((d, path.alphas.size)), np.empty(path.alphas.size), []
         for k, fit in enumerate(path.follow(problem, Progress("lasso_path", verbose), coef_init)):
             coefs[:, k], gaps[k] = rows.columns.widen(fit.model[0][0]), absolute_gaps(fit)[0]
-            counts.append(int(fit.iterations[0]))
+            counts.append(max(int(fit.iterations[0]), 1))
     path.warn("on the lasso path")
     results = path.alphas[0], coefs[None] if rows.y_shape else coefs, gaps
     return (*results, counts) if return_n_iter else results
@@ -139,11 +130,8 @@ class AlphaPath:
         ratios: Array,
     ) -> None:
         self._model, self._design, eps = model, whole.design, check_number("eps", eps, above=0)
-        self._factors, self._total, self._most_iterations = (
-            whole.columns.narrow(model._factors()),
-            0,
-            0,
-        )
+        self._factors = whole.columns.narrow(model._factors())
+        self._total, self._most_iterations = 0, 0
         self._gaps: list[float] = []
         self._ratios = ratios
         if not isinstance(alphas, Integral):

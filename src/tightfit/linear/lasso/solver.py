@@ -20,7 +20,6 @@ from tightfit.linear.least_squares.solver import LeastSquaresFit
 from tightfit.linear.least_squares.steps import centred_squares
 from tightfit.numerics.design import Design
 from tightfit.numerics.l1_quadratic import CG_STEPS, SWEEPS, ColumnHessian, L1Quadratic
-from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.whitening import triangle
 
 _ALWAYS_GRAM, _LARGEST_GRAM = 500, 3000
@@ -29,6 +28,10 @@ _SMALLEST_SET = 128
 _NARROW, _NARROW_ON_PATH = 128, 1000
 _LARGEST_EXACT = 3000
 _MOST_ROUNDS, _EXACT_ROUNDS = 40, 9
+# A penalty is light if it is this many times too weak to keep the start as it is.
+_LIGHT = 200
+# A face is factorised once its size cubed is at most this for each sweep that has failed.
+_FLOPS_PER_SWEEP = 3e8
 # The checker's allowances for rounding add up to nearly this, so no work can prove a smaller gap.
 _FINEST_GAP = 2e-13
 
@@ -62,9 +65,9 @@ class CentredColumns:
             # Centring would fill the columns. A last row of negative weight has the same effect.
             At = sparse.hstack([self._by_column[chosen], sparse.csr_array(means[:, None])], "csr")
             weight = np.append(design.weight, -design.total_weight)
-            if size <= _ALWAYS_GRAM or (size <= _LARGEST_GRAM and size**2 <= 10 * At.nnz):
-                return dense(At @ sparse.diags_array(weight) @ At.T)
-            return ColumnHessian(At, weight, np.zeros(size))
+            H = ColumnHessian(At, weight, np.zeros(size))
+            small = size <= _ALWAYS_GRAM or (size <= _LARGEST_GRAM and size**2 <= 10 * At.nnz)
+            return H.formed() if small else H
 
         def weighted(rows: slice) -> Array:
             A = (design.X[rows][:, chosen] - design.shift[chosen]) / design.scale[chosen] - means
@@ -126,6 +129,7 @@ class LassoSolver:
         self._iterations, tol = 0, max(tol, _FINEST_GAP)
         to_the_end = not self._problem.l1.any() and self._design.n_features <= _NARROW_ON_PATH
         self._narrow |= to_the_end
+        self._approach()
         self._descend(_FINEST_GAP if to_the_end else tol)
         return self._finish(tol)
 
@@ -168,6 +172,16 @@ class LassoSolver:
         self._slope, mean = self._columns.centre(point.slope[:, 0])
         self._loss = max(float(point.squares[0] - self._design.total_weight * mean**2) / 2, 0.0)
 
+    def _approach(self) -> None:
+        """Follow a path down to a light penalty, at which too many columns would enter at once."""
+        problem, held = self._problem, self._problem.threshold > self._noise
+        factor = np.max(self._signed(self._slope)[held] / problem.threshold[held], initial=0.0)
+        if not self._narrow and len(held) > self._design.n_rows and factor > _LIGHT:
+            while (factor := factor / 3) > 1:
+                self._problem = problem.but(l1=problem.l1 * factor)
+                self._descend(0.01)
+            self._problem = problem
+
     def _descend(self, tol: float) -> None:
         """Solve on working sets until the gap over all columns is small, or progress is slow."""
         l1, size, screened = self._problem.threshold, 0, ~self._columns.varies
@@ -190,7 +204,7 @@ class LassoSolver:
             rough = changed and isinstance(self._hessian, ColumnHessian)
             goal = max(tol / 30, 0.03 * gap / objective if rough and objective else 0.0)
             stalled = self._solve_on_set(l1[self._chosen], l2[self._chosen], goal)
-            if (stalled and self._can_finish_exactly) or (not changed and round_ and not stalled):
+            if (self._can_finish_exactly and not rough) if stalled else (round_ and not changed):
                 return
 
     @property
@@ -238,10 +252,12 @@ class LassoSolver:
             descent.sweep(count := min(SWEEPS, limit - sweeps))
             sweeps, since_newton = sweeps + count, since_newton + count
             # A Newton step is taken once the sweeps since the last have cost as much.
-            cost = int(np.count_nonzero(descent.x)) ** 2 / (12 * len(start))
-            cost = CG_STEPS if isinstance(H, ColumnHessian) else cost
+            in_use = int(np.count_nonzero(descent.x))
+            cost = CG_STEPS if isinstance(H, ColumnHessian) else in_use**2 / (12 * len(start))
             if sweeps < limit and since_newton >= cost:
-                descent.newton_step(1e-8)
+                # Iteration fails where there are about as many columns in use as rows.
+                factorise = in_use**3 <= _FLOPS_PER_SWEEP * sweeps
+                descent.newton_step(None if factorise else 1e-8)
                 since_newton = 0
             theta, slope = descent.x, descent.g + l2 * descent.x
             loss = max(self._loss - float((first_slope + slope) @ (theta - start)) / 2, 0.0)

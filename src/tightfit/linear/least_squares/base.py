@@ -194,10 +194,8 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         return found._with(assumes_dependence=True, **wording)
 
     def _listed(self, columns: Array) -> str:
-        names, rest = (
-            feature_names(self, columns[:_MOST_NAMED].tolist()),
-            len(columns) - _MOST_NAMED,
-        )
+        names = feature_names(self, columns[:_MOST_NAMED].tolist())
+        rest = len(columns) - _MOST_NAMED
         shown = ", ".join(map(ascii, names))
         return shown + f" and {rest:,} more" * (rest > 0)
 

@@ -47,7 +47,7 @@ def solve_on_gram(
     slope, sweeps = design.over_parts(slope_at_zero), np.zeros(len(l1), np.int32)
     theta = np.zeros((len(l1), design.width))
     # A penalty that leaves no coefficient needs no Gram matrix.
-    if start is not None or not _leaves_nothing(slope, l1, design.scale):
+    if start is not None or np.count_nonzero(abs(slope[: design.n_features]) * design.scale > l1):
         theta[0, : design.n_features] = 0.0 if start is None else start * design.scale
         settings = problem.variation[0] / 2, tol, min(limit, PATIENCE), problem.positive
         penalties = l1 / design.scale, l2 / design.scale / design.scale
@@ -72,16 +72,6 @@ def _rough_gram(design: Design) -> Array:
     return np.asarray(gram / design.scales / design.scales[:, None])
 
 
-@jit(allocates=False)
-def _leaves_nothing(slope: Array, l1: Array, scale: Array) -> bool:
-    compile_small()
-    outside = 0
-    for k in range(len(l1)):
-        for j in range(len(scale)):
-            outside += not abs(slope[j]) * scale[j] <= l1[k, j]
-    return not outside
-
-
 def _follow(
     gram: Array, slope: Array, l1: Array, l2: Array, settings: Settings, thetas: Array
 ) -> list[int]:
@@ -91,10 +81,8 @@ def _follow(
         means = gram[d, :d] / gram[d, d]
         H, first = gram[:d, :d] - means[:, None] * gram[d, :d], slope[:d] - means * slope[d]
     x, sweeps = thetas[0, :d] * (gram.diagonal()[:d] > 0), []
-    H, work = (
-        np.array(H, order="C"),
-        (np.empty((d, d)), np.empty((5, d)), np.empty((SWEEPS + 1, d))),
-    )
+    H = np.array(H, order="C")
+    work = np.empty((d, d)), np.empty((5, d)), np.empty((SWEEPS + 1, d))
     x, bare = np.maximum(x, 0.0) if settings[3] else x, H.diagonal().copy()
     for k in range(len(l1)):
         sweeps.append(_descend(H, bare, first, l1[k], l2[k], settings, work, x))
@@ -117,12 +105,8 @@ def _descend(
 ) -> int:
     """Sweeps find the signs, and Newton's method finishes. `first` is the slope at zero."""
     compile_small()
-    (first_loss, tol, limit, positive), (R, vectors, iterates), d, sweeps = (
-        settings,
-        work,
-        len(x),
-        0,
-    )
+    (first_loss, tol, limit, positive), (R, vectors, iterates) = settings, work
+    d, sweeps = len(x), 0
     g, slope, diagonal, kinked, spare = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
     while True:
         loss, smooth = first_loss, not positive

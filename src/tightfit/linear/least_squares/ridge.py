@@ -119,7 +119,8 @@ class RidgeCV(CrossValidated, RidgeModel):
     alphas : array of shape (n_alphas,), default=(0.1, 1.0, 10.0)
         The penalties to try: above zero, or at least zero with `cv`. The first wins a tie.
     scoring : str or callable, optional
-        A scikit-learn scorer. By default it is the negated mean squared error, or R² with `cv`.
+        A scikit-learn scorer. By default it is R² if `cv` gives folds of two rows or more, and
+        otherwise the negated mean squared error.
     cv : int, splitter or iterable of splits, optional
         The folds. By default each row is left out in turn, whatever its weight, which takes about
         as long as three fits.
@@ -186,15 +187,12 @@ class RidgeCV(CrossValidated, RidgeModel):
                 scores = self._leave_one_out(whole.design, rows.given.weight > 0, alphas, progress)
             else:
                 splits = folds(rows, self.cv, groups)
-                scores = np.mean(
-                    [self._score_fold(*one, alphas, progress) for one in splits], axis=0
-                )
+                found = np.mean([self._score_fold(*one, alphas, progress) for one in splits], 0)
+                # A fold of one row has no R².
+                scores = found[:, 1 if self.scoring is None and np.isnan(found).any() else 0]
             ranked = np.fmax(scores, -np.inf)
             if np.isnan(scores).all(axis=-1).any():
-                raise ValueError(
-                    "Every alpha's score is NaN, so none can be chosen. R² needs two rows or more "
-                    "in each fold; for smaller folds set scoring='neg_mean_squared_error'."
-                )
+                raise ValueError("Every alpha's score is NaN, so none can be chosen.")
             alpha, best = alphas[ranked.argmax(axis=-1)], ranked.max(axis=-1)
             self.alpha_: Any = alpha if best.ndim else float(alpha)
             self.best_score_: Any = best if best.ndim else float(best)
@@ -244,15 +242,18 @@ class RidgeCV(CrossValidated, RidgeModel):
 
     def _score_fold(
         self, train: MemoryRows, test: TrainingData, alphas: Array, progress: Progress
-    ) -> list[float]:
-        """Each alpha's score. They share the Gram matrix."""
+    ) -> list[tuple[float, float]]:
+        """Each alpha's score and negated mean squared error. They share the Gram matrix."""
         scorer, whole, scores = check_scoring(self, self.scoring), self._unpenalised(train), []
         model = Ridge(fit_intercept=self.fit_intercept, tol=self.tol, n_jobs=self.n_jobs)
         model.n_features_in_ = whole.design.n_features
         for model.alpha in alphas:
             progress.update(f"scoring alpha {model.alpha:g} on a fold")
             model._solve(whole, train.y_shape)
-            scores.append(scorer(model, test.X, test.y, **weighted(test.weight)))
+            errors = np.square(model.predict(test.X).reshape(test.y.shape) - test.y)
+            scored = self.scoring is not None or len(errors) > 1
+            score = scorer(model, test.X, test.y, **weighted(test.weight)) if scored else np.nan
+            scores.append((score, -np.average(errors, 0, test.weight).mean()))
         return scores
 
     def _check_state(self) -> None:

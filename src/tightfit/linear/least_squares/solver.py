@@ -105,13 +105,9 @@ def quick_fits(
     goal = tol / 30 if has_l1 else 1e-13
     (coef, intercept), sweeps = solve_on_gram(problem, l1, l2, goal, limit, start)
     point = problem.evaluate((coef, intercept), precise=False)
-    method, sweeps = "cd" if has_l1 or problem.positive else "primal", np.maximum(sweeps, 1)
+    method = "cd" if has_l1 or problem.positive else "primal"
     return [
-        None
-        if found is None
-        else LeastSquaresFit(
-            (coef[k : k + 1], intercept[k : k + 1]), [found], method, sweeps[k : k + 1]
-        )
+        found and LeastSquaresFit((coef[[k]], intercept[[k]]), [found], method, sweeps[[k]])
         for k, found in enumerate(problem.usual_bounds(point, l1, l2, tol))
     ]
 

@@ -228,10 +228,8 @@ def leave_one_out_errors(spectrum: Spectrum, alphas: Array, progress: Progress) 
     # Rows run along the last axis for now, where NumPy's loops are long.
     errors = np.empty((rest.shape[1], len(alphas), design.n_rows))
     # The leverage without a penalty, then what each alpha takes from it.
-    shares, leverages = (
-        np.ones((len(z), 1 + len(alphas))),
-        np.empty((1 + len(alphas), design.n_rows)),
-    )
+    shares = np.ones((len(z), 1 + len(alphas)))
+    leverages = np.empty((1 + len(alphas), design.n_rows))
     shares[:, 1:] = shrinkage
 
     def fill(rows: slice) -> None:

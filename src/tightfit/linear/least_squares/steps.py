@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
@@ -24,7 +22,8 @@ from tightfit.linear.least_squares.problem.check import (
 )
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import Design
-from tightfit.numerics.flat_rows import FlatRows, flat_rows
+from tightfit.numerics.flat_rows import flat_rows
+from tightfit.numerics.passes import through_rows
 from tightfit.numerics.row_blocks import dense, less_centre, scale_rows
 from tightfit.numerics.whitening import inverse_cholesky
 from tightfit.proof.rounding import EPS
@@ -178,20 +177,23 @@ class _LeastNormEquations:
     """BᵀPB·w = BᵀP·y, for B = √s·X = [F, R], where F holds the longest columns.
 
     Only steps in the units of X lead to the solution of least norm, so columns cannot be scaled.
-    But P = δ(δI + FFᵀ)⁻¹ on the rows changes neither that solution nor the residuals, since it
+    But P = (I + Fδ⁻¹Fᵀ)⁻¹ on the rows changes neither that solution nor the residuals, since it
     leaves alone whatever is orthogonal to F. It shortens F's columns to about the length √δ of a
     row of R. The intercept is one more column of F, whose δ is zero.
     """
 
     def __init__(self, design: Design, progress: Progress) -> None:
-        squares, roots = centred_squares(design) * design.scale**2, np.sqrt(design.weight)
-        order = np.flatnonzero(design.varies[: len(squares)])
+        order, roots = np.flatnonzero(design.varies[: design.n_features]), np.sqrt(design.weight)
+        # One unit for all columns, in which their fourth powers stay within float64.
+        self._unit = design.scale[order].max(initial=0.0) or 1.0
+        squares = centred_squares(design) * (design.scale / self._unit) ** 2
         self._order = order = order[np.argsort(-squares[order])]
         self._count = count = min(_LONG_COLUMNS, len(order), math.isqrt(design.X.nnz))
-        B = scale_rows(less_centre(design.X, design.shift)[:, order], roots)
+        B = scale_rows(less_centre(design.X, design.shift)[:, order], roots / self._unit)
         ones = sparse.csr_array(roots[:, None][:, : design.intercept])
         F, R = sparse.hstack([B[:, :count], ones], "csr"), B[:, count:]
-        self._delta = (R.data @ R.data or squares[order].min(initial=1.0)) / len(roots)
+        # Long columns may be dependent, so each δ is also a share of its column's square.
+        self._delta = np.maximum(R.data @ R.data / len(roots), 1e-5 * squares[order[:count]])
         H = dense(F.T @ F)
         H[range(count), range(count)] += self._delta
         factors = inverse_cholesky(H)
@@ -207,45 +209,23 @@ class _LeastNormEquations:
 
     def solve(self, slope: Array, reduction: float, limit: int) -> tuple[Array, int]:
         """The w of least norm, from the centred columns' products with y."""
-        g, count, w = slope[self._order], self._count, np.zeros_like(slope)
-        # Since PF = δF·(FᵀF + δI)⁻¹, the right side follows from a product with this w.
-        target = self._times(np.concatenate([g[:count] / self._delta, 0 * g[count:]]))
-        target[:count], target[count:] = g[:count] - target[:count], g[count:] - target[count:]
-        w[self._order], steps = conjugate_gradients(
-            self._times, target, np.asarray, reduction, limit
-        )
-        return w, steps
+        g, count, w = slope[self._order] / self._unit, self._count, np.zeros_like(slope)
+        c, image = self._eliminate(0 * g[count:], g[:count])
+        target, limits = np.concatenate([self._delta * c, g[count:] - image]), (reduction, limit)
+        w[self._order], steps = conjugate_gradients(self._times, target, np.asarray, *limits)
+        return w / self._unit, steps
 
     def _times(self, w: Array) -> Array:
-        """PBw = u + Fc by Woodbury's identity, for u = R·w_R and c = (FᵀF + δI)⁻¹(δw_F − Fᵀu)."""
+        """By Woodbury's identity, PBw = R·w_R + Fc, for the c that δw_F gives."""
         self._progress.update("cg: iterating")
-        (long, rest), width = np.split(w, [self._count]), len(self._inverse)
+        c, image = self._eliminate(w[self._count :], self._delta * w[: self._count])
+        return np.concatenate([self._delta * (w[: self._count] - c), image])
+
+    def _eliminate(self, v: Array, right_side: Array) -> tuple[Array, Array]:
+        """c = (FᵀF + δ)⁻¹(right_side − FᵀRv), without the intercept's entry, and Rᵀ(Rv + Fc)."""
         for *_, u in self._pieces:
             u[:] = 0.0
-        sums = -self._sum(lambda at: _through_rows(at[1], rest, at[2], at[0], width))
-        sums[: len(long)] += self._delta * long
+        sums = -self._sum(lambda at: through_rows(at[1], v, at[2], at[0], len(self._inverse)))
+        sums[: self._count] += right_side
         c = linalg.blas.dsymv(1.0, self._inverse.T, sums)
-        image = self._sum(lambda at: _through_rows(at[0], c, at[2], at[1], len(rest)))
-        return np.concatenate([self._delta * (long - c[: len(long)]), image])
-
-
-def _through_rows(A: FlatRows, v: Array, u: Array, B: FlatRows, width: int) -> Array:
-    """Add Av to u, and return Bᵀu."""
-    _add_products(A, v, u, B, sums := np.zeros(width))
-    return sums
-
-
-@jit(allocates=False)
-def _add_products(A: FlatRows, v: Array, u: Array, B: FlatRows, sums: Array) -> None:
-    compile_small()
-    values, columns, starts = A
-    for i in range(len(u)):
-        total = u[i]
-        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            total += values[at] * v[columns[at]]
-        u[i] = total
-    values, columns, starts = B
-    for i in range(len(u)):
-        factor = u[i]
-        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            sums[columns[at]] += factor * values[at]
+        return c[: self._count], self._sum(lambda at: through_rows(at[0], c, at[2], at[1], len(v)))

@@ -25,6 +25,16 @@ _FOLD_TOL = 1e-4
 _C, _RATIO = number(above=0, allow_inf=True), number(at_least=0, at_most=1)
 
 
+def _brier_score(y: Array, p: Array, labels: Array, sample_weight: Any = None) -> float:
+    """Before 1.7, scikit-learn's own takes only two classes, and no labels."""
+    squares = (y - p) ** 2 if p.ndim == 1 else (((y[:, None] == labels) - p) ** 2).sum(axis=1)
+    return float(np.average(squares, weights=sample_weight))
+
+
+# These scores have to be told of the classes that a fold lacks.
+_NEED_LABELS = {"neg_log_loss": log_loss, "neg_brier_score": _brier_score}
+
+
 @described_like(LogisticRegression)
 @dataclass(eq=False, repr=False, kw_only=True)
 class LogisticRegressionCV(CrossValidated, LogisticModel):
@@ -132,10 +142,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             self.C_: Any = float(self.Cs_[C].mean())
             self.l1_ratio_: Any = float(ratios[ratio].mean())
             self.classes_, mean = data.classes, paths[np.arange(len(paths)), ratio, C].mean(axis=0)
-            self.coef_, self.intercept_ = (
-                rows.columns.widen(mean[:, :-1].copy()),
-                mean[:, -1].copy(),
-            )
+            self.coef_ = rows.columns.widen(mean[:, :-1].copy())
+            self.intercept_ = mean[:, -1].copy()
             if self.refit:
                 self._fit_rows(rows)
             else:
@@ -174,9 +182,9 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         twin.classes_ = train.classes if callable(self.scoring) else np.arange(len(train.classes))
         twin.n_features_in_, labels = test.X.shape[1], twin.classes_[test.y]
         scorer = check_scoring(twin, self.scoring)
-        if self.scoring == "neg_log_loss":
-            options = {"response_method": "predict_proba", "labels": twin.classes_}
-            scorer = make_scorer(log_loss, greater_is_better=False, **options)
+        if isinstance(self.scoring, str) and self.scoring in _NEED_LABELS:
+            options = {"response_method": "predict_proba", "greater_is_better": False}
+            scorer = make_scorer(_NEED_LABELS[self.scoring], labels=twin.classes_, **options)
         limit, tol = check_max_iter(self.max_iter, MAX_ITER), max(self.tol, _FOLD_TOL)
         for ratio in ratios:
             model = None
@@ -203,10 +211,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             labels = self.classes_[-len(self.coef_) :].tolist()
             self.scores_, self.n_iter_ = dict.fromkeys(labels, scores), steps[None]
             self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
-            self.C_, self.l1_ratio_ = (
-                np.full(len(labels), self.C_),
-                np.full(len(labels), self.l1_ratio_),
-            )
+            self.C_ = np.full(len(labels), self.C_)
+            self.l1_ratio_ = np.full(len(labels), self.l1_ratio_)
 
     def _strength(self) -> tuple[float, float]:
         C = each_of("C_", getattr(self, "C_", None), _C)

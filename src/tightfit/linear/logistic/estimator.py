@@ -258,6 +258,8 @@ class LogisticRegression(LogisticModel):
     def _solver(self, rows: RowSource) -> Callable[..., CheckedModel]:
         if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
             warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio!r}; give only one.")
+        if self.penalty is None and self.C not in (1, math.inf, _UNSET):
+            warn(f"penalty=None overrides C={self.C!r}; give only one.")
         if self.solver not in ("gd", "sgd"):
             return super()._solver(rows)
         if not rows.in_one_place:

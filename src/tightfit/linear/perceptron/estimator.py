@@ -245,10 +245,8 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         data: TrainingData,
     ) -> None:
         """Check a model for each output, and store it for all of X's columns."""
-        (coef, self.intercept_), widen = (
-            map(np.array, zip(*models, strict=True)),
-            problem.rows.columns.widen,
-        )
+        (coef, self.intercept_) = map(np.array, zip(*models, strict=True))
+        widen = problem.rows.columns.widen
         self.mistakes_: Array = self.mistakes_ + [run.mistakes for run in runs]
         self.certificate_, self.coef_ = self._check(problem, (coef, self.intercept_)), widen(coef)
         if self.rescaled_.any():

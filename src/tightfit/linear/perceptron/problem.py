@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import (
     RowBlocks,
     entrywise,
-    less_centre,
     row_span,
     squared_row_norms,
+    standardised,
 )
 from tightfit.numerics.row_source import MemoryRows
 from tightfit.proof.certificate import Certificate, Status
@@ -36,13 +36,9 @@ class Axes:
 
     def rows(self, X: Matrix) -> Matrix:
         """X in these coordinates, as float64."""
-        if self is RAW:
-            return X.astype(np.float64, copy=False)
-        if not sparse.issparse(X):
-            return (X - self.shift) / self.scale
-        A = less_centre(X, self.shift)
-        A.data /= self.scale[A.indices]
-        return A
+        return (
+            X.astype(float, copy=False) if self is RAW else standardised(X, self.shift, self.scale)
+        )
 
     def from_model(self, coef: Array, intercept: float) -> Array:
         """θ for a model in the units of X."""
@@ -108,10 +104,8 @@ class SeparationProblem:
     def _margins(self, rows: slice, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Lower bounds on y·score, both exactly and as `predict` may round it, and the classes."""
         X = RAW.rows(row_span(self.data.X, rows))
-        scores, size = (
-            X @ coef.T + intercept,
-            entrywise(np.abs, X) @ np.abs(coef).T + abs(intercept),
-        )
+        scores = X @ coef.T + intercept
+        size = entrywise(np.abs, X) @ np.abs(coef).T + abs(intercept)
         # Two sums of d + 1 terms are off by (d + 1)·u·size each. A product may also underflow.
         error = sum_error(X.shape[1] + 3) * size + (X.shape[1] + 3) * TINY
         margins = (2.0 * (self.data.y[rows, None] == self.positives) - 1) * scores - error

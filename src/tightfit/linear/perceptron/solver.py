@@ -314,8 +314,6 @@ def _errors(rows: PackedRows, signed_weight: Array, theta: Array, enough: float)
 @jit(internal=True, allocates=False, inline=True)
 def _shortfall(rows: PackedRows, i: int, sign: float, theta: Array) -> float:
     """−y·θ·a, plus an allowance: a margin that rounding could have made counts as zero."""
-    (score, size, _), bias = (
-        row_product((rows[0], rows[1], rows[2]), i, theta),
-        theta[len(theta) - 1],
-    )
+    (score, size, _) = row_product((rows[0], rows[1], rows[2]), i, theta)
+    bias = theta[len(theta) - 1]
     return 4 * (len(theta) + 2) * EPS * (size + abs(bias)) - sign * (score + bias)  # type: ignore[no-any-return]

@@ -126,9 +126,7 @@ class SGDModel(SparsifiableModel):
         is_first = not hasattr(self, "coef_")
         data = read_training_data(self, X, y, sample_weight, reset=is_first, **options)
         self.t_ = 1.0 if is_first else self.t_
-        self._train(
-            data, getattr(self, "coef_", None), getattr(self, "intercept_", None), whole=False
-        )
+        self._train(data, vars(self).get("coef_"), vars(self).get("intercept_"), whole=False)
         return self
 
     def _keep(self, data: TrainingData, coef: Array, intercept: Array) -> None:
@@ -185,35 +183,26 @@ class SGDModel(SparsifiableModel):
                 self._last_ = np.column_stack([rows.columns.widen(theta[:, :-1]), theta[:, -1]])
             model = np.ascontiguousarray(total[:, :-1]), total[:, -1].copy()
             self._keep(data, rows.columns.widen(model[0]), model[1])
-            self.certificate_ = self._check(
-                rows, model, _CERTIFIED_TO, whole * min(2 + self.n_iter_ // 6, 16)
-            )
+            epochs = whole * min(2 + self.n_iter_ // 6, 16)
+            self.certificate_ = self._check(rows, model, _CERTIFIED_TO, epochs)
         self._seal()
 
     def _descend(
         self, rows: MemoryRows, theta: Array, total: Array, seed: int, whole: bool
     ) -> tuple[int, float]:
         """Move each θ, and leave the result in `total`. Returns the most epochs, and the next t."""
-        data, Y, shape, flat = (
-            rows.data,
-            signed_targets(rows.data).T,
-            self._shape(),
-            flat_rows(rows.data.X),
-        )
+        data, Y = rows.data, signed_targets(rows.data).T
+        shape, flat = self._shape(), flat_rows(rows.data.X)
         plan, rate = self._schedule(not isinstance(data.X, np.ndarray))
         weight = data.weight / data.weight.mean() if whole else data.weight
         held = np.zeros(rows.n_rows, bool)
         if self.early_stopping:
             held = data.held_out(self.validation_fraction, seed)
-        test, limit = (
-            data.select(np.flatnonzero(held)) if held.any() else None,
-            self.max_iter if whole else 1,
-        )
+        test = data.select(np.flatnonzero(held)) if held.any() else None
+        limit = self.max_iter if whole else 1
         per_call = 1 + (test is None) * (_ENTRIES_PER_CALL // (len(flat[0]) + rows.n_rows))
-        progress, patient = (
-            Progress(type(self).__name__, self.verbose),
-            plan._replace(tol=-math.inf),
-        )
+        progress = Progress(type(self).__name__, self.verbose)
+        patient = plan._replace(tol=-math.inf)
 
         def run_one(k: int) -> tuple[int, float]:
             figures, done = np.array([self.t_, rate, math.inf, 0.0, 0.0]), 0
@@ -242,17 +231,12 @@ class SGDModel(SparsifiableModel):
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> Certificate:
         data = read_training_data(self, X, y, sample_weight, reset=False)
         coef, intercept = self._parameters(output_count(data))
-        epochs = min(
-            max(_ENTRIES_TO_VERIFY // ((data.X.size + 30 * len(data.y)) * len(coef)), 20), 10_000
-        )
-        with (
-            thread_pool(self.n_jobs, fit_work(data) * len(coef)) as workers,
-            np.errstate(all="ignore"),
-        ):
+        entries, work = (data.X.size + 30 * len(data.y)) * len(coef), fit_work(data) * len(coef)
+        epochs = min(max(_ENTRIES_TO_VERIFY // entries, 20), 10_000)
+        with thread_pool(self.n_jobs, work) as workers, np.errstate(all="ignore"):
             rows = GivenRows(data, workers, coef)
-            return self._check(
-                rows, (rows.columns.narrow(coef), intercept), tol or _CERTIFIED_TO, epochs
-            )
+            model = rows.columns.narrow(coef), intercept
+            return self._check(rows, model, tol or _CERTIFIED_TO, epochs)
 
     def _check(self, rows: MemoryRows, model: Model, tol: float, epochs: int) -> Certificate:
         """With no `epochs` for the dual, the bound is 0."""
@@ -276,10 +260,7 @@ class SGDModel(SparsifiableModel):
             found = found._with(note=f"No model can do better than {found.dual:.8g}.")
         if data.classes is None:
             spread = design.total_weight * rows.y_moments.variance[0]
-            useless = (
-                spread > 0
-                and design.weight @ (data.y - scores[:, 0]) ** 2 >= (1 - LEAST_GAIN) * spread
-            )
+            useless = design.weight @ (data.y - scores[:, 0]) ** 2 >= (1 - LEAST_GAIN) * spread > 0
         else:
             useless = labels_are_no_better(data.y, class_scores(scores).argmax(axis=1), data.weight)
         penalty = (

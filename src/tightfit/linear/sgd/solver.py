@@ -178,8 +178,7 @@ def _slope(shape: LossShape, y: float, score: float) -> tuple[float, float]:
     """Minus the loss's derivative, and the loss."""
     if shape.is_log:
         odds = math.exp(-abs(score))
-        return y * (odds if y * score > 0 else 1.0) / (1 + odds), math.log1p(odds) - min(
-            y * score, 0
-        )
+        loss = math.log1p(odds) - min(y * score, 0)
+        return y * (odds if y * score > 0 else 1.0) / (1 + odds), loss
     u = _multiplier(shape, y, shape.margin * y - score, shape.kappa)
     return u, u * (shape.margin * y - score - shape.kappa * u / 2) - shape.epsilon * abs(u)

@@ -121,17 +121,13 @@ class GLMObjective:
     def _summarise_targets(self) -> None:
         """Set the mean of y or the classes' shares, the best constant, and its curvature."""
         loss, design = self.loss, self.design
-        totals, logs = design.over_parts(
-            lambda part: (
-                np.bincount(part.y, part.weight, loss.n_classes)
-                if loss.n_classes
-                else _logs(part.y),
-                np.log(part.weight).sum()
-                if part.weights_vary
-                else part.n_rows * np.log(part.weight[0]),
-            ),
-            merge_each(add, add),
-        )
+
+        def of_part(part: Design) -> tuple[Array, float]:
+            y, weight = part.y, part.weight
+            logs = np.log(weight).sum() if part.weights_vary else len(y) * np.log(weight[0])
+            return np.bincount(y, weight, loss.n_classes) if loss.n_classes else _logs(y), logs
+
+        totals, logs = design.over_parts(of_part, merge_each(add, add))
         self.mean = totals / totals.sum() if loss.n_classes else self.rows.y_moments.mean
         self.constant, self._typical_weight = loss.constant(self.mean), np.exp(logs / design.n_rows)
         self.unit = self._typical_curvature = 1.0
@@ -213,9 +209,7 @@ class GLMObjective:
             capped_loss=np.minimum(cost, _HEAVIEST * self._typical_weight) @ capped,
             constant_loss=(totals * at_constant.value).sum(),
             mistakes=mistakes,
-            first_order_error=np.abs(gradient).sum() * error
-            if is_one
-            else np.vdot(np.abs(gradient), error),
+            first_order_error=(np.abs(gradient) * error).sum(),
             second_order_error=H.trace() * error**2 if is_one else np.vdot(curvature, error**2),
             intercept_gradient=column_sums(gradient),
             intercept_hessian=H,

@@ -16,14 +16,14 @@ intercept alone gives the usual dual, with no factorisation. All columns give P 
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tightfit.core.types import Array, Matrix
+from tightfit.core.types import Array
 from tightfit.linear.least_squares.problem.sums import (
     dual_value,
     penalty_value,
@@ -35,7 +35,7 @@ from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense, merge_each
 from tightfit.numerics.row_source import KeptColumns
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, norm, whiten
-from tightfit.proof.compensated import Pair, add_pairs, affine
+from tightfit.proof.compensated import Pair, add_pairs
 from tightfit.proof.gap import Bounds
 from tightfit.proof.rounding import (
     EPS,
@@ -189,20 +189,14 @@ class LeastSquaresProblem:
         """
         design, y, found = self.design, self.y_moments, list[ResidualBounds | None]()
         sums = point.coef.T, point.squares, point.residual_error, point.slope.T, point.slope_error.T
-        figures = usual_bounds(
-            sums, l1, l2, design.scale, design.reach, design.total_weight, self.positive
-        )
+        figures, columns = np.empty((len(point.squares), 3)), (design.scale, design.reach)
+        work = np.empty((4, design.n_features)), np.zeros(design.n_features, bool)
+        usual_bounds(sums, l1, l2, *columns, design.total_weight, self.positive, *work, figures)
         spreads, unit = itertools.cycle((y.weight * y.variance[self.targets]).tolist()), self.unit
-        each = zip(
-            figures.tolist(),
-            point.squares.tolist(),
-            point.intercept.tolist(),
-            spreads,
-            strict=False,
-        )
-        for (primal, error, dual), squares, intercept, spread in each:
+        each = zip(figures.tolist(), point.squares.tolist(), point.intercept.tolist(), strict=True)
+        for (primal, error, dual), squares, intercept in each:
             scaled = unit * primal, unit * dual, unit * (primal + error)
-            bounds = ResidualBounds(*scaled, unexplained=squares / (spread or math.nan))
+            bounds = ResidualBounds(*scaled, unexplained=squares / (next(spreads) or math.nan))
             sound = error <= design.plain_tolerance * primal and primal > _SMALLEST_SQUARE
             sound &= design.intercept or not intercept
             found.append(bounds if sound and bounds.status(tol) == "certified" else None)
@@ -394,10 +388,7 @@ def residuals_of(targets: Array, model: Model, part: Design, precise: bool) -> A
 
 def _precise_residuals(targets: Array, model: Model, part: Design) -> Pair:
     """y − Xw − b, as its nearest float64 and the rest."""
-    coef, block = _columns_in_use(model[0], part)
-    scores = part.blocks.map(lambda rows: affine(block(rows), -coef, -model[1]))
-    high, low = map(np.concatenate, zip(*scores, strict=True))
-    high, low = add_pairs((high, low), (part.Y[:, targets], _ZERO))
+    high, low = add_pairs(part.precise_scores(-model[0], -model[1]), (part.Y[:, targets], _ZERO))
     return add_pairs((high, _ZERO), (low, _ZERO))
 
 
@@ -425,11 +416,3 @@ _merge_sums = merge_each(np.add, add_pairs)
 
 def _log_squares(targets: Array, part: Design) -> Array:
     return log_sizes(part.Y[:, targets], part.weight)
-
-
-def _columns_in_use(coef: Array, part: Design) -> tuple[Array, Callable[[slice], Matrix]]:
-    """coef, and the blocks of X to match. Only a few dense columns are worth picking out."""
-    used = np.flatnonzero(coef.any(axis=0))
-    if part.is_sparse or 2 * len(used) > coef.shape[1]:
-        return coef, lambda rows: part.X[rows]
-    return coef[:, used], lambda rows: part.X[rows][:, used]

@@ -94,7 +94,7 @@ def dual_value(
     return best
 
 
-@jit
+@jit(allocates=False)
 def usual_bounds(
     point: tuple[Array, ...],
     l1: Array,
@@ -103,26 +103,25 @@ def usual_bounds(
     reach: Array,
     total_weight: float,
     positive: bool,
-) -> Array:
-    """For each model, its P, a bound on the error in that, and the bound for the intercept alone.
+    work: Array,
+    face: Array,
+    found: Array,
+) -> None:
+    """Fill in each model's P, a bound on the error in that, and the bound for the intercept alone.
 
-    Each array of `point` has a row or entry for each model, as `l1` and `l2` may.
+    Each array of `point` has a row or entry for each model, as `l1` and `l2` may. `face` is empty.
     """
     compile_small()
     coef, squares, residual_error, slope, slope_error = point
-    d, found = len(scale), np.zeros((len(coef), 3))
-    work, face = np.zeros((4, d)), np.zeros(d, np.bool_)
-    theta, error, threshold, root = work[0], work[1], work[2], work[3]
+    d, theta, error, threshold, root = len(scale), work[0], work[1], work[2], work[3]
     for k in range(len(coef)):
         # Centring the residuals moves a product by their sum times the column's mean.
         moved = abs(slope[k, d]) + slope_error[k, d] if slope.shape[1] > d else 0.0
         row, feasible = k % len(l1), True
         for j in range(d):
             theta[j], error[j] = coef[k, j] * scale[j], slope_error[k, j] + moved * reach[j]
-            threshold[j], root[j] = (
-                min(l1[row, j] / scale[j], 1e300),
-                math.sqrt(l2[row, j]) / scale[j],
-            )
+            threshold[j] = min(l1[row, j] / scale[j], 1e300)
+            root[j] = math.sqrt(l2[row, j]) / scale[j]
             feasible &= not (positive and coef[k, j] < 0)
         distance, off = moved / math.sqrt(total_weight), residual_error[k]
         value = dual_value(
@@ -131,4 +130,3 @@ def usual_bounds(
         found[k, 0] = squares[k] + penalty_value(coef[k], l1[row], l2[row]) if feasible else np.nan
         found[k, 1] = off * (2 * math.sqrt(squares[k]) + off)
         found[k, 2] = max(math.sqrt(value) - off, 0.0) ** 2 - found[k, 1]
-    return found
