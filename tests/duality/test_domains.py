@@ -100,7 +100,13 @@ def test_odd_roots_in_cases_and_conjugates():
         assert float(star(slope)) == pytest.approx(np.max(slope * grid - np.cbrt(grid) ** 2))
 
 
-def test_a_conjugate_whose_conditions_sympy_cannot_solve():
+def test_a_conjugate_whose_conditions_sympy_cannot_solve(monkeypatch):
+    """SymPy takes many seconds to fail on this one, so it is made to fail at once."""
+
+    def undecided(*_):
+        raise TypeError("cannot determine truth value of Relational")
+
+    monkeypatch.setattr(sp, "solveset", undecided)
     star = conjugate("x^(-1/3)", "-8 <= x <= -1")
     assert (star(-1), star(1)) == (sp.Rational(17, 2), 0)
 

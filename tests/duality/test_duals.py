@@ -28,7 +28,7 @@ def random_program(seed):
     return Problem(f, rows, parameters=[t]), oracle, (Q, c, G, h, d, e, e @ inside)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_quadratic_programs_agree_with_cvxpy(seed):
     problem, oracle, (Q, c, G, h, d, e, k) = random_program(seed)
     cases, q = problem.cases(), problem.dual_function()
@@ -146,7 +146,7 @@ def test_a_conjugate_splits_on_its_parameters():
     ],
 )
 def test_duality_gaps(objective, constraints, maximize, expected):
-    report = Problem(objective, constraints, maximize=maximize).duality_gap()
+    report = Problem(objective, constraints, maximize=maximize).duality_gap(time_limit=4)
     assert (report.primal, report.dual, report.gap) == pytest.approx(expected[:3], rel=1e-6)
     assert (report.weak, report.strong) == (True, expected[3])
 

@@ -158,7 +158,7 @@ PROBLEMS = {
         [],
         lambda v: [sum(cp.huber(error(v), v.rho)) / 2],
     ),
-    "Chebyshev": ("||t - Xw - b||_inf", [], lambda v: [cp.norm_inf(error(v))]),
+    "Chebyshev": ("C ||t - Xw - b||_inf", [], lambda v: [v.C * cp.norm_inf(error(v))]),
     "non-negative": ("||t - Xw - b||^2", ["w >= 0"], lambda v: [squares(error(v)), v.w >= 0]),
     "least norm": ("w'w", ["A w = a"], lambda v: [squares(v.w), v.A @ v.w == v.a]),
     "basis pursuit": ("||w||_1", ["a = A w"], lambda v: [cp.norm1(v.w), v.A @ v.w == v.a]),
@@ -188,12 +188,22 @@ PROBLEMS = {
         lambda v: [cp.quad_form(v.w - v.q, np.linalg.inv(v.P)), sum(v.w) <= v.rho],
     ),
     "coupled": (
-        "(w - u)'P(w - u) + ||u||^2 + (q'w - b)^2 + b^2",
+        "w'Pw - 2 u'Pw + u'Pu + ||u||^2",
         ["Aw = a"],
         lambda v: [
-            cp.quad_form(v.w - v.u, v.P) + squares(v.u) + (v.q @ v.w - v.b) ** 2 + v.b**2,
+            cp.quad_form(v.w - v.u, v.P) + squares(v.u),
             v.A @ v.w == v.a,
         ],
+    ),
+    "flat along a line": (
+        "(1 - rho)(b - g)^2 + g",
+        ["b >= 1"],
+        lambda v: [0.7 * (v.b - v.g) ** 2 + v.g, v.b >= 1],
+    ),
+    "generalised least squares": (
+        "(t - Xw - b)'K(t - Xw - b) + (sum(w) - 1)^2",
+        ["w >= 0"],
+        lambda v: [cp.quad_form(error(v), v.K) + (sum(v.w) - 1) ** 2, v.w >= 0],
     ),
     "ball": (
         "q'w",
@@ -248,6 +258,7 @@ def for_cvxpy(node, values):
         "Norm": lambda vector, p: cp.norm(cp.vec(vector, order="F"), p),
         "log": np.log,
         "exp": cp.exp,
+        "Max": cp.maximum,
     }
     value = rules[node.func.__name__.removeprefix("Mat")](*parts)
     return value.value if isinstance(value, cp.Expression) and value.is_constant() else value
@@ -362,7 +373,8 @@ def test_data_must_meet_the_assumptions(data, cause):
         ("w'u", "w >= q", "multiplies another variable"),
         ("w'w + u'u + 3 w'u", "w >= q", "not convex"),
         ("b q'w", "w >= q", "multiplies another variable"),
-        ("(q'w)^2", "w >= q", "singular"),
+        ("(q'w)(q'w + 1)", "w >= q", "singular"),
+        ("xi'K xi + 2 xi'X w + w'Pw", "w >= q", "singular"),
         ("||w||^3", "w >= q", "not quadratic"),
         ("||w||_1^2", "w >= q", "not quadratic"),
         ("|b| + 1/g", "w >= q", "not quadratic"),

@@ -49,7 +49,8 @@ def dot(*parts: Expr) -> Expr:
     weight, factors = flattened(sp.Transpose(parts[0]), *parts[1:])
     half = factors[len(factors) // 2 :]
     if (*transposed(half), *half) == factors:
-        return weight * Norm(sp.MatMul(*half), sp.S(2)) ** 2
+        ones = half[0].func is sp.OneMatrix and not half[1:]
+        return weight * (half[0].rows if ones else Norm(sp.MatMul(*half), sp.S(2)) ** 2)
     return weight * sp.Trace(sp.MatMul(*factors))
 
 
@@ -143,7 +144,7 @@ def summands(formula: Expr) -> list[Expr]:
 def gradient(polynomial: Expr, x: Symbol) -> Expr:
     """By the product rule, with ∇(aᵀx) = a. It is 0 if the polynomial does not depend on x."""
     parts = []
-    for term in summands(polynomial):
+    for term in summands(polynomial.as_independent(x, as_Add=True)[1]):
         for base, power in (factor.as_base_exp() for factor in sp.Mul.make_args(term)):
             key, rest = base.arg.args if base.func is sp.Trace else (base,), power * term / base
             slopes = [k[:-1] for k in ((key, transposed(key)) if key[1:] else [key]) if k[-1] == x]

@@ -33,6 +33,15 @@ def shown(*parts: Any) -> str:
     return as_text(Formula(parts))
 
 
+def _squared(term: Expr) -> Expr:
+    """v, if the term is v², ‖v‖² or vᵀMv, and else 0."""
+    if term.is_Pow:
+        base = term.base.args[0] if algebra.is_square(term) else term.base
+        return base if term.exp == 2 else sp.S.Zero
+    first, *_, last = term.arg.args
+    return last if first == sp.Transpose(last) else sp.S.Zero
+
+
 class Derivation:
     """The `dual`, the `sections` that lead to it, and what is `assumed` to be positive."""
 
@@ -72,26 +81,27 @@ class Derivation:
         return found
 
     def name_arguments(self) -> None:
-        """A norm or loss of a formula is minimised over a new variable that equals the formula.
+        """A square, norm or loss of a formula is minimised over a new variable that equals it.
 
-        That is not needed for ‖cx − a‖², nor for a function of x alone if x is otherwise linear.
+        That is not needed for the square of cx − a, nor for a function of x if x is else linear.
         """
-        squares = sorted(filter(algebra.is_square, self.formulas.atoms(sp.Pow)), key=str)
-        calls = [core for core in self.nonlinear(*self.formulas) if core.func in _CALLS]
-        for term in squares + sorted(calls, key=str):
-            vector = (call := term.as_base_exp()[0]).args[0]
-            parts = [*map(flattened, summands(vector))]
+        calls = sorted((t for t in self.nonlinear(*self.formulas) if t.func in _CALLS), key=str)
+        for term in sorted(self.formulas.atoms(sp.Pow, sp.Trace), key=str) + calls:
+            if degree(v := term.args[0] if term in calls else _squared(term), self.left) != 1:
+                continue
+            parts = [*map(flattened, summands(v))]
             moving = [key for weight, key in parts if sp.Tuple(weight, *key).has(*self.left)]
-            stays = len(moving) == 1 and moving[0] in [(x,) for x in self.left]
+            x, *others = [x for x in self.left if v.has(x)]
+            stays = not others and moving == [(x,) * x.is_Matrix]
             if stays and term in calls:
-                others = sp.Tuple(*self.nonlinear(*self.formulas).keys() - {call})
-                stays = parts == [(1, moving[0])] and not others.has(*moving[0])
-            if moving and not stays:
-                self.left.append(r := self.new("rzst", vector))
-                self.relations.append(tie := sp.Eq(vector, r, evaluate=False))
-                change = {call**2: call**2, term: term.xreplace({call: call.func(r, call.args[1])})}
+                curved = sp.Tuple(*self.nonlinear(*self.formulas).keys() - {term})
+                stays = parts == [(1, (x,))] and not curved.has(x)
+            if not stays:
+                self.left.append(r := self.new("rzst", v))
+                self.relations.append(tie := sp.Eq(v, r, evaluate=False))
+                change = {term**2: term**2, term: term.xreplace({v: r})}
                 self.formulas = sp.Tuple(*self.formulas.xreplace(change), constraint(tie).function)
-                self.sections["New variables"].append(line(Formula((r, "==", vector))))
+                self.sections["New variables"].append(line(Formula((r, "==", v))))
 
     def check_convexity(self) -> None:
         """Quadratic terms and losses are checked later, as they are minimised."""
@@ -171,10 +181,16 @@ class Derivation:
     def quadratic(self, x: Symbol, hessian: Expr, g: Expr) -> tuple[Expr, Expr]:
         """½xᵀHx + gᵀx is least at x = −H⁻¹g, where it is −½gᵀH⁻¹g."""
         (size, H), inverse = flattened(hessian), []
+        # To assume that one of these is definite might be to assume what is never true.
+        outer = H and all(any(f.cols == 1 for f in key) for key in algebra.terms(hessian))
+        divisors = {p for p in hessian.atoms(sp.Pow) if p.exp.is_negative and not p.base.is_Symbol}
+        if outer or (divisors | hessian.atoms(sp.Inverse)) - self.formulas.atoms(
+            sp.Pow, sp.Inverse
+        ):
+            advice = "Write the quadratic terms as squares, or as vᵀMv"
+            raise Unproven(f"the second derivative by {shown(x)} may be singular. {advice}")
         self.assume_positive(size, x)
         if H and not H[0].is_Identity:
-            if all(any(f.cols == 1 for f in key) for key in algebra.terms(hessian)):
-                raise Unproven(f"the second derivative by {shown(x)} is a singular matrix")
             self.assumed.append(matrix := sp.MatMul(*H) if H[1:] else H[0])
             inverse = [matrix.arg if matrix.is_Inverse else sp.Inverse(matrix)]
         if not g.is_Matrix:

@@ -15,6 +15,7 @@ from tightfit.duality.vectors.algebra import EntrySum, Factors, flattened, is_sq
 _INDICES = "ᵢⱼₖₗ"
 # A product has a dot at a seam, but only if two names or numbers would run together.
 _SEAM = "\0"
+_TOUCHING = rf"(?<=[^\W\d]|\)){_SEAM}+(?=[\w∑])(?![²ᵀ{_INDICES}])|(?<=\d){_SEAM}+(?=\d)"
 _SIGNS = {"<=": "≤", ">=": "≥", "==": "=", "+": "+"}
 _CALL = rf"({'|'.join(FUNCTIONS)}|diag|sum)(?=\()"
 _SPELLINGS = {"**2": "²", "**": "^", "*": _SEAM, "-": "−"}
@@ -43,7 +44,7 @@ class Formula:
 
     def text(self) -> str:
         text = " ".join(_SIGNS.get(part) or self.sum(part, self.index) for part in self.parts)
-        text = re.sub(rf"(?<=[^\W\d]|[)‖]){_SEAM}+(?=[\w∑])|(?<=\d){_SEAM}+(?=\d)", "·", text)
+        text = re.sub(_TOUCHING, "·", text)
         return text.replace(_SEAM, "").replace("+ −", "− ")
 
     def _sympystr(self, _: Any) -> str:
@@ -138,7 +139,7 @@ class Formula:
 
 
 def _name(name: str) -> str:
-    return letter(name) if len(letter(name)) == 1 else f"{_SEAM}{name}{_SEAM}"
+    return letter(name) if len(letter(name).rstrip("′")) == 1 else f"{_SEAM}{name}{_SEAM}"
 
 
 def _plain(number: Expr, as_factor: bool) -> str:

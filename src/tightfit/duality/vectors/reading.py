@@ -112,6 +112,10 @@ class VectorParser(Parser):
             self.fail("only a named vector can multiply another entry by entry. Add parentheses.")
         return sp.MatMul(weight, sp.DiagMatrix(factors[0]))
 
+    def checked(self, value: Expr, token: Token) -> Expr:
+        super().checked(value.xreplace({sp.oo: sp.S.One}), token)  # ∞ is the order of a norm
+        return value
+
     def raised(self, base: Expr, exponent: Expr, token: Token, decimal: bool = False) -> Expr:
         if base.func is sp.MatrixSymbol and base.rows == base.cols and exponent == -1:
             return sp.Inverse(base)
