@@ -23,17 +23,17 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csc_array])
 @pytest.mark.parametrize("d", [12, 700])
 @pytest.mark.parametrize(
     "options", [{"l1_ratio": 1}, {"l1_ratio": 0.01}, {"positive": True}, {"fit_intercept": False}]
 )
-def test_agrees_with_scikit_learn(form, d, options):
+def test_agrees_with_scikit_learn(d, options):
     X, y, weight = regression(d=d)
-    ours = ElasticNet(0.2, tol=1e-11, **options).fit(form(X), y, weight)
     peer = linear_model.ElasticNet(0.2, **TIGHT, **options).fit(X, y, weight)
-    np.testing.assert_allclose(ours.coef_, peer.coef_, atol=1e-5)
-    assert ours.intercept_ == pytest.approx(peer.intercept_, abs=1e-4)
+    for form in (np.asarray, np.asfortranarray, sparse.csc_array):
+        ours = ElasticNet(0.2, tol=1e-11, **options).fit(form(X), y, weight)
+        np.testing.assert_allclose(ours.coef_, peer.coef_, atol=1e-5)
+        assert ours.intercept_ == pytest.approx(peer.intercept_, abs=1e-4)
 
 
 def test_targets_are_fitted_one_by_one():

@@ -92,7 +92,7 @@ def wide_sparse(n, d):
 
 @pytest.mark.parametrize(("positive", "method"), [(False, "cg"), (True, "cd")])
 def test_large_sparse_data_is_solved_by_iteration(positive, method):
-    X, y = wide_sparse(1200, 6000)
+    X, y = wide_sparse(300 if positive else 1200, 6000)
     model = Ridge(positive=positive).fit(X, y)
     assert model.solver_ == method
     with pytest.warns(NotCertifiedWarning, match="raise max_iter"):

@@ -53,7 +53,8 @@ def signed_targets(data: TrainingData) -> Array:
     """A column for each output: y, or ±1 for a class against the rest."""
     if data.classes is None:
         return data.y[:, None]
-    return 2.0 * (data.y[:, None] == np.arange(len(data.classes))[-output_count(data) :]) - 1
+    positives = np.arange(len(data.classes))[-output_count(data) :]
+    return np.asarray(2.0 * (data.y[:, None] == positives) - 1)
 
 
 def is_vector_like(y: Data, other: Array, kinds: str) -> bool:

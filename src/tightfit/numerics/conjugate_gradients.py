@@ -1,6 +1,7 @@
 """Preconditioned conjugate gradients on arrays of any shape."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ def conjugate_gradients(
     """
     x, residual, spare = np.zeros_like(target), target.copy(), np.empty_like(target)
     direction = precondition(residual).copy()
-    size = first_size = np.vdot(residual, direction)
-    best, least_size = x, 1e-18 * first_size
+    size: Any = np.vdot(residual, direction)
+    best, first_size, least_size = x, size, 1e-18 * size
     for step in range(max_steps):
         if size < least_size:
             best, least_size = x.copy(), size

@@ -252,7 +252,9 @@ class Design:
     def squares(self, weight: Array) -> Array:
         """The diagonal of Aᵀ·diag(weight)·A for a solver, for each column of `weight`."""
         if not (self.is_sparse and self._offset <= _QUICK_OFFSET):
-            return self.blocks.sum(lambda at: entrywise(np.square, self.block(at)).T @ weight[at])
+            return self.blocks.sum(
+                lambda at: dense(entrywise(np.square, self.block(at)).T @ weight[at])
+            )
         factors = weight.reshape(self.n_rows, -1)
         found, totals = self.plain_products(factors, 2), factors.sum(axis=0)[:, None]
         if self.shift.any():

@@ -40,7 +40,7 @@ class ColumnHessian(NamedTuple):
         return np.asarray(self.At**2 @ self.weight + self.ridge)
 
     def formed(self) -> Array:
-        return dense(scale_rows(self.At.T, self.weight).T @ self.At.T) + np.diag(self.ridge)
+        return dense(scale_rows(self.At.T, self.weight).T @ self.At.T + np.diag(self.ridge))
 
 
 def minimise_l1_quadratic(

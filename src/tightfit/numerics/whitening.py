@@ -234,7 +234,7 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
         some = np.sort(terms[:: 1 + len(terms) // 256])
         return np.asarray(np.array(found) - sizes * some[(len(some) - 1) // 2])
 
-    def of_part(part: Design) -> Array:
+    def of_part(part: Design) -> Any:
         return part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum)
 
     found = design.over_parts(of_part, np.maximum)

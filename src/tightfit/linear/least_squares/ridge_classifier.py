@@ -68,7 +68,7 @@ class RidgeClassifier(LinearClassifier):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify."""
-        vars(self).pop("_indicators_", None)
+        self.__dict__.pop("_indicators_", None)
         if (table := np.asarray(dense(y))).ndim == 2 and table.shape[1] > 1:
             # The two values that `predict` gives, in the type of y.
             self._indicators_ = np.array([0, 1], table.dtype if table.dtype.kind in "biuf" else int)

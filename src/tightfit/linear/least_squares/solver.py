@@ -106,10 +106,12 @@ def quick_fits(
     (coef, intercept), sweeps = solve_on_gram(problem, l1, l2, goal, limit, start)
     point = problem.evaluate((coef, intercept), precise=False)
     method = "cd" if has_l1 or problem.positive else "primal"
-    return [
-        found and LeastSquaresFit((coef[[k]], intercept[[k]]), [found], method, sweeps[[k]])
-        for k, found in enumerate(problem.usual_bounds(point, l1, l2, tol))
-    ]
+    fits: list[LeastSquaresFit | None] = [None] * len(coef)
+    for k, found in enumerate(problem.usual_bounds(point, l1, l2, tol)):
+        if found:
+            at = slice(k, k + 1)
+            fits[k] = LeastSquaresFit((coef[at], intercept[at]), [found], method, sweeps[at])
+    return fits
 
 
 def _methods(problem: LeastSquaresProblem, iteration: Step) -> Iterator[_RidgeMethod]:
@@ -150,7 +152,7 @@ def _refine(
         g = problem.negative_gradient(point)
         settled = gains and not precise and _is_held_by_penalty(problem, point, g)
         step = 0 * g if settled else method.step(point, g, precise)
-        gain = np.abs(np.vecdot(step, g, axis=0))
+        gain = np.abs(np.vecdot(step.T, g.T))
         active &= np.isfinite(gain)
         step = np.where(active, step, 0.0)
         if gains and not precise:

@@ -39,7 +39,8 @@ def centred_squares(design: Design) -> Array:
         squares = design.gram.diagonal()
     else:
         squares = design.over_parts(lambda part: part.squares(part.weight))
-    return np.maximum(squares[: design.n_features] - design.total_weight * design.quick_means**2, 0)
+    squares = squares[: design.n_features] - design.total_weight * design.quick_means**2
+    return np.asarray(np.maximum(squares, 0.0))
 
 
 def shifted_columns(design: Design) -> Callable[[Any], Matrix]:
@@ -144,9 +145,8 @@ class IterativeSteps:
 
         def hessian_times(v: Array) -> Array:
             self.progress.update("cg: iterating")
-            image = design.curvature_times(
-                design.weight, design.extend(v, -(design.quick_means @ v))
-            )
+            level = -float(design.quick_means @ v)
+            image = design.curvature_times(design.weight, design.extend(v, level))
             return np.asarray(image[: len(v)] + self._l2 * v)
 
         if not (factor := math.sqrt(wanted / np.sum(slope**2 / self._l2))) < 1:
@@ -205,6 +205,7 @@ class _LeastNormEquations:
         self._pieces: list[Any] = [
             (flat_rows(F[rows]), flat_rows(R[rows]), np.zeros(len(rows))) for rows in pieces
         ]
+        self._sum: Callable[[Callable[[Any], Array]], Array]
         self._sum, self._progress = partial(design.blocks.sum, pieces=self._pieces), progress
 
     def solve(self, slope: Array, reduction: float, limit: int) -> tuple[Array, int]:

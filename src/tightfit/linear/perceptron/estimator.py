@@ -250,11 +250,12 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         self.mistakes_: Array = self.mistakes_ + [run.mistakes for run in runs]
         self.certificate_, self.coef_ = self._check(problem, (coef, self.intercept_)), widen(coef)
         if self.rescaled_.any():
-            self.shift_, self.scale_ = widen(self.shift_), widen(self.scale_, 1.0)
+            self.shift_: Array = widen(self.shift_)
+            self.scale_: Array = widen(self.scale_, 1.0)
         else:
             for name in ("shift_", "scale_"):
-                vars(self).pop(name, None)
-        vars(self).pop("_updates_", None)
+                self.__dict__.pop(name, None)
+        self.__dict__.pop("_updates_", None)
         if self.record_updates:
             tables = []
             for k, (steps, coefs) in enumerate(run.updates(self.n_features_in_) for run in runs):
@@ -305,8 +306,7 @@ class Perceptron(LinearClassifier, SparsifiableModel):
     def _find_units(self, problem: SeparationProblem) -> None:
         data = problem.data
         design = Design(data.X, data.weight, problem.blocks.workers, intercept=problem.bias)
-        self.shift_: Array = design.shift.copy()
-        self.scale_: Array = design.scale.copy()
+        self.shift_, self.scale_ = design.shift.copy(), design.scale.copy()
 
     def _start(self, problem: SeparationProblem, coef: Data, intercept: Data, warm: bool) -> None:
         """Set the state that the rule starts from, in fresh arrays."""
