@@ -14,7 +14,6 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from tightfit.core.types import Array, Data
 from tightfit.tables import target as targets
-from tightfit.tables.columns import rarely_repeats
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.frames import Table, as_table, find_column, free_name, match_name, plain_column
@@ -164,16 +163,7 @@ def _own_labels(y: Data, present: Array) -> Array:
 def _describe_labels(name: str, y: Array) -> Target:
     check_classification_targets(y)
     classes = np.unique(y).tolist()
-    if len(classes) < 2:
-        raise ValueError(
-            f"{quoted(name)} has only one class ({first_few(classes)}); a classifier needs at "
-            "least two."
-        )
-    if rarely_repeats(len(classes), len(y)):
-        raise ValueError(
-            f"{quoted(name)} has {len(classes):,} different values in {len(y):,} rows, too many to "
-            "be classes. If they are quantities, use AutoRegressor."
-        )
+    targets.check_classes(name, classes, len(y), "For quantities, use AutoRegressor.", np.inf)
     labels = list(map(str, classes))
     return {"name": name, "task": CLASSIFICATION, "labels": labels, "classes": classes}
 

@@ -99,6 +99,20 @@ def is_valid(target: Any) -> bool:
     )
 
 
+def check_classes(name: str, labels: list[Any], n_rows: int, advice: str, most: float) -> None:
+    """Refuse too few classes, or too many."""
+    if len(labels) < 2:
+        raise ValueError(
+            f"{quoted(name)} has only one class ({first_few(labels)}); a classifier needs at "
+            "least two."
+        )
+    if rarely_repeats(len(labels), n_rows) or len(labels) > most:
+        raise ValueError(
+            f"{quoted(name)} has {len(labels):,} different values in {n_rows:,} rows "
+            f"({first_few(labels, 3)}), too many to be classes. {advice}"
+        )
+
+
 def _infer_task(numerals: Numerals, hints: Hints, preferred: str | None) -> str:
     if not hints.holds_numbers(numerals):
         return CLASSIFICATION
@@ -118,16 +132,8 @@ def _describe_classes(numerals: Numerals, *, task_was_given: bool) -> tuple[Targ
     several_numbers = numerals.are_numbers() and (numbers != numbers[0]).any()
     groups = text.group_spellings(text.without_placeholders(cells) if several_numbers else cells)
     labels, notes = text.usual_spellings(groups), text.merged_spellings(numerals.name, groups)
-    if len(labels) < 2:
-        raise ValueError(
-            f"{name} has only one class ({first_few(labels)}); a classifier needs at least two."
-        )
-    if rarely_repeats(len(labels), cells.total()) or len(labels) > _MAX_CLASSES:
-        raise ValueError(
-            f"{name} has {len(labels):,} different values in {cells.total():,} rows "
-            f"({first_few(labels, 3)}), too many to be classes. Check --target, or pass "
-            "--task regression if they are quantities."
-        )
+    advice = "Check --target, or pass --task regression if they are quantities."
+    check_classes(numerals.name, labels, cells.total(), advice, _MAX_CLASSES)
     if not task_was_given and len(labels) > 2 and 2 * len(numbers) > cells.total():
         notes.append(f"Took the numbers in {name} as classes; --task regression changes that.")
     classes: list[Any] = labels

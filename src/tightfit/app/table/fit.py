@@ -17,6 +17,7 @@ from tightfit.auto import candidates, metrics
 
 _Task = Literal["classification", "regression"]
 _ABOUT_THE_FIT = "That is about the fit, not its accuracy on new rows: the score estimates that."
+_ON_TIME_ORDER = "Predict later rows from earlier ones: by a column, or else in the file's order."
 _MODELS = ", ".join(candidates.nameable())
 _METRICS = ", ".join(metric.name for metric in metrics.METRICS)
 
@@ -39,7 +40,7 @@ def fit(
     categorical: Names = options.CATEGORICAL,
     time_budget: float = option("SECONDS", "For reading the table and comparing models.", 60.0),
     group: str | None = option("COLUMN", "Predict for new values of it, such as patients."),
-    time_order: str | None = option("[COLUMN]", "Predict later rows: by it, or the file's order."),
+    time_order: str | None = option("[COLUMN]", _ON_TIME_ORDER),
     trust: Names = option("COLUMN", "Put no condition on the score for this column."),
     seed: int = option("N", "Seeds the folds and the models.", 0, min=0, max=2**32 - 1),
     scheduler: str | None = option("ADDRESS", "Compare the models on a Dask cluster."),
