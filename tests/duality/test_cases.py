@@ -111,7 +111,7 @@ def test_the_soft_threshold():
         ("a*x", ["x >= 0"], ["and so no optimum, where a < 0"]),
         ("a*x^2", ["x >= 1"], ["Where a >= 0, the problem is convex", "Elsewhere these are cand"]),
         ("a*x^2", ["x >= 1", "a >= 2"], ["The problem is convex"]),
-        ("-x*y", ["x + y == a"], ["The problem is convex"]),
+        ("-x*y", ["x + y == a"], ["The problem is convex where its equalities hold"]),
         # At a = 0 there is an optimum but no multiplier, so nothing may be said of optima.
         ("x", ["x^2 <= a"], ["There is no KKT point where a <= 0."]),
     ],

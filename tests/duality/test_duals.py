@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -166,6 +169,14 @@ def test_refusals_and_warnings():
         Problem("-x^2", ["x <= 1"]).wolfe_dual()
 
 
+def test_the_svm_example_finds_the_multipliers_of_svc():
+    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "svm_duals.py"))
+    multipliers = found["multipliers"]
+    assert np.count_nonzero(multipliers["SVC"]) == 3
+    for name in ("Lagrange", "Wolfe", "Fenchel"):
+        assert multipliers[name] == pytest.approx(multipliers["SVC"], abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("objective", "constraints", "expected"),
     [
@@ -182,7 +193,7 @@ def test_refusals_and_warnings():
     ids=["svm", "linear", "singular", "curved"],
 )
 def test_the_wolfe_dual_recovers_variables_that_drop_out(objective, constraints, expected):
-    solution = Problem(objective, constraints).wolfe_dual().solve(time_limit=1)
+    solution = Problem(objective, constraints).wolfe_dual().solve(time_limit=0.2)
     assert {name: solution.x[name] for name in expected} == pytest.approx(expected)
 
 

@@ -124,12 +124,12 @@ PROBLEMS = {
         lambda v: [sum(cp.maximum(v.rho * error(v), (v.rho - 1) * error(v)))],
     ),
     "ridge": (
-        "(t - Xw - b)'(t - Xw - b) + lam w·w",
+        "(t - Xw - b)'(t - Xw - b) + lam w@w",
         [],
         lambda v: [squares(error(v)) + v.lam * squares(v.w)],
     ),
     "lasso": (
-        "1/(2n) ||Xw + b - t||_2^2 + lam ||w||_1",
+        "1/(2n) ||Xw + b - t||^2_2 + lam ||w||_1",
         [],
         lambda v: [squares(error(v)) / 14 + v.lam * cp.norm1(v.w)],
     ),
@@ -204,6 +204,11 @@ PROBLEMS = {
         "(t - Xw - b)'K(t - Xw - b) + (sum(w) - 1)^2",
         ["w >= 0"],
         lambda v: [cp.quad_form(error(v), v.K) + (sum(v.w) - 1) ** 2, v.w >= 0],
+    ),
+    "a bound on a sum": (
+        "q'w",
+        ["-1 <= w <= 1", "sum(w) >= 0"],
+        lambda v: [v.q @ v.w, v.w >= -1, v.w <= 1, sum(v.w) >= 0],
     ),
     "ball": (
         "q'w",
@@ -330,6 +335,10 @@ def test_other_letters_and_points_as_columns():
     assert r"\frac12\sum_i\sum_j\lambda_i\lambda_js_is_jz_i^\topz_j" in latex
 
 
+def test_rows_do_not_take_the_name_of_a_multiplier():
+    assert "xᵢ" not in repr(stated(*PROBLEMS["hard margin"][:2], multipliers="x").steps())
+
+
 def test_the_dual_of_the_dual():
     problem, data = stated(*PROBLEMS["linear, in a box"][:2]), random_data(0)
     again = problem.dual_problem().dual_problem()
@@ -368,21 +377,22 @@ def test_data_must_meet_the_assumptions(data, cause):
 @pytest.mark.parametrize(
     ("objective", "constraint", "cause"),
     [
-        ("-||w||^2", "w >= q", "not convex"),
-        ("max ||w||_1", "Gw <= h", "not convex"),
+        ("-||w||^2", "w >= q", "not proven convex"),
+        ("max ||w||_1", "Gw <= h", "not proven convex"),
         ("w'u", "w >= q", "multiplies another variable"),
-        ("w'w + u'u + 3 w'u", "w >= q", "not convex"),
+        ("w'w + u'u + 3 w'u", "w >= q", "not proven convex"),
         ("b q'w", "w >= q", "multiplies another variable"),
         ("(q'w)(q'w + 1)", "w >= q", "singular"),
         ("xi'K xi + 2 xi'X w + w'Pw", "w >= q", "singular"),
+        ("||w||^2 - ||Aw||^2", (), "not proven convex, as it curves the wrong way in Aw"),
         ("||w||^3", "w >= q", "not quadratic"),
         ("||w||_1^2", "w >= q", "not quadratic"),
         ("|b| + 1/g", "w >= q", "not quadratic"),
         ("sum(sin(w))", "w >= q", "not proven to be convex"),
-        ("sum(log(w))", "w >= q", "not convex"),
+        ("sum(log(w))", "w >= q", "not proven convex"),
         ("sum(max(0, w - b)*g)", "w >= q", "not quadratic"),
         ("sum(max(b, w))", "w >= q", "one vector and data"),
-        ("q'w", "||w|| >= 1", "not convex"),
+        ("q'w", "||w|| >= 1", "not proven convex"),
         ("q'w", "||w|| == 1", "not linear"),
         ("q'w", "w'Pw <= 1", "not linear"),
         ("q'w", "b w <= q", "not linear"),
@@ -410,6 +420,9 @@ def test_what_cannot_be_derived_is_refused(objective, constraint, cause):
         ("w'w", "|w| <= 1", "linear column vectors"),
         ("w'w", "w' >= q'", "linear column vectors"),
         ("w'w", "w*u >= 1", "linear column vectors"),
+        ("1/2n ||t - Xw||^2", (), "unclear"),
+        ("w'w", "y·(Xw + b) >= 1", "write @"),
+        ("mu'w", (), "mu is in neither"),
         ("w'w + sum(xi)/2C", (), "unclear"),
     ],
 )

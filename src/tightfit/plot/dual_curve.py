@@ -57,6 +57,8 @@ def dual_function(
     solution, q = problem.solve(parameters), problem.dual_function(parameters)
     if not solution.certificate.ok or solution.status == "unbounded":
         raise ValueError(f"The picture needs an optimum, and the problem is {solution.status}.")
+    if not q.pieces:
+        raise ValueError("The dual function is −∞ everywhere, so there is no curve to draw.")
     best = _best_multipliers(problem, parameters, solution, q)
     k = names.index(multiplier) if multiplier else int(np.argmax(np.abs(np.array(best, float))))
     centre = float(best[k])

@@ -167,7 +167,8 @@ def _arrows(ax: Axes, program: Any, facts: Any, place: Array, longest: float) ->
         smooth = np.ptp(slopes, axis=1).max() <= 1e-3 * np.abs(slopes).max()
         return np.append(slopes[:, 0], 0)[:2] if smooth else np.full(2, np.nan)
 
-    arrows = [(-gradient(program.objective), "black", "−∇f")]
+    better = "∇(objective)" if program.maximize else "−∇f"
+    arrows = [(-gradient(program.objective), "black", better)]
     for i in facts["active"]:
         constraint = program.constraints[i]
         name = f"{constraint.multiplier}·∇{'h' if constraint.equality else 'g'}"

@@ -62,8 +62,8 @@ def require_smooth(program: Program, purpose: str) -> None:
     """Refuse a program whose minimum may lie where there is no gradient."""
     if found := program.kinks:
         raise ValueError(
-            f"{purpose} needs derivatives, and {found[0]} has a kink. Give it a variable of its "
-            "own: to minimise max(a, b), minimise t subject to t >= a and t >= b."
+            f"{purpose} needs derivatives, and {found[0]} has a kink. Solve the problem on each "
+            "side of it. Or, to minimise max(a, b), minimise t subject to t >= a and t >= b."
         )
 
 
@@ -208,7 +208,7 @@ class Cases(Printable, Sequence[Case]):
 def cases(program: Program) -> Cases:
     """Solve every case, and say what is proven of the whole."""
     signs, needed = summary.signs_for_convexity(program)
-    smooth, kinks = _without_kinks(program, signs)
+    signed, (smooth, kinks) = summary.substituted(program, signs), _without_kinks(program, signs)
     assumed = needed if kinks and needed else ()
     result = Cases(program, needed is not None and needed == assumed, assumed)
     gradient = sp.Tuple(*(derivative(smooth.lagrangian, x) for x in smooth.variables))
@@ -223,7 +223,7 @@ def cases(program: Program) -> Cases:
         result.rejected.extend(item for item in found if isinstance(item, Rejected))
     notes = result._notes
     notes += [line(note)] if (note := display.domain_note(program)) else []
-    notes += summary.what_is_proven(needed, assumed, found=bool(result))
+    notes += summary.what_is_proven(signed, needed, assumed, len(result))
     if program.parameters and not result.unsolved:
         notes.append(summary.coverage(program, assumed, [(c._region, c.free) for c in result]))
     if program.parameters and result and result.convex and not result.unsolved:

@@ -196,12 +196,14 @@ class Steps(Printable):
 def steps(program: Program, seconds: float) -> Steps:
     """Every section that the budget allows. The others say why they are missing."""
     sections = {"The problem": display.statement(program)}
+    plan: list[tuple[str, Any, float]] = [
+        ("The Lagrangian and the KKT conditions", lambda p: kkt_conditions(p)._lines(), 0.5),
+        ("The cases", lambda p: cases(p)._lines(), 0.6),
+    ]
+    if program.constraints:
+        plan.append(("The dual: q is the infimum of L over the variables", _dual_section, 1.0))
     with budget(seconds):
-        for title, derive, share in (
-            ("The Lagrangian and the KKT conditions", lambda p: kkt_conditions(p)._lines(), 0.5),
-            ("The cases", lambda p: cases(p)._lines(), 0.6),
-            ("The dual: q is the infimum of L over the variables", _dual_section, 1.0),
-        ):
+        for title, derive, share in plan:
             try:
                 with budget(share * seconds_left()):
                     sections[title] = derive(program)

@@ -69,16 +69,19 @@ def signs_for_convexity(program: Program) -> tuple[dict[Symbol, Symbol], Region 
     return signs, tuple(item for item in needed if not _follows(item, tuple(stated)))
 
 
-def what_is_proven(needed: Region | None, assumed: Region, *, found: bool) -> list[Line]:
+def what_is_proven(
+    signed: Program, needed: Region | None, assumed: Region, found: int
+) -> list[Line]:
     """Whether the KKT points are optima. The problem is convex where `needed` holds."""
-    proven = "problem is convex, so every KKT point is a global optimum."
+    place = "" if needed is None or is_convex_program(signed) else " where its equalities hold"
+    proven = f"problem is convex{place}, so every KKT point is a global optimum."
     if found and needed == assumed:
         return [line(f"The {proven}")]
     lines = []
     if found and needed:
         lines.append(line("Where ", regions.as_condition(needed), f", the {proven}"))
     doubt = "candidates: a KKT point need not be an optimum."
-    lines += [line("Elsewhere these are " if lines else "These are ", doubt)] * found
+    lines += [line("Elsewhere these are " if lines else "These are ", doubt)] * bool(found)
     return [*lines, line("An optimum is missed where a gradient or a qualification fails.")]
 
 

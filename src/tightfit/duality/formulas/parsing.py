@@ -35,6 +35,7 @@ _TOKEN = rf"""(?P<space>\s+)
     |(?P<name>π|[^\W\d_{_NOT_LETTERS}][^\W{_NOT_LETTERS}]*)
     |(?P<sign>\*\*|<=|>=|==|=<|=>|!=|[-+*/^(),|=<>−–×·⋅÷≤⩽≥⩾≠√])"""
 NO_VECTORS = "Write a transpose out, as w1^2 + w2^2 for w^T w, or use duality.VectorProblem."
+UNCLEAR = "it is unclear whether this multiplies or divides; add parentheses."
 NO_INFINITY = "A bound at infinity is no constraint, so leave it out."
 _HINTS = {
     **dict.fromkeys("'′’ᵀ⊤@[", NO_VECTORS),
@@ -176,7 +177,8 @@ class Parser:
         kept = domains.domain_of(*formulas)
         for condition, token in self.conditions.items():
             if lost := domains.lost_signs(condition, kept):
-                advice = f", and state {condition.formula} >= 0 as a constraint" * (-1 in lost)
+                named = -1 in lost and not condition.formula.has(sp.Dummy)
+                advice = f", and state {condition.formula} >= 0 as a constraint" * named
                 cause = "this cancels, and its domain would be lost. Write the formula without it"
                 self.fail(f"{cause}{advice}.", token)
 
@@ -226,8 +228,7 @@ class Parser:
                 factor = self.noted(1 / self.entry(self.signed()), start)
             elif bar or start.kind in ("name", "(", "√", "ones", "half"):
                 if not (factor := self.power()).has(sp.MatrixExpr) and after_division:
-                    unclear = "it is unclear whether this multiplies or divides; add parentheses."
-                    self.fail(unclear, start)
+                    self.fail(UNCLEAR, start)
             else:
                 return value
             value = self.checked(self.times(value, factor, start.text), start)

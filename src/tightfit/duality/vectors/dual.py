@@ -7,9 +7,9 @@ from typing import Any
 import sympy as sp
 
 from tightfit.duality.derive.fenchel import Term
-from tightfit.duality.derive.pieces import closure
+from tightfit.duality.derive.pieces import Piece, closure
 from tightfit.duality.formulas import Expr, Symbol
-from tightfit.duality.formulas.budget import Unproven
+from tightfit.duality.formulas.budget import Unproven, attempt
 from tightfit.duality.formulas.convexity import degree, is_convex
 from tightfit.duality.formulas.display import Line, as_text, letter, line
 from tightfit.duality.formulas.domains import POSITIVE, ZERO, Sign
@@ -18,6 +18,7 @@ from tightfit.duality.vectors import algebra
 from tightfit.duality.vectors.algebra import added, flattened, regrouped, scaled, sign, summands
 from tightfit.duality.vectors.printing import Formula
 
+_NOT_CONVEX = "the problem is not proven convex, as"
 _CALLS = (algebra.Norm, algebra.EntrySum)
 _Z, _S, _C = (sp.Symbol(name, real=True) for name in ("z'", "s'", "c'"))
 
@@ -114,11 +115,16 @@ class Derivation:
                 elif core.func is not algebra.EntrySum and degree(core, self.left) > 2:
                     raise Unproven(f"{shown(core)} is not quadratic, a norm or a sum of losses")
 
+    def as_written(self, formula: Expr) -> str:
+        """A formula for a message, without the new variables."""
+        ties = self.relations[len(self.program.constraints) :]
+        return shown(formula.xreplace({tie.rhs: tie.lhs for tie in ties}))
+
     def assume_positive(self, weight: Expr, what: Expr) -> None:
         symbols = sorted(weight.free_symbols, key=str)
         signed = weight.xreplace({s: sp.Dummy(positive=True) for s in symbols if not s.is_Matrix})
         if signed.is_nonpositive:
-            raise Unproven(f"the problem is not convex: it curves the wrong way in {shown(what)}")
+            raise Unproven(f"{_NOT_CONVEX} it curves the wrong way in {self.as_written(what)}")
         plain = signed.is_positive and not signed.has(sp.MatrixExpr)
         self.assumed += [s for s in symbols if not s.is_positive] if plain else [weight]
 
@@ -136,7 +142,8 @@ class Derivation:
             lines.append(line(Formula((m,)), kind, written))
         if names:
             raise ValueError(f"multipliers has too many names: {len(lines)} are needed.")
-        sizes, used = {m.rows for m in self.multipliers if m.is_Matrix}, self.formulas.free_symbols
+        sizes = {m.rows for m in self.multipliers if m.is_Matrix}
+        used = {*self.formulas.free_symbols, *self.multipliers}
         # The rows of X are called xᵢ, so x must not be in use.
         rows = {X for X in used if X.is_Matrix and X.cols not in (1, X.rows) and sizes & {*X.shape}}
         clash = {letter(X.name.lower()) for X in rows} & {letter(s.name) for s in used - rows}
@@ -161,7 +168,7 @@ class Derivation:
         constant, linear, _, calls = (sp.Add(*by_degree[k]) for k in range(4))
         slope, least = regrouped(algebra.gradient(linear, x), self.multipliers), sp.S.Zero
         if H[x] == 0 and slope.has(*self.left):
-            raise Unproven(f"the problem is not convex: {shown(x)} multiplies another variable")
+            raise Unproven(f"{_NOT_CONVEX} {shown(x)} multiplies another variable")
         if calls != 0:
             (call,) = [c for c in calls.atoms(*_CALLS) if c.has(x)]
             rule = self.norm if call.func is algebra.Norm else self.loss
@@ -208,22 +215,22 @@ class Derivation:
 
     def loss(self, call: Expr, weight: Expr, slope: Expr) -> tuple[Expr, list[Any]]:
         """Σφ(xᵢ) + sᵀx is minimised entry by entry, by the rules for one variable."""
-        function = call.args[1](_Z)
+        function, name = call.args[1](_Z), self.as_written(call)
         if function.has(*self.program.variables, sp.MatrixExpr) or slope == 0:
-            raise Unproven(f"{shown(call)} must hold one vector and data, and be constrained")
+            raise Unproven(f"{name} must hold one vector and data, and be constrained")
         signed = function.xreplace(Term(function, (), _Z).positive)
         if not (side := next((side for side in (1, -1) if is_convex(side * signed, [_Z])), 0)):
-            raise Unproven(f"{shown(call)} is not proven to be convex")
+            raise Unproven(f"{name} is not proven to be convex")
         term, size = Term(side * _C * function, (), _Z), side * weight
         vector, needs = scaled(sign(slope), slope), []
         for factor in (size, *sorted(term.parameters - {_C}, key=str)):
             self.assume_positive(factor, call)
-        pieces = term.tilted(sign(slope) * _S)
+        pieces = attempt(lambda: term.tilted(sign(slope) * _S), list[Piece]())
         # An even loss has an even conjugate, whose two halves make one formula in |s|.
         if even := len(pieces) == 2 and function == function.xreplace({_Z: -_Z}):
             pieces = [piece for piece in pieces if piece.given(Sign(_S, POSITIVE))]
         if len(pieces) != 1 or any(degree(f, [_S]) > 1 for f, _ in closure(pieces[0].region)):
-            raise Unproven(f"the conjugate of {shown(call)} is not one formula on an interval")
+            raise Unproven(f"no one formula was found for the conjugate of {name}")
         for formula, allowed in (item.at({_C: size}) for item in closure(pieces[0].region)):
             for way in (1,) if not even else (1, -1) if formula != _S else ():
                 margin = added(formula.subs(_S, 0), scaled(way * formula.diff(_S), vector))
@@ -235,11 +242,10 @@ class Derivation:
         """Add the condition margin ≥ 0, or = 0, with the multipliers on the left."""
         left, right = sp.sift(summands(margin), lambda t: t.has(*self.multipliers), binary=True)
         left, right = (left, right) if left else (right, [])
-        side = max(map(sign, left))
+        side = sign(regrouped(added(*left), self.multipliers))
         lhs = regrouped(scaled(side, added(*left)), self.multipliers)
         weight, factors = flattened(rhs := regrouped(scaled(-side, added(*right))))
         rhs = weight if [f.func for f in factors] == [sp.OneMatrix] else rhs
-        lhs = scaled(-1, lhs) if equality and rhs == 0 and sign(lhs) < 0 else lhs
         op = "==" if equality else ">=" if side > 0 else "<="
         self.conditions.append(sp.Rel(lhs, rhs, op, evaluate=False))
         return [" and ", *self.both(lhs, op, rhs)]
@@ -249,8 +255,10 @@ class Derivation:
         uses = [item for item in self.conditions if item.has(m)]
         if self.L.has(m) or [c.func for c in uses] != [sp.Ge, sp.Eq] or uses[0].args != (m, 0):
             return
-        for side in (1, -1):
-            value = added(m, scaled(side, constraint(uses[1]).function))
+        equation = constraint(uses[1]).function
+        # A number that is added to every entry cannot take up each entry's own slack.
+        for side in (1, -1) if m.is_Matrix == equation.is_Matrix else ():
+            value = added(m, scaled(side, equation))
             if not (value := regrouped(value, self.multipliers)).has(m) and value != 0:
                 self.conditions = [item for item in self.conditions if item not in uses]
                 words = [Formula((m, "==", value)), " ≥ 0 gives ", self.require(value, False)[1]]

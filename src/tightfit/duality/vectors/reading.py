@@ -8,17 +8,9 @@ import sympy as sp
 
 from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.display import letter
-from tightfit.duality.formulas.parsing import FUNCTIONS, Parser, Token, symbol
-from tightfit.duality.vectors.algebra import (
-    Norm,
-    added,
-    dot,
-    entry_sum,
-    flattened,
-    scaled,
-    sign,
-    terms,
-)
+from tightfit.duality.formulas.parsing import FUNCTIONS, UNCLEAR, Parser, Token, symbol
+from tightfit.duality.vectors import algebra
+from tightfit.duality.vectors.algebra import added, dot, flattened, scaled, sign, terms
 
 _NAME = r"\s*([^\W\d_]\w*)\s*"
 _DECLARATION = re.compile(rf"{_NAME}(?:\[{_NAME}(?:,{_NAME})?\])?")
@@ -48,13 +40,18 @@ class VectorParser(Parser):
         self.names = {name: s for s in names for name in (s.name, letter(s.name))}
         self.variables, self.entries = variables, dict[Expr, Symbol]()
         self.tokens = [part for token in self.tokens for part in self.split(token)]
+        for slash, number, name in zip(self.tokens, self.tokens[1:], self.tokens[2:], strict=False):
+            glued = number.kind == "number" and number.position + len(number.text) == name.position
+            if slash.kind == "/" and glued and self.names.get(name.text, sp.S.One).is_Symbol:
+                self.fail(UNCLEAR, name)
 
     def split(self, token: Token) -> list[Token]:
         """Every name is declared, so Xw can be read as X times w."""
         known = sorted([*self.names, *FUNCTIONS, "sum", "norm", "diag"], key=len, reverse=True)
         parts = re.findall("|".join(known), token.text) if token.kind == "name" else [token.text]
-        if "".join(parts) != token.text:
-            self.fail(f"{token.text} is in neither variables nor data. Write no indices.", token)
+        if "".join(parts) != token.text or (parts[1:] and letter(token.text) != token.text):
+            advice = " Write no indices: y*(X w + b) covers every row." * ("_" in token.text)
+            self.fail(f"{token.text} is in neither variables nor data.{advice}", token)
         return [token._replace(text=part) for part in parts]
 
     def vectors_in(self, *values: Expr) -> dict[Symbol, Expr]:
@@ -62,7 +59,8 @@ class VectorParser(Parser):
 
     def mismatch(self, *values: Expr) -> Expr:
         shapes = ("{}×{}".format(*v.shape) if v.is_Matrix else "a number" for v in values)
-        self.fail(f"what stands before this does not fit in size: {' and '.join(shapes)}.")
+        advice = "Declare a vector as x[n], and add up a function of its entries with sum(...)."
+        self.fail(f"what stands before this does not fit: {' and '.join(shapes)}. {advice}")
 
     def entry(self, value: Expr) -> Expr:
         """A vector as a symbol for its ith entry. Multiples of one vector share their symbol."""
@@ -81,7 +79,7 @@ class VectorParser(Parser):
         groups = sp.sift(summands, lambda term: (*self.vectors_in(term),) or (*vectors,)[:1])
         if len({v.rows for v in vectors.values()}) != 1 or max(map(len, groups)) > 1:
             self.fail("each term of a sum must be a function of one vector, and all of one size.")
-        return sum(entry_sum(sp.Add(*group), z, vectors[z]) for (z,), group in groups.items())
+        return sum(algebra.entry_sum(sp.Add(*own), z, vectors[z]) for (z,), own in groups.items())
 
     def added(self, parts: list[Expr]) -> Expr:
         if self.vectors_in(*parts):
@@ -97,7 +95,9 @@ class VectorParser(Parser):
         if not (a.is_Matrix and b.is_Matrix):
             return scaled(b, a) if a.is_Matrix else scaled(a, b)
         if a.cols == 1 and a.rows == b.rows:
-            if mark in ("@", "·", "⋅"):
+            if mark in ("·", "⋅"):
+                self.fail("between vectors, write @ for the inner product, or * entry by entry.")
+            if mark == "@":
                 return self.times(sp.Transpose(b), a, "")
             a, b = (b, a) if a.has(*self.variables) and b.cols == 1 else (a, b)
             moving = a.has(*self.variables)
@@ -128,7 +128,12 @@ class VectorParser(Parser):
             vector = v if (v := self.power()).is_Matrix else self.mismatch(v)
             return self.times(sp.Transpose(sp.OneMatrix(vector.rows, 1)), vector, "")
         if bars := self.accept("bars"):
-            return self.norm(self.enclosed("bars", bars)[0], self.accept("order"))
+            vector = self.enclosed("bars", bars)[0]
+            kinds = [token.kind for token in self.tokens[self.next : self.next + 3]]
+            for power in ([], ["superscript"], ["^", "number"]):  # ‖v‖₂² and ‖v‖²₂
+                if kinds[: len(power) + 1] == [*power, "order"]:
+                    return self.norm(vector, self.tokens.pop(self.next + len(power)))
+            return self.norm(vector, None)
         value = self.named(name) if (name := self.accept("name")) else super().atom()
         while self.accept("transpose"):
             value = sp.Transpose(value if value.is_Matrix else self.mismatch(value))
@@ -148,4 +153,4 @@ class VectorParser(Parser):
         p = _ORDERS.get(order.text.strip("_{}") if order else "2") or self.fail("use 1, 2 or inf.")
         if self.vectors_in(vector) and p is not sp.oo:
             return self.total(abs(vector) ** p) ** (1 / p)
-        return Norm(vector, p) if vector.is_Matrix and vector.cols == 1 else self.mismatch(vector)
+        return algebra.Norm(vector if getattr(vector, "cols", 0) == 1 else self.mismatch(vector), p)
