@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -46,6 +48,15 @@ def test_an_offset_hides_no_later_singular_value():
     model = TruncatedSVD(3).fit(X)
     np.testing.assert_allclose(model.singular_values_, np.linalg.svdvals(X)[:3], rtol=1e-7)
     np.testing.assert_allclose(model.explained_variance_, model.transform(X).var(axis=0), rtol=1e-7)
+
+
+def test_the_variance_along_a_nearly_constant_column_keeps_its_digits():
+    Z = np.random.default_rng(0).normal(size=(40, 3))
+    X = Z * [1, 1, 1e-12]
+    X = X - X.mean(axis=0) + [0, 0, 30]
+    model, exact = TruncatedSVD(1).fit(X), np.vectorize(Fraction, otypes=[object])
+    wanted = (exact(X) @ exact(model.components_[0])).var()
+    assert model.explained_variance_[0] == pytest.approx(float(wanted), rel=1e-9, abs=0)
 
 
 @pytest.mark.parametrize(

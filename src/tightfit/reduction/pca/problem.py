@@ -388,12 +388,11 @@ def output_variances(X: Matrix, cov: Covariance, summary: Any, V: Array) -> Outp
     """Along the columns of V. `cov` is taken about zero, and its `summary` about the mean."""
     columns = summary.moments if isinstance(summary, ScatterRoot) else summary.diagonal()
     X, V = cov.matrix.X if isinstance(cov.matrix, CentredRows) else X, cov.narrowed(V)
-    total = columns.variance.sum()
-    # Offsets of up to 100 deviations cost a product two digits. Larger ones are taken away first.
-    plain = cov.total <= 1e4 * total
-    scores = row_products(X, V) if plain else CentredRows(X, columns, Workers()).scores(V)
-    along = np.ascontiguousarray(scores.T).var(axis=1)
-    return OutputVariances(along, along / (total or 1.0))
+    along = np.ascontiguousarray(row_products(X, V).T).var(axis=1)
+    # A product rounds on the scale of whole rows. Past 1,000 deviations of an output, centre first.
+    if cov.total > 1e6 * along.max():
+        along = np.ascontiguousarray(CentredRows(X, columns, Workers()).scores(V).T).var(axis=1)
+    return OutputVariances(along, along / (columns.variance.sum() or 1.0))
 
 
 def certify_singular_vectors(
