@@ -221,3 +221,15 @@ def test_a_tie_at_zero_is_certified_and_named():
         found = LocallyLinearEmbedding().fit(rows).certificate_
     assert found.ok
     assert found.details["tied"]
+
+
+def test_a_choice_among_costless_coordinates_gets_a_warning():
+    # Without a ridge each of the three columns is rebuilt exactly.
+    rows = np.random.default_rng(0).random((60, 3))
+    assert LocallyLinearEmbedding(n_neighbors=10, n_components=3, reg=0).fit(rows).certificate_.ok
+    model = LocallyLinearEmbedding(n_neighbors=10, n_components=2, reg=0)
+    with pytest.warns(UserWarning, match="may be arbitrary"):
+        model.fit(rows)
+    with pytest.warns(UserWarning, match="may be arbitrary|falls into"):
+        model.fit(np.r_[rows, rows + 9])
+    assert "inside a tie in 2 of the 2 parts" in str(model.certificate_)

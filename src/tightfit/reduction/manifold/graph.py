@@ -273,7 +273,8 @@ class GraphEmbedding(GraphReducer):
         if found.ok:
             found = weakest(parts)
         if count > 1:
-            note = f"The graph has {count:,} parts; this is the weakest result."
+            own = found.details.get("note", "")
+            note = f"The graph has {count:,} parts; this is the weakest result. {own}".strip()
             found = found._with(note=note, not_covered=["the distances between parts"])
         return found._with(embedding=misfit, parts=count)
 

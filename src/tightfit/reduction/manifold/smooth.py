@@ -204,13 +204,20 @@ class LocallyLinearEmbedding(SmoothEmbedding):
         return ((nodes, reconstruction(part, len(nodes) / n)) for nodes, part in self._parts(M))
 
     def _solve(self, graph: Matrix, progress: Progress) -> Checked:
+        solved = super()._solve(graph, progress)
+        tied = [bool(part.details.get("tied")) for part in solved[1]]
         if (groups := _closed_groups(graph)) > self.node_parts_.max() + 1:
             warn(
                 f"{groups} groups of rows find all their neighbours among themselves. Shrinking "
                 "each to a point costs LLE nothing, so the first components may only tell them "
                 "apart. More neighbours would join them."
             )
-        return super()._solve(graph, progress)
+        elif (self.part_eigenvalues_[tied, -1] < _APART).any():
+            warn(
+                "More coordinates than were asked for cost next to nothing, so the choice among "
+                "them may be arbitrary. More neighbours, or a larger reg, would tell them apart."
+            )
+        return solved
 
     def _place(self, X: Matrix) -> Array:
         distances, neighbours = self.nbrs_.kneighbors(X)
