@@ -4,12 +4,13 @@ from being certified. Each test asks for half of the exact misfit.
 
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import sparse
 
 from tests.bayes.labelled_rows import LDA, QDA, blobs
-from tightfit import BernoulliNB, GaussianNB, MultinomialNB, verify
+from tightfit import BernoulliNB, GaussianNB, MultinomialNB, NotCertifiedWarning, verify
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -33,6 +34,25 @@ def test_ldas_covariance():
     error = exact(model.coef_[0]) - wanted
     misfit = float(error @ covariance @ error / max(wanted @ covariance @ wanted, 1)) ** 0.5
     assert model.certificate_.value < misfit / 2
+    assert verify(model, X, y, tol=misfit / 2).status == "undecided"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lda_with_a_floored_direction_beside_a_narrow_one(seed):
+    rng, y, tol = np.random.default_rng(seed), np.arange(20) % 2, 3e-7
+    X = rng.normal(size=(20, 3)) * [1, 5e-4, 0] + y[:, None] * [1, 2e-3, 3e-6]
+    X = X @ rng.normal(size=(3, 3))
+    with pytest.warns(NotCertifiedWarning):
+        model = LDA(tol=tol).fit(X, y)
+    (first, S0), (second, S1) = (exact_moments(X[y == k]) for k in (0, 1))
+    with mpmath.workdps(50):
+        covariance = mpmath.matrix((S0 + S1) / len(X))
+        units = mpmath.diag([covariance[j, j] ** -0.5 for j in range(3)])
+        values, vectors = mpmath.eigsy(units * covariance * units)
+        W = units * vectors * mpmath.diag([max(value, tol**2) ** -0.5 for value in values])
+        wanted = W.T * mpmath.matrix(second - first)
+        error = W**-1 * mpmath.matrix(model.coef_[0]) - wanted
+        misfit = float(mpmath.norm(error) / mpmath.norm(wanted))
     assert verify(model, X, y, tol=misfit / 2).status == "undecided"
 
 
