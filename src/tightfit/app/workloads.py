@@ -32,7 +32,7 @@ _METHODS = ("predict", "predict_proba", "transform", "kneighbors")
 _SETTINGS: dict[str, list[Any]] = {
     "algorithm": ["hnsw"],
     "criterion": ["entropy", "absolute_error"],
-    "kernel": ["linear", "poly", "rbf"],
+    "kernel": ["linear", "poly", "rbf", "laplacian"],
     "l1_ratio": [0.5],
     "loss": ["absolute_error", "hinge"],
     "metric": ["manhattan", "cosine"],
@@ -40,6 +40,7 @@ _SETTINGS: dict[str, list[Any]] = {
     "n_components": [2],
     "penalty": ["l1"],
     "probability": [True],
+    "solver": ["sgd"],
     "splitter": ["random"],
     "subsample": [0.5],
 }
@@ -48,6 +49,7 @@ _BRIEFLY: dict[str, dict[str, Any]] = {
     "Forest|ExtraTrees|Bagging|AdaBoost|^Gradient": {"n_estimators": 2},
     "Hist|SGD|Perceptron|MLP|MMC|RobustPCA": {"max_iter": 3},
     "MLP": {"hidden_layer_sizes": (4,)},
+    "^Lasso$": {"alpha": 0.01},  # or no coefficient would leave zero
     "LassoCV|NetCV": {"alphas": 3, "cv": 2},
     "KernelRidgeCV": {"alphas": (0.1, 1.0)},
     "RegressionCV": {"Cs": 2, "cv": 2},
@@ -106,6 +108,9 @@ def _estimator(name: str) -> None:
             _use(kind(**brief), X)
     if tags.allow_nan:
         _use(kind(**brief), np.where(_rows(200, 6, 0.9), _rows(200, 6), np.nan))
+    with contextlib.suppress(ValueError):
+        # Few columns, one of them twice, and many ties.
+        _use(kind(**brief), _rows(200, 2).round()[:, [0, 1, 1]])
     for key in filter(parameters.__contains__, _SETTINGS):
         for value, shape in product(_SETTINGS[key], _SMALL):
             with contextlib.suppress(ValueError, TypeError):
@@ -165,8 +170,9 @@ def _words(_name: str) -> None:
 
 def _decisions(_name: str) -> None:
     rl = tightfit.rl
-    for discount in (0.9, 1.0):
-        world = rl.gridworld(["S..", "..G"], slip=0.1, discount=discount)
+    # A long corridor mixes so slowly that it needs other sweeps.
+    for discount, length in ((0.99, 200), (1.0, 2)):
+        world = rl.gridworld(["S" + "." * length + "G"], slip=0.1, discount=discount)
         for solve in (rl.solve, rl.value_iteration, rl.policy_iteration):
             solve(world)
     for agent in (rl.QLearning, rl.SARSA, rl.ExpectedSARSA, rl.MonteCarloControl):
