@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse import issparse
+from scipy.sparse import diags_array, issparse
 
 from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
-from tightfit.numerics.row_blocks import dense, scale_rows
+from tightfit.numerics.row_blocks import dense
 
 # The sweeps that one Anderson extrapolation looks back on.
 SWEEPS = 5
@@ -40,7 +40,9 @@ class ColumnHessian(NamedTuple):
         return np.asarray(self.At**2 @ self.weight + self.ridge)
 
     def formed(self) -> Array:
-        return dense(scale_rows(self.At.T, self.weight).T @ self.At.T + np.diag(self.ridge))
+        H = dense(self.At @ diags_array(self.weight) @ self.At.T)
+        H[np.diag_indices_from(H)] += self.ridge
+        return H
 
 
 def minimise_l1_quadratic(

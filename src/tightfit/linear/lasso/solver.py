@@ -20,6 +20,7 @@ from tightfit.linear.least_squares.solver import LeastSquaresFit
 from tightfit.linear.least_squares.steps import centred_squares
 from tightfit.numerics.design import Design
 from tightfit.numerics.l1_quadratic import CG_STEPS, SWEEPS, ColumnHessian, L1Quadratic
+from tightfit.numerics.row_blocks import standardised
 from tightfit.numerics.whitening import triangle
 
 _ALWAYS_GRAM, _LARGEST_GRAM = 500, 3000
@@ -88,7 +89,7 @@ class CentredColumns:
 
     @cached_property
     def _by_column(self) -> Matrix:
-        return sparse.vstack(self.design.blocks.map(self.design.block), format="csr").T.tocsr()
+        return standardised(self.design.X, self.design.shift, self.design.scale).T.tocsr()
 
 
 class LassoSolver:
