@@ -29,10 +29,12 @@ _FILES = math.ceil(_TIMES_MEMORY * _WORKERS * _MEMORY_LIMIT / (8 * len(_COLUMNS)
 _UNITS = np.geomspace(1e-2, 1e4, len(_COLUMNS))
 _COEF = np.random.default_rng(0).normal(size=len(_COLUMNS)) / 4
 _BOOSTING: dict[str, Any] = {"max_depth": 4, "learning_rate": 0.8}
-_ROUNDS, _KILLED_AFTER = 4, 1
+_ROUNDS, _KILLED_AFTER = 3, 1
 _WORKER_SETTINGS = {
     # The libraries alone fill half the memory, and a paused worker with nothing to spill stays so.
     "distributed.worker.memory.pause": False,
+    # Nobody reads the dashboard, whose profile samples each worker a hundred times a second.
+    "distributed.worker.profile.enabled": False,
     # Dask's default hands each small array back to the system, which doubles the time of a task.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 16 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 20,
@@ -140,6 +142,17 @@ def xgboost_on_dask(client: Any, frame: Any) -> Any:
     return interface.train(client, settings, rows, _ROUNDS, coll_cfg=loopback)["booster"]
 
 
+def on_one_machine(folder: Path) -> Any:
+    """The same fit on all the files in one array, which float32 keeps to half their size."""
+    files = sorted(folder.iterdir())
+    X = np.empty((len(files), _ROWS_PER_FILE, len(_COLUMNS)), np.float32)
+    y = np.empty(X.shape[:2], bool)
+    for number, file in enumerate(files):
+        frame = bench_module("pandas").read_parquet(file)
+        X[number], y[number] = frame[_COLUMNS], frame["label"]
+    return boosted_classifier().fit(X.reshape(y.size, -1), y.ravel())
+
+
 def boosting_beyond_memory(scale: float) -> Measurement:
     """XGBoost holds all rows in memory, so its workers get no limit, and none is killed."""
     n_files, pandas = math.ceil(_FILES * scale), bench_module("pandas")
@@ -160,10 +173,10 @@ def boosting_beyond_memory(scale: float) -> Measurement:
             peer_seconds = time.perf_counter() - started
             peer_peak = max(client.run(peak_bytes).values())
         say(f"XGBoost took {peer_seconds:.0f} s")
-        whole = frame.astype("f4").compute()
-    alone = boosted_classifier().fit(whole[_COLUMNS], whole["label"] > 0)
-    chances = [one.predict_proba(test[_COLUMNS])[:, 1] for one in (model, alone)]
-    chances.append(peer.inplace_predict(test[_COLUMNS]))
+        alone = on_one_machine(Path(scratch) / "rows")
+    rows = test[_COLUMNS]
+    chances = [model.predict_proba(rows)[:, 1], alone.predict_proba(rows.to_numpy())[:, 1]]
+    chances.append(peer.inplace_predict(rows))
     ours, single, theirs = (-np.log(np.where(test["label"], p, 1 - p)) for p in chances)
     size = 8 * len(_COLUMNS) * model.certificate_.details["rows"]
     faults = {
