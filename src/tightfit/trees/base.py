@@ -36,7 +36,7 @@ from tightfit.trees.inputs import (
 )
 from tightfit.trees.labels import has_several_columns, read_several_labels
 from tightfit.trees.nodes import Trees
-from tightfit.trees.predictor import add_values
+from tightfit.trees.predictor import add_values, leaves
 
 _FLOATS = np.float64, np.float32
 _ANY_VALUES: dict[str, Any] = {"ensure_all_finite": False}
@@ -168,6 +168,11 @@ class TableModel(CertifiedEstimator):
 
     def _trees(self) -> Trees:
         return Trees.from_state(self.nodes_)
+
+    def _leaves(self, X: Data) -> Array:
+        X, trees = self._rows(X), self._trees()
+        with self._pool(X.shape[0] * trees.n_trees) as workers:
+            return leaves(trees, X, workers)
 
     def _pool(self, steps: float = math.inf) -> Any:
         """A step is one row's walk down one tree, or as much other work. None of it uses BLAS."""
@@ -402,7 +407,7 @@ class MemberSequence:
         return self.estimators_[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
+        yield from self.estimators_
 
     def __bool__(self) -> bool:
         # Or `if model:` would ask an unfitted model for its length.

@@ -99,15 +99,16 @@ class BoostingRun:
         # The rows that are scored after each round, and for a scorer their X.
         self._scored: list[tuple[Any, Matrix]] = []
         if model.do_early_stopping_ or settings.first_order:
-            self._scored = [(slice(n_training), None), (held := slice(n_training, None), None)]
+            aside: Any = slice(n_training, None)
+            self._scored = [(slice(n_training), None), (aside, None)]
             if settings.scoring != "loss":
                 some = np.random.default_rng(model.seed_).permutation(n_training)[:_SCORED_ROWS]
                 X = sets[1][0].X if given else data.X[np.flatnonzero(self._held)]
-                self._scored = [(some, data.X[np.flatnonzero(trains)[some]]), (held, X)]
+                self._scored = [(some, data.X[np.flatnonzero(trains)[some]]), (aside, X)]
                 self._batch = 1
             del self._scored[1 + (len(y) > n_training) :]
             plan["scored"] = settings.scoring == "loss"
-        self._totals = np.array([self._weight[some].sum() for some, _ in self._scored])
+        self._totals = np.array([self._weight[rows].sum() for rows, _ in self._scored])
 
     def _columns_to_regroup(self, sets: list[tuple[TrainingData, Any]]) -> Iterator[Any]:
         codes = [(_category_codes(self._model, rows.X), some) for rows, some in sets]

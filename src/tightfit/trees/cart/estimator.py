@@ -17,7 +17,6 @@ from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
 from tightfit.trees.cart.structure import FittedTrees, TreeView, paths, pruning_path
 from tightfit.trees.categories import codes_against_missing
 from tightfit.trees.nodes import BY_CATEGORY, MISSING_LEFT, Trees, check_trees, levels
-from tightfit.trees.predictor import leaves
 
 _OPTIONAL_COUNT = integer(at_least=0) | NONE
 # What reading the training data teaches a tree.
@@ -101,11 +100,6 @@ class CartModel(TreeModel):
     def _objective(self) -> str:
         n_trees = self._trees().n_trees
         return f"criterion={self._as_fitted('criterion')}, {n_trees:,} tree{'s' * (n_trees != 1)}"
-
-    def _leaves(self, X: Data) -> Array:
-        X, trees = self._rows(X), self._trees()
-        with self._pool(X.shape[0] * trees.n_trees) as workers:
-            return leaves(trees, X, workers)
 
     def _check_state(self) -> None:
         super()._check_state()

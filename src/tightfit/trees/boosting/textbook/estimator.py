@@ -27,7 +27,6 @@ from tightfit.trees.cart.estimator import CartModel, DecisionTreeRegressor
 from tightfit.trees.cart.grower import read_counts
 from tightfit.trees.cart.structure import FittedTrees
 from tightfit.trees.nodes import Trees
-from tightfit.trees.predictor import leaves
 
 _TREE_LIMITS = (
     "min_samples_split",
@@ -243,9 +242,7 @@ class FirstOrderBoosting(MemberSequence, BoostedModel):
 
     def apply(self, X: Data) -> Array:
         """The number of each row's leaf in each round, and for a classifier in each output."""
-        X = self._rows(X)
-        with self._pool(X.shape[0] * len(self.nodes_["start"])) as workers:
-            found = leaves(self._trees(), X, workers)
+        found = self._leaves(X)
         return found.reshape(len(found), self.n_iter_, -1) if self._classifies else found
 
     def _check_state(self) -> None:

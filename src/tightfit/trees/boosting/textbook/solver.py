@@ -40,7 +40,10 @@ class FirstOrderRun(BoostingRun):
         model.node_weights_ = np.append(model.node_weights_, weights)
         model.node_means_ = np.append(model.node_means_, means)
         if self._out_of_bag:
-            found = {"scores": self._out_of_bag[1:], "improvement": -np.diff(self._out_of_bag)}
+            found = {
+                "scores": np.array(self._out_of_bag[1:]),
+                "improvement": -np.diff(self._out_of_bag),
+            }
             for name, new in found.items():
                 earlier = getattr(model, f"oob_{name}_", np.empty(0))
                 whole = [earlier, np.zeros(n_earlier - len(earlier)), new]
