@@ -132,9 +132,9 @@ _DENSE = "scaled"
 _LASSO = _tries(alpha=("scale", Relative(0.05, "target"), Relative(0.001, "target")))
 _RIDGE_ALPHAS = tuple(10.0**power for power in range(-3, 6))
 
-_SPLINES: dict[str, Any] = {"columns": "splines", "turn": 3}
-_SPLINE_LOGIT = _tries(C=(0.1, 0.01, 1.0, 0.001)) | _SPLINES | {"estimator": "LogisticRegression"}
-_SPLINE_RIDGE = _tries(alpha=(10.0, 100.0, 1.0, 1e3, 0.03)) | _SPLINES | {"estimator": "Ridge"}
+_SPLINES: Params = {"columns": "splines", "turn": 3}
+_SPLINE_LOGIT = dict(_SPLINES, estimator="LogisticRegression", **_tries(C=(0.1, 0.01, 1.0, 0.001)))
+_SPLINE_RIDGE = dict(_SPLINES, estimator="Ridge", **_tries(alpha=(10.0, 100.0, 1.0, 1e3, 0.03)))
 _LOG_ONLY: Params = {"only_blended": True, "log": True, "needs_log": True}
 
 _RBF: Params = {"max_rows": 20_000, "turn": 12, "follows": "random", "cheap_rows": 2000}

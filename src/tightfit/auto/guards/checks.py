@@ -91,7 +91,7 @@ class Guards:
         trials = [runner.trial(candidate, {}) for candidate in tried]
         done = [t for t in runner.finish(trials, lambda: seconds) if t.failure is None]
         best = min(done, key=lambda trial: trial.loss, default=None)
-        return best and Choice([best], runner.held, best.outputs)
+        return None if best is None else Choice([best], runner.held, best.outputs)
 
 
 def is_worse(cautious: Choice, usual: Choice) -> bool:
