@@ -33,7 +33,7 @@ _NOTABLE = 0.02
 # Where nothing tells whether the classes overlap, so many passes without a fall are taken for that.
 _MOST_IDLE = 100
 # On large, wide data, rows within this share of the mean margin are gone over between passes.
-_NEAR, _MOST_REVIEWS, _FEW_ENTRIES = 0.2, 8, 10**5
+_NEAR, _MOST_REVIEWS, _FEW_ENTRIES = 0.3, 8, 10**5
 _NO_LOG = np.empty((0, 3))
 
 # (values, their columns, where each row starts, bias). Dense rows list no columns.
