@@ -77,5 +77,5 @@ def test_nested_powers_are_limited():
 
 def test_a_power_that_is_too_long_to_write_out_is_left_to_intervals():
     utility = Problem("x^0.123456789 y^0.876543211", ["2x + 3y <= 12"], maximize=True)
-    assert utility.solve().x["x"] == pytest.approx(6 * 0.123456789)
+    assert utility.solve(time_limit=0.5).x["x"] == pytest.approx(6 * 0.123456789)
     assert Problem("(x^100 + 1)^100").check([0.123456789012345]).status == "refuted"

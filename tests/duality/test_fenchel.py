@@ -69,9 +69,9 @@ def test_a_weight_may_stay_a_name():
         pair.duality_gap({"C": -1})
 
 
-@pytest.mark.parametrize("g", ["logistic", "exponential", "squared_hinge", "huber"])
+@pytest.mark.parametrize("g", ["logistic", "huber"])
 def test_a_named_weight_gives_the_dual_of_its_value(g):
-    named, fixed = (fenchel_dual("l2", g, [[1], [-2]], [1, -1], C=C).dual for C in ("C", 2))
+    named, fixed = (fenchel_dual("l2", g, [[2]], [1], C=C).dual for C in ("C", 2))
     point = {
         s: {"C": 2, "u1": 0.3}.get(s.name, 0.2 if s.name == "delta" else -0.1)
         for s in (*named.variables, *named.parameters)

@@ -95,7 +95,7 @@ def test_a_minimum_without_multipliers(objective, constraints):
     ids=str,
 )
 def test_problems_without_a_minimum(objective, constraints, status):
-    solution = Problem(objective, constraints).solve(time_limit=60)
+    solution = Problem(objective, constraints).solve(time_limit=2)
     assert (solution.status, solution.x, solution.certificate.ok) == (status, {}, False)
     assert status in str(solution).lower()
     json.dumps(solution.to_dict(), allow_nan=False)

@@ -55,7 +55,12 @@ def test_a_duality_gap_is_shaded(ax):
 
 
 @pytest.mark.parametrize(
-    ("problem", "cause"), [(["x^2"], "multipliers"), (["x", ["1 <= x <= 0"]], "infeasible")]
+    ("problem", "cause"),
+    [
+        (["x^2"], "multipliers"),
+        (["x", ["1 <= x <= 0"]], "infeasible"),
+        (["-x^2", ["0 <= x <= 1"]], "−∞ everywhere"),
+    ],
 )
 def test_a_dual_that_cannot_be_drawn(ax, problem, cause):
     with pytest.raises(ValueError, match=cause):

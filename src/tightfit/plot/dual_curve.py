@@ -75,15 +75,18 @@ def dual_function(
                 ", with the others at their best",
             )
 
-    ax, name = canvas.axes(ax), f"{'−' * program.maximize}q({names[k]})"
+    ax, name = canvas.axes(ax, (8, 4.2)), f"{'−' * program.maximize}q({names[k]})"
     entries: Legend = []
     if len(problem.variables) == 1 and not program.equalities:
         (x,) = solution.x.values()
-        grid = [np.sort(np.append(x + 1.5 * (abs(x) or 1.0) * np.linspace(-0.5, 0.5, GRID), x))]
+        # The two optima stand one above the other, unless the dual's is at the edge.
+        before = max(0.3, (centre - along[0]) / (along[-1] - along[0]))
+        steps = np.linspace(-before, 1 - before, GRID)
+        grid = [np.sort(np.append(x + 2.5 * (abs(x) or 1.0) * steps, x))]
         objective = values_of(program, program.sense * program.objective, grid)
         objective[(violation(program, grid) > 0) & (grid[0] != x)] = np.nan
         upper = ax.twiny()
-        upper.plot(x, solution.value, "o", color="C1")
+        upper.plot(x, solution.value, "o", color="C1", fillstyle="none", markersize=10)
         entries.append((upper.plot(*grid, objective, color="C1")[0], "objective, where feasible"))
         canvas.write(upper.xaxis.label, problem.variables[0])
         upper.set_xlim(grid[0][0], grid[0][-1])

@@ -109,7 +109,7 @@ def violation(program: Any, grid: Any) -> Array:
     worst = 0 * values_of(program, program.objective, grid) - 1
     for item in program.inequalities:
         worst = np.maximum(worst, values_of(program, item.function, grid))
-    return worst
+    return np.asarray(worst)
 
 
 def _region(program: Any) -> Legend:
@@ -120,7 +120,7 @@ def _region(program: Any) -> Legend:
 def _graph(ax: Axes, program: Any, grid: Any, multipliers: tuple[float, ...]) -> Legend:
     (x,), entries = grid, _region(program)
     if entries:
-        style = {"color": _FEASIBLE, "transform": ax.get_xaxis_transform()}
+        style: Any = {"color": _FEASIBLE, "transform": ax.get_xaxis_transform()}
         ax.fill_between(x, 0, 1, where=violation(program, grid) <= 0, **style)
     objective = values_of(program, program.sense * program.objective, grid)
     entries.append((ax.plot(x, objective, color="black")[0], "objective"))

@@ -13,20 +13,14 @@ from typing import Any
 import sympy as sp
 
 from tightfit.duality.derive import summary
-from tightfit.duality.formulas import Expr, Symbol, display, subsets
+from tightfit.duality.formulas import Expr, Symbol, display, regions, subsets
 from tightfit.duality.formulas.algebra import derivative, factor, tidy
 from tightfit.duality.formulas.budget import Unproven
 from tightfit.duality.formulas.display import Line, Printable, equation, indented, line, listed
 from tightfit.duality.formulas.domains import NONNEGATIVE, POSITIVE, ZERO, Region, Sign, domain_of
 from tightfit.duality.formulas.elimination import Branch, solutions
 from tightfit.duality.formulas.program import CONVENTION, Program, fresh_symbols, values_for
-from tightfit.duality.formulas.regions import (
-    as_condition,
-    contains,
-    projected,
-    simplified,
-    unsigned_part,
-)
+from tightfit.duality.formulas.regions import as_condition, contains, projected, simplified
 from tightfit.duality.formulas.standard_form import pieces_of, without_kinks
 
 MOST_INEQUALITIES = 12
@@ -315,7 +309,7 @@ class _ActiveSet:
         for k, (formula, allowed) in enumerate(conditions):
             if formula.free_symbols and factor(formula).as_coeff_Mul()[1].func in (sp.Mul, sp.Pow):
                 others = (*self.assumed, *conditions[:k], *conditions[k + 1 :])
-                conditions[k] = Sign(tidy(unsigned_part(formula, others)), allowed)
+                conditions[k] = Sign(tidy(regions.unsigned_part(formula, others)), allowed)
         if (region := simplified((*self.assumed, *conditions))) is not None:
             free = [s for s in (*self.unknowns, *self.hidden) if s not in values]
             shown = sp.Tuple(*(values.get(s, s) for s in self.unknowns))

@@ -11,30 +11,14 @@ from itertools import groupby, pairwise, product
 import sympy as sp
 
 from tightfit.duality.derive.pieces import Piece, lower_envelope
-from tightfit.duality.formulas import Expr, Symbol, algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra, domains, regions
 from tightfit.duality.formulas.algebra import derivative, expand, factor, real_zeros, simplify, tidy
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.convexity import degree, is_convex
 from tightfit.duality.formulas.derivatives import sign_of
-from tightfit.duality.formulas.domains import (
-    NONNEGATIVE,
-    NONZERO,
-    POSITIVE,
-    ZERO,
-    OddRoot,
-    Region,
-    Sign,
-    has_sign,
-    root_on_side,
-)
+from tightfit.duality.formulas.domains import NONNEGATIVE, NONZERO, POSITIVE, ZERO, Region, Sign
 from tightfit.duality.formulas.elimination import solutions
-from tightfit.duality.formulas.regions import (
-    between,
-    contains,
-    in_order,
-    possible_signs,
-    simplified,
-)
+from tightfit.duality.formulas.regions import between, contains, in_order, possible_signs
 
 _X = sp.Dummy("x", real=True)
 SLOPE = sp.Dummy("s", real=True)
@@ -135,7 +119,7 @@ def _general_function(piece: Piece, x: Symbol, domain: Region) -> Iterator[Piece
         signed = list(zip(signs, open_terms, strict=True))
         formula = fixed + sp.Add(*(sign * size * core for sign, (core, _, size) in signed))
         back = {SLOPE: slope, _X: x} | {size: sign * w for sign, (_, w, size) in signed}
-        for start in piece.given(*(has_sign(w, sign) for sign, (_, w, _) in signed)):
+        for start in piece.given(*(domains.has_sign(w, sign) for sign, (_, w, _) in signed)):
             try:
                 pieces = tilted_infimum(formula.xreplace({x: _X}), _X, renamed, slope == 0)
             except Unproven as error:
@@ -226,14 +210,14 @@ def _merged(parts: Iterator[Segment]) -> Iterator[Segment]:
 def _without_kinks(segment: Segment) -> Iterator[Segment]:
     x = segment.x
     spend(100)
-    kinks = [k for k in segment.formula.atoms(sp.Abs, sp.Max, sp.Min, OddRoot) if k.has(x)]
+    kinks = [k for k in segment.formula.atoms(sp.Abs, sp.Max, sp.Min, domains.OddRoot) if k.has(x)]
     if not kinks:
         yield segment
         return
     innermost = min(kinks, key=lambda kink: (len(str(kink)), str(kink)))
     difference = innermost.args[0]
-    if innermost.func is OddRoot:
-        first, second = (root_on_side(side, *innermost.args) for side in (1, -1))
+    if innermost.func is domains.OddRoot:
+        first, second = (domains.root_on_side(side, *innermost.args) for side in (1, -1))
     elif innermost.func is sp.Abs:
         first, second = difference, -difference
     else:
@@ -362,7 +346,7 @@ def _compared(parts: list[Segment], s: Expr) -> list[Piece]:
             bounded.append(Sign(side * (s + slope), POSITIVE if height is -sp.oo else NONNEGATIVE))
             if not height.is_infinite:
                 candidates.append(Piece(height, (Sign(s + slope, ZERO),)))
-    if simplified(bounded) is None:
+    if regions.simplified(bounded) is None:
         return []
     candidates += [piece for part in parts for piece in _stationary(part, s, ())]
     return lower_envelope([kept for piece in candidates for kept in piece.given(*bounded)])

@@ -5,19 +5,9 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from tightfit.duality.formulas import Expr, Symbol
+from tightfit.duality.formulas import Expr, Symbol, domains
 from tightfit.duality.formulas.algebra import expand, factor, simplify, tidy
-from tightfit.duality.formulas.domains import (
-    ANY_SIGN,
-    NONNEGATIVE,
-    NONZERO,
-    POSITIVE,
-    ZERO,
-    Region,
-    Sign,
-    domain_of,
-    has_sign,
-)
+from tightfit.duality.formulas.domains import NONNEGATIVE, NONZERO, POSITIVE, Region, Sign, has_sign
 from tightfit.duality.formulas.regions import on_line, possible_signs, simplified
 
 
@@ -31,7 +21,7 @@ class Piece:
     @property
     def equations(self) -> int:
         """How many of its conditions are equations, each of which takes a dimension from it."""
-        return sum(item.allowed == ZERO for item in self.region)
+        return sum(item.allowed == domains.ZERO for item in self.region)
 
     def at(self, values: Mapping[Symbol, Expr]) -> "Piece":
         """The piece with values put in."""
@@ -90,9 +80,9 @@ def outside(piece: Piece, region: Region) -> Iterator[Piece]:
         yield piece
         return
     # A condition also fails where its formula is not real, so its domain is tested first.
-    region = tuple(test for item in region for test in (*domain_of(item.formula), item))
+    region = tuple(test for item in region for test in (*domains.domain_of(item.formula), item))
     for k, (formula, allowed) in enumerate(region):
-        signs = ANY_SIGN - allowed
+        signs = domains.ANY_SIGN - allowed
         other = Sign(-formula, NONNEGATIVE) if allowed == POSITIVE else Sign(formula, NONZERO)
         yield from piece.given(*region[:k], has_sign(formula, *signs) if len(signs) == 1 else other)
 
@@ -125,5 +115,5 @@ def closure(region: Region) -> Region:
             ends = (x - exact.start, exact.end - x)
             closed += [Sign(end, NONNEGATIVE) for end in ends if not end.has(sp.oo, -sp.oo)]
         elif item.allowed != NONZERO:
-            closed.append(Sign(item.formula, item.allowed | ZERO))
+            closed.append(Sign(item.formula, item.allowed | domains.ZERO))
     return tuple(dict.fromkeys(closed))

@@ -2,25 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice, permutations
 from typing import Any
 
 import sympy as sp
 
 from tightfit.duality.derive.pieces import Piece, outside
-from tightfit.duality.formulas import Expr, Symbol, regions, subsets
+from tightfit.duality.formulas import Expr, Symbol, domains, regions, subsets
 from tightfit.duality.formulas.algebra import tidy
 from tightfit.duality.formulas.budget import attempt
 from tightfit.duality.formulas.convexity import degree, is_convex
 from tightfit.duality.formulas.display import Line, line, listed
-from tightfit.duality.formulas.domains import (
-    NONNEGATIVE,
-    POSITIVE,
-    OddRoot,
-    Region,
-    Sign,
-    domain_of,
-)
+from tightfit.duality.formulas.domains import NONNEGATIVE, POSITIVE, OddRoot, Region, Sign
 from tightfit.duality.formulas.program import Program
 from tightfit.duality.formulas.standard_form import StandardForm
 
@@ -105,13 +99,13 @@ def coverage(program: Program, assumed: Region, held: list[tuple[Region, Any]]) 
     return line(start, " where ", condition, ".")
 
 
-def formulas(program: Program, held: list[tuple[Sequence[Expr], Region]]) -> dict[Symbol, Expr]:
+def formulas(program: Program, held: Sequence[tuple[Sequence[Expr], Region]]) -> dict[Symbol, Expr]:
     """For each unknown that has one, a max or min that is proven to equal it in every case."""
     found = {}
     for k, name in enumerate((*program.variables, *program.multipliers)):
         rows = [(values[k], region) for values, region in held]
         known = all(value.free_symbols <= {*program.parameters} for value, _ in rows)
-        if known and (formula := attempt(lambda rows=rows: _one_formula(rows), None)) is not None:
+        if known and (formula := attempt(partial(_one_formula, rows), None)) is not None:
             found[name] = formula
     return found
 
@@ -124,7 +118,7 @@ def _one_formula(rows: list[tuple[Expr, Region]]) -> Expr | None:
 
     def fits(formula: Expr) -> bool:
         sides = (_at_least(formula, value, way, at) for value, at in rows for way in (1, -1))
-        return holds(*domain_of(formula)) and all(sides)
+        return holds(*domains.domain_of(formula)) and all(sides)
 
     chosen = [[values[i] for i in subset] for subset in subsets(range(len(values))) if subset]
     if found := [*islice(filter(fits, (f(*v) for v in chosen for f in (sp.Max, sp.Min))), 1)]:

@@ -66,13 +66,6 @@ class _Text(StrPrinter):
 
     _print_Max = _print_Min = _print_Abs
 
-    def _print_Piecewise(self, formula: Expr) -> str:
-        branches = [
-            as_text(value) + (" otherwise" if where is sp.true else f" if {as_text(where)}")
-            for value, where in formula.args
-        ]
-        return f"({'; '.join(branches)})"
-
 
 def as_text(part: Any) -> str:
     """Words as they are, and a formula in the notation that the parser reads."""

@@ -10,18 +10,9 @@ from itertools import combinations
 
 import sympy as sp
 
-from tightfit.duality.formulas import Expr, Symbol, algebra
+from tightfit.duality.formulas import Expr, Symbol, algebra, domains
 from tightfit.duality.formulas.budget import Unproven, spend
-from tightfit.duality.formulas.domains import (
-    NONNEGATIVE,
-    NONZERO,
-    POSITIVE,
-    ZERO,
-    OddRoot,
-    Region,
-    Sign,
-    root_on_side,
-)
+from tightfit.duality.formulas.domains import NONNEGATIVE, NONZERO, OddRoot, Sign, root_on_side
 from tightfit.duality.formulas.regions import simplified
 
 _HIGHEST_POWER = 8
@@ -32,7 +23,7 @@ class Branch:
     """Solutions that hold in `region`. An unknown that is not in `values` is free."""
 
     values: dict[Symbol, Expr]
-    region: Region
+    region: domains.Region
 
     def given(self, *conditions: Sign) -> "Branch":
         """The part of the branch in which these hold too."""
@@ -59,7 +50,7 @@ class _Elimination:
         if any(item.has(sp.nan, sp.zoo) for item in equations):
             return []
         equations = [item for item in dict.fromkeys(map(_numerator, equations)) if item != 0]
-        constants = [Sign(item, ZERO) for item in equations if item.is_number]
+        constants = [Sign(item, domains.ZERO) for item in equations if item.is_number]
         region = simplified((*constants, *branch.region))
         if region is None:
             return []
@@ -83,7 +74,7 @@ class _Elimination:
         if x not in self.unknowns:
             # A parameter's value stays a condition; putting it in only simplifies the rest.
             del values[x]
-            region = (*region, Sign(x - value, ZERO))
+            region = (*region, Sign(x - value, domains.ZERO))
         return self.solve([item.xreplace(change) for item in rest], Branch(values, region))
 
     def polynomials(
@@ -105,7 +96,7 @@ class _Elimination:
         alike = [root for root in roots if root.args[0] == base]
         for side in (1, -1):
             plain = system.xreplace({root: root_on_side(side, *root.args) for root in alike})
-            found += self.solve([*plain], branch.given(Sign(side * base, POSITIVE)))
+            found += self.solve([*plain], branch.given(Sign(side * base, domains.POSITIVE)))
         at_zero = system.xreplace({root: 0 ** root.args[1] for root in alike})
         return [*found, *self.solve([base, *at_zero], branch)]
 
@@ -138,7 +129,7 @@ class _Elimination:
             for name in sorted(item.free_symbols, key=str):
                 if item.diff(name).is_Rational:
                     return self.assign(name, name - item / item.diff(name), rest, branch)
-            return self.solve(rest, branch.given(Sign(item, ZERO)))
+            return self.solve(rest, branch.given(Sign(item, domains.ZERO)))
         return None
 
     def roots(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
@@ -175,7 +166,7 @@ class _Elimination:
             discriminant, proper = algebra.factor(b**2 - 4 * a * c), branch.given(Sign(a, NONZERO))
             found = self.assign(x, -b / (2 * a), [discriminant, *rest], proper)
             for root in (_square_root(discriminant), -_square_root(discriminant)):
-                two = proper.given(Sign(discriminant, POSITIVE))
+                two = proper.given(Sign(discriminant, domains.POSITIVE))
                 found += self.assign(x, (root - b) / (2 * a), rest, two)
             return [*found, *self.solve([a, b * x + c, *rest], branch)]
         return None
@@ -193,7 +184,7 @@ class _Elimination:
                 for side in (1, -1):
                     size = -(side**n) * b / a
                     root = centre + side * size ** sp.Rational(1, n)
-                    found += self.assign(x, root, rest, proper.given(Sign(size, POSITIVE)))
+                    found += self.assign(x, root, rest, proper.given(Sign(size, domains.POSITIVE)))
                 lower = sp.Poly(coefficients[1:], x).as_expr()
                 return [*found, *self.solve([a, lower, *rest], branch)]
         return None
@@ -230,7 +221,7 @@ class _Elimination:
             return None
         found = []
         for root in roots:
-            positive = branch.given(*root.region, Sign(root.values[t], POSITIVE))
+            positive = branch.given(*root.region, Sign(root.values[t], domains.POSITIVE))
             found += self.assign(x, sp.log(root.values[t]), [], positive)
         return found
 
@@ -244,7 +235,7 @@ def _inverted(call: Expr, value: Expr, unknowns: Sequence[Symbol]) -> tuple[Expr
         return () if value.has(*own) else (inside - sp.exp(value),)
     base, power = call.as_base_exp()
     if base.is_number and base.is_positive and not value.has(*unknowns):
-        return power - sp.log(value) / sp.log(base), Sign(value, POSITIVE)
+        return power - sp.log(value) / sp.log(base), Sign(value, domains.POSITIVE)
     rooted = any(p.exp.is_integer is not True and p.has(*own) for p in value.atoms(sp.Pow))
     if power.is_Rational and power.q > 1 and power > 0 and not rooted:
         return base**power.p - value**power.q, Sign(value, NONNEGATIVE), Sign(base, NONNEGATIVE)
@@ -259,7 +250,7 @@ def _joined_logarithms(formula: Expr) -> tuple[Expr, ...]:
             rest = algebra.expand(formula - weight * (first - second))
             joined = rest + weight * sp.log(u / v)
             if len(algebra.expand(joined).atoms(sp.log)) < len(formula.atoms(sp.log)):
-                return joined, Sign(u, POSITIVE), Sign(v, POSITIVE)
+                return joined, Sign(u, domains.POSITIVE), Sign(v, domains.POSITIVE)
     return ()
 
 

@@ -12,16 +12,8 @@ from typing import Any, Self
 
 import sympy as sp
 
-from tightfit.duality.formulas import Expr, Symbol
-from tightfit.duality.formulas.domains import (
-    NONNEGATIVE,
-    ZERO,
-    Region,
-    Sign,
-    domain_of,
-    lost_signs,
-    real_power,
-)
+from tightfit.duality.formulas import Expr, Symbol, domains
+from tightfit.duality.formulas.domains import ZERO, Region, Sign, domain_of, lost_signs, real_power
 from tightfit.duality.formulas.parsing import (
     LARGEST_NESTED_EXPONENT,
     NO_INFINITY,
@@ -63,7 +55,7 @@ class Constraint:
     @property
     def condition(self) -> Sign:
         """Where it holds."""
-        return Sign(-self.function, ZERO if self.equality else NONNEGATIVE)
+        return Sign(-self.function, ZERO if self.equality else domains.NONNEGATIVE)
 
     def __str__(self) -> str:
         return f"{self.written.lhs} {self.written.rel_op} {self.written.rhs}"

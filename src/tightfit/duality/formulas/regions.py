@@ -9,21 +9,11 @@ from itertools import pairwise, product
 
 import sympy as sp
 
-from tightfit.duality.formulas import Expr, Symbol
+from tightfit.duality.formulas import Expr, Symbol, domains
 from tightfit.duality.formulas.algebra import expand, factor, real_zeros, size_of
 from tightfit.duality.formulas.budget import Unproven, remembered, spend
 from tightfit.duality.formulas.derivatives import sign_of
-from tightfit.duality.formulas.domains import (
-    ANY_SIGN,
-    NONZERO,
-    POSITIVE,
-    RELATIONS,
-    ZERO,
-    Region,
-    Sign,
-    domain_of,
-    has_sign,
-)
+from tightfit.duality.formulas.domains import ANY_SIGN, POSITIVE, RELATIONS, ZERO, Region, Sign
 
 # Each step of Fourier–Motzkin elimination can square the number of rows.
 _MOST_ROWS = 300
@@ -110,7 +100,7 @@ def _negated(signs: frozenset[int]) -> frozenset[int]:
 
 def possible_signs(formula: Expr, region: Iterable[Sign]) -> frozenset[int]:
     """The signs that could not be ruled out for a real formula in the region."""
-    trials = {sign: has_sign(formula, sign) for sign in _evident_signs(formula) & ANY_SIGN}
+    trials = {sign: domains.has_sign(formula, sign) for sign in _evident_signs(formula) & ANY_SIGN}
     if len(trials) == 1:
         return frozenset(trials)
     return frozenset(sign for sign, trial in trials.items() if not _is_empty([*region, trial]))
@@ -146,7 +136,7 @@ def _is_empty(region: list[Sign]) -> bool:
     rows = [
         (side * expand(item.formula), item.allowed == POSITIVE)
         for item in region
-        if item.allowed != NONZERO
+        if item.allowed != domains.NONZERO
         for side in ((1, -1) if item.allowed == ZERO else (1,))
     ]
     signed = sp.Tuple(*(item.formula for item in region)).free_symbols
@@ -154,7 +144,7 @@ def _is_empty(region: list[Sign]) -> bool:
     return _contradictory(rows) or any(
         all(_contradictory([*rows, (side * expand(item.formula), True)]) for side in (1, -1))
         for item in region
-        if item.allowed == NONZERO
+        if item.allowed == domains.NONZERO
     )
 
 
@@ -166,7 +156,7 @@ def on_line(group: Region) -> Expr | None:
     if any(f.atoms(sp.Function) - f.atoms(sp.exp, sp.log) for f in formulas):
         return None
     try:
-        edges = formulas + [edge.formula for edge in domain_of(*formulas)]
+        edges = formulas + [edge.formula for edge in domains.domain_of(*formulas)]
         points = in_order({root for edge in edges for root in real_zeros(edge, symbol)})
         parts = [sp.FiniteSet(p) for p in points if contains(group, {symbol: p})]
         for low, high in pairwise([-sp.oo, *points, sp.oo]):

@@ -10,15 +10,8 @@ from scipy import optimize, sparse
 from tightfit.core.parameters import check_choice, check_tol
 from tightfit.core.sparse import check_sparse
 from tightfit.core.types import Array, Data
-from tightfit.duality.numeric.linearised import (
-    RESIDUALS,
-    BoundRows,
-    Linearised,
-    check_vector,
-    infeasible,
-    kkt_certificate,
-    variable_sizes,
-)
+from tightfit.duality.numeric import linearised
+from tightfit.duality.numeric.linearised import BoundRows, Linearised, check_vector, kkt_certificate
 from tightfit.duality.numeric.matrices import best_step, curvature
 from tightfit.proof.certificate import Certificate
 
@@ -93,8 +86,8 @@ def check_callables(
         "passed": False,
     }
     if details["primal_feasibility"] > tol:
-        return infeasible(details, tol)
-    holds = max(details[name] for name in RESIDUALS) <= tol
+        return linearised.infeasible(details, tol)
+    holds = max(details[name] for name in linearised.RESIDUALS) <= tol
     for direction in (way, -way) if holds else (step, way, -way):
         better = problem.downhill(here, multipliers, direction, tol)
         if better is not None:
@@ -212,7 +205,7 @@ class _CallableProblem:
         if not (np.isfinite(values).all() and np.isfinite(jacobian).all()):
             raise ValueError("A constraint, or its gradient, is not finite at x.")
         # A constraint's terms are hidden, so its size is how much it changes across x's own scale.
-        scale = variable_sizes(x)
+        scale = linearised.variable_sizes(x)
         size = np.abs(jacobian) @ scale + np.abs(np.concatenate([p.limit for p in self.parts]))
         equality = np.concatenate([part.equality for part in self.parts])
         return Linearised(x, gradient, values, sparse.csr_array(jacobian), equality, size)

@@ -14,27 +14,20 @@ import sympy as sp
 from scipy import linalg, optimize
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import ExactPoint, Expr, Symbol, algebra, subsets
-from tightfit.duality.formulas.budget import Unproven, spend
-from tightfit.duality.formulas.derivatives import (
-    EXACT,
-    INTERVALS,
-    Evaluator,
-    Undefined,
-    enclosed,
-    exact_sign,
+from tightfit.duality.formulas import (
+    ExactPoint,
+    Expr,
+    Symbol,
+    algebra,
+    derivatives,
+    intervals,
+    subsets,
 )
+from tightfit.duality.formulas.budget import Unproven, spend
+from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Undefined, enclosed, exact_sign
 from tightfit.duality.formulas.domains import OddRoot, domain_of, root_on_side
 from tightfit.duality.formulas.elimination import solutions
-from tightfit.duality.formulas.intervals import (
-    Interval,
-    is_definite,
-    iv,
-    magnitude,
-    middle,
-    sign,
-    tangent,
-)
+from tightfit.duality.formulas.intervals import Interval, iv, magnitude, middle, sign, tangent
 from tightfit.duality.formulas.standard_form import StandardForm, box_of, simple_direction
 from tightfit.duality.proofs.kkt_points import KKTPoint
 
@@ -72,7 +65,7 @@ def _definite_along(H: Array, rows: Array) -> bool:
             used = np.flatnonzero([sign(entry) != 0 for entry in row])
             unit = row[used] / float(magnitude(row).max())
             total[np.ix_(used, used)] += np.outer(unit, unit) * weight
-    return is_definite(total)
+    return intervals.is_definite(total)
 
 
 def _faces(weak: Array) -> Iterator[list[int]]:
@@ -268,7 +261,7 @@ def _is_feasible_and_negative(form: StandardForm, formula: Expr, path: ExactPoin
 
 def _at(formula: Expr, when: int) -> Interval | None:
     try:
-        return Evaluator(INTERVALS, [t], [enclosed(when)], 0).of(formula).value
+        return derivatives.Evaluator(INTERVALS, [t], [enclosed(when)], 0).of(formula).value
     except Undefined:
         return None
 

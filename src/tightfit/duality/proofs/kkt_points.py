@@ -7,21 +7,13 @@ import sympy as sp
 from scipy import optimize
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import ExactPoint
+from tightfit.duality.formulas import ExactPoint, standard_form
 from tightfit.duality.formulas.algebra import derivative, expand, tidy_number
 from tightfit.duality.formulas.convexity import degree
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Undefined, enclosed, exact_sign
 from tightfit.duality.formulas.elimination import solutions
 from tightfit.duality.formulas.intervals import around, defect, iv, magnitude, middle, sign, vector
-from tightfit.duality.formulas.standard_form import (
-    Derivatives,
-    StandardForm,
-    box_of,
-    row_reduced,
-    scale_of,
-    simple_point,
-    solved_linear,
-)
+from tightfit.duality.formulas.standard_form import StandardForm, box_of, scale_of, simple_point
 
 
 @dataclass(frozen=True)
@@ -81,7 +73,7 @@ def kkt_equations(form: StandardForm, guess: Guess) -> Array:
     return np.concatenate([stationarity, here.values[guess.held]])
 
 
-def kkt_matrix(here: Derivatives, multipliers: Array, held: Array) -> Array:
+def kkt_matrix(here: standard_form.Derivatives, multipliers: Array, held: Array) -> Array:
     """The Jacobian of F."""
     A = here.jacobian[held]
     return np.block([[here.hessian(multipliers), A.T], [A, np.zeros((len(A),) * 2, A.dtype)]])
@@ -158,7 +150,7 @@ def _cancelling(gradient: Array, jacobian: Array, used: Array) -> ExactPoint:
     """Exact weights on the used rows that cancel the gradient, if any do."""
     weights = [sp.S.Zero] * len(used)
     table = sp.Matrix([*jacobian[used].tolist(), (-gradient).tolist()]).T
-    reduced, pivots = row_reduced(table)
+    reduced, pivots = standard_form.row_reduced(table)
     for row, column in enumerate(pivots):
         if column < used.sum():
             weights[np.flatnonzero(used)[column]] = tidy_number(reduced[row, -1])
@@ -225,7 +217,7 @@ def closed_form(form: StandardForm, guess: Guess) -> KKTPoint | None:
         origin = form.at(EXACT, [sp.S.Zero] * form.n, 2)
         H = origin.hessian([0] * len(weights))
         equations += map(sp.S, origin.gradient + H @ form.variables + origin.jacobian.T @ weights)
-        families = [solved_linear(equations, unknowns)]
+        families = [standard_form.solved_linear(equations, unknowns)]
     else:
         gradient = [derivative(form.lagrangian(weights), x) for x in form.variables]
         families = [branch.values for branch in solutions(gradient + equations, unknowns)]

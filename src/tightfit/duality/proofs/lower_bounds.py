@@ -14,16 +14,10 @@ import numpy as np
 import sympy as sp
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import ExactPoint, Expr, Symbol, subsets
+from tightfit.duality.formulas import ExactPoint, Expr, Symbol, derivatives, subsets
 from tightfit.duality.formulas.algebra import derivative, expand, hessian, simplify, tidy_number
 from tightfit.duality.formulas.convexity import OpenBox, Ranges, degree, is_convex, is_semidefinite
-from tightfit.duality.formulas.derivatives import (
-    INTERVALS,
-    Evaluator,
-    Undefined,
-    enclosed,
-    exact_sign,
-)
+from tightfit.duality.formulas.derivatives import INTERVALS, Evaluator, Undefined, exact_sign
 from tightfit.duality.formulas.domains import OddRoot
 from tightfit.duality.formulas.elimination import Branch, solutions
 from tightfit.duality.formulas.intervals import is_definite, iv, sign, vector
@@ -188,7 +182,7 @@ def _best(form: StandardForm) -> Optimum | None:
             reached[point] = value
     if not reached:
         return None if unreached else Optimum(sp.oo, [])
-    least = min(reached.values(), key=lambda value: enclosed(value).a)
+    least = min(reached.values(), key=lambda value: derivatives.enclosed(value).a)
     sides = {value: exact_sign(value - least) for value in (*reached.values(), *unreached)}
     if not set(sides.values()) <= {0, 1}:
         return None

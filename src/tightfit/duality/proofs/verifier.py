@@ -15,21 +15,15 @@ import sympy as sp
 from scipy import sparse
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import ExactPoint, Expr, Symbol
+from tightfit.duality.formulas import ExactPoint, Expr, Symbol, standard_form
 from tightfit.duality.formulas.budget import attempt
 from tightfit.duality.formulas.derivatives import EXACT, INTERVALS, Evaluator, Undefined, exact_sign
 from tightfit.duality.formulas.display import domain_note
 from tightfit.duality.formulas.intervals import around, magnitude, middle, sign, vector
 from tightfit.duality.formulas.program import Program
-from tightfit.duality.formulas.standard_form import (
-    StandardForm,
-    as_exact,
-    box_of,
-    scale_of,
-    simple_point,
-    without_kinks,
-)
+from tightfit.duality.formulas.standard_form import StandardForm, box_of, scale_of, simple_point
 from tightfit.duality.numeric.linearised import RESIDUALS, Linearised, kkt_certificate
+from tightfit.duality.proofs import lower_bounds
 from tightfit.duality.proofs.directions import descends, path_below, path_text, second_order
 from tightfit.duality.proofs.kkt_points import (
     Guess,
@@ -41,15 +35,7 @@ from tightfit.duality.proofs.kkt_points import (
     fitted_multipliers,
     recognised,
 )
-from tightfit.duality.proofs.lower_bounds import (
-    Optimum,
-    dual_bound,
-    global_optimum,
-    has_convex_lagrangian,
-    is_convex_with,
-    is_evidently_least,
-    is_locally_least,
-)
+from tightfit.duality.proofs.lower_bounds import Optimum, dual_bound, is_evidently_least
 from tightfit.proof.certificate import Certificate
 
 T = TypeVar("T")
@@ -89,13 +75,13 @@ class Verifier:
         self, program: Program, tol: float, refine: Callable[[StandardForm, Array], Iterator[Guess]]
     ) -> None:
         _require_float_range(program.formulas)
-        smooth, self.meanings = without_kinks(program)
+        smooth, self.meanings = standard_form.without_kinks(program)
         self.program, self.form, self.tol, self.refine = program, StandardForm(smooth), tol, refine
 
     @cached_property
     def optimum(self) -> Optimum | None:
         """The global minimum, if the budget allows all cases to be worked out."""
-        return attempt(partial(global_optimum, self.form), None, share=0.5)
+        return attempt(partial(lower_bounds.global_optimum, self.form), None, share=0.5)
 
     def error(self, x: Array, true: Array) -> float:
         """How far x is from a true solution, in the unit of `tol`.
@@ -159,14 +145,14 @@ class Verifier:
         verdict = partial(Verdict, x=point.x, exact=exact, kkt=point, second_order=test)
         if test == "fails":
             return verdict(NO_MINIMUM, "the KKT conditions hold, but L curves downward there")
-        if basic_proof(partial(has_convex_lagrangian, form, point), False):
+        if basic_proof(partial(lower_bounds.has_convex_lagrangian, form, point), False):
             return verdict(GLOBAL, "the KKT conditions hold, and L is convex")
         if exact and self._is_evident(exact):
             return verdict(GLOBAL, _BY_FORM)
         if test == "sufficient":
             return self._global_if_best(verdict(LOCAL, "the KKT and second-order conditions hold"))
         if exact and weights is not None:
-            if basic_proof(partial(is_locally_least, form, exact, weights), False):
+            if basic_proof(partial(lower_bounds.is_locally_least, form, exact, weights), False):
                 reason = "the KKT conditions hold, and L rises nearby"
                 return self._global_if_best(verdict(LOCAL, reason))
             if why := self._way_down(exact):
@@ -223,7 +209,7 @@ class Verifier:
 
     def without_value(self, point: Mapping[Symbol, Any]) -> Certificate:
         """For a point that could not be evaluated. It is infeasible only if that is proven."""
-        evaluation = Evaluator(EXACT, list(point), map(as_exact, point.values()), 0)
+        evaluation = Evaluator(EXACT, list(point), map(standard_form.as_exact, point.values()), 0)
         for formula, allowed in self.program.domain:
             with suppress(Undefined):
                 if exact_sign(evaluation.of(formula).value) not in {*allowed, None}:
@@ -233,7 +219,7 @@ class Verifier:
 
     def completed(self, point: Mapping[Symbol, Any]) -> ExactPoint:
         """The exact point, with each kink's value. Raises `Undefined` outside the domain."""
-        values = {x: as_exact(point[x]) for x in self.program.variables}
+        values = {x: standard_form.as_exact(point[x]) for x in self.program.variables}
         _require_float_range(values.values())
         for t, kink in self.meanings.items():
             values[t] = Evaluator(EXACT, list(values), values.values(), 0).of(kink).value
@@ -374,7 +360,7 @@ class Verifier:
         feasible = (here.infeasibility <= self.tol).all()
         if "MFCQ" in holding and feasible and form.linear[form.equality].all():
             bare = StandardForm(replace(form.program, objective=sp.S.Zero))
-            convex = partial(is_convex_with, bare, vector([1] * len(active)))
+            convex = partial(lower_bounds.is_convex_with, bare, vector([1] * len(active)))
             holding += ["Slater"] * basic_proof(convex, False)
         return tuple(holding)
 

@@ -13,7 +13,7 @@ import sympy as sp
 from scipy import optimize
 
 from tightfit.core.types import Array
-from tightfit.duality.formulas import ExactPoint, Expr, Symbol
+from tightfit.duality.formulas import ExactPoint, Expr, Symbol, standard_form
 from tightfit.duality.formulas.algebra import derivative, tidy_number
 from tightfit.duality.formulas.budget import attempt, budget, seconds_left
 from tightfit.duality.formulas.convexity import degree
@@ -22,14 +22,7 @@ from tightfit.duality.formulas.display import Line, Printable, line
 from tightfit.duality.formulas.intervals import middle, sign, vector
 from tightfit.duality.formulas.program import Program, at_most_zero
 from tightfit.duality.formulas.regions import simplified
-from tightfit.duality.formulas.standard_form import (
-    StandardForm,
-    as_exact,
-    box_of,
-    scale_of,
-    simple_direction,
-    simple_point,
-)
+from tightfit.duality.formulas.standard_form import as_exact, box_of, scale_of, simple_direction
 from tightfit.duality.proofs.directions import path_text, path_to_minus_infinity
 from tightfit.duality.proofs.kkt_points import Guess, closed_form
 from tightfit.duality.proofs.verifier import GLOBAL, INCONCLUSIVE, LOCAL, Verdict, Verifier
@@ -263,7 +256,7 @@ class Multistart:
         guess = next(guesses(self.form, vector(x.tolist())), None)
         yield tuple(map(as_exact, (middle(guess.x) if guess else x).tolist()))
         # Solvers stop short of a kink, of a domain's edge, and of a point with no multipliers.
-        point = simple_point(x.tolist(), 20)
+        point = standard_form.simple_point(x.tolist(), 20)
         if (np.abs(np.array(point, float) - x) <= 1e-2 * scale_of(x)).all():
             yield point
         if guess and (further := along_flat_direction(self.form, guess)) is not None:
@@ -290,10 +283,10 @@ class Multistart:
         """A proven path to −∞. The local solutions suggest where it starts, and its direction."""
         form, feasible = self.form, self._feasible_solutions()
         length = sp.Add(*(x**2 for x in form.variables))
-        shortest = LocalSolver(StandardForm(replace(form.program, objective=length)))
+        shortest = LocalSolver(standard_form.StandardForm(replace(form.program, objective=length)))
         bases = [np.zeros(form.n), *map(shortest.descend, shortest.starts(None, 1))]
         bases += [x for x in feasible if np.abs(x).max() < 1e3][:2]
-        points = dict.fromkeys(simple_point(x.tolist(), 1000) for x in bases)
+        points = dict.fromkeys(standard_form.simple_point(x.tolist(), 1000) for x in bases)
         hints = dict.fromkeys([*_recession(form), *map(simple_direction, feasible[:3])])
         return path_to_minus_infinity(form, [*points], [*hints])
 
@@ -366,7 +359,7 @@ class Multistart:
         return Solution(status, {}, self.program.sense * value, (), certificate, None, self.program)
 
 
-def _recession(form: StandardForm) -> Iterator[ExactPoint]:
+def _recession(form: standard_form.StandardForm) -> Iterator[ExactPoint]:
     """For a linear or quadratic f: the steepest ray on which f is linear and no plane is met."""
     if degree(form.objective, form.variables) > 2:
         return
@@ -378,4 +371,4 @@ def _recession(form: StandardForm) -> Iterator[ExactPoint]:
     cost = np.array([entry.xreplace(origin) for entry in gradient], float)
     found = optimize.linprog(cost, A, np.zeros(len(A)), E, np.zeros(len(E)), bounds=(-1, 1))
     if found.success and found.fun < 0:
-        yield simple_point(found.x.tolist(), 10**6)
+        yield standard_form.simple_point(found.x.tolist(), 10**6)

@@ -6,6 +6,7 @@ matrix is a sum of weights times products, and each product is kept as a tuple o
 
 import math
 from collections import defaultdict
+from functools import lru_cache
 from itertools import combinations, product
 
 import sympy as sp
@@ -105,6 +106,7 @@ def _summands(factor: Expr) -> list[tuple[Factors, Expr]]:
     return [*terms(factor).items()] if factor.is_MatAdd else [((factor,), 1)]
 
 
+@lru_cache(maxsize=4096)
 def _without_numbers(factors: Factors) -> tuple[Expr, Factors]:
     """A product with its 1×1 parts taken out as a weight, and with diag(v)·1 as v."""
     for _ in ("at its end", "at its start"):

@@ -67,7 +67,7 @@ class Formula:
         return self.term(weight, self.product(factors, used), used)
 
     def term(self, weight: Expr, body: str, used: str) -> str:
-        sign = "−" * weight.could_extract_minus_sign()
+        sign = "−" if weight.could_extract_minus_sign() else ""
         body = "" if body == f"{_SEAM}1" and weight in (1, -1) else body
         factors = sp.Mul.make_args(-weight if sign else weight)
         inner, plain = sp.sift(factors, lambda f: f.has(sp.MatrixExpr), binary=True)
@@ -99,7 +99,7 @@ class Formula:
         if power == 2 and weight == 1 and any(f.cols == self.size for f in factors):
             return self.product(factors, used)
         inner = (Formula(()) if index else self).sum(vector, used)
-        return f"‖{inner}‖" + {1: "₁", 2: "²" * (power == 2)}.get(rule, "∞")
+        return f"‖{inner}‖" + {1: "₁", 2: "²" if power == 2 else ""}.get(rule, "∞")
 
     def product(self, factors: Factors, used: str) -> str:
         """Wherever two factors meet in the `size`, a sum runs over an index."""
@@ -130,7 +130,7 @@ class Formula:
 
     def factor(self, factor: Expr, used: str) -> str:
         if isinstance(factor, sp.MatrixSymbol):
-            return _name(factor.name) + used[-1:] * (factor.rows == self.size)
+            return _name(factor.name) + (used[-1:] if factor.rows == self.size else "")
         if factor.func in (sp.Inverse, sp.DiagMatrix):
             inner = self.factor(factor.args[0], used)
             return f"{inner}⁻¹" if factor.is_Inverse else f"diag({inner})"
