@@ -132,9 +132,9 @@ _DENSE = "scaled"
 _LASSO = _tries(alpha=("scale", Relative(0.05, "target"), Relative(0.001, "target")))
 _RIDGE_ALPHAS = tuple(10.0**power for power in range(-3, 6))
 
-_SPLINES: Params = {"columns": "splines", "turn": 3}
-_SPLINE_LOGIT = dict(_SPLINES, estimator="LogisticRegression", **_tries(C=(0.1, 0.01, 1.0, 0.001)))
-_SPLINE_RIDGE = dict(_SPLINES, estimator="Ridge", **_tries(alpha=(10.0, 100.0, 1.0, 1e3, 0.03)))
+_SPLINES: dict[str, Any] = {"columns": "splines", "turn": 3}
+_LOGIT = _SPLINES | _tries(C=(0.1, 0.01, 1.0, 0.001))
+_RIDGE = _SPLINES | _tries(alpha=(10.0, 100.0, 1.0, 1e3, 0.03))
 _LOG_ONLY: Params = {"only_blended": True, "log": True, "needs_log": True}
 
 _RBF: Params = {"max_rows": 20_000, "turn": 12, "follows": "random", "cheap_rows": 2000}
@@ -167,9 +167,9 @@ CANDIDATES = (
     _when_named("LassoCV", REGRESSION, settings={"alphas": 30}),
     _when_named("RidgeCV", REGRESSION, columns=_DENSE, settings={"alphas": _RIDGE_ALPHAS}),
     _when_named("BayesianRidge", REGRESSION, columns=_DENSE),
-    Candidate("AdditiveClassifier", CLASSIFICATION, **_SPLINE_LOGIT),
-    Candidate("AdditiveRegressor", REGRESSION, **_SPLINE_RIDGE),
-    Candidate("AdditiveRegressor (log)", REGRESSION, **_SPLINE_RIDGE, **_LOG_ONLY),
+    Candidate("AdditiveClassifier", CLASSIFICATION, estimator="LogisticRegression", **_LOGIT),
+    Candidate("AdditiveRegressor", REGRESSION, estimator="Ridge", **_RIDGE),
+    Candidate("AdditiveRegressor (log)", REGRESSION, estimator="Ridge", **_RIDGE, **_LOG_ONLY),
     _when_named("LinearDiscriminantAnalysis", columns=_DENSE, search=each(ridge=(10.0,))),
     _when_named("GaussianNB", columns=_DENSE, search=each(var_smoothing=(0.1,))),
     _when_named("BernoulliNB"),
