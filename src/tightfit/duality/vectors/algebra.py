@@ -29,7 +29,7 @@ class EntrySum(sp.Expr):
     is_commutative = True
 
 
-class Symmetric(sp.MatrixSymbol):
+class SymmetricSymbol(sp.MatrixSymbol):
     """A matrix that equals its transpose."""
 
 
@@ -68,7 +68,7 @@ def sign(value: Expr) -> int:
 
 def transposed(factors: Factors) -> Factors:
     """The factors of a product's transpose. Only symmetric matrices are ever inverted."""
-    same = (Symmetric, sp.DiagMatrix, sp.Identity, sp.Inverse)
+    same = (SymmetricSymbol, sp.DiagMatrix, sp.Identity, sp.Inverse)
     flipped = (f.arg if f.func is sp.Transpose else sp.Transpose(f) for f in factors)
     return tuple(f if f.func in same else g for f, g in zip(factors, flipped, strict=True))[::-1]
 

@@ -20,7 +20,7 @@ from tightfit.duality.formulas.display import Line, Printable, indented, letter,
 from tightfit.duality.formulas.parsing import symbol
 from tightfit.duality.formulas.program import Program
 from tightfit.duality.interface import Problem
-from tightfit.duality.vectors.algebra import EntrySum, Norm, Symmetric, expanded, transposed
+from tightfit.duality.vectors.algebra import EntrySum, Norm, SymmetricSymbol, expanded, transposed
 from tightfit.duality.vectors.dual import Derivation, constraint, shown
 from tightfit.duality.vectors.printing import Formula
 from tightfit.duality.vectors.reading import VectorParser, declared
@@ -103,7 +103,7 @@ class VectorProblem(Printable):
             if parser.vectors_in(*sides) or any(v.is_Matrix and v.cols != 1 for v in sides):
                 parser.fail("compare numbers or linear column vectors, as in -t <= v <= t.")
         with derivation("The problem", _SECONDS):
-            same = {P: Symmetric(*P.args) for P in _symmetric(expanded(f), relations)}
+            same = {P: SymmetricSymbol(*P.args) for P in _symmetric(expanded(f), relations)}
         items = []
         for r in relations:
             items.append(constraint(r.func(*(v.xreplace(same) for v in r.args), evaluate=False)))
@@ -111,7 +111,7 @@ class VectorProblem(Printable):
         f = (-f if maximize else f).xreplace(same)
         self._program = Program(f, tuple(items), x, given, maximize)
         self._names, self._size = [m.name for m in named], None
-        self._assumed = [(P, "symmetric") for P in given if P.func is Symmetric]
+        self._assumed = [(P, "symmetric") for P in given if P.func is SymmetricSymbol]
 
     @property
     def objective(self) -> Expr:
