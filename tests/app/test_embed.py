@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 
 from tightfit.app.embedding import build
 from tightfit.app.table.embed import METHODS
-from tightfit.core import extras
+from tightfit.core import names
 
 X = np.random.default_rng(0).normal(size=(40, 3)) @ [[2, 1, 0], [0, 1, 1], [0, 0, 1]]
 
@@ -43,7 +43,7 @@ def test_each_method_places_every_row(cli, table, method):
 def test_networks_are_set_up_or_name_their_extra(cli, table, method, monkeypatch):
     model = build(METHODS[method.lower()], 40, None, 7)
     assert model.random_state == 7
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(names, "find_spec", lambda name: None)
     code, _, err = cli("embed", table, "--method", method)
     assert code == 2
     assert "tightfit[neural]" in err

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 
 
 def test_a_missing_extra_names_the_package_and_the_install_command(monkeypatch):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tightfit.app import console
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 from tightfit.core.progress import printable
 
 _STATES_SHOWN = 600

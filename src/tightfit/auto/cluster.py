@@ -14,7 +14,7 @@ from tightfit.auto.folds import FOLDS
 from tightfit.auto.search import AIM, Fold, Outcome, Runner, Trial
 from tightfit.core.compile.clock import WorkClock
 from tightfit.core.deadline import OutOfTimeError
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 
 # The seconds that a scheduler may take to answer, and may be without workers.
 ANSWER_WITHIN = 10.0

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from tightfit.convert.parts import cannot, kernel_parameters, steps_of, used_variances
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 from tightfit.core.parameters import refuse
 from tightfit.core.types import Array
 from tightfit.kernel.svm.one_vs_one import class_pairs, unpack

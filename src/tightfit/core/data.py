@@ -329,7 +329,7 @@ def _is_finite(values: Array) -> bool:
     if values.size <= _FEW_ENTRIES:
         return bool(np.count_nonzero(np.isfinite(values)) == values.size)
     with np.errstate(all="ignore"):
-        return math.isfinite(values.sum())
+        return math.isfinite(np.einsum(values, range(values.ndim), ()))
 
 
 def _is_polars(X: Data) -> bool:

@@ -69,6 +69,25 @@ class CertifiedEstimator(Storable, BaseEstimator):
             if inspect.isfunction(cls.__dict__.get(name)):
                 setattr(cls, name, all_or_nothing(cls.__dict__[name]))
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The model's parameters, by name.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include those of parameters that are themselves estimators or kernels.
+        """
+        found = {name: getattr(self, name) for name in self._parameter_names()}
+        nested = deep and any(hasattr(value, "get_params") for value in found.values())
+        return super().get_params(deep) if nested else found
+
+    @classmethod
+    @functools.cache
+    def _parameter_names(cls) -> list[str]:
+        """A search asks three times a fit, and scikit-learn would read the signature each time."""
+        found = inspect.signature(cls).parameters.values()
+        return sorted(one.name for one in found if one.kind != one.VAR_KEYWORD)
+
     def _certify(self, X: Data, y: Data, sample_weight: Data, tol: float | None) -> "Certificate":
         """Work the certificate out afresh on the caller's raw data, leaving the model unchanged.
 

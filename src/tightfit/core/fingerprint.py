@@ -30,7 +30,7 @@ def row_keys(X: Matrix, y: Array | None = None, n_jobs: int | None = 1) -> Array
         _absorb_sparse(
             read_only_floats(X.data), X.indices, X.indptr, _key_of_zeros(X.shape[1]), keys
         )
-    elif n_jobs == 1 or X.size <= _PIECE_ENTRIES:
+    elif n_jobs == 1 or X.size <= 4 * _PIECE_ENTRIES:
         _absorb_dense(X, keys)
     else:
         pieces = spans(len(keys), _PIECE_ENTRIES // X.shape[1])

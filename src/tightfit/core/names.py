@@ -1,6 +1,7 @@
-"""Public names, which load on first use. Model files may name nothing else.
+"""What loads on first use: the public names, and the packages of optional extras.
 
-A package lists its names once, in the `__init__.pyi` that type checkers read too.
+A package lists its names once, in the `__init__.pyi` that type checkers read too. Model files may
+name nothing else.
 """
 
 import ast
@@ -8,9 +9,16 @@ import os
 import threading
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+_EXTRAS = {
+    "distributed": ("dask", "distributed"),
+    "neural": ("jax", "optax"),
+    "onnx": ("onnx",),
+    "rl": ("gymnasium",),
+}
 # scikit-learn's and SciPy's modules import each other in circles. Threads that enter a circle at
 # different places are shown each other's half-made modules, so first uses take turns.
 _importing = threading.RLock()
@@ -29,6 +37,20 @@ def load_module(name: str) -> Any:
     """Import a module on its first use, from any thread."""
     with _importing:
         return import_module(name)
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Raise ModuleNotFoundError unless `extra` is installed. Nothing is imported.
+
+    `purpose` is the subject of the message, such as "Fitting MLPClassifier".
+    """
+    for package in _EXTRAS[extra]:
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(
+                f"{purpose} needs {package}, which is not installed. "
+                f'Run: pip install "tightfit[{extra}]"',
+                name=package,
+            )
 
 
 def lazy_names(

@@ -34,9 +34,13 @@ class Rule:
         return value
 
 
+class ParameterError(ValueError, TypeError):
+    """scikit-learn's error for a bad parameter is both, so a handler of either catches this."""
+
+
 def refuse(name: str, allowed: str, value: object) -> NoReturn:
     """Raise the standard error for a bad parameter."""
-    raise ValueError(f"{name} must be {allowed}; got {value!r}.")
+    raise ParameterError(f"{name} must be {allowed}; got {value!r}.")
 
 
 def number(

@@ -15,7 +15,7 @@ from sklearn.utils import check_array, check_X_y
 
 from tightfit.core.blas import blas_threads
 from tightfit.core.data import TrainingData, check_weights
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 from tightfit.core.progress import Progress
 from tightfit.core.sparse import canonical, check_sparse
 from tightfit.core.types import Array, Data

@@ -1,9 +1,7 @@
 """What linear estimators share: scores, labels, and the shapes of their parameters."""
 
-import inspect
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -65,25 +63,12 @@ def is_vector_like(y: Data, other: Array, kinds: str) -> bool:
     return isinstance(found, np.dtype) and found.kind in kinds and y.shape == other.shape
 
 
-@cache
-def _parameter_names(kind: Any) -> list[str]:
-    found = inspect.signature(kind).parameters.values()
-    return sorted(one.name for one in found if one.kind != one.VAR_KEYWORD)
-
-
 class LinearModel(CertifiedEstimator):
     """A model whose scores are X·coef_ᵀ + intercept_."""
 
     coef_: Array
     intercept_: Any
     n_jobs: int | None
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        # A search asks three times for each fit, and scikit-learn reads the signature anew.
-        kind: Any = type(self)
-        found = {name: getattr(self, name) for name in _parameter_names(kind)}
-        nested = deep and any(hasattr(value, "get_params") for value in found.values())
-        return super().get_params(deep) if nested else found
 
     def _scores(self, X: Data) -> Array:
         if "coef_" not in vars(self) or (scores := self._sparse_products(X)) is None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.docstrings import described_like
-from tightfit.core.extras import require_extra
 from tightfit.core.memory import require_memory
+from tightfit.core.names import require_extra
 from tightfit.core.parameters import COUNT, NONE, check_flag, check_integer, check_number
 from tightfit.core.types import Array
 from tightfit.rl.problem.process import DecisionProcess, tables

@@ -6,7 +6,7 @@ from typing import Any
 from tightfit.app import console
 from tightfit.app.console import option
 from tightfit.app.table.options import CATEGORICAL, CSV_FILE, DROP, Names, TablePath, reads_a_table
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 from tightfit.tables.wording import look_up
 
 METHODS = {

@@ -10,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, check_matrix, check_rows, draw_seed, read_training_data
-from tightfit.core.extras import require_extra
+from tightfit.core.names import require_extra
 from tightfit.core.parameters import COUNT, POSITIVE, choice
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix

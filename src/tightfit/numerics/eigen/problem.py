@@ -84,8 +84,8 @@ class _Eigenpairs:
         """`left_out` is the best eigenvalue found outside, with which a kept one may be tied."""
         own = self.values, self.scales, self.noise, self.inner, self.outer, self.tol
         caps = self.outer + column_norms(self.inner)
-        misfit, *rest = _separation(*own, ceiling, left_out, caps, np.empty((2, len(caps))))
-        return _Separation(max(misfit, self.excess(ceiling)), *rest)
+        found = _Separation(*_separation(*own, ceiling, left_out, caps, np.empty((2, len(caps)))))
+        return found._replace(misfit=max(found.misfit, self.excess(ceiling)))
 
     def ceiling(self, left_out: float) -> float:
         """A proven bound on λₖ₊₁, as low as is needed if one can be found."""

@@ -8,8 +8,8 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.compile.random import uniform
 from tightfit.core.data import draw_seed
-from tightfit.core.extras import require_extra
 from tightfit.core.memory import require_memory
+from tightfit.core.names import require_extra
 from tightfit.core.parameters import check_integer
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
