@@ -26,7 +26,7 @@ def test_matches_scikit_learn_run_to_convergence(form, intercept, shape):
     for name in ["alpha_", "lambda_", "coef_", "intercept_", "sigma_", "X_offset_", "X_scale_"]:
         close(getattr(ours, name), getattr(peer, name), rtol=1e-8, atol=1e-11, strict=True)
     close(ours.predict(form(X), return_std=True), peer.predict(X, return_std=True), rtol=1e-8)
-    close(ours.scores_[-1], peer.scores_[-1], rtol=1e-10)
+    close(ours.scores_[[0, -1]], peer.scores_[[0, -1]], rtol=1e-10)
     assert len(ours.scores_) == ours.n_iter_ + 1
 
 
@@ -142,7 +142,9 @@ def test_a_fit_that_stops_short_warns():
         BayesianRidge(**FLAT).fit(X, noise)
 
 
-@pytest.mark.parametrize("bad", [{"alpha_1": -1}, {"lambda_init": -1}, {"max_iter": 0}, {"tol": 0}])
+@pytest.mark.parametrize(
+    "bad", [{"alpha_1": -1}, {"lambda_init": -1}, {"max_iter": 0}, {"tol": -1}]
+)
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         BayesianRidge(**bad).fit(*regression(0))

@@ -114,7 +114,7 @@ def test_a_factorisation_that_cannot_fit_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"alpha": -1}, {"alpha": [1, 2]}, {"alpha": np.nan}, {"solver": "qr"}, {"tol": 0}]
+    "bad", [{"alpha": -1}, {"alpha": [1, 2]}, {"alpha": np.nan}, {"solver": "qr"}, {"tol": -1}]
 )
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sklearn
 from sklearn import linear_model
-from sklearn.metrics import log_loss
+from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tests.linear.oracles import classification, regression
 from tightfit import (
     ElasticNetCV,
+    Lasso,
     LassoCV,
     LogisticRegression,
     LogisticRegressionCV,
@@ -178,3 +179,35 @@ def test_the_brier_score_knows_the_classes_that_a_fold_lacks(classes):
     p = LogisticRegression().fit(X[train], y[train]).predict_proba(X[test])
     expected = ((p - np.eye(classes)[0]) ** 2).sum(axis=1).mean() / (2 if classes == 2 else 1)
     close(search.scores_[1], [[-expected]], rtol=1e-2)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("kind", [LassoCV, LogisticRegressionCV, RidgeCV])
+def test_groups_are_refused_by_folds_that_would_mix_them(kind, cv):
+    with pytest.raises(ValueError, match="keeps the groups apart"):
+        kind(cv=cv).fit(np.eye(12), np.arange(12) % 2, groups=np.arange(12) % 3)
+
+
+def test_a_scorer_that_declines_weights_gets_none():
+    X, y, weight = regression(0, 40, 3)
+    labels, split = y > np.median(y), [(np.arange(20), np.arange(20, 40))]
+    even = np.r_[weight[:20], np.ones(20)]
+    with sklearn.config_context(enable_metadata_routing=True):
+        r2, auc = (get_scorer(s).set_score_request(sample_weight=False) for s in ("r2", "roc_auc"))
+        ridge = [RidgeCV(scoring=r2, cv=split).fit(X, y, w).best_score_ for w in (weight, even)]
+        model = LogisticRegressionCV(Cs=2, scoring=auc, cv=split, use_legacy_attributes=False)
+        logistic = [model.fit(X, labels, w).scores_ for w in (weight, even)]
+        with pytest.raises(TypeError, match="declines it"):
+            model.score(X, labels, weight)
+    close(*ridge)
+    close(*logistic)
+
+
+@pytest.mark.parametrize("kind", [Lasso, LassoCV, LogisticRegression, RidgeClassifier])
+def test_a_tolerance_of_zero_is_the_tightest(kind):
+    X, y, _ = regression(0, 40, 3)
+    y = (y > np.median(y)) ^ (np.arange(40) % 5 == 0)
+    model = kind(tol=0).fit(X, y)
+    assert model.certificate_.ok
+    assert model.certificate_.tol == 1e-12
+    assert verify(model, X, y).ok

@@ -158,3 +158,18 @@ def test_early_stopping_ends_sooner_and_the_limit_warns():
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=f"^{next(iter(bad))} must be"):
         SGDRegressor(**bad).fit(*regression(0)[:2])
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "log_loss"])
+def test_overflow_is_an_error_and_not_a_useless_model(loss):
+    X, y, _ = regression(0, 30, 3)
+    with pytest.raises(ValueError, match="overflowed"):
+        SGDClassifier(loss).fit(X * [1e200, 1, 1], y > np.median(y))
+    with pytest.raises(ValueError, match="overflowed"):
+        SGDRegressor().fit(X, y * 1e200)
+
+
+def test_early_stopping_needs_rows_to_train_on():
+    X, y, _ = regression(0, 30, 3)
+    with pytest.raises(ValueError, match="leave some of the 30 rows"):
+        SGDRegressor(early_stopping=True, validation_fraction=0.99).fit(X, y)

@@ -22,6 +22,8 @@ from tightfit.numerics.row_blocks import RowBlocks, dense
 
 # Up to this many entries, X is multiplied in one piece.
 _ONE_PRODUCT = 2**19
+# What tol=0 stands for, as rounding keeps a duality gap above zero.
+_TIGHTEST = 1e-12
 
 
 def fit_work(data: TrainingData) -> float:
@@ -69,6 +71,11 @@ class LinearModel(CertifiedEstimator):
     coef_: Array
     intercept_: Any
     n_jobs: int | None
+    tol: Any
+
+    @property
+    def _gap_tol(self) -> float:
+        return float(self.tol or _TIGHTEST)
 
     def _scores(self, X: Data) -> Array:
         if "coef_" not in vars(self) or (scores := self._sparse_products(X)) is None:

@@ -1,12 +1,18 @@
 """What the estimators that choose a penalty by cross-validation share."""
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import check_cv
-from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+)
 
 from tightfit.core.data import TrainingData
 from tightfit.core.parameters import NONE, Rule, refuse
@@ -37,6 +43,8 @@ def folds(
     rows: GivenRows, cv: Any, groups: Data = None
 ) -> Iterator[tuple[MemoryRows, TrainingData]]:
     """The training and test rows of each fold. One with no weight on a side says nothing."""
+    if groups is not None and (cv is None or isinstance(cv, Integral)):
+        refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", cv)
     data, count = rows.given, 0
     for split in check_cv(cv, data.y, classifier=data.classes is not None).split(
         data.X, data.y, groups
@@ -57,6 +65,12 @@ def each_of(name: str, given: Any, rule: Rule) -> Array:
     return np.array([rule.check(f"each of {name}", value) for value in values], np.float64)
 
 
-def weighted(weight: Array) -> dict[str, Array]:
+def declines_weights(scorer: Any) -> bool:
+    """Whether it was given `set_score_request(sample_weight=False)`."""
+    request = getattr(get_routing_for_object(scorer), "score", None)
+    return request is not None and request.requests.get("sample_weight") is False
+
+
+def weighted(weight: Array, scorer: Any) -> dict[str, Array]:
     """A user's scorer need not take weights where there are none."""
-    return {"sample_weight": weight} if (weight != 1).any() else {}
+    return {"sample_weight": weight} if (weight != 1).any() and not declines_weights(scorer) else {}

@@ -182,7 +182,7 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
         if Y.shape[1] == 1:
             Y, errors = Y[:, 0], errors[:, 0]
         scorer = check_scoring(self, self.scoring)
-        return float(scorer(_GivenPredictions(), Y - errors, Y, **weighted(weight)))
+        return float(scorer(_GivenPredictions(), Y - errors, Y, **weighted(weight, self.scoring)))
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -32,6 +32,7 @@ from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT
 from tightfit.proof.certificate import Certificate
+from tightfit.proof.rounding import EPS
 from tightfit.proof.subject import describe
 
 _CERTIFIED_TO = 1e-6
@@ -79,7 +80,8 @@ class BayesianRidge(LeastSquaresModel):
     lambda_ : float
         The precision of the coefficients' prior.
     scores_ : ndarray
-        The log evidence after each step, and at the end; empty without `compute_score`.
+        The log evidence at `alpha_init` and `lambda_init`, which default to 1/var(y) and 1, and
+        then after each step. It is empty without `compute_score`.
     n_iter_ : int
         The number of steps taken.
     X_offset_ : ndarray of shape (n_features,)
@@ -170,12 +172,12 @@ class BayesianRidge(LeastSquaresModel):
         require_memory(
             80.0 * d * min(d, 2 * n), f"The posterior covariance of {d:,} columns", _USE_RIDGE
         )
+        log_alpha, log_t = self._initial(whole)
+        start = None if self.alpha_init is None and self.lambda_init is None else log_t
         for least_ratio in (math.inf, 0.0):
             spectrum = decompose(whole.design, _USE_RIDGE, least_ratio)
-            priors = self._priors(whole)
-            self.alpha_, self.lambda_, scores = maximise_evidence(
-                Evidence(spectrum, priors), self._start(whole), self.max_iter
-            )
+            evidence = Evidence(spectrum, priors := self._priors(whole))
+            self.alpha_, self.lambda_, scores = maximise_evidence(evidence, start, self.max_iter)
             if spectrum.serves(np.divide(self.lambda_, self.alpha_)):
                 break
         if not (0 < self.alpha_ < math.inf and 0 < self.lambda_ / self.alpha_ < math.inf):
@@ -185,7 +187,10 @@ class BayesianRidge(LeastSquaresModel):
             )
         progress.update(f"log evidence {scores[-1]:.10g}")
         self.n_iter_ = max(1, len(scores) - 1)
-        self.scores_ = np.array(scores if self.compute_score else [])
+        self.scores_ = np.empty(0)
+        if self.compute_score:
+            # The last score is that of the best step, once more.
+            self.scores_ = np.array([evidence.score(log_alpha, log_t), *scores[:-2], scores[-1]])
         self.X_scale_, wide = np.ones(d), d > max(2 * n, _WIDEST_WHOLE)
         precisions = self.alpha_, self.lambda_
         if wide:
@@ -239,13 +244,12 @@ class BayesianRidge(LeastSquaresModel):
         lambda_2 = 1e-6 * of_y / of_X if isinstance(self.lambda_2, str) else self.lambda_2
         return GammaPriors(self.alpha_1, alpha_2, self.lambda_1, lambda_2)
 
-    def _start(self, problem: LeastSquaresProblem) -> float | None:
-        """log(λ/α) to climb from. One that is not given takes scikit-learn's default."""
-        if self.alpha_init is None and self.lambda_init is None:
-            return None
-        variance = problem.variation[0] / problem.design.total_weight
+    def _initial(self, problem: LeastSquaresProblem) -> tuple[float, float]:
+        """log α and log(λ/α) at the start. One that is not given takes scikit-learn's default."""
+        variance = problem.y_moments.variance[0] or EPS
         log_alpha = -np.log(variance) if self.alpha_init is None else np.log(self.alpha_init)
-        return float(np.log(1.0 if self.lambda_init is None else self.lambda_init) - log_alpha)
+        log_lambda = np.log(1.0 if self.lambda_init is None else self.lambda_init)
+        return float(log_alpha), float(log_lambda - log_alpha)
 
     def _advice(self, priors: GammaPriors) -> str:
         if not (priors.alpha_2 and priors.lambda_2 and priors.lambda_1):

@@ -45,6 +45,13 @@ class Evidence:
         _profile(log_t, self.squares, self.explained, sums, found)
         return _Profile(found[0], found[1], found[2])
 
+    def score(self, log_alpha: float, log_t: float) -> float:
+        """The log evidence at an α that need not be the best for its ratio."""
+        best = self.at(np.clip([log_t], -650.0, 650.0))
+        shape = self.n_rows / 2 + self.priors.alpha_1 + self.priors.lambda_1
+        excess = log_alpha - np.log(best.alpha[0])
+        return float(best.score[0] + shape * (excess - np.expm1(excess)))
+
     def grid(self) -> Array:
         """Values of log t: close together around the spectrum, and wider apart far beyond it."""
         logs = np.log(self.squares[self.squares > 0])

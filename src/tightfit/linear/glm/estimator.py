@@ -38,7 +38,7 @@ class GeneralisedLinearModel(LinearModel):
     max_iter: int | None
     warm_start: bool
     verbose: bool | int
-    _parameter_rules: ClassVar = {"tol": parameters.POSITIVE, "max_iter": parameters.MAX_ITER}
+    _parameter_rules: ClassVar = {"tol": parameters.NON_NEGATIVE, "max_iter": parameters.MAX_ITER}
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit and certify."""
@@ -71,7 +71,7 @@ class GeneralisedLinearModel(LinearModel):
         max_iter = parameters.check_max_iter(self.max_iter, MAX_ITER)
         progress = Progress(type(self).__name__, self.verbose)
         history = History(progress)
-        found = solve(problem, self.tol, max_iter, history, self._start(problem))
+        found = solve(problem, self._gap_tol, max_iter, history, self._start(problem))
         self._keep(problem, found, history)
         certificate = self._described(found, rows)
         progress.say(certificate)
@@ -107,7 +107,7 @@ class GeneralisedLinearModel(LinearModel):
             return self._certify_rows(GivenRows(data, workers, self.coef_), tol)
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
-        return self._examine(rows, tol or self.tol)[0]
+        return self._examine(rows, tol or self._gap_tol)[0]
 
     def _examine(self, rows: RowSource, tol: float) -> tuple[Certificate, Model]:
         """The certificate, and the best model that the checker was shown."""
@@ -248,7 +248,7 @@ class PoissonRegressor(DevianceRegressor):
     max_iter : int, default=100
         The limit on steps.
     tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
+        The relative duality gap that the certificate has to reach. Zero stands for 1e-12.
     warm_start : bool, default=False
         Whether to start from the last fit, if it has the same shape and is a better start.
 

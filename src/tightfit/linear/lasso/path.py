@@ -158,7 +158,7 @@ class AlphaPath:
         row: int = 0,
     ) -> Iterator[LeastSquaresFit]:
         model, design, solver = self._model, problem.design, None
-        tol, limit = model.tol, model._iteration_limit()
+        tol, limit = model._gap_tol, model._iteration_limit()
         alphas, ratio = self.alphas[row], self._ratios[row]
         for run in spans(len(alphas), ENTRIES_PER_CHECK // max(design.X.shape)):
             progress.update(f"alpha {alphas[run.start]:.3g}")
@@ -180,7 +180,7 @@ class AlphaPath:
         if self._gaps:
             warn(
                 f"{len(self._gaps)} of {self._total} fits {where} are not certified. The worst "
-                f"relative gap is {np.max(self._gaps):.2g} (tolerance {self._model.tol:.2g}). "
+                f"relative gap is {np.max(self._gaps):.2g} (tolerance {self._model._gap_tol:.2g}). "
                 + advice(self._design, self._most_iterations >= self._model._iteration_limit()),
                 NotCertifiedWarning,
             )

@@ -11,7 +11,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from tightfit.core.data import read_training_data
-from tightfit.core.parameters import FLAG, MAX_ITER, POSITIVE
+from tightfit.core.parameters import FLAG, MAX_ITER, NON_NEGATIVE
 from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
@@ -51,7 +51,7 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
     verbose: bool | int = False
 
     _parameter_rules: ClassVar = {
-        "tol": POSITIVE,
+        "tol": NON_NEGATIVE,
         "max_iter": MAX_ITER,
         "copy_X": FLAG,
         "positive": FLAG,
@@ -112,14 +112,15 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         """Set `coef_` and `intercept_`, in scikit-learn's shapes."""
         limit, progress = self._iteration_limit(), Progress(type(self).__name__, self.verbose)
         start = None if start is None else whole.columns.narrow(start)
-        fit = self._each_problem(whole, lambda one: minimise(one, self.tol, limit, progress, start))
+        tol = self._gap_tol
+        fit = self._each_problem(whole, lambda one: minimise(one, tol, limit, progress, start))
         coef, intercept = whole.columns.widen(fit.model[0]), fit.model[1]
         self.coef_ = coef[0] if len(coef) == 1 else coef
         self.intercept_ = intercept if y_shape and self.fit_intercept else intercept[0]
         return fit
 
     def _end_fit(self, rows: RowSource, whole: LeastSquaresProblem, fit: LeastSquaresFit) -> None:
-        certificate = self._certificate(rows, whole, fit, self.tol)
+        certificate = self._certificate(rows, whole, fit, self._gap_tol)
         Progress(type(self).__name__, self.verbose).say(certificate)
         ran_out = not certificate.ok and fit.iterations.max() >= self._iteration_limit()
         self._record(certificate, advice(whole.design, ran_out))
@@ -133,7 +134,7 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
             return self._certify_rows(rows, tol)
 
     def _certify_rows(self, rows: RowSource, tol: float | None) -> Certificate:
-        whole, tol = self._unpenalised(rows), tol or self.tol
+        whole, tol = self._unpenalised(rows), tol or self._gap_tol
         return self._certificate(rows, whole, self._judge(whole, tol), tol)
 
     def _judge(self, whole: LeastSquaresProblem, tol: float) -> LeastSquaresFit:

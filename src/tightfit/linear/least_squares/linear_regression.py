@@ -43,7 +43,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
     copy_X : bool, default=True
         Accepted as in scikit-learn, with no effect. X is never changed.
     tol : float, default=1e-6
-        The relative duality gap that the certificate has to reach.
+        The relative duality gap that the certificate has to reach. Zero stands for 1e-12.
     positive : bool, default=False
         Whether to keep every coefficient at or above zero.
 

@@ -234,7 +234,7 @@ class RidgeCV(CrossValidated, RidgeModel):
         return np.asarray(scores)
 
     def _score_each(self, predictions: Array, y: Array, weight: Array) -> Array:
-        scorer, options = check_scoring(self, self.scoring), weighted(weight)
+        scorer, options = check_scoring(self, self.scoring), weighted(weight, self.scoring)
         by_alpha = np.moveaxis(predictions, -1, 0)
         return np.array(
             [scorer(_GivenPredictions(), predicted, y, **options) for predicted in by_alpha]
@@ -246,13 +246,13 @@ class RidgeCV(CrossValidated, RidgeModel):
         """Each alpha's score and negated mean squared error. They share the Gram matrix."""
         scorer, whole, scores = check_scoring(self, self.scoring), self._unpenalised(train), []
         model = Ridge(fit_intercept=self.fit_intercept, tol=self.tol, n_jobs=self.n_jobs)
-        model.n_features_in_ = whole.design.n_features
+        model.n_features_in_, weights = whole.design.n_features, weighted(test.weight, self.scoring)
         for model.alpha in alphas:
             progress.update(f"scoring alpha {model.alpha:g} on a fold")
             model._solve(whole, train.y_shape)
             errors = np.square(model.predict(test.X).reshape(test.y.shape) - test.y)
             scored = self.scoring is not None or len(errors) > 1
-            score = scorer(model, test.X, test.y, **weighted(test.weight)) if scored else np.nan
+            score = scorer(model, test.X, test.y, **weights) if scored else np.nan
             scores.append((score, -np.average(errors, 0, test.weight).mean()))
         return scores
 

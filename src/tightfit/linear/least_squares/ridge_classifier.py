@@ -75,7 +75,7 @@ class RidgeClassifier(LinearClassifier):
         with self._as_ridge(X, y, sample_weight, reset=True) as (ridge, rows):
             whole = ridge._unpenalised(rows)
             fit = ridge._solve(whole, rows.y_shape)
-            certificate = ridge._certificate(rows, whole, fit, self.tol)
+            certificate = ridge._certificate(rows, whole, fit, self._gap_tol)
         self.coef_, self.intercept_ = ridge.coef_, fit.model[1]
         self.classes_ = np.arange(len(self.coef_)) if self._has_labels else rows.classes
         self.n_iter_, self.solver_ = np.maximum(fit.iterations, 1).astype(np.int32), fit.method

@@ -17,7 +17,14 @@ from tightfit.linear.glm.estimator import SOLVERS
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.solver import MAX_ITER, solve_glm
 from tightfit.linear.logistic.estimator import LogisticModel, LogisticRegression
-from tightfit.linear.search import SCORING, CrossValidated, each_of, folds, weighted
+from tightfit.linear.search import (
+    SCORING,
+    CrossValidated,
+    declines_weights,
+    each_of,
+    folds,
+    weighted,
+)
 from tightfit.numerics.row_source import GivenRows, MemoryRows
 
 # A fit on a fold only has to rank the penalties.
@@ -160,6 +167,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         """The score by `scoring`."""
         if (scoring := self._as_fitted("scoring")) is None:
             return super().score(X, y, sample_weight)
+        if sample_weight is not None and declines_weights(scoring):
+            refuse("sample_weight", "None, as the scorer's request declines it", sample_weight)
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(check_scoring(self, scoring)(self, X, y, **options))
 
@@ -186,6 +195,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             options = {"response_method": "predict_proba", "greater_is_better": False}
             scorer = make_scorer(_NEED_LABELS[self.scoring], labels=twin.classes_, **options)
         limit, tol = check_max_iter(self.max_iter, MAX_ITER), max(self.tol, _FOLD_TOL)
+        weights = weighted(test.sample_weight, self.scoring)
         for ratio in ratios:
             model = None
             for C in self.Cs_:
@@ -193,7 +203,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
                 checked = solve_glm(self._problem(train), tol, limit, history := History(), model)
                 twin.coef_, twin.intercept_ = model = checked.model
                 twin.certificate_ = checked.certificate
-                score = scorer(twin, test.X, labels, **weighted(test.sample_weight))
+                score = scorer(twin, test.X, labels, **weights)
                 found.append((score, np.column_stack(model), history.iterations, checked.is_final))
         parts = map(np.array, zip(*found, strict=True))
         return tuple(part.reshape(len(ratios), len(self.Cs_), *part.shape[1:]) for part in parts)

@@ -50,6 +50,7 @@ _CERTIFIED_TO = 1e-3
 _ENTRIES_PER_CALL, _ENTRIES_TO_VERIFY = 2**25, 10**9
 # Up to this many columns, the optimum of a smooth loss is found in the time of a few epochs.
 _WIDEST_EXACT = 200
+_OVERFLOW = "The descent overflowed float64. Scale X, and a regressor's y, as StandardScaler does."
 
 
 @dataclass(eq=False, repr=False)
@@ -177,7 +178,7 @@ class SGDModel(SparsifiableModel):
             theta = theta if last is None else last.copy()
             self.n_iter_, self.t_ = self._descend(rows, theta, total, seed, whole)
             if not np.isfinite(total).all():
-                raise ValueError("The weights overflowed float64. Scale X, as StandardScaler does.")
+                raise ValueError(_OVERFLOW)
             self._last_: Array | None = None
             if self.average:
                 self._last_ = np.column_stack([rows.columns.widen(theta[:, :-1]), theta[:, -1]])
@@ -194,9 +195,15 @@ class SGDModel(SparsifiableModel):
         data, Y = rows.data, signed_targets(rows.data).T
         shape, flat = self._shape(), flat_rows(rows.data.X)
         plan, rate = self._schedule(not isinstance(data.X, np.ndarray))
+        # A step needs its row's squared length, which float32 values cannot overflow.
+        if flat[0].dtype == np.float64 and not math.isfinite(np.vdot(flat[0], flat[0])):
+            raise ValueError(_OVERFLOW)
         weight = data.weight / data.weight.mean() if whole else data.weight
         held = np.zeros(rows.n_rows, bool)
         if self.early_stopping:
+            if (1 - self.validation_fraction) * rows.n_rows < 0.5:
+                allowed = f"small enough to leave some of the {rows.n_rows} rows to train on"
+                refuse("validation_fraction", allowed, self.validation_fraction)
             held = data.held_out(self.validation_fraction, seed)
         test = data.select(np.flatnonzero(held)) if held.any() else None
         limit = self.max_iter if whole else 1
@@ -220,6 +227,8 @@ class SGDModel(SparsifiableModel):
                     if solver.has_stalled(_error(test, y[held], theta[k]), plan, watched):
                         break
                     figures[solver.RATE] = watched[solver.RATE]
+            if figures[solver.BEST] == math.inf:
+                raise ValueError(_OVERFLOW)
             if self.average and figures[solver.STEP] > self.average:
                 total[k] /= figures[solver.STEP] - self.average
             else:
