@@ -98,7 +98,9 @@ def on_page_content(content: str, **_: object) -> str:
 
     def typeset(formula: re.Match[str]) -> str:
         display = "block" if formula[1] == "div" else "inline"
-        return convert(html.unescape(formula[2]).strip(), display=display)
+        mathml = convert(html.unescape(formula[2]).strip(), display=display)
+        # Of a norm's two bars, only the one with no exponent would grow to the formula's height.
+        return mathml.replace("<mo>&#x02016;", '<mo stretchy="false">&#x02016;')
 
     return _FORMULA.sub(typeset, content)
 
