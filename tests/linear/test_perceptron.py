@@ -74,6 +74,18 @@ def test_the_bound_holds_with_any_weights_order_and_axes(seed, rescale):
     assert 0 < model.certificate_.details["mistakes"] <= model.certificate_.details["mistake_bound"]
 
 
+def test_the_bound_survives_underflow_edited_axes_and_printing():
+    X, y = np.array([[1.0, 0], [-1, 0], [1, 1], [-1, 1]]), [1, 0, 1, 0]
+    tiny = Perceptron(fit_intercept=False, rescale=False, eta0=1e170).fit(X * 1e-170, y)
+    assert tiny.certificate_.details["mistake_bound"] >= 2
+    model = Perceptron(fit_intercept=False, rescale=True).fit(X, y)
+    model.shift_ = np.array([0, 0.5])
+    assert verify(model, X, y).details["mistake_bound"] >= 2
+    # Orthogonal rows meet the bound, with one mistake each.
+    tight = Perceptron(fit_intercept=False).fit(sparse.eye_array(12344), np.arange(12344) % 2)
+    assert "at most 1.235e+04 mistakes" in tight.certificate_.details["claim"]
+
+
 @given(seeds)
 def test_weights_are_repeats_and_zero_is_absent(seed):
     X, y = separable(seed)

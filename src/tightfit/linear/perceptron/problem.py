@@ -115,8 +115,12 @@ class SeparationProblem:
         def longest(rows: slice) -> float:
             return float(squared_row_norms(axes.rows(row_span(self.data.X, rows))).max())
 
-        lengths = self.blocks.map(longest)
-        return float(np.sqrt(max(lengths) + self.bias))
+        if axes.shift.any() and not self.bias:
+            # Shifted rows need a bias to be separated as the model separates X.
+            return np.inf
+        # Each square may have underflowed.
+        lost = self.data.X.shape[1] * TINY
+        return float(np.sqrt(max(self.blocks.map(longest)) + lost + self.bias))
 
     def _novikoff(
         self, coef: Array, intercept: Array, axes: list[Axes], least: Array
@@ -125,9 +129,12 @@ class SeparationProblem:
         radii = np.array([radius_in[one] for one in axes])
         with np.errstate(all="ignore"):
             thetas = map(Axes.from_model, axes, coef, intercept)
-            gammas = least / np.array([linalg.blas.dnrm2(theta) for theta in thetas])
+            gammas = least / np.array([linalg.blas.dnrm2(theta) + TINY for theta in thetas])
             # R and ‖θ‖ each come from a sum of d + 1 rounded terms, and each is squared.
             bounds = (radii / gammas) ** 2 * (1 + 4 * sum_error(coef.shape[1] + 3))
+        bounds[np.isnan(bounds)] = np.inf
+        # Four digits must not round a whole number of mistakes away.
+        shown = bounds.sum() * (1.0005 if bounds.sum() > 1e4 else 1)
         figures: dict[str, Any] = {"radius": float(radii[0]), "margin": float(gammas[0])}
         geometry = f"with margin {gammas[0]:.3g} and radius {radii[0]:.3g}"
         if len(axes) > 1:
@@ -136,6 +143,6 @@ class SeparationProblem:
             geometry = "each class from the rest"
         claim = (
             f"the weights separate all {len(self.data.y):,} rows, {geometry}. So from zero weights "
-            f"the rule makes at most {bounds.sum():.4g} mistakes on them (Novikoff's bound)."
+            f"the rule makes at most {shown:.4g} mistakes on them (Novikoff's bound)."
         )
         return {"mistake_bound": float(bounds.sum()), **figures, "claim": claim}
