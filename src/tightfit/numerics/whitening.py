@@ -234,10 +234,12 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
         some = np.sort(terms[:: 1 + len(terms) // 256])
         return np.asarray(np.array(found) - sizes * some[(len(some) - 1) // 2])
 
-    def of_part(part: Design) -> Any:
-        return part.blocks.sum(lambda rows: limits(part.X[rows]), np.maximum)
+    greater: Callable[[Array, Array], Array] = np.maximum
 
-    found = design.over_parts(of_part, np.maximum)
+    def of_part(part: Design) -> Array:
+        return part.blocks.sum(lambda rows: limits(part.X[rows]), greater)
+
+    found = design.over_parts(of_part, greater)
     return bool((found[0] + found[1] if design.intercept else found).max() <= 0)
 
 
@@ -273,16 +275,16 @@ def _by_rows(design: Design) -> Whitening | None:
     lengths = np.where(design.varies, np.sqrt(np.einsum("ij,ij->j", B, B)), 1.0)
     B /= lengths
     pieces = spans(design.width, 2048)
-    factors = inverse_cholesky(design.blocks.sum(lambda at: B[:, at] @ B[:, at].T, pieces=pieces))
-    if factors is None:
+    gram = design.blocks.sum(lambda at: B[:, at] @ B[:, at].T, pieces=pieces)
+    # Solving leaves a small residual in each column, which multiplying inverse factors need not.
+    _, inverse, failed = linalg.lapack.dposv(gram, np.eye(len(B), order="F"), overwrite_b=True)
+    # With n rows and ‖B‖² ≤ m = `width`, count in units of (EPS/2)·m·‖inverse‖. BT − I gets m from
+    # forming BBᵀ, 3n + 1 from solving, n from the product and 7 from scaling. TᵀHT − I gets that
+    # twice, which is under half of this bound. The rest covers terms of second order.
+    error = 8 * sum_error(design.width + design.n_rows + 8) * design.width * norm(inverse)
+    if failed or not error <= _LARGEST_GRAM_ERROR:
         return None
-    # BBᵀ has a trace of at most `width`. Forming, factorising and inverting it, and the product
-    # with B, each move T by a share of one sum's error times that, and T enters TᵀHT twice.
-    terms = design.width + design.n_rows + 8
-    error = 8 * sum_error(terms) * design.width * norm(factors[1]) ** 2
-    if not error <= _LARGEST_GRAM_ERROR:
-        return None
-    T, inverse = np.empty(B.shape[::-1]), factors[1] @ factors[1].T
+    T = np.empty(B.shape[::-1])
     design.blocks.map(lambda at: np.matmul(B[:, at].T, inverse, out=T[at]), pieces)
     T /= lengths[:, None]
     B *= lengths
