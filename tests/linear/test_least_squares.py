@@ -268,6 +268,22 @@ def test_very_wide_data(tmp_path):
         model.summary()
 
 
+@pytest.mark.parametrize(
+    ("units", "weight"), [([1e13], 1), ([1e7, 3e7], 1), ([1e-12], 1), ([1], 1e-100)]
+)
+def test_many_categories_beside_a_measurement_in_any_unit(units, weight):
+    group = np.arange(10_200) // 2
+    x, noise = np.random.default_rng(0).normal(size=(2, len(group)))
+    y = x + noise + group % 7
+    X = sparse.hstack([sparse.eye_array(5100, format="csr")[group], np.outer(x, units)])
+    with pytest.warns(NotCertifiedWarning):
+        model = LinearRegression().fit(X, y, np.full(len(y), weight))
+    # The differences within pairs are free of the categories.
+    dx, dy = x[::2] - x[1::2], y[::2] - y[1::2]
+    least = (dy @ dy - (dx @ dy) ** 2 / (dx @ dx)) / 2
+    assert np.sum((y - model.predict(X)) ** 2) == pytest.approx(least, rel=1e-8)
+
+
 def test_the_summary_outlives_the_data(redundant, tmp_path):
     X, y = redundant
     model = LinearRegression().fit(X, np.c_[y, y**2])

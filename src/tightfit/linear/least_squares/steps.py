@@ -24,12 +24,14 @@ from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.design import Design
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.passes import through_rows
-from tightfit.numerics.row_blocks import dense, less_centre, scale_rows
+from tightfit.numerics.row_blocks import dense, less_centre, scale_rows, standardised
 from tightfit.numerics.whitening import inverse_cholesky
 from tightfit.proof.rounding import EPS
 
 # The most columns that an iteration solves for exactly.
 _LONG_COLUMNS = 1024
+# It takes a column for at most this many times as long as the usual one of those.
+_LONGEST = 1e5
 _ENTRIES_PER_PIECE = 200_000
 
 
@@ -155,21 +157,24 @@ class IterativeSteps:
         return conjugate_gradients(hessian_times, slope, self._inverse_diagonal.__mul__, *limits)
 
     def _least_norm_step(
-        self, point: ResidualSums, k: int, slope: Array, _: float
+        self, point: ResidualSums, k: int, slope: Array, wanted: float
     ) -> tuple[Any, int]:
         """Starting afresh loses the pace that the iteration has gained, so one step does it all.
 
-        Only a perfect fit can be certified, and so only that is worth refining.
+        More follow for a nearly perfect fit, as only that can be certified, and where a column in
+        tiny units was overlooked.
         """
-        problem, scale = self.problem, self.problem.design.scale
-        nearly_perfect = point.squares < 1e-12 * problem.variation[k]
-        if self.spent[k] and (
-            not nearly_perfect
-            or problem.bounds([point], self.tol, k).status(self.tol) == "certified"
-        ):
-            return 0.0, 0
-        limits = 1e-2 if self.spent[k] else 1e-15, self.max_iter - self.spent[k]
-        step, count = self._equations.solve(slope * scale, *limits)
+        problem, scale, reduction = self.problem, self.problem.design.scale, 1e-15
+        if self.spent[k]:
+            if point.squares < 1e-12 * problem.variation[k]:
+                if problem.bounds([point], self.tol, k).status(self.tol) == "certified":
+                    return 0.0, 0
+                reduction = 1e-2
+            elif slope**2 @ self._inverse_diagonal > 1e-3 * wanted:
+                reduction = 1e-8
+            else:
+                return 0.0, 0
+        step, count = self._equations.solve(slope * scale, reduction, self.max_iter - self.spent[k])
         return step * scale, count
 
 
@@ -184,12 +189,15 @@ class _LeastNormEquations:
 
     def __init__(self, design: Design, progress: Progress) -> None:
         order, roots = np.flatnonzero(design.varies[: design.n_features]), np.sqrt(design.weight)
-        # One unit for all columns, in which their fourth powers stay within float64.
-        self._unit = design.scale[order].max(initial=0.0) or 1.0
-        squares = centred_squares(design) * (design.scale / self._unit) ** 2
-        self._order = order = order[np.argsort(-squares[order])]
+        lengths = np.sqrt(centred_squares(design)) * design.scale
+        self._order = order = order[np.argsort(-lengths[order])]
         self._count = count = min(_LONG_COLUMNS, len(order), math.isqrt(design.X.nnz))
-        B = scale_rows(less_centre(design.X, design.shift)[:, order], roots / self._unit)
+        # Columns share one unit, except any so long that their rounding would drown the rest. Their
+        # coefficients are tiny, and still add next to nothing to the norm once they are shortened.
+        usual = lengths[order[count // 2 :]].max(initial=0.0) or 1.0
+        self._units = units = np.maximum(usual, lengths / _LONGEST)
+        squares = (lengths / units) ** 2
+        B = scale_rows(standardised(design.X, design.shift, units)[:, order], roots)
         ones = sparse.csr_array(roots[:, None][:, : design.intercept])
         F, R = sparse.hstack([B[:, :count], ones], "csr"), B[:, count:]
         # Long columns may be dependent, so each δ is also a share of its column's square.
@@ -210,11 +218,11 @@ class _LeastNormEquations:
 
     def solve(self, slope: Array, reduction: float, limit: int) -> tuple[Array, int]:
         """The w of least norm, from the centred columns' products with y."""
-        g, count, w = slope[self._order] / self._unit, self._count, np.zeros_like(slope)
+        g, count, w = (slope / self._units)[self._order], self._count, np.zeros_like(slope)
         c, image = self._eliminate(0 * g[count:], g[:count])
         target, limits = np.concatenate([self._delta * c, g[count:] - image]), (reduction, limit)
         w[self._order], steps = conjugate_gradients(self._times, target, np.asarray, *limits)
-        return w / self._unit, steps
+        return w / self._units, steps
 
     def _times(self, w: Array) -> Array:
         """By Woodbury's identity, PBw = R·w_R + Fc, for the c that δw_F gives."""
