@@ -37,7 +37,8 @@ plt.show()
 # S(w) = \lVert y - Xw \rVert^2 = y^\top y - 2 w^\top X^\top y + w^\top X^\top X w
 # $$
 #
-# Its gradient is $2 X^\top X w - 2 X^\top y$. Setting that to zero gives the *normal equations*:
+# Its *gradient*, the vector of its slopes in each weight, is $2 X^\top X w - 2 X^\top y$. Setting
+# that to zero gives the *normal equations*:
 #
 # $$
 # X^\top X \hat w = X^\top y
@@ -72,7 +73,7 @@ assert np.allclose(w, np.r_[line.intercept_, line.coef_])
 # $$
 #
 # The weights appear only in $S(w)$, so the likeliest weights are those of least squares. The
-# derivative in $\sigma^2$ is $-n / 2 \sigma^2 + S / 2 \sigma^4$, which is zero at
+# derivative in $\sigma^2$ is $-n / (2 \sigma^2) + S / (2 \sigma^4)$, which is zero at
 # $\hat \sigma^2 = S(\hat w) / n$. A general optimiser, which knows none of this, should agree.
 
 
@@ -98,7 +99,7 @@ assert np.allclose(found, derived, rtol=1e-4)
 # \hat w = (X^\top X + \alpha I)^{-1} X^\top y
 # $$
 #
-# The *lasso* minimises $S(w) / 2n + \alpha \sum_j \lvert w_j \rvert$. The slope of the first term
+# The *lasso* minimises $S(w) / (2n) + \alpha \sum_j \lvert w_j \rvert$. The slope of the first term
 # in $w_j$ is $-x_j^\top r / n$, for column $x_j$ and residual $r$. The slope of the penalty is
 # $\alpha$ to the right of zero and $-\alpha$ to the left. At a minimum the two must cancel, or else
 # the weight must sit in the corner at zero:
@@ -109,7 +110,8 @@ assert np.allclose(found, derived, rtol=1e-4)
 # $$
 #
 # So a column that says little about the residual gets a weight of exactly zero. We try both on ten
-# measurements of 442 patients with diabetes. Centring the data takes the place of the intercept.
+# measurements of 442 patients with diabetes. Centring the data, which means subtracting each mean,
+# takes the place of the intercept.
 
 # %%
 diabetes = load_diabetes()
@@ -135,23 +137,25 @@ plt.show()
 #
 # Why should shrinking help? A prediction $p$ depends on the noise in the training rows, so it is
 # random, with some mean $\bar p$. A new observation is $y = f + \varepsilon$, where $f$ is the
-# truth. Split the error into three parts:
+# truth and $\varepsilon$ is fresh noise, which played no part in the fit. Split the error into
+# three parts:
 #
 # $$
 # p - y = (\bar p - f) + (p - \bar p) - \varepsilon
 # $$
 #
 # The first is a constant. The other two are independent and have mean zero, so all cross terms
-# vanish when we square and take the mean:
+# vanish when we square and take the mean, which is written $E$:
 #
 # $$
 # E (p - y)^2 = \underbrace{(\bar p - f)^2}_{\text{squared bias}} +
 # \underbrace{E (p - \bar p)^2}_{\text{variance}} + \underbrace{\sigma^2}_{\text{noise}}
 # $$
 #
-# Ridge predicts $p = Hy$ with $H = X (X^\top X + \alpha I)^{-1} X^\top$. So $\bar p = Hf$ and
-# $p - \bar p = H \varepsilon$. Averaged over the rows, the squared bias is
-# $\lVert Hf - f \rVert^2 / n$ and the variance is $\sigma^2 \sum_{ij} H_{ij}^2 / n$.
+# At the training rows, ridge predicts $p = Hy$ with $H = X (X^\top X + \alpha I)^{-1} X^\top$. So
+# $\bar p = Hf$ and $p - \bar p = H (y - f)$, which is $H$ times the training noise. Averaged over
+# the rows, the squared bias is $\lVert Hf - f \rVert^2 / n$ and the variance is
+# $\sigma^2 \sum_{ij} H_{ij}^2 / n$.
 #
 # Nobody knows $f$ for real data. We let the fit to all 442 patients stand in for it, keep only 40
 # of them, and have `bias_variance` refit the model many times with fresh noise.
@@ -179,7 +183,8 @@ plt.show()
 # %% [markdown]
 # The measurements agree with the formulas to within their sampling error. As $\alpha$ grows, the
 # variance falls and the bias rises, so the error is least somewhere in between. In practice
-# `RidgeCV` and `LassoCV` find that place by cross-validation.
+# `RidgeCV` and `LassoCV` look for that place by *cross-validation*, which scores each $\alpha$ on
+# rows that were left out of the fit.
 #
 # ## Exercises
 #

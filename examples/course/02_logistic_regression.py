@@ -53,15 +53,17 @@ plt.show()
 # $$
 #
 # The derivative of $\log(1 + e^z)$ is $\sigma(z)$, and the derivative of that is
-# $\sigma(z) (1 - \sigma(z))$. By the chain rule, the gradient and the Hessian are
+# $\sigma(z) (1 - \sigma(z))$. By the chain rule, the gradient and the *Hessian*, which is the
+# matrix of second derivatives, are
 #
 # $$
 # \nabla f = X^\top (p - y) + w, \qquad
 # \nabla^2 f = X^\top \operatorname{diag}(p_i (1 - p_i)) X + I
 # $$
 #
-# Always check a gradient against finite differences. We use two columns for now, a constant and
-# the standardised radius, so that we can draw $f$.
+# Always check a gradient against *finite differences*, which nudge each weight and measure the
+# change. We use two columns for now, a constant and the standardised radius, so that we can draw
+# $f$.
 
 
 # %%
@@ -87,9 +89,10 @@ assert np.allclose(gradient(start, X), differences, atol=1e-3)
 # %% [markdown]
 # ## Gradient descent
 #
-# Since $0 < p (1 - p) \le 1/4$, the Hessian's eigenvalues all lie between 1 and
-# $L = \lambda_{\max}(X^\top X) / 4 + 1$. So $f$ is convex, and it has one minimum $f^\ast$. By
-# Taylor's theorem, two parabolas hold it from below and from above. With $g = \nabla f(w)$,
+# Since $0 < p (1 - p) \le 1/4$, the curvature in every direction lies between 1 and
+# $L = \lambda_{\max}(X^\top X) / 4 + 1$. Here $\lambda_{\max}$ is the largest eigenvalue. So $f$ is
+# *convex*, or shaped like a bowl, and it has one minimum $f^\ast$. By Taylor's theorem, two
+# parabolas hold it from below and from above. With $g = \nabla f(w)$,
 #
 # $$
 # f(w) + g^\top d + \frac{1}{2} \lVert d \rVert^2 \le f(w + d) \le
@@ -97,9 +100,9 @@ assert np.allclose(gradient(start, X), differences, atol=1e-3)
 # $$
 #
 # The upper parabola is lowest at $d = -g / L$. *Gradient descent* takes that step, and so gains at
-# least $\lVert g \rVert^2 / 2L$. The lower parabola is lowest at $d = -g$, so nothing is more than
-# $\lVert g \rVert^2 / 2$ below $f(w)$. Each step therefore gains at least the share $1 / L$ of what
-# is left:
+# least $\lVert g \rVert^2 / (2L)$. The lower parabola is lowest at $d = -g$, so nothing is more
+# than $\lVert g \rVert^2 / 2$ below $f(w)$. Each step therefore gains at least the share $1 / L$ of
+# what is left:
 #
 # $$
 # f(w_k) - f^\ast \le \left( 1 - \frac{1}{L} \right)^k (f(w_0) - f^\ast)
@@ -132,8 +135,8 @@ plt.show()
 
 # %% [markdown]
 # Now take all 30 measurements. Many of them are strongly correlated, which makes $f$ a long, narrow
-# valley with a large $L$. We check both inequalities at every step, and take $f^\ast$ from
-# `LogisticRegression`, which minimises the same function.
+# valley with a large $L$. At every step we check the gain, the lower bound and the rate. We take
+# $f^\ast$ from `LogisticRegression`, which minimises the same function.
 
 # %%
 X = np.c_[np.ones(len(y)), scale(cancer.data)]
@@ -168,9 +171,9 @@ plt.show()
 #
 # The lower parabola gave us more than a rate. It says that
 # $f^\ast \ge f(w) - \lVert g \rVert^2 / 2$, and we can compute that bound without knowing the
-# minimum. The distance between a loss and such a bound is a *duality gap*. tightfit's convex models
-# all stop on one, and keep it as their certificate. [Lesson 3](03_lagrange_multipliers.py) shows
-# where these bounds come from in general.
+# minimum. The distance between a loss and such a bound is a *duality gap*. `LogisticRegression`
+# stops when its own duality gap is tiny, and keeps it as its certificate.
+# [Lesson 3](03_lagrange_multipliers.py) shows where these bounds come from in general.
 
 # %%
 for k in (100, 1000, 10_000):

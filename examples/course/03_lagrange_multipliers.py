@@ -18,10 +18,10 @@ np.set_printoptions(precision=4, suppress=True)
 # %% [markdown]
 # ## One equation: Lagrange's condition
 #
-# Minimise $f(x)$ along the curve $h(x) = 0$. A small step $d$ stays on the curve if
-# $\nabla h^\top d = 0$, and it changes $f$ by $\nabla f^\top d$. At a minimum no such step may
-# lower $f$, in either direction. So $\nabla f$ is perpendicular to the curve, just as $\nabla h$
-# is, and one is a multiple of the other:
+# Minimise $f(x)$ along the curve $h(x) = 0$, and suppose that $\nabla h$ is not zero on it. A very
+# small step $d$ stays on the curve if $\nabla h^\top d = 0$, and it changes $f$ by
+# $\nabla f^\top d$. At a minimum no such step may lower $f$, in either direction. So $\nabla f$ is
+# perpendicular to the curve, just as $\nabla h$ is, and one is a multiple of the other:
 #
 # $$
 # \nabla f + \nu \nabla h = 0
@@ -58,8 +58,9 @@ assert np.allclose([found.x["x"], found.x["y"], *found.multipliers], [2, 1, -4])
 #
 # They are called *stationarity*, *primal feasibility*, *dual feasibility* and *complementary
 # slackness*. For smooth functions, they hold at every minimum where the active constraints'
-# gradients are independent. In the pictures, the contour through the minimum touches the feasible
-# set, and the constraints' arrows add up to $-\nabla f$.
+# gradients are independent. A point that meets all the constraints is called *feasible*. In the
+# pictures, the contour through the minimum touches the feasible set, and the constraints' arrows
+# add up to $-\nabla f$.
 
 # %%
 corner = duality.Problem("(x - 2)^2 + (y - 1)^2", ["x^2 <= y", "x + y <= 2", "x >= 0"])
@@ -105,11 +106,11 @@ for b in (-1, 0.5, 3):
 # Now let $f$ and the $g_i$ be convex, and let $x$ and $\lambda$ meet the KKT conditions. Then $L$
 # is convex, so stationarity means that $x$ minimises it, and the first inequality is an equation.
 # Complementary slackness makes the second one an equation too. The duality gap is zero, which is
-# called *strong duality*. So in a convex problem, a KKT point is a global minimum. Such a
-# minimum is sure to have multipliers if some point meets all the nonlinear inequalities strictly,
-# and the other constraints as well. That is *Slater's condition*.
+# called *strong duality*. So in a convex problem, a KKT point is a global minimum. The converse
+# needs *Slater's condition*: some feasible point must meet all the nonlinear inequalities strictly.
+# Every minimum of a convex problem is then a KKT point.
 #
-# In our example $L$ is least at $x = \lambda / 2$, which gives
+# In the example of $x^2$ with $x \ge b$, $L$ is least at $x = \lambda / 2$, which gives
 # $q(\lambda) = b \lambda - \lambda^2 / 4$. For $b = 3$ it peaks at $\lambda = 6$, with the value 9.
 
 # %%
@@ -125,8 +126,9 @@ plt.show()
 
 # %% [markdown]
 # Without convexity, both conclusions can fail. Minimising $-x^2$ for $-1 \le x \le 1$ has a KKT
-# point at $x = 0$, which is the maximum. And a duality gap can remain. The next problem's feasible
-# set is $x \ge 1$, but its Lagrangian falls without limit unless the first multiplier is zero.
+# point at $x = 0$, which is the maximum. And a duality gap can remain. Minimise $x$ subject to
+# $x^2 \ge 1$ and $x \ge 0$, which gives 1. The Lagrangian $x + \lambda_1 (1 - x^2) - \lambda_2 x$
+# falls without limit unless $\lambda_1 = 0$ and $\lambda_2 = 1$, so the best bound is 0.
 
 # %%
 verdict = duality.Problem("-x^2", ["-1 <= x <= 1"]).check({"x": 0}).details["verdict"]
@@ -138,8 +140,9 @@ assert (gap.primal, gap.dual) == (1, 0)
 # %% [markdown]
 # ## A multiplier is a price
 #
-# Relax a constraint to $g(x) \le t$, and call the minimum $p(t)$. While the constraint is active,
-# $\nabla g^\top x'(t) = 1$, and so stationarity gives
+# Relax a constraint to $g(x) \le t$, and call the minimum $p(t)$. Suppose that the point $x(t)$
+# that reaches it moves smoothly with $t$. While the constraint is active, $g(x(t)) = t$, and
+# differentiating that gives $\nabla g^\top x'(t) = 1$. So by stationarity,
 #
 # $$
 # p'(t) = \nabla f^\top x'(t) = -\lambda \nabla g^\top x'(t) = -\lambda

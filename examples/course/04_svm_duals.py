@@ -25,10 +25,10 @@ labels = np.where(species == "Chinstrap", 1, -1)
 # %% [markdown]
 # ## The widest margin
 #
-# The labels are $y_i = \pm 1$, and we predict the sign of $f(x) = w^\top x + b$. Scale $w$ and $b$
-# so that the nearest rows have $y_i f(x_i) = 1$. A step of length $s$ along $w$ changes $f$ by
-# $s \lVert w \rVert$, so the strip between $f = -1$ and $f = 1$ is $2 / \lVert w \rVert$ wide. This
-# strip is the *margin*, and to widen it we must shorten $w$.
+# The labels are $y_i = \pm 1$, and we predict the sign of $f(x) = w^\top x + b$. If a line
+# separates the classes, scale $w$ and $b$ so that the nearest rows have $y_i f(x_i) = 1$. A step of
+# length $s$ along $w$ changes $f$ by $s \lVert w \rVert$, so the strip between $f = -1$ and $f = 1$
+# is $2 / \lVert w \rVert$ wide. This strip is the *margin*, and to widen it we must shorten $w$.
 #
 # Real classes overlap, so each row may intrude by a *slack* $\xi_i$, at the price $C$:
 #
@@ -50,7 +50,8 @@ plt.show()
 # %% [markdown]
 # ## The Lagrange dual
 #
-# Give the two constraints the multipliers $\alpha_i \ge 0$ and $\mu_i \ge 0$, and collect terms:
+# Give each row's two constraints the multipliers $\alpha_i \ge 0$ and $\mu_i \ge 0$. With its terms
+# collected, the Lagrangian is
 #
 # $$
 # L = \frac{1}{2} \lVert w \rVert^2 - w^\top \sum_i \alpha_i y_i x_i - b \sum_i \alpha_i y_i +
@@ -97,7 +98,9 @@ print(svm.steps())
 # The best slack is the *hinge loss*, $\xi_i = \max(0, 1 - y_i f(x_i))$. So the SVM is a loss plus a
 # penalty, with no constraints. Fenchel's idea is to write each convex function as the highest of
 # the lines below it. The *conjugate* $g^\ast(u) = \max_z (uz - g(z))$ says how far down the line of
-# slope $u$ must go, and then $g(z) = \max_u (uz - g^\ast(u))$. For the hinge, that is
+# slope $u$ must go, and then $g(z) = \max_u (uz - g^\ast(u))$. The hinge $g(z) = C \max(0, 1 - z)$
+# has the slopes from $-C$ to 0. For those $g^\ast(u) = u$, and for all others it is infinite. With
+# $\alpha = -u$, that gives
 #
 # $$
 # C \max(0, 1 - z) = \max_{0 \le \alpha \le C} \alpha (1 - z)
@@ -113,7 +116,8 @@ print(svm.steps())
 # The inner minimum is the one that we found above. This route shows what a multiplier is: minus the
 # slope of its row's loss. It also works for any other convex loss, given the conjugate.
 #
-# We now solve all three duals for six penguins, and compare them with `SVC`.
+# We now solve all three duals for six penguins with $C = 1$, and compare them with `SVC`. The
+# library writes the conjugate as `f*(y)`, so its `y` is our slope $u$.
 
 # %%
 print("the hinge's conjugate:", duality.conjugate("max(0, 1 - x)"))
@@ -126,8 +130,9 @@ duals = {
     "Wolfe": (primal.wolfe_dual(), "λ", 1),
     "Fenchel": (duality.fenchel_dual("l2", "hinge", X, y, C=1, intercept=True).dual, "u", y),
 }
-table = SVC(kernel="linear", C=1, tol=1e-10).fit(X, y).margin_table(X, y)
-minimum = primal.solve().value
+model = SVC(kernel="linear", C=1, tol=1e-10).fit(X, y)
+table, minimum = model.margin_table(X, y), model.certificate_.primal
+assert np.isclose(primal.solve().value, minimum)
 print(f"SVC       minimum {minimum:.4f}  α =", table["multiplier"].to_numpy())
 for name, (problem, letter, sign) in duals.items():  # Fenchel's unknowns are u = α·y.
     solution = problem.solve()

@@ -43,7 +43,8 @@ X = scale(penguins[["bill_length_mm", "bill_depth_mm"]].to_numpy())
 # $k(a, b)$ that is such an inner product is called a *kernel*. The left side is much cheaper. With
 # 100 columns and the power 5, it stands for about 100 million features.
 #
-# The Gaussian, or RBF, kernel has infinitely many. For one column, the exponential series gives
+# The Gaussian kernel, also called the radial basis function (RBF), has infinitely many features.
+# For one column, the exponential series gives
 #
 # $$
 # e^{-(a - b)^2 / 2} = e^{-a^2 / 2} e^{-b^2 / 2} e^{ab} = \sum_{m=0}^{\infty}
@@ -77,13 +78,15 @@ assert error < 1e-12
 # $$
 #
 # So $K$ is *positive semidefinite*: none of its eigenvalues is negative. The converse holds too.
-# Write $K = U \Lambda U^\top$. If no eigenvalue is negative we can take square roots, and the rows
-# of $U \Lambda^{1/2}$ are features whose inner products are $K$. *Mercer's theorem* extends this
-# from a finite set of rows to a continuous function on a closed, bounded region, with
-# eigenfunctions in place of eigenvectors.
+# Write a symmetric $K$ as $U \Lambda U^\top$, with its eigenvectors in $U$ and its eigenvalues on
+# the diagonal of $\Lambda$. If no eigenvalue is negative we can take square roots, and the rows of
+# $U \Lambda^{1/2}$ are features whose inner products are $K$. *Mercer's theorem* extends this from
+# a finite set of rows to a continuous function on a closed, bounded region, with eigenfunctions in
+# place of eigenvectors.
 #
 # One vector with $v^\top K v < 0$ therefore proves that a function is no kernel. `check_mercer`
-# looks for one, and finds it for the popular "sigmoid kernel" $\tanh(a^\top b)$.
+# looks for one, and finds it for the popular "sigmoid kernel" $\tanh(a^\top b)$. A pass proves
+# less: "certified" speaks only of the rows that were tested.
 
 # %%
 K = RBFKernel(gamma=0.5)(X)
@@ -110,7 +113,7 @@ plt.show()
 # ## The representer theorem
 #
 # How can we fit infinitely many weights? Take any loss that depends on $w$ only through the
-# predictions at the training rows, and add a ridge penalty:
+# predictions at the training rows, and add a ridge penalty with $\alpha > 0$:
 #
 # $$
 # \min_w \; \sum_i \operatorname{loss}(y_i, w^\top \phi(x_i)) + \alpha \lVert w \rVert^2
@@ -124,9 +127,10 @@ plt.show()
 # w = \sum_i a_i \phi(x_i), \qquad f(x) = w^\top \phi(x) = \sum_i a_i k(x_i, x)
 # $$
 #
-# Only $n$ numbers $a_i$ are unknown. The predictions are $Ka$ and the penalty is
-# $\alpha a^\top K a$. For the squared loss, the gradient of
-# $\lVert y - Ka \rVert^2 + \alpha a^\top K a$ is $2K ((K + \alpha I) a - y)$. It is zero at
+# This is the *representer theorem*. Only $n$ numbers $a_i$ are unknown, one for each training row.
+# The predictions are $Ka$ and the penalty is $\alpha a^\top K a$. For the squared loss, the
+# gradient of $\lVert y - Ka \rVert^2 + \alpha a^\top K a$ is $2K ((K + \alpha I) a - y)$. It is
+# zero at
 #
 # $$
 # a = (K + \alpha I)^{-1} y
@@ -167,9 +171,9 @@ plt.show()
 # %% [markdown]
 # ## Kernels in the SVM
 #
-# The hinge loss of [lesson 4](04_svm_duals.py) also fits the theorem, and there most $a_i$ are
-# zero. A prediction then needs only the kernel between the new row and the support vectors. Here
-# we separate the Chinstrap penguins from the other two species.
+# The hinge loss of [lesson 4](04_svm_duals.py) also fits the theorem, and there $a_i$ is zero for
+# every row beyond the margin. A prediction then needs only the kernel between the new row and the
+# support vectors. Here we separate the Chinstrap penguins from the other two species.
 
 # %%
 species = np.where(penguins["species"] == "Chinstrap", "Chinstrap", "other")

@@ -32,8 +32,9 @@ X, y = iris.data[:100, :2] - iris.data[:100, :2].mean(axis=0), 2 * iris.target[:
 # w \leftarrow w + y x
 # $$
 #
-# That raises the row's own *margin* $y \, w^\top x$ by $\lVert x \rVert^2$. It may spoil other
-# rows, so it is not obvious that this ever ends.
+# The number $y \, w^\top x$ is called the row's *margin*, and is positive if the row is on the
+# correct side. The update raises it by $\lVert x \rVert^2$. It may spoil other rows, so it is not
+# obvious that this ever ends. In the table, an *epoch* is one pass through the rows.
 
 # %%
 perceptron = Perceptron(record_updates=True, rescale=False, random_state=0).fit(X, y)
@@ -124,9 +125,10 @@ plt.show()
 # %% [markdown]
 # ## Backpropagation
 #
-# Write a row as $h_0$. Layer $l$ computes $z_l = h_{l-1} W_l + b_l$ and $h_l = f(z_l)$. The last
-# layer instead turns its scores into probabilities $p_c = e^{z_c} / \sum_j e^{z_j}$, and the loss
-# is $-\log p_y = \log \sum_j e^{z_j} - z_y$ for the true class $y$.
+# Write a row as $h_0$. Layer $l$ computes $z_l = h_{l-1} W_l + b_l$ and $h_l = f(z_l)$. Its
+# intercepts $b_l$ are called *biases*. The last layer instead turns its scores into the *softmax*
+# probabilities $p_c = e^{z_c} / \sum_j e^{z_j}$, and the loss is
+# $-\log p_y = \log \sum_j e^{z_j} - z_y$ for the true class $y$.
 #
 # Let $\delta_l$ be the gradient of the loss in $z_l$. For the last layer, differentiating gives
 # $\delta = p - e_y$, where $e_y$ is 1 at the true class and 0 elsewhere. An earlier $z_{l-1}$
@@ -178,9 +180,10 @@ assert np.allclose(derived, measured, atol=1e-4)
 # %% [markdown]
 # ## Vanishing gradients
 #
-# Each step backwards multiplies by $f'$. The sigmoid's slope is at most $1/4$, so the gradient
-# shrinks from layer to layer, and the first layers of a deep network hardly learn. An active ReLU
-# has the slope 1. That is the main reason why it is the default.
+# Each step backwards multiplies by the weights and by $f'$. The sigmoid's slope is at most $1/4$,
+# so with weights of the usual size the gradient shrinks from layer to layer. The first layers of a
+# deep network then hardly learn. A ReLU has the slope 1 wherever its input is positive. That is the
+# main reason why it is the default activation.
 
 # %%
 deep = random_weights(64, *[64] * 9, 10)

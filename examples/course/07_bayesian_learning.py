@@ -36,8 +36,10 @@ penguins = penguins[np.random.default_rng(0).permutation(len(penguins))]
 # ## Prior, likelihood and posterior
 #
 # The joint probability of a parameter $\theta$ and data $D$ can be factored in two ways, as
-# $p(\theta \mid D) p(D) = p(D \mid \theta) p(\theta)$. Dividing gives *Bayes' rule*. The
-# *posterior* is proportional to the likelihood times the *prior*:
+# $p(\theta \mid D) p(D) = p(D \mid \theta) p(\theta)$. Dividing by $p(D)$ gives *Bayes' rule*. The
+# *prior* $p(\theta)$ is what we believe before we see the data, and the *posterior*
+# $p(\theta \mid D)$ is what we believe afterwards. The posterior is proportional to the likelihood
+# times the prior:
 #
 # $$
 # p(\theta \mid D) \propto p(D \mid \theta) \, p(\theta)
@@ -76,7 +78,9 @@ plt.show()
 # ## Bayesian linear regression
 #
 # Let $y = Xw + \varepsilon$, with normal noise of variance $1 / \alpha$, and give each weight a
-# normal prior of variance $1 / \lambda$. Up to a constant, minus the logarithm of the posterior is
+# normal prior of mean 0 and variance $1 / \lambda$. These are the letters of `BayesianRidge`, so
+# this $\alpha$ is not the penalty of lesson 1. Up to a constant, minus the logarithm of the
+# posterior is
 #
 # $$
 # \frac{\alpha}{2} \lVert y - Xw \rVert^2 + \frac{\lambda}{2} \lVert w \rVert^2 =
@@ -132,7 +136,7 @@ print(f"The band holds {inside[10:].mean():.0%} of the penguins not seen.")
 #
 # For a class $c$ and a row $x$, Bayes' rule reads $P(c \mid x) \propto \pi_c \, p(x \mid c)$, where
 # $\pi_c$ is the class's share. If each class is normal, with the mean $\mu_c$ and the covariance
-# $\Sigma_c$, then up to a constant
+# $\Sigma_c$, then up to a term that is the same for every class,
 #
 # $$
 # \log P(c \mid x) = \log \pi_c - \frac{1}{2} \log \det \Sigma_c -

@@ -33,7 +33,7 @@ panels[0].get_legend().remove()
 plt.show()
 
 # %% [markdown]
-# ## One neighbour is at most twice as bad as the best
+# ## With enough rows, one neighbour is at most twice as bad as the best
 #
 # With $k = 1$ the boundary follows every stray row. Even so, it cannot be very bad. Let $p(x)$ be
 # the true chance of the first class at $x$. The best possible rule picks the likelier class, and
@@ -46,7 +46,8 @@ plt.show()
 # p (1 - p) + (1 - p) p = 2 r (1 - r)
 # $$
 #
-# Now average over $x$. Since $E r^2 \ge (E r)^2$, we get the theorem of Cover and Hart:
+# Averaging over $x$ gives $R_1$, the error of one neighbour in the limit of endless rows. Since
+# $E r^2 \ge (E r)^2$, we get the theorem of Cover and Hart:
 #
 # $$
 # R^\ast \le R_1 = 2 E r - 2 E r^2 \le 2 R^\ast (1 - R^\ast)
@@ -73,10 +74,11 @@ assert error[1] < 2 * bayes * (1 - bayes)
 assert error[101] < bayes + 0.01
 
 # %% [markdown]
-# More neighbours average the coin's noise away, and approach the Bayes error itself. The catch is
-# "enough rows". A small cube that holds 1% of a unit cube in $d$ dimensions has sides of
-# $0.01^{1/d}$, which is 0.1 for two columns but 0.91 for fifty. In many dimensions no row is really
-# near. This is the *curse of dimensionality*, and it makes the choice of distance matter.
+# More neighbours average the coin's noise away. They approach the Bayes error itself, as long as
+# they remain a tiny share of the rows. The catch is "enough rows". A small cube that holds 1% of a
+# unit cube in $d$ dimensions has sides of $0.01^{1/d}$, which is 0.1 for two columns but 0.91 for
+# fifty. In many dimensions no row is really near. This is the *curse of dimensionality*, and it
+# makes the choice of distance matter.
 #
 # ## Learning the distance
 #
@@ -90,13 +92,15 @@ assert error[101] < bayes + 0.01
 # \sum_{\text{different}} d(z) \ge 1
 # $$
 #
-# The objective is $\operatorname{tr}(MS)$, where $S$ is the sum of $z z^\top$ over the same-class
-# pairs. It is linear in $M$, and each $d(z)$ is concave in $M$, so the problem is convex.
+# Let $S$ be the sum of $z z^\top$ over the same-class pairs. The objective is then
+# $\operatorname{tr}(MS)$, where the *trace* $\operatorname{tr}$ adds up the diagonal. It is linear
+# in $M$, and each $d(z)$ is concave in $M$, so the problem is convex.
 #
 # We can also bound its minimum. Give each different-class pair any weight $t > 0$, and let
 # $H = \sum z z^\top / t$. Let $\lambda$ be the largest eigenvalue of $S^{-1} H$, so that
-# $v^\top H v \le \lambda v^\top S v$ for all $v$. By the Cauchy–Schwarz inequality, every feasible
-# $M$ has
+# $v^\top H v \le \lambda v^\top S v$ for all $v$. Adding that up over the rows $v$ of $L$ gives
+# $\operatorname{tr}(MH) \le \lambda \operatorname{tr}(MS)$. By the Cauchy–Schwarz inequality, with
+# sums over the different-class pairs, every feasible $M$ has
 #
 # $$
 # 1 \le \left( \sum d \right)^2 \le \sum t \cdot \sum \frac{d^2}{t} =
@@ -144,8 +148,9 @@ plt.show()
 # ## Searching a graph: HNSW
 #
 # An exact search of $n$ rows computes $n$ distances. A faster way is to link each row to a few near
-# ones, start anywhere, and always move to the linked row that is nearest to the query. Such a
-# greedy walk has two faults, and the *hierarchical navigable small world* (HNSW) mends both.
+# ones, start anywhere, and always move to the linked row that is nearest to the *query*, the new
+# row whose neighbours we want. Such a greedy walk has two faults, and the *hierarchical navigable
+# small world* (HNSW) mends both.
 #
 # First, short links make long walks. So HNSW stacks several graphs. Each row is promoted to the
 # next layer with the chance $1 / m$, which leaves $n / m^l$ rows in layer $l$, and about

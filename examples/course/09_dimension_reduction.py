@@ -44,7 +44,8 @@ X, y, n = scale(wine.data), wine.target, len(wine.data)
 # So $a$ is an eigenvector, and its variance is $a^\top C a = \lambda$. The first *principal
 # component* has the largest eigenvalue, the second the next, and so on. By Pythagoras, a row's
 # squared length is that of its projection plus its squared error. Keeping the most variance
-# therefore also gives the least error, and that error is the sum of the eigenvalues left out.
+# therefore also gives the least error, and the total squared error is $n - 1$ times the sum of the
+# eigenvalues left out.
 
 # %%
 eigenvalues, vectors = (part[..., ::-1] for part in eigh(np.cov(X.T)))
@@ -64,15 +65,18 @@ plt.show()
 # %% [markdown]
 # ## LDA keeps classes, and LPP keeps neighbours
 #
-# The same steps maximise any *Rayleigh quotient* $a^\top A a / a^\top B a$. Its value ignores the
-# length of $a$, so we may fix $a^\top B a = 1$. The Lagrangian then gives
+# The same steps maximise any *Rayleigh quotient* $a^\top A a / a^\top B a$, where $A$ and $B$ are
+# symmetric and the denominator is positive. Its value ignores the length of $a$, so we may fix
+# $a^\top B a = 1$. The Lagrangian then gives
 #
 # $$
 # A a = \lambda B a
 # $$
 #
-# Fisher's *linear discriminant analysis* (LDA) wants the class means $\mu_c$ far apart, compared
-# with the spread inside the classes. So $A$ is the scatter between classes, and $B$ that within:
+# The quotient then equals $\lambda$, so we take the largest. Fisher's *linear discriminant
+# analysis* (LDA) wants the class means $\mu_c$ far apart, compared with the spread inside the
+# classes. So $A$ is the scatter between classes, and $B$ that within. With $n_c$ rows in class $c$,
+# and $\mu$ for the mean of all rows,
 #
 # $$
 # S_B = \sum_c n_c (\mu_c - \mu) (\mu_c - \mu)^\top, \qquad
@@ -88,7 +92,8 @@ plt.show()
 # z^\top D z - z^\top W z
 # $$
 #
-# Fix the scale by $z^\top D z = 1$, and put $z = Xa$. Then $A = X^\top W X$ and $B = X^\top D X$.
+# Fix the scale by $z^\top D z = 1$. To make the sum small, we must then make $z^\top W z$ large.
+# For a linear map $z = Xa$, that is a Rayleigh quotient with $A = X^\top W X$ and $B = X^\top D X$.
 
 
 # %%
@@ -172,19 +177,20 @@ plt.show()
 # ## Robust PCA
 #
 # PCA squares its errors, so a few wild entries can pull it anywhere. We would rather split $X$ into
-# a matrix $L$ of low rank and a few errors of any size. Counting the rank and the errors is
-# intractable, so we do as the lasso does and sum sizes instead. With $\lVert L \rVert_\ast$ for the
-# sum of the singular values, the problem is convex:
+# a matrix $L$ of low rank, which a few components describe exactly, and a few errors of any size.
+# Counting the rank and the errors is intractable, so we do as the lasso does and sum sizes instead.
+# The *singular values* of $L$ are the square roots of the eigenvalues of $L^\top L$, and the rank
+# counts those that are not zero. With $\lVert L \rVert_\ast$ for their sum, the problem is convex:
 #
 # $$
 # \min_L \; \lVert L \rVert_\ast + \lambda \sum_{ij} \lvert X_{ij} - L_{ij} \rvert
 # $$
 #
-# Take any $Y$ with no singular value above 1 and no entry larger than $\lambda$. Then the first
-# term is at least $\sum Y_{ij} L_{ij}$, and the second at least $\sum Y_{ij} (X_{ij} - L_{ij})$. So
-# $\sum Y_{ij} X_{ij}$ is a lower bound for every $L$, and a $Y$ that meets the objective proves it
-# optimal. We spoil 5% of the pixels in some handwritten zeros, and compare with PCA at whichever
-# number of components restores them best.
+# Take any $Y$ with no singular value above 1 and no entry outside $[-\lambda, \lambda]$. Then the
+# first term is at least $\sum Y_{ij} L_{ij}$, and the second at least
+# $\sum Y_{ij} (X_{ij} - L_{ij})$. So $\sum Y_{ij} X_{ij}$ is a lower bound for every $L$, and a $Y$
+# that meets the objective proves it optimal. We spoil 5% of the pixels in some handwritten zeros,
+# and compare with PCA at whichever number of components, up to ten, restores them best.
 
 # %%
 digits = load_digits()

@@ -69,11 +69,14 @@ assert angle < 5
 # \log p(x) = E_q \log p(x \mid z) - \operatorname{KL}(q, p(z)) + \operatorname{KL}(q, p(z \mid x))
 # $$
 #
-# Here $\operatorname{KL}(q, p) = E_q \log (q / p)$, which is never negative. So the first two terms
-# are a lower bound on $\log p(x)$, the *evidence lower bound* (ELBO). A *variational autoencoder*
-# (VAE) maximises it. The first term rewards a good reconstruction, and is sampled at
-# $z = \mu + \sigma \varepsilon$ so that gradients reach $q$'s mean and spread. The second keeps the
-# codes near the prior. Since $E_q z^2 = \mu^2 + \sigma^2$, each coordinate adds
+# Here $\operatorname{KL}(q, p) = E_q \log (q / p)$ is the *Kullback–Leibler divergence*. It
+# measures how far two distributions differ, and is never negative. So the first two terms are a
+# lower bound on $\log p(x)$, the *evidence lower bound* (ELBO). A *variational autoencoder* (VAE)
+# maximises it. The first term rewards a good reconstruction. If $q$ has the mean $\mu$ and the
+# standard deviation $\sigma$, we estimate that term at $z = \mu + \sigma \varepsilon$, with
+# standard normal noise $\varepsilon$. This *reparameterisation* lets gradients reach $\mu$ and
+# $\sigma$. The second term keeps the codes near the prior $p(z)$. Since
+# $E_q z^2 = \mu^2 + \sigma^2$, each coordinate adds this to its divergence:
 #
 # $$
 # E_q \left( \frac{z^2}{2} - \frac{(z - \mu)^2}{2 \sigma^2} - \log \sigma \right) =
@@ -114,7 +117,9 @@ plt.show()
 # A *vector-quantised* VAE keeps a codebook of vectors, and replaces $e(x)$ by the nearest of them,
 # $c$. An image then becomes that vector's number. Choosing the nearest has no useful gradient, so
 # training passes the decoder's gradient straight on to the encoder, as if $c$ were $e(x)$. Two more
-# terms make that nearly true. With $\operatorname{sg}$ for a value that is held fixed, the loss is
+# terms make that nearly true. Write $\operatorname{sg}$, or "stop gradient", for a value that is
+# held fixed when we differentiate. With a weight $\beta$, which the library calls `commitment`, the
+# loss is
 #
 # $$
 # \lVert x - d(c) \rVert^2 + \lVert \operatorname{sg}(e(x)) - c \rVert^2 +
@@ -122,7 +127,8 @@ plt.show()
 # $$
 #
 # The middle term has the gradient $2 \sum (c - e(x))$ over the rows that chose $c$. That is zero
-# when $c$ is their mean, just as in k-means clustering.
+# when $c$ is their mean, just as in k-means clustering. The last term pulls the encoder's output
+# towards $c$.
 
 # %%
 vq = VQVAE(4, n_codes=16, **small).fit(train)
@@ -147,7 +153,9 @@ plt.show()
 # in a logistic regression that tells real from fake.
 #
 # Say that the pair is real $n_{ab}$ times, out of $n$ pairs in all. It is faked about
-# $k n_a n_b / n$ times, where $n_a$ and $n_b$ count the single words. Its part of the loss is
+# $k n_a n_b / n$ times, where $n_a$ and $n_b$ count the pairs that begin with $a$ and that end with
+# $b$. With $\sigma$ now for the sigmoid of [lesson 2](02_logistic_regression.py), its part of the
+# loss is
 #
 # $$
 # \ell(s) = -n_{ab} \log \sigma(s) - \frac{k n_a n_b}{n} \log \sigma(-s)
@@ -160,8 +168,10 @@ plt.show()
 # v_a^\top u_b = \log \frac{n_{ab} \, n}{n_a n_b} - \log k
 # $$
 #
-# The first term is the *pointwise mutual information* (PMI). So the vectors factorise a table of
-# PMIs, and words with similar neighbours get similar vectors. Our text is Python's own help pages.
+# The first term is the *pointwise mutual information* (PMI). With enough entries, the vectors can
+# match that score for every pair that occurs. So they factorise a table of PMIs, roughly if they
+# have few entries, and words with similar neighbours get similar vectors. Our text is Python's own
+# help pages.
 
 # %%
 sentences = [re.findall("[a-z]+", part) for part in " ".join(topics.values()).lower().split(". ")]

@@ -2,8 +2,8 @@
 # # 11. Bagging, forests, AdaBoost and GBDT
 #
 # One decision tree is easy to read, but it is a poor predictor. Many trees together are among the
-# best there are for tables. Bagging and forests average deep trees, to remove their variance.
-# Boosting adds up shallow trees, to remove their bias.
+# best there are for tables. Bagging and forests average deep trees, to lower their variance.
+# Boosting adds up shallow trees, to lower their bias.
 
 # %%
 from pathlib import Path
@@ -30,9 +30,10 @@ X, y = penguins[:, 2:6], penguins["species"].to_numpy()
 # %% [markdown]
 # ## One tree
 #
-# If a group has the class shares $p_c$, two of its rows drawn at random differ in class with the
-# chance $1 - \sum_c p_c^2$. That is its *Gini impurity*. A tree tries every column and threshold,
-# takes the split that leaves the least impurity on average, and repeats that on each side.
+# If a group has the class shares $p_c$, two of its rows drawn at random, with replacement, differ
+# in class with the chance $1 - \sum_c p_c^2$. That is its *Gini impurity*. A tree tries every
+# column and threshold, takes the split that leaves the least impurity on average over the rows, and
+# repeats that on each side. A group that is not split again is a *leaf*.
 
 
 # %%
@@ -53,9 +54,9 @@ plt.show()
 # %% [markdown]
 # ## Bagging and random forests
 #
-# *Bagging* fits each of $N$ trees to its own *bootstrap sample*: $n$ rows drawn with replacement.
-# A given row is missed with the chance $(1 - 1/n)^n \approx 1/e$, so each tree leaves 37% of the
-# rows *out of bag*, and can be tested on them for free.
+# *Bagging* fits each of $N$ trees to its own *bootstrap sample*: $n$ rows drawn with replacement. A
+# given row is missed with the chance $(1 - 1/n)^n \approx 1/e$, so each tree leaves about 37% of
+# the rows *out of bag*, and can be tested on them for free.
 #
 # Let one tree's prediction have the variance $\sigma^2$. Any two trees share their training set, so
 # they have some correlation $\rho$. The variance of their sum has $N$ terms of $\sigma^2$ and
@@ -114,8 +115,8 @@ plt.show()
 # $$
 #
 # For the loss $(y - F)^2 / 2$, the target $-g_i$ is simply the residual $r_i = y_i - F(x_i)$. Each
-# leaf of $h$ is the mean of its residuals, so $r^\top h = \lVert h \rVert^2$, and the training
-# error cannot rise:
+# leaf of $h$ predicts the mean of its residuals, so $r^\top h = \lVert h \rVert^2$. For $\eta$
+# between 0 and 2, the training error therefore cannot rise:
 #
 # $$
 # \lVert r - \eta h \rVert^2 = \lVert r \rVert^2 - \eta (2 - \eta) \lVert h \rVert^2
@@ -146,8 +147,8 @@ gbdt_errors["held-out rows"] = [np.mean((p - y_test) ** 2) for p in boosted.stag
 #
 # AdaBoost is boosting for labels $y = \pm 1$ with the loss $e^{-yF}$. Each round adds a small tree
 # $h = \pm 1$ with a vote $\alpha$. Give each row a weight $w_i$ in proportion to its loss so far,
-# and let $\varepsilon$ be the share of that weight on which $h$ is wrong. The round multiplies the
-# total loss by
+# such that the weights add up to 1. Let $\varepsilon$ be the share of that weight on which $h$ is
+# wrong. The round multiplies the total loss by
 #
 # $$
 # Z = \sum_i w_i e^{-\alpha y_i h(x_i)} = (1 - \varepsilon) e^{-\alpha} + \varepsilon e^{\alpha}
@@ -166,6 +167,7 @@ gbdt_errors["held-out rows"] = [np.mean((p - y_test) ** 2) for p in boosted.stag
 # by some fixed amount. The library's `vote` is $2 \alpha$, which gives the same predictions.
 #
 # The table follows one hard tumour. It gains weight after each mistake, and loses some otherwise.
+# The column `error` is that round's $\varepsilon$.
 
 # %%
 X, y = load_breast_cancer(return_X_y=True)

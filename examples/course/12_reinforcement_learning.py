@@ -17,8 +17,9 @@ np.set_printoptions(precision=3, suppress=True)
 # ## Markov decision processes
 #
 # In a *Markov decision process* (MDP), action $a$ in state $s$ earns $r(s, a)$ on average, and
-# leads to state $s'$ with the chance $P(s' \mid s, a)$. A *policy* chooses the actions. Its
-# *return* adds up the rewards, with a discount $\gamma$ for each step of waiting:
+# leads to state $s'$ with the chance $P(s' \mid s, a)$. A *policy* chooses the actions. At time $t$
+# the agent is in the state $S_t$, acts, and receives the reward $R_{t+1}$. Its *return* adds up the
+# rewards to come, each multiplied by a *discount* $\gamma \le 1$ for every step of waiting:
 #
 # $$
 # G_t = R_{t+1} + \gamma R_{t+2} + \gamma^2 R_{t+3} + \dots = R_{t+1} + \gamma G_{t+1}
@@ -31,8 +32,9 @@ np.set_printoptions(precision=3, suppress=True)
 # (Tv)(s) = \max_a \left( r(s, a) + \gamma \sum_{s'} P(s' \mid s, a) \, v(s') \right)
 # $$
 #
-# *Value iteration* starts from zero and applies $T$ again and again. In this corridor each step
-# costs 1 until the goal, state 4. Each sweep carries the news of the goal one cell further.
+# *Value iteration* starts from zero and applies $T$ again and again. Each such pass over the states
+# is a *sweep*. In this corridor $\gamma = 1$, and each step costs 1 until the goal, state 4. Each
+# sweep carries the news of the goal one cell further.
 
 # %%
 sweeps = rl.value_iteration_sweeps(rl.gridworld("S...G"), sweeps=5)
@@ -50,9 +52,10 @@ print(sweeps.pivot("state", index="sweep", values="value"))
 # $$
 #
 # Take $u = v^\ast$, the solution, which $T$ leaves alone. Each sweep then multiplies the error by
-# $\gamma$ or less. We check that on a frozen lake, where a step slips to each side one time in ten,
-# a hole ends the walk, and the goal pays 1. The exact values come from *policy iteration*, which
-# solves for a policy's values, switches to the best actions under them, and repeats.
+# $\gamma$ or less, so the error goes to zero if $\gamma < 1$. We check that on a frozen lake, where
+# a step slips to each side one time in ten, a hole ends the walk, and the goal pays 1. The exact
+# values come from *policy iteration*, which solves for a policy's values, switches to the best
+# actions under them, and repeats.
 
 # %%
 rows = ["S...", ".H.H", "...H", "H..G"]
@@ -79,9 +82,10 @@ plt.show()
 # %% [markdown]
 # ## Learning values: Monte Carlo and TD
 #
-# Now hide $P$ and $r$, and follow a fixed policy. A value is a mean, and a running mean moves a
-# share $\alpha$ of the way to each new sample. *Monte Carlo* waits until the episode ends, and uses
-# the return after a state's first visit as that sample:
+# Now hide $P$ and $r$, and follow a fixed policy. One run, from the start until the task ends, is
+# an *episode*. We keep an estimate $V$ of each state's value under that policy. A value is a mean,
+# and a running mean moves a share $\alpha$ of the way to each new sample. *Monte Carlo* waits until
+# the episode ends, and uses the return after a state's first visit as that sample:
 #
 # $$
 # V(S_t) \leftarrow V(S_t) + \alpha (G_t - V(S_t))
@@ -96,7 +100,8 @@ plt.show()
 # $$
 #
 # The two are closely related. Adding and subtracting $\gamma V(S_{t+1})$ shows that
-# $G_t - V(S_t) = \delta_t + \gamma (G_{t+1} - V(S_{t+1}))$. Repeating that to the episode's end,
+# $G_t - V(S_t) = \delta_t + \gamma (G_{t+1} - V(S_{t+1}))$. Hold $V$ fixed during the episode, and
+# let it be 0 once the episode is over. Repeating that step to the end then gives
 #
 # $$
 # G_t - V(S_t) = \delta_t + \gamma \delta_{t+1} + \gamma^2 \delta_{t+2} + \dots
@@ -137,10 +142,11 @@ plt.show()
 # $$
 #
 # Learning comes to rest where $Q$ equals the mean of its target. For Q-learning that is Bellman's
-# equation, whichever way the agent behaves, so it is called *off-policy*. It converges to the
-# optimal values if every action keeps being tried and the steps $\alpha$ shrink suitably. SARSA's
-# target has the action $A'$ that the agent really takes next. It is *on-policy*: it learns the
-# values of its own behaviour, with the exploring included.
+# equation, whichever way the agent behaves, so it is called *off-policy*. For $\gamma < 1$ it
+# converges to the optimal values if every action keeps being tried in every state, and the steps
+# $\alpha$ shrink slowly enough, as $1 / n$ does after $n$ tries. SARSA's target has the action $A'$
+# that the agent really takes next. It is *on-policy*: it learns the values of its own behaviour,
+# with the exploring included.
 #
 # So let both explore the lake entirely at random. Q-learning should still find the optimal values,
 # and SARSA those of the random policy.
