@@ -202,6 +202,35 @@ def test_an_objective_that_is_zero_is_certified():
     assert check_linear_program([0, 3], [1, 0], [[1, 1]], [4]).ok
 
 
-def test_a_constraint_that_underflows_is_refused():
-    with pytest.raises(ValueError, match="Rescale"):
-        check_linear_program([1e-170], [0], [[1e-170]], [0])
+@pytest.mark.parametrize("rows", [[[-1, 1], [-1, -1]], [[-1, 1.1], [-1, -0.7]]])
+def test_the_tip_of_a_cone_is_certified(rows):
+    assert check_linear_program([0, 0], [1, 0.3], rows, [0, 0], bounds=None).ok
+
+
+@pytest.mark.parametrize(
+    ("x", "c", "row"),
+    [
+        ([1e-170], [0], [1e-170]),
+        ([1e-170, 0], [0, -1], [0, 1e-170]),
+        ([1.5e158, 1e158], [0, 0], [1e150, -1e150]),
+    ],
+)
+def test_a_constraint_beyond_the_range_of_floats_is_refused(x, c, row):
+    with np.errstate(over="ignore"), pytest.raises(ValueError, match="Rescale"):
+        check_linear_program(x, c, [row], [0])
+
+
+def test_a_violation_that_underflows_is_not_taken_for_zero():
+    bounds = [(1, 2), (1e-200, 1)]
+    found = check_linear_program([1, 1e-200], [1, 0], [[0, 1e-200]], [0], bounds=bounds)
+    assert "assumed: some point meets" in found.details["claim"]
+
+
+def test_an_optimum_is_not_refuted_by_a_point_outside_in_small_units():
+    # In these units, x ≤ y ≤ x/3 with x ≥ 0, so 0 is the only feasible point.
+    unit = np.array([2.0**20, 2.0**-40])
+    rows = np.array([[-2, -1], [-1, 3], [2, -2]]) / unit
+    found = check_linear_program(
+        [0, 0], [3, 2] / unit, rows, [0, 0, 0], bounds=[(0, 3 * unit[0]), (None, None)]
+    )
+    assert found.status != "refuted"

@@ -76,9 +76,9 @@ def check_quadratic_program(
         abs(program.G) @ linearised.variable_sizes(x) + np.abs(program.h),
     )
     # A bound on one variable is compared as it is, but a product may underflow.
-    products = abs(program.G) @ (x != 0) > 0
-    if (products & ~program.stated & (here.size < TINY / EPS)).any():
-        raise ValueError("The terms of a constraint are too small for floats. Rescale the problem.")
+    small = (np.diff(program.G.indptr) > 0) & ~program.stated & (here.size < TINY / EPS)
+    if small.any() or not np.isfinite(here.size).all():
+        raise ValueError("A constraint's terms are beyond the range of floats. Rescale the data.")
     step, rough = best_step(here, here.length)
     y, multipliers = nearest_kkt_point(program, here, rough)
     terms = float((abs(program.P) @ np.abs(x) + np.abs(program.q)).max())

@@ -62,7 +62,8 @@ class QuadraticProgram:
     def constraints(self, x: Array) -> Rounded:
         """Gx − h."""
         size = abs(self.G) @ np.abs(x) + np.abs(self.h)
-        return Rounded(self.G @ x - self.h, _rounding(np.diff(self.G.indptr)) * size)
+        underflow = TINY * (abs(self.G) @ (x != 0) > 0)
+        return Rounded(self.G @ x - self.h, _rounding(np.diff(self.G.indptr)) * size + underflow)
 
     @cached_property
     def stated(self) -> Array:
@@ -143,8 +144,13 @@ class QuadraticProgram:
                 return -math.inf
             # That move changes −½yᵀPy − hᵀλ by at most these terms, of first and second order.
             value -= radius * float(length * _norm(P @ y) + _norm(self.h * ranges))
-            value -= ((radius * length) ** 2 + TINY) * float(abs(P).sum(axis=1).max()) / 2 + TINY
-            error += radius * np.sqrt((effects * effects).sum(axis=1))
+            move, row_sums = radius * length, abs(P).sum(axis=1)
+            # They may underflow, unless they are exactly zero, as at the tip of a cone.
+            if P.nnz or self.h[ranges != 0].any():
+                value -= (move * move + TINY) * float(row_sums.max()) / 2 + TINY
+            # So may the squares in the norm of a row that is not zero, and its product with radius.
+            moved = row_sums + abs(G).T @ (ranges != 0) > 0
+            error += (radius * np.sqrt((effects * effects).sum(axis=1) + TINY) + TINY) * moved
             r[unbounded] = error[unbounded] = 0.0
         with np.errstate(invalid="ignore"):
             ends = product((r - error, r + error), self.box)
@@ -155,7 +161,7 @@ class QuadraticProgram:
 
     def _exact_bound(self, y: Array, lam: Array) -> float:
         """In fractions, at the nearest simple ones: ties leave no room for any rounding at all."""
-        if self.P.nnz + self.G.nnz > _MOST_EXACT_TERMS:
+        if self.P.nnz + self.G.nnz > _MOST_EXACT_TERMS or not np.isfinite([*y, *lam]).all():
             return -math.inf
         point, weights = ([Fraction(v).limit_denominator(10**6) for v in a] for a in (y, lam))
         Py = _exact_product(self.P, point)
@@ -186,6 +192,7 @@ class QuadraticProgram:
         M = sparse.block_array([[self.P, A.T], [A, None]], format="csr")
         z, right = np.concatenate([y, lam]), np.concatenate([-self.q, self.h[held]])
         residual = np.abs(M @ z - right) + _rounding(size) * (abs(M) @ np.abs(z) + np.abs(right))
+        residual += TINY * (abs(M) @ (z != 0) > 0)
         values = linalg.eigvalsh(M.toarray())
         least = np.abs(values).min() - _rounding(size) * np.abs(values).max()
         if not least > 0 or (values > 0).sum() != n:
@@ -276,8 +283,12 @@ def _reached(
         leaving = ~here.equality & (rates > 1e-12 * here.row_norms * np.linalg.norm(direction))
         length = ((-here.values[leaving]).clip(min=0) / rates[leaving]).min(initial=1.0)
         point = here.x + (min(length, -slope / curvature) if curvature > 0 else length) * direction
+        point = point.clip(*program.box)
         broken = here.violations(program.G @ point - program.h)
-        if slope <= 0 and (broken <= here.violations(here.values) + 1e-12 * here.size).all():
+        # Only a row's own terms excuse a violation, as the variables may differ in their units.
+        terms = abs(program.G) @ (np.abs(here.x) + np.abs(point)) + np.abs(program.h)
+        allowed = 1e-12 * terms - TINY * (abs(program.G) @ (point != 0) > 0)
+        if slope <= 0 and (broken <= here.violations(here.values) + allowed).all():
             value = program.objective(point).high + program.underflow(point)
             best = min(best, value + float(np.abs(multipliers) @ broken))
     # No gap is measured against less than floor/tol, so the objective's own error is 1% of `tol`.
@@ -300,7 +311,7 @@ def _solution_radius(M: Matrix, largest: Array) -> float:
         return math.inf
     values = linalg.svdvals(M.toarray() / norms[:, None])
     least = values[-1] - _rounding(M.shape[1]) * values[0]
-    return float(_norm(largest / norms) / least) if least > 0 else math.inf
+    return float(_norm(largest / norms + TINY) / least) + TINY if least > 0 else math.inf
 
 
 def _exact_product(M: Matrix, vector: list[Fraction]) -> list[Fraction]:
