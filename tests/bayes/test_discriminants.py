@@ -117,9 +117,10 @@ def test_tied_directions_may_be_mixed():
     assert verify(model, X, y).ok
 
 
-def test_means_on_a_line_leave_the_spare_direction_zero():
+def test_means_on_a_line_give_one_direction_and_zeros_for_any_more_asked_for():
     noise, y = np.tile(blobs(n=20)[0], (3, 1)), np.arange(60) // 20
-    model = LDA().fit(noise + y[:, None], y)
+    assert LDA().fit_transform(noise + y[:, None], y).shape == (60, 1)
+    model = LDA(n_components=2).fit(noise + y[:, None], y)
     assert_allclose(model.explained_variance_ratio_, [1, 0])
     assert not model.transform(noise)[:, 1].any()
 

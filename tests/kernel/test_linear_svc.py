@@ -110,11 +110,28 @@ def test_an_intercept_cannot_be_slipped_into_a_model_without_one():
 
 
 @pytest.mark.parametrize(
-    "parameter", [{"loss": "hinge", "penalty": "l1"}, {"multi_class": "crammer_singer"}]
+    ("settings", "n_classes"),
+    [
+        ({"loss": "hinge", "penalty": "l1"}, 2),
+        ({"multi_class": "crammer_singer", "penalty": "l1"}, 2),
+        ({"multi_class": "crammer_singer"}, 3),
+    ],
 )
-def test_what_is_not_implemented_is_refused_by_name(parameter):
-    with pytest.raises(ValueError, match=next(iter(parameter))):
-        LinearSVC(**parameter).fit(*noisy_classes(0))
+def test_what_is_not_implemented_is_refused_by_name(settings, n_classes):
+    X, _ = noisy_classes(0)
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        LinearSVC(**settings).fit(X, np.arange(len(X)) % n_classes)
+
+
+def test_crammer_and_singer_on_two_classes_is_scikit_learns_model():
+    X, y = noisy_classes(0)
+    X = X - X.mean(axis=0)
+    settings = {"multi_class": "crammer_singer", "C": 0.05, "tol": 1e-9}
+    model, peer = LinearSVC(**settings).fit(X, y), svm.LinearSVC(**settings).fit(X, y)
+    np.testing.assert_allclose(model.decision_function(X), peer.decision_function(X), atol=1e-4)
+    assert verify(model, X, y).status == "certified"
+    assert model.margin_table(X, y)["multiplier"].max() == pytest.approx(0.1)
+    assert verify(model.set_params(multi_class="ovr"), X, y).status == "refuted"
 
 
 def test_rows_whose_squares_overflow_are_refused():

@@ -5,7 +5,15 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances, nan_euclidean_distances
 from sklearn.neighbors import KDTree
 
-from tightfit import KNeighborsRegressor, NearestNeighbors, load, save, verify
+from tightfit import (
+    Isomap,
+    KNeighborsRegressor,
+    NearestNeighbors,
+    SpectralEmbedding,
+    load,
+    save,
+    verify,
+)
 
 rng = np.random.default_rng(0)
 PLACES = rng.uniform(-1, 1, (150, 2)) * [np.pi / 2, np.pi]
@@ -132,3 +140,21 @@ def test_a_second_power_is_named():
     with pytest.warns(SyntaxWarning, match="replaces p=2"):
         model = NearestNeighbors(metric_params={"p": 1}).fit(np.eye(6))
     assert model.effective_metric_ == "manhattan"
+
+
+@pytest.mark.parametrize("form", [sparse.dok_array, sparse.bsr_array, sparse.dia_array])
+@pytest.mark.parametrize(
+    ("model", "query"),
+    [
+        (NearestNeighbors(metric="precomputed"), "kneighbors"),
+        (KNeighborsRegressor(metric="precomputed"), "predict"),
+        (Isomap(metric="precomputed"), "transform"),
+        (SpectralEmbedding(affinity="precomputed_nearest_neighbors", n_neighbors=6), "transform"),
+    ],
+)
+def test_sparse_formats_that_drop_or_add_distances_of_zero_are_refused(model, query, form):
+    distances, y = cdist(REALS[:20], REALS[:20]), REALS[:20, 0]
+    with pytest.raises(TypeError, match="distances of zero"):
+        model.fit(form(distances), y)
+    with pytest.raises(TypeError, match="distances of zero"):
+        getattr(model.fit(distances, y), query)(form(distances))

@@ -282,3 +282,18 @@ def test_early_stopping_keeps_the_best_epoch_of_a_fit_that_overflows(tmp_path):
     assert model.best_validation_score_ == np.nanmax(model.validation_scores_)
     save(model, tmp_path / "model")
     assert np.isfinite(load(tmp_path / "model").predict(X)).all()
+
+
+@pytest.mark.parametrize("settings", [{}, {"solver": "lbfgs"}, {"early_stopping": True}])
+def test_a_single_class_is_predicted_with_certainty(settings, tmp_path):
+    save(classifier(**settings).fit(X, ["only"] * len(X)), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.predict(X_NEW[:2]).tolist() == ["only", "only"]
+    assert model.predict_proba(X_NEW[:2]).tolist() == [[1], [1]]
+
+
+def test_weights_set_before_the_first_fit_are_refused_with_the_remedy():
+    model = regressor()
+    model.coefs_ = [np.ones((3, 8)), np.ones((8, 1))]
+    with pytest.raises(ValueError, match="before the first fit"):
+        model.partial_fit(X, Y)

@@ -2,6 +2,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import xlogy
 from sklearn import tree as reference
 
@@ -141,6 +142,7 @@ def test_text_gives_the_rules_in_the_users_terms():
         "|--- size >  5.5 or missing",
         "|   |--- class: maybe",
     ]
+    assert model.export_text(spacing=1).splitlines()[2] == "| | |- class: yes"
     assert "truncated branch of 4 rows" in model.export_text(max_depth=0)
     assert "\x1b" not in model.export_text(feature_names=["\x1b[2J", "kind"])
 
@@ -212,3 +214,8 @@ def test_gini_and_squared_error_break_ties_alike():
     X, y = rng.integers(9, size=(200, 6)), rng.integers(2, size=200)
     kinds = DecisionTreeClassifier, DecisionTreeRegressor
     np.testing.assert_array_equal(*(kind(random_state=0).fit(X, y).tree_.feature for kind in kinds))
+
+
+def test_a_sparse_y_raises_the_type_of_error_that_scikit_learn_does():
+    with pytest.raises(TypeError, match="sparse y"):
+        DecisionTreeClassifier().fit([[0], [1]], sparse.eye_array(2))

@@ -176,3 +176,12 @@ def test_the_model_is_a_sequence_of_its_rounds():
     model = Classifier(n_estimators=2).fit(X, TARGETS["three"])
     assert [len(model), *map(len, model)] == [2, 3, 3]
     assert (model[1, 2].apply(X) == model.apply(X)[:, 1, 2]).all()
+
+
+def test_each_tree_states_the_limits_that_it_was_grown_with(tmp_path):
+    model = Classifier(n_estimators=2, max_depth=3, warm_start=True).fit(X, TARGETS["three"])
+    model.set_params(n_estimators=3, max_depth=1).fit(X, TARGETS["three"])
+    tightfit.save(model.set_params(max_depth=9), tmp_path / "model")
+    for one in (model, tightfit.load(tmp_path / "model")):
+        found = [(tree.max_depth, tree.get_depth()) for tree in one.estimators_.flat]
+        assert found == [(3, 3)] * 6 + [(1, 1)] * 3

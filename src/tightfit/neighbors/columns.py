@@ -1,6 +1,8 @@
-"""Column names of arguments that scikit-learn's check of a model's rows does not see."""
+"""What scikit-learn's check of a model's rows does not see: column names, and stored zeros."""
 
 from collections.abc import Sequence
+
+from scipy import sparse
 
 from tightfit.core.types import Data
 
@@ -18,4 +20,13 @@ def require_columns(X: Data, expected: Sequence[str] | None, name: str) -> None:
         raise ValueError(
             f"{name} has the columns {found!r:.200}, where {list(expected)!r:.200} were expected. "
             "The feature names must be the same, and in the same order."
+        )
+
+
+def require_stored_zeros(distances: Data) -> None:
+    """A stored zero is a distance and an absent one is none, which some formats cannot keep."""
+    if sparse.issparse(distances) and distances.format in ("dok", "bsr", "dia"):
+        raise TypeError(
+            f"Sparse distances in {distances.format.upper()} format are refused, as it drops or "
+            "adds distances of zero. Build the matrix as CSR, CSC, COO or LIL."
         )

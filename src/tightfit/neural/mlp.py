@@ -114,7 +114,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         if classes is not None and len(classes := np.unique(classes)) < 2:
             raise ValueError("classes names only one class; a classifier needs at least two.")
         data = read_training_data(
-            self, X, y, sample_weight, reset=reset, target=target, classes=classes
+            self, X, y, sample_weight, reset=reset, target=target, classes=classes, fewest_classes=1
         )
         if reset:
             self.classes_ = np.arange(width) if width > 1 else data.classes
@@ -140,7 +140,8 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
 
     def _check_state(self) -> None:
         choice("softmax", "logistic").check("out_activation_", self.out_activation_)
-        self._require_array("classes_", (max(self.n_outputs_, 2),), LABELS)
+        binary = self.out_activation_ == "logistic" and self.n_outputs_ == 1
+        self._require_array("classes_", (self.n_outputs_ + binary,), LABELS)
         super()._check_state()
 
     def __sklearn_tags__(self) -> Tags:

@@ -131,7 +131,7 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("A validation set needs both X_val and y_val.")
-        resume = self.warm_start and hasattr(self, "coefs_")
+        resume = self.warm_start and self._can_resume()
         data = self._data(X, y, sample_weight, reset=not resume)
         given = None if X_val is None else self._data(X_val, y_val, sample_weight_val)
         return self._fit(data, given, resume=resume, one_pass=False)
@@ -139,9 +139,17 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     def _partial_fit(self, X: Data, y: Data, sample_weight: Data, classes: Data = None) -> Self:
         if self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True.")
-        resume = hasattr(self, "coefs_")
+        resume = self._can_resume()
         data = self._data(X, y, sample_weight, reset=not resume, classes=classes)
         return self._fit(data, None, resume=resume, one_pass=True)
+
+    def _can_resume(self) -> bool:
+        if hasattr(self, "coefs_") and not hasattr(self, "training_"):
+            raise ValueError(
+                "coefs_ was set before the first fit. Call fit or partial_fit once, and then set "
+                "coefs_ and intercepts_."
+            )
+        return hasattr(self, "coefs_")
 
     def _data(
         self, X: Data, y: Data, sample_weight: Data, *, reset: bool = False, classes: Data = None

@@ -16,7 +16,7 @@ from tightfit.core.parameters import COUNT
 from tightfit.core.progress import Progress
 from tightfit.core.threads import spans, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.neighbors.columns import frame_names, require_columns
+from tightfit.neighbors.columns import frame_names, require_columns, require_stored_zeros
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
@@ -54,19 +54,24 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Fit the model to the rows of X."""
-        self._fit_and_record(read_training_data(self, X, reset=True).X)
+        self._fit_and_record(self._checked_rows(X, reset=True))
         return self
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:
         """Fit the model, and return the coordinates that the fit gives the rows of X."""
-        X = read_training_data(self, X, reset=True).X
+        X = self._checked_rows(X, reset=True)
         self._fit_and_record(X)
         return np.asarray(self._training_output(X), X.dtype)
 
     def transform(self, X: Data) -> Array:
         """The coordinates of the rows of X. They are float32 if X is."""
-        X = check_rows(self, X)
+        X = self._checked_rows(X, reset=False)
         return np.asarray(self._transform(X), X.dtype)
+
+    def _checked_rows(self, X: Data, *, reset: bool) -> Matrix:
+        if self._reads_distances:
+            require_stored_zeros(X)
+        return read_training_data(self, X, reset=True).X if reset else check_rows(self, X)
 
     def _fit_and_record(self, X: Matrix) -> None:
         if isinstance(options := getattr(self, "metric_params", None), dict):
@@ -133,6 +138,10 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CertifiedEstima
     @property
     def _precomputed(self) -> bool:
         return self._is_precomputed(self._as_fitted)
+
+    @property
+    def _reads_distances(self) -> bool:
+        return False
 
     @property
     def _n_features_out(self) -> int:

@@ -16,7 +16,9 @@ from tightfit.core.types import Data
 def has_several_columns(model: Any, y: Data) -> bool:
     """Whether y has, and the model takes them."""
     if sparse.issparse(y):
-        raise ValueError("A sparse y is not supported. Pass y.toarray().")
+        # The types are those that scikit-learn's forests and its lone trees raise.
+        error = ValueError if hasattr(model, "n_estimators") else TypeError
+        raise error("A sparse y is not supported. Pass y.toarray().")
     shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
     return len(shape) == 2 and shape[1] > 1 and get_tags(model).target_tags.multi_output
 

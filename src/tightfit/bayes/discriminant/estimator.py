@@ -45,7 +45,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         It matters only with `priors`: "svd" pools the classes' covariances by their sizes, and the
         others by those priors, as in scikit-learn.
     n_components : int, optional
-        The number of columns of `transform`. The default is min(n_classes − 1, n_features).
+        The number of columns of `transform`, at most min(n_classes − 1, n_features). By default
+        there is one for each direction in which the class means differ. Any beyond those are zero.
     store_covariance : bool, default=False
         Whether to keep `covariance_` with the solver "svd". The others always do.
     ridge : float, default=0.0
@@ -180,7 +181,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         super()._estimate(problem, workers)
         self.coef_, self.intercept_ = linear_classifier(problem)
         self.scalings_ = fisher_directions(problem)
-        self.explained_variance_ratio_ = problem.variance_ratios()[: self.n_components]
+        n_components = self.n_components or len(problem.roots) or 1
+        self.explained_variance_ratio_ = problem.variance_ratios()[:n_components]
         self.xbar_ = problem.data.centre.mean
         if self._keeps_covariance:
             self.covariance_ = problem.data.covariance

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import read_training_data
-from tightfit.core.parameters import Rule, check_max_iter, choice
+from tightfit.core.parameters import Rule, check_max_iter, choice, refuse
 from tightfit.core.progress import Progress
 from tightfit.core.state import LABELS, Shape
 from tightfit.core.threads import thread_pool
@@ -56,8 +56,9 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
     class_weight : dict or "balanced", optional
         Multiplies C for each class. With more than two classes it acts, as in scikit-learn, only in
         the class's own machine.
-    multi_class : "ovr"
-        Any other value is refused.
+    multi_class : "ovr" or "crammer_singer", default="ovr"
+        The second is for two classes only, where Crammer and Singer's objective is the plain hinge
+        with twice the C. As in scikit-learn, it overrides `loss`.
     max_iter : int, default=3000
         The limit on solver steps for each machine. -1 and None mean the default.
 
@@ -98,12 +99,13 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
     _parameter_rules: ClassVar = {
         "penalty": choice("l2", "l1"),
         "loss": choice("squared_hinge", "hinge"),
-        "multi_class": choice("ovr"),
+        "multi_class": choice("ovr", "crammer_singer"),
     }
     _prediction_parameters = (
         "penalty",
         "loss",
         "C",
+        "multi_class",
         "fit_intercept",
         "intercept_scaling",
         "class_weight",
@@ -145,6 +147,7 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
         data, decisions = model._prepare(X, y, sample_weight, reset=False), self._scores(X)
         cases = PointCases.of(data, data.y[data.counted])
         lines: list[Side] = []
+        loss, C = model._loss_and_cost()
 
         def describe_machines(machines: slice, hinges: Hinges, fits: Fits) -> None:
             for m, k in enumerate(range(machines.start, machines.stop)):
@@ -155,11 +158,11 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
                 hinge = (np.cumsum(pooled > 0) - 1)[cases.of_row[kept]]
                 alpha = np.abs(fits.coef[hinges.stretch(m)][hinge])
                 alpha *= weight[kept] / pooled[cases.of_row[kept]]
-                cap, rows = model.C * weight[kept] * (model.loss == "hinge"), data.counted[kept]
+                cap, rows = C * weight[kept] * (loss == "hinge"), data.counted[kept]
                 lines.append((rows, k, alpha, cap, sign[kept] * decisions[rows, k]))
 
         if model.penalty == "l1":
-            return classifier_table(_by_slack(data, decisions, model.C), self.classes_, "machine")
+            return classifier_table(_by_slack(data, decisions, C), self.classes_, "machine")
         with solving(self, data, self.tol) as settings:
             model._each(
                 data, self._n_machines(), replace(settings, tol=self.tol / 100), describe_machines
@@ -169,11 +172,20 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
     def _n_machines(self) -> int:
         return 1 if len(self.classes_) == 2 else len(self.classes_)
 
+    def _loss_and_cost(self) -> tuple[str, float]:
+        """Crammer and Singer's two vectors are ±w/2, so together they have half of w's penalty."""
+        if self.multi_class == "ovr":
+            return self.loss, self.C
+        if len(self.classes_) > 2:
+            refuse("multi_class", "'ovr' for more than two classes", self.multi_class)
+        return "hinge", 2 * self.C
+
     def _hinges(self, data: KernelData) -> Callable[[slice], Hinges]:
+        loss, C = self._loss_and_cost()
         cases, binary = PointCases.of(data, data.y[data.counted]), len(data.classes) == 2
-        own = self.C * cases.pooled(data.weight[data.counted])
-        rest = own if binary else self.C * cases.pooled(data.sample_weight[data.counted])
-        squared = self.loss == "squared_hinge"
+        own = C * cases.pooled(data.weight[data.counted])
+        rest = own if binary else C * cases.pooled(data.sample_weight[data.counted])
+        squared = loss == "squared_hinge"
 
         def of_machines(machines: slice) -> Hinges:
             positive = cases.code == np.arange(machines.start, machines.stop)[:, None] + binary
@@ -183,7 +195,7 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
         return of_machines
 
     def _describe(self, found: Certificate, rows: Rows, no_better: bool) -> Certificate:
-        loss = self.loss.replace("_", " ")
+        loss = self.loss.replace("_", " ") if self.multi_class == "ovr" else "Crammer-Singer"
         objective = f"{loss} loss, C={self.C:g}, {self._intercept_in_words()}"
         if self.penalty == "l1":
             objective = f"L1 penalty, {objective.replace(self._centre_in_words, 'the origin')}"
@@ -205,7 +217,8 @@ class LinearSVC(LinearClassifier, SparsifiableModel, LinearSVM):
         """Each machine as a generalised linear model, which needs only sums over the rows."""
         where = "on Dask, where SVC(kernel='linear') has the plain hinge"
         where = "with penalty='l1'" if self.penalty == "l1" else where
-        Rule(f"'squared_hinge' {where}", choice("squared_hinge").accepts).check("loss", self.loss)
+        for name, only in (("loss", "squared_hinge"), ("multi_class", "ovr")):
+            Rule(f"{only!r} {where}", choice(only).accepts).check(name, getattr(self, name))
         penalty = GLMPenalty(l1=1.0, intercept_scaling=self.intercept_scaling)
         if self.penalty == "l2":
             centre = self._centre(rows) if self._intercept_penalty else None

@@ -18,6 +18,7 @@ from tightfit.core.sparse import canonical
 from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.neighbors.columns import require_stored_zeros
 from tightfit.neighbors.exact import metrics, problem, searches
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.search.exact import ExactSearch
@@ -37,8 +38,10 @@ class _SearchCache(dict[str, Any]):
         return type(self), ()
 
 
-def rows_of(X: Data) -> Data:
+def rows_of(X: Data, metric: Any) -> Data:
     """X, or the rows of a fitted neighbour model or of one of scikit-learn's search trees."""
+    if metric == metrics.PRECOMPUTED:
+        require_stored_zeros(X)
     if isinstance(X, NeighborsBase):
         check_is_fitted(X)
         return X.rows_
@@ -103,7 +106,7 @@ class NeighborsBase(CertifiedEstimator):
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Keep the rows of X, ready to be searched."""
-        self._fit_rows(self._read(rows_of(X), y, reset=True))
+        self._fit_rows(self._read(rows_of(X, self.metric), y, reset=True))
         return self
 
     def kneighbors(
@@ -207,9 +210,11 @@ class NeighborsBase(CertifiedEstimator):
         if X is None:
             check_is_fitted(self)
             return None
-        finite = "allow-nan" if vars(self).get("effective_metric_") == metrics.WITH_NAN else True
+        if (metric := vars(self).get("effective_metric_")) == metrics.PRECOMPUTED:
+            require_stored_zeros(X)
+        finite = "allow-nan" if metric == metrics.WITH_NAN else True
         X = check_rows(self, X, accept_sparse=True, ensure_all_finite=finite)
-        if self.effective_metric_ == metrics.PRECOMPUTED:
+        if metric == metrics.PRECOMPUTED:
             check_non_negative(X, "distances")
             return X
         return self._embedded(sparse.csr_array(X) if sparse.issparse(self.rows_) else dense(X))

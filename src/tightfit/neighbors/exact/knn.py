@@ -63,7 +63,7 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
 
     def fit(self, X: Data, y: Data) -> Self:  # type: ignore[override]
         """Keep the rows of X and their targets. y may have several columns."""
-        data = self._read(rows_of(X), y, reset=True)
+        data = self._read(rows_of(X, self.metric), y, reset=True)
         self.targets_, self.shares_ties_ = data.y.copy(), self.algorithm != "hnsw"
         self._fit_rows(data)
         return self

@@ -206,6 +206,10 @@ class GraphEmbedding(GraphReducer):
         raise NotImplementedError
 
     @property
+    def _reads_distances(self) -> bool:
+        return self._precomputed and self._searches
+
+    @property
     def _searches(self) -> bool:
         return True
 

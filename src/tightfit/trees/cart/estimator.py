@@ -236,6 +236,7 @@ def export_text(
     feature_names: Sequence[str] | None = None,
     class_names: Sequence[str] | None = None,
     max_depth: int | None = 10,
+    spacing: int = 3,
     decimals: int | None = None,
     show_weights: bool = False,
 ) -> str:
@@ -251,6 +252,8 @@ def export_text(
         The classes' names. By default they are the labels.
     max_depth : int or None
         Deeper branches are summarised in one line.
+    spacing : int
+        The width of each level's indent.
     decimals : int, optional
         Round to this many places. By default thresholds keep 15 digits, and values 6.
     show_weights : bool
@@ -282,13 +285,14 @@ def export_text(
     classes = names_as_text(
         "class_names", class_names, [] if several else getattr(model, "classes_", [])
     )
+    bar, branch = "|" + " " * COUNT.check("spacing", spacing), f"|{'-' * spacing} "
     lines: list[str] = []
     pending = [(0, 0, "")]
     while pending:
         node, depth, condition = pending.pop()
         if condition:
-            lines.append("|   " * (depth - 1) + "|--- " + condition)
-        left, indent = int(trees.left[node]), "|   " * depth + "|--- "
+            lines.append(bar * (depth - 1) + branch + condition)
+        left, indent = int(trees.left[node]), bar * depth + branch
         if left and (max_depth is None or depth <= max_depth):
             j = trees.feature[node]
             yes, no = split_conditions(

@@ -36,6 +36,7 @@ _TREE_LIMITS = (
     "max_features",
     "ccp_alpha",
 )
+_ALL_LIMITS = (*_TREE_LIMITS, "max_depth", "max_leaf_nodes")
 
 
 def _start_rule(method: str) -> Rule:
@@ -87,6 +88,8 @@ class FirstOrderBoosting(MemberSequence, BoostedModel):
         last such loss. Earlier rounds did see those rows, so these flatter the model.
     node_weights_, node_means_ : ndarray of shape (n_nodes,)
         The weight of each node's rows, and their mean negative gradient.
+    tree_limits_ : list of tuple
+        For each call of `fit`, its first round and the limits on its trees, such as `max_depth`.
     """
 
     loss: str = "log_loss"
@@ -135,7 +138,11 @@ class FirstOrderBoosting(MemberSequence, BoostedModel):
             It is called after each round with the round's number, the model, and a dict with the
             training rows' "y" and "raw_predictions". Returning True ends the fit.
         """
-        if not (self.warm_start and hasattr(self, "nodes_")):
+        limits = {name: vars(self)[name] for name in _ALL_LIMITS}
+        if self.warm_start and hasattr(self, "nodes_"):
+            self.tree_limits_: list[Any] = [*self.tree_limits_, (self.n_iter_, limits)]
+        else:
+            self.tree_limits_ = [(0, limits)]
             for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
                 self.__dict__.pop(name, None)
             self.node_weights_ = self.node_means_ = np.empty(0)
@@ -223,13 +230,15 @@ class FirstOrderBoosting(MemberSequence, BoostedModel):
         grown = FittedTrees(
             trees._replace(value=value[:, None]), impurity, weight, self.node_counts_
         )
-        limits = {name: vars(self)[name] for name in (*_TREE_LIMITS, "max_depth", "max_leaf_nodes")}
-        template = DecisionTreeRegressor(**limits)._as_member_of(self)
+        template = DecisionTreeRegressor()._as_member_of(self)
         for name in ("classes_", "n_classes_"):
             template.__dict__.pop(name, None)
         members = np.array([template._as_member_of(template) for _ in range(trees.n_trees)], object)
         for t, member in enumerate(members):
             member.nodes_, member.n_outputs_ = grown.part(t, t + 1).to_state(), 1
+        for first, limits in self.tree_limits_:
+            for member in members[first * self.n_trees_per_iteration_ :]:
+                vars(member).update(limits)
         return members.reshape(self.n_iter_, -1)
 
     def _splits(self) -> tuple[Trees, Array, Array, Array]:
@@ -248,6 +257,11 @@ class FirstOrderBoosting(MemberSequence, BoostedModel):
     def _check_state(self) -> None:
         super()._check_state()
         self._require_array("node_counts_", self.node_weights_.shape)
+        for entry in vars(self).get("tree_limits_") or [None]:
+            match entry:
+                case (int(), dict() as limits) if limits.keys() == set(_ALL_LIMITS):
+                    continue
+            raise ValueError("tree_limits_ does not hold rounds with their limits")
         _start_rule("predict").check("init_estimator_", vars(self).get("init_estimator_", 0))
 
 
