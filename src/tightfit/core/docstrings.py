@@ -83,9 +83,10 @@ def _merged(sources: list[dict[str, str]], heading: str, only: Iterable[str] | N
 
 
 def _own_text(item: Any) -> str:
-    """The docstring as it is written. `python -OO` leaves none."""
+    """The docstring as it is written. `python -OO` leaves none, and a dataclass may make its own."""
     text = vars(item).get("__doc__") if inspect.isclass(item) else item.__doc__
-    return text.text if isinstance(text, InheritingDocstring) else text or ""
+    text = text.text if isinstance(text, InheritingDocstring) else text
+    return text if isinstance(text, str) else ""
 
 
 def _sections(text: str) -> tuple[str, dict[str, str]]:
