@@ -83,7 +83,7 @@ def _merged(sources: list[dict[str, str]], heading: str, only: Iterable[str] | N
 
 
 def _own_text(item: Any) -> str:
-    """The docstring as it is written. `python -OO` leaves none, and a dataclass may make its own."""
+    """The docstring as it is written. `python -OO` leaves none, and a dataclass may make one."""
     text = vars(item).get("__doc__") if inspect.isclass(item) else item.__doc__
     text = text.text if isinstance(text, InheritingDocstring) else text
     return text if isinstance(text, str) else ""
