@@ -197,11 +197,63 @@ def test_class_weight_decides_which_errors_are_kept():
 
 @pytest.mark.parametrize(
     "setting",
-    [{"penalty": "l2"}, {"early_stopping": True}, {"eta0": 0}, {"rescale": "yes"}, {"tol": -1}],
+    [
+        {"penalty": "l3"},
+        {"eta0": 0},
+        {"rescale": "yes"},
+        {"tol": -1},
+        {"alpha": -1, "penalty": "l2"},
+        {"rescale": True, "penalty": "l2"},
+        {"record_updates": True, "early_stopping": True},
+    ],
 )
 def test_refusals_name_the_parameter(setting):
     with pytest.raises(ValueError, match=f"^{next(iter(setting))} must be"):
         Perceptron(**setting).fit(*XOR)
+
+
+@quiet
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_penalty_takes_scikit_learns_steps(penalty, form):
+    X, y = load_wine(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(y))
+    X, y = form(((X - X.mean(axis=0)) / X.std(axis=0))[order]), y[order]
+    options = {"penalty": penalty, "alpha": 0.01, "eta0": 0.5, "shuffle": False, "max_iter": 3}
+    theirs = linear_model.Perceptron(**options, tol=None).fit(X, y)
+    batched = Perceptron(**options)
+    for _ in range(3):
+        batched.partial_fit(X, y, classes=[0, 1, 2])
+    # What an L1 penalty still owes is forgotten between batches, as in scikit-learn.
+    for ours in [Perceptron(**options).fit(X, y), batched][: 1 + (penalty == "l2")]:
+        np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-9)
+        np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-9)
+        assert ours.t_ == theirs.t_
+
+
+def test_a_penalised_fit_is_checked_and_stored_like_any_other(tmp_path):
+    X, y = separable(0, margin=1)
+    wide = sparse.hstack([X, sparse.csr_array((len(y), 50_000))], "csr")
+    model = Perceptron(penalty="l2").fit(wide, y)
+    save(model, tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert model.certificate_.ok
+    assert verify(loaded, wide, y).ok
+    assert loaded.score(wide, y) == 1
+    assert np.isnan(loaded.mistakes_).all()
+    assert "nan" not in str(loaded.certificate_)
+    assert not verify(loaded, wide, 1 - y).ok
+
+
+def test_early_stopping_ends_a_fit_that_cannot_separate():
+    X, y = separable(1, n=400)
+    y[::10] ^= 1
+    with pytest.warns(NotCertifiedWarning, match="early stopping"):
+        model = Perceptron(early_stopping=True, validation_fraction=0.5, max_iter=500).fit(X, y)
+    assert model.n_iter_ < 50
+    assert model.t_ < 0.6 * model.n_iter_ * len(y)
+    with pytest.raises(ValueError, match=r"^early_stopping must be False"):
+        model.partial_fit(X, y)
 
 
 def test_a_generator_is_a_seed():

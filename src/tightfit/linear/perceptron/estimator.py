@@ -18,6 +18,7 @@ from tightfit.core.parameters import (
     check_max_iter,
     check_number,
     choice,
+    refuse,
 )
 from tightfit.core.progress import Progress
 from tightfit.core.state import Shape
@@ -26,6 +27,7 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearClassifier, SparsifiableModel, fit_work, initial_values
 from tightfit.linear.perceptron.problem import RAW, Axes, SeparationProblem
 from tightfit.linear.perceptron.solver import PerceptronRule, PerceptronRun
+from tightfit.linear.sgd.estimator import SGDClassifier
 from tightfit.linear.summary import feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import GivenRows, MemoryRows
@@ -37,6 +39,9 @@ if TYPE_CHECKING:
 # The default limit is as many passes as visit this many entries, within the range below.
 _DEFAULT_ENTRIES = 2 * 10**9
 _FEWEST_PASSES, _MOST_PASSES = 100, 10_000
+_DESCENT_ADVICE = (
+    "A penalty or early stopping can leave rows wrong, even if a plane separates them."
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -70,12 +75,18 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         A factor for the weights of each class's rows. "balanced" gives all classes equal totals.
     warm_start : bool, default=False
         Whether `fit` starts from the last weights, if they have the same shape.
-    penalty : None
-        No penalty is supported. `SGDClassifier(loss="perceptron")` has them.
-    early_stopping : False
-        It is not supported, as the best weights are kept anyway.
-    alpha, l1_ratio, validation_fraction : float
-        Accepted as in scikit-learn, with no effect.
+    penalty : "l2", "l1" or "elasticnet", optional
+        With a penalty or `early_stopping`, the fit is that of `SGDClassifier(loss="perceptron",
+        learning_rate="constant")`. It keeps the last weights, `max_iter` is 1,000 by default, a
+        `tol` of None stands for 0.001, and `rescale=True` and `record_updates` are refused.
+    alpha : float, default=0.0001
+        The penalty's strength.
+    l1_ratio : float, default=0.15
+        The L1 term's share of "elasticnet".
+    early_stopping : bool, default=False
+        Whether to stop once the accuracy on held-out rows no longer rises.
+    validation_fraction : float, default=0.1
+        The share of the rows that is held out for that.
 
     Attributes
     ----------
@@ -84,7 +95,8 @@ class Perceptron(LinearClassifier, SparsifiableModel):
     intercept_ : ndarray of shape (n_classes,)
         The intercept of each row of `coef_`.
     mistakes_ : ndarray of shape (n_classes,)
-        The mistakes made since each row of `coef_` was zero.
+        The mistakes made since each row of `coef_` was zero. They are not counted, and so are NaN,
+        with a penalty or early stopping.
     updates_ : polars.DataFrame
         With `record_updates`, a row for each update of the last `fit` or `partial_fit`. It has the
         `epoch`, the `row` of X, its `label` of ±1, its `margin` (label times score) before the
@@ -131,8 +143,8 @@ class Perceptron(LinearClassifier, SparsifiableModel):
 
     _certifies_to_tol = False
     _parameter_rules: ClassVar = {
-        "penalty": replace(NONE, allowed="None; SGDClassifier(loss='perceptron') has penalties"),
-        "early_stopping": replace(choice(False), allowed="False, as the best weights are kept"),
+        "penalty": choice("l2", "l1", "elasticnet", None),
+        "early_stopping": FLAG,
         "max_iter": MAX_ITER,
         "tol": NON_NEGATIVE | NONE,
         "shuffle": FLAG,
@@ -173,6 +185,10 @@ class Perceptron(LinearClassifier, SparsifiableModel):
             rows = (GivenRows if from_zero else MemoryRows)(data, workers)
             problem = SeparationProblem(rows, self.fit_intercept)
             self._start(problem, coef_init, intercept_init, self.warm_start)
+            if self.penalty or self.early_stopping:
+                self._descend(problem, data, whole=True)
+                self._record(self.certificate_, _DESCENT_ADVICE)
+                return self
             rule = replace(self._rule(problem), watchful=self.max_iter in (None, -1))
             runs = rule.run(dict(enumerate(self._axes())), self.coef_, self.intercept_, first)
             retries = self._retry(rule, runs, first, limit)
@@ -202,17 +218,22 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         classes : array, optional
             Every label that may ever come. The first call needs it.
         """
+        if self.early_stopping:
+            refuse("early_stopping", "False in partial_fit", self.early_stopping)
         is_first, classes = not hasattr(self, "classes_"), self._declared_classes(classes)
         data = read_training_data(self, X, y, sample_weight, reset=is_first, classes=classes)
         with thread_pool(self.n_jobs, fit_work(data)) as workers:
             problem = SeparationProblem(MemoryRows(data, workers), self.fit_intercept)
             if is_first:
                 self._start(problem, None, None, False)
-            coef, intercept = self._parameters(len(problem.positives))
-            rule = self._rule(problem, int(self.t_))
-            runs = rule.run(dict(enumerate(self._axes())), coef, intercept, 1).values()
-            self._keep(problem, list(runs), [run.last for run in runs], data)
-        self.n_iter_, self.t_ = 1, self.t_ + data.n_rows
+            self.coef_, self.intercept_ = start = self._parameters(len(problem.positives))
+            if self.penalty:
+                self._descend(problem, data, whole=False)
+            else:
+                rule = self._rule(problem, int(self.t_))
+                runs = rule.run(dict(enumerate(self._axes())), *start, 1).values()
+                self._keep(problem, list(runs), [run.last for run in runs], data)
+                self.n_iter_, self.t_ = 1, self.t_ + data.n_rows
         self._seal()
         return self
 
@@ -237,6 +258,22 @@ class Perceptron(LinearClassifier, SparsifiableModel):
             return np.full(self.n_features_in_, float(name == "scale_"))
         return object.__getattribute__(self, name)
 
+    def _descend(self, problem: SeparationProblem, data: TrainingData, *, whole: bool) -> None:
+        """A `whole` fit or one pass by stochastic gradient descent, from the stored weights."""
+        for name in ("rescale", "record_updates"):
+            if getattr(self, name) not in ("auto", False):
+                refuse(name, "False with a penalty or early stopping", getattr(self, name))
+        shared = {k: v for k, v in vars(self).items() if k in SGDClassifier._parameter_names()}
+        sgd = SGDClassifier("perceptron", learning_rate="constant", **shared)
+        sgd.tol = SGDClassifier.tol if self.tol is None else self.tol
+        sgd.max_iter, sgd.t_ = check_max_iter(self.max_iter, SGDClassifier.max_iter), self.t_
+        sgd._check_rules()
+        theta, seed = np.column_stack([self.coef_, self.intercept_]), draw_seed(self.random_state)
+        last = np.zeros_like(theta)
+        self.n_iter_, self.t_ = sgd._descend(problem.rows, theta, last, seed, whole)
+        self.rescaled_: Array = np.zeros(len(last), bool)
+        self._keep(problem, [], [(row[:-1], row[-1]) for row in last], data)
+
     def _keep(
         self,
         problem: SeparationProblem,
@@ -247,7 +284,7 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         """Check a model for each output, and store it for all of X's columns."""
         (coef, self.intercept_) = map(np.array, zip(*models, strict=True))
         widen = problem.rows.columns.widen
-        self.mistakes_: Array = self.mistakes_ + [run.mistakes for run in runs]
+        self.mistakes_: Array = self.mistakes_ + ([run.mistakes for run in runs] or math.nan)
         self.certificate_, self.coef_ = self._check(problem, (coef, self.intercept_)), widen(coef)
         if self.rescaled_.any():
             self.shift_: Array = widen(self.shift_)
@@ -313,7 +350,7 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         data, shape = problem.data, (len(problem.positives), problem.data.X.shape[1])
         if not warm or coef is not None or np.shape(getattr(self, "coef_", 0)) != shape:
             self.mistakes_ = np.zeros(shape[0])
-            self.rescaled_: Array = np.zeros(shape[0], dtype=bool)
+            self.rescaled_ = np.zeros(shape[0], dtype=bool)
         else:
             coef, intercept = self.coef_, self.intercept_ if intercept is None else intercept
             self.mistakes_, self.rescaled_ = self.mistakes_.copy(), self.rescaled_.copy()

@@ -70,7 +70,7 @@ class SeparationProblem:
     def check(
         self, coef: Array, intercept: Array, axes: list[Axes], mistakes: float
     ) -> Certificate:
-        """The weights' certificate. `mistakes` is reported as given, and decides nothing."""
+        """The weights' certificate. `mistakes` decides nothing, and is NaN if not counted."""
         data, blocks = self.data, self.blocks.map(lambda rows: self._margins(rows, coef, intercept))
         margins, predicted = map(np.concatenate, zip(*blocks, strict=True))
         wrong, least = ~(margins.min(axis=1) > 0), margins.min(axis=0)
@@ -92,7 +92,7 @@ class SeparationProblem:
         else:
             status = "certified"
             details |= self._novikoff(coef, intercept, axes, least)
-            details["claim"] += f" Training made {mistakes:,.10g}."
+            details["claim"] += f" Training made {mistakes:,.10g}." * (mistakes >= 0)
         value = data.weight[wrong].sum() / data.weight.sum()
         return describe(
             Certificate(kind="bound", status=status, value=value, tol=0.0, details=details),
