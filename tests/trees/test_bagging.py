@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn import ensemble
+from sklearn import config_context, ensemble
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression, RidgeClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -204,3 +204,33 @@ def test_columns_in_another_order_are_refused_whatever_the_member(kind):
     for method in (model.predict, model.predict_proba, model.decision_function):
         with pytest.raises(ValueError, match="feature names"):
             method(table.select(*"dcba"))
+
+
+class Recording(LinearRegression):
+    def fit(self, X, y, tags=None, note=None):
+        self.seen_ = y, tags, note
+        return super().fit(X, y)
+
+
+@pytest.mark.parametrize("form", [np.array, list, lambda y: pd.Series(y, np.arange(len(y))[::-1])])
+def test_arguments_of_fit_reach_each_member_with_its_own_rows(form):
+    X, y = noisy()
+    model = BaggingRegressor(Recording(), 3, random_state=0).fit(X, y, tags=form(-y), note=[1, 2])
+    for targets, tags, note in (member.seen_ for member in model):
+        np.testing.assert_array_equal(tags, -targets)
+        assert note == [1, 2]
+    with pytest.raises(TypeError, match="tags"):
+        BaggingRegressor().fit(X, y, tags=y)
+
+
+def test_a_pipeline_routes_metadata_to_the_members_and_weights_to_the_draws():
+    (X, y), weight = noisy(), np.arange(120) % 2
+    with config_context(enable_metadata_routing=True):
+        model = BaggingRegressor(Recording().set_fit_request(tags="ids"), 2, random_state=0)
+        pipeline = make_pipeline(FunctionTransformer(), model.set_fit_request(sample_weight=True))
+        pipeline.fit(X, y, ids=np.arange(120), sample_weight=weight)
+        with pytest.raises(ValueError, match="note"):
+            clone(model).fit(X, y, note="not asked for")
+    for member, drawn in zip(model, model.estimators_samples_, strict=True):
+        np.testing.assert_array_equal(member.seen_[1], drawn)
+        assert weight[drawn].all()

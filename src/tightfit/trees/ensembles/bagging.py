@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import is_classifier
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -22,6 +24,7 @@ from tightfit.trees.ensembles.base import (
     Columns,
     Ensemble,
     TreeTrainer,
+    is_our_tree,
     take_columns,
     take_rows,
     train_other,
@@ -64,11 +67,37 @@ class Bagging(Ensemble, BaggedModel):
 
     _parameter_rules: ClassVar = {"max_features": COUNT | SHARE, "bootstrap_features": FLAG}
 
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, **params: Any) -> Self:
+        """Fit each member to its own sample. A row's chance of being drawn follows its weight.
+
+        Parameters
+        ----------
+        **params : dict
+            Further arguments of the members' `fit`. One with an entry for each row is cut down to
+            the member's rows. With scikit-learn's metadata routing, the members must ask for them.
+        """
+        if params and get_config()["enable_metadata_routing"]:
+            params = process_routing(self, "fit", **params).estimator.fit
+        if params and is_our_tree(self._template()):
+            raise TypeError(f"The trees' fit takes no argument {next(iter(params))!r}.")
+        return self._fit(X, y, sample_weight, params=params)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Tell scikit-learn's pipelines and searches that `fit` hands metadata to the members."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        to_fit = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self._template(), method_mapping=to_fit)
+
     def _objective(self) -> str:
         return f"the mean of {len(self):,} bagged {type(self.estimator_).__name__} models"
 
     def _add_members(
-        self, data: TrainingData, n_kept: int, seeds: list[int], progress: Progress
+        self,
+        data: TrainingData,
+        n_kept: int,
+        seeds: list[int],
+        progress: Progress,
+        params: Any = (),
     ) -> list[Array]:
         if self._has_our_trees():
             with self._pool() as workers:
@@ -82,16 +111,20 @@ class Bagging(Ensemble, BaggedModel):
 
                 trained = workers.map(train, range(len(seeds)))
         else:
-            trained = self._train_others(data, seeds, progress)
+            trained = self._train_others(data, seeds, progress, params)
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, _, _ in trained]
         self._columns_ = self._columns_ + [one[1] for one in trained]
         return [times for _, _, times in trained]
 
-    def _train_others(self, data: TrainingData, seeds: list[int], progress: Progress) -> list[Any]:
+    def _train_others(
+        self, data: TrainingData, seeds: list[int], progress: Progress, params: Any
+    ) -> list[Any]:
         """In processes, if at all: other libraries' fits need not be safe in threads."""
         sampler, y, trained = _BagSampler(self, data, [data.keys]), self._as_given(data.y), []
-        jobs = (delayed(_train)(self.estimator_, data.X, y, sampler.draw(s), s) for s in seeds)
+        jobs = (
+            delayed(_train)(self.estimator_, data.X, y, sampler.draw(s), s, params) for s in seeds
+        )
         n_processes = None if self.n_jobs is None else thread_count(self.n_jobs)
         for result in Parallel(n_processes, return_as="generator")(jobs):
             trained.append(result)
@@ -215,6 +248,8 @@ class _BagSampler:
         return narrowed(times), weight, features
 
 
-def _train(template: Any, X: Data, y: Array, bag: tuple[Any, ...], seed: int) -> Trained:
+def _train(
+    template: Any, X: Data, y: Array, bag: tuple[Any, ...], seed: int, params: Any
+) -> Trained:
     times, weight, features = bag
-    return *train_other(template, X, y, weight, features, seed), times
+    return *train_other(template, X, y, weight, features, seed, params), times

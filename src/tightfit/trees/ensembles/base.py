@@ -216,11 +216,12 @@ class UnencodedData(TrainingData):
 
 
 def train_other(
-    template: Any, X: Data, y: Array, weight: Array, features: Columns, seed: int
+    template: Any, X: Data, y: Array, weight: Array, features: Columns, seed: int, params: Any = ()
 ) -> tuple[Any, Columns]:
     """A fitted clone, and the columns that it reads. An array of integers counts a sample's draws.
 
-    It never sees a row of weight zero, which some estimators would still learn from.
+    It never sees a row of weight zero, which some estimators would still learn from. `params`
+    are further arguments of its `fit`, as a dict.
     """
     member, chosen, options = clone(template), np.flatnonzero(weight), {}
     seeded = (name for name in member.get_params() if name.split("__")[-1] == "random_state")
@@ -233,6 +234,11 @@ def train_other(
         raise ValueError(
             f"{type(member).__name__} takes no sample_weight, so weights need bootstrap=True."
         )
+    for name, value in dict(params).items():
+        if isinstance(value, list | tuple) and len(value) == len(y):
+            value = np.asarray(value)
+        by_row = getattr(value, "shape", ())[:1] == (len(y),)
+        options[name] = take_rows(value, chosen) if by_row else value
     if get_tags(member).input_tags.pairwise:
         if X.shape[0] != X.shape[1] or features is not None:
             raise ValueError("A precomputed X must be square, and its columns cannot be sampled.")

@@ -175,6 +175,9 @@ class BaggedModel(TreeModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit each member to its own sample. A row's chance of being drawn follows its weight."""
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Data, y: Data, sample_weight: Data, **options: Any) -> Self:
         size = vars(self)["n_estimators"]
         n_kept = len(self.bags_["bits"]) if self.warm_start and "bags_" in vars(self) else 0
         if size < n_kept:
@@ -185,8 +188,8 @@ class BaggedModel(TreeModel):
         data = self._training_data(X, y, sample_weight, reset=not n_kept)
         progress = Progress(type(self).__name__, self.verbose)
         seeds = draw_seeds(self.random_state, size)[n_kept:]
-        draws, forgot = self._add_members(data, n_kept, seeds, progress), np.zeros(size, bool)
-        drawn = [pack(times > 0) for times in draws]
+        draws = self._add_members(data, n_kept, seeds, progress, **options)
+        drawn, forgot = [pack(times > 0) for times in draws], np.zeros(size, bool)
         if not n_kept or "draws_" in vars(self):
             self.draws_: list[Array] = (self.draws_ if n_kept else []) + draws
         if n_kept:
