@@ -1,6 +1,7 @@
 import io
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,12 @@ def test_json_settings_and_a_saved_agent(cli, tmp_path):
     record = json.loads(cli("rl", "FrozenLake-v1", "--json", *options).out)
     assert record["certificate"]["dual"] == pytest.approx(0.99**5)
     assert record["policy"] == load(tmp_path / "agent").policy_.tolist()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_failed_save_names_the_file(cli):
+    code, _, err = cli("rl", "FrozenLake-v1", "--episodes", 2, "--out", "/dev/full")
+    assert (code, "Could not save '/dev/full': No space left" in err) == (2, True)
 
 
 def test_without_a_model_the_result_is_an_estimate(cli):

@@ -1,3 +1,4 @@
+import errno
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +42,8 @@ def test_errors_name_the_path_that_was_given(tmp_path):
         with pytest.raises((FileNotFoundError, IsADirectoryError, PermissionError)) as caught:
             write(path)
         assert caught.value.filename == str(path)
+    with pytest.raises(OSError, match=r"No space left.*model"):
+        write(tmp_path / "model", error=OSError(errno.ENOSPC, "No space left on device"))
 
 
 @posix_only

@@ -19,6 +19,7 @@ import typer
 from rich.cells import cell_len, set_cell_size
 
 from tightfit.core.progress import on_compiling, printable
+from tightfit.storage.atomic import atomic_write
 from tightfit.tables.wording import escape_controls, one_line
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
@@ -132,36 +133,20 @@ def as_csv(columns: Mapping[str, Iterable[object]]) -> str:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Name the file in an error, which a full disk's does not."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error).removesuffix(".")
-        raise ValueError(f"Could not save {str(path)!r}: {cause}.") from None
-
-
-@contextmanager
 def picture(path: Path) -> Iterator[Any]:
     """Axes to draw on, which are then saved in the format that the file's ending names."""
     from matplotlib.figure import Figure
 
-    from tightfit.storage.atomic import atomic_write
-
     figure = Figure(layout="constrained")
     yield figure.add_subplot()
-    with writing(path), atomic_write(path) as file:
+    with atomic_write(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
 def write_csv(columns: Mapping[str, Iterable[object]], out: Path | None) -> None:
     """`as_csv` as UTF-8 in any locale, in the file `out` or else on standard output."""
-    from tightfit.storage.atomic import atomic_write
-
     if out is not None:
-        with writing(out), atomic_write(out) as file:
+        with atomic_write(out) as file:
             file.write(as_csv(columns).encode())
         return
     # A pipe may take only part of a write, when its reader leaves.

@@ -1,5 +1,6 @@
 """The `tightfit` program: its commands, and how each kind of ending becomes an exit code."""
 
+import errno
 import os
 import sys
 import traceback
@@ -85,5 +86,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, typer.TyperException):
         return f"{one_line(error.format_message())} (--help lists the options)"
     if isinstance(error, OSError) and error.filename is not None:
-        return f"Cannot use {str(error.filename)!r}: {error.strerror}."
+        no_room = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        failure = "Could not save" if no_room else "Cannot use"
+        return f"{failure} {str(error.filename)!r}: {error.strerror}."
     return one_line(error) or "There is not enough memory."

@@ -85,8 +85,7 @@ def fit(
 
     _show(auto, len(rows.y), as_json)
     if out is not None:
-        with console.writing(out):
-            save(auto.pipeline_, out)
+        save(auto.pipeline_, out)
     if not as_json:
         console.show(f"Saved to {out}." if out else "Nothing was saved; --out MODEL keeps it.")
     if report is not None:
@@ -95,8 +94,7 @@ def fit(
         repeat = _command_line(context, "fit", [table], context.params)
         reading = [one.name for one in options.READING_OPTIONS]
         recheck = _command_line(context, "verify", [out, table], reading) if out else None
-        with console.writing(report):
-            write_report(report, auto._comparison, table, (repeat, recheck))
+        write_report(report, auto._comparison, table, (repeat, recheck))
         note(f"Wrote the report to {report}.")
 
 
