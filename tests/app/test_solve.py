@@ -74,6 +74,14 @@ def test_a_parameter_without_a_value_is_solved_by_cases(cli):
     assert "x = sign(a)*max(0, abs(a) - 1)" in lasso.out
 
 
+def test_one_option_may_list_several_names(cli):
+    lasso = cli("solve", "(x - a)^2/2 + t|x|", "--parameter", "a,t")
+    assert "x = sign(a)*max(0, abs(a) - t)" in lasso.out
+    options = "--parameter", "a=min(3, pi), b=2", "--variable", "y,x", "--start", "x=1,y=1"
+    record = json.loads(cli("solve", "(x - a)^2 + (y - b)^2", *options, "--json").out)
+    assert list(record["x"].items()) == [("y", 2), ("x", 3)]
+
+
 def test_candidates_are_exit_1(cli):
     code, out, _ = cli("solve", "-x^2", "--subject-to", "-1 <= x <= b", "--parameter", "b")
     assert (code, "candidates" in out) == (1, True)

@@ -1,5 +1,6 @@
 """`tightfit solve`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from tightfit.app import console
 from tightfit.app.console import flag, option
 
 NOT_CERTIFIED = 1
+# A comma before a name, unless it is inside a value such as max(1, pi).
+_NEXT_NAME = re.compile(r",(?=\s*[^\W\d])(?![^(]*\))")
 
 
 def solve(
@@ -32,7 +35,8 @@ def solve(
 
     given, begin = _assignments("--parameter", parameter), _assignments("--start", start)
     values = {name: value for name, value in given.items() if value is not None}
-    options: Any = {"variables": variable or None, "parameters": [*given], "maximize": maximize}
+    variables = ",".join(variable) if variable else None
+    options: Any = {"variables": variables, "parameters": [*given], "maximize": maximize}
     problem, symbolic = Problem(objective, subject_to or (), **options), given.keys() - values
     if None in begin.values():
         raise ValueError("--start takes NAME=VALUE.")
@@ -69,7 +73,8 @@ def solve(
 
 def _assignments(which: str, items: list[str] | None) -> dict[str, str | None]:
     values: dict[str, str | None] = {}
-    for name, sign, value in (item.partition("=") for item in items or ()):
+    parts = (part for item in items or () for part in _NEXT_NAME.split(item))
+    for name, sign, value in (part.partition("=") for part in parts):
         if name.strip() in values:
             raise ValueError(f"{which} takes each name once; got {name.strip()!r} twice.")
         values[name.strip()] = value if sign else None
