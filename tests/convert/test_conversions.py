@@ -135,6 +135,12 @@ def test_onnx_runtime_predicts_the_same(case, tmp_path):
     assert_runtime_agrees(fitted(case), LATER, tmp_path)
 
 
+@pytest.mark.skipif(not hasattr(preprocessing.MaxAbsScaler(), "clip"), reason="a newer option")
+def test_onnx_clips_where_the_scaler_does(tmp_path):
+    model = make_pipeline(preprocessing.MaxAbsScaler(clip=True), tf.Ridge()).fit(X, SIGNAL)
+    assert_runtime_agrees(model, 10 * LATER, tmp_path)
+
+
 @every_case
 def test_skops_loads_what_it_saved(case):
     skops, model = pytest.importorskip("skops.io"), fitted(case)

@@ -76,7 +76,8 @@ def _transformed(graph: "Graph", X: str, step: Any) -> str:
     if name in ("StandardScaler", "RobustScaler", "MaxAbsScaler"):
         centre = step.mean_ if getattr(step, "with_mean", False) else getattr(step, "center_", None)
         X = X if centre is None else graph("Sub", X, centre)
-        return X if step.scale_ is None else graph("Div", X, step.scale_)
+        X = X if step.scale_ is None else graph("Div", X, step.scale_)
+        return graph("Clip", X, -1.0, 1.0) if getattr(step, "clip", False) else X
     if name == "MinMaxScaler":
         X = graph("Add", graph("Mul", X, step.scale_), step.min_)
         return graph("Clip", X, *map(float, step.feature_range)) if step.clip else X
