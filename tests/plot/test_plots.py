@@ -75,6 +75,15 @@ def test_a_path_ends_at_zero_and_names_its_columns(ax):
     assert list(paths["bmi"]) == pytest.approx([Lasso(0.5).fit(X, y).coef_[2], 0])
 
 
+@pytest.mark.parametrize("name", ["C", "alpha"])
+def test_a_logistic_path_follows_the_parameter_that_was_set(ax, name):
+    model = tightfit.LogisticRegression(**{name: 0.1})
+    plot.regularization_path(model, *MOONS, values=[0.1, 10], ax=ax)
+    assert ax.get_xlabel() == name
+    first = [line.get_ydata()[0] for line in ax.lines[:2]]
+    assert sorted(first) == pytest.approx(sorted(model.fit(*MOONS).coef_[0]))
+
+
 def test_every_loss_bounds_the_zero_one_loss_and_meets_it_at_zero(ax):
     _, *surrogates = plot.losses(ax).lines
     assert len(surrogates) == 3

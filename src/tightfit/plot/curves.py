@@ -206,8 +206,9 @@ def regularization_path(
         Where to draw. By default, on a new figure.
     """
     settings = model.get_params()
-    name = next((name for name in ("alpha", "C") if name in settings), None)
-    if name is None:
+    # LogisticRegression has both, and only one of them may be set.
+    name = "C" if "C" in settings and settings.get("alpha", 1) == 1 else "alpha"
+    if name not in settings:
         raise ValueError(f"{type(model).__name__} has neither alpha nor C to vary.")
     own = settings[name]
     marked = isinstance(own, int | float) and 0 < own < np.inf
