@@ -50,6 +50,18 @@ def test_only_a_worse_score_fails(cli, write, tmp_path, metric, noise, code):
     assert "90% intervals hold" in outcome.out
 
 
+@pytest.mark.parametrize("lacking", ["Adelie", "Gentoo"])
+def test_a_class_that_the_last_fit_lacked_counts_as_missed(
+    cli, penguins, penguin_model, tmp_path, lacking
+):
+    model, table = tightfit.load(penguin_model), tightfit.read_table(penguins)
+    y = table["species"].to_numpy().astype(str)
+    model[-1].fit(model[0].transform(table)[y != lacking], y[y != lacking])
+    tightfit.save(model, tmp_path / "model")
+    found = json.loads(cli("evaluate", tmp_path / "model", penguins, "--json").out)
+    assert found["scores"][0]["score"] == pytest.approx(np.mean(model.predict(table) == y))
+
+
 def test_inspect_gives_coefficients_in_the_tables_units(cli, write, tmp_path, offer):
     offer(Candidate("LinearRegression", "regression"))
     a, b = np.random.default_rng(0).normal(50, [[1], [20]], size=(2, 40))

@@ -31,7 +31,7 @@ def evaluate(
     saved = SavedModel(model)
     cells, y = saved.labelled(read(like=saved.whole), target)
     rows = saved.read(cells)
-    results = evaluation.evaluate(saved.model, rows.X, y, saved.record, saved.labels)
+    results = evaluation.evaluate(saved, rows.X, y)
     answers, coverage = {} if saved.labels else saved.answers(rows, _LEVEL)[0], None
     if "lower" in answers:
         coverage = float(((answers["lower"] <= y) & (y <= answers["upper"])).mean())

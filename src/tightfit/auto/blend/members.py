@@ -57,11 +57,15 @@ def outputs_of(model: Any, X: Data, n_classes: int, log: tuple[float, float] | N
         shares = model.predict(X)
         shares = np.column_stack([1 - shares, shares]) if n_classes == 2 else shares
         return np.asarray(np.log(_SOFT_ZERO * np.logaddexp(0, shares / _SOFT_ZERO) + _LEAST))
-    scores = class_scores(model, X)
+    return with_every_class(class_scores(model, X), model.classes_, n_classes)
+
+
+def with_every_class(scores: Array, known: Array, n_classes: int) -> Array:
+    """The scores of the classes at the places `known`, and a low one for each of the others."""
     if scores.shape[1] == n_classes:
         return scores
     outputs = np.full((len(scores), n_classes), _UNSEEN)
-    outputs[:, model.classes_] = special.log_softmax(scores, axis=1)
+    outputs[:, known] = special.log_softmax(scores, axis=1)
     return outputs
 
 

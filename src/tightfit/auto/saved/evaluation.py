@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tightfit.auto import metrics, scoring
-from tightfit.auto.blend.members import class_scores
+from tightfit.auto.blend.members import class_scores, with_every_class
 from tightfit.auto.metrics import CLASSIFICATION, Metric
+from tightfit.auto.saved.model import SavedModel
 from tightfit.core.types import Array, Data
 
 # Half of a 95% interval, times this, is passed by chance in one direction once in 400 times.
@@ -27,11 +28,9 @@ class Result:
     fallen: bool
 
 
-def evaluate(
-    model: Any, X: Data, y: Array, record: dict[str, Any], labels: list[str]
-) -> list[Result]:
+def evaluate(saved: SavedModel, X: Data, y: Array) -> list[Result]:
     """The headline first. It can have `fallen`, and so can AUC and the cost, which it may hide."""
-    compared = _compared(model, X, y, record, labels)
+    compared, record = _compared(saved, X, y), saved.record
     headline, results = record.get("metric", next(iter(compared)).name), []
     for metric in sorted(compared, key=lambda metric: metric.name != headline):
         truth, answers = compared[metric]
@@ -47,27 +46,25 @@ def evaluate(
     return results
 
 
-def _compared(
-    model: Any, X: Data, y: Array, record: dict[str, Any], labels: list[str]
-) -> dict[Metric, Any]:
-    """What each metric compares. `labels` spell the model's classes."""
-    predicted = model.predict(X)
-    if predicted.ndim != 1:
-        raise ValueError("This model predicts several targets at once; use it from Python.")
-    if not hasattr(model, "classes_"):
+def _compared(saved: SavedModel, X: Data, y: Array) -> dict[Metric, Any]:
+    """What each metric compares."""
+    model, record, predicted = saved.model, saved.record, saved.predict(X)
+    if not saved.labels:
         return {one: (y, predicted) for one in metrics.METRICS if one.task != CLASSIFICATION}
-    y, predicted = (np.searchsorted(model.classes_, own) for own in (y, predicted))
+    # A fit that had time for only a sample of the rows may lack a class.
+    classes = np.union1d(model.classes_, y)
+    y, predicted, known = (np.searchsorted(classes, own) for own in (y, predicted, model.classes_))
     headline = metrics.named(record.get("metric", "accuracy"))
     found = {headline if headline.balances else metrics.named("accuracy"): (y, predicted)}
     if hasattr(model, "predict_proba") or hasattr(model, "decision_function"):
-        scores = class_scores(model, X)
+        scores = with_every_class(class_scores(model, X), known, len(classes))
         if hasattr(model, "predict_proba"):
             found[metrics.named("log_loss")] = y, scoring.row_losses(y, scores)
-        if len(model.classes_) == 2:
+        if len(classes) == 2:
             found[metrics.named("roc_auc")] = y, scores[:, 1] - scores[:, 0]
     if record.get("costs"):
         false_positive, false_negative = record["costs"]
-        is_positive = y == labels.index(record["positive"])
+        is_positive = y == saved.labels.index(record["positive"])
         found[_COST] = y, np.where(is_positive, false_negative, false_positive) * (y != predicted)
     return found
 

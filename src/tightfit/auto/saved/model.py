@@ -134,11 +134,16 @@ class SavedModel:
             return bool(stored == found.details.get("fingerprint"))
         return found.details["source"] != "given" if "source" in found.details else None
 
-    def answers(self, rows: NewTable, level: float) -> tuple[dict[str, Any], list[str]]:
-        """`prediction`, with probabilities or an interval where the model has them; and notes."""
-        predictions = self.model.predict(rows.X)
+    def predict(self, X: Data) -> Array:
+        """A class or a number for each row."""
+        predictions: Array = self.model.predict(X)
         if predictions.ndim != 1:
             raise ValueError("This model predicts several targets at once; use it from Python.")
+        return predictions
+
+    def answers(self, rows: NewTable, level: float) -> tuple[dict[str, Any], list[str]]:
+        """`prediction`, with probabilities or an interval where the model has them; and notes."""
+        predictions = self.predict(rows.X)
         columns: dict[str, Any] = {"prediction": spelled(predictions.tolist(), self._target)}
         if hasattr(self.model, "predict_proba"):
             names = (f"probability_{label}" for label in self.labels)
@@ -155,16 +160,14 @@ class SavedModel:
     def ranking(self, rows: NewTable, label: str | None) -> tuple[Array, str]:
         """The rows' order, from the highest prediction or the likeliest of a class; and a note."""
         if label is None and not self.labels:
-            return np.argsort(-self.model.predict(rows.X), kind="stable"), "Ranked by prediction."
+            return np.argsort(-self.predict(rows.X), kind="stable"), "Ranked by prediction."
         if label is None and len(self.labels) > 2:
             raise ValueError(f"--rank needs --class, with one of {first_few(self.labels, 10)}.")
         label = label or self.record.get("positive") or self.labels[1]
         place = find_class(label, self._classes, self._target)
         order = np.argsort(-class_scores(self.model, rows.X, 1e-300)[:, place], kind="stable")
-        return (
-            order,
-            f"Ranked from the most to the least likely to be {quoted(self.labels[place])}.",
-        )
+        name = quoted(self.labels[place])
+        return order, f"Ranked from the most to the least likely to be {name}."
 
     def identifiers(self, names: list[str]) -> list[str]:
         """Those of a table's columns that say whose row it is."""
