@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tightfit.app import console
+from tightfit.app.console import option
 from tightfit.core.names import require_extra
 from tightfit.core.progress import printable
 
@@ -17,37 +18,29 @@ _STATES_PER_LINE = 25
 _ASCII_ARROWS = str.maketrans("↑→↓←", "^>v<")
 
 AgentName = Literal["QLearning", "SARSA", "ExpectedSARSA", "MonteCarloControl"]
-Rate = Annotated[
-    float | None, typer.Option(min=0, max=1, help="A constant. By default it falls with time.")
-]
-PerDimension = Annotated[
-    str | None,
-    typer.Option(
-        metavar="N[,N...]",
-        help="One number, or one for each dimension.",
-        rich_help_panel="Continuous observations: how many bins, and between which limits",
-    ),
-]
+_RATE = option("RATE", "A constant. By default it falls with time.", min=0, max=1)
+_PER_DIMENSION = option(
+    "N[,N...]",
+    "One number, or one for each dimension.",
+    rich_help_panel="Continuous observations: how many bins, and between which limits",
+)
 
 
 def rl(
     environment: Annotated[str, typer.Argument(help="A name in Gymnasium, such as FrozenLake-v1.")],
     agent: Annotated[AgentName, typer.Option(help="The update rule.")] = "QLearning",
-    episodes: Annotated[int, typer.Option(min=1, help="How long to train.")] = 10_000,
-    discount: Annotated[float, typer.Option(min=0, max=1)] = 0.99,
-    learning_rate: Rate = None,
-    epsilon: Rate = None,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Truncate episodes here.")] = None,
-    setting: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="For the environment, such as is_slippery=false."),
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the agent.")] = None,
+    episodes: int = option("N", "How long to train.", 10_000, min=1),
+    discount: float = option("SHARE", "What a reward is worth a step later.", 0.99, min=0, max=1),
+    learning_rate: float | None = _RATE,
+    epsilon: float | None = _RATE,
+    max_steps: int | None = option("N", "Truncate episodes here.", min=1),
+    setting: list[str] | None = option("NAME=VALUE", "For the environment, as is_slippery=false."),
+    seed: int = option("N", "Seeds the episodes.", 0, min=0),
+    out: Path | None = option("FILE", "Save the agent."),
     as_json: console.AsJson = False,
-    bins: PerDimension = None,
-    low: PerDimension = None,
-    high: PerDimension = None,
+    bins: str | None = _PER_DIMENSION,
+    low: str | None = _PER_DIMENSION,
+    high: str | None = _PER_DIMENSION,
 ) -> None:
     """Train an agent in a Gymnasium environment, and say how good its policy is.
 
@@ -121,12 +114,12 @@ def _setting(item: str) -> tuple[str, Any]:
         return name, value
 
 
-def _numbers(option: str, text: str | None, kind: type = float) -> list[Any] | None:
+def _numbers(name: str, text: str | None, kind: type = float) -> list[Any] | None:
     try:
         return None if text is None else [kind(part) for part in text.split(",")]
     except ValueError:
         what = "whole numbers" if kind is int else "numbers"
-        raise ValueError(f"{option} takes {what} with commas between; got {text!r}.") from None
+        raise ValueError(f"{name} takes {what} with commas between; got {text!r}.") from None
 
 
 def _policy_lines(actions: list[int], mdp: Any) -> list[str]:

@@ -7,6 +7,7 @@ is not flattered by the choosing.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -69,16 +70,14 @@ class Choice:
         self, data: Dataset, plan: FoldPlan, rows: Array | None, n_jobs: int | None
     ) -> Pipeline:
         """The model of these rows, or of all, behind its encoder. `plan` is that of the trials."""
-        first, y = self.trials[0], data.y if rows is None else data.y[rows]
-        candidate = first.candidate
+        first, own = self.trials[0], slice(None) if rows is None else rows
+        candidate, y = first.candidate, data.y[own]
         encoder, X = learn_encoder(data, candidate.columns if self.weights is None else CODED, rows)
         if self.weights is None:
-            places = data.places if rows is None else data.places[rows]
-            changes = {
-                **first.changes,
-                **({"probability": True} if candidate.probabilities else {}),
-            }
-            model = with_threads(candidate.build(changes, first.seed, X, places), n_jobs).fit(X, y)
+            model = candidate.build(first.changes, first.seed, X, data.places[own])
+            if candidate.probabilities:
+                model.set_params(probability=True)
+            with_threads(model, n_jobs).fit(X, y)
         else:
             growth = len(y) / np.mean([len(fold.train) for fold in plan.folds])
             trees = sum(trial.candidate.boosted for trial in self.trials)
@@ -91,7 +90,7 @@ class Choice:
             kind = BlendClassifier if first.n_classes else BlendRegressor
             model = kind(members=members, random_state=first.seed)
             kept = self._kept() if plan.covers and rows is None else {}
-            units = plan.together if plan.together is None or rows is None else plan.together[rows]
+            units = None if plan.together is None else plan.together[own]
             model._fit_members(X, y, units, kept)
             model._record_folds(X, y, self.losses, self.weights.gap)
         encoder.target_ = data.target
@@ -160,9 +159,8 @@ def best_blend(trials: Sequence[Trial], held: HeldOut) -> Choice:
     def weigh(chosen: list[Trial], rows: Any) -> tuple[list[Trial], Weights]:
         constant = constant_output(held.y[rows], n_classes)
         weights = fit_weights(np.array([t.outputs[rows] for t in chosen]), held.y[rows], constant)
-        worthy = weights.values >= min(_LEAST_WEIGHT, weights.values.max())
-        kept = [trial for trial, is_worthy in zip(chosen, worthy, strict=True) if is_worthy]
-        return (chosen, weights) if worthy.all() else weigh(kept, rows)
+        kept = weights.values >= min(_LEAST_WEIGHT, weights.values.max())
+        return (chosen, weights) if kept.all() else weigh(list(compress(chosen, kept)), rows)
 
     def answer(others: Array, own: Array) -> Array:
         chosen, weights = weigh(best_of_each(trials, others), others)

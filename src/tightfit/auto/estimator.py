@@ -117,9 +117,9 @@ class AutoModel(CertifiedEstimator):
         hints = Hints(self.decimal, self.date_order).with_markers(self.missing)
         setup = self._set_up(dataset.from_frame(X, y, self.target, self._task, hints))
         self._compare(setup, started, lambda done, total, state: progress.say(state))
-        for line in summary.condition_lines(self[0].record_) + self.notes_:
-            if line not in self.notes_ or line.startswith("Warning: "):
-                warn(line.removeprefix("Warning: "))
+        warnings = [note for note in self.notes_ if note.startswith("Warning: ")]
+        for line in summary.condition_lines(self[0].record_) + warnings:
+            warn(line.removeprefix("Warning: "))
         return self
 
     def _set_up(self, rows: dataset.Labelled) -> comparison.Setup:

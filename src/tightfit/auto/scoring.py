@@ -90,9 +90,8 @@ class HeldOut:
         if not folds:
             raise ValueError(f"No fold has enough different rows to define {metric.name}.")
         each = np.array([measure(metric, y[own], predicted[own]) for own in folds])
-        return float(each.mean()) if metric.ranks else measure(
-            metric, y, predicted
-        ), each.std().item()
+        overall = float(each.mean()) if metric.ranks else measure(metric, y, predicted)
+        return overall, float(each.std())
 
     def auc(self, outputs: Array) -> float | None:
         """Each class against the rest, averaged over the classes and the folds that allow it."""

@@ -174,7 +174,7 @@ def score_table(record: Record) -> list[tuple[str, ...]]:
     constant = "baseline (cheaper answer)" if record["costs"] else constant
     width = max(len(figure(row["score"], metric)) for row in rows)
     heading = f"{metric} ± spread over {counted(record['folds'], 'fold')} ({record['style']})"
-    table = [("model", heading, _WORDS.get(loss, loss), "weight")] + [
+    table = [("model", heading, metric_name(loss), "weight")] + [
         (
             constant if row is rows[-1] else row["name"],
             f"{figure(row['score'], metric):>{width}} ± {figure(row['spread'], metric)}",
@@ -206,7 +206,7 @@ def metric_name(name: str) -> str:
 
 
 def _figures(scores: dict[str, float]) -> list[str]:
-    return [f"{_WORDS.get(name, name)} {figure(value, name)}" for name, value in scores.items()]
+    return [f"{metric_name(name)} {figure(value, name)}" for name, value in scores.items()]
 
 
 def score_lines(record: Record) -> list[str]:

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 from sklearn import ensemble
 from sklearn.base import clone, is_classifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
 from tightfit.core.data import draw_seed
@@ -25,6 +24,7 @@ from tightfit.core.parameters import check_integer
 from tightfit.core.progress import printable
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.decomposition import Experiment, ObservedRows, as_rows, classes_of, named
+from tightfit.diagnostics.verification import last_step
 from tightfit.trees.ensembles.bagging import Bagging
 from tightfit.trees.ensembles.base import member_values
 from tightfit.trees.forest.estimator import Forest
@@ -134,9 +134,8 @@ def ensemble_variance(
     True
     """
     # A fixed seed would repeat the members' own noise in every round, and hide it from ρσ².
-    model = last = clone(estimator).set_params(**dict.fromkeys(named(estimator, "random_state")))
-    while isinstance(last, Pipeline):
-        last = last[-1]
+    model = clone(estimator).set_params(**dict.fromkeys(named(estimator, "random_state")))
+    last, _ = last_step(model)
     if not isinstance(last, _ENSEMBLES):
         raise TypeError(
             f"ensemble_variance takes a random forest or bagging, tightfit's or scikit-learn's; "
@@ -176,9 +175,7 @@ def _moments(classes: Array | None, model: Any, X: Data) -> tuple[Array, float]:
 
 def _member_values(model: Any, X: Data) -> Iterator[Array]:
     """For each member a matrix: the target, or the probabilities of the ensemble's classes."""
-    while isinstance(model, Pipeline):
-        X = model[:-1].transform(X) if len(model) > 1 else X
-        model = model[-1]
+    model, X = last_step(model, X)
     if isinstance(model, Bagging):
         return model._each_member_values(X)
     classes = model.classes_ if is_classifier(model) else None

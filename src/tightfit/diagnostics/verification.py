@@ -120,7 +120,14 @@ def _verify_pipeline(
     return overall._with(steps=statuses) if earlier else overall
 
 
-def last_step(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Any, Any, Data, Data]:
+def last_step(model: Any, X: Data = None) -> tuple[Any, Data]:
+    """A pipeline's last step and new rows as they reach it; or any other model and X."""
+    if not isinstance(model, Pipeline):
+        return model, X
+    return last_step(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
+
+
+def last_fit(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Any, Any, Data, Data]:
     """The steps that transform new rows, the last step, and the X and y that it was fitted to."""
     model = getattr(model, "pipeline_", model)
     steps = [step for _, step in _working_steps(model)] if isinstance(model, Pipeline) else [model]

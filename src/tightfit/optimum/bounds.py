@@ -7,7 +7,7 @@ from scipy import sparse
 
 from tightfit.core.data import check_rows
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.diagnostics.verification import last_step, without_rule
+from tightfit.diagnostics.verification import last_fit, without_rule
 from tightfit.kernel.svm.one_vs_one import class_pairs
 from tightfit.optimum.balls import Ball, root
 from tightfit.optimum.enclosure import Region, centred, enclose_kernel, enclose_linear
@@ -44,7 +44,7 @@ def optimum_bounds(model: Any, X: Data, y: Data, *, sample_weight: Data = None) 
     >>> low.round(9).tolist(), high.round(9).tolist()
     ([0.75], [0.75])
     """
-    steps, model, X, y = last_step(model, X, y, sample_weight)
+    steps, model, X, y = last_fit(model, X, y, sample_weight)
     with np.errstate(all="ignore"):
         return OptimumBounds(state_problem(model, X, y, sample_weight), model, steps)
 

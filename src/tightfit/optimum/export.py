@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Data
-from tightfit.diagnostics.verification import last_step
+from tightfit.diagnostics.verification import last_fit
 from tightfit.numerics.row_blocks import dense
 from tightfit.optimum import check
 from tightfit.optimum.dual_point import MOST_EQUATIONS, dual_point
@@ -59,7 +59,7 @@ def export_proof(
     """
     folder = Path(folder)
     _require_free_folder(folder)
-    _, model, X, y = last_step(model, X, y, sample_weight)
+    _, model, X, y = last_fit(model, X, y, sample_weight)
     statement = state_problem(model, X, y, sample_weight)
     _require_small_enough(statement)
     table = np.column_stack([dense(statement.X), statement.y, statement.weight]).tolist()

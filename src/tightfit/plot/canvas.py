@@ -11,7 +11,6 @@ import polars as pl
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.text import Text
-from sklearn.pipeline import Pipeline
 
 from tightfit.core.types import Array, Data
 
@@ -94,13 +93,6 @@ def named_like(model: Any, rows: Array) -> Data:
     """`rows` under the column names that the model was fitted with, if it had any."""
     names = getattr(model, "feature_names_in_", None)
     return rows if names is None else pl.DataFrame(rows, schema=list(names), orient="row")
-
-
-def last_step(model: Any, X: Data = None) -> tuple[Any, Data]:
-    """A pipeline's last step and the rows as they reach it; or any other model and X."""
-    if not isinstance(model, Pipeline):
-        return model, X
-    return last_step(model[-1], X if X is None or len(model) == 1 else model[:-1].transform(X))
 
 
 @cache

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.decomposition import as_rows
+from tightfit.diagnostics.verification import last_step
 from tightfit.numerics.row_blocks import dense
 from tightfit.plot import canvas
 
@@ -36,7 +37,7 @@ def principal_axes(model: Any, X: Data, ax: Axes | None = None) -> Axes:
     >>> plot.principal_axes(PCA().fit(X), X).figure.savefig("biplot.png")
     """
     shares = _shares(model)
-    pca, rows = canvas.last_step(model, as_rows(X, getattr(model, "feature_names_in_", None)))
+    pca, rows = last_step(model, as_rows(X, getattr(model, "feature_names_in_", None)))
     scores, directions = np.asarray(pca.transform(rows)), pca.components_[:2]
     titles = [f"component {k + 1} ({share:.1%})" for k, share in enumerate(shares[:2])]
     names = _column_names(model, pca.n_features_in_)
@@ -95,7 +96,7 @@ def scree(model: Any, ax: Axes | None = None) -> Axes:
 
 
 def _shares(model: Any) -> Array:
-    last, _ = canvas.last_step(model)
+    last, _ = last_step(model)
     check_is_fitted(last)
     if not hasattr(last, "components_") or not hasattr(last, "explained_variance_ratio_"):
         raise ValueError(f"{type(last).__name__} has no principal components. Use PCA.")
@@ -107,5 +108,5 @@ def _column_names(model: Any, count: int) -> list[str]:
     steps = [step for _, step in getattr(model, "steps", [])[:-1]]
     if steps and all(hasattr(step, "get_feature_names_out") for step in steps):
         return list(model[:-1].get_feature_names_out())
-    pca, _ = canvas.last_step(model)
+    pca, _ = last_step(model)
     return list(getattr(pca, "feature_names_in_", canvas.column_names(None, count)))

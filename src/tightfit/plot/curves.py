@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 
 from tightfit.core.estimator import NotCertifiedWarning
 from tightfit.core.types import Array, Data
+from tightfit.diagnostics.verification import last_step
 from tightfit.plot import canvas
 
 # What a model records while it learns: the attribute, and the words for the two axes.
@@ -136,7 +137,7 @@ def _record(model: Any, ax: Axes | None, label: str | None) -> Axes:
 def _new_name(ax: Axes, model: Any, label: str | None) -> str:
     if label is not None:
         return canvas.plain(label)
-    name = type(canvas.last_step(model)[0]).__name__
+    name = type(last_step(model)[0]).__name__
     taken = {str(line.get_label()).partition(",")[0] for line in ax.lines}
     candidates = [name, *(f"{name} {n}" for n in range(2, len(taken) + 2))]
     return next(candidate for candidate in candidates if candidate not in taken)

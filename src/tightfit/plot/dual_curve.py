@@ -70,10 +70,8 @@ def dual_function(
     others = ", with the other multipliers fixed" * bool(names[1:])
     if others and np.isfinite(curve).sum() < 2:
         with suppress(ValueError, TimeoutError):
-            curve, others = (
-                _envelope(problem, parameters, k, along),
-                ", with the others at their best",
-            )
+            curve = _envelope(problem, parameters, k, along)
+            others = ", with the others at their best"
 
     ax, name = canvas.axes(ax, (8, 4.2)), f"{'−' * program.maximize}q({names[k]})"
     entries: Legend = []
@@ -101,10 +99,8 @@ def dual_function(
     if report.strong is False and np.isfinite(top):
         ax.axhspan(top, solution.value, color="0.9", zorder=0)
         entries.append((Patch(color="0.9"), "duality gap"))
-    ax.set(
-        title="The duality gap is not decided" if report.strong is None else title, ylabel="value"
-    )
-    ax.set_xlim(along[0], along[-1])
+    ax.set_title("The duality gap is not decided" if report.strong is None else title)
+    ax.set(xlim=(along[0], along[-1]), ylabel="value")
     canvas.write(ax.xaxis.label, names[k] + others)
     canvas.legend(ax, entries)
     return ax

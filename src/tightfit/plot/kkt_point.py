@@ -138,11 +138,8 @@ def _graph(ax: Axes, program: Any, grid: Any, multipliers: tuple[float, ...]) ->
 
 
 def _contours(ax: Axes, program: Any, grid: Any, height: float) -> Legend:
-    objective, entries = (
-        values_of(program, program.sense * program.objective, grid),
-        _region(program),
-    )
-    if entries:
+    objective = values_of(program, program.sense * program.objective, grid)
+    if entries := _region(program):
         ax.contourf(*grid, violation(program, grid), levels=[-2, 0], colors=[_FEASIBLE])
     lines = ax.contour(*grid, objective, 12, colors="0.6", linewidths=0.6, linestyles="solid")
     ax.clabel(lines, fontsize="x-small")

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.decomposition import as_rows
+from tightfit.diagnostics.verification import last_step
 from tightfit.plot import canvas
 
 _MOST_CLASSES = 20
@@ -129,7 +130,7 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
         )
     names, classes = canvas.column_names(X, 2), np.asarray(model.classes_)
     across, up = points.T
-    last, _ = canvas.last_step(model)
+    last, _ = last_step(model)
     hinged = hasattr(last, "support_") or getattr(last, "loss", None) in ("hinge", "squared_hinge")
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     reach = np.where(high > low, 0.6 * (high - low), 1.0)

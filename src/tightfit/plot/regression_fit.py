@@ -11,6 +11,7 @@ from sklearn.base import is_regressor
 from tightfit.core.parameters import NONE, number
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.decomposition import as_rows
+from tightfit.diagnostics.verification import last_step
 from tightfit.plot import canvas
 
 _GRID = 400
@@ -79,7 +80,7 @@ def regression(
 
 def _interval(model: Any, X: Data, level: float) -> list[Array] | None:
     if not hasattr(model, "predict_interval"):
-        model, X = canvas.last_step(model, X)
+        model, X = last_step(model, X)
     if hasattr(model, "predict_interval"):
         return [np.ravel(side) for side in model.predict_interval(X, level)]
     if "return_std" not in inspect.signature(model.predict).parameters:

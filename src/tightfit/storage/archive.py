@@ -140,10 +140,8 @@ def _check_members(archive: ZipFile, checksums: Mapping[str, str]) -> None:
     if sorted(archive.namelist()) != sorted([_MANIFEST, *checksums]) or _MODEL not in checksums:
         raise ValueError("its members are not those that its manifest lists")
     for name, checksum in checksums.items():
-        found = hashlib.sha256()
         with archive.open(name) as member:
-            while chunk := member.read(1 << 20):
-                found.update(chunk)
+            found = hashlib.file_digest(member, "sha256")  # type: ignore[arg-type]
         if found.hexdigest() != checksum:
             raise ValueError(f"{name!r} does not match its checksum")
 

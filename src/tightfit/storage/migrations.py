@@ -19,33 +19,33 @@ _BY_CATEGORY, _SUBSET_WORDS = 2, 4
 
 def migrate_format_1(model_class: type, parameters: Fields, state: Fields) -> None:
     """Edit what a format-1 file says of one model."""
-    if model_class.__name__ in _FROM_FORMAT_1:
-        _FROM_FORMAT_1[model_class.__name__](parameters, state)
+    kind = model_class.__name__
+    _keep_objective(kind, parameters)
+    if not state:
+        return
+    if kind in _STATE_MIGRATIONS:
+        _STATE_MIGRATIONS[kind](parameters, state)
     if "feature_names_in_" in state:
         # If the frame came from `read_table`, 5% was 5 in it.
         state["_percent_points_"] = True
     names = [n for n in getattr(model_class, "_prediction_parameters", ()) if n in parameters]
-    if state and names:
+    if names:
         state["_parameters_at_fit"] = {name: deepcopy(parameters[name]) for name in names}
 
 
-def _no_variance_floor(parameters: Fields, state: Fields) -> None:
-    parameters["var_floor"] = 0.0
-
-
-def _shrinkage_by_counts(parameters: Fields, state: Fields) -> None:
-    if parameters.get("shrinkage") == "auto":
+def _keep_objective(kind: str, parameters: Fields) -> None:
+    """Where a default has changed, set the value that means what it did in format 1."""
+    if kind == "GaussianNB":
+        parameters["var_floor"] = 0.0
+    elif kind == "LinearSVC":
+        # The intercept had no penalty, whatever `intercept_scaling` said.
+        parameters["intercept_scaling"] = math.inf
+    elif kind.endswith("DiscriminantAnalysis") and parameters.get("shrinkage") == "auto":
         parameters["shrinkage"] = "auto_counts"
 
 
 def _keep_prior(parameters: Fields, state: Fields) -> None:
-    if state:
-        state["_parameters_"] = deepcopy(parameters)
-
-
-def _linear_svc(parameters: Fields, state: Fields) -> None:
-    """In format 1 the intercept had no penalty, whatever `intercept_scaling` said."""
-    parameters["intercept_scaling"] = math.inf
+    state["_parameters_"] = deepcopy(parameters)
 
 
 def _logistic_regression(parameters: Fields, state: Fields) -> None:
@@ -57,8 +57,6 @@ def _logistic_regression(parameters: Fields, state: Fields) -> None:
 
 def _linear_regression(parameters: Fields, state: Fields) -> None:
     """The standard errors took weights as counts. Only their sum shows that there were any."""
-    if not state:
-        return
     n, total = state["_n_rows_"], state["_total_weight_"]
     state["_wald_"] = state["_squares_"] * math.nan
     state["_stderr_source_"] = "unrecorded" if total == n else "missing"
@@ -72,8 +70,7 @@ def _linear_regression(parameters: Fields, state: Fields) -> None:
 
 def _keep_earlier_rows_first(parameters: Fields, state: Fields) -> None:
     """Of rows tied at the k-th distance the earliest voted, and so they do until the next fit."""
-    if state:
-        state["shares_ties_"] = False
+    state["shares_ties_"] = False
 
 
 def _rename_setup(parameters: Fields, state: Fields) -> None:
@@ -81,47 +78,42 @@ def _rename_setup(parameters: Fields, state: Fields) -> None:
         training["setup"] = training.pop("occasion").replace("Settings(", "TrainingSettings(")
 
 
-def _keep_fitted_parameters(parameters: Fields, state: Fields) -> None:
-    if state:
-        parameters["target"] = (state.get("target_") or {}).get("name")
-        state["_output_"] = parameters.get("output", "scaled")
-        hints = load_module("tightfit.tables.reading").Hints()
-        state["_markers_"] = hints.with_markers(parameters.get("missing")).missing
-        for record in filter(None, [*state["columns_"], state.get("target_")]):
-            if "decimal" in record:
-                record["percent_points"] = True
-            elif record.get("parts") and -25_568 <= record["parts"][0]["center"] < -25_400:
-                # A workbook's durations of over a day were moments from the end of 1899 on.
-                record["from_day_zero"] = True
+def _table_encoder(parameters: Fields, state: Fields) -> None:
+    parameters["target"] = (state.get("target_") or {}).get("name")
+    state["_output_"], state["record_"] = parameters.get("output", "scaled"), None
+    hints = load_module("tightfit.tables.reading").Hints()
+    state["_markers_"] = hints.with_markers(parameters.get("missing")).missing
+    for record in filter(None, [*state["columns_"], state.get("target_")]):
+        if "decimal" in record:
+            record["percent_points"] = True
+        elif record.get("parts") and -25_568 <= record["parts"][0]["center"] < -25_400:
+            # A workbook's durations of over a day were moments from the end of 1899 on.
+            record["from_day_zero"] = True
 
 
 def _flatten_subsets(parameters: Fields, state: Fields) -> None:
     """Every set of categories was a row of 256 bits, which a node named by its number."""
-    if state:
-        nodes = state["nodes_"]
-        nodes["subsets"], nodes["threshold"] = nodes["subsets"].ravel(), nodes["threshold"].copy()
-        nodes["threshold"][nodes["rule"] & _BY_CATEGORY > 0] *= _SUBSET_WORDS
+    nodes = state["nodes_"]
+    nodes["subsets"], nodes["threshold"] = nodes["subsets"].ravel(), nodes["threshold"].copy()
+    nodes["threshold"][nodes["rule"] & _BY_CATEGORY > 0] *= _SUBSET_WORDS
 
 
 def _boosting(parameters: Fields, state: Fields) -> None:
     """Its validation rows were drawn by another rule, so `verify` cannot find them again."""
     _flatten_subsets(parameters, state)
-    if state:
-        state["holdout_"] = None
+    state["holdout_"] = None
 
 
 def _member_columns(parameters: Fields, state: Fields) -> None:
-    if state:
-        state["_columns_"] = state.pop("estimators_features_")
+    state["_columns_"] = state.pop("estimators_features_")
 
 
 def _bagging(parameters: Fields, state: Fields) -> None:
     _member_columns(parameters, state)
-    if state:
-        state["fingerprint_"] = fingerprint(state["bags_"]["keys"], state["bags_"]["weight"])
+    state["fingerprint_"] = fingerprint(state["bags_"]["keys"], state["bags_"]["weight"])
 
 
-_FROM_FORMAT_1 = {
+_STATE_MIGRATIONS = {
     "AdaBoostClassifier": _member_columns,
     "BaggingClassifier": _bagging,
     "BaggingRegressor": _bagging,
@@ -130,20 +122,16 @@ _FROM_FORMAT_1 = {
     "DecisionTreeClassifier": _flatten_subsets,
     "DecisionTreeRegressor": _flatten_subsets,
     "GaussianMeanPosterior": _keep_prior,
-    "GaussianNB": _no_variance_floor,
     "GaussianPosterior": _keep_prior,
     "HistGradientBoostingClassifier": _boosting,
     "HistGradientBoostingRegressor": _boosting,
     "KNeighborsClassifier": _keep_earlier_rows_first,
     "KNeighborsRegressor": _keep_earlier_rows_first,
-    "LinearDiscriminantAnalysis": _shrinkage_by_counts,
     "LinearRegression": _linear_regression,
-    "LinearSVC": _linear_svc,
     "LogisticRegression": _logistic_regression,
     "MLPClassifier": _rename_setup,
     "MLPRegressor": _rename_setup,
-    "QuadraticDiscriminantAnalysis": _shrinkage_by_counts,
     "RandomForestClassifier": _flatten_subsets,
     "RandomForestRegressor": _flatten_subsets,
-    "TableEncoder": _keep_fitted_parameters,
+    "TableEncoder": _table_encoder,
 }

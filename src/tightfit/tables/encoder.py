@@ -175,7 +175,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         return self._coder.code(reading.values)
 
     def _drifts(self, reading: Reading, table: CodedTable) -> list[drift.Drift]:
-        profiles = (getattr(self, "record_", None) or {}).get("profiles")
+        profiles = (self.record_ or {}).get("profiles")
         return [] if profiles is None else drift.drifts(reading, table, profiles)
 
     def _watched(self, X: Data) -> CodedTable:
@@ -199,9 +199,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             raise ValueError("columns_ lacks a column's scaling or categories")
         if (record := getattr(self, "target_", {})) is not None and not targets.is_valid(record):
             raise ValueError("target_ does not describe a target column")
-        if not isinstance(getattr(self, "record_", None), dict | None):
+        if not isinstance(self.record_, dict | None):
             raise ValueError("record_ does not describe a comparison of models")
-        self._coder = Coder(used)
-        profiles = (getattr(self, "record_", None) or {}).get("profiles")
+        self._coder, profiles = Coder(used), (self.record_ or {}).get("profiles")
         if profiles is not None and not drift.is_valid(profiles, len(self._coder.pieces)):
             raise ValueError("record_ does not have a profile of each column")

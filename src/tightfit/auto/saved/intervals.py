@@ -65,7 +65,7 @@ def bounds(
     encoder: TableEncoder, table: CodedTable, predicted: Array, level: float
 ) -> tuple[Array, Array]:
     """They are infinite where too few rows were seen for this level."""
-    state = (getattr(encoder, "record_", None) or {}).get("intervals")
+    state = (encoder.record_ or {}).get("intervals")
     if state is None:
         # A file of format 1 holds only the sizes of the errors.
         width = _conformal((encoder.target_ or {})["errors"], level)
