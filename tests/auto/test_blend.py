@@ -144,8 +144,8 @@ def test_boosting_in_stages_gives_the_same_trees_or_as_many_as_there_is_time_for
     y, clock = X[:, 0] * X[:, 1], SimpleNamespace(now=lambda: getattr(model, "n_iter_", 0) / 2)
     model = tightfit.HistGradientBoostingRegressor(max_iter=60, subsample=0.8, random_state=0)
     whole = clone(model).fit(X, y)
-    hurried = search._boost_within(model, lambda: model.fit(X, y), 50.0, clock, seconds)
-    assert (hurried, model.n_iter_) == ((False, 60) if is_whole else (True, 30))
+    timed_out = search._boost_within(model, lambda: model.fit(X, y), 50.0, clock, seconds)
+    assert (timed_out, model.n_iter_) == ((False, 60) if is_whole else (True, 30))
     np.testing.assert_allclose(model.predict(X), list(whole.staged_predict(X))[model.n_iter_ - 1])
 
 

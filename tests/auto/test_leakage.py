@@ -4,11 +4,11 @@ import pytest
 
 from tightfit.auto.guards.signs import target_leaks
 from tightfit.tables.frames import as_table
-from tightfit.tables.reading import Hints, decide
+from tightfit.tables.reading import Hints, infer_columns
 
 
 def leaks(table, y):
-    notes = target_leaks(decide(as_table(table), (), (), Hints()).values, y, "y")
+    notes = target_leaks(infer_columns(as_table(table), (), (), Hints()).values, y, "y")
     return [name for name in table.columns if repr(name) in "".join(notes)]
 
 

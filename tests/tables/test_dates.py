@@ -76,7 +76,7 @@ def test_new_rows_follow_their_own_order_or_else_the_stored_one():
     table = pl.DataFrame({"a": ["01/02/1970", "02/02/1970"], "b": ["13/01/1970"] * 2})
     encoder = TableEncoder(output="raw").fit(table)
     assert encoder.transform(table)["a"].to_list() == [31, 32]
-    reading = encoder._follow(pl.DataFrame({"a": ["01/02/1970", "01/13/1970"]}), Hints())
+    reading = encoder._read_new_rows(pl.DataFrame({"a": ["01/02/1970", "01/13/1970"]}), Hints())
     assert [moment.day for moment in reading.values["a"].tolist()] == [2, 13]
     assert "month first, unlike" in reading.notes[0]
 

@@ -44,8 +44,8 @@ _SETTINGS: dict[str, list[Any]] = {
     "splitter": ["random"],
     "subsample": [0.5],
 }
-# The keys of _BRIEFLY and _LARGER are patterns for a model's name.
-_BRIEFLY: dict[str, dict[str, Any]] = {
+# The keys of _QUICK_SETTINGS and _LARGER are patterns for a model's name.
+_QUICK_SETTINGS: dict[str, dict[str, Any]] = {
     "Forest|ExtraTrees|Bagging|AdaBoost|^Gradient": {"n_estimators": 2},
     "Hist|SGD|Perceptron|MLP|MMC|RobustPCA": {"max_iter": 3},
     "MLP": {"hidden_layer_sizes": (4,)},
@@ -102,7 +102,7 @@ def _is_estimator(name: str) -> bool:
 def _estimator(name: str) -> None:
     kind = resolve(name)
     parameters, tags = kind().get_params(), get_tags(kind()).input_tags
-    brief = dict(ChainMap(*_matching(name, _BRIEFLY)))
+    brief = dict(ChainMap(*_matching(name, _QUICK_SETTINGS)))
     for shape in chain(_SMALL, *_matching(name, _LARGER)):
         for X in _forms(*shape) if tags.sparse or shape[2] == 1 else ():
             _use(kind(**brief), X)

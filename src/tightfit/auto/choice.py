@@ -18,7 +18,7 @@ from tightfit.auto.blend.estimator import BlendClassifier, BlendRegressor, Kept,
 from tightfit.auto.blend.weights import Weights, combine, fit_weights
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import FoldPlan
-from tightfit.auto.scoring import HeldOut, constant_output, lead, row_losses
+from tightfit.auto.scoring import HeldOut, constant_output, paired_difference, row_losses
 from tightfit.auto.search import Runner, Trial, best_of_each, learn_encoder, with_threads
 from tightfit.core.types import Array
 from tightfit.tables.features.learning import CODED
@@ -57,7 +57,7 @@ class Choice:
 
     def scored_in(self, runner: Runner) -> "Choice":
         """The same models, settings and weights, with their outputs in other folds."""
-        trials = [replace(t, recipe=_recipe(t), outcomes=[]) for t in self.trials]
+        trials = [replace(t, template=_template(t), outcomes=[]) for t in self.trials]
         for trial in runner.finish(trials, lambda: math.inf):
             if trial.failure is not None:
                 raise trial.failure
@@ -84,7 +84,7 @@ class Choice:
             trees *= first.n_classes if first.n_classes > 2 else 1
             most = _MOST_CELLS / (max(1, trees) * math.prod(X.shape))
             members = [
-                _member(trial, weight, with_threads(_recipe(trial, growth, most), n_jobs))
+                _member(trial, weight, with_threads(_template(trial, growth, most), n_jobs))
                 for trial, weight in zip(self.trials, self.weights.values, strict=True)
             ]
             kind = BlendClassifier if first.n_classes else BlendRegressor
@@ -111,20 +111,20 @@ class Choice:
         return dict(list(small.items())[:_MOST_KEPT])
 
 
-def _recipe(trial: Trial, growth: float = 1.0, most: float = math.inf) -> Any:
+def _template(trial: Trial, growth: float = 1.0, most: float = math.inf) -> Any:
     """An unfitted model for `growth` times the folds' rows.
 
     Boosting keeps near `most` rounds. Where the folds needed more, it takes longer steps.
     """
-    recipes = [outcome.recipe for outcome in trial.outcomes if outcome.recipe is not None]
-    recipe = clone(recipes[-1])
+    templates = [outcome.template for outcome in trial.outcomes if outcome.template is not None]
+    template = clone(templates[-1])
     if trial.candidate.boosted:
-        needed = np.mean([one.max_iter for one in recipes])
-        haste = np.clip(needed / most, 1, _HIGHEST_RATE / recipe.learning_rate)
-        rounds = np.clip(most, needed / haste, needed * growth**_ROUNDS_POWER)
-        rate = float(recipe.learning_rate * haste)
-        recipe.set_params(max_iter=math.ceil(rounds), learning_rate=rate)
-    return recipe
+        needed = np.mean([one.max_iter for one in templates])
+        speedup = np.clip(needed / most, 1, _HIGHEST_RATE / template.learning_rate)
+        rounds = np.clip(most, needed / speedup, needed * growth**_ROUNDS_POWER)
+        rate = float(template.learning_rate * speedup)
+        template.set_params(max_iter=math.ceil(rounds), learning_rate=rate)
+    return template
 
 
 def _member(trial: Trial, weight: float, estimator: Any) -> Member:
@@ -193,6 +193,6 @@ def choose(trials: Sequence[Trial], held: HeldOut, single: Choice | None) -> Cho
 def gains(better: Array, worse: Array, held: HeldOut, rows: Any = slice(None)) -> bool:
     """Whether the `better` losses are so by enough to give up the simpler model."""
     units = None if held.units is None else held.units[rows]
-    mean, error = lead(better[rows], worse[rows], units)
+    mean, error = paired_difference(better[rows], worse[rows], units)
     beyond_noise = mean > min(error / 2, _SURE_LEAD * held.baseline_loss)
     return bool(beyond_noise and mean > _LEAST_LEAD * worse.mean())

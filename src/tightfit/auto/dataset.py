@@ -222,7 +222,7 @@ def read_features(
         missing=list(hints.missing) or None,
         target=target,
     )
-    return encoder, encoder._decide(table, hints)
+    return encoder, encoder._infer_columns(table, hints)
 
 
 def labelled_rows(cells: Cells, target: Target) -> tuple[Cells, Array]:

@@ -141,9 +141,9 @@ class AutoModel(CertifiedEstimator):
         spent = time.monotonic() - started
         self._comparison = comparison.compare(setup, self.time_budget, spent, show, self.scheduler)
         summary.keep(self._comparison)
-        self._adopt(self._comparison.pipeline)
+        self._keep(self._comparison.pipeline)
 
-    def _adopt(self, pipeline: Pipeline) -> Self:
+    def _keep(self, pipeline: Pipeline) -> Self:
         self.pipeline_, self.certificate_ = pipeline, pipeline[-1].certificate_
         self._seal()
         return self
@@ -164,7 +164,7 @@ class AutoModel(CertifiedEstimator):
             raise ValueError(f"This model is for {task}, and {cls.__name__} is not.")
         shared = ("target", "drop", "categorical", "decimal", "date_order", "missing")
         options = {name: getattr(encoder, name) for name in shared}
-        return cls(**options, metric=pipeline[0].record_["metric"])._adopt(pipeline)
+        return cls(**options, metric=pipeline[0].record_["metric"])._keep(pipeline)
 
     def predict(self, X: Data) -> Array:
         """Each row's class, by the decision rule, or its expected value."""
@@ -190,7 +190,7 @@ class AutoModel(CertifiedEstimator):
             adds up, such as the log-odds of a class, the `method`, and whether that is `exact`.
         """
         explainer, name = Explainer(self[:]), self[0].target_["name"]
-        found = explainer.explain(self[0]._watched(X), label)
+        found = explainer.explain(self[0]._code_and_warn(X), label)
         names = [one for one in self.feature_names_in_ if one != name or one in found.columns]
         columns = dict.fromkeys(names, np.zeros(len(found.baseline)))
         columns |= zip(found.columns, found.contributions.T, strict=True)
@@ -313,7 +313,7 @@ class AutoRegressor(RegressorMixin, AutoModel):
             The share of rows whose true value should lie between the bounds.
         """
         check_number("level", level, above=0, below=1)
-        table = self[0]._watched(X)
+        table = self[0]._code_and_warn(X)
         predictions = self[-1].predict(table.features(self[0]._output_))
         return intervals.bounds(self[0], table, predictions, level)
 

@@ -141,7 +141,7 @@ def row_losses(y: Array, outputs: Array) -> Array:
     return np.asarray(-special.log_softmax(outputs, axis=1)[np.arange(len(y)), y])
 
 
-def lead(better: Array, worse: Array, units: Array | None) -> tuple[float, float]:
+def paired_difference(better: Array, worse: Array, units: Array | None) -> tuple[float, float]:
     """By how much the mean of the `better` losses is lower, and the standard error of that."""
     differences = worse - better
     mean, scale = float(differences.mean()), float(np.abs(differences).max()) or 1.0

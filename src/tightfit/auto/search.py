@@ -55,22 +55,22 @@ class Fold(NamedTuple):
 class Outcome(NamedTuple):
     """A fold's outputs for its held-out rows, and an unfitted model that would repeat its fit.
 
-    `kept` is the model itself with its view, where a blend may keep those. Boosting is `hurried` if
-    it was stopped by the clock.
+    `kept` is the model itself with its view, where a blend may keep those. Boosting has `timed_out`
+    if it was stopped by the clock.
     """
 
     outputs: Array
-    recipe: Any = None
+    template: Any = None
     status: str = "estimate"
     kept: tuple[Any, views.View] | None = None
-    hurried: bool = False
+    timed_out: bool = False
 
 
 @dataclass(eq=False)
 class Trial:
     """It ends with `outputs` and their `losses`, or with the `failure` that prevented them.
 
-    The outputs have been multiplied by `factor`, where that calibrates them. Given a `recipe`, it
+    The outputs have been multiplied by `factor`, where that calibrates them. Given a `template`, it
     fits copies of that model in place of the candidate's.
     """
 
@@ -79,7 +79,7 @@ class Trial:
     seed: int
     n_classes: int
     log: members.LogScale | None = None
-    recipe: Any = None
+    template: Any = None
     factor: float = 1.0
     outcomes: list[Outcome] = field(default_factory=list)
     outputs: Array = field(default_factory=lambda: np.empty(0))
@@ -97,23 +97,23 @@ class Trial:
         if (y == y[0]).all():
             # The only row of another class is being held out.
             return Outcome(np.array([constant_output(y, self.n_classes)] * len(y_test)))
-        if self.recipe is None:
-            recipe = self.candidate.build(self.changes, self.seed, X, y)
+        if self.template is None:
+            template = self.candidate.build(self.changes, self.seed, X, y)
         else:
-            recipe = clone(self.recipe)
-        model, kept, hurried = with_threads(clone(recipe), n_jobs), None, False
+            template = clone(self.template)
+        model, kept, timed_out = with_threads(clone(template), n_jobs), None, False
         fit = partial(members.fit_model, model, (X, y), self.n_classes, self.log)
-        if self.candidate.boosted and self.recipe is None:
+        if self.candidate.boosted and self.template is None:
             known = np.isin(y_test, y) if self.n_classes else np.ones(len(y_test), bool)
             fit = partial(fit, (X_test[known], y_test[known]) if known.any() else (X, y))
             cells = (X.size + _CELLS_PER_TREE) * max(1, self.n_classes * (self.n_classes > 2))
-            hurried = _boost_within(model, fit, cells * _SECONDS_PER_CELL, clock, aim)
-            recipe.set_params(max_iter=model.n_iter_, early_stopping=False)
+            timed_out = _boost_within(model, fit, cells * _SECONDS_PER_CELL, clock, aim)
+            template.set_params(max_iter=model.n_iter_, early_stopping=False)
             kept = model, view
         else:
             fit()
         outputs = members.outputs_of(model, X_test, self.n_classes, self.log)
-        return Outcome(outputs, recipe, model.certificate_.status, kept, hurried)
+        return Outcome(outputs, template, model.certificate_.status, kept, timed_out)
 
     def collect(self, held: HeldOut) -> None:
         """Join the folds' outputs, and calibrate those that are no probabilities or means."""
@@ -123,12 +123,12 @@ class Trial:
                 raise ValueError(
                     "Its predictions are NaN, or too large to score. Look for an extreme cell."
                 )
-        recipe = next(outcome.recipe for outcome in self.outcomes if outcome.recipe is not None)
-        is_margin = hasattr(recipe, "decision_function") and not hasattr(recipe, "predict_proba")
-        if self.recipe is None and self.log is not None and outputs.sum() > 0:
+        model = next(one.template for one in self.outcomes if one.template is not None)
+        is_margin = hasattr(model, "decision_function") and not hasattr(model, "predict_proba")
+        if self.template is None and self.log is not None and outputs.sum() > 0:
             # The exponential of a mean logarithm is below the mean.
             self.factor = float(np.clip(held.y.sum() / outputs.sum(), 0.9, 2.0))
-        elif self.recipe is None and is_margin:
+        elif self.template is None and is_margin:
             found = fit_weights(outputs[None], held.y, np.zeros(self.n_classes), penalised=False)
             self.factor = max(float(found.values[0]), 1e-3)
         self.outputs = self.factor * outputs
@@ -254,7 +254,7 @@ class TrialSearch:
         self._by_candidate = [own for own in tried if own[0].log or not own[0].candidate.needs_log]
         self._runner, self._show, self._end = runner, show, math.inf
         self._finished: list[Trial] = []
-        self._earned: set[str] = set()
+        self._promising: set[str] = set()
 
     def run(self, end: float, exhaustive: bool) -> None:
         """Try what there is time for. It ends at once if the first trial finds too many rows.
@@ -277,7 +277,7 @@ class TrialSearch:
         for first, *others in (own for own in waiting if own not in sure):
             follows = first.candidate.follows
             is_cheap = len(self._runner.plan.rows) <= first.candidate.cheap_rows
-            if not follows or is_cheap or any(f"({follows})" in name for name in self._earned):
+            if not follows or is_cheap or any(f"({follows})" in name for name in self._promising):
                 self._run([first])
                 self._run(others if first.candidate.name in self._weigh() else [])
 
@@ -315,8 +315,8 @@ class TrialSearch:
                 untried.append(name)
             elif first.failure is not None:
                 notes.append(_skipped(name, first.failure))
-        hurried = [t.candidate.name for t in self.succeeded() if any(o.hurried for o in t.outcomes)]
-        losses = {"Skipped": untried, "Settings skipped": cut_short, "Stopped short": hurried}
+        short = [t.candidate.name for t in self.succeeded() if any(o.timed_out for o in t.outcomes)]
+        losses = {"Skipped": untried, "Settings skipped": cut_short, "Stopped short": short}
         of_time = [f"{k} for want of time: {', '.join(own)}." for k, own in losses.items() if own]
         return notes + of_time + ["A larger --time-budget tries more."] * bool(of_time)
 
@@ -351,11 +351,11 @@ class TrialSearch:
         if trials := best_of_each(self.succeeded()):
             y, outputs = self._runner.held.y, np.array([trial.outputs for trial in trials])
             weights = fit_weights(outputs, y, constant_output(y, trials[0].n_classes)).values
-            earned = [trial for trial, w in zip(trials, weights, strict=True) if w >= _PROMISING]
+            promising = [trial for trial, w in zip(trials, weights, strict=True) if w >= _PROMISING]
             singles = (trial for trial in trials if not trial.candidate.only_blended)
-            earned += sorted(singles, key=lambda trial: trial.loss)[:1]
-            self._earned |= {trial.candidate.name for trial in earned}
-        return self._earned
+            promising += sorted(singles, key=lambda trial: trial.loss)[:1]
+            self._promising |= {trial.candidate.name for trial in promising}
+        return self._promising
 
 
 def best_of_each(trials: Sequence[Trial], rows: Any = slice(None)) -> list[Trial]:

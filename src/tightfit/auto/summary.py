@@ -30,7 +30,7 @@ from tightfit.auto.dataset import Dataset
 from tightfit.auto.explain.contributions import learn_reference
 from tightfit.auto.guards.checks import MARK, SUBJECTS
 from tightfit.auto.saved import intervals
-from tightfit.diagnostics.verification import without_rule
+from tightfit.diagnostics.verification import without_threshold
 from tightfit.proof.subject import SeenRows
 from tightfit.tables import drift
 from tightfit.tables.reading import column_facts
@@ -69,8 +69,8 @@ def _record(comparison: Comparison) -> Record:
     scores, baselines = _scores(comparison, chosen), _scores(comparison, baseline)
     pair = held.compared(metric, chosen.outputs, comparison.shifts_of(chosen))
     value, interval = scores[metric.name], scoring.interval(metric, *pair, held.units, setup.seed)
-    gain, error = scoring.lead(chosen.losses, baseline.losses, held.units)
-    trial, model = chosen.trials[0], without_rule(comparison.pipeline[-1])
+    gain, error = scoring.paired_difference(chosen.losses, baseline.losses, held.units)
+    trial, model = chosen.trials[0], without_threshold(comparison.pipeline[-1])
     settings = {**trial.candidate.settings, **trial.changes} if chosen.weights is None else {}
     return {
         "columns": len(data.reading.values),

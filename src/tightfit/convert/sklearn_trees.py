@@ -105,11 +105,11 @@ def _float32_is_too_coarse(thresholds: Array) -> bool:
     ).all()
 
 
-def _fit_briefly(peer: Any, model: Any, X: Any = None, **meanwhile: Any) -> None:
+def _fit_dummy(peer: Any, model: Any, X: Any = None, **overrides: Any) -> None:
     """Fit on rows that have the model's columns and classes, with few of its own parameters."""
     own = peer.get_params(deep=False)
     kept = {name: own[name] for name in ("loss", "quantile", "alpha") if name in own}
-    peer.set_params(**type(peer)().get_params(deep=False) | kept | meanwhile)
+    peer.set_params(**type(peer)().get_params(deep=False) | kept | overrides)
     if is_classifier(peer):
         labels = model.classes_ if isinstance(model.classes_, list) else [model.classes_]
     else:
@@ -123,10 +123,10 @@ def _fit_briefly(peer: Any, model: Any, X: Any = None, **meanwhile: Any) -> None
 def _tree_or_forest(peer: Any, model: Any, trees: Trees) -> None:
     grown = FittedTrees.from_state(model.nodes_)._replace(trees=trees)
     if not hasattr(peer, "n_estimators"):
-        _fit_briefly(peer, model)
+        _fit_dummy(peer, model)
         peer.tree_ = _tree(peer.tree_, grown)
         return
-    _fit_briefly(peer, model, n_estimators=1)
+    _fit_dummy(peer, model, n_estimators=1)
     peer.estimators_ = _members(peer.estimators_[0], grown)
     peer.n_estimators = trees.n_trees
     # Without it, the made-up rows cannot pass for the trees' samples.
@@ -175,7 +175,7 @@ def _counts(model: Any, trees: Trees) -> Array:
 
 
 def _gradient_boosting(peer: Any, model: Any, trees: Trees) -> None:
-    _fit_briefly(peer, model, n_estimators=1)
+    _fit_dummy(peer, model, n_estimators=1)
     # Its members leave the rate out of their leaves, as theirs do.
     parts, start = [member.nodes_ for member in model.estimators_.flat], model.baseline_
     value, *figures = (
@@ -198,10 +198,10 @@ def _gradient_boosting(peer: Any, model: Any, trees: Trees) -> None:
 def _histogram_boosting(peer: Any, model: Any, trees: Trees) -> Any:
     mask, order, codes = model.is_categorical_, np.arange(model.n_features_in_), {}
     if mask is None:
-        _fit_briefly(peer, model, max_iter=1, early_stopping=False)
+        _fit_dummy(peer, model, max_iter=1, early_stopping=False)
     else:
         rows = _rows_with_every_category(model)
-        _fit_briefly(peer, model, rows, max_iter=1, early_stopping=False, categorical_features=mask)
+        _fit_dummy(peer, model, rows, max_iter=1, early_stopping=False, categorical_features=mask)
         # Their encoder puts the categorical columns first, and numbers each one's categories anew.
         order = np.argsort(np.argsort(~mask, kind="stable"))
         found = peer._preprocessor.named_transformers_["encoder"].categories_

@@ -136,7 +136,7 @@ def last_fit(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Any, An
     return [step for step in steps[:-1] if not hasattr(step, "fit_resample")], steps[-1], X, y
 
 
-def without_rule(model: Any) -> Any:
+def without_threshold(model: Any) -> Any:
     """The model inside a ThresholdClassifier, whose rule is no part of the fit; or any other."""
     if type(model).__name__ != "ThresholdClassifier":
         return model

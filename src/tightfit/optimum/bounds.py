@@ -7,7 +7,7 @@ from scipy import sparse
 
 from tightfit.core.data import check_rows
 from tightfit.core.types import Array, Data, Matrix
-from tightfit.diagnostics.verification import last_fit, without_rule
+from tightfit.diagnostics.verification import last_fit, without_threshold
 from tightfit.kernel.svm.one_vs_one import class_pairs
 from tightfit.optimum.balls import Ball, root
 from tightfit.optimum.enclosure import Region, centred, enclose_kernel, enclose_linear
@@ -61,7 +61,7 @@ class OptimumBounds:
     """
 
     def __init__(self, statement: Statement, model: Any, steps: list[Any]) -> None:
-        self._statement, self._model, self._steps = statement, without_rule(model), steps
+        self._statement, self._model, self._steps = statement, without_threshold(model), steps
         self._has_rule = self._model is not model
         self._parts: list[tuple[Region, Any, Any]] = []
         ends = []

@@ -122,8 +122,9 @@ class _Point:
         if not (self.part.l1.any() or self.part.positive.any()):
             return np.array(False), np.array(False)
         u = self.cost * self.part.loss.slopes(self.z + Ball(0.0, reach))
-        pull = -self.part.rows.transposed_times(u)
-        return self.part.positive | (pull.low > -self.l1.low), pull.high < self.l1.low
+        negative_gradient = -self.part.rows.transposed_times(u)
+        low, high = negative_gradient.low, negative_gradient.high
+        return self.part.positive | (low > -self.l1.low), high < self.l1.low
 
     def by_penalty(self, multipliers: Array) -> Region:
         """From the penalty alone, which every coefficient then needs."""

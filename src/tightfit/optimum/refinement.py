@@ -64,11 +64,11 @@ class MultiplierMethod:
         self.reference = self._diagonal(self.cost * d) + self.l2
         self.reference = np.where(self.reference > 0, self.reference, self.number(1))
         v = self._clipped(-self.rows.transposed_times(u) - self.l2 * theta)
-        cornered = not self.loss.smooth or (self.least_slope < self.l1).any()
-        stiffness, growth, most = map(self.number, (1, 100, 1e40) if self.decimal else (1, 10, 1e7))
+        nonsmooth = not self.loss.smooth or (self.least_slope < self.l1).any()
+        rho, growth, most = map(self.number, (1, 100, 1e40) if self.decimal else (1, 10, 1e7))
         for _ in range(_MOST_ROUNDS):
-            self.row_sigma = stiffness * self.cost / unit
-            self.sigma = 100 * stiffness * self.reference
+            self.row_sigma = rho * self.cost / unit
+            self.sigma = 100 * rho * self.reference
             shift = 0 if self.loss.smooth else u / self.row_sigma
             self.s, self.e, before = residual + shift, self.theta + v / self.sigma, (u, v)
             self._minimise()
@@ -79,9 +79,9 @@ class MultiplierMethod:
             moved = ((v - before[1]) ** 2 / self.sigma).sum()
             if not self.loss.smooth:
                 moved += ((u - before[0]) ** 2 / self.row_sigma).sum()
-            if not cornered or not moved > self.eps**2 * self.size * stiffness:
+            if not nonsmooth or not moved > self.eps**2 * self.size * rho:
                 return
-            stiffness = min(stiffness * growth, most)
+            rho = min(rho * growth, most)
 
     def _clipped(self, slopes: Array) -> Array:
         return np.asarray(np.minimum(np.maximum(slopes, self.least_slope), self.l1))

@@ -14,7 +14,7 @@ from tightfit.core.data import read_training_data
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.diagnostics.twins import twin_of
-from tightfit.diagnostics.verification import audited_kind, without_rule
+from tightfit.diagnostics.verification import audited_kind, without_threshold
 from tightfit.kernel.svm.linear_base import LinearSVM
 from tightfit.kernel.svm.one_vs_one import class_pairs, unpack
 from tightfit.numerics.kernels.formulas import LinearKernel, PolynomialKernel, RBFKernel
@@ -199,7 +199,7 @@ def _loss(terms: Terms, y: Array) -> RowLoss:
 
 def state_problem(model: Any, X: Data, y: Data, sample_weight: Data) -> Statement:
     """Raises TypeError for a class that is not covered, and ValueError for such settings."""
-    kind, model = _as_ours(without_rule(model), X)
+    kind, model = _as_ours(without_threshold(model), X)
     data = read_training_data(model, X, y, sample_weight, reset=False)
     terms, targets = _TERMS[kind](model), data.y.reshape(len(data.y), -1).astype(np.float64)
     kept = data.weight > 0

@@ -102,9 +102,9 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (type(value) is type(default) and value == default)
 
 
-def _fit_with(transformer: Any, X: Array, y: Any = None, **meanwhile: Any) -> None:
-    own = {name: getattr(transformer, name) for name in meanwhile}
-    vars(transformer).update(meanwhile)
+def _fit_with(transformer: Any, X: Array, y: Any = None, **overrides: Any) -> None:
+    own = {name: getattr(transformer, name) for name in overrides}
+    vars(transformer).update(overrides)
     transformer.fit(X, y)
     vars(transformer).update(own)
 
@@ -112,12 +112,12 @@ def _fit_with(transformer: Any, X: Array, y: Any = None, **meanwhile: Any) -> No
 def _refit_encoder(encoder: Any, state: State, _width: int) -> None:
     categories = state["categories_"]
     X, least = _rows_of(categories, state.get("infrequent_categories_", [None] * len(categories)))
-    meanwhile: State = {}
+    overrides: State = {}
     if "infrequent_categories_" in state:
-        meanwhile |= {"min_frequency": least, "max_categories": None}
+        overrides |= {"min_frequency": least, "max_categories": None}
     if "encodings_" in state:
-        meanwhile["target_type"] = "continuous"
-    _fit_with(encoder, X, np.arange(len(X)) / 2, **meanwhile)
+        overrides["target_type"] = "continuous"
+    _fit_with(encoder, X, np.arange(len(X)) / 2, **overrides)
     for name in state.keys() & {"categories_", "infrequent_categories_"}:
         if _as_text(getattr(encoder, name)) != _as_text(state[name]):
             raise ValueError(f"an encoder's {name} cannot be restored")
@@ -159,16 +159,16 @@ def _refit_imputer(imputer: Any, state: State, _width: int) -> None:
 
 
 def _refit_columns(union: Any, state: State, width: int) -> None:
-    """With stand-ins for its transformers, which then take their places."""
+    """With placeholders for its transformers, which then take their places."""
     names = list(state.get("feature_names_in_", ()))
-    stand_ins = {}
+    placeholders = {}
     for name, step, columns in state["transformers_"]:
         outputs = state["output_indices_"][name]
         zeros = np.zeros((1, _WIDTH.check("the number of outputs", outputs.stop - outputs.start)))
-        stand_in = step if step == "drop" else FunctionTransformer(lambda _, zeros=zeros: zeros)
-        stand_ins[name] = stand_in, _positions(columns, names)
-    rest = stand_ins.pop("remainder", ("drop",))[0]
-    steps = [(name, *step) for name, step in stand_ins.items()]
+        placeholder = step if step == "drop" else FunctionTransformer(lambda _, zeros=zeros: zeros)
+        placeholders[name] = placeholder, _positions(columns, names)
+    rest = placeholders.pop("remainder", ("drop",))[0]
+    steps = [(name, *step) for name, step in placeholders.items()]
     zeros = np.zeros((1, width))
     _fit_with(union, zeros, transformers=steps, remainder=rest, n_jobs=None, verbose=False)
 

@@ -51,12 +51,12 @@ class Drift:
 
 def profile(table: CodedTable, subjects: Collection[str]) -> Profiles:
     """Of the training rows. Columns of `subjects` are expected to bring new values."""
-    sample, pieces = _spaced(table.matrix, _TRAINING_ROWS), table.coder.pieces
+    sample, pieces = _sample_rows(table.matrix, _TRAINING_ROWS), table.coder.pieces
     found = _measure(sample)
     found["least"], found["most"] = np.fmin.reduce(table.matrix), np.fmax.reduce(table.matrix)
     pairs = zip(pieces, sample.T, strict=True)
     found["moves_on"] = 1.0 * np.array([_moves_on(p, x) or p["name"] in subjects for p, x in pairs])
-    found["wanders"] = np.array(list(map(_wanders, sample.T)), float)
+    found["wanders"] = np.array(list(map(_is_autocorrelated, sample.T)), float)
     causes = np.array([_cause_of_gaps(table.matrix, j, found["least"]) for j in range(len(pieces))])
     return found | {"gap_piece": causes[:, 0], "gap_value": causes[:, 1]}
 
@@ -71,7 +71,7 @@ def is_valid(profiles: Any, n_pieces: int) -> bool:
     )
 
 
-def _spaced(matrix: Array, most: int) -> Array:
+def _sample_rows(matrix: Array, most: int) -> Array:
     if len(matrix) <= most:
         return matrix
     return matrix[np.sort(np.random.default_rng(0).choice(len(matrix), most, replace=False))]
@@ -105,7 +105,7 @@ def _moves_on(piece: dict[str, Any], values: Array) -> bool:
     return bool(are_years or _CALENDAR_NAME.search(piece["name"]) or (np.diff(present) >= 0).all())
 
 
-def _wanders(values: Array) -> bool:
+def _is_autocorrelated(values: Array) -> bool:
     """Whether each row is near the one before, as in a series whose level may double or halve."""
     present = values[~np.isnan(values)]
     steps, overall = np.diff(present), present[1:] - np.roll(present, len(present) // 2)[1:]
@@ -156,7 +156,7 @@ def _noise(n_rows: float) -> float:
 class _NewRows:
     def __init__(self, reading: Reading, table: CodedTable, trained: Profiles) -> None:
         self._reading, self._pieces, self._names = reading, table.coder.pieces, table.coder.sources
-        self._matrix, self._then = _spaced(table.matrix, _NEW_ROWS), trained
+        self._matrix, self._then = _sample_rows(table.matrix, _NEW_ROWS), trained
         self._now, self._n_rows = _measure(self._matrix), len(table)
         self._present = (~np.isnan(self._matrix)).sum(axis=0)
         self._outside, self._far = (

@@ -17,7 +17,7 @@ from tightfit.tables import target as targets
 from tightfit.tables.features import learning
 from tightfit.tables.features.forms import CodedTable, Coder
 from tightfit.tables.frames import Table, as_table, match_name
-from tightfit.tables.reading import Hints, Markers, Reading, decide, follow, listed
+from tightfit.tables.reading import Hints, Markers, Reading, infer_columns, listed, read_new_rows
 from tightfit.tables.wording import quoted
 
 
@@ -90,11 +90,11 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide what each column is, and learn its scaling or its categories. y is not used."""
-        return self._learn(self._decide(as_table(X), Hints()))
+        return self._learn(self._infer_columns(as_table(X), Hints()))
 
     def transform(self, X: Data) -> Data:
         """The features of these rows. With a `record_`, it warns of columns that have drifted."""
-        return self._watched(X).features(self._output_)
+        return self._code_and_warn(X).features(self._output_)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Names such as "mass", "mass is missing" and "island=Dream".
@@ -120,13 +120,13 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _decide(self, table: Table, shown: Hints) -> Reading:
+    def _infer_columns(self, table: Table, shown: Hints) -> Reading:
         if not any(map(len, table.values())):
             raise ValueError(f"The table is empty: it has {len(table)} columns and no rows.")
         given: dict[str, Any] = {"decimal": self.decimal, "date_order": self.date_order}
         hints = replace(shown, **given, missing=()).with_markers(self.missing)
         drop = [*listed(self.drop), *listed(self.target and match_name(self.target, table))]
-        reading = decide(table, drop, listed(self.categorical), hints)
+        reading = infer_columns(table, drop, listed(self.categorical), hints)
         if not reading.values:
             raise ValueError(" ".join(["No column is left to learn from.", *reading.notes[:5]]))
         return reading
@@ -155,7 +155,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         self._output_, self._markers_ = output, Hints().with_markers(self.missing).missing
         return self
 
-    def _follow(self, X: Data, hints: Hints) -> Reading:
+    def _read_new_rows(self, X: Data, hints: Hints) -> Reading:
         """Read new rows, in which the training table's markers still mean missing."""
         check_is_fitted(self)
         table = as_table(X)
@@ -166,7 +166,7 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             table = dict(zip(self.feature_names_in_, table.values(), strict=True))
-        return follow(table, self._coder.used, hints.with_markers(self._markers_))
+        return read_new_rows(table, self._coder.used, hints.with_markers(self._markers_))
 
     def _encode(self, reading: Reading) -> Data:
         return self._code(reading).features(self._output_)
@@ -178,9 +178,9 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
         profiles = (self.record_ or {}).get("profiles")
         return [] if profiles is None else drift.drifts(reading, table, profiles)
 
-    def _watched(self, X: Data) -> CodedTable:
+    def _code_and_warn(self, X: Data) -> CodedTable:
         """A caller's rows as codes, with one warning for all the columns that have drifted."""
-        reading = self._follow(X, Hints())
+        reading = self._read_new_rows(X, Hints())
         table = self._code(reading)
         if found := self._drifts(reading, table):
             warn(" ".join(one.sentence for one in found))

@@ -95,7 +95,7 @@ def read_table(
     table, notes = cells.frame.to_dict(), list(cells.losses)
     kept = {match_name(record["name"], table): record for record in records if record["used"]}
     kept.pop(None, None)
-    known = reading.follow(table, list(kept.values()), cells.hints)
+    known = reading.read_new_rows(table, list(kept.values()), cells.hints)
     seeks = known.columns if cells.hints.seeks_gap_code else []
     uncoded, remarks = without_gap_code(seeks, known.values)
     found = known.values | uncoded

@@ -184,7 +184,7 @@ def listed(values: Any) -> list[str]:
     return list(map(str, () if values is None else [values] if np.isscalar(values) else values))
 
 
-def decide(
+def infer_columns(
     table: Table, drop: Collection[str], categorical: Collection[str], hints: Hints
 ) -> Reading:
     """Decide each column's kind from its own cells. The target plays no part in this."""
@@ -208,7 +208,7 @@ def decide(
     return Reading(records, used, notes + conventions.notes())
 
 
-def follow(table: Table, used: list[Column], hints: Hints) -> Reading:
+def read_new_rows(table: Table, used: list[Column], hints: Hints) -> Reading:
     """Read new rows by the records of the `used` columns, which are found by name."""
     sources = _find(table, [column["name"] for column in used])
     hints = replace(hints, shown_decimal=None)
@@ -299,7 +299,7 @@ def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Inter
         return Strings.of(column)
     if column.dtype.is_temporal():
         return Dates(column)
-    if _wordy_sample(column):
+    if _sample_if_text(column):
         text = Strings.of(column)
     elif (numerals := Numerals(column)).are_numbers():
         return numerals
@@ -308,7 +308,7 @@ def _interpret(name: str, cells: Any, hints: Hints, is_category: bool) -> _Inter
     return Dates(column, text) if dates.holds_dates(text, hints.date_order) else text
 
 
-def _wordy_sample(column: pl.Series) -> Strings | None:
+def _sample_if_text(column: pl.Series) -> Strings | None:
     """A sample of a long column, if it has too many words for numbers. That saves parsing all."""
     if len(column) <= _SURVEYED_ROWS or column.dtype != pl.String:
         return None
@@ -321,7 +321,7 @@ def _wordy_sample(column: pl.Series) -> Strings | None:
 def is_long_text(column: pl.Series, hints: Hints) -> bool:
     """Whether a sample shows that a long column is text."""
     return bool(
-        (sample := _wordy_sample(column)) and not dates.holds_dates(sample, hints.date_order)
+        (sample := _sample_if_text(column)) and not dates.holds_dates(sample, hints.date_order)
     )
 
 

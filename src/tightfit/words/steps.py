@@ -173,13 +173,13 @@ def alias_table(probabilities: Array) -> Array:
     """For each slot, the share of 2³² that it keeps, and the index that gets the rest."""
     shares = (probabilities * len(probabilities)).tolist()
     aliases = list(range(len(shares)))
-    poor = [slot for slot in aliases if shares[slot] < 1]
-    rich = [slot for slot in aliases if shares[slot] >= 1]
-    while poor and rich:
-        slot, giver = poor.pop(), rich[-1]
-        aliases[slot] = giver
-        shares[giver] -= 1 - shares[slot]
-        if shares[giver] < 1:
-            poor.append(rich.pop())
+    small = [slot for slot in aliases if shares[slot] < 1]
+    large = [slot for slot in aliases if shares[slot] >= 1]
+    while small and large:
+        slot, alias = small.pop(), large[-1]
+        aliases[slot] = alias
+        shares[alias] -= 1 - shares[slot]
+        if shares[alias] < 1:
+            small.append(large.pop())
     kept = np.clip(np.multiply(shares, 2.0**32), 0, 2.0**32 - 1)
     return np.column_stack([kept, aliases]).astype(np.uint32)

@@ -22,13 +22,13 @@ def inspect(
     """Show how a table's columns are read, or a model's scores, columns and coefficients."""
     from tightfit.storage.archive import is_archive
     from tightfit.tables.frames import as_table
-    from tightfit.tables.reading import column_facts, decide
+    from tightfit.tables.reading import column_facts, infer_columns
 
     if is_archive(table):
         _inspect_model(table, as_json)
         return
     cells = read()
-    reading = decide(as_table(cells.frame), (), categorical or (), cells.hints)
+    reading = infer_columns(as_table(cells.frame), (), categorical or (), cells.hints)
     facts, notes = column_facts(reading), [*cells.notes, *reading.notes]
     if as_json:
         console.show_json({"rows": len(cells.lines), "columns": facts, "notes": notes})

@@ -73,7 +73,7 @@ def apply_view(view: View, table: CodedTable) -> Data:
 def _finished(view: View, X: Array) -> Array:
     if view["name"] == PAIRS:
         return np.hstack([X, _paired(X, view["pairs"], view["scales"])])
-    return _stretched(view, X) if view["name"] == RELEVANCE else X
+    return _rescaled(view, X) if view["name"] == RELEVANCE else X
 
 
 def _targets(y: Array) -> Array:
@@ -207,12 +207,12 @@ def _learn_relevance(view: View, X: Array, Y: Array, random: np.random.Generator
             places[j] -= places[j].mean()
     view["knots"], view["places"] = knots, places
     view["lengths"] = np.ones(len(kept))
-    Z = _stretched(view, X)
+    Z = _rescaled(view, X)
     spread = np.abs(Z - random.permutation(Z)).mean(axis=0)
     view["lengths"] = lengths[kept] / lengths[kept].sum() / np.maximum(spread, 0.1)
 
 
-def _stretched(view: View, X: Array) -> Array:
+def _rescaled(view: View, X: Array) -> Array:
     columns = zip(X[:, view["kept"]].T, view["knots"], view["places"], strict=True)
     Z = np.array([np.interp(*column) for column in columns]).T
     return np.asarray(np.where(np.isnan(Z), -1.5, Z) * view["lengths"])

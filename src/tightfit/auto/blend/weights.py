@@ -10,6 +10,7 @@ free to differ from 1, which calibrates the blend. λ spreads the weight over me
 as good as each other, since which of them leads is largely luck.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from scipy import linalg, optimize, special
 from tightfit.core.types import Array
 
 # λ, of which μ is a multiple. A few wild rows can sway squared errors, so those are trusted less.
-_FOR_CLASSES, _FOR_QUANTITIES, _PULL = 6.0, 50.0, 3.0
+_FOR_CLASSES, _FOR_QUANTITIES, _FOR_THE_SUM = 6.0, 50.0, 3.0
 _TOL, _MOST_STEPS = 1e-9, 50
 
 
@@ -42,39 +43,41 @@ def fit_weights(outputs: Array, y: Array, constant: Array, penalised: bool = Tru
         y = y - constant
         noise = np.sqrt(np.mean((S - y) ** 2, axis=1)).min()
         unit = max(noise, 1e-6 * np.abs(y).max()) or 1.0
-        S, y = S / unit, y / unit
-    l2 = _FOR_QUANTITIES if S.ndim == 2 else _FOR_CLASSES
-    l2, pull = (l2, _PULL * l2) if penalised else (1e-2, 0.0)
+        l2, loss = _FOR_QUANTITIES, partial(_squares, S / unit, y / unit)
+    else:
+        # With the classes first, each sum over them adds whole rows of memory.
+        l2, loss = _FOR_CLASSES, partial(_log_loss, S.transpose(0, 2, 1).copy(), y, constant)
+    l2, mu = (l2, _FOR_THE_SUM * l2) if penalised else (1e-2, 0.0)
 
     def evaluate(w: Array) -> tuple[float, Array, Array]:
-        value, slope, curve = _squares(S, y, w) if S.ndim == 2 else _log_loss(S, y, w, constant)
+        value, gradient, hessian = loss(w)
         excess = w.sum() - 1
         return (
-            value + l2 * w @ w + pull * excess**2,
-            slope + 2 * l2 * w + 2 * pull * excess,
-            curve + 2 * l2 * np.eye(count) + 2 * pull,
+            value + l2 * w @ w + mu * excess**2,
+            gradient + 2 * l2 * w + 2 * mu * excess,
+            hessian + 2 * l2 * np.eye(count) + 2 * mu,
         )
 
     w = np.full(count, 1 / count)
-    value, slope, curve = evaluate(w)
+    value, gradient, hessian = evaluate(w)
     for _ in range(_MOST_STEPS):
-        if _gap(w, slope, l2) <= _TOL * value:
+        if _gap(w, gradient, l2) <= _TOL * value:
             break
-        root = linalg.cholesky(curve + 1e-13 * np.diag(curve.diagonal()))
-        goal = optimize.nnls(root, root @ w - linalg.solve_triangular(root, slope, trans="T"))[0]
+        R = linalg.cholesky(hessian + 1e-13 * np.diag(hessian.diagonal()))
+        goal = optimize.nnls(R, R @ w - linalg.solve_triangular(R, gradient, trans="T"))[0]
         for share in 0.5 ** np.arange(20):
             if (found := evaluate(trial := w + share * (goal - w)))[0] < value:
-                w, (value, slope, curve) = trial, found
+                w, (value, gradient, hessian) = trial, found
                 break
         else:
             break
-    return Weights(w, float(value), _gap(w, slope, l2) / value)
+    return Weights(w, float(value), _gap(w, gradient, l2) / value)
 
 
-def _gap(w: Array, slope: Array, l2: float) -> float:
+def _gap(w: Array, gradient: Array, l2: float) -> float:
     """The objective lies above its tangent plus λ‖v − w‖², whose least over v ≥ 0 is known."""
-    step = np.maximum(-w, -slope / (2 * l2))
-    return max(0.0, float(-slope @ step - l2 * step @ step))
+    step = np.maximum(-w, -gradient / (2 * l2))
+    return max(0.0, float(-gradient @ step - l2 * step @ step))
 
 
 def _squares(S: Array, y: Array, w: Array) -> tuple[float, Array, Array]:
@@ -82,12 +85,10 @@ def _squares(S: Array, y: Array, w: Array) -> tuple[float, Array, Array]:
     return errors @ errors / 2, S @ errors, S @ S.T
 
 
-def _log_loss(S: Array, y: Array, w: Array, constant: Array) -> tuple[float, Array, Array]:
-    # With the classes first, each sum over them adds whole rows of memory.
-    S, rows = np.ascontiguousarray(S.transpose(0, 2, 1)), np.arange(len(y))
-    flat = S.reshape(len(S), -1)
+def _log_loss(S: Array, y: Array, constant: Array, w: Array) -> tuple[float, Array, Array]:
+    flat, rows = S.reshape(len(S), -1), np.arange(len(y))
     logs = special.log_softmax(constant[:, None] + (w @ flat).reshape(S.shape[1:]), axis=0)
     weighted = S * np.exp(logs)
     means = weighted.sum(axis=1)
-    curve = weighted.reshape(flat.shape) @ flat.T - means @ means.T
-    return -logs[y, rows].sum(), (means - S[:, y, rows]).sum(axis=1), curve
+    hessian = weighted.reshape(flat.shape) @ flat.T - means @ means.T
+    return -logs[y, rows].sum(), (means - S[:, y, rows]).sum(axis=1), hessian

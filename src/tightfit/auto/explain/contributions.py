@@ -16,7 +16,7 @@ from tightfit.auto.explain.tree_shap import tree_shap
 from tightfit.auto.search import OnProgress
 from tightfit.core.threads import spans
 from tightfit.core.types import Array
-from tightfit.diagnostics.verification import without_rule
+from tightfit.diagnostics.verification import without_threshold
 from tightfit.numerics.row_blocks import dense
 from tightfit.tables.features.forms import CodedTable
 from tightfit.tables.wording import quoted
@@ -40,7 +40,7 @@ def is_linear(model: Any) -> bool:
 def learn_reference(pipeline: Pipeline, table: CodedTable, held: Array, outputs: Array) -> Any:
     """What the record needs for explaining: typical rows, and a linear model's mean features."""
     found = {"reference": reference_rows(table[held], outputs)}
-    if is_linear(without_rule(pipeline[-1])):
+    if is_linear(without_threshold(pipeline[-1])):
         blocks = (table[rows] for rows in spans(len(table), _ROWS_PER_BLOCK))
         sums = sum(block.features(pipeline[0]._output_).sum(axis=0) for block in blocks)
         found["feature_means"] = np.ravel(sums) / len(table)
@@ -69,7 +69,7 @@ class Explainer:
                 "from. Fit it again with 'tightfit fit', AutoClassifier or AutoRegressor."
             )
         self._encoder, self._predictor = pipeline[0], pipeline[-1]
-        self._model = without_rule(self._predictor)
+        self._model = without_threshold(self._predictor)
         self.columns = self._encoder._coder.columns
         self._classes = getattr(self._model, "classes_", np.empty(0)).tolist()
         self.labels = spelled(self._classes, self._encoder.target_)

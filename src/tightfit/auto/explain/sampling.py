@@ -57,15 +57,15 @@ def without_words(like: CodedTable, matrix: Array) -> CodedTable:
 
 def sampled_shapley(outputs: Outputs, table: CodedTable, reference: Array) -> tuple[Array, Array]:
     """Contributions, as rows × columns × outputs, and the reference rows' mean outputs."""
-    walker, random = _ColumnWalker(outputs, table), np.random.default_rng(0)
-    n_players = walker.n_players
+    sampler, random = _PermutationSampler(outputs, table), np.random.default_rng(0)
+    n_players = sampler.n_players
     n_starts = min(max(_STEPS_PER_ROW // (2 * n_players), _FEWEST_STARTS), _MOST_STARTS)
     starts = without_words(table, _balanced(_evenly(reference, n_starts), reference, random))
     others = _evenly(reference, max(8, _STEPS_BETWEEN_REFERENCES // (2 * n_starts * n_players)))
     others = _balanced(others, reference, random)
-    offset = walker.mean_credit(starts, others, random).mean(axis=0)
+    offset = sampler.contributions(starts, others, random).mean(axis=0)
     baseline = outputs(without_words(table, others)).mean(axis=0)
-    return walker.mean_credit(table, starts.matrix, random) + offset, baseline
+    return sampler.contributions(table, starts.matrix, random) + offset, baseline
 
 
 def _evenly(rows: Array, count: int) -> Array:
@@ -73,14 +73,14 @@ def _evenly(rows: Array, count: int) -> Array:
     return np.asarray(rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)])
 
 
-class _ColumnWalker:
+class _PermutationSampler:
     def __init__(self, outputs: Outputs, table: CodedTable) -> None:
         coder, self._outputs = table.coder, outputs
         self._players = coder.places(coder.sources)
         self._term_players = self._players.repeat([len(p.get("terms", ())) for p in coder.pieces])
         self.n_players = len(coder.columns)
 
-    def mean_credit(self, table: CodedTable, starts: Array, random: np.random.Generator) -> Array:
+    def contributions(self, table: CodedTable, starts: Array, random: np.random.Generator) -> Array:
         """Each row's credits, averaged over a walk from each start and that walk's reverse."""
         ranks = np.array([random.permutation(self.n_players) for _ in starts])
         ranks, starts = np.vstack([ranks, self.n_players - 1 - ranks]), np.vstack([starts, starts])

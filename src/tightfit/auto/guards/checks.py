@@ -13,7 +13,7 @@ from tightfit.auto.choice import Choice
 from tightfit.auto.dataset import Dataset
 from tightfit.auto.folds import FoldPlan, Split
 from tightfit.auto.guards import signs
-from tightfit.auto.scoring import lead
+from tightfit.auto.scoring import paired_difference
 from tightfit.auto.search import Runner
 from tightfit.core.types import Array
 
@@ -100,5 +100,5 @@ def is_worse(cautious: Choice, usual: Choice) -> bool:
     _, own, other = np.intersect1d(held.rows, usual.held.rows, return_indices=True)
     if not len(own):
         return False
-    mean, error = lead(usual.losses[other], cautious.losses[own], None)
+    mean, error = paired_difference(usual.losses[other], cautious.losses[own], None)
     return mean > max(_ERRORS * error, _LEAST_CHANGE * held.baseline_loss)

@@ -7,7 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from tightfit.auto.dataset import spelled
 from tightfit.auto.explain.contributions import is_linear
-from tightfit.diagnostics.verification import without_rule
+from tightfit.diagnostics.verification import without_threshold
 from tightfit.numerics.row_blocks import dense
 from tightfit.tables.encoder import TableEncoder
 
@@ -22,7 +22,7 @@ def contents(model: Any) -> dict[str, Any]:
     steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     encoder = steps[0] if isinstance(steps[0], TableEncoder) else None
     record, target = (getattr(encoder, name, None) or {} for name in ("record_", "target_"))
-    keys, last = ("name", "kind", "used", "missing"), without_rule(steps[-1])
+    keys, last = ("name", "kind", "used", "missing"), without_threshold(steps[-1])
     columns = [{key: one.get(key) for key in keys} for one in getattr(encoder, "columns_", ())]
     is_direct = len(steps) == 1 + (encoder is not None)
     certificate = getattr(steps[-1], "certificate_", None)

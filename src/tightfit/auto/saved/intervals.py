@@ -38,7 +38,7 @@ def calibrate(table: CodedTable, y: Array, predicted: Array) -> dict[str, Any]:
     unit = float(np.abs(errors).mean()) or 1e-16 * float(np.abs(y).max())
     # Where most errors are zero, a size must still be above it.
     sizes, learnt = np.abs(errors) / unit + 0.01, order[:_MOST_ROWS]
-    pieces = _telling_pieces(table[learnt], predicted[learnt], sizes[learnt])
+    pieces = _select_pieces(table[learnt], predicted[learnt], sizes[learnt])
 
     binned = {piece: _bins(table, predicted, piece) for piece in pieces}
     scaled = errors / unit
@@ -128,7 +128,7 @@ def _bins(table: CodedTable, predicted: Array, piece: int) -> tuple[Array, Array
     return np.where(gaps, 0, 1 + nearest), centres
 
 
-def _telling_pieces(table: CodedTable, predicted: Array, sizes: Array) -> list[int]:
+def _select_pieces(table: CodedTable, predicted: Array, sizes: Array) -> list[int]:
     """The prediction, and then one at a time the pieces that explain the sizes beyond chance."""
     n_pieces, rows = table.shape[1], slice(max(1000, _MOST_CELLS // table.shape[1]))
     table, predicted, left = table[rows], predicted[rows], sizes[rows]
@@ -138,15 +138,15 @@ def _telling_pieces(table: CodedTable, predicted: Array, sizes: Array) -> list[i
         last = bins.pop(chosen[-1])
         left = left / _mean_by_bin(last, left, 0)[last]
         roots = np.sqrt(left)
-        evidence = {j: _evidence(own, roots - roots.mean()) for j, own in bins.items()}
-        best = max(evidence, key=evidence.__getitem__)
-        if evidence[best] < 2 + math.sqrt(2 * math.log(1 + n_pieces)):
+        scores = {j: _z_score(own, roots - roots.mean()) for j, own in bins.items()}
+        best = max(scores, key=scores.__getitem__)
+        if scores[best] < 2 + math.sqrt(2 * math.log(1 + n_pieces)):
             break
         chosen.append(best)
     return chosen
 
 
-def _evidence(bins: Array, centred: Array) -> float:
+def _z_score(bins: Array, centred: Array) -> float:
     """The χ² of the bins' means, as a standard score by Wilson and Hilferty's cube root."""
     counts, variance = np.bincount(bins), float(np.mean(centred**2))
     if (freedom := int((counts > 0).sum()) - 1) < 1 or variance < 1e-12:

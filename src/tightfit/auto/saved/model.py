@@ -26,7 +26,7 @@ from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.frames import as_table, find_column, match_name
 from tightfit.tables.reader import number_records
-from tightfit.tables.reading import follow
+from tightfit.tables.reading import read_new_rows
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
 from tightfit.tables.text import Strings
 from tightfit.tables.wording import first_few, quoted
@@ -84,9 +84,9 @@ class SavedModel:
         """A table's rows as the model takes them."""
         frame = cells.frame
         if self.encoder is None:
-            reading = follow(as_table(frame), number_records(self.model), cells.hints)
+            reading = read_new_rows(as_table(frame), number_records(self.model), cells.hints)
             return NewTable(frame, pl.DataFrame(reading.values), cells.notes + reading.notes)
-        reading = self.encoder._follow(frame, cells.hints)
+        reading = self.encoder._read_new_rows(frame, cells.hints)
         table = self.encoder._code(reading)
         X, drifts = table.features(self.encoder._output_), self.encoder._drifts(reading, table)
         return NewTable(frame, X, cells.notes + reading.notes, table, drifts)
