@@ -2,9 +2,13 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import tightfit
 from tightfit.app import console
@@ -76,6 +80,24 @@ def test_models_saved_from_python(cli, write, tmp_path, encoded):
     assert predictions(cli("predict", tmp_path / "model", path).out) == ["0"] * 10 + ["1"] * 10
     assert "--target" in cli("verify", tmp_path / "model", path).err
     assert cli("verify", tmp_path / "model", path, "--target", "y").code == 0
+
+
+@pytest.mark.parametrize("by_scikit_learn", [False, True])
+def test_text_reaches_a_model_that_has_no_table_encoder(cli, write, tmp_path, by_scikit_learn):
+    path = write("x,town,y", [(i % 7, "abc"[i % 3], 10 * (i % 3 == 1)) for i in range(60)])
+    table = pd.read_csv(path).astype({"town": "category"})
+    model = tightfit.HistGradientBoostingRegressor(max_iter=5)
+    if by_scikit_learn:
+        steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+        columns = make_column_transformer((make_pipeline(*steps), ["town"]), ("passthrough", ["x"]))
+        model = make_pipeline(columns, tightfit.Ridge())
+    expected = model.fit(table[["x", "town"]], table["y"]).predict(table[["x", "town"]])
+    tightfit.save(model, tmp_path / "model")
+    found = predictions(cli("predict", tmp_path / "model", path).out)
+    assert list(map(float, found)) == pytest.approx(expected)
+    assert tightfit.read_table(path, like=model)["town"].to_list() == table["town"].tolist()
+    gap = cli("predict", tmp_path / "model", write("x,town", ["1,a", "2,"]))
+    assert (gap.code, "missing text" in gap.err) == (2 * by_scikit_learn, by_scikit_learn)
 
 
 def test_probabilities_follow_the_prediction(cli, penguin_model, penguins):

@@ -119,24 +119,38 @@ def _records_of(model: Any) -> tuple[list[Column], list[str]]:
     """What a model keeps of its columns and a numeric target, and its markers of missing values."""
     if model is None:
         return [], []
-    first = getattr(model, "pipeline_", model)
-    first = first[0] if hasattr(first, "steps") else getattr(first, "encoder_", first)
+    model = getattr(model, "pipeline_", model)
+    first = model[0] if hasattr(model, "steps") else model
     if hasattr(first, "columns_"):
         target = getattr(first, "target_", None) or {}
         numeric = [{**target, "kind": "number", "used": True}] * ("decimal" in target)
         return [*first.columns_, *numeric], first._markers_
     if not hasattr(first, "feature_names_in_"):
         raise ValueError(f"like must be a model that was fitted to a table; got {model!r:.60}.")
-    return number_records(first), []
+    return frame_records(model), []
 
 
-def number_records(model: Any) -> list[Column]:
+def frame_records(model: Any) -> list[Column]:
     """The records of a model that was fitted to a frame with no `TableEncoder`."""
-    first = model[0] if hasattr(model, "steps") else model
-    categories = getattr(first, "categories_", None) or [None] * len(first.feature_names_in_)
-    shared = {"kind": "number", "percent_points": hasattr(first, "_percent_points_")}
-    pairs = zip(first.feature_names_in_, categories, strict=True)
-    return [{"name": str(name), "used": kinds is None, **shared} for name, kinds in pairs]
+    first, categories = model[0] if hasattr(model, "steps") else model, _categories_of(model)
+    number = {"kind": "number", "percent_points": hasattr(first, "_percent_points_")}
+    records = []
+    for name in map(str, first.feature_names_in_):
+        text = [value for value in categories.get(name, ()) if isinstance(value, str)]
+        kind = {"kind": "category", "categories": text} if text else number
+        records.append({"name": name, "used": bool(text) or name not in categories, **kind})
+    return records
+
+
+def _categories_of(model: Any) -> dict[str, Any]:
+    """By column, those that a tree or one of scikit-learn's encoders has met."""
+    steps = [step for _, step in getattr(model, "steps", [("", model)])]
+    if hasattr(steps[0], "transformers_"):
+        parts = (_categories_of(part) for _, part, _ in steps[0].transformers_)
+        return {name: known for part in parts for name, known in part.items()}
+    found = next((step.categories_ for step in steps if hasattr(step, "categories_")), ())
+    pairs = zip(getattr(steps[0], "feature_names_in_", ()), found, strict=False)
+    return {name: known for name, known in pairs if known is not None}
 
 
 def _as_they_are(cells: Cells) -> dict[str, pl.Series]:
@@ -159,7 +173,7 @@ def _narrowest_typed(numerals: Numerals) -> pl.Series:
 
 def _narrowest(values: Values) -> pl.Series:
     if isinstance(values, Strings):
-        return pl.Series([None, *values.spellings], dtype=pl.String)[values.codes + 1]
+        return values.series()
     if values.dtype.kind == "M":
         return dates.narrowest(values)
     # NaN passes, as no comparison holds of it.

@@ -70,6 +70,10 @@ class Strings:
         """Each row's spelling, as an array of objects."""
         return np.array([*self.spellings, missing], object)[self.codes]
 
+    def series(self) -> pl.Series:
+        """Each row's spelling, with null for a gap."""
+        return pl.Series([None, *self.spellings], dtype=pl.String)[self.codes + 1]
+
     def expand(self, values: Any, missing: Any) -> Array:
         """Each row's value, given one for each spelling and one for the gaps."""
         return np.append(values, missing)[self.codes]

@@ -25,10 +25,10 @@ from tightfit.tables.drift import Drift
 from tightfit.tables.encoder import TableEncoder
 from tightfit.tables.formats.cells import Cells
 from tightfit.tables.frames import as_table, find_column, match_name
-from tightfit.tables.reader import number_records
-from tightfit.tables.reading import read_new_rows
+from tightfit.tables.reader import frame_records
+from tightfit.tables.reading import Values, read_new_rows
 from tightfit.tables.target import CLASSIFICATION, REGRESSION, Target
-from tightfit.tables.text import Strings
+from tightfit.tables.text import Strings, is_missing
 from tightfit.tables.wording import first_few, quoted
 
 _LONGEST_CELL = 60
@@ -84,12 +84,24 @@ class SavedModel:
         """A table's rows as the model takes them."""
         frame = cells.frame
         if self.encoder is None:
-            reading = read_new_rows(as_table(frame), number_records(self.model), cells.hints)
-            return NewTable(frame, pl.DataFrame(reading.values), cells.notes + reading.notes)
+            reading = read_new_rows(as_table(frame), frame_records(self.model), cells.hints)
+            X = pl.DataFrame({name: self._column(name, v) for name, v in reading.values.items()})
+            return NewTable(frame, X, cells.notes + reading.notes)
         reading = self.encoder._read_new_rows(frame, cells.hints)
         table = self.encoder._code(reading)
         X, drifts = table.features(self.encoder._output_), self.encoder._drifts(reading, table)
         return NewTable(frame, X, cells.notes + reading.notes, table, drifts)
+
+    def _column(self, name: str, values: Values) -> Any:
+        if not isinstance(values, Strings):
+            return values
+        # An imputer of scikit-learn would pass over a None if it was fitted to NaN, or the reverse.
+        if isinstance(self.model, Pipeline) and is_missing(values).any():
+            raise ValueError(
+                f"{quoted(name)} has missing text, and how this pipeline marks that is not known. "
+                "Use it from Python, or fit one that starts with a TableEncoder."
+            )
+        return values.series()
 
     def broken_columns(self, rows: NewTable) -> list[str]:
         """The influential columns in which the file is plainly at fault."""
