@@ -195,6 +195,14 @@ def test_later_rows_are_read_like_the_training_table(write, training, later, val
     )
 
 
+@pytest.mark.parametrize("missing", [None, -1])
+def test_a_duration_from_pandas_or_arrow_is_a_number_of_seconds(missing):
+    table = pd.DataFrame({"wait": pd.to_timedelta([90, None, 200_000], unit="s")})
+    for X in (table, pytest.importorskip("pyarrow").table(table)):
+        found = TableEncoder(output="raw", missing=missing).fit_transform(X)
+        assert found["wait"].to_list() == [90, None, 200_000]
+
+
 def test_times_of_day_and_durations_can_stand_for_each_other():
     durations = TableEncoder(output="raw").fit(pl.DataFrame({"x": ["1:00:00", "60:00:00"]}))
     assert durations.transform(pl.DataFrame({"x": [time(2)]})).item() == 7200

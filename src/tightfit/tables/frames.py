@@ -63,8 +63,8 @@ def _converted(cells: Any, as_spelled: bool) -> pl.Series:
     # Polars' own conversion needs PyArrow for pandas' text columns.
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iuf":
         return pl.Series(getattr(cells, "values", cells))
-    if cells.dtype.kind == "M" and not as_spelled:
-        return pl.Series(np.asarray(cells, "datetime64[us]"))
+    if cells.dtype.kind in "Mm" and not as_spelled:
+        return pl.Series(np.asarray(cells, f"{cells.dtype.kind}8[us]"))
     if hasattr(cells, "isna"):
         # Beside a missing value, whole numbers among categories would become floats.
         cells = cells.astype(object) if hasattr(cells.dtype, "categories") else cells

@@ -97,7 +97,9 @@ class Hints:
 
     def column(self, name: str, cells: Any, *, is_category: bool = False) -> pl.Series:
         """A column of a `Table`, with null for the values that mean missing."""
-        column = plain_column(name, cells, as_spelled=is_category or bool(self.missing))
+        # Markers are matched with a moment as it is spelled, and with a duration's seconds.
+        is_matched = bool(self.missing) and getattr(cells.dtype, "kind", "") != "m"
+        column = plain_column(name, cells, as_spelled=is_category or is_matched)
         if not self.missing:
             return column
         gaps = Numerals(column).matching(self.missing, self.decimal, self.shown_decimal)
