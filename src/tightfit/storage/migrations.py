@@ -80,7 +80,7 @@ def _rename_setup(parameters: Fields, state: Fields) -> None:
 
 def _table_encoder(parameters: Fields, state: Fields) -> None:
     parameters["target"] = (state.get("target_") or {}).get("name")
-    state["_output_"], state["record_"] = parameters.get("output", "scaled"), None
+    state["_output_"] = parameters.get("output", "scaled")
     hints = load_module("tightfit.tables.reading").Hints()
     state["_markers_"] = hints.with_markers(parameters.get("missing")).missing
     for record in filter(None, [*state["columns_"], state.get("target_")]):
