@@ -62,6 +62,18 @@ def test_a_class_that_the_last_fit_lacked_counts_as_missed(
     assert found["scores"][0]["score"] == pytest.approx(np.mean(model.predict(table) == y))
 
 
+def test_inspect_takes_a_file_that_holds_no_estimator(cli, tmp_path):
+    tightfit.save(tightfit.rl.gridworld("S.G"), tmp_path / "world")
+    assert cli("inspect", tmp_path / "world").out.startswith("MDP.")
+
+
+def test_inspect_names_the_pairs_of_a_support_vector_machine(cli, tmp_path):
+    model = tightfit.SVC(kernel="linear").fit([[0], [1], [2]], ["a", "b", "c"])
+    tightfit.save(model, tmp_path / "model")
+    found = json.loads(cli("inspect", tmp_path / "model", "--json").out)["coefficients"]
+    assert [one["class"] for one in found] == ["a against b", "a against c", "b against c"]
+
+
 def test_inspect_gives_coefficients_in_the_tables_units(cli, write, tmp_path, offer):
     offer(Candidate("LinearRegression", "regression"))
     a, b = np.random.default_rng(0).normal(50, [[1], [20]], size=(2, 40))

@@ -33,8 +33,9 @@ _INFLUENTIAL = 0.1
 
 def is_linear(model: Any) -> bool:
     """Whether the model's outputs are its features times `coef_`, plus `intercept_`."""
-    scores = not is_classifier(model) or hasattr(model, "decision_function")
-    return scores and hasattr(model, "coef_")
+    if not hasattr(model, "coef_"):
+        return False
+    return not is_classifier(model) or hasattr(model, "decision_function")
 
 
 def learn_reference(pipeline: Pipeline, table: CodedTable, held: Array, outputs: Array) -> Any:

@@ -1,5 +1,6 @@
 """What any model file holds, in plain values."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,10 @@ def _coefficients(model: Any, encoder: TableEncoder | None) -> list[dict[str, An
             slopes[places.astype(int)], offsets[places.astype(int)] = slope, offset
     classes = getattr(model, "classes_", np.empty(0)).tolist()
     labels = list(map(str, spelled(classes, getattr(encoder, "target_", None) or {})))
-    labels = labels[1:] if len(labels) == 2 else labels
+    if len(labels) == 2:
+        labels = labels[1:]
+    elif hasattr(model, "n_support_"):
+        labels = [f"{first} against {second}" for first, second in combinations(labels, 2)]
     intercepts = np.broadcast_to(np.ravel(getattr(model, "intercept_", 0.0)), len(coef))
     return [
         {
