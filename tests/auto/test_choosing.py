@@ -109,7 +109,9 @@ def test_the_error_of_a_lead_counts_rows_that_depend_on_each_other_once():
     expected = differences.mean(), differences.std() / np.sqrt(50)
     assert scoring.paired_difference(0 * differences, differences, None) == pytest.approx(expected)
     copied = differences.repeat(4)
-    assert scoring.paired_difference(0 * copied, copied, np.arange(200) // 4) == pytest.approx(expected)
+    assert scoring.paired_difference(0 * copied, copied, np.arange(200) // 4) == pytest.approx(
+        expected
+    )
 
 
 def test_the_search_finds_the_better_setting(cli, write, offer, tmp_path):

@@ -141,6 +141,11 @@ def test_onnx_clips_where_the_scaler_does(tmp_path):
     assert_runtime_agrees(model, 10 * LATER, tmp_path)
 
 
+def test_onnx_takes_nan_for_the_missing_value_of_pandas(tmp_path):
+    model = make_pipeline(SimpleImputer(missing_values=pd.NA), tf.Ridge()).fit(X, SIGNAL)
+    assert_runtime_agrees(model, np.where(LATER > 1, np.nan, LATER), tmp_path)
+
+
 @every_case
 def test_skops_loads_what_it_saved(case):
     skops, model = pytest.importorskip("skops.io"), fitted(case)

@@ -63,3 +63,11 @@ def test_an_unconstrained_minimum_and_one_at_the_edge_of_the_domain():
     assert check_callables(optimize.rosen, np.ones(4)).details["passed"]
     found = check_callables(lambda x: x[0] + math.sqrt(x[0]) ** 4, [0], bounds=(0, None))
     assert found.details["lower_multipliers"] == pytest.approx([1])
+
+
+@pytest.mark.parametrize(
+    ("fun", "jac"), [(lambda x: (x @ x, 2 * x), True), (lambda x: x @ x, "2-point")]
+)
+def test_scipys_other_ways_to_give_a_gradient(fun, jac):
+    assert check_callables(fun, [0.0], jac=jac, constraints=None).details["passed"]
+    assert check_callables(fun, [1.0], jac=jac).status == "refuted"

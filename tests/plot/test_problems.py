@@ -65,3 +65,9 @@ def test_a_duality_gap_is_shaded(ax):
 def test_a_dual_that_cannot_be_drawn(ax, problem, cause):
     with pytest.raises(ValueError, match=cause):
         plot.dual_function(Problem(*problem), ax=ax)
+
+
+def test_a_point_may_be_given_in_exact_numbers(ax):
+    problem = Problem("x^2 + y^2", ["x + y >= 1"])
+    title = plot.kkt(problem, {"y": "1/2", "x": "1/2"}, ax=ax).get_title()
+    assert title == "(0.5, 0.5): global minimum"

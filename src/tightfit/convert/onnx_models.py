@@ -1,7 +1,9 @@
 """`to_onnx`: each model's predictions as ONNX operators, in float64."""
 
+import math
 import os
 from collections.abc import Callable
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,7 +97,8 @@ def _transformed(graph: "Graph", X: str, step: Any) -> str:
 
 def _imputed(graph: "Graph", X: str, imputer: Any) -> str:
     code = imputer.missing_values
-    missing = graph("IsNaN", X) if np.isnan(code) else graph("Equal", X, float(code))
+    is_number = isinstance(code, Real) and not math.isnan(code)
+    missing = graph("Equal", X, float(code)) if is_number else graph("IsNaN", X)
     kept = np.flatnonzero(~np.isnan(imputer.statistics_))
     X = graph("Gather", graph("Where", missing, imputer.statistics_, X), kept, axis=1)
     if imputer.indicator_ is None or not len(marked := imputer.indicator_.features_):

@@ -1,6 +1,5 @@
 """A constrained problem in one or two variables, and the balance of gradients at a point."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,16 +59,17 @@ def kkt(
     >>> plot.kkt(problem, ax=Figure().add_subplot()).get_title()
     '(1, 1): global minimum'
     """
+    from tightfit.duality.formulas.program import values_for
+
     program, names = problem._at(parameters), problem.variables
     if len(names) > 2:
         raise ValueError(f"The picture needs one or two variables; got {len(names)}.")
     if point is None:
         solution = problem.solve(parameters)
-        point, title = solution.x, f"No point to show: {solution.status}"
-    facts = problem.check(point, parameters).details if len(point) else {}
-    if isinstance(point, Mapping):
-        point = [{str(k): v for k, v in point.items()}.get(x.name, 0) for x in names]
-    centre = np.array(point, dtype=float)
+        point, title = solution.x or None, f"No point to show: {solution.status}"
+    facts = {} if point is None else problem.check(point, parameters).details
+    given = values_for(names, point, "variable", complete=False)
+    centre = np.array([given.get(x, 0) for x in names], dtype=float)
     radius = 1.5 * max(1.0, *np.abs(centre)) if radius is None else radius
     radius = check_number("radius", radius, above=0)
     grid = np.meshgrid(*(np.linspace(c - radius, c + radius, GRID) for c in centre))

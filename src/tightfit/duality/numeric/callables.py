@@ -25,7 +25,7 @@ def check_callables(
     fun: Function,
     x: Data,
     *,
-    jac: Function | None = None,
+    jac: Function | bool | str | None = None,
     constraints: Any = (),
     bounds: Data = None,
     tol: float = 1e-6,
@@ -42,8 +42,9 @@ def check_callables(
         The objective, which takes a vector and returns a number.
     x : array of shape (n,)
         The point to check.
-    jac : callable, optional
-        The objective's gradient. Without it, derivatives are taken by differences.
+    jac : callable or True, optional
+        The objective's gradient, or True if `fun` returns that too, after the value. Otherwise
+        derivatives are taken by differences.
     constraints : constraint or sequence of constraints
         SciPy's dictionaries, `LinearConstraint` or `NonlinearConstraint`.
     bounds : pair, sequence of pairs or scipy.optimize.Bounds, optional
@@ -66,9 +67,13 @@ def check_callables(
     x, tol = check_vector("x", x), check_tol(tol)
     limits = BoundRows.of(bounds, len(x))
     single = isinstance(constraints, Mapping) or hasattr(constraints, "lb")
-    parts = [_ConstraintRows.of(item, x) for item in ([constraints] if single else constraints)]
+    listed = [constraints] if single else constraints or ()
+    parts = [_ConstraintRows.of(item, x) for item in listed]
     parts.append(_ConstraintRows.of(optimize.LinearConstraint(limits.G, ub=limits.h), x))
-    problem = _CallableProblem(_VectorFunction(fun, jac), parts)
+    objective = _VectorFunction(fun, jac if callable(jac) else None)
+    if jac is True:
+        objective = _VectorFunction(lambda z: fun(z)[0], lambda z: fun(z)[1])
+    problem = _CallableProblem(objective, parts)
     here = problem.linearise(x)
     step, multipliers = best_step(here, 1e-3 * here.length)
     active, hessian = here.active(tol), problem.hessian(x, multipliers)
