@@ -141,7 +141,7 @@ def _check_members(archive: ZipFile, checksums: Mapping[str, str]) -> None:
         raise ValueError("its members are not those that its manifest lists")
     for name, checksum in checksums.items():
         with archive.open(name) as member:
-            found = hashlib.file_digest(member, "sha256")  # type: ignore[arg-type]
+            found = hashlib.file_digest(member, "sha256")  # type: ignore[call-overload]
         if found.hexdigest() != checksum:
             raise ValueError(f"{name!r} does not match its checksum")
 

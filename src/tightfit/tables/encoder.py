@@ -199,8 +199,8 @@ class TableEncoder(Storable, TransformerMixin, BaseEstimator):
             raise ValueError("columns_ lacks a column's scaling or categories")
         if (record := getattr(self, "target_", {})) is not None and not targets.is_valid(record):
             raise ValueError("target_ does not describe a target column")
-        # Older files have no record.
-        if not isinstance(vars(self).setdefault("record_", None), dict | None):
+        self.record_ = getattr(self, "record_", None)  # older files have none
+        if not isinstance(self.record_, dict | None):
             raise ValueError("record_ does not describe a comparison of models")
         self._coder, profiles = Coder(used), (self.record_ or {}).get("profiles")
         if profiles is not None and not drift.is_valid(profiles, len(self._coder.pieces)):
