@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 from sklearn import linear_model, metrics
 from sklearn.base import clone
 
@@ -26,6 +26,7 @@ from tightfit import (
     save,
     verify,
 )
+from tightfit.core import memory
 from tightfit.core.threads import Workers
 from tightfit.numerics.design import Design
 
@@ -153,6 +154,41 @@ def test_a_wide_posterior_is_the_textbook_one_and_is_checked(tmp_path):
     for edited in (sound * 1.001, sound[:, 1:], sound + 1e-4 * sound[::-1]):
         model._spread_ = edited
         assert verify(model, X, y, sample_weight=weight).status == "refuted"
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 1e-8, 1e-13])
+def test_wide_ridge_with_a_tiny_penalty_needs_no_matrix_of_the_columns(monkeypatch, alpha):
+    X, y, _ = regression(0, 30, 2000)
+    centred = X - X.mean(axis=0)
+    expected = centred.T @ np.linalg.pinv(centred @ centred.T + alpha * np.eye(30), 1e-5) @ y
+    monkeypatch.setattr(memory, "machine_memory", lambda: 8 * 2000**2)
+    model = Ridge(alpha).fit(X, y)
+    close(model.coef_, expected, atol=1e-9 * abs(expected).max())
+    assert verify(model, X, y).ok
+    # A move that no row sees costs only its penalty.
+    unseen = 1 - np.linalg.pinv(X) @ X.sum(axis=1)
+    model.coef_ = model.coef_ + 0.01 * linalg.norm(expected) * unseen / linalg.norm(unseen)
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_a_wide_posterior_that_interpolates_is_certified_from_the_rows_span():
+    r = np.random.default_rng(0)
+    X = r.normal(size=(120, 6)) @ r.normal(size=(6, 1500)) + 3 * r.normal(size=(120, 1500))
+    model = BayesianRidge().fit(X, y := X[:, :10].sum(axis=1))
+    assert "passes through every row" in str(model.certificate_)
+    assert model._spread_.shape == (1500, 120)
+    assert verify(model, X, y).ok
+    model.alpha_ *= 1.001
+    assert verify(model, X, y).status == "refuted"
+
+
+def test_wide_non_negative_least_squares_stops_adding_columns():
+    r = np.random.default_rng(0)
+    X = r.normal(size=(60, 6)) @ r.normal(size=(6, 1500)) + 3 * r.normal(size=(60, 1500))
+    model = LinearRegression(positive=True).fit(X, y := X[:, :10].sum(axis=1))
+    close(model.predict(X), y, atol=1e-9)
+    assert model.coef_.min() == 0
+    assert np.count_nonzero(model.coef_) < 4 * len(X)
 
 
 def test_many_classes_reach_scikit_learns_optimum():

@@ -170,10 +170,13 @@ class WidePosteriorProblem(PosteriorProblem):
         stray = math.sqrt(self.alpha / self.lambda_ * blocks.sum(unseen, pieces=self._pieces))
         skew = _distance_from_identity(overlaps / lengths / lengths[:, None])
         seen = self.alpha * BC.T @ BC
-        condition = float(lengths.max(initial=0) / lengths.min(initial=np.inf))
-        self._rounding = 16 * EPS * math.sqrt(len(C)) * condition
-        gamma = float(seen.trace()) + stray**2
-        self.gamma = Rounded(gamma, self._rounding * gamma)
+        # The lengths of the columns of √α·BF, with P's taken together, and their errors. A product
+        # Bf is off by about EPS·‖B‖·‖f‖ if its terms cancel, and by √d·EPS·‖Bf‖ if they add up.
+        parts, prior = np.append(np.sqrt(seen.diagonal()), stray), 1 / math.sqrt(self.lambda_)
+        size = math.hypot(math.sqrt(self.alpha) * norm(BC / lengths), stray / prior)
+        errors = 16 * EPS * (size * np.append(lengths, prior) + math.sqrt(len(C)) * parts)
+        self._rounding = 2 * norm(errors)
+        self.gamma = Rounded(float(parts @ parts), float(errors @ (2 * parts + errors)))
         inside = _distance_from_identity(seen + self.lambda_ * overlaps)
         return (inside + 2 * stray + 4 * skew) * (1 + inside + stray + skew)
 

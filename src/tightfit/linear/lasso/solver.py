@@ -194,6 +194,9 @@ class LassoSolver:
             self._progress.update(f"gap {gap / (objective or 1):.2g}, {in_use:,} coefficients")
             if not (gap > tol / 10 * objective + self._least_gap and self._left):
                 return
+            # With no penalty nothing drops surplus columns, but the exact finish keeps to a basis.
+            if in_use > self._design.n_rows and self._can_finish_exactly and not (l1 + l2).any():
+                return
             if not self._narrow and (l1 > self._noise).all():
                 # The optimal dual point is within √(2·gap) of this one.
                 screened = screened | (self._room(shrink) > math.sqrt(2 * gap))

@@ -152,7 +152,7 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         if len(whole.targets) == 1:
             return work(split[0])
         for problem in split:
-            groups = [problem.targets] if _is_ridge(problem) else problem.targets[:, None]
+            groups = [problem.targets] if problem.is_ridge else problem.targets[:, None]
             problems += [problem.but(targets=targets) for targets in groups]
         fits = [work(problem) for problem in problems]
         order = np.argsort(np.concatenate([problem.targets for problem in problems]))
@@ -261,11 +261,6 @@ def advice(design: Design, out_of_iterations: bool) -> str:
     )
 
 
-def _is_ridge(problem: LeastSquaresProblem) -> bool:
-    uneven = np.count_nonzero(problem.l1) or np.count_nonzero(problem.l2 != problem.l2[0])
-    return not (problem.positive or uneven)
-
-
 def minimise(
     problem: LeastSquaresProblem, tol: float, max_iter: int, progress: Progress, coef: Array | None
 ) -> LeastSquaresFit:
@@ -278,7 +273,7 @@ def minimise(
         [found] = quick_fits(problem, problem.l1[None], problem.l2[None], tol, max_iter, first)
         if found and found.bounds[0].primal <= problem.unit * problem.variation[0] * (1 + 1e-12):
             return found
-    if _is_ridge(problem):
+    if problem.is_ridge:
         fit = solve_ridge(problem, tol, progress, max_iter)
     else:
         fit = LassoSolver(problem, max_iter, progress, start).solve(tol)

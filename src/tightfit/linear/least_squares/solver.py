@@ -88,6 +88,11 @@ def solve_ridge(
     for method in _methods(problem, iteration):
         model, bounds = _refine(problem, method, tol, progress)
         fit = LeastSquaresFit(model, bounds, method.name, np.maximum(spent, 1))
+        if method.name == "dual" and problem.l2[0] and not fit.is_certified(tol):
+            # Rounding w leaves a slope that a tiny μ magnifies. One more step has the lost digits.
+            point = problem.evaluate(model)
+            step = method.step(point, problem.negative_gradient(point), True)
+            fit = replace(fit, bounds=problem.check(model, tol, correction=step), correction=step)
         if fit.is_certified(tol):
             return fit
         best = fit if best is None else best.or_better(fit)

@@ -34,7 +34,7 @@ from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense, merge_each
 from tightfit.numerics.row_source import KeptColumns
-from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, norm, whiten
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, is_wide, norm, whiten
 from tightfit.proof.compensated import Pair, add_pairs
 from tightfit.proof.gap import Bounds
 from tightfit.proof.rounding import (
@@ -133,6 +133,12 @@ class LeastSquaresProblem:
     def is_penalised(self) -> bool:
         """Whether every column is."""
         return len(self.l1) in (np.count_nonzero(self.l1), np.count_nonzero(self.l2))
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether all columns have one μ, which may be zero, and no λ or sign."""
+        uneven = np.count_nonzero(self.l1) or np.count_nonzero(self.l2 != self.l2[0])
+        return not (self.positive or uneven)
 
     @property
     def constant(self) -> Model:
@@ -324,6 +330,10 @@ class LeastSquaresProblem:
             return float(total / math.sqrt(design.total_weight)), _NO_COLUMNS
         columns = face.nonzero()[0] if np.count_nonzero(face != design.varies[:d]) else np.arange(d)
         if len(columns) + design.intercept > WIDEST_DIRECT and (design.is_sparse or sqrt_l2.any()):
+            return math.inf, _NO_COLUMNS
+        # Wide ridge is seldom worth a factorisation. Its solver makes one if all else fails.
+        costly = is_wide(design) and len(columns) > design.n_rows and "whitening" not in vars(self)
+        if costly and self.is_ridge and self.l2[0]:
             return math.inf, _NO_COLUMNS
         white, places = self._whiten(columns, sqrt_l2), design.extend(columns, d)
         shrinkage = (sqrt_l2 * (sqrt_l2 * design.extend(point.theta, 0.0)))[places]
