@@ -26,6 +26,7 @@ from tightfit.core.types import Array, Data, Matrix
 Target = Literal["classes", "numbers", "raw", "none"]
 
 _FLOATS = (np.float64, np.float32)
+_PLAIN_TYPES = np.ndarray, sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix
 _SEEDS = 2**31 - 1
 _FEW_ENTRIES = 1 << 16
 _BEFORE_1_9 = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
@@ -297,18 +298,20 @@ def _plain(
     return X
 
 
-def _plain_vector(values: Data, dtype: Any) -> Array | None:
-    """As `_plain`, for targets and weights."""
+def _plain_vector(values: Data, dtype: Any, several: bool = False) -> Array | None:
+    """As `_plain`, for targets and weights. If `several`, they may have columns."""
     found = getattr(values, "dtype", None)
     if not isinstance(found, np.dtype) or found.kind not in "fiub" or sparse.issparse(values):
         return None
     vector = np.asarray(values, dtype, order="C")
-    return vector if vector.ndim == 1 and len(vector) and _is_finite(vector) else None
+    return (
+        vector if 1 <= vector.ndim <= 1 + several and vector.size and _is_finite(vector) else None
+    )
 
 
 def _type_and_names(X: Data) -> tuple[Any, list[str] | None]:
-    """Of an array, a CSR matrix, or a pandas frame of NumPy columns with distinct names."""
-    if type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix):
+    """Of an array, a CSR or CSC matrix, or a pandas frame of NumPy columns with distinct names."""
+    if type(X) in _PLAIN_TYPES:
         return X.dtype, None
     if type(X).__name__ == "DataFrame" and type(X).__module__.startswith("pandas"):
         kinds, names = set(X.dtypes.tolist()), X.columns.tolist()
@@ -352,7 +355,7 @@ def _read_target(model: Any, y: Data, target: Target, several: bool) -> Array:
             f"{type(model).__name__} requires y to be passed, but the target y is None."
         )
     dtype = np.float64 if target == "numbers" else None
-    if (plain := _plain_vector(y, dtype)) is not None:
+    if (plain := _plain_vector(y, dtype, several)) is not None:
         return plain
     y = y if several else column_or_1d(y, warn=True)
     checked: Array = check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=model)

@@ -136,7 +136,10 @@ class Certificate:
             details["note"] = f"{details.get('note', '')} {note}".lstrip()
         if omissions := (*details.get("not_covered", ()), *not_covered):
             details["not_covered"] = omissions
-        return replace(self, details=details)
+        # The other fields have been checked, and a small fit comes here several times.
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), details=_ReadOnlyDict(details))
+        return copy
 
     def _withdrawn(self, reason: str) -> Self:
         """What is left when this no longer describes the model."""

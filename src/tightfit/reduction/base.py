@@ -21,7 +21,8 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import Rows, SeenRows, describe
 
 OTHER_ROWS = "these are not the rows that the model was fitted on."
-_SMALL_ORDER = 640
+# NumPy and SciPy each have BLAS threads, which spin after their work and hold up the other's.
+_SMALL_ORDER = 1500
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -24,7 +24,7 @@ from tightfit.numerics.kernels.gram import Features
 from tightfit.numerics.row_blocks import row_span
 
 # Small classes are put in groups of about so many points, and two groups share a kernel matrix.
-_GROUP = 320
+_GROUP = 560
 _TILE_ROWS, _TILE_VECTORS = 256, 512
 
 

@@ -24,14 +24,18 @@ _MOST_STEPS = 200
 _BLOCK = 256
 # Past these sizes of X and of XᵀX's work, Ctrl-C would wait too long for the loop.
 _MOST_ENTRIES, _MOST_WORK = 2e7, 4e9
+# On a larger square, few rows lie on a corner, and the general solver factorises only those.
+_LARGEST_SQUARE = 450
 # The lines of the work space, which has a column for each hinge.
 _RESIDUAL, _LOWER, _UPPER, _CENTRE, _UNCLIPPED, _SLOPE, _HELD, _EFFECT = range(8)
 
 
 def suits(shape: tuple[int, ...]) -> bool:
     """Whether a dense matrix of this shape is for `DenseNewton`."""
-    entries = shape[0] * shape[1]
-    return entries <= _MOST_ENTRIES and shape[0] * min(shape) ** 2 <= _MOST_WORK
+    entries, side = shape[0] * shape[1], min(shape)
+    if side > _LARGEST_SQUARE and max(shape) < 3 * side:
+        return False
+    return entries <= _MOST_ENTRIES and shape[0] * side**2 <= _MOST_WORK
 
 
 class DenseNewton:
