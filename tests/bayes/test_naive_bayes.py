@@ -225,3 +225,12 @@ def test_few_entries_of_a_wide_vocabulary_score_as_in_scikit_learn(name, classes
     ours, theirs = (getattr(module, name)().fit(X, y) for module in (tightfit, naive_bayes))
     for rows in (X[:1], X[:5], X, X.toarray()):
         assert_allclose(ours.predict_joint_log_proba(rows), theirs.predict_joint_log_proba(rows))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_new_row_below_a_scalers_range_is_scored(form):
+    X, y, new = [[0, 1, 0.5], [1, 0, 0.2], [0.3, 0.9, 0]], [0, 1, 0], form([[-0.2, 0.5, 1.0]])
+    expected = naive_bayes.MultinomialNB().fit(X, y).predict_proba(new)
+    assert_allclose(MultinomialNB().fit(X, y).predict_proba(new), expected)
+    unsmoothed = MultinomialNB(alpha=0).fit([[1, 0], [1, 1]], [0, 1])
+    assert np.isfinite(unsmoothed.predict_proba(form([[1.0, -0.1]]))).all()

@@ -13,10 +13,8 @@ from tightfit.numerics.flat_rows import FlatRows, flat_rows
 _FEW_CLASSES = 4
 
 
-def linear_scores(
-    block: Matrix, start: Array, table: Array, threshold: float = math.nan
-) -> tuple[Array, bool]:
-    """start + block·tableᵀ, and whether some value is negative.
+def linear_scores(block: Matrix, start: Array, table: Array, threshold: float = math.nan) -> Array:
+    """start + block·tableᵀ.
 
     With a `threshold`, a value counts as 1 if it is above that, and as 0 otherwise.
     """
@@ -27,18 +25,18 @@ def linear_scores(
     if len(table) <= _FEW_CLASSES or not (is_dense or block.nnz > block.shape[1]):
         scores = np.empty((block.shape[0], len(table)))
         parameters = np.array(start, np.float64), read_only(np.asarray(table, np.float64))
-        return scores, _linear_scores(flat_rows(block), *parameters, float(threshold), scores) > 0
-    negative = bool((block if is_dense else block.data).min(initial=0) < 0)
+        _linear_scores(flat_rows(block), *parameters, float(threshold), scores)
+        return scores
     scores = (block if math.isnan(threshold) else block > threshold) @ table.T
     scores += start
-    return scores, negative
+    return scores
 
 
 @jit(fast=True, allocates=False)
 def _linear_scores(
     rows: FlatRows, start: Array, table: Array, threshold: float, scores: Array
-) -> int:
-    (values, columns, starts), negative, plain = rows, 0, math.isnan(threshold)
+) -> None:
+    (values, columns, starts), plain = rows, math.isnan(threshold)
     for i in range(len(scores)):
         own = slice(starts[i], starts[i + 1])
         x, at = values[own], columns[own]
@@ -48,14 +46,13 @@ def _linear_scores(
             first, second, line, next_line = start[k], start[other], table[k], table[other]
             if len(columns):
                 for j in range(len(x)):
-                    value, negative = x[j] if plain else x[j] > threshold, negative + (x[j] < 0)
+                    value = x[j] if plain else x[j] > threshold
                     first, second = first + value * line[at[j]], second + value * next_line[at[j]]
             else:
                 for j in range(len(x)):
-                    value, negative = x[j] if plain else x[j] > threshold, negative + (x[j] < 0)
+                    value = x[j] if plain else x[j] > threshold
                     first, second = first + value * line[j], second + value * next_line[j]
             scores[i, k], scores[i, other] = first, second
-    return negative
 
 
 @jit(fast=True, allocates=False)

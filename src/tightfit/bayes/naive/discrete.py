@@ -208,10 +208,9 @@ class MultinomialNB(DiscreteNB):
         priors, table = self.class_log_prior_, self.feature_log_prob_
 
         def score(block: Matrix) -> Array:
-            scores, negative = linear_scores(block, priors, table)
-            if negative:
-                self._refuse_negative(check_matrix(block, estimator=self))
-            if np.isnan(scores.sum()):  # a count of zero has met a probability of zero
+            # Values below zero are scored too: a scaler gives them to rows outside its range.
+            scores = linear_scores(block, priors, table)
+            if not scores.sum() < np.inf:  # one that is not above zero has met a probability of 0
                 return general_scores(check_matrix(block, estimator=self), priors[:, None], table)
             return scores
 
@@ -316,7 +315,7 @@ class BernoulliNB(DiscreteNB):
                 rows = sparse.csr_array(parts, (block.shape[0], block.nnz))
                 odds = _log_odds(read_only(log_p.take(block.indices, axis=1)), wanted=True)[1]
             start, threshold = self.class_log_prior_ + log_none, self._threshold(block)
-            scores, _ = linear_scores(rows, start, odds, threshold)
+            scores = linear_scores(rows, start, odds, threshold)
             if np.isnan(scores.sum()) or not np.isfinite(log_none).all():
                 log_no = np.log(-np.expm1(log_p))
                 base = np.column_stack([self.class_log_prior_, log_no])
@@ -372,7 +371,7 @@ def general_scores(F: Matrix, base: Array, gained: Array, lost: Array | None = N
 
     def part(pick: Callable[[Array], Array]) -> Array:
         table = pick(gained) if lost is None else pick(gained) - pick(lost)
-        return linear_scores(F, pick(base).sum(axis=1), table)[0]
+        return linear_scores(F, pick(base).sum(axis=1), table)
 
     if min(base.min(), gained.min()) > -np.inf:
         return part(np.asarray)
