@@ -194,3 +194,12 @@ def test_a_new_prior_waits_for_the_next_fit(model, change):
     before = np.ravel(model.fit(x).credible_interval()).tolist()
     assert np.ravel(model.set_params(**change).credible_interval()).tolist() == before
     assert np.ravel(model.fit(x).credible_interval()).tolist() != before
+
+
+def test_categories_that_change_between_batches_keep_their_own_prior_counts():
+    model = CategoricalPosterior(["a", "b"]).fit(["a"])
+    model.set_params(categories=["b", "a", "c"], prior_counts=[6, 1, 1]).partial_fit(["a"])
+    assert model.categories_.tolist() == ["b", "a", "c"]
+    assert model.predictive() == pytest.approx([0.6, 0.3, 0.1])
+    with pytest.raises(ValueError, match="'a', which is not in categories"):
+        model.set_params(categories=["b", "c"], prior_counts=1).partial_fit(["b"])

@@ -261,11 +261,13 @@ class CategoricalPosterior(ConjugatePosterior):
 
     def _absorb(self, values: Array, weight: Array) -> None:
         totals = dict.fromkeys(self._prior().categories or (), 0.0)
+        seen = list(zip(*_tally(values, weight), strict=True))
         if hasattr(self, "counts_"):
-            totals = dict(zip(self.categories_.tolist(), self.counts_.tolist(), strict=True))
-        for label, count in zip(*_tally(values, weight), strict=True):
+            # `categories` may have changed since, and the prior's counts are in its order.
+            seen += zip(self.categories_.tolist(), self.counts_.tolist(), strict=True)
+        for label, count in seen:
             if self.categories is not None and label not in totals:
-                raise ValueError(f"x has the label {label!r}, which is not in categories.")
+                raise ValueError(f"The data has the label {label!r}, which is not in categories.")
             totals[label] = totals.get(label, 0.0) + count
         labels = np.array(list(totals), dtype=object)
         if self.categories is None:
