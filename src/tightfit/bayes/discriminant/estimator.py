@@ -304,7 +304,8 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         return f"normal likelihood, own covariances, {settings}"
 
     def _work_per_entry(self, *, fitting: bool = False) -> int:
-        return len(self.classes_) * self.n_features_in_
+        # A fit reads each row for its own class alone, and a prediction for every class.
+        return self.n_features_in_ * (1 if fitting else len(self.classes_))
 
     def _scorer(self) -> Scorer:
         means, rotations, scalings = self.means_, self.rotations_, self.scalings_

@@ -38,7 +38,7 @@ def principal_axes(problem: QuadraticProblem, k: int) -> tuple[Array, Array]:
     if not pooled.rank:
         return rotation, np.zeros(0)
     if pooled.rank == len(used) and not own.floored:
-        values, vectors = linalg.eigh(problem.covariances[k], driver="evd")
+        values, vectors = np.linalg.eigh(problem.covariances[k])
         if values[-1] / _RANGE_FOR_EIGH < values[0]:
             return np.ascontiguousarray(vectors[:, ::-1]), values[::-1].copy()
     whitener = own.W
