@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn import config_context, ensemble
+from sklearn import config_context, ensemble, tree
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
@@ -234,3 +234,13 @@ def test_a_pipeline_routes_metadata_to_the_members_and_weights_to_the_draws():
     for member, drawn in zip(model, model.estimators_samples_, strict=True):
         np.testing.assert_array_equal(member.seen_[1], drawn)
         assert weight[drawn].all()
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeRegressor, tree.DecisionTreeRegressor])
+def test_a_warm_start_gives_new_members_the_new_settings(kind):
+    X, y = noisy()
+    model = BaggingRegressor(kind(max_depth=1), 2, warm_start=True, random_state=0).fit(X, y)
+    model.set_params(n_estimators=4, estimator__max_depth=3).fit(X, y)
+    assert [member.get_depth() for member in model] == [1, 1, 3, 3]
+    with pytest.raises(ValueError, match="members that warm_start keeps"):
+        model.set_params(n_estimators=5, estimator=LinearRegression()).fit(X, y)

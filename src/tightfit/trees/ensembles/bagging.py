@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
@@ -99,6 +99,11 @@ class Bagging(Ensemble, BaggedModel):
         progress: Progress,
         params: Any = (),
     ) -> list[Array]:
+        if n_kept:
+            if type(self._template()) is not type(self.estimator_):
+                kind = f"a {type(self.estimator_).__name__}, like the members that warm_start keeps"
+                refuse("estimator", kind, self.estimator)
+            self.estimator_ = clone(self._template())
         if self._has_our_trees():
             with self._pool() as workers:
                 trainer = TreeTrainer(self, data, workers)
