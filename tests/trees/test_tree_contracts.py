@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import tightfit
 from tests.trees.expected_failures import DRAWS_ROWS
 from tightfit import ExtraTreesClassifier, ExtraTreesRegressor, load, save, verify
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
@@ -160,3 +161,10 @@ def test_a_loaded_model_verifies_as_before(model, tmp_path):
 def test_bad_parameters_are_refused_by_name(model, name, value):
     with pytest.raises(ValueError, match=name):
         model.set_params(**{name: value}).fit(*table(model))
+
+
+@pytest.mark.parametrize("name", ["RandomForestRegressor", "GradientBoostingRegressor"])
+def test_a_member_says_how_many_columns_its_nodes_drew(name):
+    X = np.random.default_rng(0).normal(size=(30, 9))
+    model = getattr(tightfit, name)(n_estimators=2, max_features="sqrt").fit(X, X[:, 0])
+    assert [tree.max_features_ for tree in np.ravel(model.estimators_)] == [3, 3]

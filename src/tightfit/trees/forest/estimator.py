@@ -18,7 +18,7 @@ from tightfit.numerics.row_blocks import dense
 from tightfit.trees.base import MeanClassifier, MeanRegressor, MemberSequence
 from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.cart.grower import CartGrower, bin_table, row_codes
+from tightfit.trees.cart.grower import CartGrower, bin_table, read_counts, row_codes
 from tightfit.trees.cart.structure import paths
 from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, narrowed
 from tightfit.trees.forest.builder import ForestBuilder
@@ -88,6 +88,7 @@ class Forest(MemberSequence, BaggedModel, CartModel):
     def estimators_(self) -> list[Any]:
         """The fitted trees. They share the forest's arrays."""
         grown, template = self._fitted_trees(), self.estimator_
+        template.max_features_ = read_counts(template._as_member_of(self), 1)[2]
         members = [template._as_member_of(self) for _ in range(grown.trees.n_trees)]
         for t, member in enumerate(members):
             member.nodes_ = grown.part(t, t + 1).to_state()

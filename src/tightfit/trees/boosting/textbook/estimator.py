@@ -239,6 +239,7 @@ class FirstOrderBoosting(MemberSequence, BoostedModel):
         for first, limits in self.tree_limits_:
             for member in members[first * self.n_trees_per_iteration_ :]:
                 vars(member).update(limits)
+                member.max_features_ = read_counts(member, 1)[2]
         return members.reshape(self.n_iter_, -1)
 
     def _splits(self) -> tuple[Trees, Array, Array, Array]:
