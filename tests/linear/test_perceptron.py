@@ -311,3 +311,9 @@ def test_recording_changes_no_fit_and_ends_at_its_weights(wide):
     assert len(model.updates_) == model.mistakes_[0] <= model.certificate_.details["mistake_bound"]
     assert model.updates_["margin"].max() <= 0
     np.testing.assert_allclose(model.updates_.row(-1)[4:], theta_of(plain), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["alpha", "l1_ratio", "validation_fraction"])
+def test_a_bad_setting_of_the_descent_is_refused_even_where_it_is_not_used(name):
+    with pytest.raises(ValueError, match=name):
+        Perceptron(**{name: -1}).fit([[0], [1]], [0, 1])

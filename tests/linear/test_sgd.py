@@ -173,3 +173,9 @@ def test_early_stopping_needs_rows_to_train_on():
     X, y, _ = regression(0, 30, 3)
     with pytest.raises(ValueError, match="leave some of the 30 rows"):
         SGDRegressor(early_stopping=True, validation_fraction=0.99).fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_early_stopping_ends_where_the_held_out_targets_are_all_equal():
+    X, y = np.random.default_rng(0).normal(size=(100, 3)), np.eye(100)[3]
+    assert SGDRegressor(early_stopping=True, random_state=0).fit(X, y).n_iter_ == 6

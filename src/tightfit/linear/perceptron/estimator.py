@@ -9,11 +9,8 @@ from scipy import sparse
 
 from tightfit.core.data import TrainingData, draw_seed, read_training_data
 from tightfit.core.parameters import (
-    COUNT,
     FLAG,
     MAX_ITER,
-    NON_NEGATIVE,
-    NONE,
     POSITIVE,
     check_max_iter,
     check_number,
@@ -27,6 +24,7 @@ from tightfit.core.types import Array, Data, Matrix
 from tightfit.linear.base import LinearClassifier, SparsifiableModel, fit_work, initial_values
 from tightfit.linear.perceptron.problem import RAW, Axes, SeparationProblem
 from tightfit.linear.perceptron.solver import PerceptronRule, PerceptronRun
+from tightfit.linear.sgd.base import SGDModel
 from tightfit.linear.sgd.estimator import SGDClassifier
 from tightfit.linear.summary import feature_names
 from tightfit.numerics.design import Design
@@ -143,14 +141,10 @@ class Perceptron(LinearClassifier, SparsifiableModel):
 
     _certifies_to_tol = False
     _parameter_rules: ClassVar = {
-        "penalty": choice("l2", "l1", "elasticnet", None),
-        "early_stopping": FLAG,
+        **SGDModel._parameter_rules,
         "max_iter": MAX_ITER,
-        "tol": NON_NEGATIVE | NONE,
-        "shuffle": FLAG,
         "record_updates": FLAG,
         "eta0": POSITIVE,
-        "n_iter_no_change": COUNT,
         "rescale": choice("auto") | FLAG,
     }
     _fitted_shapes: ClassVar = {
@@ -267,7 +261,6 @@ class Perceptron(LinearClassifier, SparsifiableModel):
         sgd = SGDClassifier("perceptron", learning_rate="constant", **shared)
         sgd.tol = SGDClassifier.tol if self.tol is None else self.tol
         sgd.max_iter, sgd.t_ = check_max_iter(self.max_iter, SGDClassifier.max_iter), self.t_
-        sgd._check_rules()
         theta, seed = np.column_stack([self.coef_, self.intercept_]), draw_seed(self.random_state)
         last = np.zeros_like(theta)
         self.n_iter_, self.t_ = sgd._descend(problem.rows, theta, last, seed, whole)

@@ -177,8 +177,6 @@ class SGDModel(SparsifiableModel):
             total = theta * max(self.t_ - self.average, 0) if last is not None else 0 * theta
             theta = theta if last is None else last.copy()
             self.n_iter_, self.t_ = self._descend(rows, theta, total, seed, whole)
-            if not np.isfinite(total).all():
-                raise ValueError(_OVERFLOW)
             self._last_: Array | None = None
             if self.average:
                 self._last_ = np.column_stack([rows.columns.widen(theta[:, :-1]), theta[:, -1]])
@@ -227,12 +225,12 @@ class SGDModel(SparsifiableModel):
                     if solver.has_stalled(_error(test, y[held], theta[k]), plan, watched):
                         break
                     figures[solver.RATE] = watched[solver.RATE]
-            if figures[solver.BEST] == math.inf:
-                raise ValueError(_OVERFLOW)
             if self.average and figures[solver.STEP] > self.average:
                 total[k] /= figures[solver.STEP] - self.average
             else:
                 total[k] = theta[k]
+            if figures[solver.BEST] == math.inf or not np.isfinite(total[k]).all():
+                raise ValueError(_OVERFLOW)
             return done, float(figures[solver.STEP])
 
         return max(rows.workers.map(run_one, range(len(theta))))
@@ -298,6 +296,9 @@ def _error(test: TrainingData, y: Array, theta: Array) -> float:
     scores, weight = row_products(test.X, theta[:-1]) + theta[-1], test.weight
     if test.classes is not None:
         return float(weight @ ((scores > 0) != (y > 0)) / weight.sum())
+    if not np.ptp(y):
+        # As `r2_score` has it where the targets are all equal.
+        return float((scores != y).any())
     return float(weight @ (y - scores) ** 2 / (weight @ (y - weight @ y / weight.sum()) ** 2))
 
 
