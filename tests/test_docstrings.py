@@ -5,6 +5,7 @@ import inspect
 import re
 from functools import cache
 
+import matplotlib.pyplot as plt
 import pytest
 
 from manual.names import PUBLIC, own_members
@@ -43,6 +44,8 @@ def names_left_by_example(name):
         runner.run(example, clear_globs=False)
     except doctest.DocTestFailure as failure:
         pytest.fail(f"{failure.example.source}gave\n{failure.got}and not\n{failure.example.want}")
+    finally:
+        plt.close("all")
     return example.globs
 
 
