@@ -29,7 +29,7 @@ def linear_scores(block: Matrix, start: Array, table: Array, threshold: float = 
         return scores
     scores = (block if math.isnan(threshold) else block > threshold) @ table.T
     scores += start
-    return scores
+    return np.asarray(scores)
 
 
 @jit(fast=True, allocates=False)
