@@ -97,6 +97,16 @@ def test_predictive_intervals_reach_their_coverage():
     close(np.mean(np.abs(y[1000:] - mean) < stats.norm.ppf(0.95) * std), 0.9, atol=0.02)
 
 
+@pytest.mark.parametrize("shape", [(60, 5), (12, 210)])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_moved_centre_is_refuted_in_any_unit_of_y(shape, unit):
+    X, y, _ = regression(0, *shape)
+    model = BayesianRidge().fit(X, y := unit * y)
+    assert verify(model, X[::-1], y[::-1]).ok
+    model.X_offset_ = model.X_offset_ + 1
+    assert verify(model, X, y).status == "refuted"
+
+
 @pytest.mark.parametrize("signal", [1, 0])
 @pytest.mark.parametrize(
     "name", ["coef_", "intercept_", "alpha_", "lambda_", "X_offset_", "_spread_"]

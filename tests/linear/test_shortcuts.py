@@ -182,6 +182,26 @@ def test_a_wide_posterior_that_interpolates_is_certified_from_the_rows_span():
     assert verify(model, X, y).status == "refuted"
 
 
+@pytest.mark.parametrize(("intercept", "error"), [(True, 4e-6), (False, 1e-3)])
+def test_a_wide_posteriors_factor_cannot_hide_a_wrong_noise_precision(intercept, error):
+    X = np.random.default_rng(0).normal(size=(30, 300))
+    y = X @ np.linalg.svd(X - X.mean(axis=0) * intercept)[2][0]
+    model = BayesianRidge(fit_intercept=intercept).fit(X, y)
+    squares = linalg.svdvals(X - model.X_offset_) ** 2
+    before = model.lambda_ + model.alpha_ * squares
+    model.alpha_ *= 1 + error
+    after = model.lambda_ + model.alpha_ * squares
+    gamma = model.alpha_ * (squares / after).sum()
+    residuals = model.lambda_ * np.linalg.norm(y) / after[0]
+    wanted = 30 + 2e-6 - model.alpha_ * (residuals**2 + 2e-12 * y.var())
+    # The right factor for this alpha_, scaled to give the γ that would balance the equation.
+    model._spread_ = model._spread_ * np.sqrt(before / after * wanted / gamma)
+    found = verify(model, X, y)
+    assert found.details["covariance"] < 1e-6
+    assert found.status == "refuted"
+    close(found.details["effective_parameters"], gamma, rtol=1e-12)
+
+
 def test_wide_non_negative_least_squares_stops_adding_columns():
     r = np.random.default_rng(0)
     X = r.normal(size=(60, 6)) @ r.normal(size=(6, 1500)) + 3 * r.normal(size=(60, 1500))

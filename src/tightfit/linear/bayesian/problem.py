@@ -68,9 +68,11 @@ class PosteriorProblem:
         """Σ is given by C, about `centre`. `mean` is the ridge checker's verdict on `model`."""
         covariance, moved = self._covariance_residual(C), centre - self.centre
         moved[np.abs(moved) <= 8 * EPS * self.design.largest] = 0.0
+        # A moved centre changes each predicted deviation, which is at least 1/√α, by its spread.
+        covariance += math.sqrt(self.alpha) * self._spread_of(moved, C)
         gamma, squares = self.gamma, self._exact_squares(model)
         parts = {
-            "covariance": Rounded(covariance + self._spread_of(moved, C), self._rounding),
+            "covariance": Rounded(covariance, self._rounding),
             "noise_precision": _ratio_residual(
                 self.alpha * (squares + 2 * priors.alpha_2),
                 self.design.total_weight - gamma.value + 2 * priors.alpha_1,
@@ -176,9 +178,15 @@ class WidePosteriorProblem(PosteriorProblem):
         size = math.hypot(math.sqrt(self.alpha) * norm(BC / lengths), stray / prior)
         errors = 16 * EPS * (size * np.append(lengths, prior) + math.sqrt(len(C)) * parts)
         self._rounding = 2 * norm(errors)
-        self.gamma = Rounded(float(parts @ parts), float(errors @ (2 * parts + errors)))
-        inside = _distance_from_identity(seen + self.lambda_ * overlaps)
-        return (inside + 2 * stray + 4 * skew) * (1 + inside + stray + skew)
+        excess = seen + self.lambda_ * overlaps - np.eye(len(seen))
+        residual = (norm(excess) + 2 * stray + 4 * skew) * (1 + norm(excess) + stray + skew)
+        # γ = tr((I + excess)⁻¹·seen) for any F. Without the inverse, an error of C within tolerance
+        # could move γ by much of Σsᵢ − γ. With it, the errors of a share near 1 cancel.
+        shares = parts**2
+        error = float(np.abs(1 - shares) @ (errors * (2 * parts + errors))) + 8 * EPS * shares.sum()
+        error += 3 * np.square(residual + self._rounding) * min(shares.sum(), 1.0)
+        self.gamma = Rounded(float(shares.sum() - np.vdot(excess, seen)), float(error))
+        return residual
 
     def _newton_step(self, g: Array) -> Array:
         """αΣg, with the Σ that is being checked, and the intercept eliminated."""
