@@ -204,3 +204,21 @@ def test_the_link_stays_as_fitted_and_a_useless_model_says_so():
 def test_impossible_targets_and_families_are_refused(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit([[0], [1], [2]], y)
+
+
+@pytest.mark.parametrize("model", [GammaRegressor(), PoissonRegressor(alpha=1e-4)], ids=repr)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_wide_raw_counts_reach_the_shortest_perfect_fit(model, form):
+    """The penalty is all but lost beside such columns, and they are too many to factorise."""
+    r = np.random.default_rng(0)
+    X = np.exp(r.normal(size=(60, 5200)) + 2 * r.normal(size=5200) + 4).round()
+    y = r.gamma(3, 10, 60)
+    fit = clone(model).fit(form(X), y)
+    assert fit.certificate_.status == verify(fit, form(X), y).status == "certified"
+    shortest = np.linalg.lstsq(X - X.mean(axis=0), np.log(y) - np.log(y).mean(), rcond=1e-12)[0]
+    assert np.linalg.norm(fit.coef_ - shortest) < 1e-3 * np.linalg.norm(shortest)
+    # A move that no row sees adds only to the penalty, and must not pass.
+    move = r.normal(size=5200)
+    move -= np.linalg.lstsq(X, X @ move)[0]
+    fit.coef_ += move * (0.01 * np.linalg.norm(shortest) / np.linalg.norm(move))
+    assert verify(fit, form(X), y).status == "refuted"

@@ -7,13 +7,14 @@ from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
 from tightfit.linear.glm.problem.check import GLMProblem
 from tightfit.linear.glm.problem.objective import Model
 from tightfit.numerics.design import Design
-from tightfit.numerics.losses import Loss
+from tightfit.numerics.losses import Loss, SquaredHinge
 from tightfit.numerics.row_blocks import merge_each
 from tightfit.proof.rounding import EPS
 
@@ -26,7 +27,7 @@ _LEAST_PROGRESS = 1e-6
 # Between two points that are offered, the gain of a step has to fall by this factor.
 _TIGHTENING = 1e-3
 # On separable data, stop once every row's class leads by this much: odds of about 150 to 1.
-_CLEAR_MARGIN = 5.0
+CLEAR_MARGIN = 5.0
 
 
 class History:
@@ -80,7 +81,7 @@ class GLMIterate:
             at = losses(part)
             return (
                 float((part.weight * at.value).sum()),
-                not problem.penalised and at.least_margin() >= _CLEAR_MARGIN,
+                not problem.penalised and at.least_margin() >= CLEAR_MARGIN,
                 _loss_gradient(part, at) if with_gradient else 0,
                 0 if basis is None else problem.loss_hessian(basis, part, at),
             )
@@ -150,10 +151,11 @@ def least_penalty(problem: GLMProblem, theta: Array) -> Array:
     return np.asarray(theta - shift[:, None])
 
 
-def to_model(problem: GLMProblem, theta: Array) -> Model:
+def to_model(problem: GLMProblem, theta: Array, shorten: bool = True) -> Model:
     """θ in the units of X; without a penalty, the shortest coefficients with its scores."""
     design, theta = problem.design, least_penalty(problem, theta)
-    if not problem.penalised and problem.can_factorise and not problem.whitening.doubtful:
+    shorten = shorten and not problem.penalised and problem.can_factorise
+    if shorten and not problem.whitening.doubtful:
         theta = problem.whitening.least_norm(theta, design.extend(1 / design.scale, 0.0))
     return design.to_model(theta)
 
@@ -200,6 +202,22 @@ def _past_corner(at: GLMIterate, step: Array, propose: Proposer) -> GLMIterate:
     return beyond.along(propose(beyond)[0])(1.0) if math.isfinite(beyond.objective) else at
 
 
+def _least_along(at: GLMIterate, step: Array) -> float:
+    """The best length up to 1. It passes a hinge's kink, so that the next step sees that row."""
+    problem, design = at.problem, at.problem.design
+    scores, change = at.losses(design).scores, design.quick_times(step)
+    moving = step.nonzero()
+    theta, rates = at.theta[moving], problem.threshold[moving[0]] * step[moving]
+    smooth = [np.vdot(problem.penalty_gradient(part), step) for part in (at.theta, step)]
+
+    def slope(length: float) -> float:
+        gradient = problem.loss.at(design.y, scores + length * change).gradient
+        penalty = np.sign(theta + length * step[moving]) @ rates + smooth[0] + length * smooth[1]
+        return float(design.weight @ (gradient * change)[:, 0] + penalty)
+
+    return optimize.brentq(slope, 0, 1, xtol=EPS, disp=False) if slope(0) < 0 < slope(1) else 1.0
+
+
 def _line_search(at: GLMIterate, step: Array, gain: float) -> GLMIterate | None:
     """Retreat to the minimum of a parabola, or double the step where Newton's model falls short."""
     point_at, length = at.along(step), 1.0
@@ -210,6 +228,9 @@ def _line_search(at: GLMIterate, step: Array, gain: float) -> GLMIterate | None:
             return min(moved, point_at(2.0), key=attrgetter("objective"))
         if achieved + at.noise >= _SUFFICIENT_DECREASE * expected:
             return moved
+        kinked = length == 1 and at.is_cheap and isinstance(at.problem.loss, SquaredHinge)
+        if kinked and (best := point_at(_least_along(at, step))).objective < at.objective:
+            return best
         share = expected / (2 * (expected - achieved))
         length *= min(share, 0.5) if share > 0.05 else 0.05
     return None

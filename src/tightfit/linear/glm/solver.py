@@ -4,14 +4,17 @@ A step is exact, proximal on a working set, or by conjugate gradients. Each kind
 its gain to first order, and adds its work to the history.
 """
 
+import copy
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 from scipy import linalg, sparse
 
 from tightfit.core.types import Array
 from tightfit.linear.glm.newton import (
+    CLEAR_MARGIN,
     GLMIterate,
     History,
     Proposer,
@@ -35,6 +38,14 @@ _LEAST_PIVOT = 1e-9
 _VANISHING = 1e-7
 # Ordinary data needs fewer steps than this. Each further round is about twice as long.
 _ROUND = 40
+# Up to so many rows for each column may be separable. Steps towards that gain at least this share.
+_FEW_ROWS, _SEPARATING_GAIN = 10, 0.01
+# An L1 penalty is light if it is this many times less than one row's share of a gradient.
+_LIGHT = 3
+# A path starts this far below the strength that allows no step, and falls by this ratio.
+_PATH_START, _PATH_RATIO = 30, 10
+# Each stage ends when a step gains less than this share.
+_PATH_GAIN = 1e-5
 # The working set holds the nonzero entries, and as many of the worst violators or this many.
 _FEWEST_NEW = 50
 # The most entries for which a dense Hessian is formed.
@@ -49,6 +60,10 @@ def solve_glm(
     with np.errstate(all="ignore"):
         at = first_iterate(problem, start)
         history.add(at.objective)
+        if problem.has_l1 and max_iter and _has_few_rows(problem):
+            at = _along_path(at, max_iter, history)
+        elif _may_separate(problem):
+            at = _towards_separation(at, tol, min(max_iter, _ROUND), history)
         while True:
             limit, before = min(max_iter, 2 * history.iterations + _ROUND), history.primal[-1]
             found, at = _solve_round(at, tol, limit, history)
@@ -81,6 +96,57 @@ def examine(problem: GLMProblem, model: Model, tol: float) -> tuple[CheckedModel
     return problem.check(model, tol, best.model, best.ray), best.model
 
 
+def _has_few_rows(problem: GLMProblem) -> bool:
+    """Whether the columns are many, and may well fit every row."""
+    design = problem.design
+    large = design.in_one_place and design.width > _MOST_EXACT_UNKNOWNS
+    return large and design.n_rows <= _FEW_ROWS * design.width
+
+
+def _may_separate(problem: GLMProblem) -> bool:
+    return bool(problem.loss.n_classes and not problem.penalised and _has_few_rows(problem))
+
+
+def _towards_separation(at: GLMIterate, tol: float, max_iter: int, history: History) -> GLMIterate:
+    """Look for separation by conjugate gradients, since proving it needs no factorisation."""
+    problem, steps = at.problem, TruncatedSteps(at.problem, tol, np.float64, history)
+    for limit in range(1, max_iter + 1):
+        at, step = next(newton_points(at, steps, _SEPARATING_GAIN, limit, history))
+        if step is not None or history.iterations < limit or at.separates:
+            break
+        # Where every row is already right, scaling gets there sooner than steps do.
+        if (least := at.losses(problem.design).least_margin()) > 0.1:
+            at = GLMIterate(problem, at.theta * (1.01 * CLEAR_MARGIN / least))
+            history.primal[-1] = at.objective
+            break
+    return at
+
+
+def _along_path(start: GLMIterate, max_iter: int, history: History) -> GLMIterate:
+    """Approach a light L1 penalty through heavier ones, which keep the working set small.
+
+    The whole path counts as one iteration, since its objectives are not the problem's.
+    """
+    problem, held, at, path = start.problem, start.problem.threshold > 0, start, History()
+    ratio = np.max(np.abs(start.gradient[held]) / problem.threshold[held, None], initial=0.0)
+    first = ratio / _PATH_START
+    if not _LIGHT * max(problem.design.n_rows, _PATH_START) < ratio < np.inf:
+        return start
+    path.add(start.objective)
+    for factor in np.geomspace(first, 1, 1 + round(np.log(first) / np.log(_PATH_RATIO))):
+        heavier = copy.copy(problem)
+        heavier.threshold = factor * problem.threshold
+        at = GLMIterate(heavier, at.theta)
+        # Until the entries in use have adjusted, most others only seem to be needed.
+        for grow, steps in ((False, 1), (True, max_iter)):
+            step, limit = partial(proximal_step, path, grow=grow), path.iterations + steps
+            at = next(newton_points(at, step, _PATH_GAIN, limit, path))[0]
+    history.passes += path.passes
+    at = min(start, GLMIterate(problem, at.theta), key=attrgetter("objective"))
+    history.add(at.objective)
+    return at
+
+
 def _solve_round(
     start: GLMIterate, tol: float, max_iter: int, history: History
 ) -> tuple[CheckedModel, GLMIterate]:
@@ -88,7 +154,8 @@ def _solve_round(
     problem = start.problem
     for propose, goal in _kinds_of_step(problem, tol, history):
         for at, step in newton_points(start, propose, goal, max_iter, history):
-            model = to_model(problem, at.theta if step is None else at.theta + step)
+            shorten = not (at.separates and _may_separate(problem))
+            model = to_model(problem, at.theta if step is None else at.theta + step, shorten)
             found = problem.check(model, tol)
             if "separation" in found.certificate.details and not found.bounds.primal:
                 found = problem.check(_scaled_back(problem, model), tol)
@@ -204,10 +271,10 @@ def exact_step(history: History, at: GLMIterate) -> tuple[Array, float]:
     return step, -float(np.vdot(step, at.gradient))
 
 
-def proximal_step(history: History, at: GLMIterate) -> tuple[Array, float]:
+def proximal_step(history: History, at: GLMIterate, grow: bool = True) -> tuple[Array, float]:
     """The step to the minimum of Newton's model plus the L1 term."""
     problem, design, step = at.problem, at.problem.design, np.zeros_like(at.theta)
-    entries = entries_of(_working_set(at))
+    entries = entries_of(_working_set(at, grow))
     g, start, threshold = -at.gradient[entries], at.theta[entries], problem.threshold[entries[0]]
     ridge = problem.sqrt_penalty[entries[0]] ** 2
     if not len(g):
@@ -224,11 +291,15 @@ def proximal_step(history: History, at: GLMIterate) -> tuple[Array, float]:
     return step, float(np.sum(g * (x - start) - threshold * (np.abs(x) - np.abs(start))))
 
 
-def _working_set(at: GLMIterate) -> Array:
+def _working_set(at: GLMIterate, grow: bool) -> Array:
     problem, chosen = at.problem, at.theta != 0
     excess = np.where(chosen, 0.0, np.abs(at.gradient) - problem.threshold[:, None]).ravel()
     violators = np.flatnonzero(excess > 0)
-    count = max(_FEWEST_NEW, np.count_nonzero(chosen))
+    count = int(np.count_nonzero(chosen))
+    if at.is_cheap and not problem.sqrt_penalty.any():
+        # Entries beyond the Hessian's rank would only be dropped again, one at a time.
+        count = min(count, int(np.count_nonzero(at.losses(problem.design).curvature)) - count)
+    count = max(count, _FEWEST_NEW) if grow else 0
     chosen.flat[violators[np.argsort(-excess[violators], kind="stable")[:count]]] = True
     if problem.free_intercept:
         # Of several intercepts one stays put, since moving them all changes nothing.

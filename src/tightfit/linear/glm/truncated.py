@@ -18,7 +18,7 @@ from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
 from tightfit.numerics.row_blocks import dense, scale_rows
 
-_MOST_CG_STEPS = 1000
+_FEW_CG_STEPS, _MOST_CG_STEPS = 50, 1000
 # Limits on the preconditioner that keeps a dense block for each class.
 _WIDEST_BLOCK, _NARROW_BLOCK = 2500, 48
 _MOST_BLOCK_ENTRIES = 2**26
@@ -43,6 +43,7 @@ class TruncatedSteps:
     """Conjugate gradients on products with the Hessian, which may be taken in float32.
 
     Gradients stay in float64, so the precision of the products sets the pace and not the result.
+    Once a step's products cost more than a factorisation, one in float64 preconditions the rest.
     """
 
     def __init__(self, problem: GLMProblem, tol: float, dtype: Any, history: History) -> None:
@@ -57,13 +58,21 @@ class TruncatedSteps:
         self.cost = (design.weight / design.weight.mean()).astype(dtype)[:, None]
         self.penalty = np.minimum(problem.sqrt_penalty**2 / self.unit, 1e300)
         self.per_root = np.where(problem.sqrt_penalty > 0, 1 / problem.sqrt_penalty, 0.0)[:, None]
+        # Blocks are singular without a penalty, and exact steps can follow if X can be factorised.
         self.by_blocks = (
             not design.is_sparse
+            and (problem.penalised or not problem.can_factorise)
             and design.width <= min(_WIDEST_BLOCK, 2 * design.n_rows)
             and problem.n_outputs * design.width**2 <= _MOST_BLOCK_ENTRIES
         )
         self.precondition: Callable[[Array], Array] | None = None
         self.last_count, self.last_gain = 0, np.inf
+        # A factorisation has the arithmetic of so many products, at about five times their speed.
+        self.factor_passes = min(design.n_rows, design.width) / design.extent[3].mean()
+        self.factorised, self.most_steps = False, _MOST_CG_STEPS
+        self.can_switch = problem.can_solve and (problem.n_outputs == 1 or not self.by_blocks)
+        if self.can_switch:
+            self.most_steps = int(np.clip(self.factor_passes / 5, _FEW_CG_STEPS, _MOST_CG_STEPS))
 
     def __call__(self, at: GLMIterate) -> tuple[Array, float]:
         shortfall, gained = self._shortfall(at), self.last_gain / np.float64(at.objective)
@@ -72,7 +81,13 @@ class TruncatedSteps:
         if at.separates or (close if penalised else gained <= 1e-3 * self.tol):
             return at.theta, 0.0
         curvature = loss.curvature if self.problem.unit == 1 else loss.curvature / self.problem.unit
-        if self.precondition is None or not self.by_blocks or self.last_count > _STALE_AFTER:
+        if self.can_switch and self.last_count >= self.most_steps:
+            self.factorised, self.most_steps = True, _MOST_CG_STEPS
+            self.kept, self.dtype, self.cost = {}, np.float64, self.cost.astype(np.float64)
+        if self.factorised:
+            self.precondition = self._factorised(self.design.weight[:, None] * loss.curvature)
+            self.history.passes += self.factor_passes / 4
+        elif self.precondition is None or not self.by_blocks or self.last_count > _STALE_AFTER:
             build = self._class_blocks if self.by_blocks else self._diagonal
             self.precondition = build(self.cost * curvature)
             self.history.passes += self.design.width / 4 if self.by_blocks else 1.0
@@ -86,7 +101,7 @@ class TruncatedSteps:
             lambda residual: self._balanced(precondition(residual)),
             # Rough steps far from the optimum, and no finer near it than the gap needs.
             max(np.clip(gained**0.25, 0.03, 0.3), min(0.3 * shortfall, 0.3)),
-            _MOST_CG_STEPS,
+            self.most_steps,
         )
         self.history.passes += 1 + self.last_count
         self.last_gain = -float(np.vdot(step, at.gradient))
@@ -127,6 +142,13 @@ class TruncatedSteps:
         if self.problem.origin.size:
             product += np.outer(origin, origin @ v / self.unit)
         return self._balanced(product)
+
+    def _factorised(self, weight: Array) -> Callable[[Array], Array]:
+        """Solve with each class's block of the Hessian, which for one output is all of it."""
+        solvers = [self.problem.hessian_solver(column) for column in weight.T]
+        return lambda residual: np.column_stack(
+            [solve(column) for solve, column in zip(solvers, residual.T, strict=True)]
+        )
 
     def _diagonal(self, curvature: Array) -> Callable[[Array], Array]:
         """Divide by the Hessian's diagonal, as it is once each class has centred the columns."""

@@ -23,7 +23,7 @@ from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMObjective, 
 from tightfit.numerics.cholesky import damped_solve
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import merge_each
-from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky, norm
+from tightfit.numerics.whitening import WIDEST_DIRECT, inverse_cholesky, is_wide, norm
 from tightfit.proof.compensated import Pair, add_pairs
 from tightfit.proof.rounding import (
     EPS,
@@ -40,6 +40,8 @@ _ENTRY_LIMITS = (300, WIDEST_DIRECT)
 _STEPS_PER_LIMIT = 4
 # The wider margin by which V keeps clear of its limits, in multiples of the usual one.
 _WIDENING = 1e4
+# The arithmetic of a factorisation of wide data that takes under a second.
+_MOST_ROW_SPACE_WORK = 2e9
 
 
 class _DualSums(NamedTuple):
@@ -220,6 +222,30 @@ def _independent(point: EvaluatedModel, rows: Array) -> Array:
     curvature = point.sums.intercept_hessian.diagonal()
     kept = np.arange(len(curvature)) != curvature.argmax()
     return np.asarray(rows[:, None] & (kept | (len(kept) == 1)))
+
+
+def newton_bounds(problem: GLMObjective, point: EvaluatedModel, wanted: float) -> Iterator[float]:
+    """Bounds from a Newton step in all entries. Wide data is spared the whole Hessian if it can be.
+
+    The penalty's bound holds for every δ, and `_dual_sums` measures V and χ² for the δ it is given,
+    so nothing rests on the step's accuracy. An exact step makes V the penalty's gradient at
+    θ + step, which takes the gap from ‖g/sqrt_penalty‖²/2 down to at most gᵀH⁻¹g.
+    """
+    design, step = problem.design, np.zeros_like(point.theta)
+    cheap = problem.can_factorise or design.n_rows**2 * design.width <= _MOST_ROW_SPACE_WORK
+    if problem.can_solve and problem.n_outputs == 1 and is_wide(design) and cheap:
+        free = design.extend(np.zeros(design.n_features, bool), problem.free_intercept)
+        solve = problem.hessian_solver(design.weight * point.losses(design).curvature[:, 0])
+        dual, ridge = _dual_sums(problem, point, step), problem.sqrt_penalty[:, None] ** 2
+        g = dual.V - ridge * point.theta
+        for _ in range(_STEPS_PER_LIMIT):
+            step[:, 0] += solve((dual.V - ridge * (point.theta + step))[:, 0])
+            dual = _dual_sums(problem, point, step)
+            yield _dual_objective(problem, point, dual, free)
+        # gᵀH⁻¹g ≥ (gᵀs)²/sᵀHs for any s. Above the `wanted` gap, the whole Hessian would fail too.
+        if np.vdot(g, step) ** 2 > 2 * wanted * (dual.chi_squared + np.sum(ridge * step**2)):
+            return
+    yield hessian_bound(problem, point)
 
 
 def hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:

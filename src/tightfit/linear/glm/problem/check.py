@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.types import Array
-from tightfit.linear.glm.problem.bounds import hessian_bound, penalty_bounds
+from tightfit.linear.glm.problem.bounds import newton_bounds, penalty_bounds
 from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMObjective, Model
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss
@@ -71,7 +71,7 @@ class GLMProblem(GLMObjective):
                 certificate = _no_optimum(bounds, tol, "quasi-complete")
             else:
                 proven_on: GLMObjective = self
-                for problem, dual in self._lower_bounds(points):
+                for problem, dual in self._lower_bounds(points, tol * own.objective + bounds.floor):
                     # Near the subnormal floats, allowances for rounding would round to nothing.
                     if dual > max(bounds.dual, TINY / EPS):
                         bounds, proven_on = replace(bounds, dual=dual), problem
@@ -99,15 +99,18 @@ class GLMProblem(GLMObjective):
                 return CheckedModel(model, bounds, certificate, self._is_no_better(own))
         return None
 
-    def _lower_bounds(self, points: list[EvaluatedModel]) -> Iterator[tuple[GLMObjective, float]]:
+    def _lower_bounds(
+        self, points: list[EvaluatedModel], wanted: float
+    ) -> Iterator[tuple[GLMObjective, float]]:
         """Bounds, cheapest first, each with the problem that gave it. The first point is best."""
         for point in points[:1] if self.has_l1 else points:
             yield from ((self, bound) for bound in penalty_bounds(self, point))
-        yield from ((self, hessian_bound(self, point)) for point in points)
+        for point in points:
+            yield from ((self, bound) for bound in newton_bounds(self, point, wanted))
         if points and (rest := self.without_confident_rows(points[0])):
             point = rest.evaluate(points[0].model)
             yield from ((rest, bound) for bound in penalty_bounds(rest, point))
-            yield rest, hessian_bound(rest, point)
+            yield from ((rest, bound) for bound in newton_bounds(rest, point, wanted))
 
     def _floor(self, point: EvaluatedModel, tol: float) -> float:
         """What rounding can leave of a regressor's perfect fit."""

@@ -18,11 +18,12 @@ from scipy import linalg, sparse
 
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
+from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import Loss
 from tightfit.numerics.row_blocks import dense, merge_each, scale_rows
 from tightfit.numerics.row_source import RowSource, require_narrow
-from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, whiten
+from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, is_wide, whiten
 from tightfit.proof.rounding import column_sums, sum_error
 
 # The coefficients, with a row for each output, and the intercepts.
@@ -37,6 +38,7 @@ _HEAVIEST = 100
 # A typical y is the geometric mean of those above 0, but at least this share of their plain mean.
 _LEAST_TYPICAL = 1e-6
 _TILE_ENTRIES = 2**22
+_MOST_SOLVER_ENTRIES = 2**24
 # Sparse columns with more than this share of their entries multiply faster as dense tiles.
 _FILLED = 0.05
 
@@ -114,6 +116,10 @@ class GLMObjective:
         self.contrasts = _contrasts(self.n_outputs)
         self.n_unknowns = design.width * self.contrasts.shape[1]
         self.can_factorise = self.n_unknowns <= WIDEST_DIRECT
+        # Whether `hessian_solver` applies, and its factors are of moderate size.
+        short, long = sorted((design.n_rows, design.width))
+        fits = short * (short * self.n_outputs + long * is_wide(design)) <= _MOST_SOLVER_ENTRIES
+        self.can_solve = penalty.l2 > 0 and not self.has_l1 and rows.in_one_place and fits
         if not rows.in_one_place:
             require_narrow(self.n_unknowns)
         self._summarise_targets()
@@ -144,6 +150,14 @@ class GLMObjective:
     @cached_property
     def whitening(self) -> Whitening:
         return whiten(self.design, self.sqrt_penalty / math.sqrt(self.unit))
+
+    @cached_property
+    def _row_space(self) -> tuple[Array, Array]:
+        """Q and Z with A/sqrt_penalty = ZQᵀ in the features' columns. Z keeps the intercept's."""
+        design, d = self.design, self.design.n_features
+        A = dense(design.block(slice(0, design.n_rows)))
+        Q, R = linalg.qr((A[:, :d] / self.sqrt_penalty[:d]).T, mode="economic", check_finite=False)
+        return Q, np.hstack([R.T, A[:, d:]])
 
     def penalty(self, theta: Array) -> float:
         terms = self.sqrt_penalty[:, None] * theta
@@ -255,6 +269,33 @@ class GLMObjective:
         root = np.vstack([self.sqrt_penalty[:, None] * basis, self.origin_row @ basis])
         H: Array = root.T @ root
         return np.kron(np.eye(self.contrasts.shape[1]), H) if self.n_outputs > 1 else H
+
+    def hessian_solver(self, weight: Array) -> Callable[[Array], Array]:
+        """Solves roughly with Aᵀ·diag(weight)·A + diag(sqrt_penalty²), for an L2 penalty.
+
+        Only the shorter side of A is factorised, since outside the span of the rows the penalty
+        acts alone. Woodbury's identity does the same, but cancels where the penalty is light.
+        """
+        design, d, root = self.design, self.design.n_features, self.sqrt_penalty
+        if is_wide(design):
+            Q, Z = self._row_space
+            B = Z * np.sqrt(weight)[:, None]
+            H, ridge = B.T @ B, np.append(np.ones(Q.shape[1]), root[d:] ** 2)
+        else:
+            H, ridge = design.weighted_gram(weight), root**2
+        H[np.diag_indices_from(H)] += ridge
+        if (R := damped_cholesky(H)) is None:
+            return np.zeros_like
+        solve = partial(linalg.cho_solve, (R.T, True), check_finite=False)
+
+        def in_row_space(g: Array) -> Array:
+            along = (scaled := g[:d] / root[:d]) @ Q
+            across, inner = scaled - Q @ along, solve(np.append(along, g[d:]))
+            # Projecting twice keeps the rounding of `across` out of the scores.
+            step = across + Q @ (inner[: len(along)] - across @ Q)
+            return np.append(step / root[:d], inner[len(along) :])
+
+        return in_row_space if is_wide(design) else solve
 
     def to_whitened(self, gradient: Array) -> Array:
         """A gradient in θ, in the Hessian's coordinates."""
