@@ -13,6 +13,7 @@ from tests.linear.oracles import classification, exact_ridge, regression
 from tightfit import (
     BayesianRidge,
     ElasticNet,
+    KernelRidge,
     Lasso,
     LassoCV,
     LinearRegression,
@@ -169,6 +170,14 @@ def test_wide_ridge_with_a_tiny_penalty_needs_no_matrix_of_the_columns(monkeypat
     unseen = 1 - np.linalg.pinv(X) @ X.sum(axis=1)
     model.coef_ = model.coef_ + 0.01 * linalg.norm(expected) * unseen / linalg.norm(unseen)
     assert verify(model, X, y).status == "refuted"
+
+
+def test_a_wide_linear_kernel_with_a_tiny_penalty_is_solved_in_its_rows(monkeypatch):
+    X, y, _ = regression(0, 30, 2000)
+    monkeypatch.setattr(memory, "machine_memory", lambda: 8 * 2000**2)
+    model = KernelRidge(alpha=1e-12).fit(X, y)
+    close(model.dual_coef_, np.linalg.solve(X @ X.T, y), rtol=1e-6)
+    assert verify(model, X, y).ok
 
 
 def test_a_wide_posterior_that_interpolates_is_certified_from_the_rows_span():

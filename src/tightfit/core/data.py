@@ -85,7 +85,7 @@ class TrainingData:
         if held.sum() < 2:
             raise ValueError(
                 f"validation_fraction={fraction:g} of {len(rows)} rows leaves fewer than 2 to "
-                "validate on. Raise it, pass X_val, or set early_stopping=False."
+                "validate on. Raise it, or set early_stopping=False."
             )
         return held
 

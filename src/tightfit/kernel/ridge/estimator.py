@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -32,7 +32,7 @@ from tightfit.kernel.ridge.problem import (
     check_expansion,
     ridge_certificate,
 )
-from tightfit.kernel.ridge.solver import examine, solve
+from tightfit.kernel.ridge.solver import LARGEST_DIRECT, examine, solve
 from tightfit.linear.least_squares.ridge import Ridge
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import row_pieces
@@ -205,12 +205,11 @@ class KernelRidgeModel(MultiOutputMixin, RegressorMixin, KernelModel):
         W, b = np.atleast_2d(ridge.coef_), np.resize(ridge.intercept_, len(targets.alphas))
         self.coef_: Array = W.reshape(*data.y.shape[1:], -1)
         self.n_iter_ = int(np.max(ridge.n_iter_))
-        coef: list[Any] = [
-            _row_coefficients(data.points, targets, k, W[k], b[k], settings.workers)
+        by_kernel = cache(lambda: solve(data.points, targets, settings)[0].coef.T)
+        coef = [
+            _row_coefficients(data.points, targets, k, (W[k], b[k]), by_kernel, settings.workers)
             for k in range(len(W))
         ]
-        if any(column is None for column in coef):
-            coef = list(solve(data.points, targets, settings)[0].coef.T)
         return np.transpose(coef), b, ridge.certificate_, ridge.advice
 
     def _certificate(
@@ -331,10 +330,15 @@ class _InnerRidge(Ridge):
 
 
 def _row_coefficients(
-    X: Matrix, targets: RidgeTargets, k: int, w: Array, b: float, workers: Workers
-) -> Array | None:
-    """Target k's a, with α·a = weight·residual and Xᵀa = w. None if X is too wide to find it."""
-    alpha, weight = targets.alphas[k], targets.weight
+    X: Matrix,
+    targets: RidgeTargets,
+    k: int,
+    model: tuple[Array, float],
+    by_kernel: Callable[[], Array],
+    workers: Workers,
+) -> Array:
+    """Target k's a, with α·a = weight·residual and Xᵀa = w. `by_kernel` solves for all from XXᵀ."""
+    (w, b), alpha, weight = model, targets.alphas[k], targets.weight
     a = np.empty(len(weight))
 
     def of_block(rows: slice) -> Array:
@@ -347,10 +351,14 @@ def _row_coefficients(
     plainly = np.linalg.norm(reached - w) <= 1e-4 * np.linalg.norm(w)
     if (plainly and not targets.intercept) or is_row_sum(w, X, a, 0.0, centre=targets.intercept):
         return np.asarray(a)
-    # A small α magnifies the last bits of w. A Newton step gives the exact optimum's residuals.
+    # A small α magnifies the last bits of w. For few rows it is cheapest to solve for a itself.
+    few = len(a) < min(X.shape[1], LARGEST_DIRECT)
+    if few and is_row_sum(w, X, by_kernel()[k], 0.0, centre=targets.intercept):
+        return np.asarray(by_kernel()[k])
+    # Otherwise a Newton step gives the exact optimum's residuals.
     design = Design(X, weight, workers, intercept=targets.intercept)
     if not can_whiten(design, alpha > 0):
-        return a if alpha else None
+        return np.asarray(a if alpha else by_kernel()[k])
     basis = whiten(design, design.extend(math.sqrt(alpha) / design.scale, 0.0)).basis
     missing = design.extend(w / design.scale, 0.0) - design.transposed_times(a)
     return np.asarray(a + weight * design.times(basis @ (basis.T @ missing)))
