@@ -297,3 +297,9 @@ def test_weights_set_before_the_first_fit_are_refused_with_the_remedy():
     model.coefs_ = [np.ones((3, 8)), np.ones((8, 1))]
     with pytest.raises(ValueError, match="before the first fit"):
         model.partial_fit(X, Y)
+
+
+def test_partial_fit_keeps_its_classes():
+    model = classifier().partial_fit(X, CODES, classes=[2, 1, 0])
+    with pytest.raises(ValueError, match="not the same"):
+        model.partial_fit(X, CODES, classes=[0, 1, 2, 3])

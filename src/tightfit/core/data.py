@@ -180,6 +180,19 @@ def check_weights(sample_weight: Data, n_rows: int) -> Array:
     return weight
 
 
+def declared_classes(model: Any, classes: Data) -> Array:
+    """The sorted classes of a `partial_fit`, which its first call names and no other changes."""
+    earlier = getattr(model, "classes_", None)
+    if classes is None and earlier is None:
+        raise ValueError("classes must be passed on the first call to partial_fit.")
+    declared: Array = np.asarray(earlier) if classes is None else np.unique(classes)
+    if earlier is not None and not np.array_equal(declared, earlier):
+        raise ValueError(
+            f"classes={declared.tolist()} is not the same as before, {earlier.tolist()}."
+        )
+    return declared
+
+
 def encode_labels(y: Array, classes: Array, weight: Array) -> Array:
     """Each row's position in `classes`. An absent row may have any label, and then gets 0."""
     labels, inverse = np.unique(y, return_inverse=True)

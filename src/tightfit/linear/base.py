@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.compile.arrays import read_only
-from tightfit.core.data import TrainingData, check_rows
+from tightfit.core.data import TrainingData, check_rows, declared_classes
 from tightfit.core.estimator import CertifiedEstimator
 from tightfit.core.parameters import refuse
 from tightfit.core.state import LABELS
@@ -180,12 +180,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The classes of a `partial_fit`."""
         if isinstance(self.class_weight, str):
             refuse("class_weight", "None or a dict in partial_fit", self.class_weight)
-        if classes is None and not hasattr(self, "classes_"):
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        declared: Array = self.classes_ if classes is None else np.unique(classes)
-        if not np.array_equal(declared, getattr(self, "classes_", declared)):
-            refuse("classes", f"{self.classes_.tolist()}, as before", declared.tolist())
-        if len(declared) < 2:
+        if len(declared := declared_classes(self, classes)) < 2:
             refuse("classes", "more than one class", declared.tolist())
         return declared
 

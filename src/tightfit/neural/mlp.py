@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from tightfit.core.data import Target, TrainingData, read_training_data
+from tightfit.core.data import Target, TrainingData, declared_classes, read_training_data
 from tightfit.core.parameters import choice
 from tightfit.core.state import LABELS
 from tightfit.core.types import Array, Data
@@ -67,11 +67,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         classes : array-like, optional
             Every label that will occur. The first call needs it.
         """
-        if not hasattr(self, "classes_"):
-            if classes is None:
-                raise ValueError("classes must be passed on the first call to partial_fit.")
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise ValueError(f"classes={classes!r} differs from the model's, {self.classes_!r}.")
+        declared_classes(self, classes)
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Data) -> Array:

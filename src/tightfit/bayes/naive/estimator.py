@@ -11,7 +11,7 @@ from tightfit.bayes.naive.problem import GaussianProblem, prior_misfit, rounding
 from tightfit.bayes.problem import ClassMoments
 from tightfit.bayes.scores import normal_scores
 from tightfit.core.compile.arrays import read_only
-from tightfit.core.data import TrainingData, read_training_data
+from tightfit.core.data import TrainingData, declared_classes, read_training_data
 from tightfit.core.parameters import NON_NEGATIVE, number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
@@ -59,15 +59,7 @@ class NaiveBayes(BayesClassifier):
         classes : array-like, optional
             Every label that will occur. The first call needs it.
         """
-        first = not hasattr(self, "classes_")
-        if first and classes is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        classes = self.classes_ if classes is None else np.unique(classes)
-        if not (first or np.array_equal(classes, self.classes_)):
-            raise ValueError(
-                f"classes={classes.tolist()} is not the same as on the last call to partial_fit, "
-                f"which was {self.classes_.tolist()}."
-            )
+        first, classes = not hasattr(self, "classes_"), declared_classes(self, classes)
         weightless = not first and sample_weight is not None and not np.any(sample_weight)
         weight = None if weightless else sample_weight
         data = read_training_data(self, X, y, weight, reset=first, classes=classes)
