@@ -330,3 +330,12 @@ def test_the_sandwich_of_large_data_keeps_five_digits(monkeypatch):
     monkeypatch.setattr("tightfit.linear.least_squares.inference._LARGE", 0)
     rough = LinearRegression().fit(X, y, 1e60 * weight).coef_stderr_
     assert 0 < np.abs(rough / exact - 1).max() < 1e-5
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_summary_says_when_r_squared_is_not_the_score(intercept):
+    X, y = np.random.default_rng(0).normal(50, 1, (2, 30, 1))
+    model = LinearRegression(fit_intercept=intercept).fit(X, y[:, 0])
+    summary = model.summary()
+    same = summary.figures["r_squared"] == pytest.approx(model.score(X, y[:, 0]))
+    assert same == intercept == ("compare the fit with zero" not in str(summary))

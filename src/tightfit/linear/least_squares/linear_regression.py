@@ -21,6 +21,10 @@ from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, sharpen
 
 _NO_FREEDOM = "No degrees of freedom are left for the noise: rows must outnumber coefficients."
+_UNCENTRED = (
+    "Without an intercept, R squared and the F test compare the fit with zero, and not with y's "
+    "mean as score() does."
+)
 # Where `coef_stderr_` came from, and what the summary says of it. Format 1 did not record that.
 _SOURCES = {
     "classical": "",
@@ -148,6 +152,8 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         notes.append(self.certificate_.details.get("note", ""))
         if rank < self.n_features_in_:
             notes.append("Their coefficients are one solution of many, and have no standard error.")
+        if not inverse.has_intercept:
+            notes.append(_UNCENTRED)
         shown = slice(0 if inverse.has_intercept else 1, None)
         return Summary(
             "Least squares",
