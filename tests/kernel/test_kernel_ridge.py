@@ -357,5 +357,22 @@ def test_groups_reach_the_splitter_through_a_pipeline():
         pipeline = make_pipeline(KernelRidgeCV(kernel="rbf", cv=GroupKFold(4)))
         pipeline.fit(X, y, groups=groups)
     assert np.array_equal(pipeline[-1].cv_scores_, wanted.cv_scores_)
-    with pytest.raises(ValueError, match="keeps the groups apart"):
-        KernelRidgeCV().fit(X, y, groups=groups)
+    for cv in (None, 3):
+        with pytest.raises(ValueError, match="keeps the groups apart"):
+            KernelRidgeCV(cv=cv).fit(X, y, groups=groups)
+
+
+def test_a_fold_with_no_training_weight_is_left_out():
+    (X, y, _), rows = wave(), np.arange(40)
+    splits, weight = [(rows[:10], rows[10:20]), (rows[:30], rows[30:])], 1.0 * (rows >= 10)
+    model = KernelRidgeCV([0.1], kernel="rbf", cv=splits, fit_intercept=False).fit(X, y, weight)
+    peer = kernel_ridge.KernelRidge(alpha=0.1, kernel="rbf").fit(X[10:30], y[10:30])
+    assert model.best_score_ == pytest.approx(-np.mean((peer.predict(X[30:]) - y[30:]) ** 2))
+
+
+def test_no_alpha_is_chosen_without_a_score():
+    X, y, _ = wave()
+    with pytest.raises(ValueError, match="score is NaN"):
+        KernelRidgeCV(scoring=lambda *_: np.nan).fit(X, y)
+    with pytest.raises(ValueError, match="scoring"):
+        KernelRidgeCV(scoring=["r2"]).fit(X, y)

@@ -39,22 +39,40 @@ class CrossValidated(BaseEstimator):
         )
 
 
+def require_splitter(cv: Any, groups: Data) -> None:
+    """Default folds would put a group's rows on both sides, which flatters the score."""
+    if groups is not None and (cv is None or isinstance(cv, Integral)):
+        refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", cv)
+
+
+def splits(data: TrainingData, cv: Any, groups: Data = None) -> Iterator[tuple[Array, Array]]:
+    """The positions of each fold's training and test rows, if both sides have some weight."""
+    require_splitter(cv, groups)
+    splitter, count = check_cv(cv, data.y, classifier=data.classes is not None), 0
+    for split in splitter.split(data.X, data.y, groups):
+        train, test = (np.arange(len(data.y))[side] for side in split)
+        if data.weight[train].any() and data.weight[test].any():
+            count += 1
+            yield train, test[data.weight[test] > 0]
+    if not count:
+        refuse("cv", "a source of splits with weight among both training and test rows", cv)
+
+
 def folds(
     rows: GivenRows, cv: Any, groups: Data = None
 ) -> Iterator[tuple[MemoryRows, TrainingData]]:
-    """The training and test rows of each fold. One with no weight on a side says nothing."""
-    if groups is not None and (cv is None or isinstance(cv, Integral)):
-        refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", cv)
-    data, count = rows.given, 0
-    for split in check_cv(cv, data.y, classifier=data.classes is not None).split(
-        data.X, data.y, groups
-    ):
-        train, test = (data.select(np.arange(len(data.y))[side]) for side in split)
-        if train.n_rows and test.n_rows:
-            count += 1
-            yield MemoryRows(train, rows.workers), test.present()
-    if not count:
-        refuse("cv", "a source of splits with weight among both training and test rows", cv)
+    """The rows of each of the `splits`."""
+    for train, test in splits(rows.given, cv, groups):
+        yield MemoryRows(rows.given.select(train), rows.workers), rows.given.select(test)
+
+
+def best_alphas(alphas: Array, scores: Array) -> tuple[Any, Any]:
+    """The first best alpha and its score, or arrays of them if `scores` has a row per target."""
+    if np.isnan(scores).all(axis=-1).any():
+        raise ValueError("Every alpha's score is NaN, so none can be chosen.")
+    ranked = np.fmax(scores, -np.inf)
+    alpha, best = alphas[ranked.argmax(axis=-1)], ranked.max(axis=-1)
+    return (alpha, best) if best.ndim else (float(alpha), float(best))
 
 
 def each_of(name: str, given: Any, rule: Rule) -> Array:

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import linalg
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import KFold
 
 from tightfit.core.blas import blas_threads
 from tightfit.core.estimator import NotCertifiedWarning
-from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, refuse
+from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.model import KernelData, KernelSettings, solving
@@ -21,7 +21,14 @@ from tightfit.kernel.ridge.problem import RidgeTargets
 from tightfit.kernel.ridge.solver import KernelSystem
 from tightfit.linear.least_squares.ridge import _GivenPredictions
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
-from tightfit.linear.search import CrossValidated, weighted
+from tightfit.linear.search import (
+    SCORING,
+    CrossValidated,
+    best_alphas,
+    require_splitter,
+    splits,
+    weighted,
+)
 from tightfit.numerics.design import Design
 from tightfit.numerics.kernels.formulas import LinearKernel
 
@@ -90,6 +97,7 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
     _alpha_name, _not_covered = "alpha_", ("the choice of alpha",)
     _parameter_rules: ClassVar = {
         "alphas": penalties(POSITIVE),
+        "scoring": SCORING,
         "alpha_per_target": FLAG,
         "store_cv_results": FLAG,
     }
@@ -102,8 +110,7 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
         groups : array of shape (n_rows,), optional
             Each row's group, for a `cv` that keeps groups apart, such as `GroupKFold()`.
         """
-        if groups is not None and self.cv is None:
-            refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", None)
+        require_splitter(self.cv, groups)
         alphas = np.array(self.alphas, np.float64, ndmin=1)
         data = self._read(X, y, sample_weight, reset=True)
         targets = self._targets(data, alphas[0])
@@ -121,16 +128,12 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
         return self
 
     def _splits(self, data: KernelData, groups: Data) -> Iterator[tuple[Array, Array]]:
-        if self.cv is None:
-            # In the points' own order, so that the caller's order does not matter.
-            rows = data.counted[np.argsort(data.point_of, kind="stable")]
-            for train, test in KFold(5, shuffle=True, random_state=0).split(rows):
-                yield rows[train], rows[test]
-            return
-        for split in check_cv(self.cv).split(data.X, data.y, groups):
-            train, test = (np.arange(len(data.y))[part] for part in split)
-            if data.weight[test].any():
-                yield train, test[data.weight[test] > 0]
+        if self.cv is not None:
+            return splits(data, self.cv, groups)
+        # In the points' own order, so that the caller's order does not matter.
+        rows = data.counted[np.argsort(data.point_of, kind="stable")]
+        shuffled = KFold(5, shuffle=True, random_state=0).split(rows)
+        return ((rows[train], rows[test]) for train, test in shuffled)
 
     def _cross_validate(self, data: KernelData, alphas: Array, groups: Data) -> tuple[Array, Array]:
         """The held-out rows of every fold, and their errors for each alpha."""
@@ -152,8 +155,6 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
                 model.fit(seen, copies[train], data.weight[train])
             rows.append(test)
             errors.append(copies[test] - model.predict(unseen))
-        if not rows:
-            refuse("cv", "a splitter that holds out some row with a weight above zero", self.cv)
         stacked = np.concatenate(errors).reshape(-1, len(alphas), Y.shape[1])
         return np.concatenate(rows), stacked.transpose(1, 0, 2)
 
@@ -166,10 +167,8 @@ class KernelRidgeCV(CrossValidated, KernelRidgeModel):
         scores = np.array(
             [[self._score(Y[:, group], one[:, group], held) for group in groups] for one in errors]
         )
-        best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
         self.cv_scores_ = scores if apart else scores[:, 0]
-        self.alpha_: Any = alphas[best] if apart else float(alphas[best[0]])
-        self.best_score_: Any = scores[best, range(len(best))] if apart else scores[best].item()
+        self.alpha_, self.best_score_ = best_alphas(alphas, self.cv_scores_.T)
         self.__dict__.pop("cv_results_", None)
         if self.store_cv_results:
             results = np.zeros((len(y), Y.shape[1], len(alphas)))

@@ -10,14 +10,22 @@ from sklearn.metrics import check_scoring
 from tightfit.core.data import TrainingData
 from tightfit.core.docstrings import described_like
 from tightfit.core.memory import require_memory
-from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, choice, refuse
+from tightfit.core.parameters import FLAG, NON_NEGATIVE, POSITIVE, choice
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array, Data
 from tightfit.linear.least_squares.base import LeastSquaresModel
 from tightfit.linear.least_squares.linear_regression import LinearRegression
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
 from tightfit.linear.least_squares.spectrum import decompose, leave_one_out_errors
-from tightfit.linear.search import SCORING, CrossValidated, each_of, folds, weighted
+from tightfit.linear.search import (
+    SCORING,
+    CrossValidated,
+    best_alphas,
+    each_of,
+    folds,
+    require_splitter,
+    weighted,
+)
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_source import MemoryRows, RowSource
 
@@ -177,8 +185,7 @@ class RidgeCV(CrossValidated, RidgeModel):
         groups : array of shape (n_rows,), optional
             Each row's group, for a splitter in `cv` such as `GroupKFold`.
         """
-        if groups is not None and self.cv is None:
-            refuse("cv", "a splitter that keeps the groups apart, such as GroupKFold()", None)
+        require_splitter(self.cv, groups)
         alphas, progress = self._candidates(), Progress("RidgeCV", self.verbose)
         self.__dict__.pop("cv_results_", None)
         with self._rows(X, y, sample_weight, reset=True) as rows:
@@ -190,12 +197,7 @@ class RidgeCV(CrossValidated, RidgeModel):
                 found = np.mean([self._score_fold(*one, alphas, progress) for one in splits], 0)
                 # A fold of one row has no R².
                 scores = found[:, 1 if self.scoring is None and np.isnan(found).any() else 0]
-            ranked = np.fmax(scores, -np.inf)
-            if np.isnan(scores).all(axis=-1).any():
-                raise ValueError("Every alpha's score is NaN, so none can be chosen.")
-            alpha, best = alphas[ranked.argmax(axis=-1)], ranked.max(axis=-1)
-            self.alpha_: Any = alpha if best.ndim else float(alpha)
-            self.best_score_: Any = best if best.ndim else float(best)
+            self.alpha_, self.best_score_ = best_alphas(alphas, scores)
             self._end_fit(rows, whole, self._solve(whole, rows.y_shape))
         return self
 
