@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import svm
-from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.datasets import load_breast_cancer, load_iris, make_classification
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -313,6 +313,14 @@ def test_the_calibration_does_not_take_weights_for_more_rows():
     plain = SVC(C=100, probability=True).fit(X, y)
     heavy = SVC(C=0.1, probability=True).fit(X, y, np.full(30, 1000))
     np.testing.assert_allclose(heavy.predict_proba(X), plain.predict_proba(X), atol=1e-3)
+
+
+def test_the_calibration_takes_the_classes_as_common_as_they_are():
+    X, y = make_classification(2000, 10, weights=[0.95], flip_y=0.03, random_state=0)
+    model = SVC(probability=True, class_weight="balanced").fit(X[:600], y[:600])
+    f, slopes = model.decision_function(X[600:]), np.geomspace(0.3, 10, 50)
+    best = min(log_loss(y[600:], 1 / (1 + np.exp(-slope * f))) for slope in slopes)
+    assert log_loss(y[600:], model.predict_proba(X[600:])) < best + 0.01
 
 
 def test_kernel_objects_can_be_searched_over():

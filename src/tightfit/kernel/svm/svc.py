@@ -151,7 +151,9 @@ class SVC(ClassifierMixin, SupportVectorModel):
             if weights is not None:
                 weights[machines] = fits.weights
             if len(self.probA_):
-                self.probA_[machines] = -sigmoid_slopes(X, batch.hinges, batch.weight, settings)
+                # A class's factor is a cost of errors, and does not make its rows more common.
+                weight = batch.weight / data.class_factors[problems.cases.code[batch.case]]
+                self.probA_[machines] = -sigmoid_slopes(X, batch.hinges, weight, settings)
 
         with solving(self, data) as settings:
             settings.workers.map(fit_pairs, problems.groups())
