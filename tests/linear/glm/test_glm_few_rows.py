@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from scipy import optimize, sparse
+from sklearn import linear_model
+from sklearn.metrics import log_loss
 
 from tightfit import LinearSVC, LogisticRegression, NotCertifiedWarning
 
@@ -22,6 +24,29 @@ def test_separation_is_found_in_a_few_steps(n_classes, form):
     assert model.certificate_.details["separation"] == "complete"
     assert model.n_iter_[0] < 15
     assert model.predict_proba(X)[np.arange(len(y)), y].min() > 0.98
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_separated_word_counts_predict_new_rows_as_well_as_scikit_learn(form):
+    r = np.random.default_rng(0)
+    X = r.poisson(8 / np.arange(1, 501) ** 0.9, size=(2200, 500)).astype(float)
+    scores = X @ r.normal(size=500)
+    y = scores > np.median(scores)
+    with pytest.warns(NotCertifiedWarning, match="separable"):
+        model = LogisticRegression(C=np.inf).fit(form(X[:200]), y[:200])
+    peer = linear_model.LogisticRegression(C=np.inf).fit(X[:200], y[:200])
+    X, y = X[200:], y[200:]
+    assert model.score(X, y) > peer.score(X, y) - 0.03
+    assert log_loss(y, model.predict_proba(X)) < log_loss(y, peer.predict_proba(X))
+
+
+def test_one_row_with_both_labels_is_not_separable():
+    X, y = raw_counts(n=30, d=210)
+    X[1] = X[0]
+    with pytest.warns(NotCertifiedWarning, match="no optimum"):
+        found = LogisticRegression(C=np.inf).fit(X, y).certificate_
+    assert found.details["separation"] == "quasi-complete"
+    assert found.primal == pytest.approx(2 * np.log(2))
 
 
 def test_overlapping_classes_still_reach_their_optimum():

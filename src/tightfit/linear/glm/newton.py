@@ -27,7 +27,7 @@ _LEAST_PROGRESS = 1e-6
 # Between two points that are offered, the gain of a step has to fall by this factor.
 _TIGHTENING = 1e-3
 # On separable data, stop once every row's class leads by this much: odds of about 150 to 1.
-CLEAR_MARGIN = 5.0
+_CLEAR_MARGIN = 5.0
 
 
 class History:
@@ -81,7 +81,7 @@ class GLMIterate:
             at = losses(part)
             return (
                 float((part.weight * at.value).sum()),
-                not problem.penalised and at.least_margin() >= CLEAR_MARGIN,
+                not problem.penalised and at.least_margin() >= _CLEAR_MARGIN,
                 _loss_gradient(part, at) if with_gradient else 0,
                 0 if basis is None else problem.loss_hessian(basis, part, at),
             )

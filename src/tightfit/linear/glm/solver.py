@@ -14,7 +14,6 @@ from scipy import linalg, sparse
 
 from tightfit.core.types import Array
 from tightfit.linear.glm.newton import (
-    CLEAR_MARGIN,
     GLMIterate,
     History,
     Proposer,
@@ -109,17 +108,8 @@ def _may_separate(problem: GLMProblem) -> bool:
 
 def _towards_separation(at: GLMIterate, tol: float, max_iter: int, history: History) -> GLMIterate:
     """Look for separation by conjugate gradients, since proving it needs no factorisation."""
-    problem, steps = at.problem, TruncatedSteps(at.problem, tol, np.float64, history)
-    for limit in range(1, max_iter + 1):
-        at, step = next(newton_points(at, steps, _SEPARATING_GAIN, limit, history))
-        if step is not None or history.iterations < limit or at.separates:
-            break
-        # Where every row is already right, scaling gets there sooner than steps do.
-        if (least := at.losses(problem.design).least_margin()) > 0.1:
-            at = GLMIterate(problem, at.theta * (1.01 * CLEAR_MARGIN / least))
-            history.primal[-1] = at.objective
-            break
-    return at
+    steps = TruncatedSteps(at.problem, tol, np.float64, history, damp_rare=True)
+    return next(newton_points(at, steps, _SEPARATING_GAIN, max_iter, history))[0]
 
 
 def _along_path(start: GLMIterate, max_iter: int, history: History) -> GLMIterate:

@@ -16,6 +16,7 @@ from tightfit.linear.glm.newton import (
 from tightfit.linear.glm.problem.check import GLMProblem
 from tightfit.numerics.cholesky import damped_cholesky
 from tightfit.numerics.conjugate_gradients import conjugate_gradients
+from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import dense, scale_rows
 
 _FEW_CG_STEPS, _MOST_CG_STEPS = 50, 1000
@@ -39,14 +40,25 @@ def _times_curvature(change: Array, factor: Array, cost: Array) -> None:
             change[i, k] = (change[i, k] - mean) * factor[i, k] * cost[i, 0]
 
 
+def _filled(design: Design) -> Array:
+    """Each column's share of nonzero entries, counting at least one."""
+    counts = np.asarray((design.X != 0).sum(axis=0)).ravel()
+    return design.extend(np.maximum(counts, 1) / design.n_rows, 1.0)
+
+
 class TruncatedSteps:
     """Conjugate gradients on products with the Hessian, which may be taken in float32.
 
     Gradients stay in float64, so the precision of the products sets the pace and not the result.
     Once a step's products cost more than a factorisation, one in float64 preconditions the rest.
+
+    Where many models fit every row, the preconditioner chooses among them. With `damp_rare` it
+    sizes a column by its nonzero entries, or rare columns would be used to learn rows by heart.
     """
 
-    def __init__(self, problem: GLMProblem, tol: float, dtype: Any, history: History) -> None:
+    def __init__(
+        self, problem: GLMProblem, tol: float, dtype: Any, history: History, damp_rare: bool = False
+    ) -> None:
         design = self.design = problem.design
         self.problem, self.tol, self.dtype, self.history = problem, tol, dtype, history
         self.kept: dict[int, Array] = {}
@@ -67,6 +79,7 @@ class TruncatedSteps:
         )
         self.precondition: Callable[[Array], Array] | None = None
         self.last_count, self.last_gain = 0, np.inf
+        self.filled = _filled(design)[:, None] if damp_rare else 1.0
         # A factorisation has the arithmetic of so many products, at about five times their speed.
         self.factor_passes = min(design.n_rows, design.width) / design.extent[3].mean()
         self.factorised, self.most_steps = False, _MOST_CG_STEPS
@@ -170,7 +183,7 @@ class TruncatedSteps:
         diagonal = np.maximum(
             squares - means**2 * squares[-1], (1e-5 if self.kept else 1e-8) * squares
         )
-        diagonal += self.penalty[:, None]
+        diagonal = diagonal / self.filled + self.penalty[:, None]
         diagonal[diagonal == 0] = 1.0
 
         def solve(residual: Array) -> Array:
