@@ -1,14 +1,14 @@
 from functools import partial
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import linalg, sparse, special, stats
 
 from tightfit import VQVAE, Autoencoder, VariationalAutoencoder, verify
+from tightfit.neural.autoencoders.problem import Batch, Quantised, Reconstruction, Variational
 from tightfit.neural.autoencoders.vqvae import move_dead_codes
-from tightfit.neural.problem import Backend, Batch, Quantised
+from tightfit.neural.problem import initial_weights
 
 _r = np.random.default_rng(0)
 _t = _r.uniform(-2, 2, (2, 256, 1))
@@ -186,13 +186,44 @@ def test_the_vqvae_uses_its_codes_and_they_stand_for_the_rows(per_row):
             model.decode(wrong)
 
 
+def gradient(objective, weights, batch, shares):
+    found = [np.zeros_like(array) for array in weights]
+    objective.terms(weights, batch)[1](shares, found)
+    return np.concatenate(found, axis=None)
+
+
+@pytest.mark.parametrize(
+    ("objective", "heads", "extras"),
+    [
+        (Reconstruction("relu"), 1, 0),
+        (Variational("tanh", "gaussian"), 2, 1),
+        (Variational("logistic", "bernoulli"), 2, 0),
+    ],
+)
+def test_the_gradient_is_the_slope_of_the_loss(objective, heads, extras):
+    r = np.random.default_rng(0)
+    stacks = [4, 5, 2 * heads], [2, 5, 4]
+    weights = [part.astype(float) for sizes in stacks for part in initial_weights(r, sizes, "relu")]
+    weights += [np.array([-0.1])] * extras
+    batch = Batch(X[:6], r.normal(size=(6, 2)), np.array([1.0, 1, 1 - extras, 1]))
+    shares, slopes = r.random((heads, 6)), []
+    for array in weights:
+        for place in np.ndindex(array.shape):
+            ends = []
+            for step in (1e-6, -2e-6, 1e-6):
+                array[place] += step
+                ends.append(np.vdot(objective.terms(weights, batch)[0], shares))
+            slopes.append((ends[0] - ends[1]) / 2e-6)
+    np.testing.assert_allclose(gradient(objective, weights, batch, shares), slopes, atol=1e-6)
+
+
 def test_each_of_the_vqvaes_terms_moves_only_its_own_weights():
     # x = 1 is encoded as 2, replaced by the code 3, and decoded as 15.
     weights = [np.array(part, np.float32) for part in ([[2]], [0], [[5]], [0], [[3], [9]])]
-    backend, one = Backend(jax.numpy, jax.lax.stop_gradient), np.ones((1, 1), np.float32)
-    batch = Batch(one, counted=one[0])
-    slopes = jax.jit(jax.jacrev(lambda w: Quantised("relu").terms(backend, w, batch)))(weights)
-    found = [np.concatenate(term, axis=None).tolist() for term in slopes]
+    batch, each_term = Batch(np.ones((1, 1), np.float32), None, None), np.eye(3, dtype=np.float32)
+    found = [
+        gradient(Quantised("relu"), weights, batch, one[:, None]).tolist() for one in each_term
+    ]
     assert found == [[140, 140, 84, 28, 0, 0], [0, 0, 0, 0, 2, 0], [-2, -2, 0, 0, 0, 0]]
 
 

@@ -1,1 +1,1 @@
-"""Neural networks. JAX is imported only to fit an autoencoder."""
+"""Neural networks: multilayer perceptrons and autoencoders."""

@@ -1,4 +1,4 @@
-"""The compiled gradient and steps of a multilayer perceptron.
+"""The optimisers' steps, and the compiled gradient of a multilayer perceptron.
 
 They see the weights as one flat array, W₁, b₁, W₂, b₂, ..., and a batch's units likewise, layer
 after layer. Steps run in float32, and the gradient for L-BFGS in float64.
@@ -17,21 +17,14 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small, exp_nonpositive
 from tightfit.core.threads import thread_count
 from tightfit.core.types import Array
-from tightfit.neural.problem import (
-    ACTIVATION_CODES,
-    IDENTITY,
-    LOGISTIC,
-    RELU,
-    Supervised,
-    activate,
-    matrices,
-)
-from tightfit.neural.training import Pass, Rates, TrainingRows
+from tightfit.neural.problem import ACTIVATIONS, IDENTITY, LOGISTIC, RELU, activate, matrices
+from tightfit.neural.training import Epoch, FitState, Task, TrainingSettings
 
 _OUTPUTS = ("softmax", "logistic", "identity", "exp")
 _SOFTMAX, _BERNOULLI, _GAUSSIAN, _POISSON = range(4)
 # Multiply-adds between two reports of progress, and in a step that is worth BLAS's threads.
 _MUCH_WORK = 2**22
+_LBFGS_ROWS = 4096
 # Smaller values count as zero. Their products would be subnormal, which is slow on some machines.
 _NEGLIGIBLE = np.float32(1e-18)
 
@@ -47,82 +40,117 @@ class _NetworkLayout(NamedTuple):
     gradient: Array
 
 
-class Backpropagation:
-    """One network on one set of rows."""
+class Steps:
+    """One network on one set of rows. A subclass finds the `gradient` of a batch."""
 
-    def __init__(
-        self, objective: Supervised, rows: TrainingRows, weights: Sequence[Array], batch_size: int
-    ) -> None:
-        # Where the lists are None, the code for sparse rows is never compiled.
-        X, self._lists = rows.inputs()
-        self._data = X, rows.y, rows.weight
-        self._codes = ACTIVATION_CODES[objective.activation], _OUTPUTS.index(objective.output)
+    def __init__(self, task: Task, weights: Sequence[Array], settings: TrainingSettings) -> None:
+        self.task, self.settings, is_lbfgs = task, settings, settings.rule == "lbfgs"
+        self.batch_size = min(_LBFGS_ROWS if is_lbfgs else settings.batch_size, task.rows.count)
         self._shapes = [array.shape for array in weights]
         self._ends = list(accumulate(array.size for array in weights))
-        self._batch_size = min(batch_size, rows.count)
-        self._sizes = np.array([len(weights[0]), *map(len, weights[1::2])])
-        self._layers = len(matrices(weights))
-        self._work = self._batch_size * self._ends[-1]
-        self._steps_between_reports = max(_MUCH_WORK // self._work, 1)
-        self._layouts: dict[type, _NetworkLayout] = {}
+        self._layers = np.array([W.shape for W in matrices(weights)])
+        self._work = self.batch_size * self._ends[-1]
+        self.gradient = np.empty(self._ends[-1], np.float64 if is_lbfgs else np.float32)
 
     def threads(self) -> AbstractContextManager[None]:
         """For the whole fit."""
         return blas_threads(thread_count(None) if self._work > _MUCH_WORK else 1)
 
-    def descend(self, rule: str, rates: Rates, todo: Pass) -> tuple[Any, Any, Array]:
-        """One step for each batch. Gives the new weights, the new averages, and the totals."""
-        arrays = [array for part in (todo.weights, *todo.averages) for array in part]
-        state = np.concatenate(arrays, axis=None, dtype=np.float32).reshape(-1, self._ends[-1])
-        totals, size = np.zeros(2 + self._layers), self._batch_size
-        rate, decay, beta_1, beta_2, epsilon = map(float, rates[:5])
-        layout = self._layout(np.float32)
-        flat, weight, gradient = state[0], self._data[-1], layout.gradient
-        for step, start in enumerate(range(0, len(todo.order), size), todo.steps + 1):
-            if not start or step % self._steps_between_reports == 0:
-                todo.report()
-            rows = todo.order[start : start + size]
-            masks = todo.noise and todo.noise(len(rows))
-            # A short last batch takes a short step, so that every row counts the same.
-            totals[0] += _gradient(layout, self._data, self._lists, rows, masks, 1 / size, flat)
-            _penalise(self._sizes, flat, gradient, decay, weight, rows, size, totals)
-            if rule == "adam":
+    def epoch(self, state: FitState, report: Callable[[], None]) -> Epoch:
+        """Take one step for each batch, and give `state` the new weights and averages."""
+        task, settings, source, size = self.task, self.settings, self.task.rows, self.batch_size
+        # Each epoch has its own stream, so it does not matter where a fit was paused.
+        rng = np.random.default_rng([state.seed, 1 + len(state.losses)])
+        weights = task.before_epoch(rng, state.weights) if task.before_epoch else state.weights
+        order = rng.permutation(source.count) if settings.shuffle else np.arange(source.count)
+        arrays = [array for part in (weights, *state.averages) for array in part]
+        table = np.concatenate(arrays, axis=None, dtype=np.float32).reshape(-1, self._ends[-1])
+        flat, gradient, reporting = table[0], self.gradient, max(_MUCH_WORK // self._work, 1)
+        terms, squares = np.zeros(len(task.strengths)), np.zeros(1 + len(self._layers))
+        rate, decay = state.rate(settings), settings.alpha / (size * source.mean_weight)
+        beta_1, beta_2, epsilon = map(float, (settings.beta_1, settings.beta_2, settings.epsilon))
+        for step, start in enumerate(range(0, len(order), size), state.steps + 1):
+            if not start or step % reporting == 0:
+                report()
+            rows = order[start : start + size]
+            self._find_gradient(flat, rows, task.noise and task.noise(rng, len(rows)), terms)
+            _penalise(self._layers, flat, gradient, decay, source.weight, rows, size, squares)
+            if settings.rule == "adam":
                 root = math.sqrt(1 - beta_2**step)
                 unbiased = rate * root / (1 - beta_1**step)
-                _adam(state, gradient, unbiased, beta_1, beta_2, epsilon * root)
+                _adam(table, gradient, unbiased, beta_1, beta_2, epsilon * root)
             else:
-                _momentum(state, gradient, rate, beta_1, rule == "nesterov")
-        weights, *averages = map(self.unpack, state)
-        return weights, averages, totals
+                _momentum(table, gradient, rate, beta_1, settings.rule == "nesterov")
+        state.weights, *state.averages = map(self.unpack, table)
+        state.steps = step
+        terms, squares = (total * (size / source.count) for total in (terms, squares))
+        loss = terms @ task.strengths + decay * squares[0] / 2
+        return Epoch(float(loss), terms, np.sqrt(squares[1:]))
 
     def loss_and_gradient(self, flat: Array, report: Callable[[], None]) -> tuple[float, Array]:
         """The mean loss over all rows, with no penalty."""
-        layout, count, loss = self._layout(np.float64), len(self._data[-1]), 0.0
-        total, flat = np.zeros(len(flat)), np.array(flat)
-        for start in range(0, count, self._batch_size):
+        count, flat = self.task.rows.count, np.array(flat)
+        loss, total = np.zeros(1), np.zeros(len(flat))
+        for start in range(0, count, self.batch_size):
             report()
-            rows = np.arange(start, min(start + self._batch_size, count))
-            loss += _gradient(layout, self._data, self._lists, rows, None, 1 / count, flat)
-            total += layout.gradient
-        return loss, total
+            rows = np.arange(start, min(start + self.batch_size, count))
+            self._find_gradient(flat, rows, None, loss)
+            total += self.gradient
+        return loss[0] * self.batch_size / count, total * (self.batch_size / count)
 
     def unpack(self, flat: Array) -> list[Array]:
         """Views of a flat array, in the shapes of the weights."""
         parts = zip([0, *self._ends[:-1]], self._ends, self._shapes, strict=True)
         return [flat[start:stop].reshape(shape) for start, stop, shape in parts]
 
-    def _layout(self, kind: type) -> _NetworkLayout:
-        if kind not in self._layouts:
-            # Sparse inputs are never laid out.
-            room = self._batch_size * self._sizes[0 if len(self._data[0]) else 1 :].sum()
-            arrays = (np.empty(length, kind) for length in (room, room, self._ends[-1]))
-            self._layouts[kind] = _NetworkLayout(self._sizes, *self._codes, *arrays)
-        return self._layouts[kind]
+    def _find_gradient(self, flat: Array, rows: Array, noise: Any, totals: Array) -> None:
+        """Set `gradient`, and add the loss's terms to `totals`.
+
+        A row counts by its weight over `batch_size`, so a short last batch takes a short step.
+        """
+        raise NotImplementedError
+
+
+class PerceptronSteps(Steps):
+    """Its noise is the masks of dropout."""
+
+    def __init__(self, task: Task, weights: Sequence[Array], settings: TrainingSettings) -> None:
+        super().__init__(task, weights, settings)
+        # Where the lists are None, the code for sparse rows is never compiled.
+        X, self._lists = task.rows.inputs()
+        self._data = X, task.rows.y, task.rows.weight
+        sizes = np.array([len(weights[0]), *map(len, weights[1::2])])
+        codes = ACTIVATIONS.index(task.objective.activation), _OUTPUTS.index(task.objective.output)
+        # Sparse inputs are never laid out.
+        room = self.batch_size * sizes[0 if len(X) else 1 :].sum()
+        units, slopes = (np.empty(room, self.gradient.dtype) for _ in range(2))
+        self._layout = _NetworkLayout(sizes, *codes, units, slopes, self.gradient)
+
+    def _find_gradient(self, flat: Array, rows: Array, noise: Any, totals: Array) -> None:
+        share = 1 / self.batch_size
+        totals[0] += _gradient(self._layout, self._data, self._lists, rows, noise, share, flat)
+
+
+def backward(
+    weights: Sequence[Array],
+    units: Sequence[Array],
+    delta: Array,
+    activation: str,
+    gradient: Sequence[Array],
+) -> Array:
+    """Fill `gradient`, given the `units` of `forward` and the last layer's δ. Gives the first's."""
+    for layer in reversed(range(len(weights) // 2)):
+        np.dot(units[layer].T, delta, out=gradient[2 * layer])
+        _column_sums(delta, gradient[2 * layer + 1])
+        if layer:
+            delta = delta @ weights[2 * layer].T
+            _through_units(delta, units[layer], ACTIVATIONS.index(activation), None, 0)
+    return delta
 
 
 @jit(fast=True, allocates=False)
 def _penalise(
-    sizes: Array,
+    layers: Array,
     weights: Array,
     gradient: Array,
     decay: float,
@@ -135,16 +163,16 @@ def _penalise(
     share, first = 0.0, 0
     for row in rows:
         share += weight[row] / size
-    for layer in range(len(sizes) - 1):
-        last = first + sizes[layer] * sizes[layer + 1]
+    for layer in range(len(layers)):
+        last = first + layers[layer, 0] * layers[layer, 1]
         W, slope, factor = weights[first:last], gradient[first:last], np.float32(share * decay)
         length = steepness = np.float32(0)
         for i in range(len(W)):
             length, steepness = length + W[i] * W[i], steepness + slope[i] * slope[i]
             slope[i] += factor * W[i]
-        totals[1] += share * length
-        totals[2 + layer] += steepness
-        first = last + sizes[layer + 1]
+        totals[0] += share * length
+        totals[1 + layer] += steepness
+        first = last + layers[layer, 1]
 
 
 @jit(fast=True, allocates=False)
@@ -252,7 +280,7 @@ def _multiply(values: Array, masks: Array, first: Any) -> None:
             values[i, j] *= own[j]
 
 
-@jit(internal=True, allocates=False)
+@jit(allocates=False)
 def _column_sums(values: Array, out: Array) -> None:
     for j in range(len(out)):
         out[j] = 0
@@ -261,7 +289,7 @@ def _column_sums(values: Array, out: Array) -> None:
             out[j] += values[i, j]
 
 
-@jit(fast=True, internal=True, allocates=False)
+@jit(fast=True, allocates=False)
 def _through_units(delta: Array, units: Array, activation: int, masks: Any, first: Any) -> None:
     """Multiply by the slope of each unit, which its output tells."""
     one = delta.dtype.type(1)

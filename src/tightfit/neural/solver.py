@@ -1,8 +1,8 @@
 """The training loop that all networks share."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -11,15 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from tightfit.core.estimator import warn
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.neural.backpropagation import Backpropagation
+from tightfit.neural.autoencoders.problem import AutoencoderSteps
+from tightfit.neural.backpropagation import PerceptronSteps, Steps
 from tightfit.neural.problem import Supervised, matrices
-from tightfit.neural.training import Epoch, FitState, Pass, Rates, Task, TrainingSettings
+from tightfit.neural.training import Epoch, FitState, Task, TrainingSettings
 
-_LBFGS_ROWS = 4096
 # Standardised data rarely holds more.
 _LARGE_VALUE = 1e3
-# Adam's bias correction has long been 1 by then, and the count stays within 32 bits.
-_MOST_STEPS = 2**30
 
 
 def train(
@@ -31,63 +29,26 @@ def train(
         state.averages = [zeros] * {"adam": 2, "lbfgs": 0}.get(settings.rule, 1)
         state.rule, state.steps = settings.rule, 0
     last = len(state.losses) + max_iter
-    steps = _steps(state, task, _LBFGS_ROWS if settings.rule == "lbfgs" else settings.batch_size)
-    with steps.threads():
+    kind = PerceptronSteps if isinstance(task.objective, Supervised) else AutoencoderSteps
+    steps, report = kind(task, state.weights, settings), partial(_report, state, progress)
+    # A loss that overflows is reported by `_record`.
+    with steps.threads(), np.errstate(all="ignore"):
         if settings.rule != "lbfgs":
             while not state.stopped and len(state.losses) < last:
-                _record(state, _epoch(state, task, steps, settings, progress), task, settings)
+                _record(state, steps.epoch(state, report), task, settings)
         elif not state.stopped:
-            _lbfgs(state, task, steps, settings, max_iter, progress)
+            _lbfgs(state, steps, max_iter, report)
 
 
-def _steps(state: FitState, task: Task, batch_size: int) -> Any:
-    if isinstance(task.objective, Supervised):
-        return Backpropagation(task.objective, task.rows, state.weights, batch_size)
-    # JAX is loaded here, so that all but fitting an autoencoder works without it.
-    from tightfit.neural.autoencoders.steps import AutomaticSteps
-
-    return AutomaticSteps(task.objective, task.rows, batch_size)
-
-
-def _epoch(
-    state: FitState, task: Task, steps: Any, settings: TrainingSettings, progress: Progress
-) -> Epoch:
-    # Each epoch has its own stream, so it does not matter where a fit was paused.
-    rng, rows = np.random.default_rng([state.seed, 1 + len(state.losses)]), task.rows
-    weights = state.weights if task.before_epoch is None else task.before_epoch(rng, state.weights)
-    order = rng.permutation(rows.count) if settings.shuffle else np.arange(rows.count)
-    noise = None if task.noise is None else partial(task.noise, rng)
-    report = partial(_report, state, progress)
-    todo = Pass(weights, state.averages, state.steps, order, noise, report)
-
-    batch_rows, n_terms = min(settings.batch_size, rows.count), len(task.strengths)
-    decay, strengths = settings.alpha / (batch_rows * rows.mean_weight), np.array(task.strengths)
-    rates = Rates(
-        state.rate(settings), decay, settings.beta_1, settings.beta_2, settings.epsilon, strengths
-    )
-    state.weights, state.averages, totals = steps.descend(settings.rule, rates, todo)
-    state.steps = min(state.steps - (-rows.count // batch_rows), _MOST_STEPS)
-    means = totals * (batch_rows / rows.count)
-    terms, size, squared_norms = means[:n_terms], means[n_terms], means[n_terms + 1 :]
-    with np.errstate(invalid="ignore"):
-        return Epoch(float(terms @ strengths + decay * size / 2), terms, np.sqrt(squared_norms))
-
-
-def _lbfgs(
-    state: FitState,
-    task: Task,
-    steps: Backpropagation,
-    settings: TrainingSettings,
-    max_iter: int,
-    progress: Progress,
-) -> None:
+def _lbfgs(state: FitState, steps: Steps, max_iter: int, report: Callable[[], None]) -> None:
     """Each iteration counts as an epoch. `tol` bounds the gradient, as in scikit-learn."""
+    task, settings = steps.task, steps.settings
     decay = settings.alpha / (task.rows.count * task.rows.mean_weight)
     latest: list[Epoch] = []
     watching = settings if settings.early_stopping else replace(settings, patience=np.inf)
 
     def evaluate(flat: Array) -> tuple[float, Array]:
-        misfit, gradient = steps.loss_and_gradient(flat, partial(_report, state, progress))
+        misfit, gradient = steps.loss_and_gradient(flat, report)
         loss, slopes = misfit, matrices(steps.unpack(gradient))
         norms = np.array([np.linalg.norm(part) for part in slopes])
         for W, slope in zip(matrices(steps.unpack(flat)), slopes, strict=True):
@@ -104,13 +65,12 @@ def _lbfgs(
 
     start = np.concatenate(state.weights, axis=None, dtype=np.float64)
     options = {"maxiter": max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = optimize.minimize(
-            evaluate, start, jac=True, method="L-BFGS-B", callback=accept, options=options
-        )
-        if not result.nit:
-            evaluate(start)
-            _record(state, latest[0], task, watching)
+    result = optimize.minimize(
+        evaluate, start, jac=True, method="L-BFGS-B", callback=accept, options=options
+    )
+    if not result.nit:
+        evaluate(start)
+        _record(state, latest[0], task, watching)
     # Status 1 is a limit on iterations or evaluations.
     state.stopped = result.status != 1
     if not state.stopped and result.nit < max_iter:

@@ -259,10 +259,9 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
             return kept * np.float32(1 / (1 - dropout))
 
         def validate(rows: TrainingData, weights: list[Array]) -> tuple[float, float]:
-            with np.errstate(all="ignore"):
-                z = linear_outputs(to_raw_units(weights, inputs, outputs), rows.X, self.activation)
-                losses = row_losses(output, outputs.apply(z), scaled(rows.y))
-                return self._score(z, rows), float(np.average(losses, weights=rows.weight))
+            z = linear_outputs(to_raw_units(weights, inputs, outputs), rows.X, self.activation)
+            losses = row_losses(output, outputs.apply(z), scaled(rows.y))
+            return self._score(z, rows), float(np.average(losses, weights=rows.weight))
 
         return Task(
             Supervised(self.activation, output),

@@ -10,7 +10,6 @@ from scipy import sparse
 
 from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
-from tightfit.neural.problem import Objective, Tensor
 from tightfit.neural.scaling import Scaler
 from tightfit.numerics.sparse_columns import without_offsets
 
@@ -66,31 +65,9 @@ class TrainingRows:
         return scaled
 
 
-class Rates(NamedTuple):
-    """`decay` is the L2 penalty's gradient per unit of weight. `beta_1` is also SGD's momentum."""
-
-    rate: Tensor
-    decay: Tensor
-    beta_1: Tensor
-    beta_2: Tensor
-    epsilon: Tensor
-    strengths: Tensor
-
-
-class Pass(NamedTuple):
-    """Where an epoch starts, the order of its rows, their random numbers, and its progress."""
-
-    weights: list[Array]
-    averages: list[list[Array]]
-    steps: int
-    order: Array
-    noise: Callable[[int], Array] | None
-    report: Callable[[], None]
-
-
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    """`rule` is "adam", "momentum", "nesterov" or "lbfgs"."""
+    """`rule` is "adam", "momentum", "nesterov" or "lbfgs". `beta_1` is also SGD's momentum."""
 
     rule: str = "adam"
     schedule: str
@@ -117,7 +94,7 @@ class Task:
     for the stopping rule, where that is not to follow the whole loss.
     """
 
-    objective: Objective
+    objective: Any
     rows: TrainingRows
     strengths: tuple[float, ...] = (1.0,)
     noise: Callable[[np.random.Generator, int], Array] | None = None

@@ -10,12 +10,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import TrainingData, check_matrix, check_rows, draw_seed, read_training_data
-from tightfit.core.names import require_extra
 from tightfit.core.parameters import COUNT, POSITIVE, choice
 from tightfit.core.state import Shape
 from tightfit.core.types import Array, Data, Matrix
+from tightfit.neural.autoencoders.problem import Batch, Reconstruction
 from tightfit.neural.base import Network
-from tightfit.neural.problem import NUMPY, Batch, Reconstruction, in_blocks, shapes
+from tightfit.neural.problem import in_blocks, shapes
 from tightfit.neural.scaling import Scaler, column_moments
 from tightfit.neural.training import FitState, Task, TrainingRows
 from tightfit.numerics.row_blocks import dense
@@ -32,7 +32,7 @@ _RATE_TIMES_WIDTH, _RATES = 0.25, (1e-3, 3e-2)
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
     """A network that squeezes rows through `n_components` numbers, with least squared error.
 
-    Without hidden layers it finds PCA's subspace. Fitting needs the extra `neural`.
+    Without hidden layers it finds PCA's subspace.
 
     Parameters
     ----------
@@ -103,7 +103,6 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         if rate == "auto":
             rate = np.clip(_RATE_TIMES_WIDTH / max(stacks[0]), *_RATES)
         batch_size = _SMALL_BATCH if data.n_rows < _FEW_ROWS else _LARGE_BATCH
-        require_extra("neural", f"Fitting {type(self).__name__}")
         settings = self._settings(batch_size, rate, schedule="adaptive")
         seed = draw_seed(self.random_state)
 
@@ -163,10 +162,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         """Publish what is particular to a model. `terms` has a row for each epoch."""
 
     def _latent(self, scaled: Array) -> Array:
-        return np.asarray(self._objective.encode(np, self._weights, scaled))
+        return self._objective.encode(self._weights, scaled)
 
     def _decoded(self, Z: Array) -> Array:
-        return np.asarray(self._objective.decode(np, self._weights, Z))
+        return self._objective.decode(self._weights, Z)
 
     @property
     def _counted(self) -> Array:
@@ -199,9 +198,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         return [d, *hidden, self._heads * k], [k, *reversed(hidden), d]
 
     def _scores(self, task: Task, data: TrainingData, weights: list[Array]) -> tuple[float, float]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            losses = self._terms(weights, data) @ (task.stopping_strengths or task.strengths)
-            loss = float(np.average(losses, weights=data.weight))
+        losses = self._terms(weights, data) @ (task.stopping_strengths or task.strengths)
+        loss = float(np.average(losses, weights=data.weight))
         return -loss, loss
 
     def _terms(self, weights: list[Array], data: TrainingData) -> Array:
@@ -209,8 +207,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Network):
         scaling, noise = Scaler(self.offset_, self.scale_), self._noise(data)
 
         def terms(rows: slice) -> Array:
-            batch = Batch(scaling.apply(data.X[rows]), noise=noise[rows], counted=self._counted)
-            return np.column_stack(self._objective.terms(NUMPY, weights, batch))
+            batch = Batch(scaling.apply(data.X[rows]), noise[rows], self._counted)
+            return self._objective.terms(weights, batch)[0].T
 
         return in_blocks(terms, len(noise), max(max(array.shape) for array in weights))
 

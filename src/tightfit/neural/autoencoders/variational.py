@@ -11,7 +11,8 @@ from tightfit.core.data import TrainingData, check_rows, draw_seed
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, choice
 from tightfit.core.types import Array, Data
 from tightfit.neural.autoencoders.estimator import Autoencoder
-from tightfit.neural.problem import Variational, in_blocks, output_variance
+from tightfit.neural.autoencoders.problem import Variational, output_variance, posterior
+from tightfit.neural.problem import in_blocks
 from tightfit.neural.scaling import Scaler, unit_range
 from tightfit.neural.training import Task, TrainingRows
 from tightfit.numerics.row_blocks import dense
@@ -26,7 +27,7 @@ _ROUNDING = 1e-9
 class VariationalAutoencoder(Autoencoder):
     """A generative model, z ~ N(0, I) and x ~ p(x | z), fitted by the evidence lower bound.
 
-    `transform` gives the posterior's mean. Fitting needs the extra `neural`.
+    `transform` gives the posterior's mean.
 
     Parameters
     ----------
@@ -112,7 +113,7 @@ class VariationalAutoencoder(Autoencoder):
     def noise_variance_(self) -> Array:
         if self.output_ != "gaussian":
             raise AttributeError("Only output='gaussian' has a noise_variance_.")
-        return np.asarray(output_variance(np, self.output_weights_[0]) * self.scale_**2)
+        return np.asarray(output_variance(self.output_weights_[0]) * self.scale_**2)
 
     @property
     def _objective(self) -> Variational:
@@ -140,7 +141,7 @@ class VariationalAutoencoder(Autoencoder):
         self.kl_curve_ = terms[:, 1].tolist()
 
     def _posterior(self, scaled: Array) -> tuple[Array, Array]:
-        return self._objective.posterior(np, self._weights, scaled)
+        return posterior(self._objective.encode(self._weights, scaled))
 
     def _latent(self, scaled: Array) -> Array:
         return self._posterior(scaled)[0]

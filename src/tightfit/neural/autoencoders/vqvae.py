@@ -14,7 +14,8 @@ from tightfit.core.memory import require_memory
 from tightfit.core.parameters import COUNT, NON_NEGATIVE, refuse
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neural.autoencoders.estimator import Autoencoder
-from tightfit.neural.problem import Quantised, in_blocks, nearest_codes
+from tightfit.neural.autoencoders.problem import Quantised, nearest_codes
+from tightfit.neural.problem import in_blocks
 from tightfit.neural.training import Task, TrainingRows
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.estimate import Source
@@ -30,7 +31,6 @@ class VQVAE(Autoencoder):
     """An autoencoder whose latent vectors are replaced by the nearest of `n_codes` learnt ones.
 
     `transform` gives the vectors before that step, and `inverse_transform` takes the step first.
-    Fitting needs the extra `neural`.
 
     Parameters
     ----------
@@ -133,12 +133,11 @@ class VQVAE(Autoencoder):
         chosen = rng.permutation(rows.count)[: max(_LEAST_ROWS, _ROWS_PER_CODE * len(codebook))]
 
         def encode(part: slice) -> Array:
-            return np.asarray(self._objective.encode(np, weights, rows.take(chosen[part])))
+            return self._objective.encode(weights, rows.take(chosen[part]))
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            points = in_blocks(encode, len(chosen), rows.width).reshape(-1, codebook.shape[1])
-            weight = rows.weight[chosen].repeat(self.codes_per_row)
-            return [*weights[:-1], move_dead_codes(codebook, points, weight, rng)]
+        points = in_blocks(encode, len(chosen), rows.width).reshape(-1, codebook.shape[1])
+        weight = rows.weight[chosen].repeat(self.codes_per_row)
+        return [*weights[:-1], move_dead_codes(codebook, points, weight, rng)]
 
     def _keep_extras(self, extras: list[Array], terms: Array, training: TrainingData) -> None:
         (self.codebook_,) = extras
