@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 from functools import partial
 
@@ -151,7 +152,7 @@ def test_a_worker_that_dies_mid_fit_costs_only_time(client, tmp_path):
     before = set(client.run(os.getpid).values())
     fatal = cut(X).map_blocks(partial(die_on_the_fourth_read, tmp_path), meta=X[:0])
     model = distributed.fit(tf.Ridge(), fatal, cut(y))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=300)
     victim = int((tmp_path / "reads").read_text().split()[3])
     assert before - set(client.run(os.getpid).values()) == {victim}
     assert model.certificate_ == calm.certificate_
@@ -163,17 +164,19 @@ def test_boosting_outlives_the_codes_and_scores_that_a_worker_kept(client, monke
     blocks = cut(X, (100,) * 4), cut(y, (100,) * 4)
     with dask.config.set(scheduler="synchronous"):
         calm = distributed.fit(clone(model), *blocks)
-    lost = []
+    lost, pids = [], client.run(os.getpid)
 
-    def restart_after_two_rounds(_, state):
+    def kill_after_two_rounds(_, state):
         if state.startswith("round 2"):
             held = client.has_what()
             lost.extend(held[fullest := max(held, key=lambda worker: len(held[worker]))])
-            client.restart_workers([fullest])
+            # `restart_workers` would wait for the new worker, which Dask sometimes fails to start.
+            os.kill(pids[fullest], signal.SIGTERM)
 
-    monkeypatch.setattr("tightfit.core.progress.Progress.update", restart_after_two_rounds)
+    monkeypatch.setattr("tightfit.core.progress.Progress.update", kill_after_two_rounds)
     assert np.array_equal(distributed.fit(model, *blocks).predict(X), calm.predict(X))
     assert lost
+    assert len(pids.keys() - client.nthreads().keys()) == 1
 
 
 def test_a_scheduler_that_cannot_work_is_named(table, capsys, monkeypatch):
