@@ -102,6 +102,21 @@ def test_units_offsets_constants_and_sparsity_change_nothing():
     np.testing.assert_allclose(priors, np.bincount(CODES) / 200, atol=0.03)
 
 
+def test_a_regressor_of_wide_rows_predicts_new_ones():
+    r = np.random.default_rng(0)
+    causes = r.normal(size=(200, 5))
+    rows, y = causes @ r.normal(size=(5, 600)) + 3 * r.normal(size=(200, 600)), causes[:, 0]
+    assert MLPRegressor(random_state=0).fit(rows[:60], y[:60]).score(rows[60:], y[60:]) > 0.8
+
+
+def test_rare_words_do_not_drown_the_telling_ones():
+    r, y = np.random.default_rng(0), np.arange(600) % 2
+    telling = r.random((600, 10)) < np.where(np.arange(10) % 2 == y[:, None], 0.6, 0.1)
+    rows = sparse.csr_array(np.c_[telling, r.random((600, 1500)) < 0.005], dtype=float)
+    model = MLPClassifier((20,), max_iter=60, random_state=0).fit(rows[:300], y[:300])
+    assert model.score(rows[300:], y[300:]) > 0.85
+
+
 def test_weights_stand_for_repeated_rows():
     counts = np.arange(200) % 3
     whole = {"solver": "lbfgs", "max_iter": 10, "alpha": 1.0}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
+from sklearn.base import MultiOutputMixin, is_regressor
 
 from tightfit.core.data import TrainingData, check_rows, draw_seed
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, POSITIVE, choice, number
@@ -17,6 +17,8 @@ from tightfit.neural.training import FitState, Task, TrainingRows, TrainingSetti
 from tightfit.numerics.moments import Moments
 
 _AUTO_BATCH_SIZE = 200
+# On wide data a regressor fits its rows without undoing its random start, which spoils new ones.
+_REGRESSORS_LAST_LAYER = 0.1
 _PASSED_ON = ("power_t", "beta_2", "epsilon", "shuffle", "max_fun")
 
 
@@ -33,7 +35,8 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     dropout : float, default=0.0
         The chance that a hidden unit is left out for a row in training.
     standardize : bool, default=True
-        Whether to train on columns of mean 0 and variance 1. `coefs_` apply to raw columns anyway.
+        Whether to centre each column, and scale it to a variance of its share of non-zero values.
+        `coefs_` apply to raw columns anyway.
     batch_size : int or "auto", default="auto"
         The number of rows in each step. "auto" is 200.
     learning_rate_init : float, default=0.001
@@ -97,7 +100,7 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
     n_outputs_: int = field(init=False)
     out_activation_: str = field(init=False)
     training_: dict[str, Any] = field(init=False)
-    # The moments of all the rows seen so far, of "X" and of a regressor's "y", if standardised.
+    # The moments of all the rows seen so far, if standardised: of "X", "X != 0" and a numeric "y".
     moments_: dict[str, dict[str, Any]] = field(init=False)
 
     _parameter_rules: ClassVar = {
@@ -171,6 +174,8 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
         else:
             self.moments_, seed = {}, draw_seed(self.random_state)
             state = FitState(seed, self._initial_weights(seed, sizes))
+            for array in state.weights[-2:] if is_regressor(self) else ():
+                array *= _REGRESSORS_LAST_LAYER
         trained_on = self.known_rows_["training"] if resume else None
         training, validation = self._set_aside(data, given, state.seed)
         if trained_on != self.known_rows_["training"]:
@@ -223,12 +228,12 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
 
     def _observe(self, data: TrainingData) -> None:
         """Let the scaling follow all the rows so far: the first batch may be a single row."""
-        parts = {"X": data.X} if self.standardize else {}
+        parts = {"X": data.X, "X != 0": data.X != 0} if self.standardize else {}
         if self.standardize and self.out_activation_ in ("identity", "exp"):
             parts["y"] = data.y
         found = {name: column_moments(part, data.weight, name) for name, part in parts.items()}
-        for name, earlier in self.moments_.items():
-            found[name] += Moments(**earlier)
+        if self.moments_:
+            found = {name: found[name] + Moments(**seen) for name, seen in self.moments_.items()}
         self.moments_ = {name: vars(moments) for name, moments in found.items()}
 
     def _scalings(self) -> tuple[Scaler, Scaler]:
@@ -237,6 +242,10 @@ class MultilayerPerceptron(MultiOutputMixin, Network):
         inputs, outputs = Scaler.identity(self.n_features_in_), Scaler.identity(self.n_outputs_)
         if "X" in seen:
             inputs = Scaler.standard(seen["X"])
+        if "X != 0" in seen:
+            # At a variance of 1, rare words and categories would dwarf the other columns.
+            used = seen["X != 0"].mean
+            inputs = inputs._replace(scale=inputs.scale / np.sqrt(np.where(used > 0, used, 1)))
         if "y" in seen and self.out_activation_ == "exp":
             mean = seen["y"].mean
             outputs = outputs._replace(offset=np.log(np.where(mean > 0, mean, 1)))
