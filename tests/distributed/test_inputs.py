@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge as TheirRidge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -195,6 +196,13 @@ def test_predictions_are_lazy_and_from_the_model_as_it_was():
     assert [part.chunks for part in lazy] == [(CUTS,), (CUTS, (3,))]
     assert np.array_equal(lazy[0].compute(), wanted[0])
     np.testing.assert_allclose(lazy[1].compute(), wanted[1], rtol=1e-6)
+
+
+def test_text_columns_that_a_transformer_hands_on_stay_text():
+    table = FRAME.assign(town=np.where(y > np.median(y), "007", "Oslo"))
+    scaler = make_column_transformer((StandardScaler(), ["a"]), remainder="passthrough").fit(table)
+    found = distributed.transform(scaler, dd.from_pandas(table, npartitions=3)).compute()
+    assert found["remainder__town"].tolist() == table["town"].tolist()
 
 
 def test_a_frame_is_transformed_into_a_frame_that_can_be_fitted():

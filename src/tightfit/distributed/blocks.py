@@ -178,10 +178,6 @@ class BlockedTable:
         self.target, self.passes = target, 0
         self.sizes: list[int] = []
 
-    def run(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        """The blocks' results, merged in order. None stands for no result."""
-        return self.total(self.lazily(function), merge)
-
     def lazily(self, function: Callable[[Block], Any]) -> list[Any]:
         """A task for each block, which reads it. Together they count as a pass."""
         from dask.delayed import delayed

@@ -214,9 +214,9 @@ def _map(model: Any, method: str, X: Data) -> Data:
     if not hasattr(model, method):
         raise TypeError(f"This {type(model).__name__} has no method {method}.")
     try:
-        apply = _Method(model, method, _zeros(no_rows(X)))
+        apply = _Method(model, method, _made_up_row(X))
     except (ValueError, TypeError):
-        # Zeros will not do for a pipeline that takes text or logarithms.
+        # That row will not do for a pipeline that takes only known categories, or logarithms.
         blocks = (block.compute() for block in lazy_blocks(X))
         row = next((block[:1] for block in blocks if block.shape[0]), None)
         if row is None:
@@ -230,9 +230,9 @@ def _map(model: Any, method: str, X: Data) -> Data:
     return X.map_blocks(_apply, held, meta=empty, dtype=empty.dtype, **shape)
 
 
-def _zeros(columns: Data) -> Data:
-    row = np.zeros((1, columns.shape[1]))
-    return type(columns)(row, columns=columns.columns) if hasattr(columns, "iloc") else row
+def _made_up_row(X: Data) -> Data:
+    """A frame's columns keep their types, since a transformer may hand some on as they are."""
+    return X._meta_nonempty[:1] if is_frame(X) else np.zeros((1, X.shape[1]))
 
 
 class _Method:

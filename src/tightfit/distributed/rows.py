@@ -139,7 +139,7 @@ class DaskRows:
         return f"{(as_numbers if fractional else as_counts) % 2**64:016x}"
 
     def _run(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        total: T | None = self.table.run(partial(_after_steps, self.steps, function), merge)
+        total: T | None = self.table.total(self.lazily(function), merge)
         if total is None:
             raise ValueError("X has no rows with a weight above zero.")
         return total
