@@ -6,13 +6,14 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import ExtraTreeRegressor
 
-from tightfit import bias_variance
+from tightfit import LogisticRegression, bias_variance
 
 _r = np.random.default_rng(0)
 X = _r.normal(size=(60, 5))
@@ -184,3 +185,18 @@ def test_copies_of_a_row_do_not_leak_between_an_estimators_own_folds(wrap):
     assert seen == [(0, 45)] * 9
     expected = bias_variance(DummyRegressor(), X, Y, n_rounds=9, random_state=0)
     assert found.variance == pytest.approx(expected.variance)
+
+
+def test_a_rare_class_does_not_end_the_experiment():
+    rare = np.arange(60) < 3
+    found = bias_variance(LogisticRegression(C=1e-3), X, rare, n_rounds=60, random_state=0)
+    assert found.variance == 0
+
+
+def test_boosting_that_stops_early_finds_no_copies_among_its_validation_rows():
+    class Watchful(GradientBoostingRegressor):
+        def fit(self, X, y, sample_weight=None):
+            assert len(np.unique(X, axis=0)) == len(X) < sample_weight.sum()
+            return super().fit(X, y, sample_weight)
+
+    assert bias_variance(Watchful(n_estimators=2, n_iter_no_change=1), X, Y, n_rounds=2).error > 0

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn import decomposition
+from sklearn import decomposition, manifold
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -17,6 +17,18 @@ def test_a_step_that_fits_on_other_values_is_refused_and_not_blamed_on_the_model
     X, y = np.arange(40)[:, None] % 4, np.arange(40.0) / 3
     with pytest.raises(TypeError, match="TargetEncoder"):
         verify(make_pipeline(step, Ridge()).fit(X, y), X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "step", [decomposition.NMF(3, max_iter=5), manifold.LocallyLinearEmbedding(random_state=0)]
+)
+def test_a_sound_model_is_not_refuted_for_a_step_that_transforms_inexactly(step):
+    pipeline = make_pipeline(step, Ridge(1e-3)).fit(abs(X), Y)
+    assert pipeline[-1].certificate_.ok
+    found = verify(pipeline, abs(X), Y)
+    assert found.status == "undecided"
+    assert f"{type(step).__name__} now makes of X" in str(found)
 
 
 @pytest.mark.parametrize("kind", [PCA, decomposition.PCA])

@@ -185,9 +185,13 @@ class Experiment:
         if self.resample == "targets":
             y = self._fresh_targets(self._data.take(rows), number, random)
         else:
-            rows = random.choice(rows, len(rows))
+            rows = random.choice(self._train, len(rows))
+            # Few classifiers take a single class.
+            while self._has_one_class(rows) and not self._has_one_class(self._train):
+                rows = random.choice(self._train, len(rows))
             # An estimator that holds rows out itself must not find their copies among the rest.
-            if named(model, "cv", "alphas") or any(named(model, "early_stopping").values()):
+            stopping = named(model, "early_stopping") or named(model, "n_iter_no_change")
+            if named(model, "cv", "alphas") or any(stopping.values()):
                 rows, counts = np.unique(rows, return_counts=True)
                 weights = dict.fromkeys(_weight_parameters(model), counts)
             y = self._data.Y[rows, random.integers(self._data.Y.shape[1], size=len(rows))]
@@ -200,6 +204,10 @@ class Experiment:
             error.add_note(f"This was the resampled training set {number + 1}.")
             raise
         return measure(model, X_test)
+
+    def _has_one_class(self, rows: Array) -> bool:
+        labels = self._data.Y[rows]
+        return self.classes is not None and bool((labels == labels[0, 0]).all())
 
     def _fresh_targets(self, train: ObservedRows, number: int, random: np.random.Generator) -> Any:
         truth, Y = train.truth, train.Y

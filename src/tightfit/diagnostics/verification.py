@@ -22,6 +22,8 @@ AUDITS = (
     *("LinearRegression", "LinearSVC", "LogisticRegression", "LogisticRegressionCV", "PCA"),
     *("PoissonRegressor", "Ridge", "RidgeCV", "SVC", "SVR", "TweedieRegressor"),
 )
+# scikit-learn's transformers whose `transform` comes only near what their `fit_transform` gave.
+_INEXACT = ("DictionaryLearning", "LocallyLinearEmbedding", "MiniBatchNMF", "NMF")
 
 
 def verify(
@@ -110,6 +112,12 @@ def _verify_pipeline(
         X, y = _as_in_training(step, X, y, sample_weight)
     name, last = steps[-1]
     overall = verify(last, X, y, sample_weight=sample_weight, tol=tol)
+    inexact = [part for _, step in steps[:-1] for part in _parts(step) if _is_inexact(part)]
+    if inexact and overall.status == "refuted":
+        overall = overall._withdrawn(
+            f"the last step is not optimal for what {type(inexact[0]).__name__} now makes of X, "
+            "but it was fitted to other values. Pass that step alone, with fit_transform's result."
+        )
     statuses = {name: found.status for name, found in {**earlier, name: overall}.items()}
     status = worst_status(statuses.values())
     if status != overall.status:
@@ -176,10 +184,18 @@ def _verify_step(
     return found
 
 
+def _parts(step: Any) -> list[Any]:
+    """The step and all that it holds, such as the members of a ColumnTransformer."""
+    return [step, *(step.get_params().values() if hasattr(step, "get_params") else ())]
+
+
+def _is_inexact(part: Any) -> bool:
+    return type(part).__module__.startswith("sklearn.") and type(part).__name__ in _INEXACT
+
+
 def _as_in_training(step: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Data, Data]:
     """What the step handed on. A sound model would be refuted on any other values."""
-    parts = step.get_params().values() if hasattr(step, "get_params") else ()
-    if any(isinstance(part, TargetEncoder) for part in (step, *parts)):
+    if any(isinstance(part, TargetEncoder) for part in _parts(step)):
         raise TypeError(
             "verify cannot rebuild the rows that the last step was fitted to, as TargetEncoder "
             "gives other values while fitting. Pass that step alone, with fit_transform's result."
