@@ -50,7 +50,7 @@ class Steps:
         self._ends = list(accumulate(array.size for array in weights))
         self._layers = np.array([W.shape for W in matrices(weights)])
         self._work = self.batch_size * self._ends[-1]
-        self.gradient = np.empty(self._ends[-1], np.float64 if is_lbfgs else np.float32)
+        self.gradient: Array = np.empty(self._ends[-1], np.float64 if is_lbfgs else np.float32)
 
     def threads(self) -> AbstractContextManager[None]:
         """For the whole fit."""
