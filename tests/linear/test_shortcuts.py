@@ -137,6 +137,47 @@ def test_wide_least_squares_has_the_least_norm_and_the_rank(intercept):
     assert model.rank_ == 20 - intercept
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_data_with_repeated_rows_needs_no_matrix_of_the_columns(intercept):
+    X, y, _ = regression(0, 20, 1500)
+    X *= np.geomspace(0.1, 10, 1500)
+    X[15:] = X[:5]
+    models = [
+        LinearRegression(fit_intercept=intercept),
+        PoissonRegressor(alpha=0, tol=1e-12, fit_intercept=intercept),
+    ]
+    counts, inverse = 1 + y**2, np.linalg.pinv(X - X.mean(axis=0) * intercept, rcond=1e-10)
+    for model in models:
+        model.fit(X[:, :300], counts)
+        tracemalloc.start()
+        model.fit(X, counts)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 8 * 1500**2 / 2
+    means = counts.copy()
+    means[:5] = means[15:] = (counts[:5] + counts[15:]) / 2
+    close(models[0].coef_, inverse @ counts, atol=1e-11)
+    close(models[1].coef_, inverse @ np.log(means), atol=1e-7)
+    assert models[0].rank_ == 15 - intercept
+
+
+@pytest.mark.parametrize("repeated", [0, 4])
+def test_wide_data_gives_standard_errors_only_where_the_rows_determine_them(repeated):
+    """The last column alone tells two rows apart, so its coefficient is their difference."""
+    X, y, _ = regression(0, 20, 300)
+    X[1], X[20 - repeated :] = X[0], X[2 : 2 + repeated]
+    X[1, -1] += 1
+    model = LinearRegression().fit(X, y, np.full(20, 2.0))
+    counted = model.summary(weights="counts").stderr
+    assert np.flatnonzero(np.isfinite(counted)).tolist() == [300]
+    if repeated:
+        variance = np.sum((y[2:6] - y[16:]) ** 2) / 2 / 4
+        close(model.coef_stderr_[-1], np.sqrt(2 * variance))
+        assert np.isnan([model.intercept_stderr_, *model.coef_stderr_[:-1]]).all()
+        low, high = model.predict_interval(np.r_[X[:1], X[:1] + 1])
+        assert np.isfinite(high - low).tolist() == [True, False]
+
+
 def test_a_wide_posterior_is_the_textbook_one_and_is_checked(tmp_path):
     r = np.random.default_rng(0)
     Z, new = r.normal(size=(40, 3)), r.normal(size=(4, 210))

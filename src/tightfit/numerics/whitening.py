@@ -32,7 +32,7 @@ _DOUBT = 32
 _SUSPECT = 1e-11
 # Standard errors and leverages are wanted to about this precision.
 _WANTED_PRECISION = 1e-11
-# Above this width, a basis of the flat directions of wide data is too costly to find unasked.
+# Above this width, a basis of the flat directions of wide data is too costly to find.
 _WIDEST_NULL = 200
 _MANY_ROWS = 10_000
 
@@ -42,7 +42,7 @@ class Whitening:
     """TᵀHT = I to within `error`, for T = `basis`, and H = RᵀR for R = `factor`.
 
     `lengths` is √diag(H). `null` spans the directions that H maps to zero, as far as rounding can
-    tell; it is orthonormal once multiplied by `lengths`, and may be left empty for wide data.
+    tell; it is orthonormal once multiplied by `lengths`, and is left empty for wide data.
     """
 
     basis: Array
@@ -82,10 +82,19 @@ class Whitening:
         """H⁻¹g, with no part along a flat direction."""
         return np.asarray(self.basis @ (self.basis.T @ g))
 
+    def flat_slope(self, g: Array) -> float:
+        """The length of a gradient's part along the flat directions, for columns of unit length."""
+        if self.null.size:
+            return norm(self.null.T @ g)
+        return norm((g - self.factor.T @ (self.basis.T @ g)) / self.lengths)
+
     def least_norm(self, theta: Array, to_coef: Array) -> Array:
-        """The θ with the same scores that has the least ‖to_coef·θ‖."""
+        """The θ with the same scores that has the least ‖to_coef·θ‖.
+
+        `to_coef` may be zero only for a last column, the intercept's, and for those that are zero.
+        """
         if not self.null.size:
-            return theta
+            return self._least_norm_by_rows(theta, to_coef) if self.dependent.any() else theta
         moves = self.null * to_coef[:, None]
         sizes = np.abs(moves).max(axis=0)
         moves /= sizes
@@ -95,6 +104,24 @@ class Whitening:
         space = 34 * (count + 1 + theta.shape[1])
         amounts = linalg.lapack.dgelsy(moves[order], target, pivots, 0.0, space)[1][:count]
         return np.asarray(theta - self.null @ (amounts / sizes[:, None]))
+
+    def _least_norm_by_rows(self, theta: Array, to_coef: Array) -> Array:
+        """Solve R·θ' = R·θ in the columns that are dependent. The others have no choice."""
+        shortest, moving = np.where(self.dependent[:, None], 0.0, theta), self.dependent.copy()
+        moving[-1] &= to_coef[-1] != 0
+        # Whatever the other columns can make up for is no constraint on these.
+        others = np.flatnonzero(~moving & self.factor.any(axis=0))
+        Q, upper = linalg.qr(self.factor[:, others])
+        R, count = Q.T @ self.factor[:, moving], len(others)
+        Z = (R[count:] / to_coef[moving]).T
+        order = (-np.abs(Z).max(axis=1, initial=0.0)).argsort()
+        U, T, pivots = linalg.qr(Z[order], mode="economic", pivoting=True, check_finite=False)
+        scores, places = (R[count:] @ theta[moving])[pivots], np.flatnonzero(moving)[order]
+        solve = partial(linalg.solve_triangular, check_finite=False)
+        shortest[places] = U @ solve(T, scores, trans="T") / to_coef[places, None]
+        change = R[:count] @ (theta - shortest)[moving]
+        shortest[others] = theta[others] + solve(upper[:count], change)
+        return shortest
 
 
 def norm(values: Array) -> float:
@@ -118,23 +145,19 @@ def is_wide(design: Design) -> bool:
     return design.in_one_place and design.width > max(design.n_rows, _WIDEST_NULL)
 
 
-def whiten(
-    design: Design, sqrt_penalty: Array, *, truncate: bool = True, with_null: bool = True
-) -> Whitening:
+def whiten(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:
     """`factorise`, and doubt a rank that single rows do not bear out."""
-    white = factorise(design, sqrt_penalty, truncate=truncate, with_null=with_null)
+    white = factorise(design, sqrt_penalty, truncate=truncate)
     full_rank = min(np.count_nonzero(design.varies), design.n_rows)
     if white.rank < full_rank and not (white.doubtful or _is_dependent(design, white)):
         return replace(white, doubtful=True)
     return white
 
 
-def factorise(
-    design: Design, sqrt_penalty: Array, *, truncate: bool = True, with_null: bool = True
-) -> Whitening:
+def factorise(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:
     """Factorise H. Without `truncate`, even directions at the rounding level are kept."""
     used, penalised = design.varies, bool(np.count_nonzero(sqrt_penalty))
-    square = design.n_rows >= design.width or penalised or design.width <= WIDEST_DIRECT
+    square = penalised or not (is_wide(design) or design.width > max(design.n_rows, WIDEST_DIRECT))
     require_memory(
         48.0 * design.width * (design.width if square else design.n_rows),
         f"Factorising {design.n_features:,} columns",
@@ -143,8 +166,7 @@ def factorise(
     if not np.count_nonzero(used):
         nothing = np.zeros((design.width, 0))
         return Whitening(nothing, nothing.T, nothing, np.ones(design.width), 0.0)
-    by_rows = is_wide(design) and not (penalised or (with_null and square))
-    if by_rows and truncate and (white := _by_rows(design)):
+    if is_wide(design) and truncate and not penalised and (white := _by_rows(design)):
         return white
     white = _by_cholesky(design, sqrt_penalty[used]) if square and truncate else None
     white = white or _by_qr(design, sqrt_penalty[used], square, truncate)
@@ -180,7 +202,7 @@ def inverse_cholesky(matrix: Array) -> tuple[Array, Array] | None:
 
 
 def triangle(design: Design, columns: Array, centre: Array | float = 0.0) -> Array:
-    """R in the QR factorisation of √weight·(A[:, columns] − centre)."""
+    """R with the Gram matrix of √weight·(A[:, columns] − centre). It is never taller than wide."""
     size = max(4096, min(4 * design.width, 2**24 // design.width))
 
     def of_part(part: Design) -> Array:
@@ -194,8 +216,9 @@ def triangle(design: Design, columns: Array, centre: Array | float = 0.0) -> Arr
 
 
 def _triangle_of(*blocks: Array) -> Array:
-    """R in the QR factorisation of the blocks, one below the other."""
-    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+    """R in the QR factorisation of the blocks, one below the other, unless that is no shorter."""
+    A = np.vstack(blocks)
+    return A if len(A) < A.shape[1] else np.asarray(np.linalg.qr(A, mode="r"))
 
 
 def _is_dependent(design: Design, white: Whitening) -> bool:
@@ -367,7 +390,12 @@ def _by_qr(design: Design, sqrt_penalty: Array, square: bool, truncate: bool) ->
     lengths = np.hypot(np.linalg.norm(R, axis=0), sqrt_penalty)
     if sqrt_penalty.any():
         R = np.vstack([R, np.diag(sqrt_penalty)])
-    _, values, Vt = linalg.svd(R / lengths, full_matrices=square and len(R) < len(lengths))
+    if square:
+        _, values, Vt = linalg.svd(R / lengths, full_matrices=len(R) < len(lengths))
+    else:
+        # LAPACK is much quicker on a tall matrix.
+        V, values, _ = linalg.svd((R / lengths).T, full_matrices=False)
+        Vt = V.T
     level = rounding_level(len(lengths))
     rank = int(np.count_nonzero(values > level * truncate))
     values, V, noise = values[:rank], Vt[:rank].T, float(level / values[rank - 1])

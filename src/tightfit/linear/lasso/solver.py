@@ -132,6 +132,11 @@ class LassoSolver:
         self._narrow |= to_the_end
         self._approach()
         self._descend(_FINEST_GAP if to_the_end else tol)
+        # A check would factorise every column that is still to enter, and then prove nothing.
+        for round_ in range(_EXACT_ROUNDS):
+            if not self._is_far_with_no_penalty():
+                break
+            self._solve_exactly(round_)
         return self._finish(tol)
 
     def path(self, l1: Array, l2: Array, tol: float) -> Iterator[LeastSquaresFit]:
@@ -218,6 +223,15 @@ class LassoSolver:
     @property
     def _can_finish_exactly(self) -> bool:
         return bool(np.count_nonzero(self._theta) < _LARGEST_EXACT)
+
+    def _is_far_with_no_penalty(self) -> bool:
+        """Whether one column of wide data could still remove much of the loss, by itself."""
+        problem, design = self._problem, self._design
+        if problem.l1.any() or problem.l2.any() or design.n_features <= design.n_rows:
+            return False
+        slope = np.maximum(self._signed(self._slope) - self._noise, 0.0)
+        far = (slope > 0.01 * math.sqrt(self._loss) * self._columns.lengths) & self._columns.varies
+        return bool(self._left and self._can_finish_exactly and far.any())
 
     def _room(self, shrink: float = 1.0) -> Array:
         """How far the dual point is from each column's constraint; −∞ for those in use."""

@@ -8,7 +8,7 @@ has a part along a flat direction of H, the rows say nothing of aᵀθ, and the 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -32,8 +32,8 @@ _LARGE, _BEST_CONDITION = 1e9, 1e3
 class InverseHessian:
     """H⁺ for the rows a = (x − shift, 1), which lack the 1 if there is no intercept.
 
-    `null` has a column for each flat direction, and `lengths` gives each entry of a its unit.
-    `constant` marks the columns where x − shift was always 0.
+    `null` has a column for each flat direction, or none for wide data, where they are too many.
+    `lengths` gives each entry of a its unit. `constant` marks the columns where x − shift was 0.
     """
 
     shift: Array
@@ -54,6 +54,13 @@ class InverseHessian:
     def has_intercept(self) -> bool:
         return len(self.basis) > len(self.shift)
 
+    @cached_property
+    def _span(self) -> Array | None:
+        """An orthonormal basis of the rows at unit lengths, if it has to stand in for `null`."""
+        if self.null.size or self.basis.shape[1] + self.constant.sum() >= len(self.basis):
+            return None
+        return np.asarray(np.linalg.qr(self.basis * self.lengths[:, None])[0])
+
     def standard_errors(self, root_of_M: Array | None = None) -> Array:
         """The intercept's, then each coefficient's; NaN if not determined. By default M = I."""
         d = len(self.shift)
@@ -64,9 +71,12 @@ class InverseHessian:
         spread = math.hypot(*rows[0].tolist())
         rows = rows if root_of_M is None else rows @ root_of_M
         errors = np.sqrt((rows * rows).sum(axis=1)) / units
-        errors[1:][self.constant | self.null[:d].any(axis=1)] = np.nan
+        dependent = self.null.any(axis=1)
+        if self._span is not None:
+            dependent = np.vecdot(self._span, self._span) < 1 - 1e-9
+        errors[1:][self.constant | dependent[:d]] = np.nan
         # The intercept is the fitted value at the origin, which may break a dependency.
-        stray = math.hypot(*(at_origin @ self.null).tolist()) > _STRAY * spread
+        stray = self._outside_span(np.zeros((1, d)))[0] > _STRAY * spread
         errors[0] = np.nan if stray or np.count_nonzero(self.shift[self.constant]) else errors[0]
         return np.asarray(errors)
 
@@ -89,14 +99,23 @@ class InverseHessian:
 
     def _of_block(self, X: Matrix) -> Array:
         spread: Array = np.linalg.norm(self._times(X, self.basis), axis=1)
-        if self.null.size:
-            reach = np.linalg.norm(self._times(X, self.null), axis=1)
-            spread[reach > _STRAY * spread] = np.inf
+        spread[self._outside_span(X) > _STRAY * spread] = np.inf
         if self.constant.any():
             values = dense(X[:, np.flatnonzero(self.constant)])
             same = np.isclose(values, self.shift[self.constant], rtol=_STRAY, atol=0)
             spread[~same.all(axis=1)] = np.inf
         return spread
+
+    def _outside_span(self, X: Matrix) -> Array:
+        """How far each row lies from the training rows' span, at unit lengths."""
+        if self._span is None:
+            outside = self._times(X, self.null) if self.null.size else np.zeros((X.shape[0], 0))
+        else:
+            outside = np.ones((X.shape[0], len(self.basis)))
+            outside[:, : len(self.shift)] = (dense(X) - self.shift) * ~self.constant
+            outside /= self.lengths
+            outside -= outside @ self._span @ self._span.T
+        return np.asarray(np.hypot.reduce(outside, axis=1, initial=0.0))
 
     def _times(self, X: Matrix, directions: Array) -> Array:
         d = len(self.shift)

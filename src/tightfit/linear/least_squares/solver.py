@@ -130,11 +130,9 @@ def _methods(problem: LeastSquaresProblem, iteration: Step) -> Iterator[_RidgeMe
         yield _RidgeMethod("cg", iteration)
     if can_whiten(design, penalised):
         white, to_coef = problem.whitening, design.extend(design.inverse_scale, 0.0)
-        if not (penalised or white.null.size) and is_wide(design) and design.width <= WIDEST_DIRECT:
-            white = whiten(design, problem.sqrt_penalty)
         exact = _RidgeMethod("primal", lambda _, g, __: white.solve(g))
         yield exact._replace(shorten=partial(white.least_norm, to_coef=to_coef))
-        if white.null.size:
+        if white.dependent.any():
             # Where columns are only nearly dependent, seeking the least norm can ruin the fit.
             yield exact
             untruncated = whiten(design, problem.sqrt_penalty, truncate=False)

@@ -40,7 +40,7 @@ from tightfit.linear.summary import Summary, feature_names
 from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss, class_scores, row_sums
 from tightfit.numerics.row_source import RowSource
-from tightfit.numerics.whitening import inverse_cholesky
+from tightfit.numerics.whitening import inverse_cholesky, norm
 from tightfit.proof.rounding import EPS
 
 # scikit-learn's default for a parameter that it is phasing out, which stands for "not given".
@@ -375,10 +375,16 @@ def _undetermined(problem: GLMProblem) -> Array:
     """The coefficients that other columns can stand in for; the intercept leads."""
     design, white = problem.design, problem.whitening
     involved = np.linalg.norm(white.null * white.lengths[:, None], axis=1) > _INVOLVED
-    columns = (involved | ~design.varies)[: design.n_features]
+    wide = white.dependent.any() and not white.null.size
+    columns = ((white.dependent if wide else involved) | ~design.varies)[: design.n_features]
     if not design.intercept:
         return np.asarray(columns)
-    terms = white.null * design.extend(-design.shift / design.scale, 1.0)[:, None]
+    origin = design.extend(-design.shift / design.scale, 1.0) * design.varies
+    if wide:
+        return np.append(
+            white.flat_slope(origin) > _INVOLVED * norm(origin / white.lengths), columns
+        )
+    terms = white.null * origin[:, None]
     moved = np.abs(terms.sum(axis=0)) > _INVOLVED * (
         np.abs(terms).sum(axis=0) + 1 / white.lengths[-1]
     )

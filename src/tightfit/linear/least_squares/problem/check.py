@@ -356,12 +356,13 @@ class LeastSquaresProblem:
 
         It is then off by about 1, and the slope along it says what a model could gain from that.
         """
-        design, slope = self.design, norm(white.null.T @ g) + error
+        design, slope = self.design, white.flat_slope(g) + error
         slope += 4 * EPS * norm(g / white.lengths)
         if not slope * design.scale.max() > math.sqrt(1e-8 * squares):
             return False
         shares = np.linalg.norm(white.null * white.lengths[:, None], axis=1)
-        chosen = columns[shares[: len(columns)] > 1e-6]
+        involved = shares > 1e-6 if white.null.size else white.dependent
+        chosen = columns[involved[: len(columns)]]
         gains = (slope * design.scale[chosen]) ** 2
         suspects = (gains > 1e-8 * squares) & (design.largest[chosen] <= 2**53)
         if not suspects.any():
@@ -385,7 +386,7 @@ class LeastSquaresProblem:
             part = design if len(columns) == design.n_features else design.columns(columns)
             if "gram" in vars(design) and part is not design:
                 part.gram = design.gram[np.ix_(places, places)]
-            kept[key] = whiten(part, sqrt_l2, with_null=False)
+            kept[key] = whiten(part, sqrt_l2)
         return kept[key]
 
 
