@@ -8,6 +8,8 @@ from matplotlib.collections import PathCollection
 from matplotlib.contour import ContourSet
 from matplotlib.quiver import Quiver
 from sklearn.datasets import load_diabetes, make_moons
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import tightfit
 from tightfit import SVC, Lasso, Ridge, duality, plot
@@ -17,6 +19,10 @@ MOONS = make_moons(60, noise=0.2, random_state=0)
 
 def drawn(ax, kind):
     return [artist for artist in ax.collections if isinstance(artist, kind)]
+
+
+def support_rows(model):
+    return model.support_vectors_[np.argsort(model.support_)]
 
 
 def legend_of(ax):
@@ -32,7 +38,7 @@ def test_the_margins_lie_where_the_decision_function_is_one(ax):
             assert model.decision_function(np.vstack(pieces)) == pytest.approx(level, abs=0.01)
     assert len(drawn(ax, ContourSet)) == 2
     assert ax.get_aspect() == 1
-    assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
+    assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), support_rows(model))
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -41,9 +47,20 @@ def test_a_boundary_matches_columns_by_name(ax, frame):
     model = SVC().fit(X, y)
     plot.decision_boundary(model, X[["b", "a"]], y, ax=ax)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "b")
-    assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), model.support_vectors_)
+    assert np.array_equal(drawn(ax, PathCollection)[-1].get_offsets(), support_rows(model))
     with pytest.raises(ValueError, match="Expected the columns"):
         plot.decision_boundary(model, frame({"a": X["a"], "c": X["b"]}), y, ax=ax)
+
+
+@pytest.mark.parametrize("steps", [[], [StandardScaler()]])
+def test_only_support_vectors_are_ringed_among_other_rows(ax, steps):
+    X, y = MOONS
+    model = make_pipeline(*steps, SVC()).fit(X[20:], y[20:])
+    plot.decision_boundary(model, X[:20], y[:20], ax=ax)
+    assert "support vector" not in legend_of(ax)
+    plot.decision_boundary(model, X, y, ax=ax)
+    rings = drawn(ax, PathCollection)[-1].get_offsets()
+    assert np.array_equal(rings, X[20 + np.sort(model[-1].support_)])
 
 
 def test_unlike_units_are_not_flattened_by_equal_axes(ax):
@@ -73,6 +90,16 @@ def test_a_path_ends_at_zero_and_names_its_columns(ax):
     plot.regularization_path(Lasso(), X, y, values=[10, 0.5], ax=ax)
     paths = dict(zip(legend_of(ax), (line.get_ydata() for line in ax.lines), strict=False))
     assert list(paths["bmi"]) == pytest.approx([Lasso(0.5).fit(X, y).coef_[2], 0])
+
+
+def test_a_pipelines_last_step_is_the_one_that_is_varied(ax):
+    X, y = load_diabetes(return_X_y=True, as_frame=True)
+    model = make_pipeline(StandardScaler(), Lasso(5))
+    plot.regularization_path(model, X, y, values=[5, 100], ax=ax)
+    paths = dict(zip(legend_of(ax), (line.get_ydata() for line in ax.lines), strict=False))
+    assert list(paths["bmi"]) == pytest.approx([model.fit(X, y)[-1].coef_[2], 0])
+    primal = plot.convergence(model, X, y, ax=ax).lines[-2].get_ydata()
+    assert primal[-1] == pytest.approx(model[-1].certificate_.primal, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["C", "alpha"])

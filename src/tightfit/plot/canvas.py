@@ -89,6 +89,15 @@ def column_names(X: Any, count: int) -> list[str]:
     return [str(name) for name in getattr(X, "columns", [f"x{i}" for i in range(count)])]
 
 
+def input_names(model: Any) -> list[str]:
+    """Of the columns that reach a fitted model. A pipeline may have moved or replaced them."""
+    steps = [step for _, step in getattr(model, "steps", [])[:-1]]
+    if steps and all(hasattr(step, "get_feature_names_out") for step in steps):
+        return list(model[:-1].get_feature_names_out())
+    last = model[-1] if hasattr(model, "steps") else model
+    return list(getattr(last, "feature_names_in_", column_names(None, last.n_features_in_)))
+
+
 def named_like(model: Any, rows: Array) -> Data:
     """`rows` under the column names that the model was fitted with, if it had any."""
     names = getattr(model, "feature_names_in_", None)

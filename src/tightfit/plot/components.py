@@ -40,7 +40,7 @@ def principal_axes(model: Any, X: Data, ax: Axes | None = None) -> Axes:
     pca, rows = last_step(model, as_rows(X, getattr(model, "feature_names_in_", None)))
     scores, directions = np.asarray(pca.transform(rows)), pca.components_[:2]
     titles = [f"component {k + 1} ({share:.1%})" for k, share in enumerate(shares[:2])]
-    names = _column_names(model, pca.n_features_in_)
+    names = canvas.input_names(model)
     if len(names) == 2:
         points, origin = np.asarray(dense(rows), float), getattr(pca, "mean_", np.zeros(2))
         arrows = 2 * np.sqrt(pca.explained_variance_)[:, None] * directions
@@ -101,12 +101,3 @@ def _shares(model: Any) -> Array:
     if not hasattr(last, "components_") or not hasattr(last, "explained_variance_ratio_"):
         raise ValueError(f"{type(last).__name__} has no principal components. Use PCA.")
     return np.asarray(last.explained_variance_ratio_)
-
-
-def _column_names(model: Any, count: int) -> list[str]:
-    """Of the columns that reach PCA. A pipeline's steps may have moved or replaced them."""
-    steps = [step for _, step in getattr(model, "steps", [])[:-1]]
-    if steps and all(hasattr(step, "get_feature_names_out") for step in steps):
-        return list(model[:-1].get_feature_names_out())
-    pca, _ = last_step(model)
-    return list(getattr(pca, "feature_names_in_", canvas.column_names(None, count)))

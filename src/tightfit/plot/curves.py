@@ -157,22 +157,23 @@ def convergence(model: Any, X: Data, y: Data = None, ax: Axes | None = None) -> 
 
     Parameters
     ----------
-    model : estimator
+    model : estimator or Pipeline
         A model with `max_iter` and a duality gap, such as `SVC` or `LogisticRegression`.
     X, y : array or table
         The rows and their targets.
     ax : Axes, optional
         Where to draw. By default, on a new figure.
     """
-    if "max_iter" not in model.get_params():
-        raise ValueError(f"{type(model).__name__} has no max_iter, so it has no steps to show.")
+    step, _ = last_step(model)
+    if "max_iter" not in step.get_params():
+        raise ValueError(f"{type(step).__name__} has no max_iter, so it has no steps to show.")
     certificates = []
     for limit in _LIMITS:
         with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
-            fitted = clone(model).set_params(max_iter=limit).fit(X, y)
+            fitted, _ = last_step(_refitted(model, X, y, max_iter=limit))
         certificate = getattr(fitted, "certificate_", None)
         if certificate is None or certificate.kind != "gap":
-            raise ValueError(f"This {type(model).__name__} has no duality gap to show.")
+            raise ValueError(f"This {type(step).__name__} has no duality gap to show.")
         certificates.append(certificate)
         stopped_by_itself = np.max(getattr(fitted, "n_iter_", limit)) < limit / 2
         if certificate.ok or stopped_by_itself:
@@ -197,7 +198,7 @@ def regularization_path(
 
     Parameters
     ----------
-    model : estimator
+    model : estimator or Pipeline
         A linear model of one target or two classes. A copy is fitted for each value.
     X, y : array or table
         The rows and their targets.
@@ -206,11 +207,12 @@ def regularization_path(
     ax : Axes, optional
         Where to draw. By default, on a new figure.
     """
-    settings = model.get_params()
+    step, _ = last_step(model)
+    settings = step.get_params()
     # LogisticRegression has both, and only one of them may be set.
     name = "C" if "C" in settings and settings.get("alpha", 1) == 1 else "alpha"
     if name not in settings:
-        raise ValueError(f"{type(model).__name__} has neither alpha nor C to vary.")
+        raise ValueError(f"{type(step).__name__} has neither alpha nor C to vary.")
     own = settings[name]
     marked = isinstance(own, int | float) and 0 < own < np.inf
     if values is None:
@@ -218,9 +220,15 @@ def regularization_path(
     values = np.sort(np.asarray(values, dtype=float))
     if not (values.size and values[0] > 0):
         raise ValueError("values must be above 0, as their axis is logarithmic.")
-    path = np.array([_coefficients(clone(model).set_params(**{name: v}), X, y) for v in values])
+    rows = []
+    for value in values:
+        fitted = _refitted(model, X, y, **{name: value})
+        coefficients = getattr(last_step(fitted)[0], "coef_", None)
+        if coefficients is None or len(np.atleast_2d(coefficients)) > 1:
+            raise ValueError("A path needs a linear model of one target, or of two classes.")
+        rows.append(np.ravel(coefficients))
 
-    ax, names = canvas.axes(ax), canvas.column_names(X, path.shape[1])
+    ax, path, names = canvas.axes(ax), np.array(rows), canvas.input_names(fitted)
     order = np.argsort(-np.abs(path).max(axis=0), kind="stable")
     ax.plot(values, path[:, order[canvas.MOST_NAMED :]], color="0.8", linewidth=0.7)
     entries = [(ax.plot(values, path[:, j])[0], names[j]) for j in order[: canvas.MOST_NAMED]]
@@ -231,11 +239,11 @@ def regularization_path(
     return ax
 
 
-def _coefficients(model: Any, X: Data, y: Data) -> Any:
-    coefficients = getattr(model.fit(X, y), "coef_", None)
-    if coefficients is None or len(np.atleast_2d(coefficients)) > 1:
-        raise ValueError("A path needs a linear model of one target, or of two classes.")
-    return np.ravel(coefficients)
+def _refitted(model: Any, X: Data, y: Data, **settings: Any) -> Any:
+    """A fitted copy with these settings. In a pipeline they are the last step's."""
+    copy = clone(model)
+    last_step(copy)[0].set_params(**settings)
+    return copy.fit(X, y)
 
 
 def _band(ax: Axes, x: Array, middle: Array, spread: Array, title: str) -> None:

@@ -65,8 +65,7 @@ def tree(
             f"got {type(model).__module__}.{type(model).__name__}."
         )
     nodes, max_depth = model.tree_, (integer(at_least=0) | NONE).check("max_depth", max_depth)
-    columns = getattr(model, "feature_names_in_", canvas.column_names(None, nodes.n_features))
-    columns = names_as_text("feature_names", feature_names, columns)
+    columns = names_as_text("feature_names", feature_names, canvas.input_names(model))
     places = _layout(nodes, max_depth)
     answers, colours = _answers(model, list(places), class_names)
     boxes, branches = {}, []

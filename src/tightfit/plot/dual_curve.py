@@ -1,21 +1,19 @@
 """The dual function under the primal, and the duality gap between them."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from tightfit.duality.interface import Problem
 from tightfit.plot import canvas
 from tightfit.plot.kkt_point import GRID, Legend, values_of, violation
 
-if TYPE_CHECKING:
-    from tightfit.duality.interface import Problem
-
 
 def dual_function(
-    problem: "Problem",
+    problem: Problem,
     parameters: Any = None,
     ax: Axes | None = None,
     *,
@@ -38,10 +36,6 @@ def dual_function(
         Where to draw. By default, in a new figure.
     multiplier : str, optional
         The multiplier to follow, such as "λ2". By default it is the largest at the optimum.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -106,7 +100,7 @@ def dual_function(
     return ax
 
 
-def _envelope(problem: "Problem", parameters: Any, k: int, along: list[float]) -> list[float]:
+def _envelope(problem: Problem, parameters: Any, k: int, along: list[float]) -> list[float]:
     """The dual's optimum for each value of one multiplier, where equations tie it to the rest."""
     dual, fixed = problem.dual_problem(parameters), [problem.multipliers[k]]
     options: Any = {"parameters": fixed, "maximize": dual._program.maximize}
@@ -115,7 +109,7 @@ def _envelope(problem: "Problem", parameters: Any, k: int, along: list[float]) -
     return [float(values[0]) if values else np.nan for values in found]
 
 
-def _best_multipliers(problem: "Problem", parameters: Any, solution: Any, q: Any) -> list[Any]:
+def _best_multipliers(problem: Problem, parameters: Any, solution: Any, q: Any) -> list[Any]:
     """The primal's own, unless the dual has better ones, as it has where there is a gap."""
     own = (solution.exact and solution.exact.multipliers) or np.nan_to_num(solution.multipliers)
     found = [[*own]]

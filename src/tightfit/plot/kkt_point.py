@@ -1,18 +1,18 @@
 """A constrained problem in one or two variables, and the balance of gradients at a point."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import sympy
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tightfit.core.parameters import check_number
 from tightfit.core.types import Array
+from tightfit.duality.formulas.program import Program, values_for
+from tightfit.duality.interface import Problem
 from tightfit.plot import canvas
-
-if TYPE_CHECKING:
-    from tightfit.duality.interface import Problem
 
 GRID = 400
 _FEASIBLE = "#dcebd9"
@@ -20,7 +20,7 @@ Legend = list[tuple[Any, object]]
 
 
 def kkt(
-    problem: "Problem",
+    problem: Problem,
     point: Any = None,
     parameters: Any = None,
     ax: Axes | None = None,
@@ -47,10 +47,6 @@ def kkt(
     radius : float, optional
         How far the picture reaches from the point.
 
-    Returns
-    -------
-    matplotlib Axes
-
     Examples
     --------
     >>> from matplotlib.figure import Figure
@@ -59,8 +55,6 @@ def kkt(
     >>> plot.kkt(problem, ax=Figure().add_subplot()).get_title()
     '(1, 1): global minimum'
     """
-    from tightfit.duality.formulas.program import values_for
-
     program, names = problem._at(parameters), problem.variables
     if len(names) > 2:
         raise ValueError(f"The picture needs one or two variables; got {len(names)}.")
@@ -94,17 +88,15 @@ def kkt(
     return ax
 
 
-def values_of(program: Any, formula: Any, at: Any) -> Array:
+def values_of(program: Program, formula: Any, at: Any) -> Array:
     """A formula of the program's variables at these coordinates. NaN where it has no real value."""
-    import sympy
-
     function = sympy.lambdify(program.variables, formula, "numpy", dummify=True)
     with np.errstate(all="ignore"):
         values = np.broadcast_to(np.asarray(function(*at), dtype=float), np.shape(at[0]))
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def violation(program: Any, grid: Any) -> Array:
+def violation(program: Program, grid: Any) -> Array:
     """At most 0 where the inequalities hold, and NaN outside the domain."""
     worst = 0 * values_of(program, program.objective, grid) - 1
     for item in program.inequalities:
@@ -112,12 +104,12 @@ def violation(program: Any, grid: Any) -> Array:
     return np.asarray(worst)
 
 
-def _region(program: Any) -> Legend:
+def _region(program: Program) -> Legend:
     name = "inequalities hold" if program.equalities else "feasible"
     return [(Patch(color=_FEASIBLE), name)] if program.inequalities else []
 
 
-def _graph(ax: Axes, program: Any, grid: Any, multipliers: tuple[float, ...]) -> Legend:
+def _graph(ax: Axes, program: Program, grid: Any, multipliers: tuple[float, ...]) -> Legend:
     (x,), entries = grid, _region(program)
     if entries:
         style: Any = {"color": _FEASIBLE, "transform": ax.get_xaxis_transform()}
@@ -137,7 +129,7 @@ def _graph(ax: Axes, program: Any, grid: Any, multipliers: tuple[float, ...]) ->
     return entries
 
 
-def _contours(ax: Axes, program: Any, grid: Any, height: float) -> Legend:
+def _contours(ax: Axes, program: Program, grid: Any, height: float) -> Legend:
     objective = values_of(program, program.sense * program.objective, grid)
     if entries := _region(program):
         ax.contourf(*grid, violation(program, grid), levels=[-2, 0], colors=[_FEASIBLE])
@@ -153,7 +145,7 @@ def _contours(ax: Axes, program: Any, grid: Any, height: float) -> Legend:
     return entries
 
 
-def _arrows(ax: Axes, program: Any, facts: Any, place: Array, longest: float) -> Legend:
+def _arrows(ax: Axes, program: Program, facts: Any, place: Array, longest: float) -> Legend:
     """Kinks have no gradient, and a failed qualification no multiplier; those get no arrow."""
 
     def gradient(formula: Any) -> Array:

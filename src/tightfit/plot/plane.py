@@ -7,12 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.lines import Line2D
+from scipy.spatial import KDTree
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.types import Array, Data
 from tightfit.diagnostics.decomposition import as_rows
 from tightfit.diagnostics.verification import last_step
+from tightfit.numerics.row_blocks import dense
 from tightfit.plot import canvas
 
 _MOST_CLASSES = 20
@@ -101,18 +103,19 @@ def _label(value: object) -> str | None:
 
 
 def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> Axes:
-    """A fitted classifier's regions, under the rows that it was fitted to.
+    """A fitted classifier's regions, under some rows.
 
-    A support vector machine also gets rings around its support vectors, and with two classes its
-    margins, where the decision function is ±1. Margins are drawn on equal axes, so that distances
-    and right angles look true, unless one column's range is over ten times the other's.
+    A support vector machine also gets rings around the rows that are its support vectors, and with
+    two classes its margins, where the decision function is ±1. Margins are drawn on equal axes, so
+    that distances and right angles look true, unless one column's range is over ten times the
+    other's.
 
     Parameters
     ----------
     model : classifier or Pipeline
         Fitted to two columns.
     X : array or table of shape (n_samples, 2)
-        The training rows, in their order. Named columns may come in any order.
+        The rows to show. Named columns may come in any order.
     y : array of shape (n_samples,)
         Their labels.
     ax : Axes, optional
@@ -131,7 +134,8 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     names, classes = canvas.column_names(X, 2), np.asarray(model.classes_)
     across, up = points.T
     last, _ = last_step(model)
-    hinged = hasattr(last, "support_") or getattr(last, "loss", None) in ("hinge", "squared_hinge")
+    is_svm = hasattr(last, "support_vectors_")
+    hinged = is_svm or getattr(last, "loss", None) in ("hinge", "squared_hinge")
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     reach = np.where(high > low, 0.6 * (high - low), 1.0)
     if equal := hinged and reach.max() <= _MOST_UNEQUAL * reach.min():
@@ -157,11 +161,7 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
         for name, levels, style in lines if hinged else lines[:1]:
             ax.contour(*grid, scores, levels=levels, colors="black", linestyles=style, linewidths=1)
             entries.append((Line2D([], [], color="black", ls=style, lw=1), name))
-    if hasattr(last, "support_"):
-        if (rows := last.support_).max(initial=0) >= len(points):
-            raise ValueError(
-                "X must be the rows that the model was fitted to, to mark its support."
-            )
+    if is_svm and (rows := _are_support_vectors(*last_step(model, X))).any():
         area = 4 * canvas.marker_area(len(points))
         rings = ax.scatter(across[rows], up[rows], s=area, fc="none", ec="black", lw=0.7)
         entries.append((rings, "support vector"))
@@ -169,6 +169,14 @@ def decision_boundary(model: Any, X: Data, y: Data, ax: Axes | None = None) -> A
     canvas.write(ax.xaxis.label, names[0])
     canvas.write(ax.yaxis.label, names[1])
     return ax
+
+
+def _are_support_vectors(svm: Any, X: Data) -> Array:
+    """By value, since `support_` numbers the training rows, and X may hold others."""
+    vectors, rows = (np.asarray(dense(table), float) for table in (svm.support_vectors_, X))
+    unit = np.ptp(np.vstack([vectors, rows]), axis=0)
+    unit[unit == 0] = 1
+    return np.asarray(KDTree(vectors / unit).query(rows / unit)[0] < 1e-6)
 
 
 def gridworld(mdp: Any, solution: Any, ax: Axes | None = None) -> Axes:
