@@ -144,3 +144,9 @@ def test_a_sparse_table_that_points_outside_itself_is_refused(name):
     tables[name].indices[-1] = 10**9
     with pytest.raises(ValueError, match=f"{name} has indices out of range"):
         rl.MDP(**tables, discount=0.5)
+
+
+@pytest.mark.parametrize("flags", [[0, 0, 1], np.array([0.0, 0.0, 1.0])])
+def test_zeros_and_ones_for_every_state_are_flags(flags):
+    mdp = rl.MDP(np.eye(3)[[1, 2, 2]], np.ones((3, 1)), 1, terminal=flags)
+    assert mdp.terminal.tolist() == [False, False, True]

@@ -184,8 +184,10 @@ def _terminal_mask(terminal: Data, n_states: int) -> Array:
     """From a list of states, or a boolean for each."""
     listed = list(terminal) if isinstance(terminal, set | frozenset) else terminal
     given = np.array([] if listed is None else listed, ndmin=1)
-    if given.dtype == bool and given.shape == (n_states,):
-        return given
+    # Three or more zeros and ones would name a state twice, so they are flags too.
+    flags = given.dtype == bool or (given.size > 2 and np.isin(given, (0, 1)).all())
+    if flags and given.shape == (n_states,):
+        return given.astype(bool)
     mask = np.zeros(n_states, bool)
     if given.size:
         listed_states = given.ndim == 1 and given.dtype.kind in "iu"

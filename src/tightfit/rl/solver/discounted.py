@@ -96,22 +96,22 @@ def modified_policy_iteration(
     mdp: DecisionProcess, tol: float, max_iter: int, progress: Progress
 ) -> tuple[Array, int]:
     """After each backup, some cheap sweeps under the greedy policy."""
-    state, γ = _Iterate(mdp, tol, progress), mdp.discount
-    chain, in_place, first_span = _Chain(mdp), False, state.span
+    state, P, γ = _Iterate(mdp, tol, progress), mdp.P, mdp.discount
+    chain, in_place, first_span = _empty_chain(mdp), False, state.span
     while state.goes_on(max_iter):
         span = state.span
-        chain.follow(state.policy, state.rewards, in_place)
+        _gather(P.indptr, P.indices, P.data, state.rewards, γ, state.policy, in_place, chain)
         state.advance()
         if in_place:
             # Turning round after every sweep would take two sweeps to go once round a short loop.
             sweep = _sweep_forwards if state.n_iter % 2 else _sweep_backwards
             for _ in range(_SWEEPS_IN_PLACE):
-                sweep(*chain.arrays, state.values)
+                sweep(*chain, state.values)
         else:
             # Sweeps gain nothing past the goal, or while the policy is far from settled.
             enough = max(state.goal / 2, span * min(span / first_span, _FIRST_GAIN) / 2)
             for _ in range(_SWEEPS):
-                change = _sweep(*chain.arrays, state.values, state.backed_up)
+                change = _sweep(*chain, state.values, state.backed_up)
                 state.advance()
                 if change <= enough:
                     break
@@ -143,19 +143,12 @@ def _improve(state: _Iterate, max_iter: int) -> tuple[Array, int]:
     return state.result()
 
 
-class _Chain:
-    """The greedy policy's rows side by side, with the discount multiplied in."""
-
-    def __init__(self, mdp: DecisionProcess) -> None:
-        self._mdp = mdp
-        room = int(np.diff(mdp.P.indptr).reshape(mdp.R.shape).max(axis=1).sum())
-        # Unsigned indices spare compiled code the test for negative ones.
-        offsets, targets = np.zeros(mdp.n_states + 1, np.uint32), np.empty(room, np.uint32)
-        self.arrays = offsets, targets, np.empty(room), np.empty(mdp.n_states)
-
-    def follow(self, policy: Array, rewards: Array, solve_loops: bool) -> None:
-        P, γ = self._mdp.P, self._mdp.discount
-        _gather(P.indptr, P.indices, P.data, rewards, γ, policy, solve_loops, self.arrays)
+def _empty_chain(mdp: DecisionProcess) -> tuple[Array, Array, Array, Array]:
+    """Room for any policy's rows side by side, with the discount multiplied in, and its rewards."""
+    room = int(np.diff(mdp.P.indptr).reshape(mdp.R.shape).max(axis=1).sum())
+    # Unsigned indices spare compiled code the test for negative ones.
+    offsets, targets = np.zeros(mdp.n_states + 1, np.uint32), np.empty(room, np.uint32)
+    return offsets, targets, np.empty(room), np.empty(mdp.n_states)
 
 
 @jit(allocates=False)
