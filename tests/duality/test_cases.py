@@ -60,6 +60,18 @@ def test_a_maximum_keeps_its_own_sign():
     assert problem.cases().at({"m": -1}) == []
 
 
+def test_cobb_douglas_demand_with_a_symbolic_exponent():
+    cases = Problem("x^a y^(1 - a)", ["x + 2y == 8"], parameters="a", maximize=True).cases()
+    assert cases.unsolved == []
+    assert [case.x for case in cases.at({"a": "1/4"})] == [{"x": 2, "y": 3}]
+
+
+def test_the_cheapest_inputs_under_a_square_root():
+    cases = Problem("b*K + L", ["sqrt(K*L) == 2"], parameters="b").cases()
+    assert cases.unsolved == []
+    assert [case.x for case in cases.at(4)] == [{"K": 1, "L": 4}, {"K": -1, "L": -4}]
+
+
 def test_a_case_that_resists_is_listed_and_not_dropped():
     cases = Problem("exp(x) + x^2 + sin(x)", ["x >= 1"]).cases()
     assert [item.binding for item in cases.unsolved] == [()]
@@ -111,7 +123,9 @@ def test_the_soft_threshold():
         ("a*x", ["x >= 0"], ["and so no optimum, where a < 0"]),
         ("a*x^2", ["x >= 1"], ["Where a >= 0, the problem is convex", "Elsewhere these are cand"]),
         ("a*x^2", ["x >= 1", "a >= 2"], ["The problem is convex"]),
-        ("-x*y", ["x + y == a"], ["The problem is convex where its equalities hold"]),
+        ("-x*y", ["x + y == a"], ["The problem is convex where its linear constraints hold"]),
+        ("x + a/x", ["x >= 1", "a >= 0"], ["so every KKT point is a global optimum"]),
+        ("x + a/x", ["x <= 1", "a >= 0"], ["These are candidates"]),
         # At a = 0 there is an optimum but no multiplier, so nothing may be said of optima.
         ("x", ["x^2 <= a"], ["There is no KKT point where a <= 0."]),
     ],

@@ -123,6 +123,15 @@ def test_numbers_beyond_floats_are_refused(objective, x):
         Problem(objective).check([x])
 
 
+@pytest.mark.parametrize("objective", ["x^(1/x)", "exp(log(x)/x)"])
+def test_a_variable_exponent_is_not_worked_out_in_fractions(objective):
+    assert Problem(objective, maximize=True).check([2.718281828], time_limit=0).ok
+
+
+def test_a_maximum_is_refuted_by_a_way_up():
+    assert "leads uphill" in str(Problem("x*y", ["x + y == 10"], maximize=True).check([2, 8]))
+
+
 def test_the_residuals_of_other_points():
     problem = Problem("x^2", ["x >= 3"])
     assert problem.check([4]).details["stationarity"] == 1

@@ -135,6 +135,9 @@ def test_the_claim_names_what_it_assumes():
     plain = check_quadratic_program([0, 0], [[2, 3], [3, 5]], [1, 1], bounds=(0, 1))
     assert plain.ok
     assert "assumed" not in str(plain)
+    corner = check_linear_program([2, 6], [-3, -5], [[1, 0], [0, 2], [3, 2]], [4, 12, 18])
+    assert corner.ok
+    assert "assumed" not in str(corner)
     singular = check_quadratic_program([0, 0], [[1, 1], [1, 1 - 1e-16]], [0, 0])
     assert "assumed: P is positive semidefinite" in str(singular)
     rounded = check_linear_program([1 / 3, 0], [1, 1], A_eq=[[3, 1]], b_eq=[1])

@@ -57,6 +57,17 @@ def test_global_minima(objective, constraints, start, optimum):
     assert problem.check(solution.x).ok
 
 
+def test_one_number_needs_no_list():
+    assert Problem("x^2", "x >= b", parameters="b").solve(3, start=5).x == {"x": 3}
+    assert Problem("x^2", None).check(np.float64(0)).ok
+
+
+def test_a_linear_program_with_an_optimal_edge_gives_one_of_its_ends():
+    rows = ["x + y + z <= 40", "2x + y - z >= 10", "z - y >= 10", "x >= 0", "y >= 0"]
+    solution = Problem("2x + 3y + z", rows, maximize=True).solve()
+    assert [*solution.exact.x.values()] in ([10, 10, 20], [30, 0, 10])
+
+
 def test_the_default_limit_covers_a_textbook_problem_in_three_variables():
     solution = Problem("x*y*z", ["x^2 + 2y^2 + 3z^2 <= 1"], maximize=True).solve()
     assert (solution.status, solution.exact.value) == ("global minimum", sp.sqrt(2) / 18)

@@ -16,7 +16,28 @@ from tightfit.duality.search.solver import Solution, check, solve
 from tightfit.proof.certificate import Certificate
 
 
-class Problem(Printable):
+class StatedProblem(Printable):
+    """What a problem in numbers and one in vectors both show of themselves."""
+
+    _program: Program
+
+    @property
+    def objective(self) -> Expr:
+        """The objective as it was written, as a SymPy expression."""
+        return self._program.sense * self._program.objective
+
+    @property
+    def constraints(self) -> tuple[Expr, ...]:
+        """The constraints as they were written, as SymPy relations."""
+        return tuple(item.written for item in self._program.constraints)
+
+    @property
+    def variables(self) -> tuple[Symbol, ...]:
+        """The unknowns, as the SymPy symbols that every result uses."""
+        return self._program.variables
+
+
+class Problem(StatedProblem):
     """Minimise, or maximise, a formula under constraints.
 
     The sign convention is L = f + Σλᵢgᵢ + Σνⱼhⱼ, with g ≤ 0 and λ ≥ 0. For `a <= b` and `a == b`
@@ -65,21 +86,6 @@ class Problem(Printable):
         problem = cls.__new__(cls)
         problem._program = program
         return problem
-
-    @property
-    def objective(self) -> Expr:
-        """The objective as it was written."""
-        return self._program.sense * self._program.objective
-
-    @property
-    def constraints(self) -> tuple[Expr, ...]:
-        """The constraints as they were written."""
-        return tuple(item.written for item in self._program.constraints)
-
-    @property
-    def variables(self) -> tuple[Symbol, ...]:
-        """The unknowns, as the real SymPy symbols that every result uses."""
-        return self._program.variables
 
     @property
     def parameters(self) -> tuple[Symbol, ...]:

@@ -202,7 +202,7 @@ class Cases(Printable, Sequence[Case]):
 def cases(program: Program) -> Cases:
     """Solve every case, and say what is proven of the whole."""
     signs, needed = summary.signs_for_convexity(program)
-    signed, (smooth, kinks) = summary.substituted(program, signs), _without_kinks(program, signs)
+    signed, (smooth, kinks) = summary.substituted(program, signs), _smooth_program(program, signs)
     assumed = needed if kinks and needed else ()
     result = Cases(program, needed is not None and needed == assumed, assumed)
     gradient = sp.Tuple(*(derivative(smooth.lagrangian, x) for x in smooth.variables))
@@ -229,7 +229,7 @@ def cases(program: Program) -> Cases:
     return result
 
 
-def _without_kinks(program: Program, signs: dict[Symbol, Symbol]) -> tuple[Program, Kinks]:
+def _smooth_program(program: Program, signs: dict[Symbol, Symbol]) -> tuple[Program, Kinks]:
     """An equivalent program for parameters of these signs, and the constraints of each kink."""
     smooth, meanings = without_kinks(summary.substituted(program, signs))
     require_smooth(smooth, "Listing the KKT cases")

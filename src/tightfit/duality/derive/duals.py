@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -64,7 +63,6 @@ class ExtendedFunction(Printable):
 
     def __call__(self, point: Any = None, parameters: Any = None) -> Expr:
         """The exact value, or SymPy's ±oo. Values go by name or in order."""
-        point = [point] if isinstance(point, Real | sp.Expr) else point
         values = values_for(self.variables, point, "argument")
         values |= values_for(self.parameters, parameters, "parameter")
         for piece in self._pieces:

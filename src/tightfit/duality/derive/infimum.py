@@ -192,7 +192,7 @@ def _segments(formula: Expr, x: Symbol, domain: Region) -> list[Segment]:
         segment
         for low, high in pairwise([-sp.oo, *edges, sp.oo])
         if contains(domain, {x: between(low, high)})
-        for segment in _merged(_without_kinks(Segment(formula, x, low, high)))
+        for segment in _merged(_cut_at_kinks(Segment(formula, x, low, high)))
     ]
     ends = {segment.end(side) for segment in found for side in (1, -1)}
     if not found or any(contains(domain, {x: edge}) for edge in set(edges) - ends):
@@ -207,7 +207,7 @@ def _merged(parts: Iterator[Segment]) -> Iterator[Segment]:
         yield Segment(formula, alike[0].x, alike[0].low, alike[-1].high)
 
 
-def _without_kinks(segment: Segment) -> Iterator[Segment]:
+def _cut_at_kinks(segment: Segment) -> Iterator[Segment]:
     x = segment.x
     spend(100)
     kinks = [k for k in segment.formula.atoms(sp.Abs, sp.Max, sp.Min, domains.OddRoot) if k.has(x)]
@@ -232,7 +232,7 @@ def _without_kinks(segment: Segment) -> Iterator[Segment]:
     for low, high in pairwise([segment.low, *in_order(inside), segment.high]):
         branch = first if sign_of(difference.xreplace({x: between(low, high)})) == 1 else second
         formula = segment.formula.xreplace({innermost: branch})
-        yield from _without_kinks(Segment(formula, x, low, high))
+        yield from _cut_at_kinks(Segment(formula, x, low, high))
 
 
 @remembered

@@ -17,6 +17,7 @@ from tightfit.duality.formulas.display import Line, line, listed
 from tightfit.duality.formulas.domains import NONNEGATIVE, POSITIVE, OddRoot, Region, Sign
 from tightfit.duality.formulas.program import Program
 from tightfit.duality.formulas.standard_form import StandardForm
+from tightfit.duality.proofs.lower_bounds import is_convex_problem
 
 
 def is_convex_program(program: Program) -> bool:
@@ -42,12 +43,8 @@ def signs_for_convexity(program: Program) -> tuple[dict[Symbol, Symbol], Region 
     """
 
     def convex(signs: dict[Symbol, Symbol]) -> bool:
-        if is_convex_program(signed := substituted(program, signs)):
-            return True
-        # For a KKT point to be an optimum, f need be convex only where the equalities hold.
-        form = StandardForm(signed)
-        planes = attempt(lambda: form.on_planes(form.equality), {}, share=0.2)
-        return is_convex_program(replace(signed, objective=signed.objective.xreplace(planes)))
+        form = StandardForm(substituted(program, signs))
+        return attempt(partial(is_convex_problem, form), False)
 
     if convex({}):
         return {}, ()
@@ -67,7 +64,9 @@ def what_is_proven(
     signed: Program, needed: Region | None, assumed: Region, found: int
 ) -> list[Line]:
     """Whether the KKT points are optima. The problem is convex where `needed` holds."""
-    place = "" if needed is None or is_convex_program(signed) else " where its equalities hold"
+    place = (
+        "" if needed is None or is_convex_program(signed) else " where its linear constraints hold"
+    )
     proven = f"problem is convex{place}, so every KKT point is a global optimum."
     if found and needed == assumed:
         return [line(f"The {proven}")]

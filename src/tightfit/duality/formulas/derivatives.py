@@ -122,6 +122,20 @@ def _affine(
     return constant(offset), [(x, constant(factor)) for factor, x in terms]
 
 
+def _require_short(base: Expr, power: Expr) -> None:
+    if algebra.digits(base) * max(abs(power.p), power.q) > _MOST_DIGITS:
+        raise Undefined("the power is too large to write out")
+
+
+def _require_short_exp(exponent: Expr) -> None:
+    if not abs(enclosed(exponent)).b < _LARGEST_EXPONENT:
+        raise Undefined("the power is too large to write out")
+    # SymPy turns exp(c·log u) into u^c.
+    for c, rest in (term.as_coeff_Mul() for term in sp.Add.make_args(exponent)):
+        if rest.has(sp.log):
+            _require_short(rest, c)
+
+
 class Evaluator:
     """Formulas at one point, or over one box, with derivatives up to `order`."""
 
@@ -195,9 +209,8 @@ class Evaluator:
 
     def _power(self, u: Jet, power: Expr) -> Jet:
         v, p = u.value, int(power) if power.is_Integer else self.of(power).value
-        exact = self.numbers is EXACT and power.is_Rational
-        if exact and algebra.digits(v) * max(abs(power.p), power.q) > _MOST_DIGITS:
-            raise Undefined("the power is too large to write out")
+        if self.numbers is EXACT and power.is_Rational:
+            _require_short(v, power)
         if not (power.is_Integer and p > 0):
             side = self.numbers.sign(v)
             from_zero = side is None and self.numbers is INTERVALS and v.a >= 0
@@ -232,8 +245,8 @@ class Evaluator:
         v, library = u.value, self.numbers.library
         if self.numbers is INTERVALS and name != "log":
             v = intervals.widened_if_huge(v)
-        if self.numbers is EXACT and name == "exp" and not abs(enclosed(v)).b < _LARGEST_EXPONENT:
-            raise Undefined("the power is too large to write out")
+        if self.numbers is EXACT and name == "exp":
+            _require_short_exp(v)
         if name == "exp":
             return self._chain(u, *[library.exp(v)] * 3)
         if name == "log" and self.numbers.sign(v) == 1:

@@ -42,6 +42,11 @@ def _numerator(formula: Expr) -> Expr:
     return algebra.expand(formula)
 
 
+def _each(equations: list[Expr]) -> Iterator[tuple[Expr, list[Expr]]]:
+    """Each equation, with the others."""
+    return ((item, [e for e in equations if e is not item]) for item in equations)
+
+
 @dataclass(frozen=True)
 class _Elimination:
     unknowns: tuple[Symbol, ...]
@@ -60,7 +65,7 @@ class _Elimination:
             return [branch]
         spend(sum(50 + 20 * algebra.size_of(item).terms for item in equations))
         # The simpler rules come first, as they keep the answer short.
-        rules = [self.split_odd_root, self.substitute, self.factor, self.restrict, self.roots]
+        rules = [self.split_on_sign, self.substitute, self.factor, self.restrict, self.roots]
         rules += [self.triangulate, self.divide, self.quadratic, self.pure_power]
         for rule in (*rules, self.invert, self.rewrite):
             if (found := rule(equations, branch)) is not None:
@@ -82,23 +87,25 @@ class _Elimination:
     ) -> Iterator[tuple[Symbol, list[Expr], list[Expr]]]:
         """An unknown in which an equation has this degree, the coefficients, and the rest."""
         for x in self.unknowns:
-            for item in equations:
+            for item, rest in _each(equations):
                 polynomial = algebra.polynomial(item, x) if x in item.free_symbols else None
                 if polynomial is not None and polynomial.degree() == degree:
-                    yield x, polynomial.all_coeffs(), [e for e in equations if e is not item]
+                    yield x, polynomial.all_coeffs(), rest
 
-    def split_odd_root(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        """An odd root is an ordinary power on either side of its base's zero."""
+    def split_on_sign(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
+        """|u|, or an odd root of u, is an ordinary power on either side of u = 0."""
         system = sp.Tuple(*equations)
-        if not (roots := [root for root in system.atoms(OddRoot) if root.has(*self.unknowns)]):
+        if not (calls := [c for c in system.atoms(OddRoot, sp.Abs) if c.has(*self.unknowns)]):
             return None
-        base, found = min((root.args[0] for root in roots), key=sp.default_sort_key), list[Branch]()
-        alike = [root for root in roots if root.args[0] == base]
+        u, found = min((call.args[0] for call in calls), key=sp.default_sort_key), list[Branch]()
+        powers = {c: c.args[1] for c in calls if c.func is OddRoot and c.args[0] == u}
+        size = sp.Abs(u, evaluate=False)
         for side in (1, -1):
-            plain = system.xreplace({root: root_on_side(side, *root.args) for root in alike})
-            found += self.solve([*plain], branch.given(Sign(side * base, domains.POSITIVE)))
-        at_zero = system.xreplace({root: 0 ** root.args[1] for root in alike})
-        return [*found, *self.solve([base, *at_zero], branch)]
+            change = {root: root_on_side(side, u, power) for root, power in powers.items()}
+            plain = system.xreplace(change | {size: side * u})
+            found += self.solve([*plain], branch.given(Sign(side * u, domains.POSITIVE)))
+        change = {root: 0**power for root, power in powers.items()}
+        return [*found, *self.solve([u, *system.xreplace(change | {size: sp.S.Zero})], branch)]
 
     def substitute(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         for x, (a, b), rest in self.polynomials(equations, 1):
@@ -107,12 +114,14 @@ class _Elimination:
         return None
 
     def factor(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        for item in equations:
+        for item, rest in _each(equations):
             parts = [part for part in sp.Mul.make_args(algebra.factor(item)) if not part.is_number]
-            factors = [p.base if p.is_Pow and p.exp.is_positive else p for p in parts]
+            # A power such as x^a is defined only for x > 0, so it has no zero.
+            powers = (p for p in parts if not p.is_Pow or p.exp.is_number)
+            factors = [p.base if p.is_Pow and p.exp.is_positive else p for p in powers]
             if len(parts) == 1 and factors == parts:
                 continue
-            rest, found = [e for e in equations if e is not item], list[Branch]()
+            found = list[Branch]()
             for factor in factors:
                 if factor.is_zero is not False:
                     found += self.solve([factor, *rest], branch)
@@ -122,10 +131,9 @@ class _Elimination:
 
     def restrict(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         """An equation among the parameters alone is a condition on them."""
-        for item in equations:
+        for item, rest in _each(equations):
             if item.has(*self.unknowns):
                 continue
-            rest = [e for e in equations if e is not item]
             for name in sorted(item.free_symbols, key=str):
                 if item.diff(name).is_Rational:
                     return self.assign(name, name - item / item.diff(name), rest, branch)
@@ -133,10 +141,9 @@ class _Elimination:
         return None
 
     def roots(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        for item in equations:
+        for item, rest in _each(equations):
             if len(item.free_symbols) == 1:
                 (x,) = item.free_symbols
-                rest = [e for e in equations if e is not item]
                 try:
                     zeros = algebra.real_zeros(item, x)
                 except Unproven:
@@ -191,8 +198,7 @@ class _Elimination:
 
     def invert(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
         """Undo the call in a·call(u) + b = 0, where it is exp, log or a root."""
-        for item in equations:
-            rest = [e for e in equations if e is not item]
+        for item, rest in _each(equations):
             for call in sorted(item.atoms(sp.exp, sp.log, sp.Pow), key=str):
                 stand_in = sp.Dummy()
                 linear = item.xreplace({call: stand_in})
@@ -205,10 +211,9 @@ class _Elimination:
         return None
 
     def rewrite(self, equations: list[Expr], branch: Branch) -> list[Branch] | None:
-        for item in equations:
+        for item, rest in _each(equations):
             if joined := _joined_logarithms(item):
                 equation, *conditions = joined
-                rest = [e for e in equations if e is not item]
                 return self.solve([equation, *rest], branch.given(*conditions))
         present = [x for x in self.unknowns if equations[0].has(x)]
         if len(equations) > 1 or len(present) > 1:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import sympy as sp
 
 from tightfit.duality.formulas import Expr, Symbol, domains
@@ -167,12 +168,13 @@ def build_program(
     objective: Any, constraints: Any, variables: Any, parameters: Any, maximize: bool
 ) -> Program:
     """Parse, decide which names are variables, and give each constraint a multiplier."""
-    written = [constraints] if isinstance(constraints, str | sp.Basic) else list(constraints)
-    f = as_expression(objective)
+    f, written = as_expression(objective), _as_list(constraints)
     relations = [relation for item in written for relation in as_relations(item)]
     used = f.free_symbols.union(*(relation.free_symbols for relation in relations))
     given = _symbols("parameters", parameters)
     unknowns = _symbols("variables", () if variables is None else variables)
+    for text in (item for item in (objective, *written) if isinstance(item, str)):
+        _require_clear_exponents(text, {s.name for s in used})
     # A SymPy symbol was made on purpose, so only names in text can be misread.
     made = [s for item in (objective, *written) for s in getattr(item, "free_symbols", ())]
     for name in sorted({s.name for s in used - {*given, *unknowns}} - {s.name for s in made}):
@@ -234,7 +236,7 @@ def values_for(
     """
     names = [s.name for s in symbols]
     if not isinstance(given, Mapping):
-        listed = [] if given is None else [given] if isinstance(given, str) else list(given)
+        listed = _as_list(given)
         if listed and len(listed) != len(names):
             raise ValueError(f"Expected a value for each of {names}; got {len(listed)}.")
         given = dict(zip(names, listed, strict=False))
@@ -245,6 +247,13 @@ def values_for(
     if missing and complete:
         raise ValueError(f"The {role} {missing[0]!r} needs a value.")
     return {symbol(name): _number(name, value, role) for name, value in by_name.items()}
+
+
+def _as_list(given: Any) -> list[Any]:
+    """None is no item, and text or a number is one."""
+    if given is None:
+        return []
+    return list(given) if np.iterable(given) and not isinstance(given, str) else [given]
 
 
 def _number(name: str, value: Any, role: str) -> Expr:
@@ -272,6 +281,14 @@ def _symbols(role: str, names: Any) -> tuple[Symbol, ...]:
 def _natural_order(item: Symbol) -> list[Any]:
     """x2 before x10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", item.name))]
+
+
+def _require_clear_exponents(text: str, names: set[str]) -> None:
+    """Beside a variable e1, 2e1 may not mean 20. Nor may 2e+3 mean 2000, beside a variable e."""
+    for digits, e, power in re.findall(r"(?<![\w.])([0-9.]+)([eE])([-+]?[0-9]+)", text):
+        if digits != "1" and (e + power if power.isdigit() else e) in names:
+            product, number = f"{digits}*{e}{power}", f"{digits}*10^{int(power)}"
+            raise ValueError(f"{digits}{e}{power} is unclear here. Write {product} or {number}.")
 
 
 def _other_reading(name: str, f: Expr, relations: list[Expr], names: set[str]) -> str | None:

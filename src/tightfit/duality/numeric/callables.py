@@ -159,21 +159,17 @@ class _ConstraintRows:
     def of(cls, item: Any, x: Array) -> "_ConstraintRows":
         if isinstance(item, Mapping):
             kind = check_choice("a constraint's 'type'", item.get("type"), ("eq", "ineq"))
-            extra, given = item.get("args", ()), item.get("jac")
-            function = _VectorFunction(
-                lambda z: item["fun"](z, *extra), given and (lambda z: given(z, *extra))
-            )
-            lower, upper = 0.0, 0.0 if kind == "eq" else np.inf
-        elif isinstance(item, optimize.LinearConstraint):
+            fun, jac, extra = item["fun"], item.get("jac"), item.get("args", ())
+            upper, slopes = 0.0 if kind == "eq" else np.inf, jac and (lambda z: jac(z, *extra))
+            item = optimize.NonlinearConstraint(lambda z: fun(z, *extra), 0.0, upper, slopes)
+        if isinstance(item, optimize.LinearConstraint):
             check_sparse(item.A, "A")
             function = _VectorFunction(lambda z: item.A @ z, lambda _: item.A)
-            lower, upper = item.lb, item.ub
         elif isinstance(item, optimize.NonlinearConstraint):
             function = _VectorFunction(item.fun, item.jac if callable(item.jac) else None)
-            lower, upper = item.lb, item.ub
         else:
             raise ValueError(f"A constraint must be a dict or one of SciPy's; got {item!r}.")
-        low, high, _ = np.broadcast_arrays(lower, upper, np.ravel(function.function(x.copy())))
+        low, high, _ = np.broadcast_arrays(item.lb, item.ub, np.ravel(function.function(x.copy())))
         sides = (low == high, np.isfinite(low) & (low != high), np.isfinite(high) & (low != high))
         counts = [int(side.sum()) for side in sides]
         return cls(

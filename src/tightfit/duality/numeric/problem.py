@@ -59,11 +59,16 @@ class QuadraticProgram:
         terms = used @ (abs(self.P) @ used + np.abs(self.q))
         return TINY * (1 + float(np.abs(x).sum())) if terms else 0.0
 
-    def constraints(self, x: Array) -> Rounded:
-        """Gx − h."""
-        size = abs(self.G) @ np.abs(x) + np.abs(self.h)
-        underflow = TINY * (abs(self.G) @ (x != 0) > 0)
-        return Rounded(self.G @ x - self.h, _rounding(np.diff(self.G.indptr)) * size + underflow)
+    def is_feasible(self, x: Array) -> bool:
+        """Whether x meets every constraint exactly. Fractions decide where rounding could."""
+        values, size = self.G @ x - self.h, abs(self.G) @ np.abs(x) + np.abs(self.h)
+        error = np.where(self.stated, 0.0, _rounding(np.diff(self.G.indptr)) * size + TINY)
+        close = ~(np.where(self.equality, np.abs(values), values) + error <= 0)
+        if (rows := self.G[close]).nnz > _MOST_EXACT_TERMS // 10:
+            return False
+        exact = np.array(_exact_product(rows, [*map(Fraction, x)]), dtype=object)
+        limits = self.h[close].astype(object)
+        return bool(np.where(self.equality[close], exact == limits, exact <= limits).all())
 
     @cached_property
     def stated(self) -> Array:
@@ -237,10 +242,7 @@ def certify_convex(
 
 
 def _assumptions(program: QuadraticProgram, x: Array) -> str:
-    values = program.constraints(x)
-    error = np.where(program.stated, 0.0, values.error)
-    feasible = (np.where(program.equality, np.abs(values.value), values.value) + error <= 0).all()
-    assumed = ["some point meets the constraints exactly"] * (not feasible)
+    assumed = ["some point meets the constraints exactly"] * (not program.is_feasible(x))
     assumed += ["P is positive semidefinite"] * (program.convexity != "proven")
     return f" Checked only to rounding, and assumed: {'; '.join(assumed)}." if assumed else ""
 

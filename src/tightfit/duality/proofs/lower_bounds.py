@@ -40,6 +40,12 @@ def is_convex_with(form: StandardForm, multipliers: Array) -> bool:
     return convex_on_planes(form, form.objective, form.bounds)
 
 
+def is_convex_problem(form: StandardForm) -> bool:
+    """Whether it is convex within its linear constraints, so that each KKT point is a minimum."""
+    affine = form.linear[form.equality].all()
+    return bool(affine) and is_convex_with(form, vector([1] * len(form.functions)))
+
+
 def has_convex_lagrangian(form: StandardForm, point: KKTPoint) -> bool:
     """If so, its stationary point minimises it, and the duality gap there is zero."""
     if is_convex_with(form, point.multipliers):

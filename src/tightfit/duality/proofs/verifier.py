@@ -322,7 +322,8 @@ class Verifier:
         if qualification == "fails":
             claim += " The constraint qualification fails, so multipliers need not exist."
         if self.program.maximize:
-            return claim.replace("a minimum", "a maximum").replace("al minimum", "al maximum")
+            claim = claim.replace("a minimum", "a maximum").replace("al minimum", "al maximum")
+            return claim.replace("downhill", "uphill")
         return claim
 
     def _figures(self, point: ExactPoint, verdict: Verdict) -> tuple[dict[str, Any], Array]:
@@ -358,10 +359,9 @@ class Verifier:
         holding += {"LICQ": ["LICQ", "MFCQ"], "MFCQ": ["MFCQ"]}.get(here.qualification(active), [])
         # Among convex constraints, MFCQ at a feasible point gives a point strictly inside.
         feasible = (here.infeasibility <= self.tol).all()
-        if "MFCQ" in holding and feasible and form.linear[form.equality].all():
+        if "MFCQ" in holding and feasible:
             bare = StandardForm(replace(form.program, objective=sp.S.Zero))
-            convex = partial(lower_bounds.is_convex_with, bare, vector([1] * len(active)))
-            holding += ["Slater"] * basic_proof(convex, False)
+            holding += ["Slater"] * basic_proof(lambda: lower_bounds.is_convex_problem(bare), False)
         return tuple(holding)
 
 

@@ -11,6 +11,7 @@ from scipy import linalg, optimize
 
 from tightfit.core.types import Array
 from tightfit.duality.formulas.budget import spend
+from tightfit.duality.formulas.convexity import degree
 from tightfit.duality.formulas.derivatives import FLOATS, INTERVALS, Undefined
 from tightfit.duality.formulas.domains import OddRoot
 from tightfit.duality.formulas.intervals import middle, vector
@@ -41,6 +42,7 @@ class LocalSolver:
         # The other bounds follow from the constraints, and to repeat them would slow SLSQP.
         self.limits = np.where(singular, [self.lower, self.upper], [[-np.inf], [np.inf]])
         self.equal = form.without_repeats(form.equality)
+        self.is_linear = form.linear.all() and degree(form.objective, form.variables) <= 1
         self._last: tuple[bytes, Derivatives | None] = b"", None
 
     def at(self, x: Array) -> Derivatives | None:
@@ -76,11 +78,20 @@ class LocalSolver:
         for _ in range(3):
             here, unit = self.at(x), scale_of(x)
             assert here is not None
+            if self.is_linear and (corner := self._best_corner(x, here)) is not None:
+                return corner
             size = float(np.abs(here.gradient * unit).max()) or 1.0
             previous, x = x, self._slsqp(x, unit, size, np.abs(here.jacobian) @ unit)
             if (np.abs(x - previous) <= 1e-7 * unit).all():
                 break
         return x
+
+    def _best_corner(self, x: Array, here: Derivatives) -> Array | None:
+        """Where a whole edge is optimal, SLSQP would stop somewhere along it."""
+        A, b, equal = here.jacobian, here.jacobian @ x - here.values, self.form.equality
+        rows = A[~equal], b[~equal], A[equal], b[equal]
+        found = optimize.linprog(here.gradient, *rows, bounds=(None, None))
+        return found.x if found.success and self.at(found.x) else None
 
     def _slsqp(self, x: Array, unit: Array, size: float, row_size: Array) -> Array:
         """In variables u = x/unit, with f and each constraint scaled to a slope of about 1."""

@@ -16,10 +16,10 @@ from tightfit.duality.derive.duals import Steps
 from tightfit.duality.derive.fenchel import exact_matrix
 from tightfit.duality.formulas import Expr, Symbol
 from tightfit.duality.formulas.budget import derivation
-from tightfit.duality.formulas.display import Line, Printable, indented, letter, line, listed
+from tightfit.duality.formulas.display import Line, indented, letter, line, listed
 from tightfit.duality.formulas.parsing import symbol
 from tightfit.duality.formulas.program import Program
-from tightfit.duality.interface import Problem
+from tightfit.duality.interface import Problem, StatedProblem
 from tightfit.duality.vectors.algebra import EntrySum, Norm, SymmetricSymbol, expanded, transposed
 from tightfit.duality.vectors.dual import Derivation, constraint, shown
 from tightfit.duality.vectors.printing import Formula
@@ -40,7 +40,7 @@ _WRITTEN_OUT: dict[type, Any] = {
 }
 
 
-class VectorProblem(Printable):
+class VectorProblem(StatedProblem):
     """A convex problem in vectors and matrices of any size, whose dual is derived step by step.
 
     The objective may have linear and quadratic terms, norms, and sums of a loss over the entries
@@ -112,21 +112,6 @@ class VectorProblem(Printable):
         self._program = Program(f, tuple(items), x, given, maximize)
         self._names, self._size = [m.name for m in named], None
         self._assumed = [(P, "symmetric") for P in given if P.func is SymmetricSymbol]
-
-    @property
-    def objective(self) -> Expr:
-        """The objective, as a SymPy expression in `MatrixSymbol`s."""
-        return self._program.sense * self._program.objective
-
-    @property
-    def constraints(self) -> tuple[Expr, ...]:
-        """The constraints, as SymPy relations."""
-        return tuple(item.written for item in self._program.constraints)
-
-    @property
-    def variables(self) -> tuple[Symbol, ...]:
-        """The symbols of the unknowns."""
-        return self._program.variables
 
     @property
     def assumptions(self) -> tuple[str, ...]:
