@@ -40,7 +40,7 @@ class _NetworkLayout(NamedTuple):
     gradient: Array
 
 
-class Steps:
+class Optimiser:
     """One network on one set of rows. A subclass finds the `gradient` of a batch."""
 
     def __init__(self, task: Task, weights: Sequence[Array], settings: TrainingSettings) -> None:
@@ -111,7 +111,7 @@ class Steps:
         raise NotImplementedError
 
 
-class PerceptronSteps(Steps):
+class PerceptronOptimiser(Optimiser):
     """Its noise is the masks of dropout."""
 
     def __init__(self, task: Task, weights: Sequence[Array], settings: TrainingSettings) -> None:

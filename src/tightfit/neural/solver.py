@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from tightfit.core.estimator import warn
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.neural.autoencoders.problem import AutoencoderSteps
-from tightfit.neural.backpropagation import PerceptronSteps, Steps
+from tightfit.neural.autoencoders.problem import AutoencoderOptimiser
+from tightfit.neural.backpropagation import Optimiser, PerceptronOptimiser
 from tightfit.neural.problem import Supervised, matrices
 from tightfit.neural.training import Epoch, FitState, Task, TrainingSettings
 
@@ -29,36 +29,38 @@ def train(
         state.averages = [zeros] * {"adam": 2, "lbfgs": 0}.get(settings.rule, 1)
         state.rule, state.steps = settings.rule, 0
     last = len(state.losses) + max_iter
-    kind = PerceptronSteps if isinstance(task.objective, Supervised) else AutoencoderSteps
-    steps, report = kind(task, state.weights, settings), partial(_report, state, progress)
+    kind = PerceptronOptimiser if isinstance(task.objective, Supervised) else AutoencoderOptimiser
+    optimiser, report = kind(task, state.weights, settings), partial(_report, state, progress)
     # A loss that overflows is reported by `_record`.
-    with steps.threads(), np.errstate(all="ignore"):
+    with optimiser.threads(), np.errstate(all="ignore"):
         if settings.rule != "lbfgs":
             while not state.stopped and len(state.losses) < last:
-                _record(state, steps.epoch(state, report), task, settings)
+                _record(state, optimiser.epoch(state, report), task, settings)
         elif not state.stopped:
-            _lbfgs(state, steps, max_iter, report)
+            _lbfgs(state, optimiser, max_iter, report)
 
 
-def _lbfgs(state: FitState, steps: Steps, max_iter: int, report: Callable[[], None]) -> None:
+def _lbfgs(
+    state: FitState, optimiser: Optimiser, max_iter: int, report: Callable[[], None]
+) -> None:
     """Each iteration counts as an epoch. `tol` bounds the gradient, as in scikit-learn."""
-    task, settings = steps.task, steps.settings
+    task, settings = optimiser.task, optimiser.settings
     decay = settings.alpha / (task.rows.count * task.rows.mean_weight)
     latest: list[Epoch] = []
     watching = settings if settings.early_stopping else replace(settings, patience=np.inf)
 
     def evaluate(flat: Array) -> tuple[float, Array]:
-        misfit, gradient = steps.loss_and_gradient(flat, report)
-        loss, slopes = misfit, matrices(steps.unpack(gradient))
+        misfit, gradient = optimiser.loss_and_gradient(flat, report)
+        loss, slopes = misfit, matrices(optimiser.unpack(gradient))
         norms = np.array([np.linalg.norm(part) for part in slopes])
-        for W, slope in zip(matrices(steps.unpack(flat)), slopes, strict=True):
+        for W, slope in zip(matrices(optimiser.unpack(flat)), slopes, strict=True):
             loss += decay * np.vdot(W, W) / 2
             slope += decay * W
         latest[:] = [Epoch(float(loss), np.array([misfit]), norms)]
         return loss, gradient
 
     def accept(flat: Array) -> None:
-        state.weights = steps.unpack(flat.copy())
+        state.weights = optimiser.unpack(flat.copy())
         _record(state, latest[0], task, watching)
         if state.stopped:
             raise StopIteration

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from tightfit.core.types import Array
-from tightfit.neural.backpropagation import Steps, backward
+from tightfit.neural.backpropagation import Optimiser, backward
 from tightfit.neural.problem import forward
 from tightfit.neural.training import Task, TrainingSettings
 
@@ -136,7 +136,7 @@ class Quantised(Reconstruction):
         return snapped, [(gap**2).mean(axis=1)] * 2, pullback
 
 
-class AutoencoderSteps(Steps):
+class AutoencoderOptimiser(Optimiser):
     """Sparse rows are made dense a batch at a time, as the output is."""
 
     def __init__(self, task: Task, weights: Sequence[Array], settings: TrainingSettings) -> None:
