@@ -3,7 +3,7 @@
 #
 # A network can learn without labels, if we make it predict its own input through a narrow layer.
 # What passes that layer is a short description of the row. This lesson learns such descriptions
-# for handwritten digits and for words. It needs JAX: `pip install "tightfit[neural]"`.
+# for handwritten digits and for words.
 
 # %%
 import re

@@ -7,7 +7,6 @@ from sklearn.decomposition import PCA
 
 from tightfit.app.embedding import build
 from tightfit.app.table.embed import METHODS
-from tightfit.core import names
 
 X = np.random.default_rng(0).normal(size=(40, 3)) @ [[2, 1, 0], [0, 1, 1], [0, 0, 1]]
 
@@ -40,13 +39,10 @@ def test_each_method_places_every_row(cli, table, method):
 
 
 @pytest.mark.parametrize("method", ["autoencoder", "vae", "VQVAE"])
-def test_networks_are_set_up_or_name_their_extra(cli, table, method, monkeypatch):
-    model = build(METHODS[method.lower()], 40, None, 7)
-    assert model.random_state == 7
-    monkeypatch.setattr(names, "find_spec", lambda name: None)
-    code, _, err = cli("embed", table, "--method", method)
-    assert code == 2
-    assert "tightfit[neural]" in err
+def test_networks_embed_the_rows(cli, table, method):
+    assert build(METHODS[method.lower()], 40, None, 7).random_state == 7
+    code, out, _ = cli("embed", table, "--method", method)
+    assert (code, len(rows_of(out))) == (0, 41)
 
 
 @pytest.mark.parametrize("color", ["species", "body_mass_g"])

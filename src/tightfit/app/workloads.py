@@ -47,7 +47,7 @@ _SETTINGS: dict[str, list[Any]] = {
 # The keys of _QUICK_SETTINGS and _LARGER are patterns for a model's name.
 _QUICK_SETTINGS: dict[str, dict[str, Any]] = {
     "Forest|ExtraTrees|Bagging|AdaBoost|^Gradient": {"n_estimators": 2},
-    "Hist|SGD|Perceptron|MLP|MMC|RobustPCA": {"max_iter": 3},
+    "Hist|SGD|Perceptron|MLP|Autoencoder|VQVAE|MMC|RobustPCA": {"max_iter": 3},
     "MLP": {"hidden_layer_sizes": (4,)},
     "^Lasso$": {"alpha": 0.01},  # or no coefficient would leave zero
     "LassoCV|NetCV": {"alphas": 3, "cv": 2},
@@ -202,6 +202,4 @@ _OTHERS: dict[str, Callable[[str], None]] = {
     "Word2Vec": _words,
     "output_range": _boxes,
     "rl": _decisions,
-    # JAX compiles these in each process, and keeps nothing.
-    **dict.fromkeys(["Autoencoder", "VariationalAutoencoder", "VQVAE"], lambda _name: None),
 }

@@ -15,7 +15,6 @@ from typing import Any
 
 _EXTRAS = {
     "distributed": ("dask", "distributed"),
-    "neural": ("jax", "optax"),
     "onnx": ("onnx",),
     "rl": ("gymnasium",),
 }
@@ -42,7 +41,7 @@ def load_module(name: str) -> Any:
 def require_extra(extra: str, purpose: str) -> None:
     """Raise ModuleNotFoundError unless `extra` is installed. Nothing is imported.
 
-    `purpose` is the subject of the message, such as "Fitting MLPClassifier".
+    `purpose` is the subject of the message, such as "tightfit.distributed".
     """
     for package in _EXTRAS[extra]:
         if find_spec(package) is None:

@@ -6,7 +6,6 @@ from typing import Any
 from tightfit.app import console
 from tightfit.app.console import option
 from tightfit.app.table.options import CATEGORICAL, CSV_FILE, DROP, Names, TablePath, reads_a_table
-from tightfit.core.names import require_extra
 from tightfit.tables.wording import look_up
 
 METHODS = {
@@ -22,7 +21,6 @@ METHODS = {
     "vae": "VariationalAutoencoder",
     "vqvae": "VQVAE",
 }
-_NETWORKS = ("autoencoder", "vae", "vqvae")
 
 
 @reads_a_table
@@ -42,8 +40,6 @@ def embed(
     """Give each row a few coordinates that keep the table's shape, as CSV or a picture."""
     by_class = {model.lower(): name for name, model in METHODS.items()}
     method = by_class.get(method.lower()) or look_up(method, {m: m for m in METHODS}, "method")
-    if method in _NETWORKS:
-        require_extra("neural", f"--method {method}")
     if method == "lda" and color is None:
         raise ValueError("--method lda needs the classes: name them with --color.")
     console.check_outputs(table, out=out, plot=plot)
