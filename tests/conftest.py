@@ -1,3 +1,4 @@
+import gc
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +9,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+# Importing, collecting and compiling make millions of objects that live on.
+gc.set_threshold(50_000)
 
 
 class MissingOracle(ModuleType):

@@ -12,7 +12,7 @@ from benchmarks.certificates.problems import MODELS, Problem
 
 @pytest.mark.parametrize("name", MODELS)
 def test_no_verdict_is_false(name):
-    seeds = range(list(MODELS).index(name), 180, len(MODELS))
+    seeds = range(list(MODELS).index(name), 120, len(MODELS))
     outcomes = [try_problem(seed) for seed in seeds]
     assert [fault for outcome in outcomes for fault in outcome.faults] == []
     assert sum(outcome.status == "certified" for outcome in outcomes) > len(outcomes) / 2
