@@ -126,6 +126,8 @@ def test_the_soft_threshold():
         ("-x*y", ["x + y == a"], ["The problem is convex where its linear constraints hold"]),
         ("x + a/x", ["x >= 1", "a >= 0"], ["so every KKT point is a global optimum"]),
         ("x + a/x", ["x <= 1", "a >= 0"], ["These are candidates"]),
+        # At a = 0 every x is feasible, and the KKT point x = −1 is a local maximum.
+        ("x^3 - 3x", ["sqrt(a*x) >= -1"], ["Where a > 0, the problem is convex"]),
         # At a = 0 there is an optimum but no multiplier, so nothing may be said of optima.
         ("x", ["x^2 <= a"], ["There is no KKT point where a <= 0."]),
     ],

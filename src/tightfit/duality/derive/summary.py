@@ -50,9 +50,11 @@ def signs_for_convexity(program: Program) -> tuple[dict[Symbol, Symbol], Region 
         return {}, ()
     if not convex(signs := {p: sp.Symbol(p.name, positive=True) for p in program.parameters}):
         return {}, None
+    # For p ≥ 0 SymPy turns √(px) into √p·√x, which hides that x may be negative at p = 0.
+    edges = sp.Tuple(*(f for f, _ in program.domain if f.has(*program.variables)))
     for p in program.parameters:
-        weaker = (signs | {p: new} for new in (p, sp.Symbol(p.name, nonnegative=True)))
-        signs = next(filter(convex, weaker), signs)
+        weaker = [p] if edges.has(p) else [p, sp.Symbol(p.name, nonnegative=True)]
+        signs = next(filter(convex, (signs | {p: new} for new in weaker)), signs)
     stated = [c.condition for c in program.constraints if not c.function.has(*program.variables)]
     needed = [
         Sign(p, POSITIVE if s.is_positive else NONNEGATIVE) for p, s in signs.items() if s != p
