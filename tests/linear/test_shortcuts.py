@@ -178,6 +178,56 @@ def test_wide_data_gives_standard_errors_only_where_the_rows_determine_them(repe
         assert np.isfinite(high - low).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("repeated", [0, 4])
+def test_a_slight_part_in_a_dependency_of_wide_data_counts(repeated):
+    """Two columns tell two rows apart by the same amount, which is small for only one of them."""
+    X, y, _ = regression(0, 20, 300)
+    X[:, -1] = 0
+    X[1], X[20 - repeated :] = X[0], X[2 : 2 + repeated]
+    X[1, [0, -1]] += 2.0**-17
+    model = LinearRegression().fit(X, y, np.full(20, 2.0))
+    assert len(model.dependent_columns_) == 300
+    assert np.isnan(model.summary(weights="counts").stderr).all()
+    shortest = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-11) @ y
+    close(model.coef_, shortest, atol=1e-6 * np.abs(shortest).max())
+
+
+def test_an_offset_column_of_wide_data_does_not_determine_the_intercept():
+    X = np.random.default_rng(0).normal(size=(6, 210))
+    X[1], X[:, -1] = X[0], 1e10 + (np.arange(6) == 1)
+    for model, variance in ((LogisticRegression(C=np.inf), 4.0), (LinearRegression(), 0.5)):
+        stderr = model.fit(np.r_[X, X], np.repeat([0, 1], 6)).summary().stderr
+        assert np.isnan(stderr[:-1]).all()
+        close(stderr[-1] ** 2, variance)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_indicators_that_are_mostly_zero_are_certified(intercept):
+    r = np.random.default_rng(0)
+    X, y = (r.random((60, 600)) < 0.002).astype(float), r.normal(size=60)
+    X[50:] = X[:10]
+    model = LinearRegression(fit_intercept=intercept).fit(X, y)
+    assert model.certificate_.ok
+    close(model.coef_, np.linalg.pinv(X - X.mean(axis=0) * intercept, rcond=1e-10) @ y, atol=1e-10)
+
+
+@pytest.mark.parametrize("value", [0.0, 3.0])
+def test_a_constant_column_stands_in_for_the_intercept_unless_it_is_zero(value):
+    X = np.c_[[0, 1, 0, 1], np.full(4, value)]
+    stderr = LogisticRegression(C=np.inf).fit(X, [0, 0, 1, 1]).summary().stderr
+    close(stderr**2, [np.nan if value else 2.0, 4.0, np.nan])
+
+
+@pytest.mark.parametrize("width", [20, 210])
+def test_nearly_equal_rows_do_not_bound_the_interval_of_a_row_outside_their_span(width):
+    r = np.random.default_rng(0)
+    X = np.round(1e9 * r.normal(size=(7, width)))
+    X[1], X[5] = X[0], X[4]
+    X[1, :2] += 1
+    low, high = LinearRegression().fit(X[:6], r.normal(size=6)).predict_interval(X)
+    assert np.isfinite(high - low).tolist() == [True] * 6 + [False]
+
+
 def test_a_wide_posterior_is_the_textbook_one_and_is_checked(tmp_path):
     r = np.random.default_rng(0)
     Z, new = r.normal(size=(40, 3)), r.normal(size=(4, 210))

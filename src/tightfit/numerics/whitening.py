@@ -72,11 +72,17 @@ class Whitening:
         """Whether each column takes part in a dependency."""
         if self.null.size:
             return np.asarray(self.null.any(axis=1))
-        if self.rank == len(self.basis):
-            return np.zeros(self.rank, bool)
+        if self.rank == len(self.basis) or self.rank == (used := self.basis.any(axis=1)).sum():
+            return np.zeros(len(self.basis), bool)
         # The diagonal of the projection on the row space, which needs no basis of the rest.
-        seen = np.einsum("jk,kj->j", self.basis, self.factor)
-        return np.asarray((seen < 1 - 1e-9) & (self.rank < self.basis.any(axis=1).sum()))
+        dependent = np.einsum("jk,kj->j", self.basis, self.factor) < 0.99
+        # It squares an axis's flat part, and so hides a small one. Those are formed in full.
+        close = np.flatnonzero(~dependent)
+        axes = (np.arange(len(dependent))[:, None] == close) * self.lengths[close]
+        parts = self._flat_part(self._flat_part(axes)) / self.lengths[:, None]
+        noise = rounding_level(len(dependent)) * self.condition
+        dependent[close] = _without_noise(parts.T, noise).any(axis=1)
+        return np.asarray(dependent & used)
 
     def solve(self, g: Array) -> Array:
         """H⁻¹g, with no part along a flat direction."""
@@ -86,7 +92,10 @@ class Whitening:
         """The length of a gradient's part along the flat directions, for columns of unit length."""
         if self.null.size:
             return norm(self.null.T @ g)
-        return norm((g - self.factor.T @ (self.basis.T @ g)) / self.lengths)
+        return norm(self._flat_part(g) / self.lengths)
+
+    def _flat_part(self, g: Array) -> Array:
+        return np.asarray(g - self.factor.T @ (self.basis.T @ g))
 
     def least_norm(self, theta: Array, to_coef: Array) -> Array:
         """The θ with the same scores that has the least ‖to_coef·θ‖.
@@ -242,8 +251,10 @@ def _flat_on_every_row(design: Design, white: Whitening, condition: float) -> bo
     """
     flat = white.null @ _mixtures(white.null.shape[1])
     if not white.null.size:
-        flat = _mixtures(design.width) * (design.varies / white.lengths)[:, None]
+        flat = _mixtures(design.width) * (white.dependent / white.lengths)[:, None]
         flat -= white.basis @ (white.factor @ flat)
+        # The other columns are allowed no error below, so they must hold no noise.
+        flat[~white.dependent] = 0.0
     # A score may be off by the directions' error, times the row's terms in dependent columns.
     d, error = design.n_features, min(8 * rounding_level(len(flat)) * condition, 1e-7)
     errors = (white.dependent / white.lengths)[:d] / design.scale

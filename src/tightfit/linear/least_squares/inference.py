@@ -19,7 +19,7 @@ from tightfit.core.types import Array, Matrix
 from tightfit.linear.least_squares.problem.check import Model, residuals_of
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import RowBlocks, centred_product, dense
-from tightfit.numerics.whitening import Whitening, inverse_cholesky, norm
+from tightfit.numerics.whitening import Whitening, inverse_cholesky, norm, rounding_level
 from tightfit.proof.rounding import TINY
 
 # A row may stray this far from the training rows' span, as one rounded to float32 does.
@@ -33,7 +33,8 @@ class InverseHessian:
     """H⁺ for the rows a = (x − shift, 1), which lack the 1 if there is no intercept.
 
     `null` has a column for each flat direction, or none for wide data, where they are too many.
-    `lengths` gives each entry of a its unit. `constant` marks the columns where x − shift was 0.
+    `lengths` gives each entry of a its unit. `constant` marks the columns where x − shift was 0,
+    and `dependent` lists all those whose coefficients the rows do not determine.
     """
 
     shift: Array
@@ -41,14 +42,15 @@ class InverseHessian:
     null: Array
     lengths: Array
     constant: Array
+    dependent: Array
 
     @classmethod
-    def of(cls, design: Design, white: Whitening) -> Self:
+    def of(cls, design: Design, white: Whitening, dependent: Array) -> Self:
         """In the units of X."""
         scale = design.scales
         basis, null = white.basis / scale[:, None], white.null / scale[:, None]
         constant = ~design.varies[: design.n_features]
-        return cls(design.shift, basis, null, white.lengths * scale, constant)
+        return cls(design.shift, basis, null, white.lengths * scale, constant, dependent)
 
     @property
     def has_intercept(self) -> bool:
@@ -71,12 +73,9 @@ class InverseHessian:
         spread = math.hypot(*rows[0].tolist())
         rows = rows if root_of_M is None else rows @ root_of_M
         errors = np.sqrt((rows * rows).sum(axis=1)) / units
-        dependent = self.null.any(axis=1)
-        if self._span is not None:
-            dependent = np.vecdot(self._span, self._span) < 1 - 1e-9
-        errors[1:][self.constant | dependent[:d]] = np.nan
+        errors[1:][np.isin(np.arange(d), self.dependent)] = np.nan
         # The intercept is the fitted value at the origin, which may break a dependency.
-        stray = self._outside_span(np.zeros((1, d)))[0] > _STRAY * spread
+        [stray] = self._strays(np.zeros((1, d)), np.array([spread]))
         errors[0] = np.nan if stray or np.count_nonzero(self.shift[self.constant]) else errors[0]
         return np.asarray(errors)
 
@@ -99,12 +98,24 @@ class InverseHessian:
 
     def _of_block(self, X: Matrix) -> Array:
         spread: Array = np.linalg.norm(self._times(X, self.basis), axis=1)
-        spread[self._outside_span(X) > _STRAY * spread] = np.inf
+        spread[self._strays(X, spread)] = np.inf
         if self.constant.any():
             values = dense(X[:, np.flatnonzero(self.constant)])
             same = np.isclose(values, self.shift[self.constant], rtol=_STRAY, atol=0)
             spread[~same.all(axis=1)] = np.inf
         return spread
+
+    def _strays(self, X: Matrix, spread: Array) -> Array:
+        """Whether each row breaks a dependency by more than rounding can."""
+        outside = self._outside_span(X)
+        if not outside.any():
+            return outside > 0
+        # Nearly dependent columns, or an offset in another, make the spread too large a measure.
+        moving = np.flatnonzero(np.isin(np.arange(X.shape[1]), self.dependent) & ~self.constant)
+        terms = (np.abs(dense(X[:, moving])) + np.abs(self.shift[moving])) / self.lengths[moving]
+        size = np.hypot.reduce(terms, axis=1, initial=self.has_intercept / self.lengths[-1])
+        noise = rounding_level(len(self.basis)) * spread
+        return np.asarray(outside > _STRAY * np.minimum(spread, size) + noise)
 
     def _outside_span(self, X: Matrix) -> Array:
         """How far each row lies from the training rows' span, at unit lengths."""

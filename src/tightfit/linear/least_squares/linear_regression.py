@@ -1,7 +1,7 @@
 """Ordinary least squares, with its standard errors and tests."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ _SOURCES = {
     "unrecorded": "These figures assume equal weights, which the model's file does not record.",
     "missing": "",
 }
+# The attributes that hold the fields of an `InverseHessian`, in its order.
+_INVERSE = ("_shift_", "_basis_", "_null_", "_lengths_", "_constant_", "dependent_columns_")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -191,22 +193,20 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
 
     def _keep_inference(self, problem: LeastSquaresProblem, model: Model, y_is_2d: bool) -> None:
         design = problem.design
+        for name in _INVERSE:
+            self.__dict__.pop(name, None)
         self.rank_: int | None = None
         self.dependent_columns_: Array | None = None
-        for item in fields(InverseHessian):
-            self.__dict__.pop(f"_{item.name}_", None)
         if can_whiten(design, penalised=False):
             white = sharpen(problem.whitening, design, problem.sqrt_penalty)
             self.rank_ = white.rank - design.intercept
-            self.dependent_columns_ = dependent_columns(problem)
-            for name, value in vars(InverseHessian.of(design, white)).items():
-                setattr(self, f"_{name}_", value)
+            inverse = InverseHessian.of(design, white, dependent_columns(problem))
+            vars(self).update(zip(_INVERSE, vars(inverse).values(), strict=True))
         n, df = self._counts("robust") if self.rank_ is not None else (0, 0)
         noise = self._squares_ / (df or math.nan) * (n / self._total_weight_)
         stderr = np.full((len(noise), 1 + design.n_features), np.nan)
         self._stderr_source_, self._wald_ = "classical", noise * np.nan
         if df and self._obstacle() is None:
-            inverse = self._inverse()
             stderr = np.sqrt(self._squares_ / df)[:, None] * inverse.standard_errors()
             if white.rank and design.weights_vary:
                 self._stderr_source_ = "sandwich"
@@ -242,7 +242,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         return self._inverse()
 
     def _inverse(self) -> "InverseHessian":
-        return InverseHessian(*(getattr(self, f"_{item.name}_") for item in fields(InverseHessian)))
+        return InverseHessian(*(getattr(self, name) for name in _INVERSE))
 
     def _target(self, target: int | None) -> int:
         n_targets = len(self._squares_)

@@ -379,8 +379,12 @@ def _undetermined(problem: GLMProblem) -> Array:
     columns = ((white.dependent if wide else involved) | ~design.varies)[: design.n_features]
     if not design.intercept:
         return np.asarray(columns)
-    origin = design.extend(-design.shift / design.scale, 1.0) * design.varies
+    origin = design.extend(-design.shift / design.scale, 1.0)
+    if origin[~design.varies].any():
+        return np.append(True, columns)
     if wide:
+        # The offset of a column that is determined would hide the others' flat part.
+        origin *= white.dependent
         return np.append(
             white.flat_slope(origin) > _INVOLVED * norm(origin / white.lengths), columns
         )
