@@ -201,7 +201,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             white = sharpen(problem.whitening, design, problem.sqrt_penalty)
             self.rank_ = white.rank - design.intercept
             inverse = InverseHessian.of(design, white, dependent_columns(problem))
-            vars(self).update(zip(_INVERSE, vars(inverse).values(), strict=True))
+            self.__dict__.update(zip(_INVERSE, vars(inverse).values(), strict=True))
         n, df = self._counts("robust") if self.rank_ is not None else (0, 0)
         noise = self._squares_ / (df or math.nan) * (n / self._total_weight_)
         stderr = np.full((len(noise), 1 + design.n_features), np.nan)
