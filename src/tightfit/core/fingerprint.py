@@ -16,7 +16,7 @@ from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
 
 _BLOCK_ENTRIES = 1 << 16
-_PIECE_ENTRIES = 1 << 19
+_PIECE_ENTRIES = 1 << 17
 _NAN_BITS = np.uint64(0x7FF8000000000000)
 
 
