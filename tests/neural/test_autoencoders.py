@@ -8,6 +8,7 @@ from scipy import linalg, sparse, special, stats
 from tightfit import VQVAE, Autoencoder, VariationalAutoencoder, verify
 from tightfit.neural.autoencoders.problem import Batch, Quantised, Reconstruction, Variational
 from tightfit.neural.autoencoders.vqvae import move_dead_codes
+from tightfit.neural.backpropagation import backward
 from tightfit.neural.problem import initial_weights
 
 _r = np.random.default_rng(0)
@@ -188,7 +189,7 @@ def test_the_vqvae_uses_its_codes_and_they_stand_for_the_rows(per_row):
 
 def gradient(objective, weights, batch, shares):
     found = [np.zeros_like(array) for array in weights]
-    objective.terms(weights, batch)[1](shares, found)
+    objective.terms(weights, batch)[1](shares, found, backward)
     return np.concatenate(found, axis=None)
 
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tightfit.core.estimator import warn
 from tightfit.core.progress import Progress
 from tightfit.core.types import Array
-from tightfit.neural.autoencoders.problem import AutoencoderOptimiser
+from tightfit.neural.autoencoders.optimiser import AutoencoderOptimiser
 from tightfit.neural.backpropagation import Optimiser, PerceptronOptimiser
 from tightfit.neural.problem import Supervised, matrices
 from tightfit.neural.training import Epoch, FitState, Task, TrainingSettings

@@ -14,9 +14,7 @@ import numpy as np
 from scipy import special
 
 from tightfit.core.types import Array
-from tightfit.neural.backpropagation import Optimiser, backward
 from tightfit.neural.problem import forward
-from tightfit.neural.training import Task, TrainingSettings
 
 # A perfect reconstruction would otherwise drive the Gaussian's variance to 0 and its loss to −∞.
 _LEAST_VARIANCE = 1e-4
@@ -49,7 +47,8 @@ class Reconstruction:
     def terms(self, weights: Sequence[Array], batch: Batch) -> tuple[Array, Pullback]:
         """A row for each term of the loss, with a figure for each row of the batch.
 
-        The pullback takes each figure's share of the loss, and arrays for the weights' gradients.
+        The pullback takes each figure's share of the loss, arrays for the weights' gradients, and
+        the solver's way back through layers, which measuring a loss does not need.
         """
         half, extra = len(weights) // 2, weights[-1]
         first, second = slice(half), slice(half, 2 * half)
@@ -58,7 +57,7 @@ class Reconstruction:
         decoder = forward(weights[second], Z, self.activation)
         misfit, through_output = self._output(decoder[-1], extra, batch)
 
-        def pullback(shares: Array, gradient: Sequence[Array]) -> None:
+        def pullback(shares: Array, gradient: Sequence[Array], backward: Pullback) -> None:
             delta = through_output(shares[0, :, None], gradient[-1])
             delta = backward(weights[second], decoder, delta, self.activation, gradient[second])
             delta = through_latent(delta @ weights[half].T, shares[1:, :, None], gradient[-1])
@@ -134,23 +133,6 @@ class Quantised(Reconstruction):
             return delta - of_outputs
 
         return snapped, [(gap**2).mean(axis=1)] * 2, pullback
-
-
-class AutoencoderOptimiser(Optimiser):
-    """Sparse rows are made dense a batch at a time, as the output is."""
-
-    def __init__(self, task: Task, weights: Sequence[Array], settings: TrainingSettings) -> None:
-        super().__init__(task, weights, settings)
-        self._counted = task.rows.counted.astype(np.float32)
-        self._strengths = np.array(task.strengths, np.float32)[:, None]
-        self._shares = (task.rows.weight / self.batch_size).astype(np.float32)
-        self._gradients = self.unpack(self.gradient)
-
-    def _find_gradient(self, flat: Array, rows: Array, noise: Any, totals: Array) -> None:
-        batch, share = Batch(self.task.rows.take(rows), noise, self._counted), self._shares[rows]
-        terms, pullback = self.task.objective.terms(self.unpack(flat), batch)
-        pullback(self._strengths * share, self._gradients)
-        totals += terms @ share
 
 
 def posterior(H: Array) -> tuple[Array, Array]:
