@@ -10,7 +10,16 @@ from scipy import sparse
 from sklearn import linear_model
 
 from tests.linear.oracles import brackets, exact_ridge, regression, ridge_optimum
-from tightfit import ElasticNet, Lasso, LinearRegression, NotCertifiedWarning, Ridge, verify
+from tightfit import (
+    ElasticNet,
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    NotCertifiedWarning,
+    PoissonRegressor,
+    Ridge,
+    verify,
+)
 from tightfit.core.data import TrainingData
 from tightfit.core.threads import Workers
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem
@@ -330,6 +339,19 @@ def test_whole_numbers_that_differ_are_not_taken_for_dependent(model, largest, n
     certificate = model.fit(X, length).certificate_
     assert certificate.dual == 0
     assert model.score(X, length) == 1 or (largest > 1e14 and certificate.status == "undecided")
+
+
+@quiet
+@pytest.mark.parametrize("largest", [1e14, 8e15])
+def test_nor_are_they_by_the_generalised_models(largest):
+    r = np.random.default_rng(0)
+    start, length = r.integers(largest, size=200), r.integers(3, size=200)
+    X, labels = np.c_[start, start + length].astype(float), (length > 0) ^ (r.random(200) < 0.2)
+    assert PoissonRegressor(alpha=0).fit(X, np.exp(length)).certificate_.dual == 0
+    best = LogisticRegression(C=np.inf).fit(length[:, None], labels).certificate_.primal
+    assert LogisticRegression(C=np.inf).fit(X, labels).certificate_.dual <= best
+    whole = np.c_[start % 10**6, length, start % 10**6 + length]
+    assert LogisticRegression(C=np.inf).fit(whole, labels).certificate_.ok
 
 
 @quiet

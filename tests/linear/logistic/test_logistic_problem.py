@@ -133,11 +133,16 @@ def test_a_rank_that_is_assumed_without_a_far_row_is_said():
     r = np.random.default_rng(0)
     x, start = r.normal(size=60), np.rint(r.random(60) * 1e15)
     y = x + r.normal(size=60) > 0
-    X = np.r_[np.c_[x, start, start + y], [[1e30, 1e30, 1e30]]]
+    whole = np.r_[np.c_[x, start, start + y], [[1e30, 1e30, 1e30]]]
+    # Only among fractions can the difference be taken for rounding.
+    X = whole / [1, 1024, 1024]
     model = LogisticRegression(C=np.inf).fit(X[:-1], y)
     for certificate in (model.certificate_, verify(model, X, np.r_[y, True])):
         assert certificate.details["assumes_dependence"]
         assert "if the 3 columns have rank 2" in str(certificate)
+    with pytest.warns(NotCertifiedWarning):
+        model.fit(whole[:-1], y)
+    assert not verify(model, whole, np.r_[y, True]).ok
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
 from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMObjective, entries_of
+from tightfit.linear.least_squares.problem.dependence import is_inexact
 from tightfit.numerics.cholesky import damped_solve
 from tightfit.numerics.design import Design
 from tightfit.numerics.row_blocks import merge_each
@@ -288,7 +289,13 @@ def hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
     error = design.transposed_error(mass)
     error += 2 * EPS * (abs(shrinkage) + abs(negative_gradient))
     error += np.outer(np.abs(problem.origin_row), problem.origin_error(theta))
-    g_error = white.condition * np.linalg.norm(error / white.lengths[:, None]) + 2 * noise
+    unit_error = norm(error / white.lengths[:, None])
+    if white.rank < min(np.count_nonzero(design.varies), design.n_rows):
+        columns, squares = np.arange(design.n_features), 2 * problem.unit * point.objective
+        for g in negative_gradient.T:
+            if is_inexact(design, white, columns, g, unit_error, squares):
+                return 0.0
+    g_error = white.condition * unit_error + 2 * noise
     error_bound = 2 * (h_error * decrement + g_error * stretch)
 
     step = problem.from_whitened(inverse_root @ whitened)

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tightfit.core.types import Array
+from tightfit.linear.least_squares.problem.dependence import is_inexact
 from tightfit.linear.least_squares.problem.sums import (
     dual_value,
     penalty_value,
@@ -32,7 +33,7 @@ from tightfit.linear.least_squares.problem.sums import (
 )
 from tightfit.numerics.design import Design
 from tightfit.numerics.moments import Moments
-from tightfit.numerics.row_blocks import dense, merge_each
+from tightfit.numerics.row_blocks import merge_each
 from tightfit.numerics.row_source import KeptColumns
 from tightfit.numerics.whitening import WIDEST_DIRECT, Whitening, is_wide, norm, whiten
 from tightfit.proof.compensated import Pair, add_pairs
@@ -343,37 +344,11 @@ class LeastSquaresProblem:
         distance = norm(white.basis.T @ g) + white.condition * error
         # A rank as high as the number of rows is proven.
         assumed = columns[white.dependent[: len(columns)] & (white.rank < design.n_rows)]
-        inexact = len(assumed) and self._is_inexact(white, columns, g, error, point.squares)
+        inexact = len(assumed) and is_inexact(design, white, columns, g, error, point.squares)
         if white.doubtful or inexact:
             self.findings["rank_in_doubt"] = True
             return math.inf, _NO_COLUMNS
         return float(distance / math.sqrt(1 - white.error)), assumed
-
-    def _is_inexact(
-        self, white: Whitening, columns: Array, g: Array, error: float, squares: Array
-    ) -> bool:
-        """Whether a dependence among whole numbers, which hold no rounding, may not be exact.
-
-        It is then off by about 1, and the slope along it says what a model could gain from that.
-        """
-        design, slope = self.design, white.flat_slope(g) + error
-        slope += 4 * EPS * norm(g / white.lengths)
-        if not slope * design.scale.max() > math.sqrt(1e-8 * squares):
-            return False
-        shares = np.linalg.norm(white.null * white.lengths[:, None], axis=1)
-        involved = shares > 1e-6 if white.null.size else white.dependent
-        chosen = columns[involved[: len(columns)]]
-        gains = (slope * design.scale[chosen]) ** 2
-        suspects = (gains > 1e-8 * squares) & (design.largest[chosen] <= 2**53)
-        if not suspects.any():
-            return False
-
-        def count_fractions(part: Design) -> Any:
-            return part.blocks.sum(lambda rows: (dense(part.X[rows][:, chosen]) % 1 > 0).sum(0))
-
-        # Other columns may have a dependence of their own, which says nothing of this one.
-        whole = design.over_parts(count_fractions) == 0
-        return bool(whole.sum() > 1 and (whole & suspects).any())
 
     def _whiten(self, columns: Array, sqrt_l2: Array) -> Whitening:
         design, kept = self.design, self._factorisations
