@@ -23,7 +23,7 @@ AUDITS = (
     *("PoissonRegressor", "Ridge", "RidgeCV", "SVC", "SVR", "TweedieRegressor"),
 )
 # scikit-learn's transformers whose `transform` comes only near what their `fit_transform` gave.
-_INEXACT = ("DictionaryLearning", "LocallyLinearEmbedding", "MiniBatchNMF", "NMF")
+_APPROXIMATE = ("DictionaryLearning", "LocallyLinearEmbedding", "MiniBatchNMF", "NMF")
 
 
 def verify(
@@ -112,7 +112,7 @@ def _verify_pipeline(
         X, y = _as_in_training(step, X, y, sample_weight)
     name, last = steps[-1]
     overall = verify(last, X, y, sample_weight=sample_weight, tol=tol)
-    inexact = [part for _, step in steps[:-1] for part in _parts(step) if _is_inexact(part)]
+    inexact = [part for _, step in steps[:-1] for part in _parts(step) if _is_approximate(part)]
     if inexact and overall.status == "refuted":
         overall = overall._withdrawn(
             f"the last step is not optimal for what {type(inexact[0]).__name__} now makes of X, "
@@ -189,8 +189,8 @@ def _parts(step: Any) -> list[Any]:
     return [step, *(step.get_params().values() if hasattr(step, "get_params") else ())]
 
 
-def _is_inexact(part: Any) -> bool:
-    return type(part).__module__.startswith("sklearn.") and type(part).__name__ in _INEXACT
+def _is_approximate(part: Any) -> bool:
+    return type(part).__module__.startswith("sklearn.") and type(part).__name__ in _APPROXIMATE
 
 
 def _as_in_training(step: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Data, Data]:

@@ -217,17 +217,20 @@ def triangle(design: Design, columns: Array, centre: Array | float = 0.0) -> Arr
     def of_part(part: Design) -> Array:
         def of_block(rows: slice) -> Array:
             A = part.sparse_block(rows) if part.is_sparse else part.block(rows)
-            return _triangle_of((dense(A[:, columns]) - centre) * np.sqrt(part.weight[rows, None]))
+            return shortened((dense(A[:, columns]) - centre) * np.sqrt(part.weight[rows, None]))
 
-        return part.blocks.sum(of_block, _triangle_of, spans(part.n_rows, size))
+        return part.blocks.sum(of_block, _merged, spans(part.n_rows, size))
 
-    return design.over_parts(of_part, _triangle_of)
+    return design.over_parts(of_part, _merged)
 
 
-def _triangle_of(*blocks: Array) -> Array:
-    """R in the QR factorisation of the blocks, one below the other, unless that is no shorter."""
-    A = np.vstack(blocks)
-    return A if len(A) < A.shape[1] else np.asarray(np.linalg.qr(A, mode="r"))
+def shortened(A: Array) -> Array:
+    """R in the QR factorisation of A, or A itself if that is no shorter."""
+    return A if len(A) <= A.shape[1] else np.asarray(np.linalg.qr(A, mode="r"))
+
+
+def _merged(first: Array, second: Array) -> Array:
+    return shortened(np.vstack([first, second]))
 
 
 def _is_dependent(design: Design, white: Whitening) -> bool:

@@ -91,10 +91,13 @@ def column_names(X: Any, count: int) -> list[str]:
 
 def input_names(model: Any) -> list[str]:
     """Of the columns that reach a fitted model. A pipeline may have moved or replaced them."""
+    # Pictures of problems need no scikit-learn.
+    from tightfit.diagnostics.verification import last_step
+
     steps = [step for _, step in getattr(model, "steps", [])[:-1]]
     if steps and all(hasattr(step, "get_feature_names_out") for step in steps):
         return list(model[:-1].get_feature_names_out())
-    last = model[-1] if hasattr(model, "steps") else model
+    last, _ = last_step(model)
     return list(getattr(last, "feature_names_in_", column_names(None, last.n_features_in_)))
 
 

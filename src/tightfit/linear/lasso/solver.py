@@ -81,7 +81,7 @@ class CentredColumns:
         return ColumnHessian(At, np.ones(design.n_rows), np.zeros(size))
 
     def triangle(self, chosen: Array) -> Array:
-        """R in the QR factorisation of these columns, weighted. The last one is kept."""
+        """A short matrix with the weighted products of these columns. The last one is kept."""
         if not np.array_equal(self._triangle[0], chosen):
             R = triangle(self.design.columns(chosen), np.arange(len(chosen)), self.means[chosen])
             self._triangle = chosen, R

@@ -23,6 +23,7 @@ from tightfit.numerics.eigen.symmetric import DenseSymmetric, RootSymmetric, Sym
 from tightfit.numerics.moments import Moments, block_moments, gram_matrix, row_pieces
 from tightfit.numerics.row_blocks import RowBlocks, dense, merge_each, row_products, row_span
 from tightfit.numerics.sparse_columns import without_offsets
+from tightfit.numerics.whitening import shortened
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.residual import RESIDUAL_TOL, Residual, relative_misfit
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, sum_error
@@ -51,12 +52,12 @@ class ScatterRoot:
             return self if mine.weight else other
         balance = mine.weight * theirs.weight / (mine.weight + theirs.weight)
         stacked = np.vstack([self.factor, other.factor, np.sqrt(balance) * theirs.beyond(mine)])
-        return ScatterRoot(mine + theirs, _shortened(stacked))
+        return ScatterRoot(mine + theirs, shortened(stacked))
 
     def about_zero(self) -> "ScatterRoot":
         """The same for Σxxᵀ."""
         stacked = np.vstack([np.sqrt(self.moments.weight) * self.moments.mean, self.factor])
-        return ScatterRoot(self.moments.about_zero(), _shortened(stacked))
+        return ScatterRoot(self.moments.about_zero(), shortened(stacked))
 
 
 def block_root(block: Matrix) -> ScatterRoot:
@@ -64,7 +65,7 @@ def block_root(block: Matrix) -> ScatterRoot:
     moments = block_moments(block, np.ones(block.shape[0]), full=False)
     centred = dense(block) - moments.mean
     centred -= moments.remainder
-    return ScatterRoot(moments, _shortened(centred))
+    return ScatterRoot(moments, shortened(centred))
 
 
 def scatter_root(X: Matrix, workers: Workers) -> ScatterRoot:
@@ -72,10 +73,6 @@ def scatter_root(X: Matrix, workers: Workers) -> ScatterRoot:
     # Each merge costs as much as a block of about twice as many rows as columns.
     pieces = spans(X.shape[0], max(8 * X.shape[1], 2**17 // X.shape[1]))
     return RowBlocks(X, workers).sum(lambda rows: block_root(X[rows]), pieces=pieces)
-
-
-def _shortened(F: Array) -> Array:
-    return F if len(F) <= F.shape[1] else np.asarray(np.linalg.qr(F, mode="r"))
 
 
 @dataclass(frozen=True)
