@@ -327,7 +327,7 @@ def test_the_sandwich_of_large_data_keeps_five_digits(monkeypatch):
     X, y, weight = regression(0, 300, 6)
     X[:, 0], X[1, 1] = np.arange(300) == 0, 1e3
     exact = LinearRegression().fit(X, y, 1e60 * weight).coef_stderr_
-    monkeypatch.setattr("tightfit.linear.least_squares.inference._LARGE", 0)
+    monkeypatch.setattr("tightfit.linear.least_squares.sandwich._LARGE", 0)
     rough = LinearRegression().fit(X, y, 1e60 * weight).coef_stderr_
     assert 0 < np.abs(rough / exact - 1).max() < 1e-5
 

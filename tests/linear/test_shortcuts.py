@@ -161,6 +161,23 @@ def test_wide_data_with_repeated_rows_needs_no_matrix_of_the_columns(intercept):
     assert models[0].rank_ == 15 - intercept
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("model", [LinearRegression(), PoissonRegressor(alpha=0)], ids=repr)
+def test_repeated_rows_of_wide_data_need_no_assumption_but_other_dependent_rows_do(model, form):
+    X, y, _ = regression(0, 20, 300)
+    counts, weight = 1 + y**2, np.geomspace(0.1, 10, 20)
+    X[-1] = X[0]
+    repeated = clone(model).fit(form(X), counts, weight)
+    assert repeated.certificate_.ok
+    assert "assumes_dependence" not in repeated.certificate_.details
+    expected = counts.copy()
+    expected[[0, -1]] = np.average(counts[[0, -1]], weights=weight[[0, -1]])
+    close(repeated.predict(form(X)), expected, rtol=1e-4)
+    for row in (np.nextafter(X[0], np.inf), (X[0] + X[1]) / 2):
+        X[-1] = row
+        assert clone(model).fit(form(X), counts).certificate_.details["assumes_dependence"]
+
+
 @pytest.mark.parametrize("repeated", [0, 4])
 def test_wide_data_gives_standard_errors_only_where_the_rows_determine_them(repeated):
     """The last column alone tells two rows apart, so its coefficient is their difference."""

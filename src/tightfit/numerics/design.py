@@ -18,6 +18,7 @@ from tightfit.core.compile.arrays import read_only
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics import passes
+from tightfit.numerics.distinct_rows import distinct_rows
 from tightfit.numerics.flat_rows import FlatRows, flat_rows
 from tightfit.numerics.row_blocks import (
     RowBlocks,
@@ -73,6 +74,7 @@ class Design:
         # What solvers have worked out from these rows, and would otherwise do again.
         self.derived: dict[str, Array] = {}
         self._kept_blocks: dict[tuple[int, int], Matrix] = {}
+        self._kept_product = _ZERO, _ZERO
 
         if extent is None:
             extent = self.blocks.sum(self._summarise, _merge_summaries)
@@ -119,6 +121,17 @@ class Design:
     def weights_vary(self) -> bool:
         least, greatest = self.weight_range
         return greatest - least > 4 * EPS * greatest
+
+    @cached_property
+    def first_copy(self) -> Array:
+        """For each row, the first one that equals it."""
+        first, group = distinct_rows(self.X)
+        return np.asarray(first[group])
+
+    def merged(self, values: Array) -> Array:
+        """The rows' values, with those of repeated rows added up at the first copy."""
+        np.add.at(totals := np.zeros_like(values), self.first_copy, values)
+        return totals
 
     @cached_property
     def Y(self) -> Array:
@@ -196,6 +209,14 @@ class Design:
     def times(self, theta: Array) -> Array:
         """Aθ."""
         return self.blocks.stack(lambda rows: self.block(rows) @ theta)
+
+    def block_times(self, rows: slice, basis: Array) -> Array:
+        """These rows of A·basis. For wide data it is small and costly, so the last one is kept."""
+        if self.n_rows > self.width or rows != slice(0, self.n_rows):
+            return np.asarray(self.block(rows) @ basis)
+        if self._kept_product[0] is not basis:
+            self._kept_product = basis, self.block(rows) @ basis
+        return self._kept_product[1]
 
     def transposed_times(self, u: Array) -> Array:
         """Aᵀu."""

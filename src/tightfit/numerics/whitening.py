@@ -43,6 +43,7 @@ class Whitening:
 
     `lengths` is √diag(H). `null` spans the directions that H maps to zero, as far as rounding can
     tell; it is orthonormal once multiplied by `lengths`, and is left empty for wide data.
+    The rank is `assumed` unless it is as high as the columns and the distinct rows allow.
     """
 
     basis: Array
@@ -52,6 +53,7 @@ class Whitening:
     error: float
     doubtful: bool = False
     from_gram: bool = False
+    assumed: bool = False
 
     @property
     def rank(self) -> int:
@@ -154,13 +156,19 @@ def is_wide(design: Design) -> bool:
     return design.in_one_place and design.width > max(design.n_rows, _WIDEST_NULL)
 
 
+def spans_rows(design: Design, white: Whitening) -> bool:
+    """Whether the rank is as high as the rows allow. Repeats are sought only in wide data."""
+    if white.rank < design.n_rows and is_wide(design):
+        return bool(white.rank >= len(np.unique(design.first_copy)))
+    return white.rank >= design.n_rows
+
+
 def whiten(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:
     """`factorise`, and doubt a rank that single rows do not bear out."""
     white = factorise(design, sqrt_penalty, truncate=truncate)
-    full_rank = min(np.count_nonzero(design.varies), design.n_rows)
-    if white.rank < full_rank and not (white.doubtful or _is_dependent(design, white)):
-        return replace(white, doubtful=True)
-    return white
+    if white.rank >= np.count_nonzero(design.varies) or spans_rows(design, white):
+        return white
+    return replace(white, assumed=True, doubtful=white.doubtful or not _is_dependent(design, white))
 
 
 def factorise(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:
@@ -306,9 +314,10 @@ def _mixtures(count: int) -> Array:
 
 
 def _by_rows(design: Design) -> Whitening | None:
-    """For fewer rows than columns, if BBᵀ proves them independent. Then T = Bᵀ(BBᵀ)⁻¹ and R = B."""
-    everything = slice(0, design.n_rows)
-    B = dense(design.weighted_block(everything, design.weight))
+    """For wide data whose distinct rows B are independent. Then T = Bᵀ(BBᵀ)⁻¹ and R = B."""
+    weight = design.merged(design.weight)
+    B = design.weighted_block(slice(0, design.n_rows), weight)
+    B = dense(B if weight.all() else B[weight > 0])
     lengths = np.where(design.varies, np.sqrt(np.einsum("ij,ij->j", B, B)), 1.0)
     B /= lengths
     pieces = spans(design.width, 2048)
@@ -317,7 +326,8 @@ def _by_rows(design: Design) -> Whitening | None:
     _, inverse, failed = linalg.lapack.dposv(gram, np.eye(len(B), order="F"), overwrite_b=True)
     # With n rows and ‖B‖² ≤ m = `width`, count in units of (EPS/2)·m·‖inverse‖. BT − I gets m from
     # forming BBᵀ, 3n + 1 from solving, n from the product and 7 from scaling. TᵀHT − I gets that
-    # twice, which is under half of this bound. The rest covers terms of second order.
+    # twice, which is under half of this bound. The rest covers terms of second order, and
+    # the sums of repeated rows' weights, which move H by a share of at most n·EPS/2.
     error = 8 * sum_error(design.width + design.n_rows + 8) * design.width * norm(inverse)
     if failed or not error <= _LARGEST_GRAM_ERROR:
         return None

@@ -16,6 +16,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
 from tightfit.linear.base import LinearModel, fit_work, is_vector_like
+from tightfit.linear.inverse_hessian import dependent_columns
 from tightfit.linear.lasso.solver import LassoSolver
 from tightfit.linear.least_squares.gram_solver import suits_gram
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem, Model
@@ -166,8 +167,10 @@ class LeastSquaresModel(RegressorMixin, LinearModel):
         certificate, d = gap_certificate(fit.bounds, tol), self.n_features_in_
         penalised = all(np.count_nonzero(one.l1 + one.l2) for one in self._problems(whole))
         if not penalised and whole.design.width <= WIDEST_DIRECT:
-            rank = whole.whitening.rank - whole.design.intercept
-            note = _RANK.format(d, rank, self._listed(dependent_columns(whole))) if rank < d else ""
+            rank, note = whole.whitening.rank - whole.design.intercept, ""
+            if rank < d:
+                dependent = dependent_columns(whole.design, whole.whitening)
+                note = _RANK.format(d, rank, self._listed(dependent))
             certificate = certificate._with(rank=rank, note=note)
         if "rank_in_doubt" in whole.findings and certificate.status == "undecided":
             certificate = certificate._with(note=_RANK_IN_DOUBT)
@@ -240,12 +243,6 @@ def judge(problem: LeastSquaresProblem, model: Model, tol: float) -> LeastSquare
         return fit
     hint = minimise(problem, tol / 1000, ITERATION_LIMIT, Progress(), model[0])
     return replace(hint, bounds=problem.check(own, tol, hint.model, hint.correction))
-
-
-def dependent_columns(problem: LeastSquaresProblem) -> Array:
-    """The columns of X whose coefficients the rows do not determine, without a penalty."""
-    dependent = problem.whitening.dependent | ~problem.design.varies
-    return np.flatnonzero(dependent[: problem.design.n_features])
 
 
 def advice(design: Design, out_of_iterations: bool) -> str:

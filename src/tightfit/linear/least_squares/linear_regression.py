@@ -13,9 +13,10 @@ from tightfit.core.data import check_rows
 from tightfit.core.parameters import check_choice, check_integer, refuse
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data
-from tightfit.linear.least_squares.base import LeastSquaresModel, dependent_columns
-from tightfit.linear.least_squares.inference import InverseHessian, sandwiches
+from tightfit.linear.inverse_hessian import InverseHessian
+from tightfit.linear.least_squares.base import LeastSquaresModel
 from tightfit.linear.least_squares.problem.check import LeastSquaresProblem, Model
+from tightfit.linear.least_squares.sandwich import sandwiches
 from tightfit.linear.summary import Summary, critical_value, feature_names
 from tightfit.numerics.row_source import RowSource
 from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, sharpen
@@ -200,7 +201,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
         if can_whiten(design, penalised=False):
             white = sharpen(problem.whitening, design, problem.sqrt_penalty)
             self.rank_ = white.rank - design.intercept
-            inverse = InverseHessian.of(design, white, dependent_columns(problem))
+            inverse = InverseHessian.of(design, white)
             self.__dict__.update(zip(_INVERSE, vars(inverse).values(), strict=True))
         n, df = self._counts("robust") if self.rank_ is not None else (0, 0)
         noise = self._squares_ / (df or math.nan) * (n / self._total_weight_)
@@ -241,7 +242,7 @@ class LinearRegression(MultiOutputMixin, LeastSquaresModel):
             raise ValueError(f"This fit has no standard errors. {obstacle}")
         return self._inverse()
 
-    def _inverse(self) -> "InverseHessian":
+    def _inverse(self) -> InverseHessian:
         return InverseHessian(*(getattr(self, name) for name in _INVERSE))
 
     def _target(self, target: int | None) -> int:

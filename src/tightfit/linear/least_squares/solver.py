@@ -23,7 +23,7 @@ from tightfit.linear.least_squares.problem.check import (
     ResidualSums,
 )
 from tightfit.linear.least_squares.steps import DualForm, IterativeSteps
-from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, is_wide, whiten
+from tightfit.numerics.whitening import WIDEST_DIRECT, can_whiten, is_wide, spans_rows, whiten
 from tightfit.proof.subject import LEAST_GAIN
 
 ITERATION_LIMIT = 100_000
@@ -140,7 +140,7 @@ def _methods(problem: LeastSquaresProblem, iteration: Step) -> Iterator[_RidgeMe
 
 
 def _interpolates(problem: LeastSquaresProblem) -> bool:
-    return is_wide(problem.design) and problem.whitening.rank == problem.design.n_rows
+    return is_wide(problem.design) and spans_rows(problem.design, problem.whitening)
 
 
 def _refine(

@@ -91,6 +91,10 @@ class DualForm:
     def __call__(self, point: ResidualSums, g: Array, precise: bool) -> Array:
         design, d, model = self.design, self.design.n_features, (point.coef.T, point.intercept)
         residual = residuals_of(self.problem.targets, model, design, precise)
+        if not self.mu:
+            # No w removes what repeated rows disagree by, and it would leak through the basis.
+            weight, first = design.weight[:, None], design.first_copy
+            residual = design.merged(weight * residual)[first] / design.merged(weight)[first]
         misfit = self._centre(self.sqrt_weight * residual) - self.mu * self.a
         change = self.basis @ (self.basis.T @ misfit)
         self.a += change

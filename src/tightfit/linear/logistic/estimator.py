@@ -1,13 +1,13 @@
-"""The logistic regression estimator, and the standard errors of a fit without a penalty."""
+"""The logistic regression estimator."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.data import draw_seed
@@ -33,24 +33,16 @@ from tightfit.linear.glm.estimator import (
 )
 from tightfit.linear.glm.newton import History
 from tightfit.linear.glm.problem.check import CheckedModel, GLMProblem
-from tightfit.linear.glm.problem.objective import EvaluatedModel, GLMPenalty, Model, whitened_gram
+from tightfit.linear.glm.problem.objective import GLMPenalty
 from tightfit.linear.glm.solver import MAX_ITER, solve_glm
 from tightfit.linear.logistic.descent import gradient_descent, solve_by_descent, stochastic_descent
+from tightfit.linear.logistic.inference import is_record, likelihood_record, logistic_summary
 from tightfit.linear.summary import Summary, feature_names
-from tightfit.numerics.design import Design
 from tightfit.numerics.losses import LogLoss, class_scores, row_sums
 from tightfit.numerics.row_source import RowSource
-from tightfit.numerics.whitening import inverse_cholesky, norm
-from tightfit.proof.rounding import EPS
 
 # scikit-learn's default for a parameter that it is phasing out, which stands for "not given".
 _UNSET = "deprecated"
-_FIGURES = ("n_rows", "n_parameters", "log_likelihood", "null_log_likelihood", "mean_weight")
-_TABLES = ("estimate", "stderr", "robust_stderr")
-# A coefficient is undetermined if a dependency among the columns moves it by this share.
-_INVOLVED = 1e-8
-# No standard errors are given if rounding may have changed the inverse Hessian by this share.
-_LARGEST_ERROR = 1e-3
 
 
 class LogisticModel(LinearClassifier, GeneralisedLinearModel, SparsifiableModel):
@@ -239,7 +231,7 @@ class LogisticRegression(LogisticModel):
             if self.class_weight is not None or record["n_rows"] % 1:
                 raise ValueError(problem)
             warn(f"{problem} They are right if the fit had no sample_weight.")
-        return _logistic_summary(record, feature_names(self), self.classes_, level, counts)
+        return logistic_summary(record, feature_names(self), self.classes_, level, counts)
 
     def _strength(self) -> tuple[float, float]:
         """C and the L1 ratio, from whichever of scikit-learn's spellings was used."""
@@ -271,7 +263,7 @@ class LogisticRegression(LogisticModel):
 
     def _keep(self, problem: GLMProblem, found: CheckedModel, history: History) -> None:
         at_maximum = found.certificate.ok and not problem.penalised
-        self._likelihood_ = _likelihood_record(problem, found.model) if at_maximum else None
+        self._likelihood_ = likelihood_record(problem, found.model) if at_maximum else None
         super()._keep(problem, found, history)
         self.n_iter_, self.history_ = np.array([history.iterations], np.int32), history.columns()
 
@@ -286,159 +278,5 @@ class LogisticRegression(LogisticModel):
     def _check_state(self) -> None:
         super()._check_state()
         record, width = getattr(self, "_likelihood_", {}), self.n_features_in_
-        if record is not None and not _is_record(record, len(self.classes_) - 1, width):
+        if record is not None and not is_record(record, len(self.classes_) - 1, width):
             raise ValueError("the figures for summary() are missing or do not fit the model")
-
-
-def _likelihood_record(problem: GLMProblem, model: Model) -> dict[str, Any]:
-    """All that a summary needs. Each table has a row for each class but the first.
-
-    `stderr` and the figures take weights as counts, and `robust_stderr` ignores their scale.
-    """
-    design = problem.design
-    mean_weight = design.total_weight / design.n_rows
-    with np.errstate(all="ignore"):
-        point = problem.evaluate(model)
-        errors = _standard_errors(problem, point)
-        if np.isnan(errors).all() and (rest := problem.without_confident_rows(point, 0.0)):
-            errors = _standard_errors(rest, rest.evaluate(model))
-    parameters = np.column_stack([model[1], model[0]] if design.intercept else [model[0]])
-    return {
-        "estimate": parameters if len(parameters) == 1 else parameters[1:] - parameters[0],
-        "stderr": errors[0],
-        "robust_stderr": errors[1],
-        "weights_vary": design.weights_vary,
-        "mean_weight": mean_weight,
-        "n_rows": design.total_weight,
-        "n_parameters": problem.whitening.rank * problem.contrasts.shape[1],
-        "log_likelihood": -point.objective,
-        "null_log_likelihood": -float(point.sums.constant_loss),
-    }
-
-
-def _is_record(record: Any, n_contrasts: int, width: int) -> bool:
-    """Whether something read from a file has the form that `_likelihood_record` gives."""
-    if not isinstance(record, dict) or not isinstance(record.get("weights_vary", 0), bool | None):
-        return False
-    tables = [record.get(name) for name in _TABLES]
-    shapes = {table.shape if isinstance(table, np.ndarray) else None for table in tables}
-    sound = shapes in ({(n_contrasts, width)}, {(n_contrasts, width + 1)})
-    return sound and all(isinstance(record.get(name), int | float) for name in _FIGURES)
-
-
-def _standard_errors(problem: GLMProblem, point: EvaluatedModel) -> Array:
-    """Both kinds, for each class's difference from the first; the intercept leads."""
-    design, white, m = problem.design, problem.whitening, problem.contrasts.shape[1]
-    H = problem.hessian(point.losses)
-    factors = inverse_cholesky(H) if white.rank else None
-    if factors is None or EPS * np.abs(H).max() * np.sum(factors[1] ** 2) > _LARGEST_ERROR:
-        return np.full((2, m, design.width), np.nan)
-    roots = [factors[1], factors[1] * math.sqrt(design.total_weight / design.n_rows)]
-    if design.weights_vary:
-        roots[1] = _sandwich_root(problem, point, factors[1] @ factors[1].T)
-    # Rows for b and for scale·w: dividing by the scale comes last, lest squares overflow.
-    basis = white.basis[: design.n_features]
-    if design.intercept:
-        basis = np.vstack([white.basis[-1] - (design.shift / design.scale) @ basis, basis])
-    B = class_scores(problem.contrasts.T).T
-    differences = np.tensordot(B[1:] - B[0], np.reshape(roots, (2, m, white.rank, -1)), (1, 1))
-    errors = np.linalg.norm(basis @ differences, axis=-1).swapaxes(0, 1)
-    errors[..., _undetermined(problem)] = np.nan
-    return np.asarray(errors / np.append(np.ones(int(design.intercept)), design.scale))
-
-
-def _sandwich_root(problem: GLMProblem, point: EvaluatedModel, inverse: Array) -> Array:
-    """A root of H⁻¹(Σ gᵢgᵢᵀ)H⁻¹, where gᵢ is row i's gradient at the fit without it (HC3)."""
-    basis, contrasts = problem.whitening.basis, problem.contrasts
-    m, r = contrasts.shape[1], basis.shape[1]
-
-    def of_part(part: Design) -> Array:
-        at = point.losses(part)
-        gradient = at.gradient @ contrasts
-
-        def products(rows: slice) -> Array:
-            Z, weight = part.block(rows) @ basis, part.weight[rows, None, None]
-            variance = [
-                (Z @ rest).reshape(-1, m, r) @ Z[..., None] for rest in np.split(inverse, m)
-            ]
-            leverage = weight * at.hessians(contrasts, rows) @ np.concatenate(variance, axis=2)
-            left_out = np.linalg.solve((1 + 1e-12) * np.eye(m) - leverage, gradient[rows, :, None])
-            return np.asarray(weight * left_out * left_out.swapaxes(1, 2))
-
-        return whitened_gram(part, basis, contrasts, products)
-
-    values, vectors = linalg.eigh(problem.design.over_parts(of_part))
-    return np.asarray(inverse @ vectors * np.sqrt(np.maximum(values, 0.0)))
-
-
-def _undetermined(problem: GLMProblem) -> Array:
-    """The coefficients that other columns can stand in for; the intercept leads."""
-    design, white = problem.design, problem.whitening
-    involved = np.linalg.norm(white.null * white.lengths[:, None], axis=1) > _INVOLVED
-    wide = white.dependent.any() and not white.null.size
-    columns = ((white.dependent if wide else involved) | ~design.varies)[: design.n_features]
-    if not design.intercept:
-        return np.asarray(columns)
-    origin = design.extend(-design.shift / design.scale, 1.0)
-    if origin[~design.varies].any():
-        return np.append(True, columns)
-    if wide:
-        # The offset of a column that is determined would hide the others' flat part.
-        origin *= white.dependent
-        return np.append(
-            white.flat_slope(origin) > _INVOLVED * norm(origin / white.lengths), columns
-        )
-    terms = white.null * origin[:, None]
-    moved = np.abs(terms.sum(axis=0)) > _INVOLVED * (
-        np.abs(terms).sum(axis=0) + 1 / white.lengths[-1]
-    )
-    return np.append(moved.any(), columns)
-
-
-def _logistic_summary(
-    record: Mapping[str, Any], columns: Sequence[str], classes: Array, level: float, counts: bool
-) -> Summary:
-    """Wald tests for each class against the first, and the likelihood-ratio test of them all."""
-    estimate, stderr = record["estimate"], record["stderr" if counts else "robust_stderr"]
-    intercept = estimate.shape[1] > len(columns)
-    names = ["(intercept)"] * intercept + list(columns)
-    first, *others = map(str, classes.tolist())
-    if len(others) > 1:
-        names = [f"{label}: {name}" for label in others for name in names]
-    subject = others[0] if len(others) == 1 else "each class"
-    notes = [f"Coefficients are log-odds of {subject} against {first}."]
-    unit = 1.0 if counts else record["mean_weight"]
-    full, null = record["log_likelihood"] / unit, record["null_log_likelihood"] / unit
-    figures = {"null_log_likelihood": null, "pseudo_r_squared": 1 - full / null}
-    if record["weights_vary"] and not counts:
-        notes.append(
-            "The weights vary, so the standard errors are sandwich estimates (HC3), and there is "
-            "no likelihood-ratio test. If they count repeated rows, pass weights='counts'."
-        )
-    elif intercept and (freedom := record["n_parameters"] - len(others)):
-        ratio = max(2 * (full - null), 0.0)
-        figures["likelihood_ratio"] = ratio
-        figures["likelihood_ratio_p_value"] = float(special.chdtrc(freedom, ratio))
-    if counts and record["weights_vary"] is not False:
-        notes.append(
-            "Any sample or class weight is taken as that many repeated rows. If it is not one, the "
-            "standard errors may be far too small."
-        )
-    elif record["weights_vary"] is None:
-        notes.append("These figures assume no weights, which the model's file does not record.")
-    if np.isnan(stderr).any():
-        notes.append(
-            "A dash marks a coefficient that the data leaves open, as dependent columns do."
-        )
-    return Summary(
-        "Logistic regression",
-        names,
-        estimate.ravel(),
-        stderr.ravel(),
-        level=level,
-        n_rows=record["n_rows"] if counts else round(record["n_rows"] / unit),
-        n_parameters=record["n_parameters"],
-        log_likelihood=full,
-        figures=figures,
-        notes=notes,
-    )

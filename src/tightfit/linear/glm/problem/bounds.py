@@ -290,7 +290,7 @@ def hessian_bound(problem: GLMObjective, point: EvaluatedModel) -> float:
     error += 2 * EPS * (abs(shrinkage) + abs(negative_gradient))
     error += np.outer(np.abs(problem.origin_row), problem.origin_error(theta))
     unit_error = norm(error / white.lengths[:, None])
-    if white.rank < min(np.count_nonzero(design.varies), design.n_rows):
+    if white.assumed:
         columns, squares = np.arange(design.n_features), 2 * problem.unit * point.objective
         for g in negative_gradient.T:
             if is_inexact(design, white, columns, g, unit_error, squares):

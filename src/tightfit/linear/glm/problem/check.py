@@ -150,7 +150,7 @@ class GLMProblem(GLMObjective):
             details["rank"] = white.rank - design.intercept
             if white.doubtful:
                 details["note"] = "The columns are so nearly dependent that their rank is in doubt."
-            elif white.rank < min(design.varies.sum(), design.n_rows) and certificate.dual:
+            elif white.assumed and certificate.dual:
                 details["assumes_dependence"] = True
                 if certificate.status != "refuted":
                     details["claim"] = (

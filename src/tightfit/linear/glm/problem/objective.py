@@ -266,7 +266,8 @@ class GLMObjective:
 
     def penalty_hessian(self) -> Array:
         basis = self.whitening.basis
-        root = np.vstack([self.sqrt_penalty[:, None] * basis, self.origin_row @ basis])
+        held = self.sqrt_penalty > 0
+        root = np.vstack([self.sqrt_penalty[held, None] * basis[held], self.origin_row @ basis])
         H: Array = root.T @ root
         return np.kron(np.eye(self.contrasts.shape[1]), H) if self.n_outputs > 1 else H
 
@@ -342,7 +343,7 @@ def whitened_gram(
     m, r = contrasts.shape[1], basis.shape[1]
 
     def of_block(rows: slice) -> Array:
-        Z, S = part.block(rows) @ basis, matrices(rows) * part.weight[rows, None, None]
+        Z, S = part.block_times(rows, basis), matrices(rows) * part.weight[rows, None, None]
         H = np.zeros((m * r, m * r))
         for a in range(m):
             weighted = (S[:, a, a:, None] * Z[:, None, :]).reshape(len(Z), (m - a) * r)

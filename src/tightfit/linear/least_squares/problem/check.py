@@ -342,8 +342,7 @@ class LeastSquaresProblem:
         error = point.slope_error[places] + 4 * EPS * np.abs(shrinkage)
         error = norm(error / white.lengths)
         distance = norm(white.basis.T @ g) + white.condition * error
-        # A rank as high as the number of rows is proven.
-        assumed = columns[white.dependent[: len(columns)] & (white.rank < design.n_rows)]
+        assumed = columns[white.dependent[: len(columns)]] if white.assumed else _NO_COLUMNS
         inexact = len(assumed) and is_inexact(design, white, columns, g, error, point.squares)
         if white.doubtful or inexact:
             self.findings["rank_in_doubt"] = True
