@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlrd
 import xlsxwriter
+import xlwt
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tightfit import TableEncoder, read_table
@@ -104,6 +106,23 @@ def test_merged_cells_are_filled_down_and_notes_skipped(sheet):
 
     table = read_table(sheet([None] * 6, edit=edit))
     assert table["x"].to_list() == [*["north"] * 3, None, "south", "south"]
+
+
+def test_an_xls_sheet_has_merged_cells_too(tmp_path, monkeypatch):
+    book, path = xlwt.Workbook(), tmp_path / "old.xls"
+    book.add_sheet("cover").write_merge(0, 9, 2, 2, "A survey")
+    page = book.add_sheet("rows")
+    for row, cell in enumerate(["id", 1, 2, 3, 4, 5, 6], 2):
+        page.write(row, 1, cell)
+    page.write(2, 2, "x")
+    page.write_merge(3, 5, 2, 2, "north")
+    page.write_merge(7, 8, 2, 2, "south")
+    book.save(path)
+    assert read_table(path, sheet="rows")["x"].to_list() == [*["north"] * 3, None, "south", "south"]
+
+    monkeypatch.setattr(xlrd, "open_workbook", lambda **_: 1 / 0)
+    with pytest.warns(UserWarning, match="does not show which cells are merged"):
+        assert read_table(path, sheet="rows")["x"].null_count() == 4
 
 
 @pytest.mark.parametrize("result", [0, ""])

@@ -160,7 +160,7 @@ def spans_rows(design: Design, white: Whitening) -> bool:
     """Whether the rank is as high as the rows allow. Repeats are sought only in wide data."""
     if white.rank < design.n_rows and is_wide(design):
         return bool(white.rank >= len(np.unique(design.first_copy)))
-    return white.rank >= design.n_rows
+    return bool(white.rank >= design.n_rows)
 
 
 def whiten(design: Design, sqrt_penalty: Array, *, truncate: bool = True) -> Whitening:

@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 import fastexcel
 import numpy as np
 import polars as pl
+import xlrd
 
 from tightfit.core.memory import require_memory
 from tightfit.tables.formats.bulk import require_threads
@@ -56,7 +57,8 @@ def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout
     try:
         book = fastexcel.read_excel(data)
         name = _first_table(book) if sheet is None else _find_sheet(book.sheet_names, sheet)
-        grid = _grid(book, name, marks := _marks(data, name))
+        marks = _marks(data, name)
+        grid = _grid(book, name, marks or _Marks())
     except fastexcel.FastExcelError as error:
         raise ValueError(
             f"{source} cannot be read as a workbook ({str(error).splitlines()[0]}). If it has "
@@ -68,7 +70,12 @@ def read_sheet(source: str, data: bytes, sheet: str | int | None, layout: Layout
         return (Record(line, list(cells)) for line, cells in rows)
 
     losses = []
-    if unsaved := [f"{_letters(place)}{row}" for place, row in marks.unsaved]:
+    if marks is None:
+        losses.append(
+            "This file does not show which cells are merged, so any that are count as missing "
+            "below their first row. Save it as .xlsx to have them filled down."
+        )
+    elif unsaved := [f"{_letters(place)}{row}" for place, row in marks.unsaved]:
         losses.append(
             f"The sheet has {counted(len(unsaved), 'formula')} with no saved result, counted as "
             f"missing: {first_few(unsaved)}. Open the workbook in a spreadsheet and save it again."
@@ -107,12 +114,22 @@ def _check_extent(source: str, data: bytes) -> None:
             )
 
 
-def _marks(data: bytes, name: str) -> _Marks:
-    # The binary formats, .xls and .xlsb, have none of these parts.
-    with suppress(zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
+def _marks(data: bytes, name: str) -> _Marks | None:
+    """None for .xlsb, and for a file that only fastexcel is lenient enough to read."""
+    # xlrd answers an odd file with errors of many kinds.
+    with suppress(Exception):
+        if data.startswith(xlrd.compdoc.SIGNATURE):
+            return _xls_marks(data, name)
         archive = zipfile.ZipFile(io.BytesIO(data))
         return (_ods_marks if "content.xml" in archive.namelist() else _xlsx_marks)(archive, name)
-    return _Marks()
+    return None
+
+
+def _xls_marks(data: bytes, name: str) -> _Marks:
+    options = {"formatting_info": True, "on_demand": True, "ragged_rows": True}
+    book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO(), **options)
+    ranges = book.sheet_by_name(name).merged_cells
+    return _Marks([(left, top + 1, end) for top, end, left, _ in ranges])
 
 
 def _ods_marks(archive: zipfile.ZipFile, name: str) -> _Marks:
