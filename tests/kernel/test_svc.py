@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import svm
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_breast_cancer, load_iris, make_classification
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
@@ -209,7 +210,7 @@ def test_one_row_with_two_labels_is_the_witness():
 def test_the_largest_probability_is_the_predicted_class(n_classes):
     X, y = noisy_classes(9, n=150, n_classes=n_classes, noise=1.5)
     y[:40] = 0
-    model = SVC(probability=True, class_weight="balanced").fit(X, y)
+    model = SVC(probability=True).fit(X, y)
     Q = np.random.default_rng(0).normal(size=(2000, 3)) * 2
     p = model.predict_proba(Q)
     np.testing.assert_array_equal(p.argmax(axis=1), model.predict(Q))
@@ -318,9 +319,20 @@ def test_the_calibration_does_not_take_weights_for_more_rows():
 def test_the_calibration_takes_the_classes_as_common_as_they_are():
     X, y = make_classification(2000, 10, weights=[0.95], flip_y=0.03, random_state=0)
     model = SVC(probability=True, class_weight="balanced").fit(X[:600], y[:600])
-    f, slopes = model.decision_function(X[600:]), np.geomspace(0.3, 10, 50)
-    best = min(log_loss(y[600:], 1 / (1 + np.exp(-slope * f))) for slope in slopes)
-    assert log_loss(y[600:], model.predict_proba(X[600:])) < best + 0.01
+    peer = CalibratedClassifierCV(svm.SVC(class_weight="balanced"), ensemble=False)
+    best = log_loss(y[600:], peer.fit(X[:600], y[:600]).predict_proba(X[600:]))
+    p = model.predict_proba(X[600:])
+    assert log_loss(y[600:], p) < best + 0.01
+    assert p[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_probabilities_of_a_few_rows_never_fall_as_the_decision_rises(seed):
+    X, y = np.random.default_rng(seed).normal(size=(7, 2)), np.arange(7) % 2
+    model = SVC(probability=True, class_weight="balanced").fit(X, y)
+    p = model.predict_proba(X)[np.argsort(model.decision_function(X)), 1]
+    assert (np.diff(p) >= 0).all()
+    assert p[0] < p[-1]
 
 
 def test_kernel_objects_can_be_searched_over():

@@ -1,9 +1,10 @@
-"""SVC's probabilities, which never contradict its predicted class."""
+"""SVC's probabilities: a sigmoid for each pair of classes, and their coupling."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.model import KernelSettings
@@ -14,24 +15,37 @@ from tightfit.numerics.kernels.gram import kernel_dot
 
 _FOLDS = 5
 _LEAST_PROBABILITY = 1e-7
+_LEAST_SLOPE = 1e-3
+_MOST_STEPS = 100
 
 
-def sigmoid_slopes(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings) -> Array:
-    """For each machine, the a > 0 with which 1/(1 + exp(−a·f)) best predicts rows held out.
-
-    This is Platt's scaling without its offset, which would move ½ away from the boundary.
-    """
+def sigmoids(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings) -> Array:
+    """Platt's scaling: each machine's a > 0 and b, for which expit(a·f + b) fits rows held out."""
     machine = np.repeat(np.arange(hinges.n_machines), np.diff(hinges.stretches))
-    margins = hinges.sign * _held_out_values(X, hinges, machine, settings)
+    f, total = _held_out_values(X, hinges, machine, settings), partial(np.bincount, machine)
     # Platt's targets stop short of certainty, by less for a class with more distinct rows.
     side = 2 * machine + (hinges.sign > 0)
-    doubt = 1 / (np.bincount(side)[side] + 2)
-    # The log loss is convex in a, so bisection on log a finds where its derivative is zero.
-    log_slopes, pull = np.full(hinges.n_machines, 3.5), weight * margins
-    for step in 10.5 / 2.0 ** np.arange(1, 23):
-        terms = pull * (doubt - expit(-np.exp(log_slopes)[machine] * margins))
-        log_slopes -= step * np.sign(np.bincount(machine, terms))
-    return np.asarray(np.exp(log_slopes))
+    target = 0.5 + hinges.sign * (0.5 - 1 / (np.bincount(side)[side] + 2))
+    share = weight / total(weight)[machine]
+    best, step = np.zeros((2, 2, hinges.n_machines))
+    least = np.full(hinges.n_machines, np.inf)
+    # Newton's method on the log loss. A step that raises it is halved.
+    for _ in range(_MOST_STEPS):
+        trial = best + step
+        z = trial[0, machine] * f + trial[1, machine]
+        loss, p = total(share * (np.logaddexp(0, z) - target * z)), expit(z)
+        pull, curvature = share * (target - p), share * (p * (1 - p) + 1e-12)
+        centre = total(curvature * f) / total(curvature)
+        moved = f - centre[machine]
+        slope = total(pull * moved) / total(curvature * (moved**2 + 1e-12))
+        newton = slope, total(pull) / total(curvature) - slope * centre
+        best, step = np.where(loss <= least, [trial, newton], [best, step / 2])
+        least = np.minimum(least, loss)
+        if np.abs(step).max() < 1e-7:
+            break
+    # Folds of a few rows can get the direction wrong. Only the classes' shares are known then.
+    flat = np.full_like(least, _LEAST_SLOPE), logit(total(share * target))
+    return np.where(best[0] > _LEAST_SLOPE, best, flat)
 
 
 def _held_out_values(X: Matrix, hinges: Hinges, machine: Array, settings: KernelSettings) -> Array:
@@ -53,15 +67,11 @@ def _held_out_values(X: Matrix, hinges: Hinges, machine: Array, settings: Kernel
     return values
 
 
-def probabilities(logits: Array, winners: Array, n_classes: int) -> Array:
-    """Class probabilities from each pair's log-odds; `winners` get the largest."""
+def probabilities(logits: Array, n_classes: int) -> Array:
+    """Class probabilities from each pair's log-odds."""
     if n_classes == 2:
-        coupled = np.column_stack([expit(-logits[:, 0]), expit(logits[:, 0])])
-    else:
-        coupled = _couple(expit(logits).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY), n_classes)
-    beaten = np.flatnonzero(coupled.argmax(axis=1) != winners)
-    coupled[beaten] = _promote(coupled[beaten], winners[beaten])
-    return coupled
+        return np.column_stack([expit(-logits[:, 0]), expit(logits[:, 0])])
+    return _couple(expit(logits).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY), n_classes)
 
 
 def _couple(pairwise: Array, n_classes: int) -> Array:
@@ -76,7 +86,7 @@ def _couple(pairwise: Array, n_classes: int) -> Array:
     return np.asarray(p / p.sum(axis=1, keepdims=True))
 
 
-def _promote(p: Array, winners: Array) -> Array:
+def promote(p: Array, winners: Array) -> Array:
     """The nearest probabilities in which each row's winner leads: it pools with those above it."""
     rows = np.arange(len(p))
     others = p.copy()

@@ -16,7 +16,7 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.kernel.model import Finish, KernelData, KernelSettings, solving
 from tightfit.kernel.svm.base import SupportVectorModel, classifier_table
-from tightfit.kernel.svm.calibration import probabilities, sigmoid_slopes
+from tightfit.kernel.svm.calibration import probabilities, promote, sigmoids
 from tightfit.kernel.svm.one_vs_one import PairDecisions, PairProblems, class_pairs, tally, unpack
 from tightfit.kernel.svm.problem.check import (
     FINDINGS,
@@ -84,8 +84,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
     class_weight_ : ndarray of shape (n_classes,)
         The factor on C for each class.
     probA_, probB_ : ndarray of shape (n_pairs,)
-        The A and B of each pair's probability 1 / (1 + exp(A·f + B)), where B is always 0. Both are
-        empty without `probability`.
+        The A and B of each pair's probability 1 / (1 + exp(A·f + B)). Both are empty without
+        `probability`.
     n_iter_ : ndarray of shape (n_pairs,)
         The solver's steps for each pair.
 
@@ -153,7 +153,8 @@ class SVC(ClassifierMixin, SupportVectorModel):
             if len(self.probA_):
                 # A class's factor is a cost of errors, and does not make its rows more common.
                 weight = batch.weight / data.class_factors[problems.cases.code[batch.case]]
-                self.probA_[machines] = -sigmoid_slopes(X, batch.hinges, weight, settings)
+                slopes, offsets = sigmoids(X, batch.hinges, weight, settings)
+                self.probA_[machines], self.probB_[machines] = -slopes, -offsets
 
         with solving(self, data) as settings:
             settings.workers.map(fit_pairs, problems.groups())
@@ -181,7 +182,7 @@ class SVC(ClassifierMixin, SupportVectorModel):
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Data) -> Array:
-        """Class probabilities. The largest is always that of the class that `predict` gives."""
+        """Class probabilities. Without `class_weight`, the largest is the predicted class's."""
         if not len(getattr(self, "probA_", ())):
             raise NotFittedError("predict_proba needs a fit that is made with probability=True.")
         return self._values(self._checked_rows(X), self._probabilities)
@@ -235,7 +236,13 @@ class SVC(ClassifierMixin, SupportVectorModel):
         return decisions if self.decision_function_shape == "ovo" else self._class_scores(decisions)
 
     def _probabilities(self, decisions: Array) -> Array:
-        return probabilities(-self.probA_ * decisions, self._winners(decisions), len(self.classes_))
+        p = probabilities(-self.probA_ * decisions - self.probB_, len(self.classes_))
+        # Class weights have `predict` name a less likely class on purpose. The offsets undo that.
+        if not (np.ptp(self.class_weight_) and self.probB_.any()):
+            winners = self._winners(decisions)
+            beaten = np.flatnonzero(p.argmax(axis=1) != winners)
+            p[beaten] = promote(p[beaten], winners[beaten])
+        return p
 
     def _class_scores(self, decisions: Array) -> Array:
         votes, confidence = tally(decisions, len(self.classes_))
@@ -322,3 +329,4 @@ class SVC(ClassifierMixin, SupportVectorModel):
             raise ValueError("n_support_ does not add up to the number of support vectors")
         if len(self._require_array("probA_", (None,))) not in (0, n_pairs):
             raise ValueError("probA_ needs a value for each pair of classes")
+        self._require_array("probB_", self.probA_.shape)
