@@ -52,9 +52,10 @@ def test_row_order_units_and_offsets(kind, seed):
     r = np.random.default_rng(seed)
     order = r.permutation(len(y))
     moved = (X + 10 ** r.uniform(0, 8, 4)) * 10 ** r.uniform(-40, 40, 4)
-    model = kind().fit(moved[order], y[order])
-    assert_allclose(model.predict_proba(moved), kind().fit(X, y).predict_proba(X), atol=1e-6)
-    assert verify(model, moved, y).ok
+    assert verify(kind().fit(moved[order], y[order]), moved, y).ok
+    own = {"var_smoothing": 1e-9} if kind is GaussianNB else {}
+    model = kind(**own).fit(moved[order], y[order])
+    assert_allclose(model.predict_proba(moved), kind(**own).fit(X, y).predict_proba(X), atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ALL)

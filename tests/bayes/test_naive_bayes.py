@@ -90,9 +90,17 @@ def test_pixels_that_a_class_never_uses_do_not_rule_it_out_in_any_units():
     units = 10 ** np.random.default_rng(0).uniform(-8, 8, 64)
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     theirs = cross_val_score(naive_bayes.GaussianNB(), X, y, cv=folds).mean()
-    ours = cross_val_score(GaussianNB(), X, y, cv=folds)
-    assert ours.mean() >= max(theirs, 0.85)
-    assert_array_equal(cross_val_score(GaussianNB(), X * units, y, cv=folds), ours)
+    assert cross_val_score(GaussianNB(), X, y, cv=folds).mean() >= max(theirs, 0.85)
+    own = GaussianNB(var_smoothing=1e-9)
+    assert_array_equal(*(cross_val_score(own, rows, y, cv=folds) for rows in (X, X * units)))
+
+
+def test_rare_indicators_beside_a_column_in_large_units_are_damped():
+    r = np.random.default_rng(0)
+    y = r.random(1500) < 0.15
+    X = np.c_[1e4 * (r.normal(size=1500) + 2 * y), r.random((1500, 30)) < 0.01]
+    ours, theirs = (kind().fit(X[:500], y[:500]) for kind in (GaussianNB, naive_bayes.GaussianNB))
+    assert ours.score(X[500:], y[500:]) > max(theirs.score(X[500:], y[500:]) - 0.02, 0.85)
 
 
 def test_the_floor_leaves_tight_classes_beside_a_wide_one_alone():

@@ -12,7 +12,7 @@ from tightfit.bayes.problem import ClassMoments
 from tightfit.bayes.scores import normal_scores
 from tightfit.core.compile.arrays import read_only
 from tightfit.core.data import TrainingData, declared_classes, read_training_data
-from tightfit.core.parameters import NON_NEGATIVE, number, refuse
+from tightfit.core.parameters import NON_NEGATIVE, choice, number, refuse
 from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_pool
 from tightfit.core.types import Array, Data, Matrix
@@ -118,8 +118,9 @@ class GaussianNB(NaiveBayes):
     ----------
     priors : array of shape (n_classes,), optional
         The classes' probabilities. By default they are their shares of the weight.
-    var_smoothing : float, default=1e-9
-        The fraction of a column's own variance that is added to its variance in each class.
+    var_smoothing : float or "auto", default="auto"
+        The fraction of a column's own variance that is added to its variance in each class. "auto"
+        adds 1e-9 of the widest column's, up to ten times the column's variance within classes.
     var_floor : float, default=1e-4
         Where a column is constant within a class, its variance there is this fraction of its least
         variance in the classes where it is not, or of the squared difference between two such
@@ -147,12 +148,12 @@ class GaussianNB(NaiveBayes):
     """
 
     priors: Any = None
-    var_smoothing: float = 1e-9
+    var_smoothing: float | str = "auto"
     var_floor: float = 1e-4
     n_jobs: int | None = None
 
     _parameter_rules: ClassVar = {
-        "var_smoothing": NON_NEGATIVE,
+        "var_smoothing": NON_NEGATIVE | choice("auto"),
         "var_floor": number(at_least=0, at_most=1),
     }
     _fitted_shapes: ClassVar = {
@@ -181,7 +182,7 @@ class GaussianNB(NaiveBayes):
         return {"priors": prior_misfit(self.class_prior_, priors), **misfits}
 
     def _objective(self) -> str:
-        smoothing = f"var_smoothing={self.var_smoothing:g}, var_floor={self.var_floor:g}"
+        smoothing = f"var_smoothing={self.var_smoothing}, var_floor={self.var_floor:g}"
         return f"likelihood of independent normal columns, {smoothing}"
 
     def _problem(self, sums: ClassMoments) -> tuple[GaussianProblem, Array]:

@@ -21,6 +21,8 @@ from tightfit.numerics.moments import Moments
 from tightfit.proof.residual import relative_misfit
 from tightfit.proof.rounding import EPS, sum_error
 
+_SMOOTHING = 1e-9
+
 
 def rounding_error(n_rows: int, width: int) -> float:
     """A term goes through a sum over the rows, one over the columns, and a few more operations."""
@@ -42,7 +44,7 @@ def prior_misfit(stated: Array, wanted: Array) -> float:
 class GaussianProblem:
     """Each class's moments, column by column. A class with no rows yet takes those of all rows."""
 
-    def __init__(self, classes: ClassMoments, var_smoothing: float, var_floor: float) -> None:
+    def __init__(self, classes: ClassMoments, var_smoothing: float | str, var_floor: float) -> None:
         total, self.counts = classes.merged(classes.weight), classes.weight
         total.require_in_range()
         if not self.counts.all():
@@ -50,13 +52,20 @@ class GaussianProblem:
             parts = {it: np.where(seen, getattr(classes, it), getattr(total, it)) for it in names}
             classes = replace(classes, **parts)
         self.classes, self.means = classes, classes.mean.copy()
-        # Each column's own variance sets its ε, or one in large units would drown the others.
-        self.epsilon = max(var_smoothing, EPS**2) * total.variance
+        self.epsilon = self._smoothing(var_smoothing, total.variance)
         self.variances = classes.variance + self.epsilon
         if len(flat := np.flatnonzero((classes.variance == 0).any(axis=0))):
             variances = classes.variance[:, flat]
             floor = var_floor * self._least_spread(variances, self.means[:, flat])
             self.variances[:, flat] = np.maximum(variances, floor) + self.epsilon[flat]
+
+    def _smoothing(self, fraction: float | str, total: Array) -> Array:
+        if not isinstance(fraction, str):
+            return max(fraction, EPS**2) * total
+        # The widest column's ε damps rare indicators, which a normal curve takes for proof. The
+        # limit keeps it from drowning a column that does separate the classes.
+        within = self.counts / self.counts.sum() @ self.classes.variance
+        return np.maximum(_SMOOTHING * total, np.minimum(_SMOOTHING * total.max(), 10 * within))
 
     def _least_spread(self, variances: Array, means: Array) -> Array:
         # Where a class is constant the likelihood has no maximum, and one stray value would rule
