@@ -112,6 +112,11 @@ def test_multipliers_keep_clear_of_the_users_names_and_variables_sort_naturally(
         (("x", ["x - 1"]), {}, "needs <="),
         (("x", [False]), {}, "Eq"),
         (("-xy", ["x + y <= 2"]), {}, r"write x\*y"),
+        (("2xy + x^2",), {}, r"write x\*y"),
+        (("xyz", ["xy + yz + xz == 3"]), {}, r"write x\*y"),
+        (("x1x2",), {}, r"write x1\*x2"),
+        (("2πr^2 + 2πrh",), {}, r"write r\*h"),
+        (("ax^2 + bx",), {"parameters": "a b"}, r"write a\*x"),
         (("x + y",), {"variables": ["x"]}, "y is neither"),
         (("x",), {"parameters": ["b"]}, "appears nowhere"),
         (("3",), {}, "no variables"),
@@ -122,6 +127,11 @@ def test_multipliers_keep_clear_of_the_users_names_and_variables_sort_naturally(
 def test_bad_problems_are_named(arguments, options, cause):
     with pytest.raises(ValueError, match=cause):
         Problem(*arguments, **options)
+
+
+def test_long_names_and_declared_ones_are_variables():
+    assert len(Problem("x + xi + tax + x_1 + x2 + price qty").variables) == 7
+    assert len(Problem("2xy + x^2", variables="x xy").variables) == 2
 
 
 def test_a_float_is_approximate_for_a_variable_and_exact_for_a_parameter():

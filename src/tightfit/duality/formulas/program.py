@@ -178,7 +178,7 @@ def build_program(
     # A SymPy symbol was made on purpose, so only names in text can be misread.
     made = [s for item in (objective, *written) for s in getattr(item, "free_symbols", ())]
     for name in sorted({s.name for s in used - {*given, *unknowns}} - {s.name for s in made}):
-        if question := _other_reading(name, f, relations, {s.name for s in used}):
+        if question := _other_reading(name, f, relations, {s.name for s in used.union(given)}):
             advice = "If it is a variable, list the variables by name."
             raise ValueError(f"Is {name} {question} {advice}")
     if variables is None:
@@ -294,7 +294,10 @@ def _require_clear_exponents(text: str, names: set[str]) -> None:
 def _other_reading(name: str, f: Expr, relations: list[Expr], names: set[str]) -> str | None:
     """What a name that nobody declared is more likely to be than a variable, as a question."""
     parts, call = re.findall(r"\D[0-9]*", name), _CALL.fullmatch(name)
-    if len(parts) > 1 and {*names, "e", "π"}.issuperset(parts):
+    # Names such as xyz and x1x2 read as products anywhere, and rh does beside r.
+    plain = all(part in {*names, *"xyzeπ"} or part[1:] for part in parts)
+    pair = len(parts) == 2 and names.intersection(parts) and name not in ("mu", "nu", "xi")
+    if len(parts) > 1 and (plain or pair) and "_" not in name:
         return f"a product? Then write {'*'.join(parts)}."
     of_number = call and call[1] in ("sqrt", "log", "ln") and call[2].isdigit()
     if call and (call[2] in {*names, "x"} or of_number):
