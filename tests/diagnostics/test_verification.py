@@ -1,34 +1,70 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import decomposition, manifold
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
-from tightfit import PCA, LinearDiscriminantAnalysis, LogisticRegression, Ridge, load, save, verify
+from tightfit import (
+    PCA,
+    LinearDiscriminantAnalysis,
+    LogisticRegression,
+    Ridge,
+    export_proof,
+    load,
+    optimum_bounds,
+    save,
+    verify,
+)
 
 X = np.random.default_rng(0).normal(size=(80, 4)) * [4, 3, 2, 1]
 Y = X @ [1, 2, 3, 4] + np.random.default_rng(1).normal(size=80)
-
-
-@pytest.mark.parametrize("step", [TargetEncoder(), make_column_transformer((TargetEncoder(), [0]))])
-def test_a_step_that_fits_on_other_values_is_refused_and_not_blamed_on_the_model(step):
-    X, y = np.arange(40)[:, None] % 4, np.arange(40.0) / 3
-    with pytest.raises(TypeError, match="TargetEncoder"):
-        verify(make_pipeline(step, Ridge()).fit(X, y), X, y)
+CODES = (abs(X) * 2).round()
+FOLDS = KFold(shuffle=True, random_state=0)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
-    "step", [decomposition.NMF(3, max_iter=5), manifold.LocallyLinearEmbedding(random_state=0)]
+    "step",
+    [
+        TargetEncoder(cv=FOLDS),
+        make_column_transformer((TargetEncoder(cv=FOLDS), [0]), remainder="passthrough"),
+        decomposition.NMF(3, max_iter=5, random_state=0),
+        manifold.LocallyLinearEmbedding(random_state=0),
+    ],
 )
-def test_a_sound_model_is_not_refuted_for_a_step_that_transforms_inexactly(step):
-    pipeline = make_pipeline(step, Ridge(1e-3)).fit(abs(X), Y)
-    assert pipeline[-1].certificate_.ok
-    found = verify(pipeline, abs(X), Y)
+def test_a_step_that_gives_other_values_while_fitting_gives_them_again(step):
+    pipeline = make_pipeline(step, Ridge(1e-3)).fit(CODES, Y)
+    assert verify(pipeline, CODES, Y).ok
+    for end in optimum_bounds(pipeline, CODES, Y).coef:
+        assert end == pytest.approx(pipeline[-1].coef_, rel=1e-6)
+
+
+@pytest.mark.parametrize("between", ["passthrough", PCA(2)])
+def test_rows_that_cannot_be_rebuilt_are_not_blamed_on_a_later_step(between, tmp_path):
+    pipeline = make_pipeline(TargetEncoder(cv=FOLDS), between, Ridge()).fit(CODES, Y)
+    given = pipeline, CODES[np.argsort(Y)], np.sort(Y)
+    found = verify(*given)
     assert found.status == "undecided"
-    assert f"{type(step).__name__} now makes of X" in str(found)
+    assert "'targetencoder' gives other values" in str(found)
+    for prove in (optimum_bounds, partial(export_proof, folder=tmp_path)):
+        with pytest.raises(ValueError, match="'targetencoder' gives other values"):
+            prove(*given)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [decomposition.PCA(2), TfidfTransformer(), make_column_transformer((OneHotEncoder(), [0]))],
+)
+def test_a_poor_model_is_refuted_after_a_step_whose_values_agree(step):
+    pipeline = make_pipeline(step, Ridge()).fit(CODES, Y)
+    pipeline[-1].coef_ *= 2
+    assert verify(pipeline, CODES, Y).status == "refuted"
 
 
 @pytest.mark.parametrize("kind", [PCA, decomposition.PCA])

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from numbers import Integral, Real
 from typing import Any
 
-from sklearn.base import clone
+import numpy as np
+from scipy import sparse
+from sklearn.base import TransformerMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from tightfit.core.estimator import CertifiedEstimator
@@ -22,8 +23,10 @@ AUDITS = (
     *("LinearRegression", "LinearSVC", "LogisticRegression", "LogisticRegressionCV", "PCA"),
     *("PoissonRegressor", "Ridge", "RidgeCV", "SVC", "SVR", "TweedieRegressor"),
 )
-# scikit-learn's transformers whose `transform` comes only near what their `fit_transform` gave.
-_APPROXIMATE = ("DictionaryLearning", "LocallyLinearEmbedding", "MiniBatchNMF", "NMF")
+_OTHER_ROWS = (
+    "it is not proven optimal for the rows as they were rebuilt, but the step {!r} gives other "
+    "values while fitting. Pass the steps after it alone, with the result of its fit_transform."
+)
 
 
 def verify(
@@ -59,7 +62,9 @@ def verify(
     """
     tol = None if tol is None else check_tol(tol)
     if isinstance(model, Pipeline):
-        return _verify_pipeline(model, X, y, sample_weight, tol)
+        found = _verify_pipeline(model, X, y, sample_weight, tol, refit=False)
+        failed = found.status in ("refuted", "undecided")
+        return _verify_pipeline(model, X, y, sample_weight, tol, refit=True) if failed else found
     if hasattr(model, "_certify_on"):
         if y is not None or sample_weight is not None:
             raise TypeError("An agent or a solution is verified on an MDP or environment alone.")
@@ -95,29 +100,28 @@ def at_verifiers_bar(
 
 
 def _verify_pipeline(
-    pipeline: Any, X: Data, y: Data, sample_weight: Data, tol: float | None
+    pipeline: Any, X: Data, y: Data, sample_weight: Data, tol: float | None, *, refit: bool
 ) -> Certificate:
     """The last step's certificate, unless an earlier step's is worse."""
     steps = _working_steps(pipeline)
-    earlier, not_covered = {}, []
+    earlier, not_covered, doubt = {}, [], ""
+
+    def unless_in_doubt(found: Certificate) -> Certificate:
+        return found._withdrawn(doubt) if doubt and found.status == "refuted" else found
+
     for name, step in steps[:-1]:
         found = _verify_step(step, X, y, sample_weight, tol)
         if found is None or found.status == "estimate":
             not_covered.append(f"the step {name!r} ({type(step).__name__})")
         else:
-            earlier[name] = found
+            earlier[name] = unless_in_doubt(found)
             not_covered += [f"{part} of {name!r}" for part in found.details.get("not_covered", ())]
             if found.ok and any(key.startswith("assumes_") for key in found.details):
                 not_covered.append(f"what the certificate of {name!r} assumes")
-        X, y = _as_in_training(step, X, y, sample_weight)
+        X, y, sure = _as_in_training(step, X, y, sample_weight, refit=refit)
+        doubt = doubt if sure else _OTHER_ROWS.format(name)
     name, last = steps[-1]
-    overall = verify(last, X, y, sample_weight=sample_weight, tol=tol)
-    inexact = [part for _, step in steps[:-1] for part in _parts(step) if _is_approximate(part)]
-    if inexact and overall.status == "refuted":
-        overall = overall._withdrawn(
-            f"the last step is not optimal for what {type(inexact[0]).__name__} now makes of X, "
-            "but it was fitted to other values. Pass that step alone, with fit_transform's result."
-        )
+    overall = unless_in_doubt(verify(last, X, y, sample_weight=sample_weight, tol=tol))
     statuses = {name: found.status for name, found in {**earlier, name: overall}.items()}
     status = worst_status(statuses.values())
     if status != overall.status:
@@ -138,10 +142,14 @@ def last_step(model: Any, X: Data = None) -> tuple[Any, Data]:
 def last_fit(model: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Any, Any, Data, Data]:
     """The steps that transform new rows, the last step, and the X and y that it was fitted to."""
     model = getattr(model, "pipeline_", model)
-    steps = [step for _, step in _working_steps(model)] if isinstance(model, Pipeline) else [model]
-    for step in steps[:-1]:
-        X, y = _as_in_training(step, X, y, sample_weight)
-    return [step for step in steps[:-1] if not hasattr(step, "fit_resample")], steps[-1], X, y
+    *steps, (_, last) = _working_steps(model) if isinstance(model, Pipeline) else [("", model)]
+    doubt = ""
+    for name, step in steps:
+        X, y, sure = _as_in_training(step, X, y, sample_weight, refit=True)
+        doubt = doubt if sure else _OTHER_ROWS.format(name)
+    if doubt and not verify(without_threshold(last), X, y, sample_weight=sample_weight).ok:
+        raise ValueError(f"The last step's problem is unknown: {doubt}")
+    return [step for _, step in steps if not hasattr(step, "fit_resample")], last, X, y
 
 
 def without_threshold(model: Any) -> Any:
@@ -184,24 +192,34 @@ def _verify_step(
     return found
 
 
-def _parts(step: Any) -> list[Any]:
-    """The step and all that it holds, such as the members of a ColumnTransformer."""
-    return [step, *(step.get_params().values() if hasattr(step, "get_params") else ())]
+def _as_in_training(
+    step: Any, X: Data, y: Data, sample_weight: Data, *, refit: bool
+) -> tuple[Data, Data, bool]:
+    """What the step handed on, and False if a `refit` puts that in doubt."""
+    if hasattr(step, "fit_resample"):
+        return *_resampled(step, X, y, sample_weight), True
+    rows, method = step.transform(X), getattr(type(step), "fit_transform", None)
+    if not refit or method in (None, TransformerMixin.fit_transform):
+        return rows, y, True
+    # A fit_transform of its own may give other values than transform. Only another fit shows that.
+    twin = clone(step)
+    fitted, later = twin.fit_transform(X, y), twin.transform(X)
+    if _agree(fitted, later):
+        return rows, y, True
+    # Even a twin that ends up as the step did may have drawn other folds.
+    return fitted if _agree(later, rows) else rows, y, False
 
 
-def _is_approximate(part: Any) -> bool:
-    return type(part).__module__.startswith("sklearn.") and type(part).__name__ in _APPROXIMATE
+def _agree(A: Data, B: Data) -> bool:
+    """Whether two outputs are equal, up to the rounding of each column."""
+    if not sparse.issparse(A):
+        A, B = np.nan_to_num(A), np.nan_to_num(B)
+        if A.dtype.kind != "f":
+            return np.array_equal(A.astype(str), B.astype(str))
+    return A.shape == B.shape and not (abs(A - B).max(axis=0) > 1e-9 * abs(A).max(axis=0)).sum()
 
 
-def _as_in_training(step: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Data, Data]:
-    """What the step handed on. A sound model would be refuted on any other values."""
-    if any(isinstance(part, TargetEncoder) for part in _parts(step)):
-        raise TypeError(
-            "verify cannot rebuild the rows that the last step was fitted to, as TargetEncoder "
-            "gives other values while fitting. Pass that step alone, with fit_transform's result."
-        )
-    if not hasattr(step, "fit_resample"):
-        return step.transform(X), y
+def _resampled(step: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Data, Data]:
     # A sampler of imbalanced-learn keeps no rows, but its seed draws the same ones again.
     if sample_weight is not None or not isinstance(getattr(step, "random_state", 0), Integral):
         raise TypeError(
