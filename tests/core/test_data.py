@@ -113,6 +113,14 @@ def test_whole_rows_are_held_out_by_class():
     assert np.bincount(y[data.held_out(0.25, seed=1)], minlength=3).tolist() == [20, 5, 0]
 
 
+@pytest.mark.parametrize("n_rows", [4, 11, 14])
+def test_a_few_rows_give_two_to_validate_on(n_rows):
+    X, y = np.zeros((n_rows, 1)), np.arange(n_rows) % 2
+    assert sorted(y[Model().fit(X, y).data_.held_out(0.1, seed=0)]) == [0, 1]
+    with pytest.raises(ValueError, match="3 rows are too few"):
+        Model().fit(X[:3], y[:3]).data_.held_out(0.1, seed=0)
+
+
 def test_balanced_weights_count_a_weight_as_repeated_rows():
     classes, codes, repeats = np.arange(3), np.array([0, 1, 2, 2]), np.array([5, 1, 2, 1])
     expected = compute_class_weight("balanced", classes=classes, y=codes.repeat(repeats))

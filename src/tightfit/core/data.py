@@ -79,14 +79,14 @@ class TrainingData:
         strata = np.zeros(len(self.y), np.intp) if self.classes is None else self.y
         rows = rows[np.argsort(strata[rows], kind="stable")]
         due = np.diff(np.floor(fraction * np.arange(len(rows) + 1) + 0.5)) > 0
-        first = np.diff(strata[rows], prepend=-1) != 0
-        held = np.zeros(len(self.y), bool)
-        held[rows[due & ~first]] = True
-        if held.sum() < 2:
+        spare = np.diff(strata[rows], prepend=-1) == 0
+        if spare.sum() < 2:
             raise ValueError(
-                f"validation_fraction={fraction:g} of {len(rows)} rows leaves fewer than 2 to "
-                "validate on. Raise it, or set early_stopping=False."
+                f"{len(rows)} rows are too few to validate on. Set early_stopping=False."
             )
+        held = np.zeros(len(self.y), bool)
+        # A score needs two rows.
+        held[rows[due & spare] if (due & spare).sum() > 1 else rows[spare][[0, -1]]] = True
         return held
 
 
