@@ -149,6 +149,13 @@ def test_svc_takes_labels_that_look_like_numbers():
     assert distributed.verify(model, cut(table, (40, 60)), digits).ok
 
 
+@pytest.mark.parametrize("value", ["Oslo", pd.Timestamp("2020")])
+def test_a_column_that_holds_no_numbers_is_named(value):
+    frame = dd.from_pandas(FRAME.assign(digits="1", other=value), 2)
+    with pytest.raises(ValueError, match="column 'other' does not hold numbers"):
+        distributed.fit(tf.PCA(), frame)
+
+
 def test_a_pipeline_that_takes_text_predicts():
     text = pd.DataFrame({"level": labels})
     model = make_pipeline(OneHotEncoder(sparse_output=False), tf.Ridge()).fit(text, y)

@@ -65,7 +65,11 @@ def in_row_blocks(X: Data) -> Data:
 
 def no_rows(X: Data) -> Data:
     """A table in memory with the columns of X."""
-    return X._meta if is_frame(X) else np.empty((0, X.shape[1]))
+    if not is_frame(X):
+        return np.empty((0, X.shape[1]))
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(X)
 
 
 def columns_of(data: Data) -> Any:
@@ -124,6 +128,8 @@ def _read_block(number: int, X: Data, y: Data, weight: Data, job: "_Job") -> Blo
     if hasattr(y, "isna") and np.any(y.isna().to_numpy()):
         raise ValueError("y has a missing value. Drop those rows, with table.dropna().")
     check_sparse(X)
+    if hasattr(X, "iloc") and not job.reader:
+        _require_numbers(X)
     if target == "none":
         X = check_array(X, "csr", dtype=_FLOATS, order="C", input_name="X")
         y = np.empty((n_rows, 0))
@@ -135,6 +141,17 @@ def _read_block(number: int, X: Data, y: Data, weight: Data, job: "_Job") -> Blo
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     weight = check_weights(weight, n_rows)
     return Block(canonical(X), y, weight, weight, number=number, places=np.arange(n_rows)).present()
+
+
+def _require_numbers(frame: Data) -> None:
+    for name in (name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub"):
+        try:
+            frame[name].astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The column {name!r} does not hold numbers ({error}). Leave it out, or encode it, "
+                "as with dask.dataframe.get_dummies. Histogram boosting takes text as it is."
+            ) from None
 
 
 def _is_array(data: Data) -> bool:

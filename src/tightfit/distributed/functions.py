@@ -232,7 +232,11 @@ def _map(model: Any, method: str, X: Data) -> Data:
 
 def _made_up_row(X: Data) -> Data:
     """A frame's columns keep their types, since a transformer may hand some on as they are."""
-    return X._meta_nonempty[:1] if is_frame(X) else np.zeros((1, X.shape[1]))
+    if not is_frame(X):
+        return np.zeros((1, X.shape[1]))
+    from dask.dataframe.api import meta_nonempty
+
+    return meta_nonempty(no_rows(X))[:1]
 
 
 class _Method:
