@@ -216,8 +216,24 @@ def test_a_tolerance_below_rounding_ends_undecided():
     mdp = random_mdp(0, 0.99)
     large = rl.MDP(mdp.P, mdp.R * 1e12, 0.99)
     with pytest.warns(NotCertifiedWarning, match="raise tol"):
-        assert rl.solve(large).n_iter < 1000
+        assert rl.solve(large, tol=1e-6).n_iter < 1000
     assert rl.solve(large, tol=100).certificate.ok
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e12])
+@pytest.mark.parametrize("mdp", [random_mdp(0, 0.99), rl.random_walk(99)], ids=str)
+def test_large_units_are_certified_by_default(mdp, unit):
+    large = rl.MDP(**mdp.get_params() | {"R": mdp.R * unit})
+    solution = rl.solve(large)
+    assert solution.certificate.ok
+    assert_allclose(solution.values / unit, rl.solve(mdp).values, atol=1e-6, rtol=0)
+    assert rl.certify(large, solution.values * (1 + 1e-8)).status == "refuted"
+
+
+@pytest.mark.parametrize("rewards", [[1, 0.99, -1e15], [1e9 + 0.1, 1e9, 1e9]])
+def test_neither_a_huge_penalty_nor_a_shift_lets_a_worse_action_pass(rewards):
+    mdp = rl.MDP(np.ones((1, 3, 1)), [rewards], 0.9)
+    assert rl.certify(mdp, policy=[1]).status == "refuted"
 
 
 @pytest.mark.parametrize("discount", [0.99, 0.9999, 1])

@@ -85,7 +85,8 @@ def solve(
         The problem.
     tol : float, optional
         An absolute bound on the error of any state's value, and on what the policy loses there.
-        By default 1e-6, or 1e-4 of the largest reward if that is less.
+        By default 1e-6, or 1e-4 of the largest reward if that is less. It is more where the
+        rewards are so large that their rounding needs it.
     max_iter : int, optional
         The most iterations. By default, a million.
     verbose : bool, default=False
@@ -257,10 +258,16 @@ def certify_from_start(mdp: MDP, policy: Array, tol: float | None) -> Certificat
 
 
 def tolerance(mdp: MDP, tol: float | None) -> float:
-    """`tol`, or a default that falls with tiny rewards, so that their unit lets no policy pass."""
+    """`tol`, or a default that falls with tiny rewards, and rises with huge ones' rounding."""
     if tol is not None:
         return check_tol(tol)
-    return min(_DEFAULT_TOL, _RELATIVE_TOL * float(abs(mdp.R).max())) or _DEFAULT_TOL
+    sizes = abs(mdp.R[mdp.R != 0]) if mdp.R.any() else np.ones(1)
+    horizon = 1 / (1 - mdp.discount) if mdp.discount < 1 else mdp.n_states
+    # A value is up to `horizon` rewards, and its rounding adds up over as many steps.
+    rounding = min(64 * EPS * horizon**2, _DEFAULT_TOL) * sizes.max()
+    # One huge reward must not let the others be ignored.
+    raised = min(rounding, _RELATIVE_TOL * sizes.min())
+    return float(max(min(_DEFAULT_TOL, _RELATIVE_TOL * sizes.max()), raised))
 
 
 def _optimum_bounds(mdp: MDP, tol: float) -> Interval:
