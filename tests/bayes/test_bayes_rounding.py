@@ -2,12 +2,15 @@
 from being certified. Each test asks for half of the exact misfit.
 """
 
+from contextlib import nullcontext
 from fractions import Fraction
 
 import mpmath
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import datasets
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from tests.bayes.labelled_rows import LDA, QDA, blobs
 from tightfit import BernoulliNB, GaussianNB, MultinomialNB, NotCertifiedWarning, verify
@@ -38,12 +41,13 @@ def test_ldas_covariance():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_lda_with_a_floored_direction_beside_a_narrow_one(seed):
+@pytest.mark.parametrize("ridge", [0, 1e-300], ids=["from the rows", "from the covariance"])
+def test_lda_with_a_floored_direction_beside_a_narrow_one(seed, ridge):
     rng, y, tol = np.random.default_rng(seed), np.arange(20) % 2, 3e-7
     X = rng.normal(size=(20, 3)) * [1, 5e-4, 0] + y[:, None] * [1, 2e-3, 3e-6]
     X = X @ rng.normal(size=(3, 3))
-    with pytest.warns(NotCertifiedWarning):
-        model = LDA(tol=tol).fit(X, y)
+    with pytest.warns(NotCertifiedWarning) if ridge else nullcontext():
+        model = LDA(tol=tol, ridge=ridge).fit(X, y)
     (first, S0), (second, S1) = (exact_moments(X[y == k]) for k in (0, 1))
     with mpmath.workdps(50):
         covariance = mpmath.matrix((S0 + S1) / len(X))
@@ -53,7 +57,19 @@ def test_lda_with_a_floored_direction_beside_a_narrow_one(seed):
         wanted = W.T * mpmath.matrix(second - first)
         error = W**-1 * mpmath.matrix(model.coef_[0]) - wanted
         misfit = float(mpmath.norm(error) / mpmath.norm(wanted))
+    assert ridge or misfit < 1e-6
     assert verify(model, X, y, tol=misfit / 2).status == "undecided"
+
+
+@pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_breast_cancer])
+def test_lda_beside_a_row_of_missing_value_codes(load):
+    X, y = load(return_X_y=True)
+    X[3] = -99999
+    model = LDA(store_covariance=True).fit(X, y)
+    assert model.score(X, y) >= LinearDiscriminantAnalysis().fit(X, y).score(X, y)
+    assert verify(model, X[::-1], y[::-1]).ok
+    model.coef_ *= 1 + 1e-4
+    assert verify(model, X, y).status == "refuted"
 
 
 def test_qdas_covariances():

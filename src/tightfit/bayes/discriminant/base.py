@@ -83,7 +83,7 @@ class Discriminant(BayesClassifier):
     _fewest_classes = 2
     _advice = (
         "Columns are nearly dependent, or offsets are too large for float64: raise tol, set "
-        "shrinkage, or centre the data."
+        "shrinkage, or centre the data. A row of codes such as -99999 does this too: remove it."
     )
 
     def decision_function(self, X: Data) -> Array:

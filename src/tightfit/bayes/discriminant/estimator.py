@@ -17,6 +17,7 @@ from tightfit.bayes.discriminant.problem.check import (
     shrunk,
 )
 from tightfit.bayes.discriminant.problem.metric import (
+    SQUARING_ERROR,
     FlooredCovariance,
     floored_metric,
     low_rank_metric,
@@ -161,14 +162,18 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         factors, variance = kept * shares / classes.weight, kept * variance + added
         unfloored = added > max(self._as_fitted("tol") ** 2, 1e-6) * variance.max()
         few_rows = rows.n_rows + len(shares) < len(variance)
-        if few_rows and (unfloored or not added) and not self._keeps_covariance:
-            Z = classes.deviations(rows.data, factors, slice(None))
-            wide = variance, partial(low_rank_metric, Z, variance, added)
-            return self._pooled(classes, None, rows.n_rows, wide)
-        self._require_matrices(6, workers)
-        covariance = classes.scatter(rows.data, factors, workers)
-        covariance.flat[:: len(covariance) + 1] += added
-        return self._pooled(classes, covariance, rows.n_rows)
+        covariance = None
+        if not few_rows or (added and not unfloored) or self._keeps_covariance:
+            self._require_matrices(6, workers)
+            covariance = classes.scatter(rows.data, factors, workers)
+            covariance.flat[:: len(covariance) + 1] += added
+            found = self._pooled(classes, covariance, rows.n_rows)
+            # Beside one wild row, the squares of the others lose their digits.
+            if added or found.metric.error < SQUARING_ERROR:
+                return found
+        Z = classes.deviations(rows.data, factors, slice(None))
+        by_rows = variance, partial(low_rank_metric, Z, variance, added)
+        return self._pooled(classes, covariance, rows.n_rows, by_rows)
 
     def _work_per_entry(self, *, fitting: bool = False) -> int:
         return self.n_features_in_ if fitting else len(self.coef_)

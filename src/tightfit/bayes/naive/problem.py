@@ -65,7 +65,7 @@ class GaussianProblem:
         # The widest column's ε damps rare indicators, which a normal curve takes for proof. The
         # limit keeps it from drowning a column that does separate the classes.
         within = self.counts / self.counts.sum() @ self.classes.variance
-        return np.maximum(_SMOOTHING * total, np.minimum(_SMOOTHING * total.max(), 10 * within))
+        return np.asarray(np.clip(10 * within, _SMOOTHING * total, _SMOOTHING * total.max()))
 
     def _least_spread(self, variances: Array, means: Array) -> Array:
         # Where a class is constant the likelihood has no maximum, and one stray value would rule

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from tightfit.core.types import Array
-from tightfit.numerics.whitening import inverse_cholesky
+from tightfit.numerics.whitening import inverse_cholesky, shortened
 from tightfit.proof.rounding import EPS
 
 # What forming and factorising a covariance moves it by, as a fraction of its norm. By Weyl's
@@ -15,8 +15,8 @@ _ROUNDING = 8 * EPS
 # A variance this far below the column's total is only the rounding of its values.
 NO_SPREAD = 1e-26
 _CHOLESKY_ERROR = 1e-8
-# Squaring wide rows is far quicker than their SVD, and is done if it loses less than this.
-_SQUARING_ERROR = 2e-7
+# Squaring rows is far quicker than their SVD, and is done if it loses less than this.
+SQUARING_ERROR = 2e-7
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FlooredCovariance:
 
 @dataclass(frozen=True)
 class LowRankCovariance:
-    """The same with fewer rows than columns, where no square matrix is needed.
+    """The same from the rows: wide ones need no square matrix, and others keep more digits.
 
     In columns that are divided by `scale`, Σ has the standard deviations `roots` along the
     orthonormal rows of V, and `rest` in all other directions, along which no class means differ.
@@ -101,18 +101,20 @@ def low_rank_metric(
 
     The SVD is exact for a Z that is moved by δ = _ROUNDING·√λ_max, where δ² = _ROUNDING·noise. No
     standard deviation is below √rest, so the whitened Σ moves by 2δ/√rest. As δ ≤ noise, the
-    terms δ/√rest and noise/√rest cover that.
+    terms δ/√rest and noise/√rest cover that. A tall Z is replaced by the R of its QR factorisation,
+    whose sums over n rows are allowed √n times the error.
     """
     scale = np.full(len(total), added**0.5) if added else _scale(variance, total)
     scale[total == 0] = np.inf
     Z /= scale
+    growth, Z = len(Z) ** 0.5 if len(Z) > len(total) else 1.0, shortened(Z)
     values, U = linalg.eigh(Z @ Z.T, driver="evd", check_finite=False)
     noise = _ROUNDING * max(float(values[-1]), 1.0)
     # With `added`, the identity takes the floor's place, and what is left out is an error of that.
     floor, rest = (4 * noise, 1.0) if added else (max(tol**2, 4 * noise),) * 2
     least = values[values > (floor if added else floor - 4 * noise)].min(initial=1.0)
     error = noise / max(float(least), floor) + noise / rest**0.5 + floor * bool(added)
-    if error < _SQUARING_ERROR:
+    if growth * error < SQUARING_ERROR:
         U, values = U[:, values >= floor], values[values >= floor]
         V = (U / np.sqrt(values)).T @ Z
     else:
@@ -127,7 +129,8 @@ def low_rank_metric(
     extra -= extra @ V.T @ V
     roots = np.sqrt(np.append(values + bool(added), np.full(len(extra), rest)))
     counts = (len(total), 0) if added else (len(roots), len(extra))
-    return LowRankCovariance(np.vstack([V, extra]), roots, rest**0.5, scale, *counts, error)
+    V = np.vstack([V, extra])
+    return LowRankCovariance(V, roots, rest**0.5, scale, *counts, growth * error)
 
 
 def _scale(variance: Array, total: Array) -> Array:
