@@ -171,8 +171,6 @@ class DaskDesign(Design):
         return function
 
     def columns(self, chosen: Array) -> Design:
-        if len(chosen) == self.n_features:
-            return self
         rows = self.rows.then(lambda block: replace(block, X=block.X[:, chosen]))
         survey = replace(self._survey, extent=self.extent[:, chosen])
         return DaskDesign(rows, survey, self.intercept, self.centre, self._factor)

@@ -79,9 +79,6 @@ class Ball:
     def __sub__(self, other: Any) -> "Ball":
         return self + -as_ball(other)
 
-    def __rsub__(self, other: Any) -> "Ball":
-        return -self + as_ball(other)
-
     def __mul__(self, other: Any) -> "Ball":
         """|ab − âb̂| ≤ |â|·r(b) + r(a)·(|b̂| + r(b))."""
         other = as_ball(other)

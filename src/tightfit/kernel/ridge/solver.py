@@ -258,8 +258,6 @@ def _inverse(system: KernelSystem, alpha: float) -> Callable[[Array], Array]:
             values, V = linalg.eigh(M, overwrite_a=True, check_finite=False, driver="evd")
             kept = np.abs(values) > 16 * EPS * np.abs(values).max()
             return lambda R: V[:, kept] @ (V[:, kept].T @ R / values[kept, None])
-        if system.settings.definite and cholesky_in_place(M):
-            return partial(_solve_with, M)
         lu, pivots, _ = linalg.lapack.dgetrf(M.T, overwrite_a=True)
     return lambda R: linalg.lu_solve((lu, pivots), R, trans=1, check_finite=False)
 

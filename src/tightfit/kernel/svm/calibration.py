@@ -38,7 +38,7 @@ def sigmoids(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings)
         centre = total(curvature * f) / total(curvature)
         moved = f - centre[machine]
         slope = total(pull * moved) / total(curvature * (moved**2 + 1e-12))
-        newton = slope, total(pull) / total(curvature) - slope * centre
+        newton = np.array([slope, total(pull) / total(curvature) - slope * centre])
         best, step = np.where(loss <= least, [trial, newton], [best, step / 2])
         least = np.minimum(least, loss)
         if np.abs(step).max() < 1e-7:
