@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from tightfit.neighbors.exact.searches import sorted_pairs
@@ -83,6 +84,19 @@ def test_a_radius_includes_its_boundary(width):
     every = cdist(X, X)
     assert len(indices) == np.count_nonzero(every <= np.sqrt(3))
     np.testing.assert_array_equal(distances, every[queries, indices])
+
+
+@pytest.mark.parametrize(
+    ("width", "form"), [(2, np.asarray), (8, np.asarray), (8, sparse.csr_array)]
+)
+def test_radii_may_hold_no_row_or_every_row(width, form):
+    X = np.random.default_rng(0).integers(9, size=(2100, width)).astype(float)
+    Q, radii = X[:40] + 0.5, np.r_[np.linspace(0, 20, 39), np.inf]
+    found = sorted_pairs(ExactSearch(form(X), 2.0), form(Q), radii, 2)
+    every = cdist(Q, X)
+    queries, rows = np.nonzero(every <= radii[:, None])
+    order = np.lexsort((rows, every[queries, rows], queries))
+    np.testing.assert_array_equal(found, np.array([queries, rows, every[queries, rows]])[:, order])
 
 
 def test_impossible_searches_are_refused():

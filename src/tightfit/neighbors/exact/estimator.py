@@ -12,10 +12,8 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from tightfit.core.data import TrainingData, check_rows, read_training_data
 from tightfit.core.estimator import CertifiedEstimator, warn
-from tightfit.core.fingerprint import row_keys
 from tightfit.core.parameters import COUNT, NONE, Rule, check_number, choice, refuse
 from tightfit.core.sparse import canonical
-from tightfit.core.state import checksum
 from tightfit.core.threads import thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.neighbors.columns import require_stored_zeros
@@ -189,21 +187,8 @@ class NeighborsBase(CertifiedEstimator):
         if self.algorithm == "hnsw":
             rows = self._embedded(self.rows_)
             self.index_ = searches.build_index(rows, self._power(), self.hnsw_params, self.n_jobs)
-        found, self._unsealed_keys = self._described(self._spot_check(None), data.keys), data.keys
+        found = self._described(self._spot_check(None), data.keys)
         self._record(found, "The search and the scan disagree; please report this.")
-
-    def _seal(self) -> None:
-        self._checksum = self._state_checksum(self.__dict__.pop("_unsealed_keys", None))
-
-    def _was_edited(self) -> bool:
-        return "_checksum" in vars(self) and self._checksum != self._state_checksum(None)
-
-    def _state_checksum(self, keys: Array | None) -> int:
-        """The rows count by the keys that a fit has for its fingerprint, which saves a pass."""
-        keys = (
-            row_keys(self.rows_, vars(self).get("targets_"), self.n_jobs) if keys is None else keys
-        )
-        return checksum(self._export_state() | {"rows_": keys})
 
     def _queries(self, X: Data) -> Matrix | None:
         """Checked, and dense or sparse as the fitted rows are."""
@@ -220,6 +205,8 @@ class NeighborsBase(CertifiedEstimator):
         return self._embedded(sparse.csr_array(X) if sparse.issparse(self.rows_) else dense(X))
 
     def _embedded(self, X: Matrix) -> Matrix:
+        if self.effective_metric_ == metrics.HAVERSINE:
+            return metrics.on_sphere(X)
         if self.effective_metric_ != "mahalanobis":
             return X
         with thread_pool(self.n_jobs, float(X.size) * X.shape[1]) as workers:
@@ -240,8 +227,6 @@ class NeighborsBase(CertifiedEstimator):
             rows = canonical(self._embedded(self.rows_))
             if self.effective_metric_ == metrics.PRECOMPUTED:
                 search = searches.ScanSearch(rows)
-            elif self.effective_metric_ == metrics.HAVERSINE:
-                search = searches.SphereSearch.of(rows)
             elif metrics.is_scanned(self.effective_metric_, self.effective_metric_params_):
                 search = searches.ScanSearch(rows, self._measure())
             elif hasattr(self, "index_"):
@@ -303,11 +288,9 @@ class NeighborsBase(CertifiedEstimator):
         # A function in Python is slow, so it gets few queries.
         picks = problem.sampled_queries(rows, 4 * callable(self.effective_metric_))
         distances, indices = search.nearest(self._embedded(rows[picks]), k, self.n_jobs)
-        if not isinstance(search, ExactSearch):
-            scanned = Rounded(
-                self._measure()(rows[picks], rows),
-                16 * EPS * isinstance(search, searches.SphereSearch),
-            )
+        on_sphere = self.effective_metric_ == metrics.HAVERSINE
+        if on_sphere or not isinstance(search, ExactSearch):
+            scanned = Rounded(self._measure()(rows[picks], rows), 16 * EPS * on_sphere)
             return problem.check_answers(distances, indices, scanned, tol)
         whitening = (self.centre_, self.whitening_) if hasattr(self, "whitening_") else None
         with thread_pool(self.n_jobs, 2.0 * len(picks) * rows.size) as workers:

@@ -104,15 +104,12 @@ class _NeighborsPredictor(MultiOutputMixin, NeighborsBase):
         search, group = self._search().without_copies
         each, pooled = self._pooled(group)
         sums, holds_own = np.zeros((len(low), each.shape[1])), np.zeros(len(low), bool)
-
-        def add(asking: Array, rows: Array, distances: Array) -> None:
+        for asking, rows, distances in search.within(queries, high, self.n_jobs):
             inside = distances >= low[asking]
-            asking, rows = asking[inside], rows[inside]
-            _add_rows(pooled, rows, sums, asking)
+            tied, partners = asking[inside], rows[inside]
+            _add_rows(pooled, partners, sums, tied)
             if own is not None:
-                holds_own[asking[group[own[asking]] == rows]] = True
-
-        search.within(queries, high, add, self.n_jobs)
+                holds_own[tied[group[own[tied]] == partners]] = True
         if own is not None:
             sums[holds_own] -= each[own[holds_own]].toarray()
         return sums

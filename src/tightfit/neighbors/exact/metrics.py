@@ -134,6 +134,13 @@ def whiten(X: Array, centre: Array, factor: Array, workers: Workers) -> Array:
     return out
 
 
+def on_sphere(angles: Array) -> Array:
+    """The points of length 1 that have these latitudes and longitudes."""
+    north, east = np.array(angles.T, np.float64, order="C")
+    across = np.cos(north)
+    return np.column_stack([across * np.cos(east), across * np.sin(east), np.sin(north)])
+
+
 def middle_row(X: Array) -> Array:
     """A centre for the rows that an outlier does not move."""
     return np.asarray(np.median(X[:: len(X) // 256 + 1], axis=0), np.float64)

@@ -26,8 +26,6 @@ from tightfit.proof.rounding import EPS, Rounded, sum_error
 
 _FEWEST_QUERIES, _MOST_QUERIES = 4, 32
 _SCANNED_ENTRIES = 2**24
-# Narrower rows are scanned side by side, a column at a time. One sum has to run in order.
-_WIDE = 512
 _SCIPY_NAMES = {1.0: "cityblock", 2.0: "sqeuclidean", math.inf: "chebyshev"}
 # The distance of two rows that have a value in no common column.
 _INCOMPARABLE = 1e300
@@ -199,29 +197,11 @@ def same_whitening(rows: Array, centre: Array, held: Array, fresh: Array) -> boo
 
 def _scan_dense(queries: Array, rows: Array, power: float) -> Array:
     rows, found = read_only(np.asarray(rows, np.float64)), np.zeros((len(queries), len(rows)))
-    if power == 2 and rows.shape[1] < _WIDE:
-        _add_squares(queries, rows.T.copy(), found)
-    elif power in _SCIPY_NAMES:
+    if power in _SCIPY_NAMES:
         found[:] = cdist(rows, queries, _SCIPY_NAMES[power]).T
     found = np.sqrt(found, out=found) if power == 2 else found
     _redo_extremes(queries, rows, power, np.empty(rows.shape[1]), found)
     return found
-
-
-@jit(allocates=False)
-def _add_squares(queries: Array, columns: Array, out: Array) -> None:
-    """Four columns at a time, which saves loading and storing the sums."""
-    (width, n), whole = columns.shape, len(columns) // 4 * 4
-    for q in range(len(queries)):
-        for c in range(0, whole, 4):
-            w, x, y, z = queries[q, c], queries[q, c + 1], queries[q, c + 2], queries[q, c + 3]
-            for i in range(n):
-                first = (columns[c, i] - w) ** 2 + (columns[c + 1, i] - x) ** 2
-                out[q, i] += first + (columns[c + 2, i] - y) ** 2 + (columns[c + 3, i] - z) ** 2
-        for c in range(whole, width):
-            w = queries[q, c]
-            for i in range(n):
-                out[q, i] += (columns[c, i] - w) ** 2
 
 
 @jit(allocates=False)

@@ -1,4 +1,4 @@
-"""The searches that stand in for `ExactSearch`: in a graph, on a sphere, or of all pairs."""
+"""The searches that stand in for `ExactSearch`: in a graph, or of all pairs."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -14,8 +14,8 @@ from tightfit.core.types import Array, Matrix
 from tightfit.neighbors.exact.problem import sampled_queries
 from tightfit.neighbors.hnsw.index import HNSWIndex
 from tightfit.neighbors.hnsw.problem import ExactAnswers, recall_certificate
-from tightfit.numerics.search.exact import ExactSearch
-from tightfit.numerics.search.keys import COSINE, Visit
+from tightfit.numerics.search.exact import ExactSearch, Pairs
+from tightfit.numerics.search.keys import COSINE
 from tightfit.proof.certificate import Certificate
 
 _RECALL_QUERIES = 200
@@ -29,14 +29,11 @@ def without_self(distances: Array, indices: Array, own: Array) -> tuple[Array, A
     return distances[~dropped].reshape(shape), indices[~dropped].reshape(shape)
 
 
-def sorted_pairs(
-    search: Any, queries: Matrix | None, radii: Array, n_jobs: int | None
-) -> tuple[Array, Array, Array]:
+def sorted_pairs(search: Any, queries: Matrix | None, radii: Array, n_jobs: int | None) -> Pairs:
     """(query, row, distance) of the pairs within the radii, by query, distance and row."""
-    batches: list[tuple[Array, ...]] = []
-    search.within(queries, radii, lambda *batch: batches.append(batch), n_jobs)
+    batches = search.within(queries, radii, n_jobs)
     asking, rows, distances = (np.concatenate(column) for column in zip(*batches, strict=True))
-    order = np.lexsort((rows, distances, asking))
+    order = np.argsort(asking, kind="stable")
     return asking[order], rows[order], distances[order]
 
 
@@ -82,8 +79,8 @@ class GraphSearch:
         self._index.n_jobs = n_jobs
         return self._index.search(self._rows if queries is None else queries, k, self._ef(k))
 
-    def within(self, queries: Array | None, radii: Array, visit: Visit, n_jobs: int | None) -> None:
-        self.exact.within(queries, radii, visit, n_jobs)
+    def within(self, queries: Array | None, radii: Array, n_jobs: int | None) -> Iterator[Pairs]:
+        return self.exact.within(queries, radii, n_jobs)
 
     def certify(self, k: int, n_jobs: int | None) -> Certificate:
         """Recall on sampled rows. A row finds itself too easily, so that find is left out."""
@@ -94,46 +91,6 @@ class GraphSearch:
         truth = ExactAnswers(self._rows[picks], self._rows, k, self._index.metric, n_jobs)
         recall = recall_certificate(truth.recalls(found), found.shape[1], self._ef(k))
         return recall._with(note="The queries are fitted rows.")
-
-
-class SphereSearch:
-    """The haversine distance grows with the chord, which a tree in three dimensions can search."""
-
-    def __init__(self, chords: ExactSearch) -> None:
-        self._chords = chords
-
-    @classmethod
-    def of(cls, rows: Array) -> "SphereSearch":
-        return cls(ExactSearch(_on_sphere(rows), 2.0))
-
-    @property
-    def without_copies(self) -> tuple["SphereSearch", Array]:
-        chords, group = self._chords.without_copies
-        return SphereSearch(chords), group
-
-    def nearest(self, queries: Array | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
-        chords, indices = self._chords.nearest(_on_sphere(queries), k, n_jobs)
-        return _arcs(chords), indices
-
-    def within(self, queries: Array | None, radii: Array, visit: Visit, n_jobs: int | None) -> None:
-        def visit_near(asking: Array, rows: Array, chords: Array) -> None:
-            near = (arcs := _arcs(chords)) <= radii[asking]
-            visit(asking[near], rows[near], arcs[near])
-
-        reach = 2 * np.sin(np.minimum(radii, np.pi) / 2) * (1 + 1e-12)
-        self._chords.within(_on_sphere(queries), reach, visit_near, n_jobs)
-
-
-def _on_sphere(angles: Array | None) -> Any:
-    if angles is None:
-        return None
-    north, east = np.array(angles.T, np.float64, order="C")
-    across = np.cos(north)
-    return np.column_stack([across * np.cos(east), across * np.sin(east), np.sin(north)])
-
-
-def _arcs(chords: Array) -> Array:
-    return np.asarray(2 * np.arcsin(np.minimum(chords / 2, 1)))
 
 
 class ScanSearch:
@@ -162,16 +119,14 @@ class ScanSearch:
             radii = radii if sparse.issparse(block) else np.partition(block, k - 1)[:, k - 1]
             asking, rows, lengths = _pairs_within(block, radii)
             starts = np.searchsorted(asking, np.arange(len(radii)))
-            picks = np.lexsort((rows, lengths, asking))[starts[:, None] + np.arange(k)]
+            picks = starts[:, None] + np.arange(k)
             distances[part], indices[part] = lengths[picks], rows[picks]
         return distances, indices
 
-    def within(
-        self, queries: Matrix | None, radii: Array, visit: Visit, n_jobs: int | None
-    ) -> None:
+    def within(self, queries: Matrix | None, radii: Array, n_jobs: int | None) -> Iterator[Pairs]:
         for part, block in self._blocks(self._rows if queries is None else queries, n_jobs):
             asking, rows, distances = _pairs_within(block, radii[part])
-            visit(part.start + asking, rows, distances)
+            yield part.start + asking, rows, distances
 
     def _blocks(self, queries: Matrix, n_jobs: int | None) -> Iterator[tuple[slice, Matrix]]:
         n, measure = queries.shape[0], self._measure
@@ -182,18 +137,17 @@ class ScanSearch:
             yield part, block
 
 
-def _pairs_within(distances: Matrix, radii: Array) -> tuple[Array, Array, Array]:
-    """(query, row, distance), in the order of the queries."""
-    if not sparse.issparse(distances):
+def _pairs_within(distances: Matrix, radii: Array) -> Pairs:
+    """By query, distance and row."""
+    if sparse.issparse(distances):
+        entries = distances.tocoo()
+        near = entries.data <= radii[entries.row]
+        asking, rows, lengths = entries.row[near], entries.col[near], entries.data[near]
+    else:
         asking, rows = np.nonzero(distances <= radii[:, None])
-        return asking, rows, distances[asking, rows].astype(float)
-    entries = distances.tocoo()
-    near = entries.data <= radii[entries.row]
-    return (
-        entries.row[near].astype(int),
-        entries.col[near].astype(int),
-        entries.data[near].astype(float),
-    )
+        lengths = distances[asking, rows]
+    order = np.lexsort((rows, lengths, asking))
+    return asking[order].astype(int), rows[order].astype(int), lengths[order].astype(float)
 
 
 def stored_counts(distances: Matrix) -> Array:

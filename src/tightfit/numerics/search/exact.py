@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.memory import require_memory
-from tightfit.core.threads import thread_pool
+from tightfit.core.threads import spans, thread_pool
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.distinct_rows import distinct_rows
-from tightfit.numerics.search.heaps import sort_heaps
+from tightfit.numerics.search.heaps import NO_ROW, Heaps, empty_heaps, sort_heaps
 from tightfit.numerics.search.keys import (
+    ARC,
     Points,
-    Visit,
     as_points,
     key_above,
     pair_keys,
@@ -25,15 +26,20 @@ from tightfit.numerics.search.sparse import SparseSearch, sparse_points
 from tightfit.numerics.search.tiles import TileSearch
 from tightfit.numerics.search.tree import TreeSearch
 
+# The queries, the rows and the distances of some pairs.
+Pairs = tuple[Array, Array, Array]
+_FIRST_ROOM, _PAIRS_AT_ONCE = 128, 2**20
+
 
 class ExactSearch:
     """Rows prepared for many searches. Queries of None, the rows themselves, take half the work."""
 
-    def __init__(self, rows: Matrix, power: float) -> None:
+    def __init__(self, rows: Matrix, metric: float) -> None:
         """Rows and queries must be finite. Sparse ones are CSR, sorted and without repeats."""
         self._given = rows = _floats(rows)
         self._sparse = sparse.issparse(rows)
-        self._power, self._unit = power, _safe_unit(rows) if power == 2 else 1.0
+        self._metric, self._unit = metric, _safe_unit(rows) if metric == 2 else 1.0
+        self._power = power = 2.0 if metric == ARC else metric
         self._rows = self._prepared(rows)
         n_rows, width = rows.shape
         # A tree has to open about 2^width leaves, so it needs many more rows than that.
@@ -50,41 +56,45 @@ class ExactSearch:
         if n_queries * k > 2**24:
             what = f"Finding {k:,} neighbours for each of {n_queries:,} rows"
             require_memory(32 * n_queries * k, what, "Ask for fewer, or in batches.")
-        with thread_pool(n_jobs, self._work(n_queries)) as workers:
-            keys, indices = self._engine.nearest(points, k, workers)
-        sort_heaps(keys, indices)
+        keys, indices = self._search(empty_heaps(n_queries, k), points, n_jobs)
         if not np.isfinite(keys).all():
             raise ValueError("Some distances are too large for float64. Rescale the data.")
-        return to_distances(keys, self._power) / self._unit, indices
+        return to_distances(keys, self._metric) / self._unit, indices
 
-    def within(
-        self, queries: Matrix | None, radii: Array, visit: Visit, n_jobs: int | None
-    ) -> None:
-        """Visit, with their distances, the pairs that are at most their query's radius apart."""
+    def within(self, queries: Matrix | None, radii: Array, n_jobs: int | None) -> Iterator[Pairs]:
+        """Batches of the pairs that are within their query's radius, by query, distance and row.
 
-        def visit_near(asking: Array, rows: Array, keys: Array) -> None:
-            distances = to_distances(keys, self._power) / self._unit
-            near = distances <= radii[asking]
-            visit(asking[near], rows[near], distances[near])
-
+        A query whose heap fills up is searched again, with more room.
+        """
+        queries, n_rows = self._given if queries is None else queries, self._given.shape[0]
         with np.errstate(over="ignore"):
-            limits = key_above(radii * self._unit, self._power)
-        with thread_pool(n_jobs, self._work(len(radii))) as workers:
-            self._engine.within(self._points(queries), limits, visit_near, workers)
+            limits = key_above(radii * self._unit, self._metric)[:, None]
+        crowded, room = np.ones(len(radii), bool), _FIRST_ROOM
+        while len(waiting := np.flatnonzero(crowded)):
+            for part in spans(len(waiting), _PAIRS_AT_ONCE // room):
+                asking = waiting[part]
+                heaps = empty_heaps(len(asking), min(room, n_rows + 1), limits[asking])
+                keys, rows = self._search(heaps, self._points(queries[asking]), n_jobs)
+                crowded[asking] = full = rows[:, -1] != NO_ROW
+                found = (rows != NO_ROW) & ~full[:, None]
+                asking = asking.repeat(found.sum(axis=1))
+                distances = to_distances(keys[found], self._metric) / self._unit
+                near = distances <= radii[asking]
+                yield asking[near], rows[found][near], distances[near]
+            room *= 16
 
     def keys_to(self, queries: Array, indices: Array) -> Array:
         """The key of each dense query with each of the rows that `indices` lists for it."""
-        asking, keys = np.arange(len(queries)).repeat(indices.shape[1]), np.empty(indices.size)
-        pair_keys(self._points(queries), asking, self._rows, indices.ravel(), self._power, keys)
+        asking = np.arange(len(queries)).repeat(indices.shape[1])
+        keys = pair_keys(self._points(queries), asking, self._rows, indices.ravel(), self._power)
         return keys.reshape(indices.shape)
 
     def keys_among(self, indices: Array) -> Array:
         """For each list of dense rows in `indices`, the matrix of their keys with each other."""
         (n, k), (a, b) = indices.shape, np.triu_indices(indices.shape[1], 1)
-        found, keys = np.empty((n, len(a))), np.zeros((n, k, k))
+        keys = np.zeros((n, k, k))
         ends = indices[:, a].ravel(), self._rows, indices[:, b].ravel()
-        pair_keys(self._rows, *ends, self._power, found.ravel())
-        keys[:, a, b] = keys[:, b, a] = found
+        keys[:, a, b] = keys[:, b, a] = pair_keys(self._rows, *ends, self._power).reshape(n, len(a))
         return keys
 
     @cached_property
@@ -94,12 +104,16 @@ class ExactSearch:
         if (n_rows := self._given.shape[0]) > 1024:
             first, group = distinct_rows(self._given)
             if np.bincount(group).max() > 32:
-                return ExactSearch(self._given[first], self._power), group
+                return ExactSearch(self._given[first], self._metric), group
         return copy.copy(self), np.arange(n_rows)
 
-    def _work(self, n_queries: int) -> float:
-        """About the multiply-adds of a search. A pair costs some beside those of its columns."""
-        return n_queries * float(self._given.size / 4 + 8 * self._given.shape[0])
+    def _search(self, heaps: Heaps, queries: Points, n_jobs: int | None) -> Heaps:
+        # A pair costs some multiply-adds beside those of its columns.
+        work = len(queries.factors) * float(self._given.size / 4 + 8 * self._given.shape[0])
+        with thread_pool(n_jobs, work) as workers:
+            self._engine.fill(heaps, queries, workers)
+        sort_heaps(*heaps)
+        return heaps
 
     def _points(self, queries: Matrix | None) -> Points:
         if queries is None:

@@ -5,18 +5,14 @@ import numpy as np
 from tightfit.core.compile import jit
 from tightfit.core.types import Array
 
-# The queries, the rows and the keys of some pairs.
-Pairs = tuple[Array, Array, Array]
+# The keys and the indices, with a row for each query.
+Heaps = tuple[Array, Array]
+NO_ROW = 2**63 - 1
 
 
-def empty_pairs(room: int) -> Pairs:
-    """For a search to list pairs in. With no room, it fills heaps."""
-    return np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-
-
-def empty_heaps(n_queries: int, k: int) -> tuple[Array, Array]:
-    """Keys and indices that any real pair displaces."""
-    return np.full((n_queries, k), np.inf), np.full((n_queries, k), 2**63 - 1)
+def empty_heaps(n_queries: int, k: int, limits: Array | float = np.inf) -> Heaps:
+    """Entries that a real pair displaces, unless its key is above the limit."""
+    return np.full((n_queries, k), limits), np.full((n_queries, k), NO_ROW)
 
 
 @jit(internal=True, allocates=False, inline=True)

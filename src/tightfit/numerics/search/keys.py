@@ -1,11 +1,10 @@
 """The distance between two rows, in float64 and from their differences, so that nothing cancels.
 
 Searches rank by a key that grows with the distance, such as its square. A metric is one number:
-Minkowski's power, or one of the two codes below.
+Minkowski's power, or one of the codes below.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +15,18 @@ from tightfit.core.types import Array
 
 COSINE = -1.0
 INNER_PRODUCT = -2.0
+# The angle between rows of length 1. It grows with the chord, whose square is its key.
+ARC = -3.0
 POWERS = {
     "euclidean": 2.0,
     "manhattan": 1.0,
     "chebyshev": math.inf,
     "cosine": COSINE,
     "inner_product": INNER_PRODUCT,
+    "haversine": ARC,
 }
 # Below this width sums run in order, so that a tree's box bounds round as its distances do.
 NARROW = 16
-
-# Takes a batch of pairs: their queries, their rows, and their keys or distances. Several threads
-# may call it at once, but never for the same query.
-Visit = Callable[[Array, Array, Array], None]
 
 
 class Points(NamedTuple):
@@ -52,21 +50,27 @@ def to_distances(keys: Array, power: float) -> Array:
         return np.sqrt(keys)
     if power == COSINE:
         return keys / 2
+    if power == ARC:
+        return np.asarray(2 * np.arcsin(np.minimum(np.sqrt(keys) / 2, 1)))
     return 1 + keys / 2 if power == INNER_PRODUCT else keys
 
 
 def key_above(distance: Array, power: float) -> Array:
     """Keys that no pair within `distance` exceeds."""
+    if power == ARC:
+        distance, power = 2 * np.sin(np.minimum(distance, np.pi) / 2) * (1 + 1e-12), 2
     key = distance * distance if power == 2 else 2 * distance if power < 0 else distance
     return np.asarray(key * (1 + 1e-15))
 
 
 @jit
-def pair_keys(A: Points, i: Array, B: Points, j: Array, power: float, out: Array) -> None:
+def pair_keys(A: Points, i: Array, B: Points, j: Array, power: float) -> Array:
     """The key of each pair of rows A[i] and B[j]."""
+    out = np.empty(len(i))
     for at in range(len(out)):
         a, b = i[at], j[at]
         out[at] = pair_key(A.values, a, A.factors[a], B.values, b, B.factors[b], power)
+    return out
 
 
 @jit(internal=True, allocates=False)

@@ -6,7 +6,6 @@ directions, which cannot lengthen a difference. The floor is ‖s‖², less all
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -16,30 +15,13 @@ from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
 from tightfit.numerics.search.keys import COSINE, INNER_PRODUCT, Points, dot
 
-TILE = 512
 _EPS32 = float(np.finfo(np.float32).eps)
 # Squared lengths outside this range could overflow or underflow in float32.
 _TINY, _HUGE = 1e-30, 1e30
 _SAMPLE, _PROBES = 1024, 64
 _MOST_DIRECTIONS = 192
-# Fewer values than this are searched in less time than sorting their rows into tiles saves.
-_WORTH_SORTING = 2**17
 # What one exact distance costs, in pairs of a full-width matrix product.
 _EXACT_COST = 10
-
-
-@dataclass(frozen=True)
-class Sketch:
-    """Sketches and floors in `order`, which puts close rows in one of a power of two of tiles.
-
-    Each row of `tiles` holds a start and a stop. Few rows keep their order, and get no `centres`.
-    """
-
-    values: Array
-    floors: Array
-    order: Array
-    tiles: Array
-    centres: Array | None
 
 
 class Sketcher:
@@ -80,8 +62,8 @@ class Sketcher:
             exact = linalg.qr(basis[:, :count].astype(np.float64), mode="economic")[0]
             self._basis = exact.astype(np.float32)
 
-    def sketch(self, points: Points, workers: Workers) -> Sketch:
-        """Sketch `points`. A metric with no such bound gets floors that rule nothing out."""
+    def sketch(self, points: Points, workers: Workers) -> tuple[Array, Array]:
+        """Sketches and floors. A metric with no such bound gets floors that rule nothing out."""
         n, width = points.values.shape
         kept = width if self._basis is None else self._basis.shape[1]
         # As shares of ‖q‖² + ‖x‖²: the float32 product is off by at most kept·ε/2, and rounding
@@ -105,15 +87,7 @@ class Sketcher:
 
         if self._bounded:
             workers.map(fill, spans(n, max(2**19 // width, 32)))
-        count = 1 << (-(-n // TILE) - 1).bit_length()
-        if count == 1 or n * width <= _WORTH_SORTING:
-            edges = np.arange(count + 1) * n // count
-            return Sketch(values, floors, rows, np.column_stack([edges[:-1], edges[1:]]), None)
-        order, tiles = _tiled(values)
-        values = values.take(order, axis=0)
-        centres = np.array([values[tile][::16].mean(axis=0) for tile in tiles])
-        ends = np.array([(tile.start, tile.stop) for tile in tiles])
-        return Sketch(values, floors[order], order, ends, centres)
+        return values, floors
 
 
 def _spread(n: int, count: int) -> Array:
@@ -132,23 +106,6 @@ def _probe_distances(sample: Array) -> Array:
     probes = _spread(len(sample), _PROBES)
     lengths = np.einsum("ij,ij->i", sample, sample)
     return np.asarray(lengths[probes, None] + lengths - 2 * sample[probes] @ sample.T)
-
-
-def _tiled(values: Array) -> tuple[Array, list[slice]]:
-    """Halve the rows along their widest column until each part is at most a tile."""
-    order, parts = np.arange(len(values)), [slice(0, len(values))]
-    for _ in range((-(-len(values) // TILE) - 1).bit_length()):
-        halves = []
-        for part in parts:
-            members, middle = order[part], (part.stop - part.start) // 2
-            column = values[members[:: len(members) // 32]].var(axis=0, dtype=float).argmax()
-            order[part] = members[np.argpartition(values[members, column], middle)]
-            halves += [
-                slice(part.start, part.start + middle),
-                slice(part.start + middle, part.stop),
-            ]
-        parts = halves
-    return order, parts
 
 
 @jit(allocates=False)

@@ -5,7 +5,6 @@ measured on the columns where either row has a value.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -13,15 +12,14 @@ from scipy import sparse
 from tightfit.core.compile import jit
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
-from tightfit.numerics.search.heaps import Pairs, empty_heaps, empty_pairs, precedes, replace_worst
-from tightfit.numerics.search.keys import COSINE, Points, Visit, ordered_key
+from tightfit.numerics.search.heaps import Heaps, precedes, replace_worst
+from tightfit.numerics.search.keys import COSINE, Points, ordered_key
 from tightfit.numerics.sparse_columns import used_columns
 from tightfit.proof.rounding import EPS
 
 _Lists = tuple[Array, Array, Array]
 # Rows are ruled out this many at a time.
 _RUN = 64
-_MOST_PAIRS = 2**16
 
 
 def sparse_points(values: Matrix, power: float) -> Points:
@@ -48,42 +46,19 @@ class SparseSearch:
         self._longest = int(np.diff(matrix.indptr).max())
         self._piece = min(256, max(1, 2**25 // (matrix.nnz + matrix.shape[0])))
 
-    def nearest(self, queries: Points, k: int, workers: Workers) -> tuple[Array, Array]:
-        """Each query's heap of keys and indices."""
-        keys, indices = empty_heaps(len(queries.factors), k)
-        scan = self._scanner(queries, (keys, indices))
-        workers.map(
-            lambda part: scan(part.start, part.stop, empty_pairs(0)), spans(len(keys), self._piece)
-        )
-        return keys, indices
-
-    def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
-        """Visit the pairs whose key is at most their query's limit."""
-        heaps = empty_heaps(len(limits), 1)
-        heaps[0][:, 0] = limits
-        scan = self._scanner(queries, heaps)
-
-        def search(part: slice) -> None:
-            first, found = part.start, empty_pairs(len(self._lengths) + _MOST_PAIRS)
-            while first < part.stop:
-                first, count = scan(first, part.stop, found)
-                visit(*(column[:count] for column in found))
-
-        workers.map(search, spans(len(limits), self._piece))
-
-    def _scanner(
-        self, queries: Points, heaps: tuple[Array, Array]
-    ) -> Callable[[int, int, Pairs], tuple[int, int]]:
-        """`_scan` for a range of these queries."""
+    def fill(self, heaps: Heaps, queries: Points, workers: Workers) -> None:
+        """Offer each query's heap every row that may enter it."""
         matrix: Matrix = queries.values
         lists, room = _lists(matrix), self._longest + int(np.diff(matrix.indptr).max())
         # Where each entry's column is among those that the rows use, or −1.
         places = np.searchsorted(self._used, matrix.indices)
         places[np.append(self._used, -1)[places] != matrix.indices] = -1
         data = lists, places, self._rows, self._columns, self._lengths, self._power, heaps
-        return lambda first, last, found: _scan(
-            *data, first, last, found, np.zeros(len(self._lengths)), np.empty((2, room))
-        )
+
+        def search(part: slice) -> None:
+            _scan(*data, part.start, part.stop, np.zeros(len(self._lengths)), np.empty((2, room)))
+
+        workers.map(search, spans(len(queries.factors), self._piece))
 
 
 def _lists(matrix: Matrix) -> _Lists:
@@ -105,26 +80,19 @@ def _scan(  # noqa: C901
     columns: _Lists,
     lengths: Array,
     power: float,
-    heaps: tuple[Array, Array],
+    heaps: Heaps,
     first: int,
     last: int,
-    found: Pairs,
     products: Array,
     scratch: Array,
-) -> tuple[int, int]:
-    """Fill the heaps or, while `found` has room, list there the pairs that would enter them.
-
-    Gives the query at which it stopped, and the number of pairs listed.
-    """
+) -> None:
     (starts, _, values), (keys, indices) = queries, heaps
     column_starts, members, entries = columns
-    bounded, total = power in (2.0, COSINE), 0
+    bounded = power in (2.0, COSINE)
     # Both lengths, the product and the key are sums of at most as many terms as `scratch` has
     # columns, and neither twice the product nor half the key exceeds the two lengths together.
     kept = 1 - 4 * (scratch.shape[1] + 4) * EPS
     for q in range(first, last):
-        if total and total + len(lengths) > len(found[0]):
-            return q, total
         length = 0.0
         for at in range(starts[q], starts[q + 1]):
             value = values[at]
@@ -145,17 +113,11 @@ def _scan(  # noqa: C901
                     key = 2.0 if power == COSINE else length + own[j]
                 else:
                     key = _key(queries, q, rows, start + j, 2.0 if bounded else power, scratch)
-                if not precedes(key, start + j, keys[q, 0], indices[q, 0]):
-                    continue
-                if len(found[0]):
-                    found[0][total], found[1][total], found[2][total] = q, start + j, key
-                    total += 1
-                else:
+                if precedes(key, start + j, keys[q, 0], indices[q, 0]):
                     replace_worst(keys, indices, q, keys.shape[1], key, start + j)
                     limit = keys[q, 0] if bounded else math.inf
             for j in range(len(run)):
                 run[j] = 0
-    return last, total
 
 
 @jit(internal=True, allocates=False, inline=True)

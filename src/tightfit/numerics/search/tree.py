@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tightfit.core.compile import jit
+from tightfit.core.compile.arrays import read_only
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array
-from tightfit.numerics.search.heaps import Pairs, empty_heaps, empty_pairs, precedes, replace_worst
-from tightfit.numerics.search.keys import Points, Visit, ordered_key
+from tightfit.numerics.search.heaps import Heaps, precedes, replace_worst
+from tightfit.numerics.search.keys import Points, ordered_key
 
-_LEAF = 24
-_PIECE, _MOST_PAIRS = 512, 2**15
+_LEAF, _PIECE = 24, 256
 
 
 class _KDTree(NamedTuple):
@@ -26,58 +26,40 @@ class _KDTree(NamedTuple):
     first: Array
 
 
+def k_d_tree(rows: Array) -> _KDTree:
+    """Each node halves its rows along their widest column."""
+    n, width = rows.shape
+    nodes = 2 ** ((-(-n // _LEAF) - 1).bit_length() + 1) - 1
+    starts, stops, first = np.zeros((3, nodes), np.int64)
+    low, high = np.empty((2, nodes, width), rows.dtype)
+    tree = _KDTree(rows.copy(), np.arange(n), starts, stops, low, high, first)
+    stops[0] = n
+    # The top nodes one at a time, so that Ctrl-C answers.
+    node = 0
+    while node < nodes:
+        stop = min(nodes, node + 1 + 2**18 // int(stops[node] - starts[node]), 2 * node + 1)
+        _build(tree, node, stop)
+        node = stop
+    return tree
+
+
 class TreeSearch:
     """For Minkowski's powers 1, 2 and ∞, whose rounded keys grow with each difference."""
 
     def __init__(self, rows: Points, power: float) -> None:
-        self._rows, self._power = rows, power
-        n, width = rows.values.shape
-        nodes = 2 ** ((-(-n // _LEAF) - 1).bit_length() + 1) - 1
-        starts, stops, first = np.zeros((3, nodes), np.int64)
-        low, high = np.empty((2, nodes, width), rows.values.dtype)
-        self._tree = _KDTree(rows.values.copy(), np.arange(n), starts, stops, low, high, first)
-        stops[0] = n
-        # The top nodes one at a time, so that Ctrl-C answers.
-        node = 0
-        while node < nodes:
-            stop = min(nodes, node + 1 + 2**18 // int(stops[node] - starts[node]), 2 * node + 1)
-            _build(self._tree, node, stop)
-            node = stop
+        self._rows, self._power, self._tree = rows, power, k_d_tree(rows.values)
 
-    def nearest(self, queries: Points, k: int, workers: Workers) -> tuple[Array, Array]:
-        """Each query's heap of keys and indices."""
-        keys, indices = empty_heaps(len(queries.values), k)
+    def fill(self, heaps: Heaps, queries: Points, workers: Workers) -> None:
+        """Offer each query's heap every row that may enter it."""
+        values = read_only(np.asarray(queries.values, np.float64))
         # In tree order, one query finds the last one's rows in the cache.
-        order = self._tree.order if queries is self._rows else np.arange(len(keys))
+        order = self._tree.order if queries is self._rows else np.arange(len(values))
 
         def search(part: slice) -> None:
-            picks = order[part]
-            heaps = empty_heaps(len(picks), k)
-            self._walk(queries.values[picks], heaps, empty_pairs(0))
-            keys[picks], indices[picks] = heaps
+            stack, corner = (np.empty(128, np.int64), np.empty(128)), np.empty((1, values.shape[1]))
+            _walk(self._tree, values, order[part], self._power, heaps, stack, corner)
 
-        workers.map(search, spans(len(keys), _PIECE))
-        return keys, indices
-
-    def within(self, queries: Points, limits: Array, visit: Visit, workers: Workers) -> None:
-        """Visit the pairs whose key is at most their query's limit."""
-
-        def search(part: slice) -> None:
-            first, found = part.start, empty_pairs(len(self._tree.order) + _MOST_PAIRS)
-            while first < part.stop:
-                workers.checkpoint()
-                heaps = empty_heaps(part.stop - first, 1)
-                heaps[0][:, 0] = limits[first : part.stop]
-                done, count = self._walk(queries.values[first : part.stop], heaps, found)
-                visit(first + found[0][:count], found[1][:count], found[2][:count])
-                first += done
-
-        workers.map(search, spans(len(limits), _PIECE))
-
-    def _walk(self, queries: Array, heaps: tuple[Array, Array], found: Pairs) -> tuple[int, int]:
-        queries = queries.astype(np.float64)
-        stack, corner = (np.empty(128, np.int64), np.empty(128)), np.empty((1, queries.shape[1]))
-        return _walk(self._tree, queries, self._power, heaps, found, stack, corner)
+        workers.map(search, spans(len(values), _PIECE))
 
 
 @jit(allocates=False)
@@ -123,25 +105,18 @@ def _select(values: Array, order: Array, column: int, left: int, right: int, mid
 
 
 @jit(allocates=False)
-def _walk(  # noqa: C901
+def _walk(
     tree: _KDTree,
     queries: Array,
+    picks: Array,
     power: float,
-    heaps: tuple[Array, Array],
-    found: Pairs,
+    heaps: Heaps,
     stack: tuple[Array, Array],
     corner: Array,
-) -> tuple[int, int]:
-    """Fill the heaps or, while `found` has room, list there the pairs that would enter them.
-
-    Gives the number of queries done, and of pairs listed.
-    """
+) -> None:
     values, order, starts, stops, low, high, first = tree
-    (keys, indices), (found_queries, found_rows, found_keys), (nodes, bounds) = heaps, found, stack
-    total = 0
-    for q in range(len(queries)):
-        if total and total + len(order) > len(found_rows):
-            return q, total
+    (keys, indices), (nodes, bounds) = heaps, stack
+    for q in picks:
         nodes[0], bounds[0], top = 0, 0.0, 1
         while top:
             top -= 1
@@ -160,11 +135,5 @@ def _walk(  # noqa: C901
                 continue
             for i in range(starts[node], stops[node]):
                 key = ordered_key(queries, q, values, i, power)
-                if not precedes(key, order[i], keys[q, 0], indices[q, 0]):
-                    continue
-                if len(found_rows):
-                    found_queries[total], found_rows[total], found_keys[total] = q, order[i], key
-                    total += 1
-                else:
+                if precedes(key, order[i], keys[q, 0], indices[q, 0]):
                     replace_worst(keys, indices, q, keys.shape[1], key, order[i])
-    return len(queries), total
