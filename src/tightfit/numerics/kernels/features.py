@@ -9,17 +9,12 @@ from scipy import sparse
 
 from tightfit.core.compile.arrays import read_only
 from tightfit.core.sparse import canonical
-from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.kernels import tiles
 from tightfit.numerics.kernels.gram import Features, as_float64
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.rounding import EPS
-
-_THIN = 100
-# A tile of this shape stays in the second-level cache between its three passes.
-_TILE_ROWS, _TILE_COLUMNS = 96, 512
 
 
 def _products(A: Matrix, B: Matrix) -> Array:
@@ -31,8 +26,7 @@ def _products(A: Matrix, B: Matrix) -> Array:
         index = np.full(slots, -1), np.zeros(slots + 2, np.uint32), np.empty((2, B.nnz), np.uint32)
         tiles.sparse_products(flat_rows(A), flat_rows(B), *index, np.empty(B.nnz, B.dtype), out)
         return out
-    # NumPy mirrors half of A @ A.T, which takes far longer than a thin product itself.
-    return np.ascontiguousarray(A @ (B.T.copy() if A is B and B.shape[1] < _THIN else B.T))
+    return np.ascontiguousarray(A @ B.T)
 
 
 def _product_work(X: Matrix) -> float:
@@ -125,12 +119,10 @@ class GaussianFeatures(Features):
             Z, halves = copy(X), np.empty(X.shape[0], self.Z.dtype)
             Z.data = np.empty(X.nnz, self.Z.dtype)
             tiles.scale_rows(flat_rows(X), self.scale, Z.data, halves)
-        elif self.origin is None:
-            Z = (as_float64(X) * self.scale).astype(self.Z.dtype, copy=False)
-            halves = np.asarray((Z * Z).sum(axis=1) / 2)
         else:
             Z = np.empty(X.shape, self.Z.dtype)
-            tiles.centre_rows(read_only(dense(X)), self.origin, self.scale, Z)
+            origin = np.zeros(X.shape[1]) if self.origin is None else self.origin
+            tiles.centre_rows(read_only(dense(X)), origin, self.scale, Z)
             with np.errstate(over="ignore"):
                 halves = np.vecdot(Z, Z) / 2
         return replace(self, Z=Z, halves=halves)
@@ -139,19 +131,6 @@ class GaussianFeatures(Features):
         tile = _products(self.Z, other.Z)
         tiles.products_to_gaussian(tile, self.halves, other.halves)
         return tile
-
-    def dot(self, other: Self, coef: Array) -> Array:
-        if coef.size != len(other) or sparse.issparse(self.Z) or sparse.issparse(other.Z):
-            return super().dot(other, coef)
-        out, column = np.zeros(len(self)), coef.astype(self.Z.dtype).ravel()
-        # Wide rows make the products dominate, and those want taller tiles.
-        thin = self.Z.shape[1] < 64
-        for part in spans(len(other), _TILE_COLUMNS):
-            # BLAS has a quicker path for thin products where neither factor is transposed.
-            B = other.Z[part].T.copy() if thin else other.Z[part].T
-            room = np.empty((_TILE_ROWS * (1 if thin else 8), B.shape[1]), B.dtype)
-            tiles.gaussian_dot(self.Z, self.halves, B, other.halves[part], column[part], room, out)
-        return out.reshape(len(out), *coef.shape[1:])
 
     @property
     def rounding(self) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import compile_small, exp_nonpositive
+from tightfit.core.compile.intrinsics import exp_nonpositive
 from tightfit.core.types import Array
 from tightfit.numerics.flat_rows import FlatRows
 
@@ -91,22 +91,6 @@ def products_to_gaussian(tile: Array, row_halves: Array, column_halves: Array) -
         row, half = tile[i], row_halves[i]
         for j in range(tile.shape[1]):
             row[j] = exp_nonpositive(row[j] - half - column_halves[j])
-
-
-@jit
-def gaussian_dot(
-    A: Array, a_halves: Array, columns: Array, b_halves: Array, coef: Array, room: Array, out: Array
-) -> None:
-    """Add exp(−‖a − b‖²/2) @ coef to `out`, in tiles that fit the `room`. Each b is a column."""
-    compile_small()
-    for top in range(0, len(A), len(room)):
-        rows = A[top : top + len(room)]
-        tile = room[: len(rows)]
-        np.dot(rows, columns, tile)
-        products_to_gaussian(tile, a_halves[top:], b_halves)
-        sums = np.dot(tile, coef)
-        for i in range(len(sums)):
-            out[top + i] += sums[i]
 
 
 @jit
