@@ -41,7 +41,7 @@ def two_maxima():
     return Z * [1e4, 1, 1, 1], Z @ [3, 1, 1, 1] + 0.1 * np.random.default_rng(1).normal(size=30)
 
 
-def test_the_highest_maximum_is_found_unless_a_start_is_given():
+def test_the_best_maximum_is_found_unless_a_start_is_given():
     X, y = two_maxima()
     options = {"fit_intercept": False, "compute_score": True, **FLAT}
     best = BayesianRidge(**options).fit(X, y)
@@ -51,6 +51,19 @@ def test_the_highest_maximum_is_found_unless_a_start_is_given():
         peer = linear_model.BayesianRidge(lambda_init=start, tol=1e-14, **options).fit(X, y)
         close([local.alpha_, local.lambda_], [peer.alpha_, peer.lambda_], rtol=1e-6)
         assert (local.scores_[-1] < best.scores_[-1] - 10) == (start == 1e6)
+
+
+def test_columns_in_huge_units_do_not_silence_the_others():
+    """The evidence is highest at a penalty that only the huge columns can overcome."""
+    r = np.random.default_rng(0)
+    X = r.normal(size=(1030, 6)) * [1e6, 1e6, 1, 1, 1, 1]
+    y = X @ [3e-7, 0, 1, 1, 1, 1] + r.normal(size=1030)
+    model = BayesianRidge(compute_score=True).fit(X[:30], y[:30])
+    highest = BayesianRidge(compute_score=True, lambda_init=1e13).fit(X[:30], y[:30])
+    assert model.certificate_.ok
+    assert highest.scores_[-1] > model.scores_[-1]
+    assert highest.score(X[30:], y[30:]) < 0.1
+    assert model.score(X[30:], y[30:]) > 0.7
 
 
 @given(st.integers(0, 10_000))

@@ -46,7 +46,7 @@ _USE_RIDGE = "Ridge and RidgeCV(cv=5) keep no covariance, and need no such memor
 @described_like(LinearRegression)
 @dataclass(eq=False, repr=False, kw_only=True)
 class BayesianRidge(LeastSquaresModel):
-    """Ridge regression with a Gaussian posterior, and the two precisions of highest evidence.
+    """Ridge regression with a Gaussian posterior, and two precisions that maximise the evidence.
 
     The certificate says that the posterior's and the evidence's equations hold to 1e-6.
 
@@ -62,8 +62,8 @@ class BayesianRidge(LeastSquaresModel):
         The rates of those priors. "scale" takes 1e-12 of y's variance for α, and for λ 1e-6 of y's
         variance over the sum of the columns', so that neither depends on the units.
     alpha_init, lambda_init : float, optional
-        Where α and λ start. If either is given, the maximum uphill from there is taken, and not
-        the highest.
+        Where α and λ start. If either is given, the maximum uphill from there is taken. If not,
+        of several maxima that with the least error in generalised cross-validation is.
     compute_score : bool, default=False
         Whether to keep `scores_`.
 

@@ -52,6 +52,13 @@ class Evidence:
         excess = log_alpha - np.log(best.alpha[0])
         return float(best.score[0] + shape * (excess - np.expm1(excess)))
 
+    def held_out_error(self, log_t: Array) -> Array:
+        """Generalised cross-validation's estimate of the squared error on new rows, over n."""
+        shrinkage = 1 / (1 + self.squares / np.exp(log_t)[:, None])
+        freedom = self.n_rows - self.has_intercept - (1 - shrinkage).sum(axis=1)
+        squares = self.unexplained + shrinkage**2 @ self.explained
+        return np.where(freedom > 0, squares / freedom**2, np.inf)
+
     def grid(self) -> Array:
         """Values of log t: close together around the spectrum, and wider apart far beyond it."""
         logs = np.log(self.squares[self.squares > 0])
@@ -87,7 +94,7 @@ def _profile(log_t: Array, squares: Array, explained: Array, sums: Any, found: A
 def maximise_evidence(
     evidence: Evidence, start: float | None, max_iter: int
 ) -> tuple[float, float, list[float]]:
-    """α and λ at the highest maximum, or that uphill from log t = `start`; and each score."""
+    """α and λ at the best maximum, or that uphill from log t = `start`; and each score."""
     grid = evidence.grid()
     low, high = _bracket(evidence, grid, start)
     steps: list[_Profile] = []
@@ -122,5 +129,7 @@ def _bracket(evidence: Evidence, grid: Array, start: float | None) -> tuple[int,
         # The row that the intercept uses up is fitted for nothing. Counting it would favour "no
         # noise at all", the more so the larger y's unit.
         height = height - np.log(profile.alpha) / 2
-    best = int(peaks[np.fmax(height[peaks], height[peaks + 1]).argmax()])
+    # Columns in unlike units give a peak each. The highest often uses only the longest column.
+    error = np.zeros(len(peaks)) if evidence.interpolates else evidence.held_out_error(grid[peaks])
+    best = int(peaks[np.lexsort((-np.fmax(height[peaks], height[peaks + 1]), error))[0]])
     return best, best + 1
