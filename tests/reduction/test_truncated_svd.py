@@ -78,8 +78,9 @@ def test_weight_on_an_empty_column_is_refuted(kind):
 
 
 @pytest.mark.parametrize("kind", [PCA, TruncatedSVD])
-def test_copies_of_a_repeated_singular_value_are_all_found(kind):
-    X = sparse.block_diag([counts(60, 300)] * 3, format="csr")
+@pytest.mark.parametrize(("shape", "copies", "k"), [((60, 300), 3, 6), ((30, 90), 30, 8)])
+def test_copies_of_a_repeated_singular_value_are_all_found(kind, shape, copies, k):
+    X = sparse.block_diag([counts(*shape)] * copies, format="csr")
     rows = X.toarray() - (kind is PCA) * X.mean(axis=0)
-    model = kind(6).fit(X)
-    np.testing.assert_allclose(model.singular_values_, np.linalg.svdvals(rows)[:6], rtol=1e-9)
+    expected = np.sqrt(np.linalg.eigvalsh(rows @ rows.T)[::-1][:k])
+    np.testing.assert_allclose(kind(k).fit(X).singular_values_, expected, rtol=1e-9)

@@ -91,7 +91,7 @@ class GramEmbedding(Reducer):
     def _find_axes(self, X: Matrix, k: int, progress: Progress) -> CentredGram:
         gram, (n, d) = self._gram(X), X.shape
         # Linear products have no more dimensions than the rows, whose SVD is then far quicker.
-        thin = self._is_linear and k <= d < n / 2 and (d < 64 or not is_few(k, n))
+        thin = self._is_linear and k <= d < n / 2 and (d * d < 16 * n or not is_few(k, n))
         root = dense(X) - X.mean(axis=0, dtype=np.float64) if thin else None
         self.eigenvalues_, self.eigenvectors_ = principal_axes(gram, k, progress, root)
         self.gram_means_ = gram.means

@@ -11,7 +11,6 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from tightfit.core.blas import blas_threads
-from tightfit.core.compile import jit
 from tightfit.core.compile.arrays import read_only_floats
 from tightfit.core.data import check_rows, read_training_data
 from tightfit.core.parameters import COUNT, FLAG, NON_NEGATIVE, choice, integer, number, refuse
@@ -20,6 +19,7 @@ from tightfit.core.state import Shape
 from tightfit.core.threads import Workers, thread_count, thread_pool
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.eigen.symmetric import usual_error
+from tightfit.numerics.kernels.tiles import centre_rows
 from tightfit.numerics.moments import Moments
 from tightfit.numerics.row_blocks import dense
 from tightfit.numerics.row_source import RowSource
@@ -258,7 +258,7 @@ class PCA(PrincipalAxes):
             if late:
                 np.subtract(block @ V.T, V @ mean, out=out)
             else:
-                _subtract(read_only_floats(block), mean, centred := np.empty(block.shape))
+                centre_rows(read_only_floats(block), mean, 1.0, centred := np.empty(block.shape))
                 np.matmul(centred, V.T, out=out)
 
         # BLAS does about eight products in the time that reading a value takes.
@@ -360,13 +360,6 @@ def _blas_for(cov: Covariance, workers: Workers) -> AbstractContextManager[None]
     """Threads for factorising a large summary. Products with the rows have the workers'."""
     large = not isinstance(cov.matrix, CentredRows) and cov.matrix.order * cov.rank > _WORTH_THREADS
     return blas_threads(workers.count) if large else nullcontext()
-
-
-@jit(allocates=False)
-def _subtract(X: Array, mean: Array, out: Array) -> None:
-    for i in range(len(X)):
-        for c in range(len(mean)):
-            out[i, c] = X[i, c] - mean[c]
 
 
 def _root_of(part: Any) -> ScatterRoot:
