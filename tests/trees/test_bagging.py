@@ -244,3 +244,13 @@ def test_a_warm_start_gives_new_members_the_new_settings(kind):
     assert [member.get_depth() for member in model] == [1, 1, 3, 3]
     with pytest.raises(ValueError, match="members that warm_start keeps"):
         model.set_params(n_estimators=5, estimator=LinearRegression()).fit(X, y)
+
+
+def test_a_member_names_the_categorical_columns_among_its_own():
+    rng = np.random.default_rng(0)
+    rows, y = rng.integers(6, size=(80, 4)), rng.normal(size=80)
+    tree = DecisionTreeRegressor(categorical_features=[1, 3], max_depth=3)
+    model = BaggingRegressor(tree, max_features=2, bootstrap=False, random_state=0).fit(rows, y)
+    for member, own in zip(model, model.estimators_features_, strict=True):
+        again = clone(member).fit(rows[:, own], y)
+        np.testing.assert_allclose(again.predict(rows[:, own]), member.predict(rows[:, own]))

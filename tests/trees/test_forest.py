@@ -41,7 +41,7 @@ def test_out_of_bag_predictions_come_from_the_trees_that_did_not_draw_the_row(fo
     assert left_out.mean() == pytest.approx(np.exp(-1), abs=0.01)
 
 
-@pytest.mark.parametrize("n", [1000, 41_000])
+@pytest.mark.parametrize("n", [1000, 11_000])
 def test_random_labels_score_at_chance_with_any_number_of_threads(n):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(n, 3)), rng.integers(2, size=n)

@@ -76,3 +76,13 @@ def test_pasting_refuses_weights_that_its_member_cannot_take():
     model.fit(X, Y, np.full(1500, 0.5))
     with pytest.raises(ValueError, match="bootstrap=True"):
         model.fit(X, Y, WEIGHT)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_very_light_rows_get_the_splits_that_they_would_get_alone(n_classes):
+    rows, y, weight = X[:200], Y[:200].argsort().argsort() * n_classes // 200, WEIGHT[:200]
+    alone = DecisionTreeClassifier(max_depth=2).fit(rows, y, weight).predict_proba(rows)
+    # The root sets apart the one heavy row, which has a class of its own.
+    model = DecisionTreeClassifier(max_depth=3)
+    model.fit(np.r_[rows, np.full((1, 10), 2)], np.r_[y, n_classes], np.r_[1e-200 * weight, 1])
+    np.testing.assert_allclose(model.predict_proba(rows)[:, :-1], alone)

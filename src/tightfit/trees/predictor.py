@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.intrinsics import lowest_bit
+from tightfit.core.compile.intrinsics import compile_small, lowest_bit
 from tightfit.core.compile.random import STRIDE
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
@@ -293,9 +293,7 @@ def _record(trees: Trees, t: int, top: int, chosen: Array, at: Array, tally: _Ta
         for row in range(len(chosen)):
             tally.leaves[top + row, t] = at[row]
     elif len(tally.voters):
-        for row in chosen:
-            _add_vote(value[at[row]], sums[row], tally.voters[top + row] == 0, tally.scale)
-            tally.voters[top + row] += 1
+        _add_votes(value, chosen, at, sums, tally.voters[top:], tally.scale)
     elif width < _FEW_VALUES:
         for k in range(width):
             target = np.uint64((t * width + k) % sums.shape[1])
@@ -308,12 +306,16 @@ def _record(trees: Trees, t: int, top: int, chosen: Array, at: Array, tally: _Ta
                 total[k] += own[k]
 
 
-@jit(internal=True, allocates=False, inline=True)
-def _add_vote(value: Array, sums: Array, is_first: bool, scale: float) -> None:
-    shift, squares = sums[len(value) :], sums[2 * len(value) :]
-    for k in range(len(value) if is_first else 0):
-        sums[k] = value[k]
-    for k in range(len(value)):
-        deviation = value[k] - sums[k]
-        shift[k] += deviation
-        squares[k] += (deviation * scale) ** 2
+@jit(internal=True, allocates=False)
+def _add_votes(
+    value: Array, chosen: Array, at: Array, sums: Array, voters: Array, scale: float
+) -> None:
+    compile_small()
+    width = np.uint64(value.shape[1])
+    for row in chosen:
+        is_first, own, total = voters[row] == 0, value[at[row]], sums[row]
+        for k in range(width):
+            total[k] = origin = own[k] if is_first else total[k]
+            total[width + k] += own[k] - origin
+            total[width + width + k] += ((own[k] - origin) * scale) ** 2
+        voters[row] += 1

@@ -8,8 +8,7 @@ from tightfit.core.compile import jit
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.types import Array
 from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, NodeRows
-from tightfit.trees.cart.medians import MedianBuffers
-from tightfit.trees.cart.sorted_rows import cut_sorted
+from tightfit.trees.cart.sorted_rows import MedianBuffers, cut_sorted
 from tightfit.trees.cart.splitter import (
     SplitBuffers,
     SplitCriterion,

@@ -26,13 +26,18 @@ from tightfit.trees.cart.histogram import (
     gather_targets,
     list_codes,
 )
-from tightfit.trees.cart.medians import MedianBuffers, gather_medians
 from tightfit.trees.cart.random_cuts import (
     between_bins,
     cut_categories_at_random,
     cut_rows_at_random,
 )
-from tightfit.trees.cart.sorted_rows import SortBuffers, cut_sorted, sorting_pays
+from tightfit.trees.cart.sorted_rows import (
+    MedianBuffers,
+    SortBuffers,
+    cut_sorted,
+    gather_medians,
+    sorting_pays,
+)
 from tightfit.trees.cart.splitter import SplitBuffers, SplitCriterion, cut_numbers
 from tightfit.trees.categories import in_subset
 from tightfit.trees.nodes import MISSING_LEFT
@@ -41,7 +46,6 @@ from tightfit.trees.nodes import MISSING_LEFT
 WORK_PER_CALL = 1 << 22
 # Gains that differ by less than this share of the node's impurity are equal.
 TIE = 1e-11
-_SMALL_NODE = 32
 PENDING, NODES, SUBSETS, CONSTANT = range(4)
 # A literal zero would have the functions that it is passed to compiled a second time.
 _ZERO: Any = np.int64(0)
@@ -92,23 +96,16 @@ class TreeBuffers(NamedTuple):
     random: Array
 
 
-class FlatCodes(NamedTuple):
-    """Stands for a table's `codes`, by column and by row. Either bytes or words have no entries.
+class ColumnCodes(NamedTuple):
+    """Stands for a table's `codes`. One is empty, so that the kernels compile once for both."""
 
-    So the kernels are compiled once for both.
-    """
+    narrow: Array
+    wide: Array
 
-    n_rows: int
-    bytes_by_column: Array
-    bytes_by_row: Array
-    words_by_column: Array
-    words_by_row: Array
-
-
-def flatten(codes: Array) -> FlatCodes:
-    both = [codes.ravel(), codes.T.ravel()]
-    kinds = (both if codes.dtype == kind else [np.empty(0, kind)] * 2 for kind in ("u1", "u4"))
-    return FlatCodes(codes.shape[1], *(one for pair in kinds for one in pair))
+    @classmethod
+    def of(cls, codes: Array) -> "ColumnCodes":
+        empty = (np.empty((0, 0), kind) for kind in (np.uint8, np.uint32))
+        return cls(*(codes if codes.dtype == one.dtype else one for one in empty))
 
 
 @jit(allocates=False)
@@ -321,25 +318,14 @@ def set_aside(tree: TreeBuffers, drawn: int, constant: bool) -> None:
 
 
 @jit(internal=True, allocates=False, inline=True)
-def column_of(columns: BinnedColumns, j: int, n_rows: int) -> tuple[Array, int, int, Array]:
-    """(bytes, start, stride, words) of column j, in the layout that suits a node of this size."""
-    codes = columns.codes
-    # A small node's rows lie far apart in a column, but each row's own codes stay in the cache.
-    if n_rows * _SMALL_NODE < codes.n_rows:
-        return codes.bytes_by_row, j, len(columns.n_bins), codes.words_by_row
-    return codes.bytes_by_column, j * codes.n_rows, 1, codes.words_by_column
-
-
-@jit(internal=True, allocates=False, inline=True)
 def _fetch(columns: BinnedColumns, j: int, rows: Array, code: Array) -> None:
     """Copy the rows' codes side by side. In a loop of their own the cache misses overlap."""
-    codes, start, stride, words = column_of(columns, j, len(rows))
-    if len(words):
+    if len(columns.codes.wide):
         for i in range(len(rows)):
-            code[i] = words[np.uint64(start + rows[i] * stride)]
+            code[i] = columns.codes.wide[np.uint64(j), rows[i]]
     else:
         for i in range(len(rows)):
-            code[i] = codes[np.uint64(start + rows[i] * stride)]
+            code[i] = columns.codes.narrow[np.uint64(j), rows[i]]
 
 
 @jit(internal=True, allocates=False, inline=True)

@@ -15,9 +15,7 @@ from tightfit.trees.binning import BinnedColumns, bin_columns
 from tightfit.trees.cart import depth_first, sparse, two_class
 from tightfit.trees.cart.depth_first import NODES, PENDING, SUBSETS, CartLimits, TreeBuffers
 from tightfit.trees.cart.histogram import FIRST_SUM, empty_histogram, empty_node
-from tightfit.trees.cart.medians import empty_median_buffers
-from tightfit.trees.cart.sorted_rows import SUMS_PER_ROW, empty_sort_buffers
-from tightfit.trees.cart.sparse_cuts import empty_lists
+from tightfit.trees.cart.sorted_rows import SUMS_PER_ROW, empty_median_buffers, empty_sort_buffers
 from tightfit.trees.cart.splitter import SplitBuffers
 from tightfit.trees.cart.structure import FittedTrees, keep_best_first, prune
 from tightfit.trees.monotonic import held_monotonic, read_directions
@@ -84,7 +82,7 @@ class CartGrower:
                 self._targets = np.array([y == k for y, n in columns for k in range(n)], float)
         self._is_two_class = self._suits_two_class_grower()
         if isinstance(bins, BinnedColumns):
-            self._bins = bins._replace(codes=depth_first.flatten(bins.codes))
+            self._bins = bins._replace(codes=depth_first.ColumnCodes.of(bins.codes))
         require_memory(
             8.0 * workers.count * self._n_codes * (FIRST_SUM + self._n_values),
             f"Splitting on {self._n_codes:,} values with {self._n_values:,} classes or targets",
@@ -163,7 +161,7 @@ class CartGrower:
                 lists = empty_sort_buffers(n_rows, n_codes, n_sums)
             medians = empty_median_buffers(n_rows, n_sums, lists) if self._by_medians else None
             if isinstance(bins, BinnedEntries):
-                lists, n_columns = empty_lists(bins, n_sums), 0
+                lists, n_columns = sparse.empty_lists(bins, n_sums), 0
                 n_marks = max(len(bins.by_row), n_codes)
             else:
                 n_columns, n_marks = len(bins.n_bins), n_codes

@@ -76,26 +76,13 @@ def fill(
     for t in range(1, len(node.amount)):
         for i in range(n_rows):
             sums[code[i] * width + np.uint64(FIRST_SUM + t)] += node.amount[t, i]
-    if n_rows >= n_codes:
-        return _list_by_weight(histogram, n_codes, width)
-    return list_codes(histogram, code, n_codes)
-
-
-@jit(internal=True, allocates=False, inline=True)
-def list_codes(histogram: BinSums, code: Array, n_codes: int) -> int:
-    """List the distinct codes in order, and count them."""
-    if n_codes <= 256:
-        return _list_bytes(code, histogram.occupied)
-    mark(histogram, code)
-    return list_marks(histogram, n_codes, histogram.occupied)
-
-
-@jit(internal=True, allocates=False, inline=True)
-def mark(histogram: BinSums, numbers: Array) -> None:
-    for i in range(len(numbers)):
-        word = np.uint64(numbers[i]) >> _SIX
-        histogram.marks[word] |= _ONE << (numbers[i] & _LOW_SIX)
-        histogram.marked_words[word >> _SIX] |= _ONE << (word & _LOW_SIX)
+    if n_rows < n_codes:
+        return list_codes(histogram, code, n_codes)
+    found = 0
+    for b in range(n_codes):
+        histogram.occupied[np.uint64(found)] = b
+        found += sums[np.uint64(b) * width] > 0
+    return found
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -124,52 +111,34 @@ def _add_rows(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _list_bytes(code: Array, occupied: Array) -> int:
-    """Up to 256 codes are marked in four registers."""
-    first = second = third = fourth = np.uint64(0)
-    for i in range(len(code)):
-        word, bit = code[i] >> _SIX, code[i] & _LOW_SIX
-        first |= np.uint64(word == 0) << bit
-        second |= np.uint64(word == 1) << bit
-        third |= np.uint64(word == 2) << bit
-        fourth |= np.uint64(word == 3) << bit
-    found: Any = np.int64(0)
-    words = first, second, third, fourth
-    for place in range(4):
-        found = _list_bits(words[place], np.uint64(place), occupied, found)
-    return int(found)
+def list_codes(histogram: BinSums, code: Array, n_codes: int) -> int:
+    """List the distinct codes in order, and count them."""
+    mark(histogram, code)
+    return list_marks(histogram, n_codes, histogram.occupied)
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _list_bits(bits: Any, word: Any, occupied: Array, found: Any) -> int:
-    while bits:
-        occupied[np.uint64(found)] = (word << _SIX) + lowest_bit(bits)
-        found += 1
-        bits &= bits - _ONE
-    return int(found)
-
-
-@jit(internal=True, allocates=False, inline=True)
-def _list_by_weight(histogram: BinSums, n_codes: int, width: Any) -> int:
-    found = 0
-    for code in range(n_codes):
-        histogram.occupied[np.uint64(found)] = code
-        found += histogram.sums[np.uint64(code) * width] > 0
-    return found
+def mark(histogram: BinSums, numbers: Array) -> None:
+    for i in range(len(numbers)):
+        word = np.uint64(numbers[i]) >> _SIX
+        histogram.marks[word] |= _ONE << (numbers[i] & _LOW_SIX)
+        histogram.marked_words[word >> _SIX] |= _ONE << (word & _LOW_SIX)
 
 
 @jit(internal=True, allocates=False)
 def list_marks(histogram: BinSums, limit: int, out: Array) -> int:
     """Move the marked numbers, which are below `limit`, to `out` in order, and count them."""
-    found: Any = np.int64(0)
+    found = 0
     for group in range((limit + 4095) >> 12):
         words, histogram.marked_words[group] = histogram.marked_words[group], 0
         while words:
             word = (np.uint64(group) << _SIX) + lowest_bit(words)
             bits, histogram.marks[word] = histogram.marks[word], 0
-            found = _list_bits(bits, word, out, found)
+            while bits:
+                out[np.uint64(found)] = (word << _SIX) + lowest_bit(bits)
+                found, bits = found + 1, bits & (bits - _ONE)
             words &= words - _ONE
-    return int(found)
+    return found
 
 
 @jit(internal=True, allocates=False, inline=True)
@@ -190,10 +159,12 @@ def gather_labels(
     weights: Array, label: Array, rows: Array, node: NodeRows, value: Array, logarithmic: bool
 ) -> tuple[int, float]:
     """The number of classes present, and the impurity. `value` gets the classes' shares."""
+    for k in range(len(value)):
+        value[k] = 0
     for i in range(len(rows)):
-        node.weight[i] = node.amount[0, i] = weights[rows[i]]
-        node.slot[i] = FIRST_SUM + label[rows[i]]
-    _sum_by_class(node.weight[: len(rows)], node.slot, value)
+        weight, own = weights[rows[i]], label[rows[i]]
+        node.weight[i], node.amount[0, i], node.slot[i] = weight, weight, FIRST_SUM + own
+        value[own] += weight
     whole, present, impurity = 0.0, 0, 0.0
     for k in range(len(value)):
         if value[k] > 0:
@@ -211,21 +182,6 @@ def gather_labels(
         for i in range(len(rows)):
             node.slot[i] = node.slot_of_class[node.slot[i] - np.uint64(FIRST_SUM)]
     return present, impurity
-
-
-@jit(internal=True, allocates=False)
-def _sum_by_class(weight: Array, slot: Array, totals: Array) -> None:
-    if len(totals) == 2:
-        first = second = 0.0
-        for i in range(len(weight)):
-            part = weight[i] * (slot[i] - FIRST_SUM)
-            first, second = first + (weight[i] - part), second + part
-        totals[0], totals[1] = first, second
-        return
-    for k in range(len(totals)):
-        totals[k] = 0
-    for i in range(len(weight)):
-        totals[slot[i] - np.uint64(FIRST_SUM)] += weight[i]
 
 
 @jit(internal=True, allocates=False, inline=True)

@@ -10,8 +10,7 @@ from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
 from tightfit.trees.cart.histogram import COUNT, FIRST_SUM, WEIGHT, BinSums, NodeRows, list_codes
-from tightfit.trees.cart.medians import MedianBuffers
-from tightfit.trees.cart.sorted_rows import cut_sorted
+from tightfit.trees.cart.sorted_rows import MedianBuffers, cut_sorted
 from tightfit.trees.cart.splitter import (
     SplitBuffers,
     SplitCriterion,

@@ -17,6 +17,7 @@ from tightfit.core.types import Array
 from tightfit.trees.cart.histogram import COUNT, DIRECTION, FIRST_SUM, WEIGHT
 
 _LOST_IN_ROUNDING = 1e-13
+_LIGHTEST = 1e-300
 
 
 class SplitCriterion(NamedTuple):
@@ -90,54 +91,45 @@ def sort_by_mean(
             order[place] = code
 
 
-@jit(internal=True, allocates=False, inline=True)
+@jit(internal=True, allocates=False)
 def scan(
     sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float, left: Array
 ) -> tuple[float, int, float]:
     """The gain, the last place on the left (−1 if `best` stands) and the left side's weight."""
+    # With a constant `stop` the compiler makes a copy that keeps all in registers.
     if not criterion.logarithmic and (criterion.two_classes or criterion.width == FIRST_SUM + 1):
-        return _scan_one_sum(sums, order, total, criterion, best)
-    return _scan_sums(sums, order, total, criterion, best, left)
+        return _scan(sums, order, total, criterion, best, left, np.uint64(FIRST_SUM))
+    return _scan(sums, order, total, criterion, best, left, criterion.width)
 
 
-@jit(internal=True, allocates=False)
-def _scan_sums(
-    sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float, left: Array
+@jit(internal=True, allocates=False, inline=True)
+def _scan(
+    sums: Array, order: Array, total: Array, criterion: Any, best: float, left: Array, stop: Any
 ) -> tuple[float, int, float]:
-    chosen, chosen_weight = -1, 0.0
-    for k in range(criterion.width):
+    """It adds up the first sum, and others before `stop`. A second class mirrors the first."""
+    mirrored, whole = criterion.two_classes and not criterion.logarithmic, total[WEIGHT]
+    chosen, scale, mean = -1, 1 / whole, total[FIRST_SUM] / whole
+    per_gain = 0.0 if criterion.logarithmic else scale / (1 + mirrored)
+    weight = count = amount = chosen_weight = 0.0
+    bar = max(best, 0.0) * per_gain
+    for k in range(stop):
         left[k] = 0
     for place in range(len(order) - 1):
         first = order[place] * criterion.width
-        for k in range(criterion.width):
-            left[k] += sums[first + np.uint64(k)]
-        if is_allowed(left[WEIGHT], left[COUNT], left[FIRST_SUM], total, criterion):
-            gain = gain_of(left, total, criterion)
-            if gain > best + criterion.tie:
-                best, chosen, chosen_weight = gain, place, left[WEIGHT]
-    return best, chosen, chosen_weight
-
-
-@jit(internal=True, allocates=False)
-def _scan_one_sum(
-    sums: Array, order: Array, total: Array, criterion: SplitCriterion, best: float
-) -> tuple[float, int, float]:
-    """The common case, in registers. A second class gains as much as the first."""
-    whole, mean = total[WEIGHT], total[FIRST_SUM] / total[WEIGHT]
-    factor = 2 * whole if criterion.two_classes else whole
-    weight = count = amount = chosen_weight = 0.0
-    chosen, scale, bar = -1, 1 / whole, best / factor
-    for place in range(len(order) - 1):
-        first = order[place] * criterion.width
-        weight += sums[first]
-        count += sums[first + np.uint64(COUNT)]
-        amount += sums[first + np.uint64(FIRST_SUM)]
-        excess = amount - weight * mean
+        weight, count = weight + sums[first], count + sums[first + np.uint64(COUNT)]
+        amount, share = amount + sums[first + np.uint64(FIRST_SUM)], weight * scale
+        squares = ((amount - weight * mean) * scale) ** 2
+        for k in range(np.uint64(FIRST_SUM + 1), stop):
+            left[k] += sums[first + k]
+            squares += ((left[k] - share * total[k]) * scale) ** 2
         # Most cuts are turned down with no division.
-        if (excess * scale) ** 2 >= bar * (weight * scale) * ((whole - weight) * scale):
-            gain = factor * (excess / weight) * (excess / (whole - weight))
+        if squares >= bar * share * ((whole - weight) * scale):
+            left[WEIGHT], left[FIRST_SUM] = weight, amount
+            if mirrored:
+                left[FIRST_SUM + 1] = weight - amount
+            gain = gain_of(left, total, criterion)
             if gain > best + criterion.tie and is_allowed(weight, count, amount, total, criterion):
-                best, bar, chosen, chosen_weight = gain, gain / factor, place, weight
+                best, bar, chosen, chosen_weight = gain, gain * per_gain, place, weight
     return best, chosen, chosen_weight
 
 
@@ -161,9 +153,12 @@ def gain_of(left: Array, total: Array, criterion: SplitCriterion) -> float:
     whole, weight, gain = total[WEIGHT], left[WEIGHT], 0.0
     share = weight / whole
     if not criterion.logarithmic:
+        # Not as a square, which would vanish in a node of very light rows.
+        per_weight = 1 / max(weight, _LIGHTEST)
         for k in range(FIRST_SUM, np.int64(criterion.width)):
-            gain += (left[np.uint64(k)] - share * total[np.uint64(k)]) ** 2
-        return float(gain / share / (whole - weight))
+            excess = left[np.uint64(k)] - share * total[np.uint64(k)]
+            gain += excess * per_weight * excess
+        return float(gain * (whole / (whole - weight)))
     for k in range(FIRST_SUM, np.int64(criterion.width)):
         for amount, part in ((left[k], share), (total[k] - left[k], (whole - weight) / whole)):
             if amount > _LOST_IN_ROUNDING * total[k]:

@@ -25,7 +25,6 @@ from tightfit.trees.cart.depth_first import (
     CartLimits,
     TreeBuffers,
     add_children,
-    column_of,
     draw_feature,
     is_perfect,
     next_node,
@@ -138,15 +137,14 @@ def _choose_split(
 
 
 @jit(internal=True, allocates=False, inline=True)
-def _code(column: Any, row: int) -> Any:
-    codes, start, stride, _ = column
-    return codes[np.uint64(start + (row >> 2 * FIELD) * stride)]
+def _code(column: Array, row: int) -> Any:
+    return column[np.uint64(row >> 2 * FIELD)]
 
 
 @jit(internal=True, allocates=False, inline=True)
 def _best_cut(columns: BinnedColumns, j: int, rows: Array, total: int, packed: PackedRows) -> int:
     """The greatest key of column j, which is zero if it is constant."""
-    column, bins = column_of(columns, j, len(rows)), packed.bins
+    column, bins = columns.codes.narrow[j], packed.bins
     if len(rows) <= _FEW:
         first, differences = _code(column, rows[0]), np.uint64(0)
         for i in range(len(rows)):
@@ -179,7 +177,7 @@ def _partition(
     columns: BinnedColumns, j: int, below: int, rows: Array, packed: PackedRows
 ) -> tuple[int, int, int]:
     """Put the rows that go left first. Returns their number, their counts, and the next code."""
-    column, spare = column_of(columns, j, len(rows)), packed.spare_rows
+    column, spare = columns.codes.narrow[j], packed.spare_rows
     n_left = left = 0
     beyond = 255
     for i in range(len(rows)):

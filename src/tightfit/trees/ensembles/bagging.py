@@ -1,6 +1,7 @@
 """Bagging, around any scikit-learn estimator."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -17,24 +18,21 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import thread_count
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import SHARE, MeanClassifier, MeanRegressor
-from tightfit.trees.binning import canonical_order
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.cart.grower import row_codes
 from tightfit.trees.ensembles.base import (
     Columns,
     Ensemble,
-    TreeTrainer,
+    Trainer,
     is_our_tree,
     take_columns,
     take_rows,
-    train_other,
 )
 from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, narrowed, sample_size
 from tightfit.trees.predictor import Votes
 
 _MOST_REDRAWS = 100
-# A fitted member, its columns, and how often it drew each row.
-Trained = tuple[Any, Columns, Array]
+# How often a member drew each row, the weights to fit it with, its columns, and its seed.
+Bag = tuple[Array, Array, Columns, int]
 
 
 @dataclass(eq=False, repr=False)
@@ -104,37 +102,24 @@ class Bagging(Ensemble, BaggedModel):
                 kind = f"a {type(self.estimator_).__name__}, like the members that warm_start keeps"
                 refuse("estimator", kind, self.estimator)
             self.estimator_ = clone(self._template())
-        if self._has_our_trees():
-            with self._pool() as workers:
-                trainer = TreeTrainer(self, data, workers)
-                sampler = _BagSampler(self, data, row_codes(trainer.bins))
+        with self._pool(math.inf if self._has_our_trees() else 0) as workers:
+            trainer = self._trainer(data, workers, params)
+            sampler = _BagSampler(self, data, trainer.row_order())
 
-                def train(number: int) -> Trained:
-                    progress.update(f"member {number + 1} of {len(seeds)}")
-                    times, weight, features = sampler.draw(seeds[number])
-                    return trainer.train(weight, features, seeds[number]), features, times
+            def draw(number: int) -> Bag:
+                progress.update(f"member {number + 1} of {len(seeds)}")
+                return sampler.draw(seeds[number])
 
-                trained = workers.map(train, range(len(seeds)))
-        else:
-            trained = self._train_others(data, seeds, progress, params)
+            if self._has_our_trees():
+                trained = workers.map(lambda k: _train(trainer, draw(k)), range(len(seeds)))
+            else:
+                # In processes, if at all: other libraries' fits need not be safe in threads.
+                run = Parallel(None if self.n_jobs is None else thread_count(self.n_jobs))
+                trained = run(delayed(_train)(trainer, draw(k)) for k in range(len(seeds)))
         # New lists, so that a fit that fails leaves the old ones whole.
         self.estimators_ = self.estimators_ + [member for member, _, _ in trained]
         self._columns_ = self._columns_ + [one[1] for one in trained]
         return [times for _, _, times in trained]
-
-    def _train_others(
-        self, data: TrainingData, seeds: list[int], progress: Progress, params: Any
-    ) -> list[Any]:
-        """In processes, if at all: other libraries' fits need not be safe in threads."""
-        sampler, y, trained = _BagSampler(self, data, [data.keys]), self._as_given(data.y), []
-        jobs = (
-            delayed(_train)(self.estimator_, data.X, y, sampler.draw(s), s, params) for s in seeds
-        )
-        n_processes = None if self.n_jobs is None else thread_count(self.n_jobs)
-        for result in Parallel(n_processes, return_as="generator")(jobs):
-            trained.append(result)
-            progress.update(f"member {len(trained)} of {len(seeds)}")
-        return trained
 
     def _each_member_values(self, X: Data) -> Iterator[Array]:
         X = self._rows(X)
@@ -221,10 +206,9 @@ class BaggingRegressor(Bagging, MeanRegressor):
 class _BagSampler:
     """Draws each member's rows and columns. Without replacement, every row has the same chance."""
 
-    def __init__(self, model: Bagging, data: TrainingData, codes: Iterable[Array]) -> None:
-        self._model, self._data, width = model, data, data.X.shape[1]
-        self._order = canonical_order(codes, data.y, data.weight)
-        self._bootstrap = Bootstrap(self._order, data.weight, model.max_samples)
+    def __init__(self, model: Bagging, data: TrainingData, order: Array) -> None:
+        self._model, self._data, self._order, width = model, data, order, data.X.shape[1]
+        self._bootstrap = Bootstrap(order, data.weight, model.max_samples)
         self._n_rows = sample_size(model.max_samples, data.n_rows)
         self._n_features = sample_size(model.max_features, width)
         if self._n_features > width:
@@ -234,8 +218,7 @@ class _BagSampler:
             allowed = f"at most all {data.n_rows} rows unless bootstrap"
             refuse("max_samples", allowed, model.max_samples)
 
-    def draw(self, seed: int) -> tuple[Array, Array, Columns]:
-        """How often each row was drawn, the weights to fit with, and the columns."""
+    def draw(self, seed: int) -> Bag:
         random, model, data = np.random.default_rng([seed, 1]), self._model, self._data
         width, features = data.X.shape[1], None
         if self._n_features < width or model.bootstrap_features:
@@ -250,11 +233,9 @@ class _BagSampler:
                 weight = times * data.weight
             if np.ptp(data.y[times > 0]):
                 break
-        return narrowed(times), weight, features
+        return narrowed(times), weight, features, seed
 
 
-def _train(
-    template: Any, X: Data, y: Array, bag: tuple[Any, ...], seed: int, params: Any
-) -> Trained:
-    times, weight, features = bag
-    return *train_other(template, X, y, weight, features, seed, params), times
+def _train(trainer: Trainer, bag: Bag) -> tuple[Any, Columns, Array]:
+    times, weight, features, seed = bag
+    return *trainer.train(weight, features, seed), times

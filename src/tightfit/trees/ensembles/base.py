@@ -4,7 +4,7 @@ Our own trees share one binned table. Any other estimator gets the caller's colu
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,9 +20,9 @@ from tightfit.core.sparse import canonical, check_sparse
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data
 from tightfit.trees.base import MemberSequence, TreeModel
-from tightfit.trees.binning import BinnedColumns
+from tightfit.trees.binning import BinnedColumns, canonical_order
 from tightfit.trees.cart.estimator import DecisionTreeClassifier, DecisionTreeRegressor
-from tightfit.trees.cart.grower import CartGrower, bin_table, tree_seed
+from tightfit.trees.cart.grower import CartGrower, bin_table, row_codes, tree_seed
 from tightfit.trees.inputs import as_hashable_numbers, columns_of, is_frame
 from tightfit.trees.nodes import Trees, join
 
@@ -106,6 +106,11 @@ class Ensemble(MemberSequence, MetaEstimatorMixin, TreeModel):
     def _categorical_features(self) -> Any:
         return self.estimator_.categorical_features
 
+    def _trainer(self, data: TrainingData, workers: Workers, params: Any = ()) -> "Trainer":
+        if self._has_our_trees():
+            return TreeTrainer(self, data, workers)
+        return CloneTrainer(self.estimator_, data, self._as_given(data.y), dict(params))
+
     def _members(self) -> Iterator[tuple[Any, Columns]]:
         return zip(self.estimators_, self._columns_, strict=True)
 
@@ -172,19 +177,23 @@ class TreeTrainer:
         self._blank = ensemble.estimator_._as_member_of(ensemble)
         self._blank._check_rules()
         self._data, self._workers = data, workers
-        self.bins = bin_table(self._blank, data, self._blank.max_bins, workers)
-        self._on_every_column = CartGrower(self._blank, self.bins, data, workers)
+        self._bins = bin_table(self._blank, data, self._blank.max_bins, workers)
+        self._on_every_column = CartGrower(self._blank, self._bins, data, workers)
 
-    def train(self, weight: Array, features: Columns, seed: int) -> Any:
-        """A fitted tree."""
+    def row_order(self) -> Array:
+        return canonical_order(row_codes(self._bins), self._data.y, self._data.weight)
+
+    def train(self, weight: Array, features: Columns, seed: int) -> tuple[Any, Columns]:
         tree, grower, data = object.__new__(type(self._blank)), self._on_every_column, self._data
         vars(tree).update(vars(self._blank))
         if features is not None:
-            tree.n_features_in_, bins = len(features), self.bins
+            tree.n_features_in_, bins = len(features), self._bins
             if tree.monotonic_cst is not None:
                 tree.monotonic_cst = grower.direction[features]
             if tree.is_categorical_ is not None:
                 tree._set_categories([tree.categories_[j] for j in features])
+            if not isinstance(tree.categorical_features, str | None):
+                tree.categorical_features = tree._category_counts() >= 0
             if isinstance(bins, BinnedColumns):
                 per_column = ("codes", "n_bins", "is_categorical", "start")
                 bins = bins._replace(**{name: getattr(bins, name)[features] for name in per_column})
@@ -201,7 +210,54 @@ class TreeTrainer:
         # Seeded as a lone tree is, so that a clone of the member grows the same.
         tree.nodes_ = grower.grow(weight, tree_seed(seed)).to_state()
         tree.random_state, tree.max_features_ = seed, grower.limits.max_features
-        return tree
+        return tree, features
+
+
+@dataclass
+class CloneTrainer:
+    """Fits clones of any estimator. `params` are further arguments of its `fit`."""
+
+    template: Any
+    data: TrainingData
+    y: Array
+    params: dict[str, Any]
+
+    def row_order(self) -> Array:
+        return canonical_order([self.data.keys], self.data.y, self.data.weight)
+
+    def train(self, weight: Array, features: Columns, seed: int) -> tuple[Any, Columns]:
+        """A member, and the columns that it reads. An array of integers counts a sample's draws.
+
+        It never sees a row of weight zero, which some estimators would still learn from.
+        """
+        member, chosen, options = clone(self.template), np.flatnonzero(weight), {}
+        X, y = self.data.X, self.y
+        seeded = (name for name in member.get_params() if name.split("__")[-1] == "random_state")
+        member.set_params(**dict.fromkeys(seeded, seed))
+        if has_fit_parameter(member, "sample_weight"):
+            options["sample_weight"] = weight[chosen].astype(np.float64)
+        elif weight.dtype.kind == "i":
+            chosen = chosen.repeat(weight[chosen])
+        elif np.ptp(weight[chosen]):
+            raise ValueError(
+                f"{type(member).__name__} takes no sample_weight, so weights need bootstrap=True."
+            )
+        for name, value in self.params.items():
+            if isinstance(value, list | tuple) and len(value) == len(y):
+                value = np.asarray(value)
+            by_row = getattr(value, "shape", ())[:1] == (len(y),)
+            options[name] = take_rows(value, chosen) if by_row else value
+        if get_tags(member).input_tags.pairwise:
+            if X.shape[0] != X.shape[1] or features is not None:
+                raise ValueError(
+                    "A precomputed X must be square, and its columns cannot be sampled."
+                )
+            features = chosen
+        member.fit(take_columns(take_rows(X, chosen), features), y[chosen], **options)
+        return member, features
+
+
+Trainer = TreeTrainer | CloneTrainer
 
 
 class UnencodedData(TrainingData):
@@ -213,38 +269,6 @@ class UnencodedData(TrainingData):
         if is_frame(X) or X.dtype.kind not in "biuf":
             X = np.column_stack([as_hashable_numbers(column) for column in columns_of(X)])
         return row_keys(X, self.y)
-
-
-def train_other(
-    template: Any, X: Data, y: Array, weight: Array, features: Columns, seed: int, params: Any = ()
-) -> tuple[Any, Columns]:
-    """A fitted clone, and the columns that it reads. An array of integers counts a sample's draws.
-
-    It never sees a row of weight zero, which some estimators would still learn from. `params`
-    are further arguments of its `fit`, as a dict.
-    """
-    member, chosen, options = clone(template), np.flatnonzero(weight), {}
-    seeded = (name for name in member.get_params() if name.split("__")[-1] == "random_state")
-    member.set_params(**dict.fromkeys(seeded, seed))
-    if has_fit_parameter(member, "sample_weight"):
-        options["sample_weight"] = weight[chosen].astype(np.float64)
-    elif weight.dtype.kind == "i":
-        chosen = chosen.repeat(weight[chosen])
-    elif np.ptp(weight[chosen]):
-        raise ValueError(
-            f"{type(member).__name__} takes no sample_weight, so weights need bootstrap=True."
-        )
-    for name, value in dict(params).items():
-        if isinstance(value, list | tuple) and len(value) == len(y):
-            value = np.asarray(value)
-        by_row = getattr(value, "shape", ())[:1] == (len(y),)
-        options[name] = take_rows(value, chosen) if by_row else value
-    if get_tags(member).input_tags.pairwise:
-        if X.shape[0] != X.shape[1] or features is not None:
-            raise ValueError("A precomputed X must be square, and its columns cannot be sampled.")
-        features = chosen
-    member.fit(take_columns(take_rows(X, chosen), features), y[chosen], **options)
-    return member, features
 
 
 def take_rows(X: Data, rows: Array | slice) -> Data:

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from tightfit.core.compile import jit
 from tightfit.core.data import TrainingData, draw_seeds
 from tightfit.core.estimator import warn
 from tightfit.core.parameters import COUNT, FLAG, NONE, POSITIVE
@@ -56,20 +55,12 @@ class Bootstrap:
         """How often each row is drawn, as integers."""
         random, times = np.random.default_rng(seed), np.zeros(self._n_rows, np.int64)
         if self._chance is None:
-            _count(self._order, random.integers(len(self._order), size=self._n_draws), times)
+            drawn = random.integers(len(self._order), size=self._n_draws)
+            times[self._order] = np.bincount(drawn, minlength=len(self._order))
         else:
             chance = self._chance * (random.random(len(self._order)) >= self._withheld)
             times[self._order] = random.multinomial(self._n_draws, chance / chance.sum())
         return times
-
-
-@jit(allocates=False)
-def _count(order: Array, drawn: Array, times: Array) -> None:
-    """Two loops, so that the cache misses of each overlap. It overwrites `drawn`."""
-    for i in range(len(drawn)):
-        drawn[i] = order[drawn[i]]
-    for row in drawn:
-        times[row] += 1
 
 
 def sample_size(wanted: float | None, available: int) -> int:

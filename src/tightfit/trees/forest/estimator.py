@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,11 +12,10 @@ from sklearn.utils import Bunch
 from tightfit.core.data import TrainingData, class_multipliers, draw_seeds
 from tightfit.core.parameters import COUNT, FLAG, Rule, choice, integer, number
 from tightfit.core.progress import Progress
-from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Data, Matrix
 from tightfit.numerics.row_blocks import dense
 from tightfit.trees.base import MeanClassifier, MeanRegressor, MemberSequence
-from tightfit.trees.binning import BYTE_BINS, BinnedColumns, canonical_order
+from tightfit.trees.binning import BYTE_BINS, canonical_order
 from tightfit.trees.cart.estimator import CartModel, DecisionTreeClassifier, DecisionTreeRegressor
 from tightfit.trees.cart.grower import CartGrower, bin_table, read_counts, row_codes
 from tightfit.trees.cart.structure import paths
@@ -24,12 +23,10 @@ from tightfit.trees.forest.bootstrap import BaggedModel, Bootstrap, narrowed
 from tightfit.trees.forest.builder import ForestBuilder
 from tightfit.trees.forest.intervals import CALIBRATION_LAYOUT, calibrate, half_widths
 from tightfit.trees.nodes import check_arrays
-from tightfit.trees.predictor import Votes, leaves
+from tightfit.trees.predictor import Votes
 
 # With `max_bins="auto"`, up to this many rows are split exactly.
 _EXACT_ROWS = 10_000
-_ROWS_IN_CACHE = 40_000
-_PILOT_DEPTH = 14
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -159,13 +156,7 @@ class Forest(MemberSequence, BaggedModel, CartModel):
             max_bins = None if data.n_rows <= _EXACT_ROWS else BYTE_BINS
         with self._pool() as workers:
             bins, y, weight = bin_table(self, data, max_bins, workers), data.y, data.weight
-            original: Any = slice(None)
-            if isinstance(bins, BinnedColumns) and len(y) >= _ROWS_IN_CACHE:
-                order = self._cache_friendly_order(data, bins, workers)
-                # From here on the rows are in that order, and X itself is not read.
-                bins = bins._replace(codes=bins.codes.take(order, axis=1))
-                y, weight, original = y[order], weight[order], np.argsort(order)
-            grower = CartGrower(self, bins, replace(data, y=y, weight=weight), workers)
+            grower = CartGrower(self, bins, data, workers)
             if self.bootstrap:
                 rows = canonical_order(row_codes(bins), y, weight)
                 sampler = Bootstrap(rows, weight, self.max_samples)
@@ -177,20 +168,12 @@ class Forest(MemberSequence, BaggedModel, CartModel):
                     sample = _balanced(sample, y)
                 builder.add(bool(n_kept) + number, grower.grow(sample, seeds[number]))
                 progress.update(f"tree {n_kept + number + 1} of {self.n_estimators}")
-                return np.asarray(times[original])
+                return times
 
             drawn: list[Array] = workers.map(add_tree, range(len(seeds)))
         self.nodes_ = builder.result().to_state()
         self._seeds_ = (vars(self).get("_seeds_", []) if n_kept else []) + seeds
         return drawn
-
-    def _cache_friendly_order(
-        self, data: TrainingData, bins: BinnedColumns, workers: Workers
-    ) -> Array:
-        """Rows in the order of a pilot tree's leaves, so that a node's rows share cache lines."""
-        shallow = copy.copy(self).set_params(max_depth=_PILOT_DEPTH)
-        pilot = CartGrower(shallow, bins, data, workers).grow(data.weight, 0)
-        return np.argsort(leaves(pilot.trees, data.X, workers)[:, 0], kind="stable")
 
     def _balances_each_sample(self) -> bool:
         class_weight = getattr(self, "class_weight", None)

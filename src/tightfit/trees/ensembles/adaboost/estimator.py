@@ -1,6 +1,6 @@
 """AdaBoost for two classes or more, and what it shares with AdaBoost for a number."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -20,10 +20,10 @@ from tightfit.proof.certificate import Certificate
 from tightfit.proof.subject import describe, labels_are_no_better
 from tightfit.trees.cart.estimator import DecisionTreeClassifier
 from tightfit.trees.ensembles.adaboost.problem import RowWeights, check
-from tightfit.trees.ensembles.adaboost.solver import Round, boost, predicted_codes
-from tightfit.trees.ensembles.base import Ensemble
+from tightfit.trees.ensembles.adaboost.solver import boost
+from tightfit.trees.ensembles.base import Columns, Ensemble, class_codes, take_columns
 from tightfit.trees.nodes import Trees
-from tightfit.trees.predictor import add_values
+from tightfit.trees.predictor import add_values, leaves
 
 if TYPE_CHECKING:
     import polars as pl
@@ -94,7 +94,9 @@ class AdaBoost(Ensemble):
         return pl.concat(tables)
 
     def _losses(self, data: TrainingData) -> Iterator[Array]:
-        """Each learner's loss on each row."""
+        return (self._loss_of(*member, data, Workers()) for member in self._members())
+
+    def _loss_of(self, member: Any, columns: Columns, data: TrainingData, pool: Workers) -> Array:
         raise NotImplementedError
 
     def _steps(self) -> Array:
@@ -109,12 +111,12 @@ class AdaBoost(Ensemble):
     def _votes(self) -> Array:
         return np.asarray(self.estimator_weights_, np.float64)[: len(self.estimators_)]
 
-    def _run_rounds(self, run: Callable[..., list[Round]], data: TrainingData) -> Progress:
+    def _run_rounds(self, data: TrainingData) -> Progress:
         seeds = draw_seeds(self.random_state, self.n_estimators)
         progress = Progress("AdaBoost", self.verbose)
         # Another library's learner keeps its BLAS threads, which a pool would take away.
         with self._pool(data.X.size if self._has_our_trees() else 0) as workers:
-            rounds = run(self, data, seeds, progress, workers)
+            rounds = boost(self, data, seeds, progress, workers)
         self.estimators_, self._columns_, errors, votes = map(list, zip(*rounds, strict=True))
         self.estimator_weights_ = np.pad(votes, (0, len(seeds) - len(rounds)))
         self.estimator_errors_ = np.pad(errors, (0, len(seeds) - len(rounds)), constant_values=1)
@@ -165,7 +167,7 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Run the rounds. They end early at a learner that is perfect, or no better than chance."""
         data = self._training_data(X, y, sample_weight, reset=True)
-        progress = self._run_rounds(boost, data)
+        progress = self._run_rounds(data)
         self._record(self._check(data, None), self._advice())
         progress.say(self.certificate_)
         return self
@@ -198,17 +200,28 @@ class AdaBoostClassifier(ClassifierMixin, AdaBoost):
         """`predict` after each round."""
         return (self._predictions(totals) for totals in self._staged_vote_totals(self._rows(X)))
 
-    def _predicted_codes(self, X: Data) -> Iterator[Array]:
-        return (predicted_codes(*one, X, self.classes_, Workers()) for one in self._members())
+    def _answers(self, member: Any, columns: Columns, X: Data, pool: Workers) -> Array:
+        """The position in `classes_` of the member's answer for each row."""
+        X = take_columns(X, columns)
+        if not self._has_our_trees():
+            return class_codes(member.predict(X), self.classes_)
+        tree = member._trees()
+        if isinstance(X, np.ndarray) and not X.flags.c_contiguous:
+            # Such rows are copied to be walked, and a stump needs only one column.
+            used, places = np.unique(tree.feature, return_inverse=True)
+            tree, X = tree._replace(feature=places.astype(np.uint32)), X[:, used]
+        found, value = leaves(tree, X, pool)[:, 0], tree.value
+        few = len(found) < len(value)
+        return np.asarray(value[found].argmax(axis=1) if few else value.argmax(axis=1)[found])
 
-    def _losses(self, data: TrainingData) -> Iterator[Array]:
-        return (answers != data.y for answers in self._predicted_codes(data.X))
+    def _loss_of(self, member: Any, columns: Columns, data: TrainingData, pool: Workers) -> Array:
+        return np.asarray(self._answers(member, columns, data.X, pool) != data.y)
 
     def _staged_vote_totals(self, X: Data) -> Iterator[Array]:
         """Each class's votes so far. The same array is yielded each time."""
         totals, every_row = np.zeros((X.shape[0], len(self.classes_))), np.arange(X.shape[0])
-        for answers, vote in zip(self._predicted_codes(X), self._votes(), strict=True):
-            totals[every_row, answers] += vote
+        for (member, columns), vote in zip(self._members(), self._votes(), strict=True):
+            totals[every_row, self._answers(member, columns, X, Workers())] += vote
             yield totals
 
     def _vote_totals(self, X: Data) -> Array:

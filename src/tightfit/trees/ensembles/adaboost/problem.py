@@ -32,11 +32,11 @@ class RowWeights:
         self._normalise()
 
     def log_share(self, chosen: Array) -> float:
-        """The logarithm of these rows' weight; −inf only if they had none to begin with."""
+        """The logarithm of the weight on a mask or on losses; −inf only if there never was any."""
         share = float(self.shares @ chosen)
         if share > _LEAST_SAFE_SUM:
             return math.log(share)
-        return float(special.logsumexp(self._logs[chosen])) if chosen.any() else -math.inf
+        return float(special.logsumexp(self._logs, b=chosen)) if chosen.any() else -math.inf
 
     def reweight(self, wrong: Array, vote: float) -> None:
         """Make the wrong rows e^vote times heavier."""

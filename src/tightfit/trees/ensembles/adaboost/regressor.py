@@ -14,14 +14,18 @@ from tightfit.core.parameters import choice
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Data
 from tightfit.trees.cart.estimator import DecisionTreeRegressor
-from tightfit.trees.cart.medians import running_medians
+from tightfit.trees.cart.sorted_rows import running_medians
 from tightfit.trees.ensembles.adaboost.estimator import AdaBoost
-from tightfit.trees.ensembles.adaboost.solver import ROW_LOSSES, boost_regressors, row_losses
-from tightfit.trees.ensembles.base import take_rows
+from tightfit.trees.ensembles.base import Columns, take_rows
 from tightfit.trees.nodes import power_of_two
 from tightfit.trees.predictor import leaves
 
 _BLOCK_PREDICTIONS = 1 << 18
+_ROW_LOSSES: dict[str, Any] = {
+    "linear": np.positive,
+    "square": np.square,
+    "exponential": lambda error: -np.expm1(-error),
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +62,7 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
 
     _default_estimator = DecisionTreeRegressor(max_depth=3)
     _prediction_parameters = ("loss", "learning_rate")
-    _parameter_rules: ClassVar = {"loss": choice(*ROW_LOSSES)}
+    _parameter_rules: ClassVar = {"loss": choice(*_ROW_LOSSES)}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -68,7 +72,7 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Run the rounds. They end early at a learner whose mean loss is 0, or at least a half."""
         data = self._training_data(X, y, sample_weight, reset=True)
-        progress = self._run_rounds(boost_regressors, data)
+        progress = self._run_rounds(data)
         errors = self._squared_errors(data)
         is_best = errors <= np.minimum.accumulate(errors)
         self.n_voters_ = np.maximum.accumulate(is_best * np.arange(len(self))) + 1
@@ -88,8 +92,9 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
         medians = np.concatenate([block for _, block in blocks])
         return (medians[:, count - 1].copy() for count in self.n_voters_)
 
-    def _losses(self, data: TrainingData) -> Iterator[Array]:
-        return (row_losses(self, *member, data) for member in self._members())
+    def _loss_of(self, member: Any, columns: Columns, data: TrainingData, pool: Workers) -> Array:
+        missed = np.abs(self._values_of(member, columns, data.X) - data.y)[:, 0] * (data.weight > 0)
+        return np.asarray(_ROW_LOSSES[self._as_fitted("loss")](missed / (missed.max() or 1)))
 
     def _steps(self) -> Array:
         # The rounds after the best one have lost their votes, but did change the weights.
