@@ -37,7 +37,7 @@ FRACTION = number(at_least=0, at_most=1)
 _AUTOMATIC = ("auto", "auto_counts")
 # A model's residuals, the number of directions that were floored, and what to say if any were.
 Findings = tuple[dict[str, Residual], int, str]
-_Wide = tuple[Array, Callable[[Array, float, Array], Metric]]
+_Route = tuple[Array, Callable[[Array, float, Array], Metric]]
 
 
 class Discriminant(BayesClassifier):
@@ -177,15 +177,15 @@ class Discriminant(BayesClassifier):
             yield (found + found.T) / 2
 
     def _pooled(
-        self, classes: ClassMoments, covariance: Any, n_rows: int, wide: _Wide | None = None
+        self, classes: ClassMoments, covariance: Any, n_rows: int, route: _Route | None = None
     ) -> ClassSummary:
-        """For `wide` rows, the covariance's diagonal and what gives its metric stand in for it."""
+        """A `route` is the covariance's diagonal, and what gives its metric from the rows."""
         overall, counts = classes.merged(classes.weight), classes.weight
         overall.require_in_range()
         priors = check_priors("priors", self.priors, counts)
         priors /= priors.sum()
         means = np.sqrt(counts / counts.sum())[:, None] * classes.beyond(overall)
-        variance, metric = wide or (np.diagonal(covariance), partial(floored_metric, covariance))
+        variance, metric = route or (np.diagonal(covariance), partial(floored_metric, covariance))
         total, error = variance + (means**2).sum(axis=0), rounding_error(n_rows, len(variance))
         centre = overall if self.priors is None else classes.merged(priors)
         found = metric(total, self._as_fitted("tol"), means)

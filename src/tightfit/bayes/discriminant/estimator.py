@@ -162,17 +162,17 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         factors, variance = kept * shares / classes.weight, kept * variance + added
         unfloored = added > max(self._as_fitted("tol") ** 2, 1e-6) * variance.max()
         few_rows = rows.n_rows + len(shares) < len(variance)
-        covariance = None
+        deviations, covariance = partial(classes.deviations, rows.data, factors, slice(None)), None
         if not few_rows or (added and not unfloored) or self._keeps_covariance:
             self._require_matrices(6, workers)
             covariance = classes.scatter(rows.data, factors, workers)
             covariance.flat[:: len(covariance) + 1] += added
-            found = self._pooled(classes, covariance, rows.n_rows)
-            # Beside one wild row, the squares of the others lose their digits.
-            if added or found.metric.error < SQUARING_ERROR:
+            tall = rows.n_rows > len(variance) and not added
+            metric = partial(floored_metric, covariance, rows=deviations if tall else None)
+            found = self._pooled(classes, covariance, rows.n_rows, (covariance.diagonal(), metric))
+            if added or tall or found.metric.error < SQUARING_ERROR:
                 return found
-        Z = classes.deviations(rows.data, factors, slice(None))
-        by_rows = variance, partial(low_rank_metric, Z, variance, added)
+        by_rows = variance, partial(low_rank_metric, deviations(), variance, added)
         return self._pooled(classes, covariance, rows.n_rows, by_rows)
 
     def _work_per_entry(self, *, fitting: bool = False) -> int:

@@ -1,13 +1,14 @@
 """The floored covariance, as a change of coordinates that makes it the identity."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from tightfit.core.types import Array
-from tightfit.numerics.whitening import inverse_cholesky, shortened
-from tightfit.proof.rounding import EPS
+from tightfit.numerics.whitening import inverse_cholesky, norm, shortened
+from tightfit.proof.rounding import EPS, sum_error
 
 # What forming and factorising a covariance moves it by, as a fraction of its norm. By Weyl's
 # inequality no eigenvalue moves by more, so the relative error is this times the condition number.
@@ -52,7 +53,7 @@ class FlooredCovariance:
 
 @dataclass(frozen=True)
 class LowRankCovariance:
-    """The same from the rows: wide ones need no square matrix, and others keep more digits.
+    """The same with fewer rows than columns, where no square matrix is needed.
 
     In columns that are divided by `scale`, Σ has the standard deviations `roots` along the
     orthonormal rows of V, and `rest` in all other directions, along which no class means differ.
@@ -101,20 +102,18 @@ def low_rank_metric(
 
     The SVD is exact for a Z that is moved by δ = _ROUNDING·√λ_max, where δ² = _ROUNDING·noise. No
     standard deviation is below √rest, so the whitened Σ moves by 2δ/√rest. As δ ≤ noise, the
-    terms δ/√rest and noise/√rest cover that. A tall Z is replaced by the R of its QR factorisation,
-    whose sums over n rows are allowed √n times the error.
+    terms δ/√rest and noise/√rest cover that.
     """
     scale = np.full(len(total), added**0.5) if added else _scale(variance, total)
     scale[total == 0] = np.inf
     Z /= scale
-    growth, Z = len(Z) ** 0.5 if len(Z) > len(total) else 1.0, shortened(Z)
     values, U = linalg.eigh(Z @ Z.T, driver="evd", check_finite=False)
     noise = _ROUNDING * max(float(values[-1]), 1.0)
     # With `added`, the identity takes the floor's place, and what is left out is an error of that.
     floor, rest = (4 * noise, 1.0) if added else (max(tol**2, 4 * noise),) * 2
     least = values[values > (floor if added else floor - 4 * noise)].min(initial=1.0)
     error = noise / max(float(least), floor) + noise / rest**0.5 + floor * bool(added)
-    if growth * error < SQUARING_ERROR:
+    if error < SQUARING_ERROR:
         U, values = U[:, values >= floor], values[values >= floor]
         V = (U / np.sqrt(values)).T @ Z
     else:
@@ -129,8 +128,7 @@ def low_rank_metric(
     extra -= extra @ V.T @ V
     roots = np.sqrt(np.append(values + bool(added), np.full(len(extra), rest)))
     counts = (len(total), 0) if added else (len(roots), len(extra))
-    V = np.vstack([V, extra])
-    return LowRankCovariance(V, roots, rest**0.5, scale, *counts, growth * error)
+    return LowRankCovariance(np.vstack([V, extra]), roots, rest**0.5, scale, *counts, error)
 
 
 def _scale(variance: Array, total: Array) -> Array:
@@ -139,17 +137,25 @@ def _scale(variance: Array, total: Array) -> Array:
 
 
 def floored_metric(
-    covariance: Array, total: Array, tol: float, means: Array | None
+    covariance: Array,
+    total: Array,
+    tol: float,
+    means: Array | None,
+    rows: Callable[[], Array] | None = None,
 ) -> FlooredCovariance:
     """`total` is each column's variance over all classes; `tol` the least standard deviation.
 
     `means` has a row for each class: its mean less the overall one, times the root of its share.
-    Without them no direction is left out.
+    Without them no direction is left out. `rows` gives a tall Z whose ZᵀZ is the covariance.
     """
     used = total > 0
     scale = _scale(covariance.diagonal()[used], total[used])
     C = (covariance if used.all() else covariance[np.ix_(used, used)]) / scale / scale[:, None]
-    R, W, flat, error = _factorise(C, tol)
+    factors = _factorise(C, tol)
+    # Beside one wild row, the squares of the others lose their digits.
+    if rows is not None and factors[-1] >= SQUARING_ERROR:
+        factors = min(factors, _factorise_rows(rows()[:, used] / scale, tol), key=lambda it: it[-1])
+    R, W, flat, error = factors
     rank = len(C)
     if flat and means is not None:
         # Turn the flat directions so that those which tell classes apart come first.
@@ -168,9 +174,9 @@ def _factorise(C: Array, tol: float) -> tuple[Array, Array, int, float]:
         return C, C, 0, 0.0
     if (factors := inverse_cholesky(C)) is not None:
         # These bound 1/λ_min and λ_max.
-        stretch, norm = float(np.sum(factors[1] ** 2)), float(np.linalg.norm(C))
-        if stretch * tol**2 < 1 and _ROUNDING * norm * stretch < _CHOLESKY_ERROR:
-            return *factors, 0, _ROUNDING * norm * stretch
+        stretch, largest = float(np.sum(factors[1] ** 2)), norm(C)
+        if stretch * tol**2 < 1 and _ROUNDING * largest * stretch < _CHOLESKY_ERROR:
+            return *factors, 0, _ROUNDING * largest * stretch
     values, vectors = linalg.eigh(C, driver="evd")
     values, vectors = values[::-1], vectors[:, ::-1]
     noise = _ROUNDING * max(float(values[0]), 1.0)
@@ -182,3 +188,27 @@ def _factorise(C: Array, tol: float) -> tuple[Array, Array, int, float]:
     # Noise between a kept direction and a floored one is divided by both standard deviations.
     error = noise / least + noise / (floor * (min(least, 1.0) if flat else 1.0)) ** 0.5
     return (vectors * roots).T, vectors / roots, flat, error
+
+
+def _factorise_rows(Z: Array, tol: float) -> tuple[Array, Array, int, float]:
+    """The same for C = ZᵀZ. The error is measured, so nothing is assumed of the QR or the SVD.
+
+    They propose B = VᵀS²V for C. Let f floor the eigenvalues, so that W whitens f(B), and let
+    e ≥ ‖Wᵀ(C − B)W‖ in Frobenius's norm. Between an eigenvector of C and one of B, f(C) − f(B) is
+    C − B times a difference quotient of f, which lies in [0, 1]. So the singular values m of
+    f(C)^½·W have |m − 1/m| ≤ e/min(m), and hence |m² − 1| ≤ e/(1 − e).
+    """
+    n, d = Z.shape
+    _, lengths, V = linalg.svd(shortened(Z))
+    floor = max(tol**2, 4 * _ROUNDING * max(float(lengths[0]) ** 2, 1.0))
+    roots = np.maximum(lengths, floor**0.5)
+    Y = Z @ (W := V.T / roots)
+    # An entry of Y is a sum of d products of entries that were rounded up to 8 times, and ‖Y‖₂ is
+    # under 2 wherever e is under 1.
+    moved = sum_error(d + 8) * norm(Z) * norm(W)
+    e = norm(Y.T @ Y - np.diag((lengths / roots) ** 2)) + sum_error(n + 4) * norm(Y) ** 2
+    # Whitening stretches how far V is from orthogonal. That enters e, and the result once more.
+    skew = (norm(V @ V.T - np.eye(d)) + sum_error(d) * d) * roots[0] / roots[-1]
+    e += moved * (4 + moved) + 2 * skew
+    flat = int(np.count_nonzero(lengths < roots))
+    return roots[:, None] * V, W, flat, float(e / (1 - e)) if e < 1 else np.inf
