@@ -230,7 +230,7 @@ def test_large_units_are_certified_by_default(mdp, unit):
     assert rl.certify(large, solution.values * (1 + 1e-8)).status == "refuted"
 
 
-@pytest.mark.parametrize("rewards", [[1, 0.99, -1e15], [1e9 + 0.1, 1e9, 1e9]])
+@pytest.mark.parametrize("rewards", [[1, 0.99, -1e15], [1, 1 - 1e-6, -1e9], [1e9 + 0.1, 1e9, 1e9]])
 def test_neither_a_huge_penalty_nor_a_shift_lets_a_worse_action_pass(rewards):
     mdp = rl.MDP(np.ones((1, 3, 1)), [rewards], 0.9)
     assert rl.certify(mdp, policy=[1]).status == "refuted"

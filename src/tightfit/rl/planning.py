@@ -264,9 +264,9 @@ def tolerance(mdp: MDP, tol: float | None) -> float:
     sizes = abs(mdp.R[mdp.R != 0]) if mdp.R.any() else np.ones(1)
     horizon = 1 / (1 - mdp.discount) if mdp.discount < 1 else mdp.n_states
     # A value is up to `horizon` rewards, and its rounding adds up over as many steps.
-    rounding = min(64 * EPS * horizon**2, _DEFAULT_TOL) * sizes.max()
-    # One huge reward must not let the others be ignored.
-    raised = min(rounding, _RELATIVE_TOL * sizes.min())
+    rounding = 64 * EPS * horizon**2 * sizes.max()
+    # No looser than in units where the smallest reward is 1, so that a huge one excuses nothing.
+    raised = min(rounding, _DEFAULT_TOL * sizes.min())
     return float(max(min(_DEFAULT_TOL, _RELATIVE_TOL * sizes.max()), raised))
 
 
