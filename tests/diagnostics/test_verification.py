@@ -45,15 +45,48 @@ def test_a_step_that_gives_other_values_while_fitting_gives_them_again(step):
         assert end == pytest.approx(pipeline[-1].coef_, rel=1e-6)
 
 
+def test_an_offset_does_not_hide_that_a_step_gives_other_values():
+    y = Y + 1e11
+    assert verify(make_pipeline(TargetEncoder(cv=FOLDS), Ridge()).fit(CODES, y), CODES, y).ok
+
+
+class WeightedCentre(BaseEstimator):
+    def fit(self, X, y, sample_weight):
+        self.mean_ = np.average(X, axis=0, weights=sample_weight)
+        return self
+
+    def fit_transform(self, X, y, sample_weight):
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def transform(self, X):
+        return X - self.mean_
+
+
+def test_a_step_that_cannot_be_fitted_again_does_not_stop_the_check():
+    pipeline = Pipeline([("centre", WeightedCentre()), ("ridge", Ridge())])
+    pipeline.fit(X, Y, centre__sample_weight=abs(Y))
+    assert optimum_bounds(pipeline, X, Y).coef[0] == pytest.approx(pipeline[-1].coef_)
+    pipeline[-1].coef_ *= 2
+    assert verify(pipeline, X, Y).status == "undecided"
+
+
+@pytest.mark.parametrize("kind", [StandardScaler, partial(decomposition.PCA, svd_solver="full")])
+def test_a_step_that_works_in_place_leaves_the_callers_rows_alone(kind):
+    pipeline, rows = make_pipeline(kind(copy=False), Ridge()).fit(X.copy(), Y), X.copy()
+    pipeline[-1].coef_ *= 2
+    assert verify(pipeline, rows, Y).status == "refuted"
+    assert (rows == X).all()
+
+
 @pytest.mark.parametrize("between", ["passthrough", PCA(2)])
 def test_rows_that_cannot_be_rebuilt_are_not_blamed_on_a_later_step(between, tmp_path):
     pipeline = make_pipeline(TargetEncoder(cv=FOLDS), between, Ridge()).fit(CODES, Y)
     given = pipeline, CODES[np.argsort(Y)], np.sort(Y)
     found = verify(*given)
     assert found.status == "undecided"
-    assert "'targetencoder' gives other values" in str(found)
+    assert "'targetencoder' may give other values" in str(found)
     for prove in (optimum_bounds, partial(export_proof, folder=tmp_path)):
-        with pytest.raises(ValueError, match="'targetencoder' gives other values"):
+        with pytest.raises(ValueError, match="'targetencoder' may give other values"):
             prove(*given)
 
 

@@ -24,8 +24,8 @@ AUDITS = (
     *("PoissonRegressor", "Ridge", "RidgeCV", "SVC", "SVR", "TweedieRegressor"),
 )
 _OTHER_ROWS = (
-    "it is not proven optimal for the rows as they were rebuilt, but the step {!r} gives other "
-    "values while fitting. Pass the steps after it alone, with the result of its fit_transform."
+    "it is not proven optimal for the rows as they were rebuilt, but the step {!r} may give "
+    "other values while fitting. Pass the steps after it alone, with its fit_transform's result."
 )
 
 
@@ -198,25 +198,31 @@ def _as_in_training(
     """What the step handed on, and False if a `refit` puts that in doubt."""
     if hasattr(step, "fit_resample"):
         return *_resampled(step, X, y, sample_weight), True
-    rows, method = step.transform(X), getattr(type(step), "fit_transform", None)
+    rows = step.transform(copy.deepcopy(X) if getattr(step, "copy", True) is False else X)
+    method = getattr(type(step), "fit_transform", None)
     if not refit or method in (None, TransformerMixin.fit_transform):
         return rows, y, True
     # A fit_transform of its own may give other values than transform. Only another fit shows that.
-    twin = clone(step)
-    fitted, later = twin.fit_transform(X, y), twin.transform(X)
-    if _agree(fitted, later):
-        return rows, y, True
-    # Even a twin that ends up as the step did may have drawn other folds.
-    return fitted if _agree(later, rows) else rows, y, False
+    try:
+        twin = clone(step, safe=False)
+        fitted, later = twin.fit_transform(copy.deepcopy(X), y), twin.transform(copy.deepcopy(X))
+        if _agree(fitted, later):
+            return rows, y, True
+        # Even a twin that ends up as the step did may have drawn other folds.
+        return fitted if _agree(later, rows) else rows, y, False
+    except (AttributeError, TypeError, ValueError):
+        # The fit needs more than X and y, or its output is no table.
+        return rows, y, False
 
 
 def _agree(A: Data, B: Data) -> bool:
-    """Whether two outputs are equal, up to the rounding of each column."""
+    """Whether two outputs are equal, up to a tiny share of each column's range."""
     if not sparse.issparse(A):
         A, B = np.nan_to_num(A), np.nan_to_num(B)
         if A.dtype.kind != "f":
             return np.array_equal(A.astype(str), B.astype(str))
-    return A.shape == B.shape and not (abs(A - B).max(axis=0) > 1e-9 * abs(A).max(axis=0)).sum()
+    allowed = 1e-9 * (A.max(axis=0) - A.min(axis=0))
+    return A.shape == B.shape and not (abs(A - B).max(axis=0) > allowed).sum()
 
 
 def _resampled(step: Any, X: Data, y: Data, sample_weight: Data) -> tuple[Data, Data]:
