@@ -335,6 +335,13 @@ def test_the_probabilities_of_a_few_rows_never_fall_as_the_decision_rises(seed):
     assert p[0] < p[-1]
 
 
+def test_huge_decision_values_do_not_make_noise_look_certain():
+    rng = np.random.default_rng(4)
+    X, y = rng.lognormal(0, 2, (400, 3)) * rng.choice([-1, 1], (400, 3)), rng.random(400) < 0.3
+    model = SVC(kernel="poly", gamma=1, probability=True, class_weight="balanced")
+    assert log_loss(y[12:], model.fit(X[:12], y[:12]).predict_proba(X[12:])) < np.log(2)
+
+
 def test_kernel_objects_can_be_searched_over():
     X, y = noisy_classes(0)
     model = SVC(kernel=RBFKernel() + LinearKernel())

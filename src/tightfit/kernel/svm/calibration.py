@@ -44,8 +44,8 @@ def sigmoids(X: Matrix, hinges: Hinges, weight: Array, settings: KernelSettings)
         if np.abs(step).max() < 1e-7:
             break
     # Folds of a few rows can get the direction wrong. Only the classes' shares are known then.
-    flat = np.full_like(least, _LEAST_SLOPE), logit(total(share * target))
-    return np.where(best[0] > _LEAST_SLOPE, best, flat)
+    gentle = _LEAST_SLOPE / np.sqrt(1 + total(share * f * f))
+    return np.where(best[0] > gentle, best, [gentle, logit(total(share * target))])
 
 
 def _held_out_values(X: Matrix, hinges: Hinges, machine: Array, settings: KernelSettings) -> Array:
