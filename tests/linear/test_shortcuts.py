@@ -390,3 +390,13 @@ def test_the_perceptron_gives_up_on_equal_rows_of_different_classes():
     X = sparse.eye_array(2000, format="csr")[[0, 0, 1, 2]]
     with pytest.warns(NotCertifiedWarning, match="seem to overlap"):
         assert Perceptron().fit(X, [0, 1, 0, 1]).n_iter_ < 30
+
+
+@pytest.mark.filterwarnings("ignore::tightfit.NotCertifiedWarning")
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_products_that_underflow_do_not_pass_for_a_zero_gradient(form):
+    """The coefficient 1e275 fits every row, but each product of x and a residual rounds to zero."""
+    X, y = form([[0], [1e-305], [0]]), [0, 1e-30, 0]
+    model = LinearRegression().fit(X, y)
+    model.coef_[:], model.intercept_ = 0, np.mean(y)
+    assert not verify(model, X, y).ok

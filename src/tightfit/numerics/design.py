@@ -30,7 +30,7 @@ from tightfit.numerics.row_blocks import (
     standardised,
 )
 from tightfit.proof.compensated import Pair, add_pairs, affine, weighted_row_sums
-from tightfit.proof.rounding import EPS, column_sums, sum_error
+from tightfit.proof.rounding import EPS, TINY, column_sums, sum_error
 
 T = TypeVar("T")
 
@@ -214,9 +214,9 @@ class Design:
         """These rows of A·basis. For wide data it is small and costly, so the last one is kept."""
         if self.n_rows > self.width or rows != slice(0, self.n_rows):
             return np.asarray(self.block(rows) @ basis)
-        if self._kept_product[0] is not basis:
-            self._kept_product = basis, self.block(rows) @ basis
-        return self._kept_product[1]
+        if (kept := self._kept_product)[0] is not basis:
+            kept = self._kept_product = basis, self.block(rows) @ basis
+        return kept[1]
 
     def transposed_times(self, u: Array) -> Array:
         """Aᵀu."""
@@ -404,7 +404,12 @@ class Design:
         # 64 additions. Both X and its shift enter, and neither exceeds the largest value.
         depth = self.depth + (0 if self.is_sparse else min(self.n_rows, self.n_features)) + 68
         share = (self.depth * EPS) ** 2 if precise else 2 * sum_error(depth)
-        return np.asarray((share * mass)[:, None] * self._raw_reach).T
+        return np.asarray((share * mass)[:, None] * self._raw_reach + self._underflow).T
+
+    @cached_property
+    def _underflow(self) -> Array:
+        """A row's few products may each lose TINY·EPS. Scales are capped to keep this normal."""
+        return np.asarray(TINY * (8 * self.n_rows * EPS / self.scales.clip(max=EPS)) * self.varies)
 
     def _flat(self, rows: slice) -> FlatRows:
         values, columns, starts = self._flat_rows
