@@ -58,3 +58,11 @@ def test_one_refuted_part_refutes_the_whole():
     certificate = gap_certificate([Bounds(3, nan), Bounds(2, 0, better=1), Bounds(1, 1)], TOL)
     assert (certificate.status, certificate.details["better"]) == ("refuted", 5)
     assert isnan(certificate.value)
+
+
+def test_a_gap_that_only_rounding_excuses_is_not_called_a_relative_gap():
+    excused = gap_certificate([Bounds(1, 1), Bounds(2e-20, 1e-20, floor=2e-20)], TOL)
+    assert excused.ok
+    assert "Rounding the model to float64 can leave that gap" in str(excused)
+    assert "relative gap" not in str(excused)
+    assert "a relative gap of 1e-07" in str(gap_certificate([Bounds(1, 1 - 1e-7, floor=1e-9)], TOL))

@@ -178,6 +178,8 @@ class Certificate:
         if not math.isfinite(self.value):
             return f"{objective}, and no bound on its distance from the optimum was found."
         bound = f"no model can do better than {self.dual:.8g}"
+        if self.ok and self.details.get("within_rounding"):
+            return f"{objective} and {bound}. Rounding the model to float64 can leave that gap."
         if self.ok:
             return f"{objective} and {bound}, a relative gap of {self.value:.2g}{limit}."
         return (

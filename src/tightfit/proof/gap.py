@@ -49,6 +49,10 @@ class Bounds:
             return "refuted"
         return "certified" if self.relative_gap(tol) <= tol else "undecided"
 
+    def rests_on_floor(self, tol: float) -> bool:
+        """Whether the gap is too wide for `tol` alone."""
+        return self.floor > 0 and self.primal - self.dual > tol * min(self.scale, abs(self.primal))
+
     def _relative(self, difference: float, tol: float) -> float:
         scale = max(min(self.scale, abs(self.primal)), self.floor / tol)
         if difference <= 0:
@@ -65,6 +69,8 @@ def gap_certificate(
     figures = dict(details or {})
     if len(parts) > 1:
         figures["gaps"] = tuple(float(gap) for gap in gaps)
+    if status == "certified" and any(part.rests_on_floor(tol) for part in parts):
+        figures["within_rounding"] = True
     better = sum(min(part.better, part.primal) for part in parts)
     if status == "refuted" and math.isfinite(better):
         figures["better"] = float(better)
