@@ -118,7 +118,7 @@ class HistogramGrower:
 
     def prune(self, top: Array) -> Array:
         """Merge each node of the latest tree into its ancestor `top`, and return what stays."""
-        nodes, (order, bounds, _) = self._growth.nodes[: len(top)], self._parts
+        nodes, (order, bounds) = self._growth.nodes[: len(top)], self._parts
         merged = top != np.arange(len(top))
         for leaf in np.flatnonzero(merged & (nodes["left"] == 0)):
             own, new = nodes["depth"][[leaf, top[leaf]]] & 1
@@ -203,7 +203,6 @@ def new_partition(n_rows: int, n_shares: int, n_nodes: int) -> state.RowPartitio
     return state.RowPartition(
         order=np.empty(room, np.uint32),
         bounds=np.empty((n_shares, n_nodes, 4), np.int64),
-        leaf=np.empty(n_rows, np.uint16 if n_nodes <= 1 << 16 else np.uint32),
     )
 
 

@@ -33,11 +33,9 @@ def update_scores(
 ) -> None:
     """Add the last tree to the scores of the share's rows, and differentiate the loss there."""
     output = plan.n_trees % len(rows.scores)
-    _note_leaves(parts.order[share], parts.bounds[share], nodes[: plan.n_nodes], parts.leaf)
+    moved = rows.scores[output - 1]
+    _add_steps(parts.order[share], parts.bounds[share], nodes[: plan.n_nodes], moved)
     for first in range(share * STRIPE, len(rows.y), plan.n_shares * STRIPE):
-        leaf, moved = parts.leaf[first : first + STRIPE], rows.scores[output - 1][first:]
-        for i in range(len(leaf) * (plan.n_nodes > 0)):
-            moved[i] += nodes[leaf[i]].step
         y, weight = rows.y[first : first + STRIPE], rows.weight[first % len(rows.weight) :]
         scores, out = rows.scores[0][first:], rows.derivatives[2 * first :]
         n_training, parameter = max(0, min(plan.n_training - first, STRIPE)), plan.parameter
@@ -58,13 +56,14 @@ def update_scores(
 
 
 @jit(internal=True, allocates=False)
-def _note_leaves(order: Array, bounds: Array, nodes: Array, leaf: Array) -> None:
-    """These small numbers stay in the cache. Adding to the scores leaf by leaf would not."""
+def _add_steps(order: Array, bounds: Array, nodes: Array, scores: Array) -> None:
+    """Add each leaf's step to the scores of its rows, the passive ones too."""
+    compile_small()
     for node in range(len(nodes)):
-        own = order[nodes[node].depth & 1]
+        own, step = order[nodes[node].depth & 1], nodes[node].step
         for side in range(0, 4 * (nodes[node].left == 0), 2):
             for i in range(bounds[node, side], bounds[node, side + 1]):
-                leaf[own[_U(i)]] = node
+                scores[own[_U(i)]] += step
 
 
 @jit(allocates=False)

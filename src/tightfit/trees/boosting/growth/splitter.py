@@ -5,7 +5,7 @@ A split's gain is its children's loss reduction less its own.
 
 With T = H + 2λ, the children's loss reduction is at most G²/T + T·s, and equal to it unless a
 monotonic bound holds them back. Here s = (G_left − H_left·G/T)² / (H_left·H_right) is the cut's
-spread, with λ in each H. The largest spread of a column is quick to find, and rules most out.
+spread, with λ in each H. That bound needs no division, and rules most cuts out.
 """
 
 from typing import Any
@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from tightfit.core.compile import jit
-from tightfit.core.compile.histograms import largest_spread
 from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
@@ -56,35 +55,30 @@ def search(
     Bins are cut in their order, or for categories in that of their mean. Missing values and rare
     categories try both sides; if there are none, they get the side with more rows.
     """
-    bits, fewest = plan.count_bits, plan.min_count
-    mask, total = (1 << bits) - 1, (candidate.packed >> bits) + 2 * plan.l2
-    most, mean = (candidate.packed & mask) - fewest, candidate.gradient / total
-    least = (plan.min_hessian + plan.l2) * (total - plan.min_hessian - plan.l2)
+    mask, fewest = (1 << plan.count_bits) - 1, plan.min_count
+    most = (candidate.packed & mask) - fewest
     reduction = value_and_loss_reduction(candidate.gradient, candidate.packed, candidate, plan)[1]
-    unbounded, inverse = (candidate.low == -np.inf) & (candidate.high == np.inf), 1 / total
+    inverse = 1 / ((candidate.packed >> plan.count_bits) + 2 * plan.l2)
     for k in range(len(columns)):
         column = columns[k]
         if not allowed[_U(column.index)]:
             continue
         sums, n_bins = histogram[_U(column.first_word - base) :], column.n_bins
+        # In a sparse table, most columns have no entry in the node.
+        if sums[_U(2 * column.zero + 1)] == candidate.packed:
+            continue
         if ranking is not None and column.is_categorical:
             sums, n_bins = ranking, _rank(sums, n_bins, candidate, plan, ranking)
         rest_gradient, rest_packed = sums[_U(2 * n_bins)], sums[_U(2 * n_bins + 1)]
         for rest_left in range(1 + (rest_packed != 0)):
             gradient, packed = rest_gradient * rest_left, rest_packed * rest_left
-            bar = (reduction * (1 - 1e-10) + candidate.gain * (1 - 1e-8)) * inverse - mean * mean
             low, high = fewest, most
             if ranking is not None and plan.random_cuts:
                 drawn = mix(_U(candidate.seed) - STRIDE * _U(column.index + 1))
                 high = _left_count(sums, n_bins, packed, mask, fewest, most, drawn)
                 low = max(fewest, high)
-            else:
-                wholes = n_bins + 1 - rest_left, gradient, packed, bits, fewest, most
-                top = largest_spread(sums, wholes, (plan.l2, mean, total, least))
-                if top <= bar or top == 0:
-                    continue
-                bar = top * (1 - 1e-7) if unbounded & (column.direction == 0) else bar
-            if _scan(sums, (n_bins, gradient, packed, low, high), bar, column, candidate, plan):
+            wholes = n_bins, gradient, packed, low, high
+            if _scan(sums, wholes, reduction, inverse, column, candidate, plan):
                 fewer_left = 2 * (candidate.left_packed & mask) <= candidate.packed & mask
                 _set_sides(candidate, n_bins, rest_left == 0 if rest_packed else fewer_left)
                 if ranking is not None and column.is_categorical:
@@ -105,14 +99,27 @@ def _left_count(
     return count
 
 
-@jit(internal=True, allocates=False)
-def _scan(sums: Array, wholes: Any, bar: float, column: Any, candidate: Any, plan: Any) -> bool:
-    """Try each cut with a spread above `bar`, and between `fewest` and `most` rows on the left."""
+@jit(internal=True, allocates=False, inline=True)
+def _scan(
+    sums: Array,
+    wholes: Any,
+    reduction: float,
+    inverse: float,
+    column: Any,
+    candidate: Any,
+    plan: Any,
+) -> bool:
+    """Try each cut that has between `fewest` and `most` rows on the left.
+
+    `reduction` is the node's own, and `inverse` is its 1/T.
+    """
     n_bins, gradient, packed, fewest, most = wholes
     all_gradient, all_packed, bits = candidate.gradient, candidate.packed, plan.count_bits
     mask, l2, total = (1 << bits) - 1, plan.l2, (all_packed >> bits) + 2 * plan.l2
-    reduction = value_and_loss_reduction(all_gradient, all_packed, candidate, plan)[1]
-    mean, found = all_gradient / total, NONE
+    mean, found = all_gradient * inverse, NONE
+    # A cut needs a spread above `bar` to gain as much as the candidate.
+    no_gain, per_gain = reduction * (1 - 1e-10) * inverse - mean * mean, (1 - 1e-8) * inverse
+    bar = no_gain + candidate.gain * per_gain
     for b in range(n_bins):
         gradient += sums[_U(2 * b)]
         packed += sums[_U(2 * b + 1)]
@@ -138,6 +145,7 @@ def _scan(sums: Array, wholes: Any, bar: float, column: Any, candidate: Any, pla
             candidate.gain, candidate.last_bin, found = gain, b, b
             candidate.column, candidate.direction = column.index, column.direction
             candidate.left_gradient, candidate.left_packed = gradient, packed
+            bar = no_gain + gain * per_gain
     return found != NONE
 
 

@@ -114,12 +114,11 @@ class ScoredRows(NamedTuple):
 class RowPartition(NamedTuple):
     """In share s, a node has the rows order[s, depth % 2, bounds[s, node, 0] : bounds[s, node, 1]].
 
-    The next two bounds are those of its passive rows. `leaf` is each row's in the last tree.
+    The next two bounds are those of its passive rows.
     """
 
     order: Array
     bounds: Array
-    leaf: Array
 
 
 class GrowthState(NamedTuple):
