@@ -81,6 +81,26 @@ def test_the_pinball_losses_fall_as_scikit_learns(loss):
     assert (ours.train_score_ < 1.03 * theirs.train_score_).all()
 
 
+def test_tied_columns_take_turns_also_after_a_warm_start():
+    x = np.arange(40.0)
+    X, y = np.c_[x, np.exp(x / 10)], x > 19
+    model = Regressor(n_estimators=50).fit(X, y)
+    # The columns disagree about this row, and nothing in the training rows says which is right.
+    assert model.predict([[0, 50]])[0] == pytest.approx(0.5, abs=0.05)
+    staged = Regressor(n_estimators=7, warm_start=True).fit(X, y)
+    staged.set_params(n_estimators=50).fit(X, y)
+    assert staged.predict([[0, 50]]) == pytest.approx(model.predict([[0, 50]]))
+
+
+def test_a_cut_lies_halfway_between_the_rows_of_its_node():
+    ends = [0, 1, 20, 21]
+    X = np.r_[np.c_[np.zeros(4), ends], np.c_[np.ones(22), np.arange(22)]]
+    y = np.r_[0, 0, 1, 1, np.full(22, 50)]
+    options = {"n_estimators": 1, "learning_rate": 1.0}
+    model = Regressor(**options).fit(X, y)
+    assert model.predict([[0, 10], [0, 11]]) == pytest.approx([0, 1], abs=1e-9)
+
+
 def test_a_split_removes_at_least_the_impurity_asked_for():
     settings = {"max_depth": 5, "min_impurity_decrease": 0.03}
     tree = tightfit.DecisionTreeRegressor(**settings).fit(X, Y, WEIGHT)

@@ -10,7 +10,7 @@ from tightfit.core.compile.intrinsics import compile_small
 from tightfit.core.compile.random import STRIDE, below, mix
 from tightfit.core.types import Array
 from tightfit.trees.boosting.growth.rounds import set_scales, set_steps
-from tightfit.trees.boosting.growth.splitter import value_and_loss_reduction
+from tightfit.trees.boosting.growth.splitter import value_and_loss_reduction, wins_tie
 from tightfit.trees.boosting.growth.state import (
     COLUMNS,
     DIFFERENTIATE,
@@ -105,15 +105,14 @@ def begin_root(root: Any, plan: Any) -> None:
 
 @jit(internal=True, allocates=False)
 def _collect(candidates: Array, nodes: Array, open_nodes: Array, plan: Any) -> None:
-    """Give each node that was searched its best candidate. A tie goes to the first column."""
+    """Give each node that was searched its best candidate."""
     compile_small()
     for side in range(1 + (plan.sibling != NONE) if plan.step == COLUMNS else 0):
         node, best = plan.sibling if side else plan.summed, candidates[side]
         for other in range(side + 2, len(candidates), 2):
             candidate = candidates[other]
-            if (candidate.gain > best.gain) | (
-                (candidate.gain == best.gain) & (candidate.column < best.column)
-            ):
+            tie = candidate.gain == best.gain and wins_tie(candidate.column, best.column, plan)
+            if candidate.gain > best.gain or tie:
                 best = candidate
         if best.gain > 0 and best.gain >= plan.min_gain:
             copy_record(nodes[node], best)

@@ -41,6 +41,19 @@ def value_and_loss_reduction(
 
 
 @jit(internal=True, allocates=False)
+def wins_tie(column: int, other: int, plan: Any) -> bool:
+    """The first column wins, but in Friedman's boosting each tree has an order of its own.
+
+    Its tiny leaves tie often, and new rows are predicted better if all tied columns get a turn.
+    Every second tree reverses the order before it, so two columns share their turns evenly.
+    """
+    if not plan.first_order:
+        return column < other
+    turn, backwards = STRIDE * _U(plan.n_trees // 2 + 1), plan.n_trees % 2 == 1
+    return column != other and (mix(turn + _U(column)) < mix(turn + _U(other))) != backwards
+
+
+@jit(internal=True, allocates=False)
 def search(
     columns: Array,
     histogram: Array,
@@ -135,17 +148,23 @@ def _scan(
         right, right_reduction = value_and_loss_reduction(
             all_gradient - gradient, all_packed - packed, candidate, plan
         )
-        # Gains keep 29 bits, so that a tie goes to the first split and not to rounding.
+        # Gains keep 29 bits, so that rounding does not settle a tie.
         gain = left_reduction + right_reduction - reduction
         gain = gain * _DROP_LOW_BITS - (gain * _DROP_LOW_BITS - gain)
         enough_hessian = min(packed, all_packed - packed) >> bits >= plan.min_hessian
-        tie = (gain == candidate.gain) & (column.index < candidate.column)
+        tie = gain == candidate.gain and wins_tie(column.index, candidate.column, plan)
         better = ((gain > candidate.gain) | tie) & (gain > _NOISE * abs(reduction))
         if enough_hessian & better & (column.direction * (right - left) >= 0):
             candidate.gain, candidate.last_bin, found = gain, b, b
             candidate.column, candidate.direction = column.index, column.direction
             candidate.left_gradient, candidate.left_packed = gradient, packed
             bar = no_gain + gain * per_gain
+    if found != NONE and plan.first_order and not column.is_categorical:
+        # The cut goes halfway across any bins that are empty in this node.
+        above = found + 1
+        while above < n_bins and sums[_U(2 * above + 1)] == 0:
+            above += 1
+        candidate.last_bin = (found + above - 1) // 2 if above < n_bins else found
     return found != NONE
 
 
