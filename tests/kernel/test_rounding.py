@@ -7,8 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from scipy import sparse
 
-from tightfit import LinearKernel, PolynomialKernel
+from tightfit import LaplacianKernel, LinearKernel, PolynomialKernel, RBFKernel
 from tightfit.core.threads import Workers
 from tightfit.kernel.ridge.problem import Expansion, RidgeTargets, check_expansion
 from tightfit.kernel.svm.problem.check import HeldKernel, Machine, check_machine, check_machines
@@ -205,3 +206,33 @@ def test_kernel_ridge_does_not_trust_residuals_that_round_to_zero(alpha):
         assert abs(primal - Fraction(found.primal)) <= found.allowance
         # K has full rank, so without a penalty the optimum is zero.
         assert alpha or primal <= found.excess
+
+
+def test_scores_allow_for_long_sums():
+    """The terms between the two large ones are each too small to move a plain running sum."""
+    X, coef, rows = np.ones((512, 1)), np.full(512, 2.0**-54), np.arange(512)
+    coef[0], coef[-1], score = 1.0, -1.0, 510 * 2.0**-54
+    sign = np.tile([1.0, -1.0], 256)
+    hinges, machine = Hinges(rows, sign, sign, np.ones(512)), Machine(X, rows, coef, 0.0)
+    found = check_machine(LinearKernel(), machine, X, hinges, Workers())
+    assert (abs(found.scores - score) <= found.score_error).all()
+
+    targets = RidgeTargets(np.zeros((512, 1)), np.ones(512), rows, np.zeros(1), False)
+    model = Expansion(X, rows, coef[:, None], np.zeros(1))
+    (found,) = check_expansion(LinearKernel(), model, X, targets, Workers())
+    np.testing.assert_allclose(found.residual, -score, rtol=1e-15)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kernel", [LinearKernel(), RBFKernel(5e-3), LaplacianKernel(5e-4)])
+def test_kernel_values_allow_for_wide_rows(kernel, form):
+    """Equal terms round the same way, so their errors add up."""
+    width, a, b = 20_000, Fraction(0.1), Fraction(0.2)
+    X = form(np.repeat([[0.1], [0.2]], width, axis=1))
+    if isinstance(kernel, LinearKernel):
+        expected = float(width * a * b)
+    else:
+        distance = width * (b - a) ** (1 + isinstance(kernel, RBFKernel))
+        expected = np.exp(-float(Fraction(kernel.gamma) * distance))
+    K, rounding = kernel._own_matrix(X)
+    assert abs(K[0, 1] - expected) <= rounding * kernel._lengths(X).prod()

@@ -55,7 +55,7 @@ def test_the_gaussian_matrix_of_wide_rows_is_within_its_rounding():
     X = np.random.default_rng(0).normal(size=(12, 200_000)) + 1e3
     K, rounding = kernels.RBFKernel(1e-6)._own_matrix(X)
     exact = np.exp(-1e-6 * ((X[:, None] - X[:3]) ** 2).sum(axis=2))
-    assert abs(K[:, :3] - exact).max() <= rounding < 1e-14
+    assert abs(K[:, :3] - exact).max() <= rounding < 1e-12
 
 
 @pytest.mark.parametrize(("dtype", "lowest"), [(np.float64, -590), (np.float32, -59)])

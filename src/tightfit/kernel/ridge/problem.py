@@ -22,7 +22,7 @@ from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.kernel.problem import estimate_only
 from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.kernels.gram import kernel_dot
+from tightfit.numerics.kernels.gram import accurate_kernel_dot
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.gap import Bounds, gap_certificate
 from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, floor_limit, log_sizes, perfect_fit_floor
@@ -152,9 +152,9 @@ def check_expansion(
     # A damaged model may hold NaN or overflow; both end as a verdict, not as a warning.
     with np.errstate(all="ignore"):
         basis, matched = kernel._embed(model.basis), model.matches >= 0
-        scores = kernel_dot(points, basis, model.coef, workers)
+        scores = accurate_kernel_dot(points, basis, model.coef, workers)
         at_basis = scores[model.matches]
-        at_basis[~matched] = kernel_dot(model.basis[~matched], basis, model.coef, workers)
+        at_basis[~matched] = accurate_kernel_dot(model.basis[~matched], basis, model.coef, workers)
         lengths, totals = kernel._lengths(points), targets.totals
         masses = np.abs(model.coef) * kernel._lengths(model.basis)[:, None]
         shifted = targets.Y - model.intercept
@@ -167,7 +167,7 @@ def check_expansion(
             mass = masses[:, target].sum()
             # A score is off by `rounding` times its point's length. Subtracting b and the score
             # cost EPS each, and averaging m copies m·EPS. `error` is the norm of all that.
-            rounding = (basis.rounding + 4 * EPS) * mass
+            rounding = (basis.rounding + EPS) * mass
             misfit = weighted_norm(residuals[:, target], targets.weight)
             error = rounding * weighted_norm(lengths, totals)
             error += EPS * (weighted_norm(shifted[:, target], targets.weight) + copies * misfit)

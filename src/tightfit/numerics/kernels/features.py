@@ -1,5 +1,7 @@
 """How each kind of kernel prepares its points and fills a tile."""
 
+import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,12 +11,27 @@ from scipy import sparse
 
 from tightfit.core.compile.arrays import read_only
 from tightfit.core.sparse import canonical
+from tightfit.core.threads import spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.kernels import tiles
 from tightfit.numerics.kernels.gram import Features, as_float64
 from tightfit.numerics.row_blocks import dense
-from tightfit.proof.rounding import EPS
+from tightfit.proof.rounding import EPS, sum_error
+
+
+def _block_width(width: int) -> int:
+    return max(128, math.isqrt(width))
+
+
+def _sum_in_blocks(product: Callable[[Array, Array], Array], A: Array, B: Array) -> Array:
+    """Adds up blocks of columns in float64, which keeps the bound on its error small."""
+    width = A.shape[1]
+    first, *others = spans(width, _block_width(width) if A.dtype == np.float64 else width)
+    total = product(A[:, first], B[:, first])
+    for part in others:
+        total += product(A[:, part], B[:, part])
+    return total
 
 
 def _products(A: Matrix, B: Matrix) -> Array:
@@ -26,7 +43,17 @@ def _products(A: Matrix, B: Matrix) -> Array:
         index = np.full(slots, -1), np.zeros(slots + 2, np.uint32), np.empty((2, B.nnz), np.uint32)
         tiles.sparse_products(flat_rows(A), flat_rows(B), *index, np.empty(B.nnz, B.dtype), out)
         return out
-    return np.ascontiguousarray(A @ B.T)
+    if sparse.issparse(A) or sparse.issparse(B):
+        return np.ascontiguousarray(A @ B.T)
+    return np.ascontiguousarray(_sum_in_blocks(lambda a, b: a @ b.T, A, B))
+
+
+def _product_error(X: Matrix) -> float:
+    """Of a·b for a row b of X, as a share of ‖a‖·‖b‖: EPS/2 for each addition in turn."""
+    if sparse.issparse(X):
+        return float(sum_error(np.diff(X.indptr).max(initial=0)) / 2)
+    width, block = X.shape[1], _block_width(X.shape[1])
+    return float(sum_error(min(width, block) + width // block) / 2)
 
 
 def _product_work(X: Matrix) -> float:
@@ -74,8 +101,8 @@ class ProductFeatures(_RawFeatures):
 
     @property
     def rounding(self) -> float:
-        # Each factor of the power carries the base's error, of about two roundings.
-        return (2 + 2 * (self.degree or 1)) * EPS
+        # Each factor of the power carries the base's error, and one rounding of its own.
+        return 2 * EPS + (self.degree or 1) * (_product_error(self.X) + 2 * EPS)
 
     @property
     def work(self) -> float:
@@ -124,7 +151,7 @@ class GaussianFeatures(Features):
             origin = np.zeros(X.shape[1]) if self.origin is None else self.origin
             tiles.centre_rows(read_only(dense(X)), origin, self.scale, Z)
             with np.errstate(over="ignore"):
-                halves = np.vecdot(Z, Z) / 2
+                halves = _sum_in_blocks(np.vecdot, Z, Z) / 2
         return replace(self, Z=Z, halves=halves)
 
     def gram(self, other: Self) -> Array:
@@ -134,7 +161,12 @@ class GaussianFeatures(Features):
 
     @property
     def rounding(self) -> float:
-        return (4 + 4 * self.largest_half) * EPS
+        # Let H be the largest half, and k(a, b) = exp(−t²). The terms of the exponent's sums add
+        # up to (‖a‖ + ‖b‖)²/2 ≤ (2√H + t)² ≤ (4H + 1)·exp(t²), wherever a lies. The halves of
+        # sparse rows are as good as sums of three terms. Forming Z, subtracting the halves and
+        # exp itself cost at most (2.7 + 1.8√H + H/2)·EPS.
+        sums = _product_error(self.Z) + 1.5 * EPS * sparse.issparse(self.Z)
+        return float((4 + 1.5 * self.largest_half) * EPS + sums * (4 * self.largest_half + 1))
 
     @property
     def work(self) -> float:
@@ -158,6 +190,11 @@ class DistanceFeatures(_RawFeatures):
             columns = np.array(columns, np.float64, order="C")
             tiles.dense_distance_kernel(rows, columns, self.gamma, self.squared, out)
         return out
+
+    @property
+    def rounding(self) -> float:
+        # A relative error in the exponent t moves the kernel by t·exp(−t) < 0.4 times as much.
+        return float(4 * EPS + 0.4 * sum_error(self.X.shape[1] + 3) / 2)
 
     @property
     def work(self) -> float:

@@ -9,6 +9,7 @@ from scipy import sparse
 from tightfit.core.threads import Workers, spans
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.row_blocks import row_span
+from tightfit.proof.compensated import add_pairs, weighted_row_sums
 from tightfit.proof.rounding import EPS
 
 _TILE = 512
@@ -87,6 +88,28 @@ def kernel_dot(points: Features | Matrix, basis: Features, coef: Array, workers:
 
     worthwhile = int(_LEAST_PIECE_WORK / (len(basis) * basis.work))
     workers.map(fill, spans(n_rows, min(_PIECE_ROWS, max(worthwhile, -(-n_rows // 8), _TILE))))
+    return out
+
+
+def accurate_kernel_dot(X: Matrix, basis: Features, coef: Array, workers: Workers) -> Array:
+    """k(X, basis) @ coef, summed in twice the working precision, for checkers.
+
+    Beyond the kernel values' own error, it is within EPS of Σ|term| for up to 4e7 terms.
+    """
+    out = np.zeros((X.shape[0], *coef.shape[1:]))
+    if not (len(basis) and len(out)):
+        return out
+    factors = coef.reshape(len(coef), -1)
+    strips = [(strip, (factors[part], 0 * factors[part])) for part, strip in basis.cut(_TILE)]
+
+    def fill(rows: slice) -> None:
+        piece, total = basis.alike(row_span(X, rows)), (np.zeros(1), np.zeros(1))
+        for strip, pair in strips:
+            workers.checkpoint()
+            total = add_pairs(total, weighted_row_sums(piece.transposed_gram(strip), pair))
+        out[rows] = (total[0] + total[1]).T.reshape(out[rows].shape)
+
+    workers.map(fill, spans(len(out), _TILE))
     return out
 
 

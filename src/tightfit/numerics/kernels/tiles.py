@@ -23,10 +23,14 @@ def scale_rows(rows: FlatRows, scale: float, Z: Array, halves: Array) -> None:
     """Z = scale·X for the stored entries of sparse rows, and ‖z‖²/2 of each as it was rounded."""
     values, _, starts = rows
     for i in range(len(halves)):
-        x, z, total = values[starts[i] : starts[i + 1]], Z[starts[i] : starts[i + 1]], 0.0
+        x, z = values[starts[i] : starts[i + 1]], Z[starts[i] : starts[i + 1]]
+        # Kahan's sum, whose error does not grow with the length of the row.
+        total = excess = 0.0
         for k in range(len(z)):
             z[k] = scale * x[k]
-            total += np.float64(z[k]) * z[k]
+            term, before = np.float64(z[k]) * z[k] - excess, total
+            total += term
+            excess = (total - before) - term if total < np.inf else 0.0
         halves[i] = total / 2
 
 

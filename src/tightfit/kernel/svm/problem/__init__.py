@@ -8,6 +8,6 @@ t = y ∓ ε. Squaring a hinge lifts the cap on its α and takes αₖ²/4Cₖ o
 intercept b, Σβ is free. C = ∞ is the hard margin.
 
 Every figure that rounding could flatter is moved against the model by an allowance for it. Sums
-over the hinges are compensated, and have a proven allowance. Those for kernel values and matrix
-products are first-order figures: a few EPS of Σ|term|, as errors of either sign mostly cancel.
+over the hinges and over the support vectors are compensated, so their allowance does not grow with
+their length. That of a kernel value grows with the number of columns; see `Features.rounding`.
 """

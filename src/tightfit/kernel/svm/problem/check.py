@@ -14,12 +14,12 @@ from tightfit.kernel.svm.problem import loops
 from tightfit.kernel.svm.problem.hinges import Hinges
 from tightfit.numerics.flat_rows import flat_rows
 from tightfit.numerics.kernels.formulas import Kernel
-from tightfit.numerics.kernels.gram import kernel_dot
+from tightfit.numerics.kernels.gram import accurate_kernel_dot
 from tightfit.numerics.row_blocks import dense
 from tightfit.proof.certificate import Certificate
 from tightfit.proof.compensated import weighted_row_sums
 from tightfit.proof.gap import Bounds, gap_certificate
-from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, TINY
+from tightfit.proof.rounding import EPS, PAIRWISE_ERROR, TINY, sum_error
 
 _MOST_COARSE_COLUMNS = 100
 _KKT = ("stationarity", "dual_feasibility", "primal_feasibility", "complementary_slackness")
@@ -196,30 +196,35 @@ def _measure_expansion(
     """For w = Σ coefⱼφ(supportⱼ): one pass over K(X, support), if the multipliers fit the rows."""
     basis, coef, matches = kernel._embed(machine.support), machine.coef, machine.matches
     lengths, matched = kernel._lengths(X), matches >= 0
-    scores = kernel_dot(X, basis, coef, workers)
+    scores = accurate_kernel_dot(X, basis, coef, workers)
+    at_support = np.empty(len(coef))
+    at_support[matched] = scores[matches[matched]]
+    at_support[~matched] = accurate_kernel_dot(machine.support[~matched], basis, coef, workers)
     # Copies of a point with opposite labels cancel, so they are added up first.
     stored = np.bincount(matches[matched], coef[matched], len(scores))
-    norm = float(stored @ scores)
-    if not matched.all():
-        norm += float(coef[~matched] @ kernel_dot(machine.support[~matched], basis, coef, workers))
+    copies = np.bincount(matches[matched]).max(initial=0)
+    norm = float(np.sum(coef * at_support))
     # Each kernel value is off by `rounding` times the lengths of its two points.
     mass = np.abs(coef) * kernel._lengths(machine.support)
     error = (basis.rounding + EPS) * mass.sum()
     norm_error = float(error * (np.abs(stored) @ lengths + mass[~matched].sum()))
+    norm_error += PAIRWISE_ERROR * float(np.abs(coef) @ np.abs(at_support))
 
     # Σβ is zero only to within PAIRWISE_ERROR of Σα. Scaling one side down by that share makes it
     # exact, and moves Σβφ by at most `balancing`.
     beta = np.bincount(hinges.row, hinges.sign * alpha, len(scores))
     balancing = PAIRWISE_ERROR * float(alpha @ lengths[hinges.row])
     moved = float(np.abs(beta - stored) @ lengths + mass[~matched].sum()) + balancing
+    moved += sum_error(copies) * mass.sum()
     length = math.sqrt(abs(norm) + norm_error)
     if moved <= 1e-10 * mass.sum():
         dual_norm = (length + moved) * (length + moved)
     else:
         used = np.flatnonzero(beta)
         points = kernel._embed(X[used])
-        dual_norm = abs(float(beta[used] @ kernel_dot(points, points, beta[used], workers)))
-        dual_norm += float(points.rounding * (np.abs(beta) @ lengths) ** 2)
+        terms = beta[used] * accurate_kernel_dot(X[used], points, beta[used], workers)
+        dual_norm = abs(float(terms.sum())) + PAIRWISE_ERROR * float(np.abs(terms).sum())
+        dual_norm += float((points.rounding + EPS) * (np.abs(beta) @ lengths) ** 2)
         dual_norm = np.square(np.sqrt(dual_norm) + balancing)
     return scores, error * lengths, np.array([[norm, norm_error, dual_norm, moved]])
 
