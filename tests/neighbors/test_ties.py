@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from tightfit import KNeighborsClassifier, KNeighborsRegressor, load
+from tightfit import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors, load
 from tightfit.numerics.search.exact import ExactSearch
 
 rng = np.random.default_rng(0)
@@ -104,3 +104,12 @@ def test_a_format_1_model_keeps_its_rule_until_it_is_fitted_again():
     assert model.predict(model.rows_[:1]) == pytest.approx(model.targets_[:5].mean())
     model.fit(model.rows_, model.targets_)
     assert model.predict(model.rows_[:1]) == pytest.approx(model.targets_.mean())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "mahalanobis", "haversine"])
+def test_a_radius_search_lists_equal_distances_by_row(metric):
+    X = np.random.default_rng(0).integers(-9, 10, (200, 2)) / 10
+    found = NearestNeighbors(metric=metric).fit(X).radius_neighbors(X[:50], np.inf)
+    for distances, rows in zip(*found, strict=True):
+        assert sorted(rows) == list(range(200))
+        np.testing.assert_array_equal(np.lexsort((rows, distances)), np.arange(200))

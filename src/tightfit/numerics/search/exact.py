@@ -48,7 +48,10 @@ class ExactSearch:
         self._engine: Any = engine(self._rows, power)
 
     def nearest(self, queries: Matrix | None, k: int, n_jobs: int | None) -> tuple[Array, Array]:
-        """Distances and indices, each of shape (queries, k)."""
+        """Distances and indices, each of shape (queries, k).
+
+        The order is that of the keys, which may differ where two distances round to one number.
+        """
         points = self._points(queries)
         n_queries, n_rows = len(points.factors), self._given.shape[0]
         if not 1 <= k <= n_rows:
@@ -80,7 +83,12 @@ class ExactSearch:
                 asking = asking.repeat(found.sum(axis=1))
                 distances = to_distances(keys[found], self._metric) / self._unit
                 near = distances <= radii[asking]
-                yield asking[near], rows[found][near], distances[near]
+                asking, distances = asking[near], distances[near]
+                # Keys that differ can round to one distance, whose rows must then be sorted.
+                runs = np.zeros(len(asking), np.int64)
+                runs[1:] = (asking[1:] != asking[:-1]) | (distances[1:] != distances[:-1])
+                places = np.sort(runs.cumsum() * n_rows + rows[found][near], kind="stable")
+                yield asking, places % n_rows, distances
             room *= 16
 
     def keys_to(self, queries: Array, indices: Array) -> Array:
