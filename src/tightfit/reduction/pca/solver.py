@@ -12,6 +12,7 @@ from tightfit.core.progress import Progress
 from tightfit.core.threads import Workers
 from tightfit.core.types import Array, Matrix
 from tightfit.numerics.eigen.solver import (
+    block_eigenpairs,
     fix_signs,
     lanczos_eigenpairs,
     leading_eigenpairs,
@@ -152,6 +153,11 @@ def _eigenpairs(cov: Covariance, k: int, progress: Progress, quick: bool) -> tup
             return values, U
         singular, axes = right_singular_vectors(matrix.loadings(U).T)
         return singular**2 / matrix.freedom, axes
+    if isinstance(matrix, CentredRows) and matrix.provable and k and matrix.size:
+        # From a random start, the block method is slow on wide rows and stalls on close values.
+        start = leading_eigenpairs(matrix.gram, k, progress)[1]
+        start = matrix.loadings(start) if matrix.wide else start
+        return block_eigenpairs(matrix, k, start, progress=progress)[:2]
     return leading_eigenpairs(matrix, k, progress)
 
 
