@@ -84,3 +84,12 @@ def test_copies_of_a_repeated_singular_value_are_all_found(kind, shape, copies, 
     rows = X.toarray() - (kind is PCA) * X.mean(axis=0)
     expected = np.sqrt(np.linalg.eigvalsh(rows @ rows.T)[::-1][:k])
     np.testing.assert_allclose(kind(k).fit(X).singular_values_, expected, rtol=1e-9)
+
+
+def test_close_and_repeated_singular_values_of_a_sparse_ring():
+    """They are 2·|cos(πk/n)|, so all but the first come in pairs, and the gaps are tiny."""
+    n = 900
+    ring = sparse.diags_array([1.0] * 3, offsets=[1 - n, 0, 1], shape=(n, n))
+    model = TruncatedSVD(2).fit(sparse.hstack([ring, sparse.csr_array((n, 5))], "csr"))
+    assert model.certificate_.ok
+    assert model.singular_values_ == pytest.approx([2, 2 * np.cos(np.pi / n)], rel=1e-9)
