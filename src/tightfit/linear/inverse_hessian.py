@@ -46,9 +46,10 @@ class InverseHessian:
     @classmethod
     def of(cls, design: Design, white: Whitening) -> Self:
         """In the units of X."""
-        scale = design.scales
+        # This comes first, as its work on wide data needs as much room as the copy below.
+        dependent, scale = dependent_columns(design, white), design.scales
         basis, null = white.basis / scale[:, None], white.null / scale[:, None]
-        constant, dependent = ~design.varies[: design.n_features], dependent_columns(design, white)
+        constant = ~design.varies[: design.n_features]
         return cls(design.shift, basis, null, white.lengths * scale, constant, dependent)
 
     @property
