@@ -15,7 +15,6 @@ from xml.etree import ElementTree
 import fastexcel
 import numpy as np
 import polars as pl
-import xlrd
 
 from tightfit.core.memory import require_memory
 from tightfit.tables.formats.bulk import require_threads
@@ -34,6 +33,7 @@ _ODS_TIME = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+\.?\d*)S
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _TIME_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}time-value"
 _MEMORY_PER_SHEET_CELL = 32
+_XLS_SIGNATURE = bytes.fromhex("d0cf11e0a1b11ae1")
 # A spreadsheet counts times and durations from its day zero, and fastexcel spells them as dates.
 _NEAR_DAY_ZERO = r"^(1899|190[0-4])-\d\d-\d\d "
 
@@ -116,19 +116,24 @@ def _check_extent(source: str, data: bytes) -> None:
 
 def _marks(data: bytes, name: str) -> _Marks | None:
     """None for .xlsb, and for a file that only fastexcel is lenient enough to read."""
-    # xlrd answers an odd file with errors of many kinds.
-    with suppress(Exception):
-        if data.startswith(xlrd.compdoc.SIGNATURE):
-            return _xls_marks(data, name)
+    if data.startswith(_XLS_SIGNATURE):
+        return _xls_marks(data, name)
+    with suppress(zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError):
         archive = zipfile.ZipFile(io.BytesIO(data))
         return (_ods_marks if "content.xml" in archive.namelist() else _xlsx_marks)(archive, name)
     return None
 
 
-def _xls_marks(data: bytes, name: str) -> _Marks:
+def _xls_marks(data: bytes, name: str) -> _Marks | None:
+    import xlrd
+
     options = {"formatting_info": True, "on_demand": True, "ragged_rows": True}
-    book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO(), **options)
-    ranges = book.sheet_by_name(name).merged_cells
+    try:
+        book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO(), **options)
+        ranges = book.sheet_by_name(name).merged_cells
+    except Exception:
+        # xlrd answers an odd file with errors of many kinds.
+        return None
     return _Marks([(left, top + 1, end) for top, end, left, _ in ranges])
 
 
